@@ -1,0 +1,167 @@
+"""The plain records that pass between the readers, the search and the writers."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.protein.alphabet import Alphabet
+
+MM, MI, MD, IM, II, DM, DD = range(7)
+"""The columns of `Model.transitions`."""
+
+MATCH, INSERT, DELETE = range(3)
+"""The states of an alignment column."""
+
+SEQUENCE_PADDING = 64
+"""How many bytes past its last residue `SequenceBlock.residues` extends, so that kernels may load whole vectors."""
+
+
+class Calibration(NamedTuple):
+    """Where the scores of random sequences fall, in bits. The values are exactly representable in float32."""
+
+    msv_mu: float
+    msv_lambda: float
+    viterbi_mu: float
+    viterbi_lambda: float
+    forward_tau: float
+    forward_lambda: float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    """A profile HMM, as probabilities. Row 0 of each table is the begin state and rows 1 to `nodes` are the nodes.
+
+    The annotation strings have one character for each node, node 1 first.
+    """
+
+    name: str
+    accession: str | None
+    description: str | None
+    alphabet: Alphabet
+    match: NDArray[np.float32]  # (nodes + 1, alphabet.size)
+    transitions: NDArray[np.float32]  # (nodes + 1, 7)
+    composition: NDArray[np.float32]  # (alphabet.size,): the mean emission, for the bias filter; zeros if not given
+    calibration: Calibration
+    cutoffs: dict[str, tuple[float, float]]  # "gathering", "noise", "trusted" -> sequence and domain bits
+    consensus: str
+    reference: str | None = None
+    structure: str | None = None
+    mask: str | None = None
+
+    @property
+    def nodes(self) -> int:
+        return len(self.match) - 1
+
+
+class Label(NamedTuple):
+    """What a sequence file says of a sequence; "" where it says nothing."""
+
+    name: str
+    accession: str
+    description: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SequenceBlock:
+    """Consecutive sequences of a database. Sequence i is `residues[starts[i]:starts[i + 1]]`.
+
+    Labels stay bytes until a hit asks for one. Label i is `text[text_starts[i]:text_starts[i + 1]]`: the name, a NUL,
+    the accession, a NUL and the description.
+    """
+
+    first: int  # how many sequences of the database come before this block
+    residues: NDArray[np.uint8]  # indices into alphabet.symbols, followed by SEQUENCE_PADDING zeros
+    starts: NDArray[np.int64]
+    text: bytes
+    text_starts: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def label(self, index: int) -> Label:
+        raw = self.text[self.text_starts[index] : self.text_starts[index + 1]]
+        return Label(*raw.decode(errors="surrogateescape").split("\0", 2))
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """The options that decide what is computed, as opposed to what is reported. The defaults are HMMER's."""
+
+    msv: float = 0.02  # --F1
+    viterbi: float = 1e-3  # --F2
+    forward: float = 1e-5  # --F3
+    bias: bool = True  # --nobias turns it off
+    null2: bool = True  # --nonull2 turns it off
+    seed: int = 42  # 0 asks for an arbitrary one
+
+
+class Counts(NamedTuple):
+    """How many targets one model met, and how many passed each filter."""
+
+    targets: int
+    residues: int
+    past_msv: int
+    past_bias: int
+    past_viterbi: int
+    past_forward: int
+
+
+HIT = np.dtype(
+    [
+        ("target", np.int64),  # its place in the database, from 0
+        ("length", np.int64),
+        ("score", np.float32),  # bits, after the null2 correction
+        ("uncorrected", np.float32),  # bits, before it
+        ("log_p", np.float64),
+        ("expected", np.float32),  # the expected number of domains
+        ("regions", np.int32),
+        ("clustered", np.int32),
+        ("overlaps", np.int32),
+        ("envelopes", np.int32),
+        ("domains", np.int32),  # how many rows of Comparison.domains it has: at least 1
+    ],
+    align=True,
+)
+
+DOMAIN = np.dtype(
+    [
+        ("env_from", np.int32),  # coordinates count from 1 and include both ends
+        ("env_to", np.int32),
+        ("ali_from", np.int32),
+        ("ali_to", np.int32),
+        ("hmm_from", np.int32),
+        ("hmm_to", np.int32),
+        ("score", np.float32),  # bits
+        ("bias", np.float32),  # nats
+        ("log_p", np.float64),
+        ("expected_correct", np.float32),  # the optimal-accuracy score: posteriors summed over the envelope
+        ("columns", np.int32),  # how many rows of Comparison.columns it has
+    ],
+    align=True,
+)
+
+COLUMN = np.dtype(
+    [
+        ("state", np.uint8),  # MATCH, INSERT or DELETE; an alignment starts and ends with MATCH
+        ("residue", np.uint8),  # the target's symbol; the gap symbol under DELETE
+        ("posterior", np.uint8),  # the character that HMMER prints: 0 to 9, * or, under DELETE, a full stop
+    ]
+)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Comparison:
+    """All that one model found in a database, before any reporting threshold.
+
+    Hits are in database order. Their domains follow one another in `domains`, each hit's in envelope order, and the
+    domains' alignments follow one another in `columns`.
+    """
+
+    model: Model
+    counts: Counts
+    labels: list[Label]  # one for each hit
+    hits: NDArray[np.void]  # HIT
+    domains: NDArray[np.void]  # DOMAIN
+    columns: NDArray[np.void]  # COLUMN
