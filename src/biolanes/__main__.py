@@ -1,0 +1,3 @@
+from biolanes.cli import main
+
+main()

@@ -1,0 +1,78 @@
+"""The argument parser, and the options that commands share."""
+
+import argparse
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from biolanes import InputError
+
+if TYPE_CHECKING:
+    from biolanes import flow
+
+
+class Parser(argparse.ArgumentParser):
+    """An argparse parser whose complaints are one line, like those about any other bad input."""
+
+    def __init__(self, program: str, summary: str) -> None:
+        super().__init__(prog=program, description=summary, formatter_class=_Formatter)
+        self.banner = ""  # printed above the help
+
+    def format_help(self) -> str:
+        return self.banner + super().format_help()
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} -h`)")
+
+
+class _Formatter(argparse.HelpFormatter):
+    def __init__(self, prog: str) -> None:
+        # Asking the terminal for its width would import shutil, and three compression libraries with it, on every run.
+        super().__init__(prog, width=100)
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    """The type of an option that takes an integer of `least` or more."""
+
+    def parse(text: str) -> int:
+        try:
+            if (value := int(text)) >= least:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"needs a whole number of at least {least}, not {text!r}")
+
+    return parse
+
+
+def number(above: float | None = None) -> Callable[[str], float]:
+    """The type of an option that takes a finite number, greater than `above` if that is given."""
+
+    def parse(text: str) -> float:
+        try:
+            if math.isfinite(value := float(text)) and (above is None or value > above):
+                return value
+        except ValueError:
+            pass
+        bound = "" if above is None else f" above {above:g}"
+        raise argparse.ArgumentTypeError(f"needs a number{bound}, not {text!r}")
+
+    return parse
+
+
+def add_runtime_options(parser: Parser) -> argparse._ArgumentGroup:
+    """Add --threads, --device, --trace and --quiet, which every command that computes takes."""
+    group = parser.add_argument_group("where and how to run")
+    add = group.add_argument
+    add("--threads", type=whole_number(1), metavar="N", help="worker threads (default: every core that it may use)")
+    add("--device", default="auto", metavar="D", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--trace", metavar="FILE", help="record the run's steps in a file that Perfetto opens")
+    add("--quiet", action="store_true", help="show no progress bar and no notices; warnings remain")
+    return group
+
+
+def runtime(options: argparse.Namespace) -> "flow.Runtime":
+    """The runtime that the options of `add_runtime_options` ask for."""
+    from biolanes import flow
+
+    return flow.Runtime(threads=options.threads, device=options.device, trace=options.trace)
