@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from biolanes import lanes
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -12,3 +14,10 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs ../shared/data")
     return folder
+
+
+@pytest.fixture(params=lanes.cpu_targets(), ids=lambda target: target.name)
+def target(request):
+    """Runs the test's vector kernels on each target that this machine has."""
+    with lanes.use(request.param):
+        yield request.param

@@ -1,0 +1,138 @@
+"""The annotations that declare a kernel's arguments, and the packing of arguments into 64-bit words.
+
+An array is its address and then its shape. A workspace is its offset in the running item's block and then its shape. A
+scalar is one word, an int64 or a float64. A NamedTuple is its fields in order, and a constant takes no word.
+"""
+
+import math
+import typing
+from collections.abc import Callable, Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.lanes.memory import ALIGNMENT, address_of
+
+_Element = TypeVar("_Element", bound=np.generic)
+
+Array1 = Annotated[NDArray[_Element], "array", 1]
+Array2 = Annotated[NDArray[_Element], "array", 2]
+Array3 = Annotated[NDArray[_Element], "array", 3]
+Array4 = Annotated[NDArray[_Element], "array", 4]
+Work1 = Annotated[NDArray[_Element], "work", 1]
+Work2 = Annotated[NDArray[_Element], "work", 2]
+Work3 = Annotated[NDArray[_Element], "work", 3]
+Work4 = Annotated[NDArray[_Element], "work", 4]
+
+Real = TypeVar("Real", np.float32, np.float64)
+"""An element type that follows the arrays of the call. Any TypeVar with constraints works in the same way."""
+
+
+class Parameter(NamedTuple):
+    """One argument of a kernel, or one field of a NamedTuple argument."""
+
+    name: str
+    role: str  # "array", "work", "scalar", "constant" or "record"
+    dtype: Any = None  # a NumPy dtype or a TypeVar; for a record, its class
+    dimensions: int = 0
+    fields: tuple["Parameter", ...] = ()
+
+
+def declare(name: str, annotation: Any) -> Parameter:
+    if typing.get_origin(annotation) is Annotated:
+        role, dimensions = annotation.__metadata__
+        element = typing.get_args(annotation.__origin__)[-1]
+        element = typing.get_args(element)[0] if typing.get_origin(element) is np.dtype else element
+        return Parameter(name, role, element if isinstance(element, TypeVar) else np.dtype(element), dimensions)
+    if isinstance(annotation, TypeVar):
+        return Parameter(name, "scalar", annotation)
+    if isinstance(annotation, type) and hasattr(annotation, "_fields"):
+        return Parameter(name, "record", annotation, fields=declare_all(annotation))
+    if isinstance(annotation, type) and issubclass(annotation, int | float | np.bool_ | np.integer | np.floating):
+        return Parameter(name, "scalar", np.dtype(annotation))
+    raise TypeError(f"{name} needs an annotation such as int, np.float32, Array2[np.float32] or a NamedTuple of those")
+
+
+def declare_all(owner: Any) -> tuple[Parameter, ...]:
+    """The annotated arguments of a function, or the fields of a NamedTuple class."""
+    hints = owner.__annotations__
+    if any(isinstance(hint, str | typing.ForwardRef) for hint in hints.values()):
+        hints = typing.get_type_hints(owner, include_extras=True)
+    names = getattr(owner, "_fields", None) or owner.__code__.co_varnames[1 : owner.__code__.co_argcount]
+    return tuple(declare(name, hints.get(name)) for name in names)
+
+
+def leaves(parameters: tuple[Parameter, ...]) -> Iterator[Parameter]:
+    for parameter in parameters:
+        if parameter.role == "record":
+            yield from leaves(parameter.fields)
+        else:
+            yield parameter
+
+
+def settle(parameters: tuple[Parameter, ...], choices: Mapping[Any, Any]) -> tuple[Parameter, ...]:
+    """The parameters with each TypeVar replaced by its chosen dtype."""
+    return tuple(p._replace(dtype=choices.get(p.dtype, p.dtype), fields=settle(p.fields, choices)) for p in parameters)
+
+
+def word_format(parameters: tuple[Parameter, ...]) -> str:
+    """The words of settled parameters, as a format for `struct`."""
+    return "".join(
+        ("d" if p.dtype.kind == "f" else "Q" if p.dtype == np.uint64 else "q")
+        if p.role == "scalar"
+        else "q" * (p.dimensions + 1)
+        for p in leaves(parameters)
+        if p.role != "constant"
+    )
+
+
+class Packed:
+    """The arguments of one call: their words, the bytes of workspace for each running item, and the variant."""
+
+    __slots__ = ("choices", "words", "work_bytes")
+
+    def __init__(self) -> None:
+        self.words: list[Any] = []
+        self.work_bytes = 0
+        self.choices: dict[Any, Any] = {}  # a TypeVar -> its dtype; a constant's name -> its value
+
+    def add(
+        self, parameters: tuple[Parameter, ...], values: tuple[Any, ...], locate: Callable[[Any], int] | None = None
+    ) -> None:
+        """Appends the values. `locate` gives an array's address on another device; without it they must be NumPy's."""
+        words = self.words
+        for (name, role, dtype, dimensions, fields), value in zip(parameters, values, strict=True):
+            if role == "array":
+                if locate is None and not isinstance(value, np.ndarray):
+                    raise TypeError(f"{name} must be a NumPy array, not {type(value).__name__}")
+                if value.dtype is not dtype or value.ndim != dimensions or not value.flags.c_contiguous:
+                    self._check(name, dtype, dimensions, value)
+                words.append((locate or address_of)(value))
+                words += value.shape
+            elif role == "scalar":
+                words.append(int(value) if isinstance(value, np.bool_) else value)
+            elif role == "record":
+                self.add(fields, value, locate)
+            elif role == "constant":
+                self.choices[name] = int(value)
+            else:
+                shape = value if isinstance(value, tuple) else (value,)
+                if len(shape) != dimensions or min(shape) < 0:
+                    raise TypeError(f"{name} must be a shape of {dimensions} sizes, not {value}")
+                words += (self.work_bytes, *shape)
+                itemsize = np.dtype(
+                    self.choices.get(dtype, np.complex128) if type(dtype) is TypeVar else dtype
+                ).itemsize
+                self.work_bytes += -(-int(math.prod(shape)) * itemsize // ALIGNMENT) * ALIGNMENT
+
+    def _check(self, name: str, dtype: Any, dimensions: int, array: Any) -> None:
+        if type(dtype) is TypeVar:
+            allowed = array.dtype.type in dtype.__constraints__ and array.dtype.isnative
+            dtype = self.choices.setdefault(dtype, array.dtype if allowed else np.dtype(dtype.__constraints__[0]))
+        if array.dtype != dtype or array.ndim != dimensions:
+            raise TypeError(
+                f"{name} must be a {dimensions}-D array of {dtype}, not a {array.ndim}-D one of {array.dtype}"
+            )
+        if not array.flags.c_contiguous:
+            raise TypeError(f"{name} must be C-contiguous")

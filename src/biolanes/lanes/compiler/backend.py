@@ -1,0 +1,82 @@
+"""Optimises a kernel's IR for its target, checks that it stands alone, and makes machine code."""
+
+import functools
+import re
+from types import FunctionType
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import NumbaError
+
+from biolanes.lanes.compiler import entry, frontend
+from biolanes.lanes.compiler.emitter import Compiling, Unit
+from biolanes.lanes.kernel import KernelError, Recipe
+from biolanes.lanes.targets import Target
+
+_C_LIBRARY = re.compile(
+    r"mem(set|cpy|move)|"
+    r"(exp(2|m1)?|log(2|10|1p)?|pow|a?(sin|cos|tan)h?|atan2|sqrt|cbrt|hypot|erfc?|floor|ceil|trunc|rint|fmod|fabs)f?"
+)
+
+
+@functools.cache
+def machine_for(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    found = llvm.Target.from_triple(target.triple)
+    return found.create_target_machine(target.processor, target.features, opt=3, reloc="pic", codemodel="default")
+
+
+def _cause(error: Exception) -> str:
+    """What an operation said and the line that it said it of, without Numba's list of all that it tried."""
+    text = str(error)
+    said = re.findall(r"TypingError: (.*)\n\s*raised from .*biolanes", text)
+    places = re.findall(r'File ".*", line \d+:\n(?:.*\n)*? *\^', text)
+    return f"{said[0]}\n{places[0]}" if said and places else text
+
+
+def _lowered(function: FunctionType, recipe: Recipe) -> tuple[str, ...]:
+    """The unoptimised IR of the entry and of the kernel."""
+    signature = (types.int64, *(entry.numba_type(parameter, recipe) for parameter in recipe.parameters))
+    with global_compiler_lock:
+        Compiling.unit = Unit(recipe.target, recipe.lanes, recipe.checked)
+        try:
+            lowered = frontend.lower(function, Compiling.unit, signature)
+        except (NumbaError, RecursionError) as error:
+            raise KernelError(
+                f"{function.__name__} can't be compiled for {recipe.target.name}: {_cause(error)}"
+            ) from None
+        return str(entry.cpu_entry(lowered, recipe)), lowered.library.get_llvm_str()
+
+
+def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
+    """The kernel as one LLVM function called `entry`."""
+    machine = machine_for(recipe.target)
+    module, *parts = (llvm.parse_assembly(text) for text in _lowered(function, recipe))
+    for part in (module, *parts):
+        part.triple, part.data_layout = recipe.target.triple, str(machine.target_data)
+    for part in parts:
+        module.link_in(part)
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != "entry":
+            value.linkage = "internal"
+    for defined in module.functions if recipe.target.threads > 1 else ():
+        if not defined.is_declaration:  # a helper that shuffles must not be copied into branches either
+            defined.add_function_attribute("convergent")
+    tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization = tuning.slp_vectorization = not recipe.lanes
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def compile_kernel(function: FunctionType, recipe: Recipe) -> bytes:
+    module = optimised_module(function, recipe)
+    needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    if foreign := [
+        name for name in needed if not name.startswith(("llvm.", "lanes_")) and not _C_LIBRARY.fullmatch(name)
+    ]:
+        raise KernelError(f"{function.__name__} needs {', '.join(foreign)}, which a kernel can't call")
+    return bytes(machine_for(recipe.target).emit_object(module))

@@ -1,0 +1,282 @@
+"""What an operation's code is written with, and how it is made known to Numba.
+
+An operation is one function, `emit(emitter, *values) -> value`. Numba asks first for the type of its result and later
+for its code; the first question is answered by emitting into a function that is thrown away.
+"""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.errors import TypingError
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+from biolanes.lanes.compiler.types import I32, I64, POINTER, VOID, Vector
+from biolanes.lanes.targets import Target
+
+FAULT = "lanes_fault"
+"""The variable that a failed bounds check leaves the address of its text in."""
+
+
+class Unit(NamedTuple):
+    """The vector unit that is being compiled for."""
+
+    target: Target
+    lanes: int
+    checked: bool
+
+    @property
+    def threads(self) -> int:
+        return self.target.threads
+
+    @property
+    def width(self) -> int:
+        """The adjacent lanes that each thread holds."""
+        if not self.lanes:
+            raise TypingError("a kernel that uses vectors needs @kernel(lanes=...)")
+        return self.lanes // self.threads
+
+
+class Compiling:
+    """Numba has no place for a target of ours, so it is kept here. One kernel is compiled at a time."""
+
+    unit: Unit
+
+
+OPERATORS: dict[Any, Callable[..., "Value"]] = {}
+"""The code of Python's operators, which `elementwise` fills in."""
+
+
+def _operator(function: Any, *, reflected: bool = False) -> Callable[..., "Value"]:
+    def apply(self: "Value", other: Any) -> "Value":
+        pair = (self, self.emitter.value(other))
+        return OPERATORS[function](self.emitter, *(pair[::-1] if reflected else pair))
+
+    return apply
+
+
+class Value:
+    """An LLVM value with its Numba type. Operators emit code, and keep a scalar's type as they keep a vector's."""
+
+    def __init__(self, emitter: "Emitter", kind: Any, llvm: Any) -> None:
+        self.emitter, self.type, self.llvm = emitter, kind, llvm
+
+    @property
+    def is_vector(self) -> bool:
+        return isinstance(self.type, Vector)
+
+    @property
+    def is_none(self) -> bool:
+        return isinstance(self.type, types.NoneType)
+
+    @property
+    def dtype(self) -> Any:
+        """The type of a scalar, the element type of a vector or array, or the type that `np.float32` names."""
+        if isinstance(self.type, types.NumberClass | types.DType):
+            return self.type.dtype
+        return getattr(self.type, "dtype", None) or types.unliteral(self.type)
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.dtype, types.Float)
+
+    @property
+    def is_signed(self) -> bool:
+        return bool(getattr(self.dtype, "signed", False))
+
+    def literal(self, name: str) -> int:
+        if not isinstance(self.type, types.IntegerLiteral):
+            raise TypingError(f"{name} must be a literal or a compiled-in constant")
+        return int(self.type.literal_value)
+
+    def parts(self) -> list["Value"]:
+        """The members of a tuple, or anything else by itself."""
+        if not isinstance(self.type, types.BaseTuple):
+            return [self]
+        members = cgutils.unpack_tuple(self.emitter.builder, self.llvm, len(self.type))
+        return [Value(self.emitter, kind, member) for kind, member in zip(self.type, members, strict=True)]
+
+    def like(self, llvm: Any, dtype: Any = None) -> "Value":
+        """Wraps a result that has as many lanes as this value, and its element type unless another is given."""
+        dtype = dtype or self.dtype
+        return Value(self.emitter, Vector(dtype, self.type.width) if self.is_vector else dtype, llvm)
+
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
+    __truediv__, __and__, __or__ = _operator(operator.truediv), _operator(operator.and_), _operator(operator.or_)
+    __lshift__, __rshift__, __xor__ = _operator(operator.lshift), _operator(operator.rshift), _operator(operator.xor)
+    __lt__, __le__, __gt__, __ge__ = (_operator(f) for f in (operator.lt, operator.le, operator.gt, operator.ge))
+    equals = _operator(operator.eq)
+
+
+class Emitter:
+    """Appends instructions for the current unit to a function."""
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder, self.unit = context, builder, Compiling.unit
+
+    def llvm_type(self, kind: Any) -> Any:
+        return self.context.get_value_type(kind)
+
+    def vector_of(self, dtype: Any) -> Vector:
+        return Vector(dtype, self.unit.width)
+
+    def value(self, number: Any) -> Value:
+        """A Python number as a constant."""
+        if isinstance(number, Value):
+            return number
+        kind = types.float64 if isinstance(number, float) else types.literal(number)
+        return Value(self, kind, self.llvm_type(kind)(number))
+
+    def index(self, value: Value) -> Any:
+        if not isinstance(value.type, types.Integer | types.Boolean):
+            raise TypingError(f"an index must be an integer, not {value.type}")
+        return self.context.cast(self.builder, value.llvm, value.dtype, types.int64)
+
+    def call(self, name: str, result: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), args)
+
+    def intrinsic(self, name: str, *args: Any) -> Any:
+        """Calls an LLVM intrinsic whose result has the type of its first argument."""
+        return self.call(f"llvm.{name}.{suffix(args[0].type)}", args[0].type, *args)
+
+    def shuffle(self, x: Any, y: Any, order: Sequence[int]) -> Any:
+        return self.builder.shuffle_vector(x, y, ir.VectorType(I32, len(order))(list(order)))
+
+    def broadcast(self, scalar: Any, width: int) -> Any:
+        one = self.builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+        return self.shuffle(one, one, [0] * width)
+
+    def concatenate(self, pieces: Sequence[Any]) -> Any:
+        """Joins a power of two of equal LLVM vectors."""
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [self.shuffle(low, high, range(2 * low.type.count)) for low, high in pairs]
+        return pieces[0]
+
+    def split(self, vector: Any, width: int) -> list[Any]:
+        return [self.shuffle(vector, vector, range(at, at + width)) for at in range(0, vector.type.count, width)]
+
+    def require(self, condition: Any, complaint: str) -> None:
+        """Ends the kernel with an IndexError unless the condition holds."""
+        with cgutils.if_unlikely(self.builder, self.builder.not_(condition)):
+            where = getattr(self.builder.module, "name", "")
+            text = self.context.insert_const_string(self.builder.module, f"{complaint}, in {where}")
+            self.builder.store(self.builder.bitcast(text, POINTER), fault_variable(self.builder.module))
+            self.context.call_conv.return_exc(self.builder)
+
+    # A warp's threads talk through these three functions, which each warp target defines.
+
+    def thread(self) -> Any:
+        return self.call("lanes_thread", I32) if self.unit.threads > 1 else I32(0)
+
+    def _convergent(self, name: str, result: Any, *args: Any) -> Any:
+        # The emulator uses the site's number to see that all threads have come to the same place.
+        site = I32(sum(len(block.instructions) for block in self.builder.function.blocks))
+        call = self.call(name, result, *args, site)
+        call.callee.attributes.add("convergent")
+        return call
+
+    def fence(self) -> None:
+        if self.unit.threads > 1:
+            self._convergent("lanes_sync", VOID)
+
+    def from_thread(self, value: Any, source: Any) -> Any:
+        """What thread `source`, modulo the warp's size, has for an LLVM scalar or vector."""
+        builder, bits = self.builder, bits_in(value.type)
+        whole, words = ir.IntType(bits), -(-bits // 32)
+        padded = builder.bitcast(
+            builder.zext(builder.bitcast(value, whole), ir.IntType(32 * words)), ir.VectorType(I32, words)
+        )
+        for word in map(I32, range(words)):
+            received = self._convergent("lanes_shuffle", I32, builder.extract_element(padded, word), source)
+            padded = builder.insert_element(padded, received, word)
+        return builder.bitcast(builder.trunc(builder.bitcast(padded, ir.IntType(32 * words)), whole), value.type)
+
+    def first_lane(self) -> Any:
+        """The number of this thread's first lane, as an int64."""
+        return self.builder.mul(self.builder.zext(self.thread(), I64), I64(self.unit.width))
+
+
+def fault_variable(module: Any) -> Any:
+    if FAULT not in module.globals:
+        variable = ir.GlobalVariable(module, POINTER, FAULT)
+        variable.linkage, variable.initializer = "weak", POINTER(None)
+    return module.globals[FAULT]
+
+
+def suffix(llvm_type: Any) -> str:
+    if isinstance(llvm_type, ir.VectorType):
+        return f"v{llvm_type.count}{llvm_type.element.intrinsic_name}"
+    return str(llvm_type.intrinsic_name)
+
+
+def bits_in(llvm_type: Any) -> int:
+    if isinstance(llvm_type, ir.VectorType):
+        return llvm_type.count * bits_in(llvm_type.element)
+    return int(llvm_type.intrinsic_name[1:])
+
+
+Emit = Callable[..., Value | None]
+
+
+@functools.cache
+def _result_type(emit: Emit, kinds: tuple[Any, ...], unit: Unit) -> Any:
+    context = cpu_target.target_context
+    function = ir.Function(ir.Module(), context.call_conv.get_function_type(types.void, ()), "trial")
+    emitter = Emitter(context, ir.IRBuilder(function.append_basic_block()))
+    with context.push_code_library(SimpleNamespace(add_linking_library=lambda library: None)):
+        result = emit(emitter, *(Value(emitter, kind, emitter.llvm_type(kind)(ir.Undefined)) for kind in kinds))
+    return types.void if result is None else result.type
+
+
+def register(function: Any, emit: Emit, *patterns: tuple[Any, ...]) -> None:
+    """Gives `function` its code: for arguments whose Numba types fit one of the patterns, or for any."""
+    declared = None if patterns else inspect.signature(function)
+
+    def fits(kinds: tuple[Any, ...], pattern: tuple[Any, ...]) -> bool:
+        pairs = zip(kinds, pattern, strict=False)
+        return len(kinds) == len(pattern) and all(wanted is types.Any or isinstance(k, wanted) for k, wanted in pairs)
+
+    class Template(AbstractTemplate):
+        prefer_literal = True
+
+        def generic(self, kinds: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if declared is None:
+                wanted = any(fits(kinds, pattern) for pattern in patterns)
+                return _result_type(emit, kinds, Compiling.unit)(*kinds) if wanted else None
+            bound = declared.bind(*kinds, **keywords)
+            bound.apply_defaults()
+            kinds = tuple(
+                k if isinstance(k, types.Type) else types.none if k is None else types.literal(k) for k in bound.args
+            )
+            return _result_type(emit, kinds, Compiling.unit)(*kinds).replace(pysig=declared)
+
+    def lower(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
+        emitter = Emitter(context, builder)
+        result = emit(emitter, *(Value(emitter, kind, arg) for kind, arg in zip(signature.args, args, strict=True)))
+        return context.get_dummy_value() if result is None else result.llvm
+
+    infer_global(function)(Template)
+    for pattern in patterns or [(types.VarArg(types.Any),)]:
+        lower_builtin(function, *pattern)(lower)
+
+
+def implements(function: Any, *patterns: tuple[Any, ...]) -> Callable[[Any], Any]:
+    """`register`, as a decorator."""
+
+    def decorate(emit: Any) -> Any:
+        register(function, emit, *patterns)
+        return emit
+
+    return decorate

@@ -1,0 +1,99 @@
+"""The function that the host calls: it rebuilds a kernel's arguments from their words, and loops over the items."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from llvmlite import ir
+from numba import from_dtype, types
+from numba.core import cgutils
+
+from biolanes.lanes.arguments import Parameter, word_format
+from biolanes.lanes.compiler.access import make_array
+from biolanes.lanes.compiler.elementwise import convert_to
+from biolanes.lanes.compiler.emitter import Emitter, Value, fault_variable
+from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID, Buffer
+from biolanes.lanes.kernel import Recipe
+
+_X86_FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in MXCSR
+_ARM_FLUSH = 1 << 24  # in FPCR
+
+
+def numba_type(parameter: Parameter, recipe: Recipe) -> Any:
+    if parameter.role == "record":
+        return types.BaseTuple.from_types([numba_type(field, recipe) for field in parameter.fields], parameter.dtype)
+    if parameter.role == "constant":
+        return types.literal(dict(recipe.constants)[parameter.name])
+    dtype = from_dtype(parameter.dtype)
+    return dtype if parameter.role == "scalar" else Buffer(dtype, parameter.dimensions)
+
+
+def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[Any], workspace: Any) -> Any:
+    """One argument, from as many of the words as it takes."""
+    kind, builder = numba_type(parameter, recipe), e.builder
+    if parameter.role == "record":
+        fields = [rebuild(e, field, recipe, words, workspace) for field in parameter.fields]
+        return e.context.make_tuple(builder, kind, fields)
+    if parameter.role == "constant":
+        return I64(kind.literal_value)
+    word = next(words)
+    if parameter.role == "scalar":
+        return convert_to(e, Value(e, types.float64 if parameter.dtype.kind == "f" else types.int64, word), kind).llvm
+    data = (
+        builder.gep(workspace, [word], source_etype=I8) if parameter.role == "work" else builder.inttoptr(word, POINTER)
+    )
+    return make_array(e, kind, data, [next(words) for _ in range(parameter.dimensions)]).llvm
+
+
+@contextmanager
+def _flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
+    """Has the processor treat subnormal floats as zero, if the kernel asks for that."""
+    builder, triple = e.builder, recipe.target.triple
+    if recipe.flush_to_zero and triple.startswith("x86"):
+        before, during = builder.alloca(I32), builder.alloca(I32)
+        e.call("llvm.x86.sse.stmxcsr", VOID, before)
+        builder.store(builder.or_(builder.load(before), I32(_X86_FLUSH)), during)
+        e.call("llvm.x86.sse.ldmxcsr", VOID, during)
+        yield
+        e.call("llvm.x86.sse.ldmxcsr", VOID, before)
+    elif recipe.flush_to_zero and triple.startswith(("aarch64", "arm64")):
+        before = e.call("llvm.aarch64.get.fpcr", I64)
+        e.call("llvm.aarch64.set.fpcr", VOID, builder.or_(before, I64(_ARM_FLUSH)))
+        yield
+        e.call("llvm.aarch64.set.fpcr", VOID, before)
+    else:
+        yield
+
+
+def call_kernel(e: Emitter, lowered: Any, item: Any, values: list[Any]) -> Any:
+    """Runs one item, and gives whether it failed."""
+    function, signature = e.context.declare_function(e.builder.module, lowered.fndesc), lowered.signature
+    status, _ = e.context.call_conv.call_function(
+        e.builder, function, signature.return_type, signature.args, [item, *values]
+    )
+    return status.is_error
+
+
+def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
+    """A module that defines `linker.Entry` around Numba's function."""
+    module, context = ir.Module(), lowered.target_context
+    entry = ir.Function(module, ir.FunctionType(I64, [I64, I64, POINTER, POINTER]), "entry")
+    e = Emitter(context, ir.IRBuilder(entry.append_basic_block()))
+    builder, (first, last, block, workspace) = e.builder, entry.args
+    words = iter(
+        builder.load(builder.gep(block, [I64(place)], source_etype=I64), typ=ir.DoubleType() if code == "d" else I64)
+        for place, code in enumerate(word_format(recipe.parameters))
+    )
+    values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
+    result = cgutils.alloca_once_value(builder, I64(0))
+    with (
+        _flushing(e, recipe),
+        cgutils.for_range(builder, last, start=first) as loop,
+        cgutils.if_unlikely(builder, call_kernel(e, lowered, loop.index, values)),
+    ):
+        raised = builder.bitcast(context.insert_const_string(module, "an exception was raised"), POINTER)
+        fault = builder.load(fault_variable(module), typ=POINTER)
+        builder.store(builder.ptrtoint(builder.select(cgutils.is_null(builder, fault), raised, fault), I64), result)
+        loop.do_break()
+    builder.ret(builder.load(result))
+    return module

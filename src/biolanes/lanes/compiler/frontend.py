@@ -1,0 +1,87 @@
+"""Has Numba type a kernel and lower it to LLVM IR, and nothing more. All use of Numba's private parts is here.
+
+Numba's own optimiser would tune the code for the host, and would split a warp's shuffles across branches.
+"""
+
+import functools
+from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from typing import Any
+
+from numba import njit
+from numba.core import codegen, compiler
+
+from biolanes.lanes.compiler.emitter import Unit
+from biolanes.lanes.fingerprint import holds_helpers, is_helper, names_in
+
+
+class _LibraryOfIR(codegen.JITCodeLibrary):
+    """Collects IR, and neither optimises it nor makes machine code."""
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _Pipeline(compiler.Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _LibraryOfIR(self.state.targetctx.codegen(), "lanes")
+        return super().define_pipelines()
+
+
+def _rebound(value: Any, names: frozenset[str], unit: Unit, depth: int = 0) -> Any:
+    if is_helper(value):
+        return dispatcher(value, unit)
+    if holds_helpers(value) and depth < 4:  # packages refer to one another in circles
+        stand_in = ModuleType(value.__name__)
+        found = vars(value)
+        vars(stand_in).update({name: _rebound(found[name], names, unit, depth + 1) for name in names if name in found})
+        return stand_in
+    return value
+
+
+_cloning: list[FunctionType] = []
+
+
+@functools.cache
+def dispatcher(function: FunctionType, unit: Unit) -> Any:
+    """A copy of the function for one unit, calling that unit's copies of its helpers.
+
+    Numba keeps a function's code by argument types alone, so one copy would keep the first unit's lane count.
+    """
+    if function in _cloning:
+        raise RecursionError(f"{function.__name__} calls itself")
+    _cloning.append(function)
+    try:
+        names, scope = frozenset(names_in(function.__code__)), function.__globals__
+        scope = scope | {name: _rebound(scope[name], names, unit) for name in names if name in scope}
+        cells = tuple(CellType(_rebound(cell.cell_contents, names, unit)) for cell in function.__closure__ or ())
+    finally:
+        _cloning.pop()
+    copy = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    return njit(
+        copy,
+        pipeline_class=_Pipeline,
+        error_model="numpy",
+        forceinline=True,
+        no_cpython_wrapper=True,
+        no_cfunc_wrapper=True,
+        _nrt=False,
+    )
+
+
+def lower(function: FunctionType, unit: Unit, signature: tuple[Any, ...]) -> Any:
+    """Numba's result for the function: `.library` has the IR, and `.fndesc` says how to call it."""
+    compiled = dispatcher(function, unit)
+    compiled.compile(signature)
+    return compiled.overloads[signature]

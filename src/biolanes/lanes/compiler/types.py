@@ -1,0 +1,60 @@
+"""The types that kernels have beside Numba's scalars and tuples.
+
+Arrays are not Numba's: these have no strides, owner or negative indices, which makes for less code in inner loops, and
+every access goes through `access.py`, where bounds checks and a warp's fences are added.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import models, register_model
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+POINTER, VOID = ir.PointerType(), ir.VoidType()
+
+
+class Vector(types.Type):
+    """The `width` lanes that one thread holds: all of them on a CPU."""
+
+    def __init__(self, dtype: Any, width: int) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"vector({dtype} x {width})")
+
+
+class Buffer(types.Type):
+    """A C-contiguous array: its address, a multiple of `alignment` bytes, and its shape."""
+
+    def __init__(self, dtype: Any, dimensions: int, alignment: int | None = None) -> None:
+        self.dtype, self.dimensions, self.alignment = dtype, dimensions, alignment or size_of(dtype)
+        super().__init__(f"array({dtype}, {dimensions}-D{', unaligned' * (self.alignment != size_of(dtype))})")
+
+
+class Registers(types.Type):
+    """Vectors that are private to each thread, in an array of fixed shape."""
+
+    def __init__(self, vector: Vector, shape: tuple[int, ...]) -> None:
+        self.vector, self.dtype, self.shape = vector, vector.dtype, shape
+        super().__init__(f"registers({vector}, {shape})")
+
+
+def size_of(dtype: Any) -> int:
+    return 1 if isinstance(dtype, types.Boolean) else dtype.bitwidth // 8
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.width))
+
+
+@register_model(Buffer)
+class _BufferModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, buffer: Buffer) -> None:
+        super().__init__(manager, buffer, ir.LiteralStructType([POINTER, ir.ArrayType(I64, buffer.dimensions)]))
+
+
+@register_model(Registers)
+class _RegistersModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, registers: Registers) -> None:
+        super().__init__(manager, registers, I8.as_pointer())

@@ -1,0 +1,176 @@
+"""`@kernel`: a function that is compiled for a target on first use, and run for each of a range of items."""
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import struct
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from biolanes.lanes import arguments, cache, fingerprint, linker, memory
+from biolanes.lanes.arguments import Packed, Parameter
+from biolanes.lanes.targets import Target, current_target, host_target
+
+Run = Callable[[int, int], None]
+"""run(first, last) runs a kernel, with its arguments, for the items from first up to last."""
+
+Choices = Mapping[Any, Any]
+"""A variant of a kernel: the dtype for each TypeVar, and the value for each constant's name."""
+
+_building = threading.RLock()
+
+
+class KernelError(TypeError):
+    """A kernel can't be compiled for a target."""
+
+
+class Recipe(NamedTuple):
+    """All that the compiler needs, apart from the function."""
+
+    target: Target
+    lanes: int  # 0 in a scalar kernel
+    parameters: tuple[Parameter, ...]
+    constants: tuple[tuple[str, int], ...]
+    flush_to_zero: bool
+    checked: bool
+
+
+class Kernel:
+    """Made by `kernel`."""
+
+    def __init__(
+        self,
+        function: Any,
+        lanes: Any,
+        unroll: int | Mapping[str, int],
+        constants: Mapping[str, Sequence[int] | Callable[[Target], Sequence[int]]],
+        flush_to_zero: bool,
+    ) -> None:
+        self.function = function
+        self.name = f"{function.__module__}.{function.__qualname__}".removeprefix("biolanes.").replace(".kernels", "")
+        self.__doc__ = function.__doc__
+        self._lanes, self._unroll, self._constants, self._flush_to_zero = lanes, unroll, constants, flush_to_zero
+        self._linked: dict[tuple[Any, ...], tuple[linker.Entry, struct.Struct]] = {}
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.name}>"
+
+    @functools.cached_property
+    def parameters(self) -> tuple[Parameter, ...]:
+        """The arguments that follow the item's number."""
+        declared = arguments.declare_all(self.function)
+        return tuple(p._replace(role="constant") if p.name in self._constants else p for p in declared)
+
+    @property
+    def portable(self) -> bool:
+        """Whether the lane count is the target's to choose. Other kernels always run on the CPU."""
+        return not isinstance(self._lanes, int)
+
+    def lanes(self, target: Target | None = None, dtype: Any = None) -> int:
+        """What `count()` is in this kernel. `dtype` stands for the TypeVar, if the lanes were declared by one."""
+        if not self.portable:
+            return self._lanes
+        target = target or current_target()
+        itemsize = np.dtype(dtype if isinstance(self._lanes, TypeVar) else self._lanes).itemsize
+        unroll = self._unroll
+        if not isinstance(unroll, int):
+            unroll = unroll.get(target.name, 1)
+        elif target.threads > 1:
+            unroll = 1
+        return target.threads * max(1, target.register_bytes // itemsize) * unroll
+
+    def with_lanes(self, lanes: int) -> "Kernel":
+        """The same kernel with a fixed number of lanes, for the CPU."""
+        return Kernel(self.function, lanes, 1, self._constants, self._flush_to_zero)
+
+    def variants(self, target: Target) -> Iterator[Choices]:
+        """Each combination of the declared element types and constants."""
+        options: dict[Any, Sequence[Any]] = {
+            p.dtype: [np.dtype(constraint) for constraint in p.dtype.__constraints__]
+            for p in arguments.leaves(self.parameters)
+            if isinstance(p.dtype, TypeVar)
+        }
+        options |= {name: values(target) if callable(values) else values for name, values in self._constants.items()}
+        for values in itertools.product(*options.values()):
+            yield dict(zip(options, values, strict=True))
+
+    def recipe(self, target: Target, choices: Choices) -> Recipe:
+        return Recipe(
+            target,
+            self.lanes(target, choices.get(self._lanes)),
+            arguments.settle(self.parameters, choices),
+            tuple((name, choices[name]) for name in self._constants),
+            self._flush_to_zero,
+            os.environ.get("BIOLANES_CHECK") == "1",
+        )
+
+    def build(self, recipe: Recipe) -> bytes:
+        """The compiled code, from the cache if it is there."""
+
+        def compile_it() -> bytes:
+            from biolanes.lanes.compiler import compile_kernel
+
+            return compile_kernel(self.function, recipe)
+
+        with _building:
+            source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
+            digest = hashlib.blake2b(source, digest_size=16).hexdigest()
+            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", compile_it)
+
+    def _link(self, target: Target, choices: Choices) -> tuple[linker.Entry, struct.Struct]:
+        key = (target, *choices.values())
+        if key not in self._linked:
+            with _building:
+                if key not in self._linked:
+                    recipe = self.recipe(target, choices)
+                    layout = struct.Struct(arguments.word_format(recipe.parameters))
+                    self._linked[key] = linker.link(self.build(recipe)), layout
+        return self._linked[key]
+
+    def bind(self, *args: Any, target: Target | None = None) -> Run:
+        """Packs the arguments once, for any number of runs on any threads."""
+        target = target or current_target()
+        if target.threads > 1 and not self.portable:
+            target = host_target()
+        if len(args) != len(self.parameters):
+            raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(args)}")
+        packed = Packed()
+        packed.add(self.parameters, args)
+        entry, layout = self._link(target, packed.choices)
+        words, work_bytes = layout.pack(*packed.words), packed.work_bytes
+
+        def run(first: int, last: int, _alive: Any = args) -> None:
+            work = memory.workspace(work_bytes)
+            if fault := entry(first, last, words, memory.address_of(work)):
+                raise IndexError(f"{self.name}: {ctypes.string_at(fault).decode()}")
+
+        return run
+
+    def __call__(self, items: int, /, *args: Any, target: Target | None = None) -> None:
+        """Runs the items from 0 up to `items`, in this thread."""
+        if items > 0:
+            self.bind(*args, target=target)(0, items)
+
+
+def kernel(
+    *,
+    lanes: Any = 0,
+    unroll: int | Mapping[str, int] = 1,
+    constants: Mapping[str, Sequence[int] | Callable[[Target], Sequence[int]]] | None = None,
+    flush_to_zero: bool = False,
+) -> Callable[[Callable[..., None]], Kernel]:
+    """Makes a kernel of `function(item, *arguments)`, whose annotations declare the arguments.
+
+    lanes: an element type, for as many lanes as a register holds of it; or a number of lanes, for the CPU alone.
+        Without it the kernel is scalar, and runs on the CPU.
+    unroll: how many CPU registers make up a vector, or that number for each target's name.
+    constants: the int arguments that are compiled in, each with the values that `biolanes warm` compiles (or a
+        function of the target that gives them). Other values are compiled when they are first used.
+    flush_to_zero: treat subnormal floats as zero.
+    """
+    return lambda function: Kernel(function, lanes, unroll, constants or {}, flush_to_zero)

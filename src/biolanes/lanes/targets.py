@@ -1,0 +1,83 @@
+"""The machines that kernels are compiled for, and which of them a thread is using."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from biolanes.errors import InputError
+
+
+class Target(NamedTuple):
+    """A vector unit: `threads` threads in lockstep (1 on a CPU), each with registers of `register_bytes`."""
+
+    name: str
+    triple: str
+    processor: str
+    features: str
+    register_bytes: int
+    threads: int = 1
+
+
+_AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+CROSS_TARGETS = (
+    Target("avx512", "x86_64-unknown-linux-gnu", "icelake-server", "", 64),
+    Target("avx512", "x86_64-unknown-linux-gnu", "skylake-avx512", "", 64),
+    Target("avx2", "x86_64-unknown-linux-gnu", "x86-64-v3", "", 32),
+    Target("neon", "aarch64-unknown-linux-gnu", "generic", "+neon", 16),
+    Target("generic", "x86_64-unknown-linux-gnu", "x86-64", "", 16),
+)
+"""CPUs that any machine can compile for, whether or not it can run the result."""
+
+
+@functools.cache
+def cpu_targets() -> tuple[Target, ...]:
+    """The instruction sets that this machine can run, best first."""
+    import llvmlite.binding as llvm
+
+    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    found = []
+    if all(features.get(name) for name in _AVX512):
+        found.append(Target("avx512", triple, llvm.get_host_cpu_name(), features.flatten(), 64))
+    if all(features.get(name) for name in _AVX2):
+        found.append(Target("avx2", triple, "x86-64-v3", "", 32))
+    if triple.startswith(("aarch64", "arm64")):
+        found.append(Target("neon", triple, "generic", "+neon", 16))
+    baseline = "x86-64-v2" if features.get("sse4.2") and features.get("popcnt") else "generic"
+    return (*found, Target("generic", triple, baseline, "", 16))
+
+
+@functools.cache
+def host_target() -> Target:
+    """The best instruction set of this machine, or the one that `BIOLANES_ISA` holds it to."""
+    targets = {target.name: target for target in cpu_targets()}
+    wanted = os.environ.get("BIOLANES_ISA", "").strip().lower() or cpu_targets()[0].name
+    if wanted not in targets:
+        raise InputError(f"BIOLANES_ISA is {wanted!r}, but this machine runs only {', '.join(targets)}")
+    return targets[wanted]
+
+
+class _Choice(threading.local):
+    target: Target | None = None
+
+
+_choice = _Choice()
+
+
+def current_target() -> Target:
+    """The target of the vector kernels that this thread calls."""
+    return _choice.target or host_target()
+
+
+@contextmanager
+def use(target: Target) -> Iterator[None]:
+    """Runs the vector kernels that this thread calls on `target`."""
+    before, _choice.target = _choice.target, target
+    try:
+        yield
+    finally:
+        _choice.target = before

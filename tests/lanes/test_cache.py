@@ -1,0 +1,86 @@
+"""The compiled-code cache, through whole processes."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from biolanes import lanes as ln
+
+PROGRAM = """
+import sys
+import numpy as np
+import helper
+from biolanes import lanes as ln
+
+@ln.kernel(lanes=np.int32)
+def fill(item: int, out: ln.Array1[np.int32]):
+    ln.store(out, 0, helper.scaled(ln.iota()))
+
+out = np.zeros(64, np.int32)
+fill(1, out)
+print(out[1], "numba" in sys.modules)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "helper.py").write_text("FACTOR = 3\ndef scaled(x):\n    return x * FACTOR\n")
+    (tmp_path / "tmp").mkdir()
+
+    def start(**settings):
+        places = {"BIOLANES_CACHE": str(tmp_path / "cache"), "TMPDIR": str(tmp_path / "tmp")}
+        command, pipe = [sys.executable, "-B", tmp_path / "program.py"], subprocess.PIPE
+        return subprocess.Popen(command, env=os.environ | places | settings, stdout=pipe, stderr=pipe, text=True)
+
+    return start
+
+
+COLD = ("3 True\n", "biolanes: compiling kernels for this machine; later runs reuse them\n")
+WARM = ("3 False\n", "")
+
+
+def test_first_runs_may_be_concurrent_and_later_ones_need_no_compiler(start, tmp_path):
+    results = [process.communicate() for process in [start() for _ in range(3)]]
+    assert COLD in results
+    assert set(results) <= {COLD, WARM}
+    assert len(list((tmp_path / "cache").iterdir())) == 1
+    assert start().communicate() == WARM
+
+
+def test_a_truncated_entry_is_replaced(start, tmp_path):
+    start().communicate()
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(entry.read_bytes()[:200])
+    assert [start().communicate() for _ in range(2)] == [COLD, WARM]
+
+
+def test_a_constant_of_a_helper_in_another_file_counts_but_a_comment_does_not(start, tmp_path):
+    start().communicate()
+    helper = tmp_path / "helper.py"
+    helper.write_text("# a comment\n" + helper.read_text())
+    assert start().communicate() == WARM
+    helper.write_text(helper.read_text().replace("3", "5"))
+    assert start().communicate()[0] == "5 True\n"
+
+
+@pytest.mark.skipif(len(ln.cpu_targets()) < 2, reason="needs two instruction sets")
+def test_different_processors_share_a_folder(start):
+    names = [target.name for target in ln.cpu_targets()[-2:]]
+    assert [start(BIOLANES_ISA=name).communicate() for name in names * 2] == [COLD, COLD, WARM, WARM]
+
+
+def test_an_unwritable_cache_has_a_private_stand_in(start, tmp_path):
+    unwritable = {"BIOLANES_CACHE": str(tmp_path / "program.py" / "cache")}
+    assert [start(**unwritable).communicate() for _ in range(2)] == [COLD, WARM]
+    (spare,) = (tmp_path / "tmp").iterdir()
+    spare.chmod(0o777)
+    output, notices = start(**unwritable).communicate()
+    assert output == "3 True\n"
+    assert "set BIOLANES_CACHE" in notices
+
+
+def test_an_unknown_instruction_set_is_named(start):
+    assert "BIOLANES_ISA is 'mmx', but this machine runs only" in start(BIOLANES_ISA="mmx").communicate()[1]
