@@ -1,0 +1,75 @@
+"""Reads profile HMMs from HMMER3 and HMMER2 text files."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, open_input
+from biolanes.protein.formats import reading
+from biolanes.protein.formats.model_record import UNCALIBRATED, ModelError, parse_model
+from biolanes.protein.records import Model
+
+__all__ = ["UNCALIBRATED", "read_models"]
+
+_PIECE_BYTES = 1 << 21
+
+
+def read_models(path: FilePath, *, threads: int | None = None) -> list[Model]:
+    """Read all the models of a file, which may mix versions of the format but not alphabets.
+
+    HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
+    `calibration is UNCALIBRATED`, and must be calibrated on random sequences before a search.
+    """
+    models: list[Model] = []
+    with open_input(path) as stream:
+        window = reading.Window(stream, _PIECE_BYTES)
+        _check_opening(window)
+        line = window.first_line
+        pieces = _pieces(window)
+        for found, lines, error in map(_parse, pieces) if window.final else flow.map(_parse, pieces, threads=threads):
+            line += lines
+            if error:
+                raise InputError(f"{window.name}, line {line}: {error}")
+            models += found
+    if other := next((model for model in models if model.alphabet != models[0].alphabet), None):
+        raise InputError(
+            f"{window.name}: model {other.name} has the {other.alphabet.name} alphabet, "
+            f"but {models[0].name} has the {models[0].alphabet.name} alphabet"
+        )
+    return models
+
+
+def _check_opening(window: reading.Window) -> None:
+    kind = window.recognise()
+    if window.final and not window.end:
+        raise InputError(f"{window.name}: is empty, and should hold {reading.MODELS}")
+    if kind == reading.BINARY_MODELS:
+        raise InputError(f"{window.name}: holds {kind}; give the text file, which `hmmconvert` can write")
+    if kind != reading.MODELS:
+        swapped = kind in (reading.FASTA, reading.EMBL, reading.GENBANK)
+        raise window.refusal(kind, reading.MODELS, reading.SWAPPED if swapped else "")
+
+
+def _pieces(window: reading.Window) -> Iterator[bytes]:
+    """The file's text, cut after the lines that end models."""
+    while not window.final:
+        last = window.text.rfind(b"\n//", 0, window.end)
+        cut = 0 if last < 0 else window.text.index(b"\n", last + 1) + 1
+        if cut:
+            yield bytes(memoryview(window.text)[:cut])
+        window.advance(cut)
+    yield bytes(memoryview(window.text)[: window.end])
+
+
+def _parse(piece: bytes) -> tuple[list[Model], int, ModelError | None]:
+    """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
+    models, at, error = [], 0, None
+    try:
+        while (at := reading.skip_blank(piece, at, len(piece))) < len(piece):
+            model, at = parse_model(piece, at)
+            models.append(model)
+    except ModelError as caught:
+        error, at = caught, min(caught.position, len(piece) - 1)
+    return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, at) == ord("\n"))), error

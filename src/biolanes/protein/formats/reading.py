@@ -1,0 +1,146 @@
+"""What the readers of models and sequences share: a moving window on a text file, and telling formats apart."""
+
+import re
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import Input
+
+PADDING = 256
+"""How far past the end of their data the parsers may load and store whole vectors."""
+
+LONGEST_RECORD = 1 << 30
+"""In bytes of text."""
+
+MODELS, BINARY_MODELS, UTF_16 = "profile HMMs", "binary or pressed profile HMMs", "UTF-16 text"
+FASTA, EMBL, GENBANK = "FASTA sequences", "UniProt or EMBL records", "GenBank records"
+STOCKHOLM, CLUSTAL = "a Stockholm alignment", "a Clustal alignment"
+PHYLIP, MSF, FASTQ = "a PHYLIP alignment", "an MSF alignment", "FASTQ reads"
+
+SWAPPED = "; are the arguments swapped?"
+
+# These stay uncompiled, and the likeliest come first, because compiling them all would cost each run a millisecond.
+_OPENINGS = {
+    FASTA: rb">",
+    MODELS: rb"HMMER[23]",
+    STOCKHOLM: rb"# STOCKHOLM",
+    EMBL: rb"ID   ",
+    GENBANK: rb"LOCUS |.*Genetic Sequence Data Bank",
+    CLUSTAL: rb"CLUSTAL|.*multiple sequence alignment",
+    BINARY_MODELS: rb"[\xb0-\xba]\xed\xed\xe8|\xe8\xed\xed[\xb0-\xba]|\xf3[\xe6\xf0][\xe2-\xe6]\xb3|\xd3\xd3\xc9\xb3",
+    UTF_16: rb"\xff\xfe|\xfe\xff|(?:[\t-~]\0){4}",
+    FASTQ: rb"@.*\n.*\n\+",
+    PHYLIP: rb"\d+[ \t]+\d+[ \t\r]*\n",
+    MSF: rb"!![AN]A_MULTIPLE_ALIGNMENT|PileUp",
+}
+_OPENING_BYTES = 1 << 14
+_MOST_TITLE_LINES = 5
+_NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
+_BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
+
+
+class Window:
+    """A buffer that moves along a file. `text[:end]` is whole lines, each ending in a line feed.
+
+    It is small enough to stay in the processor's cache, and grows only for a record that does not fit.
+    """
+
+    def __init__(self, stream: Input, size: int) -> None:
+        self.stream = stream
+        self.name: str = stream.name
+        self.text = bytearray(min(size, stream.size + 1 if stream.size else size) + PADDING)
+        self.end = 0
+        self.final = False  # whether the file ends at `end`
+        self.first_line = 1  # the number of the line on which the content starts
+        self._filled = 0
+        self._read()
+        self._returns_end_lines = b"\n" not in self.text and b"\r" in self.text
+        self._find_end()
+
+    @property
+    def array(self) -> NDArray[np.uint8]:
+        return np.frombuffer(self.text, np.uint8)
+
+    def advance(self, used: int) -> None:
+        """Drop the first `used` bytes and read on."""
+        kept = memoryview(self.text)[used : self._filled]
+        size = len(self.text) - PADDING
+        if len(kept) == size:
+            if size >= LONGEST_RECORD:
+                raise InputError(f"{self.name}: one record is longer than the limit of {LONGEST_RECORD:,} bytes")
+            self.text = bytearray(min(2 * size, LONGEST_RECORD) + PADDING)
+        memoryview(self.text)[: len(kept)] = kept
+        self._filled = len(kept)
+        self._read()
+        self._find_end()
+
+    def _read(self) -> None:
+        room = memoryview(self.text)[self._filled : -PADDING]
+        count = self.stream.readinto(room)
+        self._filled += count
+        self.final = count < len(room)
+
+    def _find_end(self) -> None:
+        if self._returns_end_lines:
+            self.text = self.text.replace(b"\r", b"\n")
+        if self.final and self._filled and self.text[self._filled - 1] != ord("\n"):
+            self.text[self._filled] = ord("\n")
+            self._filled += 1
+        self.end = self.text.rfind(b"\n", 0, self._filled) + 1
+
+    def _drop(self, count: int) -> None:
+        self.first_line += self.text.count(b"\n", 0, count)
+        if self.final:
+            del self.text[:count]
+            self.end = self._filled = self._filled - count
+        else:
+            self.advance(count)
+
+    def recognise(self) -> str | None:
+        """Move past blank lines, comments and a title to the content, and say what it looks like."""
+        while start := skip_blank(self.text, 0, self._filled):
+            self._drop(start if start < self._filled else self.end)
+        if kind := self._opening(0):
+            return kind
+        for _ in range(_MOST_TITLE_LINES):
+            if start == self.end or re.compile(_NO_TITLE).match(self.text, start):
+                break
+            start = skip_blank(self.text, self.text.index(b"\n", start), self.end)
+            if kind := self._opening(start):
+                message = f"{self.name}, line {self.first_line}: skipped the title {quote(self.text, 0)}"
+                warnings.warn(message, InputWarning, stacklevel=2)
+                self._drop(start)
+                return kind
+        return None
+
+    def _opening(self, start: int) -> str | None:
+        end = min(self._filled, start + _OPENING_BYTES)
+        return next((kind for kind, text in _OPENINGS.items() if re.compile(text).match(self.text, start, end)), None)
+
+    def refusal(self, kind: str | None, expected: str, advice: str = "") -> InputError:
+        """The error for a file that holds the wrong kind of content."""
+        if kind == UTF_16:
+            return InputError(f"{self.name}: is {kind}; save it as UTF-8")
+        if kind:
+            return InputError(f"{self.name}: holds {kind}, not {expected}{advice}")
+        return InputError(f"{self.name}, line {self.first_line}: expected {expected}, but found {quote(self.text, 0)}")
+
+
+def skip_blank(text: bytes | bytearray, start: int, end: int) -> int:
+    """Where white space, byte order marks and comment lines end."""
+    blank = _BLANK.match(text, start, end)
+    assert blank is not None
+    return blank.end()
+
+
+def decode(text: bytes | bytearray) -> str:
+    """Bytes that are not UTF-8 survive, so that names are written as they were read."""
+    return text.decode(errors="surrogateescape")
+
+
+def quote(text: bytes | bytearray, start: int) -> str:
+    """The start of the rest of a line, safe to print."""
+    return repr(text[start : start + 30].split(b"\n")[0].rstrip().decode(errors="replace"))

@@ -1,0 +1,165 @@
+"""Reads the table of numbers that is the bulk of a model file.
+
+The layout differs between versions of the format, so it is data: a list of runs, each a kind of field and a count.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+
+NODE, EMISSION, TRANSITION, UNUSED, COLUMN, MARK, END, REST = range(8)
+"""The kinds of field: the node's number, three kinds of number, an alignment column or "-", a word of annotation, the
+end of the line, and whatever is left of it."""
+
+DONE, TOO_FEW, TOO_MANY, NOT_A_NUMBER, OUT_OF_RANGE, WRONG_NODE, NO_MORE_LINES = range(7)
+
+_NEWLINE, _SPACE, _HASH, _STAR, _PLUS, _MINUS, _POINT, _SLASH, _ZERO, _E = b"\n #*+-./0e"
+_LOWER_CASE = 32
+_EXACT = 10**14  # below it, one more digit still fits in a double
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(41)])  # exact up to 22
+_ROUNDED_ZERO = -0.001  # a negative log of a probability may be printed a little below zero
+
+
+class Layout(NamedTuple):
+    runs: ln.Array2[np.int32]  # (runs, 2): a kind and a count; node 0's runs, then those of every other node
+    repeat: int  # where the runs of the other nodes start
+    logarithms: int  # whether numbers are negative natural logs, to be stored as probabilities
+
+
+class Tables(NamedTuple):
+    emissions: ln.Array2[np.float32]  # (nodes + 1, residues)
+    transitions: ln.Array2[np.float32]  # (nodes + 1, 7)
+    marks: ln.Array2[np.uint8]  # (annotations, nodes): the first byte of each word
+
+
+def skip_spaces(text: ln.Array1[np.uint8], at: int) -> int:
+    while text[at] <= _SPACE and text[at] != _NEWLINE:
+        at += 1
+    return at
+
+
+def next_line(text: ln.Array1[np.uint8], at: int, end: int) -> int:
+    """The first word of the next line that is neither blank nor a comment, or `end`."""
+    while True:
+        while text[at] != _NEWLINE:
+            at += 1
+        if at + 1 == end:
+            return end
+        at = skip_spaces(text, at + 1)
+        if text[at] != _NEWLINE and text[at] != _HASH:
+            return at
+
+
+def read_digits(text: ln.Array1[np.uint8], at: int, value: int) -> tuple[int, int, int]:
+    """Append digits to `value`. Returns where they end, the value, and how many were too many to be kept."""
+    dropped = 0
+    while 0 <= np.int64(text[at]) - _ZERO <= 9:
+        if value < _EXACT:
+            value = value * 10 + (np.int64(text[at]) - _ZERO)
+        else:
+            dropped += 1
+        at += 1
+    return at, value, dropped
+
+
+def read_number(text: ln.Array1[np.uint8], start: int) -> tuple[int, float]:
+    """Returns where the number ends and its value: infinity for "*", NaN if the word is no number.
+
+    Up to 15 digits are one exact integer over an exact power of ten, so the quotient is what C's `atof` gives.
+    """
+    if text[start] == _STAR:
+        return start + 1, math.inf if text[start + 1] <= _SPACE else math.nan
+    first = start + 1 if text[start] == _MINUS or text[start] == _PLUS else start
+    at, digits, power = read_digits(text, first, 0)
+    if text[at] == _POINT:
+        point = at
+        at, digits, dropped = read_digits(text, point + 1, digits)
+        power -= at - point - 1 - dropped
+        first += 1
+    if at == first:
+        return at, math.nan
+    if text[at] | _LOWER_CASE == _E:
+        sign = text[at + 1]
+        at, exponent, _ = read_digits(text, at + 2 if sign == _MINUS or sign == _PLUS else at + 1, 0)  # noqa: SIM109
+        power += -exponent if sign == _MINUS else exponent
+    if text[at] > _SPACE:
+        return at, math.nan
+    scale = _POWERS_OF_TEN[
+        min(abs(power), len(_POWERS_OF_TEN) - 1)
+    ]  # beyond that, the probability is 0 or 1 either way
+    value = digits / scale if power < 0 else digits * scale
+    return at, -value if text[start] == _MINUS else value
+
+
+def read_numbers(
+    text: ln.Array1[np.uint8], at: int, count: int, logarithms: int, keep: bool, row: ln.Array1[np.float32]
+) -> tuple[int, int]:
+    for index in range(count):
+        start = skip_spaces(text, at)
+        at, value = read_number(text, start)
+        if value != value:
+            return start, TOO_FEW if text[start] == _NEWLINE else NOT_A_NUMBER
+        if logarithms and value < _ROUNDED_ZERO:
+            return start, OUT_OF_RANGE
+        if keep:
+            row[index] = math.exp(np.float32(-value)) if logarithms else value
+    return at, DONE
+
+
+def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tuple[int, int]:
+    if text[start] == _NEWLINE:
+        return start, TOO_FEW
+    digits_end, number, _ = read_digits(text, start, 0)
+    at = digits_end
+    while text[at] > _SPACE:
+        at += 1
+    if kind == NODE and (at != digits_end or number != node):
+        return start, WRONG_NODE
+    if kind == COLUMN and at != digits_end and text[start] != _MINUS:
+        return start, NOT_A_NUMBER
+    return at, DONE
+
+
+def read_node(
+    text: ln.Array1[np.uint8], at: int, end: int, layout: Layout, tables: Tables, node: int
+) -> tuple[int, int]:
+    mark = 0
+    for run in range(layout.repeat if node else 0, len(layout.runs) if node else layout.repeat):
+        if at == end or (text[at] == _SLASH and text[at + 1] == _SLASH):
+            return at, NO_MORE_LINES
+        kind, status = layout.runs[run, 0], DONE
+        at = skip_spaces(text, at)
+        if kind >= END:
+            if kind == END and text[at] != _NEWLINE and text[at] != _HASH:
+                return at, TOO_MANY
+            at = next_line(text, at, end)
+        elif EMISSION <= kind <= UNUSED:
+            row = tables.transitions[node] if kind == TRANSITION else tables.emissions[node]
+            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, kind != UNUSED, row)
+        else:
+            if kind == MARK and node:
+                tables.marks[mark, node - 1] = text[at]
+                mark += 1
+            at, status = read_word(text, at, kind, node)
+        if status != DONE:
+            return at, status
+    return at, DONE
+
+
+@ln.kernel()
+def parse_nodes(
+    item: int, text: ln.Array1[np.uint8], start: int, layout: Layout, tables: Tables, result: ln.Array1[np.int64]
+) -> None:
+    """Fill every row of the tables from `text[start:]`, which ends in a line feed.
+
+    `result` receives the status, the position and the node at which the reading stopped.
+    """
+    at = start
+    for node in range(len(tables.emissions)):
+        at, status = read_node(text, at, len(text), layout, tables, node)
+        result[0], result[1], result[2] = status, at, node
+        if status != DONE:
+            return

@@ -1,0 +1,308 @@
+"""Parses FASTA and flat-file records into residue codes and labels.
+
+A call takes whole records from the start of a text of whole lines. It keeps nothing of a record that is incomplete or
+that does not fit, so that the next call can start afresh at that record.
+
+Vectors are loaded and stored whole: the text, the residues and the labels each need a vector of room past their ends.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+
+BLANK, DIGIT, DASH, OTHER = range(128, 132)
+"""The codes of the bytes that are not symbols of the alphabet. OTHER ends a run of residues."""
+
+STATUS, POSITION, LINE, RECORDS, RESIDUES, LABEL_BYTES, DROPPED, DROPPED_FROM, UNSEQUENCED = range(9)
+"""The slots of the cursor. POSITION and LINE are those of the next record, or of the fault.
+
+DROPPED holds HAS_DIGITS and HAS_DASHES for DROPPED_FROM, the first record that had either. UNSEQUENCED is the first
+flat-file record without a sequence. Records count from 1 in these two, and 0 is none.
+"""
+
+NEED_TEXT, NEED_ROOM, BLOCK_FULL, BAD_SYMBOL, NO_NAME, NO_START, NO_END = range(7)
+_ACCEPTED = -1
+
+HAS_DIGITS, HAS_DASHES = 1, 2
+
+START, ACCESSION, DESCRIPTION, SEQUENCE, END = range(5)
+"""The rows of `FlatSyntax.keywords`."""
+
+_TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _SEMICOLON, _TITLE, _A, _NCBI_JOIN = b"\t\n\r #;>A\x01"
+_UPPER_CASE = 0xDF
+
+
+class Text(NamedTuple):
+    data: ln.Array1[np.uint8]
+    end: int  # just past a line feed
+    final: int  # whether the file ends there
+
+
+class Coding(NamedTuple):
+    codes: ln.Array1[np.uint8]  # (256,): a symbol of the alphabet, BLANK, DIGIT, DASH or OTHER
+    gap: int  # this symbol and `missing` count as positions, except in a record that has a DASH
+    missing: int
+
+
+class Output(NamedTuple):
+    residues: ln.Array1[np.uint8]  # filled on from cursor[RESIDUES]
+    limit: int  # how many residues a block of several records may have
+    labels: ln.Array1[np.uint8]
+    ends: ln.Array2[np.int64]  # (records, 2): where each record's residues and label end
+    cursor: ln.Array1[np.int64]
+
+
+class FlatSyntax(NamedTuple):
+    keywords: ln.Array2[np.uint8]  # what the lines start with, each followed by a zero
+    column: int  # where a description starts
+    separator: int  # what ends a name or an accession, besides white space
+
+
+def find_control(data: ln.Array1[np.uint8], at: int) -> int:
+    """The first byte from `at` on that is below the space."""
+    while True:
+        count = ln.first_of(ln.load(data, at) < _SPACE)
+        if count < ln.count():
+            return at + count
+        at += ln.count()
+
+
+def copy_printable(data: ln.Array1[np.uint8], at: int, labels: ln.Array1[np.uint8], size: int, lowest: int) -> int:
+    """Copy the bytes before the first one below `lowest` to `labels[size:]`, and return how many they are."""
+    copied = 0
+    while True:
+        characters = ln.load(data, at + copied)
+        ln.store(labels, size + copied, characters)
+        count = ln.first_of(characters < lowest)
+        if count < ln.count():
+            return copied + count
+        copied += ln.count()
+
+
+def copy_letters(data: ln.Array1[np.uint8], at: int, coding: Coding, residues: ln.Array1[np.uint8], size: int) -> int:
+    """Translate the run of letters at `at` into `residues[size:]`, and return its length."""
+    copied = 0
+    while True:
+        # Whatever is no letter becomes the byte after Z, which is OTHER.
+        letters = ln.minimum((ln.load(data, at + copied) & _UPPER_CASE) - _A, 26)
+        codes = ln.lookup(coding.codes, _A, letters, 32)
+        ln.store(residues, size + copied, codes)
+        count = ln.first_of(codes >= BLANK)
+        if count < ln.count():
+            return copied + count
+        copied += ln.count()
+
+
+def line_end(data: ln.Array1[np.uint8], at: int) -> int:
+    at = find_control(data, at)
+    while data[at] != _NEWLINE:
+        at = find_control(data, at + 1)
+    return at
+
+
+def skip_indent(data: ln.Array1[np.uint8], at: int) -> int:
+    while data[at] == _SPACE or data[at] == _TAB:
+        at += 1
+    return at
+
+
+def skip_byte_order_mark(data: ln.Array1[np.uint8], at: int) -> int:
+    """Files that were joined have one in the middle."""
+    return at + 3 if data[at] == 0xEF and data[at + 1] == 0xBB and data[at + 2] == 0xBF else at
+
+
+def copy_description(data: ln.Array1[np.uint8], at: int, labels: ln.Array1[np.uint8], size: int) -> tuple[int, int]:
+    """Copy up to the end of the line or of NCBI's first title. Returns the new `at` and `size`."""
+    while True:
+        count = copy_printable(data, at, labels, size, _SPACE)
+        at, size = at + count, size + count
+        if data[at] == _NEWLINE or data[at] == _RETURN or data[at] <= _NCBI_JOIN:
+            return at, size
+        labels[size] = data[at]
+        at, size = at + 1, size + 1
+
+
+def read_residues(
+    data: ln.Array1[np.uint8], at: int, coding: Coding, residues: ln.Array1[np.uint8], size: int
+) -> tuple[int, int, int]:
+    """Read up to a byte that is OTHER, as the line feed is. Returns the new `at` and `size`, and what was dropped."""
+    dropped = 0
+    while True:
+        count = copy_letters(data, at, coding, residues, size)
+        at, size = at + count, size + count
+        code = coding.codes[data[at]]
+        while code >= BLANK:
+            if code == OTHER:
+                return at, size, dropped
+            dropped |= np.int64(code) - BLANK  # nothing, HAS_DIGITS or HAS_DASHES
+            at += 1
+            code = coding.codes[data[at]]
+        residues[size] = code
+        at, size = at + 1, size + 1
+
+
+def accept(coding: Coding, out: Output, at: int, line: int, size: int, label_end: int, dropped: int) -> int:
+    """Add the record whose residues end at `size` to the block, if it fits. `at` and `line` are the next record's."""
+    cursor, residues = out.cursor, out.residues
+    first, record = cursor[RESIDUES], cursor[RECORDS]
+    if dropped & HAS_DASHES:
+        aligned, size = size, first
+        for index in range(first, aligned):
+            residues[size] = residues[index]
+            size += residues[index] != coding.gap and residues[index] != coding.missing
+    if size > out.limit and first > 0:
+        return BLOCK_FULL
+    if dropped and not cursor[DROPPED]:
+        cursor[DROPPED], cursor[DROPPED_FROM] = dropped, record + 1
+    out.ends[record, 0], out.ends[record, 1] = size, label_end
+    cursor[POSITION], cursor[LINE], cursor[RECORDS] = at, line, record + 1
+    cursor[RESIDUES], cursor[LABEL_BYTES] = size, label_end
+    return _ACCEPTED
+
+
+def fault(out: Output, status: int, at: int, line: int) -> int:
+    out.cursor[POSITION], out.cursor[LINE] = at, line
+    return status
+
+
+def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
+    data, labels, cursor = text.data, out.labels, out.cursor
+    line, size, label_end, dropped = cursor[LINE], cursor[RESIDUES], cursor[LABEL_BYTES], 0
+    at = skip_indent(data, cursor[POSITION] + 1)
+    count = copy_printable(data, at, labels, label_end, _SPACE + 1)
+    labels[label_end + count] = labels[label_end + count + 1] = 0
+    if count == 0:
+        return fault(out, NO_NAME, at, line)
+    at, label_end = copy_description(data, skip_indent(data, at + count), labels, label_end + count + 2)
+    while data[at] != _NEWLINE and data[at] != _RETURN:
+        at = find_control(data, at + 1)
+    while data[at] != _TITLE:
+        if data[at] == _NEWLINE:
+            at, line = at + 1, line + 1
+            if at == text.end:
+                if not text.final:
+                    return NEED_TEXT
+                break
+            if data[at] == _SEMICOLON or data[at] == _HASH:
+                at = line_end(data, at)
+        elif data[at] != _RETURN:
+            if skip_byte_order_mark(data, at) == at:
+                return fault(out, BAD_SYMBOL, at, line)
+            at += 3
+        at, size, more = read_residues(data, at, coding, out.residues, size)
+        dropped |= more
+    return accept(coding, out, at, line, size, label_end, dropped)
+
+
+@ln.kernel(lanes=64)
+def parse_fasta(item: int, text: Text, coding: Coding, out: Output) -> None:
+    """Parse the records from `cursor[POSITION]`, which is at a ">"."""
+    status = _ACCEPTED
+    while status == _ACCEPTED:
+        if out.cursor[POSITION] == text.end:
+            status = NEED_TEXT
+        elif out.cursor[RECORDS] == len(out.ends):
+            status = NEED_ROOM
+        else:
+            status = read_fasta_record(text, coding, out)
+    out.cursor[STATUS] = status
+
+
+def keyword_end(data: ln.Array1[np.uint8], at: int, syntax: FlatSyntax, keyword: int) -> int:
+    """Where the keyword ends if it stands at `at`, or else 0."""
+    count = 0
+    while syntax.keywords[keyword, count]:
+        if data[at + count] != syntax.keywords[keyword, count]:
+            return 0
+        count += 1
+    return at + count
+
+
+def copy_word(data: ln.Array1[np.uint8], at: int, separator: int, labels: ln.Array1[np.uint8], size: int) -> int:
+    """Copy the next word and a zero, and return the new `size`."""
+    at = skip_indent(data, at)
+    while data[at] > _SPACE and data[at] != separator:
+        labels[size] = data[at]
+        at, size = at + 1, size + 1
+    labels[size] = 0
+    return size + 1
+
+
+def join_descriptions(
+    data: ln.Array1[np.uint8], at: int, last: int, syntax: FlatSyntax, labels: ln.Array1[np.uint8], size: int
+) -> int:
+    """Copy the description lines that start from `at` to `last`, joined by spaces. Returns the new `size`."""
+    first = size
+    while at <= last:
+        value = keyword_end(data, at, syntax, DESCRIPTION)
+        if value:
+            if size > first:
+                labels[size] = _SPACE
+                size += 1
+            start = size
+            _, size = copy_description(data, min(at + syntax.column, skip_indent(data, value)), labels, size)
+            while size > start and labels[size - 1] <= _SPACE:
+                size -= 1
+        at = line_end(data, at) + 1
+    return size
+
+
+def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output, name: int) -> int:
+    """`name` is where the keyword of the record's first line ends."""
+    data, labels, cursor = text.data, out.labels, out.cursor
+    line, size, dropped = cursor[LINE], cursor[RESIDUES], 0
+    label_end = copy_word(data, name, syntax.separator, labels, cursor[LABEL_BYTES])
+    if label_end == cursor[LABEL_BYTES] + 1:
+        return fault(out, NO_NAME, name, line)
+    accession, first_description, last_description, in_sequence = 0, text.end, -1, False
+    at = line_end(data, name)
+    while True:
+        at, line = at + 1, line + 1
+        if at == text.end:
+            return fault(out, NO_END, at, line - 1) if text.final else NEED_TEXT
+        if keyword_end(data, at, syntax, END):
+            break
+        if keyword_end(data, at, syntax, START):
+            return fault(out, NO_END, at, line)
+        if in_sequence and data[at] != _SEMICOLON and data[at] != _HASH:
+            at, size, more = read_residues(data, at, coding, out.residues, size)
+            dropped |= more
+            if data[at] != _NEWLINE:
+                return fault(out, BAD_SYMBOL, at, line)
+            continue
+        if keyword_end(data, at, syntax, SEQUENCE):
+            in_sequence = True
+        elif keyword_end(data, at, syntax, DESCRIPTION):
+            first_description, last_description = min(first_description, at), at
+        elif not accession:
+            accession = keyword_end(data, at, syntax, ACCESSION)
+        at = line_end(data, at)
+    label_end = copy_word(data, accession or text.end - 1, syntax.separator, labels, label_end)
+    label_end = join_descriptions(data, first_description, last_description, syntax, labels, label_end)
+    status = accept(coding, out, at + 2, line, size, label_end, dropped)
+    if status == _ACCEPTED and not in_sequence and not cursor[UNSEQUENCED]:
+        cursor[UNSEQUENCED] = cursor[RECORDS]
+    return status
+
+
+@ln.kernel(lanes=64)
+def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: Output) -> None:
+    """Parse the UniProt, EMBL or GenBank records from `cursor[POSITION]`, skipping the text between them."""
+    data, cursor, status = text.data, out.cursor, _ACCEPTED
+    while status == _ACCEPTED:
+        if cursor[POSITION] == text.end:
+            status = NEED_TEXT
+            continue
+        at = skip_byte_order_mark(data, cursor[POSITION])
+        name = keyword_end(data, at, syntax, START)
+        if cursor[RECORDS] == len(out.ends):
+            status = NEED_ROOM
+        elif name:
+            status = read_flat_record(text, syntax, coding, out, name)
+        elif keyword_end(data, at, syntax, SEQUENCE) or keyword_end(data, at, syntax, END) or data[at] == _TITLE:
+            status = NO_START
+        else:
+            cursor[POSITION], cursor[LINE] = line_end(data, at) + 1, cursor[LINE] + 1
+    cursor[STATUS] = status
