@@ -1,0 +1,50 @@
+"""How many threads this process may keep busy."""
+
+import math
+import os
+from functools import cache
+
+
+def default_threads() -> int:
+    """The least of the CPU affinity, the cgroup's quota, `SLURM_CPUS_PER_TASK` and `OMP_NUM_THREADS`."""
+    least = len(usable_cpus())
+    for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"):
+        # OpenMP allows a list, with one count for each level of nesting.
+        outermost = os.environ.get(name, "").partition(",")[0].strip()
+        if outermost.isdecimal() and int(outermost) > 0:
+            least = min(least, int(outermost))
+    return min(least, cgroup_quota() or least)
+
+
+def usable_cpus() -> set[int]:
+    """The numbers of the logical CPUs that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(os.getpid())
+    return set(range(os.cpu_count() or 1))
+
+
+@cache
+def cgroup_quota(membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> int | None:
+    """The tightest CPU quota of this process's cgroup and its ancestors, rounded up to whole CPUs."""
+    quotas = []
+    for line in read_setting(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        names = [name for name in group.split("/") if name]
+        for depth in range(len(names) + 1):
+            folder = os.path.join(mount, controllers, *names[:depth])
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            fields = [field for file in files for field in read_setting(os.path.join(folder, file)).split()]
+            if len(fields) == 2 and fields[0].isdecimal():  # no limit is "max", or -1 in version 1
+                quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+    return min(quotas, default=None)
+
+
+def read_setting(path: str) -> str:
+    """The text of a file under /proc or /sys, or "" where the system has none."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.fsdecode(file.read()).strip()
+    except OSError:
+        return ""

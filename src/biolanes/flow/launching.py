@@ -1,0 +1,143 @@
+"""Runs a kernel over a range of items, in chunks across the workers.
+
+Waking a worker costs more than a tiny launch does, so each kernel's last time per item is remembered. A launch that
+looks tiny runs in the caller: first a probe, in case this one is not like the last, and then the rest. Any other is
+shared out from one cursor, in chunks that shrink towards the end so that the workers finish together.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from time import perf_counter, thread_time
+from typing import TYPE_CHECKING, Any
+
+from biolanes.flow.jobs import Errand, Job, Scope, current_job, label, name_of, stop_if_cancelled
+from biolanes.flow.runtime import scope_for
+from biolanes.flow.scheduler import HERE
+
+if TYPE_CHECKING:
+    from biolanes.flow.runtime import Devices
+
+TINY = 100e-6
+"""Seconds of work that are not worth sharing."""
+SHORTEST_CHUNK, LONGEST_CHUNK = 40e-6, 0.05
+"""Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
+CHUNKS_PER_THREAD = 4
+GROWTH = 8
+
+_seconds_per_item: dict[int, float] = {}
+"""By the kernel's id. It is only a hint, so a recycled id does no harm."""
+
+
+def launch(kernel: Any, items: int, *arguments: Any, threads: int | None = None, device: Devices = "auto") -> None:
+    """Run a `lanes` kernel for item = 0 .. items - 1, on the workers. Items must not write to the same element."""
+    scope = scope_for(threads, device)
+    if HERE.stream is not None:
+        HERE.stream.launch(kernel, items, arguments)
+        return
+    run = kernel.bind(*arguments)
+    if items <= 0:
+        return
+    first, pace = 0, _seconds_per_item.get(id(kernel))
+    if pace is not None and pace * items < TINY and scope.scheduler.trace is None:
+        started = perf_counter()
+        first = items // GROWTH or 1
+        run(0, first)
+        if first < items and (perf_counter() - started) * (items - first) < 2 * TINY * first:
+            run(first, items)
+            first = items
+        pace = _seconds_per_item[id(kernel)] = (perf_counter() - started) / first
+        if first == items:
+            return
+    if len(_seconds_per_item) > 4096:
+        _seconds_per_item.clear()
+    _seconds_per_item[id(kernel)] = _Launch(
+        scope, name_of(getattr(kernel, "function", kernel)), run, first, items, pace
+    ).complete()
+
+
+class _Launch(Job):
+    """A launch that is shared out."""
+
+    def __init__(
+        self, scope: Scope, name: str, run: Callable[[int, int], object], first: int, items: int, pace: float | None
+    ) -> None:
+        super().__init__(scope, name)
+        self.run_chunk: Callable[[int, int], object] | None = run
+        self.cursor, self.items, self.unfinished = first, items, items - first
+        self.pace = pace  # seconds per item
+        self.seconds = 0.0
+        self.lock = threading.Lock()
+        self.error: BaseException | None = None
+        self.caller = current_job()
+
+    def complete(self) -> float:
+        """Run every item, and return the seconds that one took."""
+        scheduler, count = self.scheduler, self.unfinished
+        # Only the main thread sees Ctrl-C, so it stays out of a kernel whose items may be long.
+        short = self.pace is not None and self.pace < LONGEST_CHUNK
+        joins = scheduler.threads == 1 or short or threading.current_thread() is not threading.main_thread()
+        try:
+            with self:
+                for _ in range(min(scheduler.threads, count) - joins):
+                    scheduler.seat_workers()
+                    scheduler.submit_first(Errand(self, self._help))
+                if joins:
+                    self._work()
+                while not self._is_over():
+                    scheduler.wait(self, self._is_over)
+                if self.error is not None:
+                    raise self.error
+        finally:
+            self.run_chunk = None  # a worker that comes too late must not keep the arguments alive
+        return self.seconds / count
+
+    def _help(self) -> None:
+        try:
+            self._work()
+        except BaseException as error:
+            self.error = error
+        if self._is_over():
+            self.scheduler.notify(self)
+
+    def _is_over(self) -> bool:
+        return not self.unfinished or self.error is not None
+
+    def _work(self) -> None:
+        run, pace = self.run_chunk, self.pace
+        most = 1 if pace is None else self.items // GROWTH or 1
+        while run is not None and self.error is None and not self.cancelled:
+            stop_if_cancelled(self.caller)
+            first, last = self._claim(most, pace)
+            if first == last:
+                return
+            started = thread_time()  # unlike the wall clock, this leaves out the wait for the interpreter
+            self._run_chunk(run, first, last)
+            seconds = thread_time() - started
+            pace, most = seconds / (last - first), (last - first) * GROWTH
+            with self.lock:
+                self.seconds += seconds
+                self.unfinished -= last - first
+
+    def _claim(self, most: int, pace: float | None) -> tuple[int, int]:
+        threads = self.scheduler.threads
+        size = self.items if threads == 1 else (self.items - self.cursor) // (CHUNKS_PER_THREAD * threads)
+        if pace:
+            size = min(max(size, int(SHORTEST_CHUNK / pace)), int(LONGEST_CHUNK / pace))
+        size = max(1, min(size, most))
+        with self.lock:
+            first = self.cursor
+            self.cursor = last = first + size if first + size < self.items else self.items
+        return first, last
+
+    def _run_chunk(self, run: Callable[[int, int], object], first: int, last: int) -> None:
+        try:
+            if (trace := self.scheduler.trace) is None:
+                run(first, last)
+            else:
+                with trace.span(self.name, range(first, last), self.scheduler):
+                    run(first, last)
+        except Exception as error:
+            error.add_note(f"in step {label(self.name, range(first, last))}")
+            raise

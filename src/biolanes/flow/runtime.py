@@ -1,0 +1,178 @@
+"""The context that owns a run's workers, devices and trace."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from biolanes.errors import InputError
+from biolanes.flow.budget import default_threads
+from biolanes.flow.jobs import SCOPE, Scope, current_scope
+from biolanes.flow.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from biolanes.flow.device import Device
+    from biolanes.flow.graph import Graph
+    from biolanes.flow.places import Place
+
+    Devices = str | Device | list[Device] | None
+
+T = TypeVar("T")
+MOST_THREADS = 4096
+
+
+class Runtime:
+    """Workers, device agents and a trace, shared by every map, launch and graph run inside the `with` block.
+
+    A `Runtime` inside another joins it, unless it asks for something else. Inside a step it always joins, unless it
+    asks for one thread.
+
+    Args:
+        threads: How many threads compute at once, the caller's included. With 1, no thread is started.
+        device: "auto", "cpu", "cuda", "cuda:N", or one or more `Device` objects.
+        trace: A file to record the steps in, for Perfetto.
+        places: A tree of places to seat the workers in, instead of the machine's.
+        progress: Whether `flow.progress` draws its bars, when standard error is a terminal.
+    """
+
+    def __init__(
+        self,
+        threads: int | None = None,
+        device: Devices = "auto",
+        trace: str | os.PathLike[str] | None = None,
+        *,
+        places: Place | None = None,
+        progress: bool = False,
+    ) -> None:
+        self._request = (threads, device, places)
+        self._trace_file = trace
+        self._progress = progress
+        self._scope: Scope | None = None
+
+    def __enter__(self) -> Runtime:
+        if self._scope is not None and not self._scope.closed:
+            raise RuntimeError("this Runtime is already in use")
+        scope = self._scope = open_scope(*self._request)
+        scheduler = scope.scheduler
+        self._before = (scheduler.trace, scheduler.shows_progress)
+        if self._trace_file is not None:
+            from biolanes.flow.trace import Trace
+
+            scheduler.trace = self._trace = Trace(self._trace_file)
+        scheduler.shows_progress |= self._progress
+        scheduler.retain()
+        SCOPE.set(scope)
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        scope = self._entered()
+        scope.closed = True
+        SCOPE.set(current_scope())
+        if kind is not None:
+            for job in list(scope.jobs):
+                job.cancel()
+        scope.scheduler.release()
+        if self._progress:
+            scope.scheduler.shows_progress = self._before[1]
+        if self._trace_file is not None:
+            scope.scheduler.trace = self._before[0]
+            self._trace.save()
+
+    @property
+    def threads(self) -> int:
+        """The number of workers. Setting it, from any thread, adds workers or takes them away during a run."""
+        return self._entered().scheduler.threads
+
+    @threads.setter
+    def threads(self, threads: int) -> None:
+        self._entered().scheduler.arrange(_checked(threads))
+
+    @property
+    def places(self) -> Place:
+        """The root of the tree of places. From the first look at it, workers are bound to their places' CPUs."""
+        from biolanes.flow.places import layout_of
+
+        return layout_of(self._entered().scheduler).root
+
+    def map(self, function: Callable[[Any], T], iterable: Iterable[Any], **options: Any) -> Iterator[T]:
+        """`flow.map` on this runtime, wherever it is called from."""
+        from biolanes.flow.streams import map
+
+        return self._call(map, function, iterable, **options)
+
+    def stream(self, iterable: Iterable[T], **options: Any) -> Iterator[T]:
+        """`flow.stream` on this runtime."""
+        from biolanes.flow.streams import stream
+
+        return self._call(stream, iterable, **options)
+
+    def launch(self, kernel: Any, items: int, *arguments: Any, **options: Any) -> None:
+        """`flow.launch` on this runtime."""
+        from biolanes.flow.launching import launch
+
+        self._call(launch, kernel, items, *arguments, **options)
+
+    def run(self, graph: Graph, **options: Any) -> list[Any]:
+        """`graph.run` on this runtime."""
+        return self._call(graph.run, **options)
+
+    def _call(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+        scope, here = self._entered(), current_scope()
+        if here is not None and here.scheduler is scope.scheduler:
+            return function(*arguments, **options)
+        context = copy_context()
+        context.run(SCOPE.set, Scope(scope.scheduler, None, here and here.job))
+        return context.run(function, *arguments, **options)
+
+    def _entered(self) -> Scope:
+        if self._scope is None:
+            raise RuntimeError("a Runtime is used as `with flow.Runtime() as runtime:`")
+        return self._scope
+
+
+def scope_for(threads: int | None, device: Devices) -> Scope:
+    """The scope of a call that was given these options."""
+    outer = current_scope()
+    if outer is not None and _joins(outer, threads, device):
+        return outer
+    return open_scope(threads, device, None)
+
+
+def open_scope(threads: int | None, device: Devices, places: Place | None) -> Scope:
+    """A new scope, on the current scheduler if that will do."""
+    outer = current_scope()
+    if outer is not None and places is None and _joins(outer, threads, device):
+        return Scope(outer.scheduler, outer, outer.job)
+    if threads is None:
+        threads = len(places.cores()) if places else outer.scheduler.threads if outer else default_threads()
+    if outer is not None and device in (None, "auto") and outer.job is None:
+        device = outer.scheduler.device
+    # "auto" means the CPU until the GPU path has run on hardware.
+    scheduler = Scheduler(_checked(threads), "cpu" if device in (None, "auto") else device)
+    if outer is not None:
+        scheduler.trace, scheduler.shows_progress = outer.scheduler.trace, outer.scheduler.shows_progress
+    if scheduler.device != "cpu":
+        from biolanes.flow.balance import attach_devices
+
+        attach_devices(scheduler)
+    if places is not None:
+        from biolanes.flow.places import layout_of
+
+        layout_of(scheduler, places)
+    return Scope(scheduler, outer, outer and outer.job)
+
+
+def _joins(outer: Scope, threads: int | None, device: Devices) -> bool:
+    same_threads = threads is None or _checked(threads) == outer.scheduler.threads
+    if outer.job is not None:
+        return same_threads or threads != 1
+    return same_threads and device in (None, "auto", outer.scheduler.device)
+
+
+def _checked(threads: int) -> int:
+    if not hasattr(threads, "__index__") or not 1 <= threads <= MOST_THREADS:
+        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
+    return operator.index(threads)

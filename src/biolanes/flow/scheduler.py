@@ -1,0 +1,353 @@
+"""Worker threads, and the order in which they take tasks.
+
+There are as many *seats* as the run may use cores, and a thread computes only while it holds one. The caller holds
+one too. A thread that has to wait, for a map's next result or for a nested graph, gives its seat to a worker, and
+is given one back by the worker that produces what it waits for. So jobs chain and nest to any depth with no
+deadlock, no oversubscription, and no idle core while a task is ready. A waiting thread never picks up an unrelated
+task, which could keep it from its own work, and from Ctrl-C, for as long as that task lasts.
+
+A worker looks for its next task in this order:
+1. urgent tasks, which other threads are waiting on: pulls from a map's source, launches, nested jobs, and the later
+   maps of a chain;
+2. its seat's own queue, newest first, since that task's inputs are still in the cache;
+3. the queues of its place and that place's ancestors, oldest first;
+4. the steps that it shares with devices;
+5. the queues of other seats and places, nearest first.
+
+Queues are deques, whose ends are atomic, so a busy worker takes no lock. The lock guards seats and sleepers. No
+wake-up is lost because each side writes before it reads: a producer queues its task and then looks for a vacant
+seat, while a worker vacates its seat and then looks at the queues.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter, sleep
+from typing import TYPE_CHECKING, Any
+
+from biolanes.flow.jobs import Job, Task, Waiter, current_job, stop_if_cancelled
+
+if TYPE_CHECKING:
+    from biolanes.flow.balance import Balancer
+    from biolanes.flow.places import Layout, Place
+    from biolanes.flow.trace import Trace
+
+GRACE = 0.2
+"""Seconds that a cancelled job waits for its running steps. A step that takes longer is left behind."""
+
+
+class Seat:
+    """The right to compute on one core."""
+
+    __slots__ = ("ancestors", "name", "place", "queue", "retired", "victims")
+
+    def __init__(self, name: str, retired: bool = False) -> None:
+        self.name = name
+        self.retired = retired  # dropped, not passed on, when its holder lets go
+        self.queue: deque[Task] = deque()
+        self.ancestors: list[deque[Task]] = []
+        self.victims: list[deque[Task]] = []
+        self.place: Place | None = None
+
+
+class Here(threading.local):
+    """What the calling thread is."""
+
+    worker: Worker | None = None
+    stream: Any = None  # set on a device agent's threads
+
+
+HERE = Here()
+
+
+class Worker(threading.Thread):
+    """A thread that runs tasks whenever it is given a seat."""
+
+    def __init__(self, scheduler: Scheduler, seat: Seat) -> None:
+        # A daemon, so that the process can end while a cancelled step is still inside a kernel.
+        super().__init__(name="biolanes worker", daemon=True)
+        self.scheduler = scheduler
+        self.seat: Seat | None = seat
+        self.job: Job | None = None
+        self.alarm = Waiter()
+        self.bound_to: Place | None = None
+
+    def run(self) -> None:
+        HERE.worker = self
+        scheduler = self.scheduler
+        while self.seat is not None:
+            self.move_to_seat()
+            while (task := scheduler.next_task(self.seat)) is not None:
+                self.job = job = task.job
+                if not job.cancelled:
+                    task.run()
+                self.job = task = job = None
+            scheduler.park(self)
+
+    def move_to_seat(self) -> None:
+        """Run on the CPUs of the seat's place, if it has one."""
+        place = self.seat and self.seat.place
+        if place is not None and place is not self.bound_to:
+            self.bound_to = place
+            if hasattr(os, "sched_setaffinity") and (cpus := place.cpus & os.sched_getaffinity(os.getpid())):
+                os.sched_setaffinity(0, cpus)
+
+
+class Scheduler:
+    """The seats, queues and threads of one runtime. Threads start when first needed, and end with the last user."""
+
+    def __init__(self, threads: int, device: object) -> None:
+        self.threads = threads
+        self.device = device
+        self.trace: Trace | None = None
+        self.balancer: Balancer | None = None
+        self.layout: Layout | None = None
+        self.shows_progress = False
+        self.urgent: deque[Task] = deque()
+        self.root: deque[Task] = deque()
+        self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point
+        self._users = 0
+        self._seats: list[Seat] = []
+        self._vacant: list[Seat] = []
+        self._queues = [self.urgent, self.root]
+        self._callers_seat: Seat | None = None
+        self._resumable: deque[Waiter] = deque()
+        self._workers: list[Worker] = []
+        self._parked: list[Worker] = []
+
+    @property
+    def serial(self) -> bool:
+        """Whether the caller does all the work itself."""
+        return self.threads == 1 and self.balancer is None
+
+    @property
+    def width(self) -> int:
+        """How many steps can be under way at once, on workers and devices together."""
+        return self.threads + (self.balancer.width if self.balancer else 0)
+
+    def retain(self) -> None:
+        with self._lock:
+            self._users += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users or not self._seats:
+                return
+            for queue in self._queues:
+                queue.clear()
+            parked, self._parked = self._parked, []
+        if self.balancer is not None:
+            self.balancer.stop()
+        for worker in parked:
+            worker.alarm.wake()
+        for worker in parked:
+            if worker is not HERE.worker:
+                worker.join(GRACE)
+
+    def seat_workers(self) -> None:
+        """Make the seats. A job calls this before it queues a task, so that serial work never pays for them."""
+        if not self._seats:
+            self.arrange(self.threads)
+
+    def arrange(self, threads: int) -> None:
+        """Set the number of seats, and their routes. Seats that go are given up when their current steps end."""
+        with self._lock:
+            self.threads = threads
+            for seat in self._seats[threads:]:
+                seat.retired = True
+            added = [Seat(f"worker {index}") for index in range(len(self._seats), threads)]
+            if not self._seats:
+                self._callers_seat = added[0]
+            self._seats = seats = self._seats[:threads] + added
+            for index, seat in enumerate(seats):
+                seat.ancestors = [self.root]
+                seat.victims = [other.queue for other in seats[index + 1 :] + seats[:index]]
+            placed = self.layout.route(seats) if self.layout else []
+            self._queues = [self.urgent, self.root, *placed, *(seat.queue for seat in seats)]
+            vacant, self._vacant = self._vacant, []
+            for seat in vacant + added:
+                if seat is not self._callers_seat:
+                    self._vacate(seat)
+
+    def seat(self) -> Seat | None:
+        """The seat of the calling thread."""
+        worker = HERE.worker
+        return worker.seat if worker is not None and worker.scheduler is self else self._callers_seat
+
+    def submit(self, task: Task, urgent: bool = False) -> None:
+        (self.urgent if urgent else self.root).append(task)
+        self.rouse()
+
+    def submit_first(self, task: Task) -> None:
+        self.urgent.appendleft(task)
+        self.rouse()
+
+    def send(self, task: Task, place: Place) -> None:
+        """Queue a task at a place, whose workers take it before any other may steal it."""
+        from biolanes.flow.places import layout_of
+
+        layout_of(self).queue_at(place).append(task)
+        self.rouse(place)
+
+    def rouse(self, near: Place | None = None) -> None:
+        """Put a worker on a vacant seat, if there is one, for a task that has just been queued."""
+        if self._vacant:
+            with self._lock:
+                if self._vacant:
+                    index = -1 if near is None or self.layout is None else self.layout.nearest(self._vacant, near)
+                    self._employ(self._vacant.pop(index))
+
+    def next_task(self, seat: Seat) -> Task | None:
+        """The task that the holder of `seat` should run, or None if it should give the seat up."""
+        if seat.retired or (self._resumable and self._someone_is_due()):
+            return None
+        while True:
+            try:
+                if self.urgent:
+                    return self.urgent.popleft()
+                if seat.queue:
+                    return seat.queue.pop()
+                for queue in seat.ancestors:
+                    if queue:
+                        return queue.popleft()
+                if self.balancer is not None and (task := self.balancer.take_for_cpu()):
+                    return task
+                for queue in seat.victims:
+                    if queue:
+                        return queue.popleft()
+                return None
+            except IndexError:  # another worker emptied the queue between the test and the pop
+                continue
+
+    def park(self, worker: Worker) -> None:
+        """Sleep until `worker` has a seat again. It has none on return if the runtime has ended."""
+        with self._lock:
+            seat, worker.seat = worker.seat, None
+            assert seat is not None
+            if not self._users:
+                self._workers.remove(worker)
+                self._vacate(seat)
+                return
+            self._parked.append(worker)
+            self._vacate(seat)
+        worker.alarm.gate.acquire()
+        if worker.seat is None:
+            self._workers.remove(worker)
+
+    def wait(self, job: Job, done: Callable[[], object], patience: float = 0.0, timeout: float = -1) -> None:
+        """Unless `done()`, lend the seat and sleep until `notify(job)`.
+
+        For `patience` seconds, workers that have other tasks needn't hand a seat back. Raises `Cancelled` if `job`,
+        or the job whose step is calling, is cancelled.
+        """
+        jobs = (job, current_job() or job)
+        waiter = job.waiter = Waiter(patience and perf_counter() + patience)
+        try:
+            for each in jobs:
+                each.sleepers.add(waiter)
+            if not (done() or jobs[0].cancelled or jobs[1].cancelled):
+                self._sleep(job, waiter, timeout)
+        finally:
+            job.waiter = None
+            for each in jobs:
+                each.sleepers.discard(waiter)
+        for each in jobs:
+            stop_if_cancelled(each)
+
+    def notify(self, job: Job, at_once: bool = False) -> None:
+        """Let the thread that waits for `job` go on, as soon as there is a seat for it."""
+        if job.waiter is None:
+            return
+        with self._lock:
+            waiter, job.waiter = job.waiter, None
+            if waiter is None:
+                return
+            if waiter.seat is not _ASLEEP or not waiter.needs_seat:
+                waiter.needs_seat = False
+                waiter.wake()
+            elif self._vacant:
+                waiter.seat = self._vacant.pop()
+                waiter.wake()
+            else:
+                waiter.due = 0.0 if at_once else waiter.due
+                self._resumable.append(waiter)
+
+    def settle(self, job: Job) -> None:
+        """Give the running steps of a cancelled job a moment to end, so that they seldom outlive their caller."""
+        deadline = perf_counter() + GRACE
+        threads = [*self._workers, *(self.balancer.streams if self.balancer else ())]
+        others = [thread for thread in threads if thread is not threading.current_thread()]
+        while any(thread.job is job for thread in others) and perf_counter() < deadline:
+            sleep(0.0005)
+
+    def _sleep(self, job: Job, waiter: Waiter, timeout: float) -> None:
+        worker = HERE.worker if HERE.worker is not None and HERE.worker.scheduler is self else None
+        spans = self.trace.pause() if self.trace else None
+        try:
+            with self._lock:
+                # An agent has no seat to lend, nor has a second thread of the user's, nor one that is already notified.
+                waiter.needs_seat &= HERE.stream is None and self.seat() is not None
+                if waiter.needs_seat:
+                    waiter.seat = _ASLEEP
+                    self._vacate(self._swap_seat(worker, None))
+            waiter.gate.acquire(timeout=timeout)
+        finally:
+            with self._lock:
+                job.waiter = None
+                if waiter.seat is _ASLEEP:  # interrupted, and that must not wait for a step to end
+                    if waiter in self._resumable:
+                        self._resumable.remove(waiter)
+                    waiter.seat = self._vacant.pop() if self._vacant else Seat("unwinding", retired=True)
+                if waiter.seat is not None:
+                    self._swap_seat(worker, waiter.seat)
+            if worker is not None:
+                worker.move_to_seat()
+            if self.trace and spans:
+                self.trace.resume(spans, self)
+
+    def _swap_seat(self, worker: Worker | None, seat: Seat | None) -> Seat:
+        if worker is None:
+            held, self._callers_seat = self._callers_seat, seat
+        else:
+            held, worker.seat = worker.seat, seat
+        return held or _ASLEEP
+
+    def _someone_is_due(self) -> bool:
+        now = perf_counter()
+        return any(waiter.due <= now for waiter in self._resumable.copy())
+
+    def _vacate(self, seat: Seat) -> None:
+        if seat.retired:
+            while seat.queue:
+                try:
+                    self.submit(seat.queue.popleft())
+                except IndexError:
+                    break
+            if self._vacant:
+                self._vacate(self._vacant.pop())
+        elif self._resumable:
+            waiter = self._resumable.popleft()
+            waiter.seat = seat
+            waiter.wake()
+        else:
+            self._vacant.append(seat)
+            if self._users and (any(self._queues) or (self.balancer is not None and self.balancer.suits_cpu())):
+                self._employ(self._vacant.pop())
+
+    def _employ(self, seat: Seat) -> None:
+        if self._parked:
+            worker = self._parked.pop()
+            worker.seat = seat
+            worker.alarm.wake()
+        else:
+            worker = Worker(self, seat)
+            self._workers.append(worker)
+            worker.start()
+
+
+_ASLEEP = Seat("", retired=True)
+"""Stands in a waiter's `seat` from when it has lent its own until it is given another."""
