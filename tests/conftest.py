@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from biolanes import lanes
+from tests.lanes.emulator import EMULATED, emulated
 
 ROOT = Path(__file__).parent.parent
 
@@ -16,8 +17,35 @@ def shared():
     return folder
 
 
-@pytest.fixture(params=lanes.cpu_targets(), ids=lambda target: target.name)
-def target(request):
-    """Runs the test's vector kernels on each target that this machine has."""
-    with lanes.use(request.param):
-        yield request.param
+def _gpu():
+    cupy = pytest.importorskip("cupy")
+    if not cupy.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    return lanes.cuda_target()
+
+
+def _name(target):
+    return f"{target.processor}-{target.driver}" if target.driver else target.name
+
+
+def _target_fixture(targets):
+    """A fixture that runs a test's vector kernels on each of the targets, and on a real GPU under the `gpu` mark."""
+    choices = [pytest.param(target, id=_name(target)) for target in targets]
+
+    @pytest.fixture(params=[*choices, pytest.param(None, id="gpu", marks=pytest.mark.gpu)])
+    def fixture(request):
+        target = request.param or _gpu()
+        with lanes.use(target):
+            yield target
+
+    return fixture
+
+
+target = _target_fixture(lanes.cpu_targets())
+"""Each instruction set of this machine."""
+
+warp = _target_fixture(EMULATED)
+"""The emulated warp, in both orders of its threads. `with lanes.use(lanes.host_target()):` gives the CPU's result."""
+
+any_target = _target_fixture((*lanes.cpu_targets(), *EMULATED, emulated(75, descending=True)))
+"""Both of those, and the code for the oldest GPUs, which have fewer instructions."""

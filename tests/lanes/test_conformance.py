@@ -1,4 +1,4 @@
-"""Every operation against NumPy, on each target that this machine has."""
+"""Every operation against NumPy, on each instruction set of this machine, on the emulated warp and on a GPU."""
 
 from fractions import Fraction
 
@@ -19,7 +19,7 @@ def check(out, expected):
 
 
 @pytest.mark.parametrize("dtype", conformance.Whole.__constraints__)
-def test_integers(target, dtype):
+def test_integers(any_target, dtype):
     limits, lanes = np.iinfo(dtype), conformance.integers.lanes(dtype=dtype)
     x, y = np.random.default_rng(1).integers(limits.min, limits.max, (2, ITEMS, lanes), dtype, endpoint=True)
     x[0, :2], y[0, :2], x[1, :2] = (limits.min, limits.max), (limits.min, limits.max), (0, 7)
@@ -52,7 +52,7 @@ def run_floats(values, others):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_floats(target, dtype):
+def test_floats(any_target, dtype):
     rng = np.random.default_rng(2)
     special = [0.0, -0.0, 0.5, 1.5, -2.5, np.inf, -np.inf, np.nan]
     x, y, out = run_floats(np.array([*special, *rng.normal(0, 9, 60)], dtype), rng.normal(0, 9, 68).astype(dtype))
@@ -71,9 +71,9 @@ def test_floats(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_exp_and_log_are_within_two_units_in_the_last_place(target, dtype):
+def test_exp_and_log_are_within_two_units_in_the_last_place(any_target, dtype):
     rng, limits = np.random.default_rng(3), np.finfo(dtype)
-    reach, size = float(np.log(limits.max)), 2000 if target.threads == 1 else 60
+    reach, size = float(np.log(limits.max)), 2000
     special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal]
     spread = [
         rng.uniform(-1.2 * reach, 1.1 * reach, size),
@@ -91,7 +91,7 @@ def test_exp_and_log_are_within_two_units_in_the_last_place(target, dtype):
             assert (abs(out[:, row] - exact) <= 2 * np.spacing(abs(rounded)))[finite].all()
 
 
-def test_reinterpret(target):
+def test_reinterpret(any_target):
     x = np.random.default_rng(4).normal(size=(ITEMS, conformance.bit_patterns.lanes())).astype(np.float32)
     out = np.zeros(x.shape, np.int32)
     conformance.bit_patterns(ITEMS, x, out)
@@ -105,7 +105,7 @@ def pairwise(x):
 
 
 @pytest.mark.parametrize("dtype", conformance.Number.__constraints__)
-def test_across_lanes(target, dtype):
+def test_across_lanes(any_target, dtype):
     lanes = conformance.across.lanes(dtype=dtype)
     x = np.random.default_rng(5).uniform(0, 100, (ITEMS, lanes)).astype(dtype)
     x[1], x[2] = x[1] / 3, x[2] + 51
@@ -129,7 +129,7 @@ def test_across_lanes(target, dtype):
     assert_array_equal(found.T, [mask.any(1), mask.all(1), np.where(mask.any(1), mask.argmax(1), lanes), mask.sum(1)])
 
 
-def test_masks_in_memory_and_as_bits(target):
+def test_masks_in_memory_and_as_bits(any_target):
     flags = np.random.default_rng(6).random((ITEMS, conformance.mask_bits.lanes())) < 0.5
     out, negated = np.zeros(ITEMS, np.uint64), np.zeros_like(flags)
     conformance.mask_bits(ITEMS, flags, out, negated)
@@ -138,7 +138,7 @@ def test_masks_in_memory_and_as_bits(target):
 
 
 @pytest.mark.parametrize("dtype", conformance.Number.__constraints__)
-def test_reads(target, dtype):
+def test_reads(any_target, dtype):
     rng, lanes = np.random.default_rng(7), conformance.reads.lanes(dtype=dtype)
     a, index = rng.uniform(1, 100, 200).astype(dtype), rng.integers(0, 120, (ITEMS, lanes), np.int32)
     lane = np.arange(lanes)
@@ -166,7 +166,7 @@ def test_reads(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", conformance.Number.__constraints__)
-def test_writes(target, dtype):
+def test_writes(any_target, dtype):
     rng, lanes = np.random.default_rng(8), conformance.writes.lanes(dtype=dtype)
     x = rng.uniform(1, 100, (ITEMS, lanes)).astype(dtype)
     order = np.array([rng.permutation(lanes) for _ in x], np.int32)
@@ -182,7 +182,7 @@ def test_writes(target, dtype):
     assert_array_equal(out, expected)
 
 
-def test_records_constants_workspace_scratch_and_scalar_stores(target):
+def test_records_constants_workspace_scratch_and_scalar_stores(any_target):
     lanes = conformance.storage.lanes()
     out, tally = np.zeros((ITEMS, lanes), np.float32), np.zeros(1 + ITEMS, np.int32)
     settings = conformance.Settings(np.array([2, 3, 5], np.float32), 7, True)
@@ -191,7 +191,7 @@ def test_records_constants_workspace_scratch_and_scalar_stores(target):
     assert tally.tolist() == [6, 1, 1, 1]
 
 
-def test_flush_to_zero_lasts_only_for_the_kernel(target):
+def test_flush_to_zero_lasts_only_for_the_kernel(any_target):
     a = np.full((1, conformance.flushed.lanes()), 1e-30, np.float32)
     conformance.flushed(1, a)
     assert not a.any()

@@ -1,22 +1,42 @@
 """`biolanes warm`: compile every kernel ahead of use."""
 
 import argparse
+import re
+from pathlib import Path
 
-from biolanes import lanes
+from biolanes import InputError, lanes
 from biolanes.cli.options import Parser
 from biolanes.lanes import cache, catalogue
 
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--only", choices=catalogue.toolkits(), action="append", help="compile just this toolkit")
+    parser.add_argument(
+        "--target", default="cpu", metavar="T", help="cpu, cuda (this machine's GPU) or such as cuda:90"
+    )
+    parser.add_argument("--emit", metavar="DIR", help="also write each GPU kernel to DIR, as NAME.ptx")
     parser.add_argument("--quiet", action="store_true", help="show no notices")
 
 
+def _target(text: str) -> lanes.Target:
+    if text.lower() == "cpu":
+        return lanes.host_target()
+    if not (match := re.fullmatch(r"cuda(?::(?:sm_)?(\d+)(?:\.(\d))?)?", text.lower())):
+        raise InputError(f"--target must be cpu, cuda, or cuda with a compute capability as in cuda:90, not {text!r}")
+    return lanes.cuda_target(int(match[1] + (match[2] or "")) if match[1] else None)
+
+
 def run(options: argparse.Namespace) -> None:
-    target = lanes.host_target()
+    target = _target(options.target)
+    if options.emit:
+        if target.threads == 1:
+            raise InputError("--emit writes PTX, so it needs a GPU target, such as --target cuda:90")
+        Path(options.emit).mkdir(parents=True, exist_ok=True)
     for toolkit in options.only or catalogue.toolkits():
-        kernels = list(catalogue.kernels(toolkit))
+        kernels = [kernel for kernel in catalogue.kernels(toolkit) if kernel.portable or target.threads == 1]
         for kernel in kernels:
-            for variant in kernel.variants(target):
-                kernel.build(kernel.recipe(target, variant))
+            for name, recipe in catalogue.recipes(kernel, target):
+                code = kernel.build(recipe)
+                if options.emit:
+                    Path(options.emit, f"{name}.ptx").write_bytes(code)
         print(f"{toolkit}: {len(kernels)} kernels are ready for {target.name} in {cache.folder()}", flush=True)

@@ -10,7 +10,7 @@ from biolanes.lanes.kernel import Kernel, KernelError, kernel
 from biolanes.lanes.memory import empty, full
 from biolanes.lanes.operations import *  # noqa: F403
 from biolanes.lanes.operations import __all__ as _operations
-from biolanes.lanes.targets import Target, cpu_targets, current_target, host_target, use
+from biolanes.lanes.targets import Target, cpu_targets, cuda_target, current_target, host_target, use
 
 __all__ = [
     "Array1",
@@ -26,6 +26,7 @@ __all__ = [
     "Work3",
     "Work4",
     "cpu_targets",
+    "cuda_target",
     "current_target",
     "empty",
     "full",

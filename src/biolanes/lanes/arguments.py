@@ -28,6 +28,8 @@ Work4 = Annotated[NDArray[_Element], "work", 4]
 Real = TypeVar("Real", np.float32, np.float64)
 """An element type that follows the arrays of the call. Any TypeVar with constraints works in the same way."""
 
+_DLPACK_HOST = (1, 3)  # DLPack's device types for ordinary and for pinned host memory
+
 
 class Parameter(NamedTuple):
     """One argument of a kernel, or one field of a NamedTuple argument."""
@@ -87,6 +89,17 @@ def word_format(parameters: tuple[Parameter, ...]) -> str:
     )
 
 
+def _foreign(name: str, value: Any, adopt: Callable[[Any], Any] | None) -> Any:
+    """A view of another library's array."""
+    if not hasattr(value, "__dlpack_device__"):
+        raise TypeError(f"{name} must be a NumPy array, not {type(value).__name__}")
+    if value.__dlpack_device__()[0] in _DLPACK_HOST:
+        return np.from_dlpack(value)
+    if adopt is None:
+        raise TypeError(f"{name} is in a GPU's memory, but this kernel is running on the CPU")
+    return adopt(value)
+
+
 class Packed:
     """The arguments of one call: their words, the bytes of workspace for each running item, and the variant."""
 
@@ -98,22 +111,26 @@ class Packed:
         self.choices: dict[Any, Any] = {}  # a TypeVar -> its dtype; a constant's name -> its value
 
     def add(
-        self, parameters: tuple[Parameter, ...], values: tuple[Any, ...], locate: Callable[[Any], int] | None = None
+        self, parameters: tuple[Parameter, ...], values: tuple[Any, ...], adopt: Callable[[Any], Any] | None = None
     ) -> None:
-        """Appends the values. `locate` gives an array's address on another device; without it they must be NumPy's."""
+        """Appends the values.
+
+        `adopt` is for a GPU. It views an array in a device's memory as one with NumPy's attributes, and with it the
+        arrays themselves stand in the words, since their addresses are not known until the launch.
+        """
         words = self.words
         for (name, role, dtype, dimensions, fields), value in zip(parameters, values, strict=True):
             if role == "array":
-                if locate is None and not isinstance(value, np.ndarray):
-                    raise TypeError(f"{name} must be a NumPy array, not {type(value).__name__}")
+                if not isinstance(value, np.ndarray):
+                    value = _foreign(name, value, adopt)
                 if value.dtype is not dtype or value.ndim != dimensions or not value.flags.c_contiguous:
                     self._check(name, dtype, dimensions, value)
-                words.append((locate or address_of)(value))
+                words.append(value if adopt else address_of(value))
                 words += value.shape
             elif role == "scalar":
                 words.append(int(value) if isinstance(value, np.bool_) else value)
             elif role == "record":
-                self.add(fields, value, locate)
+                self.add(fields, value, adopt)
             elif role == "constant":
                 self.choices[name] = int(value)
             else:

@@ -4,7 +4,8 @@ import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from biolanes.lanes.kernel import Kernel
+from biolanes.lanes.kernel import Kernel, Recipe
+from biolanes.lanes.targets import Target
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -20,3 +21,10 @@ def kernels(toolkit: str) -> Iterator[Kernel]:
         for value in vars(module).values():
             if isinstance(value, Kernel) and value.function.__module__ == module.__name__:
                 yield value
+
+
+def recipes(kernel: Kernel, target: Target) -> Iterator[tuple[str, Recipe]]:
+    """Each variant's recipe, with a name such as `linalg.factor.cholesky-float32-size8`."""
+    for choices in kernel.variants(target):
+        parts = (f"{key}{value}" if isinstance(key, str) else str(value) for key, value in choices.items())
+        yield "-".join((kernel.name, *parts)), kernel.recipe(target, choices)

@@ -67,9 +67,14 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Any:
     return repr(value)
 
 
+def description(function: FunctionType) -> str:
+    """The code, names and constants of a function and of all that it reaches."""
+    return repr(_describe(function, (), set()))
+
+
 @functools.cache
 def of_function(function: FunctionType) -> bytes:
-    return hashlib.blake2b(repr(_describe(function, (), set())).encode()).digest()
+    return hashlib.blake2b(description(function).encode()).digest()
 
 
 @functools.cache

@@ -101,7 +101,7 @@ class Kernel:
 
     def recipe(self, target: Target, choices: Choices) -> Recipe:
         return Recipe(
-            target,
+            target._replace(driver=None),
             self.lanes(target, choices.get(self._lanes)),
             arguments.settle(self.parameters, choices),
             tuple((name, choices[name]) for name in self._constants),
@@ -110,17 +110,21 @@ class Kernel:
         )
 
     def build(self, recipe: Recipe) -> bytes:
-        """The compiled code, from the cache if it is there."""
+        """The object code or PTX, from the cache if it is there."""
 
         def compile_it() -> bytes:
             from biolanes.lanes.compiler import compile_kernel
 
             return compile_kernel(self.function, recipe)
 
+        return self.cached(recipe, compile_it)
+
+    def cached(self, recipe: Recipe, make: Callable[[], bytes], extra: bytes = b"") -> bytes:
+        """What `make` derives from this kernel, the recipe and `extra`. Only one thing is made at a time."""
         with _building:
             source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
-            digest = hashlib.blake2b(source, digest_size=16).hexdigest()
-            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", compile_it)
+            digest = hashlib.blake2b(source + extra, digest_size=16).hexdigest()
+            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", make)
 
     def _link(self, target: Target, choices: Choices) -> tuple[linker.Entry, struct.Struct]:
         key = (target, *choices.values())
@@ -139,6 +143,10 @@ class Kernel:
             target = host_target()
         if len(args) != len(self.parameters):
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(args)}")
+        if target.threads > 1:
+            from biolanes.lanes import cuda
+
+            return cuda.bind(self, target, args)
         packed = Packed()
         packed.add(self.parameters, args)
         entry, layout = self._link(target, packed.choices)

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
 
@@ -19,6 +19,7 @@ class Target(NamedTuple):
     features: str
     register_bytes: int
     threads: int = 1
+    driver: Any = None  # launches a warp's kernels in the place of CuPy: see `cuda.Driver`
 
 
 _AVX2 = ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -59,6 +60,22 @@ def host_target() -> Target:
     if wanted not in targets:
         raise InputError(f"BIOLANES_ISA is {wanted!r}, but this machine runs only {', '.join(targets)}")
     return targets[wanted]
+
+
+# PTX runs on every later chip too, so there is a target only where an operation gains an instruction.
+_PTX_VERSIONS = {90: "+ptx80", 80: "+ptx70", 75: "+ptx65"}
+
+
+def cuda_target(capability: int | None = None) -> Target:
+    """NVIDIA GPUs of a compute capability, such as 90 for an H100. The default is that of CuPy's current device."""
+    if capability is None:
+        from biolanes.lanes import cuda
+
+        capability = cuda.capability()
+    for least, version in _PTX_VERSIONS.items():
+        if capability >= least:
+            return Target("cuda", "nvptx64-nvidia-cuda", f"sm_{least}", version, 4, 32)
+    raise InputError(f"kernels need a GPU of compute capability 75 (7.5) or later, not {capability}")
 
 
 class _Choice(threading.local):

@@ -16,7 +16,7 @@ from numba.extending import lower_getattr_generic
 from biolanes.lanes import operations
 from biolanes.lanes.compiler import crosslane
 from biolanes.lanes.compiler.elementwise import coerce, convert_to
-from biolanes.lanes.compiler.emitter import Emitter, Value, implements, suffix
+from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter, Value, implements, suffix
 from biolanes.lanes.compiler.types import I1, I8, I32, I64, POINTER, VOID, Buffer, Registers, Vector, size_of
 from biolanes.lanes.memory import ALIGNMENT
 
@@ -87,7 +87,7 @@ class Memory:
             offset = self.offset(indices)
         elif len(indices) == len(self.shape) - 1:
             offset = self.offset(indices, [*self.shape[:-1], I64(e.unit.lanes)])
-            alignment = min(16, alignment * e.unit.width) if e.unit.threads > 1 else alignment
+            alignment = math.gcd(16, alignment * e.unit.width) if e.unit.threads > 1 else alignment
             if e.unit.checked:
                 e.require(e.builder.icmp_signed("==", self.shape[-1], I64(e.unit.lanes)), "a row is not count() long")
         else:
@@ -232,14 +232,24 @@ def _fixed_shape(shape: Value) -> tuple[int, ...]:
     return tuple(size.literal("shape") for size in shape.parts())
 
 
+def _shared_memory(e: Emitter, size: int) -> Any:
+    """This warp's part of a new variable in its block's shared memory."""
+    module, part = e.builder.module, ir.ArrayType(I8, -(-size // 16) * 16)
+    shared = ir.GlobalVariable(module, ir.ArrayType(part, WARPS_IN_BLOCK), module.get_unique_name("scratch"), 3)
+    shared.linkage, shared.align, shared.initializer = "internal", 16, shared.value_type(ir.Undefined)
+    e.fence()  # a helper's last call may have used it
+    return e.builder.gep(e.builder.addrspacecast(shared, POINTER), [e.warp()], source_etype=part)
+
+
 @implements(operations.scratch)
 def scratch(e: Emitter, dtype: Value, shape: Value) -> Value:
     sizes = _fixed_shape(shape)
     size = math.prod(sizes) * size_of(dtype.dtype)
     if e.unit.threads > 1:
-        raise TypingError("scratch is not available on a warp")
-    block = cgutils.alloca_once(e.builder, ir.ArrayType(I8, size))
-    block.align = ALIGNMENT
+        block = _shared_memory(e, size)
+    else:
+        block = cgutils.alloca_once(e.builder, ir.ArrayType(I8, size))
+        block.align = ALIGNMENT
     return make_array(e, Buffer(dtype.dtype, len(sizes)), block, [I64(size) for size in sizes])
 
 
@@ -321,6 +331,15 @@ def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) ->
     memory = Memory(e, array)
     pointers, kind = memory.pointer(_offsets(e, index)), ir.VectorType(memory.element, e.unit.width)
     memory.check(index, mask)
+    if e.unit.threads > 1:  # lane by lane, or LLVM would not see that the array is only read
+        one, result = ir.VectorType(memory.element, 1), kind(None)
+        for lane, (offset, wanted) in enumerate(
+            zip(lane_offsets(e, index), e.split(_mask_bits(e, mask), 1), strict=True)
+        ):
+            arguments = memory.pointer(offset), I32(memory.kind.alignment), wanted, one(None)
+            element = e.builder.extract_element(e.call(f"llvm.masked.load.{suffix(one)}.p0", one, *arguments), I32(0))
+            result = e.builder.insert_element(result, element, I32(lane))
+        return memory.loaded(result)
     name = f"llvm.masked.gather.{suffix(kind)}.v{kind.count}p0"
     return memory.loaded(e.call(name, kind, pointers, I32(memory.kind.alignment), _mask_bits(e, mask), kind(None)))
 

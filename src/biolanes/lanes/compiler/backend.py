@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
@@ -10,7 +11,7 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
-from biolanes.lanes.compiler import entry, frontend
+from biolanes.lanes.compiler import entry, frontend, ptx
 from biolanes.lanes.compiler.emitter import Compiling, Unit
 from biolanes.lanes.kernel import KernelError, Recipe
 from biolanes.lanes.targets import Target
@@ -48,13 +49,13 @@ def _lowered(function: FunctionType, recipe: Recipe) -> tuple[str, ...]:
             raise KernelError(
                 f"{function.__name__} can't be compiled for {recipe.target.name}: {_cause(error)}"
             ) from None
-        return str(entry.cpu_entry(lowered, recipe)), lowered.library.get_llvm_str()
+        wrap = ptx.gpu_entry if recipe.target.threads > 1 else entry.cpu_entry
+        return str(wrap(lowered, recipe)), lowered.library.get_llvm_str()
 
 
-def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
-    """The kernel as one LLVM function called `entry`."""
+def _optimised(texts: Iterable[str], recipe: Recipe) -> Any:
     machine = machine_for(recipe.target)
-    module, *parts = (llvm.parse_assembly(text) for text in _lowered(function, recipe))
+    module, *parts = (llvm.parse_assembly(text) for text in texts)
     for part in (module, *parts):
         part.triple, part.data_layout = recipe.target.triple, str(machine.target_data)
     for part in parts:
@@ -72,11 +73,20 @@ def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
     return module
 
 
+def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
+    """The kernel as one LLVM function called `entry`."""
+    texts = _lowered(function, recipe)
+    if recipe.target.threads > 1:
+        return ptx.fitted(function.__name__, texts, recipe, _optimised)
+    return _optimised(texts, recipe)
+
+
 def compile_kernel(function: FunctionType, recipe: Recipe) -> bytes:
+    """Object code for a CPU, or PTX for a GPU."""
     module = optimised_module(function, recipe)
+    if recipe.target.threads > 1:
+        return ptx.header(module) + machine_for(recipe.target).emit_assembly(module).encode()
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
-    if foreign := [
-        name for name in needed if not name.startswith(("llvm.", "lanes_")) and not _C_LIBRARY.fullmatch(name)
-    ]:
+    if foreign := [name for name in needed if not name.startswith("llvm.") and not _C_LIBRARY.fullmatch(name)]:
         raise KernelError(f"{function.__name__} needs {', '.join(foreign)}, which a kernel can't call")
     return bytes(machine_for(recipe.target).emit_object(module))

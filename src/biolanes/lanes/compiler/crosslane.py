@@ -4,8 +4,6 @@ Each is written for `threads` threads of `width` adjacent lanes. With one thread
 """
 
 import functools
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -14,8 +12,10 @@ from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
 from biolanes.lanes.compiler.elementwise import coerce, convert_to, maximum, minimum, select
-from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register, suffix
+from biolanes.lanes.compiler.emitter import WHOLE_WARP, Emitter, Value, bits_in, implements, register, suffix
 from biolanes.lanes.compiler.types import I1, I32
+
+_EXTREMES = {"min": minimum, "max": maximum}
 
 
 def _vector(x: Value) -> Value:
@@ -95,25 +95,38 @@ def exchange(e: Emitter, x: Value, distance: Value) -> Value:
 @implements(operations.extract)
 def extract(e: Emitter, x: Value, lane: Value) -> Value:
     number, width = e.builder.trunc(e.index(lane), I32), I32(_vector(x).type.width)
-    scalar = e.builder.extract_element(x.llvm, e.builder.urem(number, width))
-    return Value(e, x.dtype, e.from_thread(scalar, e.builder.udiv(number, width)) if e.unit.threads > 1 else scalar)
+    place = e.builder.urem(number, width)
+    if e.unit.threads == 1:
+        return Value(e, x.dtype, e.builder.extract_element(x.llvm, place))
+    scalar = e.builder.extract_element(x.llvm, I32(0))
+    for other in map(I32, range(1, x.type.width)):  # a variable index would move the vector to local memory
+        wanted = e.builder.icmp_unsigned("==", place, other)
+        scalar = e.builder.select(wanted, e.builder.extract_element(x.llvm, other), scalar)
+    return Value(e, x.dtype, e.from_thread(scalar, e.builder.udiv(number, width)))
 
 
-def _across_threads(e: Emitter, x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """Combines a scalar of each thread."""
+def _combine(name: str, e: Emitter, x: Value, y: Value) -> Value:
+    return _EXTREMES[name](e, x, y) if name in _EXTREMES else x + y
+
+
+def _across_threads(name: str, e: Emitter, x: Value) -> Value:
+    """Combines an integer of each thread."""
+    if e.unit.capability >= 80 and bits_in(x.llvm.type) <= 32:
+        word = convert_to(e, x, types.int32 if x.is_signed else types.uint32)
+        name = "u" + name if name in _EXTREMES and not x.is_signed else name
+        return convert_to(e, word.like(e.call(f"llvm.nvvm.redux.sync.{name}", I32, word.llvm, WHOLE_WARP)), x.dtype)
     for step in range(e.unit.threads.bit_length() - 1):
-        x = combine(x, x.like(e.from_thread(x.llvm, e.builder.xor(e.thread(), I32(1 << step)))))
+        x = _combine(name, e, x, x.like(e.from_thread(x.llvm, e.builder.xor(e.thread(), I32(1 << step)))))
     return x
 
 
 def _reduce(name: str, e: Emitter, x: Value, group: Value) -> Value:
-    combine = operator.add if name == "add" else functools.partial(minimum if name == "min" else maximum, e)
     if group.is_none and not _vector(x).is_float:  # the order can't matter, so LLVM may choose it
-        name = name if name == "add" else ("s" if x.is_signed else "u") + name
-        own = e.call(f"llvm.vector.reduce.{name}.{suffix(x.llvm.type)}", x.llvm.type.element, x.llvm)
-        return _across_threads(e, Value(e, x.dtype, own), combine)
+        signed = name if name == "add" else ("s" if x.is_signed else "u") + name
+        own = e.call(f"llvm.vector.reduce.{signed}.{suffix(x.llvm.type)}", x.llvm.type.element, x.llvm)
+        return _across_threads(name, e, Value(e, x.dtype, own))
     for step in range(group_size(e, group).bit_length() - 1):
-        x = combine(x, _exchanged(e, x, 1 << step))
+        x = _combine(name, e, x, _exchanged(e, x, 1 << step))
     if not group.is_none:
         return x
     # The two sides of a sum agree, but those of a minimum with a NaN or with zeros of both signs may not.
@@ -133,9 +146,17 @@ def _as_int64(e: Emitter, number: Any) -> Value:
     return Value(e, types.int64, resize(number, ir.IntType(64)))
 
 
+def _ballots(e: Emitter, mask: Value) -> list[Any]:
+    """For each of a thread's lanes, a bit from every thread."""
+    return [e.ballot(e.builder.extract_element(mask.llvm, I32(lane))) for lane in range(_mask(mask).type.width)]
+
+
 def true_lanes(e: Emitter, mask: Value) -> Value:
+    if e.unit.threads > 1 and e.unit.width <= 4:
+        counts = [_as_int64(e, e.intrinsic("ctpop", ballot)) for ballot in _ballots(e, mask)]
+        return sum(counts[1:], counts[0])
     own = convert_to(e, _as_int64(e, e.intrinsic("ctpop", _own_bits(e, mask))), types.int32)
-    return convert_to(e, _across_threads(e, own, operator.add), types.int64)
+    return convert_to(e, _across_threads("add", e, own), types.int64)
 
 
 @implements(operations.total)
@@ -155,7 +176,9 @@ def running_total(e: Emitter, x: Value) -> Value:
 @implements(operations.any_of)
 def any_of(e: Emitter, mask: Value) -> Value:
     bits = _own_bits(e, mask)
-    return _across_threads(e, Value(e, types.boolean, e.builder.icmp_unsigned("!=", bits, bits.type(0))), operator.or_)
+    if e.unit.threads > 1:
+        bits = e.ballot(e.builder.icmp_unsigned("!=", bits, bits.type(0)))
+    return Value(e, types.boolean, e.builder.icmp_unsigned("!=", bits, bits.type(0)))
 
 
 @implements(operations.all_of)
@@ -169,13 +192,23 @@ def first_of(e: Emitter, mask: Value) -> Value:
     own = _as_int64(e, e.intrinsic("cttz", _own_bits(e, mask), I1(0)))
     if e.unit.threads == 1:
         return own
-    lane = convert_to(e, select(e, own < e.unit.width, own + own.like(e.first_lane()), e.unit.lanes), types.int32)
-    return convert_to(e, _across_threads(e, lane, functools.partial(minimum, e)), types.int64)
+    thread = Value(e, types.int32, e.intrinsic("cttz", e.ballot((own < e.unit.width).llvm), I1(0)))
+    if e.unit.width > 1:
+        place = thread.like(e.from_thread(convert_to(e, own, types.int32).llvm, thread.llvm))
+        thread = minimum(e, thread * e.unit.width + place, e.value(e.unit.lanes))
+    return convert_to(e, thread, types.int64)
 
 
 @implements(operations.bits_of)
 def bits_of(e: Emitter, mask: Value) -> Value:
     if e.unit.lanes > 64:
         raise TypingError(f"bits_of can't hold {e.unit.lanes} lanes")
-    own = e.builder.shl(_as_int64(e, _own_bits(e, mask)).llvm, e.first_lane())
-    return _across_threads(e, Value(e, types.uint64, own), operator.or_)
+    if e.unit.threads == 1:
+        return convert_to(e, _as_int64(e, _own_bits(e, mask)), types.uint64)
+    words = [convert_to(e, _as_int64(e, ballot), types.uint64) for ballot in _ballots(e, mask)]
+    if len(words) == 1:
+        return words[0]
+    for distance in (16, 8, 4, 2, 1):  # moves bit i to bit 2i
+        kept = (2**64 - 1) // (2**distance + 1)
+        words = [(word | word << distance) & kept for word in words]
+    return words[0] | words[1] << 1

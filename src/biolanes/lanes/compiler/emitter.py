@@ -25,6 +25,10 @@ from biolanes.lanes.targets import Target
 FAULT = "lanes_fault"
 """The variable that a failed bounds check leaves the address of its text in."""
 
+WHOLE_WARP = I32(-1)
+WARPS_IN_BLOCK = 4
+"""Unless their scratch would not fit. With fewer, a multiprocessor runs out of blocks before it is full."""
+
 
 class Unit(NamedTuple):
     """The vector unit that is being compiled for."""
@@ -36,6 +40,11 @@ class Unit(NamedTuple):
     @property
     def threads(self) -> int:
         return self.target.threads
+
+    @property
+    def capability(self) -> int:
+        """A GPU's compute capability, or 0."""
+        return int(self.target.processor.removeprefix("sm_")) if self.threads > 1 else 0
 
     @property
     def width(self) -> int:
@@ -175,21 +184,20 @@ class Emitter:
             self.builder.store(self.builder.bitcast(text, POINTER), fault_variable(self.builder.module))
             self.context.call_conv.return_exc(self.builder)
 
-    # A warp's threads talk through these three functions, which each warp target defines.
-
     def thread(self) -> Any:
-        return self.call("lanes_thread", I32) if self.unit.threads > 1 else I32(0)
+        return self.call("llvm.nvvm.read.ptx.sreg.tid.x", I32) if self.unit.threads > 1 else I32(0)
 
-    def _convergent(self, name: str, result: Any, *args: Any) -> Any:
-        # The emulator uses the site's number to see that all threads have come to the same place.
-        site = I32(sum(len(block.instructions) for block in self.builder.function.blocks))
-        call = self.call(name, result, *args, site)
-        call.callee.attributes.add("convergent")
-        return call
+    def warp(self) -> Any:
+        """The warp's number in its block. The shuffle shows the assembler that all of its threads agree."""
+        return self.from_thread(self.call("llvm.nvvm.read.ptx.sreg.tid.y", I32), I32(0))
 
     def fence(self) -> None:
         if self.unit.threads > 1:
-            self._convergent("lanes_sync", VOID)
+            self.call("llvm.nvvm.bar.warp.sync", VOID, WHOLE_WARP)
+
+    def ballot(self, condition: Any) -> Any:
+        """An int32 whose bit t is thread t's condition."""
+        return self.call("llvm.nvvm.vote.ballot.sync", I32, WHOLE_WARP, condition)
 
     def from_thread(self, value: Any, source: Any) -> Any:
         """What thread `source`, modulo the warp's size, has for an LLVM scalar or vector."""
@@ -199,7 +207,8 @@ class Emitter:
             builder.zext(builder.bitcast(value, whole), ir.IntType(32 * words)), ir.VectorType(I32, words)
         )
         for word in map(I32, range(words)):
-            received = self._convergent("lanes_shuffle", I32, builder.extract_element(padded, word), source)
+            sent = builder.extract_element(padded, word)
+            received = self.call("llvm.nvvm.shfl.sync.idx.i32", I32, WHOLE_WARP, sent, source, I32(31))
             padded = builder.insert_element(padded, received, word)
         return builder.bitcast(builder.trunc(builder.bitcast(padded, ir.IntType(32 * words)), whole), value.type)
 

@@ -39,14 +39,15 @@ def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[An
     word = next(words)
     if parameter.role == "scalar":
         return convert_to(e, Value(e, types.float64 if parameter.dtype.kind == "f" else types.int64, word), kind).llvm
-    data = (
-        builder.gep(workspace, [word], source_etype=I8) if parameter.role == "work" else builder.inttoptr(word, POINTER)
-    )
+    if parameter.role == "work":
+        data = builder.gep(workspace, [word], source_etype=I8)
+    else:
+        data = word if word.type == POINTER else builder.inttoptr(word, POINTER)
     return make_array(e, kind, data, [next(words) for _ in range(parameter.dimensions)]).llvm
 
 
 @contextmanager
-def _flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
+def flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
     """Has the processor treat subnormal floats as zero, if the kernel asks for that."""
     builder, triple = e.builder, recipe.target.triple
     if recipe.flush_to_zero and triple.startswith("x86"):
@@ -74,6 +75,14 @@ def call_kernel(e: Emitter, lowered: Any, item: Any, values: list[Any]) -> Any:
     return status.is_error
 
 
+def fault_text(e: Emitter) -> Any:
+    """The address of the reason why an item failed."""
+    builder = e.builder
+    raised = builder.bitcast(e.context.insert_const_string(builder.module, "an exception was raised"), POINTER)
+    fault = builder.load(fault_variable(builder.module), typ=POINTER)
+    return builder.select(cgutils.is_null(builder, fault), raised, fault)
+
+
 def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     """A module that defines `linker.Entry` around Numba's function."""
     module, context = ir.Module(), lowered.target_context
@@ -87,13 +96,11 @@ def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
     result = cgutils.alloca_once_value(builder, I64(0))
     with (
-        _flushing(e, recipe),
+        flushing(e, recipe),
         cgutils.for_range(builder, last, start=first) as loop,
         cgutils.if_unlikely(builder, call_kernel(e, lowered, loop.index, values)),
     ):
-        raised = builder.bitcast(context.insert_const_string(module, "an exception was raised"), POINTER)
-        fault = builder.load(fault_variable(module), typ=POINTER)
-        builder.store(builder.ptrtoint(builder.select(cgutils.is_null(builder, fault), raised, fault), I64), result)
+        builder.store(builder.ptrtoint(fault_text(e), I64), result)
         loop.do_break()
     builder.ret(builder.load(result))
     return module

@@ -1,0 +1,162 @@
+"""Runs GPU kernels without a GPU: `with lanes.use(EMULATED[0]):`, or the `warp` fixture.
+
+The kernel is optimised and checked for NVIDIA's chip, as it would be for PTX. Then NVIDIA's instructions alone are
+replaced by those of warp.ll, and the rest is compiled for this CPU. It is launched by the product's own launcher.
+
+A thread runs undisturbed from one shuffle, vote or sync to the next, so a missing `sync` shows in one of the two orders
+of the threads. Threads that come to different sites raise `Divergence`. Workspace starts as garbage.
+"""
+
+import functools
+import itertools
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from biolanes import lanes
+from biolanes.lanes import cuda, linker
+from biolanes.lanes.memory import address_of
+
+STACK_BYTES = 256 << 10
+_RUNTIME = Path(__file__).with_name("warp.ll").read_text().replace("STACK_BYTES", str(STACK_BYTES))
+_REDUCTION = """
+define i32 @emulated.redux.sync.{0}(i32 %site, i32 %value, i32 %members) {{
+  %mail = call ptr @meet(i32 %site, i32 %value)
+  %values = load <32 x i32>, ptr %mail, align 4
+  %result = call i32 @llvm.vector.reduce.{1}.v32i32(<32 x i32> %values)
+  ret i32 %result
+}}
+"""
+_REDUCTIONS = {"add": "add", "min": "smin", "max": "smax", "umin": "umin", "umax": "umax"}
+
+_stacks = lanes.empty(32 * STACK_BYTES, np.uint8)
+_running = threading.Lock()
+
+
+class Divergence(AssertionError):
+    """The threads of a warp did not all come to the same shuffle, vote or sync."""
+
+
+def _for_this_cpu(text):
+    sites = itertools.count()
+    text = re.sub(r"(?m)^declare .*@llvm\.nvvm\..*$", lambda line: _renamed(line[0], "i32"), text)
+    text = re.sub(r"(?m)^ .*call .*@llvm\.nvvm\..*$", lambda line: _renamed(line[0], f"i32 {next(sites)}"), text)
+    # What LLVM inferred about the function's memory no longer holds.
+    return re.sub(r"define ptx_kernel void @entry(\(.*\)).* \{", r"define void @kernel\1 noinline {", text)
+
+
+def _renamed(line, site):
+    head, name, arguments = re.match(r"(.*)@llvm\.nvvm\.([\w.]+)\((.*)\)", line).groups()
+    return f"{head}@emulated.{name}({', '.join(filter(None, (site, arguments)))})"
+
+
+def _callers(parameter_types, recipe):
+    """`entry`, whose words are the geometry and then the parameters, and `run_thread`, which unpacks the latter."""
+    from llvmlite import ir
+
+    from biolanes.lanes.compiler.emitter import Compiling, Emitter, Unit
+    from biolanes.lanes.compiler.entry import flushing
+    from biolanes.lanes.compiler.types import I32, I64, POINTER, VOID
+
+    module, host = ir.Module(), lanes.host_target()
+    Compiling.unit = Unit(host, 0, False)
+
+    def define(name, result, *kinds):
+        function = ir.Function(module, ir.FunctionType(result, kinds), name)
+        return Emitter(None, ir.IRBuilder(function.append_basic_block())), function.args
+
+    def word(e, words, place):
+        return e.builder.gep(words, [I64(place)], source_etype=I64)
+
+    e, (words,) = define("run_thread", VOID, POINTER)
+    kinds = [{"ptr": POINTER, "i64": I64, "double": ir.DoubleType()}[name] for name in parameter_types]
+    e.call("kernel", VOID, *(e.builder.load(word(e, words, place), typ=kind) for place, kind in enumerate(kinds)))
+    e.builder.ret_void()
+
+    e, (_, _, words, stacks) = define("entry", I64, I64, I64, POINTER, POINTER)
+    with flushing(e, recipe._replace(target=host)):
+        geometry = [e.builder.trunc(e.builder.load(word(e, words, place), typ=I64), I32) for place in range(3)]
+        diverged = e.call("launch", I64, *geometry, word(e, words, 3), stacks)
+    e.builder.ret(diverged)
+    return str(module)
+
+
+def _compile(kernel, recipe):
+    import llvmlite.binding as llvm
+
+    from biolanes.lanes.compiler import backend, ptx
+
+    original, host = backend.optimised_module(kernel.function, recipe), lanes.host_target()
+    parameter_types = [str(argument.type) for argument in original.get_function("entry").arguments]
+    runtime = _RUNTIME + "".join(_REDUCTION.format(*names) for names in _REDUCTIONS.items())
+    module, *parts = map(
+        llvm.parse_assembly, (_for_this_cpu(str(original)), runtime, _callers(parameter_types, recipe))
+    )
+    machine = backend.machine_for(host)
+    for part in (module, *parts):
+        part.triple, part.data_layout = host.triple, str(machine.target_data)
+    for part in parts:
+        module.link_in(part)
+    module.verify()
+    return ptx.header(original) + machine.emit_object(module)
+
+
+@functools.cache
+def _linked(kernel, recipe):
+    source = (Path(__file__).read_text() + _RUNTIME + repr(lanes.host_target())).encode()
+    code = kernel.cached(recipe, lambda: _compile(kernel, recipe), source)
+    return code, linker.link(code.partition(b"\n")[2])
+
+
+class Emulator(cuda.Driver):
+    """A small device that shares the host's memory."""
+
+    def __init__(self, descending):
+        self.descending = descending
+
+    def __repr__(self):
+        return "descending" if self.descending else "ascending"
+
+    def device(self):
+        return 0
+
+    def size(self):
+        return 1, 1 << 28
+
+    def load(self, kernel, recipe):
+        code, entry = _linked(kernel, recipe)
+
+        def launch(grid, block, parameters):
+            words = np.array([grid[0], block[1], 31 * self.descending, *parameters], np.int64)
+            with _running:
+                if entry(0, 0, words.tobytes(), address_of(_stacks)):
+                    raise Divergence(f"the threads of {kernel.name} diverge")
+
+        return cuda.Program.of(code, launch)
+
+    def allocate(self, size):
+        return lanes.full(size, 0xFF, np.uint8)
+
+    def address(self, array):
+        return address_of(array)
+
+    def copy_in(self, array, written):
+        if address_of(array) % 16 == 0:
+            return array
+        copy = lanes.empty(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def copy_out(self, copy, array):
+        if copy is not array:
+            array[...] = copy
+
+
+def emulated(capability=90, descending=False):
+    return lanes.cuda_target(capability)._replace(driver=Emulator(descending))
+
+
+EMULATED = (emulated(90), emulated(90, descending=True))
+"""An H100's code, in both orders of the threads."""
