@@ -146,6 +146,7 @@ def test_mixed_versions_in_pieces_of_any_size(read, monkeypatch, piece_bytes):
         lambda text: text.replace(b"HMMER3", b"\xef\xbb\xbfHMMER3"),
         lambda text: b"\n# remark\n" + text.rstrip(),
         lambda text: re.sub(rb"(?m)^((GA|TC|NC) .*)", rb"\1;", text),
+        lambda text: text.replace(b"DESC  ", b"DESC\xc2\xa0").replace(b"domain\n", b"domain\0\0\n"),
         gzip.compress,
     ],
 )

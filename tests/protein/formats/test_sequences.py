@@ -171,7 +171,9 @@ def test_joined_files(read, format):
 
 def test_messy_fasta(read):
     assert read(FASTA) == RECORDS
-    assert read(b"> one\tfirst protein\n;a > remark\n mkv LAW\t\nEQ*>empty\n;\n  >two\nPFILXBZJUO\x1a") == RECORDS
+    assert (
+        read(b"> one\tfirst protein\n;a > remark\n mkv\xc2\xa0LAW\t\nEQ*>empty\n;\n  >two\nPFILXBZJUO\x1a") == RECORDS
+    )
     assert read(b">last") == [("last", "", "", "")]
     assert read(b">caf\xe9 \xff\nM") == [("caf\udce9", "", "\udcff", "M")]
 
@@ -252,7 +254,7 @@ def test_short_and_repetitive_proteins_are_proteins(read, protein):
         (FASTA, {"alphabet": DNA}, "line 2: one has the amino acid 'L', but the models are of DNA"),
         (STOCKHOLM, {"alphabet": RNA}, "line 8: one has the amino acid 'q'"),
         (b"\n" + FASTA + b"MK?V\n", {}, r"line 8: two has '\?' in its sequence"),
-        (FASTA * 20_000 + "M\xa0K".encode(), {}, r"line 120001: two has '\\xa0'"),
+        (FASTA * 20_000 + "M…K".encode(), {}, "line 120001: two has '…'"),
         (FASTA + b"\0\0\0", {}, r"line 7: two has '\\x00'"),
         (FASTA + b"> \nMK\n", {}, "line 7: a record has no name"),
         (b"MKVL\n" + FASTA, {}, "line 1: expected FASTA, .* but found 'MKVL'"),

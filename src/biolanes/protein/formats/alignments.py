@@ -30,7 +30,7 @@ class _Alignment:
         self.file, self.alphabet = file, alphabet
         self.codes = coding(alphabet, "-._~").codes.tobytes()
         self.gaps = bytes(byte for byte, code in enumerate(self.codes) if code == BLANK)
-        self.strangers = self.codes.translate(bytes(min(code, BLANK) for code in range(256)))
+        self.strangers = bytes(code > BLANK for code in self.codes)
         self.rows: dict[bytes, _Row] = {}
 
     def row(self, name: bytes) -> _Row:
@@ -38,7 +38,7 @@ class _Alignment:
 
     def extend(self, number: int, name: bytes, aligned: bytes) -> None:
         letters = aligned.translate(None, self.gaps)
-        if (stranger := letters.translate(self.strangers).find(BLANK)) >= 0:
+        if (stranger := letters.translate(self.strangers).find(True)) >= 0:
             cause = describe_stranger(letters[stranger:], self.alphabet)
             raise InputError(f"{self.file}, line {number}: {reading.decode(name)} has {cause}")
         row = self.row(name)

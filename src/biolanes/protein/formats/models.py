@@ -1,6 +1,7 @@
 """Reads profile HMMs from HMMER3 and HMMER2 text files."""
 
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 
@@ -8,31 +9,26 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, open_input
 from biolanes.protein.formats import reading
-from biolanes.protein.formats.model_record import UNCALIBRATED, ModelError, parse_model
+from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
+from biolanes.protein.formats.model_record import parse_models
 from biolanes.protein.records import Model
 
 __all__ = ["UNCALIBRATED", "read_models"]
 
 _PIECE_BYTES = 1 << 21
+_AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
 
 
 def read_models(path: FilePath, *, threads: int | None = None) -> list[Model]:
     """Read all the models of a file, which may mix versions of the format but not alphabets.
 
     HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
-    `calibration is UNCALIBRATED`, and must be calibrated on random sequences before a search.
+    `calibration is UNCALIBRATED`, and need `calibration.calibrate` before a search.
     """
-    models: list[Model] = []
     with open_input(path) as stream:
         window = reading.Window(stream, _PIECE_BYTES)
         _check_opening(window)
-        line = window.first_line
-        pieces = _pieces(window)
-        for found, lines, error in map(_parse, pieces) if window.final else flow.map(_parse, pieces, threads=threads):
-            line += lines
-            if error:
-                raise InputError(f"{window.name}, line {line}: {error}")
-            models += found
+        models = _read_pieces(window, threads)
     if other := next((model for model in models if model.alphabet != models[0].alphabet), None):
         raise InputError(
             f"{window.name}: model {other.name} has the {other.alphabet.name} alphabet, "
@@ -52,6 +48,19 @@ def _check_opening(window: reading.Window) -> None:
         raise window.refusal(kind, reading.MODELS, reading.SWAPPED if swapped else "")
 
 
+def _read_pieces(window: reading.Window, threads: int | None) -> list[Model]:
+    models: list[Model] = []
+    line, pieces = window.first_line, _pieces(window)
+    serial = (_parse(piece) for piece in pieces)
+    with closing(serial if window.final else flow.map(_parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
+        for found, lines, error in parsed:
+            line += lines
+            if error:
+                raise InputError(f"{window.name}, line {line}: {error}")
+            models += found
+    return models
+
+
 def _pieces(window: reading.Window) -> Iterator[bytes]:
     """The file's text, cut after the lines that end models."""
     while not window.final:
@@ -65,11 +74,8 @@ def _pieces(window: reading.Window) -> Iterator[bytes]:
 
 def _parse(piece: bytes) -> tuple[list[Model], int, ModelError | None]:
     """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
-    models, at, error = [], 0, None
     try:
-        while (at := reading.skip_blank(piece, at, len(piece))) < len(piece):
-            model, at = parse_model(piece, at)
-            models.append(model)
+        models, end, error = parse_models(piece), len(piece), None
     except ModelError as caught:
-        error, at = caught, min(caught.position, len(piece) - 1)
-    return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, at) == ord("\n"))), error
+        models, end, error = [], min(caught.position, len(piece) - 1), caught
+    return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n"))), error

@@ -2,12 +2,12 @@
 
 import re
 import warnings
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import Input
 
 PADDING = 256
 """How far past the end of their data the parsers may load and store whole vectors."""
@@ -42,15 +42,27 @@ _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record wh
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
 
 
+class Source(Protocol):
+    """A stream such as `files.open_input` gives. It fills the buffer, unless it has come to its end."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def size(self) -> int | None: ...
+
+    def readinto(self, buffer: memoryview, /) -> int: ...
+
+
 class Window:
     """A buffer that moves along a file. `text[:end]` is whole lines, each ending in a line feed.
 
     It is small enough to stay in the processor's cache, and grows only for a record that does not fit.
     """
 
-    def __init__(self, stream: Input, size: int) -> None:
+    def __init__(self, stream: Source, size: int) -> None:
         self.stream = stream
-        self.name: str = stream.name
+        self.name = stream.name
         self.text = bytearray(min(size, stream.size + 1 if stream.size else size) + PADDING)
         self.end = 0
         self.final = False  # whether the file ends at `end`

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, open_input
@@ -54,17 +55,24 @@ def read_sequences(
     if format is not None and (format := format.lower()) not in FORMATS:
         raise InputError(f"{format!r} is not a sequence format that can be read; these are: {', '.join(FORMATS)}")
     with open_input(path) as stream:
-        window = reading.Window(stream, _WINDOW_BYTES)
-        empty = True
-        for block in _blocks(window, alphabet, block_residues, format):
-            if empty and alphabet == AMINO and _is_nucleotide(block):
-                raise InputError(f"{window.name}: holds nucleotide sequences, but the models are of proteins")
-            empty = False
+        for block in read_stream(stream, alphabet, block_residues, format):
             if progress and (fraction := stream.fraction_read()) is not None:
                 progress(fraction)
             yield block
-        if empty:
-            warnings.warn(f"{window.name}: holds no sequences", InputWarning, stacklevel=2)
+
+
+def read_stream(
+    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None = None
+) -> Iterator[SequenceBlock]:
+    """`read_sequences` for text that is already open."""
+    empty = True
+    for block in _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format):
+        if empty and alphabet == AMINO and _is_nucleotide(block):
+            raise InputError(f"{stream.name}: holds nucleotide sequences, but the models are of proteins")
+        empty = False
+        yield block
+    if empty:
+        warnings.warn(f"{stream.name}: holds no sequences", InputWarning, stacklevel=2)
 
 
 def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str | None) -> Iterator[SequenceBlock]:
@@ -112,7 +120,7 @@ class _Parser:
         self.coding = coding(alphabet, ignored)
         self.labels = np.empty(0, np.uint8)
         self.ends = np.empty((_RECORDS_PER_CALL, 2), np.int64)
-        self.cursor = np.zeros(kernel.UNSEQUENCED + 1, np.int64)
+        self.cursor = np.zeros(kernel.CURSOR_SLOTS, np.int64)
         self.cursor[LINE] = window.first_line
         self.sequences = 0
         self.warned: set[int] = set()
@@ -128,7 +136,7 @@ class _Parser:
                 residues, old = np.empty(max(limit, cursor[RESIDUES]) + len(window.text), np.uint8), residues
                 residues[: cursor[RESIDUES]] = old[: cursor[RESIDUES]]
             self._parse(residues, limit)
-            ends.append(self.ends[: cursor[RECORDS]] + (0, labels.tell()))
+            ends.append(np.add(self.ends[: cursor[RECORDS]], (0, labels.tell())))
             labels.write(self.labels[: cursor[LABEL_BYTES]].data)
             count += cursor[RECORDS]
             if cursor[STATUS] == kernel.BLOCK_FULL or (cursor[STATUS] == kernel.NEED_TEXT and window.final):
@@ -143,7 +151,7 @@ class _Parser:
         self.sequences += len(block)
         return block
 
-    def _parse(self, residues: np.ndarray, limit: int) -> None:
+    def _parse(self, residues: NDArray[np.uint8], limit: int) -> None:
         window, cursor = self.window, self.cursor
         if len(self.labels) < len(window.text):  # no label is longer than its record
             self.labels = np.empty(len(window.text), np.uint8)

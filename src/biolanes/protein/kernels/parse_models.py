@@ -30,9 +30,12 @@ class Layout(NamedTuple):
 
 
 class Tables(NamedTuple):
-    emissions: ln.Array2[np.float32]  # (nodes + 1, residues)
-    transitions: ln.Array2[np.float32]  # (nodes + 1, 7)
-    marks: ln.Array2[np.uint8]  # (annotations, nodes): the first byte of each word
+    """The nodes of several models, each from its node 0 on."""
+
+    first_rows: ln.Array1[np.int64]  # (models + 1,)
+    emissions: ln.Array2[np.float32]  # (rows, residues)
+    transitions: ln.Array2[np.float32]  # (rows, 7)
+    marks: ln.Array2[np.uint8]  # (rows, annotations): the first byte of each word
 
 
 def skip_spaces(text: ln.Array1[np.uint8], at: int) -> int:
@@ -56,9 +59,9 @@ def next_line(text: ln.Array1[np.uint8], at: int, end: int) -> int:
 def read_digits(text: ln.Array1[np.uint8], at: int, value: int) -> tuple[int, int, int]:
     """Append digits to `value`. Returns where they end, the value, and how many were too many to be kept."""
     dropped = 0
-    while 0 <= np.int64(text[at]) - _ZERO <= 9:
+    while _ZERO <= text[at] <= _ZERO + 9:
         if value < _EXACT:
-            value = value * 10 + (np.int64(text[at]) - _ZERO)
+            value = value * 10 + (text[at] - _ZERO)
         else:
             dropped += 1
         at += 1
@@ -94,16 +97,36 @@ def read_number(text: ln.Array1[np.uint8], start: int) -> tuple[int, float]:
     return at, -value if text[start] == _MINUS else value
 
 
+def read_usual_digits(text: ln.Array1[np.uint8], at: int) -> int:
+    """The six digits of a word such as 2.68618, which is how HMMER writes nearly every number, or else -1.
+
+    The bytes are taken as one little-endian integer, in which neighbouring digits are joined in three steps.
+    """
+    if at + 8 > len(text) or text[at + 7] > _SPACE:
+        return -1
+    word = (ln.view_as(text[at : at + 8], np.int64)[0] ^ 0x3030303030_2E_30) & 0xFFFFFFFFFF_FF_FF
+    if (word | (word + 0x7676767676_7F_76)) & 0x8080808080_80_80:  # some digit is above 9, or the point is not one
+        return -1
+    word = (word & 0xFF) << 16 | (word >> 16) << 24
+    word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF
+    word = (word * 100 + (word >> 16)) & 0x0000FFFF_0000FFFF
+    return (word * 10_000 + (word >> 32)) & 0xFFFFFFFF
+
+
 def read_numbers(
     text: ln.Array1[np.uint8], at: int, count: int, logarithms: int, keep: bool, row: ln.Array1[np.float32]
 ) -> tuple[int, int]:
     for index in range(count):
         start = skip_spaces(text, at)
-        at, value = read_number(text, start)
-        if value != value:
-            return start, TOO_FEW if text[start] == _NEWLINE else NOT_A_NUMBER
-        if logarithms and value < _ROUNDED_ZERO:
-            return start, OUT_OF_RANGE
+        digits = read_usual_digits(text, start)
+        if digits >= 0:
+            at, value = start + 7, digits / 1e5
+        else:
+            at, value = read_number(text, start)
+            if value != value:
+                return start, TOO_FEW if text[start] == _NEWLINE else NOT_A_NUMBER
+            if logarithms and value < _ROUNDED_ZERO:
+                return start, OUT_OF_RANGE
         if keep:
             row[index] = math.exp(np.float32(-value)) if logarithms else value
     return at, DONE
@@ -124,9 +147,9 @@ def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tu
 
 
 def read_node(
-    text: ln.Array1[np.uint8], at: int, end: int, layout: Layout, tables: Tables, node: int
+    text: ln.Array1[np.uint8], at: int, layout: Layout, tables: Tables, row: int, node: int
 ) -> tuple[int, int]:
-    mark = 0
+    mark, end = 0, len(text)
     for run in range(layout.repeat if node else 0, len(layout.runs) if node else layout.repeat):
         if at == end or (text[at] == _SLASH and text[at + 1] == _SLASH):
             return at, NO_MORE_LINES
@@ -137,11 +160,11 @@ def read_node(
                 return at, TOO_MANY
             at = next_line(text, at, end)
         elif EMISSION <= kind <= UNUSED:
-            row = tables.transitions[node] if kind == TRANSITION else tables.emissions[node]
-            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, kind != UNUSED, row)
+            values = tables.transitions[row] if kind == TRANSITION else tables.emissions[row]
+            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, kind != UNUSED, values)
         else:
-            if kind == MARK and node:
-                tables.marks[mark, node - 1] = text[at]
+            if kind == MARK:
+                tables.marks[row, mark] = text[at]
                 mark += 1
             at, status = read_word(text, at, kind, node)
         if status != DONE:
@@ -151,15 +174,15 @@ def read_node(
 
 @ln.kernel()
 def parse_nodes(
-    item: int, text: ln.Array1[np.uint8], start: int, layout: Layout, tables: Tables, result: ln.Array1[np.int64]
+    model: int, text: ln.Array1[np.uint8], layout: Layout, tables: Tables, stops: ln.Array2[np.int64]
 ) -> None:
-    """Fill every row of the tables from `text[start:]`, which ends in a line feed.
+    """Fill a model's rows of the tables from a text that ends in a line feed.
 
-    `result` receives the status, the position and the node at which the reading stopped.
+    `stops[model]` gives the position at which to start, and receives the position, status and node of the stop.
     """
-    at = start
-    for node in range(len(tables.emissions)):
-        at, status = read_node(text, at, len(text), layout, tables, node)
-        result[0], result[1], result[2] = status, at, node
+    at, first = stops[model, 0], tables.first_rows[model]
+    for node in range(tables.first_rows[model + 1] - first):
+        at, status = read_node(text, at, layout, tables, first + node, node)
+        stops[model, 0], stops[model, 1], stops[model, 2] = at, status, node
         if status != DONE:
             return

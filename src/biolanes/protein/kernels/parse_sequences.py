@@ -15,7 +15,8 @@ from biolanes import lanes as ln
 BLANK, DIGIT, DASH, OTHER = range(128, 132)
 """The codes of the bytes that are not symbols of the alphabet. OTHER ends a run of residues."""
 
-STATUS, POSITION, LINE, RECORDS, RESIDUES, LABEL_BYTES, DROPPED, DROPPED_FROM, UNSEQUENCED = range(9)
+CURSOR_SLOTS = 9
+STATUS, POSITION, LINE, RECORDS, RESIDUES, LABEL_BYTES, DROPPED, DROPPED_FROM, UNSEQUENCED = range(CURSOR_SLOTS)
 """The slots of the cursor. POSITION and LINE are those of the next record, or of the fault.
 
 DROPPED holds HAS_DIGITS and HAS_DASHES for DROPPED_FROM, the first record that had either. UNSEQUENCED is the first
@@ -108,8 +109,10 @@ def skip_indent(data: ln.Array1[np.uint8], at: int) -> int:
     return at
 
 
-def skip_byte_order_mark(data: ln.Array1[np.uint8], at: int) -> int:
-    """Files that were joined have one in the middle."""
+def skip_invisible(data: ln.Array1[np.uint8], at: int) -> int:
+    """Pass a no-break space, which text from web pages has, or a byte order mark, which joined files have inside."""
+    if data[at] == 0xC2 and data[at + 1] == 0xA0:
+        return at + 2
     return at + 3 if data[at] == 0xEF and data[at + 1] == 0xBB and data[at + 2] == 0xBF else at
 
 
@@ -134,10 +137,13 @@ def read_residues(
         at, size = at + count, size + count
         code = coding.codes[data[at]]
         while code >= BLANK:
-            if code == OTHER:
+            if code != OTHER:
+                dropped |= code - BLANK  # nothing, HAS_DIGITS or HAS_DASHES
+                at += 1
+            elif data[at] == _NEWLINE or skip_invisible(data, at) == at:
                 return at, size, dropped
-            dropped |= np.int64(code) - BLANK  # nothing, HAS_DIGITS or HAS_DASHES
-            at += 1
+            else:
+                at = skip_invisible(data, at)
             code = coding.codes[data[at]]
         residues[size] = code
         at, size = at + 1, size + 1
@@ -188,9 +194,7 @@ def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
             if data[at] == _SEMICOLON or data[at] == _HASH:
                 at = line_end(data, at)
         elif data[at] != _RETURN:
-            if skip_byte_order_mark(data, at) == at:
-                return fault(out, BAD_SYMBOL, at, line)
-            at += 3
+            return fault(out, BAD_SYMBOL, at, line)
         at, size, more = read_residues(data, at, coding, out.residues, size)
         dropped |= more
     return accept(coding, out, at, line, size, label_end, dropped)
@@ -295,7 +299,7 @@ def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: O
         if cursor[POSITION] == text.end:
             status = NEED_TEXT
             continue
-        at = skip_byte_order_mark(data, cursor[POSITION])
+        at = skip_invisible(data, cursor[POSITION])
         name = keyword_end(data, at, syntax, START)
         if cursor[RECORDS] == len(out.ends):
             status = NEED_ROOM
