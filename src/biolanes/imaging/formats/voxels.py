@@ -1,0 +1,79 @@
+"""The block of voxels that follows a header: i runs fastest, then j, then k."""
+
+import math
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.imaging.volume import shape_text
+
+MOST_VOXELS = 2**32
+_PIECE = 1 << 22  # bytes
+
+
+def only_volume(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[tuple[int, ...], int]:
+    """The shape of the one volume to read, and how many volumes come before it."""
+    if len(shape) < 2 or min(shape) < 1:
+        raise InputError(f"{path}: the header gives a size of {shape_text(shape) or 0}, not that of a 2D or 3D image")
+    frames = math.prod(shape[3:])
+    if frames > 1 and frame is None:
+        raise InputError(
+            f"{path}: is {len(shape)}D ({shape_text(shape)}), but a 2D or 3D image is needed. "
+            f"Choose one of its {frames} volumes with --frame, or frame="
+        )
+    return shape[:3], checked_frame(path, frame, frames)
+
+
+def checked_frame(path: str, frame: int | None, frames: int) -> int:
+    if not 0 <= (frame or 0) < frames:
+        raise InputError(f"{path}: has no frame {frame}; its frames are 0 to {frames - 1}")
+    return frame or 0
+
+
+def read_voxels(
+    path: str, stream: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any], gap: int = 0, skipped: int = 0
+) -> NDArray[Any]:
+    """The volume after `gap` bytes and `skipped` other volumes. Memory is touched only as data arrives."""
+    if dtype.kind not in "iufc":
+        raise InputError(f"{path}: its voxels are colours or records, but single numbers are needed")
+    size = math.prod(shape) * dtype.itemsize
+    claim = f"{path}: the header claims {shape_text(shape)} voxels of {dtype.name} ({size:,} bytes)"
+    stored = getattr(stream, "size", None)
+    if stored is not None and stored < size:
+        raise InputError(f"{claim}, but the file has only {stored:,} bytes: it is truncated, or the header is wrong")
+    if math.prod(shape) > MOST_VOXELS:
+        raise InputError(f"{claim}, more than the limit of {MOST_VOXELS:,} voxels: the header is probably wrong")
+    gap += skipped * size
+    while gap > 0 and (passed := len(stream.read(min(gap, _PIECE)))):
+        gap -= passed
+    raw, filled = np.empty(size, np.uint8), 0
+    while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE])):  # type: ignore[attr-defined]
+        filled += count
+    if filled < size:
+        raise InputError(f"{claim}, but the file holds only {filled:,}: it is truncated, or the header is wrong")
+    stream.read(1)  # a compressed file's checksum is tested at its end
+    data = raw.view(dtype).reshape(shape, order="F")
+    return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
+
+
+def rescaled(data: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:
+    if (slope, intercept) == (1, 0):
+        return data
+    values = data.astype(np.result_type(data.dtype, np.float32), copy=False)
+    values *= slope
+    values += intercept
+    return values
+
+
+def storable(data: NDArray[Any]) -> NDArray[Any]:
+    """The array in a type that every format and viewer has."""
+    wider = {"bool": np.uint8, "float16": np.float32}
+    return data.astype(wider.get(data.dtype.name, data.dtype.newbyteorder("=")), copy=False)
+
+
+def write_voxels(stream: BinaryIO, data: NDArray[Any]) -> None:
+    raw = np.ascontiguousarray(data.T).reshape(-1).view(np.uint8)
+    for start in range(0, raw.size, _PIECE):
+        stream.write(raw[start : start + _PIECE].data)

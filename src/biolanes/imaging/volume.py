@@ -1,0 +1,129 @@
+"""An image and its place in the patient."""
+
+import datetime
+import os
+import warnings
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from biolanes.errors import InputError, InputWarning
+
+Floats = NDArray[np.float32]
+
+LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""Turns an affine to RAS into one to LPS, the axes of DICOM and ITK, and back."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Volume:
+    """A 2D or 3D image.
+
+    Attributes:
+        data: The voxels, indexed `[i, j]` or `[i, j, k]` as nibabel and ITK number them. Files store i fastest, so
+            what is read is in Fortran order; it has the stored type, or float32 if the file rescales its values.
+        affine: 4 x 4, from (i, j, k, 1) to millimetres towards the right, the front and the head (RAS). In 2D, k is 0.
+        modality: DICOM's code, such as "MR", "CT" or "PT", if the file names one.
+        date: The day of the scan, if the file has it. It identifies the patient, so it is never written or shown.
+        name: What messages call it. A path may identify the patient too, so it goes into no output.
+        history: What was done to it, with the choices made and whether the solver converged.
+
+    Kernels want the other order of axes: `planes` and `with_planes` convert, without a copy where they can.
+    """
+
+    data: NDArray[Any]
+    affine: NDArray[np.float64] = field(default_factory=lambda: np.eye(4))
+    modality: str | None = None
+    date: datetime.date | None = None
+    name: str = "the image"
+    history: Any = None
+
+    def __post_init__(self) -> None:
+        data, affine = np.asarray(self.data), np.array(self.affine, np.float64)
+        if data.ndim not in (2, 3) or data.size == 0:
+            raise InputError(f"{self.name}: is {data.ndim}D ({shape_text(data.shape)}), but a 2D or 3D image is needed")
+        if data.dtype.kind not in "biufc":
+            raise InputError(f"{self.name}: its voxels are not single numbers, but {data.dtype}")
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
+            raise InputError(f"{self.name}: its affine must be a finite 4 x 4 matrix that gives voxels a volume")
+        object.__setattr__(self, "data", data)
+        object.__setattr__(self, "affine", affine)
+
+    def __repr__(self) -> str:
+        spacing = shape_text(tuple(f"{step:.3g}" for step in self.spacing))
+        return f"<Volume of {shape_text(self.shape)} {self.data.dtype} voxels, each {spacing} mm>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.data, dtype, copy=copy)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """Millimetres from a voxel to the next, along each axis of `data`."""
+        return tuple(np.linalg.norm(self.affine[:3, : self.ndim], axis=0).tolist())
+
+    @property
+    def voxel_ml(self) -> float:
+        """The volume of a voxel in millilitres. On a sheared grid it is less than the product of `spacing`."""
+        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+
+    def planes(self) -> Floats:
+        """The voxels as a C-contiguous float32 array `[k, j, i]`, of one plane in 2D. It may be `data`'s own memory."""
+        if self.data.dtype.kind == "c":
+            raise InputError(f"{self.name}: its voxels are complex numbers; take their magnitude first")
+        return np.ascontiguousarray(np.atleast_3d(self.data).T, np.float32)
+
+    def with_planes(self, planes: NDArray[Any]) -> "Volume":
+        """Other voxels, indexed `[k, j, i]`, on the same grid."""
+        return self.with_data(planes.T.reshape(self.shape))
+
+    def with_data(self, data: ArrayLike, history: Any = None) -> "Volume":
+        """Other voxels, indexed like `data`, on the same grid."""
+        return replace(self, data=np.asarray(data), history=history)
+
+
+def shape_text(shape: tuple[Any, ...]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def as_volume(source: Any) -> Volume:
+    """What public functions accept: a Volume, a path, or an array, whose voxels are taken to be 1 mm apart."""
+    if isinstance(source, Volume):
+        return source
+    if isinstance(source, str | os.PathLike):
+        from biolanes.imaging.formats.volumes import read
+
+        return read(source)
+    return Volume(source)
+
+
+def fill_missing(values: Floats, name: str) -> tuple[Floats, NDArray[np.bool_] | None]:
+    """Gives each NaN or infinite voxel its nearest finite neighbour's value, in a copy, and warns how many there are.
+
+    Returns the filled array and where those voxels are, or the array itself and None.
+    """
+    if np.isfinite(values.min()) and np.isfinite(values.max()):
+        return values, None
+    from scipy import ndimage
+
+    missing = ~np.isfinite(values)
+    if missing.all():
+        raise InputError(f"{name}: every voxel is NaN or infinite")
+    count = int(missing.sum())
+    voxels = "1 voxel is" if count == 1 else f"{count:,} voxels are"
+    warnings.warn(f"{name}: {voxels} NaN or infinite, and left out", InputWarning, stacklevel=2)
+    (extent,) = ndimage.find_objects(missing.view(np.uint8))
+    box = tuple(slice(max(axis.start - 1, 0), axis.stop + 1) for axis in extent)
+    nearest = ndimage.distance_transform_edt(missing[box], return_distances=False, return_indices=True)
+    filled, holes = values.copy(), missing[box]
+    filled[box][holes] = values[box][tuple(index[holes] for index in nearest)]
+    return filled, missing
