@@ -1,0 +1,141 @@
+"""A model's probabilities as the scores and odds that the stages use, rounded as HMMER rounds them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Work2
+from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
+
+SYMBOLS = 32
+"""Columns in a table with one for each symbol: the largest alphabet, rounded up to whole vectors."""
+
+ENTER = 7
+"""The column of the local entry into a node's match state, after the seven transitions out of the node."""
+
+LOWEST = -32768
+MSV_SCALE = np.float32(3 / math.log(2))  # units in a nat
+VITERBI_SCALE = np.float32(500 / math.log(2))
+
+# The columns of `NodeTables.steps`. Viterbi keeps insert and delete scores with the way back to a match already paid.
+START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS = range(7)
+
+
+class Symbols(NamedTuple):
+    """An alphabet as arrays."""
+
+    background: Array1[np.float32]  # (residues,)
+    stands_for: Array2[np.bool_]  # (symbols, residues): all false for the gap, the stop and "missing"
+
+
+class NodeTables(NamedTuple):
+    """One row for each node of a pack of models, and a last one for padding, in which nothing is possible."""
+
+    scores: Array2[np.float32]  # (rows, SYMBOLS): match log-odds in nats
+    msv: Array2[np.int16]  # the same in thirds of a bit
+    viterbi: Array2[np.int16]  # and in 1/500 bit
+    odds: Array2[np.float32]  # and as odds
+    steps: Array2[np.int16]  # (rows, 7): Viterbi's transitions
+    moves: Array2[np.float32]  # (rows, 16): 8 probabilities, then for each 0 if it is possible and -inf if not
+
+
+def _rounded(score: np.float32, scale: np.float32) -> np.float64:
+    """Halves go away from zero."""
+    scaled = np.float64(score * scale)
+    return ln.minimum(ln.maximum(ln.copysign(ln.floor(abs(scaled) + 0.5), scaled), LOWEST), -LOWEST - 1)
+
+
+def _odds(score: np.float32) -> np.float32:
+    """The exponential by the polynomial of the Cephes library, whose last bit Forward's results depend on."""
+    held = ln.maximum(score, np.float32(-88))
+    whole = ln.floor(held * np.float32(1 / math.log(2)) + np.float32(0.5))
+    rest = held - whole * np.float32(0.693359375) - whole * np.float32(-2.12194440e-4)
+    series = np.float32(1.9875691500e-4) * rest + np.float32(1.3981999507e-3)
+    series = (series * rest + np.float32(8.3334519073e-3)) * rest + np.float32(4.1665795894e-2)
+    series = (series * rest + np.float32(1.6666665459e-1)) * rest + np.float32(5.0000001201e-1)
+    power = ln.reinterpret(np.int32((np.int32(whole) + 127) << 23), np.float32)
+    return (series * (rest * rest) + rest + np.float32(1)) * power
+
+
+def _log(probability: np.float32) -> np.float32:
+    return np.float32(ln.log(np.float64(probability)))
+
+
+def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTables, row: int) -> None:
+    scores, residues = tables.scores[row], len(match)
+    for x in range(residues):
+        scores[x] = ln.log(np.float64(match[x]) / symbols.background[x])
+    for x in range(residues, SYMBOLS):
+        scores[x] = -np.inf
+    for x in range(residues + 1, len(symbols.stands_for) - 2):
+        total = weight = np.float32(0)
+        for y in range(residues):
+            if symbols.stands_for[x, y]:
+                total += scores[y] * symbols.background[y]
+                weight += symbols.background[y]
+        scores[x] = total / weight
+    for x in range(SYMBOLS):
+        tables.msv[row, x] = _rounded(scores[x], MSV_SCALE)
+        tables.viterbi[row, x] = _rounded(scores[x], VITERBI_SCALE)
+        tables.odds[row, x] = _odds(scores[x])
+
+
+def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
+    """Entry at a node is in proportion to how often its match state is used; nothing leaves the last node."""
+    nodes = len(transitions) - 1
+    used, total = transitions[0, MI] + transitions[0, MM], np.float32(0)
+    for k in range(1, nodes + 1):
+        logs[k - 1, ENTER] = used
+        total += used * np.float32(nodes - k + 1)
+        used = np.float32(used * (transitions[k, MM] + transitions[k, MI]) + (1.0 - used) * transitions[k, DM])
+    for k in range(nodes):
+        logs[k, ENTER] /= total
+        for t in range(ENTER):
+            logs[k, t] = transitions[k + 1, t] if k + 1 < nodes else np.float32(0)
+        for t in range(ENTER + 1):
+            logs[k, t] = _log(logs[k, t])
+
+
+def _word(logs: Array2[np.float32], k: int, column: int) -> int:
+    return min(int(_rounded(logs[k, column], VITERBI_SCALE)), 0)
+
+
+def _viterbi_steps(logs: Array2[np.float32], steps: Array2[np.int16]) -> None:
+    following_return = following_start = LOWEST
+    matters = -LOWEST - 1
+    for k in range(len(logs) - 1, -1, -1):
+        # A return that is impossible would wipe out the score that it is added to; one of 30 bits is as good as that.
+        delete_return = max(_word(logs, k, DM), -15000)
+        delete_on = max(_word(logs, k, DD) + following_return - delete_return, LOWEST)
+        if k + 1 < len(logs):  # below this, a delete score loses to a new start at every later node
+            matters = min(following_start, matters - delete_on)
+        steps[k, START], steps[k, MATCH_ON] = _word(logs, k, ENTER), _word(logs, k, MM)
+        steps[k, INSERT_OPEN] = max(_word(logs, k, MI) + _word(logs, k, IM), LOWEST)
+        steps[k, INSERT_ON] = min(_word(logs, k, II), -1)
+        steps[k, DELETE_OPEN] = max(_word(logs, k, MD) + following_return, LOWEST)
+        steps[k, DELETE_ON], steps[k, DELETE_MATTERS] = delete_on, max(matters, LOWEST)
+        following_return, following_start = delete_return, _word(logs, k, ENTER)
+
+
+@ln.kernel()
+def score_nodes(
+    model: int,
+    match: Array2[np.float32],
+    transitions: Array2[np.float32],
+    first_nodes: Array1[np.int64],
+    symbols: Symbols,
+    tables: NodeTables,
+    work: Work2[np.float32],
+) -> None:
+    """Fills one model's rows of the tables. `match` and `transitions` hold each model's begin row before its nodes."""
+    first, nodes = first_nodes[model], first_nodes[model + 1] - first_nodes[model]
+    begin, logs = first + model, work[:nodes]
+    _score_transitions(transitions[begin : begin + nodes + 1], logs)
+    _viterbi_steps(logs, tables.steps[first:])
+    for k in range(nodes):
+        _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
+        for t in range(ENTER + 1):
+            move = _odds(logs[k, t])
+            tables.moves[first + k, t], tables.moves[first + k, 8 + t] = move, 0.0 if move > 0 else -np.inf

@@ -1,0 +1,87 @@
+"""The first filter: the best ungapped diagonal of each model against each target.
+
+    S(i, k) = max(S(i - 1, k - 1) + score(k, x_i), 0)
+
+The models of a pack lie end to end in one strip of nodes, cut into tiles that fit in the registers. In a tile each lane
+holds `depth` consecutive nodes, one in each register, so a row costs one load, one addition and one maximum for each
+register, and a single lane shift. Zero is kept as -128, where a saturating addition stops by itself.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Array3, Work1, Work2
+
+ZERO = -128
+
+
+class Strip(NamedTuple):
+    """Each model starts in a lane of its own and is followed by at least two nodes of -128, which end any diagonal."""
+
+    scores: Array3[np.int8]  # (tiles, symbols * depth, lanes), in thirds of a bit
+    first_lanes: Array1[np.int64]  # (models + 1,), counted along the whole strip
+
+
+def depths(target: ln.Target) -> tuple[int, ...]:
+    """The depths that are compiled. The last is as many as leave a few registers free."""
+    return (6, 12) if target.name in ("avx2", "generic") else (6, 16)
+
+
+def _peaks(
+    depth: int, scores: Array2[np.int8], residues: Array1[np.uint8], carry: Array1[np.int8], row: ln.Vector
+) -> ln.Vector:
+    """The best score in each lane of one tile. `carry` comes in as the column before the tile, and leaves as its last."""
+    peak = ln.splat(ZERO, np.int8)
+    for q in range(depth):
+        row[q] = peak
+    for i in range(len(residues)):
+        emissions = scores[residues[i] * depth :]
+        wrapped = ln.shift(row[depth - 1], carry[i])
+        carry[i] = ln.extract(row[depth - 1], ln.count() - 1)
+        for q in range(depth - 1, 0, -1):
+            row[q] = ln.add_saturated(row[q - 1], ln.load(emissions, q))
+        row[0] = ln.add_saturated(wrapped, ln.load(emissions, 0))
+        even, odd = row[0], row[1]
+        for q in range(2, depth, 2):
+            even, odd = ln.maximum(even, row[q]), ln.maximum(odd, row[q + 1])
+        peak = ln.maximum(peak, ln.maximum(even, odd))
+    return peak
+
+
+@ln.kernel(lanes=np.int8, constants={"depth": depths})
+def best_diagonals(
+    item: int,
+    depth: int,
+    strip: Strip,
+    residues: Array1[np.uint8],
+    starts: Array1[np.int64],
+    bounds: Array1[np.int64],
+    carry: Work1[np.int8],
+    peaks: Work2[np.int8],
+    best: Array2[np.uint8],
+) -> None:
+    """best[model, target] for the targets from bounds[item] up to bounds[item + 1]. 255 means that much or more.
+
+    `carry` has room for their residues and `peaks` for a strip's lanes for each of them, and both for a vector more.
+    """
+    first, last = bounds[item], bounds[item + 1]
+    origin, row = starts[first], ln.registers(np.int8, depth)
+    for i in range(0, starts[last] - origin, ln.count()):
+        ln.store(carry, i, ZERO)
+    ln.sync()
+    for tile in range(len(strip.scores)):
+        for target in range(first, last):
+            sequence = residues[starts[target] : starts[target + 1]]
+            found = _peaks(depth, strip.scores[tile], sequence, carry[starts[target] - origin :], row)
+            ln.store(peaks, (target - first, tile * ln.count()), found)
+    ln.sync()
+    for model in range(len(best)):
+        end = strip.first_lanes[model + 1]
+        for target in range(first, last):
+            peak = ln.splat(ZERO, np.int8)
+            for lane in range(strip.first_lanes[model], end, ln.count()):
+                own = ln.iota(np.uint8) < min(end - lane, ln.count())
+                peak = ln.maximum(peak, ln.select(own, ln.load(peaks, (target - first, lane)), ZERO))
+            best[model, target] = ln.largest(peak) - ZERO

@@ -1,0 +1,180 @@
+"""HMMER's cascade of filters, run for packs of models against blocks of a database.
+
+The database is read once. For each block, every pack is a step, and shares each of its stages among the workers:
+
+    filters.py   SSV, MSV, the bias filter, Viterbi    slices of the block       CPU or GPU
+    regions.py   Forward, Backward, regions            groups of survivors       CPU or GPU
+    domains.py   sampling; alignment                   groups of regions         CPU
+    scoring.py   bit scores and P-values
+
+The later stages fill a vector with targets of one model, which is why blocks are large.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.protein import filters as cheap
+from biolanes.protein import grouping, regions
+from biolanes.protein.domains import find_envelopes
+from biolanes.protein.formats.models import UNCALIBRATED
+from biolanes.protein.kernels.forward import forward_scores
+from biolanes.protein.profile import Pack, bounds_of
+from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Model, SequenceBlock
+from biolanes.protein.scoring import Found, score_hits
+
+BLOCK_RESIDUES = 12_000_000
+_PACK_NODES = 16_000
+_LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
+"""Nodes times residues in one step of the filters: about 1 to 40 ms."""
+
+_NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+Advance = Callable[[int], None]
+
+
+def compare(
+    models: list[Model],
+    blocks: Iterable[SequenceBlock],
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: Advance | None = None,
+) -> Iterator[Comparison]:
+    """What each model finds, in the models' order, as soon as the last block has met it.
+
+    `advance` is told of the cells, nodes times residues, that have been filtered.
+    """
+    packs, blocks = list(_packs(_calibrated(models))), runtime.stream(blocks, name="read sequences")
+    parts: list[list[tuple[Found, NDArray[np.int64]]]] = [[] for _ in packs]
+    block: SequenceBlock | None = next(blocks, _NO_TARGETS)
+    targets = residues = 0
+    while block is not None:
+        targets, residues = targets + len(block), residues + int(block.starts[-1])
+        search = functools.partial(_search, block, filters, runtime, alignments, advance)
+        for number, part in enumerate(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")):
+            parts[number].append(part)
+            if number == 0:
+                block = next(blocks, None)
+            if block is None:
+                yield from _comparisons(packs[number], parts[number], targets, residues)
+                parts[number].clear()
+
+
+def _calibrated(models: list[Model]) -> list[Model]:
+    if not any(model.calibration is UNCALIBRATED for model in models):
+        return models
+    from biolanes.protein.calibrating import calibrated
+
+    return [calibrated(model) if model.calibration is UNCALIBRATED else model for model in models]
+
+
+def _packs(models: list[Model]) -> Iterator[list[Model]]:
+    before = bounds_of(np.array([model.nodes for model in models]))
+    size = before[-1] / max(round(before[-1] / _PACK_NODES), 1)
+    cuts = np.flatnonzero(np.diff(before[:-1] // size)) + 1
+    return (models[first:last] for first, last in pairwise([0, *cuts, len(models)]))
+
+
+def _joined(records: list[Record]) -> Record:
+    """Records of arrays, or of such records, end to end."""
+    columns = zip(*records, strict=True)
+    return type(records[0])(*(_joined(list(c)) if isinstance(c[0], tuple) else np.concatenate(c) for c in columns))
+
+
+def _filter(
+    pack: Pack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
+) -> cheap.Survivors:
+    nodes = int(pack.first_nodes[-1])
+
+    def cells(span: tuple[int, int]) -> int:
+        return nodes * int(block.starts[span[1]] - block.starts[span[0]])
+
+    def filter_targets(span: tuple[int, int]) -> cheap.Survivors:
+        return cheap.apply_filters(pack, block, *span, filters)
+
+    share = cells((0, len(block))) / (1 if runtime.threads == 1 else 3 * runtime.threads)
+    size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS) / nodes * 1.1) + 1
+    spans, parts = list(pairwise(cheap.cut_targets(block.starts, size).tolist())), []
+    for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
+        parts.append(part._replace(passed=part.passed[None]))
+        if advance:
+            advance(cells(span))
+    return _joined(parts)
+
+
+def _candidates(
+    pack: Pack, block: SequenceBlock, survivors: cheap.Survivors, threshold: float, runtime: flow.Runtime
+) -> regions.Candidates:
+    """In order of model, and then of target."""
+    stretches, depths = regions.whole(survivors.pairs), np.diff(pack.odds().first)
+    seats = grouping.seat(stretches, np.arange(len(survivors.null)), forward_scores.lanes())
+    steps = list(grouping.steps_of(seats, grouping.work_of(stretches, seats, depths), runtime.threads)) or [seats]
+
+    def forward_and_backward(step: NDArray[np.int32]) -> regions.Candidates:
+        chosen = step[step >= 0]
+        return regions.find_candidates(pack, block, survivors.pairs.take(chosen), survivors.null[chosen], threshold)
+
+    def work(step: NDArray[np.int32]) -> int:
+        return int(grouping.work_of(stretches, step, depths).sum())
+
+    found = _joined(
+        list(runtime.map(forward_and_backward, steps, ahead=16 * runtime.threads, portable=True, cost=work))
+    )
+    order = np.lexsort((found.pairs.target, found.pairs.model))
+    by_candidate = np.argsort(np.repeat(np.argsort(order), found.region_count), kind="stable")
+    return regions.Candidates(
+        found.pairs.take(order),
+        found.score[order],
+        found.expected[order],
+        found.region_count[order],
+        found.regions[by_candidate],
+    )
+
+
+def _search(
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
+    models: list[Model],
+) -> tuple[Found, NDArray[np.int64]]:
+    """The hits of one pack in one block, and how many targets passed each of the four filters for each model."""
+    pack = Pack(models)
+    survivors = _filter(pack, block, filters, runtime, advance)
+    candidates = _candidates(pack, block, survivors, filters.forward, runtime)
+    envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
+    found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
+    return found, np.vstack([survivors.passed.sum(axis=0), np.bincount(candidates.pairs.model, minlength=len(models))])
+
+
+def _by_model(found: Found, models: int) -> Iterator[Found]:
+    hits = np.searchsorted(found.model, np.arange(models + 1))
+    domains = bounds_of(found.hits["domains"])[hits]
+    columns = bounds_of(found.domains["columns"])[domains]
+    for h, d, c in zip(
+        *([slice(*ends) for ends in pairwise(bounds.tolist())] for bounds in (hits, domains, columns)), strict=True
+    ):
+        yield Found(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
+
+
+def _comparisons(
+    models: list[Model], parts: list[tuple[Found, NDArray[np.int64]]], targets: int, residues: int
+) -> Iterator[Comparison]:
+    passed = np.sum([counts for _, counts in parts], axis=0).T.tolist()
+    for model, counts, *blocks in zip(
+        models, passed, *(_by_model(found, len(models)) for found, _ in parts), strict=True
+    ):
+        _, labels, *tables = zip(*blocks, strict=True)
+        tables = [np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in tables]
+        yield Comparison(
+            model, Counts(targets, residues, *counts), [label for part in labels for label in part], *tables
+        )

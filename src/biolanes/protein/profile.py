@@ -1,0 +1,145 @@
+"""A pack of models, with their scores laid out for each stage's kernel."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import lanes
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.kernels import scores, ssv, viterbi
+from biolanes.protein.kernels.quads import MOVES, Odds
+from biolanes.protein.kernels.scores import LOWEST, SYMBOLS, NodeTables, Symbols
+from biolanes.protein.records import Calibration, Model
+
+T = TypeVar("T")
+
+
+def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
+    """Where runs of these sizes start when they lie end to end, and where the last one ends."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=bounds[1:])
+    return bounds
+
+
+@functools.cache
+def symbols_of(alphabet: Alphabet) -> Symbols:
+    residues = alphabet.symbols[: alphabet.size]
+    meanings = (*residues, "", *alphabet.ambiguities, "", "")
+    stands_for = np.array([[residue in meaning for residue in residues] for meaning in meanings])
+    return Symbols(np.array(alphabet.background, np.float32), stands_for)
+
+
+def match_scores(model: Model) -> NDArray[np.float32]:
+    """The log-odds of each symbol at each node, in nats. Row 0 stands for the begin state, and is -inf."""
+    return np.roll(Pack([model]).tables.scores[:, : len(model.alphabet.symbols)], 1, axis=0)
+
+
+def _aligned(array: NDArray[Any]) -> NDArray[Any]:
+    copy = lanes.empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+class Pack:
+    """Models of one alphabet that are searched together. Each layout is made when a step first asks for it."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models, self.symbols = models, symbols_of(models[0].alphabet)
+        self.nodes = np.array([model.nodes for model in models], np.int32)
+        self.first_nodes = bounds_of(self.nodes)
+        self.calibration = Calibration(*np.array([model.calibration for model in models]).T)  # an array for each field
+        rows = int(self.first_nodes[-1]) + 1
+        self.tables = NodeTables(
+            *(lanes.empty((rows, SYMBOLS), dtype) for dtype in (np.float32, np.int16, np.int16, np.float32)),
+            steps=np.empty((rows, 7), np.int16),
+            moves=np.empty((rows, MOVES), np.float32),
+        )
+        for table, nothing in zip(
+            self.tables, (-np.inf, LOWEST, LOWEST, 0, LOWEST, [0] * 8 + [-np.inf] * 8), strict=True
+        ):
+            table[-1] = nothing
+        self.tables.steps[-1, scores.DELETE_MATTERS] = -LOWEST - 1
+        match, transitions = (
+            np.concatenate(parts) for parts in zip(*((m.match, m.transitions) for m in models), strict=True)
+        )
+        work = (int(self.nodes.max()), 8)
+        scores.score_nodes(len(models), match, transitions, self.first_nodes, self.symbols, self.tables, work)
+        self._layouts: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+
+    def _once(self, make: Callable[..., T], *arguments: Any) -> T:
+        key = make.__name__, arguments
+        if key not in self._layouts:
+            with self._lock:
+                if key not in self._layouts:
+                    self._layouts[key] = make(*arguments)
+        return self._layouts[key]
+
+    def strip(self) -> tuple[int, ssv.Strip]:
+        """The depth and the strip, for the current target."""
+        return self._once(self._strip, ssv.best_diagonals.lanes(), ssv.depths(lanes.current_target()))
+
+    def stripes(self, *, gapped: bool) -> viterbi.Stripes:
+        """The tables of Viterbi or of MSV, for the current target."""
+        return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
+
+    def odds(self) -> Odds:
+        return self._once(self._odds)
+
+    def best_emissions(self) -> NDArray[np.int16]:
+        """Each model's highest MSV score, which HMMER's bytes must leave room for."""
+        return self._once(self._best_emissions)
+
+    def composition_odds(self) -> NDArray[np.float32]:
+        """(models, SYMBOLS): each symbol's odds under the model's mean composition."""
+        return self._once(self._composition_odds)
+
+    def _strip(self, width: int, depths: tuple[int, ...]) -> tuple[int, ssv.Strip]:
+        for depth in depths:
+            first_lanes = bounds_of(-(-(self.nodes + 2) // depth))
+            if (tiles := -(-int(first_lanes[-1]) // width)) == 1:
+                break
+        rows = np.full(tiles * width * depth, -1)
+        nodes = np.arange(self.first_nodes[-1])
+        rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
+        table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
+        tiled = table.take(rows, axis=0).reshape(tiles, width, depth, SYMBOLS)[..., : len(self.symbols.stands_for)]
+        return depth, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
+
+    def _striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each model's first vector, and the row of the tables that each lane of each vector holds."""
+        depths = np.maximum(-(-self.nodes // width), least)
+        first, model = bounds_of(depths), np.repeat(np.arange(len(depths)), depths)
+        node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
+        return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
+
+    def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
+
+    def _by_column(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        return _aligned(table.take(rows, axis=0).transpose(0, 2, 1)).reshape(-1, rows.shape[1])
+
+    def _stripes(self, width: int, gapped: bool) -> viterbi.Stripes:
+        first, rows = self._striped(width, 1)
+        emissions = self._by_symbol(self.tables.viterbi if gapped else self.tables.msv, rows)
+        return viterbi.Stripes(first, emissions, self._by_column(self.tables.steps, rows))
+
+    def _odds(self) -> Odds:
+        first, rows = self._striped(4, 2)
+        emissions, moves = self._by_symbol(self.tables.odds, rows), self._by_column(self.tables.moves, rows)
+        return Odds(first, emissions, moves, self.first_nodes, self.tables.odds, self.symbols)
+
+    def _best_emissions(self) -> NDArray[np.int16]:
+        return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)
+
+    def _composition_odds(self) -> NDArray[np.float32]:
+        background, stands_for = self.symbols
+        shares = np.array([background, *(model.composition for model in self.models)])
+        totals = np.cumsum(shares[:, None, :] * stands_for, axis=2)[..., -1]  # unlike sum, this adds from left to right
+        odds = np.ones((len(self.models), SYMBOLS), np.float32)
+        np.divide(totals[1:], totals[0], out=odds[:, : len(stands_for)], where=totals[0] > 0)
+        return odds
