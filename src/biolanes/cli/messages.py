@@ -43,7 +43,13 @@ def _install_command(extra: str | None) -> str:
 @contextmanager
 def reporting(quiet: bool) -> Iterator[None]:
     """Turn warnings into single lines and, unless `quiet`, show the kernel compiler's notices."""
+    from biolanes.lanes import notices
+
     with warnings.catch_warnings():
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda message, *_: say(f"warning: {message}")
-        yield
+        before, notices.announce = notices.announce, (lambda _: None) if quiet else say
+        try:
+            yield
+        finally:
+            notices.announce = before

@@ -1,7 +1,7 @@
 """The argument parser, and the options that commands share."""
 
 import argparse
-import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
@@ -16,6 +16,7 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, program: str, summary: str) -> None:
         super().__init__(prog=program, description=summary, formatter_class=_Formatter)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # before Python 3.13, -1e3 was taken for an option
         self.banner = ""  # printed above the help
 
     def format_help(self) -> str:
@@ -45,21 +46,6 @@ def whole_number(least: int) -> Callable[[str], int]:
     return parse
 
 
-def number(above: float | None = None) -> Callable[[str], float]:
-    """The type of an option that takes a finite number, greater than `above` if that is given."""
-
-    def parse(text: str) -> float:
-        try:
-            if math.isfinite(value := float(text)) and (above is None or value > above):
-                return value
-        except ValueError:
-            pass
-        bound = "" if above is None else f" above {above:g}"
-        raise argparse.ArgumentTypeError(f"needs a number{bound}, not {text!r}")
-
-    return parse
-
-
 def add_runtime_options(parser: Parser) -> argparse._ArgumentGroup:
     """Add --threads, --device, --trace and --quiet, which every command that computes takes."""
     group = parser.add_argument_group("where and how to run")
@@ -75,4 +61,4 @@ def runtime(options: argparse.Namespace) -> "flow.Runtime":
     """The runtime that the options of `add_runtime_options` ask for."""
     from biolanes import flow
 
-    return flow.Runtime(threads=options.threads, device=options.device, trace=options.trace)
+    return flow.Runtime(threads=options.threads, device=options.device, trace=options.trace, progress=not options.quiet)

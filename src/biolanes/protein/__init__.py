@@ -1,0 +1,31 @@
+"""Profile-HMM search of protein and nucleotide sequences, with HMMER 3.4's results."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from biolanes.protein.formats.models import read_models
+    from biolanes.protein.records import Model
+    from biolanes.protein.results import Hits
+    from biolanes.protein.searching import search
+    from biolanes.protein.table import Table
+
+__all__ = ["Hits", "Model", "Table", "read_models", "search"]
+
+_HOMES = {
+    "Hits": "results",
+    "Model": "records",
+    "Table": "table",
+    "read_models": "formats.models",
+    "search": "searching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,91 @@
+"""The result of a search as two tables, whose rows each stand on their own."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.protein.formats.writing import encode
+from biolanes.protein.ranking import Ranking
+from biolanes.protein.table import Table
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Hits(NamedTuple):
+    """What a search reported: model by model, and for each model the best target first.
+
+    `sequences` has a row for each model and target, as --tblout has, and `domains` one for each domain, as --domtblout
+    has. docs/hmmsearch.md describes the columns.
+    """
+
+    sequences: Table
+    domains: Table
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The domains as a DataFrame."""
+        return self.domains.to_pandas()
+
+
+def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
+    """Join the rankings of one or more models."""
+    sequences: list[Table] = []
+    domains: list[Table] = []
+    for ranking in rankings:
+        if ranking.labels or not sequences:  # one pair of empty tables is enough to give the columns their types
+            sequences.append(sequence_table(ranking))
+            domains.append(domain_table(ranking, alignments))
+    return Hits(_concatenate(sequences), _concatenate(domains))
+
+
+def sequence_table(ranking: Ranking) -> Table:
+    """A row for each hit of one model."""
+    hits = np.arange(len(ranking.labels))
+    return Table(**(_names(ranking, hits) | dict(ranking.hits) | _context(ranking, hits)))
+
+
+def domain_table(ranking: Ranking, alignments: bool) -> Table:
+    """A row for each reported domain of one model."""
+    domains, hits = ranking.domains, ranking.domains.hit
+    columns = _names(ranking, hits)
+    columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
+    columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
+    columns |= {name: domains[name] for name in domains if name != "hit" and not name.startswith("alignment_")}
+    if alignments:
+        from biolanes.protein.formats.alignment_text import strings
+
+        columns |= {name: _text(lines) for name, lines in strings(ranking).items()}
+    return Table(**columns, **_context(ranking, hits))
+
+
+def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+    model, labels = ranking.model, [ranking.labels[hit] for hit in hits.tolist()]
+    return {
+        "target": _text([label.name for label in labels]),
+        "target_accession": _text([label.accession for label in labels]),
+        "target_length": ranking.hits.target_length[hits],
+        "query": _text([model.name] * len(hits)),
+        "query_accession": _text([model.accession or ""] * len(hits)),
+        "query_length": np.full(len(hits), model.nodes),
+    }
+
+
+def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+    return {
+        "Z": np.full(len(hits), ranking.Z),
+        "domZ": np.full(len(hits), ranking.domZ),
+        "target_index": ranking.hits.target_index[hits],
+        "description": _text([ranking.labels[hit].description for hit in hits.tolist()]),
+    }
+
+
+def _text(texts: list[str]) -> NDArray[Any]:
+    """Bytes of a file that are not UTF-8 become escapes such as \\xe9, which every consumer of text can hold."""
+    valid = [text if text.isascii() else encode(text).decode(errors="backslashreplace") for text in texts]
+    return np.array(valid, np.dtypes.StringDType())
+
+
+def _concatenate(tables: list[Table]) -> Table:
+    return Table(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})

@@ -1,0 +1,129 @@
+"""hmmsearch: profile HMMs against a database of sequences. The command and the library call both run `Search`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, Unpack
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, input_name
+from biolanes.protein import pipeline
+from biolanes.protein.formats.models import read_models
+from biolanes.protein.formats.sequences import read_sequences
+from biolanes.protein.ranking import Ranking, rank
+from biolanes.protein.records import Model, SequenceBlock
+from biolanes.protein.settings import CUTOFFS, Options, Settings, settle
+
+if TYPE_CHECKING:
+    from biolanes.protein.results import Hits
+
+Models = FilePath | Model | Iterable[Model]
+Sequences = FilePath | Mapping[str, Any]
+
+
+def search(
+    models: Models,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    tformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    **options: Unpack[Options],
+) -> "Hits":
+    """Search sequences with profile HMMs, and get what HMMER 3.4's hmmsearch reports as columns.
+
+    >>> hits = search("examples/models.hmm", "examples/proteins.fa", cutoff="gathering")
+    >>> len(hits.sequences), len(hits.domains)
+    (83, 138)
+
+    Args:
+        models: A file of models, or models from `read_models`.
+        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        alignments: Whether `domains` gets each alignment's four lines as columns.
+        tformat: The sequence file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        **options: HMMER's options under their own names: E, T, domE, domT, incE, incT, incdomE, incdomT, Z, domZ,
+            max, F1, F2, F3, nobias, nonull2 and seed. `cutoff` is "gathering", "noise" or "trusted".
+
+    Raises:
+        InputError: A file, a model or an option can't be used.
+    """
+    from biolanes.protein.results import gather
+
+    settings = settle(options)
+    with flow.Runtime(threads=threads, device=device) as runtime:
+        return gather(Search(models, sequences, settings, runtime, tformat).rankings(alignments), alignments)
+
+
+class Search:
+    """Making one reads the models and the start of the database, and refuses those that can't be searched."""
+
+    def __init__(
+        self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
+    ) -> None:
+        self._settings, self._runtime = settings, runtime
+        if isinstance(models, str | os.PathLike):
+            if models == sequences == "-":
+                raise InputError("the models and the sequences can't both come from standard input")
+            self._models, source = read_models(models), input_name(models)
+        else:
+            self._models, source = _listed(models), "models"
+        if settings.cutoff:
+            _check_cutoffs(self._models, settings.cutoff, source)
+        self._nodes = sum(model.nodes for model in self._models)
+        self._residues_read, self._fraction_read = 0, 0.0
+        blocks = self._counted(self._read(sequences, format))
+        first = iter(list(islice(blocks, 1)))  # an iterator lets go of its list, and so of the block, once it is spent
+        self._blocks = chain(first, blocks)
+
+    @property
+    def cells(self) -> float | None:
+        """The work in all, as nodes times residues: an estimate until the database is read, and None for a pipe."""
+        return self._nodes * self._residues_read / self._fraction_read if self._fraction_read else None
+
+    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
+        """Run the search, once. `advance` is told of the cells that are finished."""
+        filters = self._settings.filters
+        found = pipeline.compare(
+            self._models, self._blocks, filters, self._runtime, alignments=alignments, advance=advance
+        )
+        return (rank(comparison, self._settings) for comparison in found)
+
+    def _read(self, sequences: Sequences, format: str | None) -> Iterator[SequenceBlock]:
+        alphabet, size = self._models[0].alphabet, pipeline.BLOCK_RESIDUES
+        if isinstance(sequences, str | os.PathLike):
+            return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=self._note_fraction)
+        if not isinstance(sequences, Mapping):
+            raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
+        from biolanes.protein.formats.in_memory import read_mapping
+
+        return read_mapping(sequences, alphabet, size)
+
+    def _note_fraction(self, fraction: float) -> None:
+        self._fraction_read = fraction
+
+    def _counted(self, blocks: Iterator[SequenceBlock]) -> Iterator[SequenceBlock]:
+        for block in blocks:
+            self._residues_read += int(block.starts[-1])
+            yield block
+        self._fraction_read = 1.0
+
+
+def _listed(models: Model | Iterable[Model]) -> list[Model]:
+    listed = [models] if isinstance(models, Model) else list(models)
+    if not all(isinstance(model, Model) for model in listed):
+        raise TypeError("models must be a path, or models from protein.read_models")
+    if not listed:
+        raise InputError("there are no models to search with")
+    if len(alphabets := {model.alphabet.name for model in listed}) > 1:
+        raise InputError(f"the models must have one alphabet, not {' and '.join(sorted(alphabets))}")
+    return listed
+
+
+def _check_cutoffs(models: list[Model], kind: str, source: str) -> None:
+    if lacking := [model.name for model in models if kind not in model.cutoffs]:
+        others = f", and neither have {len(lacking) - 1} more of its {len(models)} models" if lacking[1:] else ""
+        raise InputError(f"{source}: model {lacking[0]} has no {kind} ({CUTOFFS[kind]}) cutoff{others}")

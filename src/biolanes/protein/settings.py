@@ -1,0 +1,99 @@
+"""The options of a search, under HMMER's names, and what they ask of the pipeline and of the ranking."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from biolanes.errors import InputError
+from biolanes.protein.records import Filters
+
+CUTOFFS = {"gathering": "GA", "noise": "NC", "trusted": "TC"}
+"""The kinds of score cutoff that a model may carry, and their tags in its file."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords of a search. Each means what HMMER's option of that name means; None leaves the default."""
+
+    E: float | None
+    T: float | None
+    domE: float | None
+    domT: float | None
+    incE: float | None
+    incT: float | None
+    incdomE: float | None
+    incdomT: float | None
+    cutoff: Literal["gathering", "noise", "trusted"] | None
+    max: bool
+    F1: float | None
+    F2: float | None
+    F3: float | None
+    nobias: bool
+    nonull2: bool
+    Z: float | None
+    domZ: float | None
+    seed: int | None
+
+
+class Bar(NamedTuple):
+    """What a hit has to reach: a score of at least `value` bits if `by_score`, else an E-value of at most `value`."""
+
+    value: float
+    by_score: bool
+
+
+class Settings(NamedTuple):
+    """Checked options."""
+
+    filters: Filters
+    bars: tuple[Bar, ...]  # to report a target, to report a domain, to include a target, to include a domain
+    cutoff: str | None  # if given, each model's own cutoff of this kind takes the place of the bars
+    Z: float | None  # the search spaces, where they are not to be counted
+    domZ: float | None
+
+
+_BARS = (("E", "T", 10.0), ("domE", "domT", 10.0), ("incE", "incT", 0.01), ("incdomE", "incdomT", 0.01))
+_POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _, _ in _BARS))
+_NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score, _ in _BARS))
+_RIVALS = (
+    *((by_evalue, by_score, "cutoff") for by_evalue, by_score, _ in _BARS),
+    *(("max", other) for other in ("F1", "F2", "F3", "nobias")),
+)
+
+
+def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Settings:
+    """Check `Options` and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    _check(given, spell)
+    usual = Filters()
+    passes = [given.get("F1", usual.msv), given.get("F2", usual.viterbi), given.get("F3", usual.forward)]
+    msv, viterbi, forward = (1.0 if given.get("max") else min(1.0, float(value)) for value in passes)
+    bias = not (given.get("max") or given.get("nobias"))
+    filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", usual.seed)))
+    bars = tuple(
+        Bar(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
+        for by_evalue, by_score, default in _BARS
+    )
+    return Settings(filters, bars, given.get("cutoff"), given.get("Z"), given.get("domZ"))
+
+
+def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:
+    def refuse(name: str, wanted: str) -> InputError:
+        return InputError(f"{spell(name)} needs {wanted}, not {given[name]!r}")
+
+    for name, value in given.items():
+        if name in _NUMBERS and (not isinstance(value, Real) or math.isnan(value)):
+            raise refuse(name, "a number")
+        if name in _POSITIVE and value <= 0:
+            raise refuse(name, "a number above 0")
+        if name in ("Z", "domZ") and math.isinf(value):
+            raise refuse(name, "a finite number")
+    if "seed" in given and not (isinstance(given["seed"], Integral) and 0 <= int(given["seed"]) < 2**32):
+        raise refuse("seed", f"a whole number from 0 to {2**32 - 1}")
+    if "cutoff" in given and given["cutoff"] not in CUTOFFS:
+        raise refuse("cutoff", f"one of {', '.join(map(repr, CUTOFFS))}")
+    for rivals in _RIVALS:
+        if len(clash := [spell(name) for name in rivals if name in given]) > 1:
+            raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
