@@ -39,7 +39,10 @@ def _asks_for_float64(kernel, recipe):
 
 
 def assemble(kernel, recipe, *, sass=False):
-    ptx = kernel.build(recipe).decode()
+    try:
+        ptx = kernel.build(recipe).decode()
+    except lanes.KernelError as error:
+        return Assembled(0, [str(error)], "", "")
     with tempfile.TemporaryDirectory() as folder:
 
         def run(name, *options):

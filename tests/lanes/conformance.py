@@ -7,8 +7,9 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Real, Work2
 
-Whole = TypeVar("Whole", np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64)
-Number = TypeVar("Number", np.uint8, np.int16, np.int32, np.float32, np.float64)
+Whole = TypeVar("Whole", np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64)
+Narrow = TypeVar("Narrow", np.int8, np.uint8, np.int16, np.uint16)
+Number = TypeVar("Number", np.int8, np.uint8, np.int16, np.int32, np.float32, np.float64)
 
 
 @ln.kernel(lanes=Whole)
@@ -55,6 +56,22 @@ def floats(item: int, a: Array2[Real], b: Array2[Real], scale: Real, out: Array3
 @ln.kernel(lanes=np.float32)
 def bit_patterns(item: int, a: Array2[np.float32], out: Array2[np.int32]):
     ln.store(out, item, ln.reinterpret(ln.load(a, item), np.int32))
+
+
+@ln.kernel(lanes=np.int8)
+def narrow(item: int, a: Array2[Narrow], b: Array2[Narrow], out: Array3[Narrow]):
+    """A GPU has code of its own for each of these, and more for halves beside bytes."""
+    x, y, out = ln.load(a, item), ln.load(b, item), out[item]
+    ln.store(out, 0, x + y)
+    ln.store(out, 1, x - y)
+    ln.store(out, 2, ln.add_saturated(x, y))
+    ln.store(out, 3, ln.subtract_saturated(x, y))
+    ln.store(out, 4, ln.maximum(ln.add_saturated(x, y), ln.minimum(x, 5)))
+    order = ln.select(x < y, 1, 0) + ln.select(x <= y, 2, 0) + ln.select(x > y, 4, 0) + ln.select(x >= y, 8, 0)
+    ln.store(out, 5, ln.convert(order, x.dtype))
+    ln.store(out, 6, ln.select(x == y, ~x, x & y))
+    ln.store(out, 7, ln.select((x != y) & ~(ln.convert(x, np.float32) > 3.0), x | y, x ^ y))
+    ln.store(out, 8, ln.shift(x, y, by=5))
 
 
 @ln.kernel(lanes=Number, unroll=2)

@@ -43,6 +43,35 @@ def test_integers(any_target, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", conformance.Narrow.__constraints__)
+def test_all_pairs_of_bytes_and_the_edges_of_halves(any_target, dtype):
+    limits, lanes = np.iinfo(dtype), conformance.narrow.lanes()
+    values = np.arange(256)
+    if limits.bits == 16:
+        edges = np.add.outer(np.arange(0, 2**16, 2**14), np.arange(-8, 8))
+        values = np.concatenate([edges.ravel(), np.random.default_rng(9).integers(0, 2**16, 192)])
+    pairs = np.random.default_rng(10).permutation(np.array(np.meshgrid(values, values)).reshape(2, -1), axis=1)
+    x, y = np.ascontiguousarray(pairs, dtype).reshape(2, -1, lanes)
+    out = np.zeros((len(x), 9, lanes), dtype)
+    conformance.narrow(len(x), x, y, out)
+
+    held_sum, held_difference = (
+        np.clip(x.astype(int) + sign * y.astype(int), limits.min, limits.max) for sign in (1, -1)
+    )
+    check(
+        out,
+        [
+            *(x + y, x - y, held_sum, held_difference, np.maximum(held_sum, np.minimum(x, 5))),
+            (x < y) + 2 * (x <= y) + 4 * (x > y) + 8 * (x >= y),
+            *(
+                np.where(x == y, ~x, x & y),
+                np.where((x != y) & (x <= 3), x | y, x ^ y),
+                np.hstack([y[:, :5], x[:, :-5]]),
+            ),
+        ],
+    )
+
+
 def run_floats(values, others):
     lanes = conformance.floats.lanes(dtype=values.dtype)
     x, y = (np.resize(side, (-(-len(values) // lanes), lanes)) for side in (values, others))
@@ -108,7 +137,9 @@ def pairwise(x):
 def test_across_lanes(any_target, dtype):
     lanes = conformance.across.lanes(dtype=dtype)
     x = np.random.default_rng(5).uniform(0, 100, (ITEMS, lanes)).astype(dtype)
-    x[1], x[2] = x[1] / 3, x[2] + 51
+    x[1], x[2] = x[1] / 3, x[2] / 2 + 51
+    if np.dtype(dtype).kind != "u":
+        x[1, ::3] *= -1
     out, found = np.zeros((ITEMS, 13, lanes), dtype), np.zeros((ITEMS, 4), np.int64)
     conformance.across(ITEMS, x, out, found)
 
@@ -123,16 +154,18 @@ def test_across_lanes(any_target, dtype):
             *(shifted(1, lanes), shifted(-3, lanes), shifted(1, 4), shifted(-1, 4), x[:, lane ^ 3]),
             *(x.diagonal()[:, None], pairwise(x), pairwise(x.reshape(ITEMS, -1, 4))[..., 0].repeat(4, axis=1)),
             *(x.min(1, keepdims=True), x.max(1, keepdims=True), np.maximum(x, x[:, lane ^ 1])),
-            *((x.astype(int) & 1).cumsum(1), lane),
+            *((x.astype(int) & 1).cumsum(1), lane.astype(dtype)),
         ],
     )
     assert_array_equal(found.T, [mask.any(1), mask.all(1), np.where(mask.any(1), mask.argmax(1), lanes), mask.sum(1)])
 
 
-def test_masks_in_memory_and_as_bits(any_target):
-    flags = np.random.default_rng(6).random((ITEMS, conformance.mask_bits.lanes())) < 0.5
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_masks_in_memory_and_as_bits(any_target, dtype):
+    kernel = ln.kernel(lanes=dtype)(conformance.mask_bits.function)
+    flags = np.random.default_rng(6).random((ITEMS, kernel.lanes())) < 0.5
     out, negated = np.zeros(ITEMS, np.uint64), np.zeros_like(flags)
-    conformance.mask_bits(ITEMS, flags, out, negated)
+    kernel(ITEMS, flags, out, negated)
     assert out.tolist() == [sum(1 << int(lane) for lane in np.flatnonzero(row)) for row in flags]
     assert_array_equal(negated, ~flags)
 

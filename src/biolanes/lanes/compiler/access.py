@@ -14,7 +14,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler import crosslane
+from biolanes.lanes.compiler import crosslane, packed
 from biolanes.lanes.compiler.elementwise import coerce, convert_to
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter, Value, implements, suffix
 from biolanes.lanes.compiler.types import I1, I8, I32, I64, POINTER, VOID, Buffer, Registers, Vector, size_of
@@ -104,11 +104,14 @@ class Memory:
         """A vector from memory, where booleans are bytes."""
         if self.dtype == types.boolean:
             return convert_to(self.e, Value(self.e, self.e.vector_of(types.uint8), llvm), types.boolean)
-        return Value(self.e, self.e.vector_of(self.dtype), llvm)
+        kind = self.e.vector_of(self.dtype)
+        return packed.unpacked(self.e, kind, llvm) or Value(self.e, kind, llvm)
 
     def storable(self, value: Value) -> Any:
         value = coerce(self.e, value, self.e.vector_of(self.dtype))
-        return (convert_to(self.e, value, types.uint8) if self.dtype == types.boolean else value).llvm
+        if self.dtype == types.boolean:
+            return convert_to(self.e, value, types.uint8).llvm
+        return packed.for_storing(self.e, value)
 
 
 def _mask_bits(e: Emitter, mask: Value | None) -> Any:
@@ -257,7 +260,7 @@ def scratch(e: Emitter, dtype: Value, shape: Value) -> Value:
 def registers(e: Emitter, dtype: Value, shape: Value) -> Value:
     kind = Registers(e.vector_of(dtype.dtype), _fixed_shape(shape))
     with e.builder.goto_entry_block():
-        block = e.builder.alloca(ir.ArrayType(e.llvm_type(kind.vector), math.prod(kind.shape)))
+        block = e.builder.alloca(ir.ArrayType(e.context.get_value_type(kind.vector), math.prod(kind.shape)))
     return Value(e, kind, e.builder.bitcast(block, e.llvm_type(kind)))
 
 
@@ -269,18 +272,19 @@ def _register(e: Emitter, bank: Value, at: Value) -> Any:
         if e.unit.checked:
             e.require(e.builder.icmp_unsigned("<", index, size), "a register's index is out of bounds")
         offset = e.builder.add(e.builder.mul(offset, size), index)
-    first = e.builder.bitcast(bank.llvm, e.llvm_type(bank.type.vector).as_pointer())
+    first = e.builder.bitcast(bank.llvm, e.context.get_value_type(bank.type.vector).as_pointer())
     return e.builder.gep(first, [offset], inbounds=True)
 
 
 @implements(operator.getitem, (Registers, types.Any))
 def get_register(e: Emitter, bank: Value, at: Value) -> Value:
-    return Value(e, bank.type.vector, e.builder.load(_register(e, bank, at), typ=e.llvm_type(bank.type.vector)))
+    kind = bank.type.vector
+    return Value.received(e, kind, e.builder.load(_register(e, bank, at), typ=e.context.get_value_type(kind)))
 
 
 @implements(operator.setitem, (Registers, types.Any, types.Any))
 def set_register(e: Emitter, bank: Value, at: Value, value: Value) -> None:
-    e.builder.store(coerce(e, value, bank.type.vector).llvm, _register(e, bank, at))
+    e.builder.store(coerce(e, value, bank.type.vector).carried(), _register(e, bank, at))
 
 
 # Vectors of consecutive elements

@@ -11,7 +11,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler.elementwise import coerce, convert_to, maximum, minimum, select
+from biolanes.lanes.compiler.elementwise import coerce, convert_to, invert, maximum, minimum, select
 from biolanes.lanes.compiler.emitter import WHOLE_WARP, Emitter, Value, bits_in, implements, register, suffix
 from biolanes.lanes.compiler.types import I1, I32
 
@@ -63,15 +63,22 @@ def _shifted(e: Emitter, x: Value, fill: Value, by: int, group: int) -> Value:
     if e.unit.threads == 1:
         order = [lane - by if 0 <= lane % group - by < group else width + lane for lane in range(width)]
         return x.like(e.shuffle(x.llvm, filler.llvm, order))
-    near, first = divmod(-by, width)
-    low, high = (
-        e.from_thread(x.llvm, e.builder.add(e.thread(), I32(away))) if away else x.llvm
-        for away in (near, near + 1 if first else 0)
-    )
+    (near, first), by_thread = divmod(-by, width), not fill.is_vector and group >= width
+
+    def of_thread(away: int, lanes: range) -> Any:
+        if not away or not lanes:
+            return x.carried()
+        thread = Value(e, types.int32, e.thread())
+        theirs = Value.received(e, x.type, e.from_thread(x.carried(), (thread + away).llvm, lanes))
+        if by_thread:
+            source = (thread & (group // width - 1)) + away
+            theirs = select(e, (source >= 0) & (source < group // width), theirs, filler)
+        return theirs.carried()
+
+    pair = of_thread(near, range(first, width)), of_thread(near + 1, range(first))
+    moved = Value.received(e, x.type, e.shuffle(*pair, range(first, first + width)))
     source = (lane_numbers(e) & (group - 1)) - by
-    return select(
-        e, (source >= 0) & (source < group), x.like(e.shuffle(low, high, range(first, first + width))), filler
-    )
+    return moved if by_thread else select(e, (source >= 0) & (source < group), moved, filler)
 
 
 @implements(operations.shift)
@@ -81,8 +88,8 @@ def shift(e: Emitter, x: Value, fill: Value, by: Value, group: Value) -> Value:
 
 def _exchanged(e: Emitter, x: Value, distance: int) -> Value:
     between, within = divmod(distance, e.unit.width)
-    other = e.from_thread(x.llvm, e.builder.xor(e.thread(), I32(between))) if between else x.llvm
-    return x.like(e.shuffle(other, other, [lane ^ within for lane in range(e.unit.width)]))
+    other = e.from_thread(x.carried(), e.builder.xor(e.thread(), I32(between))) if between else x.carried()
+    return Value.received(e, x.type, e.shuffle(other, other, [lane ^ within for lane in range(e.unit.width)]))
 
 
 @implements(operations.exchange)
@@ -175,7 +182,8 @@ def running_total(e: Emitter, x: Value) -> Value:
 
 @implements(operations.any_of)
 def any_of(e: Emitter, mask: Value) -> Value:
-    bits = _own_bits(e, mask)
+    carried = _mask(mask).carried()
+    bits = e.builder.bitcast(carried, ir.IntType(bits_in(carried.type)))
     if e.unit.threads > 1:
         bits = e.ballot(e.builder.icmp_unsigned("!=", bits, bits.type(0)))
     return Value(e, types.boolean, e.builder.icmp_unsigned("!=", bits, bits.type(0)))
@@ -183,7 +191,7 @@ def any_of(e: Emitter, mask: Value) -> Value:
 
 @implements(operations.all_of)
 def all_of(e: Emitter, mask: Value) -> Value:
-    some_false = any_of(e, mask.like(e.builder.not_(_mask(mask).llvm)))
+    some_false = any_of(e, invert(e, _mask(mask)))
     return some_false.like(e.builder.not_(some_false.llvm))
 
 

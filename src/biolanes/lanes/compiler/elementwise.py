@@ -9,6 +9,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
+from biolanes.lanes.compiler import packed
 from biolanes.lanes.compiler.emitter import OPERATORS, Emitter, Value, bits_in, implements, register
 from biolanes.lanes.compiler.types import I1, Vector
 from biolanes.lanes.kernel import KernelError
@@ -80,6 +81,8 @@ def _arithmetic(name: str, e: Emitter, x: Value, y: Value) -> Value:
     instruction = on_floats if x.is_float else on_signed if x.is_signed else on_unsigned
     if instruction is None or (x.dtype == types.boolean and not on_masks):
         raise TypingError(f"{x.type} has no operator {name}")
+    if better := packed.arithmetic(e, instruction, x, y):
+        return better
     result = getattr(e.builder, instruction)(x.llvm, y.llvm)
     if name.endswith("shift"):  # LLVM leaves a shift by the type's size or more undefined; here the bits run out
         limit = coerce(e, e.value(x.dtype.bitwidth - 1), x.type).llvm
@@ -90,6 +93,8 @@ def _arithmetic(name: str, e: Emitter, x: Value, y: Value) -> Value:
 
 def _compare(sign: str, e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
+    if better := packed.compare(e, sign, x, y):
+        return better
     if x.is_float:
         compare = e.builder.fcmp_unordered if sign == "!=" else e.builder.fcmp_ordered
     else:
@@ -115,7 +120,7 @@ def negate(e: Emitter, x: Value) -> Value:
 def invert(e: Emitter, x: Value) -> Value:
     if x.is_float:
         raise TypingError(f"{x.type} has no operator ~")
-    return x.like(e.builder.not_(x.llvm))
+    return x ^ x.like(x.llvm.type([-1] * x.type.width))
 
 
 @implements(operations.splat)
@@ -133,13 +138,15 @@ def select(e: Emitter, mask: Value, if_true: Value, if_false: Value) -> Value:
     x, y = unify(e, x, y)
     if mask.is_vector:
         x, y = (coerce(e, side, e.vector_of(x.dtype)) for side in (x, y))
-    return x.like(e.builder.select(mask.llvm, x.llvm, y.llvm))
+    return packed.select(e, mask, x, y) or x.like(e.builder.select(mask.llvm, x.llvm, y.llvm))
 
 
 def _on_integers(name: str, e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
     _integers(x)
-    return x.like(e.intrinsic(("s" if x.is_signed else "u") + name, x.llvm, y.llvm))
+    return packed.on_integers(e, name, x, y) or x.like(
+        e.intrinsic(("s" if x.is_signed else "u") + name, x.llvm, y.llvm)
+    )
 
 
 @implements(operations.minimum)

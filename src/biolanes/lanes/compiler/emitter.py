@@ -72,11 +72,38 @@ def _operator(function: Any, *, reflected: bool = False) -> Callable[..., "Value
     return apply
 
 
+def _flip_sign(e: "Emitter", kind: Vector, lanes: Any) -> Any:
+    """Between a lane and its distance from its type's least value."""
+    least = getattr(kind.dtype, "minval", 0)
+    return e.builder.xor(lanes, lanes.type([least] * kind.width)) if least else lanes
+
+
 class Value:
     """An LLVM value with its Numba type. Operators emit code, and keep a scalar's type as they keep a vector's."""
 
     def __init__(self, emitter: "Emitter", kind: Any, llvm: Any) -> None:
         self.emitter, self.type, self.llvm = emitter, kind, llvm
+        self._fields: Any = None
+
+    @classmethod
+    def received(cls, e: "Emitter", kind: Any, carried: Any) -> "Value":
+        """The reverse of `carried`."""
+        if not isinstance(kind, Vector) or not kind.field:
+            return cls(e, kind, carried)
+        lanes = e.builder.trunc(carried, e.llvm_type(kind))
+        value = cls(e, kind, lanes if lanes is carried else _flip_sign(e, kind, lanes))
+        value._fields = carried
+        return value
+
+    def carried(self) -> Any:
+        """The LLVM value that stands for this one between operations."""
+        if self._fields is not None:
+            return self._fields
+        e = self.emitter
+        if not self.is_vector or (fields := e.context.get_value_type(self.type)) == self.llvm.type:
+            return self.llvm
+        extend = e.builder.sext if self.dtype == types.boolean else e.builder.zext
+        return extend(_flip_sign(e, self.type, self.llvm), fields)
 
     @property
     def is_vector(self) -> bool:
@@ -111,12 +138,12 @@ class Value:
         if not isinstance(self.type, types.BaseTuple):
             return [self]
         members = cgutils.unpack_tuple(self.emitter.builder, self.llvm, len(self.type))
-        return [Value(self.emitter, kind, member) for kind, member in zip(self.type, members, strict=True)]
+        return [Value.received(self.emitter, kind, member) for kind, member in zip(self.type, members, strict=True)]
 
     def like(self, llvm: Any, dtype: Any = None) -> "Value":
         """Wraps a result that has as many lanes as this value, and its element type unless another is given."""
         dtype = dtype or self.dtype
-        return Value(self.emitter, Vector(dtype, self.type.width) if self.is_vector else dtype, llvm)
+        return Value(self.emitter, self.emitter.vector_of(dtype) if self.is_vector else dtype, llvm)
 
     __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
@@ -134,10 +161,16 @@ class Emitter:
         self.context, self.builder, self.unit = context, builder, Compiling.unit
 
     def llvm_type(self, kind: Any) -> Any:
-        return self.context.get_value_type(kind)
+        """The type of `Value.llvm`."""
+        return self.context.get_value_type(Vector(kind.dtype, kind.width) if isinstance(kind, Vector) else kind)
 
     def vector_of(self, dtype: Any) -> Vector:
-        return Vector(dtype, self.unit.width)
+        width, narrow = self.unit.width, isinstance(dtype, types.Integer) and dtype.bitwidth < 32
+        if self.unit.threads == 1 or width % 2:
+            return Vector(dtype, width)
+        if self.unit.capability >= 90:
+            return Vector(dtype, width, 16 if narrow or dtype == types.boolean else 0)
+        return Vector(dtype, width, 32 if narrow else 0)
 
     def value(self, number: Any) -> Value:
         """A Python number as a constant."""
@@ -199,14 +232,16 @@ class Emitter:
         """An int32 whose bit t is thread t's condition."""
         return self.call("llvm.nvvm.vote.ballot.sync", I32, WHOLE_WARP, condition)
 
-    def from_thread(self, value: Any, source: Any) -> Any:
-        """What thread `source`, modulo the warp's size, has for an LLVM scalar or vector."""
+    def from_thread(self, value: Any, source: Any, lanes: range | None = None) -> Any:
+        """What thread `source`, modulo the warp's size, has for an LLVM scalar or vector, or for some of its lanes."""
         builder, bits = self.builder, bits_in(value.type)
         whole, words = ir.IntType(bits), -(-bits // 32)
         padded = builder.bitcast(
             builder.zext(builder.bitcast(value, whole), ir.IntType(32 * words)), ir.VectorType(I32, words)
         )
-        for word in map(I32, range(words)):
+        lane_bits = bits // getattr(value.type, "count", 1)
+        wanted = range(lanes.start * lane_bits // 32, -(-lanes.stop * lane_bits // 32)) if lanes else range(words)
+        for word in map(I32, wanted):
             sent = builder.extract_element(padded, word)
             received = self.call("llvm.nvvm.shfl.sync.idx.i32", I32, WHOLE_WARP, sent, source, I32(31))
             padded = builder.insert_element(padded, received, word)
@@ -244,8 +279,9 @@ def _result_type(emit: Emit, kinds: tuple[Any, ...], unit: Unit) -> Any:
     context = cpu_target.target_context
     function = ir.Function(ir.Module(), context.call_conv.get_function_type(types.void, ()), "trial")
     emitter = Emitter(context, ir.IRBuilder(function.append_basic_block()))
+    values = [Value.received(emitter, kind, context.get_value_type(kind)(ir.Undefined)) for kind in kinds]
     with context.push_code_library(SimpleNamespace(add_linking_library=lambda library: None)):
-        result = emit(emitter, *(Value(emitter, kind, emitter.llvm_type(kind)(ir.Undefined)) for kind in kinds))
+        result = emit(emitter, *values)
     return types.void if result is None else result.type
 
 
@@ -273,8 +309,10 @@ def register(function: Any, emit: Emit, *patterns: tuple[Any, ...]) -> None:
 
     def lower(context: Any, builder: Any, signature: Any, args: Sequence[Any]) -> Any:
         emitter = Emitter(context, builder)
-        result = emit(emitter, *(Value(emitter, kind, arg) for kind, arg in zip(signature.args, args, strict=True)))
-        return context.get_dummy_value() if result is None else result.llvm
+        result = emit(
+            emitter, *(Value.received(emitter, kind, arg) for kind, arg in zip(signature.args, args, strict=True))
+        )
+        return context.get_dummy_value() if result is None else result.carried()
 
     infer_global(function)(Template)
     for pattern in patterns or [(types.VarArg(types.Any),)]:

@@ -3,8 +3,10 @@
 Numba's own optimiser would tune the code for the host, and would split a warp's shuffles across branches.
 """
 
+import dis
 import functools
-from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from numba import njit
@@ -50,6 +52,14 @@ def _rebound(value: Any, names: frozenset[str], unit: Unit, depth: int = 0) -> A
     return value
 
 
+def _globals_in(code: CodeType) -> Iterator[str]:
+    """Without attributes: `ln.count` must not bring in a function of the module that is called `count`."""
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _globals_in(constant)
+
+
 _cloning: list[FunctionType] = []
 
 
@@ -64,7 +74,9 @@ def dispatcher(function: FunctionType, unit: Unit) -> Any:
     _cloning.append(function)
     try:
         names, scope = frozenset(names_in(function.__code__)), function.__globals__
-        scope = scope | {name: _rebound(scope[name], names, unit) for name in names if name in scope}
+        scope = scope | {
+            name: _rebound(scope[name], names, unit) for name in _globals_in(function.__code__) if name in scope
+        }
         cells = tuple(CellType(_rebound(cell.cell_contents, names, unit)) for cell in function.__closure__ or ())
     finally:
         _cloning.pop()

@@ -29,6 +29,13 @@ _INSTRUCTIONS = re.compile(
     r"fma|fabs|copysign|sqrt|floor|ceil|trunc|rint|nearbyint|round(even)?|(min|max)num|is\.fpclass|fpto[su]i\.sat)\b"
 )
 
+# The functions of the C library that are exact, and so are one instruction with the same result.
+_EXACT_FUNCTIONS = "\n".join(
+    f"define {kind} @{name}{ending}({kind} %x) {{ %y = call {kind} @llvm.{name}.{bits}({kind} %x) ret {kind} %y }}"
+    for name in ("sqrt", "floor", "ceil", "trunc", "rint", "fabs")
+    for kind, ending, bits in (("float", "f", "f32"), ("double", "", "f64"))
+)
+
 
 def _parameter_types(recipe: Recipe) -> list[Any]:
     """Arrays come as pointers, so that LLVM works out which of them are written."""
@@ -73,7 +80,8 @@ def gpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
 
 
 def _for_block(text: str, warps: int, recipe: Recipe) -> str:
-    attributes = f'"nvvm.reqntid"="32,{warps},1"'
+    # Unless it is told that one block on a multiprocessor will do, the assembler spills to make room for more.
+    attributes = f'"nvvm.reqntid"="32,{warps},1" "nvvm.minctasm"="1"'
     if recipe.flush_to_zero:
         attributes += ' "denormal-fp-math-f32"="preserve-sign"'
     text = re.sub(r"(?m)^define ptx_kernel .*\)", rf"\g<0> {attributes}", text)
@@ -99,7 +107,8 @@ def fitted(name: str, texts: Iterable[str], recipe: Recipe, optimise: Callable[[
     """The optimised module, with as many warps in a block as have room for their scratch."""
 
     def with_warps(warps: int) -> Any:
-        return _unrolled(lambda: optimise([_for_block(text, warps, recipe) for text in texts], recipe))
+        parts = [*(_for_block(text, warps, recipe) for text in texts), _EXACT_FUNCTIONS]
+        return _unrolled(lambda: optimise(parts, recipe))
 
     module = with_warps(WARPS_IN_BLOCK)
     scratch = sum(int(match[4]) for match in _SCRATCH.finditer(str(module)))

@@ -91,7 +91,7 @@ def gather_rows(e: Emitter, array: Value, index: Value, width: Value) -> Value:
     rows = e.concatenate([memory.block(offset, size) for offset in lane_offsets(e, index)])
     columns = [memory.loaded(column) for column in _rounds(e, e.split(rows, e.unit.width), _unzip)]
     kind = types.UniTuple(columns[0].type, size)
-    return Value(e, kind, e.context.make_tuple(e.builder, kind, [column.llvm for column in columns]))
+    return Value(e, kind, e.context.make_tuple(e.builder, kind, [column.carried() for column in columns]))
 
 
 @implements(operations.scatter_rows)

@@ -15,11 +15,18 @@ POINTER, VOID = ir.PointerType(), ir.VoidType()
 
 
 class Vector(types.Type):
-    """The `width` lanes that one thread holds: all of them on a CPU."""
+    """The `width` lanes that one thread holds: all of them on a CPU.
 
-    def __init__(self, dtype: Any, width: int) -> None:
-        self.dtype, self.width = dtype, width
+    With a `field`, each lane is carried in that many bits from one operation to the next: see `packed`.
+    """
+
+    def __init__(self, dtype: Any, width: int, field: int = 0) -> None:
+        self.dtype, self.width, self.field = dtype, width, field
         super().__init__(f"vector({dtype} x {width})")
+
+    @property
+    def key(self) -> Any:
+        return self.dtype, self.width, self.field
 
 
 class Buffer(types.Type):
@@ -37,6 +44,10 @@ class Registers(types.Type):
         self.vector, self.dtype, self.shape = vector, vector.dtype, shape
         super().__init__(f"registers({vector}, {shape})")
 
+    @property
+    def key(self) -> Any:
+        return self.vector, self.shape
+
 
 def size_of(dtype: Any) -> int:
     return 1 if isinstance(dtype, types.Boolean) else dtype.bitwidth // 8
@@ -45,7 +56,8 @@ def size_of(dtype: Any) -> int:
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.width))
+        element = ir.IntType(vector.field) if vector.field else manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
 @register_model(Buffer)
