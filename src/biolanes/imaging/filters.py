@@ -1,0 +1,61 @@
+"""Separable filters of float32 arrays. Boundaries reflect, so a symmetric filter is its own adjoint."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from biolanes import flow, lanes
+from biolanes.imaging.kernels.separable import Taps, correlate
+from biolanes.imaging.volume import Floats
+
+_BAND_VOXELS = 1 << 13  # in an item, so that its sources stay in the second-level cache
+_MOST_LANES = 32
+
+
+def gaussian(
+    image: NDArray[Any], sigma: float | Sequence[float], *, out: Floats | None = None, truncate: float = 3.0
+) -> Floats:
+    """Like `scipy.ndimage.gaussian_filter`. `sigma` is in voxels: one number, or one for each axis, which may be 0."""
+    sigmas = np.broadcast_to(sigma, image.ndim).tolist()
+    return separable(image, [gaussian_weights(sigma, truncate) for sigma in sigmas], out=out)
+
+
+def gaussian_weights(sigma: float, truncate: float = 3.0) -> NDArray[np.float64]:
+    radius = int(truncate * sigma + 0.5)
+    weights = np.exp(-0.5 * (np.arange(-radius, radius + 1) / (sigma or 1)) ** 2)
+    return weights / weights.sum()
+
+
+def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats | None = None) -> Floats:
+    """Like `scipy.ndimage.correlate1d` along each axis in turn, with an odd number of weights for each.
+
+    The image has two or three axes, or more, of which all but the last three must have the one weight 1. `out` is
+    C-contiguous; it may be `image`, at the cost of a copy.
+    """
+    source = np.ascontiguousarray(image, np.float32)
+    if out is None:
+        out = lanes.empty(source.shape, np.float32)
+    elif out.shape != source.shape or not out.flags.c_contiguous:
+        raise ValueError(f"out must be a C-contiguous array of shape {source.shape}")
+    elif np.may_share_memory(source, out):
+        source = source.copy()
+    rows = [np.asarray(row, np.float32) for row in [[1], [1], *weights]]
+    if len(weights) != source.ndim or any(len(row) % 2 == 0 for row in rows) or any((r != 1).any() for r in rows[:-3]):
+        raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
+    shape = depth, height, width = (1, 1, *source.shape)[-3:]
+    taps = [Taps(row, _mirror(size, len(row) // 2)) for row, size in zip(rows[-3:], shape, strict=True)]
+    halo_j, halo_i = len(rows[-2]) - 1, len(rows[-1]) - 1
+    bands = max(1, height // max(_BAND_VOXELS // width, 4 * halo_j, 1))
+    band = -(-height // bands)
+    work = (band + halo_j) * width + _MOST_LANES, band * (width + halo_i + _MOST_LANES) + _MOST_LANES
+    for one, result in zip(source.reshape(-1, *shape), out.reshape(-1, *shape), strict=True):
+        flow.launch(correlate, depth * -(-height // band), one, *taps, band, result, *work)
+    return out
+
+
+@functools.lru_cache(maxsize=64)
+def _mirror(size: int, radius: int) -> NDArray[np.int64]:
+    return np.pad(np.arange(size, dtype=np.int64), radius, "symmetric")

@@ -1,0 +1,88 @@
+"""A separable filter in one pass over memory, with boundaries that reflect."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.imaging.kernels.runs import put, take
+from biolanes.lanes import Array1, Array3, Vector, Work1
+
+
+class Taps(NamedTuple):
+    weights: Array1[np.float32]  # 2 radius + 1 of them
+    mirror: Array1[np.int64]  # [radius + index] is the index that lies there after reflection
+
+
+def weighted_sum(values: Array1[np.float32], at: int, stride: int, weights: Array1[np.float32]) -> Vector:
+    total = ln.load(values, at) * weights[0]
+    for tap in range(1, len(weights)):
+        total = ln.fma(ln.load(values, at + tap * stride), weights[tap], total)
+    return total
+
+
+def filter_planes(
+    source: Array1[np.float32], start: int, stop: int, plane: int, k: int, taps: Taps, out: Array1[np.float32]
+) -> None:
+    """Elements `start` to `stop` of plane k, filtered across the planes."""
+    for at in range(start, stop, ln.count()):
+        total = ln.splat(0, np.float32)
+        if stop + ln.count() <= plane:
+            for tap in range(len(taps.weights)):
+                total = ln.fma(ln.load(source, taps.mirror[k + tap] * plane + at), taps.weights[tap], total)
+        else:
+            for tap in range(len(taps.weights)):
+                total = ln.fma(take(source, taps.mirror[k + tap] * plane + at), taps.weights[tap], total)
+        ln.store(out, at - start, total)
+
+
+@ln.kernel(lanes=np.float32, unroll={"avx512": 2, "avx2": 4, "neon": 4, "generic": 4}, flush_to_zero=True)
+def correlate(
+    item: int,
+    source: Array3[np.float32],
+    along_k: Taps,
+    along_j: Taps,
+    along_i: Taps,
+    band: int,
+    out: Array3[np.float32],
+    rows: Work1[np.float32],
+    padded: Work1[np.float32],
+) -> None:
+    """out[k, j, i] = sum of weights_k[a] weights_j[b] weights_i[c] source[k + a - r, j + b - r, i + c - r].
+
+    An item is `band` rows of a plane, and the next item is the same rows of the next plane, whose sources are mostly
+    in the cache. `rows` holds band + 2 r_j rows, and `padded` holds `band` rows of width + 2 r_i + count(); each has
+    count() elements to spare.
+    """
+    depth, height, width = source.shape
+    k, first = item % depth, item // depth * band
+    count = min(band, height - first)
+    reach_j, reach_i = len(along_j.weights) >> 1, len(along_i.weights) >> 1
+    low, high = max(first - reach_j, 0), min(first + count + reach_j, height)
+    flat, inside = ln.view_as(source, np.float32), rows[(low - first + reach_j) * width :]
+    filter_planes(flat, low * width, high * width, height * width, k, along_k, inside)
+    ln.sync()
+    for row in range(count + 2 * reach_j):
+        j = along_j.mirror[first + row]
+        if j != first + row - reach_j:
+            for i in range(0, width, ln.count()):
+                put(
+                    rows[row * width : (row + 1) * width],
+                    i,
+                    take(inside[: (j - low + 1) * width], (j - low) * width + i),
+                )
+    ln.sync()
+    pitch = width + 2 * reach_i + ln.count()
+    for row in range(count):
+        for i in range(0, width, ln.count()):
+            ln.store(padded, row * pitch + reach_i + i, weighted_sum(rows, row * width + i, width, along_j.weights))
+    ln.sync()
+    for row in range(count):
+        line = padded[row * pitch :]
+        for i in range(reach_i):
+            line[i] = line[reach_i + along_i.mirror[i]]
+            line[reach_i + width + i] = line[reach_i + along_i.mirror[reach_i + width + i]]
+    for row in range(count):
+        for i in range(0, width, ln.count()):
+            put(out[k, first + row], i, weighted_sum(padded, row * pitch + i, 1, along_i.weights))
+    ln.sync()
