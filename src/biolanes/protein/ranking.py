@@ -1,12 +1,13 @@
 """From all that a model found to what is reported: E-values, thresholds and order."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.protein.records import Comparison, Counts, Label, Model
+from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model
 from biolanes.protein.settings import Bar, Settings
 from biolanes.protein.table import Table
 
@@ -35,49 +36,56 @@ class Ranking(NamedTuple):
 
 def rank(comparison: Comparison, settings: Settings) -> Ranking:
     """Apply thresholds to a comparison with the whole database."""
-    model, found, labels = comparison.model, comparison.hits, comparison.labels
+    model, counts, found, labels = comparison.model, comparison.counts, comparison.hits, comparison.labels
     report, report_domain, include, include_domain = _bars(model, settings)
-    space = float(settings.Z or comparison.counts.targets)
+    space = float(settings.Z or counts.targets)
     p_value, score = _p_values(found), found["score"]
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
     candidates = _clears(report, score, p_value * (settings.Z or found["target"] + 1)).nonzero()[0]
-    reported = _clears(report, score, p_value * space).nonzero()[0]
-    first_domains = found["domains"].cumsum() - found["domains"]
-
-    names = [labels[index].name for index in reported.tolist()]
-    starts = comparison.domains["ali_from"][first_domains[reported]]
-    order = reported[best_first(score[reported], found["log_p"][reported], names, starts, include.by_score)]
-    hits = _hit_table(found[order], space, include)
+    order = _clears(report, score, p_value * space).nonzero()[0]
     domain_space = float(settings.domZ or len(order))
+    if len(order):
+        first_domains = found["domains"].cumsum() - found["domains"]
+        names = [labels[index].name for index in order.tolist()]
+        starts = comparison.domains["ali_from"][first_domains[order]]
+        order = order[best_first(score[order], found["log_p"][order], names, starts, include.by_score)]
+        hits = _hit_table(found[order], space, include)
+        domains = _domain_table(comparison.domains, first_domains[order], hits.domains, space, domain_space)
+        tables = _judge_domains(hits, domains, report_domain, include_domain)
+    else:
+        tables = _no_hits()
+    reported, candidate_labels = ([labels[index] for index in rows.tolist()] for rows in (order, candidates))
+    return Ranking(
+        model, counts, space, domain_space, include.by_score, reported, *tables, comparison.columns, candidate_labels
+    )
 
-    firsts = hits.domains.cumsum() - hits.domains  # each hit's first row of `domains`
-    owners = np.arange(len(order)).repeat(hits.domains)
-    rows = np.arange(len(owners)) + (first_domains[order] - firsts)[owners]
-    domains = _domain_table(comparison.domains, rows, owners, space, domain_space)
+
+def _judge_domains(hits: Table, domains: Table, report: Bar, include: Bar) -> tuple[Table, Table, Table]:
+    """The hits with what their domains add to them, the reported domains and the included domains."""
+    owners = domains.hit
     visible = ~_duplicates(domains, hits.overlaps)
-    shown = visible & _clears(report_domain, domains.score, domains.c_evalue)
-    included = visible & _clears(include_domain, domains.score, domains.c_evalue) & hits.included[owners]
-
-    best = np.lexsort((-domains.score, owners))[firsts]
+    shown = visible & _clears(report, domains.score, domains.c_evalue)
+    included = visible & _clears(include, domains.score, domains.c_evalue) & hits.included[owners]
+    best = np.lexsort((-domains.score, owners))[hits.domains.cumsum() - hits.domains]
     hits = Table(
         **hits,
-        reported_domains=np.bincount(owners[shown], minlength=len(order)),
-        included_domains=np.bincount(owners[included], minlength=len(order)),
+        reported_domains=np.bincount(owners[shown], minlength=len(hits)),
+        included_domains=np.bincount(owners[included], minlength=len(hits)),
         best_evalue=domains.i_evalue[best],
         best_score=domains.score[best],
         best_bias=domains.bias[best],
     )
     number = shown.cumsum() - (hits.reported_domains.cumsum() - hits.reported_domains)[owners]
     domains = Table(domain=number, **domains, included=included)
-    return Ranking(
-        *(model, comparison.counts, space, domain_space, include.by_score),
-        labels=[labels[index] for index in order.tolist()],
-        hits=hits,
-        domains=domains if shown.all() else domains[shown],
-        included=domains if included.all() else domains[included],
-        columns=comparison.columns,
-        candidates=[labels[index] for index in candidates.tolist()],
-    )
+    return hits, domains if shown.all() else domains[shown], domains if included.all() else domains[included]
+
+
+@cache
+def _no_hits() -> tuple[Table, Table, Table]:
+    """Most of Pfam's models find nothing in a proteome, so they share their empty tables."""
+    bar = Bar(0.0, by_score=True)
+    hits = _hit_table(np.zeros(0, HIT), 0.0, bar)
+    return _judge_domains(hits, _domain_table(np.zeros(0, DOMAIN), hits.domains, hits.domains, 0.0, 0.0), bar, bar)
 
 
 def best_first(
@@ -121,8 +129,11 @@ def _hit_table(found: NDArray[np.void], space: float, include: Bar) -> Table:
 
 
 def _domain_table(
-    everything: NDArray[np.void], rows: NDArray[np.intp], owners: NDArray[np.intp], space: float, domain_space: float
+    everything: NDArray[np.void], firsts: NDArray[Any], counts: NDArray[np.int32], space: float, domain_space: float
 ) -> Table:
+    """For each hit h, the `counts[h]` domains that start at `firsts[h]`."""
+    owners = np.arange(len(counts)).repeat(counts)
+    rows = np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]
     found = everything[rows]
     p_value = _p_values(found)
     return Table(
