@@ -101,7 +101,7 @@ def _split(
         _steps(pack, regions, chosen, sampling.split_regions.lanes(lanes.host_target()), runtime.threads),
         runtime,
     )
-    return envelopes[: out.count[0]]
+    return envelopes[: out.filled[0]]
 
 
 def _align(

@@ -12,7 +12,7 @@ from biolanes.protein.profile import bounds_of
 _LEAST_WORK, _MOST_WORK = 100_000, 4_000_000
 """Vectors of cells in a step: about 0.5 to 20 ms for each pass over them."""
 
-_ROW_OVERHEAD = 8  # a row costs as much as this many more vectors
+_ROW_OVERHEAD = 24  # a row counts as this many more vectors, for its own time and for the memory of its trail
 
 
 class Stretches(NamedTuple):

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
+from biolanes.errors import InputError
 from biolanes.protein import filters as cheap
 from biolanes.protein import grouping, regions
 from biolanes.protein.domains import find_envelopes
@@ -29,6 +30,7 @@ from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filte
 from biolanes.protein.scoring import Found, score_hits
 
 BLOCK_RESIDUES = 12_000_000
+LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
 _PACK_NODES = 16_000
 _LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
@@ -57,6 +59,7 @@ def compare(
     block: SequenceBlock | None = next(blocks, _NO_TARGETS)
     targets = residues = 0
     while block is not None:
+        _check_lengths(block)
         targets, residues = targets + len(block), residues + int(block.starts[-1])
         search = functools.partial(_search, block, filters, runtime, alignments, advance)
         for number, part in enumerate(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")):
@@ -66,6 +69,11 @@ def compare(
             if block is None:
                 yield from _comparisons(packs[number], parts[number], targets, residues)
                 parts[number].clear()
+
+
+def _check_lengths(block: SequenceBlock) -> None:
+    for target in np.flatnonzero(np.diff(block.starts) > LONGEST_TARGET).tolist():
+        raise InputError(f"sequence {block.label(target).name} has more than the limit of {LONGEST_TARGET:,} residues")
 
 
 def _calibrated(models: list[Model]) -> list[Model]:
@@ -173,8 +181,8 @@ def _comparisons(
     for model, counts, *blocks in zip(
         models, passed, *(_by_model(found, len(models)) for found, _ in parts), strict=True
     ):
-        _, labels, *tables = zip(*blocks, strict=True)
-        tables = [np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in tables]
+        _, labels, *parted = zip(*blocks, strict=True)
+        tables = [np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in parted]
         yield Comparison(
             model, Counts(targets, residues, *counts), [label for part in labels for label in part], *tables
         )

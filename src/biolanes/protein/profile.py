@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from biolanes import lanes
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.kernels import scores, ssv, viterbi
-from biolanes.protein.kernels.quads import MOVES, Odds
-from biolanes.protein.kernels.scores import LOWEST, SYMBOLS, NodeTables, Symbols
+from biolanes.protein.kernels.quads import Odds
+from biolanes.protein.kernels.scores import LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
 from biolanes.protein.records import Calibration, Model
 
 T = TypeVar("T")
@@ -51,25 +51,32 @@ class Pack:
         self.models, self.symbols = models, symbols_of(models[0].alphabet)
         self.nodes = np.array([model.nodes for model in models], np.int32)
         self.first_nodes = bounds_of(self.nodes)
-        self.calibration = Calibration(*np.array([model.calibration for model in models]).T)  # an array for each field
-        rows = int(self.first_nodes[-1]) + 1
-        self.tables = NodeTables(
-            *(lanes.empty((rows, SYMBOLS), dtype) for dtype in (np.float32, np.int16, np.int16, np.float32)),
-            steps=np.empty((rows, 7), np.int16),
-            moves=np.empty((rows, MOVES), np.float32),
-        )
-        for table, nothing in zip(
-            self.tables, (-np.inf, LOWEST, LOWEST, 0, LOWEST, [0] * 8 + [-np.inf] * 8), strict=True
-        ):
-            table[-1] = nothing
-        self.tables.steps[-1, scores.DELETE_MATTERS] = -LOWEST - 1
-        match, transitions = (
-            np.concatenate(parts) for parts in zip(*((m.match, m.transitions) for m in models), strict=True)
-        )
-        work = (int(self.nodes.max()), 8)
-        scores.score_nodes(len(models), match, transitions, self.first_nodes, self.symbols, self.tables, work)
+        # A Calibration with an array for each field.
+        self.calibration: Any = Calibration(*np.array([model.calibration for model in models]).T)
+        self.tables = self._score()
         self._layouts: dict[Any, Any] = {}
         self._lock = threading.Lock()
+
+    def _score(self) -> NodeTables:
+        def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:
+            array = lanes.empty((int(self.first_nodes[-1]) + 1, columns), dtype)
+            array[-1] = padding
+            return array
+
+        tables = NodeTables(
+            scores=table(SYMBOLS, np.float32, -np.inf),
+            msv=table(SYMBOLS, np.int16, LOWEST),
+            viterbi=table(SYMBOLS, np.int16, LOWEST),
+            odds=table(SYMBOLS, np.float32, 0),
+            steps=table(STEPS, np.int16, LOWEST),
+            moves=table(MOVES, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
+        )
+        tables.steps[-1, scores.DELETE_MATTERS] = -LOWEST - 1
+        match = np.concatenate([model.match for model in self.models])
+        transitions = np.concatenate([model.transitions for model in self.models])
+        work = int(self.nodes.max()), POSSIBLE
+        scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
+        return tables
 
     def _once(self, make: Callable[..., T], *arguments: Any) -> T:
         key = make.__name__, arguments

@@ -18,7 +18,6 @@ from biolanes.lanes import Array1, Array2, Work2
 from biolanes.protein.kernels import null2
 from biolanes.protein.kernels.forward import Rows, backward, forward
 from biolanes.protein.kernels.quads import (
-    POSSIBLE,
     SCALE,
     C,
     Groups,
@@ -31,7 +30,7 @@ from biolanes.protein.kernels.quads import (
     spread,
     up,
 )
-from biolanes.protein.kernels.scores import ENTER, SYMBOLS
+from biolanes.protein.kernels.scores import ENTER, POSSIBLE, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 # The choices at (i, k). The lowest two bits are the state of (i - 1, k) that leads on to M(i, k + 1).
@@ -70,7 +69,7 @@ def _may(problem: Problem, q: int, column: int) -> ln.Vector:
 
 
 def _choices(problem: Problem, cell: Rows, q: int, carry: ln.Vector) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
-    """From a cell of the row above: the best way on to the next match state, the best to its insert state, and which."""
+    """From a cell of the row above: the best ways on to the next match state and to its insert state, and which."""
     match, insert, delete = ln.load(cell, _M), ln.load(cell, _I), ln.maximum(ln.load(cell, _D), carry)
     by_match, by_insert, by_delete = (
         match + _may(problem, q, MM),
@@ -180,7 +179,7 @@ def _trace(
     places: Array1[np.int32],
 ) -> None:
     """Writes one quad's alignment at the end of `columns`."""
-    q, stripe, state, at = place >> 2, place & 3, np.int64(MATCH), len(columns)
+    q, stripe, state, at = place >> 2, place & 3, int(MATCH), len(columns)
     places[LAST], places[LAST_NODE] = i, stripe * depth + q + 1
     while True:
         at -= 1
@@ -196,7 +195,7 @@ def _trace(
             break
         q, stripe = (q - 1, stripe) if q else (depth - 1, stripe - 1)
         if state == MATCH:
-            i, state = i - 1, np.int64(paths[i * depth + q, lane + stripe] & 3)
+            i, state = i - 1, int(paths[i * depth + q, lane + stripe] & 3)
         else:
             state = DELETE if paths[(i + 1) * depth + q, lane + stripe] & _DELETE_EXTENDS else MATCH
     places[FIRST], places[FIRST_NODE], places[COLUMNS] = i, stripe * depth + q + 1, len(columns) - at
@@ -258,7 +257,7 @@ def align_envelopes(
         start, gap = groups.start[item, lane], len(odds.symbols.background)
         sequence, columns = residues[start : start + groups.length[item, lane]], out.columns[: out.column_end[envelope]]
         out.score[envelope], out.expected_correct[envelope] = ln.extract(scores, lane), total
-        i, place = np.int64(ln.extract(ending.row, lane)), np.int64(ln.extract(ending.place, lane))
+        i, place = int(ln.extract(ending.row, lane)), int(ln.extract(ending.place, lane))
         _trace(problem.depth, lane, i, place, paths, products, weights, sequence, gap, columns, out.places[envelope])
         if out.first_correction[envelope] >= 0:
             corrections = out.corrections[out.first_correction[envelope] :]

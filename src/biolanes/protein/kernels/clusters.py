@@ -85,9 +85,9 @@ def _endpoint(
     """The lowest (`sign` 1) or highest (-1) value that `needed` members have, or else the commonest."""
     for m in range(len(members)):
         tally[values[members[m]]] += 1
-    outermost, commonest = -1, np.int64(values[members[0]])
+    outermost, commonest = -1, int(values[members[0]])
     for m in range(len(members)):
-        value = np.int64(values[members[m]])
+        value = int(values[members[m]])
         if tally[value] >= needed and (outermost < 0 or sign * value < sign * outermost):
             outermost = value
         if tally[value] > tally[commonest] or (tally[value] == tally[commonest] and value < commonest):

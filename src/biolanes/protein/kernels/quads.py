@@ -12,11 +12,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3
-from biolanes.protein.kernels.scores import Symbols
-
-MOVES = 16
-POSSIBLE = 8
-"""Added to a transition's column, gives the column that is 0 where it is possible and -inf where it is not."""
+from biolanes.protein.kernels.scores import MOVES, Symbols
 
 # A *trail* has two vectors for each row of the matrix, in which a quad's eight lanes hold these values.
 N, J, C, B, E, SCALE, FACTOR = range(7)
@@ -62,7 +58,7 @@ def problem_of(odds: Odds, groups: Groups, item: int, multihit: bool) -> Problem
     flanks = np.float32(3 if multihit else 2)
     return Problem(
         odds.first[groups.model[item] + 1] - first,
-        np.int64(groups.length[item, 0]),
+        int(groups.length[item, 0]),
         first,
         odds.moves[first * MOVES :],
         ln.load(groups.start, item),

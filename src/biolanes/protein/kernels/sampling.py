@@ -18,7 +18,6 @@ from biolanes.protein.kernels.clusters import SAMPLES, find_envelopes
 from biolanes.protein.kernels.forward import forward
 from biolanes.protein.kernels.quads import (
     FACTOR,
-    MOVES,
     SCALE,
     B,
     C,
@@ -31,7 +30,7 @@ from biolanes.protein.kernels.quads import (
     problem_of,
     recorded_at,
 )
-from biolanes.protein.kernels.scores import ENTER, SYMBOLS
+from biolanes.protein.kernels.scores import ENTER, MOVES, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 _MULTIPLIER, _PERIOD = 69069, 1 << 32
@@ -90,7 +89,7 @@ def _choose_exactly(draw: int, weights: tuple[np.float32, ...]) -> int:
     for weight in weights:
         corrected = weight - lost
         total, lost = total + corrected, ((total + corrected) - total) - corrected
-    norm = reached = 0.0
+    norm = reached = np.float64(0)
     for weight in weights:
         norm += weight / total
     for choice in range(3):
@@ -107,7 +106,7 @@ def _choose(draw: int, a: np.float32, b: np.float32, c: np.float32 = _NOTHING, d
     point = total * draw / _PERIOD
     if min(abs(point - first), abs(point - second), abs(point - third)) < total * _MARGIN:
         return _choose_exactly(draw, (a, b, c, d))
-    return (point > first) + (point > second) + (point > third)
+    return int(point > first) + int(point > second) + int(point > third)
 
 
 def _remember(
@@ -127,9 +126,9 @@ def _glide(memory: Array2[np.uint32], leaps: Array2[np.uint32], at: int, key: in
         inside = draws - ln.load(memory, (_LOW, at + steps)) < ln.load(memory, (_SPAN, at + steps))
         stayed = ln.first_of(~(inside & (ln.load(memory, (_KEY, at + steps)) == np.uint32(key))))
         if stayed < ln.count():
-            return steps + stayed, (random * np.int64(leaps[0, stayed]) + np.int64(leaps[1, stayed])) & (_PERIOD - 1)
+            return steps + stayed, (random * int(leaps[0, stayed]) + int(leaps[1, stayed])) & (_PERIOD - 1)
         steps += ln.count()
-        random = (random * np.int64(leaps[0, ln.count()]) + np.int64(leaps[1, ln.count()])) & (_PERIOD - 1)
+        random = (random * int(leaps[0, ln.count()]) + int(leaps[1, ln.count()])) & (_PERIOD - 1)
 
 
 def _cross_flank(
@@ -277,7 +276,7 @@ def _sample(
             i, random = _cross_flank(matrix, memory, sampler.leaps, flank, i, random)
             random = _draw(_cross_domain(matrix, memory, sampler.leaps, i, random, usage[0], segment))
             _note_odds(odds, model, matrix.depth, sequence, unusual, usage, segment, path_odds)
-            segment[4], found, i = sample, found + 1, np.int64(segment[0]) - 1
+            segment[4], found, i = sample, found + 1, int(segment[0]) - 1
             flank = (
                 J
                 if _choose(random, _special(matrix, i, N) * matrix.leave, _special(matrix, i, J) * matrix.leave)
@@ -297,13 +296,13 @@ class Ensembles(NamedTuple):
     first: Array1[np.int64]  # where each region's residues start in `corrections`
     corrections: Array1[np.float32]  # each residue's log-odds under the second null model
     envelopes: Array2[np.int32]  # rows of (region, first, last), with the region's residues counted from 1
-    count: Array1[np.int64]  # of those rows
+    filled: Array1[np.int64]  # how many of those rows are
 
 
 def _quad_of(
     problem: Problem, cells: Array2[np.float32], deletes: Array2[np.float32], trail: Array2[np.float32], lane: int
 ) -> Matrix:
-    length, leave = np.int64(ln.extract(problem.length, lane)), ln.extract(problem.leave, lane)
+    length, leave = int(ln.extract(problem.length, lane)), ln.extract(problem.leave, lane)
     return Matrix(cells, deletes, trail, problem.moves, problem.depth, lane, length, leave)
 
 
@@ -333,7 +332,7 @@ def split_regions(
             corrections = out.corrections[out.first[region] :]
             found = _sample(odds, groups.model[item], matrix, sequence, sampler, memory, work, segments, corrections)
             for kept in range(find_envelopes(segments[:found], max(matrix.length, 4 * matrix.depth), integers)):
-                envelope = out.envelopes[ln.atomic_add(out.count, 0, 1)]
+                envelope = out.envelopes[ln.atomic_add(out.filled, 0, 1)]
                 envelope[0], envelope[1], envelope[2] = region, segments[kept, 0], segments[kept, 1]
 
 

@@ -15,12 +15,16 @@ SYMBOLS = 32
 ENTER = 7
 """The column of the local entry into a node's match state, after the seven transitions out of the node."""
 
+MOVES = 16
+POSSIBLE = 8
+"""Added to a transition's column, gives the column that is 0 where it is possible and -inf where it is not."""
+
 LOWEST = -32768
 MSV_SCALE = np.float32(3 / math.log(2))  # units in a nat
 VITERBI_SCALE = np.float32(500 / math.log(2))
 
 # The columns of `NodeTables.steps`. Viterbi keeps insert and delete scores with the way back to a match already paid.
-START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS = range(7)
+START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS, STEPS = range(8)
 
 
 class Symbols(NamedTuple):
@@ -37,8 +41,8 @@ class NodeTables(NamedTuple):
     msv: Array2[np.int16]  # the same in thirds of a bit
     viterbi: Array2[np.int16]  # and in 1/500 bit
     odds: Array2[np.float32]  # and as odds
-    steps: Array2[np.int16]  # (rows, 7): Viterbi's transitions
-    moves: Array2[np.float32]  # (rows, 16): 8 probabilities, then for each 0 if it is possible and -inf if not
+    steps: Array2[np.int16]  # (rows, STEPS): Viterbi's transitions
+    moves: Array2[np.float32]  # (rows, MOVES): the probabilities of the transitions and of entry
 
 
 def _rounded(score: np.float32, scale: np.float32) -> np.float64:
@@ -138,4 +142,4 @@ def score_nodes(
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
             move = _odds(logs[k, t])
-            tables.moves[first + k, t], tables.moves[first + k, 8 + t] = move, 0.0 if move > 0 else -np.inf
+            tables.moves[first + k, t], tables.moves[first + k, POSSIBLE + t] = move, 0.0 if move > 0 else -np.inf

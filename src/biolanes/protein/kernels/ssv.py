@@ -32,7 +32,7 @@ def depths(target: ln.Target) -> tuple[int, ...]:
 def _peaks(
     depth: int, scores: Array2[np.int8], residues: Array1[np.uint8], carry: Array1[np.int8], row: ln.Vector
 ) -> ln.Vector:
-    """The best score in each lane of one tile. `carry` comes in as the column before the tile, and leaves as its last."""
+    """The best score in each lane of one tile. `carry` comes as the column before the tile, and leaves as its last."""
     peak = ln.splat(ZERO, np.int8)
     for q in range(depth):
         row[q] = peak

@@ -26,7 +26,10 @@ def sum_compensated(
     runs: Array1[np.int64],
     out: Array1[np.float32],
 ) -> None:
-    """Kahan's sum of the runs from runs[item] up to runs[item + 1]: values[first[r]:first[r + 1]], then zeros[r] zeros."""
+    """Kahan's sum over each r from runs[item] up to runs[item + 1] of values[first[r]:first[r + 1]], then zeros[r] 0s.
+
+    HMMER sums a whole target this way, with zeros outside its regions.
+    """
     total = lost = np.float32(0)
     for run in range(runs[item], runs[item + 1]):
         end = first[run + 1]

@@ -25,9 +25,9 @@ from biolanes.protein.kernels.scores import (
     LOWEST,
     MATCH_ON,
     START,
+    STEPS,
 )
 
-_STEPS = 7
 _FLOOR, _X, _I, _CELLS = range(4)
 
 
@@ -71,7 +71,7 @@ def _gapped_row(
     """The new peak, X at each stripe's last node, and the delete score that leaves each stripe."""
     delete = through = ln.splat(LOWEST, np.int16)
     for q in range(depth):
-        step, cell = steps[q * _STEPS :], row[q * _CELLS :]
+        step, cell = steps[q * STEPS :], row[q * _CELLS :]
         match = ln.add_saturated(ln.maximum(diagonal, ln.load(cell, _FLOOR)), ln.load(scores, q))
         peak, insert, delete_on = ln.maximum(peak, match), ln.load(cell, _I), ln.load(step, DELETE_ON)
         diagonal, carry = ln.maximum(ln.load(cell, _X), carry), ln.add_saturated(carry, delete_on)
@@ -107,20 +107,20 @@ def best_paths(
 ) -> None:
     """best[item] = E, or some value of `ceiling` or more. `row` has room for 3 vectors for each of the model's."""
     first = stripes.first[paths.model[item]]
-    depth, steps = stripes.first[paths.model[item] + 1] - first, stripes.steps[first * _STEPS :]
+    depth, steps = stripes.first[paths.model[item] + 1] - first, stripes.steps[first * STEPS :]
     peak = diagonal = carry = ln.splat(LOWEST, np.int16)
     for cell in range(depth * _CELLS):
         ln.store(row, cell, LOWEST)
     to_last = across = ln.splat(0, np.int16)
     for q in range(depth if gapped else 0):
-        to_last, across = across, ln.add_saturated(across, ln.load(steps, q * _STEPS + DELETE_ON))
+        to_last, across = across, ln.add_saturated(across, ln.load(steps, q * STEPS + DELETE_ON))
 
-    i, end, reached = np.int64(paths.start[item]), paths.start[item] + paths.length[item], restart
+    i, end, reached = int(paths.start[item]), paths.start[item] + paths.length[item], restart
     while i < end and reached < ceiling:  # once for each rise of B, which few targets have
         begin, limit = ln.splat(paths.begin[item] + reached - restart, np.int16), ln.splat(reached, np.int16)
         matters = ln.add_saturated(begin, ln.load(steps, DELETE_MATTERS))
         for q in range(depth if gapped else 0):
-            ln.store(row, q * _CELLS + _FLOOR, ln.add_saturated(begin, ln.load(steps, q * _STEPS + START)))
+            ln.store(row, q * _CELLS + _FLOOR, ln.add_saturated(begin, ln.load(steps, q * STEPS + START)))
         while i < end and not ln.any_of(peak > limit):
             scores = stripes.scores[residues[i]][first:]
             if gapped:
@@ -130,5 +130,5 @@ def best_paths(
             else:
                 peak = _ungapped_row(scores, begin, row, depth, peak)
             i += 1
-        reached = np.int64(ln.largest(peak))
+        reached = int(ln.largest(peak))
     best[item] = ln.largest(peak)

@@ -1,0 +1,81 @@
+"""Each filter against its plain recurrence, on every instruction set and on the emulated warp."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from biolanes import lanes
+from biolanes.protein import filters, read_models, regions
+from biolanes.protein.profile import Pack
+from tests.protein import inventions
+from tests.protein.kernels import reference
+
+# Around the lane counts, and long enough to cross a tile of the first filter. The last has long runs of deletes.
+SIZES = [(1, 0.03, 0), (2, 0.03, 0), (15, 0.03, 0), (33, 0.1, 0.3), (63, 0.03, 0), (65, 0.03, 0), (420, 0.4, 0)]
+
+
+@pytest.fixture(scope="module")
+def case(tmp_path_factory):
+    rng, path = np.random.default_rng(11), tmp_path_factory.mktemp("stages") / "models.hmm"
+    made = [inventions.model_text(rng, f"m{n}", n, gappy=gappy, impossible=never) for n, gappy, never in SIZES]
+    path.write_text("".join(text for text, _ in made))
+    consensuses = [consensus for _, consensus in made[2:]]
+    sequences = dict(inventions.targets(rng, [c[:90] for c in consensuses], 8))
+    sequences |= {
+        "one": "W",
+        "saturating": consensuses[-1][300:400],
+        "gap": consensuses[-1][:12] + consensuses[-1][60:72],
+    }
+    models, block = read_models(path), inventions.block_of(sequences)
+    pairs = filters.Pairs.of(block, *np.divmod(np.arange(len(models) * len(block)), len(block)))
+
+    @functools.cache
+    def expected(recurrence):
+        spans = zip(pairs.model, pairs.start, pairs.length, strict=True)
+        return np.array([recurrence(models[m], block.residues[start : start + length]) for m, start, length in spans])
+
+    return models, block, pairs, expected
+
+
+def test_msv(any_target, case):
+    models, block, pairs, expected = case
+    # Repeated, so that models straddle the tiles of the widest target too.
+    found, scores = filters.msv_scores(Pack(models * 4), block, 0, len(block), np.full(4 * len(models), -np.inf))
+    assert_array_equal(found.target, np.tile(pairs.target, 4))
+    assert_allclose(scores, np.tile(expected(reference.msv), 4), atol=1e-5)
+    assert np.isinf(scores).any()
+
+
+def test_msv_drops_only_what_is_below_the_threshold(case):
+    models, block, pairs, expected = case
+    bits = (expected(reference.msv) - filters.statistics.null_score(pairs.length)) / np.log(2)
+    for needs in np.arange(-12, 8, 0.37):
+        found, _ = filters.msv_scores(Pack(models), block, 0, len(block), np.full(len(models), needs))
+        assert set(np.flatnonzero(bits >= needs)) <= set(found.model * len(block) + found.target)
+    assert len(found.model) < len(bits) / 2
+
+
+def test_viterbi(any_target, case):
+    models, block, pairs, expected = case
+    scores = filters.viterbi_scores(Pack(models), block, pairs)
+    assert_allclose(scores, expected(reference.viterbi), atol=1e-5)  # a unit is 1.4e-3
+    assert np.isinf(scores).any()
+
+
+def test_bias(any_target, case):
+    models, block, pairs, expected = case
+    assert_allclose(filters.bias_scores(Pack(models), block, pairs), expected(reference.bias), atol=1e-4)
+
+
+def test_forward_and_backward(any_target, case):
+    models, block, pairs, expected = case
+    pack, null = Pack(models), np.zeros(len(pairs.model), np.float32)
+    found = regions.find_candidates(pack, block, pairs, null, 1)
+    assert_allclose(found.score, expected(reference.forward), rtol=1e-5, atol=1e-4)
+    assert found.regions[:, 2].any()
+    with lanes.use(lanes.cpu_targets()[-1]):
+        narrowest = regions.find_candidates(pack, block, pairs, null, 1)
+    for column, other in zip(found[1:], narrowest[1:], strict=True):
+        assert_array_equal(column, other)
