@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test lint clean
+
+example: .venv/installed
+	$(BIN)/biolanes hmmsearch --cut_ga --noali examples/models.hmm examples/proteins.fa
+
+test: .venv/installed-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# An editable install has no bytecode, and compiling it at every start would double the time of a short search.
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@
