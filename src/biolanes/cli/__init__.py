@@ -7,6 +7,7 @@ input by raising `InputError`.
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ from biolanes import InputError, __version__
 
 COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
+    "register": "align one scan with another: rigid, affine, then fluid",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
     "warm": "compile every kernel ahead of use",
 }
@@ -28,13 +30,17 @@ def main() -> NoReturn:
     # taking the interpreter apart would add a third to that. Threads are `flow`'s job in any case.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.set_threshold(200_000)
+    sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it; print would then use standard output
     status = 1
     atexit.register(lambda: os._exit(status))  # registered first, so it runs after every other handler
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _terminate)
+    sys.unraisablehook = _unraisable
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt as interruption:
-        _die_of(signal.SIGTERM if signal.SIGTERM in interruption.args else signal.SIGINT)
+        _die_of(interruption.args[0] if interruption.args else signal.SIGINT)
     except BrokenPipeError:
         _die_of(signal.SIGPIPE)
     sys.exit(status)
@@ -47,10 +53,10 @@ def run(arguments: list[str]) -> int:
     try:
         try:
             _dispatch(arguments)
-        except SystemExit as finished:  # how argparse ends after --help
-            if finished.code:
-                raise
-        sys.stdout.flush()
+        finally:
+            print(end="", flush=True)  # `main` skips the interpreter's own flush
+    except SystemExit as finished:  # how argparse ends after --help
+        return int(finished.code or 0)
     except BrokenPipeError:
         raise
     except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
@@ -92,6 +98,16 @@ def _overview() -> str:
 def _terminate(number: int, frame: object) -> NoReturn:
     """Unwind as Ctrl-C does, so that unfinished output files are removed."""
     raise KeyboardInterrupt(number)
+
+
+def _unraisable(event: "sys.UnraisableHookArgs") -> None:
+    """Python drops an interruption that lands in a finaliser or a C callback, and the compiler is full of both."""
+    if not isinstance(event.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(event)
+        return
+    number = event.exc_value.args[0] if event.exc_value.args else signal.SIGINT
+    signal.signal(signal.SIGALRM, lambda *_: _terminate(number, None))
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
 
 
 def _die_of(number: int) -> NoReturn:

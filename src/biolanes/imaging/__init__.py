@@ -4,8 +4,11 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "Registration": "registration",
     "Volume": "volume",
+    "denoise": "restoration",
     "read": "formats.volumes",
+    "register": "registration",
     "write": "formats.volumes",
 }
 """The module of each public name. It is imported when the name is first used."""

@@ -1,0 +1,124 @@
+"""Viscous-fluid registration.
+
+The similarity's slope is a body force. Smoothing it with a Gaussian stands for solving the fluid's equation, and gives
+the velocity v, which moves the displacement by du/dt = v + (grad u) v. The force is divided by the smoothed curvature
+and the fluid has inertia, so a level needs a third of the steps that plain gradient ascent does.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, lanes
+from biolanes.imaging.filters import gaussian_weights, separable
+from biolanes.imaging.kernels import deformation
+from biolanes.imaging.kernels.bands import band_count
+from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
+from biolanes.imaging.registration.metrics import Comparison
+from biolanes.imaging.volume import Floats
+
+
+class Schedule(NamedTuple):
+    """A level ends when the similarity gains less than `tolerance` of itself in a step. Sigmas are in voxels."""
+
+    least_steps: int
+    most_steps: int
+    tolerance: float
+    velocity_sigma: float
+    field_sigma: float
+
+
+FINEST = Schedule(6, 25, 0.01, 1.9, 0.62)
+COARSE = Schedule(6, 100, 0.001, 1.9, 0.78)
+GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
+INERTIA = 0.7
+DAMPING = 0.03  # of the typical curvature: it keeps flat regions from moving on noise
+LEAST_JACOBIAN = 0.02
+_LOCAL_ROUNDS = 24
+_NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+
+
+def relax(comparison: Comparison, matrix: Matrix, field: Floats, schedule: Schedule) -> tuple[bool, int]:
+    """Improves the field in place. Returns whether it converged, and after how many steps."""
+    grid, pool, items = comparison.grid, comparison.pool, comparison.items
+    viscous, elastic = _gaussian(grid, schedule.velocity_sigma), _gaussian(grid, schedule.field_sigma)
+    inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
+    momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
+    values: list[float] = []
+    for step in range(1, schedule.most_steps + 1):
+        comparison.warp(matrix, field)
+        values.append(comparison.measure())
+        flow.launch(deformation.body_force, items, comparison.pair.warped, inverse_squares, pool)
+        for k in range(4):
+            separable(pool[k + 1], viscous, out=pool[k])
+        damping = damping or DAMPING * _typical(pool[3]) + 1e-12
+        if step > 1 and values[-1] < values[-2]:
+            gain *= 0.8
+        fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
+        flow.launch(deformation.advance, items, field, fluid, momentum, pool)
+        for k in range(3):
+            separable(pool[k], elastic, out=field[k])
+        if step >= schedule.least_steps and max(values) - max(values[:-2]) <= 2 * schedule.tolerance * abs(values[-1]):
+            return True, step
+    return False, schedule.most_steps
+
+
+def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:
+    """Weights for `[z, y, x]` that are round in space. `sigma` is in the grid's mean steps."""
+    sigmas = [sigma * grid.step / grid.spacing[axis] if axis in grid.axes else 0 for axis in (2, 1, 0)]
+    return [gaussian_weights(sigma, 2.5) for sigma in sigmas]
+
+
+def _typical(curvature: Floats) -> float:
+    """The mean weighted by itself, which no amount of empty background changes."""
+    sample = curvature.ravel()[:: curvature.size >> 16 | 1].astype(np.float64)
+    return float(np.square(sample).sum() / (sample.sum() or 1))
+
+
+def refined(field: Floats, coarse: Grid, fine: Grid) -> Floats:
+    """The same displacements on a finer grid."""
+    matrix = fine.matrix_to(coarse)
+    out, inside = lanes.empty((3, *fine.shape), np.float32), lanes.empty(fine.shape, np.bool_)
+    for k in range(3):
+        Image(field[k] / np.float32(matrix[k, k]), coarse).sample(matrix, NO_FIELD, out[k], inside)
+    return out
+
+
+def determinants(field: Floats, grid: Grid) -> tuple[Floats, Floats]:
+    """The Jacobian determinant at each voxel, and the least among the eight corners that meet there."""
+    mean, least = lanes.empty(grid.shape, np.float32), lanes.empty(grid.shape, np.float32)
+    flow.launch(deformation.jacobian, band_count(grid.shape), field, grid.size[0], mean, least)
+    return mean, least
+
+
+def unfold(field: Floats, grid: Grid) -> None:
+    """Smooths the field around any corner that is folded or nearly so, until none is.
+
+    Should that not do, the whole field is smoothed and shrunk, which must end with no fold.
+    """
+    for attempt in itertools.count():
+        folded = determinants(field, grid)[1] < LEAST_JACOBIAN
+        folded[..., grid.size[0] :] = False
+        if not (count := np.count_nonzero(folded)):
+            return
+        if attempt < _LOCAL_ROUNDS and count < 100 + grid.voxels // 1000:
+            _smooth_near(field, np.flatnonzero(folded), 1 + attempt // 4)
+        else:
+            for component in field:
+                component[:] = separable(component, _gaussian(grid, 0.8)) * (1 if attempt < _LOCAL_ROUNDS else 0.98)
+
+
+def _smooth_near(field: Floats, voxels: NDArray[np.intp], sweeps: int) -> None:
+    shape, flat = field.shape[1:], field.reshape(3, -1)
+
+    def around(indices: NDArray[np.intp]) -> NDArray[np.intp]:
+        places = np.stack(np.unravel_index(indices, shape))[:, :, None] + _NEIGHBOURS.T[:, None]
+        return np.ravel_multi_index(tuple(places), shape, mode="clip")
+
+    near = np.unique(around(voxels))
+    neighbours = around(near)
+    for _ in range(sweeps):
+        for component in flat:
+            component[near] = component[neighbours].mean(axis=1)

@@ -1,0 +1,144 @@
+"""Images as the registration kernels want them, and their pyramids."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, lanes
+from biolanes.errors import InputError
+from biolanes.imaging.kernels import warping
+from biolanes.imaging.kernels.bands import ROW_MULTIPLE, band_count
+from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
+
+Matrix = NDArray[np.float64]
+
+NO_FIELD: Floats = np.zeros((0, 1, 1, 1), np.float32)
+MOST_VOXELS = 2**31 - 1  # the kernels gather with 32-bit indices
+COARSEST_SIDE = 24
+SHORTEST_HALVED = 12
+
+
+class Grid(NamedTuple):
+    """`size` voxels along x, y and z, which `affine` places in RAS. Arrays on it are `[z, y, x]`, with padded rows."""
+
+    size: tuple[int, ...]
+    affine: Matrix
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.size[2], self.size[1], -(-self.size[0] // ROW_MULTIPLE) * ROW_MULTIPLE
+
+    @property
+    def spacing(self) -> NDArray[np.float64]:
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def axes(self) -> list[int]:
+        """Those along which there is more than one voxel."""
+        return [axis for axis in range(3) if self.size[axis] > 1]
+
+    @property
+    def step(self) -> float:
+        """The geometric mean of the spacings, in millimetres."""
+        return float(np.exp(np.log(self.spacing[self.axes]).mean()))
+
+    @property
+    def voxels(self) -> int:
+        return self.size[0] * self.size[1] * self.size[2]
+
+    @property
+    def centre(self) -> NDArray[np.float64]:
+        """In voxels."""
+        return (np.array(self.size) - 1) / 2
+
+    def matrix_to(self, other: "Grid", transform: Matrix | None = None) -> Matrix:
+        """From these voxels to the other grid's, through a transform of RAS."""
+        return np.linalg.solve(other.affine, self.affine if transform is None else transform @ self.affine)
+
+    def halved(self) -> "Grid":
+        """The next level of a pyramid. The finest axes go first, so voxels become about cubic."""
+        size, spacing = np.array(self.size), self.spacing
+        halved = size >= SHORTEST_HALVED
+        halved &= spacing < 1.5 * spacing[halved].min()
+        scaling = np.diag([*np.where(halved, 2.0, 1.0), 1.0])
+        scaling[:3, 3] = np.where(halved, 0.5, 0.0)
+        return Grid(tuple(np.where(halved, (size + 1) // 2, size).tolist()), self.affine @ scaling)
+
+
+class Image(NamedTuple):
+    """The padding repeats each row's last value."""
+
+    values: Floats
+    grid: Grid
+
+    def resampled(self, grid: Grid, matrix: Matrix, field: Floats = NO_FIELD) -> tuple[Floats, NDArray[np.bool_]]:
+        """The values at the voxels of another grid, and which of those lie inside this image."""
+        out, inside = lanes.empty(grid.shape, np.float32), lanes.empty(grid.shape, np.bool_)
+        self.sample(matrix, field, out, inside)
+        return out, inside
+
+    def sample(self, matrix: Matrix, field: Floats, out: Floats, inside: NDArray[np.bool_]) -> None:
+        where = positions(matrix, field, self.grid.size[0])
+        flow.launch(warping.interpolate, band_count(out.shape), self.values, where, out, inside)
+
+
+def positions(matrix: Matrix, field: Floats, width: int) -> warping.Positions:
+    return warping.Positions(matrix[:3].astype(np.float32), field, width)
+
+
+def axis_order(volume: Volume) -> list[int]:
+    """The volume's axes that become x, y and z. Short ones go last, since vectors run along x."""
+    shape = (*volume.shape, 1)[:3]
+    return [0, 1, 2] if min(shape[:2]) >= ROW_MULTIPLE else sorted(range(3), key=lambda axis: -shape[axis])
+
+
+def grid_of(volume: Volume) -> Grid:
+    order, shape = axis_order(volume), (*volume.shape, 1)[:3]
+    grid = Grid(tuple(shape[axis] for axis in order), volume.affine[:, [*order, 3]])
+    if np.prod(grid.shape) > MOST_VOXELS:
+        raise InputError(
+            f"{volume.name}: {shape_text(shape)} voxels are more than the {MOST_VOXELS:,} that can be warped"
+        )
+    return grid
+
+
+def to_grid(volume: Volume, data: NDArray[Any]) -> NDArray[Any]:
+    """A view as `[z, y, x]`, unpadded, of an array that is indexed like the volume."""
+    return np.atleast_3d(data).transpose(axis_order(volume)[::-1])
+
+
+def from_grid(volume: Volume, values: NDArray[Any]) -> NDArray[Any]:
+    """The reverse of `to_grid`, which also drops the padding. An axis of components goes from first to last."""
+    extra = values.ndim - 3
+    axes = np.argsort(axis_order(volume)[::-1]) + extra
+    view = values[..., : grid_of(volume).size[0]].transpose(*axes, *range(extra))
+    return view if volume.ndim == 3 else view[:, :, 0]
+
+
+def image_of(volume: Volume) -> Image:
+    """A copy of the voxels, which must be finite."""
+    grid = grid_of(volume)
+    values, width = lanes.empty(grid.shape, np.float32), grid.size[0]
+    values[..., :width] = to_grid(volume, volume.data)
+    values[..., width:] = values[..., width - 1 : width]
+    return Image(values, grid)
+
+
+def finite(volume: Volume) -> Volume:
+    """The volume, with a warning and their neighbours' values for any NaN voxels."""
+    if volume.data.dtype.kind in "biu":
+        return volume
+    filled, missing = fill_missing(volume.planes(), volume.name)
+    return volume if missing is None else volume.with_planes(filled)
+
+
+def pyramid(image: Image) -> list[Image]:
+    """The image and ever coarser copies of it. Sampling halfway between two voxels averages them."""
+    levels = [image]
+    while max(image.grid.size) > COARSEST_SIDE:
+        grid = image.grid.halved()
+        image = Image(image.resampled(grid, grid.matrix_to(image.grid))[0], grid)
+        image.values[..., grid.size[0] :] = image.values[..., grid.size[0] - 1 : grid.size[0]]
+        levels.append(image)
+    return levels

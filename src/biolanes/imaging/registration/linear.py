@@ -1,0 +1,126 @@
+"""Rigid and affine registration: quasi-Newton ascent that starts from the Gauss-Newton matrix."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.imaging.kernels import deformation
+from biolanes.imaging.registration.grids import Grid, Matrix
+from biolanes.imaging.registration.metrics import Comparison
+
+MOST_STEPS = 60
+LONGEST_STEP = 2.0  # voxels that a corner of the grid may move in one step
+_PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
+
+
+class Fit(NamedTuple):
+    """`transform` takes a point of the fixed image to the moving image, in RAS."""
+
+    transform: Matrix
+    converged: bool
+    iterations: int
+
+
+def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: float) -> Fit:
+    """Improves the transform until a step would move no voxel by `tolerance` voxels.
+
+    The overlap is held as it is at the start: one that changed would make the similarity jump.
+    """
+    grid, moving = comparison.grid, comparison.moving.grid
+    generators, matrix = _generators(grid, rigid), grid.matrix_to(moving, transform)
+    centring = translation(grid.centre)
+    corners = np.array([(*signs, 1) for signs in itertools.product((-1, 1), repeat=3)]) * [*grid.centre, 1]
+    basis, overlap = generators[:, :3].reshape(-1, 12), np.empty_like(comparison.pair.inside)
+
+    comparison.warp(matrix)
+    value, (slope, curvature) = comparison.measure(), _normal_equations(comparison, True)
+    slope, curvature = basis @ slope, basis @ curvature @ basis.T
+    if not np.trace(curvature) > 0:
+        return Fit(transform, True, 0)
+    inverse = np.linalg.inv(curvature + 1e-4 * np.trace(curvature) / len(basis) * np.eye(len(basis)))
+    reach, converged, steps = LONGEST_STEP, False, 0
+    while steps < MOST_STEPS and not converged:
+        steps += 1
+        step = inverse @ slope
+        length = np.abs(corners @ np.tensordot(step, generators, 1).T).max()
+        if length > reach:
+            step, length = step * reach / length, reach
+        trial = matrix @ centring @ exponential(np.tensordot(step, generators, 1)) @ np.linalg.inv(centring)
+        comparison.warp(trial, inside=overlap)
+        if (trial_value := comparison.measure()) > value:
+            trial_slope = basis @ _normal_equations(comparison, False)[0]
+            inverse = _bfgs(inverse, step, slope - trial_slope, steps == 1)
+            matrix, value, slope, reach = trial, trial_value, trial_slope, min(2 * reach, LONGEST_STEP)
+            converged = steps > 1 and length < tolerance
+        else:
+            reach = length / 4
+            converged = reach < tolerance
+    return Fit(moving.affine @ matrix @ np.linalg.inv(grid.affine), converged, steps)
+
+
+def _bfgs(inverse: Matrix, step: NDArray[np.float64], change: NDArray[np.float64], first: bool) -> Matrix:
+    """The updated inverse curvature. Noise inflates the Gauss-Newton matrix, so the first step also rescales it."""
+    if (product := step @ change) <= 0:
+        return 2 * inverse
+    if first:
+        inverse = inverse * min(product / (change @ inverse @ change), 10)
+    mixing = np.eye(len(step)) - np.outer(step, change) / product
+    return mixing @ inverse @ mixing.T + np.outer(step, step) / product
+
+
+def translation(offset: NDArray[np.float64]) -> Matrix:
+    matrix = np.eye(4)
+    matrix[:3, 3] = offset
+    return matrix
+
+
+def exponential(generator: Matrix) -> Matrix:
+    """Of a small matrix. Importing SciPy's would take longer than the whole linear stage."""
+    small, identity = generator / 64, np.eye(len(generator))
+    return np.linalg.matrix_power(identity + small @ (identity + small @ (identity + small / 3) / 2), 64)
+
+
+def rotation_generators(grid: Grid) -> list[Matrix]:
+    """Turns of one radian in RAS, to first order, in each plane of the grid."""
+    frame = np.linalg.qr(grid.affine[:3, :3])[0]
+    generators = []
+    for a, b in itertools.combinations(grid.axes, 2):
+        turn = np.zeros((4, 4))
+        turn[:3, :3] = np.outer(frame[:, a], frame[:, b]) - np.outer(frame[:, b], frame[:, a])
+        generators.append(turn)
+    return generators
+
+
+def _generators(grid: Grid, rigid: bool) -> NDArray[np.float64]:
+    """The motions to combine, in voxels from the grid's centre. Each moves the grid's rim by about a millimetre."""
+    units, spacing = np.eye(4), grid.spacing
+    radius = np.linalg.norm(grid.centre * spacing)
+    shifts = [np.outer(units[a], units[3]) / spacing[a] for a in grid.axes]
+    if rigid:
+        linear = grid.affine * [1, 1, 1, 0] + np.diag(units[3])
+        others = [np.linalg.solve(linear, turn @ linear) for turn in rotation_generators(grid)]
+        for turn in others:
+            turn[:, len(grid.axes) : 3] = 0
+    else:
+        others = [np.outer(units[a], units[b]) * spacing[b] / spacing[a] for a in grid.axes for b in grid.axes]
+    return np.array(shifts + [other / radius for other in others])
+
+
+def _normal_equations(comparison: Comparison, both: bool) -> tuple[NDArray[np.float64], Matrix]:
+    """The slope and, if `both`, the curvature of the similarity, in the 12 entries of a motion's 3 x 4 matrix."""
+    grid, (slope, weight) = comparison.grid, comparison.pool[:2]
+    planes, rows, _ = grid.shape
+    sums = np.empty((planes, rows, deformation.MOMENTS), np.float32)
+    flow.launch(deformation.row_moments, comparison.items, comparison.pair.warped, slope, weight, grid.centre[0], sums)
+    y, z = (np.vander(np.arange(grid.size[axis]) - grid.centre[axis], 3, increasing=True) for axis in (1, 2))
+    moments = np.einsum("zc,zbm->mbc", z, y.T @ sums)  # [the kernel's sum, power of y, power of z]
+    powers = np.eye(4, 3, dtype=int)  # of x, y and z in each entry of (x, y, z, 1)
+    slopes = np.array([moments[2 * i + powers[:, 0], powers[:, 1], powers[:, 2]] for i in range(3)])
+    curvature, products = np.zeros((3, 4, 3, 4)), powers[:, None] + powers
+    for pair, (i, j) in enumerate(_PAIRS if both else ()):
+        block = moments[6 + 3 * pair + products[..., 0], products[..., 1], products[..., 2]]
+        curvature[i, :, j] = curvature[j, :, i] = block
+    return slopes.ravel(), curvature.reshape(12, 12)

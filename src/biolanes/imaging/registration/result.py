@@ -1,0 +1,129 @@
+"""What a registration found, and all that can be made of it."""
+
+import functools
+import os
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, lanes
+from biolanes.errors import InputError
+from biolanes.files import FilePath
+from biolanes.imaging.kernels import deformation, warping
+from biolanes.imaging.kernels.bands import band_count
+from biolanes.imaging.registration import fluid
+from biolanes.imaging.registration.grids import Matrix, finite, from_grid, grid_of, image_of, positions, to_grid
+from biolanes.imaging.volume import LPS, Floats, Volume, as_volume
+
+
+class Stage(NamedTuple):
+    """One solver at one level. `step` is the level's mean voxel size in millimetres."""
+
+    name: str
+    step: float
+    iterations: int
+    converged: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Registration:
+    """A map from each point of the fixed image to the same anatomy in the moving image.
+
+    Attributes:
+        affine: Its rigid or affine part, 4 x 4, in RAS millimetres.
+        field: The fluid's displacement, which comes before `affine`, in the kernels' layout. See `displacement`.
+        stages: The solvers that ran, in order.
+    """
+
+    fixed: Volume
+    moving: Volume
+    affine: Matrix
+    field: Floats
+    metric: str
+    stages: tuple[Stage, ...]
+
+    def __repr__(self) -> str:
+        return f"<Registration: {self}>"
+
+    def __str__(self) -> str:
+        outcome = "converged" if self.converged else "did not converge"
+        return f"{self.stages[-1].name} registration by {self.metric}, {outcome}"
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last level met its tolerance. The levels before it only give it a start."""
+        return self.stages[-1].converged
+
+    @functools.cached_property
+    def warped(self) -> Volume:
+        """The moving image on the fixed image's grid."""
+        return self.apply(self.moving)
+
+    def apply(self, image: Any, outside: float = 0.0) -> Volume:
+        """Any image in the moving image's space, on the fixed image's grid, by linear interpolation."""
+        volume = finite(self._in_moving_space(image))
+        source, grid = image_of(volume), grid_of(self.fixed)
+        values, inside = source.resampled(grid, grid.matrix_to(source.grid, self.affine), self.field)
+        np.copyto(values, outside, where=~inside)
+        return self._on_fixed(volume, values)
+
+    def apply_to_labels(self, labels: Any) -> Volume:
+        """Like `apply`, from the nearest voxel, in the labels' own type."""
+        volume = self._in_moving_space(labels)
+        source, grid = grid_of(volume), grid_of(self.fixed)
+        index = lanes.empty(grid.shape, np.int32)
+        where = positions(grid.matrix_to(source, self.affine), self.field, source.size[0])
+        flow.launch(warping.locate, band_count(grid.shape), source.size[2], source.size[1], where, index)
+        table = np.append(to_grid(volume, volume.data), volume.data.dtype.type(0))
+        values = np.empty(grid.shape, table.dtype)
+        for plane, indices in zip(values, index, strict=True):  # by planes, since NumPy widens the indices
+            np.take(table, indices, out=plane, mode="wrap")
+        return self._on_fixed(volume, values)
+
+    @property
+    def jacobian(self) -> Volume:
+        """For each fixed voxel, the volume that it takes in the moving image over its own: above 1 it has grown."""
+        grid = grid_of(self.fixed)
+        values = fluid.determinants(self.field, grid)[0] if len(self.field) else lanes.full(grid.shape, 1, np.float32)
+        values *= np.float32(np.linalg.det(self.affine))
+        return Volume(from_grid(self.fixed, values), self.fixed.affine, history=str(self))
+
+    @property
+    def displacement(self) -> NDArray[np.float32]:
+        """`[i, j, k, 3]`: RAS millimetres from each fixed voxel to its match in the moving image, all stages in one."""
+        return self._displacement(np.eye(4))
+
+    def write_field(self, path: FilePath) -> None:
+        """Write the displacement as ITK and 3D Slicer read a transform: NIfTI vectors, in LPS millimetres."""
+        from biolanes.imaging.formats import nifti, volumes
+
+        check_field_name(path)
+        vectors = self._displacement(LPS)[..., : self.fixed.ndim]
+        with volumes.open_image(path) as stream:
+            shape = (*self.fixed.shape, 1, 1)[:4]
+            nifti.write(stream, vectors.reshape(*shape, -1), self.fixed.affine, f"biolanes {self}", "vector")
+
+    def _displacement(self, axes: Matrix) -> NDArray[np.float32]:
+        grid = grid_of(self.fixed)
+        of_field = axes @ self.affine @ grid.affine
+        matrices = (matrix[:3].astype(np.float32) for matrix in (of_field - axes @ grid.affine, of_field))
+        out = lanes.empty((3, *grid.shape), np.float32)
+        flow.launch(deformation.to_world, band_count(grid.shape), self.field, *matrices, out)
+        return from_grid(self.fixed, out)
+
+    def _in_moving_space(self, image: Any) -> Volume:
+        """A bare array of the moving image's shape is on its grid."""
+        if isinstance(image, np.ndarray) and image.shape == self.moving.shape:
+            return Volume(image, self.moving.affine)
+        return as_volume(image)
+
+    def _on_fixed(self, source: Volume, values: NDArray[Any]) -> Volume:
+        return replace(source, data=from_grid(self.fixed, values), affine=self.fixed.affine, history=str(self))
+
+
+def check_field_name(path: FilePath) -> None:
+    name = os.fspath(path)
+    if not name.lower().endswith((".nii", ".nii.gz")) and not name.startswith("/dev/"):
+        raise InputError(f"{name}: a displacement field is written as NIfTI, so its name must end in .nii or .nii.gz")
