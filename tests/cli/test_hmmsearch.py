@@ -54,6 +54,7 @@ def test_the_example(tmp_path):
         "--acc --noali",
         "--notextw",
         "--textw 150",
+        "--textw 100000",
         "--textw 120 -E 10.0 --seed 42",
         "-E 1e-20 --domE 1e-12",
         "-E 1e-300",

@@ -42,7 +42,7 @@ def test_a_missing_extra_gives_its_install_command():
     assert "pandas" in line and "-m pip install '/" in line and line.endswith("[report]'")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 @pytest.mark.parametrize("threads", ["1", "2"])
 @pytest.mark.usefixtures("_compiled")
 def test_a_signal_ends_the_run_quietly_and_leaves_no_file(tmp_path, number, threads):
@@ -55,6 +55,19 @@ def test_a_signal_ends_the_run_quietly_and_leaves_no_file(tmp_path, number, thre
         assert process.wait(timeout=30) == -number
         assert (process.stdout.read(), process.stderr.read()) == (b"", b"")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interruption_inside_a_finaliser_is_not_lost():
+    script = """if True:
+        import time
+        from biolanes import cli
+        class Victim:
+            def __del__(self):
+                raise KeyboardInterrupt
+        cli.run = lambda arguments: (Victim() and None, time.sleep(20), 0)[-1]
+        cli.main()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["hmmsearch", "--quiet", MODELS, PROTEINS]])

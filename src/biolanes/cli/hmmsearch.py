@@ -69,7 +69,7 @@ class _Writer:
         self, streams: dict[str, BinaryIO], given: hmmer_options.Given, settings: Settings, models: str, sequences: str
     ) -> None:
         self._streams, self._given, self._settings, self._inputs = streams, given, settings, (models, sequences)
-        width = None if "--notextw" in given else given.get("--textw", 120)
+        width = None if "--notextw" in given else min(given.get("--textw", 120), 2**31)
         self._style = main_text.Style("--acc" in given, "--noali" not in given, width)
         self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(_TABLES)
         if "--tsv" in streams:
