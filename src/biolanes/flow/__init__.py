@@ -14,37 +14,48 @@ from biolanes.flow.runtime import Runtime
 from biolanes.flow.streams import map, stream
 
 if TYPE_CHECKING:
+    from biolanes.flow.device import Device, current_device, empty, resident, to_host
     from biolanes.flow.graph import Graph, Step
     from biolanes.flow.items import GraphError, Item, Items, Reduction
+    from biolanes.flow.places import Place, machine
+    from biolanes.flow.tiles import Tiles
 
 # Loaded on first use, because a short command feels every module that it imports.
 _LAZY = {
-    "Graph": "graph",
-    "GraphError": "items",
-    "Item": "items",
-    "Items": "items",
-    "Reduction": "items",
-    "Step": "graph",
+    "device": ("Device", "current_device", "empty", "resident", "to_host"),
+    "graph": ("Graph", "Step"),
+    "items": ("GraphError", "Item", "Items", "Reduction"),
+    "places": ("Place", "machine"),
+    "tiles": ("Tiles",),
 }
 
 __all__ = [
+    "Device",
     "Graph",
     "GraphError",
     "Item",
     "Items",
+    "Place",
     "Reduction",
     "Runtime",
     "Step",
+    "Tiles",
+    "current_device",
     "default_threads",
+    "empty",
     "launch",
+    "machine",
     "map",
     "progress",
+    "resident",
     "stream",
+    "to_host",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
-    return value
+    for module, names in _LAZY.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -16,13 +16,16 @@ from time import sleep
 from typing import Any
 
 from biolanes.flow import blas
+from biolanes.flow.device import current_device
 from biolanes.flow.graph import EMITTED, Graph, Step
 from biolanes.flow.items import UNWRITTEN, Fold, GraphError, Item, spread
-from biolanes.flow.jobs import Job, Scope, current_job, stop_if_cancelled
+from biolanes.flow.jobs import HERE, Job, Scope, checked_cost, current_job, stop_if_cancelled
 from biolanes.flow.ledger import Feed, Instance, Ledger
-from biolanes.flow.scheduler import HERE
+from biolanes.flow.residency import OnDevice
 from biolanes.flow.streams import AHEAD_PER_THREAD, checked_ahead
 from biolanes.flow.survey import Survey
+
+Emitted = list[tuple[Step, Hashable]]
 
 WINDOW, WIDEST_FOR_PARALLELISM = 512, 8192
 """Unfinished steps for each feed: at first, and at most if the only reason to widen is that workers are idle."""
@@ -62,22 +65,9 @@ class Execution(Job):
                 return self._results()
         finally:
             blas.release()
+            self.ledger.entries.clear()  # they refer to this job and it to them, and need not wait for the collector
 
-    def execute(self, instance: Instance) -> None:
-        """Run a step in the calling thread, and queue those that were waiting for it."""
-        if self.error is not None:
-            return
-        try:
-            values, emitted = self._compute(instance)
-        except BaseException as error:
-            self._fail(error)
-            return
-        try:
-            self._finish(instance, values, emitted)
-        except BaseException as error:
-            self._fail(error)
-
-    def _fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException) -> None:
         self.error = self.error or error
         self.scheduler.notify(self)
 
@@ -87,7 +77,7 @@ class Execution(Job):
         while True:
             if self.own_queue is not None and not self.scheduler.serial:
                 self.scheduler.seat_workers()
-                queued, self.own_queue = list(self.own_queue), None
+                queued, self.own_queue = list(reversed(self.own_queue)), None
                 self._dispatch(queued)
             if self._starved():
                 self.window *= 2
@@ -150,7 +140,7 @@ class Execution(Job):
         caller = current_job()
         while self.scheduler.serial and not self._needs_caller():
             stop_if_cancelled(caller)
-            self.execute(queue.pop())
+            queue.pop().run()
 
     def _free_lock(self) -> threading.Lock:
         """The lock, once it is free.
@@ -162,11 +152,14 @@ class Execution(Job):
             sleep(1e-5)
         return self.lock
 
-    def _compute(self, instance: Instance) -> tuple[Sequence[Any], list[tuple[Step, Hashable]]]:
+    def compute(self, instance: Instance) -> tuple[Sequence[Any], Emitted]:
+        """Call a step, and return the value of each of its outputs and the tags that it emitted."""
         step, tag = instance.step, instance.tag
         values = [entry.value for entry in instance.inputs]
+        if self.scheduler.balancer is not None:
+            values = self._localised(instance, values)
         blas.catch_up()
-        emitted: list[tuple[Step, Hashable]] = []
+        emitted: Emitted = []
         if instance.consumed or step.emits:
             result = self.attempt(step.name, tag, step.retries, self._call, instance, values, emitted)
         else:
@@ -181,12 +174,25 @@ class Execution(Job):
             raise GraphError(f"{instance!r} writes a list of {len(instance.outputs)} items, but returned {found}")
         return results, emitted
 
-    def _call(self, instance: Instance, values: list[Any], emitted: list[tuple[Step, Hashable]]) -> Any:
+    def collect(self, instance: Instance, values: Sequence[Any], emitted: Emitted) -> tuple[list[Any], Emitted]:
+        """Leave a step's outputs on its device, apart from those that the CPU is going to combine."""
+        stream, outputs = HERE.stream, zip(instance.outputs, values, strict=True)
+        return [stream.to_host(value) if item[0].total else stream.keep(value) for item, value in outputs], emitted
+
+    def _localised(self, instance: Instance, values: list[Any]) -> list[Any]:
+        """The inputs as a step needs them on the side where it runs."""
+        values = [value.on(current_device()) if type(value) is OnDevice else value for value in values]
+        if HERE.stream is not None:
+            for entry, value in zip(instance.inputs, values, strict=True):
+                HERE.stream.note_item(value, entry)
+        return values
+
+    def _call(self, instance: Instance, values: list[Any], emitted: Emitted) -> Any:
         """One attempt at a step that consumes or emits. A failed attempt must leave no trace."""
         step = instance.step
         emitted.clear()
         EMITTED.set((self.graph, emitted) if step.emits else None)
-        may_repeat = step.retries or HERE.stream is not None
+        may_repeat = step.retries or (HERE.stream is not None and self.scheduler.balancer is not None)
         arguments = list(values)
         for position, entry in enumerate(instance.inputs):
             if entry.item in instance.consumed:
@@ -196,7 +202,10 @@ class Execution(Job):
                     arguments[position] = copy.deepcopy(values[position])
         return step.function(instance.tag, *arguments)
 
-    def _finish(self, instance: Instance, values: Sequence[Any], emitted: list[tuple[Step, Hashable]]) -> None:
+    def finish(self, instance: Instance, values: Sequence[Any], emitted: Emitted) -> None:
+        """Record a step's outputs, and queue the steps that were waiting for them."""
+        if self.cancelled:
+            return
         ledger = self.ledger
         totals: Sequence[tuple[Item, Any]] = ()
         if len(values) != len(instance.targets):
@@ -251,12 +260,12 @@ class Execution(Job):
             step = instance.step
             place = step.place and step.place_for(instance.tag)
             if step.portable and scheduler.balancer is not None and (place is None or place.kind == "device"):
-                cost = spread(step.cost, instance.tag) if step.cost else 1.0
-                scheduler.balancer.offer(instance, step.function, cost, place)
+                cost = checked_cost(spread(step.cost, instance.tag), step.name) if step.cost else 1.0
+                scheduler.balancer.offer(instance, step.function, step.name, cost, place)
             elif place is not None:
                 scheduler.send(instance, place)
-            elif seat is None:
-                scheduler.submit(instance, self.urgent)
+            elif seat is None or self.urgency:
+                scheduler.submit(instance, self.urgency, first=after_step)
             else:
                 seat.queue.append(instance)
                 if not spare_hand:
@@ -272,5 +281,4 @@ class Execution(Job):
             if entries[item].value is UNWRITTEN:
                 raise self.ledger.diagnose("`want`", entries[item])
         values = [entries[item].value for item in self.want]
-        entries.clear()  # entries and this job refer to each other, and the values should not wait for the collector
-        return values
+        return [value.on(None) if type(value) is OnDevice else value for value in values]

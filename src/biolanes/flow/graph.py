@@ -196,8 +196,8 @@ class Graph:
                 raise GraphError(f"tags are given for {step!r}, which is not a step of this graph")
         return Execution(scope_for(threads, device), self, given, _listed(want), ahead).complete(prescribed)
 
-    def to_dot(self, tags: Mapping[Step, Iterable[Hashable]] | None = None, *, instances: bool = False) -> str:
-        """The graph in Graphviz's language: its steps and collections, or with `instances` those of a run on `tags`."""
+    def to_dot(self, tags: Mapping[Step, Iterable[Hashable]] | None = None) -> str:
+        """The graph in Graphviz's language: its steps and collections, or given `tags`, each step and item."""
         from biolanes.flow.dot import to_dot
 
-        return to_dot(self, tags, instances)
+        return to_dot(self, tags)

@@ -12,9 +12,8 @@ from collections.abc import Callable
 from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.jobs import Errand, Job, Scope, current_job, label, name_of, stop_if_cancelled
-from biolanes.flow.runtime import scope_for
-from biolanes.flow.scheduler import HERE
+from biolanes.flow.jobs import AT_ONCE, HERE, Errand, Job, Scope, current_job, label, name_of, stop_if_cancelled
+from biolanes.flow.runtime import scope_for, within
 
 if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices
@@ -26,20 +25,39 @@ SHORTEST_CHUNK, LONGEST_CHUNK = 40e-6, 0.05
 CHUNKS_PER_THREAD = 4
 GROWTH = 8
 
-_seconds_per_item: dict[int, float] = {}
-"""By the kernel's id. It is only a hint, so a recycled id does no harm."""
+_seconds_per_item: dict[tuple[int, int], float] = {}
+"""By the kernel's id and the order of magnitude of the items. It is only a hint, so a recycled id does no harm."""
 
 
-def launch(kernel: Any, items: int, *arguments: Any, threads: int | None = None, device: Devices = "auto") -> None:
-    """Run a `lanes` kernel for item = 0 .. items - 1, on the workers. Items must not write to the same element."""
-    scope = scope_for(threads, device)
+def launch(
+    kernel: Any,
+    items: int,
+    *arguments: Any,
+    portable: bool = False,
+    threads: int | None = None,
+    device: Devices = "auto",
+) -> None:
+    """Run a `lanes` kernel for item = 0 .. items - 1, on the workers. Items must not write to the same element.
+
+    In a step that is on a device, the whole launch runs there. Elsewhere, `portable` lets devices take chunks of it,
+    and promises that the items and arguments don't depend on the number of lanes.
+    """
     if HERE.stream is not None:
-        HERE.stream.launch(kernel, items, arguments)
+        if items > 0:
+            kernel.bind(*arguments)(0, items)
         return
+    scope = scope_for(threads, device)
+    if portable and scope.scheduler.balancer is not None and items > 0 and getattr(kernel, "portable", True):
+        from biolanes.flow.hybrid import can_be_mirrored, launch_portably
+
+        if can_be_mirrored(arguments):
+            within(scope, launch_portably, kernel, _name(kernel), items, arguments, scope.scheduler.width)
+            return
     run = kernel.bind(*arguments)
     if items <= 0:
         return
-    first, pace = 0, _seconds_per_item.get(id(kernel))
+    history = (id(kernel), int(items).bit_length())
+    first, pace = 0, _seconds_per_item.get(history)
     if pace is not None and pace * items < TINY and scope.scheduler.trace is None:
         started = perf_counter()
         first = items // GROWTH or 1
@@ -47,14 +65,16 @@ def launch(kernel: Any, items: int, *arguments: Any, threads: int | None = None,
         if first < items and (perf_counter() - started) * (items - first) < 2 * TINY * first:
             run(first, items)
             first = items
-        pace = _seconds_per_item[id(kernel)] = (perf_counter() - started) / first
+        pace = _seconds_per_item[history] = (perf_counter() - started) / first
         if first == items:
             return
     if len(_seconds_per_item) > 4096:
         _seconds_per_item.clear()
-    _seconds_per_item[id(kernel)] = _Launch(
-        scope, name_of(getattr(kernel, "function", kernel)), run, first, items, pace
-    ).complete()
+    _seconds_per_item[history] = _Launch(scope, _name(kernel), run, first, items, pace).complete()
+
+
+def _name(kernel: Any) -> str:
+    return name_of(getattr(kernel, "function", kernel))
 
 
 class _Launch(Job):
@@ -82,7 +102,7 @@ class _Launch(Job):
             with self:
                 for _ in range(min(scheduler.threads, count) - joins):
                     scheduler.seat_workers()
-                    scheduler.submit_first(Errand(self, self._help))
+                    scheduler.submit(Errand(self, self._help), AT_ONCE)
                 if joins:
                     self._work()
                 while not self._is_over():

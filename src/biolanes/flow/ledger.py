@@ -11,7 +11,7 @@ from typing import Any
 
 from biolanes.flow.graph import Step
 from biolanes.flow.items import UNWRITTEN, Fold, GraphError, Item, Reduction, count_for
-from biolanes.flow.jobs import Task, label
+from biolanes.flow.jobs import PortableTask, label
 from biolanes.flow.survey import written_twice
 
 UNKNOWN = -1
@@ -20,7 +20,7 @@ UNKNOWN = -1
 class Entry:
     """One item, from its first mention until it is freed."""
 
-    __slots__ = ("given", "item", "readers", "to_come", "value", "waiting", "wanted", "writer")
+    __slots__ = ("__weakref__", "given", "item", "readers", "to_come", "value", "waiting", "wanted", "writer")
 
     def __init__(self, item: Item, to_come: int) -> None:
         self.item = item
@@ -40,7 +40,7 @@ class Feed:
         self.unfinished = 0
 
 
-class Instance(Task):
+class Instance(PortableTask):
     """A step with one tag."""
 
     __slots__ = ("consumed", "feed", "inputs", "missing", "outputs", "single", "step", "tag", "targets")
@@ -55,7 +55,28 @@ class Instance(Task):
         self.job, self.step, self.tag, self.feed = job, step, tag, feed
 
     def run(self) -> None:
-        self.job.execute(self)
+        if self.job.error is None:
+            try:
+                outcome = self.job.compute(self)
+            except BaseException as error:
+                self.fail(error)
+            else:
+                self.finish(outcome)
+
+    def compute(self) -> Any:
+        return self.job.compute(self)
+
+    def collect(self, outcome: Any) -> Any:
+        return self.job.collect(self, *outcome)
+
+    def finish(self, outcome: Any) -> None:
+        try:
+            self.job.finish(self, *outcome)
+        except BaseException as error:
+            self.fail(error)
+
+    def fail(self, error: BaseException) -> None:
+        self.job.fail(error)
 
     def __repr__(self) -> str:
         return label(self.step.name, self.tag)

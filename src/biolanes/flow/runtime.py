@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
 from biolanes.flow.budget import default_threads
-from biolanes.flow.jobs import SCOPE, Scope, current_scope
+from biolanes.flow.jobs import HERE, SCOPE, Scope, current_scope
 from biolanes.flow.scheduler import Scheduler
 
 if TYPE_CHECKING:
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_THREADS = 4096
+_IS_GENERATOR = 0x20  # inspect.CO_GENERATOR, without importing inspect
 
 
 class Runtime:
     """Workers, device agents and a trace, shared by every map, launch and graph run inside the `with` block.
 
-    A `Runtime` inside another joins it, unless it asks for something else. Inside a step it always joins, unless it
-    asks for one thread.
+    A `Runtime` inside another joins it, unless it asks for something else. Inside a step, any number of
+    threads but 1 joins.
 
     Args:
         threads: How many threads compute at once, the caller's included. With 1, no thread is started.
@@ -63,13 +65,15 @@ class Runtime:
 
             scheduler.trace = self._trace = Trace(self._trace_file)
         scheduler.shows_progress |= self._progress
+        if (frame := sys._getframe(1)).f_code.co_flags & _IS_GENERATOR:
+            scope.generator = frame
         scheduler.retain()
         SCOPE.set(scope)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         scope = self._entered()
-        scope.closed = True
+        scope.closed, scope.generator = True, None
         SCOPE.set(current_scope())
         if kind is not None:
             for job in list(scope.jobs):
@@ -92,10 +96,8 @@ class Runtime:
 
     @property
     def places(self) -> Place:
-        """The root of the tree of places. From the first look at it, workers are bound to their places' CPUs."""
-        from biolanes.flow.places import layout_of
-
-        return layout_of(self._entered().scheduler).root
+        """The root of the tree of places, devices included."""
+        return self._entered().scheduler.lay_out().root
 
     def map(self, function: Callable[[Any], T], iterable: Iterable[Any], **options: Any) -> Iterator[T]:
         """`flow.map` on this runtime, wherever it is called from."""
@@ -121,16 +123,23 @@ class Runtime:
 
     def _call(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
         scope, here = self._entered(), current_scope()
-        if here is not None and here.scheduler is scope.scheduler:
+        if HERE.stream is not None or (here is not None and here.scheduler is scope.scheduler):
             return function(*arguments, **options)
-        context = copy_context()
-        context.run(SCOPE.set, Scope(scope.scheduler, None, here and here.job))
-        return context.run(function, *arguments, **options)
+        if scope.closed:
+            raise RuntimeError("this Runtime has ended")
+        return within(scope, function, *arguments, **options)
 
     def _entered(self) -> Scope:
         if self._scope is None:
             raise RuntimeError("a Runtime is used as `with flow.Runtime() as runtime:`")
         return self._scope
+
+
+def within(scope: Scope, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
+    """Call `function` with `scope` as the current one."""
+    context = copy_context()
+    context.run(SCOPE.set, scope)
+    return context.run(function, *arguments, **options)
 
 
 def scope_for(threads: int | None, device: Devices) -> Scope:
@@ -146,8 +155,12 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
     outer = current_scope()
     if outer is not None and places is None and _joins(outer, threads, device):
         return Scope(outer.scheduler, outer, outer.job)
-    if threads is None:
-        threads = len(places.cores()) if places else outer.scheduler.threads if outer else default_threads()
+    if HERE.stream is not None:  # a step on a device does all its work there, on its own stream
+        threads, device, places = 1, "cpu", None
+    if threads is None and places is not None:
+        threads = len(places.cores())
+    elif threads is None:
+        threads = outer.scheduler.threads if outer else default_threads()
     if outer is not None and device in (None, "auto") and outer.job is None:
         device = outer.scheduler.device
     # "auto" means the CPU until the GPU path has run on hardware.
@@ -159,17 +172,17 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
 
         attach_devices(scheduler)
     if places is not None:
-        from biolanes.flow.places import layout_of
-
-        layout_of(scheduler, places)
-    return Scope(scheduler, outer, outer and outer.job)
+        scheduler.lay_out(places)
+        scheduler.use_places()
+    return Scope(scheduler, outer, outer.job if outer else None)
 
 
 def _joins(outer: Scope, threads: int | None, device: Devices) -> bool:
+    if HERE.stream is not None:
+        return outer.scheduler.serial
     same_threads = threads is None or _checked(threads) == outer.scheduler.threads
-    if outer.job is not None:
-        return same_threads or threads != 1
-    return same_threads and device in (None, "auto", outer.scheduler.device)
+    in_step = outer.job is not None
+    return (same_threads or (in_step and threads != 1)) and device in (None, "auto", outer.scheduler.device)
 
 
 def _checked(threads: int) -> int:

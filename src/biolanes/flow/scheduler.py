@@ -7,28 +7,30 @@ deadlock, no oversubscription, and no idle core while a task is ready. A waiting
 task, which could keep it from its own work, and from Ctrl-C, for as long as that task lasts.
 
 A worker looks for its next task in this order:
-1. urgent tasks, which other threads are waiting on: pulls from a map's source, launches, nested jobs, and the later
-   maps of a chain;
+1. urgent tasks, which other threads are waiting on: launches and pulls from a map's source, then nested jobs, deepest
+   first, and the later maps of a chain;
 2. its seat's own queue, newest first, since that task's inputs are still in the cache;
 3. the queues of its place and that place's ancestors, oldest first;
-4. the steps that it shares with devices;
+4. the steps that it shares with devices (before 3 if they are nested, so that few steps are left half done);
 5. the queues of other seats and places, nearest first.
 
-Queues are deques, whose ends are atomic, so a busy worker takes no lock. The lock guards seats and sleepers. No
+Pushes and pops are atomic, so a busy worker takes no lock. The lock guards seats and sleepers. No
 wake-up is lost because each side writes before it reads: a producer queues its task and then looks for a vacant
 seat, while a worker vacates its seat and then looks at the queues.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.jobs import Job, Task, Waiter, current_job, stop_if_cancelled
+from biolanes.flow.jobs import HERE, Job, Task, Waiter, current_job, stop_if_cancelled
 
 if TYPE_CHECKING:
     from biolanes.flow.balance import Balancer
@@ -53,16 +55,6 @@ class Seat:
         self.place: Place | None = None
 
 
-class Here(threading.local):
-    """What the calling thread is."""
-
-    worker: Worker | None = None
-    stream: Any = None  # set on a device agent's threads
-
-
-HERE = Here()
-
-
 class Worker(threading.Thread):
     """A thread that runs tasks whenever it is given a seat."""
 
@@ -79,17 +71,20 @@ class Worker(threading.Thread):
         HERE.worker = self
         scheduler = self.scheduler
         while self.seat is not None:
-            self.move_to_seat()
             while (task := scheduler.next_task(self.seat)) is not None:
-                self.job = job = task.job
-                if not job.cancelled:
+                if self.seat.place is not self.bound_to:
+                    self.move_to_seat()
+                self.job = task.job
+                if task.job.cancelled:
+                    task.drop()
+                else:
                     task.run()
-                self.job = task = job = None
+                self.job = task = None
             scheduler.park(self)
 
     def move_to_seat(self) -> None:
         """Run on the CPUs of the seat's place, if it has one."""
-        place = self.seat and self.seat.place
+        place = self.seat.place if self.seat else None
         if place is not None and place is not self.bound_to:
             self.bound_to = place
             if hasattr(os, "sched_setaffinity") and (cpus := place.cpus & os.sched_getaffinity(os.getpid())):
@@ -99,20 +94,21 @@ class Worker(threading.Thread):
 class Scheduler:
     """The seats, queues and threads of one runtime. Threads start when first needed, and end with the last user."""
 
-    def __init__(self, threads: int, device: object) -> None:
+    def __init__(self, threads: int, device: Any) -> None:
         self.threads = threads
         self.device = device
         self.trace: Trace | None = None
         self.balancer: Balancer | None = None
         self.layout: Layout | None = None
         self.shows_progress = False
-        self.urgent: deque[Task] = deque()
+        self.urgent: list[tuple[float, int, Task]] = []  # a heap
         self.root: deque[Task] = deque()
         self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point
         self._users = 0
+        self._arrivals = itertools.count()
         self._seats: list[Seat] = []
         self._vacant: list[Seat] = []
-        self._queues = [self.urgent, self.root]
+        self._queues: list[Any] = [self.urgent, self.root]
         self._callers_seat: Seat | None = None
         self._resumable: deque[Waiter] = deque()
         self._workers: list[Worker] = []
@@ -122,6 +118,10 @@ class Scheduler:
     def serial(self) -> bool:
         """Whether the caller does all the work itself."""
         return self.threads == 1 and self.balancer is None
+
+    @property
+    def has_vacancy(self) -> bool:
+        return bool(self._vacant)
 
     @property
     def width(self) -> int:
@@ -144,9 +144,10 @@ class Scheduler:
             self.balancer.stop()
         for worker in parked:
             worker.alarm.wake()
-        for worker in parked:
-            if worker is not HERE.worker:
-                worker.join(GRACE)
+        deadline = perf_counter() + GRACE
+        for worker in self._workers.copy():
+            if worker is not HERE.worker and not ((job := worker.job) and job.cancelled):
+                worker.join(max(0.0, deadline - perf_counter()))
 
     def seat_workers(self) -> None:
         """Make the seats. A job calls this before it queues a task, so that serial work never pays for them."""
@@ -173,24 +174,43 @@ class Scheduler:
                 if seat is not self._callers_seat:
                     self._vacate(seat)
 
+    def lay_out(self, tree: Place | None = None) -> Layout:
+        """The tree of places. The machine's is read only when it is first needed."""
+        if self.layout is None:
+            from biolanes.flow.places import Layout, machine
+
+            layout = Layout(self, tree or machine())
+            with self._lock:
+                self.layout = self.layout or layout
+        return self.layout
+
+    def use_places(self) -> None:
+        """Seat the workers in the tree. Binding them to cores can do harm on a shared machine, so it is on demand."""
+        layout = self.lay_out()
+        with self._lock:
+            layout.in_use = True
+            self.arrange(self.threads)
+
     def seat(self) -> Seat | None:
         """The seat of the calling thread."""
         worker = HERE.worker
         return worker.seat if worker is not None and worker.scheduler is self else self._callers_seat
 
-    def submit(self, task: Task, urgent: bool = False) -> None:
-        (self.urgent if urgent else self.root).append(task)
-        self.rouse()
-
-    def submit_first(self, task: Task) -> None:
-        self.urgent.appendleft(task)
+    def submit(self, task: Task, urgency: float = 0, first: bool = False) -> None:
+        """Queue a task behind those that are as urgent, or with `first` and some urgency, before them."""
+        if urgency:
+            arrival = next(self._arrivals)
+            heappush(self.urgent, (-urgency, -arrival if first else arrival, task))
+        else:
+            self.root.append(task)
         self.rouse()
 
     def send(self, task: Task, place: Place) -> None:
         """Queue a task at a place, whose workers take it before any other may steal it."""
-        from biolanes.flow.places import layout_of
-
-        layout_of(self).queue_at(place).append(task)
+        layout = self.lay_out()
+        if not layout.in_use:
+            self.use_places()
+        layout.queue_at(place).append(task)
         self.rouse(place)
 
     def rouse(self, near: Place | None = None) -> None:
@@ -208,9 +228,11 @@ class Scheduler:
         while True:
             try:
                 if self.urgent:
-                    return self.urgent.popleft()
+                    return heappop(self.urgent)[2]
                 if seat.queue:
                     return seat.queue.pop()
+                if self.balancer is not None and self.balancer.is_awaited() and (task := self.balancer.take_for_cpu()):
+                    return task
                 for queue in seat.ancestors:
                     if queue:
                         return queue.popleft()
@@ -289,7 +311,7 @@ class Scheduler:
         spans = self.trace.pause() if self.trace else None
         try:
             with self._lock:
-                # An agent has no seat to lend, nor has a second thread of the user's, nor one that is already notified.
+                # An agent or a second thread of the user's has no seat to lend. One already notified keeps its own.
                 waiter.needs_seat &= HERE.stream is None and self.seat() is not None
                 if waiter.needs_seat:
                     waiter.seat = _ASLEEP

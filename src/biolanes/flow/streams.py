@@ -5,12 +5,24 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
 from biolanes.flow import blas
-from biolanes.flow.jobs import Errand, Job, Scope, Task, current_job, name_of, stop_if_cancelled
+from biolanes.flow.jobs import (
+    AT_ONCE,
+    HERE,
+    Errand,
+    Job,
+    PortableTask,
+    Scope,
+    checked_cost,
+    current_job,
+    name_of,
+    stop_if_cancelled,
+)
 from biolanes.flow.runtime import scope_for
 
 if TYPE_CHECKING:
@@ -69,7 +81,7 @@ def checked_ahead(ahead: int | None) -> int | None:
     return ahead
 
 
-class _Call(Task):
+class _Call(PortableTask):
     """One item on its way through a map. `value` is the item, and then the result."""
 
     __slots__ = ("done", "error", "index", "value")
@@ -85,12 +97,18 @@ class _Call(Task):
             return
         started = perf_counter()
         try:
-            result = job.apply(self.index, self.value)
+            result = self.compute()
         except BaseException as error:
             self.fail(error)
         else:
             job.quick_steps = job.quick_steps + 1 if perf_counter() - started < QUICK_STEP else 0
             self.finish(result)
+
+    def compute(self) -> Any:
+        return self.job.apply(self.index, self.value)
+
+    def collect(self, outcome: Any) -> Any:
+        return HERE.stream.to_host(outcome)
 
     def finish(self, result: Any) -> None:
         self.value, self.done = result, True
@@ -126,8 +144,11 @@ class _Map(Job):
         self.failed: _Call | None = None
 
     def results(self) -> Generator[Any, None, None]:
-        if self.function is not None and isinstance(consumer := current_job(), _Map):
-            consumer.urgent = True  # draining a chain before filling it keeps results coming and memory low
+        if self.function is not None and (consumer := _FED.get()) is not None:
+            # Draining a chain before filling it keeps results coming and memory low.
+            consumer.urgency = max(consumer.urgency, self.urgency + 0.5)
+        self.source_context.run(_FED.set, self)
+        self.context.run(_FED.set, None)
         blas.hold()
         try:
             with self:
@@ -173,7 +194,7 @@ class _Map(Job):
 
     def _refill(self) -> None:
         if self._has_room() and self.pulling.acquire(blocking=False):
-            self.scheduler.submit_first(Errand(self, self._fill))
+            self.scheduler.submit(Errand(self, self._fill), AT_ONCE)
 
     def _fill(self) -> None:
         try:
@@ -191,16 +212,16 @@ class _Map(Job):
 
     def _admit(self, item: Any) -> None:
         balancer = self.scheduler.balancer if self.portable else None
-        cost = self.cost(item) if balancer and self.cost else 1.0
+        cost = checked_cost(self.cost(item), self.name) if balancer and self.cost else 1.0
         call = _Call(self, self.pulled, item, done=self.function is None)
         self.window.append(call)
         self.pulled += 1
         if call.done:
             self.scheduler.notify(self)
         elif balancer is not None:
-            balancer.offer(call, self.function, cost)
+            balancer.offer(call, self.function, self.name, cost)
         else:
-            self.scheduler.submit(call, self.urgent)
+            self.scheduler.submit(call, self.urgency)
 
     def _next_is_known(self) -> bool:
         exhausted = self.exhausted  # read first: the last item is in the window before this is set
@@ -235,3 +256,5 @@ class _Map(Job):
 
 
 _END = object()
+_FED: ContextVar[_Map | None] = ContextVar("biolanes.flow.fed", default=None)
+"""The map whose source is being advanced."""

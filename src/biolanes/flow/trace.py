@@ -10,7 +10,8 @@ from time import perf_counter
 
 from biolanes import files
 from biolanes.errors import InputError
-from biolanes.flow.scheduler import HERE, Scheduler
+from biolanes.flow.jobs import HERE
+from biolanes.flow.scheduler import Scheduler
 
 
 @dataclass(slots=True)
@@ -85,6 +86,6 @@ class Trace:
 
 def _track(scheduler: Scheduler) -> str:
     if HERE.stream is not None:
-        return HERE.stream.name
+        return HERE.stream.track
     seat = scheduler.seat()
     return "worker 0" if seat is None else seat.name

@@ -1,0 +1,204 @@
+"""The runtime's overheads, memory and load balance, as a Markdown table.
+
+    python benchmarks/flow.py [steps] [memory] [hybrid] [chain] [launch] [start]
+
+The hybrid runs use a simulated device, which sleeps for as long as a device of a given speed would work. They measure
+the scheduling, and say nothing of any GPU. The exit status is 1 if a target is missed.
+"""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from biolanes import flow, lanes
+from biolanes.flow.testing import SimulatedDevice
+
+THREADS = 2
+Row = tuple[str, str, str, bool]
+"""What was measured, the figure, the target, and whether it is met."""
+
+
+@lanes.kernel()
+def spin(item: int, rounds: int, out: lanes.Array1[np.float64]) -> None:
+    x = item + 1.0
+    for _ in range(rounds):
+        x = x * 0.999999 + 1e-6
+    out[item] = x
+
+
+def burn(rounds: int) -> float:
+    out = np.empty(1)
+    spin(1, rounds, out)
+    return out[0]
+
+
+def best_seconds(*runs: Callable[[], Any], repeats: int = 5) -> list[float]:
+    """Each run's best time. They take turns, and must give the same answer."""
+    best, answers = [float("inf")] * len(runs), []
+    for _ in range(repeats):
+        for index, run in enumerate(runs):
+            started = time.perf_counter()
+            answers.append(run())
+            best[index] = min(best[index], time.perf_counter() - started)
+    assert all(answer == answers[0] for answer in answers)
+    return best
+
+
+def mean(tag: object, *neighbours: Any) -> Any:
+    return sum(neighbours) / len(neighbours)
+
+
+def stencil(width: int, steps: int, threads: int, size: int = 0, counted: bool = False) -> list[Any]:
+    """Each item is a number, or an array of `size` numbers."""
+    graph = flow.Graph()
+    cell = graph.items("cell", readers=(lambda t, x: 3 - (x == 0) - (x == width - 1)) if counted else None)
+    relax = graph.step(
+        reads=lambda t, x: [cell[t - 1, i] for i in (x - 1, x, x + 1) if 0 <= i < width], writes=lambda t, x: cell[t, x]
+    )(mean)
+    return graph.run(
+        items={cell[0, x]: np.full(size, float(x)) if size else float(x) for x in range(width)},
+        tags={relax: itertools.product(range(1, steps), range(width))},
+        want=[cell[steps - 1, x] for x in range(width)],
+        threads=threads,
+    )
+
+
+def stencil_on_dask(width: int, steps: int, threads: int) -> list[float]:
+    import dask.threaded
+
+    tasks: dict[Any, Any] = {("cell", 0, x): float(x) for x in range(width)}
+    for t, x in itertools.product(range(1, steps), range(width)):
+        tasks["cell", t, x] = (mean, None, *[("cell", t - 1, i) for i in (x - 1, x, x + 1) if 0 <= i < width])
+    return list(dask.threaded.get(tasks, [("cell", steps - 1, x) for x in range(width)], num_workers=threads))
+
+
+def steps() -> Iterator[Row]:
+    for threads in (1, THREADS):
+        ours, theirs = best_seconds(
+            lambda n=threads: stencil(100, 100, n), lambda n=threads: stencil_on_dask(100, 100, n)
+        )
+        figure = f"{ours / 9900 * 1e6:.1f} µs, 1/{theirs / ours:.1f} of Dask's {theirs / 9900 * 1e6:.0f} µs"
+        yield f"A step of the 100 x 100 stencil, threads={threads}", figure, "1/6", theirs >= 6 * ours
+
+
+def memory() -> Iterator[Row]:
+    stencil(2, 2, THREADS)
+    for items, size, counted in (
+        ("128 KiB items", 16384, False),
+        ("numbers, `readers=`", 0, True),
+        ("numbers", 0, False),
+    ):
+        peaks = []
+        for length in (100, 1000):
+            tracemalloc.start()
+            stencil(100, length, THREADS, size, counted)
+            peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
+            tracemalloc.stop()
+        flat = bool(size) or counted  # otherwise there is nothing in memory but the tags
+        figure = f"{peaks[0]:.1f} MB, {peaks[1]:.1f} MB"
+        yield f"Peak at 100 and 1,000 time steps, {items}", figure, "flat" * flat, not flat or peaks[1] < 1.3 * peaks[0]
+
+
+def rounds_per_second() -> float:
+    """Of each worker, while all are busy."""
+    (seconds,) = best_seconds(lambda: list(flow.map(burn, [5_000_000] * 40, threads=THREADS)), repeats=3)
+    return 40 * 5_000_000 / seconds / THREADS
+
+
+def hybrid() -> Iterator[Row]:
+    rate = rounds_per_second()
+    costs = [int(rate * seconds) for seconds in np.random.default_rng(0).uniform(0.005, 0.015, 300)]
+    answers = dict(zip(costs, flow.map(burn, costs), strict=True))
+
+    def step(rounds: int) -> Any:
+        if (device := flow.current_device()) is None:
+            return burn(rounds)
+        result = flow.resident(np.array([answers[rounds]]))
+        device.compute(rounds / rate)
+        return flow.to_host(result)[0]
+
+    for ratio in (0.3, 1, 3):
+
+        def run(device: Any) -> list[float]:
+            return list(flow.map(step, costs, portable=True, cost=float, threads=THREADS, device=device))
+
+        alone, both = best_seconds(
+            lambda: run("cpu"), lambda r=ratio: run(SimulatedDevice(r * THREADS, copy_seconds=0.001)), repeats=2
+        )
+        share = 1 / both / (1 / alone + ratio * THREADS * rate / sum(costs))
+        yield f"Simulated device at {ratio}x the CPU", f"{share:.0%} of the combined rate", "85%", share >= 0.85
+
+
+def chain() -> Iterator[Row]:
+    rate = rounds_per_second()
+    costs = [int(rate * 1e-4 * (1 + each)) for each in np.random.default_rng(0).pareto(0.9, 600).clip(max=1000)]
+
+    def stage(rounds: int) -> int:
+        burn(rounds)
+        return rounds
+
+    def run(threads: int, ahead: int | None) -> list[int]:
+        with flow.Runtime(threads):
+            values = flow.stream(iter(costs))
+            for _ in range(3):
+                values = flow.map(stage, values, ahead=ahead)
+            return list(values)
+
+    serial, *parallel = best_seconds(lambda: run(1, 1), lambda: run(THREADS, None), lambda: run(THREADS, 64), repeats=3)
+    for ahead, seconds in zip(("the default `ahead`", "`ahead=64`"), parallel, strict=True):
+        yield f"Three chained maps, steps of 0.1 to 100 ms, {ahead}", f"{serial / seconds:.2f}x one thread", "", True
+
+
+def launch() -> Iterator[Row]:
+    out = np.empty(256)
+
+    def repeated(call: Callable[[], None], times: int) -> Callable[[], float]:
+        return lambda: [call() for _ in range(times)] and out[0]
+
+    with flow.Runtime(THREADS):
+        direct, launched = best_seconds(
+            repeated(lambda: spin(16, 1, out), 5000), repeated(lambda: flow.launch(spin, 16, 1, out), 5000)
+        )
+        yield "A tiny launch", f"{(launched - direct) / 5000 * 1e6:.1f} µs more than the kernel's own call", "", True
+        for rounds in (3000, 30_000):
+            direct, launched = best_seconds(
+                repeated(lambda n=rounds: spin(256, n, out), 20),
+                repeated(lambda n=rounds: flow.launch(spin, 256, n, out), 20),
+            )
+            yield f"A launch of {direct / 20 * 1e3:.0f} ms", f"{direct / launched:.2f}x one thread", "", True
+
+
+def start() -> Iterator[Row]:
+    program = f"""
+import time, numpy
+started = time.perf_counter()
+from biolanes import flow
+assert sum(flow.map(abs, range(8), threads={THREADS})) == 28
+print(time.perf_counter() - started)
+"""
+    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(15)]
+    yield "Import and a first map, after NumPy", f"{statistics.median(times) * 1e3:.1f} ms", "", True
+
+
+def main() -> int:
+    cases = {case.__name__: case for case in (steps, memory, hybrid, chain, launch, start)}
+    if not set(sys.argv[1:]) <= set(cases):
+        sys.exit(__doc__)
+    print("| Case | Measured | Target |\n|---|---|---|")
+    missed = False
+    for name in sys.argv[1:] or cases:
+        for case, figure, target, met in cases[name]():
+            print(f"| {case} | {figure} | {target}{'' if met else ' (missed)'} |", flush=True)
+            missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,145 @@
+"""NVIDIA GPUs, through CuPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import lanes
+from biolanes.errors import InputError
+from biolanes.flow.device import Device, copy_in
+from biolanes.lanes.cuda import Transfers, transferring
+
+ALLOCATION_FAILED = 2
+"""The status cudaErrorMemoryAllocation of the runtime, and CUDA_ERROR_OUT_OF_MEMORY of the driver."""
+
+
+class CudaDevice(Device):
+    """GPU number `index`. Nothing is imported or initialised until it is started."""
+
+    startup_seconds = 1.0
+    expected_speed = 10.0
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self.name = f"cuda:{index}"
+        self._cupy: Any = None
+
+    def start(self) -> None:
+        if self._cupy is not None:
+            return
+        cupy, count = _find_gpus(self.name)
+        if self.index >= count:
+            raise InputError(f"there is no device {self.name}: the last GPU is cuda:{count - 1}")
+        try:
+            gpu = cupy.cuda.Device(self.index)
+            capability, (free_bytes, _) = int(gpu.compute_capability), gpu.mem_info
+        except RuntimeError as error:  # it may be full, or reserved for another process
+            raise InputError(f"{self.name} can't be used: {_first_line(error)}") from error
+        self._target = lanes.cuda_target(capability)
+        self.resident_bytes = free_bytes // 2
+        self.startup_seconds = 0.0
+        self._cupy = cupy
+
+    @contextmanager
+    def stream(self) -> Iterator[None]:
+        cuda = self._cupy.cuda
+        with (
+            cuda.Device(self.index),
+            cuda.Stream(non_blocking=True),
+            lanes.use(self._target),
+            transferring(_Moves(self)),
+        ):
+            yield
+
+    def synchronize(self) -> None:
+        # Waiting on the stream itself would spin, on a core that a worker needs.
+        event = self._cupy.cuda.Event(block=True, disable_timing=True)
+        event.record(self._cupy.cuda.get_current_stream())
+        event.synchronize()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        return self._cupy.empty(shape, dtype)
+
+    def holds(self, value: object) -> bool:
+        return isinstance(value, self._cupy.ndarray) and value.device.id == self.index
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        return self._cupy.asarray(array)  # CuPy stages it in pinned memory, and copies on the current stream
+
+    def download(self, array: Any) -> NDArray[Any]:
+        return self.download_into(np.empty(array.shape, array.dtype), array)
+
+    def download_into(self, out: NDArray[Any], array: Any) -> NDArray[Any]:
+        """Only a copy to pinned memory overlaps other streams. That memory is scarce, so results don't stay in it."""
+        import cupyx
+
+        if out.size:
+            with self._cupy.cuda.Device(self.index):
+                staged = cupyx.empty_pinned(array.shape, array.dtype)
+                array.get(out=staged, blocking=False)
+                self.synchronize()
+            out[...] = staged
+        return out
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        of_cuda = isinstance(error, self._cupy.cuda.runtime.CUDARuntimeError | self._cupy.cuda.driver.CUDADriverError)
+        return isinstance(error, MemoryError) or (of_cuda and getattr(error, "status", None) == ALLOCATION_FAILED)
+
+    def release_memory(self) -> None:
+        self._cupy.get_default_memory_pool().free_all_blocks()
+
+
+class _Moves(Transfers):
+    """How the NumPy arguments of a step's kernels travel."""
+
+    def __init__(self, device: CudaDevice) -> None:
+        self.device = device
+
+    def copy_in(self, array: NDArray[Any], written: bool) -> Any:
+        return self.device.upload(array) if written else copy_in(array)
+
+    def copy_out(self, copy: Any, array: NDArray[Any]) -> None:
+        self.device.download_into(array, copy)
+
+
+def describe_gpus() -> list[dict[str, Any]]:
+    """Each GPU's name, model, compute capability and memory. Raises `InputError` with the reason if there is none."""
+    cupy, count = _find_gpus("CUDA")
+    gpus = []
+    for index in range(count):
+        facts = cupy.cuda.runtime.getDeviceProperties(index)
+        gpus.append(
+            {
+                "name": f"cuda:{index}",
+                "model": facts["name"].decode(),
+                "compute_capability": f"{facts['major']}.{facts['minor']}",
+                "memory_bytes": facts["totalGlobalMem"],
+            }
+        )
+    return gpus
+
+
+def _find_gpus(wanted: str) -> tuple[Any, int]:
+    try:
+        import cupy
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            raise InputError(f"{wanted} needs CuPy: install biolanes with its [cuda12] or [cuda13] extra") from None
+        raise InputError(f"{wanted} needs CuPy, which can't be loaded: {_first_line(error)}") from error
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise InputError(f"CUDA finds no GPU: {_first_line(error)}") from error
+    if not count:
+        raise InputError("CUDA finds no GPU")
+    return cupy, count
+
+
+def _first_line(error: Exception) -> str:
+    """CuPy frames its import errors with rules of equals signs."""
+    return next((line.strip() for line in str(error).splitlines() if line.strip("= ")), type(error).__name__)

@@ -1,0 +1,125 @@
+"""The interface to an accelerator, and the calls by which a portable step uses whichever side it runs on."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from biolanes.flow.jobs import HERE
+
+T = TypeVar("T")
+
+
+class Device(ABC):
+    """An accelerator. Its agent calls these methods from one thread for each stream."""
+
+    name = "device"
+    streams = 3
+    """Steps under way at once. With three, one copies in while one computes and one copies out."""
+    startup_seconds = 0.0
+    """What `start` costs. It is called only once the CPU has more than this much portable work, done or waiting."""
+    expected_speed = 1.0
+    """As a multiple of one core's. It stands in until a step has been measured."""
+    resident_bytes = 1 << 30
+    """The most memory to spend on copies of inputs that are kept between steps."""
+
+    def start(self) -> None:  # noqa: B027
+        """Get ready. If this raises, there is a warning and the CPU does the work."""
+
+    @abstractmethod
+    def stream(self) -> AbstractContextManager[object]:
+        """While it is entered, the calling thread's kernels and copies go to a new stream of this device."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work of the calling thread's stream."""
+
+    @abstractmethod
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        """A new array in the device's memory."""
+
+    @abstractmethod
+    def holds(self, value: object) -> bool:
+        """Whether `value` is an array in the device's memory."""
+
+    @abstractmethod
+    def upload(self, array: NDArray[Any]) -> Any:
+        """Copy an array in. The copy may be complete only after `synchronize`."""
+
+    @abstractmethod
+    def download(self, array: Any) -> NDArray[Any]:
+        """Copy an array out, and wait for that. The CPU's workers call this too."""
+
+    def is_out_of_memory(self, error: BaseException) -> bool:
+        """Whether a step that raised `error` here should run on the CPU instead."""
+        return isinstance(error, MemoryError)
+
+    def release_memory(self) -> None:  # noqa: B027
+        """Give back memory that the device's allocator keeps for reuse."""
+
+
+def current_device() -> Device | None:
+    """The device that the calling step runs on, or None on the CPU."""
+    return None if HERE.stream is None else HERE.stream.device
+
+
+def resident(value: T) -> T:
+    """An array, or a tuple of them, where the calling step's kernels run. On the CPU, that is `value` itself.
+
+    A device keeps its copy for later steps, for as long as the array lives, so the array must never change again.
+    """
+    return value if HERE.stream is None else HERE.stream.resident(value)
+
+
+def copy_in(array: NDArray[Any]) -> Any:
+    """For a device's kernel launcher: an argument that the kernel only reads, from the resident copies if possible."""
+    return HERE.stream.copy_in(array)
+
+
+def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
+    """A new array where the calling step's kernels run. As a graph's item, it stays there until the CPU needs it."""
+    if HERE.stream is not None:
+        return HERE.stream.device.empty(shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+    from biolanes import lanes
+
+    return lanes.empty(shape, dtype)
+
+
+def to_host(value: T) -> T:
+    """`value`, with NumPy's arrays in place of any that are on the calling step's device."""
+    return value if HERE.stream is None else HERE.stream.to_host(value)
+
+
+def downloaded(device: Device, value: Any) -> Any:
+    return with_leaves(value, lambda leaf: device.download(leaf) if device.holds(leaf) else leaf)
+
+
+def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
+    """`value` with `change` applied inside its tuples, lists and dicts. What has no change is not copied."""
+    kind = type(value)
+    if kind is dict:
+        old = list(value.values())
+        new = with_leaves(old, change)
+        return value if new is old else dict(zip(value, new, strict=True))
+    if kind not in (tuple, list) and not (isinstance(value, tuple) and hasattr(kind, "_make")):
+        return change(value)
+    parts = [with_leaves(part, change) for part in value]
+    if all(new is old for new, old in zip(parts, value, strict=True)):
+        return value
+    return getattr(kind, "_make", kind)(parts)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+
+    def collect(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    with_leaves(value, collect)
+    return found
