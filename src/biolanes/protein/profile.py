@@ -138,7 +138,7 @@ class Pack:
     def _odds(self) -> Odds:
         first, rows = self._striped(4, 2)
         emissions, moves = self._by_symbol(self.tables.odds, rows), self._by_column(self.tables.moves, rows)
-        return Odds(first, emissions, moves, self.first_nodes, self.tables.odds, self.symbols)
+        return Odds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
 
     def _best_emissions(self) -> NDArray[np.int16]:
         return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)

@@ -68,9 +68,10 @@ def _may(problem: Problem, q: int, column: int) -> ln.Vector:
     return move(problem, q, POSSIBLE + column)
 
 
-def _choices(problem: Problem, cell: Rows, q: int, carry: ln.Vector) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
+def _choices(problem: Problem, row: Rows, q: int, carry: ln.Vector) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
     """From a cell of the row above: the best ways on to the next match state and to its insert state, and which."""
-    match, insert, delete = ln.load(cell, _M), ln.load(cell, _I), ln.maximum(ln.load(cell, _D), carry)
+    cell = q * CELLS
+    match, insert, delete = ln.load(row, cell + _M), ln.load(row, cell + _I), ln.maximum(ln.load(row, cell + _D), carry)
     by_match, by_insert, by_delete = (
         match + _may(problem, q, MM),
         insert + _may(problem, q, IM),
@@ -105,20 +106,20 @@ def _align_row(
     delete = best = ln.splat(-np.inf, np.float32)
     best_q = here = ln.splat(0, np.int32)
     for q in range(problem.depth):
-        cell, entered = row[q * CELLS :], flank + _may(problem, q, ENTER)
+        cell, entered = q * CELLS, flank + _may(problem, q, ENTER)
         p_match, p_insert = ln.load(products, 2 * q) * weight, ln.load(products, 2 * q + 1) * weight
         match, enters = ln.maximum(diagonal, entered) + p_match, entered > diagonal
-        diagonal, insert, choices = _choices(problem, cell, q, carry)
+        diagonal, insert, choices = _choices(problem, row, q, carry)
         carry, onward = (
             carry + _may(problem, q, DD),
             ln.maximum(match + _may(problem, q, MD), delete + _may(problem, q, DD)),
         )
         best_q, best, here = ln.select(match >= best, here, best_q), ln.maximum(best, match), here + 1
-        ln.store(cell, _M, match)
-        ln.store(cell, _I, insert + p_insert)
-        ln.store(cell, _D, delete)
-        ln.store(cell, _MATCH_USE, ln.load(cell, _MATCH_USE) + p_match)
-        ln.store(cell, _INSERT_USE, ln.load(cell, _INSERT_USE) + p_insert)
+        ln.store(row, cell + _M, match)
+        ln.store(row, cell + _I, insert + p_insert)
+        ln.store(row, cell + _D, delete)
+        ln.store(row, cell + _MATCH_USE, ln.load(row, cell + _MATCH_USE) + p_match)
+        ln.store(row, cell + _INSERT_USE, ln.load(row, cell + _INSERT_USE) + p_insert)
         ln.store(path, q, ln.convert(ln.select(enters, choices | _ENTERS, choices), np.uint8))
         delete = onward
     return best, best_q, delete
@@ -138,7 +139,7 @@ def _align(
     end_row = end_place = ln.splat(0, np.int32)
     for i in range(1, problem.rows + 1):
         scale, inside = recorded(ahead, i, SCALE), problem.length >= i
-        diagonal = up(_choices(problem, row[last * CELLS :], last, carry + to_last)[0], -np.inf)
+        diagonal = up(_choices(problem, row, last, carry + to_last)[0], -np.inf)
         best, best_q, leaving = _align_row(
             problem,
             products[2 * problem.depth * i :],

@@ -23,7 +23,7 @@ class Odds(NamedTuple):
 
     first: Array1[np.int64]
     emissions: Array3[np.float32]  # (symbols, quads, 4)
-    moves: Array2[np.float32]  # (quads * MOVES, 4)
+    moves: Array1[np.float32]  # (quads, MOVES, 4), flat so that its strides are constants
     first_nodes: Array1[np.int64]
     by_node: Array2[np.float32]  # (nodes, SYMBOLS)
     symbols: Symbols
@@ -46,11 +46,15 @@ class Problem(NamedTuple):
     depth: int  # Q
     rows: int
     first: int  # the model's first quad
-    moves: Array2[np.float32]
+    moves: Array1[np.float32]
     start: ln.Vector
     length: ln.Vector
     leave: ln.Vector  # the probability of leaving N, J or C
     again: np.float32  # the probability that another domain follows one
+
+
+def move_place(q: int, column: int) -> int:
+    return 4 * (q * MOVES + column)
 
 
 def problem_of(odds: Odds, groups: Groups, item: int, multihit: bool) -> Problem:
@@ -60,7 +64,7 @@ def problem_of(odds: Odds, groups: Groups, item: int, multihit: bool) -> Problem
         odds.first[groups.model[item] + 1] - first,
         int(groups.length[item, 0]),
         first,
-        odds.moves[first * MOVES :],
+        odds.moves[move_place(first, 0) :],
         ln.load(groups.start, item),
         ln.load(groups.length, item),
         flanks / (ln.convert(ln.load(groups.target_length, item), np.float32) + flanks),
@@ -69,7 +73,7 @@ def problem_of(odds: Odds, groups: Groups, item: int, multihit: bool) -> Problem
 
 
 def move(problem: Problem, q: int, column: int) -> ln.Vector:
-    return ln.load_repeated(problem.moves, (q * MOVES + column, 0), 4)
+    return ln.load_repeated(problem.moves, move_place(q, column), 4)
 
 
 def emission_row(odds: Odds, residues: Array1[np.uint8], problem: Problem, i: int) -> ln.Vector:

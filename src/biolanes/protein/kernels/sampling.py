@@ -27,10 +27,11 @@ from biolanes.protein.kernels.quads import (
     N,
     Odds,
     Problem,
+    move_place,
     problem_of,
     recorded_at,
 )
-from biolanes.protein.kernels.scores import ENTER, MOVES, SYMBOLS
+from biolanes.protein.kernels.scores import ENTER, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 _MULTIPLIER, _PERIOD = 69069, 1 << 32
@@ -54,7 +55,7 @@ class Matrix(NamedTuple):
     cells: Array2[np.float32]
     deletes: Array2[np.float32]
     trail: Array2[np.float32]
-    moves: Array2[np.float32]
+    moves: Array1[np.float32]
     depth: int
     lane: int
     length: int
@@ -77,7 +78,7 @@ def _leaving(matrix: Matrix, i: int, k: int, state: int, column: int) -> np.floa
     q, stripe = _place(matrix, k)
     cell, lane = i * matrix.depth + q, matrix.lane + stripe
     value = matrix.deletes[cell, lane] if state == DELETE else matrix.cells[2 * cell + state, lane]
-    return value * _special(matrix, i, FACTOR) * matrix.moves[q * MOVES + column, stripe]
+    return value * _special(matrix, i, FACTOR) * matrix.moves[move_place(q, column) + stripe]
 
 
 def _draw(state: int) -> int:
@@ -191,7 +192,7 @@ def _cross_domain(
             steps, random = _glide(remembered, leaps, matrix.length - i, key, random)
             i, k, random = i - steps - 1, k - steps - 1, _draw(random)
             q, stripe = _place(matrix, k + 1)
-            entered = _special(matrix, i, B) * matrix.moves[q * MOVES + ENTER, stripe]
+            entered = _special(matrix, i, B) * matrix.moves[move_place(q, ENTER) + stripe]
             stay = _leaving(matrix, i, k, MATCH, MM)
             inserted, deleted = _leaving(matrix, i, k, INSERT, IM), _leaving(matrix, i, k, DELETE, DM)
             state = _choose(random, entered, stay, inserted, deleted) - 1

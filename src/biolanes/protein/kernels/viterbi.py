@@ -71,15 +71,17 @@ def _gapped_row(
     """The new peak, X at each stripe's last node, and the delete score that leaves each stripe."""
     delete = through = ln.splat(LOWEST, np.int16)
     for q in range(depth):
-        step, cell = steps[q * STEPS :], row[q * _CELLS :]
-        match = ln.add_saturated(ln.maximum(diagonal, ln.load(cell, _FLOOR)), ln.load(scores, q))
-        peak, insert, delete_on = ln.maximum(peak, match), ln.load(cell, _I), ln.load(step, DELETE_ON)
-        diagonal, carry = ln.maximum(ln.load(cell, _X), carry), ln.add_saturated(carry, delete_on)
-        through = ln.maximum(ln.add_saturated(match, ln.load(step, MATCH_ON)), ln.maximum(insert, delete))
-        opened = ln.add_saturated(match, ln.load(step, INSERT_OPEN))
-        ln.store(cell, _X, through)
-        ln.store(cell, _I, ln.maximum(opened, ln.add_saturated(insert, ln.load(step, INSERT_ON))))
-        delete = ln.maximum(ln.add_saturated(match, ln.load(step, DELETE_OPEN)), ln.add_saturated(delete, delete_on))
+        step, cell = q * STEPS, q * _CELLS
+        match = ln.add_saturated(ln.maximum(diagonal, ln.load(row, cell + _FLOOR)), ln.load(scores, q))
+        peak, insert, delete_on = ln.maximum(peak, match), ln.load(row, cell + _I), ln.load(steps, step + DELETE_ON)
+        diagonal, carry = ln.maximum(ln.load(row, cell + _X), carry), ln.add_saturated(carry, delete_on)
+        through = ln.maximum(ln.add_saturated(match, ln.load(steps, step + MATCH_ON)), ln.maximum(insert, delete))
+        opened = ln.add_saturated(match, ln.load(steps, step + INSERT_OPEN))
+        ln.store(row, cell + _X, through)
+        ln.store(row, cell + _I, ln.maximum(opened, ln.add_saturated(insert, ln.load(steps, step + INSERT_ON))))
+        delete = ln.maximum(
+            ln.add_saturated(match, ln.load(steps, step + DELETE_OPEN)), ln.add_saturated(delete, delete_on)
+        )
     return peak, through, delete
 
 
