@@ -76,11 +76,15 @@ class Volume:
         """The volume of a voxel in millilitres. On a sheared grid it is less than the product of `spacing`."""
         return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
 
-    def planes(self) -> Floats:
-        """The voxels as a C-contiguous float32 array `[k, j, i]`, of one plane in 2D. It may be `data`'s own memory."""
+    def real(self) -> NDArray[Any]:
+        """`data`, unless it is complex."""
         if self.data.dtype.kind == "c":
             raise InputError(f"{self.name}: its voxels are complex numbers; take their magnitude first")
-        return np.ascontiguousarray(np.atleast_3d(self.data).T, np.float32)
+        return self.data
+
+    def planes(self) -> Floats:
+        """The voxels as a C-contiguous float32 array `[k, j, i]`, of one plane in 2D. It may be `data`'s own memory."""
+        return np.ascontiguousarray(np.atleast_3d(self.real()).T, np.float32)
 
     def with_planes(self, planes: NDArray[Any]) -> "Volume":
         """Other voxels, indexed `[k, j, i]`, on the same grid."""
