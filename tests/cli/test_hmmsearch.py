@@ -205,3 +205,11 @@ def test_tsv_keeps_text_as_text(tmp_path, kinase):
     assert (first["target"], first["description"]) == ("'=SUM(1)", '\'@x\t"quoted"')
     assert (second["target"], second["description"]) == ("plain", "caf\\xe9")
     assert first["target_alignment"].replace("-", "").upper() == letters[18:271]
+
+
+def test_a_protein_too_long_for_hmmer(tmp_path, kinase):
+    filler = "".join(random.Random(1).choices("ACDEFGHIKLMNPQRSTVWY", k=110_000))
+    database = write_fasta(tmp_path / "giant.fa", [(b"giant", filler + proteins()[KINASE])])
+    found = outputs(tmp_path / "out", "--domE", 1e-10, kinase, database)
+    assert [row[15:19] for row in rows(found["dom"])] == [["1", "260", "110019", "110271"]]
+    assert any(line.startswith(b"    giant 110019 ") for line in found["main"])

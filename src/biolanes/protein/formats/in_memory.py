@@ -2,14 +2,12 @@
 
 import io
 import re
-import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from typing import Any
 
-from biolanes.errors import InputError, InputWarning
-from biolanes.files import Input
-from biolanes.protein.alphabet import AMINO, Alphabet
-from biolanes.protein.formats import reading, sequences
+from biolanes.errors import InputError
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.sequences import read_stream
 from biolanes.protein.formats.symbols import describe_stranger
 from biolanes.protein.formats.writing import encode
 from biolanes.protein.records import SequenceBlock
@@ -38,10 +36,4 @@ class _Fasta(io.BytesIO):
 
 def read_mapping(records: Mapping[str, Any], alphabet: Alphabet, block_residues: int) -> Iterator[SequenceBlock]:
     """Blocks as `read_sequences` gives them. A sequence is text, bytes, or has `__bytes__`, as Biopython's has."""
-    if not records:
-        warnings.warn(f"{_Fasta.name}: there are none", InputWarning, stacklevel=2)
-    window = reading.Window(cast(Input, _Fasta(records, alphabet)), sequences._WINDOW_BYTES)
-    for block in sequences._blocks(window, alphabet, block_residues, None):
-        if not block.first and alphabet == AMINO and sequences._is_nucleotide(block):
-            raise InputError(f"{_Fasta.name}: these are nucleotide sequences, but the models are of proteins")
-        yield block
+    return read_stream(_Fasta(records, alphabet), alphabet, block_residues)
