@@ -4,6 +4,7 @@ import pytest
 
 from biolanes import lanes
 from tests.lanes.emulator import EMULATED, emulated
+from tests.lanes.fake_cupy import real_cupy
 
 ROOT = Path(__file__).parent.parent
 
@@ -18,9 +19,7 @@ def shared():
 
 
 def _gpu():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+    real_cupy()
     return lanes.cuda_target()
 
 

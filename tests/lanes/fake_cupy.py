@@ -4,12 +4,21 @@ import re
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from biolanes import lanes
 from biolanes.lanes.memory import address_of
 from tests.lanes.emulator import Emulator
 
 DLPACK_CUDA = 2
+
+
+def real_cupy():
+    """CuPy itself. Skips the test if there is no GPU."""
+    cupy = pytest.importorskip("cupy")
+    if not cupy.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    return cupy
 
 
 class Array:
@@ -68,12 +77,11 @@ class FakeCuPy:
     def _function(self, code, name):
         (declared,) = re.findall(rf"\.entry {name}\(([^)]*)\)", code.decode())
         sizes = [int(bits) // 8 for bits in re.findall(r"\.param \.[buf](\d+)", declared)]
-        required = tuple(map(int, re.search(r"\.reqntid (\d+), (\d+), (\d+)", code.decode()).groups()))
         emulate, device = Emulator(descending=True).load(*self._sources[code]).launch, self.current
 
         def launch(grid, block, args):
             assert (type(grid), type(block), device) == (tuple, tuple, self.current)
-            assert (*block, 1, 1)[:3] == required
+            assert block[0] == 32
             assert [arg.itemsize for arg in args] == sizes  # CuPy checks nothing, and copies each by its own size
             self.launches.append((grid, block))
             emulate(grid, block, np.frombuffer(b"".join(arg.tobytes() for arg in args), np.int64))

@@ -10,15 +10,13 @@ from numpy.testing import assert_array_equal
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, cuda
-from tests.lanes.fake_cupy import FakeCuPy, Tensor
+from tests.lanes.fake_cupy import Tensor, real_cupy
 
 
 @pytest.fixture
-def cupy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", fake := FakeCuPy(monkeypatch))
+def cupy(fake_cupy):
     with ln.use(ln.cuda_target()):
-        yield fake
-    cuda._load.cache_clear()
+        yield fake_cupy
 
 
 @ln.kernel(lanes=np.float32)
@@ -149,9 +147,7 @@ def test_the_launcher_is_not_imported_for_a_cpu():
 
 @pytest.mark.gpu
 def test_cupy_arrays_on_a_stream_of_a_real_gpu():
-    cupy = pytest.importorskip("cupy")
-    if not cupy.cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+    cupy = real_cupy()
     *arrays, wanted = problem(100_000)
     with cupy.cuda.Stream(non_blocking=True), ln.use(ln.cuda_target()):
         table, index, out = map(cupy.asarray, arrays)

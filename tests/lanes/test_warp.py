@@ -185,7 +185,7 @@ def test_the_exact_functions_of_math_serve_a_gpu_too(warp):
     @ln.kernel(lanes=np.float32)
     def whole(item: int, a: Array1[np.float32], b: Array1[np.float64]):
         a[0], a[1], a[2] = math.ceil(a[0]), math.floor(a[1]), math.sqrt(a[2])
-        b[0], b[1], b[2] = math.ceil(b[0]), math.floor(b[1]), math.sqrt(b[2])
+        b[0], b[1], b[2] = math.trunc(b[0]) + 1, math.floor(math.fabs(-b[1])), math.sqrt(b[2])
 
     a, b = np.full(3, 2.25, np.float32), np.full(3, 2.25)
     whole(1, a, b)

@@ -80,8 +80,8 @@ def gpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
 
 
 def _for_block(text: str, warps: int, recipe: Recipe) -> str:
-    # Unless it is told that one block on a multiprocessor will do, the assembler spills to make room for more.
-    attributes = f'"nvvm.reqntid"="32,{warps},1" "nvvm.minctasm"="1"'
+    # Not NVIDIA's launch bounds: given those, the assembler either spills or takes up to three times the registers.
+    attributes = f'"warps"="{warps}"'
     if recipe.flush_to_zero:
         attributes += ' "denormal-fp-math-f32"="preserve-sign"'
     text = re.sub(r"(?m)^define ptx_kernel .*\)", rf"\g<0> {attributes}", text)
@@ -135,5 +135,5 @@ def header(module: Any) -> bytes:
         for place, argument in enumerate(entry.arguments)
         if argument.type.is_pointer and not {b"readonly", b"readnone"} & set(argument.attributes)
     ]
-    (warps,) = re.findall(r'"nvvm.reqntid"="32,(\d+)', str(module))
+    (warps,) = re.findall(r'"warps"="(\d+)', str(module))
     return f"// warps in a block: {warps}; parameters written: {' '.join(map(str, written))}\n".encode()
