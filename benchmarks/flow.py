@@ -101,9 +101,14 @@ def memory() -> Iterator[Row]:
             stencil(100, length, THREADS, size, counted)
             peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
             tracemalloc.stop()
-        flat = bool(size) or counted  # otherwise there is nothing in memory but the tags
+        flat = bool(size) or counted  # otherwise there is little in memory but the record of the tags
         figure = f"{peaks[0]:.1f} MB, {peaks[1]:.1f} MB"
-        yield f"Peak at 100 and 1,000 time steps, {items}", figure, "flat" * flat, not flat or peaks[1] < 1.3 * peaks[0]
+        yield (
+            f"Peak at 100 and 1,000 time steps, {items}",
+            figure,
+            "flat" * flat,
+            not flat or peaks[1] < 1.2 * peaks[0] + 0.5,
+        )
 
 
 def rounds_per_second() -> float:
@@ -151,8 +156,8 @@ def chain() -> Iterator[Row]:
                 values = flow.map(stage, values, ahead=ahead)
             return list(values)
 
-    serial, *parallel = best_seconds(lambda: run(1, 1), lambda: run(THREADS, None), lambda: run(THREADS, 64), repeats=3)
-    for ahead, seconds in zip(("the default `ahead`", "`ahead=64`"), parallel, strict=True):
+    serial, *parallel = best_seconds(lambda: run(1, 1), lambda: run(THREADS, None), lambda: run(THREADS, 8), repeats=3)
+    for ahead, seconds in zip(("the default `ahead`", "`ahead=8`"), parallel, strict=True):
         yield f"Three chained maps, steps of 0.1 to 100 ms, {ahead}", f"{serial / seconds:.2f}x one thread", "", True
 
 

@@ -97,6 +97,16 @@ def test_a_fault_is_named(threads, wiring, tags, message):
         graph.run({x[0]: 0}, {step: tags}, [x[1]], threads=threads)
 
 
+@pytest.mark.parametrize("odd", [(0, 0), (True, 1), (1.0, 2), (2**31, 0), (1, 2, 3), "ab", 7])
+def test_a_long_run_of_tags_reaches_the_steps_unchanged(odd, monkeypatch):
+    monkeypatch.setattr("biolanes.flow.survey.REMEMBERED", 3)
+    graph, seen, tags = flow.Graph(), [], [*itertools.product(range(-3, 3), repeat=2), odd, (9, 9)]
+    x = graph.items("x")
+    step = graph.step(reads=lambda *_: x[0])(lambda tag, _: seen.append(tag))
+    graph.run({x[0]: 0}, {step: tags}, threads=1)
+    assert repr(seen) == repr(tags)
+
+
 def test_mistakes_in_wiring_are_named():
     graph = flow.Graph()
     x = graph.items("x")
@@ -129,9 +139,12 @@ def test_items_are_freed_after_their_last_read(threads, counted):
     assert len(census.alive) == len(values)
 
 
-def test_with_counted_readers_bookkeeping_does_not_grow():
+@pytest.mark.parametrize(("counted", "bytes_per_step"), [(True, 5), (False, 50)])
+def test_bookkeeping_grows_only_by_the_tags(counted, bytes_per_step, monkeypatch):
+    monkeypatch.setattr("biolanes.flow.survey.REMEMBERED", 0)
+
     def peak(steps):
-        graph, arguments = stencil(10, steps, counted=True)
+        graph, arguments = stencil(40, steps, counted=counted)
         tracemalloc.start()
         try:
             graph.run(**arguments, threads=1)
@@ -140,7 +153,7 @@ def test_with_counted_readers_bookkeeping_does_not_grow():
             tracemalloc.stop()
 
     peak(2)
-    assert peak(2000) < 1.3 * peak(200)
+    assert peak(300) - peak(100) < 200 * 40 * bytes_per_step
 
 
 @THREADS
@@ -159,6 +172,17 @@ def test_a_fast_reader_waits_for_a_slow_consumer(threads, readers):
     tags = dict.fromkeys((read, parse, add), range(700))
     assert graph.run({total[0]: 0}, tags, [total[700]], ahead=6, threads=threads) == [700]
     assert census.most <= 12
+
+
+@THREADS
+@pytest.mark.parametrize("readers", [None, 10])
+def test_a_reader_waits_for_a_consumer_that_has_more_tags(threads, readers):
+    census, graph = Census(), flow.Graph()
+    block = graph.items("block", readers=readers)
+    read = graph.step(writes=lambda n: block[n])(lambda n: census.make())
+    use = graph.step(reads=lambda n: block[n // 10])(lambda *_: None)
+    graph.run(tags={read: range(700), use: range(7000)}, ahead=6, threads=threads)
+    assert census.most <= 6 + threads
 
 
 def test_back_pressure_gives_way_to_a_step_that_needs_everything():

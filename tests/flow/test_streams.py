@@ -47,6 +47,26 @@ def test_an_endless_source_is_pulled_lazily_and_results_are_not_kept(threads):
     assert census.most <= 5 + 2 + threads
 
 
+@pytest.mark.parametrize(
+    ("make", "least", "most"),
+    [(int, 136, 136), (lambda: (1, {"a": [np.empty(4 << 20, np.uint8)[:1]]}), 9, 16), (object, 8, 8)],
+    ids=["small", "large", "unknown"],
+)
+def test_small_results_may_pile_up_behind_a_slow_step(make, least, most):
+    done = []
+
+    def step(n):
+        if n == 0:
+            eventually(lambda: len(done) >= least - 1)
+            time.sleep(0.05)
+            return len(done) + 1
+        done.append(n)
+        return make()
+
+    taken = next(flow.map(step, itertools.count(), threads=2))
+    assert least <= taken <= most
+
+
 def test_a_stream_runs_while_its_consumer_does():
     second_is_read = threading.Event()
 

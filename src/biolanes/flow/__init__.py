@@ -7,24 +7,26 @@ share one set of workers.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.bars import progress
 from biolanes.flow.budget import default_threads
-from biolanes.flow.launching import launch
 from biolanes.flow.runtime import Runtime
 from biolanes.flow.streams import map, stream
 
 if TYPE_CHECKING:
+    from biolanes.flow.bars import progress
     from biolanes.flow.device import Device, current_device, empty, resident, to_host
     from biolanes.flow.graph import Graph, Step
     from biolanes.flow.items import GraphError, Item, Items, Reduction
+    from biolanes.flow.launching import launch
     from biolanes.flow.places import Place, machine
     from biolanes.flow.tiles import Tiles
 
 # Loaded on first use, because a short command feels every module that it imports.
 _LAZY = {
+    "bars": ("progress",),
     "device": ("Device", "current_device", "empty", "resident", "to_host"),
     "graph": ("Graph", "Step"),
     "items": ("GraphError", "Item", "Items", "Reduction"),
+    "launching": ("launch",),
     "places": ("Place", "machine"),
     "tiles": ("Tiles",),
 }

@@ -1,7 +1,8 @@
-"""How many threads this process may keep busy."""
+"""How many threads this process may keep busy, and how much memory a result holds."""
 
 import math
 import os
+import sys
 from functools import cache
 
 
@@ -39,6 +40,27 @@ def cgroup_quota(membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cg
             if len(fields) == 2 and fields[0].isdecimal():  # no limit is "max", or -1 in version 1
                 quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
     return min(quotas, default=None)
+
+
+def size_of(value: object, unknown: int) -> int:
+    """Roughly the bytes that arrays, text, numbers and plain containers or records of them keep alive.
+
+    For anything else, or more than 256 parts, the answer is `unknown`.
+    """
+    parts, size = [value], 0
+    for part in parts:
+        if part is None or isinstance(part, int | float | str | bytes | bytearray | range | slice):
+            size += sys.getsizeof(part)
+        elif hasattr(type(part), "__array_interface__") and getattr(part, "dtype", object) != object:  # noqa: E721
+            base = getattr(part, "base", None)
+            size += getattr(base, "nbytes", None) or getattr(part, "nbytes", unknown)
+        else:
+            fields = getattr(part, "__dict__", None) if hasattr(type(part), "__dataclass_fields__") else part
+            inner = fields.values() if isinstance(fields, dict) else part if isinstance(part, tuple | list) else None
+            if inner is None or len(parts) + len(inner) > 256:
+                return unknown
+            parts += inner
+    return size
 
 
 def read_setting(path: str) -> str:

@@ -53,7 +53,7 @@ class Execution(Job):
             self.ledger = Ledger(self.given, self.want, None, self.ahead if self.has_readers else 1 << 62)
         else:
             survey = Survey(tags, self.given)
-            self.feeds = [Feed(survey.order())]
+            self.feeds = [Feed(survey.order(), survey.remembered)]
             self.ledger = Ledger(self.given, self.want, survey.is_last, self.ahead)
         blas.hold()
         try:
@@ -89,8 +89,7 @@ class Execution(Job):
                 self._close_if_complete()
                 ledger.release_held(ready)
                 if not ledger.in_flight:
-                    # A surveyed run's tags are finite, and the steps that will free items may be among them.
-                    if ledger.held and not (self.feeds and ledger.is_last is not None):
+                    if ledger.held and not (self.feeds and ledger.awaits_readers()):
                         ledger.limit = 2 * ledger.live
                     elif self.feeds:
                         self.window *= 2
@@ -116,7 +115,8 @@ class Execution(Job):
 
     def _instantiate(self, step: Step, tag: Hashable, feed: Feed) -> tuple[Instance, Sequence[Item]]:
         instance = Instance(self, step, tag, feed)
-        inputs, instance.consumed, instance.outputs, instance.single = step.mentions(tag)
+        mentions = feed.remembered.pop() if feed.remembered else step.mentions(tag)
+        inputs, instance.consumed, instance.outputs, instance.single = mentions
         return instance, inputs
 
     def _starved(self) -> bool:

@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 TagFunction = Callable[..., Item | Iterable[Item] | None]
 """From a tag, whose parts are separate arguments if it is a tuple, to one item or several."""
 
+Mentions = tuple[Sequence[Item], Sequence[Item], Sequence[Item], bool]
+"""An instance's inputs, in the order of its arguments; those of them that it consumes; its outputs; and whether its
+result is that one output's value and not a sequence of values."""
+
 EMITTED: ContextVar[tuple[Graph, list[tuple[Step, Hashable]]] | None] = ContextVar("emitted", default=None)
 
 
@@ -51,9 +55,7 @@ class Step:
             raise GraphError(f"{self.name}.emit can be called only by a step of its graph that has emits=True")
         emitted[1].extend((self, tag) for tag in tags)
 
-    def mentions(self, tag: Hashable) -> tuple[Sequence[Item], Sequence[Item], Sequence[Item], bool]:
-        """An instance's inputs, in the order of its arguments; those of them that it consumes; its outputs; and
-        whether its result is that one output's value and not a sequence of values."""
+    def mentions(self, tag: Hashable) -> Mentions:
         parts = tag if isinstance(tag, tuple) else (tag,)
         try:
             inputs: Any = self.reads(*parts) if self.reads else ()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 TINY = 100e-6
 """Seconds of work that are not worth sharing."""
-SHORTEST_CHUNK, LONGEST_CHUNK = 40e-6, 0.05
+SHORTEST_CHUNK, LONGEST_CHUNK = 100e-6, 0.05
 """Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
 CHUNKS_PER_THREAD = 4
 GROWTH = 8

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from biolanes.flow.graph import Step
+from biolanes.flow.graph import Mentions, Step
 from biolanes.flow.items import UNWRITTEN, Fold, GraphError, Item, Reduction, count_for
 from biolanes.flow.jobs import PortableTask, label
 from biolanes.flow.survey import written_twice
@@ -35,8 +35,9 @@ class Entry:
 class Feed:
     """Tags that have yet to be admitted."""
 
-    def __init__(self, tags: Iterator[tuple[Step, Hashable]] | None) -> None:
+    def __init__(self, tags: Iterator[tuple[Step, Hashable]] | None, remembered: deque[Mentions] | None = None) -> None:
         self.tags = tags  # None once they have run out
+        self.remembered = remembered
         self.unfinished = 0
 
 
@@ -157,6 +158,13 @@ class Ledger:
     def release_held(self, ready: list[Instance]) -> None:
         while self.held and self.live < self.limit:
             self._queue(self.held.popleft(), ready)
+
+    def awaits_readers(self) -> bool:
+        """Whether most live items are known to be waiting for steps that have yet to be admitted."""
+        if self.is_last is None:
+            return False
+        made = (entry for entry in self.entries.values() if entry.value is not UNWRITTEN and not entry.given)
+        return 2 * sum(not entry.readers and not entry.wanted for entry in made) > self.live
 
     def close(self) -> None:
         """No more steps can come, so every item's readers are now known."""

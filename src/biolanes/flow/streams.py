@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
 from biolanes.flow import blas
+from biolanes.flow.budget import size_of
 from biolanes.flow.jobs import (
     AT_ONCE,
     HERE,
@@ -32,6 +33,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 AHEAD_PER_THREAD = 4
+OVERTAKING_PER_THREAD, OVERTAKING_BYTES = 64, 32 << 20
+"""The most results that may pile up behind a slow step, beyond the default window, and their total size."""
 FAILURE_DELAY = 0.5
 """Seconds that a failed step waits for those before it, so that the error is the one that a serial run gives."""
 QUICK_STEP, QUICK_STREAK, PATIENCE = 0.001, 32, 0.005
@@ -56,8 +59,9 @@ def map(
     slow source overlaps the steps. Closing the iterator cancels the rest.
 
     Args:
-        ahead: The most items taken from the iterable and not yet yielded; by default four for each worker. A slow
-            step holds back the results behind it, so steps of very uneven cost want more.
+        ahead: The most items taken from the iterable and not yet yielded; by default four for each worker. While
+            a slow step holds back the results behind it, the default stretches to keep the workers busy: up to 64 more
+            for each, or 32 MB of results.
         name: What traces and errors call the step; by default the function's name.
         retries: How many more times to try a step that raises.
         portable: Whether a device may run the step.
@@ -84,12 +88,13 @@ def checked_ahead(ahead: int | None) -> int | None:
 class _Call(PortableTask):
     """One item on its way through a map. `value` is the item, and then the result."""
 
-    __slots__ = ("done", "error", "index", "value")
+    __slots__ = ("done", "error", "index", "size", "value")
     job: _Map
 
     def __init__(self, job: _Map, index: int, value: Any, done: bool) -> None:
         self.job, self.index, self.value, self.done = job, index, value, done
         self.error: BaseException | None = None
+        self.size: int | None = None  # in bytes, if the result has overtaken another
 
     def run(self) -> None:
         job = self.job
@@ -111,9 +116,15 @@ class _Call(PortableTask):
         return HERE.stream.to_host(outcome)
 
     def finish(self, result: Any) -> None:
+        job = self.job
+        if job.ahead is None and self.index > job.yielded:
+            self.size = size_of(result, OVERTAKING_BYTES)
+            job.count_overtaker(1, self.size)
         self.value, self.done = result, True
-        if self.index == self.job.yielded:
-            self.job.scheduler.notify(self.job)
+        if self.index == job.yielded:
+            job.scheduler.notify(job)
+        elif self.size is not None:
+            job.refill()
 
     def fail(self, error: BaseException) -> None:
         job = self.job
@@ -139,6 +150,9 @@ class _Map(Job):
         self.window: deque[_Call] = deque()
         self.pulled = self.yielded = self.quick_steps = 0
         self.pulling = threading.Lock()
+        self.overtakers = self.overtaker_bytes = 0
+        self.counting = threading.Lock()
+        self.held_up = False  # the consumer is waiting for the next result
         self.exhausted = False
         self.source_error: BaseException | None = None
         self.failed: _Call | None = None
@@ -189,10 +203,18 @@ class _Map(Job):
     def _has_room(self) -> bool:
         if self.exhausted or self.cancelled or self.failed is not None:
             return False
-        ahead = self.ahead or AHEAD_PER_THREAD * (self.scheduler.width if self.portable else self.scheduler.threads)
+        width = self.scheduler.width if self.portable else self.scheduler.threads
+        ahead = self.ahead or AHEAD_PER_THREAD * width
+        if self.overtakers and self.overtaker_bytes < OVERTAKING_BYTES and self.held_up:
+            ahead += min(self.overtakers, OVERTAKING_PER_THREAD * width)
         return self.pulled - self.yielded < ahead
 
-    def _refill(self) -> None:
+    def count_overtaker(self, count: int, size: int) -> None:
+        with self.counting:
+            self.overtakers += count
+            self.overtaker_bytes += count * size
+
+    def refill(self) -> None:
         if self._has_room() and self.pulling.acquire(blocking=False):
             self.scheduler.submit(Errand(self, self._fill), AT_ONCE)
 
@@ -208,7 +230,7 @@ class _Map(Job):
         if self.exhausted and not self.window:
             self.scheduler.notify(self, at_once=True)
         self.pulling.release()
-        self._refill()  # the consumer may have made room just before the release
+        self.refill()  # the consumer may have made room just before the release
 
     def _admit(self, item: Any) -> None:
         balancer = self.scheduler.balancer if self.portable else None
@@ -230,7 +252,8 @@ class _Map(Job):
     def _await_next(self) -> bool:
         """Wait until the next result is there, and return True, or until there can be none."""
         stop_if_cancelled(self)
-        self._refill()
+        self.held_up = not self._next_is_known()
+        self.refill()
         deadline = None
         while not self._next_is_known():
             if self.failed is None:
@@ -247,11 +270,13 @@ class _Map(Job):
         return bool(self.window)
 
     def _take(self) -> Any:
-        call = self.window.popleft()
+        call, self.held_up = self.window.popleft(), False
         if call.error is not None:
             raise call.error
+        if call.size is not None:
+            self.count_overtaker(-1, call.size)
         self.yielded += 1
-        self._refill()
+        self.refill()
         return call.value
 
 

@@ -3,13 +3,56 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any
 
 import numpy as np
 
-from biolanes.flow.graph import Step
+from biolanes.flow.graph import Mentions, Step
 from biolanes.flow.items import GraphError, Item
 from biolanes.flow.jobs import label
+
+REMEMBERED = 1 << 14
+"""Steps whose tag functions are called only once. That saves a tenth of a step's cost, and takes 500 bytes."""
+
+
+class _IntegerTags:
+    """Tags that are tuples of small integers, at four bytes for each integer in place of an object for each tag."""
+
+    def __init__(self, parts: int) -> None:
+        self.parts = parts
+        self.numbers = array("i")
+
+    def __len__(self) -> int:
+        return len(self.numbers) // self.parts
+
+    def __getitem__(self, index: int) -> tuple[int, ...]:
+        return tuple(self.numbers[index * self.parts : (index + 1) * self.parts])
+
+    def take(self, tags: list[Any]) -> bool:
+        """Append the tags if they would all come back exactly as they are."""
+        if not all(type(tag) is tuple and len(tag) == self.parts for tag in tags):
+            return False
+        numbers = list(chain.from_iterable(tags))
+        if not all(type(number) is int and abs(number) < 1 << 31 for number in numbers):
+            return False
+        self.numbers.extend(numbers)
+        return True
+
+
+def _stored(tags: Iterable[Hashable]) -> Sequence[Hashable] | _IntegerTags:
+    if isinstance(tags, range | tuple):
+        return tags
+    rest = iter(tags)
+    block = list(islice(rest, REMEMBERED + 1))
+    if len(block) <= REMEMBERED or type(block[0]) is not tuple or not block[0]:
+        return [*block, *rest]
+    packed = _IntegerTags(len(block[0]))
+    while block and packed.take(block):
+        block = list(islice(rest, 4096))
+    return [*map(packed.__getitem__, range(len(packed))), *block, *rest] if block else packed
 
 
 class Survey:
@@ -21,14 +64,20 @@ class Survey:
     """
 
     def __init__(self, tags: Mapping[Step, Iterable[Hashable]], given: Container[Item]) -> None:
-        self.tags = [(step, list(each)) for step, each in tags.items()]
+        self.tags = [(step, _stored(each)) for step, each in tags.items()]
         self.is_last = bytearray()
         """A stack. Popping gives, for each step in order, a mark for each input and then each output."""
         later: set[Item] = set()
         written = array("q")
         mark = self.is_last.append
+        self.remembered: deque[Mentions] = deque()
+        """A stack of the first steps' mentions."""
+        still_to_see = sum(len(each) for _, each in self.tags)
         for step, tag in self.order(backwards=True):
-            inputs, _, outputs, _ = step.mentions(tag)
+            inputs, _, outputs, _ = mentions = step.mentions(tag)
+            if still_to_see <= REMEMBERED:
+                self.remembered.append(mentions)
+            still_to_see -= 1
             for item in reversed(outputs):
                 mark(item not in later)
                 written.append(hash(item))
