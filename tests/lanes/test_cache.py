@@ -46,14 +46,14 @@ def test_first_runs_may_be_concurrent_and_later_ones_need_no_compiler(start, tmp
     results = [process.communicate() for process in [start() for _ in range(3)]]
     assert COLD in results
     assert set(results) <= {COLD, WARM}
-    assert len(list((tmp_path / "cache").iterdir())) == 1
+    assert sorted(path.name.split("-")[0] for path in (tmp_path / "cache").iterdir()) == ["fill", "processor"]
     assert start().communicate() == WARM
 
 
 def test_a_truncated_entry_is_replaced(start, tmp_path):
     start().communicate()
-    (entry,) = (tmp_path / "cache").iterdir()
-    entry.write_bytes(entry.read_bytes()[:200])
+    for entry in (tmp_path / "cache").iterdir():
+        entry.write_bytes(entry.read_bytes()[:200])
     assert [start().communicate() for _ in range(2)] == [COLD, WARM]
 
 

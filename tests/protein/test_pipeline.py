@@ -5,7 +5,7 @@ import pytest
 
 from biolanes import InputError, flow, lanes
 from biolanes.lanes import catalogue
-from biolanes.protein import domains, pipeline, read_models, regions
+from biolanes.protein import pipeline, read_models, regions
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.in_memory import read_mapping
 from biolanes.protein.records import Filters
@@ -65,12 +65,10 @@ def test_every_number_is_hmmers(tmp_path, seed, filters):
     assert [summary(comparison) for comparison in found] == list(pyhmmer_summaries(path, sequences, filters))
 
 
-def test_every_target_gives_the_same(any_target, tmp_path, monkeypatch):
+def test_every_target_gives_the_same(any_target, tmp_path):
     path, sequences = invent(4, tmp_path, [30, 60], 20)
     with lanes.use(lanes.host_target()):
         expected = [summary(comparison) for comparison in compare(path, sequences, Filters())]
-    if any_target.threads == 1:
-        monkeypatch.setattr(domains.lanes, "host_target", lambda: any_target)
     assert all(found for _, found in expected)
     assert [summary(comparison) for comparison in compare(path, sequences, Filters())] == expected
 

@@ -69,7 +69,6 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     """The entry of this name, made and stored if it is missing or damaged."""
     code = _read(name)
     if code is None:
-        notices.once("compiling kernels for this machine; later runs reuse them")
         code = make()
         _write(name, code)
     return code

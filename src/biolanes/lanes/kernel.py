@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from biolanes.lanes import arguments, cache, fingerprint, linker, memory
+from biolanes.lanes import arguments, cache, fingerprint, linker, memory, notices
 from biolanes.lanes.arguments import Packed, Parameter
 from biolanes.lanes.targets import Target, current_target, host_target
 
@@ -50,11 +50,14 @@ class Kernel:
         unroll: int | Mapping[str, int],
         constants: Mapping[str, Sequence[int] | Callable[[Target], Sequence[int]]],
         flush_to_zero: bool,
+        cpu_only: bool,
     ) -> None:
         self.function = function
         self.name = f"{function.__module__}.{function.__qualname__}".removeprefix("biolanes.").replace(".kernels", "")
         self.__doc__ = function.__doc__
         self._lanes, self._unroll, self._constants, self._flush_to_zero = lanes, unroll, constants, flush_to_zero
+        self.portable = not (cpu_only or isinstance(lanes, int))
+        """Whether it runs on a GPU when that is the target. Other kernels always run on the CPU."""
         self._linked: dict[tuple[Any, ...], tuple[linker.Entry, struct.Struct]] = {}
 
     def __repr__(self) -> str:
@@ -66,16 +69,15 @@ class Kernel:
         declared = arguments.declare_all(self.function)
         return tuple(p._replace(role="constant") if p.name in self._constants else p for p in declared)
 
-    @property
-    def portable(self) -> bool:
-        """Whether the lane count is the target's to choose. Other kernels always run on the CPU."""
-        return not isinstance(self._lanes, int)
+    def _runs_on(self, target: Target | None) -> Target:
+        target = target or current_target()
+        return target if self.portable or target.threads == 1 else host_target()
 
     def lanes(self, target: Target | None = None, dtype: Any = None) -> int:
         """What `count()` is in this kernel. `dtype` stands for the TypeVar, if the lanes were declared by one."""
-        if not self.portable:
+        if isinstance(self._lanes, int):
             return self._lanes
-        target = target or current_target()
+        target = self._runs_on(target)
         itemsize = np.dtype(dtype if isinstance(self._lanes, TypeVar) else self._lanes).itemsize
         unroll = self._unroll
         if not isinstance(unroll, int):
@@ -86,7 +88,7 @@ class Kernel:
 
     def with_lanes(self, lanes: int) -> "Kernel":
         """The same kernel with a fixed number of lanes, for the CPU."""
-        return Kernel(self.function, lanes, 1, self._constants, self._flush_to_zero)
+        return Kernel(self.function, lanes, 1, self._constants, self._flush_to_zero, True)
 
     def variants(self, target: Target) -> Iterator[Choices]:
         """Each combination of the declared element types and constants."""
@@ -121,10 +123,15 @@ class Kernel:
 
     def cached(self, recipe: Recipe, make: Callable[[], bytes], extra: bytes = b"") -> bytes:
         """What `make` derives from this kernel, the recipe and `extra`. Only one thing is made at a time."""
+
+        def announce_and_make() -> bytes:
+            notices.once("compiling kernels for this machine; later runs reuse them")
+            return make()
+
         with _building:
             source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
             digest = hashlib.blake2b(source + extra, digest_size=16).hexdigest()
-            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", make)
+            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", announce_and_make)
 
     def _link(self, target: Target, choices: Choices) -> tuple[linker.Entry, struct.Struct]:
         key = (target, *choices.values())
@@ -138,9 +145,7 @@ class Kernel:
 
     def bind(self, *args: Any, target: Target | None = None) -> Run:
         """Packs the arguments once, for any number of runs on any threads."""
-        target = target or current_target()
-        if target.threads > 1 and not self.portable:
-            target = host_target()
+        target = self._runs_on(target)
         if len(args) != len(self.parameters):
             raise TypeError(f"{self.name} takes {len(self.parameters)} arguments, not {len(args)}")
         if target.threads > 1:
@@ -153,8 +158,13 @@ class Kernel:
         words, work_bytes = layout.pack(*packed.words), packed.work_bytes
 
         def run(first: int, last: int, _alive: Any = args) -> None:
-            work = memory.workspace(work_bytes)
-            if fault := entry(first, last, words, memory.address_of(work)):
+            if work_bytes:
+                work = memory.borrow(work_bytes)
+                fault = entry(first, last, words, memory.address_of(work))
+                memory.give_back(work)
+            else:
+                fault = entry(first, last, words, 0)
+            if fault:
                 raise IndexError(f"{self.name}: {ctypes.string_at(fault).decode()}")
 
         return run
@@ -171,6 +181,7 @@ def kernel(
     unroll: int | Mapping[str, int] = 1,
     constants: Mapping[str, Sequence[int] | Callable[[Target], Sequence[int]]] | None = None,
     flush_to_zero: bool = False,
+    cpu_only: bool = False,
 ) -> Callable[[Callable[..., None]], Kernel]:
     """Makes a kernel of `function(item, *arguments)`, whose annotations declare the arguments.
 
@@ -180,5 +191,6 @@ def kernel(
     constants: the int arguments that are compiled in, each with the values that `biolanes warm` compiles (or a
         function of the target that gives them). Other values are compiled when they are first used.
     flush_to_zero: treat subnormal floats as zero.
+    cpu_only: keep a vector kernel off GPUs, so that it may call the C library and need not follow the warp rules.
     """
-    return lambda function: Kernel(function, lanes, unroll, constants or {}, flush_to_zero)
+    return lambda function: Kernel(function, lanes, unroll, constants or {}, flush_to_zero, cpu_only)

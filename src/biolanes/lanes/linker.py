@@ -1,10 +1,12 @@
-"""Turns object code into a function of this process, with llvmlite alone."""
+"""Turns object code into a function of this process, without the compiler."""
 
 import ctypes
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
+
+from biolanes.lanes import loader
 
 Entry = Callable[[int, int, bytes, int], int]
 """entry(first, last, words, workspace) runs the items from first up to last. It returns 0, or a fault's text."""
@@ -23,13 +25,15 @@ def _jit() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def link(code: bytes, imports: Mapping[str, int] | None = None) -> Entry:
-    """Links against the C library and `imports`, which maps symbols to addresses. The entry releases the GIL."""
+def _link_with_llvm(code: bytes) -> int:
     import llvmlite.binding as llvm
 
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    for symbol, address in (imports or {}).items():
-        builder.import_symbol(symbol, address)
     library = builder.export_symbol("entry").link(_jit(), f"kernel{next(_numbers)}")
     _libraries.append(library)
-    return _PROTOTYPE(library["entry"])
+    return int(library["entry"])
+
+
+def link(code: bytes) -> Entry:
+    """Links against the C library. The entry releases the GIL."""
+    return _PROTOTYPE(loader.load(code) or _link_with_llvm(code))

@@ -1,8 +1,7 @@
-"""Host memory that suits vector loads, and each thread's workspace."""
+"""Host memory that suits vector loads, and the workspace of running kernels."""
 
 import ctypes
 import math
-import threading
 from typing import Any
 
 import numpy as np
@@ -35,22 +34,25 @@ def full(shape: int | tuple[int, ...], value: float, dtype: DTypeLike) -> NDArra
     return array
 
 
-class _Arena(threading.local):
-    block: NDArray[np.uint8] = np.empty(0, np.uint8)
+_idle: list[NDArray[np.uint8]] = []
 
 
-_arena = _Arena()
+def borrow(size: int) -> NDArray[np.uint8]:
+    """At least `size` bytes of workspace for a kernel call, to be given back after it.
 
-
-def workspace(size: int) -> NDArray[np.uint8]:
-    """At least `size` bytes for this thread's next kernel call.
-
-    A thread reuses its block, since the first touch of new pages costs as much as many kernels do. Very large blocks
-    are not kept.
+    Blocks are reused, since the first touch of new pages costs as much as many kernels do. There are never more of
+    them than calls have run at once, and very large ones are not kept.
     """
-    if size <= _arena.block.size:
-        return _arena.block
     if size > _KEPT_BYTES:
         return empty(size, np.uint8)
-    _arena.block = empty(min(2 * size, _KEPT_BYTES), np.uint8)
-    return _arena.block
+    try:
+        if (block := _idle.pop()).size >= size:
+            return block
+    except IndexError:
+        pass
+    return empty(min(2 * size, _KEPT_BYTES), np.uint8)
+
+
+def give_back(block: NDArray[np.uint8]) -> None:
+    if block.size <= _KEPT_BYTES:
+        _idle.append(block)

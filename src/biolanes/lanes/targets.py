@@ -1,13 +1,16 @@
 """The machines that kernels are compiled for, and which of them a thread is using."""
 
 import functools
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
+from biolanes.lanes import cache, fingerprint
 
 
 class Target(NamedTuple):
@@ -35,9 +38,31 @@ CROSS_TARGETS = (
 """CPUs that any machine can compile for, whether or not it can run the result."""
 
 
+def _processor() -> bytes | None:
+    """What Linux says of the first processor's make and features."""
+    try:
+        with open("/proc/cpuinfo", "rb") as file:
+            lines = takewhile(bytes.strip, file)
+            return b"".join(line for line in lines if line.startswith((b"cpu family", b"model", b"flags"))) or None
+    except OSError:
+        return None
+
+
 @functools.cache
 def cpu_targets() -> tuple[Target, ...]:
-    """The instruction sets that this machine can run, best first."""
+    """The instruction sets that this machine can run, best first.
+
+    LLVM's answer is cached for each kind of processor, so that a warm run need not load LLVM to ask.
+    """
+    if (processor := _processor()) is None:
+        return _ask_llvm()
+    name = "processor-" + hashlib.blake2b(fingerprint.of_compiler() + processor, digest_size=16).hexdigest()
+    table = cache.fetch(name, lambda: "\n".join("\t".join(map(str, target[:5])) for target in _ask_llvm()).encode())
+    rows = (line.split("\t") for line in table.decode().splitlines())
+    return tuple(Target(name, triple, model, features, int(size)) for name, triple, model, features, size in rows)
+
+
+def _ask_llvm() -> tuple[Target, ...]:
     import llvmlite.binding as llvm
 
     triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
+from biolanes import flow
 from biolanes.protein import grouping
 from biolanes.protein.grouping import Stretches
 from biolanes.protein.kernels import alignment, clusters, sampling
@@ -93,12 +93,11 @@ def _split(
             clusters.workspace(segments, reach, step.lanes),
             (segments, clusters.FIELDS),
             out,
-            target=lanes.host_target(),
         )
 
     _run(
         sample_paths,
-        _steps(pack, regions, chosen, sampling.split_regions.lanes(lanes.host_target()), runtime.threads),
+        _steps(pack, regions, chosen, sampling.split_regions.lanes(), runtime.threads),
         runtime,
     )
     return envelopes[: out.filled[0]]
@@ -128,14 +127,11 @@ def _align(
             (step.cells, step.lanes),
             (2, 4 * step.depth),
             out,
-            target=lanes.host_target(),
         )
 
     _run(
         align,
-        _steps(
-            pack, envelopes, np.arange(count), alignment.align_envelopes.lanes(lanes.host_target()), runtime.threads
-        ),
+        _steps(pack, envelopes, np.arange(count), alignment.align_envelopes.lanes(), runtime.threads),
         runtime,
     )
     return out

@@ -232,7 +232,7 @@ def _correct(
         corrections[i] = table[sequence[i]]
 
 
-@ln.kernel(lanes=np.float32, flush_to_zero=True)
+@ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
 def align_envelopes(
     item: int,
     odds: Odds,

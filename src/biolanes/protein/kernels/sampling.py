@@ -307,7 +307,7 @@ def _quad_of(
     return Matrix(cells, deletes, trail, problem.moves, problem.depth, lane, length, leave)
 
 
-@ln.kernel(lanes=np.float32, flush_to_zero=True)
+@ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
 def split_regions(
     item: int,
     odds: Odds,
