@@ -65,6 +65,15 @@ def test_every_number_is_hmmers(tmp_path, seed, filters):
     assert [summary(comparison) for comparison in found] == list(pyhmmer_summaries(path, sequences, filters))
 
 
+@pytest.mark.parametrize(
+    ("filters", "stage"), [(Filters(msv=-1), 0), (Filters(viterbi=-1), 2), (Filters(forward=-1), 3)]
+)
+def test_a_negative_threshold_stops_even_an_overflowed_score(tmp_path, filters, stage):
+    path, sequences = invent(0, tmp_path, [130], 20)
+    (found,) = compare(path, sequences, filters)
+    assert [passed > 0 for passed in found.counts[2:]] == [True] * stage + [False] * (4 - stage)
+
+
 def test_every_target_gives_the_same(any_target, tmp_path):
     path, sequences = invent(4, tmp_path, [30, 60], 20)
     with lanes.use(lanes.host_target()):

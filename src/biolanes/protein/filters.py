@@ -126,7 +126,7 @@ def msv_scores(
     entry, flank = _cost(2 / (nodes * (nodes + 1)), MSV_SCALE), _flank_cost(lengths, MSV_SCALE)
     # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
     least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
-    margin = np.floor(np.clip(3 * needs + least_extra - 0.01, -1000, 1))
+    margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
     cut = (entry + _MSV_EXIT + margin).astype(np.int16)[:, None] + np.where(lengths > 0, flank, 2000).astype(np.int16)
     model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
 

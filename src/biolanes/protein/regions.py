@@ -1,6 +1,5 @@
 """The Forward filter, and the regions of the targets that pass it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -69,7 +68,7 @@ def find_candidates(pack: Pack, block: SequenceBlock, pairs: Pairs, null: Floats
     log_p = statistics.log_p(
         statistics.bits(scores, null), fit.forward_tau[pairs.model], fit.forward_lambda[pairs.model]
     )
-    kept = (log_p <= (math.log(threshold) if threshold > 0 else -math.inf)) & (scores > -np.inf)
+    kept = (np.exp(log_p) <= threshold) & (scores > -np.inf)
     pairs, ahead = pairs.take(kept), Trails(ahead.values, ahead.row[kept], ahead.lane[kept])
 
     groups, work, behind = _lay_out(pack, pairs, kernel.lanes())

@@ -33,8 +33,8 @@ def bits(score: Floats, null: Floats) -> Floats:
 
 
 def gumbel_threshold(p: float, mu: Any, slope: Any) -> NDArray[np.float64]:
-    """The lowest MSV or Viterbi score whose P-value is at most p."""
-    reduced = -math.inf if p >= 1 else math.inf if p <= 0 else -math.log(-math.log1p(-p))
+    """The lowest MSV or Viterbi score whose P-value is at most p. If none is, NaN, which not even infinity reaches."""
+    reduced = -math.inf if p >= 1 else -math.log(-math.log1p(-p)) if p > 0 else math.inf if p == 0 else math.nan
     return mu + reduced / slope
 
 
