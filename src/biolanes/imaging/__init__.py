@@ -8,6 +8,7 @@ _HOMES = {
     "Volume": "volume",
     "denoise": "restoration",
     "read": "formats.volumes",
+    "read_mask": "formats.masks",
     "register": "registration",
     "write": "formats.volumes",
 }

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices
 
 METHODS = ("nlm", "tv")
-# The weight of the variation, in sigmas, times the norm of the gradient: that makes it hold on any grid.
-_TV_WEIGHT, _DEBLURRING_WEIGHT = 1.85, 0.22
+# The weight of the variation, in sigmas, times the norm of the gradient, which makes it hold at any spacing.
+_DENOISING_WEIGHT = {2: 2.0, 3: 1.75}  # by the number of axes
+_DEBLURRING_WEIGHT = {2: 0.3, 3: 0.22}
+_USUAL_CONTRAST = 12  # the standard deviation, in sigmas, of an image for which the deblurring weight is best
 _FAINTEST_NOISE = 1e-6  # of the image's range: float32 holds no less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
 _SHORT_ROW = 32  # voxels
@@ -88,6 +90,7 @@ def denoise(
         noise, level, mean = _measure(image, missing, volume, layout, noise, sigma, deblurs)
         convergence = None
         if level == 0:
+            warnings.warn(f"{volume.name}: no noise was found, so it is unchanged", InputWarning, stacklevel=2)
             restored = image.copy()
         else:
             scaled = image / np.float32(level)
@@ -214,9 +217,12 @@ def _by_variation(
             np.float32(mean) / (filters.gaussian(image, [1.5 / s for s in spacing]) + np.float32(0.5 / mean))
         )
     solver = TotalVariation(image.shape, spacing, edges=edges)
+    axes = 3 if min(image.shape) > 1 else 2
     if blur is not None:
-        return deblurring.deblur(image, blur, noise, solver, strength * _DEBLURRING_WEIGHT / solver.norm, mean)
-    restored, weight = image.copy(), strength * _TV_WEIGHT / solver.norm
+        contrast = float(image.reshape(-1)[:: 1 + 2 * (image.size >> 18)].std())
+        strength *= min(max(_USUAL_CONTRAST / max(contrast, 1), 0.2) ** 0.4, 2.5)
+        return deblurring.deblur(image, blur, noise, solver, strength * _DEBLURRING_WEIGHT[axes] / solver.norm, mean)
+    restored, weight = image.copy(), strength * _DENOISING_WEIGHT[axes] / solver.norm
     if noise == "poisson":
         return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)
     return restored, solver.minimise(restored, image, weight, step=0.4, tolerance=0.01)

@@ -1,4 +1,7 @@
-"""NIfTI-1 and NIfTI-2, as one file or as a .hdr and .img pair. nibabel knows the header; the voxels are read here."""
+"""NIfTI-1 and NIfTI-2, as one file or as a .hdr and .img pair.
+
+The few fields that matter are read directly: importing nibabel takes longer than reading and denoising a small scan.
+"""
 
 import re
 import warnings
@@ -9,84 +12,161 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import open_input
-from biolanes.imaging.formats.voxels import only_volume, read_voxels, rescaled, write_voxels
+from biolanes.imaging.formats.voxels import modality_in, only_volume, read_voxels, rescaled, write_voxels
 from biolanes.imaging.volume import Volume
 
+_FIELDS = {  # the type and the offset in NIfTI-1, and in NIfTI-2
+    "sizeof_hdr": ("i4", 0, "i4", 0),
+    "magic": ("S4", 344, "S8", 4),
+    "dim": ("8i2", 40, "8i8", 16),
+    "intent_code": ("i2", 68, "i4", 504),
+    "datatype": ("i2", 70, "i2", 12),
+    "bitpix": ("i2", 72, "i2", 14),
+    "pixdim": ("8f4", 76, "8f8", 104),
+    "vox_offset": ("f4", 108, "i8", 168),
+    "scl_slope": ("f4", 112, "f8", 176),
+    "scl_inter": ("f4", 116, "f8", 184),
+    "xyzt_units": ("u1", 123, "i4", 500),
+    "descrip": ("S80", 148, "S80", 240),
+    "qform_code": ("i2", 252, "i4", 344),
+    "sform_code": ("i2", 254, "i4", 348),
+    "quatern": ("3f4", 256, "3f8", 352),
+    "qoffset": ("3f4", 268, "3f8", 376),
+    "srow": ("(3,4)f4", 280, "(3,4)f8", 400),
+}
+_ONE, _TWO = (
+    np.dtype({"names": [*_FIELDS], "itemsize": size} | {"formats": columns[at], "offsets": columns[at + 1]})
+    for columns in [list(zip(*_FIELDS.values(), strict=True))]
+    for size, at in ((348, 0), (540, 2))
+)
+_LAYOUTS = {
+    np.array(layout.itemsize, f"{order}i4").tobytes(): layout.newbyteorder(order)
+    for layout in (_ONE, _TWO)
+    for order in ("<", ">")
+}
+"""By the first four bytes of the file."""
+_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 32: "c8", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8"}
+_TYPES |= {1280: "u8", 1792: "c16", 128: "V3", 2304: "V4"}
+_INTENTS = {"none": 0, "vector": 1007}
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the unit: metres and micrometres
-_SCANNER = 1  # the code of a transform to the scanner's coordinates
-_LONGEST_NIFTI1_AXIS = 32767
-_MODALITY = re.compile(rb"biolanes modality=([A-Z]{2,8})\b")
+_IN_MILLIMETRES, _TO_THE_SCANNER = 2, 1
 
 
 def recognises(start: bytes) -> bool:
-    return bool({int.from_bytes(start[:4], order) for order in ("little", "big")} & {348, 540})  # type: ignore[arg-type]
+    return start[:4] in _LAYOUTS
+
+
+def other_half(path: str) -> str:
+    """The name of the .img file of a .hdr file, and the reverse."""
+    swaps = {"hdr": "img", "img": "hdr", "HDR": "IMG", "IMG": "HDR"}
+    return re.sub(r"(?<=\.)(hdr|img|HDR|IMG)(?=(\.gz|\.GZ)?$)", lambda found: swaps[found[0]], path)
 
 
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     header = _read_header(path, stream)
-    try:
-        shape, dtype = header.get_data_shape(), header.get_data_dtype()
-        offset, (slope, intercept) = header.get_data_offset(), header.get_slope_inter()
-        affine = _affine(path, header)
-    except Exception as error:  # nibabel raises KeyError, ValueError and classes of its own
-        raise InputError(f"{path}: the NIfTI header is corrupt ({error})") from error
-    shape, skipped = only_volume(path, shape, frame)
-    if header["magic"].item().startswith(b"n+"):
-        data = read_voxels(path, stream, shape, dtype, max(offset - header.sizeof_hdr, 4), skipped)
+    if int(header["datatype"]) not in _TYPES:
+        raise InputError(f"{path}: its voxels have the NIfTI data type {header['datatype']}, which is not supported")
+    dtype = np.dtype(_TYPES[int(header["datatype"])]).newbyteorder(header.dtype["datatype"].byteorder)
+    shape, skipped = only_volume(path, tuple(header["dim"][1 : header["dim"][0] + 1].tolist()), frame)
+    offset = int(header["vox_offset"])
+    if header["magic"].startswith(b"n+"):
+        data = read_voxels(path, stream, shape, dtype, max(offset - header.itemsize, 4), skipped)
+    elif other_half(path) == path:
+        raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
     else:
-        with open_input(re.sub(r"(?i)hdr(?=(\.gz)?$)", lambda m: "IMG" if m[0].isupper() else "img", path)) as voxels:
+        with open_input(other_half(path)) as voxels:
             data = read_voxels(path, voxels, shape, dtype, offset, skipped)
-    named = _MODALITY.match(header["descrip"].item())
-    return Volume(rescaled(data, slope or 1, intercept or 0), affine, named and named[1].decode(), name=path)
+    slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
+    if slope and np.isfinite(slope):
+        data = rescaled(data, slope, intercept if np.isfinite(intercept) else 0)
+    return Volume(data, _affine(path, header), modality_in(header["descrip"].decode("latin-1")), name=path)
 
 
 def _read_header(path: str, stream: BinaryIO) -> Any:
-    from nibabel import Nifti1Header, Nifti2Header
-
     start = stream.read(4)
-    kind = Nifti1Header if 348 in np.frombuffer(start + start[::-1], "<i4") else Nifti2Header
-    block = start + stream.read(kind.sizeof_hdr - 4)
-    if len(block) < kind.sizeof_hdr:
+    layout = _LAYOUTS[start]
+    block = start + stream.read(layout.itemsize - 4)
+    if len(block) < layout.itemsize:
         raise InputError(f"{path}: the file is truncated inside its NIfTI header")
-    header = kind(block, check=False)
-    if header["magic"].item() not in (kind.single_magic, kind.pair_magic):
+    header = np.frombuffer(block, layout)[0]
+    if not re.match(rb"n[+i][12]", header["magic"]):
         raise InputError(f"{path}: is not NIfTI. If it is Analyze 7.5, which can't tell left from right, convert it")
+    if not 1 <= header["dim"][0] <= 7 or not 0 <= header["vox_offset"] < 2**40:
+        raise InputError(f"{path}: the NIfTI header is corrupt: its number of axes or its data offset is impossible")
     return header
 
 
+@np.errstate(all="ignore")  # Volume refuses an affine that is not finite
 def _affine(path: str, header: Any) -> NDArray[np.float64]:
     """The sform, or else the qform, or else the voxel sizes alone, in millimetres."""
-    steps = np.abs(header["pixdim"][1:4]).astype(np.float64)
-    unset = ~(steps > 0)
-    steps[unset] = 1
+    affine = np.eye(4)
     if header["sform_code"] > 0:
-        affine = header.get_sform()
+        affine[:3] = header["srow"]
         if header["dim"][0] == 2 and not affine[:3, 2].any():
             normal = np.cross(affine[:3, 0], affine[:3, 1])
             affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
     else:
-        if unset[: header["dim"][0]].any():
+        steps = np.abs(header["pixdim"][1:4]).astype(np.float64)
+        if not (steps[: header["dim"][0]] > 0).all():
             warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
-        header["pixdim"][:4] = (-1 if header["pixdim"][0] < 0 else 1, *steps)
-        # With neither transform, ITK and 3D Slicer put the first voxel at the origin, on axes that point to LPS.
-        affine = header.get_qform() if header["qform_code"] > 0 else np.diag([-steps[0], -steps[1], steps[2], 1])
+        steps[~(steps > 0)] = 1
+        if header["qform_code"] > 0:
+            affine[:3, :3] = _rotation(header["quatern"]) * steps * (1, 1, -1 if header["pixdim"][0] < 0 else 1)
+            affine[:3, 3] = header["qoffset"]
+        else:  # ITK and 3D Slicer then put the first voxel at the origin, on axes that point to LPS
+            affine[:3, :3] = np.diag(steps * (-1, -1, 1))
     affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)
     return affine
 
 
+def _rotation(imaginary: NDArray[Any]) -> NDArray[np.float64]:
+    """Of a unit quaternion, whose real part is not stored."""
+    vector = imaginary.astype(np.float64)
+    rest = 1 - vector @ vector
+    real = np.sqrt(rest) if rest > 3 * np.finfo(imaginary.dtype).eps else 0.0  # a half turn, up to rounding
+    cross = np.cross(np.eye(3), vector)
+    return np.eye(3) + 2 * (real * cross + cross @ cross) / (real**2 + vector @ vector)
+
+
+def _quaternion(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The imaginary part of the nearest rotation's quaternion q: the matrix below is 4 q q' for an exact one."""
+    trace, skew = np.trace(rotation), (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)]
+    outer = np.block([[1 + trace, skew], [skew[:, None], rotation + rotation.T + (1 - trace) * np.eye(3)]])
+    quaternion = np.linalg.eigh(outer)[1][:, -1]
+    return quaternion[1:] * (-1 if quaternion[0] < 0 else 1)
+
+
+def is_sheared(affine: NDArray[np.float64]) -> bool:
+    """Whether the axes are further from square than the rounding of a header explains."""
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 2e-3)
+
+
 def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], note: str, intent: str = "none") -> None:
     """Writes a new header, with nothing of any input's but its geometry, and the voxels, of any number of axes."""
-    from nibabel import Nifti1Header, Nifti2Header
-
-    header = Nifti1Header() if max(data.shape) <= _LONGEST_NIFTI1_AXIS else Nifti2Header()
-    header.set_data_shape(data.shape)
-    header.set_data_dtype(data.dtype)
-    header.set_qform(affine, _SCANNER)
-    header.set_sform(affine, _SCANNER)
-    header.set_xyzt_units("mm")
-    header.set_slope_inter(1, 0)
-    header.set_intent(intent)
-    header["descrip"] = note.encode()[:79]
-    header["vox_offset"] = header.single_vox_offset
-    stream.write(header.binaryblock + bytes(4))
+    layout, magic = (_ONE, b"n+1") if max(data.shape) <= np.iinfo(np.int16).max else (_TWO, b"n+2\0\r\n\x1a\n")
+    steps, hand = np.linalg.norm(affine[:3, :3], axis=0), np.sign(np.linalg.det(affine[:3, :3]))
+    fields = {
+        "sizeof_hdr": layout.itemsize,
+        "magic": magic,
+        "dim": (data.ndim, *data.shape, *[1] * (7 - data.ndim)),
+        "intent_code": _INTENTS[intent],
+        "datatype": next(code for code, name in _TYPES.items() if data.dtype == name),
+        "bitpix": 8 * data.itemsize,
+        "pixdim": (hand, *steps, 1, 1, 1, 1),
+        "vox_offset": layout.itemsize + 4,
+        "scl_slope": 1,
+        "xyzt_units": _IN_MILLIMETRES,
+        "descrip": note.encode()[:79],
+        "qform_code": 0 if is_sheared(affine) else _TO_THE_SCANNER,  # a qform can't hold shear, and would mislead
+        "sform_code": _TO_THE_SCANNER,
+        "quatern": _quaternion(affine[:3, :3] / steps * (1, 1, hand)),
+        "qoffset": affine[:3, 3],
+        "srow": affine[:3],
+    }
+    block = bytearray(layout.itemsize + 4)
+    header = np.frombuffer(block, layout, 1)
+    for name, value in fields.items():
+        header[name] = value
+    stream.write(block)
     write_voxels(stream, data)

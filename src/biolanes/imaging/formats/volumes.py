@@ -1,26 +1,44 @@
 """Reads an image in the format that its content shows, and writes one in the format that its name asks for."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from biolanes.errors import InputError
+from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, open_input, open_output
-from biolanes.imaging.formats import nifti
-from biolanes.imaging.formats.voxels import storable
+from biolanes.imaging.formats import nifti, nrrd
+from biolanes.imaging.formats.dicom import holds_dicom
+from biolanes.imaging.formats.voxels import note_for, storable
 from biolanes.imaging.volume import Volume, as_volume
 
-SUFFIXES = (".nii", ".nii.gz")
+SUFFIXES = (".nii", ".nii.gz", ".nrrd")
 
 
-def read(path: FilePath, *, frame: int | None = None) -> Volume:
-    """Read a NIfTI file."""
+def read(
+    path: FilePath, *, series: int | str | None = None, frame: int | None = None, fill_gaps: bool = False
+) -> Volume:
+    """Read a 2D or 3D image: NIfTI, NRRD, a DICOM file, or a folder that holds a DICOM series.
+
+    Args:
+        series: Which of a folder's several series: its number or its UID.
+        frame: Which volume of a 4D image, from 0.
+        fill_gaps: Interpolate the slices that a DICOM series lacks, instead of refusing it.
+    """
     name = os.fspath(path)
+    if name.lower().endswith((".img", ".img.gz")) and os.path.isfile(nifti.other_half(name)):
+        name = nifti.other_half(name)
+    if holds_dicom(name):
+        from biolanes.imaging.formats.dicom.series import read_series
+
+        return read_series(name, series, frame, fill_gaps)
     with open_input(name) as stream:
-        if nifti.recognises(stream.peek(4)):
-            return nifti.read(name, stream, frame)
-    raise InputError(f"{name}: is not a NIfTI, NRRD or DICOM image")
+        start = stream.peek(4)
+        for module in (nifti, nrrd):
+            if module.recognises(start):
+                return module.read(stream.name, stream, frame)
+    raise InputError(f"{stream.name}: is {'not a NIfTI, NRRD or DICOM image' if start else 'empty'}")
 
 
 def check_destination(path: FilePath) -> None:
@@ -28,27 +46,35 @@ def check_destination(path: FilePath) -> None:
     name = os.fspath(path)
     if not name.lower().endswith(SUFFIXES) and name != "-" and not name.startswith("/dev/"):
         raise InputError(f"{name}: the name of an image to write must end in one of {', '.join(SUFFIXES)}")
+    if not os.path.isdir(os.path.dirname(name) or "."):
+        raise InputError(f"{name}: can't be written: its folder does not exist")
 
 
 @contextmanager
 def open_image(path: FilePath) -> Iterator[BinaryIO]:
     """A stream to the file, which compresses if the name ends in .gz."""
-    from xopen import xopen
-
     with open_output(path) as stream:
         if not os.fspath(path).lower().endswith(".gz"):
             yield stream
             return
+        from xopen import xopen
+
         with xopen(stream, "wb", compresslevel=1, threads=0, format="gz") as compressed:
             yield compressed
 
 
-def write(volume: Volume, path: FilePath) -> None:
-    """Write NIfTI (.nii, .nii.gz). The header holds the geometry, the modality and `history`, and nothing else."""
-    if isinstance(volume, str | os.PathLike):  # libraries disagree on the order, and it can't be mistaken
-        volume, path = path, volume
+def write(volume: Any, path: Any) -> None:
+    """Write a volume as NIfTI (.nii, .nii.gz) or NRRD (.nrrd).
+
+    The header holds the geometry, the modality and `history`, and nothing else: no name, date or other identifier.
+    """
+    if isinstance(volume, str | os.PathLike) and not isinstance(path, str | os.PathLike):
+        volume, path = path, volume  # libraries disagree on the order, and it can't be mistaken
     volume = as_volume(volume)
     check_destination(path)
-    words = ("biolanes", volume.modality and f"modality={volume.modality}", volume.history)
+    module = nrrd if os.fspath(path).lower().endswith(".nrrd") else nifti
+    if module is nifti and nifti.is_sheared(volume.affine):
+        message = f"{os.fspath(path)}: its grid is sheared, which ITK and 3D Slicer read from NRRD but not from NIfTI"
+        warnings.warn(message, InputWarning, stacklevel=2)
     with open_image(path) as stream:
-        nifti.write(stream, storable(volume.data), volume.affine, " ".join(str(word) for word in words if word))
+        module.write(stream, storable(volume.data), volume.affine, note_for(volume.modality, volume.history))

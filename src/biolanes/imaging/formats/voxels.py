@@ -1,6 +1,7 @@
 """The block of voxels that follows a header: i runs fastest, then j, then k."""
 
 import math
+import re
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,6 +12,17 @@ from biolanes.imaging.volume import shape_text
 
 MOST_VOXELS = 2**32
 _PIECE = 1 << 22  # bytes
+
+
+def note_for(modality: str | None, history: Any) -> str:
+    """The one line of text in a header that is written."""
+    words = ("biolanes", modality and f"modality={modality}", history)
+    return " ".join(" ".join(str(word) for word in words if word).split())
+
+
+def modality_in(note: str) -> str | None:
+    found = re.match(r"biolanes modality=([A-Z]{2,8})\b", note)
+    return found[1] if found else None
 
 
 def only_volume(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[tuple[int, ...], int]:
@@ -38,6 +50,8 @@ def read_voxels(
     """The volume after `gap` bytes and `skipped` other volumes. Memory is touched only as data arrives."""
     if dtype.kind not in "iufc":
         raise InputError(f"{path}: its voxels are colours or records, but single numbers are needed")
+    if min(shape) < 1:
+        raise InputError(f"{path}: the header gives the impossible size {shape_text(shape)}")
     size = math.prod(shape) * dtype.itemsize
     claim = f"{path}: the header claims {shape_text(shape)} voxels of {dtype.name} ({size:,} bytes)"
     stored = getattr(stream, "size", None)
@@ -48,7 +62,10 @@ def read_voxels(
     gap += skipped * size
     while gap > 0 and (passed := len(stream.read(min(gap, _PIECE)))):
         gap -= passed
-    raw, filled = np.empty(size, np.uint8), 0
+    try:
+        raw, filled = np.empty(size, np.uint8), 0
+    except MemoryError:
+        raise InputError(f"{claim}, more than this machine's memory") from None
     while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE])):  # type: ignore[attr-defined]
         filled += count
     if filled < size:

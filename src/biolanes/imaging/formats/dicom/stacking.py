@@ -1,0 +1,97 @@
+"""Puts parallel slices on a square, even grid, from their positions alone."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.formats.dicom.files import Slice
+from biolanes.imaging.formats.voxels import MOST_VOXELS
+
+_STRAY = 0.1  # of a pixel or of a step: how far rounded positions may lie from a grid that is taken to be theirs
+
+
+def offsets(stack: list[Slice]) -> NDArray[np.float64]:
+    """`[slice, 3]`: millimetres from the first slice along its rows, down its columns, and along its normal."""
+    positions = np.array([np.zeros(3) if one.position is None else one.position for one in stack])
+    return (positions - positions[0]) @ stack[0].directions.T
+
+
+def refuse_gaps(path: str, stack: list[Slice]) -> None:
+    """Tells a missing slice from a change of step, by the steps beside it and by the slices' own numbers."""
+    steps = np.diff(offsets(stack)[:, 2])
+    if len(steps) < 2:
+        return
+    jumps = np.diff([int(one.header.get("InstanceNumber") or 0) + one.frame for one in stack])
+    numbered = (jumps > 0).all() or (jumps < 0).all()
+    beside = np.pad(steps, 1, "reflect")
+    for index, step in enumerate(steps):
+        usual = min(beside[index], beside[index + 2], np.median(steps))
+        count = round(step / usual)
+        whole = count > 1 and abs(step / usual - count) < _STRAY
+        alone = whole and np.isclose(beside[index], beside[index + 2], rtol=_STRAY) and beside[index] < 0.75 * step
+        skipped = numbered and abs(jumps[index]) > np.abs(jumps).min() and step > 1.5 * usual
+        if skipped or (alone and (not numbered or 0 < index < len(steps) - 1)):
+            lacking = "a slice is" if count <= 2 else f"{count - 1} slices are"
+            raise InputError(
+                f"{path}: {lacking} missing between {stack[index].path} and {stack[index + 1].path}, where the gap is "
+                f"{step:.3g} mm, not {usual:.3g} mm. To interpolate across it, use --fill-gaps, or fill_gaps=True"
+            )
+
+
+def on_a_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The planes, resampled if they are tilted or uneven, and their affine to LPS."""
+    first, places = stack[0], offsets(stack)
+    shifts, heights = places[:, :2] / first.spacing, places[:, 2]
+    corner = np.zeros(2)
+    step = heights[-1] / (len(stack) - 1) if len(stack) > 1 else first.thickness or 1
+    even = np.abs(heights - step * np.arange(len(stack))).max() <= _STRAY * step
+    levels = heights
+    if not even:
+        steps = np.diff(heights)
+        levels = np.linspace(0, heights[-1], round(heights[-1] / max(steps.min(), np.median(steps) / 4)) + 1)
+        step = levels[1]
+    if len(levels) * np.prod(np.ptp(shifts, axis=0) + first.shape[::-1]) > min(MOST_VOXELS, 64 * planes.size):
+        raise InputError(f"{path}: the slices' positions are too scattered to be those of one scan")
+    if np.abs(shifts).max() > _STRAY:
+        tilt = math.degrees(math.atan2(np.hypot(*places[-1, :2]), heights[-1]))
+        _say(f"{path}: the slices are offset by a gantry tilt of {tilt:.1f} degrees, and were put on a square grid")
+        corner = np.floor(shifts.min(axis=0) + _STRAY)
+        planes = _shifted(planes, np.maximum(shifts - corner, 0))
+    if not even:
+        apart = f"{steps.min():.3g} to {steps.max():.3g} mm apart"
+        _say(f"{path}: the slices are unevenly spaced, {apart}, and were interpolated to a step of {step:.3g} mm")
+        planes = _interpolated(planes, np.interp(levels, heights, np.arange(len(heights))))
+    affine = np.eye(4)
+    affine[:3, :3] = first.directions.T * (*first.spacing, step)
+    affine[:3, 3] = (0 if first.position is None else first.position) + affine[:3, :2] @ corner
+    return planes, affine
+
+
+def _say(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def _shifted(planes: NDArray[Any], shifts: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Each plane moved by its (columns, rows), linearly, on a canvas of the lowest value that holds them all."""
+    _, rows, columns = planes.shape
+    more_columns, more_rows = np.rint(shifts.max(axis=0)).astype(int)
+    canvas = np.full((len(planes), rows + more_rows, columns + more_columns), planes.min(), np.float32)
+    for plane, shift, out in zip(planes, shifts, canvas, strict=True):
+        left, top = np.rint(shift).astype(int)
+        moved = _interpolated(plane, np.arange(rows) + top - shift[1])
+        out[top : top + rows, left : left + columns] = _interpolated(moved.T, np.arange(columns) + left - shift[0]).T
+    return canvas
+
+
+def _interpolated(values: NDArray[Any], at: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Linearly, at fractional indices of the first axis."""
+    at = np.clip(at, 0, len(values) - 1).round(4)
+    out = values[np.floor(at).astype(int)].astype(np.float32, copy=False)
+    rise = values[np.ceil(at).astype(int)] - out
+    rise *= (at % 1).reshape(-1, *[1] * (values.ndim - 1))
+    out += rise
+    return out
