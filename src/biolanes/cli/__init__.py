@@ -18,10 +18,14 @@ from biolanes import InputError, __version__
 
 COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
+    "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
     "warm": "compile every kernel ahead of use",
 }
+
+LINKED = ("hmmsearch",)
+"""The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
 
 def main() -> NoReturn:
@@ -38,7 +42,8 @@ def main() -> NoReturn:
             signal.signal(number, _terminate)
     sys.unraisablehook = _unraisable
     try:
-        status = run(sys.argv[1:])
+        name = os.path.basename(sys.argv[0])
+        status = run([name, *sys.argv[1:]], linked=True) if name in LINKED else run(sys.argv[1:])
     except KeyboardInterrupt as interruption:
         _die_of(interruption.args[0] if interruption.args else signal.SIGINT)
     except BrokenPipeError:
@@ -46,13 +51,13 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def run(arguments: list[str]) -> int:
+def run(arguments: list[str], linked: bool = False) -> int:
     """Run a command line, without the program's name, in this process and return its exit status."""
     from biolanes.cli import messages
 
     try:
         try:
-            _dispatch(arguments)
+            _dispatch(arguments, linked)
         finally:
             print(end="", flush=True)  # `main` skips the interpreter's own flush
     except SystemExit as finished:  # how argparse ends after --help
@@ -65,7 +70,7 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str], linked: bool) -> None:
     from biolanes.cli import messages
     from biolanes.cli.options import Parser
 
@@ -78,10 +83,10 @@ def _dispatch(arguments: list[str]) -> None:
         raise InputError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
     else:
         command = import_module(f"{__name__}.{name}")
-        parser = Parser(f"biolanes {name}", COMMANDS[name])
+        parser = Parser(name if linked else f"biolanes {name}", COMMANDS[name])
         command.configure(parser)
         options = parser.parse_args(arguments[1:])
-        options.command_line = ["biolanes", *arguments]
+        options.command_line, options.linked = ["biolanes", *arguments], linked
         with messages.reporting(quiet=getattr(options, "quiet", False)):
             command.run(options)
 

@@ -32,10 +32,12 @@ class Ranking(NamedTuple):
     included: Table  # the included domains, which an odd choice of thresholds may leave unreported
     columns: NDArray[np.void]
     candidates: list[Label]  # the targets whose names HMMER's tables leave room for
+    query: Label
+    from_sequence: bool  # whether the query is a sequence, from which the model was made
 
 
-def rank(comparison: Comparison, settings: Settings) -> Ranking:
-    """Apply thresholds to a comparison with the whole database."""
+def rank(comparison: Comparison, settings: Settings, query: Label | None = None) -> Ranking:
+    """Apply thresholds to a comparison with the whole database. `query` is the sequence that the model stands for."""
     model, counts, found, labels = comparison.model, comparison.counts, comparison.hits, comparison.labels
     report, report_domain, include, include_domain = _bars(model, settings)
     space = float(settings.Z or counts.targets)
@@ -56,7 +58,17 @@ def rank(comparison: Comparison, settings: Settings) -> Ranking:
         tables = _no_hits()
     reported, candidate_labels = ([labels[index] for index in rows.tolist()] for rows in (order, candidates))
     return Ranking(
-        model, counts, space, domain_space, include.by_score, reported, *tables, comparison.columns, candidate_labels
+        model,
+        counts,
+        space,
+        domain_space,
+        include.by_score,
+        reported,
+        *tables,
+        comparison.columns,
+        candidate_labels,
+        query or Label(model.name, model.accession or "", model.description or ""),
+        query is not None,
     )
 
 

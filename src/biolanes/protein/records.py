@@ -33,7 +33,8 @@ class Calibration(NamedTuple):
 class Model:
     """A profile HMM, as probabilities. Row 0 of each table is the begin state and rows 1 to `nodes` are the nodes.
 
-    The annotation strings have one character for each node, node 1 first.
+    The annotation strings have one character for each node, node 1 first. A search needs none of the fields from
+    `inserts` on, so they are read only on request.
     """
 
     name: str
@@ -49,6 +50,14 @@ class Model:
     reference: str | None = None
     structure: str | None = None
     mask: str | None = None
+    inserts: NDArray[np.float32] | None = None  # (nodes + 1, alphabet.size)
+    map: NDArray[np.int32] | None = None  # (nodes,): each node's column in the source alignment, from 1
+    sequences: int | None = None  # NSEQ
+    effective_sequences: float | None = None  # EFFN
+    checksum: int | None = None  # of the source alignment
+    date: str | None = None
+    commands: tuple[str, ...] = ()  # the command lines that made it
+    max_length: int | None = None  # MAXL: the longest match that is to be expected of a nucleotide model
 
     @property
     def nodes(self) -> int:

@@ -66,8 +66,8 @@ def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
         "target": _text([label.name for label in labels]),
         "target_accession": _text([label.accession for label in labels]),
         "target_length": ranking.hits.target_length[hits],
-        "query": _text([model.name] * len(hits)),
-        "query_accession": _text([model.accession or ""] * len(hits)),
+        "query": _text([ranking.query.name] * len(hits)),
+        "query_accession": _text([ranking.query.accession] * len(hits)),
         "query_length": np.full(len(hits), model.nodes),
     }
 

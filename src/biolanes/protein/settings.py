@@ -52,17 +52,20 @@ class Settings(NamedTuple):
     domZ: float | None
 
 
-_BARS = (("E", "T", 10.0), ("domE", "domT", 10.0), ("incE", "incT", 0.01), ("incdomE", "incdomT", 0.01))
-_POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _, _ in _BARS))
-_NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score, _ in _BARS))
+_BARS = (("E", "T"), ("domE", "domT"), ("incE", "incT"), ("incdomE", "incdomT"))
+_POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _ in _BARS))
+_NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score in _BARS))
 _RIVALS = (
-    *((by_evalue, by_score, "cutoff") for by_evalue, by_score, _ in _BARS),
+    *((by_evalue, by_score, "cutoff") for by_evalue, by_score in _BARS),
     *(("max", other) for other in ("F1", "F2", "F3", "nobias")),
 )
 
 
-def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Settings:
-    """Check `Options` and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
+def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclusion: float = 0.01) -> Settings:
+    """Check `Options` and fill in the defaults.
+
+    `spell` gives an option's name as the user wrote it, for messages. `inclusion` is the default of incE and incdomE.
+    """
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
     given = {name: value for name, value in options.items() if value is not None and value is not False}
@@ -74,7 +77,7 @@ def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Set
     filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", usual.seed)))
     bars = tuple(
         Bar(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
-        for by_evalue, by_score, default in _BARS
+        for (by_evalue, by_score), default in zip(_BARS, (10.0, 10.0, inclusion, inclusion), strict=True)
     )
     return Settings(filters, bars, given.get("cutoff"), given.get("Z"), given.get("domZ"))
 

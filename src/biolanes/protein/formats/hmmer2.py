@@ -22,7 +22,7 @@ def convert(match: NDArray[np.float32], transitions: NDArray[np.float32], null_s
         transitions[-1] = 0
         transitions[-1, [MM, IM, DM]] = 1
         for rows in match, transitions[:, MM : MD + 1], transitions[:, IM : II + 1], transitions[:, DM : DD + 1]:
-            _normalise(rows)
+            normalise(rows)
     return bool(np.isfinite(match).all() and np.isfinite(transitions).all())
 
 
@@ -30,7 +30,7 @@ def _odds(scores: NDArray[np.floating]) -> NDArray[np.float64]:
     return np.where(np.isinf(scores), 0.0, np.exp(np.trunc(scores, dtype=np.float64) * _NATS_PER_SCORE))
 
 
-def _normalise(rows: NDArray[np.float32]) -> None:
+def normalise(rows: NDArray[np.float32]) -> None:
     """Divide each row by its Kahan sum in float32, which decides the last bit. A row of zeros becomes uniform."""
     total = lost = np.zeros(len(rows), np.float32)
     for column in rows.T:

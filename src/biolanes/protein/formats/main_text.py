@@ -9,7 +9,7 @@ from biolanes.protein.ranking import Ranking
 from biolanes.protein.records import Label, Model
 from biolanes.protein.settings import Settings
 
-END = b"[ok]\n"
+END_OF_QUERY, END = b"//\n", b"[ok]\n"
 
 _RULE = "#" + " -" * 36 + "\n"
 _SHORTEST_DESCRIPTION = 32
@@ -54,21 +54,28 @@ def banner(program: str, purpose: str) -> str:
     )
 
 
-def opening(heading: str, settings: Iterable[str]) -> bytes:
+def opening(top: str, settings: Iterable[str]) -> bytes:
     """The top of the output: the banner, then a comment for each of the run's files and options."""
-    return encode(heading + "".join(f"# {one_line(line)}\n" for line in settings) + _RULE + "\n")
+    return encode(top + "".join(f"# {one_line(line)}\n" for line in settings) + _RULE + "\n")
 
 
-def report(ranking: Ranking, style: Style) -> bytes:
-    """All that is said of one model, up to its statistics."""
-    model = ranking.model
-    query = f"Query:       {model.name}  [M={model.nodes}]\n"
-    query += f"Accession:   {model.accession}\n" if model.accession else ""
-    query += f"Description: {model.description}\n" if model.description else ""
+def heading(query: Label, length: int, is_sequence: bool) -> bytes:
+    """The start of a query's report."""
+    text = f"Query:       {query.name}  [{'L' if is_sequence else 'M'}={length}]\n"
+    text += f"Accession:   {query.accession}\n" if query.accession else ""
+    text += f"Description: {query.description}\n" if query.description else ""
+    return encode(text)
+
+
+def findings(ranking: Ranking, style: Style, marks: bytes | None = None) -> bytes:
+    """The hits and their domains. `marks` has a character to stand before each hit."""
     names = [encode(_shown(label, style)) for label in ranking.labels]
     descriptions = [encode(label.description) for label in ranking.labels]
-    hits, domains = _hit_list(ranking, style, names, descriptions), _annotation(ranking, style, names, descriptions)
-    return b"".join([encode(query), *hits, b"\n\n", *domains, b"\n\n"])
+    hits, domains = (
+        _hit_list(ranking, style, names, descriptions, marks),
+        _annotation(ranking, style, names, descriptions),
+    )
+    return b"".join([*hits, b"\n\n", *domains, b"\n\n"])
 
 
 def _shown(named: Label | Model, style: Style) -> str:
@@ -80,7 +87,9 @@ def _room(style: Style, taken: int) -> int | None:
     return style.width and max(_SHORTEST_DESCRIPTION, style.width - taken)
 
 
-def _hit_list(ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes]) -> list[bytes]:
+def _hit_list(
+    ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes], marks: bytes | None
+) -> list[bytes]:
     width = widest((_shown(label, style) for label in ranking.candidates), 8)
     heading = _HITS_HEADING % (width, b"Sequence", width, b"--------")
     if not names:
@@ -89,6 +98,8 @@ def _hit_list(ranking: Ranking, style: Style, names: list[bytes], descriptions: 
     row = b"  %9.2g %6.1f %5.1f  %9.2g %6.1f %5.1f  %5.1f %2d  " + b"%%-%ds  %%s\n" % width
     numbers = ranking.hits.lists("evalue score bias best_evalue best_score best_bias expected reported_domains")
     rows = [row % values for values in zip(*numbers, names, [shorten(d, room) for d in descriptions], strict=True)]
+    if marks:
+        rows = [b"%c%s" % (mark, row[1:]) for mark, row in zip(marks, rows, strict=True)]
     if not ranking.hits.included.all():
         rows.insert(ranking.hits.included.argmin(), b"  ------ inclusion threshold ------\n")
     return [heading, *rows]
@@ -165,7 +176,7 @@ def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
         f"Domain search space  (domZ): {ranking.domZ:15.0f}  [{domain_space}]",
         f"# CPU time: {user:.2f}u {system:.2f}s {_clock(user + system)} Elapsed: {_clock(elapsed)}",
         f"# Mc/sec: {rate / 1e6:.2f}",
-        "//\n",
+        "",
     ]
     return "\n".join(lines).encode()
 

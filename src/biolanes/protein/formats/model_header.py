@@ -4,6 +4,7 @@ import math
 import re
 from array import array
 from itertools import pairwise
+from typing import Any
 
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.formats.reading import decode, quote
@@ -116,6 +117,26 @@ class Header:
         count = 2 if self.alphabet is AMINO or self.version == HMMER2 else 1  # one serves sequences and domains
         given = {name: self.numbers(tag, count) for tag, name in _CUTOFFS.items() if tag in self.values}
         return {name: (bits[0], bits[-1]) for name, bits in given.items()}
+
+    def count(self, tag: bytes, most: int = 2**31 - 1) -> int | None:
+        if not (digits := self.word(tag)):
+            return None
+        if not (digits.isdigit() and len(digits) < 20 and int(digits) <= most):
+            raise self.invalid(tag, f"a whole number of at most {most:,}")
+        return int(digits)
+
+    def history(self) -> dict[str, Any]:
+        """The fields of a `Model` that say how it was made. HMMER2's checksum is another function, and is dropped."""
+        number = rb"" if self.version == HMMER2 else rb"(?:\[\d+\][ \t]+)?"
+        commands = re.findall(rb"(?im)^[ \t]*COM[ \t]+%s(.*\S)" % number, self.text[self.start : self.end])
+        return {
+            "sequences": self.count(b"NSEQ"),
+            "effective_sequences": self.numbers(b"EFFN", 1)[0] if b"EFFN" in self.values else None,
+            "checksum": None if self.version == HMMER2 else self.count(b"CKSUM", 2**32 - 1),
+            "date": decode(self.values.get(b"DATE", b"").rstrip()) or None,
+            "commands": tuple(map(decode, commands)),
+            "max_length": self.count(b"MAXL"),
+        }
 
     def calibration(self) -> Calibration:
         if self.version == HMMER2 or b"STATS" not in b" ".join(self.values):

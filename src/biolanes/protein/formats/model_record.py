@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from biolanes.protein.formats import hmmer2
 from biolanes.protein.formats.model_header import ANNOTATIONS, HMMER2, Header, ModelError
 from biolanes.protein.formats.reading import decode, quote, skip_blank
 from biolanes.protein.kernels import parse_models as kernel
-from biolanes.protein.kernels.parse_models import COLUMN, EMISSION, END, MARK, NODE, REST, TRANSITION, UNUSED
+from biolanes.protein.kernels.parse_models import COLUMN, EMISSION, END, INSERTION, MARK, NODE, REST, TRANSITION
 from biolanes.protein.records import Model
 
 _LEAST_NODE_BYTES = 16
@@ -33,7 +33,7 @@ class _Outline(NamedTuple):
     header: Header
     start: int  # the table's first word
     end: int  # the closing //, or the end of the text
-    form: tuple[bytes, int, bool]  # the arguments of `_layout`
+    form: tuple[bytes, int, bool, bool]  # the arguments of `_layout`
 
     @property
     def rows(self) -> int:
@@ -41,23 +41,24 @@ class _Outline(NamedTuple):
         return 1 + min(self.header.nodes, 1 + (self.end - self.start) // _LEAST_NODE_BYTES)
 
 
-def parse_models(text: bytes) -> list[Model]:
+def parse_models(text: bytes, complete: bool = False) -> list[Model]:
     """`text` ends in a line feed. Of several faults, the first is raised."""
     outlines: list[_Outline] = []
     error, at = None, 0
     try:
         while (at := skip_blank(text, at, len(text))) < len(text):
-            outlines.append(_outline(Header(text, at)))
+            outlines.append(_outline(Header(text, at), complete))
             at = min(outlines[-1].end + 2, len(text))
     except ModelError as caught:
         error = caught
-    models = [model for _, alike in groupby(outlines, lambda each: each.form) for model in _read_tables(list(alike))]
+    runs = (list(alike) for _, alike in groupby(outlines, lambda each: each.form))
+    models = [model for alike in runs for model in _read_tables(alike, complete)]
     if error:
         raise error
     return models
 
 
-def _outline(header: Header) -> _Outline:
+def _outline(header: Header, complete: bool) -> _Outline:
     text = header.text
     at = start = _after_line(text, _after_line(text, header.end + 1))  # two lines name the columns
     # A search for one byte is many times faster than a search for two.
@@ -65,17 +66,18 @@ def _outline(header: Header) -> _Outline:
         if text.startswith(b"//", end) and not text[text.rfind(b"\n", 0, end) : end].strip():
             break
         at = text.index(b"\n", end)
-    form = header.version, header.alphabet.size, text.startswith(b"COMPO", start)
+    mapped = complete and header.version == HMMER2 and header.flag(b"MAP")  # HMMER3 has the field in any case
+    form = header.version, header.alphabet.size, text.startswith(b"COMPO", start), mapped
     return _Outline(header, start, len(text) if end < 0 else end, form)
 
 
 @cache
-def _layout(version: bytes, residues: int, composition: bool) -> kernel.Layout:
-    number, emissions, inserts, mark = (NODE, 1), (EMISSION, residues), (UNUSED, residues), (MARK, 1)
+def _layout(version: bytes, residues: int, composition: bool, mapped: bool) -> kernel.Layout:
+    number, emissions, inserts, mark = (NODE, 1), (EMISSION, residues), (INSERTION, residues), (MARK, 1)
     transitions, end, rest = (TRANSITION, 7), (END, 1), (REST, 1)
     if version == HMMER2:
         begin = [(TRANSITION, 3), rest]
-        node = [number, emissions, rest, mark, rest, mark, transitions, rest]
+        node = [number, emissions, *[(COLUMN, 1)] * mapped, rest, mark, rest, mark, transitions, rest]
     else:
         begin = [mark, emissions, end] * composition + [inserts, end, transitions, end]
         marks = [mark] * len(ANNOTATIONS[version])
@@ -88,15 +90,17 @@ def _after_line(text: bytes, at: int) -> int:
     return skip_blank(text, text.find(b"\n", at) + 1 or len(text), len(text))
 
 
-def _read_tables(outlines: list[_Outline]) -> Iterator[Model]:
+def _read_tables(outlines: list[_Outline], complete: bool) -> Iterator[Model]:
     """The models of outlines that have one form. Their arrays are parts of the same two."""
-    version, residues, _ = form = outlines[0].form
+    version, residues, _, _ = form = outlines[0].form
     rows = [0, *accumulate(outline.rows for outline in outlines)]
     tables = kernel.Tables(
         np.array(rows, np.int64),
         np.empty((rows[-1], residues), np.float32),
         np.empty((rows[-1], 7), np.float32),
         np.empty((rows[-1], len(ANNOTATIONS[version])), np.uint8),
+        np.empty((rows[-1] * complete, residues), np.float32),
+        np.empty(rows[-1] * complete, np.int32),
     )
     tables.emissions[rows[:-1]] = tables.transitions[rows[:-1]] = 0  # not every form gives all of node 0
     stops = np.array([(outline.start, 0, 0) for outline in outlines], np.int64)
@@ -105,7 +109,8 @@ def _read_tables(outlines: list[_Outline]) -> Iterator[Model]:
         if status != kernel.DONE or at != outline.end or at == len(outline.header.text):
             raise _fault(outline.header, at, status, node)
         marks = tables.marks[first + 1 : last].T
-        yield _model(outline.header, tables.emissions[first:last], tables.transitions[first:last], marks)
+        extras = _extras(outline.header, tables.inserts[first:last], tables.columns[first:last]) if complete else {}
+        yield _model(outline.header, tables.emissions[first:last], tables.transitions[first:last], marks, extras)
 
 
 def _fault(header: Header, at: int, status: int, node: int) -> ModelError:
@@ -119,15 +124,27 @@ def _fault(header: Header, at: int, status: int, node: int) -> ModelError:
     return header.error(f"is corrupt at node {node}: {_FAULTS[status].format(quote(text, at))}", at)
 
 
-def _consensus(match: NDArray[np.float32], alphabet: Alphabet) -> str:
+def consensus_of(match: NDArray[np.float32], alphabet: Alphabet) -> str:
     """Each node's likeliest residue, in upper case where it is well conserved."""
     letters = np.frombuffer(alphabet.symbols.encode(), np.uint8)[match[1:].argmax(axis=1)]
     conserved = match[1:].max(axis=1) >= np.float32(0.5 if alphabet == AMINO else 0.9)
     return np.where(conserved, letters, letters + (ord("a") - ord("A"))).tobytes().decode()
 
 
+def _extras(header: Header, inserts: NDArray[np.float32], columns: NDArray[np.int32]) -> dict[str, Any]:
+    """The fields that a search does without."""
+    if header.version == HMMER2:
+        inserts[:] = header.alphabet.background
+        hmmer2.normalise(inserts)
+    return {"inserts": inserts, "map": columns[1:] if header.flag(b"MAP") else None, **header.history()}
+
+
 def _model(
-    header: Header, match: NDArray[np.float32], transitions: NDArray[np.float32], marks: NDArray[np.uint8]
+    header: Header,
+    match: NDArray[np.float32],
+    transitions: NDArray[np.float32],
+    marks: NDArray[np.uint8],
+    extras: dict[str, Any],
 ) -> Model:
     """Row 0 of `match` comes as the composition. HMMER2 has none, and HMMER 3 computes none when it converts."""
     alphabet, composition = header.alphabet, match[0].copy()
@@ -150,8 +167,9 @@ def _model(
         composition=composition,
         calibration=header.calibration(),
         cutoffs=header.cutoffs(),
-        consensus=annotations.get(b"CONS") or _consensus(match, alphabet),
+        consensus=annotations.get(b"CONS") or consensus_of(match, alphabet),
         reference=annotations.get(b"RF"),
         structure=annotations.get(b"CS"),
         mask=annotations.get(b"MM"),
+        **extras,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -19,16 +20,17 @@ _PIECE_BYTES = 1 << 21
 _AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
 
 
-def read_models(path: FilePath, *, threads: int | None = None) -> list[Model]:
+def read_models(path: FilePath, *, complete: bool = False, threads: int | None = None) -> list[Model]:
     """Read all the models of a file, which may mix versions of the format but not alphabets.
 
     HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
-    `calibration is UNCALIBRATED`, and need `calibration.calibrate` before a search.
+    `calibration is UNCALIBRATED`, and need `calibration.calibrate` before a search. Unless `complete`, what a search
+    does without is left out: insert emissions, the map, and the lines on how a model was made.
     """
     with open_input(path) as stream:
         window = reading.Window(stream, _PIECE_BYTES)
         _check_opening(window)
-        models = _read_pieces(window, threads)
+        models = _read_pieces(window, complete, threads)
     if other := next((model for model in models if model.alphabet != models[0].alphabet), None):
         raise InputError(
             f"{window.name}: model {other.name} has the {other.alphabet.name} alphabet, "
@@ -48,11 +50,11 @@ def _check_opening(window: reading.Window) -> None:
         raise window.refusal(kind, reading.MODELS, reading.SWAPPED if swapped else "")
 
 
-def _read_pieces(window: reading.Window, threads: int | None) -> list[Model]:
+def _read_pieces(window: reading.Window, complete: bool, threads: int | None) -> list[Model]:
     models: list[Model] = []
-    line, pieces = window.first_line, _pieces(window)
-    serial = (_parse(piece) for piece in pieces)
-    with closing(serial if window.final else flow.map(_parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
+    line, pieces, parse = window.first_line, _pieces(window), partial(_parse, complete=complete)
+    serial = (parse(piece) for piece in pieces)
+    with closing(serial if window.final else flow.map(parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
         for found, lines, error in parsed:
             line += lines
             if error:
@@ -72,10 +74,10 @@ def _pieces(window: reading.Window) -> Iterator[bytes]:
     yield bytes(memoryview(window.text)[: window.end])
 
 
-def _parse(piece: bytes) -> tuple[list[Model], int, ModelError | None]:
+def _parse(piece: bytes, complete: bool) -> tuple[list[Model], int, ModelError | None]:
     """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
     try:
-        models, end, error = parse_models(piece), len(piece), None
+        models, end, error = parse_models(piece, complete), len(piece), None
     except ModelError as caught:
         models, end, error = [], min(caught.position, len(piece) - 1), caught
     return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n"))), error

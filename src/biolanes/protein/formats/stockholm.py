@@ -57,7 +57,7 @@ def _column_annotation(posteriors: NDArray[np.uint8], node_columns: NDArray[np.i
 
 
 def _heading(ranking: Ranking, program: str, names: list[bytes], numbered: bool) -> bytes:
-    model, labels = ranking.model, [ranking.labels[hit] for hit in ranking.included.hit.tolist()]
+    model, labels = ranking.query, [ranking.labels[hit] for hit in ranking.included.hit.tolist()]
     lines = [b"# STOCKHOLM 1.0"]
     if numbered:
         lines.append(b'# WARNING: seq names have been made unique by adding a prefix of "<seq#>|"')

@@ -22,7 +22,7 @@ class _Names(NamedTuple):
 
 
 def _names(ranking: Ranking) -> _Names:
-    model = ranking.model
+    model = ranking.query
     name = widest((label.name for label in ranking.candidates), 20)
     accession = widest((label.accession for label in ranking.candidates), 10)
     target = b"%%-%ds %%-%ds" % (name, accession)

@@ -10,7 +10,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 
-NODE, EMISSION, TRANSITION, UNUSED, COLUMN, MARK, END, REST = range(8)
+NODE, EMISSION, TRANSITION, INSERTION, COLUMN, MARK, END, REST = range(8)
 """The kinds of field: the node's number, three kinds of number, an alignment column or "-", a word of annotation, the
 end of the line, and whatever is left of it."""
 
@@ -36,6 +36,8 @@ class Tables(NamedTuple):
     emissions: ln.Array2[np.float32]  # (rows, residues)
     transitions: ln.Array2[np.float32]  # (rows, 7)
     marks: ln.Array2[np.uint8]  # (rows, annotations): the first byte of each word
+    inserts: ln.Array2[np.float32]  # (rows, residues), or no rows if they are not wanted
+    columns: ln.Array1[np.int32]  # (rows,), or the same
 
 
 def skip_spaces(text: ln.Array1[np.uint8], at: int) -> int:
@@ -159,13 +161,18 @@ def read_node(
             if kind == END and text[at] != _NEWLINE and text[at] != _HASH:
                 return at, TOO_MANY
             at = next_line(text, at, end)
-        elif EMISSION <= kind <= UNUSED:
+        elif EMISSION <= kind <= INSERTION:
+            keep = kind != INSERTION or len(tables.inserts) > 0
             values = tables.transitions[row] if kind == TRANSITION else tables.emissions[row]
-            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, kind != UNUSED, values)
+            if kind == INSERTION and keep:
+                values = tables.inserts[row]
+            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, keep, values)
         else:
             if kind == MARK:
                 tables.marks[row, mark] = text[at]
                 mark += 1
+            elif kind == COLUMN and len(tables.columns):
+                tables.columns[row] = read_digits(text, at, 0)[1]
             at, status = read_word(text, at, kind, node)
         if status != DONE:
             return at, status

@@ -1,0 +1,177 @@
+"""What HMMER's search commands share: their arguments, and the writing of their results to every output."""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import BinaryIO, NamedTuple, Protocol
+
+from biolanes import InputError, flow
+from biolanes.cli import hmmer_options, outputs
+from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.protein.formats import main_text, tables
+from biolanes.protein.ranking import Ranking
+from biolanes.protein.settings import Options, settle
+
+_TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
+_OUTPUTS = ("-o", "-A", *_TABLES, "--tsv", "--report")
+
+
+class Argument(NamedTuple):
+    name: str
+    help: str
+    line: str  # in the output's header, with {} for the path
+
+
+SEQUENCE_HELP = "FASTA, UniProt/EMBL or GenBank; - is standard input"
+QUERY_SEQUENCES = Argument("QUERIES", SEQUENCE_HELP, "query sequence file:             {}")
+TARGET_SEQUENCES = Argument("SEQUENCES", SEQUENCE_HELP, "target sequence database:        {}")
+
+
+class Program(NamedTuple):
+    """One of HMMER's search commands. Its two files are parsed as `options.queries` and `options.targets`."""
+
+    name: str
+    purpose: str  # in HMMER's words, which head the output
+    queries: Argument
+    targets: Argument
+    groups: hmmer_options.Groups
+    scans: bool = False  # whether the targets are models, which are then named first
+
+    def configure(self, parser: Parser) -> None:
+        arguments = [("queries", self.queries), ("targets", self.targets)][:: -1 if self.scans else 1]
+        parser.banner = main_text.banner(self.name, self.purpose)
+        parser.usage = "%(prog)s [options] " + " ".join(argument.name for _, argument in arguments)
+        for key, argument in arguments:
+            parser.add_argument(key, metavar=argument.name, help=argument.help)
+        hmmer_options.add_to(parser, self.groups)
+        add_runtime_options(parser)
+
+
+class Searcher(Protocol):
+    @property
+    def cells(self) -> float | None: ...
+
+    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]: ...
+
+
+@contextmanager
+def running(program: Program, options: argparse.Namespace) -> Iterator[tuple["Writer", flow.Runtime]]:
+    """Check the options and open the outputs, which are finished if the block ends well."""
+    writer = Writer(program, options)
+    paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
+    trace = {"--trace": options.trace} if options.trace else {}
+    outputs.refuse_clashes(paths | trace, [options.queries, options.targets])
+    with outputs.open_all(paths) as writer.streams, runtime(options) as workers:
+        yield writer, workers
+        writer.finish()
+
+
+class Writer:
+    """Sends results to every output as soon as they are known.
+
+    `write` does all that a ranking needs. A command with rounds calls the parts of it, and `say` between them.
+    """
+
+    def __init__(self, program: Program, options: argparse.Namespace) -> None:
+        self.program, self._inputs = program, (options.queries, options.targets)
+        self.given = given = hmmer_options.Given(options, program.groups)
+        defaults = {option.flag: option.default for group in program.groups.values() for option in group}
+        inclusion = float(defaults["--incE"] or 0)
+        self.settings = settle(given.keywords(Options.__annotations__), given.flag, inclusion)
+        if "--tsvali" in given and "--tsv" not in given:
+            raise InputError("--tsvali needs --tsv")
+        width = None if "--notextw" in given else min(given.get("--textw", 120), 2**31)
+        self.style = main_text.Style("--acc" in given, "--noali" not in given, width)
+        self.streams: dict[str, BinaryIO] = {}
+        self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(_TABLES)
+        if "--tsv" in given:
+            from biolanes.protein.formats import tsv
+
+            self._tables["--tsv"] = partial(tsv.domains, alignments="--tsvali" in given)
+        self._opened = self._tabled = False
+        self._cells = 0
+        self._started = self._last = _times()
+
+    @property
+    def needs_alignments(self) -> bool:
+        return ("-o" in self.streams and self.style.alignments) or "-A" in self.streams or "--tsvali" in self.given
+
+    def write_all(self, search: Searcher) -> None:
+        """Run a search under a progress bar, and write all that it finds."""
+        with ExitStack() as showing:
+            bar = showing.enter_context(flow.progress("Searching"))
+
+            def advance(cells: int) -> None:
+                bar.total = search.cells
+                bar.advance(cells)
+
+            to_terminal = any(stream.isatty() for stream in self.streams.values())
+            for ranking in search.rankings(self.needs_alignments, advance):
+                if to_terminal:
+                    showing.close()  # the results would be printed through the bar
+                self.write(ranking)
+
+    def write(self, ranking: Ranking) -> None:
+        self.say(main_text.heading(ranking.query, ranking.model.nodes, ranking.from_sequence))
+        self.findings(ranking)
+        self.tables(ranking)
+        self.statistics(ranking)
+        self.say(main_text.END_OF_QUERY)
+        if "-A" in self.streams:
+            from biolanes.protein.formats import stockholm
+
+            self.send("-A", stockholm.alignment(ranking, self.program.name, wrap=self.style.width is not None))
+        if "-A" in self.given:
+            self.say(main_text.alignment_note(ranking, self.given["-A"]))
+
+    def findings(self, ranking: Ranking, marks: bytes | None = None) -> None:
+        """The hits and their domains. `marks` has a character to stand before each hit."""
+        if "-o" in self.streams:
+            self.say(main_text.findings(ranking, self.style, marks))
+
+    def statistics(self, ranking: Ranking) -> None:
+        if "-o" in self.streams:
+            self.say(main_text.statistics(ranking, self.settings, self._timing(ranking)))
+
+    def tables(self, ranking: Ranking) -> None:
+        for flag, table in self._tables.items():
+            if flag in self.streams:
+                self.send(flag, [table(ranking, not self._tabled)])
+        self._tabled = True
+
+    def say(self, text: bytes) -> None:
+        """Add to the main output, below its header."""
+        if not self._opened:
+            self._opened, program = True, self.program
+            files = [program.queries.line.format(self._inputs[0]), program.targets.line.format(self._inputs[1])]
+            text = (
+                main_text.opening(main_text.banner(program.name, program.purpose), [*files, *self.given.header()])
+                + text
+            )
+        self.send("-o", [text])
+
+    def send(self, flag: str, pieces: Iterable[bytes]) -> None:
+        if flag in self.streams:
+            self.streams[flag].writelines(pieces)
+            self.streams[flag].flush()  # several outputs may lead to one pipe, and their lines must not mix
+
+    def finish(self) -> None:
+        name = self.program.name
+        command_line = " ".join(["biolanes", name, *self.given.words(), *self._inputs])
+        for flag in _TABLES:
+            self.send(flag, [tables.ending(name, *self._inputs, command_line)])
+        self.say(main_text.END)
+
+    def _timing(self, ranking: Ranking) -> main_text.Timing:
+        before, self._last = self._last, _times()
+        self._cells += ranking.model.nodes * ranking.counts.residues
+        user, system, elapsed = (now - then for now, then in zip(self._last, before, strict=True))
+        return main_text.Timing(user, system, elapsed, self._cells / (self._last[2] - self._started[2]))
+
+
+def _times() -> tuple[float, float, float]:
+    used = os.times()
+    return used.user, used.system, time.perf_counter()
