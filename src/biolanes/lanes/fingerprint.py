@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 _OPAQUE_MODULES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "biolanes.lanes")
+_PLAIN = frozenset((int, float, bool, str, type(None)))
 
 
 def is_helper(value: Any) -> bool:
@@ -40,6 +41,8 @@ def names_in(code: CodeType) -> Iterator[str]:
 
 
 def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if is_helper(value):
         if value in seen:
             return value.__qualname__

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from biolanes.protein.kernels.quads import Groups
 from biolanes.protein.profile import bounds_of
 
-_LEAST_WORK, _MOST_WORK = 100_000, 4_000_000
-"""Vectors of cells in a step: about 0.5 to 20 ms for each pass over them."""
+_LEAST_WORK, _MOST_WORK = 30_000, 2_000_000
+"""Vectors of cells in a step: about 0.1 to 10 ms for each pass over them."""
 
 _ROW_OVERHEAD = 24  # a row counts as this many more vectors, for its own time and for the memory of its trail
 

@@ -15,6 +15,7 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Work1, Work2
 
 ZERO = -128
+_SHALLOW = 6  # the depth of a strip that fits in one tile, and so carries nothing between tiles
 
 
 class Strip(NamedTuple):
@@ -26,7 +27,7 @@ class Strip(NamedTuple):
 
 def depths(target: ln.Target) -> tuple[int, ...]:
     """The depths that are compiled. The last is as many as leave a few registers free."""
-    return (6, 12) if target.name in ("avx2", "generic") else (6, 16)
+    return (_SHALLOW, 12) if target.name in ("avx2", "generic") else (_SHALLOW, 16)
 
 
 def _peaks(
@@ -38,8 +39,11 @@ def _peaks(
         row[q] = peak
     for i in range(len(residues)):
         emissions = scores[residues[i] * depth :]
-        wrapped = ln.shift(row[depth - 1], carry[i])
-        carry[i] = ln.extract(row[depth - 1], ln.count() - 1)
+        if depth == _SHALLOW:
+            wrapped = ln.shift(row[depth - 1], ZERO)
+        else:
+            wrapped = ln.shift(row[depth - 1], carry[i])
+            carry[i] = ln.extract(row[depth - 1], ln.count() - 1)
         for q in range(depth - 1, 0, -1):
             row[q] = ln.add_saturated(row[q - 1], ln.load(emissions, q))
         row[0] = ln.add_saturated(wrapped, ln.load(emissions, 0))
