@@ -115,7 +115,7 @@ class _Launch(Job):
 
     def _help(self) -> None:
         try:
-            self._work()
+            self.context.copy().run(self._work)
         except BaseException as error:
             self.error = error
         if self._is_over():
