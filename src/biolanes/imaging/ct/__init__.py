@@ -1,0 +1,1 @@
+"""Computed tomography: from raw projections to attenuation."""

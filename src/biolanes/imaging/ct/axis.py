@@ -1,0 +1,132 @@
+"""Finds the detector column of the rotation axis.
+
+A first guess comes from the shadow's centre of mass or from opposite rays. Then a small slice is reconstructed about
+sixteen candidates at once, one in each lane, and the one whose projections best match the data wins.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.imaging.ct import iterative
+from biolanes.imaging.ct.geometry import Geometry, Orbit, orbit
+from biolanes.imaging.ct.projector import Projector
+from biolanes.imaging.volume import Floats
+
+Doubles = NDArray[np.float64]
+
+_LEAST_ARC = 60  # degrees: over less, a shift of the axis looks like a shift of the object
+_MOST_VIEWS, _CANDIDATES = 90, 48
+_LEAST_OVERLAP = 0.04  # of the detector's width, on each side of the axis
+_FINE_STEP = 1.5  # degrees: views this close tell what lies between them
+_TRIALS, _TRIAL_COLUMNS, _TRIAL_VIEWS, _TRIAL_SWEEPS, _TRIAL_ROUNDS = 16, 128, 32, 6, 6
+_PRECISION = 0.1  # columns: an axis found this near the middle is in the middle
+
+
+def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
+    """The column, from line integrals `[view, row, column]`; None if the data doesn't tell."""
+    if geometry.beam == "cone":  # near the source's plane, a cone is a fan
+        level = min(max(round(geometry.level_row), 0), geometry.rows - 1)
+        integrals = integrals[:, max(level - geometry.rows // 16, 0) : level + geometry.rows // 16 + 1]
+    sinogram = integrals.mean(axis=1, dtype=np.float64)
+    turn = orbit(geometry.angles)
+    if len(sinogram) < 3 or geometry.columns < 8 or turn.arc < _LEAST_ARC or not sinogram.max() > sinogram.min():
+        return None
+    profile = sinogram.mean(axis=0)
+    found = None
+    if (truncated := profile[[0, -1]].max() > 0.1 * profile.max()) and turn.arc + turn.step / 2 >= 180:
+        found = _by_opposite_rays(sinogram, geometry, turn)
+    if found is None or not (turn.closed or turn.step <= _FINE_STEP):
+        guess = _by_centres_of_mass(sinogram, geometry.angles) if found is None else found
+        found = _by_trials(sinogram, geometry, turn, guess)
+        found = guess if found is None and not truncated else found
+    middle = (geometry.columns - 1) / 2
+    return middle if found is not None and abs(found - middle) < _PRECISION else found
+
+
+def _by_centres_of_mass(sinogram: Doubles, angles: Doubles) -> float:
+    """In a parallel beam, the centre of mass of a whole shadow follows a sinusoid about the axis."""
+    shadow = np.maximum(sinogram - min(sinogram[:, 0].mean(), sinogram[:, -1].mean()), 1e-30)
+    centres = shadow @ np.arange(shadow.shape[1]) / shadow.sum(axis=1)
+    radians = np.radians(angles)
+    terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], axis=1)
+    return float(np.clip(np.linalg.lstsq(terms, centres)[0][0], 0, shadow.shape[1] - 1))
+
+
+def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float) -> float | None:
+    chosen = turn.order[:: math.ceil(len(sinogram) / _TRIAL_VIEWS)]
+    columns = min(geometry.columns, _TRIAL_COLUMNS)
+    binning = geometry.columns / columns
+    places = (np.arange(columns) + 0.5) * binning - 0.5
+    shifts = np.linspace(-1, 1, _TRIALS) * max(2, binning)
+    # A Gaussian blurs alike at every shift. Linear interpolation would favour the shifts at which it smooths most.
+    centres = np.clip(places + shifts[:, None], 0, geometry.columns - 1).reshape(-1, 1)
+    taps = np.rint(centres).astype(int) + np.arange(-math.ceil(2.5 * binning), math.ceil(2.5 * binning) + 1)
+    weights = np.exp(-0.5 * np.square((taps - centres) / (0.6 * binning)))
+    shifted = np.einsum(
+        "vnt,nt->vn", sinogram[chosen].take(taps, axis=1, mode="clip"), weights / weights.sum(1)[:, None]
+    )
+    trials = shifted.astype(np.float32).reshape(len(chosen), _TRIALS, columns)
+    small = Geometry(
+        geometry.angles[chosen], columns, _TRIALS, "parallel" if geometry.beam == "parallel" else "fan",
+        geometry.pixel_size * binning, None, geometry.source_distance, geometry.detector_distance, size=1,
+    )  # fmt: skip
+    for _ in range(_TRIAL_ROUNDS):
+        if not 0 <= guess <= geometry.columns - 1:
+            break
+        misfits = _misfits(trials, replace(small, axis=(guess + 0.5) / binning - 0.5))
+        best = int(misfits.argmin())
+        if 2 <= best < _TRIALS - 2:
+            bend, slope, _ = np.polyfit(shifts[best - 2 : best + 3], misfits[best - 2 : best + 3], 2)
+            least = np.clip(-slope / (2 * bend), *shifts[[best - 1, best + 1]]) if bend > 0 else shifts[best]
+            return float(np.clip(guess + least, 0, geometry.columns - 1))
+        guess += shifts[best] * (1.6 if best in (0, _TRIALS - 1) else 1)
+    return None
+
+
+def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
+    """For each row, how much of the data a non-negative slice fails to explain."""
+    grid = iterative.grid_around_object(trials, geometry, share=0.01)
+    plan = iterative.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(layer=math.inf)
+    image, _ = iterative.iterate(trials, geometry, grid, plan, False, lambda: None)
+    projected = Projector(replace(geometry, size=grid.size)).forward(image[..., :_TRIALS].transpose(1, 0, 2))
+    return np.square(projected - trials).sum(axis=(0, 2), dtype=np.float64)
+
+
+def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> float | None:
+    """The column about which rays best match those that run the other way along the same line."""
+    views, angles = sinogram[turn.order], turn.angles
+    if turn.closed:
+        views, angles = np.concatenate([views, views[:1]]), np.append(angles, angles[0] + 360)
+    else:  # half a turn stops a step short of the first view's opposite
+        views = np.concatenate([2 * views[:1] - views[1:2], views, 2 * views[-1:] - views[-2:-1]])
+        angles = np.concatenate([[2 * angles[0] - angles[1]], angles, [2 * angles[-1] - angles[-2]]])
+    chosen = np.linspace(0, len(sinogram) - 1, min(len(sinogram), _MOST_VIEWS)).round().astype(int) + (not turn.closed)
+
+    def mismatch(doubled: int) -> float:
+        columns = np.arange(max(0, doubled - geometry.columns + 1), min(doubled, geometry.columns - 1) + 1)
+        fan = np.degrees(np.arctan((columns - doubled / 2) * geometry.pitch * geometry.convergence))
+        opposite = (angles[chosen, None] + 180 - 2 * fan - angles[0] + 1e-6) % 360 + angles[0] - 1e-6
+        view, column = np.nonzero(opposite <= angles[-1] + 1e-6)
+        place = np.interp(opposite[view, column], angles, np.arange(len(angles)))
+        lower = np.minimum(place.astype(int), len(angles) - 2)
+        own, mirrored = views[chosen[view], columns[column]], doubled - columns[column]
+        other = views[lower, mirrored] + (place - lower) * (views[lower + 1, mirrored] - views[lower, mirrored])
+        spread = own.var() + other.var() if len(own) > 4 else 0
+        return float(np.square(own - other).mean() / spread) if spread > 1e-6 * views.var() else np.inf
+
+    # Mirroring about a whole or half column needs no interpolation, which would smooth the noise and so bias the match.
+    margin = max(round(2 * geometry.columns * (_LEAST_OVERLAP if turn.closed else 0.2)), 3)
+    low, high, stride = margin, 2 * (geometry.columns - 1) - margin, 2
+    while stride > 1:
+        stride = max((high - low) // _CANDIDATES, 1)
+        candidates = np.arange(low, high + 1, stride)
+        costs = np.array([mismatch(doubled) for doubled in candidates])
+        best = int(candidates[costs.argmin()])
+        low, high = max(best - stride, margin), min(best + stride, 2 * (geometry.columns - 1) - margin)
+    before, least, after = (mismatch(best + away) for away in (-1, 0, 1))
+    if not (least < 0.5 and least <= min(before, after) and least < max(before, after) < np.inf):
+        return None
+    return (best + (before - after) / (2 * (before - 2 * least + after))) / 2

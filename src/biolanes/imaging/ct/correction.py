@@ -1,0 +1,142 @@
+"""From what the detector read to line integrals, with its faults mended."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.proximal import median
+from biolanes.imaging.volume import Floats, shape_text
+
+VALUES = ("counts", "integrals")
+_DEAD = 0.2
+"""A pixel that gives less than this share of its neighbours' signal all through the scan is dead."""
+
+
+def line_integrals(
+    data: NDArray[Any], flat: NDArray[Any] | None, dark: NDArray[Any] | None, values: str | None, name: str
+) -> Floats:
+    """`-log((data - dark) / (flat - dark))` as a new array `[view, row, column]`, or a copy of data that already is that.
+
+    Readings that are not finite or not above the dark level, and dead or stuck pixels, are interpolated.
+    """
+    if values not in (None, *VALUES):
+        raise InputError(f"values must be {' or '.join(VALUES)}, not {values!r}")
+    if values == "integrals" and (flat is not None or dark is not None):
+        raise InputError(f"{name}: has flat or dark fields, so its values are counts, not integrals")
+    integrals = np.array(data, np.float32, order="C")
+    counted = (
+        values == "counts" or flat is not None or dark is not None or (not values and _look_like_counts(integrals))
+    )
+    with np.errstate(all="ignore"):
+        frozen = integrals.min(axis=0) == integrals.max(axis=0)
+        if counted:
+            _take_logarithm(integrals, _field(flat, data, "flat", name), _field(dark, data, "dark", name), name)
+        bad = ~np.isfinite(integrals)
+        if bad.all():
+            raise InputError(f"{name}: has no usable reading: all are NaN, infinite or no brighter than the dark field")
+        _interpolate(integrals, bad)
+        faulty = _faulty_pixels(integrals, frozen, counted)
+    if faulty.any():
+        bad |= faulty
+        _interpolate(integrals, bad)
+    if count := np.count_nonzero(bad):
+        dead = np.count_nonzero(bad.all(axis=0))
+        warnings.warn(
+            f"{name}: {count:,} of {bad.size:,} readings are unusable, and were interpolated "
+            f"(dead or stuck detector pixels: {dead:,}; other zero counts or NaNs: {count - dead * len(bad):,})",
+            InputWarning,
+            stacklevel=2,
+        )
+    return integrals
+
+
+def _look_like_counts(data: Floats) -> bool:
+    """Air is at the ends of the detector. It is the brightest of counts, and the least of integrals."""
+    sample = data[:: -(-len(data) // 16)]
+    ends = max(1, data.shape[2] // 16)
+    left, right = (median(part[np.isfinite(part)]) for part in (sample[..., :ends], sample[..., -ends:]))
+    finite = sample[np.isfinite(sample)]
+    return bool(
+        finite.size
+        and min(left, right) > 0
+        and max(left, right) > finite.mean() > 0
+        and (min(left, right) > 0.25 * max(left, right) or finite.mean() > 30)
+    )
+
+
+def _field(frames: NDArray[Any] | None, data: NDArray[Any], kind: str, name: str) -> Floats | None:
+    """The mean of the frames, `[row, column]`."""
+    if frames is None or not frames.size:
+        return None
+    detector = data.shape[1:]
+    if frames.ndim == 0:
+        return np.full(detector, frames, np.float32)
+    if frames.shape[-2:] != detector and not (detector[0] == 1 and frames.shape[-1] == detector[1]):
+        raise InputError(
+            f"{name}: the {kind} field is {shape_text(frames.shape)}, but the detector is {shape_text(detector)}"
+        )
+    stack = frames.reshape(-1, *detector)
+    usable = np.isfinite(stack)
+    if kind == "flat":  # a frame taken while the shutter was closed would darken the mean
+        brightness = np.where(usable, stack, 0).mean(axis=(1, 2))
+        usable &= (brightness >= 0.5 * median(brightness))[:, None, None]
+    return (stack.sum(axis=0, where=usable, dtype=np.float64) / usable.sum(axis=0)).astype(np.float32)
+
+
+def _take_logarithm(counts: Floats, flat: Floats | None, dark: Floats | None, name: str) -> None:
+    offset = np.float32(0) if dark is None else dark
+    counts -= offset
+    if flat is None:
+        ends = max(1, counts.shape[2] // 32)
+        air = max(median(part[np.isfinite(part)]) for part in (counts[..., :ends], counts[..., -ends:]))
+        message = f"{name}: holds counts but no flat field, so the {air:.6g} at the detector's edge is taken for air"
+        warnings.warn(message, InputWarning, stacklevel=3)
+        gain = np.full(counts.shape[1:], air, np.float32)
+    else:
+        gain = flat - offset
+        if median(gain[np.isfinite(gain)]) <= 0:
+            raise InputError(f"{name}: the flat field is no brighter than the dark field; are they swapped?")
+        gain[~(gain > np.maximum(_DEAD * _local_median(gain), 0.01 * median(gain[np.isfinite(gain)])))] = np.nan
+    np.divide(gain, counts, out=counts)
+    np.log(counts, out=counts)
+
+
+def _local_median(image: Floats) -> Floats:
+    """Of seven columns."""
+    padded = np.pad(image, ((0, 0), (3, 3)), mode="reflect")
+    return np.sort(np.lib.stride_tricks.sliding_window_view(padded, 7, axis=1))[..., 3]
+
+
+def _faulty_pixels(integrals: Floats, frozen: NDArray[np.bool_], counted: bool) -> NDArray[np.bool_]:
+    """`[row, column]`: pixels that stand out from their neighbours all through the scan, as no object makes them do.
+
+    A wire on the axis or a centred tube stands out too, so a pixel must also be nearly black, or never change.
+    """
+    profile = integrals.mean(axis=0)
+    usual = _local_median(profile)
+    excess, peak = profile - usual, np.abs(usual).max()
+    alone = _local_median(frozen.astype(np.float32)) == 0
+    stuck = frozen & ((excess < -0.1 * peak) | (excess > peak) | (alone & (np.abs(excess) > 0.02 * peak)))
+    stuck &= (len(integrals) > 1) & (peak > 0)
+    return stuck | (counted & (excess > -np.log(_DEAD)))
+
+
+def _interpolate(integrals: Floats, bad: NDArray[np.bool_]) -> None:
+    """Fills bad readings from the good ones along their row, or else their column, or else from other views."""
+    bad = bad.copy()
+    for axis in (2, 1, 0):
+        values, missing = np.moveaxis(integrals, axis, -1), np.moveaxis(bad, axis, -1)
+        places = np.arange(values.shape[-1], dtype=np.int32)
+        for plane in np.flatnonzero(missing.any(axis=(1, 2))):
+            chosen = missing[plane].any(axis=1) & ~missing[plane].all(axis=1)
+            lines, holes = values[plane][chosen], missing[plane][chosen]
+            before = np.maximum.accumulate(np.where(holes, -1, places), axis=1)[holes]
+            after = np.minimum.accumulate(np.where(holes, len(places), places)[:, ::-1], axis=1)[:, ::-1][holes]
+            before, after = np.where(before < 0, after, before), np.where(after == len(places), before, after)
+            line, place = np.nonzero(holes)
+            share = (place - before) / np.maximum(after - before, 1)
+            lines[holes] = lines[line, before] + share * (lines[line, after] - lines[line, before])
+            values[plane][chosen], missing[plane][chosen] = lines, False

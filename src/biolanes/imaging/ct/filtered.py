@@ -1,0 +1,99 @@
+"""Filtered back-projection, which for a cone beam is the method of Feldkamp, Davis and Kress."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
+from biolanes.imaging.ct.projector import ADD, Rays, batches
+from biolanes.imaging.volume import Floats
+
+OFFSET_DETECTOR = 0.25
+"""A detector whose axis is nearer than this share of its width to an edge sees half the object at a time."""
+
+
+def filtered_back_projection(
+    integrals: Floats, geometry: Geometry, grid: Grid, advance: Callable[[int], None] = lambda views: None
+) -> Floats:
+    """Attenuation `[y, x, padded z]` from line integrals `[view, row, column]`."""
+    # A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
+    columns, axis = geometry.columns, geometry.axis_column
+    corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
+    before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * columns) for side in (axis, columns - 1 - axis))
+    wide = replace(geometry, columns=before + columns + after, axis=axis + before, size=geometry.grid.size)
+    rays = Rays(wide, grid)
+    ramp = _ramp(_fast_length(2 * columns + before + after))
+    shares, cosines = _shares(geometry), 1 / geometry.slant().T
+
+    def filtered(view: int) -> Floats:
+        padded = _extended(integrals[view] * cosines * shares[view], before, 2 * (len(ramp) - 1))
+        return np.fft.irfft(np.fft.rfft(padded) * ramp)[:, : wide.columns]
+
+    gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
+    update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
+    volume, views = rays.new_volume(), range(len(integrals))
+    for batch in batches(len(views)):
+        rays.back_project(rays.pack(np.stack(list(flow.map(filtered, views[batch])))), batch, volume, update)
+        advance(len(views[batch]))
+    return volume
+
+
+def _fast_length(least: int) -> int:
+    return min(factor << max(1, math.ceil(math.log2(least / factor))) for factor in (1, 3, 5, 9, 15))
+
+
+def _ramp(length: int) -> Floats:
+    """The spectrum of the sampled ramp filter. Sampling |frequency| instead would shift every value."""
+    distance = np.minimum(np.arange(length), length - np.arange(length))
+    taps = np.where(distance % 2, -1 / (np.pi * np.maximum(distance, 1)) ** 2, 0.25 * (distance == 0))
+    return np.fft.rfft(taps).real.astype(np.float32)
+
+
+def _extended(view: Floats, before: int, length: int) -> Floats:
+    """The rows from element `before` on, in a circle. Their ends fade out, in case the object is wider than they are."""
+    columns = view.shape[1]
+    fade = np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
+    padded = np.zeros((len(view), length), np.float32)
+    padded[:, before : before + columns] = view
+    padded[:, before + columns + np.arange(len(fade))] = view[:, -1:] * fade
+    padded[:, before - 1 - np.arange(len(fade))] = view[:, :1] * fade
+    return padded
+
+
+def _shares(geometry: Geometry) -> Floats:
+    """`[view, column]`: the radians that each ray stands for. Rays that measure the same line share them."""
+    offsets = np.arange(geometry.columns) - geometry.axis_column
+    overlap = min(-offsets[0], offsets[-1])
+    turn = orbit(geometry.angles)
+    offset_detector = turn.closed and overlap < OFFSET_DETECTOR * (geometry.columns - 1)
+    if offset_detector:
+        share = _smooth_step(0.5 + offsets * np.sign(offsets.mean()) / (2 * max(overlap, 0.5)))[None]
+    elif geometry.beam == "parallel":
+        return np.broadcast_to(_spans(geometry.angles, 180)[:, None], (len(geometry.angles), geometry.columns))
+    elif turn.closed:
+        share = np.full((1, geometry.columns), 0.5)
+    else:
+        own = ((geometry.angles - turn.angles[0] + turn.step / 2) % 360)[:, None]
+        opposite = (own + 180 - 2 * np.degrees(np.arctan(geometry.tangents()))) % 360
+        taper = max(min(turn.arc - 180, 30), 2 * turn.step)
+        trust, rival = (_smooth_step(np.minimum(at, turn.arc - at) / taper) for at in (own, opposite))
+        share = trust / np.maximum(trust + rival, 1e-12)
+    return (share * _spans(geometry.angles, 360)[:, None]).astype(np.float32)
+
+
+def _smooth_step(x: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.sin(np.pi / 2 * np.clip(x, 0, 1)) ** 2
+
+
+def _spans(angles: NDArray[np.float64], period: float) -> Floats:
+    """The radians from each view halfway to its neighbours. A missing wedge is no one's."""
+    turn = orbit(angles, period)
+    wrap = turn.angles[0] + period - turn.angles[-1] if turn.closed else turn.step
+    gaps = np.concatenate([[wrap], np.diff(turn.angles), [wrap]])
+    spans = np.empty(len(angles), np.float32)
+    spans[turn.order] = np.radians(gaps[:-1] + gaps[1:]) / 2
+    return spans

@@ -1,0 +1,198 @@
+"""`reconstruct_ct`: settles the geometry, corrects the data, and reconstructs the volume slab by slab."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.capacity import available_memory, require_memory
+from biolanes.imaging.ct import iterative
+from biolanes.imaging.ct.axis import find_axis
+from biolanes.imaging.ct.correction import line_integrals
+from biolanes.imaging.ct.filtered import filtered_back_projection
+from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
+from biolanes.imaging.ct.projector import Rays
+from biolanes.imaging.formats import projections as files
+from biolanes.imaging.formats.arrays import arranged
+from biolanes.imaging.proximal import Reconstruction, check_options
+from biolanes.imaging.total_variation import Convergence
+from biolanes.imaging.volume import Floats, Volume, shape_text
+
+METHODS = ("sart-tv", "em-tv", "fbp", "fdk")
+AXES = ("view", "row", "column")
+
+_SLAB, _HALO = 64, 3  # slices
+
+
+def reconstruct_ct(
+    raw: Any,
+    angles: Any = None,
+    *,
+    method: str = "sart-tv",
+    geometry: Geometry | Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    strength: float = 1.0,
+    iterations: int | None = None,
+    threads: int | None = None,
+    device: Any = "auto",
+    **settings: Any,
+) -> Volume:
+    """Reconstruct a volume from CT projections.
+
+    Args:
+        raw: A file or folder, or an array `[view, row, column]` or `[view, column]`, of counts or line integrals.
+        angles: Degrees, one for each view, or a file of them.
+        method: "sart-tv", "em-tv", or "fbp", which for a cone beam is FDK.
+        geometry: A TOML file, a mapping of settings, or a `Geometry`. It overrides what the raw file says.
+        strength: More than 1 smooths more, less than 1 less, and 0 not at all.
+        iterations: Sweeps over all the views. By default from 10 to 30, more for fewer views.
+        settings: They override the rest: the fields of `Geometry`; `flat` and `dark`, as arrays or files; `arc`, the
+            degrees over which evenly spaced views go; `angle_unit`; `values`, "counts" or "integrals"; and `order`,
+            such as "row,view,column". Without an `axis`, it is found from the data.
+
+    Returns:
+        Attenuation `[x, y, z]` per millimetre, or per pixel without a `pixel_size`; `[x, y]` for 2D projections.
+        Its `history` is a `Reconstruction`.
+    """
+    check_options(method, METHODS, strength, iterations)
+    if isinstance(geometry, Geometry):
+        own = {field.name: getattr(geometry, field.name) for field in fields(geometry) if field.name in files.SETTINGS}
+        geometry = own | {"axis": geometry.axis_column, "angle_unit": "degrees"}
+    scan = files.load(raw, geometry, settings | {"angles": angles})
+    data = arranged(scan.data, scan.settings.get("order"), AXES, scan.name, optional=("row",))
+    layout = _geometry(data.shape, scan)
+    iterates = method in ("sart-tv", "em-tv")
+    _slab_count(layout, layout.grid, iterates, scan.name, extra=6 * data.size)
+    with flow.Runtime(threads, device):
+        flat, dark, values = (scan.settings.get(key) for key in ("flat", "dark", "values"))
+        integrals = line_integrals(data, flat, dark, values, scan.name)
+        if layout.axis is None:
+            layout = replace(layout, axis=_axis(integrals, layout, scan.name))
+        grid = iterative.grid_around_object(integrals, layout) if iterates else layout.grid
+        plan = iterative.make_plan(integrals, layout, grid, strength, iterations) if iterates else None
+        planes, convergence = _by_slabs(integrals, layout, grid, plan, method == "em-tv", scan.name)
+    history = Reconstruction(method, plan and plan.weight, convergence, axis=layout.axis)
+    return Volume(
+        planes[0].T if scan.data.ndim == 2 else planes.T, layout.affine(), "CT", name=scan.name, history=history
+    )
+
+
+def _geometry(shape: tuple[int, ...], scan: files.Scan) -> Geometry:
+    views, rows, columns = shape
+    given = {field.name: scan.settings[field.name] for field in fields(Geometry) if field.name in scan.settings}
+    try:
+        if "voxel_size" in given and "pixel_size" not in given:
+            raise InputError("voxel_size needs the detector's pixel_size too")
+        return Geometry(**given | {"angles": _angles(views, scan), "columns": columns, "rows": rows})
+    except InputError as error:
+        raise InputError(f"{scan.name}: {error}") from None
+
+
+def _angles(views: int, scan: files.Scan) -> NDArray[np.float64]:
+    unit, arc = scan.settings.get("angle_unit"), scan.settings.get("arc")
+    if unit not in (None, "degrees", "radians"):
+        raise InputError(f"angle_unit must be degrees or radians, not {unit!r}")
+    if "angles" in scan.settings:
+        angles = checked_angles(scan.settings["angles"])
+    else:
+        if arc is None:
+            arc, unit = 180 if scan.settings.get("beam", "parallel") == "parallel" else 360, "degrees"
+            message = f"{scan.name}: gives no angles, so the {views} views are taken to be spread over {arc} degrees"
+            warnings.warn(message, InputWarning, stacklevel=4)
+        if not isinstance(arc, int | float | np.number) or not arc:
+            raise InputError(f"arc must be a number of degrees other than 0, not {arc!r}")
+        angles = checked_angles(np.arange(views) * arc / views)
+    if len(angles) != views:
+        hint = ". If the views are along another axis, give the order" * (len(angles) in scan.data.shape)
+        raise InputError(
+            f"there are {len(angles)} angles for {views} projections (the data is {shape_text(scan.data.shape)}){hint}"
+        )
+    if views > 1 and not np.ptp(angles):
+        raise InputError(f"all {views} angles are {angles[0]:g}")
+    if unit is None and views > 1 and np.ptp(angles) <= 2 * np.pi * 1.05:
+        raise InputError(
+            f"the angles go from {angles.min():.4g} to {angles.max():.4g}, which looks like radians, but degrees are "
+            "expected. Say which they are with --angle-unit, or angle_unit="
+        )
+    return np.degrees(angles) if unit == "radians" else angles
+
+
+def _axis(integrals: Floats, geometry: Geometry, name: str) -> float:
+    if (found := find_axis(integrals, geometry)) is not None:
+        return found
+    message = f"{name}: the data doesn't show where the rotation axis is, so it is put in the detector's middle"
+    warnings.warn(message, InputWarning, stacklevel=3)
+    return geometry.axis_column
+
+
+def _slabs(geometry: Geometry, grid: Grid, halo: int) -> list[tuple[slice, slice]]:
+    """For each slab, the rows that it reads and the slices that it gives. A cone beam's slices can't be parted."""
+    depth = _SLAB if grid.size <= 1024 else _SLAB // 2
+    if geometry.beam == "cone":
+        return [(slice(0, geometry.rows), slice(0, geometry.grid.slices))]
+    starts = range(0, max(geometry.rows - 2 * halo, 1), depth - 2 * halo)
+    cuts = [0, *(start + halo for start in starts[1:]), geometry.rows]
+    return [
+        (slice(start, min(start + depth, geometry.rows)), slice(*cuts[n : n + 2])) for n, start in enumerate(starts)
+    ]
+
+
+def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra: int = 0) -> int:
+    """How many slabs fit in memory at once, beside the result and `extra` bytes. It refuses if none does."""
+    shape = (geometry.grid.size, geometry.grid.size, geometry.grid.slices)
+    whole, remedy = 4 * math.prod(shape) + extra, "Choose a larger voxel size, or fewer rows"
+    what = f"{name}: a volume of {shape_text(shape)} voxels"
+    require_memory(whole, what, remedy)
+    rays = Rays(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
+    views = len(geometry.angles) * math.prod(rays.view_shape)
+    each = 4 * (
+        iterative.COPIES * math.prod(rays.volume_shape) + 2.2 * views if iterates else math.prod(rays.volume_shape)
+    )
+    require_memory(whole + each, what, remedy)
+    return max(int((available_memory() - whole) / 2 // each), 1)
+
+
+def _part(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
+    if geometry.beam == "cone":
+        return geometry, grid
+    count = rows.stop - rows.start
+    return replace(geometry, rows=count, slices=None), grid._replace(slices=count)
+
+
+def _by_slabs(
+    integrals: Floats, geometry: Geometry, grid: Grid, plan: iterative.Plan | None, em: bool, name: str
+) -> tuple[Floats, Convergence | None]:
+    """The volume `[z, y, x]`, reconstructed on `grid` and cut to the geometry's own, and the worst convergence."""
+    wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
+    at_once = _slab_count(geometry, grid, plan is not None, name)
+    inner = slice((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2)
+
+    def reconstruct_slab(slab: tuple[slice, slice]) -> tuple[Floats, Convergence | None]:
+        rows, kept = slab
+        if plan is None:
+            image, convergence = (
+                filtered_back_projection(integrals[:, rows], *_part(geometry, grid, rows), bar.advance),
+                None,
+            )
+        else:
+            image, convergence = iterative.iterate(
+                integrals[:, rows], *_part(geometry, grid, rows), plan, em, bar.advance
+            )
+        first = kept.start - rows.start + (grid.slices - wanted.slices) // 2
+        return image[inner, inner, first : first + kept.stop - kept.start], convergence
+
+    planes, outcomes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32), []
+    with flow.progress("Reconstructing", total=len(slabs) * (plan.sweeps if plan else len(integrals))) as bar:
+        for (_, kept), (image, convergence) in zip(
+            slabs, flow.map(reconstruct_slab, slabs, ahead=at_once), strict=True
+        ):
+            for y in range(wanted.size):  # a row at a time stays in the cache
+                planes[kept, y] = image[y].T
+            outcomes += [convergence] if convergence else []
+    return planes, max(outcomes, key=lambda outcome: outcome.residual, default=None)

@@ -1,0 +1,201 @@
+"""Raw CT scans: Data Exchange HDF5, TIFF stacks, npy and npz, with settings from the file, a TOML file and the caller."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.files import open_input
+from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, require_room, text_of
+from biolanes.imaging.volume import shape_text
+
+_LENGTHS = ("pixel_size", "pixel_height", "source_distance", "detector_distance", "voxel_size")
+_NUMBERS = (*_LENGTHS, "axis", "centre_row", "size", "slices", "arc")
+_WORDS = ("beam", "angle_unit", "values", "order")
+SETTINGS = (*_WORDS, *_NUMBERS, "angles", "flat", "dark")
+
+DATA = ("exchange/data", "counts", "projections", "proj", "sinogram", "sinograms", "sino", "data")
+ANGLES = ("exchange/theta", "theta_deg", "angles_deg", "theta_rad", "angles_rad", "theta", "angles")
+_FIELDS = {
+    "flat": ("exchange/data_white", "flat", "flats", "data_white", "white"),
+    "dark": ("exchange/data_dark", "dark", "darks", "data_dark"),
+}
+_FIELD_FILES = {"flat": re.compile(r"(?i)(?<![a-z])(flat|white)"), "dark": re.compile(r"(?i)(?<![a-z])dark")}
+_PIXEL_SIZES = [f"measurement/instrument/detector/{name}" for name in ("actual_pixel_size_x", "x_actual_pixel_size")]
+_MILLIMETRES = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "nm": 1e-6}
+_MOST_TEXT = 16 << 20  # bytes
+
+
+class Scan(NamedTuple):
+    name: str
+    data: NDArray[Any]
+    settings: dict[str, Any]  # by the names in SETTINGS; none is None, and files have been read
+
+
+def load(raw: Any, geometry: Any, given: Mapping[str, Any]) -> Scan:
+    """The scan, with its own settings overridden by those of `geometry`, and those by the `given` ones."""
+    layers = [read_settings(os.fspath(geometry)) if is_path(geometry) else _known(geometry or {}), _known(given)]
+    scan = read(os.fspath(raw)) if is_path(raw) else Scan("the projections", np.asarray(raw), {})
+    settings = scan.settings
+    for layer in layers:
+        if "angles" in layer or "arc" in layer:
+            settings = {key: value for key, value in settings.items() if key not in ("angles", "arc", "angle_unit")}
+        settings = settings | layer
+    if is_path(settings.get("angles")):
+        settings["angles"] = read_angles(os.fspath(settings["angles"]))
+    for kind in _FIELDS.keys() & settings.keys():
+        settings[kind] = (
+            _read_field(os.fspath(settings[kind]), kind) if is_path(settings[kind]) else np.asarray(settings[kind])
+        )
+    for what, array in {
+        "data": scan.data,
+        "flat field": settings.get("flat"),
+        "dark field": settings.get("dark"),
+    }.items():
+        if array is not None and array.dtype.kind not in "iuf":
+            raise InputError(f"{scan.name}: the {what} must be real numbers, not {array.dtype}")
+    return scan._replace(settings=settings)
+
+
+def _known(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := [key for key in settings if key not in SETTINGS]:
+        raise InputError(f"there is no setting {unknown[0]!r}; the settings are {', '.join(SETTINGS)}")
+    return {
+        key: value.strip().lower() if key in _WORDS and isinstance(value, str) else value
+        for key, value in settings.items()
+        if value is not None
+    }
+
+
+def read(path: str) -> Scan:
+    if os.path.isdir(path):
+        return _read_folder(path)
+    if (kind := container(path)) is None:
+        raise InputError(f"{path}: is not CT projections in HDF5, TIFF, npy or npz")
+    if kind == "tiff":
+        return Scan(path, _read_tiff(path), {})
+    with open_arrays(path, kind) as arrays:
+        return Scan(path, arrays.read(arrays.main(DATA, "projections")), _own_settings(arrays))
+
+
+def _own_settings(arrays: Arrays) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for kind, names in _FIELDS.items():
+        if (name := arrays.find(*names)) and (frames := arrays.read(name)).size:
+            settings[kind] = frames
+    if name := arrays.find(*ANGLES):
+        settings["angles"] = arrays.read(name)
+        # Writers of Data Exchange label angles as degrees whatever they are, so only radians are taken at their word.
+        if name.endswith("_rad") or arrays.unit(name).startswith("rad"):
+            settings["angle_unit"] = "radians"
+    if (name := arrays.find(*_PIXEL_SIZES)) and arrays.unit(name) in _MILLIMETRES:
+        settings["pixel_size"] = arrays.read(name).item() * _MILLIMETRES[arrays.unit(name)] or None
+    for key in (*_WORDS, *_NUMBERS):
+        if (name := arrays.find(key, f"{key}_mm")) and arrays.stored(name).size == 1:
+            settings[key] = text_of(arrays.read(name)) if key in _WORDS else arrays.read(name).item()
+    return _known(settings)
+
+
+def _read_field(path: str, kind: str) -> NDArray[Any]:
+    if os.path.isdir(path):
+        return _stack(path, _tiff_names(path))
+    scan = read(path)
+    return scan.settings.get(kind, scan.data)
+
+
+def _read_tiff(path: str) -> NDArray[Any]:
+    import tifffile
+
+    with blaming(path), tifffile.TiffFile(path) as file:
+        first = file.series[0]
+        if "S" in first.axes and not first.kind == "shaped":
+            raise InputError(f"{path}: is a colour image, but projections are single numbers")
+        if len({(series.shape, series.dtype) for series in file.series}) > 1:
+            raise InputError(f"{path}: its pages differ in size or type")
+        require_room(path, (len(file.series), *first.shape), first.dtype)
+        return first.asarray() if len(file.series) == 1 else np.stack([series.asarray() for series in file.series])
+
+
+def _tiff_names(folder: str) -> list[str]:
+    """In the order of their numbers, so that 2 comes before 10."""
+    names = [name for name in os.listdir(folder) if name.lower().endswith((".tif", ".tiff")) and name[0] != "."]
+    return sorted(names, key=lambda name: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name.lower())])
+
+
+def _read_folder(folder: str) -> Scan:
+    names = _tiff_names(folder)
+    fields = {kind: list(filter(pattern.search, names)) for kind, pattern in _FIELD_FILES.items()}
+    fields = {kind: found for kind, found in fields.items() if 0 < len(found) < len(names)}
+    views = [name for name in names if not any(name in found for found in fields.values())]
+    if len(series := sorted({re.sub(r"\d+", "#", os.path.splitext(name.lower())[0]) for name in views})) > 1:
+        raise InputError(f"{folder}: holds more than one series of projections: {', '.join(series[:5])}")
+    return Scan(folder, _stack(folder, views), {kind: _stack(folder, found) for kind, found in fields.items()})
+
+
+def _stack(folder: str, names: list[str]) -> NDArray[Any]:
+    if not names:
+        raise InputError(f"{folder}: holds no TIFF files of projections")
+    first = _read_tiff(os.path.join(folder, names[0]))
+    require_room(folder, (len(names), *first.shape), first.dtype)
+    stack = np.empty((len(names), *first.shape), first.dtype)
+    for index, name in enumerate(names):
+        image = _read_tiff(os.path.join(folder, name)) if index else first
+        if (image.shape, image.dtype) != (first.shape, first.dtype):
+            raise InputError(
+                f"{os.path.join(folder, name)}: is {shape_text(image.shape)} of {image.dtype}, "
+                f"but {names[0]} is {shape_text(first.shape)} of {first.dtype}"
+            )
+        stack[index] = image
+    return stack.reshape(-1, *first.shape[-2:]) if first.ndim == 3 else stack
+
+
+def _text(path: str) -> str:
+    with open_input(path) as stream:
+        content = stream.read(_MOST_TEXT + 1)
+    if len(content) > _MOST_TEXT:
+        raise InputError(f"{path}: is over {_MOST_TEXT >> 20} MB, too large for settings or angles")
+    return content.decode("utf-8-sig", errors="replace")
+
+
+def read_settings(path: str) -> dict[str, Any]:
+    """A TOML file of settings, which may be grouped in tables. Files that it names are looked for beside it."""
+    import tomllib
+
+    text = _text(path)
+    try:
+        settings: dict[str, Any] = {}
+        for name, entry in tomllib.loads(text).items():
+            for key, value in entry.items() if isinstance(entry, dict) else [(name, entry)]:
+                if (key := key.lower().replace("-", "_")) in settings:
+                    raise InputError(f"{key} is given twice")
+                is_file = key in ("angles", *_FIELDS) and isinstance(value, str)
+                settings[key] = os.path.join(os.path.dirname(path), value) if is_file else value
+        return _known(settings)
+    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_angles(path: str) -> NDArray[Any]:
+    """An array, or text with one angle on each line or all on one. Lines before the first number are titles."""
+    if os.path.isfile(path) and (kind := container(path)) in ("npy", "npz", "hdf5"):
+        with open_arrays(path, kind) as arrays:
+            return np.array(arrays.read(arrays.main((*ANGLES, "data"), "angles")))
+    rows: list[tuple[int, list[float]]] = []
+    for number, line in enumerate(_text(path).splitlines(), 1):
+        words = re.findall(r"""[^\s,;"'\[\]]+""", line.partition("#")[0].replace("\N{MINUS SIGN}", "-"))
+        try:
+            rows += [(number, [float(word) for word in words])] if words else []
+        except ValueError:
+            if rows:
+                raise InputError(f"{path}: line {number} is not an angle: {line.strip()[:40]!r}") from None
+    if not rows:
+        raise InputError(f"{path}: holds no angles")
+    if len(rows) > 1 and (crowded := next((number for number, values in rows if len(values) > 1), None)):
+        raise InputError(
+            f"{path}: line {crowded} has several numbers; give one angle on each line, with a decimal point"
+        )
+    return np.array([value for _, values in rows for value in values])
