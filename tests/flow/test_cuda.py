@@ -7,11 +7,13 @@ import time
 import numpy as np
 import pytest
 
-from biolanes import InputError, cli, flow, lanes
+from biolanes import InputError, cli, flow, lanes, protein
 from biolanes.lanes import cuda
+from biolanes.protein import filters, grouping, pipeline, regions
 from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
 from tests.flow.test_devices import on_device
 from tests.lanes.emulator import Emulator
+from tests.protein.test_pipeline import invent
 
 
 @lanes.kernel(lanes=np.float32)
@@ -135,3 +137,27 @@ def test_the_devices_command_lists_gpus(install, capsys):
     assert "cuda:1: Fake GPU, compute capability 9.0, 1 GiB" in capsys.readouterr().out
     assert cli.run(["devices", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["places"]["children"][-1]["name"] == "cuda:1"
+
+
+def test_a_search_shared_with_the_gpu_gives_the_cpus_result(gpu, tmp_path, monkeypatch):
+    path, sequences = invent(4, tmp_path, [30, 60], 24)
+    expected = protein.search(path, sequences, device="cpu").domains
+    sides = set()
+
+    def noting(stage):
+        def noted(*arguments):
+            sides.add((stage.__name__, lanes.current_target().name))
+            if flow.current_device() is None:
+                time.sleep(0.2)  # or the CPU would be done before the GPU had a turn
+            return stage(*arguments)
+
+        return noted
+
+    monkeypatch.setattr(filters, "apply_filters", noting(filters.apply_filters))
+    monkeypatch.setattr(regions, "find_candidates", noting(regions.find_candidates))
+    monkeypatch.setattr(pipeline, "_MOST_CELLS", 8000)
+    monkeypatch.setattr(grouping, "_MOST_WORK", 1)
+    found = protein.search(path, sequences, device="cuda", threads=1).domains
+    assert {("apply_filters", "cuda"), ("find_candidates", "cuda")} <= sides
+    assert len(expected) > 5
+    assert found.to_pandas().equals(expected.to_pandas())

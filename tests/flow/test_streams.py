@@ -1,3 +1,4 @@
+import gc
 import itertools
 import random
 import signal
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -221,3 +223,16 @@ with flow.Runtime(2):
             assert child.wait(PATIENCE) == -signal.SIGINT
         finally:
             child.kill()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_finished_map_lets_go_of_what_its_steps_hold_without_the_collector(threads):
+    table = np.arange(4)
+    alive, look_up = weakref.ref(table), table.item
+    gc.disable()
+    try:
+        assert list(flow.map(look_up, range(4), threads=threads)) == [0, 1, 2, 3]
+        del table, look_up
+        assert alive() is None
+    finally:
+        gc.enable()

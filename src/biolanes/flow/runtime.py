@@ -95,6 +95,11 @@ class Runtime:
         self._entered().scheduler.arrange(_checked(threads))
 
     @property
+    def has_devices(self) -> bool:
+        """Whether portable steps may go to an accelerator, which wants larger ones than a core does."""
+        return self._entered().scheduler.balancer is not None
+
+    @property
     def places(self) -> Place:
         """The root of the tree of places, devices included."""
         return self._entered().scheduler.lay_out().root

@@ -172,6 +172,8 @@ class _Map(Job):
                     self.scheduler.seat_workers()
                     while self._await_next():
                         yield self._take()
+            # A job and its context refer to each other, so what the steps hold would otherwise wait for the collector.
+            self.function = self.cost = None
         finally:
             blas.release()
             # Letting go of the source closes the maps that feed this one.

@@ -12,6 +12,7 @@ The later stages fill a vector with targets of one model, which is why blocks ar
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ from biolanes.protein import grouping, regions
 from biolanes.protein.domains import find_envelopes
 from biolanes.protein.formats.models import UNCALIBRATED
 from biolanes.protein.kernels.forward import forward_scores
-from biolanes.protein.profile import Pack, bounds_of
+from biolanes.protein.profile import Pack, bounds_of, frozen
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Model, SequenceBlock
 from biolanes.protein.scoring import Found, score_hits
 
@@ -34,6 +35,7 @@ LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each resid
 _PACK_NODES = 16_000
 _LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
+_DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
 
 _NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
 
@@ -54,21 +56,23 @@ def compare(
 
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
-    packs, blocks = list(_packs(_calibrated(models))), runtime.stream(blocks, name="read sequences")
+    packs, targets, residues = list(_packs(_calibrated(models))), 0, 0
     parts: list[list[tuple[Found, NDArray[np.int64]]]] = [[] for _ in packs]
-    block: SequenceBlock | None = next(blocks, _NO_TARGETS)
-    targets = residues = 0
-    while block is not None:
-        _check_lengths(block)
-        targets, residues = targets + len(block), residues + int(block.starts[-1])
-        search = functools.partial(_search, block, filters, runtime, alignments, advance)
-        for number, part in enumerate(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")):
-            parts[number].append(part)
-            if number == 0:
-                block = next(blocks, None)
-            if block is None:
-                yield from _comparisons(packs[number], parts[number], targets, residues)
-                parts[number].clear()
+    with closing(runtime.stream(blocks, name="read sequences")) as stream:
+        block: SequenceBlock | None = next(stream, _NO_TARGETS)
+        while block is not None:
+            _check_lengths(block)
+            frozen(block.residues)
+            targets, residues = targets + len(block), residues + int(block.starts[-1])
+            search = functools.partial(_search, block, filters, runtime, alignments, advance)
+            with closing(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")) as searched:
+                for number, part in enumerate(searched):
+                    parts[number].append(part)
+                    if number == 0:
+                        block = next(stream, None)
+                    if block is None:
+                        yield from _comparisons(packs[number], parts[number], targets, residues)
+                        parts[number].clear()
 
 
 def _check_lengths(block: SequenceBlock) -> None:
@@ -97,6 +101,10 @@ def _joined(records: list[Record]) -> Record:
     return type(records[0])(*(_joined(list(c)) if isinstance(c[0], tuple) else np.concatenate(c) for c in columns))
 
 
+def _scale(runtime: flow.Runtime) -> int:
+    return _DEVICE_SCALE if runtime.has_devices else 1
+
+
 def _filter(
     pack: Pack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
 ) -> cheap.Survivors:
@@ -109,7 +117,7 @@ def _filter(
         return cheap.apply_filters(pack, block, *span, filters)
 
     share = cells((0, len(block))) / (1 if runtime.threads == 1 else 3 * runtime.threads)
-    size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS) / nodes * 1.1) + 1
+    size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
     spans, parts = list(pairwise(cheap.cut_targets(block.starts, size).tolist())), []
     for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
         parts.append(part._replace(passed=part.passed[None]))
@@ -124,7 +132,7 @@ def _candidates(
     """In order of model, and then of target."""
     stretches, depths = regions.whole(survivors.pairs), np.diff(pack.odds().first)
     seats = grouping.seat(stretches, np.arange(len(survivors.null)), forward_scores.lanes())
-    steps = list(grouping.steps_of(seats, grouping.work_of(stretches, seats, depths), runtime.threads)) or [seats]
+    steps = list(grouping.steps_of(seats, grouping.work_of(stretches, seats, depths), runtime.threads, _scale(runtime)))
 
     def forward_and_backward(step: NDArray[np.int32]) -> regions.Candidates:
         chosen = step[step >= 0]
@@ -133,9 +141,7 @@ def _candidates(
     def work(step: NDArray[np.int32]) -> int:
         return int(grouping.work_of(stretches, step, depths).sum())
 
-    found = _joined(
-        list(runtime.map(forward_and_backward, steps, ahead=16 * runtime.threads, portable=True, cost=work))
-    )
+    found = _joined(list(runtime.map(forward_and_backward, steps or [seats], portable=True, cost=work)))
     order = np.lexsort((found.pairs.target, found.pairs.model))
     by_candidate = np.argsort(np.repeat(np.argsort(order), found.region_count), kind="stable")
     return regions.Candidates(

@@ -38,6 +38,16 @@ def match_scores(model: Model) -> NDArray[np.float32]:
     return np.roll(Pack([model]).tables.scores[:, : len(model.alphabet.symbols)], 1, axis=0)
 
 
+def frozen(value: T) -> T:
+    """Makes an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
+    for part in value if isinstance(value, tuple) else ():
+        frozen(part)
+    array: Any = value
+    while isinstance(array, np.ndarray):
+        array.flags.writeable, array = False, array.base
+    return value
+
+
 def _aligned(array: NDArray[Any]) -> NDArray[Any]:
     copy = lanes.empty(array.shape, array.dtype)
     copy[...] = array
@@ -83,7 +93,7 @@ class Pack:
         if key not in self._layouts:
             with self._lock:
                 if key not in self._layouts:
-                    self._layouts[key] = make(*arguments)
+                    self._layouts[key] = frozen(make(*arguments))
         return self._layouts[key]
 
     def strip(self) -> tuple[int, ssv.Strip]:

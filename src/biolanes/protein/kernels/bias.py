@@ -44,9 +44,10 @@ def composition_scores(
     plain, biased = ln.splat(0.999, np.float32), ln.splat(0.001, np.float32)
     total, ending = ln.splat(0, np.float32), ln.splat(1, np.float32)
     for i in range(0, comparisons.length[item, 0], 4):
-        symbols = ln.gather_rows(residues, start + ln.minimum(length, i), 4)
+        symbol, second, third, fourth = ln.gather_rows(residues, start + ln.minimum(length, i), 4)
         for j in range(4):
-            biased *= ln.gather(odds, table + ln.convert(symbols[j], np.int32))
+            biased *= ln.gather(odds, table + ln.convert(symbol, np.int32))
+            symbol, second, third = second, third, fourth
             larger, inside = ln.maximum(plain, biased), length > i + j
             plain, biased = plain / larger, biased / larger
             total, ending = ln.select(inside, total + _log(larger), total), ln.select(inside, plain + biased, ending)
