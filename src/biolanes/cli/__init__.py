@@ -20,6 +20,7 @@ COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
+    "compare": "score segmentations of a slide against a reference",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
     "warm": "compile every kernel ahead of use",
 }

@@ -1,7 +1,6 @@
 """The blocks of a report, and the page that they make."""
 
 from collections.abc import Sequence
-from importlib import resources
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -67,6 +66,8 @@ def shown(value: object) -> str:
 
 def render(title: str, subtitle: str, sections: Sequence[Section]) -> bytes:
     """The whole page, in UTF-8."""
+    from importlib import resources
+
     import jinja2
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)

@@ -1,0 +1,46 @@
+"""Exact comparison of whole-slide segmentations, from outlines or label masks."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from biolanes.pathology.areas import intersection_area
+    from biolanes.pathology.comparison import Comparison, compare
+    from biolanes.pathology.loading import read
+    from biolanes.pathology.segmentation import Segmentation
+    from biolanes.pathology.studies import Ranking, Study, rank, study
+    from biolanes.pathology.voting import Consensus, consensus
+
+__all__ = [
+    "Comparison",
+    "Consensus",
+    "Ranking",
+    "Segmentation",
+    "Study",
+    "compare",
+    "consensus",
+    "intersection_area",
+    "rank",
+    "read",
+    "study",
+]
+
+_HOMES = {
+    "areas": ("intersection_area",),
+    "comparison": ("Comparison", "compare"),
+    "loading": ("read",),
+    "segmentation": ("Segmentation",),
+    "studies": ("Ranking", "Study", "rank", "study"),
+    "voting": ("Consensus", "consensus"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,51 @@
+"""The choices that a file can leave open."""
+
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from biolanes import InputError
+
+ALLOWED = {
+    "outline": ("cell", "nucleus"),
+    "objects": ("cells", "annotations", "all"),
+    "mask": ("objects", "classes"),
+    "vertices": ("corners", "centres"),
+    "parts": ("together", "apart"),
+}
+
+
+class Choices(NamedTuple):
+    """Each is ignored by files that don't hold that choice. With None, a file that leaves it in doubt is refused."""
+
+    outline: str | None = None  # of QuPath's cells
+    objects: str | None = None  # of a QuPath file; by default its cells if it has any, and otherwise its annotations
+    mask: str | None = None  # whether a mask's values number objects or classes
+    z_plane: int | None = None  # of MERSCOPE's outlines or of a stack of masks, from 0
+    vertices: str | None = None  # whether outlines pass through pixels' corners or centres; by default as the format's
+    parts: str | None = None  # whether a multipolygon is one object, as by default, or an object for each part
+
+
+def checked(options: dict[str, Any]) -> Choices:
+    choices = Choices(**options)
+    for name, allowed in ALLOWED.items():
+        if getattr(choices, name) not in (None, *allowed):
+            raise InputError(f"{name} must be {' or '.join(allowed)}, not {getattr(choices, name)!r}")
+    if choices.z_plane is not None and not (isinstance(choices.z_plane, Integral) and choices.z_plane >= 0):
+        raise InputError(f"z_plane must be a whole number from 0, not {choices.z_plane!r}")
+    return choices
+
+
+def for_both_sides(options: dict[str, Any]) -> tuple[Choices, Choices]:
+    """The reference's and the prediction's. An option is one value for both, or a pair."""
+    pairs = {name: value if isinstance(value, tuple | list) else (value, value) for name, value in options.items()}
+    for name, pair in pairs.items():
+        if len(pair) != 2:
+            raise InputError(f"{name} takes one value, or one for the reference and one for the prediction")
+    reference, prediction = (checked({name: pair[side] for name, pair in pairs.items()}) for side in (0, 1))
+    return reference, prediction
+
+
+def ask(name: str, *values: object) -> str:
+    """How a message asks for a choice, to users of the command and of the library alike."""
+    option = name.replace("_", "-")
+    return f"{' or '.join(f'--{option} {value}' for value in values)} (in Python, {name}=)"

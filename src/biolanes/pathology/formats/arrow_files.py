@@ -1,0 +1,99 @@
+"""Parquet and Feather: GeoParquet, GeoArrow, and the tables of Xenium and MERSCOPE."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from biolanes import InputError
+from biolanes.pathology.formats import columns
+from biolanes.pathology.formats.source import Batch, Source
+
+
+@contextmanager
+def _decoding(name: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
+        raise InputError(f"{name}: the table is truncated or corrupt ({str(error).strip()})") from error
+
+
+def _geometry_column(schema: Any) -> tuple[str | None, str]:
+    """Its name and, if the file says, its encoding."""
+    geo = json.loads((schema.metadata or {}).get(b"geo", b"{}"))
+    name = geo.get("primary_column")
+    if name not in schema.names:
+        name = columns.find(schema.names, columns.GEOMETRY)
+    if name is None:
+        return None, ""
+    extension = (schema.field(name).metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return name, geo.get("columns", {}).get(name, {}).get("encoding", extension)
+
+
+class _Parquet:
+    """Columns are decoded only when they are asked for, and in the calling thread."""
+
+    def __init__(self, file: Any) -> None:
+        from pyarrow.parquet import ParquetFile
+
+        self.file = ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        self.schema, self.rows = self.file.schema_arrow, self.file.metadata.num_rows
+
+    def table(self, names: list[str]) -> Any:
+        return self.file.read(names, use_threads=False)
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        return self.file.iter_batches(columns.OBJECTS_PER_BATCH, columns=names, use_threads=False)
+
+
+class _Feather:
+    def __init__(self, file: Any) -> None:
+        self.file, self.rows = file, None
+        self.schema = pa.ipc.open_file(file).schema
+
+    def _reader(self, names: list[str]) -> Any:
+        fields = sorted(map(self.schema.get_field_index, names))
+        return pa.ipc.open_file(self.file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
+
+    def table(self, names: list[str]) -> Any:
+        return self._reader(names).read_all()
+
+    def batches(self, names: list[str]) -> Iterator[Any]:
+        reader = self._reader(names)
+        for number in range(reader.num_record_batches):
+            yield from pa.Table.from_batches([reader.get_batch(number)]).to_batches(columns.OBJECTS_PER_BATCH)
+
+
+def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) -> Source:
+    """`file` is a path, or the content."""
+    with _decoding(name):
+        opened = pa.OSFile(file) if isinstance(file, str) else pa.BufferReader(file)
+        stored = _Parquet(opened) if is_parquet else _Feather(opened)
+        geometry, encoding = _geometry_column(stored.schema)
+        labels = columns.among(stored.schema.names, columns.IDS, columns.CLASSES)
+        if geometry is None:
+            if not (found := columns.vertex_axes(stored.schema.names)):
+                present = ", ".join(stored.schema.names)
+                raise InputError(f"{name}: no column holds geometries or vertices. Its columns are {present}")
+            keys = columns.among(stored.schema.names, columns.CLASSES, *columns.VERTEX_KEYS)
+            return columns.from_vertices(name, stored.table([*found[0], *keys]), *found)
+        if depths := columns.among(stored.schema.names, ["zindex"]):
+            return columns.from_planes(name, stored.table([geometry, *depths, *labels]), geometry, z_plane)
+
+    def batches() -> Iterator[Callable[[], Batch]]:
+        done = 0
+        with _decoding(name):
+            for rows in stored.batches([geometry, *columns.among(stored.schema.names, columns.OBJECT_TYPES)]):
+                done += len(rows)
+                yield partial(columns.geometry_batch, rows, geometry, encoding, stored.rows and done / stored.rows)
+
+    def names(_: list[Any]) -> tuple[Any, Any]:
+        with _decoding(name):
+            return columns.names_in(stored.table(labels)) if labels else (None, None)
+
+    return Source("GeoParquet" if is_parquet else "Feather", batches(), names)

@@ -1,0 +1,125 @@
+"""GeoJSON for QuPath, which opens only polygons that are valid by the simple features standard."""
+
+import json
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.pathology import shapes as geometry
+from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.metrics import Agreement
+from biolanes.pathology.segmentation import UNCLASSIFIED, Segmentation
+
+COLOURS = {"matched": [0, 158, 115], "missed": [0, 114, 178], "extra": [213, 94, 0]}
+
+_OBJECTS_PER_STEP = 1 << 12
+
+
+class Layer(NamedTuple):
+    objects: Segmentation
+    classes: NDArray[np.object_]
+    measurements: dict[str, NDArray[Any]]
+    metadata: dict[str, str]
+
+
+def _winding(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
+    """How often closed rings wind round each of some points."""
+    joined = np.ones(len(rings.x), bool)
+    joined[rings.ring_starts[1:] - 1] = False
+    at = np.flatnonzero(joined)
+    x0, y0, x1, y1 = rings.x[at], rings.y[at], rings.x[at + 1], rings.y[at + 1]
+    numbers = []
+    for x, y in points:
+        side = (x1 - x0) * (y - y0) - (x - x0) * (y1 - y0)
+        numbers.append(
+            np.count_nonzero((y0 <= y) & (y1 > y) & (side > 0)) - np.count_nonzero((y0 > y) & (y1 <= y) & (side < 0))
+        )
+    return np.array(numbers)
+
+
+def _filled(rings: Rings) -> str:
+    """One object as valid polygons: those of the faces between its lines that it winds round. With none, a point."""
+    points = np.column_stack([rings.x, rings.y])
+    lines = shapely.linestrings(points, indices=np.repeat(np.arange(len(rings.holes)), np.diff(rings.ring_starts)))
+    faces = shapely.get_parts(shapely.polygonize(shapely.get_parts(shapely.union_all(lines))))
+    faces = faces[_winding(rings, shapely.get_coordinates(shapely.point_on_surface(faces))) != 0]
+    return shapely.to_geojson(shapely.union_all(faces) if len(faces) else shapely.points(points[0]))
+
+
+def _joined(*parts: Any) -> Any:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _text(numbers: NDArray[Any]) -> Any:
+    return pa.array(numbers).cast(pa.string())
+
+
+def _geometries(rings: Rings) -> Any:
+    """Most objects are one valid ring, whose text is made for all at once."""
+    starts = rings.ring_starts[rings.object_starts]
+    plain = (np.diff(rings.object_starts) == 1) & (np.diff(starts) >= 4)
+    own = geometry.take_rings(rings, np.flatnonzero(plain))
+    offsets = own.ring_starts, own.object_starts
+    plain[plain] = shapely.is_valid(
+        shapely.from_ragged_array(shapely.GeometryType.POLYGON, np.column_stack([own.x, own.y]), offsets)
+    )
+    points = pa.LargeListArray.from_arrays(starts, _joined("[", _text(rings.x), ",", _text(rings.y), "]"))
+    texts = _joined('{"type":"Polygon","coordinates":[[', pc.binary_join(points, ","), "]]}")
+    others = [_filled(geometry.take_rings(rings, np.array([number]))) for number in np.flatnonzero(~plain)]
+    return pc.replace_with_mask(texts, ~plain, pa.array(others, pa.string()))
+
+
+@cache
+def _classification(name: str) -> str:
+    colour = {"color": COLOURS[name]} if name in COLOURS else {}
+    return "" if name == UNCLASSIFIED else f',"classification":{json.dumps({"name": name, **colour})}'
+
+
+def _features(layer: Layer, ids: NDArray[Any], first: int) -> bytes:
+    own = np.s_[first : first + _OBJECTS_PER_STEP]
+    parts = [
+        ',\n{"type":"Feature","geometry":',
+        _geometries(geometry.rings_of(geometry.take(layer.objects.shapes, own))),
+        ',"properties":{"objectType":"detection","name":',
+        pa.array([json.dumps(str(name)) for name in ids[own].tolist()]),
+        pa.array(list(map(_classification, layer.classes[own]))),
+        f',"metadata":{json.dumps(layer.metadata)},"measurements":{{',
+    ]
+    for number, (name, values) in enumerate(layer.measurements.items()):
+        parts += [f"{',' if number else ''}{json.dumps(name)}:", _text(values[own])]
+    return "".join(_joined(*parts, "}}}").to_pylist()).encode()
+
+
+def write_layers(stream: BinaryIO, layers: Iterable[Layer]) -> None:
+    stream.write(b'{"type":"FeatureCollection","features":[')
+    steps = (
+        (layer, layer.objects.ids, first)
+        for layer in layers
+        for first in range(0, len(layer.objects), _OBJECTS_PER_STEP)
+    )
+    for number, text in enumerate(flow.map(lambda step: _features(*step), steps, name="write GeoJSON")):
+        stream.write(text if number else text[1:])
+    stream.write(b"\n]}\n")
+
+
+def write_verdicts(stream: BinaryIO, agreement: Agreement) -> None:
+    """A match has the prediction's outline."""
+    matches = agreement.matches
+    missed, extra = (np.flatnonzero(agreement.outside(matches, side)) for side in (0, 1))
+
+    def layer(verdict: str, objects: Segmentation, chosen: NDArray[Any], **measurements: NDArray[Any]) -> Layer:
+        return Layer(
+            objects.take(chosen), np.full(len(chosen), verdict, object), measurements, {"source": objects.name}
+        )
+
+    matched = layer("matched", agreement.prediction, agreement.pairs[matches, 1], IoU=agreement.ious[matches])
+    write_layers(
+        stream, [matched, layer("missed", agreement.reference, missed), layer("extra", agreement.prediction, extra)]
+    )

@@ -1,0 +1,98 @@
+"""Shapely's geometries, GeoDataFrames and arrays of vertices."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError
+from biolanes.pathology.formats.source import Batch, Source, whole
+from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.shapes import listed_rings, simple_rings, starts_of
+
+OBJECTS_PER_BATCH = 1 << 11
+_POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts
+
+
+def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
+    """The source as an array of shapely's geometries, if that is what it holds."""
+    shapely = sys.modules.get("shapely")
+    if isinstance(source, list | tuple) and not source:
+        return np.empty(0, object)
+    if shapely is None:
+        return None
+    source = getattr(source, "geometry", source)
+    if isinstance(source, list | tuple):
+        if not all(value is None or isinstance(value, shapely.Geometry) for value in source):
+            return None
+    elif not isinstance(source, shapely.Geometry) and getattr(getattr(source, "dtype", None), "kind", "") != "O":
+        return None
+    array = np.asarray(source, object)
+    if not (valid := np.asarray(shapely.is_valid_input(array))).all():
+        raise InputError(f"{name}: object {valid.argmin() + 1:,} is not a shapely geometry")
+    return array
+
+
+def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
+    import shapely
+
+    parts, owners = geometries, np.arange(len(geometries))
+    while ((types := shapely.get_type_id(parts)) >= _MULTIPOINT).any():
+        parts, places = shapely.get_parts(parts, return_index=True)
+        owners = owners[places]
+    lengths = shapely.get_num_coordinates(parts)
+    if not (real := (types == _POLYGON) & (lengths > 0)).all():
+        parts, owners, lengths = parts[real], owners[real], lengths[real]
+    x, y = shapely.get_coordinates(parts).T
+    ring_counts = shapely.get_num_interior_rings(parts) + 1
+    part_starts = starts_of(ring_counts)
+    if (holed := ring_counts > 1).any():  # asking for rings makes an object of each, so only these are asked
+        lengths = np.repeat(lengths, ring_counts)
+        lengths[np.repeat(holed, ring_counts)] = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
+    holes = np.ones(len(lengths), bool)
+    holes[part_starts[:-1]] = False
+    object_starts = part_starts[starts_of(np.bincount(owners, minlength=len(geometries)))]
+    return simple_rings(x, y, starts_of(lengths))._replace(holes=holes, object_starts=object_starts)
+
+
+def from_shapely(source: Any, geometries: NDArray[np.object_]) -> Source:
+    """A GeoDataFrame's columns give ids, classes and QuPath's object types, and its index stands in for ids."""
+    traits = ids = classes = None
+    if hasattr(source, "to_numpy") and hasattr(source, "index"):
+        ids = source.index
+    if hasattr(source, "columns"):
+        from biolanes.pathology.formats import columns
+
+        named = (
+            columns.find(source.columns, wanted) for wanted in (columns.IDS, columns.CLASSES, columns.OBJECT_TYPES)
+        )
+        own_ids, classes, kinds = (None if name is None else source[name].copy() for name in named)
+        ids = ids if own_ids is None else own_ids
+        traits = None if kinds is None else np.array([columns.TRAITS.get(str(k).lower(), 0) for k in kinds], np.uint8)
+
+    def batch(first: int) -> Batch:
+        own = np.s_[first : first + OBJECTS_PER_BATCH]
+        fraction = min((first + OBJECTS_PER_BATCH) / len(geometries), 1)
+        return Batch(shapely_rings(geometries[own]), None, None if traits is None else traits[own], fraction)
+
+    def names(_: list[Any]) -> tuple[Any, Any]:
+        known = None if classes is None else classes.astype(object).where(classes.notna(), None)
+        return None if ids is None else ids.tolist(), None if known is None else list(map(columns.class_name, known))
+
+    return Source("shapely", [partial(batch, first) for first in range(0, len(geometries), OBJECTS_PER_BATCH)], names)
+
+
+def from_vertices(name: str, outlines: Any) -> Source:
+    """From a list that has an (n, 2) array of x and y for each object."""
+    rings = []
+    for number, outline in enumerate(outlines, 1):
+        try:
+            points = np.asarray(outline, float)
+        except (TypeError, ValueError):
+            points = np.empty(0)
+        if points.ndim != 2 or points.shape[1] != 2:
+            raise InputError(f"{name}: object {number:,} is neither a shapely geometry nor an (n, 2) array of vertices")
+        rings.append([(points, False)])
+    return whole("arrays of vertices", listed_rings(rings), None, None)

@@ -1,0 +1,124 @@
+"""GeoJSON, HoVer-Net's JSON and Grand Challenge's, read in blocks that are parsed on every core."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError
+from biolanes.files import Input
+from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings
+from biolanes.pathology.kernels import json_records as kernels
+from biolanes.pathology.kernels import text as tx
+from biolanes.pathology.shapes import OutlineError, filled_part
+
+BLOCK_BYTES = 1 << 21
+
+_OUTLINE_KEY = re.compile(rb'"(geometry|nucleusGeometry|coordinates|contour|path_points)"\s*:')
+_FORMATS = {b"contour": "HoVer-Net JSON", b"path_points": "Grand Challenge JSON"}
+_CONTAINERS = {"features", "geometries", "nuc", "polygons"}
+
+
+def _padded(content: bytes, size: int) -> NDArray[np.uint8]:
+    text = np.empty(size + tx.TEXT_PADDING, np.uint8)
+    text[: len(content)] = np.frombuffer(content, np.uint8)
+    return text
+
+
+def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[int, int]:
+    """The depth at the end, and the last place to cut, or 0."""
+    state = np.array([depth, 0, 0])
+    kernels.find_cut(1, text, end, level, state)
+    return int(state[1]), int(state[2])
+
+
+def read(stream: Input, head: bytes, nucleus: bool) -> Source:
+    """`head` has been taken from the stream already."""
+    while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
+        if not (more := stream.read(len(head))):
+            return _without_records(stream.name, head)
+        head += more
+    # A record's properties may use the same words, but only deeper.
+    text = _padded(head[: keys[-1].start()], keys[-1].start())
+    depth, key = min(((_follow(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
+    if not 0 < depth <= kernels.DEEPEST:
+        raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
+    how = kernels.Reading(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
+    return Source(_FORMATS.get(key, "GeoJSON"), _batches(stream, head, how), _names, centres=key == b"contour")
+
+
+def _without_records(name: str, text: bytes) -> Source:
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: the JSON is truncated or malformed before its first outline: {error}") from error
+    if content and not (isinstance(content, dict) and any(not content[key] for key in _CONTAINERS & content.keys())):
+        raise InputError(f"{name}: the JSON has no outlines in the form of GeoJSON, HoVer-Net, DSA or Grand Challenge")
+    return Source("JSON", [])
+
+
+class _Piece(NamedTuple):
+    """The text between two cuts."""
+
+    text: NDArray[np.uint8]
+    end: int
+    depth: int  # at its start
+    fraction: float | None
+    truncated: bool
+
+
+def _batches(stream: Input, rest: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
+    depth, is_list = 0, rest.lstrip().startswith(b"[")
+    while True:
+        size = len(rest) + max(BLOCK_BYTES, len(rest))
+        text = _padded(rest, size)
+        end = len(rest) + stream.readinto(text[len(rest) : size].data)
+        text[end : end + tx.TEXT_PADDING] = 0
+        final_depth, cut = _follow(text, end, depth, how.level)
+        if end < size:
+            truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
+            yield partial(_parse, _Piece(text, end, depth, 1.0, truncated), how)
+            return
+        rest = text[cut:end].tobytes()
+        if cut:
+            yield partial(_parse, _Piece(text, cut, depth, stream.fraction_read(), False), how)
+            depth = how.level
+
+
+def _parse(piece: _Piece, how: kernels.Reading) -> Batch:
+    text, end = piece.text, piece.end
+    rings, state = blank_rings(end // 4, end // 8), np.zeros(kernels.STATE_SIZE, np.int64)
+    labels = kernels.Labels(*np.empty((2, end + tx.TEXT_PADDING), np.uint8), np.empty(end // 8 + 1, np.uint8))
+    state[kernels.DEPTH] = piece.depth
+    kernels.parse_records(1, text, end, how, rings, labels, state)
+    count, fault, place = int(state[tx.OBJECTS]), int(state[tx.FAULT]), int(state[kernels.PLACE])
+    if piece.truncated and (not fault or end - place < tx.TEXT_PADDING or fault == tx.TRUNCATED):
+        raise OutlineError(count, "the file is truncated there, or a closing bracket is missing")
+    if fault:
+        near = " ".join(text[place : min(place + 40, end)].tobytes().decode(errors="replace").split())
+        raise OutlineError(count, f"{FAULTS[fault]}, at {near!r}")
+    names = labels.ids[: state[kernels.ID_BYTES]].tobytes(), labels.classes[: state[kernels.CLASS_BYTES]].tobytes()
+    return Batch(filled_part(rings, count), names, labels.traits[:count].copy(), piece.fraction)
+
+
+def _value(token: bytes) -> Any:
+    """A string or a number from its JSON. Several names are joined as QuPath shows them."""
+    if token.isdigit():
+        return int(token) if len(token) < 19 else token.decode()
+    if token.count(b'"') == 2 and b"\\" not in token:
+        return token[1:-1].decode(errors="replace")
+    try:
+        values = json.loads(b"[" + token + b"]")
+    except ValueError:
+        return token.decode(errors="replace")
+    return ": ".join(str(value) for value in values if value is not None).encode(errors="replace").decode() or None
+
+
+def _names(batches: list[tuple[bytes, bytes]]) -> tuple[list[Any], list[Any]]:
+    ids, classes = (b"".join(batch[column] for batch in batches).split(b"\0")[:-1] for column in (0, 1))
+    return [_value(token) if token else None for token in ids], list(map(cache(_value), classes))

@@ -1,0 +1,167 @@
+"""Tables in text: a column of WKT, QuIP's and HistomicsTK's contours, or a row for each vertex (Xenium, CosMx)."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from biolanes import InputError, flow
+from biolanes.files import Input
+from biolanes.pathology.formats import columns
+from biolanes.pathology.formats.source import Batch, Source
+from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.shapes import OutlineError, simple_rings
+
+BLOCK_BYTES = 1 << 21
+LINES_BEFORE_HEADER = 50
+
+_SEPARATORS = "\t;|,"
+_WKT = re.compile(
+    r"(SRID=\d+;)?\b((MULTI)?(POLYGON|POINT|LINESTRING)|GEOMETRYCOLLECTION)\s*[ZM]*\s*"
+    r"(\([\s(]*([-+.\d]|NAN|POLY|MULTI|POINT)|EMPTY)",
+    re.IGNORECASE,
+)
+_LINE = re.compile(rb"[^\r\n]*(\r\n|\r|\n|$)")
+_QUOTED = re.compile(r'"[^"]*"')
+
+
+class _Layout(NamedTuple):
+    separator: str
+    names: list[str]
+    start: int  # the byte at which the rows start
+    wkt: str | None = None  # the column that holds it
+
+
+def _fields(line: str, separator: str) -> list[str]:
+    masked = _QUOTED.sub(lambda quoted: quoted[0].replace(separator, "\0"), line)
+    return [field.replace("\0", separator).strip().strip('"') for field in masked.split(separator)]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [name if name and name not in names[:at] else f"column {at + 1}" for at, name in enumerate(names)]
+
+
+def _has_outlines(names: list[str]) -> bool:
+    return bool(columns.find(names, (*columns.GEOMETRY, "coords_x")) or columns.vertex_axes(names))
+
+
+def _with_wkt(line: str, header: _Layout | None, before: str, start: int) -> _Layout:
+    """The layout, given the first row. With no header known, the line before is one if it has as many fields."""
+    outside = re.sub(r"SRID=\d+;|\(.*\)|\(.*", "", _QUOTED.sub("", line))
+    separator = next((mark for mark in _SEPARATORS if mark in outside), "\t")
+    if header is None or len(header.names) == 1:
+        names, count = _fields(before, separator), len(_fields(line, separator))
+        header = _Layout(separator, _distinct(names if len(names) == count else [""] * count), start)
+    fields = dict(zip(header.names, _fields(line, header.separator), strict=False))
+    holding = [name for name, field in fields.items() if _WKT.match(field)]
+    polygons = [name for name in holding if "polygon" in fields[name].lower()] or holding or header.names
+    return header._replace(wkt=columns.find(polygons, columns.GEOMETRY) or polygons[0])
+
+
+def _find_layout(name: str, head: bytes) -> _Layout:
+    """Passes over titles and empty rows, to a header that has outlines or a row that has WKT."""
+    before, header = "", None
+    for _, match in zip(range(LINES_BEFORE_HEADER), _LINE.finditer(head), strict=False):
+        line = match[0].decode(errors="replace").rstrip("\r\n")
+        if _WKT.search(line):
+            return _with_wkt(line, header, before, match.start())
+        if header is None and line.strip(_SEPARATORS + ' "'):
+            layouts = (_Layout(mark, _distinct(_fields(line, mark)), match.end()) for mark in _SEPARATORS)
+            before, header = line, next((layout for layout in layouts if _has_outlines(layout.names)), None)
+    if header is None:
+        raise InputError(
+            f"{name}: this is not a segmentation in a known format. A table needs a column of WKT, or columns such as "
+            "cell_id, vertex_x and vertex_y"
+        )
+    return header
+
+
+def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
+    """Whole rows at a time, with the fraction of the file that has been read."""
+    while more := stream.read(max(BLOCK_BYTES, len(rest))):
+        rest += more
+        cut = rest.rfind(b"\n") + 1 or rest.rfind(b"\r") + 1
+        if cut and (b'"' not in rest or rest.count(b'"', 0, cut) % 2 == 0):
+            yield rest[:cut], stream.fraction_read()
+            rest = rest[cut:]
+    yield rest, 1.0
+
+
+def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
+    """The wanted columns as strings, without the rows that are empty in all of them."""
+    faults = []
+
+    def judge(row: Any) -> str:
+        if not row.text.strip(_SEPARATORS + ' "'):
+            return "skip"
+        faults.append(f"the row {row.text[:60]!r} has {row.actual_columns} fields, and not {row.expected_columns}")
+        return "error"
+
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block if block.isascii() else block.decode(errors="replace").encode()),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) * 3 + 1, column_names=layout.names),
+            pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge),
+            pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
+        )
+    except (pa.ArrowInvalid, OverflowError) as error:
+        cause = f"{faults[0]}: it is truncated, or has a {layout.separator!r} outside quotes" if faults else error
+        raise InputError(f"{name}: {cause}") from error
+    table = pa.table([pc.ascii_trim_whitespace(column) for column in table.columns], wanted)
+    filled = reduce(pc.or_, [pc.cast(pc.binary_length(column), pa.bool_()) for column in table.columns])
+    return table if pc.all(filled).as_py() else table.filter(filled)
+
+
+def _quip_rings(table: Any) -> Rings:
+    values, starts = columns.listed_numbers(table[0], ":")
+    if (starts % 2).any():
+        raise OutlineError(int((starts % 2).argmax()) - 1, "it is truncated, or is neither WKT nor [x:y:x:y...]")
+    return simple_rings(values[::2], values[1::2], starts // 2)
+
+
+def _histomics_rings(table: Any) -> Rings:
+    (x, starts), (y, others) = columns.listed_numbers(table[0], ","), columns.listed_numbers(table[1], ",")
+    if (starts != others).any():
+        raise OutlineError(int((starts != others).argmax()) - 1, "its coords_x and coords_y differ in length")
+    return simple_rings(x, y, starts)
+
+
+def _names(batches: list[Any]) -> tuple[Any, Any]:
+    return columns.names_in(pa.concat_tables(batches))
+
+
+def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
+    """`head` has been taken from the stream already."""
+    name = stream.name
+    layout = _find_layout(name, head)
+    blocks = _blocks(stream, head[layout.start :])
+    among = partial(columns.among, layout.names)
+    labels = among(columns.IDS, columns.CLASSES, columns.OBJECT_TYPES)
+
+    def whole_table(wanted: list[str]) -> Any:
+        return pa.concat_tables(flow.map(lambda block: _table(name, layout, wanted, block[0] or b"\n"), blocks))
+
+    if layout.wkt and among(["zindex"]):
+        return columns.from_planes(name, whole_table([layout.wkt, *among(["zindex"]), *labels]), layout.wkt, z_plane)
+    rings: Callable[[Any], Rings] | None = None
+    if not layout.wkt and len(outlines := among(["coords_x"], ["coords_y"])) == 2:
+        format, rings = "HistomicsTK contours", _histomics_rings
+    elif not layout.wkt and among(["areainpixels"]) and (outlines := among(["polygon"])):
+        format, rings = "QuIP CSV", _quip_rings
+    elif not layout.wkt and (found := columns.vertex_axes(layout.names)):
+        keys = among(columns.CLASSES, *columns.VERTEX_KEYS)
+        return columns.from_vertices(name, whole_table([*found[0], *keys]), *found)
+    else:
+        format, outlines = "WKT table", [layout.wkt] if layout.wkt else among((*columns.GEOMETRY, "coords_x"))
+
+    def parse(block: bytes, fraction: float | None) -> Batch:
+        table = _table(name, layout, list(dict.fromkeys([*outlines, *labels])), block or b"\n")
+        if rings is None:
+            return columns.geometry_batch(table, outlines[0], "", fraction, table.drop_columns(outlines))
+        return Batch(rings(table), table.drop_columns(outlines), fraction=fraction)
+
+    return Source(format, (partial(parse, *block) for block in blocks), _names, centres=rings is not None)

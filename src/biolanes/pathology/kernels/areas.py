@@ -1,0 +1,233 @@
+"""The area that each pair of shapes shares, by the method that suits the pair.
+
+Every kernel takes `pairs`, an (n, 2) array of objects of `a` and of `b`, does row `chosen[item]`, and writes that
+element of `out`.
+"""
+
+import math
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Work2
+from biolanes.pathology.kernels.edge_sum import edge_sum, settle
+from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, ROW_BITS, SMOOTH, Shapes
+
+BITMASK, PIXELBOX, EDGES, INDEX = range(4)
+
+STACK_DEPTH = 96
+"""Each sampling box on the stack is half of the one before, and a coordinate has 41 bits."""
+_PIXELS_PER_CORNER = 16
+"""Outlines with longer straight edges than this are quicker by their edges than by their pixels."""
+_OUTSIDE, _INSIDE, _UNSETTLED = 0, 1, 2
+
+
+def _common_box(a: Array1, b: Array1) -> tuple[float, float, float, float]:
+    return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+
+
+def _overlap(a: Array1, b: Array1) -> bool:
+    return (a[0] < b[2]) & (b[0] < a[2]) & (a[1] < b[3]) & (b[1] < a[3])
+
+
+def _path(shapes: Shapes, at: int) -> tuple[Array1, Array1, int, int]:
+    return shapes.x, shapes.y, np.int64(shapes.paths[at, 0]), np.int64(shapes.paths[at, 1])
+
+
+@ln.kernel()
+def choose_methods(
+    item: int, a: Shapes, b: Shapes, pairs: Array2[np.int32], methods: Array1[np.uint8], longest: Array1[np.int64]
+) -> None:
+    """Also raises `longest[method]` to the most vertices of any path that it meets."""
+    i, j = pairs[item, 0], pairs[item, 1]
+    in_a, in_b = a.paths[i, 1] - a.paths[i, 0], b.paths[j, 1] - b.paths[j, 0]
+    method = INDEX if max(in_a, in_b) > INDEXED else EDGES
+    if min(a.first_rows[i], b.first_rows[j]) >= 0:
+        method = BITMASK
+    elif a.first_rows[i] != SMOOTH and b.first_rows[j] != SMOOTH:
+        left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
+        if right - left + bottom - top <= _PIXELS_PER_CORNER * min(in_a, in_b):
+            method = PIXELBOX
+    methods[item], longest[method] = method, max(longest[method], max(in_a, in_b))
+
+
+@ln.kernel(lanes=np.uint64)
+def bitmask_areas(
+    item: int, a: Shapes, b: Shapes, pairs: Array2[np.int32], chosen: Array1[np.int64], out: Array1[np.float64]
+) -> None:
+    """Counts the bits that two bitmasks share, with a row in each lane."""
+    pair = chosen[item]
+    i, j = pairs[pair, 0], pairs[pair, 1]
+    box_a, box_b = a.boxes[i], b.boxes[j]
+    pixels = ln.splat(0, np.uint64)
+    if _overlap(box_a, box_b):
+        left, top, _, bottom = _common_box(box_a, box_b)
+        in_a, in_b = a.first_rows[i] + int(top - box_a[1]), b.first_rows[j] + int(top - box_b[1])
+        height = int(bottom - top)
+        for row in range(0, height, ln.count()):
+            of_a = ln.load(a.rows, in_a + row) >> int(left - box_a[0])
+            of_b = ln.load(b.rows, in_b + row) >> int(left - box_b[0])
+            pixels += ln.select(ln.iota(np.int64) < height - row, ln.count_ones(of_a & of_b), 0)
+    out[pair] = ln.total(pixels)
+
+
+@ln.kernel(lanes=np.float64)
+def edge_areas(
+    item: int,
+    a: Shapes,
+    b: Shapes,
+    pairs: Array2[np.int32],
+    chosen: Array1[np.int64],
+    out: Array1[np.float64],
+    table: Work2[np.float64],
+) -> None:
+    """The edge-pair sum. `table` is (TABLE_ROWS, the longest path + PADDING)."""
+    pair = chosen[item]
+    i, j = pairs[pair, 0], pairs[pair, 1]
+    area = 0.0
+    if _overlap(a.boxes[i], b.boxes[j]):
+        left, top, _, _ = _common_box(a.boxes[i], b.boxes[j])
+        area, magnitude = edge_sum(_path(a, i), _path(b, j), (left, top), table)
+        area = settle(area, magnitude, a.boxes[i], b.boxes[j], min(a.areas[i], b.areas[j]))
+    out[pair] = area
+
+
+def simplify(shapes: Shapes, shape: int, box: tuple[float, float, float, float], x: Array1, y: Array1) -> int:
+    """Writes a path that winds round each point of the box as the shape's does, and returns its length.
+
+    A run of edges whose own box misses this one is replaced by the line between its ends. Runs that lie to the left
+    or right are left out altogether, since winding is counted along upright lines.
+    """
+    first, last = np.int64(shapes.paths[shape, 0]), np.int64(shapes.paths[shape, 1])
+    levels = len(shapes.levels) if last - first > INDEXED else 0
+    ln.sync()
+    at, length, lifted = first, 0, True
+    while at < last - 1:
+        level = min(levels, ln.trailing_zeros(at) >> 2) - 1  # FAN_BITS is 4
+        step, beside = 1, False
+        while level >= 0:
+            bits = FAN_BITS * (level + 1)
+            if at + (1 << bits) < last:
+                run = shapes.index[shapes.levels[level] + (at >> bits)]
+                beside = run[2] <= box[0] or run[0] >= box[2]
+                if beside or run[3] <= box[1] or run[1] >= box[3]:
+                    step = 1 << bits
+                    break
+            level -= 1
+        if not beside:
+            if lifted:
+                x[length], y[length], x[length + 1], y[length + 1] = math.nan, math.nan, shapes.x[at], shapes.y[at]
+                length += 2
+            x[length], y[length] = shapes.x[at + step], shapes.y[at + step]
+            length += 1
+        lifted = beside
+        at += step
+    return length
+
+
+@ln.kernel(lanes=np.float64)
+def indexed_areas(
+    item: int,
+    a: Shapes,
+    b: Shapes,
+    pairs: Array2[np.int32],
+    chosen: Array1[np.int64],
+    out: Array1[np.float64],
+    table: Work2[np.float64],
+    near: Work2[np.float64],
+) -> None:
+    """The edge-pair sum of what the edge index leaves of two paths. `near` has four rows as long as the table's."""
+    pair = chosen[item]
+    i, j = pairs[pair, 0], pairs[pair, 1]
+    area = 0.0
+    if _overlap(a.boxes[i], b.boxes[j]):
+        box = _common_box(a.boxes[i], b.boxes[j])
+        p = (near[0], near[1], 0, simplify(a, i, box, near[0], near[1]))
+        q = (near[2], near[3], 0, simplify(b, j, box, near[2], near[3]))
+        area, magnitude = edge_sum(p, q, (box[0], box[1]), table)
+        area = settle(area, magnitude, a.boxes[i], b.boxes[j], min(a.areas[i], b.areas[j]))
+    out[pair] = area
+
+
+def _position(x: Array1, y: Array1, length: int, box: tuple[float, float, float, float]) -> int:
+    """Where a sampling box lies: unsettled if an edge passes through it, and otherwise as its first pixel does."""
+    crossings = 0
+    for at in range(0, length - 1, ln.count()):
+        x0, y0, x1, y1 = ln.load(x, at), ln.load(y, at), ln.load(x, at + 1), ln.load(y, at + 1)
+        real = (ln.iota(np.int64) < length - 1 - at) & (x0 == x0) & (x1 == x1)
+        left, top, right, bottom = ln.minimum(x0, x1), ln.minimum(y0, y1), ln.maximum(x0, x1), ln.maximum(y0, y1)
+        if ln.any_of(real & (left < box[2]) & (right > box[0]) & (top < box[3]) & (bottom > box[1])):
+            return _UNSETTLED
+        crossings += ln.total(real & (left <= box[0]) & (right > box[0]) & (y0 <= box[1]))
+    return _INSIDE if crossings & 1 else _OUTSIDE
+
+
+def _test_pixels(x: Array1, y: Array1, length: int, box: tuple[float, float, float, float], rows: Array1) -> None:
+    """The bitmask of a box of up to ROW_BITS a side: a pixel is inside if an odd number of edges lie above it."""
+    ln.sync()
+    for row in range(0, 64, ln.count()):
+        ln.store(rows, row, ln.splat(0, np.int64))
+    ln.sync()
+    for at in range(length - 1):
+        if y[at] < box[3] and abs(x[at + 1] - x[at]) > 0:
+            start, end = min(max(x[at], box[0]), box[2]), min(max(x[at + 1], box[0]), box[2])
+            rows[int(max(y[at] - box[1], 0.0))] ^= ((1 << int(start - box[0])) - 1) ^ ((1 << int(end - box[0])) - 1)
+    for row in range(1, int(box[3] - box[1])):
+        rows[row] ^= rows[row - 1]
+
+
+def _push(stack: Array2, depth: int, left: float, top: float, right: float, bottom: float) -> int:
+    stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3] = left, top, right, bottom
+    return depth + 1
+
+
+def _middle(start: float, end: float) -> float:
+    """Where to halve a side so that the last boxes are full."""
+    return start + ROW_BITS * ln.floor((end - start + 2 * ROW_BITS - 1) / (2 * ROW_BITS))
+
+
+@ln.kernel(lanes=np.float64)
+def pixelbox_areas(
+    item: int,
+    a: Shapes,
+    b: Shapes,
+    pairs: Array2[np.int32],
+    chosen: Array1[np.int64],
+    out: Array1[np.float64],
+    near: Work2[np.float64],
+    stack: Work2[np.float64],
+    masks: Work2[np.int64],
+) -> None:
+    """PixelBox (Wang et al. 2012), for outlines along pixel edges.
+
+    A sampling box that is inside both shapes counts whole, and one that is outside either counts nothing. Any other is
+    halved until it is small, and then its pixels are tested. `stack` is (STACK_DEPTH, 4) and `masks` is (2, 64).
+    """
+    pair = chosen[item]
+    i, j = pairs[pair, 0], pairs[pair, 1]
+    area, depth = 0.0, 0
+    if _overlap(a.boxes[i], b.boxes[j]):
+        left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
+        depth = _push(stack, 0, left, top, right, bottom)
+    while depth:
+        depth -= 1
+        box = left, top, right, bottom = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
+        in_a, in_b = simplify(a, i, box, near[0], near[1]), simplify(b, j, box, near[2], near[3])
+        to_a, to_b = _position(near[0], near[1], in_a, box), _position(near[2], near[3], in_b, box)
+        if to_a == _OUTSIDE or to_b == _OUTSIDE:
+            continue
+        if to_a == _INSIDE and to_b == _INSIDE:
+            area += (right - left) * (bottom - top)
+        elif max(right - left, bottom - top) <= ROW_BITS:
+            _test_pixels(near[0], near[1], in_a, box, masks[0])
+            _test_pixels(near[2], near[3], in_b, box, masks[1])
+            for row in range(0, int(bottom - top), ln.count()):
+                shared = ln.count_ones(ln.load(masks, (0, row)) & ln.load(masks, (1, row)))
+                area += ln.total(ln.select(ln.iota(np.int64) < int(bottom - top) - row, shared, 0))
+        elif right - left > bottom - top:
+            middle = _middle(left, right)
+            depth = _push(stack, _push(stack, depth, left, top, middle, bottom), middle, top, right, bottom)
+        else:
+            middle = _middle(top, bottom)
+            depth = _push(stack, _push(stack, depth, left, top, right, middle), left, middle, right, bottom)
+    out[pair] = area

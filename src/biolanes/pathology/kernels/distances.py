@@ -1,0 +1,119 @@
+"""Distances between the outlines of matched objects, as they were drawn."""
+
+import math
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Vector
+from biolanes.pathology.kernels.layout import Shapes
+
+SAMPLES = 192
+"""Points at equal steps along an outline, for the percentile."""
+_TAIL = 10  # the 95th percentile of the samples is the least of this many of the largest
+_HALVINGS = 24
+_STACK = _HALVINGS + 2
+_TOLERANCE = 1e-6
+
+
+def _squared_distance(x: Vector, y: Vector, dx: Vector, dy: Vector, inverse: Vector) -> Vector:
+    """From (x, y) to the segment from the origin to (dx, dy), whose squared length is 1 / inverse."""
+    along = ln.minimum(ln.maximum((x * dx + y * dy) * inverse, 0), 1)
+    across_x, across_y = x - along * dx, y - along * dy
+    return across_x * across_x + across_y * across_y
+
+
+def _bounds(shapes: Shapes, shape: int, x0: float, y0: float, x1: float, y1: float) -> tuple[float, float]:
+    """The squared distance to an outline from the farther end of a segment, and a bound on that from all its points.
+
+    The distance to one edge is convex along the segment, so it is greatest at an end.
+    """
+    from_start = from_end = bound = ln.splat(math.inf, np.float64)
+    last = shapes.drawn[shape, 1] - 1
+    for at in range(shapes.drawn[shape, 0], last, ln.count()):
+        x, y = ln.load(shapes.x, at), ln.load(shapes.y, at)
+        dx, dy = ln.load(shapes.x, at + 1) - x, ln.load(shapes.y, at + 1) - y
+        real, inverse = (ln.iota(np.int64) < last - at) & (dx == dx), 1 / ln.maximum(dx * dx + dy * dy, 1e-300)
+        near = ln.select(real, _squared_distance(x0 - x, y0 - y, dx, dy, inverse), math.inf)
+        far = ln.select(real, _squared_distance(x1 - x, y1 - y, dx, dy, inverse), math.inf)
+        from_start, from_end = ln.minimum(from_start, near), ln.minimum(from_end, far)
+        bound = ln.minimum(bound, ln.maximum(near, far))
+    return max(ln.smallest(from_start), ln.smallest(from_end)), ln.smallest(bound)
+
+
+def _farthest(a: Shapes, i: int, b: Shapes, j: int, worst: float) -> float:
+    """Raises a squared distance to the greatest from outline i to outline j, halving the edges that might exceed it."""
+    ends = ln.scratch(np.float64, _STACK)
+    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+        x, y, dx, dy = a.x[at], a.y[at], a.x[at + 1] - a.x[at], a.y[at + 1] - a.y[at]
+        start, ends[0], depth = 0.0, 1.0, 0 if math.isnan(dx) else 1
+        while depth:
+            end = ends[depth - 1]
+            found, bound = _bounds(b, j, x + start * dx, y + start * dy, x + end * dx, y + end * dy)
+            worst = max(worst, found)
+            slack = _TOLERANCE * (abs(dx) + abs(dy))
+            if ln.sqrt(bound) > ln.sqrt(worst) + slack and end - start > 0.5**_HALVINGS:
+                ends[depth] = (start + end) / 2
+                depth += 1
+            else:
+                start, depth = end, depth - 1
+    return worst
+
+
+def _length(shapes: Shapes, at: int) -> float:
+    dx, dy = shapes.x[at + 1] - shapes.x[at], shapes.y[at + 1] - shapes.y[at]
+    return 0.0 if math.isnan(dx) else ln.sqrt(dx * dx + dy * dy)
+
+
+def _percentile(a: Shapes, i: int, b: Shapes, j: int) -> float:
+    """The 95th percentile of the squared distance from outline i to outline j."""
+    x, y, least = ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES)
+    step = 0.0
+    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+        step += _length(a, at) / SAMPLES
+    sample, ahead = 0, step / 2
+    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+        length = _length(a, at)
+        while ahead < length and sample < SAMPLES:
+            x[sample] = a.x[at] + (a.x[at + 1] - a.x[at]) * (ahead / length)
+            y[sample] = a.y[at] + (a.y[at + 1] - a.y[at]) * (ahead / length)
+            least[sample], sample, ahead = math.inf, sample + 1, ahead + step
+        ahead -= length
+    for at in range(b.drawn[j, 0], b.drawn[j, 1] - 1):
+        dx, dy = b.x[at + 1] - b.x[at], b.y[at + 1] - b.y[at]
+        inverse = 1 / max(dx * dx + dy * dy, 1e-300)
+        for first in range(0, 0 if math.isnan(dx) else SAMPLES, ln.count()):
+            to_edge = _squared_distance(ln.load(x, first) - b.x[at], ln.load(y, first) - b.y[at], dx, dy, inverse)
+            ln.store(least, first, ln.minimum(ln.load(least, first), to_edge))
+    return _largest(least, _TAIL)
+
+
+def _largest(values: Array1, rank: int) -> float:
+    """The least of the `rank` largest values."""
+    ceiling = math.inf
+    for _ in range(rank):
+        below = ln.splat(0, np.float64)
+        for first in range(0, SAMPLES, ln.count()):
+            below = ln.maximum(below, ln.select(ln.load(values, first) < ceiling, ln.load(values, first), 0))
+        ceiling, reaching = ln.largest(below), 0
+        for first in range(0, SAMPLES, ln.count()):
+            reaching += ln.total(ln.load(values, first) >= ceiling)
+        if reaching >= rank:
+            break
+    return ceiling
+
+
+@ln.kernel(lanes=8)
+def hausdorff(item: int, a: Shapes, b: Shapes, pairs: Array2[np.int32], out: Array2[np.float64]) -> None:
+    """The Hausdorff distance, and the larger of the two directions' 95th percentiles. Both shapes have some area."""
+    i, j = pairs[item, 0], pairs[item, 1]
+    percentile = worst = 0.0
+    for turn in range(2):
+        percentile = max(
+            percentile, _percentile(b if turn else a, j if turn else i, a if turn else b, i if turn else j)
+        )
+    for turn in range(2):
+        worst = _farthest(
+            b if turn else a, j if turn else i, a if turn else b, i if turn else j, max(worst, percentile)
+        )
+    out[item, 0], out[item, 1] = ln.sqrt(worst), ln.sqrt(percentile)

@@ -1,0 +1,61 @@
+"""The arrays that kernels pass to one another. Coordinates are float64, in the units of the file."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes.lanes import Array1, Array2
+
+PADDING = 64
+"""Elements after the last vertex or row, so that a vector load may run past it."""
+ROW_BITS = 63
+"""Pixels in a row's bitmask. One bit is spare, so that `1 << x` exists for both ends of a row."""
+MOST_ROWS = 128
+"""Taller outlines have no bitmask."""
+FAN_BITS = 4
+FAN = 1 << FAN_BITS
+"""How many edges, or boxes of the level below, a box of the edge index holds."""
+INDEXED = 192
+"""A path of more vertices than this has an edge index."""
+
+# The values of `Shapes.first_rows` for shapes with no bitmask
+SMOOTH, ALIGNED = -1, -2
+
+
+class Rings(NamedTuple):
+    """Outlines as a file has them. A ring may run either way round, and may repeat its first vertex or not."""
+
+    x: Array1[np.float64]
+    y: Array1[np.float64]
+    ring_starts: Array1[np.int64]  # (rings + 1,), into x and y
+    holes: Array1[np.bool_]  # (rings,)
+    object_starts: Array1[np.int64]  # (objects + 1,), into the rings
+
+
+class Shapes(NamedTuple):
+    """Outlines that are ready for the area kernels.
+
+    A path is a range of vertices, each joined to the next, in which a NaN lifts the pen. Its winding number is 1 inside
+    the shape and 0 elsewhere. It is the outline's closed rings, unless those cross: then it is just the pieces that
+    bound the filled area, and may lack vertical edges, which have no area beneath them.
+    """
+
+    x: Array1[np.float64]
+    y: Array1[np.float64]
+    paths: Array2[np.int32]  # (objects, 2): first vertex, and one past the last
+    drawn: Array2[np.int32]  # (objects, 2): the same for the closed rings, whether or not they cross
+    boxes: Array2[np.float64]  # (objects, 4): least x, least y, greatest x, greatest y
+    areas: Array1[np.float64]
+    first_rows: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
+    rows: Array1[np.uint64]  # bit i of a shape's row j is the pixel at (i, j) from its box's corner
+    index: Array2[np.float64]  # (runs, 4): the box of each run of edges. Run r of level k starts at r * FAN ** (k + 1)
+    levels: Array1[np.int64]  # where each level starts in the index
+
+
+class Runs(NamedTuple):
+    """A label mask, as the stretches of one object in one row, in the order of a raster scan."""
+
+    rows: Array1[np.int32]
+    starts: Array1[np.int32]
+    ends: Array1[np.int32]
+    owners: Array1[np.int32]

@@ -1,0 +1,196 @@
+"""From `Rings` to `Shapes`: paths, boxes, areas, row bitmasks and the edge index."""
+
+import math
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2
+from biolanes.pathology.kernels.layout import ALIGNED, FAN, FAN_BITS, MOST_ROWS, ROW_BITS, SMOOTH, Rings, Shapes
+
+FARTHEST = 1e12
+"""The greatest magnitude of a coordinate."""
+
+# What is known of an outline
+SIMPLE, DOUBTFUL, OUT_OF_RANGE = 0, 1, 2
+
+_ONE = np.uint64(1)
+_SCRATCH_ROWS = MOST_ROWS + 8
+
+
+def _copy_ring(rings: Rings, first: int, last: int, x: Array1, y: Array1, to: int) -> int:
+    """Copies a ring, closed, without the vertices in the middle of level or upright lines. Returns where it ends."""
+    x[to], y[to] = rings.x[first], rings.y[first]
+    to += 1
+    for at in range(first + 1, last - 1, 8):
+        real = ln.iota(np.int64) < last - 1 - at
+        here_x, here_y = ln.load(rings.x, at, real), ln.load(rings.y, at, real)
+        in_x, in_y = here_x - ln.load(rings.x, at - 1, real), here_y - ln.load(rings.y, at - 1, real)
+        out_x, out_y = ln.load(rings.x, at + 1, real) - here_x, ln.load(rings.y, at + 1, real) - here_y
+        level = (in_y == 0) & (out_y == 0) & (in_x * out_x > 0)
+        upright = (in_x == 0) & (out_x == 0) & (in_y * out_y > 0)
+        kept = real & ~(level | upright)
+        ln.store_selected(x, to, here_x, kept)
+        to += ln.store_selected(y, to, here_y, kept)
+    if rings.x[last - 1] != rings.x[first] or rings.y[last - 1] != rings.y[first]:
+        x[to], y[to] = rings.x[last - 1], rings.y[last - 1]
+        to += 1
+    x[to], y[to] = rings.x[first], rings.y[first]
+    return to + 1
+
+
+def _measure_ring(x: Array1, y: Array1, first: int, last: int, box: Array1) -> tuple[float, bool, bool]:
+    """Widens the box. Returns the signed area, whether the ring follows pixel edges, and whether it is in range."""
+    origin_x, origin_y = x[first], y[first]
+    left = right = ln.splat(origin_x, np.float64)
+    top = bottom = ln.splat(origin_y, np.float64)
+    twice_area = ln.splat(0, np.float64)
+    askew = wild = twice_area != 0
+    for at in range(first, last - 1, 8):
+        real = ln.iota(np.int64) < last - 1 - at
+        x0, y0 = ln.select(real, ln.load(x, at), origin_x), ln.select(real, ln.load(y, at), origin_y)
+        x1, y1 = ln.select(real, ln.load(x, at + 1), origin_x), ln.select(real, ln.load(y, at + 1), origin_y)
+        left, right = ln.minimum(left, x0), ln.maximum(right, x0)
+        top, bottom = ln.minimum(top, y0), ln.maximum(bottom, y0)
+        twice_area += (x0 - origin_x) * (y1 - origin_y) - (x1 - origin_x) * (y0 - origin_y)
+        askew |= ((x0 != x1) & (y0 != y1)) | (ln.floor(x0) != x0) | (ln.floor(y0) != y0)
+        wild |= ~(ln.absolute(x0) + ln.absolute(y0) <= 2 * FARTHEST)
+    box[0], box[1] = min(box[0], ln.smallest(left)), min(box[1], ln.smallest(top))
+    box[2], box[3] = max(box[2], ln.largest(right)), max(box[3], ln.largest(bottom))
+    return ln.total(twice_area) / 2, not ln.any_of(askew), not ln.any_of(wild)
+
+
+def _reverse(x: Array1, y: Array1, first: int, last: int) -> None:
+    for step in range((last - first) >> 1):
+        near, far = first + step, last - 1 - step
+        x[near], x[far], y[near], y[far] = x[far], x[near], y[far], y[near]
+
+
+def _is_star(x: Array1, y: Array1, first: int, last: int, box: Array1) -> bool:
+    """Whether a ring goes once round its box's centre and never turns back, which proves that it doesn't cross."""
+    centre_x, centre_y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    laps = 0
+    for at in range(first, last - 1, 8):
+        x0, y0 = ln.load(x, at) - centre_x, ln.load(y, at) - centre_y
+        x1, y1 = ln.load(x, at + 1) - centre_x, ln.load(y, at + 1) - centre_y
+        real = (ln.iota(np.int64) < last - 1 - at) & ((x0 != x1) | (y0 != y1))
+        laps += ln.total(real & (y0 < 0) & (y1 >= 0)) + 2 * ln.total(real & (x0 * y1 <= x1 * y0))
+    return laps == 1
+
+
+def _rasterise(shapes: Shapes, first: int, last: int, box: Array1, to: int, area: float) -> bool:
+    """Writes a shape's rows, and returns whether its winding number is 0 or 1 throughout.
+
+    An edge from x0 to x1 adds 2^x1 - 2^x0 to each row from its own on, which is nothing if it is upright. The same
+    with exclusive or gives the winding number's parity. The two agree when nothing carries or borrows.
+    """
+    height = int(box[3] - box[1])
+    sums, flips = ln.scratch(np.uint64, _SCRATCH_ROWS), ln.scratch(np.uint64, _SCRATCH_ROWS)
+    for row in range(0, height + 1, 8):
+        ln.store(sums, row, ln.splat(0, np.uint64))
+        ln.store(flips, row, ln.splat(0, np.uint64))
+    left, top = box[0], box[1]
+    before, lifted = _ONE, True
+    for at in range(first, last):
+        if math.isnan(shapes.x[at]):
+            lifted = True
+            continue
+        bit, row = _ONE << np.uint64(int(shapes.x[at] - left)), int(shapes.y[at] - top)
+        if not lifted:
+            sums[row] += bit - before
+            flips[row] ^= (bit - _ONE) ^ (before - _ONE)
+        before, lifted = bit, False
+    summed = flipped = differing = np.uint64(0)
+    pixels = 0
+    for row in range(height):
+        summed += sums[row]
+        flipped ^= flips[row]
+        differing |= summed ^ flipped
+        pixels += np.int64(ln.count_ones(flipped))
+        shapes.rows[to + row] = flipped
+    return differing == 0 and pixels == area
+
+
+@ln.kernel(lanes=8)
+def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8], used: Array1[np.int64]) -> None:
+    """Makes object `item` of the shapes. Items run in order: `used` counts the vertices and the rows so far.
+
+    An outline gets a bitmask only while the rows have room.
+    """
+    x, y, box = shapes.x, shapes.y, shapes.boxes[item]
+    first = last = used[0]
+    box[0], box[1], box[2], box[3] = math.inf, math.inf, -math.inf, -math.inf
+    area, aligned, verdict, parts = 0.0, True, SIMPLE, 0
+    for ring in range(rings.object_starts[item], rings.object_starts[item + 1]):
+        if rings.ring_starts[ring] == rings.ring_starts[ring + 1]:
+            continue
+        if parts:
+            x[last], y[last] = math.nan, math.nan
+            last += 1
+        start, last = last, _copy_ring(rings, rings.ring_starts[ring], rings.ring_starts[ring + 1], x, y, last)
+        signed, on_pixels, in_range = _measure_ring(x, y, start, last, box)
+        if (signed < 0) != rings.holes[ring]:
+            _reverse(x, y, start, last)
+        area += -abs(signed) if rings.holes[ring] else abs(signed)
+        aligned &= on_pixels
+        verdict = verdict if in_range else OUT_OF_RANGE
+        parts += 1
+
+    shapes.first_rows[item] = ALIGNED if aligned else SMOOTH
+    if not parts:
+        box[0], box[1], box[2], box[3] = math.nan, math.nan, math.nan, math.nan
+    elif verdict == SIMPLE:
+        height = box[3] - box[1]
+        if aligned and box[2] - box[0] <= ROW_BITS and height <= min(MOST_ROWS, len(shapes.rows) - used[1]):
+            if _rasterise(shapes, first, last, box, used[1], area):
+                shapes.first_rows[item] = used[1]
+                used[1] += int(height)
+            else:
+                verdict = DOUBTFUL
+        elif parts > 1 or not _is_star(x, y, first, last, box):
+            verdict = DOUBTFUL
+    shapes.paths[item, 0], shapes.paths[item, 1], shapes.areas[item] = first, last, area
+    verdicts[item], used[0] = verdict, last
+
+
+@ln.kernel()
+def index_edges(item: int, shapes: Shapes, chosen: Array1[np.int64]) -> None:
+    """Writes the box of each run of edges that lies wholly in the path of object `chosen[item]`.
+
+    A run in which the pen lifts gets all heights, so that it is never taken for one line.
+    """
+    first, last = shapes.paths[chosen[item], 0], shapes.paths[chosen[item], 1]
+    for level in range(len(shapes.levels)):
+        bits = FAN_BITS * (level + 1)
+        for run in range((first + (1 << bits) - 1) >> bits, (last - 1) >> bits):
+            left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+            if level:
+                for part in range(FAN):
+                    below = shapes.index[shapes.levels[level - 1] + run * FAN + part]
+                    left, top = min(left, below[0]), min(top, below[1])
+                    right, bottom = max(right, below[2]), max(bottom, below[3])
+            else:
+                for at in range(run * FAN, run * FAN + FAN + 1):
+                    if math.isnan(shapes.x[at]):
+                        top, bottom = -math.inf, math.inf
+                    else:
+                        left, top = min(left, shapes.x[at]), min(top, shapes.y[at])
+                        right, bottom = max(right, shapes.x[at]), max(bottom, shapes.y[at])
+            box = shapes.index[shapes.levels[level] + run]
+            box[0], box[1], box[2], box[3] = left, top, right, bottom
+
+
+@ln.kernel()
+def centroids(item: int, shapes: Shapes, out: Array2[np.float64]) -> None:
+    """The centre of a shape's area, or of its box if it has none."""
+    box = shapes.boxes[item]
+    centre_x, centre_y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+    moment_x = moment_y = 0.0
+    for at in range(shapes.paths[item, 0], shapes.paths[item, 1] - 1):
+        x0, y0 = shapes.x[at] - centre_x, shapes.y[at] - centre_y
+        x1, y1 = shapes.x[at + 1] - centre_x, shapes.y[at + 1] - centre_y
+        if not math.isnan(x0 - x1):
+            moment_x += (x0 - x1) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1))
+            moment_y += (x0 - x1) * (y0 * y0 + y0 * y1 + y1 * y1)
+    weight = 1 / (6 * shapes.areas[item]) if shapes.areas[item] > 0 else 0.0
+    out[item, 0], out[item, 1] = centre_x + moment_x * weight, centre_y + moment_y * weight

@@ -1,0 +1,211 @@
+"""The boundary of a filled area, found by sweeping an upright line from left to right.
+
+The line keeps the edges that it cuts in order of height. Counting along it gives the winding numbers on both sides of
+each, and so the pieces that bound the area. Between two vertices the order changes only by swaps of neighbours that
+are in the wrong order at the next vertex, so the sweep ends whatever rounding does, and shared edges, spikes and
+crossings at vertices need no cases of their own.
+"""
+
+import math
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Work1, Work2
+from biolanes.pathology.kernels.areas import simplify
+from biolanes.pathology.kernels.layout import SMOOTH, Shapes
+
+# The columns of an edge. SIDE is 1 while it bounds the area from below, -1 from above, and otherwise 0.
+_X0, _Y0, _X1, _Y1, _WEIGHT, _SIDE, _SINCE, _Y_HERE, _Y_NEXT = range(9)
+EDGE_COLUMNS = 9
+# The columns of a piece, which has the area on its left
+_FROM_X, _FROM_Y, _TO_X, _TO_Y = range(4)
+PIECE_COLUMNS = 4
+
+_OTHERS = 1 << 26
+"""An edge of the other shapes weighs this much, so that one sum holds two winding numbers."""
+
+
+def sort_by(order: Array1, keys: Array1, count: int) -> None:
+    """Shell's sort of `order[:count]` by `keys[order[i]]`."""
+    gap = 1
+    while gap * 8 < count:
+        gap = gap * 3 + 1
+    while gap:
+        for at in range(gap, count):
+            moved, to = order[at], at
+            while to >= gap and keys[order[to - gap]] > keys[moved]:
+                order[to] = order[to - gap]
+                to -= gap
+            order[to] = moved
+        gap //= 3
+
+
+def _height(edge: Array1, x: float) -> float:
+    if x == edge[_X1]:
+        return edge[_Y1]
+    return edge[_Y0] + (edge[_Y1] - edge[_Y0]) * ((x - edge[_X0]) / (edge[_X1] - edge[_X0]))
+
+
+def _collect(near: Array2, length: int, low: float, high: float, weight: int, edges: Array2, count: int) -> int:
+    """Adds the edges that reach between `low` and `high`, each from left to right. Counts on past the table's end."""
+    for at in range(length - 1):
+        x0, x1 = near[0, at], near[0, at + 1]
+        if abs(x1 - x0) > 0 and min(x0, x1) < high and max(x0, x1) > low:
+            if count < len(edges):
+                start, end = (at, at + 1) if x0 < x1 else (at + 1, at)
+                edge = edges[count]
+                edge[_X0], edge[_Y0], edge[_X1], edge[_Y1] = near[0, start], near[1, start], near[0, end], near[1, end]
+                edge[_WEIGHT], edge[_SIDE] = weight if x0 < x1 else -weight, 0
+            count += 1
+    return count
+
+
+def _turn(edges: Array2, number: int, side: int, x: float, pieces: Array2, places: Array1, count: int) -> int:
+    """From x on, the edge is on another side. Adds the piece that this ends, with its place along the path."""
+    edge = edges[number]
+    if edge[_SIDE] != 0 and x > edge[_SINCE]:
+        if count < len(pieces):
+            start, end = (edge[_SINCE], x) if edge[_SIDE] > 0 else (x, edge[_SINCE])
+            piece = pieces[count]
+            piece[_FROM_X], piece[_FROM_Y] = start, _height(edge, start)
+            piece[_TO_X], piece[_TO_Y] = end, _height(edge, end)
+            places[count] = number + math.copysign(0.4, edge[_WEIGHT]) * (x - edge[_X0]) / (edge[_X1] - edge[_X0])
+        count += 1
+    edge[_SIDE], edge[_SINCE] = side, x
+    return count
+
+
+def _first_crossing(edges: Array2, cut: Array1, cuts: int, here: float, ahead: float) -> tuple[int, float]:
+    """Of the neighbours that are in the wrong order at `ahead`, the upper of the two that cross first, and where."""
+    upper, where = 0, math.inf
+    for at in range(1, cuts):
+        after = edges[cut[at], _Y_NEXT] - edges[cut[at - 1], _Y_NEXT]
+        if after < 0:
+            before = max(edges[cut[at], _Y_HERE] - edges[cut[at - 1], _Y_HERE], 0.0)
+            x = here + (ahead - here) * (before / (before - after))
+            if x < where:
+                upper, where = at, x
+    return upper, min(where, ahead)
+
+
+def _sweep(
+    edges: Array2, count: int, limits: tuple[float, float], alone: bool, lists: Array2, keys: Array1, pieces: Array2
+) -> int:
+    """Finds the pieces between two values of x, and returns how many they are. `keys` ends with their places."""
+    order, cut, places = lists[0], lists[1], keys
+    for number in range(count):
+        order[number], keys[number] = number, edges[number, _X0]
+    sort_by(order, keys, count)
+    here, admitted, cuts, found = limits[0], 0, 0, 0
+    while here < limits[1] and (cuts or admitted < count):
+        while admitted < count and edges[order[admitted], _X0] <= here:
+            number, to = order[admitted], cuts
+            height = edges[number, _Y_HERE] = _height(edges[number], here)
+            while to and edges[cut[to - 1], _Y_HERE] > height:
+                cut[to] = cut[to - 1]
+                to -= 1
+            cut[to] = number
+            admitted, cuts = admitted + 1, cuts + 1
+        ahead = min(edges[order[admitted], _X0], limits[1]) if admitted < count else limits[1]
+        for at in range(cuts):
+            ahead = min(ahead, edges[cut[at], _X1])
+        for at in range(cuts):
+            edges[cut[at], _Y_NEXT] = _height(edges[cut[at]], ahead)
+
+        x = here
+        while True:
+            upper, where = _first_crossing(edges, cut, cuts, here, ahead)
+            if where > x:
+                winding, was_inside = 0, 0
+                for at in range(cuts):
+                    winding += int(edges[cut[at], _WEIGHT])
+                    own = winding & (_OTHERS - 1)
+                    inside = int(own != 0 and (alone or winding >= _OTHERS))
+                    if inside - was_inside != edges[cut[at], _SIDE]:
+                        found = _turn(edges, cut[at], inside - was_inside, x, pieces, places, found)
+                    was_inside = inside
+                x = where
+            if not upper:
+                break
+            cut[upper - 1], cut[upper] = cut[upper], cut[upper - 1]
+
+        kept = 0
+        for at in range(cuts):
+            number = cut[at]
+            if edges[number, _X1] > ahead and ahead < limits[1]:
+                cut[kept], edges[number, _Y_HERE] = number, edges[number, _Y_NEXT]
+                kept += 1
+            else:
+                found = _turn(edges, number, 0, ahead, pieces, places, found)
+        here, cuts = ahead, kept
+    return found
+
+
+def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, first: int) -> int:
+    """Joins pieces to a path wherever one starts above or below the end of the last. Returns where the path ends."""
+    at, twice_area = first, 0.0
+    left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+    for number in range(count):
+        piece = pieces[order[number]]
+        x0, y0, x1, y1 = piece[_FROM_X], piece[_FROM_Y], piece[_TO_X], piece[_TO_Y]
+        if number and out.x[at - 1] != x0:
+            out.x[at], out.y[at] = math.nan, math.nan
+            at += 1
+        if not number or out.y[at - 1] != y0:
+            out.x[at], out.y[at] = x0, y0
+            at += 1
+        out.x[at], out.y[at] = x1, y1
+        at += 1
+        twice_area += (x0 - x1) * ((y0 - pieces[0, _FROM_Y]) + (y1 - pieces[0, _FROM_Y]))
+        left, top = min(left, min(x0, x1)), min(top, min(y0, y1))
+        right, bottom = max(right, max(x0, x1)), max(bottom, max(y0, y1))
+    box = out.boxes[shape]
+    box[0], box[1], box[2], box[3] = left, top, right, bottom
+    out.paths[shape, 0], out.paths[shape, 1] = first, at
+    out.areas[shape], out.first_rows[shape] = max(twice_area / 2, 0.0), SMOOTH
+    return at
+
+
+@ln.kernel(lanes=1)
+def fill(
+    item: int,
+    shapes: Shapes,
+    members: Array1[np.int32],
+    starts: Array1[np.int64],
+    out: Shapes,
+    state: Array1[np.int64],
+    near: Work2[np.float64],
+    edges: Work2[np.float64],
+    pieces: Work2[np.float64],
+    keys: Work1[np.float64],
+    lists: Work2[np.int32],
+) -> None:
+    """Makes shape `item` of `out` from the group `members[starts[item]:starts[item + 1]]`.
+
+    For a group of one, it is the area where that path's winding number is not zero. For a larger group, it is the part
+    of the first shape that any of the others covers.
+
+    Items run in order. `state` holds the vertices used so far, and then 0 or, if room ran out, how much is needed:
+    that is the length of `edges`, `pieces`, `keys` and the two `lists`. `near` is (2, the longest path + PADDING).
+    """
+    if state[1]:
+        return
+    first, last = starts[item], starts[item + 1]
+    own = shapes.boxes[members[first]]
+    low, high = (own[0], own[2]) if last - first == 1 else (math.inf, -math.inf)
+    for at in range(first + 1, last):
+        low, high = min(low, shapes.boxes[members[at], 0]), max(high, shapes.boxes[members[at], 2])
+    low, high, count = max(low, own[0]), min(high, own[2]), 0
+    for at in range(first, last):
+        length = simplify(shapes, members[at], (low, own[1], high, own[3]), near[0], near[1])
+        count = _collect(near, length, low, high, 1 if at == first else _OTHERS, edges, count)
+    if count <= len(edges):
+        count = _sweep(edges, count, (low, high), last - first == 1, lists, keys, pieces)
+    if count > len(pieces) or state[0] + 3 * count > len(out.x):
+        state[1] = count
+        return
+    for number in range(count):
+        lists[0, number] = number
+    sort_by(lists[0], keys, count)
+    state[0] = _write(pieces, lists[0], count, out, item, state[0])

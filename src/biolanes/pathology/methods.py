@@ -1,0 +1,75 @@
+"""The area step: a method for each pair, and a launch for each method."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError, flow
+from biolanes.pathology.kernels import areas as kernels
+from biolanes.pathology.kernels.edge_sum import TABLE_ROWS
+from biolanes.pathology.kernels.layout import INDEXED, MOST_ROWS, PADDING, ROW_BITS, SMOOTH, Shapes
+
+METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
+
+
+class Group(NamedTuple):
+    method: int
+    chosen: NDArray[np.int64]  # rows of the pairs
+    longest: int  # vertices in a path
+
+
+class Plan(NamedTuple):
+    pairs: NDArray[np.int32]  # (n, 2)
+    groups: list[Group]
+
+
+def plan(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> Plan:
+    if method != "auto":
+        return _forced(a, b, pairs, method)
+    chosen, longest = np.empty(len(pairs), np.uint8), np.zeros(len(METHODS), np.int64)
+    kernels.choose_methods(len(pairs), a, b, pairs, chosen, longest)
+    present = [number for number in METHODS.values() if (chosen == number).any()]
+    return Plan(pairs, [Group(number, np.flatnonzero(chosen == number), int(longest[number])) for number in present])
+
+
+def plan_edges(shapes: Shapes, pairs: NDArray[np.int32]) -> Plan:
+    """The edge-pair sum within one set, which alone has a meaning for paths that cross themselves."""
+    return _forced(shapes, shapes, pairs, "edges")
+
+
+def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> Plan:
+    if method not in METHODS:
+        raise InputError(f"method must be auto, {', '.join(METHODS)}, not {method!r}")
+    longest = 0
+    for shapes, objects in ((a, pairs[:, 0]), (b, pairs[:, 1])):
+        first_rows, lengths = shapes.first_rows[objects], np.diff(shapes.paths[objects]).ravel()
+        if method in ("bitmask", "pixelbox") and (first_rows == SMOOTH).any():
+            raise InputError(f"the {method} method needs outlines that follow pixel edges and don't cross themselves")
+        if method == "bitmask" and ((first_rows < 0) & (lengths > 0)).any():
+            raise InputError(f"the bitmask method needs outlines of at most {ROW_BITS} by {MOST_ROWS} pixels")
+        longest = max(longest, int(lengths.max(initial=0)))
+    return Plan(pairs, [Group(METHODS[method], np.arange(len(pairs)), longest)])
+
+
+def run(a: Shapes, b: Shapes, planned: Plan) -> NDArray[np.float64]:
+    """The area of each pair. In a portable step on a device, it is computed there."""
+    out = flow.empty(len(planned.pairs), np.float64)
+    arguments = flow.resident((a, b, planned.pairs))
+    for method, chosen, longest in planned.groups:
+        # Rows that start on cache lines, and of few lengths. The edge index adds a vertex or two to a path at most.
+        length = -(-max(longest, INDEXED) // PADDING) * PADDING + PADDING + 8
+        table, near = (TABLE_ROWS, length), (4, length)
+        launches: dict[int, tuple[Any, ...]] = {
+            kernels.BITMASK: (kernels.bitmask_areas,),
+            kernels.PIXELBOX: (kernels.pixelbox_areas, near, (kernels.STACK_DEPTH, 4), (2, 64)),
+            kernels.EDGES: (kernels.edge_areas, table),
+            kernels.INDEX: (kernels.indexed_areas, table, near),
+        }
+        kernel, *work = launches[method]
+        flow.launch(kernel, len(chosen), *arguments, flow.resident(chosen), out, *work)
+    return flow.to_host(out)
+
+
+def shared_areas(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> NDArray[np.float64]:
+    return run(a, b, plan(a, b, pairs, method))

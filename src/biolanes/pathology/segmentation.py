@@ -1,0 +1,97 @@
+"""A set of objects on one slide."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.pathology import shapes as geometry
+from biolanes.pathology.kernels.layout import Shapes
+
+if TYPE_CHECKING:
+    from biolanes.pathology.masks import Mask
+
+UNCLASSIFIED = "unclassified"
+
+Names = Callable[[], tuple[Sequence[Any] | NDArray[Any] | None, Sequence[Any] | NDArray[Any] | None]]
+"""Gives the ids and the classes of all of a file's objects, or None for either. Most runs never ask."""
+
+
+class Segmentation:
+    """The objects of one file or array, as `read` gives them. It can stand for that source in any number of calls.
+
+    Attributes:
+        name: What messages call it.
+        format: What it was read as, with the choices that were taken.
+        warnings: What was repaired or left out.
+        repairs: How many outlines crossed themselves, so that non-zero winding decided their area.
+        numbers: Each object's place in the source, from 0.
+    """
+
+    def __init__(self, name: str, format: str, content: "Shapes | Mask", names: Names, numbers: NDArray[Any]) -> None:
+        self.name, self.format, self.numbers = name, format, numbers
+        self.warnings: list[str] = []
+        self.repairs = 0
+        self.mask: Mask | None = None
+        self._names = names
+        self.areas: NDArray[np.float64] = content.areas
+        if isinstance(content, Shapes):
+            self.shapes = content
+        else:
+            self.mask = content
+
+    def __len__(self) -> int:
+        return len(self.areas)
+
+    def __repr__(self) -> str:
+        return f"<Segmentation {self.name}: {len(self):,} objects ({self.format})>"
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        """The outlines. A mask's are traced when they are first needed."""
+        assert self.mask is not None
+        return self.mask.traced()
+
+    @cached_property
+    def _all_names(self) -> tuple[Any, Any]:
+        return self._names()
+
+    @cached_property
+    def ids(self) -> NDArray[Any]:
+        """The source's own ids, as integers or as strings. Where it has none, objects are numbered from 1."""
+        given = self._all_names[0]
+        if isinstance(given, np.ndarray) and given.dtype.kind in "iu":
+            return given[self.numbers]
+        numbers = self.numbers.tolist()
+        ids = [number + 1 if given is None or given[number] is None else given[number] for number in numbers]
+        if all(type(value) is int and abs(value) < 2**63 for value in ids):
+            return np.array(ids, np.int64)
+        return np.array(list(map(str, ids)), object)
+
+    @cached_property
+    def classes(self) -> NDArray[np.object_] | None:
+        """Each object's class as a string, or None if no object has one."""
+        given = self._all_names[1]
+        if given is None:
+            return None
+        values = [given[number] for number in self.numbers.tolist()]
+        names = [UNCLASSIFIED if value is None or value == "" or value != value else str(value) for value in values]
+        return np.array(names, object) if set(names) - {UNCLASSIFIED} else None
+
+    def centroids(self, objects: Any = np.s_[:]) -> NDArray[np.float64]:
+        """The x and y of the centres of area of some objects, or of all."""
+        if self.mask is not None:
+            return self.mask.centroids[objects]
+        return geometry.centroids(geometry.take(self.shapes, objects))
+
+    def with_content(self, content: "Shapes | Mask", objects: Any = np.s_[:]) -> "Segmentation":
+        """The same source, in which `objects` now have these outlines."""
+        changed = Segmentation(self.name, self.format, content, self._names, self.numbers[objects])
+        changed.warnings, changed.repairs = list(self.warnings), self.repairs
+        return changed
+
+    def take(self, objects: NDArray[Any]) -> "Segmentation":
+        """Some of the objects, by their places."""
+        return self.with_content(geometry.take(self.shapes, objects), objects)

@@ -1,0 +1,228 @@
+"""Making `Shapes` from `Rings` and back, and joining and selecting them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.pathology import methods
+from biolanes.pathology.kernels import prepare as kernels
+from biolanes.pathology.kernels import sweep
+from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, MOST_ROWS, PADDING, SMOOTH, Rings, Shapes
+
+MOST_VERTICES = 2**31 - 1 - PADDING
+MOST_PIECES = 20_000_000
+"""Of one outline that crosses itself, or of one object's overlaps within its own set."""
+
+_NO_INDEX, _NO_LEVELS = np.empty((0, 4)), np.empty(0, np.int64)
+
+
+class OutlineError(ValueError):
+    """An outline that can't be used. `number` is its place among those that were given, from 0."""
+
+    def __init__(self, number: int, cause: str) -> None:
+        super().__init__(cause)
+        self.number = number
+
+
+class Prepared(NamedTuple):
+    shapes: Shapes
+    repairs: int  # how many outlines crossed themselves
+
+
+def starts_of(lengths: Any) -> NDArray[np.int64]:
+    """Where each of some consecutive ranges starts, and where the last ends."""
+    starts = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=starts[1:])
+    return starts
+
+
+def ranges(firsts: NDArray[Any], lasts: NDArray[Any]) -> NDArray[np.int64]:
+    """The integers of several ranges, one range after another."""
+    starts = starts_of(lasts - firsts)
+    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lasts - firsts)
+
+
+def simple_rings(x: Any, y: Any, starts: Any) -> Rings:
+    """Objects of one ring each."""
+    x, y, starts = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float), np.asarray(starts, np.int64)
+    return Rings(x, y, starts, np.zeros(len(starts) - 1, bool), np.arange(len(starts)))
+
+
+def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
+    """From a list, for each object, of its rings: an (n, 2) array, and whether it is a hole."""
+    objects = list(objects)
+    rings = [ring for parts in objects for ring in parts]
+    x, y = np.concatenate([np.empty((0, 2)), *(points for points, _ in rings)]).T.copy()
+    holes = np.array([hole for _, hole in rings], bool)
+    return Rings(x, y, starts_of([len(points) for points, _ in rings]), holes, starts_of(list(map(len, objects))))
+
+
+def filled_part(rings: Rings, objects: int) -> Rings:
+    """The first objects of arrays that have room for more."""
+    count = rings.object_starts[objects]
+    x, y = rings.x[: rings.ring_starts[count]], rings.y[: rings.ring_starts[count]]
+    return Rings(x, y, rings.ring_starts[: count + 1], rings.holes[:count], rings.object_starts[: objects + 1])
+
+
+def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
+    firsts, lasts = rings.object_starts[objects], rings.object_starts[objects + 1]
+    kept = ranges(firsts, lasts)
+    starts, ends = rings.ring_starts[kept], rings.ring_starts[kept + 1]
+    at = ranges(starts, ends)
+    return Rings(rings.x[at], rings.y[at], starts_of(ends - starts), rings.holes[kept], starts_of(lasts - firsts))
+
+
+def _blank(objects: int, vertices: int, rows: int) -> Shapes:
+    paths = np.empty((objects, 2), np.int32)
+    x, y, masks = np.empty(vertices + PADDING), np.empty(vertices + PADDING), np.empty(rows + PADDING, np.uint64)
+    boxes, areas, first_rows = np.empty((objects, 4)), np.empty(objects), np.empty(objects, np.int32)
+    return Shapes(x, y, paths, paths, boxes, areas, first_rows, masks, _NO_INDEX, _NO_LEVELS)
+
+
+def _trimmed(shapes: Shapes, vertices: int, rows: int) -> Shapes:
+    x, y = shapes.x[: vertices + PADDING], shapes.y[: vertices + PADDING]
+    return shapes._replace(x=x, y=y, rows=shapes.rows[: rows + PADDING])
+
+
+def prepare(rings: Rings) -> Prepared:
+    """Shapes that are filled by non-zero winding."""
+    count, vertices = len(rings.object_starts) - 1, len(rings.x) + 2 * len(rings.holes)
+    shapes = _blank(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
+    verdicts, used = np.empty(count, np.uint8), np.zeros(2, np.int64)
+    kernels.prepare(count, rings, shapes._replace(rows=shapes.rows[:-PADDING]), verdicts, used)
+    shapes = with_index(_trimmed(shapes, *used))
+    if not verdicts.any():
+        return Prepared(shapes, 0)
+    if verdicts.max() == kernels.OUT_OF_RANGE:
+        raise out_of_range(rings, int(verdicts.argmax()), kernels.FARTHEST)
+
+    # The edge-pair sum of a path with itself integrates the square of its winding number, and the area integrates the
+    # number itself. They are equal only if it is 0 or 1 throughout.
+    doubtful = np.flatnonzero(verdicts).astype(np.int32)
+    squares = methods.run(shapes, shapes, methods.plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
+    boxes, areas = shapes.boxes[doubtful], shapes.areas[doubtful]
+    flat = (squares == 0) & (abs(areas) <= 1e-9 * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
+    shapes.areas[doubtful[flat]] = 0
+    crossing = doubtful[(squares != areas) & ~flat]
+    return Prepared(_repaired(shapes, crossing) if len(crossing) else shapes, len(crossing))
+
+
+def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
+    own = take_rings(rings, np.array([number]))
+    values = np.concatenate([own.x, own.y])
+    if np.isnan(values).any():
+        return OutlineError(number, "a coordinate is NaN")
+    worst = values[abs(values).argmax()]
+    return OutlineError(number, f"a coordinate is {worst:g}, and the limit is {limit:g}")
+
+
+def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
+    filled, used = fill(shapes, crossing, np.arange(len(crossing) + 1)), len(shapes.x) - PADDING
+    paths = shapes.paths.copy()
+    paths[crossing] = filled.paths + used
+    shapes.areas[crossing], shapes.first_rows[crossing] = filled.areas, SMOOTH
+    x, y = np.concatenate([shapes.x[:used], filled.x]), np.concatenate([shapes.y[:used], filled.y])
+    return with_index(shapes._replace(x=x, y=y, paths=paths))
+
+
+def fill(shapes: Shapes, members: NDArray[np.int32], starts: NDArray[np.int64]) -> Shapes:
+    """A shape for each group of `members`, as `kernels.sweep.fill` makes it."""
+    lengths = np.diff(shapes.paths[members]).ravel()
+    near = (2, int(lengths.max(initial=0)) + PADDING)
+    room, vertices = 2 * near[1], 3 * int(lengths[starts[:-1]].sum())
+    while True:
+        out, state = _blank(len(starts) - 1, vertices + 3 * room, 0), np.zeros(2, np.int64)
+        out.paths[:] = -1
+        work = (room, sweep.EDGE_COLUMNS), (room, sweep.PIECE_COLUMNS), room, (2, room)
+        padded = out._replace(x=out.x[:-PADDING])
+        sweep.fill(len(starts) - 1, shapes, members, starts, padded, state, near, *work)
+        if not state[1]:
+            return with_index(_trimmed(out, state[0], 0))
+        if state[1] > MOST_PIECES:
+            failed = members[starts[out.paths[:, 0].argmin()]]
+            raise OutlineError(int(failed), f"its edges cross more than {MOST_PIECES:,} times")
+        room, vertices = max(room, 2 * int(state[1])), 2 * vertices
+
+
+def with_index(shapes: Shapes) -> Shapes:
+    """The shapes with an edge index for their long paths."""
+    lengths = shapes.paths[:, 1] - shapes.paths[:, 0]
+    long = np.flatnonzero(lengths > INDEXED)
+    if not len(long):
+        return shapes._replace(index=_NO_INDEX, levels=_NO_LEVELS)
+    depth = (int(lengths.max()).bit_length() - 1) // FAN_BITS
+    levels = starts_of([len(shapes.x) >> (FAN_BITS * (level + 1)) for level in range(depth)])
+    shapes = shapes._replace(index=np.empty((levels[-1], 4)), levels=levels[:-1])
+    kernels.index_edges(len(long), shapes, long)
+    return shapes
+
+
+def take(shapes: Shapes, objects: Any) -> Shapes:
+    """Some of the shapes. They share their vertices with the others."""
+    per_object = ("paths", "drawn", "boxes", "areas", "first_rows")
+    return shapes._replace(**{name: getattr(shapes, name)[objects] for name in per_object})
+
+
+def centroids(shapes: Shapes) -> NDArray[np.float64]:
+    """An (objects, 2) array."""
+    out = np.empty((len(shapes.areas), 2))
+    kernels.centroids(len(out), shapes, out)
+    return out
+
+
+def rings_of(shapes: Shapes) -> Rings:
+    """The outlines as they were drawn, with closed rings."""
+    firsts, lasts = shapes.drawn.T
+    at = ranges(firsts, lasts)
+    x, y, object_starts = shapes.x[at], shapes.y[at], starts_of(lasts - firsts)
+    lifted = np.isnan(x)
+    begins = np.append(False, lifted)
+    begins[object_starts] = True
+    places = np.flatnonzero(begins)
+    ring_starts = places - starts_of(lifted)[places]
+    x, y = x[~lifted], y[~lifted]
+    firsts, lengths = ring_starts[:-1], np.diff(ring_starts)
+    u, v = x - np.repeat(x[firsts], lengths), y - np.repeat(y[firsts], lengths)
+    turning = np.add.reduceat(u * np.roll(v, -1) - v * np.roll(u, -1), firsts)
+    objects = np.searchsorted(places, object_starts)
+    holes = turning < 0
+    holes[objects[:-1][np.diff(objects) == 1]] = False  # whatever rounding makes of a ring with no area
+    return Rings(x, y, ring_starts, holes, objects)
+
+
+class Store:
+    """Joins blocks of shapes as they arrive, so that each block's memory can go to the next."""
+
+    def __init__(self) -> None:
+        self._shapes = _blank(0, 0, 0)._asdict()
+        self._objects = self._vertices = self._rows = 0
+
+    def add(self, block: Shapes, fraction: float | None = None) -> None:
+        """`fraction` is how much of the whole will then have arrived, if that is known."""
+        if self._vertices + len(block.x) > MOST_VERTICES or self._rows + len(block.rows) > MOST_VERTICES:
+            raise OutlineError(0, f"a set may have at most {MOST_VERTICES:,} vertices")
+        growth = min(1.25 / fraction, 1000) if fraction else 2
+        moved = block._replace(
+            paths=block.paths + np.int32(self._vertices),
+            drawn=block.drawn + np.int32(self._vertices),
+            first_rows=np.where(block.first_rows < 0, block.first_rows, block.first_rows + np.int32(self._rows)),
+        )
+        places = dict.fromkeys(("paths", "drawn", "boxes", "areas", "first_rows"), self._objects)
+        for name, at in (places | {"x": self._vertices, "y": self._vertices, "rows": self._rows}).items():
+            array, values = self._shapes[name], getattr(moved, name)
+            if at + len(values) > len(array):  # memory that is reserved and never touched costs nothing
+                self._shapes[name] = np.empty((int((at + len(values)) * growth), *array.shape[1:]), array.dtype)
+                self._shapes[name][:at] = array[:at]
+            self._shapes[name][at : at + len(values)] = values
+        self._objects += len(block.areas)
+        self._vertices += len(block.x) - PADDING
+        self._rows += len(block.rows) - PADDING
+
+    def __len__(self) -> int:
+        return self._objects
+
+    def joined(self) -> Shapes:
+        whole = _trimmed(Shapes(**self._shapes), self._vertices, self._rows)
+        return with_index(take(whole, np.s_[: self._objects]))

@@ -1,0 +1,244 @@
+"""Many comparisons: the images of two folders, or several predictions of one reference."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from biolanes import InputError, flow
+from biolanes.files import FilePath, open_output
+from biolanes.pathology import comparison, metrics
+from biolanes.pathology.comparison import Scores, Settings
+from biolanes.pathology.formats.opening import is_folder, is_path
+from biolanes.pathology.loading import load, warn
+
+if TYPE_CHECKING:
+    import pyarrow
+
+RANKED_BY = ("pq", "dq", "sq", "jaccard", "dice", "mean_pair_iou", "aji", "aji_plus")
+LARGE_BYTES = 1 << 25
+"""Files above this size keep every core busy by themselves, so they are compared one at a time, which bounds memory."""
+
+_SUFFIXES = re.compile(
+    r"\.(geojsonl?|ndjson|jsonl?|anot|xml|(geo)?parquet|pq|feather|arrow|csv|tsv|txt|wkt|zip|roi|png|npy|(ome\.)?"
+    r"(tiff?|btf|zarr))(\.(gz|bz2|xz|zst))?$",
+    re.IGNORECASE,
+)
+
+
+class _Outcome(NamedTuple):
+    """What is kept of a comparison."""
+
+    totals: metrics.Totals
+    warnings: list[str]
+    formats: tuple[str, str]
+    pairs: "pyarrow.Table | None"
+
+
+def _outcome(reference: Any, prediction: Any, within: Any, settings: Settings, pairs: bool) -> _Outcome:
+    result = comparison.run(reference, prediction, within, settings)
+    formats = result.reference.format, result.prediction.format
+    return _Outcome(result.totals, result.warnings, formats, result.pairs() if pairs else None)
+
+
+class _Several:
+    """What studies and rankings share. `warnings` and `failures` are messages."""
+
+    def __init__(self, outcomes: dict[str, _Outcome], column: str) -> None:
+        self.outcomes, self._column = outcomes, column
+        self.warnings = list(dict.fromkeys(message for outcome in outcomes.values() for message in outcome.warnings))
+        self.failures: list[str] = []
+
+    def pairs(self) -> "pyarrow.Table":
+        """The tables of pairs of all the comparisons, if `pairs=True` was given."""
+        from biolanes.pathology.formats.pair_tables import stacked
+
+        if any(outcome.pairs is None for outcome in self.outcomes.values()):
+            raise InputError("the pairs are kept only with pairs=True")
+        return stacked({name: outcome.pairs for name, outcome in self.outcomes.items()}, self._column)
+
+    def write_report(self, path: FilePath) -> None:
+        """One self-contained HTML page."""
+        from biolanes.pathology.reporting import page
+
+        with open_output(path) as stream:
+            stream.write(page(self))
+
+
+class Study(_Several):
+    """What `study` returns.
+
+    Attributes:
+        images: Each image's scores, by name.
+        pooled: The scores of all images as one slide, in which every object weighs the same.
+        mean: The mean of the images' scores, in which every image weighs the same.
+        unpaired: The files that had no partner.
+    """
+
+    def __init__(
+        self, outcomes: dict[str, _Outcome], names: tuple[str, str], unpaired: list[str], radius: float
+    ) -> None:
+        super().__init__(outcomes, "image")
+        self.names, self.unpaired = names, unpaired
+        self.images = {name: Scores(outcome.totals, radius) for name, outcome in outcomes.items()}
+        self.pooled = Scores(metrics.pooled(outcome.totals for outcome in outcomes.values()), radius)
+        self.mean = {key: sum(scores[key] for scores in self.images.values()) / len(outcomes) for key in RANKED_BY}
+        self.warnings[:0] = [f"{path} has no partner of the same name, and was left out" for path in unpaired]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `biolanes compare --json` writes: the pooled scores, and then the rest."""
+        images = [
+            {"name": name, **self.images[name], "reference_format": formats[0], "prediction_format": formats[1]}
+            for name, (_, _, formats, _) in self.outcomes.items()
+        ]
+        rest = {"unpaired": self.unpaired, "failures": self.failures, "warnings": self.warnings}
+        return {**self.pooled, "averaging": "pooled", "mean_over_images": self.mean, "images": images, **rest}
+
+
+class Ranking(_Several):
+    """What `rank` returns. `scores` has each prediction's by its name, best first."""
+
+    def __init__(self, outcomes: dict[str, _Outcome], reference: str, by: str, radius: float) -> None:
+        super().__init__(outcomes, "prediction")
+        self.reference, self.by = reference, by
+        scores = {name: Scores(outcome.totals, radius) for name, outcome in outcomes.items()}
+        self.scores = dict(sorted(scores.items(), key=lambda entry: -entry[1][by]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `biolanes compare --json` writes."""
+        rows = [
+            {"rank": rank, "name": name, **scores, "format": self.outcomes[name].formats[1]}
+            for rank, (name, scores) in enumerate(self.scores.items(), 1)
+        ]
+        rest = {"failures": self.failures, "warnings": self.warnings}
+        return {"reference": self.reference, "ranked_by": self.by, "predictions": rows, **rest}
+
+
+def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
+    """The name and path of each segmentation, by its name in lower case; and the paths of other files."""
+    if not is_folder(folder):
+        raise InputError(f"{folder} is not a folder: a study needs a folder on each side")
+    found: dict[str, tuple[str, str]] = {}
+    others = []
+    for entry in sorted(os.listdir(folder)):
+        name, path = _SUFFIXES.sub("", entry), os.path.join(folder, entry)
+        if entry.startswith(".") or entry.lower() in ("thumbs.db", "desktop.ini"):
+            continue
+        if name == entry:
+            others.append(path)
+        elif (earlier := found.setdefault(name.casefold(), (name, path))[1]) != path:
+            raise InputError(f"{earlier} and {path} have the same name, so it is not clear which to pair")
+    return found, others
+
+
+def _study(reference: FilePath, prediction: FilePath, within: Any, settings: Settings, pairs: bool) -> Study:
+    (ours, strays), (theirs, more_strays) = _listing(reference), _listing(prediction)
+    keys = [key for key in ours if key in theirs]
+    if not keys:
+        raise InputError(f"{reference} and {prediction} have no segmentations of the same name, apart from its suffix")
+    own_regions = _listing(within)[0] if is_folder(within) else None
+    shared_regions = None if own_regions is not None else comparison.regions_of(within)
+
+    def compare_image(key: str) -> _Outcome | str:
+        if own_regions is not None and key not in own_regions:
+            return f"{within} has no regions for {ours[key][0]}"
+        try:
+            regions = own_regions[key][1] if own_regions else shared_regions
+            return _outcome(ours[key][1], theirs[key][1], regions, settings, pairs)
+        except InputError as error:
+            return str(error)
+
+    paths = [side[key][1] for side in (ours, theirs) for key in keys]
+    large = any(not os.path.isfile(path) or os.path.getsize(path) > LARGE_BYTES for path in paths)
+    outcomes, failures = {}, []
+    with flow.progress("Comparing", total=len(keys)) as bar:
+        for key, outcome in zip(keys, (map if large else flow.map)(compare_image, keys), strict=True):
+            if isinstance(outcome, str):
+                failures.append(outcome)
+            else:
+                outcomes[ours[key][0]] = outcome
+            bar.advance(1)
+    if not outcomes:
+        raise InputError(failures[0])
+    unpaired = [
+        path for side in (ours, theirs) for key, (_, path) in side.items() if key not in ours or key not in theirs
+    ]
+    result = Study(
+        outcomes, (os.fspath(reference), os.fspath(prediction)), unpaired + strays + more_strays, settings.radius
+    )
+    result.failures = failures
+    return result
+
+
+def study(
+    reference: FilePath,
+    prediction: FilePath,
+    *,
+    within: Any = None,
+    pairs: bool = False,
+    threads: int | None = None,
+    device: Any = "auto",
+    **options: Any,
+) -> Study:
+    """Compare the files of two folders that have the same name, apart from their suffixes.
+
+    An image that can't be read is warned of and listed in `failures`, and the rest are scored. `within` may be a folder
+    too. With `pairs`, the tables of pairs are kept. The other options are those of `compare`.
+    """
+    settings = comparison.settings_of(**options)
+    with flow.Runtime(threads, device):
+        result = _study(reference, prediction, within, settings, pairs)
+    warn(result.warnings + [f"an image was left out: {failure}" for failure in result.failures])
+    return result
+
+
+def named(sources: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
+    """Several sources, each by its path or else by its place."""
+    if isinstance(sources, Mapping):
+        return dict(sources)
+    found: dict[str, Any] = {}
+    for number, source in enumerate(sources, 1):
+        name = os.fspath(source) if is_path(source) else f"prediction {number}"
+        if name in found:
+            raise InputError(f"{name} is given twice")
+        found[name] = source
+    return found
+
+
+def rank(
+    reference: Any,
+    predictions: Mapping[str, Any] | Iterable[Any],
+    *,
+    by: str = "pq",
+    within: Any = None,
+    pairs: bool = False,
+    threads: int | None = None,
+    device: Any = "auto",
+    **options: Any,
+) -> Ranking:
+    """Compare several predictions with one reference, which is read once, and order them by a score.
+
+    If all are folders, each prediction is a study, and its pooled scores count. The options are those of `study`.
+    """
+    settings, outcomes, failures = comparison.settings_of(**options), {}, []
+    if by not in RANKED_BY:
+        raise InputError(f"predictions are ranked by one of {', '.join(RANKED_BY)}, not by {by!r}")
+    with flow.Runtime(threads, device):
+        if not is_folder(reference):
+            reference, within = load(reference, "the reference", settings.choices[0]), comparison.regions_of(within)
+        scored = []
+        for name, prediction in named(predictions).items():
+            if not is_folder(reference):
+                outcomes[name] = _outcome(reference, prediction, within, settings, pairs)
+                continue
+            found = _study(reference, prediction, within, settings, pairs)
+            formats = next(iter(found.outcomes.values())).formats
+            outcomes[name] = _Outcome(found.pooled.totals, found.warnings, formats, found.pairs() if pairs else None)
+            failures += found.failures
+            scored.append({image.casefold() for image in found.images})
+    result = Ranking(outcomes, os.fspath(reference) if scored else reference.name, by, settings.radius)
+    result.failures = list(dict.fromkeys(failures))
+    if any(images != scored[0] for images in scored):
+        result.warnings.append("the predictions were not all scored on the same images, so their ranks may mislead")
+    warn(result.warnings + [f"an image was left out: {failure}" for failure in result.failures])
+    return result

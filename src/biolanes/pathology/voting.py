@@ -1,0 +1,84 @@
+"""The objects that most of several segmentations agree on."""
+
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError, flow
+from biolanes.files import FilePath, open_output
+from biolanes.pathology import comparison, metrics, overlaps
+from biolanes.pathology.choices import checked
+from biolanes.pathology.loading import load, transform_of
+from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.shapes import starts_of
+from biolanes.pathology.studies import named
+
+
+class Consensus(NamedTuple):
+    """What `consensus` returns: for each segmentation, by name, the objects that were taken from it and their votes."""
+
+    objects: dict[str, Segmentation]
+    votes: dict[str, NDArray[np.int64]]
+
+    def write(self, stream: BinaryIO) -> None:
+        from biolanes.pathology.formats.geojson_writer import Layer, write_layers
+
+        layers = [
+            Layer(objects, metrics.class_names(objects), {"Votes": self.votes[name]}, {"source": name})
+            for name, objects in self.objects.items()
+        ]
+        write_layers(stream, layers)
+
+    def write_geojson(self, path: FilePath) -> None:
+        """The objects, for QuPath to open or for `compare` to read."""
+        with open_output(path) as stream:
+            self.write(stream)
+
+
+def consensus(
+    segmentations: Mapping[str, Any] | Iterable[Any],
+    *,
+    scale: Any = None,
+    offset: Any = None,
+    within: Any = None,
+    threads: int | None = None,
+    device: Any = "auto",
+    **choices: Any,
+) -> Consensus:
+    """The objects that more than half of the segmentations have, where matches with IoU > 0.5 are the same object.
+
+    Each is given by the outline that agrees best with the others. The options apply to all, and are those of `compare`.
+    """
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    sources, settled, transform = named(segmentations), checked(choices), transform_of(scale, offset)
+    if len(sources) < 2:
+        raise InputError("a consensus needs at least two predictions")
+    with flow.Runtime(threads, device):
+        regions = comparison.regions_of(within)
+        sets = [comparison.limited(load(source, name, settled, transform), regions) for name, source in sources.items()]
+        starts = starts_of([len(objects) for objects in sets])
+        links, ious = map(
+            np.concatenate,
+            zip(*(_matches(sets, starts, *two) for two in combinations(range(len(sets)), 2)), strict=True),
+        )
+        _, groups = connected_components(coo_array((ious, tuple(links.T)), (starts[-1], starts[-1])), directed=False)
+        votes = np.zeros(len(groups), np.int64)
+        for own in np.split(groups, starts[1:-1]):
+            votes[own] += 1  # once for a set, however many of its objects are in the group
+        order = np.lexsort((-np.bincount(links.ravel(), ious.repeat(2), len(groups)), groups))
+        leaders = np.sort(order[np.diff(groups[order], prepend=-1) > 0])
+        leaders = leaders[2 * votes[groups[leaders]] > len(sets)]
+        taken = dict(zip(sources, np.split(leaders, np.searchsorted(leaders, starts[1:-1])), strict=True))
+        objects = {name: sets[at].take(own - starts[at]) for at, (name, own) in enumerate(taken.items())}
+    return Consensus(objects, {name: votes[groups[own]] for name, own in taken.items()})
+
+
+def _matches(sets: list[Segmentation], starts: NDArray[np.int64], a: int, b: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The matches between two of the sets, numbered through all sets, and their IoUs."""
+    agreement = metrics.Agreement(overlaps.find(lambda: sets[a], lambda: sets[b]), metrics.RADIUS)
+    return agreement.pairs[agreement.matches] + starts[[a, b]], agreement.ious[agreement.matches]
