@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -104,13 +104,13 @@ class Runtime:
         """The root of the tree of places, devices included."""
         return self._entered().scheduler.lay_out().root
 
-    def map(self, function: Callable[[Any], T], iterable: Iterable[Any], **options: Any) -> Iterator[T]:
+    def map(self, function: Callable[[Any], T], iterable: Iterable[Any], **options: Any) -> Generator[T, None, None]:
         """`flow.map` on this runtime, wherever it is called from."""
         from biolanes.flow.streams import map
 
         return self._call(map, function, iterable, **options)
 
-    def stream(self, iterable: Iterable[T], **options: Any) -> Iterator[T]:
+    def stream(self, iterable: Iterable[T], **options: Any) -> Generator[T, None, None]:
         """`flow.stream` on this runtime."""
         from biolanes.flow.streams import stream
 

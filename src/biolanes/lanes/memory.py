@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 ALIGNMENT = 64
 """Bytes. A vector that straddles two cache lines takes twice as long to load."""
 
-_KEPT_BYTES = 64 << 20
+_KEPT_BYTES = 128 << 20
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
@@ -43,14 +43,13 @@ def borrow(size: int) -> NDArray[np.uint8]:
     Blocks are reused, since the first touch of new pages costs as much as many kernels do. There are never more of
     them than calls have run at once, and very large ones are not kept.
     """
-    if size > _KEPT_BYTES:
-        return empty(size, np.uint8)
     try:
         if (block := _idle.pop()).size >= size:
             return block
+        del block  # freed before the larger one is made
     except IndexError:
         pass
-    return empty(min(2 * size, _KEPT_BYTES), np.uint8)
+    return empty(max(size, min(2 * size, _KEPT_BYTES)), np.uint8)
 
 
 def give_back(block: NDArray[np.uint8]) -> None:
