@@ -1,0 +1,35 @@
+"""Dense linear algebra with `numpy.linalg`'s signatures: stacks of small matrices, one in each lane, and large ones.
+
+Every routine for stacks takes `errors`, `method`, `threads` and `device`. docs/linalg.md is the manual.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# ruff: noqa: F401
+if TYPE_CHECKING:
+    from biolanes.linalg.errors import MatrixError, ShapeError
+    from biolanes.linalg.orthogonal import lstsq, qr
+    from biolanes.linalg.spectral import cond, eigh, eigvalsh, pinv, svd, svdvals
+    from biolanes.linalg.systems import cholesky, det, inv, lu, lu_factor, matmul, slogdet, solve, solve_triangular
+
+_HOMES = {
+    "errors": ("LinAlgError", "MatrixError", "ShapeError"),
+    "orthogonal": ("lstsq", "qr"),
+    "spectral": ("cond", "eigh", "eigvalsh", "pinv", "svd", "svdvals"),
+    "systems": ("cholesky", "det", "inv", "lu", "lu_factor", "matmul", "slogdet", "solve", "solve_triangular"),
+}
+
+__all__ = [name for names in _HOMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,77 @@
+"""Turns what the caller gave into arrays that a routine can take, or says why it can't."""
+
+import cmath
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from biolanes.errors import InputError
+from biolanes.linalg.errors import ShapeError, failure
+from biolanes.linalg.kernels.stacks import NOT_FINITE
+
+Array: TypeAlias = NDArray[Any]
+
+REAL_TYPE = {np.dtype(code): np.dtype(code.lower()) for code in "fdFD"}
+"""The four element types, each with that of its real part."""
+
+_THREADED_DOT = 10_000  # above this many elements, BLAS would wake its threads
+
+
+def inexact_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's rule: single precision only if all operands have it, and integers count as double."""
+    for dtype in dtypes:
+        if dtype.kind not in "biu" and dtype.char not in "fdFD":
+            raise TypeError(f"array type {dtype} is unsupported in linalg")
+    return np.result_type(*(dtype.char if dtype.kind in "fc" else "d" for dtype in dtypes))
+
+
+def matrices(a: ArrayLike, *, square: bool = False) -> Array:
+    """`a` as one matrix or a stack, of one of the four element types."""
+    a = np.asarray(a)
+    if a.dtype not in REAL_TYPE:
+        a = a.astype(inexact_type(a.dtype))
+    if a.ndim < 2:
+        raise ShapeError(f"a matrix needs at least two dimensions, and this array has {a.ndim}")
+    if square and a.shape[-1] != a.shape[-2]:
+        raise ShapeError(f"the last two dimensions must be square, and the shape is {a.shape}")
+    return a
+
+
+def system(a: Array, b: ArrayLike) -> tuple[Array, Array, bool]:
+    """`a` and `b` in one type, with `b` as matrices; and whether it was a vector. As in NumPy, only a 1-D `b` is."""
+    b = np.asarray(b)
+    if b.dtype != a.dtype:
+        dtype = inexact_type(a.dtype, b.dtype)
+        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+    is_vector = b.ndim == 1
+    if b.ndim == 0 or b.shape[0 if is_vector else -2] != a.shape[-2]:
+        hint = "; a stack of vectors is given as b[..., None]" * (b.shape == a.shape[:-1])
+        raise ShapeError(f"a of shape {a.shape} and b of shape {b.shape} differ in their number of rows{hint}")
+    return a, b[:, None] if is_vector else b, is_vector
+
+
+def finite_matrices(routine: str, *given: ArrayLike) -> list[Array]:
+    """Single matrices in one type, with no NaN or infinity."""
+    found = [matrices(a) for a in given]
+    for a in found:
+        if a.ndim != 2:
+            raise ShapeError(f"{routine} takes single matrices, not a stack of shape {a.shape}")
+        if not all_finite(a):
+            raise failure(routine, NOT_FINITE)
+    dtype = np.result_type(*found)
+    return [a.astype(dtype, copy=False) for a in found]
+
+
+def all_finite(a: Array) -> bool:
+    # A sum of squares is several times quicker to ask for, and is misled only by its own overflow.
+    return (a.size <= _THREADED_DOT and cmath.isfinite(np.vdot(a, a))) or bool(np.isfinite(a).all())
+
+
+def adjoint(a: Array) -> Array:
+    return a.mT.conj() if a.dtype.kind == "c" else a.mT
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

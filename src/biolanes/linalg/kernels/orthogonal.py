@@ -1,0 +1,163 @@
+"""Householder QR and least squares, one problem in each lane."""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import Matrix, add_product, conjugate, flipped, following, part, real_following, span
+from biolanes.linalg.kernels.elementary import (
+    annihilate,
+    clear_below_diagonal,
+    conjugate_all,
+    form_product,
+    largest_from,
+    multiply_by,
+    normalise,
+    reflect,
+    substitute,
+    swap_rows,
+)
+from biolanes.linalg.kernels.stacks import (
+    LOW_RANK,
+    Batch,
+    Source,
+    numbers,
+    read,
+    report,
+    sizes,
+    stack_kernel,
+    write,
+)
+
+
+@stack_kernel()
+def qr(
+    item: int, form: int, batch: Batch, a: Source, q: Array1[Real], r: Array1[Real], width: int, work: Work2[Real]
+) -> None:
+    """a = q r, where q has `width` columns and r as many rows. With a width of 0, the reduced r alone."""
+    (rows, columns, _), number = sizes(batch, form), numbers(item, batch)
+    steps = ln.minimum(rows, columns)
+    kept = rows if width > steps else steps
+    m = following(mx.storage(work, form), rows, columns)
+    taus = following(m, steps, 1)
+    peak = read(m, a, number)
+    scale = normalise(m, peak)
+    for k in span(m, 0, steps):
+        taus[k] = annihilate(m, k, k)
+    if width:
+        product = following(taus, rows, kept)
+        form_product(product, m, taus, 0)
+        write(product, q, number)
+    triangle = part(m, 0, 0, kept, columns)
+    clear_below_diagonal(triangle)
+    multiply_by(triangle, scale)
+    write(triangle, r, number)
+    report(item, batch, peak, peak == peak, 0)
+
+
+def squared_length(column: Matrix) -> Vector:
+    total = ln.splat(0, column.dtype)
+    for i in span(column, 0, column.shape[0]):
+        total = mx.add_square(total, column[i])
+    return total
+
+
+def factor_with_pivoting(m: Matrix, taus: Matrix, pivots: Matrix) -> None:
+    """QR of a matrix that is not wide, taking the longest column first. `pivots` holds lengths until it is set."""
+    rows, columns = m.shape
+    for k in span(m, 0, columns):
+        for j in span(m, k, columns):
+            pivots[j] = squared_length(part(m, k, j, rows - k, 1))
+        pivots[k] = other = largest_from(pivots, k)
+        swap_rows(m.T, k, other)
+        taus[k] = annihilate(m, k, k)
+
+
+def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
+    """Where the condition of the triangle is safely below 1 / rcond.
+
+    Pivoting can hide a small singular value, so this solves r y = (+-1, ...) with the signs that make y grow.
+    """
+    order, growth = r.shape[0], ln.splat(0, r.dtype)
+    for back in span(r, 0, order):
+        i, total = order - 1 - back, mx.entry(r, 0.0)
+        for j in span(r, i + 1, order):
+            total = add_product(total, -r[i, j], y[j])
+        y[i] = (total + ln.copysign(1.0, mx.real(total))) * (1.0 / mx.real(r[i, i]))
+        growth = mx.larger_magnitude(growth, y[i])
+    return growth * mx.magnitude(r[0, 0]) * ln.maximum(rcond, mx.epsilon(r)) * (2 * order) < 1
+
+
+def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
+    """With m P = Q R, sets the first rows of `b` to P R^-1 Q* b. The others have the residual's length."""
+    (rows, order), sides = m.shape, b.shape[1]
+    for k in span(m, 0, order):
+        reflect(part(m, k, k, rows - k, 1), conjugate(taus[k]), part(b, k, 0, rows - k, sides))
+    x = part(b, 0, 0, order, sides)
+    substitute(flipped(part(m, 0, 0, order, order)), flipped(x), False)
+    for back in span(m, 0, order):
+        swap_rows(x, order - 1 - back, pivots[order - 1 - back])
+
+
+def solve_wide(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
+    """With m P = Q R, sets `b` to the shortest x for which m^T x is its first rows: conj(x) = Q conj(R^-T P^T b)."""
+    (rows, order), sides = m.shape, b.shape[1]
+    y = part(b, 0, 0, order, sides)
+    for k in span(m, 0, order):
+        swap_rows(y, k, pivots[k])
+    substitute(m.T, y, False)
+    conjugate_all(y)
+    for i in span(m, order, rows):
+        for j in span(m, 0, sides):
+            b[i, j] = 0.0
+    for back in span(m, 0, order):
+        k = order - 1 - back
+        reflect(part(m, k, k, rows - k, 1), taus[k], part(b, k, 0, rows - k, sides))
+    conjugate_all(b)
+
+
+@stack_kernel()
+def least_squares(
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    b: Source,
+    x: Array1[Real],
+    residuals: Array1[Real],
+    r: Array1[Real],
+    rcond: Real,
+    transposed: bool,
+    work: Work2[Real],
+) -> None:
+    """Minimises |a x - b| for an `a` that is not wide or, if `transposed`, finds the shortest x with a^T x = b.
+
+    `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
+    """
+    (rows, order, sides), number = sizes(batch, form), numbers(item, batch)
+    m = following(mx.storage(work, form), rows, order)
+    right = following(m, rows, sides)
+    taus = following(right, order, 1)
+    trial = following(taus, order, 1)
+    pivots = real_following(trial, order, 1)
+    squares = real_following(pivots, sides, 1)
+    given = part(right, 0, 0, order if transposed else rows, sides)
+    peak, right_peak = read(m, a, number), read(given, b, number)
+    scale, right_scale = normalise(m, peak), normalise(given, right_peak)
+    factor_with_pivoting(m, taus, pivots)
+    if transposed:
+        solve_wide(m, taus, pivots, right)
+    else:
+        solve_tall(m, taus, pivots, right)
+    unknowns = rows if transposed else order
+    for j in span(m, 0, sides):
+        squares[j] = squared_length(part(right, unknowns, j, rows - unknowns, 1)) * right_scale * right_scale
+    write(squares, residuals, number)
+    solution, triangle = part(right, 0, 0, unknowns, sides), part(m, 0, 0, order, order)
+    multiply_by(solution, right_scale / scale)
+    fine = has_full_rank(triangle, trial, rcond) & (write(solution, x, number) < np.inf)
+    report(item, batch, mx.larger_magnitude(peak, right_peak), fine, LOW_RANK)
+    clear_below_diagonal(triangle)
+    multiply_by(triangle, scale)
+    write(triangle, r, number)

@@ -1,0 +1,119 @@
+"""How a group of matrices gets from a stack in memory into the lanes, and back.
+
+Item g of a kernel is the `count()` matrices from number g * count() on. In the last group the spare lanes repeat the
+last matrix, so that nothing needs a mask.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Real, Vector
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import COMPLEX, ORDER, Matrix, span
+
+NOT_FINITE, SINGULAR, INDEFINITE, NOT_CONVERGED, LOW_RANK = 1, 2, 3, 4, 5
+"""A matrix's status, if it is not 0."""
+
+
+class Source(NamedTuple):
+    """Matrices at any steps, which count reals and are not negative."""
+
+    data: ln.Array1[Real]
+    step: int
+    row_step: int
+    column_step: int
+
+
+class Batch(NamedTuple):
+    """`size` matrices of `rows` x `columns`, each with `sides` right-hand sides. `status` has room for whole groups."""
+
+    size: int
+    rows: int
+    columns: int
+    sides: int
+    status: ln.Array1[np.uint8]
+
+
+def stack_kernel(orders: Sequence[int] = (), unroll: int = 1) -> Callable[[Callable[..., None]], ln.Kernel]:
+    """Declares a kernel with a `form`. On a CPU, real matrices of the given `orders` have a form of their own.
+
+    A GPU has more forms, too many to compile ahead. Each takes a second at its first use.
+    """
+
+    def forms(target: ln.Target) -> Sequence[int]:
+        return (0, COMPLEX, *(ORDER * order for order in orders if target.threads == 1 or order == 3))
+
+    def declare(function: Callable[..., None]) -> Any:
+        kernel: Any = ln.kernel(lanes=Real, unroll=unroll, constants={"form": forms})(function)
+        kernel.orders = orders
+        return kernel
+
+    return declare
+
+
+def sizes(batch: Batch, form: int) -> tuple[int, int, int]:
+    """Rows, columns and right-hand sides. A form with an order is for square matrices with one right-hand side."""
+    if form >= ORDER:
+        return form // ORDER, form // ORDER, 1
+    return batch.rows, batch.columns, batch.sides
+
+
+def numbers(item: int, batch: Batch) -> Vector:
+    """Which matrix of the stack each lane has."""
+    return ln.minimum(ln.iota(np.int64) + item * ln.count(), batch.size - 1)
+
+
+def read(m: Matrix, source: Source, number: Vector) -> Vector:
+    """Fills `m`, and returns its largest magnitude, which is NaN or infinite if an entry is."""
+    data, step, row_step, column_step = source
+    index, peak = number * step, ln.splat(0, m.dtype)
+    if m.shape[1] == 1:
+        m, row_step, column_step = m.T, 0, row_step
+    rows, columns = m.shape
+    whole = columns & -4 if column_step == mx.parts(m) else 0
+    for i in span(m, 0, rows):
+        if column_step == mx.parts(m):
+            for run in span(m, 0, columns >> 2):
+                j = 4 * run
+                at = i * row_step + j * column_step
+                w, x, y, z = mx.gather_entries(m, data[at:], index, 4)
+                m[i, j], m[i, j + 1], m[i, j + 2], m[i, j + 3] = w, x, y, z
+                pair = mx.larger_magnitude(mx.magnitude(w), x)
+                peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
+        for j in span(m, 0, columns):
+            if j >= whole:
+                m[i, j] = x = mx.gather_entries(m, data[i * row_step + j * column_step :], index, 1)[0]
+                peak = mx.larger_magnitude(peak, x)
+    return peak
+
+
+def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
+    """Stores `m` in a contiguous stack, and returns its largest magnitude."""
+    if m.shape[1] == 1:
+        m = m.T
+    rows, columns = m.shape
+    index, peak = number * (rows * columns * mx.parts(m)), ln.splat(0, m.dtype)
+    for i in span(m, 0, rows):
+        for run in span(m, 0, columns >> 2):
+            j = 4 * run
+            w, x, y, z = m[i, j], m[i, j + 1], m[i, j + 2], m[i, j + 3]
+            mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (w, x, y, z))
+            pair = mx.larger_magnitude(mx.magnitude(w), x)
+            peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
+        for j in span(m, columns & -4, columns):
+            mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (m[i, j],))
+            peak = mx.larger_magnitude(peak, m[i, j])
+    return peak
+
+
+def is_finite(x: Vector) -> Vector:
+    return x - x == 0
+
+
+def report(item: int, batch: Batch, peak: Vector, fine: Vector, otherwise: int) -> None:
+    """Sets each matrix's status, from the largest magnitude of its input and from whether it went well."""
+    status = ln.select(is_finite(peak), ln.select(fine, 0, ln.splat(otherwise, np.int32)), NOT_FINITE)
+    ln.store(batch.status, item * ln.count(), ln.convert(status, np.uint8))

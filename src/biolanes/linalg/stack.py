@@ -1,0 +1,225 @@
+"""Runs one routine over a stack of matrices, in the lanes or in LAPACK, and keeps a status for each matrix."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from biolanes import flow, lanes
+from biolanes.lanes.matrices import COMPLEX, ORDER, SHARED, SHARED_BYTES
+from biolanes.linalg import tuning
+from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, check_choice
+from biolanes.linalg.errors import ShapeError, failure
+from biolanes.linalg.kernels.stacks import NOT_FINITE
+
+WORTH_SHARING, LONGEST_SLICE = 300e-6, 0.02
+"""Seconds. Less work than the first is not worth starting a thread for."""
+OWN_FORM_FROM = 1000
+"""With fewer matrices than this, a kernel for just their size could never repay its compilation."""
+_MOST_LANES = 32
+_GPU_REGISTERS = 4  # the largest order at which every kernel fits them
+_ON_CPU = (None, "auto", "cpu")
+
+
+class Stack:
+    """The operands of one call, which broadcast against each other, and the options that all routines share.
+
+    Args:
+        routine: Its name in messages and in the tuning table.
+        errors: "raise" for a `MatrixError` that lists the failed matrices, or "nan" to give NaN for those alone.
+        method: "auto" for the tuner's choice, or "lanes", "lapack", or one of the routine's `methods`.
+        tile: The width of a tile, for the methods that have one.
+        strassen: Whether large products use Strassen-Winograd; or the least size of a product that does.
+    """
+
+    def __init__(
+        self,
+        routine: str,
+        operands: tuple[Array, ...],
+        methods: tuple[str, ...] = (),
+        /,
+        *,
+        errors: str = "raise",
+        method: str = "auto",
+        tile: int | None = None,
+        strassen: bool | int = False,
+        threads: int | None = None,
+        device: Any = "auto",
+    ) -> None:
+        a, last = operands[0], operands[-1]
+        self.routine, self.operands, self.errors, self.threads, self.device = routine, operands, errors, threads, device
+        self.shape = a.shape[:-2]
+        if last.shape[:-2] != self.shape:
+            self.shape = _broadcast(a, last)
+        self.size = math.prod(self.shape)
+        self.rows, self.columns = a.shape[-2:]
+        self.sides = 1 if len(operands) == 1 else last.shape[-1]
+        self.dtype, self.real = a.dtype, REAL_TYPE[a.dtype]
+        self.status: Array | None = None  # flat; None while nothing has failed
+        self.tile, self.strassen = tile, strassen
+        if errors != "raise":
+            check_choice("errors", errors, ("raise", "nan"))
+        if threads is not None or device not in _ON_CPU:
+            with flow.Runtime(threads, device):  # it names what is wrong with them
+                pass
+        if method == "auto":
+            method = tuning.table().method(self, methods, device not in _ON_CPU)
+        else:
+            check_choice("method", method, ("auto", "lanes", "lapack", *methods))
+        self.method = method if a.size and last.size else "lapack"
+
+    def empty(self, *shape: int, real: bool = False) -> Array:
+        """A result with this shape for each matrix."""
+        return np.empty(self.shape + shape, self.real if real else self.dtype)
+
+    def flat(self, a: Array) -> Array:
+        """An operand with one axis for the stack. It is copied only if no single step leads from matrix to matrix."""
+        if a.shape[:-2] != self.shape:
+            a = np.broadcast_to(a, self.shape + a.shape[-2:])
+        return a if a.ndim == 3 else a.reshape(self.size, *a.shape[-2:])
+
+    def launch(self, kernel: Any, entries: int, outputs: tuple[Array, ...], *options: Any) -> None:
+        """Runs a kernel of `kernels/`, which needs room for so many entries for each matrix."""
+        operands, status = list(map(self.flat, self.operands)), np.zeros(self.size + _MOST_LANES, np.uint8)
+        real, size, (rows, columns) = self.real, self.size, operands[0].shape[1:]
+        is_complex = self.dtype is not real and self.dtype.kind == "c"
+        order = rows if rows == columns and self.sides == 1 and not is_complex else 0
+        outputs = tuple([out.reshape(-1).view(real) if is_complex else out.ravel() for out in outputs])
+        reals = entries * (1 + is_complex)
+
+        def run(first: int, last: int) -> None:
+            target, form = lanes.current_target(), COMPLEX * is_complex
+            if 0 < order <= _GPU_REGISTERS if target.threads > 1 else size >= OWN_FORM_FROM and order in kernel.orders:
+                form = ORDER * order
+            elif target.threads > 1 and reals * real.itemsize <= SHARED_BYTES:
+                form += SHARED
+            width, whole = kernel.lanes(target, real), last - first == size
+            kernel(
+                -((first - last) // width),
+                form,
+                (last - first, rows, columns, self.sides, status if whole else status[first : last + -last % width]),
+                *[_source(a if whole else a[first:last], real) for a in operands],
+                *(outputs if whole else [out[len(out) // size * first : len(out) // size * last] for out in outputs]),
+                *options,
+                (0 if form > COMPLEX else reals, width),
+            )
+
+        self._in_slices(run, _MOST_LANES, portable=True)
+        self.status = status[:size] if np.count_nonzero(status) else None
+
+    def apply(
+        self, function: Callable[..., Any], reason: int, *, stacked: bool = True, checked: bool = False
+    ) -> tuple[Array, ...]:
+        """The results of a function of the operands that raises `LinAlgError` for a matrix that fails for `reason`.
+
+        Args:
+            stacked: Whether the function takes stacks itself.
+            checked: Whether a first result that is not finite is a failure too.
+        """
+
+        def attempt(*operands: Array) -> tuple[Array, ...] | None:
+            if self.method != "mixed" and not (
+                all_finite(operands[0]) and (len(operands) == 1 or all_finite(operands[1]))
+            ):
+                return None
+            try:
+                results = (
+                    function(*operands) if stacked or operands[0].ndim == 2 == operands[-1].ndim else loop(operands)
+                )
+            except LinAlgError:
+                return None
+            results = results if isinstance(results, tuple) else (results,)
+            return None if checked and not all_finite(results[0]) else results
+
+        def loop(operands: tuple[Array, ...]) -> tuple[Array, ...]:
+            return _stacked([function(*each) for each in zip(*operands, strict=True)])
+
+        def run(first: int, last: int) -> tuple[Array, ...]:
+            operands = [a[first:last] for a in flat]
+            if last - first > 1 and (results := attempt(*operands)) is not None:
+                return results
+            each = [attempt(*matrices) for matrices in zip(*operands, strict=True)]
+            for index, result in enumerate(each, first):
+                status[index] = 0 if result else reason if all(all_finite(a[index]) for a in flat) else NOT_FINITE
+            if None in each and self.errors == "raise":
+                return ()
+            filler = next(filter(None, each), None) or stand_in()
+            return _stacked([result or filler for result in each])
+
+        def stand_in() -> tuple[Array, ...]:
+            results = attempt(*(np.eye(*a.shape[-2:], dtype=a.dtype) for a in self.operands))
+            assert results is not None
+            return results
+
+        whole = not self.shape or (stacked and self._seconds() < WORTH_SHARING)
+        if whole and (results := attempt(*self.operands)) is not None:
+            return results
+        flat, status = list(map(self.flat, self.operands)), np.zeros(self.size, np.uint8)
+        if not self.shape:
+            self.status = status + (reason if all(map(all_finite, flat)) else NOT_FINITE)
+            self.finish()
+            return tuple(map(np.array, stand_in()))
+        if not self.size:
+            return tuple(np.empty(self.shape + np.shape(result), result.dtype) for result in stand_in())
+        pieces = self._in_slices(run, 1) if self.method == "lapack" else [run(0, self.size)]
+        self.status = status if np.count_nonzero(status) else None
+        self.finish()
+        joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+        return tuple([result.reshape(self.shape + result.shape[1:]) for result in joined])
+
+    def finish(self, *results: Array) -> None:
+        """Raises for the failed matrices, or sets their results to NaN (whole numbers to -1)."""
+        if self.status is not None:
+            status = self.status.reshape(self.shape)
+            if self.errors == "raise":
+                raise failure(self.routine, status)
+            for result in results:
+                result[status != 0] = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(result.dtype.kind, -1)
+
+    def _seconds(self) -> float:
+        """A rough guess at one core's time."""
+        entries = self.rows * (self.columns + self.sides)
+        steps = entries * (min(self.rows, self.columns) + 8) * tuning.WEIGHTS.get(self.routine, 1)
+        return self.size * (steps * self.dtype.itemsize * 5e-12 if self.method == "lanes" else steps * 6e-11 + 1e-7)
+
+    def _in_slices(self, run: Callable[[int, int], Any], multiple: int, portable: bool = False) -> list[Any]:
+        seconds = self._seconds()
+        if (self.size == 1 and not portable) or (seconds < WORTH_SHARING and self.device in _ON_CPU):
+            return [run(0, self.size)]
+        with flow.Runtime(self.threads, self.device) as runtime:
+            slices = max(seconds / LONGEST_SLICE, min(8 * runtime.threads, 2 * seconds / WORTH_SHARING))
+            if runtime.threads == 1 and not portable:
+                slices = 1  # joining the pieces would cost a copy
+            step = math.ceil(self.size / max(slices, 1) / multiple) * multiple
+            edges = itertools.pairwise([*range(0, self.size, step), self.size])
+            return list(flow.map(lambda ends: run(*ends), edges, name=self.routine, portable=portable))
+
+
+def _broadcast(a: Array, b: Array) -> tuple[int, ...]:
+    if a.ndim == 2 or b.ndim == 2:
+        return a.shape[:-2] or b.shape[:-2]
+    try:
+        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ShapeError(f"stacks of shapes {a.shape} and {b.shape} don't broadcast") from None
+
+
+def _stacked(each: list[Any]) -> tuple[Array, ...]:
+    columns: Iterable[Any] = zip(*each, strict=True) if isinstance(each[0], tuple) else (each,)
+    return tuple(map(np.array, columns))
+
+
+def _source(a: Array, real: np.dtype[Any]) -> tuple[Array, int, int, int]:
+    """A flat stack as the kernels' `Source`, without a copy unless a step is negative or splits an element."""
+    size = real.itemsize
+    if not a.flags.c_contiguous:
+        steps = [step * (length > 1) for step, length in zip(a.strides, a.shape, strict=True)]
+        if a.flags.aligned and all(step >= 0 and step % a.itemsize == 0 for step in steps):
+            length = sum(step * (length - 1) for step, length in zip(steps, a.shape, strict=True)) // a.itemsize + 1
+            data = np.lib.stride_tricks.as_strided(a, (length,), (a.itemsize,), writeable=False)
+            return data.view(real), steps[0] // size, steps[1] // size, steps[2] // size
+    parts, (_, rows, columns) = a.itemsize // size, a.shape
+    return a.ravel() if parts == 1 else a.ravel().view(real), rows * columns * parts, columns * parts, parts
