@@ -9,6 +9,7 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.protein import pipeline
+from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.models import read_models
 from biolanes.protein.formats.sequences import read_sequences
 from biolanes.protein.ranking import Ranking, rank
@@ -75,7 +76,7 @@ class Search:
             _check_cutoffs(self._models, settings.cutoff, source)
         self._nodes = sum(model.nodes for model in self._models)
         self._residues_read, self._fraction_read = 0, 0.0
-        blocks = self._counted(self._read(sequences, format))
+        blocks = self._counted(read_blocks(sequences, self._models[0].alphabet, format, self._note_fraction))
         first = iter(list(islice(blocks, 1)))  # an iterator lets go of its list, and so of the block, once it is spent
         self._blocks = chain(first, blocks)
 
@@ -92,16 +93,6 @@ class Search:
         )
         return (rank(comparison, self._settings) for comparison in found)
 
-    def _read(self, sequences: Sequences, format: str | None) -> Iterator[SequenceBlock]:
-        alphabet, size = self._models[0].alphabet, pipeline.BLOCK_RESIDUES
-        if isinstance(sequences, str | os.PathLike):
-            return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=self._note_fraction)
-        if not isinstance(sequences, Mapping):
-            raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
-        from biolanes.protein.formats.in_memory import read_mapping
-
-        return read_mapping(sequences, alphabet, size)
-
     def _note_fraction(self, fraction: float) -> None:
         self._fraction_read = fraction
 
@@ -110,6 +101,20 @@ class Search:
             self._residues_read += int(block.starts[-1])
             yield block
         self._fraction_read = 1.0
+
+
+def read_blocks(
+    sequences: Sequences, alphabet: Alphabet, format: str | None, progress: Callable[[float], None] | None = None
+) -> Iterator[SequenceBlock]:
+    """A file or a mapping, in blocks of the pipeline's size."""
+    size = pipeline.BLOCK_RESIDUES
+    if isinstance(sequences, str | os.PathLike):
+        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
+    if not isinstance(sequences, Mapping):
+        raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
+    from biolanes.protein.formats.in_memory import read_mapping
+
+    return read_mapping(sequences, alphabet, size)
 
 
 def _listed(models: Model | Iterable[Model]) -> list[Model]:
