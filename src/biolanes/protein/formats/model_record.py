@@ -1,10 +1,10 @@
 """Parses a text of whole models: first all headers, then all tables of numbers, which takes no GIL."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate, groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from biolanes.protein.kernels import parse_models as kernel
 from biolanes.protein.kernels.parse_models import COLUMN, EMISSION, END, INSERTION, MARK, NODE, REST, TRANSITION
 from biolanes.protein.records import Model
 
+T = TypeVar("T")
+
 _LEAST_NODE_BYTES = 16
 _FAULTS = {
     kernel.TOO_FEW: "the line has too few fields",
@@ -27,7 +29,7 @@ _FAULTS = {
 }
 
 
-class _Outline(NamedTuple):
+class Outline(NamedTuple):
     """A model whose table is yet to be read."""
 
     header: Header
@@ -43,7 +45,12 @@ class _Outline(NamedTuple):
 
 def parse_models(text: bytes, complete: bool = False) -> list[Model]:
     """`text` ends in a line feed. Of several faults, the first is raised."""
-    outlines: list[_Outline] = []
+    return parse_runs(text, lambda alike: _read_tables(alike, complete), complete)
+
+
+def parse_runs(text: bytes, read: Callable[[list[Outline]], Iterable[T]], complete: bool = False) -> list[T]:
+    """What `read` makes of each run of models that have one form."""
+    outlines: list[Outline] = []
     error, at = None, 0
     try:
         while (at := skip_blank(text, at, len(text))) < len(text):
@@ -52,13 +59,13 @@ def parse_models(text: bytes, complete: bool = False) -> list[Model]:
     except ModelError as caught:
         error = caught
     runs = (list(alike) for _, alike in groupby(outlines, lambda each: each.form))
-    models = [model for alike in runs for model in _read_tables(alike, complete)]
+    models = [model for alike in runs for model in read(alike)]
     if error:
         raise error
     return models
 
 
-def _outline(header: Header, complete: bool) -> _Outline:
+def _outline(header: Header, complete: bool) -> Outline:
     text = header.text
     at = start = _after_line(text, _after_line(text, header.end + 1))  # two lines name the columns
     # A search for one byte is many times faster than a search for two.
@@ -68,7 +75,7 @@ def _outline(header: Header, complete: bool) -> _Outline:
         at = text.index(b"\n", end)
     mapped = complete and header.version == HMMER2 and header.flag(b"MAP")  # HMMER3 has the field in any case
     form = header.version, header.alphabet.size, text.startswith(b"COMPO", start), mapped
-    return _Outline(header, start, len(text) if end < 0 else end, form)
+    return Outline(header, start, len(text) if end < 0 else end, form)
 
 
 @cache
@@ -90,27 +97,35 @@ def _after_line(text: bytes, at: int) -> int:
     return skip_blank(text, text.find(b"\n", at) + 1 or len(text), len(text))
 
 
-def _read_tables(outlines: list[_Outline], complete: bool) -> Iterator[Model]:
+def _read_tables(outlines: list[Outline], complete: bool) -> Iterator[Model]:
     """The models of outlines that have one form. Their arrays are parts of the same two."""
-    version, residues, _, _ = form = outlines[0].form
+    for header, tables, first, last in fill_tables(outlines, _layout(*outlines[0].form), complete):
+        marks = tables.marks[first + 1 : last].T
+        extras = _extras(header, tables.inserts[first:last], tables.columns[first:last]) if complete else {}
+        yield _model(header, tables.emissions[first:last], tables.transitions[first:last], marks, extras)
+
+
+def fill_tables(
+    outlines: list[Outline], layout: kernel.Layout, complete: bool, transitions: int = 7
+) -> Iterator[tuple[Header, kernel.Tables, int, int]]:
+    """Each model's header, the tables that they all share, and the first row of this model and of the next."""
+    version, residues, _, _ = outlines[0].form
     rows = [0, *accumulate(outline.rows for outline in outlines)]
     tables = kernel.Tables(
         np.array(rows, np.int64),
         np.empty((rows[-1], residues), np.float32),
-        np.empty((rows[-1], 7), np.float32),
+        np.empty((rows[-1], transitions), np.float32),
         np.empty((rows[-1], len(ANNOTATIONS[version])), np.uint8),
         np.empty((rows[-1] * complete, residues), np.float32),
         np.empty(rows[-1] * complete, np.int32),
     )
     tables.emissions[rows[:-1]] = tables.transitions[rows[:-1]] = 0  # not every form gives all of node 0
     stops = np.array([(outline.start, 0, 0) for outline in outlines], np.int64)
-    kernel.parse_nodes(len(outlines), np.frombuffer(outlines[0].header.text, np.uint8), _layout(*form), tables, stops)
+    kernel.parse_nodes(len(outlines), np.frombuffer(outlines[0].header.text, np.uint8), layout, tables, stops)
     for outline, (at, status, node), first, last in zip(outlines, stops.tolist(), rows, rows[1:], strict=False):
         if status != kernel.DONE or at != outline.end or at == len(outline.header.text):
             raise _fault(outline.header, at, status, node)
-        marks = tables.marks[first + 1 : last].T
-        extras = _extras(outline.header, tables.inserts[first:last], tables.columns[first:last]) if complete else {}
-        yield _model(outline.header, tables.emissions[first:last], tables.transitions[first:last], marks, extras)
+        yield outline.header, tables, first, last
 
 
 def _fault(header: Header, at: int, status: int, node: int) -> ModelError:

@@ -1,8 +1,9 @@
 """Reads profile HMMs from HMMER3 and HMMER2 text files."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
 from biolanes.protein.formats.model_record import parse_models
 from biolanes.protein.records import Model
 
-__all__ = ["UNCALIBRATED", "read_models"]
+__all__ = ["UNCALIBRATED", "read_models", "read_text"]
+
+T = TypeVar("T")
 
 _PIECE_BYTES = 1 << 21
 _AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
@@ -28,12 +31,10 @@ def read_models(path: FilePath, *, complete: bool = False, threads: int | None =
     does without is left out: insert emissions, the map, and the lines on how a model was made.
     """
     with open_input(path) as stream:
-        window = reading.Window(stream, _PIECE_BYTES)
-        _check_opening(window)
-        models = _read_pieces(window, complete, threads)
+        models = read_text(stream, partial(parse_models, complete=complete), threads)
     if other := next((model for model in models if model.alphabet != models[0].alphabet), None):
         raise InputError(
-            f"{window.name}: model {other.name} has the {other.alphabet.name} alphabet, "
+            f"{stream.name}: model {other.name} has the {other.alphabet.name} alphabet, "
             f"but {models[0].name} has the {models[0].alphabet.name} alphabet"
         )
     return models
@@ -50,9 +51,12 @@ def _check_opening(window: reading.Window) -> None:
         raise window.refusal(kind, reading.MODELS, reading.SWAPPED if swapped else "")
 
 
-def _read_pieces(window: reading.Window, complete: bool, threads: int | None) -> list[Model]:
-    models: list[Model] = []
-    line, pieces, parse = window.first_line, _pieces(window), partial(_parse, complete=complete)
+def read_text(stream: reading.Source, read: Callable[[bytes], list[T]], threads: int | None = None) -> list[T]:
+    """All that `read` makes of a text file's pieces, each of whole models. It may raise `ModelError`."""
+    window = reading.Window(stream, _PIECE_BYTES)
+    _check_opening(window)
+    models: list[T] = []
+    line, pieces, parse = window.first_line, _pieces(window), partial(_parse, read=read)
     serial = (parse(piece) for piece in pieces)
     with closing(serial if window.final else flow.map(parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
         for found, lines, error in parsed:
@@ -74,10 +78,10 @@ def _pieces(window: reading.Window) -> Iterator[bytes]:
     yield bytes(memoryview(window.text)[: window.end])
 
 
-def _parse(piece: bytes, complete: bool) -> tuple[list[Model], int, ModelError | None]:
+def _parse(piece: bytes, read: Callable[[bytes], list[T]]) -> tuple[list[T], int, ModelError | None]:
     """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
     try:
-        models, end, error = parse_models(piece, complete), len(piece), None
+        models, end, error = read(piece), len(piece), None
     except ModelError as caught:
         models, end, error = [], min(caught.position, len(piece) - 1), caught
     return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n"))), error
