@@ -18,6 +18,10 @@ from biolanes import InputError, __version__
 
 COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
+    "phmmer": "search a protein database with protein sequences",
+    "jackhmmer": "search in rounds, each with a model of the last one's hits",
+    "hmmbuild": "make profile HMMs from multiple alignments",
+    "hmmalign": "align sequences to a profile HMM",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
     "compare": "score segmentations of a slide against a reference",
@@ -25,7 +29,7 @@ COMMANDS = {
     "warm": "compile every kernel ahead of use",
 }
 
-LINKED = ("hmmsearch",)
+LINKED = ("hmmsearch", "phmmer", "jackhmmer", "hmmbuild", "hmmalign")
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
 

@@ -4,18 +4,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from biolanes.protein.aligning import align
+    from biolanes.protein.building.builder import build
+    from biolanes.protein.formats.alignments import read_alignments
     from biolanes.protein.formats.models import read_models
+    from biolanes.protein.iterating import Iterated, jackhmmer
+    from biolanes.protein.multiple import Alignment
+    from biolanes.protein.querying import phmmer
     from biolanes.protein.records import Model
     from biolanes.protein.results import Hits
     from biolanes.protein.searching import search
     from biolanes.protein.table import Table
 
-__all__ = ["Hits", "Model", "Table", "read_models", "search"]
+__all__ = [
+    "Alignment",
+    "Hits",
+    "Iterated",
+    "Model",
+    "Table",
+    "align",
+    "build",
+    "jackhmmer",
+    "phmmer",
+    "read_alignments",
+    "read_models",
+    "search",
+]
 
 _HOMES = {
+    "Alignment": "multiple",
     "Hits": "results",
+    "Iterated": "iterating",
     "Model": "records",
     "Table": "table",
+    "align": "aligning",
+    "build": "building.builder",
+    "jackhmmer": "iterating",
+    "phmmer": "querying",
+    "read_alignments": "formats.alignments",
     "read_models": "formats.models",
     "search": "searching",
 }

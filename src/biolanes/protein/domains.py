@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.protein import grouping
+from biolanes.protein.filters import Pairs
 from biolanes.protein.grouping import Stretches
 from biolanes.protein.kernels import alignment, clusters, sampling
-from biolanes.protein.kernels.alignment import Alignments
+from biolanes.protein.kernels.alignment import Alignments, Paths
 from biolanes.protein.kernels.quads import Groups
 from biolanes.protein.profile import Pack, bounds_of
 from biolanes.protein.records import SequenceBlock
-from biolanes.protein.regions import Candidates
+from biolanes.protein.regions import Candidates, whole
 
 _MOST_SHARED_CELLS = 1 << 23
 """Stretches that would make a larger matrix together are taken one at a time."""
@@ -37,6 +38,12 @@ class _Step(NamedTuple):
     rows: int  # of the longest matrix, with row 0
     depth: int  # of the deepest
     cells: int  # vectors in one state of the largest
+
+    def alignment_work(self) -> list[tuple[int, int]]:
+        """The shapes of the products, the trails, a row and the paths."""
+        return [
+            (size, self.lanes) for size in (2 * self.cells, 5 * self.rows, alignment.CELLS * self.depth, self.cells)
+        ]
 
 
 def first_random_state(seed: int) -> int:
@@ -103,38 +110,45 @@ def _split(
     return envelopes[: out.filled[0]]
 
 
-def _align(
-    pack: Pack,
-    block: SequenceBlock,
-    envelopes: Stretches,
-    first_correction: NDArray[np.int64],
-    corrections: NDArray[np.float32],
-    runtime: flow.Runtime,
-) -> Alignments:
-    count, room = len(envelopes.model), bounds_of(envelopes.length + pack.nodes[envelopes.model])
-    scores, columns = np.zeros((2, count), np.float32), np.empty((room[-1], 3), np.uint8)
-    out = Alignments(
-        scores[0], scores[1], np.zeros((count, 5), np.int32), room[1:], columns, first_correction, corrections
-    )
-
+def _align(pack: Pack, block: SequenceBlock, envelopes: Stretches, out: Alignments, runtime: flow.Runtime) -> None:
     def align(step: _Step) -> None:
-        (alignment.align_envelopes_alone if step.lanes == 4 else alignment.align_envelopes)(
-            len(step.groups.model),
-            *(pack.odds(), block.residues, step.groups),
-            (2 * step.cells, step.lanes),
-            (5 * step.rows, step.lanes),
-            (alignment.CELLS * step.depth, step.lanes),
-            (step.cells, step.lanes),
-            (2, 4 * step.depth),
-            out,
-        )
+        kernel = alignment.align_envelopes_alone if step.lanes == 4 else alignment.align_envelopes
+        work = step.alignment_work()
+        kernel(len(step.groups.model), pack.odds(), block.residues, step.groups, *work, (2, 4 * step.depth), out)
 
-    _run(
-        align,
-        _steps(pack, envelopes, np.arange(count), alignment.align_envelopes.lanes(), runtime.threads),
-        runtime,
+    steps = _steps(
+        pack, envelopes, np.flatnonzero(envelopes.length), alignment.align_envelopes.lanes(), runtime.threads
     )
-    return out
+    _run(align, steps, runtime)
+
+
+def _outputs(
+    room: NDArray[Any], first_correction: NDArray[Any], corrections: NDArray[Any], residues: int
+) -> Alignments:
+    """For envelopes whose alignments have at most `room` columns each."""
+    scores, places, ends = np.zeros((2, len(room)), np.float32), np.zeros((len(room), 5), np.int32), bounds_of(room)
+    columns, slots = np.empty((ends[-1], 3), np.uint8), np.zeros(residues, np.int32)
+    posteriors = np.ones(residues, np.float32)
+    return Alignments(scores[0], scores[1], places, ends[1:], columns, first_correction, corrections, slots, posteriors)
+
+
+def align_targets(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
+    """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
+    count, size = len(block), int(block.starts[-1])
+    targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
+    out = _outputs(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
+    _align(pack, block, targets, out, runtime)
+
+    def align_in_logs(step: _Step) -> None:
+        from biolanes.protein.kernels import log_space
+
+        logs = log_space.logs_of(pack.tables)
+        work = *step.alignment_work(), (6, int(pack.nodes[0]) + 2)
+        log_space.align(len(step.groups.model), pack.odds(), logs, block.residues, step.groups, *work, out)
+
+    overflowed = np.flatnonzero((out.places[:, alignment.COLUMNS] == 0) & (targets.length > 0))
+    _run(align_in_logs, _steps(pack, targets, overflowed, 4, runtime.threads), runtime)
+    return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 
 def find_envelopes(
@@ -154,5 +168,8 @@ def find_envelopes(
     offset, length = (start - 1).astype(np.int32), (end - start + 1).astype(np.int32)
 
     envelopes = Stretches(regions.model[region], regions.start[region] + offset, length, regions.target_length[region])
-    found = _align(pack, block, envelopes, np.where(several[region], -1, bounds[region]), corrections, runtime)
+    found = _outputs(
+        length + pack.nodes[envelopes.model], np.where(several[region], -1, bounds[region]), corrections, 0
+    )
+    _align(pack, block, envelopes, found, runtime)
     return Envelopes(region, first[region] + offset, length, bounds, found)

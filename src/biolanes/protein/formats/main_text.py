@@ -174,11 +174,15 @@ def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
     lines += [
         f"Initial search space (Z):    {ranking.Z:15.0f}  [{space}]",
         f"Domain search space  (domZ): {ranking.domZ:15.0f}  [{domain_space}]",
-        f"# CPU time: {user:.2f}u {system:.2f}s {_clock(user + system)} Elapsed: {_clock(elapsed)}",
+        cpu_time(user, system, elapsed),
         f"# Mc/sec: {rate / 1e6:.2f}",
         "",
     ]
     return "\n".join(lines).encode()
+
+
+def cpu_time(user: float, system: float, elapsed: float) -> str:
+    return f"# CPU time: {user:.2f}u {system:.2f}s {_clock(user + system)} Elapsed: {_clock(elapsed)}"
 
 
 def _clock(seconds: float) -> str:

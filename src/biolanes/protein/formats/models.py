@@ -27,8 +27,8 @@ def read_models(path: FilePath, *, complete: bool = False, threads: int | None =
     """Read all the models of a file, which may mix versions of the format but not alphabets.
 
     HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
-    `calibration is UNCALIBRATED`, and need `calibration.calibrate` before a search. Unless `complete`, what a search
-    does without is left out: insert emissions, the map, and the lines on how a model was made.
+    `calibration is UNCALIBRATED`, and need `calibrating.calibrated` before a search. Unless `complete`, what a
+    search does without is left out: insert emissions, the map, and the lines on how a model was made.
     """
     with open_input(path) as stream:
         models = read_text(stream, partial(parse_models, complete=complete), threads)

@@ -1,100 +1,118 @@
-"""The included domains of a search as one multiple alignment, in Stockholm format."""
+"""Writes Stockholm, and gathers the included domains of a search into the alignment that is saved in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.protein.formats import alignment_text
 from biolanes.protein.formats.writing import HMMER_VERSION, encode
-from biolanes.protein.kernels.render_alignments import MODEL, POSTERIOR, TARGET
+from biolanes.protein.kernels.alignment import Paths
+from biolanes.protein.kernels.merging import LEVELS
+from biolanes.protein.multiple import CERTAINTY, MASK, REFERENCE, STRUCTURE, Alignment, joined, merge
+from biolanes.protein.profile import bounds_of
 from biolanes.protein.ranking import Ranking
+from biolanes.protein.records import DELETE, INSERT, Label
 
 _BLOCK = 200
-_DOT, _DASH = b".-"
-_LEVELS = np.frombuffer(b"0123456789*", np.uint8)
+_PIECE_BYTES = 1 << 19
 _PROBABILITIES = np.zeros(256, np.float32)
-_PROBABILITIES[_LEVELS] = [0.01, *(level / 10 for level in range(1, 11))]
+_PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
 
 
-def _merge(ranking: Ranking) -> tuple[NDArray[np.uint8], NDArray[np.uint8], NDArray[np.intp]]:
-    """The residues and the posteriors, each (domains, columns), and the column of each node.
-
-    Every node has a column, and after it come as many as the longest insertion there needs. The first half of an
-    insertion stands at the left of that room and the rest at its right.
-    """
-    domains, nodes = ranking.included, ranking.model.nodes
-    lines, starts, _ = alignment_text.spell(ranking, domains)
-    rows = np.arange(len(domains)).repeat(domains.alignment_length)
-    is_node = lines[MODEL] != _DOT
-    run = is_node.cumsum() - 1  # a run is a node and the residues inserted after it
-    run_starts = is_node.nonzero()[0]
-    node = run + (domains.hmm_from - 1 - run[starts[:-1]])[rows]  # from 0
-    inserted = np.diff(run_starts, append=len(run)) - 1
-    room = np.zeros(nodes, np.intp)
-    np.maximum.at(room, node[run_starts], inserted)
-    node_columns = np.arange(nodes) + room.cumsum() - room
-
-    place = np.arange(len(run)) - run_starts[run]  # 0 for the node itself
-    is_letter = (lines[TARGET] >= ord("a")) & (lines[TARGET] <= ord("z"))  # an inserted stop does not count
-    at_right = place > np.add.reduceat(is_letter, run_starts, dtype=np.intp)[run] // 2
-    columns = node_columns[node] + place + at_right * (room[node] - inserted[run])
-    residues, posteriors = np.full((2, len(domains), nodes + room.sum()), _DOT, np.uint8)
-    residues[:, node_columns] = _DASH
-    residues[rows, columns], posteriors[rows, columns] = lines[TARGET], lines[POSTERIOR]
-    return residues, posteriors, node_columns
+def _domain_paths(ranking: Ranking) -> Paths:
+    domains = ranking.included
+    lengths, starts = domains.alignment_length, bounds_of(domains.alignment_length)
+    columns = ranking.columns.take(np.arange(starts[-1]) + (domains.alignment_start - starts[:-1]).repeat(lengths))
+    is_node, emits = columns["state"] != INSERT, columns["state"] != DELETE
+    passed = is_node.cumsum(dtype=np.int32)
+    node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
+    return Paths(
+        bounds_of(domains.ali_to - domains.ali_from + 1),
+        (2 * node - is_node)[emits],
+        columns["residue"][emits],
+        _PROBABILITIES.take(columns["posterior"][emits]),
+        np.zeros((len(domains), 2), np.bool_),
+    )
 
 
-def _column_annotation(posteriors: NDArray[np.uint8], node_columns: NDArray[np.intp]) -> tuple[bytes, bytes]:
-    """The mean posterior of the residues at each node, and the line that marks the nodes."""
-    at_nodes = posteriors.take(node_columns, axis=1)
-    counts = (at_nodes != _DOT).sum(axis=0)
-    means = (_PROBABILITIES[at_nodes].sum(axis=0, dtype=np.float64) / np.maximum(counts, 1)).astype(np.float32)
-    levels = _LEVELS[((means + np.float64(0.05)) * 10).astype(np.intp)]
-    consensus, reference = np.full((2, posteriors.shape[1]), _DOT, np.uint8)
-    consensus[node_columns], reference[node_columns] = np.where(counts > 0, levels, _DOT), ord("x")
-    return consensus.tobytes(), reference.tobytes()
-
-
-def _heading(ranking: Ranking, program: str, names: list[bytes], numbered: bool) -> bytes:
-    model, labels = ranking.query, [ranking.labels[hit] for hit in ranking.included.hit.tolist()]
-    lines = [b"# STOCKHOLM 1.0"]
-    if numbered:
-        lines.append(b'# WARNING: seq names have been made unique by adding a prefix of "<seq#>|"')
-    fields = {"ID": model.name, "AC": model.accession, "DE": model.description}
-    fields["AU"] = f"{program} (HMMER {HMMER_VERSION})"
-    lines += [*(encode(f"#=GF {tag} {text}") for tag, text in fields.items() if text), b""]
-    for tag, texts in (
-        (b"AC", [label.accession for label in labels]),
-        (b"DE", [f"[subseq from] {label.description or label.name}" for label in labels]),
-    ):
-        if any(texts):
-            pairs = zip(names, texts, strict=True)
-            lines += [*(b"#=GS %s %s %s" % (name, tag, encode(text)) for name, text in pairs if text), b""]
-    return b"\n".join(lines) + b"\n"
+def included(ranking: Ranking, program: str, query: Paths | None = None) -> Alignment:
+    """The included domains, below the path of the query sequence if that is given."""
+    labels, parts = ([ranking.query], [query]) if query else ([], [])
+    for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):
+        name, accession, description = ranking.labels[hit]
+        labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
+    paths, model = joined([*parts, _domain_paths(ranking)]), ranking.model
+    merged = merge(paths, labels, model.alphabet, model.nodes, unscored=len(parts))
+    name, accession, description = ranking.query
+    author = f"{program} (HMMER {HMMER_VERSION})"
+    return replace(merged, name=name, accession=accession, description=description, author=author)
 
 
 def alignment(ranking: Ranking, program: str, wrap: bool) -> Iterator[bytes]:
-    """The text, in pieces; nothing if no domain is included. Unless `wrap`, each sequence is on one line."""
-    if not len(ranking.included):
-        return
-    spans = zip(*ranking.included.lists("hit ali_from ali_to"), strict=True)
-    names = [encode(f"{ranking.labels[hit].name}/{start}-{end}") for hit, start, end in spans]
+    """The text of the included domains, in pieces; nothing if there are none."""
+    return text(included(ranking, program), wrap) if len(ranking.included) else iter(())
+
+
+def margins_of(texts: Sequence[bytes], width: int) -> NDArray[np.uint8]:
+    """(texts, width): the starts of lines, padded with spaces."""
+    return np.frombuffer(b"".join([text.ljust(width) for text in texts]), np.uint8).reshape(len(texts), width)
+
+
+def lines(*tracks: tuple[NDArray[np.uint8], NDArray[np.uint8]]) -> Iterator[bytes]:
+    """A track is margins and letters for each row. Each row gets a line from each track in turn."""
+    (rows, margin), width = tracks[0][0].shape, tracks[0][1].shape[1]
+    step = _PIECE_BYTES // (margin + width) + 1
+    for first in range(0, rows, step):
+        piece = np.empty((min(step, rows - first), len(tracks), margin + width + 1), np.uint8)
+        for track, (margins, letters) in enumerate(tracks):
+            piece[:, track, :margin], piece[:, track, margin:-1] = (
+                margins[first : first + step],
+                letters[first : first + step],
+            )
+        piece[..., -1] = ord("\n")
+        yield piece.tobytes()
+
+
+def _heading(alignment: Alignment, names: list[bytes], numbered: bool) -> bytes:
+    heading = [b"# STOCKHOLM 1.0"]
+    if numbered:
+        heading.append(b'# WARNING: seq names have been made unique by adding a prefix of "<seq#>|"')
+    fields = {"ID": alignment.name, "AC": alignment.accession, "DE": alignment.description, "AU": alignment.author}
+    heading += [*(encode(f"#=GF {tag} {text}") for tag, text in fields.items() if text), b""]
+    for tag, texts in (
+        (b"WT", [] if alignment.weights is None else [f"{weight:.2f}" for weight in alignment.weights.tolist()]),
+        (b"AC", [label.accession for label in alignment.labels]),
+        (b"DE", [label.description for label in alignment.labels]),
+    ):
+        if any(texts):
+            pairs = zip(names, texts, strict=True)
+            heading += [*(b"#=GS %s %s %s" % (name, tag, encode(text)) for name, text in pairs if text), b""]
+    return b"\n".join(heading) + b"\n"
+
+
+def text(alignment: Alignment, wrap: bool = True) -> Iterator[bytes]:
+    """The text, in pieces. Unless `wrap`, each sequence is on one line, as in Pfam."""
+    names = [encode(name) for name in alignment.names]
     if numbered := len(set(names)) < len(names):
         names = [b"%0*d|%s" % (len(str(len(names))), index, name) for index, name in enumerate(names)]
-    longest = max(map(len, names))
+    longest = max(map(len, names), default=0)
     names = [name.ljust(longest) for name in names]
-    yield _heading(ranking, program, names, numbered)
+    yield _heading(alignment, names, numbered)
 
-    residues, posteriors, node_columns = _merge(ranking)
-    consensus, reference = _column_annotation(posteriors, node_columns)
-    margin = longest + len("#=GR  PP")
-    step = _BLOCK if wrap else len(reference)
-    for start in range(0, len(reference), step):
+    letters = alignment.letters
+    posteriors = letters[:0] if alignment.posteriors is None else alignment.posteriors
+    tags = [tag for tag in (STRUCTURE, CERTAINTY, REFERENCE, MASK) if tag in alignment.annotation]
+    margin = max([longest + 1 + len("#=GR  PP") * bool(len(posteriors)), *(len(f"#=GC {tag} ") for tag in tags)])
+    unscored, margins = len(letters) - len(posteriors), margins_of(names, margin)
+    under = margins_of([b"#=GR %s PP" % name for name in names[unscored:]], margin)
+    step = _BLOCK if wrap else max(letters.shape[1], 1)
+    for start in range(0, letters.shape[1], step):
         block = slice(start, start + step)
         if start:
             yield b"\n"
-        for name, letters, levels in zip(names, residues[:, block], posteriors[:, block], strict=True):
-            yield b"%-*s %s\n#=GR %s PP %s\n" % (margin, name, letters.data, name, levels.data)
-        yield b"%-*s %s\n%-*s %s\n" % (margin, b"#=GC PP_cons", consensus[block], margin, b"#=GC RF", reference[block])
+        yield from lines((margins[:unscored], letters[:unscored, block]))
+        yield from lines((margins[unscored:], letters[unscored:, block]), (under, posteriors[:, block]))
+        for tag in tags:
+            yield f"#=GC {tag}".ljust(margin).encode() + alignment.annotation[tag][block] + b"\n"
     yield b"//\n"

@@ -21,6 +21,7 @@ from biolanes.protein.kernels.quads import (
     SCALE,
     C,
     Groups,
+    J,
     N,
     Odds,
     Problem,
@@ -36,10 +37,24 @@ from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, 
 # The choices at (i, k). The lowest two bits are the state of (i - 1, k) that leads on to M(i, k + 1).
 _INSERT_EXTENDS, _DELETE_EXTENDS, _ENTERS = 4, 8, 16  # into I(i, k), into D(i - 1, k + 1), into M(i, k)
 _M, _I, _D, _MATCH_USE, _INSERT_USE, CELLS = range(6)
-_STAR, _ZERO, _STOP = ord("*"), ord("0"), ord(".")
+_STAR, _ZERO, _STOP = b"*0."
 
 # The columns of `Alignments.places`.
 FIRST, LAST, FIRST_NODE, LAST_NODE, COLUMNS = range(5)
+
+
+class Paths(NamedTuple):
+    """Where sequences' residues lie in a model. Path r has the residues from bounds[r] up to bounds[r + 1].
+
+    Slot 2 k - 1 is the match state of node k, and slot 2 k is the room after it, so the flanks are the first slot and
+    the last. A node that a path passes over is deleted.
+    """
+
+    bounds: Array1[np.int64]
+    slots: Array1[np.int32]
+    residues: Array1[np.uint8]
+    posteriors: Array1[np.float32]
+    unknown_ends: Array2[np.bool_]  # (paths, 2): whether a fragment lacks its start, and its end
 
 
 class Alignments(NamedTuple):
@@ -52,6 +67,9 @@ class Alignments(NamedTuple):
     columns: Array2[np.uint8]  # rows of (state, residue, posterior)
     first_correction: Array1[np.int64]  # where to write each residue's null2 log-odds; -1 if sampling has done that
     corrections: Array1[np.float32]
+    # Unless these are empty they are filled in place of `columns`, for every residue, as in `Paths`.
+    slots: Array1[np.int32]
+    posteriors: Array1[np.float32]
 
 
 class Ending(NamedTuple):
@@ -62,6 +80,12 @@ class Ending(NamedTuple):
     place: ln.Vector  # 4 q + stripe
     flank_use: ln.Vector
     norm: ln.Vector
+
+
+def level(posterior: np.float32) -> int:
+    """The character for a posterior."""
+    shifted = np.float64(posterior) + 0.05
+    return _STAR if shifted >= 1 else _ZERO + int(shifted * 10)
 
 
 def _may(problem: Problem, q: int, column: int) -> ln.Vector:
@@ -125,10 +149,13 @@ def _align_row(
     return best, best_q, delete
 
 
-def _align(
+def choose(
     problem: Problem, products: Rows, ahead: Rows, behind: Rows, row: Rows, weights: Rows, paths: Array2[np.uint8]
 ) -> Ending:
-    """Fills `paths`, and `weights` with what turns each row's products into posteriors."""
+    """Fills `paths`, and `weights` with each row's posteriors of the flanks, in the lanes N and C.
+
+    The lane J has what turns the row's products into posteriors.
+    """
     never, zero, last = ln.splat(-np.inf, np.float32), ln.splat(0, np.float32), problem.depth - 1
     to_last = across = zero
     for q in range(problem.depth):
@@ -153,9 +180,9 @@ def _align(
         carry = up(leaving, -np.inf)
         for _ in range(2):
             carry = ln.maximum(carry, up(carry + across, -np.inf))
-        ln.store(weights, i, norm * scale)
 
         p_flanks = ln.load(ahead, 2 * i - 2) * ln.load(behind, 2 * i) * (1 - problem.leave) * norm
+        ln.store(weights, i, ln.select(ln.iota() & 3 == J, norm * scale, p_flanks))
         end, longer = ln.largest(best, 4), total + spread(p_flanks, C)
         ends_here = inside & (end >= longer)
         place = ln.largest(ln.select(best == end, best_q * 4 + (ln.iota() & 3), -1), 4)
@@ -166,29 +193,49 @@ def _align(
     return Ending(total, end_row, end_place, spread(share, N) + spread(share, C), norm)
 
 
-def _trace(
-    depth: int,
+def _note_flanks(
+    places: Array1[np.int32],
+    nodes: int,
     lane: int,
-    i: int,
-    place: int,
+    weights: Rows,
+    slots: Array1[np.int32],
+    posteriors: Array1[np.float32],
+) -> None:
+    for i in range(places[FIRST] - 1):
+        slots[i], posteriors[i] = 0, weights[i + 1, lane + N]
+    for i in range(places[LAST], len(slots)):
+        slots[i], posteriors[i] = 2 * nodes, weights[i + 1, lane + C]
+
+
+def trace(
+    odds: Odds,
+    residues: Array1[np.uint8],
+    groups: Groups,
+    item: int,
+    lane: int,
+    ending: Ending,
     paths: Array2[np.uint8],
     products: Rows,
     weights: Rows,
-    sequence: Array1[np.uint8],
-    gap: int,
-    columns: Array2[np.uint8],
-    places: Array1[np.int32],
+    out: Alignments,
 ) -> None:
-    """Writes one quad's alignment at the end of `columns`."""
-    q, stripe, state, at = place >> 2, place & 3, int(MATCH), len(columns)
+    """Writes one quad's alignment."""
+    model, envelope, start = groups.model[item], groups.member[item, lane], groups.start[item, lane]
+    depth, columns, places = odds.first[model + 1] - odds.first[model], out.columns, out.places[envelope]
+    i, place, at = int(ln.extract(ending.row, lane)), int(ln.extract(ending.place, lane)), out.column_end[envelope]
+    q, stripe, state, gap = place >> 2, place & 3, int(MATCH), len(odds.symbols.background)
     places[LAST], places[LAST_NODE] = i, stripe * depth + q + 1
     while True:
         at -= 1
-        choices = paths[i * depth + q, lane + stripe]
-        columns[at, 0], columns[at, 1], columns[at, 2] = state, gap, _STOP
+        choices, residue = paths[i * depth + q, lane + stripe], start + i - 1
         if state != DELETE:
-            shifted = np.float64(products[2 * (i * depth + q) + state, lane + stripe] * weights[i, lane]) + 0.05
-            columns[at, 1], columns[at, 2] = sequence[i - 1], _STAR if shifted >= 1 else _ZERO + int(shifted * 10)
+            posterior = products[2 * (i * depth + q) + state, lane + stripe] * weights[i, lane + J]
+            if len(out.slots):
+                out.slots[residue], out.posteriors[residue] = 2 * (stripe * depth + q) + 1 + state, posterior
+            else:
+                columns[at, 0], columns[at, 1], columns[at, 2] = state, residues[residue], level(posterior)
+        elif not len(out.slots):
+            columns[at, 0], columns[at, 1], columns[at, 2] = state, gap, _STOP
         if state == INSERT:
             i, state = i - 1, INSERT if choices & _INSERT_EXTENDS else MATCH
             continue
@@ -199,7 +246,10 @@ def _trace(
             i, state = i - 1, int(paths[i * depth + q, lane + stripe] & 3)
         else:
             state = DELETE if paths[(i + 1) * depth + q, lane + stripe] & _DELETE_EXTENDS else MATCH
-    places[FIRST], places[FIRST_NODE], places[COLUMNS] = i, stripe * depth + q + 1, len(columns) - at
+    places[FIRST], places[FIRST_NODE], places[COLUMNS] = i, stripe * depth + q + 1, out.column_end[envelope] - at
+    if len(out.slots):
+        nodes, end = odds.first_nodes[model + 1] - odds.first_nodes[model], start + groups.length[item, lane]
+        _note_flanks(places, nodes, lane, weights, out.slots[start:end], out.posteriors[start:end])
 
 
 def _correct(
@@ -250,17 +300,15 @@ def align_envelopes(
     ahead, behind, weights = trails, trails[2 * (problem.rows + 1) :], trails[4 * (problem.rows + 1) :]
     scores = forward(odds, residues, problem, products, row, 1, ahead)
     backward(odds, residues, problem, ahead, ln.iota() & ~3, row, behind, products, True)
-    ending = _align(problem, products, ahead, behind, row, weights, paths)
+    ending = choose(problem, products, ahead, behind, row, weights, paths)
     for lane in range(0, ln.count(), 4):
         envelope, total = groups.member[item, lane], ln.extract(ending.total, lane)
         if envelope < 0 or not (abs(total) < np.inf and ln.extract(ending.norm, lane) < np.inf):
             continue
-        start, gap = groups.start[item, lane], len(odds.symbols.background)
-        sequence, columns = residues[start : start + groups.length[item, lane]], out.columns[: out.column_end[envelope]]
         out.score[envelope], out.expected_correct[envelope] = ln.extract(scores, lane), total
-        i, place = int(ln.extract(ending.row, lane)), int(ln.extract(ending.place, lane))
-        _trace(problem.depth, lane, i, place, paths, products, weights, sequence, gap, columns, out.places[envelope])
+        trace(odds, residues, groups, item, lane, ending, paths, products, weights, out)
         if out.first_correction[envelope] >= 0:
+            sequence = residues[groups.start[item, lane] :][: groups.length[item, lane]]
             corrections = out.corrections[out.first_correction[envelope] :]
             _correct(
                 odds, model, problem.depth, lane, row, ln.extract(ending.flank_use, lane), usage, sequence, corrections

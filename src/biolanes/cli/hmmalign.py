@@ -1,0 +1,50 @@
+"""`biolanes hmmalign`."""
+
+import argparse
+
+from biolanes import InputError
+from biolanes.cli import building_options, hmmer_options, outputs
+from biolanes.cli.hmmer_options import OPTIONS, Option
+from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.files import input_name, open_output
+from biolanes.protein.aligning import align_with, only_model
+from biolanes.protein.formats import main_text
+from biolanes.protein.formats.alignment_writers import WRITERS, writer_of
+
+_GROUPS = {
+    "output": (
+        Option("-o", "FILE", "write the alignment here, not to standard output"),
+        Option("--outformat", "FORMAT", ", ".join(WRITERS), default="stockholm"),
+        Option("--trim", "", "drop the residues before a sequence's first match and after its last"),
+        Option("--allcol", "", "keep a column for every node, which is always done"),
+        Option("--mapali", "FILE", "include the alignment that the model was built from"),
+    ),
+    "what the model must be of": building_options.ALPHABETS,
+    "other settings": (
+        Option("--informat", "FORMAT", "the sequences' format, which is otherwise recognised"),
+        OPTIONS["--cpu"]._replace(default="0"),
+    ),
+}
+
+
+def configure(parser: Parser) -> None:
+    parser.banner = main_text.banner("hmmalign", "align sequences to a profile HMM")
+    parser.usage = "%(prog)s [options] MODEL SEQUENCES"
+    parser.add_argument("model", metavar="MODEL", help="a file with one profile HMM; - is standard input")
+    parser.add_argument("sequences", metavar="SEQUENCES", help="FASTA, UniProt/EMBL or GenBank; - is standard input")
+    hmmer_options.add_to(parser, _GROUPS)
+    add_runtime_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    given = hmmer_options.Given(options, _GROUPS)
+    writer, alphabet = writer_of(given.get("--outformat", "stockholm")), building_options.alphabet(given)
+    path, source = given.get("-o", "-"), given.get("--mapali")
+    trace = {"--trace": options.trace} if options.trace else {}
+    outputs.refuse_clashes({"-o": path} | trace, filter(None, [options.model, options.sequences, source]))
+    with open_output(path) as stream, runtime(options) as workers:
+        model = only_model(options.model, options.sequences)
+        if alphabet not in (None, model.alphabet.name.lower()):
+            raise InputError(f"{input_name(options.model)}: has the {model.alphabet.name} alphabet, not --{alphabet}")
+        alignment = align_with(model, options.sequences, workers, "--trim" in given, source, given.get("--informat"))
+        stream.writelines(writer(alignment) if len(alignment) else ())

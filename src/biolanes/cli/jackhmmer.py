@@ -1,0 +1,129 @@
+"""`biolanes jackhmmer`."""
+
+import argparse
+from collections.abc import Iterable
+from contextlib import ExitStack
+
+from biolanes import flow
+from biolanes.cli import building_options, outputs
+from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Option, pick, thresholds
+from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
+from biolanes.files import open_output
+from biolanes.protein.formats import main_text, stockholm
+from biolanes.protein.formats.writing import encode, one_line
+from biolanes.protein.iterating import INCLUSION, Round, iterate
+from biolanes.protein.querying import Queries
+
+_ROUNDS = 5
+_ENDINGS = {"--chkhmm": "hmm", "--chkali": "sto"}
+_OWN = (
+    Option("-N", "N", "the most rounds", "maximum iterations set to:       {}", str(_ROUNDS)),
+    Option("-A", "FILE", "write the last round's alignment, in Stockholm", "MSA of hits saved to file:       {}"),
+    Option("--chkhmm", "START", "save round i's models as START-i.hmm", "HMM checkpoint files output:     {}-<i>.hmm"),
+    Option("--chkali", "START", "save its alignments as START-i.sto", "MSA checkpoint files output:     {}-<i>.sto"),
+    *(OPTIONS[flag]._replace(line=OPTIONS[flag].line.replace(">=", "<=")) for flag in ("-T", "--domT")),  # as in HMMER
+    *(OPTIONS[flag]._replace(default=str(INCLUSION)) for flag in ("--incE", "--incdomE")),
+)
+_PROGRAM = Program(
+    "jackhmmer",
+    "iteratively search a protein sequence against a protein database",
+    QUERY_SEQUENCES,
+    TARGET_SEQUENCES,
+    {
+        "rounds": pick("-N", *_OWN),
+        "output": pick(
+            "-o -A --tblout --domtblout --tsv --tsvali --chkhmm --chkali --acc --noali --notextw --textw", *_OWN
+        ),
+        **building_options.SCORING,
+        **thresholds(*_OWN),
+        **FILTERS,
+        "fragments": (building_options.BUILDING["--fragthresh"],),
+        **building_options.WEIGHTS,
+        **building_options.ESTIMATION,
+        **building_options.CALIBRATION,
+        "other settings": pick("--nonull2 -Z --domZ --seed --qformat --tformat --cpu"),
+    },
+)
+configure = _PROGRAM.configure
+
+
+def run(options: argparse.Namespace) -> None:
+    with running(_PROGRAM, options) as (writer, workers), ExitStack() as files, ExitStack() as showing:
+        given = writer.given
+        most, recipe = given.get("-N", _ROUNDS), building_options.recipe(given)
+        report = _Report(writer, files, most, [options.queries, options.targets])
+        formats = given.get("--qformat"), given.get("--tformat")
+        search = Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats, iterated=True)
+        bar = showing.enter_context(flow.progress("Searching"))
+
+        def advance(cells: int) -> None:
+            bar.total = search.cells and search.cells * most
+            bar.advance(cells)
+
+        for rounds in iterate(search, most, advance):
+            if any(stream.isatty() for stream in writer.streams.values()):
+                showing.close()  # the results would be printed through the bar
+            report.write(rounds)
+
+
+class _Report:
+    """Writes all the rounds of one query at a time."""
+
+    def __init__(self, writer: Writer, files: ExitStack, most: int, inputs: list[str]) -> None:
+        self._writer, self._given, self._files, self._most = writer, writer.given, files, most
+        paths = {flag: self._given[flag] for flag in writer.streams if flag in self._given}
+        flags = [flag for flag in _ENDINGS if flag in self._given]
+        for number in range(1, min(most, 1000) + 1):
+            paths |= {f"{flag} (round {number})": self._path(flag, number) for flag in flags}
+        outputs.refuse_clashes(paths, inputs)
+
+    def write(self, rounds: list[Round]) -> None:
+        writer, last = self._writer, rounds[-1]
+        writer.say(main_text.heading(last.query.label, len(last.query.residues), True) + b"\n")
+        for each in rounds:
+            writer.say(_opening(each).encode())
+            writer.findings(each.ranking, each.marks())
+            writer.statistics(each.ranking)
+            writer.say(_closing(each, self._most).encode())
+            if "--chkhmm" in self._given:
+                from biolanes.protein.formats.model_text import model_text
+
+                self._save("--chkhmm", each.number, [model_text(each.ranking.model)])
+            if "--chkali" in self._given:
+                self._save("--chkali", each.number, stockholm.text(each.saved_alignment(), wrap=False))
+        writer.tables(last.ranking)
+        if "-A" in writer.streams:
+            writer.send("-A", stockholm.text(last.saved_alignment(), wrap=writer.style.width is not None))
+        if "-A" in self._given:
+            path = one_line(self._given["-A"])
+            writer.say(encode(f"# Alignment of {last.rows} hits satisfying inclusion thresholds saved to: {path}\n"))
+        writer.say(main_text.END_OF_QUERY)
+
+    def _path(self, flag: str, number: int) -> str:
+        return f"{self._given[flag]}-{number}.{_ENDINGS[flag]}"
+
+    def _save(self, flag: str, number: int, pieces: Iterable[bytes]) -> None:
+        if (key := f"{flag} {number}") not in self._writer.streams:
+            self._writer.streams[key] = self._files.enter_context(open_output(self._path(flag, number)))
+        self._writer.send(key, pieces)
+
+
+def _opening(this: Round) -> str:
+    if this.number == 1:
+        return ""
+    rows = this.rows_before
+    return (
+        f"@@\n@@ Round:                  {this.number}\n"
+        f"@@ Included in MSA:        {rows} subsequences (query + {rows - 1} subseqs from {len(this.before)} targets)\n"
+        f"@@ Model size:             {this.ranking.model.nodes} positions\n@@\n\n"
+    )
+
+
+def _closing(this: Round, most: int) -> str:
+    text = (
+        f"\n@@ New targets included:   {this.new}\n"
+        f"@@ New alignment includes: {this.rows} subseqs (was {this.rows_before}), including original query\n"
+    )
+    if this.converged:
+        return text + f"@@\n@@ CONVERGED (in {this.number} rounds). \n@@\n\n"
+    return text + "@@ Continuing to next round.\n\n" * (this.number < most)

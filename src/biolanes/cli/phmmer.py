@@ -1,0 +1,32 @@
+"""`biolanes phmmer`."""
+
+import argparse
+
+from biolanes.cli import building_options
+from biolanes.cli.hmmer_options import FILTERS, pick, thresholds
+from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
+from biolanes.protein.querying import Queries
+
+_PROGRAM = Program(
+    "phmmer",
+    "search a protein sequence against a protein database",
+    QUERY_SEQUENCES,
+    TARGET_SEQUENCES,
+    {
+        "output": pick("-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw"),
+        **building_options.SCORING,
+        **thresholds(),
+        **FILTERS,
+        "scores": pick("--nonull2"),
+        **building_options.CALIBRATION,
+        "other settings": pick("-Z --domZ --seed --qformat --tformat --cpu"),
+    },
+)
+configure = _PROGRAM.configure
+
+
+def run(options: argparse.Namespace) -> None:
+    with running(_PROGRAM, options) as (writer, workers):
+        given = writer.given
+        recipe, formats = building_options.recipe(given), (given.get("--qformat"), given.get("--tformat"))
+        writer.write_all(Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats))

@@ -1,0 +1,105 @@
+"""hmmalign: sequences aligned to one profile HMM. The command and the library call both run `align_with`."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, input_name
+from biolanes.protein.domains import align_targets
+from biolanes.protein.formats.models import read_models
+from biolanes.protein.kernels.alignment import Paths
+from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
+from biolanes.protein.profile import Pack
+from biolanes.protein.records import Label, Model
+from biolanes.protein.searching import Sequences, read_blocks
+
+MOST_CELLS = 1 << 28
+"""Nodes times residues for one sequence. A cell takes 9 bytes."""
+
+
+def align(
+    model: FilePath | Model,
+    sequences: Sequences,
+    *,
+    trim: bool = False,
+    mapali: FilePath | Alignment | None = None,
+    informat: str | None = None,
+    threads: int | None = None,
+) -> Alignment:
+    """Align whole sequences to a profile HMM, as HMMER 3.4's hmmalign does.
+
+    Args:
+        model: A file with one model, or a model from `read_models` or `build`.
+        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        trim: Whether to drop the residues before a sequence's first match and after its last.
+        mapali: The alignment that the model was built from, whose rows then come first.
+        informat: The sequence file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+
+    Raises:
+        InputError: A file or the model can't be used.
+    """
+    if isinstance(model, str | os.PathLike):
+        model = only_model(model, sequences)
+    with flow.Runtime(threads=threads, device="cpu") as runtime:
+        return align_with(model, sequences, runtime, trim, mapali, informat)
+
+
+def only_model(path: FilePath, sequences: Sequences) -> Model:
+    if path == sequences == "-":
+        raise InputError("the model and the sequences can't both come from standard input")
+    model, *others = read_models(path, complete=True)
+    if others:
+        raise InputError(f"{input_name(path)}: holds {len(others) + 1} models, not one; hmmfetch can take one out")
+    return model
+
+
+def align_with(
+    model: Model,
+    sequences: Sequences,
+    runtime: flow.Runtime,
+    trim: bool,
+    mapali: FilePath | Alignment | None,
+    format: str | None,
+) -> Alignment:
+    labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
+    unscored, pack = len(labels), Pack([model])
+    for block in read_blocks(sequences, model.alphabet, format):
+        for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
+            limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
+            raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
+        parts.append(align_targets(pack, block, runtime))
+        labels += map(block.label, range(len(block)))
+    if not parts:
+        return Alignment([], np.zeros((0, 0), np.uint8))
+    merged = merge(joined(parts), labels, model.alphabet, model.nodes, unscored=unscored, trim=trim)
+    if not model.mask:
+        return merged
+    mask = np.frombuffer(merged.annotation[REFERENCE], np.uint8).copy()
+    mask[mask != ord(".")] = list(model.mask[:-1].encode() + b".")  # HMMER leaves out the last node's mark
+    return replace(merged, annotation=merged.annotation | {MASK: mask.tobytes()})
+
+
+def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[Paths]]:
+    """The labels and the paths of the alignment that the model was built from."""
+    from biolanes.protein.building import models
+    from biolanes.protein.formats.alignments import digitized, read_alignments
+
+    if model.map is None or model.checksum is None:
+        raise InputError(f"model {model.name} has no map or no checksum of its alignment, so that can't be included")
+    name = "mapali" if isinstance(source, Alignment) else input_name(source)
+    if not isinstance(source, Alignment):
+        with closing(read_alignments(source)) as each:
+            source = next(each, Alignment([], np.zeros((0, 0), np.uint8)))
+    try:
+        codes = digitized(source, model.alphabet)
+        is_node = np.isin(np.arange(1, codes.shape[1] + 1), model.map)
+        if models.checksum(codes) != model.checksum or is_node.sum() != model.nodes:
+            raise InputError("their checksums differ")
+    except InputError as error:
+        raise InputError(f"{name}: is not the alignment that model {model.name} was built from: {error}") from None
+    return list(source.labels), [models.paths_of(codes, model.alphabet, is_node, repair=False)]

@@ -1,0 +1,125 @@
+"""From counts to probabilities, and what follows from a model's probabilities."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Work2
+from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
+
+
+class Mixture(NamedTuple):
+    """A mixture of Dirichlet densities."""
+
+    alphas: Array2[np.float64]  # (components, residues)
+    sizes: Array1[np.float64]  # each component's sum of alphas
+    logs: Array1[np.float64]  # log(its share / B(its alphas)), where B is the multivariate beta function
+
+
+def _log_gamma(x: ln.Vector) -> tuple[ln.Vector, ln.Vector]:
+    """a and b such that log Gamma(x) = a - log b + log(2 pi) / 2, to about 1e-12: Stirling's series at x + 8."""
+    z, pair = x + 8, x * (x + 7)
+    inverse = 1 / z
+    square = inverse * inverse
+    series = 1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square * (1 / 1188))))
+    return (z - 0.5) * ln.log(z) - z + series * inverse, pair * (pair + 6) * ((pair + 10) * (pair + 12))
+
+
+def _log_evidence(prior: Mixture, component: int, counts: Array2[np.float64], total: ln.Vector) -> ln.Vector:
+    """log(share x P(counts | component)), but for a term that all components have."""
+    alphas = prior.alphas[component]
+    logs, product = _log_gamma(total + prior.sizes[component])
+    logs, product = prior.logs[component] - logs, 1 / product
+    for residue in range(len(alphas)):
+        term, factor = _log_gamma(ln.load(counts, residue) + alphas[residue])
+        logs, product = logs + term, product * factor
+        if residue & 3 == 3:  # one logarithm serves as many factors as can't overflow
+            logs, product = logs - ln.log(product), ln.splat(1, np.float64)
+    return logs - ln.log(product)
+
+
+@ln.kernel(lanes=np.float64, cpu_only=True)
+def posterior_means(
+    item: int,
+    prior: Mixture,
+    background: Array1[np.float32],
+    observed: Array2[np.float32],
+    work: Work2[np.float64],
+    means: Array2[np.float32],
+    information: Array1[np.float64],
+) -> None:
+    """A node in each lane (Sjolander et al. 1996, CABIOS 12:327):
+
+        mean(a) = the sum over components k of P(k | c) (c(a) + alpha(k, a)) / (|c| + |alpha(k)|)
+
+    `observed` and `means` are (residues, nodes), `information` gets each node's relative entropy in bits, and `work`
+    has a vector for each residue and each component.
+    """
+    first, residues, shares = item * ln.count(), len(background), work[len(background) :]
+    inside = ln.iota() < len(information) - first
+    total = evidence = bits = ln.splat(0, np.float64)
+    for residue in range(residues):
+        ln.store(work, residue, ln.convert(ln.load(observed, (residue, first), inside), np.float64))
+        total += ln.load(work, residue)
+    likeliest = ln.splat(-np.inf, np.float64)
+    for component in range(len(prior.sizes)):
+        ln.store(shares, component, _log_evidence(prior, component, work, total))
+        likeliest = ln.maximum(likeliest, ln.load(shares, component))
+    for component in range(len(prior.sizes)):
+        share = ln.exp(ln.maximum(ln.load(shares, component) - likeliest, -600))
+        ln.store(shares, component, share / (total + prior.sizes[component]))
+        evidence += share
+    for residue in range(residues):
+        mean = ln.splat(0, np.float64)
+        for component in range(len(prior.sizes)):
+            mean += ln.load(shares, component) * (ln.load(work, residue) + prior.alphas[component, residue])
+        mean /= evidence
+        ln.store(means, (residue, first), ln.convert(mean, np.float32), inside)
+        bits += mean * ln.log(mean / np.float64(background[residue])) * (1 / math.log(2))
+    ln.store(information, first, bits, inside)
+
+
+@ln.kernel()
+def sum_emissions(
+    item: int,
+    match: Array2[np.float32],
+    inserts: Array2[np.float32],
+    transitions: Array2[np.float32],
+    out: Array1[np.float32],
+) -> None:
+    """Adds to `out` each state's emissions, times how often a path through the whole model uses the state."""
+    used = np.float32(1)
+    for k in range(len(match)):
+        move = transitions[k]
+        inserted = used * move[MI] / move[IM]
+        for residue in range(len(out)):
+            out[residue] += match[k, residue] * (used if k else np.float32(0))
+            out[residue] += inserts[k, residue] * inserted
+        used = np.float32(used * (move[MM] + move[MI]) + (1.0 - used) * move[DM])
+
+
+@ln.kernel()
+def longest_emission(
+    item: int, transitions: Array2[np.float32], tail: float, work: Work2[np.float64], out: Array1[np.int64]
+) -> None:
+    """Lowers `out` to the first length that all but `tail` of the paths from the first match state stay below.
+
+    `work` is (3, nodes + 1): the probability of each state once so many residues are emitted.
+    """
+    match, insert, delete, nodes, ended = work[0], work[1], work[2], len(transitions) - 1, 0.0
+    for k in range(nodes + 1):
+        match[k] = insert[k] = delete[k] = 0
+    for length in range(1, out[0]):
+        arriving, alive = 1.0 * (length == 1), 0.0
+        for k in range(1, nodes + 1):
+            before, move = transitions[k - 1], transitions[k]
+            onward = match[k] * move[MM] + delete[k] * move[DM] + insert[k] * move[IM]
+            match[k], insert[k] = arriving, (match[k] * move[MI] + insert[k] * move[II]) * (k < nodes)
+            delete[k], arriving = match[k - 1] * before[MD] + delete[k - 1] * before[DD], onward
+            alive += insert[k] + match[k] * (1 - move[MD]) + delete[k] * (1 - move[DD])
+        ended += match[nodes] + delete[nodes]
+        if length > 2 and alive < tail * (alive + ended):
+            out[0] = length
+            return
