@@ -5,7 +5,7 @@ import pytest
 
 from biolanes import InputError, flow, lanes
 from biolanes.lanes import catalogue
-from biolanes.protein import pipeline, read_models, regions
+from biolanes.protein import pipeline, read_models, regions, shelf
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.in_memory import read_mapping
 from biolanes.protein.records import Filters
@@ -87,6 +87,7 @@ def test_blocks_packs_and_threads_change_nothing(tmp_path, monkeypatch):
     sequences["empty"] = ""
     expected = compare(path, sequences, Filters())
     monkeypatch.setattr(pipeline, "_PACK_NODES", 60)
+    monkeypatch.setattr(shelf, "_MOST_IN_MEMORY", 5000)
     found = compare(path, sequences, Filters(), block_residues=700, threads=3)
     assert [summary(comparison) for comparison in found] == [summary(comparison) for comparison in expected]
     for one, other in zip(found, expected, strict=True):

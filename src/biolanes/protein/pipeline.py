@@ -29,6 +29,7 @@ from biolanes.protein.kernels.forward import forward_scores
 from biolanes.protein.profile import Pack, bounds_of, frozen
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Model, SequenceBlock
 from biolanes.protein.scoring import Found, score_hits
+from biolanes.protein.shelf import Shelf
 
 BLOCK_RESIDUES = 12_000_000
 LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
@@ -57,8 +58,8 @@ def compare(
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
     packs, targets, residues = list(_packs(_calibrated(models))), 0, 0
-    parts: list[list[tuple[Found, NDArray[np.int64]]]] = [[] for _ in packs]
-    with closing(runtime.stream(blocks, name="read sequences")) as stream:
+    earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
+    with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
         block: SequenceBlock | None = next(stream, _NO_TARGETS)
         while block is not None:
             _check_lengths(block)
@@ -67,12 +68,12 @@ def compare(
             search = functools.partial(_search, block, filters, runtime, alignments, advance)
             with closing(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")) as searched:
                 for number, part in enumerate(searched):
-                    parts[number].append(part)
                     if number == 0:
                         block = next(stream, None)
                     if block is None:
-                        yield from _comparisons(packs[number], parts[number], targets, residues)
-                        parts[number].clear()
+                        yield from _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
+                    else:
+                        earlier.put(number, part)
 
 
 def _check_lengths(block: SequenceBlock) -> None:

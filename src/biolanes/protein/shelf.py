@@ -1,0 +1,37 @@
+"""Holds the hits of a database's earlier blocks until the last block has been searched."""
+
+import pickle
+from collections import defaultdict
+from typing import IO, Generic, TypeVar
+
+T = TypeVar("T")
+
+_MOST_IN_MEMORY = 8 << 20
+
+
+class Shelf(Generic[T]):
+    """Lists of values by key. Past a few megabytes they go to a temporary file, which only this process can reach."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._places: defaultdict[int, list[int]] = defaultdict(list)
+
+    def put(self, key: int, value: T) -> None:
+        if self._file is None:
+            import tempfile  # slow to import, and most databases are one block
+
+            self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
+        self._places[key].append(self._file.seek(0, 2))
+        pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+
+    def take(self, key: int) -> list[T]:
+        values = []
+        for place in self._places.pop(key, ()):
+            assert self._file is not None
+            self._file.seek(place)
+            values.append(pickle.load(self._file))
+        return values
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
