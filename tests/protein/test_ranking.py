@@ -19,7 +19,7 @@ def ranked(targets, **options):
             for name, value in fields.items():
                 row[name] = value
     model = SimpleNamespace(
-        name="model", accession=None, description=None, nodes=10, cutoffs={"gathering": (25.1, 20.3)}
+        label=Label("model", "", ""), nodes=10, cutoffs={"gathering": (25.1, 20.3)}
     )
     labels = [Label(name, "", "") for name, _, _ in targets]
     return rank(Comparison(model, Counts(1000, *[0] * 5), labels, hits, domains, np.zeros(0, COLUMN)), settle(options))
@@ -32,8 +32,8 @@ def names(labels):
 def test_an_early_weak_hit_is_a_candidate_but_is_not_reported():
     weak = math.log(0.05)
     targets = [("early", {"target": 9, "log_p": weak}, [{}]), ("late", {"target": 900, "log_p": weak}, [{}])]
-    assert (names(ranked(targets).candidates), ranked(targets).labels) == (["early"], [])
-    assert ranked(targets, Z=1000).candidates == []
+    assert (names(ranked(targets).queries[0].candidates), ranked(targets).labels) == (["early"], [])
+    assert ranked(targets, Z=1000).queries[0].candidates == []
 
 
 def test_ties_go_by_name_and_then_by_position():

@@ -18,10 +18,15 @@ from biolanes import InputError, __version__
 
 COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
+    "hmmscan": "look sequences up in a library of profile HMMs",
+    "hmmpress": "prepare a library for scans of few sequences",
+    "hmmfetch": "take models out of a library by name or accession",
+    "hmmconvert": "write models in another of HMMER's formats",
     "phmmer": "search a protein database with protein sequences",
     "jackhmmer": "search in rounds, each with a model of the last one's hits",
     "hmmbuild": "make profile HMMs from multiple alignments",
     "hmmalign": "align sequences to a profile HMM",
+    "link": "put the commands in a folder under HMMER's names",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
     "compare": "score segmentations of a slide against a reference",
@@ -29,7 +34,7 @@ COMMANDS = {
     "warm": "compile every kernel ahead of use",
 }
 
-LINKED = ("hmmsearch", "phmmer", "jackhmmer", "hmmbuild", "hmmalign")
+LINKED = ("hmmsearch", "hmmscan", "phmmer", "jackhmmer", "hmmbuild", "hmmalign", "hmmpress", "hmmfetch", "hmmconvert")
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
 

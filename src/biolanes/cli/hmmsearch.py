@@ -12,7 +12,10 @@ _PROGRAM = Program(
     Argument("MODELS", "profile HMMs, as text or binary; - is standard input", "query HMM file:                  {}"),
     TARGET_SEQUENCES,
     {
-        "output": pick("-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw"),
+        "output": pick(
+            "-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --report --best-per-region "
+            "--acc --noali --notextw --textw"
+        ),
         **thresholds(),
         **CUTOFFS,
         **FILTERS,

@@ -57,3 +57,9 @@ def open_all(outputs: Mapping[str, str]) -> Iterator[dict[str, BinaryIO]]:
         yield streams
         for stream in streams.values():
             stream.flush()  # a full disk shows here, before any of the files has taken its place
+
+
+def tell(text: str) -> None:
+    """Write to standard output. A path in the text keeps its bytes, whatever their encoding."""
+    with open_output("-") as stream:
+        stream.write(os.fsencode(text))

@@ -91,6 +91,11 @@ class Writer:
             from biolanes.protein.formats import tsv
 
             self._tables["--tsv"] = partial(tsv.domains, alignments="--tsvali" in given)
+        self._report = None
+        if "--report" in given:
+            from biolanes.protein.formats.domain_report import Report
+
+            self._report = Report(program.name, *self._inputs)
         self._opened = self._tabled = False
         self._cells = 0
         self._started = self._last = _times()
@@ -115,11 +120,9 @@ class Writer:
                 self.write(ranking)
 
     def write(self, ranking: Ranking) -> None:
-        self.say(main_text.heading(ranking.query, ranking.model.nodes, ranking.from_sequence))
-        self.findings(ranking)
+        if "-o" in self.streams:
+            self.say(main_text.reports(ranking, self.style, self.settings, self._timing(ranking)))
         self.tables(ranking)
-        self.statistics(ranking)
-        self.say(main_text.END_OF_QUERY)
         if "-A" in self.streams:
             from biolanes.protein.formats import stockholm
 
@@ -141,6 +144,8 @@ class Writer:
             if flag in self.streams:
                 self.send(flag, [table(ranking, not self._tabled)])
         self._tabled = True
+        if self._report and "--report" in self.streams:
+            self._report.add(ranking)
 
     def say(self, text: bytes) -> None:
         """Add to the main output, below its header."""
@@ -160,15 +165,21 @@ class Writer:
 
     def finish(self) -> None:
         name = self.program.name
-        command_line = " ".join(["biolanes", name, *self.given.words(), *self._inputs])
+        files = self._inputs[:: -1 if self.program.scans else 1]
+        command_line = " ".join(["biolanes", name, *self.given.words(), *files])
         for flag in _TABLES:
-            self.send(flag, [tables.ending(name, *self._inputs, command_line)])
+            scanned = self.program.scans and flag != "--pfamtblout"  # which HMMER always calls a search
+            self.send(flag, [tables.ending(name, *self._inputs, command_line, scanned)])
+        if self._report:
+            self.send("--report", [self._report.page()])
         self.say(main_text.END)
 
     def _timing(self, ranking: Ranking) -> main_text.Timing:
         before, self._last = self._last, _times()
-        self._cells += ranking.model.nodes * ranking.counts.residues
-        user, system, elapsed = (now - then for now, then in zip(self._last, before, strict=True))
+        self._cells += sum(query.length for query in ranking.queries) * ranking.counts.residues
+        user, system, elapsed = (
+            (now - then) / max(1, len(ranking.queries)) for now, then in zip(self._last, before, strict=True)
+        )
         return main_text.Timing(user, system, elapsed, self._cells / (self._last[2] - self._started[2]))
 
 

@@ -6,13 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from biolanes.protein.aligning import align
     from biolanes.protein.building.builder import build
+    from biolanes.protein.converting import convert
+    from biolanes.protein.fetching import fetch
     from biolanes.protein.formats.alignments import read_alignments
     from biolanes.protein.formats.models import read_models
     from biolanes.protein.iterating import Iterated, jackhmmer
     from biolanes.protein.multiple import Alignment
+    from biolanes.protein.pressing import press
     from biolanes.protein.querying import phmmer
     from biolanes.protein.records import Model
     from biolanes.protein.results import Hits
+    from biolanes.protein.scanning import scan
     from biolanes.protein.searching import search
     from biolanes.protein.table import Table
 
@@ -24,10 +28,14 @@ __all__ = [
     "Table",
     "align",
     "build",
+    "convert",
+    "fetch",
     "jackhmmer",
     "phmmer",
+    "press",
     "read_alignments",
     "read_models",
+    "scan",
     "search",
 ]
 
@@ -39,10 +47,14 @@ _HOMES = {
     "Table": "table",
     "align": "aligning",
     "build": "building.builder",
+    "convert": "converting",
+    "fetch": "fetching",
     "jackhmmer": "iterating",
     "phmmer": "querying",
+    "press": "pressing",
     "read_alignments": "formats.alignments",
     "read_models": "formats.models",
+    "scan": "scanning",
     "search": "searching",
 }
 

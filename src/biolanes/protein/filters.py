@@ -14,8 +14,8 @@ from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
 # Where HMMER's integers start, what leaving a domain costs in them, and where they overflow.
-_MSV_BASE, _MSV_EXIT, _MSV_CEILING = 190, 3, 255
-_VITERBI_BASE, _VITERBI_EXIT, _VITERBI_CEILING = 12000, 500, 32767
+MSV_BASE, MSV_EXIT, _MSV_CEILING = 190, 3, 255
+VITERBI_BASE, VITERBI_EXIT, _VITERBI_CEILING = 12000, 500, 32767
 _LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
 
 _TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
@@ -41,7 +41,8 @@ class Pairs(NamedTuple):
 class Survivors(NamedTuple):
     pairs: Pairs
     null: Floats  # what Forward's score is held against, in nats
-    passed: NDArray[np.int64]  # (3, models): how many targets passed MSV, the bias filter and Viterbi
+    passed: NDArray[np.int64]  # (models, 3): how many targets passed MSV, the bias filter and Viterbi
+    passed_by_target: NDArray[np.int64]  # (targets, 3): how many models did
 
 
 def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
@@ -66,15 +67,16 @@ def apply_filters(pack: Pack, block: SequenceBlock, first: int, last: int, filte
             null = bias_scores(pack, block, pairs)
         kept = bits(score, null) >= msv_needs[pairs.model]
         pairs, score, null = pairs.take(kept), score[kept], null[kept]
-        passed.append(pairs.model)
+        passed.append(pairs)
 
     kept = bits(score, null) >= gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
     doubtful = pairs.take(~kept)
     viterbi_needs = gumbel_threshold(filters.viterbi, fit.viterbi_mu, fit.viterbi_lambda)
     kept[~kept] = bits(viterbi_scores(pack, block, doubtful), null[~kept]) >= viterbi_needs[doubtful.model]
-    passed.append(pairs.model[kept])
-    counts = np.array([np.bincount(models, minlength=len(pack.nodes)) for models in passed])
-    return Survivors(pairs.take(kept), null[kept], counts)
+    passed.append(pairs.take(kept))
+    by_model = np.array([np.bincount(each.model, minlength=len(pack.nodes)) for each in passed])
+    by_target = np.array([np.bincount(each.target - first, minlength=last - first) for each in passed])
+    return Survivors(passed[-1], null[kept], by_model.T, by_target.T)
 
 
 def _cost(probability: Any, scale: np.float32) -> NDArray[np.int32]:
@@ -82,8 +84,24 @@ def _cost(probability: Any, scale: np.float32) -> NDArray[np.int32]:
     return np.floor((-scale * statistics.log(probability).astype(np.float32)).astype(np.float64) + 0.5).astype(np.int32)
 
 
-def _flank_cost(length: NDArray[Any], scale: np.float32) -> NDArray[np.int32]:
+def flank_costs(length: NDArray[Any], scale: np.float32) -> NDArray[np.int32]:
     return _cost(np.float32(3) / (length + 3).astype(np.float32), scale)
+
+
+def entry_costs(nodes: NDArray[Any]) -> NDArray[np.int32]:
+    """Of starting a diagonal, in MSV's units."""
+    count = nodes.astype(np.float32)
+    return _cost(2 / (count * (count + 1)), MSV_SCALE)
+
+
+def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[np.float64]) -> NDArray[np.int16]:
+    """(models, targets): what the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
+    flank = flank_costs(lengths, MSV_SCALE)
+    # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
+    least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
+    margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
+    by_model = (entry_costs(nodes) + MSV_EXIT + margin).astype(np.int16)
+    return by_model[:, None] + np.where(lengths > 0, flank, 2000).astype(np.int16)
 
 
 def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_]) -> Floats:
@@ -108,7 +126,7 @@ def _best_paths(
     best = np.empty(len(begin), np.int32)
     if len(best):
         stripes, paths = pack.stripes(gapped=gapped), viterbi.Paths(pairs.model, pairs.start, pairs.length, begin)
-        limits = (_VITERBI_BASE + _VITERBI_EXIT, _VITERBI_CEILING) if gapped else (_MSV_BASE + _MSV_EXIT, _MSV_CEILING)
+        limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
         row = 3 * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
         viterbi.best_paths(len(best), gapped, stripes, block.residues, paths, *limits, row, best)
     return best
@@ -122,29 +140,28 @@ def msv_scores(
     The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
     """
     diagonals, lengths = _best_diagonals(pack, block, first, last), np.diff(block.starts[first : last + 1])
-    nodes = pack.nodes.astype(np.float32)
-    entry, flank = _cost(2 / (nodes * (nodes + 1)), MSV_SCALE), _flank_cost(lengths, MSV_SCALE)
-    # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
-    least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
-    margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
-    cut = (entry + _MSV_EXIT + margin).astype(np.int16)[:, None] + np.where(lengths > 0, flank, 2000).astype(np.int16)
+    entry, flank, cut = (
+        entry_costs(pack.nodes),
+        flank_costs(lengths, MSV_SCALE),
+        least_gains(pack.nodes, lengths, needs),
+    )
     model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
 
     pairs, flank, gain = Pairs.of(block, model, target + first), flank[target], diagonals[model, target]
-    begin = _MSV_BASE - entry[model] - flank
+    begin = MSV_BASE - entry[model] - flank
     best = begin + gain
-    unsure = (best > _MSV_BASE + _MSV_EXIT) | (gain > 127)  # a byte can't hold a drop of more than 128
+    unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # a byte can't hold a drop of more than 128
     best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], gapped=False)
     return pairs, _nats(
-        best - _MSV_EXIT - flank - _MSV_BASE, MSV_SCALE, best >= _MSV_CEILING - pack.best_emissions()[model]
+        best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= _MSV_CEILING - pack.best_emissions()[model]
     )
 
 
 def viterbi_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> Floats:
     """In nats; infinite where 16 bits can't hold them."""
-    flank = _flank_cost(pairs.length, VITERBI_SCALE)
-    best = _best_paths(pack, block, pairs, _VITERBI_BASE - flank, gapped=True)
-    return _nats(best - _VITERBI_EXIT - flank - _VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
+    flank = flank_costs(pairs.length, VITERBI_SCALE)
+    best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
+    return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
 
 
 def bias_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> Floats:

@@ -14,7 +14,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,18 @@ from biolanes.protein.domains import find_envelopes
 from biolanes.protein.formats.models import UNCALIBRATED
 from biolanes.protein.kernels.forward import forward_scores
 from biolanes.protein.profile import Pack, bounds_of, frozen
-from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Model, SequenceBlock
+from biolanes.protein.records import (
+    COLUMN,
+    DOMAIN,
+    HIT,
+    SEQUENCE_PADDING,
+    Comparison,
+    Counts,
+    Filters,
+    Model,
+    SequenceBlock,
+    Sweep,
+)
 from biolanes.protein.scoring import Found, score_hits
 from biolanes.protein.shelf import Shelf
 
@@ -44,6 +55,22 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 Advance = Callable[[int], None]
 
 
+class Library(Protocol):
+    """Models that are loaded when they are needed."""
+
+    nodes: NDArray[np.int64]  # of each
+
+    def load(self, places: Iterable[int]) -> list[Model]: ...
+
+
+class _Outcome(NamedTuple):
+    """Of one pack in one block."""
+
+    found: Found
+    passed: NDArray[np.int64]  # (models, 4): how many targets passed each filter
+    passed_by_target: NDArray[np.int64]  # (targets, 4): how many models did
+
+
 def compare(
     models: list[Model],
     blocks: Iterable[SequenceBlock],
@@ -57,7 +84,8 @@ def compare(
 
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
-    packs, targets, residues = list(_packs(_calibrated(models))), 0, 0
+    models, targets, residues = with_calibrations(models), 0, 0
+    packs = [models[span] for span in _packs(np.array([model.nodes for model in models]))]
     earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
         block: SequenceBlock | None = next(stream, _NO_TARGETS)
@@ -67,7 +95,8 @@ def compare(
             targets, residues = targets + len(block), residues + int(block.starts[-1])
             search = functools.partial(_search, block, filters, runtime, alignments, advance)
             with closing(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")) as searched:
-                for number, part in enumerate(searched):
+                for number, outcome in enumerate(searched):
+                    part = outcome.found, outcome.passed
                     if number == 0:
                         block = next(stream, None)
                     if block is None:
@@ -76,12 +105,47 @@ def compare(
                         earlier.put(number, part)
 
 
+def sweep(
+    library: Library,
+    places: NDArray[np.intp],
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: Advance | None = None,
+) -> Sweep:
+    """What the models at these places of a library find in one block. The others are taken to pass no filter."""
+
+    def search(span: slice) -> tuple[_Outcome, NDArray[np.intp], dict[int, Model]]:
+        own = places[span].tolist()
+        models = library.load(own)
+        outcome = _search(block, filters, runtime, alignments, advance, models)
+        rows = outcome.found.model
+        return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
+
+    _check_lengths(block)
+    frozen(block.residues)
+    passed, models = np.zeros((len(block), 4), np.int64), {}
+    parts = [(np.zeros(0, np.intp), np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))]
+    with closing(runtime.map(search, _packs(library.nodes[places]), ahead=runtime.threads + 1)) as searched:
+        for outcome, hit_places, hit_models in searched:
+            passed += outcome.passed_by_target
+            models |= hit_models
+            parts.append((hit_places, outcome.found.hits, outcome.found.domains, outcome.found.columns))
+    hit_places, hits, domains, columns = map(np.concatenate, zip(*parts, strict=True))
+    sequences, hits["target"] = hits["target"] - block.first, hit_places
+    size = len(library.nodes), int(library.nodes.sum())
+    return Sweep(block, size, passed, models, sequences, hits, domains, columns)
+
+
 def _check_lengths(block: SequenceBlock) -> None:
     for target in np.flatnonzero(np.diff(block.starts) > LONGEST_TARGET).tolist():
         raise InputError(f"sequence {block.label(target).name} has more than the limit of {LONGEST_TARGET:,} residues")
 
 
-def _calibrated(models: list[Model]) -> list[Model]:
+def with_calibrations(models: list[Model]) -> list[Model]:
+    """The models, with E-value parameters for those that were read without."""
     if not any(model.calibration is UNCALIBRATED for model in models):
         return models
     from biolanes.protein.calibrating import calibrated
@@ -89,11 +153,11 @@ def _calibrated(models: list[Model]) -> list[Model]:
     return [calibrated(model) if model.calibration is UNCALIBRATED else model for model in models]
 
 
-def _packs(models: list[Model]) -> Iterator[list[Model]]:
-    before = bounds_of(np.array([model.nodes for model in models]))
+def _packs(nodes: NDArray[np.int64]) -> list[slice]:
+    before = bounds_of(nodes)
     size = before[-1] / max(round(before[-1] / _PACK_NODES), 1)
     cuts = np.flatnonzero(np.diff(before[:-1] // size)) + 1
-    return (models[first:last] for first, last in pairwise([0, *cuts, len(models)]))
+    return [slice(first, last) for first, last in pairwise([0, *cuts, len(nodes)]) if first < last]
 
 
 def _joined(records: list[Record]) -> Record:
@@ -161,14 +225,16 @@ def _search(
     alignments: bool,
     advance: Advance | None,
     models: list[Model],
-) -> tuple[Found, NDArray[np.int64]]:
-    """The hits of one pack in one block, and how many targets passed each of the four filters for each model."""
+) -> _Outcome:
     pack = Pack(models)
     survivors = _filter(pack, block, filters, runtime, advance)
     candidates = _candidates(pack, block, survivors, filters.forward, runtime)
     envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
     found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
-    return found, np.vstack([survivors.passed.sum(axis=0), np.bincount(candidates.pairs.model, minlength=len(models))])
+    by_model = np.bincount(candidates.pairs.model, minlength=len(models))
+    by_target = np.bincount(candidates.pairs.target, minlength=len(block))
+    passed = np.column_stack([survivors.passed.sum(axis=0), by_model])
+    return _Outcome(found, passed, np.column_stack([survivors.passed_by_target, by_target]))
 
 
 def _by_model(found: Found, models: int) -> Iterator[Found]:
@@ -184,7 +250,7 @@ def _by_model(found: Found, models: int) -> Iterator[Found]:
 def _comparisons(
     models: list[Model], parts: list[tuple[Found, NDArray[np.int64]]], targets: int, residues: int
 ) -> Iterator[Comparison]:
-    passed = np.sum([counts for _, counts in parts], axis=0).T.tolist()
+    passed = np.sum([counts for _, counts in parts], axis=0).tolist()
     for model, counts, *blocks in zip(
         models, passed, *(_by_model(found, len(models)) for found, _ in parts), strict=True
     ):

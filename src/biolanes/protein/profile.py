@@ -33,11 +33,6 @@ def symbols_of(alphabet: Alphabet) -> Symbols:
     return Symbols(np.array(alphabet.background, np.float32), stands_for)
 
 
-def match_scores(model: Model) -> NDArray[np.float32]:
-    """The log-odds of each symbol at each node, in nats. Row 0 stands for the begin state, and is -inf."""
-    return np.roll(Pack([model]).tables.scores[:, : len(model.alphabet.symbols)], 1, axis=0)
-
-
 def frozen(value: T) -> T:
     """Makes an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
     for part in value if isinstance(value, tuple) else ():
@@ -127,7 +122,7 @@ class Pack:
         tiled = table.take(rows, axis=0).reshape(tiles, width, depth, SYMBOLS)[..., : len(self.symbols.stands_for)]
         return depth, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
 
-    def _striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each model's first vector, and the row of the tables that each lane of each vector holds."""
         depths = np.maximum(-(-self.nodes // width), least)
         first, model = bounds_of(depths), np.repeat(np.arange(len(depths)), depths)
@@ -141,12 +136,12 @@ class Pack:
         return _aligned(table.take(rows, axis=0).transpose(0, 2, 1)).reshape(-1, rows.shape[1])
 
     def _stripes(self, width: int, gapped: bool) -> viterbi.Stripes:
-        first, rows = self._striped(width, 1)
+        first, rows = self.striped(width, 1)
         emissions = self._by_symbol(self.tables.viterbi if gapped else self.tables.msv, rows)
         return viterbi.Stripes(first, emissions, self._by_column(self.tables.steps, rows))
 
     def _odds(self) -> Odds:
-        first, rows = self._striped(4, 2)
+        first, rows = self.striped(4, 2)
         emissions, moves = self._by_symbol(self.tables.odds, rows), self._by_column(self.tables.moves, rows)
         return Odds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
 

@@ -63,6 +63,10 @@ class Model:
     def nodes(self) -> int:
         return len(self.match) - 1
 
+    @property
+    def label(self) -> "Label":
+        return Label(self.name, self.accession or "", self.description or "")
+
 
 class Label(NamedTuple):
     """What a sequence file says of a sequence; "" where it says nothing."""
@@ -107,10 +111,10 @@ class Filters:
 
 
 class Counts(NamedTuple):
-    """How many targets one model met, and how many passed each filter."""
+    """How many targets one query met, and how many passed each filter."""
 
     targets: int
-    residues: int
+    residues: int  # or nodes, where the targets are models
     past_msv: int
     past_bias: int
     past_viterbi: int
@@ -174,3 +178,19 @@ class Comparison:
     hits: NDArray[np.void]  # HIT
     domains: NDArray[np.void]  # DOMAIN
     columns: NDArray[np.void]  # COLUMN
+
+
+class Sweep(NamedTuple):
+    """All that a library of models found in a block of sequences, before any reporting threshold.
+
+    The tables are those of `Comparison`, but a hit's `target` is its model's place in the library.
+    """
+
+    block: SequenceBlock
+    library_size: tuple[int, int]  # models and nodes
+    passed: NDArray[np.int64]  # (sequences, 4): how many models passed each filter
+    models: dict[int, Model]  # those with hits, by their places
+    sequence: NDArray[np.int64]  # each hit's, in the block
+    hits: NDArray[np.void]
+    domains: NDArray[np.void]
+    columns: NDArray[np.void]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.protein.formats.writing import encode
-from biolanes.protein.ranking import Ranking
+from biolanes.protein.ranking import Query, Ranking
 from biolanes.protein.table import Table
 
 if TYPE_CHECKING:
@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 
 class Hits(NamedTuple):
-    """What a search reported: model by model, and for each model the best target first.
+    """What a search reported: query by query, and for each query the best target first.
 
-    `sequences` has a row for each model and target, as --tblout has, and `domains` one for each domain, as --domtblout
+    `sequences` has a row for each query and target, as --tblout has, and `domains` one for each domain, as --domtblout
     has. docs/hmmsearch.md describes the columns.
     """
 
@@ -30,7 +30,7 @@ class Hits(NamedTuple):
 
 
 def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
-    """Join the rankings of one or more models."""
+    """Join the rankings of one or more queries."""
     sequences: list[Table] = []
     domains: list[Table] = []
     for ranking in rankings:
@@ -41,13 +41,14 @@ def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
 
 
 def sequence_table(ranking: Ranking) -> Table:
-    """A row for each hit of one model."""
+    """A row for each hit."""
     hits = np.arange(len(ranking.labels))
-    return Table(**(_names(ranking, hits) | dict(ranking.hits) | _context(ranking, hits)))
+    numbers = {name: ranking.hits[name] for name in ranking.hits if not name.endswith("_row")}
+    return Table(**(_names(ranking, hits) | numbers | _context(ranking, hits)))
 
 
 def domain_table(ranking: Ranking, alignments: bool) -> Table:
-    """A row for each reported domain of one model."""
+    """A row for each reported domain."""
     domains, hits = ranking.domains, ranking.domains.hit
     columns = _names(ranking, hits)
     columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
@@ -60,22 +61,28 @@ def domain_table(ranking: Ranking, alignments: bool) -> Table:
     return Table(**columns, **_context(ranking, hits))
 
 
+def _queries(ranking: Ranking, hits: NDArray[np.intp]) -> list[Query]:
+    return [ranking.queries[row] for row in ranking.hits.query_row[hits].tolist()]
+
+
 def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-    model, labels = ranking.model, [ranking.labels[hit] for hit in hits.tolist()]
+    queries, labels = _queries(ranking, hits), [ranking.labels[hit] for hit in hits.tolist()]
     return {
         "target": _text([label.name for label in labels]),
         "target_accession": _text([label.accession for label in labels]),
         "target_length": ranking.hits.target_length[hits],
-        "query": _text([ranking.query.name] * len(hits)),
-        "query_accession": _text([ranking.query.accession] * len(hits)),
-        "query_length": np.full(len(hits), model.nodes),
+        "query": _text([query.label.name for query in queries]),
+        "query_accession": _text([query.label.accession for query in queries]),
+        "query_length": np.array([query.length for query in queries], np.int64),
     }
 
 
 def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+    queries = _queries(ranking, hits)
     return {
         "Z": np.full(len(hits), ranking.Z),
-        "domZ": np.full(len(hits), ranking.domZ),
+        "domZ": np.array([query.domZ for query in queries], np.float64),
+        **({"query_index": np.array([query.place for query in queries], np.int64)} if ranking.scanned else {}),
         "target_index": ranking.hits.target_index[hits],
         "description": _text([ranking.labels[hit].description for hit in hits.tolist()]),
     }

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from biolanes import flow
 from biolanes.errors import InputError
@@ -48,6 +48,7 @@ def search(
         device: "auto", "cpu", "cuda" or "cuda:N".
         **options: HMMER's options under their own names: E, T, domE, domT, incE, incT, incdomE, incdomT, Z, domZ,
             max, F1, F2, F3, nobias, nonull2 and seed. `cutoff` is "gathering", "noise" or "trusted".
+            `best_per_region` keeps only the best of the domains that overlap in a sequence.
 
     Raises:
         InputError: A file, a model or an option can't be used.
@@ -66,32 +67,44 @@ class Search:
         self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
     ) -> None:
         self._settings, self._runtime = settings, runtime
-        if isinstance(models, str | os.PathLike):
-            if models == sequences == "-":
-                raise InputError("the models and the sequences can't both come from standard input")
-            self._models, source = read_models(models), input_name(models)
-        else:
-            self._models, source = _listed(models), "models"
-        if settings.cutoff:
-            _check_cutoffs(self._models, settings.cutoff, source)
+        self._models = models_of(models, sequences)
+        if settings.cutoff and (lacking := [model for model in self._models if settings.cutoff not in model.cutoffs]):
+            refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
         self._nodes = sum(model.nodes for model in self._models)
-        self._residues_read, self._fraction_read = 0, 0.0
-        blocks = self._counted(read_blocks(sequences, self._models[0].alphabet, format, self._note_fraction))
-        first = iter(list(islice(blocks, 1)))  # an iterator lets go of its list, and so of the block, once it is spent
-        self._blocks = chain(first, blocks)
+        self._database = SequenceStream(sequences, self._models[0].alphabet, pipeline.BLOCK_RESIDUES, format)
 
     @property
     def cells(self) -> float | None:
         """The work in all, as nodes times residues: an estimate until the database is read, and None for a pipe."""
-        return self._nodes * self._residues_read / self._fraction_read if self._fraction_read else None
+        return (residues := self._database.residues) and self._nodes * residues
 
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
         """Run the search, once. `advance` is told of the cells that are finished."""
         filters = self._settings.filters
         found = pipeline.compare(
-            self._models, self._blocks, filters, self._runtime, alignments=alignments, advance=advance
+            self._models, self._database.blocks, filters, self._runtime, alignments=alignments, advance=advance
         )
-        return (rank(comparison, self._settings) for comparison in found)
+        rankings = (rank(comparison, self._settings) for comparison in found)
+        if self._settings.best_per_region:
+            from biolanes.protein.overlaps import best_per_region
+
+            return iter(best_per_region(list(rankings)))  # the last model may displace a domain of the first
+        return rankings
+
+
+class SequenceStream:
+    """Sequences that are read once, as `blocks`. Making one reads the first block, and so refuses a wrong file."""
+
+    def __init__(self, sequences: Sequences, alphabet: Alphabet, block_residues: int, format: str | None) -> None:
+        self._residues_read, self._fraction_read = 0, 0.0
+        blocks = self._counted(read_blocks(sequences, alphabet, format, self._note_fraction, block_residues))
+        first = iter(list(islice(blocks, 1)))  # an iterator lets go of its list, and so of the block, once it is spent
+        self.blocks = chain(first, blocks)
+
+    @property
+    def residues(self) -> float | None:
+        """An estimate until all are read, and None for a pipe."""
+        return self._residues_read / self._fraction_read if self._fraction_read else None
 
     def _note_fraction(self, fraction: float) -> None:
         self._fraction_read = fraction
@@ -104,10 +117,14 @@ class Search:
 
 
 def read_blocks(
-    sequences: Sequences, alphabet: Alphabet, format: str | None, progress: Callable[[float], None] | None = None
+    sequences: Sequences,
+    alphabet: Alphabet,
+    format: str | None,
+    progress: Callable[[float], None] | None = None,
+    size: int | None = None,
 ) -> Iterator[SequenceBlock]:
-    """A file or a mapping, in blocks of the pipeline's size."""
-    size = pipeline.BLOCK_RESIDUES
+    """A file or a mapping, in blocks of `size` residues, or else of the pipeline's size."""
+    size = size or pipeline.BLOCK_RESIDUES
     if isinstance(sequences, str | os.PathLike):
         return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
     if not isinstance(sequences, Mapping):
@@ -117,7 +134,12 @@ def read_blocks(
     return read_mapping(sequences, alphabet, size)
 
 
-def _listed(models: Model | Iterable[Model]) -> list[Model]:
+def models_of(models: Models, sequences: Sequences) -> list[Model]:
+    """Those of a file, or those given, which are to meet these sequences."""
+    if isinstance(models, str | os.PathLike):
+        if models == sequences == "-":
+            raise InputError("the models and the sequences can't both come from standard input")
+        return read_models(models)
     listed = [models] if isinstance(models, Model) else list(models)
     if not all(isinstance(model, Model) for model in listed):
         raise TypeError("models must be a path, or models from protein.read_models")
@@ -128,7 +150,11 @@ def _listed(models: Model | Iterable[Model]) -> list[Model]:
     return listed
 
 
-def _check_cutoffs(models: list[Model], kind: str, source: str) -> None:
-    if lacking := [model.name for model in models if kind not in model.cutoffs]:
-        others = f", and neither have {len(lacking) - 1} more of its {len(models)} models" if lacking[1:] else ""
-        raise InputError(f"{source}: model {lacking[0]} has no {kind} ({CUTOFFS[kind]}) cutoff{others}")
+def source_of(models: Models) -> str:
+    """What messages call them."""
+    return input_name(models) if isinstance(models, str | os.PathLike) else "models"
+
+
+def refuse_lacking(source: str, cutoff: str, first: Model, lacking: int, models: int) -> NoReturn:
+    others = f", and neither have {lacking - 1} more of its {models} models" if lacking > 1 else ""
+    raise InputError(f"{source}: model {first.name} has no {cutoff} ({CUTOFFS[cutoff]}) cutoff{others}")

@@ -33,12 +33,13 @@ class Options(TypedDict, total=False):
     Z: float | None
     domZ: float | None
     seed: int | None
+    best_per_region: bool
 
 
 class Bar(NamedTuple):
     """What a hit has to reach: a score of at least `value` bits if `by_score`, else an E-value of at most `value`."""
 
-    value: float
+    value: Any  # a number, or an array with one for each hit
     by_score: bool
 
 
@@ -50,6 +51,7 @@ class Settings(NamedTuple):
     cutoff: str | None  # if given, each model's own cutoff of this kind takes the place of the bars
     Z: float | None  # the search spaces, where they are not to be counted
     domZ: float | None
+    best_per_region: bool = False
 
 
 _BARS = (("E", "T"), ("domE", "domT"), ("incE", "incT"), ("incdomE", "incdomT"))
@@ -79,7 +81,8 @@ def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclus
         Bar(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
         for (by_evalue, by_score), default in zip(_BARS, (10.0, 10.0, inclusion, inclusion), strict=True)
     )
-    return Settings(filters, bars, given.get("cutoff"), given.get("Z"), given.get("domZ"))
+    spaces = given.get("Z"), given.get("domZ")
+    return Settings(filters, bars, given.get("cutoff"), *spaces, bool(given.get("best_per_region")))
 
 
 def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:

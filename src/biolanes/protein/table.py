@@ -42,6 +42,10 @@ class Table:
     def keys(self) -> KeysView[str]:
         return vars(self).keys()
 
+    def replace(self, **columns: NDArray[Any]) -> "Table":
+        """A table with some other columns."""
+        return Table(**(vars(self) | columns))
+
     def lists(self, names: str) -> list[list[Any]]:
         """Some columns, named with spaces between them, as lists of Python values."""
         return [vars(self)[name].tolist() for name in names.split()]

@@ -221,7 +221,7 @@ def test_other_files_are_named(read, content, message):
 
 def test_pressed_files_are_named(tmp_path):
     hmmer("hmmpress", shutil.copy(EXAMPLE, tmp_path))
-    for ending in "mfpi":
+    for ending in "fpi":
         with pytest.raises(InputError, match="binary or pressed"):
             read_models(tmp_path / f"models.hmm.h3{ending}")
 

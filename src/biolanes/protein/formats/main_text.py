@@ -1,20 +1,21 @@
-"""HMMER's main output: for each model a list of hits, their domains with alignments, and the filters' counts."""
+"""HMMER's main output: for each query a list of hits, their domains with alignments, and the filters' counts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import chain, pairwise
 from typing import NamedTuple
 
-from biolanes import __version__
-from biolanes.protein.formats.writing import HMMER_DATE, HMMER_VERSION, encode, one_line, shorten, widest
-from biolanes.protein.ranking import Ranking
-from biolanes.protein.records import Label, Model
+from biolanes.protein.formats.writing import RULE, encode, one_line, shorten, widest
+from biolanes.protein.formats.writing import banner as banner
+from biolanes.protein.ranking import Query, Ranking
+from biolanes.protein.records import Label
 from biolanes.protein.settings import Settings
 
 END_OF_QUERY, END = b"//\n", b"[ok]\n"
 
-_RULE = "#" + " -" * 36 + "\n"
 _SHORTEST_DESCRIPTION = 32
 _HITS_HEADING = b"""\
-Scores for complete sequences (score includes all domains):
+Scores for complete sequence%s (score includes all domains):
    --- full sequence ---   --- best 1 domain ---    -#dom-
     E-value  score  bias    E-value  score  bias    exp  N  %-*s Description
     ------- ------ -----    ------- ------ -----   ---- --  %-*s -----------
@@ -23,8 +24,20 @@ _DOMAINS_HEADING = b"""\
    #    score  bias  c-Evalue  i-Evalue hmmfrom  hmm to    alifrom  ali to    envfrom  env to     acc
  ---   ------ ----- --------- --------- ------- -------    ------- -------    ------- -------    ----
 """
+_NO_HITS = b"\n   [No hits detected that satisfy reporting thresholds]\n"
+_NO_TARGETS = b"\n   [No targets detected that satisfy reporting thresholds]\n"
 _NO_DOMAINS = b"   [No individual domains that satisfy reporting thresholds (although complete target did)]\n\n"
 _ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
+_COUNTS = b"""\
+Internal pipeline statistics summary:
+-------------------------------------
+%s
+%s
+%s%s%s%sInitial search space (Z):    %15.0f  [%s]
+Domain search space  (domZ): %15.0f  [%s]
+"""
+
+Pieces = list[bytes | memoryview]
 
 
 class Style(NamedTuple):
@@ -36,7 +49,7 @@ class Style(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """Seconds since the previous model's report, and the rate of the run so far."""
+    """A query's seconds since the previous report, and the rate of the run so far."""
 
     user: float
     system: float
@@ -44,19 +57,9 @@ class Timing(NamedTuple):
     cells_per_second: float
 
 
-def banner(program: str, purpose: str) -> str:
-    """Pipelines read the format's version from the second line, of the output and of the help alike."""
-    return (
-        f"# {program} :: {purpose}\n"
-        f"# HMMER {HMMER_VERSION} ({HMMER_DATE}); http://hmmer.org/\n"
-        f"# This is biolanes {__version__}, an independent program that reproduces that version's results.\n"
-        "# Distributed under the BSD 3-Clause licence.\n" + _RULE
-    )
-
-
 def opening(top: str, settings: Iterable[str]) -> bytes:
     """The top of the output: the banner, then a comment for each of the run's files and options."""
-    return encode(top + "".join(f"# {one_line(line)}\n" for line in settings) + _RULE + "\n")
+    return encode(top + "".join(f"# {one_line(line)}\n" for line in settings) + RULE + "\n")
 
 
 def heading(query: Label, length: int, is_sequence: bool) -> bytes:
@@ -68,18 +71,22 @@ def heading(query: Label, length: int, is_sequence: bool) -> bytes:
 
 
 def findings(ranking: Ranking, style: Style, marks: bytes | None = None) -> bytes:
-    """The hits and their domains. `marks` has a character to stand before each hit."""
-    names = [encode(_shown(label, style)) for label in ranking.labels]
-    descriptions = [encode(label.description) for label in ranking.labels]
-    hits, domains = (
-        _hit_list(ranking, style, names, descriptions, marks),
-        _annotation(ranking, style, names, descriptions),
-    )
-    return b"".join([*hits, b"\n\n", *domains, b"\n\n"])
+    """The hits and their domains, of a ranking with one query. `marks` has a character to stand before each hit."""
+    return b"".join(next(_findings(ranking, style, marks)))
 
 
-def _shown(named: Label | Model, style: Style) -> str:
-    return named.accession if style.accessions and named.accession else named.name
+def reports(ranking: Ranking, style: Style, settings: Settings, timing: Timing) -> bytes:
+    """All that is said of each query. `timing` is that of one."""
+    pieces: Pieces = []
+    ending = _timing_lines(timing) + END_OF_QUERY
+    for query, found in zip(ranking.queries, _findings(ranking, style, None), strict=True):
+        top = heading(query.label, query.length, ranking.from_sequence)
+        pieces += [top, *found, _counts(ranking, query, settings), ending]
+    return b"".join(pieces)
+
+
+def _shown(label: Label, style: Style) -> str:
+    return label.accession if style.accessions and label.accession else label.name
 
 
 def _room(style: Style, taken: int) -> int | None:
@@ -87,30 +94,49 @@ def _room(style: Style, taken: int) -> int | None:
     return style.width and max(_SHORTEST_DESCRIPTION, style.width - taken)
 
 
-def _hit_list(
-    ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes], marks: bytes | None
-) -> list[bytes]:
-    width = widest((_shown(label, style) for label in ranking.candidates), 8)
-    heading = _HITS_HEADING % (width, b"Sequence", width, b"--------")
-    if not names:
-        return [heading, b"\n   [No hits detected that satisfy reporting thresholds]\n"]
-    room = _room(style, width + 61)
-    row = b"  %9.2g %6.1f %5.1f  %9.2g %6.1f %5.1f  %5.1f %2d  " + b"%%-%ds  %%s\n" % width
+@cache
+def _headings(scanned: bool, alignments: bool, width: int) -> tuple[bytes, bytes]:
+    """Of the list of hits, and of their domains."""
+    plural, target = (b"", b"Model") if scanned else (b"s", b"Sequence")
+    domains = b"\n\nDomain annotation for each %s%s:\n" % (target.lower(), b" (and alignments)" * alignments)
+    return _HITS_HEADING % (plural, width, target, width, b"--------"), domains
+
+
+def _findings(ranking: Ranking, style: Style, marks: bytes | None) -> Iterator[Pieces]:
+    """For each query. The numbers of all queries are formatted together."""
+    names = [encode(_shown(label, style)) for label in ranking.labels]
+    descriptions = [encode(label.description) for label in ranking.labels]
+    scores = _hit_scores(ranking, marks) if names else []
+    annotations = _annotations(ranking, style, names, descriptions) if names else []
+    included = ranking.hits.included.tolist()
+    for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
+        width = widest([_shown(label, style) for label in query.candidates], 8)
+        above_hits, above_domains = _headings(ranking.scanned, style.alignments, width)
+        if first == last:
+            yield [above_hits, _NO_HITS, above_domains, _NO_TARGETS, b"\n\n"]
+            continue
+        room = _room(style, width + 61)
+        rows = [
+            b"%s%s  %s\n" % (scores[hit], names[hit].ljust(width), shorten(descriptions[hit], room))
+            for hit in range(first, last)
+        ]
+        if not all(included[first:last]):
+            rows.insert(included.index(False, first) - first, b"  ------ inclusion threshold ------\n")
+        yield [above_hits, *rows, above_domains, *chain.from_iterable(annotations[first:last]), b"\n\n"]
+
+
+def _hit_scores(ranking: Ranking, marks: bytes | None) -> list[bytes]:
+    row = b"%c %9.2g %6.1f %5.1f  %9.2g %6.1f %5.1f  %5.1f %2d  "
     numbers = ranking.hits.lists("evalue score bias best_evalue best_score best_bias expected reported_domains")
-    rows = [row % values for values in zip(*numbers, names, [shorten(d, room) for d in descriptions], strict=True)]
-    if marks:
-        rows = [b"%c%s" % (mark, row[1:]) for mark, row in zip(marks, rows, strict=True)]
-    if not ranking.hits.included.all():
-        rows.insert(ranking.hits.included.argmin(), b"  ------ inclusion threshold ------\n")
-    return [heading, *rows]
+    return [row % values for values in zip(marks or b" " * len(ranking.labels), *numbers, strict=True)]
 
 
 def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     """Each domain's row of its table, and the title of its alignment."""
     domains = ranking.domains
-    lengths = ranking.hits.target_length[domains.hit]
+    nodes, lengths = (each[domains.hit] for each in ranking.lengths())
     spans = []
-    for part, length in (("hmm", ranking.model.nodes), ("ali", lengths), ("env", lengths)):
+    for part, length in (("hmm", nodes), ("ali", lengths), ("env", lengths)):
         start, end = domains[f"{part}_from"], domains[f"{part}_to"]
         spans += [start.tolist(), end.tolist(), [_ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
     numbers, bias, independent, accuracy = domains.lists("domain bias i_evalue accuracy")
@@ -123,62 +149,63 @@ def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     return [row % values for values in cells], [title % v for v in zip(numbers, scores, conditional, strict=True)]
 
 
-def _annotation(
-    ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes]
-) -> list[bytes | memoryview]:
-    pieces: list[bytes | memoryview] = [
-        b"Domain annotation for each sequence%s:\n" % (b" (and alignments)" if style.alignments else b"")
-    ]
-    if not names:
-        return [*pieces, b"\n   [No targets detected that satisfy reporting thresholds]\n"]
+def _annotations(ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes]) -> list[Pieces]:
+    """Each hit's table of domains, and their alignments."""
     rows, titles = _domain_rows(ranking)
-    alignments: list[bytes | memoryview] = []
+    alignments: Pieces = []
     if style.alignments and rows:
         from biolanes.protein.formats.alignment_text import blocks
 
-        texts = blocks(ranking, _shown(ranking.model, style), names, style.width)
+        models, sequences = ([encode(_shown(label, style)) for label in labels] for labels in ranking.parties())
+        texts = blocks(ranking, models, sequences, style.width)
         alignments = [piece for pair in zip(titles, texts, strict=True) for piece in pair]
     between = b"\n  Alignments for each domain:\n" if style.alignments else b"\n"
-    first = 0
-    for name, description, count in zip(names, descriptions, ranking.hits.reported_domains.tolist(), strict=True):
-        pieces.append(b">> %s  %s\n" % (name, shorten(description, _room(style, len(name) + 5))))
-        last = first + count
-        if count:
-            pieces += [_DOMAINS_HEADING, *rows[first:last], between, *alignments[2 * first : 2 * last]]
+    hits: list[Pieces] = []
+    for name, description, (first, last) in zip(names, descriptions, pairwise(ranking.first_domains()), strict=True):
+        title = b">> %s  %s\n" % (name, shorten(description, _room(style, len(name) + 5)))
+        if first < last:
+            hits.append([title, _DOMAINS_HEADING, *rows[first:last], between, *alignments[2 * first : 2 * last]])
         else:
-            pieces.append(_NO_DOMAINS)
-        first = last
-    return pieces
+            hits.append([title, _NO_DOMAINS])
+    return hits
 
 
 def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
-    """The end of a model's report."""
-    counts, filters = ranking.counts, settings.filters
-    lines = [
-        "Internal pipeline statistics summary:",
-        "-------------------------------------",
-        f"Query model(s):              {1:15}  ({ranking.model.nodes} nodes)",
-        f"Target sequences:            {counts.targets:15}  ({counts.residues} residues searched)",
-    ]
-    for stage, passed, threshold in (
-        ("MSV filter:", counts.past_msv, filters.msv),
-        ("bias filter:", counts.past_bias, filters.msv),
-        ("Vit filter:", counts.past_viterbi, filters.viterbi),
-        ("Fwd filter:", counts.past_forward, filters.forward),
-    ):
-        share, expected = passed / max(1, counts.targets), threshold * counts.targets
-        lines.append(f"Passed {stage:22}{passed:15}  ({share:.6g}); expected {expected:.1f} ({threshold:.6g})")
-    space = "as set by --Z on cmdline" if settings.Z else "actual number of targets"
-    domain_space = "as set by --domZ on cmdline" if settings.domZ else "number of targets reported over threshold"
+    """What follows the findings of a ranking with one query."""
+    return _counts(ranking, ranking.queries[0], settings) + _timing_lines(timing)
+
+
+@lru_cache(maxsize=4096)
+def _passed(stage: str, passed: int, targets: int, threshold: float) -> bytes:
+    share, expected = passed / max(1, targets), threshold * targets
+    return f"Passed {stage:22}{passed:15}  ({share:.6g}); expected {expected:.1f} ({threshold:.6g})\n".encode()
+
+
+def _counts(ranking: Ranking, query: Query, settings: Settings) -> bytes:
+    (targets, size, msv, bias, viterbi, forward), filters = query.counts, settings.filters
+    if ranking.scanned:
+        asked = b"Query sequence(s):                         1  (%d residues searched)" % query.length
+        met = b"Target model(s):             %15d  (%d nodes)" % (targets, size)
+    else:
+        asked = b"Query model(s):                            1  (%d nodes)" % query.length
+        met = b"Target sequences:            %15d  (%d residues searched)" % (targets, size)
+    return _COUNTS % (
+        asked,
+        met,
+        _passed("MSV filter:", msv, targets, filters.msv),
+        _passed("bias filter:", bias, targets, filters.msv),
+        _passed("Vit filter:", viterbi, targets, filters.viterbi),
+        _passed("Fwd filter:", forward, targets, filters.forward),
+        ranking.Z,
+        b"as set by --Z on cmdline" if settings.Z else b"actual number of targets",
+        query.domZ,
+        b"as set by --domZ on cmdline" if settings.domZ else b"number of targets reported over threshold",
+    )
+
+
+def _timing_lines(timing: Timing) -> bytes:
     user, system, elapsed, rate = timing
-    lines += [
-        f"Initial search space (Z):    {ranking.Z:15.0f}  [{space}]",
-        f"Domain search space  (domZ): {ranking.domZ:15.0f}  [{domain_space}]",
-        cpu_time(user, system, elapsed),
-        f"# Mc/sec: {rate / 1e6:.2f}",
-        "",
-    ]
-    return "\n".join(lines).encode()
+    return f"{cpu_time(user, system, elapsed)}\n# Mc/sec: {rate / 1e6:.2f}\n".encode()
 
 
 def cpu_time(user: float, system: float, elapsed: float) -> str:

@@ -43,13 +43,8 @@ class Outline(NamedTuple):
         return 1 + min(self.header.nodes, 1 + (self.end - self.start) // _LEAST_NODE_BYTES)
 
 
-def parse_models(text: bytes, complete: bool = False) -> list[Model]:
-    """`text` ends in a line feed. Of several faults, the first is raised."""
-    return parse_runs(text, lambda alike: _read_tables(alike, complete), complete)
-
-
-def parse_runs(text: bytes, read: Callable[[list[Outline]], Iterable[T]], complete: bool = False) -> list[T]:
-    """What `read` makes of each run of models that have one form."""
+def outlines_of(text: bytes, complete: bool = False) -> tuple[list[Outline], ModelError | None]:
+    """The models up to the first faulty header, and its fault."""
     outlines: list[Outline] = []
     error, at = None, 0
     try:
@@ -58,6 +53,17 @@ def parse_runs(text: bytes, read: Callable[[list[Outline]], Iterable[T]], comple
             at = min(outlines[-1].end + 2, len(text))
     except ModelError as caught:
         error = caught
+    return outlines, error
+
+
+def parse_models(text: bytes, complete: bool = False) -> list[Model]:
+    """`text` ends in a line feed. Of several faults, the first is raised."""
+    return parse_runs(text, lambda alike: _read_tables(alike, complete), complete)
+
+
+def parse_runs(text: bytes, read: Callable[[list[Outline]], Iterable[T]], complete: bool = False) -> list[T]:
+    """What `read` makes of each run of models that have one form."""
+    outlines, error = outlines_of(text, complete)
     runs = (list(alike) for _, alike in groupby(outlines, lambda each: each.form))
     models = [model for alike in runs for model in read(alike)]
     if error:

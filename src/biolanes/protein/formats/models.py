@@ -1,61 +1,168 @@
-"""Reads profile HMMs from HMMER3 and HMMER2 text files."""
+"""Reads profile HMMs from HMMER3's text and binary files, and from HMMER2's text."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.files import FilePath, open_input
+from biolanes.files import FilePath, Input, open_input
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
-from biolanes.protein.formats.model_record import parse_models
+from biolanes.protein.formats.model_record import outlines_of, parse_models
 from biolanes.protein.records import Model
 
-__all__ = ["UNCALIBRATED", "read_models", "read_text"]
+__all__ = [
+    "BINARY_MARK",
+    "UNCALIBRATED",
+    "Entry",
+    "model_batches",
+    "model_entries",
+    "read_models",
+    "read_text",
+    "stored_at",
+]
 
 T = TypeVar("T")
 
+BINARY_MARK = b"\xed\xed\xe8"
+"""Follows the first byte of a binary model, which gives its version."""
+
 _PIECE_BYTES = 1 << 21
 _AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
+
+
+class Entry(NamedTuple):
+    """A model of a file, whose numbers may not have been read yet."""
+
+    name: str
+    accession: str | None
+    offset: int  # in bytes
+    read: Callable[[], Model]  # the complete model
 
 
 def read_models(path: FilePath, *, complete: bool = False, threads: int | None = None) -> list[Model]:
     """Read all the models of a file, which may mix versions of the format but not alphabets.
 
     HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
-    `calibration is UNCALIBRATED`, and need `calibrating.calibrated` before a search. Unless `complete`, what a
-    search does without is left out: insert emissions, the map, and the lines on how a model was made.
+    `calibration is UNCALIBRATED`, and are calibrated when a search starts. Unless `complete`, what a search does
+    without is left out: insert emissions, the map, and the lines on how a model was made.
     """
-    with open_input(path) as stream:
-        models = read_text(stream, partial(parse_models, complete=complete), threads)
-    if other := next((model for model in models if model.alphabet != models[0].alphabet), None):
-        raise InputError(
-            f"{stream.name}: model {other.name} has the {other.alphabet.name} alphabet, "
-            f"but {models[0].name} has the {models[0].alphabet.name} alphabet"
-        )
-    return models
+    return [model for batch in model_batches(path, complete=complete, threads=threads) for model in batch]
 
 
-def _check_opening(window: reading.Window) -> None:
+def stored_at(path: FilePath) -> str:
+    """The file itself or, where only its pressed files were kept, the one of them that has the whole models."""
+    name = os.fspath(path)
+    return f"{name}.h3m" if name != "-" and not os.path.exists(name) and os.path.exists(f"{name}.h3m") else name
+
+
+def model_batches(path: FilePath, *, complete: bool = False, threads: int | None = None) -> Iterator[list[Model]]:
+    """`read_models`, a few megabytes at a time."""
+    with open_input(stored_at(path)) as stream:
+        first = None
+        if _is_binary(stream):
+            batches = ([model for _, model in part] for part in _binary_parts(stream, complete))
+        else:
+            batches = _text_batches(stream, partial(parse_models, complete=complete), threads)
+        with closing(batches):
+            for batch in filter(None, batches):
+                first = first or batch[0]
+                if other := next((model for model in batch if model.alphabet != first.alphabet), None):
+                    raise InputError(
+                        f"{stream.name}: model {other.name} has the {other.alphabet.name} alphabet, "
+                        f"but {first.name} has the {first.alphabet.name} alphabet"
+                    )
+                yield batch
+
+
+def model_entries(path: FilePath) -> Iterator[Entry]:
+    """Each model's name and place. Of a text file only the headers are parsed, which is many times faster."""
+    with open_input(stored_at(path)) as stream:
+        if _is_binary(stream):
+            for part in _binary_parts(stream, complete=True):
+                yield from (Entry(each.name, each.accession, at, partial(_itself, each)) for at, each in part)
+            return
+        window = _opened(stream)
+        line, offset = window.first_line, window.dropped
+
+        def read(piece: bytes, line: int, start: int, end: int) -> Model:
+            models, lines, error = _parse(piece[start:end] + b"\n", partial(parse_models, complete=True))
+            if error:
+                raise InputError(f"{stream.name}, line {line + _lines(piece, start) + lines}: {error}")
+            return models[0]
+
+        for piece in _pieces(window):
+            outlines, error = outlines_of(piece)
+            for header, _, end, _ in outlines:
+                name, accession = (reading.decode(header.word(tag)) for tag in (b"NAME", b"ACC"))
+                entry = Entry(
+                    name, accession or None, offset + header.start, partial(read, piece, line, header.start, end + 2)
+                )
+                if end == len(piece) or piece.find(b"HMMER", header.end, end) >= 0:
+                    entry.read()  # which names the truncated model
+                yield entry
+            if error:
+                raise InputError(f"{stream.name}, line {line + _lines(piece, error.position)}: {error}")
+            line, offset = line + _lines(piece, len(piece)), offset + len(piece)
+
+
+def _itself(model: Model) -> Model:
+    return model
+
+
+def _is_binary(stream: Input) -> bool:
+    return stream.peek(4)[1:4] == BINARY_MARK and stream.peek(1)[0] in b"\xb0\xb6\xb7\xb8\xb9\xba"
+
+
+def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Model]]]:
+    """Runs of models, each with its offset."""
+    from biolanes.protein.formats.model_binary import Truncated, parse_binary
+
+    data, offset = b"", 0
+    while True:
+        more = stream.read(max(_PIECE_BYTES, len(data)))
+        data, at, part = data + more, 0, []
+        try:
+            while at < len(data):
+                model, end = parse_binary(data, at, complete)
+                part.append((offset + at, model))
+                at = end
+        except ModelError as error:
+            if not (more and isinstance(error, Truncated) and len(data) < reading.LONGEST_RECORD):
+                raise InputError(f"{stream.name}, byte {offset + at}: {error}") from None
+        yield part
+        if not more:
+            return
+        data, offset = data[at:], offset + at
+
+
+def _opened(stream: reading.Source) -> reading.Window:
+    window = reading.Window(stream, _PIECE_BYTES)
     kind = window.recognise()
     if window.final and not window.end:
         raise InputError(f"{window.name}: is empty, and should hold {reading.MODELS}")
     if kind == reading.BINARY_MODELS:
-        raise InputError(f"{window.name}: holds {kind}; give the text file, which `hmmconvert` can write")
+        raise InputError(f"{window.name}: holds {kind} of a kind that can't be read; give the text or the .h3m file")
     if kind != reading.MODELS:
         swapped = kind in (reading.FASTA, reading.EMBL, reading.GENBANK)
         raise window.refusal(kind, reading.MODELS, reading.SWAPPED if swapped else "")
+    return window
 
 
 def read_text(stream: reading.Source, read: Callable[[bytes], list[T]], threads: int | None = None) -> list[T]:
     """All that `read` makes of a text file's pieces, each of whole models. It may raise `ModelError`."""
-    window = reading.Window(stream, _PIECE_BYTES)
-    _check_opening(window)
-    models: list[T] = []
+    return [model for batch in _text_batches(stream, read, threads) for model in batch]
+
+
+def _text_batches(
+    stream: reading.Source, read: Callable[[bytes], list[T]], threads: int | None
+) -> Generator[list[T], None, None]:
+    window = _opened(stream)
     line, pieces, parse = window.first_line, _pieces(window), partial(_parse, read=read)
     serial = (parse(piece) for piece in pieces)
     with closing(serial if window.final else flow.map(parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
@@ -63,8 +170,7 @@ def read_text(stream: reading.Source, read: Callable[[bytes], list[T]], threads:
             line += lines
             if error:
                 raise InputError(f"{window.name}, line {line}: {error}")
-            models += found
-    return models
+            yield found
 
 
 def _pieces(window: reading.Window) -> Iterator[bytes]:
@@ -81,7 +187,10 @@ def _pieces(window: reading.Window) -> Iterator[bytes]:
 def _parse(piece: bytes, read: Callable[[bytes], list[T]]) -> tuple[list[T], int, ModelError | None]:
     """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
     try:
-        models, end, error = read(piece), len(piece), None
-    except ModelError as caught:
-        models, end, error = [], min(caught.position, len(piece) - 1), caught
-    return models, int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n"))), error
+        return read(piece), _lines(piece, len(piece)), None
+    except ModelError as error:
+        return [], _lines(piece, min(error.position, len(piece) - 1)), error
+
+
+def _lines(piece: bytes, end: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n")))

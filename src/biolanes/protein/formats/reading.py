@@ -67,6 +67,7 @@ class Window:
         self.end = 0
         self.final = False  # whether the file ends at `end`
         self.first_line = 1  # the number of the line on which the content starts
+        self.dropped = 0  # and how many bytes come before it
         self._filled = 0
         self._read()
         self._returns_end_lines = b"\n" not in self.text and b"\r" in self.text
@@ -104,6 +105,7 @@ class Window:
         self.end = self.text.rfind(b"\n", 0, self._filled) + 1
 
     def _drop(self, count: int) -> None:
+        self.dropped += count
         self.first_line += self.text.count(b"\n", 0, count)
         if self.final:
             del self.text[:count]

@@ -15,7 +15,7 @@ _FORMATS = {"evalue": "%.2g", "value": "%.3g", "score": "%.1f", "bias": "%.1f", 
 
 
 def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:
-    """A row for each reported domain, under the header if this is the `first` model."""
+    """A row for each reported domain, under the header if this is the `first` ranking."""
     if not (first or len(ranking.domains)):
         return b""
     table, text = domain_table(ranking, alignments), io.StringIO()

@@ -2,8 +2,21 @@
 
 from collections.abc import Iterable
 
+from biolanes import __version__
+
 HMMER_VERSION = "3.4"
 HMMER_DATE = "Aug 2023"
+RULE = "#" + " -" * 36 + "\n"
+
+
+def banner(program: str, purpose: str) -> str:
+    """Pipelines read the format's version from the second line, of the output and of the help alike."""
+    return (
+        f"# {program} :: {purpose}\n"
+        f"# HMMER {HMMER_VERSION} ({HMMER_DATE}); http://hmmer.org/\n"
+        f"# This is biolanes {__version__}, an independent program that reproduces that version's results.\n"
+        "# Distributed under the BSD 3-Clause licence.\n" + RULE
+    )
 
 
 def encode(text: str) -> bytes:

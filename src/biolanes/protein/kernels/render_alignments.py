@@ -5,25 +5,35 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
+from biolanes.protein.kernels.scores import SYMBOLS, Symbols, score_symbols
 from biolanes.protein.records import DELETE, INSERT
 
-MODEL, MIDDLE, TARGET, POSTERIOR = range(4)
-"""The lines of a spelled alignment. The model's annotations follow them."""
+MODEL, MIDDLE, TARGET, POSTERIOR, STRUCTURE, REFERENCE, LINES = range(7)
+"""The lines of a spelled alignment."""
 
 _NEWLINE, _SPACE, _PLUS, _DASH, _DOT, _ZERO = b"\n +-.0"
 _LOWER_CASE = 32  # the bit; the symbols that are not letters have it already
-_PP = ord("P")
+_C, _S, _R, _F, _PP = b"CSRFP"
 
 Bytes = ln.Array1[np.uint8]
 Integers = ln.Array1[np.int64]
 
 
 class Spelling(NamedTuple):
-    """How a model's nodes and its alphabet's symbols are shown."""
+    """How the nodes of some models, laid end to end, and their alphabet's symbols are shown."""
 
     symbols: Bytes  # upper case
-    nodes: ln.Array2[np.uint8]  # (1 + annotations, nodes): the consensus, then each annotation
-    scores: ln.Array2[np.float32]  # (nodes + 1, symbols): log odds
+    nodes: ln.Array2[np.uint8]  # (3, nodes): the consensus, the structure and the reference
+    match: ln.Array2[np.float32]  # (nodes, residues)
+    meanings: Symbols
+
+
+def _favoured(spelling: Spelling, node: int, symbol: int, scores: ln.Array1[np.float32]) -> bool:
+    """Whether the symbol's score is positive. Only an ambiguous one needs logarithms."""
+    if symbol < len(spelling.meanings.background):
+        return spelling.match[node, symbol] > spelling.meanings.background[symbol]
+    score_symbols(spelling.match[node], spelling.meanings, scores)
+    return scores[symbol] > 0
 
 
 @ln.kernel()
@@ -38,9 +48,9 @@ def spell(
 ) -> None:
     """Fill `lines[:, starts[domain]:starts[domain + 1]]` from the rows of `columns` that begin at `sources[domain]`.
 
-    A row of `columns` is a state, a residue and a posterior character. `lines` has 4 rows and one for each annotation.
+    A row of `columns` is a state, a residue and a posterior character.
     """
-    node = first_nodes[domain] - 1
+    node, scores = first_nodes[domain] - 1, ln.scratch(np.float32, SYMBOLS)
     for at in range(starts[domain], starts[domain + 1]):
         source = sources[domain] + at - starts[domain]
         state, residue = columns[source, 0], columns[source, 1]
@@ -57,20 +67,18 @@ def spell(
             lines[TARGET, at] = letter
             if (letter | _LOWER_CASE) == (consensus | _LOWER_CASE):
                 lines[MIDDLE, at] = consensus
-            elif state != DELETE and spelling.scores[node, residue] > 0:
+            elif state != DELETE and _favoured(spelling, node - 1, residue, scores):
                 lines[MIDDLE, at] = _PLUS
         for annotation in range(1, len(spelling.nodes)):
             lines[POSTERIOR + annotation, at] = _DOT if state == INSERT else spelling.nodes[annotation, node - 1]
 
 
 class Layout(NamedTuple):
-    """Where and how each domain's alignment is printed. All but `names` and `tags` have an entry for each domain."""
+    """Where and how each domain's alignment is printed. All but `names` have an entry for each domain."""
 
-    names: Bytes  # the model's name, then the targets'
-    model_name_end: int
-    name_starts: Integers
-    name_ends: Integers
-    tags: Bytes  # two letters for each annotation
+    names: Bytes
+    name_bounds: ln.Array2[np.int64]  # where the model's name starts, and where the sequence's starts and ends
+    annotated: ln.Array2[np.bool_]  # whether the structure is shown, and the reference
     first_nodes: Integers
     first_residues: Integers
     digits: Integers  # the width of a coordinate
@@ -127,8 +135,8 @@ def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: L
     With a margin of `name + digits + 4`, each block takes, beside its letters, a margin for each line, 4 bytes for
     each annotation and `2 * digits + 10` more.
     """
-    model_name = layout.names[: layout.model_name_end]
-    name = layout.names[layout.name_starts[domain] : layout.name_ends[domain]]
+    bounds = layout.name_bounds[domain]
+    model_name, name = layout.names[bounds[0] : bounds[1]], layout.names[bounds[1] : bounds[2]]
     digits = layout.digits[domain]
     margin = max(len(model_name), len(name)) + digits + 4
     at, node, residue = layout.offsets[domain], layout.first_nodes[domain], layout.first_residues[domain]
@@ -136,9 +144,10 @@ def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: L
         end = min(start + layout.widths[domain], starts[domain + 1])
         model, target = lines[MODEL][start:end], lines[TARGET][start:end]
         next_node, next_residue = node + _count_others(model, _DOT), residue + _count_others(target, _DASH)
-        for line in range(POSTERIOR + 1, len(lines)):
-            tag = 2 * (line - POSTERIOR - 1)
-            at = _tagged_line(text, at + margin, lines[line][start:end], layout.tags[tag], layout.tags[tag + 1])
+        if layout.annotated[domain, 0]:
+            at = _tagged_line(text, at + margin, lines[STRUCTURE][start:end], _C, _S)
+        if layout.annotated[domain, 1]:
+            at = _tagged_line(text, at + margin, lines[REFERENCE][start:end], _R, _F)
         at = _numbered_line(text, at + margin, model_name, model, node, next_node - 1, digits)
         at = _copy(text, at + margin, lines[MIDDLE][start:end])
         text[at] = _NEWLINE

@@ -67,8 +67,9 @@ def _log(probability: np.float32) -> np.float32:
     return np.float32(ln.log(np.float64(probability)))
 
 
-def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTables, row: int) -> None:
-    scores, residues = tables.scores[row], len(match)
+def score_symbols(match: Array1[np.float32], symbols: Symbols, scores: Array1[np.float32]) -> None:
+    """One node's row of `NodeTables.scores`. An ambiguous symbol gets the mean score of what it stands for."""
+    residues = len(match)
     for x in range(residues):
         scores[x] = ln.log(np.float64(match[x]) / symbols.background[x])
     for x in range(residues, SYMBOLS):
@@ -80,13 +81,18 @@ def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTa
                 total += scores[y] * symbols.background[y]
                 weight += symbols.background[y]
         scores[x] = total / weight
+
+
+def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTables, row: int) -> None:
+    scores = tables.scores[row]
+    score_symbols(match, symbols, scores)
     for x in range(SYMBOLS):
         tables.msv[row, x] = _rounded(scores[x], MSV_SCALE)
         tables.viterbi[row, x] = _rounded(scores[x], VITERBI_SCALE)
         tables.odds[row, x] = _odds(scores[x])
 
 
-def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
+def score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
     """Entry at a node is in proportion to how often its match state is used; nothing leaves the last node."""
     nodes = len(transitions) - 1
     used, total = transitions[0, MI] + transitions[0, MM], np.float32(0)
@@ -102,7 +108,7 @@ def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]
             logs[k, t] = _log(logs[k, t])
 
 
-def _word(logs: Array2[np.float32], k: int, column: int) -> int:
+def word(logs: Array2[np.float32], k: int, column: int) -> int:
     return min(int(_rounded(logs[k, column], VITERBI_SCALE)), 0)
 
 
@@ -111,16 +117,16 @@ def _viterbi_steps(logs: Array2[np.float32], steps: Array2[np.int16]) -> None:
     matters = -LOWEST - 1
     for k in range(len(logs) - 1, -1, -1):
         # A return that is impossible would wipe out the score that it is added to; one of 30 bits is as good as that.
-        delete_return = max(_word(logs, k, DM), -15000)
-        delete_on = max(_word(logs, k, DD) + following_return - delete_return, LOWEST)
+        delete_return = max(word(logs, k, DM), -15000)
+        delete_on = max(word(logs, k, DD) + following_return - delete_return, LOWEST)
         if k + 1 < len(logs):  # below this, a delete score loses to a new start at every later node
             matters = min(following_start, matters - delete_on)
-        steps[k, START], steps[k, MATCH_ON] = _word(logs, k, ENTER), _word(logs, k, MM)
-        steps[k, INSERT_OPEN] = max(_word(logs, k, MI) + _word(logs, k, IM), LOWEST)
-        steps[k, INSERT_ON] = min(_word(logs, k, II), -1)
-        steps[k, DELETE_OPEN] = max(_word(logs, k, MD) + following_return, LOWEST)
+        steps[k, START], steps[k, MATCH_ON] = word(logs, k, ENTER), word(logs, k, MM)
+        steps[k, INSERT_OPEN] = max(word(logs, k, MI) + word(logs, k, IM), LOWEST)
+        steps[k, INSERT_ON] = min(word(logs, k, II), -1)
+        steps[k, DELETE_OPEN] = max(word(logs, k, MD) + following_return, LOWEST)
         steps[k, DELETE_ON], steps[k, DELETE_MATTERS] = delete_on, max(matters, LOWEST)
-        following_return, following_start = delete_return, _word(logs, k, ENTER)
+        following_return, following_start = delete_return, word(logs, k, ENTER)
 
 
 @ln.kernel()
@@ -136,7 +142,7 @@ def score_nodes(
     """Fills one model's rows of the tables. `match` and `transitions` hold each model's begin row before its nodes."""
     first, nodes = first_nodes[model], first_nodes[model + 1] - first_nodes[model]
     begin, logs = first + model, work[:nodes]
-    _score_transitions(transitions[begin : begin + nodes + 1], logs)
+    score_transitions(transitions[begin : begin + nodes + 1], logs)
     _viterbi_steps(logs, tables.steps[first:])
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)

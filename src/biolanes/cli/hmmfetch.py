@@ -1,0 +1,59 @@
+"""`biolanes hmmfetch`."""
+
+import argparse
+import os
+import re
+from collections import Counter
+
+from biolanes import InputError
+from biolanes.cli.options import Parser
+from biolanes.cli.outputs import refuse_clashes, tell
+from biolanes.files import input_name, open_input
+from biolanes.protein.converting import convert
+from biolanes.protein.fetching import fetched, write_index
+from biolanes.protein.formats.models import stored_at
+from biolanes.protein.formats.writing import banner
+
+
+def configure(parser: Parser) -> None:
+    parser.banner = banner("hmmfetch", "retrieve profile HMM(s) from a file")
+    parser.add_argument("models", metavar="MODELS", help="profile HMMs; - is standard input")
+    parser.add_argument("key", metavar="KEY", nargs="?", help="a model's name or accession")
+    parser.add_argument("-f", action="store_true", help="KEY is a file with a key at the start of each line")
+    only_one = parser.add_mutually_exclusive_group().add_argument
+    only_one("-o", metavar="FILE", help="write the models here, not to standard output")
+    only_one("-O", action="store_true", help="write the model to a file named KEY")
+    only_one("--index", action="store_true", help="write MODELS.ssi, which makes fetching fast; takes no KEY")
+    parser.add_argument("--quiet", action="store_true", help="show no notices; warnings remain")
+
+
+def run(options: argparse.Namespace) -> None:
+    models, key = options.models, options.key
+    if options.f and (options.index or options.O):
+        raise InputError(f"-f and {'-O' if options.O else '--index'} can't be used together")
+    if options.index != (key is None):
+        raise InputError("--index takes no KEY" if options.index else "a KEY is needed, or --index")
+    if options.index:
+        tell(f"Working...    done.\nIndexed {write_index(models)}.\nSSI index written to file {models}.ssi\n")
+        return
+    if options.f and models == key == "-":
+        raise InputError("the models and the keys can't both come from standard input")
+    if options.O and os.path.basename(key) != key:
+        raise InputError(f"-O can't name a file {key}; use -o")
+    output = os.path.join(os.curdir, key) if options.O else options.o or "-"
+    refuse_clashes({"-O" if options.O else "-o": output}, [stored_at(models), *[key] * options.f])
+    count = convert(fetched(models, _read_keys(key) if options.f else [key], lenient=options.f), output)
+    if output != "-":
+        tell(f"\nRetrieved {count} HMMs.\n" if options.f else f"\n\nRetrieved HMM {key}.\n")
+
+
+def _read_keys(path: str) -> list[str]:
+    """The first word of each line that is not a comment."""
+    with open_input(path) as stream:
+        text = stream.read().decode("utf-8-sig", "surrogateescape")
+    if "\0" in text:
+        raise InputError(f"{input_name(path)}: is not a list of keys in UTF-8 text")
+    keys = [words[0] for line in re.split(r"[\r\n]", text) if (words := line.split()) and words[0][0] != "#"]
+    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
+        raise InputError(f"{input_name(path)}: has the key {repeated[0]} more than once")
+    return keys

@@ -1,0 +1,74 @@
+"""Writes a HMMER3 model as HMMER2 text, configured for glocal, multihit search (HMMER2's "ls" mode)."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from biolanes.protein.alphabet import AMINO
+from biolanes.protein.formats.model_text import CUTOFF_TAGS, TRANSITION_NAMES, inserts_of, yes_or_no
+from biolanes.protein.formats.writing import HMMER_VERSION, encode, one_line
+from biolanes.protein.records import MD, MM, Model
+
+_SCORES_PER_NAT = 1442.695  # thousandths of a bit, to the digits that HMMER has
+
+
+def hmmer2_text(model: Model) -> bytes:
+    """A whole record, as HMMER 3.4's `hmmconvert -2` writes it. HMMER2's `hmmcalibrate` has yet to calibrate it."""
+    return encode("".join(f"{one_line(line)}\n" for line in (*_header(model), *_nodes(model), "//")))
+
+
+def _scores(probabilities: Any, null: Any = 1) -> list[str]:
+    """A line for each row."""
+    ratios = np.atleast_2d(np.asarray(probabilities, np.float32) / np.asarray(null, np.float32))
+    with np.errstate(divide="ignore"):
+        scores = np.floor(0.5 + _SCORES_PER_NAT * np.log(ratios, dtype=np.float64))
+    form = " %6.0f" * scores.shape[1]
+    return [(form % tuple(row)).replace("-inf", "   *") for row in scores.tolist()]
+
+
+def _header(model: Model) -> Iterator[str]:
+    alphabet = model.alphabet
+    yield f"HMMER2.0  [converted from {HMMER_VERSION}]"
+    fields = [
+        ("NAME", model.name),
+        ("ACC", model.accession),
+        ("DESC", model.description),
+        ("LENG", model.nodes),
+        ("ALPH", "Amino" if alphabet == AMINO else "Nucleic"),
+        ("RF", yes_or_no(model.reference)),
+        ("CS", yes_or_no(model.structure)),
+        ("MAP", yes_or_no(model.map)),
+        *(("COM", f" {command}") for command in model.commands),
+        ("NSEQ", model.sequences),
+        ("DATE", model.date),
+        *(
+            (tag, "{:.1f} {:.1f}".format(*model.cutoffs[kind]))
+            for kind, tag in CUTOFF_TAGS.items()
+            if kind in model.cutoffs
+        ),
+    ]
+    yield from (f"{tag:5} {value}" for tag, value in fields if value is not None)
+    length = 350 if alphabet == AMINO else 1000  # of the null model's mean sequence
+    flank = [1 / (length + 1), length / (length + 1)]
+    yield "XT     " + _scores([*flank, 0.5, 0.5, *flank, *flank])[0]
+    yield "NULT   " + _scores(flank[::-1])[0]
+    yield "NULE   " + _scores(alphabet.background, 1 / alphabet.size)[0]
+    yield "HMM      " + "".join(f"  {residue}    " for residue in alphabet.symbols[: alphabet.size])
+    yield " " * 6 + "".join(f"{name:>7}" for name in (*TRANSITION_NAMES, "b->m", "m->e"))
+
+
+def _nodes(model: Model) -> Iterator[str]:
+    """HMMER2 has no insert state before the first node or after the last."""
+    skip, background = float(model.transitions[0, MD]), model.alphabet.background
+    yield " " * 6 + _scores([1 - skip, 0, skip])[0]
+    inserts, moves = inserts_of(model)[1:].copy(), np.zeros((model.nodes, 9), np.float32)
+    inserts[-1], moves[:-1, :7] = 0, model.transitions[1:-1]
+    moves[0, 7], moves[-1, 8] = model.transitions[0, MM], 1
+    columns = [""] * model.nodes if model.map is None else [f" {column:5}" for column in model.map.tolist()]
+    reference, structure = (line or "-" * model.nodes for line in (model.reference, model.structure))
+    rows = zip(_scores(model.match[1:], background), _scores(inserts, background), _scores(moves), strict=True)
+    for node, (match, insert, move) in enumerate(rows):
+        yield f" {node + 1:5} {match}{columns[node]}"
+        yield f" {reference[node]:>5} {insert}"
+        yield f" {structure[node]:>5} {move}"

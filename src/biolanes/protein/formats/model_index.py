@@ -1,0 +1,116 @@
+"""Easel's SSI index, as .ssi and .h3i files hold it: big-endian tables of names and of accessions, sorted."""
+
+import os
+import struct
+import warnings
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import open_input
+from biolanes.protein.formats.reading import decode
+from biolanes.protein.formats.writing import encode
+
+_MAGIC = 0xD3D3C9B3
+_HEADER = struct.Struct(">IIIHQQ6I3Q")
+_FILE = 16  # bytes after a file's name, for its format and its line lengths: all zero here
+_PLACE = struct.Struct(">HQ16x")  # after a name: the file's number, and the record's offset
+
+
+class Key(NamedTuple):
+    name: str
+    accession: str | None
+    offset: int
+
+
+class Indexed(NamedTuple):
+    """How many keys an index has."""
+
+    names: int
+    accessions: int
+
+    @classmethod
+    def of(cls, keys: Sequence[Key]) -> "Indexed":
+        return cls(len(keys), sum(bool(key.accession) for key in keys))
+
+    def __str__(self) -> str:
+        accessions = f" and {self.accessions} accessions" if self.accessions else ""
+        return f"{self.names} HMMs ({self.names} names{accessions})"
+
+
+def is_current(path: str, companions: Sequence[str], remedy: str) -> bool:
+    """Whether the files that were made from `path` can stand in for it. If they are there and can't, they are named."""
+    present = [companion for companion in companions if os.path.isfile(companion)]
+    if not present or path == "-":
+        return False
+    if missing := [companion for companion in companions if companion not in present]:
+        fault = f"{missing[0]} is missing"
+    elif os.path.exists(path) and (
+        stale := [each for each in present if os.stat(each).st_mtime < os.stat(path).st_mtime]
+    ):
+        fault = f"{', '.join(stale)} {'are' if stale[1:] else 'is'} older than {path}"
+    else:
+        return True
+    warnings.warn(f"{fault}, so all the models are read, which is slower; run `{remedy}`", InputWarning, stacklevel=2)
+    return False
+
+
+def index_bytes(keys: Sequence[Key], source: str) -> bytes:
+    """The index of the models of the file `source`."""
+    names = sorted((encode(key.name), key.offset) for key in keys)
+    aliases = sorted((encode(key.accession), encode(key.name)) for key in keys if key.accession)
+    for kind, rows in ("name", names), ("accession", aliases):
+        for text, count in Counter(row[0] for row in rows).most_common(1):
+            if count > 1:
+                raise InputError(f"{source}: {count} models have the {kind} {decode(text)}, so it can't be indexed")
+    file = os.fsencode(source)
+    widths = [max((len(row[0]) + 1 for row in rows), default=0) for rows in ([(file,)], names, aliases)]
+    sizes = widths[0] + _FILE, widths[1] + _PLACE.size, widths[2] + widths[1]
+    starts = _HEADER.size, _HEADER.size + sizes[0], _HEADER.size + sizes[0] + sizes[1] * len(names)
+    parts = [
+        _HEADER.pack(_MAGIC, 0, 8, 1, len(names), len(aliases), *widths, *sizes, *starts),
+        os.path.basename(file).ljust(sizes[0], b"\0"),
+        *(name.ljust(widths[1], b"\0") + _PLACE.pack(0, offset) for name, offset in names),
+        *(alias.ljust(widths[2], b"\0") + name.ljust(widths[1], b"\0") for alias, name in aliases),
+    ]
+    return b"".join(parts)
+
+
+class Index:
+    """An index that was read from a file."""
+
+    def __init__(self, path: str) -> None:
+        with open_input(path) as stream:
+            self._data = stream.read()
+        fields = _HEADER.unpack_from(self._data.ljust(_HEADER.size, b"\0"))
+        # For names and for accessions: how many, the width of one, the size of a row, and where the rows start.
+        self._names, self._aliases = ((fields[4 + n], fields[7 + n], fields[10 + n], fields[13 + n]) for n in (0, 1))
+        tables = self._names, self._aliases
+        cut = any(
+            start + count * size > len(self._data) or (count and size <= width) for count, width, size, start in tables
+        )
+        if fields[0] != _MAGIC or fields[2] != 8 or cut or self._names[2] != self._names[1] + _PLACE.size:
+            raise InputError(f"{path}: is not an index of models, or is truncated; remove it, or make it anew")
+
+    def __len__(self) -> int:
+        return self._names[0]
+
+    def offset(self, key: str) -> int | None:
+        """Where the model with this name, or else with this accession, starts."""
+        row = self._find(self._names, encode(key))
+        if row is None and (name := self._find(self._aliases, encode(key))):
+            row = self._find(self._names, name.partition(b"\0")[0])
+        return None if row is None else _PLACE.unpack(row)[1]
+
+    def _find(self, table: tuple[int, int, int, int], key: bytes) -> bytes | None:
+        """What follows the key in its row."""
+        count, width, size, start = table
+
+        def key_at(at: int) -> bytes:
+            return self._data[at : at + width].partition(b"\0")[0]
+
+        rows = range(start, start + count * size, size or 1)
+        row = bisect_left(rows, key, key=key_at)
+        return self._data[rows[row] + width : rows[row] + size] if row < count and key_at(rows[row]) == key else None

@@ -1,0 +1,85 @@
+"""hmmscan: sequences against a library of profile HMMs. It is the search, with its results turned round."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Unpack
+
+from biolanes import flow
+from biolanes.protein import pipeline
+from biolanes.protein.library import Listed, Pressed, pressed_beside
+from biolanes.protein.ranking import Ranking, rank_scan
+from biolanes.protein.searching import Models, Sequences, SequenceStream, models_of, refuse_lacking, source_of
+from biolanes.protein.settings import Options, Settings, settle
+
+if TYPE_CHECKING:
+    from biolanes.protein.results import Hits
+
+_BLOCK_RESIDUES = 4_000_000
+"""A block's results are complete when it is, so this bounds memory. Each block lays out the models' scores anew."""
+
+
+def scan(
+    models: Models,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    qformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    **options: Unpack[Options],
+) -> "Hits":
+    """Look sequences up in a library of profile HMMs, and get what HMMER 3.4's hmmscan reports as columns.
+
+    >>> hits = scan("examples/models.hmm", "examples/proteins.fa", cutoff="gathering")
+    >>> len(hits.sequences), len(hits.domains)
+    (83, 138)
+
+    The arguments are those of `search`, with `qformat` for the sequence file's format. Here the queries are the
+    sequences and the targets are the models, so E-values count models. Pressed files beside `models` are used.
+    """
+    from biolanes.protein.results import gather
+
+    settings = settle(options)
+    with flow.Runtime(threads=threads, device=device) as runtime:
+        return gather(Scan(models, sequences, settings, runtime, qformat).rankings(alignments), alignments)
+
+
+class Scan:
+    """Making one opens the library and reads the first queries, and refuses those that can't be scanned."""
+
+    def __init__(
+        self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
+    ) -> None:
+        self._settings, self._runtime = settings, runtime
+        self._library: Listed | Pressed
+        if isinstance(models, str | os.PathLike) and pressed_beside(models):
+            self._library = Pressed(os.fspath(models))
+        else:
+            self._library = Listed(models_of(models, sequences))
+        if settings.cutoff and (lacking := self._library.lacking(settings.cutoff)):
+            first = self._library.load(lacking[:1])[0]
+            refuse_lacking(source_of(models), settings.cutoff, first, len(lacking), len(self._library.nodes))
+        self._queries = SequenceStream(sequences, self._library.alphabet, _BLOCK_RESIDUES, format)
+        self._nodes = int(self._library.nodes.sum())
+
+    @property
+    def cells(self) -> float | None:
+        """As `Search.cells`."""
+        return (residues := self._queries.residues) and self._nodes * residues
+
+    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
+        """Run the scan, once. `advance` is told of the cells that are finished."""
+        library, settings, runtime = self._library, self._settings, self._runtime
+        for block in self._queries.blocks:
+            places = library.screen(block, settings.filters, runtime)
+            if advance:
+                advance((self._nodes - int(library.nodes[places].sum())) * int(block.starts[-1]))
+            found = pipeline.sweep(
+                library, places, block, settings.filters, runtime, alignments=alignments, advance=advance
+            )
+            for ranking in rank_scan(found, settings):
+                if settings.best_per_region:
+                    from biolanes.protein.overlaps import best_per_region
+
+                    (ranking,) = best_per_region([ranking])
+                yield ranking
