@@ -10,6 +10,7 @@ _HOMES = {
     "read": "formats.volumes",
     "read_mask": "formats.masks",
     "register": "registration",
+    "segment": "segmentation",
     "write": "formats.volumes",
 }
 """The module of each public name. It is imported when the name is first used."""

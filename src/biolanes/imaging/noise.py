@@ -15,13 +15,16 @@ from numpy.typing import NDArray
 
 MODELS = ("rician", "poisson", "gaussian")
 _BY_MODALITY = {"MR": "rician", "PT": "poisson", "NM": "poisson"}
-_BLOCKS = 8192
+_FEWEST_BLOCKS, _MOST_BLOCKS = 512, 4096
 _FLAT_SHARE = 0.25
-_GROUPS = 8
+_FEWEST_IN_A_GROUP = 8
+# A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
+_RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
+_RICIAN_SHARES = (0.4292, 0.6019, 0.7346, 0.8363, 0.9348, 0.9663, 0.9921)
 
 
 class Blocks(NamedTuple):
-    """For each block that is not constant: its lowest and mean value, and the mean square of its coarse and of its finer cosines."""
+    """Of each block that isn't constant: its least and mean value, and its coarse and fine cosines' mean squares."""
 
     least: NDArray[np.float64]
     mean: NDArray[np.float64]
@@ -32,7 +35,15 @@ class Blocks(NamedTuple):
         return Blocks(*(column[chosen] for column in self))
 
     def flattest(self) -> "Blocks":
-        return self.where(np.argsort(self.coarse, kind="stable")[: math.ceil(_FLAT_SHARE * len(self.mean))])
+        """A quarter of them, or fewer if edges are so common that even those are not alike."""
+        order = np.argsort(self.coarse, kind="stable")[: math.ceil(_FLAT_SHARE * len(self.mean))]
+        typical = self.coarse[order[min(max(len(order) // 5, _FEWEST_IN_A_GROUP), len(order) - 1)]]
+        return self.where(order[self.coarse[order] <= 2.5 * typical])
+
+    def darkest(self) -> "Blocks":
+        """Those near the lowest level that is not a rare one. Its whole spread is kept, or the mean would be biased."""
+        rank = min(max(len(self.mean) // 50, _FEWEST_IN_A_GROUP), len(self.mean) - 1)
+        return self.where(self.mean <= 1.4 * np.sort(self.mean)[rank])
 
     def per_count(self) -> "Blocks":
         """With the squares divided by the mean, which under Poisson noise makes them the same everywhere."""
@@ -51,18 +62,22 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     """Blocks of a `[k, j, i]` image: cubes, or with `planar` squares."""
     shape = tuple(np.minimum((1, 8, 8) if planar else (4, 4, 4), image.shape).tolist())
     windows = np.lib.stride_tricks.sliding_window_view(image, shape)
-    count = min(_BLOCKS, math.prod(windows.shape[:3]))
+    count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
     # Multiples of these irrationals spread evenly over a cube, and fall in with no pattern of the image.
     corners = (np.outer(np.arange(count), 1.2207440846 ** -np.arange(1.0, 4)) % 1 * windows.shape[:3]).astype(np.intp)
     voxels = windows[tuple(corners.T)].reshape(count, -1).astype(np.float64)
-    voxels = voxels[voxels.min(axis=1) < voxels.max(axis=1)]
-    degrees = np.indices(shape).sum(axis=0).ravel()
-    ranked = np.argsort(degrees, kind="stable")[1:32]
-    squares = np.square(voxels @ functools.reduce(np.kron, map(_cosines, shape))[ranked].T)
-    coarse, fine = (
-        part.sum(axis=1) / max(part.shape[1], 1) for part in np.split(squares, [min(9, len(ranked) // 2)], 1)
-    )
-    return Blocks(voxels.min(axis=1), voxels.mean(axis=1), coarse, fine)
+    basis = _basis(shape)
+    squares = np.split(np.square(voxels @ basis), [min(9, basis.shape[1] // 2)], axis=1)
+    coarse, fine = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
+    least = voxels.min(axis=1)
+    return Blocks(least, voxels.mean(axis=1), coarse, fine).where(least < voxels.max(axis=1))
+
+
+@functools.cache
+def _basis(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """`[voxel, cosine]`: the 31 coarsest after the constant."""
+    ranked = np.argsort(np.indices(shape).sum(axis=0).ravel(), kind="stable")[1:32]
+    return np.kron(np.kron(_cosines(shape[0]), _cosines(shape[1])), _cosines(shape[2]))[ranked].T
 
 
 def _cosines(size: int) -> NDArray[np.float64]:
@@ -71,13 +86,19 @@ def _cosines(size: int) -> NDArray[np.float64]:
 
 
 def _rician_variance(flat: Blocks) -> float:
-    """A magnitude's variance is sigma^2 in bright tissue, and falls to (2 - pi / 2) sigma^2 where there is no signal."""
-    # The ratio of mean^2 to the magnitude's variance, and that variance over sigma^2, at signals of 0, 1, 1.5, ... sigma.
-    ratios, shares = (
-        (3.660, 3.985, 4.78, 6.17, 10.76, 17.6, 65.5),
-        (0.4292, 0.6019, 0.7347, 0.8363, 0.9348, 0.9659, 0.992),
-    )
-    return flat._replace(fine=flat.fine / np.interp(flat.mean**2 / (flat.variance() or 1), ratios, shares)).variance()
+    """A magnitude's variance is sigma^2 in bright tissue, and falls to (2 - pi / 2) sigma^2 without a signal."""
+    shares = np.interp(flat.mean**2 / (flat.variance() or 1), _RICIAN_RATIOS, _RICIAN_SHARES)
+    return flat._replace(fine=flat.fine / shares).variance()
+
+
+def _background_variance(blocks: Blocks) -> float | None:
+    """sigma^2 from the darkest blocks, if they are white Rayleigh noise: a magnitude without any signal."""
+    dark = blocks.darkest()
+    if len(dark.mean) < max(2 * _FEWEST_IN_A_GROUP, len(blocks.mean) / 25) or _median(dark.least) <= 0:
+        return None  # three or four counts have Rayleigh's ratio of mean to variance too, but they have zeros
+    square, variance = _median(dark.mean) ** 2, dark.variance()
+    is_rayleigh = abs(square - _RICIAN_RATIOS[0] * variance) < 0.15 * square and _median(dark.coarse) < 1.5 * variance
+    return square * 2 / math.pi if is_rayleigh else None
 
 
 def estimate_variance(blocks: Blocks, model: str) -> float:
@@ -85,24 +106,38 @@ def estimate_variance(blocks: Blocks, model: str) -> float:
     blocks = blocks.per_count() if model == "poisson" else blocks
     if not len(blocks.mean):
         return 0.0
-    # Air is often clipped or filtered, so tissue is measured instead, unless none of it is flat.
-    flat = blocks.where(blocks.mean >= min(blocks.mean.mean(), blocks.mean.max())).flattest()
-    if _median(flat.coarse) > 4 * flat.variance():
-        flat = blocks.flattest()
-    return _rician_variance(flat) if model == "rician" else flat.variance()
+    levels = np.sort(blocks.mean)
+    air, brightest = levels[len(levels) // 50], levels[-1 - len(levels) // 50]
+    quiet, tissue = blocks.flattest(), blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
+    low, high = map(_rician_variance if model == "rician" else Blocks.variance, (quiet, tissue))
+    if model == "rician" and (background := _background_variance(blocks)):
+        return min(background, high)  # a faint signal can only raise the one, and texture the other
+    # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered,
+    # so those of tissue decide if they are flat too, and much noisier.
+    untouched = _median(quiet.least) > quiet.least.min() and _median(quiet.coarse) < quiet.variance()
+    return high if high > (6 if untouched else 2) * low and _median(tissue.coarse) < 4 * tissue.variance() else low
+
+
+def _grows_with_intensity(white: Blocks) -> bool:
+    """Whether Poisson's law explains the variances of dark and of bright blocks much better than Rice's."""
+    if len(white.mean) < 2 * _FEWEST_IN_A_GROUP:
+        return False
+    dark, bright = white.darkest(), white.where(white.mean >= 0.7 * np.sort(white.mean)[-_FEWEST_IN_A_GROUP])
+    if _median(bright.mean) < 1.8 * _median(dark.mean):
+        return False
+    as_poisson = math.log(bright.per_count().variance() / dark.per_count().variance())
+    return abs(as_poisson) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)
 
 
 def choose_model(blocks: Blocks, modality: str | None) -> str:
     """The model for an image with no negative voxel. With no modality, it is Poisson if noise grows with intensity."""
     if modality not in (None, "OT"):
         return _BY_MODALITY.get(modality, "gaussian")
-    if len(blocks.mean) < 16 * _GROUPS:
+    if not len(blocks.mean) or _background_variance(blocks):
         return "rician"
-    # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero are let off, since masks make those.
-    if np.mean((blocks.least > 0) & (blocks.mean**2 < estimate_variance(blocks, "rician"))) > 0.05:
+    white = blocks.where(blocks.coarse < 2 * blocks.fine)
+    if len(white.mean) > len(blocks.mean) / 8 and _grows_with_intensity(white):
         return "poisson"
-    groups = [blocks.where(group).flattest() for group in np.array_split(np.argsort(blocks.mean), _GROUPS)]
-    tiny = np.finfo(np.float64).tiny
-    as_poisson = np.log([group.per_count().variance() + tiny for group in groups]).std()
-    as_rician = np.log([_rician_variance(group) + tiny for group in groups]).std()
-    return "poisson" if as_poisson < min(0.25, as_rician / 2) else "rician"
+    # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero are let off, since masks make those.
+    too_dark = (blocks.least > 0) & (blocks.mean**2 < 0.5 * estimate_variance(blocks, "rician"))
+    return "poisson" if too_dark.mean() > 0.05 else "rician"

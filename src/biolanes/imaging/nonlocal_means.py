@@ -41,7 +41,7 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     # (1 - x / 4)^4 is exp(-x) without its tail. Equal patches differ by twice the variance, which is forgiven.
     span = 4 * (strength * _TOLERANCE[across]) ** 2
     voxels = (2 * across + 1) * (2 * reach + 1) ** 2
-    start, fall = np.float32([1 + 2 * variance / span, 1 / (voxels * span)])
+    start, fall = np.float32(1 + 2 * variance / span), np.float32(1 / (voxels * span))
     search = Search(offsets @ strides, nearness, start, fall, int(margins @ strides))
     depth, height, width = values.shape
     items = depth * -(-height // BAND) * -(-width // (average.lanes() - 2 * reach))

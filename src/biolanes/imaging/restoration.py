@@ -225,4 +225,4 @@ def _by_variation(
     restored, weight = image.copy(), strength * _DENOISING_WEIGHT[axes] / solver.norm
     if noise == "poisson":
         return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)
-    return restored, solver.minimise(restored, image, weight, step=0.4, tolerance=0.01)
+    return restored, solver.minimise(restored, image, weight, step=0.45, tolerance=0.03)

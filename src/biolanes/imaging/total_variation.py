@@ -59,9 +59,10 @@ class TotalVariation:
         size = math.prod(shape) * self._parts
         strides, slopes = np.zeros(self._axes, np.int64), np.zeros(self._axes, np.float32)
         links = np.zeros(runs(size) * RUN, np.uint8)
+        links[:size] = 2 ** len(coupled) - 1
         for bit, axis in enumerate(coupled):
             strides[bit], slopes[bit] = math.prod(shape[axis + 1 :]) * self._parts, 1 / spacing[axis]
-            links[:size].reshape(-1, shape[axis] * strides[bit])[:, : -strides[bit]] |= 1 << bit
+            links[:size].reshape(-1, shape[axis] * strides[bit])[:, -strides[bit] :] ^= 1 << bit
         # The odd cache lines keep the components from falling into the same sets of the cache.
         margin = runs(int(strides.max())) * RUN + 80
         dual = lanes.full((self._axes, margin + len(links)), 0, np.float32)
@@ -113,7 +114,7 @@ class TotalVariation:
     ) -> kernels.Term:
         """What `advance` takes. It sees later changes to a `target` that is C-contiguous and of the solver's type."""
         target = self._flat(np.ascontiguousarray(target, self.dtype))
-        return kernels.Term(_TERMS[term], target, self._per_element(fidelity), *np.float32(bounds))
+        return kernels.Term(_TERMS[term], target, self._per_element(fidelity), *map(np.float32, bounds))
 
     def advance(
         self, image: NDArray[Any], term: kernels.Term, weight: float, step: float, *, first: bool, share: float = 1.0

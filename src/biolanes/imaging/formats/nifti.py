@@ -34,11 +34,14 @@ _FIELDS = {  # the type and the offset in NIfTI-1, and in NIfTI-2
     "qoffset": ("3f4", 268, "3f8", 376),
     "srow": ("(3,4)f4", 280, "(3,4)f8", 400),
 }
-_ONE, _TWO = (
-    np.dtype({"names": [*_FIELDS], "itemsize": size} | {"formats": columns[at], "offsets": columns[at + 1]})
-    for columns in [list(zip(*_FIELDS.values(), strict=True))]
-    for size, at in ((348, 0), (540, 2))
-)
+
+
+def _layout(size: int, column: int) -> np.dtype[Any]:
+    formats, offsets = zip(*(row[column : column + 2] for row in _FIELDS.values()), strict=True)
+    return np.dtype({"names": [*_FIELDS], "formats": formats, "offsets": offsets, "itemsize": size})
+
+
+_ONE, _TWO = _layout(348, 0), _layout(540, 2)
 _LAYOUTS = {
     np.array(layout.itemsize, f"{order}i4").tobytes(): layout.newbyteorder(order)
     for layout in (_ONE, _TWO)

@@ -32,7 +32,8 @@ class Structure(NamedTuple):
 
 def find(path: str) -> Any:
     """The header of the one RTSTRUCT or SEG at or below the path, or None."""
-    found = [header for header in headers(path) if header.get("Modality") in ("RTSTRUCT", "SEG")]
+    with blaming(path):
+        found = [header for header in headers(path) if header.get("Modality") in ("RTSTRUCT", "SEG")]
     if len(found) > 1:
         raise InputError(f"{path}: holds {len(found)} masks, so name one: {', '.join(one.filename for one in found)}")
     return found[0] if found else None

@@ -1,0 +1,54 @@
+"""Makes DICOM files of a scan whose value at each point is known."""
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+from scipy.spatial.transform import Rotation
+
+DIRECTIONS = Rotation.from_euler("xyz", [20, -10, 35], degrees=True).as_matrix().T.round(6)
+ORIGIN, ROWS, COLUMNS = np.array([-5.0, 7, 3]), 36, 40
+PIXEL = (0.8, 1.1)  # along a row, and down a column
+
+
+def value_at(lps):
+    return 300 + lps @ [3, -2, 4]
+
+
+def dataset(**fields):
+    made = Dataset()
+    made.update(fields)
+    return made
+
+
+def instance(sop_class, modality, **fields):
+    made = dataset(SOPClassUID=sop_class, SOPInstanceUID=uid.generate_uid(), Modality=modality, **fields)
+    made.update({"PatientName": "Doe^Jane", "PatientID": "MRN4711", "PatientBirthDate": "19610203", "PatientSex": "F"})
+    made.update({"StudyDate": "20200304", "StudyTime": "", "StudyID": "1", "AccessionNumber": ""})
+    made.update({"StudyInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4"})
+    made.file_meta = FileMetaDataset(dataset(TransferSyntaxUID=uid.ExplicitVRLittleEndian))
+    return made
+
+
+def series(heights, tilt=0.0, number=1):
+    """Each slice has a slope of its own, and the first one's is 1."""
+    row, column = np.mgrid[:ROWS, :COLUMNS]
+    in_plane = column[..., None] * PIXEL[0] * DIRECTIONS[0] + row[..., None] * PIXEL[1] * DIRECTIONS[1]
+    made = []
+    for index, height in enumerate(heights):
+        position = (ORIGIN + height * (DIRECTIONS[2] + np.tan(np.radians(tilt)) * DIRECTIONS[1])).round(4)
+        one = instance(uid.CTImageStorage, "CT", SeriesInstanceUID=f"1.2.5.{number}", SeriesNumber=number)
+        one.update({"InstanceNumber": index + 1, "SliceThickness": 1, "PixelSpacing": [*PIXEL[::-1]]})
+        one.update({"ImagePositionPatient": [*position], "ImageOrientationPatient": [*DIRECTIONS[:2].ravel()]})
+        one.RescaleSlope, one.RescaleIntercept = round(1 / (index + 1), 4), -100
+        stored = np.rint((value_at(position + in_plane) + 100) / one.RescaleSlope).astype(np.uint16)
+        one.set_pixel_data(stored, "MONOCHROME2", 16)
+        made.append(one)
+    return made
+
+
+def save(datasets, folder):
+    """Under shuffled names, without a suffix."""
+    folder.mkdir(exist_ok=True)
+    start = len(list(folder.iterdir()))
+    for name, one in zip(np.random.default_rng(0).permutation(len(datasets)), datasets, strict=True):
+        one.save_as(folder / f"IM{start + name}", enforce_file_format=True)
+    return folder

@@ -1,0 +1,142 @@
+import datetime
+import gzip
+
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from scipy.spatial.transform import Rotation
+
+from biolanes import InputError, InputWarning, imaging
+from biolanes.imaging.volume import LPS, Volume
+
+DATA = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)
+
+
+def oblique(seed):
+    random, affine = np.random.default_rng(seed), np.eye(4)
+    turn = Rotation.random(rng=random).as_matrix() if seed > 3 else np.eye(3)[random.permutation(3)]
+    affine[:3] = np.c_[turn * random.uniform(0.5, 4, 3) * random.choice([-1, 1], 3), random.uniform(-99, 99, 3)]
+    return affine
+
+
+def as_itk_sees(path):
+    image = sitk.ReadImage(path)
+    size, affine = image.GetDimension(), np.eye(4)
+    affine[:size, :size] = np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing()
+    affine[:size, 3] = image.GetOrigin()
+    return sitk.GetArrayFromImage(image).T, LPS @ affine
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd"])
+@pytest.mark.parametrize("seed", range(8))
+def test_itk_agrees_in_both_directions(tmp_path, suffix, seed):
+    ours, theirs, affine = tmp_path / f"ours{suffix}", tmp_path / f"theirs{suffix}", oblique(seed)
+    imaging.write(Volume(DATA, affine), ours)
+    sitk.WriteImage(sitk.ReadImage(ours), theirs)
+    back = imaging.read(theirs)
+    for data, found in (as_itk_sees(ours), (back.data, back.affine)):
+        np.testing.assert_array_equal(data, DATA)
+        np.testing.assert_allclose(found, affine, atol=1e-4)
+    if suffix != ".nrrd":
+        np.testing.assert_allclose(nibabel.load(ours).get_qform(), affine, atol=2e-3)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nrrd"])
+@pytest.mark.parametrize("dtype", [bool, "u1", "i1", ">u2", "i4", "u8", "f2", "f4", "f8"])
+def test_2d_images_of_each_type_come_back(tmp_path, suffix, dtype):
+    volume = Volume(DATA[0].astype(dtype), np.diag([0.5, 2, 1, 1]), "CT")
+    imaging.write(volume, path := tmp_path / f"flat{suffix}")
+    back, (data, affine) = imaging.read(path), as_itk_sees(path)
+    np.testing.assert_array_equal([back.data, data], [volume.data] * 2)
+    np.testing.assert_allclose([back.affine, affine], [volume.affine] * 2)
+    assert back.modality == "CT"
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image, nibabel.Nifti1Pair])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("seed", "form"), [(1, "qform"), (2, "qform"), (5, "qform"), (6, "sform")])
+def test_nibabels_files_are_read(tmp_path, kind, order, seed, form):
+    image = kind(DATA[..., None] * 0.25 - 3, None, kind.header_class(endianness=order), dtype="i2")
+    image.set_qform(oblique(seed if form == "qform" else 0), 1)
+    image.set_sform(oblique(seed) + np.eye(4, k=1) * [0, 0.3, 0, 0], 2 * (form == "sform"))
+    image.header.set_xyzt_units("meter")
+    image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"a note"))
+    image.to_filename(path := tmp_path / ("scan.img" if kind is nibabel.Nifti1Pair else "scan.nii.gz"))
+    volume, expected = imaging.read(path), nibabel.load(path)
+    np.testing.assert_allclose(volume.data, expected.get_fdata()[..., 0], atol=1e-5)
+    np.testing.assert_allclose(volume.affine[:3], expected.affine[:3] * 1000, atol=1e-2)
+
+
+def test_a_long_axis_is_written_as_nifti_2(tmp_path):
+    imaging.write(data := np.arange(80_000.0).reshape(-1, 2), tmp_path / "long.nii")
+    np.testing.assert_array_equal(nibabel.load(tmp_path / "long.nii").get_fdata(), data)
+
+
+def test_shear_is_kept_and_pointed_out(tmp_path):
+    volume = Volume(DATA, np.eye(4) + np.eye(4, k=1) * 0.25)
+    with pytest.warns(InputWarning, match="sheared"):
+        imaging.write(volume, tmp_path / "a.nii")
+    imaging.write(volume, tmp_path / "a.nrrd")
+    np.testing.assert_allclose(nibabel.load(tmp_path / "a.nii").affine, volume.affine)
+    np.testing.assert_allclose(as_itk_sees(tmp_path / "a.nrrd")[1], volume.affine)
+
+
+@pytest.mark.parametrize("encoding", ["raw", "ascii", "gzip", "bzip2"])
+@pytest.mark.parametrize(("name", "space"), [("a.nrrd", "RAS"), ("a.nhdr", "right-anterior-superior")])
+def test_pynrrds_files_are_read(tmp_path, encoding, name, space):
+    affine = oblique(7)
+    header = {"encoding": encoding, "space": space, "space directions": affine[:3, :3].T, "space origin": affine[:3, 3]}
+    nrrd.write(str(tmp_path / name), DATA, header)
+    volume = imaging.read(tmp_path / name)
+    np.testing.assert_array_equal(volume.data, DATA)
+    np.testing.assert_allclose(volume.affine, affine)
+
+
+@pytest.mark.parametrize("name", ["series.nii.gz", "series.nrrd"])
+def test_a_4d_file_needs_a_frame(tmp_path, name):
+    path = tmp_path / name
+    if name.endswith("nrrd"):
+        nrrd.write(str(path), np.stack([DATA, -DATA]), {"space directions": np.r_[[[np.nan] * 3], np.eye(3)]})
+    else:
+        nibabel.Nifti1Image(np.stack([DATA, -DATA], -1), np.eye(4)).to_filename(path)
+    with pytest.raises(InputError, match=r"is 4D \(4 x 5 x 6 x 2\)"):
+        imaging.read(path)
+    with pytest.raises(InputError, match="has no frame 2"):
+        imaging.read(path, frame=2)
+    np.testing.assert_array_equal(imaging.read(path, frame=1).data, -DATA)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("side", [7, 1000, 30_000])
+def test_a_header_that_claims_too_much_is_refused(tmp_path, pack, side):
+    imaging.write(DATA, path := tmp_path / "a.nii")
+    whole = path.read_bytes()
+    path.write_bytes(pack(whole[:42] + np.int16([side] * 3).tobytes() + whole[48:]))
+    with pytest.raises(InputError, match=f"a.nii: the header claims {side} x {side} x {side} voxels"):
+        imaging.read(path)
+
+
+@pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd"])
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, name):
+    imaging.write(Volume(DATA, oblique(5)), path := tmp_path / name)
+    whole, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    for trial in range(200):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[random.integers(min(len(whole), 350), size=3)] = random.integers(256, size=3)
+        path.write_bytes(damaged.tobytes() if trial % 4 else whole[: random.integers(len(whole))])
+        try:
+            imaging.read(path)
+        except InputError as error:
+            refused += 1
+            assert name in str(error)
+    assert refused >= 50
+
+
+@pytest.mark.parametrize("name", ["out.nii", "out.nii.gz", "out.nrrd"])
+def test_neither_name_nor_date_is_written(tmp_path, name):
+    imaging.write(Volume(DATA, date=datetime.date(1987, 6, 5), name="Doe_Jane"), tmp_path / name)
+    imaging.write(Volume(DATA), tmp_path / f"plain-{name}")
+    assert (tmp_path / name).read_bytes() == (tmp_path / f"plain-{name}").read_bytes()

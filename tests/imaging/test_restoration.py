@@ -1,0 +1,173 @@
+import doctest
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage.restoration import denoise_tv_chambolle
+
+from biolanes import InputError, InputWarning, cli, imaging
+from biolanes.imaging import Volume, deblurring
+
+ROOT = Path(__file__).parents[2]
+
+
+def phantom(shape=(40, 45, 37)):
+    """Three tissues with winding borders, and no signal between them."""
+    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal(shape), 6)
+    return np.array([0, 0.3, 0.6, 1.0], np.float32)[np.digitize(field, np.quantile(field, [0.2, 0.45, 0.7]))]
+
+
+def noisy(clean, noise, sigma=0.05):
+    random = np.random.default_rng(1)
+    if noise == "poisson":
+        gain = sigma**2 / clean.mean()
+        return random.poisson(clean / gain) * gain
+    real, imaginary = random.normal(0, sigma, (2, *clean.shape))
+    return np.hypot(clean + real, imaginary) if noise == "rician" else clean + real
+
+
+def psnr(image, clean):
+    return -10 * np.log10(np.mean((np.asarray(image) - clean) ** 2))
+
+
+@pytest.mark.parametrize("shape", [(40, 45, 37), (151, 130), (90, 2, 101), (83, 91, 5)])
+@pytest.mark.parametrize("noise", ["rician", "poisson", "gaussian"])
+@pytest.mark.parametrize("method", ["nlm", "tv"])
+def test_the_noise_is_recognised_measured_and_removed(shape, noise, method):
+    clean = phantom(shape)
+    image = noisy(clean, noise)
+    restored = imaging.denoise(image, method=method)
+    assert restored.history[:3] == (method, noise, pytest.approx(0.05, rel=0.1))
+    assert psnr(restored, clean) > psnr(image, clean) + 4
+
+
+@pytest.mark.parametrize("method", ["nlm", "tv"])
+@pytest.mark.parametrize("noise", ["rician", "poisson"])
+@pytest.mark.parametrize("level", [0.25, 2])
+def test_a_flat_region_keeps_its_level(method, noise, level):
+    image = noisy(np.full((30, 30, 30), level), noise, sigma=0.1)
+    assert imaging.denoise(image, noise=noise, method=method).data.mean() == pytest.approx(level, rel=0.025)
+
+
+@pytest.mark.parametrize(("modality", "noise"), [("MR", "rician"), ("CT", "gaussian"), ("PT", "poisson")])
+def test_the_model_follows_the_modality(modality, noise):
+    assert imaging.denoise(Volume(noisy(phantom() + 1, "gaussian"), modality=modality)).history.noise == noise
+
+
+def test_negative_values_are_never_rician():
+    image = Volume(noisy(phantom() - 1, "gaussian"), modality="MR")
+    restored = imaging.denoise(image)
+    assert restored.history.noise == "gaussian"
+    with pytest.warns(InputWarning, match="never negative"):
+        np.testing.assert_array_equal(imaging.denoise(image, noise="rician").data, restored.data)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "tv"}, {"blur": (1, 0, 2)}])
+def test_the_result_depends_on_neither_unit_nor_memory_order_nor_threads(options):
+    image, affine = noisy(phantom(), "rician").astype(np.float32), np.diag([1, 3, 1.2, 1])
+    expected = imaging.denoise(Volume(image, affine), threads=1, **options).data
+    np.testing.assert_array_equal(imaging.denoise(Volume(image, affine), threads=3, **options).data, expected)
+    expected = imaging.denoise(Volume(image, affine), sigma=0.05, **options).data
+    other = imaging.denoise(Volume(np.asfortranarray(image * 2.0**80), affine), sigma=0.05 * 2**80, **options).data
+    np.testing.assert_allclose(other / 2.0**80, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "tv"}, {"blur": 1}])
+def test_a_nan_is_counted_and_does_not_spread(options):
+    image = noisy(phantom(), "rician")
+    expected = imaging.denoise(image, **options).data
+    image[20, 20, 20], image[0, 0, 0] = np.nan, np.inf
+    with pytest.warns(InputWarning, match="2 voxels are NaN"):
+        restored = imaging.denoise(image, **options)
+    assert np.argwhere(np.isnan(restored.data)).tolist() == [[0, 0, 0], [20, 20, 20]]
+    assert restored.history.missing_voxels == 2
+    assert np.nanmean(np.abs(restored.data - expected)) < 1e-3
+
+
+@pytest.mark.parametrize("noise", ["rician", "poisson", "gaussian"])
+@pytest.mark.parametrize("shape", [(40, 45, 37), (151, 130)])
+def test_deblurring_sharpens_up_to_the_border(noise, shape):
+    clean, spacing = phantom(shape), np.array([0.5, 1, 0.8])
+    image = noisy(ndimage.gaussian_filter(clean, 1.2 / spacing[: clean.ndim]), noise, 0.02)
+    restored = imaging.denoise(Volume(image, np.diag([*spacing, 1])), noise=noise, blur=1.2)
+    border = np.pad(np.zeros(np.subtract(shape, 6), bool), 3, constant_values=True)
+    assert restored.history.convergence.converged
+    for part in (border, ~border):
+        assert psnr(restored.data[part], clean[part]) > psnr(image[part], clean[part]) + 2
+
+
+def test_a_lopsided_kernel_is_undone():
+    clean, kernel = phantom((120, 101)), np.pad(np.ones((1, 4)), ((2, 0), (3, 0)))
+    image = noisy(ndimage.convolve(clean, kernel / 4), "gaussian", 0.01)
+    assert psnr(imaging.denoise(image, kernel=kernel), clean) > psnr(image, clean) + 10
+
+
+def test_a_solver_that_stops_early_says_so(monkeypatch):
+    monkeypatch.setattr(deblurring, "_MOST_STEPS", 3)
+    with pytest.warns(InputWarning, match="not converged after 3 steps"):
+        assert "unconverged" in str(imaging.denoise(noisy(phantom(), "rician"), blur=1).history)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::biolanes.InputWarning")
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 2), (3, 1, 1), (2, 3, 4), (5, 5, 5)])
+@pytest.mark.parametrize("options", [{}, {"method": "tv"}, {"blur": 0.6}, {"sigma": 0.1}, {"noise": "poisson"}])
+def test_tiny_and_constant_images_come_through(shape, options):
+    for level in (0, 7):
+        np.testing.assert_array_equal(imaging.denoise(np.full(shape, level), **options).data, level)
+    restored = imaging.denoise(np.random.default_rng(0).random(shape), **options)
+    assert restored.shape == shape and np.isfinite(restored.data).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"noise": "pink"}, "noise must be one of"),
+        ({"sigma": -1}, "sigma must be a positive"),
+        ({"sigma": float("nan")}, "sigma must be a positive"),
+        ({"blur": -1}, "none negative"),
+        ({"blur": 1e9}, "wider than the image"),
+        ({"blur": 1, "method": "nlm"}, "only the method tv"),
+        ({"kernel": np.zeros((3, 3))}, "positive sum"),
+        ({"kernel": np.ones((3, 3, 3))}, "doesn't fit"),
+    ],
+)
+def test_bad_options_are_named(options, cause):
+    with pytest.raises(InputError, match=cause):
+        imaging.denoise(np.eye(9), **options)
+
+
+def test_a_real_brain_comes_out_as_well_as_from_scikit_image(shared):
+    clean = imaging.read(shared / "imaging/brains/b_t1.nii.gz").data[10:60, 50:100, 70:120] / 120
+    image = noisy(clean, "rician", 0.09)
+    peer = psnr(np.sqrt(np.maximum(denoise_tv_chambolle(image, 0.6 * 0.09) ** 2 - 2 * 0.09**2, 0)), clean)
+    assert psnr(imaging.denoise(image, method="tv"), clean) > peer - 0.5
+    assert psnr(imaging.denoise(image), clean) > peer + 1
+
+
+def test_the_command_gives_the_librarys_result_and_says_what_it_chose(tmp_path, capsys):
+    image = Volume(noisy(phantom(), "gaussian"), np.diag([-1, 2, 3, 1]))
+    imaging.write(image, source := str(tmp_path / "scan é.nrrd"))
+    out = str(tmp_path / "out.nii.gz")
+    assert cli.run(["denoise", source, "-o", out, "--blur", "1"]) == 0
+    written = nibabel.load(out)
+    np.testing.assert_allclose(written.get_fdata(), imaging.denoise(source, blur=1).data)
+    np.testing.assert_array_equal(written.affine, image.affine)
+    assert written.header["descrip"].item().startswith(b"biolanes tv gaussian sigma=0.0")
+    assert {"noise: gaussian", "method: tv (total variation, with deblurring)"} < {*capsys.readouterr().out.split("\n")}
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"), [("in.nii", "overwrite"), ("out.png", "must end in"), ("a/b.nii", "folder")]
+)
+def test_the_command_refuses_a_bad_destination(tmp_path, capsys, output, cause):
+    imaging.write(np.eye(4), tmp_path / "in.nii")
+    assert cli.run(["denoise", str(tmp_path / "in.nii"), "-o", str(tmp_path / output)]) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testfile(str(ROOT / "docs" / "imaging.md"), module_relative=False)
+    assert attempted and not failed
