@@ -26,6 +26,8 @@ COMMANDS = {
     "jackhmmer": "search in rounds, each with a model of the last one's hits",
     "hmmbuild": "make profile HMMs from multiple alignments",
     "hmmalign": "align sequences to a profile HMM",
+    "hmm2search": "search a sequence database with a HMMER2 model",
+    "hmm2pfam": "look sequences up in a library of HMMER2 models",
     "link": "put the commands in a folder under HMMER's names",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",

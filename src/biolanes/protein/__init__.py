@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from biolanes.protein.formats.models import read_models
     from biolanes.protein.iterating import Iterated, jackhmmer
     from biolanes.protein.multiple import Alignment
+    from biolanes.protein.plan7.results import hmm2pfam, hmm2search
     from biolanes.protein.pressing import press
     from biolanes.protein.querying import phmmer
     from biolanes.protein.records import Model
@@ -30,6 +31,8 @@ __all__ = [
     "build",
     "convert",
     "fetch",
+    "hmm2pfam",
+    "hmm2search",
     "jackhmmer",
     "phmmer",
     "press",
@@ -49,6 +52,8 @@ _HOMES = {
     "build": "building.builder",
     "convert": "converting",
     "fetch": "fetching",
+    "hmm2pfam": "plan7.results",
+    "hmm2search": "plan7.results",
     "jackhmmer": "iterating",
     "phmmer": "querying",
     "press": "pressing",
