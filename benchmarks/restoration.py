@@ -125,7 +125,7 @@ def compare(name: str, task: Task, options: argparse.Namespace) -> bool:
     (ours, our_psnr), (peer, peer_psnr) = ((t, -10 * np.log10(np.mean((out - clean) ** 2))) for t, out in results)
     least = 29.5 if "blur" in task.options and name == "brain-128" else peer_psnr - task.slack
     met = peer / ours >= task.speed and our_psnr >= least
-    figures = f"{ours:.3f} | {peer:.3f} | {peer / ours:.1f} | {our_psnr:.1f} | {peer_psnr:.1f}"
+    figures = f"{ours:.2g} | {peer:.2g} | {peer / ours:.1f} | {our_psnr:.1f} | {peer_psnr:.1f}"
     print(f"| {name} | {task.name} | {figures} |{'' if met else ' MISSED'}", flush=True)
     return met
 

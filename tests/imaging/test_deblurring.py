@@ -34,8 +34,9 @@ def test_the_dual_step_solves_its_equation(any_target):
         np.testing.assert_allclose(dual, slope(blurred + (old - dual) / 0.4), atol=0.01)
 
 
-def test_the_rician_bias_is_removed(any_target):
+@pytest.mark.parametrize("cut", [4, 8])
+def test_the_rician_bias_is_removed(any_target, cut):
     signals = np.array([0, 2, 2.5, 3, 5, 10, 20])
     means = stats.rice(signals).mean().astype(np.float32)
-    likelihoods.remove_rician_bias(1, means)
+    likelihoods.remove_rician_bias(1, cut, means)
     np.testing.assert_allclose(means, signals, atol=0.04)

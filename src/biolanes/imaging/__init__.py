@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "Assessment": "assessment",
     "Registration": "registration",
     "Volume": "volume",
+    "assess": "assessment",
     "denoise": "restoration",
     "read": "formats.volumes",
     "read_mask": "formats.masks",

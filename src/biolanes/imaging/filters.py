@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,12 +15,22 @@ _BAND_VOXELS = 1 << 13  # in an item, so that its sources stay in the second-lev
 _MOST_LANES = 32
 
 
+class _Plan(NamedTuple):
+    """The launch of a filter on one volume. It is kept, since on a small image it takes as long to make as to run."""
+
+    shape: tuple[int, int, int]
+    items: int
+    taps: list[Taps]
+    band: int
+    work: tuple[int, int]
+
+
 def gaussian(
     image: NDArray[Any], sigma: float | Sequence[float], *, out: Floats | None = None, truncate: float = 3.0
 ) -> Floats:
     """Like `scipy.ndimage.gaussian_filter`. `sigma` is in voxels: one number, or one for each axis, which may be 0."""
-    sigmas = np.broadcast_to(sigma, image.ndim).tolist()
-    return separable(image, [gaussian_weights(sigma, truncate) for sigma in sigmas], out=out)
+    sigmas = np.ravel(sigma).tolist()
+    return _run(_gaussian_plan(image.shape, tuple(sigmas * (image.ndim // len(sigmas))), truncate), image, out)
 
 
 def gaussian_weights(sigma: float, truncate: float = 3.0) -> NDArray[np.float64]:
@@ -35,6 +45,30 @@ def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats 
     The image has two or three axes, or more, of which all but the last three must have the one weight 1. `out` is
     C-contiguous; it may be `image`, at the cost of a copy.
     """
+    return _run(_plan(image.shape, weights), image, out)
+
+
+@functools.lru_cache(maxsize=64)
+def _gaussian_plan(shape: tuple[int, ...], sigmas: tuple[float, ...], truncate: float) -> _Plan:
+    return _plan(shape, [gaussian_weights(sigma, truncate) for sigma in sigmas])
+
+
+def _plan(shape: tuple[int, ...], weights: Sequence[ArrayLike]) -> _Plan:
+    rows = [np.asarray(row, np.float32) for row in [[1], [1], *weights]]
+    if len(weights) != len(shape) or any(len(row) % 2 == 0 for row in rows) or any((r != 1).any() for r in rows[:-3]):
+        raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
+    depth, height, width = (1, 1, *shape)[-3:]
+    taps = [
+        Taps(row, _mirror(size, len(row) // 2)) for row, size in zip(rows[-3:], (depth, height, width), strict=True)
+    ]
+    halo_j, halo_i = len(rows[-2]) - 1, len(rows[-1]) - 1
+    bands = max(1, height // max(_BAND_VOXELS // width, 4 * halo_j, 1))
+    band = -(-height // bands)
+    work = (band + halo_j) * width + _MOST_LANES, band * (width + halo_i + _MOST_LANES) + _MOST_LANES
+    return _Plan((depth, height, width), depth * -(-height // band), taps, band, work)
+
+
+def _run(plan: _Plan, image: NDArray[Any], out: Floats | None) -> Floats:
     source = np.ascontiguousarray(image, np.float32)
     if out is None:
         out = lanes.empty(source.shape, np.float32)
@@ -42,17 +76,8 @@ def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats 
         raise ValueError(f"out must be a C-contiguous array of shape {source.shape}")
     elif np.may_share_memory(source, out):
         source = source.copy()
-    rows = [np.asarray(row, np.float32) for row in [[1], [1], *weights]]
-    if len(weights) != source.ndim or any(len(row) % 2 == 0 for row in rows) or any((r != 1).any() for r in rows[:-3]):
-        raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
-    shape = depth, height, width = (1, 1, *source.shape)[-3:]
-    taps = [Taps(row, _mirror(size, len(row) // 2)) for row, size in zip(rows[-3:], shape, strict=True)]
-    halo_j, halo_i = len(rows[-2]) - 1, len(rows[-1]) - 1
-    bands = max(1, height // max(_BAND_VOXELS // width, 4 * halo_j, 1))
-    band = -(-height // bands)
-    work = (band + halo_j) * width + _MOST_LANES, band * (width + halo_i + _MOST_LANES) + _MOST_LANES
-    for one, result in zip(source.reshape(-1, *shape), out.reshape(-1, *shape), strict=True):
-        flow.launch(correlate, depth * -(-height // band), one, *taps, band, result, *work)
+    for one, result in zip(source.reshape(-1, *plan.shape), out.reshape(-1, *plan.shape), strict=True):
+        flow.launch(correlate, plan.items, one, *plan.taps, plan.band, result, *plan.work)
     return out
 
 

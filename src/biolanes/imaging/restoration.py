@@ -27,6 +27,7 @@ METHODS = ("nlm", "tv")
 _DENOISING_WEIGHT = {2: 2.0, 3: 1.75}  # by the number of axes
 _DEBLURRING_WEIGHT = {2: 0.3, 3: 0.22}
 _USUAL_CONTRAST = 12  # the standard deviation, in sigmas, of an image for which the deblurring weight is best
+_BACKGROUND_CUT = {"nlm": 4.0, "tv": 6.0}  # total variation leaves more noise in the background
 _FAINTEST_NOISE = 1e-6  # of the image's range: float32 holds no less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
 _SHORT_ROW = 32  # voxels
@@ -100,7 +101,7 @@ def denoise(
             else:
                 restored, convergence = _by_variation(scaled, layout.spacing, noise, mean / level, strength, operator)
             if noise == "rician" and not deblurs:
-                flow.launch(remove_rician_bias, runs(restored.size), restored.reshape(-1))
+                flow.launch(remove_rician_bias, runs(restored.size), _BACKGROUND_CUT[method], restored.reshape(-1))
             restored *= np.float32(level)
     if missing is not None:
         restored[missing] = np.nan

@@ -43,13 +43,13 @@ def ascend_data(
 
 
 @ln.kernel(lanes=np.float32)
-def remove_rician_bias(item: int, image: Array1[np.float32]) -> None:
-    """From the mean m of a magnitude to its signal a: a^2 = m^2 - 1 - 8 / m^4, or 0 where that is negative.
+def remove_rician_bias(item: int, cut: np.float32, image: Array1[np.float32]) -> None:
+    """From the mean m of a magnitude to its signal a: a^2 = m^2 - 1 - cut / m^4, or 0 where that is negative.
 
-    This is within 0.04 of the exact inverse from a = 2 up. Below that it leans to 0, where the exact inverse is so
-    steep that it would turn what noise is left in the background into signal.
+    With a cut of 4 to 8, this is within 0.04 of the exact inverse from a = 2 up. Below that it leans to 0: the exact
+    inverse is so steep there that it would turn what noise is left in the background into signal.
     """
     for at in range(item * RUN, min((item + 1) * RUN, len(image)), ln.count()):
         mean = take(image, at)
         square = ln.maximum(mean * mean, 1)
-        put(image, at, ln.sqrt(ln.maximum(square - 1 - 8 / (square * square), 0)))
+        put(image, at, ln.sqrt(ln.maximum(square - 1 - cut / (square * square), 0)))

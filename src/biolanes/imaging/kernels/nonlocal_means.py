@@ -29,7 +29,8 @@ def row_distance(guide: Array1[np.float32], at: int, offset: int, plane: int, ac
         squares = ln.fma(difference, difference, squares)
     total = left = right = squares
     for _ in range(2 - across):
-        left, right = ln.shift(left, 0), ln.shift(right, 0, by=-1)
+        # The fill reaches only invalid lanes. With 0 this becomes vexpandps, which is slow on AMD's Zen.
+        left, right = ln.shift(left, 1), ln.shift(right, 1, by=-1)
         total = total + (left + right)
     return total
 
