@@ -36,7 +36,7 @@ COMMANDS = {
     "warm": "compile every kernel ahead of use",
 }
 
-LINKED = ("hmmsearch", "hmmscan", "phmmer", "jackhmmer", "hmmbuild", "hmmalign", "hmmpress", "hmmfetch", "hmmconvert")
+LINKED = tuple(name for name in COMMANDS if "hmm" in name)
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
 
