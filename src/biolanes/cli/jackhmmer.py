@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterable
 from contextlib import ExitStack
+from typing import BinaryIO
 
 from biolanes import flow
 from biolanes.cli import building_options, outputs
@@ -71,6 +72,7 @@ class _Report:
 
     def __init__(self, writer: Writer, files: ExitStack, most: int, inputs: list[str]) -> None:
         self._writer, self._given, self._files, self._most = writer, writer.given, files, most
+        self._checkpoints: dict[str, BinaryIO] = {}
         paths = {flag: self._given[flag] for flag in writer.streams if flag in self._given}
         flags = [flag for flag in _ENDINGS if flag in self._given]
         for number in range(1, min(most, 1000) + 1):
@@ -103,9 +105,9 @@ class _Report:
         return f"{self._given[flag]}-{number}.{_ENDINGS[flag]}"
 
     def _save(self, flag: str, number: int, pieces: Iterable[bytes]) -> None:
-        if (key := f"{flag} {number}") not in self._writer.streams:
-            self._writer.streams[key] = self._files.enter_context(open_output(self._path(flag, number)))
-        self._writer.send(key, pieces)
+        if (path := self._path(flag, number)) not in self._checkpoints:
+            self._checkpoints[path] = self._files.enter_context(open_output(path))
+        self._checkpoints[path].writelines(pieces)
 
 
 def _opening(this: Round) -> str:

@@ -3,7 +3,7 @@
 import argparse
 
 from biolanes.cli import building_options
-from biolanes.cli.hmmer_options import FILTERS, pick, thresholds
+from biolanes.cli.hmmer_options import FILTERS, OPTIONS, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
 from biolanes.protein.querying import Queries
 
@@ -13,7 +13,10 @@ _PROGRAM = Program(
     QUERY_SEQUENCES,
     TARGET_SEQUENCES,
     {
-        "output": pick("-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw"),
+        "output": pick(
+            "-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw",
+            OPTIONS["-A"]._replace(line="MSA of hits saved to file:       {}"),
+        ),
         **building_options.SCORING,
         **thresholds(),
         **FILTERS,

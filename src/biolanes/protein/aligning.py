@@ -18,7 +18,7 @@ from biolanes.protein.records import Label, Model
 from biolanes.protein.searching import Sequences, read_blocks
 
 MOST_CELLS = 1 << 28
-"""Nodes times residues for one sequence. A cell takes 9 bytes."""
+"""Nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
 
 
 def align(

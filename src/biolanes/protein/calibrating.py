@@ -1,4 +1,4 @@
-"""Gives models their E-value parameters from the scores of random sequences (Eddy 2008, PLoS Comput Biol 4:e1000069)."""
+"""E-value parameters for models, from the scores of random sequences (Eddy 2008, PLoS Comput Biol 4:e1000069)."""
 
 import dataclasses
 import math

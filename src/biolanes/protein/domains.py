@@ -142,11 +142,12 @@ def align_targets(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Pa
     def align_in_logs(step: _Step) -> None:
         from biolanes.protein.kernels import log_space
 
-        logs = log_space.logs_of(pack.tables)
-        work = *step.alignment_work(), (6, int(pack.nodes[0]) + 2)
-        log_space.align(len(step.groups.model), pack.odds(), logs, block.residues, step.groups, *work, out)
+        for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
+            decoded = log_space.posteriors_of(pack.tables, block.residues[start:][:length], pack.models[0].alphabet.gap)
+            arguments = pack.odds(), *decoded, block.residues, step.groups, *step.alignment_work(), out
+            log_space.align.bind(*arguments)(item, item + 1)
 
-    overflowed = np.flatnonzero((out.places[:, alignment.COLUMNS] == 0) & (targets.length > 0))
+    overflowed = np.flatnonzero((out.places[:, alignment.COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0))
     _run(align_in_logs, _steps(pack, targets, overflowed, 4, runtime.threads), runtime)
     return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 

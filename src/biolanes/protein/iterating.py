@@ -1,4 +1,4 @@
-"""jackhmmer: each round searches with a model of the last round's hits. A batch of queries takes its rounds together."""
+"""jackhmmer: each round searches with a model of the last round's hits. Queries take their rounds together."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -135,7 +135,7 @@ def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: Recipe) -> 
     model = replace(
         _model(alignment.name, alphabet, tables, likeliest, recipe),
         accession=alignment.accession or None,
-        description=alignment.description or None,
+        description=alignment.description.rstrip() or None,
         cutoffs=alignment.cutoffs,
         reference=lines.get(REFERENCE),
         structure=lines.get(STRUCTURE),

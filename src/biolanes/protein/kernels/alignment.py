@@ -303,9 +303,11 @@ def align_envelopes(
     ending = choose(problem, products, ahead, behind, row, weights, paths)
     for lane in range(0, ln.count(), 4):
         envelope, total = groups.member[item, lane], ln.extract(ending.total, lane)
-        if envelope < 0 or not (abs(total) < np.inf and ln.extract(ending.norm, lane) < np.inf):
+        if envelope < 0:
             continue
         out.score[envelope], out.expected_correct[envelope] = ln.extract(scores, lane), total
+        if not (abs(total) < np.inf and ln.extract(ending.norm, lane) < np.inf):
+            continue
         trace(odds, residues, groups, item, lane, ending, paths, products, weights, out)
         if out.first_correction[envelope] >= 0:
             sequence = residues[groups.start[item, lane] :][: groups.length[item, lane]]

@@ -9,7 +9,7 @@ from biolanes.protein.kernels.scores import Symbols
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 FIRST, END, RESIDUES, HOLES = range(4)
-"""The columns of a row's extent: where its residues start and end, their number, and "missing" between other symbols."""
+"""The columns of a row's extent: where its residues start and end, their number, and whether "missing" splits it."""
 
 
 def _is_residue(symbols: Symbols, symbol: int) -> bool:

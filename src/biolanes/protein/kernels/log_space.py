@@ -1,152 +1,179 @@
 """Aligns a target whose posteriors overflow as odds, which happens when it holds several strong domains.
 
-Forward and Backward are those of `forward.py` for one domain, but in logarithms and a cell at a time. As in HMMER, sums
-come from a table in steps of 0.001, and each row of posteriors is scaled to add up to 1.
+Forward and Backward are those of `forward.py`, but in logarithms. With one domain, B does not depend on E, so no cell
+depends on another of its antidiagonal, d = i + k, and a vector holds consecutive nodes of one. A row's sums travel
+along the row from each antidiagonal to the next.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Work2
+from biolanes.lanes import Array1, Array2, Array3, Work2, Work3
 from biolanes.protein.kernels.alignment import Alignments, choose, trace
-from biolanes.protein.kernels.forward import Rows
 from biolanes.protein.kernels.quads import C, Groups, N, Odds, Problem, problem_of, record
-from biolanes.protein.kernels.scores import ENTER, POSSIBLE, NodeTables
+from biolanes.protein.kernels.scores import ENTER, POSSIBLE, SYMBOLS, NodeTables
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 _NEVER = np.float32(-np.inf)
-_STEPS_IN_A_NAT, _FARTHEST = np.float32(1000), np.float32(15.7)
-_M, _I, _D = range(3)
+_M, _I, _D, _SUM, _TOTAL, _FRONT = range(6)
+_CORE = 1  # the column of `flanks` for all the model's states together, between N and C
 
 
-class Logs(NamedTuple):
-    """One model. Row k is node k, and nothing is possible in the first row or the last."""
+class Task(NamedTuple):
+    """The model's tables have node k at k, among impossible ones. The target's have row i at `origin` - i."""
 
-    scores: Array2[np.float32]  # (symbols, nodes + 2)
-    moves: Array2[np.float32]  # (nodes + 2, 8)
-    sums: Array1[np.float32]  # log(1 + exp(-x))
-
-
-def logs_of(tables: NodeTables) -> Logs:
-    rows = np.arange(-1, len(tables.scores))
-    with np.errstate(divide="ignore"):
-        moves = np.log(tables.moves[rows, :POSSIBLE])
-    sums = np.log1p(np.exp(-np.arange(16000) / 1000)).astype(np.float32)
-    sums[int(_FARTHEST * _STEPS_IN_A_NAT) :] = 0
-    return Logs(tables.scores[rows].T.copy(), moves, sums)
+    nodes: int
+    length: int
+    origin: int
+    scores: Array2[np.float32]  # (width, SYMBOLS)
+    moves: Array2[np.float32]  # (8, width)
+    symbols: Array1[np.int32]
+    begins: Array1[np.float32]  # Forward's B of the row above
+    ends: Array1[np.float32]  # Backward's E
+    stay: np.float32  # in a flank
+    leave: np.float32
 
 
-def _sum(logs: Logs, a: np.float32, b: np.float32) -> np.float32:
-    apart = abs(a - b)
-    return max(a, b) + logs.sums[int((apart if apart < _FARTHEST else _FARTHEST) * _STEPS_IN_A_NAT)]
+def _sum(a: Any, b: Any) -> Any:
+    """log(exp(a) + exp(b)). HMMER takes it from a table in steps of 0.001 that ends at 15.7."""
+    apart, far, steps = ln.absolute(a - b), np.float32(15.7), np.float32(1000)
+    tabled = ln.log(
+        np.float32(1) + ln.exp(ln.floor(ln.select(apart < far, apart, far) * steps) * (-np.float32(1) / steps))
+    )
+    return ln.maximum(a, b) + ln.select(apart < far, tabled, np.float32(0))
 
 
-def _forward_row(logs: Logs, scores: Array1[np.float32], begin: np.float32, above: Rows, row: Rows) -> np.float32:
-    end = _NEVER
-    for k in range(1, len(logs.moves) - 1):
-        before, here = logs.moves[k - 1], logs.moves[k]
-        emitting = _sum(logs, above[_M, k - 1] + before[MM], above[_I, k - 1] + before[IM])
-        row[_M, k] = _sum(logs, emitting, _sum(logs, begin + here[ENTER], above[_D, k - 1] + before[DM])) + scores[k]
-        row[_I, k] = _sum(logs, above[_M, k] + here[MI], above[_I, k] + here[II])
-        row[_D, k] = _sum(logs, row[_M, k - 1] + before[MD], row[_D, k - 1] + before[DD])
-        end = _sum(logs, _sum(logs, row[_M, k], row[_D, k]), end)
-    return end
+def _emission(task: Task, row: int, k: int) -> ln.Vector:
+    return ln.gather(task.scores, (ln.iota() + k) * SYMBOLS + ln.load(task.symbols, row))
 
 
-def _backward_row(logs: Logs, scores: Array1[np.float32], end: np.float32, below: Rows, row: Rows) -> np.float32:
-    """`scores` are those of the residue of the row below. Returns B."""
-    begin, nodes = _NEVER, len(logs.moves) - 2
-    for k in range(nodes, 0, -1):
-        move, match, score, insert, delete = (
-            logs.moves[k],
-            below[_M, k + 1],
-            scores[k + 1],
-            below[_I, k],
-            row[_D, k + 1],
-        )
-        emitting = _sum(logs, match + move[MM] + score, insert + move[MI])
-        row[_M, k] = _sum(logs, emitting, _sum(logs, end, delete + move[MD]))
-        row[_I, k] = _sum(logs, match + move[IM] + score, insert + move[II])
-        row[_D, k] = _sum(logs, match + move[DM] + score, _sum(logs, delete + move[DD], end))
-        rising = nodes + 1 - k
-        begin = _sum(logs, begin, below[_M, rising] + logs.moves[rising, ENTER] + scores[rising])
-    return begin
+def _via(task: Task, front: Array2[np.float32], state: int, k: int, column: int, node: int) -> ln.Vector:
+    return ln.load(front, (state, k)) + ln.load(task.moves, (column, node))
 
 
-def _clear(rows: Rows) -> None:
-    for row in range(len(rows)):
-        for k in range(rows.shape[1]):
-            rows[row, k] = _NEVER
+def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
+    front, last, older = fronts[d % 3], fronts[(d + 2) % 3], fronts[(d + 1) % 3]
+    for k in range(1, task.nodes + 1, ln.count()):
+        row, j = task.origin - d + k, k - 1
+        entered = ln.load(task.begins, row) + ln.load(task.moves, (ENTER, k))
+        emitting = _sum(_via(task, older, _M, j, MM, j), _via(task, older, _I, j, IM, j))
+        match = _sum(emitting, _sum(entered, _via(task, older, _D, j, DM, j))) + _emission(task, row, k)
+        insert = _sum(_via(task, last, _M, k, MI, k), _via(task, last, _I, k, II, k))
+        delete = _sum(_via(task, last, _M, j, MD, j), _via(task, last, _D, j, DD, j))
+        ln.store(front, (_M, k), match)
+        ln.store(front, (_I, k), insert)
+        ln.store(front, (_D, k), delete)
+        ln.store(front, (_SUM, k), _sum(_sum(match, delete), ln.load(last, (_SUM, j))))
+        ln.store(cells, (_M, k), match)
+        ln.store(cells, (_I, k), insert)
 
 
-def _to_posteriors(depth: int, behind: Rows, score: np.float32, cells: Rows, flanks: Array1[np.float32]) -> None:
-    """`cells` is a row of Forward in stripes, and `flanks` already has the sums of Forward and Backward."""
-    flanks[N], flanks[C] = math.exp(flanks[N] - score), math.exp(flanks[C] - score)
-    total = flanks[N] + flanks[C]
-    for stripe in range(4):
-        for cell in range(2 * depth):
-            k = min(stripe * depth + cell // 2 + 1, behind.shape[1] - 1)
-            nats = cells[cell, stripe] + behind[cell & 1, k] - score
-            cells[cell, stripe] = math.exp(nats) if nats > -87 else np.float32(0)
-            total += cells[cell, stripe]
-    for cell in range(2 * depth):
-        ln.store(cells, cell, ln.load(cells, cell) * (np.float32(1) / total))
-    flanks[N], flanks[C] = flanks[N] / total, flanks[C] / total
+def _backward(task: Task, d: int, score: np.float32, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
+    """The fronts' match states include their emissions. `cells` goes from Forward's logarithms to posteriors."""
+    front, last, older = fronts[d % 3], fronts[(d + 1) % 3], fronts[(d + 2) % 3]
+    for k in range(1, task.nodes + 1, ln.count()):
+        row, j = task.origin - d + k, k + 1
+        end, emitting = ln.load(task.ends, row), _sum(_via(task, older, _M, j, MM, k), _via(task, last, _I, k, MI, k))
+        match = _sum(emitting, _sum(end, _via(task, last, _D, j, MD, k)))
+        insert = _sum(_via(task, older, _M, j, IM, k), _via(task, last, _I, k, II, k))
+        delete = _sum(_via(task, older, _M, j, DM, k), _sum(end, _via(task, last, _D, j, DD, k)))
+        emitted = match + _emission(task, row, k)
+        ln.store(front, (_M, k), emitted)
+        ln.store(front, (_I, k), insert)
+        ln.store(front, (_D, k), delete)
+        ln.store(front, (_SUM, k), _sum(emitted + ln.load(task.moves, (ENTER, k)), ln.load(last, (_SUM, j))))
+        match, insert = ln.load(cells, (_M, k)) + match - score, ln.load(cells, (_I, k)) + insert - score
+        match, insert = ln.exp(match), ln.exp(insert)
+        ln.store(front, (_TOTAL, k), match + insert + ln.load(last, (_TOTAL, j)))
+        ln.store(cells, (_M, k), match)
+        ln.store(cells, (_I, k), insert)
 
 
-def _decode(logs: Logs, depth: int, sequence: Array1[np.uint8], rows: Rows, cells: Rows, trail: Rows) -> np.float32:
-    """Fills `cells` and `trail` with posteriors, and returns the score."""
-    length, leave = len(sequence), np.float32(2) / np.float32(len(sequence) + 2)
-    move, loop = np.float32(math.log(np.float64(leave))), np.float32(math.log(np.float64(np.float32(1) - leave)))
+def _clear(fronts: Array3[np.float32]) -> None:
+    for front in range(3):
+        for state in range(_FRONT):
+            for k in range(fronts.shape[2]):
+                fronts[front, state, k] = np.float32(0) if state == _TOTAL else _NEVER
+
+
+@ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
+def decode(
+    item: int, task: Task, fronts: Work3[np.float32], cells: Array3[np.float32], flanks: Array2[np.float32]
+) -> None:
+    """cells[i + k, state, k] and flanks[i] get the posteriors, which add up to about 1 in each row."""
     n, c = np.float32(0), _NEVER
-    _clear(rows)
-    for i in range(1, length + 1):
-        trail[2 * i, N], trail[2 * i, C], row = n, c, rows[3 * (i & 1) :]
-        end = _forward_row(logs, logs.scores[sequence[i - 1]], n + move, rows[3 * (~i & 1) :], row)
-        n, c = n + loop, _sum(logs, c + loop, end)
-        for stripe in range(4):
-            for cell in range(2 * depth):
-                k = min(stripe * depth + cell // 2 + 1, rows.shape[1] - 1)
-                cells[2 * depth * i + cell, stripe] = row[cell & 1, k]
-    score, n, c = c + move, _NEVER, move
-    _clear(rows)
-    for i in range(length, 0, -1):
-        row = rows[3 * (i & 1) :]
-        begin = _backward_row(logs, logs.scores[sequence[min(i, length - 1)]], c, rows[3 * (~i & 1) :], row)
-        n = _sum(logs, n + loop, begin + move)
-        trail[2 * i, N], trail[2 * i, C] = trail[2 * i, N] + n + loop, trail[2 * i, C] + c + loop
-        _to_posteriors(depth, row, score, cells[2 * depth * i :], trail[2 * i])
-        c += loop
-    return score
+    _clear(fronts)
+    for d in range(2, task.length + task.nodes + 1):
+        _forward(task, d, fronts, cells[d])
+        i = d - task.nodes
+        if i > 0:
+            flanks[i, N], flanks[i, C] = n, c
+            n, c = n + task.stay, _sum(c + task.stay, fronts[d % 3, _SUM, task.nodes])
+    score, n = c + task.leave, _NEVER
+    _clear(fronts)
+    for d in range(task.length + task.nodes, 1, -1):
+        _backward(task, d, score, fronts, cells[d])
+        i = d - 1
+        if i <= task.length:
+            flanks[i, N] = math.exp(flanks[i, N] + n + task.stay - score)
+            flanks[i, C] = math.exp(flanks[i, C] + task.ends[task.origin - i] + task.stay - score)
+            flanks[i, _CORE] = fronts[d % 3, _TOTAL, 1]
+            n = _sum(n + task.stay, fronts[d % 3, _SUM, 1] + task.leave)
+
+
+def posteriors_of(tables: NodeTables, sequence: NDArray[np.uint8], gap: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """What `decode` gives for the only model of the tables."""
+    nodes, length = len(tables.scores) - 1, len(sequence)
+    width, leave = nodes + decode.lanes() + 4, np.float32(2) / np.float32(length + 2)
+    rows = np.minimum(np.arange(-1, width - 1), nodes)  # the tables' last row is padding
+    with np.errstate(divide="ignore"):
+        moves = np.log(tables.moves[rows, :POSSIBLE].T.copy())
+    stay, leave = np.log([1 - leave, leave], dtype=np.float64).astype(np.float32)
+    stays = np.full(length - 1, stay)
+    begins, ends = np.cumsum([0, *stays], dtype=np.float32) + leave, np.cumsum([leave, *stays], dtype=np.float32)
+    by_row = (sequence[::-1].astype(np.int32), gap), (begins[::-1], _NEVER), (ends, _NEVER)
+    symbols, begins, ends = (np.pad(values, width, constant_values=outside) for values, outside in by_row)
+    task = Task(nodes, length, width + length, tables.scores[rows], moves, symbols, begins, ends, stay, leave)
+    cells, flanks = np.zeros((length + width + 4, 2, width), np.float32), np.zeros((length + 1, 3), np.float32)
+    decode(1, task, (3, _FRONT, width), cells, flanks)
+    return cells, flanks
 
 
 @ln.kernel(lanes=4, flush_to_zero=True)
 def align(
     item: int,
     odds: Odds,
-    logs: Logs,
+    cells: Array3[np.float32],
+    flanks: Array2[np.float32],
     residues: Array1[np.uint8],
     groups: Groups,
     products: Work2[np.float32],
     trails: Work2[np.float32],
     row: Work2[np.float32],
     paths: Work2[np.uint8],
-    rows: Work2[np.float32],
     out: Alignments,
 ) -> None:
-    """Like `align_envelopes`, for one target. `rows` is (6, nodes + 2)."""
+    """Like `align_envelopes`, for one target whose posteriors `decode` has found."""
     given, one = problem_of(odds, groups, item, False), ln.splat(1, np.float32)
+    depth, nodes, width = given.depth, odds.first_nodes[1], cells.shape[2]
     ahead, behind, weights = trails, trails[2 * (given.rows + 1) :], trails[4 * (given.rows + 1) :]
-    # With every other factor 1, `choose` takes the posteriors as they are.
-    problem = Problem(
-        given.depth, given.rows, given.first, given.moves, given.start, given.length, one - 1, given.again
-    )
-    for i in range(2 * (given.rows + 1)):
-        record(trails, i, (one, one, one, one, one, one, one))
-    if _decode(logs, given.depth, residues[groups.start[item, 0] :][: given.rows], rows, products, behind) > _NEVER:
-        ending = choose(problem, products, ahead, behind, row, weights, paths)
-        if abs(ln.extract(ending.total, 0)) < np.inf:
-            trace(odds, residues, groups, item, 0, ending, paths, products, weights, out)
+    # These trails make `choose` do no more to the posteriors than scale each row to add up to 1.
+    record(behind, 0, (one, one, one, one, one, one, one))
+    record(ahead, 0, (one, one, one, one, one, one, one))
+    for i in range(1, given.rows + 1):
+        scale = one / (flanks[i, N] + flanks[i, _CORE] + flanks[i, C])
+        record(ahead, i, (one, one, one, one, one, scale, one))
+        record(behind, i, (scale * flanks[i, N], one, scale * flanks[i, C], one, one, scale, one))
+        for q in range(depth):
+            k = ln.iota() * depth + (q + 1)
+            for state in range(2):
+                posterior = ln.gather(cells[i:], (2 * k + state) * width + k, k <= nodes)
+                ln.store(products, 2 * (i * depth + q) + state, posterior)
+    problem = Problem(depth, given.rows, given.first, given.moves, given.start, given.length, one - 1, given.again)
+    ending = choose(problem, products, ahead, behind, row, weights, paths)
+    if abs(ln.extract(ending.total, 0)) < np.inf:
+        trace(odds, residues, groups, item, 0, ending, paths, products, weights, out)
