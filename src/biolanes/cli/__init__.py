@@ -6,6 +6,7 @@ input by raising `InputError`.
 """
 
 import atexit
+import ctypes
 import gc
 import io
 import os
@@ -39,6 +40,8 @@ COMMANDS = {
 LINKED = tuple(name for name in COMMANDS if "hmm" in name)
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
+_M_ARENA_MAX = -8  # from glibc's malloc.h
+
 
 def main() -> NoReturn:
     """Run the command on `sys.argv` as a process of its own, which ends here."""
@@ -46,6 +49,9 @@ def main() -> NoReturn:
     # taking the interpreter apart would add a third to that. Threads are `flow`'s job in any case.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     gc.set_threshold(200_000)
+    # Threads allocate in turn, under the GIL. With a heap for each, a long run would hoard a third more memory.
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it; print would then use standard output
     status = 1
     atexit.register(lambda: os._exit(status))  # registered first, so it runs after every other handler
