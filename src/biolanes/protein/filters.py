@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes
 from biolanes.protein import statistics
-from biolanes.protein.kernels import bias, ssv, viterbi
+from biolanes.protein.kernels import bias, viterbi
 from biolanes.protein.kernels.scores import MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.profile import Pack
+from biolanes.protein.profile import FilterPack
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
@@ -17,8 +16,6 @@ from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 MSV_BASE, MSV_EXIT, _MSV_CEILING = 190, 3, 255
 VITERBI_BASE, VITERBI_EXIT, _VITERBI_CEILING = 12000, 500, 32767
 _LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
-
-_TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
 
 
 class Pairs(NamedTuple):
@@ -45,13 +42,7 @@ class Survivors(NamedTuple):
     passed_by_target: NDArray[np.int64]  # (targets, 3): how many models did
 
 
-def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
-    """The bounds of runs of consecutive targets, each about as costly as this many residues."""
-    cost = starts - starts[0] + _TARGET_OVERHEAD * np.arange(len(starts))
-    return np.concatenate([[0], np.flatnonzero(np.diff(cost[:-1] // residues)) + 1, [len(starts) - 1]])
-
-
-def apply_filters(pack: Pack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
+def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
     """Runs every model against the targets from `first` up to `last`."""
     fit, passed = pack.calibration, []
     msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
@@ -108,24 +99,15 @@ def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_])
     return np.where(overflowed, np.float32(np.inf), units.astype(np.float32) / scale - _LOOP_NATS)
 
 
-def _best_diagonals(pack: Pack, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
-    (depth, strip), width = pack.strip(), ssv.best_diagonals.lanes()
-    starts = block.starts[first : last + 1]
-    # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
-    bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
-    carry = int(np.diff(starts[bounds]).max()) + width
-    peaks = int(np.diff(bounds).max()), (len(strip.scores) + 1) * width
-    best = np.empty((len(pack.nodes), last - first), np.uint8)
-    ssv.best_diagonals(len(bounds) - 1, depth, strip, block.residues, starts, bounds, carry, peaks, best)
-    return best
-
-
 def _best_paths(
-    pack: Pack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
+    pack: FilterPack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
     best = np.empty(len(begin), np.int32)
     if len(best):
-        stripes, paths = pack.stripes(gapped=gapped), viterbi.Paths(pairs.model, pairs.start, pairs.length, begin)
+        stripes, paths = (
+            pack.stripes(pairs.model, gapped=gapped),
+            viterbi.Paths(pairs.model, pairs.start, pairs.length, begin),
+        )
         limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
         row = 3 * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
         viterbi.best_paths(len(best), gapped, stripes, block.residues, paths, *limits, row, best)
@@ -133,13 +115,13 @@ def _best_paths(
 
 
 def msv_scores(
-    pack: Pack, block: SequenceBlock, first: int, last: int, needs: NDArray[np.float64]
+    pack: FilterPack, block: SequenceBlock, first: int, last: int, needs: NDArray[np.float64]
 ) -> tuple[Pairs, Floats]:
     """The comparisons that may reach their model's bit score in `needs`, with their MSV scores in nats.
 
     The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
     """
-    diagonals, lengths = _best_diagonals(pack, block, first, last), np.diff(block.starts[first : last + 1])
+    diagonals, lengths = pack.best_diagonals(block, first, last), np.diff(block.starts[first : last + 1])
     entry, flank, cut = (
         entry_costs(pack.nodes),
         flank_costs(lengths, MSV_SCALE),
@@ -157,14 +139,14 @@ def msv_scores(
     )
 
 
-def viterbi_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> Floats:
+def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
     """In nats; infinite where 16 bits can't hold them."""
     flank = flank_costs(pairs.length, VITERBI_SCALE)
     best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
     return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
 
 
-def bias_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> Floats:
+def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
     """The score of a null model that allows for biased composition, in nats."""
     order, width = np.argsort(-pairs.length), bias.composition_scores.lanes()
     scores = np.empty(len(order), np.float32)

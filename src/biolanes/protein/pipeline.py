@@ -26,7 +26,7 @@ from biolanes.protein import grouping, regions
 from biolanes.protein.domains import find_envelopes
 from biolanes.protein.formats.models import UNCALIBRATED
 from biolanes.protein.kernels.forward import forward_scores
-from biolanes.protein.profile import Pack, bounds_of, frozen
+from biolanes.protein.profile import Pack, bounds_of, cut_targets, frozen
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -126,7 +126,8 @@ def sweep(
 
     _check_lengths(block)
     frozen(block.residues)
-    passed, models = np.zeros((len(block), 4), np.int64), {}
+    passed = np.zeros((len(block), 4), np.int64)
+    models: dict[int, Model] = {}
     parts = [(np.zeros(0, np.intp), np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))]
     with closing(runtime.map(search, _packs(library.nodes[places]), ahead=runtime.threads + 1)) as searched:
         for outcome, hit_places, hit_models in searched:
@@ -183,7 +184,7 @@ def _filter(
 
     share = cells((0, len(block))) / (1 if runtime.threads == 1 else 3 * runtime.threads)
     size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
-    spans, parts = list(pairwise(cheap.cut_targets(block.starts, size).tolist())), []
+    spans, parts = list(pairwise(cut_targets(block.starts, size).tolist())), []
     for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
         parts.append(part._replace(passed=part.passed[None]))
         if advance:
@@ -218,6 +219,17 @@ def _candidates(
     )
 
 
+def _narrowed(pack: Pack, survivors: cheap.Survivors) -> tuple[Pack, NDArray[np.int32], cheap.Survivors]:
+    """A pack for the later stages, with its models' rows in the first. Few targets leave few models to lay out."""
+    alive = survivors.passed.sum(axis=0)[:, -1] > 0
+    alive[pack.nodes.argmin()] |= not alive.any()  # a pack can't be empty
+    if 3 * pack.nodes[alive].sum() > pack.first_nodes[-1]:
+        return pack, np.arange(len(alive), dtype=np.int32), survivors
+    rows = np.flatnonzero(alive).astype(np.int32)
+    pairs = survivors.pairs._replace(model=rows.searchsorted(survivors.pairs.model).astype(np.int32))
+    return Pack([pack.models[row] for row in rows.tolist()]), rows, survivors._replace(pairs=pairs)
+
+
 def _search(
     block: SequenceBlock,
     filters: Filters,
@@ -228,12 +240,14 @@ def _search(
 ) -> _Outcome:
     pack = Pack(models)
     survivors = _filter(pack, block, filters, runtime, advance)
+    pack, rows, survivors = _narrowed(pack, survivors)
     candidates = _candidates(pack, block, survivors, filters.forward, runtime)
     envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
     found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
-    by_model = np.bincount(candidates.pairs.model, minlength=len(models))
+    by_model = np.bincount(rows[candidates.pairs.model], minlength=len(models))
     by_target = np.bincount(candidates.pairs.target, minlength=len(block))
     passed = np.column_stack([survivors.passed.sum(axis=0), by_model])
+    found = found._replace(model=rows[found.model])
     return _Outcome(found, passed, np.column_stack([survivors.passed_by_target, by_target]))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,10 +13,12 @@ from biolanes import lanes
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.kernels import scores, ssv, viterbi
 from biolanes.protein.kernels.quads import Odds
-from biolanes.protein.kernels.scores import LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
-from biolanes.protein.records import Calibration, Model
+from biolanes.protein.kernels.scores import ENTER, LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
+from biolanes.protein.records import Calibration, Model, SequenceBlock
 
 T = TypeVar("T")
+
+_TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
 
 
 def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
@@ -49,18 +52,70 @@ def _aligned(array: NDArray[Any]) -> NDArray[Any]:
     return copy
 
 
-class Pack:
-    """Models of one alphabet that are searched together. Each layout is made when a step first asks for it."""
+def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
+    """The bounds of runs of consecutive targets, each about as costly as this many residues."""
+    cost = starts - starts[0] + _TARGET_OVERHEAD * np.arange(len(starts))
+    return np.concatenate([[0], np.flatnonzero(np.diff(cost[:-1] // residues)) + 1, [len(starts) - 1]])
 
-    def __init__(self, models: Sequence[Model]) -> None:
-        self.models, self.symbols = models, symbols_of(models[0].alphabet)
-        self.nodes = np.array([model.nodes for model in models], np.int32)
-        self.first_nodes = bounds_of(self.nodes)
-        # A Calibration with an array for each field.
-        self.calibration: Any = Calibration(*np.array([model.calibration for model in models]).T)
-        self.tables = self._score()
+
+class FilterPack(ABC):
+    """Models of one alphabet, as the cheap filters need them. Each layout is made when a step first asks for it."""
+
+    def __init__(
+        self, alphabet: Alphabet, nodes: NDArray[np.int32], calibrations: NDArray[np.float64], compositions: Any
+    ) -> None:
+        """The last three have a row for each model."""
+        self.symbols, self.nodes, self.first_nodes = symbols_of(alphabet), nodes, bounds_of(nodes)
+        self.calibration: Any = Calibration(*calibrations.T)  # with an array for each field
+        self._compositions = compositions
         self._layouts: dict[Any, Any] = {}
         self._lock = threading.Lock()
+
+    @abstractmethod
+    def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
+        """(models, targets): the gain of the best ungapped diagonal, for the targets from `first` up to `last`."""
+
+    @abstractmethod
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+        """The tables of Viterbi or of MSV, for the current target. Only the wanted models' parts need be filled."""
+
+    @abstractmethod
+    def _best_emissions(self) -> NDArray[np.int16]: ...
+
+    def _once(self, make: Callable[..., T], *arguments: Any) -> T:
+        key = make.__name__, arguments
+        if key not in self._layouts:
+            with self._lock:
+                if key not in self._layouts:
+                    self._layouts[key] = frozen(make(*arguments))
+        return self._layouts[key]
+
+    def best_emissions(self) -> NDArray[np.int16]:
+        """Each model's highest MSV score, which HMMER's bytes must leave room for."""
+        return self._once(self._best_emissions)
+
+    def composition_odds(self) -> NDArray[np.float32]:
+        """(models, SYMBOLS): each symbol's odds under the model's mean composition."""
+        return self._once(self._composition_odds)
+
+    def _composition_odds(self) -> NDArray[np.float32]:
+        background, stands_for = self.symbols
+        shares = np.vstack([background, np.asarray(self._compositions)])
+        totals = np.cumsum(shares[:, None, :] * stands_for, axis=2)[..., -1]  # unlike sum, this adds from left to right
+        odds = np.ones((len(self.nodes), SYMBOLS), np.float32)
+        np.divide(totals[1:], totals[0], out=odds[:, : len(stands_for)], where=totals[0] > 0)
+        return odds
+
+
+class Pack(FilterPack):
+    """Whole models that are searched together."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        nodes = np.array([model.nodes for model in models], np.int32)
+        calibrations = np.array([model.calibration for model in models])
+        super().__init__(models[0].alphabet, nodes, calibrations, [model.composition for model in models])
+        self.models = models
+        self.tables = self._score()
 
     def _score(self) -> NodeTables:
         def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:
@@ -73,42 +128,36 @@ class Pack:
             msv=table(SYMBOLS, np.int16, LOWEST),
             viterbi=table(SYMBOLS, np.int16, LOWEST),
             odds=table(SYMBOLS, np.float32, 0),
-            steps=table(STEPS, np.int16, LOWEST),
+            words=table(ENTER + 1, np.int16, LOWEST),
+            steps=table(STEPS, np.int16, scores.PADDING_STEPS),
             moves=table(MOVES, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
         )
-        tables.steps[-1, scores.DELETE_MATTERS] = -LOWEST - 1
         match = np.concatenate([model.match for model in self.models])
         transitions = np.concatenate([model.transitions for model in self.models])
         work = int(self.nodes.max()), POSSIBLE
         scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
         return tables
 
-    def _once(self, make: Callable[..., T], *arguments: Any) -> T:
-        key = make.__name__, arguments
-        if key not in self._layouts:
-            with self._lock:
-                if key not in self._layouts:
-                    self._layouts[key] = frozen(make(*arguments))
-        return self._layouts[key]
+    def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
+        (depth, strip), width = self.strip(), ssv.best_diagonals.lanes()
+        starts = block.starts[first : last + 1]
+        # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
+        bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
+        carry = int(np.diff(starts[bounds]).max()) + width
+        peaks = int(np.diff(bounds).max()), (len(strip.scores) + 1) * width
+        best = np.empty((len(self.nodes), last - first), np.uint8)
+        ssv.best_diagonals(len(bounds) - 1, depth, strip, block.residues, starts, bounds, carry, peaks, best)
+        return best
 
     def strip(self) -> tuple[int, ssv.Strip]:
         """The depth and the strip, for the current target."""
         return self._once(self._strip, ssv.best_diagonals.lanes(), ssv.depths(lanes.current_target()))
 
-    def stripes(self, *, gapped: bool) -> viterbi.Stripes:
-        """The tables of Viterbi or of MSV, for the current target."""
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
         return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
 
     def odds(self) -> Odds:
         return self._once(self._odds)
-
-    def best_emissions(self) -> NDArray[np.int16]:
-        """Each model's highest MSV score, which HMMER's bytes must leave room for."""
-        return self._once(self._best_emissions)
-
-    def composition_odds(self) -> NDArray[np.float32]:
-        """(models, SYMBOLS): each symbol's odds under the model's mean composition."""
-        return self._once(self._composition_odds)
 
     def _strip(self, width: int, depths: tuple[int, ...]) -> tuple[int, ssv.Strip]:
         for depth in depths:
@@ -129,11 +178,11 @@ class Pack:
         node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
         return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
 
-    def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
-        return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
-
     def _by_column(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         return _aligned(table.take(rows, axis=0).transpose(0, 2, 1)).reshape(-1, rows.shape[1])
+
+    def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
 
     def _stripes(self, width: int, gapped: bool) -> viterbi.Stripes:
         first, rows = self.striped(width, 1)
@@ -147,11 +196,3 @@ class Pack:
 
     def _best_emissions(self) -> NDArray[np.int16]:
         return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)
-
-    def _composition_odds(self) -> NDArray[np.float32]:
-        background, stands_for = self.symbols
-        shares = np.array([background, *(model.composition for model in self.models)])
-        totals = np.cumsum(shares[:, None, :] * stands_for, axis=2)[..., -1]  # unlike sum, this adds from left to right
-        odds = np.ones((len(self.models), SYMBOLS), np.float32)
-        np.divide(totals[1:], totals[0], out=odds[:, : len(stands_for)], where=totals[0] > 0)
-        return odds

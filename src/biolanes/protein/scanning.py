@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
+
 from biolanes import flow
 from biolanes.protein import pipeline
 from biolanes.protein.library import Listed, Pressed, pressed_beside
@@ -71,12 +73,15 @@ class Scan:
         """Run the scan, once. `advance` is told of the cells that are finished."""
         library, settings, runtime = self._library, self._settings, self._runtime
         for block in self._queries.blocks:
-            places = library.screen(block, settings.filters, runtime)
+            screened = library.screen(block, settings.filters, runtime)
+            places = screened.places if screened else np.arange(len(library.nodes))
             if advance:
                 advance((self._nodes - int(library.nodes[places].sum())) * int(block.starts[-1]))
             found = pipeline.sweep(
                 library, places, block, settings.filters, runtime, alignments=alignments, advance=advance
             )
+            if screened:
+                found.passed[:, :3] = screened.passed
             for ranking in rank_scan(found, settings):
                 if settings.best_per_region:
                     from biolanes.protein.overlaps import best_per_region

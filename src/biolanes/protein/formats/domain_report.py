@@ -145,7 +145,8 @@ def _picture(protein: _Protein) -> report.Picture:
         f'<tspan font-weight="600" fill="#101828">{escape(name)}</tspan> {escape(_valid(protein.label.description))}'
         f'</text><rect y="{middle - 2}" width="100%" height="4" fill="#d0d5dd"/>'
         + "".join(_box(domain, row, protein.length) for domain, row in zip(domains, rows, strict=True))
-        + f'<text y="{height + 10}">1</text><text x="100%" y="{height + 10}" text-anchor="end">{protein.length:,}</text>'
+        + f'<text y="{height + 10}">1</text>'
+        f'<text x="100%" y="{height + 10}" text-anchor="end">{protein.length:,}</text>'
         "</svg>"
     )
     listed = (f"{each.model} {each.first}\N{EN DASH}{each.last} ({each.evalue:.2g})" for each in sorted(domains))

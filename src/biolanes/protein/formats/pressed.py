@@ -17,14 +17,12 @@ from biolanes.protein.formats.writing import encode
 from biolanes.protein.kernels import pressed as kernel
 from biolanes.protein.kernels.scores import ENTER, LOWEST, MSV_SCALE, VITERBI_SCALE
 from biolanes.protein.profile import Pack
-from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
+from biolanes.protein.records import DD, DM, Model
 
-_PROFILE_MAGIC = 0xB3E6F0F3
 _LENGTH = 400  # of the target that the stored flanks are set for; a search sets its own
 _LEAVE = math.exp(np.float32(math.log(3 / (_LENGTH + 3))))  # by way of a score, which decides its last bits
 _MULTIHIT_LOCAL = 1
 _MOST_RESIDUES = 20
-_ARRIVING, _LEAVING = [MM, IM, DM], [MD, MI, II]
 
 
 class Profiles:
@@ -33,9 +31,6 @@ class Profiles:
     def __init__(self, models: Sequence[Model]) -> None:
         self._pack = pack = Pack(models)
         self._symbols = len(models[0].alphabet.symbols)
-        self._words = np.full((len(pack.tables.moves), ENTER + 1), LOWEST, np.int16)
-        transitions, work = np.concatenate([model.transitions for model in models]), (int(pack.nodes.max()), ENTER + 1)
-        kernel.transition_words(len(models), transitions, pack.first_nodes, work, self._words)
         self._entry, self._biases = entry_costs(pack.nodes).tolist(), pack.best_emissions().tolist()
         self._rows = {lanes: list(self._stripes(lanes)) for lanes in (16, 8, 4)}
         self._flanks = [int(flank_costs(np.array(_LENGTH), scale)) for scale in (MSV_SCALE, VITERBI_SCALE)]
@@ -52,7 +47,7 @@ class Profiles:
         """For each vector the ways into its nodes and the ways out; then, for all, the ways from delete to delete."""
         own, before = table.take(rows, axis=0), table.take(np.where(rows < 0, -1, rows - 1), axis=0)
         before[0, 0] = begin
-        ways = np.concatenate([own[..., [ENTER]], before[..., _ARRIVING], own[..., _LEAVING]], axis=2)
+        ways = np.concatenate([own[..., [ENTER]], before[..., kernel.ARRIVING], own[..., kernel.LEAVING]], axis=2)
         return ways.transpose(0, 2, 1).tobytes() + own[..., DD].tobytes()
 
     def first_filter(self, index: int) -> bytes:
@@ -81,15 +76,15 @@ class Profiles:
         """For the .h3p file."""
         model, tables, first = self._pack.models[index], self._pack.tables, self._pack.first_nodes[index]
         words, floats = self._rows[8][index], self._rows[4][index]
-        own = self._words[first : first + model.nodes].astype(np.int32)
+        own = tables.words[first : first + model.nodes].astype(np.int32)
         # The most that a further delete can gain over a new start, which lets Viterbi skip the deletes.
         bound = (own[1:-2, DD] + own[2:-1, DM] - own[3:, ENTER]).max(initial=LOWEST)
         lines = (model.reference, model.mask, model.structure, model.consensus)
         parts = [
-            _opening(_PROFILE_MAGIC, model),
+            _opening(kernel.PROFILE_MAGIC, model),
             *(_text(text) for text in (model.accession, model.description)),
             *(line_bytes(line) if line else bytes(model.nodes + 2) for line in lines),
-            self._transitions(self._words, words, LOWEST),
+            self._transitions(tables.words, words, LOWEST),
             self._emissions(tables.viterbi, words).tobytes(),
             struct.pack("<8h", -VITERBI_EXIT, -VITERBI_EXIT, *(-self._flanks[1], 0) * 3),
             struct.pack("<fhhf", VITERBI_SCALE, VITERBI_BASE, bound.astype(np.int16), 0),
@@ -97,7 +92,7 @@ class Profiles:
             self._emissions(tables.odds, floats).tobytes(),
             struct.pack("<8f", 0.5, 0.5, *(_LEAVE, 1 - _LEAVE) * 3),
             cutoff_bytes(model),
-            struct.pack("<fiiI", 1, _MULTIHIT_LOCAL, _LENGTH, _PROFILE_MAGIC),
+            struct.pack("<fiiI", 1, _MULTIHIT_LOCAL, _LENGTH, kernel.PROFILE_MAGIC),
         ]
         return b"".join(parts)
 

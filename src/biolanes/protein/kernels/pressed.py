@@ -5,28 +5,36 @@ has node q + z * Q, and the last 17 vectors repeat the first ones. So a diagonal
 row, and goes up one lane each time it comes round to vector 0.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Work1, Work2
-from biolanes.protein.kernels import scores
+from biolanes.lanes import Array1, Array2, Work1, Work3
+from biolanes.protein.kernels.scores import ENTER, LOWEST, PADDING_STEPS, STEPS, viterbi_steps
 from biolanes.protein.kernels.ssv import ZERO
-from biolanes.protein.records import II
+from biolanes.protein.kernels.viterbi import Stripes
+from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
-FILTER_MAGIC = 0xB3E6E6F3
+FILTER_MAGIC, PROFILE_MAGIC = 0xB3E6E6F3, 0xB3E6F0F3
 STRIPES, EXTRA_VECTORS = 16, 17
 
-NODES, COSTS, MODEL_OFFSET, RECORD_FIELDS = range(4)
-"""What `walk_records` notes: the model's length, where its costs start, and where its .h3m record does."""
+ARRIVING, LEAVING = np.array([MM, IM, DM]), np.array([MD, MI, II])
+"""In a .h3p file each vector has seven of transitions: entry, these from the node before, and these from its own."""
+
+NODES, COSTS, CLOSING, MODEL_OFFSET, RECORD_FIELDS = range(5)
+"""What `walk_records` notes: the model's length, where its costs start and end, and where its .h3m record does."""
 
 _OPENING, _AFTER_NAME, _CLOSING = 16, 14, 132  # bytes before the name, between it and the costs, and after those
 _REGISTERS = 4
 _LINE = 64
 
 
-def _word_at(data: Array1[np.uint8], at: int) -> np.int64:
+def _vectors(nodes: int, lanes: int) -> int:
+    return max(2, (nodes + lanes - 1) // lanes)
+
+
+def _word_at(data: Array1[np.uint8], at: int) -> Any:
     return np.int64(ln.view_as(data[at : at + 4], np.uint32)[0])
 
 
@@ -47,7 +55,7 @@ def walk_records(
     at, row = cursor[0], cursor[1]
     while row < len(records) and at + _OPENING <= len(data):
         nodes = _word_at(data, at + 4)
-        vectors, costs = max(2, -(-nodes // STRIPES)), at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
+        vectors, costs = _vectors(nodes, STRIPES), at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
         closing = costs + symbols * STRIPES * (2 * vectors + EXTRA_VECTORS)
         if _word_at(data, at) != FILTER_MAGIC or _word_at(data, at + 8) != alphabet or closing + _CLOSING > len(data):
             break
@@ -55,6 +63,7 @@ def walk_records(
             break
         fit = ln.view_as(data[closing : closing + 8], np.float32)
         records[row, NODES], records[row, COSTS], fits[row, 0], fits[row, 1] = nodes, costs, fit[0], fit[1]
+        records[row, CLOSING] = closing
         records[row, MODEL_OFFSET] = ln.view_as(data[closing + 24 : closing + 32], np.int64)[0]
         at, row = closing + _CLOSING, row + 1
     cursor[0], cursor[1] = at, row
@@ -63,17 +72,29 @@ def walk_records(
 class Targets(NamedTuple):
     residues: Array1[np.uint8]
     starts: Array1[np.int64]
+    common: int  # how many of the symbols are residues
 
 
 def _band_peak(
-    costs: Array1[np.int8], vectors: int, first: int, residues: Array1[np.uint8], wraps: Array1[np.int8], band: int
+    costs: Array1[np.int8],
+    vectors: int,
+    first: int,
+    residues: Array1[np.uint8],
+    wraps: Array1[np.int8],
+    band: int,
+    ahead: int,
+    ahead_end: int,
 ) -> ln.Vector:
-    """The best score, lane by lane, on the diagonals that start in `band` registers from vector `first` on."""
+    """The best score, lane by lane, on the diagonals that start in `band` registers from vector `first` on.
+
+    Meanwhile the bytes from `ahead` to `ahead_end` are asked for: the file is far larger than any cache.
+    """
     row, peak = ln.registers(np.int8, _REGISTERS), ln.splat(ZERO, np.int8)
     for r in range(band):
         row[r] = peak
     at, end, stride = first * STRIPES, vectors * STRIPES, (vectors + EXTRA_VECTORS) * STRIPES
     for i in range(len(residues)):
+        ln.prefetch(costs, min(ahead + i * _LINE, ahead_end))
         for r in range(band):
             place = at + r * ln.count()
             moved = ln.select(ln.load(wraps, place) != 0, ln.shift(row[r], ZERO, 1, STRIPES), row[r])
@@ -96,35 +117,110 @@ def stored_diagonals(
 
     Building that kernel's strip pays only over many targets. `wraps` has room for the longest row.
     """
-    costs, vectors = data[records[model, COSTS] :], max(2, -(-records[model, NODES] // STRIPES))
+    costs, vectors = data[records[model, COSTS] :], _vectors(records[model, NODES], STRIPES)
     for at in range(0, (vectors + EXTRA_VECTORS) * STRIPES, ln.count()):
         ln.store(wraps, at, 0)
     for vector in range(0, vectors + EXTRA_VECTORS, vectors):
         for lane in range(STRIPES):
             wraps[vector * STRIPES + lane] = 1
-    held = ln.count() // STRIPES
+    held, following = ln.count() // STRIPES, records[min(model + 1, len(records) - 1)]
+    ahead = following[COSTS] - records[model, COSTS]
+    ahead_end = ahead + targets.common * STRIPES * (_vectors(following[NODES], STRIPES) + EXTRA_VECTORS)
     for target in range(len(targets.starts) - 1):
         residues = targets.residues[targets.starts[target] : targets.starts[target + 1]]
         peak = ln.splat(ZERO, np.int8)
         for first in range(0, vectors, _REGISTERS * held):
             if vectors - first > 2 * held:
-                peak = ln.maximum(peak, _band_peak(costs, vectors, first, residues, wraps, _REGISTERS))
+                peak = ln.maximum(
+                    peak, _band_peak(costs, vectors, first, residues, wraps, _REGISTERS, ahead, ahead_end)
+                )
             else:
-                peak = ln.maximum(peak, _band_peak(costs, vectors, first, residues, wraps, 2))
+                peak = ln.maximum(peak, _band_peak(costs, vectors, first, residues, wraps, 2, ahead, ahead_end))
+            ahead += len(residues) * _LINE
         best[model, target] = ln.largest(peak) - ZERO
 
 
+class Stored(NamedTuple):
+    """Where some models' tables are."""
+
+    nodes: Array1[np.int32]
+    filters: Array1[np.uint8]  # the .h3f file
+    costs: Array1[np.int64]  # where in it each model's second table starts: unsigned costs, with a bias added
+    biases: Array1[np.int16]
+    profiles: Array1[np.uint8]  # the .h3p file
+    words: Array1[np.int64]  # where in it each model's Viterbi scores start, just after its transitions
+    symbols: Array1[np.int64]  # those whose rows are needed
+
+
 @ln.kernel()
-def transition_words(
-    model: int,
-    transitions: Array2[np.float32],
-    first_nodes: Array1[np.int64],
-    work: Work2[np.float32],
-    words: Array2[np.int16],
+def find_words(
+    model: int, data: Array1[np.uint8], symbols: int, lengths: Array1[np.int32], places: Array1[np.int64]
 ) -> None:
-    """Each node's seven transitions and its entry, in 1/500 bit. The arguments are those of `scores.score_nodes`."""
-    first, nodes = first_nodes[model], first_nodes[model + 1] - first_nodes[model]
-    scores.score_transitions(transitions[first + model : first + model + nodes + 1], work[:nodes])
-    for k in range(nodes):
-        for t in range(scores.ENTER + 1):
-            words[first + k, t] = min(scores.word(work, k, t), -1 if t == II else 0)
+    """Move `places[model]` from the start of a .h3p record to its Viterbi scores, or to -1 if the record is wrong."""
+    at, nodes, places[model] = places[model], lengths[model], -1
+    if not 0 <= at <= len(data) - _OPENING or _word_at(data, at) != PROFILE_MAGIC or _word_at(data, at + 4) != nodes:
+        return
+    at += _OPENING - 4
+    for _ in range(3):  # the name, the accession and the description
+        size = _word_at(data, at) if at + 4 <= len(data) else 0
+        at += 4 + size + (size > 0)
+    row_bytes = STRIPES * _vectors(nodes, STRIPES // 2)
+    at += 4 * (nodes + 2) + (ENTER + 1) * row_bytes  # past the annotations and the transitions
+    if at + symbols * row_bytes <= len(data):
+        places[model] = at
+
+
+def _read_transitions(profiles: Array1[np.uint8], end: int, words: Array2[np.int16]) -> None:
+    """One model's rows of `NodeTables.words`, from the stored transitions that end at `end`."""
+    lanes = STRIPES // 2
+    vectors = _vectors(len(words), lanes)
+    ways = ln.view_as(profiles[end - (ENTER + 1) * STRIPES * vectors : end], np.int16)
+    for k in range(len(words)):
+        at = k % vectors * 7 * lanes + k // vectors
+        words[k, ENTER], words[k, DD] = ways[at], ways[(7 * vectors + k % vectors) * lanes + k // vectors]
+        for way in range(3):
+            words[k, LEAVING[way]], words[k, ARRIVING[way]] = ways[at + (4 + way) * lanes], LOWEST
+            if k:
+                words[k - 1, ARRIVING[way]] = ways[at + (1 + way) * lanes]
+
+
+def _restripe_scores(stored: Stored, model: int, gapped: bool, sources: Array1[np.int32], out: Stripes) -> None:
+    """`sources` has, for each lane of each of the model's vectors, its place in a stored row or -1."""
+    size, bias = STRIPES * _vectors(stored.nodes[model], STRIPES // 2 if gapped else STRIPES), stored.biases[model]
+    for row in range(len(stored.symbols)):
+        symbol = stored.symbols[row]
+        scores = ln.view_as(out.scores[symbol], np.int16)[out.first[model] * out.scores.shape[2] :]
+        if gapped:
+            words = ln.view_as(stored.profiles[stored.words[model] + symbol * size :], np.int16)
+            for cell in range(len(sources)):
+                scores[cell] = LOWEST if sources[cell] < 0 else words[sources[cell]]
+        else:
+            costs = stored.filters[stored.costs[model] + symbol * size :]
+            for cell in range(len(sources)):
+                scores[cell] = LOWEST if sources[cell] < 0 else bias - costs[sources[cell]]
+
+
+@ln.kernel()
+def restripe(
+    item: int,
+    models: Array1[np.int64],
+    stored: Stored,
+    gapped: bool,
+    sources: Work1[np.int32],
+    work: Work3[np.int16],
+    out: Stripes,
+) -> None:
+    """Lay one model's stored tables out for `viterbi.best_paths`. `work` has two tables with a row for each node."""
+    model, width = models[item], out.scores.shape[2]
+    nodes, first, depth = stored.nodes[model], out.first[model], out.first[model + 1] - out.first[model]
+    lanes, steps = STRIPES // 2 if gapped else STRIPES, work[1]
+    vectors = _vectors(nodes, lanes)
+    _read_transitions(stored.profiles, stored.words[model], work[0][:nodes])
+    viterbi_steps(work[0][:nodes], steps)
+    for q in range(depth):
+        for lane in range(width):
+            k = q + lane * depth
+            sources[q * width + lane] = k % vectors * lanes + k // vectors if k < nodes else -1
+            for step in range(STEPS):
+                out.steps[(first + q) * STEPS + step, lane] = steps[k, step] if k < nodes else PADDING_STEPS[step]
+    _restripe_scores(stored, model, gapped, sources[: depth * width], out)

@@ -25,6 +25,7 @@ VITERBI_SCALE = np.float32(500 / math.log(2))
 
 # The columns of `NodeTables.steps`. Viterbi keeps insert and delete scores with the way back to a match already paid.
 START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS, STEPS = range(8)
+PADDING_STEPS = np.where(np.arange(STEPS) == DELETE_MATTERS, -LOWEST - 1, LOWEST)
 
 
 class Symbols(NamedTuple):
@@ -41,6 +42,7 @@ class NodeTables(NamedTuple):
     msv: Array2[np.int16]  # the same in thirds of a bit
     viterbi: Array2[np.int16]  # and in 1/500 bit
     odds: Array2[np.float32]  # and as odds
+    words: Array2[np.int16]  # (rows, ENTER + 1): the transitions and entry, in 1/500 bit
     steps: Array2[np.int16]  # (rows, STEPS): Viterbi's transitions
     moves: Array2[np.float32]  # (rows, MOVES): the probabilities of the transitions and of entry
 
@@ -92,7 +94,7 @@ def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTa
         tables.odds[row, x] = _odds(scores[x])
 
 
-def score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
+def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
     """Entry at a node is in proportion to how often its match state is used; nothing leaves the last node."""
     nodes = len(transitions) - 1
     used, total = transitions[0, MI] + transitions[0, MM], np.float32(0)
@@ -108,25 +110,22 @@ def score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32])
             logs[k, t] = _log(logs[k, t])
 
 
-def word(logs: Array2[np.float32], k: int, column: int) -> int:
-    return min(int(_rounded(logs[k, column], VITERBI_SCALE)), 0)
-
-
-def _viterbi_steps(logs: Array2[np.float32], steps: Array2[np.int16]) -> None:
+def viterbi_steps(words: Array2[np.int16], steps: Array2[np.int16]) -> None:
+    """One model's rows of `NodeTables.steps`, from those of `NodeTables.words`."""
     following_return = following_start = LOWEST
     matters = -LOWEST - 1
-    for k in range(len(logs) - 1, -1, -1):
+    for k in range(len(words) - 1, -1, -1):
         # A return that is impossible would wipe out the score that it is added to; one of 30 bits is as good as that.
-        delete_return = max(word(logs, k, DM), -15000)
-        delete_on = max(word(logs, k, DD) + following_return - delete_return, LOWEST)
-        if k + 1 < len(logs):  # below this, a delete score loses to a new start at every later node
+        delete_return = max(words[k, DM], -15000)
+        delete_on = max(words[k, DD] + following_return - delete_return, LOWEST)
+        if k + 1 < len(words):  # below this, a delete score loses to a new start at every later node
             matters = min(following_start, matters - delete_on)
-        steps[k, START], steps[k, MATCH_ON] = word(logs, k, ENTER), word(logs, k, MM)
-        steps[k, INSERT_OPEN] = max(word(logs, k, MI) + word(logs, k, IM), LOWEST)
-        steps[k, INSERT_ON] = min(word(logs, k, II), -1)
-        steps[k, DELETE_OPEN] = max(word(logs, k, MD) + following_return, LOWEST)
+        steps[k, START], steps[k, MATCH_ON] = words[k, ENTER], words[k, MM]
+        steps[k, INSERT_OPEN] = max(words[k, MI] + words[k, IM], LOWEST)
+        steps[k, INSERT_ON] = words[k, II]
+        steps[k, DELETE_OPEN] = max(words[k, MD] + following_return, LOWEST)
         steps[k, DELETE_ON], steps[k, DELETE_MATTERS] = delete_on, max(matters, LOWEST)
-        following_return, following_start = delete_return, word(logs, k, ENTER)
+        following_return, following_start = delete_return, words[k, ENTER]
 
 
 @ln.kernel()
@@ -142,10 +141,12 @@ def score_nodes(
     """Fills one model's rows of the tables. `match` and `transitions` hold each model's begin row before its nodes."""
     first, nodes = first_nodes[model], first_nodes[model + 1] - first_nodes[model]
     begin, logs = first + model, work[:nodes]
-    score_transitions(transitions[begin : begin + nodes + 1], logs)
-    _viterbi_steps(logs, tables.steps[first:])
+    _score_transitions(transitions[begin : begin + nodes + 1], logs)
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
             move = _odds(logs[k, t])
             tables.moves[first + k, t], tables.moves[first + k, POSSIBLE + t] = move, 0.0 if move > 0 else -np.inf
+            # An insert that loops for free would never end.
+            tables.words[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
+    viterbi_steps(tables.words[first : first + nodes], tables.steps[first:])
