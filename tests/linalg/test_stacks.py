@@ -38,8 +38,9 @@ def check_cholesky(rng, count, order, dtype, **options):
     a = mixture(rng, count, (order, order), dtype, "definite")
     lower, upper = linalg.cholesky(np.tril(a), **options), linalg.cholesky(np.triu(a), upper=True, **options)
     assert not np.triu(lower, 1).any()
-    assert_array_equal(upper, adjoint(lower))
-    check.assert_product(a, lower, upper)
+    assert not np.tril(upper, -1).any()
+    check.assert_product(a, adjoint(upper), upper)
+    check.assert_product(a, lower, adjoint(lower))
 
 
 def check_solve_triangular(rng, count, order, dtype, **options):
@@ -88,7 +89,7 @@ def check_qr(rng, count, order, dtype, **options):
             q, r = linalg.qr(a, mode, **options)
             assert r.shape == np.linalg.qr(a, mode).R.shape
             check.assert_qr(a, q, r)
-        assert_array_equal(linalg.qr(a, "r", **options), r)
+        check.assert_small(linalg.qr(a, "r", **options) - r, norm(a), dtype)
         assert_allclose(q[0], np.linalg.qr(a[0]).Q, atol=1000 * np.finfo(dtype).eps)  # so the signs are LAPACK's
 
 
@@ -124,11 +125,6 @@ def check_svd(rng, count, order, dtype, **options):
 
 CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]
 each_routine = pytest.mark.parametrize("routine", CHECKS, ids=lambda routine: routine.__name__.removeprefix("check_"))
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(5)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from biolanes.linalg.errors import MatrixError, ShapeError
     from biolanes.linalg.orthogonal import lstsq, qr
     from biolanes.linalg.spectral import cond, eigh, eigvalsh, pinv, svd, svdvals
-    from biolanes.linalg.systems import cholesky, det, inv, lu, lu_factor, matmul, slogdet, solve, solve_triangular
+    from biolanes.linalg.systems import cholesky, det, inv, ldl, lu, lu_factor, matmul, slogdet, solve, solve_triangular
 
 _HOMES = {
     "errors": ("LinAlgError", "MatrixError", "ShapeError"),
     "orthogonal": ("lstsq", "qr"),
     "spectral": ("cond", "eigh", "eigvalsh", "pinv", "svd", "svdvals"),
-    "systems": ("cholesky", "det", "inv", "lu", "lu_factor", "matmul", "slogdet", "solve", "solve_triangular"),
+    "systems": ("cholesky", "det", "inv", "ldl", "lu", "lu_factor", "matmul", "slogdet", "solve", "solve_triangular"),
 }
 
 __all__ = [name for names in _HOMES.values() for name in names]

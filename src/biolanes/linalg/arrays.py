@@ -68,6 +68,15 @@ def all_finite(a: Array) -> bool:
     return (a.size <= _THREADED_DOT and cmath.isfinite(np.vdot(a, a))) or bool(np.isfinite(a).all())
 
 
+def rounding_level(real: np.dtype[Any], rows: int, columns: int) -> float:
+    """The fraction of the largest singular value below which others may be mere rounding: max(m, n) epsilons.
+
+    In single precision the factor stops at 32, or a tall matrix would lose values that are far from noise.
+    """
+    size = max(rows, columns)
+    return size * 2.0**-52 if real.char == "d" else min(size, 32) * 2.0**-23
+
+
 def adjoint(a: Array) -> Array:
     return a.mT.conj() if a.dtype.kind == "c" else a.mT
 

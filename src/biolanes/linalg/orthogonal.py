@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import large, plain
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, system
+from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level, system
 from biolanes.linalg.kernels import orthogonal as kernels
 from biolanes.linalg.kernels.stacks import LOW_RANK, NOT_CONVERGED
 from biolanes.linalg.spectral import svd, svdvals
@@ -46,7 +46,8 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
         stack.launch(kernels.qr, rows * (columns + width) + kept, (q, r), width)
         results: tuple[Array, ...] = (q, r) if width else (r,)
     elif stack.method in methods:
-        results = stack.apply(large.qr(stack, mode, pivoting), NOT_CONVERGED, stacked=False)
+        name = "tall.qr" if stack.method == "tall" else f"factorizations.{stack.routine}"
+        results = stack.apply(large.algorithm(name, stack, mode=mode), NOT_CONVERGED, stacked=False)
     elif pivoting:
         results = stack.apply(functools.partial(plain.pivoted_qr, mode), NOT_CONVERGED, stacked=False)
     else:
@@ -112,7 +113,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     Args:
         a: (..., m, n). `method="tall"` streams a memory-mapped one.
         b: (..., m) with just a's other axes, or (m,), or (..., m, k).
-        rcond: Singular values up to this fraction of the largest count as zero; by default max(m, n) epsilons.
+        rcond: Singular values up to this fraction of the largest count as zero; by default max(m, n) epsilons,
+            and in single precision at most 32.
 
     Returns:
         x, squared residuals, ranks, and singular values, which are computed only when they are used. For a single
@@ -123,11 +125,12 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     a, b, is_vector = system(a, b[..., None] if are_vectors else b)
     stack = Stack("lstsq", (a, b), ("tall",), **options)
     if rcond is None or rcond < 0:
-        rcond = _EPSILON[stack.real.char] * (max(stack.rows, stack.columns) if rcond is None else 1)
+        rcond = rounding_level(stack.real, *((stack.rows, stack.columns) if rcond is None else (1, 1)))
     if stack.method == "lanes":
         x, residuals, rank, values = _in_lanes(stack, rcond)
     elif stack.method == "tall":
-        x, residuals, rank, triangles = stack.apply(large.lstsq(stack, rcond), NOT_CONVERGED, stacked=False)
+        function = large.algorithm("tall.lstsq", stack, rcond=rcond)
+        x, residuals, rank, triangles = stack.apply(function, NOT_CONVERGED, stacked=False)
         values = _deferred_values(stack, triangles)
     else:
         function = functools.partial(plain.lstsq, rcond)
@@ -139,9 +142,6 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     if not stack.shape and (0 <= rank < stack.columns or stack.rows <= stack.columns):
         residuals = residuals[:0]
     return LstsqResult(x, residuals, rank[()], values)
-
-
-_EPSILON = {code: float(np.finfo(code).eps) for code in "fd"}
 
 
 def _deferred_values(stack: Stack, triangles: Array) -> Deferred:

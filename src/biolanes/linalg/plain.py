@@ -58,3 +58,9 @@ def lstsq(rcond: float, a: Array, b: Array) -> tuple[Array, Array, Array, Array]
             with np.errstate(over="ignore"):
                 residuals += np.square(np.abs(b - a @ x)).sum(axis=0)
     return x, residuals, np.array(rank, np.int32), values
+
+
+def ldl(hermitian: bool, a: Array) -> tuple[Array, Array, Array]:
+    import scipy.linalg
+
+    return scipy.linalg.ldl(a, hermitian=hermitian, check_finite=False)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import large
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices
+from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level
 from biolanes.linalg.errors import ShapeError
 from biolanes.linalg.kernels import spectral as kernels
 from biolanes.linalg.kernels.stacks import NOT_CONVERGED, NOT_FINITE
@@ -39,7 +39,8 @@ def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) ->
         results: tuple[Array, ...] = stack.empty(order, real=True), stack.empty(order * vectors, order)
         stack.launch(kernels.eigh, order * (order * (1 + vectors) + 4), results)
     elif stack.method == "two-stage":
-        results = stack.apply(large.eigh(stack, vectors), NOT_CONVERGED, stacked=False)
+        function = large.algorithm("two_stage.eigh", stack, vectors=vectors)
+        results = stack.apply(function, NOT_CONVERGED, stacked=False)
     else:
         results = stack.apply(np.linalg.eigh if vectors else np.linalg.eigvalsh, NOT_CONVERGED)
     stack.finish(*results)
@@ -70,7 +71,8 @@ def svd(
     if stack.method == "lanes":
         results = _svd_in_lanes(stack, full_matrices, compute_uv)
     elif stack.method == "two-stage":
-        results = stack.apply(large.svd(stack, full_matrices, compute_uv), NOT_CONVERGED, stacked=False)
+        function = large.algorithm("two_stage.svd", stack, full=full_matrices, vectors=compute_uv)
+        results = stack.apply(function, NOT_CONVERGED, stacked=False)
     else:
         results = stack.apply(lambda a: np.linalg.svd(a, full_matrices, compute_uv), NOT_CONVERGED)
     stack.finish(*results)
@@ -115,14 +117,14 @@ def pinv(
 ) -> Array:
     """The pseudo-inverse, as `numpy.linalg.pinv`.
 
-    Singular values up to `rcond` (or `rtol`) times the largest count as zero. By default that is 1e-15, or max(m, n)
-    epsilons if that is more, since rounding makes smaller values out of nothing.
+    Singular values up to `rcond` (or `rtol`) times the largest count as zero. By default that is 1e-15, or the
+    default of `lstsq` if that is more, since rounding makes smaller values out of nothing.
     """
     if rcond is not None and rtol is not None:
         raise ValueError("`rtol` and `rcond` can't both be set")
     u, values, vh = svd(a, False, True, hermitian, **options)
     if (cutoff := rtol if rcond is None else rcond) is None:
-        cutoff = max(1e-15, max(u.shape[-2], vh.shape[-1]) * np.finfo(values.dtype).eps)
+        cutoff = max(1e-15, rounding_level(values.dtype, u.shape[-2], vh.shape[-1]))
     values[values <= np.asarray(cutoff)[..., None] * values[..., :1]] = np.inf
     u *= np.reciprocal(values)[..., None, :]
     shared = {name: options[name] for name in ("threads", "device") if name in options}

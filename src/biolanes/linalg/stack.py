@@ -15,7 +15,7 @@ from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, check_choice
 from biolanes.linalg.errors import ShapeError, failure
 from biolanes.linalg.kernels.stacks import NOT_FINITE
 
-WORTH_SHARING, LONGEST_SLICE = 300e-6, 0.02
+WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
 """Seconds. Less work than the first is not worth starting a thread for."""
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
@@ -90,14 +90,14 @@ class Stack:
         outputs = tuple([out.reshape(-1).view(real) if is_complex else out.ravel() for out in outputs])
         reals = entries * (1 + is_complex)
 
-        def run(first: int, last: int) -> None:
+        def arguments(first: int, last: int) -> tuple[Any, ...]:
             target, form = lanes.current_target(), COMPLEX * is_complex
             if 0 < order <= _GPU_REGISTERS if target.threads > 1 else size >= OWN_FORM_FROM and order in kernel.orders:
                 form = ORDER * order
             elif target.threads > 1 and reals * real.itemsize <= SHARED_BYTES:
                 form += SHARED
             width, whole = kernel.lanes(target, real), last - first == size
-            kernel(
+            return (
                 -((first - last) // width),
                 form,
                 (last - first, rows, columns, self.sides, status if whole else status[first : last + -last % width]),
@@ -107,7 +107,14 @@ class Stack:
                 (0 if form > COMPLEX else reals, width),
             )
 
-        self._in_slices(run, _MOST_LANES, portable=True)
+        if self.device in _ON_CPU and self._seconds() < WORTH_SHARING:
+            kernel(*arguments(0, size))
+        else:
+            with flow.Runtime(self.threads, self.device) as runtime:
+                if runtime.has_devices:  # they have other numbers of lanes, so they get slices of their own
+                    self._in_slices(lambda first, last: flow.launch(kernel, *arguments(first, last)), _MOST_LANES)
+                else:
+                    flow.launch(kernel, *arguments(0, size))
         self.status = status[:size] if np.count_nonzero(status) else None
 
     def apply(
@@ -121,9 +128,8 @@ class Stack:
         """
 
         def attempt(*operands: Array) -> tuple[Array, ...] | None:
-            if self.method != "mixed" and not (
-                all_finite(operands[0]) and (len(operands) == 1 or all_finite(operands[1]))
-            ):
+            # Those two notice for themselves, and can't afford another pass over the matrix.
+            if self.method not in ("mixed", "tall") and not all(map(all_finite, operands)):
                 return None
             try:
                 results = (
@@ -185,15 +191,14 @@ class Stack:
         steps = entries * (min(self.rows, self.columns) + 8) * tuning.WEIGHTS.get(self.routine, 1)
         return self.size * (steps * self.dtype.itemsize * 5e-12 if self.method == "lanes" else steps * 6e-11 + 1e-7)
 
-    def _in_slices(self, run: Callable[[int, int], Any], multiple: int, portable: bool = False) -> list[Any]:
-        seconds = self._seconds()
-        if (self.size == 1 and not portable) or (seconds < WORTH_SHARING and self.device in _ON_CPU):
+    def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
+        seconds, portable = self._seconds(), self.method == "lanes"
+        if not portable and (self.size == 1 or seconds < WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:
-            slices = max(seconds / LONGEST_SLICE, min(8 * runtime.threads, 2 * seconds / WORTH_SHARING))
-            if runtime.threads == 1 and not portable:
-                slices = 1  # joining the pieces would cost a copy
-            step = math.ceil(self.size / max(slices, 1) / multiple) * multiple
+            # One thread takes one slice, since joining the pieces would cost a copy.
+            slices = max(seconds / LONGEST_SLICE, 2 * runtime.threads) if portable or runtime.threads > 1 else 1
+            step = math.ceil(self.size / slices / multiple) * multiple
             edges = itertools.pairwise([*range(0, self.size, step), self.size])
             return list(flow.map(lambda ends: run(*ends), edges, name=self.routine, portable=portable))
 

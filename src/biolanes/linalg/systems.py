@@ -20,11 +20,15 @@ class SlogdetResult(NamedTuple):
 
 
 class LUResult(NamedTuple):
-    """a[..., i, :] is row p[..., i] of l @ u, as in `scipy.linalg.lu(a, p_indices=True)`."""
-
     p: Array
     l: Array  # noqa: E741
     u: Array
+
+
+class LDLResult(NamedTuple):
+    lu: Array
+    d: Array
+    perm: Array
 
 
 def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array:
@@ -47,7 +51,8 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
         x = stack.empty(order, stack.sides)
         stack.launch(kernels.solve_definite if definite else kernels.solve, order * (order + stack.sides + 1), (x,))
     elif stack.method != "lapack":
-        (x,) = stack.apply(large.solver(stack, definite), reason, stacked=False, checked=True)
+        name = "solving.solve_mixed" if stack.method == "mixed" else "solving.solve"
+        (x,) = stack.apply(large.algorithm(name, stack, definite=definite), reason, stacked=False, checked=True)
     else:
         (x,) = stack.apply(
             plain.solve_definite if definite else np.linalg.solve, reason, stacked=not definite, checked=True
@@ -99,7 +104,7 @@ def cholesky(a: ArrayLike, /, *, upper: bool = False, **options: Any) -> Array:
         lower = stack.empty(stack.rows, stack.rows)
         stack.launch(kernels.cholesky, stack.rows**2, (lower,))
     elif stack.method == "tiles":
-        (lower,) = stack.apply(large.cholesky(stack), INDEFINITE, stacked=False)
+        (lower,) = stack.apply(large.algorithm("factorizations.cholesky", stack), INDEFINITE, stacked=False)
     else:
         (lower,) = stack.apply(np.linalg.cholesky, INDEFINITE)
     stack.finish(lower)
@@ -117,8 +122,11 @@ def lu_factor(a: ArrayLike, **options: Any) -> tuple[Array, Array]:
         factors, swaps = stack.empty(stack.rows, stack.columns), stack.empty(steps, real=True)
         stack.launch(kernels.lu, stack.rows * stack.columns + steps, (factors, swaps))
         swaps = swaps.astype(np.int32)
+    elif stack.method == "tiles":
+        factors, swaps = stack.apply(large.algorithm("factorizations.lu", stack), SINGULAR, stacked=False)
+        swaps -= 1
     else:
-        factors, swaps = stack.apply(large.lu(stack) if stack.method == "tiles" else plain.lu, SINGULAR, stacked=False)
+        factors, swaps = stack.apply(plain.lu, SINGULAR, stacked=False)
     stack.finish(factors, swaps)
     return factors, swaps
 
@@ -139,6 +147,24 @@ def lu(a: ArrayLike, *, p_indices: bool = False, **options: Any) -> LUResult:
     lower[..., range(steps), range(steps)] = 1
     p[failed], lower[failed], upper[failed] = -1 if p_indices else np.nan, np.nan, np.nan
     return LUResult(p, lower, upper)
+
+
+def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any) -> LDLResult:
+    """a = lu @ d @ lu*, from one triangle, as `scipy.linalg.ldl`; without `hermitian`, a = lu @ d @ lu.T.
+
+    d has blocks of order 1 and 2 on its diagonal, and lu[perm] is triangular. `method` is "tiles" or "lapack".
+    """
+    a = matrices(a, square=True)
+    stack = Stack("ldl", (a if lower else a[..., ::-1, ::-1],), ("tiles",), **options)
+    if stack.method == "tiles":
+        function = large.algorithm("indefinite.ldl", stack, hermitian=hermitian)
+    else:
+        function = functools.partial(plain.ldl, hermitian)
+    outer, d, order = stack.apply(function, SINGULAR, stacked=False)
+    if not lower:
+        outer, d, order = outer[..., ::-1, ::-1], d[..., ::-1, ::-1], stack.rows - 1 - order[..., ::-1]
+    stack.finish(outer, d, order)
+    return LDLResult(outer, d, order)
 
 
 def _determinants(stack: Stack) -> tuple[Array, Array]:
@@ -194,5 +220,5 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
         stack.launch(kernels.multiply, stack.rows * stack.columns + (stack.rows + stack.columns) * stack.sides, (c,))
     else:
         for operands in zip(*map(stack.flat, (*stack.operands, c)), strict=True):
-            large.multiply(stack, *operands)
+            large.algorithm("blas.matmul", stack)(*operands)
     return c

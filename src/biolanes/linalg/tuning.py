@@ -25,8 +25,8 @@ ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8, "svd": 12}
 """Roughly how many solves each routine costs."""
 
-TALL = 8
-"""Rows for each column, from which a matrix counts as tall."""
+TALL, WIDEST_TALL = 8, 256
+"""A matrix counts as tall with that many rows for each column, and at most that many columns."""
 
 
 class Table(NamedTuple):
@@ -55,7 +55,12 @@ class Table(NamedTuple):
             if rows < TALL * columns and not stack.strassen:
                 return "lapack"
         least = self.least.get(routine, {})
-        if "tall" in methods and rows >= TALL * columns and 0 < least["tall"] <= rows * columns:
+        if (
+            "tall" in methods
+            and rows >= TALL * columns
+            and columns <= WIDEST_TALL
+            and 0 < least["tall"] <= rows * columns
+        ):
             return "tall"
         # With many right-hand sides, refining costs more than the factorization saves.
         refinable = stack.real.char == "d" and stack.sides <= rows // 64 and not stack.strassen

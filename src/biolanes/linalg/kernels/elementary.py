@@ -83,19 +83,38 @@ def largest_from(column: Matrix, k: int) -> Vector:
     return place
 
 
-def swap_rows(m: Matrix, k: int, other: Vector) -> None:
-    """Exchanges row k with row `other`, which is each lane's own and not above k.
+def candidate(m: Matrix, k: int, other: Vector, turn: int, by_lane: bool) -> tuple[int, Vector]:
+    """A row that `other` may name, and where it does: one lane's row, or one of those below k."""
+    if by_lane:
+        return int(ln.extract(other, turn)), ln.iota(m.dtype) == turn
+    return k + 1 + turn, other == k + 1 + turn
 
-    Each row that could be meant is blended with row k: all those below it or, if they are more, one for each lane.
-    """
-    rows, columns = m.shape
-    by_lane = rows - k - 1 > ln.count()
-    for turn in span(m, 0, ln.minimum(rows - k - 1, ln.count())):
-        i = int(ln.extract(other, turn)) if by_lane else k + 1 + turn
-        mask = ln.iota() == turn if by_lane else other == i
-        for j in span(m, 0, columns):
-            upper, lower = m[k, j], m[i, j]
-            m[k, j], m[i, j] = where(mask, lower, upper), where(mask, upper, lower)
+
+def traded(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
+    taken = m[i, j]
+    m[i, j] = where(mask, held, taken)
+    return where(mask, taken, held)
+
+
+def swap_rows(m: Matrix, k: int, other: Vector) -> None:
+    """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
+    columns, below = m.shape[1], m.shape[0] - k - 1
+    by_lane = below > 2 * ln.count()  # such a turn takes twice as long, since its address is known late
+    turns = ln.count() if by_lane else below
+    for run in span(m, 0, columns >> 2):
+        j = 4 * run
+        w, x, y, z = m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3]
+        for turn in span(m, 0, turns):
+            i, mask = candidate(m, k, other, turn, by_lane)
+            w, x = traded(m, i, j, mask, w), traded(m, i, j + 1, mask, x)
+            y, z = traded(m, i, j + 2, mask, y), traded(m, i, j + 3, mask, z)
+        m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3] = w, x, y, z
+    for j in span(m, columns & -4, columns):
+        w = m[k, j]
+        for turn in span(m, 0, turns):
+            i, mask = candidate(m, k, other, turn, by_lane)
+            w = traded(m, i, j, mask, w)
+        m[k, j] = w
 
 
 def make_reflector(x: Matrix) -> Entry:

@@ -57,10 +57,14 @@ def qr(
 
 
 def squared_length(column: Matrix) -> Vector:
-    total = ln.splat(0, column.dtype)
-    for i in span(column, 0, column.shape[0]):
-        total = mx.add_square(total, column[i])
-    return total
+    length = column.shape[0]
+    w = x = y = z = ln.splat(0, column.dtype)
+    for run in span(column, 0, length >> 2):
+        w, x = mx.add_square(w, column[4 * run]), mx.add_square(x, column[4 * run + 1])
+        y, z = mx.add_square(y, column[4 * run + 2]), mx.add_square(z, column[4 * run + 3])
+    for i in span(column, length & -4, length):
+        w = mx.add_square(w, column[i])
+    return (w + x) + (y + z)
 
 
 def factor_with_pivoting(m: Matrix, taus: Matrix, pivots: Matrix) -> None:

@@ -74,12 +74,16 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
         m, row_step, column_step = m.T, 0, row_step
     rows, columns = m.shape
     whole = columns & -4 if column_step == mx.parts(m) else 0
+    # The processor can't foresee reads that hop from matrix to matrix, so the next group's are asked for in order.
+    ahead, line = (ln.extract(number, 0) + ln.count()) * step, ln.count()
     for i in span(m, 0, rows):
         if column_step == mx.parts(m):
             for run in span(m, 0, columns >> 2):
                 j = 4 * run
                 at = i * row_step + j * column_step
                 w, x, y, z = mx.gather_entries(m, data[at:], index, 4)
+                for t in range(4):
+                    ln.prefetch(data, ahead + (at + t) * line)
                 m[i, j], m[i, j + 1], m[i, j + 2], m[i, j + 3] = w, x, y, z
                 pair = mx.larger_magnitude(mx.magnitude(w), x)
                 peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))

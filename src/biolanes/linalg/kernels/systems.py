@@ -40,10 +40,11 @@ def keep_in_range(m: Matrix, peak: Vector) -> Vector:
     return shift
 
 
-def quotient(x: Entry, pivot: Entry, inverse: Entry) -> Entry:
+def quotient(like: Matrix, x: Entry, pivot: Entry, inverse: Entry) -> Entry:
     """`x / pivot`, corrected so that it is exact if it can be: then a repeated row is found to be singular."""
     guess = x * inverse
-    return where(mx.magnitude(x - pivot) == 0, 1.0, add_product(guess, add_product(x, -guess, pivot), inverse))
+    better = add_product(guess, add_product(x, -guess, pivot), inverse)
+    return where(mx.magnitude(x - pivot) == 0, 1.0, better) if mx.parts(like) == 2 else better
 
 
 def eliminate(m: Matrix, pivots: Matrix) -> None:
@@ -56,10 +57,10 @@ def eliminate(m: Matrix, pivots: Matrix) -> None:
         pivots[k] = other = largest_from(part(m, 0, k, m.shape[0], 1), k)
         swap_rows(m, k, other)
         usable = mx.magnitude(m[k, k]) >= mx.tiny(m)
-        pivot, inverse = where(usable, m[k, k], np.nan), mx.reciprocal(m[k, k])
+        pivot, inverse = m[k, k], mx.reciprocal(m[k, k])
         subtract_products(m, k, k + 1, m, m, k)
         for i in span(m, k + 1, m.shape[0]):
-            m[i, k] = where(usable, quotient(m[i, k], pivot, inverse), 0.0)
+            m[i, k] = where(usable, quotient(m, m[i, k], pivot, inverse), 0.0)
 
 
 def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: Vector, x: Array1[Real]) -> None:
@@ -72,7 +73,7 @@ def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: V
     report(item, batch, checked, is_finite(write(b, x, numbers(item, batch))), SINGULAR)
 
 
-@stack_kernel(orders=(2, 3, 4, 5, 6))
+@stack_kernel(orders=range(2, 9))
 def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]) -> None:
     """x = a^-1 b."""
     (order, _, sides), number = sizes(batch, form), numbers(item, batch)
@@ -83,7 +84,7 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
     )
 
 
-@stack_kernel(orders=(2, 3, 4, 5, 6))
+@stack_kernel(orders=range(2, 7))
 def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Work2[Real]) -> None:
     """x = a^-1."""
     order = sizes(batch, form)[0]
@@ -157,7 +158,7 @@ def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real],
     write(m, lower, number)
 
 
-@stack_kernel(orders=(2, 3, 4, 5, 6))
+@stack_kernel(orders=range(2, 9))
 def solve_definite(
     item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]
 ) -> None:

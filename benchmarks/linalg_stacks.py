@@ -1,7 +1,7 @@
 """Stacks of small matrices, beside NumPy, SciPy, PyTorch and JAX, from NumPy array to NumPy array.
 
-python benchmarks/linalg.py [--routines solve eigh] [--orders 3 8] [--types d] [--megabytes 8] [--threads N]
-python benchmarks/linalg.py --floor        small batches, against 1.1 x NumPy + 10 microseconds
+python benchmarks/linalg_stacks.py [--routines solve eigh] [--orders 3 8] [--types d] [--megabytes 8] [--threads N]
+python benchmarks/linalg_stacks.py --floor        small batches, against 1.1 x NumPy + 10 microseconds
 """
 
 import argparse

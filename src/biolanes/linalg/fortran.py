@@ -1,0 +1,106 @@
+"""SciPy's BLAS and LAPACK, called in place on parts of arrays and without the GIL, as its own wrappers can't.
+
+Routines go by their complex names, less the letter of the type: "herk" is `dsyrk` for float64.
+"""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+
+from biolanes.lanes.memory import address_of
+from biolanes.linalg.arrays import Array
+
+ADJOINT = "H"
+"""Stands for "C" or "T", since LAPACK's real routines accept only the latter."""
+
+WORK = object()
+"""Stands for a workspace and its length, which the routine is asked for."""
+
+_REAL_NAMES = {"he": "sy", "hp": "sp", "hb": "sb", "un": "or", "up": "op"}
+_LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@functools.cache
+def address(name: str, code: str) -> int:
+    """Where the routine is, for the type with this NumPy code."""
+    from scipy.linalg import cython_blas, cython_lapack
+
+    if code.islower():
+        name = _REAL_NAMES.get(name[:2], name[:2]) + name[2:]
+    capsule = (cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)[_LETTERS[code] + name]
+    return _pointer_in(capsule, _name_of(capsule))
+
+
+@functools.cache
+def _function(name: str, code: str) -> Any:
+    return ctypes.CFUNCTYPE(None)(address(name, code))
+
+
+def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
+    """Calls a routine. A 2-D array, in Fortran's order, stands for itself and its leading dimension.
+
+    Python's floats become scalars of `dtype`. NumPy's scalars keep their type.
+    """
+    passed: list[Any] = []
+    for value in arguments:
+        if isinstance(value, np.ndarray):
+            if value.size and len(value) > 1 and value.strides[0] != value.itemsize:
+                raise ValueError(f"{name} needs its arrays in Fortran's order")
+            passed.append(ctypes.c_void_p(address_of(value)))
+            if value.ndim == 2:
+                passed.append(ctypes.byref(ctypes.c_int(max(value.strides[1] // value.itemsize, len(value), 1))))
+        elif isinstance(value, int | np.integer):
+            passed.append(ctypes.byref(ctypes.c_int(value)))
+        elif isinstance(value, str):
+            passed.append(value.encode() if value != ADJOINT else b"C" if dtype.kind == "c" else b"T")
+        else:
+            passed.append((value if isinstance(value, np.generic) else dtype.type(value)).tobytes())
+    _function(name, dtype.char)(*passed)
+
+
+def lapack(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
+    """Like `call`, for a routine whose last argument is `info`, which is left out and returned."""
+    info = np.zeros(1, np.int32)
+
+    def with_work(work: Array, length: int) -> None:
+        call(
+            name,
+            dtype,
+            *(each for value in arguments for each in ((work, length) if value is WORK else (value,))),
+            info,
+        )
+
+    work = np.zeros(1, dtype)
+    if any(value is WORK for value in arguments):
+        with_work(work, -1)
+        work = np.empty(int(work[0].real * 1.001) + 1, dtype)  # single precision may have rounded it down
+    with_work(work, len(work))
+    if info[0] < 0:
+        raise ValueError(f"argument {-info[0]} of LAPACK's {name} is wrong")
+    return int(info[0])
+
+
+def empty(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
+    return np.empty((rows, columns), dtype, order="F")
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """`target[...] = source`, in blocks that stay in the cache if that turns the layout."""
+    if source.strides[0] == source.itemsize:
+        target[...] = source
+        return
+    for first in range(0, len(source), 128):
+        target[first : first + 128] = source[first : first + 128]
+
+
+def copy(source: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    target = empty(*source.shape, dtype or source.dtype)  # type: ignore[call-arg]
+    copy_into(target, source)
+    return target
