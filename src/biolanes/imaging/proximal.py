@@ -11,7 +11,7 @@ from biolanes import flow, lanes
 from biolanes.errors import InputError
 from biolanes.imaging.kernels import proximal as kernels
 from biolanes.imaging.kernels.runs import runs
-from biolanes.imaging.total_variation import Convergence
+from biolanes.imaging.total_variation import Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
 SETTLED = 0.01
@@ -22,6 +22,7 @@ class Reconstruction(NamedTuple):
     """What a reconstruction chose and did. It is the `history` of the result."""
 
     method: str
+    unit: str  # of the voxels
     weight: float | None  # of the regulariser; None where there is none
     convergence: Convergence | None  # None for a method that does not iterate
     axis: float | None = None  # CT: the detector column of the rotation axis
@@ -55,18 +56,23 @@ def flat(image: NDArray[Any]) -> Floats:
 
 
 class Momentum:
-    """Nesterov's extrapolation, as in FISTA. `last` is the latest image before it was moved on."""
+    """Nesterov's extrapolation, as in FISTA. `last` is the latest image before it was moved on.
 
-    def __init__(self, image: NDArray[Any], keep: float = 0.0) -> None:
+    The momentum rises towards `most`. With a positive `keep`, no value is moved below that share of itself.
+    """
+
+    def __init__(self, image: NDArray[Any], keep: float = 0.0, most: float = 1.0) -> None:
         self.last = lanes.empty(image.shape, image.dtype)
         self.last[...] = image
-        self._keep, self._pace, self._steps = keep, 1.0, 0
+        self._keep, self._most, self._pace, self._steps = keep, most, 1.0, 0
         self._sums = np.zeros((runs(flat(image).size), 2), np.float32)
 
     def advance(self, image: NDArray[Any]) -> None:
         before, self._pace, self._steps = self._pace, (1 + math.sqrt(1 + 4 * self._pace**2)) / 2, self._steps + 1
         arrays = flat(image), flat(self.last), self._sums.reshape(-1)
-        flow.launch(kernels.extrapolate, len(self._sums), (before - 1) / self._pace, self._keep, *arrays)
+        flow.launch(
+            kernels.extrapolate, len(self._sums), min((before - 1) / self._pace, self._most), self._keep, *arrays
+        )
 
     def convergence(self) -> Convergence:
         moved, size = self._sums.sum(axis=0, dtype=np.float64)
@@ -92,3 +98,20 @@ class Curvature:
             flow.launch(kernels.measure_bend, runs(inner.size), values, self._strides, limit, inner)
             step = share / (4 * len(self._strides)) ** 2
             flow.launch(kernels.straighten, runs(values.size), self._bend, self._strides, step, values)
+
+
+class Variation:
+    """The proximal step of total variation, for an outer loop that can spare it only a few iterations each time."""
+
+    def __init__(self, solver: TotalVariation) -> None:
+        self.solver = solver
+        self._change = lanes.full(solver.shape, 0, np.float32)
+        self._weight = math.inf
+
+    def reduce(self, image: Floats, weight: float, steps: int, **options: Any) -> None:
+        """It starts from the change that it made last time, so the outer loop's fixed point is the exact one."""
+        values, change = flat(image), flat(self._change)
+        flow.launch(kernels.repeat_change, runs(values.size), min(weight / self._weight, 1), values, change)
+        self.solver.minimise(image, self._change, weight, steps=steps, tolerance=0, **options)
+        np.subtract(image, self._change, out=self._change)
+        self._weight = weight

@@ -18,7 +18,7 @@ _DEAD = 0.2
 def line_integrals(
     data: NDArray[Any], flat: NDArray[Any] | None, dark: NDArray[Any] | None, values: str | None, name: str
 ) -> Floats:
-    """`-log((data - dark) / (flat - dark))` as a new array `[view, row, column]`, or a copy of data that already is that.
+    """`-log((data - dark) / (flat - dark))` as a new array `[view, row, column]`, or a copy of line integrals.
 
     Readings that are not finite or not above the dark level, and dead or stuck pixels, are interpolated.
     """

@@ -54,7 +54,7 @@ def _ramp(length: int) -> Floats:
 
 
 def _extended(view: Floats, before: int, length: int) -> Floats:
-    """The rows from element `before` on, in a circle. Their ends fade out, in case the object is wider than they are."""
+    """The rows from element `before` on, in a circle. Their ends fade out, in case the object is wider."""
     columns = view.shape[1]
     fade = np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
     padded = np.zeros((len(view), length), np.float32)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid, orbit
 from biolanes.imaging.ct.projector import ADD, Rays
-from biolanes.imaging.proximal import Curvature, Momentum
+from biolanes.imaging.proximal import Curvature, Momentum, Variation
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
@@ -27,7 +27,7 @@ COPIES = 9.5
 """Of the volume, at the peak."""
 
 _FEWEST_SUBSETS, _MOST_SUBSETS, _VIEWS_IN_SUBSET = 15, 45, 4
-_TV_STEPS, _FIRST_TV_STEPS = 5, 10
+_TV_STEPS, _FIRST_TV_STEPS, _TV_STEP = 5, 10, 0.25
 _BEND_LIMIT, _BEND_SHARE = 0.07, 0.5  # the limit is a share of the typical attenuation
 _MODEL_ERROR = 0.0015  # of the typical line integral: what voxels can't represent acts as noise
 _EM_SHIFT = 0.05  # of the typical line integral, added to both sides so that air and its noise have a likelihood
@@ -84,11 +84,12 @@ def make_plan(integrals: Floats, geometry: Geometry, grid: Grid, strength: float
     inside = sample > 0.1 * level
     width = max(float(inside.sum() / max(inside.any(axis=2).sum(), 1)), 1) * geometry.pitch
     sparseness = grid.size / views
-    noise = math.hypot(_noise(sample, inside), _MODEL_ERROR * level * math.sqrt(min(sparseness / 8, 1)))
+    noise = math.hypot(_noise(sample, inside), _MODEL_ERROR * level * math.sqrt(sparseness / 8))
     layer = _layer(sample, inside, grid, geometry, noise)
     rays_in_voxel = views * grid.voxel / geometry.pitch * grid.thickness / geometry.row_pitch
     weight = strength * noise * (noise / (0.01 * level)) ** 0.25 / (grid.size * grid.voxel * math.sqrt(rays_in_voxel))
     weight *= 0.9 / (1 + 0.5 / layer**2)  # a third axis adds to the variation
+    weight *= math.sqrt(max(sparseness / 8, 1))  # very few views leave more room for streaks
     sweeps = sweeps or min(max(round(9.5 * math.sqrt(sparseness)), 10), 30)
     return Plan(level, level / width, weight, layer, strength, sweeps)
 
@@ -102,7 +103,7 @@ def _noise(sample: Floats, inside: NDArray[np.bool_]) -> float:
 
 
 def _layer(sample: Floats, inside: NDArray[np.bool_], grid: Grid, geometry: Geometry, noise: float) -> float:
-    """The ratio of the projections' slopes across rows and along them, beyond the noise. Unrelated slices come apart."""
+    """The ratio of the projections' slopes across rows and along them, beyond the noise. It parts unrelated slices."""
     if min(sample.shape[1:]) < 2:
         return math.inf
     across, along = (
@@ -149,14 +150,14 @@ def iterate(
         rays = Rays(geometry, grid)
     image = filtered_back_projection(integrals, geometry, grid)
     subsets = _subsets(integrals, rays)
-    variation = TotalVariation(image.shape, (1, 1, plan.layer))
+    solver = TotalVariation(image.shape, (1, 1, plan.layer))
     streaks = 0.04 * min(grid.size / len(integrals), 10) * plan.attenuation
-    variation.minimise(image, image, streaks, steps=_FIRST_TV_STEPS, tolerance=0, bounds=NON_NEGATIVE)
+    solver.minimise(image, image, streaks, steps=_FIRST_TV_STEPS, tolerance=0, bounds=NON_NEGATIVE)
     floor = np.float32(1e-4 * plan.attenuation * em)
     np.maximum(image, floor * 500, out=image)  # EM can only scale what is there
     update = ADD._replace(floor=floor, normalised=True, multiplicative=em)
     weight = plan.weight * len(subsets) / (plan.attenuation if em else 1)
-    curvature, momentum, target = Curvature(image, (0, 1)), Momentum(image, keep=0.5 * em), rays.new_volume()
+    curvature, momentum, variation = Curvature(image, (0, 1)), Momentum(image, keep=0.5 * em), Variation(solver)
     spare = rays.new_views(max(len(subset.views) for subset in subsets))
     for _ in range(plan.sweeps):
         for subset in subsets:
@@ -167,10 +168,9 @@ def iterate(
             rays.back_project(residual, subset.views, image, update)
         if weight:
             curvature.reduce(image, _BEND_LIMIT * plan.attenuation * plan.strength, _BEND_SHARE)
-            np.maximum(image, floor, out=target)
-            term, step = ("poisson", plan.attenuation) if em else ("quadratic", 1.0)
-            options = {"steps": _TV_STEPS, "tolerance": 0, "bounds": (float(floor), math.inf)}
-            variation.minimise(image, target, weight, term=term, step=step, **options)  # type: ignore[arg-type]
+            np.maximum(image, floor, out=image)
+            term, step = ("poisson", _TV_STEP * plan.attenuation) if em else ("quadratic", _TV_STEP)
+            variation.reduce(image, weight, _TV_STEPS, term=term, step=step, bounds=(float(floor), math.inf))
         momentum.advance(image)
         advance()
     return momentum.last, momentum.convergence()

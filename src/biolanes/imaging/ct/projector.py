@@ -95,7 +95,7 @@ def batches(views: int) -> list[slice]:
 class Projector:
     """The line integrals through a volume, and the exact transpose of that map.
 
-    Volumes are `[x, y, z]` and projections `[view, row, column]`. With one row, `[x, y]` and `[view, column]` serve too.
+    Volumes are `[x, y, z]` and projections `[view, row, column]`. One slice may be `[x, y]`, `[view, column]`.
     """
 
     def __init__(self, geometry: Geometry, *, threads: int | None = None, device: Any = "auto") -> None:

@@ -77,7 +77,8 @@ def reconstruct_ct(
         grid = iterative.grid_around_object(integrals, layout) if iterates else layout.grid
         plan = iterative.make_plan(integrals, layout, grid, strength, iterations) if iterates else None
         planes, convergence = _by_slabs(integrals, layout, grid, plan, method == "em-tv", scan.name)
-    history = Reconstruction(method, plan and plan.weight, convergence, axis=layout.axis)
+    unit = f"attenuation per {'mm' if 'pixel_size' in scan.settings else 'pixel'}"
+    history = Reconstruction(method, unit, plan and plan.weight, convergence, axis=layout.axis)
     return Volume(
         planes[0].T if scan.data.ndim == 2 else planes.T, layout.affine(), "CT", name=scan.name, history=history
     )

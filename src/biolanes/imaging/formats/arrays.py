@@ -115,7 +115,7 @@ def is_path(value: Any) -> bool:
 def arranged(
     array: NDArray[Any], order: str | None, axes: Sequence[str], name: str, optional: Sequence[str]
 ) -> NDArray[Any]:
-    """A view with all of `axes`. `order` names those that the array has; by default it lacks the first `optional` ones."""
+    """A view with all of `axes`. `order` names those that it has; by default it lacks the first `optional` ones."""
     lacking = len(axes) - array.ndim
     if not 0 <= lacking <= len(optional) or not array.size:
         raise InputError(f"{name}: the data is {shape_text(array.shape) or 'one number'}, not [{', '.join(axes)}]")
@@ -124,7 +124,7 @@ def arranged(
         named = [word.removesuffix("s") for word in re.findall(r"\w+", str(order).lower())]
         if not (len(named) == len(set(named)) == array.ndim and set(axes) - set(optional) <= set(named) <= set(axes)):
             raise InputError(
-                f"{name}: the order must name each of the data's {array.ndim} axes, from {', '.join(axes)}, not {order!r}"
+                f"{name}: the order must name the {array.ndim} axes, from {', '.join(axes)}, not {order!r}"
             )
     named += [axis for axis in axes if axis not in named]
     return array.reshape(array.shape + (1,) * lacking).transpose([named.index(axis) for axis in axes])

@@ -1,4 +1,4 @@
-"""Raw CT scans: Data Exchange HDF5, TIFF stacks, npy and npz, with settings from the file, a TOML file and the caller."""
+"""Raw CT scans: Data Exchange HDF5, TIFF stacks, npy and npz, and their settings."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _NUMBERS = (*_LENGTHS, "axis", "centre_row", "size", "slices", "arc")
 _WORDS = ("beam", "angle_unit", "values", "order")
 SETTINGS = (*_WORDS, *_NUMBERS, "angles", "flat", "dark")
 
-DATA = ("exchange/data", "counts", "projections", "proj", "sinogram", "sinograms", "sino", "data")
+NAMES = ("exchange/data", "counts", "projections", "proj", "sinogram", "sinograms", "sino")
 ANGLES = ("exchange/theta", "theta_deg", "angles_deg", "theta_rad", "angles_rad", "theta", "angles")
 _FIELDS = {
     "flat": ("exchange/data_white", "flat", "flats", "data_white", "white"),
@@ -79,7 +79,7 @@ def read(path: str) -> Scan:
     if kind == "tiff":
         return Scan(path, _read_tiff(path), {})
     with open_arrays(path, kind) as arrays:
-        return Scan(path, arrays.read(arrays.main(DATA, "projections")), _own_settings(arrays))
+        return Scan(path, arrays.read(arrays.main((*NAMES, "data"), "projections")), _own_settings(arrays))
 
 
 def _own_settings(arrays: Arrays) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _own_settings(arrays: Arrays) -> dict[str, Any]:
 
 def _read_field(path: str, kind: str) -> NDArray[Any]:
     if os.path.isdir(path):
-        return _stack(path, _tiff_names(path))
+        return _stack(path, tiff_names(path))
     scan = read(path)
     return scan.settings.get(kind, scan.data)
 
@@ -120,14 +120,14 @@ def _read_tiff(path: str) -> NDArray[Any]:
         return first.asarray() if len(file.series) == 1 else np.stack([series.asarray() for series in file.series])
 
 
-def _tiff_names(folder: str) -> list[str]:
+def tiff_names(folder: str) -> list[str]:
     """In the order of their numbers, so that 2 comes before 10."""
     names = [name for name in os.listdir(folder) if name.lower().endswith((".tif", ".tiff")) and name[0] != "."]
     return sorted(names, key=lambda name: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name.lower())])
 
 
 def _read_folder(folder: str) -> Scan:
-    names = _tiff_names(folder)
+    names = tiff_names(folder)
     fields = {kind: list(filter(pattern.search, names)) for kind, pattern in _FIELD_FILES.items()}
     fields = {kind: found for kind, found in fields.items() if 0 < len(found) < len(names)}
     views = [name for name in names if not any(name in found for found in fields.values())]

@@ -8,7 +8,7 @@ with the last axis a multiple of the lane count. The weight of a voxel in a dete
 
 where a shadow is a box, and the boxes of neighbouring voxels abut. Both kernels take the weights from `shadows`, and
 compute the same edges along the axis, so each is the other's transpose. Only a cone beam has the last factor: in the
-others, a slice has a row of its own. Lengths are in voxels, and the slant of a ray to the detector is left to the caller.
+others, a slice has a row of its own. Lengths are in voxels, and the slant of a ray to the detector is the caller's.
 """
 
 from typing import NamedTuple
@@ -50,9 +50,7 @@ class Update(NamedTuple):
     floor: np.float32
     normalised: bool  # divide s by the sum of the voxel's weights, as if the detector had no edges
     multiplicative: bool  # multiply s by x
-    magnified: (
-        bool  # weight each view by the voxel's magnification once more, as filtered back-projection of a fan does
-    )
+    magnified: bool  # weight each view by the voxel's magnification once more, as FBP of a fan does
 
 
 def shadows(beam: Beam, view: int, x: Vector, y: np.float32) -> tuple[Vector, Vector, Vector, Vector]:
@@ -131,7 +129,7 @@ def clear(array: Floats1) -> None:
 def beyond(
     beam: Beam, view: int, y: np.float32, column: np.float32, side: np.float32, low: np.float32, high: np.float32
 ) -> tuple[np.float32, np.float32]:
-    """The part of the interval of x, in a row of voxels, that projects to the right (side 1) or left (-1) of a column."""
+    """The part of a row's interval of x that projects to the right (side 1) or left (-1) of a column."""
     cos, sin = beam.directions[view, 0], beam.directions[view, 1]
     away = column - beam.axis
     slope = side * (beam.scale * cos + away * beam.convergence * sin)

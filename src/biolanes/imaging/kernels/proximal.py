@@ -55,3 +55,12 @@ def extrapolate(
         put(image, at, ln.maximum(ahead, value * keep) if keep > np.float32(0) else ahead)
         moved, size = ln.fma(change, change, moved), ln.fma(value, value, size)
     sums[2 * item], sums[2 * item + 1] = ln.total(moved), ln.total(size)
+
+
+@ln.kernel(lanes=np.float32, flush_to_zero=True)
+def repeat_change(item: int, share: np.float32, image: Array1[np.float32], change: Array1[np.float32]) -> None:
+    """image, change = image + share change, image."""
+    for at in range(item * RUN, min((item + 1) * RUN, len(image)), ln.count()):
+        value = take(image, at)
+        put(image, at, ln.fma(take(change, at), share, value))
+        put(change, at, value)

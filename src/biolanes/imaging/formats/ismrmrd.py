@@ -1,0 +1,141 @@
+"""Cartesian acquisitions in ISMRMRD's HDF5 files, and the XML header that fastMRI's files carry too."""
+
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.imaging.formats.arrays import Arrays, require_room, text_of
+from biolanes.imaging.formats.voxels import checked_frame
+from biolanes.imaging.volume import LPS, shape_text
+
+Complex = NDArray[np.complex64]
+
+
+def _flags(*numbers: int) -> np.uint64:
+    return np.uint64(sum(1 << number - 1 for number in numbers))
+
+
+_CALIBRATION, _CALIBRATION_AND_IMAGING, _REVERSED = _flags(20), _flags(21), _flags(22)
+_NOT_IMAGING = _flags(19, 23, 24, 26, 27, 28, 29, 30, 31)  # noise, navigators, feedback, dummy scans and corrections
+_FRAME_COUNTERS = ("repetition", "set", "phase", "contrast")
+_LINES_AT_ONCE = 4096
+
+
+class Header:
+    """The first encoding of the XML header."""
+
+    def __init__(self, arrays: Arrays, name: str) -> None:
+        self._root = ElementTree.fromstring(text_of(arrays.stored(name)[()]).strip("\0 \r\n"))
+        if (trajectory := self.text("trajectory") or "cartesian").lower() != "cartesian":
+            raise InputError(f"{arrays.path}: its trajectory is {trajectory}, but only Cartesian k-space is supported")
+
+    def text(self, path: str) -> str:
+        return (
+            self._root.findtext("/".join(f"{{*}}{part}" for part in f"encoding[1]/{path}".split("/"))) or ""
+        ).strip()
+
+    def triple(self, path: str) -> NDArray[np.float64]:
+        """0 where the header has none."""
+        return np.array([float(self.text(f"{path}/{axis}") or 0) for axis in "xyz"])
+
+    def spacing(self) -> NDArray[np.float64]:
+        field, matrix = self.triple("encodedSpace/fieldOfView_mm"), self.triple("encodedSpace/matrixSize")
+        return np.where((field > 0) & (matrix > 0), field / np.maximum(matrix, 1), 1)
+
+    def shape(self, encoded: tuple[int, ...]) -> tuple[int, ...]:
+        """The pixels that cover the field of view of the image, which leaves out oversampling."""
+        wanted, whole = self.triple("reconSpace/fieldOfView_mm"), self.triple("encodedSpace/fieldOfView_mm")
+        shares = np.where((wanted > 0) & (wanted < whole), wanted / np.maximum(whole, 1e-30), 1)
+        return tuple(max(round(size * share), 1) for size, share in zip(encoded, shares, strict=False))
+
+
+def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Complex | None, Header, NDArray[np.float64]]:
+    """K-space `[slice, coil, x, y, z]`, a separate calibration scan if there is one, the header, and the affine."""
+    header, acquisitions = Header(arrays, f"{group}xml"), arrays.stored(f"{group}data")
+    heads = acquisitions.fields("head")[...]
+    wanted = (heads["flags"] & _NOT_IMAGING == 0) & (heads["encoding_space_ref"] == 0)
+    reference = heads["flags"] & (_CALIBRATION | _CALIBRATION_AND_IMAGING) == _CALIBRATION
+    if not (imaging := wanted & ~reference).any():
+        raise InputError(f"{arrays.path}: holds no imaging acquisitions")
+    counters = np.stack([heads["idx"][name] for name in _FRAME_COUNTERS], axis=1)
+    frames = np.unique(counters[imaging], axis=0)
+    if frame is None and len(frames) > 1:
+        raise InputError(
+            f"{arrays.path}: holds {len(frames)} echoes, phases or repetitions; choose one with --frame, or frame="
+        )
+    in_frame = (counters == frames[checked_frame(arrays.path, frame, len(frames))]).all(axis=1)
+    imaging, reference = imaging & in_frame, wanted & reference
+    reference &= in_frame | ~(reference & in_frame).any()
+    slices, affine = _placement(heads[imaging], header)
+    separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
+    data = _gridded(arrays.path, header, acquisitions, heads, imaging if separate else imaging | reference, slices)
+    calibration = (
+        _gridded(arrays.path, header, acquisitions, heads, reference, slices) if separate and reference.any() else None
+    )
+    centre = [size // 2 for size in header.shape(data.shape[2:])]
+    affine[:3, 3] -= affine[:3, :3] @ centre
+    return data, calibration, header, affine
+
+
+def _placement(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[np.float64]]:
+    """The slices' numbers in their order in space, and an affine whose origin is the middle of the first."""
+    numbers, firsts = np.unique(heads["idx"]["slice"], return_index=True)
+    directions = np.stack([heads[0][name] for name in ("read_dir", "phase_dir", "slice_dir")], axis=1).astype(float)
+    if not abs(np.linalg.det(directions)) > 0.5:
+        return numbers.tolist(), np.diag([*header.spacing(), 1])
+    positions = heads["position"][firsts].astype(float)
+    order = np.argsort(positions @ directions[:, 2], kind="stable")
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = directions * header.spacing(), positions[order[0]]
+    if (span := positions[order[-1]] - positions[order[0]]) @ directions[:, 2] > 0:
+        affine[:3, 2] = span / (len(order) - 1)
+    return numbers[order].tolist(), LPS @ affine
+
+
+def _gridded(
+    path: str, header: Header, acquisitions: Any, heads: NDArray[Any], chosen: NDArray[np.bool_], slices: list[int]
+) -> Complex:
+    """The chosen lines in their places. Those that were acquired more than once are averaged."""
+    matrix = tuple(max(int(size), 1) for size in header.triple("encodedSpace/matrixSize"))
+    coils = int(heads["active_channels"][chosen][0])
+    require_room(path, (len(slices), coils + 1, *matrix), np.dtype(np.complex64))
+    data = np.zeros((len(slices), *matrix[:0:-1], coils, matrix[0]), np.complex64)
+    counts = np.zeros((*data.shape[:3], 1, matrix[0]), np.float32)
+    centres = (header.text(f"encodingLimits/kspace_encoding_step_{step}/center") for step in (1, 2))
+    shifts = [
+        size // 2 - int(centre) if centre and int(centre) else 0
+        for size, centre in zip(matrix[1:], centres, strict=True)
+    ]
+    for first in range(0, len(heads), _LINES_AT_ONCE):
+        if not (numbers := np.flatnonzero(chosen[first : first + _LINES_AT_ONCE]) + first).size:
+            continue
+        block = acquisitions.fields("data")[first : first + _LINES_AT_ONCE]
+        for number in numbers:
+            head, values = heads[number], block[number - first]
+            index, samples = head["idx"], int(head["number_of_samples"])
+            if values.size != 2 * coils * samples:
+                raise InputError(f"{path}: acquisition {number} doesn't hold {samples} samples of {coils} coils")
+            y, z = (
+                int(index[f"kspace_encode_step_{step}"]) + shift for step, shift in zip((1, 2), shifts, strict=True)
+            )
+            line = values.astype(np.float32).view(np.complex64).reshape(coils, samples)
+            kept = np.arange(samples)[int(head["discard_pre"]) : samples - int(head["discard_post"])]
+            x = samples - 1 - kept if head["flags"] & _REVERSED else kept
+            if samples != matrix[0]:
+                x = x + matrix[0] // 2 - (int(head["center_sample"]) or samples // 2)
+            if not (
+                0 <= y < matrix[1]
+                and 0 <= z < matrix[2]
+                and index["slice"] in slices
+                and x.size
+                and 0 <= x.min() <= x.max() < matrix[0]
+            ):
+                raise InputError(f"{path}: acquisition {number} lies outside the encoded space of {shape_text(matrix)}")
+            place = (slices.index(index["slice"]), z, y)
+            data[place][:, x] += line[:, kept]
+            counts[place][:, x] += 1
+    data /= np.maximum(counts, 1)
+    return data.transpose(0, 3, 4, 2, 1)

@@ -1,0 +1,218 @@
+"""Raw MRI scans: ISMRMRD, fastMRI's HDF5, BART's cfl and hdr, npy and npz."""
+
+import math
+import os
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import open_input
+from biolanes.imaging.formats.arrays import Arrays, arranged, container, is_path, open_arrays, require_room
+from biolanes.imaging.formats.voxels import checked_frame
+from biolanes.imaging.volume import shape_text
+
+Complex = NDArray[np.complex64]
+
+AXES = ("slice", "coil", "x", "y", "z")
+NAMES = ("kspace", "k_space", "ksp")
+_MAPS = ("maps", "sensitivities", "sens", "mps")
+_MOST_COILS = 128
+_BART_COIL, _BART_SLICE, _BART_AXES = 3, 13, 16
+
+
+class KSpace(NamedTuple):
+    name: str
+    data: Complex  # [slice, coil, x, y], or [1, coil, x, y, z]
+    shape: tuple[int, ...]  # of a slice or the volume, cut from the middle of the field of view
+    affine: NDArray[np.float64]
+    maps: Complex | None = None  # like data
+    calibration: Complex | None = None  # like data, from a scan of its own
+
+
+def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: Any) -> KSpace:
+    path = os.fspath(raw) if is_path(raw) else None
+    if path is None:
+        checked_frame("the k-space", frame, 1)
+        scan, order = _from_array("the k-space", np.asarray(raw), order)
+    else:
+        scan, order = _read(path, order, frame)
+    if not (finite := np.isfinite(scan.data)).all():
+        lost = ~finite.all(axis=1, keepdims=True)
+        message = f"{scan.name}: {np.count_nonzero(lost):,} samples are NaN or infinite, and count as not sampled"
+        warnings.warn(message, InputWarning, stacklevel=3)
+        scan = scan._replace(data=np.where(lost, np.complex64(0), scan.data))
+    if not scan.data.any():
+        raise InputError(f"{scan.name}: every sample is 0")
+    if voxel_size is not None:
+        scan = scan._replace(affine=_spaced(scan.affine, voxel_size))
+    return scan if maps is None else scan._replace(maps=_load_maps(maps, scan, order))
+
+
+def bart_stem(path: str) -> str | None:
+    """The name that a .cfl and .hdr pair shares, if the path is that, or either of them."""
+    stem, suffix = os.path.splitext(path)
+    if suffix == ".cfl" or (suffix == ".hdr" and os.path.exists(f"{stem}.cfl")):
+        return stem
+    return path if not os.path.exists(path) and os.path.exists(f"{path}.cfl") else None
+
+
+def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str | None]:
+    if stem := bart_stem(path):
+        return _from_array(path, _read_bart(stem, frame), ",".join(AXES))
+    if (kind := container(path)) in (None, "tiff"):
+        raise InputError(f"{path}: is not k-space in ISMRMRD, fastMRI's HDF5, BART's cfl, npy or npz")
+    with open_arrays(path, kind or "") as arrays:
+        if group := ismrmrd_group(arrays):
+            from biolanes.imaging.formats import ismrmrd
+
+            data, calibration, header, affine = ismrmrd.read(arrays, group, frame)
+            return _squeezed(KSpace(path, data, header.shape(data.shape[2:]), affine, None, calibration)), order
+        checked_frame(path, frame, 1)
+        array = arrays.read(arrays.main((*NAMES, "data"), "k-space"))
+        if arrays.find("ismrmrd_header"):
+            from biolanes.imaging.formats import ismrmrd
+
+            header = ismrmrd.Header(arrays, "ismrmrd_header")
+            scan, order = _from_array(path, array, order or ("slice,coil,x,y" if array.ndim == 4 else "slice,x,y"))
+            return scan._replace(shape=header.shape(scan.shape), affine=np.diag([*header.spacing(), 1])), order
+        return _from_array(path, array, order, "slice" if kind == "hdf5" else "coil")
+
+
+def ismrmrd_group(arrays: Arrays) -> str | None:
+    groups = [name.removesuffix("xml") for name in arrays.names if name.endswith("/xml")]
+    return next((group for group in groups if arrays.find(f"{group}data")), None)
+
+
+def _complex(name: str, array: NDArray[Any]) -> Complex:
+    if array.dtype.names and len(array.dtype.names) == 2:  # as MATLAB stores complex numbers in HDF5
+        array = np.stack([array[part] for part in array.dtype.names], axis=-1)
+    if array.dtype.kind in "if" and array.shape[-1:] == (2,):
+        array = np.ascontiguousarray(array, np.float32).view(np.complex64)[..., 0]
+    if array.dtype.kind != "c":
+        raise InputError(f"{name}: must be complex numbers, or pairs of real and imaginary parts, not {array.dtype}")
+    return array.astype(np.complex64, copy=False)
+
+
+def _from_array(name: str, array: NDArray[Any], order: str | None, lone: str = "coil") -> tuple[KSpace, str | None]:
+    array = _complex(name, array)
+    if order is None and array.size:
+        order = _order_of(name, array, lone)
+    data = arranged(array, order, AXES, name, optional=("slice", "z", "coil"))
+    if data.shape[1] > _MOST_COILS:
+        raise InputError(f"{name}: would have {data.shape[1]} coils, over the limit of {_MOST_COILS}; give its order")
+    return _squeezed(KSpace(name, data, data.shape[2:], np.eye(4))), order
+
+
+def _order_of(name: str, array: Complex, lone: str) -> str:
+    """Names the axes. Along a spatial one, the energy gathers in the middle.
+
+    One other axis is called `lone`, and two are slices and coils.
+    """
+    if not 2 <= array.ndim <= len(AXES):
+        raise InputError(f"{name}: is {shape_text(array.shape) or 'one number'}, not k-space of 2 or 3 spatial axes")
+    energy = np.nan_to_num(np.abs(array), copy=False, posinf=0)
+    energy = np.square(energy / (energy.max() or 1), out=energy)
+    profiles = [energy.sum(axis=tuple(set(range(array.ndim)) - {axis})) for axis in range(array.ndim)]
+
+    def ends_over_middle(profile: NDArray[np.float32]) -> float:
+        size = len(profile)
+        return max(profile[0], profile[-1]) / max(profile[size // 4 : size - size // 4].max(), 1e-30) if size > 2 else 1
+
+    ratios = [ends_over_middle(profile) for profile in profiles]
+    if sum(ratio > 10 and size >= 16 for ratio, size in zip(ratios, array.shape, strict=True)) >= 2:
+        raise InputError(f"{name}: its energy is in the corners, but k-space must be centred; apply fftshift")
+    spatial = [axis for axis, ratio in enumerate(ratios) if ratio < 0.1]
+    if len(spatial) < 2:  # noise, or an image of a few points
+        spatial = [axis for axis in range(array.ndim) if array.shape[axis] >= min(sorted(array.shape)[-2], 33)]
+    others = [axis for axis in range(array.ndim) if axis not in spatial]
+    if len(spatial) > 3 or sum(array.shape[axis] > 1 for axis in others) > 2:
+        raise InputError(f"{name}: is {shape_text(array.shape)}, and which axis is which doesn't show; give its order")
+    names = dict(zip(spatial, "xyz", strict=False))
+    if len(others) == 3:  # one of them has a single element, and stands for z
+        names[(spare := next(axis for axis in others if array.shape[axis] == 1))] = "z"
+        others.remove(spare)
+    names |= dict(zip(others, (lone if len(spatial) == 2 else "coil",) if len(others) == 1 else AXES, strict=False))
+    return ",".join(names[axis] for axis in range(array.ndim))
+
+
+def _squeezed(scan: KSpace) -> KSpace:
+    """Without a spatial axis of one sample."""
+    sizes = scan.data.shape[2:]
+    if sum(size > 1 for size in sizes) < 2:
+        raise InputError(f"{scan.name}: its k-space is {shape_text(sizes)}, but two or three spatial axes are needed")
+    if 1 not in sizes:
+        if len(scan.data) > 1:
+            raise InputError(f"{scan.name}: holds {len(scan.data)} volumes of {shape_text(sizes)}, but one is needed")
+        return scan
+    axis = sizes.index(1)
+    return scan._replace(
+        data=scan.data.squeeze(axis + 2),
+        calibration=None if scan.calibration is None else scan.calibration.squeeze(axis + 2),
+        shape=scan.shape[:axis] + scan.shape[axis + 1 :],
+    )
+
+
+def _spaced(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np.float64]:
+    steps = np.ravel(voxel_size)
+    if steps.dtype.kind not in "iuf" or not 1 <= len(steps) <= 3 or not (np.isfinite(steps) & (steps > 0)).all():
+        raise InputError(f"the voxel size must be one to three numbers above 0, not {voxel_size!r}")
+    scaled = affine.copy()
+    scaled[:3, :3] *= np.resize(steps, 3) / np.linalg.norm(affine[:3, :3], axis=0)
+    return scaled
+
+
+def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
+    name = os.fspath(source) if is_path(source) else "the coil maps"
+    if is_path(source) and (stem := bart_stem(name)):
+        source, order = _read_bart(stem, 0), ",".join(AXES)
+    elif is_path(source):
+        if (kind := container(name)) in (None, "tiff"):
+            raise InputError(f"{name}: is not coil maps in BART's cfl, HDF5, npy or npz")
+        with open_arrays(name, kind or "") as arrays:
+            source = arrays.read(arrays.main(_MAPS, "coil maps"))
+    given = np.asarray(source)
+    if given.dtype.kind not in "iufc" or not np.isfinite(given).all() or not given.any():
+        raise InputError(f"{name}: must be finite numbers, and not all 0")
+    maps = (
+        given
+        if order is None or given.ndim != order.count(",") + 1
+        else arranged(given, order, AXES, name, ("slice", "z", "coil"))
+    )
+    if maps.squeeze().shape != scan.data.squeeze().shape:
+        raise InputError(
+            f"{name}: are {shape_text(given.shape)}, for k-space of {shape_text(scan.data.squeeze().shape)}"
+        )
+    return maps.astype(np.complex64).reshape(scan.data.shape)
+
+
+def _read_bart(stem: str, frame: int | None) -> Complex:
+    """`[slice, coil, x, y, z]`. Every other axis counts towards the frames."""
+    with open_input(f"{stem}.hdr") as stream:
+        lines = [line.strip() for line in stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()]
+    words = next((line.split() for line in lines if line and not line.startswith("#")), [])
+    if (
+        not words
+        or len(words) > 2 * _BART_AXES
+        or not all(word.isdecimal() and len(word) < 12 and int(word) for word in words)
+    ):
+        raise InputError(f"{stem}.hdr: has no line of dimensions, as a BART header does")
+    shape = tuple(map(int, words)) + (1,) * (_BART_AXES - len(words))
+    with open_input(f"{stem}.cfl") as stream:
+        if stream.size != 8 * math.prod(shape):
+            raise InputError(
+                f"{stem}.cfl: the header claims {shape_text(tuple(size for size in shape if size > 1))} complex numbers "
+                f"({8 * math.prod(shape):,} bytes), but the file has {stream.size or 0:,} bytes"
+            )
+    stored = np.moveaxis(
+        np.memmap(f"{stem}.cfl", "<c8", "r", shape=shape, order="F"), (_BART_SLICE, _BART_COIL), (0, 1)
+    )
+    frames = stored.shape[len(AXES) :]
+    if frame is None and math.prod(frames) > 1:
+        raise InputError(f"{stem}.cfl: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
+    require_room(f"{stem}.cfl", stored.shape[: len(AXES)], stored.dtype)
+    return np.array(
+        stored[(..., *np.unravel_index(checked_frame(f"{stem}.cfl", frame, math.prod(frames)), frames, order="F"))]
+    )

@@ -1,0 +1,1 @@
+"""Magnetic resonance: from undersampled Cartesian k-space to images."""

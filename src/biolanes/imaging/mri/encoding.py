@@ -1,0 +1,119 @@
+"""The scanner as a linear map: A x = M F S x, for coil sensitivities S, the unitary FFT F and the sampling M."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, lanes
+from biolanes.imaging.mri.sampling import Complex, is_uniform, outer
+
+_PIECE = 1 << 16  # pixels that are transformed together, in the cache
+_PROBES = 4096  # places at which noise is measured
+
+
+def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
+    """The root mean square of complex noise, from the smallest `share` of its magnitudes."""
+    rank = int(share * magnitudes.size)
+    return (
+        float(np.partition(magnitudes, rank, axis=None)[rank]) / math.sqrt(-math.log(1 - share))
+        if magnitudes.size
+        else 0.0
+    )
+
+
+class Encoding:
+    """What the solvers need of A and the data k.
+
+    A'A is a circular convolution between the sensitivities, so it needs no shifts, and no FFT along an axis that is
+    sampled all the way. If the first axis is such a one, its planes are separate pieces of work.
+
+    Attributes:
+        adjoint: A'k, the zero-filled image.
+        samples: How many points of k-space were measured.
+    """
+
+    def __init__(self, kspace: Complex, maps: Complex) -> None:
+        sampled = kspace.any(axis=0)
+        self.shape, self.maps, self.samples = sampled.shape, maps, int(np.count_nonzero(sampled))
+        self._axes = [axis for axis in range(-sampled.ndim, 0) if not is_uniform(sampled, axis)]
+        pattern = np.fft.ifftshift(sampled)
+        self._pattern = pattern[tuple(slice(None if axis in self._axes else 1) for axis in range(-sampled.ndim, 0))]
+        self._weights = self._pattern.astype(np.complex64)
+        depth = len(sampled) if -sampled.ndim in self._axes else max(1, _PIECE * len(sampled) // sampled.size)
+        self._pieces = [slice(first, first + depth) for first in range(0, len(sampled), depth)]
+        # The phase that moves the image's centre from element 0 to the middle.
+        centring = outer([np.exp(-2j * np.pi * np.fft.fftfreq(n) * (n // 2)).astype(np.complex64) for n in self.shape])
+
+        def zero_filled(coil: int) -> Complex:
+            return np.fft.ifftn(np.fft.ifftshift(kspace[coil]) * centring, norm="ortho")
+
+        self.adjoint = lanes.full(self.shape, 0, np.complex64)
+        self._middle = self._pieces[len(self._pieces) // 2]
+        self._measured = np.empty((len(maps), *self.adjoint[self._middle].shape), np.complex64)
+        for coil, image in enumerate(flow.map(zero_filled, range(len(maps)))):
+            self._measured[coil] = image[self._middle]
+            self.adjoint += image * maps[coil].conj()
+        self._prepare_probes(kspace, sampled, pattern)
+
+    def normal(self, image: Complex) -> Complex:
+        """A'A image."""
+        result = np.zeros_like(image)
+        if len(self._pieces) > 1:
+
+            def fill(piece: slice) -> None:
+                for coil in range(len(self.maps)):
+                    result[piece] += self._through(image, coil, piece)
+
+            list(flow.map(fill, self._pieces, name="encode", ahead=len(self._pieces)))
+        elif len(self.maps) > 1:
+            for part in flow.map(
+                lambda coil: self._through(image, coil, slice(None)), range(len(self.maps)), name="encode"
+            ):
+                result += part
+        else:
+            return self._through(image, 0, slice(None))
+        return result
+
+    def _through(self, image: Complex, coil: int, piece: slice) -> Complex:
+        sensitivity = self.maps[coil, piece]
+        seen = self._sample(image[piece] * sensitivity)
+        seen *= sensitivity.conj()
+        return seen
+
+    def _sample(self, image: Complex) -> Complex:
+        """F'M F, in place."""
+        for axis in self._axes:
+            np.fft.fft(image, axis=axis, norm="ortho", out=image)
+        image *= self._weights
+        for axis in self._axes:
+            np.fft.ifft(image, axis=axis, norm="ortho", out=image)
+        return image
+
+    def _prepare_probes(self, kspace: Complex, sampled: NDArray[np.bool_], pattern: NDArray[np.bool_]) -> None:
+        radii = sum(np.ix_(*(np.square(np.fft.fftshift(np.fft.fftfreq(n)), dtype=np.float32) for n in self.shape)))
+        places = np.flatnonzero(sampled)[:: self.samples // (16 * _PROBES) + 1]
+        places = places[np.argsort(-radii.ravel()[places])[: len(places) // 16 + 1]]
+        self.noise_ceiling = _rayleigh_scale(np.abs(kspace.reshape(len(kspace), -1)[:, places]), 0.5)
+        """The level of the outermost samples, which are noise and some signal."""
+        gains = outer([np.square(np.sin(np.pi * np.fft.fftfreq(n)), dtype=np.float32) * 4 for n in self.shape])
+        self._checkerboard_gain = math.sqrt(gains.mean(where=pattern) * pattern.mean())
+
+    def noise(self, image: Complex, stepped: Complex) -> float:
+        """The root mean square of the noise in a sample, as judged from an image and that image after a gradient step.
+
+        Several coils measure more than an image can explain, and what is left over is noise. One coil's data can be
+        explained entirely, so there the noise is read from the finest detail of the image's flattest parts.
+        """
+        if len(self.maps) > 2:
+            piece, coils = self._middle, slice(None, None, math.ceil(len(self.maps) / 2))
+            left = self._measured[coils] - self._sample(self.maps[coils, piece] * image[piece])
+            level = _rayleigh_scale(np.abs(left), 0.5) / math.sqrt(self._pattern.mean())
+        else:
+            stride = max(2, round((stepped.size / _PROBES) ** (1 / stepped.ndim)))
+            detail = stepped
+            for axis, size in enumerate(self.shape):
+                corners = np.arange(0, size - 1, stride)
+                detail = detail.take(corners + 1, axis) - detail.take(corners, axis)
+            level = _rayleigh_scale(np.abs(detail[detail != 0]), 0.25) / (self._checkerboard_gain or 1)
+        return min(level, self.noise_ceiling)

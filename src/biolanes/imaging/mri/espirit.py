@@ -1,0 +1,85 @@
+"""Coil sensitivities from the calibration region, by ESPIRiT.
+
+The patches of calibration data span a subspace. Projecting each patch of k-space on it is a convolution, and so at
+each place in the image a small matrix over the coils. The sensitivities there are its eigenvector of eigenvalue 1.
+The matrices vary slowly, so they are solved on a coarse grid and the vectors are interpolated.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, linalg
+from biolanes.errors import InputError
+from biolanes.imaging.mri.sampling import Complex, along_axes, calibration_region, pixel_places, waves
+from biolanes.imaging.volume import shape_text
+
+_LONGEST_REGION, _SHORTEST_REGION = 24, 6
+_COARSE = {1: 128, 2: 64, 3: 28}  # points along an axis, by the number of axes
+_SIGNAL = 0.02  # of the largest singular value
+_OBJECT = 0.9  # the least eigenvalue where there is something to see
+_MOST_UNKNOWNS = 800  # in a patch, of all coils: the time to find the subspace goes with the cube
+
+
+def calibration_data(kspace: Complex, name: str) -> Complex:
+    sampled = kspace.any(axis=0)
+    data = kspace[(slice(None), *calibration_region(sampled, _LONGEST_REGION))]
+    if any(length < min(_SHORTEST_REGION, size) for length, size in zip(data.shape[1:], sampled.shape, strict=True)):
+        raise InputError(
+            f"{name}: has no calibration region, which the maps of its {len(kspace)} coils are estimated from. "
+            f"The fully sampled centre of k-space is {shape_text(data.shape[1:])}, and must be at least "
+            f"{_SHORTEST_REGION} each way; or give the maps"
+        )
+    return data
+
+
+def principal_coils(data: Complex) -> tuple[NDArray[np.float32], Complex]:
+    """The energies, falling, and the rows `[virtual coil, coil]` that give those orthogonal mixtures."""
+    samples = data.reshape(len(data), -1)
+    energies, vectors = np.linalg.eigh(samples @ samples.conj().T)
+    return energies[::-1], vectors[:, ::-1].conj().T
+
+
+def sensitivities(data: Complex, shape: tuple[int, ...]) -> Complex:
+    """`[coil, *shape]` from calibration data: of norm 1 over the coils inside the object, and 0 outside."""
+    lags = _lags(data)
+    coarse = [pixel_places(min(size, _COARSE[len(shape)])) for size in shape]
+    reaches = [np.arange(length) - length // 2 for length in lags.shape[2:]]
+    matrices = along_axes(lags, [waves(places, reach) for places, reach in zip(coarse, reaches, strict=True)])
+    values, vectors = linalg.eigh(np.ascontiguousarray(np.moveaxis(matrices, (0, 1), (-2, -1))))
+    leading = np.moveaxis(vectors[..., -1], -1, 0)
+    leading = leading * np.exp(-1j * np.angle(np.tensordot(principal_coils(data)[1][0], leading, 1)))
+
+    cubics = [_cubic(len(places), size) for places, size in zip(coarse, shape, strict=True)]
+    inside = along_axes(values[..., -1], cubics) > _OBJECT
+    maps, power = np.empty((len(data), *shape), np.complex64), np.zeros(shape, np.float32)
+    for coil, fine in enumerate(flow.map(lambda vector: along_axes(vector, cubics), leading, name="interpolate")):
+        maps[coil] = fine
+        power += np.square(np.abs(fine))
+    maps *= inside / np.sqrt(np.maximum(power, 1e-12))
+    return maps
+
+
+def _lags(data: Complex) -> Complex:
+    """The convolution, `[coil, coil, *lag]`, with lag 0 in the middle."""
+    coils, axes = len(data), data.ndim - 1
+    width = min(6, max(3, int((_MOST_UNKNOWNS / coils) ** (1 / axes)))) if axes > 2 else 6
+    patch = tuple(max(min(width, (length + 1) // 2), 1) for length in data.shape[1:])
+    windows = np.lib.stride_tricks.sliding_window_view(data, patch, axis=tuple(range(1, data.ndim)))
+    patches = np.moveaxis(windows, 0, axes).reshape(-1, coils * math.prod(patch))
+    energies, vectors = np.linalg.eigh(patches.T @ patches.conj())
+    basis = vectors[:, energies > _SIGNAL**2 * energies[-1]]
+    projector = (basis @ basis.conj().T).reshape(coils, *patch, coils, *patch)
+    lags = np.zeros((coils, coils, *(2 * length - 1 for length in patch)), np.complex64)
+    for source in np.ndindex(patch):
+        targets = tuple(slice(length - 1 - at, 2 * length - 1 - at) for at, length in zip(source, patch, strict=True))
+        lags[(..., *targets)] += np.moveaxis(projector[(..., *source)], -1, 1)
+    return lags / np.float32(math.prod(patch))
+
+
+def _cubic(coarse: int, fine: int) -> NDArray[np.float32]:
+    """`[fine, coarse]`: Catmull-Rom interpolation around a circle."""
+    distance = np.abs((pixel_places(fine)[:, None] - pixel_places(coarse) + 0.5) % 1 - 0.5) * coarse
+    near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+    return np.select([distance < 1, distance < 2], [near, far]).astype(np.float32)

@@ -1,0 +1,187 @@
+"""Greedy recovery of a sparse x from y = A x: iterative hard thresholding and CoSaMP.
+
+Both see A only as the map x -> A'A x, and the residual only as the gradient A'(y - A x).
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.imaging.total_variation import Convergence
+from biolanes.imaging.volume import shape_text
+
+Signal = NDArray[Any]
+_PATIENCE = 12  # rounds of CoSaMP without a better fit
+
+
+class Problem(NamedTuple):
+    normal: Callable[[Signal], Signal]  # x -> A'A x, in a new array
+    correlation: Signal  # A'y
+    sparsity: int
+    iterations: int
+    tolerance: float  # of the change in x, relative to x
+    inner_steps: int = 200  # of each least-squares fit
+    advance: Callable[[], None] = lambda: None  # called in each iteration
+
+
+def iht(
+    matrix: Any,
+    measurements: ArrayLike,
+    sparsity: int,
+    *,
+    iterations: int = 3000,
+    tolerance: float = 1e-12,
+    threads: int | None = None,
+    device: Any = "auto",
+) -> Signal:
+    """The x with at most `sparsity` non-zeros that fits `matrix @ x = measurements`, by iterative hard thresholding.
+
+    Each iteration steps down the squared residual and keeps the largest entries. The step's length is the best one
+    on the present support, and its direction is conjugate while the support stays the same, so A may have any scale.
+
+    Args:
+        matrix: A real or complex array, a SciPy sparse matrix, or a `LinearOperator` that has `rmatvec`.
+        tolerance: It stops when an iteration changes x by less than this share, and warns if none has.
+    """
+    with flow.Runtime(threads, device):
+        return _recover(threshold_iteratively, matrix, measurements, sparsity, iterations, tolerance)
+
+
+def cosamp(
+    matrix: Any,
+    measurements: ArrayLike,
+    sparsity: int,
+    *,
+    iterations: int = 200,
+    tolerance: float = 1e-12,
+    threads: int | None = None,
+    device: Any = "auto",
+) -> Signal:
+    """Like `iht`, by compressive sampling matching pursuit.
+
+    Each iteration joins the gradient's `2 * sparsity` largest entries to the support, fits the measurements there by
+    least squares, keeps the largest entries of the fit, and fits those again.
+    """
+    with flow.Runtime(threads, device):
+        return _recover(pursue, matrix, measurements, sparsity, iterations, tolerance)
+
+
+def _recover(
+    method: Callable[[Problem], tuple[Signal, Convergence]],
+    matrix: Any,
+    measurements: ArrayLike,
+    sparsity: int,
+    iterations: int,
+    tolerance: float,
+) -> Signal:
+    implicit = hasattr(matrix, "rmatvec")
+    matrix, y = matrix if implicit or hasattr(matrix, "tocsr") else np.asarray(matrix), np.asarray(measurements)
+    if len(matrix.shape) != 2 or y.shape not in ((matrix.shape[0],), (matrix.shape[0], 1)):
+        raise InputError(f"a matrix of {shape_text(matrix.shape)} can't give {shape_text(y.shape)} measurements")
+    if not hasattr(sparsity, "__index__") or not 0 <= sparsity <= matrix.shape[1]:
+        raise InputError(f"the sparsity must be a whole number from 0 to {matrix.shape[1]}, not {sparsity!r}")
+    dtype = np.result_type(matrix.dtype, y.dtype, np.float64)
+    scales: Any = 1.0
+    if not implicit:  # long columns would be chosen for their length alone
+        matrix = matrix.astype(np.result_type(matrix.dtype, np.float64), copy=False)
+        lengths = np.sqrt(
+            np.ravel((abs(matrix) ** 2 if isinstance(matrix, np.ndarray) else abs(matrix).power(2)).sum(0))
+        )
+        scales = 1 / np.where(lengths > 0, lengths, 1)
+
+    def adjoint(residual: Signal) -> Signal:
+        return scales * (matrix.rmatvec(residual) if implicit else (matrix.T @ residual.conj()).conj())
+
+    with np.errstate(invalid="ignore"):
+        correlation = adjoint(y.ravel().astype(dtype)).astype(dtype)
+    if not np.isfinite(correlation).all():
+        raise InputError("the matrix or the measurements hold NaN or infinity")
+    if not sparsity or not correlation.any():
+        return np.zeros_like(correlation)
+    # An operator in single precision can't settle to the last digits of double.
+    tolerance = max(tolerance, 1e-6 * (matrix.dtype in (np.float32, np.complex64)))
+    x, outcome = method(Problem(lambda x: adjoint(matrix @ (scales * x)), correlation, sparsity, iterations, tolerance))
+    if not outcome.converged:
+        warnings.warn(
+            f"sparse recovery had not converged after {outcome.steps} iterations", RuntimeWarning, stacklevel=3
+        )
+    return x * scales
+
+
+def _largest(x: Signal, count: int) -> NDArray[np.bool_]:
+    chosen = np.zeros(len(x), bool)
+    chosen[np.argpartition(np.abs(x), -min(count, len(x)))[-count:]] = True
+    return chosen
+
+
+def _dot(x: Signal, y: Signal) -> float:
+    return float(np.vdot(x, y).real)
+
+
+def _change(old: Signal, new: Signal) -> float:
+    return float(np.linalg.norm(new - old) / (np.linalg.norm(new) or 1))
+
+
+def threshold_iteratively(problem: Problem) -> tuple[Signal, Convergence]:
+    x, gradient = np.zeros_like(problem.correlation), problem.correlation
+    support, direction, before, change = _largest(gradient, problem.sparsity), gradient, 0.0, np.inf
+    for done in range(problem.iterations):
+        problem.advance()
+        slope = _dot(gradient[support], gradient[support])
+        direction = gradient + slope / before * direction if before else gradient
+        within = direction * support if slope else direction
+        curvature = _dot(within, problem.normal(within))
+        step = _dot(within, gradient) / curvature if curvature > 0 else 0.0
+        while True:
+            moved = x + step * direction
+            kept = _largest(moved, problem.sparsity)
+            moved *= kept
+            following = problem.correlation - problem.normal(moved)
+            # The fall in the squared residual, in a form that doesn't cancel.
+            if (change := _change(x, moved)) <= problem.tolerance or not _dot(moved - x, gradient + following) < 0:
+                break
+            step, direction = step / 2, gradient
+        before = slope if direction is gradient or before else 0.0
+        before *= np.array_equal(kept, support)
+        x, gradient, support = moved, following, kept
+        if change <= problem.tolerance:
+            return x, Convergence(True, done + 1, change)
+    return x, Convergence(False, problem.iterations, change)
+
+
+def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_]) -> Signal:
+    """Least squares on the support, by conjugate gradients."""
+    x = start * support
+    gradient = (problem.correlation - problem.normal(x)) * support
+    direction, slope = gradient, _dot(gradient, gradient)
+    enough = (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation)
+    for _ in range(problem.inner_steps):
+        if slope <= enough or (curvature := _dot(direction, bent := problem.normal(direction) * support)) <= 0:
+            break
+        x, gradient = x + slope / curvature * direction, gradient - slope / curvature * bent
+        before, slope = slope, _dot(gradient, gradient)
+        direction = gradient + slope / before * direction
+    return x
+
+
+def pursue(problem: Problem) -> tuple[Signal, Convergence]:
+    """CoSaMP's residual need not fall, and under noise it wanders, so the best fit is kept."""
+    x, gradient = np.zeros_like(problem.correlation), problem.correlation
+    best, best_gradient, best_at, change = x, gradient, 0, np.inf
+    for done in range(1, problem.iterations + 1):
+        problem.advance()
+        # After a setback it joins fewer entries: with few measurements, three times the sparsity can't be fitted.
+        joined = max(2 * problem.sparsity >> min(done - 1 - best_at, 2), 1)
+        wide = _fit(problem, x, (x != 0) | _largest(gradient, joined))
+        moved = _fit(problem, wide, _largest(wide, problem.sparsity))
+        x, change, gradient = moved, _change(x, moved), problem.correlation - problem.normal(moved)
+        if _dot(x - best, gradient + best_gradient) > 0 and _change(best, x) > problem.tolerance:
+            best, best_gradient, best_at = x, gradient, done
+        if change <= problem.tolerance or done - best_at >= _PATIENCE:
+            return best, Convergence(True, done, change)
+    return best, Convergence(False, problem.iterations, change)
