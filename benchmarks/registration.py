@@ -180,7 +180,8 @@ def compare(name: str, case: Case, threads: int, folder: Path) -> bool:
     errors = "" if case.truth is None else f"{error:.2f} / {their_error:.2f}"
     print(
         f"| {name} | {' x '.join(map(str, case.fixed.GetSize()))} | {peer:.2f} | {library:.2f} ({peer / library:.1f}x) "
-        f"| {process:.2f} ({peer / process:.1f}x) | {dice:.3f} / {their_dice:.3f} | {errors} | {folds} / {their_folds} |",
+        f"| {process:.2f} ({peer / process:.1f}x) | {dice:.3f} / {their_dice:.3f} | {errors} "
+        f"| {folds} / {their_folds} |",
         flush=True,
     )
     return peer >= 4 * library and dice >= their_dice - 0.005 and not error > 1.1 * their_error and not folds

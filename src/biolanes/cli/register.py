@@ -1,12 +1,19 @@
 """`biolanes register`: align one scan with another."""
 
 import argparse
-from functools import partial
+import os
+import sys
+from collections.abc import Iterable
+from typing import TextIO
 
 from biolanes import InputError, flow, imaging
+from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.cli.outputs import refuse_clashes
+from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.registration import result, stages
+from biolanes.imaging.volume import Volume
 
 
 def configure(parser: Parser) -> None:
@@ -25,33 +32,47 @@ def configure(parser: Parser) -> None:
         choices=stages.METRICS,
         help="local correlation, mutual information or squared differences (default: ncc; mi between modalities)",
     )
-    add(
-        "--start",
-        type=str.lower,
-        choices=stages.STARTS,
-        default="headers",
-        help="centres: also accept scans that don't overlap where their headers put them",
-    )
+    add_start_option(parser)
+    add_reading_options(parser)
     add_runtime_options(parser)
+
+
+def add_start_option(parser: Parser) -> None:
+    meaning = "centres: also accept scans that don't overlap where their headers put them (default: headers)"
+    parser.add_argument("--start", type=str.lower, choices=stages.STARTS, default="headers", help=meaning)
 
 
 def run(options: argparse.Namespace) -> None:
     if (options.labels is None) != (options.warped_labels is None):
         raise InputError("--labels and --warped-labels go together: one is read, and the other written")
-    for path in filter(None, (options.output, options.jacobian, options.warped_labels)):
+    images = {"-o": options.output, "--jacobian": options.jacobian, "--warped-labels": options.warped_labels}
+    outputs = {option: path for option, path in (images | {"--field": options.field}).items() if path}
+    for path in outputs.values():
         check_destination(path)
     if options.field:
         result.check_field_name(options.field)
+    refuse_clashes(outputs, filter(None, (options.fixed, options.moving, options.labels)))
     with runtime(options):
-        fixed, moving, *labels = flow.map(imaging.read, filter(None, (options.fixed, options.moving, options.labels)))
+        fixed, moving = flow.map(lambda path: read_image(path, options), (options.fixed, options.moving), name="read")
+        labels = options.labels and _labels(options.labels, moving)
         found = imaging.register(fixed, moving, transform=options.transform, metric=options.metric, start=options.start)
-        writers = [
-            (options.field, found.write_field),
-            (options.output, lambda path: imaging.write(found.apply(found.moving), path)),
-            (options.warped_labels, lambda path: imaging.write(found.apply_to_labels(labels[0]), path)),
-            (options.jacobian, lambda path: imaging.write(found.jacobian, path)),
-        ]
+        writers = {
+            "--field": found.write_field,
+            "-o": lambda path: imaging.write(found.apply(found.moving), path),
+            "--warped-labels": lambda path: imaging.write(found.apply_to_labels(labels), path),
+            "--jacobian": lambda path: imaging.write(found.jacobian, path),
+        }
         # Two at a time, since each holds a few copies of the volume.
-        list(flow.map(lambda write: write(), [partial(write, path) for path, write in writers if path], ahead=2))
-    if options.output not in ("-", "/dev/stdout"):
-        print(found)
+        list(flow.map(lambda option: writers[option](outputs[option]), outputs, ahead=2, name="write"))
+    print(found, file=summary_stream(outputs.values()))
+
+
+def _labels(path: str, moving: Volume) -> Volume:
+    """An image is sampled on its own grid, in one step. DICOM structures are first drawn on the moving scan's."""
+    return imaging.read_mask(path, moving) if holds_dicom(path) else imaging.read(path)
+
+
+def summary_stream(outputs: Iterable[str]) -> TextIO:
+    """Standard output, unless an image goes there."""
+    piped = any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
+    return sys.stderr if piped else sys.stdout

@@ -21,21 +21,27 @@ from biolanes.imaging.volume import Floats
 
 
 class Schedule(NamedTuple):
-    """A level ends when the similarity gains less than `tolerance` of itself in a step. Sigmas are in voxels."""
+    """A level ends when the similarity gains less than `tolerance` of itself in a step.
+
+    Sigmas are in voxels. A Gaussian averages fewer voxels in one slice than in a volume, so against the same noise
+    the velocity's must be wider there.
+    """
 
     least_steps: int
     most_steps: int
     tolerance: float
     velocity_sigma: float
+    slice_velocity_sigma: float
     field_sigma: float
 
 
-FINEST = Schedule(6, 25, 0.01, 1.9, 0.62)
-COARSE = Schedule(6, 100, 0.001, 1.9, 0.78)
+FINEST = Schedule(6, 25, 0.01, 1.95, 4.1, 0.62)
+COARSE = Schedule(6, 100, 0.001, 1.9, 3.1, 0.78)
 GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
 INERTIA = 0.7
 DAMPING = 0.03  # of the typical curvature: it keeps flat regions from moving on noise
 LEAST_JACOBIAN = 0.02
+_THICK = 7  # planes, which the velocity's Gaussian spans
 _LOCAL_ROUNDS = 24
 _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 
@@ -43,7 +49,10 @@ _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 def relax(comparison: Comparison, matrix: Matrix, field: Floats, schedule: Schedule) -> tuple[bool, int]:
     """Improves the field in place. Returns whether it converged, and after how many steps."""
     grid, pool, items = comparison.grid, comparison.pool, comparison.items
-    viscous, elastic = _gaussian(grid, schedule.velocity_sigma), _gaussian(grid, schedule.field_sigma)
+    sigma = np.interp(
+        min(grid.size) ** -0.5, (_THICK**-0.5, 1), (schedule.velocity_sigma, schedule.slice_velocity_sigma)
+    )
+    viscous, elastic = _gaussian(grid, float(sigma)), _gaussian(grid, schedule.field_sigma)
     inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
     momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
     values: list[float] = []

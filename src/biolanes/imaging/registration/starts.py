@@ -15,6 +15,7 @@ from biolanes.imaging.volume import Volume
 TURNS = np.radians([-50, -25, 25, 50])
 _SAMPLES = 16  # along each axis, to see whether two grids overlap
 _KEPT = 2  # of the turned starts
+_HANDICAP = 1.1  # a start far from the headers' must be clearly better, since on noise or symmetry it may be by chance
 
 
 def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
@@ -39,8 +40,8 @@ def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
     apart = _world(other, other.centre) - (transform @ [*_world(grid, grid.centre), 1])[:3]
     if must_overlap:
         raise InputError(
-            f"{fixed.name} and {moving.name} don't overlap: their headers put their centres {np.linalg.norm(apart):.0f} "
-            'mm apart. If they do show the same anatomy, use --start centres, or start="centres"'
+            f"{fixed.name} and {moving.name} don't overlap: their headers put them {np.linalg.norm(apart):.0f} mm "
+            'apart. If they do show the same anatomy, use --start centres, or start="centres"'
         )
     return linear.translation(apart) @ transform
 
@@ -69,7 +70,9 @@ def best(levels: list[tuple[Image, Image]], guess: Matrix, metric: str) -> Matri
     coarse, finer = Comparison(fixed, moving, "ncc"), Comparison(*levels[max(len(levels) - 2, 0)], "ncc")
     turned.sort(key=lambda transform: -_likeness(coarse, transform))
     fits = [linear.ascend(comparison, start, True, 0.05).transform for start in (guess, centred, *turned[:_KEPT])]
-    return max([guess, *fits], key=lambda transform: _likeness(finer, transform))
+    scores = np.array([_likeness(finer, transform) for transform in (guess, *fits)])
+    scores[2:] /= _HANDICAP
+    return (guess, *fits)[int(scores.argmax())]
 
 
 def _likeness(comparison: Comparison, transform: Matrix) -> float:

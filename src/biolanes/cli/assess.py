@@ -1,0 +1,100 @@
+"""`biolanes assess`: from a baseline and its follow-ups to a tumour-response report."""
+
+import argparse
+import os
+from typing import Any
+
+from biolanes import InputError, flow, imaging
+from biolanes.cli import segment
+from biolanes.cli.image_options import add_reading_options, read_image
+from biolanes.cli.options import Parser, add_runtime_options, runtime, whole_number
+from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.register import add_start_option
+from biolanes.imaging.assessment import Assessment, recist
+from biolanes.imaging.assessment.results import DISCLAIMER, mask_name, visit_name
+
+
+class _Node(argparse.Action):
+    """Without a number, it marks the last box before it; or with no such box, every lesion, which is noted as 0."""
+
+    def __call__(self, parser: Any, options: argparse.Namespace, label: Any, option: str | None = None) -> None:
+        options.node = [*options.node, label or len(options.box)]
+
+
+def configure(parser: Parser) -> None:
+    parser.epilog = DISCLAIMER
+    add = parser.add_argument
+    add("baseline", metavar="BASELINE", help="the first scan: NIfTI, NRRD, or a DICOM file or folder")
+    add("followups", metavar="FOLLOWUP", nargs="+", help="the later scans, in order")
+    add("-o", "--output", required=True, metavar="DIR", help="the folder for report.html, report.json and the masks")
+    several: dict[str, Any] = {"action": "append", "default": []}
+    add("--box", type=segment.numbers, metavar=segment.BOX, help=f"{segment.BOX_HELP}; one for each lesion", **several)
+    add("--point", type=segment.numbers, metavar=segment.POINT, help=segment.POINT_HELP, **several)
+    add(
+        "--mask",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="your own labels, one for each lesion, taken as given: for the baseline, and then for the next visits",
+    )
+    add(
+        "--days",
+        type=segment.numbers,
+        nargs="+",
+        metavar="D",
+        help="each follow-up's days from the baseline (default: by DICOM's dates)",
+    )
+    add(
+        "--node",
+        type=whole_number(1),
+        nargs="?",
+        action=_Node,
+        default=[],
+        metavar="N",
+        help="lesion N is a lymph node; without N, that of the --box before it, or else every lesion",
+    )
+    add("--no-restore", action="store_true", help="don't denoise the scans")
+    segment.add_contour_options(parser)
+    add_start_option(parser)
+    add_reading_options(parser)
+    add_runtime_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    paths, folder = [options.baseline, *options.followups], options.output
+    if bool(options.mask) == bool(options.box or options.point):
+        raise InputError("give the lesions either with --box and --point, or with --mask")
+    if os.path.exists(folder) and not os.path.isdir(folder):
+        raise InputError(f"{folder}: is a file, but -o needs a folder")
+    masks_out = {f"-o's {mask_name(n)}": os.path.join(folder, mask_name(n)) for n in range(len(paths))}
+    refuse_clashes(masks_out, paths + options.mask)
+    with runtime(options):
+        scans = list(flow.map(lambda path: read_image(path, options), paths, name="read"))
+        result = imaging.assess(
+            scans,
+            boxes=options.box,
+            points=options.point,
+            masks=options.mask,
+            structures=options.structure,
+            days=options.days and [day for days in options.days for day in days],
+            nodes=True if 0 in options.node else options.node,
+            method=options.method,
+            start=options.start,
+            restore=not options.no_restore,
+        )
+        result.write(folder)
+    print(_summary(result), f"report: {os.path.join(folder, 'report.html')}", sep="\n")
+
+
+def _summary(result: Assessment) -> str:
+    lines = []
+    for lesion in result.lesions:
+        for number, visit in enumerate(lesion.visits):
+            change = "" if visit.volume_change_percent is None else f", volume {visit.volume_change_percent:+.1f}%"
+            diameters = f"{visit.longest_diameter_mm:.1f} x {visit.perpendicular_diameter_mm:.1f} mm"
+            noise = " (within the noise)" if visit.within_noise else ""
+            lines.append(
+                f"lesion {lesion.label}, {visit_name(number)}: {visit.volume_ml:.4g} mL, {diameters}{change}{noise}"
+            )
+    return "\n".join([*lines, f"response: {result.response} ({recist.NAMES[result.response]})"])

@@ -1,0 +1,58 @@
+"""`biolanes segment`: outline a lesion."""
+
+import argparse
+import re
+
+import numpy as np
+
+from biolanes import imaging
+from biolanes.cli.image_options import add_reading_options, read_image
+from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.register import summary_stream
+from biolanes.imaging.formats.volumes import check_destination
+from biolanes.imaging.segmentation.contours import METHODS
+
+BOX, POINT = "I0,J0,K0,I1,J1,K1", "I,J,K"
+BOX_HELP = "a close box around the lesion, in voxel indices, with the ends exclusive"
+POINT_HELP = "a voxel of a lesion that stands out from all around it"
+
+
+def numbers(text: str) -> list[float]:
+    """As people type and paste them: with commas, semicolons or spaces, and perhaps in brackets."""
+    return [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
+
+
+def add_contour_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--structure", action="append", metavar="NAME", help="which structure of an RTSTRUCT or SEG mask; repeatable")
+    add("--method", type=str.lower, choices=METHODS, default=METHODS[0], help="the active contour (default: chan-vese)")
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("volume", metavar="VOLUME", help="NIfTI, NRRD, or a DICOM file or folder")
+    parser.add_argument("-o", "--output", required=True, metavar="MASK", help="the mask: .nii, .nii.gz or .nrrd")
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("--box", type=numbers, metavar=BOX, help=BOX_HELP)
+    add("--point", type=numbers, metavar=POINT, help=POINT_HELP)
+    add("--mask", metavar="FILE", help="a rough outline to improve")
+    add_contour_options(parser)
+    add_reading_options(parser)
+    add_runtime_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    check_destination(options.output)
+    refuse_clashes({"-o": options.output}, filter(None, (options.volume, options.mask)))
+    with runtime(options):
+        volume = read_image(options.volume, options)
+        rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
+        mask = imaging.segment(volume, options.box, point=options.point, mask=rough, method=options.method)
+        imaging.write(mask, options.output)
+    voxels, converged = np.count_nonzero(mask.data), "yes" if mask.history.converged else "no"
+    lines = (
+        f"method: {mask.history}",
+        f"converged: {converged}",
+        f"volume: {voxels * mask.voxel_ml:.4g} mL ({voxels} voxels)",
+    )
+    print(*lines, sep="\n", file=summary_stream([options.output]))

@@ -1,0 +1,94 @@
+"""The size of one mask."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from biolanes.imaging.segmentation.regions import Mask
+
+Points = NDArray[np.float64]
+LEAST_NOISE = 0.1  # of the volume
+
+
+class Size(NamedTuple):
+    """Diameters run between voxel centres, in the axial slice where the longest is, within one piece of the mask.
+
+    The ends are in RAS millimetres. `noise_ml` is what moving the whole surface by half a voxel would add.
+    """
+
+    volume_ml: float = 0.0
+    longest_diameter_mm: float = 0.0
+    perpendicular_diameter_mm: float = 0.0
+    noise_ml: float = 0.0
+    pieces: int = 0
+    longest_ends: Points | None = None
+    perpendicular_ends: Points | None = None
+
+
+def axial_axis(affine: NDArray[np.float64], shape: tuple[int, ...]) -> int:
+    """The axis whose slices are nearest to axial. A single slice is measured as it lies."""
+    if 1 in (shape := (*shape, 1)[:3]):
+        return 2 - shape[::-1].index(1)
+    normals = np.linalg.inv(affine[:3, :3])
+    return int(np.argmax(np.abs(normals[:, 2]) / np.linalg.norm(normals, axis=1)))
+
+
+def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
+    """Of a mask with three axes, of which `axis` counts the axial slices."""
+    if not mask.any():
+        return Size()
+    voxel_ml, step = (
+        abs(np.linalg.det(affine[:3, :3])) / 1000,
+        np.delete(np.linalg.norm(affine[:3, :3], axis=0), axis).min(),
+    )
+    labels, pieces = ndimage.label(mask, np.ones((3, 3, 3)))
+    slices = []
+    for label, where in enumerate(ndimage.find_objects(labels), 1):
+        voxels = np.argwhere(labels[where] == label) + [span.start for span in where]
+        voxels = voxels[np.argsort(voxels[:, axis], kind="stable")]
+        slices += np.split(voxels, np.flatnonzero(np.diff(voxels[:, axis])) + 1)
+
+    def placed(voxels: NDArray[np.intp]) -> Points:
+        return voxels @ affine[:3, :3].T + affine[:3, 3]
+
+    spans = [(_farthest(placed(_row_ends(voxels, axis))), voxels) for voxels in slices]
+    longest, voxels = max(spans, key=lambda span: (round(_length(span[0]), 6), len(span[1])))
+    across = _widest(placed(voxels), longest, np.cross(*np.delete(affine[:3, :3], axis, 1).T), step)
+    faces = [
+        np.count_nonzero(np.diff(mask, axis=a, prepend=False, append=False)) for a in range(3) if mask.shape[a] > 1
+    ]
+    # Voxels' faces have half as much area again as the smooth surface that they stand for.
+    volume, shell = mask.sum() * voxel_ml, sum(faces) / 1.5 * voxel_ml / 2
+    diameters = (float(max(_length(ends), step)) for ends in (longest, across))
+    return Size(float(volume), *diameters, float(max(shell, LEAST_NOISE * volume)), pieces, longest, across)
+
+
+def _length(ends: Points) -> float:
+    return float(np.linalg.norm(ends[1] - ends[0]))
+
+
+def _row_ends(voxels: NDArray[np.intp], axis: int) -> NDArray[np.intp]:
+    """The first and last voxel of each row of a slice, which come in order. Only those can end a diameter."""
+    turns = np.diff(voxels[:, int(axis == 0)]) != 0
+    return voxels[np.append(True, turns) | np.append(turns, True)]
+
+
+def _farthest(points: Points) -> Points:
+    squares = sum(np.subtract.outer(coordinate, coordinate) ** 2 for coordinate in points.T)
+    return points[list(np.unravel_index(np.argmax(squares), (len(points),) * 2))]
+
+
+def _widest(points: Points, longest: Points, normal: Points, step: float) -> Points:
+    """The longest chord at a right angle to `longest`, among those a voxel apart."""
+    if not (length := _length(longest)):
+        return longest
+    along = (longest[1] - longest[0]) / length
+    across = np.cross(normal / np.linalg.norm(normal), along)
+    strips, offsets = np.rint((points - longest[0]) @ along / step).astype(int).clip(0), (points - longest[0]) @ across
+    low, high = np.full(strips.max() + 1, np.inf), np.full(strips.max() + 1, -np.inf)
+    np.minimum.at(low, strips, offsets)
+    np.maximum.at(high, strips, offsets)
+    widest = int(np.argmax(high - low))
+    return longest[0] + widest * step * along + np.outer((low[widest], high[widest]), across)

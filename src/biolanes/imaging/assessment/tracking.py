@@ -1,0 +1,128 @@
+"""Carries a lesion from one scan to a later one, and outlines it there on that scan's own grid.
+
+A fluid registration of the lesion's surroundings moves the earlier outline with the tissue, so the part of the outline
+that no edge marks is not guessed anew, which would be noise. Where the lesion has contrast, whatever the registration
+leaves unexplained (tissue that has become lesion, or has ceased to be) then moves the contour.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes.imaging.filters import gaussian
+from biolanes.imaging.registration import register
+from biolanes.imaging.registration.grids import NO_FIELD, Matrix
+from biolanes.imaging.registration.result import Registration, Stage
+from biolanes.imaging.segmentation import contrast
+from biolanes.imaging.segmentation.contours import Contour
+from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities, dilated, pieces
+from biolanes.imaging.volume import Floats, Volume
+
+MARGIN_MM = 15.0
+SMOOTHING = 0.55  # voxels
+FADED = 0.35  # with less than this of its contrast left, a lesion's tissue counts as normal
+SIGNIFICANT = (0.35, 0.6)  # of its contrast: a difference counts from the first, and fully from the second
+
+
+class Carried(NamedTuple):
+    mask: Mask
+    earlier: Floats  # the earlier scan, registered
+    correlation: float  # of that with the later scan, in and around the lesion
+    converged: bool
+    by_image: bool  # whether the lesion had the contrast to correct the carried outline
+
+
+def neighbourhood(box: Box, source: Matrix, scan: Volume, transform: Matrix, reach: float = 1.0) -> Box | None:
+    """The voxels of the scan where a box of another grid may have grown to, or None if it is out of view."""
+    corners = np.array([(*corner, 1) for corner in itertools.product(*zip(box.low - 0.5, box.high - 0.5, strict=True))])
+    voxels = (corners @ np.linalg.solve(scan.affine, transform @ source).T)[:, :3] + 0.5
+    low, high, shape = voxels.min(axis=0), voxels.max(axis=0), (*scan.shape, 1)[:3]
+    if (high <= 0).any() or (low >= shape).any():
+        return None
+    spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
+    margin = reach * np.clip(np.median((high - low) * spacing), MARGIN_MM, 3 * MARGIN_MM)
+    return Box(np.floor(low).astype(np.int64), np.ceil(high).astype(np.int64)).grown(
+        np.maximum(margin / spacing, 4), shape
+    )
+
+
+def share_in_view(mask: Mask, source: Matrix, scan: Volume, transform: Matrix) -> float:
+    matrix = np.linalg.solve(scan.affine, transform @ source)
+    voxels = np.argwhere(mask) @ matrix[:3, :3].T + matrix[:3, 3]
+    return float(((voxels >= -0.5) & (voxels <= np.array((*scan.shape, 1)[:3]) - 0.5)).all(axis=1).mean())
+
+
+def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
+    """From the later surroundings to the earlier ones, where `transform` goes the other way.
+
+    They are the scans' own voxels, smoothed alike: denoising depends on each scan's noise, and would shift edges.
+    """
+    back = np.linalg.inv(transform)
+    earlier, later = (scan.with_data(gaussian(scan.data, SMOOTHING)) for scan in (earlier, later))
+    if all(np.ptp(scan.data) for scan in (earlier, later)):
+        return register(later, earlier, start=back, metric="ncc")
+    return Registration(later, earlier, back, NO_FIELD, "ncc", (Stage("given", min(later.spacing), 0, True),))
+
+
+def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, method: str) -> Carried:
+    """`earlier` and `later` are the restored surroundings, and `mask` is the lesion in the first."""
+    region = Region.of(later)
+    share, before = (np.atleast_3d(found.apply(image, np.nan).data) for image in (mask.reshape(earlier.shape), earlier))
+    known, share = np.isfinite(before), np.nan_to_num(share)
+    before = np.where(known, before, region.values)
+    carried = _of_same_volume(share, np.ones(share.shape, bool))
+    if not carried.any():
+        carried = share >= (share.max() or 1)
+    near = dilated(carried, 3) & known
+    correlation = _correlation(before[near], region.values[near])
+    change = _unexplained(region, before, carried, known) if carried.any() else None
+    if change is None:
+        return Carried(carried, before, correlation, found.converged, False)
+    corrected = np.clip(share + change, 0, 1)
+    contour = Contour(region, carried, method)
+    labels = pieces(contour.solve(2 * corrected - 1, 0.1 * region.step))[0]
+    lesion = np.isin(labels, labels[carried & (labels > 0)])
+    necrotic = cavities(lesion) & carried
+    outline = _of_same_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
+    return Carried(outline, before, correlation, found.converged and contour.converged, True)
+
+
+def _of_same_volume(share: Floats, where: Mask) -> Mask:
+    """The voxels with the largest shares, as many as the shares add up to. Cutting at 0.5 would shrink thin parts."""
+    candidates = np.flatnonzero(where & (share > 0))
+    shares = share.ravel()[candidates]
+    mask = np.zeros(share.shape, bool)
+    mask.flat[candidates[np.argsort(-shares, kind="stable")[: round(float(shares.sum(dtype=np.float64)))]]] = True
+    return mask
+
+
+def _correlation(a: Floats, b: Floats) -> float:
+    return float(np.corrcoef(a, b)[0, 1]) if a.size and np.ptp(a) and np.ptp(b) else 0.0
+
+
+def _unexplained(region: Region, before: Floats, carried: Mask, known: Mask) -> Floats | None:
+    """The change in each voxel's share of lesion, from -1 to 1; or None if the lesion has too little contrast."""
+    sigma, band = 0.6 * region.step, contrast.band_of(carried)
+    old, new = region.smoothed(sigma, before), region.smoothed(sigma)
+    if not band.any():
+        return None
+    sign = 1 if np.median(old[carried]) > np.median(old[band]) else -1
+    old, new = sign * old, sign * new
+    was = contrast.phases_of(old, carried, band)
+    far = known & ~dilated(carried, 2)
+    if was.contrast <= contrast.CLARITY * was.spread or not far.any():
+        return None
+    # Scanners' units differ between visits, and a lesion's own intensity may change while its size does not.
+    gain = 1.0 if np.quantile(before[far], 0.1) < 0 else _gain(old[far], new[far])
+    base, expected = np.median(new[far]) + gain * (was.outside - np.median(old[far])), gain * was.contrast
+    now = float(np.median(new[contrast.core_of(carried)])) - base
+    scale = now if now > FADED * expected else expected
+    difference = np.clip((new - base) / scale, 0, 1) - np.clip((old - was.outside) / was.contrast, 0, 1)
+    return difference * np.interp(np.abs(difference), SIGNIFICANT, (0, 1)).astype(np.float32)
+
+
+def _gain(old: Floats, new: Floats) -> float:
+    """The ratio of two images' units. Those with negative values, such as CT, have fixed units and need none."""
+    means = float(old.mean()), float(new.mean())
+    return means[1] / means[0] if means[0] * means[1] > 0 else 1.0

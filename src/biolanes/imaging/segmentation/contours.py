@@ -1,0 +1,47 @@
+"""Active contours in their convex form, which has no time to stop at and no local minimum to stall in."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.imaging.segmentation.regions import Mask, Region
+from biolanes.imaging.total_variation import TotalVariation
+
+METHODS = ("chan-vese", "geodesic")
+
+
+def checked_method(method: str) -> str:
+    if str(method).lower() not in METHODS:
+        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    return method.lower()
+
+
+class Contour:
+    """Minimises `weight * area - the sum of the evidence inside`, over memberships from 0 to 1.
+
+    That is Chan and Vese's two-phase model. A geodesic contour weights the area by an edge function, so that it
+    costs little on an edge and much elsewhere, and the evidence is its balloon force. Each `solve` starts from the
+    last one's result.
+    """
+
+    def __init__(self, region: Region, start: Mask, method: str) -> None:
+        edges = _edge_function(region, start) if method == "geodesic" else None
+        self._solver = TotalVariation(region.values.shape, region.spacing.tolist(), edges=edges)
+        self.membership = np.array(start, np.float32, order="C")
+        self.converged = False
+
+    def solve(self, evidence: NDArray[Any], weight: float) -> Mask:
+        """`weight` is in millimetres: a ball of radius r needs a mean evidence of 3 weight / r to survive."""
+        cost = np.negative(evidence, dtype=np.float32, order="C")
+        options: dict[str, Any] = {"term": "linear", "bounds": (0, 1), "steps": 2000, "tolerance": 0.002}
+        self.converged = self._solver.minimise(self.membership, cost, weight, **options).converged
+        return self.membership > 0.5
+
+
+def _edge_function(region: Region, start: Mask) -> NDArray[np.float32]:
+    """2 where the image is flat, and towards 0.2 where it is steep by the standard of the starting shape."""
+    slope = region.slope(region.smoothed(0.7 * region.step))
+    scale = float(np.quantile(slope[start], 0.7)) or float(slope.max()) / 10 or 1.0
+    return 0.2 + 1.8 / (1 + (slope / np.float32(scale)) ** 2)

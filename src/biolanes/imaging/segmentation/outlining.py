@@ -1,0 +1,119 @@
+"""`segment`: a lesion's mask, from a box, a point or a rough mask."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.formats.masks import read_mask
+from biolanes.imaging.segmentation import contrast, points, shapes
+from biolanes.imaging.segmentation.contours import checked_method
+from biolanes.imaging.segmentation.regions import Box, Mask, Region, checked_box, checked_point, crop, dilated
+from biolanes.imaging.volume import Volume, as_volume
+
+MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
+OPEN_SHARE = 0.25
+"""With more of its surface than this on no edge, a contour is said to leak."""
+
+
+class Outline(NamedTuple):
+    """How a mask came about. It is the `history` of what `segment` returns."""
+
+    method: str
+    distinct: bool  # the lesion stands out all round, so the image alone gave its shape
+    converged: bool
+    open_share: float  # of its surface, where the tissue outside looks like the lesion
+    cautions: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.method}, led by the {'image' if self.distinct else 'shape'}" + ", unconverged" * (
+            not self.converged
+        )
+
+
+def segment(
+    volume: Any,
+    box: Any = None,
+    *,
+    point: Any = None,
+    mask: Any = None,
+    method: str = "chan-vese",
+    threads: int | None = None,
+    device: Any = "auto",
+) -> Volume:
+    """Outline one lesion of a 2D or 3D image. Give one of `box`, `point` and `mask`.
+
+    Args:
+        volume: A `Volume`, a path or an array.
+        box: (i0, j0, k0, i1, j1, k1), or four numbers in 2D: voxel indices, ends exclusive, close around the lesion.
+        point: A voxel of the lesion. That is enough if the lesion stands out from all around it.
+        mask: A rough outline, as `read_mask` takes it.
+        method: "chan-vese" (two phases) or "geodesic" (which is also drawn to edges).
+
+    Returns:
+        A mask of 0 and 1 on the image's grid, whose `history` is an `Outline`. A likely leak gives an `InputWarning`.
+    """
+    volume, method = as_volume(volume), checked_method(method)
+    if sum(start is not None for start in (box, point, mask)) != 1:
+        raise InputError("a segmentation starts from one of a box, a point and a mask")
+    rough, cautions = None, ()
+    with flow.Runtime(threads, device):
+        if mask is not None:
+            rough = np.atleast_3d(read_mask(mask, volume).data)
+            if not rough.any():
+                raise InputError(f"{volume.name}: the mask to start from is empty")
+            box = Box.around(rough)
+        elif point is not None:
+            box, cautions = box_from_point(volume, point)
+        else:
+            box = checked_box(volume, box)
+        outer = surroundings(box, volume.shape)
+        rough = None if rough is None else rough[outer.slices] > 0
+        found, history = outline(Region.of(crop(volume, outer)), box.within(outer), method, rough)
+    history = history._replace(cautions=cautions + history.cautions)
+    for caution in history.cautions:
+        warnings.warn(f"{volume.name}: {caution}", InputWarning, stacklevel=2)
+    labels = np.zeros((*volume.shape, 1)[:3], np.uint8, order="F")
+    labels[outer.slices] = found
+    return Volume(labels.reshape(volume.shape, order="F"), volume.affine, name=volume.name, history=history)
+
+
+def box_from_point(volume: Volume, point: Any) -> tuple[Box, tuple[str, ...]]:
+    box, sure = points.box_at(volume, checked_point(volume, point))
+    return box, () if sure else ("nothing stands out at the point, so the lesion's extent is a guess; give a box",)
+
+
+def surroundings(box: Box, shape: tuple[int, ...]) -> Box:
+    return box.grown(MARGIN * box.size + 3, shape)
+
+
+def outline(region: Region, box: Box, method: str, rough: Mask | None = None) -> tuple[Mask, Outline]:
+    """The lesion in a box of the region."""
+    clear = contrast.distinct(region, box, method)
+    if clear and rough is not None and not (clear[0] & rough).any():
+        clear = None
+    shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
+    mask, converged = clear or shapes.guided(region, box, shape, method)
+    share, cautions = _open_share(region, mask), []
+    if share > OPEN_SHARE:
+        cautions.append(
+            f"the contour may leak: over {share:.0%} of its surface the tissue outside looks like the lesion, "
+            "so the expected shape decided there. Check the mask"
+        )
+    if contrast.span(mask, box).mean() < 0.5:
+        cautions.append("what was found spans less than half of its box; check that it is the whole lesion")
+    if not converged:
+        cautions.append("the contour did not converge")
+    return mask, Outline(method, clear is not None, converged, share, tuple(cautions))
+
+
+def _open_share(region: Region, mask: Mask) -> float:
+    rim = dilated(mask)
+    outside = dilated(rim) & ~rim
+    if not outside.any():
+        return 0.0
+    values = region.smoothed(0.6 * region.step)
+    low, high = np.quantile(values[contrast.core_of(mask)], (0.05, 0.95))
+    return float(np.mean((values[outside] >= low) & (values[outside] <= high)))

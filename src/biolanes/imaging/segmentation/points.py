@@ -1,0 +1,45 @@
+"""A box for the lesion at a point."""
+
+import numpy as np
+from scipy import ndimage
+
+from biolanes.imaging.segmentation import contrast
+from biolanes.imaging.segmentation.regions import Box, Region, crop
+from biolanes.imaging.volume import Volume
+
+REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
+_RAYS, _SAMPLES = 300, 120
+
+
+def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
+    """The box, and whether it is that of a lesion that stands out. If not, it is a guess from the nearest edges."""
+    spacing = np.linalg.norm(volume.affine[:3, :3], axis=0)
+    for reach in REACHES:
+        box = point.grown(np.maximum(reach / spacing, 3), volume.shape)
+        outer = box.grown(0.2 * box.size + 2, volume.shape)
+        region, seed = Region.of(crop(volume, outer)), point.within(outer)
+        if found := contrast.distinct(region, box.within(outer), "chan-vese", seed):
+            tight = Box.around(found[0])
+            return Box(tight.low + outer.low, tight.high + outer.low), True
+    low, high = _within_edges(region, seed)
+    return Box(point.low + low, point.high + high).grown(0, volume.shape), False
+
+
+def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
+    """Voxels from the point to the box's corners. Rays run until the intensity leaves that around the point."""
+    values, flat = region.smoothed(max(region.step, 1.0)), np.array(region.values.shape) == 1
+    directions = np.random.default_rng(0).normal(size=(_RAYS, 3)) * ~flat
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
+    distances = np.linspace(0, 0.75 * REACHES[-1], _SAMPLES)
+    steps = (directions / region.spacing).T
+    rays = ndimage.map_coordinates(values, seed.low[:, None, None] + steps[..., None] * distances, order=1, cval=np.inf)
+    near = rays[:, distances < 5]
+    low, middle, high = np.quantile(near[np.isfinite(near)], (0.16, 0.5, 0.84))
+    left = np.abs(rays - middle) > 3 * (high - low)
+    left[:, -1] = True
+    lengths = distances[left.argmax(axis=1)]
+    # Rays that get far have leaked into a neighbour.
+    ends = steps * np.clip(lengths, 2 * region.step, 1.3 * np.median(lengths) + region.step)
+    return np.rint(np.quantile(ends, 0.02, axis=1)).astype(np.int64), np.rint(np.quantile(ends, 0.98, axis=1)).astype(
+        np.int64
+    )

@@ -1,0 +1,167 @@
+"""Boxes, and the part of a scan around one."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.filters import gaussian
+from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
+
+Mask = NDArray[np.bool_]
+
+
+class Box(NamedTuple):
+    """Voxel indices along three axes, with `high` exclusive. A 2D image has one plane."""
+
+    low: NDArray[np.int64]
+    high: NDArray[np.int64]
+
+    @classmethod
+    def around(cls, mask: NDArray[Any]) -> "Box":
+        """The tight box of a mask that is not empty."""
+        spans = [np.flatnonzero(np.atleast_3d(mask).any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+        return cls(np.array([span[0] for span in spans]), np.array([span[-1] + 1 for span in spans]))
+
+    @property
+    def size(self) -> NDArray[np.int64]:
+        return self.high - self.low
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.low.tolist(), self.high.tolist()))
+
+    def grown(self, voxels: Any, shape: tuple[int, ...]) -> "Box":
+        """Wider by so many voxels on each side, as far as an image of that shape goes."""
+        margin = np.ceil(voxels).astype(np.int64)
+        return Box(np.maximum(self.low - margin, 0), np.minimum(self.high + margin, (*shape, 1)[:3]))
+
+    def within(self, outer: "Box") -> "Box":
+        """The same box, counted from the corner of one that holds it."""
+        return Box(self.low - outer.low, self.high - outer.low)
+
+    def mask(self, shape: tuple[int, ...]) -> Mask:
+        mask = np.zeros(shape, bool)
+        mask[self.slices] = True
+        return mask
+
+
+def crop(volume: Volume, box: Box) -> Volume:
+    """A view of the box's voxels, in their own place in the patient."""
+    affine = volume.affine.copy()
+    affine[:, 3] = volume.affine @ [*box.low, 1]
+    return Volume(volume.data[box.slices[: volume.ndim]], affine, volume.modality, volume.date, volume.name)
+
+
+def checked_box(volume: Volume, corners: Any) -> Box:
+    """From I0, J0, K0, I1, J1, K1 (or I0, J0, I1, J1 for one slice). A box that only pokes out is cut to the image."""
+    values, shape = _indices(volume, corners, "box", "I0,J0,K0,I1,J1,K1", 2), (*volume.shape, 1)[:3]
+    low, high = values.reshape(2, -1)
+    if len(low) == 2:
+        low, high = np.append(low, 0), np.append(high, 1)
+    written = f"{volume.name}: the box {','.join(map(str, values))}"
+    if (high <= low).any():
+        raise InputError(f"{written} is empty: give the three starts, and then the three ends, which are exclusive")
+    box = Box(low, high).grown(0, shape)
+    if (2 * box.size < high - low).any():
+        extent = "outside" if (box.size <= 0).any() else "mostly outside"
+        raise InputError(f"{written} is {extent} the image, which has {shape_text(volume.shape)} voxels")
+    if (box.size < high - low).any():
+        warnings.warn(f"{written} is partly outside the image, and was cut to it", InputWarning, stacklevel=3)
+    return box
+
+
+def checked_point(volume: Volume, point: Any) -> Box:
+    """The box of the one voxel at I, J, K."""
+    values = _indices(volume, point, "point", "I,J,K", 1)
+    low = np.append(values, 0)[:3]
+    if (low < 0).any() or (low >= (*volume.shape, 1)[:3]).any():
+        written = ",".join(map(str, values))
+        raise InputError(
+            f"{volume.name}: the point {written} is outside the image, of {shape_text(volume.shape)} voxels"
+        )
+    return Box(low, low + 1)
+
+
+def _indices(volume: Volume, given: Any, name: str, form: str, corners: int) -> NDArray[np.int64]:
+    counts = (3 * corners, 2 * corners) if (*volume.shape, 1)[2] == 1 else (3 * corners,)
+    try:
+        values = np.array(given, np.float64).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if len(values) not in counts or not (np.abs(values) < 2**31).all() or (values % 1).any():
+        raise InputError(
+            f"{volume.name}: a {name} needs {counts[-1]} whole voxel indices ({form} in 3D), not {given!r}"
+        )
+    return values.astype(np.int64)
+
+
+class Region(NamedTuple):
+    """The voxels of a part of a scan, with three axes, and their spacing in millimetres."""
+
+    values: Floats
+    spacing: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, volume: Volume) -> "Region":
+        values = np.ascontiguousarray(fill_missing(volume.planes(), volume.name)[0].T)
+        return cls(values, np.linalg.norm(volume.affine[:3, :3], axis=0))
+
+    @property
+    def axes(self) -> list[int]:
+        """Those along which there is more than one voxel."""
+        return [axis for axis, size in enumerate(self.values.shape) if size > 1]
+
+    @property
+    def step(self) -> float:
+        """The finest spacing."""
+        return float(self.spacing[self.axes or 0].min())
+
+    def radius(self, box: Box) -> float:
+        """The geometric mean of the box's half sides, in millimetres."""
+        return float(np.exp(np.log((box.size * self.spacing / 2)[self.axes or 0]).mean()))
+
+    def smoothed(self, sigma: float, values: NDArray[Any] | None = None) -> Floats:
+        return gaussian(self.values if values is None else values, (sigma / self.spacing).tolist())
+
+    def slope(self, values: Floats) -> Floats:
+        """The length of the gradient, per millimetre."""
+        squares = ((np.gradient(values, axis=axis) / np.float32(self.spacing[axis])) ** 2 for axis in self.axes)
+        return np.sqrt(sum(squares, np.zeros_like(values)))
+
+    def depth(self, mask: Mask) -> Floats:
+        """Millimetres to the mask's surface: positive inside, and negative outside."""
+        inner, outer = (ndimage.distance_transform_edt(side, self.spacing) for side in (mask, ~mask))
+        return np.where(mask, inner - self.step / 2, self.step / 2 - outer).astype(np.float32)
+
+
+def dilated(mask: Mask, steps: int = 1) -> Mask:
+    """With each voxel's neighbours across faces, so many times."""
+    for _ in range(steps):
+        before, mask = mask, mask.copy()
+        for axis in range(mask.ndim):
+            old, new = np.moveaxis(before, axis, 0), np.moveaxis(mask, axis, 0)
+            new[1:] |= old[:-1]
+            new[:-1] |= old[1:]
+    return mask
+
+
+def eroded(mask: Mask) -> Mask:
+    return ~dilated(~mask)
+
+
+def pieces(mask: Mask) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
+    """A label for each connected piece, and each label's number of voxels, with 0 for the background."""
+    labels, count = ndimage.label(mask)
+    sizes = np.bincount(labels[mask], minlength=count + 1)
+    return labels, sizes
+
+
+def cavities(mask: Mask) -> Mask:
+    """What the mask encloses. In a single slice, that is within the slice."""
+    flat = np.squeeze(mask)
+    labels = ndimage.label(np.pad(~flat, 1, constant_values=True))[0]
+    return (labels[(slice(1, -1),) * flat.ndim] > 1).reshape(mask.shape)

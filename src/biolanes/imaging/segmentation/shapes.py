@@ -1,0 +1,98 @@
+"""A lesion that merges with some of its neighbours, where the image alone would let a contour leak.
+
+The evidence at a voxel, in log odds, has two parts. One is how much commoner its intensity is in the lesion than
+around it. The other is how deep it lies in the expected shape: the user's mask, or an ellipsoid that touches the box's
+faces and is tilted as the lesion turns out to be.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import ndimage
+
+from biolanes.imaging.segmentation.contours import Contour
+from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities
+from biolanes.imaging.volume import Floats
+
+ROUNDS = 3
+SMOOTHING = 0.02  # of the lesion's radius, as are the next two
+NEIGHBOURHOOD = 0.2
+AREA_WEIGHT = 0.17
+SURFACE = 0.97  # of the ellipsoid's radius: a lesion is not smooth, so it is a little smaller than its box allows
+SHAPE_ODDS = 6.7  # for each radius of depth
+OUTSIDE_ODDS = 12.0  # for each radius beyond the box
+UNLIKE_ODDS, ALIKE_ODDS = 2.5, 0.8  # the wrong intensity says more than the right one, which neighbours may share
+CONTRAST_ODDS, EDGE_ODDS = 0.5, 0.6
+CORE, AROUND = 0.83, 1.75  # radii within which the lesion's, and its surroundings', intensities are sampled
+WALL = 0.97  # where the box begins to hold the contour back
+TILT, DRIFT = 1.2, 0.2  # how far the ellipsoid follows the lesion's correlations, and its centre
+_BINS = 97
+
+Shape = Callable[[Mask | None], Floats]
+"""From the lesion so far to each voxel's distance from the middle, which is 1 on the expected surface."""
+
+
+def offsets(region: Region, box: Box) -> tuple[Floats, ...]:
+    """Each axis's coordinate, from -1 to 1 across the box, shaped to broadcast."""
+    spans = zip(region.values.shape, (box.low + box.high) / 2, box.size / 2, strict=True)
+    return np.ix_(*(((np.arange(size) + 0.5 - middle) / half).astype(np.float32) for size, middle, half in spans))
+
+
+def ellipsoid(region: Region, box: Box) -> Shape:
+    """x' C^-1 x = 1 touches all the box's faces for any correlation matrix C, so the lesion's own is used."""
+    coordinates = offsets(region, box)
+
+    def radii(lesion: Mask | None) -> Floats:
+        correlation, centre = np.eye(3), np.zeros(3)
+        if lesion is not None:
+            points = np.array([axis.ravel()[at] for axis, at in zip(coordinates, np.nonzero(lesion), strict=True)])
+            covariance = np.cov(points, bias=True) + 1e-6 * np.eye(3)
+            scale = np.sqrt(np.diag(covariance))
+            # The last shape held the lesion back from tilting, hence the factor; the limit keeps C positive.
+            correlation = np.clip(TILT * covariance / np.outer(scale, scale), -0.48, 0.48) + 0.52 * np.eye(3)
+            centre = DRIFT * points.mean(axis=1)
+        whitening = np.linalg.inv(np.linalg.cholesky(correlation)).astype(np.float32)
+        moved = [axis - np.float32(middle) for axis, middle in zip(coordinates, centre, strict=True)]
+        return np.sqrt(sum((row[0] * moved[0] + row[1] * moved[1] + row[2] * moved[2]) ** 2 for row in whitening))
+
+    return radii
+
+
+def drawn(region: Region, mask: Mask) -> Shape:
+    depth = region.depth(mask)
+    radii = SURFACE - depth / max(float(depth.max()), 2 * region.step)
+    return lambda lesion: radii
+
+
+def guided(region: Region, box: Box, shape: Shape, method: str) -> tuple[Mask, bool]:
+    """The lesion, and whether its contour converged. Where the image shows none, it is the expected shape."""
+    radius, radii = region.radius(box), shape(None)
+    lesion = radii <= max(CORE, radii.min())
+    levels = _levels(region.smoothed(SMOOTHING * radius), lesion)
+    bins = np.clip(np.rint(8 * levels + _BINS // 2), 0, _BINS - 1).astype(np.uint8)
+    slope = region.slope(levels)
+    slope /= np.quantile(slope[lesion | (radii < 1.3)], 0.7) + 1e-6
+    x, y, z = (np.maximum(np.abs(axis) - WALL, 0) for axis in offsets(region, box))
+    against = EDGE_ODDS * (np.minimum(slope, 3) - 0.7) + OUTSIDE_ODDS * np.maximum(np.maximum(x, y), z)
+    contour = Contour(region, radii <= max(0.9, radii.min()), method)
+    for done in range(ROUNDS):
+        around = ~lesion & (radii > 0.9) & (radii < AROUND)
+        odds = np.clip(np.log(_density(bins[lesion]) / _density(bins[around])), -UNLIKE_ODDS, ALIKE_ODDS)
+        likeness = region.smoothed(SMOOTHING * radius, odds[bins])
+        likeness += CONTRAST_ODDS * (likeness - region.smoothed(NEIGHBOURHOOD * radius, likeness))
+        found = contour.solve(likeness + SHAPE_ODDS * (SURFACE - radii) - against, AREA_WEIGHT * radius)
+        if not found.any():
+            return (lesion if done else radii <= max(SURFACE, radii.min())), contour.converged
+        lesion, radii = found, shape(found)
+    return lesion | cavities(lesion), contour.converged
+
+
+def _levels(values: Floats, core: Mask) -> Floats:
+    """Intensities in the core's standard deviations from its median, with the far ones drawn in."""
+    low, middle, high = np.quantile(values[core], (0.16, 0.5, 0.84)).tolist()
+    return 2 * np.arcsinh((values - middle) / (max(high - low, 1e-3 * float(np.ptp(values))) or 1))
+
+
+def _density(bins: np.ndarray) -> np.ndarray:
+    counts = ndimage.gaussian_filter1d(np.bincount(bins, minlength=_BINS).astype(np.float32), 3)
+    return counts / max(len(bins), 1) + 1e-4

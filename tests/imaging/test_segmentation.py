@@ -1,0 +1,115 @@
+import warnings
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from biolanes import InputError, InputWarning, cli, imaging
+from biolanes.imaging import Volume
+from tests.imaging.lesions import SHAPES, box_of, dice, lesion
+
+pytestmark = pytest.mark.filterwarnings("error::biolanes.InputWarning")
+
+
+@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("chan-vese", {"spacing": (0.9, 0.9, 2.5)}), ("geodesic", {"contrast": -100, "noise": 15, "side": 50})],
+)
+def test_a_clear_lesion_of_any_shape_is_led_by_the_image(name, method, options):
+    scan, truth = lesion(name, **options)
+    found = imaging.segment(scan, box_of(truth), method=method)
+    assert found.history.distinct and found.history.converged
+    assert found.data.sum() == pytest.approx(truth.sum(), rel=0.08) and dice(found.data, truth) > 0.93
+
+
+@pytest.mark.parametrize("name", ["ball", "crescent", "cross", "shell"])
+def test_in_2d(name):
+    scan, truth = lesion(name, spacing=(0.5, 0.7))
+    found = imaging.segment(scan, box_of(truth))
+    assert found.shape == scan.shape and dice(found.data, truth) > 0.95
+
+
+def test_a_loose_or_moved_box_or_a_point_gives_the_same_clear_lesion():
+    scan, truth = lesion("crescent")
+    starts = {"box": box_of(truth, 0.3)}, {"box": box_of(truth) + 2}, {"point": (20, 30, 30)}
+    assert all(dice(imaging.segment(scan, **start).data, truth) > 0.97 for start in starts)
+    assert dice(imaging.segment(scan, mask=ndimage.binary_dilation(truth, iterations=2)).data, truth) > 0.97
+
+
+def test_a_necrotic_core_belongs_to_the_lesion():
+    scan, _ = lesion("shell")
+    whole = lesion("ball", scale=14.5 / 11)[1]
+    scan.data[lesion("ball", scale=9.5 / 11)[1]] = 130
+    assert dice(imaging.segment(scan, box_of(whole)).data, whole) > 0.97
+
+
+def test_a_bright_spot_is_not_taken_for_the_faint_lesion_around_it():
+    scan, truth = lesion("ball", contrast=25)
+    scan.data[28:32, 28:32, 28:32] = 900
+    with warnings.catch_warnings(action="ignore"):
+        assert dice(imaging.segment(scan, box_of(truth)).data, truth) > 0.88
+
+
+@pytest.mark.parametrize("method", ["chan-vese", "geodesic"])
+def test_a_lesion_that_merges_with_its_neighbour_keeps_to_its_box_and_warns(method):
+    scan, truth = lesion("ball")
+    scan.data[:30] += 100 * ~truth[:30]
+    with pytest.warns(InputWarning, match="may leak"):
+        found = imaging.segment(scan, box_of(truth), method=method)
+    assert not found.history.distinct and dice(found.data, truth) > 0.88
+
+
+@pytest.mark.parametrize(
+    "box", [(10, 10, 10, 30, 30, 30), (5, 5, 5, 6, 6, 6), (0, 0, 0, 60, 60, 1), (0, 0, 0, 2, 2, 60)]
+)
+@pytest.mark.parametrize("noise", [0, 8])
+def test_nothing_to_see_gives_the_expected_shape_and_a_warning(box, noise):
+    with pytest.warns(InputWarning, match="may leak"):
+        found = imaging.segment(np.random.default_rng(0).normal(50, noise, (60, 60, 60)), box)
+    assert 0.25 < found.data.sum() / np.prod(np.subtract(box[3:], box[:3])) <= 1
+
+
+def test_a_nan_voxel_is_counted_and_does_not_spread():
+    scan, truth = lesion("ball")
+    scan.data[30, 30, 30] = np.nan
+    with pytest.warns(InputWarning, match="1 voxel is NaN"):
+        assert dice(imaging.segment(scan, box_of(truth)).data, truth) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"),
+    [
+        ({"box": (70, 0, 0, 90, 9, 9)}, "box 70,0,0,90,9,9 is outside the image, which has 20 x 20 x 20"),
+        ({"box": (15, 0, 0, 90, 9, 9)}, "outside the image"),
+        ({"box": (9, 0, 0, 5, 9, 9)}, "is empty"),
+        ({"box": (0, 0, 9, 9)}, "needs 6 whole"),
+        ({"box": (0, 0, 0, 9.5, 9, 9)}, "needs 6 whole"),
+        ({"point": (0, 0, 20)}, "outside the image"),
+        ({"mask": np.zeros((20, 20, 20))}, "empty"),
+        ({}, "one of a box, a point and a mask"),
+    ],
+)
+def test_bad_starts_name_their_cause(start, cause):
+    with pytest.raises(InputError, match=cause):
+        imaging.segment(np.zeros((20, 20, 20)), **start)
+
+
+def test_the_command_writes_a_mask_on_the_scans_grid(tmp_path, capsys):
+    scan, truth = lesion("ball", spacing=(1, 1, 2))
+    scan = Volume(scan.data.astype(np.int16), np.array([[0, -1, 0, 5], [1, 0, 0.3, 6], [0, 0, 2, 7], [0, 0, 0, 1]]))
+    imaging.write(scan, tmp_path / "scan.nii")
+    box = str(box_of(truth).tolist())
+    assert cli.run(["segment", str(tmp_path / "scan.nii"), "--box", box, "-o", str(tmp_path / "mask.nrrd")]) == 0
+    mask = imaging.read(tmp_path / "mask.nrrd")
+    np.testing.assert_allclose(mask.affine, scan.affine, atol=1e-6)
+    assert dice(mask.data, truth) > 0.98 and f"({mask.data.sum()} voxels)" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
+def test_real_tumours(shared):
+    scores = []
+    for path in (shared / "imaging" / "tumours").glob("[sb][tr][se]*_mask.nii.gz"):
+        truth = imaging.read(path).data
+        scores.append(dice(imaging.segment(str(path).replace("_mask", ""), box_of(truth)).data, truth))
+    assert len(scores) == 8 and np.mean(scores) >= 0.8
