@@ -1,0 +1,159 @@
+"""The sequences that a caller gives, laid end to end, and results put back into the same form."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.markov.kernels.layout import PADDING, Sequences
+from biolanes.markov.model import Floats, Model
+
+T = TypeVar("T")
+
+_BATCH_CELLS, _LARGEST_BATCH_CELLS = 1 << 18, 1 << 24  # steps times states
+_BATCH_SEQUENCES = 64
+
+
+class Batch(NamedTuple):
+    """Consecutive sequences."""
+
+    steps: slice  # theirs, among all
+    members: NDArray[np.int64]  # the numbers of those that are not empty, the longest first
+    sequences: Sequences  # the same ones, with `first` counted from the start of `steps`
+
+
+class Observations:
+    """Symbols, or rows of log-likelihoods if the model has no emissions."""
+
+    def __init__(self, model: Model, given: Any, lengths: ArrayLike | None) -> None:
+        self._states, self._is_discrete = len(model.start), model.emissions is not None
+        self._form = "single"
+        steps, sizes = self._join(given)
+        if lengths is not None:
+            sizes, self._form = self._checked_lengths(lengths, len(steps)), "joined"
+        self.lengths = sizes
+        self.starts = np.zeros(len(sizes) + 1, np.int64)
+        sizes.cumsum(out=self.starts[1:])
+        if model.emissions is None:
+            self.observed, self._likelihoods = np.arange(len(steps)), self._checked_likelihoods(steps)
+        else:
+            self.observed = self._checked_symbols(steps, model.emissions.shape[1])
+
+    def _table(self, model: Model) -> Floats:
+        """The log-likelihoods of each symbol, or of each step, for every state."""
+        if model.emissions is None:
+            return self._likelihoods
+        with np.errstate(divide="ignore"):
+            return np.concatenate([np.log(model.emissions).T.ravel(), np.zeros(PADDING)])
+
+    def map(
+        self, step: Callable[[Batch], T], model: Model, runtime: flow.Runtime, cells: int = _BATCH_CELLS
+    ) -> Iterator[T]:
+        """Run a portable step for each batch. A lone batch stays in the caller: its launches use the workers."""
+        batches = self._batches(self._table(model), cells)
+        if len(self.observed) * self._states <= cells and not runtime.has_devices:
+            return map(step, batches)
+        return runtime.map(step, batches, portable=True)
+
+    def _batches(self, table: Floats, cells: int) -> Iterator[Batch]:
+        """Each has about `cells` steps times states, or more if that is needed to fill the lanes."""
+        first = 0
+        while first < len(self.lengths):
+            limits = (self.starts[first] + size // self._states for size in (cells, _LARGEST_BATCH_CELLS))
+            usual, most = (self.starts.searchsorted(limit, "right") - 1 for limit in limits)
+            last = max(usual, min(first + _BATCH_SEQUENCES, most), first + 1)
+            lengths, steps = self.lengths[first:last], slice(self.starts[first], self.starts[last])
+            keys = ~lengths.astype(np.uint16) if lengths.max() < 2**16 else -lengths  # short keys get a radix sort
+            members = first + keys.argsort(kind="stable")[: np.count_nonzero(lengths)]
+            if len(members):
+                places = self.starts[members] - steps.start
+                yield Batch(steps, members, Sequences(table, self.observed[steps], places, self.lengths[members]))
+            first = last
+
+    def per_step(self, values: NDArray[Any]) -> Any:
+        """Values for all the steps, in the form in which the sequences were given."""
+        if self._form == "list":
+            return [values[first:last] for first, last in pairwise(self.starts.tolist())]
+        return values.reshape(*self._stack, *values.shape[1:]) if self._form == "stack" else values
+
+    def per_sequence(self, values: Floats) -> Any:
+        """A number, if one sequence was given by itself."""
+        return float(values[0]) if self._form == "single" else values
+
+    def _join(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        axes = 1 if self._is_discrete else 2
+        if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+            raise InputError(f"sequences must be arrays of numbers, not {type(given).__name__}")
+        if hasattr(given, "__array__") and (array := np.asarray(given)).dtype != object:
+            if array.ndim == axes + 1 and not (self._is_discrete and array.shape[1] == 1):
+                self._form, self._stack = "stack", array.shape[:2]
+                return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]), np.full(
+                    len(array), array.shape[1]
+                )
+            return self._joined([array])
+        parts = list(given)
+        if parts and np.ndim(parts[0]) == axes - 1 and np.size(parts[0]) and not isinstance(parts[0], str | bytes):
+            return self._joined([parts])
+        self._form = "list"
+        return self._joined(parts)
+
+    def _joined(self, parts: list[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        step = () if self._is_discrete else (self._states,)
+        try:
+            lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+            filled = parts if lengths.all() else [part for part in parts if len(part)]
+            steps = (
+                np.concatenate(filled) if len(filled) > 1 else np.asarray(filled[0] if filled else np.empty((0, *step)))
+            )
+            steps = steps[:, 0] if self._is_discrete and steps.shape[1:] == (1,) else steps  # hmmlearn's column
+            if steps.shape[1:] == step and steps.dtype.kind in "biuf":
+                return steps, lengths
+        except (TypeError, ValueError):
+            pass
+        wanted = (
+            "a row of whole numbers" if self._is_discrete else f"log-likelihoods of the shape steps x {self._states}"
+        )
+        culprit = next((number for number, part in enumerate(parts) if not _has_steps(part, step)), 0)
+        raise InputError(f"sequence {culprit} must be {wanted}")
+
+    def _checked_lengths(self, given: ArrayLike, steps: int) -> NDArray[np.int64]:
+        lengths = np.asarray(given)
+        if self._form != "single":
+            raise InputError("lengths is for sequences that are joined in one array, but these are given separately")
+        if lengths.ndim != 1 or (len(lengths) and (lengths.dtype.kind not in "iu" or lengths.min() < 0)):
+            raise InputError("lengths must be a row of whole numbers, none of them negative")
+        if lengths.sum() != steps:
+            raise InputError(f"lengths adds up to {int(lengths.sum()):,}, but there are {steps:,} steps")
+        return lengths.astype(np.int64)
+
+    def _checked_symbols(self, steps: NDArray[Any], count: int) -> NDArray[np.int64]:
+        with np.errstate(invalid="ignore"):
+            symbols = np.ascontiguousarray(steps, np.int64)
+        if symbols.view(np.uint64).max(initial=0) >= count or (steps.dtype.kind == "f" and (symbols != steps).any()):
+            at = np.argmax((symbols.view(np.uint64) >= count) | (symbols != steps))
+            raise InputError(f"{self._place(at)} is {steps[at]}, but the symbols of the emissions are 0 to {count - 1}")
+        return symbols
+
+    def _checked_likelihoods(self, steps: NDArray[Any]) -> Floats:
+        table = np.zeros(steps.size + PADDING)
+        table[: steps.size].reshape(steps.shape)[:] = steps
+        if not table.max() < np.inf:
+            at = np.argmin(table < np.inf)
+            raise InputError(f"{self._place(at // self._states)} has the log-likelihood {table[at]}")
+        return table
+
+    def _place(self, step: Any) -> str:
+        sequence = np.searchsorted(self.starts, step, "right") - 1
+        return f"step {step - self.starts[sequence]} of sequence {sequence}"
+
+
+def _has_steps(part: Any, step: tuple[int, ...]) -> bool:
+    try:
+        array = np.asarray(part)
+    except ValueError:
+        return False
+    return array.shape == (0,) or (array.ndim > 0 and array.shape[1:] == step and array.dtype.kind in "biuf")

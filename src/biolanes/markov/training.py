@@ -1,0 +1,115 @@
+"""The Baum-Welch algorithm."""
+
+import math
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.markov.model import Floats, Model, checked
+from biolanes.markov.observations import Batch, Observations
+from biolanes.markov.smoothing import Smoothed, Sweeper
+
+_SAFE_EXPONENT = 300.0  # a factor of e^300 can't make a term that underflowed count
+_PIECE_CELLS = 1 << 18
+
+
+class Fit(NamedTuple):
+    """A trained model. Its first three fields are the arguments of `viterbi`."""
+
+    start: Floats
+    transitions: Floats
+    emissions: Floats | None
+    history: Floats
+    """For each iteration, the log-likelihood of all the sequences under the model that it started from."""
+    converged: bool
+
+
+def baum_welch(
+    start: ArrayLike,
+    transitions: ArrayLike,
+    emissions: ArrayLike | None,
+    sequences: Any,
+    *,
+    lengths: ArrayLike | None = None,
+    iterations: int = 100,
+    tolerance: float = 1e-2,
+    pseudocount: float = 0.0,
+    threads: int | None = None,
+    device: str = "auto",
+) -> Fit:
+    """Improve a model by expectation maximisation, towards a local maximum of the sequences' likelihood.
+
+    The other arguments are those of `viterbi`. Without `emissions`, the start and the transitions are trained. A
+    probability of zero stays zero, and a state that is never visited keeps its rows.
+
+    Args:
+        iterations: At most this many.
+        tolerance: Stop after an iteration whose log-likelihood differs by less than this from the last one's.
+        pseudocount: Added to each expected count, so that what was not seen stays possible.
+
+    Raises:
+        InputError: As `viterbi` does, or if the first model can't emit one of the sequences.
+    """
+    if not (isinstance(iterations, Integral) and iterations >= 1):
+        raise InputError(f"iterations needs a whole number of at least 1, not {iterations!r}")
+    if not (0 <= pseudocount < math.inf and tolerance >= 0):
+        raise InputError(f"pseudocount and tolerance need to be 0 or more, not {pseudocount!r} and {tolerance!r}")
+    model = checked(start, transitions, emissions)
+    given = Observations(model, sequences, lengths)
+    if not len(given.observed):
+        raise InputError("there are no observations to train with")
+    history: list[float] = []
+    converged = False
+    with flow.Runtime(threads=threads, device=device) as runtime:
+        while len(history) < iterations and not converged:
+            counts, count = [0.0] * 4, partial(_count, model, Sweeper(model))
+            for found in given.map(count, model, runtime):
+                counts = [total + part for total, part in zip(counts, found, strict=True)]
+            history.append(counts[0])
+            model = Model(*(_estimate(old, new, pseudocount) for old, new in zip(model, counts[1:], strict=True)))
+            converged = len(history) > 1 and abs(history[-1] - history[-2]) < tolerance
+    return Fit(*model, np.array(history), converged)
+
+
+def _count(model: Model, sweeper: Sweeper, batch: Batch) -> tuple[Any, ...]:
+    """A batch's log-likelihood, and its expected counts of starts, transitions and emissions."""
+    smoothed, (_, observed, first, length) = sweeper.smooth(batch), batch.sequences
+    if np.isinf(smoothed.log_p).any():
+        raise InputError(f"the model can't emit sequence {batch.members[np.isinf(smoothed.log_p)].min()}")
+    smoothed.past[:, first + length - 1] = -np.inf  # no step leads from one sequence to the next
+    emitted: Any = 0.0
+    if model.emissions is not None:
+        emitted = np.array([np.bincount(observed, state, model.emissions.shape[1]) for state in smoothed.posteriors])
+    starts = smoothed.posteriors[:, first].sum(axis=1)
+    return float(smoothed.log_p.sum()), starts, _count_steps(model, sweeper.log_steps, smoothed), emitted
+
+
+@np.errstate(under="ignore")
+def _count_steps(model: Model, log_steps: Floats, smoothed: Smoothed) -> Floats:
+    """The sum over t of exp(past(i, t) + step(i, j) + future(j, t + 1)), which is one product of matrices.
+
+    Where the states that fit the past can't lead to those that fit the future, the factors leave the range of floats.
+    Those steps are added up term by term.
+    """
+    peak = smoothed.future[:, 1:].max(axis=0)
+    before, after = smoothed.past[:, :-1] + peak, smoothed.future[:, 1:] - peak
+    counts, unsafe = np.zeros(log_steps.shape), np.flatnonzero(before.max(axis=0) > _SAFE_EXPONENT)
+    if len(unsafe):
+        i, j = np.nonzero(model.transitions)
+        for piece in np.array_split(unsafe, 1 + len(unsafe) * len(i) // _PIECE_CELLS):
+            counts[i, j] += np.exp(before[:, piece][i] + after[:, piece][j] + log_steps[i, j, None]).sum(axis=1)
+        before[:, unsafe] = -np.inf
+    return counts + model.transitions * (np.exp(before, out=before) @ np.exp(after, out=after).T)
+
+
+def _estimate(old: Floats | None, counts: Any, pseudocount: float) -> Any:
+    if old is None:
+        return None
+    counts = np.where(old > 0, counts + pseudocount, 0)
+    totals = counts.sum(axis=-1, keepdims=True)
+    return np.divide(counts, totals, out=old.copy(), where=totals > 0)
