@@ -70,7 +70,7 @@ image = scan[np.ix_(*(np.arange(new) * old // new for new, old in zip((depth, 51
 for plane in image:
     plane[...] = np.hypot(plane + random.normal(0, 8, plane.shape), random.normal(0, 8, plane.shape))
 options = {}
-imaging.denoise(image[:8].T, **options)
+imaging.denoise(image.T, **options)  # a virtual machine's first touch of its memory takes longer than the work
 started = time.perf_counter()
 imaging.denoise(image.T, threads=int(sys.argv[3]), **options)
 seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

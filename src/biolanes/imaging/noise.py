@@ -67,7 +67,9 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     corners = (np.outer(np.arange(count), 1.2207440846 ** -np.arange(1.0, 4)) % 1 * windows.shape[:3]).astype(np.intp)
     voxels = windows[tuple(corners.T)].reshape(count, -1).astype(np.float64)
     basis = _basis(shape)
-    squares = np.split(np.square(voxels @ basis), [min(9, basis.shape[1] // 2)], axis=1)
+    # One large product would wake BLAS's own threads, which then spin on the cores that the kernels need.
+    cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, count, 64)])
+    squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2)], axis=1)
     coarse, fine = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
     least = voxels.min(axis=1)
     return Blocks(least, voxels.mean(axis=1), coarse, fine).where(least < voxels.max(axis=1))
