@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from biolanes.protein.overlaps import best_per_region
 from biolanes.protein.ranking import rank
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Comparison, Counts, Label
 from biolanes.protein.settings import settle
@@ -18,9 +19,7 @@ def ranked(targets, **options):
         for row, fields in zip(table, rows, strict=True):
             for name, value in fields.items():
                 row[name] = value
-    model = SimpleNamespace(
-        label=Label("model", "", ""), nodes=10, cutoffs={"gathering": (25.1, 20.3)}
-    )
+    model = SimpleNamespace(label=Label("model", "", ""), nodes=10, cutoffs={"gathering": (25.1, 20.3)})
     labels = [Label(name, "", "") for name, _, _ in targets]
     return rank(Comparison(model, Counts(1000, *[0] * 5), labels, hits, domains, np.zeros(0, COLUMN)), settle(options))
 
@@ -66,3 +65,20 @@ def test_of_domains_with_one_alignment_the_first_best_is_kept():
 def test_a_domain_is_included_only_with_its_hit():
     ranking = ranked([("a", {"log_p": math.log(1e-4)}, [{"log_p": -30}])])
     assert (len(ranking.domains), len(ranking.included), ranking.domZ) == (1, 0, 1)
+
+
+def test_only_domains_that_share_most_of_the_shorter_one_clash():
+    def domain(first, last, log_p):
+        return {"ali_from": first, "ali_to": last, "log_p": log_p, "columns": 1}
+
+    best = ranked([("a", {"log_p": -90}, [domain(1, 100, -90)])])
+    half, more, beyond = domain(91, 110, -30), domain(1, 39, -80), domain(100, 200, -20)
+    others = ranked([("a", {"log_p": -50}, [more, half, beyond]), ("b", {"log_p": -40, "target": 1}, [more])])
+    lost = ranked([("a", {"log_p": -50}, [domain(40, 60, -50)])])
+    kept = best_per_region([lost, others, best])
+    assert [each.domains.lists("hit domain ali_from") for each in kept] == [
+        [[]] * 3,
+        [[0, 1], [1, 1], [91, 1]],
+        [[0], [1], [1]],
+    ]
+    assert (kept[0].labels, kept[1].hits.included_domains.tolist(), len(kept[1].included)) == ([], [1, 1], 2)

@@ -7,11 +7,10 @@ from collections import Counter
 
 from biolanes import InputError
 from biolanes.cli.options import Parser
-from biolanes.cli.outputs import refuse_clashes, tell
+from biolanes.cli.outputs import refuse_clashes, tell, with_companions
 from biolanes.files import input_name, open_input
 from biolanes.protein.converting import convert
 from biolanes.protein.fetching import fetched, write_index
-from biolanes.protein.formats.models import stored_at
 from biolanes.protein.formats.writing import banner
 
 
@@ -41,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     if options.O and os.path.basename(key) != key:
         raise InputError(f"-O can't name a file {key}; use -o")
     output = os.path.join(os.curdir, key) if options.O else options.o or "-"
-    refuse_clashes({"-O" if options.O else "-o": output}, [stored_at(models), *[key] * options.f])
+    refuse_clashes({"-O" if options.O else "-o": output}, [*with_companions(models), *[key] * options.f])
     count = convert(fetched(models, _read_keys(key) if options.f else [key], lenient=options.f), output)
     if output != "-":
         tell(f"\nRetrieved {count} HMMs.\n" if options.f else f"\n\nRetrieved HMM {key}.\n")

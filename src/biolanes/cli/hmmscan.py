@@ -8,7 +8,7 @@ from biolanes.protein.scanning import Scan
 
 _OWN = (
     *(
-        OPTIONS[flag]._replace(line=OPTIONS[flag].line.replace("sequence", "profile").replace(":", ": "))
+        OPTIONS[flag]._replace(line=OPTIONS[flag].line.replace("sequence", "profile").replace(": ", ":  "))
         for flag in ("-E", "-T", "--incE", "--incT")
     ),
     OPTIONS["--qformat"]._replace(line="input seqfile format asserted:   {}"),

@@ -63,3 +63,9 @@ def tell(text: str) -> None:
     """Write to standard output. A path in the text keeps its bytes, whatever their encoding."""
     with open_output("-") as stream:
         stream.write(os.fsencode(text))
+
+
+def with_companions(*paths: str) -> list[str]:
+    """Inputs, and the pressed files and indexes beside them, which may be read in their place."""
+    beside = (path + ending for path in paths for ending in (".h3m", ".h3f", ".h3p", ".h3i", ".ssi"))
+    return [*paths, *filter(os.path.exists, beside)]

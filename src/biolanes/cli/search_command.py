@@ -63,9 +63,8 @@ def running(program: Program, options: argparse.Namespace) -> Iterator[tuple["Wr
     writer = Writer(program, options)
     paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
     trace = {"--trace": options.trace} if options.trace else {}
-    outputs.refuse_clashes(
-        paths | trace, filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
-    )
+    inputs = filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
+    outputs.refuse_clashes(paths | trace, outputs.with_companions(*inputs))
     with outputs.open_all(paths) as writer.streams, runtime(options) as workers:
         yield writer, workers
         writer.finish()

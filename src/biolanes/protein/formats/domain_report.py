@@ -14,9 +14,10 @@ from biolanes.protein.ranking import Ranking
 from biolanes.protein.records import Label
 
 MOST_DRAWN = 20_000
-"""Proteins. A browser takes some seconds to open so many."""
+"""Proteins."""
 
-_MOST_LISTED = 25  # models in the summary
+_MOST_PICTURES = 100  # a browser needs minutes for thousands, so beyond this proteins share them
+_MOST_LISTED = 10  # models in the summary
 _COLOURS = (
     "#0072b2",
     "#b84a00",
@@ -29,7 +30,7 @@ _COLOURS = (
     "#4d7c0f",
     "#475467",
 )
-_TITLE, _ROW, _BOX, _AXIS = 24, 26, 22, 18  # heights in pixels
+_TITLE, _ROW, _BOX, _AXIS = 24, 26, 22, 22  # heights in pixels
 
 
 class _Domain(NamedTuple):
@@ -81,10 +82,12 @@ class Report:
             notes.append(f"Only the first {MOST_DRAWN:,} proteins are drawn. --tsv lists the domains of all.")
         sections = [report.Section("Summary", [report.Scores(scores), report.Notes(notes)])]
         if proteins:
-            pictures = report.Pictures([_picture(protein) for protein in proteins[:MOST_DRAWN]])
+            drawn = proteins[:MOST_DRAWN]
+            size = -(-len(drawn) // _MOST_PICTURES)
+            pictures = report.Pictures([_picture(drawn[at : at + size]) for at in range(0, len(drawn), size)])
             legend = (
                 "In the file's order, each on a scale of its own. A box spans a domain's alignment, and is hollow if "
-                "the domain is not significant. Below each are its domains' residues and independent E-values."
+                "the domain is not significant. Captions give the domains' residues and independent E-values."
             )
             sections.append(report.Section("Commonest models", [self._commonest(proteins)]))
             sections.append(report.Section("Proteins", [pictures], legend))
@@ -134,21 +137,38 @@ def _box(domain: _Domain, row: int, length: int) -> str:
     )
 
 
-def _picture(protein: _Protein) -> report.Picture:
-    """Places along the protein are percentages, so that the text keeps its size on a page of any width."""
-    name, domains = _valid(protein.label.name), sorted(protein.domains, key=lambda domain: domain.evalue)
+def _track(protein: _Protein, top: int) -> tuple[str, int]:
+    """A protein's drawing and its height. Places are percentages, so text keeps its size on a page of any width."""
+    (name, _, description), domains = protein.label, sorted(protein.domains, key=lambda domain: domain.evalue)
     rows = _rows(domains)
-    height, middle = _TITLE + (max(rows) + 1) * _ROW, _TITLE + _BOX // 2
-    drawing = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" height="{height + _AXIS}" font-family="system-ui,sans-serif" '
-        f'font-size="12" fill="{report.GREY}"><text y="16" font-size="14">'
-        f'<tspan font-weight="600" fill="#101828">{escape(name)}</tspan> {escape(_valid(protein.label.description))}'
-        f'</text><rect y="{middle - 2}" width="100%" height="4" fill="#d0d5dd"/>'
-        + "".join(_box(domain, row, protein.length) for domain, row in zip(domains, rows, strict=True))
-        + f'<text y="{height + 10}">1</text>'
-        f'<text x="100%" y="{height + 10}" text-anchor="end">{protein.length:,}</text>'
-        "</svg>"
+    bottom = _TITLE + (max(rows) + 1) * _ROW
+    parts = [
+        f'<g transform="translate(0 {top})"><text y="16" font-size="14">',
+        f'<tspan font-weight="600" fill="#101828">{escape(_valid(name))}</tspan> {escape(_valid(description))}</text>',
+        f'<rect y="{_TITLE + _BOX // 2 - 2}" width="100%" height="4" fill="#d0d5dd"/>',
+        *(_box(domain, row, protein.length) for domain, row in zip(domains, rows, strict=True)),
+        f'<text y="{bottom + 10}">1</text>',
+        f'<text x="100%" y="{bottom + 10}" text-anchor="end">{protein.length:,}</text></g>',
+    ]
+    return "".join(parts), bottom + _AXIS
+
+
+def _listing(protein: _Protein) -> str:
+    domains = (
+        f"{each.model} {each.first}\N{EN DASH}{each.last} ({each.evalue:.2g})" for each in sorted(protein.domains)
     )
-    listed = (f"{each.model} {each.first}\N{EN DASH}{each.last} ({each.evalue:.2g})" for each in sorted(domains))
+    return f"{_valid(protein.label.name)}: {', '.join(domains)}."
+
+
+def _picture(proteins: list[_Protein]) -> report.Picture:
+    tracks, top = [], 0
+    for protein in proteins:
+        track, height = _track(protein, top)
+        tracks.append(track)
+        top += height
+    drawing = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" height="{top}" font-family="system-ui,sans-serif" font-size="12" '
+        f'fill="{report.GREY}">{"".join(tracks)}</svg>'
+    )
     address = "data:image/svg+xml;base64," + base64.b64encode(drawing.encode()).decode()
-    return report.Picture(address, f"{name}: {', '.join(listed)}")
+    return report.Picture(address, " ".join(map(_listing, proteins)))

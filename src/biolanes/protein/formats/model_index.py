@@ -16,7 +16,7 @@ from biolanes.protein.formats.writing import encode
 _MAGIC = 0xD3D3C9B3
 _HEADER = struct.Struct(">IIIHQQ6I3Q")
 _FILE = 16  # bytes after a file's name, for its format and its line lengths: all zero here
-_PLACE = struct.Struct(">HQ16x")  # after a name: the file's number, and the record's offset
+_PLACE = struct.Struct(">Hq16x")  # after a name: the file's number, and the record's offset
 
 
 class Key(NamedTuple):
@@ -102,7 +102,7 @@ class Index:
         row = self._find(self._names, encode(key))
         if row is None and (name := self._find(self._aliases, encode(key))):
             row = self._find(self._names, name.partition(b"\0")[0])
-        return None if row is None else _PLACE.unpack(row)[1]
+        return None if row is None else max(_PLACE.unpack(row)[1], 0)
 
     def _find(self, table: tuple[int, int, int, int], key: bytes) -> bytes | None:
         """What follows the key in its row."""
