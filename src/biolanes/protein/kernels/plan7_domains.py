@@ -48,7 +48,9 @@ class Domains(NamedTuple):
     bits: Array1[np.float32]
 
 
-def _correction(models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]) -> float:
+def _correction(
+    models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]
+) -> np.float32:
     """The bits that the mean emission of a path's states would explain as well as the model does."""
     if not len(null2.log_sums):
         return np.float32(0)

@@ -40,6 +40,9 @@ _X, CELLS = 2, 3  # a vector of nodes has M, I and X
 _END_STATE = 2  # beside MATCH and INSERT
 _B, _E, _PREVIOUS, MARKS = range(4)  # for each row; the last is where the domain before B ended, or 0
 
+CEILING = 1_000_000_000
+"""A score above this is given up, with no path, before it can overflow."""
+
 IS_INSERT, IS_FIRST, PER_NODE = 1, 2, 4
 """A path has a number for each residue: 0 outside the domains, or else its node times `PER_NODE` plus these flags."""
 
@@ -154,6 +157,8 @@ def _fill(
         _copy_row(matrix, 0, matrix.span + 1 + base // matrix.span)
         for i in range(base + 1, min(base + matrix.span, len(sequence)) + 1):
             end = _fill_row(matrix, i - base, sequence[i - 1], marks[i - 1, _B])
+            if end > CEILING:
+                return end, 0
             joined, closed = joined + specials[JJ], closed + specials[CC]
             if end + specials[EJ] > joined:
                 joined, joined_at = end + specials[EJ], i

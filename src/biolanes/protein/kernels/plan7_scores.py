@@ -174,14 +174,14 @@ def _fold_wings(steps: Array2[np.float32], stay: np.float32, summed: bool, score
     for node in range(1, nodes + 1):
         entry = np.float32(_log(steps[node, BEGIN]))
         if node > 1:
-            entry = _either(entry, wing + _log(steps[node - 1, DM]), summed)
+            entry = _either(entry, np.float64(wing) + _log(steps[node - 1, DM]), summed)
             wing = np.float32(wing + _log(steps[node - 1, DD]))
-        scores[node, BEGIN] = _wing_score(entry - _log(stay))
+        scores[node, BEGIN] = _wing_score(np.float64(entry) - _log(stay))
         scores[node, LEFT_WING] = node > 1 and _score(steps[node, BEGIN], stay) + BIT <= scores[node, BEGIN]
     scores[nodes, END] = scores[nodes, RIGHT_WING] = 0
     wing = np.float32(0)
     for node in range(nodes - 1, 0, -1):
-        leaving = _either(np.float32(_log(steps[node, END])), wing + _log(steps[node, MD]), summed)
+        leaving = _either(np.float32(_log(steps[node, END])), np.float64(wing) + _log(steps[node, MD]), summed)
         wing = np.float32(wing + _log(steps[node, DD]))
         scores[node, END] = _wing_score(np.float64(leaving))
         scores[node, RIGHT_WING] = _score(steps[node, END], one) + BIT <= scores[node, END]

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
+from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.kernels import plan7_domains as kernel
 from biolanes.protein.kernels.plan7_forward import forward, log_sums
-from biolanes.protein.kernels.plan7_paths import Pairs
+from biolanes.protein.kernels.plan7_paths import CEILING, Pairs
 from biolanes.protein.kernels.plan7_scores import BIT, IMPOSSIBLE
 from biolanes.protein.plan7.records import Settings, symbols
 from biolanes.protein.plan7.scoring import UNKNOWN, Lineup, Scorer
@@ -78,6 +79,9 @@ class Comparison:
         paths = np.zeros(at[-1], np.int32)
         pairs = Pairs(self._block.residues, models.copy(), self._block.starts[sequences], at, paths)
         scores, domains = scorer.trace(pairs)
+        if scores.max(initial=0) > CEILING:
+            name, card = self._block.label(sequences[scores.argmax()]).name, scorer.pack.cards[models[scores.argmax()]]
+            raise InputError(f"{name} scores over the limit of {CEILING // BIT:,} bits with {card.name}; split it")
         if self._settings.forward:
             flow.launch(forward, count, scorer.profiles, log_sums(), pairs, (int(scorer.nodes.max()) + 1, 3), scores)
         bits = _in_bits(np.where(domains > 0, scores, IMPOSSIBLE))

@@ -70,8 +70,8 @@ class Settings(NamedTuple):
 
     E: float = 10.0
     T: float = -math.inf
-    domE: float = math.inf  # noqa: N815
-    domT: float = -math.inf  # noqa: N815
+    domE: float = math.inf
+    domT: float = -math.inf
     Z: float | None = None
     cutoff: str | None = None
     forward: bool = False

@@ -76,7 +76,8 @@ class Search:
     def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Ranking:
         """Search with the one model. `advance` is told of each further fraction of the work that is done."""
         scorer, settings = Scorer(self._packs[0], self.settings.forward), self.settings
-        parts, labels = [], {}
+        parts: list[Found] = []
+        labels: dict[int, Label] = {}
 
         def compare(read: tuple[SequenceBlock, float]) -> tuple[Found, dict[int, Label], NDArray[np.float32], float]:
             block, share = read

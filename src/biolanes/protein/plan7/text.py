@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -85,12 +86,10 @@ def search_report(search: Search, ranking: Ranking, files: Sequence[str], style:
 
 def _search_heading(search: Search, files: Sequence[str], style: Style) -> str:
     card, settings = search.cards[0], search.settings
-    scores = [
-        "[none]"
-        if bits == -math.inf
-        else f">= {bits:.1f}" + (f" [{CUTOFFS[kind]}{n}]" if (kind := settings.cutoff) else "")
-        for n, bits in enumerate(np.float32(settings.least_scores(card)).tolist(), 1)
-    ]
+    scores = []
+    for number, bits in enumerate(settings.least_scores(card), 1):
+        source = f" [{CUTOFFS[settings.cutoff]}{number}]" if settings.cutoff else ""
+        scores.append("[none]" if bits == -math.inf else f">= {array('f', [bits])[0]:.1f}{source}")
     query = f"Query HMM:   {card.name}\nAccession:   {card.accession or '[none]'}\n"
     query += f"Description: {card.description or '[none]'}\n"
     if style.compatible:
@@ -101,7 +100,7 @@ def _search_heading(search: Search, files: Sequence[str], style: Style) -> str:
         f"Sequence database:          {one_line(files[1])}\n"
         f"per-sequence score cutoff:  {scores[0]}\n"
         f"per-domain score cutoff:    {scores[1]}\n"
-        f"per-sequence Eval cutoff:   {'[none]' if settings.E == math.inf else f'<= {settings.E:<10.2g}'}\n"
+        f"per-sequence Eval cutoff:   {'[none]' if math.inf == settings.E else f'<= {settings.E:<10.2g}'}\n"
         f"per-domain Eval cutoff:     {'[none]' if settings.domE == math.inf else f'<= {settings.domE:10.2g}'}\n"
         f"{_RULE}\n{query}  [{note if card.calibration else 'No calibration for HMM; E-values are upper bounds'}]\n"
     )
@@ -111,7 +110,8 @@ def _tally(rows: Table, ranking: Ranking, sequences: int, threshold: float, size
     size += sum(len(text) + 1 for index in rows.sequence.tolist() for text in _texts(ranking.labels[index]) if text)
     size += _LIST_BYTES + _ROW_BYTES * _ROWS_IN_LOT * max(1, -(-len(rows) // _ROWS_IN_LOT))
     return (
-        b"tophits_s report:\n     Total hits:           %d\n     Satisfying E cutoff:  %d\n     Total memory:         %dK\n"
+        b"tophits_s report:\n     Total hits:           %d\n"
+        b"     Satisfying E cutoff:  %d\n     Total memory:         %dK\n"
     ) % (len(rows), np.count_nonzero(rows.pvalue * sequences < threshold), size // 1000)
 
 
@@ -169,8 +169,16 @@ class _Tables:
         yield b"%-*s %-*s   Score    E-value  N \n" % (width, self._title, room, b"Description")
         yield b"%-*s %-*s   -----    ------- ---\n" % (width, b"--------", room, b"-----------")
         for row in (reported := [row for row in rows if row[-1]]):
-            _, name, description = self._names[row[self._key]]
-            yield b"%-*s %-*s %7.1f %10.2g %3d\n" % (width, name, room, shorten(description, room), *row[2:5])
+            (_, name, description), (_, _, score, evalue, count, _) = self._names[row[self._key]], row
+            yield b"%-*s %-*s %7.1f %10.2g %3d\n" % (
+                width,
+                name,
+                room,
+                shorten(description, room),
+                score,
+                evalue,
+                count,
+            )
         yield b"" if reported else _NO_HITS
 
     def _domain_lines(self, rows: list[Any], width: int) -> Iterator[bytes]:

@@ -1,0 +1,93 @@
+"""The kernels against the textbook recurrence, and against each other."""
+
+import numpy as np
+import pytest
+
+from biolanes import lanes
+from biolanes.protein.alphabet import AMINO
+from biolanes.protein.formats.in_memory import read_mapping
+from biolanes.protein.kernels.plan7_forward import forward, log_sums
+from biolanes.protein.kernels.plan7_lanes import RUN
+from biolanes.protein.kernels.plan7_paths import Pairs
+from biolanes.protein.plan7 import scoring
+from biolanes.protein.plan7.reading import read_packs
+from tests.protein.plan7 import reference
+
+KINDS = {"glocal": {}, "local": {"local": True}, "single": {"repeat": 0}, "costly flanks": {"loop": 0.9}}
+
+
+def prepare(folder, models, sequences, summed=False):
+    """The scorer, the block, and every pair, model by model."""
+    (folder / "models").write_text("".join(map(reference.text, models)))
+    [pack], [block] = read_packs(folder / "models"), read_mapping(sequences, AMINO, 10**6)
+    model, sequence = np.divmod(np.arange(len(models) * len(block)), len(block))
+    at = np.r_[0, np.cumsum(np.diff(block.starts)[sequence])]
+    pairs = Pairs(block.residues, model, block.starts[sequence], at, np.zeros(at[-1], np.int32))
+    return scoring.Scorer(pack, summed), block, pairs
+
+
+def compare_kernels(folder, models, sequences, target=None):
+    """Returns which scores the lanes found."""
+    scorer, block, pairs = prepare(folder, models, sequences)
+    scores = np.full((len(models), len(block)), scoring.UNKNOWN)
+    scorer.score(scoring.Lineup(block), scores.copy())  # so that scalar kernels are not compiled for each target
+    with lanes.use(target or lanes.host_target()):
+        scorer.score(scoring.Lineup(block), scores)
+    known = scores != scoring.UNKNOWN
+    assert (scores == scorer.trace(pairs)[0].reshape(scores.shape))[known].all()
+    return known
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("nodes", [1, 2, 15, 17, 40])
+def test_scores_are_those_of_the_textbook(tmp_path, kind, nodes):
+    model = reference.invent(nodes, nodes, **KINDS[kind])
+    sequences = reference.sample(model, 0, 8, longest=20)
+    scorer, _, pairs = prepare(tmp_path, [model], sequences)
+    wanted = [reference.bits(model, letters) for letters in sequences.values()]
+    np.testing.assert_allclose(scorer.trace(pairs)[0] / 1000, wanted, atol=0.05)
+    scorer, _, pairs = prepare(tmp_path, [model], sequences, summed=True)
+    scores, wanted = np.empty(8, np.int64), [reference.bits(model, each, np.logaddexp2) for each in sequences.values()]
+    forward(8, scorer.profiles, log_sums(), pairs, (nodes + 1, 3), scores)
+    np.testing.assert_allclose(scores / 1000, wanted, atol=0.1)
+
+
+def test_lanes_on_each_target(tmp_path, any_target):
+    models = [reference.invent(0, 5), reference.invent(1, 3, local=True)]
+    with lanes.use(lanes.host_target()):
+        assert compare_kernels(tmp_path, models, reference.sample(models[0], 0, 70, 10), any_target).mean() > 0.7
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_lanes_give_the_exact_score(tmp_path, kind):
+    models = [reference.invent(nodes, nodes, **KINDS[kind]) for nodes in (60, 1, 2, 3, 4, 17)]
+    sequences = reference.sample(models[0], 1, 2 * RUN + 1) | {"odd": "XBZU*JO", "long": "ACDEFGHIK" * 2000}
+    known = compare_kernels(tmp_path, models, sequences)
+    assert known[0].mean() > 0.5 and not known[:, -1].any()
+
+
+@pytest.mark.parametrize("step", range(7))
+def test_impossible_steps_and_emissions(tmp_path, step):
+    model = reference.invent(step, 20)
+    model.match[3, :10] = model.inserts[5, :10] = 0
+    model.match[3] /= model.match[3].sum()
+    model.inserts[5] /= model.inserts[5].sum()
+    group = slice(0, 3) if step < 3 else slice(3, 5) if step < 5 else slice(5, 7)
+    model.steps[8:11, step] = 0
+    model.steps[8:11, group] /= model.steps[8:11, group].sum(axis=1, keepdims=True)
+    sequences = reference.sample(model, 2, 20, longest=25)
+    compare_kernels(tmp_path, [model], sequences)
+    scorer, _, pairs = prepare(tmp_path, [model], sequences)
+    with np.errstate(divide="ignore"):
+        wanted = [reference.bits(model, letters) for letters in sequences.values()]
+    np.testing.assert_allclose(np.maximum(scorer.trace(pairs)[0] / 1000, -1e4), np.maximum(wanted, -1e4), atol=0.05)
+
+
+def test_recomputed_spans_give_the_same_paths(tmp_path, monkeypatch):
+    models = [reference.invent(0, 40), reference.invent(0, 40, local=True)]
+    scorer, _, pairs = prepare(tmp_path, models, reference.sample(models[0], 3, 100))
+    _, domains = scorer.trace(pairs)
+    again = pairs._replace(paths=np.zeros_like(pairs.paths))
+    monkeypatch.setattr(scoring, "_SPAN_VECTORS", 1)
+    assert (scorer.trace(again)[1] == domains).all() and domains.max() >= 3
+    assert (again.paths == pairs.paths).all()
