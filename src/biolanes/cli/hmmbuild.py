@@ -107,8 +107,8 @@ def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Pro
 
 
 def _row(number: int, product: Product) -> bytes:
-    model = product.model
+    model, source = product.model, product.source
     sizes = model.sequences, product.columns, model.nodes, *([model.max_length] if model.alphabet != AMINO else [])
     numbers = "".join(f"{size:5} " for size in sizes)
     numbers += f"{model.effective_sequences:8.2f} {information(model) / model.nodes:6.3f}"
-    return b"%-5d %-20s %s %s\n" % (number, encode(model.name), numbers.encode(), encode(model.description or ""))
+    return b"%-5d %-20s %s %s\n" % (number, encode(source.name), numbers.encode(), encode(source.description))

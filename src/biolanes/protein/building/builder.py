@@ -31,7 +31,8 @@ _STEP_COLUMNS, _LEAST_COLUMNS = 2000, 100  # calibration keeps 0.6 MB for each m
 
 class Product(NamedTuple):
     model: Model
-    columns: int  # of the alignment
+    source: Label  # the alignment's
+    columns: int
     counted: Alignment | None  # the alignment as it was counted, with its weights, if that was asked for
 
 
@@ -76,6 +77,7 @@ def build_each(
         raise InputError(f"the alphabet must be one of {', '.join(ALPHABETS)}, not {alphabet_name!r}")
     if name is not None and name.split() != [name]:
         raise InputError(f"a model's name must be one word, not {name!r}")
+    each: Iterator[Alignment]
     if isinstance(alignments, str | os.PathLike):
         source, each = input_name(alignments), read_alignments(alignments, format=format)
         fallback = "" if alignments == "-" else "_".join(os.path.splitext(os.path.basename(source))[0].split())
@@ -91,7 +93,7 @@ def build_each(
         products = []
         for alignment in step:
             try:
-                products.append(_product(alignment, alphabet, recipe, scores, resave))
+                products.append(_product(alignment, alphabet, recipe, scores, name, resave))
             except InputError as error:
                 raise InputError(f"{source}: can't build a model of {alignment.name}: {error}") from None
         fitted = calibrate([product.model for product in products], recipe.trials)
@@ -151,27 +153,27 @@ def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
     raise InputError(f"{source}: can't tell whether it holds protein, DNA or RNA; say so with --amino, --dna or --rna")
 
 
-def _product(alignment: Alignment, alphabet: Alphabet, recipe: Recipe, scores: Floats | None, resave: bool) -> Product:
-    columns = alignment.letters.shape[1]
+def _product(
+    alignment: Alignment, alphabet: Alphabet, recipe: Recipe, scores: Floats | None, name: str | None, resave: bool
+) -> Product:
+    source, columns = Label(alignment.name, alignment.accession, alignment.description), alignment.letters.shape[1]
     if scores is not None and len(alignment) == 1:
         (codes,) = digitized(alignment, alphabet)
         if not len(residues := codes[(codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)]):
             raise InputError("it is empty")
-        model = models.from_sequence(alignment.name, residues, alphabet, scores, recipe)
-        return Product(replace(model, effective_sequences=1), columns, None)
+        model = models.from_sequence(name or alignment.labels[0].name, residues, alphabet, scores, recipe)
+        return Product(replace(model, effective_sequences=1), source, columns, None)
     model, paths, weights = models.from_alignment(alignment, alphabet, recipe)
     if not resave:
-        return Product(model, columns, None)
-    labels = [Label(name, "", "") for name in alignment.names]
+        return Product(model, source, columns, None)
+    labels = [Label(label.name, "", "") for label in alignment.labels]
     weighted = alignment.weights is not None or (len(labels) > 1 and not (recipe.wnone or recipe.wgiven))
     counted = replace(
         merge(paths, labels, alphabet, model.nodes, unscored=len(labels), every_node=False),
         weights=weights if weighted else None,
-        name=alignment.name,
-        accession=alignment.accession,
-        description=alignment.description,
+        **source._asdict(),
     )
-    return Product(model, columns, counted)
+    return Product(model, source, columns, counted)
 
 
 def _adjusted(model: Model, recipe: Recipe) -> Model:

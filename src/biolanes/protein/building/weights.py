@@ -10,7 +10,8 @@ from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.kernels import counting
 from biolanes.protein.kernels.counting import END, FIRST
 
-Codes, Doubles = NDArray[np.uint8], NDArray[np.float64]
+Codes = NDArray[np.uint8]
+Doubles = NDArray[np.float64]
 
 _MOST_LEAVES = 10_000  # a tree takes the square of this in memory, and the cube in time
 

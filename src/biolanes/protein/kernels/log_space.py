@@ -19,6 +19,7 @@ from biolanes.protein.kernels.scores import ENTER, POSSIBLE, SYMBOLS, NodeTables
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 _NEVER = np.float32(-np.inf)
+_PIECES, _TERMS, _FARTHEST = 32, 5, 15.7
 _M, _I, _D, _SUM, _TOTAL, _FRONT = range(6)
 _CORE = 1  # the column of `flanks` for all the model's states together, between N and C
 
@@ -34,17 +35,31 @@ class Task(NamedTuple):
     symbols: Array1[np.int32]
     begins: Array1[np.float32]  # Forward's B of the row above
     ends: Array1[np.float32]  # Backward's E
+    sums: Array1[np.float32]  # from `_pieces`
     stay: np.float32  # in a flank
     leave: np.float32
 
 
-def _sum(a: Any, b: Any) -> Any:
-    """log(exp(a) + exp(b)). HMMER takes it from a table in steps of 0.001 that ends at 15.7."""
-    apart, far, steps = ln.absolute(a - b), np.float32(15.7), np.float32(1000)
-    tabled = ln.log(
-        np.float32(1) + ln.exp(ln.floor(ln.select(apart < far, apart, far) * steps) * (-np.float32(1) / steps))
-    )
-    return ln.maximum(a, b) + ln.select(apart < far, tabled, np.float32(0))
+def _sum(task: Task, a: ln.Vector, b: ln.Vector) -> ln.Vector:
+    """log(exp(a) + exp(b)). HMMER's table has steps of 0.001, so the distance is rounded down to one."""
+    apart = ln.absolute(a - b)
+    x = ln.floor(ln.select(apart < _FARTHEST, apart, _FARTHEST) * 1000) * (_PIECES / 16 / 1000)
+    piece, value = ln.convert(x, np.int32), ln.splat(0, np.float32)
+    for power in range(_TERMS):
+        value = ln.fma(value, x - ln.floor(x), ln.lookup(task.sums, power * _PIECES, piece, _PIECES))
+    return ln.maximum(a, b) + value
+
+
+def _pieces() -> NDArray[np.float32]:
+    """(terms x pieces): polynomials for log(1 + exp(-x)) up to x = 16, to 1e-7: quicker than a table."""
+    within = (1 + np.cos((np.arange(_TERMS) + 0.5) * np.pi / _TERMS)) / 2
+    values = np.log1p(np.exp(-(within[:, None] + np.arange(_PIECES)) * 16 / _PIECES))
+    values[:, -1] = 0
+    return np.linalg.solve(np.vander(within), values).astype(np.float32).ravel()
+
+
+def _scalar_sum(task: Task, a: np.float32, b: np.float32) -> np.float32:
+    return ln.extract(_sum(task, ln.splat(a, np.float32), ln.splat(b, np.float32)), 0)
 
 
 def _emission(task: Task, row: int, k: int) -> ln.Vector:
@@ -60,14 +75,14 @@ def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.fl
     for k in range(1, task.nodes + 1, ln.count()):
         row, j = task.origin - d + k, k - 1
         entered = ln.load(task.begins, row) + ln.load(task.moves, (ENTER, k))
-        emitting = _sum(_via(task, older, _M, j, MM, j), _via(task, older, _I, j, IM, j))
-        match = _sum(emitting, _sum(entered, _via(task, older, _D, j, DM, j))) + _emission(task, row, k)
-        insert = _sum(_via(task, last, _M, k, MI, k), _via(task, last, _I, k, II, k))
-        delete = _sum(_via(task, last, _M, j, MD, j), _via(task, last, _D, j, DD, j))
+        emitting = _sum(task, _via(task, older, _M, j, MM, j), _via(task, older, _I, j, IM, j))
+        match = _sum(task, emitting, _sum(task, entered, _via(task, older, _D, j, DM, j))) + _emission(task, row, k)
+        insert = _sum(task, _via(task, last, _M, k, MI, k), _via(task, last, _I, k, II, k))
+        delete = _sum(task, _via(task, last, _M, j, MD, j), _via(task, last, _D, j, DD, j))
         ln.store(front, (_M, k), match)
         ln.store(front, (_I, k), insert)
         ln.store(front, (_D, k), delete)
-        ln.store(front, (_SUM, k), _sum(_sum(match, delete), ln.load(last, (_SUM, j))))
+        ln.store(front, (_SUM, k), _sum(task, _sum(task, match, delete), ln.load(last, (_SUM, j))))
         ln.store(cells, (_M, k), match)
         ln.store(cells, (_I, k), insert)
 
@@ -77,15 +92,18 @@ def _backward(task: Task, d: int, score: np.float32, fronts: Array3[np.float32],
     front, last, older = fronts[d % 3], fronts[(d + 1) % 3], fronts[(d + 2) % 3]
     for k in range(1, task.nodes + 1, ln.count()):
         row, j = task.origin - d + k, k + 1
-        end, emitting = ln.load(task.ends, row), _sum(_via(task, older, _M, j, MM, k), _via(task, last, _I, k, MI, k))
-        match = _sum(emitting, _sum(end, _via(task, last, _D, j, MD, k)))
-        insert = _sum(_via(task, older, _M, j, IM, k), _via(task, last, _I, k, II, k))
-        delete = _sum(_via(task, older, _M, j, DM, k), _sum(end, _via(task, last, _D, j, DD, k)))
+        end, emitting = (
+            ln.load(task.ends, row),
+            _sum(task, _via(task, older, _M, j, MM, k), _via(task, last, _I, k, MI, k)),
+        )
+        match = _sum(task, emitting, _sum(task, end, _via(task, last, _D, j, MD, k)))
+        insert = _sum(task, _via(task, older, _M, j, IM, k), _via(task, last, _I, k, II, k))
+        delete = _sum(task, _via(task, older, _M, j, DM, k), _sum(task, end, _via(task, last, _D, j, DD, k)))
         emitted = match + _emission(task, row, k)
         ln.store(front, (_M, k), emitted)
         ln.store(front, (_I, k), insert)
         ln.store(front, (_D, k), delete)
-        ln.store(front, (_SUM, k), _sum(emitted + ln.load(task.moves, (ENTER, k)), ln.load(last, (_SUM, j))))
+        ln.store(front, (_SUM, k), _sum(task, emitted + ln.load(task.moves, (ENTER, k)), ln.load(last, (_SUM, j))))
         match, insert = ln.load(cells, (_M, k)) + match - score, ln.load(cells, (_I, k)) + insert - score
         match, insert = ln.exp(match), ln.exp(insert)
         ln.store(front, (_TOTAL, k), match + insert + ln.load(last, (_TOTAL, j)))
@@ -112,7 +130,7 @@ def decode(
         i = d - task.nodes
         if i > 0:
             flanks[i, N], flanks[i, C] = n, c
-            n, c = n + task.stay, _sum(c + task.stay, fronts[d % 3, _SUM, task.nodes])
+            n, c = n + task.stay, _scalar_sum(task, c + task.stay, fronts[d % 3, _SUM, task.nodes])
     score, n = c + task.leave, _NEVER
     _clear(fronts)
     for d in range(task.length + task.nodes, 1, -1):
@@ -122,7 +140,7 @@ def decode(
             flanks[i, N] = math.exp(flanks[i, N] + n + task.stay - score)
             flanks[i, C] = math.exp(flanks[i, C] + task.ends[task.origin - i] + task.stay - score)
             flanks[i, _CORE] = fronts[d % 3, _TOTAL, 1]
-            n = _sum(n + task.stay, fronts[d % 3, _SUM, 1] + task.leave)
+            n = _scalar_sum(task, n + task.stay, fronts[d % 3, _SUM, 1] + task.leave)
 
 
 def posteriors_of(tables: NodeTables, sequence: NDArray[np.uint8], gap: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -137,8 +155,10 @@ def posteriors_of(tables: NodeTables, sequence: NDArray[np.uint8], gap: int) -> 
     begins, ends = np.cumsum([0, *stays], dtype=np.float32) + leave, np.cumsum([leave, *stays], dtype=np.float32)
     by_row = (sequence[::-1].astype(np.int32), gap), (begins[::-1], _NEVER), (ends, _NEVER)
     symbols, begins, ends = (np.pad(values, width, constant_values=outside) for values, outside in by_row)
-    task = Task(nodes, length, width + length, tables.scores[rows], moves, symbols, begins, ends, stay, leave)
-    cells, flanks = np.zeros((length + width + 4, 2, width), np.float32), np.zeros((length + 1, 3), np.float32)
+    task = Task(
+        nodes, length, width + length, tables.scores[rows], moves, symbols, begins, ends, _pieces(), stay, leave
+    )
+    cells, flanks = np.empty((length + nodes + 1, 2, width), np.float32), np.zeros((length + 1, 3), np.float32)
     decode(1, task, (3, _FRONT, width), cells, flanks)
     return cells, flanks
 

@@ -1,0 +1,76 @@
+import pytest
+
+from biolanes import protein
+from biolanes.protein import aligning
+from biolanes.protein.formats.alignment_writers import WRITERS
+from tests.cli.building import assert_same_files, biolanes, family, fasta, stockholm
+from tests.cli.commands import MODELS, hmmer, model_text, proteins
+
+
+@pytest.fixture
+def kinase(tmp_path):
+    """A model, and proteins with and without its domain."""
+    (tmp_path / "model.hmm").write_text(model_text("Pkinase"))
+    short = {name: letters for name, letters in proteins().items() if len(letters) < 600}
+    odd = {"one a description": "W", "empty": "", "odd": "MKXBZJUO*GEGSFGKVYLA*RHKETGELVAIKIL*"}
+    (tmp_path / "in.fa").write_text(fasta(dict(list(short.items())[::12]) | odd))
+    return tmp_path / "model.hmm", tmp_path / "in.fa"
+
+
+@pytest.mark.parametrize("options", [*(f"--outformat {name}" for name in WRITERS), "--trim --amino --informat fasta"])
+def test_the_alignment_is_hmmers(tmp_path, kinase, options):
+    assert_same_files(tmp_path, "hmmalign", *options.split(), "-o", "out", *kinase)
+
+
+@pytest.mark.parametrize("options", ["", "--trim"])
+@pytest.mark.parametrize("residues", ["ACDEFGHIKLMNPQRSTVWY", "ACGT"])
+def test_the_source_alignment_and_its_mask(tmp_path, residues, options):
+    rows = family(2, residues=residues, odd="N")
+    (tmp_path / "seed.sto").write_text(stockholm(rows, "seed", "#=GS row1 DE kept", "#=GC MM " + "....m" * 10))
+    (tmp_path / "in.fa").write_text(fasta({name: "CA" + row.replace("-", "") + "AC" for name, row in rows.items()}))
+    hmmer("hmmbuild", tmp_path / "seed.hmm", tmp_path / "seed.sto")
+    arguments = "--mapali", "../seed.sto", "../seed.hmm", "../in.fa"
+    assert_same_files(tmp_path, "hmmalign", *options.split(), "-o", "out", *arguments)
+
+
+def test_several_strong_domains_are_aligned_in_logarithms(tmp_path, kinase, monkeypatch):
+    from biolanes.protein.kernels import log_space
+
+    lengths, real = [], log_space.posteriors_of
+    monkeypatch.setattr(log_space, "posteriors_of", lambda *given: lengths.append(len(given[1])) or real(*given))
+    strong = protein.read_models(kinase[0])[0].consensus.upper()
+    rows = {"second": strong[:170] + "GSGSGS" + strong + "KK", "third": strong[60:] + strong[:200] + "PP" + strong}
+    kinase[1].write_text(fasta(rows))
+    theirs = hmmer("hmmalign", "--outformat", "pfam", *kinase).decode().split("\n")
+    ours = protein.align(*kinase, threads=1)
+    assert lengths
+    assert ours.rows == [line.split()[1] for line in theirs if line.startswith(tuple(rows))]
+    levels = "".join(line.split()[3] for line in theirs if line.startswith("#=GR")).encode()
+    assert sum(a == b for a, b in zip(levels, ours.posteriors.tobytes(), strict=True)) > 0.99 * len(levels)
+
+
+def test_a_sequence_that_cannot_match_stays_in_the_flank(kinase):
+    assert protein.align(kinase[0], {"stops": "***"}).rows[0].rstrip("-") == "***"
+
+
+def test_bad_input_is_named(tmp_path, kinase, monkeypatch):
+    model, sequences = kinase
+    (tmp_path / "other.sto").write_text(stockholm(family(1)))
+    for arguments, cause in (
+        ((MODELS, sequences), "models, not one"),
+        ((sequences, model), "are the arguments swapped?"),
+        (("--dna", model, sequences), "has the amino alphabet"),
+        (("--outformat", "msf", model, sequences), "'msf' is not an alignment format"),
+        (("--mapali", tmp_path / "other.sto", model, sequences), "is not the alignment that model Pkinase was built"),
+        (("-o", sequences, model, sequences), "would overwrite the input"),
+    ):
+        status, errors = biolanes("hmmalign", *arguments)
+        assert (status, cause in errors) == (1, True), errors
+    monkeypatch.setattr(aligning, "MOST_CELLS", 26_000)
+    assert "more than the limit of 100 residues" in biolanes("hmmalign", model, sequences)[1]
+
+
+def test_no_sequences_give_no_alignment_and_a_warning(tmp_path, kinase):
+    kinase[1].write_text("")
+    status, errors = biolanes("hmmalign", "-o", tmp_path / "out", *kinase)
+    assert (status, "holds no sequences" in errors, (tmp_path / "out").read_text()) == (0, True, "")
