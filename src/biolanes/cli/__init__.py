@@ -37,6 +37,7 @@ COMMANDS = {
     "assess": "measure tumour response over two or more scans, and write a report",
     "compare": "score segmentations of a slide against a reference",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
+    "tune": "measure which linear-algebra method is fastest at each size on this machine",
     "warm": "compile every kernel ahead of use",
 }
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import large
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level
+from biolanes.linalg.arrays import Array, adjoint, all_finite, check_choice, matrices, rounding_level
 from biolanes.linalg.errors import ShapeError
 from biolanes.linalg.kernels import spectral as kernels
 from biolanes.linalg.kernels.stacks import NOT_CONVERGED, NOT_FINITE
@@ -28,7 +28,9 @@ class SVDResult(NamedTuple):
 
 def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
     if isinstance(a, Structured):
-        return a.eigh(vectors)
+        if all_finite(a.data):  # otherwise the full matrix fails, in the way that `errors` asks for
+            return a.spectrum(a.checked_copy("eigh"), vectors)
+        a = np.full(a.shape, np.nan, a.dtype)
     a = matrices(a, square=True)
     if triangle != "L":
         check_choice("UPLO", triangle.upper(), ("L", "U"))

@@ -1,28 +1,79 @@
-"""What a matrix in special storage must offer for `solve`, `factor` and `eigh` to take it."""
+"""What `solve` and `eigh` need to know of matrices that are not plain arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg.arrays import Array
+from biolanes.linalg.arrays import Array, all_finite, inexact_type
+from biolanes.linalg.errors import ShapeError, failure
+from biolanes.linalg.kernels.stacks import NOT_FINITE, SINGULAR
+
+Solver = Callable[[Array], object]
+"""Overwrites right-hand sides, which are in Fortran's order, with the solutions."""
+
+
+class Factorization:
+    """A factored matrix, for any number of solves in its precision. `linalg.factor` makes one."""
+
+    def __init__(self, order: int, dtype: np.dtype[Any], solver: Solver) -> None:
+        self.shape, self.dtype, self._solver = (order, order), dtype, solver
+
+    def solve(self, b: ArrayLike) -> Array:
+        """x such that a @ x = b, for b of shape (n,) or (n, k)."""
+        b = np.asarray(b)
+        if b.ndim not in (1, 2) or len(b) != self.shape[0]:
+            raise ShapeError(f"a matrix of shape {self.shape} needs b of shape (n,) or (n, k), not {b.shape}")
+        if inexact_type(b.dtype).kind == "c" and self.dtype.kind != "c":
+            return self.solve(b.real) + 1j * self.solve(b.imag)
+        x = np.array(b, self.dtype, order="F")
+        if not all_finite(x):
+            raise failure("solve", NOT_FINITE)
+        if x.size:
+            self._solver(x if x.ndim == 2 else x[:, None])
+        if not all_finite(x):
+            raise failure("solve", SINGULAR)
+        return x
 
 
 class Structured:
-    """A square matrix that is not kept as a full array. `np.asarray` gives the full one."""
+    """A square matrix that is kept in less than a full array, `data`. `np.asarray` gives the full one."""
+
+    data: Array
+    order: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.order, self.order
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
 
     def dense(self) -> Array:
         raise NotImplementedError
 
-    def factor(self) -> Any:
-        """An object whose `solve(b)` reuses one factorization."""
+    def solver(self, data: Array) -> Solver:
+        """Factors `data`, a copy of this matrix's own."""
         raise NotImplementedError
 
-    def eigh(self, vectors: bool) -> tuple[Array, ...]:
-        """The eigenvalues, and the eigenvectors if they are wanted."""
+    def spectrum(self, data: Array, vectors: bool) -> tuple[Array, ...]:
+        """The eigenvalues, and the eigenvectors if they are wanted, from a copy of the data."""
         raise NotImplementedError
 
-    def solve(self, b: ArrayLike) -> Array:
-        return self.factor().solve(b)
+    def checked_copy(self, routine: str, *others: np.dtype[Any]) -> Array:
+        """The data, in a type that holds the other types too."""
+        if not all_finite(self.data):
+            raise failure(routine, NOT_FINITE)
+        return self.data.astype(inexact_type(self.dtype, *others), order="F")
+
+    def factor(self, *others: np.dtype[Any]) -> Factorization:
+        data = self.checked_copy("factor", *others)
+        return Factorization(self.order, data.dtype, self.solver(data))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return self.dense().astype(dtype or self.dense().dtype, copy=False)
+        return np.asarray(self.dense(), dtype)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of order {self.order}, {self.dtype}>"

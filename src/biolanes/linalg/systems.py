@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import large, plain
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, system
+from biolanes.linalg.arrays import Array, adjoint, check_choice, inexact_type, matrices, system
+from biolanes.linalg.errors import MatrixError
 from biolanes.linalg.kernels import systems as kernels
 from biolanes.linalg.kernels.stacks import INDEFINITE, SINGULAR
 from biolanes.linalg.stack import Stack
-from biolanes.linalg.structure import Structured
+from biolanes.linalg.structure import Factorization, Structured
 
 
 class SlogdetResult(NamedTuple):
@@ -35,13 +36,13 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
     """x such that a @ x = b, as `numpy.linalg.solve`.
 
     Args:
-        a: (..., n, n), or a `Packed`, `Band` or `Reflectors`.
+        a: (..., n, n), or a `Packed`, `Band` or `Reflectors`, or what `factor` returns.
         b: (n,) or (..., n, k).
         assume: "gen" for LU with partial pivoting. "pos" for Cholesky, which reads only the lower triangle.
         options: Those of every routine (docs/linalg.md). `method` may also be "tiles" or "mixed".
     """
-    if isinstance(a, Structured):
-        return a.solve(b)
+    if isinstance(a, Structured | Factorization):
+        return _solve_factored(a, np.asarray(b), options)
     a, b, is_vector = system(matrices(a, square=True), b)
     if definite := assume != "gen":
         check_choice("assume", assume, ("gen", "pos"))
@@ -59,6 +60,18 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
         )
     stack.finish(x)
     return x[..., 0] if is_vector else x
+
+
+def _solve_factored(a: Structured | Factorization, b: Array, options: dict[str, Any]) -> Array:
+    if b.ndim > 2:
+        return np.array([_solve_factored(a, each, options) for each in b])
+    stack = Stack("solve", (np.empty((0, 0), a.dtype),), **options)
+    try:
+        return (a.factor(b.dtype) if isinstance(a, Structured) else a).solve(b)
+    except MatrixError:
+        if stack.errors == "raise":
+            raise
+        return np.full(b.shape, np.nan, inexact_type(a.dtype, b.dtype))
 
 
 def solve_triangular(

@@ -12,6 +12,8 @@ import os
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from biolanes import lanes
 from biolanes.errors import InputWarning
 from biolanes.lanes import cache
@@ -70,6 +72,18 @@ class Table(NamedTuple):
             if method != "tall" and 0 < least.get(method, 0) <= min(rows, columns) and (refinable or method != "mixed"):
                 return method
         return "lapack"
+
+    def summary(self) -> str:
+        lines = []
+        for routine, by_type in self.fewest.items():
+            largest = {code: ([0, *ORDERS])[sum(map(bool, fewest))] for code, fewest in by_type.items()}
+            orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in largest.items())
+            lines.append(f"{routine}: stacks go in the lanes up to order {orders}")
+        for routine, methods in self.least.items():
+            for method, least in methods.items():
+                size = f"{least} entries" if method == "tall" else f"order {least}"
+                lines.append(f"{routine}: {method} " + (f"from {size}" if least else "is not faster than LAPACK"))
+        return "\n".join(lines)
 
     def tile(self, order: int) -> int:
         return next((width for most, width in self.tiles if order <= most), self.tiles[-1][1])

@@ -40,11 +40,10 @@ def keep_in_range(m: Matrix, peak: Vector) -> Vector:
     return shift
 
 
-def quotient(like: Matrix, x: Entry, pivot: Entry, inverse: Entry) -> Entry:
-    """`x / pivot`, corrected so that it is exact if it can be: then a repeated row is found to be singular."""
+def quotient(x: Entry, pivot: Entry, inverse: Entry) -> Entry:
+    """`x / pivot`, corrected so that it is exact if it can be: then a repeated real row is found to be singular."""
     guess = x * inverse
-    better = add_product(guess, add_product(x, -guess, pivot), inverse)
-    return where(mx.magnitude(x - pivot) == 0, 1.0, better) if mx.parts(like) == 2 else better
+    return add_product(guess, add_product(x, -guess, pivot), inverse)
 
 
 def eliminate(m: Matrix, pivots: Matrix) -> None:
@@ -60,7 +59,7 @@ def eliminate(m: Matrix, pivots: Matrix) -> None:
         pivot, inverse = m[k, k], mx.reciprocal(m[k, k])
         subtract_products(m, k, k + 1, m, m, k)
         for i in span(m, k + 1, m.shape[0]):
-            m[i, k] = where(usable, quotient(m, m[i, k], pivot, inverse), 0.0)
+            m[i, k] = where(usable, quotient(m[i, k], pivot, inverse), 0.0)
 
 
 def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: Vector, x: Array1[Real]) -> None:

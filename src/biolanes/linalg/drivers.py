@@ -1,0 +1,189 @@
+"""Problems for which SciPy has no function."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.linalg
+from numpy.typing import ArrayLike
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.linalg import fortran
+from biolanes.linalg.arrays import Array, adjoint, finite_matrices, matrices, rounding_level, system
+from biolanes.linalg.errors import MatrixError, ShapeError
+from biolanes.linalg.fortran import WORK, lapack
+from biolanes.linalg.kernels.stacks import NOT_FINITE
+from biolanes.linalg.kernels.updating import change_factor
+from biolanes.linalg.large.two_stage import bidiagonal_svd
+from biolanes.linalg.spectral import SVDResult
+from biolanes.linalg.stack import Stack
+
+
+class GSVDResult(NamedTuple):
+    """a = U @ C @ X* and b = V @ S @ X*, where C^T C + S^T S = I and no row or column of C or S has two entries."""
+
+    U: Array
+    V: Array
+    X: Array
+    C: Array
+    S: Array
+
+    @property
+    def values(self) -> Array:
+        """The generalized singular values, descending. They are infinite where b alone vanishes."""
+        with np.errstate(divide="ignore"):
+            return self.C.sum(axis=0) / self.S.sum(axis=0)
+
+
+def _peak(a: Array) -> Any:
+    return np.abs(a).max(initial=0) or a.real.dtype.type(1)
+
+
+def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
+    """The generalized SVD of (m, n) and (p, n), by the CS decomposition of an orthonormal basis of the two stacked.
+
+    U is (m, min(m, n)) and V is (p, min(p, n)), with orthonormal columns. X is (n, r), where r is the stack's rank.
+    """
+    a, b = finite_matrices("gsvd", a, b)
+    if a.shape[1] != b.shape[1] or not (a.size and b.size):
+        raise ShapeError(f"gsvd needs matrices with the same columns, and not empty; these are {a.shape} and {b.shape}")
+    # At the same size, neither is lost in the other's rounding.
+    (left_a, top), (left_b, bottom) = np.linalg.qr(a / _peak(a)), np.linalg.qr(b / _peak(b))
+    basis, sizes, rows = np.linalg.svd(np.vstack([top, bottom]))
+    rank, split = int((sizes > sizes[0] * rounding_level(sizes.dtype, len(basis), len(rows))).sum()), len(top)
+    if 0 < rank < len(basis):
+        left, middle, right = scipy.linalg.cossin(basis, split, rank)
+    else:
+        left, middle, right = np.eye(len(basis), dtype=a.dtype), np.eye(len(basis), dtype=sizes.dtype), basis
+    c, s = middle[:split, :rank] * _peak(a), middle[split:, :rank] * _peak(b)
+    lengths = np.hypot(c.sum(axis=0), s.sum(axis=0))
+    x = adjoint(right[:rank, :rank] @ (sizes[:rank, None] * rows[:rank])) * lengths
+    return GSVDResult(left_a @ left[:split, :split], left_b @ left[split:, split:], x, c / lengths, s / lengths)
+
+
+def svd_subset(
+    a: ArrayLike, *, by_index: tuple[int, int] | None = None, by_value: tuple[float, float] | None = None
+) -> SVDResult:
+    """Some singular values, descending, and their vectors. Only those vectors are transformed back.
+
+    Args:
+        by_index: The first and the last, as in `scipy.linalg.eigh`; (0, 2) gives the three largest.
+        by_value: Those above the first number and up to the second.
+    """
+    (a,) = finite_matrices("svd_subset", a)
+    (rows, order), dtype = a.shape, a.dtype
+    if (by_index is None) == (by_value is None):
+        raise InputError("svd_subset needs one of by_index and by_value")
+    if by_index is not None and not 0 <= by_index[0] <= by_index[1] < min(a.shape):
+        raise InputError(f"by_index must be two ascending numbers from 0 to {min(a.shape) - 1}, not {by_index}")
+    if rows < order:
+        u, values, vh = svd_subset(a.T, by_index=by_index, by_value=by_value)
+        return SVDResult(vh.T, values, u.T)
+    reduced, (d, e), taus = fortran.copy(a / _peak(a)), np.zeros((2, order), a.real.dtype), np.empty((2, order), dtype)
+    lapack("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
+    left, right = bidiagonal_svd(d, e, True)
+    d *= _peak(a)
+    chosen = (
+        np.flatnonzero((by_value[0] < d) & (d <= by_value[1])) if by_value else np.arange(by_index[0], by_index[1] + 1)
+    )  # type: ignore[index]
+    u, v = np.zeros((rows, len(chosen)), dtype, order="F"), fortran.copy(right[chosen].T, dtype)
+    u[:order] = left[:, chosen]
+    lapack("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
+    lapack("unmbr", dtype, "P", "L", "N", *v.shape, rows, reduced, taus[1], v, WORK)
+    return SVDResult(u, d[chosen], adjoint(v))
+
+
+def _copies(routine: str, matrices: tuple[ArrayLike, ...], vectors: tuple[ArrayLike, ...]) -> list[Array]:
+    if any(np.ndim(vector) != 1 for vector in vectors):
+        raise ShapeError(f"{routine} takes its right-hand sides as vectors")
+    found = finite_matrices(routine, *matrices, *(np.asarray(vector)[:, None] for vector in vectors))
+    return [each.copy("F") for each in found[: len(matrices)]] + [each[:, 0].copy() for each in found[len(matrices) :]]
+
+
+def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
+    """LAPACK notices only a pivot that is exactly zero, and divides by one that is rounding."""
+    if (np.abs(triangle.diagonal()) <= 8 * max(len(triangle), 4) * np.finfo(triangle.dtype).eps * sizes).any():
+        raise MatrixError(complaint, [()], ["is singular"])
+
+
+def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) -> Array:
+    """The x that minimises |a @ x - b| subject to c @ x = d, by LAPACK's `gglse`. a is (m, n) and c is (p, n)."""
+    a, c, b, d = _copies("constrained_lstsq", (a, c), (b, d))
+    (m, n), p, peaks = a.shape, len(c), (np.abs(c).max(axis=1, initial=0), _peak(a))
+    if (len(b), len(d), c.shape[1]) != (m, p, n) or not p <= n <= m + p:
+        raise ShapeError(
+            f"shapes {a.shape}, {b.shape}, {c.shape}, {d.shape} are not (m, n), (m,), (p, n), (p,) with p <= n <= m + p"
+        )
+    x = np.empty(n, a.dtype)
+    lapack("gglse", a.dtype, m, n, p, a, c, b, d, x, WORK)
+    _require_rank(c[:, n - p :], peaks[0], "constrained_lstsq: the constraints depend on each other")
+    _require_rank(a[: n - p, : n - p], peaks[1], "constrained_lstsq: a and c together don't determine x")
+    return x
+
+
+def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
+    """The general linear model: x and the shortest y such that d = a @ x + b @ y, by LAPACK's `ggglm`.
+
+    a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best linear unbiased fit.
+    """
+    a, b, d = _copies("glm", (a, b), (d,))
+    (n, m), p, peaks = a.shape, b.shape[1], (np.abs(a).max(axis=0, initial=0), _peak(b))
+    if (len(b), len(d)) != (n, n) or not m <= n <= m + p:
+        raise ShapeError(f"shapes {a.shape}, {b.shape}, {d.shape} are not (n, m), (n, p), (n,) with m <= n <= m + p")
+    x, y = np.zeros(m, a.dtype), np.zeros(p, a.dtype)
+    lapack("ggglm", a.dtype, n, m, p, a, b, d, x, y, WORK)
+    _require_rank(a[:m], peaks[0], "glm: the columns of a depend on each other")
+    _require_rank(b[m:, m + p - n :], peaks[1], "glm: a and b together can't give every d")
+    return x, y
+
+
+def _changed(routine: str, factor: ArrayLike, x: ArrayLike, upper: bool, options: dict[str, Any]) -> Array:
+    factor = matrices(factor, square=True)
+    factor, x, _ = system(adjoint(factor) if upper else factor, x)
+    stack = Stack(routine, (factor, x), **options)
+    columns, vectors = np.triu(stack.flat(factor).mT), stack.flat(x).mT.copy()
+    columns = np.ascontiguousarray(columns)
+    status = np.zeros(stack.size, np.uint8)
+    finite = np.isfinite(stack.flat(factor)).all(axis=(1, 2)) & np.isfinite(vectors).all(axis=(1, 2))
+    flow.launch(
+        change_factor, stack.size, columns, vectors, routine == "cholesky_update", status, threads=stack.threads
+    )
+    status[~finite] = NOT_FINITE
+    stack.status = status if status.any() else None
+    lower = columns.reshape(stack.shape + columns.shape[1:]).mT
+    stack.finish(lower)
+    return adjoint(lower) if upper else lower
+
+
+def cholesky_update(factor: ArrayLike, x: ArrayLike, *, upper: bool = False, **options: Any) -> Array:
+    """From a's Cholesky factor, (..., n, n), that of a + x @ x*, in O(n^2) for each column of x: (n,) or (..., n, k)."""
+    return _changed("cholesky_update", factor, x, upper, options)
+
+
+def cholesky_downdate(factor: ArrayLike, x: ArrayLike, *, upper: bool = False, **options: Any) -> Array:
+    """Like `cholesky_update`, for a - x @ x*. A matrix fails if that is not positive definite."""
+    return _changed("cholesky_downdate", factor, x, upper, options)
+
+
+def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:
+    """The values z and unit vectors x, in columns, for which (a0 + z a1 + z^2 a2 + ...) x = 0.
+
+    There are degree * n values. Some are infinite if the last coefficient is singular.
+    """
+    if len(coefficients) < 2:
+        raise InputError("polyeig needs at least two coefficients")
+    terms = finite_matrices("polyeig", *(matrices(each, square=True) for each in coefficients))
+    if len({term.shape for term in terms}) > 1:
+        raise ShapeError(f"the coefficients must have one shape, not {[term.shape for term in terms]}")
+    order, degree, dtype = len(terms[0]), len(terms) - 1, terms[0].dtype
+    # The companion pencil keeps the backward error small only if the coefficients are near 1 (Fan, Lin and Van Dooren).
+    unit = _peak(terms[0]) ** (1 / degree) / _peak(terms[-1]) ** (1 / degree)
+    scaled = np.hstack([term * unit**power for power, term in enumerate(terms)])
+    scaled /= _peak(scaled)
+    a, b = np.eye(order * degree, k=order, dtype=dtype), np.eye(order * degree, dtype=dtype)
+    a[-order:], b[-order:, -order:] = -scaled[:, :-order], scaled[:, -order:]
+    values, stacked = scipy.linalg.eig(a, b, check_finite=False)
+    # The pencil's vectors are x, z x, z^2 x, ..., of which the largest is the most accurate.
+    vectors = np.where(np.abs(values) <= 1, stacked[:order], stacked[-order:])
+    values[np.isfinite(values)] *= unit
+    return values, vectors / np.linalg.norm(vectors, axis=0)
