@@ -48,3 +48,15 @@ warp = _target_fixture(EMULATED)
 
 any_target = _target_fixture((*lanes.cpu_targets(), *EMULATED, emulated(75, descending=True)))
 """Both of those, and the code for the oldest GPUs, which have fewer instructions."""
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """A Dask client with two one-thread worker processes on the loopback address."""
+    distributed = pytest.importorskip("distributed")
+    quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet) as workers,
+        distributed.Client(workers, set_as_default=False) as client,
+    ):
+        yield client

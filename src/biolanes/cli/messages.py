@@ -8,7 +8,14 @@ from contextlib import contextmanager
 
 from biolanes import InputWarning
 
-EXTRAS = {"pandas": "report", "cupy": "cuda12"}
+_PACKAGES = {
+    "report": "jinja2 matplotlib pandas",
+    "cuda12": "cupy",
+    "cluster": "cryptography dask distributed",
+    "imaging": "h5py ismrmrd nrrd pydicom pywt",
+    "pathology": "imagecodecs lxml msgspec pyarrow roifile shapely tifffile zarr",
+}
+EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}
 """The extra that installs each optional package."""
 
 

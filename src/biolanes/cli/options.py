@@ -57,8 +57,16 @@ def add_runtime_options(parser: Parser) -> argparse._ArgumentGroup:
     return group
 
 
+def add_coarse_options(group: argparse._ArgumentGroup) -> None:
+    """Add --cluster and --resume, which the long commands take."""
+    add = group.add_argument
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler's address or file, or local:N to start N workers here")
+    add("--resume", metavar="DIR", help="keep finished steps in DIR, and carry on from those that are there")
+
+
 def runtime(options: argparse.Namespace) -> "flow.Runtime":
     """The runtime that the options of `add_runtime_options` ask for."""
     from biolanes import flow
 
-    return flow.Runtime(threads=options.threads, device=options.device, trace=options.trace, progress=not options.quiet)
+    coarse = {name: getattr(options, name, None) for name in ("cluster", "resume")}
+    return flow.Runtime(options.threads, options.device, options.trace, progress=not options.quiet, **coarse)

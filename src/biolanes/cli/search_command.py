@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 from biolanes import InputError, flow
 from biolanes.cli import hmmer_options, outputs
-from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.formats import main_text, tables
 from biolanes.protein.ranking import Ranking
 from biolanes.protein.settings import Options, settle
@@ -47,7 +47,7 @@ class Program(NamedTuple):
         for key, argument in arguments:
             parser.add_argument(key, metavar=argument.name, help=argument.help)
         hmmer_options.add_to(parser, self.groups)
-        add_runtime_options(parser)
+        add_coarse_options(add_runtime_options(parser))
 
 
 class Searcher(Protocol):

@@ -13,8 +13,10 @@ from biolanes.flow.streams import map, stream
 
 if TYPE_CHECKING:
     from biolanes.flow.bars import progress
+    from biolanes.flow.coarse import distribute
     from biolanes.flow.device import Device, current_device, empty, resident, to_host
     from biolanes.flow.graph import Graph, Step
+    from biolanes.flow.inputs import File
     from biolanes.flow.items import GraphError, Item, Items, Reduction
     from biolanes.flow.launching import launch
     from biolanes.flow.places import Place, machine
@@ -23,8 +25,10 @@ if TYPE_CHECKING:
 # Loaded on first use, because a short command feels every module that it imports.
 _LAZY = {
     "bars": ("progress",),
+    "coarse": ("distribute",),
     "device": ("Device", "current_device", "empty", "resident", "to_host"),
     "graph": ("Graph", "Step"),
+    "inputs": ("File",),
     "items": ("GraphError", "Item", "Items", "Reduction"),
     "launching": ("launch",),
     "places": ("Place", "machine"),
@@ -33,6 +37,7 @@ _LAZY = {
 
 __all__ = [
     "Device",
+    "File",
     "Graph",
     "GraphError",
     "Item",
@@ -44,6 +49,7 @@ __all__ = [
     "Tiles",
     "current_device",
     "default_threads",
+    "distribute",
     "empty",
     "launch",
     "machine",

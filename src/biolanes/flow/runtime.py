@@ -15,6 +15,7 @@ from biolanes.flow.jobs import HERE, SCOPE, Scope, current_scope
 from biolanes.flow.scheduler import Scheduler
 
 if TYPE_CHECKING:
+    from biolanes.flow.cluster import Cluster
     from biolanes.flow.device import Device
     from biolanes.flow.graph import Graph
     from biolanes.flow.places import Place
@@ -38,6 +39,9 @@ class Runtime:
         trace: A file to record the steps in, for Perfetto.
         places: A tree of places to seat the workers in, instead of the machine's.
         progress: Whether `flow.progress` draws its bars, when standard error is a terminal.
+        cluster: Where `flow.distribute` sends its steps: a Dask client, a scheduler's address or file, or "local:N".
+            `threads` and `device` then apply to each step on its worker.
+        resume: A folder in which `flow.distribute` keeps finished steps.
     """
 
     def __init__(
@@ -48,7 +52,10 @@ class Runtime:
         *,
         places: Place | None = None,
         progress: bool = False,
+        cluster: Any = None,
+        resume: str | os.PathLike[str] | None = None,
     ) -> None:
+        self._cluster_address, self._resume = cluster, resume
         self._request = (threads, device, places)
         self._trace_file = trace
         self._progress = progress
@@ -57,9 +64,12 @@ class Runtime:
     def __enter__(self) -> Runtime:
         if self._scope is not None and not self._scope.closed:
             raise RuntimeError("this Runtime is already in use")
-        scope = self._scope = open_scope(*self._request)
+        threads, device, places = self._request
+        # The GPUs that are asked for are the workers'.
+        scope = self._scope = open_scope(threads, device if self._cluster_address is None else "cpu", places)
         scheduler = scope.scheduler
-        self._before = (scheduler.trace, scheduler.shows_progress)
+        self._before = (scheduler.trace, scheduler.shows_progress, scheduler.checkpoints, scheduler.cluster)
+        self._open_coarse(scheduler)
         if self._trace_file is not None:
             from biolanes.flow.trace import Trace
 
@@ -71,6 +81,18 @@ class Runtime:
         SCOPE.set(scope)
         return self
 
+    def _open_coarse(self, scheduler: Scheduler) -> None:
+        checkpoints = scheduler.checkpoints
+        if self._resume is not None:
+            from biolanes.flow.checkpoints import Checkpoints
+
+            checkpoints = Checkpoints(self._resume)
+        if self._cluster_address is not None:
+            from biolanes.flow.cluster import Cluster
+
+            scheduler.cluster = Cluster(self._cluster_address, *self._request[:2])
+        scheduler.checkpoints = checkpoints
+
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         scope = self._entered()
         scope.closed, scope.generator = True, None
@@ -79,6 +101,11 @@ class Runtime:
             for job in list(scope.jobs):
                 job.cancel()
         scope.scheduler.release()
+        if self._resume is not None:
+            scope.scheduler.checkpoints = self._before[2]
+        if self._cluster_address is not None:
+            cluster, scope.scheduler.cluster = scope.scheduler.cluster, self._before[3]
+            cluster.close()
         if self._progress:
             scope.scheduler.shows_progress = self._before[1]
         if self._trace_file is not None:
@@ -93,6 +120,16 @@ class Runtime:
     @threads.setter
     def threads(self, threads: int) -> None:
         self._entered().scheduler.arrange(_checked(threads))
+
+    @property
+    def cluster(self) -> Cluster | None:
+        """For steps that pass their results from worker to worker. Independent ones go through `flow.distribute`."""
+        return self._entered().scheduler.cluster
+
+    @property
+    def is_distributed(self) -> bool:
+        """Whether there is a cluster or a folder of checkpoints, so that work is worth cutting into coarse steps."""
+        return self.cluster is not None or self._entered().scheduler.checkpoints is not None
 
     @property
     def has_devices(self) -> bool:
@@ -121,6 +158,12 @@ class Runtime:
         from biolanes.flow.launching import launch
 
         self._call(launch, kernel, items, *arguments, **options)
+
+    def distribute(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Generator[T, None, None]:
+        """`flow.distribute` on this runtime."""
+        from biolanes.flow.coarse import distribute
+
+        return self._call(distribute, function, calls)
 
     def run(self, graph: Graph, **options: Any) -> list[Any]:
         """`graph.run` on this runtime."""
@@ -172,6 +215,7 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
     scheduler = Scheduler(_checked(threads), "cpu" if device in (None, "auto") else device)
     if outer is not None:
         scheduler.trace, scheduler.shows_progress = outer.scheduler.trace, outer.scheduler.shows_progress
+        scheduler.cluster, scheduler.checkpoints = outer.scheduler.cluster, outer.scheduler.checkpoints
     if scheduler.device != "cpu":
         from biolanes.flow.balance import attach_devices
 

@@ -101,6 +101,8 @@ class Scheduler:
         self.balancer: Balancer | None = None
         self.layout: Layout | None = None
         self.shows_progress = False
+        self.cluster: Any = None  # these two are for coarse steps
+        self.checkpoints: Any = None
         self.urgent: list[tuple[float, int, Task]] = []  # a heap
         self.root: deque[Task] = deque()
         self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point

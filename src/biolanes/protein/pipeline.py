@@ -49,7 +49,7 @@ _LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
 _DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
 
-_NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
+NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 Advance = Callable[[int], None]
@@ -88,7 +88,7 @@ def compare(
     packs = [models[span] for span in _packs(np.array([model.nodes for model in models]))]
     earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
-        block: SequenceBlock | None = next(stream, _NO_TARGETS)
+        block: SequenceBlock | None = next(stream, NO_TARGETS)
         while block is not None:
             _check_lengths(block)
             frozen(block.residues)

@@ -1,19 +1,22 @@
 """hmmsearch: profile HMMs against a database of sequences. The command and the library call both run `Search`."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from biolanes import flow
-from biolanes.errors import InputError
+from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
 from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.models import read_models
 from biolanes.protein.formats.sequences import read_sequences
 from biolanes.protein.ranking import Ranking, rank
-from biolanes.protein.records import Model, SequenceBlock
+from biolanes.protein.records import Comparison, Model, SequenceBlock
 from biolanes.protein.settings import CUTOFFS, Options, Settings, settle
 
 if TYPE_CHECKING:
@@ -31,6 +34,8 @@ def search(
     tformat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Unpack[Options],
 ) -> "Hits":
     """Search sequences with profile HMMs, and get what HMMER 3.4's hmmsearch reports as columns.
@@ -46,6 +51,8 @@ def search(
         tformat: The sequence file's format, which is otherwise recognised.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster: A Dask client, a scheduler's address or file, or "local:N".
+        resume: A folder in which finished steps are kept, so that the same call carries on after a kill.
         **options: HMMER's options under their own names: E, T, domE, domT, incE, incT, incdomE, incdomT, Z, domZ,
             max, F1, F2, F3, nobias, nonull2 and seed. `cutoff` is "gathering", "noise" or "trusted".
             `best_per_region` keeps only the best of the domains that overlap in a sequence.
@@ -56,7 +63,7 @@ def search(
     from biolanes.protein.results import gather
 
     settings = settle(options)
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         return gather(Search(models, sequences, settings, runtime, tformat).rankings(alignments), alignments)
 
 
@@ -66,12 +73,13 @@ class Search:
     def __init__(
         self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
     ) -> None:
-        self._settings, self._runtime = settings, runtime
+        self._settings, self._runtime, self._source = settings, runtime, (sequences, format)
         self._models = models_of(models, sequences)
         if settings.cutoff and (lacking := [model for model in self._models if settings.cutoff not in model.cutoffs]):
             refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
         self._nodes = sum(model.nodes for model in self._models)
-        self._database = SequenceStream(sequences, self._models[0].alphabet, pipeline.BLOCK_RESIDUES, format)
+        with checking_start(runtime, sequences):
+            self._database = SequenceStream(sequences, self._models[0].alphabet, pipeline.BLOCK_RESIDUES, format)
 
     @property
     def cells(self) -> float | None:
@@ -81,7 +89,7 @@ class Search:
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
         """Run the search, once. `advance` is told of the cells that are finished."""
         filters = self._settings.filters
-        found = pipeline.compare(
+        found = comparer(self._runtime, *self._source)(
             self._models, self._database.blocks, filters, self._runtime, alignments=alignments, advance=advance
         )
         rankings = (rank(comparison, self._settings) for comparison in found)
@@ -90,6 +98,25 @@ class Search:
 
             return iter(best_per_region(list(rankings)))  # the last model may displace a domain of the first
         return rankings
+
+
+def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:
+    """`pipeline.compare`, in coarse steps if the runtime has a cluster or checkpoints."""
+    if not runtime.is_distributed:
+        return pipeline.compare
+    from biolanes.protein import sharding
+
+    return partial(sharding.compare, path=sequences, format=format)
+
+
+def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractContextManager[object]:
+    """Holds back the warnings about a database's first block, if coarse steps will read it again."""
+    if runtime.is_distributed:
+        from biolanes.protein import sharding
+
+        if sharding.is_read_by_steps(sequences):
+            return warnings.catch_warnings(action="ignore", category=InputWarning)
+    return nullcontext()
 
 
 class SequenceStream:

@@ -75,6 +75,13 @@ def read_stream(
         warnings.warn(f"{stream.name}: holds no sequences", InputWarning, stacklevel=2)
 
 
+def read_continuation(
+    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None
+) -> Iterator[SequenceBlock]:
+    """`read_stream` for some records of a database whose start has been checked."""
+    return _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format)
+
+
 def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str | None) -> Iterator[SequenceBlock]:
     kind = window.recognise()
     if window.final and not window.end:

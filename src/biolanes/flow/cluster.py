@@ -1,0 +1,139 @@
+"""A dask.distributed cluster. Dask moves and reschedules the steps; each runs on its worker's own `Runtime`."""
+
+import logging
+import os
+import re
+import threading
+import time
+import warnings
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from typing import Any
+
+import distributed
+
+from biolanes import __version__
+from biolanes.errors import InputError
+from biolanes.flow.budget import default_threads
+from biolanes.flow.device import leaves
+from biolanes.flow.inputs import File
+from biolanes.flow.runtime import Runtime
+from biolanes.lanes import notices
+
+_CONNECT_SECONDS = 5
+_MOST_LOCAL_WORKERS = 256
+_CENSUS_SECONDS = 0.5
+
+
+class _Call:
+    """A step as it travels. Dask would take plain tuples apart in search of its own tasks."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], threads: int | None, device: Any
+    ) -> None:
+        self.function, self.threads, self.device, self.version = function, threads, device, __version__
+        self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
+        self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
+
+    def __call__(self, *results: Any) -> Any:
+        worker, arguments = distributed.get_worker(), list(self.arguments)
+        if self.version != __version__:
+            raise InputError(f"worker {worker.address} has biolanes {__version__}, but the client has {self.version}")
+        for file in (leaf for leaf in leaves(arguments) if isinstance(leaf, File)):
+            file.check(worker.address)
+        for place, result in zip(self.gaps, results, strict=True):
+            arguments[place] = result
+        # Dask runs as many steps at once as the worker has threads, so each gets that share of its cores.
+        with Runtime(self.threads or max(1, default_threads() // worker.state.nthreads), self.device):
+            return self.function(*arguments)
+
+
+class Cluster:
+    """`address` is a scheduler's, the path of its scheduler file, "local:N", or a Dask client, which is left open."""
+
+    def __init__(self, address: Any, threads: int | None, device: Any) -> None:
+        self._threads, self._device = threads, device
+        self._news = threading.Event()
+        self._census: tuple[float, dict[str, int]] = (-_CENSUS_SECONDS, {})
+        with ExitStack() as opened:
+            if isinstance(address, str | os.PathLike):
+                address = self._connect(os.fspath(address), opened)
+            elif not isinstance(address, distributed.Client):
+                raise InputError(f"cluster must be an address or a Dask client, not {type(address).__name__}")
+            self.client = address
+            self.close = opened.pop_all().close
+
+    def _connect(self, address: str, opened: ExitStack) -> distributed.Client:
+        where: dict[str, Any] = {"scheduler_file": address} if os.path.isfile(address) else {"address": address}
+        if address.startswith("local"):
+            where = self._start_local(address, opened) or where
+        try:
+            return opened.enter_context(distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError, RuntimeError, KeyError) as error:
+            cause = str(error.__cause__ or error).rpartition("] ")[2] or "it timed out"
+            raise InputError(f"no Dask scheduler answers at {address}: {cause}") from error
+
+    def _start_local(self, address: str, opened: ExitStack) -> dict[str, Any] | None:
+        if not (local := re.fullmatch(r"local(:.*)?", address)):
+            return None
+        count = (local[1] or "")[1:]
+        if not (count.isdecimal() and 1 <= int(count) <= _MOST_LOCAL_WORKERS):
+            raise InputError(f"{address} must be local:N, with N from 1 to {_MOST_LOCAL_WORKERS}")
+        self._threads = self._threads or max(1, default_threads() // int(count))
+        workers = distributed.LocalCluster(
+            n_workers=int(count),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=True,  # whoever can reach a scheduler can run code, and other users of this machine can
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
+        )
+        return {"address": opened.enter_context(workers)}
+
+    def workers(self) -> dict[str, int]:
+        """Each worker's address, and how many steps it runs at once. It may be half a second out of date."""
+        if time.monotonic() > self._census[0] + _CENSUS_SECONDS:
+            if self.client.status != "running":
+                raise InputError("the connection to the Dask scheduler was lost")
+            self._census = time.monotonic(), dict(sorted(self.client.nthreads().items()))
+            if not self._census[1]:
+                notices.once("the cluster has no workers; waiting for one")
+        return self._census[1]
+
+    def slots(self) -> int:
+        return max(1, sum(self.workers().values()))
+
+    def submit(self, function: Callable[..., Any], *arguments: Any, near: str | None = None) -> Any:
+        """A future of `function(*arguments)`. An argument may be a future, whose value goes from worker to worker.
+
+        `near` is a worker to prefer.
+        """
+        key = f"{getattr(function, '__name__', 'step').strip('_')}-{os.urandom(12).hex()}"
+        place = {"workers": [near], "allow_other_workers": True} if near else {}
+        call = _Call(function, arguments, self._threads, self._device)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # input that only the client has must be sent
+            future = self.client.submit(call, *(arguments[gap] for gap in call.gaps), key=key, **place)
+        future.add_done_callback(lambda _: self._news.set())
+        return future
+
+    def finished(self, futures: Collection[Any], patience: float) -> list[Any]:
+        """Those that are done, after waiting up to `patience` seconds for one."""
+        self._news.clear()
+        if not any(future.done() for future in futures):
+            self._news.wait(patience)
+        return [future for future in futures if future.done()]
+
+    def result(self, future: Any) -> Any:
+        try:
+            return future.result()
+        except distributed.KilledWorker as error:
+            raise InputError("a step ended every worker that tried it; they may be short of memory") from error
+        except distributed.CancelledError as error:
+            raise InputError(f"the Dask scheduler dropped a step: {str(error).splitlines()[0]}") from error
+
+    def cancel(self, futures: Collection[Any]) -> None:
+        for future in futures:
+            future.release()

@@ -1,0 +1,120 @@
+"""Real Dask workers, in processes of their own on the loopback address."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from biolanes import InputError, InputWarning, flow
+from tests.conftest import ROOT
+from tests.flow import coarse_steps as steps
+from tests.flow.probes import eventually
+
+distributed = pytest.importorskip("distributed")
+
+
+def test_steps_run_on_every_worker_with_the_threads_asked_for(cluster, tmp_path):
+    with flow.Runtime(threads=3, cluster=cluster):
+        steps.check(flow.distribute(steps.square, ((n, str(tmp_path / "log"), 0.05) for n in range(12))), 12)
+        assert list(flow.distribute(steps.threads, [()])) == [3]
+    assert len({process for _, process in steps.starts(tmp_path / "log")} - {os.getpid()}) == 2
+    assert cluster.status == "running"
+
+
+def test_results_pass_between_workers(cluster):
+    with flow.Runtime(cluster=cluster) as runtime:
+        one, other = runtime.cluster.workers()
+        parts = [runtime.cluster.submit(sum, (n, n), near=worker) for n, worker in ((1, one), (10, other))]
+        assert runtime.cluster.result(runtime.cluster.submit(max, parts[0], 5, parts[1])) == 20
+
+
+def test_warnings_and_the_first_error_come_in_order(cluster, tmp_path):
+    for text in (texts := ["fine", "odd", "bad one", "bad two"]):
+        (tmp_path / text).write_text(text)
+    with flow.Runtime(cluster=cluster):
+        results = flow.distribute(steps.read, [(flow.File(tmp_path / text),) for text in texts])
+        with pytest.warns(InputWarning, match="odd is odd"):
+            assert [next(results), next(results)] == texts[:2]
+        with pytest.raises(InputError, match="bad one"):
+            next(results)
+
+
+def test_an_input_that_workers_cannot_see_is_named(cluster, tmp_path):
+    (path := tmp_path / "input").write_text("one")
+    calls = [(flow.File(path),)]
+    for change, message in ((lambda: path.write_text("two"), "sees other content"), (path.unlink, "can't see it")):
+        change()
+        with flow.Runtime(cluster=cluster), pytest.raises(InputError, match=f"input: worker .* {message}"):
+            list(flow.distribute(steps.read, calls))
+
+
+def test_a_worker_is_killed_and_another_added(tmp_path):
+    log = tmp_path / "log"
+    with flow.Runtime(cluster="local:2") as runtime:
+        workers, found = runtime.cluster.client.cluster, []
+        assert workers.scheduler_address.startswith("tls://127.0.0.1:")
+
+        def calls():
+            for number in range(10_000):  # until the two first workers, a replacement and the added one have all run
+                if len({process for _, process in steps.starts(log)}) == 4:
+                    return
+                yield number, str(log), 0.05
+
+        for square in flow.distribute(steps.square, calls()):
+            found.append(square)
+            if square.number == 10:
+                os.kill(steps.starts(log)[-1][1], signal.SIGKILL)
+                workers.scale(3)
+    steps.check(found, len(found))
+    assert len(steps.starts(log)) - len(found) <= 2
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_client_is_killed_and_resumed(request, tmp_path, remote):
+    log, rng = tmp_path / "log", random.Random(3)
+    address = request.getfixturevalue("cluster").scheduler.address if remote else ""
+    command = [sys.executable, "-m", steps.__name__, log, tmp_path / "steps", address]
+    for point in sorted(rng.sample(range(2, 26), 3)):
+        with subprocess.Popen(command, cwd=ROOT) as client:
+            while len(steps.starts(log)) < point:
+                assert client.poll() is None
+            client.kill()
+    subprocess.run(command, cwd=ROOT, check=True)
+    assert 30 <= len(steps.starts(log)) <= 30 + 3 * (4 if remote else 1)
+
+
+def test_local_workers_end_with_a_killed_client(tmp_path):
+    log = tmp_path / "log"
+    command = [sys.executable, "-m", steps.__name__, log, tmp_path / "steps", "local:1"]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.DEVNULL) as client:
+        while not steps.starts(log):
+            assert client.poll() is None
+        client.kill()
+    psutil, worker = pytest.importorskip("psutil"), steps.starts(log)[0][1]
+
+    def is_over():
+        try:
+            return psutil.Process(worker).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert eventually(is_over)
+
+
+def test_an_unreachable_scheduler_is_named(monkeypatch):
+    monkeypatch.setattr("biolanes.flow.cluster._CONNECT_SECONDS", 0.3)
+    with socket.socket() as held:  # bound, so that nothing else can be listening there
+        held.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{held.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"no Dask scheduler answers at {address}"), flow.Runtime(cluster=address):
+            pass
+
+
+@pytest.mark.parametrize("address", ["local", "local:0", "local:two", "local:9999", 8786])
+def test_what_is_no_address_is_named(address):
+    with pytest.raises(InputError, match="must be"), flow.Runtime(cluster=address):
+        pass

@@ -1,0 +1,66 @@
+"""A search in coarse steps gives the rows of a search in one piece."""
+
+import gzip
+import warnings
+
+import pytest
+
+from biolanes import InputError, InputWarning, cli, protein
+from biolanes.protein import pipeline, sharding
+from tests.conftest import ROOT
+
+MODELS, PROTEINS = ROOT / "examples" / "models.hmm", ROOT / "examples" / "proteins.fa"
+
+
+@pytest.fixture(autouse=True)
+def small_steps(monkeypatch):
+    monkeypatch.setattr(sharding, "_LEAST_CELLS", 1)
+    monkeypatch.setattr(sharding, "_LEAST_NODES", 300)
+    monkeypatch.setattr(sharding, "_LEAST_STEPS", 12)
+    monkeypatch.setattr(pipeline, "BLOCK_RESIDUES", 200_000)
+
+
+def output(tmp_path, sequences, *options):
+    paths = [tmp_path / name for name in ("text", "table")]
+    command = ["hmmsearch", "-o", paths[0], "--domtblout", paths[1], *options, MODELS, sequences]
+    assert cli.run(list(map(str, command))) == 0
+    return [line for path in paths for line in path.read_text().splitlines() if not line.startswith("#")]
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_on_a_cluster_and_resumed(cluster, tmp_path, compressed):
+    sequences, folder = tmp_path / "protéines 1.fa", tmp_path / "steps"
+    sequences.write_bytes(gzip.compress(PROTEINS.read_bytes(), 1) if compressed else PROTEINS.read_bytes())
+    expected = output(tmp_path, sequences)
+    assert output(tmp_path, sequences, "--cluster", cluster.scheduler.address, "--resume", folder) == expected
+    kept = sorted(folder.iterdir())
+    assert len(kept) >= 6
+    kept[0].unlink()
+    written = [path.stat().st_mtime_ns for path in kept[1:]]
+    assert output(tmp_path, sequences, "--resume", folder, "--threads", 1) == expected
+    assert sorted(folder.iterdir()) == kept
+    assert [path.stat().st_mtime_ns for path in kept[1:]] == written
+    assert output(tmp_path, sequences, "--resume", folder, "--nonull2") == output(tmp_path, sequences, "--nonull2")
+
+
+def test_the_library_takes_a_client(cluster):
+    found, expected = (protein.search(MODELS, PROTEINS, alignments=True, cluster=where) for where in (cluster, None))
+    assert found.domains.to_pandas().equals(expected.domains.to_pandas())
+
+
+def test_repairs_give_one_warning_and_a_fault_its_line(tmp_path):
+    path, text = tmp_path / "proteins.fa", PROTEINS.read_text().replace("\nM", "\nM-")
+    path.write_text(text)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        protein.search(MODELS, path, resume=tmp_path / "steps")
+    assert [each.category for each in caught] == [InputWarning]
+    path.write_text(PROTEINS.read_text() + ">last\nAC%D\n")
+    with pytest.raises(InputError, match=f"line {text.count(chr(10)) + 2}: last has"):
+        protein.search(MODELS, path, resume=tmp_path / "steps")
+
+
+def test_an_empty_database(tmp_path):
+    (tmp_path / "empty").touch()
+    with pytest.warns(InputWarning, match="no sequences"):
+        assert not len(protein.search(MODELS, tmp_path / "empty", resume=tmp_path / "steps").domains)
