@@ -27,8 +27,8 @@ from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filte
 from biolanes.protein.shelf import Shelf
 
 _LEAST_STEPS = 32
-_LEAST_CELLS, _MOST_CELLS = 2e8, 2e12  # the most is about 20 s on one core
-_LEAST_NODES, _MOST_NODES = 4000, 16_000  # fewer would leave much of the first filter's last tile empty
+_LEAST_CELLS, MOST_CELLS = 2e8, 2e12  # the most is about 20 s on one core
+_LEAST_NODES, MOST_NODES = 4000, 16_000  # fewer would leave much of the first filter's last tile empty
 _PROBE_BYTES = 1 << 16
 
 
@@ -101,8 +101,8 @@ def is_read_by_steps(path: Any) -> bool:
 
 def _plan(nodes: int, residues: int) -> tuple[float, int]:
     """The nodes in a group, and the number of shards."""
-    cells = np.clip(nodes * residues / _LEAST_STEPS, _LEAST_CELLS, _MOST_CELLS)
-    group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, _MOST_NODES), nodes)
+    cells = np.clip(nodes * residues / _LEAST_STEPS, _LEAST_CELLS, MOST_CELLS)
+    group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
     return group, max(1, int(np.ceil(residues * group / cells)))
 
 

@@ -1,0 +1,103 @@
+"""hmmsearch on one and two Dask workers, a run that is killed and resumed, and a projection to more nodes.
+
+    python benchmarks/cluster.py [--data FOLDER] [--copies N]
+
+The database is uniprot20k repeated, so that one worker takes a minute or more. Times are of whole processes, with the
+start of the workers.
+"""
+
+import argparse
+import lzma
+import math
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from biolanes import flow, protein
+from biolanes.protein import sharding
+from biolanes.protein.records import Filters
+
+ROOT = Path(__file__).resolve().parent.parent
+BIOLANES = Path(sys.executable).with_name("biolanes")
+PFAM_NODES, UNIREF50_RESIDUES = 4e6, 2e10  # roughly
+
+
+def command(folder: Path, database: str, *options: object) -> list[str]:
+    words = [BIOLANES, "hmmsearch", "--quiet", "--threads", 1, "-o", "/dev/null", "--domtblout", folder / "rows"]
+    return [str(word) for word in (*words, *options, folder / "models.hmm", folder / database)]
+
+
+def timed(folder: Path, database: str, *options: object) -> tuple[float, list[str]]:
+    started = time.perf_counter()
+    subprocess.run(command(folder, database, *options), check=True)
+    seconds = time.perf_counter() - started
+    return seconds, [line for line in (folder / "rows").read_text().splitlines() if not line.startswith("#")]
+
+
+def scaling(folder: Path, copies: int) -> float:
+    """Prints the table, and returns one worker's cells a second."""
+    _, once = timed(folder, "once.fa")
+    (one, rows), (two, same_rows) = (timed(folder, "many.fa", "--cluster", f"local:{n}") for n in (1, 2))
+    # The copies change the E-values, and with them which weak hits are reported.
+    strong = [sorted(row.split()[7] for row in each if float(row.split()[13]) > 40) for each in (once * copies, rows)]
+    assert rows == same_rows and strong[0] == strong[1]
+    print(f"| One worker | Two workers | Gain |\n|---|---|---|\n| {one:.1f} s | {two:.1f} s | {one / two:.2f}x |\n")
+    residues = sum(len(line) for line in (folder / "once.fa").read_text().splitlines() if not line.startswith(">"))
+    return copies * residues * sum(model.nodes for model in protein.read_models(folder / "models.hmm")) / one
+
+
+def killing(folder: Path) -> None:
+    whole, expected = timed(folder, "once.fa", "--resume", folder / "whole")
+    steps, rng, spent = len(list((folder / "whole").iterdir())), random.Random(1), 0.0
+    for _ in range(3):
+        with subprocess.Popen(command(folder, "once.fa", "--resume", folder / "killed")) as process:
+            time.sleep(pause := rng.uniform(0.15, 0.3) * whole)
+            process.kill()
+        spent += pause
+    rest, rows = timed(folder, "once.fa", "--resume", folder / "killed")
+    assert rows == expected
+    print(f"{steps} steps in {whole:.1f} s; killed three times and resumed, {spent + rest:.1f} s in all, same rows.\n")
+
+
+def projection(folder: Path, rate: float) -> None:
+    """A step's cost to the client and scheduler is measured on full-size groups of models with nothing to search."""
+    models = protein.read_models(folder / "models.hmm")
+    group = models[: np.searchsorted(np.cumsum([model.nodes for model in models]), sharding.MOST_NODES)]
+    (folder / "tiny.fa").write_text(">one\nW\n")
+    calls = [(group, sharding.Shard(flow.File(folder / "tiny.fa"), 0, 7, None), Filters(), False)] * 100
+    with flow.Runtime(threads=1, cluster="local:2"):
+        for _ in range(2):  # the first round starts the workers; the scheduler runs in this process
+            started = time.process_time()
+            sum(1 for _ in flow.distribute(sharding.search_shard, calls))
+            overhead = (time.process_time() - started) / len(calls)
+    steps, step = PFAM_NODES * UNIREF50_RESIDUES / sharding.MOST_CELLS, sharding.MOST_CELLS / rate
+    print(f"A step takes {step:.1f} core-seconds, and {1000 * overhead:.1f} ms of the client and scheduler.")
+    print(f"Projection for {steps:,.0f} steps:\n\n| Nodes of 32 cores | Time | Bound by |\n|---|---|---|")
+    for nodes in (1, 16, 256):
+        computing, scheduling = math.ceil(steps / nodes) * step / 32, steps * overhead
+        bound = "the cores" if computing > scheduling else "the scheduler"
+        print(f"| {nodes} | {max(computing, scheduling) / 60:.0f} min | {bound} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein")
+    parser.add_argument("--copies", type=int, default=18)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
+        folder, proteins = Path(scratch), lzma.decompress((options.data / "seq/uniprot20k.fa.xz").read_bytes())
+        (folder / "models.hmm").write_bytes(lzma.decompress((options.data / "hmm/pfam179.hmm.xz").read_bytes()))
+        (folder / "once.fa").write_bytes(proteins)
+        (folder / "many.fa").write_bytes(proteins * options.copies)
+        rate = scaling(folder, options.copies)
+        killing(folder)
+        projection(folder, rate)
+
+
+if __name__ == "__main__":
+    main()
