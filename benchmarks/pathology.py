@@ -2,10 +2,10 @@
 
     python benchmarks/pathology.py [--data FOLDER] [--objects N] [--keep FOLDER] [--kinds KIND ...] [CASE ...]
 
-Slides are made by tiling real outlines. "staircase" is two algorithms' outlines of one tile, along pixel edges. "smooth"
-and "eight" are MoNuSeg's nuclei resampled to 32 or 8 vertices, against a copy that is moved, scaled and roughened at
-random; outlines that GEOS finds invalid are left out, since the peers can't take them. Of the scores, the peers compute
-only the mean pair IoU, and biolanes computes all its default ones. The exit status is 1 if a target is missed.
+Slides are made by tiling real outlines. "staircase" is two algorithms' outlines of one tile, along pixel edges.
+"smooth" and "eight" are MoNuSeg's nuclei resampled to 32 or 8 vertices, against a copy that is moved, scaled and
+roughened at random; outlines that GEOS finds invalid are left out, since the peers can't take them. The peers compute
+only the mean pair IoU, and biolanes all its default scores. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -29,8 +29,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 import shapely
 
-from biolanes import pathology
+from biolanes import flow, pathology
 from biolanes.pathology import methods, shapes
+from biolanes.pathology.formats.in_memory import shapely_rings
 
 ROOT = Path(__file__).resolve().parent.parent
 KINDS = {"staircase": 0, "smooth": 32, "eight": 8}
@@ -38,8 +39,8 @@ TILE = 4200
 
 GEOPANDAS = """
 import sys, geopandas, shapely
-a, b = (geopandas.read_parquet(p) if p.endswith("parquet") else geopandas.read_file(p, use_arrow=True) for p in sys.argv[1:])
-a, b = a.geometry.to_numpy(), b.geometry.to_numpy()
+read = geopandas.read_parquet if sys.argv[1].endswith("parquet") else lambda p: geopandas.read_file(p, use_arrow=True)
+a, b = (read(path).geometry.to_numpy() for path in sys.argv[1:])
 i, j = shapely.STRtree(b).query(a)
 shared = shapely.area(shapely.intersection(a[i], b[j]))
 print((shared / (shapely.area(a)[i] + shapely.area(b)[j] - shared))[shared > 1e-8].mean())
@@ -96,7 +97,7 @@ def tile_pair(data: Path, kind: str) -> tuple[Any, Any]:
         return tuple(shapely.transform(side, lambda points: points - 32769) for side in sides)
     drawn = []
     for place, path in enumerate(sorted(data.glob("monuseg/*.xml.gz")) * 3):
-        for region in ElementTree.parse(gzip.open(path)).iter("Region"):
+        for region in ElementTree.fromstring(gzip.decompress(path.read_bytes())).iter("Region"):
             points = np.array([[float(vertex.get(axis)) for axis in "XY"] for vertex in region.iter("Vertex")])
             drawn += [shapely.Polygon(points + 1040 * np.array(divmod(place, 4)))] if len(points) > 3 else []
     random, points = np.random.default_rng(1), resampled(np.array(drawn), KINDS[kind])
@@ -184,9 +185,6 @@ def timed(function: Callable[[], Any], repeats: int = 5) -> tuple[float, Any]:
 
 def area_rows(what: str, a: Any, b: Any, target: float | None) -> Iterator[Row]:
     """One core. Both sides get the pairs whose boxes meet, and outlines in their own form in memory."""
-    from biolanes import flow
-    from biolanes.pathology.formats.in_memory import shapely_rings
-
     pairs = shapely.STRtree(b).query(a)
     left, right = a[pairs[0]], b[pairs[1]]
     theirs, expected = timed(lambda: shapely.area(shapely.intersection(left, right)), 1)

@@ -98,9 +98,9 @@ def _compute(options: argparse.Namespace, several: bool, folders: bool) -> Any:
     settings["pairs"] = options.pairs is not None
     if several:
         return pathology.rank(options.reference, options.prediction, by=options.rank_by, **settings)
-    return pathology.study(
-        options.reference, options.prediction[0], **settings | ({"metrics": "all"} if options.report else {})
-    )
+    if options.report:  # a study keeps only scores, so the report can't add any afterwards
+        settings["metrics"] += ",classes,splits,centroid,hausdorff"
+    return pathology.study(options.reference, options.prediction[0], **settings)
 
 
 def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespace) -> None:

@@ -110,7 +110,7 @@ def _search(
                 scale, offset = _fit(ours[near[found]], sample[found], width)
         # Any shift brings some objects together by chance; one that is wrong by two widths shows how many.
         hits, chance = (
-            np.count_nonzero(tree.query(sample * scale + offset + miss)[0] < width / 4) for miss in (0, 2 * width)
+            int(np.sum(tree.query(sample * scale + offset + miss)[0] < width / 4)) for miss in (0, 2 * width)
         )
         if hits >= max(_FEWEST, possible * (0.25 + matched), 3 * chance):
             return (scale, offset) if abs(sample * (scale - 1) + offset).max() > width / 4 else None

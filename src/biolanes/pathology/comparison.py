@@ -102,7 +102,7 @@ class Comparison(Scores):
                 f"estimated {option}--offset {x},{y} would bring it into line"
             )
         elif not self["overlapping_pairs"]:
-            yield f"no object of {prediction.name} overlaps one of {reference.name}: are they offset, or of different slides?"
+            yield f"no object of {prediction.name} overlaps one of {reference.name}: are they offset?"
 
     def with_all_metrics(self) -> Scores:
         missing = [name for name in scoring.EXTRAS if name not in self.extras]

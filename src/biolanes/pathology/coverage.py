@@ -8,7 +8,9 @@ too. The objects less their excesses cover each point of the set once, so
 and each product in the second sum is a shared area like any other.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ from biolanes.pathology.kernels.layout import Shapes
 from biolanes.pathology.overlaps import Overlaps, Pairs
 from biolanes.pathology.segmentation import Segmentation
 
+_FEW = 4
 _OBJECTS_PER_STEP = 1 << 12
 _PAIRS_PER_STEP = 1 << 16
 
@@ -29,6 +32,33 @@ class Excess(NamedTuple):
     places: NDArray[np.int32]  # for each object, that of its excess among the shapes, or -1
 
 
+def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts: NDArray[Any]) -> Iterator[Any]:
+    """Some of the owners at a time, with their excesses. Owner i is overlapped by `larger[starts[i]:starts[i + 1]]`."""
+    counts = np.diff(starts)
+    if (buried := counts == 0).any():
+        yield owners[buried], geometry.uncrossed(geometry.take(shapes, owners[buried]))
+    if (few := ~buried & (counts <= _FEW)).any():
+        members = larger[geometry.ranges(starts[:-1][few], starts[1:][few])]
+        yield owners[few], geometry.fill(geometry.take(shapes, owners[few]), shapes, members, counts[few], covered=True)
+
+    # A sweep takes the cube of the number of outlines. In a pile, a few at a time are taken away from what remains of
+    # the object, which is soon nothing.
+    owners, firsts, lasts = owners[counts > _FEW], starts[:-1][counts > _FEW], starts[1:][counts > _FEW]
+    remains = geometry.take(shapes, owners)
+    while len(owners):
+        ends = np.minimum(firsts + _FEW, lasts)
+        remains = geometry.fill(remains, shapes, larger[geometry.ranges(firsts, ends)], ends - firsts, covered=False)
+        if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
+            whole = geometry.take(shapes, owners[done])
+            yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
+        owners, firsts, lasts, remains = (
+            owners[~finished],
+            ends[~finished],
+            lasts[~finished],
+            geometry.take(remains, ~finished),
+        )
+
+
 def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
     """From the pairs within a set. None if there are none."""
     if not len(own.areas):
@@ -36,26 +66,27 @@ def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
     one, other = own.objects.T
     is_smaller = objects.areas[one] < objects.areas[other]
     smaller, larger = np.where(is_smaller, one, other), np.where(is_smaller, other, one)
-    # An object that lies wholly in another is all excess, whatever else covers it.
+    shares, owners = own.areas / objects.areas[smaller], np.flatnonzero(np.bincount(smaller))
+    # An object that lies wholly in another is all excess, whatever else covers it. The rest meet their largest
+    # overlaps first.
     buried = np.zeros(len(objects), bool)
-    buried[smaller[own.areas == objects.areas[smaller]]] = True
-    counted = np.zeros(len(objects), bool)
-    counted[smaller] = True
-    owners, partial = np.flatnonzero(counted), ~buried[smaller]
-    groups = np.concatenate([owners, smaller[partial]])
-    members = np.concatenate([owners, larger[partial]]).astype(np.int32)[np.argsort(groups, kind="stable")]
-    starts = geometry.starts_of(np.bincount(groups)[owners])
+    buried[smaller[shares == 1]] = True
+    partial = np.flatnonzero(~buried[smaller])
+    larger = larger[partial[np.argsort(smaller[partial] - shares[partial] / 2)]]
+    starts = geometry.starts_of(np.bincount(smaller[partial], minlength=len(objects))[owners])
 
-    def find_excess(first: int) -> Shapes:
-        return geometry.fill(objects.shapes, members, starts[first : first + _OBJECTS_PER_STEP + 1])
+    def find_excess(first: int) -> list[Any]:
+        last = first + _OBJECTS_PER_STEP
+        return list(_excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1]))
 
-    store = geometry.Store()
+    store, places = geometry.Store(), np.full(len(objects), -1, np.int32)
     try:
-        for shapes in flow.map(find_excess, range(0, len(owners), _OBJECTS_PER_STEP)):
-            store.add(shapes, (len(store) + len(shapes.areas)) / len(owners))
-    except geometry.OutlineError as fault:
-        raise InputError(f"{objects.name}: object {objects.numbers[fault.number] + 1:,}: {fault}") from None
-    return Excess(store.joined(), np.where(counted, np.cumsum(counted, dtype=np.int32) - 1, np.int32(-1)))
+        for some, shapes in chain.from_iterable(flow.map(find_excess, range(0, len(owners), _OBJECTS_PER_STEP))):
+            places[some] = np.arange(len(store), len(store) + len(some))
+            store.add(shapes, (len(store) + len(some)) / len(owners))
+    except geometry.OutlineError:
+        raise InputError(f"{objects.name}: two of its outlines cross too often, millions of times") from None
+    return Excess(store.joined(), places)
 
 
 def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess | None) -> NDArray[np.float64]:
@@ -64,22 +95,19 @@ def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess 
     if of_first is None and of_second is None:
         return between.areas
     first, second = (
-        Excess(overlaps.first.shapes, np.empty(0, np.int32)),
-        Excess(overlaps.second.shapes, np.empty(0, np.int32)),
+        Excess(side.shapes, np.arange(len(side), dtype=np.int32)) for side in (overlaps.first, overlaps.second)
     )
     terms = [(of_first, second, -1), (first, of_second, -1), (of_first, of_second, 1)]
 
     def correct_areas(start: int) -> NDArray[np.float64]:
-        pairs, areas = (column[start : start + _PAIRS_PER_STEP] for column in between)
-        areas = areas.copy()
+        own = np.s_[start : start + _PAIRS_PER_STEP]
+        pairs, areas = between.objects[own], between.areas[own].copy()
         for a, b, sign in terms:
             if a is not None and b is not None:
-                i = pairs[:, 0] if a is first else a.places[pairs[:, 0]]
-                j = pairs[:, 1] if b is second else b.places[pairs[:, 1]]
+                i, j = a.places.take(pairs[:, 0]), b.places.take(pairs[:, 1])
                 chosen = np.flatnonzero((i >= 0) & (j >= 0))
-                areas[chosen] += sign * methods.shared_areas(
-                    a.shapes, b.shapes, np.column_stack([i[chosen], j[chosen]])
-                )
+                present = np.column_stack([i[chosen], j[chosen]])
+                areas[chosen] += sign * methods.shared_areas(a.shapes, b.shapes, present)
         return areas
 
     return np.concatenate([np.empty(0), *flow.map(correct_areas, range(0, len(between.areas), _PAIRS_PER_STEP))])

@@ -19,10 +19,11 @@ from biolanes.pathology.kernels.json_records import CELL, DETECTION, HAS_NUCLEUS
 from biolanes.pathology.kernels.layout import Rings, Shapes
 from biolanes.pathology.segmentation import Segmentation
 
-REPAIRED = "outlines cross themselves, and were repaired by filling with non-zero winding"
+REPAIRED = "of its outlines self-intersected, and had to be repaired by filling with non-zero winding"
 
 _OBJECTS_PER_MOVE = 1 << 13
 _MANY_PARTS = 50
+_KEPT_BYTES = 31 << 20
 
 
 class Transform(NamedTuple):
@@ -34,7 +35,7 @@ class Transform(NamedTuple):
     offset_y: float = 0.0
 
     def __str__(self) -> str:
-        return "scaled by {:g},{:g} and then moved by {:g},{:g}".format(*self)
+        return "at scale {:.9g},{:.9g} and offset {:.9g},{:.9g}".format(*self)
 
     def apply(self, rings: Rings) -> Rings:
         return rings._replace(x=rings.x * self.scale_x + self.offset_x, y=rings.y * self.scale_y + self.offset_y)
@@ -147,6 +148,9 @@ class Gathered(NamedTuple):
 
 def gather(name: str, source: Source, choices: Choices, transform: Transform | None = None) -> Gathered:
     """Parses and prepares the batches on the workers, and joins them."""
+    # Once glibc has seen a block of this size freed, it keeps smaller ones for reuse. Otherwise each batch's arrays
+    # would go back to the system and be faulted in again, which costs a fifth of the reading.
+    np.empty(_KEPT_BYTES, np.uint8)
     centres = source.centres if choices.vertices is None else choices.vertices == "centres"
     store, objects, repairs, shells = geometry.Store(), 0, 0, 0
     numbers, traits, names = [np.empty(0, np.int64)], [np.empty(0, np.uint8)], []
@@ -176,9 +180,7 @@ def _outlined(name: str, source: Source, choices: Choices, transform: Transform 
     shapes, numbers, traits = found.shapes, found.numbers, found.traits[found.numbers]
     outlined = shapes.drawn[:, 1] > shapes.drawn[:, 0]
     if len(found.traits) and not shapes.areas.any():
-        raise InputError(
-            f"{name}: it has {len(found.traits):,} objects, but none encloses an area: they are points, lines or empty"
-        )
+        raise InputError(f"{name}: none of its objects encloses an area: they are points, lines or empty")
     kept, remarks = _chosen(name, traits, outlined, choices) if traits.any() else (outlined, [])
     if not kept.all():
         shapes, numbers = geometry.take(shapes, kept), numbers[kept]
@@ -192,8 +194,8 @@ def _outlined(name: str, source: Source, choices: Choices, transform: Transform 
     segmentation.repairs = found.repairs
     counts = {
         REPAIRED: found.repairs,
-        "objects are points, lines or empty, and were left out": int(np.count_nonzero(~outlined)),
-        "outlines enclose no area, so they match nothing": int(np.count_nonzero(shapes.areas == 0)),
+        "of its objects had to be left out, as points, lines or empty": int(np.count_nonzero(~outlined)),
+        "of its outlines enclosed no area, and so can match nothing": int(np.count_nonzero(shapes.areas == 0)),
     }
     segmentation.warnings += [f"{name}: {count:,} {what}" for what, count in counts.items() if count]
     if choices.parts is None and found.shells > _MANY_PARTS * len(found.traits) and len(found.traits) > 1:
@@ -215,7 +217,7 @@ def _chosen(
     kept = {"cells": cells, "annotations": regions, "all": outlined}[wanted]
     remarks = []
     if others := int(np.count_nonzero(outlined & ~kept)):
-        remarks.append(f"{wanted} only, with {others:,} {'annotations' if wanted == 'cells' else 'cells'} set aside")
+        remarks.append(f"{wanted} only, {'annotations' if wanted == 'cells' else 'cells'} set aside: {others:,}")
     if (traits[kept] & HAS_NUCLEUS).any() or (choices.outline == "nucleus" and (traits[kept] & CELL).any()):
         if choices.outline is None:
             raise InputError(
@@ -227,5 +229,5 @@ def _chosen(
             if (bare == kept).all():
                 raise InputError(f"{name}: none of its cells has a nucleus outline")
             kept = kept & ~bare
-            remarks.append(f"with {np.count_nonzero(bare):,} cells that have no nucleus set aside")
+            remarks.append(f"cells with no nucleus set aside: {np.count_nonzero(bare):,}")
     return kept, remarks

@@ -79,7 +79,8 @@ def _blank_runs(count: int) -> Runs:
 
 def _trace(runs: Runs, starts: NDArray[np.int64]) -> Rings:
     count = int(starts[-1])
-    out = Rings(*np.empty((2, 4 * count)), np.zeros(count + 1, np.int64), np.empty(count, bool), np.zeros_like(starts))
+    x, y = np.empty((2, 4 * count))
+    out = Rings(x, y, np.zeros(count + 1, np.int64), np.empty(count, bool), np.zeros_like(starts))
     kernels.trace(len(starts) - 1, runs, starts, out, 2 * int(np.diff(starts).max(initial=0)))
     return geometry.filled_part(out, len(starts) - 1)
 
@@ -156,6 +157,7 @@ def _numbered(name: str, found: _Found) -> tuple[NDArray[Any], Runs]:
         if not whole.all():  # a float's negative zero
             found = _Found(*(column[whole != 0] for column in found))
     values = found.values.view(np.uint8) if found.values.dtype == bool else found.values
+    owners: NDArray[Any]
     if (greatest := int(values.max(initial=0))) > 8 * len(values) + 65536:
         labels, owners = np.unique(values, return_inverse=True)
     else:

@@ -1,5 +1,6 @@
 """The area step: a method for each pair, and a launch for each method."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,11 +64,13 @@ def run(a: Shapes, b: Shapes, planned: Plan) -> NDArray[np.float64]:
         launches: dict[int, tuple[Any, ...]] = {
             kernels.BITMASK: (kernels.bitmask_areas,),
             kernels.PIXELBOX: (kernels.pixelbox_areas, near, (kernels.STACK_DEPTH, 4), (2, 64)),
-            kernels.EDGES: (kernels.edge_areas, table),
+            kernels.EDGES: (kernels.edge_areas, table, near),
             kernels.INDEX: (kernels.indexed_areas, table, near),
         }
         kernel, *work = launches[method]
-        flow.launch(kernel, len(chosen), *arguments, flow.resident(chosen), out, *work)
+        is_brief = longest <= INDEXED and flow.current_device() is None  # so sharing it out would only cost time
+        launch: Any = kernel if is_brief else partial(flow.launch, kernel)
+        launch(len(chosen), *arguments, flow.resident(chosen), out, *work)
     return flow.to_host(out)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.pathology import coverage, matching
+from biolanes.pathology import coverage, matching, shapes
 from biolanes.pathology.overlaps import Overlaps
 from biolanes.pathology.segmentation import UNCLASSIFIED, Segmentation
 
@@ -18,6 +18,8 @@ Totals = dict[Any, Any]
 THRESHOLDS = tuple(step / 20 for step in range(2, 20))
 RADIUS = 12.0
 """For matching by centroids: 3 micrometres at the usual 40x."""
+
+_MATCHES_PER_STEP = 1 << 11
 
 MEANINGS = {
     "jaccard": ("Jaccard", "area covered by both sets, over area covered by either"),
@@ -93,6 +95,8 @@ def _panoptic(agreement: Agreement) -> Totals:
         "prediction_objects": len(agreement.prediction),
         "reference_repairs": agreement.reference.repairs,
         "prediction_repairs": agreement.prediction.repairs,
+        "reference_self_overlaps": len(agreement.overlaps.within_first.areas),
+        "prediction_self_overlaps": len(agreement.overlaps.within_second.areas),
         "overlapping_pairs": len(agreement.ious),
         "pair_iou": agreement.ious.sum(),
         "tp": len(agreement.matches),
@@ -152,12 +156,18 @@ def _splits(agreement: Agreement) -> Totals:
 def _hausdorff(agreement: Agreement) -> Totals:
     from biolanes.pathology.kernels.distances import hausdorff
 
-    pairs = agreement.pairs[agreement.matches]
-    distances = np.empty((len(pairs), 2))
-    flow.launch(
-        hausdorff, len(pairs), agreement.reference.shapes, agreement.prediction.shapes, pairs, distances, device="cpu"
-    )
-    return dict(zip(("hausdorff", "hd95"), distances.sum(axis=0), strict=True))
+    matches, sides = agreement.pairs[agreement.matches], (agreement.reference.shapes, agreement.prediction.shapes)
+
+    def measure_distances(first: int) -> NDArray[np.float64]:
+        pairs = matches[first : first + _MATCHES_PER_STEP]
+        distances = np.empty((len(pairs), 2))
+        hausdorff(
+            len(pairs), *(shapes.as_drawn(shapes.take(sides[side], pairs[:, side])) for side in (0, 1)), distances
+        )
+        return distances.sum(axis=0)
+
+    sums = sum(flow.map(measure_distances, range(0, len(matches), _MATCHES_PER_STEP)), np.zeros(2))
+    return dict(zip(("hausdorff", "hd95"), sums, strict=True))
 
 
 EXTRAS: dict[str, Callable[[Agreement], Totals]] = {
@@ -228,16 +238,8 @@ def scores_of(totals: Totals, radius: float) -> dict[str, Any]:
         "aji_plus": ratio(totals["aji_plus", "shared"], totals["aji_plus", "union"]),
     }
     scores |= _quality(totals["tp"], totals["matched_iou"], *objects)
-    plain = (
-        "reference_area",
-        "prediction_area",
-        "shared_area",
-        "reference_repairs",
-        "prediction_repairs",
-        "splits",
-        "merges",
-    )
-    scores |= {key: totals[key] for key in plain if key in totals}
+    facts = (f"{side}_{fact}" for fact in ("repairs", "self_overlaps", "area") for side in ("reference", "prediction"))
+    scores |= {key: totals[key] for key in (*facts, "shared_area", "splits", "merges") if key in totals}
     if ("f1", 0.5) in totals:
         scores["f1"] = [{"iou_above": step} | _detection(totals["f1", step], *objects) for step in THRESHOLDS]
     if "centroid_tp" in totals:

@@ -101,9 +101,8 @@ def _joined(parts: list[Pairs]) -> Pairs:
 
 
 def _grouped(parts: list[Pairs], objects: int) -> Pairs:
-    cursors = starts_of(
-        np.bincount(np.concatenate([part.objects[:, 0] for part in parts] or [[]]).astype(np.intp), minlength=objects)
-    )
+    firsts = np.concatenate([np.empty(0, np.intp), *(part.objects[:, 0] for part in parts)])
+    cursors = starts_of(np.bincount(firsts, minlength=objects))
     out = Pairs(np.empty((cursors[-1], 2), np.int32), np.empty(cursors[-1]))
     for part in parts:
         matching.group_pairs(len(part.areas), *part, cursors, *out)

@@ -142,9 +142,9 @@ def _places(agreement: Agreement) -> list[report.Section]:
         edges = corner[0], corner[0] + columns * size, corner[1] + rows * size, corner[1]
         image = plot.axes.imshow(means, "YlOrRd", vmin=0, vmax=1, extent=edges, interpolation="nearest")
         plot.figure.colorbar(image, label="Mean disagreement", shrink=0.8)
-        for number, (left, top, side) in enumerate(windows, 1):
+        for number, (left, top, span) in enumerate(windows, 1):
             marker = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
-            plot.axes.text(left + side / 2, top + side / 2, number, ha="center", va="center", size=7, bbox=marker)
+            plot.axes.text(left + span / 2, top + span / 2, number, ha="center", va="center", size=7, bbox=marker)
         plot.axes.set(xlabel="x", ylabel="y")
         heat = plot.picture(
             f"Tiles are {size:,.4g} wide. White ones hold no objects, and the numbers mark the worst.", pixels=True

@@ -34,13 +34,10 @@ class Segmentation:
         self.name, self.format, self.numbers = name, format, numbers
         self.warnings: list[str] = []
         self.repairs = 0
-        self.mask: Mask | None = None
+        self.mask = None if isinstance(content, Shapes) else content
+        self._shapes = content if isinstance(content, Shapes) else None
         self._names = names
         self.areas: NDArray[np.float64] = content.areas
-        if isinstance(content, Shapes):
-            self.shapes = content
-        else:
-            self.mask = content
 
     def __len__(self) -> int:
         return len(self.areas)
@@ -48,11 +45,13 @@ class Segmentation:
     def __repr__(self) -> str:
         return f"<Segmentation {self.name}: {len(self):,} objects ({self.format})>"
 
-    @cached_property
+    @property
     def shapes(self) -> Shapes:
         """The outlines. A mask's are traced when they are first needed."""
-        assert self.mask is not None
-        return self.mask.traced()
+        if self._shapes is None:  # not a cached_property, whose lock in Python 3.11 would be held across steps
+            assert self.mask is not None
+            self._shapes = self.mask.traced()
+        return self._shapes
 
     @cached_property
     def _all_names(self) -> tuple[Any, Any]:

@@ -7,14 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.pathology import methods
+from biolanes.pathology.kernels import packing, sweep
 from biolanes.pathology.kernels import prepare as kernels
-from biolanes.pathology.kernels import sweep
 from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, MOST_ROWS, PADDING, SMOOTH, Rings, Shapes
 
 MOST_VERTICES = 2**31 - 1 - PADDING
 MOST_PIECES = 20_000_000
 """Of one outline that crosses itself, or of one object's overlaps within its own set."""
 
+_PER_OBJECT = ("packed", "paths", "drawn", "boxes", "areas", "first_rows")
 _NO_INDEX, _NO_LEVELS = np.empty((0, 4)), np.empty(0, np.int64)
 
 
@@ -42,6 +43,13 @@ def ranges(firsts: NDArray[Any], lasts: NDArray[Any]) -> NDArray[np.int64]:
     """The integers of several ranges, one range after another."""
     starts = starts_of(lasts - firsts)
     return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lasts - firsts)
+
+
+def split_points(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The transpose of an (n, 2) array, several times faster than NumPy copies it."""
+    out = np.empty((2, len(points)))
+    kernels.split_points(1, points.ravel(), *out)
+    return out
 
 
 def simple_rings(x: Any, y: Any, starts: Any) -> Rings:
@@ -78,10 +86,23 @@ def _blank(objects: int, vertices: int, rows: int) -> Shapes:
     paths = np.empty((objects, 2), np.int32)
     x, y, masks = np.empty(vertices + PADDING), np.empty(vertices + PADDING), np.empty(rows + PADDING, np.uint64)
     boxes, areas, first_rows = np.empty((objects, 4)), np.empty(objects), np.empty(objects, np.int32)
-    return Shapes(x, y, paths, paths, boxes, areas, first_rows, masks, _NO_INDEX, _NO_LEVELS)
+    return Shapes(
+        x,
+        y,
+        np.empty(PADDING, np.uint32),
+        np.zeros(objects, bool),
+        paths,
+        paths,
+        boxes,
+        areas,
+        first_rows,
+        masks,
+        _NO_INDEX,
+        _NO_LEVELS,
+    )
 
 
-def _trimmed(shapes: Shapes, vertices: int, rows: int) -> Shapes:
+def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
     x, y = shapes.x[: vertices + PADDING], shapes.y[: vertices + PADDING]
     return shapes._replace(x=x, y=y, rows=shapes.rows[: rows + PADDING])
 
@@ -91,7 +112,7 @@ def prepare(rings: Rings) -> Prepared:
     count, vertices = len(rings.object_starts) - 1, len(rings.x) + 2 * len(rings.holes)
     shapes = _blank(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
     verdicts, used = np.empty(count, np.uint8), np.zeros(2, np.int64)
-    kernels.prepare(count, rings, shapes._replace(rows=shapes.rows[:-PADDING]), verdicts, used)
+    kernels.prepare(count, rings, shapes, verdicts, used)
     shapes = with_index(_trimmed(shapes, *used))
     if not verdicts.any():
         return Prepared(shapes, 0)
@@ -119,7 +140,10 @@ def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
 
 
 def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
-    filled, used = fill(shapes, crossing, np.arange(len(crossing) + 1)), len(shapes.x) - PADDING
+    try:
+        filled, used = uncrossed(take(shapes, crossing)), len(shapes.x) - PADDING
+    except OutlineError as fault:
+        raise OutlineError(int(crossing[fault.number]), str(fault)) from None
     paths = shapes.paths.copy()
     paths[crossing] = filled.paths + used
     shapes.areas[crossing], shapes.first_rows[crossing] = filled.areas, SMOOTH
@@ -127,23 +151,27 @@ def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
     return with_index(shapes._replace(x=x, y=y, paths=paths))
 
 
-def fill(shapes: Shapes, members: NDArray[np.int32], starts: NDArray[np.int64]) -> Shapes:
-    """A shape for each group of `members`, as `kernels.sweep.fill` makes it."""
-    lengths = np.diff(shapes.paths[members]).ravel()
-    near = (2, int(lengths.max(initial=0)) + PADDING)
-    room, vertices = 2 * near[1], 3 * int(lengths[starts[:-1]].sum())
+def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool) -> Shapes:
+    """The part of each shape that some `others` cover, or that they don't. Each has `counts` of the `members`."""
+    cuts = sweep.Cuts(shapes, others, members.astype(np.int32), starts_of(counts), covered)
+    lengths = np.diff(shapes.paths)
+    near = (2, int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0))) + PADDING)
+    room, vertices = 2 * near[1] + 1024, 3 * int(lengths.sum())
     while True:
-        out, state = _blank(len(starts) - 1, vertices + 3 * room, 0), np.zeros(2, np.int64)
+        out, state = _blank(len(counts), vertices + 3 * room, 0), np.zeros(2, np.int64)
         out.paths[:] = -1
         work = (room, sweep.EDGE_COLUMNS), (room, sweep.PIECE_COLUMNS), room, (2, room)
-        padded = out._replace(x=out.x[:-PADDING])
-        sweep.fill(len(starts) - 1, shapes, members, starts, padded, state, near, *work)
+        sweep.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, near, *work)
         if not state[1]:
             return with_index(_trimmed(out, state[0], 0))
         if state[1] > MOST_PIECES:
-            failed = members[starts[out.paths[:, 0].argmin()]]
-            raise OutlineError(int(failed), f"its edges cross more than {MOST_PIECES:,} times")
+            raise OutlineError(int(out.paths[:, 0].argmin()), "its edges cross too often, millions of times")
         room, vertices = max(room, 2 * int(state[1])), 2 * vertices
+
+
+def uncrossed(shapes: Shapes) -> Shapes:
+    """The areas round which paths wind."""
+    return fill(shapes, shapes, np.empty(0, np.int32), np.zeros(len(shapes.areas), np.int64), covered=False)
 
 
 def with_index(shapes: Shapes) -> Shapes:
@@ -151,18 +179,17 @@ def with_index(shapes: Shapes) -> Shapes:
     lengths = shapes.paths[:, 1] - shapes.paths[:, 0]
     long = np.flatnonzero(lengths > INDEXED)
     if not len(long):
-        return shapes._replace(index=_NO_INDEX, levels=_NO_LEVELS)
+        return shapes._replace(run_boxes=_NO_INDEX, levels=_NO_LEVELS)
     depth = (int(lengths.max()).bit_length() - 1) // FAN_BITS
     levels = starts_of([len(shapes.x) >> (FAN_BITS * (level + 1)) for level in range(depth)])
-    shapes = shapes._replace(index=np.empty((levels[-1], 4)), levels=levels[:-1])
+    shapes = shapes._replace(run_boxes=np.empty((levels[-1], 4)), levels=levels[:-1])
     kernels.index_edges(len(long), shapes, long)
     return shapes
 
 
 def take(shapes: Shapes, objects: Any) -> Shapes:
     """Some of the shapes. They share their vertices with the others."""
-    per_object = ("paths", "drawn", "boxes", "areas", "first_rows")
-    return shapes._replace(**{name: getattr(shapes, name)[objects] for name in per_object})
+    return shapes._replace(**{name: getattr(shapes, name)[objects] for name in _PER_OBJECT})
 
 
 def centroids(shapes: Shapes) -> NDArray[np.float64]:
@@ -172,11 +199,19 @@ def centroids(shapes: Shapes) -> NDArray[np.float64]:
     return out
 
 
+def as_drawn(shapes: Shapes) -> Shapes:
+    """A copy whose paths are the closed rings, one after another and not packed. It is not fit for areas."""
+    starts = starts_of(shapes.drawn[:, 1] - shapes.drawn[:, 0])
+    x, y = np.empty((2, starts[-1] + PADDING))
+    packing.unpack(len(shapes.areas), shapes._replace(paths=shapes.drawn), starts, x, y)
+    paths = np.column_stack([starts[:-1], starts[1:]]).astype(np.int32)
+    return shapes._replace(x=x, y=y, packed=np.zeros(len(paths), bool), paths=paths, drawn=paths)
+
+
 def rings_of(shapes: Shapes) -> Rings:
     """The outlines as they were drawn, with closed rings."""
-    firsts, lasts = shapes.drawn.T
-    at = ranges(firsts, lasts)
-    x, y, object_starts = shapes.x[at], shapes.y[at], starts_of(lasts - firsts)
+    drawn = as_drawn(shapes)
+    x, y, object_starts = drawn.x[:-PADDING], drawn.y[:-PADDING], np.append(0, drawn.paths[:, 1])
     lifted = np.isnan(x)
     begins = np.append(False, lifted)
     begins[object_starts] = True
@@ -195,34 +230,34 @@ def rings_of(shapes: Shapes) -> Rings:
 class Store:
     """Joins blocks of shapes as they arrive, so that each block's memory can go to the next."""
 
+    _CURSORS = dict.fromkeys(_PER_OBJECT, packing.OBJECTS) | {
+        "x": packing.VERTICES,
+        "y": packing.VERTICES,
+        "codes": packing.CODES,
+        "rows": packing.ROWS,
+    }
+
     def __init__(self) -> None:
-        self._shapes = _blank(0, 0, 0)._asdict()
-        self._objects = self._vertices = self._rows = 0
+        self._shapes, self._used = _blank(0, 0, 0), np.zeros(4, np.int64)
+
+    def __len__(self) -> int:
+        return int(self._used[packing.OBJECTS])
 
     def add(self, block: Shapes, fraction: float | None = None) -> None:
         """`fraction` is how much of the whole will then have arrived, if that is known."""
-        if self._vertices + len(block.x) > MOST_VERTICES or self._rows + len(block.rows) > MOST_VERTICES:
+        used, coming = self._used.tolist(), (len(block.areas), len(block.x), len(block.x), len(block.rows))
+        if max(used) + max(coming) > MOST_VERTICES:
             raise OutlineError(0, f"a set may have at most {MOST_VERTICES:,} vertices")
-        growth = min(1.25 / fraction, 1000) if fraction else 2
-        moved = block._replace(
-            paths=block.paths + np.int32(self._vertices),
-            drawn=block.drawn + np.int32(self._vertices),
-            first_rows=np.where(block.first_rows < 0, block.first_rows, block.first_rows + np.int32(self._rows)),
-        )
-        places = dict.fromkeys(("paths", "drawn", "boxes", "areas", "first_rows"), self._objects)
-        for name, at in (places | {"x": self._vertices, "y": self._vertices, "rows": self._rows}).items():
-            array, values = self._shapes[name], getattr(moved, name)
-            if at + len(values) > len(array):  # memory that is reserved and never touched costs nothing
-                self._shapes[name] = np.empty((int((at + len(values)) * growth), *array.shape[1:]), array.dtype)
-                self._shapes[name][:at] = array[:at]
-            self._shapes[name][at : at + len(values)] = values
-        self._objects += len(block.areas)
-        self._vertices += len(block.x) - PADDING
-        self._rows += len(block.rows) - PADDING
-
-    def __len__(self) -> int:
-        return self._objects
+        growth = min(2 / fraction, 1000) if fraction else 3  # memory that is reserved and never touched costs nothing
+        for name, cursor in self._CURSORS.items():
+            array = getattr(self._shapes, name)
+            if used[cursor] + coming[cursor] > len(array):
+                larger = np.empty((int(used[cursor] * growth) + coming[cursor], *array.shape[1:]), array.dtype)
+                larger[: used[cursor]] = array[: used[cursor]]
+                self._shapes = self._shapes._replace(**{name: larger})
+        packing.append(len(block.areas), block, self._shapes, self._used)
 
     def joined(self) -> Shapes:
-        whole = _trimmed(Shapes(**self._shapes), self._vertices, self._rows)
-        return with_index(take(whole, np.s_[: self._objects]))
+        objects, vertices, codes, rows = self._used
+        whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
+        return with_index(take(whole, np.s_[:objects]))

@@ -16,6 +16,7 @@ _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#98a2b3",
     "axes.labelcolor": "#344054",
+    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, GREY]})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
@@ -47,9 +48,9 @@ class Plot:
 @contextmanager
 def plot(width: float = 5.0, height: float = 3.2, **subplots: Any) -> Iterator[Plot]:
     """A plot of that size in inches. Draw it, and take its `picture`, inside the block."""
-    from matplotlib import cycler, style
+    from matplotlib import style
     from matplotlib.figure import Figure
 
-    with style.context(["default", _STYLE | {"axes.prop_cycle": cycler(color=[BLUE, ORANGE, GREEN, GREY])}]):
+    with style.context(["default", _STYLE]):
         figure = Figure(figsize=(width, height), layout="constrained")
         yield Plot(figure, figure.subplots(**subplots))

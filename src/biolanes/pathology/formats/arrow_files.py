@@ -12,6 +12,8 @@ from biolanes import InputError
 from biolanes.pathology.formats import columns
 from biolanes.pathology.formats.source import Batch, Source
 
+_BATCH_BYTES = 1 << 21
+
 
 @contextmanager
 def _decoding(name: str) -> Iterator[None]:
@@ -48,7 +50,9 @@ class _Parquet:
         return self.file.read(names, use_threads=False)
 
     def batches(self, names: list[str]) -> Iterator[Any]:
-        return self.file.iter_batches(columns.OBJECTS_PER_BATCH, columns=names, use_threads=False)
+        size = self.file.metadata.row_group(0).total_byte_size if self.rows else 0
+        rows = _BATCH_BYTES * self.file.metadata.row_group(0).num_rows // size if size else 0
+        return self.file.iter_batches(min(max(rows, 1024), 1 << 14), columns=names, use_threads=False)
 
 
 class _Feather:

@@ -163,21 +163,19 @@ def names_in(table: Any) -> tuple[list[Any] | None, list[Any] | None]:
 
 def _one_plane(name: str, table: Any, geometry: str, z_plane: int | None) -> tuple[Any, str]:
     """The rows of one of MERSCOPE's z planes, and how to say which."""
-    import pyarrow.compute as pc
-
-    depths = table[find(table.column_names, ["zindex"])].cast(pa.float64()).cast(pa.int64())
-    planes = sorted(pc.unique(depths).drop_null().to_pylist())
+    depths = numbers(table[find(table.column_names, ["zindex"])])
+    if not (whole := depths == np.floor(depths)).all():
+        raise InputError(f"{name}: object {whole.argmin() + 1:,}: its ZIndex is not a whole number")
+    planes = np.unique(depths).astype(int).tolist()
     if z_plane in planes:
-        return table.filter(pc.equal(depths, z_plane)), f"z plane {z_plane}"
+        return table.filter(depths == z_plane), f"z plane {z_plane}"
     if z_plane is None:
         # Most runs segment one plane and copy it to the others, which leaves nothing to choose.
         keys = [geometry, *filter(None, [find(table.column_names, ["entityid"])])]
         plain = pa.table({key: contiguous(table[key]) for key in keys})
-        layers = [plain.filter(pc.equal(depths, plane)).sort_by(keys[-1]) for plane in planes]
+        layers = [plain.filter(depths == plane).sort_by(keys[-1]) for plane in planes]
         if all(layer.equals(layers[0]) for layer in layers):
-            return table.filter(
-                pc.equal(depths, planes[0])
-            ), f"z plane {planes[0]}, since all {len(planes)} are the same"
+            return table.filter(depths == planes[0]), f"z plane {planes[0]}, since all {len(planes)} are the same"
     raise InputError(f"{name}: choose among its z planes, {', '.join(map(str, planes))}, with {ask('z_plane', 'N')}")
 
 

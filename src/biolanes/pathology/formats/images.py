@@ -34,7 +34,8 @@ def _plane(name: str, planes: int, z_plane: int | None, shape: Sequence[int]) ->
         return 0, ""
     if z_plane is None or z_plane >= planes:
         raise InputError(
-            f"{name}: its shape is {tuple(shape)}, but a mask is one plane. Choose among its {planes} with {ask('z_plane', f'0..{planes - 1}')}"
+            f"{name}: its shape is {tuple(shape)}, but a mask is one plane. Choose among its {planes} "
+            f"with {ask('z_plane', f'0..{planes - 1}')}"
         )
     return z_plane, f" (plane {z_plane} of {planes})"
 
@@ -50,9 +51,8 @@ def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
         pixels = np.where(pixels[..., -1:] == 0, 0, pixels[..., :-1]).astype(pixels.dtype)
     if pixels.shape[2] == 1:
         return pixels[..., 0]
-    red, green, blue = (
-        pixels[..., channel].astype(np.uint64 if pixels.itemsize > 1 else np.uint32) for channel in range(3)
-    )
+    wide: NDArray[Any] = pixels.astype(np.uint64 if pixels.itemsize > 1 else np.uint32)
+    red, green, blue = wide[..., 0], wide[..., 1], wide[..., 2]
     bits = 8 * min(pixels.itemsize, 2)
     return np.where((red == green) & (green == blue), red, 1 << 3 * bits | red << 2 * bits | green << bits | blue)
 
@@ -112,7 +112,7 @@ def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> Image:
     with _decoding(name):
         tiff = tifffile.TiffFile(file)
         series = tiff.series[0]  # the full resolution of a pyramid
-        page = series.keyframe
+        page: Any = series.keyframe
         coloured = page.photometric == tifffile.PHOTOMETRIC.RGB and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
         separate, depth, height, width, samples = page.shaped
         if page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.pathology.formats.source import Batch, Source, whole
 from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import listed_rings, simple_rings, starts_of
+from biolanes.pathology.shapes import listed_rings, simple_rings, split_points, starts_of
 
 OBJECTS_PER_BATCH = 1 << 11
 _POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts
@@ -38,23 +38,25 @@ def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
 def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
     import shapely
 
-    parts, owners = geometries, np.arange(len(geometries))
+    parts, owners = geometries, None
     while ((types := shapely.get_type_id(parts)) >= _MULTIPOINT).any():
         parts, places = shapely.get_parts(parts, return_index=True)
-        owners = owners[places]
+        owners = places if owners is None else owners[places]
     lengths = shapely.get_num_coordinates(parts)
     if not (real := (types == _POLYGON) & (lengths > 0)).all():
-        parts, owners, lengths = parts[real], owners[real], lengths[real]
-    x, y = shapely.get_coordinates(parts).T
-    ring_counts = shapely.get_num_interior_rings(parts) + 1
-    part_starts = starts_of(ring_counts)
-    if (holed := ring_counts > 1).any():  # asking for rings makes an object of each, so only these are asked
+        parts, lengths, owners = parts[real], lengths[real], np.flatnonzero(real) if owners is None else owners[real]
+    x, y = split_points(shapely.get_coordinates(parts))
+    rings = simple_rings(x, y, starts_of(lengths))
+    if (holed := (ring_counts := shapely.get_num_interior_rings(parts) + 1) > 1).any():
         lengths = np.repeat(lengths, ring_counts)
+        # Asking for rings makes an object of each, so only the polygons with holes are asked.
         lengths[np.repeat(holed, ring_counts)] = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
-    holes = np.ones(len(lengths), bool)
-    holes[part_starts[:-1]] = False
-    object_starts = part_starts[starts_of(np.bincount(owners, minlength=len(geometries)))]
-    return simple_rings(x, y, starts_of(lengths))._replace(holes=holes, object_starts=object_starts)
+        holes, part_starts = np.ones(len(lengths), bool), starts_of(ring_counts)
+        holes[part_starts[:-1]] = False
+        rings = Rings(rings.x, rings.y, starts_of(lengths), holes, part_starts)
+    if owners is None:
+        return rings
+    return rings._replace(object_starts=rings.object_starts[starts_of(np.bincount(owners, minlength=len(geometries)))])
 
 
 def from_shapely(source: Any, geometries: NDArray[np.object_]) -> Source:

@@ -93,7 +93,8 @@ def _batches(stream: Input, rest: bytes, how: kernels.Reading) -> Iterator[Calla
 def _parse(piece: _Piece, how: kernels.Reading) -> Batch:
     text, end = piece.text, piece.end
     rings, state = blank_rings(end // 4, end // 8), np.zeros(kernels.STATE_SIZE, np.int64)
-    labels = kernels.Labels(*np.empty((2, end + tx.TEXT_PADDING), np.uint8), np.empty(end // 8 + 1, np.uint8))
+    ids, classes = np.empty((2, end + tx.TEXT_PADDING), np.uint8)
+    labels = kernels.Labels(ids, classes, np.empty(end // 8 + 1, np.uint8))
     state[kernels.DEPTH] = piece.depth
     kernels.parse_records(1, text, end, how, rings, labels, state)
     count, fault, place = int(state[tx.OBJECTS]), int(state[tx.FAULT]), int(state[kernels.PLACE])

@@ -25,6 +25,7 @@ _WKT = re.compile(
     r"(\([\s(]*([-+.\d]|NAN|POLY|MULTI|POINT)|EMPTY)",
     re.IGNORECASE,
 )
+_BARE_WKT = re.compile(rb"(?i)\b(MULTI|POLYGON|POINT|LINESTRING|GEOMETRY)[A-Z ]{0,20}\([^\r\n]*\)")
 _LINE = re.compile(rb"[^\r\n]*(\r\n|\r|\n|$)")
 _QUOTED = re.compile(r'"[^"]*"')
 
@@ -34,6 +35,7 @@ class _Layout(NamedTuple):
     names: list[str]
     start: int  # the byte at which the rows start
     wkt: str | None = None  # the column that holds it
+    bare: bool = False  # whether that has commas outside quotes, in a table that is separated by commas
 
 
 def _fields(line: str, separator: str) -> list[str]:
@@ -49,17 +51,23 @@ def _has_outlines(names: list[str]) -> bool:
     return bool(columns.find(names, (*columns.GEOMETRY, "coords_x")) or columns.vertex_axes(names))
 
 
+def _quoted(rows: bytes) -> bytes:
+    return _BARE_WKT.sub(rb'"\g<0>"', rows)
+
+
 def _with_wkt(line: str, header: _Layout | None, before: str, start: int) -> _Layout:
     """The layout, given the first row. With no header known, the line before is one if it has as many fields."""
     outside = re.sub(r"SRID=\d+;|\(.*\)|\(.*", "", _QUOTED.sub("", line))
     separator = next((mark for mark in _SEPARATORS if mark in outside), "\t")
+    if bare := separator == "," and "(" in _QUOTED.sub("", line) and not _WKT.search("".join(_QUOTED.findall(line))):
+        line = _quoted(line.encode()).decode()
     if header is None or len(header.names) == 1:
         names, count = _fields(before, separator), len(_fields(line, separator))
         header = _Layout(separator, _distinct(names if len(names) == count else [""] * count), start)
     fields = dict(zip(header.names, _fields(line, header.separator), strict=False))
     holding = [name for name, field in fields.items() if _WKT.match(field)]
     polygons = [name for name in holding if "polygon" in fields[name].lower()] or holding or header.names
-    return header._replace(wkt=columns.find(polygons, columns.GEOMETRY) or polygons[0])
+    return header._replace(wkt=columns.find(polygons, columns.GEOMETRY) or polygons[0], bare=bare)
 
 
 def _find_layout(name: str, head: bytes) -> _Layout:
@@ -93,7 +101,7 @@ def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
 
 def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
     """The wanted columns as strings, without the rows that are empty in all of them."""
-    faults = []
+    faults, block = [], _quoted(block) if layout.bare else block
 
     def judge(row: Any) -> str:
         if not row.text.strip(_SEPARATORS + ' "'):

@@ -12,6 +12,7 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work2
 from biolanes.pathology.kernels.edge_sum import edge_sum, settle
 from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, ROW_BITS, SMOOTH, Shapes
+from biolanes.pathology.kernels.packing import path_of
 
 BITMASK, PIXELBOX, EDGES, INDEX = range(4)
 
@@ -30,8 +31,19 @@ def _overlap(a: Array1, b: Array1) -> bool:
     return (a[0] < b[2]) & (b[0] < a[2]) & (a[1] < b[3]) & (b[1] < a[3])
 
 
-def _path(shapes: Shapes, at: int) -> tuple[Array1, Array1, int, int]:
-    return shapes.x, shapes.y, np.int64(shapes.paths[at, 0]), np.int64(shapes.paths[at, 1])
+def _fetch_ahead(shapes: Shapes, soon: int, later: int) -> None:
+    """Pairs come in the order of the slide, and shapes in that of the file, so the processor can't foresee them."""
+    ln.prefetch(shapes.paths, (later, 0))
+    ln.prefetch(shapes.boxes, (later, 0))
+    ln.prefetch(shapes.areas, later)
+    first = shapes.paths[soon, 0]
+    if shapes.packed[soon]:
+        for line in range(3):
+            ln.prefetch(shapes.codes, first + 16 * line)
+    else:
+        for line in range(5):
+            ln.prefetch(shapes.x, first + 8 * line)
+            ln.prefetch(shapes.y, first + 8 * line)
 
 
 @ln.kernel()
@@ -80,14 +92,19 @@ def edge_areas(
     chosen: Array1[np.int64],
     out: Array1[np.float64],
     table: Work2[np.float64],
+    near: Work2[np.float64],
 ) -> None:
-    """The edge-pair sum. `table` is (TABLE_ROWS, the longest path + PADDING)."""
+    """The edge-pair sum. `table` is (TABLE_ROWS, the longest path + PADDING), and `near` has four such rows."""
+    soon, later = chosen[min(item + 3, len(chosen) - 1)], chosen[min(item + 8, len(chosen) - 1)]
+    _fetch_ahead(a, pairs[soon, 0], pairs[later, 0])
+    _fetch_ahead(b, pairs[soon, 1], pairs[later, 1])
     pair = chosen[item]
     i, j = pairs[pair, 0], pairs[pair, 1]
     area = 0.0
     if _overlap(a.boxes[i], b.boxes[j]):
         left, top, _, _ = _common_box(a.boxes[i], b.boxes[j])
-        area, magnitude = edge_sum(_path(a, i), _path(b, j), (left, top), table)
+        p, q = path_of(a, i, near[0], near[1]), path_of(b, j, near[2], near[3])
+        area, magnitude = edge_sum(p, q, (left, top), table)
         area = settle(area, magnitude, a.boxes[i], b.boxes[j], min(a.areas[i], b.areas[j]))
     out[pair] = area
 
@@ -98,7 +115,9 @@ def simplify(shapes: Shapes, shape: int, box: tuple[float, float, float, float],
     A run of edges whose own box misses this one is replaced by the line between its ends. Runs that lie to the left
     or right are left out altogether, since winding is counted along upright lines.
     """
-    first, last = np.int64(shapes.paths[shape, 0]), np.int64(shapes.paths[shape, 1])
+    _, _, first, last = path_of(shapes, shape, x, y)
+    if shapes.packed[shape]:
+        return last
     levels = len(shapes.levels) if last - first > INDEXED else 0
     ln.sync()
     at, length, lifted = first, 0, True
@@ -108,7 +127,7 @@ def simplify(shapes: Shapes, shape: int, box: tuple[float, float, float, float],
         while level >= 0:
             bits = FAN_BITS * (level + 1)
             if at + (1 << bits) < last:
-                run = shapes.index[shapes.levels[level] + (at >> bits)]
+                run = shapes.run_boxes[shapes.levels[level] + (at >> bits)]
                 beside = run[2] <= box[0] or run[0] >= box[2]
                 if beside or run[3] <= box[1] or run[1] >= box[3]:
                     step = 1 << bits
@@ -136,7 +155,7 @@ def indexed_areas(
     table: Work2[np.float64],
     near: Work2[np.float64],
 ) -> None:
-    """The edge-pair sum of what the edge index leaves of two paths. `near` has four rows as long as the table's."""
+    """The edge-pair sum of what the edge index leaves of two paths."""
     pair = chosen[item]
     i, j = pairs[pair, 0], pairs[pair, 1]
     area = 0.0

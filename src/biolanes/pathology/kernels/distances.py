@@ -41,15 +41,15 @@ def _bounds(shapes: Shapes, shape: int, x0: float, y0: float, x1: float, y1: flo
     return max(ln.smallest(from_start), ln.smallest(from_end)), ln.smallest(bound)
 
 
-def _farthest(a: Shapes, i: int, b: Shapes, j: int, worst: float) -> float:
-    """Raises a squared distance to the greatest from outline i to outline j, halving the edges that might exceed it."""
+def _farthest(a: Shapes, b: Shapes, item: int, worst: float) -> float:
+    """Raises a squared distance to the greatest from a's outline to b's, halving the edges that might exceed it."""
     ends = ln.scratch(np.float64, _STACK)
-    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+    for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
         x, y, dx, dy = a.x[at], a.y[at], a.x[at + 1] - a.x[at], a.y[at + 1] - a.y[at]
         start, ends[0], depth = 0.0, 1.0, 0 if math.isnan(dx) else 1
         while depth:
             end = ends[depth - 1]
-            found, bound = _bounds(b, j, x + start * dx, y + start * dy, x + end * dx, y + end * dy)
+            found, bound = _bounds(b, item, x + start * dx, y + start * dy, x + end * dx, y + end * dy)
             worst = max(worst, found)
             slack = _TOLERANCE * (abs(dx) + abs(dy))
             if ln.sqrt(bound) > ln.sqrt(worst) + slack and end - start > 0.5**_HALVINGS:
@@ -65,21 +65,21 @@ def _length(shapes: Shapes, at: int) -> float:
     return 0.0 if math.isnan(dx) else ln.sqrt(dx * dx + dy * dy)
 
 
-def _percentile(a: Shapes, i: int, b: Shapes, j: int) -> float:
-    """The 95th percentile of the squared distance from outline i to outline j."""
+def _percentile(a: Shapes, b: Shapes, item: int) -> float:
+    """The 95th percentile of the squared distance from a's outline to b's."""
     x, y, least = ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES)
     step = 0.0
-    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+    for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
         step += _length(a, at) / SAMPLES
     sample, ahead = 0, step / 2
-    for at in range(a.drawn[i, 0], a.drawn[i, 1] - 1):
+    for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
         length = _length(a, at)
         while ahead < length and sample < SAMPLES:
             x[sample] = a.x[at] + (a.x[at + 1] - a.x[at]) * (ahead / length)
             y[sample] = a.y[at] + (a.y[at + 1] - a.y[at]) * (ahead / length)
             least[sample], sample, ahead = math.inf, sample + 1, ahead + step
         ahead -= length
-    for at in range(b.drawn[j, 0], b.drawn[j, 1] - 1):
+    for at in range(b.drawn[item, 0], b.drawn[item, 1] - 1):
         dx, dy = b.x[at + 1] - b.x[at], b.y[at + 1] - b.y[at]
         inverse = 1 / max(dx * dx + dy * dy, 1e-300)
         for first in range(0, 0 if math.isnan(dx) else SAMPLES, ln.count()):
@@ -104,16 +104,12 @@ def _largest(values: Array1, rank: int) -> float:
 
 
 @ln.kernel(lanes=8)
-def hausdorff(item: int, a: Shapes, b: Shapes, pairs: Array2[np.int32], out: Array2[np.float64]) -> None:
-    """The Hausdorff distance, and the larger of the two directions' 95th percentiles. Both shapes have some area."""
-    i, j = pairs[item, 0], pairs[item, 1]
-    percentile = worst = 0.0
+def hausdorff(item: int, a: Shapes, b: Shapes, out: Array2[np.float64]) -> None:
+    """The Hausdorff distance, and the larger of the two directions' 95th percentiles. Nothing may be packed."""
+    percentile = 0.0
     for turn in range(2):
-        percentile = max(
-            percentile, _percentile(b if turn else a, j if turn else i, a if turn else b, i if turn else j)
-        )
+        percentile = max(percentile, _percentile(b if turn else a, a if turn else b, item))
+    worst = percentile
     for turn in range(2):
-        worst = _farthest(
-            b if turn else a, j if turn else i, a if turn else b, i if turn else j, max(worst, percentile)
-        )
+        worst = _farthest(b if turn else a, a if turn else b, item, worst)
     out[item, 0], out[item, 1] = ln.sqrt(worst), ln.sqrt(percentile)

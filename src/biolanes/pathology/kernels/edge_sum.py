@@ -14,6 +14,8 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Vector
+from biolanes.pathology.kernels.layout import as_int64
+from biolanes.pathology.kernels.packing import Path
 
 # The rows of the workspace. The first five describe each edge of P, and the last two each word of 64 edges.
 LEFT, RIGHT, SLOPE, HEIGHT, SIGN, WORD_LEFT, WORD_RIGHT = range(7)
@@ -60,14 +62,12 @@ def _reaching(table: Array2, start: int, edges: int, low: float, high: float) ->
     bits = 0
     for at in range(start, min(start + 64, edges), ln.count()):
         inside = (ln.load(table, (LEFT, at)) < high) & (ln.load(table, (RIGHT, at)) > low)
-        bits |= np.int64(ln.bits_of(inside)) << (at - start)
+        bits |= as_int64(ln.bits_of(inside)) << (at - start)
     return bits
 
 
-def edge_sum(
-    p: tuple[Array1, Array1, int, int], q: tuple[Array1, Array1, int, int], origin: tuple[float, float], table: Array2
-) -> tuple[float, float]:
-    """The shared area of two paths, each given as (x, y, first, last), and the sum of the terms' magnitudes."""
+def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tuple[float, float]:
+    """The shared area of two paths, and the sum of the terms' magnitudes."""
     edges = p[3] - p[2] - 1
     _tabulate(p[0], p[1], p[2], edges, origin[0], origin[1], table)
     signed = magnitude = ln.splat(0, np.float64)

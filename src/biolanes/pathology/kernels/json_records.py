@@ -11,7 +11,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
 from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.kernels.layout import Rings, as_int64
 
 DEEPEST = 200
 """Objects within objects."""
@@ -105,7 +105,7 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Arr
         block = ln.load(text, start)
         marks = ln.bits_of((block == _QUOTE) | (block == _BACKSLASH) | (block == _OPEN) | (block == _CLOSE))
         while marks:
-            at = start + np.int64(ln.trailing_zeros(marks))
+            at = start + as_int64(ln.trailing_zeros(marks))
             marks &= marks - np.uint64(1)
             if at >= end or at == escaped:
                 continue
@@ -113,18 +113,18 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Arr
             if text[at] == _BACKSLASH:
                 escaped = at + 1
             closes = (text[at] == _CLOSE) & (not quoted)
-            depth += np.int64((text[at] == _OPEN) & (not quoted)) - np.int64(closes)
+            depth += as_int64((text[at] == _OPEN) & (not quoted)) - as_int64(closes)
             if closes & (depth == level):
                 state[2] = at + 1
     state[1] = depth
 
 
 def _meaning(text: Array1, start: int, length: int, vocabulary: Array2) -> int:
-    head = tail = np.int64(tx.word_at(text, start))
+    head = tail = as_int64(tx.word_at(text, start))
     if length < 8:
         head = tail = head & ((1 << 8 * length) - 1)
     else:
-        tail = np.int64(tx.word_at(text, start + length - 8))
+        tail = as_int64(tx.word_at(text, start + length - 8))
     slot = (head ^ head >> 21 ^ length) & (_SLOTS - 1)
     while vocabulary[slot, 2]:
         if vocabulary[slot, 0] == head and vocabulary[slot, 1] == tail and vocabulary[slot, 2] == length:
@@ -203,7 +203,7 @@ def _read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> 
 def _inner_role(role: int, key: int, nucleus: bool, traits: int) -> int:
     """What the object under a key is."""
     if role == _RECORD:
-        if key == _GEOMETRY_KEY or key == _GEOMETRIES:
+        if key in (_GEOMETRY_KEY, _GEOMETRIES):
             return _IGNORED if nucleus and traits & HAS_NUCLEUS else _GEOMETRY
         if key == _NUCLEUS_KEY and nucleus:
             return _GEOMETRY
@@ -231,14 +231,14 @@ def _open_object(role: int, key: int, is_record: bool, how: Reading, facts: Arra
         facts[_TRAITS] |= HAS_NUCLEUS
         if how.nucleus:
             tx.go_back(out, state, out.object_starts[state[tx.OBJECTS]])
-    if inner == _RECORD or inner == _GEOMETRY:
+    if inner in (_RECORD, _GEOMETRY):
         facts[_SHAPE_TYPE], facts[_SHAPE_START], facts[_POINT_DEPTH] = _UNKNOWN, state[tx.RINGS], 0
     return inner
 
 
 def _close_object(text: Array1, role: int, facts: Array1, out: Rings, labels: Labels, state: Array1) -> bool:
     """Returns whether the object was sound. A geometry's type may follow its coordinates, so it is judged only now."""
-    if (role == _RECORD or role == _GEOMETRY) and facts[_POINT_DEPTH]:
+    if role in (_RECORD, _GEOMETRY) and facts[_POINT_DEPTH]:
         if facts[_SHAPE_TYPE] == _MULTIPOLYGON and facts[_POINT_DEPTH] < 4:
             return False
         if facts[_SHAPE_TYPE] == _THIN:
@@ -264,7 +264,7 @@ def _take_key(key: int, beyond_level: int, contours: bool, facts: Array1) -> boo
 def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contours: bool, facts: Array1) -> None:
     """Notes a string or a number that says what a record is."""
     start, end = span
-    if key == _ID and (role == _RECORD or role == _PROPERTIES):
+    if key == _ID and role in (_RECORD, _PROPERTIES):
         if meaning > _TRAIT:  # before version 0.3, QuPath gave the kind of object as its id
             facts[_TRAITS] |= meaning - _TRAIT
         elif role == _PROPERTIES or facts[_ID_TEXT] == facts[_ID_TEXT + 1]:
@@ -277,7 +277,7 @@ def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contou
             facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1] = start, end
         elif key == _OBJECT_TYPE and meaning > _TRAIT:
             facts[_TRAITS] |= meaning - _TRAIT
-    elif contours and (key == _TYPE or key == _NAME):
+    elif contours and key in (_TYPE, _NAME):
         facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1] = start, end
     elif key == _TYPE:
         facts[_SHAPE_TYPE] = meaning
@@ -314,7 +314,7 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
                 return tx.MALFORMED
         elif letter == _OPEN_ARRAY and _RECORD <= role <= _GEOMETRY and key == outline_key:
             at, facts[_POINT_DEPTH] = _read_arrays(text, start, end, out, state)
-        elif letter == _OPEN_ARRAY or letter == _CLOSE_ARRAY:
+        elif letter in (_OPEN_ARRAY, _CLOSE_ARRAY):
             facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
         elif not depth or not letter:
             return tx.MALFORMED

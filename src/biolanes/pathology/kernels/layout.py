@@ -1,10 +1,14 @@
 """The arrays that kernels pass to one another. Coordinates are float64, in the units of the file."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from biolanes.lanes import Array1, Array2
+
+as_int64: Callable[[Any], Any] = np.int64
+"""Unlike `int`, it widens narrow integers in a kernel. Under this name, type checkers let the result be an int."""
 
 PADDING = 64
 """Elements after the last vertex or row, so that a vector load may run past it."""
@@ -38,18 +42,24 @@ class Shapes(NamedTuple):
     A path is a range of vertices, each joined to the next, in which a NaN lifts the pen. Its winding number is 1 inside
     the shape and 0 elsewhere. It is the outline's closed rings, unless those cross: then it is just the pieces that
     bound the filled area, and may lack vertical edges, which have no area beneath them.
+
+    A short path whose coordinates are whole hundredths, as those of masks and of QuPath are, may be packed: it is then
+    a range of `codes`, which take a quarter of the memory and give back the very same floats.
     """
 
     x: Array1[np.float64]
     y: Array1[np.float64]
+    codes: Array1[np.uint32]  # hundredths from the box's corner: x in the low half, and y in the high
+    packed: Array1[np.bool_]  # (objects,)
     paths: Array2[np.int32]  # (objects, 2): first vertex, and one past the last
     drawn: Array2[np.int32]  # (objects, 2): the same for the closed rings, whether or not they cross
     boxes: Array2[np.float64]  # (objects, 4): least x, least y, greatest x, greatest y
     areas: Array1[np.float64]
     first_rows: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
     rows: Array1[np.uint64]  # bit i of a shape's row j is the pixel at (i, j) from its box's corner
-    index: Array2[np.float64]  # (runs, 4): the box of each run of edges. Run r of level k starts at r * FAN ** (k + 1)
-    levels: Array1[np.int64]  # where each level starts in the index
+    # The edge index. Run r of level k is the FAN ** (k + 1) edges from vertex r * FAN ** (k + 1) on.
+    run_boxes: Array2[np.float64]  # (runs, 4)
+    levels: Array1[np.int64]  # where each level starts among the boxes
 
 
 class Runs(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
+from biolanes.pathology.kernels.layout import as_int64
 
 
 @ln.kernel()
@@ -99,7 +100,7 @@ def _augment(start: int, starts: Array1, pairs: Array2, weights: Array1, search:
         column = search.heap_columns[0]
         search.seen[column], search.settled[count] = -(start + 1), column
         count += 1
-        row = np.int64(search.owners[column])
+        row = as_int64(search.owners[column])
         base = search.losses[column] + weights[search.chosen[row]] - search.prices[column]
 
     for at in range(count):
@@ -112,7 +113,7 @@ def _augment(start: int, starts: Array1, pairs: Array2, weights: Array1, search:
         if row == start:
             return
         pair = search.through[pairs[given_up, 1]]
-        row = np.int64(pairs[pair, 0])
+        row = as_int64(pairs[pair, 0])
 
 
 @ln.kernel()

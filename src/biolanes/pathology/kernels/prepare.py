@@ -5,8 +5,21 @@ import math
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2
-from biolanes.pathology.kernels.layout import ALIGNED, FAN, FAN_BITS, MOST_ROWS, ROW_BITS, SMOOTH, Rings, Shapes
+from biolanes.lanes import Array1, Array2, Vector
+from biolanes.pathology.kernels.layout import (
+    ALIGNED,
+    FAN,
+    FAN_BITS,
+    INDEXED,
+    MOST_ROWS,
+    PADDING,
+    ROW_BITS,
+    SMOOTH,
+    Rings,
+    Shapes,
+    as_int64,
+)
+from biolanes.pathology.kernels.packing import path_of
 
 FARTHEST = 1e12
 """The greatest magnitude of a coordinate."""
@@ -14,8 +27,11 @@ FARTHEST = 1e12
 # What is known of an outline
 SIMPLE, DOUBTFUL, OUT_OF_RANGE = 0, 1, 2
 
-_ONE = np.uint64(1)
-_SCRATCH_ROWS = MOST_ROWS + 8
+_BANK = 3
+"""Vectors of rows that are rasterised at once."""
+_SHORT_PATH = INDEXED + 8
+_FEW_EDGES = 80
+"""Up to here, testing every two edges for a crossing is quicker than the edge-pair sum."""
 
 
 def _copy_ring(rings: Rings, first: int, last: int, x: Array1, y: Array1, to: int) -> int:
@@ -78,37 +94,64 @@ def _is_star(x: Array1, y: Array1, first: int, last: int, box: Array1) -> bool:
     return laps == 1
 
 
+def _is_untouched(x: Array1, y: Array1, first: int, last: int) -> bool:
+    """Whether a ring has few edges, of which none meets any but its two neighbours."""
+    if last - first > _FEW_EDGES:
+        return False
+    meeting = ln.iota(np.int64) < 0
+    for start in range(first + 2, last - 1, 8):
+        x0, y0, x1, y1 = ln.load(x, start), ln.load(y, start), ln.load(x, start + 1), ln.load(y, start + 1)
+        edges = ln.iota(np.int64) + start
+        end_side = (x1 - x0) * (y[first] - y0) - (y1 - y0) * (x[first] - x0)
+        for at in range(first, min(start + 6, last - 3)):
+            dx, dy = x[at + 1] - x[at], y[at + 1] - y[at]
+            start_side, end_side = end_side, (x1 - x0) * (y[at + 1] - y0) - (y1 - y0) * (x[at + 1] - x0)
+            sides = (dx * (y0 - y[at]) - dy * (x0 - x[at])) * (dx * (y1 - y[at]) - dy * (x1 - x[at]))
+            apart = (edges > at + 1) & (edges < last - 1 - (at == first))
+            meeting |= apart & (sides <= 0) & (start_side * end_side <= 0)
+    return not ln.any_of(meeting)
+
+
+def _level_edges(x: Array1, first: int, last: int) -> int:
+    """A bit for each of up to 64 edges that has some width."""
+    bits = 0
+    for at in range(first, last, 8):
+        wide = (ln.absolute(ln.load(x, at + 1) - ln.load(x, at)) > 0) & (ln.iota(np.int64) < last - at)
+        bits |= as_int64(ln.bits_of(wide)) << (at - first)
+    return bits
+
+
+def _bit(x: float) -> Vector:
+    return ln.splat(1, np.uint64) << ln.convert(ln.convert(ln.splat(x, np.float64), np.int64), np.uint64)
+
+
 def _rasterise(shapes: Shapes, first: int, last: int, box: Array1, to: int, area: float) -> bool:
     """Writes a shape's rows, and returns whether its winding number is 0 or 1 throughout.
 
-    An edge from x0 to x1 adds 2^x1 - 2^x0 to each row from its own on, which is nothing if it is upright. The same
-    with exclusive or gives the winding number's parity. The two agree when nothing carries or borrows.
+    A level edge from x0 to x1 adds 2^x1 - 2^x0 to each row from its own on. The same with
+    exclusive or gives the winding number's parity. The two agree when nothing carries or borrows.
     """
-    height = int(box[3] - box[1])
-    sums, flips = ln.scratch(np.uint64, _SCRATCH_ROWS), ln.scratch(np.uint64, _SCRATCH_ROWS)
-    for row in range(0, height + 1, 8):
-        ln.store(sums, row, ln.splat(0, np.uint64))
-        ln.store(flips, row, ln.splat(0, np.uint64))
-    left, top = box[0], box[1]
-    before, lifted = _ONE, True
-    for at in range(first, last):
-        if math.isnan(shapes.x[at]):
-            lifted = True
-            continue
-        bit, row = _ONE << np.uint64(int(shapes.x[at] - left)), int(shapes.y[at] - top)
-        if not lifted:
-            sums[row] += bit - before
-            flips[row] ^= (bit - _ONE) ^ (before - _ONE)
-        before, lifted = bit, False
-    summed = flipped = differing = np.uint64(0)
-    pixels = 0
-    for row in range(height):
-        summed += sums[row]
-        flipped ^= flips[row]
-        differing |= summed ^ flipped
-        pixels += np.int64(ln.count_ones(flipped))
-        shapes.rows[to + row] = flipped
-    return differing == 0 and pixels == area
+    left, top, height = box[0], box[1], int(box[3] - box[1])
+    sums, flips = ln.registers(np.uint64, _BANK), ln.registers(np.uint64, _BANK)
+    pixels = differing = ln.splat(0, np.uint64)
+    for band in range(0, height, 8 * _BANK):
+        heights = ln.iota(np.float64) + (top + band)
+        for part in range(_BANK):
+            sums[part] = flips[part] = ln.splat(0, np.uint64)
+        for start in range(first, last - 1, 64):
+            level = _level_edges(shapes.x, start, min(start + 64, last - 1))
+            while level:
+                at = start + ln.trailing_zeros(level)
+                level &= level - 1
+                before, after = _bit(shapes.x[at] - left), _bit(shapes.x[at + 1] - left)
+                for part in range(_BANK):
+                    reached = heights + 8 * part >= shapes.y[at]
+                    sums[part] = ln.select(reached, sums[part] + (after - before), sums[part])
+                    flips[part] = ln.select(reached, flips[part] ^ ((after - 1) ^ (before - 1)), flips[part])
+        for part in range(_BANK):
+            ln.store(shapes.rows, to + band + 8 * part, flips[part])
+            pixels, differing = pixels + ln.count_ones(flips[part]), differing | (sums[part] ^ flips[part])
+    return ln.all_of(differing == 0) and ln.total(pixels) == area
 
 
 @ln.kernel(lanes=8)
@@ -141,16 +184,23 @@ def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8],
         box[0], box[1], box[2], box[3] = math.nan, math.nan, math.nan, math.nan
     elif verdict == SIMPLE:
         height = box[3] - box[1]
-        if aligned and box[2] - box[0] <= ROW_BITS and height <= min(MOST_ROWS, len(shapes.rows) - used[1]):
+        if aligned and box[2] - box[0] <= ROW_BITS and height <= min(MOST_ROWS, len(shapes.rows) - PADDING - used[1]):
             if _rasterise(shapes, first, last, box, used[1], area):
                 shapes.first_rows[item] = used[1]
                 used[1] += int(height)
             else:
                 verdict = DOUBTFUL
-        elif parts > 1 or not _is_star(x, y, first, last, box):
+        elif parts > 1 or not (_is_star(x, y, first, last, box) or _is_untouched(x, y, first, last)):
             verdict = DOUBTFUL
     shapes.paths[item, 0], shapes.paths[item, 1], shapes.areas[item] = first, last, area
     verdicts[item], used[0] = verdict, last
+
+
+@ln.kernel()
+def split_points(item: int, points: Array1[np.float64], x: Array1[np.float64], y: Array1[np.float64]) -> None:
+    """There is one item."""
+    for at in range(len(x)):
+        x[at], y[at] = points[2 * at], points[2 * at + 1]
 
 
 @ln.kernel()
@@ -166,7 +216,7 @@ def index_edges(item: int, shapes: Shapes, chosen: Array1[np.int64]) -> None:
             left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
             if level:
                 for part in range(FAN):
-                    below = shapes.index[shapes.levels[level - 1] + run * FAN + part]
+                    below = shapes.run_boxes[shapes.levels[level - 1] + run * FAN + part]
                     left, top = min(left, below[0]), min(top, below[1])
                     right, bottom = max(right, below[2]), max(bottom, below[3])
             else:
@@ -176,19 +226,19 @@ def index_edges(item: int, shapes: Shapes, chosen: Array1[np.int64]) -> None:
                     else:
                         left, top = min(left, shapes.x[at]), min(top, shapes.y[at])
                         right, bottom = max(right, shapes.x[at]), max(bottom, shapes.y[at])
-            box = shapes.index[shapes.levels[level] + run]
+            box = shapes.run_boxes[shapes.levels[level] + run]
             box[0], box[1], box[2], box[3] = left, top, right, bottom
 
 
-@ln.kernel()
+@ln.kernel(lanes=8)
 def centroids(item: int, shapes: Shapes, out: Array2[np.float64]) -> None:
     """The centre of a shape's area, or of its box if it has none."""
     box = shapes.boxes[item]
     centre_x, centre_y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
     moment_x = moment_y = 0.0
-    for at in range(shapes.paths[item, 0], shapes.paths[item, 1] - 1):
-        x0, y0 = shapes.x[at] - centre_x, shapes.y[at] - centre_y
-        x1, y1 = shapes.x[at + 1] - centre_x, shapes.y[at + 1] - centre_y
+    x, y, first, last = path_of(shapes, item, ln.scratch(np.float64, _SHORT_PATH), ln.scratch(np.float64, _SHORT_PATH))
+    for at in range(first, last - 1):
+        x0, y0, x1, y1 = x[at] - centre_x, y[at] - centre_y, x[at + 1] - centre_x, y[at + 1] - centre_y
         if not math.isnan(x0 - x1):
             moment_x += (x0 - x1) * (x0 * (2 * y0 + y1) + x1 * (y0 + 2 * y1))
             moment_y += (x0 - x1) * (y0 * y0 + y0 * y1 + y1 * y1)

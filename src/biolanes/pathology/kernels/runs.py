@@ -6,7 +6,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1
-from biolanes.pathology.kernels.layout import Rings, Runs
+from biolanes.pathology.kernels.layout import Rings, Runs, as_int64
 
 Pixel = TypeVar("Pixel", np.uint8, np.uint16, np.uint32, np.uint64)
 
@@ -23,11 +23,11 @@ def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel]
     row, width, start, count = image[item], image.shape[1], 0, used[0]
     for at in range(0, width, 32):
         if at + 32 < width:
-            last_pixels = np.int64(ln.bits_of(ln.load(row, at) != ln.load(row, at + 1)))
+            last_pixels = as_int64(ln.bits_of(ln.load(row, at) != ln.load(row, at + 1)))
         else:
             last_pixels = 1 << (width - 1 - at)
             for x in range(at, width - 1):
-                last_pixels |= np.int64(row[x] != row[x + 1]) << (x - at)
+                last_pixels |= as_int64(row[x] != row[x + 1]) << (x - at)
         while last_pixels:
             end = at + ln.trailing_zeros(last_pixels) + 1
             last_pixels &= last_pixels - 1
@@ -92,8 +92,8 @@ def count_shared(
             first += 1
         other = first
         while other < len(b.rows) and b.rows[other] == row and b.starts[other] < end:
-            key = np.int64(a.owners[run]) << 32 | b.owners[other]
-            slot = np.int64((np.uint64(key) * _SCATTER) >> np.uint64(32)) & (len(keys) - 1)
+            key = as_int64(a.owners[run]) << 32 | b.owners[other]
+            slot = as_int64((np.uint64(key) * _SCATTER) >> np.uint64(32)) & (len(keys) - 1)
             while pixels[slot] and keys[slot] != key:
                 slot = (slot + 1) & (len(keys) - 1)
             used[0] += pixels[slot] == 0

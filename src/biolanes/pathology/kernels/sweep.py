@@ -7,13 +7,14 @@ crossings at vertices need no cases of their own.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, Work2
 from biolanes.pathology.kernels.areas import simplify
-from biolanes.pathology.kernels.layout import SMOOTH, Shapes
+from biolanes.pathology.kernels.layout import SMOOTH, Shapes, as_int64
 
 # The columns of an edge. SIDE is 1 while it bounds the area from below, -1 from above, and otherwise 0.
 _X0, _Y0, _X1, _Y1, _WEIGHT, _SIDE, _SINCE, _Y_HERE, _Y_NEXT = range(9)
@@ -24,6 +25,20 @@ PIECE_COLUMNS = 4
 
 _OTHERS = 1 << 26
 """An edge of the other shapes weighs this much, so that one sum holds two winding numbers."""
+_MOST_EFFORT = 1 << 32
+"""Visits to edges in one sweep, which take some seconds."""
+HOPELESS = 1 << 40
+"""Stands for the room that a sweep needs if it gave up."""
+
+
+class Cuts(NamedTuple):
+    """Of each shape i, the part that any of `others[members[starts[i]:starts[i + 1]]]` covers, or that none does."""
+
+    shapes: Shapes
+    others: Shapes
+    members: Array1[np.int32]
+    starts: Array1[np.int64]
+    covered: bool
 
 
 def sort_by(order: Array1, keys: Array1, count: int) -> None:
@@ -76,10 +91,10 @@ def _turn(edges: Array2, number: int, side: int, x: float, pieces: Array2, place
     return count
 
 
-def _first_crossing(edges: Array2, cut: Array1, cuts: int, here: float, ahead: float) -> tuple[int, float]:
+def _first_crossing(edges: Array2, cut: Array1, active: int, here: float, ahead: float) -> tuple[int, float]:
     """Of the neighbours that are in the wrong order at `ahead`, the upper of the two that cross first, and where."""
     upper, where = 0, math.inf
-    for at in range(1, cuts):
+    for at in range(1, active):
         after = edges[cut[at], _Y_NEXT] - edges[cut[at - 1], _Y_NEXT]
         if after < 0:
             before = max(edges[cut[at], _Y_HERE] - edges[cut[at - 1], _Y_HERE], 0.0)
@@ -89,56 +104,64 @@ def _first_crossing(edges: Array2, cut: Array1, cuts: int, here: float, ahead: f
     return upper, min(where, ahead)
 
 
+def _take_sides(edges: Array2, cut: Array1, covered: bool, x: float, pieces: Array2, places: Array1, count: int) -> int:
+    """Counts along the line to find which edges bound the area from x on."""
+    winding, was_inside = 0, 0
+    for at in range(len(cut)):
+        winding += int(edges[cut[at], _WEIGHT])
+        inside = int(winding & (_OTHERS - 1) != 0 and (winding >= _OTHERS) == covered)
+        if inside - was_inside != edges[cut[at], _SIDE]:
+            count = _turn(edges, cut[at], inside - was_inside, x, pieces, places, count)
+        was_inside = inside
+    return count
+
+
 def _sweep(
-    edges: Array2, count: int, limits: tuple[float, float], alone: bool, lists: Array2, keys: Array1, pieces: Array2
+    edges: Array2, count: int, limits: tuple[float, float], covered: bool, lists: Array2, keys: Array1, pieces: Array2
 ) -> int:
     """Finds the pieces between two values of x, and returns how many they are. `keys` ends with their places."""
     order, cut, places = lists[0], lists[1], keys
     for number in range(count):
         order[number], keys[number] = number, edges[number, _X0]
     sort_by(order, keys, count)
-    here, admitted, cuts, found = limits[0], 0, 0, 0
-    while here < limits[1] and (cuts or admitted < count):
+    here, admitted, active, found, effort = limits[0], 0, 0, 0, 0
+    while here < limits[1] and (active or admitted < count):
         while admitted < count and edges[order[admitted], _X0] <= here:
-            number, to = order[admitted], cuts
+            number, to = order[admitted], active
             height = edges[number, _Y_HERE] = _height(edges[number], here)
             while to and edges[cut[to - 1], _Y_HERE] > height:
                 cut[to] = cut[to - 1]
                 to -= 1
             cut[to] = number
-            admitted, cuts = admitted + 1, cuts + 1
+            admitted, active = admitted + 1, active + 1
         ahead = min(edges[order[admitted], _X0], limits[1]) if admitted < count else limits[1]
-        for at in range(cuts):
+        for at in range(active):
             ahead = min(ahead, edges[cut[at], _X1])
-        for at in range(cuts):
+        for at in range(active):
             edges[cut[at], _Y_NEXT] = _height(edges[cut[at]], ahead)
 
         x = here
         while True:
-            upper, where = _first_crossing(edges, cut, cuts, here, ahead)
+            effort += active
+            if effort > _MOST_EFFORT:
+                return HOPELESS
+            upper, where = _first_crossing(edges, cut, active, here, ahead)
             if where > x:
-                winding, was_inside = 0, 0
-                for at in range(cuts):
-                    winding += int(edges[cut[at], _WEIGHT])
-                    own = winding & (_OTHERS - 1)
-                    inside = int(own != 0 and (alone or winding >= _OTHERS))
-                    if inside - was_inside != edges[cut[at], _SIDE]:
-                        found = _turn(edges, cut[at], inside - was_inside, x, pieces, places, found)
-                    was_inside = inside
+                found = _take_sides(edges, cut[:active], covered, x, pieces, places, found)
                 x = where
             if not upper:
                 break
             cut[upper - 1], cut[upper] = cut[upper], cut[upper - 1]
 
         kept = 0
-        for at in range(cuts):
+        for at in range(active):
             number = cut[at]
             if edges[number, _X1] > ahead and ahead < limits[1]:
                 cut[kept], edges[number, _Y_HERE] = number, edges[number, _Y_NEXT]
                 kept += 1
             else:
                 found = _turn(edges, number, 0, ahead, pieces, places, found)
-        here, cuts = ahead, kept
+        here, active = ahead, kept
     return found
 
 
@@ -167,12 +190,10 @@ def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, f
     return at
 
 
-@ln.kernel(lanes=1)
+@ln.kernel(lanes=4)
 def fill(
     item: int,
-    shapes: Shapes,
-    members: Array1[np.int32],
-    starts: Array1[np.int64],
+    cuts: Cuts,
     out: Shapes,
     state: Array1[np.int64],
     near: Work2[np.float64],
@@ -181,27 +202,24 @@ def fill(
     keys: Work1[np.float64],
     lists: Work2[np.int32],
 ) -> None:
-    """Makes shape `item` of `out` from the group `members[starts[item]:starts[item + 1]]`.
-
-    For a group of one, it is the area where that path's winding number is not zero. For a larger group, it is the part
-    of the first shape that any of the others covers.
+    """Makes shape `item` of `out`. Paths are filled wherever their winding number is not zero.
 
     Items run in order. `state` holds the vertices used so far, and then 0 or, if room ran out, how much is needed:
     that is the length of `edges`, `pieces`, `keys` and the two `lists`. `near` is (2, the longest path + PADDING).
     """
     if state[1]:
         return
-    first, last = starts[item], starts[item + 1]
-    own = shapes.boxes[members[first]]
-    low, high = (own[0], own[2]) if last - first == 1 else (math.inf, -math.inf)
-    for at in range(first + 1, last):
-        low, high = min(low, shapes.boxes[members[at], 0]), max(high, shapes.boxes[members[at], 2])
-    low, high, count = max(low, own[0]), min(high, own[2]), 0
+    first, last, own = cuts.starts[item], cuts.starts[item + 1], cuts.shapes.boxes[item]
+    low, high = (math.inf, -math.inf) if cuts.covered else (own[0], own[2])
     for at in range(first, last):
-        length = simplify(shapes, members[at], (low, own[1], high, own[3]), near[0], near[1])
-        count = _collect(near, length, low, high, 1 if at == first else _OTHERS, edges, count)
+        low, high = min(low, cuts.others.boxes[cuts.members[at], 0]), max(high, cuts.others.boxes[cuts.members[at], 2])
+    low, high, count = max(low, own[0]), min(high, own[2]), 0
+    for at in range(first - 1, last):
+        shapes, shape = (cuts.shapes, item) if at < first else (cuts.others, as_int64(cuts.members[at]))
+        length = simplify(shapes, shape, (low, own[1], high, own[3]), near[0], near[1])
+        count = _collect(near, length, low, high, 1 if at < first else _OTHERS, edges, count)
     if count <= len(edges):
-        count = _sweep(edges, count, (low, high), last - first == 1, lists, keys, pieces)
+        count = _sweep(edges, count, (low, high), cuts.covered, lists, keys, pieces)
     if count > len(pieces) or state[0] + 3 * count > len(out.x):
         state[1] = count
         return

@@ -6,7 +6,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.kernels.layout import Rings, as_int64
 
 TEXT_PADDING = 64
 
@@ -30,12 +30,12 @@ def _digits(text: Array1, at: int) -> tuple[int, int]:
     """The value of up to eight digits, taken at once, and how many they are."""
     word = word_at(text, at) ^ np.uint64(0x3030303030303030)
     others = ((word + np.uint64(0x7676767676767676)) | word) & np.uint64(0x8080808080808080)
-    count = np.int64(ln.trailing_zeros(others)) >> 3
+    count = as_int64(ln.trailing_zeros(others)) >> 3
     half = np.uint64(32 - 4 * count)  # in two shifts, since one of 64 bits is undefined
     word = (word << half) << half
     word = (word * np.uint64(10) + (word >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
     word = (word * np.uint64(100) + (word >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    return np.int64((word * np.uint64(10000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), count
+    return as_int64((word * np.uint64(10000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)), count
 
 
 def _scaled(mantissa: int, exponent: int) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
 from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.kernels.layout import Rings, as_int64
 
 _OPEN, _CLOSE, _COMMA, _SEMICOLON, _LOWER_A, _LOWER_Z = b"(),;az"
 _POINT, _LINE, _POLYGON, _LAST_COLLECTION = 1, 2, 3, 7
@@ -49,7 +49,7 @@ def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> in
             if depth > 60:
                 return tx.TOO_DEEP
             later &= ~(2 << depth)
-        elif letter == _CLOSE or letter == _COMMA:
+        elif letter in (_CLOSE, _COMMA):
             if numbers == 1 or not depth:
                 return tx.MALFORMED
             vertex, numbers = vertex + (polygonal and numbers > 0), 0
@@ -100,7 +100,7 @@ def _swapped(value: np.uint64) -> np.uint64:
 
 def _count(data: Array1, at: int, little: bool) -> int:
     value = np.uint64(ln.view_as(data[at:], np.uint32)[0])
-    return np.int64(value if little else _swapped(value) >> np.uint64(32))
+    return as_int64(value if little else _swapped(value) >> np.uint64(32))
 
 
 def _copy_points(data: Array1, at: int, points: int, width: int, little: bool, out: Rings, to: int) -> None:
