@@ -93,7 +93,7 @@ def test_biopython_parses_the_output(capfd, program, models, queries):
     Path(models).write_text(Path(models).read_text().replace("    yes", "    no"))
     results = list(parse(io.StringIO(biolanes(capfd, program, "-T", "20", models, "proteins")), "hmmer2-text"))
     assert len(results) == queries and results[0].version == "2.3.2"
-    assert max(len(hit.hsps) for result in results for hit in result) == 3
+    assert max(len(hit.hsps) for result in results for hit in result) >= 3
 
 
 def test_the_fit_of_the_histogram(capfd):

@@ -21,10 +21,10 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Work1
-from biolanes.protein.kernels.plan7_scores import BEGIN, CC, END, IMPOSSIBLE, JJ, NN, SYMBOLS, Profiles
+from biolanes.protein.kernels.plan7_scores import BEGIN, CC, END, IMPOSSIBLE, JJ, NN, SYMBOLS, Profiles, are_equal, copy
 from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, FOLDED_STEPS = range(5)
+_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_STEPS = range(6)
 
 RUN, MOST_LANES = 128, 32
 """How many sequences an item takes, and how many lanes any target has."""
@@ -39,7 +39,10 @@ _CLEARED = -(1 << 29)
 
 
 class Folded(NamedTuple):
-    """Row for row with `Profiles`."""
+    """Row for row with `Profiles`.
+
+    Most nodes have the prior's insert scores, which then need no look-up. They are marked, and row 0 has those scores.
+    """
 
     first: Array1[np.int64]
     emissions: Array3[np.int32]  # (rows, 2, SYMBOLS)
@@ -66,6 +69,17 @@ def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Ar
     return reach < -LOWEST and LOWEST // 1024 < specials[NN] == specials[CC] == specials[JJ]
 
 
+def _mark_usual(emissions: Array3[np.int32], steps: Array2[np.int32]) -> None:
+    """Boyer and Moore's vote finds the majority, if there is one."""
+    usual = lead = 0
+    for node in range(1, len(steps)):
+        usual = usual if lead else node
+        lead += 1 if are_equal(emissions[usual, INSERT], emissions[node, INSERT]) else -1
+    copy(emissions[usual, INSERT], emissions[0, INSERT])
+    for node in range(1, len(steps)):
+        steps[node, _IS_USUAL] = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
+
+
 @ln.kernel()
 def fold(model: int, profiles: Profiles, folded: Folded, usable: Array1[np.uint8]) -> None:
     """Every emission is charged the loop of N, so that the residues outside the domain cost nothing."""
@@ -89,6 +103,7 @@ def fold(model: int, profiles: Profiles, folded: Folded, usable: Array1[np.uint8
             scores[INSERT, symbol] = max(given[INSERT, symbol], _BARRED) - loop + steps[row, II] if inner else _BARRED
         scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
         before, offset = offset, after
+    _mark_usual(folded.emissions[first:last], folded.steps[first:last])
 
 
 def _pass(
@@ -96,16 +111,24 @@ def _pass(
 ) -> ln.Vector:
     """Advance by `_ROWS` residues. For each node, `cells` has X of the last row, and the next row's I unemitted."""
     diagonal, delete = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
+    usual, inserted = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
     for row in range(_ROWS):
         diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
-    for node in range(len(steps)):
-        cell = 2 * node * ln.count()
+        usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
+    for node in range(1, len(steps)):
+        if steps[node, _IS_USUAL]:
+            for row in range(_ROWS):
+                inserted[row] = usual[row]
+        else:
+            for row in range(_ROWS):
+                inserted[row] = ln.lookup(emissions, (node, INSERT, 0), symbols[row], SYMBOLS)
+        cell = 2 * (node - 1) * ln.count()
         above, waiting = ln.load(cells, cell), ln.load(cells, cell + ln.count())
         entry, insert_open = steps[node, _ENTRY], steps[node, _INSERT_OPEN]
         delete_open, leave, peak = steps[node, _DELETE_OPEN], steps[node, _EXIT], best
         for row in range(_ROWS):
             match = ln.maximum(diagonal[row], entry) + ln.lookup(emissions, (node, MATCH, 0), symbols[row], SYMBOLS)
-            insert = waiting + ln.lookup(emissions, (node, INSERT, 0), symbols[row], SYMBOLS)
+            insert = waiting + inserted[row]
             diagonal[row], above = above, ln.maximum(ln.maximum(match, delete[row]), insert)
             waiting = ln.maximum(match + insert_open, insert)
             delete[row] = ln.maximum(match + delete_open, delete[row])
@@ -125,8 +148,8 @@ def best_domains(
     An item is one model and `RUN` sequences. A lane whose sequence has ended takes the next.
     """
     run, which = divmod(item, len(models))
-    first, last = folded.first[models[which]] + 1, folded.first[models[which] + 1]
-    for cell in range(2 * (last - first)):
+    first, last = folded.first[models[which]], folded.first[models[which] + 1]
+    for cell in range(2 * (last - first - 1)):
         ln.store(cells, cell * ln.count(), _CLEARED)
     taken, stop = run * RUN, min((run + 1) * RUN, len(queue.start))
     sequence = at = end = best = ln.splat(0, np.int32)

@@ -5,7 +5,7 @@ constants have only HMMER's digits: a last bit can tip a score to the next thous
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,19 @@ def _total(values: Array1[np.float32]) -> np.float32:
     return total
 
 
+def are_equal(one: Array1[Any], other: Array1[Any]) -> bool:
+    """Most nodes insert as the one before them does, which saves converting their scores."""
+    differences = 0
+    for index in range(len(one)):
+        differences += one[index] != other[index]
+    return differences == 0
+
+
+def copy(source: Array1[Any], target: Array1[Any]) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
 def normalise(values: Array1[np.float32]) -> None:
     """Zeros become uniform."""
     total = _total(values)
@@ -96,15 +109,20 @@ def _settle_steps(steps: Array2[np.float32]) -> None:
 def to_probabilities(model: int, models: Models) -> None:
     """Convert a text file's scores in place, and make each distribution add up to 1. Infinity stands for `*`."""
     first, last, one = models.first[model], models.first[model + 1], np.float32(1)
-    null, specials = models.null[model], models.specials[model]
+    null, specials, previous = models.null[model], models.specials[model], ln.scratch(np.float32, SYMBOLS)
     for residue in range(len(null)):
         null[residue] = _probability(null[residue], np.float32(1 / len(null)))
     for row in range(first, last):
         for residue in range(len(null)):
             models.match[row, residue] = _probability(models.match[row, residue], null[residue])
-            models.inserts[row, residue] = _probability(models.inserts[row, residue], null[residue])
         normalise(models.match[row])
-        normalise(models.inserts[row])
+        if row > first and are_equal(models.inserts[row], previous):
+            copy(models.inserts[row - 1], models.inserts[row])
+        else:
+            copy(models.inserts[row], previous)
+            for residue in range(len(null)):
+                models.inserts[row, residue] = _probability(previous[residue], null[residue])
+            normalise(models.inserts[row])
         for step in range(FILE_STEPS):
             models.steps[row, step] = _probability(models.steps[row, step], one)
     _settle_steps(models.steps[first:last])
@@ -195,7 +213,10 @@ def to_scores(model: int, models: Models, members: Array1[np.int32], summed: boo
     stay = specials[NULL_STAY]
     for row in range(first, last):
         score_symbols(models.match[row], null, members, bits, profiles.emissions[row, MATCH])
-        score_symbols(models.inserts[row], null, members, bits, profiles.emissions[row, INSERT])
+        if row > first and are_equal(models.inserts[row], models.inserts[row - 1]):
+            copy(profiles.emissions[row - 1, INSERT], profiles.emissions[row, INSERT])
+        else:
+            score_symbols(models.inserts[row], null, members, bits, profiles.emissions[row, INSERT])
         for step in range(STEPS):
             profiles.steps[row, step] = IMPOSSIBLE
         for step in range(BEGIN if first < row < last - 1 else 0):

@@ -21,7 +21,7 @@ UNKNOWN = np.iinfo(np.int32).max
 """In place of a score that `Scorer.trace` has to find."""
 
 _LEAST_BUSY_LANES = 4  # with fewer, one sequence across all lanes is faster
-_SPAN_VECTORS = 8192  # half a megabyte of the matrix
+_SPAN_VECTORS = 1 << 16  # four megabytes of the matrix
 
 
 class Lineup:
