@@ -127,6 +127,12 @@ def test_qupath_keeps_cells_regions_and_points_apart(tmp_path):
     assert result.reference_objects == np.count_nonzero(shapely.area(CELLS & region) > shapely.area(CELLS) / 2)
 
 
+def test_spellings_of_a_class_are_one_class(tmp_path):
+    names = [2, 2.0, "2", "e\u0301", "\u00e9 ", None, ""]
+    path = write_geojson(tmp_path / "f", [feature(CELLS[0], classification=name) for name in names])
+    assert pathology.read(path).classes.tolist() == ["2"] * 3 + ["\u00e9"] * 2 + ["unclassified"] * 2
+
+
 def test_parts_can_be_objects(file):
     same(file(GEOJSON["list"]), shapely.get_parts(MIXED), parts="apart")
 
@@ -171,7 +177,7 @@ def test_wkt_without_a_header(file, form):
     ("header", "row", "first"),
     [
         ('"","cell_id","vertex_x","vertex_y"', '"1",c{at},{x},{y}', "c0"),
-        ("cell_id;Vertex_X;Vertex_Y;label_id", "{half};{x};{y};{at}", "0_0"),
+        ("Cell ID;Vertex X;Vertex_Y;label_id", "{half};{x};{y};{at}", "0_0"),
         ("fov,cellID,x_local_px,y_local_px,x_global_px,y_global_px", "{odd},{half},0,0,{x},{y}", "0_0"),
     ],
 )
@@ -309,6 +315,7 @@ def spoiled(text, word):
         (spoiled(aperio(*((ring, "") for ring in RINGS)), "NaN"), "object 9: a coordinate is NaN"),
         (spoiled(aperio(*((ring, "") for ring in RINGS)), "@").partition("@")[0], "object 9: the XML is truncated"),
         ("cell_id,vertex_x,vertex_y\n1,0,0\n1,1,0\n1,1,1\n2,0,\n", "object 2: a coordinate is NaN"),
+        ("Area In Pixels,Polygon\n5,[0:0:3:0:3:3]\n5,\n", "object 2: it is truncated"),
         ("id,x,y\n1,0,0\n2,5,5\n", "none of its objects encloses an area"),
         ('{"a":' * 500 + GEOJSON["list"], "nested too deeply"),
         ('{"images": [], "annotations": [{"segmentation": []}]}', "no outlines"),

@@ -1,7 +1,9 @@
 """A set of objects on one slide."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,12 @@ UNCLASSIFIED = "unclassified"
 
 Names = Callable[[], tuple[Sequence[Any] | NDArray[Any] | None, Sequence[Any] | NDArray[Any] | None]]
 """Gives the ids and the classes of all of a file's objects, or None for either. Most runs never ask."""
+
+
+def _class_name(text: str) -> str:
+    """One spelling for a class that two programs write differently, such as 2 and 2.0."""
+    name = unicodedata.normalize("NFC", text).strip()
+    return UNCLASSIFIED if name in ("", "None", "nan") else re.sub(r"^(\d+)\.0$", r"\1", name)
 
 
 class Segmentation:
@@ -75,8 +83,8 @@ class Segmentation:
         given = self._all_names[1]
         if given is None:
             return None
-        values = [given[number] for number in self.numbers.tolist()]
-        names = [UNCLASSIFIED if value is None or value == "" or value != value else str(value) for value in values]
+        name_of = cache(_class_name)
+        names = [name_of(str(given[number])) for number in self.numbers.tolist()]
         return np.array(names, object) if set(names) - {UNCLASSIFIED} else None
 
     def centroids(self, objects: Any = np.s_[:]) -> NDArray[np.float64]:

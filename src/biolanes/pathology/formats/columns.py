@@ -1,6 +1,9 @@
 """Outlines from Arrow columns, whichever file held them: a geometry in each row, or a vertex in each."""
 
+import json
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,25 +22,29 @@ from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings, s
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")
-IDS = ("entityid", "cell_id", "cellid", "object_id", "id", "label", "__index_level_0__")
+IDS = ("entityid", "cell_id", "object_id", "id", "label", "__index_level_0__")
 CLASSES = ("classification", "class", "class_name", "cell_type", "group")
-OBJECT_TYPES = ("objecttype", "object_type")
+OBJECT_TYPES = ("object_type",)
 VERTEX_FORMATS = {
     ("vertex_x", "vertex_y"): "Xenium table",
     ("x_global_px", "y_global_px"): "CosMx table (global pixels)",
     ("x", "y"): "table of vertices",
 }
-VERTEX_KEYS = (("fov",), ("cell_id", "cellid", "object_id", "id", "label", "label_id"), ("label_id",))
+VERTEX_KEYS = (("fov",), ("cell_id", "object_id", "id", "label", "label_id"), ("label_id",))
 """CosMx numbers cells within each field of view, and Xenium gives each nucleus of a cell its own label."""
 
 OBJECTS_PER_BATCH = 1 << 13
 TRAITS = {"cell": CELL, "detection": DETECTION, "annotation": REGION, "tile": REGION, "tmacore": REGION}
 
 
+def _plain(name: Any) -> str:
+    return re.sub(r"(?<=[a-z])[ _-](?=[a-z])", "", str(name).strip().lower())
+
+
 def find(names: Iterable[str], wanted: Sequence[str]) -> str | None:
-    """The column that has one of the wanted names, in any letter case."""
-    by_key = {str(name).strip().lower(): name for name in reversed(list(names))}
-    return next((by_key[key] for key in wanted if key in by_key), None)
+    """The column that has one of the wanted names, in any letter case and with anything between its words."""
+    by_key = {_plain(name): name for name in reversed(list(names))}
+    return next((by_key[key] for key in map(_plain, wanted) if key in by_key), None)
 
 
 def among(names: Sequence[str], *choices: Sequence[str]) -> list[str]:
@@ -141,9 +148,6 @@ def traits(column: Any) -> NDArray[np.uint8]:
 def class_name(value: Any) -> Any:
     """QuPath's classification reaches a table as a record, or as the JSON of one."""
     if isinstance(value, str) and value.startswith("{"):
-        import json
-        from contextlib import suppress
-
         with suppress(ValueError):
             value = json.loads(value)
     if isinstance(value, dict):

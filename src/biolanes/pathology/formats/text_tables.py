@@ -100,7 +100,8 @@ def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
 
 
 def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
-    """The wanted columns as strings, without the rows that are empty in all of them."""
+    """The wanted columns as strings, without the rows that are empty in them and in the first column."""
+    read = list(dict.fromkeys([*wanted, layout.names[0]]))
     faults, block = [], _quoted(block) if layout.bare else block
 
     def judge(row: Any) -> str:
@@ -114,14 +115,14 @@ def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
             pa.BufferReader(block if block.isascii() else block.decode(errors="replace").encode()),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) * 3 + 1, column_names=layout.names),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge),
-            pyarrow.csv.ConvertOptions(include_columns=wanted, column_types=dict.fromkeys(wanted, pa.string())),
+            pyarrow.csv.ConvertOptions(include_columns=read, column_types=dict.fromkeys(read, pa.string())),
         )
     except (pa.ArrowInvalid, OverflowError) as error:
         cause = f"{faults[0]}: it is truncated, or has a {layout.separator!r} outside quotes" if faults else error
         raise InputError(f"{name}: {cause}") from error
-    table = pa.table([pc.ascii_trim_whitespace(column) for column in table.columns], wanted)
+    table = pa.table([pc.ascii_trim_whitespace(column) for column in table.columns], read)
     filled = reduce(pc.or_, [pc.cast(pc.binary_length(column), pa.bool_()) for column in table.columns])
-    return table if pc.all(filled).as_py() else table.filter(filled)
+    return (table if pc.all(filled).as_py() else table.filter(filled)).select(list(dict.fromkeys(wanted)))
 
 
 def _quip_rings(table: Any) -> Rings:
@@ -167,7 +168,7 @@ def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
         format, outlines = "WKT table", [layout.wkt] if layout.wkt else among((*columns.GEOMETRY, "coords_x"))
 
     def parse(block: bytes, fraction: float | None) -> Batch:
-        table = _table(name, layout, list(dict.fromkeys([*outlines, *labels])), block or b"\n")
+        table = _table(name, layout, [*outlines, *labels], block or b"\n")
         if rings is None:
             return columns.geometry_batch(table, outlines[0], "", fraction, table.drop_columns(outlines))
         return Batch(rings(table), table.drop_columns(outlines), fraction=fraction)

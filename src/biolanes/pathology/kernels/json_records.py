@@ -226,6 +226,7 @@ def _open_object(role: int, key: int, is_record: bool, how: Reading, facts: Arra
     if is_record:
         # HoVer-Net's records stand under their ids.
         facts[_ID_TEXT], facts[_ID_TEXT + 1] = facts[_KEY_TEXT], facts[_KEY_TEXT + 1]
+        facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
         facts[_CLASS_TEXT] = facts[_CLASS_TEXT + 1] = facts[_TRAITS] = facts[_OUTLINED] = 0
     elif role == _RECORD and key == _NUCLEUS_KEY:
         facts[_TRAITS] |= HAS_NUCLEUS
