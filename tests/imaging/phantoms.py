@@ -38,8 +38,9 @@ def voxels(shape, steps, radius, fine=3, parts=HEAD):
     return volume
 
 
-def truth(geometry, radius, parts=HEAD):
+def truth(geometry, radius):
     grid = geometry.grid
+    parts = [(density, (x, y, z - geometry.lift / radius), *rest) for density, (x, y, z), *rest in HEAD]
     return voxels((grid.size, grid.size, grid.slices), (grid.voxel, grid.voxel, grid.thickness), radius, parts=parts)
 
 

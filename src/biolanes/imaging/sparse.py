@@ -16,6 +16,7 @@ from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import shape_text
 
 Signal = NDArray[Any]
+_DETOURS = (1.5, 2.0, 1.25, 2.5)  # times the sparsity
 _PATIENCE = 12  # rounds of CoSaMP without a better fit
 
 
@@ -27,6 +28,10 @@ class Problem(NamedTuple):
     tolerance: float  # of the change in x, relative to x
     inner_steps: int = 200  # of each least-squares fit
     advance: Callable[[], None] = lambda: None  # called in each iteration
+
+
+Method = Callable[[Problem, Signal], tuple[Signal, Convergence]]
+"""From a problem and a sparse start to the solution."""
 
 
 def iht(
@@ -72,7 +77,7 @@ def cosamp(
 
 
 def _recover(
-    method: Callable[[Problem], tuple[Signal, Convergence]],
+    method: Method,
     matrix: Any,
     measurements: ArrayLike,
     sparsity: int,
@@ -105,12 +110,28 @@ def _recover(
         return np.zeros_like(correlation)
     # An operator in single precision can't settle to the last digits of double.
     tolerance = max(tolerance, 1e-6 * (matrix.dtype in (np.float32, np.complex64)))
-    x, outcome = method(Problem(lambda x: adjoint(matrix @ (scales * x)), correlation, sparsity, iterations, tolerance))
+    problem = Problem(lambda x: adjoint(matrix @ (scales * x)), correlation, sparsity, iterations, tolerance)
+    x, outcome = _with_detours(method, problem, matrix.shape[0])
     if not outcome.converged:
         warnings.warn(
             f"sparse recovery had not converged after {outcome.steps} iterations", RuntimeWarning, stacklevel=3
         )
     return x * scales
+
+
+def _with_detours(method: Method, problem: Problem, rows: int) -> tuple[Signal, Convergence]:
+    """Either method can settle on a wrong support. Allowing more entries for a while usually frees it."""
+    x, outcome = method(problem, np.zeros_like(problem.correlation))
+    for factor in _DETOURS:
+        gradient = problem.correlation - problem.normal(x)
+        exact = np.linalg.norm(gradient) <= 1e3 * problem.tolerance * np.linalg.norm(problem.correlation)
+        if exact or not outcome.converged or (wider := round(factor * problem.sparsity + 1)) >= rows:
+            break
+        detour, _ = method(problem._replace(sparsity=wider, tolerance=1e-4, iterations=100), x)
+        other, ending = method(problem, detour * _largest(detour, problem.sparsity))
+        if ending.converged and _dot(other - x, gradient + problem.correlation - problem.normal(other)) > 0:
+            x, outcome = other, ending
+    return x, outcome
 
 
 def _largest(x: Signal, count: int) -> NDArray[np.bool_]:
@@ -127,9 +148,9 @@ def _change(old: Signal, new: Signal) -> float:
     return float(np.linalg.norm(new - old) / (np.linalg.norm(new) or 1))
 
 
-def threshold_iteratively(problem: Problem) -> tuple[Signal, Convergence]:
-    x, gradient = np.zeros_like(problem.correlation), problem.correlation
-    support, direction, before, change = _largest(gradient, problem.sparsity), gradient, 0.0, np.inf
+def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
+    gradient = problem.correlation - problem.normal(x)
+    support, direction, before, change = _largest(x if x.any() else gradient, problem.sparsity), gradient, 0.0, np.inf
     for done in range(problem.iterations):
         problem.advance()
         slope = _dot(gradient[support], gradient[support])
@@ -146,8 +167,7 @@ def threshold_iteratively(problem: Problem) -> tuple[Signal, Convergence]:
             if (change := _change(x, moved)) <= problem.tolerance or not _dot(moved - x, gradient + following) < 0:
                 break
             step, direction = step / 2, gradient
-        before = slope if direction is gradient or before else 0.0
-        before *= np.array_equal(kept, support)
+        before = slope * np.array_equal(kept, support)
         x, gradient, support = moved, following, kept
         if change <= problem.tolerance:
             return x, Convergence(True, done + 1, change)
@@ -169,9 +189,9 @@ def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_]) -> Signal:
     return x
 
 
-def pursue(problem: Problem) -> tuple[Signal, Convergence]:
+def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
     """CoSaMP's residual need not fall, and under noise it wanders, so the best fit is kept."""
-    x, gradient = np.zeros_like(problem.correlation), problem.correlation
+    gradient = problem.correlation - problem.normal(x)
     best, best_gradient, best_at, change = x, gradient, 0, np.inf
     for done in range(1, problem.iterations + 1):
         problem.advance()

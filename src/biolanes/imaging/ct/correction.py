@@ -106,7 +106,7 @@ def _take_logarithm(counts: Floats, flat: Floats | None, dark: Floats | None, na
 
 def _local_median(image: Floats) -> Floats:
     """Of seven columns."""
-    padded = np.pad(image, ((0, 0), (3, 3)), mode="reflect")
+    padded = np.pad(image, ((0, 0), (3, 3)), mode="edge")
     return np.sort(np.lib.stride_tricks.sliding_window_view(padded, 7, axis=1))[..., 3]
 
 

@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes.errors import InputError
 
 BEAMS = ("parallel", "fan", "cone")
+MOST_REACH = 0.9
+_MOST_RATIO = 32
 
 
 class Grid(NamedTuple):
@@ -71,6 +73,9 @@ class Geometry:
             raise InputError(f"a {self.beam} beam gives a slice for each of its {self.rows} rows, not {self.slices}")
         if not -0.5 <= self.axis_column <= self.columns - 0.5:
             raise InputError(f"the axis is at column {self.axis:g}, outside the detector's 0 to {self.columns - 1}")
+        for ratio in (self.grid.voxel / self.pitch, self.grid.thickness / self.row_pitch):
+            if not 1 / _MOST_RATIO <= ratio <= _MOST_RATIO:
+                raise InputError(f"a voxel would be {ratio:.3g} detector pixels, beyond a factor of {_MOST_RATIO}")
         if self.reach(self.grid) > MOST_REACH:
             raise InputError(
                 f"the source, {self.source_distance:g} from the axis, is too close to a slice that is "
@@ -104,6 +109,11 @@ class Geometry:
         return (self.rows - 1) / 2 if self.centre_row is None else self.centre_row
 
     @property
+    def lift(self) -> float:
+        """The height of the volume's centre above the source."""
+        return ((self.rows - 1) / 2 - self.level_row) * self.row_pitch
+
+    @property
     def grid(self) -> Grid:
         voxel = self.voxel_size or self.pitch
         size = self.size or max(1, round(self.columns * self.pitch / voxel))
@@ -126,15 +136,13 @@ class Geometry:
         return np.sqrt(1 + self.tangents()[:, None] ** 2 + heights**2).astype(np.float32)
 
     def affine(self) -> NDArray[np.float64]:
-        """Of the volume `[x, y, z]`, whose centre is the origin."""
+        """Of the volume `[x, y, z]`, with the origin on the axis and level with the source."""
         grid = self.grid
         steps = np.array([grid.voxel, grid.voxel, grid.thickness])
         affine = np.diag([*steps, 1.0])
         affine[:3, 3] = -steps * (np.array([grid.size, grid.size, grid.slices]) - 1) / 2
+        affine[2, 3] += self.lift
         return affine
-
-
-MOST_REACH = 0.9
 
 
 def checked_angles(angles: ArrayLike) -> NDArray[np.float64]:

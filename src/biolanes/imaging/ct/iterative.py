@@ -3,7 +3,7 @@
 For each subset S in turn, with A the projector, b the line integrals and L each ray's length in the grid:
 
     SART   x <- max(x + A_S'((b - A_S x) / L) / A_S'1, 0)
-    EM     x <- x + x A_S'((b - A_S x) / A_S x) / A_S'1
+    EM     x <- x + x A_S'((b - A_S x) / (A_S x + background)) / A_S'1
 
 Both start from a smoothed filtered back-projection, and take momentum from one sweep to the next.
 """
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid, orbit
 from biolanes.imaging.ct.projector import ADD, Rays
-from biolanes.imaging.proximal import Curvature, Momentum, Variation
+from biolanes.imaging.proximal import Curvature, Momentum, Variation, median
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
@@ -30,7 +30,7 @@ _FEWEST_SUBSETS, _MOST_SUBSETS, _VIEWS_IN_SUBSET = 15, 45, 4
 _TV_STEPS, _FIRST_TV_STEPS, _TV_STEP = 5, 10, 0.25
 _BEND_LIMIT, _BEND_SHARE = 0.07, 0.5  # the limit is a share of the typical attenuation
 _MODEL_ERROR = 0.0015  # of the typical line integral: what voxels can't represent acts as noise
-_EM_SHIFT = 0.05  # of the typical line integral, added to both sides so that air and its noise have a likelihood
+_EM_SHIFT = 0.5  # of the typical line integral, as a background: without it, rays that graze the object would rule
 _SAMPLED_VIEWS = 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -61,7 +61,7 @@ def grid_around_object(integrals: Floats, geometry: Geometry, share: float = 0.0
     rows = np.flatnonzero(by_row > 0.03 * by_row.max())[[0, -1]]
     heights = (rows + np.array([-0.5, 0.5]) - geometry.level_row) * geometry.row_pitch
     heights *= 1 + radius * geometry.convergence * (rows == [0, geometry.rows - 1])
-    half = np.abs(heights + (geometry.level_row - (geometry.rows - 1) / 2) * geometry.row_pitch).max()
+    half = np.abs(heights - geometry.lift).max()
     return grid._replace(slices=grid.slices + 2 * max(math.ceil(half / grid.thickness - grid.slices / 2 - 1e-6), 0))
 
 
@@ -82,24 +82,34 @@ def make_plan(integrals: Floats, geometry: Geometry, grid: Grid, strength: float
     positive = np.maximum(sample, 0)
     level = float(np.square(positive).sum(dtype=np.float64) / (positive.sum(dtype=np.float64) or 1)) or 1.0
     inside = sample > 0.1 * level
-    width = max(float(inside.sum() / max(inside.any(axis=2).sum(), 1)), 1) * geometry.pitch
+    width = max(float(inside.sum() / max(inside.any(axis=2).sum(), 1)), 1)
     sparseness = grid.size / views
-    noise = math.hypot(_noise(sample, inside), _MODEL_ERROR * level * math.sqrt(sparseness / 8))
-    layer = _layer(sample, inside, grid, geometry, noise)
+    noise, edges = _roughness(sample, inside, level, width)
+    mismatch = _MODEL_ERROR * level * math.sqrt(sparseness / 8)
+    layer = _layer(sample, inside, grid, geometry, math.hypot(noise, mismatch))
+    # Slices that are alike average their noise away, but share their other errors.
+    noise = math.hypot(noise / (1 + 0.3 / layer**2), edges, mismatch)
     rays_in_voxel = views * grid.voxel / geometry.pitch * grid.thickness / geometry.row_pitch
     weight = strength * noise * (noise / (0.01 * level)) ** 0.25 / (grid.size * grid.voxel * math.sqrt(rays_in_voxel))
-    weight *= 0.9 / (1 + 0.5 / layer**2)  # a third axis adds to the variation
-    weight *= math.sqrt(max(sparseness / 8, 1))  # very few views leave more room for streaks
+    weight *= 0.9 * math.sqrt(max(sparseness / 8, 1))  # very few views leave more room for streaks
     sweeps = sweeps or min(max(round(9.5 * math.sqrt(sparseness)), 10), 30)
-    return Plan(level, level / width, weight, layer, strength, sweeps)
+    return Plan(level, level / (width * geometry.pitch), weight, layer, strength, sweeps)
 
 
-def _noise(sample: Floats, inside: NDArray[np.bool_]) -> float:
-    """The standard deviation behind the object, from fourth differences, which leave little of a smooth profile."""
-    if sample.shape[2] < 5:
-        return 0.0
-    differences = np.abs(np.diff(sample, 4, axis=2))[inside[..., 2:-2]]
-    return float(differences.mean()) * math.sqrt(math.pi / 2 / 70) if differences.size else 0.0
+def _roughness(sample: Floats, inside: NDArray[np.bool_], level: float, width: float) -> tuple[float, float]:
+    """The noise behind an object that is `width` columns wide, and the error of putting its sharp edges into voxels.
+
+    Both come from fourth differences, which leave little of a smooth profile. Their median is noise, less the detail
+    that any object has when it spans few columns; what their mean has beyond that is edges. The factors were fitted to
+    the best weights for phantoms and real slices, 32 to 256 pixels wide.
+    """
+    differences = np.abs(np.diff(sample, 4, axis=2))[inside[..., 2:-2]] / math.sqrt(70)
+    if not differences.size:
+        return 0.0, 0.0
+    by_median, by_mean = median(differences) / 0.6745, float(differences.mean()) * math.sqrt(math.pi / 2)
+    detail = 0.006 * level * (128 / width) ** 1.6
+    noise = math.sqrt(max(by_median**2 - detail**2, (0.35 * by_median) ** 2))
+    return noise, 1.5 * min(width / 128, 2) ** 0.8 * max(by_mean - by_median, 0)
 
 
 def _layer(sample: Floats, inside: NDArray[np.bool_], grid: Grid, geometry: Geometry, noise: float) -> float:

@@ -42,7 +42,7 @@ class Rays:
         self.view_shape = (max(geometry.columns, self.taps), _rounded_up(geometry.rows, padding))
         longest_step = max(rise / (1 - reach), (1 + reach) / rise)
         margin = _rounded_up(math.ceil((self.lanes + 2) * longest_step) + WINDOW + 4, padding) if self.cone else 0
-        bottom = geometry.rows / 2 - (geometry.level_row + 0.5) - rise * grid.slices / 2
+        bottom = geometry.lift / geometry.row_pitch - rise * grid.slices / 2
         radians = np.radians(geometry.angles)
         numbers = (grid.voxel * geometry.convergence, scale, geometry.axis_column + 0.5, rise, bottom)
         directions = np.stack([np.cos(radians), np.sin(radians)], axis=1).astype(np.float32)

@@ -61,11 +61,17 @@ def reconstruct_ct(
         Its `history` is a `Reconstruction`.
     """
     check_options(method, METHODS, strength, iterations)
+    detector = None
     if isinstance(geometry, Geometry):
+        detector = (geometry.rows, geometry.columns)
         own = {field.name: getattr(geometry, field.name) for field in fields(geometry) if field.name in files.SETTINGS}
         geometry = own | {"axis": geometry.axis_column, "angle_unit": "degrees"}
     scan = files.load(raw, geometry, settings | {"angles": angles})
     data = arranged(scan.data, scan.settings.get("order"), AXES, scan.name, optional=("row",))
+    if detector and detector != data.shape[1:]:
+        raise InputError(
+            f"{scan.name}: is {shape_text(data.shape)}, but the geometry has a detector of {shape_text(detector)}"
+        )
     layout = _geometry(data.shape, scan)
     iterates = method in ("sart-tv", "em-tv")
     _slab_count(layout, layout.grid, iterates, scan.name, extra=6 * data.size)

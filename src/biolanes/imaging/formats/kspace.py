@@ -203,7 +203,7 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
     with open_input(f"{stem}.cfl") as stream:
         if stream.size != 8 * math.prod(shape):
             raise InputError(
-                f"{stem}.cfl: the header claims {shape_text(tuple(size for size in shape if size > 1))} complex numbers "
+                f"{stem}.cfl: the header claims {shape_text(tuple(size for size in shape if size > 1))} values "
                 f"({8 * math.prod(shape):,} bytes), but the file has {stream.size or 0:,} bytes"
             )
     stored = np.moveaxis(

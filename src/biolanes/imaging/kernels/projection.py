@@ -50,11 +50,11 @@ class Update(NamedTuple):
     floor: np.float32
     normalised: bool  # divide s by the sum of the voxel's weights, as if the detector had no edges
     multiplicative: bool  # multiply s by x
-    magnified: bool  # weight each view by the voxel's magnification once more, as FBP of a fan does
+    magnified: bool  # weight each view by the magnification once more, as FBP of a fan does
 
 
 def shadows(beam: Beam, view: int, x: Vector, y: np.float32) -> tuple[Vector, Vector, Vector, Vector]:
-    """For voxels at (x, y) from the axis: their shadows' left and right edges, their chords and their magnifications."""
+    """For voxels at (x, y) from the axis: their shadows' left and right edges, their chords and magnifications."""
     cos, sin = beam.directions[view, 0], beam.directions[view, 1]
     depth = ONE + beam.convergence * (y * cos - x * sin)
     magnification = ONE / depth
@@ -162,6 +162,7 @@ def splash_cone(
     rise, start = beam.rise * weights[taps, lane], beam.bottom * weights[taps, lane] + beam.level
     lowest, highest = covered(start, start + rise * np.float32(len(voxels)), band.shape[1])
     for row in range(lowest, highest, ln.count()):
+        ln.prefetch(voxels, 2 * len(voxels) + row)
         value = slices_to_rows(line, beam.margin, start, rise, row)
         for tap in range(taps):
             ln.store(band, (first + tap, row), ln.fma(value, weights[tap, lane], ln.load(band, (first + tap, row))))

@@ -103,7 +103,9 @@ def greedy(
 
     count = sparsity or max(round(_KEPT_PER_SAMPLE * encoding.samples * min(len(encoding.maps), 2)), 1)
     problem = sparse.Problem(normal, correlation, min(count, len(correlation)), iterations, 1e-5, 4, advance)
-    coefficients, outcome = (sparse.threshold_iteratively if method == "iht" else sparse.pursue)(problem)
+    coefficients, outcome = (sparse.threshold_iteratively if method == "iht" else sparse.pursue)(
+        problem, 0 * correlation
+    )
     return Outcome(
         wavelets.synthesise(coefficients),
         None,
