@@ -2,9 +2,9 @@
 
     python benchmarks/protein_scan.py [--data FOLDER] [CASE ...]
 
-Every figure is of a whole process, and all scan files that HMMER pressed. Programs take turns, and the best time of each
-counts. All three write --tblout and --domtblout; HMMER and biolanes also write the main text with its alignments, which
-pyhmmer can't. The exit status is 1 if a target is missed.
+Every figure is of a whole process, and all scan files that HMMER pressed. Programs take turns, and the best time of
+each counts. All three write --tblout and --domtblout; HMMER and biolanes also write the main text with its alignments,
+which pyhmmer can't. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -98,10 +98,11 @@ class Scans(Bench):
             subprocess.run([hmmer("hmmpress"), path], check=True, capture_output=True)
         return path
 
-    def proteins(self, count: int) -> Path:
-        """The first of the proteome."""
-        path = self.scratch / f"{count}_protein{'s' * (count > 1)}.fa"
-        path.write_bytes(b"\n>".join(self.data(PROTEOME).read_bytes().split(b"\n>")[:count]) + b"\n")
+    def proteins(self, count: int, first: int = 0) -> Path:
+        """Some from the start of the proteome."""
+        path = self.scratch / (f"{count}_proteins.fa" if count > 1 else f"protein_{first + 1}.fa")
+        records = (b"\n" + self.data(PROTEOME).read_bytes()).split(b"\n>")[1:]
+        path.write_bytes(b"".join(b">%s\n" % record for record in records[first : first + count]))
         return path
 
     def same_text(self, job: Job) -> bool:
@@ -141,7 +142,12 @@ def proteome(bench: Scans) -> None:
 
 def few(bench: Scans) -> None:
     library = bench.pressed(MANY, bench.options.models)
-    jobs = [(Job("biolanes", library, bench.proteins(count)), float(count == 1)) for count in (1, 10, 100)]
+    queries = [
+        *(bench.proteins(1, first) for first in range(5)),
+        bench.proteins(10),
+        *[bench.proteins(100)] * bench.options.long,
+    ]
+    jobs = [(Job("biolanes", library, each), 0.0) for each in queries]
     speed(bench, "A few proteins (the peak counts the pages of the mapped files)", jobs)
 
 
@@ -230,7 +236,7 @@ def main() -> None:
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--rounds", type=int, default=2, help="the least number of runs behind a time (default: 2)")
     add("--models", type=int, default=20_000, help="in the large library, which needs 0.25 MB of disk for each")
-    add("--long", action="store_true", help="also check agreement on 20,000 proteins, which takes HMMER a minute")
+    add("--long", action="store_true", help="add the scans that take HMMER a minute or so")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")

@@ -3,9 +3,10 @@
 import argparse
 import os
 import re
+import warnings
 from collections import Counter
 
-from biolanes import InputError
+from biolanes import InputError, InputWarning
 from biolanes.cli.options import Parser
 from biolanes.cli.outputs import refuse_clashes, tell, with_companions
 from biolanes.files import input_name, open_input
@@ -55,4 +56,6 @@ def _read_keys(path: str) -> list[str]:
     keys = [words[0] for line in re.split(r"[\r\n]", text) if (words := line.split()) and words[0][0] != "#"]
     if repeated := [key for key, count in Counter(keys).items() if count > 1]:
         raise InputError(f"{input_name(path)}: has the key {repeated[0]} more than once")
+    if not keys:
+        warnings.warn(f"{input_name(path)}: holds no keys", InputWarning, stacklevel=2)
     return keys

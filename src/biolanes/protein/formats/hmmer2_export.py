@@ -8,6 +8,7 @@ import numpy as np
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.model_text import CUTOFF_TAGS, TRANSITION_NAMES, inserts_of, yes_or_no
 from biolanes.protein.formats.writing import HMMER_VERSION, encode, one_line
+from biolanes.protein.kernels.print_models import print_scores
 from biolanes.protein.records import MD, MM, Model
 
 _SCORES_PER_NAT = 1442.695  # thousandths of a bit, to the digits that HMMER has
@@ -15,7 +16,7 @@ _SCORES_PER_NAT = 1442.695  # thousandths of a bit, to the digits that HMMER has
 
 def hmmer2_text(model: Model) -> bytes:
     """A whole record, as HMMER 3.4's `hmmconvert -2` writes it. HMMER2's `hmmcalibrate` has yet to calibrate it."""
-    return encode("".join(f"{one_line(line)}\n" for line in (*_header(model), *_nodes(model), "//")))
+    return encode("\n".join([*map(one_line, _header(model)), *_nodes(model), "//\n"]))
 
 
 def _scores(probabilities: Any, null: Any = 1) -> list[str]:
@@ -23,8 +24,9 @@ def _scores(probabilities: Any, null: Any = 1) -> list[str]:
     ratios = np.atleast_2d(np.asarray(probabilities, np.float32) / np.asarray(null, np.float32))
     with np.errstate(divide="ignore"):
         scores = np.floor(0.5 + _SCORES_PER_NAT * np.log(ratios, dtype=np.float64))
-    form = " %6.0f" * scores.shape[1]
-    return [(form % tuple(row)).replace("-inf", "   *") for row in scores.tolist()]
+    text, end = np.full(9 * scores.size, ord(" "), np.uint8), np.zeros(1, np.int64)
+    print_scores(1, scores, text, end)
+    return text[: end[0]].tobytes().decode().splitlines()
 
 
 def _header(model: Model) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Prints the table of numbers that is the bulk of a HMMER3 text file, into a text that is full of spaces."""
+"""Prints the table of numbers that is the bulk of a model's text, into a text that is full of spaces."""
 
 import math
 from typing import NamedTuple
@@ -83,4 +83,24 @@ def print_nodes(
             at = end_line(text, print_probabilities(text, at + MARGIN, nodes.match[0]))
         at = end_line(text, print_probabilities(text, at + MARGIN, nodes.inserts[node]))
         at = end_line(text, print_probabilities(text, at + MARGIN, nodes.transitions[node]))
+    end[0] = at
+
+
+@ln.kernel()
+def print_scores(item: int, scores: ln.Array2[np.float64], text: ln.Array1[np.uint8], end: ln.Array1[np.int64]) -> None:
+    """HMMER2's whole numbers as " %6d" gives them, with "*" for -inf, and a line for each row."""
+    at = 0
+    for row in range(len(scores)):
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if not abs(score) < 1e6:
+                text[at + 6] = _STAR
+                at += 7
+                continue
+            at = sign = print_integer(text, at + (2 if score <= -1e5 else 1), int(abs(score)), 6)
+            while text[sign - 1] >= _ZERO:
+                sign -= 1
+            if score < 0:
+                text[sign - 1] = _MINUS
+        at = end_line(text, at)
     end[0] = at
