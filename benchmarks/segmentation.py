@@ -3,7 +3,7 @@
     python benchmarks/segmentation.py [--data FOLDER] [tumours | peers | shapes | change ...]
 
 tumours  Dice on the real tumours, from their own boxes and from boxes that are off
-peers    the same for scikit-image's and SimpleITK's contours, at the best of the settings tried, and for an ellipsoid
+peers    the same for scikit-image's and SimpleITK's contours, and for an ellipsoid
 shapes   the volume error on well-contrasted lesions of awkward shapes
 change   real lesions grown or shrunk by a known warp, moved, and given new noise
 """
@@ -79,7 +79,7 @@ def peers() -> dict[str, Segmenter]:
 
     def geodesic(values: np.ndarray, start: np.ndarray) -> np.ndarray:
         edges = ndimage.gaussian_gradient_magnitude(values, 1)
-        speed = sitk.GetImageFromArray(1 / (1 + (edges / np.median(edges)) ** 2))
+        speed = sitk.GetImageFromArray(1 / (1 + (edges / np.median(edges)) ** 2).astype(np.float32))
         level = (ndimage.distance_transform_edt(~start) - ndimage.distance_transform_edt(start)).astype(np.float32)
         found = sitk.GeodesicActiveContourLevelSet(sitk.GetImageFromArray(level), speed, 0, 1, 0.5, 1, 60)
         return sitk.GetArrayFromImage(found) < 0

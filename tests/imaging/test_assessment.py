@@ -29,7 +29,7 @@ def ball(scale=1.0, seed=0, **options):
 @pytest.mark.parametrize("seed", range(6))
 def test_the_longest_diameter_is_that_of_all_pairs_in_a_slice(seed):
     offsets = np.indices((24, 24, 24)).T - 12
-    mask = np.linalg.norm(offsets, axis=-1).T < 8 + pattern((24, 24, 24), 3, seed)
+    mask = 8 + pattern((24, 24, 24), 3, seed) > np.linalg.norm(offsets, axis=-1).T
     affine = np.diag([0.7, 1.1, 2.5, 1])[:, [*np.roll(range(3), seed), 3]]
     affine[0, :3] += 0.1 * affine[1, :3]
     axis = axial_axis(affine, mask.shape)

@@ -44,9 +44,9 @@ def followed(
 ) -> Finding:
     source = earlier.patch.affine
     if not earlier.mask.any():
-        box = _around(Box(earlier.box.size // 3, earlier.box.size - earlier.box.size // 3), transform @ source, scan)
+        middle = _around(Box(earlier.box.size // 3, earlier.box.size - earlier.box.size // 3), transform @ source, scan)
         caution = "the last mask given is empty, so there is nothing to follow; give a mask for this visit too"
-        return _unseen(scan, box, caution)
+        return _unseen(scan, middle, caution)
     box = tracking.neighbourhood(Box.around(earlier.mask), source, scan, transform)
     share = tracking.share_in_view(earlier.mask, source, scan, transform)
     if box is None or not share:

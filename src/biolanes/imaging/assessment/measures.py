@@ -61,8 +61,8 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     ]
     # Voxels' faces have half as much area again as the smooth surface that they stand for.
     volume, shell = mask.sum() * voxel_ml, sum(faces) / 1.5 * voxel_ml / 2
-    diameters = (float(max(_length(ends), step)) for ends in (longest, across))
-    return Size(float(volume), *diameters, float(max(shell, LEAST_NOISE * volume)), pieces, longest, across)
+    length, width = (float(max(_length(ends), step)) for ends in (longest, across))
+    return Size(float(volume), length, width, float(max(shell, LEAST_NOISE * volume)), pieces, longest, across)
 
 
 def _length(ends: Points) -> float:

@@ -186,7 +186,7 @@ def _overlays(finding: Finding, name: str, width: float) -> report.Picture:
 def _scaled(picture: Floats) -> Floats:
     known = picture[np.isfinite(picture)]
     low, high = np.quantile(known, (0.01, 0.99)) if known.size else (0, 1)
-    return (picture - low) / (high - low or 1)
+    return (picture - np.float32(low)) / np.float32(high - low or 1)
 
 
 def _registration(result: Assessment) -> report.Section:

@@ -241,4 +241,4 @@ def _notes(lesions: Sequence[Lesion], scans: Sequence[Volume]) -> Iterable[str]:
     for number in range(len(scans)):
         for one, other in itertools.combinations(lesions, 2):
             if findings.overlap(one.visits[number].finding, other.visits[number].finding):
-                yield f"Lesions {one.label} and {other.label} overlap at {visit_name(number)}: some tissue counts twice."
+                yield f"Lesions {one.label} and {other.label} overlap at {visit_name(number)}: tissue counts twice."

@@ -2,7 +2,8 @@
 
 A fluid registration of the lesion's surroundings moves the earlier outline with the tissue, so the part of the outline
 that no edge marks is not guessed anew, which would be noise. Where the lesion has contrast, whatever the registration
-leaves unexplained (tissue that has become lesion, or has ceased to be) then moves the contour.
+leaves unexplained (tissue that has become lesion, or has ceased to be) then moves the contour. A lesion that is even
+and stands out all round is simply outlined anew, in the box that this gives.
 """
 
 import itertools
@@ -16,10 +17,12 @@ from biolanes.imaging.registration.grids import NO_FIELD, Matrix
 from biolanes.imaging.registration.result import Registration, Stage
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.contours import Contour
-from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities, dilated, pieces
+from biolanes.imaging.segmentation.outlining import surroundings
+from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities, crop, dilated, pieces
 from biolanes.imaging.volume import Floats, Volume
 
 MARGIN_MM = 15.0
+LEAST_VOXELS = 400  # a smaller lesion is mostly rim, and its own outline changes with the scan's blur
 SMOOTHING = 0.55  # voxels
 FADED = 0.35  # with less than this of its contrast left, a lesion's tissue counts as normal
 SIGNIFICANT = (0.35, 0.6)  # of its contrast: a difference counts from the first, and fully from the second
@@ -85,7 +88,26 @@ def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
     lesion = np.isin(labels, labels[carried & (labels > 0)])
     necrotic = cavities(lesion) & carried
     outline = _of_same_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
+    if outline.any() and _outlines_itself(earlier, mask, method):
+        anew = _distinct(later, outline, method)
+        outline = anew if (anew & outline).any() else outline
     return Carried(outline, before, correlation, found.converged and contour.converged, True)
+
+
+def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:
+    """What stands out in the box of a rough mask, if anything does."""
+    box, mask = Box.around(rough), np.zeros(rough.shape, bool)
+    outer = surroundings(box, rough.shape)
+    if found := contrast.distinct(Region.of(crop(patch, outer)), box.within(outer), method):
+        mask[outer.slices] = found[0]
+    return mask
+
+
+def _outlines_itself(patch: Volume, mask: Mask, method: str) -> bool:
+    """Whether the image alone gives this mask so surely that it is better to ask it again than to carry the mask."""
+    if mask.sum() < LEAST_VOXELS or not contrast.is_even(Region.of(patch), mask):
+        return False
+    return bool(np.count_nonzero(_distinct(patch, mask, method) ^ mask) < 0.03 * mask.sum())
 
 
 def _of_same_volume(share: Floats, where: Mask) -> Mask:

@@ -11,7 +11,7 @@ from biolanes.imaging.kernels import warping
 from biolanes.imaging.kernels.bands import ROW_MULTIPLE, band_count
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
-Matrix = NDArray[np.float64]
+Matrix = NDArray[np.floating[Any]]
 
 NO_FIELD: Floats = np.zeros((0, 1, 1, 1), np.float32)
 MOST_VOXELS = 2**31 - 1  # the kernels gather with 32-bit indices
@@ -37,6 +37,11 @@ class Grid(NamedTuple):
     def axes(self) -> list[int]:
         """Those along which there is more than one voxel."""
         return [axis for axis in range(3) if self.size[axis] > 1]
+
+    @property
+    def long_axes(self) -> list[int]:
+        """Those with voxels enough to show a turn or a stretch. A thin slab would tilt out of its few slices."""
+        return [axis for axis in range(3) if self.size[axis] >= SHORTEST_HALVED // 2]
 
     @property
     def step(self) -> float:

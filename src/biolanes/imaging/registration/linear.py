@@ -66,7 +66,7 @@ def _bfgs(inverse: Matrix, step: NDArray[np.float64], change: NDArray[np.float64
     if (product := step @ change) <= 0:
         return 2 * inverse
     if first:
-        inverse = inverse * min(product / (change @ inverse @ change), 10)
+        inverse = inverse * min(float(product / (change @ inverse @ change)), 10)
     mixing = np.eye(len(step)) - np.outer(step, change) / product
     return mixing @ inverse @ mixing.T + np.outer(step, step) / product
 
@@ -87,7 +87,7 @@ def rotation_generators(grid: Grid) -> list[Matrix]:
     """Turns of one radian in RAS, to first order, in each plane of the grid."""
     frame = np.linalg.qr(grid.affine[:3, :3])[0]
     generators = []
-    for a, b in itertools.combinations(grid.axes, 2):
+    for a, b in itertools.combinations(grid.long_axes, 2):
         turn = np.zeros((4, 4))
         turn[:3, :3] = np.outer(frame[:, a], frame[:, b]) - np.outer(frame[:, b], frame[:, a])
         generators.append(turn)
@@ -98,14 +98,16 @@ def _generators(grid: Grid, rigid: bool) -> NDArray[np.float64]:
     """The motions to combine, in voxels from the grid's centre. Each moves the grid's rim by about a millimetre."""
     units, spacing = np.eye(4), grid.spacing
     radius = np.linalg.norm(grid.centre * spacing)
-    shifts = [np.outer(units[a], units[3]) / spacing[a] for a in grid.axes]
+    shifts = [np.outer(units[a], units[3]) / spacing[a] for a in grid.axes if grid.size[a] > 3 or not grid.long_axes]
     if rigid:
         linear = grid.affine * [1, 1, 1, 0] + np.diag(units[3])
         others = [np.linalg.solve(linear, turn @ linear) for turn in rotation_generators(grid)]
         for turn in others:
             turn[:, len(grid.axes) : 3] = 0
     else:
-        others = [np.outer(units[a], units[b]) * spacing[b] / spacing[a] for a in grid.axes for b in grid.axes]
+        others = [
+            np.outer(units[a], units[b]) * spacing[b] / spacing[a] for a in grid.long_axes for b in grid.long_axes
+        ]
     return np.array(shifts + [other / radius for other in others])
 
 

@@ -32,8 +32,14 @@ class Phases(NamedTuple):
         return self.inside - self.outside
 
 
-def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> tuple[Mask, bool] | None:
-    """The lesion and whether its contour converged, or None if nothing stands out. It must hold `seed`, if given."""
+class Distinct(NamedTuple):
+    mask: Mask
+    converged: bool
+    sure: bool  # it neither fades out nor runs on into a neighbour, such as a vessel
+
+
+def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> Distinct | None:
+    """The lesion, or None if nothing stands out. It must hold `seed`, if that is given."""
     shape, smooth = region.values.shape, region.smoothed(0.6 * region.step)
     allowed = box.grown(SLACK * box.size, shape).mask(shape)
     found = [(_search(sign * smooth, box, allowed, seed), sign) for sign in (1, -1)]
@@ -41,8 +47,19 @@ def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> 
     if not clear:
         return None
     phases, sign = max(clear, key=lambda pair: pair[0].mask.sum() * pair[0].contrast)
-    mask, converged = _outline(Region(sign * region.values, region.spacing), phases, box, allowed, method)
-    return (mask, converged) if mask.any() else None
+    bright = Region(sign * region.values, region.spacing)
+    doubt = _doubt(bright, phases)
+    mask, converged = _outline(bright, phases, box, allowed, doubt, method)
+    beyond = dilated(phases.mask) & ~allowed & (sign * smooth > (phases.inside + phases.outside) / 2)
+    return Distinct(mask, converged, doubt < 0.5 and not beyond.any()) if mask.any() else None
+
+
+def is_even(region: Region, mask: Mask) -> bool:
+    """Whether the lesion has one intensity, well apart from that around it."""
+    if not (band := band_of(mask)).any():
+        return False
+    phases = phases_of(region.smoothed(0.6 * region.step), mask, band)
+    return phases.unevenness < UNEVEN[0] * abs(phases.contrast)
 
 
 def _search(values: Floats, box: Box, allowed: Mask, seed: Box | None) -> Phases | None:
@@ -120,10 +137,10 @@ def _is_whole(values: Floats, phases: Phases, box: Box) -> bool:
     around = ~box.mask(values.shape)
     low, middle, high = np.quantile(values[around] if around.any() else values, (0.16, 0.5, 0.84))
     offset = abs(np.median(values[rest]) - middle) if rest.any() else 0
-    return bool(phases.contrast > 2 * CLARITY * phases.spread and offset < max((high - low) / 2, phases.contrast / 20))
+    return bool(phases.contrast > 2 * CLARITY * phases.spread and offset < max((high - low) / 2, phases.contrast / 200))
 
 
-def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, method: str) -> tuple[Mask, bool]:
+def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, doubt: float, method: str) -> tuple[Mask, bool]:
     """The contour on the unsmoothed image, halfway between the lesion and the tissue that is next to it there."""
     values, band, reach = region.values, band_of(phases.mask), 2 * float(region.spacing[region.axes].max())
     weights = region.smoothed(reach, band)
@@ -131,7 +148,7 @@ def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, method: st
     inside = float(values[phases.mask].mean())
     half = np.maximum(inside - outside, phases.contrast / 4) / 2
     evidence = np.clip((values - inside) / half + 1, -2, 2)
-    if doubt := _doubt(region, phases):
+    if doubt:
         evidence += doubt * (_uneven_evidence(region, phases, box) - evidence)
     evidence[~(dilated(phases.mask, 4 if doubt else 2) & allowed)] = -2
     noise = np.median(np.abs(values - region.smoothed(region.step))[band]) / (phases.contrast / 2)

@@ -14,6 +14,7 @@ from biolanes.imaging.segmentation.regions import Box, Mask, Region, checked_box
 from biolanes.imaging.volume import Volume, as_volume
 
 MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
+COMPACT = (0.27, 0.8)  # the shares of its box that a lesion fills, if an ellipsoid is a fair guide to it
 OPEN_SHARE = 0.25
 """With more of its surface than this on no edge, a contour is said to leak."""
 
@@ -58,7 +59,8 @@ def segment(
     volume, method = as_volume(volume), checked_method(method)
     if sum(start is not None for start in (box, point, mask)) != 1:
         raise InputError("a segmentation starts from one of a box, a point and a mask")
-    rough, cautions = None, ()
+    rough = None
+    cautions: tuple[str, ...] = ()
     with flow.Runtime(threads, device):
         if mask is not None:
             rough = np.atleast_3d(read_mask(mask, volume).data)
@@ -92,11 +94,14 @@ def surroundings(box: Box, shape: tuple[int, ...]) -> Box:
 def outline(region: Region, box: Box, method: str, rough: Mask | None = None) -> tuple[Mask, Outline]:
     """The lesion in a box of the region."""
     clear = contrast.distinct(region, box, method)
-    if clear and rough is not None and not (clear[0] & rough).any():
+    if clear and rough is not None and not (clear.mask & rough).any():
         clear = None
-    shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
-    mask, converged = clear or shapes.guided(region, box, shape, method)
-    share, cautions = _open_share(region, mask), []
+    if clear and (clear.sure or not COMPACT[0] < clear.mask.sum() / box.size.prod() < COMPACT[1]):
+        mask, converged, by_image = clear.mask, clear.converged, True
+    else:
+        shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
+        (mask, converged), by_image = shapes.guided(region, box, shape, method, clear is not None), False
+    share, cautions = 0.0 if clear else _open_share(region, mask), []
     if share > OPEN_SHARE:
         cautions.append(
             f"the contour may leak: over {share:.0%} of its surface the tissue outside looks like the lesion, "
@@ -106,7 +111,7 @@ def outline(region: Region, box: Box, method: str, rough: Mask | None = None) ->
         cautions.append("what was found spans less than half of its box; check that it is the whole lesion")
     if not converged:
         cautions.append("the contour did not converge")
-    return mask, Outline(method, clear is not None, converged, share, tuple(cautions))
+    return mask, Outline(method, by_image, converged, share, tuple(cautions))
 
 
 def _open_share(region: Region, mask: Mask) -> float:

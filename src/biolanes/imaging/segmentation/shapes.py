@@ -22,6 +22,7 @@ SURFACE = 0.97  # of the ellipsoid's radius: a lesion is not smooth, so it is a 
 SHAPE_ODDS = 6.7  # for each radius of depth
 OUTSIDE_ODDS = 12.0  # for each radius beyond the box
 UNLIKE_ODDS, ALIKE_ODDS = 2.5, 0.8  # the wrong intensity says more than the right one, which neighbours may share
+DISTINCT_ODDS = 2.2  # for the right intensity, if the lesion stands out
 CONTRAST_ODDS, EDGE_ODDS = 0.5, 0.6
 CORE, AROUND = 0.83, 1.75  # radii within which the lesion's, and its surroundings', intensities are sampled
 WALL = 0.97  # where the box begins to hold the contour back
@@ -64,7 +65,7 @@ def drawn(region: Region, mask: Mask) -> Shape:
     return lambda lesion: radii
 
 
-def guided(region: Region, box: Box, shape: Shape, method: str) -> tuple[Mask, bool]:
+def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool) -> tuple[Mask, bool]:
     """The lesion, and whether its contour converged. Where the image shows none, it is the expected shape."""
     radius, radii = region.radius(box), shape(None)
     lesion = radii <= max(CORE, radii.min())
@@ -75,9 +76,10 @@ def guided(region: Region, box: Box, shape: Shape, method: str) -> tuple[Mask, b
     x, y, z = (np.maximum(np.abs(axis) - WALL, 0) for axis in offsets(region, box))
     against = EDGE_ODDS * (np.minimum(slope, 3) - 0.7) + OUTSIDE_ODDS * np.maximum(np.maximum(x, y), z)
     contour = Contour(region, radii <= max(0.9, radii.min()), method)
+    most = DISTINCT_ODDS if stands_out else ALIKE_ODDS
     for done in range(ROUNDS):
         around = ~lesion & (radii > 0.9) & (radii < AROUND)
-        odds = np.clip(np.log(_density(bins[lesion]) / _density(bins[around])), -UNLIKE_ODDS, ALIKE_ODDS)
+        odds = np.clip(np.log(_density(bins[lesion]) / _density(bins[around])), -UNLIKE_ODDS, most)
         likeness = region.smoothed(SMOOTHING * radius, odds[bins])
         likeness += CONTRAST_ODDS * (likeness - region.smoothed(NEIGHBOURHOOD * radius, likeness))
         found = contour.solve(likeness + SHAPE_ODDS * (SURFACE - radii) - against, AREA_WEIGHT * radius)
