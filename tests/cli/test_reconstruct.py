@@ -1,3 +1,4 @@
+import json
 import re
 import runpy
 import shlex
@@ -72,3 +73,22 @@ def test_bad_input_gives_one_line_and_no_file(example, capsys, line, cause):
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
     assert not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize("kind", ["ct", "mri"])
+def test_an_assessment_takes_raw_scans(tmp_path, monkeypatch, capsys, kind):
+    monkeypatch.chdir(tmp_path)
+    geometry = imaging.Geometry(np.arange(40) * 4.5, 48, 40)
+    for name, radius in (("before", 0.25), ("after", 0.32)):
+        parts = [*phantoms.HEAD[:2], (0.5, (0.1, 0.2, 0), (radius,) * 3, 0)]
+        if kind == "ct":
+            np.savez(name, sinogram=phantoms.integrals(geometry, 22, parts=parts), theta=geometry.angles)
+            Path(f"{name}.toml").write_text("pixel_size = 2")
+        else:
+            image = phantoms.voxels((48, 48, 40), (1, 1, 1), 22, parts=parts)
+            np.savez(name, kspace=phantoms.kspace(image, 1, phantoms.pattern((48, 40), 3, 10), 0.01)[0])
+    assert cli.run(["assess", "before.npz", "after.npz", "--box", "20,22,14,32,34,26", "-o", "report"]) == 0
+    visits = json.loads(Path("report/report.json").read_text())["lesions"][0]["visits"]
+    expected = 4 / 3 * np.pi * (np.array([0.25, 0.32]) * (4.4 if kind == "ct" else 2.2)) ** 3
+    assert [visit["volume_ml"] for visit in visits] == pytest.approx(expected, rel=0.1)
+    assert ("gives no pixel size" in capsys.readouterr().err) == (kind == "mri")

@@ -6,12 +6,13 @@ from typing import Any
 
 from biolanes import InputError, flow, imaging
 from biolanes.cli import segment
-from biolanes.cli.image_options import add_reading_options, read_image
+from biolanes.cli.image_options import add_reading_options
 from biolanes.cli.options import Parser, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import refuse_clashes
 from biolanes.cli.register import add_start_option
 from biolanes.imaging.assessment import Assessment, recist
 from biolanes.imaging.assessment.results import DISCLAIMER, mask_name, visit_name
+from biolanes.imaging.raw import read_scan
 
 
 class _Node(argparse.Action):
@@ -24,7 +25,7 @@ class _Node(argparse.Action):
 def configure(parser: Parser) -> None:
     parser.epilog = DISCLAIMER
     add = parser.add_argument
-    add("baseline", metavar="BASELINE", help="the first scan: NIfTI, NRRD, or a DICOM file or folder")
+    add("baseline", metavar="BASELINE", help="the first scan: NIfTI, NRRD, a DICOM file or folder, or raw CT or MRI")
     add("followups", metavar="FOLLOWUP", nargs="+", help="the later scans, in order")
     add("-o", "--output", required=True, metavar="DIR", help="the folder for report.html, report.json and the masks")
     several: dict[str, Any] = {"action": "append", "default": []}
@@ -70,7 +71,8 @@ def run(options: argparse.Namespace) -> None:
     masks_out = {f"-o's {mask_name(n)}": os.path.join(folder, mask_name(n)) for n in range(len(paths))}
     refuse_clashes(masks_out, paths + options.mask)
     with runtime(options):
-        scans = list(flow.map(lambda path: read_image(path, options), paths, name="read"))
+        reading = {name: getattr(options, name) for name in ("series", "frame", "fill_gaps")}
+        scans = list(flow.map(lambda path: read_scan(path, **reading), paths, name="read"))
         result = imaging.assess(
             scans,
             boxes=options.box,

@@ -21,7 +21,7 @@ def write_preview(volume: Volume, stream: BinaryIO, unit: str) -> None:
         for axes, axis, plane in zip(made.axes[0], across, planes, strict=True):
             width, height = np.delete(steps, axis)
             shown = axes.imshow(plane.T, cmap="gray", vmin=low, vmax=high, origin="lower", aspect=height / width)
-            right, up = "ijk".replace("ijk"[axis], "")
+            right, up = np.delete(list("ijk"), axis)
             axes.set(title=f"{'ijk'[axis]} = {data.shape[axis] // 2}", xlabel=right, ylabel=up)
         made.figure.colorbar(shown, ax=made.axes[0], label=unit, shrink=0.8)
         made.figure.savefig(stream, format="png", dpi=150)

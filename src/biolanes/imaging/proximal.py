@@ -70,9 +70,8 @@ class Momentum:
     def advance(self, image: NDArray[Any]) -> None:
         before, self._pace, self._steps = self._pace, (1 + math.sqrt(1 + 4 * self._pace**2)) / 2, self._steps + 1
         arrays = flat(image), flat(self.last), self._sums.reshape(-1)
-        flow.launch(
-            kernels.extrapolate, len(self._sums), min((before - 1) / self._pace, self._most), self._keep, *arrays
-        )
+        momentum, offset = min((before - 1) / self._pace, self._most), 0.0 if self._keep else -math.inf
+        flow.launch(kernels.extrapolate, len(self._sums), momentum, self._keep, offset, *arrays)
 
     def convergence(self) -> Convergence:
         moved, size = self._sums.sum(axis=0, dtype=np.float64)

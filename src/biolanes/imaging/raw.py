@@ -1,12 +1,16 @@
 """Tells raw scans from images, and CT from MRI, for callers that take any of them."""
 
 import os
+import warnings
 from typing import Any
 
-from biolanes.errors import InputError
+import numpy as np
+
+from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.imaging.formats import kspace, projections
 from biolanes.imaging.formats.arrays import container, open_arrays
+from biolanes.imaging.formats.volumes import read
 from biolanes.imaging.volume import Volume
 
 
@@ -49,6 +53,17 @@ def reconstruct(path: FilePath, **options: Any) -> Volume:
     if kind == "ct":
         from biolanes.imaging.ct.reconstruction import reconstruct_ct
 
-        return reconstruct_ct(name, **{"geometry": geometry_beside(name)} | options)
+        options.setdefault("geometry", geometry_beside(name))
+        return reconstruct_ct(name, **options)
     cause = "is not recognised as raw CT or MRI data" if os.path.exists(name) else "does not exist"
     raise InputError(f"{name}: {cause}")
+
+
+def read_scan(path: FilePath, **reading: Any) -> Volume:
+    """An image as `read` gives it with these options, or a raw scan's reconstruction, for measuring in millimetres."""
+    if (kind := raw_kind(path)) is None:
+        return read(path, **reading)
+    volume = reconstruct(path, frame=reading.get("frame")) if kind == "mri" else reconstruct(path)
+    if volume.history.unit.endswith("pixel") or (kind == "mri" and (volume.affine == np.eye(4)).all()):
+        warnings.warn(f"{volume.name}: gives no pixel size, so lengths count 1 mm a voxel", InputWarning, stacklevel=2)
+    return volume

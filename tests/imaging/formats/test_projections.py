@@ -33,8 +33,10 @@ def test_data_exchange(tmp_path):
     assert raw_kind(path) == "ct"
     with h5py.File(path, "a") as file:
         file["exchange/theta"].attrs["units"] = np.bytes_("Radians")
+        file["exchange/data"].attrs["axes"] = "y:theta:x"
         file.create_dataset("measurement/instrument/detector/actual_pixel_size_x", data=[2e-6]).attrs["units"] = "m"
     settings = load(path).settings
+    assert settings["order"] == "row,view,column"
     assert (settings["angle_unit"], settings["pixel_size"]) == ("radians", pytest.approx(0.002))
 
 

@@ -46,7 +46,7 @@ def test_the_wavelets_are_orthogonal(shape):
 def test_espirit_finds_the_true_maps(shape):
     image = phantoms.head_image(shape)
     kspace = phantoms.kspace(image, 6, phantoms.pattern(shape[-2:], 3, centre=20), 0.003)
-    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), shape)
+    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), shape, "")
     agreement = np.abs((maps.conj() * phantoms.coil_maps(shape, 6)).sum(axis=0))
     assert agreement[image > 0].min() > 0.995
 
@@ -95,6 +95,14 @@ def test_given_maps_need_no_calibration_region():
     assert psnr(imaging.reconstruct_mri(kspace, maps=2 * phantoms.coil_maps((48, 48), 6)).data, image / 2) > 38
 
 
+def test_slices_are_not_silently_taken_for_coils():
+    images = phantoms.head_image((64, 64, 12))[..., 3:9].T * np.random.default_rng(0).uniform(0.5, 1, (6, 64, 64))
+    kspace = np.concatenate([phantoms.kspace(image) for image in images])
+    with pytest.warns(InputWarning, match="don't seem to see one image"):
+        imaging.reconstruct_mri(kspace, iterations=1)
+    assert relative_error(imaging.reconstruct_mri(kspace, order="slice,x,y", strength=0), np.dstack(images)) < 1e-5
+
+
 def test_one_coil_without_a_centre_is_warned_of():
     kspace, _ = scan()
     kspace[:, 35:38, 29:32] = 0
@@ -113,7 +121,7 @@ def test_the_real_brain_predicts_samples_that_it_was_not_given(shared):
     kspace = np.load(shared / "imaging/raw_mri/brain_8coil_r8.npz")["kspace"]
     hidden = kspace.any(axis=0) & (np.random.default_rng(0).random(kspace.shape[1:]) < 0.05)
     hidden[sampling.calibration_region(kspace.any(axis=0), 24)] = False
-    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), kspace.shape[1:])
+    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), kspace.shape[1:], "")
     image = imaging.reconstruct_mri(kspace * ~hidden, part="complex").data
     assert relative_error(sampling.to_kspace(maps * image, (1, 2))[:, hidden], kspace[:, hidden]) < 0.45
 

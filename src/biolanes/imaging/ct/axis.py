@@ -123,7 +123,7 @@ def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> flo
     while stride > 1:
         stride = max((high - low) // _CANDIDATES, 1)
         candidates = np.arange(low, high + 1, stride)
-        costs = np.array([mismatch(doubled) for doubled in candidates])
+        costs = np.array([mismatch(doubled) for doubled in candidates.tolist()])
         best = int(candidates[costs.argmin()])
         low, high = max(best - stride, margin), min(best + stride, 2 * (geometry.columns - 1) - margin)
     before, least, after = (mismatch(best + away) for away in (-1, 0, 1))

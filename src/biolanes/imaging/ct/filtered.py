@@ -29,7 +29,7 @@ def filtered_back_projection(
     ramp = _ramp(_fast_length(2 * columns + before + after))
     shares, cosines = _shares(geometry), 1 / geometry.slant().T
 
-    def filtered(view: int) -> Floats:
+    def filtered(view: int) -> NDArray[np.floating]:
         padded = _extended(integrals[view] * cosines * shares[view], before, 2 * (len(ramp) - 1))
         return np.fft.irfft(np.fft.rfft(padded) * ramp)[:, : wide.columns]
 

@@ -80,7 +80,7 @@ def make_plan(integrals: Floats, geometry: Geometry, grid: Grid, strength: float
     views = len(integrals)
     sample = integrals[:: math.ceil(views / _SAMPLED_VIEWS)]
     positive = np.maximum(sample, 0)
-    level = float(np.square(positive).sum(dtype=np.float64) / (positive.sum(dtype=np.float64) or 1)) or 1.0
+    level = float(np.square(positive).sum(dtype=np.float64) / (positive.sum(dtype=np.float64) or 1)) or 1e-12
     inside = sample > 0.1 * level
     width = max(float(inside.sum() / max(inside.any(axis=2).sum(), 1)), 1)
     sparseness = grid.size / views
@@ -164,7 +164,7 @@ def iterate(
     streaks = 0.04 * min(grid.size / len(integrals), 10) * plan.attenuation
     solver.minimise(image, image, streaks, steps=_FIRST_TV_STEPS, tolerance=0, bounds=NON_NEGATIVE)
     floor = np.float32(1e-4 * plan.attenuation * em)
-    np.maximum(image, floor * 500, out=image)  # EM can only scale what is there
+    np.maximum(image, floor * 50, out=image)  # EM can only scale what is there
     update = ADD._replace(floor=floor, normalised=True, multiplicative=em)
     weight = plan.weight * len(subsets) / (plan.attenuation if em else 1)
     curvature, momentum, variation = Curvature(image, (0, 1)), Momentum(image, keep=0.5 * em), Variation(solver)

@@ -54,7 +54,7 @@ def reconstruct_ct(
         iterations: Sweeps over all the views. By default from 10 to 30, more for fewer views.
         settings: They override the rest: the fields of `Geometry`; `flat` and `dark`, as arrays or files; `arc`, the
             degrees over which evenly spaced views go; `angle_unit`; `values`, "counts" or "integrals"; and `order`,
-            such as "row,view,column". Without an `axis`, it is found from the data.
+            such as "row,view,column". Without an `axis` or a `Geometry`, the axis is found from the data.
 
     Returns:
         Attenuation `[x, y, z]` per millimetre, or per pixel without a `pixel_size`; `[x, y]` for 2D projections.
@@ -96,7 +96,8 @@ def _geometry(shape: tuple[int, ...], scan: files.Scan) -> Geometry:
     try:
         if "voxel_size" in given and "pixel_size" not in given:
             raise InputError("voxel_size needs the detector's pixel_size too")
-        return Geometry(**given | {"angles": _angles(views, scan), "columns": columns, "rows": rows})
+        given["angles"] = _angles(views, scan)
+        return Geometry(columns=columns, rows=rows, **given)
     except InputError as error:
         raise InputError(f"{scan.name}: {error}") from None
 

@@ -63,9 +63,9 @@ class Arrays:
         require_room(self.path, stored.shape or (), stored.dtype)
         return np.asarray(stored)
 
-    def unit(self, name: str) -> str:
-        """An HDF5 dataset's `units` attribute in lower case, or ""."""
-        return text_of(getattr(self.stored(name), "attrs", {}).get("units", "")).lower()
+    def attribute(self, name: str, key: str) -> str:
+        """An HDF5 dataset's attribute, as text in lower case, or ""."""
+        return text_of(getattr(self.stored(name), "attrs", {}).get(key, "")).lower()
 
     def main(self, names: Sequence[str], what: str) -> str:
         """The first of these names that it has, or else that of its only array of two axes or more."""

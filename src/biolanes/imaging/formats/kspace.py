@@ -213,6 +213,5 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
     if frame is None and math.prod(frames) > 1:
         raise InputError(f"{stem}.cfl: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
     require_room(f"{stem}.cfl", stored.shape[: len(AXES)], stored.dtype)
-    return np.array(
-        stored[(..., *np.unravel_index(checked_frame(f"{stem}.cfl", frame, math.prod(frames)), frames, order="F"))]
-    )
+    chosen: Any = np.unravel_index(checked_frame(f"{stem}.cfl", frame, math.prod(frames)), frames, order="F")
+    return np.array(stored[..., *chosen])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _FIELDS = {
 _FIELD_FILES = {"flat": re.compile(r"(?i)(?<![a-z])(flat|white)"), "dark": re.compile(r"(?i)(?<![a-z])dark")}
 _PIXEL_SIZES = [f"measurement/instrument/detector/{name}" for name in ("actual_pixel_size_x", "x_actual_pixel_size")]
 _MILLIMETRES = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "nm": 1e-6}
+_EXCHANGE_AXES = {"theta": "view", "y": "row", "x": "column"}
 _MOST_TEXT = 16 << 20  # bytes
 
 
@@ -87,13 +89,17 @@ def _own_settings(arrays: Arrays) -> dict[str, Any]:
     for kind, names in _FIELDS.items():
         if (name := arrays.find(*names)) and (frames := arrays.read(name)).size:
             settings[kind] = frames
+    if arrays.find(NAMES[0]):
+        axes = [_EXCHANGE_AXES.get(axis, "") for axis in arrays.attribute(NAMES[0], "axes").split(":")]
+        if all(axes) and len(axes) == arrays.stored(NAMES[0]).ndim:
+            settings["order"] = ",".join(axes)
     if name := arrays.find(*ANGLES):
         settings["angles"] = arrays.read(name)
         # Writers of Data Exchange label angles as degrees whatever they are, so only radians are taken at their word.
-        if name.endswith("_rad") or arrays.unit(name).startswith("rad"):
+        if name.endswith("_rad") or arrays.attribute(name, "units").startswith("rad"):
             settings["angle_unit"] = "radians"
-    if (name := arrays.find(*_PIXEL_SIZES)) and arrays.unit(name) in _MILLIMETRES:
-        settings["pixel_size"] = arrays.read(name).item() * _MILLIMETRES[arrays.unit(name)] or None
+    if (name := arrays.find(*_PIXEL_SIZES)) and (unit := arrays.attribute(name, "units")) in _MILLIMETRES:
+        settings["pixel_size"] = arrays.read(name).item() * _MILLIMETRES[unit] or None
     for key in (*_WORDS, *_NUMBERS):
         if (name := arrays.find(key, f"{key}_mm")) and arrays.stored(name).size == 1:
             settings[key] = text_of(arrays.read(name)) if key in _WORDS else arrays.read(name).item()
@@ -185,7 +191,7 @@ def read_angles(path: str) -> NDArray[Any]:
         with open_arrays(path, kind) as arrays:
             return np.array(arrays.read(arrays.main((*ANGLES, "data"), "angles")))
     rows: list[tuple[int, list[float]]] = []
-    for number, line in enumerate(_text(path).splitlines(), 1):
+    for number, line in enumerate(unicodedata.normalize("NFKC", _text(path)).splitlines(), 1):
         words = re.findall(r"""[^\s,;"'\[\]]+""", line.partition("#")[0].replace("\N{MINUS SIGN}", "-"))
         try:
             rows += [(number, [float(word) for word in words])] if words else []

@@ -27,7 +27,9 @@ WINDOW = 32
 
 ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
-Floats1, Floats2, Floats3 = Array1[np.float32], Array2[np.float32], Array3[np.float32]
+Floats1 = Array1[np.float32]
+Floats2 = Array2[np.float32]
+Floats3 = Array3[np.float32]
 
 
 class Beam(NamedTuple):
@@ -73,7 +75,7 @@ def tabulate(left: Vector, right: Vector, chord: Vector, first: Vector, taps: in
         edge = following
 
 
-def fetch(line: Floats1, base: int, offsets: Vector, near: bool) -> Vector:
+def fetch(line: Floats1, base: int, offsets: Vector, near: bool | np.bool_) -> Vector:
     """`line[base + offsets]`, by a look-up if the offsets are all within a window."""
     if near:
         return ln.lookup(line, base, offsets, WINDOW)

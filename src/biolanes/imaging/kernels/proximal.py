@@ -38,11 +38,12 @@ def extrapolate(
     item: int,
     momentum: np.float32,
     keep: np.float32,
+    offset: np.float32,
     image: Array1[np.float32],
     last: Array1[np.float32],
     sums: Array1[np.float32],
 ) -> None:
-    """last, image = image, image + momentum (image - last), but not below `keep` times the image if that is positive.
+    """last, image = image, image + momentum (image - last), but not below keep image + offset.
 
     `sums[2 item]` and the next get the squared norms of the difference and of the image.
     """
@@ -52,7 +53,7 @@ def extrapolate(
         change = value - take(last, at)
         ahead = ln.fma(change, momentum, value)
         put(last, at, value)
-        put(image, at, ln.maximum(ahead, value * keep) if keep > np.float32(0) else ahead)
+        put(image, at, ln.maximum(ahead, ln.fma(value, keep, offset)))
         moved, size = ln.fma(change, change, moved), ln.fma(value, value, size)
     sums[2 * item], sums[2 * item + 1] = ln.total(moved), ln.total(size)
 

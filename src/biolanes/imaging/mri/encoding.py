@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.mri.sampling import Complex, is_uniform, outer
+from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, pattern_of
 
 _PIECE = 1 << 16  # pixels that are transformed together, in the cache
 _PROBES = 4096  # places at which noise is measured
@@ -34,7 +34,7 @@ class Encoding:
     """
 
     def __init__(self, kspace: Complex, maps: Complex) -> None:
-        sampled = kspace.any(axis=0)
+        sampled = pattern_of(kspace)
         self.shape, self.maps, self.samples = sampled.shape, maps, int(np.count_nonzero(sampled))
         self._axes = [axis for axis in range(-sampled.ndim, 0) if not is_uniform(sampled, axis)]
         pattern = np.fft.ifftshift(sampled)
@@ -93,7 +93,7 @@ class Encoding:
     def _prepare_probes(self, kspace: Complex, sampled: NDArray[np.bool_], pattern: NDArray[np.bool_]) -> None:
         radii = sum(np.ix_(*(np.square(np.fft.fftshift(np.fft.fftfreq(n)), dtype=np.float32) for n in self.shape)))
         places = np.flatnonzero(sampled)[:: self.samples // (16 * _PROBES) + 1]
-        places = places[np.argsort(-radii.ravel()[places])[: len(places) // 16 + 1]]
+        places = places[np.argsort(-np.ravel(radii)[places])[: len(places) // 16 + 1]]
         self.noise_ceiling = _rayleigh_scale(np.abs(kspace.reshape(len(kspace), -1)[:, places]), 0.5)
         """The level of the outermost samples, which are noise and some signal."""
         gains = outer([np.square(np.sin(np.pi * np.fft.fftfreq(n)), dtype=np.float32) * 4 for n in self.shape])

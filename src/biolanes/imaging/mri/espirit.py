@@ -6,25 +6,28 @@ The matrices vary slowly, so they are solved on a coarse grid and the vectors ar
 """
 
 import math
+import warnings
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, linalg
-from biolanes.errors import InputError
-from biolanes.imaging.mri.sampling import Complex, along_axes, calibration_region, pixel_places, waves
+from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.mri.sampling import Complex, along_axes, calibration_region, pattern_of, pixel_places, waves
 from biolanes.imaging.volume import shape_text
 
 _LONGEST_REGION, _SHORTEST_REGION = 24, 6
 _COARSE = {1: 128, 2: 64, 3: 28}  # points along an axis, by the number of axes
 _SIGNAL = 0.02  # of the largest singular value
 _OBJECT = 0.9  # the least eigenvalue where there is something to see
+_MOST_OVERLAP = 0.25  # of the object, where a second eigenvalue is as large
 _MOST_UNKNOWNS = 800  # in a patch, of all coils: the time to find the subspace goes with the cube
 
 
 def calibration_data(kspace: Complex, name: str) -> Complex:
-    sampled = kspace.any(axis=0)
-    data = kspace[(slice(None), *calibration_region(sampled, _LONGEST_REGION))]
+    sampled = pattern_of(kspace)
+    region = (slice(None), *calibration_region(sampled, _LONGEST_REGION))
+    data = kspace[region]
     if any(length < min(_SHORTEST_REGION, size) for length, size in zip(data.shape[1:], sampled.shape, strict=True)):
         raise InputError(
             f"{name}: has no calibration region, which the maps of its {len(kspace)} coils are estimated from. "
@@ -41,13 +44,21 @@ def principal_coils(data: Complex) -> tuple[NDArray[np.float32], Complex]:
     return energies[::-1], vectors[:, ::-1].conj().T
 
 
-def sensitivities(data: Complex, shape: tuple[int, ...]) -> Complex:
+def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
     """`[coil, *shape]` from calibration data: of norm 1 over the coils inside the object, and 0 outside."""
     lags = _lags(data)
     coarse = [pixel_places(min(size, _COARSE[len(shape)])) for size in shape]
     reaches = [np.arange(length) - length // 2 for length in lags.shape[2:]]
     matrices = along_axes(lags, [waves(places, reach) for places, reach in zip(coarse, reaches, strict=True)])
     values, vectors = linalg.eigh(np.ascontiguousarray(np.moveaxis(matrices, (0, 1), (-2, -1))))
+    seen, seen_twice = (np.count_nonzero(values[..., rank] > _OBJECT) for rank in (-1, -2))
+    if seen_twice > _MOST_OVERLAP * seen:
+        warnings.warn(
+            f"{name}: its {len(data)} coils don't seem to see one image. If they are slices, give the order of the "
+            "axes; otherwise the object may be larger than the field of view",
+            InputWarning,
+            stacklevel=2,
+        )
     leading = np.moveaxis(vectors[..., -1], -1, 0)
     leading = leading * np.exp(-1j * np.angle(np.tensordot(principal_coils(data)[1][0], leading, 1)))
 
@@ -74,7 +85,7 @@ def _lags(data: Complex) -> Complex:
     lags = np.zeros((coils, coils, *(2 * length - 1 for length in patch)), np.complex64)
     for source in np.ndindex(patch):
         targets = tuple(slice(length - 1 - at, 2 * length - 1 - at) for at, length in zip(source, patch, strict=True))
-        lags[(..., *targets)] += np.moveaxis(projector[(..., *source)], -1, 1)
+        lags[:, :, *targets] += np.moveaxis(projector[(..., *source)], -1, 1)
     return lags / np.float32(math.prod(patch))
 
 

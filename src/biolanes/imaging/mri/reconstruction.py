@@ -99,7 +99,7 @@ def _solve(scan: files.KSpace, index: int, options: _Options) -> solvers.Outcome
     if not kspace.any():
         return solvers.Outcome(np.zeros(scan.shape, np.complex64), None, Convergence(True, 0, 0.0))
     given, reference = (None if array is None else array[index] for array in (scan.maps, scan.calibration))
-    sampled = kspace.any(axis=0)
+    sampled = sampling.pattern_of(kspace)
     uniform = [sampling.is_uniform(sampled, axis) for axis in range(sampled.ndim)]
     if given is None and reference is None:
         kspace = _without_oversampling(kspace, scan.shape, uniform)
@@ -152,12 +152,12 @@ def _with_maps(kspace: Complex, reference: Complex | None, name: str) -> tuple[C
         kspace, data = (
             np.tensordot(mixtures[: max(needed, _FEWEST_VIRTUAL_COILS)], each, 1) for each in (kspace, data)
         )
-    return kspace, espirit.sensitivities(data, kspace.shape[1:])
+    return kspace, espirit.sensitivities(data, kspace.shape[1:], name)
 
 
 def _smooth_phase(kspace: Complex, maps: Complex, name: str) -> Complex:
     """The phase, as unit numbers, of the image that the fully sampled centre gives."""
-    region = sampling.calibration_region(kspace.any(axis=0), _PHASE_REGION)
+    region = sampling.calibration_region(sampling.pattern_of(kspace), _PHASE_REGION)
     if region[0].start == region[0].stop:
         message = f"{name}: has no calibration region: the centre of k-space is not sampled, so contrast will be wrong"
         warnings.warn(message, InputWarning, stacklevel=2)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-Complex = NDArray[np.complex64]
+Complex = NDArray[Any]  # of complex64, which NumPy's stubs don't know that its FFT keeps
 Box = tuple[slice, ...]
 
 
@@ -22,6 +22,11 @@ def to_kspace(image: Complex, axes: Sequence[int]) -> Complex:
 def middle(size: int, length: int) -> slice:
     """That many points, with the centre of the axis at their own centre."""
     return slice(size // 2 - length // 2, size // 2 - length // 2 + length)
+
+
+def pattern_of(kspace: Complex) -> NDArray[np.bool_]:
+    """Where any coil has a sample."""
+    return np.asarray(kspace.any(axis=0))
 
 
 def is_uniform(sampled: NDArray[np.bool_], axis: int) -> bool:
