@@ -95,6 +95,14 @@ def test_a_lesion_that_has_gone_is_a_complete_response():
     assert dice(result.mask(0).data, truth) > 0.97
 
 
+@pytest.mark.parametrize(("noise", "seed"), [(0, 0), (5, 1), (5, 2), (5, 3)])
+def test_no_speck_is_left_of_a_lesion_in_featureless_surroundings(noise, seed):
+    truth = np.linalg.norm(np.indices((50, 50, 50)) - 25, axis=0) <= 8
+    before, after = (np.random.default_rng(number).normal(0, noise, truth.shape) for number in (0, seed))
+    result = imaging.assess([before + 100 * truth, after], boxes=[box_of(truth, 0.1)])
+    assert result.response == "CR" and dice(result.mask(0).data, truth) > 0.99
+
+
 @pytest.mark.parametrize("later", [{}, {"contrast": 55}, {"spacing": (1, 1, 2.5)}])
 def test_no_change_of_size_is_within_the_noise(later):
     before, truth = ball()

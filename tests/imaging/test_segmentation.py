@@ -68,6 +68,14 @@ def test_nothing_to_see_gives_the_expected_shape_and_a_warning(box, noise):
     assert 0.25 < found.data.sum() / np.prod(np.subtract(box[3:], box[:3])) <= 1
 
 
+def test_a_point_in_a_lesion_without_bounds_warns():
+    scan, truth = lesion("ball")
+    scan.data[:30] += 100 * ~truth[:30]
+    with pytest.warns(InputWarning) as caught:
+        assert imaging.segment(scan, point=(33, 30, 30)).data[33, 30, 30]
+    assert "give a box" in str(caught[0].message)
+
+
 def test_a_nan_voxel_is_counted_and_does_not_spread():
     scan, truth = lesion("ball")
     scan.data[30, 30, 30] = np.nan

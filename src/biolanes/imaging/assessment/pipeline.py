@@ -22,7 +22,7 @@ from biolanes.imaging.assessment.findings import Start
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import Assessment, Finding, Lesion, LesionVisit, Visit, visit_name
 from biolanes.imaging.formats.masks import read_mask
-from biolanes.imaging.registration import register
+from biolanes.imaging.registration import register, starts
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.outlining import box_from_point
@@ -130,8 +130,8 @@ def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:
 
 def _starts(baseline: Volume, boxes: list[Any], points: list[Any], masks: Sequence[Volume]) -> dict[int, Start]:
     if not masks:
-        starts = [Start(checked_box(baseline, box)) for box in boxes]
-        return dict(enumerate(starts + [Start(*box_from_point(baseline, point)) for point in points], 1))
+        boxed = [Start(checked_box(baseline, box)) for box in boxes]
+        return dict(enumerate(boxed + [Start(*box_from_point(baseline, point)) for point in points], 1))
     labels = [np.unique(mask.data[mask.data > 0]).tolist() for mask in masks]
     if not 0 < len(labels[0]) <= MOST_LESIONS:
         raise InputError(
@@ -153,7 +153,11 @@ def _run(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]],
 
     @graph.step(reads=lambda visit: [scan[0], scan[visit]], writes=lambda visit: transform[visit])
     def align(visit: int, baseline: Volume, later: Volume) -> Matrix:
-        return register(baseline, later, transform="rigid", start=plan.start).affine if visit else np.eye(4)
+        if not visit:
+            return np.eye(4)
+        if any(one.real().min() == one.real().max() for one in (baseline, later)):
+            return starts.by_headers(baseline, later, plan.start == "headers")
+        return register(baseline, later, transform="rigid", start=plan.start).affine
 
     @graph.step(reads=lambda label, visit: [scan[visit], transform[visit]], writes=lambda *tag: finding[tag])
     def outline(tag: tuple[int, int], volume: Volume, moved: Matrix) -> Finding:

@@ -124,7 +124,7 @@ class Assessment:
         for lesion in self.lesions:
             finding = lesion.visits[visit].finding
             labels[finding.box.slices][finding.mask] = lesion.label
-        return Volume(labels.reshape(shape, order="F"), self.visits[visit].affine)
+        return Volume(labels.reshape(shape, order="F"), np.asarray(self.visits[visit].affine, np.float64))
 
     def to_dict(self) -> dict[str, Any]:
         """What report.json holds."""

@@ -64,7 +64,7 @@ def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
     back = np.linalg.inv(transform)
     earlier, later = (scan.with_data(gaussian(scan.data, SMOOTHING)) for scan in (earlier, later))
     if all(np.ptp(scan.data) for scan in (earlier, later)):
-        return register(later, earlier, start=back, metric="ncc")
+        return register(later, earlier, start=back)
     return Registration(later, earlier, back, NO_FIELD, "ncc", (Stage("given", min(later.spacing), 0, True),))
 
 
@@ -79,6 +79,8 @@ def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
         carried = share >= (share.max() or 1)
     near = dilated(carried, 3) & known
     correlation = _correlation(before[near], region.values[near])
+    if carried.any() and _has_gone(Region.of(earlier), mask, region, carried):
+        return Carried(np.zeros_like(carried), before, correlation, found.converged, True)
     change = _unexplained(region, before, carried, known) if carried.any() else None
     if change is None:
         return Carried(carried, before, correlation, found.converged, False)
@@ -92,6 +94,18 @@ def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
         anew = _distinct(later, outline, method)
         outline = anew if (anew & outline).any() else outline
     return Carried(outline, before, correlation, found.converged and contour.converged, True)
+
+
+def _has_gone(earlier: Region, mask: Mask, later: Region, carried: Mask) -> bool:
+    """Whether a lesion that stood out has left nothing that does. The fluid would keep a speck of it regardless."""
+    bands = contrast.band_of(mask), contrast.band_of(carried)
+    if not (bands[0].any() and bands[1].any()):
+        return False
+    old, new = (region.smoothed(0.6 * region.step) for region in (earlier, later))
+    sign = 1 if np.median(old[mask]) > np.median(old[bands[0]]) else -1
+    was, now = contrast.phases_of(sign * old, mask, bands[0]), contrast.phases_of(sign * new, carried, bands[1])
+    peak = float((sign * new)[dilated(carried)].max()) - now.outside
+    return was.contrast > 2 * contrast.CLARITY * was.spread and peak <= contrast.CLARITY * now.spread
 
 
 def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:

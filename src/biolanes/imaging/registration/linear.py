@@ -86,7 +86,7 @@ def exponential(generator: Matrix) -> Matrix:
 def rotation_generators(grid: Grid) -> list[Matrix]:
     """Turns of one radian in RAS, to first order, in each plane of the grid."""
     frame = np.linalg.qr(grid.affine[:3, :3])[0]
-    generators = []
+    generators: list[Matrix] = []
     for a, b in itertools.combinations(grid.long_axes, 2):
         turn = np.zeros((4, 4))
         turn[:3, :3] = np.outer(frame[:, a], frame[:, b]) - np.outer(frame[:, b], frame[:, a])

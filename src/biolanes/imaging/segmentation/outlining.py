@@ -84,7 +84,7 @@ def segment(
 
 def box_from_point(volume: Volume, point: Any) -> tuple[Box, tuple[str, ...]]:
     box, sure = points.box_at(volume, checked_point(volume, point))
-    return box, () if sure else ("nothing stands out at the point, so the lesion's extent is a guess; give a box",)
+    return box, () if sure else ("the lesion at the point has no clear bounds, so its extent is a guess; give a box",)
 
 
 def surroundings(box: Box, shape: tuple[int, ...]) -> Box:

@@ -8,19 +8,23 @@ from biolanes.imaging.segmentation.regions import Box, Region, crop
 from biolanes.imaging.volume import Volume
 
 REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
+_LEAST_VOXELS = 20  # fewer may stand out by noise
+_THIN = 8  # slices, which a lesion may well span
 _RAYS, _SAMPLES = 300, 120
 
 
 def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
-    """The box, and whether it is that of a lesion that stands out. If not, it is a guess from the nearest edges."""
+    """The box, and whether it is that of a lesion that clearly stands out. If none does, the nearest edges give it."""
     spacing = np.linalg.norm(volume.affine[:3, :3], axis=0)
     for reach in REACHES:
         box = point.grown(np.maximum(reach / spacing, 3), volume.shape)
         outer = box.grown(0.2 * box.size + 2, volume.shape)
         region, seed = Region.of(crop(volume, outer)), point.within(outer)
         if found := contrast.distinct(region, box.within(outer), "chan-vese", seed):
-            tight = Box.around(found[0])
-            return Box(tight.low + outer.low, tight.high + outer.low), True
+            tight = Box.around(found.mask)
+            cut = ((tight.low == 0) | (tight.high == outer.size)) & (outer.size > _THIN)
+            if found.mask.sum() >= _LEAST_VOXELS and cut.sum() < 2:
+                return Box(tight.low + outer.low, tight.high + outer.low), found.sure and not cut.any()
     low, high = _within_edges(region, seed)
     return Box(point.low + low, point.high + high).grown(0, volume.shape), False
 
