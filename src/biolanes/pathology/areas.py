@@ -15,25 +15,36 @@ from biolanes.pathology.segmentation import Segmentation
 _PAIRS_PER_STEP = 1 << 15
 
 
+def _distinct(objects: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[np.int32]]:
+    """Where each Python object first stands, and the place of each among those firsts.
+
+    An array that was picked out by a list of pairs may hold one huge region many times.
+    """
+    addresses = np.frombuffer(objects.tobytes(), np.intp)
+    order = np.argsort(addresses)
+    starts = np.diff(addresses[order], prepend=0) != 0
+    firsts, is_first = np.minimum.reduceat(order, np.flatnonzero(starts)), np.zeros(len(order), bool)
+    is_first[firsts] = True
+    places = np.empty(len(order), np.int32)
+    places[order] = np.cumsum(is_first)[firsts][np.cumsum(starts) - 1] - 1
+    return is_first, places
+
+
 def _operand(name: str, source: Any) -> tuple[Shapes, NDArray[np.int32]]:
     """The distinct shapes, and an array of the source's own shape that says which is where."""
     if (geometries := in_memory.geometries_of(name, source)) is None:
         objects = loading.load(source, name, Choices())
         loading.warn([] if isinstance(source, Segmentation) else objects.warnings)
         return objects.shapes, np.arange(len(objects), dtype=np.int32)
-    # An array that was picked out by a list of pairs holds one region many times.
     flat = geometries.ravel()
-    _, firsts, places = np.unique(np.frombuffer(flat.tobytes(), np.uintp), return_index=True, return_inverse=True)
-    order = np.argsort(firsts)
+    distinct, places = _distinct(flat)
     try:
-        found = loading.gather(name, in_memory.from_shapely(None, flat[firsts[order]]), Choices())
+        found = loading.gather(name, in_memory.from_shapely(None, flat[distinct]), Choices())
     except InputError:
         found = loading.gather(name, in_memory.from_shapely(None, flat), Choices())  # fails at the caller's number
     if found.repairs:
         loading.warn([f"{name}: {found.repairs:,} {loading.REPAIRED}"])
-    ranks = np.empty(len(order), np.int32)
-    ranks[order] = np.arange(len(order))
-    return found.shapes, ranks[places].reshape(geometries.shape)
+    return found.shapes, places.reshape(geometries.shape)
 
 
 def intersection_area(

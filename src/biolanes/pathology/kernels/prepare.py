@@ -27,6 +27,7 @@ FARTHEST = 1e12
 # What is known of an outline
 SIMPLE, DOUBTFUL, OUT_OF_RANGE = 0, 1, 2
 
+_AHEAD = 256
 _BANK = 3
 """Vectors of rows that are rasterised at once."""
 _SHORT_PATH = INDEXED + 8
@@ -40,6 +41,8 @@ def _copy_ring(rings: Rings, first: int, last: int, x: Array1, y: Array1, to: in
     to += 1
     for at in range(first + 1, last - 1, 8):
         real = ln.iota(np.int64) < last - 1 - at
+        ln.prefetch(rings.x, at + _AHEAD)
+        ln.prefetch(rings.y, at + _AHEAD)
         here_x, here_y = ln.load(rings.x, at, real), ln.load(rings.y, at, real)
         in_x, in_y = here_x - ln.load(rings.x, at - 1, real), here_y - ln.load(rings.y, at - 1, real)
         out_x, out_y = ln.load(rings.x, at + 1, real) - here_x, ln.load(rings.y, at + 1, real) - here_y
