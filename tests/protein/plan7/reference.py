@@ -38,10 +38,11 @@ def _scores(values, null=1.0):
 def text(model, header=""):
     nodes, size = model.match.shape
     outer = [1 - model.loop, model.loop]
+    joining = outer if model.repeat else [1, 0]  # as hmmbuild writes a model of one domain
     lines = [
         f"HMMER2.0\nNAME  {model.name}\nLENG  {nodes}\nALPH  {'Amino' if size == 20 else 'Nucleic'}",
         "RF    yes\nCS    yes\nCOM   none\nDATE  today",
-        f"{header}XT    {_scores([*outer, 1 - model.repeat, model.repeat, *outer, *outer])}",
+        f"{header}XT    {_scores([*outer, 1 - model.repeat, model.repeat, *outer, *joining])}",
         f"NULT  {_scores([STAY, 1 - STAY])}\nNULE  {_scores([1] * size)}\nHMM        A\n         m->m",
         _scores([1 - model.begin_delete, 0, model.begin_delete]),
     ]

@@ -58,7 +58,7 @@ class Queue(NamedTuple):
 
 
 def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Array1[np.int32]) -> bool:
-    """The folded steps must be possible and no sum may come near `LOWEST`. The three outer loops must score alike."""
+    """The folded steps must be possible and no sum may come near `LOWEST`. C must loop as N does, and J no better."""
     nodes, reach = len(steps) - 1, 0
     for node in range(1, nodes):
         gain = 0
@@ -66,7 +66,7 @@ def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Ar
             gain = max(gain, emissions[node, MATCH, symbol])
         worst = min(steps[node, MM], steps[node, IM], steps[node, II], steps[node, DM] if node > 1 else 0)
         reach += max(gain, -steps[node, DD] if 1 < node < nodes - 1 else 0, -worst if worst == IMPOSSIBLE else 0)
-    return reach < -LOWEST and LOWEST // 1024 < specials[NN] == specials[CC] == specials[JJ]
+    return reach < -LOWEST and specials[NN] == specials[CC] >= max(specials[JJ], LOWEST // 1024)
 
 
 def _mark_usual(emissions: Array3[np.int32], steps: Array2[np.int32]) -> None:
