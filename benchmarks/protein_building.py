@@ -124,7 +124,7 @@ def same_text(ours: Output, theirs: Output) -> str:
 def same_rounds(ours: Output, theirs: Output) -> tuple[str, bool]:
     def included(path: Path) -> Iterator[list[set[bytes]]]:
         for query in path.read_bytes().split(b"\nQuery: ")[1:]:
-            lists = re.findall(rb"(?s)-- -----------\n(.*?)(?:inclusion threshold|\n\n)", query)
+            lists = re.findall(rb"(?s) -----------\n(.*?)(?:inclusion threshold|\n\n)", query)
             yield [{row[1:].split()[8] for row in rows.split(b"\n") if len(row.split()) > 8} for rows in lists]
 
     queries = list(zip(included(ours.text), included(theirs.text), strict=True))

@@ -130,6 +130,7 @@ def test_bad_input_is_named_and_the_old_models_stay(tmp_path, text, options, cau
 def test_swapped_arguments_leave_the_alignment_alone(tmp_path):
     alignment, models = tmp_path / "in.sto", tmp_path / "out.hmm"
     alignment.write_text(stockholm(GOOD))
-    for second in (models, alignment):
+    (tmp_path / "other.sto").write_text(stockholm(GOOD))
+    for second in (models, alignment, tmp_path / "other.sto"):
         assert biolanes("hmmbuild", "-o", "/dev/null", alignment, second)[0] == 1
     assert alignment.read_text() == stockholm(GOOD)

@@ -12,7 +12,7 @@ from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.building.builder import Product, build_each
 from biolanes.protein.calibrating import information
-from biolanes.protein.formats import main_text, stockholm
+from biolanes.protein.formats import main_text, reading, stockholm
 from biolanes.protein.formats.model_text import model_text
 from biolanes.protein.formats.writing import encode
 
@@ -80,6 +80,7 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("the models and the summary can't both go to standard output; send the summary away with -o")
     trace = {"--trace": options.trace} if options.trace else {}
     outputs.refuse_clashes(paths | trace, filter(None, [options.alignments, given.get("--mxfile")]))
+    _refuse_to_replace_sequences(options.models)
     with outputs.open_all(paths) as streams, runtime(options) as workers:
 
         def send(flag: str, *pieces: bytes) -> None:
@@ -94,6 +95,15 @@ def run(options: argparse.Namespace) -> None:
             send("-O", *stockholm.text(product.counted) if product.counted else ())
         used = os.times()
         send("-o", f"\n{main_text.cpu_time(used.user, used.system, time.perf_counter() - started)}\n".encode())
+
+
+def _refuse_to_replace_sequences(path: str) -> None:
+    """The output is the first argument, so `hmmbuild *.sto` would destroy an alignment."""
+    if path != "-" and os.path.isfile(path):
+        with open(path, "rb") as file:
+            start = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if start.startswith((b"# STOCKHOLM", b">", b"CLUSTAL")):
+            raise InputError(f"{path}: holds sequences, which the models would replace{reading.SWAPPED}")
 
 
 def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Product) -> bytes:
