@@ -62,6 +62,7 @@ def test_a_cone_beam_takes_its_geometry_from_a_file_and_options(tmp_path, monkey
         ("ct mri.npz -o out.nii", "mri.npz: the data must be real"),
         ("mri ct.npz -o out.nii", "ct.npz: must be complex"),
         ("ct missing.h5 -o out.nii", "missing.h5: can't be read"),
+        ("mri mri.npz -o out.nrrd --complex", "can't hold complex"),
         ("ct ct.npz -o out.txt", "must end in"),
         ("ct ct.npz -o out.nii --preview nowhere/out.png", "folder does not exist"),
         ("ct ct.npz -o out.nii --size 999999", "too large for memory"),
@@ -92,3 +93,6 @@ def test_an_assessment_takes_raw_scans(tmp_path, monkeypatch, capsys, kind):
     expected = 4 / 3 * np.pi * (np.array([0.25, 0.32]) * (4.4 if kind == "ct" else 2.2)) ** 3
     assert [visit["volume_ml"] for visit in visits] == pytest.approx(expected, rel=0.1)
     assert ("gives no pixel size" in capsys.readouterr().err) == (kind == "mri")
+    if kind == "ct":
+        result = imaging.assess(["before.npz", "after.npz"], boxes=[(20, 22, 14, 32, 34, 26)])
+        assert result.lesions[0].visits[1].volume_ml == pytest.approx(visits[1]["volume_ml"], rel=1e-3)

@@ -88,6 +88,8 @@ def run(options: argparse.Namespace) -> None:
     as_array = options.output.lower().endswith(".npy")
     if not as_array:
         check_destination(options.output)
+    if getattr(options, "part", None) == "complex" and options.output.lower().endswith(".nrrd"):
+        raise InputError(f"{options.output}: NRRD can't hold complex voxels; write NIfTI or npy")
     outputs = {"-o": options.output} | ({"--preview": options.preview} if options.preview else {})
     refuse_clashes(outputs, filter(None, (options.raw, *(getattr(options, name, None) for name in _INPUTS))))
     for path in outputs.values():

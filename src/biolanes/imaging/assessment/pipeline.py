@@ -22,6 +22,7 @@ from biolanes.imaging.assessment.findings import Start
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import Assessment, Finding, Lesion, LesionVisit, Visit, visit_name
 from biolanes.imaging.formats.masks import read_mask
+from biolanes.imaging.raw import read_scan
 from biolanes.imaging.registration import register, starts
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
@@ -64,7 +65,7 @@ def assess(
     """Measure how lesions change over two or more visits. This is research software, not a medical device.
 
     Args:
-        scans: The baseline and its follow-ups, in order: Volumes, paths or arrays.
+        scans: The baseline and its follow-ups, in order: Volumes, arrays, or paths of images or raw scans.
         boxes, points: One for each lesion, in the baseline's voxels, as `segment` takes them. They are labelled from 1.
         masks: Instead of those, the user's labels for the baseline and, if there are more, for the next visits.
             They are measured as they are. Each label is one lesion.
@@ -107,7 +108,7 @@ def _listed(corners: Any) -> list[Any]:
 
 
 def _load(source: Any) -> Volume:
-    return finite(as_volume(source))
+    return finite(read_scan(source) if isinstance(source, str | os.PathLike) else as_volume(source))
 
 
 def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:

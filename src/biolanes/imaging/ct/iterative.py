@@ -35,7 +35,7 @@ _SAMPLED_VIEWS = 32
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-_TRUNCATED, _WIDER = 0.35, 1.4
+_TRUNCATED, _WIDER = 0.35, 1.3
 """If an end of the detector sees this share of the mean view's peak, the object is taken to be this much wider."""
 
 

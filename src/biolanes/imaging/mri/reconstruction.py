@@ -21,7 +21,7 @@ from biolanes.imaging.volume import Volume, shape_text
 METHODS = ("tv", "wavelet", "iht", "cosamp")
 PARTS = {"magnitude": np.abs, "complex": np.asarray, "phase": np.angle}
 
-_ITERATIONS = {"tv": (60, 40), "wavelet": (60, 40), "iht": (40, 30), "cosamp": (8, 6)}  # in 2D and in 3D
+_ITERATIONS = {"tv": (80, 40), "wavelet": (60, 40), "iht": (40, 30), "cosamp": (8, 6)}  # in 2D and in 3D
 _FEWEST_VIRTUAL_COILS, _LOST_ENERGY = 12, 0.002
 _PHASE_REGION = 33  # samples along an axis
 _COPIES = 18  # of a complex image, beside three of each coil's

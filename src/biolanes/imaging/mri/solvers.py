@@ -19,8 +19,9 @@ from biolanes.imaging.proximal import SETTLED, Curvature, Momentum, Variation, f
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 
 # The weight is a share of the noise, a larger one as the noise grows, plus a floor.
-_PER_NOISE_OF_ONE_COIL, _PER_NOISE_OF_COILS, _USUAL_NOISE, _NOISE_POWER = 0.16, 0.13, 0.015, 0.3
-_FLOOR, _FIRST_WEIGHT = 0.0002, 0.025  # of the typical magnitude, as _USUAL_NOISE is
+_PER_NOISE_OF_ONE_COIL, _PER_NOISE_OF_COILS, _USUAL_NOISE, _NOISE_POWER = 0.16, 0.12, 0.02, 0.55
+_FLOOR, _FIRST_WEIGHT = 0.0003, 0.02  # of the typical magnitude, as _USUAL_NOISE is
+_DETAIL_POWER = 0.55
 _FALLING = 0.6  # the share of the iterations over which the weight falls
 _IMAGINARY, _WAVELET, _THIRD_AXIS, _BEND_LIMIT = 1.4, 1.5, 0.8, 15  # times the weight
 _BEND_SHARE = 0.6
@@ -83,6 +84,8 @@ def regularised(
         image += encoding.adjoint
         if not done or (done <= falling and (falling - done) % 4 == 0):
             noise = encoding.noise(momentum.last, image)
+            # Where the edge of k-space is mostly signal, some of what looks like noise is aliasing of fine detail.
+            noise *= (noise / (encoding.noise_ceiling or 1)) ** _DETAIL_POWER
         wanted = strength * (per_noise * noise * (noise / (_USUAL_NOISE * typical)) ** _NOISE_POWER + _FLOOR * typical)
         if wanted:
             weight = wanted * max(_FIRST_WEIGHT * typical / wanted, 1) ** max(1 - done / max(falling, 1), 0)
