@@ -125,6 +125,7 @@ def test_classes_splits_and_merges(tmp_path):
     assert (result.splits, result.merges) == (1, 1)
     assert result.classes["A"] == pytest.approx({"tp": 1, "fp": 0, "fn": 1, "dq": 2 / 3, "sq": 0.8, "pq": 1.6 / 3})
     assert result.mean_class_pq == pytest.approx(1.6 / 9)
+    assert pathology.compare(tmp_path / "a", [shapely.box(0, 0, 9, 9)], metrics="classes").mean_class_pq is None
     assert [tuple(cell.values()) for cell in result.confusion] == [
         ("A", "A", 1),
         ("A", "B", 1),

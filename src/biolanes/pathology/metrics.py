@@ -263,9 +263,11 @@ def _class_scores(totals: Totals) -> dict[str, Any]:
         )
         for name in sorted((sides[0].keys() | sides[1].keys()) - {None})
     }
+    if len({not side.keys() - {None, UNCLASSIFIED} for side in sides if side.keys() - {None}}) > 1:
+        classes = {}  # only one side has classes, so no match could have the same one
     order = sorted(counts, key=lambda names: [(name is None, name or "") for name in names])
     return {
-        "mean_class_pq": sum(scores["pq"] for scores in classes.values()) / len(classes),
+        "mean_class_pq": sum(scores["pq"] for scores in classes.values()) / len(classes) if classes else None,
         "classes": classes,
         "confusion": [{"reference": a, "prediction": b, "objects": counts[a, b]} for a, b in order],
     }

@@ -73,7 +73,7 @@ def _scores(scores: Mapping[str, Any], notes: report.Notes, title: str) -> repor
 
 
 def _classes(scores: Mapping[str, Any]) -> list[report.Section]:
-    if not set(scores.get("classes", ())) - {UNCLASSIFIED}:
+    if not set(summaries.class_names(scores)) - {UNCLASSIFIED}:
         return []
     return [report.Section("Classes", [report.Table(*rows) for rows in summaries.class_scores(scores)])]
 
@@ -125,7 +125,8 @@ def _places(agreement: Agreement) -> list[report.Section]:
     columns, rows = cells.max(axis=0) + 1
     tiles = cells[:, 1] * columns + cells[:, 0]
     counts, sums = np.bincount(tiles, minlength=rows * columns), np.bincount(tiles, faults, rows * columns)
-    worst = [tile for tile in np.argsort(-sums, kind="stable")[:WORST_TILES] if sums[tile] > 1e-9]
+    surplus = sums - counts * faults.mean()  # neither a crowded tile nor one stray object is the worst for that alone
+    worst = [tile for tile in np.argsort(-surplus, kind="stable")[:WORST_TILES] if sums[tile] > 1e-9]
     windows = [
         _window(
             points[tiles == tile],
@@ -142,6 +143,7 @@ def _places(agreement: Agreement) -> list[report.Section]:
         edges = corner[0], corner[0] + columns * size, corner[1] + rows * size, corner[1]
         image = plot.axes.imshow(means, "YlOrRd", vmin=0, vmax=1, extent=edges, interpolation="nearest")
         plot.figure.colorbar(image, label="Mean disagreement", shrink=0.8)
+        plot.figure.set_layout_engine("compressed")  # keeps a narrow slide in the middle
         for number, (left, top, span) in enumerate(windows, 1):
             marker = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
             plot.axes.text(left + span / 2, top + span / 2, number, ha="center", va="center", size=7, bbox=marker)

@@ -26,7 +26,9 @@ def main_scores(scores: Mapping[str, Any]) -> Rows:
         meaning = f"one-to-one matches of centroids at most {scores['centroid']['radius']:g} apart"
         rows.append(["Centroid F1", scores["centroid"]["f1"], meaning])
     if "mean_class_pq" in scores:
-        rows.append(["Mean class PQ", scores["mean_class_pq"], "over the classes that either side has"])
+        rows.append(
+            ["Mean class PQ", scores["mean_class_pq"], "over the classes that either side has, if both have some"]
+        )
     if "splits" in scores:
         rows.append(["Splits", scores["splits"], "reference objects that hold most of two or more predictions"])
         rows.append(["Merges", scores["merges"], "predictions that hold most of two or more reference objects"])
@@ -42,17 +44,23 @@ def f1_scores(scores: Mapping[str, Any]) -> Rows:
     return Rows(["IoU above", "TP", "FP", "FN", "F1"], rows, "F1 with the one-to-one matching that has the most pairs")
 
 
+def class_names(scores: Mapping[str, Any]) -> list[str]:
+    return sorted({cell[side] for cell in scores.get("confusion", ()) for side in ("reference", "prediction")} - {None})
+
+
 def class_scores(scores: Mapping[str, Any]) -> list[Rows]:
     """PQ for each class, and the confusion matrix."""
-    keys, names = ("tp", "fp", "fn", "dq", "sq", "pq"), list(scores["classes"])
+    keys, names = ("tp", "fp", "fn", "dq", "sq", "pq"), class_names(scores)
     rows = [[name, *(own[key] for key in keys)] for name, own in scores["classes"].items()]
-    quality = Rows(["Class", *(_HEADINGS[key] for key in keys)], rows, "A match must have the same class")
+    quality = (
+        [Rows(["Class", *(_HEADINGS[key] for key in keys)], rows, "A match must have the same class")] if rows else []
+    )
     if len(names) > _MOST_CLASSES_SHOWN:
-        return [quality]
+        return quality
     counts = {(cell["reference"], cell["prediction"]): cell["objects"] for cell in scores["confusion"]}
     matrix = [["(extra)" if a is None else a, *(counts.get((a, b), 0) for b in [*names, None])] for a in [*names, None]]
     caption = "Matches of any class: the reference's class in rows, and the prediction's in columns"
-    return [quality, Rows(["", *names, "(missed)"], matrix, caption)]
+    return [*quality, Rows(["", *names, "(missed)"], matrix, caption)]
 
 
 def side_by_side(

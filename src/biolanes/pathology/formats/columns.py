@@ -64,7 +64,9 @@ def _offsets(array: Any) -> NDArray[np.int64]:
 
 def contiguous(column: Any) -> Any:
     """One plain array, without an extension type or a dictionary."""
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    array = column
+    if isinstance(column, pa.ChunkedArray):
+        array = column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
