@@ -36,8 +36,8 @@ def test_the_source_alignment_and_its_mask(tmp_path, residues, options):
 def test_several_strong_domains_are_aligned_in_logarithms(tmp_path, kinase, monkeypatch):
     from biolanes.protein.kernels import log_space
 
-    lengths, real = [], log_space.posteriors_of
-    monkeypatch.setattr(log_space, "posteriors_of", lambda *given: lengths.append(len(given[1])) or real(*given))
+    lengths, real = [], log_space.find_posteriors
+    monkeypatch.setattr(log_space, "find_posteriors", lambda *given: lengths.append(len(given[1])) or real(*given))
     strong = protein.read_models(kinase[0])[0].consensus.upper()
     rows = {"second": strong[:170] + "GSGSGS" + strong + "KK", "third": strong[60:] + strong[:200] + "PP" + strong}
     kinase[1].write_text(fasta(rows))

@@ -142,10 +142,11 @@ def align_targets(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Pa
     def align_in_logs(step: _Step) -> None:
         from biolanes.protein.kernels import log_space
 
+        room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
+        align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
         for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
-            decoded = log_space.posteriors_of(pack.tables, block.residues[start:][:length], pack.models[0].alphabet.gap)
-            arguments = pack.odds(), *decoded, block.residues, step.groups, *step.alignment_work(), out
-            log_space.align.bind(*arguments)(item, item + 1)
+            log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
+            align(item, item + 1)
 
     overflowed = np.flatnonzero((out.places[:, alignment.COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0))
     _run(align_in_logs, _steps(pack, targets, overflowed, 4, runtime.threads), runtime)

@@ -70,9 +70,15 @@ def _via(task: Task, front: Array2[np.float32], state: int, k: int, column: int,
     return ln.load(front, (state, k)) + ln.load(task.moves, (column, node))
 
 
+def _nodes_of(task: Task, d: int) -> tuple[int, int]:
+    """The first node of an antidiagonal, and the one after its last."""
+    return max(d - task.length, 1), min(d, task.nodes + 1)
+
+
 def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
     front, last, older = fronts[d % 3], fronts[(d + 2) % 3], fronts[(d + 1) % 3]
-    for k in range(1, task.nodes + 1, ln.count()):
+    first, beyond = _nodes_of(task, d)
+    for k in range(first, beyond, ln.count()):
         row, j = task.origin - d + k, k - 1
         entered = ln.load(task.begins, row) + ln.load(task.moves, (ENTER, k))
         emitting = _sum(task, _via(task, older, _M, j, MM, j), _via(task, older, _I, j, IM, j))
@@ -90,7 +96,8 @@ def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.fl
 def _backward(task: Task, d: int, score: np.float32, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
     """The fronts' match states include their emissions. `cells` goes from Forward's logarithms to posteriors."""
     front, last, older = fronts[d % 3], fronts[(d + 1) % 3], fronts[(d + 2) % 3]
-    for k in range(1, task.nodes + 1, ln.count()):
+    first, beyond = _nodes_of(task, d)
+    for k in range(first, beyond, ln.count()):
         row, j = task.origin - d + k, k + 1
         end, emitting = (
             ln.load(task.ends, row),
@@ -143,10 +150,19 @@ def decode(
             n = _scalar_sum(task, n + task.stay, fronts[d % 3, _SUM, 1] + task.leave)
 
 
-def posteriors_of(tables: NodeTables, sequence: NDArray[np.uint8], gap: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """What `decode` gives for the only model of the tables."""
+def room_for(nodes: int, length: int) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """`cells` and `flanks` for targets of up to this length."""
+    return np.empty((length + nodes + 1, 2, nodes + decode.lanes() + 4), np.float32), np.zeros(
+        (length + 1, 3), np.float32
+    )
+
+
+def find_posteriors(
+    tables: NodeTables, sequence: NDArray[np.uint8], gap: int, cells: NDArray[Any], flanks: NDArray[Any]
+) -> None:
+    """Runs `decode` for the only model of the tables."""
     nodes, length = len(tables.scores) - 1, len(sequence)
-    width, leave = nodes + decode.lanes() + 4, np.float32(2) / np.float32(length + 2)
+    width, leave = cells.shape[2], np.float32(2) / np.float32(length + 2)
     rows = np.minimum(np.arange(-1, width - 1), nodes)  # the tables' last row is padding
     with np.errstate(divide="ignore"):
         moves = np.log(tables.moves[rows, :POSSIBLE].T.copy())
@@ -158,9 +174,7 @@ def posteriors_of(tables: NodeTables, sequence: NDArray[np.uint8], gap: int) -> 
     task = Task(
         nodes, length, width + length, tables.scores[rows], moves, symbols, begins, ends, _pieces(), stay, leave
     )
-    cells, flanks = np.empty((length + nodes + 1, 2, width), np.float32), np.zeros((length + 1, 3), np.float32)
     decode(1, task, (3, _FRONT, width), cells, flanks)
-    return cells, flanks
 
 
 @ln.kernel(lanes=4, flush_to_zero=True)
