@@ -91,7 +91,7 @@ def read_gradients(bval: str, bvec: str, volumes: int) -> tuple[Array, Array]:
     directions = directions if directions.shape[1] == 3 else directions.T
     if len(b_values) != volumes or directions.shape != (volumes, 3):
         raise InputError(
-            f"there are {volumes} volumes, but {len(b_values)} b-values in {bval} and a table of {directions.shape} in {bvec}"
+            f"there are {volumes} volumes, but {bval} has {len(b_values)} numbers and {bvec} {directions.shape}"
         )
     if not (b_values >= 0).all():
         raise InputError(f"{bval} has a b-value that is negative or not a number")
@@ -148,9 +148,7 @@ def main(arguments: list[str]) -> None:
     else:
         *data, truth = phantom()
         fa = fractional_anisotropy(fit(*data)[0])
-        print(
-            f"A phantom of {fa.size} voxels. FA in the fibres is {fa[truth > 0].mean():.3f}, and truly {truth.max():.3f}."
-        )
+        print(f"A phantom of {fa.size} voxels. The fibres' FA is {fa[truth > 0].mean():.3f}, truly {truth.max():.3f}.")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ def check_lstsq(rng, count, order, dtype, **options):
     for shape, sides in zip(shapes(order), (1, 5, 2), strict=True):
         a = mixture(rng, count, shape, dtype)
         b = gaussian(rng, (count, shape[0], sides), dtype) * np.abs(a).max(axis=(1, 2), keepdims=True)
-        x, residuals, rank, values = linalg.lstsq(a, b, **options)
+        with np.errstate(over="ignore"):  # the huge kind's squared residuals
+            x, residuals, rank, values = linalg.lstsq(a, b, **options)
         check.assert_least_squares(a, x, b)
         check.assert_same_values(values, np.linalg.svdvals(a))
         tolerance = 3000 * np.finfo(dtype).eps

@@ -26,7 +26,7 @@ def chosen(routine, shape, methods=(), dtype=float, sides=1, **options):
 
 def test_the_packaged_table_chooses_by_size(table_file):
     assert chosen("solve", (3, 3)) == chosen("eigh", (100, 300, 300)) == "lapack"
-    assert chosen("solve", (10_000, 3, 3)) == chosen("lstsq", (1000, 65, 7), ("tall",)) == "lanes"
+    assert chosen("solve", (10_000, 3, 3)) == chosen("lstsq", (1000, 30, 7), ("tall",)) == "lanes"
     assert chosen("qr", (10**6, 20), ("tiles", "tall")) == "tall"
     assert chosen("eigvalsh", (4000, 4000), ("two-stage",)) == "two-stage"
     solve = ("solve", (4000, 4000), ("tiles", "mixed"))
@@ -60,5 +60,5 @@ def test_a_damaged_table_is_reported_and_ignored(text, table_file):
 
 
 def test_a_small_call_needs_neither_scipy_nor_the_compiler():
-    code = "import sys; from biolanes import linalg; linalg.solve([[2]], [1]); print({'scipy', 'numba'} & set(sys.modules))"
+    code = "import sys; from biolanes.linalg import inv; inv([[2]]); print({'scipy', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

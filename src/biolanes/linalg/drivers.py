@@ -83,9 +83,8 @@ def svd_subset(
     lapack("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
     left, right = bidiagonal_svd(d, e, True)
     d *= _peak(a)
-    chosen = (
-        np.flatnonzero((by_value[0] < d) & (d <= by_value[1])) if by_value else np.arange(by_index[0], by_index[1] + 1)
-    )  # type: ignore[index]
+    low, high = by_value or (-np.inf, np.inf)
+    chosen = np.arange(by_index[0], by_index[1] + 1) if by_index else np.flatnonzero((low < d) & (d <= high))
     u, v = np.zeros((rows, len(chosen)), dtype, order="F"), fortran.copy(right[chosen].T, dtype)
     u[:order] = left[:, chosen]
     lapack("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
@@ -124,7 +123,7 @@ def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) ->
 def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
     """The general linear model: x and the shortest y such that d = a @ x + b @ y, by LAPACK's `ggglm`.
 
-    a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best linear unbiased fit.
+    a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best unbiased fit.
     """
     a, b, d = _copies("glm", (a, b), (d,))
     (n, m), p, peaks = a.shape, b.shape[1], (np.abs(a).max(axis=0, initial=0), _peak(b))
@@ -156,7 +155,7 @@ def _changed(routine: str, factor: ArrayLike, x: ArrayLike, upper: bool, options
 
 
 def cholesky_update(factor: ArrayLike, x: ArrayLike, *, upper: bool = False, **options: Any) -> Array:
-    """From a's Cholesky factor, (..., n, n), that of a + x @ x*, in O(n^2) for each column of x: (n,) or (..., n, k)."""
+    """From a's Cholesky factor, (..., n, n), that of a + x @ x*, in O(n^2 k). x is (n,) or (..., n, k)."""
     return _changed("cholesky_update", factor, x, upper, options)
 
 
@@ -176,7 +175,7 @@ def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:
     if len({term.shape for term in terms}) > 1:
         raise ShapeError(f"the coefficients must have one shape, not {[term.shape for term in terms]}")
     order, degree, dtype = len(terms[0]), len(terms) - 1, terms[0].dtype
-    # The companion pencil keeps the backward error small only if the coefficients are near 1 (Fan, Lin and Van Dooren).
+    # The companion pencil keeps the backward error small only if the coefficients are near 1.
     unit = _peak(terms[0]) ** (1 / degree) / _peak(terms[-1]) ** (1 / degree)
     scaled = np.hstack([term * unit**power for power, term in enumerate(terms)])
     scaled /= _peak(scaled)

@@ -57,7 +57,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
             if value.ndim == 2:
                 passed.append(ctypes.byref(ctypes.c_int(max(value.strides[1] // value.itemsize, len(value), 1))))
         elif isinstance(value, int | np.integer):
-            passed.append(ctypes.byref(ctypes.c_int(value)))
+            passed.append(ctypes.byref(ctypes.c_int(int(value))))
         elif isinstance(value, str):
             passed.append(value.encode() if value != ADJOINT else b"C" if dtype.kind == "c" else b"T")
         else:
@@ -96,8 +96,9 @@ def copy_into(target: Array, source: Array) -> None:
     if source.strides[0] == source.itemsize:
         target[...] = source
         return
-    for first in range(0, len(source), 128):
-        target[first : first + 128] = source[first : first + 128]
+    rows = max(128, 4096 // max(source.shape[1], 1))
+    for first in range(0, len(source), rows):
+        target[first : first + rows] = source[first : first + rows]
 
 
 def copy(source: Array, dtype: np.dtype[Any] | None = None) -> Array:

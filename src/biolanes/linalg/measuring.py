@@ -15,14 +15,14 @@ from biolanes.linalg.arrays import Array, adjoint
 
 MARGIN = 1.1
 """How much faster than LAPACK a method must be, so that noise doesn't make it the default."""
-BATCHES = (2, 3, 5, 9, 17, 33, 65, 129, 257, 513, 1025)
+BATCHES = (2, 3, 5, 9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097)
 """Each is just past a whole number of groups of lanes, which is the worst case."""
 
 Call = Callable[..., Any]
 
 
 def _with_side(function: Call, **fixed: Any) -> Call:
-    return lambda a, **options: function(a, a[..., :1], **fixed, **options)
+    return lambda a, **options: function(a, a[..., :1].copy(), **fixed, **options)
 
 
 ROUTINES: dict[str, Call] = {
@@ -68,11 +68,12 @@ def _fewest(routine: str, code: str) -> list[int]:
             a = _sample(routine, (size, order, order), code)
             ours, plain = (_seconds(call, a, method=method) for method in ("lanes", "lapack"))
             wins.append(ours * MARGIN < plain)
-            if wins[-3:] == [True] * 3 and size > 16 or (plain > 0.001 and size > 32):
+            if (wins[-3:] == [True] * 3 and size > 16) or (plain > 0.001 and size > 64):
                 break
-        if not wins[-1]:
+        if wins[-1]:
+            found[place] = BATCHES[len(wins) - [*wins[::-1], False].index(False)]
+        elif order >= 16 and not found[place - 1]:
             break
-        found[place] = BATCHES[len(wins) - [*wins[::-1], False].index(False)]
     return found
 
 

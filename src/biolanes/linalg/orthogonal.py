@@ -126,6 +126,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     stack = Stack("lstsq", (a, b), ("tall",), **options)
     if rcond is None or rcond < 0:
         rcond = rounding_level(stack.real, *((stack.rows, stack.columns) if rcond is None else (1, 1)))
+    values: Any
     if stack.method == "lanes":
         x, residuals, rank, values = _in_lanes(stack, rcond)
     elif stack.method == "tall":

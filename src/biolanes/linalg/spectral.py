@@ -76,7 +76,7 @@ def svd(
         function = large.algorithm("two_stage.svd", stack, full=full_matrices, vectors=compute_uv)
         results = stack.apply(function, NOT_CONVERGED, stacked=False)
     else:
-        results = stack.apply(lambda a: np.linalg.svd(a, full_matrices, compute_uv), NOT_CONVERGED)
+        results = stack.apply(lambda a: np.linalg.svd(a, full_matrices, compute_uv), NOT_CONVERGED)  # type: ignore[call-overload]
     stack.finish(*results)
     return SVDResult(*results) if compute_uv else results[0]
 

@@ -1,5 +1,6 @@
 """Runs one routine over a stack of matrices, in the lanes or in LAPACK, and keeps a status for each matrix."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
@@ -20,7 +21,9 @@ WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
 _MOST_LANES = 32
+_THREADED_BLAS = 64 * 64  # entries from which BLAS may use threads of its own
 _GPU_REGISTERS = 4  # the largest order at which every kernel fits them
+_USUAL_THREADS = frozenset([None, *range(1, 257)])
 _ON_CPU = (None, "auto", "cpu")
 
 
@@ -62,7 +65,7 @@ class Stack:
         self.tile, self.strassen = tile, strassen
         if errors != "raise":
             check_choice("errors", errors, ("raise", "nan"))
-        if threads is not None or device not in _ON_CPU:
+        if threads not in _USUAL_THREADS or device not in _ON_CPU:
             with flow.Runtime(threads, device):  # it names what is wrong with them
                 pass
         if method == "auto":
@@ -96,7 +99,7 @@ class Stack:
                 form = ORDER * order
             elif target.threads > 1 and reals * real.itemsize <= SHARED_BYTES:
                 form += SHARED
-            width, whole = kernel.lanes(target, real), last - first == size
+            width, whole = _lanes(kernel, target, real), last - first == size
             return (
                 -((first - last) // width),
                 form,
@@ -107,7 +110,7 @@ class Stack:
                 (0 if form > COMPLEX else reals, width),
             )
 
-        if self.device in _ON_CPU and self._seconds() < WORTH_SHARING:
+        if self.device in _ON_CPU and (size < _MOST_LANES or self._seconds() < WORTH_SHARING):
             kernel(*arguments(0, size))
         else:
             with flow.Runtime(self.threads, self.device) as runtime:
@@ -126,6 +129,9 @@ class Stack:
             stacked: Whether the function takes stacks itself.
             checked: Whether a first result that is not finite is a failure too.
         """
+
+        if self.threads == 1 and self.rows * self.columns >= _THREADED_BLAS:
+            function = _on_one_thread(function)
 
         def attempt(*operands: Array) -> tuple[Array, ...] | None:
             # Those two notice for themselves, and can't afford another pass over the matrix.
@@ -201,6 +207,16 @@ class Stack:
             step = math.ceil(self.size / slices / multiple) * multiple
             edges = itertools.pairwise([*range(0, self.size, step), self.size])
             return list(flow.map(lambda ends: run(*ends), edges, name=self.routine, portable=portable))
+
+
+@functools.cache
+def _lanes(kernel: lanes.Kernel, target: lanes.Target, real: np.dtype[Any]) -> int:
+    return kernel.lanes(target, real)
+
+
+def _on_one_thread(function: Callable[..., Any]) -> Callable[..., Any]:
+    """BLAS is held to one thread inside a step."""
+    return lambda *operands: [*flow.map(lambda each: function(*each), [operands], threads=1)][0]  # noqa: RUF015
 
 
 def _broadcast(a: Array, b: Array) -> tuple[int, ...]:

@@ -6,6 +6,7 @@
 import bisect
 import functools
 import hashlib
+import itertools
 import json
 import math
 import os
@@ -69,14 +70,17 @@ class Table(NamedTuple):
         for method in reversed(methods):
             if method in ("tiles", "strassen") and (stack.strassen or (on_device and method == "tiles")):
                 return method
-            if method != "tall" and 0 < least.get(method, 0) <= min(rows, columns) and (refinable or method != "mixed"):
-                return method
+            if method != "tall" and 0 < least.get(method, 0) <= min(rows, columns):
+                if refinable or method != "mixed":
+                    return method
+                if stack.real.char == "f":  # the same factorization, where NumPy would work in double precision
+                    return "tiles"
         return "lapack"
 
     def summary(self) -> str:
         lines = []
         for routine, by_type in self.fewest.items():
-            largest = {code: ([0, *ORDERS])[sum(map(bool, fewest))] for code, fewest in by_type.items()}
+            largest = {code: max(itertools.compress(ORDERS, fewest), default=0) for code, fewest in by_type.items()}
             orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in largest.items())
             lines.append(f"{routine}: stacks go in the lanes up to order {orders}")
         for routine, methods in self.least.items():
@@ -97,8 +101,11 @@ def path() -> str:
 
 def packaged() -> Table:
     with open(os.path.join(os.path.dirname(__file__), "tuning.json"), "rb") as file:
-        tables = json.load(file)
-    return Table(**tables["avx512" if lanes.host_target().name == "avx512" else "avx2"])
+        found = Table(**json.load(file))
+    if lanes.host_target().register_bytes < 64:  # it was measured with AVX-512: keep only the gains that are large
+        for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
+            fewest[:] = [2 * count * (order <= 16) for order, count in zip(ORDERS, fewest, strict=True)]
+    return found
 
 
 @functools.cache

@@ -27,7 +27,7 @@ class Routines(NamedTuple):
 
 
 class Band(NamedTuple):
-    data: Array1[Number]
+    data: Array1[Number]  # type: ignore[valid-type]
     pitch: int
     order: int
     width: int
@@ -39,8 +39,8 @@ class Reflectors(NamedTuple):
     With a single row, each sweep overwrites the last.
     """
 
-    v: Array2[Number]
-    tau: Array2[Number]
+    v: Array2[Number]  # type: ignore[valid-type]
+    tau: Array2[Number]  # type: ignore[valid-type]
 
 
 def clear(routines: Routines, x: Array1[Number], step: int, v: Array1[Number], tau: Array1[Number]) -> None:

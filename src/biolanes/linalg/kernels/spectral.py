@@ -165,8 +165,8 @@ def eigh(
     """a = vectors diag(values) vectors*, from the lower triangle, with the values ascending. Empty outputs are left."""
     order, number = sizes(batch, form)[0], numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
-    q = following(m, order if len(vectors) or form >= ORDER else 0, order)
-    d = real_following(q, order, 1)
+    columns = following(m, order, order if len(vectors) or form >= ORDER else 0)  # each is turned whole
+    q, d = columns.T, real_following(columns, order, 1)
     peak = read(m, a, number)
     converged = solve_hermitian(m, q, d)
     write(d, values, number)
@@ -257,9 +257,9 @@ def svd(
     (rows, order, _), number = sizes(batch, form), numbers(item, batch)
     wanted = width > 0 or form >= ORDER
     m = following(mx.storage(work, form), rows, order)
-    left = following(m, rows if wanted else 0, rows if width > order else order)
-    right = following(left, order if wanted else 0, order)
-    d = real_following(right, order, 1)
+    left_columns = following(m, rows if width > order else order, rows if wanted else 0)
+    right_columns = following(left_columns, order, order if wanted else 0)
+    left, right, d = left_columns.T, right_columns.T, real_following(right_columns, order, 1)
     peak = read(m, a, number)
     scale = normalise(m, peak)
     report(item, batch, peak, solve_singular(m, left, right, d), NOT_CONVERGED)

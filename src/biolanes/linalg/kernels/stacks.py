@@ -21,7 +21,7 @@ NOT_FINITE, SINGULAR, INDEFINITE, NOT_CONVERGED, LOW_RANK = 1, 2, 3, 4, 5
 class Source(NamedTuple):
     """Matrices at any steps, which count reals and are not negative."""
 
-    data: ln.Array1[Real]
+    data: ln.Array1[Real]  # type: ignore[valid-type]
     step: int
     row_step: int
     column_step: int

@@ -17,7 +17,7 @@ def change_factor(
     """L L* +- x x* for each row x of `vectors[item]`, in place. The rows of `factors[item]` are L's columns.
 
     Each column is turned against x until x is zero there. The hyperbolic turn of a downdate takes the new column to
-    get the new x, which is the form that is stable (Bojanczyk, Brent, Van Dooren and de Hoog, 1987).
+    get the new x, which is the form that is stable.
     """
     turn = ln.scratch(factors.dtype, 3)  # rounds the scalars to the factor's type
     for k in range(factors.shape[1]):

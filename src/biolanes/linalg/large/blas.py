@@ -1,4 +1,4 @@
-"""The operations of a tile's update, on SciPy's BLAS or, for CuPy's arrays, on cuBLAS. Arrays are in Fortran's order."""
+"""A tile's updates, on SciPy's BLAS or, for CuPy's arrays, on cuBLAS. Arrays are in Fortran's order."""
 
 import importlib
 from typing import Any, NamedTuple

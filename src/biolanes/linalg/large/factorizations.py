@@ -17,11 +17,14 @@ WIDEST_REFLECTOR_BLOCK = 128
 """The work of merging reflectors grows with the square of their number."""
 
 
-def _eliminate(lower: Array, swaps: Array, right: Array, strassen: int) -> None:
-    """Applies a factored panel to the columns on its right."""
+def _eliminate(lower: Array, swaps: Array, right: Array, strassen: int, inverse: Array | None = None) -> None:
+    """Applies a factored panel to the columns on its right. `inverse` is that of its top triangle, transposed."""
     width = len(swaps)
     blas.swap_rows(right, swaps)
-    blas.solve_unit_lower(lower[:width], right[:width])
+    if inverse is not None and blas.on_host(right):
+        call("trmm", right.dtype, "L", "L", "N", "U", width, right.shape[1], 1.0, inverse.T, right)
+    else:
+        blas.solve_unit_lower(lower[:width], right[:width])
     blas.multiply(right[width:], lower[width:], right[:width], -1.0, True, strassen=strassen)
 
 
@@ -43,14 +46,22 @@ def _recursive_lu(a: Array, strassen: int) -> Array:
 
 
 def lu(a: Array, plan: Plan, dtype: np.dtype | None = None) -> tuple[Array, Array]:
-    """What LAPACK's `getrf` gives, in the precision of `dtype`."""
+    """What LAPACK's `getrf` gives, in the precision of `dtype`.
+
+    A lower precision than a's is for refinement, which checks its result. So then the updates multiply by each
+    triangle's inverse, which is faster than substitution but has a weaker error bound.
+    """
     factors, steps = fortran.empty(*a.shape, dtype or a.dtype), min(a.shape)  # type: ignore[call-arg]
 
-    def factor_panel(tile: Array, first: int) -> tuple[Array, Array]:
-        return tile.T, _recursive_lu(tile[first:], plan.strassen)
+    def factor_panel(tile: Array, first: int) -> tuple[Array, Array, Array | None]:
+        swaps, inverse = _recursive_lu(tile[first:], plan.strassen), None
+        if factors.dtype != a.dtype:
+            inverse = tile[first : first + len(swaps)].T.copy()
+            lapack("trtri", tile.dtype, "L", "U", len(swaps), inverse.T)
+        return tile.T, swaps, inverse
 
-    def apply_panel(panel: tuple[Array, Array], tile: Array, first: int, _: int) -> None:
-        _eliminate(flow.resident(panel[0]).T[first:], panel[1], tile[first:], plan.strassen)
+    def apply_panel(panel: tuple[Array, Array, Array | None], tile: Array, first: int, _: int) -> None:
+        _eliminate(flow.resident(panel[0]).T[first:], panel[1], tile[first:], plan.strassen, panel[2])
 
     with plan.runtime():
         panels = sweep(

@@ -88,7 +88,7 @@ class _Factorization:
 
 
 def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
-    """From the lower triangle, what `scipy.linalg.ldl` gives: a = outer @ d @ outer*, and outer[order] is triangular."""
+    """From the lower triangle, as `scipy.linalg.ldl`: a = outer @ d @ outer*, and outer[order] is triangular."""
     size, lower = len(a), np.zeros(a.shape, a.dtype, order="F")
     state, w = (
         _Factorization(lower, hermitian),

@@ -55,19 +55,25 @@ def _cholesky_factor(gram: Array) -> tuple[Array, float]:
 
 
 def _householder_signs(a: Array, r: Array) -> Array:
-    """The signs that give r's rows those of LAPACK's QR, which the first rows of Q decide (Ballard and others, 2014)."""
+    """The signs that give r's rows those of LAPACK's QR, which the first rows of Q decide."""
     order, signs = len(r), np.ones(len(r), r.real.dtype)
-    top = np.array(a[:order], order="C")
-    _divide_by_triangle(top, r)
+    top = _divided(a[:order], r, np.empty_like(r, order="F"))
     for k in range(order):
         signs[k] = -1 if top[k, k].real >= 0 else 1
         top[k + 1 :, k + 1 :] -= top[k + 1 :, k, None] * (top[k, k + 1 :] / (top[k, k] - signs[k]))
     return signs
 
 
-def _divide_by_triangle(block: Array, r: Array) -> None:
-    """block = block r^-1 for a block in C's order, by substitution."""
-    fortran.call("trsm", r.dtype, "L", "L", "N", "N", *block.T.shape, 1.0, np.asfortranarray(r.T), block.T)
+def _turned(block: Array) -> Array:
+    """The memory of a block of rows, as an array of the same shape in Fortran's order."""
+    return block.reshape(block.shape[1], -1).T
+
+
+def _divided(block: Array, r: Array, out: Array) -> Array:
+    """block r^-1, by substitution."""
+    fortran.copy_into(out, block)
+    fortran.call("trsm", r.dtype, "R", "U", "N", "N", *out.shape, 1.0, np.asfortranarray(r), out)
+    return out
 
 
 def _reflected(block: Array, width: int) -> tuple[Array, Array]:
@@ -106,12 +112,9 @@ def _householder_qr(a: Array, plan: Plan, whole: Array) -> tuple[Array, Array]:
     """Each block's reflectors wait where its rows of Q will be. `whole` is the matrix whose signs are wanted."""
     order, q = a.shape[1], np.empty(a.shape, a.dtype)
 
-    def reflectors(at: slice) -> Array:
-        return q[at].reshape(order, -1).T
-
     def factor(at: slice) -> tuple[Array, Array]:
-        fortran.copy_into(reflectors(at), a[at])
-        v, t = _reflected(reflectors(at), order)
+        fortran.copy_into(_turned(q[at]), a[at])
+        v, t = _reflected(_turned(q[at]), order)
         triangle = np.triu(v[:order])
         v[:order] = np.tril(v[:order], -1) + np.eye(order, dtype=a.dtype)
         return triangle, t
@@ -125,7 +128,7 @@ def _householder_qr(a: Array, plan: Plan, whole: Array) -> tuple[Array, Array]:
     parts = {at.start: each for at, *each in zip(_blocks(a), ts, np.split(above, len(ts)), strict=True)}
 
     def expand(at: slice) -> None:
-        (t, own), v = parts[at.start], reflectors(at).copy("F")
+        (t, own), v = parts[at.start], _turned(q[at]).copy("F")
         np.matmul(v, -t @ (adjoint(v[:order]) @ own), out=q[at])
         q[at.start : at.start + order] += own
 
@@ -147,23 +150,21 @@ def _cholesky_qr(a: Array, mode: str, plan: Plan) -> tuple[Array, ...] | None:
     last, condition = _cholesky_factor(_total(lambda at: _gram(a[at]), a, plan))
     if condition == np.inf or (mode == "r" and condition > ORTHOGONAL_ENOUGH):
         return None
-    r, source, q = last, a, np.empty(a.shape if mode != "r" else 0, a.dtype)
-    if condition > ORTHOGONAL_ENOUGH:
+    r, twice, q = last, condition > ORTHOGONAL_ENOUGH, np.empty(a.shape if mode != "r" else 0, a.dtype)
+    if twice:
 
         def first_pass(at: slice) -> Array:
-            q[at] = a[at]
-            _divide_by_triangle(q[at], r)
-            return _gram(q[at])
+            return _gram(_divided(a[at], r, _turned(q[at])))
 
         last, condition = _cholesky_factor(_total(first_pass, a, plan))
         if condition > ORTHOGONAL_ENOUGH:
             return None
-        r, source = np.triu(last @ r), q
+        r = np.triu(last @ r)
     signs = _householder_signs(a, r)
     if mode == "r":
         return (r * signs[:, None],)
     inverse = np.linalg.inv(last) * signs
-    _run(lambda at: np.matmul(source[at], inverse, out=q[at]), a, plan)
+    _run(lambda at: np.matmul(_turned(q[at]).copy("F") if twice else a[at], inverse, out=q[at]), a, plan)
     return q, r * signs[:, None]
 
 
@@ -191,23 +192,35 @@ def _squares(x: Array) -> Array:
 
 
 def _seminormal(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Array, Array, Array] | None:
-    """By the normal equations, with one step of refinement."""
-    sums = _total(lambda at: np.hstack([_gram(a[at]), adjoint(adjoint(b[at]) @ a[at])]), a, plan)
-    r, condition = _cholesky_factor(sums[:, : a.shape[1]])
+    """By the normal equations, with one step of refinement unless they are as good as QR."""
+    order, facts = a.shape[1], np.finfo(a.dtype)
+
+    def products(residual: Array, block: Array) -> Array:
+        return np.concatenate([adjoint(residual) @ block, _squares(residual)[:, None]], axis=1)
+
+    def first_pass(at: slice) -> Array:
+        sums = np.zeros((order + b.shape[1], order + 1), a.dtype)
+        sums[:order, :order], sums[order:] = _gram(a[at]), products(b[at], a[at])
+        return sums
+
+    def second_pass(at: slice) -> Array:
+        fitted = a[at] @ x
+        return products(np.subtract(b[at], fitted, out=fitted), a[at])
+
+    sums = _total(first_pass, a, plan)
+    r, condition = _cholesky_factor(sums[:order, :order])
     if condition > NORMAL_ENOUGH or (inverse := _inverse_if_full_rank(r, rcond)) is None:
         return None
-    x = inverse @ (adjoint(inverse) @ sums[:, a.shape[1] :])
-
-    def check(at: slice) -> Array:
-        residual = b[at] - a[at] @ x
-        return np.vstack([adjoint(adjoint(residual) @ a[at]), _squares(residual)])
-
-    sums, facts = _total(check, a, plan), np.finfo(a.dtype)
-    step = adjoint(inverse) @ sums[:-1]
-    squares = sums[-1].real
-    if not all_finite(sums) or (squares + _squares(r @ x)).min() < facts.tiny / facts.eps**2:
+    squares, step = sums[order:, -1].real, adjoint(sums[order:, :-1] @ inverse)
+    if not all_finite(sums) or squares.min() < facts.tiny / facts.eps**2:
         return None  # b is near an end of the range
-    return x + inverse @ step, np.maximum(squares - _squares(step), 0), r
+    x = inverse @ step
+    # A close fit's residual is what is left of b's length after cancellation, so it has to be measured.
+    if condition > ORTHOGONAL_ENOUGH or (_squares(step) > 0.99 * squares).any():
+        sums = _total(second_pass, a, plan)
+        squares, step = sums[:, -1].real, adjoint(sums[:, :-1] @ inverse)
+        x += inverse @ step
+    return x, np.maximum(squares - _squares(step), 0), r
 
 
 def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Array, Array, Array, Array]:

@@ -31,7 +31,8 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
     With x = A y and w = x - v (y* x) / 2, a panel's update is A -= v w* + w v*. The next panel goes first, so that one
     pass over each tile can both update it and add its share to the next x.
     """
-    order, width, tiles, blocks = len(a), plan.tile, cuts(0, len(a), TILE), []
+    order, width, tiles = len(a), plan.tile, cuts(0, len(a), TILE)
+    blocks: list[Block] = []
     vw, wv = (np.zeros((order, 2 * width), a.dtype, order="F") for _ in range(2))
     y, shares = np.zeros_like(vw[:, :width]), [fortran.empty(order, width, a.dtype) for _ in range(threads)]
 
@@ -69,7 +70,9 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
 
 def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
     """In place, for a matrix that is not wide: QR of a block of columns and LQ of a block of rows, in turn."""
-    (rows, columns), left, right = a.shape, [], []
+    rows, columns = a.shape
+    left: list[Block] = []
+    right: list[Block] = []
 
     def from_right(at: slice) -> None:
         c, block = a[at, right[-1].row :], right[-1]
@@ -108,7 +111,8 @@ def _chased(kernel: Any, band: chase.Band, sides: int, vectors: bool) -> tuple[A
     run = kernel.bind(routines, band, *kept, 2 * band.width)
     for at in cuts(0, order - 1, 64):  # in pieces, so that Ctrl-C is heard
         run(at.start, at.stop)
-    d, e = (band.data[first :: band.pitch + 1][:order].real.copy() for first in (0, 1 if sides == 1 else band.pitch))
+    data: Array = band.data
+    d, e = (data[first :: band.pitch + 1][:order].real.copy() for first in (0, 1 if sides == 1 else band.pitch))
     return d, e, kept
 
 
@@ -129,7 +133,7 @@ def _blocks_of(kept: chase.Reflectors, width: int) -> list[Block]:
             yield Block.of(row, v, t)
 
     inside = np.tri(SWEEPS_IN_BLOCK, width + SWEEPS_IN_BLOCK, width - 1, bool)
-    inside &= ~np.tri(*inside.shape, -1, bool)  # type: ignore[call-overload]
+    inside &= ~np.tri(*inside.shape, -1, bool)
     return [block for sweeps in cuts(0, order - 1, SWEEPS_IN_BLOCK) for block in blocks(sweeps)]
 
 
@@ -165,8 +169,8 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
 
 def bidiagonal_svd(d: Array, e: Array, vectors: bool) -> tuple[Array, Array]:
     """Of an upper bidiagonal matrix. Leaves the values in `d`, and returns u and v^T."""
-    order = len(d)
-    u, vt = (fortran.empty(*[order if vectors else 1] * 2, d.dtype) for _ in range(2))  # type: ignore[call-arg]
+    order, kept = len(d), len(d) if vectors else 1
+    u, vt = (fortran.empty(kept, kept, d.dtype) for _ in range(2))
     work, places = np.empty(order * (3 * order * vectors + 8), d.dtype), np.empty(8 * order, np.int32)
     _require(lapack("bdsdc", d.dtype, "U", "I" if vectors else "N", order, d, e, u, vt, work, places, work, places))
     return u, vt
