@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -23,6 +24,18 @@ def test_steps_run_on_every_worker_with_the_threads_asked_for(cluster, tmp_path)
         assert list(flow.distribute(steps.threads, [()])) == [3]
     assert len({process for _, process in steps.starts(tmp_path / "log")} - {os.getpid()}) == 2
     assert cluster.status == "running"
+
+
+def test_a_worker_shares_its_hosts_cores_whatever_dask_sets(cluster, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    expected = min(flow.default_threads(), max(1, os.cpu_count() // 2))
+    with flow.Runtime(cluster=cluster):
+        assert list(flow.distribute(steps.threads, [()])) == [expected]
+    with flow.Runtime(cluster="local:1") as runtime:
+        runtime.cluster._threads = None  # as for a worker that was started elsewhere
+        threads = list(flow.distribute(steps.threads, [()]))
+    assert "OMP_NUM_THREADS" not in os.environ
+    assert threads == [flow.default_threads()]
 
 
 def test_results_pass_between_workers(cluster):
@@ -103,6 +116,21 @@ def test_local_workers_end_with_a_killed_client(tmp_path):
             return True
 
     assert eventually(is_over)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_command_and_its_local_workers_quietly(tmp_path, number):
+    files = [ROOT / "examples" / name for name in ("models.hmm", "proteins.fa")]
+    command = ["hmmsearch", "--max", "--quiet", "--cluster", "local:1", "--resume", "steps", "-o", "out", *files]
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen([sys.executable, "-m", "biolanes", *command], **options) as client:
+        while not list(tmp_path.glob("steps/*.npz")):
+            assert client.poll() is None
+            time.sleep(0.01)
+        (os.killpg if number == signal.SIGINT else os.kill)(client.pid, number)  # a terminal signals the whole group
+        assert client.communicate(timeout=30)[1] == b""  # the pipe stays open for as long as a worker lives
+    assert client.returncode == -number
+    assert [path.name for path in tmp_path.iterdir()] == ["steps"]
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):

@@ -20,13 +20,13 @@ from biolanes.flow import plain
 
 class Checkpoints:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = os.fspath(folder)
+        self.folder = os.path.abspath(folder)  # workers have folders of their own
         try:
             os.makedirs(self.folder, exist_ok=True)
         except OSError as error:
-            raise InputError(f"{self.folder}: can't be a folder of checkpoints: {error.strerror}") from error
+            raise InputError(f"{folder}: can't be a folder of checkpoints: {error.strerror}") from error
         if not os.access(self.folder, os.W_OK | os.X_OK):
-            raise InputError(f"{self.folder}: can't be a folder of checkpoints: it is not writable")
+            raise InputError(f"{folder}: can't be a folder of checkpoints: it is not writable")
 
     def path(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> str:
         key = plain.digest((__version__, function.__module__, function.__qualname__, arguments))

@@ -1,16 +1,21 @@
 """A dask.distributed cluster. Dask moves and reschedules the steps; each runs on its worker's own `Runtime`."""
 
+import asyncio
 import logging
 import os
 import re
+import signal
 import threading
 import time
 import warnings
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
 from typing import Any
 
 import distributed
+from distributed.comm import get_address_host
 
 from biolanes import __version__
 from biolanes.errors import InputError
@@ -23,14 +28,66 @@ from biolanes.lanes import notices
 _CONNECT_SECONDS = 5
 _MOST_LOCAL_WORKERS = 256
 _CENSUS_SECONDS = 0.5
+_PARTING_SECONDS = 0.3
+
+_turn = threading.Lock()  # Python's warnings belong to the whole process, so a worker takes one step at a time
+
+
+@contextmanager
+def _keeping_environment() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _share_of_cores(workers_here: int) -> int:
+    with _keeping_environment():
+        os.environ.pop("OMP_NUM_THREADS", None)  # Dask sets it to 1 for every worker
+        return min(default_threads(), max(1, (os.cpu_count() or 1) // workers_here))
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """For starting the thread that starts workers, which inherit this. A terminal signals them as well."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+async def _started(workers: distributed.LocalCluster) -> None:
+    await asyncio.shield(workers)  # an interruption cancels this, and a half-started cluster can't be closed
+
+
+async def _dismiss(workers: distributed.LocalCluster) -> None:
+    """Dask would give a busy worker four seconds, for a result that nobody wants."""
+    with suppress(Exception):
+        await workers  # closing one that is still starting would hang
+    await asyncio.gather(*(nanny.close(_PARTING_SECONDS) for nanny in workers.workers.values()), return_exceptions=True)
 
 
 class _Call:
     """A step as it travels. Dask would take plain tuples apart in search of its own tasks."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], threads: int | None, device: Any
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        threads: int | None,
+        device: Any,
+        crowded: dict[str, int],
     ) -> None:
+        """`crowded` has the number of workers on each host that has several."""
+        self.crowded = crowded
         self.function, self.threads, self.device, self.version = function, threads, device, __version__
         self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
         self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
@@ -43,8 +100,8 @@ class _Call:
             file.check(worker.address)
         for place, result in zip(self.gaps, results, strict=True):
             arguments[place] = result
-        # Dask runs as many steps at once as the worker has threads, so each gets that share of its cores.
-        with Runtime(self.threads or max(1, default_threads() // worker.state.nthreads), self.device):
+        here = self.crowded.get(get_address_host(worker.address), 1)
+        with _turn, Runtime(self.threads or _share_of_cores(here), self.device):
             return self.function(*arguments)
 
 
@@ -54,6 +111,7 @@ class Cluster:
     def __init__(self, address: Any, threads: int | None, device: Any) -> None:
         self._threads, self._device = threads, device
         self._news = threading.Event()
+        self._crowded: dict[str, int] = {}
         self._census: tuple[float, dict[str, int]] = (-_CENSUS_SECONDS, {})
         with ExitStack() as opened:
             if isinstance(address, str | os.PathLike):
@@ -80,39 +138,49 @@ class Cluster:
         if not (count.isdecimal() and 1 <= int(count) <= _MOST_LOCAL_WORKERS):
             raise InputError(f"{address} must be local:N, with N from 1 to {_MOST_LOCAL_WORKERS}")
         self._threads = self._threads or max(1, default_threads() // int(count))
-        workers = distributed.LocalCluster(
-            n_workers=int(count),
-            threads_per_worker=1,
-            host="127.0.0.1",
-            security=True,  # whoever can reach a scheduler can run code, and other users of this machine can
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            memory_limit=0,
-            silence_logs=logging.CRITICAL,
-        )
-        return {"address": opened.enter_context(workers)}
+        opened.enter_context(_keeping_environment())  # Dask sets its workers' variables in this process too
+        with _deaf_to_ctrl_c():
+            workers = distributed.LocalCluster(
+                n_workers=0,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                security=True,  # whoever can reach a scheduler can run code, and other users of this machine can
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+            )
+            opened.enter_context(workers)
+        opened.callback(workers.sync, _dismiss, workers)
+        workers.scale(int(count))
+        workers.sync(_started, workers)
+        return {"address": workers}
 
     def workers(self) -> dict[str, int]:
-        """Each worker's address, and how many steps it runs at once. It may be half a second out of date."""
+        """Each worker's address, and its number of Dask threads. It may be half a second out of date."""
         if time.monotonic() > self._census[0] + _CENSUS_SECONDS:
             if self.client.status != "running":
                 raise InputError("the connection to the Dask scheduler was lost")
             self._census = time.monotonic(), dict(sorted(self.client.nthreads().items()))
+            hosts = Counter(map(get_address_host, self._census[1]))
+            self._crowded = {host: count for host, count in hosts.items() if count > 1}
             if not self._census[1]:
                 notices.once("the cluster has no workers; waiting for one")
         return self._census[1]
 
     def slots(self) -> int:
-        return max(1, sum(self.workers().values()))
+        return max(1, len(self.workers()))
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, near: str | None = None) -> Any:
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, near: str | None = None, first: bool = False
+    ) -> Any:
         """A future of `function(*arguments)`. An argument may be a future, whose value goes from worker to worker.
 
-        `near` is a worker to prefer.
+        `near` is a worker to prefer. With `first`, it goes before the other steps that are ready there.
         """
         key = f"{getattr(function, '__name__', 'step').strip('_')}-{os.urandom(12).hex()}"
-        place = {"workers": [near], "allow_other_workers": True} if near else {}
-        call = _Call(function, arguments, self._threads, self._device)
+        place = {"priority": int(first)} | ({"workers": [near], "allow_other_workers": True} if near else {})
+        call = _Call(function, arguments, self._threads, self._device, self._crowded)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # input that only the client has must be sent
             future = self.client.submit(call, *(arguments[gap] for gap in call.gaps), key=key, **place)

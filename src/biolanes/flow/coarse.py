@@ -2,20 +2,25 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from biolanes.errors import InputWarning
+from biolanes.errors import InputError, InputWarning
 from biolanes.flow import checkpoints
 from biolanes.flow.jobs import current_scope
+from biolanes.flow.milestones import CURRENT, Milestones
 
 if TYPE_CHECKING:
     from biolanes.flow.cluster import Cluster
 
 T = TypeVar("T")
+Case = TypeVar("Case")
 
 _WAITING_PER_SLOT = 8  # finished steps that may wait behind a slow one
+_WITHHELD = "the run that computed this gave a warning about its input, which checkpoints don't keep"
 
 
 class Done(NamedTuple):
@@ -25,10 +30,18 @@ class Done(NamedTuple):
     warnings: list[str]
 
 
-def perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Done:
+def _with_milestones(milestones: Milestones | None, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    before = CURRENT.set(milestones)
+    try:
+        return function(*arguments)
+    finally:
+        CURRENT.reset(before)
+
+
+def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones: Milestones | None) -> Done:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
-        value = function(*arguments)
+        value = _with_milestones(milestones, function, arguments)
     for other in (each for each in caught if each.category is not InputWarning):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     return Done(value, [str(each.message) for each in caught if each.category is InputWarning])
@@ -37,14 +50,80 @@ def perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Done:
 @dataclass
 class _Step:
     arguments: tuple[Any, ...]
-    checkpoint: str | None
+    checkpoint: str | None = None
+    milestones: Milestones | None = None
     done: Done | None = None
     error: BaseException | None = None
 
-    def finish(self, done: Done) -> None:
-        self.done, self.arguments = done, ()
-        if self.checkpoint:
-            checkpoints.save(self.checkpoint, done)
+    @property
+    def is_over(self) -> bool:
+        return self.done is not None or self.error is not None
+
+
+class _Job:
+    """The steps of one function. If it is `lenient`, a step's `InputError` doesn't end the others."""
+
+    def __init__(self, function: Callable[..., Any], count: int, lenient: bool = False, private: bool = False) -> None:
+        scope = None if CURRENT.get() else current_scope()  # a step's own steps are not kept: its result is
+        self.cluster: Cluster | None = scope.scheduler.cluster if scope else None
+        self.folder: checkpoints.Checkpoints | None = scope.scheduler.checkpoints if scope else None
+        self._function, self._count, self._lenient, self._private = function, count, lenient, private
+
+    def recall(self, arguments: tuple[Any, ...]) -> _Step:
+        if self.folder is None:
+            return _Step(arguments)
+        path = self.folder.path(self._function, arguments)
+        if isinstance(done := checkpoints.load(path), Done):
+            return _Step((), done=done)
+        turns = self._count / (self.cluster.slots() if self.cluster else 1)
+        return _Step(arguments, path, Milestones(path, turns))
+
+    def finished(self, steps: Iterator[_Step]) -> Generator[_Step, None, None]:
+        if self.cluster is not None:
+            yield from self._on_cluster(self.cluster, steps)
+            return
+        for step in steps:
+            if not step.is_over:
+                self._finish(step, perform, self._function, step.arguments, step.milestones)
+            yield step
+
+    def _finish(self, step: _Step, outcome: Callable[..., Done], *arguments: Any) -> None:
+        try:
+            step.done = outcome(*arguments)
+        except Exception as error:  # raised in its turn, so that it is the error that a serial run gives
+            step.error = error
+        step.arguments = ()
+        if step.done and step.checkpoint and step.milestones:
+            said = [_WITHHELD] if self._private and step.done.warnings else step.done.warnings
+            checkpoints.save(step.checkpoint, step.done._replace(warnings=said))
+            step.milestones.discard()
+
+    def is_fatal(self, step: _Step) -> bool:
+        return step.error is not None and not (self._lenient and isinstance(step.error, InputError))
+
+    def _on_cluster(self, cluster: "Cluster", steps: Iterator[_Step]) -> Iterator[_Step]:
+        """A result is fetched at once, so that a worker's death can't take it along."""
+        window: deque[_Step] = deque()
+        running: dict[Any, _Step] = {}
+        failed = False
+        try:
+            while True:
+                slots = cluster.slots()
+                while len(running) < 2 * slots and len(window) < _WAITING_PER_SLOT * slots and not failed:
+                    if (step := next(steps, None)) is None:
+                        break
+                    window.append(step)
+                    if not step.is_over:
+                        running[cluster.submit(perform, self._function, step.arguments, step.milestones)] = step
+                if not window:
+                    return
+                for future in cluster.finished(running, patience=0 if window[0].is_over else 1):
+                    self._finish(step := running.pop(future), cluster.result, future)
+                    failed |= self.is_fatal(step)
+                if window[0].is_over:
+                    yield window.popleft()
+        finally:
+            cluster.cancel(running)
 
 
 def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Generator[T, None, None]:
@@ -57,62 +136,47 @@ def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> 
     and lists, tuples, dicts, NamedTuples and dataclasses of those. A file that it reads must be a `File` argument. A
     step should take from a tenth of a second to a minute.
     """
-    scope = current_scope()
-    cluster, folder = (scope.scheduler.cluster, scope.scheduler.checkpoints) if scope else (None, None)
-    return _results(function, calls, cluster, folder)
+    job = _Job(function, length_hint(calls, 1))
+    if job.cluster is None and job.folder is None:
+        return (_with_milestones(None, function, arguments) for arguments in calls)
+    return _values(job.finished(map(job.recall, calls)))
 
 
-def _results(
-    function: Callable[..., T],
-    calls: Iterable[tuple[Any, ...]],
-    cluster: "Cluster | None",
-    folder: checkpoints.Checkpoints | None,
-) -> Generator[T, None, None]:
-    def recall(arguments: tuple[Any, ...]) -> _Step:
-        path = folder.path(function, arguments) if folder else None
-        done = checkpoints.load(path) if path else None
-        return _Step((), None, done) if isinstance(done, Done) else _Step(arguments, path)
-
-    if cluster is None and folder is None:
-        yield from (function(*arguments) for arguments in calls)
-        return
-    steps = map(recall, calls)
-    for step in steps if cluster is None else _on_cluster(cluster, function, steps):
-        if step.done is None:
-            step.finish(perform(function, step.arguments))
-        assert step.done is not None
-        for message in step.done.warnings:
-            warnings.warn(message, InputWarning, stacklevel=2)
-        yield step.done.value
+def _values(steps: Generator[_Step, None, None]) -> Generator[Any, None, None]:
+    with closing(steps):
+        for step in steps:
+            if step.done is None:
+                raise cast(BaseException, step.error)
+            for message in step.done.warnings:
+                warnings.warn(message, InputWarning, stacklevel=2)
+            yield step.done.value
 
 
-def _on_cluster(cluster: "Cluster", function: Callable[..., Any], steps: Iterator[_Step]) -> Iterator[_Step]:
-    """The steps, finished. A result is fetched at once, so that a worker's death can't take it along."""
-    window: deque[_Step] = deque()
-    running: dict[Any, _Step] = {}
-    failed = False
-    try:
-        while True:
-            slots = cluster.slots()
-            while len(running) < 2 * slots and len(window) < _WAITING_PER_SLOT * slots and not failed:
-                if (step := next(steps, None)) is None:
-                    break
-                window.append(step)
-                if step.done is None:
-                    running[cluster.submit(perform, function, step.arguments)] = step
-            if not window:
-                return
-            if window[0].error is not None:
-                raise window[0].error
-            for future in cluster.finished(running, patience=0 if window[0].done else 1):
-                step = running.pop(future)
-                try:
-                    done = cluster.result(future)
-                except Exception as error:  # raised in its turn, so that it is the error that a serial run gives
-                    step.error, failed = error, True
-                else:
-                    step.finish(done)
-            if window[0].done is not None:
-                yield window.popleft()
-    finally:
-        cluster.cancel(running)
+def distribute_cases(
+    function: Callable[..., Any],
+    arguments_of: Callable[[Case], tuple[Any, ...]],
+    cases: Sequence[Case],
+    *,
+    private: bool = False,
+) -> Generator[Done | InputError, None, None]:
+    """`distribute` for the cases of a study, such as slides or patients, of which a bad one must not end the rest.
+
+    Each gives its result with its warnings, or the `InputError` that ended it, which is not kept: the next run tries
+    again. With `private`, checkpoints don't hold the words of warnings, which name files.
+    """
+    job = _Job(function, len(cases), lenient=True, private=private)
+
+    def recall(case: Case) -> _Step:
+        try:
+            return job.recall(arguments_of(case))
+        except InputError as error:
+            return _Step((), error=error)
+
+    def outcomes() -> Generator[Done | InputError, None, None]:
+        with closing(job.finished(map(recall, cases))) as steps:
+            for step in steps:
+                if step.error is not None and job.is_fatal(step):
+                    raise step.error
+                yield step.done or cast(InputError, step.error)
+
+    return outcomes()

@@ -1,6 +1,7 @@
 """Values as plain data: a JSON tree and a list of arrays. Reading one back runs no code that the data names."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import sys
@@ -46,6 +47,10 @@ def flatten(value: Any, arrays: Arrays) -> Any:
     if _is_record(kind):
         fields = (flatten(getattr(value, name), arrays) for name in _field_names(kind))
         return ["record", kind.__module__, kind.__qualname__, *fields]
+    if kind is functools.partial:
+        return ["partial", *(flatten(part, arrays) for part in (value.func, value.args, value.keywords))]
+    if callable(value) and "<" not in getattr(value, "__qualname__", "<") and not hasattr(value, "__self__"):
+        return ["function", value.__module__, value.__qualname__]  # like a file, only ever an argument
     raise TypeError(f"a coarse step's arguments and result must be plain data, and {kind.__name__} is not")
 
 
