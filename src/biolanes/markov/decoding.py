@@ -26,6 +26,8 @@ def viterbi(
     lengths: ArrayLike | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: Any = None,
 ) -> tuple[Any, Any]:
     """The likeliest path of states for each sequence, and the natural logarithm of its joint probability.
 
@@ -42,6 +44,7 @@ def viterbi(
         lengths: The lengths of sequences that are given end to end in one array, as hmmlearn takes them.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
 
     Returns:
         The paths, as int32 in the form of `sequences`, and an array of log-probabilities, or one for a single sequence.
@@ -52,6 +55,10 @@ def viterbi(
     """
     model = checked(start, transitions, emissions)
     given = Observations(model, sequences, lengths)
+    if cluster is not None or resume is not None:
+        from biolanes.markov.spreading import joined
+
+        return joined(viterbi, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     paths, log_p = np.empty(len(given.observed), np.int32), np.zeros(len(given.lengths))
     decode = partial(_decode, logarithms(model.start), logarithms(model.transitions), paths, log_p)
     with flow.Runtime(threads=threads, device=device) as runtime:

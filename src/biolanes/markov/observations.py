@@ -74,6 +74,11 @@ class Observations:
                 yield Batch(steps, members, Sequences(table, self.observed[steps], places, self.lengths[members]))
             first = last
 
+    def steps(self, first: int, last: int) -> NDArray[Any]:
+        """The symbols or log-likelihoods of some sequences, end to end."""
+        whole = self.observed if self._is_discrete else self._likelihoods[:-PADDING].reshape(-1, self._states)
+        return whole[self.starts[first] : self.starts[last]]
+
     def per_step(self, values: NDArray[Any]) -> Any:
         """Values for all the steps, in the form in which the sequences were given."""
         if self._form == "list":

@@ -64,10 +64,16 @@ def forward(
     lengths: ArrayLike | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: Any = None,
 ) -> Any:
     """The natural logarithm of each sequence's probability, over all paths. The arguments are those of `viterbi`."""
     model = checked(start, transitions, emissions)
     given, sweeper = Observations(model, sequences, lengths), Sweeper(model)
+    if cluster is not None or resume is not None:
+        from biolanes.markov.spreading import joined
+
+        return joined(forward, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     log_p = np.zeros(len(given.lengths))
 
     def score(batch: Batch) -> None:
@@ -87,6 +93,8 @@ def posteriors(
     lengths: ArrayLike | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: Any = None,
 ) -> tuple[Any, Any]:
     """The probability of each state at each step, given its whole sequence. The arguments are those of `viterbi`.
 
@@ -96,6 +104,10 @@ def posteriors(
     """
     model = checked(start, transitions, emissions)
     given, sweeper = Observations(model, sequences, lengths), Sweeper(model)
+    if cluster is not None or resume is not None:
+        from biolanes.markov.spreading import joined
+
+        return joined(posteriors, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     states, log_p = np.empty((len(given.observed), len(model.start))), np.zeros(len(given.lengths))
 
     def smooth(batch: Batch) -> None:

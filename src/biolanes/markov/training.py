@@ -1,6 +1,7 @@
 """The Baum-Welch algorithm."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -41,6 +42,8 @@ def baum_welch(
     pseudocount: float = 0.0,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: Any = None,
 ) -> Fit:
     """Improve a model by expectation maximisation, towards a local maximum of the sequences' likelihood.
 
@@ -65,22 +68,38 @@ def baum_welch(
         raise InputError("there are no observations to train with")
     history: list[float] = []
     converged = False
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         while len(history) < iterations and not converged:
-            counts, count = [0.0] * 4, partial(_count, model, Sweeper(model))
-            for found in given.map(count, model, runtime):
-                counts = [total + part for total, part in zip(counts, found, strict=True)]
+            if cluster is None and resume is None:
+                counts = _sums(given.map(partial(_count, model, Sweeper(model), 0), model, runtime))
+            else:
+                from biolanes.markov.spreading import pieces
+
+                counts = _sums(runtime.distribute(_count_piece, pieces(model, given)))
             history.append(counts[0])
             model = Model(*(_estimate(old, new, pseudocount) for old, new in zip(model, counts[1:], strict=True)))
             converged = len(history) > 1 and abs(history[-1] - history[-2]) < tolerance
     return Fit(*model, np.array(history), converged)
 
 
-def _count(model: Model, sweeper: Sweeper, batch: Batch) -> tuple[Any, ...]:
+def _sums(parts: Iterable[Any]) -> list[Any]:
+    counts = [0.0] * 4
+    for found in parts:
+        counts = [total + part for total, part in zip(counts, found, strict=True)]
+    return counts
+
+
+def _count_piece(model: Model, steps: Any, lengths: Any, before: int) -> list[Any]:
+    with flow.Runtime() as runtime:
+        count = partial(_count, model, Sweeper(model), before)
+        return _sums(Observations(model, steps, lengths).map(count, model, runtime))
+
+
+def _count(model: Model, sweeper: Sweeper, before: int, batch: Batch) -> tuple[Any, ...]:
     """A batch's log-likelihood, and its expected counts of starts, transitions and emissions."""
     smoothed, (_, observed, first, length) = sweeper.smooth(batch), batch.sequences
     if np.isinf(smoothed.log_p).any():
-        raise InputError(f"the model can't emit sequence {batch.members[np.isinf(smoothed.log_p)].min()}")
+        raise InputError(f"the model can't emit sequence {before + batch.members[np.isinf(smoothed.log_p)].min()}")
     smoothed.past[:, first + length - 1] = -np.inf  # no step leads from one sequence to the next
     emitted: Any = 0.0
     if model.emissions is not None:
