@@ -7,7 +7,7 @@ from typing import Any
 from biolanes import InputError, flow, imaging
 from biolanes.cli import segment
 from biolanes.cli.image_options import add_reading_options
-from biolanes.cli.options import Parser, add_runtime_options, runtime, whole_number
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import refuse_clashes
 from biolanes.cli.register import add_start_option
 from biolanes.imaging.assessment import Assessment, recist
@@ -25,9 +25,15 @@ class _Node(argparse.Action):
 def configure(parser: Parser) -> None:
     parser.epilog = DISCLAIMER
     add = parser.add_argument
-    add("baseline", metavar="BASELINE", help="the first scan: NIfTI, NRRD, a DICOM file or folder, or raw CT or MRI")
-    add("followups", metavar="FOLLOWUP", nargs="+", help="the later scans, in order")
+    add(
+        "baseline",
+        metavar="BASELINE",
+        nargs="?",
+        help="the first scan: NIfTI, NRRD, a DICOM file or folder, or raw CT or MRI",
+    )
+    add("followups", metavar="FOLLOWUP", nargs="*", help="the later scans, in order")
     add("-o", "--output", required=True, metavar="DIR", help="the folder for report.html, report.json and the masks")
+    add("--study", metavar="TABLE.csv", help="many patients: a row for each scan, with patient, scan, and box or mask")
     several: dict[str, Any] = {"action": "append", "default": []}
     add("--box", type=segment.numbers, metavar=segment.BOX, help=f"{segment.BOX_HELP}; one for each lesion", **several)
     add("--point", type=segment.numbers, metavar=segment.POINT, help=segment.POINT_HELP, **several)
@@ -59,10 +65,16 @@ def configure(parser: Parser) -> None:
     segment.add_contour_options(parser)
     add_start_option(parser)
     add_reading_options(parser)
-    add_runtime_options(parser)
+    add_coarse_options(add_runtime_options(parser))
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.study is not None:
+        return _run_study(options)
+    if not options.followups:
+        raise InputError("give a BASELINE and at least one FOLLOWUP, or --study (see `biolanes assess -h`)")
+    if options.cluster is not None or options.resume is not None:
+        raise InputError("--cluster and --resume share out the patients of a study, so they need --study")
     paths, folder = [options.baseline, *options.followups], options.output
     if bool(options.mask) == bool(options.box or options.point):
         raise InputError("give the lesions either with --box and --point, or with --mask")
@@ -87,6 +99,22 @@ def run(options: argparse.Namespace) -> None:
         )
         result.write(folder)
     print(_summary(result), f"report: {os.path.join(folder, 'report.html')}", sep="\n")
+
+
+def _run_study(options: argparse.Namespace) -> None:
+    if any((options.baseline, options.box, options.point, options.mask, options.days, options.node)):
+        raise InputError("with --study, the table gives the scans, the lesions, the days and the nodes")
+    shared = {name: getattr(options, name) for name in ("method", "start", "series", "frame", "fill_gaps")}
+    with runtime(options):
+        outcomes = imaging.assess_study(
+            options.study, options.output, structures=options.structure, restore=not options.no_restore, **shared
+        )
+    failed = [name for name, outcome in outcomes.items() if isinstance(outcome, InputError)]
+    for name, outcome in outcomes.items():
+        print(f"{name}: " + ("failed" if name in failed else f"{outcome['response']} ({outcome['response_name']})"))
+    if failed:
+        count = f"{len(failed)} of the {len(outcomes)} patients"
+        raise InputError(f"{count} could not be assessed. The first, {failed[0]}: {outcomes[failed[0]]}")
 
 
 def _summary(result: Assessment) -> str:

@@ -10,6 +10,7 @@ _HOMES = {
     "Registration": "registration",
     "Volume": "volume",
     "assess": "assessment",
+    "assess_study": "assessment.study",
     "cosamp": "sparse",
     "denoise": "restoration",
     "iht": "sparse",

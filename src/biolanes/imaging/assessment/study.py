@@ -1,0 +1,166 @@
+"""`assess_study`: many patients, each a coarse step that reads its own scans.
+
+A step's result is the files that `Assessment.write` makes, which name no patient, path or date. Its checkpoint is
+named by a digest, and leaves out the words of warnings.
+"""
+
+import csv
+import io
+import json
+import os
+import re
+import tempfile
+import warnings
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import FilePath, open_input, open_output
+from biolanes.flow.coarse import distribute_cases
+from biolanes.imaging.assessment import cohort
+from biolanes.imaging.assessment.pipeline import assess
+from biolanes.imaging.formats import nifti, nrrd
+from biolanes.imaging.formats.kspace import bart_stem
+from biolanes.imaging.formats.projections import read_settings
+from biolanes.imaging.raw import geometry_beside, raw_kind, read_scan
+from biolanes.imaging.segmentation.contours import checked_method
+
+SUMMARY = "responses.csv"
+
+
+def assess_study(
+    table: FilePath,
+    folder: FilePath,
+    *,
+    structures: Sequence[str | int] | None = None,
+    method: str = "chan-vese",
+    start: str = "headers",
+    restore: bool = True,
+    series: int | str | None = None,
+    frame: int | None = None,
+    fill_gaps: bool = False,
+    threads: int | None = None,
+    device: Any = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+) -> dict[str, dict[str, Any] | InputError]:
+    """Assess each patient of a table, and write their reports into `folder`, with responses.csv beside them.
+
+    Args:
+        table: CSV, with a row for each scan in the order of the visits. Its columns are patient and scan; box, point or
+            mask; and, if wanted, days and node. The other options are those of `assess` and `read`.
+
+    Returns:
+        For each patient, what report.json holds, or else the error, which is also warned of.
+    """
+    patients, summary = cohort.read_table(table), os.path.join(folder, SUMMARY)
+    _refuse_replacing([summary], [os.fspath(table)])
+    _make(folder)
+    reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
+    options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
+
+    def arguments_of(name: str) -> tuple[Any, ...]:
+        patient = cohort.patient_of(patients[name], os.path.dirname(os.path.abspath(table)))
+        if name.lower() == SUMMARY:
+            raise InputError("that name is the summary's")
+        inputs = [part for path in patient.scans + patient.masks for part in _parts(path)]
+        _refuse_replacing(list(map(str, Path(folder, name).glob("mask_*.nii.gz"))), inputs)
+        return patient, reading, options, list(map(flow.File, inputs))
+
+    outcomes: dict[str, dict[str, Any] | InputError] = {}
+    with (
+        flow.Runtime(threads, device, cluster=cluster, resume=resume),
+        flow.progress("Assessing", total=len(patients)) as bar,
+        closing(distribute_cases(assess_patient, arguments_of, list(patients), private=True)) as results,
+    ):
+        with suppress(FileNotFoundError):
+            os.unlink(summary)  # an earlier run's would make a killed one look complete
+        for name, result in zip(patients, results, strict=True):
+            if isinstance(result, InputError):
+                outcomes[name], messages = result, [f"was left out: {result}"]
+            else:
+                _write(os.path.join(folder, name), result.value)
+                outcomes[name] = report = json.loads(result.value["report.json"])
+                messages = result.warnings + report["notes"]
+            for message in messages:
+                warnings.warn(f"patient {name}: {message}", InputWarning, stacklevel=2)
+            bar.advance()
+    _write(folder, {SUMMARY: _summary(outcomes)})
+    return outcomes
+
+
+def assess_patient(
+    patient: cohort.Patient, reading: dict[str, Any], options: dict[str, Any], inputs: list[flow.File]
+) -> dict[str, bytes]:
+    """The content of each file of the report. `inputs` are all the files that the patient's paths lead to."""
+    given = patient._asdict()
+    try:
+        scans = list(flow.map(lambda path: read_scan(path, **reading), given.pop("scans"), name="read"))
+        with warnings.catch_warnings(record=True) as caught:
+            result = assess(scans, **given, **options)
+    except MemoryError:
+        raise InputError("there is not enough memory for these scans") from None
+    for each in caught:
+        if str(each.message) not in result.notes:  # the report has those
+            warnings.warn(each.message, stacklevel=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        result.write(scratch)
+        return {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
+
+
+def _parts(path: str) -> list[str]:
+    """A scan's files: a header may keep its voxels in another, and raw CT its geometry. A DICOMDIR means its folder."""
+    if os.path.basename(path).upper() == "DICOMDIR":
+        return [os.path.dirname(path)]
+    if stem := bart_stem(path):
+        return [f"{stem}.cfl", f"{stem}.hdr"]
+    others = [nifti.other_half(path)]
+    if not os.path.isdir(path):
+        with open_input(path) as stream:
+            if nrrd.recognises(stream.peek(4)):
+                fields = (re.fullmatch(rb"data ?file: *(.*?)\s*", line) for line in takewhile(bytes.strip, stream))
+                others += [os.path.join(os.path.dirname(path), found[1].decode("latin-1")) for found in fields if found]
+    if (geometry := geometry_beside(path)) and raw_kind(path) == "ct":
+        settings = read_settings(geometry)
+        others += [
+            geometry,
+            *(name for key in ("angles", "flat", "dark") if isinstance(name := settings.get(key), str)),
+        ]
+    return [path, *(other for other in others if other != path and os.path.exists(other))]
+
+
+def _refuse_replacing(outputs: list[str], inputs: list[str]) -> None:
+    for output in filter(os.path.exists, outputs):
+        if any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
+            raise InputError(f"{output}: is an input, which the results would overwrite")
+
+
+def _make(folder: FilePath) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
+
+
+def _write(folder: FilePath, files: dict[str, bytes]) -> None:
+    """In the order of their names, so that the reports come after the masks and stand for a complete set."""
+    _make(folder)
+    for name, content in files.items():
+        with open_output(os.path.join(folder, name)) as stream:
+            stream.write(content)
+
+
+def _summary(outcomes: dict[str, dict[str, Any] | InputError]) -> bytes:
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["patient", "response", "baseline_sum_of_diameters_mm", "last_sum_of_diameters_mm"])
+    for name, report in outcomes.items():
+        if isinstance(report, InputError):
+            writer.writerow([name, "failed", "", ""])
+        else:
+            sums = (f"{report['visits'][at]['sum_of_diameters_mm']:.2f}" for at in (0, -1))
+            writer.writerow([name, report["response"], *sums])
+    return text.getvalue().encode()

@@ -1,0 +1,128 @@
+"""Assessing the patients of a table."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from biolanes import InputError, InputWarning, cli, imaging
+from biolanes.imaging.assessment import cohort
+from biolanes.imaging.assessment.study import _parts
+from tests.flow import spread
+from tests.imaging.lesions import lesion
+
+TABLE = """patient,scan,mask,box,days
+Ames,scans/ames_0.nii,,8 8 8 24 24 24,
+Ames,scans/ames_1.nii,,,90
+Bloggs,scans/bloggs_0.nii,scans/bloggs_mask.nii,,0
+Bloggs,scans/bloggs_1.nii,,,30
+"""
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scans").mkdir()
+    for name, growth in ("ames", 1.3), ("bloggs", 0.6):
+        for visit, scale in enumerate((1, growth)):
+            scan, mask = lesion("ball", (2, 2, 2), side=64, scale=scale, seed=visit, noise=4)
+            scan.data[0, 0, 0] = np.nan  # for a warning that names the file
+            imaging.write(scan, f"scans/{name}_{visit}.nii")
+            if not visit:
+                imaging.write(imaging.Volume(mask.astype(np.uint8), scan.affine), f"scans/{name}_mask.nii")
+    Path("study.csv").write_text(TABLE)
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_on_a_cluster_and_resumed_without_identifiers(study, cluster, tmp_path, capsys):
+    def run(**options):
+        shutil.rmtree("out", ignore_errors=True)
+        assert cli.run(["assess", "--study", "study.csv", "-o", "out", *spread.flags(options)]) == 0
+        return files("out")
+
+    found = spread.check(run, cluster, tmp_path / "steps", 2)
+    said = capsys.readouterr().err
+    assert said.count("bloggs_0.nii") == 2
+    assert said.count("patient Bloggs: the run that computed this gave a warning") == 1
+    assert [line.split(",")[:2] for line in found["responses.csv"].decode().split()[1:]] == [
+        ["Ames", "PD"],
+        ["Bloggs", "PR"],
+    ]
+    for name, content in files("steps").items():
+        assert not any(
+            word in name.encode() + content.lower() for word in (b"ames_", b"bloggs", bytes(tmp_path).lower())
+        )
+    alone = ["assess", "scans/ames_0.nii", "scans/ames_1.nii", "--box", "8,8,8,24,24,24", "--days", "90", "-o", "one"]
+    assert cli.run(alone) == 0
+    assert json.loads(found["Ames/report.json"]) == json.loads(Path("one/report.json").read_text())
+    assert cli.run([*alone, "--resume", "steps"]) == 1
+
+
+def test_bad_patients_are_reported_and_the_rest_finish(study, cluster, capsys):
+    Path("scans/ames_1.nii").write_bytes(b"torn")
+    Path("study.csv").write_text(TABLE + "Cole,gone.nii,,1 1 1 9 9 9,\nDay,scans/ames_0.nii,,here,\n")
+    assert cli.run(["assess", "--study", "study.csv", "-o", "out", *spread.flags({"cluster": cluster})]) == 1
+    out, said = capsys.readouterr()
+    assert [line.split()[1] for line in out.splitlines()] == ["failed", "PR", "failed", "failed"]
+    for words in "ames_1.nii: is not a", "gone.nii: can't be read", "line 7: box must be numbers", "3 of the 4":
+        assert words in said
+    assert sorted(path.name for path in Path("out").iterdir()) == ["Bloggs", "responses.csv"]
+
+
+@pytest.mark.parametrize(("header", "voxels"), [("scan.hdr", "scan.img"), ("scan.nhdr", "other.raw")])
+def test_voxels_in_a_file_of_their_own_count_as_input(tmp_path, header, voxels):
+    (tmp_path / header).write_text("NRRD0004\ndata file: other.raw\n" if "nhdr" in header else "header")
+    (tmp_path / voxels).touch()
+    assert _parts(str(tmp_path / header)) == [str(tmp_path / header), str(tmp_path / voxels)]
+
+
+def test_a_raw_scans_geometry_counts_as_input(tmp_path):
+    np.save(tmp_path / "scan.npy", np.ones((4, 4)))
+    (tmp_path / "scan.toml").write_text('angles = "views.txt"')
+    (tmp_path / "views.txt").touch()
+    assert _parts(str(tmp_path / "scan.npy")) == [
+        str(tmp_path / name) for name in ("scan.npy", "scan.toml", "views.txt")
+    ]
+
+
+def patients(tmp_path, text):
+    (tmp_path / "table").write_bytes(text.encode())
+    return {name: cohort.patient_of(rows, "") for name, rows in cohort.read_table(tmp_path / "table").items()}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'patient,scan,box,box 2,days,node\nA,a,"1,2,3,4",5 6 7 8,,2\nA,b,,,9,\n',
+        "\ufeffTrial\r\n\r\n Patient ;SCAN;Box1;Box2;Days;Nodes\r\nA;a;1,2,3,4;[5 6 7 8];0;2\r\n;;\r\nA; b ;;;9\r\n",
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text):
+    assert patients(tmp_path, text) == {"A": (["a", "b"], [], [[1, 2, 3, 4], [5, 6, 7, 8]], [], [0, 9], [2])}
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("", "lists no patients"),
+        ("../A,a", "line 2: a patient needs a name"),
+        ("A,a\na,b", "line 3: it is not clear"),
+        ("A,a,1,2,3,4,5,6", "line 2: has more cells"),
+        ("A,a\nA,b,1 2 3 4", "line 3: a box belongs"),
+        ("A,a\nA,b,,m", "line 2: has no mask"),
+        ("A,a\nA,b\nA,c,,,9", "line 3: has no days"),
+    ],
+)
+def test_a_fault_in_the_table_is_named(tmp_path, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        patients(tmp_path, f"patient,scan,box,mask,days\n{rows}\n")
+
+
+def test_an_unknown_column_is_warned_of(tmp_path):
+    with pytest.warns(InputWarning, match="ignored: lymph"):
+        patients(tmp_path, "patient,scan,lymph\nA,a,1\n")
