@@ -10,7 +10,7 @@ from typing import NamedTuple
 from biolanes import InputError, flow
 from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
-from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.plan7 import text
 from biolanes.protein.plan7.records import Settings, settle
@@ -51,7 +51,7 @@ def configure(parser: Parser, scans: bool) -> None:
     parser.add_argument("models", metavar="MODELS", help="a HMMER2 file, as text or binary; - is standard input")
     parser.add_argument("sequences", metavar="SEQUENCES", help="FASTA, UniProt/EMBL or GenBank; - is standard input")
     hmmer_options.add_to(parser, _groups(scans))
-    add_runtime_options(parser)
+    add_coarse_options(add_runtime_options(parser))
 
 
 def _find(path: str, variable: str) -> str:

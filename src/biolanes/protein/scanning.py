@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
 from biolanes import flow
+from biolanes.files import FilePath
 from biolanes.protein import pipeline
 from biolanes.protein.library import Listed, Pressed, pressed_beside
 from biolanes.protein.ranking import Ranking, rank_scan
+from biolanes.protein.records import Sweep
 from biolanes.protein.searching import Models, Sequences, SequenceStream, models_of, refuse_lacking, source_of
 from biolanes.protein.settings import Options, Settings, settle
 
@@ -28,6 +30,8 @@ def scan(
     qformat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Unpack[Options],
 ) -> "Hits":
     """Look sequences up in a library of profile HMMs, and get what HMMER 3.4's hmmscan reports as columns.
@@ -42,7 +46,7 @@ def scan(
     from biolanes.protein.results import gather
 
     settings = settle(options)
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         return gather(Scan(models, sequences, settings, runtime, qformat).rankings(alignments), alignments)
 
 
@@ -63,6 +67,11 @@ class Scan:
             refuse_lacking(source_of(models), settings.cutoff, first, len(lacking), len(self._library.nodes))
         self._queries = SequenceStream(sequences, self._library.alphabet, _BLOCK_RESIDUES, format)
         self._nodes = int(self._library.nodes.sum())
+        self._sweep: Callable[..., Sweep] = pipeline.sweep
+        if runtime.is_distributed:
+            from biolanes.protein.sharding import sweeper
+
+            self._sweep = sweeper(models if isinstance(self._library, Pressed) else None)
 
     @property
     def cells(self) -> float | None:
@@ -77,7 +86,7 @@ class Scan:
             places = screened.places if screened else np.arange(len(library.nodes))
             if advance:
                 advance((self._nodes - int(library.nodes[places].sum())) * int(block.starts[-1]))
-            found = pipeline.sweep(
+            found = self._sweep(
                 library, places, block, settings.filters, runtime, alignments=alignments, advance=advance
             )
             if screened:

@@ -10,8 +10,9 @@ import io
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -22,8 +23,9 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences import read_continuation, read_sequences
+from biolanes.protein.library import PRESSED_ENDINGS, Listed, Pressed
 from biolanes.protein.profile import bounds_of, cut_targets
-from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock
+from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
 from biolanes.protein.shelf import Shelf
 
 _LEAST_STEPS = 32
@@ -118,19 +120,30 @@ def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[floa
     """Each block is a shard, but the first is cut up, since it may be the only one."""
     first = next(blocks, pipeline.NO_TARGETS)
     group, count = _plan(nodes, int(first.starts[-1]))
+    return group, chain(pieces_of(first, count), blocks)
+
+
+def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
+    """About `count` of them."""
     pieces = []
-    for start, end in pairwise(cut_targets(first.starts, int(first.starts[-1]) // count + 1)):
-        starts, text_starts = first.starts[start : end + 1], first.text_starts[start : end + 1]
-        residues = np.pad(first.residues[starts[0] : starts[-1]], (0, SEQUENCE_PADDING))
-        text = first.text[text_starts[0] : text_starts[-1]]
-        pieces.append(SequenceBlock(0, residues, starts - starts[0], text, text_starts - text_starts[0]))
-    return group, chain(pieces, blocks)
+    for start, end in pairwise(cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()):
+        starts, text_starts = block.starts[start : end + 1], block.text_starts[start : end + 1]
+        residues = np.pad(block.residues[starts[0] : starts[-1]], (0, SEQUENCE_PADDING))
+        text, first = block.text[text_starts[0] : text_starts[-1]], block.first + start
+        pieces.append(SequenceBlock(first, residues, starts - starts[0], text, text_starts - text_starts[0]))
+    return pieces
 
 
-def _groups(models: list[Model], nodes: float) -> list[list[Model]]:
-    before = bounds_of(np.array([model.nodes for model in models]))
+def _spans(lengths: Any, nodes: float) -> list[slice]:
+    """Runs of models with about so many nodes."""
+    before = bounds_of(np.array(lengths))
     cuts = np.flatnonzero(np.diff(before[:-1] // (before[-1] / max(1, before[-1] // nodes)))) + 1
-    return [models[first:last] for first, last in pairwise([0, *cuts, len(models)])]
+    return [slice(*ends) for ends in pairwise([0, *cuts, len(lengths)])]
+
+
+def _undated(models: list[Model]) -> list[Model]:
+    """A model that was made for this run has the time and the command line, which no resumed run would share."""
+    return [dataclasses.replace(model, date=None, commands=()) for model in models]
 
 
 def _merged(model: Model, pieces: Iterable[tuple[Counts, list[str], Any, Any, Any]]) -> Comparison:
@@ -161,14 +174,15 @@ def compare(
     size, sources = (
         _shards_of_file(path, format, nodes) if is_read_by_steps(path) else _shards_of_stream(iter(blocks), nodes)
     )
-    groups, sent = _groups(models, size), deque[tuple[int, bool]]()
+    groups, sent = [models[span] for span in _spans([model.nodes for model in models], size)], deque[tuple[int, bool]]()
+    undated = list(map(_undated, groups))
 
     def calls() -> Iterator[tuple[Any, ...]]:
         remaining = iter(sources)
         source: Any = next(remaining)
         while source is not None:
             following = next(remaining, None)
-            for number, group in enumerate(groups):
+            for number, group in enumerate(undated):
                 sent.append((number, following is None))
                 yield group, source, filters, alignments
             source = following
@@ -189,3 +203,57 @@ def compare(
                 yield from map(_merged, groups[number], zip(*found, strict=True))
             else:
                 earlier.put(number, part)
+
+
+def scan_shard(
+    source: list[Model] | list[flow.File], places: Any, block: SequenceBlock, filters: Filters, alignments: bool
+) -> tuple[Any, ...]:
+    """`source` is the pressed files, or else just the models that are at these places."""
+    with flow.Runtime() as runtime:
+        if isinstance(source[0], flow.File):
+            library, own = Pressed(os.path.splitext(source[0])[0]), places
+        else:
+            library, own = Listed(source), np.arange(len(places))  # type: ignore[assignment]
+        found = pipeline.sweep(library, own, block, filters, runtime, alignments=alignments)
+    found.hits["target"] = places[own.searchsorted(found.hits["target"])]
+    return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
+
+
+def sweeper(pressed: Any) -> Callable[..., Sweep]:
+    """`pipeline.sweep`, in coarse steps: a group of models against some queries. Each reads its pressed models."""
+    return partial(_sweep, pressed and [flow.File(os.fspath(pressed) + ending) for ending in PRESSED_ENDINGS])
+
+
+def _sweep(
+    files: list[flow.File] | None,
+    library: pipeline.Library,
+    places: Any,
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: pipeline.Advance | None = None,
+) -> Sweep:
+    if not len(places) or not len(block):
+        return pipeline.sweep(library, places, block, filters, runtime, alignments=alignments)
+    size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
+    groups = [places[span] for span in _spans(library.nodes[places], size)]
+    sources = [files or library.load(group.tolist()) for group in groups]
+    calls = [
+        (source, group, piece, filters, alignments)
+        for piece in pieces_of(block, count)
+        for source, group in zip(sources, groups, strict=True)
+    ]
+    passed, parts = np.zeros((len(block), 4), np.int64), []
+    with closing(runtime.distribute(scan_shard, calls)) as found:
+        for (_, group, piece, *_), (counts, *tables) in zip(calls, found, strict=True):
+            passed[piece.first - block.first :][: len(piece)] += counts
+            parts.append(tables)
+            if advance:
+                advance(int(library.nodes[group].sum()) * int(piece.starts[-1]))
+    sequences, hits, domains, columns = map(np.concatenate, zip(*parts, strict=True))
+    hit_places = sorted(set(hits["target"].tolist()))
+    models = dict(zip(hit_places, library.load(hit_places), strict=True))
+    whole = len(library.nodes), int(library.nodes.sum())
+    return Sweep(block, whole, passed, models, sequences - block.first, hits, domains, columns)

@@ -29,6 +29,8 @@ def hmm2search(
     informat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Unpack[Options],
 ) -> Hits:
     """Search sequences with a HMMER2 model, and get what HMMER 2.3.2's hmmsearch reports as columns, best first.
@@ -40,13 +42,14 @@ def hmm2search(
         informat: The sequence file's format, which is otherwise recognised.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
         **options: HMMER's E, T, domE, domT, Z, forward and xnu. `nonull2` is its --null2, and `cutoff` is "gathering",
             "noise" or "trusted".
 
     Raises:
         InputError: A file, a model or an option can't be used.
     """
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = Search(model, sequences, settle(options), runtime, informat, scans=False)
         return _gather(search.cards, [search.rank_sequences(alignments)], alignments)
 
@@ -59,6 +62,8 @@ def hmm2pfam(
     informat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Unpack[Options],
 ) -> Hits:
     """Search each sequence with all the models of a HMMER2 file, as HMMER 2.3.2's hmmpfam does.
@@ -66,7 +71,7 @@ def hmm2pfam(
     The arguments are those of `hmm2search`, but E-values count the models. Rows come sequence by sequence: in
     `sequences` the best model first, and in `domains` from left to right.
     """
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = Search(models, sequences, settle(options), runtime, informat, scans=True)
         return _gather(search.cards, search.rank_models(alignments), alignments)
 

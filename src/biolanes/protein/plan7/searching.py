@@ -79,21 +79,27 @@ class Search:
         parts: list[Found] = []
         labels: dict[int, Label] = {}
 
-        def compare(read: tuple[SequenceBlock, float]) -> tuple[Found, dict[int, Label], NDArray[np.float32], float]:
-            block, share = read
-            searched = settings.Z or block.first + 1 + np.arange(len(block))
-            comparison = Comparison(scorer, 0, block, settings, searched, aligned)
-            found = join(comparison.run(Lineup(block)))
-            named = {*found.hits.sequence.tolist(), *found.domains.sequence.tolist()}
-            return found, {index: block.label(index - block.first) for index in named}, comparison.bits[0], share
+        def arguments(block: SequenceBlock) -> tuple[Any, ...]:
+            return 0, block, settings, settings.Z or block.first + 1 + np.arange(len(block)), aligned
 
-        for found, named, bits, share in self._runtime.map(compare, self._blocks, ahead=self._runtime.threads + 1):
+        def compare(read: tuple[SequenceBlock, float]) -> tuple[Any, Found, NDArray[np.float32]]:
+            comparison = Comparison(scorer, *arguments(read[0]))
+            return read, join(comparison.run(Lineup(read[0]))), comparison.bits
+
+        if self._runtime.is_distributed:
+            from biolanes.protein.plan7 import sharding
+
+            results = sharding.search(self._blocks, self._packs[0], settings, arguments)
+        else:
+            results = self._runtime.map(compare, self._blocks, ahead=self._runtime.threads + 1)
+        for (block, share), found, (bits,) in results:
             parts.append(found)
-            labels |= named
+            named = {*found.hits.sequence.tolist(), *found.domains.sequence.tolist()}
+            labels |= {index: block.label(index - block.first) for index in named}
             self.sequences += len(bits)
             self.histogram.update(np.floor(bits[bits > -np.inf]).astype(np.int64).tolist())
             advance(share)
-        hits, domains = join(parts or [compare((_no_sequences(), 0))[0]])
+        hits, domains = join(parts or [compare((_no_sequences(), 0))[1]])
         ordered = (table[np.argsort(-table.score, kind="stable")] for table in (hits, domains))
         least = settings.least_scores(self.cards[0])[0]
         return _ranking(Found(*ordered), labels, settings.Z or self.sequences, least, settings)
@@ -101,13 +107,9 @@ class Search:
     def rank_models(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Iterator[Ranking]:
         """Search with every model. Each ranking is of consecutive sequences, and has a label for each of them."""
         nodes = sum(card.nodes for card in self.cards)
-        firsts = [0, *accumulate(len(pack.cards) for pack in self._packs)]
-        for block, share in chain(iter(list(islice(self._blocks, 1)) or [(_no_sequences(), 0.0)]), self._blocks):
-            scan = partial(self._scan, block, Lineup(block), aligned)
+        for (block, share), by_pack in self._scans(aligned):
             parts: list[Found] = []
-            for pack, found in zip(
-                self._packs, self._runtime.map(scan, zip(self._packs, firsts, strict=False)), strict=True
-            ):
+            for pack, found in zip(self._packs, by_pack, strict=True):
                 parts += found
                 advance(share * sum(card.nodes for card in pack.cards) / nodes)
             hits, domains = join(parts)
@@ -119,14 +121,28 @@ class Search:
                 Found(hits, domains), labels, self.settings.Z or len(self.cards), self.settings.T, self.settings
             )
 
-    def _scan(self, block: SequenceBlock, lineup: Lineup, aligned: bool, step: tuple[Pack, int]) -> list[Found]:
-        pack, first = step
+    def _scans(self, aligned: bool) -> Iterator[tuple[tuple[SequenceBlock, float], Iterator[list[Found]]]]:
+        """Each block, and what each pack finds in it."""
+        steps = list(zip(self._packs, accumulate((len(pack.cards) for pack in self._packs), initial=0), strict=False))
+        reads = chain(iter(list(islice(self._blocks, 1)) or [(_no_sequences(), 0.0)]), self._blocks)
+        if self._runtime.is_distributed:
+            from biolanes.protein.plan7 import sharding
+
+            return sharding.scan(reads, steps, self.settings, partial(self._arguments, aligned))
+        scan = partial(self._scan, aligned)
+        return ((read, self._runtime.map(partial(scan, read[0], Lineup(read[0])), steps)) for read in reads)
+
+    def _scan(self, aligned: bool, block: SequenceBlock, lineup: Lineup, step: tuple[Pack, int]) -> list[Found]:
+        scorer = Scorer(step[0], self.settings.forward)
+        return Comparison(scorer, *self._arguments(aligned, block, *step)).run(lineup)
+
+    def _arguments(self, aligned: bool, block: SequenceBlock, pack: Pack, first: int) -> tuple[Any, ...]:
+        """Those of a scan's `Comparison`, after the scorer."""
         searched: Any = self.settings.Z or len(self.cards)
         if not (self.settings.Z or block.first):  # HMMER learns how many models there are from its first sequence
             searched = np.full((len(pack.cards), len(block)), searched)
             searched[:, :1] = first + 1 + np.arange(len(pack.cards))[:, None]
-        scorer = Scorer(pack, self.settings.forward)
-        return Comparison(scorer, first, block, self.settings, searched, aligned).run(lineup)
+        return first, block, self.settings, searched, aligned
 
     def _read(self, sequences: Sequences, format: str | None, size: int) -> Iterator[tuple[SequenceBlock, float]]:
         """Each block, and the fraction of the file that it is."""

@@ -1,4 +1,4 @@
-"""HMMER2's searches in coarse steps: a pack of models against a block of sequences, which the client reads and sends."""
+"""HMMER2's searches in coarse steps: a pack of models against a block of sequences, which the client sends."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, tee
@@ -42,6 +42,12 @@ def _compare(calls: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Found, NDArray[
         yield Found(*tables), bits
 
 
+def _settled(pack: Pack) -> Pack:
+    """The reader leaves the marks of each model's row 0 unset, and they would give every run another digest."""
+    pack.models.marks[pack.models.first[:-1]] = 0
+    return pack
+
+
 def _smaller(reads: Iterable[Read], packs: list[Pack], settings: Settings) -> Iterator[Read]:
     nodes = max(sum(card.nodes for card in pack.cards) for pack in packs) * (_FORWARD_COST if settings.forward else 1)
     for block, share in reads:
@@ -54,7 +60,7 @@ def search(
     reads: Iterable[Read], pack: Pack, settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, Found, NDArray[np.float32]]]:
     """Blocks, with what one model finds in each and every sequence's bits."""
-    reads, ahead = tee(_smaller(reads, [pack], settings))
+    reads, ahead = tee(_smaller(reads, [_settled(pack)], settings))
     for read, result in zip(reads, _compare((pack, *arguments(block)) for block, _ in ahead), strict=True):
         yield read, *result
 
@@ -63,7 +69,7 @@ def scan(
     reads: Iterable[Read], steps: list[tuple[Pack, int]], settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, Iterator[list[Found]]]]:
     """Blocks, with what each pack finds. `steps` are the packs and the numbers of their first models."""
-    reads, ahead = tee(_smaller(reads, [pack for pack, _ in steps], settings))
+    reads, ahead = tee(_smaller(reads, [_settled(pack) for pack, _ in steps], settings))
     results = _compare((step[0], *arguments(block, *step)) for block, _ in ahead for step in steps)
     for read in reads:
         yield read, ([found] for found, _ in islice(results, len(steps)))
