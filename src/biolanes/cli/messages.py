@@ -12,8 +12,8 @@ _PACKAGES = {
     "report": "jinja2 matplotlib pandas",
     "cuda12": "cupy",
     "cluster": "cryptography dask distributed",
-    "imaging": "h5py ismrmrd nrrd pydicom pywt",
-    "pathology": "imagecodecs lxml msgspec pyarrow roifile shapely tifffile zarr",
+    "imaging": "h5py nrrd pydicom pywt",
+    "pathology": "PIL imagecodecs pyarrow roifile shapely tifffile zarr",
 }
 EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}
 """The extra that installs each optional package."""
