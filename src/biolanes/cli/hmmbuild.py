@@ -56,7 +56,7 @@ _GROUPS: Groups = {
     "other settings": (
         OPTIONS["--cpu"],
         OPTIONS["--seed"]._replace(help="for the random sequences; 0 picks one at random"),
-        Option("--informat", "FORMAT", "stockholm, pfam, afa, a2m, clustal or clustallike; otherwise it is recognised"),
+        Option("--informat", "FORMAT", "any that hmmalign writes; otherwise it is recognised by content or name"),
         Option("--w_beta", "X", "the share of matches that may exceed MAXL", "window length tail mass: {:g} bits"),
         Option("--w_length", "N", "MAXL, the longest match of a nucleotide model", "window length : {}"),
     ),

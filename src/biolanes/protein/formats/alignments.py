@@ -27,7 +27,12 @@ from biolanes.protein.settings import CUTOFFS
 GAPS = b"-._~"
 
 _Lines = Iterator[tuple[int, bytes]]
-_NAMES = ("stockholm", "pfam", "afa", "a2m", "clustal", "clustallike")
+_KINDS = {name: FORMATS[name] for name in ("stockholm", "pfam", "afa", "a2m", "clustal", "clustallike")}
+_KINDS |= dict.fromkeys(("phylip", "phylips"), reading.PHYLIP)
+_UNMARKED = ("selex", "psiblast")  # nothing in their content says what they are
+_ENDINGS = {"a2m": "a2m", "a3m": "a2m", "slx": "selex", "selex": "selex", "pb": "psiblast"}
+_SELEX_TAGS = {b"#=RF": REFERENCE, b"#=CS": STRUCTURE, b"#=MM": MASK}
+_PHYLIP_NAME = 10
 _FIELDS = {b"ID": "name", b"AC": "accession", b"DE": "description"}
 _CUTOFFS = {tag.encode(): kind for kind, tag in CUTOFFS.items()}
 _NO_CUTOFF = -99999.0  # how HMMER writes a domain cutoff that was not given
@@ -160,6 +165,58 @@ def _clustal(lines: _Lines, draft: _Draft) -> Iterator[Alignment]:
     yield draft.finish(number)
 
 
+def _selex(lines: _Lines, draft: _Draft, psiblast: bool) -> Iterator[Alignment]:
+    """Blocks of names and rows. In PSI-BLAST's form, upper case marks the model's columns."""
+    for number, line in lines:
+        name, *pieces = line.removeprefix(_BOM).split() or [b"#"]
+        if name in _SELEX_TAGS:
+            tag = _SELEX_TAGS[name]
+            draft.annotation[tag] = draft.annotation.get(tag, b"") + b"".join(pieces)
+        elif not name.startswith(b"#"):
+            if len(pieces) != 1:
+                raise draft.fault(number, "expected a name and a row, with - or . for each gap")
+            draft.extend(number, draft.row(number, name), pieces[0])
+    if not draft.rows:
+        raise InputError(f"{draft.file}: holds no alignment")
+    alignment = draft.finish()
+    if psiblast:
+        upper = ((alignment.letters >= ord("A")) & (alignment.letters <= ord("Z"))).any(axis=0)
+        alignment.annotation[REFERENCE] = np.where(upper, b"x", b".").tobytes()
+    yield alignment
+
+
+def _phylip_rows(lines: list[tuple[int, bytes]], rows: int, width: int, draft: _Draft, interleaved: bool) -> Alignment:
+    draft.rows, row = {}, None
+    for place, (number, line) in enumerate(lines):
+        if place < rows if interleaved else row is None or len(row.letters) >= width:
+            row = draft.rows[len(draft.rows)] = _Row(b"_".join(line[:_PHYLIP_NAME].replace(b"\0", b"").split()), number)
+            line = line[_PHYLIP_NAME:]
+        elif interleaved:
+            row = draft.rows[place % rows]
+        assert row is not None
+        draft.extend(number, row, b"".join(line.split()).replace(b"?", b"~"))
+    alignment = draft.finish()
+    if alignment.letters.shape != (rows, width) or not all(alignment.names):
+        raise InputError(f"{draft.file}: does not hold the {rows} named rows of {width} columns that it announces")
+    return alignment
+
+
+def _phylip(lines: _Lines, draft: _Draft, format: str | None) -> Iterator[Alignment]:
+    """Names fill the first ten columns. Rows are interleaved or one after another, whichever fits the counts."""
+    rows, width = (max(int(word[:18]), 1) for word in next(lines)[1].split())
+    filled, fitting, faults = [(number, line) for number, line in lines if line.strip()], [], []
+    for interleaved in (format == "phylip",) if format else (True, False):
+        try:
+            fitting.append(_phylip_rows(filled, rows, width, draft, interleaved))
+        except InputError as fault:
+            faults.append(fault)
+    if not fitting:
+        raise faults[0]
+    if not np.array_equal(fitting[0].letters, fitting[-1].letters):
+        raise InputError(f"{draft.file}: may be interleaved or not; say which with --informat phylip or phylips")
+    yield fitting[0]
+
+
 def _fasta(lines: _Lines, draft: _Draft, a2m: bool) -> Iterator[Alignment]:
     for number, line in lines:
         line = line.removeprefix(_BOM).strip()
@@ -197,22 +254,29 @@ def _pad_insertions(draft: _Draft) -> None:
 
 
 def read_alignments(path: FilePath, *, format: str | None = None) -> Generator[Alignment, None, None]:
-    """The alignments of a Stockholm, aligned FASTA, A2M or Clustal file, one at a time.
+    """The alignments of a file, one at a time.
 
-    The format is recognised, except that A2M needs `format="a2m"` or a name that ends in .a2m or .a3m.
+    Stockholm, aligned FASTA, Clustal and PHYLIP are recognised. A2M, SELEX and PSI-BLAST need `format`, or a name
+    that ends in .a2m or .a3m, .slx or .selex, or .pb.
     """
-    if format is not None and (format := format.lower()) not in _NAMES:
-        raise InputError(f"{format!r} is not an alignment format that can be read; these are: {', '.join(_NAMES)}")
+    names = (*_KINDS, *_UNMARKED)
+    if format is not None and (format := format.lower()) not in names:
+        raise InputError(f"{format!r} is not an alignment format that can be read; these are: {', '.join(names)}")
+    named = format or _ENDINGS.get(re.sub(r"\.(gz|bz2|xz|zst)$", "", os.fspath(path).lower()).rpartition(".")[2])
     with open_input(path) as stream:
-        window = reading.Window(stream, _WINDOW_BYTES)
-        kind, draft = window.recognise(), _Draft(stream.name, AMINO)
+        window, draft = reading.Window(stream, _WINDOW_BYTES), _Draft(stream.name, AMINO)
+        if named in _UNMARKED:
+            yield from _selex(_lines(window), draft, named == "psiblast")
+            return
+        kind = window.recognise()
         if window.final and not window.end:
             raise InputError(f"{stream.name}: holds no alignment")
-        if format and kind != FORMATS[format]:
-            raise window.refusal(kind, FORMATS[format])
+        if format and kind != _KINDS[format]:
+            raise window.refusal(kind, _KINDS[format])
         if kind == reading.FASTA:
-            named_so = re.search(r"(?i)\.a[23]m(\.(gz|bz2|xz|zst))?$", os.fspath(path))
-            yield from _fasta(_lines(window), draft, format == "a2m" if format else bool(named_so))
+            yield from _fasta(_lines(window), draft, named == "a2m")
+        elif kind == reading.PHYLIP:
+            yield from _phylip(_lines(window), draft, format)
         elif kind in (reading.STOCKHOLM, reading.CLUSTAL):
             yield from (_stockholm if kind == reading.STOCKHOLM else _clustal)(_lines(window), draft)
         else:
