@@ -71,8 +71,9 @@ def _fewest(routine: str, code: str) -> list[int]:
             if (wins[-3:] == [True] * 3 and size > 16) or (plain > 0.001 and size > 64):
                 break
         if wins[-1]:
-            found[place] = BATCHES[len(wins) - [*wins[::-1], False].index(False)]
-        elif order >= 16 and not found[place - 1]:
+            # Large matrices in a group that is mostly empty win narrowly, and lose if their shape is another.
+            found[place] = max(BATCHES[len(wins) - [*wins[::-1], False].index(False)], 7 * (order > 32))
+        elif order > 32 or (order >= 16 and not found[place - 1]):
             break
     return found
 

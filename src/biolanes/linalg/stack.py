@@ -21,6 +21,7 @@ WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
 _MOST_LANES = 32
+_FEWEST_SHARED = 16  # with fewer matrices, LAPACK's own threads do as well as slices
 _THREADED_BLAS = 64 * 64  # entries from which BLAS may use threads of its own
 _GPU_REGISTERS = 4  # the largest order at which every kernel fits them
 _USUAL_THREADS = frozenset([None, *range(1, 257)])
@@ -169,6 +170,8 @@ class Stack:
         whole = not self.shape or (stacked and self._seconds() < WORTH_SHARING)
         if whole and (results := attempt(*self.operands)) is not None:
             return results
+        if self.size == 1 and not whole and (results := attempt(*[a.reshape(a.shape[-2:]) for a in self.operands])):
+            return tuple([np.asarray(result).reshape(self.shape + result.shape) for result in results])
         flat, status = list(map(self.flat, self.operands)), np.zeros(self.size, np.uint8)
         if not self.shape:
             self.status = status + (reason if all(map(all_finite, flat)) else NOT_FINITE)
@@ -199,7 +202,7 @@ class Stack:
 
     def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
         seconds, portable = self._seconds(), self.method == "lanes"
-        if not portable and (self.size == 1 or seconds < WORTH_SHARING):
+        if not portable and (self.size < _FEWEST_SHARED or seconds < 10 * WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:
             # One thread takes one slice, since joining the pieces would cost a copy.

@@ -19,7 +19,8 @@ T = TypeVar("T")
 
 BLOCK_BYTES = 768 << 10
 """A block is used twice, and should still be in the cache the second time."""
-SHARED_FROM_BYTES = 4 << 20
+SHARED_FROM_BYTES = 32 << 20
+"""A pass over less than this, weighted for the arithmetic of wide rows, is over before threads have started."""
 ORTHOGONAL_ENOUGH, NORMAL_ENOUGH = 2.5, 30.0
 """Conditions, with columns of length 1, up to which one Cholesky pass gives Q, and gives singular values."""
 
@@ -34,7 +35,7 @@ def _over_rows(function: Callable[[slice], T], a: Array, plan: Plan) -> Iterator
     """The function's result for each block. A step has a few blocks, and only a few steps' results are in memory."""
     blocks = _blocks(a)
     steps = [blocks[at] for at in cuts(0, len(blocks), min(8, len(blocks) // 16 + 1))]
-    threads = plan.threads if a.nbytes >= SHARED_FROM_BYTES else 1
+    threads = plan.threads if a.nbytes * (1 + a.shape[1] / 16) >= SHARED_FROM_BYTES else 1
     for results in flow.map(lambda some: list(map(function, some)), steps, name="rows", threads=threads):
         yield from results
 
