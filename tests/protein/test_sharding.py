@@ -1,13 +1,18 @@
 """A search in coarse steps gives the rows of a search in one piece."""
 
 import gzip
+import itertools
+import shutil
 import warnings
 
 import pytest
 
 from biolanes import InputError, InputWarning, cli, protein
 from biolanes.protein import pipeline, sharding
+from biolanes.protein.plan7 import sharding as plan7_sharding
 from tests.conftest import ROOT
+from tests.flow import spread
+from tests.protein.plan7 import reference
 
 MODELS, PROTEINS = ROOT / "examples" / "models.hmm", ROOT / "examples" / "proteins.fa"
 
@@ -64,3 +69,48 @@ def test_an_empty_database(tmp_path):
     (tmp_path / "empty").touch()
     with pytest.warns(InputWarning, match="no sequences"):
         assert not len(protein.search(MODELS, tmp_path / "empty", resume=tmp_path / "steps").domains)
+
+
+def some_proteins(path, count):
+    path.write_text(">".join(PROTEINS.read_text().split(">")[: count + 1]))
+    return path
+
+
+def check_command(capfd, cluster, folder, steps, *command):
+    def run(**options):
+        assert cli.run([str(command[0]), *spread.flags(options), *map(str, command[1:])]) == 0
+        return [line for line in capfd.readouterr().out.splitlines() if not line.startswith("#")]
+
+    return "\n".join(spread.check(run, cluster, folder / "steps", steps))
+
+
+@pytest.mark.parametrize("command", [["phmmer"], ["jackhmmer", "-N", 2]])
+def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command):
+    monkeypatch.setattr(sharding, "_LEAST_STEPS", 3)
+    clock = itertools.count()
+    monkeypatch.setattr("time.ctime", lambda *_: str(next(clock)))
+    files = some_proteins(tmp_path / "queries", 2), some_proteins(tmp_path / "targets", 60)
+    assert ">>" in check_command(capfd, cluster, tmp_path, 3, *command, *files)
+
+
+@pytest.mark.parametrize(("pressed", "queries"), [(False, 90), (True, 220), (True, 70)])
+def test_a_scan(cluster, tmp_path, capfd, monkeypatch, pressed, queries):
+    monkeypatch.setattr("biolanes.protein.scanning._BLOCK_RESIDUES", 60_000)
+    monkeypatch.setattr(sharding, "_LEAST_STEPS", 6)
+    models = shutil.copy(MODELS, tmp_path)
+    if pressed:
+        assert cli.run(["hmmpress", models]) == 0
+        capfd.readouterr()
+    sequences = some_proteins(tmp_path / "queries", queries)
+    assert ">>" in check_command(capfd, cluster, tmp_path, 1 + queries // 50, "hmmscan", models, sequences)
+
+
+@pytest.mark.parametrize(("command", "models"), [("hmm2search", 1), ("hmm2pfam", 3)])
+def test_hmmer2s_searches(cluster, tmp_path, capfd, monkeypatch, command, models):
+    monkeypatch.setattr(plan7_sharding, "_STEP_CELLS", 50_000 * models)
+    invented = [reference.invent(seed, 60) for seed in range(models)]
+    (tmp_path / "models").write_text("".join(reference.text(model, "EVD   -20.0 0.3\n") for model in invented))
+    sequences = reference.sample(invented[0], 0, 40)
+    (tmp_path / "proteins").write_text("".join(f">{name}\n{letters}\n" for name, letters in sequences.items()))
+    text = check_command(capfd, cluster, tmp_path, 3, command, tmp_path / "models", tmp_path / "proteins")
+    assert "domain 2 of" in text

@@ -9,6 +9,7 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.building import models
 from biolanes.protein.building.recipe import FOR_SEQUENCES
@@ -97,6 +98,8 @@ def jackhmmer(
     tformat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Any,
 ) -> list[Iterated]:
     """Search proteins with each query for up to `N` rounds, as HMMER 3.4's jackhmmer does.
@@ -107,7 +110,7 @@ def jackhmmer(
     from biolanes.protein.results import gather
 
     settings, recipe = settled(options, FOR_MODELS, INCLUSION)
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat, iterated=True)
         return [
             Iterated(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.protein import pipeline
+from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.building import models
 from biolanes.protein.building.builder import runs_of, steps_of
@@ -20,7 +20,7 @@ from biolanes.protein.calibrating import calibrate
 from biolanes.protein.database import Database
 from biolanes.protein.ranking import Ranking, rank
 from biolanes.protein.records import Label, Model
-from biolanes.protein.searching import Sequences, read_blocks
+from biolanes.protein.searching import Sequences, checking_start, comparer, read_blocks
 from biolanes.protein.settings import Options, Settings, settle
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def phmmer(
     tformat: str | None = None,
     threads: int | None = None,
     device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Any,
 ) -> "Hits":
     """Search proteins with proteins, and get what HMMER 3.4's phmmer reports as columns.
@@ -59,6 +61,7 @@ def phmmer(
         tformat: The database's.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
         **options: Those of `search` but for `cutoff`, and popen, pextend, mx, mxfile and those of calibration.
 
     Raises:
@@ -67,7 +70,7 @@ def phmmer(
     from biolanes.protein.results import gather
 
     settings, recipe = settled(options, FOR_SEQUENCES, 0.01)
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat)
         if not search.queries:
             raise InputError("there are no queries to search with")
@@ -104,7 +107,9 @@ class Queries:
         self._substitutions = substitutions(AMINO, recipe)
         self.queries = _read_queries(queries, qformat)
         self.nodes = sum(len(query.residues) for query in self.queries)
-        self.database = Database(sequences, AMINO, tformat, reused=iterated or self.nodes > BATCH_NODES)
+        self._compare = comparer(runtime, sequences, tformat)
+        with checking_start(runtime, sequences):
+            self.database = Database(sequences, AMINO, tformat, reused=iterated or self.nodes > BATCH_NODES)
 
     @property
     def cells(self) -> float | None:
@@ -136,7 +141,7 @@ class Queries:
     def search(self, queries: list[Query], made: list[Model], alignments: bool, advance: Advance) -> Iterator[Ranking]:
         """One pass over the database."""
         filters = self.settings.filters
-        found = pipeline.compare(made, self.database, filters, self.runtime, alignments=alignments, advance=advance)
+        found = self._compare(made, self.database, filters, self.runtime, alignments=alignments, advance=advance)
         return (rank(comparison, self.settings, query.label) for comparison, query in zip(found, queries, strict=True))
 
 
