@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from biolanes import InputError
 from biolanes.cli import outputs
-from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.pathology.choices import ALLOWED, Choices, for_both_sides
 
 _OUTPUTS = {
@@ -63,7 +63,7 @@ def configure(parser: Parser) -> None:
     group.add_argument(
         "--z-plane", type=_one_or_two(int), metavar="N", help="of MERSCOPE's outlines or a stack, from 0"
     )
-    add_runtime_options(parser)
+    add_coarse_options(add_runtime_options(parser))
 
 
 def run(options: argparse.Namespace) -> None:
@@ -76,6 +76,8 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("--geojson shows one comparison, so it needs one reference file and one prediction")
     if options.consensus and (not several or folders):
         raise InputError("--consensus needs at least two predictions, each a file")
+    if (options.cluster is not None or options.resume is not None) and not is_folder(options.reference):
+        raise InputError("--cluster and --resume share out the slides of a study, so they need a folder on each side")
     members = [os.path.join(path, entry) for path in filter(is_folder, inputs) for entry in os.listdir(path)]
     outputs.refuse_clashes(wanted | ({"--trace": options.trace} if options.trace else {}), inputs + members)
 

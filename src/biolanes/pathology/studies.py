@@ -131,7 +131,9 @@ def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
     return found, others
 
 
-def _study(reference: FilePath, prediction: FilePath, within: Any, settings: Settings, pairs: bool) -> Study:
+def _study(
+    reference: FilePath, prediction: FilePath, within: Any, settings: Settings, pairs: bool, coarse: bool
+) -> Study:
     (ours, strays), (theirs, more_strays) = _listing(reference), _listing(prediction)
     keys = [key for key in ours if key in theirs]
     if not keys:
@@ -139,12 +141,18 @@ def _study(reference: FilePath, prediction: FilePath, within: Any, settings: Set
     own_regions = _listing(within)[0] if is_folder(within) else None
     shared_regions = None if own_regions is not None else comparison.regions_of(within)
 
-    def compare_image(key: str) -> _Outcome | str:
+    def sources(key: str) -> tuple[str, str, Any] | str:
         if own_regions is not None and key not in own_regions:
             return f"{within} has no regions for {ours[key][0]}"
+        return (
+            ours[key][1],
+            theirs[key][1],
+            own_regions[key][1] if own_regions else within if coarse else shared_regions,
+        )
+
+    def compare_image(image: tuple[str, str, Any] | str) -> _Outcome | str:
         try:
-            regions = own_regions[key][1] if own_regions else shared_regions
-            return _outcome(ours[key][1], theirs[key][1], regions, settings, pairs)
+            return image if isinstance(image, str) else _outcome(*image, settings, pairs)
         except InputError as error:
             return str(error)
 
@@ -152,7 +160,13 @@ def _study(reference: FilePath, prediction: FilePath, within: Any, settings: Set
     large = any(not os.path.isfile(path) or os.path.getsize(path) > LARGE_BYTES for path in paths)
     outcomes, failures = {}, []
     with flow.progress("Comparing", total=len(keys)) as bar:
-        for key, outcome in zip(keys, (map if large else flow.map)(compare_image, keys), strict=True):
+        if coarse:
+            from biolanes.pathology.spreading import compare_slides
+
+            results = compare_slides(list(map(sources, keys)), settings, pairs)
+        else:
+            results = (map if large else flow.map)(compare_image, map(sources, keys))
+        for key, outcome in zip(keys, results, strict=True):
             if isinstance(outcome, str):
                 failures.append(outcome)
             else:
@@ -178,16 +192,19 @@ def study(
     pairs: bool = False,
     threads: int | None = None,
     device: Any = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Any,
 ) -> Study:
     """Compare the files of two folders that have the same name, apart from their suffixes.
 
     An image that can't be read is warned of and listed in `failures`, and the rest are scored. `within` may be a folder
-    too. With `pairs`, the tables of pairs are kept. The other options are those of `compare`.
+    too. With `pairs`, the tables of pairs are kept. With `cluster` or `resume`, each image is a coarse step
+    (docs/clusters.md). The other options are those of `compare`.
     """
     settings = comparison.settings_of(**options)
-    with flow.Runtime(threads, device):
-        result = _study(reference, prediction, within, settings, pairs)
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
+        result = _study(reference, prediction, within, settings, pairs, runtime.is_distributed)
     warn(result.warnings + [f"an image was left out: {failure}" for failure in result.failures])
     return result
 
@@ -214,6 +231,8 @@ def rank(
     pairs: bool = False,
     threads: int | None = None,
     device: Any = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
     **options: Any,
 ) -> Ranking:
     """Compare several predictions with one reference, which is read once, and order them by a score.
@@ -223,7 +242,9 @@ def rank(
     settings, outcomes, failures = comparison.settings_of(**options), {}, []
     if by not in RANKED_BY:
         raise InputError(f"predictions are ranked by one of {', '.join(RANKED_BY)}, not by {by!r}")
-    with flow.Runtime(threads, device):
+    if (cluster is not None or resume is not None) and not is_folder(reference):
+        raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
         if not is_folder(reference):
             reference, within = load(reference, "the reference", settings.choices[0]), comparison.regions_of(within)
         scored = []
@@ -231,7 +252,7 @@ def rank(
             if not is_folder(reference):
                 outcomes[name] = _outcome(reference, prediction, within, settings, pairs)
                 continue
-            found = _study(reference, prediction, within, settings, pairs)
+            found = _study(reference, prediction, within, settings, pairs, runtime.is_distributed)
             formats = next(iter(found.outcomes.values())).formats
             outcomes[name] = _Outcome(found.pooled.totals, found.warnings, formats, found.pairs() if pairs else None)
             failures += found.failures
