@@ -6,7 +6,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from biolanes import InputError
-from biolanes.cli.options import Parser, add_runtime_options, runtime, whole_number
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import refuse_clashes
 from biolanes.files import open_output
 
@@ -36,7 +36,7 @@ def configure(parser: Parser) -> None:
         add("raw", metavar="RAW", help=raw)
         add("-o", "--output", required=True, metavar="VOLUME", help=".nii, .nii.gz, .nrrd or .npy")
         add("--preview", metavar="FILE.png", help="also write a picture of the middle slices")
-        add_runtime_options(own)
+        add_coarse_options(add_runtime_options(own))
 
 
 def _add_ct(parser: Parser) -> None:

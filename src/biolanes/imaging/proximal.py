@@ -1,7 +1,7 @@
 """What the iterative reconstructions of CT and MRI share: momentum, a penalty on curvature, and their record."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,14 @@ class Reconstruction(NamedTuple):
         if self.convergence:
             words += [f"iterations={self.convergence.steps}"] + ["unconverged"] * (not self.convergence.converged)
         return " ".join(words)
+
+
+Loop = Callable[..., Iterable[int]]
+"""From a count, and the state that iterations hand on, to the numbers of those that are still to do."""
+
+
+def afresh(count: int, *state: Any) -> range:
+    return range(count)
 
 
 def check_options(method: str, methods: Sequence[str], strength: float, iterations: int | None) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
 from biolanes.imaging.ct.projector import ADD, Rays, batches
+from biolanes.imaging.proximal import Loop, afresh
 from biolanes.imaging.volume import Floats
 
 OFFSET_DETECTOR = 0.25
@@ -17,7 +18,11 @@ OFFSET_DETECTOR = 0.25
 
 
 def filtered_back_projection(
-    integrals: Floats, geometry: Geometry, grid: Grid, advance: Callable[[int], None] = lambda views: None
+    integrals: Floats,
+    geometry: Geometry,
+    grid: Grid,
+    advance: Callable[[int], None] = lambda views: None,
+    loop: Loop = afresh,
 ) -> Floats:
     """Attenuation `[y, x, padded z]` from line integrals `[view, row, column]`."""
     # A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
@@ -36,7 +41,8 @@ def filtered_back_projection(
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
     volume, views = rays.new_volume(), range(len(integrals))
-    for batch in batches(len(views)):
+    spans = list(batches(len(views)))
+    for batch in (spans[number] for number in loop(len(spans), volume)):
         rays.back_project(rays.pack(np.stack(list(flow.map(filtered, views[batch])))), batch, volume, update)
         advance(len(views[batch]))
     return volume

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid, orbit
 from biolanes.imaging.ct.projector import ADD, Rays
-from biolanes.imaging.proximal import Curvature, Momentum, Variation, median
+from biolanes.imaging.proximal import Curvature, Loop, Momentum, Variation, afresh, median
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
@@ -149,7 +149,13 @@ def _subsets(integrals: Floats, rays: Rays) -> list[_Subset]:
 
 
 def iterate(
-    integrals: Floats, geometry: Geometry, grid: Grid, plan: Plan, em: bool, advance: Callable[[], None]
+    integrals: Floats,
+    geometry: Geometry,
+    grid: Grid,
+    plan: Plan,
+    em: bool,
+    advance: Callable[[], None],
+    loop: Loop = afresh,
 ) -> tuple[Floats, Convergence]:
     """Attenuation `[y, x, padded z]` from line integrals `[view, row, column]`. It calls `advance` after each sweep."""
     rays = Rays(geometry, grid)
@@ -169,7 +175,7 @@ def iterate(
     weight = plan.weight * len(subsets) / (plan.attenuation if em else 1)
     curvature, momentum, variation = Curvature(image, (0, 1)), Momentum(image, keep=0.5 * em), Variation(solver)
     spare = rays.new_views(max(len(subset.views) for subset in subsets))
-    for _ in range(plan.sweeps):
+    for _ in loop(plan.sweeps, image, momentum, variation):
         for subset in subsets:
             residual = spare[: len(subset.views)]
             rays.project(image, subset.views, residual)

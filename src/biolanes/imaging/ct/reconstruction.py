@@ -3,9 +3,9 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
 from biolanes.imaging.ct.projector import Rays
 from biolanes.imaging.formats import projections as files
 from biolanes.imaging.formats.arrays import arranged
-from biolanes.imaging.proximal import Reconstruction, check_options
+from biolanes.imaging.proximal import Loop, Reconstruction, afresh, check_options
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Floats, Volume, shape_text
 
@@ -41,6 +41,8 @@ def reconstruct_ct(
     iterations: int | None = None,
     threads: int | None = None,
     device: Any = "auto",
+    cluster: Any = None,
+    resume: Any = None,
     **settings: Any,
 ) -> Volume:
     """Reconstruct a volume from CT projections.
@@ -52,6 +54,7 @@ def reconstruct_ct(
         geometry: A TOML file, a mapping of settings, or a `Geometry`. It overrides what the raw file says.
         strength: More than 1 smooths more, less than 1 less, and 0 not at all.
         iterations: Sweeps over all the views. By default from 10 to 30, more for fewer views.
+        cluster, resume: Dask workers for the slabs, and a folder of checkpoints (docs/clusters.md).
         settings: They override the rest: the fields of `Geometry`; `flat` and `dark`, as arrays or files; `arc`, the
             degrees over which evenly spaced views go; `angle_unit`; `values`, "counts" or "integrals"; and `order`,
             such as "row,view,column". Without an `axis` or a `Geometry`, the axis is found from the data.
@@ -75,7 +78,7 @@ def reconstruct_ct(
     layout = _geometry(data.shape, scan)
     iterates = method in ("sart-tv", "em-tv")
     _slab_count(layout, layout.grid, iterates, scan.name, extra=6 * data.size)
-    with flow.Runtime(threads, device):
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume):
         flat, dark, values = (scan.settings.get(key) for key in ("flat", "dark", "values"))
         integrals = line_integrals(data, flat, dark, values, scan.name)
         if layout.axis is None:
@@ -173,33 +176,51 @@ def _part(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
     return replace(geometry, rows=count, slices=None), grid._replace(slices=count)
 
 
+class Slab(NamedTuple):
+    integrals: Floats
+    geometry: Geometry
+    grid: Grid
+    plan: iterative.Plan | None
+    em: bool
+    region: tuple[tuple[int, int], ...]  # the ends of what is kept, along y, x and z
+
+
+def reconstruct_slab(
+    slab: Slab, advance: Callable[..., None], loop: Loop = afresh
+) -> tuple[Floats, Convergence | None]:
+    if slab.plan is None:
+        image, convergence = filtered_back_projection(*slab[:3], advance, loop), None
+    else:
+        image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
+    return image[tuple(slice(*ends) for ends in slab.region)], convergence
+
+
 def _by_slabs(
     integrals: Floats, geometry: Geometry, grid: Grid, plan: iterative.Plan | None, em: bool, name: str
 ) -> tuple[Floats, Convergence | None]:
     """The volume `[z, y, x]`, reconstructed on `grid` and cut to the geometry's own, and the worst convergence."""
     wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
     at_once = _slab_count(geometry, grid, plan is not None, name)
-    inner = slice((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2)
+    inner, work = (
+        ((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2),
+        plan.sweeps if plan else len(integrals),
+    )
 
-    def reconstruct_slab(slab: tuple[slice, slice]) -> tuple[Floats, Convergence | None]:
-        rows, kept = slab
-        if plan is None:
-            image, convergence = (
-                filtered_back_projection(integrals[:, rows], *_part(geometry, grid, rows), bar.advance),
-                None,
-            )
-        else:
-            image, convergence = iterative.iterate(
-                integrals[:, rows], *_part(geometry, grid, rows), plan, em, bar.advance
-            )
+    def part(rows: slice, kept: slice) -> Slab:
         first = kept.start - rows.start + (grid.slices - wanted.slices) // 2
-        return image[inner, inner, first : first + kept.stop - kept.start], convergence
+        region = inner, inner, (first, first + kept.stop - kept.start)
+        return Slab(integrals[:, rows], *_part(geometry, grid, rows), plan, em, region)
 
+    parts = [part(*slab) for slab in slabs]
     planes, outcomes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32), []
-    with flow.progress("Reconstructing", total=len(slabs) * (plan.sweeps if plan else len(integrals))) as bar:
-        for (_, kept), (image, convergence) in zip(
-            slabs, flow.map(reconstruct_slab, slabs, ahead=at_once), strict=True
-        ):
+    with flow.Runtime() as runtime, flow.progress("Reconstructing", total=len(slabs) * work) as bar:
+        if runtime.is_distributed:
+            from biolanes.imaging.spreading import solve_parts
+
+            results = solve_parts(reconstruct_slab, parts, lambda: bar.advance(work))
+        else:
+            results = flow.map(lambda slab: reconstruct_slab(slab, bar.advance), parts, name="slab", ahead=at_once)
+        for (_, kept), (image, convergence) in zip(slabs, results, strict=True):
             for y in range(wanted.size):  # a row at a time stays in the cache
                 planes[kept, y] = image[y].T
             outcomes += [convergence] if convergence else []

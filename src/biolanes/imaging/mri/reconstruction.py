@@ -14,7 +14,7 @@ from biolanes.imaging.formats import kspace as files
 from biolanes.imaging.mri import espirit, sampling, solvers
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
-from biolanes.imaging.proximal import Reconstruction, check_options
+from biolanes.imaging.proximal import Loop, Reconstruction, afresh, check_options
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Volume, shape_text
 
@@ -32,7 +32,6 @@ class _Options(NamedTuple):
     strength: float
     iterations: int
     sparsity: int | None
-    advance: Callable[[], None]
 
 
 def reconstruct_mri(
@@ -49,6 +48,8 @@ def reconstruct_mri(
     part: str = "magnitude",
     threads: int | None = None,
     device: Any = "auto",
+    cluster: Any = None,
+    resume: Any = None,
 ) -> Volume:
     """Reconstruct an image from centred Cartesian k-space, whose unsampled points are 0.
 
@@ -62,6 +63,7 @@ def reconstruct_mri(
         frame: Which to take of a file's echoes, phases or repetitions.
         voxel_size: Millimetres: one number, or one for each axis. By default the file's, or else 1.
         part: "magnitude", "complex" or "phase".
+        cluster, resume: Dask workers for the slices, and a folder of checkpoints (docs/clusters.md).
 
     Returns:
         The image on the scale of the unitary FFT, with its axes in the order of the k-space's, and slices last. Its
@@ -77,12 +79,19 @@ def reconstruct_mri(
     each, whole = 8 * math.prod(shape) * (3 * coils + _COPIES), 12 * slices * math.prod(shape)
     require_memory(each + whole, f"{scan.name}: an image of {shape_text(tuple(shape))} from {coils} coils")
     iterations = iterations or _ITERATIONS[method][len(shape) - 2]
-    with flow.Runtime(threads, device), flow.progress("Reconstructing", total=slices * iterations) as bar:
-        options = _Options(method, strength, iterations, sparsity, bar.advance)
+    with (
+        flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime,
+        flow.progress("Reconstructing", total=slices * iterations) as bar,
+    ):
+        options = _Options(method, strength, iterations, sparsity)
+        parts = [(_slice_of(scan, index), options) for index in range(slices)]
         at_once = max(int((available_memory() - whole) / 2 // each), 1)
-        outcomes = list(
-            flow.map(lambda index: _solve(scan, index, options), range(slices), name="slice", ahead=at_once)
-        )
+        if runtime.is_distributed:
+            from biolanes.imaging.spreading import solve_parts
+
+            outcomes = list(solve_parts(_solve, parts, lambda: bar.advance(iterations)))
+        else:
+            outcomes = list(flow.map(lambda part: _solve(part, bar.advance), parts, name="slice", ahead=at_once))
     images = [PARTS[part](outcome.image) for outcome in outcomes]  # type: ignore[operator]
     worst = max(outcomes, key=lambda outcome: outcome.convergence.residual)
     history = Reconstruction(
@@ -93,12 +102,19 @@ def reconstruct_mri(
     )
 
 
-def _solve(scan: files.KSpace, index: int, options: _Options) -> solvers.Outcome:
+def _slice_of(scan: files.KSpace, index: int) -> files.KSpace:
+    data, maps, calibration = (
+        None if array is None else array[index] for array in (scan.data, scan.maps, scan.calibration)
+    )
+    return scan._replace(data=data, maps=maps, calibration=calibration)  # type: ignore[arg-type]
+
+
+def _solve(part: tuple[files.KSpace, _Options], advance: Callable[[], None], loop: Loop = afresh) -> solvers.Outcome:
     """One slice, or the volume."""
-    kspace = scan.data[index]
+    scan, options = part
+    kspace, given, reference = scan.data, scan.maps, scan.calibration
     if not kspace.any():
         return solvers.Outcome(np.zeros(scan.shape, np.complex64), None, Convergence(True, 0, 0.0))
-    given, reference = (None if array is None else array[index] for array in (scan.maps, scan.calibration))
     sampled = sampling.pattern_of(kspace)
     uniform = [sampling.is_uniform(sampled, axis) for axis in range(sampled.ndim)]
     if given is None and reference is None:
@@ -122,11 +138,9 @@ def _solve(scan: files.KSpace, index: int, options: _Options) -> solvers.Outcome
         del kspace
         make = solvers.variation_step if options.method == "tv" else solvers.wavelet_step
         shrink = make(encoding.adjoint, tuple(steps / steps.min()))
-        outcome = solvers.regularised(encoding, shrink, options.strength, options.iterations, options.advance)
+        outcome = solvers.regularised(encoding, shrink, options.strength, options.iterations, advance, loop)
     else:
-        outcome = solvers.greedy(
-            Encoding(kspace, maps), options.method, options.sparsity, options.iterations, options.advance
-        )
+        outcome = solvers.greedy(Encoding(kspace, maps), options.method, options.sparsity, options.iterations, advance)
     image = (outcome.image * (phase * scale) * maps.any(axis=0)).transpose(np.argsort(axes))
     cropped = image[tuple(map(sampling.middle, image.shape, scan.shape))]
     return outcome._replace(image=cropped, weight=outcome.weight and outcome.weight * float(scale))

@@ -6,6 +6,7 @@ two parts apart, and are harder on the imaginary one: that lets each sample also
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from biolanes.imaging import sparse
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.mri.wavelets import Wavelets
-from biolanes.imaging.proximal import SETTLED, Curvature, Momentum, Variation, flat
+from biolanes.imaging.proximal import SETTLED, Curvature, Loop, Momentum, Variation, afresh, flat
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 
 # The weight is a share of the noise, a larger one as the noise grows, plus a floor.
@@ -36,7 +37,7 @@ class Outcome(NamedTuple):
 
 
 Shrink = Callable[[Complex, float], None]
-"""A penalty's proximal step at a weight, in place."""
+"""A penalty's proximal step at a weight, in place. What it keeps from call to call is bound by `partial`."""
 
 
 def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
@@ -46,18 +47,18 @@ def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     curvature = Curvature(image, [axis for axis, step in enumerate(spacing) if step < 2])
     factor = _THIRD_AXIS if image.ndim == 3 else 1
 
-    def shrink(image: Complex, weight: float) -> None:
+    def shrink(variation: Variation, image: Complex, weight: float) -> None:
         curvature.reduce(image, _BEND_LIMIT * weight, _BEND_SHARE)
         variation.reduce(flat(image).reshape(shape), weight * factor, _TV_STEPS, step=_TV_STEP)
 
-    return shrink
+    return partial(shrink, variation)
 
 
 def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     """The blocks of the basis are shifted each time, or their edges would show."""
     wavelets, random, axes = Wavelets(image.shape), np.random.default_rng(0), tuple(range(image.ndim))
 
-    def shrink(image: Complex, weight: float) -> None:
+    def shrink(random: "np.random.Generator", image: Complex, weight: float) -> None:
         shift = random.integers(wavelets.block, size=image.ndim)
         coefficients = wavelets.analyse(np.roll(image, shift, axes))
         details = coefficients[wavelets.coarse :]
@@ -65,27 +66,33 @@ def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
             part -= np.clip(part, -limit, limit)
         image[...] = np.roll(wavelets.synthesise(coefficients), -shift, axes)
 
-    return shrink
+    return partial(shrink, random)
 
 
 def regularised(
-    encoding: Encoding, shrink: Shrink, strength: float, iterations: int, advance: Callable[[], None]
+    encoding: Encoding,
+    shrink: Shrink,
+    strength: float,
+    iterations: int,
+    advance: Callable[[], None],
+    loop: Loop = afresh,
 ) -> Outcome:
     """FISTA. The weight starts high, which fills in k-space quickly, and falls to what the noise calls for."""
     image = lanes.empty(encoding.shape, np.complex64)
     image[...] = encoding.adjoint
     magnitudes = np.abs(image)
     typical = float(np.square(magnitudes).sum() / (magnitudes.sum() or 1)) or 1.0
-    momentum, weight, noise = Momentum(image, most=_MOST_MOMENTUM), 0.0, 0.0
+    momentum, weight, latest = Momentum(image, most=_MOST_MOMENTUM), 0.0, {"noise": 0.0}
     per_noise = _PER_NOISE_OF_ONE_COIL if len(encoding.maps) == 1 else _PER_NOISE_OF_COILS
     falling = round(_FALLING * iterations)
-    for done in range(iterations):
+    for done in loop(iterations, image, momentum, shrink, latest):
         image -= encoding.normal(image)
         image += encoding.adjoint
         if not done or (done <= falling and (falling - done) % 4 == 0):
             noise = encoding.noise(momentum.last, image)
             # Where the edge of k-space is mostly signal, some of what looks like noise is aliasing of fine detail.
-            noise *= (noise / (encoding.noise_ceiling or 1)) ** _DETAIL_POWER
+            latest["noise"] = noise * (noise / (encoding.noise_ceiling or 1)) ** _DETAIL_POWER
+        noise = latest["noise"]
         wanted = strength * (per_noise * noise * (noise / (_USUAL_NOISE * typical)) ** _NOISE_POWER + _FLOOR * typical)
         if wanted:
             weight = wanted * max(_FIRST_WEIGHT * typical / wanted, 1) ** max(1 - done / max(falling, 1), 0)
