@@ -98,7 +98,7 @@ def patients(tmp_path, text):
 @pytest.mark.parametrize(
     "text",
     [
-        'patient,scan,box,box 2,days,node\nA,a,"1,2,3,4",5 6 7 8,,2\nA,b,,,9,\n',
+        'patient,scan,box,box 2,days,node\nA,a,"1,2,3,4",5 6 7 8,,2\n\uff21,b,,,9,\n',
         "\ufeffTrial\r\n\r\n Patient ;SCAN;Box1;Box2;Days;Nodes\r\nA;a;1,2,3,4;[5 6 7 8];0;2\r\n;;\r\nA; b ;;;9\r\n",
     ],
 )

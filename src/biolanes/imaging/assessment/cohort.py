@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import unicodedata
 import warnings
 from typing import NamedTuple
 
@@ -56,9 +57,10 @@ def read_table(path: FilePath) -> dict[str, list[Row]]:
     patients: dict[str, list[Row]] = {}
     spellings: dict[str, str] = {}
     for row in (row for row in rows if row.cells):
-        if not re.fullmatch(r"\w[\w .+-]{0,99}", patient := row.text("patient")):
+        patient = unicodedata.normalize("NFKC", row.text("patient"))
+        if not re.fullmatch(r"\w[\w .,'+-]{0,99}", patient):
             raise InputError(f"{row.place}: a patient needs a name that can be a folder's, not {patient!r}")
-        if (earlier := spellings.setdefault(patient.casefold(), patient)) != patient:
+        if (earlier := spellings.setdefault(patient.casefold().rstrip("."), patient)) != patient:
             raise InputError(f"{row.place}: it is not clear whether {patient} is the patient {earlier}")
         patients.setdefault(patient, []).append(row)
     if not patients:
