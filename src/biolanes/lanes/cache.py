@@ -6,9 +6,9 @@ at the same time need no lock.
 """
 
 import contextlib
-import hashlib
 import os
 import stat
+from _blake2 import blake2b  # hashlib has the same function, and takes 2 ms to load OpenSSL beside it
 from collections.abc import Callable, Iterator
 
 from biolanes.lanes import notices
@@ -38,7 +38,7 @@ def _folders(*, create: bool) -> Iterator[str]:
 
 
 def _checksum(name: str, code: bytes) -> bytes:
-    return hashlib.blake2b(name.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
+    return blake2b(name.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
 
 
 def _read(name: str) -> bytes | None:

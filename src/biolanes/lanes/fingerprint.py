@@ -5,7 +5,6 @@ freezes those in. Only code counts: a change to a comment or to another function
 """
 
 import functools
-import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,8 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+
+from biolanes.lanes.cache import blake2b
 
 _OPAQUE_MODULES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "biolanes.lanes")
 _PLAIN = frozenset((int, float, bool, str, type(None)))
@@ -62,7 +63,7 @@ def _describe(value: Any, names: tuple[str, ...], seen: set[Any]) -> Any:
     if isinstance(value, tuple):
         return getattr(value, "_fields", ""), [_describe(part, names, seen) for part in value]
     if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, hashlib.blake2b(value.tobytes()).digest()
+        return value.dtype.str, value.shape, blake2b(value.tobytes()).digest()
     if isinstance(value, frozenset):
         return sorted(map(repr, value))
     if hasattr(value, "__name__"):
@@ -77,7 +78,7 @@ def description(function: FunctionType) -> str:
 
 @functools.cache
 def of_function(function: FunctionType) -> bytes:
-    return hashlib.blake2b(description(function).encode()).digest()
+    return blake2b(description(function).encode()).digest()
 
 
 @functools.cache
@@ -91,7 +92,7 @@ def of_compiler() -> bytes:
     paths += [os.path.join(here, "arguments.py"), os.path.join(here, "operations.py")]
     if (numba := PathFinder.find_spec("numba")) and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))
-    digest = hashlib.blake2b(repr((sys.version_info[:2], llvmlite.__version__)).encode())
+    digest = blake2b(repr((sys.version_info[:2], llvmlite.__version__)).encode())
     for path in paths:
         with open(path, "rb") as file:
             digest.update(file.read())

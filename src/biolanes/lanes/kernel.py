@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import hashlib
 import itertools
 import os
 import struct
@@ -130,7 +129,7 @@ class Kernel:
 
         with _building:
             source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
-            digest = hashlib.blake2b(source + extra, digest_size=16).hexdigest()
+            digest = cache.blake2b(source + extra, digest_size=16).hexdigest()
             return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", announce_and_make)
 
     def _link(self, target: Target, choices: Choices) -> tuple[linker.Entry, struct.Struct]:

@@ -1,7 +1,6 @@
 """The machines that kernels are compiled for, and which of them a thread is using."""
 
 import functools
-import hashlib
 import os
 import threading
 from collections.abc import Iterator
@@ -56,7 +55,7 @@ def cpu_targets() -> tuple[Target, ...]:
     """
     if (processor := _processor()) is None:
         return _ask_llvm()
-    name = "processor-" + hashlib.blake2b(fingerprint.of_compiler() + processor, digest_size=16).hexdigest()
+    name = "processor-" + cache.blake2b(fingerprint.of_compiler() + processor, digest_size=16).hexdigest()
     table = cache.fetch(name, lambda: "\n".join("\t".join(map(str, target[:5])) for target in _ask_llvm()).encode())
     rows = (line.split("\t") for line in table.decode().splitlines())
     return tuple(Target(name, triple, model, features, int(size)) for name, triple, model, features, size in rows)
