@@ -1,5 +1,7 @@
 """LU, Cholesky and QR of one large matrix, by tiles."""
 
+import threading
+
 import numpy as np
 from numpy.linalg import LinAlgError
 
@@ -15,6 +17,19 @@ LEAF = 64
 """Columns that the recursive panel leaves to LAPACK."""
 WIDEST_REFLECTOR_BLOCK = 128
 """The work of merging reflectors grows with the square of their number."""
+
+
+_KEPT_BYTES = 64 << 20
+_spare = threading.local()
+
+
+def _spare_bytes(size: int) -> Array:
+    """Memory that this thread's next call gets again, unless it is too much to keep."""
+    if size > _KEPT_BYTES:
+        return np.empty(size, np.uint8)
+    if len(getattr(_spare, "block", ())) < size:
+        _spare.block = np.empty(size, np.uint8)
+    return _spare.block
 
 
 def _eliminate(lower: Array, swaps: Array, right: Array, strassen: int, inverse: Array | None = None) -> None:
@@ -51,7 +66,11 @@ def lu(a: Array, plan: Plan, dtype: np.dtype | None = None) -> tuple[Array, Arra
     A lower precision than a's is for refinement, which checks its result. So then the updates multiply by each
     triangle's inverse, which is faster than substitution but has a weaker error bound.
     """
-    factors, steps = fortran.empty(*a.shape, dtype or a.dtype), min(a.shape)  # type: ignore[call-arg]
+    steps = min(a.shape)
+    if dtype is None or dtype == a.dtype:
+        factors = np.empty(a.shape, a.dtype, order="F")
+    else:  # these last only for one solve, and the first touch of new pages can cost a third of its time
+        factors = np.ndarray(a.shape, dtype, _spare_bytes(a.size * dtype.itemsize), order="F")
 
     def factor_panel(tile: Array, first: int) -> tuple[Array, Array, Array | None]:
         swaps, inverse = _recursive_lu(tile[first:], plan.strassen), None
