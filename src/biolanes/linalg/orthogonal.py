@@ -51,7 +51,7 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
     elif pivoting:
         results = stack.apply(functools.partial(plain.pivoted_qr, mode), NOT_CONVERGED, stacked=False)
     else:
-        results = stack.apply(lambda a: np.linalg.qr(a, mode), NOT_CONVERGED)  # type: ignore[call-overload]
+        results = stack.apply(functools.partial(np.linalg.qr, mode=mode), NOT_CONVERGED)
     stack.finish(*results)
     if mode in ("r", "raw"):
         return results if len(results) > 1 else results[0]

@@ -1,5 +1,6 @@
 """Hermitian eigenproblems, singular values, and what is made of them."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,7 +77,9 @@ def svd(
         function = large.algorithm("two_stage.svd", stack, full=full_matrices, vectors=compute_uv)
         results = stack.apply(function, NOT_CONVERGED, stacked=False)
     else:
-        results = stack.apply(lambda a: np.linalg.svd(a, full_matrices, compute_uv), NOT_CONVERGED)  # type: ignore[call-overload]
+        results = stack.apply(
+            functools.partial(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv), NOT_CONVERGED
+        )
     stack.finish(*results)
     return SVDResult(*results) if compute_uv else results[0]
 

@@ -37,6 +37,8 @@ class Stack:
         method: "auto" for the tuner's choice, or "lanes", "lapack", or one of the routine's `methods`.
         tile: The width of a tile, for the methods that have one.
         strassen: Whether large products use Strassen-Winograd; or the least size of a product that does.
+        cluster, resume: Dask workers to run on, and a folder of checkpoints.
+        grid: The rows and columns of workers that hold one large matrix; by default the tuner's choice.
     """
 
     def __init__(
@@ -52,6 +54,9 @@ class Stack:
         strassen: bool | int = False,
         threads: int | None = None,
         device: Any = "auto",
+        cluster: Any = None,
+        resume: Any = None,
+        grid: tuple[int, int] | None = None,
     ) -> None:
         a, last = operands[0], operands[-1]
         self.routine, self.operands, self.errors, self.threads, self.device = routine, operands, errors, threads, device
@@ -64,13 +69,20 @@ class Stack:
         self.dtype, self.real = a.dtype, REAL_TYPE[a.dtype]
         self.status: Array | None = None  # flat; None while nothing has failed
         self.tile, self.strassen = tile, strassen
+        self.coarse = None
+        if (cluster is not None or resume is not None) and a.size and last.size:
+            from biolanes.linalg.spreading import Coarse
+
+            self.coarse = Coarse(cluster, resume, grid)
         if errors != "raise":
             check_choice("errors", errors, ("raise", "nan"))
-        if threads not in _USUAL_THREADS or device not in _ON_CPU:
+        if (threads not in _USUAL_THREADS or device not in _ON_CPU) and cluster is None:
             with flow.Runtime(threads, device):  # it names what is wrong with them
                 pass
         if method == "auto":
             method = tuning.table().method(self, methods, device not in _ON_CPU)
+            if self.coarse:
+                method = self.coarse.method(self, method, methods)
         else:
             check_choice("method", method, ("auto", "lanes", "lapack", *methods))
         self.method = method if a.size and last.size else "lapack"
@@ -87,6 +99,8 @@ class Stack:
 
     def launch(self, kernel: Any, entries: int, outputs: tuple[Array, ...], *options: Any) -> None:
         """Runs a kernel of `kernels/`, which needs room for so many entries for each matrix."""
+        if self.coarse:
+            return self.coarse.launch(self, kernel, entries, outputs, options)
         operands, status = list(map(self.flat, self.operands)), np.zeros(self.size + _MOST_LANES, np.uint8)
         real, size, (rows, columns) = self.real, self.size, operands[0].shape[1:]
         is_complex = self.dtype is not real and self.dtype.kind == "c"
@@ -111,7 +125,7 @@ class Stack:
                 (0 if form > COMPLEX else reals, width),
             )
 
-        if self.device in _ON_CPU and (size < _MOST_LANES or self._seconds() < WORTH_SHARING):
+        if self.device in _ON_CPU and (size < _MOST_LANES or self.seconds() < WORTH_SHARING):
             kernel(*arguments(0, size))
         else:
             with flow.Runtime(self.threads, self.device) as runtime:
@@ -130,6 +144,8 @@ class Stack:
             stacked: Whether the function takes stacks itself.
             checked: Whether a first result that is not finite is a failure too.
         """
+        if self.coarse:
+            return self.coarse.apply(self, function, reason, stacked, checked)
 
         if self.threads == 1 and self.rows * self.columns >= _THREADED_BLAS:
             function = _on_one_thread(function)
@@ -167,7 +183,7 @@ class Stack:
             assert results is not None
             return results
 
-        whole = not self.shape or (stacked and self._seconds() < WORTH_SHARING)
+        whole = not self.shape or (stacked and self.seconds() < WORTH_SHARING)
         if whole and (results := attempt(*self.operands)) is not None:
             return results
         if self.size == 1 and not whole and (results := attempt(*[a.reshape(a.shape[-2:]) for a in self.operands])):
@@ -194,14 +210,14 @@ class Stack:
             for result in results:
                 result[status != 0] = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(result.dtype.kind, -1)
 
-    def _seconds(self) -> float:
+    def seconds(self) -> float:
         """A rough guess at one core's time."""
         entries = self.rows * (self.columns + self.sides)
         steps = entries * (min(self.rows, self.columns) + 8) * tuning.WEIGHTS.get(self.routine, 1)
         return self.size * (steps * self.dtype.itemsize * 5e-12 if self.method == "lanes" else steps * 6e-11 + 1e-7)
 
     def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
-        seconds, portable = self._seconds(), self.method == "lanes"
+        seconds, portable = self.seconds(), self.method == "lanes"
         if not portable and (self.size < _FEWEST_SHARED or seconds < 10 * WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:

@@ -226,6 +226,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
     if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
         return np.matmul(a, b)
     stack = Stack("matmul", (matrices(a), matrices(b)), ("strassen",), **options)
+    if stack.coarse and stack.method != "lanes":
+        return stack.coarse.multiply(stack)
     if stack.method == "lapack":
         return np.matmul(a, b)
     c = stack.empty(stack.rows, stack.sides)

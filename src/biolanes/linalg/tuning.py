@@ -93,6 +93,22 @@ class Table(NamedTuple):
         return next((width for most, width in self.tiles if order <= most), self.tiles[-1][1])
 
 
+def grid(workers: int, rows: int, columns: int, tile: int, shares: str | None) -> tuple[int, int]:
+    """The P x Q grid of workers in which each receives the least of a factorization, by a model and not by measurement.
+
+    For each panel, a worker gets 1/P of it. With P > 1 it also gets the shared rows of 1/Q of the tiles (twice as many
+    with pivots), and takes its turn at joining a tile. Columns of the grid beyond the number of tiles would be idle.
+    """
+
+    def traffic(shape: tuple[int, int]) -> float:
+        height, width = shape
+        across = ((1 + (shares == "pivots")) * columns + rows / height) / width if height > 1 else 0
+        return (rows / height + across) * max(1, 2 * width * tile / columns) ** 2
+
+    heights = [height for height in range(1, workers + 1 if shares else 2) if workers % height * 8 <= workers]
+    return min(((height, workers // height) for height in heights), key=traffic)
+
+
 def path() -> str:
     """Where this machine's table is kept. Machines that share a home folder have one each."""
     name = hashlib.blake2b(repr(lanes.cpu_targets()[0]).encode(), digest_size=6).hexdigest()

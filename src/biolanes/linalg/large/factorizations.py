@@ -72,9 +72,11 @@ def lu(a: Array, plan: Plan, dtype: np.dtype | None = None) -> tuple[Array, Arra
     else:  # these last only for one solve, and the first touch of new pages can cost a third of its time
         factors = np.ndarray(a.shape, dtype, _spare_bytes(a.size * dtype.itemsize), order="F")
 
+    inverts = factors.dtype != a.dtype
+
     def factor_panel(tile: Array, first: int) -> tuple[Array, Array, Array | None]:
         swaps, inverse = _recursive_lu(tile[first:], plan.strassen), None
-        if factors.dtype != a.dtype:
+        if inverts:
             inverse = tile[first : first + len(swaps)].T.copy()
             lapack("trtri", tile.dtype, "L", "U", len(swaps), inverse.T)
         return tile.T, swaps, inverse
@@ -84,7 +86,13 @@ def lu(a: Array, plan: Plan, dtype: np.dtype | None = None) -> tuple[Array, Arra
 
     with plan.runtime():
         panels = sweep(
-            factors, steps, plan, lambda at: fortran.copy_into(factors[:, at], a[:, at]), factor_panel, apply_panel
+            factors,
+            steps,
+            plan,
+            lambda at: fortran.copy_into(factors[:, at], a[:, at]),
+            factor_panel,
+            apply_panel,
+            "pivots",
         )
         tiles = cuts(0, steps, plan.tile)
         swaps = np.concatenate([panel[1] + at.start for panel, at in zip(panels, tiles, strict=True)])
@@ -111,7 +119,7 @@ def cholesky(a: Array, plan: Plan, dtype: np.dtype | None = None) -> Array:
     def load(at: slice) -> None:
         fortran.copy_into(lower[at.start :, at], a[at.start :, at])
 
-    sweep(lower, len(a), plan, load, factor_panel, apply_panel)
+    sweep(lower, len(a), plan, load, factor_panel, apply_panel, "corner")
     return lower
 
 

@@ -21,12 +21,16 @@ T = TypeVar("T")
 
 
 class Plan(NamedTuple):
-    """`strassen` is the least size of a product that uses it, or 0."""
+    """`strassen` is the least size of a product that uses it, or 0.
+
+    With a `grid` of workers, or () for the tuner's, tiles go to the runtime's cluster and checkpoints.
+    """
 
     tile: int
     strassen: int = 0
     threads: int | None = None
     device: Any = "auto"
+    grid: tuple[int, ...] | None = None
 
     def runtime(self) -> flow.Runtime:
         return flow.Runtime(self.threads, self.device)
@@ -56,6 +60,7 @@ def sweep(
     load: Callable[[slice], object] | None,
     factor_panel: Callable[[Array, int], Any],
     apply_panel: Callable[[Any, Array, int, int], object],
+    shares: str | None = None,
 ) -> list[Any]:
     """Factors the first `steps` columns of `a`, which is in Fortran's order, in place. Returns the panels.
 
@@ -64,9 +69,18 @@ def sweep(
         factor_panel: Factors a tile, given its first column, and returns what updates need: a panel. Its arrays are in
             C's order, which is how they come back from a device.
         apply_panel: Updates a tile, given a panel, the tile, and the first columns of the panel and the tile.
+        shares: The only rows that the update of another row depends on: the tile's "corner", or those that the
+            "pivots" move. Then the panel is the transposed tile, or a tuple that starts with it and the swaps.
+            By default, all. It tells how a tile can be parted among workers.
     """
     panels = cuts(0, steps, plan.tile)
     tiles = panels + cuts(steps, a.shape[1], plan.tile)
+    if plan.grid is not None:
+        from biolanes.linalg.large import grid
+
+        if load is not None:
+            plan.each(load, tiles)
+        return grid.sweep(a, tiles, len(panels), plan, shares, factor_panel, apply_panel)
     graph = flow.Graph("factorization")
     tile, panel = graph.items("tile"), graph.items("panel")  # tile[k, j] is tile j, transposed, after k updates
 
