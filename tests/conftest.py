@@ -1,4 +1,6 @@
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -55,8 +57,7 @@ def cluster():
     """A Dask client with two one-thread worker processes on the loopback address."""
     distributed = pytest.importorskip("distributed")
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
-    with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet) as workers,
-        distributed.Client(workers, set_as_default=False) as client,
-    ):
+    with mock.patch.dict(os.environ):  # Dask would leave OMP_NUM_THREADS=1 behind
+        workers = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet)
+    with workers, distributed.Client(workers, set_as_default=False) as client:
         yield client

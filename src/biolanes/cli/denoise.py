@@ -1,19 +1,13 @@
 """`biolanes denoise`: remove noise and blur from a scan."""
 
 import argparse
-import os
-import sys
 
 from biolanes.cli.image_options import add_reading_options, read_image
-from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime
+from biolanes.cli.outputs import refuse_clashes, summary_stream
 from biolanes.imaging.formats.volumes import check_destination, read, write
 from biolanes.imaging.noise import MODELS
 from biolanes.imaging.restoration import METHODS, Restoration, denoise
-
-
-def lengths(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
 
 
 def configure(parser: Parser) -> None:
@@ -38,8 +32,7 @@ def run(options: argparse.Namespace) -> None:
         kernel = read(options.kernel).real() if options.kernel else None
         restored = denoise(read_image(options.volume, options), kernel=kernel, **choices)
         write(restored, options.output)
-    piped = options.output == "-" or os.path.realpath(options.output) == os.path.realpath("/dev/stdout")
-    print(_summary(restored.history), file=sys.stderr if piped else sys.stdout)
+    print(_summary(restored.history), file=summary_stream([options.output]))
 
 
 def _summary(done: Restoration) -> str:

@@ -46,6 +46,10 @@ def whole_number(least: int) -> Callable[[str], int]:
     return parse
 
 
+def lengths(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
 def add_runtime_options(parser: Parser) -> argparse._ArgumentGroup:
     """Add --threads, --device, --trace and --quiet, which every command that computes takes."""
     group = parser.add_argument_group("where and how to run")

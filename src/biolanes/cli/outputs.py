@@ -2,9 +2,10 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 from biolanes import InputError
 from biolanes.files import input_name, open_output
@@ -69,3 +70,9 @@ def with_companions(*paths: str) -> list[str]:
     """Inputs, and the pressed files and indexes beside them, which may be read in their place."""
     beside = (path + ending for path in paths for ending in (".h3m", ".h3f", ".h3p", ".h3i", ".ssi"))
     return [*paths, *filter(os.path.exists, beside)]
+
+
+def summary_stream(outputs: Iterable[str]) -> TextIO:
+    """Standard output, unless an image goes there."""
+    piped = any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
+    return sys.stderr if piped else sys.stdout

@@ -2,12 +2,11 @@
 
 import argparse
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 from biolanes import InputError
-from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
-from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, lengths, runtime, whole_number
+from biolanes.cli.outputs import refuse_clashes, summary_stream
 from biolanes.files import open_output
 
 if TYPE_CHECKING:
@@ -63,10 +62,6 @@ def _add_ct(parser: Parser) -> None:
     add("--slices", type=whole_number(1), metavar="N", help="of a cone beam (default: the detector's height)")
 
 
-def lengths(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
-
-
 def _add_mri(parser: Parser) -> None:
     add = parser.add_argument
     add("--method", type=str.lower, choices=("tv", "wavelet", "iht", "cosamp"), help="(default: tv)")
@@ -112,8 +107,7 @@ def run(options: argparse.Namespace) -> None:
 
         with open_output(options.preview) as stream:
             write_preview(volume, stream, volume.history.unit)
-    piped = options.output == "-" or os.path.realpath(options.output) == os.path.realpath("/dev/stdout")
-    print(_summary(volume), file=sys.stderr if piped else sys.stdout)
+    print(_summary(volume), file=summary_stream([options.output]))
 
 
 def _summary(volume: "Volume") -> str:

@@ -1,15 +1,11 @@
 """`biolanes register`: align one scan with another."""
 
 import argparse
-import os
-import sys
-from collections.abc import Iterable
-from typing import TextIO
 
 from biolanes import InputError, flow, imaging
 from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.outputs import refuse_clashes, summary_stream
 from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.registration import result, stages
@@ -70,9 +66,3 @@ def run(options: argparse.Namespace) -> None:
 def _labels(path: str, moving: Volume) -> Volume:
     """An image is sampled on its own grid, in one step. DICOM structures are first drawn on the moving scan's."""
     return imaging.read_mask(path, moving) if holds_dicom(path) else imaging.read(path)
-
-
-def summary_stream(outputs: Iterable[str]) -> TextIO:
-    """Standard output, unless an image goes there."""
-    piped = any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
-    return sys.stderr if piped else sys.stdout

@@ -8,8 +8,7 @@ import numpy as np
 from biolanes import imaging
 from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.cli.outputs import refuse_clashes
-from biolanes.cli.register import summary_stream
+from biolanes.cli.outputs import refuse_clashes, summary_stream
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.segmentation.contours import METHODS
 

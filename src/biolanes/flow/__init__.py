@@ -4,9 +4,9 @@
 share one set of workers.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from biolanes.exports import lazily
 from biolanes.flow.budget import default_threads
 from biolanes.flow.runtime import Runtime
 from biolanes.flow.streams import map, stream
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from biolanes.flow.places import Place, machine
     from biolanes.flow.tiles import Tiles
 
-# Loaded on first use, because a short command feels every module that it imports.
-_LAZY = {
+_HOMES = {
     "bars": ("progress",),
     "coarse": ("distribute",),
     "device": ("Device", "current_device", "empty", "resident", "to_host"),
@@ -60,10 +59,4 @@ __all__ = [
     "to_host",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _LAZY.items():
-        if name in names:
-            value = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return value
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__ = lazily(__name__, _HOMES)

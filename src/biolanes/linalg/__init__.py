@@ -3,8 +3,9 @@
 Every routine for stacks takes `errors`, `method`, `threads` and `device`. docs/linalg.md is the manual.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from biolanes.exports import lazily
 
 # ruff: noqa: F401
 if TYPE_CHECKING:
@@ -36,14 +37,4 @@ _HOMES = {
 
 __all__ = [name for names in _HOMES.values() for name in names]
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            value = globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return value
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazily(__name__, _HOMES)

@@ -1,7 +1,8 @@
 """Hidden Markov models with any transition matrix, over many sequences at once. docs/markov.md is the manual."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from biolanes.exports import lazily
 
 if TYPE_CHECKING:
     from biolanes.markov.decoding import viterbi
@@ -11,19 +12,9 @@ if TYPE_CHECKING:
 __all__ = ["Fit", "baum_welch", "forward", "posteriors", "viterbi"]
 
 _HOMES = {
-    "Fit": "training",
-    "baum_welch": "training",
-    "forward": "smoothing",
-    "posteriors": "smoothing",
-    "viterbi": "decoding",
+    "decoding": ("viterbi",),
+    "smoothing": ("forward", "posteriors"),
+    "training": ("Fit", "baum_welch"),
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazily(__name__, _HOMES)

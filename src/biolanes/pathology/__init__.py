@@ -1,7 +1,8 @@
 """Exact comparison of whole-slide segmentations, from outlines or label masks."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from biolanes.exports import lazily
 
 if TYPE_CHECKING:
     from biolanes.pathology.areas import intersection_area
@@ -34,13 +35,4 @@ _HOMES = {
     "voting": ("Consensus", "consensus"),
 }
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazily(__name__, _HOMES)

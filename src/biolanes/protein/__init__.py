@@ -1,7 +1,8 @@
 """Profile-HMM search of protein and nucleotide sequences, with HMMER 3.4's results."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from biolanes.exports import lazily
 
 if TYPE_CHECKING:
     from biolanes.protein.aligning import align
@@ -43,32 +44,22 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Alignment": "multiple",
-    "Hits": "results",
-    "Iterated": "iterating",
-    "Model": "records",
-    "Table": "table",
-    "align": "aligning",
-    "build": "building.builder",
-    "convert": "converting",
-    "fetch": "fetching",
-    "hmm2pfam": "plan7.results",
-    "hmm2search": "plan7.results",
-    "jackhmmer": "iterating",
-    "phmmer": "querying",
-    "press": "pressing",
-    "read_alignments": "formats.alignments",
-    "read_models": "formats.models",
-    "scan": "scanning",
-    "search": "searching",
+    "aligning": ("align",),
+    "building.builder": ("build",),
+    "converting": ("convert",),
+    "fetching": ("fetch",),
+    "formats.alignments": ("read_alignments",),
+    "formats.models": ("read_models",),
+    "iterating": ("Iterated", "jackhmmer"),
+    "multiple": ("Alignment",),
+    "plan7.results": ("hmm2pfam", "hmm2search"),
+    "pressing": ("press",),
+    "querying": ("phmmer",),
+    "records": ("Model",),
+    "results": ("Hits",),
+    "scanning": ("scan",),
+    "searching": ("search",),
+    "table": ("Table",),
 }
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazily(__name__, _HOMES)

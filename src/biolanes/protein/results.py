@@ -57,7 +57,7 @@ def domain_table(ranking: Ranking, alignments: bool) -> Table:
     if alignments:
         from biolanes.protein.formats.alignment_text import strings
 
-        columns |= {name: _text(lines) for name, lines in strings(ranking).items()}
+        columns |= {name: text_column(lines) for name, lines in strings(ranking).items()}
     return Table(**columns, **_context(ranking, hits))
 
 
@@ -68,11 +68,11 @@ def _queries(ranking: Ranking, hits: NDArray[np.intp]) -> list[Query]:
 def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
     queries, labels = _queries(ranking, hits), [ranking.labels[hit] for hit in hits.tolist()]
     return {
-        "target": _text([label.name for label in labels]),
-        "target_accession": _text([label.accession for label in labels]),
+        "target": text_column([label.name for label in labels]),
+        "target_accession": text_column([label.accession for label in labels]),
         "target_length": ranking.hits.target_length[hits],
-        "query": _text([query.label.name for query in queries]),
-        "query_accession": _text([query.label.accession for query in queries]),
+        "query": text_column([query.label.name for query in queries]),
+        "query_accession": text_column([query.label.accession for query in queries]),
         "query_length": np.array([query.length for query in queries], np.int64),
     }
 
@@ -84,11 +84,11 @@ def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]
         "domZ": np.array([query.domZ for query in queries], np.float64),
         **({"query_index": np.array([query.place for query in queries], np.int64)} if ranking.scanned else {}),
         "target_index": ranking.hits.target_index[hits],
-        "description": _text([ranking.labels[hit].description for hit in hits.tolist()]),
+        "description": text_column([ranking.labels[hit].description for hit in hits.tolist()]),
     }
 
 
-def _text(texts: list[str]) -> NDArray[Any]:
+def text_column(texts: list[str]) -> NDArray[Any]:
     """Bytes of a file that are not UTF-8 become escapes such as \\xe9, which every consumer of text can hold."""
     valid = [text if text.isascii() else encode(text).decode(errors="backslashreplace") for text in texts]
     return np.array(valid, np.dtypes.StringDType())

@@ -13,7 +13,7 @@ from biolanes.protein.plan7.comparing import Found, join
 from biolanes.protein.plan7.records import Card, Options, settle
 from biolanes.protein.plan7.searching import Ranking, Search, Sequences
 from biolanes.protein.plan7.text import lines_of
-from biolanes.protein.results import Hits, _text
+from biolanes.protein.results import Hits, text_column
 from biolanes.protein.table import Table
 
 _HIT_COLUMNS = "evalue score domains"
@@ -82,7 +82,7 @@ def _gather(cards: list[Card], rankings: Iterable[Ranking], alignments: bool) ->
         hits, domains = (rows[rows.reported] for rows in ranking[:2])
         lines = [lines_of(text) for text in domains.alignment] if alignments else []
         wanted = _LINE_COLUMNS if alignments else {}
-        aligned = {name: _text([decode(each[line]) for each in lines]) for name, line in wanted.items()}
+        aligned = {name: text_column([decode(each[line]) for each in lines]) for name, line in wanted.items()}
         tables = (
             _table(cards, ranking, hits, _HIT_COLUMNS, {}),
             _table(cards, ranking, domains, _DOMAIN_COLUMNS, aligned),
@@ -95,15 +95,15 @@ def _table(cards: list[Card], ranking: Ranking, rows: Table, names: str, more: d
     models = [cards[index] for index in rows.model.tolist()]
     labels = [ranking.labels[index] for index in rows.sequence.tolist()]
     return Table(
-        sequence=_text([label.name for label in labels]),
-        sequence_accession=_text([label.accession for label in labels]),
+        sequence=text_column([label.name for label in labels]),
+        sequence_accession=text_column([label.accession for label in labels]),
         sequence_length=rows.length,
-        model=_text([card.name for card in models]),
-        model_accession=_text([card.accession for card in models]),
+        model=text_column([card.name for card in models]),
+        model_accession=text_column([card.accession for card in models]),
         model_length=np.array([card.nodes for card in models], np.int64),
         **{name: rows[name] for name in names.split()},
         **more,
         Z=np.full(len(rows), float(ranking.Z)),
         sequence_index=rows.sequence,
-        description=_text([label.description for label in labels]),
+        description=text_column([label.description for label in labels]),
     )
