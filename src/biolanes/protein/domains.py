@@ -18,8 +18,8 @@ from biolanes.protein.profile import Pack, bounds_of
 from biolanes.protein.records import SequenceBlock
 from biolanes.protein.regions import Candidates, whole
 
-_MOST_SHARED_CELLS = 1 << 23
-"""Stretches that would make a larger matrix together are taken one at a time."""
+_MOST_SHARED_CELLS, _MOST_SPARSE_CELLS = 1 << 23, 1 << 20
+"""Stretches that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
 
 
 class Envelopes(NamedTuple):
@@ -58,7 +58,8 @@ def first_random_state(seed: int) -> int:
 def _steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, threads: int) -> Iterator[_Step]:
     depths, seats = np.diff(pack.odds().first), grouping.seat(stretches, chosen, width)
     work = grouping.work_of(stretches, seats, depths)
-    apart = (work * width > _MOST_SHARED_CELLS) | (np.count_nonzero(seats >= 0, axis=1) == 1)
+    fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
+    apart = (fill == 1) | (work * width > np.where(fill < seats.shape[1] * 0.6, _MOST_SPARSE_CELLS, _MOST_SHARED_CELLS))
     singles = seats[apart].reshape(-1, 1)
     for part in (singles[singles[:, 0] >= 0], seats[~apart]):
         for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
