@@ -54,10 +54,12 @@ def measure(command: list[object], output: Path, **variables: str) -> tuple[floa
     return seconds, Counter(line for line in lines[:2] + lines[4:] if b"P(chi-square)" not in line)
 
 
-def compare(case: str, program: str, arguments: list[object], scratch: Path) -> bool:
+def compare(case: str, program: str, arguments: list[object], scratch: Path, device: str) -> bool:
     command, variables = [program, "--cpu", 1, *arguments], {"BIOLANES_ISA": "avx2"} if case == "avx2" else {}
     theirs, wanted = measure(command, scratch / "output")
-    runs = [measure([*BIOLANES, *command], scratch / "output", **variables) for _ in range(1 + RUNS)]
+    runs = [
+        measure([*BIOLANES, *command, "--device", device], scratch / "output", **variables) for _ in range(1 + RUNS)
+    ]
     ours, found = min(seconds for seconds, _ in runs), runs[0][1]
     different = max((wanted - found).total(), (found - wanted).total())
     job = " ".join([program, *(Path(str(word)).stem for word in arguments)])
@@ -71,14 +73,15 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=" ".join(CASES))
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein")
     parser.add_argument("--also", nargs=2, action="append", default=[], metavar=("MODEL", "SEQUENCES"))
+    parser.add_argument("--device", default="auto", help="passed to biolanes")
     options, met = parser.parse_args(), []
     print("| Case | Job | HMMER, s | biolanes, s | Ratio | Lines that differ |\n" + "|---" * 6 + "|")
     with tempfile.TemporaryDirectory() as folder:
         for case in options.cases or CASES:
             program, *switches, models, sequences = CASES[case]
             files = [unpack(options.data, name, Path(folder)) for name in (models, sequences)]
-            met.append(compare(case, program, [*switches, *files], Path(folder)))
-        met += [compare("also", "hmm2search", files, Path(folder)) for files in options.also]
+            met.append(compare(case, program, [*switches, *files], Path(folder), options.device))
+        met += [compare("also", "hmm2search", files, Path(folder), options.device) for files in options.also]
     return 0 if all(met) else 1
 
 

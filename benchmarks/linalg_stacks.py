@@ -133,7 +133,7 @@ def compare(options: argparse.Namespace) -> None:
                 count = min(options.most, int(options.megabytes * 2**20 / 8 / order**2))
                 operands = problem(routine, count, order, code)
                 check(routine, operands, OURS[routine](*operands))
-                ours = best_seconds(OURS[routine], *operands, threads=options.threads) / count
+                ours = best_seconds(OURS[routine], *operands, threads=options.threads, device=options.device) / count
                 times = []
                 for name, routines in peers.items():
                     # SciPy and NumPy's lstsq go through Python for each matrix, and would take minutes.
@@ -175,6 +175,7 @@ def main() -> None:
     parser.add_argument("--most", type=int, default=100_000, help="matrices in a stack")
     parser.add_argument("--threads", type=int, help="for biolanes; the peers keep their defaults")
     parser.add_argument("--floor", action="store_true")
+    parser.add_argument("--device", default="auto", help="passed to biolanes")
     options = parser.parse_args()
     (floor if options.floor else compare)(options)
 

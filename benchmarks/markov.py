@@ -7,6 +7,7 @@ So does biolanes, and also a list, which it has to join and split. The exit stat
 is missed.
 """
 
+import argparse
 import logging
 import sys
 import time
@@ -55,11 +56,11 @@ def race(*runners: Callable[[], Any]) -> tuple[list[float], list[Any]]:
     return best, answers
 
 
-def decode(case: Case, target: float) -> bool:
+def decode(case: Case, target: float, where: dict[str, Any]) -> bool:
     (theirs, ours, listed), ((total, path), (joined, log_p), (paths, _)) = race(
         lambda: case.peer().decode(case.column, case.lengths),
-        lambda: markov.viterbi(*case.model, case.column, lengths=case.lengths, threads=1),
-        lambda: markov.viterbi(*case.model, case.sequences, threads=1),
+        lambda: markov.viterbi(*case.model, case.column, lengths=case.lengths, **where),
+        lambda: markov.viterbi(*case.model, case.sequences, **where),
     )
     same = (
         (path == joined).all() and (path == np.concatenate(paths)).all() and np.isclose(total, log_p.sum(), rtol=1e-12)
@@ -69,14 +70,14 @@ def decode(case: Case, target: float) -> bool:
     return same and theirs / ours >= target
 
 
-def others(case: Case) -> bool:
+def others(case: Case, where: dict[str, Any]) -> bool:
     data, model = (case.column, case.lengths), (*case.model, case.sequences)
     jobs = [
-        (lambda peer: peer.score(*data), lambda: markov.forward(*model, threads=1).sum()),
-        (lambda peer: peer.predict_proba(*data), lambda: np.concatenate(markov.posteriors(*model, threads=1)[0])),
+        (lambda peer: peer.score(*data), lambda: markov.forward(*model, **where).sum()),
+        (lambda peer: peer.predict_proba(*data), lambda: np.concatenate(markov.posteriors(*model, **where)[0])),
         (
             lambda peer: peer.fit(*data).transmat_,
-            lambda: markov.baum_welch(*model, iterations=ITERATIONS, threads=1).transitions,
+            lambda: markov.baum_welch(*model, iterations=ITERATIONS, **where).transitions,
         ),
     ]
     cells, same = [], True
@@ -91,7 +92,11 @@ def others(case: Case) -> bool:
 
 def main() -> int:
     logging.disable()  # hmmlearn warns that the larger models have too little data
-    wanted, met = sys.argv[1:] or ["many", "one", "others"], []
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="any of many, one and others (default: all)")
+    parser.add_argument("--device", default="auto", help="passed to biolanes")
+    options = parser.parse_args()
+    wanted, where, met = options.cases or ["many", "one", "others"], {"threads": 1, "device": options.device}, []
     for name, shapes, target in ("many", MANY, 10), ("one", ONE, 1):
         if name in wanted:
             print(f"\nViterbi on {name}; the target is {target}x\n")
@@ -100,11 +105,11 @@ def main() -> int:
                 + "|---" * 8
                 + "|"
             )
-            met += [decode(Case(*shape), target) for shape in shapes]
+            met += [decode(Case(*shape), target, where) for shape in shapes]
     if "others" in wanted:
         print("\nRatios to hmmlearn's default, and to its implementation='scaling'\n")
         print("| States | Sequences | Steps | Forward | Posteriors | Baum-Welch | Same |\n" + "|---" * 7 + "|")
-        met += [others(Case(*shape)) for shape in OTHERS]
+        met += [others(Case(*shape), where) for shape in OTHERS]
     return 0 if all(met) else 1
 
 

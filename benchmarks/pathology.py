@@ -166,7 +166,8 @@ def process(*arguments: object) -> Cost:
 def whole_process(options: argparse.Namespace, suffix: str, peers: dict[str, str], target: float) -> Iterator[Row]:
     for kind in options.kinds:
         paths = slide_files(options, kind, suffix)
-        ours = min(process("-m", "biolanes", "compare", *paths, "--json", "-") for _ in range(3))
+        command = "-m", "biolanes", "compare", *paths, "--json", "-", "--device", options.device
+        ours = min(process(*command) for _ in range(3))
         for peer, script in peers.items():
             theirs = process("-c", script, *paths)
             sound = abs(ours.answer - theirs.answer) < 1e-9 and ours.megabytes < 2000
@@ -267,6 +268,7 @@ def main() -> int:
     parser.add_argument("--objects", type=int, default=1_000_000, help="on each side of a slide")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--keep", type=Path, help="a folder to keep the slides in, for the next run")
+    parser.add_argument("--device", default="auto", help="for the whole processes")
     options, missed = parser.parse_args(), False
     print("| Case | Peer | Peer, s | biolanes, s | Ratio | Target | |\n|---|---|--:|--:|--:|--:|---|")
     with tempfile.TemporaryDirectory() as scratch:

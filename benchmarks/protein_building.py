@@ -170,10 +170,11 @@ def rows(bench: Bench, name: str) -> Iterator[list[object]]:
     outputs = [Output(bench.scratch / f"{program}.result", bench.scratch / f"{program}.txt") for program in range(3)]
     for threads in bench.options.threads:
         cpu = [] if name == "hmmalign" else ["--cpu", 0 if threads == 1 else threads]
+        ours_alone = ["--quiet", "--cpu", threads, "--device", bench.options.device]
         commands = [
             [hmmer_binary().with_name(name), *cpu, *case.options(outputs[0])],
             [sys.executable, "-c", PYHMMER, name, threads, outputs[1].result],
-            [Path(sys.executable).with_name("biolanes"), name, "--quiet", "--cpu", threads, *case.options(outputs[2])],
+            [Path(sys.executable).with_name("biolanes"), name, *ours_alone, *case.options(outputs[2])],
         ]
         costs = []
         for _ in range(bench.options.rounds):
@@ -194,6 +195,7 @@ def main() -> None:
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--rounds", type=int, default=2, help="the number of runs behind a time (default: 2)")
     add("--queries", type=int, help="up to 500 (default: 20 for phmmer, 10 for jackhmmer)")
+    add("--device", default="auto", help="passed to biolanes")
     options = parser.parse_args()
     if unknown := set(options.commands) - set(CASES):
         parser.error(f"there is no command {min(unknown)}")

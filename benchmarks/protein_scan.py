@@ -79,7 +79,7 @@ class Scans(Bench):
         if job.program == "HMMER":
             command = [hmmer("hmmscan"), "--cpu", 0 if job.threads == 1 else job.threads]
         else:
-            command = [BIOLANES, "hmmscan", "--quiet", "--cpu", job.threads]
+            command = [BIOLANES, "hmmscan", "--quiet", "--cpu", job.threads, "--device", self.options.device]
         for flag, ending in (("-o", ".txt"), ("--tblout", ".tbl"), ("--domtblout", ".dom")):
             self.output(job, ending).unlink(missing_ok=True)  # ext4 waits for the disk when a file is replaced
             command += [flag, self.output(job, ending)]
@@ -237,6 +237,7 @@ def main() -> None:
     add("--rounds", type=int, default=2, help="the least number of runs behind a time (default: 2)")
     add("--models", type=int, default=20_000, help="in the large library, which needs 0.25 MB of disk for each")
     add("--long", action="store_true", help="add the scans that take HMMER a minute or so")
+    add("--device", default="auto", help="passed to biolanes")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
