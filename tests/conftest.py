@@ -52,9 +52,12 @@ any_target = _target_fixture((*lanes.cpu_targets(), *EMULATED, emulated(75, desc
 """Both of those, and the code for the oldest GPUs, which have fewer instructions."""
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
-    """A Dask client with two one-thread worker processes on the loopback address."""
+    """A Dask client with two one-thread worker processes on the loopback address.
+
+    Its scheduler runs in this process, and would disturb later tests that count memory or threads.
+    """
     distributed = pytest.importorskip("distributed")
     quiet = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     with mock.patch.dict(os.environ):  # Dask would leave OMP_NUM_THREADS=1 behind

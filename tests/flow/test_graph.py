@@ -11,7 +11,7 @@ import pytest
 
 from biolanes import flow
 from biolanes.flow.testing import SimulatedDevice
-from tests.flow.probes import PATIENCE, Census, Gauge, stencil
+from tests.flow.probes import PATIENCE, Census, Gauge, flow_threads, stencil
 
 THREADS = pytest.mark.parametrize("threads", [1, 2, 8])
 
@@ -273,7 +273,7 @@ def test_a_loop_runs_until_a_reduction_says_that_it_has_converged(threads):
 def test_graphs_nest_on_the_same_workers(threads):
     gauge, graph, most_threads = Gauge(), flow.Graph(), []
     n = graph.items("n")
-    leaf = graph.step(writes=lambda k: n[k])(lambda k: most_threads.append(threading.active_count()) or gauge.work(1))
+    leaf = graph.step(writes=lambda k: n[k])(lambda k: most_threads.append(1 + len(flow_threads())) or gauge.work(1))
     add = graph.step(reads=lambda: [n[0], n[1]], writes=lambda: n["sum"])(lambda _, a, b: a + b)
 
     def plan(depth):
