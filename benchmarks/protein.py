@@ -41,13 +41,14 @@ LEAST_SECONDS = 3.0  # short searches are repeated for this long
 
 PYHMMER = """
 import sys, pyhmmer
-models, sequences, threads, prefix = sys.argv[1:]
+models, sequences, threads, prefix, *unfiltered = sys.argv[1:]
+options = dict(F1=1, F2=1, F3=1, bias_filter=False) if unfiltered else {}
 with pyhmmer.plan7.HMMFile(models) as file:
     models = list(file)
 with pyhmmer.easel.SequenceFile(sequences, digital=True, alphabet=models[0].alphabet) as file:
     sequences = file.read_block()
 with open(prefix + ".tbl", "wb") as targets, open(prefix + ".dom", "wb") as domains:
-    for index, hits in enumerate(pyhmmer.hmmsearch(models, sequences, cpus=int(threads))):
+    for index, hits in enumerate(pyhmmer.hmmsearch(models, sequences, cpus=int(threads), **options)):
         hits.write(targets, "targets", header=not index)
         hits.write(domains, "domains", header=not index)
 """
@@ -65,6 +66,7 @@ class Job(NamedTuple):
     sequences: Path
     threads: int = 1
     isa: str = ""  # BIOLANES_ISA
+    switches: tuple[str, ...] = ()  # only --max
 
 
 class Cost(NamedTuple):
@@ -117,7 +119,8 @@ class Bench:
         if job.program == "NumPy":
             return measure([sys.executable, "-c", "import numpy"])
         if job.program == "pyhmmer":
-            return measure([sys.executable, "-c", PYHMMER, job.models, job.sequences, job.threads, self.output(job)])
+            arguments = job.models, job.sequences, job.threads, self.output(job), *job.switches
+            return measure([sys.executable, "-c", PYHMMER, *arguments])
         if job.program == "HMMER":
             command = [hmmer_binary(), "--cpu", 0 if job.threads == 1 else job.threads]
         else:
@@ -127,7 +130,7 @@ class Bench:
             self.output(job, ending).unlink(missing_ok=True)  # ext4 waits for the disk when a file is replaced
             command += [flag, self.output(job, ending)]
         isa = {"BIOLANES_ISA": job.isa} if job.isa else {}
-        return measure([*command, job.models, job.sequences], **isa, **variables)
+        return measure([*command, *job.switches, job.models, job.sequences], **isa, **variables)
 
     def best(self, jobs: list[Job]) -> list[Cost]:
         """The first round, which fills the caches of code and files, counts only if it is the fastest."""
@@ -168,7 +171,7 @@ def table(title: str, heading: str, rows: Iterable[Iterable[object]]) -> None:
 
 
 def title(job: Job) -> str:
-    return f"{job.models.stem} x {job.sequences.stem}"
+    return " ".join([job.models.stem, "x", job.sequences.stem, *job.switches])
 
 
 class Agreement(NamedTuple):
@@ -187,7 +190,7 @@ def agreement_of(bench: Bench, job: Job) -> Agreement:
     def share(ours: list, theirs: list) -> float:
         return (Counter(ours) & Counter(theirs)).total() / max(len(ours), len(theirs)) if ours or theirs else 1.0
 
-    pair = job, Job("HMMER", job.models, job.sequences)
+    pair = job, Job("HMMER", job.models, job.sequences, switches=job.switches)
     hits = [[tuple(line.split()[:4]) for line in bench.lines(each, ".tbl")] for each in pair]
     rows = [list(bench.lines(each, ".dom")) for each in pair]
     scores: list[dict[tuple, list[tuple[float, float]]]] = [{}, {}]
@@ -231,7 +234,7 @@ def agreement(bench: Bench) -> None:
     table("Agreement with HMMER", heading, (row(Job("biolanes", *pair)) for pair in pairs + bench.options.also))
 
 
-def speed(bench: Bench, models: str, targets: dict[str, float]) -> None:
+def speed(bench: Bench, models: str, targets: dict[str, float], *switches: str) -> None:
     def rows() -> Iterator[list[object]]:
         for threads in bench.options.threads:
             ours = [search._replace(threads=threads, isa=isa) for isa in targets]
@@ -250,7 +253,7 @@ def speed(bench: Bench, models: str, targets: dict[str, float]) -> None:
                     verdict,
                 ]
 
-    search = Job("biolanes", bench.data(models), bench.data(DATABASE))
+    search = Job("biolanes", bench.data(models), bench.data(DATABASE), switches=switches)
     heading = (
         "Threads | Instructions | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster | Same domains | Target"
     )
@@ -330,6 +333,7 @@ def scale(bench: Bench, sequences: str) -> None:
 CASES = {
     "many": lambda bench: speed(bench, MANY, {"": 4, **held(2.5)}),
     "single": lambda bench: speed(bench, KINASE, {"": 2, **held(0)}),
+    "max": lambda bench: speed(bench, KINASE, {"": 5}, "--max"),
     "start-up": start_up,
     "agreement": agreement,
     "cold": cold,
