@@ -19,7 +19,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -344,21 +344,35 @@ CASES = {
 USUAL_CASES = list(CASES)[:-1]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all but the last)")
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein", help="the folder of hmm/ and seq/")
+def parser_for(description: str, cases: Collection[str], usual: str = "all") -> argparse.ArgumentParser:
+    """The options that the protein benchmarks share."""
+
+    def case(name: str) -> str:
+        if name not in cases:
+            raise argparse.ArgumentTypeError(f"there is no case {name}")
+        return name
+
+    def folder(text: str) -> Path:
+        if not Path(text).is_dir():
+            raise argparse.ArgumentTypeError(f"{text} is not a folder")
+        return Path(text)
+
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add, data = parser.add_argument, str(ROOT.parent / "shared" / "data" / "protein")
+    add("cases", nargs="*", type=case, metavar="CASE", help=f"any of {', '.join(cases)} (default: {usual})")
+    add("--data", type=folder, default=data, help="the folder of hmm/, msa/ and seq/")
     add("--device", default="auto", help="passed to biolanes")
     add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
     add("--rounds", type=int, default=2, help="the least number of runs behind a time (default: 2)")
+    return parser
+
+
+def main() -> None:
+    parser = parser_for(__doc__, CASES, "all but the last")
+    add = parser.add_argument
     add("--models", type=int, default=20_000, help="for the scale cases, which need 0.1 MB of temporary disk for each")
     add("--also", type=Path, nargs=2, action="append", default=[], metavar="FILE", help="more searches for agreement")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"there is no case {min(unknown)}")
-    if not options.data.is_dir():
-        parser.error(f"{options.data} is not a folder; give --data")
     with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
         bench = Bench(options, Path(scratch))
         print(f"# hmmsearch on {os.cpu_count()} CPUs, {instruction_set()}, --device {options.device}", flush=True)

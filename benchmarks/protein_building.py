@@ -7,7 +7,6 @@ their main text too, which pyhmmer can't. HMMER's one thread is `--cpu 0`; its h
 1 if a target is missed.
 """
 
-import argparse
 import os
 import re
 import sys
@@ -17,7 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from protein import DATABASE, KINASE, ROOT, Bench, hmmer_binary, instruction_set, measure, table
+from protein import DATABASE, KINASE, Bench, hmmer_binary, instruction_set, measure, parser_for, table
 
 SEEDS = ("Caudal_act", "LuxC", "Patched", "Pkinase", "RRM_1", "SMC_N", "XYPPX", "fn3")
 
@@ -188,21 +187,13 @@ def rows(bench: Bench, name: str) -> Iterator[list[object]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add = parser.add_argument
-    add("commands", nargs="*", metavar="COMMAND", help=f"any of {', '.join(CASES)} (default: all)")
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein", help="the folder of hmm/, msa/, seq/")
-    add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
-    add("--rounds", type=int, default=2, help="the number of runs behind a time (default: 2)")
-    add("--queries", type=int, help="up to 500 (default: 20 for phmmer, 10 for jackhmmer)")
-    add("--device", default="auto", help="passed to biolanes")
+    parser = parser_for(__doc__, CASES)
+    parser.add_argument("--queries", type=int, help="up to 500 (default: 20 for phmmer, 10 for jackhmmer)")
     options = parser.parse_args()
-    if unknown := set(options.commands) - set(CASES):
-        parser.error(f"there is no command {min(unknown)}")
     with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
         bench = Bench(options, Path(scratch))
         heading = "Command | Job | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster"
-        every = (row for name in options.commands or CASES for row in rows(bench, name))
+        every = (row for name in options.cases or CASES for row in rows(bench, name))
         table(f"{os.cpu_count()} CPUs, {instruction_set()}", heading + " | Agreement with HMMER | Target", every)
     sys.exit(bench.missed > 0)
 

@@ -7,7 +7,6 @@ each counts. All three write --tblout and --domtblout; HMMER and biolanes also w
 which pyhmmer can't. The exit status is 1 if a target is missed.
 """
 
-import argparse
 import filecmp
 import os
 import random
@@ -24,7 +23,6 @@ from protein import (
     MANY,
     PEERS,
     PROTEOME,
-    ROOT,
     Bench,
     Cost,
     Job,
@@ -32,6 +30,7 @@ from protein import (
     hmmer_binary,
     instruction_set,
     measure,
+    parser_for,
     table,
     title,
 )
@@ -229,20 +228,11 @@ CASES = {"proteome": proteome, "few": few, "agreement": agreement, "files": file
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = parser_for(__doc__, CASES)
     add = parser.add_argument
-    add("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)} (default: all)")
-    add("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein", help="the folder of hmm/ and seq/")
-    add("--threads", type=lambda text: [int(n) for n in text.split(",")], default=[1, 2], help="default: 1,2")
-    add("--rounds", type=int, default=2, help="the least number of runs behind a time (default: 2)")
     add("--models", type=int, default=20_000, help="in the large library, which needs 0.25 MB of disk for each")
     add("--long", action="store_true", help="add the scans that take HMMER a minute or so")
-    add("--device", default="auto", help="passed to biolanes")
     options = parser.parse_args()
-    if unknown := set(options.cases) - set(CASES):
-        parser.error(f"there is no case {min(unknown)}")
-    if not options.data.is_dir():
-        parser.error(f"{options.data} is not a folder; give --data")
     with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
         bench = Scans(options, Path(scratch))
         print(f"# hmmscan on {os.cpu_count()} CPUs, {instruction_set()}", flush=True)

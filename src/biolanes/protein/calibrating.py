@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from biolanes.protein import filters, regions, statistics
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.domains import first_random_state
+from biolanes.protein.kernels.sampling import MULTIPLIER
 from biolanes.protein.profile import Pack
 from biolanes.protein.records import SEQUENCE_PADDING, Calibration, Model, SequenceBlock
 
 Doubles = NDArray[np.float64]
 
 _HIGHEST_BITS = (255 - 190) / 3, (32767 - 12000) / 500, math.inf  # where each stage's numbers overflow
-_MULTIPLIER = 69069  # of HMMER's generator
 
 
 class Trials(NamedTuple):
@@ -74,7 +74,7 @@ def _random_blocks(alphabet: Alphabet, trials: Trials) -> list[SequenceBlock]:
     """The sequences for the three stages, drawn from the background in one stream."""
     sizes = np.multiply(trials.counts, trials.lengths)
     # n steps of x -> a x + 1 give a^n x + (a^(n-1) + ... + 1), all modulo 2^32.
-    powers = np.cumprod(np.full(sizes.sum(), _MULTIPLIER, np.uint32), dtype=np.uint32)
+    powers = np.cumprod(np.full(sizes.sum(), MULTIPLIER, np.uint32), dtype=np.uint32)
     states = powers * np.uint32(first_random_state(trials.seed)) + (powers.cumsum(dtype=np.uint32) - powers + 1)
     cumulative = np.cumsum(np.array(alphabet.background, np.float32), dtype=np.float64)
     residues = np.searchsorted(cumulative / cumulative[-1], states / 2**32, side="right").astype(np.uint8)

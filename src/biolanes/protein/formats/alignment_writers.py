@@ -15,7 +15,7 @@ from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
 Writer = Callable[[Alignment], Iterator[bytes]]
 
 _WIDTH = 60
-_PHYLIP_NAME = 10
+PHYLIP_NAME = 10  # columns
 _LOWER, _UPPER = string.ascii_lowercase.encode(), string.ascii_uppercase.encode()
 _IS_LETTER = np.array([bytes([byte]).isalpha() for byte in range(256)])
 
@@ -80,7 +80,7 @@ def _selex(alignment: Alignment) -> Iterator[bytes]:
 
 def _phylip(interleaved: bool, alignment: Alignment) -> Iterator[bytes]:
     letters = _translated(alignment.letters, _LOWER + b"._~", _UPPER + b"--?")
-    names = [encode(name)[:_PHYLIP_NAME].ljust(_PHYLIP_NAME + 1) for name in alignment.names]
+    names = [encode(name)[:PHYLIP_NAME].ljust(PHYLIP_NAME + 1) for name in alignment.names]
     yield b" %d %d\n" % letters.shape
     first = letters[:, :_WIDTH] if interleaved else letters
     yield from (name + _wrapped(row.tobytes()) for name, row in zip(names, first, strict=True))

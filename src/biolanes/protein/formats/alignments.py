@@ -15,6 +15,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
+from biolanes.protein.formats.alignment_writers import PHYLIP_NAME
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.formats.sequences import FORMATS
 from biolanes.protein.formats.symbols import coding, describe_stranger
@@ -32,7 +33,6 @@ _KINDS |= dict.fromkeys(("phylip", "phylips"), reading.PHYLIP)
 _UNMARKED = ("selex", "psiblast")  # nothing in their content says what they are
 _ENDINGS = {"a2m": "a2m", "a3m": "a2m", "slx": "selex", "selex": "selex", "pb": "psiblast"}
 _SELEX_TAGS = {b"#=RF": REFERENCE, b"#=CS": STRUCTURE, b"#=MM": MASK}
-_PHYLIP_NAME = 10
 _FIELDS = {b"ID": "name", b"AC": "accession", b"DE": "description"}
 _CUTOFFS = {tag.encode(): kind for kind, tag in CUTOFFS.items()}
 _NO_CUTOFF = -99999.0  # how HMMER writes a domain cutoff that was not given
@@ -189,8 +189,8 @@ def _phylip_rows(lines: list[tuple[int, bytes]], rows: int, width: int, draft: _
     draft.rows, row = {}, None
     for place, (number, line) in enumerate(lines):
         if place < rows if interleaved else row is None or len(row.letters) >= width:
-            row = draft.rows[len(draft.rows)] = _Row(b"_".join(line[:_PHYLIP_NAME].replace(b"\0", b"").split()), number)
-            line = line[_PHYLIP_NAME:]
+            row = draft.rows[len(draft.rows)] = _Row(b"_".join(line[:PHYLIP_NAME].replace(b"\0", b"").split()), number)
+            line = line[PHYLIP_NAME:]
         elif interleaved:
             row = draft.rows[place % rows]
         assert row is not None

@@ -34,10 +34,10 @@ from biolanes.protein.kernels.quads import (
 from biolanes.protein.kernels.scores import ENTER, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-_MULTIPLIER, _PERIOD = 69069, 1 << 32
-# After n draws the generator's state x has become x _LEAPS[0, n] + _LEAPS[1, n].
+MULTIPLIER, _PERIOD = 69069, 1 << 32
+# After n draws the generator's state x has become x LEAPS[0, n] + LEAPS[1, n].
 _LEAPS = np.array(
-    [[pow(_MULTIPLIER, n, _PERIOD), (_MULTIPLIER**n - 1) // (_MULTIPLIER - 1) % _PERIOD] for n in range(65)], np.uint32
+    [[pow(MULTIPLIER, n, _PERIOD), (MULTIPLIER**n - 1) // (MULTIPLIER - 1) % _PERIOD] for n in range(65)], np.uint32
 )
 LEAPS = np.ascontiguousarray(_LEAPS.T)
 
@@ -82,7 +82,7 @@ def _leaving(matrix: Matrix, i: int, k: int, state: int, column: int) -> np.floa
 
 
 def _draw(state: int) -> int:
-    return (state * _MULTIPLIER + 1) & (_PERIOD - 1)
+    return (state * MULTIPLIER + 1) & (_PERIOD - 1)
 
 
 def _choose_exactly(draw: int, weights: tuple[np.float32, ...]) -> int:
