@@ -1,0 +1,141 @@
+"""What the benchmarks share: timing of calls and of processes, Markdown tables, and the cases of `everything.py`."""
+
+import lzma
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT.parent / "shared" / "data"
+BIOLANES = Path(sys.executable).with_name("biolanes")
+MOST_RUNS = 300
+
+# A child's peak memory starts from its parent's, so a small process stands between this one and the one measured.
+_WATCHER = """
+import os, sys, time
+report, *words = sys.argv[1:]
+os.set_inheritable(int(report), False)
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(words[0], words, os.environ), 0)
+os.write(int(report), b"%f %d %d" % (time.perf_counter() - started, usage.ru_maxrss, status))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def measure(command: Sequence[object], output: Path | None = None, **variables: str) -> Cost:
+    """Runs a whole process. Its standard output goes to `output`, or nowhere."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | variables
+    words = [str(word) for word in command]
+    reading, writing = os.pipe()
+    os.set_inheritable(writing, True)
+    redirection = (os.POSIX_SPAWN_OPEN, 1, output or os.devnull, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644)
+    watcher = [sys.executable, "-S", "-c", _WATCHER, str(writing), *words]
+    os.waitpid(os.posix_spawn(sys.executable, watcher, environment, file_actions=[redirection]), 0)
+    os.close(writing)
+    with open(reading, "rb") as report:
+        seconds, peak, status = report.read().split() or (b"0", b"0", b"1")
+    if int(status):
+        raise ChildProcessError(f"failed: {' '.join(words)}")
+    return Cost(float(seconds), int(peak) / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def table(title: str, heading: str, rows: Iterable[Iterable[object]]) -> None:
+    """`heading` has the columns' names with " | " between them. Each row is printed as soon as it is known."""
+    print(f"\n## {title}\n\n| {heading} |\n{'|---' * (heading.count('|') + 1)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+
+
+@dataclass
+class Process:
+    """A contestant that is a whole process. Its answer is what `read` then returns, which is not timed."""
+
+    command: Sequence[object]
+    read: Callable[[], Any] = lambda: None
+    output: Path | None = None  # for its standard output
+    removes: Sequence[Path] = ()  # its results, deleted before each run: ext4 waits for the disk to replace a file
+
+
+Contestant = Process | Callable[[], Any]
+
+
+def run_once(contestant: Contestant) -> tuple[float, Callable[[], Any]]:
+    """The seconds of one run, and a function that gives its answer."""
+    if isinstance(contestant, Process):
+        for path in (*contestant.removes, *filter(None, [contestant.output])):
+            path.unlink(missing_ok=True)
+        return measure(contestant.command, contestant.output).seconds, contestant.read
+    started = time.perf_counter()
+    answer = contestant()
+    return time.perf_counter() - started, lambda: answer
+
+
+def race(contestants: Sequence[Contestant], seconds: float = 0.3, rounds: int = 1) -> list[tuple[float, Any]]:
+    """Each contestant's best time and its answer. They take turns: `rounds` times, and on until `seconds` are spent."""
+
+    def unfinished(past: list[float]) -> bool:
+        return len(past) < rounds or (sum(past) < seconds and len(past) < MOST_RUNS)
+
+    times: list[list[float]] = [[] for _ in contestants]
+    answers: list[Callable[[], Any]] = [lambda: None] * len(contestants)
+    while waiting := [i for i, past in enumerate(times) if unfinished(past)]:
+        for index in waiting:
+            elapsed, answers[index] = run_once(contestants[index])
+            times[index].append(elapsed)
+    return [(min(past), answer()) for past, answer in zip(times, answers, strict=True)]
+
+
+class Trial(NamedTuple):
+    """One job for biolanes and for its peers. `agree` gets biolanes's answer, and that of each peer in turn."""
+
+    ours: Contestant
+    peers: Mapping[str, Contestant]
+    agree: Callable[[Any, Any], bool]
+
+
+class Case(NamedTuple):
+    """A row of the survey. `prepare` makes the inputs, and is called only if the case is chosen."""
+
+    feature: str
+    shape: str
+    interface: Literal["command", "library"]
+    prepare: Callable[[], Trial]
+    avx2: bool = False  # also run it held to AVX2
+
+
+class Growth(NamedTuple):
+    """`prepare(1)` is a process for a job of the usual size, and `prepare(10)` for one that is ten times as large."""
+
+    feature: str
+    shape: str
+    prepare: Callable[[int], Process]
+
+
+@dataclass
+class Setting:
+    """What each module of cases/ is given, in `def cases(setting) -> Iterator[Case | Growth]`."""
+
+    scratch: Path
+    folder: Path = DATA
+    threads: int = 1
+    seed: int = 0  # for every made input, so that another seed gives inputs that nothing was tuned on
+    large: bool = False  # adds the cases whose peers take minutes
+
+    def data(self, name: str) -> Path:
+        """A file of the data folder, such as "protein/hmm/Pkinase.hmm", unpacked if it is stored as .xz."""
+        plain, copy = self.folder / name, self.scratch / Path(name).name
+        if plain.exists():
+            return plain
+        if not copy.exists():
+            with lzma.open(f"{plain}.xz") as packed, copy.open("wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked)
+        return copy
