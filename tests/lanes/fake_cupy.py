@@ -1,12 +1,15 @@
 """The part of CuPy that the launcher uses. Its device has memory of its own, and runs kernels on the emulated warp."""
 
+import functools
 import re
+import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from biolanes import lanes
+from biolanes.lanes import cuda
 from biolanes.lanes.memory import address_of
 from tests.lanes.emulator import Emulator
 
@@ -19,6 +22,14 @@ def real_cupy():
     if not cupy.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU")
     return cupy
+
+
+def pretend_cupy(monkeypatch):
+    """Puts a `FakeCuPy` in CuPy's place for one test."""
+    monkeypatch.setitem(sys.modules, "cupy", fake := FakeCuPy(monkeypatch))
+    # Neither CuPy may be given what the other has loaded.
+    monkeypatch.setattr(cuda, "_load", functools.cache(cuda._load.__wrapped__))
+    return fake
 
 
 class Array:
