@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 from skimage.restoration import denoise_tv_chambolle
+from skimage.transform import downscale_local_mean
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume, deblurring
@@ -54,6 +55,39 @@ def test_a_flat_region_keeps_its_level(method, noise, level):
 @pytest.mark.parametrize(("modality", "noise"), [("MR", "rician"), ("CT", "gaussian"), ("PT", "poisson")])
 def test_the_model_follows_the_modality(modality, noise):
     assert imaging.denoise(Volume(noisy(phantom() + 1, "gaussian"), modality=modality)).history.noise == noise
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_drawing_without_noise_is_unchanged(seed):
+    random = np.random.default_rng(seed)
+    shape = [(90, 70), (30, 41, 26), (60, 3, 55), (12, 12, 12)][seed % 4]
+    fine = ndimage.gaussian_filter(random.standard_normal(np.multiply(shape, 2)), random.uniform(5, 12))
+    levels = random.uniform(-100 * (seed % 3 == 0), 100, 4)[np.digitize(fine, np.quantile(fine, [0.3, 0.6, 0.9]))]
+    sharp, mixed = levels[(slice(None, None, 2),) * len(shape)], downscale_local_mean(levels, 2)
+    points, squares = random.random(shape) < 0.002, (np.indices(shape) // (3 + seed % 5)).sum(axis=0) % 2
+    for image in (sharp, mixed, points, squares):
+        with pytest.warns(InputWarning, match="no noise was found"):
+            np.testing.assert_array_equal(imaging.denoise(image).data, image.astype(np.float32))
+
+
+def test_edges_in_every_block_are_not_taken_for_noise():
+    squares = (np.indices((64, 64)) // 4).sum(axis=0) % 2.0
+    assert imaging.denoise(noisy(squares, "gaussian", 0.02)).history.sigma < 0.035
+    ball = np.linalg.norm(np.indices((32, 32, 32)) - 16, axis=0) < 6
+    assert imaging.denoise(noisy(ball * 1.0, "rician") * ball).history.sigma == pytest.approx(0.05, rel=0.2)
+
+
+def test_padding_changes_neither_the_model_nor_the_level():
+    restored = imaging.denoise(np.pad(noisy(phantom(), "rician"), 25))
+    assert restored.history[1:3] == ("rician", pytest.approx(0.05, rel=0.1))
+
+
+@pytest.mark.parametrize("mean", [0.2, 1, 5])
+def test_a_few_counts_are_noisy_and_keep_their_mean(mean):
+    lit = phantom() > 0
+    restored = imaging.denoise(np.random.default_rng(0).poisson(mean * lit))
+    assert restored.history.noise == "poisson"
+    assert np.std(restored.data[lit]) < 0.6 * mean**0.5 and restored.data.sum() == pytest.approx(mean * lit.sum(), 0.1)
 
 
 def test_negative_values_are_never_rician():

@@ -4,6 +4,9 @@ Small blocks are taken from all over the image and split into cosines. Their coa
 flat, and the next finer ones give the noise there. For white noise the two sets are independent, so choosing by one
 does not bias the other. The finest cosines are left out: scanners' interpolation and kernels remove most of the noise
 from them.
+
+An edge has fine cosines too. Unlike noise, it leaves most neighbours alike and makes no specks, which tells them apart
+where no block is flat.
 """
 
 import functools
@@ -18,6 +21,9 @@ _BY_MODALITY = {"MR": "rician", "PT": "poisson", "NM": "poisson"}
 _FEWEST_BLOCKS, _MOST_BLOCKS = 512, 4096
 _FLAT_SHARE = 0.25
 _FEWEST_IN_A_GROUP = 8
+_FEWEST_SPECKS = 0.025  # of the voxels. White noise makes 22% of them specks, and 0.1 counts a voxel 4%.
+_FEW_LEVELS, _FEW_COUNTS = 7, 30
+_EDGE = 5  # the mean square of the steps between neighbours, over what their median would give for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
 _RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
 _RICIAN_SHARES = (0.4292, 0.6019, 0.7346, 0.8363, 0.9348, 0.9663, 0.9921)
@@ -30,6 +36,7 @@ class Blocks(NamedTuple):
     mean: NDArray[np.float64]
     coarse: NDArray[np.float64]
     fine: NDArray[np.float64]
+    clear: NDArray[np.bool_]  # of what is masked, padded or clipped
 
     def where(self, chosen: NDArray[Any]) -> "Blocks":
         return Blocks(*(column[chosen] for column in self))
@@ -45,10 +52,13 @@ class Blocks(NamedTuple):
         rank = min(max(len(self.mean) // 50, _FEWEST_IN_A_GROUP), len(self.mean) - 1)
         return self.where(self.mean <= 1.4 * np.sort(self.mean)[rank])
 
+    def brightest(self) -> "Blocks":
+        return self.where(self.mean >= 0.7 * np.sort(self.mean)[-_FEWEST_IN_A_GROUP])
+
     def per_count(self) -> "Blocks":
         """With the squares divided by the mean, which under Poisson noise makes them the same everywhere."""
-        least, mean, coarse, fine = self.where(self.mean > 0)
-        return Blocks(least, mean, coarse / mean, fine / mean)
+        least, mean, coarse, fine, clear = self.where(self.mean > 0)
+        return Blocks(least, mean, coarse / mean, fine / mean, clear)
 
     def variance(self) -> float:
         return _median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
@@ -65,14 +75,53 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
     # Multiples of these irrationals spread evenly over a cube, and fall in with no pattern of the image.
     corners = (np.outer(np.arange(count), 1.2207440846 ** -np.arange(1.0, 4)) % 1 * windows.shape[:3]).astype(np.intp)
-    voxels = windows[tuple(corners.T)].reshape(count, -1).astype(np.float64)
-    basis = _basis(shape)
+    cubes = windows[tuple(corners.T)]
+    ranked = np.sort(cubes.reshape(count, -1))
+    varied = ranked[:, 0] < ranked[:, -1]
+    cubes, ranked, quarter = cubes[varied], ranked[varied], max(ranked.shape[1] // 4, 1)
+    plateau = (ranked[:, quarter:] == ranked[:, :-quarter]).any(axis=1)  # a quarter of the block has one value
+    if plateau.sum() > 0.7 * len(cubes) and _speck_share(cubes) < _FEWEST_SPECKS:
+        return Blocks(*np.empty((4, 0)), plateau[:0])  # a drawing, such as a phantom or a mask
+    return Blocks(ranked[:, 0], ranked.mean(axis=1, dtype=np.float64), *_squares(cubes), _clear(ranked, plateau))
+
+
+def _squares(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    basis = _basis(cubes.shape[1:])
+    voxels = cubes.reshape(len(cubes), len(basis)).astype(np.float64)
     # One large product would wake BLAS's own threads, which then spin on the cores that the kernels need.
-    cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, count, 64)])
+    cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, len(voxels) or 1, 64)])
     squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2)], axis=1)
     coarse, fine = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
-    least = voxels.min(axis=1)
-    return Blocks(least, voxels.mean(axis=1), coarse, fine).where(least < voxels.max(axis=1))
+    flattest = np.argsort(coarse)[: math.ceil(_FLAT_SHARE * len(coarse)) : 1 + len(coarse) // 128]
+    if len(flattest) and np.isfinite(_beside_edges(cubes[flattest])).mean() > 0.25:
+        np.minimum(fine, _beside_edges(cubes), out=fine)
+    return coarse, fine
+
+
+def _clear(ranked: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Noise makes a plateau only where it has few levels, as counts do. Beside many, the image has been overwritten."""
+    levels = np.count_nonzero(np.diff(ranked[plateau]), axis=1)
+    clear = ~plateau
+    clear[plateau] = levels.sum() < _FEW_LEVELS * len(levels)
+    return clear if clear.sum() >= _FEWEST_IN_A_GROUP else np.ones_like(clear)
+
+
+def _speck_share(cubes: NDArray[Any]) -> float:
+    """Of the voxels that have eight neighbours in their plane, those that are brighter or darker than all eight."""
+    if min(cubes.shape[2:]) < 3:
+        return 1.0
+    around = np.lib.stride_tricks.sliding_window_view(np.moveaxis(cubes, 0, -1).copy(), (3, 3), axis=(1, 2))
+    others = [around[..., j, i] for j in range(3) for i in range(3)]
+    middle = others.pop(4)
+    return float(np.mean((middle > np.maximum.reduce(others)) | (middle < np.minimum.reduce(others))))
+
+
+def _beside_edges(cubes: NDArray[Any]) -> NDArray[np.float64]:
+    """For a block with an edge, the variance that the median step between unequal neighbours shows; else infinity."""
+    steps = np.hstack([np.diff(cubes, axis=axis).reshape(len(cubes), -1) for axis in (1, 2, 3)], dtype=np.float64)
+    squares, unequal = np.sort(np.square(steps)), np.count_nonzero(steps, axis=1)
+    median = squares[np.arange(len(squares)), -1 - unequal // 2] / 0.455  # the median of chi-squared
+    return np.where(squares.sum(axis=1) > _EDGE * median * unequal, median / 2, np.inf)
 
 
 @functools.cache
@@ -106,8 +155,12 @@ def _background_variance(blocks: Blocks) -> float | None:
 def estimate_variance(blocks: Blocks, model: str) -> float:
     """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen."""
     blocks = blocks.per_count() if model == "poisson" else blocks
-    if not len(blocks.mean):
-        return 0.0
+    # A mask's edge passes for noise; but with it may go the flattest blocks, so leaving it out can raise the result.
+    samples = [blocks] if blocks.clear.all() else [blocks, blocks.where(blocks.clear)]
+    return min((_variance(sample, model) for sample in samples if len(sample.mean)), default=0.0)
+
+
+def _variance(blocks: Blocks, model: str) -> float:
     levels = np.sort(blocks.mean)
     air, brightest = levels[len(levels) // 50], levels[-1 - len(levels) // 50]
     quiet, tissue = blocks.flattest(), blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
@@ -120,25 +173,28 @@ def estimate_variance(blocks: Blocks, model: str) -> float:
     return high if high > (6 if untouched else 2) * low and _median(tissue.coarse) < 4 * tissue.variance() else low
 
 
-def _grows_with_intensity(white: Blocks) -> bool:
+def _looks_counted(white: Blocks) -> bool:
     """Whether Poisson's law explains the variances of dark and of bright blocks much better than Rice's."""
     if len(white.mean) < 2 * _FEWEST_IN_A_GROUP:
         return False
-    dark, bright = white.darkest(), white.where(white.mean >= 0.7 * np.sort(white.mean)[-_FEWEST_IN_A_GROUP])
+    dark, bright = white.darkest(), white.brightest()
+    low, usual, high = (part.per_count().variance() for part in (dark, white, bright))
+    if not (white.least % 1).any() and _median(bright.mean) < _FEW_COUNTS and max(abs(usual - 1), abs(high - 1)) < 0.25:
+        return True  # small whole numbers whose variance is their mean
     if _median(bright.mean) < 1.8 * _median(dark.mean):
         return False
-    as_poisson = math.log(bright.per_count().variance() / dark.per_count().variance())
-    return abs(as_poisson) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)
+    return abs(math.log(high / low)) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)
 
 
 def choose_model(blocks: Blocks, modality: str | None) -> str:
     """The model for an image with no negative voxel. With no modality, it is Poisson if noise grows with intensity."""
     if modality not in (None, "OT"):
         return _BY_MODALITY.get(modality, "gaussian")
+    blocks = blocks.where(blocks.clear)
     if not len(blocks.mean) or _background_variance(blocks):
         return "rician"
     white = blocks.where(blocks.coarse < 2 * blocks.fine)
-    if len(white.mean) > len(blocks.mean) / 8 and _grows_with_intensity(white):
+    if len(white.mean) > len(blocks.mean) / 8 and _looks_counted(white):
         return "poisson"
     # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero are let off, since masks make those.
     too_dark = (blocks.least > 0) & (blocks.mean**2 < 0.5 * estimate_variance(blocks, "rician"))

@@ -85,10 +85,7 @@ def _around(box: Box, affine: Matrix, scan: Volume) -> Box:
 
 def _patch(scan: Volume, box: Box, restore: bool) -> Volume:
     part = crop(scan, box)
-    # Where most neighbours are equal, the image is masked or drawn, and its edges would be taken for noise.
-    if restore and np.mean(part.data[1:] != part.data[:-1]) > 0.5:
-        return denoise(part)
-    return replace(part, data=part.real().astype(np.float32))
+    return denoise(part) if restore else replace(part, data=part.real().astype(np.float32))
 
 
 def _finding(
