@@ -61,7 +61,7 @@ def _steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, t
     fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
     apart = (fill == 1) | (work * width > np.where(fill < seats.shape[1] * 0.6, _MOST_SPARSE_CELLS, _MOST_SHARED_CELLS))
     singles = seats[apart].reshape(-1, 1)
-    for part in (singles[singles[:, 0] >= 0], seats[~apart]):
+    for part in filter(len, (singles[singles[:, 0] >= 0], seats[~apart])):
         for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
             groups = grouping.groups_of(stretches, step)
             rows, depth = np.diff(groups.first_row), depths[groups.model]
@@ -84,6 +84,8 @@ def _split(
     runtime: flow.Runtime,
 ) -> NDArray[np.int32]:
     """Rows of (region, first, last) for the envelopes of the chosen regions, with residues counted in the region."""
+    if not len(chosen):
+        return np.zeros((0, 3), np.int32)
     # A kept cluster has 50 of the 200 paths, and a path has at most one domain for each residue.
     envelopes = np.empty((4 * int(regions.length[chosen].sum()), 3), np.int32)
     out = sampling.Ensembles(bounds, corrections, envelopes, np.zeros(1, np.int64))

@@ -53,6 +53,8 @@ def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int,
     else:
         pairs, score = msv_scores(pack, block, first, last, msv_needs)
     null = statistics.null_score(pairs.length)
+    if not len(null):
+        return Survivors(pairs, null, np.zeros((len(pack.nodes), 3), np.int64), np.zeros((last - first, 3), np.int64))
     for stage in ("msv", "bias"):
         if stage == "bias" and filters.bias:
             null = bias_scores(pack, block, pairs)

@@ -11,9 +11,10 @@ The later stages fill a vector with targets of one model, which is why blocks ar
 """
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -26,7 +27,7 @@ from biolanes.protein import grouping, regions
 from biolanes.protein.domains import find_envelopes
 from biolanes.protein.formats.models import UNCALIBRATED
 from biolanes.protein.kernels.forward import forward_scores
-from biolanes.protein.profile import Pack, bounds_of, cut_targets, frozen
+from biolanes.protein.profile import KEPT_PACKS, Pack, bounds_of, cut_targets, frozen, kept_pack
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -47,9 +48,12 @@ LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each resid
 _PACK_NODES = 16_000
 _LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
+_SERIAL_CELLS = 3e6  # a search that is no larger takes less time than waking threads for its stages would
 _DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
 
 NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
+
+_NOTHING = Found(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 Advance = Callable[[int], None]
@@ -84,17 +88,46 @@ def compare(
 
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
-    models, targets, residues = with_calibrations(models), 0, 0
-    packs = [models[span] for span in _packs(np.array([model.nodes for model in models]))]
+    models, blocks = with_calibrations(models), iter(blocks)
+    nodes = np.array([model.nodes for model in models])
+    packs, read = [models[span] for span in _packs(nodes)], deque([next(blocks, NO_TARGETS)])
+    if nodes.sum() * read[0].starts[-1] <= _SERIAL_CELLS and not runtime.has_devices:
+        read.extend(islice(blocks, 1))
+        if len(read) == 1:
+            with flow.Runtime(threads=1) as serial:
+                found = list(_compare(packs, read, filters, serial, alignments, advance))
+            yield from found
+            return
+    yield from _compare(packs, chain(_drained(read), blocks), filters, runtime, alignments, advance)
+
+
+def _drained(blocks: deque[SequenceBlock]) -> Iterator[SequenceBlock]:
+    while blocks:
+        yield blocks.popleft()
+
+
+def _compare(
+    packs: list[list[Model]],
+    blocks: Iterable[SequenceBlock],
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
+) -> Iterator[Comparison]:
+    def search(block: SequenceBlock, models: list[Model]) -> _Outcome:
+        pack = kept_pack(models) if len(packs) <= KEPT_PACKS else Pack(models)
+        return _search(block, filters, runtime, alignments, advance, pack)
+
+    targets = residues = 0
     earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
-        block: SequenceBlock | None = next(stream, NO_TARGETS)
+        block: SequenceBlock | None = next(stream)
         while block is not None:
             _check_lengths(block)
             frozen(block.residues)
             targets, residues = targets + len(block), residues + int(block.starts[-1])
-            search = functools.partial(_search, block, filters, runtime, alignments, advance)
-            with closing(runtime.map(search, packs, ahead=runtime.threads + 1, name="search")) as searched:
+            searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
+            with closing(searched):
                 for number, outcome in enumerate(searched):
                     part = outcome.found, outcome.passed
                     if number == 0:
@@ -120,7 +153,7 @@ def sweep(
     def search(span: slice) -> tuple[_Outcome, NDArray[np.intp], dict[int, Model]]:
         own = places[span].tolist()
         models = library.load(own)
-        outcome = _search(block, filters, runtime, alignments, advance, models)
+        outcome = _search(block, filters, runtime, alignments, advance, Pack(models))
         rows = outcome.found.model
         return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
 
@@ -156,6 +189,8 @@ def with_calibrations(models: list[Model]) -> list[Model]:
 
 def _packs(nodes: NDArray[np.int64]) -> list[slice]:
     before = bounds_of(nodes)
+    if 0 < before[-1] <= _PACK_NODES:
+        return [slice(0, len(nodes))]
     size = before[-1] / max(round(before[-1] / _PACK_NODES), 1)
     cuts = np.flatnonzero(np.diff(before[:-1] // size)) + 1
     return [slice(first, last) for first, last in pairwise([0, *cuts, len(nodes)]) if first < last]
@@ -163,6 +198,8 @@ def _packs(nodes: NDArray[np.int64]) -> list[slice]:
 
 def _joined(records: list[Record]) -> Record:
     """Records of arrays, or of such records, end to end."""
+    if len(records) == 1:
+        return records[0]
     columns = zip(*records, strict=True)
     return type(records[0])(*(_joined(list(c)) if isinstance(c[0], tuple) else np.concatenate(c) for c in columns))
 
@@ -207,7 +244,7 @@ def _candidates(
     def work(step: NDArray[np.int32]) -> int:
         return int(grouping.work_of(stretches, step, depths).sum())
 
-    found = _joined(list(runtime.map(forward_and_backward, steps or [seats], portable=True, cost=work)))
+    found = _joined(list(runtime.map(forward_and_backward, steps, portable=True, cost=work)))
     order = np.lexsort((found.pairs.target, found.pairs.model))
     by_candidate = np.argsort(np.repeat(np.argsort(order), found.region_count), kind="stable")
     return regions.Candidates(
@@ -222,7 +259,6 @@ def _candidates(
 def _narrowed(pack: Pack, survivors: cheap.Survivors) -> tuple[Pack, NDArray[np.int32], cheap.Survivors]:
     """A pack for the later stages, with its models' rows in the first. Few targets leave few models to lay out."""
     alive = survivors.passed.sum(axis=0)[:, -1] > 0
-    alive[pack.nodes.argmin()] |= not alive.any()  # a pack can't be empty
     if 3 * pack.nodes[alive].sum() > pack.first_nodes[-1]:
         return pack, np.arange(len(alive), dtype=np.int32), survivors
     rows = np.flatnonzero(alive).astype(np.int32)
@@ -236,22 +272,28 @@ def _search(
     runtime: flow.Runtime,
     alignments: bool,
     advance: Advance | None,
-    models: list[Model],
+    pack: Pack,
 ) -> _Outcome:
-    pack = Pack(models)
     survivors = _filter(pack, block, filters, runtime, advance)
+    outcome = _Outcome(_NOTHING, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
+    outcome.passed[:, :3], outcome.passed_by_target[:, :3] = survivors.passed.sum(axis=0), survivors.passed_by_target
+    if not len(survivors.null):
+        return outcome
     pack, rows, survivors = _narrowed(pack, survivors)
     candidates = _candidates(pack, block, survivors, filters.forward, runtime)
+    if not len(candidates.score):
+        return outcome
+    outcome.passed[:, 3] = np.bincount(rows[candidates.pairs.model], minlength=len(outcome.passed))
+    outcome.passed_by_target[:, 3] = np.bincount(candidates.pairs.target, minlength=len(block))
     envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
     found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
-    by_model = np.bincount(rows[candidates.pairs.model], minlength=len(models))
-    by_target = np.bincount(candidates.pairs.target, minlength=len(block))
-    passed = np.column_stack([survivors.passed.sum(axis=0), by_model])
-    found = found._replace(model=rows[found.model])
-    return _Outcome(found, passed, np.column_stack([survivors.passed_by_target, by_target]))
+    return outcome._replace(found=found._replace(model=rows[found.model]))
 
 
 def _by_model(found: Found, models: int) -> Iterator[Found]:
+    if models == 1 or not found.labels:
+        yield from [found] * models
+        return
     hits = np.searchsorted(found.model, np.arange(models + 1))
     domains = bounds_of(found.hits["domains"])[hits]
     columns = bounds_of(found.domains["columns"])[domains]

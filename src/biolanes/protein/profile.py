@@ -20,11 +20,14 @@ T = TypeVar("T")
 
 _TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
 
+KEPT_PACKS = 4
+"""They have about 20 MB each. Making a pack takes longer than searching a few proteins with it."""
+
 
 def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Where runs of these sizes start when they lie end to end, and where the last one ends."""
     bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=bounds[1:])
+    np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
     return bounds
 
 
@@ -107,6 +110,11 @@ class FilterPack(ABC):
         return odds
 
 
+def _probabilities_of(models: Sequence[Model]) -> list[NDArray[np.float32]]:
+    tables = ((model.match, model.transitions, model.composition) for model in models)
+    return [np.concatenate(arrays) for arrays in zip(*tables, strict=True)]
+
+
 class Pack(FilterPack):
     """Whole models that are searched together."""
 
@@ -114,10 +122,14 @@ class Pack(FilterPack):
         nodes = np.array([model.nodes for model in models], np.int32)
         calibrations = np.array([model.calibration for model in models])
         super().__init__(models[0].alphabet, nodes, calibrations, [model.composition for model in models])
-        self.models = models
-        self.tables = self._score()
+        self.models, self._probabilities = models, _probabilities_of(models)
+        self.tables = self._score(*self._probabilities[:2])
 
-    def _score(self) -> NodeTables:
+    def is_current(self) -> bool:
+        """Whether the models' arrays still hold what it was made from."""
+        return all(map(np.array_equal, self._probabilities, _probabilities_of(self.models)))
+
+    def _score(self, match: NDArray[np.float32], transitions: NDArray[np.float32]) -> NodeTables:
         def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:
             array = lanes.empty((int(self.first_nodes[-1]) + 1, columns), dtype)
             array[-1] = padding
@@ -132,26 +144,20 @@ class Pack(FilterPack):
             steps=table(STEPS, np.int16, scores.PADDING_STEPS),
             moves=table(MOVES, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
         )
-        match = np.concatenate([model.match for model in self.models])
-        transitions = np.concatenate([model.transitions for model in self.models])
         work = int(self.nodes.max()), POSSIBLE
         scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
         return tables
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
-        (depth, strip), width = self.strip(), ssv.best_diagonals.lanes()
-        starts = block.starts[first : last + 1]
+        width, most = ssv.best_diagonals.lanes(), ssv.deepest(lanes.current_target())
+        (depth, strip), starts = self._once(self._strip, width, most), block.starts[first : last + 1]
         # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
         bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
         carry = int(np.diff(starts[bounds]).max()) + width
         peaks = int(np.diff(bounds).max()), (len(strip.scores) + 1) * width
         best = np.empty((len(self.nodes), last - first), np.uint8)
-        ssv.best_diagonals(len(bounds) - 1, depth, strip, block.residues, starts, bounds, carry, peaks, best)
+        ssv.best_diagonals(len(bounds) - 1, most, depth, strip, block.residues, starts, bounds, carry, peaks, best)
         return best
-
-    def strip(self) -> tuple[int, ssv.Strip]:
-        """The depth and the strip, for the current target."""
-        return self._once(self._strip, ssv.best_diagonals.lanes(), ssv.depths(lanes.current_target()))
 
     def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
         return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
@@ -159,12 +165,9 @@ class Pack(FilterPack):
     def odds(self) -> Odds:
         return self._once(self._odds)
 
-    def _strip(self, width: int, depths: tuple[int, ...]) -> tuple[int, ssv.Strip]:
-        for depth in depths:
-            first_lanes = bounds_of(-(-(self.nodes + 2) // depth))
-            if (tiles := -(-int(first_lanes[-1]) // width)) == 1:
-                break
-        rows = np.full(tiles * width * depth, -1)
+    def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
+        depth, tiles, widths = ssv.lay_out(self.nodes, width, most)
+        first_lanes, rows = bounds_of(widths), np.full(tiles * width * depth, -1)
         nodes = np.arange(self.first_nodes[-1])
         rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
@@ -196,3 +199,14 @@ class Pack(FilterPack):
 
     def _best_emissions(self) -> NDArray[np.int16]:
         return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)
+
+
+_recent = functools.lru_cache(KEPT_PACKS)(Pack)
+
+
+def kept_pack(models: Sequence[Model]) -> Pack:
+    """A pack that is kept for the next block, and for the next call with the same loaded models."""
+    if not (pack := _recent(tuple(models))).is_current():
+        _recent.cache_clear()
+        return _recent(tuple(models))
+    return pack

@@ -34,9 +34,11 @@ def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
     sequences: list[Table] = []
     domains: list[Table] = []
     for ranking in rankings:
-        if ranking.labels or not sequences:  # one pair of empty tables is enough to give the columns their types
+        if ranking.labels:
             sequences.append(sequence_table(ranking))
             domains.append(domain_table(ranking, alignments))
+    if not sequences:  # empty tables, whose columns have their types
+        return Hits(sequence_table(ranking), domain_table(ranking, alignments))
     return Hits(_concatenate(sequences), _concatenate(domains))
 
 
@@ -95,4 +97,6 @@ def text_column(texts: list[str]) -> NDArray[Any]:
 
 
 def _concatenate(tables: list[Table]) -> Table:
+    if len(tables) == 1:
+        return Table(**{name: np.ascontiguousarray(tables[0][name]) for name in tables[0]})
     return Table(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})

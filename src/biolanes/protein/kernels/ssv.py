@@ -16,6 +16,7 @@ from biolanes.lanes import Array1, Array2, Array3, Work1, Work2
 
 ZERO = -128
 _SHALLOW = 6  # the depth of a strip that fits in one tile, and so carries nothing between tiles
+_ROW_OVERHEAD = 2.5  # the shift and the carry cost a row as much as this many more registers
 
 
 class Strip(NamedTuple):
@@ -25,9 +26,18 @@ class Strip(NamedTuple):
     first_lanes: Array1[np.int64]  # (models + 1,), counted along the whole strip
 
 
-def depths(target: ln.Target) -> tuple[int, ...]:
-    """The depths that are compiled. The last is as many as leave a few registers free."""
-    return (_SHALLOW, 12) if target.name in ("avx2", "generic") else (_SHALLOW, 16)
+def deepest(target: ln.Target) -> int:
+    """As many registers as leave a few free."""
+    return 12 if target.name in ("avx2", "generic") else 16
+
+
+def lay_out(nodes: Array1[np.int32], width: int, most: int) -> tuple[int, int, Array1[np.int64]]:
+    """The depth that scans models of these sizes fastest, the number of tiles, and the lanes that each model takes."""
+    depths = np.array([_SHALLOW, 8, 12, most])
+    lanes = (nodes + 1) // depths[:, None] + 1
+    tiles = -(-lanes.sum(axis=1) // width)
+    best = 0 if tiles[0] == 1 else 1 + (tiles * (depths + _ROW_OVERHEAD))[1:].argmin()
+    return int(depths[best]), int(tiles[best]), lanes[best]
 
 
 def _peaks(
@@ -54,9 +64,23 @@ def _peaks(
     return peak
 
 
-@ln.kernel(lanes=np.int8, constants={"depth": depths})
+def _peaks_at(
+    depth: int, most: int, scores: Array2[np.int8], residues: Array1[np.uint8], carry: Array1[np.int8], row: ln.Vector
+) -> ln.Vector:
+    """Each depth gets code of its own, in which the loops over registers unroll."""
+    if depth == most:
+        return _peaks(most, scores, residues, carry, row)
+    if depth == 12:
+        return _peaks(12, scores, residues, carry, row)
+    if depth == 8:
+        return _peaks(8, scores, residues, carry, row)
+    return _peaks(_SHALLOW, scores, residues, carry, row)
+
+
+@ln.kernel(lanes=np.int8, constants={"most": lambda target: [deepest(target)]})
 def best_diagonals(
     item: int,
+    most: int,
     depth: int,
     strip: Strip,
     residues: Array1[np.uint8],
@@ -71,14 +95,14 @@ def best_diagonals(
     `carry` has room for their residues and `peaks` for a strip's lanes for each of them, and both for a vector more.
     """
     first, last = bounds[item], bounds[item + 1]
-    origin, row = starts[first], ln.registers(np.int8, depth)
+    origin, row = starts[first], ln.registers(np.int8, most)
     for i in range(0, starts[last] - origin, ln.count()):
         ln.store(carry, i, ZERO)
     ln.sync()
     for tile in range(len(strip.scores)):
         for target in range(first, last):
             sequence = residues[starts[target] : starts[target + 1]]
-            found = _peaks(depth, strip.scores[tile], sequence, carry[starts[target] - origin :], row)
+            found = _peaks_at(depth, most, strip.scores[tile], sequence, carry[starts[target] - origin :], row)
             ln.store(peaks, (target - first, tile * ln.count()), found)
     ln.sync()
     for model in range(len(best)):
