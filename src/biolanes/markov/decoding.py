@@ -62,9 +62,8 @@ def viterbi(
     paths, log_p = np.empty(len(given.observed), np.int32), np.zeros(len(given.lengths))
     decode = partial(_decode, logarithms(model.start), logarithms(model.transitions), paths, log_p)
     with flow.Runtime(threads=threads, device=device) as runtime:
-        list(given.map(decode, model, runtime, _BATCH_CELLS))
-    if log_p.min(initial=0) == -np.inf:
-        paths[np.repeat(np.isinf(log_p), given.lengths)] = -1
+        list(given.map(decode, given.log_table(model), runtime, _BATCH_CELLS))
+    given.blank(paths, log_p, -1)
     return given.per_step(paths), given.per_sequence(log_p)
 
 

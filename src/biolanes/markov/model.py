@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import lanes as ln
 from biolanes.errors import InputError
-from biolanes.markov.kernels.layout import Chain, take_logs
+from biolanes.markov.kernels.layout import PADDING, Chain, take_logs
 
 MOST_STATES = 2**15
 _TOLERANCE = 1e-4  # of a distribution's total: float32 and a table printed to five digits pass
@@ -56,6 +56,13 @@ def logarithms(linear: Floats) -> Floats:
     rows = logs.reshape(-1, linear.shape[-1])
     take_logs(len(rows), linear.reshape(rows.shape), rows)
     return logs
+
+
+def flattened(emissions: Floats) -> Floats:
+    """As the `table` of `Sequences`."""
+    table = np.zeros(emissions.size + PADDING)
+    table[:-PADDING].reshape(emissions.shape[::-1])[:] = emissions.T
+    return table
 
 
 def padded(values: Floats, width: int, fill: float = -np.inf) -> Floats:

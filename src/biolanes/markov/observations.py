@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.markov.kernels.layout import PADDING, Sequences
-from biolanes.markov.model import Floats, Model
+from biolanes.markov.model import Floats, Model, flattened
 
 T = TypeVar("T")
 
@@ -43,18 +43,18 @@ class Observations:
         else:
             self.observed = self._checked_symbols(steps, model.emissions.shape[1])
 
-    def _table(self, model: Model) -> Floats:
+    def log_table(self, model: Model) -> Floats:
         """The log-likelihoods of each symbol, or of each step, for every state."""
         if model.emissions is None:
             return self._likelihoods
         with np.errstate(divide="ignore"):
-            return np.concatenate([np.log(model.emissions).T.ravel(), np.zeros(PADDING)])
+            return flattened(np.log(model.emissions))
 
     def map(
-        self, step: Callable[[Batch], T], model: Model, runtime: flow.Runtime, cells: int = _BATCH_CELLS
+        self, step: Callable[[Batch], T], table: Floats, runtime: flow.Runtime, cells: int = _BATCH_CELLS
     ) -> Iterator[T]:
         """Run a portable step for each batch. A lone batch stays in the caller: its launches use the workers."""
-        batches = self._batches(self._table(model), cells)
+        batches = self._batches(table, cells)
         if len(self.observed) * self._states <= cells and not runtime.has_devices:
             return map(step, batches)
         return runtime.map(step, batches, portable=True)
@@ -78,6 +78,11 @@ class Observations:
         """The symbols or log-likelihoods of some sequences, end to end."""
         whole = self.observed if self._is_discrete else self._likelihoods[:-PADDING].reshape(-1, self._states)
         return whole[self.starts[first] : self.starts[last]]
+
+    def blank(self, values: NDArray[Any], log_p: Floats, blank: float) -> None:
+        """Overwrite the values for the steps of the sequences that the model can't emit."""
+        if log_p.min(initial=0) == -np.inf:
+            values[np.repeat(np.isinf(log_p), self.lengths)] = blank
 
     def per_step(self, values: NDArray[Any]) -> Any:
         """Values for all the steps, in the form in which the sequences were given."""

@@ -6,53 +6,83 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes import flow
-from biolanes.markov.kernels.layout import PADDING, TILE
-from biolanes.markov.kernels.sweep import ROWS, sweep
-from biolanes.markov.model import Floats, Model, chain, checked, logarithms, tiled
+from biolanes import lanes as ln
+from biolanes.markov.kernels.layout import PADDING, Sequences
+from biolanes.markov.kernels.sweep import PARTS, ROWS, Matrices, Results, Work, exponentiate, sweep
+from biolanes.markov.model import Floats, Model, checked, flattened, logarithms
 from biolanes.markov.observations import Batch, Observations
 
+_ITEM_CELLS = 1 << 13  # steps times states
+_NONE = [np.empty((0,) * axes) for axes in range(5)]  # by its number of axes, an array that is not wanted
 
-class Smoothed(NamedTuple):
-    """The arrays of steps are (states, steps). They hold NaN for a sequence that the model can't emit."""
 
-    log_p: Floats  # for the batch's members
-    posteriors: Floats
-    past: Floats  # log P(the observations up to this step, and the state) - log_p
-    future: Floats  # log P(the observations from this step on, given the state)
+class Counts(NamedTuple):
+    """Expected numbers, which are shaped like the probabilities that they estimate."""
+
+    log_p: float
+    start: Floats
+    transitions: Floats
+    emissions: Floats
 
 
 class Sweeper:
-    """A model, laid out for both directions."""
+    """A model and the emissions of its sequences, laid out for the kernel. It is made inside the runtime."""
 
-    def __init__(self, model: Model) -> None:
-        self.log_steps, self._states = logarithms(model.transitions), len(model.start)
-        self._tables = {
-            1: (chain(logarithms(model.start), self.log_steps, TILE), tiled(model.transitions, TILE, 0)),
-            -1: (chain(np.zeros(self._states), self.log_steps.T, TILE), tiled(model.transitions.T, TILE, 0)),
-        }
+    def __init__(self, model: Model, given: Observations) -> None:
+        self._model, self._given, self._states = model, given, len(model.start)
+        self._matrices: dict[tuple[int, int], Matrices] = {}
+        if model.emissions is None:
+            logs, rows = given.log_table(model), _ITEM_CELLS // self._states + 1
+            self._table, self._offsets = np.zeros(len(logs)), np.empty(len(given.observed))
+            items = -(-len(self._offsets) // rows)
+            flow.launch(exponentiate, items, rows, self._states, logs, self._table, self._offsets)
+        else:
+            self._table, self._offsets = flattened(model.emissions), _NONE[1]
 
-    def sweep(self, batch: Batch, direction: int = 1, keep: bool = False) -> tuple[Floats, Floats]:
-        """The members' log-likelihoods and, with `keep`, the messages."""
-        lanes, (tiles, linear) = sweep.lanes(), self._tables[direction]
-        log_p, messages = np.empty(len(batch.members)), np.empty((self._states * keep, len(batch.sequences.observed)))
-        rows = ROWS, len(tiles.start), lanes
-        flow.launch(sweep, -(-len(log_p) // lanes), tiles, linear, batch.sequences, direction, rows, messages, log_p)
-        return log_p, messages
+    def map(self, step: Any, runtime: flow.Runtime) -> Any:
+        return self._given.map(step, self._table, runtime)
 
-    def smooth(self, batch: Batch) -> Smoothed:
-        (log_p, past), (_, future) = self.sweep(batch, 1, keep=True), self.sweep(batch, -1, keep=True)
-        emitted = batch.sequences.table[:-PADDING].reshape(-1, self._states).take(batch.sequences.observed, axis=0).T
-        with np.errstate(invalid="ignore", under="ignore"):
-            past += emitted
-            joint = past + future
-            future += emitted
-            # Each step is normalised by itself, so that the rounding of a long sequence's total drops out.
-            peak = joint.max(axis=0)
-            joint -= peak
-            total = np.exp(joint, out=joint).sum(axis=0)
-            joint /= total
-            past -= peak + np.log(total)
-        return Smoothed(log_p, joint, past, future)
+    def score(self, batch: Batch, posteriors: Floats = _NONE[2]) -> Floats:
+        """The members' log-likelihoods. `posteriors` has a row for each step of the batch, if they are wanted."""
+        count = len(batch.members)
+        return self._run(0, count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4], _NONE[3]))
+
+    def count(self, batch: Batch) -> tuple[Floats, Counts]:
+        """The members' log-likelihoods, and their counts. The order of the sums depends on the batch alone."""
+        states, symbols = self._states, 0 if self._model.emissions is None else self._model.emissions.shape[1]
+        members, back = len(batch.members), self._laid_out(0).back
+        items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // states + states + symbols))
+        steps, visits = (
+            ln.full((items, *shape), 0, np.float64) for shape in (back.shape, (1 + symbols, back.shape[1]))
+        )
+        log_p = self._run(0, items, batch.sequences, Results(np.empty(members), _NONE[2], steps, visits))
+        steps, visits = steps.sum(axis=0).swapaxes(1, 2).reshape(-1, back.shape[1]), visits.sum(axis=0)
+        return log_p, Counts(float(log_p.sum()), visits[0, :states], steps[:states, :states], visits[1:, :states].T)
+
+    def _run(self, logs: int, items: int, sequences: Sequences, out: Results) -> Floats:
+        matrices, kept = self._laid_out(logs), int(sequences.length[0]) * bool(len(out.posteriors) or len(out.steps))
+        work = Work((ROWS, len(matrices.start)), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
+        flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
+        if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):
+            table, (_, observed, first, length) = self._given.log_table(self._model), sequences
+            rest = Sequences(table, observed, first[left], length[left])
+            out.log_p[left] = self._run(1, min(items, len(left)), rest, out._replace(log_p=np.empty(len(left))))
+        return out.log_p
+
+    def _laid_out(self, logs: int) -> Matrices:
+        """For the lanes of the target on which the batch runs."""
+        states, lanes = self._states, sweep.lanes()
+        if (logs, lanes) not in self._matrices:
+            size = -(-states // max(lanes, PARTS)) * max(lanes, PARTS)
+            square = np.zeros((size + 1, size))
+            square[:states, :states], square[size, :states] = self._model.transitions, self._model.start
+            square = logarithms(square) if logs else square
+            tiles = ln.empty((2, size // lanes, size, lanes), np.float64)
+            tiles[0] = square[:size].reshape(size, -1, lanes).swapaxes(0, 1)
+            tiles[1] = square[:size].reshape(-1, lanes, size).swapaxes(1, 2)
+            offsets = _NONE[1] if logs else self._offsets
+            self._matrices[logs, lanes] = Matrices(states, square[size], tiles[0], tiles[1], offsets)
+        return self._matrices[logs, lanes]
 
 
 def forward(
@@ -69,7 +99,7 @@ def forward(
 ) -> Any:
     """The natural logarithm of each sequence's probability, over all paths. The arguments are those of `viterbi`."""
     model = checked(start, transitions, emissions)
-    given, sweeper = Observations(model, sequences, lengths), Sweeper(model)
+    given = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
         from biolanes.markov.spreading import joined
 
@@ -77,10 +107,11 @@ def forward(
     log_p = np.zeros(len(given.lengths))
 
     def score(batch: Batch) -> None:
-        log_p[batch.members] = sweeper.sweep(batch)[0]
+        log_p[batch.members] = sweeper.score(batch)
 
     with flow.Runtime(threads=threads, device=device) as runtime:
-        list(given.map(score, model, runtime))
+        sweeper = Sweeper(model, given)
+        list(sweeper.map(score, runtime))
     return given.per_sequence(log_p)
 
 
@@ -103,7 +134,7 @@ def posteriors(
         that the model can't emit has NaN.
     """
     model = checked(start, transitions, emissions)
-    given, sweeper = Observations(model, sequences, lengths), Sweeper(model)
+    given = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
         from biolanes.markov.spreading import joined
 
@@ -111,9 +142,10 @@ def posteriors(
     states, log_p = np.empty((len(given.observed), len(model.start))), np.zeros(len(given.lengths))
 
     def smooth(batch: Batch) -> None:
-        smoothed = sweeper.smooth(batch)
-        states[batch.steps], log_p[batch.members] = smoothed.posteriors.T, smoothed.log_p
+        log_p[batch.members] = sweeper.score(batch, states[batch.steps])
 
     with flow.Runtime(threads=threads, device=device) as runtime:
-        list(given.map(smooth, model, runtime))
+        sweeper = Sweeper(model, given)
+        list(sweeper.map(smooth, runtime))
+    given.blank(states, log_p, np.nan)
     return given.per_step(states), given.per_sequence(log_p)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -13,10 +12,7 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.markov.model import Floats, Model, checked
 from biolanes.markov.observations import Batch, Observations
-from biolanes.markov.smoothing import Smoothed, Sweeper
-
-_SAFE_EXPONENT = 300.0  # a factor of e^300 can't make a term that underflowed count
-_PIECE_CELLS = 1 << 18
+from biolanes.markov.smoothing import Counts, Sweeper
 
 
 class Fit(NamedTuple):
@@ -71,7 +67,7 @@ def baum_welch(
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         while len(history) < iterations and not converged:
             if cluster is None and resume is None:
-                counts = _sums(given.map(partial(_count, model, Sweeper(model), 0), model, runtime))
+                counts = _count(model, given, 0, runtime)
             else:
                 from biolanes.markov.spreading import pieces
 
@@ -91,39 +87,20 @@ def _sums(parts: Iterable[Any]) -> list[Any]:
 
 def _count_piece(model: Model, steps: Any, lengths: Any, before: int) -> list[Any]:
     with flow.Runtime() as runtime:
-        count = partial(_count, model, Sweeper(model), before)
-        return _sums(Observations(model, steps, lengths).map(count, model, runtime))
+        return _count(model, Observations(model, steps, lengths), before, runtime)
 
 
-def _count(model: Model, sweeper: Sweeper, before: int, batch: Batch) -> tuple[Any, ...]:
-    """A batch's log-likelihood, and its expected counts of starts, transitions and emissions."""
-    smoothed, (_, observed, first, length) = sweeper.smooth(batch), batch.sequences
-    if np.isinf(smoothed.log_p).any():
-        raise InputError(f"the model can't emit sequence {before + batch.members[np.isinf(smoothed.log_p)].min()}")
-    smoothed.past[:, first + length - 1] = -np.inf  # no step leads from one sequence to the next
-    emitted: Any = 0.0
-    if model.emissions is not None:
-        emitted = np.array([np.bincount(observed, state, model.emissions.shape[1]) for state in smoothed.posteriors])
-    starts = smoothed.posteriors[:, first].sum(axis=1)
-    return float(smoothed.log_p.sum()), starts, _count_steps(model, sweeper.log_steps, smoothed), emitted
+def _count(model: Model, given: Observations, before: int, runtime: flow.Runtime) -> list[Any]:
+    """The fields of `Counts`, for sequences that have `before` others before them."""
+    sweeper = Sweeper(model, given)
 
+    def count(batch: Batch) -> Counts:
+        log_p, counts = sweeper.count(batch)
+        if counts.log_p == -math.inf:
+            raise InputError(f"the model can't emit sequence {before + batch.members[log_p == log_p.min()].min()}")
+        return counts
 
-@np.errstate(under="ignore")
-def _count_steps(model: Model, log_steps: Floats, smoothed: Smoothed) -> Floats:
-    """The sum over t of exp(past(i, t) + step(i, j) + future(j, t + 1)), which is one product of matrices.
-
-    Where the states that fit the past can't lead to those that fit the future, the factors leave the range of floats.
-    Those steps are added up term by term.
-    """
-    peak = smoothed.future[:, 1:].max(axis=0)
-    before, after = smoothed.past[:, :-1] + peak, smoothed.future[:, 1:] - peak
-    counts, unsafe = np.zeros(log_steps.shape), np.flatnonzero(before.max(axis=0) > _SAFE_EXPONENT)
-    if len(unsafe):
-        i, j = np.nonzero(model.transitions)
-        for piece in np.array_split(unsafe, 1 + len(unsafe) * len(i) // _PIECE_CELLS):
-            counts[i, j] += np.exp(before[:, piece][i] + after[:, piece][j] + log_steps[i, j, None]).sum(axis=1)
-        before[:, unsafe] = -np.inf
-    return counts + model.transitions * (np.exp(before, out=before) @ np.exp(after, out=after).T)
+    return _sums(sweeper.map(count, runtime))
 
 
 def _estimate(old: Floats | None, counts: Any, pseudocount: float) -> Any:

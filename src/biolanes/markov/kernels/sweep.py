@@ -1,101 +1,212 @@
-"""Forward and Backward, which are one recurrence in two directions, for one sequence in each lane.
+"""Forward and Backward, with one state in each lane.
 
-    message(0, j) = start(j)
-    message(t, j) = log of the sum over i of exp(message(t - 1, i) + emission(t - 1, i) + step(i, j))
+    past(0, j)   = start(j) emission(0, j)
+    past(t, j)   = (sum over i of past(t - 1, i) step(i, j)) emission(t, j)
+    future(t, i) = sum over j of step(i, j) emission(t + 1, j) future(t + 1, j)
 
-With the largest term taken out, the sum is a product of a vector and the linear matrix. A state that only unlikely
-states lead to could underflow there, and yet be the only one that fits what comes later. Such a sum is taken again,
-term by term, in logarithms.
+`past` is rescaled whenever it has shrunk or grown far, and `future` by the same factors, so that their product is the
+posterior. A state that falls far behind underflows, and yet may be the only one that fits what comes later. So where
+that may have happened, Forward runs again with more added to every state than an underflow can take. The two runs
+bound the truth. If they differ, the sequence is left to the same recurrences in logarithms, which `logs` compiles in.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Array3, Work3
-from biolanes.markov.kernels.layout import TILE, Chain, Sequences, in_lanes
+from biolanes.lanes import Array1, Array2, Array3, Array4, Work1, Work2
+from biolanes.markov.kernels.layout import Sequences
 
-_MESSAGE, _LOGS, _LINEAR, ROWS = range(4)
-_TINY = 1e-280
+PARTS = 4
+"""Into how many a sum over the states is split. The states are padded to a multiple."""
+
+ROWS = 3
+"""Of workspace: two that take turns, and one for the posteriors."""
+
+_LOW, _HIGH = 2.0**-128, 2.0**8  # the range in which the likeliest state is kept
+_LOG_LOW = math.log(_LOW)
+_SAFE = 2.0**-400  # beside a value above this, what has underflowed is nothing
+_LEAK = 2.0**-960
+_ROUNDING = 1e-15  # of one step
 _LOWEST = -1e308  # can be subtracted from minus infinity
+_NEGLIGIBLE = -40.0  # the logarithm of a share that changes no bit of a sum
 
 
-def _log_sum(logs: Array2[np.float64], steps: Array2[np.float64], j: int) -> ln.Vector:
-    peak, total = ln.splat(_LOWEST, np.float64), ln.splat(0, np.float64)
-    for i in range(len(steps)):
-        peak = ln.maximum(ln.load(logs, i) + steps[i, j], peak)
-    for i in range(len(steps)):
-        if steps[i, j] > -math.inf:
-            total += ln.exp(ln.load(logs, i) + steps[i, j] - peak)
+class Matrices(NamedTuple):
+    """Probabilities or their logarithms, padded to whole vectors with states that can't be reached."""
+
+    states: int
+    start: Array1[np.float64]
+    ahead: Array3[np.float64]  # [j // lanes, i, j % lanes] is the step from i to j
+    back: Array3[np.float64]  # [i // lanes, j, i % lanes] is the same step
+    offsets: Array1[np.float64]  # for each row of the emissions, the logarithm of what it was divided by
+
+
+class Results(NamedTuple):
+    """What is not wanted has no rows. The counts are added to."""
+
+    log_p: Array1[np.float64]  # NaN where logarithms are needed
+    posteriors: Array2[np.float64]  # (all steps, states)
+    steps: Array4[np.float64]  # (items, ...): the expected counts of transitions, laid out like `back`
+    visits: Array3[np.float64]  # (items, 1 + symbols, padded states): of starts, then of emissions if they are wanted
+
+
+class Work(NamedTuple):
+    rows: Work2[np.float64]  # (ROWS, padded states)
+    pasts: Work1[np.float64]  # for each step its states, then PADDING; empty if only log_p is wanted
+    factors: Work1[np.float64]  # by which each step was rescaled
+
+
+def _times(logs: int, x: ln.Vector, y: ln.Vector) -> ln.Vector:
+    return x + y if logs else x * y
+
+
+def _linear(logs: int, x: ln.Vector) -> ln.Vector:
+    return ln.exp(x) if logs else x
+
+
+def _log_product(tile: Array2[np.float64], row: Array1[np.float64], states: int) -> ln.Vector:
+    peak, second, total = ln.splat(_LOWEST, np.float64), ln.splat(-math.inf, np.float64), ln.splat(0, np.float64)
+    for i in range(states):
+        term = ln.load(tile, i) + row[i]
+        peak, second = ln.maximum(term, peak), ln.maximum(ln.minimum(term, peak), second)
+    if not ln.any_of((second - peak > _NEGLIGIBLE) & (second > _LOWEST)):
+        return ln.select(peak > _LOWEST, peak, -math.inf)
+    for i in range(states):
+        total += ln.exp(ln.load(tile, i) + row[i] - peak)
     return peak + ln.log(total)
 
 
-def _emit(states: int, table: Array1[np.float64], at: ln.Vector, rows: Array3[np.float64]) -> ln.Vector:
-    """Add the emissions to the message. Returns the largest result, by which the linear row is divided."""
-    peak = ln.splat(_LOWEST, np.float64)
-    for tile in range(0, states, TILE):
-        emitted = ln.gather_rows(table, at + tile, TILE)
-        for j in range(TILE):
-            value = ln.load(rows, (_MESSAGE, tile + j)) + emitted[j]
-            ln.store(rows, (_LOGS, tile + j), value)
-            peak = ln.maximum(value, peak)
-    for j in range(states):
-        ln.store(rows, (_LINEAR, j), ln.exp(ln.load(rows, (_LOGS, j)) - peak))
-    return peak
+def _product(logs: int, tile: Array2[np.float64], row: Array1[np.float64], states: int) -> ln.Vector:
+    """The sum over i of row(i) tile(i, lane), in `PARTS` parts that don't wait for each other."""
+    if logs:
+        return _log_product(tile, row, states)
+    parts = ln.registers(np.float64, PARTS)
+    for part in range(PARTS):
+        parts[part] = ln.load(tile, part) * row[part]
+    for i in range(PARTS, states, PARTS):
+        for part in range(PARTS):
+            parts[part] = ln.fma(ln.load(tile, i + part), row[i + part], parts[part])
+    return (parts[0] + parts[1]) + (parts[2] + parts[3])
 
 
-def _advance(
-    chain: Chain, linear: Array3[np.float64], peak: ln.Vector, live: ln.Vector, rows: Array3[np.float64]
+def _forward(
+    logs: int, model: Matrices, table: Array1[np.float64], observed: Array1[np.int64], leak: float, work: Work
+) -> tuple[float, float, bool]:
+    """The sum of the last step's `past`, the logarithm of its scale, and whether nothing that counts underflowed."""
+    states, nothing = model.states, -math.inf if logs else 0.0
+    least, scale, safe = ln.splat(1, np.float64), 0.0, True
+    for t in range(len(observed)):
+        before, row, peak = work.rows[~t & 1], work.rows[t & 1], ln.splat(nothing, np.float64)
+        for tile in range(len(model.ahead)):
+            j = tile * ln.count()
+            if t:
+                reached = _product(logs, model.ahead[tile], before, states)
+                least = ln.select(ln.iota(np.int64) < states - j, ln.minimum(reached, least), least)
+            else:
+                reached = ln.load(model.start, j)
+            emitted = ln.load(table, observed[t] * states + j)
+            past = reached + emitted if logs else ln.fma(reached, emitted, leak)
+            ln.store(row, j, past)
+            if len(work.pasts):
+                ln.store(work.pasts, t * states + j, past)
+            peak = ln.maximum(past, peak)
+        factor = 0.0 if logs else 1.0
+        if not ln.any_of(peak > (_LOG_LOW if logs else _LOW)) or ln.any_of(peak > _HIGH):
+            top = ln.largest(peak)
+            if top == nothing:
+                return 0.0, 0.0, False
+            factor, safe = -top if logs else 1 / top, safe and top > _SAFE
+            scale += top if logs else ln.log(top)
+            for j in range(0, len(row), ln.count()):
+                ln.store(row, j, _times(logs, ln.load(row, j), factor))
+        if len(work.pasts):
+            work.factors[t] = factor
+        ln.sync()
+    total = ln.splat(0, np.float64)
+    for j in range(0, states, ln.count()):
+        total += _linear(logs, ln.load(work.rows[~len(observed) & 1], j))
+    ln.sync()
+    return ln.total(total), scale, safe and ln.smallest(least) > _SAFE
+
+
+def _add(row: Array1[np.float64], j: int, value: ln.Vector) -> None:
+    ln.store(row, j, ln.load(row, j) + value)
+
+
+def _backward(
+    logs: int, model: Matrices, sequences: Sequences, number: int, total: float, work: Work, item: int, out: Results
 ) -> None:
-    totals = ln.registers(np.float64, TILE)
-    for tile in range(len(linear)):
-        for j in range(TILE):
-            totals[j] = ln.splat(0, np.float64)
-        for i in range(chain.states):
-            for j in range(TILE):
-                totals[j] = ln.fma(ln.load(rows, (_LINEAR, i)), linear[tile, i, j], totals[j])
-        for j in range(TILE):
-            if tile * TILE + j < chain.states:
-                ln.store(rows, (_MESSAGE, tile * TILE + j), totals[j])
-    for j in range(chain.states):
-        total = ln.load(rows, (_MESSAGE, j))
-        message = peak + ln.log(total)
-        if ln.any_of(live & (total < _TINY)):
-            message = ln.select(total < _TINY, _log_sum(rows[_LOGS], chain.tiles[j // TILE], j % TILE), message)
-        ln.store(rows, (_MESSAGE, j), message)
+    """The rows hold emission times future. A state whose past underflowed is left out, or its future might overflow."""
+    states, nothing = model.states, -math.inf if logs else 0.0
+    first, last = sequences.first[number], sequences.length[number] - 1
+    for t in range(last, -1, -1):
+        after, row, factor = work.rows[~t & 1], work.rows[t & 1], work.factors[t]
+        symbol, whole = sequences.observed[first + t], ln.splat(0, np.float64)
+        for tile in range(len(model.back)):
+            j, steps = tile * ln.count(), model.back[tile]
+            past = _times(logs, ln.load(work.pasts, t * states + j), factor)
+            past = ln.select(ln.iota(np.int64) < states - j, past, nothing)
+            emitted = _times(logs, ln.load(sequences.table, symbol * states + j), factor)
+            if t == last:
+                future = ln.splat(-ln.log(total) if logs else 1 / total, np.float64)
+            else:
+                future = _product(logs, steps, after, states)
+            ln.store(row, j, _times(logs, ln.select(past > nothing, emitted, nothing), future))
+            posterior = _linear(logs, _times(logs, past, future))
+            ln.store(work.rows[2], j, posterior)
+            whole += posterior
+            if len(out.steps):
+                counts = out.steps[item, tile]
+                for to in range(states if t < last else 0):
+                    step = _linear(logs, _times(logs, past, _times(logs, ln.load(steps, to), after[to])))
+                    ln.store(counts, to, ln.load(counts, to) + step)
+                if t == 0:
+                    _add(out.visits[item, 0], j, posterior)
+                if out.visits.shape[1] > 1:
+                    _add(out.visits[item, 1 + symbol], j, posterior)
+        if len(out.posteriors):
+            one = ln.total(whole)  # but for the rounding of all the later steps
+            for j in range(0, states, ln.count()):
+                ln.store(out.posteriors, (first + t, j), ln.load(work.rows[2], j) / one, ln.iota(np.int64) < states - j)
+        ln.sync()
 
 
-@ln.kernel(lanes=np.float64, flush_to_zero=True)
-def sweep(
-    item: int,
-    chain: Chain,
-    linear: Array3[np.float64],
-    sequences: Sequences,
-    direction: int,
-    rows: Work3[np.float64],
-    messages: Array2[np.float64],
-    log_p: Array1[np.float64],
+@ln.kernel(lanes=np.float64, flush_to_zero=True, constants={"logs": (0, 1)})
+def sweep(item: int, logs: int, items: int, model: Matrices, sequences: Sequences, work: Work, out: Results) -> None:
+    """An item is every `items`-th sequence. A sequence that can't be emitted gets no posteriors and adds no counts."""
+    for number in range(item, len(sequences.first), items):
+        observed = sequences.observed[sequences.first[number] : sequences.first[number] + sequences.length[number]]
+        total, scale, safe = _forward(logs, model, sequences.table, observed, 0.0, work)
+        log_p = scale + ln.log(total)
+        if not (logs or safe):
+            unkept = Work(work.rows, work.pasts[:0], work.factors)
+            most, its_scale, _ = _forward(logs, model, sequences.table, observed, _LEAK, unkept)
+            if total == 0 or its_scale + ln.log(most) - log_p > _ROUNDING * (len(observed) - scale + 100):
+                log_p = math.nan
+        if len(work.pasts) and log_p > -math.inf:
+            _backward(logs, model, sequences, number, total, work, item, out)
+        for t in range(len(observed) if len(model.offsets) else 0):
+            log_p += model.offsets[observed[t]]
+        out.log_p[number] = log_p
+
+
+@ln.kernel(lanes=np.float64)
+def exponentiate(
+    item: int, rows: int, states: int, logs: Array1[np.float64], linear: Array1[np.float64], offsets: Array1[np.float64]
 ) -> None:
-    """log_p is the log of the sum of exp(message + emission) at the last step. `direction` is 1 or -1.
-
-    `rows` is (ROWS, padded states, lanes). `messages` is (states, all steps), or has no rows if they are not wanted.
-    """
-    held, first, length = in_lanes(sequences, item)
-    place = first if direction > 0 else ln.maximum(first + length - 1, 0)
-    for j in range(len(chain.start)):
-        ln.store(rows, (_MESSAGE, j), chain.start[j])
-    for t in range(sequences.length[item * ln.count()]):
-        for j in range(len(messages)):
-            ln.scatter(messages[j], place, ln.load(rows, (_MESSAGE, j)), length > t)
-        peak = _emit(
-            chain.states, sequences.table, ln.gather_rows(sequences.observed, place, 1)[0] * chain.states, rows
-        )
-        if ln.any_of(length == t + 1):
-            total = ln.splat(0, np.float64)
-            for j in range(chain.states):
-                total += ln.load(rows, (_LINEAR, j))
-            ln.store(log_p, item * ln.count(), peak + ln.log(total), held & (length == t + 1))
-        live = length > t + 1
-        _advance(chain, linear, peak, live, rows)
-        place = ln.select(live, place + direction, place)
+    """linear(t, j) = exp(logs(t, j) - offsets(t)), where the offset is the row's largest. An item is `rows` rows."""
+    first, last = item * rows, min(item * rows + rows, len(offsets))
+    for t in range(first, last):
+        peak = _LOWEST
+        for j in range(t * states, t * states + states):
+            peak = max(logs[j], peak)
+        for j in range(t * states, t * states + states):
+            linear[j] = logs[j] - peak
+        offsets[t] = peak
+    ln.sync()
+    for j in range(first * states, last * states, ln.count()):
+        inside = ln.iota(np.int64) < last * states - j
+        ln.store(linear, j, ln.exp(ln.load(linear, j, inside)), inside)
