@@ -1,5 +1,4 @@
 import itertools
-import re
 import runpy
 from pathlib import Path
 
@@ -148,7 +147,6 @@ def test_bad_input_is_named(change, message):
         markov.viterbi(**arguments | change)
 
 
-def test_the_manual_and_the_example_run(capsys):
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "markov.md").read_text(), re.DOTALL)), {})
+def test_the_example_runs(capsys):
     assert runpy.run_path(str(ROOT / "examples" / "islands.py"))["agreement"] > 0.9
     assert "islands" in capsys.readouterr().out

@@ -15,11 +15,20 @@ def assert_smooths(start, transitions, likelihoods, **options):
     return totals, sum(counts)
 
 
-def test_each_target(any_target):
-    (start, transitions, emissions), sequences = reference.invent(
-        0, 5, np.arange(sweep.lanes() + 1) % 4 + 1, sparse=True
-    )
-    assert_smooths(start, transitions, [500 * np.log(emissions).T[each] for each in sequences], threads=1)
+def assert_trains(start, transitions, likelihoods, **options):
+    totals, counts = assert_smooths(start, transitions, likelihoods, **options)
+    fit = markov.baum_welch(start, transitions, None, likelihoods, iterations=1, **options)
+    seen = counts.sum(axis=1) > 1e-100
+    np.testing.assert_allclose(fit.transitions[seen], counts[seen] / counts[seen].sum(axis=1)[:, None], atol=1e-9)
+    return totals
+
+
+@pytest.mark.parametrize("sharpness", [1, 2000])
+def test_each_target(any_target, sharpness):
+    """The sharper likelihoods need logarithms."""
+    (start, transitions, emissions), sequences = reference.invent(0, sweep.lanes() + 1, [3, 1], sparse=True)
+    start = np.eye(len(start))[0]
+    assert_trains(start, transitions, [sharpness * np.log(emissions).T[each] for each in sequences], threads=1)
 
 
 @pytest.mark.parametrize("states", [1, 2, 4, 5, 30])
@@ -27,10 +36,23 @@ def test_each_target(any_target):
 def test_forward_posteriors_and_counts(states, sharpness):
     (start, transitions, emissions), sequences = reference.invent(states, states, range(1, 30), sparse=True)
     likelihoods = [sharpness * np.log(emissions).T[each] for each in sequences]
-    totals, counts = assert_smooths(start, transitions, likelihoods)
+    totals = assert_trains(start, transitions, likelihoods)
     np.testing.assert_allclose(markov.forward(start, transitions, None, likelihoods), totals, rtol=1e-12)
-    fit, seen = markov.baum_welch(start, transitions, None, likelihoods, iterations=1), counts.sum(axis=1) > 1e-100
-    np.testing.assert_allclose(fit.transitions[seen], counts[seen] / counts[seen].sum(axis=1)[:, None], atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_chains_that_never_go_back(seed):
+    """States fall behind and catch up by any amount, gradually or at one step, and some emissions are impossible."""
+    random = np.random.default_rng(seed)
+    states = random.integers(2, 11)
+    weights = np.triu(random.random((states, states)) < 0.4) * 10.0 ** -random.choice([0, 5, 200], (states, states))
+    transitions = (weights + np.eye(states)) / (weights.sum(axis=1, keepdims=True) + 1)
+    likelihoods = []
+    for sharpness in 1, 10, 30, 1000:
+        rows = sharpness * random.normal(size=(4, states)).repeat(random.integers(1, 30, 4), axis=0)
+        rows[:, 1:][random.random(rows[:, 1:].shape) < 0.01] = -np.inf
+        likelihoods.append(rows)
+    assert_trains(np.eye(states)[0] if seed % 2 else np.full(states, 1 / states), transitions, likelihoods)
 
 
 def test_a_state_that_falls_far_behind_can_still_win():
@@ -40,6 +62,22 @@ def test_a_state_that_falls_far_behind_can_still_win():
     np.testing.assert_allclose(posteriors, np.tile([0.1, 0.9], (2001, 1)))
     assert log_p == pytest.approx(np.log(0.5) + 1000 * np.log(0.09))
     assert markov.baum_welch(*model, sequence, iterations=1).transitions.tolist() == np.eye(2).tolist()
+
+
+def test_a_state_that_is_far_behind_from_both_ends_can_still_win():
+    model, sequence = ([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]]), np.repeat([0, 1, 0], [500, 1001, 500])
+    np.testing.assert_allclose(markov.posteriors(*model, sequence)[0], np.tile([0.1, 0.9], (2001, 1)))
+
+
+def test_underflow_that_changes_nothing_needs_no_logarithms(monkeypatch):
+    monkeypatch.delattr(observations.Observations, "log_table")
+    model, sequence = ([1, 0], [[0.99, 0.01], [0, 1]], [[0.9, 0.1], [0.1, 0.9]]), np.repeat([0, 1], [50, 1500])
+    wanted = reference.smooth(*model[:2], np.log(model[2]).T[sequence])[1]
+    np.testing.assert_allclose(markov.posteriors(*model, sequence)[0], wanted, atol=1e-9)
+
+
+def test_rows_that_add_up_to_a_little_more_than_one_do_not_overflow():
+    assert markov.forward([1], [[1.00009]], [[1]], np.zeros(10**7, int)) == pytest.approx(1e7 * np.log(1.00009))
 
 
 def test_what_cannot_be_emitted():

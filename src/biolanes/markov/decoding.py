@@ -60,7 +60,8 @@ def viterbi(
 
         return joined(viterbi, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     paths, log_p = np.empty(len(given.observed), np.int32), np.zeros(len(given.lengths))
-    decode = partial(_decode, logarithms(model.start), logarithms(model.transitions), paths, log_p)
+    logs = logarithms(np.concatenate([model.start[None], model.transitions]))
+    decode = partial(_decode, logs[0], logs[1:], paths, log_p)
     with flow.Runtime(threads=threads, device=device) as runtime:
         list(given.map(decode, given.log_table(model), runtime, _BATCH_CELLS))
     given.blank(paths, log_p, -1)
@@ -90,8 +91,8 @@ def _choose(start: Floats, steps: Floats, longest: int, together: bool) -> tuple
         return across_sequences, lanes, (tiles, padded(steps.T, TILE)), work
     lanes = across_states.lanes()
     vectors = 1 if states <= 2 * lanes else 4
-    tables = vectors, chain(start, steps, vectors * lanes), padded(steps.T, lanes)
-    return across_states, 1, tables, [longest * states + PADDING]
+    tiles = chain(start, steps, vectors * lanes)
+    return across_states, 1, (vectors, tiles), [(2, len(tiles.start)), longest * states + PADDING]
 
 
 def _count_alone(lengths: NDArray[np.int64], states: int, lanes: int) -> int:

@@ -54,6 +54,9 @@ class Observations:
         self, step: Callable[[Batch], T], table: Floats, runtime: flow.Runtime, cells: int = _BATCH_CELLS
     ) -> Iterator[T]:
         """Run a portable step for each batch. A lone batch stays in the caller: its launches use the workers."""
+        if len(self.lengths) == 1 and len(self.observed) and not runtime.has_devices:  # spares a tiny call the sorting
+            only = self.starts[:1]  # its number and its first step are both 0
+            return map(step, [Batch(slice(None), only, Sequences(table, self.observed, only, self.lengths))])
         batches = self._batches(table, cells)
         if len(self.observed) * self._states <= cells and not runtime.has_devices:
             return map(step, batches)

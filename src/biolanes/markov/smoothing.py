@@ -1,6 +1,6 @@
 """The Forward and Backward algorithms: likelihoods, and the probability of each state at each step."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,21 +16,14 @@ _ITEM_CELLS = 1 << 13  # steps times states
 _NONE = [np.empty((0,) * axes) for axes in range(5)]  # by its number of axes, an array that is not wanted
 
 
-class Counts(NamedTuple):
-    """Expected numbers, which are shaped like the probabilities that they estimate."""
-
-    log_p: float
-    start: Floats
-    transitions: Floats
-    emissions: Floats
-
-
 class Sweeper:
     """A model and the emissions of its sequences, laid out for the kernel. It is made inside the runtime."""
 
     def __init__(self, model: Model, given: Observations) -> None:
         self._model, self._given, self._states = model, given, len(model.start)
         self._matrices: dict[tuple[int, int], Matrices] = {}
+        self._table: Floats
+        self._offsets: Floats
         if model.emissions is None:
             logs, rows = given.log_table(model), _ITEM_CELLS // self._states + 1
             self._table, self._offsets = np.zeros(len(logs)), np.empty(len(given.observed))
@@ -45,22 +38,23 @@ class Sweeper:
     def score(self, batch: Batch, posteriors: Floats = _NONE[2]) -> Floats:
         """The members' log-likelihoods. `posteriors` has a row for each step of the batch, if they are wanted."""
         count = len(batch.members)
-        return self._run(0, count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4], _NONE[3]))
+        return self._run(0, count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4]))
 
-    def count(self, batch: Batch) -> tuple[Floats, Counts]:
-        """The members' log-likelihoods, and their counts. The order of the sums depends on the batch alone."""
-        states, symbols = self._states, 0 if self._model.emissions is None else self._model.emissions.shape[1]
-        members, back = len(batch.members), self._laid_out(0).back
-        items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // states + states + symbols))
-        steps, visits = (
-            ln.full((items, *shape), 0, np.float64) for shape in (back.shape, (1 + symbols, back.shape[1]))
-        )
-        log_p = self._run(0, items, batch.sequences, Results(np.empty(members), _NONE[2], steps, visits))
-        steps, visits = steps.sum(axis=0).swapaxes(1, 2).reshape(-1, back.shape[1]), visits.sum(axis=0)
-        return log_p, Counts(float(log_p.sum()), visits[0, :states], steps[:states, :states], visits[1:, :states].T)
+    def count(self, batch: Batch) -> tuple[Floats, Floats]:
+        """The members' log-likelihoods, and the expected counts as (states, events), as in `Results`.
+
+        The order of the sums depends on the batch alone.
+        """
+        events = self._states + 1 + (0 if self._model.emissions is None else self._model.emissions.shape[1])
+        members, (tiles, _, lanes) = len(batch.members), self._laid_out(0).back.shape
+        items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // self._states + events))
+        counts = ln.full((items, tiles, events, lanes), 0, np.float64)
+        log_p = self._run(0, items, batch.sequences, Results(np.empty(members), _NONE[2], counts))
+        total = counts.sum(axis=0) if items > 1 else counts[0]
+        return log_p, total.swapaxes(1, 2).reshape(-1, events)[: self._states]
 
     def _run(self, logs: int, items: int, sequences: Sequences, out: Results) -> Floats:
-        matrices, kept = self._laid_out(logs), int(sequences.length[0]) * bool(len(out.posteriors) or len(out.steps))
+        matrices, kept = self._laid_out(logs), int(sequences.length[0]) * bool(len(out.posteriors) or len(out.counts))
         work = Work((ROWS, len(matrices.start)), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
         flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
         if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):

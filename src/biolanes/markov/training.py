@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.markov.kernels.estimate import estimate
 from biolanes.markov.model import Floats, Model, checked
 from biolanes.markov.observations import Batch, Observations
-from biolanes.markov.smoothing import Counts, Sweeper
+from biolanes.markov.smoothing import Sweeper
 
 
 class Fit(NamedTuple):
@@ -67,45 +68,44 @@ def baum_welch(
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         while len(history) < iterations and not converged:
             if cluster is None and resume is None:
-                counts = _count(model, given, 0, runtime)
+                log_p, counts = _count(model, given, 0, runtime)
             else:
                 from biolanes.markov.spreading import pieces
 
-                counts = _sums(runtime.distribute(_count_piece, pieces(model, given)))
-            history.append(counts[0])
-            model = Model(*(_estimate(old, new, pseudocount) for old, new in zip(model, counts[1:], strict=True)))
+                log_p, counts = _sums(runtime.distribute(_count_piece, pieces(model, given)))
+            history.append(log_p)
+            model = _estimated(model, counts, pseudocount)
             converged = len(history) > 1 and abs(history[-1] - history[-2]) < tolerance
     return Fit(*model, np.array(history), converged)
 
 
-def _sums(parts: Iterable[Any]) -> list[Any]:
-    counts = [0.0] * 4
-    for found in parts:
-        counts = [total + part for total, part in zip(counts, found, strict=True)]
-    return counts
+def _sums(parts: Iterable[tuple[float, Any]]) -> tuple[float, Any]:
+    total, counts = 0.0, 0.0
+    for log_p, part in parts:
+        total, counts = total + log_p, counts + part
+    return total, counts
 
 
-def _count_piece(model: Model, steps: Any, lengths: Any, before: int) -> list[Any]:
+def _count_piece(model: Model, steps: Any, lengths: Any, before: int) -> tuple[float, Floats]:
     with flow.Runtime() as runtime:
         return _count(model, Observations(model, steps, lengths), before, runtime)
 
 
-def _count(model: Model, given: Observations, before: int, runtime: flow.Runtime) -> list[Any]:
-    """The fields of `Counts`, for sequences that have `before` others before them."""
+def _count(model: Model, given: Observations, before: int, runtime: flow.Runtime) -> tuple[float, Floats]:
+    """The log-likelihood and the expected counts of sequences that have `before` others before them."""
     sweeper = Sweeper(model, given)
 
-    def count(batch: Batch) -> Counts:
+    def count(batch: Batch) -> tuple[float, Floats]:
         log_p, counts = sweeper.count(batch)
-        if counts.log_p == -math.inf:
+        if (total := float(log_p.sum())) == -math.inf:
             raise InputError(f"the model can't emit sequence {before + batch.members[log_p == log_p.min()].min()}")
-        return counts
+        return total, counts
 
     return _sums(sweeper.map(count, runtime))
 
 
-def _estimate(old: Floats | None, counts: Any, pseudocount: float) -> Any:
-    if old is None:
-        return None
-    counts = np.where(old > 0, counts + pseudocount, 0)
-    totals = counts.sum(axis=-1, keepdims=True)
-    return np.divide(counts, totals, out=old.copy(), where=totals > 0)
+def _estimated(model: Model, counts: Floats, pseudocount: float) -> Model:
+    start, transitions = model.start.copy(), model.transitions.copy()
+    emissions = np.empty((len(start), 0)) if model.emissions is None else model.emissions.copy()
+    estimate(1, np.ascontiguousarray(counts), pseudocount, start, transitions, emissions)
+    return Model(start, transitions, None if model.emissions is None else emissions)

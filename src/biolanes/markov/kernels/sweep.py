@@ -49,8 +49,7 @@ class Results(NamedTuple):
 
     log_p: Array1[np.float64]  # NaN where logarithms are needed
     posteriors: Array2[np.float64]  # (all steps, states)
-    steps: Array4[np.float64]  # (items, ...): the expected counts of transitions, laid out like `back`
-    visits: Array3[np.float64]  # (items, 1 + symbols, padded states): of starts, then of emissions if they are wanted
+    counts: Array4[np.float64]  # (items, tiles, events, lanes). A state's events: each step, the start, each emission
 
 
 class Work(NamedTuple):
@@ -132,8 +131,8 @@ def _forward(
     return ln.total(total), scale, safe and ln.smallest(least) > _SAFE
 
 
-def _add(row: Array1[np.float64], j: int, value: ln.Vector) -> None:
-    ln.store(row, j, ln.load(row, j) + value)
+def _add(counts: Array2[np.float64], event: int, value: ln.Vector) -> None:
+    ln.store(counts, event, ln.load(counts, event) + value)
 
 
 def _backward(
@@ -158,15 +157,14 @@ def _backward(
             posterior = _linear(logs, _times(logs, past, future))
             ln.store(work.rows[2], j, posterior)
             whole += posterior
-            if len(out.steps):
-                counts = out.steps[item, tile]
+            if len(out.counts):
+                counts = out.counts[item, tile]
                 for to in range(states if t < last else 0):
-                    step = _linear(logs, _times(logs, past, _times(logs, ln.load(steps, to), after[to])))
-                    ln.store(counts, to, ln.load(counts, to) + step)
+                    _add(counts, to, _linear(logs, _times(logs, past, _times(logs, ln.load(steps, to), after[to]))))
                 if t == 0:
-                    _add(out.visits[item, 0], j, posterior)
-                if out.visits.shape[1] > 1:
-                    _add(out.visits[item, 1 + symbol], j, posterior)
+                    _add(counts, states, posterior)
+                if len(counts) > states + 1:
+                    _add(counts, states + 1 + symbol, posterior)
         if len(out.posteriors):
             one = ln.total(whole)  # but for the rounding of all the later steps
             for j in range(0, states, ln.count()):

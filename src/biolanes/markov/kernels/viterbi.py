@@ -167,51 +167,42 @@ def across_sequences(
     _transpose_out(sequences, item, shared, cells, paths)
 
 
-def _highest_origin(before: Array1[np.float64], arriving: Array1[np.float64]) -> int:
-    """`arriving` is padded to whole vectors with minus infinity, and `before` may be read as far."""
-    best, origin = ln.splat(-math.inf, np.float64), ln.splat(0, np.int64)
-    for i in range(0, len(arriving), ln.count()):
-        candidate = ln.load(before, i) + ln.load(arriving, i)
-        origin = ln.select((candidate >= best) & (candidate > -math.inf), ln.iota(np.int64) + i, origin)
-        best = ln.maximum(candidate, best)
-    return ln.largest(ln.select(best == ln.largest(best), origin, 0))
-
-
 @ln.kernel(lanes=np.float64, constants={"vectors": (1, 4)})
 def across_states(
     item: int,
     vectors: int,
     chain: Chain,
-    arriving: Array2[np.float64],
     sequences: Sequences,
-    lattice: Work1[np.float64],
+    rows: Work2[np.float64],
+    origins: Work1[np.int16],
     paths: Array1[np.int32],
     log_p: Array1[np.float64],
 ) -> None:
     """One state in each lane, and tiles of `vectors` vectors. An item is a sequence.
 
-    `lattice` has every step's scores, and a tile more.
+    The two `rows` take turns to hold the scores. `origins` has every step's states, and a tile more.
     """
     states, first, length = chain.states, sequences.first[item], sequences.length[item]
-    best, width = ln.registers(np.float64, vectors), vectors * ln.count()
+    best, origin, width = ln.registers(np.float64, vectors), ln.registers(np.int64, vectors), vectors * ln.count()
     for t in range(length):
-        emitted = sequences.table[sequences.observed[first + t] * states :]
+        emitted, before = sequences.table[sequences.observed[first + t] * states :], rows[~t & 1]
         for tile in range(len(chain.tiles)):
             for v in range(vectors):
                 best[v] = ln.splat(-math.inf, np.float64) if t else ln.load(chain.start, tile * width + v * ln.count())
+                origin[v] = ln.splat(0, np.int64)
             for i in range(states if t else 0):
-                reached = lattice[(t - 1) * states + i]
                 for v in range(vectors):
-                    best[v] = ln.maximum(ln.load(chain.tiles, (tile, i, v * ln.count())) + reached, best[v])
+                    candidate = ln.load(chain.tiles, (tile, i, v * ln.count())) + before[i]
+                    origin[v], best[v] = ln.select(candidate >= best[v], i, origin[v]), ln.maximum(candidate, best[v])
             for v in range(vectors):
                 j = tile * width + v * ln.count()
-                ln.store(lattice, t * states + j, best[v] + ln.load(emitted, j))
+                ln.store(rows, (t & 1, j), best[v] + ln.load(emitted, j))
+                ln.store(origins, t * states + j, ln.convert(origin[v], np.int16))
         ln.sync()
-    scores, state = lattice[(length - 1) * states :], 0
+    scores, state = rows[~length & 1], 0
     for j in range(1, states):
         state = j if scores[j] > scores[state] else state
-    log_p[item], paths[first + length - 1] = scores[state], state
-    for t in range(length - 2, -1, -1):
-        state = _highest_origin(lattice[t * states :], arriving[state])
-        paths[first + t] = state
+    log_p[item] = scores[state]
+    for t in range(length - 1, -1, -1):
+        paths[first + t], state = state, origins[t * states + state]
     ln.sync()
