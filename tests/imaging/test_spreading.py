@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from biolanes import cli, imaging
-from biolanes.imaging.ct import projector, reconstruction
+from biolanes.imaging.ct import rays, reconstruction
 from tests.flow import spread
 from tests.imaging import phantoms
 
@@ -45,7 +45,7 @@ def test_slices_on_a_cluster(cluster, tmp_path):
     [
         partial(ct, "sart-tv", **CONE),
         partial(ct, "em-tv"),
-        partial(ct, "fdk", 4 * projector.VIEWS_AT_ONCE, **CONE),
+        partial(ct, "fdk", 4 * rays.VIEWS_AT_ONCE, **CONE),
         partial(mri, "tv", 1),
         partial(mri, "wavelet", 1),
     ],

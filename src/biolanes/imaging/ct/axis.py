@@ -91,7 +91,7 @@ def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
     grid = iterative.grid_around_object(trials, geometry, share=0.01)
     plan = iterative.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(layer=math.inf)
     image, _ = iterative.iterate(trials, geometry, grid, plan, False, lambda: None)
-    projected = Projector(replace(geometry, size=grid.size)).forward(image[..., :_TRIALS].transpose(1, 0, 2))
+    projected = Projector(replace(geometry, size=grid.size)).forward(image.T)
     return np.square(projected - trials).sum(axis=(0, 2), dtype=np.float64)
 
 

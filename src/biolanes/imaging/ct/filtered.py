@@ -8,43 +8,53 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
-from biolanes.imaging.ct.projector import ADD, Rays, batches
+from biolanes.imaging.ct.geometry import Geometry, orbit
+from biolanes.imaging.ct.rays import ADD, Rays, rays_through
 from biolanes.imaging.proximal import Loop, afresh
 from biolanes.imaging.volume import Floats
 
 OFFSET_DETECTOR = 0.25
 """A detector whose axis is nearer than this share of its width to an edge sees half the object at a time."""
 
+_FILTERED_AT_ONCE = 1 << 15  # frequencies, which then stay in the cache
+
 
 def filtered_back_projection(
     integrals: Floats,
-    geometry: Geometry,
-    grid: Grid,
+    own: Rays,
     advance: Callable[[int], None] = lambda views: None,
     loop: Loop = afresh,
 ) -> Floats:
-    """Attenuation `[y, x, padded z]` from line integrals `[view, row, column]`."""
+    """Attenuation, laid out as the rays hold a volume, from line integrals `[view, row, column]`."""
+    geometry, grid = own.geometry, own.grid
     # A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
     columns, axis = geometry.columns, geometry.axis_column
     corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
     before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * columns) for side in (axis, columns - 1 - axis))
     wide = replace(geometry, columns=before + columns + after, axis=axis + before, size=geometry.grid.size)
-    rays = Rays(wide, grid)
+    rays = rays_through(wide, grid)
     ramp = _ramp(_fast_length(2 * columns + before + after))
-    shares, cosines = _shares(geometry), 1 / geometry.slant().T
+    shares, cosines = _shares(geometry), 1 / geometry.slant()
 
-    def filtered(view: int) -> NDArray[np.floating]:
-        padded = _extended(integrals[view] * cosines * shares[view], before, 2 * (len(ramp) - 1))
-        return np.fft.irfft(np.fft.rfft(padded) * ramp)[:, : wide.columns]
+    def filter_views(views: slice, out: Floats) -> None:
+        padded = _extended(integrals[views] * cosines * shares[views, None], before, 2 * (len(ramp) - 1))
+        spectra = np.fft.rfft(padded)
+        spectra *= ramp
+        out[...] = np.fft.irfft(spectra, out=padded)[..., : wide.columns]
 
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
-    volume, views = rays.new_volume(), range(len(integrals))
-    spans = list(batches(len(views)))
-    for batch in (spans[number] for number in loop(len(spans), volume)):
-        rays.back_project(rays.pack(np.stack(list(flow.map(filtered, views[batch])))), batch, volume, update)
-        advance(len(views[batch]))
+    volume, batches = rays.new_volume(), rays.batches()
+    packed, step = rays.new_views(batches[0].stop), max(_FILTERED_AT_ONCE // (geometry.rows * len(ramp)), 1)
+    for batch in (batches[number] for number in loop(len(batches), volume)):
+        views = packed[: batch.stop - batch.start]
+        parts = [
+            (slice(first, min(first + step, batch.stop)), rays.measured(views)[first - batch.start :][:step])
+            for first in range(batch.start, batch.stop, step)
+        ]
+        list(flow.map(lambda part: filter_views(*part), parts, name="filter"))
+        rays.back_project(views, rays.beam(batch), volume, update)
+        advance(len(views))
     return volume
 
 
@@ -59,14 +69,14 @@ def _ramp(length: int) -> Floats:
     return np.fft.rfft(taps).real.astype(np.float32)
 
 
-def _extended(view: Floats, before: int, length: int) -> Floats:
+def _extended(views: Floats, before: int, length: int) -> Floats:
     """The rows from element `before` on, in a circle. Their ends fade out, in case the object is wider."""
-    columns = view.shape[1]
+    columns = views.shape[-1]
     fade = np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
-    padded = np.zeros((len(view), length), np.float32)
-    padded[:, before : before + columns] = view
-    padded[:, before + columns + np.arange(len(fade))] = view[:, -1:] * fade
-    padded[:, before - 1 - np.arange(len(fade))] = view[:, :1] * fade
+    padded = np.zeros((*views.shape[:-1], length), np.float32)
+    padded[..., before : before + columns] = views
+    padded[..., before + columns : before + columns + len(fade)] = views[..., -1:] * fade
+    padded[..., before - 1 - np.arange(len(fade))] = views[..., :1] * fade
     return padded
 
 

@@ -131,9 +131,9 @@ class Geometry:
         return (np.arange(self.columns) - self.axis_column) * self.pitch * self.convergence
 
     def slant(self) -> NDArray[np.float32]:
-        """`[column, row]`: how much longer each ray is than the one that meets the detector squarely."""
+        """`[row, column]`: how much longer each ray is than the one that meets the detector squarely."""
         heights = (np.arange(self.rows) - self.level_row) * self.row_pitch * self.convergence * (self.beam == "cone")
-        return np.sqrt(1 + self.tangents()[:, None] ** 2 + heights**2).astype(np.float32)
+        return np.sqrt(1 + self.tangents() ** 2 + heights[:, None] ** 2).astype(np.float32)
 
     def affine(self) -> NDArray[np.float64]:
         """Of the volume `[x, y, z]`, with the origin on the axis and level with the source."""

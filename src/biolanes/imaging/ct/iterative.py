@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid, orbit
-from biolanes.imaging.ct.projector import ADD, Rays
+from biolanes.imaging.ct.rays import ADD, Rays, rays_through
+from biolanes.imaging.kernels.shadows import Beam
 from biolanes.imaging.proximal import Curvature, Loop, Momentum, Variation, afresh, median
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
@@ -127,9 +128,9 @@ def _layer(sample: Floats, inside: NDArray[np.bool_], grid: Grid, geometry: Geom
 
 
 class _Subset(NamedTuple):
-    views: NDArray[np.intp]
+    beam: Beam
     measured: Floats  # as `Rays` holds projections
-    per_length: Floats  # [view, column, 1]
+    per_length: Floats  # the same, for one row
 
 
 def _subsets(integrals: Floats, rays: Rays) -> list[_Subset]:
@@ -137,14 +138,14 @@ def _subsets(integrals: Floats, rays: Rays) -> list[_Subset]:
     geometry, grid = rays.geometry, rays.grid
     order = orbit(geometry.angles, 180).order
     count = min(max(len(order) // _VIEWS_IN_SUBSET, _FEWEST_SUBSETS), _MOST_SUBSETS, len(order))
-    subsets = []
+    cos, sin = (function(np.radians(geometry.angles))[:, None] for function in (np.cos, np.sin))
+    tangents = np.resize(geometry.tangents(), rays.view_shape[rays.slice_axis + 1])
+    steepest = np.maximum(np.abs(tangents * cos - sin), np.abs(tangents * sin + cos)) / grid.size
+    per_length = np.expand_dims(steepest.astype(np.float32), rays.slice_axis or 1)
+    per_voxel, subsets = 1 / (geometry.slant() * np.float32(grid.voxel)), []
     for first in np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)):
         views = order[first::count]
-        measured = rays.pack(integrals[views], 1 / (geometry.slant() * np.float32(grid.voxel)))
-        cos, sin = (function(np.radians(geometry.angles[views]))[:, None] for function in (np.cos, np.sin))
-        tangents = np.resize(geometry.tangents(), measured.shape[1])
-        steepest = np.maximum(np.abs(tangents * cos - sin), np.abs(tangents * sin + cos))
-        subsets.append(_Subset(views, measured, (steepest / grid.size).astype(np.float32)[..., None]))
+        subsets.append(_Subset(rays.beam(views), rays.pack(integrals[views], per_voxel), per_length[views]))
     return subsets
 
 
@@ -157,31 +158,28 @@ def iterate(
     advance: Callable[[], None],
     loop: Loop = afresh,
 ) -> tuple[Floats, Convergence]:
-    """Attenuation `[y, x, padded z]` from line integrals `[view, row, column]`. It calls `advance` after each sweep."""
-    rays = Rays(geometry, grid)
-    if not rays.cone:  # empty padding would pull on the last slice
-        depth = rays.volume_shape[2]
-        integrals = integrals[:, np.minimum(np.arange(depth), geometry.rows - 1)]
-        geometry, grid = replace(geometry, rows=depth, slices=None), grid._replace(slices=depth)
-        rays = Rays(geometry, grid)
-    image = filtered_back_projection(integrals, geometry, grid)
-    subsets = _subsets(integrals, rays)
-    solver = TotalVariation(image.shape, (1, 1, plan.layer))
+    """Attenuation `[z, y, x]` from line integrals `[view, row, column]`. It calls `advance` after each sweep."""
+    rays, slices = rays_through(geometry, grid), grid.slices
+    if not rays.cone and (depth := rays.volume_shape[rays.slice_axis]) > slices:  # it would pull on the last slice
+        integrals = integrals[:, np.minimum(np.arange(depth), slices - 1)]
+        rays = rays_through(replace(geometry, rows=depth, slices=None), grid._replace(slices=depth))
+    image, subsets = filtered_back_projection(integrals, rays), _subsets(integrals, rays)
+    spacing, across = ((1, 1, plan.layer), (0, 1)) if rays.slice_axis else ((plan.layer, 1, 1), (1, 2))
+    solver = TotalVariation(image.shape, spacing)
     streaks = 0.04 * min(grid.size / len(integrals), 10) * plan.attenuation
     solver.minimise(image, image, streaks, steps=_FIRST_TV_STEPS, tolerance=0, bounds=NON_NEGATIVE)
     floor = np.float32(1e-4 * plan.attenuation * em)
     np.maximum(image, floor * 50, out=image)  # EM can only scale what is there
     update = ADD._replace(floor=floor, normalised=True, multiplicative=em)
     weight = plan.weight * len(subsets) / (plan.attenuation if em else 1)
-    curvature, momentum, variation = Curvature(image, (0, 1)), Momentum(image, keep=0.5 * em), Variation(solver)
-    spare = rays.new_views(max(len(subset.views) for subset in subsets))
+    curvature, momentum, variation = Curvature(image, across), Momentum(image, keep=0.5 * em), Variation(solver)
+    spare = rays.new_views(max(len(subset.measured) for subset in subsets))
     for _ in loop(plan.sweeps, image, momentum, variation):
         for subset in subsets:
-            residual = spare[: len(subset.views)]
-            rays.project(image, subset.views, residual)
+            residual = spare[: len(subset.measured)]
+            rays.project(image, subset.beam, residual)
             _compare(subset, residual, _EM_SHIFT * plan.level / grid.voxel if em else None)
-            residual[:, geometry.columns :] = residual[..., geometry.rows :] = 0
-            rays.back_project(residual, subset.views, image, update)
+            rays.back_project(residual, subset.beam, image, update)
         if weight:
             curvature.reduce(image, _BEND_LIMIT * plan.attenuation * plan.strength, _BEND_SHARE)
             np.maximum(image, floor, out=image)
@@ -189,7 +187,7 @@ def iterate(
             variation.reduce(image, weight, _TV_STEPS, term=term, step=step, bounds=(float(floor), math.inf))
         momentum.advance(image)
         advance()
-    return momentum.last, momentum.convergence()
+    return rays.planes(momentum.last)[:slices], momentum.convergence()
 
 
 def _compare(subset: _Subset, projected: Floats, em_shift: float | None) -> None:

@@ -18,7 +18,7 @@ from biolanes.imaging.ct.axis import find_axis
 from biolanes.imaging.ct.correction import line_integrals
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
-from biolanes.imaging.ct.projector import Rays
+from biolanes.imaging.ct.rays import rays_through
 from biolanes.imaging.formats import projections as files
 from biolanes.imaging.formats.arrays import arranged
 from biolanes.imaging.proximal import Loop, Reconstruction, afresh, check_options
@@ -29,6 +29,7 @@ METHODS = ("sart-tv", "em-tv", "fbp", "fdk")
 AXES = ("view", "row", "column")
 
 _SLAB, _HALO = 64, 3  # slices
+_COPIED_AT_ONCE = 1 << 14  # voxels, which stay in the cache while their order of axes changes
 
 
 def reconstruct_ct(
@@ -160,7 +161,7 @@ def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra
     whole, remedy = 4 * math.prod(shape) + extra, "Choose a larger voxel size, or fewer rows"
     what = f"{name}: a volume of {shape_text(shape)} voxels"
     require_memory(whole, what, remedy)
-    rays = Rays(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
+    rays = rays_through(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
     views = len(geometry.angles) * math.prod(rays.view_shape)
     each = 4 * (
         iterative.COPIES * math.prod(rays.volume_shape) + 2.2 * views if iterates else math.prod(rays.volume_shape)
@@ -182,14 +183,15 @@ class Slab(NamedTuple):
     grid: Grid
     plan: iterative.Plan | None
     em: bool
-    region: tuple[tuple[int, int], ...]  # the ends of what is kept, along y, x and z
+    region: tuple[tuple[int, int], ...]  # the ends of what is kept, along z, y and x
 
 
 def reconstruct_slab(
     slab: Slab, advance: Callable[..., None], loop: Loop = afresh
 ) -> tuple[Floats, Convergence | None]:
     if slab.plan is None:
-        image, convergence = filtered_back_projection(*slab[:3], advance, loop), None
+        rays = rays_through(slab.geometry, slab.grid)
+        image, convergence = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop)), None
     else:
         image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
     return image[tuple(slice(*ends) for ends in slab.region)], convergence
@@ -208,7 +210,7 @@ def _by_slabs(
 
     def part(rows: slice, kept: slice) -> Slab:
         first = kept.start - rows.start + (grid.slices - wanted.slices) // 2
-        region = inner, inner, (first, first + kept.stop - kept.start)
+        region = (first, first + kept.stop - kept.start), inner, inner
         return Slab(integrals[:, rows], *_part(geometry, grid, rows), plan, em, region)
 
     parts = [part(*slab) for slab in slabs]
@@ -221,7 +223,8 @@ def _by_slabs(
         else:
             results = flow.map(lambda slab: reconstruct_slab(slab, bar.advance), parts, name="slab", ahead=at_once)
         for (_, kept), (image, convergence) in zip(slabs, results, strict=True):
-            for y in range(wanted.size):  # a row at a time stays in the cache
-                planes[kept, y] = image[y].T
+            step = max(_COPIED_AT_ONCE // image[:, 0].size, 1)
+            for y in range(0, wanted.size, step):
+                planes[kept, y : y + step] = image[:, y : y + step]
             outcomes += [convergence] if convergence else []
     return planes, max(outcomes, key=lambda outcome: outcome.residual, default=None)

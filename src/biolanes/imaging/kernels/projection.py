@@ -1,14 +1,8 @@
-"""The matched CT projectors, for parallel, fan and circular cone beams.
+"""The matched CT projectors for a circular cone beam, and for parallel and fan beams whose slices fill the lanes.
 
 A line of voxels along the axis casts its shadow on a few neighbouring columns of the detector, and that shadow is the
 same all the way up. So the lanes run along the axis: a volume is `[y, x, z]` and projections are `[view, column, row]`,
-with the last axis a multiple of the lane count. The weight of a voxel in a detector pixel is
-
-    chord * (overlap of its shadow with the column) * (overlap of its shadow with the row)
-
-where a shadow is a box, and the boxes of neighbouring voxels abut. Both kernels take the weights from `shadows`, and
-compute the same edges along the axis, so each is the other's transpose. Only a cone beam has the last factor: in the
-others, a slice has a row of its own. Lengths are in voxels, and the slant of a ray to the detector is the caller's.
+with the last axis a multiple of the lane count. In a cone beam, both kernels compute the same edges along the axis.
 """
 
 from typing import NamedTuple
@@ -16,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Array3, Vector, Work1, Work2
+from biolanes.imaging.kernels.shadows import HALF, ONE, ZERO, Beam, Floats1, Floats2, Floats3, Update, shadows, updated
+from biolanes.lanes import Array1, Vector, Work1, Work2
 
 BAND = 32
 """Detector columns in an item of `project`."""
@@ -25,45 +20,14 @@ RUN = 32
 WINDOW = 32
 """Elements that one look-up can choose from."""
 
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
 
-Floats1 = Array1[np.float32]
-Floats2 = Array2[np.float32]
-Floats3 = Array3[np.float32]
+class Heights(NamedTuple):
+    """Where a cone beam throws the slices. Row r covers the coordinates r to r + 1."""
 
-
-class Beam(NamedTuple):
-    """Detector coordinates count pixels from the detector's corner, so pixel c covers c to c + 1."""
-
-    directions: Floats2  # [view, (cos, sin)]: columns run along (cos, sin), and rays along (-sin, cos)
-    convergence: np.float32  # 1 / the distance from the source to the axis; 0 for a parallel beam
-    scale: np.float32  # columns that a voxel on the axis covers
-    axis: np.float32  # the column coordinate of the axis
     rise: np.float32  # rows that a voxel on the axis covers
     bottom: np.float32  # the row coordinate of the volume's lower face, on the axis, from the source's plane
     level: np.float32  # the row coordinate of the source's plane
     margin: int  # zeros at each end of `line`: more than a vector can reach beyond the volume or the detector
-
-
-class Update(NamedTuple):
-    """What becomes of a voxel x and its back-projected sum s: `max(x + gain * s, floor)`, unless these say more."""
-
-    gain: np.float32
-    floor: np.float32
-    normalised: bool  # divide s by the sum of the voxel's weights, as if the detector had no edges
-    multiplicative: bool  # multiply s by x
-    magnified: bool  # weight each view by the magnification once more, as FBP of a fan does
-
-
-def shadows(beam: Beam, view: int, x: Vector, y: np.float32) -> tuple[Vector, Vector, Vector, Vector]:
-    """For voxels at (x, y) from the axis: their shadows' left and right edges, their chords and magnifications."""
-    cos, sin = beam.directions[view, 0], beam.directions[view, 1]
-    depth = ONE + beam.convergence * (y * cos - x * sin)
-    magnification = ONE / depth
-    steepest = ln.maximum(abs(x * beam.convergence - sin), abs(y * beam.convergence + cos)) * magnification
-    centre = (x * cos + y * sin) * magnification * beam.scale + beam.axis
-    half = steepest * magnification * (beam.scale * HALF)
-    return centre - half, centre + half, ONE / steepest, magnification
 
 
 def tabulate(left: Vector, right: Vector, chord: Vector, first: Vector, taps: int, weights: Floats2) -> None:
@@ -154,18 +118,18 @@ def splash(lines: Floats2, columns: Array1[np.int32], taps: int, weights: Floats
 
 
 def splash_cone(
-    beam: Beam, voxels: Floats1, lane: int, first: int, taps: int, weights: Floats2, band: Floats2, line: Floats1
+    up: Heights, voxels: Floats1, lane: int, first: int, taps: int, weights: Floats2, band: Floats2, line: Floats1
 ) -> None:
     """Like `splash`, magnified along the axis by `weights[taps]`."""
     ln.sync()
     for z in range(0, len(voxels), ln.count()):
-        ln.store(line, beam.margin + z, ln.load(voxels, z))
+        ln.store(line, up.margin + z, ln.load(voxels, z))
     ln.sync()
-    rise, start = beam.rise * weights[taps, lane], beam.bottom * weights[taps, lane] + beam.level
+    rise, start = up.rise * weights[taps, lane], up.bottom * weights[taps, lane] + up.level
     lowest, highest = covered(start, start + rise * np.float32(len(voxels)), band.shape[1])
     for row in range(lowest, highest, ln.count()):
         ln.prefetch(voxels, 2 * len(voxels) + row)
-        value = slices_to_rows(line, beam.margin, start, rise, row)
+        value = slices_to_rows(line, up.margin, start, rise, row)
         for tap in range(taps):
             ln.store(band, (first + tap, row), ln.fma(value, weights[tap, lane], ln.load(band, (first + tap, row))))
 
@@ -176,6 +140,7 @@ def project(
     taps: int,
     cone: int,
     beam: Beam,
+    up: Heights,
     volume: Floats3,
     projections: Floats3,
     weights: Work2[np.float32],
@@ -200,7 +165,9 @@ def project(
         stop = int(high + middle) + 1 if low <= high else 0
         for i in range(int(low + middle), stop, ln.count()):
             x = ln.minimum(ln.iota(np.float32) + (np.float32(i) - middle), middle)
-            left, right, chord, magnification = shadows(beam, view, x, y)
+            left, right, chord, magnification = shadows(
+                beam, 1, beam.directions[view, 0], beam.directions[view, 1], x, y
+            )
             first = ln.minimum(ln.maximum(ln.floor(left), np.float32(start - taps)), np.float32(start + BAND))
             ln.sync()
             tabulate(left, right, chord, first, taps, weights)
@@ -211,7 +178,7 @@ def project(
             lines = volume[j][i : min(i + ln.count(), stop)]
             if cone:
                 for lane in range(len(lines)):
-                    splash_cone(beam, lines[lane], lane, columns[lane], taps, weights, band, line)
+                    splash_cone(up, lines[lane], lane, columns[lane], taps, weights, band, line)
             else:
                 splash(lines, columns, taps, weights, band)
     for column in range(min(BAND, projections.shape[1] - start)):
@@ -234,23 +201,22 @@ def collect(view: Floats2, columns: Array1[np.int32], taps: int, weights: Floats
 
 
 def collect_cone(
-    beam: Beam, view: Floats2, lane: int, first: int, taps: int, weights: Floats2, sums: Floats1, line: Floats1
+    up: Heights, view: Floats2, lane: int, first: int, taps: int, weights: Floats2, sums: Floats1, line: Floats1
 ) -> None:
     """The transpose of `splash_cone`."""
     ln.sync()
     for row in range(0, view.shape[1], ln.count()):
-        ln.store(line, beam.margin + row, blend(view, row, lane, first, taps, weights, ln.splat(0, np.float32)))
+        ln.store(line, up.margin + row, blend(view, row, lane, first, taps, weights, ln.splat(0, np.float32)))
     ln.sync()
-    rise, start = beam.rise * weights[taps, lane], beam.bottom * weights[taps, lane] + beam.level
+    rise, start = up.rise * weights[taps, lane], up.bottom * weights[taps, lane] + up.level
     lowest, highest = covered(-start / rise, (np.float32(view.shape[1]) - start) / rise, len(sums))
     for z in range(lowest, highest, ln.count()):
-        ln.store(sums, z, ln.load(sums, z) + rows_to_slices(line, beam.margin, start, rise, z))
+        ln.store(sums, z, ln.load(sums, z) + rows_to_slices(line, up.margin, start, rise, z))
 
 
 def apply(update: Update, gain: np.float32, sums: Floats1, voxels: Floats1) -> None:
     for z in range(0, len(voxels), ln.count()):
-        value, change = ln.load(voxels, z), ln.load(sums, z) * gain
-        ln.store(voxels, z, ln.maximum(value + (value * change if update.multiplicative else change), update.floor))
+        ln.store(voxels, z, updated(update, ln.load(voxels, z), ln.load(sums, z) * gain))
 
 
 @ln.kernel(lanes=np.float32, constants={"taps": (2, 3), "cone": (0, 1)}, flush_to_zero=True)
@@ -259,6 +225,7 @@ def back_project(
     taps: int,
     cone: int,
     beam: Beam,
+    up: Heights,
     projections: Floats3,
     update: Update,
     volume: Floats3,
@@ -281,10 +248,12 @@ def back_project(
         lines, coverage = min(ln.count(), width - i), ln.splat(0, np.float32)
         clear(ln.view_as(sums, np.float32))
         for view in range(len(projections)):
-            left, right, chord, magnification = shadows(beam, view, x, y)
+            left, right, chord, magnification = shadows(
+                beam, 1, beam.directions[view, 0], beam.directions[view, 1], x, y
+            )
             chord = chord * magnification if update.magnified else chord
             coverage = ln.fma(
-                (right - left) * chord, magnification * beam.rise if cone else ln.splat(1, np.float32), coverage
+                (right - left) * chord, magnification * up.rise if cone else ln.splat(1, np.float32), coverage
             )
             first = ln.minimum(ln.maximum(ln.floor(left), ZERO), np.float32(projections.shape[1] - taps))
             ln.sync()
@@ -294,7 +263,7 @@ def back_project(
             ln.sync()
             if cone:
                 for lane in range(lines):
-                    collect_cone(beam, projections[view], lane, columns[lane], taps, weights, sums[lane], line)
+                    collect_cone(up, projections[view], lane, columns[lane], taps, weights, sums[lane], line)
             else:
                 collect(projections[view], columns, taps, weights, sums)
         ln.sync()
@@ -302,9 +271,3 @@ def back_project(
         ln.sync()
         for lane in range(lines):
             apply(update, weights[0, lane], sums[lane], volume[j, i + lane])
-
-
-THIN = 4
-"""Lanes for a stack of so few slices that a full vector would be mostly padding."""
-
-project_thin, back_project_thin = project.with_lanes(THIN), back_project.with_lanes(THIN)
