@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import lanes
 from biolanes.protein import statistics
 from biolanes.protein.kernels import bias, viterbi
 from biolanes.protein.kernels.scores import MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.profile import FilterPack
+from biolanes.protein.profile import FilterPack, bounds_of
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
@@ -104,15 +105,17 @@ def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_])
 def _best_paths(
     pack: FilterPack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
-    best = np.empty(len(begin), np.int32)
+    best, ways = np.empty(len(begin), np.int32), viterbi.ways_on(lanes.current_target())
     if len(best):
-        stripes, paths = (
-            pack.stripes(pairs.model, gapped=gapped),
-            viterbi.Paths(pairs.model, pairs.start, pairs.length, begin),
-        )
+        order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
+        paths = viterbi.Paths(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
+        counts = np.bincount(paths.model)
+        bounds = bounds_of(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
+        stripes, found = pack.stripes(pairs.model, gapped=gapped), np.empty_like(best)
         limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
-        row = 3 * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
-        viterbi.best_paths(len(best), gapped, stripes, block.residues, paths, *limits, row, best)
+        row = ways * viterbi.CELLS * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
+        viterbi.best_paths(len(bounds) - 1, gapped, ways, stripes, block.residues, paths, bounds, *limits, row, found)
+        best[order] = found
     return best
 
 
