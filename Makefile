@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint clean
+.PHONY: example test lint installs clean
 
 example: .venv/installed
 	$(BIN)/biolanes hmmsearch --cut_ga --noali examples/models.hmm examples/proteins.fa
@@ -14,6 +14,10 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every way to install, in new environments: make installs PYTHONS="python3.11 python3.15"
+installs:
+	$(PYTHON) .ci/installs $(PYTHONS)
 
 clean:
 	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache

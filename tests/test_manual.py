@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 
 from biolanes import lanes
-from biolanes.cli.messages import EXTRAS
+from biolanes.extras import EXTRAS
 from tests.lanes.fake_cupy import pretend_cupy, real_cupy
 
 ROOT = Path(__file__).parents[1]

@@ -11,7 +11,6 @@ import pytest
 
 import biolanes
 from biolanes import cli
-from biolanes.cli import messages
 from tests.cli.commands import BIOLANES, MODELS, PROTEINS, hmmsearch
 
 
@@ -35,11 +34,6 @@ def test_an_unknown_command_exits_with_1():
     done = subprocess.run([*BIOLANES, "hmmserch"], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert "hmmserch" in done.stderr and "hmmsearch" in done.stderr
-
-
-def test_a_missing_extra_gives_its_install_command():
-    line = messages.describe(ModuleNotFoundError(name="pandas.core"))
-    assert "pandas" in line and "-m pip install '/" in line and line.endswith("[report]'")
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

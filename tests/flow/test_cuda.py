@@ -119,7 +119,7 @@ def test_auto_leaves_the_gpu_alone(install):
 @pytest.mark.parametrize(
     ("facts", "device", "message"),
     [
-        (None, "cuda", r"^cuda:0 needs CuPy: install"),
+        (None, "cuda", r"^cuda:0 needs CuPy, which is not installed"),
         ({"gpus": 0}, "cuda", "^CUDA finds no GPU: cudaErrorNoDevice"),
         ({"gpus": 2}, "cuda:2", "^there is no device cuda:2: the last GPU is cuda:1"),
         ({"capability": "61"}, "cuda", "75.*not 61"),

@@ -129,7 +129,9 @@ def _find_gpus(wanted: str) -> tuple[Any, int]:
         import cupy
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
-            raise InputError(f"{wanted} needs CuPy: install biolanes with its [cuda12] or [cuda13] extra") from None
+            from biolanes.extras import advice
+
+            raise InputError(f"{wanted} needs {advice('cupy')}") from None
         raise InputError(f"{wanted} needs CuPy, which can't be loaded: {_first_line(error)}") from error
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -34,9 +34,9 @@ def _cupy() -> Any:
     try:
         import cupy
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "running on a GPU needs CuPy: pip install 'biolanes[cuda12]', or [cuda13]", name="cupy"
-        ) from error
+        from biolanes.extras import advice
+
+        raise ModuleNotFoundError(f"running on a GPU needs {advice('cupy')}", name="cupy") from error
     return cupy
 
 
