@@ -42,9 +42,10 @@ _LEAPS = np.array(
 LEAPS = np.ascontiguousarray(_LEAPS.T)
 
 _MARGIN = 1e-6  # more than normalising a few float32 weights can move a boundary between them
-_DIAGONALS = 8  # how many diagonals each row remembers; the two flanks come after them
+_DIAGONALS = 8  # how many diagonals each row remembers; the two flanks and its likeliest exit come after them
+_EXIT = _DIAGONALS + 2
 _KEY, _LOW, _SPAN = range(3)
-MEMORY_ROWS = 3 * (_DIAGONALS + 2)
+MEMORY_ROWS = 3 * (_EXIT + 1)
 _NOTHING = np.float32(0)
 _BEGIN = -1
 
@@ -148,12 +149,15 @@ def _cross_flank(
         i -= 1
 
 
-def _choose_exit(matrix: Matrix, i: int, draw: int) -> tuple[int, int]:
+def _choose_exit(matrix: Matrix, memory: Array2[np.uint32], i: int, draw: int) -> tuple[int, int]:
     """The state and node that a domain ends in. They are tried vector by vector, match states before delete states."""
+    known = int(memory[_SPAN, i]) if memory[_KEY, i] else 0
+    if 0 <= draw - int(memory[_LOW, i]) < known:
+        return MATCH, int(memory[_KEY, i]) - 1
     factor, norm = _special(matrix, i, FACTOR), np.float32(1) / _special(matrix, i, E)
     cells, deletes = matrix.cells[2 * i * matrix.depth :], matrix.deletes[i * matrix.depth :]
     left = draw / _PERIOD
-    for _ in range(2):  # the shares may add up to a little less than the draw
+    for turn in range(2):  # the shares may add up to a little less than the draw
         for first in range(0, matrix.depth, 8):
             shares, end = ln.splat(0, np.float64), min(first + 8, matrix.depth)
             for q in range(first, end):
@@ -166,9 +170,13 @@ def _choose_exit(matrix: Matrix, i: int, draw: int) -> tuple[int, int]:
             for place in range(8 * first, 8 * end):
                 q, deleted_one, stripe = place >> 3, place & 4, place & 3
                 value = deletes[q, matrix.lane + stripe] if deleted_one else cells[2 * q, matrix.lane + stripe]
-                left -= value * factor * norm
-                if left < 0:
-                    return DELETE if deleted_one else MATCH, stripe * matrix.depth + q
+                share, k = value * factor * norm, stripe * matrix.depth + q
+                if left < share:
+                    if share * _PERIOD > known and not (deleted_one or turn):
+                        below = np.float32(draw / _PERIOD - left)
+                        _remember(memory, i, k + 1, below, share, np.float32(1 - np.float64(below) - share))
+                    return DELETE if deleted_one else MATCH, k
+                left -= share
     return MATCH, 0
 
 
@@ -183,7 +191,7 @@ def _cross_domain(
 ) -> int:
     """Walks back from E in row i to B. Notes the outermost match states, and how many residues each node emits."""
     random = _draw(random)
-    state, k = _choose_exit(matrix, i, random)
+    state, k = _choose_exit(matrix, memory[3 * _EXIT :], i, random)
     segment[1], segment[3] = i, -1
     while state != _BEGIN:
         if state == MATCH:
