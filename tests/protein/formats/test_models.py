@@ -103,6 +103,16 @@ def test_real_files(shared, tmp_path):
             assert_as_hmmer_reads(tmp_path / "real")
 
 
+def test_every_usual_number_is_hmmers_probability(tmp_path, target):
+    """All million words from 0.00000 to 9.99999, as match emissions."""
+    header, table = FN3.replace(b"LENG  86", b"LENG  50000").split(b"      1   3.16986")
+    rest = table.split(b"\n")[1:3]
+    line = b"%7d " + b"  %.5f" * 20 + b" 1 p - - -\n" + b"\n".join(rest) + b"\n"
+    rows = (np.arange(10**6).reshape(-1, 20) / 1e5).tolist()
+    (tmp_path / "all").write_bytes(header + b"".join(line % (n, *row) for n, row in enumerate(rows, 1)) + b"//\n")
+    assert_as_hmmer_reads(tmp_path / "all")
+
+
 def test_numbers_in_any_notation(tmp_path):
     rng = random.Random(2)
     notations = [
@@ -129,6 +139,7 @@ def test_mixed_versions_in_pieces_of_any_size(read, monkeypatch, piece_bytes):
     texts = [converted(EXAMPLE, version) for version in ("3/b", "2", "3/f")]
     expected = [model for text in texts for model in read(text)]
     monkeypatch.setattr(reader, "_PIECE_BYTES", piece_bytes)
+    monkeypatch.setattr(reader, "_SERIAL_BYTES", 200 * piece_bytes)
     assert read(b"".join(texts)) == expected
     broken = b"".join(texts) + FN3.replace(b"LENG  86", b"LENG  many")
     line = broken[: broken.index(b"many")].count(b"\n") + 1

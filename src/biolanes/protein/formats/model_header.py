@@ -95,12 +95,13 @@ class Header:
     def numbers(self, tag: bytes, count: int) -> list[float]:
         """Rounded to float32, as HMMER holds them. Pfam ends its cutoff lines with a semicolon."""
         try:
-            values = [float(word.rstrip(b";,")) for word in self.values.get(tag, b"").split()[:count]]
+            words = self.values.get(tag, b"").split()[:count]
+            values = array("f", [float(word.rstrip(b";,")) for word in words]).tolist()
         except ValueError:
             values = []
-        if len(values) < count or not all(abs(value) < 1e30 for value in values):
+        if len(values) < count or not math.hypot(*values) < 1e30:
             raise self.invalid(tag, "a number" if count == 1 else f"{count} numbers")
-        return array("f", values).tolist()
+        return values
 
     def _alphabet(self) -> Alphabet:
         if (alphabet := _ALPHABETS.get(self.word(b"ALPH").lower())) is None:
@@ -145,8 +146,8 @@ class Header:
             slope, mu, tau = (self.numbers(b"STATS LOCAL " + name, 1)[0] for name in (b"VLAMBDA", b"VMU", b"FTAU"))
             calibration = Calibration(mu, slope, mu, slope, tau, slope)
         else:
-            pairs = (self.numbers(b"STATS LOCAL " + name, 2) for name in (b"MSV", b"VITERBI", b"FORWARD"))
-            calibration = Calibration(*(value for pair in pairs for value in pair))
+            msv, viterbi = self.numbers(b"STATS LOCAL MSV", 2), self.numbers(b"STATS LOCAL VITERBI", 2)
+            calibration = Calibration(*msv, *viterbi, *self.numbers(b"STATS LOCAL FORWARD", 2))
         if min(calibration[1::2]) <= 0:
             raise self.error("has a slope on a STATS line that is not positive")
         return calibration

@@ -125,7 +125,8 @@ def fill_tables(
         np.empty((rows[-1] * complete, residues), np.float32),
         np.empty(rows[-1] * complete, np.int32),
     )
-    tables.emissions[rows[:-1]] = tables.transitions[rows[:-1]] = 0  # not every form gives all of node 0
+    # Not every form gives all of node 0.
+    tables.emissions[rows[:-1]] = tables.transitions[rows[:-1]] = np.inf if layout.logarithms else 0
     stops = np.array([(outline.start, 0, 0) for outline in outlines], np.int64)
     kernel.parse_nodes(len(outlines), np.frombuffer(outlines[0].header.text, np.uint8), layout, tables, stops)
     for outline, (at, status, node), first, last in zip(outlines, stops.tolist(), rows, rows[1:], strict=False):

@@ -14,6 +14,7 @@ from biolanes.files import FilePath, Input, open_input
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
 from biolanes.protein.formats.model_record import outlines_of, parse_models
+from biolanes.protein.kernels.parse_models import count_lines
 from biolanes.protein.records import Model
 
 __all__ = [
@@ -32,7 +33,8 @@ T = TypeVar("T")
 BINARY_MARK = b"\xed\xed\xe8"
 """Follows the first byte of a binary model, which gives its version."""
 
-_PIECE_BYTES = 1 << 21
+_PIECE_BYTES = 1 << 20
+_SERIAL_BYTES = 1 << 26  # a smaller file is read before threads would have paid for themselves
 _AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
 
 
@@ -141,8 +143,12 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
         data, offset = data[at:], offset + at
 
 
+def _is_small(stream: reading.Source) -> bool:
+    return stream.size is not None and stream.size < _SERIAL_BYTES
+
+
 def _opened(stream: reading.Source) -> reading.Window:
-    window = reading.Window(stream, _PIECE_BYTES)
+    window = reading.Window(stream, _PIECE_BYTES * (1 if _is_small(stream) else 4))
     kind = window.recognise()
     if window.final and not window.end:
         raise InputError(f"{window.name}: is empty, and should hold {reading.MODELS}")
@@ -164,8 +170,11 @@ def _text_batches(
 ) -> Generator[list[T], None, None]:
     window = _opened(stream)
     line, pieces, parse = window.first_line, _pieces(window), partial(_parse, read=read)
-    serial = (parse(piece) for piece in pieces)
-    with closing(serial if window.final else flow.map(parse, pieces, ahead=_AHEAD, threads=threads)) as parsed:
+    if window.final or _is_small(stream):
+        parsed = (parse(piece) for piece in pieces)
+    else:
+        parsed = flow.map(parse, pieces, ahead=_AHEAD, threads=threads)
+    with closing(parsed):
         for found, lines, error in parsed:
             line += lines
             if error:
@@ -193,4 +202,5 @@ def _parse(piece: bytes, read: Callable[[bytes], list[T]]) -> tuple[list[T], int
 
 
 def _lines(piece: bytes, end: int) -> int:
-    return int(np.count_nonzero(np.frombuffer(piece, np.uint8, end) == ord("\n")))
+    count_lines(1, np.frombuffer(piece, np.uint8, end), count := np.zeros(1, np.int64))
+    return int(count[0])

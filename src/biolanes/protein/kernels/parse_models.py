@@ -20,6 +20,8 @@ _NEWLINE, _SPACE, _HASH, _STAR, _PLUS, _MINUS, _POINT, _SLASH, _ZERO, _E = b"\n 
 _LOWER_CASE = 32
 _EXACT = 10**14  # below it, one more digit still fits in a double
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(41)])  # exact up to 22
+_FIELD = 9  # bytes
+_TIE, _NEAR_TIE = 1 << 28, 1 << 21  # a half and 0.004 of a float32's last place, in a float64's
 _ROUNDED_ZERO = -0.001  # a negative log of a probability may be printed a little below zero
 
 
@@ -92,46 +94,71 @@ def read_number(text: ln.Array1[np.uint8], start: int) -> tuple[int, float]:
         power += -exponent if sign == _MINUS else exponent
     if text[at] > _SPACE:
         return at, math.nan
-    scale = _POWERS_OF_TEN[
-        min(abs(power), len(_POWERS_OF_TEN) - 1)
-    ]  # beyond that, the probability is 0 or 1 either way
+    # Beyond the last power, the probability is 0 or 1 either way.
+    scale = _POWERS_OF_TEN[min(abs(power), len(_POWERS_OF_TEN) - 1)]
     value = digits / scale if power < 0 else digits * scale
     return at, -value if text[start] == _MINUS else value
 
 
-def read_usual_digits(text: ln.Array1[np.uint8], at: int) -> int:
-    """The six digits of a word such as 2.68618, which is how HMMER writes nearly every number, or else -1.
+def fields_at(text: ln.Array1[np.uint8], at: int) -> ln.Vector:
+    """In each lane, as a little-endian integer, eight bytes that start `_FIELD` bytes after the last lane's."""
+    words, bits = ln.view_as(text[at:], np.uint64), ln.iota(np.uint64) * 8
+    return ln.load(words, 0) >> bits | ln.load(words, 1) << 1 << 63 - bits
 
-    The bytes are taken as one little-endian integer, in which neighbouring digits are joined in three steps.
+
+def read_usual(text: ln.Array1[np.uint8], at: int, count: int, keep: bool, row: ln.Array1[np.float32]) -> bool:
+    """Whether there are `count` words such as 2.68618, each after two spaces, as HMMER writes nearly every line.
+
+    A word's neighbouring digits are joined in three steps.
     """
-    if at + 8 > len(text) or text[at + 7] > _SPACE:
-        return -1
-    word = (ln.view_as(text[at : at + 8], np.int64)[0] ^ 0x3030303030_2E_30) & 0xFFFFFFFFFF_FF_FF
-    if (word | (word + 0x7676767676_7F_76)) & 0x8080808080_80_80:  # some digit is above 9, or the point is not one
-        return -1
-    word = (word & 0xFF) << 16 | (word >> 16) << 24
-    word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF
-    word = (word * 100 + (word >> 16)) & 0x0000FFFF_0000FFFF
-    return (word * 10_000 + (word >> 32)) & 0xFFFFFFFF
+    odd = ln.iota() < 0
+    for index in range(0, count, ln.count()):
+        words, wanted = fields_at(text, at + _FIELD * index), ln.iota() < count - index
+        digits = (words ^ 0x3030303030_2E_30) << 8 >> 8
+        strange = (digits | (digits + 0x7676767676_7F_76)) & 0x8080808080_80_80  # a digit above 9, or no point
+        strange |= (fields_at(text, at + _FIELD * index - 2) ^ 0x2020) & 0xFFFF
+        odd |= wanted & (strange != 0)
+        if keep:
+            digits = (digits & 0xFF) << 16 | (digits >> 16) << 24
+            digits = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF
+            digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF_0000FFFF
+            number = ln.convert(digits, np.int32) * 10_000 + ln.convert(digits >> 32, np.int32)
+            ln.store(row, index, ln.convert(ln.convert(number, np.float64) / 1e5, np.float32), wanted)
+    return not ln.any_of(odd) and text[at + _FIELD * count - 2] <= _SPACE
 
 
 def read_numbers(
     text: ln.Array1[np.uint8], at: int, count: int, logarithms: int, keep: bool, row: ln.Array1[np.float32]
 ) -> tuple[int, int]:
+    if logarithms and at + _FIELD * (count + ln.count()) <= len(text) and read_usual(text, at, count, keep, row):
+        return at + _FIELD * count - 2, DONE
     for index in range(count):
         start = skip_spaces(text, at)
-        digits = read_usual_digits(text, start)
-        if digits >= 0:
-            at, value = start + 7, digits / 1e5
-        else:
-            at, value = read_number(text, start)
-            if value != value:
-                return start, TOO_FEW if text[start] == _NEWLINE else NOT_A_NUMBER
-            if logarithms and value < _ROUNDED_ZERO:
-                return start, OUT_OF_RANGE
+        at, value = read_number(text, start)
+        if value != value:
+            return start, TOO_FEW if text[start] == _NEWLINE else NOT_A_NUMBER
+        if logarithms and value < _ROUNDED_ZERO:
+            return start, OUT_OF_RANGE
         if keep:
-            row[index] = math.exp(np.float32(-value)) if logarithms else value
+            row[index] = value
     return at, DONE
+
+
+def to_probabilities(table: ln.Array2[np.float32]) -> None:
+    """Replace each x with the C library's `expf(-x)`, as HMMER does.
+
+    That errs by up to 0.502 of the last place, so it is called only for a result that is very near to a tie, or tiny.
+    """
+    values = ln.view_as(table, np.float32)
+    for at in range(0, len(values), ln.count()):
+        inside = ln.iota() < len(values) - at
+        exact = ln.exp(-ln.convert(ln.load(values, at, inside), np.float64))
+        sure = (ln.reinterpret(exact, np.uint64) + (_TIE + _NEAR_TIE) & 2 * _TIE - 1 > 2 * _NEAR_TIE) & (exact > 1e-37)
+        ln.store(values, at, ln.convert(exact, np.float32), inside & sure)
+        unsure = np.int64(ln.bits_of(inside & ~sure))
+        while unsure:
+            lane = ln.trailing_zeros(unsure)
+            values[at + lane], unsure = math.exp(-values[at + lane]), unsure & unsure - 1
 
 
 def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tuple[int, int]:
@@ -179,7 +206,7 @@ def read_node(
     return at, DONE
 
 
-@ln.kernel()
+@ln.kernel(lanes=8)
 def parse_nodes(
     model: int, text: ln.Array1[np.uint8], layout: Layout, tables: Tables, stops: ln.Array2[np.int64]
 ) -> None:
@@ -187,9 +214,24 @@ def parse_nodes(
 
     `stops[model]` gives the position at which to start, and receives the position, status and node of the stop.
     """
-    at, first = stops[model, 0], tables.first_rows[model]
-    for node in range(tables.first_rows[model + 1] - first):
+    at, first, last = stops[model, 0], tables.first_rows[model], tables.first_rows[model + 1]
+    for node in range(last - first):
         at, status = read_node(text, at, layout, tables, first + node, node)
         stops[model, 0], stops[model, 1], stops[model, 2] = at, status, node
         if status != DONE:
             return
+    if layout.logarithms:
+        to_probabilities(tables.emissions[first:last])
+        to_probabilities(tables.transitions[first:last])
+        if len(tables.inserts):
+            to_probabilities(tables.inserts[first:last])
+
+
+@ln.kernel(lanes=64)
+def count_lines(item: int, text: ln.Array1[np.uint8], count: ln.Array1[np.int64]) -> None:
+    whole, lines = len(text) - len(text) % ln.count(), 0
+    for at in range(0, whole, ln.count()):
+        lines += ln.total(ln.load(text, at) == _NEWLINE)
+    for at in range(whole, len(text)):
+        lines += text[at] == _NEWLINE
+    count[0] = lines
