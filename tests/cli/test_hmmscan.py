@@ -9,8 +9,10 @@ from xml.etree import ElementTree
 import pytest
 from Bio import SearchIO
 
-from biolanes import protein
-from biolanes.protein import library, ranking, scanning
+from biolanes import flow, protein
+from biolanes.protein import library, pipeline, ranking, scanning, screening
+from biolanes.protein.records import Filters
+from biolanes.protein.searching import read_blocks
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
 from tests.cli.scans import ENDINGS, biolanes, invented_library, scanned
 
@@ -74,10 +76,39 @@ def test_options(tmp_path, pressed, options):
 @pytest.mark.parametrize("screened", [True, False])
 @pytest.mark.parametrize("options", ["", "--F1 0.6 --F2 0.05"])
 def test_models_of_awkward_sizes(tmp_path, monkeypatch, screened, options):
-    monkeypatch.setattr(library, "_MOST_PASSES", 1000 * screened)
+    monkeypatch.setattr(screening, "_MOST_PASSES", 1000 * screened)
     models, sequences = invented_library(tmp_path)
     hmmer("hmmpress", models)
     assert len(rows(same_as_hmmer(tmp_path, *options.split(), models, sequences)["dom"])) > 25
+
+
+@pytest.mark.parametrize("F1", [0.02, 0.6])
+def test_rough_scores_lose_no_model_that_passes(tmp_path, monkeypatch, F1):
+    """Each sequence alone, so that a model that is left out is not kept for another's sake."""
+    monkeypatch.setattr(screening, "_MOST_PASSES", 1)
+    models, sequences = invented_library(tmp_path)
+    hmmer("hmmpress", shutil.copy(models, tmp_path / "pressed.hmm"))
+    expected = re.findall(
+        rb"Passed MSV filter: +(\d+)", hmmer("hmmscan", "--F1", F1, tmp_path / "pressed.hmm", sequences)
+    )
+    listed, left = library.Listed(protein.read_models(models)), []
+    with flow.Runtime(threads=1) as runtime:
+        for block in read_blocks(sequences, listed.alphabet, None, size=1):
+            places = listed.screen(block, Filters(msv=F1), runtime).places
+            left += (
+                pipeline.sweep(listed, places, block, Filters(msv=F1), runtime, alignments=False).passed[:, 0].tolist()
+            )
+    assert left == list(map(int, expected)) and sum(left) > 40
+
+
+@pytest.mark.parametrize("count", [1, 12, 250])
+def test_a_library_gives_what_its_models_give(pressed, count):
+    queries = dict(list(proteins().items())[:count]) | {"kinase": proteins()["tr|A0A067FZ49|A0A067FZ49_CITSI"]}
+    expected = protein.scan(pressed[0], queries, cutoff="gathering").to_pandas()
+    for models in pressed[0], MODELS, protein.read_models(MODELS):
+        for source in models, protein.Library(models):
+            assert protein.scan(source, queries, cutoff="gathering").to_pandas().equals(expected)
+    assert "Pkinase" in expected.target.tolist()
 
 
 def test_few_proteins_load_only_the_models_that_pass(pressed, monkeypatch):

@@ -20,7 +20,7 @@ _OWN = (
     Option("-A", "N", "show at most N alignments"),
     Option("--domE", "X", "domains with an E-value of at most X"),
     Option("--compat", "", "name the query as HMMER 2.1 did"),
-    Option("--forward", "", "score whole sequences with the Forward algorithm, which is much slower"),
+    Option("--forward", "", "score whole sequences with the Forward algorithm, which is slower"),
     Option("--null2", "", "turn OFF the correction for biased composition"),
     Option("--xnu", "", "mask short tandem repeats in proteins"),
     Option("--pvm", "", "HMMER's cluster mode, which is refused"),

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from biolanes.protein.formats.alignments import read_alignments
     from biolanes.protein.formats.models import read_models
     from biolanes.protein.iterating import Iterated, jackhmmer
+    from biolanes.protein.library import Library
     from biolanes.protein.multiple import Alignment
     from biolanes.protein.plan7.results import hmm2pfam, hmm2search
     from biolanes.protein.pressing import press
@@ -26,6 +27,7 @@ __all__ = [
     "Alignment",
     "Hits",
     "Iterated",
+    "Library",
     "Model",
     "Table",
     "align",
@@ -51,6 +53,7 @@ _HOMES = {
     "formats.alignments": ("read_alignments",),
     "formats.models": ("read_models",),
     "iterating": ("Iterated", "jackhmmer"),
+    "library": ("Library",),
     "multiple": ("Alignment",),
     "plan7.results": ("hmm2pfam", "hmm2search"),
     "pressing": ("press",),

@@ -9,10 +9,9 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, open_output
 from biolanes.protein import pipeline
 from biolanes.protein.formats.model_binary import model_binary
-from biolanes.protein.formats.model_index import Indexed, Key, index_bytes
+from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Indexed, Key, index_bytes
 from biolanes.protein.formats.models import model_batches
 from biolanes.protein.formats.pressed import Profiles, with_offsets
-from biolanes.protein.library import PRESSED_ENDINGS
 from biolanes.protein.records import Model
 
 

@@ -1,6 +1,5 @@
 """hmmscan: sequences against a library of profile HMMs. It is the search, with its results turned round."""
 
-import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -9,10 +8,10 @@ import numpy as np
 from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein import pipeline
-from biolanes.protein.library import Listed, Pressed, pressed_beside
+from biolanes.protein.library import Library, Pressed, opened
 from biolanes.protein.ranking import Ranking, rank_scan
 from biolanes.protein.records import Sweep
-from biolanes.protein.searching import Models, Sequences, SequenceStream, models_of, refuse_lacking, source_of
+from biolanes.protein.searching import Models, Sequences, SequenceStream, refuse_lacking
 from biolanes.protein.settings import Options, Settings, settle
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ _BLOCK_RESIDUES = 4_000_000
 
 
 def scan(
-    models: Models,
+    models: Models | Library,
     sequences: Sequences,
     *,
     alignments: bool = False,
@@ -41,7 +40,8 @@ def scan(
     (83, 138)
 
     The arguments are those of `search`, with `qformat` for the sequence file's format. Here the queries are the
-    sequences and the targets are the models, so E-values count models. Pressed files beside `models` are used.
+    sequences and the targets are the models, so E-values count models. Pressed files beside `models` are used. For
+    many calls with a few sequences each, make a `Library` of the models first.
     """
     from biolanes.protein.results import gather
 
@@ -54,24 +54,22 @@ class Scan:
     """Making one opens the library and reads the first queries, and refuses those that can't be scanned."""
 
     def __init__(
-        self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
+        self,
+        models: Models | Library,
+        sequences: Sequences,
+        settings: Settings,
+        runtime: flow.Runtime,
+        format: str | None,
     ) -> None:
         self._settings, self._runtime = settings, runtime
-        self._library: Listed | Pressed
-        if isinstance(models, str | os.PathLike) and pressed_beside(models):
-            self._library = Pressed(os.fspath(models))
-        else:
-            self._library = Listed(models_of(models, sequences))
-        if settings.cutoff and (lacking := self._library.lacking(settings.cutoff)):
-            first = self._library.load(lacking[:1])[0]
-            refuse_lacking(source_of(models), settings.cutoff, first, len(lacking), len(self._library.nodes))
+        self._source, self._library = opened(models, sequences)
         self._queries = SequenceStream(sequences, self._library.alphabet, _BLOCK_RESIDUES, format)
         self._nodes = int(self._library.nodes.sum())
         self._sweep: Callable[..., Sweep] = pipeline.sweep
         if runtime.is_distributed:
             from biolanes.protein.sharding import sweeper
 
-            self._sweep = sweeper(models if isinstance(self._library, Pressed) else None)
+            self._sweep = sweeper(self._library.path if isinstance(self._library, Pressed) else None)
 
     @property
     def cells(self) -> float | None:
@@ -84,12 +82,17 @@ class Scan:
         for block in self._queries.blocks:
             screened = library.screen(block, settings.filters, runtime)
             places = screened.places if screened else np.arange(len(library.nodes))
+            if settings.cutoff and library.lacking(settings.cutoff, places):
+                lacking = library.lacking(settings.cutoff, np.arange(len(library.nodes)))
+                refuse_lacking(
+                    self._source, settings.cutoff, library.load(lacking[:1])[0], len(lacking), len(library.nodes)
+                )
             if advance:
                 advance((self._nodes - int(library.nodes[places].sum())) * int(block.starts[-1]))
             found = self._sweep(
                 library, places, block, settings.filters, runtime, alignments=alignments, advance=advance
             )
-            if screened:
+            if screened and screened.passed is not None:
                 found.passed[:, :3] = screened.passed
             for ranking in rank_scan(found, settings):
                 if settings.best_per_region:

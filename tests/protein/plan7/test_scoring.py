@@ -6,7 +6,6 @@ import pytest
 from biolanes import lanes
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.in_memory import read_mapping
-from biolanes.protein.kernels.plan7_forward import forward, log_sums
 from biolanes.protein.kernels.plan7_lanes import RUN
 from biolanes.protein.kernels.plan7_paths import Pairs
 from biolanes.protein.plan7 import scoring
@@ -47,9 +46,17 @@ def test_scores_are_those_of_the_textbook(tmp_path, kind, nodes):
     wanted = [reference.bits(model, letters) for letters in sequences.values()]
     np.testing.assert_allclose(scorer.trace(pairs)[0] / 1000, wanted, atol=0.05)
     scorer, _, pairs = prepare(tmp_path, [model], sequences, summed=True)
-    scores, wanted = np.empty(8, np.int64), [reference.bits(model, each, np.logaddexp2) for each in sequences.values()]
-    forward(8, scorer.profiles, log_sums(), pairs, (nodes + 1, 3), scores)
-    np.testing.assert_allclose(scores / 1000, wanted, atol=0.1)
+    wanted = [reference.bits(model, each, np.logaddexp2) for each in sequences.values()]
+    np.testing.assert_allclose(scorer.forward(pairs) / 1000, wanted, atol=0.1)
+
+
+def test_forward_is_the_same_in_lanes_and_alone(tmp_path, monkeypatch):
+    models = [reference.invent(0, 9), reference.invent(1, 30, local=True)]
+    scorer, _, pairs = prepare(tmp_path, models, reference.sample(models[0], 0, 37, 60) | {"none": ""}, summed=True)
+    monkeypatch.setattr(scoring, "_LEAST_BUSY_LANES", 0)
+    together = scorer.forward(pairs)
+    monkeypatch.setattr(scoring, "_LEAST_BUSY_LANES", 100)
+    assert (together == scorer.forward(pairs)).all() and len(set(together.tolist())) > 60
 
 
 def test_lanes_on_each_target(tmp_path, any_target):

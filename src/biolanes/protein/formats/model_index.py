@@ -13,6 +13,8 @@ from biolanes.files import open_input
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.formats.writing import encode
 
+PRESSED_ENDINGS = (".h3m", ".h3f", ".h3p", ".h3i")
+
 _MAGIC = 0xD3D3C9B3
 _HEADER = struct.Struct(">IIIHQQ6I3Q")
 _FILE = 16  # bytes after a file's name, for its format and its line lengths: all zero here

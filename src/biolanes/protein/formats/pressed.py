@@ -6,11 +6,13 @@ They hold scores as HMMER's 16-byte vectors do: of a model with Q vectors, lane 
 import math
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import flow
 from biolanes.protein.filters import MSV_BASE, MSV_EXIT, VITERBI_BASE, VITERBI_EXIT, entry_costs, flank_costs
 from biolanes.protein.formats.model_binary import ALPHABET_CODES, cutoff_bytes, line_bytes
 from biolanes.protein.formats.writing import encode
@@ -23,6 +25,7 @@ _LENGTH = 400  # of the target that the stored flanks are set for; a search sets
 _LEAVE = math.exp(np.float32(math.log(3 / (_LENGTH + 3))))  # by way of a score, which decides its last bits
 _MULTIHIT_LOCAL = 1
 _MOST_RESIDUES = 20
+_STEP_MODELS = 32
 
 
 class Profiles:
@@ -72,13 +75,9 @@ class Profiles:
         ]
         return b"".join(parts)
 
-    def remainder(self, index: int) -> bytes:
-        """For the .h3p file."""
-        model, tables, first = self._pack.models[index], self._pack.tables, self._pack.first_nodes[index]
-        words, floats = self._rows[8][index], self._rows[4][index]
-        own = tables.words[first : first + model.nodes].astype(np.int32)
-        # The most that a further delete can gain over a new start, which lets Viterbi skip the deletes.
-        bound = (own[1:-2, DD] + own[2:-1, DM] - own[3:, ENTER]).max(initial=LOWEST)
+    def viterbi_filter(self, index: int) -> bytes:
+        """The start of `remainder`, which is all that `screening` reads of it."""
+        model, tables, words = self._pack.models[index], self._pack.tables, self._rows[8][index]
         lines = (model.reference, model.mask, model.structure, model.consensus)
         parts = [
             _opening(kernel.PROFILE_MAGIC, model),
@@ -86,6 +85,17 @@ class Profiles:
             *(line_bytes(line) if line else bytes(model.nodes + 2) for line in lines),
             self._transitions(tables.words, words, LOWEST),
             self._emissions(tables.viterbi, words).tobytes(),
+        ]
+        return b"".join(parts)
+
+    def remainder(self, index: int) -> bytes:
+        """For the .h3p file."""
+        model, tables, first = self._pack.models[index], self._pack.tables, self._pack.first_nodes[index]
+        own, floats = tables.words[first : first + model.nodes].astype(np.int32), self._rows[4][index]
+        # The most that a further delete can gain over a new start, which lets Viterbi skip the deletes.
+        bound = (own[1:-2, DD] + own[2:-1, DM] - own[3:, ENTER]).max(initial=LOWEST)
+        parts = [
+            self.viterbi_filter(index),
             struct.pack("<8h", -VITERBI_EXIT, -VITERBI_EXIT, *(-self._flanks[1], 0) * 3),
             struct.pack("<fhhf", VITERBI_SCALE, VITERBI_BASE, bound.astype(np.int16), 0),
             self._transitions(tables.moves, floats, 0),
@@ -95,6 +105,20 @@ class Profiles:
             struct.pack("<fiiI", 1, _MULTIHIT_LOCAL, _LENGTH, kernel.PROFILE_MAGIC),
         ]
         return b"".join(parts)
+
+
+def in_memory(models: Sequence[Model]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """What `screening` needs of the .h3f file and of the .h3p file."""
+
+    def press_some(start: int) -> list[tuple[bytes, bytes]]:
+        profiles = Profiles(some := models[start : start + _STEP_MODELS])
+        return [(profiles.first_filter(index), profiles.viterbi_filter(index)) for index in range(len(some))]
+
+    first, remainder = bytearray(), bytearray()
+    for one, other in chain.from_iterable(flow.map(press_some, range(0, len(models), _STEP_MODELS))):
+        first += with_offsets(one, (0, len(first), len(remainder)))
+        remainder += other
+    return np.frombuffer(first, np.uint8), np.frombuffer(remainder, np.uint8)
 
 
 def with_offsets(first_filter: bytes, offsets: Sequence[int]) -> bytes:

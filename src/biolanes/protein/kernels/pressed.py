@@ -1,8 +1,7 @@
 """Work on pressed profiles, in the layout that HMMER stores.
 
-A record of a .h3f file has, for each symbol, a row of Q + 17 vectors of 16 costs in thirds of a bit. Lane z of vector q
-has node q + z * Q, and the last 17 vectors repeat the first ones. So a diagonal keeps its lane while it moves along the
-row, and goes up one lane each time it comes round to vector 0.
+A record of a .h3f file has two tables of costs. In the first, each symbol's row is followed by 17 vectors that repeat
+its start. The second is described in `screening`.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, Work3
 from biolanes.protein.kernels.scores import ENTER, LOWEST, PADDING_STEPS, STEPS, viterbi_steps
-from biolanes.protein.kernels.ssv import ZERO
 from biolanes.protein.kernels.viterbi import Stripes
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
@@ -22,15 +20,13 @@ STRIPES, EXTRA_VECTORS = 16, 17
 ARRIVING, LEAVING = np.array([MM, IM, DM]), np.array([MD, MI, II])
 """In a .h3p file each vector has seven of transitions: entry, these from the node before, and these from its own."""
 
-NODES, COSTS, CLOSING, MODEL_OFFSET, RECORD_FIELDS = range(5)
-"""What `walk_records` notes: the model's length, where its costs start and end, and where its .h3m record does."""
+NODES, COSTS, BIAS, CLOSING, MODEL_OFFSET, RECORD_FIELDS = range(6)
+"""What `walk_records` notes: the length, the second table's start, bias and end, and the .h3m record's start."""
 
 _OPENING, _AFTER_NAME, _CLOSING = 16, 14, 132  # bytes before the name, between it and the costs, and after those
-_REGISTERS = 4
-_LINE = 64
 
 
-def _vectors(nodes: int, lanes: int) -> int:
+def vectors_of(nodes: int, lanes: int) -> int:
     return max(2, (nodes + lanes - 1) // lanes)
 
 
@@ -48,96 +44,25 @@ def walk_records(
     fits: Array2[np.float32],
     cursor: Array1[np.int64],
 ) -> None:
-    """Note the records from byte `cursor[0]` on, with MSV's mu and lambda, in the rows from `cursor[1]` on.
+    """Note the records from byte `cursor[0]` on, with MSV's mu and lambda, in the columns from `cursor[1]` on.
 
-    It stops when the rows are full, and at whatever is not a whole record of this alphabet.
+    It stops when the columns are full, and at whatever is not a whole record of this alphabet.
     """
     at, row = cursor[0], cursor[1]
-    while row < len(records) and at + _OPENING <= len(data):
+    while row < len(fits) and at + _OPENING <= len(data):
         nodes = _word_at(data, at + 4)
-        vectors, costs = _vectors(nodes, STRIPES), at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
+        vectors, costs = vectors_of(nodes, STRIPES), at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
         closing = costs + symbols * STRIPES * (2 * vectors + EXTRA_VECTORS)
         if _word_at(data, at) != FILTER_MAGIC or _word_at(data, at + 8) != alphabet or closing + _CLOSING > len(data):
             break
         if nodes == 0 or _word_at(data, closing + _CLOSING - 4) != FILTER_MAGIC:
             break
         fit = ln.view_as(data[closing : closing + 8], np.float32)
-        records[row, NODES], records[row, COSTS], fits[row, 0], fits[row, 1] = nodes, costs, fit[0], fit[1]
-        records[row, CLOSING] = closing
-        records[row, MODEL_OFFSET] = ln.view_as(data[closing + 24 : closing + 32], np.int64)[0]
+        records[NODES, row], records[COSTS, row] = nodes, closing - symbols * STRIPES * vectors
+        records[BIAS, row], records[CLOSING, row], fits[row, 0], fits[row, 1] = data[costs - 1], closing, fit[0], fit[1]
+        records[MODEL_OFFSET, row] = ln.view_as(data[closing + 24 : closing + 32], np.int64)[0]
         at, row = closing + _CLOSING, row + 1
     cursor[0], cursor[1] = at, row
-
-
-class Targets(NamedTuple):
-    residues: Array1[np.uint8]
-    starts: Array1[np.int64]
-    common: int  # how many of the symbols are residues
-
-
-def _band_peak(
-    costs: Array1[np.int8],
-    vectors: int,
-    first: int,
-    residues: Array1[np.uint8],
-    wraps: Array1[np.int8],
-    band: int,
-    ahead: int,
-    ahead_end: int,
-) -> ln.Vector:
-    """The best score, lane by lane, on the diagonals that start in `band` registers from vector `first` on.
-
-    Meanwhile the bytes from `ahead` to `ahead_end` are asked for: the file is far larger than any cache.
-    """
-    row, peak = ln.registers(np.int8, _REGISTERS), ln.splat(ZERO, np.int8)
-    for r in range(band):
-        row[r] = peak
-    at, end, stride = first * STRIPES, vectors * STRIPES, (vectors + EXTRA_VECTORS) * STRIPES
-    for i in range(len(residues)):
-        ln.prefetch(costs, min(ahead + i * _LINE, ahead_end))
-        for r in range(band):
-            place = at + r * ln.count()
-            moved = ln.select(ln.load(wraps, place) != 0, ln.shift(row[r], ZERO, 1, STRIPES), row[r])
-            row[r] = ln.subtract_saturated(moved, ln.load(costs, residues[i] * stride + place))
-            peak = ln.maximum(peak, row[r])
-        at = at + STRIPES if at + STRIPES < end else 0
-    return peak
-
-
-@ln.kernel(lanes=np.int8, cpu_only=True)
-def stored_diagonals(
-    model: int,
-    data: Array1[np.int8],
-    records: Array2[np.int64],
-    targets: Targets,
-    wraps: Work1[np.int8],
-    best: Array2[np.uint8],
-) -> None:
-    """best[model, target], as `ssv.best_diagonals` gives it, read from the stored rows where they lie.
-
-    Building that kernel's strip pays only over many targets. `wraps` has room for the longest row.
-    """
-    costs, vectors = data[records[model, COSTS] :], _vectors(records[model, NODES], STRIPES)
-    for at in range(0, (vectors + EXTRA_VECTORS) * STRIPES, ln.count()):
-        ln.store(wraps, at, 0)
-    for vector in range(0, vectors + EXTRA_VECTORS, vectors):
-        for lane in range(STRIPES):
-            wraps[vector * STRIPES + lane] = 1
-    held, following = ln.count() // STRIPES, records[min(model + 1, len(records) - 1)]
-    ahead = following[COSTS] - records[model, COSTS]
-    ahead_end = ahead + targets.common * STRIPES * (_vectors(following[NODES], STRIPES) + EXTRA_VECTORS)
-    for target in range(len(targets.starts) - 1):
-        residues = targets.residues[targets.starts[target] : targets.starts[target + 1]]
-        peak = ln.splat(ZERO, np.int8)
-        for first in range(0, vectors, _REGISTERS * held):
-            if vectors - first > 2 * held:
-                peak = ln.maximum(
-                    peak, _band_peak(costs, vectors, first, residues, wraps, _REGISTERS, ahead, ahead_end)
-                )
-            else:
-                peak = ln.maximum(peak, _band_peak(costs, vectors, first, residues, wraps, 2, ahead, ahead_end))
-            ahead += len(residues) * _LINE
-        best[model, target] = ln.largest(peak) - ZERO
 
 
 class Stored(NamedTuple):
@@ -164,7 +89,7 @@ def find_words(
     for _ in range(3):  # the name, the accession and the description
         size = _word_at(data, at) if at + 4 <= len(data) else 0
         at += 4 + size + (size > 0)
-    row_bytes = STRIPES * _vectors(nodes, STRIPES // 2)
+    row_bytes = STRIPES * vectors_of(nodes, STRIPES // 2)
     at += 4 * (nodes + 2) + (ENTER + 1) * row_bytes  # past the annotations and the transitions
     if at + symbols * row_bytes <= len(data):
         places[model] = at
@@ -173,7 +98,7 @@ def find_words(
 def _read_transitions(profiles: Array1[np.uint8], end: int, words: Array2[np.int16]) -> None:
     """One model's rows of `NodeTables.words`, from the stored transitions that end at `end`."""
     lanes = STRIPES // 2
-    vectors = _vectors(len(words), lanes)
+    vectors = vectors_of(len(words), lanes)
     ways = ln.view_as(profiles[end - (ENTER + 1) * STRIPES * vectors : end], np.int16)
     for k in range(len(words)):
         at = k % vectors * 7 * lanes + k // vectors
@@ -186,7 +111,7 @@ def _read_transitions(profiles: Array1[np.uint8], end: int, words: Array2[np.int
 
 def _restripe_scores(stored: Stored, model: int, gapped: bool, sources: Array1[np.int32], out: Stripes) -> None:
     """`sources` has, for each lane of each of the model's vectors, its place in a stored row or -1."""
-    size, bias = STRIPES * _vectors(stored.nodes[model], STRIPES // 2 if gapped else STRIPES), stored.biases[model]
+    size, bias = STRIPES * vectors_of(stored.nodes[model], STRIPES // 2 if gapped else STRIPES), stored.biases[model]
     for row in range(len(stored.symbols)):
         symbol = stored.symbols[row]
         scores = ln.view_as(out.scores[symbol], np.int16)[out.first[model] * out.scores.shape[2] :]
@@ -214,13 +139,14 @@ def restripe(
     model, width = models[item], out.scores.shape[2]
     nodes, first, depth = stored.nodes[model], out.first[model], out.first[model + 1] - out.first[model]
     lanes, steps = STRIPES // 2 if gapped else STRIPES, work[1]
-    vectors = _vectors(nodes, lanes)
-    _read_transitions(stored.profiles, stored.words[model], work[0][:nodes])
-    viterbi_steps(work[0][:nodes], steps)
+    vectors = vectors_of(nodes, lanes)
+    if gapped:
+        _read_transitions(stored.profiles, stored.words[model], work[0][:nodes])
+        viterbi_steps(work[0][:nodes], steps)
     for q in range(depth):
         for lane in range(width):
             k = q + lane * depth
             sources[q * width + lane] = k % vectors * lanes + k // vectors if k < nodes else -1
-            for step in range(STEPS):
+            for step in range(STEPS if gapped else 0):
                 out.steps[(first + q) * STEPS + step, lane] = steps[k, step] if k < nodes else PADDING_STEPS[step]
     _restripe_scores(stored, model, gapped, sources[: depth * width], out)

@@ -10,6 +10,7 @@ from biolanes import lanes as ln
 MARGIN, FIELD = 8, 9
 """The width of a line's start, and of a number with the space before it."""
 
+_POWERS = 10 ** np.arange(11)
 _NEWLINE, _STAR, _MINUS, _POINT, _ZERO = b"\n*-.0"
 
 
@@ -21,15 +22,20 @@ class Nodes(NamedTuple):
     marks: ln.Array2[np.uint8]  # (annotations, nodes)
 
 
+def print_digits(text: ln.Array1[np.uint8], end: int, value: np.uint32, least: int) -> int:
+    """At least `least` digits, up to `end`. Returns where they start. Unsigned division is the quickest."""
+    at = end
+    while value or end - at < least:
+        rest, at = np.uint32(value // np.uint32(10)), at - 1
+        text[at], value = _ZERO + value - 10 * rest, rest
+    return at
+
+
 def print_integer(text: ln.Array1[np.uint8], at: int, value: int, width: int) -> int:
     """Right-aligned in `width` columns, or in as many more as it needs. Returns where it ends."""
-    while value >= 10**width:
+    while value >= _POWERS[width]:
         width += 1
-    for place in range(at + width - 1, at - 1, -1):
-        text[place] = _ZERO + value % 10
-        value //= 10
-        if value == 0:
-            break
+    print_digits(text, at + width, np.uint32(value), 1)
     return at + width
 
 
@@ -40,17 +46,13 @@ def print_probabilities(text: ln.Array1[np.uint8], at: int, row: ln.Array1[np.fl
             text[at + FIELD - 1] = _STAR
             at += FIELD
             continue
-        exact = abs(np.float64(math.log(min(row[index], np.float32(2))))) * 1e5
-        digits = int(exact + 0.5)
-        if digits - exact == 0.5:
-            digits -= digits & 1
+        digits = np.uint32(ln.rint(abs(np.float64(math.log(min(row[index], np.float32(2))))) * 1e5))
         if row[index] > 1:
             text[at + 1] = _MINUS
-        at = print_integer(text, at + 1, digits // 100_000, 2)
+        at = print_integer(text, at + 1, digits // np.uint32(100_000), 2)
         text[at] = _POINT
-        for place in range(5, 0, -1):
-            text[at + place] = _ZERO + digits % 10
-            digits //= 10
+        for place in range(5):
+            text[at + 5 - place] = _ZERO + np.uint32(digits // np.uint32(_POWERS[place])) % np.uint32(10)
         at += 6
     return at
 
@@ -86,21 +88,37 @@ def print_nodes(
     end[0] = at
 
 
+def print_scores(text: ln.Array1[np.uint8], at: int, scores: ln.Array1[np.float64]) -> int:
+    """HMMER2's whole numbers as " %6d" gives them, with "*" for -inf."""
+    for index in range(len(scores)):
+        score = scores[index]
+        at += 7 + (-1e6 < score <= -1e5)
+        if not abs(score) < 1e6:
+            text[at - 1] = _STAR
+            continue
+        start = print_digits(text, at, np.uint32(abs(score)), 1)
+        if score < 0:
+            text[start - 1] = _MINUS
+    return at
+
+
 @ln.kernel()
-def print_scores(item: int, scores: ln.Array2[np.float64], text: ln.Array1[np.uint8], end: ln.Array1[np.int64]) -> None:
-    """HMMER2's whole numbers as " %6d" gives them, with "*" for -inf, and a line for each row."""
+def print_scored_nodes(
+    item: int,
+    match: ln.Array2[np.float64],
+    inserts: ln.Array2[np.float64],
+    moves: ln.Array2[np.float64],
+    columns: ln.Array1[np.int32],
+    marks: ln.Array2[np.uint8],
+    text: ln.Array1[np.uint8],
+    end: ln.Array1[np.int64],
+) -> None:
+    """HMMER2's three lines for each node. `columns` is the map, or empty, and `marks` has the RF and CS lines."""
     at = 0
-    for row in range(len(scores)):
-        for column in range(scores.shape[1]):
-            score = scores[row, column]
-            if not abs(score) < 1e6:
-                text[at + 6] = _STAR
-                at += 7
-                continue
-            at = sign = print_integer(text, at + (2 if score <= -1e5 else 1), int(abs(score)), 6)
-            while text[sign - 1] >= _ZERO:
-                sign -= 1
-            if score < 0:
-                text[sign - 1] = _MINUS
-        at = end_line(text, at)
+    for node in range(len(match)):
+        at = print_scores(text, print_integer(text, at + 1, node + 1, 5) + 1, match[node])
+        at = end_line(text, print_integer(text, at + 1, int(columns[node]), 5) if len(columns) else at)
+        for line in range(2):
+            text[at + 5] = marks[line, node]
+            at = end_line(text, print_scores(text, at + 7, moves[node] if line else inserts[node]))
     end[0] = at

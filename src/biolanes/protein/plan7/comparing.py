@@ -11,7 +11,7 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.kernels import plan7_domains as kernel
-from biolanes.protein.kernels.plan7_forward import forward, log_sums
+from biolanes.protein.kernels.plan7_forward import log_sums
 from biolanes.protein.kernels.plan7_paths import CEILING, Pairs
 from biolanes.protein.kernels.plan7_scores import BIT, IMPOSSIBLE
 from biolanes.protein.plan7.records import Settings, symbols
@@ -83,7 +83,7 @@ class Comparison:
             name, card = self._block.label(sequences[scores.argmax()]).name, scorer.pack.cards[models[scores.argmax()]]
             raise InputError(f"{name} scores over the limit of {CEILING // BIT:,} bits with {card.name}; split it")
         if self._settings.forward:
-            flow.launch(forward, count, scorer.profiles, log_sums(), pairs, (int(scorer.nodes.max()) + 1, 3), scores)
+            scores = scorer.forward(pairs)
         bits = _in_bits(np.where(domains > 0, scores, IMPOSSIBLE))
         if self._settings.forward:
             flow.launch(kernel.correct, count, scorer.pack.models, self._null2, pairs, bits)

@@ -8,7 +8,11 @@ from numpy.typing import NDArray
 
 from biolanes.protein.plan7.statistics import gumbel_tail
 
-_BAR, _GAP = 59, 3  # the longest bar, and how many empty bins in a row end the histogram's body
+_MARGIN, _BAR, _GAP = (
+    20,
+    59,
+    3,
+)  # the columns before a bar, the longest bar, and how many empty bins in a row end the histogram's body
 _LEAST_COUNT = 5  # of a bin that enters the chi-square test
 
 
@@ -53,10 +57,13 @@ def _edge(counts: Counter[int], peak: int, extreme: int, side: int) -> int:
 
 
 def _line(label: str, count: int, expected: np.float32 | None, unit: int) -> str:
-    bar = list(("=" * -(-count // unit)).ljust(_BAR))
+    """The bar starts in a fixed column, so it runs over the end of a wide label."""
+    line = list(f"{label} {count:6} {'-' if expected is None else int(expected):>6}|".ljust(_MARGIN + _BAR))
+    stroke = -(-count // unit)
+    line[_MARGIN : _MARGIN + stroke] = "=" * stroke
     if expected is not None and int(expected) > 0:
-        bar[min(int(expected - 1) // unit, _BAR - 1)] = "*"
-    return f"{label} {count:6} {'-' if expected is None else int(expected):>6}|{''.join(bar)}\n"
+        line[_MARGIN + min(int(expected - 1) // unit, _BAR - 1)] = "*"
+    return "".join(line) + "\n"
 
 
 def _test_fit(observed: NDArray[np.float32], expected: NDArray[np.float32]) -> tuple[float, float]:

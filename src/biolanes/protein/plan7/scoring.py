@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes import lanes as ln
-from biolanes.protein.kernels import plan7_lanes, plan7_paths
+from biolanes.protein.kernels import plan7_forward, plan7_lanes, plan7_paths
 from biolanes.protein.kernels.plan7_lanes import FOLDED_STEPS, LOWEST, MOST_LANES, RUN, Folded, Queue
 from biolanes.protein.kernels.plan7_paths import CELLS, LANES, MARKS, STRIPED_STEPS, Pairs, Stripes
 from biolanes.protein.kernels.plan7_scores import CT, EC, EJ, JB, NB, NN, STEPS, SYMBOLS, Profiles, to_scores
@@ -85,6 +85,27 @@ class Scorer:
         alone = (best > LOWEST) & (best + outer[EJ] + outer[JB] <= 0) & (outer[NB] + outer[EC] + outer[CT] > LOWEST)
         whole = best + outer[NB] + outer[EC] + outer[CT] + lineup.lengths * outer[NN]
         scores[models[:, None], lineup.order] = np.where(alone, whole, UNKNOWN)
+
+    def forward(self, pairs: Pairs) -> NDArray[np.int64]:
+        """Each pair's Forward score. The pairs are in order of model."""
+        scores, lengths, width = np.empty(len(pairs.model), np.int64), np.diff(pairs.at), plan7_forward.forward.lanes()
+        order = np.lexsort((-lengths, pairs.model))
+        lane = (np.arange(len(order)) - pairs.model.searchsorted(pairs.model)) % width
+        seats = np.full((np.count_nonzero(lane == 0), width), -1)
+        seats[np.cumsum(lane == 0) - 1, lane] = order
+        filled = np.where(seats < 0, 0, lengths[seats])
+        shared = filled.sum(axis=1) >= _LEAST_BUSY_LANES * filled[:, 0]
+        apart = seats[~shared][seats[~shared] >= 0, None]
+        for kernel, own in (plan7_forward.forward, seats[shared]), (plan7_forward.forward_alone, apart):
+            if len(own):
+                places = (np.where(own < 0, 0, column[own]).astype(np.int32) for column in (pairs.start, lengths))
+                groups, found = plan7_forward.Groups(pairs.model[own[:, 0]], *places), np.empty(own.shape, np.int32)
+                row = 3 * (int(self.nodes.max()) + 1), own.shape[1]
+                flow.launch(
+                    kernel, len(own), self.profiles, plan7_forward.log_sums(), pairs.residues, groups, row, found
+                )
+                scores[own[own >= 0]] = found[own >= 0]
+        return scores
 
     def trace(self, pairs: Pairs) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Fill in the paths. Returns each pair's score, and its number of domains."""
