@@ -75,7 +75,7 @@ def caches() -> None:
 def plain_files() -> None:
     """Inputs that the core alone can write."""
     np.save("labels.npy", LABELS)
-    imaging.write(imaging.Volume(np.random.default_rng(0).normal(size=(16, 16, 16))), "image.nii")
+    imaging.write(imaging.Volume(np.random.default_rng(0).normal(size=(16, 16, 16))), "image.nrrd")
 
 
 def report() -> None:
@@ -154,8 +154,8 @@ def scans() -> None:
         write_dicom("slice.dcm", LABELS, syntax)
         assert np.array_equal(imaging.read("slice.dcm").data, LABELS.T), syntax
     plain_files()
-    biolanes("denoise image.nii -o clean.nrrd")
-    biolanes("register image.nii clean.nrrd -o warped.nii.gz --field field.nii.gz")
+    biolanes("denoise image.nrrd -o clean.nii")
+    biolanes("register image.nrrd clean.nii -o warped.nii.gz --field field.nii.gz")
     example("assess")
     assert "<img" in Path("assessment/report.html").read_text()
 
