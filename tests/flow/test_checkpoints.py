@@ -1,8 +1,10 @@
 import dataclasses
 import os
 import pickle
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,20 +35,8 @@ def test_plain_data_comes_back_with_its_types(tmp_path):
 
 
 def test_values_that_differ_in_type_or_shape_have_other_keys():
-    values = [
-        1,
-        1.0,
-        True,
-        "1",
-        b"1",
-        [1],
-        (1,),
-        np.int8(1),
-        np.uint8(1),
-        np.ones(1, "i1"),
-        np.ones((1, 1), "i1"),
-        {1: 1},
-    ]
+    values = [1, 1.0, True, "1", b"1", [1], (1,), {1: 1}, np.int8(1), np.uint8(1)]
+    values += [np.ones(1, "i1"), np.ones((1, 1), "i1")]
     assert len({plain.digest(value) for value in values}) == len(values)
     assert plain.digest(np.eye(3)[:, ::2]) == plain.digest(np.eye(3)[:, ::2].copy())
 
@@ -92,14 +82,6 @@ def test_a_folder_counts_by_its_files(tmp_path):
     assert len(digests) == 3
 
 
-def test_another_version_starts_afresh(tmp_path, monkeypatch):
-    calls = [(0, str(tmp_path / "log"))]
-    run(tmp_path / "steps", steps.square, calls)
-    monkeypatch.setattr(checkpoints, "__version__", "99")
-    run(tmp_path / "steps", steps.square, calls)
-    assert len(steps.starts(tmp_path / "log")) == 2
-
-
 def test_two_runs_share_a_folder(tmp_path):
     command = [sys.executable, "-m", steps.__name__, tmp_path / "log", tmp_path / "steps", ""]
     assert [process.wait() for process in [subprocess.Popen(command, cwd=ROOT) for _ in range(2)]] == [0, 0]
@@ -112,3 +94,37 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="file: can't be a folder of checkpoints"):
         run(tmp_path / "file", steps.square, [])
+
+
+def test_any_damage_gives_the_value_or_nothing(tmp_path):
+    path, value, rng = tmp_path / "step.npz", np.arange(9000.0), np.random.default_rng(0)
+    checkpoints.save(str(path), value)
+    whole = path.read_bytes()
+    damages = [whole.replace(b"<f8", b"<f4"), whole.replace(b"(9000,)", b"(1000,)")]
+    damages.append(whole.replace(b"(9000,), }" + b" " * 11, b"(900000000000000,), }"))
+    for at in [*rng.integers(200, size=100), *rng.integers(-500, -1, size=100)]:  # the headers and the directory
+        damages += [whole[:at], whole[:at] + rng.bytes(1) + whole[at + 1 :]]
+    for damaged in damages:
+        path.unlink()
+        path.write_bytes(damaged)
+        assert (found := checkpoints.load(str(path))) is None or np.array_equal(found, value)
+
+
+def test_a_compressed_file_is_not_unpacked(tmp_path):
+    checkpoints.save(path := str(tmp_path / "step.npz"), np.zeros(10))
+    with np.load(path) as stored:
+        members = dict(stored)
+    np.savez_compressed(path, **members)
+    assert checkpoints.load(path) is None
+
+
+@pytest.mark.parametrize("version", ["0.1.0", "99"])
+def test_a_folder_of_the_first_release_opens(version, tmp_path, monkeypatch):
+    """Version 0.1.0 wrote steps-0.1.0/ for these calls. Another version computes its own, and leaves those alone."""
+    folder = shutil.copytree(Path(__file__).with_name("steps-0.1.0"), tmp_path / "steps")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checkpoints, "__version__", version)
+    steps.check(run(folder, steps.square, [(n, "log") for n in range(3)]), 3)
+    assert [number for number, _ in steps.starts(tmp_path / "log")] == ([2] if version == "0.1.0" else [0, 1, 2])
+    assert before == {path: path.read_bytes() for path in before}

@@ -37,6 +37,9 @@ def load(path: str) -> Any:
     """What was saved, or None if there is nothing whole."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as stored:
+            # NumPy believes an array's header, and so may stop before the checksum, or ask for any amount of memory.
+            if any(member.compress_type for member in stored.zip.infolist()) or stored.zip.testzip():
+                return None
             name, tree = json.loads(stored["tree"].tobytes())
             arrays = [stored[f"arr_{number}"] for number in range(len(stored.files) - 1)]
         return plain.rebuild(tree, arrays) if name == os.path.basename(path) else None
