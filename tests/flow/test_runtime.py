@@ -240,3 +240,12 @@ def test_a_bar_shows_only_on_request_on_a_terminal_and_after_a_while(monkeypatch
         bar.advance()
     shown = screen.getvalue()
     assert ("[red]a.fa" in shown and "25%" in shown) if asked and terminal and not delay else not shown
+
+
+def test_a_runtime_that_cannot_open_leaves_the_outer_one_as_it_was(tmp_path):
+    inner = flow.Runtime(resume=tmp_path / "steps", trace=tmp_path / "missing" / "trace.json")
+    with flow.Runtime() as outer:
+        for _ in range(2):
+            with pytest.raises(InputError, match="can't be written"), inner:
+                pass
+        assert not outer.is_distributed

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -66,51 +67,49 @@ class Runtime:
             raise RuntimeError("this Runtime is already in use")
         threads, device, places = self._request
         # The GPUs that are asked for are the workers'.
-        scope = self._scope = open_scope(threads, device if self._cluster_address is None else "cpu", places)
+        scope = open_scope(threads, device if self._cluster_address is None else "cpu", places)
         scheduler = scope.scheduler
-        self._before = (scheduler.trace, scheduler.shows_progress, scheduler.checkpoints, scheduler.cluster)
-        self._open_coarse(scheduler)
-        if self._trace_file is not None:
-            from biolanes.flow.trace import Trace
-
-            scheduler.trace = self._trace = Trace(self._trace_file)
-        scheduler.shows_progress |= self._progress
+        with ExitStack() as opened:
+            for name, value in self._services(opened):
+                opened.callback(setattr, scheduler, name, getattr(scheduler, name))  # it may be an outer runtime's
+                setattr(scheduler, name, value)
+            self._scope, self._opened = scope, opened.pop_all()
         if (frame := sys._getframe(1)).f_code.co_flags & _IS_GENERATOR:
             scope.generator = frame
         scheduler.retain()
         SCOPE.set(scope)
         return self
 
-    def _open_coarse(self, scheduler: Scheduler) -> None:
-        checkpoints = scheduler.checkpoints
+    def _services(self, opened: ExitStack) -> Iterator[tuple[str, Any]]:
+        """Opens what was asked for, the quickest to fail first, and gives the scheduler's name for each."""
+        if self._progress:
+            yield "shows_progress", True
         if self._resume is not None:
             from biolanes.flow.checkpoints import Checkpoints
 
-            checkpoints = Checkpoints(self._resume)
+            yield "checkpoints", Checkpoints(self._resume)
+        if self._trace_file is not None:
+            from biolanes.flow.trace import Trace
+
+            opened.callback((trace := Trace(self._trace_file)).save)
+            yield "trace", trace
         if self._cluster_address is not None:
             from biolanes.flow.cluster import Cluster
 
-            scheduler.cluster = Cluster(self._cluster_address, *self._request[:2])
-        scheduler.checkpoints = checkpoints
+            opened.callback((cluster := Cluster(self._cluster_address, *self._request[:2])).close)
+            yield "cluster", cluster
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         scope = self._entered()
         scope.closed, scope.generator = True, None
         SCOPE.set(current_scope())
-        if kind is not None:
-            for job in list(scope.jobs):
-                job.cancel()
-        scope.scheduler.release()
-        if self._resume is not None:
-            scope.scheduler.checkpoints = self._before[2]
-        if self._cluster_address is not None:
-            cluster, scope.scheduler.cluster = scope.scheduler.cluster, self._before[3]
-            cluster.close()
-        if self._progress:
-            scope.scheduler.shows_progress = self._before[1]
-        if self._trace_file is not None:
-            scope.scheduler.trace = self._before[0]
-            self._trace.save()
+        try:
+            if kind is not None:
+                for job in list(scope.jobs):
+                    job.cancel()
+            scope.scheduler.release()
+        finally:
+            self._opened.close()
 
     @property
     def threads(self) -> int:
