@@ -1,12 +1,14 @@
 """The compiled-code cache, through whole processes."""
 
 import os
+import random
 import subprocess
 import sys
 
 import pytest
 
 from biolanes import lanes as ln
+from biolanes.lanes import cache
 
 PROGRAM = """
 import sys
@@ -84,3 +86,31 @@ def test_an_unwritable_cache_has_a_private_stand_in(start, tmp_path):
 
 def test_an_unknown_instruction_set_is_named(start):
     assert "BIOLANES_ISA is 'mmx', but this machine runs only" in start(BIOLANES_ISA="mmx").communicate()[1]
+
+
+def test_no_damage_to_an_entry_goes_unnoticed(tmp_path, monkeypatch):
+    monkeypatch.setenv("BIOLANES_CACHE", str(tmp_path))
+    rng = random.Random(0)
+    cache.fetch("entry", lambda: rng.randbytes(300))
+    whole = (tmp_path / "entry").read_bytes()
+    for at in range(0, len(whole), 3):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1 << rng.randrange(8)]) + whole[at + 1 :]):
+            (tmp_path / "entry").unlink()
+            (tmp_path / "entry").write_bytes(damaged)
+            assert cache.fetch("entry", lambda: b"again") == b"again"
+    os.truncate(tmp_path / "entry", 1 << 40)  # sparse, and not to be read
+    assert cache.fetch("entry", lambda: b"anew") == b"anew"
+
+
+def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setenv("BIOLANES_CACHE", str(tmp_path))
+    names = [f"kernel-{number:032x}" for number in range(6)]
+    (tmp_path / names[0]).write_bytes(b"a user's file with such a name")
+    os.utime(tmp_path / names[0], (0, 0))
+    for age, name in enumerate(names[1:5], 1):
+        cache.fetch(name, lambda: bytes(984))
+        os.utime(tmp_path / name, (100 if age == 1 else age, age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 3000)
+    cache._prune.cache_clear()
+    cache.fetch(names[5], lambda: bytes(984))
+    assert sorted(os.listdir(tmp_path)) == [names[number] for number in (0, 1, 4, 5)]

@@ -2,16 +2,21 @@
 
 An entry's name holds a digest of the code's source and target, so machines with different CPUs can share a home. Its
 content starts with a checksum, so a torn entry is compiled again. It is renamed into place, so processes that compile
-at the same time need no lock.
+at the same time need no lock. Every upgrade leaves its entries behind, so a full folder loses its least recently used.
 """
 
 import contextlib
+import functools
 import os
+import re
 import stat
 from _blake2 import blake2b  # hashlib has the same function, and takes 2 ms to load OpenSSL beside it
 from collections.abc import Callable, Iterator
 
 from biolanes.lanes import notices
+
+MOST_BYTES = 256 << 20
+"""Far more than all of the package's kernels take."""
 
 _CHECKSUM_BYTES = 16
 
@@ -41,13 +46,24 @@ def _checksum(name: str, code: bytes) -> bytes:
     return blake2b(name.encode() + code, digest_size=_CHECKSUM_BYTES).digest()
 
 
-def _read(name: str) -> bytes | None:
-    for place in _folders(create=False):
-        with contextlib.suppress(OSError), open(os.path.join(place, name), "rb") as file:
+def _read(place: str, name: str) -> bytes | None:
+    with contextlib.suppress(OSError), open(os.path.join(place, name), "rb") as file:
+        if os.fstat(file.fileno()).st_size <= MOST_BYTES:
             checksum, code = file.read(_CHECKSUM_BYTES), file.read()
             if checksum == _checksum(name, code):
                 return code
     return None
+
+
+@functools.cache
+def _prune(place: str) -> None:
+    """Once in a process that compiles. The folder may hold other files too, so only whole entries go."""
+    with contextlib.suppress(OSError):  # another process may be pruning
+        found = [(each.stat(), each.path) for each in os.scandir(place) if re.search(r"-[0-9a-f]{32}$", each.name)]
+        kept = 0
+        for status, path in sorted(found, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
+            if (kept := kept + status.st_size) > MOST_BYTES and _read(place, os.path.basename(path)) is not None:
+                os.unlink(path)
 
 
 def _write(name: str, code: bytes) -> None:
@@ -58,6 +74,7 @@ def _write(name: str, code: bytes) -> None:
             with open(draft, "xb") as file:
                 file.write(_checksum(name, code) + code)
             os.replace(draft, os.path.join(place, name))
+            _prune(place)
             return
         except OSError:
             with contextlib.suppress(OSError):
@@ -67,8 +84,8 @@ def _write(name: str, code: bytes) -> None:
 
 def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     """The entry of this name, made and stored if it is missing or damaged."""
-    code = _read(name)
-    if code is None:
-        code = make()
-        _write(name, code)
+    for place in _folders(create=False):
+        if (code := _read(place, name)) is not None:
+            return code
+    _write(name, code := make())
     return code
