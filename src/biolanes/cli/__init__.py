@@ -5,6 +5,7 @@ Each command is a module of this package, imported only when it is called, and a
 input by raising `InputError`.
 """
 
+import argparse
 import atexit
 import ctypes
 import gc
@@ -56,6 +57,7 @@ def main() -> NoReturn:
     # Threads allocate in turn, under the GIL. With a heap for each, a long run would hoard a third more memory.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
+    argparse._ = str  # type: ignore[attr-defined]  # it has no translations, and takes a millisecond to find that out
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it; print would then use standard output
     status = 1
     atexit.register(lambda: os._exit(status))  # registered first, so it runs after every other handler
