@@ -7,23 +7,20 @@ start of the workers.
 """
 
 import argparse
-import lzma
 import math
 import random
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+from harness import BIOLANES, DATA, Setting, measure, table
 
 from biolanes import flow, protein
 from biolanes.protein import sharding
 from biolanes.protein.records import Filters
 
-ROOT = Path(__file__).resolve().parent.parent
-BIOLANES = Path(sys.executable).with_name("biolanes")
 PFAM_NODES, UNIREF50_RESIDUES = 4e6, 2e10  # roughly
 
 
@@ -33,9 +30,7 @@ def command(folder: Path, database: str, *options: object) -> list[str]:
 
 
 def timed(folder: Path, database: str, *options: object) -> tuple[float, list[str]]:
-    started = time.perf_counter()
-    subprocess.run(command(folder, database, *options), check=True)
-    seconds = time.perf_counter() - started
+    seconds = measure(command(folder, database, *options)).seconds
     return seconds, [line for line in (folder / "rows").read_text().splitlines() if not line.startswith("#")]
 
 
@@ -46,7 +41,7 @@ def scaling(folder: Path, copies: int) -> float:
     # The copies change the E-values, and with them which weak hits are reported.
     strong = [sorted(row.split()[7] for row in each if float(row.split()[13]) > 40) for each in (once * copies, rows)]
     assert rows == same_rows and strong[0] == strong[1]
-    print(f"| One worker | Two workers | Gain |\n|---|---|---|\n| {one:.1f} s | {two:.1f} s | {one / two:.2f}x |\n")
+    table("Workers", "One | Two | Gain", [[f"{one:.1f} s", f"{two:.1f} s", f"{one / two:.2f}x"]])
     residues = sum(len(line) for line in (folder / "once.fa").read_text().splitlines() if not line.startswith(">"))
     return copies * residues * sum(model.nodes for model in protein.read_models(folder / "models.hmm")) / one
 
@@ -61,7 +56,7 @@ def killing(folder: Path) -> None:
         spent += pause
     rest, rows = timed(folder, "once.fa", "--resume", folder / "killed")
     assert rows == expected
-    print(f"{steps} steps in {whole:.1f} s; killed three times and resumed, {spent + rest:.1f} s in all, same rows.\n")
+    print(f"\n{steps} steps in {whole:.1f} s; killed three times and resumed, {spent + rest:.1f} s in all, same rows.")
 
 
 def projection(folder: Path, rate: float) -> None:
@@ -77,21 +72,22 @@ def projection(folder: Path, rate: float) -> None:
             overhead = (time.process_time() - started) / len(calls)
     steps, step = PFAM_NODES * UNIREF50_RESIDUES / sharding.MOST_CELLS, sharding.MOST_CELLS / rate
     print(f"A step takes {step:.1f} core-seconds, and {1000 * overhead:.1f} ms of the client and scheduler.")
-    print(f"Projection for {steps:,.0f} steps:\n\n| Nodes of 32 cores | Time | Bound by |\n|---|---|---|")
+    rows = []
     for nodes in (1, 16, 256):
-        computing, scheduling = math.ceil(steps / nodes) * step / 32, steps * overhead
-        bound = "the cores" if computing > scheduling else "the scheduler"
-        print(f"| {nodes} | {max(computing, scheduling) / 60:.0f} min | {bound} |")
+        seconds, bound = max((math.ceil(steps / nodes) * step / 32, "the cores"), (steps * overhead, "the scheduler"))
+        rows.append([nodes, f"{seconds / 60:.0f} min", bound])
+    table(f"Projection for {steps:,.0f} steps", "Nodes of 32 cores | Time | Bound by", rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "protein")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--copies", type=int, default=18)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
-        folder, proteins = Path(scratch), lzma.decompress((options.data / "seq/uniprot20k.fa.xz").read_bytes())
-        (folder / "models.hmm").write_bytes(lzma.decompress((options.data / "hmm/pfam179.hmm.xz").read_bytes()))
+        setting = Setting(folder := Path(scratch), options.data)
+        proteins = setting.data("protein/seq/uniprot20k.fa").read_bytes()
+        (folder / "models.hmm").symlink_to(setting.data("protein/hmm/pfam179.hmm").resolve())
         (folder / "once.fa").write_bytes(proteins)
         (folder / "many.fa").write_bytes(proteins * options.copies)
         rate = scaling(folder, options.copies)

@@ -1,23 +1,23 @@
-"""The runtime's overheads, memory and load balance, as a Markdown table.
+"""The runtime's memory, load balance and start-up. `everything.py runtime` races it against its peers.
 
-    python benchmarks/flow.py [steps] [memory] [hybrid] [chain] [launch] [start]
+    python benchmarks/flow.py [memory] [hybrid] [chain] [launch] [start]
 
 The hybrid runs use a simulated device, which sleeps for as long as a device of a given speed would work. They measure
 the scheduling, and say nothing of any GPU. The exit status is 1 if a target is missed.
 """
 
-import itertools
 import statistics
 import subprocess
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from cases._runtime_jobs import burn, spin, stencil
+from harness import race, table
 
-from biolanes import flow, lanes
+from biolanes import flow
 from biolanes.flow.testing import SimulatedDevice
 
 THREADS = 2
@@ -25,67 +25,11 @@ Row = tuple[str, str, str, bool]
 """What was measured, the figure, the target, and whether it is met."""
 
 
-@lanes.kernel()
-def spin(item: int, rounds: int, out: lanes.Array1[np.float64]) -> None:
-    x = item + 1.0
-    for _ in range(rounds):
-        x = x * 0.999999 + 1e-6
-    out[item] = x
-
-
-def burn(rounds: int) -> float:
-    out = np.empty(1)
-    spin(1, rounds, out)
-    return out[0]
-
-
 def best_seconds(*runs: Callable[[], Any], repeats: int = 5) -> list[float]:
-    """Each run's best time. They take turns, and must give the same answer."""
-    best, answers = [float("inf")] * len(runs), []
-    for _ in range(repeats):
-        for index, run in enumerate(runs):
-            started = time.perf_counter()
-            answers.append(run())
-            best[index] = min(best[index], time.perf_counter() - started)
+    """Each run's best time. They must give the same answer."""
+    times, answers = zip(*race(runs, 0, repeats), strict=True)
     assert all(answer == answers[0] for answer in answers)
-    return best
-
-
-def mean(tag: object, *neighbours: Any) -> Any:
-    return sum(neighbours) / len(neighbours)
-
-
-def stencil(width: int, steps: int, threads: int, size: int = 0, counted: bool = False) -> list[Any]:
-    """Each item is a number, or an array of `size` numbers."""
-    graph = flow.Graph()
-    cell = graph.items("cell", readers=(lambda t, x: 3 - (x == 0) - (x == width - 1)) if counted else None)
-    relax = graph.step(
-        reads=lambda t, x: [cell[t - 1, i] for i in (x - 1, x, x + 1) if 0 <= i < width], writes=lambda t, x: cell[t, x]
-    )(mean)
-    return graph.run(
-        items={cell[0, x]: np.full(size, float(x)) if size else float(x) for x in range(width)},
-        tags={relax: itertools.product(range(1, steps), range(width))},
-        want=[cell[steps - 1, x] for x in range(width)],
-        threads=threads,
-    )
-
-
-def stencil_on_dask(width: int, steps: int, threads: int) -> list[float]:
-    import dask.threaded
-
-    tasks: dict[Any, Any] = {("cell", 0, x): float(x) for x in range(width)}
-    for t, x in itertools.product(range(1, steps), range(width)):
-        tasks["cell", t, x] = (mean, None, *[("cell", t - 1, i) for i in (x - 1, x, x + 1) if 0 <= i < width])
-    return list(dask.threaded.get(tasks, [("cell", steps - 1, x) for x in range(width)], num_workers=threads))
-
-
-def steps() -> Iterator[Row]:
-    for threads in (1, THREADS):
-        ours, theirs = best_seconds(
-            lambda n=threads: stencil(100, 100, n), lambda n=threads: stencil_on_dask(100, 100, n)
-        )
-        figure = f"{ours / 9900 * 1e6:.1f} µs, 1/{theirs / ours:.1f} of Dask's {theirs / 9900 * 1e6:.0f} µs"
-        yield f"A step of the 100 x 100 stencil, threads={threads}", figure, "1/6", theirs >= 6 * ours
+    return list(times)
 
 
 def memory() -> Iterator[Row]:
@@ -193,16 +137,13 @@ print(time.perf_counter() - started)
 
 
 def main() -> int:
-    cases = {case.__name__: case for case in (steps, memory, hybrid, chain, launch, start)}
+    cases = {case.__name__: case for case in (memory, hybrid, chain, launch, start)}
     if not set(sys.argv[1:]) <= set(cases):
         sys.exit(__doc__)
-    print("| Case | Measured | Target |\n|---|---|---|")
-    missed = False
-    for name in sys.argv[1:] or cases:
-        for case, figure, target, met in cases[name]():
-            print(f"| {case} | {figure} | {target}{'' if met else ' (missed)'} |", flush=True)
-            missed |= not met
-    return int(missed)
+    rows = [row for name in sys.argv[1:] or cases for row in cases[name]()]
+    shown = ([case, figure, target + " (missed)" * (not met)] for case, figure, target, met in rows)
+    table(f"The runtime on {THREADS} threads", "Case | Measured | Target", shown)
+    return int(not all(met for *_, met in rows))
 
 
 if __name__ == "__main__":
