@@ -11,7 +11,6 @@ import argparse
 import hashlib
 import importlib.util
 import json
-import lzma
 import os
 import shutil
 import subprocess
@@ -19,12 +18,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parent.parent
+from harness import BIOLANES, DATA, ROOT, Cost, Setting, measure, table
+
 MANY, KINASE = "hmm/pfam179.hmm", "hmm/Pkinase.hmm"
 DATABASE, PROTEOME = "seq/uniprot20k.fa", "seq/prodigal_proteome.faa"
 OTHER_SEARCHES = [
@@ -69,23 +69,6 @@ class Job(NamedTuple):
     switches: tuple[str, ...] = ()  # only --max
 
 
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def measure(command: list[object], **variables: str) -> Cost:
-    """Linux counts this script's own 20 MB or so as the floor of a child's peak."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | variables
-    words = [str(word) for word in command]
-    started = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawn(words[0], words, environment), 0)
-    seconds = time.perf_counter() - started
-    if status:
-        sys.exit(f"failed: {' '.join(words)}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
-
-
 class Bench:
     """Runs jobs, and remembers their costs and outputs for the cases that share them."""
 
@@ -95,14 +78,7 @@ class Bench:
         self.missed = 0
 
     def data(self, name: str) -> Path:
-        """A file of the data folder, unpacked if it is stored as .xz."""
-        plain, copy = self.options.data / name, self.scratch / Path(name).name
-        if plain.exists():
-            return plain
-        if not copy.exists():
-            with lzma.open(f"{plain}.xz") as packed, copy.open("wb") as unpacked:
-                shutil.copyfileobj(packed, unpacked)
-        return copy
+        return Setting(self.scratch, self.options.data).data(name)
 
     def repeated(self, path: Path, times: int) -> Path:
         copy = self.scratch / f"{times}x{path.name}"
@@ -124,7 +100,7 @@ class Bench:
         if job.program == "HMMER":
             command = [hmmer_binary(), "--cpu", 0 if job.threads == 1 else job.threads]
         else:
-            command = [Path(sys.executable).with_name("biolanes"), "hmmsearch", "--quiet", "--cpu", job.threads]
+            command = [BIOLANES, "hmmsearch", "--quiet", "--cpu", job.threads]
             command += ["--device", self.options.device]
         for flag, ending in (("-o", ".txt"), ("--tblout", ".tbl"), ("--domtblout", ".dom")):
             self.output(job, ending).unlink(missing_ok=True)  # ext4 waits for the disk when a file is replaced
@@ -162,12 +138,6 @@ def hmmer_binary() -> Path:
     if package is None or package.origin is None:
         sys.exit(f"The peers are missing. Run: {sys.executable} -m pip install '{ROOT}[benchmark]'")
     return Path(package.origin).parent / "data" / "bin" / "hmmsearch"
-
-
-def table(title: str, heading: str, rows: Iterable[Iterable[object]]) -> None:
-    print(f"\n## {title}\n\n| {heading} |\n{'|---' * (heading.count('|') + 1)}|", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 def title(job: Job) -> str:
@@ -331,7 +301,7 @@ def scale(bench: Bench, sequences: str) -> None:
 
 
 CASES = {
-    "many": lambda bench: speed(bench, MANY, {"": 4, **held(2.5)}),
+    "many": lambda bench: speed(bench, MANY, {"": 6, **held(3.5)}),
     "single": lambda bench: speed(bench, KINASE, {"": 2, **held(0)}),
     "max": lambda bench: speed(bench, KINASE, {"": 5}, "--max"),
     "start-up": start_up,
@@ -358,7 +328,7 @@ def parser_for(description: str, cases: Collection[str], usual: str = "all") -> 
         return Path(text)
 
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add, data = parser.add_argument, str(ROOT.parent / "shared" / "data" / "protein")
+    add, data = parser.add_argument, str(DATA / "protein")
     add("cases", nargs="*", type=case, metavar="CASE", help=f"any of {', '.join(cases)} (default: {usual})")
     add("--data", type=folder, default=data, help="the folder of hmm/, msa/ and seq/")
     add("--device", default="auto", help="passed to biolanes")

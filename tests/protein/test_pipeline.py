@@ -1,11 +1,13 @@
 """The whole cascade against pyhmmer, to the last bit, on seeded random models and sequences."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
 from biolanes import InputError, flow, lanes
 from biolanes.lanes import catalogue
-from biolanes.protein import pipeline, read_models, regions, shelf
+from biolanes.protein import pipeline, read_models, regions, search, shelf
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.in_memory import read_mapping
 from biolanes.protein.records import Filters
@@ -92,6 +94,15 @@ def test_blocks_packs_and_threads_change_nothing(tmp_path, monkeypatch):
     assert [summary(comparison) for comparison in found] == [summary(comparison) for comparison in expected]
     for one, other in zip(found, expected, strict=True):
         assert (one.counts, one.hits["target"].tolist()) == (other.counts, other.hits["target"].tolist())
+
+
+def test_a_model_that_is_changed_in_place_is_searched_as_it_now_is(tmp_path):
+    path, sequences = invent(9, tmp_path, [40], 10)
+    (model,) = read_models(path)
+    model = dataclasses.replace(model, match=model.match.copy())
+    assert len(search(model, sequences).sequences) > 0
+    model.match[1:] = AMINO.background
+    assert len(search(model, sequences).sequences) == 0
 
 
 @pytest.mark.parametrize("spacer", [0, 300])

@@ -48,7 +48,8 @@ LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each resid
 _PACK_NODES = 16_000
 _LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
-_SERIAL_CELLS = 3e6  # a search that is no larger takes less time than waking threads for its stages would
+_SERIAL_CELLS = 3e6  # aligning this many takes about as long as waking threads for each stage does
+_FILTERED_PER_ALIGNED = 100  # cells, in the same time
 _DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
 
 NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
@@ -91,7 +92,9 @@ def compare(
     models, blocks = with_calibrations(models), iter(blocks)
     nodes = np.array([model.nodes for model in models])
     packs, read = [models[span] for span in _packs(nodes)], deque([next(blocks, NO_TARGETS)])
-    if nodes.sum() * read[0].starts[-1] <= _SERIAL_CELLS and not runtime.has_devices:
+    # At worst every residue is in a hit of the largest model.
+    most_work = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
+    if most_work <= _SERIAL_CELLS and not runtime.has_devices:
         read.extend(islice(blocks, 1))
         if len(read) == 1:
             with flow.Runtime(threads=1) as serial:

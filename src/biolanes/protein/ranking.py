@@ -112,8 +112,11 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     """Apply thresholds to a comparison with the whole database. `query` is the sequence that the model stands for."""
     model, hits, labels = comparison.model, comparison.hits, comparison.labels
     space, zeros = float(settings.Z or comparison.counts.targets), np.zeros(len(hits), np.intp)
-    found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
-    judged = _judge(found, [model], 1, space, settings)
+    if labels:
+        found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
+        judged = _judge(found, [model], 1, space, settings)
+    else:
+        judged = _Judged(zeros, zeros, [float(settings.domZ or 0)], _no_hits())
     candidates, reported = ([labels[index] for index in rows.tolist()] for rows in judged[:2])
     only = Query(query or model.label, model.nodes, 0, comparison.counts, judged.domain_spaces[0], candidates)
     kind = query is not None, False

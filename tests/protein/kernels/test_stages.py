@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import lanes
 from biolanes.protein import filters, read_models, regions
+from biolanes.protein.kernels import ssv
 from biolanes.protein.profile import Pack
 from tests.protein import inventions
 from tests.protein.kernels import reference
@@ -48,6 +49,17 @@ def test_msv(any_target, case):
     assert np.isinf(scores).any()
 
 
+def test_msv_at_each_depth_of_the_strip(target, case):
+    models, block, _, expected = case
+    by_model, width, depths = expected(reference.msv).reshape(len(models), -1), ssv.best_diagonals.lanes(), set()
+    for copies in range(1, 24):
+        pack = Pack([models[4]] * copies)
+        depths.add(ssv.lay_out(pack.nodes, width, ssv.deepest(target))[0])
+        scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
+        assert_allclose(scores, np.tile(by_model[4], copies), atol=1e-5)
+    assert depths == {6, 8, 12, ssv.deepest(target)}
+
+
 def test_msv_drops_only_what_is_below_the_threshold(case):
     models, block, pairs, expected = case
     bits = (expected(reference.msv) - filters.statistics.null_score(pairs.length)) / np.log(2)
@@ -62,6 +74,14 @@ def test_viterbi(any_target, case):
     scores = filters.viterbi_scores(Pack(models), block, pairs)
     assert_allclose(scores, expected(reference.viterbi), atol=1e-5)  # a unit is 1.4e-3
     assert np.isinf(scores).any()
+
+
+@pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
+def test_viterbi_does_not_depend_on_what_runs_beside_it(target, case, share):
+    models, block, pairs, expected = case
+    chosen = np.random.default_rng(3).permutation(len(pairs.model))[: int(share * len(pairs.model))]
+    scores = filters.viterbi_scores(Pack(models), block, pairs.take(chosen))
+    assert_allclose(scores, expected(reference.viterbi)[chosen], atol=1e-5)
 
 
 def test_bias(any_target, case):
