@@ -1,7 +1,8 @@
 """Finds the detector column of the rotation axis.
 
 A first guess comes from the shadow's centre of mass or from opposite rays. Then a small slice is reconstructed about
-sixteen candidates at once, one in each lane, and the one whose projections best match the data wins.
+sixteen candidates at once, one in each lane, and the one whose projections best match the data wins. That is skipped
+where a parallel beam's centres of mass are so consistent that they leave no doubt.
 """
 
 import math
@@ -10,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.imaging.ct import iterative
+from biolanes.imaging.ct import iterative, planning
 from biolanes.imaging.ct.geometry import Geometry, Orbit, orbit
 from biolanes.imaging.ct.projector import Projector
 from biolanes.imaging.volume import Floats
@@ -23,6 +24,7 @@ _LEAST_OVERLAP = 0.04  # of the detector's width, on each side of the axis
 _FINE_STEP = 1.5  # degrees: views this close tell what lies between them
 _TRIALS, _TRIAL_COLUMNS, _TRIAL_VIEWS, _TRIAL_SWEEPS, _TRIAL_ROUNDS = 16, 128, 32, 6, 6
 _PRECISION = 0.1  # columns: an axis found this near the middle is in the middle
+_GROUPS, _STRAY, _BIAS = 10, 0.02, 0.05  # of views; and the columns by which their centres may stray, or be biased
 
 
 def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
@@ -40,7 +42,8 @@ def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
         found = _by_opposite_rays(sinogram, geometry, turn)
     if found is None or not (turn.closed or turn.step <= _FINE_STEP):
         guess = _by_centres_of_mass(sinogram, geometry.angles) if found is None else found
-        found = _by_trials(sinogram, geometry, turn, guess)
+        found = None if truncated or geometry.beam != "parallel" else _by_moments(sinogram, turn)
+        found = _by_trials(sinogram, geometry, turn, guess) if found is None else found
         found = guess if found is None and not truncated else found
     middle = (geometry.columns - 1) / 2
     return middle if found is not None and abs(found - middle) < _PRECISION else found
@@ -53,6 +56,25 @@ def _by_centres_of_mass(sinogram: Doubles, angles: Doubles) -> float:
     radians = np.radians(angles)
     terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], axis=1)
     return float(np.clip(np.linalg.lstsq(terms, centres)[0][0], 0, shadow.shape[1] - 1))
+
+
+def _by_moments(sinogram: Doubles, turn: Orbit) -> float | None:
+    """The same, but only if all views have one mass, their centres do follow it, and air is the same on both sides.
+
+    Drift, beam hardening, truncation and a poor flat field each break one of these. Views are averaged, for the noise.
+    """
+    columns, masses = sinogram.shape[1], sinogram.sum(axis=1)[turn.order]
+    if len(sinogram) < _GROUPS or turn.arc < 170 or not masses.min() > 0:
+        return None
+    centres, radians = (sinogram @ np.arange(columns))[turn.order] / masses, np.radians(turn.angles)
+    shifts = (masses / masses.mean() - 1) * columns / 4  # of the centre, by the mass that a view gains or lacks
+    measures = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians), centres, shifts], axis=1)
+    groups = np.stack([group.mean(axis=0) for group in np.array_split(measures, _GROUPS)])
+    fit = np.linalg.lstsq(groups[:, :3], groups[:, 3])[0]
+    strays = np.square([groups[:, :3] @ fit - groups[:, 3], groups[:, 4]]).mean(axis=1)
+    left, right, lever = sinogram[:, 0].mean(), sinogram[:, -1].mean(), columns / masses.mean()
+    bias = lever * (abs(left - right) * columns / 12 + abs((left + right) / 2 * (fit[0] - (columns - 1) / 2)))
+    return float(fit[0]) if strays.max() < _STRAY**2 and bias < _BIAS and 0 <= fit[0] <= columns - 1 else None
 
 
 def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float) -> float | None:
@@ -88,8 +110,8 @@ def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float)
 
 def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
     """For each row, how much of the data a non-negative slice fails to explain."""
-    grid = iterative.grid_around_object(trials, geometry, share=0.01)
-    plan = iterative.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(layer=math.inf)
+    grid = planning.grid_around_object(trials, geometry, share=0.01)
+    plan = planning.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(layer=math.inf)
     image, _ = iterative.iterate(trials, geometry, grid, plan, False, lambda: None)
     projected = Projector(replace(geometry, size=grid.size)).forward(image.T)
     return np.square(projected - trials).sum(axis=(0, 2), dtype=np.float64)

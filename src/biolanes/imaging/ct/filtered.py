@@ -53,7 +53,7 @@ def filtered_back_projection(
             for first in range(batch.start, batch.stop, step)
         ]
         list(flow.map(lambda part: filter_views(*part), parts, name="filter"))
-        rays.back_project(views, rays.beam(batch), volume, update)
+        rays.back_projection(views, rays.beam(batch), volume, update)()
         advance(len(views))
     return volume
 

@@ -32,7 +32,7 @@ class Projector:
         packed, views = rays.new_volume(), rays.new_views(len(self.geometry.angles))
         rays.planes(packed)[...] = voxels.T
         with flow.Runtime(*self._runtime):
-            rays.project(packed, rays.beam(slice(None)), views)
+            rays.projection(packed, rays.beam(slice(None)), views)()
         projections = np.multiply(rays.measured(views), self._lengths(), order="C")
         return projections[:, 0] if given.ndim == 2 and self.geometry.rows == 1 else projections
 
@@ -44,7 +44,7 @@ class Projector:
         packed = rays.new_volume()
         with flow.Runtime(*self._runtime):
             for batch in rays.batches():
-                rays.back_project(views[batch], rays.beam(batch), packed)
+                rays.back_projection(views[batch], rays.beam(batch), packed)()
         volume = rays.planes(packed).T
         return volume[..., 0] if given.ndim == 2 and rays.grid.slices == 1 else volume
 

@@ -2,6 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,9 @@ VIEWS_AT_ONCE = 16
 _PADDING = 16  # the same on every instruction set, so that the result is too
 _LEAST_FILLED = 0.75  # of the lanes, for them to run along the axis
 _CACHED = 1 << 16  # readings
+_TINY = 1 << 17  # voxels times views, whose launch would take as long as their work
+
+Pass = Callable[[], object]
 
 
 def rays_through(geometry: Geometry, grid: Grid) -> "Rays":
@@ -32,11 +37,15 @@ def _rounded_up(number: int, multiple: int) -> int:
 
 
 class Rays(ABC):
-    """`new_volume` and `new_views` make arrays in the kernels' order of axes, with their padding."""
+    """`new_volume` and `new_views` make arrays in the kernels' order of axes, with their padding.
+
+    `projection` and `back_projection` prepare a pass over such arrays, which can then be called again and again.
+    """
 
     volume_shape: tuple[int, ...]
     view_shape: tuple[int, ...]
-    slice_axis: int  # of a volume, whose other axes are y and x; and of one view, whose other axis is the column
+    slice_axis: int  # of a volume, and of one view, whose other axis is the column
+    slice_plane: tuple[int, int]  # the axes y and x of a volume
     views_at_once = VIEWS_AT_ONCE
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
@@ -78,16 +87,21 @@ class Rays(ABC):
         return Beam(np.stack([np.cos(radians), np.sin(radians)], axis=1).astype(np.float32), *map(np.float32, numbers))
 
     @abstractmethod
-    def project(self, volume: Floats, beam: Beam, out: Floats) -> None:
-        """Writes the beam's views, with 0 for their padding."""
+    def projection(self, volume: Floats, beam: Beam, out: Floats) -> Pass:
+        """It writes the beam's views, with 0 for their padding."""
 
     @abstractmethod
-    def back_project(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> None:
-        """Updates the volume from the beam's views."""
+    def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
+        """It updates the volume from the beam's views."""
+
+    def _pass(self, beam: Beam, kernel: Any, items: int, *arguments: Any) -> Pass:
+        if math.prod(self.volume_shape) * len(beam.directions) <= _TINY:
+            return partial(kernel.bind(*arguments), 0, items)
+        return partial(flow.launch, kernel, items, *arguments)
 
 
 class _AlongTheAxis(Rays):
-    slice_axis = -1
+    slice_axis, slice_plane = -1, (0, 1)
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
         super().__init__(geometry, grid)
@@ -102,22 +116,24 @@ class _AlongTheAxis(Rays):
             np.float32(rise), np.float32(bottom), np.float32(geometry.level_row + 0.5), margin
         )
 
-    def project(self, volume: Floats, beam: Beam, out: Floats) -> None:
+    def projection(self, volume: Floats, beam: Beam, out: Floats) -> Pass:
         (columns, rows), taps = self.view_shape, self._taps
         work = (taps + 2, self._lanes), (projection.BAND + 2 * taps, rows), volume.shape[2] + 2 * self._up.margin
         items = len(out) * math.ceil(columns / projection.BAND)
-        flow.launch(projection.project, items, taps, self.cone, beam, self._up, volume, out, *work)
-        out[:, self.geometry.columns :] = out[..., self.geometry.rows :] = 0
+        project = self._pass(beam, projection.project, items, taps, self.cone, beam, self._up, volume, out, *work)
+        padding = out[:, self.geometry.columns :], out[..., self.geometry.rows :]
+        return lambda: (project(), *(part.fill(0) for part in padding))
 
-    def back_project(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> None:
+    def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
         (size, _, slices), taps = self.volume_shape, self._taps
         work = (taps + 2, self._lanes), (self._lanes, slices), self.view_shape[1] + 2 * self._up.margin
         items = size * math.ceil(size / projection.RUN)
-        flow.launch(projection.back_project, items, taps, self.cone, beam, self._up, projections, update, volume, *work)
+        arguments = taps, self.cone, beam, self._up, projections, update, volume
+        return self._pass(beam, projection.back_project, items, *arguments, *work)
 
 
 class _WithinSlices(Rays):
-    slice_axis = 0
+    slice_axis, slice_plane = 0, (1, 2)
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
         super().__init__(geometry, grid)
@@ -134,16 +150,19 @@ class _WithinSlices(Rays):
         self._work = (3, slice_projection.BAND), (slice_projection.GROUP, slice_projection.BAND)
         self._transposed: Floats | None = None
 
-    def project(self, volume: Floats, beam: Beam, out: Floats) -> None:
+    def projection(self, volume: Floats, beam: Beam, out: Floats) -> Pass:
         if self._transposed is None:
             self._transposed = lanes.empty(volume.shape, np.float32)
         tiles = len(volume) * math.ceil(self.grid.size / slice_projection.TILE)
-        flow.launch(slice_projection.transpose, tiles, volume, self._transposed)
+        transpose = self._pass(beam, slice_projection.transpose, tiles, volume, self._transposed)
         items = self._groups * len(out) * math.ceil(self.geometry.columns / slice_projection.BAND)
         arrays = volume, self._transposed, out
-        flow.launch(slice_projection.project, items, self._crossed, self._fan, beam, *arrays, *self._work)
+        project = self._pass(
+            beam, slice_projection.project, items, self._crossed, self._fan, beam, *arrays, *self._work
+        )
+        return lambda: (transpose(), project())
 
-    def back_project(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> None:
+    def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
         items = self._groups * self.grid.size * math.ceil(self.grid.size / slice_projection.BAND)
         arguments = self._taps, self._fan, beam, projections, update, volume
-        flow.launch(slice_projection.back_project, items, *arguments, *self._work)
+        return self._pass(beam, slice_projection.back_project, items, *arguments, *self._work)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.capacity import available_memory, require_memory
-from biolanes.imaging.ct import iterative
+from biolanes.imaging.ct import iterative, planning
 from biolanes.imaging.ct.axis import find_axis
 from biolanes.imaging.ct.correction import line_integrals
 from biolanes.imaging.ct.filtered import filtered_back_projection
@@ -29,6 +29,7 @@ METHODS = ("sart-tv", "em-tv", "fbp", "fdk")
 AXES = ("view", "row", "column")
 
 _SLAB, _HALO = 64, 3  # slices
+_NEGLIGIBLE = 1 << 20  # bytes of result, which are made faster than the free memory is found out
 _COPIED_AT_ONCE = 1 << 14  # voxels, which stay in the cache while their order of axes changes
 
 
@@ -84,9 +85,10 @@ def reconstruct_ct(
         integrals = line_integrals(data, flat, dark, values, scan.name)
         if layout.axis is None:
             layout = replace(layout, axis=_axis(integrals, layout, scan.name))
-        grid = iterative.grid_around_object(integrals, layout) if iterates else layout.grid
-        plan = iterative.make_plan(integrals, layout, grid, strength, iterations) if iterates else None
-        planes, convergence = _by_slabs(integrals, layout, grid, plan, method == "em-tv", scan.name)
+        if iterates:
+            planes, plan, convergence = _iterated(integrals, layout, method == "em-tv", strength, iterations, scan.name)
+        else:
+            (planes, convergence), plan = _by_slabs(integrals, layout, layout.grid, None, False, scan.name), None
     unit = f"attenuation per {'mm' if 'pixel_size' in scan.settings else 'pixel'}"
     history = Reconstruction(method, unit, plan and plan.weight, convergence, axis=layout.axis)
     return Volume(
@@ -143,6 +145,18 @@ def _axis(integrals: Floats, geometry: Geometry, name: str) -> float:
     return geometry.axis_column
 
 
+def _iterated(
+    integrals: Floats, geometry: Geometry, em: bool, strength: float, sweeps: int | None, name: str
+) -> tuple[Floats, planning.Plan, Convergence | None]:
+    fine = planning.subdivided(geometry) if strength else geometry
+    grid = planning.grid_around_object(integrals, fine)
+    plan = planning.make_plan(integrals, fine, grid, strength, sweeps)._replace(subdivided=fine is not geometry)
+    planes, convergence = _by_slabs(integrals, fine, grid, plan, em, name)
+    if plan.subdivided:
+        planes = (planes[:, ::2, ::2] + planes[:, ::2, 1::2] + planes[:, 1::2, ::2] + planes[:, 1::2, 1::2]) / 4
+    return planes, plan, convergence
+
+
 def _slabs(geometry: Geometry, grid: Grid, halo: int) -> list[tuple[slice, slice]]:
     """For each slab, the rows that it reads and the slices that it gives. A cone beam's slices can't be parted."""
     depth = _SLAB if grid.size <= 1024 else _SLAB // 2
@@ -160,12 +174,12 @@ def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra
     shape = (geometry.grid.size, geometry.grid.size, geometry.grid.slices)
     whole, remedy = 4 * math.prod(shape) + extra, "Choose a larger voxel size, or fewer rows"
     what = f"{name}: a volume of {shape_text(shape)} voxels"
+    if whole < _NEGLIGIBLE and grid.size <= 2 * shape[0]:
+        return geometry.rows
     require_memory(whole, what, remedy)
     rays = rays_through(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
-    views = len(geometry.angles) * math.prod(rays.view_shape)
-    each = 4 * (
-        iterative.COPIES * math.prod(rays.volume_shape) + 2.2 * views if iterates else math.prod(rays.volume_shape)
-    )
+    volume, views = math.prod(rays.volume_shape), len(geometry.angles) * math.prod(rays.view_shape)
+    each = 4 * ((iterative.COPIES + (rays.slice_axis == 0)) * volume + 2.2 * views if iterates else volume)
     require_memory(whole + each, what, remedy)
     return max(int((available_memory() - whole) / 2 // each), 1)
 
@@ -181,7 +195,7 @@ class Slab(NamedTuple):
     integrals: Floats
     geometry: Geometry
     grid: Grid
-    plan: iterative.Plan | None
+    plan: planning.Plan | None
     em: bool
     region: tuple[tuple[int, int], ...]  # the ends of what is kept, along z, y and x
 
@@ -198,7 +212,7 @@ def reconstruct_slab(
 
 
 def _by_slabs(
-    integrals: Floats, geometry: Geometry, grid: Grid, plan: iterative.Plan | None, em: bool, name: str
+    integrals: Floats, geometry: Geometry, grid: Grid, plan: planning.Plan | None, em: bool, name: str
 ) -> tuple[Floats, Convergence | None]:
     """The volume `[z, y, x]`, reconstructed on `grid` and cut to the geometry's own, and the worst convergence."""
     wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
