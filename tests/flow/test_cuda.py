@@ -9,7 +9,7 @@ import pytest
 
 from biolanes import InputError, cli, flow, lanes, protein
 from biolanes.lanes import cuda
-from biolanes.protein import filters, grouping, pipeline, regions
+from biolanes.protein import cascade, filters, grouping, regions
 from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
 from tests.flow.test_devices import on_device
 from tests.lanes.emulator import Emulator
@@ -155,7 +155,7 @@ def test_a_search_shared_with_the_gpu_gives_the_cpus_result(gpu, tmp_path, monke
 
     monkeypatch.setattr(filters, "apply_filters", noting(filters.apply_filters))
     monkeypatch.setattr(regions, "find_candidates", noting(regions.find_candidates))
-    monkeypatch.setattr(pipeline, "_MOST_CELLS", 8000)
+    monkeypatch.setattr(cascade, "_MOST_CELLS", 8000)
     monkeypatch.setattr(grouping, "_MOST_WORK", 1)
     found = protein.search(path, sequences, device="cuda", threads=1).domains
     assert {("apply_filters", "cuda"), ("find_candidates", "cuda")} <= sides

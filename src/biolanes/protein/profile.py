@@ -4,6 +4,7 @@ import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +30,15 @@ def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
     bounds = np.zeros(len(sizes) + 1, np.int64)
     np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
     return bounds
+
+
+def equal_runs(sizes: NDArray[Any], count: float) -> list[slice]:
+    """About `count` runs, whose sizes have about the same sum. None is empty."""
+    if count <= 1 or not len(sizes):
+        return [slice(0, len(sizes))] if len(sizes) else []
+    before = bounds_of(sizes)
+    cuts = np.flatnonzero(np.diff(before[:-1] // (before[-1] / count))) + 1
+    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)])]
 
 
 @functools.cache

@@ -24,7 +24,7 @@ from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences import read_continuation, read_sequences
 from biolanes.protein.library import PRESSED_ENDINGS, Listed, Pressed
-from biolanes.protein.profile import bounds_of, cut_targets
+from biolanes.protein.profile import bounds_of, cut_targets, equal_runs
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
 from biolanes.protein.shelf import Shelf
 
@@ -136,9 +136,7 @@ def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
 
 def _spans(lengths: Any, nodes: float) -> list[slice]:
     """Runs of models with about so many nodes."""
-    before = bounds_of(np.array(lengths))
-    cuts = np.flatnonzero(np.diff(before[:-1] // (before[-1] / max(1, before[-1] // nodes)))) + 1
-    return [slice(*ends) for ends in pairwise([0, *cuts, len(lengths)])]
+    return equal_runs(np.array(lengths), np.sum(lengths) // nodes)
 
 
 def _undated(models: list[Model]) -> list[Model]:
