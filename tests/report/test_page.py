@@ -1,4 +1,5 @@
 import base64
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -50,7 +51,20 @@ def test_pictures_repeat_exactly():
 
 @pytest.mark.parametrize(
     ("value", "text"),
-    [(np.int64(12345), "12,345"), (0.65391, "0.6539"), (1234.56, "1,234.6"), (None, "\N{EN DASH}"), ("007", "007")],
+    [
+        (np.int64(12345), "12,345"),
+        (0.65391, "0.6539"),
+        (1234.56, "1,234.6"),
+        (2e-5, "2.0e-05"),
+        (None, "\N{EN DASH}"),
+        ("007", "007"),
+    ],
 )
 def test_values(value, text):
     assert shown(value) == text
+
+
+def test_a_column_is_aligned_as_a_whole():
+    rows = [["first", None, "+4.5%", None], [2, 0.5, "\N{MINUS SIGN}12%", "stable"]]
+    page = report.render("", "", [report.Section("", [report.Table("abcd", rows)])]).decode()
+    assert [("number" in cell) for cell in re.findall(r"<t[hd]\b[^>]*>", page)] == [False, True, True, False] * 3

@@ -1,5 +1,6 @@
 """The blocks of a report, and the page that they make."""
 
+import re
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
@@ -20,7 +21,7 @@ class Scores(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Numbers are rounded and aligned to the right; None is a dash."""
+    """Numbers are rounded, and None is a dash. Columns of numbers, given as text or not, are aligned to the right."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -60,8 +61,15 @@ def shown(value: object) -> str:
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, Real):
-        return f"{float(value):,.1f}" if abs(float(value)) >= 100 else f"{float(value):.4f}"
+        size = abs(number := float(value))
+        return format(number, ",.1f" if size >= 100 else ".1e" if 0 < size < 1e-4 else ".4f")
     return str(value)
+
+
+def _numeric_columns(table: Table) -> set[int]:
+    number = re.compile(r"[-+\N{MINUS SIGN}]?\d[\d,.]*(e-\d+)?%?|\N{EN DASH}|")
+    columns = enumerate(zip(*table.rows, strict=False))
+    return {index for index, cells in columns if all(number.fullmatch(shown(cell)) for cell in cells)}
 
 
 def render(title: str, subtitle: str, sections: Sequence[Section]) -> bytes:
@@ -71,7 +79,11 @@ def render(title: str, subtitle: str, sections: Sequence[Section]) -> bytes:
     import jinja2
 
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    environment.filters |= {"shown": shown, "kind": lambda block: type(block).__name__}
+    environment.filters |= {
+        "shown": shown,
+        "numeric_columns": _numeric_columns,
+        "kind": lambda block: type(block).__name__,
+    }
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(title=title, subtitle=subtitle, sections=sections, version=__version__)
     return page.encode(errors="replace")  # a file's name need not be valid Unicode
