@@ -49,6 +49,15 @@ def test_several_strong_domains_are_aligned_in_logarithms(tmp_path, kinase, monk
     assert sum(a == b for a, b in zip(levels, ours.posteriors.tobytes(), strict=True)) > 0.99 * len(levels)
 
 
+def test_a_domain_that_follows_one_of_about_110_bits(tmp_path, kinase):
+    """The left flank is then a subnormal number, and the second domain's posteriors rest on it."""
+    strong = protein.read_models(kinase[0])[0].consensus.upper()
+    kinase[1].write_text(
+        fasta({f"s{size}": strong[:size] + "GSGSGS" * 5 + strong[: size + 4] for size in range(78, 116, 2)})
+    )
+    assert_same_files(tmp_path, "hmmalign", "-o", "out", *kinase)
+
+
 def test_a_sequence_that_cannot_match_stays_in_the_flank(kinase):
     assert protein.align(kinase[0], {"stops": "***"}).rows[0].rstrip("-") == "***"
 

@@ -3,18 +3,23 @@
 import os
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
-from biolanes.protein.domains import align_targets
+from biolanes.lanes import Kernel
+from biolanes.protein.domains import _outputs, _run, _Step, _steps
+from biolanes.protein.filters import Pairs
 from biolanes.protein.formats.models import read_models
-from biolanes.protein.kernels.alignment import Paths
+from biolanes.protein.kernels import whole_targets as kernels
+from biolanes.protein.kernels.alignment import COLUMNS, Paths
 from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
-from biolanes.protein.profile import Pack
-from biolanes.protein.records import Label, Model
+from biolanes.protein.profile import Pack, kept_pack
+from biolanes.protein.records import Label, Model, SequenceBlock
+from biolanes.protein.regions import whole
 from biolanes.protein.searching import Sequences, read_blocks
 
 MOST_CELLS = 1 << 28
@@ -67,12 +72,12 @@ def align_with(
     format: str | None,
 ) -> Alignment:
     labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
-    unscored, pack = len(labels), Pack([model])
+    unscored, pack = len(labels), kept_pack([model])
     for block in read_blocks(sequences, model.alphabet, format):
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
-        parts.append(align_targets(pack, block, runtime))
+        parts.append(_paths(pack, block, runtime))
         labels += map(block.label, range(len(block)))
     if not parts:
         return Alignment([], np.zeros((0, 0), np.uint8))
@@ -82,6 +87,37 @@ def align_with(
     mask = np.frombuffer(merged.annotation[REFERENCE], np.uint8).copy()
     mask[mask != ord(".")] = list(model.mask[:-1].encode() + b".")  # HMMER leaves out the last node's mark
     return replace(merged, annotation=merged.annotation | {MASK: mask.tobytes()})
+
+
+def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
+    """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
+    count, size = len(block), int(block.starts[-1])
+    targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
+    out = _outputs(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
+
+    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: _Step) -> None:
+        arguments = flushed, pack.odds(), block.residues, step.groups, *step.alignment_work(), out
+        (alone if step.lanes == 4 else together)(len(step.groups.model), *arguments)
+
+    def align_in_logs(step: _Step) -> None:
+        from biolanes.protein.kernels import log_space
+
+        room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
+        align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
+        for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
+            log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
+            align(item, item + 1)
+
+    for align_some, width in (
+        (partial(align_in_odds, True, kernels.align, kernels.align_alone), kernels.align.lanes()),
+        (partial(align_in_odds, False, kernels.align_again, kernels.align_again_alone), kernels.align.lanes()),
+        (align_in_logs, 4),
+    ):
+        unaligned = (out.places[:, COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0)
+        if not unaligned.any():
+            break
+        _run(align_some, _steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
+    return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 
 def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[Paths]]:

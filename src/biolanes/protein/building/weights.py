@@ -13,7 +13,7 @@ from biolanes.protein.kernels.counting import END, FIRST
 Codes = NDArray[np.uint8]
 Doubles = NDArray[np.float64]
 
-_MOST_LEAVES = 10_000  # a tree takes the square of this in memory, and the cube in time
+_MOST_LEAVES = 10_000  # a tree takes the square of this in memory
 
 
 def _scaled(weights: Doubles) -> Doubles:
@@ -48,11 +48,14 @@ class _Identities:
     """The share of the shorter row's residues that two rows have in common."""
 
     def __init__(self, codes: Codes, alphabet: Alphabet) -> None:
-        self._codes, self._filled = codes, (codes != alphabet.gap) & (codes < len(alphabet.symbols) - 2)
-        self._lengths = self._filled.sum(axis=1)
+        spare = -codes.shape[1] % counting.count_shared.lanes()
+        self._codes = codes = np.pad(codes, ((0, 0), (0, spare)), constant_values=alphabet.gap)
+        filled = (codes != alphabet.gap) & (codes < len(alphabet.symbols) - 2)
+        self._residues, self._lengths = np.where(filled, codes, 255), filled.sum(axis=1)
 
     def of(self, row: int, others: NDArray[np.intp]) -> Doubles:
-        same = (self._codes[others] == np.where(self._filled[row], self._codes[row], 255)).sum(axis=1, dtype=np.int32)
+        same = np.empty(len(others), np.int64)
+        counting.count_shared(len(others), self._codes, self._residues[row], others, same)
         return same / np.maximum(np.minimum(self._lengths[others], self._lengths[row]), 1)
 
 
@@ -80,19 +83,24 @@ def _tree(distances: Doubles) -> tuple[list[tuple[int, int]], list[float], list[
 
     Equal distances are common, and HMMER joins the first pair in its matrix. So the rows move here as they do there.
     """
-    leaves = len(distances)
+    leaves, nearest = len(distances), distances.min(axis=1)
     nodes, children, heights, sizes = list(range(leaves)), [], [0.0] * leaves, [1] * leaves
     for count in range(leaves, 1, -1):
-        active = distances[:count, :count]
-        first, second = divmod(int(active.argmin()), count)
+        active, nearest = distances[:count, :count], nearest[:count]
+        second = int(active[first := int(nearest.argmin())].argmin())
         left, right = nodes[first], nodes[second]
         children.append((left, right))
         heights.append(active[first, second] / 2)
         sizes.append(sizes[left] + sizes[right])
         for a, b in (second, count - 1), (first, count - 2):
-            active[[a, b]], nodes[a], nodes[b] = active[[b, a]], nodes[b], nodes[a]
-            active[:, [a, b]] = active[:, [b, a]]
-        active[-2] = active[:, -2] = (sizes[left] * active[-2] + sizes[right] * active[-1]) / sizes[-1]
+            for lines in active, active.T:
+                lines[a], lines[b] = lines[b], lines[a].copy()
+            nodes[a], nodes[b], nearest[a], nearest[b] = nodes[b], nodes[a], nearest[b], nearest[a]
+        parents = np.minimum(active[-2], active[-1])
+        active[-2] = active[:, -2] = joined = (sizes[left] * active[-2] + sizes[right] * active[-1]) / sizes[-1]
+        stale = ((nearest == parents) & (joined > nearest))[:-1].nonzero()[0]
+        np.minimum(nearest, joined, out=nearest)
+        nearest[stale] = active[stale, :-1].min(axis=1)
         nodes[count - 2] = len(sizes) - 1
     return children, heights, sizes
 

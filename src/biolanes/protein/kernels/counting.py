@@ -67,6 +67,17 @@ def mean_shares(
     out[row] = total / max(count, 1)
 
 
+@ln.kernel(lanes=np.uint8, cpu_only=True)
+def count_shared(
+    item: int, codes: Array2[np.uint8], wanted: Array1[np.uint8], rows: Array1[np.int64], out: Array1[np.int64]
+) -> None:
+    """In how many columns one of the `rows` has the `wanted` symbol. The columns fill whole vectors."""
+    line, shared = codes[rows[item]], 0
+    for column in range(0, len(wanted), ln.count()):
+        shared += ln.total(ln.load(line, column) == ln.load(wanted, column))
+    out[item] = shared
+
+
 @ln.kernel()
 def weigh_columns(
     item: int,
