@@ -1,47 +1,30 @@
-"""`biolanes register` beside greedy (NCC 2x2x2, 100x50x10), as a Markdown table.
+"""How well `imaging.register` and greedy (NCC 2x2x2, 100x50x10) align real scans, and how long they take.
 
     python benchmarks/registration.py [--data FOLDER] [--threads N] [CASE ...]
-    python benchmarks/registration.py --scaling
 
-Both read the same two files and write a displacement field, which SimpleITK then applies. greedy's time is that of
-its library call, on images that are already aligned by an affine; biolanes runs its rigid and affine stages too, and
-is timed both as a library call and as a whole process. The exit status is 1 if a target is missed.
+Both take two images in memory to a displacement field, which SimpleITK then applies. greedy gets images that are
+already aligned by an affine, and runs its deformable stage alone; biolanes runs its rigid and affine stages too.
 """
 
 import argparse
-import contextlib
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
-from scipy import ndimage
+from cases._imaging_peers import greedy, greedy_options
+from harness import DATA, Setting, race, table
+from scipy import fft, linalg, ndimage
 
 from biolanes import imaging
+from biolanes.imaging.volume import LPS
 
-ROOT = Path(__file__).resolve().parent.parent
-SCALING = """
-import resource, sys, time, numpy as np
-from biolanes import imaging
-scan, depth = imaging.read(sys.argv[1]).data, int(sys.argv[2])
-def enlarged(shift):
-    steps = [np.linspace(0, 1, size) ** shift * (old - 1) for size, old in zip((512, 512, depth), scan.shape)]
-    return scan.T[np.ix_(*(step.astype(int) for step in steps[::-1]))].astype(np.float32).T
-fixed, moving, started = enlarged(1), enlarged(1.03), time.perf_counter()
-found = imaging.register(fixed, moving, threads=int(sys.argv[3]))
-found.warped, found.jacobian, found.displacement
-seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-print(f"| 512 x 512 x {depth} | {seconds:.1f} | {seconds / fixed.size * 1e9:.0f} | {peak / fixed.nbytes:.1f} |")
-"""
+THIN = 6  # slices: fewer leave greedy no pyramid, so it takes them one at a time
 
 
-class Case(NamedTuple):
+class Pair(NamedTuple):
     fixed: sitk.Image
     moving: sitk.Image
     fixed_labels: sitk.Image
@@ -49,10 +32,10 @@ class Case(NamedTuple):
     truth: sitk.Image | None = None
 
 
-def load(data: Path, name: str, labels: str | None, side: int | None = None) -> tuple[sitk.Image, sitk.Image]:
+def load(setting: Setting, name: str, labels: str | None, side: int | None = None) -> tuple[sitk.Image, sitk.Image]:
     """A scan and its labels, or for want of those its brighter half."""
-    image = sitk.ReadImage(data / f"{name}.nii.gz", sitk.sitkFloat32)
-    regions = sitk.ReadImage(data / f"{labels}.nii.gz") if labels else sitk.OtsuThreshold(image, 0, 1)
+    image = sitk.ReadImage(setting.data(f"imaging/{name}.nii.gz"), sitk.sitkFloat32)
+    regions = sitk.ReadImage(setting.data(f"imaging/{labels}.nii.gz")) if labels else sitk.OtsuThreshold(image, 0, 1)
     if side:
         spacing = (np.array(image.GetSize()) * image.GetSpacing() / side).tolist()
         image = sitk.Resample(
@@ -67,13 +50,57 @@ def like(array: np.ndarray, image: sitk.Image) -> sitk.Image:
     return result
 
 
-def known_warp(image: sitk.Image, labels: sitk.Image, seed: int, scale: float = 14, mean: float = 3.7) -> Case:
-    """A smooth random warp with that mean length and correlation scale, in mm, and 2% noise on both images."""
-    random, voxels = np.random.default_rng(seed), sitk.GetArrayFromImage(image)
+def as_volume(image: sitk.Image) -> imaging.Volume:
+    axes, affine = image.GetDimension(), np.eye(4)
+    affine[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
+    affine[:axes, 3] = image.GetOrigin()
+    return imaging.Volume(sitk.GetArrayFromImage(image).T, LPS @ affine)
+
+
+def as_image(volume: imaging.Volume) -> sitk.Image:
+    image, affine, axes = sitk.GetImageFromArray(volume.data.T), LPS @ volume.affine, volume.ndim
+    image.SetSpacing(volume.spacing)
+    image.SetDirection((affine[:axes, :axes] / volume.spacing).ravel().tolist())
+    image.SetOrigin(affine[:axes, 3].tolist())
+    return image
+
+
+def field_of(matrix: np.ndarray, image: sitk.Image) -> sitk.Image:
+    """The displacements of a linear map of RAS, which is how both tools state theirs."""
+    axes = image.GetDimension()
+    flip = np.diag([-1.0, -1, *[1] * (len(matrix) - 2)])
+    matrix = flip @ matrix @ flip
+    transform = sitk.AffineTransform(matrix[:axes, :axes].ravel().tolist(), matrix[:axes, -1].tolist())
+    grid = image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection()
+    return sitk.TransformToDisplacementField(transform, sitk.sitkVectorFloat64, *grid)
+
+
+def known_warp(image: sitk.Image, labels: sitk.Image, seed: int, scale: float = 14, mean: float = 3.7) -> Pair:
+    """A smooth random warp with that mean length and correlation scale, in mm."""
+    random, shape = np.random.default_rng(seed), image.GetSize()[::-1]
     sigmas = scale / np.array(image.GetSpacing())[::-1]
-    spectra = (ndimage.fourier_gaussian(np.fft.fftn(random.normal(size=voxels.shape)), sigmas) for _ in sigmas)
-    field = np.stack([np.fft.ifftn(spectrum).real for spectrum in spectra], axis=-1)
-    truth = like(field * mean / np.linalg.norm(field, axis=-1)[sitk.GetArrayFromImage(labels) > 0].mean(), image)
+    spectra = (ndimage.fourier_gaussian(fft.fftn(random.normal(size=shape)), sigmas) for _ in sigmas)
+    field = np.stack([fft.ifftn(spectrum).real for spectrum in spectra], axis=-1)
+    if min(shape) < THIN:  # what left so thin a slab could not be found
+        across = np.reshape(image.GetDirection(), (3, 3))[:, np.argmin(image.GetSize())]
+        field -= np.multiply.outer(field @ across, across)
+    field *= mean / np.linalg.norm(field, axis=-1)[sitk.GetArrayFromImage(labels) > 0].mean()
+    return moved(image, labels, like(field, image), random)
+
+
+def known_motion(image: sitk.Image, labels: sitk.Image, seed: int, stretch: float) -> Pair:
+    """A turn of about 6 degrees around the centre, a shift of about 5 mm and, by that share, a stretch."""
+    random, axes, volume = np.random.default_rng(seed), image.GetDimension(), as_volume(image)
+    turn, centre = random.normal(0, 0.045, (axes, axes)), (volume.affine @ [*np.divide((*volume.shape, 0)[:3], 2), 1])
+    matrix = np.eye(4)
+    matrix[:axes, :axes] = linalg.expm(turn - turn.T) * (1 + random.uniform(-stretch, stretch, axes))
+    matrix[:axes, 3] = (centre - matrix @ centre)[:axes] + random.normal(0, 3, axes)
+    return moved(image, labels, field_of(matrix, image), random)
+
+
+def moved(image: sitk.Image, labels: sitk.Image, truth: sitk.Image, random: np.random.Generator) -> Pair:
+    """Both images get 2% noise."""
+    voxels = sitk.GetArrayFromImage(image)
     transform = sitk.DisplacementFieldTransform(sitk.Image(truth))
 
     def noisy(clean: sitk.Image) -> sitk.Image:
@@ -82,24 +109,22 @@ def known_warp(image: sitk.Image, labels: sitk.Image, seed: int, scale: float = 
         return like((values if voxels.min() < 0 else np.hypot(values, imaginary)).astype(np.float32), image)
 
     warped = sitk.Resample(image, transform, sitk.sitkLinear, useNearestNeighborExtrapolator=True)
-    return Case(noisy(warped), noisy(image), sitk.Resample(labels, transform, sitk.sitkNearestNeighbor), labels, truth)
+    return Pair(noisy(warped), noisy(image), sitk.Resample(labels, transform, sitk.sitkNearestNeighbor), labels, truth)
 
 
-def pair(fixed: tuple[sitk.Image, sitk.Image], moving: tuple[sitk.Image, sitk.Image]) -> Case:
+def pair(fixed: tuple[sitk.Image, sitk.Image], moving: tuple[sitk.Image, sitk.Image]) -> Pair:
     """Two people's brains, after greedy's affine registration."""
     with tempfile.TemporaryDirectory() as folder:
         command = f"-a -dof 12 -i fixed moving -ia-image-centers -m NCC 2x2x2 -n 100x50x0 -o {folder}/affine.mat"
-        greedy(3, command, fixed=fixed[0], moving=moving[0])
-        flip = np.diag([-1.0, -1, 1, 1])
-        matrix = flip @ np.loadtxt(f"{folder}/affine.mat") @ flip
-    affine = sitk.AffineTransform(matrix[:3, :3].ravel().tolist(), matrix[:3, 3].tolist())
+        greedy(3, 1, command, fixed=fixed[0], moving=moving[0])
+        affine = sitk.DisplacementFieldTransform(field_of(np.loadtxt(f"{folder}/affine.mat"), fixed[0]))
     labels = sitk.Resample(moving[1], fixed[0], affine, sitk.sitkNearestNeighbor)
-    return Case(fixed[0], sitk.Resample(moving[0], fixed[0], affine), fixed[1], labels)
+    return Pair(fixed[0], sitk.Resample(moving[0], fixed[0], affine), fixed[1], labels)
 
 
-def cases(data: Path) -> dict[str, Callable[[], Case]]:
+def pairs(setting: Setting) -> dict[str, Callable[[], Pair]]:
     def brain(name: str, side: int | None = None) -> tuple[sitk.Image, sitk.Image]:
-        return load(data, f"brains/{name}_t1", f"brains/{name}_labels", side)
+        return load(setting, f"brains/{name}_t1", f"brains/{name}_labels", side)
 
     def sliced(images: tuple[sitk.Image, ...]) -> Iterator[sitk.Image]:
         return (sitk.GetImageFromArray(sitk.GetArrayFromImage(image)[100]) for image in images)
@@ -109,42 +134,26 @@ def cases(data: Path) -> dict[str, Callable[[], Case]]:
         "warp-128": lambda: known_warp(*brain("a", 128), seed=1),
         "pair-full": lambda: pair(brain("b"), brain("a")),
         "warp-full": lambda: known_warp(*brain("b"), seed=2),
-        "warp-flair": lambda: known_warp(*load(data, "longitudinal/study1_flair", None), seed=3, scale=18),
-        "warp-ct": lambda: known_warp(*load(data, "tumours/sts019_ct", None), seed=4, mean=2.5),
-        "warp-thin": lambda: known_warp(*load(data, "tumours/brain1_mr", None), seed=5, mean=2.5),
+        "warp-flair": lambda: known_warp(*load(setting, "longitudinal/study1_flair", None), seed=3, scale=18),
+        "warp-ct": lambda: known_warp(*load(setting, "tumours/sts019_ct", None), seed=4, mean=2.5),
+        "warp-thin": lambda: known_warp(*load(setting, "tumours/brain1_mr", None), seed=5, mean=2.5),
         "warp-2d": lambda: known_warp(*sliced(brain("b")), seed=6, mean=2.5),
     }
 
 
-@contextlib.contextmanager
-def silenced() -> Iterator[None]:
-    """greedy prints each iteration from C."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    with open(os.devnull, "w") as nothing:
-        os.dup2(nothing.fileno(), 1)
-        try:
-            yield
-        finally:
-            os.dup2(saved, 1)
-            os.close(saved)
-
-
-def greedy(dimensions: int, command: str, **images: sitk.Image) -> None:
-    import picsl_greedy
-
-    with silenced():
-        getattr(picsl_greedy, f"Greedy{dimensions}D")().execute(f"-V 0 {command}", **images)
-
-
-def judge(case: Case, path: Path) -> tuple[float, float, int]:
+class Score(NamedTuple):
     """The mean Dice of the labels, the mean error inside them in mm, and the folded voxels in the whole image."""
-    field = sitk.Cast(sitk.ReadImage(path), sitk.sitkVectorFloat64)
+
+    dice: float
+    error: float
+    folds: int
+
+
+def judge(case: Pair, field: sitk.Image) -> Score:
+    field = sitk.Cast(field, sitk.sitkVectorFloat64)
     vectors, wanted = sitk.GetArrayFromImage(field), sitk.GetArrayFromImage(case.fixed_labels)
-    moved = sitk.Resample(
-        case.moving_labels, case.fixed, sitk.DisplacementFieldTransform(field), sitk.sitkNearestNeighbor
-    )
-    found = sitk.GetArrayFromImage(moved)
+    transform = sitk.DisplacementFieldTransform(field)
+    found = sitk.GetArrayFromImage(sitk.Resample(case.moving_labels, case.fixed, transform, sitk.sitkNearestNeighbor))
     a, b, both = (np.bincount(labels.ravel(), minlength=256)[1:] for labels in (wanted, found, wanted[wanted == found]))
     kept = (a > 100) & (np.bincount(sitk.GetArrayFromImage(case.moving_labels).ravel(), minlength=256)[1:] > 100)
     error = np.nan
@@ -154,58 +163,54 @@ def judge(case: Case, path: Path) -> tuple[float, float, int]:
     to_world = np.reshape(case.fixed.GetDirection(), (axes, axes)) * case.fixed.GetSpacing()
     in_voxels = (vectors @ np.linalg.inv(to_world).T).astype(np.float32)
     slopes = np.stack(np.gradient(in_voxels, axis=tuple(range(axes)))[::-1], axis=-1) + np.eye(axes, dtype=np.float32)
-    return (2 * both[kept] / (a + b)[kept]).mean(), error, np.count_nonzero(np.linalg.det(slopes) <= 0)
+    return Score((2 * both[kept] / (a + b)[kept]).mean(), error, np.count_nonzero(np.linalg.det(slopes) <= 0))
 
 
-def timed(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
+def as_field(displacement: np.ndarray, image: sitk.Image) -> sitk.Image:
+    """From `Registration.displacement` to ITK's form."""
+    return like(np.moveaxis((displacement * [-1, -1, 1]).T, 0, -1)[..., : image.GetDimension()].copy(), image)
 
 
-def compare(name: str, case: Case, threads: int, folder: Path) -> bool:
-    fixed, moving, theirs, ours = (folder / f"{part}.nii" for part in ("fixed", "moving", "theirs", "ours"))
-    sitk.WriteImage(case.fixed, fixed)
-    sitk.WriteImage(case.moving, moving)
-    settings = f"-threads {threads} -i {fixed} {moving} -m NCC 2x2x2 -n 100x50x10 -o {theirs}"
-    peer = timed(lambda: greedy(case.fixed.GetDimension(), settings), 1)
-    library = timed(lambda: imaging.register(fixed, moving, threads=threads).write_field(ours), 2)
-    command = [sys.executable, "-m", "biolanes", "register", fixed, moving, "-o", folder / "warped.nii"]
-    command += ["--field", ours, "--threads", str(threads)]
-    process = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL), 2)
-    (their_dice, their_error, their_folds), (dice, error, folds) = judge(case, theirs), judge(case, ours)
-    errors = "" if case.truth is None else f"{error:.2f} / {their_error:.2f}"
-    print(
-        f"| {name} | {' x '.join(map(str, case.fixed.GetSize()))} | {peer:.2f} | {library:.2f} ({peer / library:.1f}x) "
-        f"| {process:.2f} ({peer / process:.1f}x) | {dice:.3f} / {their_dice:.3f} | {errors} "
-        f"| {folds} / {their_folds} |",
-        flush=True,
+def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarray], Callable[[], sitk.Image]]:
+    """The fluid registration by biolanes, and greedy's."""
+    volumes, size = (as_volume(case.fixed), as_volume(case.moving)), case.fixed.GetSize()
+
+    def deform(fixed: sitk.Image, moving: sitk.Image) -> sitk.Image:
+        words = f"{greedy_options(fixed.GetSize(), 'fluid', metric)} -i fixed moving -o field"
+        return greedy(fixed.GetDimension(), threads, words, fixed=fixed, moving=moving, field=None)["field"]
+
+    def by_slices() -> sitk.Image:
+        across, field = int(np.argmin(size)), np.zeros((*size, 3))
+        for number, out in enumerate(np.moveaxis(field, across, 0)):
+            part = tuple(number if axis == across else slice(None) for axis in range(3))
+            vectors = sitk.GetArrayFromImage(deform(case.fixed[part], case.moving[part]))
+            out[..., np.delete(range(3), across)] = vectors.swapaxes(0, 1)
+        return like(field.swapaxes(0, 2).copy(), case.fixed)
+
+    other = by_slices if min(size) < THIN else lambda: deform(case.fixed, case.moving)
+    return lambda: imaging.register(*volumes, metric=metric, threads=threads).displacement, other
+
+
+def row(name: str, case: Pair, threads: int) -> list[str]:
+    (seconds, displacement), (theirs, field) = race(calls(case, "ncc", threads), 1.5)
+    ours, other = judge(case, as_field(displacement, case.fixed)), judge(case, field)
+    errors = "" if case.truth is None else f"{ours.error:.2f} / {other.error:.2f}"
+    size, times = (
+        " x ".join(map(str, case.fixed.GetSize())),
+        (f"{theirs:.2f}", f"{seconds:.3f} ({theirs / seconds:.0f}x)"),
     )
-    return peer >= 4 * library and dice >= their_dice - 0.005 and not error > 1.1 * their_error and not folds
+    return [name, size, *times, f"{ours.dice:.3f} / {other.dice:.3f}", errors, f"{ours.folds} / {other.folds}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*")
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "imaging")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--scaling", action="store_true", help="time and peak memory up to 512 x 512 x 500")
     options = parser.parse_args()
-    if options.scaling:
-        print("| Size | Seconds | ns a voxel | Peak, in float32 copies |\n|---|---|---|---|", flush=True)
-        for depth in (125, 250, 500):
-            arguments = options.data / "brains/a_t1.nii.gz", str(depth), str(options.threads)
-            subprocess.run([sys.executable, "-c", SCALING, *arguments], check=True)
-        return
-    print("| Case | Size | greedy, s | Library, s | Command, s | Dice, ours / greedy | Error, mm | Folds |")
-    print("|---" * 8 + "|")
-    makers = cases(options.data)
-    with tempfile.TemporaryDirectory() as folder:
-        met = [compare(name, makers[name](), options.threads, Path(folder)) for name in options.cases or makers]
-    sys.exit(not all(met))
+    makers = pairs(Setting(Path(), options.data))
+    rows = (row(name, makers[name](), options.threads) for name in options.cases or makers)
+    table("Registration", "Case | Size | greedy, s | biolanes, s | Dice, ours / greedy's | Error, mm | Folds", rows)
 
 
 if __name__ == "__main__":

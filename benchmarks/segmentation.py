@@ -10,30 +10,31 @@ change   real lesions grown or shrunk by a known warp, moved, and given new nois
 
 import argparse
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+from cases import _imaging_peers as peers
+from harness import DATA, ROOT, Setting, table
 from scipy import ndimage
 
 from biolanes import InputWarning, imaging
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT))
-from tests.imaging import lesions  # noqa: E402
+sys.path.append(str(ROOT))
+from tests.imaging import lesions
 
 Segmenter = Callable[[imaging.Volume, np.ndarray], np.ndarray]
 DRAWS = 3
+TUMOURS = ("brain1_mr", "breast1_mr", "sts019_ct", "sts019_mr_t1", "sts019_pet", "sts025_mr_t1")
+TUMOURS += ("sts042_ct", "sts042_mr_t1", "sts042_pet")
 
 
-def tumours(data: Path) -> Iterator[tuple[str, imaging.Volume, np.ndarray]]:
-    """brain1's mask has two separate lesions, of which this takes the larger."""
-    for path in sorted((data / "tumours").glob("*_mask.nii.gz")):
-        name = path.name.removesuffix("_mask.nii.gz")
-        labels = ndimage.label(imaging.read(path).data, np.ones((3, 3, 3)))[0]
-        yield name, imaging.read(path.with_name(f"{name}.nii.gz")), labels == np.bincount(labels[labels > 0]).argmax()
+def tumour(setting: Setting, name: str) -> tuple[imaging.Volume, np.ndarray]:
+    """A scan and its published mask. brain1's has two separate lesions, of which this takes the larger."""
+    scan, mask = (setting.data(f"imaging/tumours/{name}{end}.nii.gz") for end in ("", "_mask"))
+    labels = ndimage.label(imaging.read(mask).data, np.ones((3, 3, 3)))[0]
+    return imaging.read(scan), labels == np.bincount(labels[labels > 0]).argmax()
 
 
 def boxes(mask: np.ndarray) -> dict[str, list[np.ndarray]]:
@@ -51,114 +52,84 @@ def boxes(mask: np.ndarray) -> dict[str, list[np.ndarray]]:
     return {name: [np.clip(np.rint(exact + move), 0, mask.shape).astype(int) for move in moves[name]] for name in moves}
 
 
-def inscribed(shape: tuple[int, ...], box: np.ndarray, scale: float = 1) -> np.ndarray:
-    offsets = (np.indices(shape).T + 0.5 - box.mean(axis=0)) / (box[1] - box[0]) * 2
-    return scale > np.linalg.norm(offsets, axis=-1).T
-
-
-def on_cubic_voxels(contour: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Segmenter:
-    """The peers take no spacing. They get 1.5 times the box on 36^3 voxels, and start from 60% of its ellipsoid."""
-
-    def run(scan: imaging.Volume, box: np.ndarray) -> np.ndarray:
-        extent = 1.5 * (box[1] - box[0])
-        steps = np.prod(extent * scan.spacing) ** (1 / 3) / 36 / np.array(scan.spacing)
-        shape, corner = tuple(np.ceil(extent / steps).astype(int)), box.mean(axis=0) - extent / 2 - 0.5
-        values = ndimage.affine_transform(scan.data.astype(np.float32), steps, corner, shape, order=1, mode="nearest")
-        low, high = np.percentile(values, (1, 99))
-        found = contour(
-            np.clip((values - low) / (high - low), 0, 1), inscribed(shape, np.array([(0, 0, 0), shape]), 0.4)
-        )
-        return ndimage.affine_transform(found.astype(np.float32), 1 / steps, -corner / steps, scan.shape, order=1) > 0.5
-
-    return run
-
-
-def peers() -> dict[str, Segmenter]:
-    import SimpleITK as sitk
-    from skimage.segmentation import morphological_chan_vese
-
-    def geodesic(values: np.ndarray, start: np.ndarray) -> np.ndarray:
-        edges = ndimage.gaussian_gradient_magnitude(values, 1)
-        speed = sitk.GetImageFromArray(1 / (1 + (edges / np.median(edges)) ** 2).astype(np.float32))
-        level = (ndimage.distance_transform_edt(~start) - ndimage.distance_transform_edt(start)).astype(np.float32)
-        found = sitk.GeodesicActiveContourLevelSet(sitk.GetImageFromArray(level), speed, 0, 1, 0.5, 1, 60)
-        return sitk.GetArrayFromImage(found) < 0
-
-    return {
-        "Ellipsoid in the box": lambda scan, box: inscribed(scan.shape, box),
-        "scikit-image Chan-Vese, 8 steps": on_cubic_voxels(
-            lambda image, start: morphological_chan_vese(image, 8, start)
-        ),
-        "SimpleITK geodesic, 60 steps": on_cubic_voxels(geodesic),
+def others() -> dict[str, Segmenter]:
+    return {"An ellipsoid in the box": lambda scan, box: peers.inscribed(scan.shape, box)} | {
+        name: lambda scan, box, name=name: peers.segment(scan.data, scan.spacing, box, name) for name in peers.CONTOURS
     }
 
 
 def ours() -> dict[str, Segmenter]:
     return {
-        f"biolanes {method}": lambda scan, box, method=method: imaging.segment(scan, box, method=method).data > 0
+        f"biolanes {method}": lambda scan, box, method=method: imaging.segment(scan, box, method=method).data
         for method in ("chan-vese", "geodesic")
     }
 
 
-def dice_table(data: Path, segmenters: dict[str, Segmenter]) -> None:
-    cases = [(name, scan, mask, boxes(mask)) for name, scan, mask in tumours(data)]
-    print("| Mean Dice |", " | ".join(cases[0][3]), "| Seconds each | Exact, by tumour |\n" + "|---" * 10 + "|")
-    for title, run in segmenters.items():
-        started = time.perf_counter()
-        scores = np.array(
-            [
-                [np.mean([lesions.dice(run(scan, box), mask) for box in kind]) for kind in kinds.values()]
-                for _, scan, mask, kinds in cases
-            ]
-        )
-        seconds = (time.perf_counter() - started) / sum(len(kind) for case in cases for kind in case[3].values())
-        means, each = (" | ".join(f"{x:.3f}" for x in scores.mean(axis=0)), " ".join(f"{x:.2f}" for x in scores[:, 0]))
-        print(f"| {title} | {means} | {seconds:.2f} | {each} |", flush=True)
+def dice_table(setting: Setting, segmenters: dict[str, Segmenter]) -> None:
+    cases = [(scan, mask, boxes(mask)) for scan, mask in (tumour(setting, name) for name in TUMOURS)]
+
+    def rows() -> Iterator[list[str]]:
+        for title, run in segmenters.items():
+            scores = np.array(
+                [
+                    [np.mean([lesions.dice(run(scan, box), mask) for box in kind]) for kind in kinds.values()]
+                    for scan, mask, kinds in cases
+                ]
+            )
+            yield [title, *(f"{x:.3f}" for x in scores.mean(axis=0)), " ".join(f"{x:.2f}" for x in scores[:, 0])]
+
+    table("Mean Dice, by box", " | ".join(["Method", *cases[0][2], "Exact, by tumour"]), rows())
 
 
 def shapes_table() -> None:
-    settings = {"Sharp": {}, "Dark": {"contrast": -100}, "Blurred": {"blur": 1.2}, "Noisy": {"noise": 25}}
-    settings |= {"3 mm slices": {"spacing": (0.8, 0.8, 3)}, "Textured": {"texture": 0.2}}
-    print("| Volume error | Share of box |", " | ".join(settings), "| Box twice as wide |\n" + "|---" * 9 + "|")
-    for name in lesions.SHAPES:
+    kinds = {"Sharp": {}, "Dark": {"contrast": -100}, "Blurred": {"blur": 1.2}, "Noisy": {"noise": 25}}
+    kinds |= {"3 mm slices": {"spacing": (0.8, 0.8, 3)}, "Textured": {"texture": 0.2}}
+
+    def row(name: str) -> list[str]:
         errors = []
-        for options, widening in [*((options, 0) for options in settings.values()), ({}, 0.5)]:
+        for options, widening in [*((options, 0) for options in kinds.values()), ({}, 0.5)]:
             scan, mask = lesions.lesion(name, **options)
             found = imaging.segment(scan, lesions.box_of(mask, widening)).data
             errors.append(f"{found.sum() / mask.sum() - 1:+.0%}")
         box = lesions.box_of(mask)
-        print(f"| {name} | {mask.sum() / np.prod(box[3:] - box[:3]):.2f} |", " | ".join(errors), "|", flush=True)
+        return [name, f"{mask.sum() / np.prod(box[3:] - box[:3]):.2f}", *errors]
+
+    table("Volume error", " | ".join(["Shape", "Share of box", *kinds, "Box twice as wide"]), map(row, lesions.SHAPES))
 
 
-def change_table(data: Path) -> None:
+def change_table(setting: Setting) -> None:
     ratios = (0.5, 0.75, 1.0, 1.3, 1.8)
-    print("| Error in points, from the box / the mask |", " | ".join(f"{ratio - 1:+.0%}" for ratio in ratios), "|")
-    print("|---" * (len(ratios) + 1) + "|")
-    for number, (name, scan, mask) in enumerate(tumours(data)):
-        cells = []
-        for ratio in ratios:
-            visits = lesions.grown(scan, mask, ratio, seed=number)
-            starts = {"boxes": [lesions.box_of(mask)]}, {"masks": [mask]}
-            changes = (imaging.assess(visits, **start).lesions[0].visits[1].volume_change_percent for start in starts)
-            cells.append(" / ".join(f"{change - 100 * (ratio - 1):+.1f}" for change in changes))
-        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+    def errors(name: str, ratio: float) -> list[float]:
+        scan, mask = tumour(setting, name)
+        visits = lesions.grown(scan, mask, ratio, seed=setting.seed + TUMOURS.index(name))
+        found = (imaging.assess(visits, **start) for start in ({"boxes": [lesions.box_of(mask)]}, {"masks": [mask]}))
+        return [one.lesions[0].visits[1].volume_change_percent - 100 * (ratio - 1) for one in found]
+
+    found = np.array([[errors(name, ratio) for ratio in ratios] for name in TUMOURS])
+    rows = [[name, *(f"{a:+.1f} / {b:+.1f}" for a, b in row)] for name, row in zip(TUMOURS, found, strict=True)]
+    sizes = np.abs(found).swapaxes(0, 1).reshape(len(ratios), -1)
+    rows += [["Mean size", *sizes.mean(axis=1).round(1)], ["Largest", *sizes.max(axis=1).round(1)]]
+    heading = " | ".join(["True change", *(f"{ratio - 1:+.0%}" for ratio in ratios)])
+    table("Error in points, from the box / the mask", heading, [*rows, ["Within 5", *(sizes <= 5).sum(axis=1)]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", default=["tumours", "peers", "shapes", "change"])
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data" / "imaging")
+    parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--seed", type=int, default=0, help="for the motion and the noise of the changed lesions")
     options = parser.parse_args()
     warnings.simplefilter("ignore", InputWarning)
+    setting = Setting(Path(), options.data, seed=options.seed)
     tables = {
-        "tumours": lambda: dice_table(options.data, ours()),
-        "peers": lambda: dice_table(options.data, peers()),
+        "tumours": lambda: dice_table(setting, ours()),
+        "peers": lambda: dice_table(setting, others()),
         "shapes": shapes_table,
-        "change": lambda: change_table(options.data),
+        "change": lambda: change_table(setting),
     }
     for name in options.tables:
         tables[name]()
-        print()
 
 
 if __name__ == "__main__":

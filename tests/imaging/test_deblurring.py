@@ -1,22 +1,35 @@
+import math
+
 import numpy as np
 import pytest
 from scipy import ndimage, special, stats
 
-from biolanes.imaging.deblurring import KernelBlur
-from biolanes.imaging.kernels import likelihoods
+from biolanes.imaging import blurs
+from biolanes.imaging.kernels import likelihoods, separable
 
 
 @pytest.mark.parametrize("size", [(3, 5, 3), (1, 4, 2), (6, 1, 7)])
-def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size):
-    random = np.random.default_rng(0)
-    kernel = random.random(size) ** 4
+@pytest.mark.parametrize("way", ["rows", "taps", "fft"])
+def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, way, monkeypatch):
+    random, shape = np.random.default_rng(0), (6, 9, 31)
+    kernel = math.prod(np.ix_(*map(random.random, size))) if way == "rows" else 0.2 + random.random(size) ** 4
     kernel /= kernel.sum()
-    x, y, forward, back = random.standard_normal((4, 6, 9, 11), np.float32)
-    blur = KernelBlur(kernel, x.shape)
-    blur.apply(x, forward)
-    blur.adjoint(y, back)
-    np.testing.assert_allclose(forward, ndimage.convolve(x, kernel), atol=1e-5)
-    assert np.vdot(forward, y) == pytest.approx(np.vdot(x, back), abs=1e-4)
+    monkeypatch.setattr(blurs, "_MOST_TAPS", 100 * (way == "taps"))
+    blur, (x, y) = blurs.KernelBlur(kernel, shape), random.standard_normal((2, *shape), np.float32)
+    padded = np.pad(x, blur.padding, "symmetric")
+    seen, dual = np.pad(np.ones(shape, bool), blur.padding), blurs.guarded(padded.shape)
+    dual[seen], (forward, back) = y.ravel(), np.zeros((2, *padded.shape), np.float32)
+    blur.bind(padded, forward, False)()
+    blur.bind(dual, back, True)()
+    assert blur.way == way
+    np.testing.assert_allclose(forward[seen], ndimage.convolve(x, kernel).ravel(), atol=1e-5)
+    assert np.vdot(forward[seen], y) == pytest.approx(np.vdot(padded, back), abs=1e-4)
+
+
+def test_taps_are_added_on_every_target(any_target):
+    source, out = np.random.default_rng(0).random(305, np.float32), np.empty(300, np.float32)
+    separable.add_taps(1, source, np.array([0, 5]), np.float32([1, 2]), out)
+    np.testing.assert_allclose(out, source[:-5] + 2 * source[5:], atol=1e-6)
 
 
 def test_the_dual_step_solves_its_equation(any_target):

@@ -87,6 +87,7 @@ def test_a_few_counts_are_noisy_and_keep_their_mean(mean):
     lit = phantom() > 0
     restored = imaging.denoise(np.random.default_rng(0).poisson(mean * lit))
     assert restored.history.noise == "poisson"
+    assert imaging.denoise(np.random.default_rng(0).poisson(mean * lit) / 7).history.noise == "poisson"
     assert np.std(restored.data[lit]) < 0.6 * mean**0.5 and restored.data.sum() == pytest.approx(mean * lit.sum(), 0.1)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging.kernels.separable import Taps, correlate
+from biolanes.imaging.launches import Launch, prepared
 from biolanes.imaging.volume import Floats
 
 _BAND_VOXELS = 1 << 13  # in an item, so that its sources stay in the second-level cache
@@ -48,13 +49,19 @@ def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats 
     return _run(_plan(image.shape, weights), image, out)
 
 
+def bind(image: Floats, weights: Sequence[ArrayLike], out: Floats) -> Launch:
+    """`separable`, for a solver to repeat on two C-contiguous arrays of three axes that don't overlap."""
+    plan = _plan(image.shape, weights)
+    return prepared(correlate, plan.items, image, *plan.taps, plan.band, out, *plan.work, voxels=image.size)
+
+
 @functools.lru_cache(maxsize=64)
 def _gaussian_plan(shape: tuple[int, ...], sigmas: tuple[float, ...], truncate: float) -> _Plan:
     return _plan(shape, [gaussian_weights(sigma, truncate) for sigma in sigmas])
 
 
 def _plan(shape: tuple[int, ...], weights: Sequence[ArrayLike]) -> _Plan:
-    rows = [np.asarray(row, np.float32) for row in [[1], [1], *weights]]
+    rows = [np.ascontiguousarray(row, np.float32) for row in [[1], [1], *weights]]
     if len(weights) != len(shape) or any(len(row) % 2 == 0 for row in rows) or any((r != 1).any() for r in rows[:-3]):
         raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
     depth, height, width = (1, 1, *shape)[-3:]
@@ -83,4 +90,5 @@ def _run(plan: _Plan, image: NDArray[Any], out: Floats | None) -> Floats:
 
 @functools.lru_cache(maxsize=64)
 def _mirror(size: int, radius: int) -> NDArray[np.int64]:
-    return np.pad(np.arange(size, dtype=np.int64), radius, "symmetric")
+    around = np.arange(-radius, size + radius, dtype=np.int64) % (2 * size)
+    return np.minimum(around, 2 * size - 1 - around)

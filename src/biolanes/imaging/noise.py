@@ -36,6 +36,7 @@ class Blocks(NamedTuple):
     mean: NDArray[np.float64]
     coarse: NDArray[np.float64]
     fine: NDArray[np.float64]
+    grain: NDArray[np.float64]  # the least difference between two of its values
     clear: NDArray[np.bool_]  # of what is masked, padded or clipped
 
     def where(self, chosen: NDArray[Any]) -> "Blocks":
@@ -57,8 +58,8 @@ class Blocks(NamedTuple):
 
     def per_count(self) -> "Blocks":
         """With the squares divided by the mean, which under Poisson noise makes them the same everywhere."""
-        least, mean, coarse, fine, clear = self.where(self.mean > 0)
-        return Blocks(least, mean, coarse / mean, fine / mean, clear)
+        lit = self.where(self.mean > 0)
+        return lit._replace(coarse=lit.coarse / lit.mean, fine=lit.fine / lit.mean)
 
     def variance(self) -> float:
         return _median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
@@ -73,6 +74,7 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     shape = tuple(np.minimum((1, 8, 8) if planar else (4, 4, 4), image.shape).tolist())
     windows = np.lib.stride_tricks.sliding_window_view(image, shape)
     count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
+    count = min(count, 64 + (image.size >> 5))  # more would only hold the same voxels again
     # Multiples of these irrationals spread evenly over a cube, and fall in with no pattern of the image.
     corners = (np.outer(np.arange(count), 1.2207440846 ** -np.arange(1.0, 4)) % 1 * windows.shape[:3]).astype(np.intp)
     cubes = windows[tuple(corners.T)]
@@ -80,9 +82,12 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     varied = ranked[:, 0] < ranked[:, -1]
     cubes, ranked, quarter = cubes[varied], ranked[varied], max(ranked.shape[1] // 4, 1)
     plateau = (ranked[:, quarter:] == ranked[:, :-quarter]).any(axis=1)  # a quarter of the block has one value
-    if plateau.sum() > 0.7 * len(cubes) and _speck_share(cubes) < _FEWEST_SPECKS:
-        return Blocks(*np.empty((4, 0)), plateau[:0])  # a drawing, such as a phantom or a mask
-    return Blocks(ranked[:, 0], ranked.mean(axis=1, dtype=np.float64), *_squares(cubes), _clear(ranked, plateau))
+    if plateau.sum() > 0.7 * len(cubes) and (_is_binary(ranked) or _speck_share(cubes) < _FEWEST_SPECKS):
+        return Blocks(*np.empty((5, 0)), plateau[:0])  # a drawing, such as a phantom or a mask
+    gaps, means = ranked[:, 1:] - ranked[:, :-1], ranked.mean(axis=1, dtype=np.float64)
+    clear = _clear(gaps[plateau], plateau)
+    gaps[gaps == 0] = np.inf
+    return Blocks(ranked[:, 0], means, *_squares(cubes), gaps.min(axis=1, initial=np.inf), clear)
 
 
 def _squares(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -98,12 +103,14 @@ def _squares(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float
     return coarse, fine
 
 
-def _clear(ranked: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def _clear(gaps: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """Noise makes a plateau only where it has few levels, as counts do. Beside many, the image has been overwritten."""
-    levels = np.count_nonzero(np.diff(ranked[plateau]), axis=1)
-    clear = ~plateau
-    clear[plateau] = levels.sum() < _FEW_LEVELS * len(levels)
+    clear = ~plateau | (np.count_nonzero(gaps) < _FEW_LEVELS * len(gaps))
     return clear if clear.sum() >= _FEWEST_IN_A_GROUP else np.ones_like(clear)
+
+
+def _is_binary(ranked: NDArray[Any]) -> bool:
+    return bool(((ranked == ranked[0, 0]) | (ranked == ranked[0, -1])).all())
 
 
 def _speck_share(cubes: NDArray[Any]) -> float:
@@ -179,8 +186,9 @@ def _looks_counted(white: Blocks) -> bool:
         return False
     dark, bright = white.darkest(), white.brightest()
     low, usual, high = (part.per_count().variance() for part in (dark, white, bright))
-    if not (white.least % 1).any() and _median(bright.mean) < _FEW_COUNTS and max(abs(usual - 1), abs(high - 1)) < 0.25:
-        return True  # small whole numbers whose variance is their mean
+    count = _median(white.grain)
+    if _median(bright.mean) < _FEW_COUNTS * count and max(abs(usual - count), abs(high - count)) < 0.25 * count:
+        return True  # small whole numbers, in any unit, whose variance is their mean
     if _median(bright.mean) < 1.8 * _median(dark.mean):
         return False
     return abs(math.log(high / low)) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)

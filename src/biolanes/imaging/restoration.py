@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging import deblurring, filters
+from biolanes.imaging import blurs, deblurring, filters
 from biolanes.imaging import noise as noises
 from biolanes.imaging.kernels.likelihoods import remove_rician_bias
 from biolanes.imaging.kernels.runs import runs
@@ -152,7 +152,7 @@ class _Layout(NamedTuple):
         return image.transpose(np.argsort(self.axes)).reshape(shape)
 
 
-def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) -> deblurring.Blur:
+def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) -> blurs.Blur:
     shape = tuple((*volume.shape, 1)[axis] for axis in layout.axes)
     if kernel is None:
         widths = np.atleast_1d(np.asarray(blur, np.float64))
@@ -161,7 +161,7 @@ def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) 
         sigmas = np.where(np.array(volume.shape) > 1, widths / volume.spacing, 0)
         if sigmas.max() > max(volume.shape):
             raise InputError(f"{volume.name}: a blur of {widths.max():g} mm is wider than the image")
-        return deblurring.GaussianBlur([(*sigmas, 0)[axis] for axis in layout.axes])
+        return blurs.GaussianBlur([(*sigmas, 0)[axis] for axis in layout.axes])
     if np.any(blur):
         raise InputError("give the blur either as a Gaussian's sigma or as a kernel, not as both")
     weights = np.asarray(kernel, np.float64)
@@ -171,7 +171,7 @@ def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) 
         )
     if not 0 < weights.sum() < math.inf:
         raise InputError("the kernel's weights must be finite, and have a positive sum")
-    return deblurring.KernelBlur(layout.arrange(weights / weights.sum()), shape)
+    return blurs.KernelBlur(layout.arrange(weights / weights.sum()), shape)
 
 
 def _measure(
@@ -209,7 +209,7 @@ def _by_nonlocal_means(image: Floats, spacing: Sequence[float], noise: str, mean
 
 
 def _by_variation(
-    image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float, blur: deblurring.Blur | None
+    image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float, blur: blurs.Blur | None
 ) -> tuple[Floats, Convergence]:
     edges = None
     if noise == "poisson":
@@ -217,12 +217,12 @@ def _by_variation(
         edges = np.sqrt(
             np.float32(mean) / (filters.gaussian(image, [1.5 / s for s in spacing]) + np.float32(0.5 / mean))
         )
-    solver = TotalVariation(image.shape, spacing, edges=edges)
     axes = 3 if min(image.shape) > 1 else 2
     if blur is not None:
         contrast = float(image.reshape(-1)[:: 1 + 2 * (image.size >> 18)].std())
         strength *= min(max(_USUAL_CONTRAST / max(contrast, 1), 0.2) ** 0.4, 2.5)
-        return deblurring.deblur(image, blur, noise, solver, strength * _DEBLURRING_WEIGHT[axes] / solver.norm, mean)
+        return deblurring.deblur(image, blur, noise, spacing, edges, strength * _DEBLURRING_WEIGHT[axes], mean)
+    solver = TotalVariation(image.shape, spacing, edges=edges)
     restored, weight = image.copy(), strength * _DENOISING_WEIGHT[axes] / solver.norm
     if noise == "poisson":
         return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)

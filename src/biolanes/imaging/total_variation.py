@@ -1,15 +1,17 @@
 """The one primal-dual solver behind denoising, deblurring, Chan-Vese and the TV steps of reconstruction."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
+from biolanes import lanes
 from biolanes.imaging.kernels import total_variation as kernels
 from biolanes.imaging.kernels.runs import RUN, runs
+from biolanes.imaging.launches import prepared
 from biolanes.imaging.volume import Floats
 
 _TERMS = {"quadratic": kernels.QUADRATIC, "poisson": kernels.POISSON, "linear": kernels.LINEAR}
@@ -98,8 +100,7 @@ class TotalVariation:
             raise ValueError(f"the weight of the total variation must be positive, not {weight}")
         step = step or self._default_step(data_term, weight)
         residual = math.inf
-        for done in range(steps):
-            residual = self.advance(image, data_term, weight, step, first=done == 0)
+        for done, residual in zip(range(steps), self.iterate(image, data_term, weight, step), strict=False):
             # One still step proves nothing: a bound can hold the image while the dual field builds up.
             if residual <= tolerance and done >= 2:
                 return Convergence(True, done + 1, residual)
@@ -112,25 +113,30 @@ class TotalVariation:
         fidelity: NDArray[Any] | None = None,
         bounds: tuple[float, float] = UNBOUNDED,
     ) -> kernels.Term:
-        """What `advance` takes. It sees later changes to a `target` that is C-contiguous and of the solver's type."""
+        """What `iterate` takes. It sees later changes to a `target` that is C-contiguous and of the solver's type."""
         target = self._flat(np.ascontiguousarray(target, self.dtype))
         return kernels.Term(_TERMS[term], target, self._per_element(fidelity), *map(np.float32, bounds))
 
-    def advance(
-        self, image: NDArray[Any], term: kernels.Term, weight: float, step: float, *, first: bool, share: float = 1.0
-    ) -> float:
-        """One step, which returns the residual.
+    def iterate(
+        self, image: NDArray[Any], term: kernels.Term, weight: float, step: float, share: float = 1.0
+    ) -> Iterator[float]:
+        """Takes a step each time that it is asked for the next residual.
 
         A caller with a dual variable of its own, for an operator K and with a step size s, leaves the variation a
         `share` of 1 - step s |K|^2.
         """
         flat, extrapolated, items = self._flat(image), self._flat(self.extrapolated), len(self._change)
         dual_step = share / (step * weight * self.norm**2)
-        flow.launch(kernels.ascend, items, self._axes, self._field, flat if first else extrapolated, dual_step)
-        flow.launch(
+        launch = partial(prepared, voxels=len(flat))
+        ascend = launch(kernels.ascend, items, self._axes, self._field, extrapolated, dual_step)
+        descend = launch(
             kernels.descend, items, self._axes, self._field, term, step, weight, flat, extrapolated, self._change
         )
-        return math.sqrt(self._change.sum(dtype=np.float64) / image.size) / self.norm
+        launch(kernels.ascend, items, self._axes, self._field, flat, dual_step)()
+        while True:
+            descend()
+            yield math.sqrt(np.add.reduce(self._change, dtype=np.float64) / image.size) / self.norm
+            ascend()
 
     def _default_step(self, term: kernels.Term, weight: float) -> float:
         if term.kind == kernels.LINEAR:

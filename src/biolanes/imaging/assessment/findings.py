@@ -10,8 +10,9 @@ from biolanes.imaging.assessment.measures import axial_axis, measure
 from biolanes.imaging.assessment.results import Finding
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.restoration import denoise
+from biolanes.imaging.segmentation.morphology import Mask
 from biolanes.imaging.segmentation.outlining import outline, surroundings
-from biolanes.imaging.segmentation.regions import Box, Mask, Region, crop
+from biolanes.imaging.segmentation.regions import Box, Region, crop
 from biolanes.imaging.volume import Volume
 
 IN_VIEW = 0.9  # the share of a lesion that a later scan must cover

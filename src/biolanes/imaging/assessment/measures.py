@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from biolanes.imaging.segmentation.regions import Mask
+from biolanes.imaging.segmentation.morphology import Mask
 
 Points = NDArray[np.float64]
 LEAST_NOISE = 0.1  # of the volume

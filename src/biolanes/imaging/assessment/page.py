@@ -9,7 +9,8 @@ from biolanes.imaging.assessment import recist
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import DISCLAIMER, Assessment, Finding, Lesion, visit_name
 from biolanes.imaging.assessment.views import PIXELS, View, views
-from biolanes.imaging.segmentation.regions import Box, dilated
+from biolanes.imaging.segmentation.morphology import dilated
+from biolanes.imaging.segmentation.regions import Box
 from biolanes.imaging.volume import Floats
 
 OUTLINE, CALIPER = "#ffb000", "#56d4ff"

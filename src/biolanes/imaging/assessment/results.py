@@ -16,7 +16,8 @@ from biolanes.files import FilePath, open_output
 from biolanes.imaging.assessment import recist
 from biolanes.imaging.assessment.measures import Size
 from biolanes.imaging.registration.grids import Matrix
-from biolanes.imaging.segmentation.regions import Box, Mask
+from biolanes.imaging.segmentation.morphology import Mask
+from biolanes.imaging.segmentation.regions import Box
 from biolanes.imaging.volume import Floats, Volume
 
 DISCLAIMER = "This is research software, not a medical device. Do not use it to diagnose or to decide on treatment."

@@ -17,8 +17,9 @@ from biolanes.imaging.registration.grids import NO_FIELD, Matrix
 from biolanes.imaging.registration.result import Registration, Stage
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.contours import Contour
+from biolanes.imaging.segmentation.morphology import Mask, blank, cavities, dilated, touching
 from biolanes.imaging.segmentation.outlining import surroundings
-from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities, crop, dilated, pieces
+from biolanes.imaging.segmentation.regions import LIGHT_BLUR, Box, Region, crop
 from biolanes.imaging.volume import Floats, Volume
 
 MARGIN_MM = 15.0
@@ -86,8 +87,7 @@ def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
         return Carried(carried, before, correlation, found.converged, False)
     corrected = np.clip(share + change, 0, 1)
     contour = Contour(region, carried, method)
-    labels = pieces(contour.solve(2 * corrected - 1, 0.1 * region.step))[0]
-    lesion = np.isin(labels, labels[carried & (labels > 0)])
+    lesion = touching(contour.solve(2 * corrected - 1, 0.1 * region.step), carried)
     necrotic = cavities(lesion) & carried
     outline = _of_same_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
     if outline.any() and _outlines_itself(earlier, mask, method):
@@ -101,7 +101,7 @@ def _has_gone(earlier: Region, mask: Mask, later: Region, carried: Mask) -> bool
     bands = contrast.band_of(mask), contrast.band_of(carried)
     if not (bands[0].any() and bands[1].any()):
         return False
-    old, new = (region.smoothed(0.6 * region.step) for region in (earlier, later))
+    old, new = earlier.smooth, later.smooth
     sign = 1 if np.median(old[mask]) > np.median(old[bands[0]]) else -1
     was, now = contrast.phases_of(sign * old, mask, bands[0]), contrast.phases_of(sign * new, carried, bands[1])
     peak = float((sign * new)[dilated(carried)].max()) - now.outside
@@ -110,7 +110,7 @@ def _has_gone(earlier: Region, mask: Mask, later: Region, carried: Mask) -> bool
 
 def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:
     """What stands out in the box of a rough mask, if anything does."""
-    box, mask = Box.around(rough), np.zeros(rough.shape, bool)
+    box, mask = Box.around(rough), blank(rough.shape)
     outer = surroundings(box, rough.shape)
     if found := contrast.distinct(Region.of(crop(patch, outer)), box.within(outer), method):
         mask[outer.slices] = found[0]
@@ -139,8 +139,7 @@ def _correlation(a: Floats, b: Floats) -> float:
 
 def _unexplained(region: Region, before: Floats, carried: Mask, known: Mask) -> Floats | None:
     """The change in each voxel's share of lesion, from -1 to 1; or None if the lesion has too little contrast."""
-    sigma, band = 0.6 * region.step, contrast.band_of(carried)
-    old, new = region.smoothed(sigma, before), region.smoothed(sigma)
+    old, new, band = region.smoothed(LIGHT_BLUR * region.step, before), region.smooth, contrast.band_of(carried)
     if not band.any():
         return None
     sign = 1 if np.median(old[carried]) > np.median(old[band]) else -1

@@ -28,18 +28,20 @@ def ascend_data(
     """q <- prox of the conjugate of the data term, at q + step blurred.
 
     The terms are (b - f)^2 / 2; the same with f I1(b f) / I0(b f) for f, which has the slope of the Rician negative
-    log-likelihood; and mean (b - f log b), which at the mean intensity curves as the others do.
+    log-likelihood; and mean (b - f log b), which at the mean intensity curves as the others do. Where f is
+    NaN, there is no term.
     """
     for at in range(item * RUN, min((item + 1) * RUN, len(data)), ln.count()):
         b, f = take(blurred, at), take(data, at)
         moved = take(dual, at) + step * b
         if model == POISSON:
             slack = moved - mean
-            put(dual, at, (moved + mean - ln.sqrt(slack * slack + f * (np.float32(4) * step * mean))) * 0.5)
+            moved = (moved + mean - ln.sqrt(slack * slack + f * (np.float32(4) * step * mean))) * 0.5
         else:
             if model == RICIAN:
                 f *= bessel_ratio(ln.maximum(b, 0) * f)
-            put(dual, at, (moved - step * f) / (np.float32(1) + step))
+            moved = (moved - step * f) / (np.float32(1) + step)
+        put(dual, at, ln.select(f == f, moved, 0.0))
 
 
 @ln.kernel(lanes=np.float32)

@@ -1,11 +1,11 @@
-"""A separable filter in one pass over memory, with boundaries that reflect."""
+"""Linear filters. A separable one takes one pass over memory, and its boundaries reflect."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.kernels.runs import put, take
+from biolanes.imaging.kernels.runs import RUN, put, take
 from biolanes.lanes import Array1, Array3, Vector, Work1
 
 
@@ -86,3 +86,23 @@ def correlate(
         for i in range(0, width, ln.count()):
             put(out[k, first + row], i, weighted_sum(padded, row * pitch + i, 1, along_i.weights))
     ln.sync()
+
+
+@ln.kernel(lanes=np.float32, unroll=8, flush_to_zero=True)
+def add_taps(
+    item: int,
+    source: Array1[np.float32],
+    offsets: Array1[np.int64],
+    weights: Array1[np.float32],
+    out: Array1[np.float32],
+) -> None:
+    """out[at] = sum of weights[tap] source[at + offsets[tap]]. No offset is negative, and none leads past the end."""
+    for at in range(item * RUN, min((item + 1) * RUN, len(out)), ln.count()):
+        total = ln.splat(0, np.float32)
+        if at + ln.count() <= len(out):
+            for tap in range(len(weights)):
+                total = ln.fma(ln.load(source, at + offsets[tap]), weights[tap], total)
+        else:
+            for tap in range(len(weights)):
+                total = ln.fma(take(source, at + offsets[tap]), weights[tap], total)
+        put(out, at, total)

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.imaging.segmentation.regions import Mask, Region
+from biolanes.imaging.segmentation.morphology import Mask, quantiles
+from biolanes.imaging.segmentation.regions import Region
 from biolanes.imaging.total_variation import TotalVariation
 
 METHODS = ("chan-vese", "geodesic")
@@ -27,21 +28,21 @@ class Contour:
     """
 
     def __init__(self, region: Region, start: Mask, method: str) -> None:
-        edges = _edge_function(region, start) if method == "geodesic" else None
-        self._solver = TotalVariation(region.values.shape, region.spacing.tolist(), edges=edges)
-        self.membership = np.array(start, np.float32, order="C")
+        edges = _edge_function(region, start).T if method == "geodesic" else None
+        self._solver = TotalVariation(region.shape[::-1], region.spacing[::-1].tolist(), edges=edges)
+        self.membership = np.array(start.T, np.float32, order="C")
         self.converged = False
 
     def solve(self, evidence: NDArray[Any], weight: float) -> Mask:
         """`weight` is in millimetres: a ball of radius r needs a mean evidence of 3 weight / r to survive."""
-        cost = np.negative(evidence, dtype=np.float32, order="C")
+        cost = np.negative(evidence.T, dtype=np.float32, order="C")
         options: dict[str, Any] = {"term": "linear", "bounds": (0, 1), "steps": 2000, "tolerance": 0.002}
         self.converged = self._solver.minimise(self.membership, cost, weight, **options).converged
-        return self.membership > 0.5
+        return self.membership.T > 0.5
 
 
 def _edge_function(region: Region, start: Mask) -> NDArray[np.float32]:
     """2 where the image is flat, and towards 0.2 where it is steep by the standard of the starting shape."""
     slope = region.slope(region.smoothed(0.7 * region.step))
-    scale = float(np.quantile(slope[start], 0.7)) or float(slope.max()) / 10 or 1.0
+    scale = quantiles(slope, start, 0.7)[0] or float(slope.max()) / 10 or 1.0
     return 0.2 + 1.8 / (1 + (slope / np.float32(scale)) ** 2)

@@ -7,10 +7,10 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.masks import read_mask
 from biolanes.imaging.segmentation import contrast, points, shapes
 from biolanes.imaging.segmentation.contours import checked_method
-from biolanes.imaging.segmentation.regions import Box, Mask, Region, checked_box, checked_point, crop, dilated
+from biolanes.imaging.segmentation.morphology import Mask, dilated, quantiles
+from biolanes.imaging.segmentation.regions import Box, Region, checked_box, checked_point, crop
 from biolanes.imaging.volume import Volume, as_volume
 
 MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
@@ -63,6 +63,8 @@ def segment(
     cautions: tuple[str, ...] = ()
     with flow.Runtime(threads, device):
         if mask is not None:
+            from biolanes.imaging.formats.masks import read_mask
+
             rough = np.atleast_3d(read_mask(mask, volume).data)
             if not rough.any():
                 raise InputError(f"{volume.name}: the mask to start from is empty")
@@ -96,7 +98,7 @@ def outline(region: Region, box: Box, method: str, rough: Mask | None = None) ->
     clear = contrast.distinct(region, box, method)
     if clear and rough is not None and not (clear.mask & rough).any():
         clear = None
-    if clear and (clear.sure or not COMPACT[0] < clear.mask.sum() / box.size.prod() < COMPACT[1]):
+    if clear and (clear.sure or not COMPACT[0] < np.count_nonzero(clear.mask) / box.size.prod() < COMPACT[1]):
         mask, converged, by_image = clear.mask, clear.converged, True
     else:
         shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
@@ -119,6 +121,6 @@ def _open_share(region: Region, mask: Mask) -> float:
     outside = dilated(rim) & ~rim
     if not outside.any():
         return 0.0
-    values = region.smoothed(0.6 * region.step)
-    low, high = np.quantile(values[contrast.core_of(mask)], (0.05, 0.95))
-    return float(np.mean((values[outside] >= low) & (values[outside] <= high)))
+    low, high = quantiles(region.smooth, contrast.core_of(mask), 0.05, 0.95)
+    values = region.smooth.T[outside.T]
+    return float(np.mean((values >= low) & (values <= high)))

@@ -1,7 +1,6 @@
 """A box for the lesion at a point."""
 
 import numpy as np
-from scipy import ndimage
 
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.regions import Box, Region, crop
@@ -16,6 +15,7 @@ _RAYS, _SAMPLES = 300, 120
 def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
     """The box, and whether it is that of a lesion that clearly stands out. If none does, the nearest edges give it."""
     spacing = np.linalg.norm(volume.affine[:3, :3], axis=0)
+    doubtful = None
     for reach in REACHES:
         box = point.grown(np.maximum(reach / spacing, 3), volume.shape)
         outer = box.grown(0.2 * box.size + 2, volume.shape)
@@ -23,15 +23,22 @@ def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
         if found := contrast.distinct(region, box.within(outer), "chan-vese", seed):
             tight = Box.around(found.mask)
             cut = ((tight.low == 0) | (tight.high == outer.size)) & (outer.size > _THIN)
-            if found.mask.sum() >= _LEAST_VOXELS and cut.sum() < 2:
-                return Box(tight.low + outer.low, tight.high + outer.low), found.sure and not cut.any()
+            if np.count_nonzero(found.mask) >= _LEAST_VOXELS and cut.sum() < 2:
+                tight = Box(tight.low + outer.low, tight.high + outer.low)
+                if found.sure and not cut.any():
+                    return tight, doubtful is None
+                doubtful = doubtful or tight  # it may be too large for this reach, or run on into a neighbour
+    if doubtful:
+        return doubtful, False
     low, high = _within_edges(region, seed)
     return Box(point.low + low, point.high + high).grown(0, volume.shape), False
 
 
 def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
     """Voxels from the point to the box's corners. Rays run until the intensity leaves that around the point."""
-    values, flat = region.smoothed(max(region.step, 1.0)), np.array(region.values.shape) == 1
+    from scipy import ndimage
+
+    values, flat = region.smoothed(max(region.step, 1.0)), np.array(region.shape) == 1
     directions = np.random.default_rng(0).normal(size=(_RAYS, 3)) * ~flat
     directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
     distances = np.linspace(0, 0.75 * REACHES[-1], _SAMPLES)
@@ -44,6 +51,5 @@ def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
     lengths = distances[left.argmax(axis=1)]
     # Rays that get far have leaked into a neighbour.
     ends = steps * np.clip(lengths, 2 * region.step, 1.3 * np.median(lengths) + region.step)
-    return np.rint(np.quantile(ends, 0.02, axis=1)).astype(np.int64), np.rint(np.quantile(ends, 0.98, axis=1)).astype(
-        np.int64
-    )
+    first, last = np.rint(np.quantile(ends, (0.02, 0.98), axis=1)).astype(np.int64)
+    return first, last

@@ -1,17 +1,18 @@
 """Boxes, and the part of a scan around one."""
 
+import functools
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.filters import gaussian
+from biolanes.imaging.segmentation.morphology import Mask, blank, bounds
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
-Mask = NDArray[np.bool_]
+LIGHT_BLUR = 0.6  # of the finest spacing
 
 
 class Box(NamedTuple):
@@ -23,8 +24,7 @@ class Box(NamedTuple):
     @classmethod
     def around(cls, mask: NDArray[Any]) -> "Box":
         """The tight box of a mask that is not empty."""
-        spans = [np.flatnonzero(np.atleast_3d(mask).any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-        return cls(np.array([span[0] for span in spans]), np.array([span[-1] + 1 for span in spans]))
+        return cls(*bounds(np.atleast_3d(mask).astype(bool, copy=False)))
 
     @property
     def size(self) -> NDArray[np.int64]:
@@ -44,7 +44,7 @@ class Box(NamedTuple):
         return Box(self.low - outer.low, self.high - outer.low)
 
     def mask(self, shape: tuple[int, ...]) -> Mask:
-        mask = np.zeros(shape, bool)
+        mask = blank(shape)
         mask[self.slices] = True
         return mask
 
@@ -99,33 +99,39 @@ def _indices(volume: Volume, given: Any, name: str, form: str, corners: int) -> 
     return values.astype(np.int64)
 
 
-class Region(NamedTuple):
-    """The voxels of a part of a scan, with three axes, and their spacing in millimetres."""
+class Region:
+    """The voxels of a part of a scan, with three axes in Fortran order, and their spacing in millimetres."""
 
-    values: Floats
-    spacing: NDArray[np.float64]
+    def __init__(self, values: Floats, spacing: NDArray[np.float64]) -> None:
+        self.values, self.spacing, self.shape = values, spacing, values.shape
+        self.axes = [axis for axis, size in enumerate(values.shape) if size > 1]
+        """Those along which there is more than one voxel."""
+        self.step = float(spacing[self.axes or 0].min())
+        """The finest spacing."""
 
     @classmethod
     def of(cls, volume: Volume) -> "Region":
-        values = np.ascontiguousarray(fill_missing(volume.planes(), volume.name)[0].T)
-        return cls(values, np.linalg.norm(volume.affine[:3, :3], axis=0))
+        return cls(fill_missing(volume.planes(), volume.name)[0].T, np.linalg.norm(volume.affine[:3, :3], axis=0))
 
-    @property
-    def axes(self) -> list[int]:
-        """Those along which there is more than one voxel."""
-        return [axis for axis, size in enumerate(self.values.shape) if size > 1]
+    def part(self, box: Box) -> "Region":
+        return Region(np.asfortranarray(self.values[box.slices]), self.spacing)
 
-    @property
-    def step(self) -> float:
-        """The finest spacing."""
-        return float(self.spacing[self.axes or 0].min())
+    def negative(self) -> "Region":
+        other = Region(-self.values, self.spacing)
+        other.smooth = -self.smooth
+        return other
 
     def radius(self, box: Box) -> float:
         """The geometric mean of the box's half sides, in millimetres."""
         return float(np.exp(np.log((box.size * self.spacing / 2)[self.axes or 0]).mean()))
 
     def smoothed(self, sigma: float, values: NDArray[Any] | None = None) -> Floats:
-        return gaussian(self.values if values is None else values, (sigma / self.spacing).tolist())
+        return gaussian((self.values if values is None else values).T, (sigma / self.spacing[::-1]).tolist()).T
+
+    @functools.cached_property
+    def smooth(self) -> Floats:
+        """With less noise, and with edges that are about as sharp."""
+        return self.smoothed(LIGHT_BLUR * self.step)
 
     def slope(self, values: Floats) -> Floats:
         """The length of the gradient, per millimetre."""
@@ -134,34 +140,7 @@ class Region(NamedTuple):
 
     def depth(self, mask: Mask) -> Floats:
         """Millimetres to the mask's surface: positive inside, and negative outside."""
+        from scipy import ndimage
+
         inner, outer = (ndimage.distance_transform_edt(side, self.spacing) for side in (mask, ~mask))
-        return np.where(mask, inner - self.step / 2, self.step / 2 - outer).astype(np.float32)
-
-
-def dilated(mask: Mask, steps: int = 1) -> Mask:
-    """With each voxel's neighbours across faces, so many times."""
-    for _ in range(steps):
-        before, mask = mask, mask.copy()
-        for axis in range(mask.ndim):
-            old, new = np.moveaxis(before, axis, 0), np.moveaxis(mask, axis, 0)
-            new[1:] |= old[:-1]
-            new[:-1] |= old[1:]
-    return mask
-
-
-def eroded(mask: Mask) -> Mask:
-    return ~dilated(~mask)
-
-
-def pieces(mask: Mask) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """A label for each connected piece, and each label's number of voxels, with 0 for the background."""
-    labels, count = ndimage.label(mask)
-    sizes = np.bincount(labels[mask], minlength=count + 1)
-    return labels, sizes
-
-
-def cavities(mask: Mask) -> Mask:
-    """What the mask encloses. In a single slice, that is within the slice."""
-    flat = np.squeeze(mask)
-    labels = ndimage.label(np.pad(~flat, 1, constant_values=True))[0]
-    return (labels[(slice(1, -1),) * flat.ndim] > 1).reshape(mask.shape)
+        return np.where(mask, inner - self.step / 2, self.step / 2 - outer).astype(np.float32, order="F")

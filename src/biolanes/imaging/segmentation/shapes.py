@@ -8,10 +8,11 @@ faces and is tilted as the lesion turns out to be.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import ndimage
 
+from biolanes.imaging.filters import gaussian_weights
 from biolanes.imaging.segmentation.contours import Contour
-from biolanes.imaging.segmentation.regions import Box, Mask, Region, cavities
+from biolanes.imaging.segmentation.morphology import Mask, blank, cavities, quantiles
+from biolanes.imaging.segmentation.regions import Box, Region
 from biolanes.imaging.volume import Floats
 
 ROUNDS = 3
@@ -27,7 +28,9 @@ CONTRAST_ODDS, EDGE_ODDS = 0.5, 0.6
 CORE, AROUND = 0.83, 1.75  # radii within which the lesion's, and its surroundings', intensities are sampled
 WALL = 0.97  # where the box begins to hold the contour back
 TILT, DRIFT = 1.2, 0.2  # how far the ellipsoid follows the lesion's correlations, and its centre
+_REACH = 0.12  # of the box's size: no evidence carries the contour further beyond it
 _BINS = 97
+_KERNEL = gaussian_weights(3, 4)
 
 Shape = Callable[[Mask | None], Floats]
 """From the lesion so far to each voxel's distance from the middle, which is 1 on the expected surface."""
@@ -35,7 +38,7 @@ Shape = Callable[[Mask | None], Floats]
 
 def offsets(region: Region, box: Box) -> tuple[Floats, ...]:
     """Each axis's coordinate, from -1 to 1 across the box, shaped to broadcast."""
-    spans = zip(region.values.shape, (box.low + box.high) / 2, box.size / 2, strict=True)
+    spans = zip(region.shape, (box.low + box.high) / 2, box.size / 2, strict=True)
     return np.ix_(*(((np.arange(size) + 0.5 - middle) / half).astype(np.float32) for size, middle, half in spans))
 
 
@@ -46,17 +49,27 @@ def ellipsoid(region: Region, box: Box) -> Shape:
     def radii(lesion: Mask | None) -> Floats:
         correlation, centre = np.eye(3), np.zeros(3)
         if lesion is not None:
-            points = np.array([axis.ravel()[at] for axis, at in zip(coordinates, np.nonzero(lesion), strict=True)])
-            covariance = np.cov(points, bias=True) + 1e-6 * np.eye(3)
+            mean, covariance = _moments(lesion, coordinates)
             scale = np.sqrt(np.diag(covariance))
             # The last shape held the lesion back from tilting, hence the factor; the limit keeps C positive.
             correlation = np.clip(TILT * covariance / np.outer(scale, scale), -0.48, 0.48) + 0.52 * np.eye(3)
-            centre = DRIFT * points.mean(axis=1)
-        whitening = np.linalg.inv(np.linalg.cholesky(correlation)).astype(np.float32)
-        moved = [axis - np.float32(middle) for axis, middle in zip(coordinates, centre, strict=True)]
-        return np.sqrt(sum((row[0] * moved[0] + row[1] * moved[1] + row[2] * moved[2]) ** 2 for row in whitening))
+            centre = DRIFT * mean
+        w = np.linalg.inv(np.linalg.cholesky(correlation)).astype(np.float32)  # it is lower triangular
+        x, y, z = (axis - np.float32(middle) for axis, middle in zip(coordinates, centre, strict=True))
+        squares = np.add(np.asfortranarray(w[2, 0] * x + w[2, 1] * y), w[2, 2] * z, order="F") ** 2
+        squares += np.asfortranarray((w[0, 0] * x) ** 2 + (w[1, 0] * x + w[1, 1] * y) ** 2)
+        return np.sqrt(squares, out=squares)
 
     return radii
+
+
+def _moments(mask: Mask, coordinates: tuple[Floats, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the covariance of the coordinates of a mask's voxels."""
+    x, y, z = (np.vander(axis.ravel(), 3, increasing=True) for axis in coordinates)
+    sums = np.einsum("kc,kba->abc", z, y.T @ (mask.T.astype(np.float32) @ x), dtype=float)  # of x^a y^b z^c
+    powers = np.eye(3, dtype=int)
+    mean, products = (sums[tuple(each.T)] / sums[0, 0, 0] for each in (powers, powers[:, None] + powers))
+    return mean, products - np.outer(mean, mean) + 1e-6 * powers
 
 
 def drawn(region: Region, mask: Mask) -> Shape:
@@ -72,29 +85,33 @@ def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool
     levels = _levels(region.smoothed(SMOOTHING * radius), lesion)
     bins = np.clip(np.rint(8 * levels + _BINS // 2), 0, _BINS - 1).astype(np.uint8)
     slope = region.slope(levels)
-    slope /= np.quantile(slope[lesion | (radii < 1.3)], 0.7) + 1e-6
-    x, y, z = (np.maximum(np.abs(axis) - WALL, 0) for axis in offsets(region, box))
-    against = EDGE_ODDS * (np.minimum(slope, 3) - 0.7) + OUTSIDE_ODDS * np.maximum(np.maximum(x, y), z)
-    contour = Contour(region, radii <= max(0.9, radii.min()), method)
+    slope /= quantiles(slope, lesion | (radii < 1.3), 0.7)[0] + 1e-6
+    x, y, z = (OUTSIDE_ODDS * np.maximum(np.abs(axis) - WALL, 0) for axis in offsets(region, box))
+    against = np.maximum(np.asfortranarray(np.maximum(x, y)), z, order="F") + EDGE_ODDS * (np.minimum(slope, 3) - 0.7)
+    near = box.grown(_REACH * box.size + 1, region.shape)
+    contour = Contour(region.part(near), (radii <= max(0.9, radii.min()))[near.slices], method)
     most = DISTINCT_ODDS if stands_out else ALIKE_ODDS
     for done in range(ROUNDS):
         around = ~lesion & (radii > 0.9) & (radii < AROUND)
-        odds = np.clip(np.log(_density(bins[lesion]) / _density(bins[around])), -UNLIKE_ODDS, most)
-        likeness = region.smoothed(SMOOTHING * radius, odds[bins])
+        odds = np.clip(np.log(_density(bins, lesion) / _density(bins, around)), -UNLIKE_ODDS, most)
+        likeness = region.smoothed(SMOOTHING * radius, odds.astype(np.float32).take(bins.T).T)
         likeness += CONTRAST_ODDS * (likeness - region.smoothed(NEIGHBOURHOOD * radius, likeness))
-        found = contour.solve(likeness + SHAPE_ODDS * (SURFACE - radii) - against, AREA_WEIGHT * radius)
+        evidence = likeness[near.slices] + SHAPE_ODDS * (SURFACE - radii[near.slices]) - against[near.slices]
+        found = blank(region.shape)
+        found[near.slices] = contour.solve(evidence, AREA_WEIGHT * radius)
         if not found.any():
             return (lesion if done else radii <= max(SURFACE, radii.min())), contour.converged
-        lesion, radii = found, shape(found)
+        lesion, radii = found, shape(found) if done < ROUNDS - 1 else radii
     return lesion | cavities(lesion), contour.converged
 
 
 def _levels(values: Floats, core: Mask) -> Floats:
     """Intensities in the core's standard deviations from its median, with the far ones drawn in."""
-    low, middle, high = np.quantile(values[core], (0.16, 0.5, 0.84)).tolist()
+    low, middle, high = quantiles(values, core, 0.16, 0.5, 0.84)
     return 2 * np.arcsinh((values - middle) / (max(high - low, 1e-3 * float(np.ptp(values))) or 1))
 
 
-def _density(bins: np.ndarray) -> np.ndarray:
-    counts = ndimage.gaussian_filter1d(np.bincount(bins, minlength=_BINS).astype(np.float32), 3)
-    return counts / max(len(bins), 1) + 1e-4
+def _density(bins: np.ndarray, where: Mask) -> np.ndarray:
+    counts, reach = np.bincount(bins.T[where.T], minlength=_BINS), len(_KERNEL) // 2
+    mirrored = np.concatenate([counts[:reach][::-1], counts, counts[-reach:][::-1]])
+    return np.convolve(mirrored, _KERNEL, "valid") / max(counts.sum(), 1) + 1e-4

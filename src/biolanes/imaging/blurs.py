@@ -1,0 +1,99 @@
+"""The blurs that deblurring undoes. Each gives the launches that apply it, and its adjoint, to fixed arrays."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.imaging import filters
+from biolanes.imaging.kernels.runs import runs
+from biolanes.imaging.kernels.separable import add_taps
+from biolanes.imaging.launches import Launch, prepared
+from biolanes.imaging.volume import Floats
+
+Weights = NDArray[np.floating[Any]]
+_NEGLIGIBLE = 0.002  # of a kernel's weight: less than a measured one is off by
+_MOST_TAPS = 360  # so many take as long as two Fourier transforms
+
+
+class Blur(Protocol):
+    padding: Sequence[tuple[int, int]]
+    """The voxels before and after the image, on each axis, that the solver must find too. No data lie there."""
+    norm: float
+
+    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        """The adjoint's source must be 0 in the padding, and lie in the middle of an array from `guarded`."""
+
+
+def guarded(shape: tuple[int, ...]) -> Floats:
+    """Zeros, with as many again on either side. Pages that are only read take no memory."""
+    return np.zeros((3, *shape), np.float32)[1]
+
+
+class GaussianBlur:
+    """With a boundary that reflects, it is its own adjoint and needs no padding."""
+
+    padding, norm = ((0, 0),) * 3, 1.0
+
+    def __init__(self, sigmas: Sequence[float]) -> None:
+        self._weights = [filters.gaussian_weights(sigma, 3.5) for sigma in sigmas]
+
+    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        return filters.bind(source, self._weights, out)
+
+
+class KernelBlur:
+    """Convolution with a kernel whose weights add up to 1: along each axis in turn, by its taps, or by FFT."""
+
+    def __init__(self, kernel: Weights, shape: tuple[int, ...]) -> None:
+        kernel = np.pad(kernel, [(0, 1 - size % 2) for size in kernel.shape])  # its centre stays at size // 2
+        self.norm, self.padding = float(np.abs(kernel).sum()), [(size // 2, size // 2) for size in kernel.shape]
+        self._kernel, self._rows = kernel, [kernel.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+        separable = np.abs(math.prod(np.ix_(*self._rows)) - kernel).sum() < _NEGLIGIBLE
+        faintest = np.argsort(np.abs(kernel), axis=None)
+        self._taps = np.sort(faintest[np.cumsum(np.abs(kernel.flat[faintest])) > _NEGLIGIBLE])
+        self.way = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
+        if self.way == "fft":
+            from scipy.fft import next_fast_len
+
+            sides = zip(shape, self.padding, strict=True)
+            self.padding = [(half, next_fast_len(size + 2 * half, True) - size - half) for size, (half, _) in sides]
+
+    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        return {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.way](source, out, adjoint)
+
+    def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        """On the flat arrays. What wraps around the end of a row falls into the padding."""
+        kernel, strides = self._kernel, np.array(source.strides) // source.itemsize
+        reach = int(np.array(kernel.shape) // 2 @ strides)
+        offsets = strides @ np.unravel_index(self._taps, kernel.shape)
+        weights = (kernel.flat[self._taps] / kernel.flat[self._taps].sum()).astype(np.float32)
+        if adjoint:
+            assert source.base is not None
+            flat, written = source.base.reshape(-1)[source.size - reach :], out.reshape(-1)
+        else:
+            flat, written, offsets = source.reshape(-1), out.reshape(-1)[reach : out.size - reach], 2 * reach - offsets
+        return prepared(
+            add_taps, runs(len(written)), flat, offsets, weights, written, voxels=out.size * len(weights) // 8
+        )
+
+    def _by_rows(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        return filters.bind(source, [row if adjoint else row[::-1] for row in self._rows], out)
+
+    def _by_fft(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+        from scipy import fft
+
+        centred = np.zeros(source.shape, np.float32)
+        centred[np.ix_(*(np.arange(size) - size // 2 for size in self._kernel.shape))] = self._kernel
+        axes = [axis for axis, size in enumerate(self._kernel.shape) if size > 1]
+        spectrum = fft.rfftn(centred[tuple(slice(None if a in axes else 1) for a in range(3))], axes=axes)
+        spectrum = spectrum.conj() if adjoint else spectrum
+
+        def run() -> None:
+            product = fft.rfftn(source, axes=axes)
+            product *= spectrum
+            out[...] = fft.irfftn(product, [source.shape[axis] for axis in axes], axes, overwrite_x=True)
+
+        return run

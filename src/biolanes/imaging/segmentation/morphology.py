@@ -1,0 +1,101 @@
+"""Masks with three axes. They are kept in Fortran order, as scans are, and any other is copied."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.imaging.kernels import masks as kernels
+
+Mask = NDArray[np.bool_]
+
+
+def blank(shape: tuple[int, ...]) -> Mask:
+    return np.zeros(shape, bool, order="F")
+
+
+def _planes(mask: Mask) -> Mask:
+    return np.ascontiguousarray(mask.T)
+
+
+def _spread(mask: Mask, value: int) -> Mask:
+    out = np.empty(mask.shape, bool, order="F")
+    kernels.spread(1, _planes(mask), value, out.T)
+    return out
+
+
+def dilated(mask: Mask, steps: int = 1) -> Mask:
+    """With each voxel's neighbours across faces, so many times."""
+    for _ in range(steps):
+        mask = _spread(mask, 1)
+    return mask
+
+
+def eroded(mask: Mask) -> Mask:
+    return _spread(mask, 0)
+
+
+def bounds(mask: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The first index of the mask along each axis, and the one after its last."""
+    low, high = np.array(mask.shape, np.int64), np.zeros(3, np.int64)
+    kernels.bound(1, _planes(mask), low, high)
+    return low, high
+
+
+class Pieces:
+    """The connected pieces of a mask or, with `value` false, of the rest. With `corners`, those connect voxels too."""
+
+    def __init__(self, mask: Mask, value: bool = True, corners: bool = False) -> None:
+        self._shape, rows = mask.shape, mask.shape[1] * mask.shape[2]
+        runs, counts = np.empty((rows * ((mask.shape[0] + 1) // 2), 3), np.int64), np.empty(2, np.int64)
+        kernels.connect(1, _planes(mask), int(value), int(corners), runs, counts, rows + 1)
+        self._runs, self.count = runs[: counts[0]], int(counts[1])
+
+    def voxels_in(self, mask: Mask) -> NDArray[np.int64]:
+        """For each piece."""
+        totals = np.zeros(self.count, np.int64)
+        kernels.overlap(1, self._runs, _planes(mask), totals)
+        return totals
+
+    def mask(self, chosen: NDArray[np.bool_]) -> Mask:
+        """The pieces for which `chosen` is true."""
+        out = blank(self._shape)
+        kernels.paint(1, self._runs, chosen, out.T)
+        return out
+
+    def rows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each unbroken stretch along the first axis, its piece; and its first and last voxel, as `[n, 2, 3]`."""
+        ends = np.unravel_index(self._runs[:, : kernels.PIECE] - [0, 1], self._shape, order="F")
+        return self._runs[:, kernels.PIECE], np.stack(ends, axis=-1)
+
+
+def touching(mask: Mask, other: Mask) -> Mask:
+    """The pieces of a mask that share a voxel with the other."""
+    pieces = Pieces(mask)
+    return pieces.mask(pieces.voxels_in(other) > 0)
+
+
+def cavities(mask: Mask) -> Mask:
+    """What the mask encloses. In a single slice, that is within the slice."""
+    gaps = Pieces(mask, False)
+    return gaps.mask(gaps.voxels_in(_faces(mask.shape)) == 0)
+
+
+@functools.lru_cache(maxsize=2)
+def _faces(shape: tuple[int, ...]) -> Mask:
+    inner = blank(shape)
+    inner[tuple(slice(1, -1) if size > 1 else slice(None) for size in shape)] = True
+    return ~inner
+
+
+def quantiles(values: NDArray[Any], where: Mask, *shares: float) -> list[float]:
+    """Those of `numpy.quantile(values[where], shares)`, which takes many times as long."""
+    ranked = values.T[where.T]
+    ranked.sort()
+    found = []
+    for share in shares:
+        below, fraction = divmod(share * (len(ranked) - 1), 1)
+        low, high = ranked.item(int(below)), ranked.item(int(below) + (fraction > 0))
+        found.append(low + fraction * (high - low))
+    return found
