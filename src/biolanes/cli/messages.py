@@ -32,11 +32,7 @@ def reporting(quiet: bool) -> Iterator[None]:
     """Turn warnings into single lines and, unless `quiet`, show the kernel compiler's notices."""
     from biolanes.lanes import notices
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), notices.sent_to(notices.ignore if quiet else say):
         warnings.simplefilter("always", InputWarning)
         warnings.showwarning = lambda message, *_: say(f"warning: {message}")
-        before, notices.announce = notices.announce, (lambda _: None) if quiet else say
-        try:
-            yield
-        finally:
-            notices.announce = before
+        yield

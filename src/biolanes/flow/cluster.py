@@ -72,7 +72,11 @@ async def _dismiss(workers: distributed.LocalCluster) -> None:
     """Dask would give a busy worker four seconds, for a result that nobody wants."""
     with suppress(Exception):
         await workers  # closing one that is still starting would hang
-    await asyncio.gather(*(nanny.close(_PARTING_SECONDS) for nanny in workers.workers.values()), return_exceptions=True)
+    nannies = list(workers.workers.values())
+    await asyncio.gather(*(nanny.close(_PARTING_SECONDS) for nanny in nannies), return_exceptions=True)
+    # If a killed worker is slow to go, older releases of Dask leave it "closing", and then wait for it without end.
+    for nanny in nannies:
+        nanny.status = distributed.Status.closed
 
 
 class _Call:
@@ -87,7 +91,7 @@ class _Call:
         crowded: dict[str, int],
     ) -> None:
         """`crowded` has the number of workers on each host that has several."""
-        self.crowded = crowded
+        self.crowded, self.quiet = crowded, notices.announce is notices.ignore
         self.function, self.threads, self.device, self.version = function, threads, device, __version__
         self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
         self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
@@ -101,7 +105,11 @@ class _Call:
         for place, result in zip(self.gaps, results, strict=True):
             arguments[place] = result
         here = self.crowded.get(get_address_host(worker.address), 1)
-        with _turn, Runtime(self.threads or _share_of_cores(here), self.device):
+        with (
+            _turn,
+            notices.sent_to(notices.ignore if self.quiet else notices.announce),  # local workers share the terminal
+            Runtime(self.threads or _share_of_cores(here), self.device),
+        ):
             return self.function(*arguments)
 
 
