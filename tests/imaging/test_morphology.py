@@ -27,6 +27,7 @@ def test_pieces_are_scipys(masks, corners):
         labels, count = ndimage.label(mask.T, np.ones((3, 3, 3)) if corners else None)
         pieces, odd = morphology.Pieces(mask, corners=corners), np.arange(count) % 2 == 0
         np.testing.assert_array_equal(pieces.mask(odd).T, labels % 2 == 1)
+        np.testing.assert_array_equal(pieces.of_voxels(), labels[mask.T] - 1)
         np.testing.assert_array_equal(pieces.voxels_in(masks[3]), np.bincount(labels[masks[3].T], None, count + 1)[1:])
 
 

@@ -32,7 +32,7 @@ def guarded(shape: tuple[int, ...]) -> Floats:
     return np.zeros((3, *shape), np.float32)[1]
 
 
-class GaussianBlur:
+class GaussianBlur(Blur):
     """With a boundary that reflects, it is its own adjoint and needs no padding."""
 
     padding, norm = ((0, 0),) * 3, 1.0
@@ -44,7 +44,7 @@ class GaussianBlur:
         return filters.bind(source, self._weights, out)
 
 
-class KernelBlur:
+class KernelBlur(Blur):
     """Convolution with a kernel whose weights add up to 1: along each axis in turn, by its taps, or by FFT."""
 
     def __init__(self, kernel: Weights, shape: tuple[int, ...]) -> None:

@@ -83,7 +83,7 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     cubes, ranked, quarter = cubes[varied], ranked[varied], max(ranked.shape[1] // 4, 1)
     plateau = (ranked[:, quarter:] == ranked[:, :-quarter]).any(axis=1)  # a quarter of the block has one value
     if plateau.sum() > 0.7 * len(cubes) and (_is_binary(ranked) or _speck_share(cubes) < _FEWEST_SPECKS):
-        return Blocks(*np.empty((5, 0)), plateau[:0])  # a drawing, such as a phantom or a mask
+        cubes, ranked, plateau = cubes[:0], ranked[:0], plateau[:0]  # a drawing, such as a phantom or a mask
     gaps, means = ranked[:, 1:] - ranked[:, :-1], ranked.mean(axis=1, dtype=np.float64)
     clear = _clear(gaps[plateau], plateau)
     gaps[gaps == 0] = np.inf

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from biolanes.imaging.segmentation.morphology import Mask
+from biolanes.imaging.segmentation.morphology import Mask, Pieces
 
 Points = NDArray[np.float64]
 LEAST_NOISE = 0.1  # of the volume
@@ -39,16 +38,12 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     """Of a mask with three axes, of which `axis` counts the axial slices."""
     if not mask.any():
         return Size()
-    voxel_ml, step = (
-        abs(np.linalg.det(affine[:3, :3])) / 1000,
-        np.delete(np.linalg.norm(affine[:3, :3], axis=0), axis).min(),
-    )
-    labels, pieces = ndimage.label(mask, np.ones((3, 3, 3)))
-    slices = []
-    for label, where in enumerate(ndimage.find_objects(labels), 1):
-        voxels = np.argwhere(labels[where] == label) + [span.start for span in where]
-        voxels = voxels[np.argsort(voxels[:, axis], kind="stable")]
-        slices += np.split(voxels, np.flatnonzero(np.diff(voxels[:, axis])) + 1)
+    voxel_ml = abs(np.linalg.det(affine[:3, :3])) / 1000
+    step = np.delete(np.linalg.norm(affine[:3, :3], axis=0), axis).min()
+    pieces, voxels = Pieces(mask.T, corners=True), np.argwhere(mask)
+    groups = pieces.of_voxels() * mask.shape[axis] + voxels[:, axis]
+    order = np.argsort(groups, kind="stable")
+    slices = np.split(voxels[order], np.flatnonzero(np.diff(groups[order])) + 1)
 
     def placed(voxels: NDArray[np.intp]) -> Points:
         return voxels @ affine[:3, :3].T + affine[:3, 3]
@@ -62,7 +57,7 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     # Voxels' faces have half as much area again as the smooth surface that they stand for.
     volume, shell = mask.sum() * voxel_ml, sum(faces) / 1.5 * voxel_ml / 2
     length, width = (float(max(_length(ends), step)) for ends in (longest, across))
-    return Size(float(volume), length, width, float(max(shell, LEAST_NOISE * volume)), pieces, longest, across)
+    return Size(float(volume), length, width, float(max(shell, LEAST_NOISE * volume)), pieces.count, longest, across)
 
 
 def _length(ends: Points) -> float:

@@ -1,19 +1,21 @@
 """report.html. It names no file and no date, since those may identify the patient."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from biolanes import report
-from biolanes.imaging.assessment import recist
+from biolanes.imaging.assessment import drawing, recist
+from biolanes.imaging.assessment.drawing import Chart, Line, Panel
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import DISCLAIMER, Assessment, Finding, Lesion, visit_name
 from biolanes.imaging.assessment.views import PIXELS, View, views
-from biolanes.imaging.segmentation.morphology import dilated
+from biolanes.imaging.segmentation.morphology import dilated, quantiles
 from biolanes.imaging.segmentation.regions import Box
 from biolanes.imaging.volume import Floats
 
-OUTLINE, CALIPER = "#ffb000", "#56d4ff"
+_COLOURS = report.BLUE, report.ORANGE, report.GREEN, report.GREY
 _NONE = "\N{EN DASH}"
 
 
@@ -69,30 +71,29 @@ def _summary(result: Assessment) -> report.Section:
 
 
 def _trend(result: Assessment) -> report.Picture:
-    days = [visit.days for visit in result.visits]
-    dated = None not in days and len(set(days)) == len(days)
-    times, sums = days if dated else list(range(len(days))), [visit.sum_of_diameters_mm for visit in result.visits]
-    with report.plot(10, 3, ncols=2) as plot:
-        diameters, volumes = plot.axes
-        nadirs = np.minimum.accumulate([sums[0], *sums[:-1]])
-        progression = np.maximum(1.2 * nadirs, nadirs + 5)
-        diameters.step(times, progression, where="pre", linestyle="--", color=report.ORANGE, label="progression")
-        diameters.plot(times, [0.7 * sums[0]] * len(sums), "--", color=report.GREEN, label="partial response")
-        diameters.plot(times, sums, "o-", color=report.BLUE, clip_on=False)
-        for lesion in result.lesions:
-            sizes, noise = zip(
-                *((visit.volume_ml, visit.finding.size.noise_ml) for visit in lesion.visits), strict=True
-            )
-            volumes.errorbar(times, sizes, noise, marker="o", capsize=3, label=f"lesion {lesion.label}")
-        for axes, label in ((diameters, "Sum of diameters, mm"), (volumes, "Volume, mL")):
-            axes.set(
-                ylabel=label, xlabel="Days from the baseline" if dated else None, ylim=(0, 1.1 * axes.get_ylim()[1])
-            )
-            axes.grid(axis="y")
-            axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=5, borderaxespad=0)
-            if not dated:
-                axes.set_xticks(times, map(visit_name, range(len(days))))
-        return plot.picture("The sum of diameters between RECIST's limits, and each lesion's volume with its noise.")
+    times = [visit.days for visit in result.visits if visit.days is not None]
+    sums = [visit.sum_of_diameters_mm for visit in result.visits]
+    if len(set(times)) == len(sums):
+        label, ticks = "Days from the baseline", drawing.round_numbers(times[-1])
+    else:
+        times, label = list(range(len(sums))), ""
+        ticks = {time: visit_name(int(time)) for time in times[:: 1 + len(times) // 7]}
+    # The limit that a visit is held to is drawn over the time before it.
+    limits = [recist.progression_from(nadir) for nadir in itertools.accumulate(sums[:-1], min)]
+    diameters = [
+        Line(np.repeat(times, 2)[1:-1].tolist(), np.repeat(limits, 2).tolist(), report.ORANGE, "progression", True),
+        Line(times, [recist.PARTIAL * sums[0]] * len(sums), report.GREEN, "partial response", True),
+        Line(times, sums, report.BLUE),
+    ]
+    volumes = []
+    for lesion, colour in zip(result.lesions, itertools.cycle(_COLOURS)):
+        sizes = [visit.finding.size for visit in lesion.visits]
+        noise = [size.noise_ml for size in sizes]
+        volumes.append(Line(times, [size.volume_ml for size in sizes], colour, f"lesion {lesion.label}", errors=noise))
+    caption = "The sum of diameters between RECIST's limits, and each lesion's volume with its noise."
+    return drawing.charts(
+        [Chart("Sum of diameters, mm", diameters), Chart("Volume, mL", volumes)], label, ticks, caption
+    )
 
 
 def _lesion(lesion: Lesion) -> report.Section:
@@ -145,87 +146,57 @@ def _views(finding: Finding, width: float) -> list[View]:
     return views(patch, axial_axis(patch.affine, patch.shape), centre, width)
 
 
-def _window(finding: Finding) -> tuple[float, float]:
-    """Grey levels for the lesion and what is next to it."""
-    values = np.atleast_3d(finding.patch.data)
-    low, high = np.quantile(values[dilated(finding.mask, 4)] if finding.mask.any() else values, (0.08, 0.98))
-    margin = 0.2 * (high - low) or 1.0
-    return low - margin, high + margin
-
-
-def _show(axes: Any, picture: Floats, width: float, window: tuple[float, float], title: str) -> tuple[float, ...]:
-    extent = (-width / 2, width / 2) * 2
-    axes.imshow(picture, cmap="gray", origin="lower", extent=extent, vmin=window[0], vmax=window[1])
-    axes.set(xticks=[], yticks=[], facecolor="black", xlim=extent[:2], ylim=extent[2:])
-    axes.set_title(title, fontsize=9)
-    return extent
-
-
-def _draw(axes: Any, finding: Finding, view: View, values: Any, title: str) -> None:
-    extent = _show(axes, view.sample(values, finding.patch.affine), view.width, _window(finding), title)
-    inside = np.nan_to_num(view.sample(finding.mask, finding.patch.affine))
-    if inside.min() < 0.5 < inside.max():
-        axes.contour(inside, [0.5], colors=OUTLINE, linewidths=1.1, extent=extent, origin="lower")
-
-
 def _overlays(finding: Finding, name: str, width: float) -> report.Picture:
-    planes, size = _views(finding, width), finding.size
-    with report.plot(3 * len(planes), 3.2, ncols=len(planes), squeeze=False) as plot:
-        for axes, view in zip(plot.axes[0], planes, strict=True):
-            _draw(axes, finding, view, finding.patch.data, f"{view.name}, {name}")
-            for letter, place in zip(view.sides, ((0.04, 0.5), (0.5, 0.95)), strict=True):
-                axes.text(*place, letter, color=CALIPER, ha="center", va="center", transform=axes.transAxes)
-        for ends in (size.longest_ends, size.perpendicular_ends):
-            if ends is not None:
-                plot.axes[0, 0].plot(*planes[0].project(ends).T, color=CALIPER, linewidth=1, marker=".")
-        caption = (
-            f"{name.capitalize()}: the outline in orange and the diameters in blue. A picture is {width:.0f} mm wide."
+    """The grey levels suit the lesion and what is next to it."""
+    values, mask, affine = np.atleast_3d(finding.patch.data), finding.mask, finding.patch.affine
+    low, high = quantiles(values, dilated(mask, 4) if mask.any() else ~mask, 0.08, 0.98)
+    margin = 0.2 * (high - low) or 1.0
+    ends = [pair for pair in (finding.size.longest_ends, finding.size.perpendicular_ends) if pair is not None]
+    panels = [
+        Panel(
+            f"{view.name}, {name}",
+            (view.sample(values, affine) - (low - margin)) / (high - low + 2 * margin),
+            view.sample(mask, affine),
+            [] if number else list(map(view.project, ends)),
+            view.sides,
         )
-        return plot.picture(caption, pixels=True)
+        for number, view in enumerate(_views(finding, width))
+    ]
+    caption = f"{name.capitalize()}: the outline in orange and the diameters in blue. A picture is {width:.0f} mm wide."
+    return drawing.panels(panels, caption)
 
 
 def _scaled(picture: Floats) -> Floats:
-    known = picture[np.isfinite(picture)]
-    low, high = np.quantile(known, (0.01, 0.99)) if known.size else (0, 1)
+    known = np.isfinite(picture)
+    low, high = quantiles(picture.T, known.T, 0.01, 0.99) if known.any() else (0, 1)
     return (picture - np.float32(low)) / np.float32(high - low or 1)
 
 
 def _registration(result: Assessment) -> report.Section:
-    pictures, squares = [], np.indices((PIXELS, PIXELS)) * 8 // PIXELS
+    pictures, before = [], _scaled(result.visits[0].overview)
+    black = (np.indices((PIXELS, PIXELS)) * 8 // PIXELS).sum(axis=0) % 2
     for number, visit in enumerate(result.visits[1:], 1):
-        name = visit_name(number)
-        carried = [(lesion, lesion.visits[number].finding) for lesion in result.lesions]
-        with report.plot(9, 3.2, ncols=3) as plot:
-            before, after = _scaled(result.visits[0].overview), _scaled(visit.overview)
-            board = np.where(squares.sum(axis=0) % 2, after, before)
-            for axes, picture, title in zip(
-                plot.axes,
-                (before, after, board),
-                ("Baseline", f"{name.capitalize()}, aligned", "Both, as a chequerboard"),
-                strict=True,
-            ):
-                _show(axes, picture, 1, (0, 1), title)
-            pictures.append(
-                plot.picture(
-                    f"The rigid alignment of {name}. Edges should run on, except where tissue changed.", pixels=True
-                )
-            )
-        pictures += [_carried(lesion, finding, name) for lesion, finding in carried if finding.earlier is not None]
+        name, after = visit_name(number), _scaled(visit.overview)
+        panels = [
+            Panel("Baseline", before),
+            Panel(f"{name.capitalize()}, aligned", after),
+            Panel("Both, as a chequerboard", np.where(black, after, before)),
+        ]
+        caption = f"The rigid alignment of {name}. Edges should run on, except where tissue changed."
+        pictures.append(drawing.panels(panels, caption))
+        for lesion in result.lesions:
+            if (finding := lesion.visits[number].finding).earlier is not None:
+                pictures.append(_carried(lesion, finding, name))
     return report.Section("Registration check", [report.Pictures(pictures)])
 
 
 def _carried(lesion: Lesion, finding: Finding, name: str) -> report.Picture:
     assert finding.earlier is not None
-    view, later = _views(finding, _width(lesion))[0], np.atleast_3d(finding.patch.data)
-    old, new = (view.sample(values, finding.patch.affine) for values in (finding.earlier, later))
-    with report.plot(9, 3.2, ncols=3) as plot:
-        _show(plot.axes[0], _scaled(old), view.width, (0, 1), "Earlier scan, warped")
-        _show(plot.axes[1], _scaled(new), view.width, (0, 1), name.capitalize())
-        _show(plot.axes[2], _scaled(new) - _scaled(old), view.width, (-0.5, 0.5), "Difference")
-        caption = (
-            f"Lesion {lesion.label} after the fluid registration to {name}: correlation {finding.correlation:.2f}."
-        )
-        return plot.picture(caption + " Nothing is measured on the warped scan.", pixels=True)
+    view = _views(finding, _width(lesion))[0]
+    old, new = (_scaled(view.sample(values, finding.patch.affine)) for values in (finding.earlier, finding.patch.data))
+    panels = Panel("Earlier scan, warped", old), Panel(name.capitalize(), new), Panel("Difference", new - old + 0.5)
+    caption = f"Lesion {lesion.label} after the fluid registration to {name}: correlation {finding.correlation:.2f}."
+    return drawing.panels(panels, f"{caption} Nothing is measured on the warped scan.")
 
 
 def _method(result: Assessment) -> report.Section:

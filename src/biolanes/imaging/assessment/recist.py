@@ -12,6 +12,7 @@ NAMES = {
 }
 MEASURABLE_MM, MEASURABLE_NODE_MM, NORMAL_NODE_MM = 10, 15, 10
 MOST_TARGETS = 5
+PARTIAL = 0.7  # of the baseline's sum
 _ROUNDING = 1e-4  # millimetres: a header's float32 spacing must not move a sum that is just on a limit
 
 
@@ -27,6 +28,11 @@ class Target(NamedTuple):
         return self.diameter_mm < NORMAL_NODE_MM - _ROUNDING if self.node else self.diameter_mm == 0
 
 
+def progression_from(nadir: float) -> float:
+    """The sum in millimetres that counts as progression, given the smallest so far."""
+    return max(1.2 * nadir, nadir + 5)
+
+
 def responses(visits: Sequence[Sequence[Target]]) -> list[str]:
     """The category at each visit after the first."""
     baseline = nadir = sum(target.diameter_mm for target in visits[0])
@@ -36,12 +42,12 @@ def responses(visits: Sequence[Sequence[Target]]) -> list[str]:
         returned = "CR" in categories and not all(target.resolved for target in targets)
         if whole and all(target.resolved for target in targets):
             categories.append("CR")
-        elif returned or total + _ROUNDING >= max(1.2 * nadir, nadir + 5):
+        elif returned or total + _ROUNDING >= progression_from(nadir):
             categories.append("PD")
         elif not whole:
             categories.append("NE")
         else:
-            categories.append("PR" if total <= 0.7 * baseline + _ROUNDING else "SD")
+            categories.append("PR" if total <= PARTIAL * baseline + _ROUNDING else "SD")
         if whole:
             nadir = min(nadir, total)
     return categories

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
-from biolanes.imaging.registration.grids import Matrix
+from biolanes.imaging.registration.grids import Grid, Matrix, image_of
+from biolanes.imaging.segmentation.regions import Box, crop
 from biolanes.imaging.volume import Floats, Volume
 
 PIXELS = 256
@@ -28,20 +28,25 @@ class View(NamedTuple):
     up: Vector
     width: float
 
+    @property
+    def grid(self) -> Grid:
+        affine, step = np.eye(4), self.width / (PIXELS - 1)
+        corner = self.centre - (self.right + self.up) * self.width / 2
+        affine[:3] = np.transpose([step * self.right, step * self.up, np.cross(self.right, self.up), corner])
+        return Grid((PIXELS, PIXELS, 1), affine)
+
     def sample(self, data: NDArray[Any], affine: Matrix) -> Floats:
         """`[row, column]` from the bottom left, with NaN beyond the data."""
-        data, steps = np.atleast_3d(data), np.linspace(-self.width / 2, self.width / 2, PIXELS)
-        points = self.centre + steps[:, None, None] * self.up + steps[:, None] * self.right
-        inverse = np.linalg.inv(affine)
-        voxels = points @ inverse[:3, :3].T + inverse[:3, 3]
-        source = data.astype(np.float32) if data.dtype in (np.bool_, np.float16) else data
-        values = ndimage.map_coordinates(source, np.moveaxis(voxels, -1, 0), np.float32, order=1, mode="nearest")
-        values[((voxels < -0.5) | (voxels > np.array(data.shape) - 0.5)).any(axis=-1)] = np.nan
-        return values
+        grid, scan = self.grid, Volume(np.atleast_3d(data), np.asarray(affine, np.float64))
+        corners = np.linalg.solve(affine, grid.affine @ [[0, 0, PIXELS, PIXELS], [0, PIXELS] * 2, [0] * 4, [1] * 4])[:3]
+        low, high = np.clip([corners.min(axis=1), corners.max(axis=1)], 0, np.subtract(scan.shape, 1)).astype(np.int64)
+        image = image_of(crop(scan, Box(low, high + 1).grown(1, scan.shape)))
+        values, inside = image.resampled(grid, grid.matrix_to(image.grid))
+        return np.where(inside[0], values[0], np.nan)
 
     def project(self, points: Vector) -> Vector:
-        """Millimetres to the right of the centre and above it."""
-        return (points - self.centre) @ np.array([self.right, self.up]).T
+        """The column and the row of each."""
+        return ((points - self.centre) @ np.array([self.right, self.up]).T / self.width + 0.5) * (PIXELS - 1)
 
     @property
     def sides(self) -> tuple[str, str]:

@@ -6,13 +6,14 @@ and the fluid has inertia, so a level needs a third of the steps that plain grad
 """
 
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.filters import gaussian_weights, separable
+from biolanes.imaging.filters import bind, gaussian_weights, separable
 from biolanes.imaging.kernels import deformation
 from biolanes.imaging.kernels.bands import band_count
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
@@ -46,29 +47,31 @@ _LOCAL_ROUNDS = 24
 _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 
 
-def relax(comparison: Comparison, matrix: Matrix, field: Floats, schedule: Schedule) -> tuple[bool, int]:
-    """Improves the field in place. Returns whether it converged, and after how many steps."""
-    grid, pool, items = comparison.grid, comparison.pool, comparison.items
+def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
+    """Improves the comparison's field in place. Returns whether it converged, and after how many steps."""
+    grid, pool, field = comparison.grid, comparison.pool, comparison.field
     sigma = np.interp(
         min(grid.size) ** -0.5, (_THICK**-0.5, 1), (schedule.velocity_sigma, schedule.slice_velocity_sigma)
     )
     viscous, elastic = _gaussian(grid, float(sigma)), _gaussian(grid, schedule.field_sigma)
     inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
     momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
+    moving = range(len(grid.axes))  # a slice has no third component
+    push = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, pool)]
+    push += [bind(pool[k + 1], viscous, pool[k]) if k in (*moving, 3) else partial(pool[k].fill, 0) for k in range(4)]
+    settle = [bind(pool[k], elastic, field[k]) for k in moving]
     values: list[float] = []
     for step in range(1, schedule.most_steps + 1):
-        comparison.warp(matrix, field)
+        comparison.warp(matrix)
         values.append(comparison.measure())
-        flow.launch(deformation.body_force, items, comparison.pair.warped, inverse_squares, pool)
-        for k in range(4):
-            separable(pool[k + 1], viscous, out=pool[k])
+        for launch in push:
+            launch()
         damping = damping or DAMPING * _typical(pool[3]) + 1e-12
         if step > 1 and values[-1] < values[-2]:
             gain *= 0.8
         fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
-        flow.launch(deformation.advance, items, field, fluid, momentum, pool)
-        for k in range(3):
-            separable(pool[k], elastic, out=field[k])
+        for launch in (comparison.prepare(deformation.advance, field, fluid, momentum, pool), *settle):
+            launch()
         if step >= schedule.least_steps and max(values) - max(values[:-2]) <= 2 * schedule.tolerance * abs(values[-1]):
             return True, step
     return False, schedule.most_steps

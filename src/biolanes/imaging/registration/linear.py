@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
 from biolanes.imaging.kernels import deformation
 from biolanes.imaging.registration.grids import Grid, Matrix
 from biolanes.imaging.registration.metrics import Comparison
@@ -14,6 +13,7 @@ from biolanes.imaging.registration.metrics import Comparison
 MOST_STEPS = 60
 LONGEST_STEP = 2.0  # voxels that a corner of the grid may move in one step
 _PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
+_POWERS = np.eye(4, 3, dtype=int)  # of x, y and z in each entry of (x, y, z, 1)
 
 
 class Fit(NamedTuple):
@@ -31,13 +31,13 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
     """
     grid, moving = comparison.grid, comparison.moving.grid
     generators, matrix = _generators(grid, rigid), grid.matrix_to(moving, transform)
-    centring = translation(grid.centre)
+    centring, uncentring = translation(grid.centre), translation(-grid.centre)
     corners = np.array([(*signs, 1) for signs in itertools.product((-1, 1), repeat=3)]) * [*grid.centre, 1]
-    basis, overlap = generators[:, :3].reshape(-1, 12), np.empty_like(comparison.pair.inside)
+    basis, moments = generators[:, :3].reshape(-1, 12), _Moments(comparison)
 
     comparison.warp(matrix)
-    value, (slope, curvature) = comparison.measure(), _normal_equations(comparison, True)
-    slope, curvature = basis @ slope, basis @ curvature @ basis.T
+    value, sums = comparison.measure(), moments.take()
+    slope, curvature = basis @ _slopes(sums), basis @ _curvature(sums) @ basis.T
     if not np.trace(curvature) > 0:
         return Fit(transform, True, 0)
     inverse = np.linalg.inv(curvature + 1e-4 * np.trace(curvature) / len(basis) * np.eye(len(basis)))
@@ -45,13 +45,13 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
     while steps < MOST_STEPS and not converged:
         steps += 1
         step = inverse @ slope
-        length = np.abs(corners @ np.tensordot(step, generators, 1).T).max()
+        length = np.abs(corners @ (generators.T @ step)).max()
         if length > reach:
             step, length = step * reach / length, reach
-        trial = matrix @ centring @ exponential(np.tensordot(step, generators, 1)) @ np.linalg.inv(centring)
-        comparison.warp(trial, inside=overlap)
+        trial = matrix @ centring @ exponential((generators.T @ step).T) @ uncentring
+        comparison.warp(trial, keep_overlap=True)
         if (trial_value := comparison.measure()) > value:
-            trial_slope = basis @ _normal_equations(comparison, False)[0]
+            trial_slope = basis @ _slopes(moments.take())
             inverse = _bfgs(inverse, step, slope - trial_slope, steps == 1)
             matrix, value, slope, reach = trial, trial_value, trial_slope, min(2 * reach, LONGEST_STEP)
             converged = steps > 1 and length < tolerance
@@ -111,18 +111,29 @@ def _generators(grid: Grid, rigid: bool) -> NDArray[np.float64]:
     return np.array(shifts + [other / radius for other in others])
 
 
-def _normal_equations(comparison: Comparison, both: bool) -> tuple[NDArray[np.float64], Matrix]:
-    """The slope and, if `both`, the curvature of the similarity, in the 12 entries of a motion's 3 x 4 matrix."""
-    grid, (slope, weight) = comparison.grid, comparison.pool[:2]
-    planes, rows, _ = grid.shape
-    sums = np.empty((planes, rows, deformation.MOMENTS), np.float32)
-    flow.launch(deformation.row_moments, comparison.items, comparison.pair.warped, slope, weight, grid.centre[0], sums)
-    y, z = (np.vander(np.arange(grid.size[axis]) - grid.centre[axis], 3, increasing=True) for axis in (1, 2))
-    moments = np.einsum("zc,zbm->mbc", z, y.T @ sums)  # [the kernel's sum, power of y, power of z]
-    powers = np.eye(4, 3, dtype=int)  # of x, y and z in each entry of (x, y, z, 1)
-    slopes = np.array([moments[2 * i + powers[:, 0], powers[:, 1], powers[:, 2]] for i in range(3)])
-    curvature, products = np.zeros((3, 4, 3, 4)), powers[:, None] + powers
-    for pair, (i, j) in enumerate(_PAIRS if both else ()):
-        block = moments[6 + 3 * pair + products[..., 0], products[..., 1], products[..., 2]]
-        curvature[i, :, j] = curvature[j, :, i] = block
-    return slopes.ravel(), curvature.reshape(12, 12)
+class _Moments:
+    """The sums over the image that make the normal equations."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        grid, arrays = comparison.grid, (comparison.pair.warped, *comparison.pool[:2])
+        self._rows = np.empty((*grid.shape[:2], deformation.MOMENTS), np.float32)
+        self._launch = comparison.prepare(deformation.row_moments, *arrays, grid.centre[0], self._rows)
+        self._y, self._z = (np.vander(np.arange(grid.size[a]) - grid.centre[a], 3, increasing=True) for a in (1, 2))
+
+    def take(self) -> NDArray[np.float64]:
+        """Those of the last measurement, as [the kernel's sum, power of y, power of z]."""
+        self._launch()
+        return np.einsum("zc,zbm->mbc", self._z, self._y.T @ self._rows)
+
+
+def _slopes(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Of the similarity, in the 12 entries of a motion's 3 x 4 matrix."""
+    x, y, z = _POWERS.T
+    return sums[np.add.outer((0, 2, 4), x), y, z].ravel()
+
+
+def _curvature(sums: NDArray[np.float64]) -> Matrix:
+    curvature, (x, y, z) = np.zeros((3, 4, 3, 4)), (_POWERS[:, None] + _POWERS).T
+    for pair, (i, j) in enumerate(_PAIRS):
+        curvature[i, :, j] = curvature[j, :, i] = sums[6 + 3 * pair + x, y, z]
+    return curvature.reshape(12, 12)

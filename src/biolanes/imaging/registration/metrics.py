@@ -1,12 +1,16 @@
 """Compares a fixed image with a moving one, at one level of their pyramids."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels import similarity
+from biolanes.imaging.kernels import similarity, warping
 from biolanes.imaging.kernels.bands import band_count
 from biolanes.imaging.kernels.similarity import BINS
-from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix
+from biolanes.imaging.launches import Launch, prepared
+from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, positions
 from biolanes.imaging.volume import Floats
 
 VARIANCE_FLOOR = 3e-6
@@ -17,39 +21,52 @@ _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) *
 
 
 class Comparison:
-    """The arrays of one level.
+    """The arrays of one level. The moving image is displaced by `field`, as that is at the time.
 
     `measure` leaves the slope in `pool[0]` and the weight in `pool[1]` (see `kernels.similarity`). The whole pool
     is the caller's to overwrite between measurements, which keeps the peak memory down.
     """
 
-    def __init__(self, fixed: Image, moving: Image, metric: str) -> None:
-        self.fixed, self.moving, self.grid = fixed, moving, fixed.grid
+    def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
+        self.fixed, self.moving, self.grid, self.metric, self.field = fixed, moving, fixed.grid, metric, field
         shape = fixed.grid.shape
         self.items = band_count(shape)
         self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
         self.pool = lanes.empty((5, *shape), np.float32)
         self._totals = np.empty(self.items, np.float32)
-        self.metric = metric
+        self._inside, self._positions = lanes.empty(shape, np.bool_), positions(np.eye(4), field, moving.grid.size[0])
+        self._warp = self.prepare(warping.interpolate, moving.values, self._positions, self.pair.warped, self._inside)
+
+    def prepare(self, kernel: Any, *arguments: Any) -> Launch:
+        """A launch over the bands of the fixed image."""
+        return prepared(kernel, self.items, *arguments, voxels=self.fixed.values.size)
+
+    def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
+        """Samples the moving image."""
+        self._positions.matrix[...] = matrix[:3]
+        self._warp()
+        if not keep_overlap:
+            self._inside[..., self.grid.size[0] :] = False
+            self.pair.inside[...] = self._inside
 
     def measure(self) -> float:
         """The similarity of the last warp, summed over the overlap."""
-        return {"ncc": self._correlation, "mi": self._information, "ssd": self._difference}[self.metric]()
-
-    def warp(self, matrix: Matrix, field: Floats = NO_FIELD, inside: np.ndarray | None = None) -> None:
-        """Samples the moving image. If `inside` is given, the overlap is written there and that of `pair` stays."""
-        self.moving.sample(matrix, field, self.pair.warped, self.pair.inside if inside is None else inside)
-        self.pair.inside[..., self.grid.size[0] :] = False
-
-    def _correlation(self) -> float:
-        terms, work = self.pool[2:], similarity.window_workspace(self.grid.shape[2])
-        flow.launch(similarity.correlate, self.items, self.pair, VARIANCE_FLOOR, terms, self._totals, *work)
-        flow.launch(similarity.correlation_slope, self.items, self.pair, terms, self.pool[0], self.pool[1], *work)
+        if self.metric == "mi":
+            return self._information()
+        for launch in self._measuring:
+            launch()
         return float(self._totals.sum(dtype=np.float64))
 
-    def _difference(self) -> float:
-        flow.launch(similarity.difference_slope, self.items, self.pair, self.pool[0], self.pool[1], self._totals)
-        return float(self._totals.sum(dtype=np.float64))
+    @cached_property
+    def _measuring(self) -> list[Launch]:
+        slope, weight, terms = self.pool[0], self.pool[1], self.pool[2:]
+        if self.metric == "ssd":
+            return [self.prepare(similarity.difference_slope, self.pair, slope, weight, self._totals)]
+        work = similarity.window_workspace(self.grid.shape[2])
+        return [
+            self.prepare(similarity.correlate, self.pair, VARIANCE_FLOOR, terms, self._totals, *work),
+            self.prepare(similarity.correlation_slope, self.pair, terms, slope, weight, *work),
+        ]
 
     def _information(self) -> float:
         """The mutual information times the number of voxels, from a smoothed joint histogram."""

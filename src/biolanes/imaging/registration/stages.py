@@ -107,7 +107,7 @@ def _fluid_stages(levels: list[tuple[Image, Image]], affine: Matrix, metric: str
             if fixed.grid is not grid:
                 field, grid = fluid.refined(field, grid, fixed.grid), fixed.grid
             matrix, schedule = grid.matrix_to(moving.grid, affine), fluid.COARSE if levels else fluid.FINEST
-            converged, iterations = fluid.relax(Comparison(fixed, moving, metric), matrix, field, schedule)
+            converged, iterations = fluid.relax(Comparison(fixed, moving, metric, field), matrix, schedule)
             fluid.unfold(field, grid)
             stages.append(Stage("fluid", grid.step, iterations, converged))
             bar.advance(grid.voxels)

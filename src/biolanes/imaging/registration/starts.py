@@ -1,6 +1,5 @@
 """Where a registration starts."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -99,6 +98,7 @@ def _plane_frame(grid: Grid) -> Matrix:
 
 def _overlap(grid: Grid, other: Grid, transform: Matrix) -> bool:
     """Whether some of a lattice of points in one grid lies in the other."""
-    lattice = np.array(list(itertools.product(*(np.linspace(0, size - 1, _SAMPLES) for size in grid.size), [1])))
-    voxels = (lattice @ grid.matrix_to(other, transform).T)[:, :3]
-    return bool((np.abs(voxels - other.centre) <= np.array(other.size) / 2).all(axis=1).any())
+    spanning = np.diag([*(np.array(grid.size) - 1) / (_SAMPLES - 1), 1])
+    matrix, lattice = grid.matrix_to(other, transform) @ spanning, np.indices((_SAMPLES,) * 3).reshape(3, -1)
+    offsets = matrix[:3, :3] @ lattice + (matrix[:3, 3] - other.centre)[:, None]
+    return bool((np.abs(offsets) <= np.array(other.size)[:, None] / 2).all(axis=0).any())

@@ -88,7 +88,7 @@ def _settle(values: Floats, threshold: float, box: Box, allowed: Mask, seed: Box
     phases, before = None, 0
     for _ in range(4):
         mask = _contained(values > threshold, box, allowed, seed)
-        size = np.count_nonzero(mask)
+        size = int(np.count_nonzero(mask))
         if not size or abs(size - before) <= size // 100 or not (band := band_of(mask)).any():
             break
         phases, before = phases_of(values, mask, band), size

@@ -64,10 +64,10 @@ class Pieces:
         kernels.paint(1, self._runs, chosen, out.T)
         return out
 
-    def rows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """For each unbroken stretch along the first axis, its piece; and its first and last voxel, as `[n, 2, 3]`."""
-        ends = np.unravel_index(self._runs[:, : kernels.PIECE] - [0, 1], self._shape, order="F")
-        return self._runs[:, kernels.PIECE], np.stack(ends, axis=-1)
+    def of_voxels(self) -> NDArray[np.int64]:
+        """The piece of each of their voxels, in Fortran order."""
+        starts, stops, pieces = self._runs.T
+        return np.repeat(pieces, stops - starts)
 
 
 def touching(mask: Mask, other: Mask) -> Mask:
