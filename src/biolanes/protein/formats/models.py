@@ -6,15 +6,12 @@ from contextlib import closing
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, Input, open_input
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
 from biolanes.protein.formats.model_record import outlines_of, parse_models
-from biolanes.protein.kernels.parse_models import count_lines
 from biolanes.protein.records import Model
 
 __all__ = [
@@ -65,7 +62,7 @@ def stored_at(path: FilePath) -> str:
 
 def model_batches(path: FilePath, *, complete: bool = False, threads: int | None = None) -> Iterator[list[Model]]:
     """`read_models`, a few megabytes at a time."""
-    with open_input(stored_at(path)) as stream:
+    with open_input(stored_at(path)) as stream, reading.within_memory(stream.name):
         first = None
         if _is_binary(stream):
             batches = ([model for _, model in part] for part in _binary_parts(stream, complete))
@@ -84,7 +81,7 @@ def model_batches(path: FilePath, *, complete: bool = False, threads: int | None
 
 def model_entries(path: FilePath) -> Iterator[Entry]:
     """Each model's name and place. Of a text file only the headers are parsed, which is many times faster."""
-    with open_input(stored_at(path)) as stream:
+    with open_input(stored_at(path)) as stream, reading.within_memory(stream.name):
         if _is_binary(stream):
             for part in _binary_parts(stream, complete=True):
                 yield from (Entry(each.name, each.accession, at, partial(_itself, each)) for at, each in part)
@@ -95,7 +92,7 @@ def model_entries(path: FilePath) -> Iterator[Entry]:
         def read(piece: bytes, line: int, start: int, end: int) -> Model:
             models, lines, error = _parse(piece[start:end] + b"\n", partial(parse_models, complete=True))
             if error:
-                raise InputError(f"{stream.name}, line {line + _lines(piece, start) + lines}: {error}")
+                raise InputError(f"{stream.name}, line {line + reading.line_count(piece, start) + lines}: {error}")
             return models[0]
 
         for piece in _pieces(window):
@@ -109,8 +106,8 @@ def model_entries(path: FilePath) -> Iterator[Entry]:
                     entry.read()  # which names the truncated model
                 yield entry
             if error:
-                raise InputError(f"{stream.name}, line {line + _lines(piece, error.position)}: {error}")
-            line, offset = line + _lines(piece, len(piece)), offset + len(piece)
+                raise InputError(f"{stream.name}, line {line + reading.line_count(piece, error.position)}: {error}")
+            line, offset = line + reading.line_count(piece, len(piece)), offset + len(piece)
 
 
 def _itself(model: Model) -> Model:
@@ -185,9 +182,7 @@ def _text_batches(
 def _pieces(window: reading.Window) -> Iterator[bytes]:
     """The file's text, cut after the lines that end models."""
     while not window.final:
-        last = window.text.rfind(b"\n//", 0, window.end)
-        cut = 0 if last < 0 else window.text.index(b"\n", last + 1) + 1
-        if cut:
+        if cut := window.cut_after(b"\n//"):
             yield bytes(memoryview(window.text)[:cut])
         window.advance(cut)
     yield bytes(memoryview(window.text)[: window.end])
@@ -196,11 +191,6 @@ def _pieces(window: reading.Window) -> Iterator[bytes]:
 def _parse(piece: bytes, read: Callable[[bytes], list[T]]) -> tuple[list[T], int, ModelError | None]:
     """The models of a piece and its number of lines or, with an error, the number of lines before the error."""
     try:
-        return read(piece), _lines(piece, len(piece)), None
+        return read(piece), reading.line_count(piece, len(piece)), None
     except ModelError as error:
-        return [], _lines(piece, min(error.position, len(piece) - 1)), error
-
-
-def _lines(piece: bytes, end: int) -> int:
-    count_lines(1, np.frombuffer(piece, np.uint8, end), count := np.zeros(1, np.int64))
-    return int(count[0])
+        return [], reading.line_count(piece, min(error.position, len(piece) - 1)), error

@@ -2,18 +2,25 @@
 
 import re
 import warnings
-from typing import Protocol
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.protein.kernels.parse_sequences import count_lines
 
 PADDING = 256
 """How far past the end of their data the parsers may load and store whole vectors."""
 
-LONGEST_RECORD = 1 << 30
-"""In bytes of text."""
+LONGEST_RECORD, LONGEST_ALIGNMENT = 1 << 30, 1 << 34
+"""In bytes of text. A line of an alignment is a record too."""
+
+PHYLIP_NAME = 10
+"""Columns."""
 
 MODELS, BINARY_MODELS, UTF_16 = "profile HMMs", "binary or pressed profile HMMs", "UTF-16 text"
 FASTA, EMBL, GENBANK = "FASTA sequences", "UniProt or EMBL records", "GenBank records"
@@ -33,10 +40,11 @@ _OPENINGS = {
     BINARY_MODELS: rb"[\xb0-\xba]\xed\xed\xe8|\xe8\xed\xed[\xb0-\xba]|\xf3[\xe6\xf0][\xe2-\xe6]\xb3|\xd3\xd3\xc9\xb3",
     UTF_16: rb"\xff\xfe|\xfe\xff|(?:[\t-~]\0){4}",
     FASTQ: rb"@.*\n.*\n\+",
-    PHYLIP: rb"\d+[ \t]+\d+[ \t\r]*\n",
+    PHYLIP: rb"\d+[ \t]+\d+(?:[ \t]+[ISis])?[ \t\r]*\n",
     MSF: rb"!![AN]A_MULTIPLE_ALIGNMENT|PileUp",
 }
 _OPENING_BYTES = 1 << 14
+_SHORT_TEXT = 1 << 14  # bytes that are counted faster than a kernel is called
 _MOST_TITLE_LINES = 5
 _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
@@ -52,6 +60,15 @@ class Source(Protocol):
     def size(self) -> int | None: ...
 
     def readinto(self, buffer: memoryview, /) -> int: ...
+
+
+class Excerpt(NamedTuple):
+    """Whole lines of a file."""
+
+    name: str
+    first_line: int
+    lines: int
+    text: bytearray  # followed by PADDING zeros
 
 
 class Window:
@@ -90,6 +107,31 @@ class Window:
         self._read()
         self._find_end()
 
+    def cut_after(self, mark: bytes) -> int:
+        """The end of the last line that `mark`, with its line feed, starts; 0 if there is none."""
+        last = self.text.rfind(mark, 0, self.end)
+        return 0 if last < 0 else self.text.index(b"\n", last + 1) + 1
+
+    def excerpts(self, mark: bytes | None) -> Iterator[Excerpt]:
+        """The rest of the file, in parts that end at some of the lines that `cut_after` finds."""
+        line, text, lines = self.first_line, bytearray(), 0
+        while True:
+            cut = self.cut_after(mark) if mark and not self.final else 0
+            text += memoryview(self.text)[: cut or self.end]
+            lines += line_count(self.text, cut or self.end)
+            if len(text) > LONGEST_ALIGNMENT:
+                raise InputError(f"{self.name}: one alignment is longer than the limit of {LONGEST_ALIGNMENT:,} bytes")
+            if cut or self.final:
+                text += bytes(PADDING)
+                yield Excerpt(self.name, line, lines, text)
+                line, text, lines = line + lines, bytearray(), 0
+            if self.final:
+                return
+            self.advance(cut or self.end)
+
+    def rest(self) -> Excerpt:
+        return next(self.excerpts(None))
+
     def _read(self) -> None:
         room = memoryview(self.text)[self._filled : -PADDING]
         count = self.stream.readinto(room)
@@ -117,22 +159,29 @@ class Window:
         """Move past blank lines, comments and a title to the content, and say what it looks like."""
         while start := skip_blank(self.text, 0, self._filled):
             self._drop(start if start < self._filled else self.end)
-        if kind := self._opening(0):
+        if kind := self.opening(0):
             return kind
         for _ in range(_MOST_TITLE_LINES):
             if start == self.end or re.compile(_NO_TITLE).match(self.text, start):
                 break
             start = skip_blank(self.text, self.text.index(b"\n", start), self.end)
-            if kind := self._opening(start):
-                message = f"{self.name}, line {self.first_line}: skipped the title {quote(self.text, 0)}"
-                warnings.warn(message, InputWarning, stacklevel=2)
-                self._drop(start)
+            if kind := self.opening(start):
+                self.skip_title(start)
                 return kind
         return None
 
-    def _opening(self, start: int) -> str | None:
+    def skip_title(self, end: int) -> None:
+        message = f"{self.name}, line {self.first_line}: skipped the title {quote(self.text, 0)}"
+        warnings.warn(message, InputWarning, stacklevel=2)
+        self._drop(end)
+
+    def opening(self, start: int) -> str | None:
+        """What the text from `start` on looks like."""
         end = min(self._filled, start + _OPENING_BYTES)
-        return next((kind for kind, text in _OPENINGS.items() if re.compile(text).match(self.text, start, end)), None)
+        for kind in _OPENINGS:
+            if _opening(kind).match(self.text, start, end):
+                return kind
+        return None
 
     def refusal(self, kind: str | None, expected: str, advice: str = "") -> InputError:
         """The error for a file that holds the wrong kind of content."""
@@ -141,6 +190,28 @@ class Window:
         if kind:
             return InputError(f"{self.name}: holds {kind}, not {expected}{advice}")
         return InputError(f"{self.name}, line {self.first_line}: expected {expected}, but found {quote(self.text, 0)}")
+
+
+@cache
+def _opening(kind: str) -> re.Pattern[bytes]:
+    return re.compile(_OPENINGS[kind])
+
+
+@contextmanager
+def within_memory(name: str) -> Iterator[None]:
+    """A cap on memory may be met before a limit on size is."""
+    try:
+        yield
+    except MemoryError:
+        raise InputError(f"{name}: one of its records does not fit in memory") from None
+
+
+def line_count(text: bytes | bytearray, end: int) -> int:
+    """How many line feeds there are before `end`."""
+    if end < _SHORT_TEXT:
+        return text.count(b"\n", 0, end)
+    count_lines(1, np.frombuffer(text, np.uint8, end), count := np.zeros(1, np.int64))
+    return int(count[0])
 
 
 def skip_blank(text: bytes | bytearray, start: int, end: int) -> int:

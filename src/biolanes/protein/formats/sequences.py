@@ -54,7 +54,7 @@ def read_sequences(
     """
     if format is not None and (format := format.lower()) not in FORMATS:
         raise InputError(f"{format!r} is not a sequence format that can be read; these are: {', '.join(FORMATS)}")
-    with open_input(path) as stream:
+    with open_input(path) as stream, reading.within_memory(stream.name):
         for block in read_stream(stream, alphabet, block_residues, format):
             if progress and (fraction := stream.fraction_read()) is not None:
                 progress(fraction)

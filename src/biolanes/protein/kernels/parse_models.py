@@ -225,13 +225,3 @@ def parse_nodes(
         to_probabilities(tables.transitions[first:last])
         if len(tables.inserts):
             to_probabilities(tables.inserts[first:last])
-
-
-@ln.kernel(lanes=64)
-def count_lines(item: int, text: ln.Array1[np.uint8], count: ln.Array1[np.int64]) -> None:
-    whole, lines = len(text) - len(text) % ln.count(), 0
-    for at in range(0, whole, ln.count()):
-        lines += ln.total(ln.load(text, at) == _NEWLINE)
-    for at in range(whole, len(text)):
-        lines += text[at] == _NEWLINE
-    count[0] = lines

@@ -310,3 +310,13 @@ def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: O
         else:
             cursor[POSITION], cursor[LINE] = line_end(data, at) + 1, cursor[LINE] + 1
     cursor[STATUS] = status
+
+
+@ln.kernel(lanes=64)
+def count_lines(item: int, text: ln.Array1[np.uint8], count: ln.Array1[np.int64]) -> None:
+    whole, lines = len(text) - len(text) % ln.count(), 0
+    for at in range(0, whole, ln.count()):
+        lines += ln.total(ln.load(text, at) == _NEWLINE)
+    for at in range(whole, len(text)):
+        lines += text[at] == _NEWLINE
+    count[0] = lines
