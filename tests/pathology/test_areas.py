@@ -5,6 +5,7 @@ import shapely
 from biolanes import InputError, InputWarning, flow, pathology
 from biolanes.flow.testing import SimulatedDevice
 from biolanes.pathology import methods
+from biolanes.pathology.kernels.layout import LONG
 from tests.pathology.outlines import blob, filled, nuclei, pixel_shape
 
 
@@ -53,15 +54,13 @@ def test_pixel_shapes_are_exact(target, method, size):
     assert check(a, b, method, exact=True).any()
 
 
-def test_large_pixel_regions_use_pixelbox_and_its_index():
+@pytest.mark.parametrize("method", ["auto", "pixelbox", "edges"])
+def test_large_pixel_regions_are_exact(method):
     pixels = np.random.default_rng(3).random((2, 45, 45)) < 0.7
     a, b = (shapely.union_all(shapely.box(5 * x, 5 * y, 5 * x + 5, 5 * y + 5)) for y, x in map(np.nonzero, pixels))
     b = shapely.transform(b, lambda points: points + np.array([2, 3]))
-    first, second = pathology.read([a]).shapes, pathology.read([b]).shapes
-    assert [group.method for group in methods.plan(first, second, np.zeros((1, 2), np.int32)).groups] == [
-        methods.METHODS["pixelbox"]
-    ]
-    check(a, b, exact=True)
+    assert shapely.get_num_coordinates(a) > LONG
+    check(a, b, method, exact=True)
 
 
 def test_huge_regions_against_nuclei_and_each_other(target):
@@ -76,7 +75,7 @@ def test_huge_regions_against_nuclei_and_each_other(target):
 def test_every_method_on_a_warp(warp):
     random = np.random.default_rng(5)
     check(smooth_shapes(random, 2, 1e5), smooth_shapes(random, 2, 1e5), "edges")
-    check(blob(random, (5e4 + 300, 5e4), 30), coast(300), "index")
+    check(blob(random, (5e4 + 300, 5e4), 30), coast(1100), "index")
     for method, size in (("bitmask", 50), ("pixelbox", 100), ("edges", 20)):
         check(pixel_shape(random, size), pixel_shape(random, size, (2, 1)), method, exact=True)
 

@@ -12,7 +12,7 @@ from biolanes.files import FilePath, open_output
 from biolanes.pathology import alignment, coverage, overlaps
 from biolanes.pathology import metrics as scoring
 from biolanes.pathology.choices import Choices, for_both_sides
-from biolanes.pathology.loading import Transform, load, transform_of, warn
+from biolanes.pathology.loading import Transform, load, runtime_for, transform_of, warn
 from biolanes.pathology.segmentation import Segmentation
 
 if TYPE_CHECKING:
@@ -164,7 +164,7 @@ def compare(
         choices: As for `read`. Each is one value for both sides, or a pair.
     """
     settings = settings_of(metrics, radius, scale, offset, **choices)
-    with flow.Runtime(threads, device):
+    with runtime_for((reference, prediction, within), threads, device):
         result = run(reference, prediction, within, settings)
     said = {message for side in (reference, prediction) if isinstance(side, Segmentation) for message in side.warnings}
     warn(message for message in result.warnings if message not in said)
@@ -184,7 +184,7 @@ def regions_of(within: Any) -> Segmentation | None:
 def limited(objects: Segmentation, regions: Segmentation | None) -> Segmentation:
     if regions is None:
         return objects
-    inside = coverage.share_inside(overlaps.find(lambda: objects, lambda: regions)) >= 0.5 - 1e-12
+    inside = coverage.share_inside(overlaps.find(objects, regions)) >= 0.5 - 1e-12
     kept = objects.take(np.flatnonzero(inside))
     kept.format += f", {len(kept):,} of {len(objects):,} objects at least half within {regions.name}"
     return kept
@@ -192,21 +192,16 @@ def limited(objects: Segmentation, regions: Segmentation | None) -> Segmentation
 
 def run(reference: Any, prediction: Any, within: Any, settings: Settings) -> Comparison:
     """`compare`, in the current runtime and without issuing warnings."""
-    regions, sizes = regions_of(within), {}
-
-    def side(source: Any, role: str, choices: Choices, transform: Transform | None) -> Segmentation:
-        objects = load(source, role, choices, transform)
-        sizes[role] = objects.mask and objects.mask.size
-        return limited(objects, regions)
-
-    found = overlaps.find(
-        lambda: side(reference, "the reference", settings.choices[0], None),
-        lambda: side(prediction, "the prediction", settings.choices[1], settings.transform),
-    )
-    ours, theirs = sizes["the reference"], sizes["the prediction"]
-    if ours and theirs and ours != theirs and settings.transform is None:
+    regions = regions_of(within)
+    sides = [
+        (reference, "the reference", settings.choices[0], None),
+        (prediction, "the prediction", settings.choices[1], settings.transform),
+    ]
+    first, second = flow.map(lambda side: load(*side), sides, name="read")
+    if first.mask and second.mask and first.mask.size != second.mask.size and settings.transform is None:
+        ours, theirs = first.mask.size, second.mask.size
         raise InputError(
-            f"{found.first.name} is {ours[1]} by {ours[0]} pixels, but {found.second.name} is {theirs[1]} by "
+            f"{first.name} is {ours[1]} by {ours[0]} pixels, but {second.name} is {theirs[1]} by "
             f"{theirs[0]}. Bring them together with --scale or --offset (0,0 if they share their corner)"
         )
-    return Comparison(found, settings)
+    return Comparison(overlaps.find(limited(first, regions), limited(second, regions)), settings)

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from biolanes import InputError, InputWarning, flow
 from biolanes.files import input_name
 from biolanes.pathology import shapes as geometry
 from biolanes.pathology.choices import Choices, ask, checked
-from biolanes.pathology.formats.opening import is_path, open_source
+from biolanes.pathology.formats.opening import is_path, is_small, open_source
 from biolanes.pathology.formats.source import Batch, Source
 from biolanes.pathology.kernels.json_records import CELL, DETECTION, HAS_NUCLEUS, REGION
 from biolanes.pathology.kernels.layout import Rings, Shapes
@@ -66,10 +67,19 @@ def read(
         scale, offset: Coordinates are multiplied by the one, and the other is then added. Each may be an (x, y) pair.
         choices: `outline`, `objects`, `mask`, `z_plane`, `vertices` and `parts`, where the file leaves them open.
     """
-    with flow.Runtime(threads):
+    with runtime_for([source], threads):
         segmentation = load(source, "the segmentation", checked(choices), transform_of(scale, offset))
     warn(segmentation.warnings)
     return segmentation
+
+
+@contextmanager
+def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto") -> Iterator[None]:
+    """Small sources get one thread: their time goes to the interpreter, and queueing for that would double it."""
+    with flow.Runtime(threads, device) as runtime:
+        alone = runtime.threads > 1 and not runtime.has_devices and all(map(is_small, sources))
+        with flow.Runtime(1) if alone else nullcontext():
+            yield
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -107,9 +107,21 @@ def covered_pixels(contours: Rings) -> Rings:
         room = int(starts[-1]) + 1
 
 
+def _by_rows(pixels: NDArray[Any]) -> NDArray[Any]:
+    """As kernels take them. One that is stored by columns, as MATLAB's are, is turned a few columns at a time."""
+    dtype = pixels.dtype.newbyteorder("=")
+    if abs(pixels.strides[1]) <= abs(pixels.strides[0]):
+        return np.ascontiguousarray(pixels, dtype)
+    turned = np.empty(pixels.shape, dtype)
+    for left in range(0, pixels.shape[1], 64):
+        # The padded copy keeps the columns from falling into the same few sets of the cache.
+        turned[:, left : left + 64] = np.pad(pixels[:, left : left + 64].T, ((0, 0), (0, 8))).T[:-8]
+    return turned
+
+
 def _runs_of(load: Callable[[], Tile]) -> tuple[int, _Found]:
     top, left, pixels = load()
-    pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+    pixels = _by_rows(pixels)
     bits, room = pixels.view(f"u{pixels.itemsize}"), pixels.size // 32 + 1
     while True:
         runs, values, used = _blank_runs(room), np.empty(room, bits.dtype), np.zeros(1, np.int64)
@@ -178,8 +190,6 @@ def _pieces(runs: Runs, size: tuple[int, int]) -> tuple[Mask, NDArray[np.int32]]
 
 def segment(name: str, image: Image, kind: str | None) -> Segmentation:
     """The objects of a mask whose values number `kind`: "objects", "classes", or None if that is not known."""
-    if max(image.size) >= 2**31:
-        raise InputError(f"{name}: a mask's sides must be under 2^31 pixels")
     labels, runs = _numbered(name, _read_runs(image))
     if kind == "classes" or (kind is None and 0 < len(labels) <= MOST_CLASSES):
         pieces, owners = _pieces(runs, image.size)

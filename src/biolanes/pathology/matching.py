@@ -42,7 +42,11 @@ def most(pairs: NDArray[np.int32], merits: NDArray[np.float64]) -> NDArray[np.in
     return heaviest(pairs, merits + len(pairs))
 
 
+def passing(ious: NDArray[np.float64], threshold: float) -> NDArray[np.int64]:
+    return (ious > threshold + _ROUNDING).nonzero()[0]
+
+
 def above(pairs: NDArray[np.int32], ious: NDArray[np.float64], threshold: float) -> NDArray[np.int64]:
     """The best matching among the pairs whose IoU is above the threshold."""
-    good = np.flatnonzero(ious > threshold + _ROUNDING)
+    good = passing(ious, threshold)
     return good[most(pairs.take(good, axis=0), ious[good])]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from biolanes import InputError, flow
 from biolanes.pathology.kernels import areas as kernels
 from biolanes.pathology.kernels.edge_sum import TABLE_ROWS
-from biolanes.pathology.kernels.layout import INDEXED, MOST_ROWS, PADDING, ROW_BITS, SMOOTH, Shapes
+from biolanes.pathology.kernels.layout import MOST_ROWS, PADDING, ROW_BITS, SHORT, SMOOTH, Shapes
 
 METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
 
@@ -28,10 +28,10 @@ class Plan(NamedTuple):
 def plan(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> Plan:
     if method != "auto":
         return _forced(a, b, pairs, method)
-    chosen, longest = np.empty(len(pairs), np.uint8), np.zeros(len(METHODS), np.int64)
+    chosen, longest = np.empty(len(pairs), np.uint8), np.array([-1] * len(METHODS))
     kernels.choose_methods(len(pairs), a, b, pairs, chosen, longest)
-    present = [number for number in METHODS.values() if (chosen == number).any()]
-    return Plan(pairs, [Group(number, np.flatnonzero(chosen == number), int(longest[number])) for number in present])
+    present = [(number, most) for number, most in enumerate(longest.tolist()) if most >= 0]
+    return Plan(pairs, [Group(number, (chosen == number).nonzero()[0], most) for number, most in present])
 
 
 def plan_edges(shapes: Shapes, pairs: NDArray[np.int32]) -> Plan:
@@ -55,20 +55,19 @@ def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> Plan
 
 def run(a: Shapes, b: Shapes, planned: Plan) -> NDArray[np.float64]:
     """The area of each pair. In a portable step on a device, it is computed there."""
+    if not planned.groups:
+        return np.empty(0)
     out = flow.empty(len(planned.pairs), np.float64)
     arguments = flow.resident((a, b, planned.pairs))
     for method, chosen, longest in planned.groups:
-        # Rows that start on cache lines, and of few lengths. The edge index adds a vertex or two to a path at most.
-        length = -(-max(longest, INDEXED) // PADDING) * PADDING + PADDING + 8
-        table, near = (TABLE_ROWS, length), (4, length)
+        # Rows that start on cache lines, and of few lengths.
+        length = -(-max(longest, SHORT) // PADDING) * PADDING + PADDING + 8
         launches: dict[int, tuple[Any, ...]] = {
             kernels.BITMASK: (kernels.bitmask_areas,),
-            kernels.PIXELBOX: (kernels.pixelbox_areas, near, (kernels.STACK_DEPTH, 4), (2, 64)),
-            kernels.EDGES: (kernels.edge_areas, table, near),
-            kernels.INDEX: (kernels.indexed_areas, table, near),
+            kernels.PIXELBOX: (kernels.pixelbox_areas, (4, length), (kernels.STACK_DEPTH, 4), (2, 64)),
         }
-        kernel, *work = launches[method]
-        is_brief = longest <= INDEXED and flow.current_device() is None  # so sharing it out would only cost time
+        kernel, *work = launches.get(method, (kernels.edge_areas, (TABLE_ROWS, length), (4, SHORT + PADDING)))
+        is_brief = longest <= SHORT and flow.current_device() is None  # so sharing it out would only cost time
         launch: Any = kernel if is_brief else partial(flow.launch, kernel)
         launch(len(chosen), *arguments, flow.resident(chosen), out, *work)
     return flow.to_host(out)

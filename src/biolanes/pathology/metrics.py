@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.pathology import coverage, matching, shapes
+from biolanes.pathology import coverage, matching
+from biolanes.pathology.neighbours import Grid
 from biolanes.pathology.overlaps import Overlaps
 from biolanes.pathology.segmentation import UNCLASSIFIED, Segmentation
 
@@ -19,7 +20,7 @@ THRESHOLDS = tuple(step / 20 for step in range(2, 20))
 RADIUS = 12.0
 """For matching by centroids: 3 micrometres at the usual 40x."""
 
-_MATCHES_PER_STEP = 1 << 11
+_POINTS_PER_STEP = 1 << 14
 
 MEANINGS = {
     "jaccard": ("Jaccard", "area covered by both sets, over area covered by either"),
@@ -50,7 +51,9 @@ class Agreement:
 
     @cached_property
     def matches(self) -> NDArray[np.int64]:
-        """Rows of the pairs."""
+        """Rows of the pairs. Above a half, two can only compete where a set overlaps itself."""
+        if not len(self.overlaps.within_first.areas) + len(self.overlaps.within_second.areas):
+            return matching.passing(self.ious, 0.5)
         return matching.above(self.pairs, self.ious, 0.5)
 
     @cached_property
@@ -67,7 +70,7 @@ class Agreement:
 
 def _aggregated(agreement: Agreement, name: str, rows: NDArray[np.int64]) -> Totals:
     sides = agreement.reference, agreement.prediction
-    alone = sum(objects.areas.sum(where=agreement.outside(rows, side)) for side, objects in enumerate(sides))
+    alone = sum(objects.areas[agreement.outside(rows, side)].sum() for side, objects in enumerate(sides))
     return {(name, "shared"): agreement.shared[rows].sum(), (name, "union"): agreement.unions[rows].sum() + alone}
 
 
@@ -80,13 +83,8 @@ def _aji_plus(agreement: Agreement) -> Totals:
 
 
 def _covered(agreement: Agreement) -> Totals:
-    return dict(
-        zip(
-            ("reference_area", "prediction_area", "shared_area"),
-            coverage.covered_areas(agreement.overlaps),
-            strict=True,
-        )
-    )
+    areas = coverage.covered_areas(agreement.overlaps)
+    return dict(zip(("reference_area", "prediction_area", "shared_area"), areas, strict=True))
 
 
 def _panoptic(agreement: Agreement) -> Totals:
@@ -112,15 +110,16 @@ def _f1(agreement: Agreement) -> Totals:
 
 
 def _centroid(agreement: Agreement) -> Totals:
-    from scipy.spatial import KDTree
+    ours, radius = agreement.reference.centroids(), agreement.radius
+    grid = Grid(agreement.prediction.centroids(), radius)
 
-    trees = [
-        KDTree(objects.centroids(), balanced_tree=False) for objects in (agreement.reference, agreement.prediction)
-    ]
-    near = trees[0].sparse_distance_matrix(trees[1], agreement.radius, output_type="ndarray")
-    near = near[np.argsort(near["i"], kind="stable")]
-    pairs = np.column_stack([near["i"], near["j"]]).astype(np.int32)
-    return {"centroid_tp": len(matching.most(pairs, 1 - near["v"] / agreement.radius))}
+    def find_near(first: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+        i, j, distances = grid.near(ours[first : first + _POINTS_PER_STEP], radius)
+        return np.column_stack([i + first, j]).astype(np.int32), distances
+
+    blocks = flow.map(find_near, range(0, max(len(ours), 1), _POINTS_PER_STEP))
+    pairs, distances = map(np.concatenate, zip(*blocks, strict=True))
+    return {"centroid_tp": len(matching.most(pairs, 1 - distances / radius))}
 
 
 def class_names(objects: Segmentation) -> NDArray[np.object_]:
@@ -129,19 +128,21 @@ def class_names(objects: Segmentation) -> NDArray[np.object_]:
 
 def _classes(agreement: Agreement) -> Totals:
     """A confusion's key is the reference's class and the prediction's, with None for no match."""
-    ours, theirs = class_names(agreement.reference), class_names(agreement.prediction)
+    sides = class_names(agreement.reference).tolist(), class_names(agreement.prediction).tolist()
+    names = [None, *sorted({*sides[0], *sides[1]})]
+    code_of = {name: code for code, name in enumerate(names)}.__getitem__
+    ours, theirs = (np.fromiter(map(code_of, side), np.int64, len(side)) for side in sides)
     pairs, matches = agreement.pairs, agreement.matches
     alike = np.flatnonzero(ours[pairs[:, 0]] == theirs[pairs[:, 1]])
     alike = alike[matching.above(pairs[alike], agreement.ious[alike], 0.5)]
-    totals: Counter[Any] = Counter()
-    for name, iou in zip(ours[pairs[alike, 0]], agreement.ious[alike].tolist(), strict=True):
-        totals["class_tp", name] += 1
-        totals["class_iou", name] += iou
-    totals.update(
-        ("confusion", *names) for names in zip(ours[pairs[matches, 0]], theirs[pairs[matches, 1]], strict=True)
-    )
-    totals.update(("confusion", name, None) for name in ours[agreement.outside(matches, 0)])
-    totals.update(("confusion", None, name) for name in theirs[agreement.outside(matches, 1)])
+    counts, ious = (np.bincount(ours[pairs[alike, 0]], weights) for weights in (None, agreement.ious[alike]))
+    totals: Totals = {}
+    for code in np.flatnonzero(counts):
+        totals["class_tp", names[code]], totals["class_iou", names[code]] = counts[code], ious[code]
+    matched = ours[pairs[matches, 0]] << 32 | theirs[pairs[matches, 1]]
+    cells = np.concatenate([matched, ours[agreement.outside(matches, 0)] << 32, theirs[agreement.outside(matches, 1)]])
+    for cell, count in zip(*np.unique(cells, return_counts=True), strict=True):
+        totals["confusion", names[cell >> 32], names[cell & 0xFFFFFFFF]] = count
     return totals
 
 
@@ -154,20 +155,10 @@ def _splits(agreement: Agreement) -> Totals:
 
 
 def _hausdorff(agreement: Agreement) -> Totals:
-    from biolanes.pathology.kernels.distances import hausdorff
+    from biolanes.pathology.distances import hausdorff
 
-    matches, sides = agreement.pairs[agreement.matches], (agreement.reference.shapes, agreement.prediction.shapes)
-
-    def measure_distances(first: int) -> NDArray[np.float64]:
-        pairs = matches[first : first + _MATCHES_PER_STEP]
-        distances = np.empty((len(pairs), 2))
-        hausdorff(
-            len(pairs), *(shapes.as_drawn(shapes.take(sides[side], pairs[:, side])) for side in (0, 1)), distances
-        )
-        return distances.sum(axis=0)
-
-    sums = sum(flow.map(measure_distances, range(0, len(matches), _MATCHES_PER_STEP)), np.zeros(2))
-    return dict(zip(("hausdorff", "hd95"), sums, strict=True))
+    distances = hausdorff(agreement.reference.shapes, agreement.prediction.shapes, agreement.pairs[agreement.matches])
+    return dict(zip(("hausdorff", "hd95"), distances.sum(axis=0), strict=True))
 
 
 EXTRAS: dict[str, Callable[[Agreement], Totals]] = {
@@ -190,24 +181,20 @@ def extras_in(metrics: str | Iterable[str]) -> list[str]:
 
 
 def default_totals(agreement: Agreement) -> Totals:
-    return _added(flow.map(lambda count: count(agreement), (_covered, _aji_plus, _panoptic, _aji), name="score"))
+    return pooled(flow.map(lambda count: count(agreement), (_covered, _aji_plus, _panoptic, _aji), name="score"))
 
 
 def extra_totals(agreement: Agreement, extras: Iterable[str]) -> Totals:
-    return _added(EXTRAS[name](agreement) for name in extras)
+    return pooled(EXTRAS[name](agreement) for name in extras)
 
 
-def _added(parts: Iterable[Totals]) -> Totals:
+def pooled(parts: Iterable[Totals]) -> Totals:
+    """The sum of totals. That of several images is as if they lay side by side on one slide."""
     totals: Totals = {}
     for part in parts:
         for key, value in part.items():
             totals[key] = totals.get(key, 0) + (value.item() if isinstance(value, np.generic) else value)
     return totals
-
-
-def pooled(images: Iterable[Totals]) -> Totals:
-    """The totals of several images, as if they lay side by side on one slide."""
-    return _added(images)
 
 
 def _detection(tp: int, references: int, predictions: int) -> dict[str, Any]:

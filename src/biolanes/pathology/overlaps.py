@@ -1,13 +1,12 @@
-"""The pipeline from two sources to the pairs of objects that overlap, as a graph.
+"""The pipeline from two sets to the pairs of objects that overlap, as a graph.
 
-    parse (each side) -> index -> find pairs (each block) -> areas (each block, on CPU or GPU) -> aggregate
+    index -> find pairs (each block) -> areas (each block, on CPU or GPU) -> aggregate
 
-Both sides are parsed at once, each in blocks. The index needs them whole. From there on blocks flow independently, so
-finding pairs, computing areas and collecting them overlap. Two masks need no outlines: their runs are counted instead.
+The index needs both sets whole. From there on blocks flow independently, so finding pairs, computing areas and
+collecting them overlap. Two masks need no outlines: their runs are counted instead.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +31,9 @@ class Pairs(NamedTuple):
 
     objects: NDArray[np.int32]  # (n, 2)
     areas: NDArray[np.float64]
+
+
+_NO_PAIRS = Pairs(np.empty((0, 2), np.int32), np.empty(0))
 
 
 class Overlaps(NamedTuple):
@@ -96,8 +98,7 @@ def _find_pairs(index: _Index, block: int, first: Segmentation, second: Segmenta
 
 
 def _joined(parts: list[Pairs]) -> Pairs:
-    objects = np.concatenate([np.empty((0, 2), np.int32), *(part.objects for part in parts)])
-    return Pairs(objects, np.concatenate([np.empty(0), *(part.areas for part in parts)]))
+    return parts[0] if len(parts) == 1 else Pairs(*map(np.concatenate, zip(_NO_PAIRS, *parts, strict=True)))
 
 
 def _grouped(parts: list[Pairs], objects: int) -> Pairs:
@@ -110,7 +111,6 @@ def _grouped(parts: list[Pairs], objects: int) -> Pairs:
 
 
 GRAPH = flow.Graph("compare")
-_source = GRAPH.items("source", readers=1)
 _objects = GRAPH.items("objects")
 _index = GRAPH.items("index")
 _plans = GRAPH.items("plans", readers=1)
@@ -118,30 +118,14 @@ _found = GRAPH.items("overlaps of a block", readers=1)
 _result = GRAPH.items("overlaps")
 
 
-@GRAPH.step(reads=lambda side: _source[side], writes=lambda side: _objects[side])
-def parse(side: int, load: Callable[[], Segmentation]) -> Segmentation:
-    return load()
-
-
 @GRAPH.step(reads=lambda _: [_objects[0], _objects[1]], writes=lambda _: _index[0], emits=True)
-def index(_: int, first: Segmentation, second: Segmentation) -> _Index | None:
-    if first.mask is not None and second.mask is not None:
-        count_pixels.emit([0])
-        aggregate.emit([1])
-        return None
+def index(_: int, first: Segmentation, second: Segmentation) -> _Index:
     built = _build_index(first.shapes.boxes, second.shapes.boxes)
     blocks = range(-(-len(built.entries) // ENTRIES_PER_BLOCK))
     find_pairs.emit(blocks)
     areas.emit(blocks)
     aggregate.emit([len(blocks)])
     return built
-
-
-@GRAPH.step(reads=lambda _: [_objects[0], _objects[1]], writes=lambda block: _found[block])
-def count_pixels(_: int, first: Any, second: Any) -> list[Pairs]:
-    from biolanes.pathology.masks import shared_pixels
-
-    return [_joined([]), Pairs(*shared_pixels(first.mask, second.mask)), _joined([])]
 
 
 @GRAPH.step(reads=lambda _: [_index[0], _objects[0], _objects[1]], writes=lambda block: _plans[block])
@@ -171,6 +155,11 @@ def aggregate(_: int, first: Segmentation, second: Segmentation, *blocks: list[P
     return Overlaps(first, second, _joined(within_first), _grouped(between, len(first)), _joined(within_second))
 
 
-def find(first: Callable[[], Segmentation], second: Callable[[], Segmentation]) -> Overlaps:
-    """Runs the pipeline, in the current runtime, on what the two functions load."""
-    return GRAPH.run({_source[0]: first, _source[1]: second}, {parse: (0, 1), index: (0,)}, [_result[0]])[0]
+def find(first: Segmentation, second: Segmentation) -> Overlaps:
+    """Runs the pipeline in the current runtime."""
+    if first.mask is not None and second.mask is not None:
+        from biolanes.pathology.masks import shared_pixels
+
+        between = _grouped([Pairs(*shared_pixels(first.mask, second.mask))], len(first))
+        return Overlaps(first, second, _NO_PAIRS, between, _NO_PAIRS)
+    return GRAPH.run({_objects[0]: first, _objects[1]: second}, {index: (0,)}, [_result[0]])[0]

@@ -92,15 +92,11 @@ def _histogram(agreement: Agreement) -> report.Picture:
     best, matched = np.zeros(len(agreement.reference)), ~agreement.outside(agreement.matches, 0)
     best[agreement.pairs[agreement.best, 0]] = agreement.ious[agreement.best]
     with report.plot() as plot:
-        plot.axes.hist(
-            [best[matched], best[~matched]],
-            np.linspace(0, 1, 41),
-            stacked=True,
-            color=[report.GREEN, report.BLUE],
-            label=["matched", "missed"],
-        )
+        (lower, edges), (both, _) = np.histogram(best[matched], 40, (0, 1)), np.histogram(best, 40, (0, 1))
+        plot.axes.stairs(lower, edges, fill=True, color=report.GREEN, label="matched")
+        plot.axes.stairs(both, edges, baseline=lower, fill=True, color=report.BLUE, label="missed")
         plot.axes.set(xlim=(0, 1), xlabel="IoU with the best prediction", ylabel="Reference objects")
-        plot.axes.legend()
+        plot.axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         return plot.picture("How well each reference object is outlined. One that nothing overlaps is at 0.")
 
 
@@ -193,5 +189,7 @@ def _tile(agreement: Agreement, number: int, window: tuple[float, float, float])
                 plot.axes.add_artist(PathPatch(path, facecolor=fill, edgecolor=colour, linewidth=0.7))
         plot.axes.set(xlim=(left, left + side), ylim=(top + side, top), aspect="equal", xticks=[], yticks=[])
         plot.axes.spines[:].set_visible(True)
+        plot.figure.set_layout_engine(None)  # there are no labels to make room for, and it would draw everything twice
+        plot.axes.set_position((0.01, 0.01, 0.98, 0.98))
         where = f"x = {left + side / 2:,.6g}, y = {top + side / 2:,.6g}"
         return plot.picture(f"{number}. Around {where}: {counts[0]:,} missed, {counts[1]:,} extra.", pixels=True)

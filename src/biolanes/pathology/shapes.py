@@ -7,16 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.pathology import methods
-from biolanes.pathology.kernels import packing, sweep
+from biolanes.pathology.kernels import packing, sweep, tiles
 from biolanes.pathology.kernels import prepare as kernels
-from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, MOST_ROWS, PADDING, SMOOTH, Rings, Shapes
+from biolanes.pathology.kernels.layout import LONG, MOST_ROWS, PADDING, SMOOTH, Rings, Shapes
 
 MOST_VERTICES = 2**31 - 1 - PADDING
 MOST_PIECES = 20_000_000
 """Of one outline that crosses itself, or of one object's overlaps within its own set."""
 
 _PER_OBJECT = ("packed", "paths", "drawn", "boxes", "areas", "first_rows")
-_NO_INDEX, _NO_LEVELS = np.empty((0, 4)), np.empty(0, np.int64)
 
 
 class OutlineError(ValueError):
@@ -35,7 +34,7 @@ class Prepared(NamedTuple):
 def starts_of(lengths: Any) -> NDArray[np.int64]:
     """Where each of some consecutive ranges starts, and where the last ends."""
     starts = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=starts[1:])
+    np.add.accumulate(lengths, out=starts[1:], dtype=np.int64)
     return starts
 
 
@@ -62,7 +61,7 @@ def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
     """From a list, for each object, of its rings: an (n, 2) array, and whether it is a hole."""
     objects = list(objects)
     rings = [ring for parts in objects for ring in parts]
-    x, y = np.concatenate([np.empty((0, 2)), *(points for points, _ in rings)]).T.copy()
+    x, y = split_points(np.concatenate([np.empty((0, 2)), *(points for points, _ in rings)]))
     holes = np.array([hole for _, hole in rings], bool)
     return Rings(x, y, starts_of([len(points) for points, _ in rings]), holes, starts_of(list(map(len, objects))))
 
@@ -86,20 +85,8 @@ def _blank(objects: int, vertices: int, rows: int) -> Shapes:
     paths = np.empty((objects, 2), np.int32)
     x, y, masks = np.empty(vertices + PADDING), np.empty(vertices + PADDING), np.empty(rows + PADDING, np.uint64)
     boxes, areas, first_rows = np.empty((objects, 4)), np.empty(objects), np.empty(objects, np.int32)
-    return Shapes(
-        x,
-        y,
-        np.empty(PADDING, np.uint32),
-        np.zeros(objects, bool),
-        paths,
-        paths,
-        boxes,
-        areas,
-        first_rows,
-        masks,
-        _NO_INDEX,
-        _NO_LEVELS,
-    )
+    codes, packed = np.empty(PADDING, np.uint32), np.zeros(objects, bool)
+    return Shapes(x, y, codes, packed, paths, paths, boxes, areas, first_rows, masks)
 
 
 def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
@@ -113,11 +100,12 @@ def prepare(rings: Rings) -> Prepared:
     shapes = _blank(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
     verdicts, used = np.empty(count, np.uint8), np.zeros(2, np.int64)
     kernels.prepare(count, rings, shapes, verdicts, used)
-    shapes = with_index(_trimmed(shapes, *used))
-    if not verdicts.any():
-        return Prepared(shapes, 0)
-    if verdicts.max() == kernels.OUT_OF_RANGE:
+    shapes = _trimmed(shapes, *used)
+    if (worst := verdicts.max(initial=0)) == kernels.OUT_OF_RANGE:
         raise out_of_range(rings, int(verdicts.argmax()), kernels.FARTHEST)
+    shapes = _tiled(shapes) if vertices > LONG else shapes
+    if worst == kernels.SIMPLE:
+        return Prepared(shapes, 0)
 
     # The edge-pair sum of a path with itself integrates the square of its winding number, and the area integrates the
     # number itself. They are equal only if it is 0 or 1 throughout.
@@ -148,22 +136,22 @@ def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
     paths[crossing] = filled.paths + used
     shapes.areas[crossing], shapes.first_rows[crossing] = filled.areas, SMOOTH
     x, y = np.concatenate([shapes.x[:used], filled.x]), np.concatenate([shapes.y[:used], filled.y])
-    return with_index(shapes._replace(x=x, y=y, paths=paths))
+    return shapes._replace(x=x, y=y, paths=paths)
 
 
 def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool) -> Shapes:
     """The part of each shape that some `others` cover, or that they don't. Each has `counts` of the `members`."""
     cuts = sweep.Cuts(shapes, others, members.astype(np.int32), starts_of(counts), covered)
     lengths = np.diff(shapes.paths)
-    near = (2, int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0))) + PADDING)
-    room, vertices = 2 * near[1] + 1024, 3 * int(lengths.sum())
+    longest = int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0)))
+    room, vertices = 2 * longest + 1024, 3 * int(lengths.sum())
     while True:
         out, state = _blank(len(counts), vertices + 3 * room, 0), np.zeros(2, np.int64)
         out.paths[:] = -1
         work = (room, sweep.EDGE_COLUMNS), (room, sweep.PIECE_COLUMNS), room, (2, room)
-        sweep.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, near, *work)
+        sweep.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, *work)
         if not state[1]:
-            return with_index(_trimmed(out, state[0], 0))
+            return _trimmed(out, state[0], 0)
         if state[1] > MOST_PIECES:
             raise OutlineError(int(out.paths[:, 0].argmin()), "its edges cross too often, millions of times")
         room, vertices = max(room, 2 * int(state[1])), 2 * vertices
@@ -174,21 +162,26 @@ def uncrossed(shapes: Shapes) -> Shapes:
     return fill(shapes, shapes, np.empty(0, np.int32), np.zeros(len(shapes.areas), np.int64), covered=False)
 
 
-def with_index(shapes: Shapes) -> Shapes:
-    """The shapes with an edge index for their long paths."""
+def _tiled(shapes: Shapes) -> Shapes:
+    """The shapes with their long paths cut into tiles."""
     lengths = shapes.paths[:, 1] - shapes.paths[:, 0]
-    long = np.flatnonzero(lengths > INDEXED)
-    if not len(long):
-        return shapes._replace(run_boxes=_NO_INDEX, levels=_NO_LEVELS)
-    depth = (int(lengths.max()).bit_length() - 1) // FAN_BITS
-    levels = starts_of([len(shapes.x) >> (FAN_BITS * (level + 1)) for level in range(depth)])
-    shapes = shapes._replace(run_boxes=np.empty((levels[-1], 4)), levels=levels[:-1])
-    kernels.index_edges(len(long), shapes, long)
-    return shapes
+    if not len(long := np.flatnonzero(lengths > LONG)):
+        return shapes
+    used = np.array([len(shapes.x)])
+    if (room := len(shapes.x) + tiles.GROWTH * int(lengths[long].sum())) > MOST_VERTICES:
+        raise OutlineError(int(lengths.argmax()), "it has too many vertices, hundreds of millions")
+    x, y = np.empty((2, room + PADDING))
+    x[: used[0]], y[: used[0]] = shapes.x, shapes.y
+    shapes = shapes._replace(x=x, y=y, paths=shapes.paths.copy())
+    tiles.tile(len(long), shapes, long, used, (2, 2 * tiles.GROWTH * int(lengths.max()) + PADDING))
+    return shapes._replace(x=x[: used[0] + PADDING], y=y[: used[0] + PADDING])
 
 
 def take(shapes: Shapes, objects: Any) -> Shapes:
     """Some of the shapes. They share their vertices with the others."""
+    if isinstance(objects, np.ndarray):  # `take` is several times quicker than indexing, for rows
+        objects = objects.nonzero()[0] if objects.dtype == bool else objects
+        return shapes._replace(**{name: getattr(shapes, name).take(objects, axis=0) for name in _PER_OBJECT})
     return shapes._replace(**{name: getattr(shapes, name)[objects] for name in _PER_OBJECT})
 
 
@@ -260,4 +253,4 @@ class Store:
     def joined(self) -> Shapes:
         objects, vertices, codes, rows = self._used
         whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
-        return with_index(take(whole, np.s_[:objects]))
+        return take(whole, np.s_[:objects])

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from biolanes import InputError, flow
@@ -10,7 +11,7 @@ from biolanes.files import FilePath, open_output
 from biolanes.pathology import comparison, metrics
 from biolanes.pathology.comparison import Scores, Settings
 from biolanes.pathology.formats.opening import is_folder, is_path
-from biolanes.pathology.loading import load, warn
+from biolanes.pathology.loading import load, runtime_for, warn
 
 if TYPE_CHECKING:
     import pyarrow
@@ -19,6 +20,7 @@ RANKED_BY = ("pq", "dq", "sq", "jaccard", "dice", "mean_pair_iou", "aji", "aji_p
 LARGE_BYTES = 1 << 25
 """Files above this size keep every core busy by themselves, so they are compared one at a time, which bounds memory."""
 
+_QUICK_SECONDS = 0.004
 _SUFFIXES = re.compile(
     r"\.(geojsonl?|ndjson|jsonl?|anot|xml|(geo)?parquet|pq|feather|arrow|csv|tsv|txt|wkt|zip|roi|png|npy|(ome\.)?"
     r"(tiff?|btf|zarr))(\.(gz|bz2|xz|zst))?$",
@@ -131,6 +133,20 @@ def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
     return found, others
 
 
+def _each_small(compare: Callable[[Any], Any], images: Iterator[Any]) -> Iterator[Any]:
+    """Quick images keep the interpreter busy, so threads would only queue for it. Slow ones are shared out."""
+    slow = 0
+    for image in images:
+        started = time.process_time()
+        with runtime_for(image[:2], None):
+            outcome = compare(image)
+        slow = slow + 1 if time.process_time() - started > _QUICK_SECONDS else 0
+        yield outcome
+        if slow == 3:
+            break
+    yield from flow.map(compare, images)
+
+
 def _study(
     reference: FilePath, prediction: FilePath, within: Any, settings: Settings, pairs: bool, coarse: bool
 ) -> Study:
@@ -165,7 +181,7 @@ def _study(
 
             results = compare_slides(list(map(sources, keys)), settings, pairs)
         else:
-            results = (map if large else flow.map)(compare_image, map(sources, keys))
+            results = (map if large else _each_small)(compare_image, map(sources, keys))
         for key, outcome in zip(keys, results, strict=True):
             if isinstance(outcome, str):
                 failures.append(outcome)

@@ -80,5 +80,5 @@ def consensus(
 
 def _matches(sets: list[Segmentation], starts: NDArray[np.int64], a: int, b: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """The matches between two of the sets, numbered through all sets, and their IoUs."""
-    agreement = metrics.Agreement(overlaps.find(lambda: sets[a], lambda: sets[b]), metrics.RADIUS)
+    agreement = metrics.Agreement(overlaps.find(sets[a], sets[b]), metrics.RADIUS)
     return agreement.pairs[agreement.matches] + starts[[a, b]], agreement.ious[agreement.matches]

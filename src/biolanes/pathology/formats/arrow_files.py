@@ -8,11 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from biolanes import InputError
-from biolanes.pathology.formats import columns
-from biolanes.pathology.formats.source import Batch, Source
+from biolanes import InputError, flow
+from biolanes.pathology.formats import columns, planes, vertex_tables
+from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, Source
 
 _BATCH_BYTES = 1 << 21
+_VERTICES_PER_BATCH = 1 << 17
 
 
 @contextmanager
@@ -49,10 +50,10 @@ class _Parquet:
     def table(self, names: list[str]) -> Any:
         return self.file.read(names, use_threads=False)
 
-    def batches(self, names: list[str]) -> Iterator[Any]:
+    def batches(self, names: list[str], most: int) -> Iterator[Any]:
         size = self.file.metadata.row_group(0).total_byte_size if self.rows else 0
         rows = _BATCH_BYTES * self.file.metadata.row_group(0).num_rows // size if size else 0
-        return self.file.iter_batches(min(max(rows, 1024), 1 << 14), columns=names, use_threads=False)
+        return self.file.iter_batches(min(max(rows, 16), most), columns=names, use_threads=False)
 
 
 class _Feather:
@@ -65,12 +66,14 @@ class _Feather:
         return pa.ipc.open_file(self.file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
 
     def table(self, names: list[str]) -> Any:
-        return self._reader(names).read_all()
+        table = self._reader(names).read_all()
+        table.validate(full=True)
+        return table
 
-    def batches(self, names: list[str]) -> Iterator[Any]:
+    def batches(self, names: list[str], most: int) -> Iterator[Any]:
         reader = self._reader(names)
         for number in range(reader.num_record_batches):
-            yield from pa.Table.from_batches([reader.get_batch(number)]).to_batches(columns.OBJECTS_PER_BATCH)
+            yield from pa.Table.from_batches([reader.get_batch(number)]).to_batches(most)
 
 
 def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) -> Source:
@@ -80,21 +83,31 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
         stored = _Parquet(opened) if is_parquet else _Feather(opened)
         geometry, encoding = _geometry_column(stored.schema)
         labels = columns.among(stored.schema.names, columns.IDS, columns.CLASSES)
-        if geometry is None:
-            if not (found := columns.vertex_axes(stored.schema.names)):
-                present = ", ".join(stored.schema.names)
-                raise InputError(f"{name}: no column holds geometries or vertices. Its columns are {present}")
-            keys = columns.among(stored.schema.names, columns.CLASSES, *columns.VERTEX_KEYS)
-            return columns.from_vertices(name, stored.table([*found[0], *keys]), *found)
-        if depths := columns.among(stored.schema.names, ["zindex"]):
-            return columns.from_planes(name, stored.table([geometry, *depths, *labels]), geometry, z_plane)
+        if geometry is None and not (layout := vertex_tables.layout_of(name, stored.schema.names)):
+            present = ", ".join(stored.schema.names)
+            raise InputError(f"{name}: no column holds geometries or vertices. Its columns are {present}")
+
+    def parts(names: list[str], most: int = OBJECTS_PER_BATCH) -> Iterator[Any]:
+        with _decoding(name):
+            for rows in stored.batches(names, most):
+                rows.validate(full=True)  # kernels trust its offsets
+                yield rows
+
+    if geometry is None:
+        assert layout
+        with _decoding(name):
+            return vertex_tables.read(
+                layout, flow.map(partial(vertex_tables.stretches_of, layout), parts(layout.wanted, _VERTICES_PER_BATCH))
+            )
+    if depths := columns.among(stored.schema.names, columns.DEPTHS):
+        with _decoding(name):
+            return planes.read(name, stored.table(depths)[0], parts([geometry, *labels]), geometry, z_plane)
 
     def batches() -> Iterator[Callable[[], Batch]]:
         done = 0
-        with _decoding(name):
-            for rows in stored.batches([geometry, *columns.among(stored.schema.names, columns.OBJECT_TYPES)]):
-                done += len(rows)
-                yield partial(columns.geometry_batch, rows, geometry, encoding, stored.rows and done / stored.rows)
+        for rows in parts([geometry, *columns.among(stored.schema.names, columns.OBJECT_TYPES)]):
+            done += len(rows)
+            yield partial(columns.geometry_batch, rows, geometry, encoding, stored.rows and done / stored.rows)
 
     def names(_: list[Any]) -> tuple[Any, Any]:
         with _decoding(name):

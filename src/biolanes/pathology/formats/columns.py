@@ -4,39 +4,31 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from biolanes import InputError
-from biolanes.pathology.choices import ask
-from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings
+from biolanes.pathology.formats.source import FAULTS, Batch, blank_rings, padded
 from biolanes.pathology.kernels import text as tx
 from biolanes.pathology.kernels import well_known
 from biolanes.pathology.kernels.json_records import CELL, DETECTION, REGION
 from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings, starts_of
+from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")
 IDS = ("entityid", "cell_id", "object_id", "id", "label", "__index_level_0__")
 CLASSES = ("classification", "class", "class_name", "cell_type", "group")
 OBJECT_TYPES = ("object_type",)
-VERTEX_FORMATS = {
-    ("vertex_x", "vertex_y"): "Xenium table",
-    ("x_global_px", "y_global_px"): "CosMx table (global pixels)",
-    ("x", "y"): "table of vertices",
-}
-VERTEX_KEYS = (("fov",), ("cell_id", "object_id", "id", "label", "label_id"), ("label_id",))
-"""CosMx numbers cells within each field of view, and Xenium gives each nucleus of a cell its own label."""
+DEPTHS = ("zindex",)
 
-OBJECTS_PER_BATCH = 1 << 13
 TRAITS = {"cell": CELL, "detection": DETECTION, "annotation": REGION, "tile": REGION, "tmacore": REGION}
 
 
+@lru_cache(1024)
 def _plain(name: Any) -> str:
     return re.sub(r"(?<=[a-z])[ _-](?=[a-z])", "", str(name).strip().lower())
 
@@ -52,21 +44,32 @@ def among(names: Sequence[str], *choices: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(name for wanted in choices if (name := find(names, wanted))))
 
 
-def _buffer(array: Any, number: int, dtype: Any, count: int) -> NDArray[Any]:
+def buffer(array: Any, number: int, dtype: Any, count: int) -> NDArray[Any]:
     """Part of an array's memory. `to_numpy` would import pandas, which takes longer than many files do."""
     return np.frombuffer(array.buffers()[number] or bytes(8), dtype)[array.offset : array.offset + count]
 
 
+def indices(places: NDArray[np.int64]) -> Any:
+    """An Arrow array for `take`. `pyarrow.array` would import pandas too."""
+    return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
+
+
+def stacked(parts: list[Any]) -> Any:
+    """One table, from tables or from batches of rows."""
+    return pa.concat_tables(part if isinstance(part, pa.Table) else pa.Table.from_batches([part]) for part in parts)
+
+
 def _offsets(array: Any) -> NDArray[np.int64]:
     large = str(array.type).startswith("large")
-    return _buffer(array, 1, np.int64 if large else np.int32, len(array) + 1).astype(np.int64)
+    return buffer(array, 1, np.int64 if large else np.int32, len(array) + 1).astype(np.int64)
 
 
 def contiguous(column: Any) -> Any:
     """One plain array, without an extension type or a dictionary."""
     array = column
     if isinstance(column, pa.ChunkedArray):
-        array = column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+        chunks = column.chunks or [pa.nulls(0, column.type)]
+        array = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
     return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
 
@@ -78,7 +81,7 @@ def numbers(column: Any) -> NDArray[np.float64]:
         array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
     except pa.ArrowException:
         return np.array([_number(value) for value in array.to_pylist()])
-    return _buffer(array.fill_null(np.nan) if array.null_count else array, 1, np.float64, len(array))
+    return buffer(array.fill_null(np.nan) if array.null_count else array, 1, np.float64, len(array))
 
 
 def _number(value: Any) -> float:
@@ -88,22 +91,43 @@ def _number(value: Any) -> float:
         return np.nan
 
 
+def _is_nested(array: Any) -> bool:
+    return pa.types.is_list(array.type) or pa.types.is_large_list(array.type)
+
+
+def _bytes_of(array: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The content of an array of strings or of bytes, and where each row starts in it."""
+    array = array.cast(pa.large_binary()) if str(array.type).endswith("_view") else array
+    offsets = _offsets(array)
+    return np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def digests(column: Any) -> NDArray[np.uint64]:
+    """A hash of each row's geometry."""
+    array = contiguous(column)
+    if "string" in str(array.type) or "binary" in str(array.type):
+        data, offsets = _bytes_of(array)
+    else:
+        rings = geometry_rings(array)
+        data = np.column_stack([rings.x, rings.y]).view(np.uint8).ravel()
+        offsets = 16 * rings.ring_starts[rings.object_starts]
+    out = np.empty(len(array), np.uint64)
+    well_known.digest(len(out), data, offsets, out)
+    return out
+
+
 def geometry_rings(column: Any, encoding: str = "") -> Rings:
     """From well-known binary or text, or from GeoArrow's nested lists."""
     array = contiguous(column)
-    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+    if _is_nested(array):
         return _nested_rings(array, encoding)
-    if str(array.type).endswith("_view"):
-        array = array.cast(pa.large_binary() if "binary" in str(array.type) else pa.large_string())
-    is_text = str(array.type).endswith("string")
-    if not is_text and not str(array.type).endswith("binary"):  # GeoArrow's points, or nothing but nulls
+    is_text = "string" in str(array.type)
+    if not is_text and "binary" not in str(array.type):  # GeoArrow's points, or nothing but nulls
         return _without_rings(len(array))
-    offsets = _offsets(array)
-    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
-    offsets -= offsets[0]
+    data, offsets = _bytes_of(array)
     rings, state = blank_rings(len(data) // (3 if is_text else 16), len(array)), np.zeros(4, np.int64)
     if is_text:
-        well_known.parse_text(len(array), np.append(data, np.zeros(tx.TEXT_PADDING, np.uint8)), offsets, rings, state)
+        well_known.parse_text(len(array), padded(data.data), offsets, rings, state)
     else:
         well_known.parse_binary(len(array), data, offsets, rings, state)
     if state[tx.FAULT]:
@@ -117,7 +141,7 @@ def _without_rings(objects: int) -> Rings:
 
 def _nested_rings(array: Any, encoding: str) -> Rings:
     count, levels = len(array), []
-    while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+    while _is_nested(array):
         offsets = _offsets(array)
         levels.append(offsets - offsets[0])
         array = array.values[offsets[0] : offsets[-1]]
@@ -136,15 +160,19 @@ def listed_numbers(column: Any, separator: str) -> tuple[NDArray[np.float64], ND
     """The numbers of strings such as "[1:2:3]", and where each string's start."""
     import pyarrow.compute as pc
 
-    lists = pc.split_pattern(pc.utf8_trim(contiguous(column).cast(pa.string()), "[] "), separator)
-    return numbers(lists.values), _offsets(lists)
+    # The space after each row keeps its last number apart from the next row's first.
+    data, offsets = _bytes_of(pc.binary_replace_slice(contiguous(column), 2**31 - 1, 2**31 - 1, " "))
+    text = padded(data.data)
+    values, starts = np.empty(len(text)), np.zeros(len(offsets), np.int64)
+    tx.parse_list(len(offsets) - 1, text, offsets, ord(separator), values, starts)
+    return values[: starts[-1]], starts
 
 
 def traits(column: Any) -> NDArray[np.uint8]:
     """From a column of QuPath's object types."""
     coded = contiguous(column).cast(pa.string()).fill_null("").dictionary_encode()
     table = np.array([TRAITS.get(value.lower(), 0) for value in coded.dictionary.to_pylist()], np.uint8)
-    return table[_buffer(coded.indices, 1, np.int32, len(coded))]
+    return table[buffer(coded.indices, 1, np.int32, len(coded))]
 
 
 def class_name(value: Any) -> Any:
@@ -167,73 +195,8 @@ def names_in(table: Any) -> tuple[list[Any] | None, list[Any] | None]:
     )
 
 
-def _one_plane(name: str, table: Any, geometry: str, z_plane: int | None) -> tuple[Any, str]:
-    """The rows of one of MERSCOPE's z planes, and how to say which."""
-    depths = numbers(table[find(table.column_names, ["zindex"])])
-    if not (whole := depths == np.floor(depths)).all():
-        raise InputError(f"{name}: object {whole.argmin() + 1:,}: its ZIndex is not a whole number")
-    planes = np.unique(depths).astype(int).tolist()
-    if z_plane in planes:
-        return table.filter(depths == z_plane), f"z plane {z_plane}"
-    if z_plane is None:
-        # Most runs segment one plane and copy it to the others, which leaves nothing to choose.
-        keys = [geometry, *filter(None, [find(table.column_names, ["entityid"])])]
-        plain = pa.table({key: contiguous(table[key]) for key in keys})
-        layers = [plain.filter(depths == plane).sort_by(keys[-1]) for plane in planes]
-        if all(layer.equals(layers[0]) for layer in layers):
-            return table.filter(depths == planes[0]), f"z plane {planes[0]}, since all {len(planes)} are the same"
-    raise InputError(f"{name}: choose among its z planes, {', '.join(map(str, planes))}, with {ask('z_plane', 'N')}")
-
-
-def from_planes(name: str, table: Any, geometry: str, z_plane: int | None) -> Source:
-    """From MERSCOPE's table, which has a row for each cell in each z plane."""
-    table, chosen = _one_plane(name, table, geometry, z_plane) if len(table) else (table, "empty")
-    batches = [partial(geometry_batch, rows, geometry, "", None) for rows in table.to_batches(OBJECTS_PER_BATCH)]
-    labels = table.drop_columns([geometry])
-    return Source(f"MERSCOPE table, {chosen}", batches, lambda _: names_in(labels))
-
-
-def from_vertices(name: str, table: Any, axes: tuple[str, str], format: str) -> Source:
-    """From a row for each vertex, in which the rows of an object share their key columns."""
-    import pyarrow.compute as pc
-
-    if not find(table.column_names, VERTEX_KEYS[1]):
-        raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(VERTEX_KEYS[1])}")
-    keys = among(table.column_names, *VERTEX_KEYS)
-    owners = np.zeros(len(table), np.int64)
-    for key in keys:
-        coded = pc.dictionary_encode(contiguous(table[key]), null_encoding="encode")
-        owners = owners * len(coded.dictionary) + _buffer(coded.indices, 1, np.int32, len(coded))
-    x, y = numbers(table[axes[0]]), numbers(table[axes[1]])
-    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    starts = np.append(firsts, len(owners))
-    if (np.diff(np.sort(owners[firsts])) == 0).any():  # objects' rows are mixed, but each keeps its order
-        order = np.argsort(owners, kind="stable")
-        starts = starts_of(np.unique(owners, return_counts=True)[1])
-        x, y, firsts = x[order], y[order], order[starts[:-1]]
-
-    def batch(first: int) -> Batch:
-        own = starts[first : first + OBJECTS_PER_BATCH + 1]
-        rings = simple_rings(x[own[0] : own[-1]], y[own[0] : own[-1]], own - own[0])
-        return Batch(rings, fraction=own[-1] / starts[-1])
-
-    labels = table.drop_columns(list(axes))
-
-    def names(_: list[Any]) -> tuple[Any, Any]:
-        rows = labels.take(firsts)
-        parts = [rows[key].to_pylist() for key in keys]
-        ids = parts[0] if len(parts) == 1 else ["_".join(map(str, key)) for key in zip(*parts, strict=True)]
-        return ids, names_in(rows)[1]
-
-    return Source(format, [partial(batch, first) for first in range(0, len(firsts), OBJECTS_PER_BATCH)], names)
-
-
-def vertex_axes(names: Sequence[str]) -> tuple[tuple[str, str], str] | None:
-    """The columns of x and y, and the format that has them."""
-    for wanted, format in VERTEX_FORMATS.items():
-        if (x := find(names, wanted[:1])) and (y := find(names, wanted[1:])):
-            return (x, y), format
-    return None
+def names_of_batches(batches: list[Any]) -> tuple[list[Any] | None, list[Any] | None]:
+    return names_in(stacked(batches))
 
 
 def geometry_batch(rows: Any, geometry: str, encoding: str, fraction: float | None, names: Any = None) -> Batch:

@@ -1,9 +1,13 @@
 """Label masks: arrays, npy, PNG, TIFF and OME-Zarr. All but PNG are read a tile at a time."""
 
+import io
 import math
-from collections.abc import Callable, Iterator, Sequence
+import struct
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import product
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -15,7 +19,12 @@ from biolanes.pathology.masks import Image, Tile
 
 TILE_PIXELS = 1 << 22
 """About how many pixels a step takes on."""
-MOST_PNG_PIXELS = 1 << 31
+MOST_PIXELS = 1 << 38
+MOST_PIECE_PIXELS = 1 << 31
+"""Of what has to be decoded at once: a PNG, or one tile, strip or chunk."""
+
+_GREY, _PALETTE = 0, 3  # among PNG's types of colour
+_DEFLATE_RATIO = 1032  # the most that it can compress
 
 
 @contextmanager
@@ -40,9 +49,12 @@ def _plane(name: str, planes: int, z_plane: int | None, shape: Sequence[int]) ->
     return z_plane, f" (plane {z_plane} of {planes})"
 
 
-def _checked_type(name: str, dtype: np.dtype[Any]) -> None:
-    if dtype.kind not in "buif" or dtype.itemsize > 8:
-        raise InputError(f"{name}: a mask holds whole numbers, not {dtype}")
+def _check_piece(name: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MOST_PIECE_PIXELS:
+        raise InputError(
+            f"{name}: it is stored in a piece of shape {tuple(shape)}, and the limit is {MOST_PIECE_PIXELS:,} pixels. "
+            "Save a larger mask as a tiled TIFF"
+        )
 
 
 def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -59,7 +71,9 @@ def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
 
 def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: Sequence[int] | None = None) -> Image:
     """From anything that is sliced like a NumPy array. Axes of length 1 don't count."""
-    _checked_type(name, array.dtype)
+    if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
+        raise InputError(f"{name}: a mask holds whole numbers, not {array.dtype}")
+    _check_piece(name, chunks or ())
     if array.ndim < 2:
         raise InputError(f"{name}: a mask has two axes, but its shape is {array.shape}")
     long_axes = [axis for axis, size in enumerate(array.shape) if size != 1]
@@ -69,7 +83,9 @@ def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: 
     stack = [1 if axis in axes else size for axis, size in enumerate(array.shape)]
     plane, chosen = _plane(name, math.prod(stack), z_plane, array.shape)
     height, width = (array.shape[axis] for axis in axes)
-    rows, columns = (chunks[axis] for axis in axes) if chunks else (1, max(width, 1))
+    if height * width > MOST_PIXELS or max(height, width) >= 2**31:
+        raise InputError(f"{name}: it is {width} by {height} pixels, and a mask may have {MOST_PIXELS:,}")
+    rows, columns = (chunks[axis] for axis in axes) if chunks else (1, 1)
     columns = min(columns * max(TILE_PIXELS // (rows * columns), 1), max(width, 1))
     rows *= max(TILE_PIXELS // (rows * columns), 1)
 
@@ -83,61 +99,95 @@ def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: 
     return Image(format + chosen, (height, width), tiles)
 
 
-def read_npy(name: str, file: str | BinaryIO, z_plane: int | None) -> Image:
-    try:
-        array = np.load(file, mmap_mode="r" if isinstance(file, str) else None, allow_pickle=False)
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{name}: it is truncated, or is not a plain array of numbers ({error})") from error
+def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> Image:
+    with _decoding(name):
+        version = np.lib.format.read_magic(file)
+        read_header = np.lib.format.read_array_header_1_0 if version[0] == 1 else np.lib.format.read_array_header_2_0
+        shape, by_columns, dtype = read_header(file)
+        if dtype.hasobject:
+            raise InputError(
+                f"{name}: it holds pickled Python objects, as Cellpose's _seg.npy does, and not a plain mask"
+            )
+        start = file.tell()
+        content = file.getvalue() if isinstance(file, io.BytesIO) else np.memmap(file, mode="r")
+        array = np.ndarray(shape, dtype, content, start, order="F" if by_columns else "C")
     return from_array(name, "npy", array, z_plane)
 
 
 def read_png(name: str, file: BinaryIO) -> Image:
-    from PIL.PngImagePlugin import PngImageFile  # Image.open would refuse a whole slide for its size
+    with _decoding(name):
+        content = file.read()
+        width, height, bits, colours = struct.unpack_from(">IIBB", content, 16)
+        _check_piece(name, (height, width))
+        if width * height * bits > 8 * _DEFLATE_RATIO * len(content):
+            raise ValueError(f"its {len(content):,} bytes can't hold {width} by {height} pixels")
+        if colours == _PALETTE:  # its labels are the places in the palette, which only Pillow gives
+            from PIL.PngImagePlugin import PngImageFile  # Image.open would refuse a whole slide for its size
 
-    with _decoding(name), PngImageFile(file) as image:
-        if image.width * image.height > MOST_PNG_PIXELS:
-            raise InputError(f"{name}: a PNG may have {MOST_PNG_PIXELS:,} pixels. Save a larger mask as a tiled TIFF")
-        pixels = np.asarray(image)
-    if pixels.ndim == 2:
-        return from_array(name, "PNG", pixels, None)
+            pixels = np.asarray(PngImageFile(io.BytesIO(content)))
+        else:
+            from imagecodecs import png_decode
+
+            pixels = png_decode(content)
+            pixels = pixels != 0 if bits == 1 else pixels
+    if colours in (_GREY, _PALETTE):  # a value that is shown as clear gets a second channel, and is still a label
+        return from_array(name, "PNG", pixels if pixels.ndim == 2 else pixels[..., 0], None)
     pixels = _without_colour(pixels)
     if pixels.all():
         raise InputError(f"{name}: it is a colour picture with no black background, not a label mask")
     return from_array(name, "colour PNG", pixels, None)
 
 
+class _TiffPlane:
+    """A page of a TIFF file that is sliced like an array, along the edges of its tiles or strips."""
+
+    ndim = 2
+
+    def __init__(self, file: BinaryIO, page: Any) -> None:
+        key = page.keyframe
+        self.shape, self.dtype = key.shaped[2:4], key.dtype
+        self.chunks = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, self.shape[1])
+        self._places = np.array([page.dataoffsets, page.databytecounts], np.int64).T
+        self._places = self._places.reshape(-(-self.shape[0] // self.chunks[0]), -(-self.shape[1] // self.chunks[1]), 2)
+        self._file, self._decode, self._samples = file, key.decode, key.shaped[4]
+        self._size, self._lock = file.seek(0, io.SEEK_END), threading.Lock()
+
+    def _read(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(offset)
+            return self._file.read(size)
+
+    def __getitem__(self, index: tuple[slice, slice]) -> NDArray[Any]:
+        rows, columns = (range(size)[own] for size, own in zip(self.shape, index, strict=True))
+        pixels = np.zeros((len(rows), len(columns), self._samples), self.dtype)
+        for top, left in product(rows[:: self.chunks[0]], columns[:: self.chunks[1]]):
+            row, column = top // self.chunks[0], left // self.chunks[1]
+            offset, size = self._places[row, column].tolist()
+            if offset + size > self._size:
+                raise EOFError(f"it ends before the pixels at x = {left}, y = {top}")
+            if offset and size:  # a sparse file leaves out tiles of background
+                part = self._decode(self._read(offset, size), row * self._places.shape[1] + column)[0][0]
+                into = pixels[top - rows.start :, left - columns.start :][: part.shape[0], : part.shape[1]]
+                into[:] = part[: into.shape[0], : into.shape[1]]
+        return _without_colour(pixels)
+
+
 def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> Image:
     import tifffile
 
     with _decoding(name):
-        tiff = tifffile.TiffFile(file)
-        series = tiff.series[0]  # the full resolution of a pyramid
+        series = tifffile.TiffFile(file).series[0]  # the full resolution of a pyramid
         page: Any = series.keyframe
         coloured = page.photometric == tifffile.PHOTOMETRIC.RGB and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
-        separate, depth, height, width, samples = page.shaped
+        separate, depth, _, _, samples = page.shaped
         if page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):
             raise InputError(f"{name}: JPEG compression changes pixels' values, so this can't be a label mask")
         if separate > 1 or depth > 1 or (samples > 1 and not coloured) or series.is_truncated:
+            _check_piece(name, series.shape)
             return from_array(name, "TIFF", series.asarray(maxworkers=1), z_plane)
-        _checked_type(name, series.dtype)
         plane, chosen = _plane(name, len(series), z_plane, series.shape)
-        page, decode = series[plane], page.decode
-
-    def load(index: int, data: bytes) -> Tile:
-        with _decoding(name):
-            pixels, (_, _, top, left, _), _ = decode(data, index)
-        pixels = pixels[0, : height - top, : width - left]
-        return Tile(top, left, _without_colour(pixels))
-
-    def tiles() -> Iterator[Callable[[], Tile]]:
-        for index, (offset, size) in enumerate(zip(page.dataoffsets, page.databytecounts, strict=True)):
-            if offset and size:  # a sparse file leaves out tiles of background
-                file.seek(offset)
-                if len(data := file.read(size)) < size:
-                    raise InputError(f"{name}: the file is truncated in tile or strip {index + 1}")
-                yield partial(load, index, data)
-
-    return Image(("colour TIFF" if coloured else "TIFF") + chosen, (height, width), tiles())
+        pixels = _TiffPlane(file, series[plane])
+    return from_array(name, ("colour TIFF" if coloured else "TIFF") + chosen, pixels, None, pixels.chunks)
 
 
 def read_zarr(name: str, z_plane: int | None) -> Image:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.pathology.formats.source import Batch, Source, whole
+from biolanes.pathology.formats.source import Batch, Source, listed
 from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import listed_rings, simple_rings, split_points, starts_of
+from biolanes.pathology.shapes import simple_rings, split_points, starts_of
 
 OBJECTS_PER_BATCH = 1 << 11
 _POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts
@@ -97,4 +97,4 @@ def from_vertices(name: str, outlines: Any) -> Source:
         if points.ndim != 2 or points.shape[1] != 2:
             raise InputError(f"{name}: object {number:,} is neither a shapely geometry nor an (n, 2) array of vertices")
         rings.append([(points, False)])
-    return whole("arrays of vertices", listed_rings(rings), None, None)
+    return listed("arrays of vertices", rings, None, None)

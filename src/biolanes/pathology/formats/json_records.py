@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.files import Input
-from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings
+from biolanes.pathology.formats.source import FAULTS, MOST_OBJECT_BYTES, Batch, Source, blank_rings, next_size, padded
 from biolanes.pathology.kernels import json_records as kernels
 from biolanes.pathology.kernels import text as tx
 from biolanes.pathology.shapes import OutlineError, filled_part
@@ -22,12 +22,6 @@ BLOCK_BYTES = 1 << 21
 _OUTLINE_KEY = re.compile(rb'"(geometry|nucleusGeometry|coordinates|contour|path_points)"\s*:')
 _FORMATS = {b"contour": "HoVer-Net JSON", b"path_points": "Grand Challenge JSON"}
 _CONTAINERS = {"features", "geometries", "nuc", "polygons"}
-
-
-def _padded(content: bytes, size: int) -> NDArray[np.uint8]:
-    text = np.empty(size + tx.TEXT_PADDING, np.uint8)
-    text[: len(content)] = np.frombuffer(content, np.uint8)
-    return text
 
 
 def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[int, int]:
@@ -40,11 +34,11 @@ def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[
 def read(stream: Input, head: bytes, nucleus: bool) -> Source:
     """`head` has been taken from the stream already."""
     while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
-        if not (more := stream.read(len(head))):
+        if not (more := stream.read(next_size(stream.name, len(head), 1))):
             return _without_records(stream.name, head)
         head += more
     # A record's properties may use the same words, but only deeper.
-    text = _padded(head[: keys[-1].start()], keys[-1].start())
+    text = padded(head[: keys[-1].start()])
     depth, key = min(((_follow(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
@@ -75,8 +69,8 @@ class _Piece(NamedTuple):
 def _batches(stream: Input, rest: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
     depth, is_list = 0, rest.lstrip().startswith(b"[")
     while True:
-        size = len(rest) + max(BLOCK_BYTES, len(rest))
-        text = _padded(rest, size)
+        size = len(rest) + min(next_size(stream.name, len(rest), BLOCK_BYTES), (stream.size or MOST_OBJECT_BYTES) + 1)
+        text = padded(rest, size)
         end = len(rest) + stream.readinto(text[len(rest) : size].data)
         text[end : end + tx.TEXT_PADDING] = 0
         final_depth, cut = _follow(text, end, depth, how.level)

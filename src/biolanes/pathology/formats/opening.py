@@ -3,21 +3,28 @@
 import io
 import os
 import re
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
+from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from biolanes import InputError
 from biolanes.files import Input, open_input
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats.source import Source
+from biolanes.pathology.segmentation import Segmentation
 
 if TYPE_CHECKING:
     from biolanes.pathology.masks import Image
 
 HEAD_BYTES = 1 << 18
+MOST_UNPACKED_BYTES = 1 << 32
+"""Of a compressed file or a pipe whose format has to be held whole."""
 
+_SMALL_BYTES, _SMALL_OBJECTS, _SMALL_VERTICES, _SMALL_PIXELS = 1 << 17, 1000, 1 << 15, 1 << 20
 _SIGNATURES = {
     "parquet": (b"PAR1",),
     "feather": (b"ARROW1",),
@@ -41,12 +48,27 @@ def is_path(source: Any) -> bool:
 
 
 def is_zarr(path: str | os.PathLike[str]) -> bool:
-    return any(os.path.isfile(os.path.join(path, name)) for name in ("zarr.json", ".zgroup", ".zarray"))
+    marks = (os.path.join(path, name) for name in ("zarr.json", ".zgroup", ".zarray"))
+    return os.path.isdir(path) and any(map(os.path.isfile, marks))
 
 
 def is_folder(source: Any) -> bool:
     """Whether it is a folder of segmentations, and not one that is stored as a folder."""
     return is_path(source) and os.path.isdir(source) and not is_zarr(source)
+
+
+def is_small(source: Any) -> bool:
+    """Whether it looks like a millisecond or two of work."""
+    if is_path(source):
+        return os.path.isfile(source) and os.path.getsize(source) <= _SMALL_BYTES
+    if isinstance(source, Segmentation):
+        return len(source) <= _SMALL_OBJECTS and (source.mask is not None or len(source.shapes.x) <= _SMALL_VERTICES)
+    if isinstance(source, np.ndarray) and source.dtype != object:
+        return source.size <= _SMALL_PIXELS
+    if isinstance(source, np.ndarray | list) and (shapely := sys.modules.get("shapely")):
+        with suppress(TypeError, ValueError):  # it is not a sequence of geometries
+            return len(source) <= _SMALL_OBJECTS and bool(shapely.get_num_coordinates(source).sum() <= _SMALL_VERTICES)
+    return source is None
 
 
 @contextmanager
@@ -66,9 +88,19 @@ def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | 
                 yield _from_text(stream, head, choices)
             else:
                 # These are read out of order, which only a plain file allows.
-                file = name if stream.size is not None and os.fspath(source) != "-" else head + stream.read()
+                plain = stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-"
+                file = name if plain else _whole(stream, head)
                 with open(file, "rb") if isinstance(file, str) else io.BytesIO(file) as opened:
                     yield _from_binary(name, kind, file, opened, choices)
+
+
+def _whole(stream: Input, head: bytes) -> bytes:
+    """All of a file that can't be read in parts."""
+    most = stream.size or MOST_UNPACKED_BYTES
+    parts = [head, *islice(iter(lambda: stream.read(HEAD_BYTES), b""), most // HEAD_BYTES)]
+    if stream.read(1):
+        raise InputError(f"{stream.name}: it holds more than {most:,} bytes, so it must be unpacked into a plain file")
+    return b"".join(parts)
 
 
 def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: Choices) -> "Source | Image":
@@ -77,13 +109,13 @@ def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: 
 
         return arrow_files.read(name, file, kind == "parquet", choices.z_plane)
     if kind in ("zip", "roi"):
-        from biolanes.pathology.formats import drawings
+        from biolanes.pathology.formats import imagej
 
-        return drawings.read_rois(name, opened, zipped=kind == "zip")
+        return imagej.read(name, opened, zipped=kind == "zip")
     from biolanes.pathology.formats import images
 
     if kind == "npy":
-        return images.read_npy(name, file if isinstance(file, str) else opened, choices.z_plane)
+        return images.read_npy(name, opened, choices.z_plane)
     return images.read_png(name, opened) if kind == "png" else images.read_tiff(name, opened, choices.z_plane)
 
 
@@ -96,12 +128,14 @@ def _from_text(stream: Input, head: bytes, choices: Choices) -> Source:
     if not text:
         raise InputError(f"{stream.name}: the file is empty")
     key = _FIRST_KEY.search(text) if text.startswith((b"{", b"[")) else None
-    if text.startswith(b"<") or (key and key[1] == b"elements"):
-        from biolanes.pathology.formats import drawings
+    if text.startswith(b"<"):
+        from biolanes.pathology.formats import markup
 
-        if key:
-            return drawings.read_dsa(stream.name, text + stream.read())
-        return drawings.read_xml(stream.name, chain([text], iter(lambda: stream.read(HEAD_BYTES), b"")))
+        return markup.read(stream.name, chain([text], iter(lambda: stream.read(HEAD_BYTES), b"")))
+    if key and key[1] == b"elements":
+        from biolanes.pathology.formats import dsa
+
+        return dsa.read(stream.name, _whole(stream, text))
     if text.startswith((b"{", b"[")):
         from biolanes.pathology.formats import json_records
 

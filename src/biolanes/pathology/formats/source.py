@@ -1,13 +1,20 @@
 """What a reader of outlines gives: work that can be shared out, and no more of the file than that needs."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import InputError
 from biolanes.pathology.kernels import text
 from biolanes.pathology.kernels.layout import Rings
+from biolanes.pathology.shapes import listed_rings
+
+MOST_OBJECT_BYTES = 1 << 28
+"""Of the text of one object, which is held whole. It has room for about ten million vertices."""
+OBJECTS_PER_BATCH = 1 << 13
 
 FAULTS = {
     text.MALFORMED: "it is malformed",
@@ -38,9 +45,30 @@ class Source(NamedTuple):
     centres: bool = False  # whether the format's outlines pass through pixel centres
 
 
-def whole(format: str, rings: Rings, ids: Sequence[Any] | None, classes: Sequence[Any] | None) -> Source:
-    """The source of a file that has been read already."""
-    return Source(format, [lambda: Batch(rings)], lambda _: (ids, classes))
+def listed(format: str, objects: Sequence[Any], ids: Sequence[Any] | None, classes: Sequence[Any] | None) -> Source:
+    """The source of objects that have been read already, each as `listed_rings` takes it."""
+
+    def batch(first: int) -> Batch:
+        last = min(first + OBJECTS_PER_BATCH, len(objects))
+        return Batch(listed_rings(objects[first:last]), fraction=last / len(objects))
+
+    batches = [partial(batch, first) for first in range(0, len(objects), OBJECTS_PER_BATCH)]
+    return Source(format, batches, lambda _: (ids, classes))
+
+
+def padded(content: bytes | memoryview, size: int | None = None) -> NDArray[np.uint8]:
+    """The content as a parser takes it, with zeros after it, and room for `size` bytes."""
+    array = np.empty((size or len(content)) + text.TEXT_PADDING, np.uint8)
+    array[: len(content)] = np.frombuffer(content, np.uint8)
+    array[len(content) : len(content) + text.TEXT_PADDING] = 0
+    return array
+
+
+def next_size(name: str, held: int, least: int) -> int:
+    """How much more to read, after `held` bytes in which no object ended. Doubling bounds the cost of looking again."""
+    if held > MOST_OBJECT_BYTES:
+        raise InputError(f"{name}: no object ends in {MOST_OBJECT_BYTES:,} bytes. Is a quote or a bracket missing?")
+    return max(least, min(held, MOST_OBJECT_BYTES - held + 1))
 
 
 def blank_rings(vertices: int, objects: int) -> Rings:

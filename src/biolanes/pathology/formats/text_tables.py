@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from biolanes import InputError, flow
 from biolanes.files import Input
-from biolanes.pathology.formats import columns
-from biolanes.pathology.formats.source import Batch, Source
+from biolanes.pathology.formats import columns, planes, vertex_tables
+from biolanes.pathology.formats.source import Batch, Source, next_size
 from biolanes.pathology.kernels.layout import Rings
 from biolanes.pathology.shapes import OutlineError, simple_rings
 
@@ -48,7 +50,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _has_outlines(names: list[str]) -> bool:
-    return bool(columns.find(names, (*columns.GEOMETRY, "coords_x")) or columns.vertex_axes(names))
+    return bool(columns.find(names, (*columns.GEOMETRY, "coords_x")) or vertex_tables.find_axes(names))
 
 
 def _quoted(rows: bytes) -> bytes:
@@ -90,19 +92,19 @@ def _find_layout(name: str, head: bytes) -> _Layout:
 
 def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
     """Whole rows at a time, with the fraction of the file that has been read."""
-    while more := stream.read(max(BLOCK_BYTES, len(rest))):
+    while more := stream.read(next_size(stream.name, len(rest), BLOCK_BYTES)):
         rest += more
         cut = rest.rfind(b"\n") + 1 or rest.rfind(b"\r") + 1
-        if cut and (b'"' not in rest or rest.count(b'"', 0, cut) % 2 == 0):
+        if cut and np.count_nonzero(np.frombuffer(rest, np.uint8, cut) == ord('"')) % 2 == 0:
             yield rest[:cut], stream.fraction_read()
             rest = rest[cut:]
     yield rest, 1.0
 
 
-def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
-    """The wanted columns as strings, without the rows that are empty in them and in the first column."""
-    read = list(dict.fromkeys([*wanted, layout.names[0]]))
-    faults, block = [], _quoted(block) if layout.bare else block
+def _parse(name: str, layout: _Layout, types: dict[str, Any], block: bytes) -> Any:
+    """The columns that are given types. Rows that are empty and too short are left out."""
+    faults, block = [], (_quoted(block) if layout.bare else block) or b"\n"
+    text = block if block.isascii() else block.decode(errors="replace").encode()
 
     def judge(row: Any) -> str:
         if not row.text.strip(_SEPARATORS + ' "'):
@@ -111,24 +113,44 @@ def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
         return "error"
 
     try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(block if block.isascii() else block.decode(errors="replace").encode()),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(block) * 3 + 1, column_names=layout.names),
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=layout.names),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=judge),
-            pyarrow.csv.ConvertOptions(include_columns=read, column_types=dict.fromkeys(read, pa.string())),
+            pyarrow.csv.ConvertOptions(include_columns=list(types), column_types=types),
         )
     except (pa.ArrowInvalid, OverflowError) as error:
         cause = f"{faults[0]}: it is truncated, or has a {layout.separator!r} outside quotes" if faults else error
         raise InputError(f"{name}: {cause}") from error
-    table = pa.table([pc.ascii_trim_whitespace(column) for column in table.columns], read)
+
+
+def _trimmed(table: Any) -> Any:
+    return pa.Table.from_arrays([pc.ascii_trim_whitespace(column) for column in table.columns], table.column_names)
+
+
+def _table(name: str, layout: _Layout, wanted: list[str], block: bytes) -> Any:
+    """The wanted columns as strings, without the rows that are empty in them and in the first column."""
+    table = _trimmed(_parse(name, layout, dict.fromkeys([*wanted, layout.names[0]], pa.string()), block))
     filled = reduce(pc.or_, [pc.cast(pc.binary_length(column), pa.bool_()) for column in table.columns])
     return (table if pc.all(filled).as_py() else table.filter(filled)).select(list(dict.fromkeys(wanted)))
+
+
+def _stretches(name: str, layout: _Layout, vertices: vertex_tables.Layout, block: bytes) -> vertex_tables.Stretches:
+    """Numbers are read as such, unless a row is empty or has something else, such as a decimal comma."""
+    with suppress(InputError):
+        types = dict.fromkeys(vertices.wanted, pa.string()) | dict.fromkeys(vertices.axes, pa.float64())
+        if not (table := _parse(name, layout, types, block))[0].null_count:
+            found = vertex_tables.stretches_of(vertices, table)
+            return found._replace(labels=_trimmed(found.labels))
+    return vertex_tables.stretches_of(vertices, _table(name, layout, vertices.wanted, block))
 
 
 def _quip_rings(table: Any) -> Rings:
     values, starts = columns.listed_numbers(table[0], ":")
     if (starts % 2).any():
-        raise OutlineError(int((starts % 2).argmax()) - 1, "it is truncated, or is neither WKT nor [x:y:x:y...]")
+        raise OutlineError(
+            int((starts % 2).argmax()) - 1, "it is truncated, or is neither WKT nor numbers as in [x:y:x:y...]"
+        )
     return simple_rings(values[::2], values[1::2], starts // 2)
 
 
@@ -139,10 +161,6 @@ def _histomics_rings(table: Any) -> Rings:
     return simple_rings(x, y, starts)
 
 
-def _names(batches: list[Any]) -> tuple[Any, Any]:
-    return columns.names_in(pa.concat_tables(batches))
-
-
 def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
     """`head` has been taken from the stream already."""
     name = stream.name
@@ -151,26 +169,28 @@ def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
     among = partial(columns.among, layout.names)
     labels = among(columns.IDS, columns.CLASSES, columns.OBJECT_TYPES)
 
-    def whole_table(wanted: list[str]) -> Any:
-        return pa.concat_tables(flow.map(lambda block: _table(name, layout, wanted, block[0] or b"\n"), blocks))
-
-    if layout.wkt and among(["zindex"]):
-        return columns.from_planes(name, whole_table([layout.wkt, *among(["zindex"]), *labels]), layout.wkt, z_plane)
+    if layout.wkt and (depths := among(columns.DEPTHS)):
+        wanted = [layout.wkt, *depths, *labels]
+        parts = list(flow.map(lambda block: _table(name, layout, wanted, block[0]), blocks))
+        return planes.read(name, pa.concat_tables(parts)[depths[0]], parts, layout.wkt, z_plane)
     rings: Callable[[Any], Rings] | None = None
     if not layout.wkt and len(outlines := among(["coords_x"], ["coords_y"])) == 2:
         format, rings = "HistomicsTK contours", _histomics_rings
     elif not layout.wkt and among(["areainpixels"]) and (outlines := among(["polygon"])):
         format, rings = "QuIP CSV", _quip_rings
-    elif not layout.wkt and (found := columns.vertex_axes(layout.names)):
-        keys = among(columns.CLASSES, *columns.VERTEX_KEYS)
-        return columns.from_vertices(name, whole_table([*found[0], *keys]), *found)
+    elif not layout.wkt and (vertices := vertex_tables.layout_of(name, layout.names)):
+        return vertex_tables.read(
+            vertices, flow.map(lambda block: _stretches(name, layout, vertices, block[0]), blocks)
+        )
     else:
         format, outlines = "WKT table", [layout.wkt] if layout.wkt else among((*columns.GEOMETRY, "coords_x"))
 
     def parse(block: bytes, fraction: float | None) -> Batch:
-        table = _table(name, layout, [*outlines, *labels], block or b"\n")
+        table = _table(name, layout, [*outlines, *labels], block)
         if rings is None:
             return columns.geometry_batch(table, outlines[0], "", fraction, table.drop_columns(outlines))
         return Batch(rings(table), table.drop_columns(outlines), fraction=fraction)
 
-    return Source(format, (partial(parse, *block) for block in blocks), _names, centres=rings is not None)
+    return Source(
+        format, (partial(parse, *block) for block in blocks), columns.names_of_batches, centres=rings is not None
+    )

@@ -5,14 +5,16 @@ element of `out`.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work2
-from biolanes.pathology.kernels.edge_sum import edge_sum, settle
-from biolanes.pathology.kernels.layout import FAN_BITS, INDEXED, ROW_BITS, SMOOTH, Shapes
+from biolanes.pathology.kernels.edge_sum import edge_sum, rounding
+from biolanes.pathology.kernels.layout import ROW_BITS, SHORT, SMOOTH, Box, Path, Shapes
 from biolanes.pathology.kernels.packing import path_of
+from biolanes.pathology.kernels.tiles import box_at, next_tile, overlap
 
 BITMASK, PIXELBOX, EDGES, INDEX = range(4)
 
@@ -23,12 +25,8 @@ _PIXELS_PER_CORNER = 16
 _OUTSIDE, _INSIDE, _UNSETTLED = 0, 1, 2
 
 
-def _common_box(a: Array1, b: Array1) -> tuple[float, float, float, float]:
+def _common_box(a: Any, b: Any) -> Box:
     return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
-
-
-def _overlap(a: Array1, b: Array1) -> bool:
-    return (a[0] < b[2]) & (b[0] < a[2]) & (a[1] < b[3]) & (b[1] < a[3])
 
 
 def _fetch_ahead(shapes: Shapes, soon: int, later: int) -> None:
@@ -53,10 +51,10 @@ def choose_methods(
     """Also raises `longest[method]` to the most vertices of any path that it meets."""
     i, j = pairs[item, 0], pairs[item, 1]
     in_a, in_b = a.paths[i, 1] - a.paths[i, 0], b.paths[j, 1] - b.paths[j, 0]
-    method = INDEX if max(in_a, in_b) > INDEXED else EDGES
+    method = INDEX if max(in_a, in_b) > SHORT else EDGES
     if min(a.first_rows[i], b.first_rows[j]) >= 0:
         method = BITMASK
-    elif a.first_rows[i] != SMOOTH and b.first_rows[j] != SMOOTH:
+    elif method == EDGES and a.first_rows[i] != SMOOTH and b.first_rows[j] != SMOOTH:
         left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
         if right - left + bottom - top <= _PIXELS_PER_CORNER * min(in_a, in_b):
             method = PIXELBOX
@@ -72,7 +70,7 @@ def bitmask_areas(
     i, j = pairs[pair, 0], pairs[pair, 1]
     box_a, box_b = a.boxes[i], b.boxes[j]
     pixels = ln.splat(0, np.uint64)
-    if _overlap(box_a, box_b):
+    if overlap(box_a, box_b):
         left, top, _, bottom = _common_box(box_a, box_b)
         in_a, in_b = a.first_rows[i] + int(top - box_a[1]), b.first_rows[j] + int(top - box_b[1])
         height = int(bottom - top)
@@ -94,81 +92,47 @@ def edge_areas(
     table: Work2[np.float64],
     near: Work2[np.float64],
 ) -> None:
-    """The edge-pair sum. `table` is (TABLE_ROWS, the longest path + PADDING), and `near` has four such rows."""
+    """The edge-pair sum, of each two tiles that meet.
+
+    `table` is (TABLE_ROWS, the longest path + PADDING), and `near` is (4, SHORT + PADDING).
+    """
     soon, later = chosen[min(item + 3, len(chosen) - 1)], chosen[min(item + 8, len(chosen) - 1)]
     _fetch_ahead(a, pairs[soon, 0], pairs[later, 0])
     _fetch_ahead(b, pairs[soon, 1], pairs[later, 1])
     pair = chosen[item]
     i, j = pairs[pair, 0], pairs[pair, 1]
-    area = 0.0
-    if _overlap(a.boxes[i], b.boxes[j]):
-        left, top, _, _ = _common_box(a.boxes[i], b.boxes[j])
+    box_a, box_b, area, noise = box_at(a.boxes[i], 0), box_at(b.boxes[j], 0), 0.0, 0.0
+    if overlap(box_a, box_b):
         p, q = path_of(a, i, near[0], near[1]), path_of(b, j, near[2], near[3])
-        area, magnitude = edge_sum(p, q, (left, top), table)
-        area = settle(area, magnitude, a.boxes[i], b.boxes[j], min(a.areas[i], b.areas[j]))
-    out[pair] = area
+        p_end = p[2]
+        while p_end < p[3]:
+            own, p_start, p_end = next_tile(p, box_a, p_end, box_b)
+            q_end = q[2] if p_start < p_end else q[3]
+            while q_end < q[3]:
+                other, q_start, q_end = next_tile(q, box_b, q_end, own)
+                if q_start < q_end:
+                    origin = max(own[0], other[0]), max(own[1], other[1])
+                    of_p, of_q = (p[0], p[1], p_start, p_end), (q[0], q[1], q_start, q_end)
+                    part, magnitude = edge_sum(of_p, of_q, origin, table)
+                    area, noise = area + part, noise + rounding(magnitude, own, other)
+    smaller = min(a.areas[i], b.areas[j])
+    out[pair] = 0.0 if area <= noise else smaller if abs(area - smaller) <= noise else area
 
 
-def simplify(shapes: Shapes, shape: int, box: tuple[float, float, float, float], x: Array1, y: Array1) -> int:
-    """Writes a path that winds round each point of the box as the shape's does, and returns its length.
-
-    A run of edges whose own box misses this one is replaced by the line between its ends. Runs that lie to the left
-    or right are left out altogether, since winding is counted along upright lines.
-    """
-    _, _, first, last = path_of(shapes, shape, x, y)
-    if shapes.packed[shape]:
-        return last
-    levels = len(shapes.levels) if last - first > INDEXED else 0
+def _gather(path: Path, box: Box, x: Array1, y: Array1) -> int:
+    """Writes the tiles that reach into a box, and returns their length. A path that is there already stays."""
     ln.sync()
-    at, length, lifted = first, 0, True
-    while at < last - 1:
-        level = min(levels, ln.trailing_zeros(at) >> 2) - 1  # FAN_BITS is 4
-        step, beside = 1, False
-        while level >= 0:
-            bits = FAN_BITS * (level + 1)
-            if at + (1 << bits) < last:
-                run = shapes.run_boxes[shapes.levels[level] + (at >> bits)]
-                beside = run[2] <= box[0] or run[0] >= box[2]
-                if beside or run[3] <= box[1] or run[1] >= box[3]:
-                    step = 1 << bits
-                    break
-            level -= 1
-        if not beside:
-            if lifted:
-                x[length], y[length], x[length + 1], y[length + 1] = math.nan, math.nan, shapes.x[at], shapes.y[at]
-                length += 2
-            x[length], y[length] = shapes.x[at + step], shapes.y[at + step]
-            length += 1
-        lifted = beside
-        at += step
+    length, end = 0, path[2]
+    while end < path[3]:
+        _, start, end = next_tile(path, box, end, box)
+        if length and start < end:
+            x[length], y[length], length = math.nan, math.nan, length + 1
+        for at in range(start, end):
+            x[length], y[length], length = path[0][at], path[1][at], length + 1
     return length
 
 
-@ln.kernel(lanes=np.float64)
-def indexed_areas(
-    item: int,
-    a: Shapes,
-    b: Shapes,
-    pairs: Array2[np.int32],
-    chosen: Array1[np.int64],
-    out: Array1[np.float64],
-    table: Work2[np.float64],
-    near: Work2[np.float64],
-) -> None:
-    """The edge-pair sum of what the edge index leaves of two paths."""
-    pair = chosen[item]
-    i, j = pairs[pair, 0], pairs[pair, 1]
-    area = 0.0
-    if _overlap(a.boxes[i], b.boxes[j]):
-        box = _common_box(a.boxes[i], b.boxes[j])
-        p = (near[0], near[1], 0, simplify(a, i, box, near[0], near[1]))
-        q = (near[2], near[3], 0, simplify(b, j, box, near[2], near[3]))
-        area, magnitude = edge_sum(p, q, (box[0], box[1]), table)
-        area = settle(area, magnitude, a.boxes[i], b.boxes[j], min(a.areas[i], b.areas[j]))
-    out[pair] = area
-
-
-def _position(x: Array1, y: Array1, length: int, box: tuple[float, float, float, float]) -> int:
+def _position(x: Array1, y: Array1, length: int, box: Box) -> int:
     """Where a sampling box lies: unsettled if an edge passes through it, and otherwise as its first pixel does."""
     crossings = 0
     for at in range(0, length - 1, ln.count()):
@@ -181,7 +145,7 @@ def _position(x: Array1, y: Array1, length: int, box: tuple[float, float, float,
     return _INSIDE if crossings & 1 else _OUTSIDE
 
 
-def _test_pixels(x: Array1, y: Array1, length: int, box: tuple[float, float, float, float], rows: Array1) -> None:
+def _test_pixels(x: Array1, y: Array1, length: int, box: Box, rows: Array1) -> None:
     """The bitmask of a box of up to ROW_BITS a side: a pixel is inside if an odd number of edges lie above it."""
     ln.sync()
     for row in range(0, 64, ln.count()):
@@ -225,13 +189,14 @@ def pixelbox_areas(
     pair = chosen[item]
     i, j = pairs[pair, 0], pairs[pair, 1]
     area, depth = 0.0, 0
-    if _overlap(a.boxes[i], b.boxes[j]):
+    if overlap(a.boxes[i], b.boxes[j]):
         left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
         depth = _push(stack, 0, left, top, right, bottom)
     while depth:
         depth -= 1
         box = left, top, right, bottom = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
-        in_a, in_b = simplify(a, i, box, near[0], near[1]), simplify(b, j, box, near[2], near[3])
+        in_a = _gather(path_of(a, i, near[0], near[1]), box, near[0], near[1])
+        in_b = _gather(path_of(b, j, near[2], near[3]), box, near[2], near[3])
         to_a, to_b = _position(near[0], near[1], in_a, box), _position(near[2], near[3], in_b, box)
         if to_a == _OUTSIDE or to_b == _OUTSIDE:
             continue

@@ -14,8 +14,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Vector
-from biolanes.pathology.kernels.layout import as_int64
-from biolanes.pathology.kernels.packing import Path
+from biolanes.pathology.kernels.layout import Box, Path, as_int64
 
 # The rows of the workspace. The first five describe each edge of P, and the last two each word of 64 edges.
 LEFT, RIGHT, SLOPE, HEIGHT, SIGN, WORD_LEFT, WORD_RIGHT = range(7)
@@ -101,15 +100,12 @@ def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tu
     return ln.total(signed) / 2, ln.total(magnitude) / 2
 
 
-def settle(area: float, magnitude: float, a: Array1, b: Array1, smaller: float) -> float:
-    """The area, or 0 or the `smaller` shape's area if it is within rounding of that. `a` and `b` are the boxes.
+def rounding(magnitude: float, a: Box, b: Box) -> float:
+    """A bound on the error in the area that two paths with these boxes share.
 
     Rounding moves each coordinate by a part in 2^53 of its size, which opens slivers along a shared boundary, and the
     sum's own error grows with its terms.
     """
     reach = max(-min(min(a[0], a[1]), min(b[0], b[1])), max(max(a[2], a[3]), max(b[2], b[3])))
     girth = min(a[2], b[2]) - max(a[0], b[0]) + min(a[3], b[3]) - max(a[1], b[1])
-    noise = 8 * _EPSILON * (reach * girth + magnitude)
-    if area <= noise:
-        return 0.0
-    return smaller if abs(area - smaller) <= noise else area
+    return 8 * _EPSILON * (reach * girth + magnitude)

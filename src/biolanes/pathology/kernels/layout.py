@@ -10,17 +10,23 @@ from biolanes.lanes import Array1, Array2
 as_int64: Callable[[Any], Any] = np.int64
 """Unlike `int`, it widens narrow integers in a kernel. Under this name, type checkers let the result be an int."""
 
+SCATTER = np.uint64(0x9E3779B97F4A7C15)
+"""2^64 over the golden ratio, for hashing."""
 PADDING = 64
 """Elements after the last vertex or row, so that a vector load may run past it."""
 ROW_BITS = 63
 """Pixels in a row's bitmask. One bit is spare, so that `1 << x` exists for both ends of a row."""
 MOST_ROWS = 128
 """Taller outlines have no bitmask."""
-FAN_BITS = 4
-FAN = 1 << FAN_BITS
-"""How many edges, or boxes of the level below, a box of the edge index holds."""
-INDEXED = 192
-"""A path of more vertices than this has an edge index."""
+SHORT = 192
+"""A path of more vertices than this is not packed."""
+LONG = 1024
+"""A path of more vertices than this is cut into tiles."""
+
+Box = tuple[float, float, float, float]
+"""Least x, least y, greatest x, greatest y."""
+Path = tuple[Array1, Array1, int, int]
+"""x, y, the first vertex, and one past the last."""
 
 # The values of `Shapes.first_rows` for shapes with no bitmask
 SMOOTH, ALIGNED = -1, -2
@@ -41,7 +47,8 @@ class Shapes(NamedTuple):
 
     A path is a range of vertices, each joined to the next, in which a NaN lifts the pen. Its winding number is 1 inside
     the shape and 0 elsewhere. It is the outline's closed rings, unless those cross: then it is just the pieces that
-    bound the filled area, and may lack vertical edges, which have no area beneath them.
+    bound the filled area, and may lack vertical edges, which have no area beneath them. A long path is cut into
+    tiles, as `tiles` describes.
 
     A short path whose coordinates are whole hundredths, as those of masks and of QuPath are, may be packed: it is then
     a range of `codes`, which take a quarter of the memory and give back the very same floats.
@@ -57,9 +64,6 @@ class Shapes(NamedTuple):
     areas: Array1[np.float64]
     first_rows: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
     rows: Array1[np.uint64]  # bit i of a shape's row j is the pixel at (i, j) from its box's corner
-    # The edge index. Run r of level k is the FAN ** (k + 1) edges from vertex r * FAN ** (k + 1) on.
-    run_boxes: Array2[np.float64]  # (runs, 4)
-    levels: Array1[np.int64]  # where each level starts among the boxes
 
 
 class Runs(NamedTuple):

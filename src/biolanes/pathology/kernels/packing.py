@@ -4,7 +4,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.pathology.kernels.layout import INDEXED, Shapes, as_int64
+from biolanes.pathology.kernels.layout import SHORT, Path, Shapes, as_int64
 
 # The elements of a store's `used`
 OBJECTS, VERTICES, CODES, ROWS = range(4)
@@ -12,14 +12,11 @@ OBJECTS, VERTICES, CODES, ROWS = range(4)
 _PARTS = 100.0
 _WIDEST = 655.0
 
-Path = tuple[Array1, Array1, int, int]
-"""x, y, the first vertex, and one past the last."""
-
 
 def _pack(block: Shapes, shape: int, codes: Array1, to: int) -> bool:
     """Writes a path's codes, and returns whether they stand for it exactly. A NaN never does."""
     first, last, box = block.paths[shape, 0], block.paths[shape, 1], block.boxes[shape]
-    if last - first > INDEXED or first != block.drawn[shape, 0] or not max(box[2] - box[0], box[3] - box[1]) < _WIDEST:
+    if last - first > SHORT or first != block.drawn[shape, 0] or not max(box[2] - box[0], box[3] - box[1]) < _WIDEST:
         return False
     left, top = ln.rint(box[0] * _PARTS), ln.rint(box[1] * _PARTS)
     for at in range(first, last, ln.count()):
@@ -38,7 +35,7 @@ def _copy(source: Array1, first: int, last: int, out: Array1, to: int) -> int:
     return to + last - first
 
 
-def _copy_path(path: Path, x: Array1, y: Array1, to: int) -> int:
+def copy_path(path: Path, x: Array1, y: Array1, to: int) -> int:
     _copy(path[0], path[2], path[3], x, to)
     return _copy(path[1], path[2], path[3], y, to)
 
@@ -50,13 +47,11 @@ def append(item: int, block: Shapes, store: Shapes, used: Array1[np.int64]) -> N
     packed = store.packed[to] = _pack(block, item, store.codes, used[CODES])
     cursor = CODES if packed else VERTICES
     start = used[cursor]
-    end = start + last - first if packed else _copy_path((block.x, block.y, first, last), store.x, store.y, start)
+    end = start + last - first if packed else copy_path((block.x, block.y, first, last), store.x, store.y, start)
     store.paths[to, 0], store.paths[to, 1] = start, end
     if block.drawn[item, 0] != first:
-        start, end = (
-            end,
-            _copy_path((block.x, block.y, block.drawn[item, 0], block.drawn[item, 1]), store.x, store.y, end),
-        )
+        drawn = block.x, block.y, block.drawn[item, 0], block.drawn[item, 1]
+        start, end = end, copy_path(drawn, store.x, store.y, end)
     store.drawn[to, 0], store.drawn[to, 1], used[cursor] = start, end, end
 
     box, row = block.boxes[item], block.first_rows[item]
@@ -87,4 +82,4 @@ def unpack(item: int, shapes: Shapes, starts: Array1[np.int64], x: Array1[np.flo
     """Writes a shape's path from `starts[item]` on. Items run in order."""
     path = path_of(shapes, item, x[starts[item] :], y[starts[item] :])
     if not shapes.packed[item]:
-        _copy_path(path, x, y, starts[item])
+        copy_path(path, x, y, starts[item])

@@ -1,4 +1,4 @@
-"""From `Rings` to `Shapes`: paths, boxes, areas, row bitmasks and the edge index."""
+"""From `Rings` to `Shapes`: paths, boxes, areas and row bitmasks."""
 
 import math
 
@@ -8,12 +8,10 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Vector
 from biolanes.pathology.kernels.layout import (
     ALIGNED,
-    FAN,
-    FAN_BITS,
-    INDEXED,
     MOST_ROWS,
     PADDING,
     ROW_BITS,
+    SHORT,
     SMOOTH,
     Rings,
     Shapes,
@@ -30,7 +28,7 @@ SIMPLE, DOUBTFUL, OUT_OF_RANGE = 0, 1, 2
 _AHEAD = 256
 _BANK = 3
 """Vectors of rows that are rasterised at once."""
-_SHORT_PATH = INDEXED + 8
+_SHORT_PATH = SHORT + 8
 _FEW_EDGES = 80
 """Up to here, testing every two edges for a crossing is quicker than the edge-pair sum."""
 
@@ -71,7 +69,7 @@ def _measure_ring(x: Array1, y: Array1, first: int, last: int, box: Array1) -> t
         x1, y1 = ln.select(real, ln.load(x, at + 1), origin_x), ln.select(real, ln.load(y, at + 1), origin_y)
         left, right = ln.minimum(left, x0), ln.maximum(right, x0)
         top, bottom = ln.minimum(top, y0), ln.maximum(bottom, y0)
-        twice_area += (x0 - origin_x) * (y1 - origin_y) - (x1 - origin_x) * (y0 - origin_y)
+        twice_area += (x0 - x1) * ((y0 - origin_y) + (y1 - origin_y))
         askew |= ((x0 != x1) & (y0 != y1)) | (ln.floor(x0) != x0) | (ln.floor(y0) != y0)
         wild |= ~(ln.absolute(x0) + ln.absolute(y0) <= 2 * FARTHEST)
     box[0], box[1] = min(box[0], ln.smallest(left)), min(box[1], ln.smallest(top))
@@ -204,33 +202,6 @@ def split_points(item: int, points: Array1[np.float64], x: Array1[np.float64], y
     """There is one item."""
     for at in range(len(x)):
         x[at], y[at] = points[2 * at], points[2 * at + 1]
-
-
-@ln.kernel()
-def index_edges(item: int, shapes: Shapes, chosen: Array1[np.int64]) -> None:
-    """Writes the box of each run of edges that lies wholly in the path of object `chosen[item]`.
-
-    A run in which the pen lifts gets all heights, so that it is never taken for one line.
-    """
-    first, last = shapes.paths[chosen[item], 0], shapes.paths[chosen[item], 1]
-    for level in range(len(shapes.levels)):
-        bits = FAN_BITS * (level + 1)
-        for run in range((first + (1 << bits) - 1) >> bits, (last - 1) >> bits):
-            left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
-            if level:
-                for part in range(FAN):
-                    below = shapes.run_boxes[shapes.levels[level - 1] + run * FAN + part]
-                    left, top = min(left, below[0]), min(top, below[1])
-                    right, bottom = max(right, below[2]), max(bottom, below[3])
-            else:
-                for at in range(run * FAN, run * FAN + FAN + 1):
-                    if math.isnan(shapes.x[at]):
-                        top, bottom = -math.inf, math.inf
-                    else:
-                        left, top = min(left, shapes.x[at]), min(top, shapes.y[at])
-                        right, bottom = max(right, shapes.x[at]), max(bottom, shapes.y[at])
-            box = shapes.run_boxes[shapes.levels[level] + run]
-            box[0], box[1], box[2], box[3] = left, top, right, bottom
 
 
 @ln.kernel(lanes=8)

@@ -6,11 +6,9 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1
-from biolanes.pathology.kernels.layout import Rings, Runs, as_int64
+from biolanes.pathology.kernels.layout import SCATTER, Rings, Runs, as_int64
 
 Pixel = TypeVar("Pixel", np.uint8, np.uint16, np.uint32, np.uint64)
-
-_SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio
 
 
 def _append(runs: Runs, at: int, row: int, start: int, end: int) -> None:
@@ -93,7 +91,7 @@ def count_shared(
         other = first
         while other < len(b.rows) and b.rows[other] == row and b.starts[other] < end:
             key = as_int64(a.owners[run]) << 32 | b.owners[other]
-            slot = as_int64((np.uint64(key) * _SCATTER) >> np.uint64(32)) & (len(keys) - 1)
+            slot = as_int64((np.uint64(key) * SCATTER) >> np.uint64(32)) & (len(keys) - 1)
             while pixels[slot] and keys[slot] != key:
                 slot = (slot + 1) & (len(keys) - 1)
             used[0] += pixels[slot] == 0

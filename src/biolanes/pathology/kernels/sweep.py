@@ -13,8 +13,9 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, Work2
-from biolanes.pathology.kernels.areas import simplify
-from biolanes.pathology.kernels.layout import SMOOTH, Shapes, as_int64
+from biolanes.pathology.kernels import tiles
+from biolanes.pathology.kernels.layout import PADDING, SHORT, SMOOTH, Box, Path, Shapes, as_int64
+from biolanes.pathology.kernels.packing import path_of
 
 # The columns of an edge. SIDE is 1 while it bounds the area from below, -1 from above, and otherwise 0.
 _X0, _Y0, _X1, _Y1, _WEIGHT, _SIDE, _SINCE, _Y_HERE, _Y_NEXT = range(9)
@@ -23,6 +24,7 @@ EDGE_COLUMNS = 9
 _FROM_X, _FROM_Y, _TO_X, _TO_Y = range(4)
 PIECE_COLUMNS = 4
 
+_NEAR, _DEEPEST = SHORT + PADDING, tiles.DEEPEST
 _OTHERS = 1 << 26
 """An edge of the other shapes weighs this much, so that one sum holds two winding numbers."""
 _MOST_EFFORT = 1 << 32
@@ -41,7 +43,7 @@ class Cuts(NamedTuple):
     covered: bool
 
 
-def sort_by(order: Array1, keys: Array1, count: int) -> None:
+def _sort_by(order: Array1, keys: Array1, count: int) -> None:
     """Shell's sort of `order[:count]` by `keys[order[i]]`."""
     gap = 1
     while gap * 8 < count:
@@ -62,15 +64,16 @@ def _height(edge: Array1, x: float) -> float:
     return edge[_Y0] + (edge[_Y1] - edge[_Y0]) * ((x - edge[_X0]) / (edge[_X1] - edge[_X0]))
 
 
-def _collect(near: Array2, length: int, low: float, high: float, weight: int, edges: Array2, count: int) -> int:
+def _collect(path: Path, low: float, high: float, weight: int, edges: Array2, count: int) -> int:
     """Adds the edges that reach between `low` and `high`, each from left to right. Counts on past the table's end."""
-    for at in range(length - 1):
-        x0, x1 = near[0, at], near[0, at + 1]
+    x, y, first, last = path
+    for at in range(first, last - 1):
+        x0, x1 = x[at], x[at + 1]
         if abs(x1 - x0) > 0 and min(x0, x1) < high and max(x0, x1) > low:
             if count < len(edges):
                 start, end = (at, at + 1) if x0 < x1 else (at + 1, at)
                 edge = edges[count]
-                edge[_X0], edge[_Y0], edge[_X1], edge[_Y1] = near[0, start], near[1, start], near[0, end], near[1, end]
+                edge[_X0], edge[_Y0], edge[_X1], edge[_Y1] = x[start], y[start], x[end], y[end]
                 edge[_WEIGHT], edge[_SIDE] = weight if x0 < x1 else -weight, 0
             count += 1
     return count
@@ -123,7 +126,7 @@ def _sweep(
     order, cut, places = lists[0], lists[1], keys
     for number in range(count):
         order[number], keys[number] = number, edges[number, _X0]
-    sort_by(order, keys, count)
+    _sort_by(order, keys, count)
     here, admitted, active, found, effort = limits[0], 0, 0, 0, 0
     while here < limits[1] and (active or admitted < count):
         while admitted < count and edges[order[admitted], _X0] <= here:
@@ -166,9 +169,9 @@ def _sweep(
 
 
 def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, first: int) -> int:
-    """Joins pieces to a path wherever one starts above or below the end of the last. Returns where the path ends."""
-    at, twice_area = first, 0.0
-    left, top, right, bottom = math.inf, math.inf, -math.inf, -math.inf
+    """Adds pieces to a shape, joined wherever one starts above or below the end of the last. Returns where they end."""
+    at, twice_area, box = first, 0.0, out.boxes[shape]
+    left, top, right, bottom = tiles.box_at(box, 0)
     for number in range(count):
         piece = pieces[order[number]]
         x0, y0, x1, y1 = piece[_FROM_X], piece[_FROM_Y], piece[_TO_X], piece[_TO_Y]
@@ -183,11 +186,25 @@ def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, f
         twice_area += (x0 - x1) * ((y0 - pieces[0, _FROM_Y]) + (y1 - pieces[0, _FROM_Y]))
         left, top = min(left, min(x0, x1)), min(top, min(y0, y1))
         right, bottom = max(right, max(x0, x1)), max(bottom, max(y0, y1))
-    box = out.boxes[shape]
     box[0], box[1], box[2], box[3] = left, top, right, bottom
-    out.paths[shape, 0], out.paths[shape, 1] = first, at
-    out.areas[shape], out.first_rows[shape] = max(twice_area / 2, 0.0), SMOOTH
+    out.areas[shape] += max(twice_area / 2, 0.0)
     return at
+
+
+def _edges_near(item: int, cuts: Cuts, tile: Path, own: Box, edges: Array2) -> tuple[int, tuple[float, float]]:
+    """Collects the edges of a tile and of the others that reach into it. Returns their count, and the x to sweep."""
+    low, high = (math.inf, -math.inf) if cuts.covered else (own[0], own[2])
+    for at in range(cuts.starts[item], cuts.starts[item + 1]):
+        low, high = min(low, cuts.others.boxes[cuts.members[at], 0]), max(high, cuts.others.boxes[cuts.members[at], 2])
+    low, high, x, y = max(low, own[0]), min(high, own[2]), ln.scratch(np.float64, _NEAR), ln.scratch(np.float64, _NEAR)
+    count = _collect(tile, low, high, 1, edges, 0)
+    for at in range(cuts.starts[item], cuts.starts[item + 1]):
+        path = path_of(cuts.others, as_int64(cuts.members[at]), x, y)
+        end = path[2]
+        while end < path[3]:
+            _, start, end = tiles.next_tile(path, own, end, own)
+            count = _collect((path[0], path[1], start, end), low, high, _OTHERS, edges, count)
+    return count, (low, high)
 
 
 @ln.kernel(lanes=4)
@@ -196,34 +213,43 @@ def fill(
     cuts: Cuts,
     out: Shapes,
     state: Array1[np.int64],
-    near: Work2[np.float64],
     edges: Work2[np.float64],
     pieces: Work2[np.float64],
     keys: Work1[np.float64],
     lists: Work2[np.int32],
 ) -> None:
-    """Makes shape `item` of `out`. Paths are filled wherever their winding number is not zero.
+    """Makes shape `item` of `out`. Paths are filled, tile by tile, wherever their winding number is not zero.
 
     Items run in order. `state` holds the vertices used so far, and then 0 or, if room ran out, how much is needed:
-    that is the length of `edges`, `pieces`, `keys` and the two `lists`. `near` is (2, the longest path + PADDING).
+    that is the length of `edges`, `pieces`, `keys` and the two `lists`.
     """
     if state[1]:
         return
-    first, last, own = cuts.starts[item], cuts.starts[item + 1], cuts.shapes.boxes[item]
-    low, high = (math.inf, -math.inf) if cuts.covered else (own[0], own[2])
-    for at in range(first, last):
-        low, high = min(low, cuts.others.boxes[cuts.members[at], 0]), max(high, cuts.others.boxes[cuts.members[at], 2])
-    low, high, count = max(low, own[0]), min(high, own[2]), 0
-    for at in range(first - 1, last):
-        shapes, shape = (cuts.shapes, item) if at < first else (cuts.others, as_int64(cuts.members[at]))
-        length = simplify(shapes, shape, (low, own[1], high, own[3]), near[0], near[1])
-        count = _collect(near, length, low, high, 1 if at < first else _OTHERS, edges, count)
-    if count <= len(edges):
-        count = _sweep(edges, count, (low, high), cuts.covered, lists, keys, pieces)
-    if count > len(pieces) or state[0] + 3 * count > len(out.x):
-        state[1] = count
-        return
-    for number in range(count):
-        lists[0, number] = number
-    sort_by(lists[0], keys, count)
-    state[0] = _write(pieces, lists[0], count, out, item, state[0])
+    path = path_of(cuts.shapes, item, ln.scratch(np.float64, _NEAR), ln.scratch(np.float64, _NEAR))
+    heads, ends = ln.scratch(np.int64, _DEEPEST), ln.scratch(np.int64, _DEEPEST)  # of the nodes that are open
+    box, own = out.boxes[item], tiles.box_at(cuts.shapes.boxes[item], 0)
+    box[0], box[1], box[2], box[3], out.areas[item] = math.inf, math.inf, -math.inf, -math.inf, 0.0
+    at, to, depth = path[2], state[0], 0
+    while at < path[3]:
+        if to + tiles.HEADER * _DEEPEST > len(out.x):
+            state[1] = 1
+            return
+        end = path[3]
+        while tiles.is_node(path, at, end):
+            own, end = tiles.box_at(path[1], at), tiles.node_end(path, at)
+            heads[depth], ends[depth], depth = to, end, depth + 1
+            at, to = at + tiles.HEADER, tiles.open_node(out.x, out.y, to, own)
+        count, limits = _edges_near(item, cuts, (path[0], path[1], at, end), own, edges)
+        if count <= len(edges):
+            count = _sweep(edges, count, limits, cuts.covered, lists, keys, pieces)
+        if count > len(pieces) or to + 3 * count > len(out.x):
+            state[1] = count
+            return
+        for number in range(count):
+            lists[0, number] = number
+        _sort_by(lists[0], keys, count)
+        at, to = end, _write(pieces, lists[0], count, out, item, to)
+        while depth and ends[depth - 1] == at:
+            depth -= 1
+            tiles.close_node(out.y, heads[depth], to)
+    out.paths[item, 0], out.paths[item, 1], out.first_rows[item], state[0] = state[0], to, SMOOTH, to

@@ -18,7 +18,7 @@ VERTICES, RINGS, OBJECTS, FAULT = range(4)
 
 _POWERS = np.array([float(10**power) for power in range(23)])  # all that a float64 holds exactly
 _WHOLE_POWERS = np.array([10**power for power in range(9)])
-_PLUS, _MINUS, _POINT, _ZERO, _NINE, _LOWER_E, _LOWER_I, _LOWER_N = b"+-.09ein"
+_PLUS, _MINUS, _POINT, _ZERO, _NINE, _LOWER_E, _LOWER_I, _LOWER_N, _OPEN, _CLOSE, _SPACE = b"+-.09ein[] "
 LOWER_CASE = 32
 
 
@@ -118,3 +118,31 @@ def go_back(out: Rings, state: Array1, rings: int) -> None:
 def close_object(out: Rings, state: Array1) -> None:
     state[OBJECTS] += 1
     out.object_starts[state[OBJECTS]] = state[RINGS]
+
+
+@ln.kernel()
+def parse_list(
+    item: int,
+    text: Array1[np.uint8],
+    offsets: Array1[np.int64],
+    separator: int,
+    values: Array1[np.float64],
+    starts: Array1[np.int64],
+) -> None:
+    """Reads row `item`, such as "[1:2:3] ", into `values` from `starts[item]` on. Items run in order.
+
+    A NaN stands for what is not a number, and ends the row. Rows end with a space. `values` is as long as the text.
+    """
+    at, end, count = offsets[item], offsets[item + 1] - 1, starts[item]
+    at, end = at + (at < end and text[at] == _OPEN), end - (at < end and text[end - 1] == _CLOSE)
+    while True:
+        while at < end and text[at] == _SPACE:
+            at += 1
+        value, after = read_number(text, at)
+        while 0 <= after < end and text[after] == _SPACE:
+            after += 1
+        sound = after == end or (0 <= after < end and text[after] == separator)
+        values[count], count, at = value if sound else math.nan, count + 1, after + 1
+        if not sound or at > end:
+            break
+    starts[item + 1] = count

@@ -8,7 +8,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
 from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.kernels.layout import Rings, as_int64
+from biolanes.pathology.kernels.layout import SCATTER, Rings, as_int64
 
 _OPEN, _CLOSE, _COMMA, _SEMICOLON, _LOWER_A, _LOWER_Z = b"(),;az"
 _POINT, _LINE, _POLYGON, _LAST_COLLECTION = 1, 2, 3, 7
@@ -154,3 +154,13 @@ def parse_binary(
         state[tx.FAULT] = _read_binary(data, offsets[item], offsets[item + 1], out, state)
     if not state[tx.FAULT]:
         tx.close_object(out, state)
+
+
+@ln.kernel()
+def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Array1[np.uint64]) -> None:
+    """A hash that tells a copy from what is not. It is no defence against a file that is made to collide."""
+    state, at, end = np.uint64(1), offsets[item], offsets[item + 1]
+    while at < end:
+        word, at = (tx.word_at(data, at), at + 8) if at + 8 <= end else (np.uint64(data[at]), at + 1)
+        state = (state ^ word ^ state >> np.uint64(29)) * SCATTER
+    out[item] = state ^ state >> np.uint64(32)

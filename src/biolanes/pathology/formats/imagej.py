@@ -1,0 +1,46 @@
+"""ImageJ's ROIs, single or zipped."""
+
+import zipfile
+from typing import Any, BinaryIO
+
+import numpy as np
+from roifile import ImagejRoi
+
+from biolanes import InputError
+from biolanes.pathology.formats.drawings import Drawing, Points, ellipse, enclosing, in_box, rectangle, source_of
+from biolanes.pathology.formats.source import MOST_OBJECT_BYTES, Source
+
+
+def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
+    kind = roi.roitype.name
+    if roi.composite:  # ImageJ fills these by the even-odd rule
+        rings = [np.asarray(ring, float) for ring in roi.coordinates(multi=True) if len(ring)]
+        return [(ring, len(outer) % 2 == 1) for ring, outer in zip(rings, enclosing(rings, rings), strict=True)]
+    if kind in ("RECT", "OVAL"):
+        corners = np.array([[roi.left, roi.top], [roi.right, roi.bottom]], float)
+        if roi.subpixelrect:
+            corners = np.array([[roi.xd, roi.yd], [roi.xd + roi.widthd, roi.yd + roi.heightd]], float)
+        return [(in_box(ellipse if kind == "OVAL" else rectangle, corners), False)]
+    return [(np.asarray(roi.coordinates(), float), False)] if kind in ("POLYGON", "FREEHAND", "TRACED") else []
+
+
+def read(name: str, file: BinaryIO, zipped: bool) -> Source:
+    drawings: list[Drawing] = []
+    member = name
+    try:
+        archive = zipfile.ZipFile(file) if zipped else None
+        members = archive.namelist() if archive else [name]
+        rois = [m for m in members if not archive or (m.lower().endswith(".roi") and not m.startswith("__MACOSX"))]
+        for member in rois:
+            if archive and archive.getinfo(member).file_size > MOST_OBJECT_BYTES:
+                raise ValueError(f"an ROI may have {MOST_OBJECT_BYTES:,} bytes")
+            roi = ImagejRoi.frombytes(archive.read(member) if archive else file.read())
+            drawings.append(Drawing(_roi_rings(roi), roi.name or member[:-4], roi.group or None))
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile, its decompressors and roifile have no class of errors in common
+        place = "" if member == name else f" object {len(drawings) + 1:,} ({member}):"
+        raise InputError(f"{name}:{place} it is truncated or corrupt ({error})") from error
+    if members and not rois:
+        raise InputError(f"{name}: this archive holds no ImageJ ROIs. If it holds a segmentation, unpack it first")
+    return source_of("ImageJ ROIs", drawings)
