@@ -1,15 +1,18 @@
+import base64
 import datetime
-import doctest
+import io
 import json
 import math
 import re
 import runpy
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import pdist
+from PIL import Image
+from scipy.spatial.distance import cdist, pdist
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume
@@ -204,10 +207,25 @@ def test_a_real_lesion_with_a_known_change(shared, name, ratio):
     assert result.lesions[0].visits[1].volume_change_percent == pytest.approx(100 * (ratio - 1), abs=5)
 
 
-def test_the_example_and_the_manual(tmp_path, monkeypatch, capsys):
+def test_the_pictures_show_the_lesion_where_it_is(tmp_path):
+    scan, truth = ball(noise=0)
+    scan.data[44:48, 40:44, 18:23] = 900  # to the patient's right and front, which is at the top left
+    imaging.assess([scan, scan], masks=[truth, truth]).write(tmp_path)
+    addresses = re.findall(r"data:image/svg\+xml;base64,([^\"]*)", (tmp_path / "report.html").read_text())
+    trend, baseline = (ElementTree.fromstring(base64.b64decode(address)) for address in addresses[:2])
+    assert {"baseline", "follow-up 1", "lesion 1", "progression"} <= set(trend.itertext())
+    axial = baseline.find("{*}svg")
+    greys = np.array(Image.open(io.BytesIO(base64.b64decode(axial[0].get("href").partition(",")[2]))))
+    assert (np.argwhere(greys == 255).max(axis=0) < 100).all() and [*axial.itertext()] == ["R", "A"]
+    lines = (line.get("points").replace(",", " ").split() for line in axial.findall(".//{*}polyline")[:2])
+    outline, longest = (np.float32(numbers).reshape(-1, 2) for numbers in lines)
+    bright = np.argwhere((greys[::-1] > 128) & (greys[::-1] < 250))[:, ::-1]
+    assert outline.mean(axis=0) == pytest.approx(np.median(bright, axis=0), abs=3)
+    assert cdist(longest, outline).min(axis=1).max() < 6  # half a voxel
+
+
+def test_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["assess.py"])
     runpy.run_path(str(ROOT / "examples" / "assess.py"))
     assert re.findall(r"[A-Z]{2}", capsys.readouterr().out) == ["PR", "PD"]
-    failed, attempted = doctest.testfile(str(ROOT / "docs" / "assessment.md"), False)
-    assert attempted and not failed

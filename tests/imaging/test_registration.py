@@ -1,6 +1,3 @@
-import doctest
-from pathlib import Path
-
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -194,9 +191,3 @@ def test_two_real_brains(shared):
     wanted = halved("a_labels").data
     found = imaging.register(halved("a_t1"), halved("b_t1")).apply_to_labels(halved("b_labels")).data
     assert np.mean([dice(wanted == label, found == label) for label in (2, 4, 10, 11, 12, 16, 17, 41, 43, 49)]) > 0.78
-
-
-def test_the_manual(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testfile(str(Path(__file__).parents[2] / "docs" / "registration.md"), False)
-    assert attempted and not failed

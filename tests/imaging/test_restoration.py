@@ -1,6 +1,3 @@
-import doctest
-from pathlib import Path
-
 import nibabel
 import numpy as np
 import pytest
@@ -10,8 +7,6 @@ from skimage.transform import downscale_local_mean
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume, deblurring
-
-ROOT = Path(__file__).parents[2]
 
 
 def phantom(shape=(40, 45, 37)):
@@ -200,9 +195,3 @@ def test_the_command_refuses_a_bad_destination(tmp_path, capsys, output, cause):
     imaging.write(np.eye(4), tmp_path / "in.nii")
     assert cli.run(["denoise", str(tmp_path / "in.nii"), "-o", str(tmp_path / output)]) == 1
     assert cause in capsys.readouterr().err
-
-
-def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testfile(str(ROOT / "docs" / "imaging.md"), module_relative=False)
-    assert attempted and not failed

@@ -28,9 +28,10 @@ def test_in_2d(name):
     assert found.shape == scan.shape and dice(found.data, truth) > 0.95
 
 
+@pytest.mark.filterwarnings("ignore:.*no clear bounds")
 def test_a_loose_or_moved_box_or_a_point_gives_the_same_clear_lesion():
     scan, truth = lesion("crescent")
-    starts = {"box": box_of(truth, 0.3)}, {"box": box_of(truth) + 2}, {"point": (20, 30, 30)}
+    starts = {"box": box_of(truth, 0.3)}, {"box": box_of(truth) + 2}, {"point": (20, 30, 30)}, {"point": (22, 40, 30)}
     assert all(dice(imaging.segment(scan, **start).data, truth) > 0.97 for start in starts)
     assert dice(imaging.segment(scan, mask=ndimage.binary_dilation(truth, iterations=2)).data, truth) > 0.97
 

@@ -1,7 +1,16 @@
 """Assessing the patients of a table."""
 
+import contextlib
+import csv
+import gzip
+import io
 import json
+import random
+import resource
 import shutil
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -116,11 +125,52 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("A,a\nA,b,1 2 3 4", "line 3: a box belongs"),
         ("A,a\nA,b,,m", "line 2: has no mask"),
         ("A,a\nA,b\nA,c,,,9", "line 3: has no days"),
+        ('A,a\nA,b,,,"1,090"', "line 3: days must be one number"),
     ],
 )
 def test_a_fault_in_the_table_is_named(tmp_path, rows, cause):
     with pytest.raises(InputError, match=cause):
         patients(tmp_path, f"patient,scan,box,mask,days\n{rows}\n")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_way_of_saving_a_table_gives_its_patients(tmp_path, seed):
+    pick = random.Random(seed)
+    missing, slash, point = pick.choice(["", "NA", "#N/A", " "]), pick.choice("/\\"), pick.choice(".,")
+    header = [pick.choice(["patient", "Patient ID", "PATIENT_ID"]), "Scan", "box", " Days ", "masks"]
+    rows, expected = [header], {}
+    for name in pick.sample(["P01", "Müller, J.", "Doe^Jane (left)", "रोगी 7", "O'Neil #2", "NA"], 3):
+        box, day, between = pick.sample(range(99), 6), pick.randrange(4000) / 4, pick.choice([" ", ",", ", ", ";"])
+        rows.append([name, f"é{slash}a b.nii", between.join(map(str, box)), pick.choice(["0", missing]), missing])
+        rows.append([name, "/b.nii", missing, str(day).replace(".", point), missing])
+        rows += pick.choice([[], [[]], [[""] * 5], [header]])
+        expected[name] = (["é/a b.nii", "/b.nii"], [], [box], [], [0, day], False)
+    order, text = pick.sample(range(5), 5), io.StringIO(newline="")
+    text.write(pick.choice(["", "\ufeff"]) + pick.choice(["", "sep=;\n", 'The "first trial\n\n']))
+    style = {"lineterminator": pick.choice(["\n", "\r\n", "\r"]), "quoting": pick.choice([0, csv.QUOTE_ALL])}
+    csv.writer(text, delimiter=pick.choice(",;\t|"), **style).writerows(row and [row[n] for n in order] for row in rows)
+    assert patients(tmp_path, text.getvalue()) == expected
+
+    damaged = list(text.getvalue())
+    for _ in range(5):
+        damaged[pick.randrange(len(damaged))] = pick.choice('\0\n",;\t9e-')
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(InputError):
+        assert all(patient.scans for patient in patients(tmp_path, "".join(damaged)).values())
+
+
+def test_a_table_beyond_the_limits_is_refused_in_little_memory(tmp_path):
+    bomb = gzip.compress(b"A,a\n" * 2**20) * 1000
+    tables = {"16 MB": bomb, "200,000 lines": b"\r" * 10**7, "line 1: has more than": b"mask," * 10**6}
+    for cause, content in tables.items():
+        (tmp_path / "study.csv").write_bytes(content)
+        done = subprocess.run(
+            [sys.executable, "-m", "biolanes", "assess", "--study", tmp_path / "study.csv", "-o", tmp_path / "out"],
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)),
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert done.returncode == 1 and cause in done.stderr
 
 
 def test_an_unknown_column_is_warned_of(tmp_path):

@@ -12,6 +12,7 @@ from biolanes.cli.outputs import refuse_clashes
 from biolanes.cli.register import add_start_option
 from biolanes.imaging.assessment import Assessment, recist
 from biolanes.imaging.assessment.results import DISCLAIMER, mask_name, visit_name
+from biolanes.imaging.options import numbers
 from biolanes.imaging.raw import read_scan
 
 
@@ -35,8 +36,8 @@ def configure(parser: Parser) -> None:
     add("-o", "--output", required=True, metavar="DIR", help="the folder for report.html, report.json and the masks")
     add("--study", metavar="TABLE.csv", help="many patients: a row for each scan, with patient, scan, and box or mask")
     several: dict[str, Any] = {"action": "append", "default": []}
-    add("--box", type=segment.numbers, metavar=segment.BOX, help=f"{segment.BOX_HELP}; one for each lesion", **several)
-    add("--point", type=segment.numbers, metavar=segment.POINT, help=segment.POINT_HELP, **several)
+    add("--box", type=numbers, metavar=segment.BOX, help=f"{segment.BOX_HELP}; one for each lesion", **several)
+    add("--point", type=numbers, metavar=segment.POINT, help=segment.POINT_HELP, **several)
     add(
         "--mask",
         metavar="FILE",
@@ -47,7 +48,7 @@ def configure(parser: Parser) -> None:
     )
     add(
         "--days",
-        type=segment.numbers,
+        type=numbers,
         nargs="+",
         metavar="D",
         help="each follow-up's days from the baseline (default: by DICOM's dates)",

@@ -1,7 +1,6 @@
 """`biolanes segment`: outline a lesion."""
 
 import argparse
-import re
 
 import numpy as np
 
@@ -10,16 +9,12 @@ from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.cli.outputs import refuse_clashes, summary_stream
 from biolanes.imaging.formats.volumes import check_destination
+from biolanes.imaging.options import numbers
 from biolanes.imaging.segmentation.contours import METHODS
 
 BOX, POINT = "I0,J0,K0,I1,J1,K1", "I,J,K"
 BOX_HELP = "a close box around the lesion, in voxel indices, with the ends exclusive"
 POINT_HELP = "a voxel of a lesion that stands out from all around it"
-
-
-def numbers(text: str) -> list[float]:
-    """As people type and paste them: with commas, semicolons or spaces, and perhaps in brackets."""
-    return [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]
 
 
 def add_contour_options(parser: Parser) -> None:

@@ -16,6 +16,7 @@ from biolanes.imaging import noise as noises
 from biolanes.imaging.kernels.likelihoods import remove_rician_bias
 from biolanes.imaging.kernels.runs import runs
 from biolanes.imaging.nonlocal_means import is_planar, nonlocal_means
+from biolanes.imaging.options import chosen
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats, Volume, as_volume, fill_missing, shape_text
 
@@ -114,11 +115,7 @@ def denoise(
 
 
 def _choice(name: str, value: str | None, choices: tuple[str, ...]) -> str | None:
-    if value is None or str(value).lower() == "auto":
-        return None
-    if str(value).lower() not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    return value.lower()
+    return None if value is None or str(value).lower() == "auto" else chosen(name, value, choices)
 
 
 def _check_positive(**numbers: Any) -> None:

@@ -69,7 +69,7 @@ class Volume:
     @property
     def spacing(self) -> tuple[float, ...]:
         """Millimetres from a voxel to the next, along each axis of `data`."""
-        return tuple(np.linalg.norm(self.affine[:3, : self.ndim], axis=0).tolist())
+        return tuple(spacing_of(self.affine)[: self.ndim].tolist())
 
     @property
     def voxel_ml(self) -> float:
@@ -93,6 +93,11 @@ class Volume:
     def with_data(self, data: ArrayLike, history: Any = None) -> "Volume":
         """Other voxels, indexed like `data`, on the same grid."""
         return replace(self, data=np.asarray(data), history=history)
+
+
+def spacing_of(affine: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
+    """Millimetres from a voxel to the next, along all three axes."""
+    return np.linalg.norm(affine[:3, :3], axis=0)
 
 
 def shape_text(shape: tuple[Any, ...]) -> str:

@@ -6,12 +6,20 @@ import os
 import re
 import unicodedata
 import warnings
+from collections import Counter
 from typing import NamedTuple
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name, open_input
+from biolanes.imaging.options import numbers
 
-_COLUMN = re.compile(r"(patient|scan|day|mask|node)s?|(box|point)(?:e?s)?[ _]?\d*")
+MOST_BYTES, MOST_LINES, LONGEST_LINE = 16 << 20, 200_000, 20_000
+_LATEST_HEADER = 100  # lines
+_COLUMN = re.compile(r"(patient|scan|day|mask|node)(?:s|(?<=patient)[ _]?id)?|(box|point)(?:e?s)?[ _]?\d*")
+_FOLDER_NAME = re.compile(r'\w[^\x00-\x1f\x7f-\x9f/\\:*?"<>|]*')
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # before three digits, it may as well mark thousands
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")  # as R, pandas, spreadsheets and people leave a cell empty
+_NEEDED = ["patient", "scan"]
 _NO_NODES, _ALL_NODES = ("", "0", "no", "false", "none"), ("all", "yes", "true")
 
 
@@ -23,8 +31,12 @@ class Row(NamedTuple):
         return self.cells.get(column, [""])[0]
 
     def numbers(self, column: str) -> list[list[float]]:
+        cells = self.cells.get(column, [])
         try:
-            return [list(map(float, re.findall(r"[^\s,;()\[\]]+", cell))) for cell in self.cells.get(column, [])]
+            return [
+                numbers(cell.replace(",", ".") if column == "day" and _DECIMAL_COMMA.fullmatch(cell) else cell)
+                for cell in cells
+            ]
         except ValueError:
             raise InputError(f"{self.place}: {column} must be numbers, not {' '.join(self.cells[column])!r}") from None
 
@@ -43,11 +55,7 @@ class Patient(NamedTuple):
 def read_table(path: FilePath) -> dict[str, list[Row]]:
     """Each patient's rows, in the table's order."""
     name = input_name(path)
-    with open_input(path) as stream:
-        try:
-            lines = io.StringIO(stream.read().decode("utf-8-sig"), newline="").readlines()
-        except UnicodeDecodeError:
-            raise InputError(f"{name}: is not text in UTF-8; save the table as CSV UTF-8") from None
+    lines = _lines(path, name)
     try:
         first, separator, kinds = _header(lines, name)
         reader = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True, strict=True)
@@ -56,10 +64,11 @@ def read_table(path: FilePath) -> dict[str, list[Row]]:
         raise InputError(f"{name}: is not a table: {error}") from None
     patients: dict[str, list[Row]] = {}
     spellings: dict[str, str] = {}
-    for row in (row for row in rows if row.cells):
+    # Tables that were joined repeat their header.
+    for row in (row for row in rows if row.cells and [_kind(row.text(kind)) for kind in _NEEDED] != _NEEDED):
         patient = unicodedata.normalize("NFKC", row.text("patient"))
-        if not re.fullmatch(r"\w[\w .,'+-]{0,99}", patient):
-            raise InputError(f"{row.place}: a patient needs a name that can be a folder's, not {patient!r}")
+        if not _FOLDER_NAME.fullmatch(patient) or len(patient.encode()) > 255:
+            raise InputError(f"{row.place}: a patient needs a name that can be a folder's, not {patient[:100]!r}")
         if (earlier := spellings.setdefault(patient.casefold().rstrip("."), patient)) != patient:
             raise InputError(f"{row.place}: it is not clear whether {patient} is the patient {earlier}")
         patients.setdefault(patient, []).append(row)
@@ -68,16 +77,38 @@ def read_table(path: FilePath) -> dict[str, list[Row]]:
     return patients
 
 
+def _lines(path: FilePath, name: str) -> list[str]:
+    with open_input(path) as stream:
+        content = stream.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES or max(map(content.count, b"\r\n")) > MOST_LINES:
+        raise InputError(f"{name}: a study's table may have {MOST_BYTES >> 20} MB and {MOST_LINES:,} lines at most")
+    try:
+        lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
+    except UnicodeDecodeError:
+        raise InputError(f"{name}: is not text in UTF-8; save the table as CSV UTF-8") from None
+    for number, line in enumerate(lines, 1):
+        if len(line) > LONGEST_LINE:
+            raise InputError(f"{name}, line {number}: has more than {LONGEST_LINE:,} characters")
+    return lines
+
+
+def _kind(heading: str) -> str | None:
+    found = _COLUMN.fullmatch(heading.lower())
+    return found and (found[1] or found[2])
+
+
 def _header(lines: list[str], name: str) -> tuple[int, str, list[str | None]]:
     """The header's line number, its separator, and the kind of each column."""
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines[:_LATEST_HEADER], 1):
         for separator in ",;\t|":
             headings = [
                 cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             ]
-            kinds = [found and (found[1] or found[2]) for found in map(_COLUMN.fullmatch, map(str.lower, headings))]
-            if "patient" in kinds and "scan" in kinds:
-                if twice := [kind for kind in kinds if kind not in (None, "box", "point") and kinds.count(kind) > 1]:
+            kinds = list(map(_kind, headings))
+            if set(_NEEDED) <= set(kinds):
+                if twice := [
+                    kind for kind, n in Counter(kinds).items() if kind not in (None, "box", "point") and n > 1
+                ]:
                     raise InputError(f"{name}, line {number}: there are two columns for {twice[0]}")
                 if others := [heading for heading, kind in zip(headings, kinds, strict=True) if heading and not kind]:
                     warnings.warn(f"{name}: these columns are ignored: {', '.join(others)}", InputWarning, stacklevel=4)
@@ -90,7 +121,7 @@ def _row(place: str, kinds: list[str | None], cells: list[str]) -> Row:
         raise InputError(f"{place}: has more cells than the header; write a box with spaces, or in quotes")
     row = Row(place, {})
     for kind, cell in zip(kinds, map(str.strip, cells), strict=False):
-        if kind and cell:
+        if kind and (cell if kind in _NEEDED else cell.lower() not in _MISSING):
             row.cells.setdefault(kind, []).append(cell)
     return row
 
@@ -113,10 +144,16 @@ def patient_of(rows: list[Row], folder: str) -> Patient:
                 raise InputError(f"{row.place}: a {column} belongs in the patient's first row, which is the baseline")
     node = baseline.text("node").lower()
     return Patient(
-        [os.path.join(folder, row.text("scan")) for row in rows],
-        [os.path.join(folder, row.text("mask")) for row in rows[:masked]],
+        [_path(folder, row.text("scan")) for row in rows],
+        [_path(folder, row.text("mask")) for row in rows[:masked]],
         baseline.numbers("box"),
         baseline.numbers("point"),
         [(row.numbers("day") or [[0.0]])[0][0] for row in rows] if dated else None,
         node in _ALL_NODES if node in _ALL_NODES + _NO_NODES else baseline.numbers("node")[0],
     )
+
+
+def _path(folder: str, text: str) -> str:
+    """A table from Windows has backslashes."""
+    path = os.path.join(folder, text)
+    return path if os.path.lexists(path) else os.path.join(folder, text.replace("\\", "/"))

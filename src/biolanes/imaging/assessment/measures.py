@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.imaging.segmentation.morphology import Mask, Pieces
+from biolanes.imaging.volume import spacing_of
 
 Points = NDArray[np.float64]
 LEAST_NOISE = 0.1  # of the volume
@@ -39,7 +40,7 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     if not mask.any():
         return Size()
     voxel_ml = abs(np.linalg.det(affine[:3, :3])) / 1000
-    step = np.delete(np.linalg.norm(affine[:3, :3], axis=0), axis).min()
+    step = np.delete(spacing_of(affine), axis).min()
     pieces, voxels = Pieces(mask.T, corners=True), np.argwhere(mask)
     groups = pieces.of_voxels() * mask.shape[axis] + voxels[:, axis]
     order = np.argsort(groups, kind="stable")

@@ -22,13 +22,14 @@ from biolanes.imaging.assessment.findings import Start
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import Assessment, Finding, Lesion, LesionVisit, Visit, visit_name
 from biolanes.imaging.formats.masks import read_mask
+from biolanes.imaging.options import chosen
 from biolanes.imaging.raw import read_scan
-from biolanes.imaging.registration import register, starts
+from biolanes.imaging.registration import register, stages, starts
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.outlining import box_from_point
 from biolanes.imaging.segmentation.regions import Box, checked_box
-from biolanes.imaging.volume import Volume, as_volume
+from biolanes.imaging.volume import Volume, as_volume, spacing_of
 
 MOST_LESIONS = 100
 
@@ -86,12 +87,13 @@ def assess(
         raise InputError(
             f"there are {len(masks)} masks for {len(scans)} scans: give one a visit, with a label for each lesion"
         )
+    method, start = checked_method(method), chosen("start", start, stages.STARTS)
     with flow.Runtime(threads, device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(no noise was found|did not converge)", InputWarning)  # the notes say it
         volumes = list(flow.map(_load, scans, name="read"))
         times = _days(volumes, days)
         given = [read_mask(mask, scan, structure=structures) for mask, scan in zip(masks, volumes, strict=False)]
-        plan = Plan(_starts(volumes[0], boxes, points, given), given, checked_method(method), start, restore)
+        plan = Plan(_starts(volumes[0], boxes, points, given), given, method, start, restore)
         nodes = set(plan.starts if nodes is True else nodes or ())
         if unknown := sorted(nodes - set(plan.starts)):
             raise InputError(f"there is no lesion {unknown[0]} to be a node; the labels are {list(plan.starts)}")
@@ -120,7 +122,10 @@ def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:
             if after < before:
                 raise InputError(f"{later.name} was scanned before {earlier.name}: give the scans in order, or --days")
         return known
-    days = np.atleast_1d(days).astype(float).tolist()
+    try:
+        days = np.ravel(days).astype(float).tolist()
+    except (TypeError, ValueError):
+        raise InputError(f"days must be numbers, not {days!r}") from None
     days = [0.0, *days] if len(days) == len(scans) - 1 else days
     if len(days) != len(scans) or not all(map(math.isfinite, days)) or days != sorted(days):
         raise InputError(
@@ -204,7 +209,7 @@ def _overview_view(baseline: Volume, lesion: Finding) -> views.View:
     axis, size = axial_axis(baseline.affine, baseline.shape), np.array((*baseline.shape, 1)[:3])
     middle = (size - 1) / 2
     middle[axis] = lesion.box.low[axis] + np.argwhere(lesion.mask)[:, axis].mean().round()
-    width = np.delete(size * np.linalg.norm(baseline.affine[:3, :3], axis=0), axis).max()
+    width = np.delete(size * spacing_of(baseline.affine), axis).max()
     return views.views(baseline, axis, (baseline.affine @ [*middle, 1])[:3], width)[0]
 
 

@@ -151,15 +151,19 @@ class Assessment:
         from biolanes.imaging.formats.volumes import write
 
         texts = {"report.html": render(self), "report.json": json.dumps(self.to_dict(), indent=2).encode() + b"\n"}
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
+        make_folder(folder)
         with ExitStack() as stack:  # the reports take their places last, so they stand for a complete set
             for name, content in texts.items():
                 stack.enter_context(open_output(os.path.join(folder, name))).write(content)
             for number in range(len(self.visits)):
                 write(self.mask(number), os.path.join(folder, mask_name(number)))
+
+
+def make_folder(folder: FilePath) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
 
 
 def mask_name(visit: int) -> str:

@@ -23,6 +23,7 @@ from biolanes.files import FilePath, open_input, open_output
 from biolanes.flow.coarse import distribute_cases
 from biolanes.imaging.assessment import cohort
 from biolanes.imaging.assessment.pipeline import assess
+from biolanes.imaging.assessment.results import make_folder
 from biolanes.imaging.formats import nifti, nrrd
 from biolanes.imaging.formats.kspace import bart_stem
 from biolanes.imaging.formats.projections import read_settings
@@ -59,7 +60,7 @@ def assess_study(
     """
     patients, summary = cohort.read_table(table), os.path.join(folder, SUMMARY)
     _refuse_replacing([summary], [os.fspath(table)])
-    _make(folder)
+    make_folder(folder)
     reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
     options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
 
@@ -139,16 +140,9 @@ def _refuse_replacing(outputs: list[str], inputs: list[str]) -> None:
             raise InputError(f"{output}: is an input, which the results would overwrite")
 
 
-def _make(folder: FilePath) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
-
-
 def _write(folder: FilePath, files: dict[str, bytes]) -> None:
     """In the order of their names, so that the reports come after the masks and stand for a complete set."""
-    _make(folder)
+    make_folder(folder)
     for name, content in files.items():
         with open_output(os.path.join(folder, name)) as stream:
             stream.write(content)

@@ -20,7 +20,7 @@ from biolanes.imaging.segmentation.contours import Contour
 from biolanes.imaging.segmentation.morphology import Mask, blank, cavities, dilated, touching
 from biolanes.imaging.segmentation.outlining import surroundings
 from biolanes.imaging.segmentation.regions import LIGHT_BLUR, Box, Region, crop
-from biolanes.imaging.volume import Floats, Volume
+from biolanes.imaging.volume import Floats, Volume, spacing_of
 
 MARGIN_MM = 15.0
 LEAST_VOXELS = 400  # a smaller lesion is mostly rim, and its own outline changes with the scan's blur
@@ -44,7 +44,7 @@ def neighbourhood(box: Box, source: Matrix, scan: Volume, transform: Matrix, rea
     low, high, shape = voxels.min(axis=0), voxels.max(axis=0), (*scan.shape, 1)[:3]
     if (high <= 0).any() or (low >= shape).any():
         return None
-    spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
+    spacing = spacing_of(scan.affine)
     margin = reach * np.clip(np.median((high - low) * spacing), MARGIN_MM, 3 * MARGIN_MM)
     return Box(np.floor(low).astype(np.int64), np.ceil(high).astype(np.int64)).grown(
         np.maximum(margin / spacing, 4), shape

@@ -9,7 +9,7 @@ from biolanes import flow, lanes
 from biolanes.errors import InputError
 from biolanes.imaging.kernels import warping
 from biolanes.imaging.kernels.bands import ROW_MULTIPLE, band_count
-from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
+from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text, spacing_of
 
 Matrix = NDArray[np.floating[Any]]
 
@@ -31,7 +31,7 @@ class Grid(NamedTuple):
 
     @property
     def spacing(self) -> NDArray[np.float64]:
-        return np.linalg.norm(self.affine[:3, :3], axis=0)
+        return spacing_of(self.affine)
 
     @property
     def axes(self) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import fluid, linear, starts
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, finite, image_of, pyramid
 from biolanes.imaging.registration.metrics import Comparison, normalise
@@ -46,10 +47,10 @@ def register(
     fixed, moving = finite(as_volume(fixed)), finite(as_volume(moving))
     if metric is None:
         metric = "mi" if fixed.modality and moving.modality and fixed.modality != moving.modality else "ncc"
-    transform, metric = _chosen("transform", transform, TRANSFORMS), _chosen("metric", metric, METRICS)
+    transform, metric = chosen("transform", transform, TRANSFORMS), chosen("metric", metric, METRICS)
     with flow.Runtime(threads, device):
         if isinstance(start, str):
-            guess = starts.by_headers(fixed, moving, _chosen("start", start, STARTS) == "headers")
+            guess = starts.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
         levels = _levels(fixed, moving, metric)
         if isinstance(start, str):
             affine, stages = _linear_stages(levels, guess, transform, metric)
@@ -60,12 +61,6 @@ def register(
     if not result.converged:
         warnings.warn(f"{moving.name}: the registration did not converge; check its result", InputWarning, stacklevel=2)
     return result
-
-
-def _chosen(name: str, value: str, choices: tuple[str, ...]) -> str:
-    if str(value).lower() not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
-    return value.lower()
 
 
 def _levels(fixed: Volume, moving: Volume, metric: str) -> list[tuple[Image, Image]]:
@@ -87,9 +82,9 @@ def _linear_stages(
     levels: list[tuple[Image, Image]], guess: Matrix, transform: str, metric: str
 ) -> tuple[Matrix, list[Stage]]:
     most = LINEAR_VOXELS * (1 if transform == "fluid" else 30)
-    chosen = [level for level in levels[:-1] if level[0].grid.voxels <= most] + levels[-1:]
-    affine, stages = starts.best(chosen, guess, metric), []
-    for number, (fixed, moving) in enumerate(chosen[-2::-1] or chosen):
+    used = [level for level in levels[:-1] if level[0].grid.voxels <= most] + levels[-1:]
+    affine, stages = starts.best(used, guess, metric), []
+    for number, (fixed, moving) in enumerate(used[-2::-1] or used):
         comparison = Comparison(fixed, moving, metric)
         for name in ["rigid"] if transform == "rigid" else ["rigid", "affine"][min(number, 1) :]:
             affine, converged, iterations = linear.ascend(comparison, affine, name == "rigid", 0.02)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError
+from biolanes.imaging.options import chosen
 from biolanes.imaging.segmentation.morphology import Mask, quantiles
 from biolanes.imaging.segmentation.regions import Region
 from biolanes.imaging.total_variation import TotalVariation
@@ -14,9 +14,7 @@ METHODS = ("chan-vese", "geodesic")
 
 
 def checked_method(method: str) -> str:
-    if str(method).lower() not in METHODS:
-        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
-    return method.lower()
+    return chosen("method", method, METHODS)
 
 
 class Contour:

@@ -4,7 +4,7 @@ import numpy as np
 
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.regions import Box, Region, crop
-from biolanes.imaging.volume import Volume
+from biolanes.imaging.volume import Volume, spacing_of
 
 REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
 _LEAST_VOXELS = 20  # fewer may stand out by noise
@@ -14,7 +14,7 @@ _RAYS, _SAMPLES = 300, 120
 
 def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
     """The box, and whether it is that of a lesion that clearly stands out. If none does, the nearest edges give it."""
-    spacing = np.linalg.norm(volume.affine[:3, :3], axis=0)
+    spacing = spacing_of(volume.affine)
     doubtful = None
     for reach in REACHES:
         box = point.grown(np.maximum(reach / spacing, 3), volume.shape)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.filters import gaussian
 from biolanes.imaging.segmentation.morphology import Mask, blank, bounds
-from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
+from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text, spacing_of
 
 LIGHT_BLUR = 0.6  # of the finest spacing
 
@@ -111,7 +111,7 @@ class Region:
 
     @classmethod
     def of(cls, volume: Volume) -> "Region":
-        return cls(fill_missing(volume.planes(), volume.name)[0].T, np.linalg.norm(volume.affine[:3, :3], axis=0))
+        return cls(fill_missing(volume.planes(), volume.name)[0].T, spacing_of(volume.affine))
 
     def part(self, box: Box) -> "Region":
         return Region(np.asfortranarray(self.values[box.slices]), self.spacing)
