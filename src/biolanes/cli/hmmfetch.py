@@ -2,16 +2,12 @@
 
 import argparse
 import os
-import re
-import warnings
-from collections import Counter
 
-from biolanes import InputError, InputWarning
+from biolanes import InputError
 from biolanes.cli.options import Parser
 from biolanes.cli.outputs import refuse_clashes, tell, with_companions
-from biolanes.files import input_name, open_input
 from biolanes.protein.converting import convert
-from biolanes.protein.fetching import fetched, write_index
+from biolanes.protein.fetching import fetched, read_keys, write_index
 from biolanes.protein.formats.writing import banner
 
 
@@ -42,20 +38,6 @@ def run(options: argparse.Namespace) -> None:
         raise InputError(f"-O can't name a file {key}; use -o")
     output = os.path.join(os.curdir, key) if options.O else options.o or "-"
     refuse_clashes({"-O" if options.O else "-o": output}, [*with_companions(models), *[key] * options.f])
-    count = convert(fetched(models, _read_keys(key) if options.f else [key], lenient=options.f), output)
+    count = convert(fetched(models, read_keys(key) if options.f else [key], lenient=options.f), output)
     if output != "-":
         tell(f"\nRetrieved {count} HMMs.\n" if options.f else f"\n\nRetrieved HMM {key}.\n")
-
-
-def _read_keys(path: str) -> list[str]:
-    """The first word of each line that is not a comment."""
-    with open_input(path) as stream:
-        text = stream.read().decode("utf-8-sig", "surrogateescape")
-    if "\0" in text:
-        raise InputError(f"{input_name(path)}: is not a list of keys in UTF-8 text")
-    keys = [words[0] for line in re.split(r"[\r\n]", text) if (words := line.split()) and words[0][0] != "#"]
-    if repeated := [key for key, count in Counter(keys).items() if count > 1]:
-        raise InputError(f"{input_name(path)}: has the key {repeated[0]} more than once")
-    if not keys:
-        warnings.warn(f"{input_name(path)}: holds no keys", InputWarning, stacklevel=2)
-    return keys

@@ -12,6 +12,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
 from biolanes.protein.domains import _outputs, _run, _Step, _steps
+from biolanes.protein.effort import suited
 from biolanes.protein.filters import Pairs
 from biolanes.protein.formats.models import read_models
 from biolanes.protein.kernels import whole_targets as kernels
@@ -77,7 +78,8 @@ def align_with(
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
-        parts.append(_paths(pack, block, runtime))
+        with suited(runtime, model.nodes * block.starts[-1]) as own:
+            parts.append(_paths(pack, block, own))
         labels += map(block.label, range(len(block)))
     if not parts:
         return Alignment([], np.zeros((0, 0), np.uint8))

@@ -4,11 +4,13 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import flow
 from biolanes.protein import filters, regions, statistics
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.domains import first_random_state
@@ -19,6 +21,7 @@ from biolanes.protein.records import SEQUENCE_PADDING, Calibration, Model, Seque
 Doubles = NDArray[np.float64]
 
 _HIGHEST_BITS = (255 - 190) / 3, (32767 - 12000) / 500, math.inf  # where each stage's numbers overflow
+_STEP_NODES, _MOST_PARTS = 1000, 12  # a longer model has its sequences shared among the threads
 
 
 class Trials(NamedTuple):
@@ -37,19 +40,28 @@ def calibrated(model: Model) -> Model:
 
 def calibrate(models: Sequence[Model], trials: Trials) -> list[Model]:
     """A few models of one alphabet, with their calibrations. They all meet the same sequences, as one pack."""
-    pack, (for_msv, for_viterbi, for_forward) = Pack(models), _random_blocks(models[0].alphabet, trials)
+    pack, blocks = Pack(models), _random_blocks(models[0].alphabet, trials)
 
-    def every(block: SequenceBlock) -> filters.Pairs:
-        return filters.Pairs.of(block, *np.divmod(np.arange(len(models) * len(block)), len(block)))
+    def score(step: tuple[int, int, int]) -> Doubles:
+        """(models, sequences): the bits at one stage, for one of several parts of its sequences."""
+        stage, part, parts = step
+        block = blocks[stage]
+        first, last = (len(block) * bound // parts for bound in (part, part + 1))
+        if stage == 0:
+            nats = filters.msv_scores(pack, block, first, last, np.full(len(models), -np.inf))[1]
+        else:
+            model, target = np.divmod(np.arange(len(models) * (last - first)), last - first)
+            pairs = filters.Pairs.of(block, model, first + target)
+            nats = (
+                filters.viterbi_scores(pack, block, pairs)
+                if stage == 1
+                else regions.forward_scores(pack, block, pairs)[0]
+            )
+        return _bits(nats, trials.lengths[stage], _HIGHEST_BITS[stage]).reshape(len(models), -1)
 
-    scores = (
-        filters.msv_scores(pack, for_msv, 0, len(for_msv), np.full(len(models), -np.inf))[1],
-        filters.viterbi_scores(pack, for_viterbi, every(for_viterbi)),
-        regions.forward_scores(pack, for_forward, every(for_forward))[0],
-    )
-    msv, viterbi, forward = (
-        _bits(*stage).reshape(len(models), -1) for stage in zip(scores, trials.lengths, _HIGHEST_BITS, strict=True)
-    )
+    parts = min(1 + int(pack.nodes.max()) // _STEP_NODES, *trials.counts, _MOST_PARTS)
+    scores = list((flow.map if parts > 1 else map)(score, product(range(3), range(parts), [parts])))
+    msv, viterbi, forward = (np.hstack(scores[first : first + parts]) for first in range(0, len(scores), parts))
     slope = math.log(2) + 1.44 / np.maximum([information(model) for model in models], 1e-3)
     fitted = _gumbel_slope(forward)
     tail_start = _gumbel_location(forward, fitted) - math.log(-math.log(1 - trials.tail)) / fitted

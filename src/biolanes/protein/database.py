@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import tempfile
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO
@@ -60,6 +59,8 @@ class Database:
                 self._kept.append(block)
             else:
                 if self._is_pipe and self._reused:
+                    import tempfile  # slow to import
+
                     self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
                     for each in [*(self._kept or []), block]:
                         pickle.dump(each, self._copy)

@@ -15,6 +15,8 @@ from biolanes.protein.formats.model_record import parse_models
 from biolanes.protein.formats.models import BINARY_MARK, model_entries
 from biolanes.protein.records import Model
 
+_LONGEST_KEYS = 1 << 25  # a million keys, with room for a note beside each
+_FIRST_WORD = re.compile(r"(?m)^[^\S\n]*+([^\s#]\S*)")
 _RECORD_END = re.compile(rb"[\r\n][ \t]*//")
 
 
@@ -42,6 +44,25 @@ def fetched(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Model
     return _read_through(name, keys, lenient)
 
 
+def read_keys(path: FilePath) -> list[str]:
+    """The first word of each line that is not a comment."""
+    with open_input(path) as stream:
+        content = stream.read(_LONGEST_KEYS + 1)
+    if len(content) > _LONGEST_KEYS:
+        raise InputError(f"{stream.name}: is longer than the limit of {_LONGEST_KEYS:,} bytes for a list of keys")
+    if b"\0" in content:
+        raise InputError(f"{stream.name}: is not a list of keys in UTF-8 text")
+    keys: dict[str, None] = {}
+    for word in _FIRST_WORD.finditer(content.decode("utf-8-sig", "surrogateescape").replace("\r", "\n")):
+        if word[1] in keys:
+            raise InputError(f"{stream.name}: has the key {word[1]} more than once")
+        if _first_cell(word[1]):  # a spreadsheet saves an empty row as separators
+            keys[word[1]] = None
+    if not keys:
+        warnings.warn(f"{stream.name}: holds no keys", InputWarning, stacklevel=2)
+    return list(keys)
+
+
 def write_index(path: FilePath) -> Indexed:
     """Write `path` with .ssi added. An index that is older than the file is replaced; a current one is refused."""
     name = os.fspath(path)
@@ -56,19 +77,34 @@ def write_index(path: FilePath) -> Indexed:
     return Indexed.of(keys)
 
 
-def _absence(path: str, missing: list[str]) -> str:
+def _first_cell(key: str) -> str:
+    """What stands for a key that no model has, in case it is the start of a spreadsheet's row."""
+    return re.split("[,;]", key, maxsplit=1)[0].strip("\"'")
+
+
+def _note_cell(path: str, key: str) -> None:
+    message = f"{input_name(path)}: has no key {key}, so {_first_cell(key)} is taken, as from a table's first column"
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def _absence(path: str, missing: list[str], known: Iterable[str]) -> str:
+    """It names a key that differs only in letter case or in its version."""
+    stem = _first_cell(missing[0]).lower().partition(".")[0]
+    near = next((f" (it has {key})" for key in known if key.lower().partition(".")[0] == stem), "")
     others = f", nor {len(missing) - 1} more of the keys" if missing[1:] else ""
-    return f"{input_name(path)}: has no model with the name or accession {missing[0]}{others}"
+    return f"{input_name(path)}: has no model with the name or accession {missing[0]}{near}{others}"
 
 
 def _look_up(path: str, index_path: str, keys: list[str]) -> Iterator[Model]:
     index = Index(index_path)
-    offsets = [index.offset(key) for key in keys]
-    if missing := [key for key, offset in zip(keys, offsets, strict=True) if offset is None]:
-        raise InputError(_absence(path, missing))
+    cells = {key: _first_cell(key) for key in keys if index.offset(key) is None}
+    if missing := [key for key, cell in cells.items() if index.offset(cell) is None]:
+        raise InputError(_absence(path, missing, index))
+    if cells:
+        _note_cell(path, next(iter(cells)))
     data = mapped(path)
-    for key, offset in zip(keys, offsets, strict=True):
-        assert offset is not None
+    for key in (cells.get(key, key) for key in keys):
+        offset = index.offset(key) or 0
         try:
             model = _model_at(data, offset)
         except ModelError as error:
@@ -90,15 +126,23 @@ def _model_at(data: mmap.mmap | bytes, offset: int) -> Model:
 
 def _read_through(path: str, keys: list[str], lenient: bool) -> Iterator[Model]:
     """A list of keys gets every model that has one, as in HMMER. Otherwise the reading stops when all are found."""
-    wanted, missing = set(keys), dict.fromkeys(keys)
+    wanted, missing, known = set(keys), dict.fromkeys(keys), []
+    cells, stand_ins = {cell: key for key in keys if (cell := _first_cell(key)) != key}, []
     for entry in model_entries(path):
-        if entry.name in wanted or entry.accession in wanted:
+        known += (own := list(filter(None, (entry.name, entry.accession))))
+        if wanted.intersection(own):
             yield entry.read()
-            missing.pop(entry.name, None)
-            missing.pop(entry.accession or entry.name, None)
+            for key in own:
+                missing.pop(key, None)
             if not (missing or lenient):
                 return
+        stand_ins += [(cells[key], entry.read()) for key in own if key in cells][:1]
+    if taken := [(key, model) for key, model in stand_ins if key in missing]:
+        _note_cell(path, taken[0][0])
+    for key, model in taken:
+        missing.pop(key, None)
+        yield model
     if missing and not lenient:
-        raise InputError(_absence(path, list(missing)))
+        raise InputError(_absence(path, list(missing), known))
     if missing:
-        warnings.warn(_absence(path, list(missing)), InputWarning, stacklevel=2)
+        warnings.warn(_absence(path, list(missing), known), InputWarning, stacklevel=2)

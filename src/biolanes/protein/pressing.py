@@ -14,6 +14,8 @@ from biolanes.protein.formats.models import model_batches
 from biolanes.protein.formats.pressed import Profiles, with_offsets
 from biolanes.protein.records import Model
 
+_SERIAL_BYTES = 1 << 18
+
 
 def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None) -> Indexed:
     """Write `path` with .h3m, .h3f, .h3p and .h3i added, as HMMER 3.4's hmmpress writes them.
@@ -30,6 +32,7 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     targets = [name + ending for ending in PRESSED_ENDINGS]
     if not overwrite and (present := list(filter(os.path.lexists, targets))):
         raise InputError(f"{present[0]} exists already; -f (overwrite=True in Python) replaces the pressed files")
+    threads = threads if os.path.getsize(name) > _SERIAL_BYTES else 1
     with flow.Runtime(threads=threads, device="cpu") as runtime, ExitStack() as stack:
         *files, index = (stack.enter_context(open_output(target)) for target in targets)
         keys, offsets = [], [0, 0, 0]

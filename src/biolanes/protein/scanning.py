@@ -8,6 +8,7 @@ import numpy as np
 from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein import pipeline
+from biolanes.protein.effort import suited
 from biolanes.protein.library import Library, Pressed, opened
 from biolanes.protein.ranking import Ranking, rank_scan
 from biolanes.protein.records import Sweep
@@ -87,11 +88,13 @@ class Scan:
                 refuse_lacking(
                     self._source, settings.cutoff, library.load(lacking[:1])[0], len(lacking), len(library.nodes)
                 )
+            nodes, residues = int(library.nodes[places].sum()), int(block.starts[-1])
             if advance:
-                advance((self._nodes - int(library.nodes[places].sum())) * int(block.starts[-1]))
-            found = self._sweep(
-                library, places, block, settings.filters, runtime, alignments=alignments, advance=advance
-            )
+                advance((self._nodes - nodes) * residues)
+            with suited(runtime, nodes * residues) as own:
+                found = self._sweep(
+                    library, places, block, settings.filters, own, alignments=alignments, advance=advance
+                )
             if screened and screened.passed is not None:
                 found.passed[:, :3] = screened.passed
             for ranking in rank_scan(found, settings):

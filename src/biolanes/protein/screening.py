@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError
+from biolanes.lanes import Kernel
 from biolanes.protein import filters
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.model_binary import ALPHABETS
@@ -18,7 +18,7 @@ from biolanes.protein.kernels import pressed, screening, viterbi
 from biolanes.protein.kernels.pressed import STRIPES
 from biolanes.protein.kernels.scores import ENTER, STEPS
 from biolanes.protein.kernels.screening import Costs, Targets
-from biolanes.protein.profile import FilterPack, bounds_of, symbols_of
+from biolanes.protein.profile import FilterPack, bounds_of, equal_runs, symbols_of
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.statistics import gumbel_threshold
 
@@ -26,8 +26,10 @@ _MOST_PASSES, _MOST_RESIDUES = 0.2, 40_000
 """Beyond this many expected passes for each model, or this many residues, screening saves less than it costs."""
 
 _STEP_NODES = 50_000
+_SERIAL_CELLS = 1e8  # half a millisecond of the first filter
 _CLOSING = np.dtype([("calibration", "<f4", 6), ("offsets", "<i8", 3), ("composition", "<f4", 20)])
 
+T = TypeVar("T")
 Bytes = NDArray[np.uint8]
 
 
@@ -40,11 +42,16 @@ class Screened(NamedTuple):
 
 def _pays(block: SequenceBlock, thresholds: Filters, share: float) -> bool:
     """`share` of the models are expected to be left for each sequence."""
-    return len(block) * share <= _MOST_PASSES and block.starts[-1] <= _MOST_RESIDUES and thresholds.msv < 1
+    return len(block) * max(share, 1e-3) <= _MOST_PASSES and block.starts[-1] <= _MOST_RESIDUES and thresholds.msv < 1
 
 
 def _vectors(nodes: NDArray[np.int32]) -> NDArray[np.int64]:
     return np.maximum(-(-nodes // STRIPES), 2, dtype=np.int64)
+
+
+def _are_sound(fits: NDArray[np.float32]) -> bool:
+    """Whether rows of locations and slopes, in turn, can be a calibration."""
+    return bool((np.abs(fits) < 1e30).all() and (fits[:, 1::2] > 0).all())
 
 
 def _targets(block: SequenceBlock, alphabet: Alphabet) -> Targets:
@@ -53,9 +60,10 @@ def _targets(block: SequenceBlock, alphabet: Alphabet) -> Targets:
     return Targets(block.residues, block.starts, counts.nonzero()[0], alphabet.gap)
 
 
-def _steps(nodes: NDArray[np.int32]) -> list[slice]:
-    cuts = np.diff(nodes.cumsum() // _STEP_NODES).nonzero()[0] + 1
-    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(nodes)])]
+def _by_steps(function: Callable[[slice], T], nodes: NDArray[np.int32], runtime: flow.Runtime) -> list[T]:
+    """What `function` gives for each run of the models that have these sizes."""
+    steps = equal_runs(nodes, round(int(nodes.sum()) / _STEP_NODES))
+    return list(runtime.map(function, steps)) if steps[1:] else [function(steps[0])]
 
 
 class _FirstFilter:
@@ -67,14 +75,15 @@ class _FirstFilter:
         seat = (np.arange(len(order)) - vectors[order].searchsorted(vectors[order])) % seats
         self._groups = order[seat == 0, None].repeat(seats, axis=1)  # an empty seat repeats the first
         self._groups[(seat == 0).cumsum() - 1, seat] = order
-        self._deepest = int(vectors[order[-1]])
+        self._nodes, self._deepest = int(costs.nodes.sum()), int(vectors[order[-1]])
 
     def run(self, targets: Targets, threshold: float) -> tuple[NDArray[np.intp], Bytes]:
         """The models whose MSV score may pass for some target, and the gain of each one's best diagonal in each."""
         lengths, groups = np.diff(targets.starts), self._groups
         gains = np.empty((len(self._costs.nodes), len(lengths)), np.uint8)
         work = (int(targets.symbols[-1]) + 2) * self._deepest, groups.shape[1] * STRIPES
-        flow.launch(screening.best_diagonals, len(groups), self._costs, groups, targets, work, gains)
+        launch = Kernel.__call__ if self._nodes * len(targets.residues) < _SERIAL_CELLS else flow.launch
+        launch(screening.best_diagonals, len(groups), self._costs, groups, targets, work, gains)
         least = filters.least_gains(self._costs.nodes, lengths, gumbel_threshold(threshold, *self._fits))
         chosen = (gains >= least).any(axis=1).nonzero()[0]
         return chosen, gains[chosen]
@@ -96,7 +105,7 @@ def screen_models(
         fits = np.array([model.calibration[:2] for model in models[span]], np.float32)
         return span.start + _FirstFilter(costs, fits).run(targets, thresholds.msv)[0]
 
-    return Screened(np.concatenate(list(runtime.map(screen_some, _steps(nodes)))), None)
+    return Screened(np.concatenate(_by_steps(screen_some, nodes, runtime)), None)
 
 
 class PressedTables:
@@ -113,7 +122,7 @@ class PressedTables:
         if cursor.tolist() != [len(first), count]:
             raise damage(".h3f", f"is truncated, corrupt or of another version after {cursor[1]} of {count} models")
         self.nodes, starts, biases, self.closings, self.model_offsets = records
-        if self.nodes.max() > MOST_NODES or self.model_offsets.min() < 0:
+        if self.nodes.max() > MOST_NODES or self.model_offsets.min() < 0 or not _are_sound(self.fits):
             raise damage(".h3f", "is corrupt")
         self.costs = Costs(first, starts, biases.astype(np.uint8), self.nodes.astype(np.int32))
 
@@ -135,8 +144,7 @@ class PressedTables:
             survivors = filters.apply_filters(pack, block, 0, len(block), thresholds)
             return chosen[span][survivors.passed[:, 2] > 0], survivors.passed_by_target
 
-        steps = _steps(self.costs.nodes[chosen])
-        places, passed = zip(*(runtime.map if steps[1:] else map)(screen_some, steps), strict=True)
+        places, passed = zip(*_by_steps(screen_some, self.costs.nodes[chosen], runtime), strict=True)
         return Screened(np.concatenate(places), sum(passed))
 
 
@@ -146,6 +154,9 @@ class _StoredPack(FilterPack):
     def __init__(self, tables: PressedTables, places: NDArray[np.intp], gains: Bytes, used: NDArray[np.intp]) -> None:
         (first, starts, biases, nodes), alphabet = tables.costs, tables.alphabet
         closings = first[tables.closings[places, None] + np.arange(_CLOSING.itemsize)].view(_CLOSING)[:, 0]
+        shares = closings["composition"].view(np.uint32)  # so seen, negative numbers and NaN are far above 1
+        if shares.max() > 0x4000_0000 or not _are_sound(closings["calibration"]):
+            raise tables.damage(".h3f", "is corrupt")
         calibrations, words = closings["calibration"].astype(np.float64), closings["offsets"][:, 2].copy()
         super().__init__(alphabet, nodes[places], calibrations, closings["composition"][:, : alphabet.size])
         pressed.find_words(len(places), tables.remainder, len(alphabet.symbols), self.nodes, words)

@@ -1,22 +1,24 @@
 """Substitution matrices, as the probabilities of residues given the query's."""
 
 import os
+import warnings
 from functools import cache
+from itertools import dropwhile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError
+from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name, open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.building.recipe import Recipe
-from biolanes.protein.profile import symbols_of
+from biolanes.protein.profile import frozen, symbols_of
 from biolanes.protein.statistics import Floats
 
-_LONGEST_FILE = 1 << 20
+_LONGEST_FILE, _MOST_TITLE_LINES = 1 << 20, 5
+_PLAIN = str.maketrans(",;|\"'\N{MINUS SIGN}", "     -")
 
 
-@cache
 def _built_in() -> dict[str, list[str]]:
     with open(os.path.join(os.path.dirname(__file__), "matrices.txt"), encoding="ascii") as file:
         return {name: rows for name, *rows in (record.strip().split("\n") for record in file.read().split(">")[1:])}
@@ -35,35 +37,56 @@ def _named(name: str, alphabet: Alphabet) -> NDArray[np.float64]:
 def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     """NCBI's layout: a line of letters, and then a row of scores for each, which may start with its letter."""
     with open_input(path) as stream:
-        lines = stream.read(_LONGEST_FILE).decode("utf-8-sig", "replace").upper().splitlines()
-    worded = ((number, line.partition("#")[0].replace(",", " ").split()) for number, line in enumerate(lines, 1))
-    (_, heading), *rows = [(number, words) for number, words in worded if words] or [(0, [])]
-    letters = [alphabet.symbols[3] if alphabet != AMINO and letter in "TU" else letter for letter in heading]
-    if lacking := [residue for residue in alphabet.symbols[: alphabet.size] if residue not in letters]:
-        raise InputError(f"{input_name(path)}: the first line must name the matrix's columns, but lacks {lacking[0]}")
+        content = stream.read(_LONGEST_FILE + 1)
+    if len(content) > _LONGEST_FILE:
+        raise InputError(f"{stream.name}: is longer than the limit of {_LONGEST_FILE:,} bytes for a matrix")
+    if b"\0" in content:
+        raise InputError(f"{stream.name}: is not a matrix in UTF-8 text")
+    text = content.decode("utf-8-sig", "replace").upper().translate(_PLAIN)
+    text = text if alphabet == AMINO else text.replace("U", "T").replace("T", alphabet.symbols[3])
+    lines = [
+        (number, words) for number, line in enumerate(text.splitlines(), 1) if (words := line.partition("#")[0].split())
+    ]
+    residues = alphabet.symbols[: alphabet.size]
+    known = [len({*words} & {*residues}) for _, words in lines[: _MOST_TITLE_LINES + 1]] or [0]
+    (_, heading), *rows = lines[(start := known.index(max(known))) :] or [(0, [])]
+    letters = list(dropwhile(lambda word: len(word) > 1, heading))  # the corner may have a name
+    if lacking := [residue for residue in residues if residue not in letters]:
+        raise InputError(f"{stream.name}: the first line must name the matrix's columns, but lacks {lacking[0]}")
+    if start:
+        warnings.warn(f"{stream.name}, line {lines[0][0]}: skipped the title", InputWarning, stacklevel=2)
     if len(rows) != len(letters):
-        raise InputError(f"{input_name(path)}: the matrix has {len(letters)} columns, but {len(rows)} rows")
-    scores = np.empty((len(letters), len(letters)))
-    for row, (letter, (number, words)) in enumerate(zip(letters, rows, strict=True)):
+        raise InputError(f"{stream.name}: the matrix has {len(letters)} columns, but {len(rows)} rows")
+    scores = {}
+    for letter, (number, words) in zip(letters, rows, strict=True):
+        letter, words = (words[0], words[1:]) if words[0] in letters else (letter, words)
+        if letter in scores or letters.count(letter) > 1:
+            raise InputError(f"{stream.name}, line {number}: {letter} has more than one row or column")
         try:
-            scores[row] = np.array(words[words[0] == heading[row] :], float).reshape(len(letters))
+            scores[letter] = np.asarray_chkfinite(words, float).reshape(len(letters))
         except ValueError:
             raise InputError(f"{stream.name}, line {number}: expected the {len(letters)} scores of {letter}") from None
-    order = [letters.index(residue) for residue in alphabet.symbols[: alphabet.size]]
-    return scores[np.ix_(order, order)]
+    return np.array([scores[residue] for residue in residues])[:, [letters.index(residue) for residue in residues]]
 
 
 def substitutions(alphabet: Alphabet, recipe: Recipe) -> Floats:
-    """(symbols, residues): P(residue | the query's symbol), which is 0 for a gap or a stop.
+    """(symbols, residues): P(residue | the query's symbol), which is 0 for a gap or a stop."""
+    if recipe.mxfile is not None:
+        return _conditional(_read(recipe.mxfile, alphabet), alphabet, input_name(recipe.mxfile))
+    return _of_named(recipe.mx or ("BLOSUM62" if alphabet == AMINO else "DNA1"), alphabet)
 
-    A score s stands for the joint probability f(a) f(b) exp(lambda s), with the lambda that makes them add up to 1.
-    """
-    name = recipe.mx or ("BLOSUM62" if alphabet == AMINO else "DNA1")
-    scores = _named(name, alphabet) if recipe.mxfile is None else _read(recipe.mxfile, alphabet)
+
+@cache
+def _of_named(name: str, alphabet: Alphabet) -> Floats:
+    return frozen(_conditional(_named(name, alphabet), alphabet, name))
+
+
+def _conditional(scores: NDArray[np.float64], alphabet: Alphabet, source: str) -> Floats:
+    """A score s stands for the joint probability f(a) f(b) exp(lambda s), with the lambda that makes their sum 1."""
     background, stands_for = symbols_of(alphabet)
     chance = np.outer(background.astype(np.float64), background)
-    if not (np.isfinite(scores).all() and scores.max() > 0 > (chance * scores).sum()):
-        raise InputError(f"{recipe.mxfile}: a matrix needs a positive score, and a negative score on average")
+    if not scores.max() > 0 > (chance * scores).sum():
+        raise InputError(f"{source}: a matrix needs a positive score, and a negative score on average")
     slope = -np.log(chance.min()) / scores.max()  # above the root, from where Newton's method can't miss it
     for _ in range(60):
         joint = chance * np.exp(slope * scores)

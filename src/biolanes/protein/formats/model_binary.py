@@ -28,6 +28,8 @@ _VERSIONS = {magic: version for version, magic in _MAGICS.items()}
 _DESCRIPTION, _STATISTICS, _MAP, _ACCESSION, _COMPOSITION, _CHECKSUM = (1 << bit for bit in (1, 7, 8, 9, 14, 15))
 _LINE_BITS = {"reference": 1 << 2, "mask": 1 << 17, "consensus": 1 << 16, "structure": 1 << 3}
 _ACCESSIBILITY = 1 << 13  # a line that no version writes as text, and that nothing uses
+_BITS = np.dtype("<u4")
+_BEGIN = np.eye(1, AMINO.size, dtype=np.float32)[0].view(np.uint32)  # the emissions of node 0, which are not stored
 
 
 class Truncated(ModelError):
@@ -40,17 +42,18 @@ class _Cursor:
 
     def skip(self, size: int) -> int:
         """Returns where the skipped bytes start."""
+        start = self.at
+        self.at += size
         if size < 0:
             raise ModelError("a binary model is corrupt", self.start)
-        if self.at + size > len(self.data):
+        if self.at > len(self.data):
             raise Truncated("a binary model is truncated", self.start)
-        self.at += size
-        return self.at - size
+        return start
 
     def numbers(self, form: str) -> tuple[Any, ...]:
         return struct.unpack_from(form, self.data, self.skip(struct.calcsize(form)))
 
-    def array(self, count: int, dtype: str = "<f4") -> NDArray[Any]:
+    def array(self, count: int, dtype: Any = _BITS) -> NDArray[Any]:
         return np.frombuffer(self.data, dtype, count, self.skip(4 * count))
 
     def text(self) -> str | None:
@@ -75,9 +78,8 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     if magic not in _VERSIONS or not 1 <= nodes <= MOST_NODES or code not in ALPHABETS:
         raise ModelError("expected the start of a binary model", at)
     version, alphabet = _VERSIONS[magic], ALPHABETS[code]
-    match = np.zeros((nodes + 1, alphabet.size), np.float32)
-    match[0, 0], match[1:] = 1, cursor.array(nodes * alphabet.size).reshape(nodes, -1)
-    inserts, transitions = cursor.array(match.size), cursor.array(7 * (nodes + 1)).reshape(-1, 7).copy()
+    size, cells = alphabet.size, (nodes + 1) * alphabet.size
+    stored = cursor.array(2 * cells - size + 7 * (nodes + 1))
     name = cursor.text()
     accession, description = (cursor.text() if flags & bit else None for bit in (_ACCESSION, _DESCRIPTION))
     fields: dict[str, Any] = {line: cursor.line(nodes) for line, bit in _LINE_BITS.items() if flags & bit}
@@ -87,15 +89,20 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     fit = (fit[1], fit[0], fit[1], fit[0], fit[2], fit[0]) if version == "3/a" else fit
     bits = cursor.numbers("<6f")
     cutoffs = {kind: bits[2 * n : 2 * n + 2] for n, (kind, bit) in enumerate(CUTOFF_BITS.items()) if flags & bit}
-    composition = cursor.array(alphabet.size).copy() if flags & _COMPOSITION else np.zeros(alphabet.size, np.float32)
-    # Seen as integers, the floats from 0 to 2 are the lowest: negative numbers and NaN lie above them.
-    damaged = max(table.view(np.uint32).max() for table in (match, transitions, composition)) > 0x4000_0000
+    mean = cursor.array(size) if flags & _COMPOSITION else np.zeros(size, _BITS)
+    # One copy holds the composition, the match emissions from node 0 on, any insert emissions and the transitions.
+    kept = (stored,) if complete else (stored[: cells - size], stored[2 * cells - size :])
+    numbers = np.concatenate([mean, _BEGIN[:size], *kept], dtype=np.uint32)
+    damaged = numbers.max() > 0x4000_0000  # the floats from 0 to 2 are the lowest: negative ones and NaN lie above
+    floats = numbers.view(np.float32)
+    composition, match = floats[:size], floats[size : size + cells].reshape(-1, size)
+    transitions = floats[-7 * (nodes + 1) :].reshape(-1, 7)
     if damaged or not name or (flags & _STATISTICS and not (math.isfinite(sum(fit)) and min(fit[1::2]) > 0)):
         raise ModelError(f"binary model {name or 'without a name'} is corrupt", at)
     if "consensus" not in fields:
         fields["consensus"] = consensus_of(match, alphabet)
     if complete:
-        fields |= history | {"inserts": inserts.reshape(match.shape).copy()}
+        fields.update(history, inserts=floats[size + cells : size + 2 * cells].reshape(-1, size))
     calibration = Calibration(*fit) if flags & _STATISTICS else UNCALIBRATED
     model = Model(
         name, accession, description, alphabet, match, transitions, composition, calibration, cutoffs, **fields

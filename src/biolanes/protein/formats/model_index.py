@@ -5,11 +5,12 @@ import struct
 import warnings
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import open_input
+from biolanes.protein.formats.model_binary import mapped
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.formats.writing import encode
 
@@ -84,9 +85,8 @@ class Index:
     """An index that was read from a file."""
 
     def __init__(self, path: str) -> None:
-        with open_input(path) as stream:
-            self._data = stream.read()
-        fields = _HEADER.unpack_from(self._data.ljust(_HEADER.size, b"\0"))
+        self._data = mapped(path)
+        fields = _HEADER.unpack_from(self._data[: _HEADER.size].ljust(_HEADER.size, b"\0"))
         # For names and for accessions: how many, the width of one, the size of a row, and where the rows start.
         self._names, self._aliases = ((fields[4 + n], fields[7 + n], fields[10 + n], fields[13 + n]) for n in (0, 1))
         tables = self._names, self._aliases
@@ -99,6 +99,14 @@ class Index:
     def __len__(self) -> int:
         return self._names[0]
 
+    def __iter__(self) -> Iterator[str]:
+        """The names, and then the accessions."""
+        for count, width, size, start in self._names, self._aliases:
+            yield from (decode(self._key_at(start + row * size, width)) for row in range(count))
+
+    def _key_at(self, at: int, width: int) -> bytes:
+        return self._data[at : at + width].partition(b"\0")[0]
+
     def offset(self, key: str) -> int | None:
         """Where the model with this name, or else with this accession, starts."""
         row = self._find(self._names, encode(key))
@@ -109,10 +117,6 @@ class Index:
     def _find(self, table: tuple[int, int, int, int], key: bytes) -> bytes | None:
         """What follows the key in its row."""
         count, width, size, start = table
-
-        def key_at(at: int) -> bytes:
-            return self._data[at : at + width].partition(b"\0")[0]
-
-        rows = range(start, start + count * size, size or 1)
+        rows, key_at = range(start, start + count * size, size or 1), partial(self._key_at, width=width)
         row = bisect_left(rows, key, key=key_at)
         return self._data[rows[row] + width : rows[row] + size] if row < count and key_at(rows[row]) == key else None
