@@ -4,8 +4,6 @@ import lzma
 import random
 import re
 import shutil
-import subprocess
-import sys
 import warnings
 from pathlib import Path
 
@@ -16,15 +14,12 @@ import pytest
 from biolanes import InputError, InputWarning
 from biolanes.protein.formats import models as reader
 from biolanes.protein.formats.models import UNCALIBRATED, read_models
+from tests.cli.commands import hmmer
 from tests.protein.formats.damage import ROOT, damaged, run_checked
 
 EXAMPLE = ROOT / "examples" / "models.hmm"
 PKINASE, FN3, RRM, *_ = (text + b"//\n" for text in EXAMPLE.read_bytes().split(b"//\n"))
 VERSIONS = ["3/a", "3/b", "3/c", "3/d", "3/e", "3/f", "2"]
-
-
-def hmmer(program, *arguments):
-    return subprocess.run([Path(sys.executable).parent / program, *arguments], check=True, capture_output=True).stdout
 
 
 def converted(path, version):
@@ -258,6 +253,7 @@ def fuzz(folder):
 
 
 def test_damaged_files_are_read_or_refused_within_bounds(tmp_path):
+    pytest.importorskip("hmmer")
     result = run_checked(fuzz, tmp_path)
     assert result.returncode == 0, result.stderr
     assert set(result.stdout.split()) == {"read", "refused"}
