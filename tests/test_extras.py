@@ -38,9 +38,8 @@ def test_the_command_names_the_copy_that_is_installed(command, tmp_path):
     url, pip = folder.as_uri(), [sys.executable, "-m", "pip", "install"]
     assert command(url=url, dir_info={}) == [*pip, f"{folder}[report]"]
     assert command(url=url, dir_info={"editable": True}) == [*pip, "-e", f"{folder}[report]"]
-    assert (
-        command(url=url, vcs_info={"vcs": "git", "commit_id": "c0ffee"})[-1] == f"biolanes[report] @ git+{url}@c0ffee"
-    )
+    cloned = command(url=url, vcs_info={"vcs": "git", "commit_id": "c0ffee"})
+    assert cloned == [*pip, f"biolanes[report] @ git+file://localhost{url[7:]}@c0ffee"]
     assert command(url="https://example.org/b.whl")[-1] == "biolanes[report] @ https://example.org/b.whl"
 
 

@@ -43,7 +43,8 @@ def _requirements(extra: str) -> list[str]:
     if url.scheme == "file" and not os.path.exists(unquote(url.path)):
         return _members(extra, installed.requires or [])
     if control := origin.get("vcs_info"):
-        return [f"biolanes[{extra}] @ {control['vcs']}+{origin['url']}@{control['commit_id']}"]
+        place = origin["url"].replace("file:///", "file://localhost/")  # the pip of Python 3.11 wants a host
+        return [f"biolanes[{extra}] @ {control['vcs']}+{place}@{control['commit_id']}"]
     if url.scheme != "file":
         return [f"biolanes[{extra}] @ {origin['url']}"]
     return ["-e"] * origin.get("dir_info", {}).get("editable", False) + [f"{unquote(url.path)}[{extra}]"]
