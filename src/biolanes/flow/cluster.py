@@ -23,6 +23,7 @@ from biolanes.flow.budget import default_threads
 from biolanes.flow.device import leaves
 from biolanes.flow.inputs import File
 from biolanes.flow.runtime import Runtime
+from biolanes.flow.tls import Security
 from biolanes.lanes import notices
 
 _CONNECT_SECONDS = 5
@@ -152,7 +153,7 @@ class Cluster:
                 n_workers=0,
                 threads_per_worker=1,
                 host="127.0.0.1",
-                security=True,  # whoever can reach a scheduler can run code, and other users of this machine can
+                security=Security.temporary(),  # other users of this machine can reach the scheduler, which runs code
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
                 memory_limit=0,
