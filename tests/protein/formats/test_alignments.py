@@ -116,7 +116,7 @@ def test_stockholms_markup(tmp_path, monkeypatch, window_bytes):
     each = read_alignments(tmp_path / "a")
     for found in [next(each) for _ in range(5)]:
         assert len(found) == 2 and (found.name, found.accession, found.description) == ("family", "PF1.2", "Made up")
-        for labels in pickle.loads(pickle.dumps(found)).labels, copy.copy(found.labels), [] + found.labels[:]:
+        for labels in pickle.loads(pickle.dumps(found)).labels, copy.copy(found.labels), found.labels[:]:
             assert labels == [("b", "", ""), ("a", "P1.1", "first line second line")]
         assert (found.rows, found.annotation) == (["M-V", "MKv"], {"RF": b"x.x", "SS_cons": b"HHE"})
         assert found.cutoffs == {"gathering": (25, 20.5), "trusted": (30, -99999)}
@@ -147,6 +147,8 @@ def test_what_a_format_allows(read, ending, text, names, rows, annotation):
     [
         ("slx", "one MK L\ntwo M VL\n\none MK\ntwo MV\n", "line 1: expected a name and a row"),
         ("slx", "one  MKV\ntwo   KVL\n", "line 2: the row does not start under the one above"),
+        ("slx", "o?e\ntwo M VL\n\none MK\ntwo MV\n", "line 1: expected a name and a row"),
+        ("aln", "CLUSTAL W\n", "holds no alignment"),
         ("slx", "# nothing\n", "holds no alignment"),
         ("txt", "one MKVL\ntwo MKVL\n", "SELEX and PSI-BLAST need --informat"),
         ("pb", "one MKVL\ntwo MKVL\nsix MKV\n", "line 3: six has 3 of"),

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +30,8 @@ _ORDERS = {
     None: [kernel.INTERLEAVED, kernel.SEQUENTIAL],
 }
 _DIGITS = "0123456789"  # Clustal and PHYLIP may number their residues
-# Lines that are not a name and a row, and a blank one. They are a title unless their first word names a row further on.
-_TITLE = rb"\s*+(?=([^#\s]\S*))(?:[ \t]*+(?!\S++[ \t]++[\w.~*-]++\s*\n)\S.*+\n){1,5}[ \t\r]*+\n"
+# Lines that are not a name and a row, and a blank one. They are a title unless a first word names a row further on.
+_TITLE = rb"\s*+(?:[ \t]*+(?!\S++[ \t]++[\w.~*-]++\s*\n)[^#\s].*+\n){1,5}[ \t\r]*+\n"
 _WINDOW_BYTES = 1 << 18
 
 
@@ -46,29 +46,36 @@ def read_alignments(path: FilePath, *, format: str | None = None) -> Generator[A
         raise InputError(f"{format!r} is not an alignment format that can be read; these are: {names}")
     named = format or _ENDINGS.get(re.sub(r"\.(gz|bz2|xz|zst)$", "", os.fspath(path).lower()).rpartition(".")[2])
     with open_input(path) as stream, reading.within_memory(stream.name):
-        window = reading.Window(stream, _WINDOW_BYTES)
-        if named in _UNMARKED:
-            yield _unmarked(window, _UNMARKED[named])
-            return
-        kind = window.recognise()
-        if window.final and not window.end:
+        empty = True
+        for alignment in _alignments(reading.Window(stream, _WINDOW_BYTES), format, named):
+            empty = False
+            yield alignment
+        if empty:
             raise InputError(f"{stream.name}: holds no alignment")
-        if format and kind != _KINDS[format]:
-            raise window.refusal(kind, _KINDS[format])
-        if kind == reading.FASTA and named == "a2m":
-            yield Rows(window.rest(), AMINO, kernel.FASTA, ".Oo").with_insertions()
-        elif kind == reading.FASTA:
-            advice = "; align the sequences first, or if this is A2M, say so with --informat a2m"
-            yield from Rows(window.rest(), AMINO, kernel.FASTA).alignments(advice)
-        elif kind == reading.PHYLIP:
-            yield _phylip(window.rest(), _ORDERS[format])
-        elif kind in (reading.STOCKHOLM, reading.CLUSTAL):
-            yield from (each for rows in _named_rows(window, kind, AMINO) for each in rows.alignments())
-        elif kind:
-            raise window.refusal(kind, "an alignment that can be read", reading.SWAPPED * ("HMM" in kind))
-        else:
-            formats = "Stockholm, aligned FASTA, A2M, Clustal or PHYLIP (SELEX and PSI-BLAST need --informat)"
-            raise window.refusal(kind, formats)
+
+
+def _alignments(window: reading.Window, format: str | None, named: str | None) -> Iterable[Alignment]:
+    """`named` is `format`, or else what the file's name suggests."""
+    if named in _UNMARKED:
+        return _unmarked(window, _UNMARKED[named])
+    kind = window.recognise()
+    if window.final and not window.end:
+        return []
+    if format and kind != _KINDS[format]:
+        raise window.refusal(kind, _KINDS[format])
+    if kind == reading.FASTA and named == "a2m":
+        return [Rows(window.rest(), AMINO, kernel.FASTA, ".Oo").with_insertions()]
+    if kind == reading.FASTA:
+        advice = "; align the sequences first, or if this is A2M, say so with --informat a2m"
+        return Rows(window.rest(), AMINO, kernel.FASTA).alignments(advice)
+    if kind == reading.PHYLIP:
+        return [_phylip(window.rest(), _ORDERS[format])]
+    if kind in (reading.STOCKHOLM, reading.CLUSTAL):
+        return (each for rows in _named_rows(window, kind, AMINO) for each in rows.alignments())
+    formats = "a Stockholm, aligned FASTA, A2M, Clustal or PHYLIP alignment"
+    if kind is None:
+        raise window.refusal(kind, f"{formats} (SELEX and PSI-BLAST need --informat)")
+    raise window.refusal(kind, formats, reading.SWAPPED if kind in (reading.MODELS, reading.BINARY_MODELS) else "")
 
 
 def _named_rows(window: reading.Window, kind: str, alphabet: Alphabet) -> Iterator[Rows]:
@@ -78,20 +85,19 @@ def _named_rows(window: reading.Window, kind: str, alphabet: Alphabet) -> Iterat
     return iter([Rows(excerpt, alphabet, kernel.CLUSTAL, _DIGITS, excerpt.text.index(b"\n") + 1)])
 
 
-def _unmarked(window: reading.Window, format: int) -> Alignment:
+def _unmarked(window: reading.Window, format: int) -> Iterator[Alignment]:
     """Blocks of names and rows. In PSI-BLAST's form, upper case marks the model's columns."""
     if (kind := window.opening(0)) in (reading.UTF_16, reading.MODELS, reading.FASTA):
         raise window.refusal(kind, "blocks of names and rows")
-    title = re.compile(_TITLE).match(window.text, 0, window.end)
-    if title and title.end() < window.end and window.text.find(b"\n" + title[1], title.end() - 1, window.end) < 0:
-        window.skip_title(title.end())
-    found = list(Rows(window.rest(), AMINO, format).alignments())
-    if not found:
-        raise InputError(f"{window.name}: holds no alignment")
-    if format == kernel.PSIBLAST:
-        upper = (found[0].letters - np.uint8(ord("A"))).min(axis=0) < 26
-        found[0].annotation[REFERENCE] = np.where(upper, b"x", b".").tobytes()
-    return found[0]
+    if (title := re.compile(_TITLE).match(window.text, 0, window.end)) and title.end() < window.end:
+        words = [line.split()[0] for line in title[0].splitlines() if line.strip()]
+        if not any(b"\n" + word in window.text[title.end() - 1 : window.end] for word in words):
+            window.skip_title(title.end())
+    for alignment in Rows(window.rest(), AMINO, format).alignments():
+        if format == kernel.PSIBLAST:
+            upper = (alignment.letters - np.uint8(ord("A"))).min(axis=0) < 26
+            alignment.annotation[REFERENCE] = np.where(upper, b"x", b".").tobytes()
+        yield alignment
 
 
 def _phylip(excerpt: reading.Excerpt, orders: list[int]) -> Alignment:

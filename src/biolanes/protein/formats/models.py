@@ -122,22 +122,27 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
     """Runs of models, each with its offset."""
     from biolanes.protein.formats.model_binary import Truncated, parse_binary
 
-    data, offset = b"", 0
+    data, filled, offset = bytearray(min(_PIECE_BYTES, (stream.size or _PIECE_BYTES) + 1)), 0, 0
     while True:
-        more = stream.read(max(_PIECE_BYTES, len(data)))
-        data, at, part = data + more, 0, []
+        filled += stream.readinto(memoryview(data)[filled:])
+        more, at, part = filled == len(data), 0, []
+        del data[filled:]
         try:
-            while at < len(data):
+            while at < filled:
                 model, end = parse_binary(data, at, complete)
                 part.append((offset + at, model))
                 at = end
         except ModelError as error:
-            if not (more and isinstance(error, Truncated) and len(data) < reading.LONGEST_RECORD):
+            if not (more and isinstance(error, Truncated) and filled < reading.LONGEST_RECORD):
                 raise InputError(f"{stream.name}, byte {offset + at}: {error}") from None
         yield part
         if not more:
             return
-        data, offset = data[at:], offset + at
+        filled, offset = filled - at, offset + at
+        if at:
+            data[:filled] = data[at:]
+        else:
+            data += bytes(filled)
 
 
 def _is_small(stream: reading.Source) -> bool:
