@@ -1,7 +1,8 @@
 """Makes DICOM files of a scan whose value at each point is known."""
 
+import imagecodecs
 import numpy as np
-from pydicom import Dataset, FileMetaDataset, uid
+from pydicom import Dataset, FileMetaDataset, encaps, uid
 from scipy.spatial.transform import Rotation
 
 DIRECTIONS = Rotation.from_euler("xyz", [20, -10, 35], degrees=True).as_matrix().T.round(6)
@@ -42,6 +43,30 @@ def series(heights, tilt=0.0, number=1):
         stored = np.rint((value_at(position + in_plane) + 100) / one.RescaleSlope).astype(np.uint16)
         one.set_pixel_data(stored, "MONOCHROME2", 16)
         made.append(one)
+    return made
+
+
+def encode(made, pixels, syntax, bits=None):
+    """Gives the dataset these `[row, column]` or `[frame, row, column]` pixels, in a transfer syntax."""
+    made.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
+    made.pop("PixelData", None)
+    made.set_pixel_data(pixels, "MONOCHROME2", bits := bits or 8 * pixels.itemsize)
+    unsigned = (pixels.view(f"u{pixels.itemsize}") & 2**bits - 1).reshape(-1, *pixels.shape[-2:])
+    if syntax == uid.RLELossless:
+        made.compress(syntax)
+    elif syntax.is_compressed:
+        if syntax in uid.JPEG2000TransferSyntaxes:
+            frames = pixels.reshape(unsigned.shape)
+            coded = [imagecodecs.jpeg2k_encode(frame, codecformat="j2k", reversible=True) for frame in frames]
+        elif syntax in uid.JPEGLSTransferSyntaxes:
+            coded = [imagecodecs.jpegls_encode(frame) for frame in unsigned]
+        else:
+            lossy = syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+            options = {"level": 100} if lossy else {"lossless": True, "predictor": 1}
+            coded = [imagecodecs.jpeg8_encode(frame, bitspersample=bits, **options) for frame in unsigned]
+        made.PixelData = encaps.encapsulate(coded)
+        made["PixelData"].VR, made["PixelData"].is_undefined_length = "OB", True
+    made.file_meta.TransferSyntaxUID = syntax
     return made
 
 

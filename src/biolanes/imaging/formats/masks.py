@@ -32,7 +32,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
 
         header = structures.find(os.fspath(source))
     if header is not None:
-        name, wanted = header.filename, [structure] if isinstance(structure, str | int) else structure or []
+        name, wanted = header.path, [structure] if isinstance(structure, str | int) else structure or []
         labels, drawn, outside = structures.read_structures(header, like, wanted)
     else:
         if not isinstance(source, str | os.PathLike | Volume):

@@ -1,17 +1,18 @@
 """The DICOM files under a path, and the slices in each."""
 
+import functools
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-import pydicom
 from numpy.typing import NDArray
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from biolanes.errors import InputError
 from biolanes.imaging.formats.dicom import holds_dicom
+from biolanes.imaging.formats.dicom.elements import Header
 from biolanes.imaging.formats.voxels import MOST_VOXELS
 
 _AXIAL = (1, 0, 0, 0, 1, 0)
@@ -19,58 +20,47 @@ _AXIAL = (1, 0, 0, 0, 1, 0)
 
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
-    """pydicom parses a value when it is first used, and raises whatever its converters and decoders do."""
+    """A value is parsed when it is first used, and each decoder has exception classes of its own."""
     try:
         yield
-    except (InputError, MemoryError, ModuleNotFoundError, Warning):
+    except (InputError, ModuleNotFoundError, Warning):
         raise
+    except MemoryError:
+        raise InputError(f"{path}: is too large for memory") from None
     except Exception as error:
         cause = " ".join(str(error).split()) or type(error).__name__
         raise InputError(f"{path}: the DICOM file is truncated, corrupt or unsupported: {cause}") from error
 
 
-def parse(path: str, **options: Any) -> Any:
-    dataset = pydicom.dcmread(path, force=True, **options)
-    if "TransferSyntaxUID" not in dataset.file_meta:
-        implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if implicit else ExplicitVRLittleEndian
-    return dataset
-
-
-def headers(path: str) -> Iterator[Any]:
-    """Each DICOM file at or below the path, without its pixels. Other files are passed over."""
+def headers(path: str) -> list[Header]:
+    """Of each DICOM file at or below the path. Other files are passed over."""
     if os.path.basename(path).upper() == "DICOMDIR":
         path = os.path.dirname(path) or "."
-    found = sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for name in found if os.path.isdir(path) else [path]:
+    names = sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    found = []
+    for name in filter(holds_dicom, names if os.path.isdir(path) else [path]):
         with blaming(name):
-            if not holds_dicom(name):
-                continue
-            header = parse(name, stop_before_pixels=True)
-            kind = header.get("SOPClassUID") or header.file_meta.get("MediaStorageSOPClassUID")
-            if "Rows" not in header and ("Image Storage" in kind.name if kind else header.preamble):
-                raise InputError(f"{name}: the DICOM file is truncated: it ends before its image")
-        yield header
+            found.append(Header(name))
+    image_classes = {_class_of(header) for header in found if "Rows" in header}
+    for header in found:
+        kind = _class_of(header)
+        should_hold = "Rows" in header or kind in image_classes if kind else header.has_preamble
+        if (should_hold and not (header.whole and "Rows" in header)) or (len(found) == 1 and not header.whole):
+            raise InputError(f"{header.path}: the DICOM file is truncated or corrupt within its header")
+    return found
 
 
-def pixels(path: str) -> NDArray[Any]:
-    """The stored values, `[frame, row, column]`."""
-    with blaming(path):
-        dataset = parse(path)
-        if dataset.get("SamplesPerPixel", 1) != 1 or dataset.get("PhotometricInterpretation") == "PALETTE COLOR":
-            raise InputError(f"{path}: is a colour image, but one number for each voxel is needed")
-        values = dataset.pixel_array
-        if "ModalityLUTSequence" in dataset:
-            values = pydicom.pixels.apply_modality_lut(values, dataset)
-        return values.reshape(-1, dataset.Rows, dataset.Columns)
+def _class_of(header: Header) -> str:
+    return str(header.get("MediaStorageSOPClassUID") or header.get("SOPClassUID", ""))
 
 
 class Slice(NamedTuple):
     """One frame of one file. Lengths are in millimetres, in DICOM's LPS."""
 
-    header: Any
+    header: Header
     frame: int
-    position: NDArray[np.float64] | None  # of the first pixel's centre
+    shape: tuple[int, int]  # rows and columns
+    position: tuple[float, ...] | None  # of the first pixel's centre
     directions: NDArray[np.float64]  # [3, 3]: unit vectors along a row, down a column, and normal to both
     spacing: tuple[float, float]  # along a row, and down a column
     thickness: float  # the stated distance between slices, or 0
@@ -79,51 +69,62 @@ class Slice(NamedTuple):
 
     @property
     def path(self) -> str:
-        return self.header.filename
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.header.Rows, self.header.Columns
+        return self.header.path
 
 
-def frame_value(header: Any, frame: int, group: str, keyword: str) -> Any:
-    """A value of a frame: from its own functional group, or the shared one, or the file's top level."""
-    own, shared = header.get("PerFrameFunctionalGroupsSequence"), header.get("SharedFunctionalGroupsSequence")
-    holders = [*(own[frame].get(group, ()) if own else ()), *(shared[0].get(group, ()) if shared else ()), header]
-    holders += header.get("DetectorInformationSequence", ())  # where nuclear medicine keeps its geometry
-    return next((value for holder in holders if (value := holder.get(keyword)) not in (None, "")), None)
+def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
+    """From a functional group and a keyword to the frame's own value, or the shared one, or the file's."""
+    own, shared = header.get("PerFrameFunctionalGroupsSequence"), header.get("SharedFunctionalGroupsSequence", ())
+    groups = [*([own[frame]] if own else ()), *shared[:1]]
+    last = [header, *header.get("DetectorInformationSequence", ())]  # where nuclear medicine keeps its geometry
 
-
-def slices(header: Any) -> list[Slice]:
-    with blaming(header.filename):
-        count = int(header.get("NumberOfFrames") or 1)
-        if not 0 < count * header.Rows * header.Columns <= MOST_VOXELS or count > os.path.getsize(header.filename):
-            size = f"{count:,} frames of {header.Columns} x {header.Rows} pixels"
-            raise InputError(f"{header.filename}: the header claims {size}, which the file can't hold")
-        return [_slice(header, frame) for frame in range(count)]
-
-
-def _slice(header: Any, frame: int) -> Slice:
     def value(group: str, keyword: str) -> Any:
-        return frame_value(header, frame, f"{group}Sequence", keyword)
+        for holder in [item for each in groups for item in each.get(f"{group}Sequence", ())] + last if groups else last:
+            if (found := holder.get(keyword)) is not None:
+                return found
+        return None
 
-    along, down = np.array(value("PlaneOrientation", "ImageOrientationPatient") or _AXIAL, float).reshape(2, 3)
+    return value
+
+
+def slices(header: Header) -> list[Slice]:
+    with blaming(header.path):
+        count, shape = header.get("NumberOfFrames") or 1, (header.Rows, header.Columns)
+        needed = count * math.prod(shape) * header.get("BitsAllocated", 1) // 8
+        plain = header.pixels is not None and not header.pixels.encapsulated
+        if not 0 < count * math.prod(shape) <= MOST_VOXELS or (needed if plain and count > 1 else count) > header.size:
+            size = f"{count:,} frames of {shape[1]} x {shape[0]} pixels"
+            raise InputError(f"{header.path}: the header claims {size}, but the file is truncated or can't hold them")
+        return [_slice(header, frame, shape) for frame in range(count)]
+
+
+@functools.lru_cache(maxsize=64)
+def _directions(orientation: tuple[float, ...]) -> NDArray[np.float64] | None:
+    """The stored ones are rounded, and not square."""
+    along, down = np.array(orientation, float).reshape(2, 3)
     normal = np.cross(along, down)
+    if not 0.5 < np.linalg.norm(normal) < 2:
+        return None
+    directions = np.array([along, np.cross(normal, along), normal])
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def _slice(header: Header, frame: int, shape: tuple[int, int]) -> Slice:
+    value = frame_values(header, frame)
+    directions = _directions(tuple(value("PlaneOrientation", "ImageOrientationPatient") or _AXIAL))
     between_rows, between_columns = value("PixelMeasures", "PixelSpacing") or header.get("ImagerPixelSpacing") or (1, 1)
-    if not (0.5 < np.linalg.norm(normal) < 2 and between_rows > 0 and between_columns > 0):
-        raise InputError(f"{header.filename}: its ImageOrientationPatient or PixelSpacing is impossible")
-    directions = np.array([along, np.cross(normal, along), normal])  # the stored ones are rounded, and not square
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    if directions is None or not (between_rows > 0 and between_columns > 0):
+        raise InputError(f"{header.path}: its ImageOrientationPatient or PixelSpacing is impossible")
     step = float(value("PixelMeasures", "SpacingBetweenSlices") or value("PixelMeasures", "SliceThickness") or 0)
     position = value("PlanePosition", "ImagePositionPatient")
     if position is not None:
-        position = np.array(position, float).reshape(3)
-        if not np.isfinite(position).all():
-            raise InputError(f"{header.filename}: its ImagePositionPatient is not finite")
+        if not isinstance(position, list) or len(position) != 3 or not math.isfinite(sum(position)):
+            raise InputError(f"{header.path}: its ImagePositionPatient is not three finite numbers")
         if frame and "PerFrameFunctionalGroupsSequence" not in header:
             offsets = header.get("GridFrameOffsetVector")
-            position += directions[2] * (offsets[frame] - offsets[0] if offsets else frame * step)
+            position = position + directions[2] * (offsets[frame] - offsets[0] if offsets else frame * step)
+        position = tuple(position)
     slope = value("PixelValueTransformation", "RescaleSlope") or header.get("DoseGridScaling") or 1
     intercept = value("PixelValueTransformation", "RescaleIntercept") or 0
     spacing = float(between_columns), float(between_rows)
-    return Slice(header, frame, position, directions, spacing, abs(step), float(slope), float(intercept))
+    return Slice(header, frame, shape, position, directions, spacing, abs(step), float(slope), float(intercept))

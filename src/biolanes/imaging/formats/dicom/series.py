@@ -1,6 +1,7 @@
 """Finds the series in a folder, and reads it as one volume."""
 
 import datetime
+import itertools
 import re
 import warnings
 from collections import defaultdict
@@ -12,8 +13,9 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.dicom import stacking
-from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, pixels, slices
+from biolanes.imaging.formats.dicom import pixels, stacking
+from biolanes.imaging.formats.dicom.elements import Header
+from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, slices
 from biolanes.imaging.formats.voxels import checked_frame
 from biolanes.imaging.volume import LPS, Volume
 
@@ -21,6 +23,7 @@ Stack = list[Slice]
 """Parallel slices of one series and one size."""
 
 _SAME_PLACE = 0.01  # millimetres
+_AT_ONCE = 1 << 18  # pixels that one step reads
 _IN_TIME = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
 
 
@@ -45,7 +48,7 @@ def _stacks(path: str) -> list[Stack]:
     for header in headers(path):
         for one in slices(header) if "Rows" in header and header.get("Modality") != "SEG" else ():
             series, instance = header.get("SeriesInstanceUID"), header.get("SOPInstanceUID") or one.path
-            identity = series, instance, header.get("InstanceNumber"), one.frame, str(one.position)
+            identity = series, instance, header.stored.get("InstanceNumber"), one.frame, one.position
             if identity in seen:  # a copy of a file
                 continue
             seen.add(identity)
@@ -60,6 +63,8 @@ def _stacks(path: str) -> list[Stack]:
 
 
 def _are_alike(one: Slice, other: Slice) -> bool:
+    if one.directions is other.directions and (one.shape, one.spacing) == (other.shape, other.spacing):
+        return True
     differences = np.abs(one.directions - other.directions).max(), *np.abs(np.divide(one.spacing, other.spacing) - 1)
     return one.shape == other.shape and max(differences) < 1e-3
 
@@ -81,7 +86,9 @@ def _choose(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
         numbers = [str(number + 1) for number in range(len(stacks))]
     named = dict(zip(numbers, stacks, strict=True))
     if series is not None:
-        chosen = [stack for name, stack in named.items() if str(series) in (name, stack[0].header.SeriesInstanceUID)]
+        chosen = [
+            stack for name, stack in named.items() if str(series) in (name, stack[0].header.get("SeriesInstanceUID"))
+        ]
     else:
         chosen = [stack for stack in stacks if not _is_companion(stack)] or stacks
     if len(chosen) != 1:
@@ -107,7 +114,8 @@ def _one_volume(path: str, stack: Stack, frame: int | None) -> Stack:
         raise InputError(f"{unplaced.path}: has no ImagePositionPatient, so the slices can't be put in order")
     heights = stacking.offsets(stack)[:, 2]
     order = np.argsort(heights, kind="stable")
-    places = np.split(order, np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE) + 1)
+    cuts = [0, *(np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE) + 1).tolist(), len(order)]
+    places = [order[start:stop] for start, stop in itertools.pairwise(cuts)]
     fewest, most = min(map(len, places)), max(map(len, places))
     if fewest < most:
         first, second = (stack[index].path for index in max(places, key=len)[:2])
@@ -121,6 +129,8 @@ def _one_volume(path: str, stack: Stack, frame: int | None) -> Stack:
             f"Choose one of its {most} volumes with --frame, or frame="
         )
     index = checked_frame(path, frame, most)
+    if most == 1:
+        return [stack[member] for member in order]
     return [sorted((stack[member] for member in place), key=_time)[index] for place in places]
 
 
@@ -132,20 +142,46 @@ def _values(stack: Stack) -> NDArray[Any]:
     """`[slice, row, column]`, each slice with its own rescaling."""
     by_file = defaultdict(list)
     for index, one in enumerate(stack):
-        by_file[one.path].append(index)
-    as_stored = all((one.slope, one.intercept) == (1, 0) for one in stack)
-    as_stored &= len({(one.header.get("BitsAllocated"), one.header.get("PixelRepresentation")) for one in stack}) == 1
-    planes = np.empty(0)
-    for indices, frames in zip(by_file.values(), flow.map(pixels, by_file), strict=True):
-        if not planes.size:
-            planes = np.empty((len(stack), *stack[0].shape), frames.dtype.newbyteorder("=") if as_stored else "f4")
-        for index in indices:
-            one = stack[index]
-            planes[index] = frames[one.frame] if as_stored else frames[one.frame] * one.slope + one.intercept
+        by_file[one.header].append(index)
+    types = set(map(_type_of, by_file))
+    as_stored = len(types) == 1 and all((one.slope, one.intercept) == (1, 0) for one in stack)
+    planes = np.empty((len(stack), *stack[0].shape), types.pop() if as_stored else np.float32)
+
+    def fill(parts: list[tuple[Header, list[int]]]) -> None:
+        for header, indices in parts:
+            with blaming(header.path):
+                for index, values in zip(
+                    indices, pixels.frames(header, [stack[n].frame for n in indices]), strict=True
+                ):
+                    _rescale(pixels.through_table(header, values), stack[index], planes[index])
+
+    count = max(_AT_ONCE // planes[0].size, 1)
+    most = max(count, len(stack) // 64)  # frames of one file, whose fragments are sorted out once for them all
+    parts = [(header, own[at : at + most]) for header, own in by_file.items() for at in range(0, len(own), most)]
+    count = count if len(parts) == len(stack) else 1
+    steps = [parts[at : at + count] for at in range(0, len(parts), count)]
+    if len(steps) == 1:
+        fill(parts)
+    else:
+        list(flow.map(fill, steps, name="decode"))
     return planes
 
 
-def _date(header: Any) -> datetime.date | None:
+def _type_of(header: Header) -> np.dtype[Any]:
+    with blaming(header.path):
+        return np.dtype(np.uint16) if header.get("ModalityLUTSequence") else pixels.stored_type(header)
+
+
+def _rescale(values: NDArray[Any], one: Slice, out: NDArray[Any]) -> None:
+    if (one.slope, one.intercept) == (1, 0):
+        out[...] = values
+    elif one.slope == 1 and one.intercept.is_integer() and values.itemsize <= 2:  # single precision is then exact
+        np.add(values, np.float32(one.intercept), out=out)
+    else:
+        out[...] = values * one.slope + one.intercept
+
+
+def _date(header: Header) -> datetime.date | None:
     for keyword in ("StudyDate", "SeriesDate", "AcquisitionDate", "AcquisitionDateTime", "ContentDate"):
         with suppress(ValueError):
             return datetime.date.fromisoformat(re.sub(r"\D", "", str(header.get(keyword)))[:8])

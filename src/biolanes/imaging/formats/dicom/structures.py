@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.imaging.formats.dicom.files import blaming, frame_value, headers, pixels, slices
+from biolanes.imaging.formats.dicom import pixels
+from biolanes.imaging.formats.dicom.elements import Header
+from biolanes.imaging.formats.dicom.files import blaming, frame_values, headers, slices
 from biolanes.imaging.volume import LPS, Volume
 
 Points = NDArray[np.float64]
@@ -30,18 +32,20 @@ class Structure(NamedTuple):
     thickness: float  # of a layer, or 0 if the file doesn't say
 
 
-def find(path: str) -> Any:
+def find(path: str) -> Header | None:
     """The header of the one RTSTRUCT or SEG at or below the path, or None."""
     with blaming(path):
         found = [header for header in headers(path) if header.get("Modality") in ("RTSTRUCT", "SEG")]
     if len(found) > 1:
-        raise InputError(f"{path}: holds {len(found)} masks, so name one: {', '.join(one.filename for one in found)}")
+        raise InputError(f"{path}: holds {len(found)} masks, so name one: {', '.join(one.path for one in found)}")
+    if found and not found[0].whole:
+        raise InputError(f"{found[0].path}: the DICOM file is truncated or corrupt")
     return found[0] if found else None
 
 
-def read_structures(header: Any, like: Volume, wanted: Sequence[str | int]) -> tuple[NDArray[np.uint8], bool, bool]:
+def read_structures(header: Header, like: Volume, wanted: Sequence[str | int]) -> tuple[NDArray[np.uint8], bool, bool]:
     """Labels 1, 2, ... for the wanted structures; whether anything is drawn; and whether some of it is off the grid."""
-    path, is_contours = header.filename, header.Modality == "RTSTRUCT"
+    path, is_contours = header.path, header.Modality == "RTSTRUCT"
     labels, drawn, outside = np.zeros((*like.shape, 1)[:3], np.uint8, order="F"), False, False
     with blaming(path):
         if is_contours:
@@ -71,7 +75,7 @@ def _choose(path: str, names: dict[int, str], wanted: Sequence[str | int]) -> li
     return chosen or list(names)
 
 
-def _contours(header: Any, number: int) -> Structure:
+def _contours(header: Header, number: int) -> Structure:
     contours = [
         contour
         for one in header.get("ROIContourSequence", ())
@@ -83,7 +87,7 @@ def _contours(header: Any, number: int) -> Structure:
     polygons = [polygon for polygon in polygons if len(polygon) >= 3]
     if not polygons:
         if contours:
-            raise InputError(f"{header.filename}: structure {number} is points or lines, which enclose no volume")
+            raise InputError(f"{header.path}: structure {number} is points or lines, which enclose no volume")
         return Structure(np.eye(3), [], 0)
     centred = np.concatenate([polygon - polygon.mean(axis=0) for polygon in polygons])
     directions = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
@@ -91,7 +95,7 @@ def _contours(header: Any, number: int) -> Structure:
     for polygon in polygons:
         local = polygon @ directions.T
         if np.ptp(local[:, 2]) > 10 * _SAME_LAYER:
-            raise InputError(f"{header.filename}: the contours of structure {number} are not in parallel planes")
+            raise InputError(f"{header.path}: the contours of structure {number} are not in parallel planes")
         shapes.append(Shape(local[:, 2].mean(), local[:, :2], functools.partial(_in_polygon, local[:, :2])))
     return Structure(directions, shapes, float(closed[0].get("ContourSlabThickness") or 0))
 
@@ -108,20 +112,20 @@ def _in_polygon(polygon: Points, points: Points) -> NDArray[np.bool_]:
     return np.bincount(point[crosses], minlength=len(points)) % 2 == 1
 
 
-def _segment(header: Any, number: int) -> Structure:
+def _segment(header: Header, number: int) -> Structure:
     frames, shapes = slices(header), []
     directions, kind = frames[0].directions, header.SegmentationType
-    for one, values in zip(frames, pixels(header.filename), strict=True):
+    for one, values in zip(frames, pixels.frames(header, range(len(frames))), strict=True):
         if kind == "LABELMAP":
             inside = values == number
-        elif frame_value(header, one.frame, "SegmentIdentificationSequence", "ReferencedSegmentNumber") == number:
+        elif frame_values(header, one.frame)("SegmentIdentification", "ReferencedSegmentNumber") == number:
             inside = values >= (header.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 1)
         else:
             continue
         if one.position is None:
-            raise InputError(f"{header.filename}: its frames have no ImagePositionPatient")
+            raise InputError(f"{header.path}: its frames have no ImagePositionPatient")
         if inside.any():
-            corner = directions @ one.position
+            corner = directions @ np.array(one.position)
             spans = [np.flatnonzero(inside.any(axis=axis))[[0, -1]] + (-0.499, 0.499) for axis in (0, 1)]
             outline = corner[:2] + np.array(list(itertools.product(*spans))) * one.spacing
             shapes.append(Shape(corner[2], outline, functools.partial(_in_pixels, inside, corner[:2], one.spacing)))

@@ -1,0 +1,100 @@
+"""The stored values of a DICOM file's frames. imagecodecs decodes the compressed ones."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.imaging.formats.dicom import dictionary
+from biolanes.imaging.formats.dicom.elements import Header, Pixels
+
+_JPEG_START, _JPEG_2000_START = b"\xff\xd8\xff", b"\xff\x4f\xff\x51"
+
+
+def stored_type(header: Header) -> np.dtype[Any]:
+    """Of what `frames` gives. It refuses what is no image of single numbers."""
+    if header.get("SamplesPerPixel", 1) != 1 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
+        raise InputError(f"{header.path}: is a colour image, but one number for each voxel is needed")
+    if header.pixels is None:
+        raise InputError(f"{header.path}: the DICOM file is truncated, or no image: it has no pixels")
+    if header.pixels.float_type:
+        return np.dtype(header.pixels.float_type)
+    if (bits := header.BitsAllocated) not in (1, 8, 16, 32, 64):
+        raise ValueError(f"it has {bits} bits for a pixel")
+    return np.dtype(f"{'i' if header.get('PixelRepresentation') and bits > 1 else 'u'}{(bits + 7) // 8}")
+
+
+def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
+    """Each of these frames, `[row, column]`. They may be read-only."""
+    dtype, shape, pixels = stored_type(header), (header.Rows, header.Columns), header.pixels
+    assert pixels is not None
+    codec, bits = dictionary.CODECS.get(header.get("TransferSyntaxUID")), header.get("BitsAllocated")
+    if pixels.encapsulated and not codec:
+        raise ValueError(f"its pixels are compressed, in the transfer syntax {header.get('TransferSyntaxUID')}")
+    coded = _by_frame(pixels, header.get("NumberOfFrames") or 1) if pixels.encapsulated else []
+    unused = 0 if dtype.kind == "f" else max(bits - (header.get("BitsStored") or bits), 0)
+    for number in numbers:
+        if codec and pixels.encapsulated:
+            values = _decoded(b"".join(header.read(*fragment) for fragment in coded[number]), codec, shape, dtype)
+        else:
+            values = _native(header, pixels, number, shape[0] * shape[1], dtype).reshape(shape)
+        # Unused bits may hold anything. These two codecs have none, but may have been given the wrong signedness.
+        trusted = codec in ("jpegls", "jpeg2k") and values.dtype.kind == dtype.kind
+        values = values.astype(dtype, copy=False)
+        yield values if trusted or not unused else values << unused >> unused
+
+
+def _native(header: Header, pixels: Pixels, number: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    (offset, length, _), bits = pixels.fragments[0], 1 if header.get("BitsAllocated") == 1 else 8 * dtype.itemsize
+    first, stop = number * count * bits, (number + 1) * count * bits
+    unit = 2 if bits <= 8 and pixels.in_words and header.order == ">" else dtype.itemsize
+    start, end = first // (8 * unit) * unit, -(-stop // (8 * unit)) * unit
+    if end > length:
+        raise InputError(f"{header.path}: the DICOM file is truncated: it holds fewer pixels than its header claims")
+    values = np.frombuffer(header.read(offset + start, end - start), f"{header.order}u{unit}")
+    values = values.astype(f"<u{unit}", copy=False).view(dtype.newbyteorder("<"))
+    return (np.unpackbits(values, bitorder="little") if bits == 1 else values)[(first - 8 * start) // bits :][:count]
+
+
+def _by_frame(pixels: Pixels, count: int) -> list[list[tuple[int, int]]]:
+    """The offsets and lengths of each frame's fragments."""
+    found: list[list[tuple[int, int]]] = []
+    for offset, length, start in pixels.fragments:
+        begins = len(pixels.fragments) == count or (count > 1 and start.startswith((_JPEG_START, _JPEG_2000_START)))
+        if begins or not found:
+            found.append([])
+        found[-1].append((offset, length))
+    if len(found) < count:
+        raise ValueError(f"it holds {len(found)} of its {count} frames")
+    return found
+
+
+def _decoded(data: bytes, codec: str, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A decoder gets room for the frame alone, whatever size the compressed data claims."""
+    import imagecodecs
+
+    room = bytearray(shape[0] * shape[1] * dtype.itemsize)
+    if codec == "dicomrle":
+        room += bytes(dtype.itemsize * (len(room) // dtype.itemsize % 2))
+        values = np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=room), dtype)
+        return values[: shape[0] * shape[1]].reshape(shape)
+    if codec == "jpeg2k":  # this one decodes first
+        width, height, left, top, *_, components = struct.unpack_from(">8IH", data, data.index(_JPEG_2000_START) + 8)
+        if (height - top, width - left, components) != (*shape, 1):
+            raise ValueError("its compressed image has another size than its header says")
+    values = getattr(imagecodecs, f"{codec}_decode")(data, out=room)
+    if values.shape != shape:
+        raise ValueError("its compressed image has another size than its header says")
+    return values
+
+
+def through_table(header: Header, values: NDArray[Any]) -> NDArray[Any]:
+    """The values that a modality look-up table gives, if there is one."""
+    if not (tables := header.get("ModalityLUTSequence")):
+        return values
+    (_, first, _), table = tables[0].LUTDescriptor, np.array(tables[0].LUTData, np.uint16, ndmin=1)
+    first -= 2**16 * (values.dtype.kind == "i" and first >= 2**15)
+    return table.take(values.astype(np.intp) - first, mode="clip")
