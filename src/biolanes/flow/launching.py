@@ -18,8 +18,8 @@ from biolanes.flow.runtime import scope_for, within
 if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices
 
-TINY = 100e-6
-"""Seconds of work that are not worth sharing."""
+TINY, TINY_AT_FIRST = 100e-6, 500e-6
+"""Seconds of work that are not worth waking a worker for; and a runtime's first, which would have to start one."""
 SHORTEST_CHUNK, LONGEST_CHUNK = 100e-6, 0.05
 """Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
 CHUNKS_PER_THREAD = 4
@@ -47,25 +47,28 @@ def launch(
             kernel.bind(*arguments)(0, items)
         return
     scope = scope_for(threads, device)
-    if portable and scope.scheduler.balancer is not None and items > 0 and getattr(kernel, "portable", True):
+    scheduler = scope.scheduler
+    if portable and scheduler.balancer is not None and items > 0 and getattr(kernel, "portable", True):
         from biolanes.flow.hybrid import can_be_mirrored, launch_portably
 
         if can_be_mirrored(arguments):
-            within(scope, launch_portably, kernel, _name(kernel), items, arguments, scope.scheduler.width)
+            within(scope, launch_portably, kernel, _name(kernel), items, arguments, scheduler.width)
             return
     run = kernel.bind(*arguments)
     if items <= 0:
         return
     history = (id(kernel), int(items).bit_length())
     first, pace = 0, _seconds_per_item.get(history)
-    if pace is not None and pace * items < TINY and scope.scheduler.trace is None:
+    tiny = max(TINY, TINY_AT_FIRST - scheduler.unshared_seconds)
+    if pace is not None and pace * items < tiny and scheduler.trace is None:
         started = perf_counter()
         first = items // GROWTH or 1
         run(0, first)
-        if first < items and (perf_counter() - started) * (items - first) < 2 * TINY * first:
+        if first < items and (perf_counter() - started) * (items - first) < 2 * tiny * first:
             run(first, items)
             first = items
         pace = _seconds_per_item[history] = (perf_counter() - started) / first
+        scheduler.unshared_seconds += pace * first
         if first == items:
             return
     if len(_seconds_per_item) > 4096:

@@ -101,6 +101,7 @@ class Scheduler:
         self.balancer: Balancer | None = None
         self.layout: Layout | None = None
         self.shows_progress = False
+        self.unshared_seconds = 0.0  # of launches that were too short to start a thread for
         self.cluster: Any = None  # these two are for coarse steps
         self.checkpoints: Any = None
         self.urgent: list[tuple[float, int, Task]] = []  # a heap
