@@ -90,7 +90,8 @@ def writing(setting: Setting, program: str, name: str, *words: object) -> Proces
 
 
 def written(path: Path) -> dict[str, list[bytes]]:
-    return {"lines": [line for line in shared.content(path).splitlines() if not line.startswith((b"#=", b"COM "))]}
+    skipped = b"#=GR", b"#=GC PP_cons"
+    return {"lines": [line for line in shared.content(path).splitlines() if not line.startswith(skipped)]}
 
 
 def commands(setting: Setting, name: str, inputs: list[Maker], *switches: str) -> Trial:

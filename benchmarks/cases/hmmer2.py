@@ -13,20 +13,20 @@ from cases.hmmsearch import Maker
 from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 
-def lines_of(output: Path) -> list[bytes]:
-    """Two lines name the program, and Debian's build prints nonsense in a third. Its threads put ties in any order."""
-    lines = output.read_bytes().split(b"\n")
-    return sorted(
-        line
-        for line in lines[:2] + lines[4:]
-        if not re.search(rb"P\(chi-square\)|Total (hits|memory)|Satisfying", line)
-    )
+def lines_of(output: Path, threads: int) -> list[bytes]:
+    """Two lines name the program, and Debian's build prints nonsense in a third.
+
+    Its threads put ties in any order, and change how many hits it keeps on the way.
+    """
+    lines, unsteady = output.read_bytes().split(b"\n"), rb"P\(chi-square\)" + rb"|Total (hits|memory)" * (threads > 1)
+    kept = [line for line in lines[:2] + lines[4:] if not re.search(unsteady, line)]
+    return sorted(kept) if threads > 1 else kept
 
 
 def process(setting: Setting, program: str, name: str, models: Maker, sequences: Maker, *switches: str) -> Process:
     output, start = setting.scratch / f"{program}.txt", [BIOLANES, name] if program == "biolanes" else [name]
     command = [*start, "--cpu", setting.threads, *switches, models(), sequences()]
-    return Process(command, partial(lines_of, output), output)
+    return Process(command, partial(lines_of, output, setting.threads), output)
 
 
 def as_command(setting: Setting, *job: Any) -> Trial:
@@ -71,8 +71,12 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     ):
         yield Case(name, shape, "command", partial(as_command, setting, name, *files), "3,000" in shape)
         yield Case(name, shape, "library", partial(as_library, setting, name, *files))
-    for switch in "--forward", "--xnu":
-        job = partial(as_command, setting, "hmm2search", esterase, drawn(500), switch)
+    # HMMER's --xnu reads past the end of its table for an ambiguous residue.
+    plain = inputs.made(
+        "plain.fa", lambda random: [re.sub("[BJOUXZ]", "", text) for text in inputs.proteins(random, 500)]
+    )
+    for switch, sequences in ("--forward", drawn(500)), ("--xnu", plain):
+        job = partial(as_command, setting, "hmm2search", esterase, sequences, switch)
         yield Case("hmm2search", f"{switch}, 243 nodes x 500 proteins", "command", job, switch == "--forward")
 
     def growth(name: str, shape: str, models: Maker, count: int) -> Growth:

@@ -85,7 +85,7 @@ class _FirstFilter:
         launch = Kernel.__call__ if self._nodes * len(targets.residues) < _SERIAL_CELLS else flow.launch
         launch(screening.best_diagonals, len(groups), self._costs, groups, targets, work, gains)
         least = filters.least_gains(self._costs.nodes, lengths, gumbel_threshold(threshold, *self._fits))
-        chosen = (gains >= least).any(axis=1).nonzero()[0]
+        chosen = np.flatnonzero((gains >= least).any(axis=1))
         return chosen, gains[chosen]
 
 
@@ -145,7 +145,7 @@ class PressedTables:
             return chosen[span][survivors.passed[:, 2] > 0], survivors.passed_by_target
 
         places, passed = zip(*_by_steps(screen_some, self.costs.nodes[chosen], runtime), strict=True)
-        return Screened(np.concatenate(places), sum(passed))
+        return Screened(np.concatenate(places), np.sum(passed, axis=0))
 
 
 class _StoredPack(FilterPack):
@@ -162,8 +162,8 @@ class _StoredPack(FilterPack):
         pressed.find_words(len(places), tables.remainder, len(alphabet.symbols), self.nodes, words)
         if words.min() < 0:
             raise tables.damage(".h3p", "is truncated, or does not belong with the .h3f file")
-        self._gains, biases = gains, biases[places].astype(np.int16)
-        self._stored = pressed.Stored(self.nodes, first, starts[places], biases, tables.remainder, words, used)
+        self._gains, own = gains, biases[places].astype(np.int16)
+        self._stored = pressed.Stored(self.nodes, first, starts[places], own, tables.remainder, words, used)
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> Bytes:
         return self._gains[:, first:last]

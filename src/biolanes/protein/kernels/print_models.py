@@ -49,7 +49,7 @@ def print_probabilities(text: ln.Array1[np.uint8], at: int, row: ln.Array1[np.fl
         digits = np.uint32(ln.rint(abs(np.float64(math.log(min(row[index], np.float32(2))))) * 1e5))
         if row[index] > 1:
             text[at + 1] = _MINUS
-        at = print_integer(text, at + 1, digits // np.uint32(100_000), 2)
+        at = print_integer(text, at + 1, int(digits // np.uint32(100_000)), 2)
         text[at] = _POINT
         for place in range(5):
             text[at + 5 - place] = _ZERO + np.uint32(digits // np.uint32(_POWERS[place])) % np.uint32(10)
