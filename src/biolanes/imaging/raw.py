@@ -11,13 +11,14 @@ from biolanes.files import FilePath
 from biolanes.imaging.formats import kspace, projections
 from biolanes.imaging.formats.arrays import container, open_arrays
 from biolanes.imaging.formats.volumes import read
+from biolanes.imaging.formats.voxels import beside
 from biolanes.imaging.volume import Volume
 
 
 def geometry_beside(path: str) -> str | None:
     """scan.toml for scan.h5, or for the folder scan, if there is one."""
     stem = os.path.normpath(path) if os.path.isdir(path) else os.path.splitext(path)[0]
-    return f"{stem}.toml" if os.path.isfile(f"{stem}.toml") else None
+    return beside(stem, ".toml")
 
 
 def raw_kind(path: FilePath) -> str | None:

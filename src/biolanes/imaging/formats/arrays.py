@@ -1,6 +1,5 @@
 """Named arrays, in the containers that raw data comes in: npy, npz and HDF5."""
 
-import math
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError
 from biolanes.files import open_input
 from biolanes.imaging.capacity import require_memory
+from biolanes.imaging.formats.voxels import require_room
 from biolanes.imaging.volume import shape_text
 
 _SIGNATURES = {
@@ -82,10 +82,6 @@ class Arrays:
 def text_of(value: Any) -> str:
     item = np.ravel(value)[0] if np.size(value) else ""
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
-
-
-def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    require_memory(math.prod(shape) * dtype.itemsize, f"{path}: an array of {shape_text(shape)} values")
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Cartesian acquisitions in ISMRMRD's HDF5 files, and the XML header that fastMRI's files carry too."""
 
+import os
 from typing import Any
 from xml.etree import ElementTree
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.imaging.formats.arrays import Arrays, require_room, text_of
-from biolanes.imaging.formats.voxels import checked_frame
+from biolanes.imaging.formats.arrays import Arrays, text_of
+from biolanes.imaging.formats.voxels import checked_frame, require_room
 from biolanes.imaging.volume import LPS, shape_text
 
 Complex = NDArray[np.complex64]
@@ -22,13 +23,14 @@ _CALIBRATION, _CALIBRATION_AND_IMAGING, _REVERSED = _flags(20), _flags(21), _fla
 _NOT_IMAGING = _flags(19, 23, 24, 26, 27, 28, 29, 30, 31)  # noise, navigators, feedback, dummy scans and corrections
 _FRAME_COUNTERS = ("repetition", "set", "phase", "contrast")
 _LINES_AT_ONCE = 4096
+_SMALL = 1 << 28  # bytes of a file that is held in memory
 
 
 class Header:
     """The first encoding of the XML header."""
 
     def __init__(self, arrays: Arrays, name: str) -> None:
-        self._root = ElementTree.fromstring(text_of(arrays.stored(name)[()]).strip("\0 \r\n"))
+        self._root = ElementTree.fromstring(text_of(arrays.read(name)).strip("\0 \r\n"))
         if (trajectory := self.text("trajectory") or "cartesian").lower() != "cartesian":
             raise InputError(f"{arrays.path}: its trajectory is {trajectory}, but only Cartesian k-space is supported")
 
@@ -55,7 +57,10 @@ class Header:
 def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Complex | None, Header, NDArray[np.float64]]:
     """K-space `[slice, coil, x, y, z]`, a separate calibration scan if there is one, the header, and the affine."""
     header, acquisitions = Header(arrays, f"{group}xml"), arrays.stored(f"{group}data")
-    heads = acquisitions.fields("head")[...]
+    require_room(arrays.path, acquisitions.shape, acquisitions.dtype)
+    if os.path.getsize(arrays.path) < _SMALL:  # HDF5 reads the samples even if only the heads are asked for
+        acquisitions = acquisitions[...]
+    heads = acquisitions["head"]
     wanted = (heads["flags"] & _NOT_IMAGING == 0) & (heads["encoding_space_ref"] == 0)
     reference = heads["flags"] & (_CALIBRATION | _CALIBRATION_AND_IMAGING) == _CALIBRATION
     if not (imaging := wanted & ~reference).any():
@@ -95,6 +100,35 @@ def _placement(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[
     return numbers[order].tolist(), LPS @ affine
 
 
+def _places(
+    path: str,
+    header: Header,
+    heads: NDArray[Any],
+    chosen: NDArray[np.bool_],
+    slices: list[int],
+    matrix: tuple[int, ...],
+) -> NDArray[np.int64]:
+    """For each line: its slice, z, y and first x; its samples, the ends of those that are kept, and their direction."""
+    steps = []
+    for step, size in zip((1, 2), matrix[1:], strict=True):
+        centre = int(header.text(f"encodingLimits/kspace_encoding_step_{step}/center") or 0)
+        steps.append(
+            heads["idx"][f"kspace_encode_step_{step}"].astype(np.int64) + (size // 2 - centre if centre else 0)
+        )
+    names = "number_of_samples", "discard_pre", "discard_post", "center_sample"
+    (y, z), (samples, before, after, centre) = steps, (heads[name].astype(np.int64) for name in names)
+    way, kept = np.where(heads["flags"] & _REVERSED, -1, 1), samples - before - after
+    x = np.where(way < 0, after, before)
+    x += np.where(samples == matrix[0], 0, matrix[0] // 2 - np.where(centre, centre, samples // 2))
+    ranks = np.full(1 << 16, -1)
+    ranks[slices] = range(len(slices))
+    planes = ranks[heads["idx"]["slice"]]
+    within = (np.min([planes, z, y, x, kept - 1], axis=0) >= 0) & (np.c_[x + kept - 1, y, z] < matrix).all(axis=1)
+    if (strays := np.flatnonzero(chosen & ~within)).size:
+        raise InputError(f"{path}: acquisition {strays[0]} lies outside the encoded space of {shape_text(matrix)}")
+    return np.stack([planes, z, y, x, samples, before, samples - after, way], axis=1)
+
+
 def _gridded(
     path: str, header: Header, acquisitions: Any, heads: NDArray[Any], chosen: NDArray[np.bool_], slices: list[int]
 ) -> Complex:
@@ -104,38 +138,22 @@ def _gridded(
     require_room(path, (len(slices), coils + 1, *matrix), np.dtype(np.complex64))
     data = np.zeros((len(slices), *matrix[:0:-1], coils, matrix[0]), np.complex64)
     counts = np.zeros((*data.shape[:3], 1, matrix[0]), np.float32)
-    centres = (header.text(f"encodingLimits/kspace_encoding_step_{step}/center") for step in (1, 2))
-    shifts = [
-        size // 2 - int(centre) if centre and int(centre) else 0
-        for size, centre in zip(matrix[1:], centres, strict=True)
-    ]
+    places = _places(path, header, heads, chosen, slices, matrix)
+    repeated = np.bincount(np.ravel_multi_index(places[chosen, :3].T, data.shape[:3])).max() > 1
     for first in range(0, len(heads), _LINES_AT_ONCE):
-        if not (numbers := np.flatnonzero(chosen[first : first + _LINES_AT_ONCE]) + first).size:
+        if not (numbers := np.flatnonzero(chosen[first : first + _LINES_AT_ONCE])).size:
             continue
-        block = acquisitions.fields("data")[first : first + _LINES_AT_ONCE]
-        for number in numbers:
-            head, values = heads[number], block[number - first]
-            index, samples = head["idx"], int(head["number_of_samples"])
+        block = acquisitions[first : first + _LINES_AT_ONCE]["data"][numbers]
+        for number, values, place in zip(numbers + first, block, places[numbers + first].tolist(), strict=True):
+            plane, z, y, x, samples, start, stop, way = place
             if values.size != 2 * coils * samples:
                 raise InputError(f"{path}: acquisition {number} doesn't hold {samples} samples of {coils} coils")
-            y, z = (
-                int(index[f"kspace_encode_step_{step}"]) + shift for step, shift in zip((1, 2), shifts, strict=True)
-            )
-            line = values.astype(np.float32).view(np.complex64).reshape(coils, samples)
-            kept = np.arange(samples)[int(head["discard_pre"]) : samples - int(head["discard_post"])]
-            x = samples - 1 - kept if head["flags"] & _REVERSED else kept
-            if samples != matrix[0]:
-                x = x + matrix[0] // 2 - (int(head["center_sample"]) or samples // 2)
-            if not (
-                0 <= y < matrix[1]
-                and 0 <= z < matrix[2]
-                and index["slice"] in slices
-                and x.size
-                and 0 <= x.min() <= x.max() < matrix[0]
-            ):
-                raise InputError(f"{path}: acquisition {number} lies outside the encoded space of {shape_text(matrix)}")
-            place = (slices.index(index["slice"]), z, y)
-            data[place][:, x] += line[:, kept]
-            counts[place][:, x] += 1
-    data /= np.maximum(counts, 1)
+            line = values.astype(np.float32, copy=False).view(np.complex64).reshape(coils, samples)
+            if repeated:
+                data[plane, z, y, :, x : x + stop - start] += line[:, start:stop][:, ::way]
+                counts[plane, z, y, 0, x : x + stop - start] += 1
+            else:
+                data[plane, z, y, :, x : x + stop - start] = line[:, start:stop][:, ::way]
+    if repeated:
+        data /= np.maximum(counts, 1)
     return data.transpose(0, 3, 4, 2, 1)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import open_input
-from biolanes.imaging.formats.arrays import Arrays, arranged, container, is_path, open_arrays, require_room
-from biolanes.imaging.formats.voxels import checked_frame
+from biolanes.imaging.formats.arrays import Arrays, arranged, container, is_path, open_arrays
+from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
 from biolanes.imaging.volume import shape_text
 
 Complex = NDArray[np.complex64]
@@ -39,12 +39,14 @@ def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: 
         scan, order = _from_array("the k-space", np.asarray(raw), order)
     else:
         scan, order = _read(path, order, frame)
-    if not (finite := np.isfinite(scan.data)).all():
-        lost = ~finite.all(axis=1, keepdims=True)
+    parts = scan.data.ravel("K").view(np.float32)
+    with np.errstate(all="ignore"):
+        energy = parts @ parts  # one quick pass, which shows that most scans need no closer look
+    if not np.isfinite(energy) and (lost := ~np.isfinite(scan.data).all(axis=1, keepdims=True)).any():
         message = f"{scan.name}: {np.count_nonzero(lost):,} samples are NaN or infinite, and count as not sampled"
         warnings.warn(message, InputWarning, stacklevel=3)
         scan = scan._replace(data=np.where(lost, np.complex64(0), scan.data))
-    if not scan.data.any():
+    if not 0 < energy < np.inf and not scan.data.any():
         raise InputError(f"{scan.name}: every sample is 0")
     if voxel_size is not None:
         scan = scan._replace(affine=_spaced(scan.affine, voxel_size))
@@ -54,9 +56,9 @@ def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: 
 def bart_stem(path: str) -> str | None:
     """The name that a .cfl and .hdr pair shares, if the path is that, or either of them."""
     stem, suffix = os.path.splitext(path)
-    if suffix == ".cfl" or (suffix == ".hdr" and os.path.exists(f"{stem}.cfl")):
+    if suffix.lower() == ".cfl" or (suffix.lower() == ".hdr" and beside(stem, ".cfl")):
         return stem
-    return path if not os.path.exists(path) and os.path.exists(f"{path}.cfl") else None
+    return path if not os.path.exists(path) and beside(path, ".cfl") else None
 
 
 def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str | None]:
@@ -190,28 +192,28 @@ def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
 
 def _read_bart(stem: str, frame: int | None) -> Complex:
     """`[slice, coil, x, y, z]`. Every other axis counts towards the frames."""
-    with open_input(f"{stem}.hdr") as stream:
+    header, values = (beside(stem, ending) or stem + ending for ending in (".hdr", ".cfl"))
+    with open_input(header) as stream:
         lines = [line.strip() for line in stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()]
-    words = next((line.split() for line in lines if line and not line.startswith("#")), [])
+    marked = next((number for number, line in enumerate(lines) if line.lower().strip("# ") == "dimensions"), 0)
+    words = next((line.split() for line in lines[marked:] if line and not line.startswith("#")), [])
     if (
         not words
         or len(words) > 2 * _BART_AXES
         or not all(word.isdecimal() and len(word) < 12 and int(word) for word in words)
     ):
-        raise InputError(f"{stem}.hdr: has no line of dimensions, as a BART header does")
+        raise InputError(f"{header}: has no line of dimensions, as a BART header does")
     shape = tuple(map(int, words)) + (1,) * (_BART_AXES - len(words))
-    with open_input(f"{stem}.cfl") as stream:
+    with open_input(values) as stream:
         if stream.size != 8 * math.prod(shape):
             raise InputError(
-                f"{stem}.cfl: the header claims {shape_text(tuple(size for size in shape if size > 1))} values "
+                f"{values}: the header claims {shape_text(tuple(size for size in shape if size > 1))} values "
                 f"({8 * math.prod(shape):,} bytes), but the file has {stream.size or 0:,} bytes"
             )
-    stored = np.moveaxis(
-        np.memmap(f"{stem}.cfl", "<c8", "r", shape=shape, order="F"), (_BART_SLICE, _BART_COIL), (0, 1)
-    )
+    stored = np.moveaxis(np.memmap(values, "<c8", "r", shape=shape, order="F"), (_BART_SLICE, _BART_COIL), (0, 1))
     frames = stored.shape[len(AXES) :]
     if frame is None and math.prod(frames) > 1:
-        raise InputError(f"{stem}.cfl: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
-    require_room(f"{stem}.cfl", stored.shape[: len(AXES)], stored.dtype)
-    chosen: Any = np.unravel_index(checked_frame(f"{stem}.cfl", frame, math.prod(frames)), frames, order="F")
+        raise InputError(f"{values}: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
+    require_room(values, stored.shape[: len(AXES)], stored.dtype)
+    chosen: Any = np.unravel_index(checked_frame(values, frame, math.prod(frames)), frames, order="F")
     return np.array(stored[..., *chosen])

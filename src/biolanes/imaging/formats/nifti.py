@@ -12,7 +12,15 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import open_input
-from biolanes.imaging.formats.voxels import modality_in, only_volume, read_voxels, rescaled, write_voxels
+from biolanes.imaging.formats.voxels import (
+    Source,
+    beside,
+    modality_in,
+    only_volume,
+    read_voxels,
+    rescaled,
+    write_voxels,
+)
 from biolanes.imaging.volume import Volume
 
 _FIELDS = {  # the type and the offset in NIfTI-1, and in NIfTI-2
@@ -61,8 +69,11 @@ def recognises(start: bytes) -> bool:
 
 def other_half(path: str) -> str:
     """The name of the .img file of a .hdr file, and the reverse."""
-    swaps = {"hdr": "img", "img": "hdr", "HDR": "IMG", "IMG": "HDR"}
-    return re.sub(r"(?<=\.)(hdr|img|HDR|IMG)(?=(\.gz|\.GZ)?$)", lambda found: swaps[found[0]], path)
+    if not (found := re.fullmatch(r"(?is)(.*)\.(hdr|img)(\.gz)?", path)):
+        return path
+    stem, ending = found[1], ".img" if found[2].lower() == "hdr" else ".hdr"
+    endings = (f"{ending}.gz", ending) if found[3] else (ending, f"{ending}.gz")
+    return beside(stem, endings[0]) or beside(stem, endings[1]) or stem + endings[0]
 
 
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
@@ -73,12 +84,14 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     shape, skipped = only_volume(path, tuple(header["dim"][1 : header["dim"][0] + 1].tolist()), frame)
     offset = int(header["vox_offset"])
     if header["magic"].startswith(b"n+"):
-        data = read_voxels(path, stream, shape, dtype, max(offset - header.itemsize, 4), skipped)
+        data = read_voxels(
+            path, stream, shape, dtype, max(offset - header.itemsize, 4), skipped, Source(path, 0, header.itemsize)
+        )
     elif other_half(path) == path:
         raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
     else:
         with open_input(other_half(path)) as voxels:
-            data = read_voxels(path, voxels, shape, dtype, offset, skipped)
+            data = read_voxels(path, voxels, shape, dtype, offset, skipped, Source(other_half(path)))
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     if slope and np.isfinite(slope):
         data = rescaled(data, slope, intercept if np.isfinite(intercept) else 0)

@@ -1,8 +1,9 @@
-"""NRRD, with its voxels attached (.nrrd) or in another file (.nhdr). pynrrd parses the header."""
+"""NRRD, with its voxels attached (.nrrd) or in another file (.nhdr)."""
 
-import gzip
 import io
+import math
 import os
+import re
 import warnings
 from contextlib import ExitStack
 from typing import Any, BinaryIO
@@ -11,92 +12,171 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.voxels import modality_in, only_volume, read_voxels, write_voxels
+from biolanes.imaging.formats.voxels import Source, modality_in, only_volume, read_voxels, write_voxels
 from biolanes.imaging.volume import LPS, Volume
+
+MOST_HEADER = 1 << 24  # bytes
 
 _SIGNS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # to RAS; ITK takes every other space for LPS
 _MILLIMETRES = {"m": 1000, "cm": 10, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
-_TYPES = {"f4": "float", "f8": "double"}
+_FLOATS = {"f4": "float", "f8": "double"}
+_INTEGERS = {"char": 1, "short": 2, "int": 4, "longlong": 8, "int8": 1, "int16": 2, "int32": 4, "int64": 8}
+_COMPRESSIONS = {"gzip": "gz", "gz": "gz", "bzip2": "bz2", "bz2": "bz2"}
+_LONGEST_NUMBER = 64  # bytes of text for a voxel
+
+Fields = dict[str, str]
+"""By their names in lower case and without spaces, as the format allows them to be spelt either way."""
 
 
 def recognises(start: bytes) -> bool:
-    return start.startswith(b"NRRD")
+    return start.removeprefix(b"\xef\xbb\xbf")[:4].upper() == b"NRRD"
 
 
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
-    import nrrd
-    from nrrd.reader import _determine_datatype
-
     try:
-        lines = [line.decode("latin-1") for line in iter(lambda: stream.readline().rstrip(), b"")]
-        header = nrrd.read_header(lines)
-        sizes, dtype = tuple(header["sizes"].tolist()), _determine_datatype(header)
-        spatial, affine = _geometry(path, header)
-        data = _voxels(path, stream, header, sizes, dtype)
+        fields, length = _header(path, stream)
+        sizes = tuple(map(int, fields["sizes"].split()))
+        if int(fields["dimension"]) != len(sizes) or len(sizes) > 16:
+            raise ValueError(f"its dimension is {fields['dimension']}, but it has {len(sizes)} sizes")
+        spatial, affine = _geometry(path, fields, len(sizes))
+        data = np.moveaxis(_voxels(path, stream, fields, sizes, Source(path, length)), spatial, range(len(spatial)))
     except (InputError, MemoryError, Warning):
         raise
-    except Exception as error:  # pynrrd and each decompressor have exception classes of their own
+    except Exception as error:  # each decompressor has exception classes of its own
         fault = f"its header has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: the NRRD file is corrupt or truncated: {fault}") from error
-    data = np.moveaxis(data, spatial, range(len(spatial)))
     shape = data.shape if len(spatial) == 3 or data.ndim <= 2 else (*data.shape[:2], 1, *data.shape[2:])
     shape, index = only_volume(path, shape, frame)
     data = np.asfortranarray(data.reshape(*shape, -1, order="F")[..., index])
-    return Volume(data, affine, modality_in(header.get("content", "")), name=path)
+    return Volume(data, affine, modality_in(fields.get("content", "")), name=path)
 
 
-def _geometry(path: str, header: dict[str, Any]) -> tuple[list[int], NDArray[np.float64]]:
+def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
+    """The fields and their bytes. An empty line ends them, except in a detached header, which has nothing after it."""
+    fields: Fields = {}
+    length, number, detached = 0, 0, path.lower().endswith(".nhdr")
+    while (line := stream.readline(MOST_HEADER)) and (line.strip() or "datafile" in fields or detached):
+        length, number = length + len(line), number + 1
+        if max(length, 32 * number) >= MOST_HEADER:
+            raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER >> 20} MB")
+        name, colon, value = os.fsdecode(line).strip().partition(":")
+        if number == 1 or not (name or colon) or name.startswith("#") or ":=" in f"{colon}{value}"[:2]:
+            continue
+        if not colon:
+            raise InputError(f"{path}: line {number} of its NRRD header is not a field: {name[:40]!r}")
+        if ":=" not in value or name.lower() == "content":
+            if (name := "".join(name.lower().split())) in fields:
+                raise InputError(f"{path}: line {number} of its NRRD header gives {name} again")
+            fields[name] = value.strip()
+            if name == "datafile" and re.match(r"LIST\b|\S*%\d*d\S*\s+-?\d", fields[name]):
+                raise InputError(f"{path}: its voxels are in several files, which is not supported")
+    return fields, length + len(line)
+
+
+def _vectors(text: str) -> list[list[float]]:
+    """Of "(1,0) none (0,2)"."""
+    words = re.findall(r"\([^()]*\)|[^\s(]+|\(", text.lower())
+    return [[math.nan] if word == "none" else list(map(float, word.strip("()").split(","))) for word in words]
+
+
+def _geometry(path: str, fields: Fields, axes: int) -> tuple[list[int], NDArray[np.float64]]:
     """The axes that lie in space, and their affine."""
-    directions = header.get("space directions")
-    if directions is None:
-        kinds = header.get("kinds", ["domain"] * len(header["sizes"]))
-        spatial = [axis for axis, kind in enumerate(kinds) if kind in ("domain", "space", "???", "none")][:3]
-        if "spacings" not in header:
-            warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
-        steps = np.diag(np.nan_to_num(header.get("spacings", np.ones(len(kinds)))[spatial], nan=1))
+
+    def for_each_axis(name: str, values: list[Any]) -> list[Any]:
+        if len(values) != axes:
+            raise ValueError(f"it has {len(values)} {name} for {axes} axes")
+        return values
+
+    if "spacedirections" in fields:
+        directions = for_each_axis("space directions", _vectors(fields["spacedirections"]))
+        spatial = [axis for axis, row in enumerate(directions) if math.isfinite(sum(row))][:3]
+        steps = [directions[axis][:3] for axis in spatial]
     else:
-        spatial = [axis for axis, row in enumerate(directions) if row is not None and np.isfinite(row).all()][:3]
-        steps = np.array([directions[axis][:3] for axis in spatial])
-    affine, origin = np.eye(4), np.nan_to_num(header.get("space origin", np.zeros(3))[:3])
-    affine[: steps.shape[1], : len(steps)] = steps.T
-    affine[: len(origin), 3] = origin
-    affine[:3] *= _MILLIMETRES.get(header.get("space units", ["mm"])[0].lower(), 1)
+        kinds = for_each_axis("kinds", fields.get("kinds", "domain " * axes).lower().split())
+        spatial = [axis for axis, kind in enumerate(kinds) if kind in ("domain", "space", "???", "none")][:3]
+        if "spacings" not in fields:
+            warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
+        spacings = for_each_axis("spacings", list(map(float, fields.get("spacings", "1 " * axes).split())))
+        steps = np.diag(np.nan_to_num(spacings, nan=1)[spatial]).tolist()
+    (origin,) = _vectors(fields.get("spaceorigin", "none"))
+    if len(origin) > 1 and "spacedirections" in fields and len(origin) != len(directions[spatial[0]]):
+        raise ValueError("its space origin and its space directions differ in length")
+    affine = np.eye(4)
+    affine[: len(steps[0]), : len(steps)] = np.transpose(steps)
+    affine[: min(len(origin), 3), 3] = [0 if math.isnan(value) else value for value in origin[:3]]
+    unit, *_ = fields.get("spaceunits", "").lower().replace('"', " ").split() or ["mm"]
+    affine[:3] *= _MILLIMETRES.get(unit.replace("\udcb5", "µ").replace("\N{GREEK SMALL LETTER MU}", "µ"), 1)
     if len(spatial) == 2:
-        normal = np.cross(affine[:3, 0], affine[:3, 1])
-        affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-    space = header.get("space", "").lower()
-    initials = "".join(word[0] for word in space.split("-")) if "-" in space else space
-    return spatial, np.diag([*_SIGNS.get(initials[:3], (-1, -1, 1)), 1]) @ affine
+        (a, b, c), (d, e, f) = affine[:3, :2].T.tolist()
+        normal = b * f - c * e, c * d - a * f, a * e - b * d
+        affine[:3, 2] = np.divide(normal, math.hypot(*normal) or 1)
+    space = fields.get("space", "").lower()
+    initials = "".join(word[0] for word in words) if len(words := re.findall("[a-z]+", space)) > 2 else space
+    affine[:3] *= np.array(_SIGNS.get(initials[:3], (-1, -1, 1)))[:, None]
+    return spatial, affine + 0.0
 
 
-def _voxels(
-    path: str, stream: Any, header: dict[str, Any], sizes: tuple[int, ...], dtype: np.dtype[Any]
-) -> NDArray[Any]:
-    fields = {name.replace(" ", ""): value for name, value in header.items()}
-    encoding, gap = header["encoding"].lower(), fields.get("byteskip", 0)
+def _type(fields: Fields, is_text: bool) -> np.dtype[Any]:
+    """C's names, in all the spellings that the format lists."""
+    name = fields["type"].lower()
+    found = re.fullmatch(r"(unsigned|u|signed|)(\w+?)(?:int|_t)?", "".join(name.split()))
+    code = next((code for code, word in _FLOATS.items() if word == name), None)
+    if found and found[2] in _INTEGERS:
+        code = f"{'u' if found[1].startswith('u') else 'i'}{_INTEGERS[found[2]]}"
+    if code is None:
+        raise ValueError(f"its type is {name!r}")
+    if is_text or code.endswith("1"):
+        return np.dtype(code)
+    if (endian := fields["endian"].lower()) not in ("little", "big"):
+        raise ValueError(f"its endian is {endian!r}")
+    return np.dtype(code).newbyteorder("<" if endian == "little" else ">")
+
+
+def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], source: Source) -> NDArray[Any]:
+    encoding, gap = fields["encoding"].lower(), int(fields.get("byteskip", 0))
+    dtype = _type(fields, is_text := encoding in ("ascii", "text", "txt"))
+    if not (is_text or encoding == "raw" or encoding in _COMPRESSIONS):
+        raise InputError(f"{path}: the NRRD encoding {encoding!r} is not supported")
+    size = math.prod(sizes) * dtype.itemsize
     with ExitStack() as stack:
         if "datafile" in fields:
-            stream = stack.enter_context(open(os.path.join(os.path.dirname(path), fields["datafile"]), "rb"))
-        for _ in range(fields.get("lineskip", 0)):
-            if not stream.readline():
-                break
-        if encoding in ("gzip", "gz"):
-            stream = gzip.GzipFile(fileobj=stream)
-        elif encoding in ("bzip2", "bz2"):
-            import bz2
+            if not os.path.isfile(other := os.path.join(os.path.dirname(path), fields["datafile"])):
+                raise InputError(f"{path}: its voxels should be in {other}, but there is no such file")
+            stream, source = stack.enter_context(open(other, "rb")), Source(other)
+        for _ in range(min(int(fields.get("lineskip", 0)), MOST_HEADER)):
+            if not stream.readline(MOST_HEADER).endswith(b"\n"):
+                raise ValueError("it has fewer lines than are to be skipped")
+        if encoding in _COMPRESSIONS:
+            from xopen import xopen
 
-            stream = bz2.BZ2File(stream)
-        elif encoding in ("ascii", "text", "txt"):
-            stream = io.BytesIO(np.array(stream.read().replace(b",", b" ").split(), dtype).tobytes())
-        elif encoding != "raw":
-            raise InputError(f"{path}: the NRRD encoding {encoding!r} is not supported")
+            stream = xopen(stream, "rb", threads=0, format=_COMPRESSIONS[encoding])
+        elif is_text:
+            stream = io.BytesIO(_numbers(stream, math.prod(sizes), dtype))
         if gap < 0:  # the voxels are the end of the file
-            stream = io.BytesIO(stream.read()[-int(np.prod(sizes)) * dtype.itemsize :])
-        return read_voxels(path, stream, sizes, dtype, gap)
+            if len(content := _at_most(stream, size + MOST_HEADER + 1)) > size + MOST_HEADER:
+                raise InputError(f"{path}: more than the limit of {MOST_HEADER >> 20} MB come before its voxels")
+            stream = io.BytesIO(content[-size:])
+        whole = encoding in ("gzip", "gz") and gap >= 0 and "lineskip" not in fields
+        return read_voxels(path, stream, sizes, dtype, gap, source=source if whole else None)
+
+
+def _at_most(stream: BinaryIO, count: int) -> bytearray:
+    """`read(count)` would reserve that much, however little there is."""
+    content = bytearray()
+    while len(content) < count and (piece := stream.read(min(count - len(content), MOST_HEADER))):
+        content += piece
+    return content
+
+
+def _numbers(stream: BinaryIO, count: int, dtype: np.dtype[Any]) -> bytes:
+    text = bytes(_at_most(stream, MOST_HEADER + count * _LONGEST_NUMBER))
+    if len(words := text.replace(b",", b" ").split(maxsplit=count)) > count:  # decimal commas would do this
+        raise ValueError(f"it holds more than the {count:,} numbers that its sizes call for")
+    return np.array(words, dtype).tobytes()
 
 
 def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], note: str) -> None:
-    """Compressed, in LPS. pynrrd's writer is not used, since it stamps the file with the time."""
+    """Compressed, in LPS."""
     from xopen import xopen
 
     if data.dtype.kind == "c":
@@ -111,7 +191,7 @@ def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], not
     lines = [
         "NRRD0004",
         f"content: {note}",
-        f"type: {_TYPES.get(data.dtype.str[1:], data.dtype.name)}",
+        f"type: {_FLOATS.get(data.dtype.str[1:], data.dtype.name)}",
         f"dimension: {data.ndim}",
         "space: left-posterior-superior" if data.ndim == 3 else "space dimension: 2",
         f"sizes: {' '.join(map(str, data.shape))}",

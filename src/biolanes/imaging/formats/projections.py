@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.files import open_input
-from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, require_room, text_of
+from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, text_of
+from biolanes.imaging.formats.voxels import require_room
 from biolanes.imaging.volume import shape_text
 
 _LENGTHS = ("pixel_size", "pixel_height", "source_distance", "detector_distance", "voxel_size")

@@ -34,7 +34,7 @@ def read(
 
         return read_series(name, series, frame, fill_gaps)
     with open_input(name) as stream:
-        start = stream.peek(4)
+        start = stream.peek(8)
         for module in (nifti, nrrd):
             if module.recognises(start):
                 return module.read(stream.name, stream, frame)

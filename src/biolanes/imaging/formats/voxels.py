@@ -1,17 +1,35 @@
 """The block of voxels that follows a header: i runs fastest, then j, then k."""
 
 import math
+import mmap
+import os
 import re
-from typing import Any, BinaryIO
+from contextlib import suppress
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
 MOST_VOXELS = 2**32
+MOST_GAP = 1 << 28  # bytes between a header and its voxels
 _PIECE = 1 << 22  # bytes
+
+
+class Source(NamedTuple):
+    """Where a stream comes from."""
+
+    path: str
+    offset: int = 0  # in the file
+    header: int = 0  # the bytes that have been read from the stream
+
+
+def beside(stem: str, ending: str) -> str | None:
+    """The file of that name, with its ending in either case, if there is one."""
+    return next(filter(os.path.isfile, (stem + ending, stem + ending.upper())), None)
 
 
 def note_for(modality: str | None, history: Any) -> str:
@@ -44,8 +62,20 @@ def checked_frame(path: str, frame: int | None, frames: int) -> int:
     return frame or 0
 
 
+def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    """A small array is read sooner than the free memory is found out."""
+    if (size := math.prod(shape) * dtype.itemsize) > 4 * _PIECE:
+        require_memory(size, f"{path}: an array of {shape_text(shape)} values")
+
+
 def read_voxels(
-    path: str, stream: BinaryIO, shape: tuple[int, ...], dtype: np.dtype[Any], gap: int = 0, skipped: int = 0
+    path: str,
+    stream: BinaryIO,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    gap: int = 0,
+    skipped: int = 0,
+    source: Source | None = None,
 ) -> NDArray[Any]:
     """The volume after `gap` bytes and `skipped` other volumes. Memory is touched only as data arrives."""
     if dtype.kind not in "iufc":
@@ -59,20 +89,47 @@ def read_voxels(
         raise InputError(f"{claim}, but the file has only {stored:,} bytes: it is truncated, or the header is wrong")
     if math.prod(shape) > MOST_VOXELS:
         raise InputError(f"{claim}, more than the limit of {MOST_VOXELS:,} voxels: the header is probably wrong")
-    gap += skipped * size
+    if gap > MOST_GAP:
+        raise InputError(
+            f"{path}: the header puts {gap:,} bytes before the voxels, more than the limit of {MOST_GAP:,}"
+        )
+    if size > 4 * _PIECE:
+        require_memory(size, f"{claim}, which")
+    raw = _inflated(source, gap, size) if source and not skipped and size > _PIECE // 8 else None
+    if raw is None:
+        raw = _streamed(stream, gap + skipped * size, size, claim)
+    data = raw.view(dtype).reshape(shape, order="F")
+    return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
+
+
+def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.uint8]:
     while gap > 0 and (passed := len(stream.read(min(gap, _PIECE)))):
         gap -= passed
-    try:
-        raw, filled = np.empty(size, np.uint8), 0
-    except MemoryError:
-        raise InputError(f"{claim}, more than this machine's memory") from None
+    raw, filled = np.empty(size, np.uint8), 0
     while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE])):  # type: ignore[attr-defined]
         filled += count
     if filled < size:
         raise InputError(f"{claim}, but the file holds only {filled:,}: it is truncated, or the header is wrong")
     stream.read(1)  # a compressed file's checksum is tested at its end
-    data = raw.view(dtype).reshape(shape, order="F")
-    return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
+    return raw
+
+
+def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
+    """The voxels, if the source is one gzip member that ends with them. In one piece it inflates half as fast again.
+
+    Anything else gives None, damage included: the stream then reads it, or says what is wrong.
+    """
+    before = source.header + gap
+    if not os.path.isfile(source.path):
+        return None
+    with suppress(OSError, ValueError, RuntimeError, ImportError), open(source.path, "rb") as file:
+        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
+        if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:
+            from imagecodecs import gzip_decode
+
+            room = np.empty(before + size + (padding := -before % 16), np.uint8)[padding:]
+            return room[before:] if len(gzip_decode(content, out=room.data)) == len(room) else None
+    return None
 
 
 def rescaled(data: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:

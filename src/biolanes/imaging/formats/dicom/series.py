@@ -16,7 +16,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.dicom import pixels, stacking
 from biolanes.imaging.formats.dicom.elements import Header
 from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, slices
-from biolanes.imaging.formats.voxels import checked_frame
+from biolanes.imaging.formats.voxels import checked_frame, require_room
 from biolanes.imaging.volume import LPS, Volume
 
 Stack = list[Slice]
@@ -36,7 +36,7 @@ def read_series(path: str, series: int | str | None, frame: int | None, fill_gap
         stack = _one_volume(path, stack, frame)
         if not fill_gaps:
             stacking.refuse_gaps(path, stack)
-        planes, affine = stacking.on_a_grid(path, stack, _values(stack))
+        planes, affine = stacking.on_a_grid(path, stack, _values(path, stack))
         modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
         data = planes.T if len(planes) > 1 else planes[0].T
         return Volume(data, LPS @ affine, modality[0] if modality else None, _date(header), path)
@@ -138,14 +138,16 @@ def _time(one: Slice) -> list[float]:
     return [*(float(np.ravel(one.header.get(keyword) or 0)[0]) for keyword in _IN_TIME), one.frame]
 
 
-def _values(stack: Stack) -> NDArray[Any]:
+def _values(path: str, stack: Stack) -> NDArray[Any]:
     """`[slice, row, column]`, each slice with its own rescaling."""
     by_file = defaultdict(list)
     for index, one in enumerate(stack):
         by_file[one.header].append(index)
     types = set(map(_type_of, by_file))
     as_stored = len(types) == 1 and all((one.slope, one.intercept) == (1, 0) for one in stack)
-    planes = np.empty((len(stack), *stack[0].shape), types.pop() if as_stored else np.float32)
+    shape, dtype = (len(stack), *stack[0].shape), types.pop() if as_stored else np.dtype(np.float32)
+    require_room(path, shape, dtype)
+    planes = np.empty(shape, dtype)
 
     def fill(parts: list[tuple[Header, list[int]]]) -> None:
         for header, indices in parts:
