@@ -55,6 +55,9 @@ class Job:
             def _compute_log_likelihood(self, rows: Any) -> Any:
                 return rows
 
+            def _init(self, *_: Any) -> None:
+                """The model is given too."""
+
         logging.getLogger("hmmlearn").setLevel(logging.ERROR)  # it warns that the larger models have too little data
         options = {"init_params": "", "n_iter": self.iterations, "tol": -np.inf, "implementation": mode}
         if self.model[2] is None:

@@ -1,6 +1,7 @@
 """The sequences that a caller gives, laid end to end, and results put back into the same form."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.markov.kernels.layout import PADDING, Sequences
+from biolanes.markov.kernels.layout import Sequences
 from biolanes.markov.model import Floats, Model, flattened
 
 T = TypeVar("T")
@@ -39,16 +40,20 @@ class Observations:
         self.starts = np.zeros(len(sizes) + 1, np.int64)
         sizes.cumsum(out=self.starts[1:])
         if model.emissions is None:
-            self.observed, self._likelihoods = np.arange(len(steps)), self._checked_likelihoods(steps)
+            self.observed, self.likelihoods = np.arange(len(steps)), self._checked_likelihoods(steps)
         else:
             self.observed = self._checked_symbols(steps, model.emissions.shape[1])
 
     def log_table(self, model: Model) -> Floats:
         """The log-likelihoods of each symbol, or of each step, for every state."""
         if model.emissions is None:
-            return self._likelihoods
+            return self._padded_likelihoods
         with np.errstate(divide="ignore"):
             return flattened(np.log(model.emissions))
+
+    @cached_property
+    def _padded_likelihoods(self) -> Floats:
+        return flattened(self.likelihoods.T)
 
     def map(
         self, step: Callable[[Batch], T], table: Floats, runtime: flow.Runtime, cells: int = _BATCH_CELLS
@@ -79,7 +84,7 @@ class Observations:
 
     def steps(self, first: int, last: int) -> NDArray[Any]:
         """The symbols or log-likelihoods of some sequences, end to end."""
-        whole = self.observed if self._is_discrete else self._likelihoods[:-PADDING].reshape(-1, self._states)
+        whole = self.observed if self._is_discrete else self.likelihoods
         return whole[self.starts[first] : self.starts[last]]
 
     def blank(self, values: NDArray[Any], log_p: Floats, blank: float) -> None:
@@ -104,9 +109,8 @@ class Observations:
         if hasattr(given, "__array__") and (array := np.asarray(given)).dtype != object:
             if array.ndim == axes + 1 and not (self._is_discrete and array.shape[1] == 1):
                 self._form, self._stack = "stack", array.shape[:2]
-                return array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]), np.full(
-                    len(array), array.shape[1]
-                )
+                count, length, *step = array.shape
+                return array.reshape(count * length, *step), np.full(count, length)
             return self._joined([array])
         parts = list(given)
         if parts and np.ndim(parts[0]) == axes - 1 and np.size(parts[0]) and not isinstance(parts[0], str | bytes):
@@ -152,11 +156,10 @@ class Observations:
         return symbols
 
     def _checked_likelihoods(self, steps: NDArray[Any]) -> Floats:
-        table = np.zeros(steps.size + PADDING)
-        table[: steps.size].reshape(steps.shape)[:] = steps
-        if not table.max() < np.inf:
+        table = np.ascontiguousarray(steps, np.float64)
+        if not table.max(initial=0) < np.inf:
             at = np.argmin(table < np.inf)
-            raise InputError(f"{self._place(at // self._states)} has the log-likelihood {table[at]}")
+            raise InputError(f"{self._place(at // self._states)} has the log-likelihood {table.flat[at]}")
         return table
 
     def _place(self, step: Any) -> str:

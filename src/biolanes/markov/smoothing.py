@@ -25,8 +25,8 @@ class Sweeper:
         self._table: Floats
         self._offsets: Floats
         if model.emissions is None:
-            logs, rows = given.log_table(model), _ITEM_CELLS // self._states + 1
-            self._table, self._offsets = np.zeros(len(logs)), np.empty(len(given.observed))
+            logs, rows = given.likelihoods.ravel(), _ITEM_CELLS // self._states + 1
+            self._table, self._offsets = np.zeros(len(logs) + PADDING), np.empty(len(given.observed))
             items = -(-len(self._offsets) // rows)
             flow.launch(exponentiate, items, rows, self._states, logs, self._table, self._offsets)
         else:
