@@ -1,9 +1,11 @@
-"""The readers of sequences, models and alignments beside pyhmmer's. Biopython's are slower on each of these files."""
+"""The readers of sequences, models and alignments beside pyhmmer's, and for FASTA beside Biopython's quick one."""
 
 import io
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +70,7 @@ def made_alignments(setting: Setting, format: str, count: int, rows: int, column
 
 
 def made_models(setting: Setting, name: str, copies: int = 1, form: str = "") -> Path:
-    """`form` is "binary", ".gz" or nothing."""
+    """`form` is "binary", "gz" or nothing."""
     from pyhmmer.plan7 import HMMFile
 
     text = io.BytesIO()
@@ -79,22 +81,37 @@ def made_models(setting: Setting, name: str, copies: int = 1, form: str = "") ->
 
 
 def sequence_trial(path: Path, format: str) -> Trial:
+    from Bio.SeqIO.FastaIO import SimpleFastaParser
     from pyhmmer.easel import Alphabet, SequenceFile
+    from xopen import xopen
 
     from biolanes.protein.alphabet import AMINO
     from biolanes.protein.formats.sequences import read_sequences
 
-    def theirs() -> Any:
-        with SequenceFile(path, format, digital=True, alphabet=Alphabet.amino()) as file:
+    is_plain = path.suffix == f".{format}"
+
+    def pyhmmer() -> Any:
+        source = nullcontext(path) if is_plain else xopen(path, "rb", threads=0)
+        with source as stream, SequenceFile(stream, format, digital=True, alphabet=Alphabet.amino()) as file:
             return file.read_block()
 
-    def agree(blocks: list[Any], sequences: Any) -> bool:
-        ours = [
-            (*b.label(n), b.residues[b.starts[n] : b.starts[n + 1]].tobytes()) for b in blocks for n in range(len(b))
-        ]
-        return ours == [(each.name, each.accession, each.description, bytes(each.sequence)) for each in sequences]
+    def biopython() -> list[tuple[str, str]]:
+        with open(path) if is_plain else xopen(path, threads=0) as file:
+            return list(SimpleFastaParser(file))
 
-    return Trial(lambda: list(read_sequences(path, AMINO, block_residues=1 << 20)), {"pyhmmer": theirs}, agree)
+    def agree(blocks: list[Any], theirs: Any) -> bool:
+        symbols = np.frombuffer(AMINO.symbols.encode(), np.uint8)
+        labels = [block.label(n) for block in blocks for n in range(len(block))]
+        texts = [symbols[b.residues[start:end]].tobytes().decode() for b in blocks for start, end in pairwise(b.starts)]
+        if isinstance(theirs, list):
+            return theirs == [
+                (f"{each.name} {each.description}", text) for each, text in zip(labels, texts, strict=True)
+            ]
+        wanted = [(each.name, each.accession, each.description) for each in theirs]
+        return labels == wanted and texts == [each.textize().sequence for each in theirs]
+
+    peers = {"pyhmmer": pyhmmer} | ({"Biopython": biopython} if format == "fasta" else {})
+    return Trial(lambda: list(read_sequences(path, AMINO, block_residues=1 << 20)), peers, agree)
 
 
 def model_trial(path: Path, threads: int) -> Trial:
@@ -135,6 +152,8 @@ SEQUENCES = [
     ("fasta", 100_000, 12, ""),
     ("fasta", 3, 3_000_000, ""),
     ("fasta", 10_000, 400, ".gz"),
+    ("fasta", 10_000, 400, ".zst"),
+    ("fasta", 2000, 400, ".xz"),
     ("uniprot", 5000, 400, ""),
     ("genbank", 5000, 400, ""),
 ]

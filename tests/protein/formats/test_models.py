@@ -46,6 +46,7 @@ def fields(model):
 @pytest.fixture
 def read(tmp_path):
     def read_content(content):
+        (tmp_path / "in.hmm").unlink(missing_ok=True)
         (tmp_path / "in.hmm").write_bytes(content)
         return [fields(model) for model in read_models(tmp_path / "in.hmm")]
 
@@ -237,14 +238,26 @@ def test_alphabets_may_not_be_mixed(read, tmp_path):
         read(FN3 + built(tmp_path, "dna", "ACGT").read_bytes())
 
 
-def fuzz(folder):
+@pytest.mark.parametrize("piece_bytes", [100, 50_000, 1 << 20])
+def test_binary_models_in_pieces_of_any_size(read, monkeypatch, piece_bytes):
+    expected, binary = read(EXAMPLE.read_bytes()), hmmer("hmmconvert", "-b", EXAMPLE)
+    monkeypatch.setattr(reader, "_PIECE_BYTES", piece_bytes)
+    assert read(binary) == read(gzip.compress(binary, 1)) == expected
+    with pytest.raises(InputError, match=f"byte {len(binary)}: a binary model is truncated"):
+        read(binary + binary[:999])
+
+
+def fuzz(folder, rounds=3000):
     warnings.simplefilter("ignore", InputWarning)
     rng, path = random.Random(7), Path(folder, "fuzzed")
-    originals = [converted(built(Path(folder), "dna", "ACGT"), version) for version in ("3/a", "3/f", "2")]
-    for _ in range(3000):
+    small = built(Path(folder), "dna", "ACGT")
+    originals = [*(converted(small, version) for version in ("3/a", "3/f", "2")), hmmer("hmmconvert", "-b", small)]
+    originals.append(built(Path(folder), "amino", "ACDEFWY").read_bytes())
+    for _ in range(int(rounds)):
+        path.unlink(missing_ok=True)  # ext4 waits for the disk to replace a file
         path.write_bytes(damaged(rng.choice(originals), rng))
         try:
-            for model in read_models(path):
+            for model in read_models(path, complete=rng.random() < 0.5):
                 assert len(model.consensus) == model.nodes
                 assert all(0 <= table.min() <= table.max() < 1.01 for table in (model.match, model.transitions))
             print("read")

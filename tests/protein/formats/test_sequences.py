@@ -105,6 +105,7 @@ def path(tmp_path):
 @pytest.fixture
 def read(path):
     def read_content(content, *arguments, **options):
+        path.unlink(missing_ok=True)
         path.write_bytes(content)
         return records(path, *arguments, **options)
 
@@ -279,12 +280,13 @@ def test_bad_input_is_named(read, content, options, message):
         read(content, **options)
 
 
-def fuzz(folder):
+def fuzz(folder, rounds=2000):
     """However a file is cut into windows and blocks, it gives the same records or the same message."""
     warnings.simplefilter("ignore", InputWarning)
     rng, path = random.Random(11), Path(folder, "fuzzed")
-    for _ in range(2000):
+    for _ in range(int(rounds)):
         sample = rng.choice(list(SAMPLES.values()))
+        path.unlink(missing_ok=True)  # ext4 waits for the disk to replace a file
         path.write_bytes(sample + damaged(sample * 2, rng))
         outcomes = []
         for sequences._WINDOW_BYTES, limit in (1 << 16, 1000), (rng.randint(60, 300), rng.randint(1, 30)):

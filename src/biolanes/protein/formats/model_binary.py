@@ -93,7 +93,7 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     # One copy holds the composition, the match emissions from node 0 on, any insert emissions and the transitions.
     kept = (stored,) if complete else (stored[: cells - size], stored[2 * cells - size :])
     numbers = np.concatenate([mean, _BEGIN[:size], *kept], dtype=np.uint32)
-    damaged = numbers.max() > 0x4000_0000  # the floats from 0 to 2 are the lowest: negative ones and NaN lie above
+    damaged = numbers.max() > 0x3F81_0000  # a little over 1; as integers, negative floats and NaN lie above it
     floats = numbers.view(np.float32)
     composition, match = floats[:size], floats[size : size + cells].reshape(-1, size)
     transitions = floats[-7 * (nodes + 1) :].reshape(-1, 7)

@@ -129,7 +129,8 @@ class Header:
     def history(self) -> dict[str, Any]:
         """The fields of a `Model` that say how it was made. HMMER2's checksum is another function, and is dropped."""
         number = rb"" if self.version == HMMER2 else rb"(?:\[\d+\][ \t]+)?"
-        commands = re.findall(rb"(?im)^[ \t]*COM[ \t]+%s(.*\S)" % number, self.text[self.start : self.end])
+        lines = self.text[self.start : self.end] if b"COM" in self.values else b""
+        commands = re.findall(rb"(?im)^[ \t]*COM[ \t]+%s(.*\S)" % number, lines)
         return {
             "sequences": self.count(b"NSEQ"),
             "effective_sequences": self.numbers(b"EFFN", 1)[0] if b"EFFN" in self.values else None,

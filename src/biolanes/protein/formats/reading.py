@@ -47,7 +47,7 @@ _OPENING_BYTES = 1 << 14
 _SHORT_TEXT = 1 << 14  # bytes that are counted faster than a kernel is called
 _MOST_TITLE_LINES = 5
 _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
-_BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
+_BLANK = re.compile(rb"(?:\s++|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
 
 
 class Source(Protocol):
