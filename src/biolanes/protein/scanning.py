@@ -1,6 +1,7 @@
 """hmmscan: sequences against a library of profile HMMs. It is the search, with its results turned round."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -81,7 +82,9 @@ class Scan:
         """Run the scan, once. `advance` is told of the cells that are finished."""
         library, settings, runtime = self._library, self._settings, self._runtime
         for block in self._queries.blocks:
-            screened = library.screen(block, settings.filters, runtime)
+            screened, filters = library.screen(block, settings.filters, runtime), settings.filters
+            if screened and screened.passed is not None and len(block) == 1:
+                filters = replace(filters, msv=1, viterbi=1)  # every model that is left has passed them
             places = screened.places if screened else np.arange(len(library.nodes))
             if settings.cutoff and library.lacking(settings.cutoff, places):
                 lacking = library.lacking(settings.cutoff, np.arange(len(library.nodes)))
@@ -92,9 +95,7 @@ class Scan:
             if advance:
                 advance((self._nodes - nodes) * residues)
             with suited(runtime, nodes * residues) as own:
-                found = self._sweep(
-                    library, places, block, settings.filters, own, alignments=alignments, advance=advance
-                )
+                found = self._sweep(library, places, block, filters, own, alignments=alignments, advance=advance)
             if screened and screened.passed is not None:
                 found.passed[:, :3] = screened.passed
             for ranking in rank_scan(found, settings):

@@ -22,9 +22,10 @@ from biolanes.protein.profile import FilterPack, bounds_of, equal_runs, symbols_
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.statistics import gumbel_threshold
 
-_MOST_PASSES, _MOST_RESIDUES = 0.2, 40_000
-"""Beyond this many expected passes for each model, or this many residues, screening saves less than it costs."""
+_MOST_RESIDUES, _USUAL_SHARE = 60_000, 1e-3
+"""Screening so many residues saves about what it costs, if each sequence leaves this share of the models."""
 
+_MOST_SEQUENCES = 2000  # each takes four bytes for each model
 _STEP_NODES = 50_000
 _SERIAL_CELLS = 1e8  # half a millisecond of the first filter
 _CLOSING = np.dtype([("calibration", "<f4", 6), ("offsets", "<i8", 3), ("composition", "<f4", 20)])
@@ -42,7 +43,8 @@ class Screened(NamedTuple):
 
 def _pays(block: SequenceBlock, thresholds: Filters, share: float) -> bool:
     """`share` of the models are expected to be left for each sequence."""
-    return len(block) * max(share, 1e-3) <= _MOST_PASSES and block.starts[-1] <= _MOST_RESIDUES and thresholds.msv < 1
+    residues = block.starts[-1] * max(share / _USUAL_SHARE, 1)
+    return residues < _MOST_RESIDUES and len(block) <= _MOST_SEQUENCES and thresholds.msv < 1
 
 
 def _vectors(nodes: NDArray[np.int32]) -> NDArray[np.int64]:
@@ -93,7 +95,7 @@ def screen_models(
     models: list[Model], nodes: NDArray[np.int32], block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime
 ) -> Screened | None:
     """Run the first filter on rough scores, which take a small part of the time of whole profiles to make."""
-    if not _pays(block, thresholds, thresholds.msv / 2):
+    if not _pays(block, thresholds, thresholds.msv / 3):
         return None
     symbols, targets = symbols_of(models[0].alphabet), _targets(block, models[0].alphabet)
 

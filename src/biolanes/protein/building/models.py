@@ -14,7 +14,7 @@ from biolanes.protein.building.estimation import Tables
 from biolanes.protein.building.recipe import Recipe
 from biolanes.protein.building.weights import Codes, Doubles
 from biolanes.protein.formats.alignments import GAPS, digitized
-from biolanes.protein.formats.model_header import UNCALIBRATED
+from biolanes.protein.formats.model_header import MOST_NODES, UNCALIBRATED
 from biolanes.protein.kernels import counting, estimates
 from biolanes.protein.kernels.alignment import Paths
 from biolanes.protein.kernels.counting import END, FIRST, HOLES, RESIDUES
@@ -22,8 +22,6 @@ from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
 from biolanes.protein.profile import bounds_of, symbols_of
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
 from biolanes.protein.statistics import Floats
-
-MOST_NODES = 100_000
 
 
 class Built(NamedTuple):

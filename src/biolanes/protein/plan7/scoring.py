@@ -87,12 +87,12 @@ class Scorer:
         scores[models[:, None], lineup.order] = np.where(alone, whole, UNKNOWN)
 
     def forward(self, pairs: Pairs) -> NDArray[np.int64]:
-        """Each pair's Forward score. The pairs are in order of model."""
-        scores, lengths, width = np.empty(len(pairs.model), np.int64), np.diff(pairs.at), plan7_forward.forward.lanes()
-        order = np.lexsort((-lengths, pairs.model))
-        lane = (np.arange(len(order)) - pairs.model.searchsorted(pairs.model)) % width
-        seats = np.full((np.count_nonzero(lane == 0), width), -1)
-        seats[np.cumsum(lane == 0) - 1, lane] = order
+        """Each pair's Forward score."""
+        from biolanes.protein.grouping import Stretches, seat
+
+        scores, lengths = np.empty(len(pairs.model), np.int64), np.diff(pairs.at)
+        stretches = Stretches(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
+        seats = seat(stretches, np.arange(len(scores)), 4 * plan7_forward.forward.lanes())  # it counts in quads
         filled = np.where(seats < 0, 0, lengths[seats])
         shared = filled.sum(axis=1) >= _LEAST_BUSY_LANES * filled[:, 0]
         apart = seats[~shared][seats[~shared] >= 0, None]

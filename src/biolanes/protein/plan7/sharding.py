@@ -20,7 +20,7 @@ Read = tuple[SequenceBlock, float]
 Arguments = Callable[..., tuple[Any, ...]]
 """Gives those of a `Comparison`, after the scorer."""
 
-_STEP_CELLS, _FORWARD_COST = 2e9, 100  # nodes times residues: under a second on one core
+_STEP_CELLS, _FORWARD_COST = 2e9, 30  # nodes times residues: under a second on one core
 
 
 def compare_shard(pack: Pack, first: int, block: SequenceBlock, settings: Settings, *rest: Any) -> tuple[Any, Any]:
