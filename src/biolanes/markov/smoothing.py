@@ -1,5 +1,6 @@
 """The Forward and Backward algorithms: likelihoods, and the probability of each state at each step."""
 
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from biolanes import lanes as ln
 from biolanes.markov.kernels.layout import PADDING, Sequences
 from biolanes.markov.kernels.sweep import PARTS, ROWS, Matrices, Results, Work, exponentiate, sweep
 from biolanes.markov.model import Floats, Model, checked, flattened, logarithms
-from biolanes.markov.observations import Batch, Observations
+from biolanes.markov.observations import Batch, Observations, T
 
 _ITEM_CELLS = 1 << 13  # steps times states
 _NONE = [np.empty((0,) * axes) for axes in range(5)]  # by its number of axes, an array that is not wanted
@@ -32,13 +33,13 @@ class Sweeper:
         else:
             self._table, self._offsets = flattened(model.emissions), _NONE[1]
 
-    def map(self, step: Any, runtime: flow.Runtime) -> Any:
+    def map(self, step: Callable[[Batch], T], runtime: flow.Runtime) -> Iterator[T]:
         return self._given.map(step, self._table, runtime)
 
     def score(self, batch: Batch, posteriors: Floats = _NONE[2]) -> Floats:
         """The members' log-likelihoods. `posteriors` has a row for each step of the batch, if they are wanted."""
         count = len(batch.members)
-        return self._run(0, count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4]))
+        return self._run(0, self._laid_out(0), count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4]))
 
     def count(self, batch: Batch) -> tuple[Floats, Floats]:
         """The members' log-likelihoods, and the expected counts as (states, events), as in `Results`.
@@ -46,21 +47,23 @@ class Sweeper:
         The order of the sums depends on the batch alone.
         """
         events = self._states + 1 + (0 if self._model.emissions is None else self._model.emissions.shape[1])
-        members, (tiles, _, lanes) = len(batch.members), self._laid_out(0).back.shape
+        members, matrices = len(batch.members), self._laid_out(0)
+        _, tiles, _, lanes = matrices.steps.shape
         items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // self._states + events))
         counts = ln.full((items, tiles, events, lanes), 0, np.float64)
-        log_p = self._run(0, items, batch.sequences, Results(np.empty(members), _NONE[2], counts))
+        log_p = self._run(0, matrices, items, batch.sequences, Results(np.empty(members), _NONE[2], counts))
         total = counts.sum(axis=0) if items > 1 else counts[0]
         return log_p, total.swapaxes(1, 2).reshape(-1, events)[: self._states]
 
-    def _run(self, logs: int, items: int, sequences: Sequences, out: Results) -> Floats:
-        matrices, kept = self._laid_out(logs), int(sequences.length[0]) * bool(len(out.posteriors) or len(out.counts))
-        work = Work((ROWS, len(matrices.start)), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
+    def _run(self, logs: int, matrices: Matrices, items: int, sequences: Sequences, out: Results) -> Floats:
+        kept = int(sequences.length[0]) if len(out.posteriors) or len(out.counts) else 0
+        work = Work((ROWS, matrices.steps.shape[2] - 1), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
         flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
         if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):
             table, (_, observed, first, length) = self._given.log_table(self._model), sequences
             rest = Sequences(table, observed, first[left], length[left])
-            out.log_p[left] = self._run(1, min(items, len(left)), rest, out._replace(log_p=np.empty(len(left))))
+            again = out._replace(log_p=np.empty(len(left)))
+            out.log_p[left] = self._run(1, self._laid_out(1), min(items, len(left)), rest, again)
         return out.log_p
 
     def _laid_out(self, logs: int) -> Matrices:
@@ -71,11 +74,10 @@ class Sweeper:
             square = np.zeros((size + 1, size))
             square[:states, :states], square[size, :states] = self._model.transitions, self._model.start
             square = logarithms(square) if logs else square
-            tiles = ln.empty((2, size // lanes, size, lanes), np.float64)
-            tiles[0] = square[:size].reshape(size, -1, lanes).swapaxes(0, 1)
-            tiles[1] = square[:size].reshape(-1, lanes, size).swapaxes(1, 2)
-            offsets = _NONE[1] if logs else self._offsets
-            self._matrices[logs, lanes] = Matrices(states, square[size], tiles[0], tiles[1], offsets)
+            steps = ln.empty((2, size // lanes, size + 1, lanes), np.float64)
+            steps[0] = square.reshape(size + 1, -1, lanes).swapaxes(0, 1)
+            steps[1, :, :size] = square[:size].reshape(-1, lanes, size).swapaxes(1, 2)
+            self._matrices[logs, lanes] = Matrices(states, steps, _NONE[1] if logs else self._offsets)
         return self._matrices[logs, lanes]
 
 

@@ -80,9 +80,10 @@ def baum_welch(
 
 
 def _sums(parts: Iterable[tuple[float, Any]]) -> tuple[float, Any]:
-    total, counts = 0.0, 0.0
+    total, counts = 0.0, None
     for log_p, part in parts:
-        total, counts = total + log_p, counts + part
+        if part is not None:  # a piece may have only empty sequences
+            total, counts = total + log_p, part if counts is None else counts + part
     return total, counts
 
 

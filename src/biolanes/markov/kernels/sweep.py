@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Array3, Array4, Work1, Work2
+from biolanes.lanes import Array1, Array2, Array4, Work1, Work2
 from biolanes.markov.kernels.layout import Sequences
 
 PARTS = 4
@@ -38,9 +38,9 @@ class Matrices(NamedTuple):
     """Probabilities or their logarithms, padded to whole vectors with states that can't be reached."""
 
     states: int
-    start: Array1[np.float64]
-    ahead: Array3[np.float64]  # [j // lanes, i, j % lanes] is the step from i to j
-    back: Array3[np.float64]  # [i // lanes, j, i % lanes] is the same step
+    # The step from i to j is both [0, j // lanes, i, j % lanes] and [1, i // lanes, j, i % lanes]. After the padded
+    # states comes one more i, from which every sequence starts.
+    steps: Array4[np.float64]
     offsets: Array1[np.float64]  # for each row of the emissions, the logarithm of what it was divided by
 
 
@@ -99,13 +99,13 @@ def _forward(
     least, scale, safe = ln.splat(1, np.float64), 0.0, True
     for t in range(len(observed)):
         before, row, peak = work.rows[~t & 1], work.rows[t & 1], ln.splat(nothing, np.float64)
-        for tile in range(len(model.ahead)):
+        for tile in range(model.steps.shape[1]):
             j = tile * ln.count()
             if t:
-                reached = _product(logs, model.ahead[tile], before, states)
+                reached = _product(logs, model.steps[0, tile], before, states)
                 least = ln.select(ln.iota(np.int64) < states - j, ln.minimum(reached, least), least)
             else:
-                reached = ln.load(model.start, j)
+                reached = ln.load(model.steps, (0, tile, len(row)))
             emitted = ln.load(table, observed[t] * states + j)
             past = reached + emitted if logs else ln.fma(reached, emitted, leak)
             ln.store(row, j, past)
@@ -144,8 +144,8 @@ def _backward(
     for t in range(last, -1, -1):
         after, row, factor = work.rows[~t & 1], work.rows[t & 1], work.factors[t]
         symbol, whole = sequences.observed[first + t], ln.splat(0, np.float64)
-        for tile in range(len(model.back)):
-            j, steps = tile * ln.count(), model.back[tile]
+        for tile in range(model.steps.shape[1]):
+            j, steps = tile * ln.count(), model.steps[1, tile]
             past = _times(logs, ln.load(work.pasts, t * states + j), factor)
             past = ln.select(ln.iota(np.int64) < states - j, past, nothing)
             emitted = _times(logs, ln.load(sequences.table, symbol * states + j), factor)
