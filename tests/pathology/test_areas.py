@@ -6,7 +6,7 @@ from biolanes import InputError, InputWarning, flow, pathology
 from biolanes.flow.testing import SimulatedDevice
 from biolanes.pathology import methods
 from biolanes.pathology.kernels.layout import LONG
-from tests.pathology.outlines import blob, filled, nuclei, pixel_shape
+from tests.pathology.outlines import blob, filled, nuclei, pixel_shape, reference_scores
 
 
 def check(a, b, method="auto", exact=False):
@@ -70,6 +70,31 @@ def test_huge_regions_against_nuclei_and_each_other(target):
     found = check(cells, region)
     assert {0.0, 1.0} < set((found / pathology.read(cells).areas).tolist())
     check(region, np.array([coast(3000, 1.0), region]))
+
+
+@pytest.mark.filterwarnings("ignore:.*If each part is a cell")
+@pytest.mark.parametrize("seed", range(6))
+def test_tiled_regions_score_as_their_unions_do(seed):
+    """Many holes, long spikes that can't be cut far, and regions that overlap their own set."""
+    random = np.random.default_rng(seed)
+    holes = shapely.union_all(shapely.transform(nuclei(random, 300, 500), lambda points: points + 5e4 - 250))
+    spiky = blob(random, (5e4, 5e4), 350, 1500, roughness=random.choice([0.02, 0.9]))
+    a, b = np.array([coast(4000) - holes, spiky]), np.array([coast(2500, seed / 9), holes, holes.geoms[0]])
+    result, expected = pathology.compare(a, b), reference_scores(a, b)
+    for key in ("jaccard", "dice", "aji", "aji_plus", "pq"):
+        assert result[key] == pytest.approx(expected[key], rel=1e-10)
+    assert pathology.intersection_area(a[0], holes) == 0 == result.reference_repairs
+
+
+def test_a_long_outline_that_crosses_itself_is_filled():
+    points = shapely.get_coordinates(coast(3000))[:-1]
+    points[[100, 900, 2000]] = points[[900, 2000, 100]]
+    with pytest.warns(InputWarning, match="self-intersected"):
+        found = pathology.read([points])
+    assert pathology.intersection_area(found, coast(2000, 1.0)) == pytest.approx(
+        (filled(points) & coast(2000, 1.0)).area
+    )
+    assert found.centroids()[0] == pytest.approx(filled(points).centroid.coords[0], abs=1e-6)
 
 
 def test_every_method_on_a_warp(warp):

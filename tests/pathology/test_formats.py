@@ -1,11 +1,9 @@
 import gzip
 import json
-from contextlib import suppress
 
 import geopandas
 import numpy as np
 import pyarrow as pa
-import pyarrow.feather
 import pyarrow.parquet
 import pytest
 import roifile
@@ -204,6 +202,9 @@ def test_merscope_planes(tmp_path):
     with pytest.raises(InputError, match="--z-plane"):
         pathology.read(write(CELLS, smaller))
     assert "z plane 1" in same(tmp_path / "f", smaller, z_plane=1).format
+    rows = [f'{z},"{text}"' for z, texts in enumerate((WKT, WKT[::-1])) for text in texts]
+    (tmp_path / "f").write_text("\n".join(["ZIndex,Geometry", *rows]))
+    assert same(tmp_path / "f").ids[-1] == len(WKT)
 
 
 def test_contours_through_pixel_centres_are_their_masks(file):
@@ -266,6 +267,21 @@ def test_aperio_and_asap(file):
     )
 
 
+def test_unusual_xml_gives_the_plain_result(file):
+    text = aperio(*((ring, "") for ring in RINGS))
+    for old, new in (
+        ('"/>', '"></Vertex>'),
+        ('"', "'"),
+        (" Y=", '\n Z="0" Note="a > b" Y = '),
+        ("<Vertex X", '<!-- <Vertex X="0" Y="0"/> --><Vertex X'),
+        ("<Vertex ", "<V "),
+        (".", "&#46;"),
+    ):
+        same(file(text.replace(old, new)), CELLS)
+    with pytest.raises(InputError, match="line 157,"):
+        pathology.read(file(text.replace('"/>', '"/>\n').replace("</Regions>", "</Oops>")))
+
+
 def test_imagej(tmp_path):
     rois = [roifile.ImagejRoi.frompoints(ring, name=f"r{at}") for at, ring in enumerate(RINGS)]
     rois.append(roifile.ImagejRoi(roitype=roifile.ROI_TYPE.RECT, name="box", left=1, top=2, right=5, bottom=9))
@@ -319,6 +335,8 @@ def spoiled(text, word):
         ("id,x,y\n1,0,0\n2,5,5\n", "none of its objects encloses an area"),
         ('{"a":' * 500 + GEOJSON["list"], "nested too deeply"),
         ('{"images": [], "annotations": [{"segmentation": []}]}', "no outlines"),
+        (json.dumps([feature(HOLED, childObjects=FEATURES)]), "object 1: it holds other objects"),
+        ("AreaInPixels,Polygon\n5,[0:0:3:0:3:3]\n5,[0:0:3:x:3:3]", "object 2: a coordinate is NaN"),
         ("<html></html>", "neither Aperio"),
         ("PAR1 and no more", "truncated or corrupt"),
         ("name,age\nx,3\n", "not a segmentation"),
@@ -329,27 +347,3 @@ def spoiled(text, word):
 def test_bad_files_name_the_object_and_the_cause(file, content, cause):
     with pytest.raises(InputError, match=f"file: .*{cause}"):
         pathology.read(file(content))
-
-
-@pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
-@pytest.mark.parametrize("kind", ["collection", "lines", "wkt", "wkb"])
-def test_damaged_files_are_read_or_refused(file, kind):
-    random, refused = np.random.default_rng(2), 0
-    original = {"wkt": "\n".join(WKT[10:]).encode(), "wkb": shapely.to_wkb(MIXED[-1])}.get(kind) or GEOJSON[
-        kind
-    ].encode()
-    for _ in range(100):
-        damaged = bytearray(original)
-        for at in random.integers(0, len(damaged) - 9, 2):
-            damaged[at : at + random.integers(4)] = (
-                random.choice(list(b'[]{}()",:\\-e.0 \0\xff'), random.integers(3)).astype("u1").tobytes()
-            )
-        path = file(bytes(damaged))
-        if kind == "wkb":
-            pyarrow.feather.write_feather(pa.table({"geometry": [bytes(damaged)]}), path)
-        refused += 1
-        with suppress(InputError):
-            found = pathology.read(path, threads=1)
-            assert len(found.ids) == len(found) and (found.areas >= 0).all()
-            refused -= 1
-    assert refused

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 
 from biolanes import InputError, InputWarning, pathology
 from biolanes.pathology import matching, overlaps
+from biolanes.pathology.neighbours import Grid
 from tests.pathology import outlines
 from tests.pathology.outlines import blob, feature, nuclei, nudged, write_geojson
 
@@ -187,3 +188,22 @@ def test_poor_agreement_alone_is_no_misalignment(count):
 def test_bad_options(option):
     with pytest.raises(InputError, match=next(iter(option)).rstrip("s")):
         pathology.compare([], [], **option)
+
+
+@pytest.mark.parametrize("vertices", [300, 9000])
+def test_hausdorff_of_long_outlines(vertices):
+    random = np.random.default_rng(vertices)
+    a, b = (outlines.blob(random, (0, 0), 1000, vertices, 0.003) - outlines.blob(random, (x, 0), 90) for x in (0, 200))
+    rings = [shapely.get_rings(shape) for shape in (a, b)]
+    expected = shapely.hausdorff_distance(rings[0][1], rings[1][1], densify=0.001)
+    assert pathology.compare([a], [b], metrics="hausdorff").mean_hausdorff == pytest.approx(expected, abs=0.02)
+
+
+def test_a_grid_finds_all_neighbours():
+    points, others = np.random.default_rng(9).normal(0, 30, (2, 300, 2))
+    distances = np.hypot(*(others[:, None] - points).T).T
+    for cell, radius in ((5, 5), (1e-9, 8), (40, 3)):
+        i, j, _ = Grid(points, cell).near(others, radius)
+        assert sorted(zip(i, j, strict=True)) == list(zip(*np.nonzero(distances <= radius), strict=True))
+        i, j = Grid(points, cell).nearest(others, radius)
+        assert (j == distances.argmin(axis=1)[i]).all()

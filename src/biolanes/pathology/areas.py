@@ -23,6 +23,8 @@ def _distinct(objects: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[
     addresses = np.frombuffer(objects.tobytes(), np.intp)
     order = np.argsort(addresses)
     starts = np.diff(addresses[order], prepend=0) != 0
+    if starts.all():
+        return starts, np.arange(len(starts), dtype=np.int32)
     firsts, is_first = np.minimum.reduceat(order, np.flatnonzero(starts)), np.zeros(len(order), bool)
     is_first[firsts] = True
     places = np.empty(len(order), np.int32)
@@ -62,8 +64,9 @@ def intersection_area(
         pairs: A (2, n) array of places in `a` and in `b`, as `shapely.STRtree.query` gives it. With it, the result has
             an area for each of these pairs.
     """
-    with flow.Runtime(threads, device):
-        (first, i), (second, j) = _operand("a", a), _operand("b", b)
+    with flow.Runtime(threads, device) as runtime:
+        with loading.runtime_for((a, b), None):
+            (first, i), (second, j) = _operand("a", a), _operand("b", b)
         try:
             if pairs is not None:
                 rows, columns = np.asarray(pairs, np.int64)
@@ -72,6 +75,8 @@ def intersection_area(
         except (ValueError, IndexError) as error:
             raise InputError(f"a and b can't be paired: {error}") from error
         listed = np.column_stack([i.ravel(), j.ravel()])
+        if len(listed) <= _PAIRS_PER_STEP and not runtime.has_devices:
+            return methods.shared_areas(first, second, listed, method).reshape(i.shape)[()]
         starts = range(0, max(len(listed), 1), _PAIRS_PER_STEP)
         plans = (methods.plan(first, second, listed[start : start + _PAIRS_PER_STEP], method) for start in starts)
         blocks = flow.map(lambda plan: methods.run(first, second, plan), plans, name="areas", portable=True)

@@ -51,12 +51,8 @@ def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts
         if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
             whole = geometry.take(shapes, owners[done])
             yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
-        owners, firsts, lasts, remains = (
-            owners[~finished],
-            ends[~finished],
-            lasts[~finished],
-            geometry.take(remains, ~finished),
-        )
+        owners, firsts, lasts = owners[~finished], ends[~finished], lasts[~finished]
+        remains = geometry.take(remains, ~finished)
 
 
 def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:

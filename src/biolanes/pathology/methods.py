@@ -13,6 +13,9 @@ from biolanes.pathology.kernels.layout import MOST_ROWS, PADDING, ROW_BITS, SHOR
 
 METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
 
+_FEW_PAIRS = 1 << 16
+"""Sharing out fewer pairs of short paths would only cost time."""
+
 
 class Group(NamedTuple):
     method: int
@@ -67,7 +70,7 @@ def run(a: Shapes, b: Shapes, planned: Plan) -> NDArray[np.float64]:
             kernels.PIXELBOX: (kernels.pixelbox_areas, (4, length), (kernels.STACK_DEPTH, 4), (2, 64)),
         }
         kernel, *work = launches.get(method, (kernels.edge_areas, (TABLE_ROWS, length), (4, SHORT + PADDING)))
-        is_brief = longest <= SHORT and flow.current_device() is None  # so sharing it out would only cost time
+        is_brief = longest <= SHORT and len(chosen) < _FEW_PAIRS and flow.current_device() is None
         launch: Any = kernel if is_brief else partial(flow.launch, kernel)
         launch(len(chosen), *arguments, flow.resident(chosen), out, *work)
     return flow.to_host(out)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from biolanes import InputError, flow
 from biolanes.pathology.formats import columns, planes, vertex_tables
 from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, Source
+from biolanes.pathology.shapes import MOST_VERTICES
 
 _BATCH_BYTES = 1 << 21
 _VERTICES_PER_BATCH = 1 << 17
@@ -81,6 +82,8 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
     with _decoding(name):
         opened = pa.OSFile(file) if isinstance(file, str) else pa.BufferReader(file)
         stored = _Parquet(opened) if is_parquet else _Feather(opened)
+        if (stored.rows or 0) > MOST_VERTICES:
+            raise InputError(f"{name}: it has {stored.rows:,} rows, and the limit is {MOST_VERTICES:,}")
         geometry, encoding = _geometry_column(stored.schema)
         labels = columns.among(stored.schema.names, columns.IDS, columns.CLASSES)
         if geometry is None and not (layout := vertex_tables.layout_of(name, stored.schema.names)):

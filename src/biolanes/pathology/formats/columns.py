@@ -16,7 +16,7 @@ from biolanes.pathology.kernels import text as tx
 from biolanes.pathology.kernels import well_known
 from biolanes.pathology.kernels.json_records import CELL, DETECTION, REGION
 from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings
+from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings, starts_of
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")
@@ -49,9 +49,15 @@ def buffer(array: Any, number: int, dtype: Any, count: int) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[number] or bytes(8), dtype)[array.offset : array.offset + count]
 
 
-def indices(places: NDArray[np.int64]) -> Any:
-    """An Arrow array for `take`. `pyarrow.array` would import pandas too."""
-    return pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])
+def wrapped(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> Any:
+    """An Arrow array of numbers or of strings. `pyarrow.array` would import pandas too."""
+    valid = None if absent is None else pa.py_buffer(np.packbits(~absent, bitorder="little"))
+    if values.dtype != object:
+        content = pa.py_buffer(np.ascontiguousarray(values))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, content])
+    texts = [text.encode(errors="replace") for text in values.tolist()]
+    parts = starts_of(list(map(len, texts))), b"".join(texts)
+    return pa.Array.from_buffers(pa.large_string(), len(texts), [valid, *map(pa.py_buffer, parts)]).cast(pa.string())
 
 
 def stacked(parts: list[Any]) -> Any:
@@ -170,8 +176,8 @@ def listed_numbers(column: Any, separator: str) -> tuple[NDArray[np.float64], ND
 
 def traits(column: Any) -> NDArray[np.uint8]:
     """From a column of QuPath's object types."""
-    coded = contiguous(column).cast(pa.string()).fill_null("").dictionary_encode()
-    table = np.array([TRAITS.get(value.lower(), 0) for value in coded.dictionary.to_pylist()], np.uint8)
+    coded = contiguous(column).cast(pa.string()).dictionary_encode(null_encoding="encode")
+    table = np.array([TRAITS.get(str(value).lower(), 0) for value in coded.dictionary.to_pylist()], np.uint8)
     return table[buffer(coded.indices, 1, np.int32, len(coded))]
 
 

@@ -8,7 +8,7 @@ from roifile import ImagejRoi
 
 from biolanes import InputError
 from biolanes.pathology.formats.drawings import Drawing, Points, ellipse, enclosing, in_box, rectangle, source_of
-from biolanes.pathology.formats.source import MOST_OBJECT_BYTES, Source
+from biolanes.pathology.formats.source import MOST_UNPACKED_BYTES, Source
 
 
 def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
@@ -32,8 +32,8 @@ def read(name: str, file: BinaryIO, zipped: bool) -> Source:
         members = archive.namelist() if archive else [name]
         rois = [m for m in members if not archive or (m.lower().endswith(".roi") and not m.startswith("__MACOSX"))]
         for member in rois:
-            if archive and archive.getinfo(member).file_size > MOST_OBJECT_BYTES:
-                raise ValueError(f"an ROI may have {MOST_OBJECT_BYTES:,} bytes")
+            if archive and archive.getinfo(member).file_size > MOST_UNPACKED_BYTES:
+                raise ValueError(f"an ROI may have {MOST_UNPACKED_BYTES:,} bytes")
             roi = ImagejRoi.frombytes(archive.read(member) if archive else file.read())
             drawings.append(Drawing(_roi_rings(roi), roi.name or member[:-4], roi.group or None))
     except MemoryError:

@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.files import Input
-from biolanes.pathology.formats.source import FAULTS, MOST_OBJECT_BYTES, Batch, Source, blank_rings, next_size, padded
+from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings, next_size, padded
 from biolanes.pathology.kernels import json_records as kernels
 from biolanes.pathology.kernels import text as tx
 from biolanes.pathology.shapes import OutlineError, filled_part
 
 BLOCK_BYTES = 1 << 21
+MOST_PREAMBLE_BYTES = 1 << 25
 
 _OUTLINE_KEY = re.compile(rb'"(geometry|nucleusGeometry|coordinates|contour|path_points)"\s*:')
 _FORMATS = {b"contour": "HoVer-Net JSON", b"path_points": "Grand Challenge JSON"}
@@ -34,7 +35,9 @@ def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[
 def read(stream: Input, head: bytes, nucleus: bool) -> Source:
     """`head` has been taken from the stream already."""
     while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
-        if not (more := stream.read(next_size(stream.name, len(head), 1))):
+        if len(head) > MOST_PREAMBLE_BYTES:
+            raise InputError(f"{stream.name}: the first {MOST_PREAMBLE_BYTES:,} bytes of the JSON have no outlines")
+        if not (more := stream.read(len(head))):
             return _without_records(stream.name, head)
         head += more
     # A record's properties may use the same words, but only deeper.
@@ -66,10 +69,10 @@ class _Piece(NamedTuple):
     truncated: bool
 
 
-def _batches(stream: Input, rest: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
-    depth, is_list = 0, rest.lstrip().startswith(b"[")
+def _batches(stream: Input, head: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
+    depth, is_list, rest = 0, head.lstrip().startswith(b"["), memoryview(head)
     while True:
-        size = len(rest) + min(next_size(stream.name, len(rest), BLOCK_BYTES), (stream.size or MOST_OBJECT_BYTES) + 1)
+        size = len(rest) + next_size(stream, len(rest), BLOCK_BYTES)
         text = padded(rest, size)
         end = len(rest) + stream.readinto(text[len(rest) : size].data)
         text[end : end + tx.TEXT_PADDING] = 0
@@ -78,7 +81,7 @@ def _batches(stream: Input, rest: bytes, how: kernels.Reading) -> Iterator[Calla
             truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
             yield partial(_parse, _Piece(text, end, depth, 1.0, truncated), how)
             return
-        rest = text[cut:end].tobytes()
+        rest = text[cut:end].data
         if cut:
             yield partial(_parse, _Piece(text, cut, depth, stream.fraction_read(), False), how)
             depth = how.level

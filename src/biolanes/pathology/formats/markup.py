@@ -15,6 +15,8 @@ from biolanes.pathology.kernels.markup import take_vertices
 
 DEEPEST = 200
 MOST_TAG_BYTES = 1 << 24
+MOST_ELEMENTS = 1 << 21
+"""In or between objects, apart from plain vertices."""
 _FORMATS = {"Annotations": "Aperio XML", "ASAP_Annotations": "ASAP XML"}
 
 Vertices = NDArray[np.float64]
@@ -36,7 +38,6 @@ def _vertices(parent: Any, stretches: list[Vertices]) -> Vertices:
     def of(point: Any) -> Any:
         if point.tag == "_":
             return stretches[int(point.get("n"))]
-        # Both viewers write a decimal comma where Windows is set to one.
         return [[*(float(point.attrib[axis].replace(",", ".")) for axis in "XY"), int(point.get("Order", 0))]]
 
     parts = [np.asarray(of(point)) for point in (() if parent is None else parent)]
@@ -80,7 +81,7 @@ def _aperio_layer(annotation: Any, regions: list[Drawing]) -> list[Drawing]:
 def _elements(name: str, chunks: Iterator[bytes], stretches: list[Vertices]) -> Iterator[Any]:
     """Each element as it ends."""
     parser: Any = ElementTree.XMLPullParser(["start", "end"])
-    depth = silence = 0
+    depth = silence = held = 0
     for chunk in chunks:
         parser.feed(_without_vertices(chunk, stretches))
         if (silence := silence + len(chunk)) > MOST_TAG_BYTES:
@@ -88,6 +89,8 @@ def _elements(name: str, chunks: Iterator[bytes], stretches: list[Vertices]) -> 
         for event, element in parser.read_events():
             depth, silence = depth + (1 if event == "start" else -1), 0
             if event == "end":
+                if (held := 0 if element.tag in ("Region", "Annotation") else held + 1) > MOST_ELEMENTS:
+                    raise InputError(f"{name}: no object ends in {MOST_ELEMENTS:,} XML elements")
                 yield element
             elif depth > DEEPEST:
                 raise InputError(f"{name}: the XML is nested too deeply")

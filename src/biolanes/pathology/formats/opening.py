@@ -1,6 +1,7 @@
 """Telling a source's format by its content, and handing it to that format's reader."""
 
 import io
+import math
 import os
 import re
 import sys
@@ -14,15 +15,13 @@ import numpy as np
 from biolanes import InputError
 from biolanes.files import Input, open_input
 from biolanes.pathology.choices import Choices
-from biolanes.pathology.formats.source import Source
+from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
 from biolanes.pathology.segmentation import Segmentation
 
 if TYPE_CHECKING:
     from biolanes.pathology.masks import Image
 
 HEAD_BYTES = 1 << 18
-MOST_UNPACKED_BYTES = 1 << 32
-"""Of a compressed file or a pipe whose format has to be held whole."""
 
 _SMALL_BYTES, _SMALL_OBJECTS, _SMALL_VERTICES, _SMALL_PIXELS = 1 << 17, 1000, 1 << 15, 1 << 20
 _SIGNATURES = {
@@ -64,10 +63,11 @@ def is_small(source: Any) -> bool:
     if isinstance(source, Segmentation):
         return len(source) <= _SMALL_OBJECTS and (source.mask is not None or len(source.shapes.x) <= _SMALL_VERTICES)
     if isinstance(source, np.ndarray) and source.dtype != object:
-        return source.size <= _SMALL_PIXELS
-    if isinstance(source, np.ndarray | list) and (shapely := sys.modules.get("shapely")):
-        with suppress(TypeError, ValueError):  # it is not a sequence of geometries
-            return len(source) <= _SMALL_OBJECTS and bool(shapely.get_num_coordinates(source).sum() <= _SMALL_VERTICES)
+        return math.prod(sorted(source.shape)[-2:]) <= _SMALL_PIXELS
+    if (shapely := sys.modules.get("shapely")) and isinstance(source, np.ndarray | list | shapely.Geometry):
+        with suppress(TypeError, ValueError):  # it holds something else
+            few = isinstance(source, shapely.Geometry) or len(source) <= _SMALL_OBJECTS
+            return few and bool(shapely.get_num_coordinates(source).sum() <= _SMALL_VERTICES)
     return source is None
 
 
@@ -96,7 +96,7 @@ def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | 
 
 def _whole(stream: Input, head: bytes) -> bytes:
     """All of a file that can't be read in parts."""
-    most = stream.size or MOST_UNPACKED_BYTES
+    most = stream.size or MOST_HELD_BYTES
     parts = [head, *islice(iter(lambda: stream.read(HEAD_BYTES), b""), most // HEAD_BYTES)]
     if stream.read(1):
         raise InputError(f"{stream.name}: it holds more than {most:,} bytes, so it must be unpacked into a plain file")

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from biolanes.pathology.formats.columns import wrapped
 from biolanes.pathology.metrics import Agreement
 
 STATUSES = ("matched", "overlap", "missed", "extra")
@@ -18,30 +19,26 @@ def pair_table(agreement: Agreement) -> Any:
     order = np.argsort(pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1], kind="stable")
     status = np.ones(len(pairs), np.int8)
     status[agreement.matches] = 0
+    status = np.concatenate([status[order], np.repeat([2, 3], [len(missed), len(extra)])])
     places = (
         np.concatenate([pairs[order, 0], missed, np.full(len(extra), -1)]),
         np.concatenate([pairs[order, 1], np.full(len(missed), -1), extra]),
     )
     sides = []
     for objects, place in zip((agreement.reference, agreement.prediction), places, strict=True):
-        ids = pa.array(objects.ids, pa.string() if objects.ids.dtype == object else None)
-        classes = (
-            pa.nulls(len(objects), pa.string()) if objects.classes is None else pa.array(objects.classes, pa.string())
-        )
-        x, y = objects.centroids().T
-        own = pa.table({"id": ids, "class": classes, "area": objects.areas, "x": x, "y": y})
-        sides.append(own.take(pa.array(place, mask=place < 0)))
+        classes = pa.nulls(len(objects), pa.string()) if objects.classes is None else wrapped(objects.classes)
+        x, y = map(wrapped, objects.centroids().T)
+        own = pa.table({"id": wrapped(objects.ids), "class": classes, "area": wrapped(objects.areas), "x": x, "y": y})
+        sides.append(own.take(wrapped(place, place < 0)))
     ours, theirs = sides
     absent = np.arange(len(pairs) + alone) >= len(pairs)
     return pa.table(
         {
             "reference_id": ours["id"],
             "prediction_id": theirs["id"],
-            "status": pa.array(STATUSES).take(
-                np.concatenate([status[order], np.repeat([2, 3], [len(missed), len(extra)])])
-            ),
-            "iou": pa.array(np.pad(agreement.ious[order], (0, alone)), mask=absent),
-            "intersection_area": pa.array(np.pad(agreement.shared[order], (0, alone)), mask=absent),
+            "status": wrapped(np.array(STATUSES, object)).take(wrapped(status)),
+            "iou": wrapped(np.pad(agreement.ious[order], (0, alone)), absent),
+            "intersection_area": wrapped(np.pad(agreement.shared[order], (0, alone)), absent),
             "reference_area": ours["area"],
             "prediction_area": theirs["area"],
             "reference_class": ours["class"],
@@ -60,7 +57,7 @@ def stacked(tables: dict[str, Any], column: str) -> Any:
             field.with_type(pa.string()) if field.name.endswith("_id") else field for field in table.schema
         )
         parts.append(
-            table.cast(schema).add_column(0, column, pa.repeat(name.encode(errors="replace").decode(), len(table)))
+            table.cast(schema).add_column(0, column, pa.repeat(wrapped(np.array([name], object))[0], len(table)))
         )
     return pa.concat_tables(parts)
 
@@ -80,4 +77,4 @@ def write_table(stream: BinaryIO, table: Any, name: str) -> None:
         for column in table.columns
     ]
     options = pyarrow.csv.WriteOptions(delimiter="\t" if name.lower().endswith(".tsv") else ",")
-    pyarrow.csv.write_csv(pa.table(shown, table.column_names), stream, options)
+    pyarrow.csv.write_csv(pa.Table.from_arrays(shown, table.column_names), stream, options)

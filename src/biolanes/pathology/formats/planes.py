@@ -32,7 +32,7 @@ def read(name: str, column: Any, parts: Iterable[Any], geometry: str, z_plane: i
             own, done = places[done : done + len(rows)], done + len(rows)
             if z_plane is None:
                 np.add.at(sums, own, columns.digests(rows[geometry]))
-            kept = rows.take(columns.indices(np.flatnonzero(own == (0 if z_plane is None else planes.index(z_plane)))))
+            kept = rows.take(columns.wrapped(np.flatnonzero(own == (0 if z_plane is None else planes.index(z_plane)))))
             yield partial(columns.geometry_batch, kept, geometry, "", done / len(places), kept.drop_columns([geometry]))
         if (sums != sums[0]).any():
             raise InputError(refusal)

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
+from biolanes.files import Input
 from biolanes.pathology.kernels import text
 from biolanes.pathology.kernels.layout import Rings
 from biolanes.pathology.shapes import listed_rings
 
-MOST_OBJECT_BYTES = 1 << 28
-"""Of the text of one object, which is held whole. It has room for about ten million vertices."""
+MOST_HELD_BYTES = (1 << 31) - (1 << 22)
+"""Of what has to be held whole: the text of one object, or a compressed file of a format that is read out of order."""
+MOST_UNPACKED_BYTES = 1 << 29
+"""Of one object in a compressed file or a pipe, whose length says nothing of the memory that it will take."""
 OBJECTS_PER_BATCH = 1 << 13
 
 FAULTS = {
@@ -22,6 +25,7 @@ FAULTS = {
     text.TRUNCATED: "it is truncated",
     text.TOO_DEEP: "it is nested too deeply",
     text.CURVED: "it has curves or surfaces, and only polygons can be scored",
+    text.HIERARCHY: "it holds other objects. Export them from QuPath as one FeatureCollection",
 }
 
 
@@ -64,11 +68,15 @@ def padded(content: bytes | memoryview, size: int | None = None) -> NDArray[np.u
     return array
 
 
-def next_size(name: str, held: int, least: int) -> int:
+def next_size(stream: Input, held: int, least: int) -> int:
     """How much more to read, after `held` bytes in which no object ended. Doubling bounds the cost of looking again."""
-    if held > MOST_OBJECT_BYTES:
-        raise InputError(f"{name}: no object ends in {MOST_OBJECT_BYTES:,} bytes. Is a quote or a bracket missing?")
-    return max(least, min(held, MOST_OBJECT_BYTES - held + 1))
+    most = MOST_UNPACKED_BYTES if stream.size is None else MOST_HELD_BYTES
+    if held >= most:
+        advice = ", or else unpack it into a plain file" if stream.size is None else ""
+        raise InputError(
+            f"{stream.name}: no object ends in {most:,} bytes. Look for a missing quote or bracket{advice}"
+        )
+    return min(max(least, min(held, most - held)), (stream.size or most) + 1)
 
 
 def blank_rings(vertices: int, objects: int) -> Rings:

@@ -92,7 +92,7 @@ def _find_layout(name: str, head: bytes) -> _Layout:
 
 def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
     """Whole rows at a time, with the fraction of the file that has been read."""
-    while more := stream.read(next_size(stream.name, len(rest), BLOCK_BYTES)):
+    while more := stream.read(next_size(stream, len(rest), BLOCK_BYTES)):
         rest += more
         cut = rest.rfind(b"\n") + 1 or rest.rfind(b"\r") + 1
         if cut and np.count_nonzero(np.frombuffer(rest, np.uint8, cut) == ord('"')) % 2 == 0:

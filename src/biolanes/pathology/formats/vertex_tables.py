@@ -57,11 +57,11 @@ def stretches_of(layout: Layout, rows: Any) -> Stretches:
     import pyarrow.compute as pc
 
     keys = [columns.contiguous(rows[key]) for key in layout.keys]
-    changes = reduce(pc.or_, (pc.not_equal(key[1:], key[:-1]).fill_null(True) for key in keys))
-    found = pc.indices_nonzero(changes)
+    changes = reduce(pc.or_, (pc.not_equal(key[1:], key[:-1]) for key in keys))
+    found = pc.indices_nonzero(pc.or_kleene(changes, pc.is_null(changes)))
     firsts = np.append(0, columns.buffer(found, 1, np.int64, len(found)) + 1)[: len(rows)]
     x, y = (columns.numbers(rows[axis]) for axis in layout.axes)
-    labels = rows.drop_columns(layout.axes).take(columns.indices(firsts))
+    labels = rows.drop_columns(layout.axes).take(columns.wrapped(firsts))
     return Stretches(x, y, np.diff(firsts, append=len(rows)), labels)
 
 
@@ -94,7 +94,7 @@ def read(layout: Layout, parts: Iterable[Stretches]) -> Source:
         return Batch(simple_rings(u, v, own - own[0]), fraction=own[-1] / starts[-1])
 
     def names(_: list[Any]) -> tuple[Any, Any]:
-        rows = labels.take(columns.indices(firsts))
+        rows = labels.take(columns.wrapped(firsts))
         keys = [rows[key].to_pylist() for key in layout.keys]
         ids = keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
         return ids, columns.names_in(rows)[1]

@@ -35,7 +35,8 @@ _FACTS = 11
 # What a key, or a string, means
 _UNKNOWN, _GEOMETRY_KEY, _NUCLEUS_KEY, _COORDINATES, _GEOMETRIES, _FEATURES, _CONTOUR, _PROPERTIES_KEY = range(8)
 _TYPE, _ID, _NAME, _CLASS, _CLASSIFICATION_KEY, _OBJECT_TYPE, _THIN, _MULTIPOLYGON = range(8, 16)
-_TRAIT = 16  # plus the trait
+_CHILDREN = 16
+_TRAIT = 17  # plus the trait
 
 _WORDS = {
     _GEOMETRY_KEY: "geometry",
@@ -45,6 +46,7 @@ _WORDS = {
     _COORDINATES: "coordinates",
     _CONTOUR: "contour path_points",
     _PROPERTIES_KEY: "properties",
+    _CHILDREN: "childObjects",
     _TYPE: "type",
     _ID: "id cell_id",
     _NAME: "name names",
@@ -331,6 +333,8 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
                     continue
                 if depth == how.level and how.contours:
                     facts[_KEY_TEXT], facts[_KEY_TEXT + 1] = start, at
+                if meaning == _CHILDREN:
+                    return tx.HIERARCHY
                 keys[depth] = meaning
                 at = after + 1 if _take_key(meaning, depth - how.level, how.contours, facts) else tx.MALFORMED
     return min(at, 0)

@@ -11,7 +11,7 @@ from biolanes.lanes import Array1, Array2
 from biolanes.pathology.kernels import text as tx
 from biolanes.pathology.kernels.layout import as_int64
 
-_LESS, _GREATER, _SLASH, _EQUALS, _QUOTE, _NEWLINE, _ZERO, _X, _Y, _Z = b'<>/="\n0XYZ'
+_LESS, _GREATER, _SLASH, _EQUALS, _QUOTE, _NEWLINE, _ZERO, _X, _Z, _COMMA, _POINT = b'<>/="\n0XZ,.'
 _VERTEX, _COORDINATE, _ORDER = (int.from_bytes(word, "little") for word in (b"<Vertex ", b"<Coordin", b'Order="'))
 _ATE = int.from_bytes(b"ate ", "little")
 _OPENING, _CLOSING = np.array(list(b'<_ n="'), np.uint8), np.array(list(b"/>"), np.uint8)
@@ -20,6 +20,16 @@ _DIGITS = 11  # the shortest vertex has room for them
 
 def _word(text: Array1, at: int, length: int) -> int:
     return as_int64(tx.word_at(text, at) & (np.uint64(0xFFFFFFFFFFFFFFFF) >> np.uint64(64 - 8 * length)))
+
+
+def _read_number(text: Array1, start: int) -> tuple[float, int]:
+    """Both viewers write a decimal comma where Windows is set to one."""
+    value, at = tx.read_number(text, start)
+    if at >= 0 and text[at] == _COMMA:
+        comma, text[at] = at, _POINT
+        value, at = tx.read_number(text, start)
+        text[comma] = _COMMA
+    return value, at
 
 
 def _read_vertex(text: Array1, at: int, vertex: Array1) -> int:
@@ -38,7 +48,7 @@ def _read_vertex(text: Array1, at: int, vertex: Array1) -> int:
             column, at = as_int64(text[at]) - _X, at + 3
         else:
             return 0
-        value, at = tx.read_number(text, at)
+        value, at = _read_number(text, at)
         if at < 0 or text[at] != _QUOTE or found >> column & 1:
             return 0
         if column != 2:

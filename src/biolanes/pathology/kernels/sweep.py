@@ -200,7 +200,7 @@ def _edges_near(item: int, cuts: Cuts, tile: Path, own: Box, edges: Array2) -> t
     count = _collect(tile, low, high, 1, edges, 0)
     for at in range(cuts.starts[item], cuts.starts[item + 1]):
         path = path_of(cuts.others, as_int64(cuts.members[at]), x, y)
-        end = path[2]
+        end = path[2] if tiles.overlap(own, tiles.box_at(cuts.others.boxes[cuts.members[at]], 0)) else path[3]
         while end < path[3]:
             _, start, end = tiles.next_tile(path, own, end, own)
             count = _collect((path[0], path[1], start, end), low, high, _OTHERS, edges, count)

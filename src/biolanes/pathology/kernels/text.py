@@ -11,7 +11,7 @@ from biolanes.pathology.kernels.layout import Rings, as_int64
 TEXT_PADDING = 64
 
 # Faults. A parser returns one in place of a position.
-MALFORMED, NOT_A_NUMBER, TRUNCATED, TOO_DEEP, CURVED = -1, -2, -3, -4, -5
+MALFORMED, NOT_A_NUMBER, TRUNCATED, TOO_DEEP, CURVED, HIERARCHY = -1, -2, -3, -4, -5, -6
 
 # The elements of a parser's state
 VERTICES, RINGS, OBJECTS, FAULT = range(4)
