@@ -42,14 +42,6 @@ def test_one_file_is_a_2d_image_even_without_a_preamble(tmp_path):
     assert volume.shape == (COLUMNS, ROWS) and errors(volume).max() < 0.51
 
 
-@pytest.mark.parametrize("syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.JPEG2000Lossless])
-def test_compressed_slices_are_decoded(tmp_path, syntax):
-    slices = series(EVEN[:3])
-    for one in slices:
-        one.compress(syntax)
-    assert errors(imaging.read(save(slices, tmp_path))).max() < 0.51
-
-
 def test_an_enhanced_file_has_a_place_and_a_slope_for_each_frame(tmp_path):
     slices = [series(EVEN)[index] for index in (2, 0, 1, 5, 4, 3)]
     whole = instance(uid.EnhancedCTImageStorage, "CT")

@@ -144,6 +144,21 @@ def test_a_bad_bart_pair_is_refused(tmp_path, sizes, cause):
         load(tmp_path / "k.cfl")
 
 
+@pytest.mark.parametrize("name", ["Zoë k", "Zoë k.CFL", "Zoë k.HDR"])
+def test_a_bart_pair_as_windows_leaves_it(tmp_path, name):
+    (tmp_path / "Zoë k.HDR").write_text("Knee\r\n\r\n# DIMENSIONS\r\n48\t30 1 4", "utf-8-sig")
+    DATA.transpose(0, 2, 1).tofile(tmp_path / "Zoë k.CFL")
+    np.testing.assert_array_equal(load(tmp_path / name).data[0], DATA)
+
+
+def test_ismrmrd_reversed_lines_lose_their_discarded_ends(tmp_path):
+    acquisitions = [line(FULL[:, ::-1, y], y, ismrmrd.ACQ_IS_REVERSE) for y in range(30)]
+    for acquisition in acquisitions:
+        acquisition.discard_pre, acquisition.discard_post = 3, 1
+    found = load(write(tmp_path / "scan.h5", acquisitions)).data[0]
+    np.testing.assert_array_equal(found, np.pad(FULL[:, 1:-3], ((0, 0), (1, 3), (0, 0))))
+
+
 def test_numpy_files(tmp_path):
     np.save(tmp_path / "k.npy", np.asfortranarray(DATA).astype(">c16"))
     np.savez(tmp_path / "k.npz", KSpace=DATA, mask=np.ones((48, 30)))

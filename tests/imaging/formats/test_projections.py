@@ -82,6 +82,10 @@ def test_a_tiff_stack_with_a_geometry_file(tmp_path, page_by_page):
         "0, -1.5, 3",
         '"0";\n"-1.5";\n"3";',
         "[0 -15e-1\t3]",
+        "0°\n\N{MINUS SIGN}1.5°\n3°",
+        ",angle\n0,0\n1,-1.5\n2,3\n,\n",
+        "Scan 7\nFile;Theta (deg);Time\na.tif;0,0;1\nb.tif;-1,5;2\nc.tif;3;3",
+        "# view angle\n1 0\n2 -1.5\n3 3",
     ],
 )
 def test_angles_as_people_save_them(tmp_path, text):
@@ -94,6 +98,8 @@ def test_angles_as_people_save_them(tmp_path, text):
     [
         ("angles", "0,0\n1,5\n", "line 1 has several numbers"),
         ("angles", "0\nten\n", "line 2 is not an angle"),
+        ("angles", "Angles, first scan\n0,0\n1,5\n", "line 2 has several numbers"),
+        ("angles", "angle\n(5.0)\n0\n", "line 2 is not an angle"),
         ("angles", "", "no angles"),
         ("geometry", "pixel_size = 0,2", "line 1"),
         ("geometry", "pixelsize = 1", "no setting 'pixelsize'"),
@@ -117,6 +123,24 @@ def test_a_truncated_file_is_refused(tmp_path, suffix):
         path.write_bytes(content[:length])
         with pytest.raises(InputError, match=f"scan.{suffix}: "):
             load(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", ["npz", "npy", "tif"])
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, suffix):
+    path, random, refused = tmp_path / f"scan.{suffix}", np.random.default_rng(0), 0
+    {"npz": np.savez, "npy": np.save, "tif": tifffile.imwrite}[suffix](path, COUNTS)
+    whole = path.read_bytes()
+    for _ in range(60):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[random.integers(200, size=2)] = random.integers(256, size=2)
+        path.write_bytes(damaged.tobytes())
+        try:
+            load(path)
+        except InputError as error:
+            refused += 1
+            assert path.name in str(error)
+    assert refused > 10
 
 
 def test_what_cannot_be_projections_is_refused(tmp_path):

@@ -94,6 +94,85 @@ def test_pynrrds_files_are_read(tmp_path, encoding, name, space):
     np.testing.assert_allclose(volume.affine, affine)
 
 
+DETACHED = """NRRD0004
+type: short
+dimension: 3
+space: right-anterior-superior
+sizes: 4 5 6
+space directions: (0.5,0,0) (0,1.25,0) (0,0,2)
+space units: "µm" "µm" "µm"
+endian: little
+encoding: raw
+note:=sizes: 1
+data file: Zoë's scan.raw
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n"),
+        lambda text: text.upper().replace("ZOË'S SCAN.RAW", "Zoë's scan.raw"),
+        lambda text: text.replace("space d", "spaced").replace(",", ", ").replace(": ", ":\t"),
+        lambda text: text.replace("short", "signed short int").replace("right-anterior-superior", "RAS"),
+        lambda text: text.replace("short", "int16_t") + "byte skip: -1",
+    ],
+)
+def test_a_nrrd_header_as_people_edit_it(tmp_path, change):
+    DATA.T.astype("<i2").tofile(tmp_path / "Zoë's scan.raw")
+    (tmp_path / "a.NHDR").write_bytes(change(DETACHED).encode())
+    volume = imaging.read(tmp_path / "a.NHDR")
+    np.testing.assert_array_equal(volume.data, DATA, strict=True)
+    np.testing.assert_allclose(volume.affine, np.diag([0.0005, 0.00125, 0.002, 1]))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("1.25", "1,25", "decimal commas"),
+        (" (0,0,2)", "", "2 space directions for 3 axes"),
+        ("endian: little", "endian little", "line 8 .* is not a field"),
+        ("endian: little", "sizes: 1 2 3", "gives sizes again"),
+        ("Zoë's scan.raw", "slice%03d.raw 1 6 1", "several files"),
+        ("\n", "\r", "carriage returns"),
+    ],
+)
+def test_an_ambiguous_nrrd_header_is_refused(tmp_path, old, new, cause):
+    (tmp_path / "a.nhdr").write_bytes(DETACHED.replace(old, new).encode())
+    with pytest.raises(InputError, match=f"a.nhdr: .*{cause}"):
+        imaging.read(tmp_path / "a.nhdr")
+
+
+@pytest.mark.parametrize("suffix", [".NII", ".NII.GZ", ".Nrrd"])
+@pytest.mark.parametrize("slices", [1, 70, 1100], ids=["streamed", "in one piece", "in parallel"])
+def test_files_of_any_size_and_name_come_back(tmp_path, suffix, slices):
+    data = np.arange(61 * 67 * slices, dtype=np.int32).reshape(slices, 67, 61).T
+    imaging.write(data, path := tmp_path / f"Zoë's scan {suffix}")
+    assert np.array_equal(imaging.read(path).data, data)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="truncated"):
+        imaging.read(path)
+
+
+def test_a_large_file_may_have_several_gzip_members_but_no_wrong_checksum(tmp_path):
+    imaging.write(data := np.arange(400 * 400, dtype=np.int32).reshape(400, 400), path := tmp_path / "a.nii")
+    whole = path.read_bytes()
+    path.write_bytes(gzip.compress(whole[:9999], 1) + gzip.compress(whole[9999:], 1))
+    assert np.array_equal(imaging.read(path).data, data)
+    path.write_bytes(gzip.compress(whole, 1)[:-8] + bytes(4) + len(whole).to_bytes(4, "little"))
+    with pytest.raises(InputError, match="corrupt"):
+        imaging.read(path)
+
+
+@pytest.mark.parametrize(("header", "voxels"), [("é.HDR", "é.IMG"), ("é.Hdr", "é.img"), ("é.hdr", "é.img.gz")])
+def test_the_halves_of_a_pair_find_each_other(tmp_path, header, voxels):
+    nibabel.Nifti1Pair(DATA, np.eye(4)).to_filename(tmp_path / "a.img")
+    (tmp_path / "a.hdr").rename(tmp_path / header)
+    (tmp_path / voxels).write_bytes((gzip.compress if voxels.endswith("gz") else bytes)(DATA.tobytes("F")))
+    np.testing.assert_array_equal(imaging.read(tmp_path / header).data, DATA)
+
+
 @pytest.mark.parametrize("name", ["series.nii.gz", "series.nrrd"])
 def test_a_4d_file_needs_a_frame(tmp_path, name):
     path = tmp_path / name

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import open_input
-from biolanes.imaging.formats.arrays import Arrays, arranged, container, is_path, open_arrays
+from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
 from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
 from biolanes.imaging.volume import shape_text
 
@@ -210,10 +210,12 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
                 f"{values}: the header claims {shape_text(tuple(size for size in shape if size > 1))} values "
                 f"({8 * math.prod(shape):,} bytes), but the file has {stream.size or 0:,} bytes"
             )
-    stored = np.moveaxis(np.memmap(values, "<c8", "r", shape=shape, order="F"), (_BART_SLICE, _BART_COIL), (0, 1))
-    frames = stored.shape[len(AXES) :]
+    axes = (_BART_SLICE, _BART_COIL, 0, 1, 2)
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    frames = [shape[axis] for axis in others]
     if frame is None and math.prod(frames) > 1:
         raise InputError(f"{values}: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
-    require_room(values, stored.shape[: len(AXES)], stored.dtype)
+    require_room(values, tuple(shape[axis] for axis in axes), np.dtype(np.complex64))
     chosen: Any = np.unravel_index(checked_frame(values, frame, math.prod(frames)), frames, order="F")
-    return np.array(stored[..., *chosen])
+    with blaming(values):
+        return np.array(np.memmap(values, "<c8", "r", shape=shape, order="F").transpose(*axes, *others)[..., *chosen])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.voxels import Source, modality_in, only_volume, read_voxels, write_voxels
+from biolanes.imaging.formats.voxels import Source, modality_in, only_volume, read_voxels, require_room, write_voxels
 from biolanes.imaging.volume import LPS, Volume
 
 MOST_HEADER = 1 << 24  # bytes
@@ -29,7 +29,7 @@ Fields = dict[str, str]
 
 
 def recognises(start: bytes) -> bool:
-    return start.removeprefix(b"\xef\xbb\xbf")[:4].upper() == b"NRRD"
+    return start.upper().startswith((b"NRRD", b"\xef\xbb\xbfNRR"))  # a peek may give as few as six bytes
 
 
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
@@ -59,6 +59,8 @@ def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
         length, number = length + len(line), number + 1
         if max(length, 32 * number) >= MOST_HEADER:
             raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER >> 20} MB")
+        if number == 1 and b"\r" in line.strip():
+            raise InputError(f"{path}: its lines end in carriage returns, but those of NRRD end in line feeds")
         name, colon, value = os.fsdecode(line).strip().partition(":")
         if number == 1 or not (name or colon) or name.startswith("#") or ":=" in f"{colon}{value}"[:2]:
             continue
@@ -87,10 +89,13 @@ def _geometry(path: str, fields: Fields, axes: int) -> tuple[list[int], NDArray[
             raise ValueError(f"it has {len(values)} {name} for {axes} axes")
         return values
 
+    (origin,) = _vectors(fields.get("spaceorigin", "none"))
     if "spacedirections" in fields:
         directions = for_each_axis("space directions", _vectors(fields["spacedirections"]))
         spatial = [axis for axis, row in enumerate(directions) if math.isfinite(sum(row))][:3]
         steps = [directions[axis][:3] for axis in spatial]
+        if len({len(directions[axis]) for axis in spatial} | {len(origin)} - {1}) > 1:
+            raise ValueError("its space directions and origin differ in length; do they have decimal commas?")
     else:
         kinds = for_each_axis("kinds", fields.get("kinds", "domain " * axes).lower().split())
         spatial = [axis for axis, kind in enumerate(kinds) if kind in ("domain", "space", "???", "none")][:3]
@@ -98,9 +103,6 @@ def _geometry(path: str, fields: Fields, axes: int) -> tuple[list[int], NDArray[
             warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
         spacings = for_each_axis("spacings", list(map(float, fields.get("spacings", "1 " * axes).split())))
         steps = np.diag(np.nan_to_num(spacings, nan=1)[spatial]).tolist()
-    (origin,) = _vectors(fields.get("spaceorigin", "none"))
-    if len(origin) > 1 and "spacedirections" in fields and len(origin) != len(directions[spatial[0]]):
-        raise ValueError("its space origin and its space directions differ in length")
     affine = np.eye(4)
     affine[: len(steps[0]), : len(steps)] = np.transpose(steps)
     affine[: min(len(origin), 3), 3] = [0 if math.isnan(value) else value for value in origin[:3]]
@@ -138,6 +140,8 @@ def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], sour
     if not (is_text or encoding == "raw" or encoding in _COMPRESSIONS):
         raise InputError(f"{path}: the NRRD encoding {encoding!r} is not supported")
     size = math.prod(sizes) * dtype.itemsize
+    if is_text or gap < 0:  # these are read whole, before the voxels are
+        require_room(path, sizes, np.dtype(f"V{2 * _LONGEST_NUMBER if is_text else 3 * dtype.itemsize}"))
     with ExitStack() as stack:
         if "datafile" in fields:
             if not os.path.isfile(other := os.path.join(os.path.dirname(path), fields["datafile"])):

@@ -31,6 +31,7 @@ _PIXEL_SIZES = [f"measurement/instrument/detector/{name}" for name in ("actual_p
 _MILLIMETRES = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "nm": 1e-6}
 _EXCHANGE_AXES = {"theta": "view", "y": "row", "x": "column"}
 _MOST_TEXT = 16 << 20  # bytes
+_MOST_TITLES = 20  # lines
 
 
 class Scan(NamedTuple):
@@ -187,22 +188,38 @@ def read_settings(path: str) -> dict[str, Any]:
 
 
 def read_angles(path: str) -> NDArray[Any]:
-    """An array, or text with one angle on each line or all on one. Lines before the first number are titles."""
+    """An array; or text with one angle on each line, or all on one, or a table with a column that is named for them."""
     if os.path.isfile(path) and (kind := container(path)) in ("npy", "npz", "hdf5"):
         with open_arrays(path, kind) as arrays:
             return np.array(arrays.read(arrays.main((*ANGLES, "data"), "angles")))
+    text = unicodedata.normalize("NFKC", _text(path)).replace("\N{MINUS SIGN}", "-").replace("\N{DEGREE SIGN}", "")
+    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")]
     rows: list[tuple[int, list[float]]] = []
-    for number, line in enumerate(unicodedata.normalize("NFKC", _text(path)).splitlines(), 1):
-        words = re.findall(r"""[^\s,;"'\[\]]+""", line.partition("#")[0].replace("\N{MINUS SIGN}", "-"))
+    for number, line in _column_of_angles(lines) or lines:
+        words = re.findall(r"""[^\s,;"'\[\]]+""", line.partition("#")[0])
         try:
             rows += [(number, [float(word) for word in words])] if words else []
         except ValueError:
-            if rows:
+            if rows or re.fullmatch(r"\([\d.]+\)|[\d.]+-", " ".join(words)):  # a title, unless a spreadsheet's negative
                 raise InputError(f"{path}: line {number} is not an angle: {line.strip()[:40]!r}") from None
     if not rows:
-        raise InputError(f"{path}: holds no angles")
+        raise InputError(f"{path}: holds no angles: no line is a number, and no column is named angle or theta")
     if len(rows) > 1 and (crowded := next((number for number, values in rows if len(values) > 1), None)):
         raise InputError(
             f"{path}: line {crowded} has several numbers; give one angle on each line, with a decimal point"
         )
     return np.array([value for _, values in rows for value in values])
+
+
+def _column_of_angles(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """The numbered cells under the one heading that names angles, if the lines end in such a table."""
+    for index, (_, heading) in enumerate(lines[:_MOST_TITLES]):
+        separator = next((mark for mark in "\t;," if mark in heading), None)
+        names = (heading if separator else heading.lstrip("# ")).split(separator)
+        named = [column for column, name in enumerate(names) if re.search(r"(?i)angle|theta|tilt|deg|\brad", name)]
+        if len(names) > 1 and len(named) == 1:
+            cells = [(number, line.split(separator)) for number, line in lines[index + 1 :]]
+            # A title such as "Angles, first scan" may stand above decimal commas, or above all the angles in a row.
+            if len(cells) > 1 and ", " not in heading and all(len(row) == len(names) for _, row in cells):
+                return [(number, row[named[0]].replace(",", ".")) for number, row in cells]
+    return []

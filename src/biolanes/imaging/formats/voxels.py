@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.files import input_name
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
@@ -95,7 +96,13 @@ def read_voxels(
         )
     if size > 4 * _PIECE:
         require_memory(size, f"{claim}, which")
-    raw = _inflated(source, gap, size) if source and not skipped and size > _PIECE // 8 else None
+    raw = None
+    if source and (source.path == input_name("-") or not os.path.isfile(source.path)):
+        source = None
+    if source and stored is not None and size > 4 * _PIECE:
+        raw = _in_parallel(source.path, source.offset + source.header + gap + skipped * size, size)
+    elif source and not skipped and size > _PIECE // 8:
+        raw = _inflated(source, gap, size)
     if raw is None:
         raw = _streamed(stream, gap + skipped * size, size, claim)
     data = raw.view(dtype).reshape(shape, order="F")
@@ -114,14 +121,26 @@ def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.u
     return raw
 
 
+def _in_parallel(path: str, offset: int, size: int) -> NDArray[np.uint8] | None:
+    """None if the file doesn't give them all: the stream then says what is wrong."""
+    from biolanes import flow
+
+    raw = np.empty(size, np.uint8)
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+
+        def fill(start: int) -> int:
+            return os.preadv(file.fileno(), [raw[start : start + _PIECE].data], offset + start)
+
+        return raw if sum(flow.map(fill, range(0, size, _PIECE), name="read")) == size else None
+    return None
+
+
 def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
     """The voxels, if the source is one gzip member that ends with them. In one piece it inflates half as fast again.
 
     Anything else gives None, damage included: the stream then reads it, or says what is wrong.
     """
     before = source.header + gap
-    if not os.path.isfile(source.path):
-        return None
     with suppress(OSError, ValueError, RuntimeError, ImportError), open(source.path, "rb") as file:
         content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
         if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:

@@ -16,7 +16,7 @@ from biolanes.imaging.formats.dicom import dictionary
 from biolanes.imaging.formats.dicom.dictionary import ATTRIBUTES, PIXEL_TAGS, SEQUENCE
 
 MOST_NESTING = 64
-MOST_INFLATED = 1 << 29  # bytes, of a file that is deflated whole
+MOST_INFLATED = 1 << 28  # bytes, of a file that is deflated whole
 
 _ITEM, _ITEM_END, _SEQUENCE_END, _UNDEFINED = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0xFFFFFFFF
 _AFTER_META = 0x00030000
