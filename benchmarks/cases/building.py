@@ -200,14 +200,14 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
         ("phmmer", "1 protein x 10 proteins", drawn(1), drawn(10)),
         ("phmmer", "1 protein x 20,000 proteins", drawn(1), database),
         ("phmmer", "100 peptides x 2,000 proteins", drawn(100, "peptides"), drawn(2000)),
-        ("phmmer", "20 proteins x 4,000 proteins", drawn(20), drawn(4000)),
+        ("phmmer", "10 proteins x 4,000 proteins", drawn(10), drawn(4000)),
         ("phmmer", "1 kinase x 500 kinases", drawn(1, "kinases"), drawn(500, "kinases")),
         ("phmmer", "titin x 10 proteins", titin, drawn(10)),
         ("jackhmmer", "1 kinase x 10 kinases", drawn(1, "kinases"), drawn(10, "kinases")),
         ("jackhmmer", "1 protein x 20,000 proteins", drawn(1), database),
         ("jackhmmer", "1 kinase x 4,000 proteins", drawn(1, "kinases"), drawn(4000)),
     ):
-        yield Case(name, shape, "command", partial(commands, setting, name, files), shape.startswith("20 proteins"))
+        yield Case(name, shape, "command", partial(commands, setting, name, files), shape.startswith("10 proteins"))
         yield Case(name, shape, "library", partial(search_calls, setting, name, *files))
 
     def growth(name: str, shape: str, make: Any) -> Growth:

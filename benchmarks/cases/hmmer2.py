@@ -18,7 +18,7 @@ def lines_of(output: Path, threads: int) -> list[bytes]:
 
     Its threads put ties in any order, and change how many hits it keeps on the way.
     """
-    lines, unsteady = output.read_bytes().split(b"\n"), rb"P\(chi-square\)" + rb"|Total (hits|memory)" * (threads > 1)
+    lines, unsteady = output.read_bytes().split(b"\n"), rb"P\(chi-square\)" + rb"|Total [hm]|Satisfying" * (threads > 1)
     kept = [line for line in lines[:2] + lines[4:] if not re.search(unsteady, line)]
     return sorted(kept) if threads > 1 else kept
 
@@ -52,7 +52,7 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     if not shutil.which("hmm2search"):
         print("HMMER 2 is not installed, so its part is left out.", file=sys.stderr)
         return
-    inputs = Libraries(setting)
+    inputs, peptides = Libraries(setting), 200 if setting.large else 10
     drawn, esterase, short = inputs.drawn, inputs.real("hmm2/Thioesterase.hmm2"), inputs.real("hmm2/class1.hmm2")
     many, motifs = partial(inputs.library, 179, "hmmer2"), partial(inputs.library, 99, "hmmer2", "hmm/abmotifs.hmm")
     kinase, fn3, longest = (
@@ -66,7 +66,7 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
         ("hmm2search", "260 nodes x 1,000 proteins that all hit", kinase, drawn(1000, "kinases")),
         ("hmm2search", "fn3 x titin", fn3, drawn(1, "titin")),
         ("hmm2pfam", "179 models x 1 protein", many, drawn(1)),
-        ("hmm2pfam", "179 models x 200 peptides", many, drawn(200, "peptides")),
+        ("hmm2pfam", f"179 models x {peptides} peptides", many, drawn(peptides, "peptides")),
         ("hmm2pfam", "99 motifs of 4 to 41 nodes x 200 proteins", motifs, drawn(200)),
     ):
         yield Case(name, shape, "command", partial(as_command, setting, name, *files), "3,000" in shape)

@@ -32,11 +32,12 @@ with open(table, "wb") as file:
 
 
 def scans(setting: Setting, models: Maker, sequences: Maker) -> Trial:
-    """HMMER's threads slow some scans down, so it runs without them too. It refuses models that are not pressed."""
+    """HMMER starts its threads for each query, which only slows a scan of many. It refuses models not pressed."""
     files, table = (models(), sequences()), setting.scratch / "pyhmmer.dom"
     command = [sys.executable, "-c", PYHMMER, *files, setting.threads, table]
     peers = {"pyhmmer": Process(command, partial(shared.hits_in, table), removes=[table])}
-    for threads in {1, setting.threads} if Path(f"{files[0]}.h3m").exists() else ():
+    counts = {1, setting.threads} if files[1].read_bytes().count(b">") < 100 else {1}
+    for threads in counts if Path(f"{files[0]}.h3m").exists() else ():
         peers[f"HMMER on {threads}"] = shared.searching(setting, "HMMER", "hmmscan", *files, threads=threads)
     return Trial(shared.searching(setting, "biolanes", "hmmscan", *files), peers, shared.same_parts)
 
