@@ -1,6 +1,7 @@
 """The install command for a missing extra. `.ci/installs` runs these commands in real environments."""
 
 import json
+import re
 import shlex
 import sys
 import tomllib
@@ -43,6 +44,13 @@ def test_the_command_names_the_copy_that_is_installed(command, tmp_path):
     assert command(url="https://example.org/b.whl")[-1] == "biolanes[report] @ https://example.org/b.whl"
 
 
+@pytest.mark.parametrize(("package", "extra"), [("tifffile", "imaging"), ("jinja2", "imaging"), ("dask", "cluster")])
+def test_a_toolkit_asks_for_its_own_extra(package, extra):
+    with pytest.raises(ModuleNotFoundError) as raised:
+        exec(f"raise ModuleNotFoundError(name={package!r})", {"__name__": "biolanes.imaging.formats"})
+    assert f"the {extra} extra" in extras.advice(raised.value)
+
+
 def test_without_that_copy_it_names_the_packages(command, tmp_path):
     expected = ["jinja2>=3.1", "pandas>=2.2; (python_version < '3.15')"]
     assert command(url=(tmp_path / "gone.whl").as_uri())[4:] == command()[4:] == expected
@@ -58,3 +66,11 @@ def test_each_extra_has_the_packages_that_it_is_named_for():
     spelt = {"nrrd": "pynrrd", "pywt": "pywavelets", "PIL": "pillow", "dask": "distributed"}
     for package, extra in extras.EXTRAS.items():
         assert any(line.startswith(spelt.get(package, package)) for line in declared["optional-dependencies"][extra])
+
+
+def test_every_package_that_is_imported_is_in_the_core_or_has_an_extra():
+    core = {"biolanes", "llvmlite", "numba", "numpy", "rich", "scipy", "threadpoolctl", "xopen"}
+    sources = (path.read_text() for path in Path(extras.__file__).parent.rglob("*.py"))
+    statement = re.compile(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$|from (\w+)[\w.]* import )", re.M)
+    imported = {plain or partial for source in sources for plain, partial in statement.findall(source)}
+    assert imported - sys.stdlib_module_names - core - extras.EXTRAS.keys() == {"cupyx"}

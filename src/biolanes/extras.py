@@ -5,25 +5,30 @@ import os
 import shlex
 import sys
 from importlib import metadata, util
+from traceback import walk_tb
 from urllib.parse import unquote, urlsplit
 
 _PACKAGES = {
-    "report": "jinja2 matplotlib pandas",
+    "report": "PIL contourpy jinja2 matplotlib pandas",
     "cuda12": "cupy",
     "cluster": "cryptography dask distributed",
     "imaging": "h5py nrrd pydicom pywt",
-    "pathology": "PIL imagecodecs pyarrow roifile shapely tifffile zarr",
+    "pathology": "imagecodecs pyarrow roifile shapely tifffile zarr",
 }
 EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}
 """The extra that installs each optional package."""
 
+_TOOLKITS = {"biolanes.imaging": "imaging", "biolanes.pathology": "pathology"}
 _LEFT_OUT = {"h5py"} if sys.version_info >= (3, 15) else set()  # as in pyproject.toml, for want of a wheel
 
 
-def advice(module: str) -> str:
+def advice(error: ModuleNotFoundError) -> str:
     """The end of a message about a missing module: which it is, and how to get it."""
-    package = module.partition(".")[0]
+    package = str(error.name).partition(".")[0]
     extra = None if package in _LEFT_OUT else EXTRAS.get(package)
+    if extra in ("report", *_TOOLKITS.values()):  # the asking toolkit's extra also has what it will ask for next
+        callers = (frame.f_globals.get("__name__", "").split(".")[:2] for frame, _ in walk_tb(error.__traceback__))
+        extra = next(filter(None, (_TOOLKITS.get(".".join(caller)) for caller in callers)), extra)
     has_pip = util.find_spec("pip") is not None  # uv's environments have none
     installer = [sys.executable, "-m", "pip", "install"] if has_pip else ["uv", "pip", "install", "-p", sys.executable]
     command = shlex.join(installer + (_requirements(extra) if extra else [package]))

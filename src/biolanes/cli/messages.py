@@ -19,7 +19,7 @@ def describe(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError):
         from biolanes.extras import advice
 
-        return f"this needs {advice(error.name)}" if error.name else str(error)
+        return f"this needs {advice(error)}" if error.name else str(error)
     if isinstance(error, MemoryError):
         return "there is not enough memory for this input"
     if isinstance(error, OSError) and error.strerror:

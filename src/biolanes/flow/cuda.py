@@ -131,7 +131,7 @@ def _find_gpus(wanted: str) -> tuple[Any, int]:
         if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
             from biolanes.extras import advice
 
-            raise InputError(f"{wanted} needs {advice('cupy')}") from None
+            raise InputError(f"{wanted} needs {advice(error)}") from None
         raise InputError(f"{wanted} needs CuPy, which can't be loaded: {_first_line(error)}") from error
     try:
         count = cupy.cuda.runtime.getDeviceCount()

@@ -36,7 +36,7 @@ def _cupy() -> Any:
     except ModuleNotFoundError as error:
         from biolanes.extras import advice
 
-        raise ModuleNotFoundError(f"running on a GPU needs {advice('cupy')}", name="cupy") from error
+        raise ModuleNotFoundError(f"running on a GPU needs {advice(error)}", name="cupy") from error
     return cupy
 
 
