@@ -75,6 +75,7 @@ def caches() -> None:
 def plain_files() -> None:
     """Inputs that the core alone can write."""
     np.save("labels.npy", LABELS)
+    np.save("kspace.npy", np.fft.fftshift(np.fft.fft2(LABELS)))
     imaging.write(imaging.Volume(np.random.default_rng(0).normal(size=(16, 16, 16))), "image.nrrd")
 
 
