@@ -15,6 +15,7 @@ def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, way, monkeyp
     kernel = math.prod(np.ix_(*map(random.random, size))) if way == "rows" else 0.2 + random.random(size) ** 4
     kernel /= kernel.sum()
     monkeypatch.setattr(blurs, "_MOST_TAPS", 100 * (way == "taps"))
+    monkeypatch.setattr(blurs, "_NEARLY_SEPARABLE", 0)
     blur, (x, y) = blurs.KernelBlur(kernel, shape), random.standard_normal((2, *shape), np.float32)
     padded = np.pad(x, blur.padding, "symmetric")
     seen, dual = np.pad(np.ones(shape, bool), blur.padding), blurs.guarded(padded.shape)

@@ -6,7 +6,7 @@ from skimage.restoration import denoise_tv_chambolle
 from skimage.transform import downscale_local_mean
 
 from biolanes import InputError, InputWarning, cli, imaging
-from biolanes.imaging import Volume, deblurring
+from biolanes.imaging import Volume, blurs, deblurring
 
 
 def phantom(shape=(40, 45, 37)):
@@ -132,6 +132,17 @@ def test_a_lopsided_kernel_is_undone():
     clean, kernel = phantom((120, 101)), np.pad(np.ones((1, 4)), ((2, 0), (3, 0)))
     image = noisy(ndimage.convolve(clean, kernel / 4), "gaussian", 0.01)
     assert psnr(imaging.denoise(image, kernel=kernel), clean) > psnr(image, clean) + 10
+
+
+@pytest.mark.parametrize("shape", [(120, 101), (30, 33, 28)])
+def test_a_nearly_separable_kernel_gives_the_exact_kernels_image(shape, monkeypatch):
+    kernel = np.exp(-np.linalg.norm(np.indices((9,) * len(shape)) - 4, axis=0))
+    kernel /= kernel.sum()
+    assert blurs.KernelBlur(np.atleast_3d(kernel), (40, 40, 40)).lags
+    image = noisy(ndimage.convolve(phantom(shape), kernel), "gaussian", 0.02)
+    quick = imaging.denoise(image, kernel=kernel).data
+    monkeypatch.setattr(blurs, "_NEARLY_SEPARABLE", 0)
+    assert np.std(quick - imaging.denoise(image, kernel=kernel).data) < 0.2 * 0.02
 
 
 def test_a_solver_that_stops_early_says_so(monkeypatch):

@@ -1,5 +1,6 @@
 """The blurs that deblurring undoes. Each gives the launches that apply it, and its adjoint, to fixed arrays."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -15,6 +16,9 @@ from biolanes.imaging.volume import Floats
 
 Weights = NDArray[np.floating[Any]]
 _NEGLIGIBLE = 0.002  # of a kernel's weight: less than a measured one is off by
+_NEARLY_SEPARABLE = 0.19  # the largest error of the separable part, at any frequency
+_EXACT_EVERY, _EXACT_FROM = 8, 120  # steps
+_FEW_TAPS = 50  # so many take as long as the separable part
 _MOST_TAPS = 360  # so many take as long as two Fourier transforms
 
 
@@ -51,10 +55,15 @@ class KernelBlur(Blur):
         kernel = np.pad(kernel, [(0, 1 - size % 2) for size in kernel.shape])  # its centre stays at size // 2
         self.norm, self.padding = float(np.abs(kernel).sum()), [(size // 2, size // 2) for size in kernel.shape]
         self._kernel, self._rows = kernel, [kernel.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
-        separable = np.abs(math.prod(np.ix_(*self._rows)) - kernel).sum() < _NEGLIGIBLE
+        rest = kernel - math.prod(np.ix_(*self._rows))
+        separable = np.abs(rest).sum() < _NEGLIGIBLE
         faintest = np.argsort(np.abs(kernel), axis=None)
         self._taps = np.sort(faintest[np.cumsum(np.abs(kernel.flat[faintest])) > _NEGLIGIBLE])
         self.way = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
+        costly = not separable and len(self._taps) > _FEW_TAPS
+        self.lags = (
+            costly and np.abs(np.fft.rfftn(rest, np.multiply(rest.shape, 2), range(3))).max() < _NEARLY_SEPARABLE
+        )
         if self.way == "fft":
             from scipy.fft import next_fast_len
 
@@ -62,7 +71,8 @@ class KernelBlur(Blur):
             self.padding = [(half, next_fast_len(size + 2 * half, True) - size - half) for size, (half, _) in sides]
 
     def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        return {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.way](source, out, adjoint)
+        exact = {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.way](source, out, adjoint)
+        return _lagging(exact, self._by_rows(source, out, adjoint), out) if self.lags else exact
 
     def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
         """On the flat arrays. What wraps around the end of a row falls into the padding."""
@@ -97,3 +107,22 @@ class KernelBlur(Blur):
             out[...] = fft.irfftn(product, [source.shape[axis] for axis in axes], axes, overwrite_x=True)
 
         return run
+
+
+def _lagging(exact: Launch, rough: Launch, out: Floats) -> Launch:
+    """`rough`, plus what it lacked when it was last compared with `exact`.
+
+    That changes slowly, so the solver takes as many steps to the same image. Should it not settle, all become exact.
+    """
+    steps, lack = itertools.count(), np.zeros_like(out)
+
+    def run() -> None:
+        rough()
+        if (step := next(steps)) % _EXACT_EVERY == _EXACT_EVERY // 2 or step >= _EXACT_FROM:
+            lack[...] = out
+            exact()
+            np.subtract(out, lack, out=lack)
+        else:
+            np.add(out, lack, out=out)
+
+    return run

@@ -133,7 +133,7 @@ def _contained(above: Mask, box: Box, allowed: Mask, seed: Box | None) -> Mask:
 
 def span(mask: Mask, box: Box) -> np.ndarray:
     """The mask's extent over the box's, along each axis of the image."""
-    return (Box.around(mask).size / box.size)[np.array(mask.shape) > 1]
+    return (Box.around(mask).size / box.size)[np.array(mask.shape) > (mask.size > 1)]
 
 
 def _is_whole(values: Floats, phases: Phases, box: Box) -> bool:
