@@ -14,6 +14,7 @@ from biolanes.markov.model import Floats, Model, checked, flattened, logarithms
 from biolanes.markov.observations import Batch, Observations, T
 
 _ITEM_CELLS = 1 << 13  # steps times states
+_TINY_CELLS = 1 << 9  # which take less time than deciding whether to share them
 _NONE = [np.empty((0,) * axes) for axes in range(5)]  # by its number of axes, an array that is not wanted
 
 
@@ -58,7 +59,10 @@ class Sweeper:
     def _run(self, logs: int, matrices: Matrices, items: int, sequences: Sequences, out: Results) -> Floats:
         kept = int(sequences.length[0]) if len(out.posteriors) or len(out.counts) else 0
         work = Work((ROWS, matrices.steps.shape[2] - 1), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
-        flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
+        if len(sequences.observed) * self._states <= _TINY_CELLS:
+            sweep(items, logs, items, matrices, sequences, work, out)
+        else:
+            flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
         if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):
             table, (_, observed, first, length) = self._given.log_table(self._model), sequences
             rest = Sequences(table, observed, first[left], length[left])

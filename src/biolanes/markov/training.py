@@ -98,7 +98,7 @@ def _count(model: Model, given: Observations, before: int, runtime: flow.Runtime
 
     def count(batch: Batch) -> tuple[float, Floats]:
         log_p, counts = sweeper.count(batch)
-        if (total := float(log_p.sum())) == -math.inf:
+        if (total := sum(log_p.tolist())) == -math.inf:
             raise InputError(f"the model can't emit sequence {before + batch.members[log_p == log_p.min()].min()}")
         return total, counts
 
