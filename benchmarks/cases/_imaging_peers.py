@@ -138,8 +138,8 @@ def itk_geodesic(values: Array, start: Array, side: float) -> Array:
 CONTOURS = {"scikit-image Chan-Vese": skimage_chan_vese, "SimpleITK geodesic": itk_geodesic}
 
 
-def segment(image: Array, spacing: Any, corners: Any, peer: str) -> Array:
-    """The contours get 1.5 times the box, on cubic voxels, and start from 60% of its ellipsoid.
+def segment(image: Array, spacing: Any, corners: Any, peer: str, rough: Array | None = None) -> Array:
+    """The contours get 1.5 times the box, on cubic voxels, and start from 60% of its ellipsoid, or `rough`.
 
     They leak if they run on, so they stop after the best number of steps for the real tumours, scaled to the box.
     They shrink a lesion of a few voxels to nothing, so a small box is enlarged to 36 voxels a side.
@@ -158,12 +158,22 @@ def segment(image: Array, spacing: Any, corners: Any, peer: str) -> Array:
     if resampled := (shape != high - low).any():
         values = ndimage.zoom(values, shape / (high - low), **grid)
     darkest, brightest = np.percentile(values, (1, 99)).tolist()
-    start = inscribed(values.shape, (box - low) * shape / (high - low), 0.6)
+    if rough is None:
+        start = inscribed(values.shape, (box - low) * shape / (high - low), 0.6)
+    else:
+        start = ndimage.zoom(rough[part], shape / (high - low), **grid | {"order": 0})
     values = np.clip((values - darkest) / (brightest - darkest), 0, 1)
     found = CONTOURS[peer](values, start, values.size ** (1 / image.ndim)).astype(np.float32)
     mask = np.zeros(image.shape, np.uint8)
     mask[part] = (ndimage.zoom(found, (high - low) / shape, **grid) if resampled else found) > 0.5
     return mask
+
+
+def grow_region(image: Any, point: list[int]) -> Array:
+    """In a SimpleITK image."""
+    import SimpleITK as sitk
+
+    return sitk.GetArrayFromImage(sitk.ConfidenceConnected(image, [point], 2, 3.0, 2)).T
 
 
 def segment_file(source: str, destination: str, corners: list[int], peer: str) -> None:
@@ -232,6 +242,11 @@ def assess_files(paths: list[str], corners: list[int], threads: int, folder: str
     figure.savefig(f"{folder}/report.png", dpi=160)
     with open(f"{folder}/report.json", "w") as report:
         json.dump({"lesions": [{"visits": [{"volume_ml": volume} for volume, _ in sizes]}]}, report)
+
+
+def assess_patients(patients: list[list[Any]]) -> None:
+    for arguments in patients:
+        assess_files(*arguments)
 
 
 if __name__ == "__main__":

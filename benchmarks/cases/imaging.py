@@ -178,9 +178,7 @@ def segmenting(setting: Setting, lesion: str, method: str, interface: str) -> Tr
     faces = exact + (exact[1] - exact[0]) * np.random.default_rng(setting.seed).uniform(-0.05, 0.05, exact.shape)
     box = np.clip(np.rint(faces), 0, truth.shape).astype(int).ravel().tolist()
 
-    def agree(mask: Any, other: Any) -> bool:
-        return lesions.dice(np.asarray(mask), truth) >= lesions.dice(other, truth) - 0.02
-
+    agree = covering(truth)
     if interface == "library":
         import SimpleITK as sitk
 
@@ -197,7 +195,29 @@ def segmenting(setting: Setting, lesion: str, method: str, interface: str) -> Tr
     return Trial(writing(out, command), others, agree)
 
 
-def assessing(setting: Setting, lesion: str, interface: str) -> Trial:
+def segmenting_without_box(setting: Setting, lesion: str, start: str) -> Trial:
+    import registration
+    from scipy import ndimage
+    from segmentation import lesions
+
+    (scan, truth), shift = LESIONS[lesion](setting), np.random.default_rng(setting.seed).integers(-2, 3, 2)
+    if start == "point":
+        given = np.rint(ndimage.center_of_mass(truth)).astype(int).tolist()
+        others = {"SimpleITK region growing": partial(peers.grow_region, registration.as_image(scan), given)}
+    else:
+        given = np.roll(truth, shift, (0, 1))
+        arguments = scan.data, scan.spacing, lesions.box_of(given)
+        others = {name: partial(peers.segment, *arguments, name, given) for name in peers.CONTOURS}
+    return Trial(partial(imaging.segment, scan, threads=setting.threads, **{start: given}), others, covering(truth))
+
+
+def covering(truth: np.ndarray) -> Callable[[Any, Any], bool]:
+    from segmentation import lesions
+
+    return lambda mask, other: lesions.dice(np.asarray(mask), truth) >= lesions.dice(other, truth) - 0.02
+
+
+def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) -> Trial:
     import registration
     from segmentation import lesions
 
@@ -226,6 +246,13 @@ def assessing(setting: Setting, lesion: str, interface: str) -> Trial:
         return Trial(call, {name: lambda: [volume for volume, _ in rival()[1]]}, agree)
     paths = [written(setting, f"visit_{number}.nii.gz", visit) for number, visit in enumerate(visits)]
     mine, theirs = setting.scratch / "ours", setting.scratch / "theirs"
+    if patients:  # the last one's report is checked
+        names = [f"P{number}" for number in range(patients)]
+        rows = (f'{patient},{paths[0]},"{listed(box)}"\n{patient},{paths[1]},\n' for patient in names)
+        (table := setting.scratch / "study.csv").write_text("".join(["patient,scan,box\n", *rows]))
+        rival = peers.command(peers.assess_patients, [[paths, box, threads, theirs / patient] for patient in names])
+        command = ours(setting, "assess", "--study", table, "-o", mine)
+        return Trial(reporting(mine / names[-1], command), {name: reporting(theirs / names[-1], rival)}, agree)
     return Trial(
         reporting(mine, ours(setting, "assess", *paths, "--box", listed(box), "-o", mine)),
         {name: reporting(theirs, peers.command(peers.assess_files, paths, box, threads, theirs))},
@@ -268,6 +295,18 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
         yield Case("assess", lesion, "library", partial(assessing, setting, lesion, "library"))
     for lesion in ("breast MR, 143 voxels", "sarcoma MR"):
         yield Case("assess", lesion, "command", partial(assessing, setting, lesion, "command"))
+    yield Case(
+        "assess, a study", "4 patients", "command", partial(assessing, setting, "breast MR, 143 voxels", "command", 4)
+    )
+    for lesion, start in (
+        ("2D", "point"),
+        ("clear, 55 voxels wide", "point"),
+        ("sarcoma MR", "point"),
+        ("sarcoma MR", "mask"),
+    ):
+        yield Case(
+            f"segment, from a {start}", lesion, "library", partial(segmenting_without_box, setting, lesion, start)
+        )
     commands = {
         "denoise, nlm": "denoise {0}",
         "denoise, tv": "denoise {0} --method tv",

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes.imaging.filters import gaussian
-from biolanes.imaging.registration import register
+from biolanes.imaging.registration import fluid, stages
 from biolanes.imaging.registration.grids import NO_FIELD, Matrix
 from biolanes.imaging.registration.result import Registration, Stage
 from biolanes.imaging.segmentation import contrast
@@ -63,9 +63,9 @@ def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
     They are the scans' own voxels, smoothed alike: denoising depends on each scan's noise, and would shift edges.
     """
     back = np.linalg.inv(transform)
-    earlier, later = (scan.with_data(gaussian(scan.data, SMOOTHING)) for scan in (earlier, later))
+    earlier, later = (scan.with_data(gaussian(scan.data.T, SMOOTHING).T) for scan in (earlier, later))
     if all(np.ptp(scan.data) for scan in (earlier, later)):
-        return register(later, earlier, start=back)
+        return stages.run_stages(later, earlier, "fluid", None, back, fluid.AROUND_A_LESION)
     return Registration(later, earlier, back, NO_FIELD, "ncc", (Stage("given", min(later.spacing), 0, True),))
 
 

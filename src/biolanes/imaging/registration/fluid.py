@@ -16,6 +16,7 @@ from biolanes import flow, lanes
 from biolanes.imaging.filters import bind, gaussian_weights, separable
 from biolanes.imaging.kernels import deformation
 from biolanes.imaging.kernels.bands import band_count
+from biolanes.imaging.launches import Launch
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Floats
@@ -25,7 +26,8 @@ class Schedule(NamedTuple):
     """A level ends when the similarity gains less than `tolerance` of itself in a step.
 
     Sigmas are in voxels. A Gaussian averages fewer voxels in one slice than in a volume, so against the same noise
-    the velocity's must be wider there.
+    the velocity's must be wider there. In a volume, the first `least_steps` have the `opening_sigma` instead: scans of
+    one anatomy converge in those, and would follow their noise with a narrower one.
     """
 
     least_steps: int
@@ -34,10 +36,12 @@ class Schedule(NamedTuple):
     velocity_sigma: float
     slice_velocity_sigma: float
     field_sigma: float
+    opening_sigma: float
 
 
-FINEST = Schedule(6, 25, 0.01, 1.95, 4.1, 0.62)
-COARSE = Schedule(6, 100, 0.001, 1.9, 3.1, 0.78)
+FINEST = Schedule(6, 25, 0.01, 1.5, 4.1, 0.62, 2.6)
+AROUND_A_LESION = Schedule(6, 25, 0.01, 1.95, 4.1, 0.62, 1.95)  # its change is local, however well the rest matches
+COARSE = Schedule(6, 100, 0.001, 1.9, 3.1, 0.78, 1.9)
 GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
 INERTIA = 0.7
 DAMPING = 0.03  # of the typical curvature: it keeps flat regions from moving on noise
@@ -50,18 +54,14 @@ _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
     """Improves the comparison's field in place. Returns whether it converged, and after how many steps."""
     grid, pool, field = comparison.grid, comparison.pool, comparison.field
-    sigma = np.interp(
-        min(grid.size) ** -0.5, (_THICK**-0.5, 1), (schedule.velocity_sigma, schedule.slice_velocity_sigma)
-    )
-    viscous, elastic = _gaussian(grid, float(sigma)), _gaussian(grid, schedule.field_sigma)
-    inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
+    elastic = _gaussian(grid, schedule.field_sigma)
     momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
-    moving = range(len(grid.axes))  # a slice has no third component
-    push = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, pool)]
-    push += [bind(pool[k + 1], viscous, pool[k]) if k in (*moving, 3) else partial(pool[k].fill, 0) for k in range(4)]
-    settle = [bind(pool[k], elastic, field[k]) for k in moving]
+    settle = [bind(pool[k], elastic, field[k]) for k in range(len(grid.axes))]
+    push = _pushing(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     values: list[float] = []
     for step in range(1, schedule.most_steps + 1):
+        if step == schedule.least_steps + 1 and schedule.velocity_sigma != schedule.opening_sigma:
+            push = _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         comparison.warp(matrix)
         values.append(comparison.measure())
         for launch in push:
@@ -75,6 +75,18 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
         if step >= schedule.least_steps and max(values) - max(values[:-2]) <= 2 * schedule.tolerance * abs(values[-1]):
             return True, step
     return False, schedule.most_steps
+
+
+def _pushing(comparison: Comparison, in_volume: float, in_slice: float) -> list[Launch]:
+    """From a measurement to the smoothed force and curvature in `pool[:4]`, with a sigma between those two."""
+    grid, pool = comparison.grid, comparison.pool
+    viscous = _gaussian(grid, float(np.interp(min(grid.size) ** -0.5, (_THICK**-0.5, 1), (in_volume, in_slice))))
+    inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
+    launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, pool)]
+    for k in range(4):
+        still = k == len(grid.axes) == 2  # a slice has no third component
+        launches.append(partial(pool[k].fill, 0) if still else bind(pool[k + 1], viscous, pool[k]))
+    return launches
 
 
 def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:

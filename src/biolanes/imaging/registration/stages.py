@@ -44,23 +44,30 @@ def register(
         start: "headers" if the scans overlap where their headers put them; "centres" if that means nothing; or a
             4 x 4 matrix from the fixed to the moving image in RAS, which then stands for the linear stages.
     """
-    fixed, moving = finite(as_volume(fixed)), finite(as_volume(moving))
+    with flow.Runtime(threads, device):
+        result = run_stages(finite(as_volume(fixed)), finite(as_volume(moving)), transform, metric, start, fluid.FINEST)
+    if not result.converged:
+        message = f"{result.moving.name}: the registration did not converge; check its result"
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return result
+
+
+def run_stages(
+    fixed: Volume, moving: Volume, transform: str, metric: str | None, start: str | Matrix, finest: fluid.Schedule
+) -> Registration:
+    """`register` for finite images, with the schedule of the fluid's last level."""
     if metric is None:
         metric = "mi" if fixed.modality and moving.modality and fixed.modality != moving.modality else "ncc"
     transform, metric = chosen("transform", transform, TRANSFORMS), chosen("metric", metric, METRICS)
-    with flow.Runtime(threads, device):
-        if isinstance(start, str):
-            guess = starts.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
-        levels = _levels(fixed, moving, metric)
-        if isinstance(start, str):
-            affine, stages = _linear_stages(levels, guess, transform, metric)
-        else:
-            affine, stages = starts.checked(start), [Stage("given", levels[0][0].grid.step, 0, True)]
-        field = _fluid_stages(levels, affine, metric, stages) if transform == "fluid" else NO_FIELD
-    result = Registration(fixed, moving, affine, field, metric, tuple(stages))
-    if not result.converged:
-        warnings.warn(f"{moving.name}: the registration did not converge; check its result", InputWarning, stacklevel=2)
-    return result
+    if isinstance(start, str):
+        guess = starts.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
+    levels = _levels(fixed, moving, metric)
+    if isinstance(start, str):
+        affine, stages = _linear_stages(levels, guess, transform, metric)
+    else:
+        affine, stages = starts.checked(start), [Stage("given", levels[0][0].grid.step, 0, True)]
+    field = _fluid_stages(levels, affine, metric, finest, stages) if transform == "fluid" else NO_FIELD
+    return Registration(fixed, moving, affine, field, metric, tuple(stages))
 
 
 def _levels(fixed: Volume, moving: Volume, metric: str) -> list[tuple[Image, Image]]:
@@ -92,7 +99,9 @@ def _linear_stages(
     return affine, stages
 
 
-def _fluid_stages(levels: list[tuple[Image, Image]], affine: Matrix, metric: str, stages: list[Stage]) -> Floats:
+def _fluid_stages(
+    levels: list[tuple[Image, Image]], affine: Matrix, metric: str, finest: fluid.Schedule, stages: list[Stage]
+) -> Floats:
     """Takes each level out of the list when its turn comes, so that its memory is free for the next."""
     grid = levels[-1][0].grid
     field = lanes.full((3, *grid.shape), 0, np.float32)
@@ -101,7 +110,7 @@ def _fluid_stages(levels: list[tuple[Image, Image]], affine: Matrix, metric: str
             fixed, moving = levels.pop()
             if fixed.grid is not grid:
                 field, grid = fluid.refined(field, grid, fixed.grid), fixed.grid
-            matrix, schedule = grid.matrix_to(moving.grid, affine), fluid.COARSE if levels else fluid.FINEST
+            matrix, schedule = grid.matrix_to(moving.grid, affine), fluid.COARSE if levels else finest
             converged, iterations = fluid.relax(Comparison(fixed, moving, metric, field), matrix, schedule)
             fluid.unfold(field, grid)
             stages.append(Stage("fluid", grid.step, iterations, converged))
