@@ -9,8 +9,11 @@ from xml.etree import ElementTree
 import pytest
 from Bio import SearchIO
 
-from biolanes import flow, protein
+from biolanes import flow, lanes, protein
 from biolanes.protein import library, pipeline, ranking, scanning, screening
+from biolanes.protein.alphabet import AMINO
+from biolanes.protein.formats.pressed import in_memory
+from biolanes.protein.profile import Pack
 from biolanes.protein.records import Filters
 from biolanes.protein.searching import read_blocks
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
@@ -109,6 +112,25 @@ def test_a_library_gives_what_its_models_give(pressed, count):
         for source in models, protein.Library(models):
             assert protein.scan(source, queries, cutoff="gathering").to_pandas().equals(expected)
     assert "Pkinase" in expected.target.tolist()
+
+
+@pytest.mark.parametrize("options", ["", "--nobias --F1 0.5", "--F2 0.01 --F3 0.5"])
+def test_one_protein(tmp_path, pressed, options):
+    (tmp_path / "one.fa").write_text(f">one\n{proteins()['tr|A0A067FZ49|A0A067FZ49_CITSI']}\n")
+    assert rows(same_as_hmmer(tmp_path, *options.split(), pressed[0], tmp_path / "one.fa")["dom"])
+
+
+@pytest.mark.parametrize("target", lanes.cpu_targets(), ids=lambda target: target.name)
+def test_models_side_by_side_gain_what_they_gain_in_a_strip(tmp_path, target):
+    path, sequences = invented_library(tmp_path)
+    models = protein.read_models(path) * 3
+    (block,), tables = (
+        read_blocks(sequences, AMINO, None),
+        screening.PressedTables(*in_memory(models), len(models), None),
+    )
+    with lanes.use(target):
+        _, gains = tables._first_filter.run(screening._targets(block, AMINO), 1)
+    assert (gains == Pack(models).best_diagonals(block, 0, len(block))).all()
 
 
 def test_few_proteins_load_only_the_models_that_pass(pressed, monkeypatch):

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from biolanes import InputError, InputWarning, cli, protein
 from biolanes.flow.testing import SimulatedDevice
 from biolanes.protein.formats import models as reader
 from biolanes.protein.plan7 import comparing, searching
+from biolanes.protein.plan7.histogram import draw
 from tests.protein.plan7 import reference
 
 ROOT = Path(__file__).parents[3]
@@ -135,6 +137,10 @@ def test_models_as_people_save_them(search, save):
 def test_bad_input_is_named(search, text, options, message):
     with pytest.raises(InputError, match=message):
         search(text, **options)
+
+
+def test_a_bar_runs_over_a_wide_label_as_in_hmmer():
+    assert "\n-12000      3      -===" in draw(Counter({-12000: 3}), None)
 
 
 def test_damaged_models_are_searched_or_refused(search):
