@@ -87,7 +87,7 @@ def part_of(setting: Setting, file: str, part: Any) -> imaging.Volume:
 def cell(job: Job, threads: int) -> str:
     """The gain on the fastest peer, and the PSNR of biolanes and of the best peer."""
     rivals = [functools.partial(peers.restore, job.noisy.data, *arguments) for arguments in job.peers(threads).values()]
-    (seconds, ours), *others = race([lambda: imaging.denoise(job.noisy, threads=threads, **job.options), *rivals], 1, 2)
+    (seconds, ours), *others = race([lambda: imaging.denoise(job.noisy, threads=threads, **job.options), *rivals], 1)
     best = max(job.psnr(image) for _, image in others)
     return f"{min(theirs for theirs, _ in others) / seconds:.1f}x, {job.psnr(ours):.1f} / {best:.1f}"
 
@@ -104,6 +104,7 @@ def main() -> None:
         scan = part_of(Setting(Path(), options.data), *SCANS[name])
         return [name, *(cell(spoil(scan, method, "rician", share, 0), options.threads) for method, share in tasks)]
 
+    row("slice")  # imports the peers
     heading = " | ".join(["Scan", *(f"{method}, {share:.0%}" for method, share in tasks)])
     table("Gain, and PSNR in dB of biolanes / of the best peer", heading, map(row, options.scans or SCANS))
 

@@ -61,9 +61,7 @@ class KernelBlur(Blur):
         self._taps = np.sort(faintest[np.cumsum(np.abs(kernel.flat[faintest])) > _NEGLIGIBLE])
         self.way = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
         costly = not separable and len(self._taps) > _FEW_TAPS
-        self.lags = (
-            costly and np.abs(np.fft.rfftn(rest, np.multiply(rest.shape, 2), range(3))).max() < _NEARLY_SEPARABLE
-        )
+        self.lags = costly and _largest_gain(rest) < _NEARLY_SEPARABLE
         if self.way == "fft":
             from scipy.fft import next_fast_len
 
@@ -107,6 +105,10 @@ class KernelBlur(Blur):
             out[...] = fft.irfftn(product, [source.shape[axis] for axis in axes], axes, overwrite_x=True)
 
         return run
+
+
+def _largest_gain(kernel: Weights) -> float:
+    return float(np.abs(np.fft.rfftn(kernel, [2 * size for size in kernel.shape], range(3))).max())
 
 
 def _lagging(exact: Launch, rough: Launch, out: Floats) -> Launch:

@@ -27,7 +27,7 @@ from biolanes.imaging.raw import read_scan
 from biolanes.imaging.registration import register, stages, starts
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
-from biolanes.imaging.segmentation.outlining import box_from_point
+from biolanes.imaging.segmentation.points import locate
 from biolanes.imaging.segmentation.regions import Box, checked_box
 from biolanes.imaging.volume import Volume, as_volume, spacing_of
 
@@ -93,7 +93,7 @@ def assess(
         volumes = list(flow.map(_load, scans, name="read"))
         times = _days(volumes, days)
         given = [read_mask(mask, scan, structure=structures) for mask, scan in zip(masks, volumes, strict=False)]
-        plan = Plan(_starts(volumes[0], boxes, points, given), given, method, start, restore)
+        plan = Plan(_starts(volumes[0], boxes, points, given, method), given, method, start, restore)
         nodes = set(plan.starts if nodes is True else nodes or ())
         if unknown := sorted(nodes - set(plan.starts)):
             raise InputError(f"there is no lesion {unknown[0]} to be a node; the labels are {list(plan.starts)}")
@@ -134,11 +134,14 @@ def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:
     return [day - days[0] for day in days]
 
 
-def _starts(baseline: Volume, boxes: list[Any], points: list[Any], masks: Sequence[Volume]) -> dict[int, Start]:
+def _starts(
+    baseline: Volume, boxes: list[Any], points: list[Any], masks: Sequence[Volume], method: str
+) -> dict[int, Start]:
     if not masks:
         boxed = [Start(checked_box(baseline, box)) for box in boxes]
-        return dict(enumerate(boxed + [Start(*box_from_point(baseline, point)) for point in points], 1))
-    labels = [np.unique(mask.data[mask.data > 0]).tolist() for mask in masks]
+        located = [locate(baseline, point, method) for point in points]
+        return dict(enumerate(boxed + [Start(one.box, one.cautions) for one in located], 1))
+    labels = [np.unique(flat[flat > 0]).tolist() for flat in (mask.data.ravel("K") for mask in masks)]
     if not 0 < len(labels[0]) <= MOST_LESIONS:
         raise InputError(
             f"{masks[0].name}: has {len(labels[0])} labels, but needs 1 to {MOST_LESIONS}, one for each lesion"

@@ -10,7 +10,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.segmentation import contrast, points, shapes
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.morphology import Mask, dilated, quantiles
-from biolanes.imaging.segmentation.regions import Box, Region, checked_box, checked_point, crop
+from biolanes.imaging.segmentation.regions import Box, Region, checked_box, crop
 from biolanes.imaging.volume import Volume, as_volume
 
 MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
@@ -29,9 +29,8 @@ class Outline(NamedTuple):
     cautions: tuple[str, ...]
 
     def __str__(self) -> str:
-        return f"{self.method}, led by the {'image' if self.distinct else 'shape'}" + ", unconverged" * (
-            not self.converged
-        )
+        leader = "image" if self.distinct else "shape"
+        return f"{self.method}, led by the {leader}" + ", unconverged" * (not self.converged)
 
 
 def segment(
@@ -59,7 +58,7 @@ def segment(
     volume, method = as_volume(volume), checked_method(method)
     if sum(start is not None for start in (box, point, mask)) != 1:
         raise InputError("a segmentation starts from one of a box, a point and a mask")
-    rough = None
+    rough = clear = None
     cautions: tuple[str, ...] = ()
     with flow.Runtime(threads, device):
         if mask is not None:
@@ -70,23 +69,22 @@ def segment(
                 raise InputError(f"{volume.name}: the mask to start from is empty")
             box = Box.around(rough)
         elif point is not None:
-            box, cautions = box_from_point(volume, point)
+            located = points.locate(volume, point, method)
+            (box, clear), cautions = located, located.cautions
         else:
             box = checked_box(volume, box)
-        outer = surroundings(box, volume.shape)
-        rough = None if rough is None else rough[outer.slices] > 0
-        found, history = outline(Region.of(crop(volume, outer)), box.within(outer), method, rough)
+        if clear and clear.converged:
+            outer, found, history = box, clear.mask, Outline(method, True, True, 0.0, ())
+        else:
+            outer = surroundings(box, volume.shape)
+            rough = None if rough is None else rough[outer.slices] > 0
+            found, history = outline(Region.of(crop(volume, outer)), box.within(outer), method, rough)
     history = history._replace(cautions=cautions + history.cautions)
     for caution in history.cautions:
         warnings.warn(f"{volume.name}: {caution}", InputWarning, stacklevel=2)
     labels = np.zeros((*volume.shape, 1)[:3], np.uint8, order="F")
     labels[outer.slices] = found
     return Volume(labels.reshape(volume.shape, order="F"), volume.affine, name=volume.name, history=history)
-
-
-def box_from_point(volume: Volume, point: Any) -> tuple[Box, tuple[str, ...]]:
-    box, sure = points.box_at(volume, checked_point(volume, point))
-    return box, () if sure else ("the lesion at the point has no clear bounds, so its extent is a guess; give a box",)
 
 
 def surroundings(box: Box, shape: tuple[int, ...]) -> Box:

@@ -1,9 +1,11 @@
 """A box for the lesion at a point."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from biolanes.imaging.segmentation import contrast
-from biolanes.imaging.segmentation.regions import Box, Region, crop
+from biolanes.imaging.segmentation.regions import Box, Region, checked_point, crop
 from biolanes.imaging.volume import Volume, spacing_of
 
 REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
@@ -12,26 +14,39 @@ _THIN = 8  # slices, which a lesion may well span
 _RAYS, _SAMPLES = 300, 120
 
 
-def box_at(volume: Volume, point: Box) -> tuple[Box, bool]:
-    """The box, and whether it is that of a lesion that clearly stands out. If none does, the nearest edges give it."""
+class Located(NamedTuple):
+    """`lesion`, whose mask has the box's shape, is there if it clearly stands out. Otherwise the box is a guess."""
+
+    box: Box
+    lesion: contrast.Distinct | None = None
+
+    @property
+    def cautions(self) -> tuple[str, ...]:
+        guess = "the lesion at the point has no clear bounds, so its extent is a guess; give a box"
+        return () if self.lesion else (guess,)
+
+
+def locate(volume: Volume, point: Any, method: str) -> Located:
+    """If nothing stands out at the point, the nearest edges give the box."""
+    voxel = checked_point(volume, point)
     spacing = spacing_of(volume.affine)
     doubtful = None
     for reach in REACHES:
-        box = point.grown(np.maximum(reach / spacing, 3), volume.shape)
+        box = voxel.grown(np.maximum(reach / spacing, 3), volume.shape)
         outer = box.grown(0.2 * box.size + 2, volume.shape)
-        region, seed = Region.of(crop(volume, outer)), point.within(outer)
-        if found := contrast.distinct(region, box.within(outer), "chan-vese", seed):
+        region, seed = Region.of(crop(volume, outer)), voxel.within(outer)
+        if found := contrast.distinct(region, box.within(outer), method, seed):
             tight = Box.around(found.mask)
             cut = ((tight.low == 0) | (tight.high == outer.size)) & (outer.size > _THIN)
             if np.count_nonzero(found.mask) >= _LEAST_VOXELS and cut.sum() < 2:
-                tight = Box(tight.low + outer.low, tight.high + outer.low)
+                placed = Box(tight.low + outer.low, tight.high + outer.low)
                 if found.sure and not cut.any():
-                    return tight, doubtful is None
-                doubtful = doubtful or tight  # it may be too large for this reach, or run on into a neighbour
+                    return Located(placed, None if doubtful else found._replace(mask=found.mask[tight.slices]))
+                doubtful = doubtful or placed  # it may be too large for this reach, or run on into a neighbour
     if doubtful:
-        return doubtful, False
+        return Located(doubtful)
     low, high = _within_edges(region, seed)
-    return Box(point.low + low, point.high + high).grown(0, volume.shape), False
+    return Located(Box(voxel.low + low, voxel.high + high).grown(0, volume.shape))
 
 
 def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
