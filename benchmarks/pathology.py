@@ -32,7 +32,9 @@ def slides(bench: Bench, options: argparse.Namespace, suffix: str) -> Iterator[l
         paths = bench.slide_files(options.objects, suffix, kind)
         command = bench.command(paths, "--device", options.device)
         ours = min(measure(command.command, command.output) for _ in range(3))
-        for engine in ENGINES[suffix]:
+        if options.alone:
+            yield [kind, "", f" | | {ours.seconds:.3g} | {ours.megabytes:,.0f}", ""]
+        for engine in () if options.alone else ENGINES[suffix]:
             script = bench.script(engine, *paths)
             theirs = measure(script.command, script.output)
             if not math.isclose(command.read(), script.read(), rel_tol=1e-9):
@@ -69,6 +71,7 @@ def main() -> None:
     parser.add_argument("--objects", type=int, default=1_000_000, help="on each side of a slide")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS[:3])
     parser.add_argument("--keep", type=Path, help="a folder to keep the slides in, for the next run")
+    parser.add_argument("--alone", action="store_true", help="run whole processes without their peers")
     parser.add_argument("--device", default="auto", help="for the whole processes")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:

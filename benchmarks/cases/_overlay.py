@@ -152,6 +152,15 @@ def mean_pair_iou(a: Any, b: Any, threads: int) -> float:
     return float(pair_ious(a, b, threads)[2].mean())
 
 
+def jaccard(a: Any, b: Any, threads: int) -> float:
+    import shapely
+
+    with ThreadPoolExecutor(threads) as pool:
+        first, second = pool.map(shapely.disjoint_subset_union_all, (a, b))
+    both = first.intersection(second).area
+    return both / (first.area + second.area - both)
+
+
 def mean_hausdorff(a: Any, b: Any, threads: int) -> float:
     """GEOS looks only at vertices, so its distances may fall a little short."""
     import shapely

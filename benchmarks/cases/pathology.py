@@ -1,6 +1,7 @@
 """Comparison of segmentations, beside shapely, DuckDB, SedonaDB, stardist and plain NumPy.
 
-biolanes computes all its default scores. A peer computes one: the mean pair IoU of outlines, or the PQ of masks.
+biolanes computes all its default scores. A peer computes one: as a rule the mean pair IoU of outlines, or
+the PQ of masks.
 """
 
 import json
@@ -152,6 +153,10 @@ class Bench:
         theirs = partial(peers.mean_pair_iou, a, b, self.threads)
         return Trial(lambda: self.compare(a, b).mean_pair_iou, {"shapely": theirs}, close)
 
+    def jaccard(self, sides: Callable[[], Any]) -> Trial:
+        a, b = sides()
+        return Trial(lambda: self.compare(a, b).jaccard, {"shapely": partial(peers.jaccard, a, b, self.threads)}, close)
+
     def areas(self, objects: int, kind: str) -> Trial:
         import shapely
 
@@ -250,10 +255,12 @@ def _outline_cases(bench: Bench) -> Iterator[Case]:
     }
     for shape, sides in shapes.items():
         yield Case("compare", shape, "library", partial(bench.outlines, sides), "two regions of 100" in shape)
+    shape = "piles of 100 against single outlines"
+    yield Case("compare, Jaccard", shape, "library", partial(bench.jaccard, shapes[shape]))
     yield Case("compare, within", "5,000 outlines, a region of 100,000 vertices", "library", bench.within)
     for shape, sides in (
         ("5,000 outlines", partial(bench.slide, 5000)),
-        ("two regions of 20,000 vertices", partial(bench.regions, 20_000, 10, 200)),
+        ("two regions of 10,000 vertices", partial(bench.regions, 10_000, 10, 200)),
     ):
         yield Case("compare, all metrics", shape, "library", partial(bench.hausdorff, sides))
 

@@ -171,10 +171,21 @@ def test_wkt_without_a_header(file, form):
     same(file("\n".join(form.format(text.lower() if ";" in form else text) for text in WKT)))
 
 
+@pytest.mark.parametrize("form", ['id,geometry,class\n1,"{}",a\n', '1,"{}",a', "1\t{}\ta\n", "1,{},a\n"])
+def test_a_first_row_that_is_longer_than_the_head(file, form):
+    region = shapely.segmentize(HOLED, 0.1)
+    same(file(form.format(region.wkt)), [region])
+
+
+def test_wkt_over_several_lines(file):
+    same(file('id,geometry\n1,"{}"\n'.format(HOLED.wkt.replace("), (", "),\n ("))), [HOLED])
+
+
 @pytest.mark.parametrize(
     ("header", "row", "first"),
     [
         ('"","cell_id","vertex_x","vertex_y"', '"1",c{at},{x},{y}', "c0"),
+        ("cell_id x y", "c{at} {x} {y}", "c0"),
         ("Cell ID;Vertex X;Vertex_Y;label_id", "{half};{x};{y};{at}", "0_0"),
         ("fov,cellID,x_local_px,y_local_px,x_global_px,y_global_px", "{odd},{half},0,0,{x},{y}", "0_0"),
     ],
@@ -242,6 +253,9 @@ def test_grand_challenge_and_dsa(file):
     path = file(json.dumps([{"annotation": {"elements": elements, "name": "layer"}}]))
     found = same(path, [HOLED, shapely.box(4, 3, 6, 7), shapely.Point(50, 50).buffer(3, 256)], 1e-4)
     assert found.classes.tolist() == ["layer", "box", "layer"]
+    text = json.dumps({"elements": elements}, indent=1)[:-2]
+    with pytest.raises(InputError, match=f"object 4: .* line {len(text.splitlines())} "):
+        pathology.read(file(text))
 
 
 def aperio(*regions):
@@ -332,6 +346,7 @@ def spoiled(text, word):
         (spoiled(aperio(*((ring, "") for ring in RINGS)), "@").partition("@")[0], "object 9: the XML is truncated"),
         ("cell_id,vertex_x,vertex_y\n1,0,0\n1,1,0\n1,1,1\n2,0,\n", "object 2: a coordinate is NaN"),
         ("Area In Pixels,Polygon\n5,[0:0:3:0:3:3]\n5,\n", "object 2: it is truncated"),
+        ('{"type": "linestring", "coordinates": [[0, 0], [2, 0], [2, 2]]}', "none of its objects encloses an area"),
         ("id,x,y\n1,0,0\n2,5,5\n", "none of its objects encloses an area"),
         ('{"a":' * 500 + GEOJSON["list"], "nested too deeply"),
         ('{"images": [], "annotations": [{"segmentation": []}]}', "no outlines"),

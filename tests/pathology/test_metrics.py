@@ -207,3 +207,9 @@ def test_a_grid_finds_all_neighbours():
         assert sorted(zip(i, j, strict=True)) == list(zip(*np.nonzero(distances <= radius), strict=True))
         i, j = Grid(points, cell).nearest(others, radius)
         assert (j == distances.argmin(axis=1)[i]).all()
+
+
+def test_two_empty_sets_have_every_score():
+    with pytest.warns(InputWarning, match="both empty"):
+        result = pathology.compare([], [], metrics="all")
+    assert (result.mean_class_pq, result.classes, result.centroid["f1"], result.mean_hd95) == (None, {}, 1, None)

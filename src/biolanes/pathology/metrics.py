@@ -136,7 +136,7 @@ def _classes(agreement: Agreement) -> Totals:
     alike = np.flatnonzero(ours[pairs[:, 0]] == theirs[pairs[:, 1]])
     alike = alike[matching.above(pairs[alike], agreement.ious[alike], 0.5)]
     counts, ious = (np.bincount(ours[pairs[alike, 0]], weights) for weights in (None, agreement.ious[alike]))
-    totals: Totals = {}
+    totals: Totals = {"classes_compared": 1}
     for code in np.flatnonzero(counts):
         totals["class_tp", names[code]], totals["class_iou", names[code]] = counts[code], ious[code]
     matched = ours[pairs[matches, 0]] << 32 | theirs[pairs[matches, 1]]
@@ -238,7 +238,7 @@ def scores_of(totals: Totals, radius: float) -> dict[str, Any]:
 
 def _class_scores(totals: Totals) -> dict[str, Any]:
     counts = {key[1:]: count for key, count in totals.items() if isinstance(key, tuple) and key[0] == "confusion"}
-    if not counts:
+    if not counts and "classes_compared" not in totals:
         return {}
     sides: list[Counter[Any]] = [Counter(), Counter()]
     for names, count in counts.items():

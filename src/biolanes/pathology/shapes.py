@@ -122,7 +122,7 @@ def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
     own = take_rings(rings, np.array([number]))
     values = np.concatenate([own.x, own.y])
     if np.isnan(values).any():
-        return OutlineError(number, "a coordinate is NaN")
+        return OutlineError(number, "a coordinate is NaN, missing or not a number")
     worst = values[abs(values).argmax()]
     return OutlineError(number, f"a coordinate is {worst:g}, and the limit is {limit:g}")
 

@@ -21,8 +21,8 @@ _VERTICES_PER_BATCH = 1 << 17
 def _decoding(name: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
-        raise
+    except pa.ArrowMemoryError as error:
+        raise InputError(f"{name}: the table is corrupt, or too large for memory ({error})") from error
     except (pa.ArrowException, OSError, UnicodeError, json.JSONDecodeError) as error:
         raise InputError(f"{name}: the table is truncated or corrupt ({str(error).strip()})") from error
 

@@ -1,30 +1,38 @@
 """The Digital Slide Archive's JSON."""
 
 import json
-from itertools import chain
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from biolanes import InputError
 from biolanes.pathology.formats.drawings import FAULTS, Drawing, Points, ellipse, rectangle, source_of
-from biolanes.pathology.formats.source import Source
+from biolanes.pathology.formats.source import Source, blank_rings, padded
+from biolanes.pathology.kernels import dsa as kernels
+from biolanes.pathology.kernels import text as tx
+from biolanes.pathology.kernels.json_records import STATE_SIZE
 
 
 def _points(values: Any) -> Points:
-    if set(map(len, values)) == {3}:
-        return np.fromiter(chain.from_iterable(values), float, 3 * len(values)).reshape(-1, 3)[:, :2]
     return np.array([(x, y) for x, y, *_ in values], float).reshape(-1, 2)
 
 
-def _element(element: dict[str, Any]) -> Drawing:
-    kind, rings = element["type"], []
-    if (
-        kind == "polyline"
-        and element["points"]
-        and (element.get("closed") or element["points"][0] == element["points"][-1])
-    ):
-        rings = [(_points(element["points"]), False), *((_points(hole), True) for hole in element.get("holes", ()))]
+def _without_points(content: bytes) -> tuple[bytes, list[Points]]:
+    """The JSON that is left when its lists of points have been taken out, and those."""
+    text, rings, state = padded(content), blank_rings(len(content) // 4, 0), np.zeros(STATE_SIZE, np.int64)
+    kernels.take_points(1, text, rings, state)
+    points = np.column_stack([rings.x[: state[tx.VERTICES]], rings.y[: state[tx.VERTICES]]])
+    cuts = rings.ring_starts[: state[tx.RINGS] + 1].tolist()
+    return text[: len(content)].tobytes(), [points[first:last] for first, last in pairwise(cuts)]
+
+
+def _element(element: dict[str, Any], taken: list[Points]) -> Drawing:
+    kind, rings = element["type"].strip().lower(), []
+    if kind == "polyline":
+        points = taken[element[kernels.RING_KEY]] if kernels.RING_KEY in element else _points(element["points"])
+        if len(points) and (element.get("closed") or (points[0] == points[-1]).all()):
+            rings = [(points, False), *((_points(hole), True) for hole in element.get("holes", ()))]
     elif kind == "circle":
         rings = [(ellipse(element["center"][:2], 2 * element["radius"], 2 * element["radius"]), False)]
     elif kind in ("rectangle", "ellipse"):
@@ -35,18 +43,18 @@ def _element(element: dict[str, Any]) -> Drawing:
 
 def read(name: str, text: bytes) -> Source:
     drawings: list[Drawing] = []
-    count = 0
+    count, (text, taken) = 0, _without_points(text)
 
     def convert(content: dict[str, Any]) -> Any:
-        """Each element becomes arrays as soon as it is parsed, since lists of points take ten times the memory."""
+        """Each element is converted as soon as it is parsed, so that a fault is known by its number."""
         nonlocal count
         if "elements" in content:
             for element in content["elements"]:
-                drawing = element if isinstance(element, Drawing) else _element(element)
+                drawing = element if isinstance(element, Drawing) else _element(element, taken)
                 drawings.append(drawing._replace(group=drawing.group or content.get("name")))
             return None
         if content.get("type") in ("polyline", "rectangle", "ellipse", "circle", "point"):
-            drawing, count = _element(content), count + 1
+            drawing, count = _element(content, taken), count + 1
             return drawing
         return content
 

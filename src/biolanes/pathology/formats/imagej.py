@@ -1,5 +1,6 @@
 """ImageJ's ROIs, single or zipped."""
 
+import threading
 import zipfile
 from typing import Any, BinaryIO
 
@@ -9,6 +10,9 @@ from roifile import ImagejRoi
 from biolanes import InputError
 from biolanes.pathology.formats.drawings import Drawing, Points, ellipse, enclosing, in_box, rectangle, source_of
 from biolanes.pathology.formats.source import MOST_UNPACKED_BYTES, Source
+
+_turn = threading.Lock()
+"""Each member hands the interpreter over several times, so two archives are read sooner in turn than at once."""
 
 
 def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
@@ -25,6 +29,11 @@ def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
 
 
 def read(name: str, file: BinaryIO, zipped: bool) -> Source:
+    with _turn:
+        return source_of("ImageJ ROIs", _drawings(name, file, zipped))
+
+
+def _drawings(name: str, file: BinaryIO, zipped: bool) -> list[Drawing]:
     drawings: list[Drawing] = []
     member = name
     try:
@@ -43,4 +52,4 @@ def read(name: str, file: BinaryIO, zipped: bool) -> Source:
         raise InputError(f"{name}:{place} it is truncated or corrupt ({error})") from error
     if members and not rois:
         raise InputError(f"{name}: this archive holds no ImageJ ROIs. If it holds a segmentation, unpack it first")
-    return source_of("ImageJ ROIs", drawings)
+    return drawings

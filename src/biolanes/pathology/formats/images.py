@@ -187,7 +187,7 @@ def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> Image:
             return from_array(name, "TIFF", series.asarray(maxworkers=1), z_plane)
         plane, chosen = _plane(name, len(series), z_plane, series.shape)
         pixels = _TiffPlane(file, series[plane])
-    return from_array(name, ("colour TIFF" if coloured else "TIFF") + chosen, pixels, None, pixels.chunks)
+        return from_array(name, ("colour TIFF" if coloured else "TIFF") + chosen, pixels, None, pixels.chunks)
 
 
 def read_zarr(name: str, z_plane: int | None) -> Image:

@@ -59,6 +59,7 @@ def _quoted(rows: bytes) -> bytes:
 
 def _with_wkt(line: str, header: _Layout | None, before: str, start: int) -> _Layout:
     """The layout, given the first row. With no header known, the line before is one if it has as many fields."""
+    line += '"' * (line.count('"') % 2)  # the geometry goes on in the next line
     outside = re.sub(r"SRID=\d+;|\(.*\)|\(.*", "", _QUOTED.sub("", line))
     separator = next((mark for mark in _SEPARATORS if mark in outside), "\t")
     if bare := separator == "," and "(" in _QUOTED.sub("", line) and not _WKT.search("".join(_QUOTED.findall(line))):
@@ -82,12 +83,24 @@ def _find_layout(name: str, head: bytes) -> _Layout:
         if header is None and line.strip(_SEPARATORS + ' "'):
             layouts = (_Layout(mark, _distinct(_fields(line, mark)), match.end()) for mark in _SEPARATORS)
             before, header = line, next((layout for layout in layouts if _has_outlines(layout.names)), None)
+            if not header and vertex_tables.find_axes(names := line.split(" ")) and columns.find(names, columns.IDS):
+                header = _Layout(" ", _distinct(names), match.end())
     if header is None:
         raise InputError(
             f"{name}: this is not a segmentation in a known format. A table needs a column of WKT, or columns such as "
             "cell_id, vertex_x and vertex_y"
         )
     return header
+
+
+def _with_first_row(stream: Input, head: bytes) -> bytes:
+    """The head, and the rest of its first row of WKT, which for a region may be megabytes."""
+    last = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
+    if b"(" in head[last:] and not _WKT.search(head[:last].decode(errors="replace")):
+        more = head[last:]
+        while more and b"\n" not in more and b"\r" not in more:
+            head += (more := stream.read(next_size(stream, len(head), BLOCK_BYTES)))
+    return head
 
 
 def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
@@ -163,7 +176,7 @@ def _histomics_rings(table: Any) -> Rings:
 
 def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
     """`head` has been taken from the stream already."""
-    name = stream.name
+    name, head = stream.name, _with_first_row(stream, head)
     layout = _find_layout(name, head)
     blocks = _blocks(stream, head[layout.start :])
     among = partial(columns.among, layout.names)

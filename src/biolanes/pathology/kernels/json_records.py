@@ -67,7 +67,8 @@ def _vocabulary() -> np.ndarray:
     """A hash table of the words: their first eight bytes, their last eight, and their length and meaning."""
     table = np.zeros((_SLOTS, 4), np.int64)
     for meaning, words in _WORDS.items():
-        for word in words.encode().split():
+        spellings = f"{words} {words.lower()} {words.upper()}" if meaning in (_THIN, _MULTIPOLYGON) else words
+        for word in spellings.encode().split():
             head, tail = int.from_bytes(word[:8], "little"), int.from_bytes(word[-8:], "little")
             slot = (head ^ head >> 21 ^ len(word)) % _SLOTS
             while table[slot, 2]:
@@ -166,7 +167,7 @@ def _read_point(text: Array1, at: int, out: Rings, vertex: int) -> int:
         at = tx.after_spaces(text, at + 1)
 
 
-def _read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> tuple[int, int]:
+def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> tuple[int, int]:
     """Reads nested arrays of points as rings. Returns the place after them, or a fault, and how deep the points lie."""
     depth = point_depth = 0
     later = 0  # a bit for each depth at which an array has closed since its parent opened
@@ -316,7 +317,7 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
             if depth < 0 or not _close_object(text, role, facts, out, labels, state):
                 return tx.MALFORMED
         elif letter == _OPEN_ARRAY and _RECORD <= role <= _GEOMETRY and key == outline_key:
-            at, facts[_POINT_DEPTH] = _read_arrays(text, start, end, out, state)
+            at, facts[_POINT_DEPTH] = read_arrays(text, start, end, out, state)
         elif letter in (_OPEN_ARRAY, _CLOSE_ARRAY):
             facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
         elif not depth or not letter:
