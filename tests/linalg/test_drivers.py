@@ -35,7 +35,7 @@ def test_generalized_singular_values(rng):
 
 
 @each_type
-@pytest.mark.parametrize("shape", [(31, 29), (5, 12), (40, 3)])
+@pytest.mark.parametrize("shape", [(31, 29), (5, 12), (26, 60)])
 def test_svd_subset(shape, dtype, rng):
     for a in mixture(rng, 6, shape, dtype):
         u, values, vh = linalg.svd_subset(a, by_index=(1, 2))
@@ -71,12 +71,13 @@ def test_glm_is_weighted_least_squares(dtype, rng):
 
 @each_type
 @pytest.mark.parametrize("upper", [False, True])
-def test_cholesky_update_and_downdate(upper, dtype, rng):
-    a = mixture(rng, 6, (9, 9), dtype, "definite")
+@pytest.mark.parametrize("method", ["lanes", "rows"])
+def test_cholesky_update_and_downdate(method, upper, dtype, rng):
+    a = mixture(rng, 6, (19, 19), dtype, "definite")
     lower = np.linalg.cholesky(a)
-    x = lower @ (gaussian(rng, (6, 9, 2), dtype) / 10)
+    x = lower @ (gaussian(rng, (6, 19, 2), dtype) / 15)
     for change, sign in [(linalg.cholesky_update, 1), (linalg.cholesky_downdate, -1)]:
-        found = change(adjoint(lower) if upper else lower, x, upper=upper)
+        found = change(adjoint(lower) if upper else lower, x, upper=upper, method=method)
         found = adjoint(found) if upper else found
         assert not np.triu(found, 1).any() and (found.diagonal(0, 1, 2).real > 0).all()
         check.assert_product(a + sign * x @ adjoint(x), found, adjoint(found))

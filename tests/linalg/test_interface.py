@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import InputError, linalg
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.linalg import orthogonal, stack
+from biolanes.linalg import orthogonal, replay, stack
 from tests.linalg.residuals import gaussian, hard
 
 each_method = pytest.mark.parametrize("method", ["lanes", "lapack"])
@@ -60,10 +60,14 @@ def test_a_failure_is_named_and_leaves_the_others_alone(name, method, rng):
 @pytest.mark.parametrize(
     ("name", "method"),
     [
-        *((name, "tiles") for name in ("solve", "definite", "cholesky", "lu", "qr")),
+        *((name, method) for name in (*NEED_FULL_RANK[:4], "lu", "det") for method in ("rows", "strips")),
+        *((name, "tiles") for name in ("solve", "definite", "cholesky", "lu", "qr", "lstsq")),
+        *((name, "rows") for name in ("qr", "lstsq")),
+        ("triangular", "rows"),
+        ("eigvalsh", "bisection"),
         *((name, "mixed") for name in ("solve", "definite")),
         *((name, "two-stage") for name in ("eigh", "svd")),
-        *((name, "tall") for name in ("qr", "lstsq")),
+        *((name, "tall") for name in ("qr", "lstsq", "svdvals")),
     ],
 )
 def test_failures_of_large_matrices(name, method, rng):
@@ -93,19 +97,25 @@ def test_a_repeated_row_is_singular(dtype, rng):
     assert_array_equal(linalg.slogdet(a, method="lanes"), [np.zeros(200), np.full(200, -np.inf)])
 
 
+@pytest.mark.parametrize(("method", "order"), [("lanes", 5), ("rows", 19)])
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
-def test_any_layout_gives_the_same_bits(dtype, rng):
-    whole = gaussian(rng, (6, 10, 10, 10), dtype)
-    unaligned = np.zeros(60, [("flag", "u1"), ("matrix", dtype, (5, 5))])
-    unaligned["matrix"] = whole.reshape(60, 10, 10)[:, :5, :5]
-    square = whole[:, :, :5, :5]
+def test_any_layout_gives_the_same_bits(method, order, dtype, rng, monkeypatch):
+    monkeypatch.setattr(replay, "MOST_BYTES", 0)  # which would copy them
+    whole = gaussian(rng, (3, 4, 2 * order, 2 * order), dtype)
+    square = whole[:, :, :order, :order]
+    unaligned = np.zeros((3, 4), [("flag", "u1"), ("matrix", dtype, (order, order))])
+    unaligned["matrix"] = square
     views = [square, square.mT, whole[::2, ::3, ::2, 1::2], square[::-1, :, ::-1], np.asfortranarray(square)]
-    views += [whole.transpose(2, 3, 0, 1)[..., :5, :5], unaligned["matrix"], square.astype(square.dtype.newbyteorder())]
+    views += [
+        square.transpose(2, 3, 0, 1).copy().transpose(2, 3, 0, 1),
+        unaligned["matrix"],
+        square.astype(square.dtype.newbyteorder()),
+    ]
     for a in views:
         before = a.copy()
         for b in (a[..., :1], a[..., ::2], a[(0,) * (a.ndim - 2)], a[(0,) * (a.ndim - 1)]):
-            expected = linalg.solve(np.array(a, dtype, order="C"), np.array(b, dtype, order="C"), method="lanes")
-            assert_array_equal(linalg.solve(a, b, method="lanes"), expected)
+            expected = linalg.solve(np.array(a, dtype, order="C"), np.array(b, dtype, order="C"), method=method)
+            assert_array_equal(linalg.solve(a, b, method=method), expected)
         assert_array_equal(a, before)
 
 
@@ -118,6 +128,16 @@ def test_broadcasting_is_numpys(shapes, method, rng):
     for assume in ("gen", "pos"):
         assert_allclose(linalg.solve(a, b, assume=assume, method=method), np.linalg.solve(a, b), strict=True)
     assert_allclose(linalg.matmul(a, b, method=method), a @ b, strict=True)
+
+
+def test_one_matrix_with_a_stack_of_sides(rng):
+    a, b = gaussian(rng, (70, 70), np.float64), gaussian(rng, (2, 3, 70, 2), np.float64)
+    for _ in range(3):
+        assert_allclose(linalg.solve(a, b := b + 1), np.linalg.solve(a, b), atol=1e-9, strict=True)
+    b[1, 2, 5] = np.nan
+    with pytest.raises(linalg.MatrixError) as caught:
+        linalg.solve(a, b)
+    assert caught.value.indices == [(1, 2)]
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (1, 3, 3), (0, 3, 3), (2, 0, 3, 3), (2, 0, 0), (0, 0)])
@@ -168,7 +188,7 @@ def test_single_precision_keeps_the_rank_of_a_very_tall_matrix(rng):
         (lambda: linalg.solve(np.ones((4, 3, 3)), np.ones((5, 3, 1))), "don't broadcast"),
         (lambda: linalg.solve(np.eye(2), np.ones(2), assume="spd"), "assume must be"),
         (lambda: linalg.inv(np.eye(2), errors="ignore"), "errors must be"),
-        (lambda: linalg.inv(np.eye(2), method="tiles"), "method must be"),
+        (lambda: linalg.inv(np.eye(2), method="tall"), "method must be"),
         (lambda: linalg.inv(np.eye(2), threads=0), "threads must be"),
         (lambda: linalg.inv(np.eye(2), device="tpu"), "tpu"),
         (lambda: linalg.qr(np.eye(2), method="tiles", tile=0), "tile must be"),

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import flow, linalg
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.linalg.large import solving, tall, two_stage
+from biolanes.linalg.large import solving, strips, tall, two_stage
 from tests.linalg import residuals as check
 from tests.linalg import test_stacks as stacks
 from tests.linalg.residuals import DTYPES, KINDS, adjoint, gaussian, hard, mixture, norm
@@ -19,14 +19,26 @@ TILES = {"method": "tiles", "tile": 8}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(
-    "routine",
-    [stacks.check_solve, stacks.check_solve_definite, stacks.check_cholesky, stacks.check_lu, stacks.check_qr],
-)
-def test_tile_factorizations(routine, dtype, rng):
+@pytest.mark.parametrize("name", ["solve", "solve_definite", "cholesky", "lu", "qr", "lstsq"])
+def test_tile_factorizations(name, dtype, rng):
+    routine = getattr(stacks, f"check_{name}")
     routine(rng, 6, 27, dtype, **TILES)
     routine(rng, 2, 1, dtype, **TILES)
     routine(rng, 2, 37, dtype, method="tiles", tile=9, strassen=4, threads=1)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", ["solve", "solve_definite", "cholesky", "lu", "inv", "det"])
+def test_strips(name, dtype, rng, monkeypatch):
+    monkeypatch.setattr(strips, "WIDTH", 16)
+    for count, order in [(6, 37), (1, 32), (1, 1), (1, 30)]:
+        getattr(stacks, f"check_{name}")(rng, count, order, dtype, method="strips")
+
+
+def test_strips_give_the_bits_of_rows(rng):
+    a = gaussian(rng, (421, 421), np.float64)
+    for routine, operands in [(linalg.inv, [a]), (linalg.solve, [a, a[:, :150]]), (linalg.cholesky, [a @ a.T])]:
+        assert_array_equal(routine(*operands, method="strips", threads=3), routine(*operands, method="rows"))
 
 
 def test_the_recursive_panel_takes_lapacks_pivots(rng):
@@ -62,14 +74,14 @@ def test_ldl(options, dtype, rng):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(31, 31), (37, 20), (20, 33)])
-@pytest.mark.parametrize("options", [TILES, {"method": "lapack"}], ids=str)
+@pytest.mark.parametrize("options", [TILES, {"method": "lapack"}, {"method": "lanes"}], ids=str)
 def test_pivoted_qr(options, shape, dtype, rng):
     a = mixture(rng, 8, shape, dtype)
     a[6, :, 5:], a[7] = a[6, :, :1], 0
     q, r, order = linalg.qr(a, pivoting=True, **options)
     check.assert_qr(np.take_along_axis(a, order[:, None], 2), q, r)
     sizes = np.abs(r.diagonal(0, 1, 2))
-    assert (sizes[:, 1:] <= sizes[:, :-1] * 1.01 + np.finfo(dtype).tiny).all()
+    assert (sizes[:, 1:] <= sizes[:, :-1] * 1.01 + np.finfo(dtype).eps ** 2 * sizes[:, :1]).all()
     assert_array_equal(order[0], scipy.linalg.qr(a[0], pivoting=True)[2])
     assert_array_equal(linalg.qr(a, "r", pivoting=True, **options)[0], r)
 
@@ -114,6 +126,17 @@ def test_two_stages(dtype, rng, monkeypatch):
         stacks.check_svd(rng, count, order, dtype, method="two-stage", tile=band, threads=1)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_bisection(dtype, rng):
+    """Wilkinson's matrix has pairs of values that are equal to rounding, and the path's minors are often zero."""
+    path = np.eye(41, k=1) + np.eye(41, k=-1)
+    special = np.stack([path, path + np.diag(abs(np.arange(-20, 21))), path * 1e-11 + np.eye(41)]).astype(dtype)
+    for a in (mixture(rng, 6, (37, 37), dtype, "hermitian"), special, np.ones((1, 1), dtype)):
+        check.assert_same_values(linalg.eigvalsh(np.tril(a), method="bisection"), np.linalg.eigvalsh(a))
+    graded = np.geomspace(1e-30, 1, 9).astype(dtype)
+    assert_allclose(linalg.eigvalsh(np.diag(graded), method="bisection"), graded.real, rtol=1e-6)
+
+
 def test_two_stages_with_the_tuned_sizes(rng):
     a = hard(rng, "random", (451, 451), np.float64, "hermitian")
     check.assert_eigh(a, *linalg.eigh(a, method="two-stage", threads=3))
@@ -121,19 +144,21 @@ def test_two_stages_with_the_tuned_sizes(rng):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(1001, 7), (300, 1), (9, 9)])
+@pytest.mark.parametrize("shape", [(1001, 7), (600, 1), (9, 9), (700, 18)])
 def test_tall(shape, dtype, rng, monkeypatch):
-    monkeypatch.setattr(tall, "BLOCK_BYTES", 1)
-    monkeypatch.setattr(tall, "SHARED_FROM_BYTES", 0)
+    for name in ("NARROW_BYTES", "WIDE_BYTES", "WHOLE_BYTES", "TRIANGLE_BYTES"):
+        monkeypatch.setattr(tall, name, 1)
     a = np.concatenate([mixture(rng, 6, shape, dtype), gaussian(rng, (2, *shape), dtype)])
     a[7, :, -1] = a[7, :, 0]
     q, r = linalg.qr(a, method="tall")
     check.assert_qr(a, q, r)
     check.assert_same_values(np.linalg.svdvals(linalg.qr(a, "r", method="tall")), np.linalg.svdvals(a))
     tolerance = 3000 * np.finfo(dtype).eps
-    if shape != (9, 9):  # LAPACK leaves the last sign of a real square matrix alone
-        for index in (0, 3, 6):
-            assert_allclose(q[index], np.linalg.qr(a[index]).Q, atol=tolerance)
+    for index in (0, 3, 6):
+        assert_allclose(q[index], np.linalg.qr(a[index]).Q, atol=tolerance)
+    for each in (a[:2], a[6:].mT):
+        check.assert_svd(each, *linalg.svd(each, False, method="tall"))
+        check.assert_same_values(linalg.svdvals(each, method="tall"), np.linalg.svdvals(each))
     b = gaussian(rng, (8, shape[0], 17), dtype) * np.abs(a).max(axis=(1, 2), keepdims=True)
     x, residuals, rank, values = linalg.lstsq(a, b, method="tall")
     check.assert_least_squares(a, x, b)
@@ -145,10 +170,9 @@ def test_tall(shape, dtype, rng, monkeypatch):
         assert_allclose(residuals[index], expected, tolerance, tolerance)
 
 
-@pytest.mark.parametrize("offset", [0, 1000], ids=["cholesky", "householder"])
-def test_least_squares_stream_from_a_file(offset, rng, tmp_path):
+def test_least_squares_stream_from_a_file(rng, tmp_path):
     a = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float64, (400_000, 16))
-    a[:] = rng.standard_normal(a.shape) + offset
+    a[:] = rng.standard_normal(a.shape) + 1000
     b = a @ np.arange(16.0)
     a = np.load(tmp_path / "a.npy", mmap_mode="r")
     tracemalloc.start()

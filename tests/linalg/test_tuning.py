@@ -25,7 +25,8 @@ def chosen(routine, shape, methods=(), dtype=float, sides=1, **options):
 
 
 def test_the_packaged_table_chooses_by_size(table_file):
-    assert chosen("solve", (3, 3)) == chosen("eigh", (100, 300, 300)) == "lapack"
+    assert chosen("eigh", (100, 300, 300)) == "lapack"
+    assert chosen("solve", (30, 30), ("rows",)) == chosen("solve", (1000, 30, 30), ("rows",), sides=900) == "rows"
     assert chosen("solve", (10_000, 3, 3)) == chosen("lstsq", (1000, 30, 7), ("tall",)) == "lanes"
     assert chosen("qr", (10**6, 20), ("tiles", "tall")) == "tall"
     assert chosen("eigvalsh", (4000, 4000), ("two-stage",)) == "two-stage"
@@ -39,19 +40,32 @@ def test_the_packaged_table_chooses_by_size(table_file):
 def test_tune_keeps_what_it_measures(table_file, monkeypatch, capsys):
     def seconds(call, a, method="lapack", **options):
         """The lanes win from 9 matrices of order 3 or less, and the other methods from order 32."""
-        if a.size <= 64 * 64 and a.ndim == 2:
+        if a.size <= 64 * 64 and a.ndim == 2 and a.dtype == float:
             call(a, method=method, **options)
-        return 1 if method == "lapack" else 0.5 if (len(a) >= 9 and a.shape[1] <= 3) or a.shape[1] >= 32 else 2
+        return (
+            1 if method in ("lapack", "rows") else 0.5 if (len(a) >= 9 and a.shape[1] <= 3) or a.shape[1] >= 32 else 2
+        )
 
     monkeypatch.setattr(measuring, "_seconds", seconds)
     assert cli.run(["tune", "--largest", "64", "--quiet"]) == 0
     assert "cholesky: tiles from order 32" in capsys.readouterr().out
     assert json.loads(table_file.read_text())["fewest"]["inv"]["D"][:3] == [9, 9, 0]
     assert [chosen("inv", (count, 3, 3)) for count in (8, 9)] == ["lapack", "lanes"]
+    assert tuning.table().rows["inv"]["f"] == 64
     assert chosen("lu", (200, 200), ("tiles",)) == "tiles"
 
 
-@pytest.mark.parametrize("text", ["", "{}", json.dumps(tuning.packaged()._replace(band=0)._asdict())], ids=len)
+STORED = json.dumps(tuning.packaged()._replace(band=40)._asdict(), indent=1)
+DAMAGED = [
+    "",
+    "{}",
+    "[" * 100_000,
+    STORED[:-9],
+    *(STORED.replace('"band": 40', f'"band": {x}') for x in (0, 10**6, 1.5)),
+]
+
+
+@pytest.mark.parametrize("text", DAMAGED, ids=len)
 def test_a_damaged_table_is_reported_and_ignored(text, table_file):
     table_file.parent.mkdir()
     table_file.write_text(text)
@@ -59,6 +73,35 @@ def test_a_damaged_table_is_reported_and_ignored(text, table_file):
         assert linalg.det(np.eye(2)) == 1
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it caps the address space")
+def test_an_endless_table_is_refused_in_little_memory():
+    code = """import resource; from biolanes.linalg import tuning; tuning.path = lambda: "/dev/zero"
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2); tuning.table()"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=60)
+    assert "more than 1048576 bytes" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_edited_table_of_an_older_version_opens(encoding, table_file):
+    old = json.loads(STORED)
+    del old["rows"], old["least"]["inv"], old["least"]["svd"]["tall"], old["fewest"]["pivoted_qr"]
+    table_file.parent.mkdir()
+    table_file.write_text(json.dumps(old, indent="\t"), encoding, newline="\r\n")
+    assert tuning.table() == tuning.packaged()._replace(band=40)
+
+
+@pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
+def test_any_table_chooses_a_method(table_file, rng):
+    table_file.parent.mkdir()
+    for _ in range(60):
+        at = rng.integers(len(STORED))
+        table_file.write_text(STORED[:at] + rng.choice(["", "-", "9" * 9, "[]", "null", '"']) + STORED[at + 1 :])
+        tuning.table.cache_clear()
+        assert chosen("solve", (50, 50), ("rows", "tiles")) in ("lanes", "rows", "tiles", "lapack")
+
+
 def test_a_small_call_needs_neither_scipy_nor_the_compiler():
+    linalg.inv([[2]])  # its kernel is now in the cache
     code = "import sys; from biolanes.linalg import inv; inv([[2]]); print({'scipy', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -81,6 +81,11 @@ def adjoint(a: Array) -> Array:
     return a.mT.conj() if a.dtype.kind == "c" else a.mT
 
 
+def squared_lengths(a: Array) -> Array:
+    """Of the columns."""
+    return np.einsum("...ij,...ij->...j", a, a.conj()).real
+
+
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

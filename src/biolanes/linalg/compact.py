@@ -12,12 +12,14 @@ from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array, adjoint, check_choice, finite_matrices, inexact_type, matrices
 from biolanes.linalg.errors import ShapeError, failure
 from biolanes.linalg.fortran import ADJOINT, WORK, lapack
-from biolanes.linalg.kernels.stacks import INDEFINITE, NOT_CONVERGED, SINGULAR
+from biolanes.linalg.kernels.stacks import INDEFINITE, SINGULAR
+from biolanes.linalg.plain import wrapper
 from biolanes.linalg.stack import Stack
 from biolanes.linalg.structure import Factorization, Solver, Structured
-from biolanes.linalg.systems import cholesky, lu_factor
+from biolanes.linalg.systems import cholesky, lu_factor, solve
 
 KINDS = ("symmetric", "hermitian", "positive definite", "triangular")
+LARGEST_UNPACKED = 2048
 
 
 def _require(info: int, reason: int, routine: str = "factor") -> None:
@@ -36,17 +38,6 @@ def _square(a: ArrayLike) -> Array:
     return matrices(_numbers(a, 2, "the matrix"), square=True)
 
 
-def _is_hermitian(a: Array) -> bool:
-    return bool(np.abs(a - adjoint(a)).max(initial=0) <= 30 * len(a) * np.finfo(a.dtype).eps * np.abs(a).max(initial=0))
-
-
-def _dense_spectrum(matrix: Structured, vectors: bool) -> tuple[Array, ...]:
-    """For a matrix whose kind doesn't promise that it is Hermitian."""
-    if not _is_hermitian(dense := matrix.dense()):
-        raise InputError("eigh needs a Hermitian matrix, and this one is not")
-    return tuple(np.linalg.eigh(dense)) if vectors else (np.linalg.eigvalsh(dense),)
-
-
 class _OneTriangle(Structured):
     def __init__(self, kind: str, lower: bool) -> None:
         check_choice("kind", kind, KINDS)
@@ -58,6 +49,11 @@ class _OneTriangle(Structured):
 
     def _triangle(self) -> Array:
         raise NotImplementedError
+
+    def lower_triangle(self) -> Array:
+        if not self._promises_hermitian:
+            return super().lower_triangle()
+        return self._triangle() if self.lower else adjoint(self._triangle())
 
     def dense(self) -> Array:
         a = self._triangle()
@@ -86,9 +82,13 @@ class Packed(_OneTriangle):
         return cls(a.T[_in_triangle(len(a), lower)], kind, lower=lower)
 
     def _triangle(self) -> Array:
-        turned = np.zeros(self.shape, self.dtype)
-        turned[_in_triangle(self.order, self.lower)] = self.data
-        return turned.T
+        return _unpacked(self.data, self.order, self._side)
+
+    def solve(self, b: Array, **options: Any) -> Array:
+        # LAPACK's packed routines have no products of matrices, so a full copy is faster while it is small.
+        if self.kind == "positive definite" and self.order <= LARGEST_UNPACKED:
+            return solve(self.lower_triangle(), b, assume="pos", **options)
+        return super().solve(b)
 
     def solver(self, data: Array) -> Solver:
         dtype, side = data.dtype, self._side
@@ -99,17 +99,10 @@ class Packed(_OneTriangle):
         _require(lapack(f"{family}trf", dtype, side, self.order, *factors), INDEFINITE if family == "pp" else SINGULAR)
         return lambda x: lapack(f"{family}trs", dtype, side, *x.shape, *factors, x)
 
-    def spectrum(self, data: Array, vectors: bool) -> tuple[Array, ...]:
-        if not self._promises_hermitian:
-            return _dense_spectrum(self, vectors)
-        order, real, wanted = self.order, data.real.dtype, self.order * vectors
-        values, z = np.empty(order, real), fortran.empty(wanted, wanted, data.dtype)
-        spaces = [np.empty(2 * order + 1, data.dtype)] * (data.dtype != real)
-        spaces += [np.empty(1 + 6 * order + 2 * wanted**2, real), np.empty(3 + 5 * order, np.int32)]
-        work = [each for space in spaces for each in (space, len(space))]
-        info = lapack("hpevd", data.dtype, "NV"[vectors], self._side, order, data, values, z, *work)
-        _require(info, NOT_CONVERGED, "eigh")
-        return (values, z) if vectors else (values,)
+
+def _unpacked(data: Array, order: int, side: str) -> Array:
+    """The triangle, and zeros."""
+    return wrapper("tpttr", data.dtype)(order, data, side)[0] if order else np.empty((0, 0), data.dtype)
 
 
 def _in_triangle(order: int, lower: bool) -> Array:
@@ -160,6 +153,10 @@ class Band(_OneTriangle):
             return lambda x: _require(
                 lapack("tbtrs", dtype, side, "N", "N", order, width, x.shape[1], data, x), SINGULAR, "solve"
             )
+        if self.kind == "positive definite" and width == 1:
+            d, e = self._diagonal(data, 0).real.copy(), self._diagonal(data, 1).copy()
+            _require(lapack("pttrf", dtype, order, d, e), INDEFINITE)
+            return lambda x: lapack("pttrs", dtype, *side * (dtype.kind == "c"), *x.shape, d, e, x)
         if self.kind == "positive definite":
             _require(lapack("pbtrf", dtype, side, order, width, data), INDEFINITE)
             return lambda x: lapack("pbtrs", dtype, side, order, width, x.shape[1], data, x)
@@ -174,10 +171,10 @@ class Band(_OneTriangle):
         _require(lapack("gbtrf", dtype, order, order, width, width, both, swaps), SINGULAR)
         return lambda x: lapack("gbtrs", dtype, "N", order, width, width, x.shape[1], both, swaps, x)
 
-    def spectrum(self, data: Array, vectors: bool) -> tuple[Array, ...]:
+    def spectrum(self, vectors: bool) -> tuple[Array, ...] | None:
         if not self._promises_hermitian:
-            return _dense_spectrum(self, vectors)
-        found = scipy.linalg.eig_banded(data, self.lower, not vectors, True, check_finite=False)
+            return None
+        found = scipy.linalg.eig_banded(self.data, self.lower, not vectors, check_finite=False)
         return found if vectors else (found,)
 
 
@@ -192,7 +189,7 @@ class Reflectors(Structured):
         h, tau = _numbers(h, 2, "h"), _numbers(tau, 1, "tau")
         if len(tau) > min(h.shape):
             raise ShapeError(f"h of shape {h.shape} doesn't hold {len(tau)} reflectors")
-        # LAPACK packs the reflectors of a matrix one larger, whose first row and column are the identity's.
+        # They are packed as LAPACK's `sptrd` packs those of a matrix one larger.
         self.order = order = h.shape[1]
         turned = np.zeros((order + 1, order + 1), np.result_type(h, tau))
         turned[: len(tau), 1:] = np.triu(h[: len(tau)], 1)
@@ -210,10 +207,8 @@ class Reflectors(Structured):
         return cls(h, tau, signs)
 
     def _reflect(self, data: Array, x: Array, op: str) -> None:
-        steps = np.arange(self.order)
-        tau, padded = data[steps * (2 * self.order + 3 - steps) // 2], np.asfortranarray(np.pad(x, ((1, 0), (0, 0))))
-        lapack("upmtr", x.dtype, "L", "L", op, *padded.shape, data.copy(), tau, padded, np.empty(x.shape[1], x.dtype))
-        x[...] = padded[1:]
+        full = _unpacked(data, self.order + 1, "L")
+        lapack("unmqr", x.dtype, "L", op, *x.shape, self.order, full[1:, :-1], full.diagonal().copy(), x, WORK)
 
     def __matmul__(self, b: ArrayLike) -> Array:
         data = self.checked_copy("matmul", np.asarray(b).dtype)
@@ -228,14 +223,11 @@ class Reflectors(Structured):
         return self @ np.eye(self.order, dtype=self.dtype)
 
     def solver(self, data: Array) -> Solver:
-        def solve(x: Array) -> None:
+        def divide(x: Array) -> None:
             self._reflect(data, x, ADJOINT)
             x *= self.signs[:, None]
 
-        return solve
-
-    def spectrum(self, data: Array, vectors: bool) -> tuple[Array, ...]:
-        return _dense_spectrum(self, vectors)
+        return divide
 
 
 def factor(a: Any, *, assume: str = "gen", **options: Any) -> Factorization:
@@ -251,14 +243,15 @@ def factor(a: Any, *, assume: str = "gen", **options: Any) -> Factorization:
     (a,) = finite_matrices("factor", matrices(a, square=True))
     order, dtype = len(a), a.dtype
     if assume == "pos":
-        lower = np.asfortranarray(cholesky(a, **options))
-        return Factorization(order, dtype, lambda x: lapack("potrs", dtype, "L", *x.shape, lower, x))
+        lower, potrs = np.asfortranarray(cholesky(a, **options)), wrapper("potrs", dtype)
+        return Factorization(order, dtype, lambda x: potrs(lower, x, 1, 1))
     if assume == "gen":
-        factors, swaps = lu_factor(a, **options)
-        factors, swaps, name, side = np.asfortranarray(factors), swaps + np.int32(1), "getrs", "N"
+        (factors, swaps), getrs = lu_factor(a, **options), wrapper("getrs", dtype)
         _require(not factors.diagonal().all(), SINGULAR)
-    else:
-        Stack("factor", (a,), **options)  # checks the options
-        factors, swaps, name, side = fortran.copy(a), np.empty(order, np.int32), f"{assume[:2]}trs", "L"
-        _require(lapack(f"{assume[:2]}trf", dtype, side, order, factors, swaps, WORK), SINGULAR)
-    return Factorization(order, dtype, lambda x: lapack(name, dtype, side, *x.shape, factors, swaps, x))
+        factors = np.asfortranarray(factors)
+        # The wrapper shifts the swaps in place while it runs, so each call has its own.
+        return Factorization(order, dtype, lambda x: getrs(factors, swaps.copy(), x, 0, 1))
+    Stack("factor", (a,), **options)  # checks the options
+    factors, swaps = fortran.copy(a), np.empty(order, np.int32)
+    _require(lapack(f"{assume[:2]}trf", dtype, "L", order, factors, swaps, WORK), SINGULAR)
+    return Factorization(order, dtype, lambda x: lapack(f"{assume[:2]}trs", dtype, "L", *x.shape, factors, swaps, x))

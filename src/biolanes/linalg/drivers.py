@@ -6,17 +6,18 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.linalg import fortran
-from biolanes.linalg.arrays import Array, adjoint, finite_matrices, matrices, rounding_level, system
+from biolanes.linalg.arrays import Array, adjoint, finite_matrices, matrices, rounding_level
 from biolanes.linalg.errors import MatrixError, ShapeError
 from biolanes.linalg.fortran import WORK, lapack
-from biolanes.linalg.kernels.stacks import NOT_FINITE
-from biolanes.linalg.kernels.updating import change_factor
-from biolanes.linalg.large.two_stage import bidiagonal_svd
-from biolanes.linalg.spectral import SVDResult
-from biolanes.linalg.stack import Stack
+from biolanes.linalg.large.values import bidiagonal_svd
+from biolanes.linalg.orthogonal import qr
+from biolanes.linalg.spectral import SVDResult, svd
+from biolanes.linalg.systems import solve_triangular
+
+_SMALL = 24
+"""Up to this order, all the singular vectors take less time than choosing some."""
 
 
 class GSVDResult(NamedTuple):
@@ -47,18 +48,24 @@ def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
     a, b = finite_matrices("gsvd", a, b)
     if a.shape[1] != b.shape[1] or not (a.size and b.size):
         raise ShapeError(f"gsvd needs matrices with the same columns, and not empty; these are {a.shape} and {b.shape}")
-    # At the same size, neither is lost in the other's rounding.
-    (left_a, top), (left_b, bottom) = np.linalg.qr(a / _peak(a)), np.linalg.qr(b / _peak(b))
+    peaks = _peak(a), _peak(b)  # at the same size, neither is lost in the other's rounding
+    (left_a, top), (left_b, bottom) = qr(a / peaks[0]), qr(b / peaks[1])
     basis, sizes, rows = np.linalg.svd(np.vstack([top, bottom]))
     rank, split = int((sizes > sizes[0] * rounding_level(sizes.dtype, len(basis), len(rows))).sum()), len(top)
     if 0 < rank < len(basis):
         left, middle, right = scipy.linalg.cossin(basis, split, rank)
     else:
         left, middle, right = np.eye(len(basis), dtype=a.dtype), np.eye(len(basis), dtype=sizes.dtype), basis
-    c, s = middle[:split, :rank] * _peak(a), middle[split:, :rank] * _peak(b)
+    c, s = middle[:split, :rank] * peaks[0], middle[split:, :rank] * peaks[1]
     lengths = np.hypot(c.sum(axis=0), s.sum(axis=0))
     x = adjoint(right[:rank, :rank] @ (sizes[:rank, None] * rows[:rank])) * lengths
     return GSVDResult(left_a @ left[:split, :split], left_b @ left[split:, split:], x, c / lengths, s / lengths)
+
+
+def _chosen(values: Array, by_index: Any, by_value: Any) -> Array:
+    if by_index is not None:
+        return np.arange(by_index[0], by_index[1] + 1)
+    return np.flatnonzero((by_value[0] < values) & (values <= by_value[1]))
 
 
 def svd_subset(
@@ -79,12 +86,18 @@ def svd_subset(
     if rows < order:
         u, values, vh = svd_subset(a.T, by_index=by_index, by_value=by_value)
         return SVDResult(vh.T, values, u.T)
+    if order <= _SMALL:
+        u, values, vh = svd(a, False)
+        return SVDResult(u[:, chosen := _chosen(values, by_index, by_value)], values[chosen], vh[chosen])
+    if rows >= 2 * order:
+        q, r = qr(a)
+        u, values, vh = svd_subset(r, by_index=by_index, by_value=by_value)
+        return SVDResult(q @ u, values, vh)
     reduced, (d, e), taus = fortran.copy(a / _peak(a)), np.zeros((2, order), a.real.dtype), np.empty((2, order), dtype)
     lapack("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
     left, right = bidiagonal_svd(d, e, True)
     d *= _peak(a)
-    low, high = by_value or (-np.inf, np.inf)
-    chosen = np.arange(by_index[0], by_index[1] + 1) if by_index else np.flatnonzero((low < d) & (d <= high))
+    chosen = _chosen(d, by_index, by_value)
     u, v = np.zeros((rows, len(chosen)), dtype, order="F"), fortran.copy(right[chosen].T, dtype)
     u[:order] = left[:, chosen]
     lapack("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
@@ -92,32 +105,33 @@ def svd_subset(
     return SVDResult(u, d[chosen], adjoint(v))
 
 
-def _copies(routine: str, matrices: tuple[ArrayLike, ...], vectors: tuple[ArrayLike, ...]) -> list[Array]:
+def _operands(routine: str, matrices: tuple[ArrayLike, ...], vectors: tuple[ArrayLike, ...]) -> list[Array]:
     if any(np.ndim(vector) != 1 for vector in vectors):
         raise ShapeError(f"{routine} takes its right-hand sides as vectors")
     found = finite_matrices(routine, *matrices, *(np.asarray(vector)[:, None] for vector in vectors))
-    return [each.copy("F") for each in found[: len(matrices)]] + [each[:, 0].copy() for each in found[len(matrices) :]]
+    return found[: len(matrices)] + [each[:, 0] for each in found[len(matrices) :]]
 
 
 def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
-    """LAPACK notices only a pivot that is exactly zero, and divides by one that is rounding."""
+    """A solve notices only a pivot that is exactly zero, and divides by one that is rounding."""
     if (np.abs(triangle.diagonal()) <= 8 * max(len(triangle), 4) * np.finfo(triangle.dtype).eps * sizes).any():
         raise MatrixError(complaint, [()], ["is singular"])
 
 
 def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) -> Array:
-    """The x that minimises |a @ x - b| subject to c @ x = d, by LAPACK's `gglse`. a is (m, n) and c is (p, n)."""
-    a, c, b, d = _copies("constrained_lstsq", (a, c), (b, d))
+    """The x that minimises |a @ x - b| subject to c @ x = d, in the null space of c. a is (m, n) and c is (p, n)."""
+    a, c, b, d = _operands("constrained_lstsq", (a, c), (b, d))
     (m, n), p, peaks = a.shape, len(c), (np.abs(c).max(axis=1, initial=0), _peak(a))
     if (len(b), len(d), c.shape[1]) != (m, p, n) or not p <= n <= m + p:
         raise ShapeError(
             f"shapes {a.shape}, {b.shape}, {c.shape}, {d.shape} are not (m, n), (m,), (p, n), (p,) with p <= n <= m + p"
         )
-    x = np.empty(n, a.dtype)
-    lapack("gglse", a.dtype, m, n, p, a, c, b, d, x, WORK)
-    _require_rank(c[:, n - p :], peaks[0], "constrained_lstsq: the constraints depend on each other")
-    _require_rank(a[: n - p, : n - p], peaks[1], "constrained_lstsq: a and c together don't determine x")
-    return x
+    basis, triangle = qr(adjoint(c), "complete")
+    _require_rank(triangle[:p], peaks[0], "constrained_lstsq: the constraints depend on each other")
+    x, free = basis[:, :p] @ solve_triangular(triangle[:p], d, "C"), basis[:, p:]
+    triangle = qr(np.column_stack([a @ free, b - a @ x]), "r")[: n - p]
+    _require_rank(triangle[:, :-1], peaks[1], "constrained_lstsq: a and c together don't determine x")
+    return x + free @ solve_triangular(triangle[:, :-1], triangle[:, -1])
 
 
 def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
@@ -125,43 +139,15 @@ def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
 
     a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best unbiased fit.
     """
-    a, b, d = _copies("glm", (a, b), (d,))
+    a, b, d = _operands("glm", (a, b), (d,))
     (n, m), p, peaks = a.shape, b.shape[1], (np.abs(a).max(axis=0, initial=0), _peak(b))
     if (len(b), len(d)) != (n, n) or not m <= n <= m + p:
         raise ShapeError(f"shapes {a.shape}, {b.shape}, {d.shape} are not (n, m), (n, p), (n,) with m <= n <= m + p")
-    x, y = np.zeros(m, a.dtype), np.zeros(p, a.dtype)
-    lapack("ggglm", a.dtype, n, m, p, a, b, d, x, y, WORK)
+    a, b, x, y = a.copy("F"), b.copy("F"), np.zeros(m, a.dtype), np.zeros(p, a.dtype)
+    lapack("ggglm", a.dtype, n, m, p, a, b, d.copy(), x, y, WORK)
     _require_rank(a[:m], peaks[0], "glm: the columns of a depend on each other")
     _require_rank(b[m:, m + p - n :], peaks[1], "glm: a and b together can't give every d")
     return x, y
-
-
-def _changed(routine: str, factor: ArrayLike, x: ArrayLike, upper: bool, options: dict[str, Any]) -> Array:
-    factor = matrices(factor, square=True)
-    factor, x, _ = system(adjoint(factor) if upper else factor, x)
-    stack = Stack(routine, (factor, x), **options)
-    columns, vectors = np.triu(stack.flat(factor).mT), stack.flat(x).mT.copy()
-    columns = np.ascontiguousarray(columns)
-    status = np.zeros(stack.size, np.uint8)
-    finite = np.isfinite(stack.flat(factor)).all(axis=(1, 2)) & np.isfinite(vectors).all(axis=(1, 2))
-    flow.launch(
-        change_factor, stack.size, columns, vectors, routine == "cholesky_update", status, threads=stack.threads
-    )
-    status[~finite] = NOT_FINITE
-    stack.status = status if status.any() else None
-    lower = columns.reshape(stack.shape + columns.shape[1:]).mT
-    stack.finish(lower)
-    return adjoint(lower) if upper else lower
-
-
-def cholesky_update(factor: ArrayLike, x: ArrayLike, *, upper: bool = False, **options: Any) -> Array:
-    """From a's Cholesky factor, (..., n, n), that of a + x @ x*, in O(n^2 k). x is (n,) or (..., n, k)."""
-    return _changed("cholesky_update", factor, x, upper, options)
-
-
-def cholesky_downdate(factor: ArrayLike, x: ArrayLike, *, upper: bool = False, **options: Any) -> Array:
-    """Like `cholesky_update`, for a - x @ x*. A matrix fails if that is not positive definite."""
-    return _changed("cholesky_downdate", factor, x, upper, options)
 
 
 def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:

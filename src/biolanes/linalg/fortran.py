@@ -5,6 +5,7 @@ Routines go by their complex names, less the letter of the type: "herk" is `dsyr
 
 import ctypes
 import functools
+import struct
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ ADJOINT = "H"
 """Stands for "C" or "T", since LAPACK's real routines accept only the latter."""
 
 WORK = object()
-"""Stands for a workspace and its length, which the routine is asked for."""
+"""As the last argument, stands for a workspace and its length, which the routine is asked for."""
 
 _REAL_NAMES = {"he": "sy", "hp": "sp", "hb": "sb", "un": "or", "up": "op"}
 _LETTERS = {"f": "s", "d": "d", "F": "c", "D": "z"}
+_integer = struct.Struct("i").pack
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -50,16 +52,19 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
     """
     passed: list[Any] = []
     for value in arguments:
-        if isinstance(value, np.ndarray):
-            if value.size and len(value) > 1 and value.strides[0] != value.itemsize:
-                raise ValueError(f"{name} needs its arrays in Fortran's order")
+        if type(value) is int:
+            passed.append(_integer(value))
+        elif isinstance(value, np.ndarray):
             passed.append(ctypes.c_void_p(address_of(value)))
-            if value.ndim == 2:
-                passed.append(ctypes.byref(ctypes.c_int(max(value.strides[1] // value.itemsize, len(value), 1))))
-        elif isinstance(value, int | np.integer):
-            passed.append(ctypes.byref(ctypes.c_int(int(value))))
-        elif isinstance(value, str):
+            rows, strides = len(value), value.strides
+            if strides[0] != value.itemsize and rows > 1 and value.size:
+                raise ValueError(f"{name} needs its arrays in Fortran's order")
+            if len(strides) == 2:
+                passed.append(_integer(max(strides[1] // value.itemsize, rows, 1)))
+        elif type(value) is str:
             passed.append(value.encode() if value != ADJOINT else b"C" if dtype.kind == "c" else b"T")
+        elif isinstance(value, int | np.integer):
+            passed.append(_integer(value))
         else:
             passed.append((value if isinstance(value, np.generic) else dtype.type(value)).tobytes())
     _function(name, dtype.char)(*passed)
@@ -67,24 +72,16 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
 
 def lapack(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
     """Like `call`, for a routine whose last argument is `info`, which is left out and returned."""
-    info = np.zeros(1, np.int32)
-
-    def with_work(work: Array, length: int) -> None:
-        call(
-            name,
-            dtype,
-            *(each for value in arguments for each in ((work, length) if value is WORK else (value,))),
-            info,
-        )
-
-    work = np.zeros(1, dtype)
-    if any(value is WORK for value in arguments):
-        with_work(work, -1)
-        work = np.empty(int(work[0].real * 1.001) + 1, dtype)  # single precision may have rounded it down
-    with_work(work, len(work))
-    if info[0] < 0:
-        raise ValueError(f"argument {-info[0]} of LAPACK's {name} is wrong")
-    return int(info[0])
+    info = np.empty(1, np.int32)
+    if arguments[-1] is WORK:
+        arguments, size = arguments[:-1], np.zeros(1, dtype)
+        call(name, dtype, *arguments, size, -1, info)
+        length = int(size[0].real * 1.001) + 1  # single precision may have rounded it down
+        arguments += np.empty(length, dtype), length
+    call(name, dtype, *arguments, info)
+    if (code := info.item()) < 0:
+        raise ValueError(f"argument {-code} of LAPACK's {name} is wrong")
+    return code
 
 
 def empty(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:

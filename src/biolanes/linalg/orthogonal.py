@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import large, plain
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level, system
+from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level, squared_lengths, system
 from biolanes.linalg.kernels import orthogonal as kernels
 from biolanes.linalg.kernels.stacks import LOW_RANK, NOT_CONVERGED
+from biolanes.linalg.replay import replayed
 from biolanes.linalg.spectral import svd, svdvals
 from biolanes.linalg.stack import Stack
 
@@ -28,23 +29,29 @@ class PivotedQRResult(NamedTuple):
     P: Array
 
 
+@replayed(1)
 def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options: Any) -> Any:
     """a = Q @ R, as `numpy.linalg.qr`, with its signs. `mode` is "reduced", "complete", "r" or "raw".
 
     With `pivoting`, the longest remaining column goes first, and the order of the columns is a further result.
-    `method` may also be "tiles", or "tall" for a matrix with many more rows than columns, which may be memory-mapped.
+    `method` may also be "rows", "tiles", or "tall" for many more rows than columns, which may be memory-mapped.
     """
     if mode != "reduced":
         check_choice("mode", mode, ("reduced", "complete", "r", *("raw",) * (not pivoting)))
-    methods = ("tiles",) if pivoting or mode == "complete" else () if mode == "raw" else ("tiles", "tall")
+    methods = ("tiles",) if pivoting else () if mode == "raw" else ("rows", "tiles", "tall")[: 2 + (mode != "complete")]
     stack = Stack("pivoted_qr" if pivoting else "raw_qr" if mode == "raw" else "qr", (matrices(a),), methods, **options)
     rows, columns = stack.rows, stack.columns
-    if stack.method == "lanes" and stack.routine == "qr":
+    if stack.in_kernel and mode != "raw":
         kept = rows if mode == "complete" else min(rows, columns)
         width = kept * (mode != "r")
-        q, r = stack.empty(rows, width), stack.empty(kept, columns)
-        stack.launch(kernels.qr, rows * (columns + width) + kept, (q, r), width)
-        results: tuple[Array, ...] = (q, r) if width else (r,)
+        q, r, order = (
+            stack.empty(rows, width),
+            stack.empty(kept, columns),
+            stack.empty(columns * pivoting, dtype=np.int32),
+        )
+        extra = ((np.empty(0, stack.real), 0, 0, 0), 0) if stack.method == "rows" else ()  # no further columns
+        stack.launch(kernels.qr, rows * (columns + width) + kept + 2 * columns * pivoting, (q, r, order), width, *extra)
+        results: tuple[Array, ...] = (q, r, order)[not width : 2 + pivoting]
     elif stack.method in methods:
         name = "tall.qr" if stack.method == "tall" else f"factorizations.{stack.routine}"
         results = stack.apply(large.algorithm(name, stack, mode=mode), NOT_CONVERGED, stacked=False)
@@ -122,59 +129,57 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     """
     a, b = matrices(a), np.asarray(b)
     are_vectors = b.shape == a.shape[:-1]
-    a, b, is_vector = system(a, b[..., None] if are_vectors else b)
-    stack = Stack("lstsq", (a, b), ("tall",), **options)
+    values: Any
+    x, residuals, rank, values = _least_squares(a, b, are_vectors, rcond, **options)
+    if values.ndim > rank.ndim + 1:
+        # They come from a factor of our own, since the caller may have changed the matrices by the time they are read.
+        shared = {name: options[name] for name in ("threads", "device") if name in options}
+        values = Deferred(functools.partial(svdvals, values, errors="nan", **shared))
+    if are_vectors or b.ndim == 1:
+        x, residuals = x[..., 0], residuals[..., 0] if rank.ndim else residuals
+    if not rank.ndim:
+        rank = rank[()]
+        if a.shape[0] <= a.shape[1] or 0 <= rank < a.shape[1]:
+            residuals = residuals[:0]
+    return LstsqResult(x, residuals, rank, values)
+
+
+@replayed(2)
+def _least_squares(a: Array, b: Array, are_vectors: bool, rcond: float | None, **options: Any) -> tuple[Array, ...]:
+    """x, the residuals, the ranks, and the singular values or triangles that have them."""
+    stack = Stack("lstsq", system(a, b[..., None] if are_vectors else b)[:2], ("rows", "tiles", "tall"), **options)
     if rcond is None or rcond < 0:
         rcond = rounding_level(stack.real, *((stack.rows, stack.columns) if rcond is None else (1, 1)))
-    values: Any
-    if stack.method == "lanes":
-        x, residuals, rank, values = _in_lanes(stack, rcond)
-    elif stack.method == "tall":
-        function = large.algorithm("tall.lstsq", stack, rcond=rcond)
-        x, residuals, rank, triangles = stack.apply(function, NOT_CONVERGED, stacked=False)
-        values = _deferred_values(stack, triangles)
+    if stack.in_kernel:
+        results = _in_kernel(stack, rcond)
+    elif stack.method != "lapack":
+        name = "tall.lstsq" if stack.method == "tall" else "least_squares.lstsq"
+        results = stack.apply(large.algorithm(name, stack, rcond=rcond), NOT_CONVERGED, stacked=False)
     else:
-        function = functools.partial(plain.lstsq, rcond)
-        x, residuals, rank, values = stack.apply(function, NOT_CONVERGED, stacked=False)
-        stack.finish(values)
-    stack.finish(x, residuals, rank)
-    if are_vectors or is_vector:
-        x, residuals = x[..., 0], residuals[..., 0] if stack.shape else residuals
-    if not stack.shape and (0 <= rank < stack.columns or stack.rows <= stack.columns):
-        residuals = residuals[:0]
-    return LstsqResult(x, residuals, rank[()], values)
+        results = stack.apply(functools.partial(plain.lstsq, rcond), NOT_CONVERGED, stacked=False)
+    stack.finish(*results)
+    return results
 
 
-def _deferred_values(stack: Stack, triangles: Array) -> Deferred:
-    # They come from a factor of our own, since the caller may have changed the matrices by the time they are read.
-    stack.finish(triangles)
-    return Deferred(functools.partial(svdvals, triangles, errors="nan", threads=stack.threads, device=stack.device))
-
-
-def _in_lanes(stack: Stack, rcond: float) -> tuple[Array, Array, Array, Deferred]:
+def _in_kernel(stack: Stack, rcond: float) -> tuple[Array, ...]:
     (a, b), sides = stack.operands, stack.sides
     order, length, is_wide = *sorted((stack.rows, stack.columns)), stack.rows < stack.columns
-    x, residuals, triangles = (
-        stack.empty(stack.columns, sides),
-        stack.empty(sides, real=True),
-        stack.empty(order, order),
-    )
+    x, residuals = stack.empty(stack.columns, sides), stack.empty(sides, dtype=stack.real)
+    triangles, rank = stack.empty(order, order), np.full(stack.shape, order, np.int32)
     stack.operands = (a.mT if is_wide else a, b)
-    entries = length * (order + sides) + 3 * order + sides
+    entries = length * (order + sides) + 3 * order + sides + order * (order + sides) * (stack.method == "rows")
     stack.launch(kernels.least_squares, entries, (x, residuals, triangles), rcond, is_wide)
-    rank = np.full(stack.shape, order, np.int32)
     if stack.status is not None and len(low := np.flatnonzero(stack.status == LOW_RANK)):
         results = _by_svd(stack.flat(a)[low], stack.flat(b)[low], rcond, threads=stack.threads, device=stack.device)
         for whole, some in zip((x, residuals, rank), results, strict=True):
             whole.reshape(stack.size, *some.shape[1:])[low] = some
         stack.status[low] = np.where(np.isnan(results[0]).any(axis=(1, 2)), NOT_CONVERGED, 0)
         stack.status = stack.status if stack.status.any() else None
-    return x, residuals, rank, _deferred_values(stack, triangles)
+    return x, residuals, rank, triangles
 
 
 def _by_svd(a: Array, b: Array, rcond: float, **options: Any) -> Sequence[Array]:
     u, values, vh = svd(a, full_matrices=False, errors="nan", **options)
     kept = values > rcond * values[:, :1]
     x = adjoint(vh) @ ((adjoint(u) @ b) / np.where(kept, values, np.inf)[..., None])
-    with np.errstate(over="ignore"):
-        return x, np.square(np.abs(b - a @ x)).sum(axis=1), kept.sum(axis=1)
+    return x, squared_lengths(b - a @ x), kept.sum(axis=1)

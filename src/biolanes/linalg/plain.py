@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from biolanes.linalg.arrays import Array
+from biolanes.linalg.arrays import Array, squared_lengths
 
 
 @functools.cache
@@ -15,6 +15,22 @@ def wrapper(name: str, dtype: np.dtype[Any]) -> Any:
     from scipy.linalg import get_lapack_funcs
 
     return get_lapack_funcs(name, dtype=dtype)
+
+
+def eigh(vectors: bool, a: Array) -> tuple[Array, ...]:
+    """In the matrix's own precision, where NumPy would work in double."""
+    values, found, info = wrapper("heevd" if a.dtype.kind == "c" else "syevd", a.dtype)(a, vectors, 1)
+    if info:
+        raise LinAlgError
+    return (values, found) if vectors else (values,)
+
+
+def svd(full: bool, vectors: bool, a: Array) -> tuple[Array, ...]:
+    """In the matrix's own precision."""
+    import scipy.linalg
+
+    found = scipy.linalg.svd(a, full, vectors, check_finite=False)
+    return found if vectors else (found,)
 
 
 def solve_definite(a: Array, b: Array) -> Array:
@@ -53,14 +69,13 @@ def lstsq(rcond: float, a: Array, b: Array) -> tuple[Array, Array, Array, Array]
     """Unlike NumPy's, the residuals are never empty."""
     x, residuals, rank, values = np.linalg.lstsq(a, b, rcond)
     if len(residuals) != b.shape[1]:
-        residuals = np.zeros(b.shape[1], values.dtype)
-        if rank < len(a):
-            with np.errstate(over="ignore"):
-                residuals += np.square(np.abs(b - a @ x)).sum(axis=0)
+        residuals = squared_lengths(b - a @ x if rank < len(a) else b[:0])
     return x, residuals, np.array(rank, np.int32), values
 
 
-def ldl(hermitian: bool, a: Array) -> tuple[Array, Array, Array]:
-    import scipy.linalg
-
-    return scipy.linalg.ldl(a, hermitian=hermitian, check_finite=False)
+def ldl(hermitian: bool, a: Array) -> tuple[Array, Array]:
+    """The packed factors of the lower triangle, transposed, and their pivots."""
+    if not a.size:
+        return a.copy(), np.empty(0, np.int32)
+    factors, pivots, _ = wrapper("hetrf" if hermitian and a.dtype.kind == "c" else "sytrf", a.dtype)(a, 1, 64 * len(a))
+    return factors.T, pivots

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg import large
+from biolanes.linalg import large, plain
 from biolanes.linalg.arrays import Array, adjoint, all_finite, check_choice, matrices, rounding_level
 from biolanes.linalg.errors import ShapeError
 from biolanes.linalg.kernels import spectral as kernels
 from biolanes.linalg.kernels.stacks import NOT_CONVERGED, NOT_FINITE
+from biolanes.linalg.replay import replayed
 from biolanes.linalg.stack import Stack
 from biolanes.linalg.structure import Structured
 from biolanes.linalg.systems import inv, matmul
@@ -27,29 +28,42 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
+def _in_single_precision(stack: Stack) -> bool:
+    """Whether SciPy's LAPACK repays its slower call."""
+    return stack.real.char == "f" and min(stack.rows, stack.columns) >= 32
+
+
 def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
     if isinstance(a, Structured):
-        if all_finite(a.data):  # otherwise the full matrix fails, in the way that `errors` asks for
-            return a.spectrum(a.checked_copy("eigh"), vectors)
-        a = np.full(a.shape, np.nan, a.dtype)
+        if not all_finite(a.data):
+            a = np.full(a.shape, np.nan, a.dtype)  # which fails in the way that `errors` asks for
+        elif found := a.spectrum(vectors):
+            return found
+        else:
+            a, triangle = a.lower_triangle(), "L"
     a = matrices(a, square=True)
     if triangle != "L":
         check_choice("UPLO", triangle.upper(), ("L", "U"))
         a = adjoint(a) if triangle.upper() == "U" else a
-    stack = Stack("eigh" if vectors else "eigvalsh", (a,), ("two-stage",), **options)
+    stack = Stack("eigh" if vectors else "eigvalsh", (a,), ("bisection", "two-stage")[vectors:], **options)
     order = stack.rows
     if stack.method == "lanes":
-        results: tuple[Array, ...] = stack.empty(order, real=True), stack.empty(order * vectors, order)
+        results: tuple[Array, ...] = stack.empty(order, dtype=stack.real), stack.empty(order * vectors, order)
         stack.launch(kernels.eigh, order * (order * (1 + vectors) + 4), results)
     elif stack.method == "two-stage":
         function = large.algorithm("two_stage.eigh", stack, vectors=vectors)
         results = stack.apply(function, NOT_CONVERGED, stacked=False)
+    elif stack.method == "bisection":
+        results = stack.apply(large.algorithm("values.eigvalsh", stack), NOT_CONVERGED, stacked=False)
+    elif _in_single_precision(stack):
+        results = stack.apply(functools.partial(plain.eigh, vectors), NOT_CONVERGED, stacked=False)
     else:
         results = stack.apply(np.linalg.eigh if vectors else np.linalg.eigvalsh, NOT_CONVERGED)
     stack.finish(*results)
     return results
 
 
+@replayed(1)
 def eigh(a: Any, UPLO: str = "L", **options: Any) -> EighResult:
     """Ascending eigenvalues and their vectors, in columns, from one triangle of each matrix. As `numpy.linalg.eigh`.
 
@@ -58,24 +72,38 @@ def eigh(a: Any, UPLO: str = "L", **options: Any) -> EighResult:
     return EighResult(*_hermitian(a, UPLO, True, options))
 
 
+@replayed(1)
 def eigvalsh(a: Any, UPLO: str = "L", **options: Any) -> Array:
-    """The eigenvalues of `eigh` alone."""
+    """The eigenvalues of `eigh` alone. `method` may also be "bisection"."""
     return _hermitian(a, UPLO, False, options)[0]
 
 
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False, **options: Any
 ) -> Any:
-    """a = U @ diag(S) @ Vh with S descending, as `numpy.linalg.svd`. `method` may also be "two-stage"."""
+    """a = U @ diag(S) @ Vh with S descending, as `numpy.linalg.svd`.
+
+    `method` may also be "two-stage", or "tall" for a matrix that is far from square, without `full_matrices`.
+    """
     if hermitian:
         return _svd_by_eigh(a, compute_uv, options)
+    return _singular(a, full_matrices, compute_uv, **options)
+
+
+@replayed(1)
+def _singular(a: ArrayLike, full_matrices: bool, compute_uv: bool, **options: Any) -> Any:
     a = matrices(a)
-    stack = Stack("svd" if compute_uv else "svdvals", (a,), ("two-stage",), **options)
+    methods = ("two-stage",) if compute_uv and full_matrices else ("two-stage", "tall")
+    stack = Stack("svd" if compute_uv else "svdvals", (a,), methods, **options)
     if stack.method == "lanes":
         results = _svd_in_lanes(stack, full_matrices, compute_uv)
     elif stack.method == "two-stage":
         function = large.algorithm("two_stage.svd", stack, full=full_matrices, vectors=compute_uv)
         results = stack.apply(function, NOT_CONVERGED, stacked=False)
+    elif stack.method == "tall":
+        results = stack.apply(large.algorithm("tall.svd", stack, vectors=compute_uv), NOT_CONVERGED, stacked=False)
+    elif _in_single_precision(stack):
+        results = stack.apply(functools.partial(plain.svd, full_matrices, compute_uv), NOT_CONVERGED, stacked=False)
     else:
         results = stack.apply(
             functools.partial(np.linalg.svd, full_matrices=full_matrices, compute_uv=compute_uv), NOT_CONVERGED
@@ -88,7 +116,7 @@ def _svd_in_lanes(stack: Stack, full: bool, vectors: bool) -> tuple[Array, ...]:
     order, length, is_wide = *sorted((stack.rows, stack.columns)), stack.rows < stack.columns
     width = (length if full else order) if vectors else 0
     longer = stack.empty(width, length) if is_wide else stack.empty(length, width)
-    values, shorter = stack.empty(order, real=True), stack.empty(order * bool(vectors), order)
+    values, shorter = stack.empty(order, dtype=stack.real), stack.empty(order * bool(vectors), order)
     if is_wide:
         stack.operands = (stack.operands[0].mT,)
     entries = length * (order + width) + order * (order * bool(vectors) + 4)
@@ -109,7 +137,7 @@ def _svd_by_eigh(a: ArrayLike, vectors: bool, options: dict[str, Any]) -> Any:
 
 def svdvals(x: ArrayLike, /, **options: Any) -> Array:
     """The singular values of `svd` alone."""
-    return svd(x, compute_uv=False, **options)
+    return _singular(x, False, False, **options)
 
 
 def pinv(

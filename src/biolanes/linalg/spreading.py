@@ -33,7 +33,7 @@ class Coarse(NamedTuple):
     def method(self, stack: Stack, chosen: str, methods: tuple[str, ...]) -> str:
         """LAPACK's factorization of one matrix would be a single step."""
         large = stack.size == 1 and min(stack.rows, stack.columns) >= TILED_FROM and stack.routine in _ON_A_GRID
-        return "tiles" if chosen == "lapack" and large and "tiles" in methods else chosen
+        return "tiles" if chosen in ("lapack", "rows", "strips") and large and "tiles" in methods else chosen
 
     def launch(self, stack: Stack, kernel: Any, entries: int, outputs: tuple[Array, ...], options: Any) -> None:
         forms = [(out.size // stack.size, out.dtype.char) for out in outputs]

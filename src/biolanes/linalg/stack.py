@@ -1,10 +1,11 @@
-"""Runs one routine over a stack of matrices, in the lanes or in LAPACK, and keeps a status for each matrix."""
+"""Runs one routine over a stack of matrices, in kernels or in LAPACK, and keeps a status for each matrix."""
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -14,18 +15,21 @@ from biolanes.lanes.matrices import COMPLEX, ORDER, SHARED, SHARED_BYTES
 from biolanes.linalg import tuning
 from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, check_choice
 from biolanes.linalg.errors import ShapeError, failure
-from biolanes.linalg.kernels.stacks import NOT_FINITE
+from biolanes.linalg.kernels.stacks import NOT_FINITE, TILE_FORM
+
+if TYPE_CHECKING:
+    from biolanes.linalg.replay import Recording
 
 WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
 """Seconds. Less work than the first is not worth starting a thread for."""
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
 _MOST_LANES = 32
-_FEWEST_SHARED = 16  # with fewer matrices, LAPACK's own threads do as well as slices
+_FEWEST_SHARED = 4  # with fewer matrices, LAPACK's own threads do as well as slices
 _THREADED_BLAS = 64 * 64  # entries from which BLAS may use threads of its own
 _GPU_REGISTERS = 4  # the largest order at which every kernel fits them
 _USUAL_THREADS = frozenset([None, *range(1, 257)])
-_ON_CPU = (None, "auto", "cpu")
+ON_CPU = (None, "auto", "cpu")
 
 
 class Stack:
@@ -39,6 +43,7 @@ class Stack:
         strassen: Whether large products use Strassen-Winograd; or the least size of a product that does.
         cluster, resume: Dask workers to run on, and a folder of checkpoints.
         grid: The rows and columns of workers that hold one large matrix; by default the tuner's choice.
+        recording: Where `replayed` wants the kernels that are run.
     """
 
     def __init__(
@@ -57,6 +62,7 @@ class Stack:
         cluster: Any = None,
         resume: Any = None,
         grid: tuple[int, int] | None = None,
+        recording: "Recording | None" = None,
     ) -> None:
         a, last = operands[0], operands[-1]
         self.routine, self.operands, self.errors, self.threads, self.device = routine, operands, errors, threads, device
@@ -68,7 +74,7 @@ class Stack:
         self.sides = 1 if len(operands) == 1 else last.shape[-1]
         self.dtype, self.real = a.dtype, REAL_TYPE[a.dtype]
         self.status: Array | None = None  # flat; None while nothing has failed
-        self.tile, self.strassen = tile, strassen
+        self.tile, self.strassen, self.recording = tile, strassen, recording
         self.coarse = None
         if (cluster is not None or resume is not None) and a.size and last.size:
             from biolanes.linalg.spreading import Coarse
@@ -76,20 +82,21 @@ class Stack:
             self.coarse = Coarse(cluster, resume, grid)
         if errors != "raise":
             check_choice("errors", errors, ("raise", "nan"))
-        if (threads not in _USUAL_THREADS or device not in _ON_CPU) and cluster is None:
+        if (threads not in _USUAL_THREADS or device not in ON_CPU) and cluster is None:
             with flow.Runtime(threads, device):  # it names what is wrong with them
                 pass
         if method == "auto":
-            method = tuning.table().method(self, methods, device not in _ON_CPU)
+            method = tuning.table().method(self, methods, device not in ON_CPU)
             if self.coarse:
                 method = self.coarse.method(self, method, methods)
         else:
             check_choice("method", method, ("auto", "lanes", "lapack", *methods))
         self.method = method if a.size and last.size else "lapack"
+        self.in_kernel = self.method in ("lanes", "rows")
 
-    def empty(self, *shape: int, real: bool = False) -> Array:
+    def empty(self, *shape: int, dtype: Any = None) -> Array:
         """A result with this shape for each matrix."""
-        return np.empty(self.shape + shape, self.real if real else self.dtype)
+        return np.empty(self.shape + shape, dtype or self.dtype)
 
     def flat(self, a: Array) -> Array:
         """An operand with one axis for the stack. It is copied only if no single step leads from matrix to matrix."""
@@ -98,42 +105,68 @@ class Stack:
         return a if a.ndim == 3 else a.reshape(self.size, *a.shape[-2:])
 
     def launch(self, kernel: Any, entries: int, outputs: tuple[Array, ...], *options: Any) -> None:
-        """Runs a kernel of `kernels/`, which needs room for so many entries for each matrix."""
+        """Runs a kernel for the lanes, which needs room for so many entries a matrix, or its namesake for rows."""
         if self.coarse:
             return self.coarse.launch(self, kernel, entries, outputs, options)
         operands, status = list(map(self.flat, self.operands)), np.zeros(self.size + _MOST_LANES, np.uint8)
-        real, size, (rows, columns) = self.real, self.size, operands[0].shape[1:]
-        is_complex = self.dtype is not real and self.dtype.kind == "c"
-        order = rows if rows == columns and self.sides == 1 and not is_complex else 0
-        outputs = tuple([out.reshape(-1).view(real) if is_complex else out.ravel() for out in outputs])
-        reals = entries * (1 + is_complex)
+        real, size, (rows, columns), by_rows = self.real, self.size, operands[0].shape[1:], self.method == "rows"
+        outputs = tuple([out.reshape(-1).view(real) if out.dtype.kind == "c" else out.ravel() for out in outputs])
+        kernel = _for_rows(kernel) if by_rows else kernel
 
         def arguments(first: int, last: int) -> tuple[Any, ...]:
-            target, form = lanes.current_target(), COMPLEX * is_complex
-            if 0 < order <= _GPU_REGISTERS if target.threads > 1 else size >= OWN_FORM_FROM and order in kernel.orders:
-                form = ORDER * order
-            elif target.threads > 1 and reals * real.itemsize <= SHARED_BYTES:
-                form += SHARED
-            width, whole = _lanes(kernel, target, real), last - first == size
+            width, form, work = self._for_rows(entries) if by_rows else self._for_lanes(kernel, entries)
+            whole = last - first == size
             return (
                 -((first - last) // width),
                 form,
                 (last - first, rows, columns, self.sides, status if whole else status[first : last + -last % width]),
-                *[_source(a if whole else a[first:last], real) for a in operands],
+                *[source(a if whole else a[first:last], real) for a in operands],
                 *(outputs if whole else [out[len(out) // size * first : len(out) // size * last] for out in outputs]),
                 *options,
-                (0 if form > COMPLEX else reals, width),
+                work,
             )
 
-        if self.device in _ON_CPU and (size < _MOST_LANES or self.seconds() < WORTH_SHARING):
-            kernel(*arguments(0, size))
+        if self.device in ON_CPU and (size < (2 if by_rows else _MOST_LANES) or self.seconds() < WORTH_SHARING):
+            items, *packed = arguments(0, size)
+            (run := kernel.bind(*packed))(0, items)
+            if self.recording:
+                self.recording.begin(run, items, operands, status)
         else:
             with flow.Runtime(self.threads, self.device) as runtime:
-                if runtime.has_devices:  # they have other numbers of lanes, so they get slices of their own
-                    self._in_slices(lambda first, last: flow.launch(kernel, *arguments(first, last)), _MOST_LANES)
+                if (
+                    runtime.has_devices and not by_rows
+                ):  # they have other numbers of lanes, so they get their own slices
+                    self.in_slices(lambda first, last: flow.launch(kernel, *arguments(first, last)), _MOST_LANES)
                 else:
                     flow.launch(kernel, *arguments(0, size))
         self.status = status[:size] if np.count_nonzero(status) else None
+
+    def _for_lanes(self, kernel: Any, entries: int) -> tuple[int, int, Any]:
+        """The matrices in an item, the form, and the workspace."""
+        target, is_complex = lanes.current_target(), self.dtype.kind == "c"
+        order = self.rows if self.rows == self.columns and self.sides == 1 and not is_complex else 0
+        form, reals, width = COMPLEX * is_complex, entries * (1 + is_complex), _lanes(kernel, target, self.real)
+        if target.threads == 1:
+            form += ORDER * order * (self.size >= OWN_FORM_FROM and order in kernel.orders)
+        elif 0 < order <= _GPU_REGISTERS:
+            form = ORDER * order
+        elif reals * self.real.itemsize <= SHARED_BYTES:
+            form += SHARED
+        return width, form, (0 if form > COMPLEX else reals, width)
+
+    def _for_rows(self, entries: int) -> tuple[int, int, Any]:
+        """Sheets take up to twice the lanes' entries, and up to eight cache lines of padding for each row."""
+        is_complex = self.dtype.kind == "c"
+        room = 2 * entries + 512 // self.real.itemsize * (max(self.rows, self.columns) + 16)
+        return 1, TILE_FORM + COMPLEX * is_complex, room * (1 + is_complex)
+
+    def follow_with(self, kernel: lanes.Kernel, *arguments: Any) -> None:
+        """Runs a kernel whose item is one matrix on the results so far."""
+        if self.size > 1 and self.seconds() >= WORTH_SHARING:
+            return flow.launch(kernel, self.size, *arguments, threads=self.threads)
+        (run := kernel.bind(*arguments))(0, self.size)
+        if self.recording:
+            self.recording.add(run, self.size)
 
     def apply(
         self, function: Callable[..., Any], reason: int, *, stacked: bool = True, checked: bool = False
@@ -151,8 +184,8 @@ class Stack:
             function = _on_one_thread(function)
 
         def attempt(*operands: Array) -> tuple[Array, ...] | None:
-            # Those two notice for themselves, and can't afford another pass over the matrix.
-            if self.method not in ("mixed", "tall") and not all(map(all_finite, operands)):
+            # Those notice for themselves, and can't afford another pass over the matrix.
+            if self.method not in ("mixed", "tall", "strips") and not all(map(all_finite, operands)):
                 return None
             try:
                 results = (
@@ -195,7 +228,7 @@ class Stack:
             return tuple(map(np.array, stand_in()))
         if not self.size:
             return tuple(np.empty(self.shape + np.shape(result), result.dtype) for result in stand_in())
-        pieces = self._in_slices(run, 1) if self.method == "lapack" else [run(0, self.size)]
+        pieces = self.in_slices(run, 1) if self.method in ("lapack", "bisection") else [run(0, self.size)]
         self.status = status if np.count_nonzero(status) else None
         self.finish()
         joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
@@ -214,13 +247,16 @@ class Stack:
         """A rough guess at one core's time."""
         entries = self.rows * (self.columns + self.sides)
         steps = entries * (min(self.rows, self.columns) + 8) * tuning.WEIGHTS.get(self.routine, 1)
-        return self.size * (steps * self.dtype.itemsize * 5e-12 if self.method == "lanes" else steps * 6e-11 + 1e-7)
+        return self.size * (steps * self.dtype.itemsize * 5e-12 if self.in_kernel else steps * 6e-11 + 1e-7)
 
-    def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
+    def in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
+        """The results of `run(first, last)`, on threads if that is worth it."""
         seconds, portable = self.seconds(), self.method == "lanes"
-        if not portable and (self.size < _FEWEST_SHARED or seconds < 10 * WORTH_SHARING):
+        if not portable and (self.size < _FEWEST_SHARED or seconds < 2 * WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:
+            if not portable and self.size < 2 * runtime.threads:
+                return [run(0, self.size)]
             # One thread takes one slice, since joining the pieces would cost a copy.
             slices = max(seconds / LONGEST_SLICE, 2 * runtime.threads) if portable or runtime.threads > 1 else 1
             step = math.ceil(self.size / slices / multiple) * multiple
@@ -231,6 +267,12 @@ class Stack:
 @functools.cache
 def _lanes(kernel: lanes.Kernel, target: lanes.Target, real: np.dtype[Any]) -> int:
     return kernel.lanes(target, real)
+
+
+@functools.cache
+def _for_rows(kernel: lanes.Kernel) -> lanes.Kernel:
+    package, _, module = kernel.function.__module__.rpartition(".")
+    return getattr(import_module(f"{package}.row_{module}"), kernel.function.__name__)
 
 
 def _on_one_thread(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -252,7 +294,7 @@ def _stacked(each: list[Any]) -> tuple[Array, ...]:
     return tuple(map(np.array, columns))
 
 
-def _source(a: Array, real: np.dtype[Any]) -> tuple[Array, int, int, int]:
+def source(a: Array, real: np.dtype[Any]) -> tuple[Array, int, int, int]:
     """A flat stack as the kernels' `Source`, without a copy unless a step is negative or splits an element."""
     size = real.itemsize
     if not a.flags.c_contiguous:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg.arrays import Array, all_finite, inexact_type
+from biolanes.errors import InputError
+from biolanes.linalg.arrays import Array, adjoint, all_finite, inexact_type
 from biolanes.linalg.errors import ShapeError, failure
 from biolanes.linalg.kernels.stacks import NOT_FINITE, SINGULAR
 
@@ -25,15 +26,13 @@ class Factorization:
         b = np.asarray(b)
         if b.ndim not in (1, 2) or len(b) != self.shape[0]:
             raise ShapeError(f"a matrix of shape {self.shape} needs b of shape (n,) or (n, k), not {b.shape}")
-        if inexact_type(b.dtype).kind == "c" and self.dtype.kind != "c":
+        if b.dtype != self.dtype and inexact_type(b.dtype).kind == "c" and self.dtype.kind != "c":
             return self.solve(b.real) + 1j * self.solve(b.imag)
         x = np.array(b, self.dtype, order="F")
-        if not all_finite(x):
-            raise failure("solve", NOT_FINITE)
         if x.size:
             self._solver(x if x.ndim == 2 else x[:, None])
         if not all_finite(x):
-            raise failure("solve", SINGULAR)
+            raise failure("solve", SINGULAR if all_finite(b) else NOT_FINITE)
         return x
 
 
@@ -54,13 +53,23 @@ class Structured:
     def dense(self) -> Array:
         raise NotImplementedError
 
+    def solve(self, b: Array, **options: Any) -> Array:
+        return self.factor(b.dtype).solve(b)
+
     def solver(self, data: Array) -> Solver:
         """Factors `data`, a copy of this matrix's own."""
         raise NotImplementedError
 
-    def spectrum(self, data: Array, vectors: bool) -> tuple[Array, ...]:
-        """The eigenvalues, and the eigenvectors if they are wanted, from a copy of the data."""
-        raise NotImplementedError
+    def spectrum(self, vectors: bool) -> tuple[Array, ...] | None:
+        """The eigenvalues, and the eigenvectors if they are wanted; or None if the full matrix is the quicker way."""
+        return None
+
+    def lower_triangle(self) -> Array:
+        """An array with at least that much of the matrix, which must be Hermitian."""
+        a = self.dense()
+        if np.abs(a - adjoint(a)).max(initial=0) > 30 * len(a) * np.finfo(a.dtype).eps * np.abs(a).max(initial=0):
+            raise InputError("eigh needs a Hermitian matrix, and this one is not")
+        return a
 
     def checked_copy(self, routine: str, *others: np.dtype[Any]) -> Array:
         """The data, in a type that holds the other types too."""

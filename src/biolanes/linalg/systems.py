@@ -1,5 +1,6 @@
 """Square systems: solutions, inverses, determinants, and the factorizations behind them."""
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
 
@@ -10,9 +11,15 @@ from biolanes.linalg import large, plain
 from biolanes.linalg.arrays import Array, adjoint, check_choice, inexact_type, matrices, system
 from biolanes.linalg.errors import MatrixError
 from biolanes.linalg.kernels import systems as kernels
+from biolanes.linalg.kernels import unpacking
 from biolanes.linalg.kernels.stacks import INDEFINITE, SINGULAR
+from biolanes.linalg.replay import replayed
 from biolanes.linalg.stack import Stack
 from biolanes.linalg.structure import Factorization, Structured
+
+_MODULES = {"tiles": "factorizations", "strips": "strips"}
+_FEW_ENTRIES, _MANY_ENTRIES = 512, 1 << 19
+"""With fewer than the first, NumPy's product is done before a method is chosen. From the second, threads repay."""
 
 
 class SlogdetResult(NamedTuple):
@@ -32,6 +39,7 @@ class LDLResult(NamedTuple):
     perm: Array
 
 
+@replayed(2)
 def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array:
     """x such that a @ x = b, as `numpy.linalg.solve`.
 
@@ -39,16 +47,19 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
         a: (..., n, n), or a `Packed`, `Band` or `Reflectors`, or what `factor` returns.
         b: (n,) or (..., n, k).
         assume: "gen" for LU with partial pivoting. "pos" for Cholesky, which reads only the lower triangle.
-        options: Those of every routine (docs/linalg.md). `method` may also be "tiles" or "mixed".
+        options: Those of every routine (docs/linalg.md). `method` may also be "rows", "strips", "tiles" or "mixed".
     """
     if isinstance(a, Structured | Factorization):
         return _solve_factored(a, np.asarray(b), options)
     a, b, is_vector = system(matrices(a, square=True), b)
     if definite := assume != "gen":
         check_choice("assume", assume, ("gen", "pos"))
-    stack = Stack("solve_definite" if definite else "solve", (a, b), ("tiles", "mixed"), **options)
+    stack = Stack("solve_definite" if definite else "solve", (a, b), ("rows", "tiles", "strips", "mixed"), **options)
+    if a.ndim == 2 and stack.size > 1 and not (stack.method == "lanes" or stack.coarse or "method" in options):
+        with contextlib.suppress(MatrixError):  # the stack then finds which
+            return _solve_side_by_side(a, b, assume, stack)
     order, reason = stack.rows, INDEFINITE if definite else SINGULAR
-    if stack.method == "lanes":
+    if stack.in_kernel:
         x = stack.empty(order, stack.sides)
         stack.launch(kernels.solve_definite if definite else kernels.solve, order * (order + stack.sides + 1), (x,))
     elif stack.method != "lapack":
@@ -62,18 +73,29 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
     return x[..., 0] if is_vector else x
 
 
+def _solve_side_by_side(a: Array, b: Array, assume: str, stack: Stack) -> Array:
+    """One matrix with a stack of right-hand sides is factored once."""
+    sides = np.moveaxis(b, -2, 0)
+    x = solve(
+        a, sides.reshape(len(a), stack.size * stack.sides), assume=assume, threads=stack.threads, device=stack.device
+    )
+    return np.ascontiguousarray(np.moveaxis(x.reshape(sides.shape), 0, -2))
+
+
 def _solve_factored(a: Structured | Factorization, b: Array, options: dict[str, Any]) -> Array:
     if b.ndim > 2:
         return np.array([_solve_factored(a, each, options) for each in b])
-    stack = Stack("solve", (np.empty((0, 0), a.dtype),), **options)
+    if options:
+        Stack("solve", (np.empty((0, 0), a.dtype),), **options)  # checks them
     try:
-        return (a.factor(b.dtype) if isinstance(a, Structured) else a).solve(b)
+        return a.solve(b, **options) if isinstance(a, Structured) else a.solve(b)
     except MatrixError:
-        if stack.errors == "raise":
+        if options.get("errors") != "nan":
             raise
         return np.full(b.shape, np.nan, inexact_type(a.dtype, b.dtype))
 
 
+@replayed(2)
 def solve_triangular(
     a: ArrayLike, b: ArrayLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False, **options: Any
 ) -> Array:
@@ -85,8 +107,8 @@ def solve_triangular(
     a, b, is_vector = system(matrices(a, square=True), b)
     if trans not in (0, "N"):
         a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
-    stack = Stack("solve_triangular", (a, b), **options)
-    if stack.method == "lanes":
+    stack = Stack("solve_triangular", (a, b), ("rows",), **options)
+    if stack.in_kernel:
         x = stack.empty(stack.rows, stack.sides)
         entries = stack.rows * (stack.rows + stack.sides)
         stack.launch(kernels.solve_triangular, entries, (x,), bool(lower), bool(unit_diagonal))
@@ -97,69 +119,85 @@ def solve_triangular(
     return x[..., 0] if is_vector else x
 
 
+@replayed(1)
 def inv(a: ArrayLike, **options: Any) -> Array:
     """The inverse of each matrix, as `numpy.linalg.inv`."""
-    stack = Stack("inv", (matrices(a, square=True),), **options)
-    if stack.method == "lanes":
+    stack = Stack("inv", (matrices(a, square=True),), ("rows", "strips"), **options)
+    if stack.in_kernel:
         x = stack.empty(stack.rows, stack.rows)
         stack.launch(kernels.invert, stack.rows * (2 * stack.rows + 1), (x,))
+    elif stack.method == "strips":
+        (x,) = stack.apply(large.algorithm("strips.invert", stack), SINGULAR, stacked=False, checked=True)
     else:
         (x,) = stack.apply(np.linalg.inv, SINGULAR, checked=True)
     stack.finish(x)
     return x
 
 
+@replayed(1)
 def cholesky(a: ArrayLike, /, *, upper: bool = False, **options: Any) -> Array:
     """L with a = L L*, from the lower triangle; or L* from the upper one. As `numpy.linalg.cholesky`."""
     a = matrices(a, square=True)
-    stack = Stack("cholesky", (a.mT if upper else a,), ("tiles",), **options)
-    if stack.method == "lanes":
+    stack = Stack("cholesky", (a.mT if upper else a,), ("rows", "tiles", "strips"), **options)
+    if stack.in_kernel:
         lower = stack.empty(stack.rows, stack.rows)
         stack.launch(kernels.cholesky, stack.rows**2, (lower,))
-    elif stack.method == "tiles":
-        (lower,) = stack.apply(large.algorithm("factorizations.cholesky", stack), INDEFINITE, stacked=False)
+    elif stack.method in _MODULES:
+        (lower,) = stack.apply(large.algorithm(f"{_MODULES[stack.method]}.cholesky", stack), INDEFINITE, stacked=False)
     else:
         (lower,) = stack.apply(np.linalg.cholesky, INDEFINITE)
     stack.finish(lower)
     return lower.mT if upper else lower
 
 
+@replayed(1)
 def lu_factor(a: ArrayLike, **options: Any) -> tuple[Array, Array]:
     """L and U in one matrix, and the row that each row was swapped with in turn, as `scipy.linalg.lu_factor`.
 
     A singular matrix has these too, so it does not fail.
     """
-    stack = Stack("lu", (matrices(a),), ("tiles",), **options)
-    if stack.method == "lanes":
+    return _eliminated(a, options)[1:]
+
+
+def _eliminated(a: ArrayLike, options: dict[str, Any]) -> tuple[Stack, Array, Array]:
+    stack = Stack("lu", (matrices(a),), ("rows", "tiles", "strips"), **options)
+    if stack.in_kernel:
         steps = min(stack.rows, stack.columns)
-        factors, swaps = stack.empty(stack.rows, stack.columns), stack.empty(steps, real=True)
+        factors, swaps = stack.empty(stack.rows, stack.columns), stack.empty(steps, dtype=np.int32)
         stack.launch(kernels.lu, stack.rows * stack.columns + steps, (factors, swaps))
-        swaps = swaps.astype(np.int32)
-    elif stack.method == "tiles":
-        factors, swaps = stack.apply(large.algorithm("factorizations.lu", stack), SINGULAR, stacked=False)
+    elif stack.method in _MODULES:
+        factors, swaps = stack.apply(large.algorithm(f"{_MODULES[stack.method]}.lu", stack), SINGULAR, stacked=False)
         swaps -= 1
     else:
         factors, swaps = stack.apply(plain.lu, SINGULAR, stacked=False)
     stack.finish(factors, swaps)
-    return factors, swaps
+    return stack, factors, swaps
 
 
+@replayed(1)
 def lu(a: ArrayLike, *, p_indices: bool = False, **options: Any) -> LUResult:
     """a = p @ l @ u with partial pivoting, as `scipy.linalg.lu`. With `p_indices`, p is such that a = (l @ u)[p]."""
-    factors, swaps = lu_factor(a, **options)
-    *shape, rows, columns = factors.shape
-    steps, failed = min(rows, columns), (swaps < 0).any(axis=-1)
-    order = np.tile(np.arange(rows), (failed.size, 1))
-    each = np.arange(len(order))
-    for k, other in enumerate(swaps.reshape(len(order), steps).T):
-        order[each, other], order[:, k] = order[:, k].copy(), order[each, other]
-    p = order.argsort().reshape(*shape, rows)
-    if not p_indices:
-        p = (p[..., None] == np.arange(rows)).astype(factors.real.dtype)
-    lower, upper = np.tril(factors[..., :steps], -1), np.triu(factors[..., :steps, :])
-    lower[..., range(steps), range(steps)] = 1
-    p[failed], lower[failed], upper[failed] = -1 if p_indices else np.nan, np.nan, np.nan
-    return LUResult(p, lower, upper)
+    stack, factors, swaps = _eliminated(a, options)
+    size, rows, columns, steps = stack.size, stack.rows, stack.columns, swaps.shape[-1]
+    is_turned = not factors.flags.c_contiguous and factors.mT.flags.c_contiguous  # as LAPACK leaves it
+    lower, upper = (
+        stack.empty(*shape[::-1]).mT if is_turned else stack.empty(*shape)
+        for shape in ((rows, steps), (steps, columns))
+    )
+    places, p = stack.empty(rows, dtype=np.int64), stack.empty(rows * (not p_indices), rows, dtype=stack.real)
+    factors, *triangles = (stack.flat(each.mT if is_turned else each) for each in (factors, lower, upper))
+    stack.follow_with(
+        unpacking.unpack_lu,
+        np.ascontiguousarray(factors),
+        swaps.reshape(size, steps),
+        is_turned,
+        *(triangles[::-1] if is_turned else triangles),
+        places.reshape(size, rows),
+        stack.flat(p),
+    )
+    results = LUResult(places if p_indices else p, lower, upper)
+    stack.finish(*results)
+    return results
 
 
 def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any) -> LDLResult:
@@ -171,49 +209,47 @@ def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any
     stack = Stack("ldl", (a if lower else a[..., ::-1, ::-1],), ("tiles",), **options)
     if stack.method == "tiles":
         function = large.algorithm("indefinite.ldl", stack, hermitian=hermitian)
+        outer, d, order = stack.apply(function, SINGULAR, stacked=False)
     else:
-        function = functools.partial(plain.ldl, hermitian)
-    outer, d, order = stack.apply(function, SINGULAR, stacked=False)
+        columns, pivots = stack.apply(functools.partial(plain.ldl, hermitian), SINGULAR, stacked=False)
+        turned, d, order = (
+            np.zeros(columns.shape, a.dtype),
+            np.zeros(columns.shape, a.dtype),
+            np.empty(pivots.shape, np.int64),
+        )
+        rows = stack.size, stack.rows
+        packed, unpacked = (stack.flat(columns), pivots.reshape(rows)), (stack.flat(turned), stack.flat(d))
+        stack.follow_with(unpacking.unpack_ldl, *packed, bool(hermitian), *unpacked, order.reshape(rows))
+        outer = turned.mT
     if not lower:
         outer, d, order = outer[..., ::-1, ::-1], d[..., ::-1, ::-1], stack.rows - 1 - order[..., ::-1]
     stack.finish(outer, d, order)
     return LDLResult(outer, d, order)
 
 
-def _determinants(stack: Stack) -> tuple[Array, Array]:
-    """Mantissas, and exponents of two."""
-    mantissas, exponents = stack.empty(), stack.empty(real=True)
-    stack.launch(kernels.determinant, stack.rows * (stack.rows + 1), (mantissas, exponents))
-    return mantissas, exponents
+@replayed(1)
+def _determinants(a: ArrayLike, logarithms: bool, **options: Any) -> Any:
+    stack = Stack("det", (matrices(a, square=True),), ("rows", "strips"), **options)
+    if stack.in_kernel:
+        results: tuple[Array, ...] = stack.empty(), stack.empty(*() if logarithms else (0,), dtype=stack.real)
+        stack.launch(kernels.determinant, stack.rows * (stack.rows + 1), results)
+    elif stack.method == "strips":
+        function = large.algorithm("strips.determinant", stack, logarithms=logarithms)
+        results = stack.apply(function, SINGULAR, stacked=False)
+    else:
+        results = stack.apply(np.linalg.slogdet if logarithms else np.linalg.det, SINGULAR)
+    stack.finish(*results)
+    return results if logarithms else results[0]
 
 
 def det(a: ArrayLike, **options: Any) -> Any:
     """The determinant of each matrix, as `numpy.linalg.det`. A singular matrix gives 0, and does not fail."""
-    stack = Stack("det", (matrices(a, square=True),), **options)
-    if stack.method == "lanes":
-        values, exponents = _determinants(stack)
-        parts = values[..., None].view(stack.real)
-        np.ldexp(parts, exponents.astype(np.int32)[..., None], out=parts)
-    else:
-        (values,) = stack.apply(np.linalg.det, SINGULAR)
-    stack.finish(values)
-    return values[()]
+    return _determinants(a, False, **options)[()]
 
 
 def slogdet(a: ArrayLike, **options: Any) -> SlogdetResult:
     """The sign and the logarithm of the magnitude of each determinant, as `numpy.linalg.slogdet`."""
-    stack = Stack("det", (matrices(a, square=True),), **options)
-    if stack.method == "lanes":
-        mantissas, exponents = _determinants(stack)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            # Halving a mantissa near 2 keeps the logarithm of a determinant just below 1 from cancelling.
-            sizes = np.abs(mantissas)
-            high = sizes > 1.5
-            logarithms = np.asarray(np.log(np.where(high, sizes / 2, sizes)) + (exponents + high) * 0.6931471805599453)
-            signs = np.asarray(np.sign(mantissas))
-    else:
-        signs, logarithms = stack.apply(np.linalg.slogdet, SINGULAR)
-    stack.finish(signs, logarithms)
+    signs, logarithms = _determinants(a, True, **options)
     return SlogdetResult(signs[()], logarithms[()])
 
 
@@ -222,17 +258,26 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
 
     With `strassen=True`, large products use Strassen-Winograd, whose error is bounded only in norm.
     """
+    if not options and type(x1) is np.ndarray and (x1.size < _FEW_ENTRIES or x1.ndim < 3):
+        return np.matmul(x1, x2)
     a, b = np.asarray(x1), np.asarray(x2)
     if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
         return np.matmul(a, b)
-    stack = Stack("matmul", (matrices(a), matrices(b)), ("strassen",), **options)
-    if stack.coarse and stack.method != "lanes":
+    return _product(a, b, **options)
+
+
+@replayed(2)
+def _product(a: Array, b: Array, **options: Any) -> Array:
+    stack = Stack("matmul", (matrices(a), matrices(b)), ("rows", "strassen"), **options)
+    if stack.coarse and not stack.in_kernel:
         return stack.coarse.multiply(stack)
-    if stack.method == "lapack":
+    if stack.method == "lapack" and (a.shape[:-2] != b.shape[:-2] or a.size + b.size < _MANY_ENTRIES or a.ndim != 3):
         return np.matmul(a, b)
     c = stack.empty(stack.rows, stack.sides)
-    if stack.method == "lanes":
+    if stack.in_kernel:
         stack.launch(kernels.multiply, stack.rows * stack.columns + (stack.rows + stack.columns) * stack.sides, (c,))
+    elif stack.method == "lapack":
+        stack.in_slices(lambda first, last: np.matmul(a[first:last], b[first:last], out=c[first:last]), 1)
     else:
         for operands in zip(*map(stack.flat, (*stack.operands, c)), strict=True):
             large.algorithm("blas.matmul", stack)(*operands)

@@ -17,6 +17,7 @@ import numpy as np
 
 from biolanes import lanes
 from biolanes.errors import InputWarning
+from biolanes.flow.budget import default_threads
 from biolanes.lanes import cache
 
 if TYPE_CHECKING:
@@ -28,8 +29,13 @@ ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8, "svd": 12}
 """Roughly how many solves each routine costs."""
 
-TALL, WIDEST_TALL = 8, 256
+TALL, WIDEST_TALL = 8, 512
 """A matrix counts as tall with that many rows for each column, and at most that many columns."""
+
+MOST_BYTES, LARGEST_NUMBER, WIDEST_TILE = 1 << 20, 1 << 31, 1 << 14
+"""Limits on a stored table."""
+
+_SAME_AS = {"cholesky_downdate": "cholesky_update"}
 
 
 class Table(NamedTuple):
@@ -37,6 +43,7 @@ class Table(NamedTuple):
 
     Attributes:
         fewest: By routine, type code and place in ORDERS, the fewest matrices that are worth moving into the lanes.
+        rows: By routine and type code, the largest order at which one matrix is quickest with its rows in the lanes.
         least: By routine and method, the least order (for "tall", entries) from which it beats plain LAPACK.
         tiles: Pairs of an order and the best width of a tile up to that order.
         band: The width of the band between the two stages of a reduction.
@@ -44,37 +51,41 @@ class Table(NamedTuple):
     """
 
     fewest: dict[str, dict[str, list[int]]]
+    rows: dict[str, dict[str, int]]
     least: dict[str, dict[str, int]]
     tiles: list[list[int]]
     band: int
     strassen: int
 
     def method(self, stack: "Stack", methods: tuple[str, ...], on_device: bool) -> str:
-        rows, columns, routine = stack.rows, stack.columns, stack.routine
+        rows, columns, code = stack.rows, stack.columns, stack.dtype.char
+        routine = _SAME_AS.get(stack.routine, stack.routine)
         place = bisect.bisect_left(ORDERS, math.isqrt(rows * (columns + stack.sides - 1)))
-        if place < len(ORDERS) and routine in self.fewest:
-            if on_device or 0 < self.fewest[routine][stack.dtype.char][place] <= stack.size:
-                return "lanes"
-            if rows < TALL * columns and not stack.strassen:
-                return "lapack"
-        least = self.least.get(routine, {})
-        if (
-            "tall" in methods
-            and rows >= TALL * columns
-            and columns <= WIDEST_TALL
-            and 0 < least["tall"] <= rows * columns
-        ):
+        fewest = self.fewest[routine][code][place] if place < len(ORDERS) and routine in self.fewest else None
+        if fewest is not None and (on_device or 0 < fewest <= stack.size):
+            return "lanes"
+        order, length, least = min(rows, columns), max(rows, columns), self.least.get(routine, {})
+        is_tall = length >= TALL * order and order <= WIDEST_TALL and (rows > columns or routine.startswith("svd"))
+        if "tall" in methods and is_tall and 0 < least["tall"] <= rows * columns:
             return "tall"
+        if "tiles" in methods and (stack.strassen or on_device):
+            return "tiles"
+        if "strassen" in methods and stack.strassen:
+            return "strassen"
+        if "rows" in methods and routine in self.rows:
+            largest = self.rows[routine][code]
+            if order <= largest and order * order * (length + stack.sides - 1) <= 2 * largest**3:
+                return "rows"
+        return self._for_large(stack, methods, least) if least else "lapack"
+
+    def _for_large(self, stack: "Stack", methods: tuple[str, ...], least: dict[str, int]) -> str:
+        order, length = sorted((stack.rows, stack.columns))
         # With many right-hand sides, refining costs more than the factorization saves.
-        refinable = stack.real.char == "d" and stack.sides <= rows // 64 and not stack.strassen
+        refinable = stack.real.char == "d" and stack.sides <= stack.rows // 64
         for method in reversed(methods):
-            if method in ("tiles", "strassen") and (stack.strassen or (on_device and method == "tiles")):
+            first = least.get(method, 0) * (method != "tall" and (refinable or method != "mixed"))
+            if 0 < first**3 <= order * order * (length if method in ("tiles", "strips") else order):
                 return method
-            if method != "tall" and 0 < least.get(method, 0) <= min(rows, columns):
-                if refinable or method != "mixed":
-                    return method
-                if stack.real.char == "f":  # the same factorization, where NumPy would work in double precision
-                    return "tiles"
         return "lapack"
 
     def summary(self) -> str:
@@ -83,6 +94,9 @@ class Table(NamedTuple):
             largest = {code: max(itertools.compress(ORDERS, fewest), default=0) for code, fewest in by_type.items()}
             orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in largest.items())
             lines.append(f"{routine}: stacks go in the lanes up to order {orders}")
+        for routine, limits in self.rows.items():
+            orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in limits.items())
+            lines.append(f"{routine}: rows go in the lanes up to order {orders}")
         for routine, methods in self.least.items():
             for method, least in methods.items():
                 size = f"{least} entries" if method == "tall" else f"order {least}"
@@ -118,9 +132,19 @@ def path() -> str:
 def packaged() -> Table:
     with open(os.path.join(os.path.dirname(__file__), "tuning.json"), "rb") as file:
         found = Table(**json.load(file))
-    if lanes.host_target().register_bytes < 64:  # it was measured with AVX-512: keep only the gains that are large
-        for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
-            fewest[:] = [2 * count * (order <= 16) for order, count in zip(ORDERS, fewest, strict=True)]
+    # It was measured on two cores with AVX-512. With less, or against more of BLAS's threads, keep the large gains.
+    register_bytes = lanes.host_target().register_bytes
+    widest = {64: ORDERS[-1], 32: 32}.get(register_bytes, 16)
+    largest = min(
+        {64: LARGEST_NUMBER, 32: 512}.get(register_bytes, 32), LARGEST_NUMBER if default_threads() <= 2 else 512
+    )
+    for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
+        fewest[:] = [count * (order <= widest) for order, count in zip(ORDERS, fewest, strict=True)]
+    for limits in found.rows.values():
+        limits.update({code: min(order, largest) for code, order in limits.items()})
+    for methods in found.least.values():
+        if "strips" in methods and largest < LARGEST_NUMBER:
+            methods["strips"] = 0
     return found
 
 
@@ -129,23 +153,26 @@ def table() -> Table:
     default = packaged()
     try:
         with open(path(), "rb") as file:
-            found = json.load(file)
-        if (
-            not _is_like(found, default._asdict())
-            or min(found["band"], found["strassen"], *map(min, found["tiles"])) < 2
-        ):
-            raise ValueError("it is not a tuning table of this version")
-        return Table(**found)
+            text = file.read(MOST_BYTES + 1)
+        if len(text) > MOST_BYTES:
+            raise ValueError(f"it has more than {MOST_BYTES} bytes")
+        found = Table(**_completed(json.loads(text), default._asdict(), "the table"))
+        if min(widths := [found.band, *(width for _, width in found.tiles)]) < 2 or max(widths) > WIDEST_TILE:
+            raise ValueError(f"a band or a tile must be from 2 to {WIDEST_TILE} wide")
+        return found._replace(strassen=max(found.strassen, 2))
     except (FileNotFoundError, NotADirectoryError):
         return default
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         warnings.warn(f"{path()} is ignored: {error}. Run `biolanes tune` again.", InputWarning, stacklevel=2)
         return default
 
 
-def _is_like(found: Any, model: Any) -> bool:
-    if type(found) is not type(model):
-        return False
-    if isinstance(model, dict):
-        return found.keys() == model.keys() and all(_is_like(found[key], model[key]) for key in model)
-    return len(found) == len(model) and all(map(_is_like, found, model)) if isinstance(model, list) else found >= 0
+def _completed(found: Any, model: Any, name: str) -> Any:
+    """What was stored, in the form of the model, which supplies the entries that an older version didn't measure."""
+    if isinstance(model, dict) and isinstance(found, dict) and found and found.keys() <= model.keys():
+        return {key: _completed(found[key], each, key) if key in found else each for key, each in model.items()}
+    if isinstance(model, list) and isinstance(found, list) and len(found) == len(model):
+        return [_completed(*pair, name) for pair in zip(found, model, strict=True)]
+    if type(model) is type(found) is int and 0 <= found <= LARGEST_NUMBER:
+        return found
+    raise ValueError(f"{name} is not as `biolanes tune` writes it")

@@ -4,15 +4,12 @@ Item s is the sweep that clears column or row s, and the sweeps must run in orde
 `data[i + j * pitch]`, which is LAPACK's band storage seen as a dense matrix, so that BLAS can work on its blocks.
 """
 
-from typing import NamedTuple, TypeVar
-
-import numpy as np
+from typing import NamedTuple
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1
 from biolanes.lanes.foreign import call_fortran
-
-Number = TypeVar("Number", np.float32, np.float64, np.complex64, np.complex128)
+from biolanes.linalg.kernels.stacks import Number
 
 LEFT, RIGHT, LOWER = ord("L"), ord("R"), ord("L")
 

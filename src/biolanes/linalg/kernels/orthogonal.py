@@ -33,9 +33,20 @@ from biolanes.linalg.kernels.stacks import (
 
 @stack_kernel()
 def qr(
-    item: int, form: int, batch: Batch, a: Source, q: Array1[Real], r: Array1[Real], width: int, work: Work2[Real]
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    q: Array1[Real],
+    r: Array1[Real],
+    order: Array1[np.int32],
+    width: int,
+    work: Work2[Real],
 ) -> None:
-    """a = q r, where q has `width` columns and r as many rows. With a width of 0, the reduced r alone."""
+    """a = q r, where q has `width` columns and r as many rows. With a width of 0, the reduced r alone.
+
+    If there is room for their `order`, the columns are pivoted.
+    """
     (rows, columns, _), number = sizes(batch, form), numbers(item, batch)
     steps = ln.minimum(rows, columns)
     kept = rows if width > steps else steps
@@ -43,10 +54,18 @@ def qr(
     taus = following(m, steps, 1)
     peak = read(m, a, number)
     scale = normalise(m, peak)
+    lengths = real_following(taus, columns if len(order) else 0, 1)
+    places = real_following(lengths, lengths.shape[0], 1)
+    for j in span(m, 0, places.shape[0]):
+        places[j] = ln.splat(j, m.dtype)
     for k in span(m, 0, steps):
+        if len(order):
+            swap_rows(places, k, take_longest(m, k, lengths))
         taus[k] = annihilate(m, k, k)
+    for j in span(m, 0, places.shape[0]):
+        ln.scatter(order, number * columns + j, ln.convert(places[j], np.int32))
     if width:
-        product = following(taus, rows, kept)
+        product = following(places, rows, kept)
         form_product(product, m, taus, 0)
         write(product, q, number)
     triangle = part(m, 0, 0, kept, columns)
@@ -67,15 +86,13 @@ def squared_length(column: Matrix) -> Vector:
     return (w + x) + (y + z)
 
 
-def factor_with_pivoting(m: Matrix, taus: Matrix, pivots: Matrix) -> None:
-    """QR of a matrix that is not wide, taking the longest column first. `pivots` holds lengths until it is set."""
-    rows, columns = m.shape
-    for k in span(m, 0, columns):
-        for j in span(m, k, columns):
-            pivots[j] = squared_length(part(m, k, j, rows - k, 1))
-        pivots[k] = other = largest_from(pivots, k)
-        swap_rows(m.T, k, other)
-        taus[k] = annihilate(m, k, k)
+def take_longest(m: Matrix, k: int, lengths: Matrix) -> Vector:
+    """Swaps column k with the longest of `m[k:, k:]`, and returns which that was. `lengths[k:]` is working space."""
+    for j in span(m, k, m.shape[1]):
+        lengths[j] = squared_length(part(m, k, j, m.shape[0] - k, 1))
+    other = largest_from(lengths, k)
+    swap_rows(m.T, k, other)
+    return other
 
 
 def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
@@ -149,7 +166,9 @@ def least_squares(
     given = part(right, 0, 0, order if transposed else rows, sides)
     peak, right_peak = read(m, a, number), read(given, b, number)
     scale, right_scale = normalise(m, peak), normalise(given, right_peak)
-    factor_with_pivoting(m, taus, pivots)
+    for k in span(m, 0, order):
+        pivots[k] = take_longest(m, k, pivots)
+        taus[k] = annihilate(m, k, k)
     if transposed:
         solve_wide(m, taus, pivots, right)
     else:

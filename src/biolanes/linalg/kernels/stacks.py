@@ -5,7 +5,7 @@ last matrix, so that nothing needs a mask.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,8 +14,13 @@ from biolanes.lanes import Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import COMPLEX, ORDER, Matrix, span
 
+Number = TypeVar("Number", np.float32, np.float64, np.complex64, np.complex128)
+
 NOT_FINITE, SINGULAR, INDEFINITE, NOT_CONVERGED, LOW_RANK = 1, 2, 3, 4, 5
 """A matrix's status, if it is not 0."""
+
+TILE_FORM = 4 * ORDER
+"""The form of the kernels for one matrix at a time: registers that have room for a tile."""
 
 
 class Source(NamedTuple):

@@ -30,11 +30,16 @@ from biolanes.linalg.kernels.stacks import (
 )
 
 
+def shift_into_range(like: Matrix, peak: Vector) -> Vector:
+    """The power of two to multiply a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
+    exponent, small = mx.exponent_of(peak), ln.sqrt(mx.tiny(like))
+    excess = exponent + mx.exponent_of(ln.splat(mx.tiny(like), like.dtype)) + 24
+    return ln.select((peak < small) & (peak > 0), -exponent, -ln.maximum(excess, 0))
+
+
 def keep_in_range(m: Matrix, peak: Vector) -> Vector:
-    """Multiplies `m` by 2 ** e, and returns e, where pivots might be subnormal or elimination might overflow."""
-    exponent, small = mx.exponent_of(peak), ln.sqrt(mx.tiny(m))
-    excess = exponent + mx.exponent_of(ln.splat(mx.tiny(m), m.dtype)) + 24
-    shift = ln.select((peak < small) & (peak > 0), -exponent, -ln.maximum(excess, 0))
+    """Multiplies `m` by 2 ** e, and returns e."""
+    shift = shift_into_range(m, peak)
     if ln.any_of(shift != 0):
         multiply_by(m, mx.two_to(shift))
     return shift
@@ -95,7 +100,7 @@ def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work:
 
 @stack_kernel()
 def lu(
-    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[Real], work: Work2[Real]
+    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Work2[Real]
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
     (rows, columns, _), number = sizes(batch, form), numbers(item, batch)
@@ -106,15 +111,45 @@ def lu(
     eliminate(m, pivots)
     for i in span(m, 0, pivots.shape[0]):
         multiply_by(part(m, i, i, 1, columns - i), restore)
-    write(pivots, swaps, number)
+        ln.scatter(swaps, number * pivots.shape[0] + i, ln.convert(pivots[i], np.int32))
     report(item, batch, peak, is_finite(write(m, factors, number)), SINGULAR)
 
 
-@stack_kernel()
-def determinant(
-    item: int, form: int, batch: Batch, a: Source, mantissas: Array1[Real], exponents: Array1[Real], work: Work2[Real]
+def multiply_in(mantissa: Entry, exponent: Vector, x: Entry) -> tuple[Entry, Vector]:
+    """`mantissa * 2 ** exponent * x` in the same form, which can't overflow."""
+    own = mx.exponent_of(mx.magnitude(x))
+    mantissa *= x * mx.two_to(-own)
+    carry = mx.exponent_of(mx.magnitude(mantissa))
+    return mantissa * mx.two_to(-carry), exponent + own + carry
+
+
+def write_determinant(
+    like: Matrix, mantissa: Entry, exponent: Vector, values: Array1[Real], logarithms: Array1[Real], number: Vector
 ) -> None:
-    """det(a) = mantissa * 2 ** exponent, which can't overflow."""
+    zero = ln.splat(0, like.dtype)
+    if len(logarithms):
+        size = ln.sqrt(mx.add_square(zero, mantissa)) if mx.parts(like) == 2 else mx.magnitude(mantissa)
+        # Halving a mantissa near 2 keeps the logarithm of a determinant just below 1 from cancelling.
+        size, exponent, whole = (
+            ln.select(size > 1.5, size * 0.5, size),
+            ln.select(size > 1.5, exponent + 1, exponent),
+            size,
+        )
+        mx.scatter_entries(logarithms, number, (ln.log(size) + exponent * 0.6931471805599453,))
+        sign = mantissa * (1.0 / whole) if mx.parts(like) == 2 else mx.entry(like, ln.copysign(1.0, mx.real(mantissa)))
+        mantissa = where(whole > 0, sign, 0.0)
+    else:
+        least = mx.exponent_of(zero)
+        half = ln.minimum(ln.maximum(ln.floor(exponent * 0.5), least), -least)
+        mantissa = mantissa * mx.two_to(half) * mx.two_to(ln.minimum(ln.maximum(exponent - half, least), -least))
+    mx.scatter_entries(values, number * mx.parts(like), (mantissa + 0.0,))  # without a negative zero
+
+
+@stack_kernel(orders=(2, 3, 4))
+def determinant(
+    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Work2[Real]
+) -> None:
+    """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
     order, number = sizes(batch, form)[0], numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     pivots = mx.real_following(m, order, 1)
@@ -122,12 +157,8 @@ def determinant(
     exponent, mantissa = -keep_in_range(m, peak) * order, mx.entry(m, 1.0)
     eliminate(m, pivots)
     for k in span(m, 0, order):
-        own = mx.exponent_of(mx.magnitude(m[k, k]))
-        mantissa *= where(pivots[k] == k, m[k, k], -m[k, k]) * mx.two_to(-own)
-        carry = mx.exponent_of(mx.magnitude(mantissa))
-        mantissa, exponent = mantissa * mx.two_to(-carry), exponent + own + carry
-    mx.scatter_entries(mantissas, number * mx.parts(m), (mantissa,))
-    mx.scatter_entries(exponents, number, (exponent,))
+        mantissa, exponent = multiply_in(mantissa, exponent, where(pivots[k] == k, m[k, k], -m[k, k]))
+    write_determinant(m, mantissa, exponent, values, logarithms, number)
     report(item, batch, peak, is_finite(mx.magnitude(mantissa)), SINGULAR)
 
 
@@ -196,7 +227,7 @@ def solve_triangular(
     report(item, batch, peak, is_finite(write(right, x, number)), SINGULAR)
 
 
-@stack_kernel()
+@stack_kernel(orders=(2, 3, 4))
 def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Work2[Real]) -> None:
     """c = a @ b. NaN and infinity pass through, as they do in any product."""
     (rows, depth, sides), number = sizes(batch, form), numbers(item, batch)

@@ -1,25 +1,72 @@
-"""Algorithms for one large matrix."""
+"""Algorithms for one large matrix, and their settings."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.flow import blas as blas_threads
 from biolanes.linalg import tuning
+from biolanes.linalg.arrays import Array
 from biolanes.linalg.errors import ShapeError
+from biolanes.linalg.stack import ON_CPU, Stack
 
-if TYPE_CHECKING:
-    from biolanes.linalg.stack import Stack
+T = TypeVar("T")
 
 
-def algorithm(name: str, stack: "Stack", **settings: Any) -> Callable[..., Any]:
-    """The function `module.function` of this package, with its plan. It is imported only now, and SciPy with it."""
-    from biolanes.linalg.large.tiles import Plan
+class Plan(NamedTuple):
+    """`strassen` is the least size of a product that uses it, or 0.
 
+    With a `grid` of workers, or () for the tuner's, tiles go to the runtime's cluster and checkpoints.
+    """
+
+    tile: int
+    strassen: int = 0
+    threads: int | None = None
+    device: Any = "auto"
+    grid: tuple[int, ...] | None = None
+    by_strips: bool = False  # whether a solve factors by strips, and not by tiles
+
+    def runtime(self) -> flow.Runtime:
+        return flow.Runtime(self.threads, self.device)
+
+    @contextmanager
+    def one_blas_thread(self) -> Iterator[None]:
+        """For the small calls between steps. BLAS's threads would go on spinning, on the workers' cores."""
+        blas_threads.hold()
+        try:
+            yield
+        finally:
+            blas_threads.release()
+
+    def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        items = list(items)
+        return list(flow.map(function, items, ahead=len(items) + 1, threads=self.threads, device=self.device))
+
+
+def cuts(first: int, last: int, width: int) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise([*range(first, last, width), last])]
+
+
+def row_order(swaps: Array) -> Array:
+    """Which row ends in each place, when row i is exchanged with row swaps[i] in turn."""
+    order = list(range(len(swaps)))
+    for row, other in enumerate(swaps.tolist()):
+        order[row], order[other] = order[other], order[row]
+    return np.array(order)
+
+
+def algorithm(name: str, stack: Stack, **settings: Any) -> Callable[..., Any]:
+    """The function `module.function` of this package, with its plan. It is imported only now, since most need SciPy."""
     table, order = tuning.table(), min(stack.rows, stack.columns)
-    if stack.method == "tall" and stack.rows < stack.columns:
+    if stack.method == "tall" and stack.rows < stack.columns and name != "tall.svd":
         raise ShapeError(f'method="tall" needs at least as many rows as columns, not {stack.rows} x {stack.columns}')
     wanted = stack.strassen or stack.method == "strassen"
     strassen = table.strassen if wanted is True else wanted and _at_least(2, "strassen", wanted)
@@ -33,6 +80,9 @@ def algorithm(name: str, stack: "Stack", **settings: Any) -> Callable[..., Any]:
     plan = Plan(
         tile, int(strassen) if tile >= strassen or stack.routine == "matmul" else 0, stack.threads, stack.device
     )
+    if stack.method == "mixed" and not stack.coarse and not strassen and stack.device in ON_CPU:
+        plan = plan._replace(by_strips=table.least[stack.routine]["strips"] > 0)
+    plan = plan._replace(by_strips=True) if stack.method == "strips" else plan
     module, function = name.split(".")
     return functools.partial(getattr(import_module(f"{__name__}.{module}"), function), plan=plan, **settings)
 

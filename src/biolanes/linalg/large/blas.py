@@ -4,11 +4,12 @@ import importlib
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (its BLAS can be held to one thread only once it is loaded)
 
 from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.fortran import ADJOINT, call
-from biolanes.linalg.large.tiles import Plan
+from biolanes.linalg.large import Plan
 
 
 def on_host(a: Any) -> bool:

@@ -9,9 +9,9 @@ from biolanes import flow
 from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.fortran import ADJOINT, call, lapack
-from biolanes.linalg.large import blas
+from biolanes.linalg.large import Plan, blas, cuts
 from biolanes.linalg.large.blas import Block
-from biolanes.linalg.large.tiles import Plan, cuts, sweep
+from biolanes.linalg.large.tiles import sweep
 
 LEAF = 64
 """Columns that the recursive panel leaves to LAPACK."""
@@ -123,7 +123,7 @@ def cholesky(a: Array, plan: Plan, dtype: np.dtype | None = None) -> Array:
     return lower
 
 
-def _reflect(r: Array, steps: int, plan: Plan, source: Array | None = None) -> list[Block]:
+def reflect(r: Array, steps: int, plan: Plan, source: Array | None = None) -> list[Block]:
     """Triangularises the first columns of `r` in place, after filling it from `source`."""
 
     def apply_panel(block: Block, tile: Array, *_: int) -> None:
@@ -158,7 +158,7 @@ def _assembled(blocks: list[Block], r: Array, mode: str, plan: Plan) -> tuple[Ar
 def qr(a: Array, mode: str, plan: Plan) -> tuple[Array, ...]:
     r = fortran.empty(*a.shape, a.dtype)  # type: ignore[call-arg]
     with plan.runtime():
-        return _assembled(_reflect(r, min(a.shape), plan, a), r, mode, plan)
+        return _assembled(reflect(r, min(a.shape), plan, a), r, mode, plan)
 
 
 def _longest_first(a: Array, plan: Plan) -> tuple[Array, int]:
@@ -190,7 +190,7 @@ def pivoted_qr(a: Array, mode: str, plan: Plan) -> tuple[Array, ...]:
             chosen, steps = _longest_first(r[done:, done:], plan)
             order[done:], r.T[done:] = order[done:][chosen], r.T[done:][chosen]
             rest = np.asfortranarray(r[done:, done:])
-            blocks += [block._replace(row=block.row + done) for block in _reflect(rest, steps, plan)]
+            blocks += [block._replace(row=block.row + done) for block in reflect(rest, steps, plan)]
             if done:
                 r[done:, done:] = rest
             done += steps

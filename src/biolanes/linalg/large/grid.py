@@ -24,7 +24,7 @@ from biolanes.flow.jobs import current_scope
 from biolanes.flow.milestones import Milestones
 from biolanes.linalg import tuning
 from biolanes.linalg.arrays import Array
-from biolanes.linalg.large.tiles import Plan, cuts
+from biolanes.linalg.large import Plan, cuts
 
 _NARROWEST = 64  # of the columns that one of a worker's threads updates
 

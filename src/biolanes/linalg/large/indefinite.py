@@ -9,8 +9,7 @@ import numpy as np
 from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.fortran import call
-from biolanes.linalg.large import blas
-from biolanes.linalg.large.tiles import Plan, cuts
+from biolanes.linalg.large import Plan, blas, cuts, row_order
 
 ALPHA = (1 + 17**0.5) / 8
 """Makes the bound on growth the same for one pivot of two columns as for two of one."""
@@ -114,9 +113,7 @@ def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
             panels.append(slice(first, state.panel(first, w)))
             plan.each(update, cuts(panels[-1].stop, size, plan.tile))
         plan.each(finish, panels)
-    d, order = np.zeros(a.shape, a.dtype), list(range(size))
+    d = np.zeros(a.shape, a.dtype)
     d.flat[:: size + 1], d.flat[size :: size + 1] = state.diagonal, state.below[:-1]
     d.flat[1 :: size + 1] = state.mirrored(state.below[:-1])
-    for row, other in enumerate((state.swaps - 1).tolist()):
-        order[row], order[other] = order[other], order[row]
-    return lower, d, np.array(order)
+    return lower, d, row_order(state.swaps - 1)

@@ -7,8 +7,7 @@ from numpy.linalg import LinAlgError
 
 from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array, all_finite
-from biolanes.linalg.large import factorizations
-from biolanes.linalg.large.tiles import Plan, cuts
+from biolanes.linalg.large import Plan, cuts, factorizations, strips
 
 GAIN = 2.0**-29
 """How much smaller double precision's rounding errors are than single precision's."""
@@ -19,6 +18,9 @@ _SAFE_PIVOTS = (1e-18, 1e18)
 
 def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Callable[[Array], Array], Array]:
     """A function that solves with a's factors in that precision, and the magnitudes of their pivots."""
+    if plan.by_strips:
+        found = strips.Factors(a, definite, plan, dtype)
+        return found.solve, np.abs(found.pivots) ** (1 + definite)
     turned = not definite and a.strides[1] == a.itemsize  # then a's transpose is in Fortran's order already
     if definite:
         factors, swaps = factorizations.cholesky(a, plan, dtype), None
@@ -40,10 +42,11 @@ def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Ca
 
 
 def solve(a: Array, b: Array, definite: bool, plan: Plan) -> Array:
-    solver, pivots = _factored(a, definite, plan, a.dtype)
-    if not pivots.all():
-        raise LinAlgError
-    return solver(b)
+    with plan.runtime():
+        solver, pivots = _factored(a, definite, plan, a.dtype)
+        if not pivots.all():
+            raise LinAlgError
+        return solver(b)
 
 
 def _product(a: Array, x: Array, definite: bool, plan: Plan) -> Array:

@@ -1,56 +1,18 @@
-"""The graph that LU, Cholesky and QR share, and its settings.
+"""The graph that LU, Cholesky and QR share.
 
 A tile is a block of whole columns, because a pivot may come from any row. Step `factor(k)` factors tile k once all
 earlier panels have been applied to it, and `update(k, j)` applies panel k to tile j. Nothing else orders them, so a
 panel is factored while the updates of the one before it are still going on. Updates may run on a GPU.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (its BLAS can be held to one thread only once it is loaded)
 
 from biolanes import flow
-from biolanes.flow import blas
 from biolanes.linalg.arrays import Array
-
-T = TypeVar("T")
-
-
-class Plan(NamedTuple):
-    """`strassen` is the least size of a product that uses it, or 0.
-
-    With a `grid` of workers, or () for the tuner's, tiles go to the runtime's cluster and checkpoints.
-    """
-
-    tile: int
-    strassen: int = 0
-    threads: int | None = None
-    device: Any = "auto"
-    grid: tuple[int, ...] | None = None
-
-    def runtime(self) -> flow.Runtime:
-        return flow.Runtime(self.threads, self.device)
-
-    @contextmanager
-    def one_blas_thread(self) -> Iterator[None]:
-        """For the small calls between steps. BLAS's threads would go on spinning, on the workers' cores."""
-        blas.hold()
-        try:
-            yield
-        finally:
-            blas.release()
-
-    def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        items = list(items)
-        return list(flow.map(function, items, ahead=len(items) + 1, threads=self.threads, device=self.device))
-
-
-def cuts(first: int, last: int, width: int) -> list[slice]:
-    return [slice(*ends) for ends in itertools.pairwise([*range(first, last, width), last])]
+from biolanes.linalg.large import Plan, cuts
 
 
 def sweep(

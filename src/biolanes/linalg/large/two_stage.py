@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array, adjoint
 from biolanes.linalg.fortran import lapack
 from biolanes.linalg.kernels import chase
+from biolanes.linalg.large import Plan, cuts, values
 from biolanes.linalg.large.blas import Block, multiply, triangularise
 from biolanes.linalg.large.factorizations import apply_blocks
-from biolanes.linalg.large.tiles import Plan, cuts
 
 TILE = 192
 """Columns of a step in the first stage. `plan.tile` is the width of the band."""
@@ -159,21 +158,11 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
             first = _hermitian_to_band(lower, plan, runtime.threads)
             d, e, (kept,) = _chased(chase.chase_hermitian, _band(lower, plan.tile, range(plan.tile + 1)), 1, vectors)
         if not vectors:
-            _require(lapack("sterf", real, order, d, e))
-            return (d,)
+            return (values.of_tridiagonal(d, e, plan),)
         z, work = fortran.empty(order, order, real), np.empty(order * (order + 4) + 16, real)
         places = np.empty(5 * order + 3, np.int32)
-        _require(lapack("stedc", real, "I", order, d, e, z, work, len(work), places, len(places)))
+        values.require(lapack("stedc", real, "I", order, d, e, z, work, len(work), places, len(places)))
         return d, _transformed(z.astype(a.dtype, copy=False), first, kept, plan)
-
-
-def bidiagonal_svd(d: Array, e: Array, vectors: bool) -> tuple[Array, Array]:
-    """Of an upper bidiagonal matrix. Leaves the values in `d`, and returns u and v^T."""
-    order, kept = len(d), len(d) if vectors else 1
-    u, vt = (fortran.empty(kept, kept, d.dtype) for _ in range(2))
-    work, places = np.empty(order * (3 * order * vectors + 8), d.dtype), np.empty(8 * order, np.int32)
-    _require(lapack("bdsdc", d.dtype, "U", "I" if vectors else "N", order, d, e, u, vt, work, places, work, places))
-    return u, vt
 
 
 def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
@@ -184,15 +173,10 @@ def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
         with plan.one_blas_thread():
             left, right = _general_to_band(reduced, plan)
             d, e, kept = _chased(chase.chase_upper, _band(reduced, plan.tile, range(-plan.tile, 1)), 2, vectors)
-        inner, vt = bidiagonal_svd(d, e, vectors)
         if not vectors:
-            return (d,)
+            return (values.of_bidiagonal(d, e, plan),)
+        inner, vt = values.bidiagonal_svd(d, e, True)
         u = np.eye(rows, rows if full else order, dtype=a.dtype, order="F")
         u[:order, :order] = inner
         v = _transformed(fortran.copy(vt.T, a.dtype), right, kept[1], plan)
         return _transformed(u, left, kept[0], plan), d, adjoint(v)
-
-
-def _require(info: int) -> None:
-    if info:
-        raise LinAlgError

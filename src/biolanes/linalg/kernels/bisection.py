@@ -1,0 +1,45 @@
+"""The eigenvalues of one symmetric tridiagonal matrix by bisection, with one eigenvalue in each lane."""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Vector
+from biolanes.lanes import matrices as mx
+
+RUN = 8
+"""Steps of the recurrence between rescalings."""
+LEAST_COUPLING = 1e-12
+"""A step shrinks the minors by no more than this squared, so that a run can't underflow."""
+
+
+def count_below(d: Array1[np.float64], squares: Array1[np.float64], x: Vector) -> Vector:
+    """The changes of sign among the leading minors p[k] = (d[k] - x) p[k - 1] - squares[k] p[k - 2].
+
+    Their ratios would need no rescaling, but a division takes several times as long as this whole step.
+    """
+    before, minor = ln.splat(0, np.float64), ln.splat(1, np.float64)
+    changes = signs = ln.splat(0, np.uint64)
+    for first in range(0, len(d), RUN):
+        for k in range(RUN):
+            before, minor = minor, mx.add_product(before * -squares[first + k], d[first + k] - x, minor)
+            signs = signs << 1 | ln.reinterpret(minor, np.uint64) >> 63
+        changes += ln.count_ones((signs ^ signs >> 1) & (1 << RUN) - 1)
+        exponents = ln.reinterpret(abs(before) + abs(minor), np.uint64) & 2047 << 52
+        scale = ln.reinterpret((2046 << 52) - exponents, np.float64)
+        before, minor = before * scale, minor * scale
+    return ln.convert(changes, np.int64)
+
+
+@ln.kernel(lanes=np.float64, unroll={"avx512": 4, "avx2": 3, "neon": 4}, cpu_only=True)
+def bisect(
+    item: int, d: Array1[np.float64], squares: Array1[np.float64], skipped: int, steps: int, values: Array1[np.float64]
+) -> None:
+    """Halves (-1, 1) `steps` times for each eigenvalue after the `skipped` smallest.
+
+    `squares[k]` is that of the entry left of `d[k]`. Both have whole runs, and `values` whole vectors.
+    """
+    wanted, x, reach = ln.iota(np.int64) + (skipped + item * ln.count()), ln.splat(0, np.float64), 0.5
+    for _ in range(steps):
+        x = ln.select(count_below(d, squares, x) > wanted, x - reach, x + reach)
+        reach *= 0.5
+    ln.store(values, item * ln.count(), x)
