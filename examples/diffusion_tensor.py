@@ -9,7 +9,7 @@ It is the weighted least-squares fit that DIPY's `TensorModel` makes by default.
 import argparse
 import re
 import sys
-from pathlib import Path
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ Array = NDArray[Any]
 
 LEAST_SIGNAL, LEAST_ATTENUATION = 1e-4, 1e-6
 """DIPY's floors: for a signal, and for a diffusivity times the largest b-value."""
-VOXELS_IN_STEP = 2048
+VOXELS_IN_STEP, LONGEST_TABLE = 2048, 5_000_000
 ENTRIES = np.array([[0, 1, 3], [1, 2, 4], [3, 4, 5]])
 """Which unknown each entry of the tensor is."""
 
@@ -68,20 +68,35 @@ def fractional_anisotropy(values: Array) -> Array:
     return np.sqrt(((a - b) ** 2 + (b - c) ** 2 + (c - a) ** 2) / (2 * (a * a + b * b + c * c)))
 
 
+def number_in(field: str) -> float | None:
+    try:
+        return float(field)
+    except ValueError:
+        return None
+
+
 def read_table(path: str) -> Array:
-    """Rows of numbers, between spaces, commas or semicolons. Lines of text above them are a title."""
-    rows: list[list[float]] = []
-    for number, line in enumerate(Path(path).read_text("utf-8-sig").splitlines(), 1):
-        fields = [field.strip('"') for field in re.split(r"[\s,;]+", line.partition("#")[0]) if field.strip('"')]
+    """Rows of numbers, between spaces, commas or semicolons. Lines that are mostly text, above them, are a title."""
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(LONGEST_TABLE + 1)
+    if len(text) > LONGEST_TABLE:
+        raise InputError(f"{path} has more than {LONGEST_TABLE:,} characters, too many for a table of gradients")
+    rows: list[list[float | None]] = []
+    for number, line in enumerate(unicodedata.normalize("NFKC", text).replace("\u2212", "-").splitlines(), 1):
+        line = line.partition("#")[0]
+        fields = [field.strip('"') for field in re.split(r"[\s,;]+", line) if field.strip('"')]
+        row = list(map(number_in, fields))
+        if not row or (not rows and 2 * row.count(None) >= len(row)):
+            continue
         if re.search(r"\d,\d", line) and re.search(r"\d[\s;]+[-\d]", line):
             raise InputError(f"{path}, line {number}: commas stand inside the numbers; write them with points")
-        try:
-            rows += [[float(field) for field in fields]] if fields else []
-        except ValueError as error:
-            if rows:
-                raise InputError(f"{path}, line {number}: {error}") from None
-    if len({len(row) for row in rows}) != 1:
-        raise InputError(f"{path} is not a table of numbers with rows of one length")
+        if None in row:
+            raise InputError(f"{path}, line {number}: {fields[row.index(None)]!r} is not a number")
+        if rows and len(row) != len(rows[0]):
+            raise InputError(f"{path}, line {number}: {len(row)} numbers follow rows of {len(rows[0])}")
+        rows.append(row)
+    if not rows:
+        raise InputError(f"{path} has no numbers")
     return np.array(rows)
 
 
@@ -141,7 +156,7 @@ def main(arguments: list[str]) -> None:
     if len(options.files) == 3:
         try:
             fit_files(*options.files, output=options.output)
-        except (InputError, OSError, UnicodeError) as error:
+        except (InputError, OSError, EOFError) as error:
             sys.exit(f"error: {error}")
     elif options.files:
         parser.error("give the image, its b-values and its directions, or none of them")

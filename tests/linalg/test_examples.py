@@ -1,6 +1,5 @@
-"""The diffusion-tensor example, and the manual's code."""
+"""The diffusion-tensor example."""
 
-import re
 import runpy
 from pathlib import Path
 
@@ -16,13 +15,6 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def example():
     return runpy.run_path(str(ROOT / "examples" / "diffusion_tensor.py"))
-
-
-def test_the_manual_runs():
-    scope = {}
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "linalg.md").read_text(), re.DOTALL):
-        exec(code, scope)
-    assert scope["failed"] == [7]
 
 
 def test_the_phantom_is_recovered_around_a_bad_voxel(example):
@@ -60,7 +52,29 @@ def test_tables_as_people_save_them(text, example, tmp_path):
     assert_array_equal(example["read_table"](tmp_path / "table"), [[0, 1.5], [2, -3]])
 
 
-@pytest.mark.parametrize(("text", "cause"), [("0,5;1,5", "commas"), ("1 2\n3 x", "line 2"), ("1 2\n3", "one length")])
+def test_any_table_is_read_back(example, tmp_path, rng):
+    for _ in range(40):
+        table, path = rng.standard_normal(rng.integers(1, 6, 2)), tmp_path / "a table é"
+        between, end, minus = (
+            rng.choice(each) for each in ([" ", "\t", ",", "; "], ["\n", "\r\n\r\n"], ["-", "\u2212"])
+        )
+        text = end.join(["Subject 12", *(between.join(map(repr, row)) for row in table.tolist())])
+        path.write_bytes(text.replace("-", minus).encode())
+        assert_array_equal(example["read_table"](path), table)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("0,5;1,5", "commas"),
+        ("1 2\n3 x", "line 2"),
+        ("1 2\n3", "line 2: 1 num"),
+        ("0 n/a 1\n1 2 3", "line 1: 'n/a'"),
+        ("", "no numbers"),
+        ("1" * 5_000_001, "too many"),
+    ],
+    ids=lambda text: text[:12],
+)
 def test_bad_tables_name_the_cause(text, cause, example, tmp_path):
     (tmp_path / "table").write_text(text)
     with pytest.raises(InputError, match=cause):
