@@ -1,29 +1,67 @@
-"""The diffusion-tensor fit of examples/, beside DIPY's, on its small_64D sample tiled to 50,000 voxels."""
+"""The diffusion-tensor fit of examples/, beside DIPY's, on its phantom."""
 
 import runpy
+import sys
 from pathlib import Path
 
-from linalg_stacks import best_seconds
+import linalg_problems  # noqa: F401  (it settles OpenBLAS's environment)
 
 # isort: split
 import nibabel
 import numpy as np
+from harness import ROOT, Process, Setting, Trial, race
+
+from biolanes import flow
+
+SCRIPT = ROOT / "examples" / "diffusion_tensor.py"
+example = runpy.run_path(str(SCRIPT))
+SIZE = 30
+
+DIPYS_SCRIPT = """
+import sys
 from dipy.core.gradients import gradient_table
-from dipy.data import get_fnames
+from dipy.io.image import load_nifti, save_nifti
 from dipy.reconst.dti import TensorModel
-
-example = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "diffusion_tensor.py"))
-dwi, bval, bvec = get_fnames(name="small_64D")
-signals = np.tile(np.asarray(nibabel.load(dwi).dataobj), (5, 5, 2, 1))
-b_values, directions = example["read_gradients"](bval, bvec, signals.shape[-1])
-model = TensorModel(gradient_table(b_values, bvecs=directions))
+signals, affine = load_nifti(sys.argv[1])
+fa = TensorModel(gradient_table(sys.argv[2], bvecs=sys.argv[3])).fit(signals).fa
+save_nifti(sys.argv[4], fa.astype("float32"), affine)
+"""
 
 
-def ours() -> np.ndarray:
-    return example["fractional_anisotropy"](example["fit"](signals, b_values, directions)[0])
+def agree(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return bool(np.abs(ours - theirs).max() < 1e-6)
 
 
-difference = np.abs(ours() - model.fit(signals).fa).max()
-seconds, peer = best_seconds(ours, budget=0.3), best_seconds(lambda: model.fit(signals).fa, budget=0.3)
-print(f"biolanes {seconds * 20:.3f} and DIPY {peer * 20:.1f} us a voxel: {peer / seconds:.0f}x, target 20")
-print(f"FA differs by at most {difference:.1e}", "WRONG" * (not difference < 1e-8))
+def as_calls(setting: Setting) -> Trial:
+    from dipy.core.gradients import gradient_table
+    from dipy.reconst.dti import TensorModel
+
+    signals, b_values, directions, _ = example["phantom"](SIZE)
+    model = TensorModel(gradient_table(b_values, bvecs=directions))
+
+    def ours() -> np.ndarray:
+        with flow.Runtime(setting.threads):
+            return example["fractional_anisotropy"](example["fit"](signals, b_values, directions)[0])
+
+    return Trial(ours, {"DIPY": lambda: model.fit(signals).fa}, agree)
+
+
+def as_commands(setting: Setting) -> Trial:
+    signals, b_values, directions, _ = example["phantom"](SIZE)
+    files = [setting.scratch / f"dwi.{ending}" for ending in ("nii", "bval", "bvec")]
+    nibabel.save(nibabel.Nifti1Image(signals, np.eye(4)), files[0])
+    np.savetxt(files[1], b_values[None])
+    np.savetxt(files[2], directions.T)
+
+    def process(name: str, *words: object) -> Process:
+        path = setting.scratch / f"{name}.nii"
+        return Process([sys.executable, *words, path], lambda: nibabel.load(path).get_fdata(), removes=[path])
+
+    return Trial(process("ours", SCRIPT, *files, "-o"), {"DIPY": process("dipy", "-c", DIPYS_SCRIPT, *files)}, agree)
+
+
+if __name__ == "__main__":
+    trial = as_calls(Setting(Path(), threads=flow.default_threads()))
+    (seconds, ours), (peer, theirs) = race([trial.ours, trial.peers["DIPY"]], rounds=2)
+    print(f"biolanes takes {seconds / SIZE**3 * 1e6:.2f} us a voxel, {peer / seconds:.0f} times less than DIPY.")
+    print(f"FA differs by at most {np.abs(ours - theirs).max():.1e}.")
