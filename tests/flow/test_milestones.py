@@ -3,9 +3,11 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from biolanes import flow
-from biolanes.flow.milestones import iterations
+from biolanes.flow.coarse import perform
+from biolanes.flow.milestones import Milestones, iterations
 from tests.flow import spread
 
 RUN = []
@@ -41,3 +43,11 @@ def test_no_iteration_is_done_twice(tmp_path):
 def test_a_steps_own_steps_keep_nothing_and_share_no_state(tmp_path):
     np.testing.assert_equal(resumed(tmp_path, two_walks, (20,)), [[walk(0, 20), walk(1, 20)]])
     assert [path.name.partition("-")[0] for path in tmp_path.iterdir()] == ["two_walks"]
+
+
+@pytest.mark.parametrize("saved", [[np.ones(1)], [np.ones(3), 2.0]])
+def test_a_state_of_another_layout_is_not_used(tmp_path, saved):
+    (kept := Milestones(str(tmp_path / "step.npz"))).save(0.5, (2, saved))
+    state = np.zeros(3)
+    assert perform(lambda: list(iterations(4, state)), (), kept).value == [0, 1, 2, 3]
+    assert not state.any()

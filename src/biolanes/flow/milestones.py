@@ -65,10 +65,12 @@ def iterations(count: int, *state: Any) -> Iterator[int]:
     if (milestones := current()) is None:
         yield from range(count)
         return
-    first, values = milestones.start() or (0, None)
-    if values is not None:
-        for (owner, key), value in zip(_slots(state), values, strict=True):
+    (first, values), slots = milestones.start() or (0, []), list(_slots(state))
+    if list(map(np.shape, values)) == [np.shape(owner[key]) for owner, key in slots]:
+        for (owner, key), value in zip(slots, values, strict=True):
             owner[key] = value
+    else:  # there is none, or it is another commit's, under the same version
+        first = 0
     for number in range(first, count):
         yield number
         if milestones.is_due(reached := (number + 1) / count):
