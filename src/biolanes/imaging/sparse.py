@@ -3,6 +3,7 @@
 Both see A only as the map x -> A'A x, and the residual only as the gradient A'(y - A x).
 """
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,8 +17,10 @@ from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import shape_text
 
 Signal = NDArray[Any]
+Indices = NDArray[np.intp]
 _DETOURS = (1.5, 2.0, 1.25, 2.5)  # times the sparsity
 _PATIENCE = 12  # rounds of CoSaMP without a better fit
+_ROUGH = 1e-3  # of the squared gradient, which a rough fit leaves
 
 
 class Problem(NamedTuple):
@@ -28,6 +31,19 @@ class Problem(NamedTuple):
     tolerance: float  # of the change in x, relative to x
     inner_steps: int = 200  # of each least-squares fit
     advance: Callable[[], None] = lambda: None  # called in each iteration
+    columns: Callable[[Indices], Signal] | None = None  # of A, if they are at hand
+
+    def normal_within(self, support: Indices) -> Callable[[Signal], Signal]:
+        """The same map among those entries alone."""
+        if self.columns:
+            block = self.columns(support)
+            return lambda values: ((block @ values).conj() @ block).conj()
+        return lambda values: self.normal(self.spread(values, support))[support]
+
+    def spread(self, values: Signal, support: Indices) -> Signal:
+        x = np.zeros_like(self.correlation)
+        x[support] = values
+        return x
 
 
 Method = Callable[[Problem, Signal], tuple[Signal, Convergence]]
@@ -92,11 +108,11 @@ def _recover(
         raise InputError(f"the sparsity must be a whole number from 0 to {matrix.shape[1]}, not {sparsity!r}")
     dtype = np.result_type(matrix.dtype, y.dtype, np.float64)
     scales: Any = 1.0
+    dense = isinstance(matrix, np.ndarray)
     if not implicit:  # long columns would be chosen for their length alone
         matrix = matrix.astype(np.result_type(matrix.dtype, np.float64), copy=False)
-        lengths = np.sqrt(
-            np.ravel((abs(matrix) ** 2 if isinstance(matrix, np.ndarray) else abs(matrix).power(2)).sum(0))
-        )
+        squares = np.einsum("ij,ij->j", matrix, matrix.conj()).real if dense else abs(matrix).power(2).sum(0)
+        lengths = np.sqrt(np.ravel(squares))
         scales = 1 / np.where(lengths > 0, lengths, 1)
 
     def adjoint(residual: Signal) -> Signal:
@@ -111,12 +127,29 @@ def _recover(
     # An operator in single precision can't settle to the last digits of double.
     tolerance = max(tolerance, 1e-6 * (matrix.dtype in (np.float32, np.complex64)))
     problem = Problem(lambda x: adjoint(matrix @ (scales * x)), correlation, sparsity, iterations, tolerance)
+    if dense:
+        columns = _columns_of(matrix, scales)
+        problem = problem._replace(
+            normal=lambda x: adjoint(columns(used := np.flatnonzero(x)) @ x[used]), columns=columns
+        )
     x, outcome = _with_detours(method, problem, matrix.shape[0])
     if not outcome.converged:
         warnings.warn(
             f"sparse recovery had not converged after {outcome.steps} iterations", RuntimeWarning, stacklevel=3
         )
     return x * scales
+
+
+def _columns_of(matrix: Signal, scales: Signal) -> Callable[[Indices], Signal]:
+    """A sparse x needs few columns, and mostly those that it needed last time."""
+
+    @functools.lru_cache(maxsize=1)
+    def scaled(support: bytes) -> Signal:
+        block = matrix[:, chosen := np.frombuffer(support, np.intp)]
+        block *= scales[chosen]
+        return block
+
+    return lambda support: scaled(support.tobytes())
 
 
 def _with_detours(method: Method, problem: Problem, rows: int) -> tuple[Signal, Convergence]:
@@ -155,13 +188,16 @@ def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Converge
         problem.advance()
         slope = _dot(gradient[support], gradient[support])
         direction = gradient + slope / before * direction if before else gradient
-        within = direction * support if slope else direction
-        curvature = _dot(within, problem.normal(within))
-        step = _dot(within, gradient) / curvature if curvature > 0 else 0.0
+        chosen = np.flatnonzero(support | (not slope))
+        within = direction[chosen]
+        curvature = _dot(within, problem.normal_within(chosen)(within))
+        step = _dot(within, gradient[chosen]) / curvature if curvature > 0 else 0.0
         while True:
             moved = x + step * direction
             kept = _largest(moved, problem.sparsity)
             moved *= kept
+            if problem.columns and before and np.array_equal(kept, support):  # steps on it no longer need all of A
+                moved = _fit(problem, moved, kept)
             following = problem.correlation - problem.normal(moved)
             # The fall in the squared residual, in a form that doesn't cancel.
             if (change := _change(x, moved)) <= problem.tolerance or not _dot(moved - x, gradient + following) < 0:
@@ -174,31 +210,37 @@ def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Converge
     return x, Convergence(False, problem.iterations, change)
 
 
-def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_]) -> Signal:
-    """Least squares on the support, by conjugate gradients."""
-    x = start * support
-    gradient = (problem.correlation - problem.normal(x)) * support
+def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_], rough: bool = False) -> Signal:
+    """Least squares on the support, by conjugate gradients. A rough fit only has to show which entries are large."""
+    chosen = np.flatnonzero(support)
+    normal, x = problem.normal_within(chosen), start[chosen]
+    gradient = problem.correlation[chosen] - normal(x)
     direction, slope = gradient, _dot(gradient, gradient)
-    enough = (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation)
+    enough = max(
+        (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation), rough * _ROUGH * slope
+    )
     for _ in range(problem.inner_steps):
-        if slope <= enough or (curvature := _dot(direction, bent := problem.normal(direction) * support)) <= 0:
+        if slope <= enough or (curvature := _dot(direction, bent := normal(direction))) <= 0:
             break
         x, gradient = x + slope / curvature * direction, gradient - slope / curvature * bent
         before, slope = slope, _dot(gradient, gradient)
         direction = gradient + slope / before * direction
-    return x
+    return problem.spread(x, chosen)
 
 
 def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
     """CoSaMP's residual need not fall, and under noise it wanders, so the best fit is kept."""
     gradient = problem.correlation - problem.normal(x)
     best, best_gradient, best_at, change = x, gradient, 0, np.inf
+    rough = not x.any()  # until the first setback
     for done in range(1, problem.iterations + 1):
         problem.advance()
         # After a setback it joins fewer entries: with few measurements, three times the sparsity can't be fitted.
         joined = max(2 * problem.sparsity >> min(done - 1 - best_at, 2), 1)
-        wide = _fit(problem, x, (x != 0) | _largest(gradient, joined))
-        moved = _fit(problem, wide, _largest(wide, problem.sparsity))
+        rough = rough and done - 1 == best_at
+        wide = _fit(problem, x, (x != 0) | _largest(gradient, joined), rough=rough)
+        kept = _largest(wide, problem.sparsity)
+        moved = _fit(problem, wide, kept, rough=rough and not np.array_equal(kept, x != 0))
         x, change, gradient = moved, _change(x, moved), problem.correlation - problem.normal(moved)
         if _dot(x - best, gradient + best_gradient) > 0 and _change(best, x) > problem.tolerance:
             best, best_gradient, best_at = x, gradient, done

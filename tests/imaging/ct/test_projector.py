@@ -6,6 +6,7 @@ from tests.imaging import phantoms
 
 FAN = {"beam": "fan", "source_distance": 110, "detector_distance": 40}
 CONE = FAN | {"beam": "cone"}
+BEAMS = {"thin fan": FAN | {"rows": 2}, "deep parallel": {"rows": 13}, "cone": CONE}
 
 
 def random_geometry(seed):
@@ -54,8 +55,28 @@ def test_a_uniform_slice_projects_without_ripples():
     np.testing.assert_allclose(found[:2, 24:40], np.outer([64, 64 / np.cos(np.pi / 6)], np.ones(16)), rtol=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_thin_stack_projects_as_it_does_within_a_deep_one(seed):
+    random = np.random.default_rng(seed)
+    columns, slices, voxel = (
+        int(random.choice([3, 31, 70, 300])),
+        int(random.choice([1, 2, 11])),
+        (1, 0.7, 1.9)[seed % 3],
+    )
+    fan = {"beam": "fan", "source_distance": random.uniform(0.9, 4) * (columns + 2), "detector_distance": 0}
+    settings = {"axis": random.uniform(0, columns - 1), "voxel_size": voxel} | (fan if seed % 2 else {})
+    angles = [0, 45, 90, 135, *random.uniform(-360, 360, 4)]
+    thin, deep = (imaging.Projector(imaging.Geometry(angles, columns, rows, **settings)) for rows in (slices, 16))
+    x, y = random.random(deep.volume_shape), random.random(deep.projection_shape)
+    np.testing.assert_allclose(thin.forward(x[..., :slices]), deep.forward(x)[:, :slices], rtol=1e-4, atol=1e-3)
+    np.testing.assert_allclose(thin.back(y[:, :slices]), deep.back(y)[..., :slices], rtol=1e-4, atol=1e-3)
+
+
 def assert_same_as_on_the_host(beam):
-    geometry, random = imaging.Geometry([20, 95], 35, 17, size=9, axis=29.5, **beam), np.random.default_rng(0)
+    geometry, random = (
+        imaging.Geometry([20, 95], 35, **{"rows": 17, "size": 9} | beam, axis=29.5),
+        np.random.default_rng(0),
+    )
     projector = imaging.Projector(geometry, threads=1)
     x, y = random.random(projector.volume_shape), random.random(projector.projection_shape)
     found = projector.forward(x), projector.back(y)
@@ -64,12 +85,12 @@ def assert_same_as_on_the_host(beam):
         np.testing.assert_allclose(found[1], projector.back(y), atol=2e-5)
 
 
-@pytest.mark.parametrize("beam", [{}, CONE], ids=["parallel", "cone"])
+@pytest.mark.parametrize("beam", BEAMS.values(), ids=BEAMS)
 def test_every_instruction_set_agrees(target, beam):
     assert_same_as_on_the_host(beam)
 
 
-@pytest.mark.parametrize("beam", [{}, CONE], ids=["parallel", "cone"])
+@pytest.mark.parametrize("beam", BEAMS.values(), ids=BEAMS)
 def test_a_warp_agrees(warp, beam):
     assert_same_as_on_the_host(beam)
 

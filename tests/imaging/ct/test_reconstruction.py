@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, imaging
+from biolanes.imaging.ct import planning
 from tests.imaging import phantoms
 from tests.imaging.phantoms import relative_error
 
@@ -112,6 +113,37 @@ def test_the_axis_is_found(settings):
     beam = {key: settings[key] for key in FAN if key in settings}
     found = imaging.reconstruct_ct(counted(data), geometry.angles, flat=1.02e5, method="fbp", **beam)
     assert found.history.axis == pytest.approx(geometry.axis, abs=0.25)
+
+
+@pytest.mark.parametrize("fault", ["none", "tilted flat field", "drifting flat field", "beam hardening"])
+def test_the_axis_is_found_whether_or_not_the_views_are_consistent(fault):
+    geometry = imaging.Geometry(np.arange(90) * 2, 128, axis=59.3)
+    parts = [(density, (x + 0.15, y - 0.1, z), *rest) for density, (x, y, z), *rest in phantoms.HEAD]
+    data = 0.05 * phantoms.integrals(geometry, 45, parts=parts)
+    data += {
+        "tilted flat field": np.linspace(0, 0.04, 128),
+        "drifting flat field": np.linspace(0, 0.03, 90)[:, None, None],
+        "beam hardening": -0.03 * data**2,
+    }.get(fault, 0)
+    found = imaging.reconstruct_ct(data, geometry.angles, method="fbp").history.axis
+    assert found == pytest.approx(59.3, abs=0.02 if fault == "none" else 0.25)
+
+
+def test_a_coarse_slice_is_better_for_being_subdivided(monkeypatch):
+    data, geometry, truth = scan()
+    found = imaging.reconstruct_ct(data, geometry=geometry)
+    monkeypatch.setattr(planning, "subdivided", lambda geometry: geometry)
+    plain = imaging.reconstruct_ct(data, geometry=geometry)
+    assert relative_error(found, truth) < 0.85 * relative_error(plain, truth)
+    np.testing.assert_array_equal(found.affine, plain.affine)
+
+
+@pytest.mark.parametrize("method", ["fdk", "sart-tv"])
+def test_the_end_slices_of_a_long_object_do_not_fade(method):
+    data, geometry, truth = scan(60, 360, rows=20, **CONE)
+    found = imaging.reconstruct_ct(data, geometry=geometry, method=method).data
+    inside = truth[..., 0] == np.median(truth[truth > 0])
+    assert found[..., 0][inside].mean() == pytest.approx(0.02, rel=0.03)
 
 
 def test_the_real_tooth_comes_from_thirty_views(shared):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+import pywt
 
-from biolanes import InputError, InputWarning, imaging
+from biolanes import InputError, InputWarning, flow, imaging, lanes
 from biolanes.imaging.mri import espirit, sampling
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.wavelets import Wavelets
@@ -34,12 +35,30 @@ def test_the_encoding_is_the_centred_unitary_transform(shape, axes):
     assert relative_error(encoding.normal(image), expected) < 1e-5
 
 
-@pytest.mark.parametrize("shape", [(3, 5), (37, 64), (40, 33, 5)])
-def test_the_wavelets_are_orthogonal(shape):
-    image, wavelets = np.random.default_rng(0).normal(size=shape).astype(np.complex64), Wavelets(shape)
-    coefficients = wavelets.analyse(image)
+@pytest.mark.parametrize("moments", [2, 4])
+@pytest.mark.parametrize("shape", [(3, 5), (6, 7), (37, 64), (40, 33, 5), (17, 16, 30)])
+def test_the_wavelets_are_orthogonal(shape, moments):
+    random, wavelets = np.random.default_rng(0), Wavelets(shape, moments)
+    image, shift = random.normal(size=(*shape, 2)).astype("f4").view("c8")[..., 0], random.integers(16, size=len(shape))
+    coefficients = wavelets.analyse(image, shift)
     assert np.linalg.norm(coefficients) == pytest.approx(np.linalg.norm(image), rel=1e-5)
-    assert relative_error(wavelets.synthesise(coefficients), image) < 1e-5
+    assert relative_error(wavelets.synthesise(coefficients, shift), image) < 1e-5
+
+
+@pytest.mark.parametrize("moments", [2, 4])
+def test_the_wavelets_are_those_of_pywavelets(target, moments):
+    image = np.random.default_rng(0).normal(size=(32, 48, 2)).astype("f4").view("c8")[..., 0]
+    found, levels = Wavelets(image.shape, moments).analyse(image), pywt.dwt_max_level(32, f"db{moments}")
+    expected = pywt.coeffs_to_array(pywt.wavedecn(image, f"db{moments}", "periodization", levels))[0]
+    np.testing.assert_allclose(*(np.sort(np.abs(each), axis=None) for each in (found, expected)), atol=1e-5)
+
+
+def test_a_warp_filters_as_the_host_does(warp):
+    image, wavelets = np.random.default_rng(0).normal(size=(16, 18)).astype("c8"), Wavelets((16, 18))
+    with flow.Runtime(1):
+        found = wavelets.analyse(image)
+        with lanes.use(lanes.host_target()):
+            np.testing.assert_array_equal(found, wavelets.analyse(image))
 
 
 @pytest.mark.parametrize("shape", [(90, 75), (33, 40, 36)])

@@ -32,6 +32,8 @@ def filtered_back_projection(
     corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
     before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * columns) for side in (axis, columns - 1 - axis))
     wide = replace(geometry, columns=before + columns + after, axis=axis + before, size=geometry.grid.size)
+    if above := _rows_beyond(integrals, own):
+        wide = replace(wide, rows=geometry.rows + 2 * above, centre_row=geometry.level_row + above)
     rays = rays_through(wide, grid)
     ramp = _ramp(_fast_length(2 * columns + before + after))
     shares, cosines = _shares(geometry), 1 / geometry.slant()
@@ -40,7 +42,12 @@ def filtered_back_projection(
         padded = _extended(integrals[views] * cosines * shares[views, None], before, 2 * (len(ramp) - 1))
         spectra = np.fft.rfft(padded)
         spectra *= ramp
-        out[...] = np.fft.irfft(spectra, out=padded)[..., : wide.columns]
+        rows = np.fft.irfft(spectra, out=padded)[..., : wide.columns]
+        out[:, :above], out[:, above : above + geometry.rows], out[:, above + geometry.rows :] = (
+            rows[:, :1],
+            rows,
+            rows[:, -1:],
+        )
 
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
@@ -56,6 +63,19 @@ def filtered_back_projection(
         rays.back_projection(views, rays.beam(batch), volume, update)()
         advance(len(views))
     return volume
+
+
+def _rows_beyond(integrals: Floats, rays: Rays) -> int:
+    """How often to repeat the first and the last row. A long object's end slices would fade where a cone loses them."""
+    geometry, grid = rays.geometry, rays.grid
+    if not rays.cone:
+        return 0
+    by_row = integrals[:: math.ceil(len(integrals) / 8)].mean(axis=(0, 2))
+    if by_row[[0, -1]].max() <= 0.03 * by_row.max():
+        return 0
+    nearest = 1 - geometry.reach(grid) * math.sqrt(0.5)
+    height = (grid.slices * grid.thickness / 2 + abs(geometry.lift)) / nearest - abs(geometry.lift)
+    return min(max(math.ceil(height / geometry.row_pitch - geometry.rows / 2), 0), geometry.rows)
 
 
 def _fast_length(least: int) -> int:

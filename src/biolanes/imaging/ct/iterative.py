@@ -32,6 +32,7 @@ _TV_STEPS, _FIRST_TV_STEPS, _TV_STEP = 5, 10, 0.25
 _BEND_LIMIT, _BEND_SHARE = 0.07, 0.5  # the limit is a share of the typical attenuation
 _EDGE, _ON_EDGES, _OFF_EDGES = 0.3, 0.26, 1.3  # a step, as such a share; and factors on the weight
 _EM_SHIFT = 0.5  # of the typical line integral, as a background: without it, rays that graze the object would rule
+_EM_IN_STACKS = 0.6  # more weight, where the slices are alike
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -104,7 +105,7 @@ def iterate(
     floor = np.float32(1e-4 * plan.attenuation * em)
     np.maximum(image, floor * 50, out=image)  # EM can only scale what is there
     subsets = _subsets(integrals, rays, image, ADD._replace(floor=floor, normalised=True, multiplicative=em))
-    weight = plan.weight * len(subsets) / (plan.attenuation if em else 1)
+    weight = plan.weight * len(subsets) * ((1 + _EM_IN_STACKS / plan.layer) / plan.attenuation if em else 1)
     curvature = Curvature(image, () if plan.subdivided else rays.slice_plane)
     momentum, variation = Momentum(image, keep=0.5 * em), Variation(solver)
     for _ in loop(plan.sweeps, image, momentum, variation):

@@ -27,6 +27,8 @@ _FALLING = 0.6  # the share of the iterations over which the weight falls
 _IMAGINARY, _WAVELET, _THIRD_AXIS, _BEND_LIMIT = 1.4, 1.5, 0.8, 15  # times the weight
 _BEND_SHARE = 0.6
 _TV_STEPS, _TV_STEP, _MOST_MOMENTUM = 4, 0.25, 0.85  # with fewer steps or more momentum, the two resonate
+_SHRUNK_MOMENTS, _KEPT_MOMENTS = 2, 4  # of the wavelets: without shifts, smoother ones do better
+_NEARLY_SPARSE = {"iht": 0.002, "cosamp": SETTLED}  # tolerances for a real image: going on would only fit its noise
 _KEPT_PER_SAMPLE = 0.3  # wavelets, in IHT and CoSaMP
 
 
@@ -56,15 +58,16 @@ def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
 
 def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     """The blocks of the basis are shifted each time, or their edges would show."""
-    wavelets, random, axes = Wavelets(image.shape), np.random.default_rng(0), tuple(range(image.ndim))
+    wavelets, random = Wavelets(image.shape, _SHRUNK_MOMENTS), np.random.default_rng(0)
+    limits = np.tile(np.float32([_WAVELET, _WAVELET * _IMAGINARY]), wavelets.padded[-1])
 
     def shrink(random: "np.random.Generator", image: Complex, weight: float) -> None:
         shift = random.integers(wavelets.block, size=image.ndim)
-        coefficients = wavelets.analyse(np.roll(image, shift, axes))
-        details = coefficients[wavelets.coarse :]
-        for part, limit in ((details.real, _WAVELET * weight), (details.imag, _WAVELET * weight * _IMAGINARY)):
-            part -= np.clip(part, -limit, limit)
-        image[...] = np.roll(wavelets.synthesise(coefficients), -shift, axes)
+        coefficients, limit = wavelets.analyse(image, shift), limits * np.float32(weight)
+        parts = coefficients.view(np.float32)
+        np.maximum(np.minimum(parts, limit, out=parts), -limit, out=parts)
+        coefficients[wavelets.coarse(shift)] = 0
+        image -= wavelets.synthesise(coefficients, shift)  # what a soft threshold takes off the details
 
     return partial(shrink, random)
 
@@ -105,14 +108,15 @@ def regularised(
 def greedy(
     encoding: Encoding, method: str, sparsity: int | None, iterations: int, advance: Callable[[], None]
 ) -> Outcome:
-    wavelets = Wavelets(encoding.shape)
-    correlation = wavelets.analyse(encoding.adjoint)
+    wavelets = Wavelets(encoding.shape, _KEPT_MOMENTS)
+    correlation = wavelets.analyse(encoding.adjoint).ravel()
 
     def normal(coefficients: Complex) -> Complex:
-        return wavelets.analyse(encoding.normal(wavelets.synthesise(coefficients)))
+        return wavelets.analyse(encoding.normal(wavelets.synthesise(coefficients))).ravel()
 
     count = sparsity or max(round(_KEPT_PER_SAMPLE * encoding.samples * min(len(encoding.maps), 2)), 1)
-    problem = sparse.Problem(normal, correlation, min(count, len(correlation)), iterations, 1e-5, 4, advance)
+    tolerance = 1e-5 if sparsity else _NEARLY_SPARSE[method]
+    problem = sparse.Problem(normal, correlation, min(count, len(correlation)), iterations, tolerance, 4, advance)
     coefficients, outcome = (sparse.threshold_iteratively if method == "iht" else sparse.pursue)(
         problem, 0 * correlation
     )

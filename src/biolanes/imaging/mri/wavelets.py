@@ -1,33 +1,87 @@
 """An orthogonal wavelet basis for images of any shape."""
 
+import math
+from typing import Any
+
 import numpy as np
 
+from biolanes import flow
+from biolanes.imaging.kernels import wavelets as kernels
 from biolanes.imaging.mri.sampling import Complex
+from biolanes.imaging.volume import Floats
 
-_WAVELET, _MOST_LEVELS = "db2", 4
+_MOST_LEVELS, _MOST_LANES = 4, 32
+
+
+def daubechies(moments: int) -> Any:
+    """The smoothing filter with that many vanishing moments, from the roots inside the unit circle."""
+    roots = np.roots([math.comb(moments - 1 + k, k) for k in reversed(range(moments))])
+    inner = [min(np.roots([1, 4 * root - 2, 1]), key=abs) for root in roots]
+    taps = np.poly([*[-1] * moments, *inner]).real
+    return taps / np.linalg.norm(taps)
 
 
 class Wavelets:
-    """Images are padded with zeros to whole blocks. Coefficients are flat, with the `coarse` ones first."""
+    """Images are padded with zeros to whole blocks. Each coefficient lies where its wavelet does, in a padded image.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        import pywt
+    `shift`, from 0 to `block` along each axis, moves the whole basis.
+    """
 
-        self._pywt, self.shape = pywt, shape
+    def __init__(self, shape: tuple[int, ...], moments: int = 2) -> None:
+        self.shape = shape
         self._axes = [axis for axis, size in enumerate(shape) if size >= min(16, max(shape))]
         shortest = min(shape[axis] for axis in self._axes)
-        self._levels = min(_MOST_LEVELS, pywt.dwt_max_level(shortest, _WAVELET))
+        self._levels = min(_MOST_LEVELS, max((shortest // (2 * moments - 1)).bit_length() - 1, 0))
         self.block = 1 << self._levels
-        self._padding = [(0, -size % self.block * (axis in self._axes)) for axis, size in enumerate(shape)]
-        padded = tuple(size + after for size, (_, after) in zip(shape, self._padding, strict=True))
-        self.coarse = int(np.prod(padded)) // self.block ** len(self._axes)
+        self.padded = tuple(size + -size % self.block * (axis in self._axes) for axis, size in enumerate(shape))
+        smooth = daubechies(moments)
+        analysis = np.array([[0, *smooth], [*smooth[::-1] * (-1) ** np.arange(len(smooth)), 0]], np.float32)
+        offsets = np.arange(-moments, moments + 1)
+        synthesis = np.array([analysis[(parity + offsets) % 2, moments - offsets] for parity in (0, 1)])
+        self._analysis, self._synthesis = ((taps, taps[::-1].copy()) for taps in (analysis, synthesis))
 
-    def analyse(self, image: Complex) -> Complex:
-        bands = self._pywt.wavedecn(np.pad(image, self._padding), _WAVELET, "periodization", self._levels, self._axes)
-        coefficients, *self._layout = self._pywt.ravel_coeffs(bands, self._axes)
+    def coarse(self, shift: Any = (0, 0, 0), step: int | None = None) -> tuple[slice, ...]:
+        """Where the coefficients that are left smooth lie."""
+        step = step or self.block
+        return tuple(
+            slice(shift[axis] % step, None, step) if axis in self._axes else slice(None)
+            for axis in range(len(self.shape))
+        )
+
+    def analyse(self, image: Complex, shift: Any = (0, 0, 0)) -> Complex:
+        if self.padded != self.shape or not self._levels:
+            image, given = np.zeros(self.padded, np.complex64), image
+            image[tuple(map(slice, self.shape))] = given
+        return self._down(image, np.asarray(shift), self._levels)
+
+    def synthesise(self, coefficients: Complex, shift: Any = (0, 0, 0)) -> Complex:
+        """The transpose of `analyse`."""
+        return self._up(coefficients.reshape(self.padded), np.asarray(shift), self._levels)[*map(slice, self.shape)]
+
+    def _down(self, image: Complex, shift: Any, levels: int) -> Complex:
+        coefficients = self._filtered(image, self._analysis, shift) if levels else image
+        if levels > 1:
+            smooth = self.coarse(shift, 2)
+            coefficients[smooth] = self._down(coefficients[smooth], shift // 2, levels - 1)
         return coefficients
 
-    def synthesise(self, coefficients: Complex) -> Complex:
-        """The transpose of `analyse`, which must have been called."""
-        bands = self._pywt.unravel_coeffs(coefficients, *self._layout)
-        return self._pywt.waverecn(bands, _WAVELET, "periodization", self._axes)[tuple(map(slice, self.shape))]
+    def _up(self, coefficients: Complex, shift: Any, levels: int) -> Complex:
+        if levels > 1:
+            smooth, coefficients = self.coarse(shift, 2), coefficients.copy()
+            coefficients[smooth] = self._up(coefficients[smooth], shift // 2, levels - 1)
+        return self._filtered(coefficients, self._synthesis, shift) if levels else coefficients
+
+    def _filtered(self, image: Complex, taps_by_parity: tuple[Floats, Floats], shift: Any) -> Complex:
+        shape, values = image.shape, np.ascontiguousarray(image, np.complex64).view(np.float32)
+        for axis in self._axes:
+            taps, outer = taps_by_parity[shift[axis] % 2], math.prod(shape[:axis])
+            reach = taps.shape[1] // 2
+            if axis == len(shape) - 1:
+                source, line = values.reshape(outer, -1), 2 * shape[axis] + 4 * reach + _MOST_LANES
+                flow.launch(kernels.filter_along, outer, reach, taps, source, values := np.empty_like(source), line)
+            else:
+                source = values.reshape(outer, shape[axis], -1)
+                flow.launch(
+                    kernels.filter_across, outer * shape[axis], reach, taps, source, values := np.empty_like(source)
+                )
+        return values.view(np.complex64).reshape(shape)
