@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
-from cases._imaging_peers import greedy, greedy_options
+from cases._imaging_peers import greedy, greedy_options, worthwhile
 from harness import DATA, Setting, race, table
 from scipy import fft, linalg, ndimage
 
@@ -177,7 +177,9 @@ def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarra
 
     def deform(fixed: sitk.Image, moving: sitk.Image) -> sitk.Image:
         words = f"{greedy_options(fixed.GetSize(), 'fluid', metric)} -i fixed moving -o field"
-        return greedy(fixed.GetDimension(), threads, words, fixed=fixed, moving=moving, field=None)["field"]
+        return greedy(fixed.GetDimension(), worthwhile(threads, fixed), words, fixed=fixed, moving=moving, field=None)[
+            "field"
+        ]
 
     def by_slices() -> sitk.Image:
         across, field = int(np.argmin(size)), np.zeros((*size, 3))

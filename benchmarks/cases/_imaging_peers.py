@@ -98,6 +98,11 @@ def greedy(dimensions: int, threads: int, *commands: str, **images: Any) -> Any:
     return tool
 
 
+def worthwhile(threads: int, image: Any) -> int:
+    """On a small SimpleITK image, greedy is several times faster on one thread than on two."""
+    return threads if image.GetNumberOfPixels() > 2**19 else 1
+
+
 def greedy_options(size: tuple[int, ...], transform: str, metric: str, steps: str = "100x50x10") -> str:
     """Those of its manual, without the levels at which the image would have under four slices, which it refuses."""
     measure = {"ncc": f"NCC {'x'.join('2' * len(size))}", "mi": "NMI", "ssd": "SSD"}[metric]
@@ -203,7 +208,7 @@ def assess(before: Any, after: Any, corners: list[int], threads: int, scratch: s
     near, rigid = after[part], f"{scratch}/rigid.mat"
     carried = greedy(
         axes,
-        threads,
+        worthwhile(threads, near),
         f"{greedy_options(after.GetSize(), 'rigid', 'ncc', '100x50x0')} -i after before -o {rigid}",
         f"{greedy_options(near.GetSize(), 'fluid', 'ncc')} -i near before -it {rigid} -o field",
         f"-rf near -ri LINEAR -rm share carried -r field {rigid}",

@@ -7,6 +7,7 @@
 """
 
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -102,6 +103,7 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
     pair, threads, scratch = _pair(setting, shape, transform, metric), setting.threads, setting.scratch
     volumes, axes = [registration.as_volume(image) for image in pair[:2]], pair.fixed.GetDimension()
     options = peers.greedy_options(pair.fixed.GetSize(), transform, metric)
+    their_threads = peers.worthwhile(threads, pair.fixed)
 
     def as_field(answer: Any) -> Any:
         if isinstance(answer, sitk.Image):
@@ -114,7 +116,7 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
 
     def linear() -> np.ndarray:
         words = f"{options} -i fixed moving -o {scratch}/linear.mat"
-        peers.greedy(axes, threads, words, fixed=pair.fixed, moving=pair.moving)
+        peers.greedy(axes, their_threads, words, fixed=pair.fixed, moving=pair.moving)
         return np.loadtxt(scratch / "linear.mat")
 
     if interface == "library" and transform == "fluid":
@@ -129,7 +131,7 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
         f"{options} -i {fixed} {moving} -o {their_field}",
         f"-rf {fixed} -rm {moving} {their_warped} -r {their_field}",
     )
-    rival = peers.command(peers.register_files, axes, threads, *words)
+    rival = peers.command(peers.register_files, axes, their_threads, *words)
     command = ours(setting, "register", fixed, moving, "-o", warped, "--field", field)
     return Trial(
         Process(command, partial(sitk.ReadImage, field), removes=[warped, field]),
@@ -278,8 +280,6 @@ def growing(setting: Setting, words: str, times: int) -> Process:
 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
-    import warnings
-
     warnings.simplefilter("ignore")  # that a contour may leak
     yield from _denoising_cases(setting)
     yield from _registration_cases(setting)
@@ -344,5 +344,9 @@ def _registration_cases(setting: Setting) -> Iterator[Case]:
     for shape, transform, metric, interface in jobs:
         prepare = partial(registering, setting, shape, transform, metric, interface)
         yield Case(
-            f"register, {transform}", f"{shape}, {metric}", interface, prepare, (shape, metric) == (SLICE, "ncc")
+            f"register, {transform}",
+            f"{shape}, {metric}",
+            interface,
+            prepare,
+            (transform, metric, interface) == ("fluid", "ncc", "library") and shape in (SLICE, THICK),
         )

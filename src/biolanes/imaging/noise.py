@@ -205,5 +205,6 @@ def choose_model(blocks: Blocks, modality: str | None) -> str:
     if len(white.mean) > len(blocks.mean) / 8 and _looks_counted(white):
         return "poisson"
     # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero are let off, since masks make those.
-    too_dark = (blocks.least > 0) & (blocks.mean**2 < 0.5 * estimate_variance(blocks, "rician"))
-    return "poisson" if too_dark.mean() > 0.05 else "rician"
+    squares = np.sort(np.where(blocks.least > 0, blocks.mean**2, np.inf))
+    faint = squares[len(squares) // 20]
+    return "poisson" if faint < 2 * blocks.variance() and faint < estimate_variance(blocks, "rician") / 2 else "rician"

@@ -92,7 +92,8 @@ def denoise(
         noise, level, mean = _measure(image, missing, volume, layout, noise, sigma, deblurs)
         convergence = None
         if level == 0:
-            warnings.warn(f"{volume.name}: no noise was found, so it is unchanged", InputWarning, stacklevel=2)
+            message = f"{volume.name}: no noise was found, so it is unchanged; give a sigma to smooth it regardless"
+            warnings.warn(message, InputWarning, stacklevel=2)
             restored = image.copy()
         else:
             scaled = image / np.float32(level)

@@ -46,10 +46,8 @@ def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> 
     """The lesion, or None if nothing stands out. It must hold `seed`, if that is given."""
     inner, allowed = box.mask(region.shape), box.grown(SLACK * box.size, region.shape).mask(region.shape)
     (base,) = quantiles(region.smooth, inner if inner.all() else ~inner, 0.5)
-    rare = min(box.size.prod() // 500, 8) / max(box.size.prod() - 1, 1)
-    extremes = quantiles(
-        region.smooth, seed.mask(region.shape) if seed else inner, 1 - rare * (not seed), rare * (not seed)
-    )
+    rare = 0 if seed else min(box.size.prod() // 500, 8) / max(box.size.prod() - 1, 1)  # a few voxels may be outliers
+    extremes = quantiles(region.smooth, seed.mask(region.shape) if seed else inner, 1 - rare, rare)
     found = []
     for sign, peak in zip((1, -1), extremes, strict=True):
         bright = region if sign > 0 else region.negative()
