@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -89,7 +90,7 @@ def _ramp(length: int) -> Floats:
     return np.fft.rfft(taps).real.astype(np.float32)
 
 
-def _extended(views: Floats, before: int, length: int) -> Floats:
+def _extended(views: NDArray[Any], before: int, length: int) -> NDArray[Any]:
     """The rows from element `before` on, in a circle. Their ends fade out, in case the object is wider."""
     columns = views.shape[-1]
     fade = np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2

@@ -121,8 +121,12 @@ class _AlongTheAxis(Rays):
         work = (taps + 2, self._lanes), (projection.BAND + 2 * taps, rows), volume.shape[2] + 2 * self._up.margin
         items = len(out) * math.ceil(columns / projection.BAND)
         project = self._pass(beam, projection.project, items, taps, self.cone, beam, self._up, volume, out, *work)
-        padding = out[:, self.geometry.columns :], out[..., self.geometry.rows :]
-        return lambda: (project(), *(part.fill(0) for part in padding))
+
+        def run() -> None:
+            project()
+            out[:, self.geometry.columns :] = out[..., self.geometry.rows :] = 0
+
+        return run
 
     def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
         (size, _, slices), taps = self.volume_shape, self._taps

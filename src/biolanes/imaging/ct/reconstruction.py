@@ -153,7 +153,8 @@ def _iterated(
     plan = planning.make_plan(integrals, fine, grid, strength, sweeps)._replace(subdivided=fine is not geometry)
     planes, convergence = _by_slabs(integrals, fine, grid, plan, em, name)
     if plan.subdivided:
-        planes = (planes[:, ::2, ::2] + planes[:, ::2, 1::2] + planes[:, 1::2, ::2] + planes[:, 1::2, 1::2]) / 4
+        pairs = np.add(planes[:, ::2], planes[:, 1::2])
+        planes = np.add(pairs[..., ::2], pairs[..., 1::2]) / 4
     return planes, plan, convergence
 
 

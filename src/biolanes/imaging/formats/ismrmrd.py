@@ -111,9 +111,9 @@ def _places(
     """For each line: its slice, z, y and first x; its samples, the ends of those that are kept, and their direction."""
     steps = []
     for step, size in zip((1, 2), matrix[1:], strict=True):
-        centre = int(header.text(f"encodingLimits/kspace_encoding_step_{step}/center") or 0)
+        middle = int(header.text(f"encodingLimits/kspace_encoding_step_{step}/center") or 0)
         steps.append(
-            heads["idx"][f"kspace_encode_step_{step}"].astype(np.int64) + (size // 2 - centre if centre else 0)
+            heads["idx"][f"kspace_encode_step_{step}"].astype(np.int64) + (size // 2 - middle if middle else 0)
         )
     names = "number_of_samples", "discard_pre", "discard_post", "center_sample"
     (y, z), (samples, before, after, centre) = steps, (heads[name].astype(np.int64) for name in names)

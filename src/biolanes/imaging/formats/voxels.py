@@ -142,7 +142,7 @@ def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
     """
     before = source.header + gap
     with suppress(OSError, ValueError, RuntimeError, ImportError), open(source.path, "rb") as file:
-        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
+        content: Any = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
         if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:
             from imagecodecs import gzip_decode
 

@@ -59,7 +59,7 @@ def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
 def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     """The blocks of the basis are shifted each time, or their edges would show."""
     wavelets, random = Wavelets(image.shape, _SHRUNK_MOMENTS), np.random.default_rng(0)
-    limits = np.tile(np.float32([_WAVELET, _WAVELET * _IMAGINARY]), wavelets.padded[-1])
+    limits = np.tile(np.array([_WAVELET, _WAVELET * _IMAGINARY], np.float32), wavelets.padded[-1])
 
     def shrink(random: "np.random.Generator", image: Complex, weight: float) -> None:
         shift = random.integers(wavelets.block, size=image.ndim)

@@ -72,16 +72,15 @@ class Wavelets:
         return self._filtered(coefficients, self._synthesis, shift) if levels else coefficients
 
     def _filtered(self, image: Complex, taps_by_parity: tuple[Floats, Floats], shift: Any) -> Complex:
-        shape, values = image.shape, np.ascontiguousarray(image, np.complex64).view(np.float32)
+        shape = image.shape
+        values: Floats = np.ascontiguousarray(image, np.complex64).view(np.float32)
         for axis in self._axes:
-            taps, outer = taps_by_parity[shift[axis] % 2], math.prod(shape[:axis])
-            reach = taps.shape[1] // 2
+            taps, outer, length = taps_by_parity[shift[axis] % 2], math.prod(shape[:axis]), shape[axis]
+            reach, source, values = taps.shape[1] // 2, values, np.empty_like(values)
             if axis == len(shape) - 1:
-                source, line = values.reshape(outer, -1), 2 * shape[axis] + 4 * reach + _MOST_LANES
-                flow.launch(kernels.filter_along, outer, reach, taps, source, values := np.empty_like(source), line)
+                arrays = source.reshape(outer, -1), values.reshape(outer, -1)
+                flow.launch(kernels.filter_along, outer, reach, taps, *arrays, 2 * length + 4 * reach + _MOST_LANES)
             else:
-                source = values.reshape(outer, shape[axis], -1)
-                flow.launch(
-                    kernels.filter_across, outer * shape[axis], reach, taps, source, values := np.empty_like(source)
-                )
+                stacks = source.reshape(outer, length, -1), values.reshape(outer, length, -1)
+                flow.launch(kernels.filter_across, outer * length, reach, taps, *stacks)
         return values.view(np.complex64).reshape(shape)
