@@ -12,10 +12,10 @@ from Bio import SearchIO
 from biolanes import flow, lanes, protein
 from biolanes.protein import library, pipeline, ranking, scanning, screening
 from biolanes.protein.alphabet import AMINO
+from biolanes.protein.database import read_blocks
 from biolanes.protein.formats.pressed import in_memory
 from biolanes.protein.profile import Pack
 from biolanes.protein.records import Filters
-from biolanes.protein.searching import read_blocks
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
 from tests.cli.scans import ENDINGS, biolanes, invented_library, scanned
 

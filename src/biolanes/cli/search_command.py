@@ -124,10 +124,11 @@ class Writer:
         if "-o" in self.streams:
             self.say(main_text.reports(ranking, self.style, self.settings, self._timing(ranking)))
         self.tables(ranking)
-        if "-A" in self.streams:
+        if "-A" in self.streams and len(ranking.included):
             from biolanes.protein.formats import stockholm
+            from biolanes.protein.included import included
 
-            self.send("-A", stockholm.alignment(ranking, self.program.name, wrap=self.style.width is not None))
+            self.send("-A", stockholm.text(included(ranking, self.program.name), wrap=self.style.width is not None))
         if "-A" in self.given:
             self.say(main_text.alignment_note(ranking, self.given["-A"]))
 

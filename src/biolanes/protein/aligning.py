@@ -11,7 +11,8 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
-from biolanes.protein.domains import _outputs, _run, _Step, _steps
+from biolanes.protein.database import Sequences, read_blocks
+from biolanes.protein.domains import Step, plan_steps, room_for_alignments, run_steps
 from biolanes.protein.effort import suited
 from biolanes.protein.filters import Pairs
 from biolanes.protein.formats.models import read_models
@@ -21,7 +22,6 @@ from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
 from biolanes.protein.profile import Pack, kept_pack
 from biolanes.protein.records import Label, Model, SequenceBlock
 from biolanes.protein.regions import whole
-from biolanes.protein.searching import Sequences, read_blocks
 
 MOST_CELLS = 1 << 28
 """Nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
@@ -95,13 +95,13 @@ def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
     """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
     count, size = len(block), int(block.starts[-1])
     targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
-    out = _outputs(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
+    out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
 
-    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: _Step) -> None:
+    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: Step) -> None:
         arguments = flushed, pack.odds(), block.residues, step.groups, *step.alignment_work(), out
         (alone if step.lanes == 4 else together)(len(step.groups.model), *arguments)
 
-    def align_in_logs(step: _Step) -> None:
+    def align_in_logs(step: Step) -> None:
         from biolanes.protein.kernels import log_space
 
         room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
@@ -118,7 +118,7 @@ def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
         unaligned = (out.places[:, COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0)
         if not unaligned.any():
             break
-        _run(align_some, _steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
+        run_steps(align_some, plan_steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
     return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 

@@ -1,16 +1,39 @@
-"""A sequence database that is searched more than once."""
+"""The sequences that a search is given, as blocks that are read once or for each of several passes."""
 
 import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import chain, islice
-from typing import IO
+from typing import IO, Any
 
+from biolanes.files import FilePath
+from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.sequences import read_sequences
 from biolanes.protein.records import SequenceBlock
-from biolanes.protein.searching import Sequences, read_blocks
+
+Sequences = FilePath | Mapping[str, Any]
 
 _MOST_BYTES = 1 << 28
+
+
+def read_blocks(
+    sequences: Sequences,
+    alphabet: Alphabet,
+    format: str | None,
+    progress: Callable[[float], None] | None = None,
+    size: int | None = None,
+) -> Iterator[SequenceBlock]:
+    """A file or a mapping, in blocks of `size` residues, or else of the pipeline's size."""
+    size = size or pipeline.BLOCK_RESIDUES
+    if isinstance(sequences, str | os.PathLike):
+        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
+    if not isinstance(sequences, Mapping):
+        raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
+    from biolanes.protein.formats.in_memory import read_mapping
+
+    return read_mapping(sequences, alphabet, size)
 
 
 class Database:
@@ -20,13 +43,21 @@ class Database:
     to a temporary file, which has no name and goes with this object.
     """
 
-    def __init__(self, sequences: Sequences, alphabet: Alphabet, format: str | None, *, reused: bool) -> None:
-        self._arguments, self._reused = (sequences, alphabet, format), reused
+    def __init__(
+        self,
+        sequences: Sequences,
+        alphabet: Alphabet,
+        format: str | None,
+        size: int | None = None,
+        reused: bool = False,
+    ) -> None:
+        self._read, self._reused = partial(read_blocks, sequences, alphabet, format, size=size), reused
         self._is_pipe = isinstance(sequences, str | os.PathLike) and (sequences == "-" or not os.path.isfile(sequences))
         self._kept: list[SequenceBlock] | None = []
         self._copy: IO[bytes] | None = None
         self._blocks, self._residues, self._fraction = 0, 0, 0.0
         blocks = self._read_first()
+        # An iterator lets go of its list, and so of the first block, once it is spent.
         self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, 1))), blocks)
 
     def __del__(self) -> None:
@@ -45,14 +76,14 @@ class Database:
         if copy := self._copy:
             copy.seek(0)
             return (pickle.load(copy) for _ in range(self._blocks))
-        return read_blocks(*self._arguments) if self._kept is None else iter(self._kept)
+        return self._read() if self._kept is None else iter(self._kept)
 
     def _note_fraction(self, fraction: float) -> None:
         self._fraction = fraction
 
     def _read_first(self) -> Iterator[SequenceBlock]:
         size = 0
-        for block in read_blocks(*self._arguments, self._note_fraction):
+        for block in self._read(self._note_fraction):
             self._blocks, self._residues = self._blocks + 1, self._residues + int(block.starts[-1])
             size += block.residues.nbytes + len(block.text) + 2 * block.starts.nbytes
             if self._kept is not None and self._reused and size <= _MOST_BYTES:

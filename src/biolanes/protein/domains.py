@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.protein import grouping
-from biolanes.protein.filters import Pairs
 from biolanes.protein.grouping import Stretches
 from biolanes.protein.kernels import alignment, clusters, sampling
-from biolanes.protein.kernels.alignment import Alignments, Paths
+from biolanes.protein.kernels.alignment import Alignments
 from biolanes.protein.kernels.quads import Groups
 from biolanes.protein.profile import Pack, bounds_of
 from biolanes.protein.records import SequenceBlock
-from biolanes.protein.regions import Candidates, whole
+from biolanes.protein.regions import Candidates
 
 _MOST_SHARED_CELLS, _MOST_SPARSE_CELLS = 1 << 23, 1 << 20
 """Stretches that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
@@ -32,7 +31,7 @@ class Envelopes(NamedTuple):
     found: Alignments
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     groups: Groups
     lanes: int
     rows: int  # of the longest matrix, with row 0
@@ -55,7 +54,7 @@ def first_random_state(seed: int) -> int:
     return words[2] or 42
 
 
-def _steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, threads: int) -> Iterator[_Step]:
+def plan_steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, threads: int) -> Iterator[Step]:
     depths, seats = np.diff(pack.odds().first), grouping.seat(stretches, chosen, width)
     work = grouping.work_of(stretches, seats, depths)
     fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
@@ -65,10 +64,10 @@ def _steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, t
         for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
             groups = grouping.groups_of(stretches, step)
             rows, depth = np.diff(groups.first_row), depths[groups.model]
-            yield _Step(groups, 4 * step.shape[1], int(rows.max()), int(depth.max()), int((rows * depth).max()))
+            yield Step(groups, 4 * step.shape[1], int(rows.max()), int(depth.max()), int((rows * depth).max()))
 
 
-def _run(function: Callable[[_Step], None], steps: Iterator[_Step], runtime: flow.Runtime) -> None:
+def run_steps(function: Callable[[Step], None], steps: Iterator[Step], runtime: flow.Runtime) -> None:
     for _ in runtime.map(function, steps, ahead=16 * runtime.threads):
         pass
 
@@ -91,7 +90,7 @@ def _split(
     out = sampling.Ensembles(bounds, corrections, envelopes, np.zeros(1, np.int64))
     sampler = sampling.Sampler(sampling.LEAPS, first_random_state(seed))
 
-    def sample_paths(step: _Step) -> None:
+    def sample_paths(step: Step) -> None:
         reach, segments = max(step.rows, 4 * step.depth), clusters.SAMPLES * step.rows
         (sampling.split_regions_alone if step.lanes == 4 else sampling.split_regions)(
             len(step.groups.model),
@@ -105,27 +104,27 @@ def _split(
             out,
         )
 
-    _run(
+    run_steps(
         sample_paths,
-        _steps(pack, regions, chosen, sampling.split_regions.lanes(), runtime.threads),
+        plan_steps(pack, regions, chosen, sampling.split_regions.lanes(), runtime.threads),
         runtime,
     )
     return envelopes[: out.filled[0]]
 
 
 def _align(pack: Pack, block: SequenceBlock, envelopes: Stretches, out: Alignments, runtime: flow.Runtime) -> None:
-    def align(step: _Step) -> None:
+    def align(step: Step) -> None:
         kernel = alignment.align_envelopes_alone if step.lanes == 4 else alignment.align_envelopes
         work = step.alignment_work()
         kernel(len(step.groups.model), pack.odds(), block.residues, step.groups, *work, (2, 4 * step.depth), out)
 
-    steps = _steps(
+    steps = plan_steps(
         pack, envelopes, np.flatnonzero(envelopes.length), alignment.align_envelopes.lanes(), runtime.threads
     )
-    _run(align, steps, runtime)
+    run_steps(align, steps, runtime)
 
 
-def _outputs(
+def room_for_alignments(
     room: NDArray[Any], first_correction: NDArray[Any], corrections: NDArray[Any], residues: int
 ) -> Alignments:
     """For envelopes whose alignments have at most `room` columns each."""
@@ -133,27 +132,6 @@ def _outputs(
     columns, slots = np.empty((ends[-1], 3), np.uint8), np.zeros(residues, np.int32)
     posteriors = np.ones(residues, np.float32)
     return Alignments(scores[0], scores[1], places, ends[1:], columns, first_correction, corrections, slots, posteriors)
-
-
-def align_targets(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
-    """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
-    count, size = len(block), int(block.starts[-1])
-    targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
-    out = _outputs(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
-    _align(pack, block, targets, out, runtime)
-
-    def align_in_logs(step: _Step) -> None:
-        from biolanes.protein.kernels import log_space
-
-        room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
-        align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
-        for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
-            log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
-            align(item, item + 1)
-
-    overflowed = np.flatnonzero((out.places[:, alignment.COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0))
-    _run(align_in_logs, _steps(pack, targets, overflowed, 4, runtime.threads), runtime)
-    return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 
 def find_envelopes(
@@ -173,7 +151,7 @@ def find_envelopes(
     offset, length = (start - 1).astype(np.int32), (end - start + 1).astype(np.int32)
 
     envelopes = Stretches(regions.model[region], regions.start[region] + offset, length, regions.target_length[region])
-    found = _outputs(
+    found = room_for_alignments(
         length + pack.nodes[envelopes.model], np.where(several[region], -1, bounds[region]), corrections, 0
     )
     _align(pack, block, envelopes, found, runtime)

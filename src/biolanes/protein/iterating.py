@@ -13,14 +13,14 @@ from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.building import models
 from biolanes.protein.building.recipe import FOR_SEQUENCES
-from biolanes.protein.formats import stockholm
+from biolanes.protein.database import Sequences
 from biolanes.protein.formats.alignments import digitized
+from biolanes.protein.included import included
 from biolanes.protein.kernels.alignment import Paths
 from biolanes.protein.multiple import Alignment
 from biolanes.protein.querying import Advance, Queries, Query, settled
 from biolanes.protein.ranking import Ranking
 from biolanes.protein.records import Model
-from biolanes.protein.searching import Sequences
 
 if TYPE_CHECKING:
     from biolanes.protein.results import Hits
@@ -68,9 +68,7 @@ class Round(NamedTuple):
         size, residues = len(self.query.residues), self.query.residues
         slots, ends = np.arange(1, 2 * size, 2, dtype=np.int32), np.zeros((1, 2), np.bool_)
         own = Paths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
-        return replace(
-            stockholm.included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}"
-        )
+        return replace(included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}")
 
     def saved_alignment(self) -> Alignment:
         """The same as jackhmmer saves it: all in upper case, and with dashes for all gaps."""

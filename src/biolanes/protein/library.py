@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.protein import pipeline
+from biolanes.protein.database import Sequences
 from biolanes.protein.formats.model_binary import CUTOFF_BITS, mapped, parse_binary
 from biolanes.protein.formats.model_header import ModelError
 from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Index, is_current
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.screening import PressedTables, Screened, screen_models
-from biolanes.protein.searching import Models, Sequences, models_of, source_of
-
-__all__ = ["PRESSED_ENDINGS", "Library", "Listed", "Pressed", "opened"]
+from biolanes.protein.searching import Models, models_of, source_of
 
 
 class Library:

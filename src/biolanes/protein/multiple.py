@@ -1,5 +1,6 @@
 """Multiple alignments, and how the paths of sequences through a model are merged into one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -20,7 +21,7 @@ REFERENCE, MASK, STRUCTURE, CERTAINTY = "RF", "MM", "SS_cons", "PP_cons"
 class Alignment:
     """Aligned sequences, with the annotation that HMMER uses. Missing text is empty."""
 
-    labels: list[Label]
+    labels: Sequence[Label]
     letters: NDArray[np.uint8]  # (rows, columns) of ASCII
     annotation: dict[str, bytes] = field(default_factory=dict)  # by tag, a character for each column
     posteriors: NDArray[np.uint8] | None = None  # like `letters`, but only for the last rows, if the first have none

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.protein.cascade import Advance, Outcome, search_pack
+from biolanes.protein.effort import is_small
 from biolanes.protein.formats.models import UNCALIBRATED
 from biolanes.protein.profile import KEPT_PACKS, Pack, bounds_of, equal_runs, frozen, kept_pack
 from biolanes.protein.records import (
@@ -37,7 +38,6 @@ from biolanes.protein.shelf import Shelf
 BLOCK_RESIDUES = 12_000_000
 LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
 _PACK_NODES = 16_000
-_SERIAL_CELLS = 3e6  # aligning this many takes about as long as waking threads for each stage does
 _FILTERED_PER_ALIGNED = 100  # cells, in the same time
 
 NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
@@ -69,7 +69,7 @@ def compare(
     packs, read = [models[span] for span in _packs(nodes)], deque([next(blocks, NO_TARGETS)])
     # At worst every residue is in a hit of the largest model.
     most_work = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
-    if most_work <= _SERIAL_CELLS and not runtime.has_devices:
+    if is_small(runtime, most_work):
         read.extend(islice(blocks, 1))
         if len(read) == 1:
             with flow.Runtime(threads=1) as serial:

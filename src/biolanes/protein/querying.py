@@ -17,10 +17,10 @@ from biolanes.protein.building.builder import runs_of, steps_of
 from biolanes.protein.building.recipe import FOR_SEQUENCES, Recipe, recipe_of
 from biolanes.protein.building.substitution import substitutions
 from biolanes.protein.calibrating import calibrate
-from biolanes.protein.database import Database
+from biolanes.protein.database import Database, Sequences, read_blocks
 from biolanes.protein.ranking import Ranking, rank
 from biolanes.protein.records import Label, Model
-from biolanes.protein.searching import Sequences, checking_start, comparer, read_blocks
+from biolanes.protein.searching import checking_start, comparer
 from biolanes.protein.settings import Options, Settings, settle
 
 if TYPE_CHECKING:

@@ -9,11 +9,12 @@ import numpy as np
 from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein import pipeline
+from biolanes.protein.database import Database, Sequences
 from biolanes.protein.effort import suited
 from biolanes.protein.library import Library, Pressed, opened
 from biolanes.protein.ranking import Ranking, rank_scan
 from biolanes.protein.records import Sweep
-from biolanes.protein.searching import Models, Sequences, SequenceStream, refuse_lacking
+from biolanes.protein.searching import Models, refuse_lacking
 from biolanes.protein.settings import Options, Settings, settle
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Scan:
     ) -> None:
         self._settings, self._runtime = settings, runtime
         self._source, self._library = opened(models, sequences)
-        self._queries = SequenceStream(sequences, self._library.alphabet, _BLOCK_RESIDUES, format)
+        self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
         self._sweep: Callable[..., Sweep] = pipeline.sweep
         if runtime.is_distributed:
@@ -81,7 +82,7 @@ class Scan:
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
         """Run the scan, once. `advance` is told of the cells that are finished."""
         library, settings, runtime = self._library, self._settings, self._runtime
-        for block in self._queries.blocks:
+        for block in self._queries:
             screened, filters = library.screen(block, settings.filters, runtime), settings.filters
             if screened and screened.passed is not None and len(block) == 1:
                 filters = replace(filters, msv=1, viterbi=1)  # every model that is left has passed them

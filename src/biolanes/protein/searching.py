@@ -2,28 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
 from biolanes.protein import pipeline
-from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.database import Database, Sequences
 from biolanes.protein.formats.models import read_models
-from biolanes.protein.formats.sequences import read_sequences
 from biolanes.protein.ranking import Ranking, rank
-from biolanes.protein.records import Comparison, Model, SequenceBlock
+from biolanes.protein.records import Comparison, Model
 from biolanes.protein.settings import CUTOFFS, Options, Settings, settle
 
 if TYPE_CHECKING:
     from biolanes.protein.results import Hits
 
 Models = FilePath | Model | Iterable[Model]
-Sequences = FilePath | Mapping[str, Any]
 
 
 def search(
@@ -79,7 +76,7 @@ class Search:
             refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
         self._nodes = sum(model.nodes for model in self._models)
         with checking_start(runtime, sequences):
-            self._database = SequenceStream(sequences, self._models[0].alphabet, pipeline.BLOCK_RESIDUES, format)
+            self._database = Database(sequences, self._models[0].alphabet, format)
 
     @property
     def cells(self) -> float | None:
@@ -90,7 +87,7 @@ class Search:
         """Run the search, once. `advance` is told of the cells that are finished."""
         filters = self._settings.filters
         found = comparer(self._runtime, *self._source)(
-            self._models, self._database.blocks, filters, self._runtime, alignments=alignments, advance=advance
+            self._models, self._database, filters, self._runtime, alignments=alignments, advance=advance
         )
         rankings = (rank(comparison, self._settings) for comparison in found)
         if self._settings.best_per_region:
@@ -117,48 +114,6 @@ def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractConte
         if sharding.is_read_by_steps(sequences):
             return warnings.catch_warnings(action="ignore", category=InputWarning)
     return nullcontext()
-
-
-class SequenceStream:
-    """Sequences that are read once, as `blocks`. Making one reads the first block, and so refuses a wrong file."""
-
-    def __init__(self, sequences: Sequences, alphabet: Alphabet, block_residues: int, format: str | None) -> None:
-        self._residues_read, self._fraction_read = 0, 0.0
-        blocks = self._counted(read_blocks(sequences, alphabet, format, self._note_fraction, block_residues))
-        first = iter(list(islice(blocks, 1)))  # an iterator lets go of its list, and so of the block, once it is spent
-        self.blocks = chain(first, blocks)
-
-    @property
-    def residues(self) -> float | None:
-        """An estimate until all are read, and None for a pipe."""
-        return self._residues_read / self._fraction_read if self._fraction_read else None
-
-    def _note_fraction(self, fraction: float) -> None:
-        self._fraction_read = fraction
-
-    def _counted(self, blocks: Iterator[SequenceBlock]) -> Iterator[SequenceBlock]:
-        for block in blocks:
-            self._residues_read += int(block.starts[-1])
-            yield block
-        self._fraction_read = 1.0
-
-
-def read_blocks(
-    sequences: Sequences,
-    alphabet: Alphabet,
-    format: str | None,
-    progress: Callable[[float], None] | None = None,
-    size: int | None = None,
-) -> Iterator[SequenceBlock]:
-    """A file or a mapping, in blocks of `size` residues, or else of the pipeline's size."""
-    size = size or pipeline.BLOCK_RESIDUES
-    if isinstance(sequences, str | os.PathLike):
-        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
-    if not isinstance(sequences, Mapping):
-        raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
-    from biolanes.protein.formats.in_memory import read_mapping
-
-    return read_mapping(sequences, alphabet, size)
 
 
 def models_of(models: Models, sequences: Sequences) -> list[Model]:

@@ -22,8 +22,9 @@ from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.model_index import PRESSED_ENDINGS
 from biolanes.protein.formats.sequences import read_continuation, read_sequences
-from biolanes.protein.library import PRESSED_ENDINGS, Listed, Pressed
+from biolanes.protein.library import Listed, Pressed
 from biolanes.protein.profile import bounds_of, cut_targets, equal_runs
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
 from biolanes.protein.shelf import Shelf

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.protein.formats import stockholm
+from biolanes.protein.formats.reading import PHYLIP_NAME
 from biolanes.protein.formats.writing import encode, widest
 from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
 
 Writer = Callable[[Alignment], Iterator[bytes]]
 
 _WIDTH = 60
-PHYLIP_NAME = 10  # columns
 _LOWER, _UPPER = string.ascii_lowercase.encode(), string.ascii_uppercase.encode()
 _IS_LETTER = np.array([bytes([byte]).isalpha() for byte in range(256)])
 

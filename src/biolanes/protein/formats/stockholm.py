@@ -1,57 +1,15 @@
-"""Writes Stockholm, and gathers the included domains of a search into the alignment that is saved in it."""
+"""Writes Stockholm alignments."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.protein.formats.writing import HMMER_VERSION, encode
-from biolanes.protein.kernels.alignment import Paths
-from biolanes.protein.kernels.merging import LEVELS
-from biolanes.protein.multiple import CERTAINTY, MASK, REFERENCE, STRUCTURE, Alignment, joined, merge
-from biolanes.protein.profile import bounds_of
-from biolanes.protein.ranking import Ranking
-from biolanes.protein.records import DELETE, INSERT, Label
+from biolanes.protein.formats.writing import encode
+from biolanes.protein.multiple import CERTAINTY, MASK, REFERENCE, STRUCTURE, Alignment
 
 _BLOCK = 200
 _PIECE_BYTES = 1 << 19
-_PROBABILITIES = np.zeros(256, np.float32)
-_PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
-
-
-def _domain_paths(ranking: Ranking) -> Paths:
-    domains = ranking.included
-    lengths, starts = domains.alignment_length, bounds_of(domains.alignment_length)
-    columns = ranking.columns.take(np.arange(starts[-1]) + (domains.alignment_start - starts[:-1]).repeat(lengths))
-    is_node, emits = columns["state"] != INSERT, columns["state"] != DELETE
-    passed = is_node.cumsum(dtype=np.int32)
-    node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
-    return Paths(
-        bounds_of(domains.ali_to - domains.ali_from + 1),
-        (2 * node - is_node)[emits],
-        columns["residue"][emits],
-        _PROBABILITIES.take(columns["posterior"][emits]),
-        np.zeros((len(domains), 2), np.bool_),
-    )
-
-
-def included(ranking: Ranking, program: str, query: Paths | None = None) -> Alignment:
-    """The included domains, below the path of the query sequence if that is given."""
-    labels, parts = ([ranking.query], [query]) if query else ([], [])
-    for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):
-        name, accession, description = ranking.labels[hit]
-        labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
-    paths, model = joined([*parts, _domain_paths(ranking)]), ranking.model
-    merged = merge(paths, labels, model.alphabet, model.nodes, unscored=len(parts))
-    name, accession, description = ranking.query
-    author = f"{program} (HMMER {HMMER_VERSION})"
-    return replace(merged, name=name, accession=accession, description=description, author=author)
-
-
-def alignment(ranking: Ranking, program: str, wrap: bool) -> Iterator[bytes]:
-    """The text of the included domains, in pieces; nothing if there are none."""
-    return text(included(ranking, program), wrap) if len(ranking.included) else iter(())
 
 
 def margins_of(texts: Sequence[bytes], width: int) -> NDArray[np.uint8]:

@@ -147,7 +147,7 @@ def copy_letters(
         ln.store(letters, size, characters)
         odd = ln.lookup(codes, _A, ln.minimum((characters & _UPPER_CASE) - _A, 26), 32) >= BLANK
         stops = ln.bits_of(odd & (characters != _DASH) & (characters != point))
-        count = np.int64(ln.trailing_zeros(stops))
+        count = int(np.int64(ln.trailing_zeros(stops)))
         at, size = at + count, size + count
         if text[at] == _NEWLINE:
             return at, size
@@ -328,7 +328,7 @@ def measure_insertions(
     """Count an A2M row's nodes, and widen the room before each to hold its lower case. Rows must not run at once."""
     node = run = 0
     for at in range(ends[row, 0], ends[row + 1, 0]):
-        inserted = np.int64(_SMALL_A <= letters[at] <= _SMALL_Z)
+        inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)
         run = (run + 1) * inserted
         room[node] = max(room[node], run)
         node += 1 - inserted
@@ -346,7 +346,7 @@ def spread(
     """Put an A2M row's nodes in their `columns`, of which there is one more, and each insertion after its node."""
     node = column = 0
     for at in range(ends[row, 0], ends[row + 1, 0]):
-        inserted = np.int64(_SMALL_A <= letters[at] <= _SMALL_Z)
+        inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)
         column = ln.select(inserted > 0, column, columns[node])
         out[row, column] = letters[at]
         node, column = node + 1 - inserted, column + 1
