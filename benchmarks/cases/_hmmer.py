@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cases.hmmsearch import Inputs, Maker
+from cases._proteins import Inputs, Maker
 from harness import BIOLANES, Process, Setting, Trial, race, run_once, table
 from protein import MANY, hmmer_binary, instruction_set
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from cases import _hmmer as shared
 from cases._hmmer import Libraries
-from cases.hmmsearch import Maker
+from cases._proteins import Maker
 from harness import Case, Growth, Process, Setting, Trial
 
 SEEDS = ("Caudal_act", "LuxC", "Patched", "Pkinase", "RRM_1", "SMC_N", "XYPPX", "fn3")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cases._hmmer import Libraries
-from cases.hmmsearch import Maker
+from cases._proteins import Maker
 from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 

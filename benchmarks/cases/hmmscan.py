@@ -9,7 +9,7 @@ from typing import Any
 
 from cases import _hmmer as shared
 from cases._hmmer import Libraries, hmmer
-from cases.hmmsearch import Maker
+from cases._proteins import Maker
 from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 ENDINGS = (".h3m", ".h3f", ".h3p", ".h3i")

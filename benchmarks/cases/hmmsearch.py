@@ -1,83 +1,17 @@
 """hmmsearch beside HMMER 3.4 and pyhmmer. Every line of HMMER's outputs must be matched, comments apart."""
 
-import gzip
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import BIOLANES, Case, Growth, Process, Setting, Trial
-from protein import PYHMMER, hmmer_binary
+from cases import _hmmer as shared
+from cases._proteins import Inputs, Maker
+from harness import Case, Growth, Process, Setting, Trial
+from protein import PYHMMER
 
-Maker = Callable[[], Path]
 _OUTPUTS = {"-o": ".txt", "--tblout": ".tbl", "--domtblout": ".dom"}
-
-
-class Inputs:
-    """Real files, and others that are cut from them or drawn from their models."""
-
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
-
-    def real(self, name: str) -> Maker:
-        return partial(self.setting.data, f"protein/{name}")
-
-    def made(self, name: str, make: Callable[[Any], Sequence[str]]) -> Maker:
-        @cache
-        def write() -> Path:
-            import numpy as np
-
-            path = self.setting.scratch / name
-            letters = make(np.random.default_rng(self.setting.seed))
-            path.write_text("".join(f">s{number} made\n{text}\n" for number, text in enumerate(letters)))
-            return path
-
-        return write
-
-    def proteins(self, random: Any, count: int) -> list[str]:
-        records = self.real("seq/uniprot20k.fa")().read_text().split("\n>")
-        return [records[i].partition("\n")[2].replace("\n", "") for i in random.integers(len(records), size=count)]
-
-    def peptides(self, random: Any) -> list[str]:
-        """As trypsin cuts them."""
-        cut = " ".join(self.proteins(random, 5000)).replace("K", "K ").replace("R", "R ").split()
-        return [peptide for peptide in cut if 7 <= len(peptide) <= 40]
-
-    def domains(self, random: Any, name: str, count: int) -> list[str]:
-        """Each match state's residue is drawn from its emissions, and a few states are left out."""
-        import numpy as np
-
-        from biolanes import protein
-
-        model = protein.read_models(self.real(f"hmm/{name}.hmm")())[0]
-        draws = (random.random((count, model.nodes, 1)) > model.match[1:, :-1].cumsum(axis=1)).sum(axis=2)
-        letters = np.array(list(model.alphabet.symbols))[draws]
-        return ["".join(row[random.random(model.nodes) > 0.02]) for row in letters]
-
-    def kinases(self, random: Any, count: int = 2000) -> list[str]:
-        pairs = zip(self.proteins(random, count), self.domains(random, "Pkinase", count), strict=True)
-        return [flank[:100] + domain + flank[100:200] for flank, domain in pairs]
-
-    def titin(self, random: Any) -> list[str]:
-        """Of titin's length, with its repeats and its kinase."""
-        linkers = (protein[:25] for protein in self.proteins(random, 300))
-        return ["".join(map(str.__add__, self.domains(random, "fn3", 300), linkers)) + self.kinases(random, 1)[0]]
-
-    def biased(self, random: Any) -> list[str]:
-        """Short repeats, as in collagens, mucins and parasites' antigens."""
-        return [text[: random.integers(2, 9)] * random.integers(20, 120) + text for text in self.proteins(random, 1000)]
-
-    def shortest_model(self) -> Path:
-        models = self.real("hmm/abmotifs.hmm")().read_text().split("//\n")
-        path = self.setting.scratch / "four.hmm"
-        path.write_text(next(text for text in models if "\nLENG  4\n" in text) + "//\n")
-        return path
-
-    def compressed(self, sequences: Maker) -> Path:
-        path = self.setting.scratch / "database.fa.gz"
-        path.write_bytes(gzip.compress(sequences().read_bytes(), 6))
-        return path
 
 
 def search_process(setting: Setting, program: str, models: Path, sequences: Path, *switches: str) -> Process:
@@ -85,19 +19,14 @@ def search_process(setting: Setting, program: str, models: Path, sequences: Path
     outputs = {flag: prefix.with_suffix(ending) for flag, ending in _OUTPUTS.items()}
     if "-A" in switches:
         outputs["-A"], switches = prefix.with_suffix(".sto"), ()
-    command: list[object] = [BIOLANES, "hmmsearch", "--cpu", threads]
-    if program == "HMMER":
-        command = [hmmer_binary(), "--cpu", threads if threads > 1 else 0]
+    command = shared.threaded(program, "hmmsearch", threads)
     command += [*(word for pair in outputs.items() for word in pair), *switches, models, sequences]
     if program == "pyhmmer":
-        outputs = {"--tblout": outputs["--tblout"]}
         command = [sys.executable, "-c", PYHMMER, models, sequences, threads, prefix, *switches]
 
-    def read() -> dict[str, list[bytes]]:
-        kept = {flag: path.read_bytes().splitlines() for flag, path in outputs.items()}
-        found = {flag: [line for line in lines if not line.startswith(b"#")] for flag, lines in kept.items()}
-        hits = {"hits": sorted(b" ".join(line.split()[:4]) for line in found["--tblout"])}
-        return hits if program == "pyhmmer" else hits | found
+    def read() -> dict[str, Any]:
+        hits = shared.hits_in(outputs["--domtblout"])
+        return hits if program == "pyhmmer" else hits | {flag: shared.content(path) for flag, path in outputs.items()}
 
     return Process(command, read, removes=list(outputs.values()))
 
@@ -106,7 +35,7 @@ def as_command(setting: Setting, models: Maker, sequences: Maker, *switches: str
     """pyhmmer writes neither the main text nor an alignment, so it has less to do."""
     programs = ("biolanes", "HMMER") if "-A" in switches else ("biolanes", "HMMER", "pyhmmer")
     peers = {program: search_process(setting, program, models(), sequences(), *switches) for program in programs}
-    return Trial(peers.pop("biolanes"), peers, lambda ours, theirs: all(ours[key] == theirs[key] for key in theirs))
+    return Trial(peers.pop("biolanes"), peers, shared.same_parts)
 
 
 def as_library(setting: Setting, models: Maker, sequences: Maker) -> Trial:
@@ -115,33 +44,22 @@ def as_library(setting: Setting, models: Maker, sequences: Maker) -> Trial:
 
     from biolanes import protein
 
-    records = (record.partition("\n") for record in sequences().read_text()[1:].split("\n>"))
-    texts = {title.split()[0]: letters.replace("\n", "") for title, _, letters in records}
-    ours = protein.read_models(models())
+    texts, ours = shared.texts_of(sequences()), protein.read_models(models())
     with pyhmmer.plan7.HMMFile(models()) as file:
         theirs = list(file)
 
     def search() -> list[tuple]:
-        domains = protein.search(ours, texts, threads=setting.threads).domains
-        return list(zip(*domains.lists("query target env_from env_to score"), strict=True))
+        return shared.our_domains(protein.search(ours, texts, threads=setting.threads))
 
     def search_with_pyhmmer(cpus: int) -> list[tuple]:
-        alphabet, easel = theirs[0].alphabet, pyhmmer.easel
-        block = easel.TextSequenceBlock(easel.TextSequence(name=name, sequence=text) for name, text in texts.items())
-        return [
-            (hits.query.name, hit.name, domain.env_from, domain.env_to, domain.score)
-            for hits in pyhmmer.hmmsearch(theirs, block.digitize(alphabet), cpus=cpus)
-            for hit in hits.reported
-            for domain in hit.domains.reported
-        ]
-
-    def agree(found: list[tuple], expected: list[tuple]) -> bool:
-        pairs = zip(sorted(found), sorted(expected), strict=False)
-        return len(found) == len(expected) and all(a[:4] == b[:4] and abs(a[4] - b[4]) < 0.1 for a, b in pairs)
+        searches = pyhmmer.hmmsearch(theirs, shared.digital(texts), cpus=cpus)
+        return shared.their_domains(searches, [model.name for model in ours])
 
     # Its threads cost a small job more than they save.
     counts = {1, setting.threads} if len(texts) * len(theirs) < 10_000 else {setting.threads}
-    return Trial(search, {f"pyhmmer on {cpus}": partial(search_with_pyhmmer, cpus) for cpus in counts}, agree)
+    return Trial(
+        search, {f"pyhmmer on {cpus}": partial(search_with_pyhmmer, cpus) for cpus in counts}, shared.same_domains
+    )
 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
