@@ -78,16 +78,19 @@ def ellipsoids(random: np.random.Generator) -> list[tuple[Any, ...]]:
     return parts
 
 
-def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views: int, photons: float = PHOTONS) -> CT:
-    """Exact chords of "ellipsoids", or ASTRA's projections of a "brain" on a grid that is twice as fine."""
+def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views: int, judged: bool = True) -> CT:
+    """Exact chords of "ellipsoids", or ASTRA's projections of a "brain" on a grid that is twice as fine.
+
+    A scan of ellipsoids that will not be `judged` is made sooner, and has no truth.
+    """
     random = np.random.default_rng([setting.seed, size, slices, views])
     angles = np.arange(views) * (180 if beam == "parallel" else 360) / views + random.uniform(0, 1)
     distances = {} if beam == "parallel" else {"source_distance": 2.5 * size, "detector_distance": 1.5 * size}
     geometry = imaging.Geometry(angles, size, slices, beam, 1.6 if distances else 1.0, **distances)
     if subject == "ellipsoids":
         parts, radius = ellipsoids(random), 0.48 * size
-        truth = phantoms.voxels((size, size, slices), (1, 1, 1), radius, parts=parts)
-        exact = phantoms.integrals(geometry, radius, 2 if views * size * slices < 2e6 else 1, parts)
+        truth = phantoms.voxels((size, size, slices * judged), (1, 1, 1), radius, 2 if slices > 8 else 3, parts)
+        exact = phantoms.integrals(geometry, radius, 1 + (judged and views * size * slices < 1e6), parts)
     else:
         from cases._reconstruction_peers import astra_projections
 
@@ -95,8 +98,8 @@ def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views:
         truth = fine.reshape(size, 2, size, 2, slices).mean(axis=(1, 3))
         exact = astra_projections(fine, angles, *distances.values()).reshape(views, slices, size, 2).mean(axis=3)
     scale = 2 * WATER * 256 / size
-    counts = np.maximum(random.poisson(photons * np.exp(-scale * exact)), 1)
-    return CT(geometry, np.log(photons / counts).astype(np.float32), scale * truth)
+    counts = np.maximum(random.poisson(PHOTONS * np.exp(-scale * exact)), 1)
+    return CT(geometry, np.log(PHOTONS / counts).astype(np.float32), scale * truth)
 
 
 def mri(setting: Setting, shape: tuple[int, ...], coils: int, axes: int = 2) -> MRI:

@@ -28,7 +28,7 @@ CT = [  # method, object, beam, width, slices, views, and the ways to run it
     ("fbp", "brain", "parallel", 63, 1, 90, "LF"),
     ("fbp", "brain", "parallel", 255, 1, 180, "LFCA"),
     ("fbp", "ellipsoids", "parallel", 640, 2, 181, "LF"),
-    ("fbp", "ellipsoids", "parallel", 1500, 1, 600, "C"),
+    ("fbp", "ellipsoids", "parallel", 1200, 1, 400, "C"),
     ("fbp", "ellipsoids", "parallel", 203, 37, 120, "LC"),
     ("fbp", "brain", "fan", 301, 1, 240, "L"),
     ("fbp", "ellipsoids", "cone", 160, 100, 120, "LA"),
@@ -136,12 +136,12 @@ def sparse(setting: Setting, method: str, rows: int, columns: int, sparsity: int
 def larger_ct(setting: Setting, method: str, beam: str, size: int, slices: int, views: int, factor: int) -> Process:
     """A single slice grows in its width, and any other scan in its height."""
     size, slices = (round(size * factor**0.5), 1) if slices == 1 else (size, slices * factor)
-    scan = scans.ct(setting, "ellipsoids", beam, size, slices, views)
+    scan = scans.ct(setting, "ellipsoids", beam, size, slices, views, judged=False)
     return command(setting, "ct", method, projections=scan.integrals, **scan.settings())
 
 
 def larger_mri(setting: Setting, method: str, coils: int, factor: int) -> Process:
-    return command(setting, "mri", method, kspace=scans.mri(setting, (24 * factor, 80, 80), coils).kspace)
+    return command(setting, "mri", method, kspace=scans.mri(setting, (16 * factor, 64, 64), coils).kspace)
 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
@@ -163,4 +163,4 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     yield Growth("CT fbp", "parallel, 256x256x24", partial(larger_ct, setting, "fbp", "parallel", 256, 24, 60))
     yield Growth("CT sart-tv", "fan, one slice of 256x256", partial(larger_ct, setting, "sart-tv", "fan", 256, 1, 30))
     yield Growth("CT sart-tv", "cone, 128x128x12", partial(larger_ct, setting, "sart-tv", "cone", 128, 12, 40))
-    yield Growth("MRI tv", "24x80x80, 4 coils", partial(larger_mri, setting, "tv", 4))
+    yield Growth("MRI tv", "16x64x64, 4 coils", partial(larger_mri, setting, "tv", 4))

@@ -145,7 +145,7 @@ def test_an_ambiguous_nrrd_header_is_refused(tmp_path, old, new, cause):
 
 
 @pytest.mark.parametrize("suffix", [".NII", ".NII.GZ", ".Nrrd"])
-@pytest.mark.parametrize("slices", [1, 70, 1100], ids=["streamed", "in one piece", "in parallel"])
+@pytest.mark.parametrize("slices", [1, 70], ids=["streamed", "in one piece"])
 def test_files_of_any_size_and_name_come_back(tmp_path, suffix, slices):
     data = np.arange(61 * 67 * slices, dtype=np.int32).reshape(slices, 67, 61).T
     imaging.write(data, path := tmp_path / f"Zoë's scan {suffix}")

@@ -4,6 +4,7 @@ import pywt
 
 from biolanes import InputError, InputWarning, flow, imaging, lanes
 from biolanes.imaging.mri import espirit, sampling
+from biolanes.imaging.mri.convolution import Convolution
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.wavelets import Wavelets
 from tests.imaging import phantoms
@@ -33,6 +34,29 @@ def test_the_encoding_is_the_centred_unitary_transform(shape, axes):
     encoding = Encoding(kspace, maps)
     assert relative_error(encoding.adjoint, expected) < 1e-5
     assert relative_error(encoding.normal(image), expected) < 1e-5
+
+
+def assert_convolves(shape, uniform=()):
+    random = np.random.default_rng(0)
+    image = random.normal(size=(2, *shape, 2)).astype("f4").view("c8")[..., 0]
+    pattern = random.random([1 if axis in uniform else size for axis, size in enumerate(shape)]) < 0.7
+    expected = np.fft.ifftn(np.fft.fftn(image, axes=(axes := range(1, image.ndim))) * pattern, axes=axes)
+    with flow.Runtime(1):
+        np.testing.assert_allclose(Convolution(pattern).apply(image.copy()), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("uniform", [(), (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("shape", [(2, 3), (64, 128), (181, 217), (230, 18), (15, 49, 17)], ids=str)
+def test_the_convolution_is_that_of_numpys_transform(shape, uniform):
+    assert_convolves(shape, uniform)
+
+
+def test_every_instruction_set_convolves(target):
+    assert_convolves((40, 21))
+
+
+def test_a_warp_convolves(warp):
+    assert_convolves((3, 6))
 
 
 @pytest.mark.parametrize("moments", [2, 4])

@@ -154,7 +154,8 @@ def _iterated(
     planes, convergence = _by_slabs(integrals, fine, grid, plan, em, name)
     if plan.subdivided:
         pairs = np.add(planes[:, ::2], planes[:, 1::2])
-        planes = np.add(pairs[..., ::2], pairs[..., 1::2]) / 4
+        planes = np.add(pairs[..., ::2], pairs[..., 1::2])
+        planes /= 4
     return planes, plan, convergence
 
 

@@ -18,6 +18,7 @@ from biolanes.imaging.volume import shape_text
 MOST_VOXELS = 2**32
 MOST_GAP = 1 << 28  # bytes between a header and its voxels
 _PIECE = 1 << 22  # bytes
+_SMALL = 1 << 26  # bytes, which are read without a look at the free memory
 
 
 class Source(NamedTuple):
@@ -64,8 +65,7 @@ def checked_frame(path: str, frame: int | None, frames: int) -> int:
 
 
 def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """A small array is read sooner than the free memory is found out."""
-    if (size := math.prod(shape) * dtype.itemsize) > 4 * _PIECE:
+    if (size := math.prod(shape) * dtype.itemsize) > _SMALL:
         require_memory(size, f"{path}: an array of {shape_text(shape)} values")
 
 
@@ -94,15 +94,9 @@ def read_voxels(
         raise InputError(
             f"{path}: the header puts {gap:,} bytes before the voxels, more than the limit of {MOST_GAP:,}"
         )
-    if size > 4 * _PIECE:
+    if size > _SMALL:
         require_memory(size, f"{claim}, which")
-    raw = None
-    if source and (source.path == input_name("-") or not os.path.isfile(source.path)):
-        source = None
-    if source and stored is not None and size > 4 * _PIECE:
-        raw = _in_parallel(source.path, source.offset + source.header + gap + skipped * size, size)
-    elif source and not skipped and size > _PIECE // 8:
-        raw = _inflated(source, gap, size)
+    raw = _inflated(source, gap, size) if source and not skipped and size > _PIECE // 8 else None
     if raw is None:
         raw = _streamed(stream, gap + skipped * size, size, claim)
     data = raw.view(dtype).reshape(shape, order="F")
@@ -121,26 +115,14 @@ def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.u
     return raw
 
 
-def _in_parallel(path: str, offset: int, size: int) -> NDArray[np.uint8] | None:
-    """None if the file doesn't give them all: the stream then says what is wrong."""
-    from biolanes import flow
-
-    raw = np.empty(size, np.uint8)
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-
-        def fill(start: int) -> int:
-            return os.preadv(file.fileno(), [raw[start : start + _PIECE].data], offset + start)
-
-        return raw if sum(flow.map(fill, range(0, size, _PIECE), name="read")) == size else None
-    return None
-
-
 def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
     """The voxels, if the source is one gzip member that ends with them. In one piece it inflates half as fast again.
 
     Anything else gives None, damage included: the stream then reads it, or says what is wrong.
     """
     before = source.header + gap
+    if source.path == input_name("-") or not os.path.isfile(source.path):
+        return None
     with suppress(OSError, ValueError, RuntimeError, ImportError), open(source.path, "rb") as file:
         content: Any = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
         if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
+from biolanes.imaging.mri.convolution import Convolution
 from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, pattern_of
 
 _PIECE = 1 << 16  # pixels that are transformed together, in the cache
@@ -36,11 +37,11 @@ class Encoding:
     def __init__(self, kspace: Complex, maps: Complex) -> None:
         sampled = pattern_of(kspace)
         self.shape, self.maps, self.samples = sampled.shape, maps, int(np.count_nonzero(sampled))
-        self._axes = [axis for axis in range(-sampled.ndim, 0) if not is_uniform(sampled, axis)]
+        axes = [axis for axis in range(-sampled.ndim, 0) if not is_uniform(sampled, axis)]
         pattern = np.fft.ifftshift(sampled)
-        self._pattern = pattern[tuple(slice(None if axis in self._axes else 1) for axis in range(-sampled.ndim, 0))]
-        self._weights = self._pattern.astype(np.complex64)
-        depth = len(sampled) if -sampled.ndim in self._axes else max(1, _PIECE * len(sampled) // sampled.size)
+        self._pattern = pattern[tuple(slice(None if axis in axes else 1) for axis in range(-sampled.ndim, 0))]
+        self._sampling = Convolution(self._pattern)
+        depth = len(sampled) if -sampled.ndim in axes else max(1, _PIECE * len(sampled) // sampled.size)
         self._pieces = [slice(first, first + depth) for first in range(0, len(sampled), depth)]
         # The phase that moves the image's centre from element 0 to the middle.
         centring = outer([np.exp(-2j * np.pi * np.fft.fftfreq(n) * (n // 2)).astype(np.complex64) for n in self.shape])
@@ -77,18 +78,9 @@ class Encoding:
 
     def _through(self, image: Complex, coil: int, piece: slice) -> Complex:
         sensitivity = self.maps[coil, piece]
-        seen = self._sample(image[piece] * sensitivity)
+        seen = self._sampling.apply(np.multiply(image[piece], sensitivity, order="C"))
         seen *= sensitivity.conj()
         return seen
-
-    def _sample(self, image: Complex) -> Complex:
-        """F'M F, in place."""
-        for axis in self._axes:
-            np.fft.fft(image, axis=axis, norm="ortho", out=image)
-        image *= self._weights
-        for axis in self._axes:
-            np.fft.ifft(image, axis=axis, norm="ortho", out=image)
-        return image
 
     def _prepare_probes(self, kspace: Complex, sampled: NDArray[np.bool_], pattern: NDArray[np.bool_]) -> None:
         radii = sum(np.ix_(*(np.square(np.fft.fftshift(np.fft.fftfreq(n)), dtype=np.float32) for n in self.shape)))
@@ -107,7 +99,8 @@ class Encoding:
         """
         if len(self.maps) > 2:
             piece, coils = self._middle, slice(None, None, math.ceil(len(self.maps) / 2))
-            left = self._measured[coils] - self._sample(self.maps[coils, piece] * image[piece])
+            seen = np.multiply(self.maps[coils, piece], image[piece], order="C")
+            left = self._measured[coils] - self._sampling.apply(seen)
             level = _rayleigh_scale(np.abs(left), 0.5) / math.sqrt(self._pattern.mean())
         else:
             stride = max(2, round((stepped.size / _PROBES) ** (1 / stepped.ndim)))
