@@ -75,8 +75,8 @@ def caches() -> None:
 def plain_files() -> None:
     """Inputs that the core alone can write."""
     np.save("labels.npy", LABELS)
-    np.save("kspace.npy", np.fft.fftshift(np.fft.fft2(LABELS)))
-    imaging.write(imaging.Volume(np.random.default_rng(0).normal(size=(16, 16, 16))), "image.nrrd")
+    ball = np.linalg.norm(np.indices((32, 32, 32)) - 16, axis=0) < 7
+    imaging.write(imaging.Volume(np.random.default_rng(0).normal(100 + 80 * ball, 5)), "image.nrrd")
 
 
 def report() -> None:
