@@ -118,7 +118,7 @@ def test_repeated_positions_are_4d(tmp_path):
     assert errors(imaging.read(tmp_path, frame=1)).mean() == pytest.approx(10, abs=0.1)
 
 
-@pytest.mark.parametrize("kept", [140, 400, 700, 2000])
+@pytest.mark.parametrize("kept", [140, 175, 400, 700, 2000])
 def test_a_truncated_slice_is_named(tmp_path, kept):
     path = save(series(EVEN), tmp_path) / "IM3"
     path.write_bytes(path.read_bytes()[:kept])

@@ -60,7 +60,7 @@ def filtered_back_projection(
             (slice(first, min(first + step, batch.stop)), rays.measured(views)[first - batch.start :][:step])
             for first in range(batch.start, batch.stop, step)
         ]
-        list(flow.map(lambda part: filter_views(*part), parts, name="filter"))
+        list((flow.map if len(parts) > 2 else map)(lambda part: filter_views(*part), parts))
         rays.back_projection(views, rays.beam(batch), volume, update)()
         advance(len(views))
     return volume

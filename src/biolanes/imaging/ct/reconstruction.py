@@ -236,6 +236,8 @@ def _by_slabs(
             from biolanes.imaging.spreading import solve_parts
 
             results = solve_parts(reconstruct_slab, parts, lambda: bar.advance(work))
+        elif len(parts) == 1:
+            results = iter([reconstruct_slab(parts[0], bar.advance)])
         else:
             results = flow.map(lambda slab: reconstruct_slab(slab, bar.advance), parts, name="slab", ahead=at_once)
         for (_, kept), (image, convergence) in zip(slabs, results, strict=True):

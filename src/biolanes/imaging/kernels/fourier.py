@@ -41,7 +41,7 @@ def keep(plan: Plan, re: Rows, im: Rows, at: int, turn: int, x: Vector, y: Vecto
 
 
 def butterfly_of_2(plan: Plan, re: Rows, im: Rows, at: int, span: int, before: int, after: int) -> None:
-    """The transform of elements `span` apart, of which number k is turned by `k * before` first, and `k * after` last."""
+    """The transform of elements `span` apart. Number k is turned by `k * before` first, and by `k * after` last."""
     (a, b), (c, d) = fetch(plan, re, im, at, 0), fetch(plan, re, im, at + span, before)
     keep(plan, re, im, at, 0, a + c, b + d)
     keep(plan, re, im, at + span, after, a - c, b - d)
@@ -86,7 +86,7 @@ def odd_butterfly(
 
 
 def transform(plan: Plan, inverse: bool, work: Array3[np.float32]) -> None:
-    """Of the parts `work[0]` and `work[1]`. The inverse is the forward transform's transpose, with the parts swapped."""
+    """Of the parts `work[0]` and `work[1]`. The inverse is the forward one's transpose, with the parts swapped."""
     re, im, length, stages = work[int(inverse)], work[1 - int(inverse)], len(plan.cos), len(plan.radices)
     block = 1 if inverse else length
     for stage in range(stages):

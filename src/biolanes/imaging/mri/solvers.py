@@ -24,7 +24,7 @@ _PER_NOISE_OF_ONE_COIL, _PER_NOISE_OF_COILS, _USUAL_NOISE, _NOISE_POWER = 0.16, 
 _FLOOR, _FIRST_WEIGHT = 0.0003, 0.02  # of the typical magnitude, as _USUAL_NOISE is
 _DETAIL_POWER = 0.55
 _FALLING = 0.6  # the share of the iterations over which the weight falls
-_IMAGINARY, _WAVELET, _THIRD_AXIS, _BEND_LIMIT = 1.4, 1.5, 0.8, 15  # times the weight
+_IMAGINARY, _WAVELET, _WAVELET_IN_3D, _THIRD_AXIS, _BEND_LIMIT = 1.4, 1.5, 1.0, 0.8, 15  # times the weight
 _BEND_SHARE = 0.6
 _TV_STEPS, _TV_STEP, _MOST_MOMENTUM = 4, 0.25, 0.85  # with fewer steps or more momentum, the two resonate
 _SHRUNK_MOMENTS, _KEPT_MOMENTS = 2, 4  # of the wavelets: without shifts, smoother ones do better
@@ -59,7 +59,8 @@ def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
 def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     """The blocks of the basis are shifted each time, or their edges would show."""
     wavelets, random = Wavelets(image.shape, _SHRUNK_MOMENTS), np.random.default_rng(0)
-    limits = np.tile(np.array([_WAVELET, _WAVELET * _IMAGINARY], np.float32), wavelets.padded[-1])
+    factor = _WAVELET_IN_3D if image.ndim == 3 else _WAVELET
+    limits = np.tile(np.array([factor, factor * _IMAGINARY], np.float32), wavelets.padded[-1])
 
     def shrink(random: "np.random.Generator", image: Complex, weight: float) -> None:
         shift = random.integers(wavelets.block, size=image.ndim)

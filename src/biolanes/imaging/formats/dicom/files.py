@@ -44,8 +44,9 @@ def headers(path: str) -> list[Header]:
     image_classes = {_class_of(header) for header in found if "Rows" in header}
     for header in found:
         kind = _class_of(header)
-        should_hold = "Rows" in header or kind in image_classes if kind else header.has_preamble
-        if (should_hold and not (header.whole and "Rows" in header)) or (len(found) == 1 and not header.whole):
+        is_image = "Rows" in header or (kind in image_classes if kind else header.has_preamble)
+        matters = is_image or len(found) == 1 or (header.has_preamble and "Modality" not in header)
+        if (is_image and "Rows" not in header) or (matters and not header.whole):
             raise InputError(f"{header.path}: the DICOM file is truncated or corrupt within its header")
     return found
 
