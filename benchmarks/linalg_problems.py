@@ -5,6 +5,7 @@ Import it before NumPy, since it settles OpenBLAS's environment. Every call goes
 
 import functools
 import os
+import warnings
 
 os.environ.pop("OPENBLAS_CORETYPE", None)  # it would hold the peers to an older processor's code
 os.environ.pop("OPENBLAS_L2_SIZE", None)
@@ -134,6 +135,7 @@ def _torch(threads: int) -> dict[str, Call]:
         return factors, swaps - 1
 
     torch.set_num_threads(threads)
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     found = _variants(torch.linalg) | _refactored(torch.linalg.cholesky)
     found |= {
         "solve pos": lambda a, b: torch.cholesky_solve(b, torch.linalg.cholesky(a)),

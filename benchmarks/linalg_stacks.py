@@ -31,7 +31,7 @@ def main() -> None:
         choices=problems.ours(),
         default=["solve", "solve pos", "inv", "qr", "lstsq", "eigh", "svd"],
     )
-    add("--orders", nargs="+", type=int, default=[2, 3, 4, 8, 16, 32, 64])
+    add("--orders", nargs="+", type=int, default=[2, 3, 4, 8, 12, 16, 32])
     add("--types", default="df", help="of f, d, F and D")
     add("--peers", nargs="+", choices=problems.PEERS, default=["NumPy", "PyTorch", "JAX"])
     add("--megabytes", type=float, default=8, help="of float64 matrices")

@@ -170,6 +170,16 @@ def test_tall(shape, dtype, rng, monkeypatch):
         assert_allclose(residuals[index], expected, tolerance, tolerance)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_tall_matrix_that_is_unlike_its_sample(dtype, rng, monkeypatch):
+    monkeypatch.setattr(tall, "WHOLE_BYTES", 1)
+    a = gaussian(rng, (20_000, 2), dtype)
+    for spike in (0, 1e5):
+        a[1] += spike
+        check.assert_qr(a, *linalg.qr(a, method="tall"))
+        assert_allclose(linalg.qr(a, method="tall").Q, np.linalg.qr(a).Q, atol=1e-3)
+
+
 def test_least_squares_stream_from_a_file(rng, tmp_path):
     a = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", np.float64, (400_000, 16))
     a[:] = rng.standard_normal(a.shape) + 1000

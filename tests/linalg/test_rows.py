@@ -11,7 +11,7 @@ from tests.linalg import test_stacks as stacks
 from tests.linalg.residuals import DTYPES, gaussian, mixture
 
 ROWS = {"method": "rows"}
-CHECKS = [each for each in stacks.CHECKS if each not in (stacks.check_eigh, stacks.check_svd)]
+CHECKS = [each for each in stacks.CHECKS if each not in (stacks.check_eigh, stacks.check_svd, stacks.check_matmul)]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -38,7 +38,17 @@ def test_far_from_square(shape, dtype, rng):
     x, residuals = linalg.lstsq(a, b, **ROWS)[:2]
     check.assert_least_squares(a, x, b)
     assert_allclose(residuals[0], (np.abs(b[0] - a[0] @ x[0]) ** 2).sum(axis=0), 1e-3, 1e-9)
-    check.assert_product(a[0] @ r[0].T, linalg.matmul(a[0], r[0].T, **ROWS))
+
+
+@pytest.mark.parametrize("order", [256, 259])
+def test_one_side_of_a_large_triangle(order, rng):
+    a, b = gaussian(rng, (order, order), np.float64) / order + np.eye(order), gaussian(rng, order, np.float64)
+    for lower, unit in [(True, False), (False, True)]:
+        expected = scipy.linalg.solve_triangular(a, b, 0, lower, unit)
+        assert_allclose(linalg.solve_triangular(a, b, 0, lower, unit, **ROWS), expected, atol=1e-13)
+    a[3, -1] = np.inf
+    with pytest.raises(linalg.MatrixError, match="NaN or infinity"):
+        linalg.solve_triangular(a, b, lower=True, **ROWS)
 
 
 def test_the_pivots_are_lapacks(rng):

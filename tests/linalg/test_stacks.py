@@ -158,6 +158,14 @@ def test_on_a_warp(routine, warp, rng):
     routine(rng, 33, 3, np.float32, **LANES)  # square problems are in registers, and the others in shared memory
 
 
+def test_pivots_and_updates_on_a_warp(warp, rng):
+    a = gaussian(rng, (33, 3, 3), np.float32)
+    q, r, order = linalg.qr(a, pivoting=True, **LANES)
+    check.assert_qr(np.take_along_axis(a, order[:, None], 2), q, r)
+    lower = linalg.cholesky_update(r.mT, a[..., :1], **LANES)
+    check.assert_product(r.mT @ r + a[..., :1] @ a[..., :1].mT, lower, lower.mT)
+
+
 def test_a_warp_gives_the_cpus_bits_from_its_workspace(warp, rng):
     a = mixture(rng, 35, (6, 6), np.complex128, "hermitian")
     found = linalg.eigh(a, **LANES)

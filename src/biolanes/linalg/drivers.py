@@ -14,6 +14,7 @@ from biolanes.linalg.fortran import WORK, lapack
 from biolanes.linalg.large.values import bidiagonal_svd
 from biolanes.linalg.orthogonal import qr
 from biolanes.linalg.spectral import SVDResult, svd
+from biolanes.linalg.stack import one_blas_thread
 from biolanes.linalg.systems import solve_triangular
 
 _SMALL = 24
@@ -40,6 +41,7 @@ def _peak(a: Array) -> Any:
     return np.abs(a).max(initial=0) or a.real.dtype.type(1)
 
 
+@one_blas_thread()  # its time goes into rotations, and NumPy's and SciPy's threads would take turns at spinning
 def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
     """The generalized SVD of (m, n) and (p, n), by the CS decomposition of an orthonormal basis of the two stacked.
 

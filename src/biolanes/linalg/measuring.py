@@ -103,7 +103,7 @@ def _largest_by_rows(routine: str, code: str, largest: int) -> int:
 def _least(call: Call, method: str, rival: str, samples: Mapping[int, Callable[[], Array]]) -> int:
     """The first size from which the method wins at every size."""
     least = 0
-    for size, make in reversed(samples.items()):
+    for size, make in reversed([*samples.items()]):
         a = make()
         if _seconds(call, a, method=method) * MARGIN > _seconds(call, a, method=rival):
             break
@@ -121,7 +121,8 @@ def _large(routine: str, method: str, largest: int, has_rows: bool) -> int:
     else:
         shapes = {order: (order, order) for order in (max(2, largest * k // 16) for k in (3, 4, 6, 8, 12, 16))}
     samples = {size: functools.partial(_sample, routine, shape, "d") for size, shape in shapes.items()}
-    return _least(call, method, "rows" if has_rows and method == "tall" else "lapack", samples)
+    rival = "bisection" if (routine, method) == ("eigvalsh", "two-stage") else "lapack"
+    return _least(call, method, "rows" if has_rows and method == "tall" else rival, samples)
 
 
 def _best(call: Call, order: int, method: str, tiles: tuple[int, ...]) -> int:

@@ -67,15 +67,8 @@ def replayed(operands: int) -> Callable[[Routine], Routine]:
         def call(*given: Any, **options: Any) -> Any:
             if len(given) <= last or not type(a := given[0]) is type(b := given[last]) is plain:
                 return routine(*given, **options)
-            key: Any = (
-                routine,
-                a.shape,
-                a.dtype,
-                b.shape,
-                b.dtype,
-                given[operands:],
-                (*options.items(),) if options else 0,
-            )
+            settings = (given[operands:], *options.items()) if options else (given[operands:],)
+            key: Any = routine, a.shape, a.dtype, b.shape, b.dtype, settings
             try:
                 known = _known.pop(key, None)  # so no other thread has it meanwhile
             except TypeError:
@@ -90,11 +83,12 @@ def replayed(operands: int) -> Callable[[Routine], Routine]:
                 own_b[...] = b
             for run, items in steps:
                 run(0, items)
-            result = (
-                None if status.tobytes() != success else result.copy("K") if type(result) is plain else _copy(result)
-            )
+            if status.tobytes() != success:
+                _known[key] = known
+                return routine(*given, **options)
+            result = result.copy("K") if type(result) is plain else _copy(result)
             _known[key] = known
-            return routine(*given, **options) if result is None else result
+            return result
 
         return cast(Routine, call)
 

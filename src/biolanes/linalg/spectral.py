@@ -35,12 +35,11 @@ def _in_single_precision(stack: Stack) -> bool:
 
 def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
     if isinstance(a, Structured):
-        if not all_finite(a.data):
-            a = np.full(a.shape, np.nan, a.dtype)  # which fails in the way that `errors` asks for
-        elif found := a.spectrum(vectors):
+        # Anything not finite goes on as a full matrix, to fail in the way that `errors` asks for.
+        if (finite := all_finite(a.data)) and (found := a.spectrum(vectors)):
             return found
-        else:
-            a, triangle = a.lower_triangle(), "L"
+        full = a.lower_triangle() if finite else np.full(a.shape, np.nan, a.dtype)
+        return eigh(full, **options) if vectors else (eigvalsh(full, **options),)
     a = matrices(a, square=True)
     if triangle != "L":
         check_choice("UPLO", triangle.upper(), ("L", "U"))

@@ -1,9 +1,10 @@
 """Runs one routine over a stack of matrices, in kernels or in LAPACK, and keeps a status for each matrix."""
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from biolanes import flow, lanes
+from biolanes.flow import blas
 from biolanes.lanes.matrices import COMPLEX, ORDER, SHARED, SHARED_BYTES
 from biolanes.linalg import tuning
 from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, check_choice
@@ -24,6 +26,8 @@ WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
 """Seconds. Less work than the first is not worth starting a thread for."""
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
+WORTH_BLAS_THREADS = 450 * 450
+"""With fewer entries than this, BLAS's own threads only slow LAPACK down."""
 _MOST_LANES = 32
 _FEWEST_SHARED = 4  # with fewer matrices, LAPACK's own threads do as well as slices
 _THREADED_BLAS = 64 * 64  # entries from which BLAS may use threads of its own
@@ -180,8 +184,11 @@ class Stack:
         if self.coarse:
             return self.coarse.apply(self, function, reason, stacked, checked)
 
-        if self.threads == 1 and self.rows * self.columns >= _THREADED_BLAS:
-            function = _on_one_thread(function)
+        entries = self.rows * self.columns
+        if entries >= _THREADED_BLAS and (
+            self.threads == 1 or (entries < WORTH_BLAS_THREADS and self.method != "tall")
+        ):
+            function = one_blas_thread()(function)
 
         def attempt(*operands: Array) -> tuple[Array, ...] | None:
             # Those notice for themselves, and can't afford another pass over the matrix.
@@ -275,9 +282,14 @@ def _for_rows(kernel: lanes.Kernel) -> lanes.Kernel:
     return getattr(import_module(f"{package}.row_{module}"), kernel.function.__name__)
 
 
-def _on_one_thread(function: Callable[..., Any]) -> Callable[..., Any]:
-    """BLAS is held to one thread inside a step."""
-    return lambda *operands: [*flow.map(lambda each: function(*each), [operands], threads=1)][0]  # noqa: RUF015
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Also for the small calls between steps, after which BLAS's threads would spin on the workers' cores."""
+    blas.hold()
+    try:
+        yield
+    finally:
+        blas.release()
 
 
 def _broadcast(a: Array, b: Array) -> tuple[int, ...]:

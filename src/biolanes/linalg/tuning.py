@@ -134,16 +134,14 @@ def packaged() -> Table:
         found = Table(**json.load(file))
     # It was measured on two cores with AVX-512. With less, or against more of BLAS's threads, keep the large gains.
     register_bytes = lanes.host_target().register_bytes
-    widest = {64: ORDERS[-1], 32: 32}.get(register_bytes, 16)
-    largest = min(
-        {64: LARGEST_NUMBER, 32: 512}.get(register_bytes, 32), LARGEST_NUMBER if default_threads() <= 2 else 512
-    )
+    widest = {64: ORDERS[-1], 32: 96}.get(register_bytes, 16)
+    largest = LARGEST_NUMBER if register_bytes == 64 and default_threads() <= 2 else 512 if register_bytes >= 32 else 32
     for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
         fewest[:] = [count * (order <= widest) for order, count in zip(ORDERS, fewest, strict=True)]
     for limits in found.rows.values():
         limits.update({code: min(order, largest) for code, order in limits.items()})
     for methods in found.least.values():
-        if "strips" in methods and largest < LARGEST_NUMBER:
+        if "strips" in methods and register_bytes < 32:
             methods["strips"] = 0
     return found
 

@@ -30,7 +30,7 @@ def count_below(d: Array1[np.float64], squares: Array1[np.float64], x: Vector) -
     return ln.convert(changes, np.int64)
 
 
-@ln.kernel(lanes=np.float64, unroll={"avx512": 4, "avx2": 3, "neon": 4}, cpu_only=True)
+@ln.kernel(lanes=np.float64, unroll=4, cpu_only=True)
 def bisect(
     item: int, d: Array1[np.float64], squares: Array1[np.float64], skipped: int, steps: int, values: Array1[np.float64]
 ) -> None:

@@ -14,7 +14,7 @@ from biolanes.linalg.kernels.sheets import Sheet, load, part, spread, store
 
 
 def is_narrow(rows: int, columns: int) -> bool:
-    return columns <= 2 * ln.count() - 4 and rows >= 8 * (columns + 4)
+    return columns <= max(2 * ln.count() - 4, 7) and rows >= 8 * (columns + 4)
 
 
 def overlap(u: Sheet, k: int, t: Sheet, j: int) -> Entry:

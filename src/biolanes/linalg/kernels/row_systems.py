@@ -202,6 +202,21 @@ def solve_definite(
     report(item, batch, peak, write(right, x, item) and definite, INDEFINITE)
 
 
+def substitute_vector(m: Sheet, b: Sheet, x: Sheet, lower: bool, unit: bool) -> None:
+    """Sets the row `x`, for a real matrix with contiguous rows, in one pass over it.
+
+    Whole rows are multiplied by x, zeros included, so that NaN or infinity in the other triangle shows in x too.
+    """
+    sheets.set_diagonal(x, 0.0)
+    whole = (m.columns - 1) & -ln.count()
+    for step in range(m.rows):
+        i = step if lower else m.rows - 1 - step
+        rest = ln.load(m.data, sheets.place(m, i, whole), ln.iota(np.int32) < m.columns - whole)
+        last = ln.splat(ln.total(rest * mx.real(load(x, 0, whole))), m.kind.dtype)
+        value = spread(b, i, 0) - narrow.overlap(m, i, part(x, 0, 0, 1, whole), 0) - last
+        narrow.exchange(x, 0, i, value if unit else value * mx.reciprocal(spread(m, i, i)))
+
+
 @sheet_kernel
 def solve_triangular(
     item: int,
@@ -217,30 +232,12 @@ def solve_triangular(
     """x = a^-1 b, from one triangle of a, which is used where it lies."""
     kind, order = mx.storage(work, form), batch.rows
     m, right = given(kind, a, item, order, order), after(workspace(kind, work), order, batch.sides)
+    if batch.sides == 1 and mx.parts(kind) == 1 and m.column_step == 1 and order >= 256:
+        found, side = after(workspace(kind, work), 1, order), given(kind, b, item, order, 1)
+        substitute_vector(m, side, found, lower, unit)
+        if write(found, x, item):
+            batch.status[item] = 0
+            return
     peak = ln.maximum(sheets.peak_of(m), read(right, given(kind, b, item, order, batch.sides)))
     substitute(m if lower else flipped(m), right if lower else upside_down(right), unit)
     report(item, batch, peak, write(right, x, item), SINGULAR)
-
-
-@sheet_kernel
-def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Work1[Real]) -> None:
-    """c = a @ b. `c` may be `a`."""
-    kind, rows, depth, sides = mx.storage(work, form), batch.rows, batch.columns, batch.sides
-    left, right = given(kind, a, item, rows, depth), after(workspace(kind, work), depth, sides)
-    out = sheets.result(after(right, rows, sides), c, item)
-    sheets.clear_padding(right)
-    sheets.copy(right, given(kind, b, item, depth, sides))
-    scale(right, ln.splat(-1, kind.dtype))
-    if narrow.is_narrow(rows, max(depth, sides)):
-        t = after(right, depth, rows)
-        sheets.clear_padding(t)
-        sheets.copy(t, turned(left, False))
-        sheets.set_diagonal(after(t, sides, rows), 0.0)
-        sheets.subtract(after(t, sides, rows), turned(right, False), t, False, False)
-        sheets.write_turned(after(t, sides, rows), c, item)
-        return
-    for i in range(0, rows, 64):
-        product = after(right, min(64, rows - i), sides)
-        sheets.set_diagonal(product, 0.0)
-        sheets.subtract(product, part(left, i, 0, product.rows, depth), right, False, False)
-        sheets.copy(part(out, i, 0, product.rows, sides), product)

@@ -3,8 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +11,6 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.flow import blas as blas_threads
 from biolanes.linalg import tuning
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.errors import ShapeError
@@ -36,15 +34,6 @@ class Plan(NamedTuple):
 
     def runtime(self) -> flow.Runtime:
         return flow.Runtime(self.threads, self.device)
-
-    @contextmanager
-    def one_blas_thread(self) -> Iterator[None]:
-        """For the small calls between steps. BLAS's threads would go on spinning, on the workers' cores."""
-        blas_threads.hold()
-        try:
-            yield
-        finally:
-            blas_threads.release()
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         items = list(items)

@@ -10,6 +10,7 @@ from biolanes.linalg import fortran
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.fortran import call
 from biolanes.linalg.large import Plan, blas, cuts, row_order
+from biolanes.linalg.stack import one_blas_thread
 
 ALPHA = (1 + 17**0.5) / 8
 """Makes the bound on growth the same for one pivot of two columns as for two of one."""
@@ -107,7 +108,7 @@ def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
         lower[: at.start, at], lower[at, at] = 0, np.tril(lower[at, at])
         call("laswp", a.dtype, at.stop - at.start, lower[:, at], 1, at.stop, state.swaps, -1)
 
-    with plan.runtime(), plan.one_blas_thread():
+    with plan.runtime(), one_blas_thread():
         plan.each(lambda at: fortran.copy_into(lower[at.start :, at], a[at.start :, at]), cuts(0, size, plan.tile))
         while (first := panels[-1].stop if panels else 0) < size:
             panels.append(slice(first, state.panel(first, w)))

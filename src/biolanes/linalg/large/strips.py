@@ -74,7 +74,7 @@ class Factors:
                     kernels.lu_step, m.tiles - 1 if panel >= 0 else 1, m.form, m.stored, panel, WIDTH, self.swaps
                 )
             self.swaps += np.arange(len(self.swaps), dtype=np.int32) // WIDTH * WIDTH
-        self.pivots = m.planes.diagonal(0, 0, 2).T.copy().view(dtype)[:, 0]
+        self.pivots = m.planes.diagonal(0, 0, 2).T.copy().view(dtype).ravel()
 
     @functools.cached_property
     def _order(self) -> Array:
@@ -123,7 +123,7 @@ def invert(a: Array, plan: Plan) -> Array:
 def determinant(a: Array, logarithms: bool, plan: Plan) -> tuple[Any, ...]:
     with plan.runtime():
         factors = Factors(a, False, plan, a.dtype)
-        if overflowed := not np.abs(factors.pivots / 4).max() < np.finfo(a.dtype).max / 16:
+        if overflowed := not np.abs(factors.pivots.view(a.real.dtype)).max() < np.finfo(a.dtype).max / 4:
             factors = Factors(a * 2.0**-32, False, plan, a.dtype)
     pivots = factors.pivots.astype(np.result_type(a, np.float64))
     sign = np.sign(pivots).prod() * (-1) ** np.count_nonzero(factors.swaps != np.arange(len(a)))

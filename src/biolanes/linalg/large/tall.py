@@ -10,19 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from biolanes.linalg import orthogonal, spectral
+from biolanes.linalg import orthogonal, spectral, systems
 from biolanes.linalg.arrays import Array, squared_lengths
 from biolanes.linalg.kernels import orthogonal as kernels
-from biolanes.linalg.kernels.systems import multiply
-from biolanes.linalg.large import Plan
-from biolanes.linalg.stack import Stack, source
+from biolanes.linalg.large import Plan, cuts
+from biolanes.linalg.stack import Stack, one_blas_thread, source
 
 NARROW_BYTES, WIDE_BYTES = 12 << 10, 192 << 10
 """The size of a block whose rows are shorter than a cache line, and of any other."""
 WHOLE_BYTES = 2 << 20
-"""Up to this size, Q is quicker as one block. R alone is up to a quarter of it."""
+"""Up to this size, Q is quicker as one block. R alone is up to an eighth of it."""
 TRIANGLE_BYTES = 512 << 10
 """Without Q, no more than this waits to be reduced again."""
+STEP_BYTES = 1 << 20
+ORTHOGONAL_ENOUGH = 2.5
+"""A condition number, with columns of about one length."""
 
 
 def _blocks(rows: int, columns: int, itemsize: int, whole: int) -> tuple[int, int]:
@@ -32,14 +34,11 @@ def _blocks(rows: int, columns: int, itemsize: int, whole: int) -> tuple[int, in
     return (count, (rows - columns) // count) if count > 1 and rows * line > whole else (0, 0)
 
 
-def _stack(routine: str, plan: Plan, *operands: Array) -> Stack:
-    return Stack(routine, operands, ("rows",), method="rows", threads=plan.threads, device="cpu")
-
-
 def _triangles(parts: list[Array], count: int, q: Array, plan: Plan) -> Array:
     """The R of each of `count` blocks of the parts side by side, stacked. `q` gets each Q, if it has columns."""
     a, b = (part.reshape(count, -1, part.shape[1]) for part in (parts[0], parts[-1]))
-    stack, extra = _stack("qr", plan, a), b.shape[2] * (len(parts) > 1)
+    stack = Stack("qr", (a,), ("rows",), method="rows", threads=plan.threads, device="cpu")
+    extra = b.shape[2] * (len(parts) > 1)
     columns = stack.columns + extra
     r = np.empty((count * min(stack.rows, columns), columns), a.dtype)
     outputs = q, r, np.empty(0, np.int32)
@@ -49,6 +48,21 @@ def _triangles(parts: list[Array], count: int, q: Array, plan: Plan) -> Array:
     return r
 
 
+def _multiply(a: Array, right: Array, out: Array, plan: Plan) -> None:
+    """Each block of rows of `a` times its own matrix of the stack `right`. `out` may be `a`."""
+    a, out = (each.reshape(len(right), -1, a.shape[1]) for each in (a, out))
+    steps = cuts(0, len(right), max(1, STEP_BYTES // out[0].nbytes))
+    plan.each(lambda at: np.matmul(a[at], right[at], out=out[at]), steps)
+
+
+def _safe_inverse(r: Array) -> Array | None:
+    """r^-1, if the columns are so near to orthogonal that a r^-1 is as good a Q as reflectors make."""
+    peaks, least = np.abs(r).max(axis=0), np.finfo(r.dtype).tiny ** 0.5
+    if least < peaks.min() and peaks.max() < 1 / least and spectral.cond(r / peaks) < ORTHOGONAL_ENOUGH:
+        return systems.inv(r / peaks) / peaks[:, None]
+    return None
+
+
 def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
     """`finish(q, r)` of the QR. It must only multiply q from the right, and return that first."""
     (rows, order), q = a.shape, np.empty(a.shape, a.dtype)
@@ -56,27 +70,36 @@ def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> t
     if not count:
         return finish(q, _triangles([a], 1, q, plan))
     head = rows - count * height
-    shorter = np.concatenate([a[:head], _triangles([a[head:]], count, q[head:], plan)])
-    above, *rest = _with_q(shorter, plan, finish)
-    q[:head], blocks = above[:head], q[head:].reshape(count, height, order)
-    stack = _stack("matmul", plan, blocks, above[head:].reshape(count, order, order))
-    stack.launch(multiply, (height + order) * order, (blocks,))
+    with plan.runtime(), one_blas_thread():
+        # A sample shows cheaply whether it is worth finding R first.
+        sample = a[head :: min(64, rows // (16 * order))]
+        is_promising = _safe_inverse(_triangle([sample], plan)) is not None
+        if is_promising and (inverse := _safe_inverse(r := _triangle([a], plan))) is not None:
+            inverse, *rest = finish(inverse, r)
+            np.matmul(a[:head], inverse, out=q[:head])
+            _multiply(a[head:], np.broadcast_to(inverse, (count, order, order)), q[head:], plan)
+            return q, *rest
+        shorter = np.concatenate([a[:head], _triangles([a[head:]], count, q[head:], plan)])
+        above, *rest = _with_q(shorter, plan, finish)
+        q[:head] = above[:head]
+        _multiply(q[head:], above[head:].reshape(count, order, order), q[head:], plan)
     return q, *rest
 
 
 def _triangle(parts: list[Array], plan: Plan) -> Array:
     """The R of the parts side by side."""
     rows, columns, none = len(parts[0]), sum(part.shape[1] for part in parts), parts[0][:0, :0]
-    count, height = _blocks(rows, columns, none.itemsize, WHOLE_BYTES // 4)
+    count, height = _blocks(rows, columns, none.itemsize, WHOLE_BYTES // 8)
     if not count:
         return _triangles(parts, 1, none, plan)
     head = rows - count * height
     most = max(32, TRIANGLE_BYTES // (columns * columns * none.itemsize))
     waiting: list[Array] = []
-    for first in range(0, count, most):
-        some = [part[head + first * height :][: most * height] for part in parts]
-        waiting = [_triangle([np.concatenate(waiting)], plan)] if waiting else []
-        waiting.append(_triangles(some, len(some[0]) // height, none, plan))
+    with plan.runtime():
+        for first in range(0, count, most):
+            some = [part[head + first * height :][: most * height] for part in parts]
+            waiting = [_triangle([np.concatenate(waiting)], plan)] if waiting else []
+            waiting.append(_triangles(some, len(some[0]) // height, none, plan))
     return _triangle([np.concatenate([np.hstack([part[:head] for part in parts]), *waiting])], plan)
 
 

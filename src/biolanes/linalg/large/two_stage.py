@@ -17,6 +17,7 @@ from biolanes.linalg.kernels import chase
 from biolanes.linalg.large import Plan, cuts, values
 from biolanes.linalg.large.blas import Block, multiply, triangularise
 from biolanes.linalg.large.factorizations import apply_blocks
+from biolanes.linalg.stack import one_blas_thread
 
 TILE = 192
 """Columns of a step in the first stage. `plan.tile` is the width of the band."""
@@ -137,7 +138,7 @@ def _blocks_of(kept: chase.Reflectors, width: int) -> list[Block]:
 
 
 def _transformed(z: Array, first: list[Block], kept: chase.Reflectors, plan: Plan) -> Array:
-    with plan.one_blas_thread():
+    with one_blas_thread():
         blocks = first + _blocks_of(kept, plan.tile)
     return apply_blocks(blocks, z, plan._replace(tile=512 if z.shape[1] > 2000 else 256, strassen=0))
 
@@ -153,7 +154,7 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
         lower[: at.start, at][-plan.tile :] = 0  # a panel that straddles two tiles updates some of this
 
     with plan.runtime() as runtime:
-        with plan.one_blas_thread():
+        with one_blas_thread():
             plan.each(load, cuts(0, order, TILE))
             first = _hermitian_to_band(lower, plan, runtime.threads)
             d, e, (kept,) = _chased(chase.chase_hermitian, _band(lower, plan.tile, range(plan.tile + 1)), 1, vectors)
@@ -170,7 +171,7 @@ def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
         return tuple(each.T for each in reversed(svd(a.T, full, vectors, plan)))
     (rows, order), reduced = a.shape, fortran.copy(a)
     with plan.runtime():
-        with plan.one_blas_thread():
+        with one_blas_thread():
             left, right = _general_to_band(reduced, plan)
             d, e, kept = _chased(chase.chase_upper, _band(reduced, plan.tile, range(-plan.tile, 1)), 2, vectors)
         if not vectors:
