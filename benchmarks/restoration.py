@@ -26,8 +26,6 @@ KERNELS = {  # of the distance from the centre, and of the mean of the coordinat
 }
 SCANS = {
     "brain-128": ("brains/a_t1", np.s_[16:144, 32:160, 48:176]),
-    "brain-a": ("brains/a_t1", np.s_[:]),
-    "brain-b": ("brains/b_t1", np.s_[:]),
     "flair": ("longitudinal/study1_flair", np.s_[:]),
     "thigh": ("tumours/sts019_mr_t1", np.s_[:]),
     "slab": ("brains/b_t1", np.s_[:, 80:85]),

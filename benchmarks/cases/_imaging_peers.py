@@ -136,7 +136,7 @@ def itk_geodesic(values: Array, start: Array, side: float) -> Array:
     edges = sitk.GetArrayFromImage(sitk.GradientMagnitudeRecursiveGaussian(sitk.GetImageFromArray(values), 1))
     speed = sitk.GetImageFromArray(1 / (1 + (edges / np.median(edges)) ** 2))
     level = sitk.SignedMaurerDistanceMap(sitk.GetImageFromArray(start.view(np.uint8)), squaredDistance=False)
-    found = sitk.GeodesicActiveContourLevelSet(level, speed, 0, 1, 0.5, 1, round(side * 60 / 36))
+    found = sitk.GeodesicActiveContourLevelSet(level - 0.5, speed, 0, 1, 0.5, 1, round(side * 60 / 36))
     return sitk.GetArrayFromImage(found) < 0
 
 

@@ -26,8 +26,8 @@ class Schedule(NamedTuple):
     """A level ends when the similarity gains less than `tolerance` of itself in a step.
 
     Sigmas are in voxels. A Gaussian averages fewer voxels in one slice than in a volume, so against the same noise
-    the velocity's must be wider there. In a volume, the first `least_steps` have the `opening_sigma` instead: scans of
-    one anatomy converge in those, and would follow their noise with a narrower one.
+    the velocity's must be wider there. In a volume, the first `least_steps` have the `opening_sigma` instead, unless
+    one gains much: scans of one anatomy converge in those, and would follow their noise with a narrower one.
     """
 
     least_steps: int
@@ -39,13 +39,14 @@ class Schedule(NamedTuple):
     opening_sigma: float
 
 
-FINEST = Schedule(6, 25, 0.01, 1.5, 4.1, 0.62, 2.6)
+FINEST = Schedule(6, 25, 0.01, 1.7, 4.1, 0.62, 2.6)
 AROUND_A_LESION = Schedule(6, 25, 0.01, 1.95, 4.1, 0.62, 1.95)  # its change is local, however well the rest matches
 COARSE = Schedule(6, 100, 0.001, 1.9, 3.1, 0.78, 1.9)
 GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
 INERTIA = 0.7
 DAMPING = 0.03  # of the typical curvature: it keeps flat regions from moving on noise
 LEAST_JACOBIAN = 0.02
+_UNLIKE = 0.03  # of the similarity: scans of one anatomy gain less in a step at the finest level
 _THICK = 7  # planes, which the velocity's Gaussian spans
 _LOCAL_ROUNDS = 24
 _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
@@ -58,12 +59,13 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
     settle = [bind(pool[k], elastic, field[k]) for k in range(len(grid.axes))]
     push = _pushing(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
+    opening = schedule.opening_sigma != schedule.velocity_sigma
     values: list[float] = []
     for step in range(1, schedule.most_steps + 1):
-        if step == schedule.least_steps + 1 and schedule.velocity_sigma != schedule.opening_sigma:
-            push = _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         comparison.warp(matrix)
         values.append(comparison.measure())
+        if opening and (step > schedule.least_steps or values[-1] - values[-2:][0] > _UNLIKE * abs(values[-1])):
+            opening, push = False, _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         for launch in push:
             launch()
         damping = damping or DAMPING * _typical(pool[3]) + 1e-12
