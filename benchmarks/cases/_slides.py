@@ -52,7 +52,8 @@ def tile_pair(data: Path, kind: str, seed: int) -> tuple[Any, Any]:
     moved = centres + (points - centres) * random.normal(1, 0.08, (len(points), 1, 1))
     moved += random.normal(0, 1.5, centres.shape) + random.normal(0, min(0.2, 6.4 / VERTICES[kind]), points.shape)
     sides = [shapely.polygons(side if kind == "precise" else side.round(2)) for side in (points, moved)]
-    valid = shapely.is_valid(sides[0]) & shapely.is_valid(sides[1])
+    # With some clearance, they stay valid when they are moved, or stored as float32.
+    valid = (shapely.is_valid(sides) & (shapely.minimum_clearance(sides) > 0.002)).all(axis=0)
     return sides[0][valid], sides[1][valid]
 
 

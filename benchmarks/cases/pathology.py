@@ -35,6 +35,8 @@ FORMATS = {
     "asap.xml": "ASAP XML",
     "rois.zip": "ImageJ ROIs",
 }
+COMMAND_FORMATS = ("wkt.csv", "xenium.csv", "merscope.parquet", "dsa.json", "aperio.xml", "rois.zip")
+"""The slowest format of each reader also races as a command; the others do so with --large."""
 MASK_FORMATS = {"npy": "npy", "png": "PNG", "tif": "striped TIFF", "tiled.tif": "tiled TIFF", "zarr": "Zarr"}
 
 close = partial(math.isclose, rel_tol=1e-7)
@@ -235,7 +237,8 @@ def _outline_cases(bench: Bench) -> Iterator[Case]:
             yield Case("compare", f"{objects:,} {kind} outlines, {name}", "command", trial)
     for suffix, name in FORMATS.items():
         yield Case("read", f"10,000 outlines, {name}", "library", partial(bench.reading, suffix, 10_000))
-        yield Case("compare", f"10,000 outlines, {name}", "command", partial(bench.outline_command, 10_000, suffix))
+        if suffix in COMMAND_FORMATS or bench.setting.large:
+            yield Case("compare", f"10,000 outlines, {name}", "command", partial(bench.outline_command, 10_000, suffix))
     for option, suffix in (("--pairs", "csv"), ("--geojson", "geojson"), ("--report", "html")):
         yield Case(f"compare {option}", "50,000 outlines", "command", partial(bench.output, option, suffix, 50_000))
     yield Case("study", "200 tiles of 100 outlines", "command", partial(bench.study, 200, "geojson"))
@@ -279,7 +282,7 @@ def _mask_cases(bench: Bench) -> Iterator[Case]:
     yield Case("compare", "binary arrays, 2048 x 2048", "library", bench.binary)
     yield Case("compare", "a label array and 5,000 outlines", "library", bench.mask_and_outlines)
     for suffix, name in MASK_FORMATS.items():
-        side = 4096 if suffix == "png" else 8192
+        side = 4096 if suffix == "png" else 6000
         yield Case("compare", f"masks, {side} x {side}, {name}", "command", partial(bench.mask_command, side, suffix))
     yield Case("study", "2,000 masks of 256 x 256", "command", partial(bench.study, 2000, "png"))
 

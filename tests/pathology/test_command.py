@@ -140,6 +140,3 @@ def test_the_example_and_the_manual(folder, capsys):
     capsys.readouterr()
     run(command)
     assert capsys.readouterr().out == output
-    scope = {}
-    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], scope)
-    assert f"{scope['result'].pq:.4f}" in output

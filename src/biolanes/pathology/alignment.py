@@ -104,7 +104,9 @@ def _search(
         return None
     our_spread, their_spread = (sum(axis.var() for axis in points.T) ** 0.5 for points in (ours, theirs))
     by_size, by_spread, by_extent = width / their_width, float(our_spread / their_spread), our_extent / their_extent
-    grid, sample = Grid(ours, width), _sample(theirs)
+    grid, probes = Grid(ours, width), _sample(ours, 20)
+    crowd = len(grid.near(probes, width)[0]) // len(probes)  # where objects are piled up, each point costs that many
+    sample = _sample(theirs, min(_SAMPLE, max(_MOST_VOTES // 4 // crowd, 10 * _FEWEST)))
     possible = len(sample) * min(1, len(ours) / len(theirs))
     for guess in dict.fromkeys((1.0, 2.0 ** round(np.log2(by_size)), by_extent, by_spread)):
         if not 0.6 < guess / by_size < 1.6:

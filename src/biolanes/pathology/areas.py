@@ -60,7 +60,7 @@ def intersection_area(
         a, b: Shapely geometries or arrays of them, which are broadcast together; or anything else that `read` takes
             or returns.
         method: "auto" chooses for each pair. "bitmask" is for small outlines along pixel edges, and "pixelbox" for
-            such outlines of any size. "edges" suits any small outline, and "index" any large one.
+            such outlines of any size. "edges" and "index" are the sum over pairs of edges, for any outline.
         pairs: A (2, n) array of places in `a` and in `b`, as `shapely.STRtree.query` gives it. With it, the result has
             an area for each of these pairs.
     """

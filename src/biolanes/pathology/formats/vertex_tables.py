@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.pathology.formats import columns
-from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, Source
+from biolanes.pathology.formats.source import Batch, Source
 from biolanes.pathology.shapes import ranges, simple_rings, starts_of
 
 FORMATS = {
@@ -17,6 +17,7 @@ FORMATS = {
     ("x_global_px", "y_global_px"): "CosMx table (global pixels)",
     ("x", "y"): "table of vertices",
 }
+_OBJECTS_PER_BATCH = 1 << 11
 _KEYS = (("fov",), ("cell_id", "object_id", "id", "label", "label_id"), ("label_id",))
 """CosMx numbers cells within each field of view, and Xenium gives each nucleus of a cell its own label."""
 
@@ -86,7 +87,7 @@ def read(layout: Layout, parts: Iterable[Stretches]) -> Source:
     starts, cuts = starts_of(np.bincount(owners, lengths)[firsts].astype(np.int64)), starts_of(list(map(len, x)))
 
     def batch(first: int) -> Batch:
-        own = starts[first : first + OBJECTS_PER_BATCH + 1]
+        own = starts[first : first + _OBJECTS_PER_BATCH + 1]
         held = range(np.searchsorted(cuts, own[0], "right") - 1, np.searchsorted(cuts, own[-1]))
         u, v = (
             np.concatenate([axis[at][max(own[0] - cuts[at], 0) : own[-1] - cuts[at]] for at in held]) for axis in (x, y)
@@ -99,4 +100,4 @@ def read(layout: Layout, parts: Iterable[Stretches]) -> Source:
         ids = keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
         return ids, columns.names_in(rows)[1]
 
-    return Source(layout.format, [partial(batch, first) for first in range(0, len(firsts), OBJECTS_PER_BATCH)], names)
+    return Source(layout.format, [partial(batch, first) for first in range(0, len(firsts), _OBJECTS_PER_BATCH)], names)
