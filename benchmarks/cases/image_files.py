@@ -167,7 +167,7 @@ def acquisitions(setting: Setting) -> Trial:
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
     for suffix, library in LIBRARIES.items():
-        for shape, dtype in SCANS:
+        for shape, dtype in SCANS[: None if setting.large else -1]:
             name, make = (
                 f"{'x'.join(map(str, shape))} {np.dtype(dtype)}",
                 partial(stored, setting, suffix, shape, dtype),
@@ -183,13 +183,13 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     makers |= {f"real {name}": partial(real_series, setting, f"sts042_{name}") for name in ("mr_t1", "pet")}
     for index, (name, make) in enumerate(makers.items()):
         yield Case("read DICOM", name, "library", partial(reading, setting, "pydicom", make))
-        if index in (0, 3, 7):
+        if index in (3, 7) or (index == 0 and setting.large):
             yield Case("DICOM to .nii.gz", name, "command", partial(converting, setting, make, ".nii.gz", "SimpleITK"))
     yield Case("read a mask", "from an MR's grid onto a CT's", "library", partial(masking, setting))
     yield Case("read ISMRMRD", "12 slices of 256x192, 8 coils", "library", partial(acquisitions, setting))
 
     def larger(make: Any, factor: int) -> Process:
-        return conversion(setting, make((256, 256, 60 * factor)), ".nii.gz", "-c", CONVERT)
+        return conversion(setting, make((256, 256, 30 * factor)), ".nii.gz", "-c", CONVERT)
 
-    yield Growth("DICOM to .nii.gz", "256x256x60", partial(larger, partial(series, setting, SERIES[0][0])))
-    yield Growth("NRRD to .nii.gz", "256x256x60", partial(larger, lambda shape: stored(setting, ".nrrd", shape, "i2")))
+    yield Growth("DICOM to .nii.gz", "256x256x30", partial(larger, partial(series, setting, SERIES[0][0])))
+    yield Growth("NRRD to .nii.gz", "256x256x30", partial(larger, lambda shape: stored(setting, ".nrrd", shape, "i2")))

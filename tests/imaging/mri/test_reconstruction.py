@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import pywt
+import threadpoolctl
 
 from biolanes import InputError, InputWarning, flow, imaging, lanes
 from biolanes.imaging.mri import espirit, sampling
@@ -17,6 +18,11 @@ def scan(shape=(72, 61), coils=1, axes=2, acceleration=4, noise=0.005):
     image = phantoms.head_image(shape)
     sampled = phantoms.pattern(shape[-axes:], acceleration, centre=10)
     return phantoms.kspace(image * phantoms.smooth_phase(shape), coils, sampled, noise), image
+
+
+def maps_of(kspace):
+    with threadpoolctl.threadpool_limits(1):  # as in a step; on a busy machine, BLAS's threads take a minute
+        return espirit.sensitivities(espirit.calibration_data(kspace, ""), kspace.shape[1:], "")
 
 
 def zero_filled(kspace):
@@ -89,7 +95,7 @@ def test_a_warp_filters_as_the_host_does(warp):
 def test_espirit_finds_the_true_maps(shape):
     image = phantoms.head_image(shape)
     kspace = phantoms.kspace(image, 6, phantoms.pattern(shape[-2:], 3, centre=20), 0.003)
-    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), shape, "")
+    maps = maps_of(kspace)
     agreement = np.abs((maps.conj() * phantoms.coil_maps(shape, 6)).sum(axis=0))
     assert agreement[image > 0].min() > 0.995
 
@@ -164,7 +170,7 @@ def test_the_real_brain_predicts_samples_that_it_was_not_given(shared):
     kspace = np.load(shared / "imaging/raw_mri/brain_8coil_r8.npz")["kspace"]
     hidden = kspace.any(axis=0) & (np.random.default_rng(0).random(kspace.shape[1:]) < 0.05)
     hidden[sampling.calibration_region(kspace.any(axis=0), 24)] = False
-    maps = espirit.sensitivities(espirit.calibration_data(kspace, ""), kspace.shape[1:], "")
+    maps = maps_of(kspace)
     image = imaging.reconstruct_mri(kspace * ~hidden, part="complex").data
     assert relative_error(sampling.to_kspace(maps * image, (1, 2))[:, hidden], kspace[:, hidden]) < 0.45
 

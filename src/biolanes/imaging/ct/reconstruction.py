@@ -30,6 +30,7 @@ AXES = ("view", "row", "column")
 
 _SLAB, _HALO = 64, 3  # slices
 _NEGLIGIBLE = 1 << 20  # bytes of result, which are made faster than the free memory is found out
+_ALONE = 1 << 18  # voxels, whose passes are shorter than moving them between two cores' caches
 _COPIED_AT_ONCE = 1 << 14  # voxels, which stay in the cache while their order of axes changes
 
 
@@ -209,7 +210,8 @@ def reconstruct_slab(
         rays = rays_through(slab.geometry, slab.grid)
         image, convergence = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop)), None
     else:
-        image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
+        with flow.Runtime(1 if slab.grid.size**2 * slab.grid.slices <= _ALONE else None):
+            image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
     return image[tuple(slice(*ends) for ends in slab.region)], convergence
 
 

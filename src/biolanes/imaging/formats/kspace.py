@@ -41,7 +41,7 @@ def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: 
         scan, order = _read(path, order, frame)
     parts = scan.data.ravel("K").view(np.float32)
     with np.errstate(all="ignore"):
-        energy = parts @ parts  # one quick pass, which shows that most scans need no closer look
+        energy = np.einsum("i,i", parts, parts)  # one quick pass, which shows that most scans need no closer look
     if not np.isfinite(energy) and (lost := ~np.isfinite(scan.data).all(axis=1, keepdims=True)).any():
         message = f"{scan.name}: {np.count_nonzero(lost):,} samples are NaN or infinite, and count as not sampled"
         warnings.warn(message, InputWarning, stacklevel=3)

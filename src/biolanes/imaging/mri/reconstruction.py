@@ -90,8 +90,6 @@ def reconstruct_mri(
             from biolanes.imaging.spreading import solve_parts
 
             outcomes = list(solve_parts(_solve, parts, lambda: bar.advance(iterations)))
-        elif slices == 1:
-            outcomes = [_solve(parts[0], bar.advance)]
         else:
             outcomes = list(flow.map(lambda part: _solve(part, bar.advance), parts, name="slice", ahead=at_once))
     images = [PARTS[part](outcome.image) for outcome in outcomes]  # type: ignore[operator]
