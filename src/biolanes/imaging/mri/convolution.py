@@ -12,7 +12,8 @@ from biolanes.imaging.mri.sampling import Complex
 
 
 def _plan(length: int) -> fourier.Plan:
-    radices, rest = [], length
+    radices: list[int] = []
+    rest = length
     for radix in (4, 2, *range(3, length + 1, 2)):
         while rest % radix == 0:
             radices, rest = [*radices, radix], rest // radix
