@@ -191,5 +191,6 @@ def _tile(agreement: Agreement, number: int, window: tuple[float, float, float])
         plot.axes.spines[:].set_visible(True)
         plot.figure.set_layout_engine(None)  # there are no labels to make room for, and it would draw everything twice
         plot.axes.set_position((0.01, 0.01, 0.98, 0.98))
-        where = f"x = {left + side / 2:,.6g}, y = {top + side / 2:,.6g}"
+        decimals = max(0, 2 - int(np.log10(side) // 1))  # a hundredth of the picture
+        where = f"x = {left + side / 2:,.{decimals}f}, y = {top + side / 2:,.{decimals}f}"
         return plot.picture(f"{number}. Around {where}: {counts[0]:,} missed, {counts[1]:,} extra.", pixels=True)

@@ -37,6 +37,12 @@ def _millilitres(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _nadirs(result: Assessment) -> list[float]:
+    """The smallest sum of diameters before each follow-up, of the visits that show every lesion."""
+    sums = (np.inf if visit.response == "NE" else visit.sum_of_diameters_mm for visit in result.visits[:-1])
+    return list(itertools.accumulate(sums, min))
+
+
 def _summary(result: Assessment) -> report.Section:
     first, last = result.visits[0], result.visits[-1]
     volumes = [sum(lesion.visits[visit].volume_ml for lesion in result.lesions) for visit in (0, -1)]
@@ -46,10 +52,12 @@ def _summary(result: Assessment) -> report.Section:
         return _number(None if None in flags else 100 * (after / before - 1), "+.0f", "%")
 
     sums = first.sum_of_diameters_mm, last.sum_of_diameters_mm
+    nadirs = _nadirs(result)
+    rebound = f", after {nadirs[-1]:.1f} at the nadir" if nadirs[-1] < min(sums) else ""
     noise = ", within the noise" if all(flags) else ""
     scores = [
         report.Score("Target lesions", result.response, f"{recist.NAMES[result.response]}, by RECIST 1.1"),
-        report.Score("Sum of diameters", change(*sums), f"from {sums[0]:.1f} to {sums[1]:.1f} mm"),
+        report.Score("Sum of diameters", change(*sums), f"from {sums[0]:.1f} to {sums[1]:.1f} mm{rebound}"),
         report.Score("Volume", change(*volumes), f"from {' to '.join(map(_millilitres, volumes))} mL{noise}"),
         report.Score("Days", _number(last.days, ".0f"), "from the baseline to the last visit"),
     ]
@@ -59,11 +67,14 @@ def _summary(result: Assessment) -> report.Section:
             _number(visit.days, ".0f"),
             f"{visit.sum_of_diameters_mm:.1f}",
             _number(100 * (visit.sum_of_diameters_mm / sums[0] - 1) if number else None, "+.1f", "%"),
+            _number(100 * (visit.sum_of_diameters_mm / nadir - 1) if nadir else None, "+.1f", "%"),
             recist.NAMES.get(visit.response or "", _NONE),
         )
-        for number, visit in enumerate(result.visits)
+        for number, (visit, nadir) in enumerate(zip(result.visits, [0, *nadirs], strict=True))
     ]
-    table = report.Table(("Visit", "Day", "Sum of diameters, mm", "From the baseline", "Response"), rows)
+    table = report.Table(
+        ("Visit", "Day", "Sum of diameters, mm", "From the baseline", "From the nadir", "Response"), rows
+    )
     blocks: list[Any] = [report.Scores(scores), report.Notes(result.notes), report.Pictures([_trend(result)]), table]
     return report.Section(
         "Summary", blocks, "The category is that of the target lesions alone. New lesions are not looked for."
@@ -79,7 +90,7 @@ def _trend(result: Assessment) -> report.Picture:
         times, label = list(range(len(sums))), ""
         ticks = {time: visit_name(int(time)) for time in times[:: 1 + len(times) // 7]}
     # The limit that a visit is held to is drawn over the time before it.
-    limits = [recist.progression_from(nadir) for nadir in itertools.accumulate(sums[:-1], min)]
+    limits = [recist.progression_from(nadir) for nadir in _nadirs(result)]
     diameters = [
         Line(np.repeat(times, 2)[1:-1].tolist(), np.repeat(limits, 2).tolist(), report.ORANGE, "progression", True),
         Line(times, [recist.PARTIAL * sums[0]] * len(sums), report.GREEN, "partial response", True),
