@@ -168,8 +168,9 @@ def tune(*, largest: int = 4000, threads: int | None = None) -> tuning.Table:
                 limits.update({code: _largest_by_rows(routine, code, largest) for code in limits})
                 bar.advance()
             for routine, method in methods:
-                # A method that has not won yet may still win beyond what was measured.
-                beyond = table.least[routine][method] * (method != "tall" and table.least[routine][method] > largest)
+                # A method that has not won yet may still win beyond what was measured. A tall one always does.
+                beyond = table.least[routine][method] * (table.least[routine][method] > largest)
+                beyond = 1 << 21 if method == "tall" else beyond
                 table.least[routine][method] = _large(routine, method, largest, routine in table.rows) or beyond
                 bar.advance()
     return _save(table)

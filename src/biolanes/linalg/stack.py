@@ -22,12 +22,10 @@ from biolanes.linalg.kernels.stacks import NOT_FINITE, TILE_FORM
 if TYPE_CHECKING:
     from biolanes.linalg.replay import Recording
 
-WORTH_SHARING, LONGEST_SLICE = 1e-3, 0.02
+WORTH_SHARING, LONGEST_SLICE = 6e-4, 0.02
 """Seconds. Less work than the first is not worth starting a thread for."""
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
-WORTH_BLAS_THREADS = 450 * 450
-"""With fewer entries than this, BLAS's own threads only slow LAPACK down."""
 _MOST_LANES = 32
 _FEWEST_SHARED = 4  # with fewer matrices, LAPACK's own threads do as well as slices
 _THREADED_BLAS = 64 * 64  # entries from which BLAS may use threads of its own
@@ -140,7 +138,7 @@ class Stack:
                 if (
                     runtime.has_devices and not by_rows
                 ):  # they have other numbers of lanes, so they get their own slices
-                    self.in_slices(lambda first, last: flow.launch(kernel, *arguments(first, last)), _MOST_LANES)
+                    self._in_slices(lambda first, last: flow.launch(kernel, *arguments(first, last)), _MOST_LANES)
                 else:
                     flow.launch(kernel, *arguments(0, size))
         self.status = status[:size] if np.count_nonzero(status) else None
@@ -184,10 +182,7 @@ class Stack:
         if self.coarse:
             return self.coarse.apply(self, function, reason, stacked, checked)
 
-        entries = self.rows * self.columns
-        if entries >= _THREADED_BLAS and (
-            self.threads == 1 or (entries < WORTH_BLAS_THREADS and self.method != "tall")
-        ):
+        if self.threads == 1 and self.rows * self.columns >= _THREADED_BLAS:
             function = one_blas_thread()(function)
 
         def attempt(*operands: Array) -> tuple[Array, ...] | None:
@@ -235,7 +230,7 @@ class Stack:
             return tuple(map(np.array, stand_in()))
         if not self.size:
             return tuple(np.empty(self.shape + np.shape(result), result.dtype) for result in stand_in())
-        pieces = self.in_slices(run, 1) if self.method in ("lapack", "bisection") else [run(0, self.size)]
+        pieces = self._in_slices(run, 1) if self.method in ("lapack", "bisection") else [run(0, self.size)]
         self.status = status if np.count_nonzero(status) else None
         self.finish()
         joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
@@ -256,10 +251,10 @@ class Stack:
         steps = entries * (min(self.rows, self.columns) + 8) * tuning.WEIGHTS.get(self.routine, 1)
         return self.size * (steps * self.dtype.itemsize * 5e-12 if self.in_kernel else steps * 6e-11 + 1e-7)
 
-    def in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
+    def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
         """The results of `run(first, last)`, on threads if that is worth it."""
         seconds, portable = self.seconds(), self.method == "lanes"
-        if not portable and (self.size < _FEWEST_SHARED or seconds < 2 * WORTH_SHARING):
+        if not portable and (self.size < _FEWEST_SHARED or seconds < 3 * WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:
             if not portable and self.size < 2 * runtime.threads:

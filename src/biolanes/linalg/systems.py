@@ -18,8 +18,8 @@ from biolanes.linalg.stack import Stack
 from biolanes.linalg.structure import Factorization, Structured
 
 _MODULES = {"tiles": "factorizations", "strips": "strips"}
-_MANY_ENTRIES = 1 << 19
-"""From so many, a stack's products are worth sharing between threads."""
+_FEWEST_PRODUCTS = 64
+"""With fewer matrices, NumPy's product is done before another method could gain."""
 
 
 class SlogdetResult(NamedTuple):
@@ -253,17 +253,12 @@ def slogdet(a: ArrayLike, **options: Any) -> SlogdetResult:
     return SlogdetResult(signs[()], logarithms[()])
 
 
-def _is_quick(a: Array) -> bool:
-    """Whether NumPy's product of this stack is done before another method could gain: it is neither long nor large."""
-    return a.size < 64 * a.shape[-2] * a.shape[-1] and a.size < _MANY_ENTRIES // 2
-
-
 def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
     """x1 @ x2, as `numpy.linalg.matmul`. NaN and infinity pass through; nothing fails.
 
     With `strassen=True`, large products use Strassen-Winograd, whose error is bounded only in norm.
     """
-    if not options and type(x1) is np.ndarray and (x1.ndim < 3 or _is_quick(x1)):
+    if not options and type(x1) is np.ndarray and (x1.ndim < 3 or (x1.ndim == 3 and len(x1) < _FEWEST_PRODUCTS)):
         return np.matmul(x1, x2)
     a, b = np.asarray(x1), np.asarray(x2)
     if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
@@ -276,13 +271,11 @@ def _product(a: Array, b: Array, **options: Any) -> Array:
     stack = Stack("matmul", (matrices(a), matrices(b)), ("strassen",), **options)
     if stack.coarse and not stack.in_kernel:
         return stack.coarse.multiply(stack)
-    if stack.method == "lapack" and (a.shape[:-2] != b.shape[:-2] or a.size + b.size < _MANY_ENTRIES or a.ndim != 3):
+    if stack.method == "lapack":
         return np.matmul(a, b)
     c = stack.empty(stack.rows, stack.sides)
     if stack.in_kernel:
         stack.launch(kernels.multiply, stack.rows * stack.columns + (stack.rows + stack.columns) * stack.sides, (c,))
-    elif stack.method == "lapack":
-        stack.in_slices(lambda first, last: np.matmul(a[first:last], b[first:last], out=c[first:last]), 1)
     else:
         for operands in zip(*map(stack.flat, (*stack.operands, c)), strict=True):
             large.algorithm("blas.matmul", stack)(*operands)

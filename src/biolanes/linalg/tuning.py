@@ -32,6 +32,9 @@ WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8
 TALL, WIDEST_TALL = 8, 512
 """A matrix counts as tall with that many rows for each column, and at most that many columns."""
 
+LONGEST_BY_ROWS = 1 << 18
+"""Each row is padded, so a very long and thin matrix would need many times its own memory."""
+
 MOST_BYTES, LARGEST_NUMBER, WIDEST_TILE = 1 << 20, 1 << 31, 1 << 14
 """Limits on a stored table."""
 
@@ -74,7 +77,8 @@ class Table(NamedTuple):
             return "strassen"
         if "rows" in methods and routine in self.rows:
             largest = self.rows[routine][code]
-            if order <= largest and order * order * (length + stack.sides - 1) <= 2 * largest**3:
+            steps = order * order * (length + stack.sides - 1)
+            if order <= largest and length <= LONGEST_BY_ROWS and steps <= 2 * largest**3:
                 return "rows"
         return self._for_large(stack, methods, least) if least else "lapack"
 
