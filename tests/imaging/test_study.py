@@ -83,9 +83,11 @@ def test_bad_patients_are_reported_and_the_rest_finish(study, cluster, capsys):
     assert sorted(path.name for path in Path("out").iterdir()) == ["Bloggs", "responses.csv"]
 
 
-@pytest.mark.parametrize(("header", "voxels"), [("scan.hdr", "scan.img"), ("scan.nhdr", "other.raw")])
+@pytest.mark.parametrize(
+    ("header", "voxels"), [("scan.hdr", "scan.img"), ("scan.nhdr", "été 1.raw"), ("A.CFL", "A.HDR")]
+)
 def test_voxels_in_a_file_of_their_own_count_as_input(tmp_path, header, voxels):
-    (tmp_path / header).write_text("NRRD0004\ndata file: other.raw\n" if "nhdr" in header else "header")
+    (tmp_path / header).write_text("NRRD0004\nData File: été 1.raw\n" if "nhdr" in header else "header")
     (tmp_path / voxels).touch()
     assert _parts(str(tmp_path / header)) == [str(tmp_path / header), str(tmp_path / voxels)]
 

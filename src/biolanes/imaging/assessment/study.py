@@ -8,12 +8,10 @@ import csv
 import io
 import json
 import os
-import re
 import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +23,7 @@ from biolanes.imaging.assessment import cohort
 from biolanes.imaging.assessment.pipeline import assess
 from biolanes.imaging.assessment.results import make_folder
 from biolanes.imaging.formats import nifti, nrrd
-from biolanes.imaging.formats.kspace import bart_stem
+from biolanes.imaging.formats.kspace import bart_files, bart_stem
 from biolanes.imaging.formats.projections import read_settings
 from biolanes.imaging.raw import geometry_beside, raw_kind, read_scan
 from biolanes.imaging.segmentation.contours import checked_method
@@ -118,13 +116,12 @@ def _parts(path: str) -> list[str]:
     if os.path.basename(path).upper() == "DICOMDIR":
         return [os.path.dirname(path)]
     if stem := bart_stem(path):
-        return [f"{stem}.cfl", f"{stem}.hdr"]
+        return bart_files(stem)
     others = [nifti.other_half(path)]
     if not os.path.isdir(path):
         with open_input(path) as stream:
             if nrrd.recognises(stream.peek(4)):
-                fields = (re.fullmatch(rb"data ?file: *(.*?)\s*", line) for line in takewhile(bytes.strip, stream))
-                others += [os.path.join(os.path.dirname(path), found[1].decode("latin-1")) for found in fields if found]
+                others.append(nrrd.data_file(path, stream))
     if (geometry := geometry_beside(path)) and raw_kind(path) == "ct":
         settings = read_settings(geometry)
         others += [

@@ -190,9 +190,13 @@ def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
     return maps.astype(np.complex64).reshape(scan.data.shape)
 
 
+def bart_files(stem: str) -> list[str]:
+    return [beside(stem, ending) or stem + ending for ending in (".cfl", ".hdr")]
+
+
 def _read_bart(stem: str, frame: int | None) -> Complex:
     """`[slice, coil, x, y, z]`. Every other axis counts towards the frames."""
-    header, values = (beside(stem, ending) or stem + ending for ending in (".hdr", ".cfl"))
+    values, header = bart_files(stem)
     with open_input(header) as stream:
         lines = [line.strip() for line in stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()]
     marked = next((number for number, line in enumerate(lines) if line.lower().strip("# ") == "dimensions"), 0)

@@ -51,6 +51,15 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     return Volume(data, affine, modality_in(fields.get("content", "")), name=path)
 
 
+def data_file(path: str, stream: BinaryIO) -> str:
+    """The file that holds the voxels, which is `path` unless its header names another."""
+    return _data_file(path, _header(path, stream)[0])
+
+
+def _data_file(path: str, fields: Fields) -> str:
+    return os.path.join(os.path.dirname(path), fields["datafile"]) if "datafile" in fields else path
+
+
 def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
     """The fields and their bytes. An empty line ends them, except in a detached header, which has nothing after it."""
     fields: Fields = {}
@@ -144,7 +153,7 @@ def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], sour
         require_room(path, sizes, np.dtype(f"V{2 * _LONGEST_NUMBER if is_text else 3 * dtype.itemsize}"))
     with ExitStack() as stack:
         if "datafile" in fields:
-            if not os.path.isfile(other := os.path.join(os.path.dirname(path), fields["datafile"])):
+            if not os.path.isfile(other := _data_file(path, fields)):
                 raise InputError(f"{path}: its voxels should be in {other}, but there is no such file")
             stream, source = stack.enter_context(open(other, "rb")), Source(other)
         for _ in range(min(int(fields.get("lineskip", 0)), MOST_HEADER)):
