@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: example test lint installs clean
 
 example: .venv/installed
-	$(BIN)/biolanes hmmsearch --cut_ga --noali examples/models.hmm examples/proteins.fa
+	$(BIN)/biolanes hmmsearch --cut_ga -o /dev/null --tblout /dev/stdout examples/models.hmm examples/proteins.fa
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile

@@ -3,4 +3,4 @@
 from biolanes.errors import InputError, InputWarning
 
 __all__ = ["InputError", "InputWarning"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
