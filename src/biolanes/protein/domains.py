@@ -20,6 +20,9 @@ from biolanes.protein.regions import Candidates
 _MOST_SHARED_CELLS, _MOST_SPARSE_CELLS = 1 << 23, 1 << 20
 """Stretches that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
 
+_MOST_RARE_CELLS, _RARE = 1 << 21, 8
+"""So are those of a few large matrices, for which touching new memory would cost more than full vectors save."""
+
 
 class Envelopes(NamedTuple):
     """The envelopes of a set of candidates, in the order of the candidates and then of their first residues."""
@@ -58,7 +61,8 @@ def plan_steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: in
     depths, seats = np.diff(pack.odds().first), grouping.seat(stretches, chosen, width)
     work = grouping.work_of(stretches, seats, depths)
     fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
-    apart = (fill == 1) | (work * width > np.where(fill < seats.shape[1] * 0.6, _MOST_SPARSE_CELLS, _MOST_SHARED_CELLS))
+    most = _MOST_SHARED_CELLS if np.count_nonzero(work * width > _MOST_RARE_CELLS) > _RARE else _MOST_RARE_CELLS
+    apart = (fill == 1) | (work * width > np.where(fill < seats.shape[1] * 0.6, _MOST_SPARSE_CELLS, most))
     singles = seats[apart].reshape(-1, 1)
     for part in filter(len, (singles[singles[:, 0] >= 0], seats[~apart])):
         for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
