@@ -6,11 +6,11 @@ from typing import IO, Generic, TypeVar
 
 T = TypeVar("T")
 
-_MOST_IN_MEMORY = 8 << 20
+_MOST_IN_MEMORY = 1 << 20
 
 
 class Shelf(Generic[T]):
-    """Lists of values by key. Past a few megabytes they go to a temporary file, which only this process can reach."""
+    """Lists of values by key. Past a megabyte they go to a temporary file, which only this process can reach."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
