@@ -214,9 +214,11 @@ class Pack(FilterPack):
 _recent = functools.lru_cache(KEPT_PACKS)(Pack)
 
 
-def kept_pack(models: Sequence[Model]) -> Pack:
+def kept_pack(models: list[Model]) -> Pack:
     """A pack that is kept for the next block, and for the next call with the same loaded models."""
-    if not (pack := _recent(tuple(models))).is_current():
-        _recent.cache_clear()
-        return _recent(tuple(models))
-    return pack
+    key = tuple(models)
+    pack = _recent(key)
+    if pack.models is key or pack.is_current():  # one that was made just now needs no check
+        return pack
+    _recent.cache_clear()
+    return _recent(key)

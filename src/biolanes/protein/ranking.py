@@ -112,11 +112,8 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     """Apply thresholds to a comparison with the whole database. `query` is the sequence that the model stands for."""
     model, hits, labels = comparison.model, comparison.hits, comparison.labels
     space, zeros = float(settings.Z or comparison.counts.targets), np.zeros(len(hits), np.intp)
-    if labels:
-        found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
-        judged = _judge(found, [model], 1, space, settings)
-    else:
-        judged = _Judged(zeros, zeros, [float(settings.domZ or 0)], _no_hits())
+    found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
+    judged = _judge(found, [model], 1, space, settings)
     candidates, reported = ([labels[index] for index in rows.tolist()] for rows in judged[:2])
     only = Query(query or model.label, model.nodes, 0, comparison.counts, judged.domain_spaces[0], candidates)
     kind = query is not None, False
@@ -174,19 +171,29 @@ def _by_score(settings: Settings) -> bool:
     return settings.cutoff is not None or settings.bars[2].by_score
 
 
-def _judge(found: _Found, models: list[Model], queries: int, space: float, settings: Settings) -> _Judged:
+def _reportable(
+    found: _Found, models: list[Model], space: float, settings: Settings
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The rows of the candidates, and of the hits that are reported."""
+    if not found.labels:  # as for most of Pfam's models, in a proteome
+        return np.zeros(0, np.intp), np.zeros(0, np.intp)
     p_value, score = _p_values(found.hits), found.hits["score"]
     report = _bars(models, found.model_rows, settings)[0]
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
     candidates = _clears(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
-    order = _clears(report, score, p_value * space).nonzero()[0]
+    return candidates, _clears(report, score, p_value * space).nonzero()[0]
+
+
+def _judge(found: _Found, models: list[Model], queries: int, space: float, settings: Settings) -> _Judged:
+    candidates, order = _reportable(found, models, space, settings)
     if not len(order):
         return _Judged(candidates, order, [float(settings.domZ or 0)] * queries, _no_hits())
     owners = found.query_rows[order]
     domain_spaces = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries), np.float64)
     names = [found.labels[index].name for index in order.tolist()]
     starts = found.domains["ali_from"][found.first_domains[order]]
-    order = order[best_first(owners, score[order], found.hits["log_p"][order], names, starts, _by_score(settings))]
+    score, log_p = found.hits["score"][order], found.hits["log_p"][order]
+    order = order[best_first(owners, score, log_p, names, starts, _by_score(settings))]
     owners, model_rows = found.query_rows[order], found.model_rows[order]
     hits = _hit_table(found.hits[order], owners, model_rows, space, _bars(models, model_rows, settings)[2])
     domains = _domain_table(found.domains, found.first_domains[order], hits.domains, space, domain_spaces[owners])
