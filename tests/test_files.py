@@ -9,7 +9,8 @@ import pytest
 from xopen import xopen
 
 from biolanes import InputError
-from biolanes.files import open_input, open_output
+from biolanes.files.reading import open_input
+from biolanes.files.writing import open_output
 
 CONTENT = random.Random(1).randbytes(200_000).hex().encode()
 COMPRESSIONS = ["gz", "bz2", "xz", "zst"]

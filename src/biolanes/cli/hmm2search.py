@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from biolanes.cli import hmmer2_command
-from biolanes.files import open_output
+from biolanes.files.writing import open_output
 from biolanes.protein.plan7 import text
 
 configure = partial(hmmer2_command.configure, scans=False)

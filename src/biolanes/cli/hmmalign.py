@@ -6,7 +6,8 @@ from biolanes import InputError
 from biolanes.cli import building_options, hmmer_options, outputs
 from biolanes.cli.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.files import input_name, open_output
+from biolanes.files import input_name
+from biolanes.files.writing import open_output
 from biolanes.protein.aligning import align_with, only_model
 from biolanes.protein.formats import main_text
 from biolanes.protein.formats.alignment_writers import WRITERS, writer_of

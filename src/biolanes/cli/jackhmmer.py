@@ -9,7 +9,7 @@ from biolanes import flow
 from biolanes.cli import building_options, outputs
 from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Option, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
-from biolanes.files import open_output
+from biolanes.files.writing import open_output
 from biolanes.protein.formats import main_text, stockholm
 from biolanes.protein.formats.writing import encode, one_line
 from biolanes.protein.iterating import INCLUSION, Round, iterate

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, TextIO
 
 from biolanes import InputError
-from biolanes.files import input_name, open_output
+from biolanes.files import input_name
+from biolanes.files.writing import open_output
 
 _STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from biolanes import InputError
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, lengths, runtime, whole_number
 from biolanes.cli.outputs import refuse_clashes, summary_stream
-from biolanes.files import open_output
+from biolanes.files.writing import open_output
 
 if TYPE_CHECKING:
     from biolanes.imaging.volume import Volume

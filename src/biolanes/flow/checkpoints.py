@@ -14,7 +14,7 @@ import numpy as np
 
 from biolanes import __version__
 from biolanes.errors import InputError
-from biolanes.files import open_output
+from biolanes.files.writing import open_output
 from biolanes.flow import plain
 
 

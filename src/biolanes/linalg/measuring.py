@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from biolanes import InputError, files, flow
+from biolanes import InputError, flow
+from biolanes.files.writing import open_output
 from biolanes.linalg import orthogonal, spectral, systems, tuning, updating
 from biolanes.linalg.arrays import Array, adjoint
 
@@ -186,7 +187,7 @@ def _blas_threads(threads: int | None) -> Any:
 
 def _save(table: tuning.Table) -> tuning.Table:
     os.makedirs(os.path.dirname(tuning.path()), exist_ok=True)
-    with files.open_output(tuning.path()) as file:
+    with open_output(tuning.path()) as file:
         file.write(json.dumps(table._asdict()).encode())
     tuning.table.cache_clear()
     return table

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.pathology import alignment, coverage, overlaps
 from biolanes.pathology import metrics as scoring
 from biolanes.pathology.choices import Choices, for_both_sides

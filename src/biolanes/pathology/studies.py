@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.pathology import comparison, metrics
 from biolanes.pathology.comparison import Scores, Settings
 from biolanes.pathology.formats.opening import is_folder, is_path

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.pathology import comparison, metrics, overlaps
 from biolanes.pathology.choices import checked
 from biolanes.pathology.loading import load, transform_of

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from biolanes.errors import InputError
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.protein.formats.hmmer2_export import hmmer2_text
 from biolanes.protein.formats.model_binary import model_binary
 from biolanes.protein.formats.model_text import VERSIONS, model_text

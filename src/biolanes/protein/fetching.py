@@ -7,7 +7,9 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, input_name, open_input, open_output
+from biolanes.files import FilePath, input_name
+from biolanes.files.reading import open_input
+from biolanes.files.writing import open_output
 from biolanes.protein.formats.model_binary import mapped, parse_binary
 from biolanes.protein.formats.model_header import ModelError
 from biolanes.protein.formats.model_index import Index, Indexed, Key, index_bytes, is_current

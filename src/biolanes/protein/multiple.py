@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.kernels import merging
 from biolanes.protein.kernels.alignment import Paths

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.protein import pipeline
 from biolanes.protein.formats.model_binary import model_binary
 from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Indexed, Key, index_bytes

@@ -10,7 +10,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, input_name, open_input
+from biolanes.files import FilePath, input_name
+from biolanes.files.reading import open_input
 from biolanes.imaging.options import numbers
 
 MOST_BYTES, MOST_LINES, LONGEST_LINE = 16 << 20, 200_000, 20_000

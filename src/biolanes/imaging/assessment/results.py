@@ -12,7 +12,8 @@ import numpy as np
 
 from biolanes import __version__
 from biolanes.errors import InputError
-from biolanes.files import FilePath, open_output
+from biolanes.files import FilePath
+from biolanes.files.writing import open_output
 from biolanes.imaging.assessment import recist
 from biolanes.imaging.assessment.measures import Size
 from biolanes.imaging.registration.grids import Matrix

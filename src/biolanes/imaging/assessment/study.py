@@ -17,7 +17,9 @@ from typing import Any
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, open_input, open_output
+from biolanes.files import FilePath
+from biolanes.files.reading import open_input
+from biolanes.files.writing import open_output
 from biolanes.flow.coarse import distribute_cases
 from biolanes.imaging.assessment import cohort
 from biolanes.imaging.assessment.pipeline import assess

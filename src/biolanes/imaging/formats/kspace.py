@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import open_input
+from biolanes.files.reading import open_input
 from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
 from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
 from biolanes.imaging.volume import shape_text

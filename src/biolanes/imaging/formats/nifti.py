@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import open_input
+from biolanes.files.reading import open_input
 from biolanes.imaging.formats.voxels import (
     Source,
     beside,

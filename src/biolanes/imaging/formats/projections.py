@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files import open_input
+from biolanes.files.reading import open_input
 from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, text_of
 from biolanes.imaging.formats.voxels import require_room
 from biolanes.imaging.volume import shape_text

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, open_input, open_output
+from biolanes.files import FilePath
+from biolanes.files.reading import open_input
+from biolanes.files.writing import open_output
 from biolanes.imaging.formats import nifti, nrrd
 from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.voxels import note_for, storable

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.files import Input
+from biolanes.files.reading import Input
 from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings, next_size, padded
 from biolanes.pathology.kernels import json_records as kernels
 from biolanes.pathology.kernels import text as tx

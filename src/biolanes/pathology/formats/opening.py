@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from biolanes import InputError
-from biolanes.files import Input, open_input
+from biolanes.files.reading import Input, open_input
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
 from biolanes.pathology.segmentation import Segmentation

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.files import Input
+from biolanes.files.reading import Input
 from biolanes.pathology.kernels import text
 from biolanes.pathology.kernels.layout import Rings
 from biolanes.pathology.shapes import listed_rings

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from biolanes import InputError, flow
-from biolanes.files import Input
+from biolanes.files.reading import Input
 from biolanes.pathology.formats import columns, planes, vertex_tables
 from biolanes.pathology.formats.source import Batch, Source, next_size
 from biolanes.pathology.kernels.layout import Rings

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, input_name, open_input
+from biolanes.files import FilePath, input_name
+from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.building.recipe import Recipe
 from biolanes.protein.profile import frozen, symbols_of

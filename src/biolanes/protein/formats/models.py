@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.files import FilePath, Input, open_input
+from biolanes.files import FilePath
+from biolanes.files.reading import Input, open_input
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
 from biolanes.protein.formats.model_record import outlines_of, parse_models

@@ -51,7 +51,7 @@ _BLANK = re.compile(rb"(?:\s++|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
 
 
 class Source(Protocol):
-    """A stream such as `files.open_input` gives. It fills the buffer, unless it has come to its end."""
+    """A stream such as `open_input` gives. It fills the buffer, unless it has come to its end."""
 
     @property
     def name(self) -> str: ...

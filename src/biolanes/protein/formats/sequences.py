@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, open_input
+from biolanes.files import FilePath
+from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.symbols import coding, describe_stranger

@@ -6,7 +6,8 @@ from functools import cache, partial
 import numpy as np
 
 from biolanes.errors import InputError
-from biolanes.files import FilePath, open_input
+from biolanes.files import FilePath
+from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.model_header import HMMER2, Header
 from biolanes.protein.formats.model_record import Outline, fill_tables, parse_runs
