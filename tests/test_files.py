@@ -24,7 +24,7 @@ def compressed(folder, compression, content=CONTENT):
 
 
 def python(program, **options):
-    imports = "import sys; from biolanes.files import *\n"
+    imports = "import sys; from biolanes.files.reading import *; from biolanes.files.writing import *\n"
     return subprocess.run([sys.executable, "-c", imports + program], check=True, **options)
 
 
