@@ -48,28 +48,35 @@ class Domains(NamedTuple):
     bits: Array1[np.float32]
 
 
-def _correction(
-    models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]
-) -> np.float32:
-    """The bits that the mean emission of a path's states would explain as well as the model does."""
-    if not len(null2.log_sums):
-        return np.float32(0)
-    null, scores = models.null[model], ln.scratch(np.int32, SYMBOLS)
-    mean = ln.scratch(np.float32, SYMBOLS)[: len(null)]
-    for residue in range(len(null)):
+def _mean_emissions(models: Models, model: int, path: Array1[np.int32], mean: Array1[np.float32]) -> None:
+    """The mean of the emission distributions of the match and insert states that a path visits."""
+    for residue in range(len(mean)):
         mean[residue] = 0
     for i in range(len(path)):
         if path[i]:
             row = models.first[model] + path[i] // PER_NODE
-            emitted = models.inserts[row] if path[i] & IS_INSERT else models.match[row]
-            for residue in range(len(null)):
-                mean[residue] += emitted[residue]
+            emissions = models.inserts[row] if path[i] & IS_INSERT else models.match[row]
+            for residue in range(len(mean)):
+                mean[residue] += emissions[residue]
     normalise(mean)
-    score_symbols(mean, null, null2.members, ln.scratch(np.float64, SYMBOLS), scores)
-    total = -_NULL2_PRIOR
+
+
+def _bias(models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]) -> np.float32:
+    """The bits that a path owes to its composition alone: log2(1 + prior * P(x | null2) / P(x | null)).
+
+    x is the residues in the path's domains, and null2 emits each of them from the path's mean emissions.
+    """
+    if not len(null2.log_sums):
+        return np.float32(0)
+    null = models.null[model]
+    composition = ln.scratch(np.float32, SYMBOLS)[: len(null)]
+    _mean_emissions(models, model, path, composition)
+    scores = ln.scratch(np.int32, SYMBOLS)
+    score_symbols(composition, null, null2.members, ln.scratch(np.float64, SYMBOLS), scores)
+    log_odds = 0
     for i in range(len(path)):
-        total += scores[sequence[i]] if path[i] else 0
-    return np.float32(np.float32(log_sum(null2.log_sums, 0, total)) / BIT)
+        log_odds += scores[sequence[i]] if path[i] else 0
+    return np.float32(log_sum(null2.log_sums, 0, log_odds - _NULL2_PRIOR)) / np.float32(BIT)
 
 
 def _deletes(steps: Array2[np.int32], before: int, last: int) -> int:
@@ -121,7 +128,7 @@ def split(
         while end < len(sequence) and path[end] and not path[end] & IS_FIRST:
             end += 1
         bits = np.float32(np.float32(_measure(profiles, model, sequence[start:end], path[start:end], fields)) / BIT)
-        out.bits[domain] = bits - _correction(models, model, null2, sequence[start:end], path[start:end])
+        out.bits[domain] = bits - _bias(models, model, null2, sequence[start:end], path[start:end])
         fields[PAIR], fields[NUMBER], fields[SEQUENCE_FROM], fields[SEQUENCE_TO] = pair, 0, start + 1, end
         if out.bits[domain] > 0:
             kept += 1
@@ -137,7 +144,7 @@ def split(
 def correct(pair: int, models: Models, null2: Null2, pairs: Pairs, bits: Array1[np.float32]) -> None:
     """Take the correction of a whole path, which is what a Forward score gets, from `bits`."""
     path = pairs.paths[pairs.at[pair] : pairs.at[pair + 1]]
-    bits[pair] -= _correction(models, pairs.model[pair], null2, sequence_of(pairs, pair), path)
+    bits[pair] -= _bias(models, pairs.model[pair], null2, sequence_of(pairs, pair), path)
 
 
 @ln.kernel()

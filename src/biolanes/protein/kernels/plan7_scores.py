@@ -83,24 +83,32 @@ def _probability(score: np.float32, null: np.float32) -> np.float32:
     return np.float32(0 if score == math.inf else null * math.exp(np.float64(score) / BIT * LN_2))
 
 
-def _share(part: np.float32, rest: np.float32) -> np.float32:
-    return part / (part + rest)
+def _normalise_state(to_nodes: Array2[np.float32], start: int, stop: int, other: np.float32) -> np.float32:
+    """Normalise the transitions of B or of a match state: the columns to_nodes[:, start:stop], and then `other`.
+
+    The columns change in place, and the new value of `other` is returned. A product with the reciprocal and a quotient
+    round differently, and HMMER2's scores need each where it stands here.
+    """
+    total = np.float32(0)
+    for row in range(len(to_nodes)):
+        for step in range(start, stop):
+            total += to_nodes[row, step]
+    total += other
+    if not total:
+        return other
+    reciprocal = np.float32(1 / np.float64(total))
+    for row in range(len(to_nodes)):
+        for step in range(start, stop):
+            to_nodes[row, step] *= reciprocal
+    return other / total
 
 
-def _settle_steps(steps: Array2[np.float32]) -> None:
-    nodes, entries = len(steps) - 1, np.float32(0)
-    steps[0, MD] = _share(steps[0, MD], steps[0, MM])
-    for node in range(1, nodes + 1):
-        entries += steps[node, BEGIN]
-    entries += steps[0, MD]
-    steps[0, MD] /= entries
-    for node in range(1, nodes + 1):
-        steps[node, BEGIN] *= np.float32(1 / np.float64(entries))
-    for node in range(1, nodes):
-        exits = _total(steps[node][MM : MD + 1]) + steps[node, END]
-        for step in range(MM, MD + 1):
-            steps[node, step] *= np.float32(1 / np.float64(exits))
-        steps[node, END] /= exits
+def _normalise_transitions(steps: Array2[np.float32]) -> None:
+    """Make the transitions out of each state of one model add up to 1. The last node has no choice to make."""
+    to_delete = steps[0, MD] / (steps[0, MD] + steps[0, MM]) if steps[0, MD] else np.float32(0)
+    steps[0, MD] = _normalise_state(steps[1:], BEGIN, BEGIN + 1, to_delete)
+    for node in range(1, len(steps) - 1):
+        steps[node, END] = _normalise_state(steps[node : node + 1], MM, MD + 1, steps[node, END])
         normalise(steps[node][IM : II + 1])
         normalise(steps[node][DM : DD + 1])
 
@@ -125,7 +133,7 @@ def to_probabilities(model: int, models: Models) -> None:
             normalise(models.inserts[row])
         for step in range(FILE_STEPS):
             models.steps[row, step] = _probability(models.steps[row, step], one)
-    _settle_steps(models.steps[first:last])
+    _normalise_transitions(models.steps[first:last])
     normalise(null)
     for step in range(len(specials)):
         specials[step] = _probability(specials[step], one)
@@ -171,38 +179,49 @@ def score_symbols(
         scores[symbol] = unknown if members[symbol] == every else _mean_score(bits, null, members[symbol])
 
 
-def _log(probability: np.float32) -> float:
+def _nats(probability: np.float32) -> float:
     return math.log(np.float64(probability)) if probability > 0 else -math.inf
 
 
-def _either(direct: np.float32, deletes: float, summed: bool) -> np.float32:
-    """The log probability of the better of two ways, or of both."""
-    low, high = min(direct, np.float32(deletes)), max(direct, np.float32(deletes))
-    return np.float32(high + math.log(1 + math.exp(np.float64(low - high)))) if summed and low > -math.inf else high
+def _followed_by(nats: np.float32, probability: np.float32) -> np.float32:
+    """The log probability of a path with one more transition."""
+    return np.float32(nats + _nats(probability))
 
 
-def _wing_score(log: float) -> int:
-    return math.floor(0.5 + BIT * LOG2_E * log) if log > _LOG_OF_ZERO else IMPOSSIBLE
+def _merged(direct: np.float32, wing: np.float32, summed: bool, null: np.float32) -> tuple[int, bool]:
+    """The score of a direct transition or the wing beside it, and whether the wing adds a bit or more to it.
+
+    `direct` and `null` are probabilities, and `wing` is in nats.
+    """
+    straight = np.float32(_nats(direct))
+    nats = max(straight, wing)
+    if summed and nats > -math.inf:
+        nats = np.float32(nats + math.log(1 + math.exp(np.float64(min(straight, wing) - nats))))
+    against_null = nats - _nats(null)
+    score = math.floor(0.5 + BIT * LOG2_E * against_null) if against_null > _LOG_OF_ZERO else IMPOSSIBLE
+    return score, score - _score(direct, null) >= BIT
 
 
-def _fold_wings(steps: Array2[np.float32], stay: np.float32, summed: bool, scores: Array2[np.int32]) -> None:
-    """Fold the deletes at a model's two ends into its entries and exits, so that every domain emits a residue."""
-    nodes, one = len(steps) - 1, np.float32(1)
-    wing = np.float32(_log(steps[0, MD]))
-    for node in range(1, nodes + 1):
-        entry = np.float32(_log(steps[node, BEGIN]))
-        if node > 1:
-            entry = _either(entry, np.float64(wing) + _log(steps[node - 1, DM]), summed)
-            wing = np.float32(wing + _log(steps[node - 1, DD]))
-        scores[node, BEGIN] = _wing_score(np.float64(entry) - _log(stay))
-        scores[node, LEFT_WING] = node > 1 and _score(steps[node, BEGIN], stay) + BIT <= scores[node, BEGIN]
-    scores[nodes, END] = scores[nodes, RIGHT_WING] = 0
-    wing = np.float32(0)
-    for node in range(nodes - 1, 0, -1):
-        leaving = _either(np.float32(_log(steps[node, END])), np.float64(wing) + _log(steps[node, MD]), summed)
-        wing = np.float32(wing + _log(steps[node, DD]))
-        scores[node, END] = _wing_score(np.float64(leaving))
-        scores[node, RIGHT_WING] = _score(steps[node, END], one) + BIT <= scores[node, END]
+def _score_entries(steps: Array2[np.float32], stay: np.float32, summed: bool, scores: Array2[np.int32]) -> None:
+    """Every domain must emit, so B -> Mk also stands for the left wing B -> D1 -> ... -> D(k-1) -> Mk."""
+    wing = np.float32(-math.inf)
+    to_delete = np.float32(_nats(steps[0, MD]))  # from B to this node's delete state
+    for node in range(1, len(steps)):
+        scores[node, BEGIN], scores[node, LEFT_WING] = _merged(steps[node, BEGIN], wing, summed, stay)
+        wing = _followed_by(to_delete, steps[node, DM])
+        to_delete = _followed_by(to_delete, steps[node, DD])
+
+
+def _score_exits(steps: Array2[np.float32], summed: bool, scores: Array2[np.int32]) -> None:
+    """Mk -> E also stands for the right wing Mk -> D(k+1) -> ... -> DM -> E. The last node always goes to E."""
+    last = len(steps) - 1
+    scores[last, END] = 0
+    scores[last, RIGHT_WING] = False
+    from_delete = np.float32(0)  # from the next node's delete state to E
+    for node in range(last - 1, 0, -1):
+        wing = _followed_by(from_delete, steps[node, MD])
+        scores[node, END], scores[node, RIGHT_WING] = _merged(steps[node, END], wing, summed, np.float32(1))
+        from_delete = _followed_by(from_delete, steps[node, DD])
 
 
 @ln.kernel()
@@ -223,7 +242,8 @@ def to_scores(model: int, models: Models, members: Array1[np.int32], summed: boo
             silent = step in (MD, DD)
             profiles.steps[row, step] = _score(models.steps[row, step], one if silent else stay)
     profiles.steps[first, MD] = _score(models.steps[first, MD], one)
-    _fold_wings(models.steps[first:last], stay, summed, profiles.steps[first:last])
+    _score_entries(models.steps[first:last], stay, summed, profiles.steps[first:last])
+    _score_exits(models.steps[first:last], summed, profiles.steps[first:last])
     for step in range(NULL_STAY):
         loops = step & 1 and step != EJ
         against = stay if loops else np.float32(1 - np.float64(stay)) if step == CT else one

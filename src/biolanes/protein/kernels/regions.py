@@ -8,8 +8,9 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work2
 from biolanes.protein.kernels.quads import SCALE, B, C, E, J, N, recorded_at
 
-_BEGUN, _ENDED, _INSIDE = range(3)
-_TRIGGER, _EDGE, _SEVERAL = np.float32(0.25), np.float32(0.10), np.float32(0.20)
+_CORE = np.float32(0.25)  # the occupancy around which a region forms
+_EDGE = np.float32(0.10)  # a region stops where a domain is less likely than this to reach further
+_SEVERAL = np.float32(0.20)  # the expected ends, and begins after them, that suggest a second domain
 
 
 class Trails(NamedTuple):
@@ -20,40 +21,121 @@ class Trails(NamedTuple):
     lane: Array1[np.int64]
 
 
-def _decode(ahead: Trails, behind: Trails, item: int, length: int, expected: Array2[np.float32]) -> None:
-    """How many domains are expected to have begun and ended by each residue, and how likely it is to be in one."""
-    forward, backward = ahead.values[2 * ahead.row[item] :], behind.values[2 * behind.row[item] :]
-    f, b = ahead.lane[item], behind.lane[item]
-    stay = np.float32(1) - np.float32(3) / np.float32(length + 3)
-    norm, begun, ended = np.float32(1) / recorded_at(backward, b, 0, N), np.float32(0), np.float32(0)
-    expected[_BEGUN, 0] = expected[_ENDED, 0] = 0
+class _Trail(NamedTuple):
+    """The special states of one target, in Forward or in Backward."""
+
+    values: Array2[np.float32]
+    lane: int
+
+
+class _Posteriors(NamedTuple):
+    """Indexed by residue, from 1. Entry 0 of the running totals is 0."""
+
+    begins: Array1[np.float32]  # the expected number of domains that begin at or before the residue
+    ends: Array1[np.float32]  # the same for those that end
+    occupancy: Array1[np.float32]  # the probability that the residue is in a domain
+
+
+def _trail(trails: Trails, item: int) -> _Trail:
+    return _Trail(trails.values[2 * trails.row[item] :], trails.lane[item])
+
+
+def _at(trail: _Trail, i: int, state: int) -> np.float32:
+    return recorded_at(trail.values, trail.lane, i, state)
+
+
+def _passing(forward: _Trail, backward: _Trail, i: int, state: int) -> np.float32:
+    """The weight of the paths that are in a silent state after residue i."""
+    return _at(forward, i, state) * _at(backward, i, state) * _at(forward, i, SCALE)
+
+
+def _fill_posteriors(forward: _Trail, backward: _Trail, length: int, out: _Posteriors) -> None:
+    """`norm` turns a weight at residue i into a probability: it is 1 / P(target), in that row's scale.
+
+    The order of the float32 operations is part of the result, since a last bit can move the edge of a region.
+    """
+    loop = np.float32(1) - np.float32(3) / np.float32(length + 3)
+    norm = np.float32(1) / _at(backward, 0, N)
+    out.begins[0] = out.ends[0] = 0
     for i in range(1, length + 1):
-        scale = recorded_at(forward, f, i - 1, SCALE)
-        begun += recorded_at(forward, f, i - 1, B) * recorded_at(backward, b, i - 1, B) * scale * norm
-        norm *= scale / recorded_at(backward, b, i - 1, SCALE)
-        ended += (
-            recorded_at(forward, f, i, E) * recorded_at(backward, b, i, E) * recorded_at(forward, f, i, SCALE) * norm
-        )
+        out.begins[i] = out.begins[i - 1] + _passing(forward, backward, i - 1, B) * norm
+        norm *= _at(forward, i - 1, SCALE) / _at(backward, i - 1, SCALE)
+        out.ends[i] = out.ends[i - 1] + _passing(forward, backward, i, E) * norm
         outside = np.float32(0)
         for flank in (N, J, C):
-            outside += recorded_at(forward, f, i - 1, flank) * recorded_at(backward, b, i, flank) * stay * norm
-        expected[_BEGUN, i], expected[_ENDED, i], expected[_INSIDE, i] = begun, ended, 1.0 - outside
+            outside += _at(forward, i - 1, flank) * _at(backward, i, flank) * loop * norm
+        out.occupancy[i] = 1.0 - outside
 
 
-def _holds_several(begun: Array1[np.float32], ended: Array1[np.float32], first: int, last: int) -> bool:
-    """Whether there is a place with a domain's end before it and another's beginning after it."""
-    several = False
+def _within(totals: Array1[np.float32], first: int, last: int) -> np.float32:
+    """What the residues from first to last add to a running total."""
+    return totals[last] - totals[first - 1]
+
+
+def _is_edge(posteriors: _Posteriors, totals: Array1[np.float32], i: int) -> bool:
+    """Whether it is unlikely that residue i is in a domain, unless that begins there (or ends, if `totals` is ends)."""
+    return bool(posteriors.occupancy[i] - _within(totals, i, i) < _EDGE)
+
+
+def _left_edge(posteriors: _Posteriors, core: int, limit: int) -> int:
+    for i in range(core, limit, -1):
+        if _is_edge(posteriors, posteriors.begins, i):
+            return i
+    return limit
+
+
+def _right_edge(posteriors: _Posteriors, core: int, limit: int) -> int:
+    """The first edge after `core` and up to `limit`, or 0 if there is none."""
+    for i in range(core + 1, limit + 1):
+        if _is_edge(posteriors, posteriors.ends, i):
+            return i
+    return 0
+
+
+def _best_cut(ends: Array1[np.float32], first: int, last: int) -> int:
+    """Where a domain most likely ends in the second half of first..last. Ties go to `last`, or else the earliest."""
+    cut = last
+    for i in range((first + last) // 2, last):
+        if _within(ends, i, i) > _within(ends, cut, cut):
+            cut = i
+    return cut
+
+
+def _has_second_domain(posteriors: _Posteriors, first: int, last: int) -> bool:
+    """Whether a domain may begin after one has ended. Begins only get fewer, so the first likely end decides."""
     for i in range(first, last + 1):
-        several |= (ended[i] - ended[first - 1] >= _SEVERAL) & (begun[last] - begun[i - 1] >= _SEVERAL)
-    return several
+        if _within(posteriors.ends, first, i) >= _SEVERAL:
+            return bool(_within(posteriors.begins, i, last) >= _SEVERAL)
+    return False
 
 
-def _likeliest_end(ended: Array1[np.float32], first: int, last: int) -> int:
-    best = last
-    for i in range(first, last):
-        if ended[i] - ended[i - 1] > ended[best] - ended[best - 1]:
-            best = i
-    return best
+def _list_regions(posteriors: _Posteriors, length: int, longest: int, item: int, out: Array2[np.int32]) -> int:
+    """Grow a region to both sides of each core residue that is not in one yet. Returns how many rows it wrote."""
+    count = last = seen = 0
+    is_cut = False
+    while seen < length:
+        if is_cut:
+            # What is left of a cut region goes on without a core of its own.
+            first = last + 1
+        else:
+            seen += 1
+            if not posteriors.occupancy[seen] >= _CORE:
+                continue
+            first = _left_edge(posteriors, seen, last + 1)
+        limit = max(first + longest, seen + 1)
+        last = _right_edge(posteriors, seen, min(limit, length))
+        is_cut = not last
+        if is_cut and limit > length:
+            break  # The region is still open at the end of the target, and does not count.
+        seen = limit if is_cut else last
+        if is_cut:
+            last = _best_cut(posteriors.ends, first, limit)
+        out[count, 0] = item
+        out[count, 1] = first
+        out[count, 2] = last
+        out[count, 3] = _has_second_domain(posteriors, first, last)
+        count += 1
+    return count
 
 
 @ln.kernel(flush_to_zero=True)
@@ -72,19 +154,8 @@ def find_regions(
 
     A region that grows to longest[item] is cut where a domain most likely ends. `work` is (3, length + 1).
     """
-    _decode(ahead, behind, item, lengths[item], work)
-    begun, ended, inside = work[_BEGUN], work[_ENDED], work[_INSIDE]
-    expected[item] = begun[lengths[item]]
-    first, triggered = 1, False
-    for i in range(1, lengths[item] + 1):
-        if not triggered:
-            if inside[i] - (begun[i] - begun[i - 1]) < _EDGE:
-                first = i
-            triggered = inside[i] >= _TRIGGER
-            continue
-        closed = inside[i] - (ended[i] - ended[i - 1]) < _EDGE
-        if closed or i - first >= longest[item]:
-            last = i if closed else _likeliest_end(ended, (first + i) // 2, i)
-            region = regions[ln.atomic_add(count, 0, 1)]
-            region[0], region[1], region[2], region[3] = item, first, last, _holds_several(begun, ended, first, last)
-            first, triggered = last + 1, not closed
+    length = lengths[item]
+    posteriors = _Posteriors(work[0], work[1], work[2])
+    _fill_posteriors(_trail(ahead, item), _trail(behind, item), length, posteriors)
+    expected[item] = posteriors.begins[length]
+    count[0] += _list_regions(posteriors, length, longest[item], item, regions[count[0] :])
