@@ -8,10 +8,12 @@ from biolanes import InputError, flow, imaging
 from biolanes.cli import segment
 from biolanes.cli.image_options import add_reading_options
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
-from biolanes.cli.outputs import refuse_clashes
+from biolanes.cli.outputs import of_command
 from biolanes.cli.register import add_start_option
+from biolanes.files import kinds
 from biolanes.imaging.assessment import Assessment, recist
-from biolanes.imaging.assessment.results import DISCLAIMER, mask_name, visit_name
+from biolanes.imaging.assessment.folders import SUMMARY, claim_report
+from biolanes.imaging.assessment.results import DISCLAIMER, visit_name
 from biolanes.imaging.options import numbers
 from biolanes.imaging.raw import read_scan
 
@@ -79,26 +81,24 @@ def run(options: argparse.Namespace) -> None:
     paths, folder = [options.baseline, *options.followups], options.output
     if bool(options.mask) == bool(options.box or options.point):
         raise InputError("give the lesions either with --box and --point, or with --mask")
-    if os.path.exists(folder) and not os.path.isdir(folder):
-        raise InputError(f"{folder}: is a file, but -o needs a folder")
-    masks_out = {f"-o's {mask_name(n)}": os.path.join(folder, mask_name(n)) for n in range(len(paths))}
-    refuse_clashes(masks_out, paths + options.mask)
-    with runtime(options):
-        reading = {name: getattr(options, name) for name in ("series", "frame", "fill_gaps")}
-        scans = list(flow.map(lambda path: read_scan(path, **reading), paths, name="read"))
-        result = imaging.assess(
-            scans,
-            boxes=options.box,
-            points=options.point,
-            masks=options.mask,
-            structures=options.structure,
-            days=options.days and [day for days in options.days for day in days],
-            nodes=True if 0 in options.node else options.node,
-            method=options.method,
-            start=options.start,
-            restore=not options.no_restore,
-        )
-        result.write(folder)
+    with of_command(options, paths + options.mask) as files:
+        claim_report(files, folder, len(paths))
+        with runtime(options):
+            reading = {name: getattr(options, name) for name in ("series", "frame", "fill_gaps")}
+            scans = list(flow.map(lambda path: read_scan(path, **reading), paths, name="read"))
+            result = imaging.assess(
+                scans,
+                boxes=options.box,
+                points=options.point,
+                masks=options.mask,
+                structures=options.structure,
+                days=options.days and [day for days in options.days for day in days],
+                nodes=True if 0 in options.node else options.node,
+                method=options.method,
+                start=options.start,
+                restore=not options.no_restore,
+            )
+            result.write(folder)
     print(_summary(result), f"report: {os.path.join(folder, 'report.html')}", sep="\n")
 
 
@@ -106,10 +106,13 @@ def _run_study(options: argparse.Namespace) -> None:
     if any((options.baseline, options.box, options.point, options.mask, options.days, options.node)):
         raise InputError("with --study, the table gives the scans, the lesions, the days and the nodes")
     shared = {name: getattr(options, name) for name in ("method", "start", "series", "frame", "fill_gaps")}
-    with runtime(options):
-        outcomes = imaging.assess_study(
-            options.study, options.output, structures=options.structure, restore=not options.no_restore, **shared
-        )
+    with of_command(options, [options.study]) as files:
+        files.claim_folder("-o", options.output)
+        files.claim("-o's", os.path.join(options.output, SUMMARY), kinds.TABLE)
+        with runtime(options):
+            outcomes = imaging.assess_study(
+                options.study, options.output, structures=options.structure, restore=not options.no_restore, **shared
+            )
     failed = [name for name, outcome in outcomes.items() if isinstance(outcome, InputError)]
     for name, outcome in outcomes.items():
         print(f"{name}: " + ("failed" if name in failed else f"{outcome['response']} ({outcome['response_name']})"))

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from biolanes import InputError
 from biolanes.cli import outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
+from biolanes.files import kinds
 from biolanes.pathology.choices import ALLOWED, Choices, for_both_sides
 
 _OUTPUTS = {
@@ -17,6 +18,13 @@ _OUTPUTS = {
     "report": "one self-contained HTML page, with every metric and with pictures",
     "geojson": "the matched, missed and extra objects, for QuPath",
     "consensus": "the objects that most of several predictions agree on, as GeoJSON",
+}
+_KINDS = {
+    "--json": (kinds.JSON,),
+    "--pairs": (kinds.PAIRS,),
+    "--report": (kinds.PAGE,),
+    "--geojson": (kinds.VERDICTS,),
+    "--consensus": (kinds.VERDICTS,),
 }
 _CHOICES = {
     "outline": "which outline of QuPath's cells to score",
@@ -79,11 +87,12 @@ def run(options: argparse.Namespace) -> None:
     if (options.cluster is not None or options.resume is not None) and not is_folder(options.reference):
         raise InputError("--cluster and --resume share out the slides of a study, so they need a folder on each side")
     members = [os.path.join(path, entry) for path in filter(is_folder, inputs) for entry in os.listdir(path)]
-    outputs.refuse_clashes(wanted | ({"--trace": options.trace} if options.trace else {}), inputs + members)
 
-    with outputs.open_all(wanted) as streams, runtime(options):
-        result = _compute(options, several, folders)
-        _write(result, streams, options)
+    with outputs.of_command(options, inputs + members) as files:
+        streams = outputs.streams(files, wanted, _KINDS)
+        with runtime(options):
+            result = _compute(options, several, folders)
+            _write(result, streams, options)
     if not {"-", "/dev/stdout"} & set(wanted.values()):
         print("\n".join(_printable(line).rstrip() for line in _summary(result)))
     if failures := getattr(result, "failures", None):

@@ -4,7 +4,8 @@ import argparse
 
 from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime
-from biolanes.cli.outputs import refuse_clashes, summary_stream
+from biolanes.cli.outputs import of_command, summary_stream
+from biolanes.files import kinds
 from biolanes.imaging.formats.volumes import check_destination, read, write
 from biolanes.imaging.noise import MODELS
 from biolanes.imaging.restoration import METHODS, Restoration, denoise
@@ -26,12 +27,13 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_destination(options.output)
-    refuse_clashes({"-o": options.output}, filter(None, (options.volume, options.kernel)))
-    with runtime(options):
-        choices = {name: getattr(options, name) for name in ("noise", "method", "sigma", "strength", "blur")}
-        kernel = read(options.kernel).real() if options.kernel else None
-        restored = denoise(read_image(options.volume, options), kernel=kernel, **choices)
-        write(restored, options.output)
+    with of_command(options, [options.volume, options.kernel]) as files:
+        output = files.add("-o", options.output, kinds.IMAGE)
+        with runtime(options):
+            choices = {name: getattr(options, name) for name in ("noise", "method", "sigma", "strength", "blur")}
+            kernel = read(options.kernel).real() if options.kernel else None
+            restored = denoise(read_image(options.volume, options), kernel=kernel, **choices)
+            write(restored, output)
     print(_summary(restored.history), file=summary_stream([options.output]))
 
 

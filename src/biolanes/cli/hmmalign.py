@@ -1,16 +1,16 @@
 """`biolanes hmmalign`."""
 
 import argparse
+from contextlib import ExitStack
 
 from biolanes import InputError
 from biolanes.cli import building_options, hmmer_options, outputs
 from biolanes.cli.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import input_name
-from biolanes.files.writing import open_output
 from biolanes.protein.aligning import align_with, only_model
 from biolanes.protein.formats import main_text
-from biolanes.protein.formats.alignment_writers import WRITERS, writer_of
+from biolanes.protein.formats.alignment_writers import WRITERS, kinds_of, writer_of
 
 _GROUPS = {
     "output": (
@@ -39,11 +39,14 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     given = hmmer_options.Given(options, _GROUPS)
-    writer, alphabet = writer_of(given.get("--outformat", "stockholm")), building_options.alphabet(given)
+    format = given.get("--outformat", "stockholm")
+    writer = writer_of(format)
+    alphabet = building_options.alphabet(given)
     path, source = given.get("-o", "-"), given.get("--mapali")
-    trace = {"--trace": options.trace} if options.trace else {}
-    outputs.refuse_clashes({"-o": path} | trace, filter(None, [options.model, options.sequences, source]))
-    with open_output(path) as stream, runtime(options) as workers:
+    with ExitStack() as stack:
+        files = stack.enter_context(outputs.of_command(options, [options.model, options.sequences, source]))
+        stream = files.add("-o", path, *kinds_of(format)).stream
+        workers = stack.enter_context(runtime(options))
         model = only_model(options.model, options.sequences)
         if alphabet not in (None, model.alphabet.name.lower()):
             raise InputError(f"{input_name(options.model)}: has the {model.alphabet.name} alphabet, not --{alphabet}")

@@ -3,21 +3,24 @@
 import argparse
 import os
 import time
+from contextlib import ExitStack
 
 from biolanes import InputError
 from biolanes.cli import building_options, hmmer_options, outputs
 from biolanes.cli.building_options import BUILDING
 from biolanes.cli.hmmer_options import OPTIONS, Groups, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
+from biolanes.files import kinds
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.building.builder import Product, build_each
 from biolanes.protein.calibrating import information
-from biolanes.protein.formats import main_text, reading, stockholm
+from biolanes.protein.formats import main_text, stockholm
 from biolanes.protein.formats.model_text import model_text
 from biolanes.protein.formats.writing import encode
 
 _BANNER = main_text.banner("hmmbuild", "profile HMM construction from multiple sequence alignments")
 _LABEL_WIDTH = 34  # in the header, where the searches have 33
+_KINDS = {"MODELS": (kinds.MODELS,), "-o": (kinds.RESULTS,), "-O": (kinds.ALIGNMENT,)}
 
 _GROUPS: Groups = {
     "output": (
@@ -78,10 +81,10 @@ def run(options: argparse.Namespace) -> None:
     paths = {"MODELS": options.models, "-o": "-"} | {flag: given[flag] for flag in ("-o", "-O") if flag in given}
     if options.models == paths["-o"] == "-":
         raise InputError("the models and the summary can't both go to standard output; send the summary away with -o")
-    trace = {"--trace": options.trace} if options.trace else {}
-    outputs.refuse_clashes(paths | trace, filter(None, [options.alignments, given.get("--mxfile")]))
-    _refuse_to_replace_sequences(options.models)
-    with outputs.open_all(paths) as streams, runtime(options) as workers:
+    with ExitStack() as stack:
+        files = stack.enter_context(outputs.of_command(options, [options.alignments, given.get("--mxfile")]))
+        streams = outputs.streams(files, paths, _KINDS)
+        workers = stack.enter_context(runtime(options))
 
         def send(flag: str, *pieces: bytes) -> None:
             if flag in streams:
@@ -95,15 +98,6 @@ def run(options: argparse.Namespace) -> None:
             send("-O", *stockholm.text(product.counted) if product.counted else ())
         used = os.times()
         send("-o", f"\n{main_text.cpu_time(used.user, used.system, time.perf_counter() - started)}\n".encode())
-
-
-def _refuse_to_replace_sequences(path: str) -> None:
-    """The output is the first argument, so `hmmbuild *.sto` would destroy an alignment."""
-    if path != "-" and os.path.isfile(path):
-        with open(path, "rb") as file:
-            start = file.read(256).removeprefix(b"\xef\xbb\xbf").lstrip()
-        if start.startswith((b"# STOCKHOLM", b">", b"CLUSTAL")):
-            raise InputError(f"{path}: holds sequences, which the models would replace{reading.SWAPPED}")
 
 
 def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Product) -> bytes:

@@ -4,7 +4,6 @@ import argparse
 
 from biolanes import InputError
 from biolanes.cli.options import Parser
-from biolanes.cli.outputs import refuse_clashes
 from biolanes.protein.converting import convert
 from biolanes.protein.formats.model_text import VERSIONS
 from biolanes.protein.formats.writing import banner
@@ -24,5 +23,4 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.outfmt and options.format == "hmmer2":
         raise InputError("-2 and --outfmt can't be used together")
-    refuse_clashes({"-o": "-"}, [options.models])
     convert(options.models, "-", format=options.format or "text", version=options.outfmt or VERSIONS[-1])

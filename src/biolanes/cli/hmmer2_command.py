@@ -70,13 +70,14 @@ def running(options: argparse.Namespace, scans: bool) -> Iterator[Run]:
     settings = settle(keywords, given.flag)
     style = text.Style(given.get("-A", math.inf), "--acc" in given, "--compat" in given)
     files = _find(options.models, "HMMERDB"), options.sequences if scans else _find(options.sequences, "BLASTDB")
-    outputs.refuse_clashes({"-o": "-"} | ({"--trace": options.trace} if options.trace else {}), files)
-    with runtime(options) as workers:
-        search = Search(*files, settings, workers, given.get("--informat"), scans)
-        if "-n" in given and search.alphabet == AMINO:
-            raise InputError(f"-n is for nucleotides, but the models of {options.models} are of proteins")
-        if scans and os.isatty(1):  # the results would be printed through the bar
-            yield Run(search, style, lambda _: None)
-            return
-        with flow.progress("Searching", total=1) as bar:
-            yield Run(search, style, bar.advance)
+    with outputs.of_command(options, files) as written:
+        written.claim("-o", "-")
+        with runtime(options) as workers:
+            search = Search(*files, settings, workers, given.get("--informat"), scans)
+            if "-n" in given and search.alphabet == AMINO:
+                raise InputError(f"-n is for nucleotides, but the models of {options.models} are of proteins")
+            if scans and os.isatty(1):  # the results would be printed through the bar
+                yield Run(search, style, lambda _: None)
+                return
+            with flow.progress("Searching", total=1) as bar:
+                yield Run(search, style, bar.advance)

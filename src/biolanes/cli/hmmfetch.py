@@ -5,7 +5,8 @@ import os
 
 from biolanes import InputError
 from biolanes.cli.options import Parser
-from biolanes.cli.outputs import refuse_clashes, tell, with_companions
+from biolanes.cli.outputs import of_command, tell, with_companions
+from biolanes.files import kinds
 from biolanes.protein.converting import convert
 from biolanes.protein.fetching import fetched, read_keys, write_index
 from biolanes.protein.formats.writing import banner
@@ -37,7 +38,8 @@ def run(options: argparse.Namespace) -> None:
     if options.O and os.path.basename(key) != key:
         raise InputError(f"-O can't name a file {key}; use -o")
     output = os.path.join(os.curdir, key) if options.O else options.o or "-"
-    refuse_clashes({"-O" if options.O else "-o": output}, [*with_companions(models), *[key] * options.f])
-    count = convert(fetched(models, read_keys(key) if options.f else [key], lenient=options.f), output)
+    with of_command(options, [*with_companions(models), *[key] * options.f]) as files:
+        destination = files.add("-O" if options.O else "-o", output, kinds.MODELS)
+        count = convert(fetched(models, read_keys(key) if options.f else [key], lenient=options.f), destination)
     if output != "-":
         tell(f"\nRetrieved {count} HMMs.\n" if options.f else f"\n\nRetrieved HMM {key}.\n")

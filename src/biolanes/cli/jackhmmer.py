@@ -1,15 +1,16 @@
 """`biolanes jackhmmer`."""
 
 import argparse
+import os
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import BinaryIO
 
-from biolanes import flow
-from biolanes.cli import building_options, outputs
+from biolanes import InputError, flow
+from biolanes.cli import building_options
 from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Option, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
-from biolanes.files.writing import open_output
+from biolanes.files import kinds
 from biolanes.protein.formats import main_text, stockholm
 from biolanes.protein.formats.writing import encode, one_line
 from biolanes.protein.iterating import INCLUSION, Round, iterate
@@ -17,6 +18,7 @@ from biolanes.protein.querying import Queries
 
 _ROUNDS = 5
 _ENDINGS = {"--chkhmm": "hmm", "--chkali": "sto"}
+_KINDS = {"--chkhmm": kinds.MODELS, "--chkali": kinds.ALIGNMENT}
 _OWN = (
     Option("-N", "N", "the most rounds", "maximum iterations set to:       {}", str(_ROUNDS)),
     Option("-A", "FILE", "write the last round's alignment, in Stockholm", "MSA of hits saved to file:       {}"),
@@ -49,10 +51,10 @@ configure = _PROGRAM.configure
 
 
 def run(options: argparse.Namespace) -> None:
-    with running(_PROGRAM, options) as (writer, workers), ExitStack() as files, ExitStack() as showing:
+    with running(_PROGRAM, options) as (writer, workers), ExitStack() as showing:
         given = writer.given
         most, recipe = given.get("-N", _ROUNDS), building_options.recipe(given)
-        report = _Report(writer, files, most, [options.queries, options.targets])
+        report = _Report(writer, most)
         formats = given.get("--qformat"), given.get("--tformat")
         search = Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats, iterated=True)
         bar = showing.enter_context(flow.progress("Searching"))
@@ -70,14 +72,16 @@ def run(options: argparse.Namespace) -> None:
 class _Report:
     """Writes all the rounds of one query at a time."""
 
-    def __init__(self, writer: Writer, files: ExitStack, most: int, inputs: list[str]) -> None:
-        self._writer, self._given, self._files, self._most = writer, writer.given, files, most
+    def __init__(self, writer: Writer, most: int) -> None:
+        self._writer = writer
+        self._given = writer.given
+        self._most = most
         self._checkpoints: dict[str, BinaryIO] = {}
-        paths = {flag: self._given[flag] for flag in writer.streams if flag in self._given}
-        flags = [flag for flag in _ENDINGS if flag in self._given]
-        for number in range(1, min(most, 1000) + 1):
-            paths |= {f"{flag} (round {number})": self._path(flag, number) for flag in flags}
-        outputs.refuse_clashes(paths, inputs)
+        for flag in (flag for flag in _ENDINGS if flag in self._given):
+            if not os.path.isdir(os.path.dirname(first := self._path(flag, 1)) or "."):
+                raise InputError(f"{first}: can't be written: its folder does not exist")
+            for number in range(1, min(most, 1000) + 1):  # any later round is judged when it comes
+                writer.files.claim(flag, self._path(flag, number), _KINDS[flag])
 
     def write(self, rounds: list[Round]) -> None:
         writer, last = self._writer, rounds[-1]
@@ -106,7 +110,7 @@ class _Report:
 
     def _save(self, flag: str, number: int, pieces: Iterable[bytes]) -> None:
         if (path := self._path(flag, number)) not in self._checkpoints:
-            self._checkpoints[path] = self._files.enter_context(open_output(path))
+            self._checkpoints[path] = self._writer.files.add(flag, path, _KINDS[flag]).stream
         self._checkpoints[path].writelines(pieces)
 
 

@@ -1,64 +1,43 @@
 """A command's output files, taken together."""
 
+import argparse
 import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import BinaryIO, TextIO
 
-from biolanes import InputError
-from biolanes.files import input_name
-from biolanes.files.writing import open_output
-
-_STANDARD_STREAMS = {"-": 1, "/dev/stdout": 1, "/dev/fd/1": 1, "/dev/stderr": 2, "/dev/fd/2": 2}
-
-
-def _status(path: str | int) -> os.stat_result | None:
-    try:
-        return os.stat(path)
-    except OSError:
-        return None  # opening it will name the cause, if that is a fault
-
-
-def _identity(path: str | int) -> object:
-    """Equal for all the names of one regular file, whether or not it exists yet. None for a device or a pipe."""
-    if (status := _status(path)) is None:
-        return os.path.realpath(path) if isinstance(path, str) else None
-    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
-
-
-def refuse_clashes(outputs: Mapping[str, str], inputs: Iterable[str]) -> None:
-    """Refuse an output that would replace an input or another output. `outputs` has a path for each option."""
-    sources = {_identity(0 if path == "-" else path): path for path in inputs}
-    earlier: dict[object, str] = {}
-    for option, path in outputs.items():
-        if (identity := _identity(_STANDARD_STREAMS.get(path, path))) is None:
-            continue
-        name = "standard output" if path == "-" else f"{option} {path}"
-        if identity in sources:
-            raise InputError(f"{name} would overwrite the input {input_name(sources[identity])}")
-        # Outputs may share one of the process's own streams: they are written in turn, through one descriptor.
-        other = earlier.setdefault(identity, option)
-        if other != option and not {path, outputs[other]} <= _STANDARD_STREAMS.keys():
-            first = "standard output" if outputs[other] == "-" else other
-            raise InputError(f"{first} and {name} are the same file")
-
-
-def _is_discarded(path: str) -> bool:
-    status = _status(_STANDARD_STREAMS.get(path, path))
-    return status is not None and os.path.samestat(status, os.stat(os.devnull))
+from biolanes.files import kinds
+from biolanes.files.guarding import own_descriptor
+from biolanes.files.writing import Outputs, open_output
 
 
 @contextmanager
-def open_all(outputs: Mapping[str, str]) -> Iterator[dict[str, BinaryIO]]:
-    """A stream for each option, except where its output would be thrown away and so need not be made."""
-    with ExitStack() as stack:
-        wanted = {option: path for option, path in outputs.items() if not _is_discarded(path)}
-        streams = {option: stack.enter_context(open_output(path)) for option, path in wanted.items()}
-        yield streams
-        for stream in streams.values():
-            stream.flush()  # a full disk shows here, before any of the files has taken its place
+def of_command(options: argparse.Namespace, inputs: Iterable[str | None]) -> Iterator[Outputs]:
+    """The outputs of a command that reads `inputs`, with its --trace and --resume among them. Add them before the work."""
+    with Outputs(inputs) as files:
+        if getattr(options, "resume", None) is not None:
+            files.claim_folder("--resume", options.resume)
+        if getattr(options, "trace", None):
+            files.claim("--trace", options.trace, kinds.TRACE)  # the runtime writes it, also if the run fails
+        yield files
+
+
+def streams(files: Outputs, paths: Mapping[str, str], allowed: Mapping[str, tuple[str, ...]]) -> dict[str, BinaryIO]:
+    """A stream for each option, except where its output would be thrown away and so need not be made.
+
+    `allowed` has, for each option, the kinds of file that it may overwrite.
+    """
+    wanted = {option: path for option, path in paths.items() if not _is_discarded(path)}
+    return {option: files.add(option, path, *allowed[option]).stream for option, path in wanted.items()}
+
+
+def _is_discarded(path: str) -> bool:
+    own = own_descriptor(path)
+    try:
+        return os.path.samestat(os.stat(path if own is None else own), os.stat(os.devnull))
+    except OSError:
+        return False  # opening it will name the cause, if that is a fault
 
 
 def tell(text: str) -> None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from biolanes import InputError
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, lengths, runtime, whole_number
-from biolanes.cli.outputs import refuse_clashes, summary_stream
-from biolanes.files.writing import open_output
+from biolanes.cli.outputs import of_command, summary_stream
+from biolanes.files import kinds
 
 if TYPE_CHECKING:
     from biolanes.imaging.volume import Volume
@@ -21,12 +21,12 @@ class _KindParser(Parser):
 
 
 def configure(parser: Parser) -> None:
-    kinds = parser.add_subparsers(dest="kind", required=True, metavar="ct|mri", parser_class=_KindParser)
+    choices = parser.add_subparsers(dest="kind", required=True, metavar="ct|mri", parser_class=_KindParser)
     for kind, summary, raw, add_own in (
         ("ct", "reconstruct CT projections", "Data Exchange HDF5, a TIFF stack or folder, npy or npz", _add_ct),
         ("mri", "reconstruct Cartesian k-space", "ISMRMRD, fastMRI HDF5, BART cfl, npy or npz", _add_mri),
     ):
-        own = kinds.add_parser(kind, help=summary, description=summary)
+        own = choices.add_parser(kind, help=summary, description=summary)
         add = own.add_argument
         add("--strength", type=float, metavar="X", help="above 1 smooths more, below 1 less (default: 1)")
         add("--iterations", type=whole_number(1), metavar="N", help="(default: by the method and the data)")
@@ -86,7 +86,6 @@ def run(options: argparse.Namespace) -> None:
     if getattr(options, "part", None) == "complex" and options.output.lower().endswith(".nrrd"):
         raise InputError(f"{options.output}: NRRD can't hold complex voxels; write NIfTI or npy")
     outputs = {"-o": options.output} | ({"--preview": options.preview} if options.preview else {})
-    refuse_clashes(outputs, filter(None, (options.raw, *(getattr(options, name, None) for name in _INPUTS))))
     for path in outputs.values():
         if not os.path.isdir(os.path.dirname(path) or "."):
             raise InputError(f"{path}: can't be written: its folder does not exist")
@@ -95,18 +94,20 @@ def run(options: argparse.Namespace) -> None:
             raise InputError(f"{options.preview}: the name of a preview must end in .png")
         import matplotlib  # noqa: F401  (if it is missing, that should show before the work)
     given = {key: value for key in options.settings if (value := getattr(options, key)) is not None}
-    with runtime(options):
-        volume = getattr(imaging, f"reconstruct_{options.kind}")(options.raw, **given)
-        if as_array:
-            with open_output(options.output) as stream:
-                np.lib.format.write_array(stream, volume.data)
-        else:
-            imaging.write(volume, options.output)
-    if options.preview:
-        from biolanes.imaging.preview import write_preview
+    inputs = [options.raw, *(getattr(options, name, None) for name in _INPUTS)]
+    with of_command(options, inputs) as files:
+        output = files.add("-o", options.output, kinds.ARRAY if as_array else kinds.IMAGE)
+        preview = options.preview and files.add("--preview", options.preview, kinds.PICTURE)
+        with runtime(options):
+            volume = getattr(imaging, f"reconstruct_{options.kind}")(options.raw, **given)
+            if as_array:
+                np.lib.format.write_array(output.stream, volume.data)
+            else:
+                imaging.write(volume, output)
+            if preview:
+                from biolanes.imaging.preview import write_preview
 
-        with open_output(options.preview) as stream:
-            write_preview(volume, stream, volume.history.unit)
+                write_preview(volume, preview.stream, volume.history.unit)
     print(_summary(volume), file=summary_stream([options.output]))
 
 

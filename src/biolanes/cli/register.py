@@ -5,7 +5,8 @@ import argparse
 from biolanes import InputError, flow, imaging
 from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.cli.outputs import refuse_clashes, summary_stream
+from biolanes.cli.outputs import of_command, summary_stream
+from biolanes.files import kinds
 from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.registration import result, stages
@@ -47,19 +48,24 @@ def run(options: argparse.Namespace) -> None:
         check_destination(path)
     if options.field:
         result.check_field_name(options.field)
-    refuse_clashes(outputs, filter(None, (options.fixed, options.moving, options.labels)))
-    with runtime(options):
-        fixed, moving = flow.map(lambda path: read_image(path, options), (options.fixed, options.moving), name="read")
-        labels = options.labels and _labels(options.labels, moving)
-        found = imaging.register(fixed, moving, transform=options.transform, metric=options.metric, start=options.start)
-        writers = {
-            "--field": found.write_field,
-            "-o": lambda path: imaging.write(found.apply(found.moving), path),
-            "--warped-labels": lambda path: imaging.write(found.apply_to_labels(labels), path),
-            "--jacobian": lambda path: imaging.write(found.jacobian, path),
-        }
-        # Two at a time, since each holds a few copies of the volume.
-        list(flow.map(lambda option: writers[option](outputs[option]), outputs, ahead=2, name="write"))
+    with of_command(options, [options.fixed, options.moving, options.labels]) as files:
+        opened = {option: files.add(option, path, kinds.IMAGE) for option, path in outputs.items()}
+        with runtime(options):
+            fixed, moving = flow.map(
+                lambda path: read_image(path, options), (options.fixed, options.moving), name="read"
+            )
+            labels = options.labels and _labels(options.labels, moving)
+            found = imaging.register(
+                fixed, moving, transform=options.transform, metric=options.metric, start=options.start
+            )
+            writers = {
+                "--field": found.write_field,
+                "-o": lambda path: imaging.write(found.apply(found.moving), path),
+                "--warped-labels": lambda path: imaging.write(found.apply_to_labels(labels), path),
+                "--jacobian": lambda path: imaging.write(found.jacobian, path),
+            }
+            # Two at a time, since each holds a few copies of the volume.
+            list(flow.map(lambda option: writers[option](opened[option]), opened, ahead=2, name="write"))
     print(found, file=summary_stream(outputs.values()))
 
 

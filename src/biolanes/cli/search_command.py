@@ -11,12 +11,20 @@ from typing import BinaryIO, NamedTuple, Protocol
 from biolanes import InputError, flow
 from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
+from biolanes.files import kinds
+from biolanes.files.writing import Outputs
 from biolanes.protein.formats import main_text, tables
 from biolanes.protein.ranking import Ranking
 from biolanes.protein.settings import Options, settle
 
 _TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
-_OUTPUTS = ("-o", "-A", *_TABLES, "--tsv", "--report")
+_OUTPUTS = {
+    "-o": (kinds.RESULTS,),
+    "-A": (kinds.ALIGNMENT,),
+    **dict.fromkeys(_TABLES, (kinds.RESULTS,)),
+    "--tsv": (kinds.TABLE,),
+    "--report": (kinds.PAGE,),
+}
 
 
 class Argument(NamedTuple):
@@ -62,12 +70,12 @@ def running(program: Program, options: argparse.Namespace) -> Iterator[tuple["Wr
     """Check the options and open the outputs, which are finished if the block ends well."""
     writer = Writer(program, options)
     paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
-    trace = {"--trace": options.trace} if options.trace else {}
     inputs = filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
-    outputs.refuse_clashes(paths | trace, outputs.with_companions(*inputs))
-    with outputs.open_all(paths) as writer.streams, runtime(options) as workers:
-        yield writer, workers
-        writer.finish()
+    with outputs.of_command(options, outputs.with_companions(*inputs)) as writer.files:
+        writer.streams = outputs.streams(writer.files, paths, _OUTPUTS)
+        with runtime(options) as workers:
+            yield writer, workers
+            writer.finish()
 
 
 class Writer:
@@ -75,6 +83,8 @@ class Writer:
 
     `write` does all that a ranking needs. A command with rounds calls the parts of it, and `say` between them.
     """
+
+    files: Outputs
 
     def __init__(self, program: Program, options: argparse.Namespace) -> None:
         self.program, self._inputs = program, (options.queries, options.targets)

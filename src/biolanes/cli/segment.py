@@ -7,7 +7,8 @@ import numpy as np
 from biolanes import imaging
 from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
-from biolanes.cli.outputs import refuse_clashes, summary_stream
+from biolanes.cli.outputs import of_command, summary_stream
+from biolanes.files import kinds
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.options import numbers
 from biolanes.imaging.segmentation.contours import METHODS
@@ -37,12 +38,13 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     check_destination(options.output)
-    refuse_clashes({"-o": options.output}, filter(None, (options.volume, options.mask)))
-    with runtime(options):
-        volume = read_image(options.volume, options)
-        rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
-        mask = imaging.segment(volume, options.box, point=options.point, mask=rough, method=options.method)
-        imaging.write(mask, options.output)
+    with of_command(options, [options.volume, options.mask]) as files:
+        output = files.add("-o", options.output, kinds.IMAGE)
+        with runtime(options):
+            volume = read_image(options.volume, options)
+            rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
+            mask = imaging.segment(volume, options.box, point=options.point, mask=rough, method=options.method)
+            imaging.write(mask, output)
     voxels, converged = np.count_nonzero(mask.data), "yes" if mask.history.converged else "no"
     lines = (
         f"method: {mask.history}",

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from biolanes import InputError, lanes
 from biolanes.cli.options import Parser
+from biolanes.files import kinds
+from biolanes.files.guarding import Guard
+from biolanes.files.writing import open_output
 from biolanes.lanes import cache, catalogue
 
 
@@ -31,6 +34,7 @@ def run(options: argparse.Namespace) -> None:
     if options.emit:
         if target.threads == 1:
             raise InputError("--emit writes PTX, so it needs a GPU target, such as --target cuda:90")
+        Guard().claim_folder("--emit", options.emit)
         Path(options.emit).mkdir(parents=True, exist_ok=True)
     for toolkit in options.only or catalogue.toolkits():
         kernels = [kernel for kernel in catalogue.kernels(toolkit) if kernel.portable or target.threads == 1]
@@ -38,5 +42,6 @@ def run(options: argparse.Namespace) -> None:
             for name, recipe in catalogue.recipes(kernel, target):
                 code = kernel.build(recipe)
                 if options.emit:
-                    Path(options.emit, f"{name}.ptx").write_bytes(code)
+                    with open_output(Path(options.emit, f"{name}.ptx"), kinds.PTX) as stream:
+                        stream.write(code)
         print(f"{toolkit}: {len(kernels)} kernels are ready for {target.name} in {cache.folder()}", flush=True)

@@ -1,16 +1,16 @@
-"""Outputs, which appear only when they are whole."""
+"""Outputs, which appear only when they are whole, and never take the place of a user's data."""
 
 import io
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, blaming
-
-_MOST_LINKS = 40  # Linux's own limit
+from biolanes.files.drafts import Draft, deliver_all
+from biolanes.files.guarding import Guard, own_descriptor
 
 
 class _Written(io.FileIO):
@@ -29,36 +29,77 @@ class _Written(io.FileIO):
             super().close()
 
 
+class Output(os.PathLike[str]):
+    """One of a run's `Outputs`. Write to its `stream`, or give it in place of a path to a function that writes."""
+
+    def __init__(self, path: str, descriptor: int, place: str) -> None:
+        self.path = path
+        self.stream = io.BufferedWriter(_Written(descriptor, place), 1 << 16)
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class Outputs(Guard):
+    """The outputs of one run. If the block ends with an exception, none of the regular files among them changes.
+
+    Devices, pipes and this process's own descriptors are written directly. A pipe that its reader closed raises
+    `BrokenPipeError`. A symbolic link is followed.
+    """
+
+    def __enter__(self) -> Self:
+        self._opened: list[Output] = []
+        self._drafts: list[Draft] = []
+        return self
+
+    def add(self, option: str, path: FilePath, *kinds: str, swap: bool = False) -> Output:
+        """Claim a path and open it; "-" is standard output. Files appear in the order in which they were added.
+
+        `swap` is for files that other runs may be reading or writing: see `Draft`.
+        """
+        name = os.fspath(path)
+        place = name
+        self.claim(option, name, *kinds)
+        with blaming(name, "written"):
+            if (descriptor := _open_directly(name)) is None:
+                self._drafts.append(draft := Draft(name, swap))
+                descriptor, place = os.dup(draft.descriptor), draft.place
+        self._opened.append(Output(name, descriptor, place))
+        return self._opened[-1]
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                for output in self._opened:
+                    output.stream.close()
+                drafts, self._drafts = self._drafts, []
+                if drafts:
+                    deliver_all(drafts)
+        finally:
+            # Closing the raw file discards what is buffered. Flushing it could block, or hide the first error.
+            for output in self._opened:
+                with suppress(InputError):
+                    output.stream.raw.close()
+            for draft in self._drafts:
+                draft.close()
+
+
 @contextmanager
-def _writing(descriptor: int, name: str) -> Iterator[BinaryIO]:
-    stream = io.BufferedWriter(_Written(descriptor, name), 1 << 16)
-    try:
-        yield stream
-    except BaseException:
-        # Closing the raw file first discards what is buffered. Flushing it could block, or hide the first error.
-        with suppress(InputError):
-            stream.raw.close()
-        raise
-    stream.close()
-
-
-def _own_descriptor(path: str) -> int | None:
-    """The descriptor of this process that a path such as /dev/stdout or /dev/fd/63 stands for."""
-    if path == "-":
-        return 1
-    for _ in range(_MOST_LINKS):
-        folder, name = os.path.split(path)
-        if name.isdecimal() and os.path.realpath(folder) == os.path.realpath("/dev/fd"):
-            return int(name)
-        if not os.path.islink(path):
-            break
-        path = os.path.join(folder, os.readlink(path))
-    return None
+def open_output(path: FilePath, *kinds: str, inputs: Iterable[FilePath] = (), swap: bool = False) -> Iterator[BinaryIO]:
+    """Open one destination for writing bytes, as `Outputs.add` does. `kinds` are what an existing file may hold."""
+    if isinstance(path, Output):
+        yield path.stream
+        return
+    with Outputs(inputs) as outputs:
+        yield outputs.add("", path, *kinds, swap=swap).stream
 
 
 def _open_directly(path: str) -> int | None:
     """A new descriptor for what is not a regular file, or None. It fails for an existing file that is read-only."""
-    if (own := _own_descriptor(path)) is not None:
+    if (own := own_descriptor(path)) is not None:
         return os.dup(own)  # opening it anew would lose the shell's position in a redirected file
     try:
         descriptor = os.open(path, os.O_WRONLY)
@@ -70,43 +111,3 @@ def _open_directly(path: str) -> int | None:
         return descriptor
     os.close(descriptor)
     return None
-
-
-def _inherit_permissions(descriptor: int, destination: str) -> None:
-    with suppress(OSError):  # there may be no old file, and not every file system or user can do this
-        old = os.stat(destination)
-        os.fchmod(descriptor, old.st_mode & 0o777)
-        os.fchown(descriptor, -1, old.st_gid)
-        os.fchown(descriptor, old.st_uid, -1)
-
-
-@contextmanager
-def open_output(path: FilePath) -> Iterator[BinaryIO]:
-    """Open a destination for writing bytes; "-" is standard output.
-
-    A regular file is written beside its destination and takes its place only if the block ends without an exception.
-    A link is followed, and a file that is replaced hands on its permissions. Devices, pipes and this process's own
-    descriptors are written directly. A pipe that its reader closed raises `BrokenPipeError`.
-    """
-    name = os.fspath(path)
-    with blaming(name, "written"):
-        descriptor = _open_directly(name)
-    if descriptor is not None:
-        with _writing(descriptor, name) as stream:
-            yield stream
-        return
-
-    destination = os.path.realpath(name)
-    draft = os.path.join(os.path.dirname(destination), f".biolanes-{os.urandom(6).hex()}.part")
-    try:
-        with blaming(name, "written"):
-            descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
-        with _writing(descriptor, name) as stream:
-            _inherit_permissions(descriptor, destination)
-            yield stream
-        with blaming(name, "written"):
-            os.replace(draft, destination)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft)
-        raise

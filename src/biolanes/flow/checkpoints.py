@@ -52,5 +52,5 @@ def load(path: str) -> Any:
 def save(path: str, value: Any) -> None:
     arrays: plain.Arrays = []
     tree = json.dumps([os.path.basename(path), plain.flatten(value, arrays)]).encode()
-    with open_output(path) as file:
+    with open_output(path, swap=True) as file:
         np.savez(file, *arrays, tree=np.frombuffer(tree, np.uint8))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from biolanes.errors import InputError
+from biolanes.files import kinds
 from biolanes.files.writing import open_output
 from biolanes.flow.jobs import HERE
 from biolanes.flow.scheduler import Scheduler
@@ -32,7 +33,7 @@ class Trace:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._closer = ExitStack()
-        self._file = self._closer.enter_context(open_output(path))  # a bad path fails before the work
+        self._file = self._closer.enter_context(open_output(path, kinds.TRACE))  # a bad path fails before the work
         self._file.write(b'{"traceEvents":[\n{"ph":"M","pid":1,"name":"process_name","args":{"name":"biolanes"}}')
         self._origin = perf_counter()
         self._tracks: dict[str, int] = {}

@@ -187,7 +187,7 @@ def _blas_threads(threads: int | None) -> Any:
 
 def _save(table: tuning.Table) -> tuning.Table:
     os.makedirs(os.path.dirname(tuning.path()), exist_ok=True)
-    with open_output(tuning.path()) as file:
+    with open_output(tuning.path(), swap=True) as file:
         file.write(json.dumps(table._asdict()).encode())
     tuning.table.cache_clear()
     return table

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology import alignment, coverage, overlaps
 from biolanes.pathology import metrics as scoring
@@ -126,14 +126,14 @@ class Comparison(Scores):
         """The matched, missed and extra objects, for QuPath to open."""
         from biolanes.pathology.formats.geojson_writer import write_verdicts
 
-        with open_output(path) as stream:
+        with open_output(path, kinds.VERDICTS) as stream:
             write_verdicts(stream, self.agreement)
 
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML page."""
         from biolanes.pathology.reporting import page
 
-        with open_output(path) as stream:
+        with open_output(path, kinds.PAGE) as stream:
             stream.write(page(self))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology import comparison, metrics
 from biolanes.pathology.comparison import Scores, Settings
@@ -64,7 +64,7 @@ class _Several:
         """One self-contained HTML page."""
         from biolanes.pathology.reporting import page
 
-        with open_output(path) as stream:
+        with open_output(path, kinds.PAGE) as stream:
             stream.write(page(self))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology import comparison, metrics, overlaps
 from biolanes.pathology.choices import checked
@@ -35,7 +35,7 @@ class Consensus(NamedTuple):
 
     def write_geojson(self, path: FilePath) -> None:
         """The objects, for QuPath to open or for `compare` to read."""
-        with open_output(path) as stream:
+        with open_output(path, kinds.VERDICTS) as stream:
             self.write(stream)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from biolanes.errors import InputError
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.protein.formats.hmmer2_export import hmmer2_text
 from biolanes.protein.formats.model_binary import model_binary
@@ -33,10 +33,12 @@ def convert(
     record: Callable[[Model], bytes] = hmmer2_text
     if format != "hmmer2":
         record = partial(model_text if format == "text" else model_binary, version=version)
+    inputs = []
     if isinstance(models, str | os.PathLike):
+        inputs.append(models)
         models = (model for batch in model_batches(models, complete=True) for model in batch)
     count = 0
-    with open_output(output) as stream:
+    with open_output(output, kinds.MODELS, inputs=inputs) as stream:
         for model in [models] if isinstance(models, Model) else models:
             if model.calibration is UNCALIBRATED and format != "hmmer2":
                 from biolanes.protein.calibrating import calibrated

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from biolanes.files import FilePath
+from biolanes.files.temporary import blaming_temporary_folder
 from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences import read_sequences
@@ -92,9 +93,11 @@ class Database:
                 if self._is_pipe and self._reused:
                     import tempfile  # slow to import
 
-                    self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
-                    for each in [*(self._kept or []), block]:
-                        pickle.dump(each, self._copy)
+                    with blaming_temporary_folder():
+                        self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
+                        for each in [*(self._kept or []), block]:
+                            pickle.dump(each, self._copy)
+                        self._copy.flush()
                 self._kept = None
             yield block
         self._fraction = 1.0

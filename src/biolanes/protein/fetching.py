@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, input_name
+from biolanes.files import FilePath, input_name, kinds
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
 from biolanes.protein.formats.model_binary import mapped, parse_binary
@@ -73,8 +73,8 @@ def write_index(path: FilePath) -> Indexed:
             raise InputError(f"{stream.name}: only a regular file that is not compressed can be indexed")
     if os.path.exists(f"{name}.ssi") and os.stat(f"{name}.ssi").st_mtime >= os.stat(name).st_mtime:
         raise InputError(f"{name}.ssi exists already; remove it to make a new one")
-    keys = [Key(*entry[:3]) for entry in model_entries(name)]
-    with open_output(f"{name}.ssi") as file:
+    with open_output(f"{name}.ssi", kinds.INDEX, inputs=[name], swap=True) as file:
+        keys = [Key(*entry[:3]) for entry in model_entries(name)]
         file.write(index_bytes(keys, name))
     return Indexed.of(keys)
 

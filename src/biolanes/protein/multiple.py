@@ -50,10 +50,10 @@ class Alignment:
 
     def write(self, path: FilePath, format: str = "stockholm") -> None:
         """Save it in one of the formats of `hmmalign --outformat`."""
-        from biolanes.protein.formats.alignment_writers import writer_of
+        from biolanes.protein.formats.alignment_writers import kinds_of, writer_of
 
         writer = writer_of(format)
-        with open_output(path) as stream:
+        with open_output(path, *kinds_of(format)) as stream:
             stream.writelines(writer(self))
 
 

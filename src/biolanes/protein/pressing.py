@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.files import FilePath
-from biolanes.files.writing import open_output
+from biolanes.files import FilePath, kinds
+from biolanes.files.writing import Outputs
 from biolanes.protein import pipeline
 from biolanes.protein.formats.model_binary import model_binary
 from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Indexed, Key, index_bytes
@@ -16,6 +15,7 @@ from biolanes.protein.formats.pressed import Profiles, with_offsets
 from biolanes.protein.records import Model
 
 _SERIAL_BYTES = 1 << 18
+_KINDS = (kinds.MODELS, kinds.PRESSED, kinds.PRESSED, kinds.INDEX)  # in the order of the endings
 
 
 def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None) -> Indexed:
@@ -34,8 +34,9 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     if not overwrite and (present := list(filter(os.path.lexists, targets))):
         raise InputError(f"{present[0]} exists already; -f (overwrite=True in Python) replaces the pressed files")
     threads = threads if os.path.getsize(name) > _SERIAL_BYTES else 1
-    with flow.Runtime(threads=threads, device="cpu") as runtime, ExitStack() as stack:
-        *files, index = (stack.enter_context(open_output(target)) for target in targets)
+    with flow.Runtime(threads=threads, device="cpu") as runtime, Outputs([name]) as outputs:
+        # A scan that is running has the old files mapped, so they are swapped for the new ones, not written into.
+        *files, index = (outputs.add("", *each, swap=True).stream for each in zip(targets, _KINDS, strict=True))
         keys, offsets = [], [0, 0, 0]
         for records in runtime.map(
             lambda batch: list(_records(batch)), model_batches(name, complete=True), name="press"
@@ -45,8 +46,6 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
                 written = zip(files, (whole, with_offsets(first_filter, offsets), remainder), offsets, strict=True)
                 offsets = [offset + file.write(record) for file, record, offset in written]
         index.write(index_bytes(keys, name))
-        for file in (*files, index):
-            file.flush()  # a full disk shows here, before any of the files has taken its place
     return Indexed.of(keys)
 
 

@@ -2,7 +2,10 @@
 
 import pickle
 from collections import defaultdict
+from contextlib import suppress
 from typing import IO, Generic, TypeVar
+
+from biolanes.files.temporary import blaming_temporary_folder
 
 T = TypeVar("T")
 
@@ -21,8 +24,10 @@ class Shelf(Generic[T]):
             import tempfile  # slow to import, and most databases are one block
 
             self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
-        self._places[key].append(self._file.seek(0, 2))
-        pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+        with blaming_temporary_folder():
+            self._places[key].append(self._file.seek(0, 2))
+            pickle.dump(value, self._file, pickle.HIGHEST_PROTOCOL)
+            self._file.flush()
 
     def take(self, key: int) -> list[T]:
         values = []
@@ -34,4 +39,5 @@ class Shelf(Generic[T]):
 
     def close(self) -> None:
         if self._file is not None:
-            self._file.close()
+            with suppress(OSError):  # it would try again to write what found no room
+                self._file.close()

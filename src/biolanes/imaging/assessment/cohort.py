@@ -154,6 +154,11 @@ def patient_of(rows: list[Row], folder: str) -> Patient:
     )
 
 
+def paths_in(rows: list[Row], folder: str) -> list[str]:
+    """Every scan and mask that the rows name, whatever else is wrong with them."""
+    return [_path(folder, cell) for row in rows for column in ("scan", "mask") for cell in row.cells.get(column, [])]
+
+
 def _path(folder: str, text: str) -> str:
     """A table from Windows has backslashes."""
     path = os.path.join(folder, text)

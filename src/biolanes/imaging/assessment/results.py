@@ -4,17 +4,16 @@ import json
 import math
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from biolanes import __version__
-from biolanes.errors import InputError
-from biolanes.files import FilePath
-from biolanes.files.writing import open_output
+from biolanes.files import FilePath, kinds
+from biolanes.files.writing import Outputs
 from biolanes.imaging.assessment import recist
+from biolanes.imaging.assessment.folders import REPORTS, make_folder, mask_name
 from biolanes.imaging.assessment.measures import Size
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.segmentation.morphology import Mask
@@ -153,22 +152,11 @@ class Assessment:
 
         texts = {"report.html": render(self), "report.json": json.dumps(self.to_dict(), indent=2).encode() + b"\n"}
         make_folder(folder)
-        with ExitStack() as stack:  # the reports take their places last, so they stand for a complete set
-            for name, content in texts.items():
-                stack.enter_context(open_output(os.path.join(folder, name))).write(content)
+        with Outputs() as files:
             for number in range(len(self.visits)):
-                write(self.mask(number), os.path.join(folder, mask_name(number)))
-
-
-def make_folder(folder: FilePath) -> None:
-    try:
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
-
-
-def mask_name(visit: int) -> str:
-    return f"mask_{visit}.nii.gz"
+                write(self.mask(number), files.add("", os.path.join(folder, mask_name(number)), kinds.IMAGE))
+            for name, content in texts.items():  # the reports appear last, so they stand for a complete set
+                files.add("", os.path.join(folder, name), REPORTS[name]).stream.write(content)
 
 
 def visit_name(visit: int) -> str:

@@ -11,26 +11,27 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
+from biolanes.files.guarding import Guard
 from biolanes.files.reading import open_input
-from biolanes.files.writing import open_output
+from biolanes.files.spreadsheets import as_text
+from biolanes.files.temporary import blaming_temporary_folder, folder_name
+from biolanes.files.writing import Outputs
 from biolanes.flow.coarse import distribute_cases
-from biolanes.imaging.assessment import cohort
+from biolanes.imaging.assessment import cohort, folders
+from biolanes.imaging.assessment.folders import SUMMARY
 from biolanes.imaging.assessment.pipeline import assess
-from biolanes.imaging.assessment.results import make_folder
 from biolanes.imaging.formats import nifti, nrrd
 from biolanes.imaging.formats.kspace import bart_files, bart_stem
 from biolanes.imaging.formats.projections import read_settings
 from biolanes.imaging.raw import geometry_beside, raw_kind, read_scan
 from biolanes.imaging.segmentation.contours import checked_method
-
-SUMMARY = "responses.csv"
 
 
 def assess_study(
@@ -59,17 +60,21 @@ def assess_study(
         For each patient, what report.json holds, or else the error, which is also warned of.
     """
     patients, summary = cohort.read_table(table), os.path.join(folder, SUMMARY)
-    _refuse_replacing([summary], [os.fspath(table)])
-    make_folder(folder)
+    home = os.path.dirname(os.path.abspath(table))
+    guard = Guard([table, *(path for rows in patients.values() for path in cohort.paths_in(rows, home))])
+    guard.claim_folder("-o", folder)
+    guard.claim("", summary, kinds.TABLE)
+    folders.make_folder(folder)
     reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
     options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
 
     def arguments_of(name: str) -> tuple[Any, ...]:
-        patient = cohort.patient_of(patients[name], os.path.dirname(os.path.abspath(table)))
+        patient = cohort.patient_of(patients[name], home)
         if name.lower() == SUMMARY:
             raise InputError("that name is the summary's")
         inputs = [part for path in patient.scans + patient.masks for part in _parts(path)]
-        _refuse_replacing(list(map(str, Path(folder, name).glob("mask_*.nii.gz"))), inputs)
+        guard.add_inputs(inputs)
+        folders.claim_report(guard, os.path.join(folder, name), len(patient.scans))
         return patient, reading, options, list(map(flow.File, inputs))
 
     outcomes: dict[str, dict[str, Any] | InputError] = {}
@@ -78,13 +83,15 @@ def assess_study(
         flow.progress("Assessing", total=len(patients)) as bar,
         closing(distribute_cases(assess_patient, arguments_of, list(patients), private=True)) as results,
     ):
-        with suppress(FileNotFoundError):
-            os.unlink(summary)  # an earlier run's would make a killed one look complete
+        folders.withdraw_summary(summary)
         for name, result in zip(patients, results, strict=True):
+            own = os.path.join(folder, name)
             if isinstance(result, InputError):
+                folders.remove_report(guard, own)
                 outcomes[name], messages = result, [f"was left out: {result}"]
             else:
-                _write(os.path.join(folder, name), result.value)
+                folders.remove_masks(guard, own, len(patients[name]))
+                _write(own, result.value)
                 outcomes[name] = report = json.loads(result.value["report.json"])
                 messages = result.warnings + report["notes"]
             for message in messages:
@@ -108,8 +115,11 @@ def assess_patient(
     for each in caught:
         if str(each.message) not in result.notes:  # the report has those
             warnings.warn(each.message, stacklevel=1)
-    with tempfile.TemporaryDirectory() as scratch:
-        result.write(scratch)
+    with blaming_temporary_folder(), tempfile.TemporaryDirectory() as scratch:
+        try:
+            result.write(scratch)
+        except InputError as error:
+            raise InputError(f"{folder_name()}: {error}") from error
         return {path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
 
 
@@ -133,18 +143,12 @@ def _parts(path: str) -> list[str]:
     return [path, *(other for other in others if other != path and os.path.exists(other))]
 
 
-def _refuse_replacing(outputs: list[str], inputs: list[str]) -> None:
-    for output in filter(os.path.exists, outputs):
-        if any(os.path.exists(path) and os.path.samefile(path, output) for path in inputs):
-            raise InputError(f"{output}: is an input, which the results would overwrite")
-
-
 def _write(folder: FilePath, files: dict[str, bytes]) -> None:
     """In the order of their names, so that the reports come after the masks and stand for a complete set."""
-    make_folder(folder)
-    for name, content in files.items():
-        with open_output(os.path.join(folder, name)) as stream:
-            stream.write(content)
+    folders.make_folder(folder)
+    with Outputs() as outputs:
+        for name, content in files.items():
+            outputs.add("", os.path.join(folder, name)).stream.write(content)
 
 
 def _summary(outcomes: dict[str, dict[str, Any] | InputError]) -> bytes:
@@ -152,8 +156,8 @@ def _summary(outcomes: dict[str, dict[str, Any] | InputError]) -> bytes:
     writer.writerow(["patient", "response", "baseline_sum_of_diameters_mm", "last_sum_of_diameters_mm"])
     for name, report in outcomes.items():
         if isinstance(report, InputError):
-            writer.writerow([name, "failed", "", ""])
+            writer.writerow([as_text(name), "failed", "", ""])
         else:
             sums = (f"{report['visits'][at]['sum_of_diameters_mm']:.2f}" for at in (0, -1))
-            writer.writerow([name, report["response"], *sums])
+            writer.writerow([as_text(name), report["response"], *sums])
     return text.getvalue().encode()

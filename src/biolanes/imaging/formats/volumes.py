@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath
+from biolanes.files import FilePath, kinds
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
 from biolanes.imaging.formats import nifti, nrrd
@@ -55,7 +55,7 @@ def check_destination(path: FilePath) -> None:
 @contextmanager
 def open_image(path: FilePath) -> Iterator[BinaryIO]:
     """A stream to the file, which compresses if the name ends in .gz."""
-    with open_output(path) as stream:
+    with open_output(path, kinds.IMAGE) as stream:
         if not os.fspath(path).lower().endswith(".gz"):
             yield stream
             return

@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from biolanes.files.spreadsheets import FORMULA
 from biolanes.pathology.formats.columns import wrapped
 from biolanes.pathology.metrics import Agreement
 
 STATUSES = ("matched", "overlap", "missed", "extra")
+_TEXTS = (pa.string(), pa.large_string())
 
 
 def pair_table(agreement: Agreement) -> Any:
@@ -73,7 +75,7 @@ def write_table(stream: BinaryIO, table: Any, name: str) -> None:
 
     # A spreadsheet would run text that starts like a formula. An apostrophe before it keeps it text.
     shown = [
-        pc.replace_substring_regex(column, r"^([=+\-@\t\r])", r"'\1") if column.type == pa.string() else column
+        pc.replace_substring_regex(column, FORMULA, r"'\1") if column.type in _TEXTS else column
         for column in table.columns
     ]
     options = pyarrow.csv.WriteOptions(delimiter="\t" if name.lower().endswith(".tsv") else ",")

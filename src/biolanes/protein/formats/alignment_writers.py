@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.files import kinds
 from biolanes.protein.formats import stockholm
 from biolanes.protein.formats.reading import PHYLIP_NAME
 from biolanes.protein.formats.writing import encode, widest
@@ -108,3 +109,8 @@ def writer_of(format: str) -> Writer:
     if format.lower() not in WRITERS:
         raise InputError(f"{format!r} is not an alignment format that can be written; these are: {', '.join(WRITERS)}")
     return WRITERS[format.lower()]
+
+
+def kinds_of(format: str) -> tuple[str, ...]:
+    """The kinds of file that an alignment in this format may overwrite."""
+    return (kinds.ALIGNMENT, kinds.GAPLESS) if format.lower() in ("afa", "a2m") else (kinds.ALIGNMENT,)

@@ -6,10 +6,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from biolanes.files.spreadsheets import as_text
 from biolanes.protein.ranking import Ranking
 from biolanes.protein.results import domain_table
 
-_FORMULA_STARTS = tuple("=+-@\t\r")
 _FORMATS = {"evalue": "%.2g", "value": "%.3g", "score": "%.1f", "bias": "%.1f", "accuracy": "%.2f", "p": "%.3f"}
 """By the last word of a column's name. What --domtblout has too is rounded as it is there."""
 
@@ -28,8 +28,8 @@ def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:
 
 def _cells(name: str, column: NDArray[Any]) -> list[Any]:
     values = column.tolist()
-    if column.dtype.kind == "T":  # an apostrophe keeps a spreadsheet from running the text as a formula
-        return ["'" + text if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in values]
+    if column.dtype.kind == "T":
+        return list(map(as_text, values))
     if column.dtype.kind == "f":
         form = _FORMATS.get(name.rpartition("_")[2], "%.15g")
         return [form % value for value in values]

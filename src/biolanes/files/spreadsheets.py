@@ -1,0 +1,13 @@
+"""Keeps users' text from being run as a formula when a spreadsheet opens a CSV or TSV file."""
+
+import re
+
+_SPACES = " \t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200b\u2028\u2029\u202f\u205f\u3000\ufeff"
+FORMULA = f"^([{_SPACES}]*[=+@-]| *[\t\r])"
+"""The start of a cell that needs an apostrophe before it. Python and Arrow read this pattern alike."""
+
+_starts_like_formula = re.compile(FORMULA).match
+
+
+def as_text(cell: str) -> str:
+    return "'" + cell if _starts_like_formula(cell) else cell
