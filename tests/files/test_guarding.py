@@ -63,7 +63,7 @@ def inputs(tmp_path_factory):
     (folder / "m.hmm").write_text(model_text("fn3"))
     records = [f">{name}\n{letters}\n" for name, letters in proteins().items()]
     (folder / "q.fa").write_text(min(records, key=len))
-    (folder / "db.fa").write_text("".join(records))
+    (folder / "db.fa").write_text("".join(sorted(records, key=len)[:4]))
     (folder / "family.sto").write_bytes(STOCKHOLM)
     for shift, name in enumerate("ab"):
         write_geojson(folder / f"{name}.geojson", [shapely.box(shift, 0, 10, 10)])

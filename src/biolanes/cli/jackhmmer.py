@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from biolanes import InputError, flow
 from biolanes.cli import building_options
-from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Option, pick, thresholds
+from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
 from biolanes.files import kinds
 from biolanes.protein.formats import main_text, stockholm
@@ -51,7 +51,7 @@ configure = _PROGRAM.configure
 
 
 def run(options: argparse.Namespace) -> None:
-    with running(_PROGRAM, options) as (writer, workers), ExitStack() as showing:
+    with running(_PROGRAM, options, _claim_checkpoints) as (writer, workers), ExitStack() as showing:
         given = writer.given
         most, recipe = given.get("-N", _ROUNDS), building_options.recipe(given)
         report = _Report(writer, most)
@@ -69,6 +69,21 @@ def run(options: argparse.Namespace) -> None:
             report.write(rounds)
 
 
+def _path(given: Given, flag: str, number: int) -> str:
+    return f"{given[flag]}-{number}.{_ENDINGS[flag]}"
+
+
+def _claim_checkpoints(writer: Writer) -> None:
+    """They are opened only when their round comes, but a bad path is refused before the search."""
+    given = writer.given
+    for flag in (flag for flag in _ENDINGS if flag in given):
+        first = _path(given, flag, 1)
+        if not os.path.isdir(os.path.dirname(first) or "."):
+            raise InputError(f"{first}: can't be written: its folder does not exist")
+        for number in range(1, min(given.get("-N", _ROUNDS), 1000) + 1):
+            writer.files.claim(flag, _path(given, flag, number), _KINDS[flag])
+
+
 class _Report:
     """Writes all the rounds of one query at a time."""
 
@@ -77,11 +92,6 @@ class _Report:
         self._given = writer.given
         self._most = most
         self._checkpoints: dict[str, BinaryIO] = {}
-        for flag in (flag for flag in _ENDINGS if flag in self._given):
-            if not os.path.isdir(os.path.dirname(first := self._path(flag, 1)) or "."):
-                raise InputError(f"{first}: can't be written: its folder does not exist")
-            for number in range(1, min(most, 1000) + 1):  # any later round is judged when it comes
-                writer.files.claim(flag, self._path(flag, number), _KINDS[flag])
 
     def write(self, rounds: list[Round]) -> None:
         writer, last = self._writer, rounds[-1]
@@ -105,11 +115,8 @@ class _Report:
             writer.say(encode(f"# Alignment of {last.rows} hits satisfying inclusion thresholds saved to: {path}\n"))
         writer.say(main_text.END_OF_QUERY)
 
-    def _path(self, flag: str, number: int) -> str:
-        return f"{self._given[flag]}-{number}.{_ENDINGS[flag]}"
-
     def _save(self, flag: str, number: int, pieces: Iterable[bytes]) -> None:
-        if (path := self._path(flag, number)) not in self._checkpoints:
+        if (path := _path(self._given, flag, number)) not in self._checkpoints:
             self._checkpoints[path] = self._writer.files.add(flag, path, _KINDS[flag]).stream
         self._checkpoints[path].writelines(pieces)
 

@@ -14,7 +14,7 @@ from biolanes.files.writing import Outputs, open_output
 
 @contextmanager
 def of_command(options: argparse.Namespace, inputs: Iterable[str | None]) -> Iterator[Outputs]:
-    """The outputs of a command that reads `inputs`, with its --trace and --resume among them. Add them before the work."""
+    """The outputs of a command that reads `inputs`, with its --trace and --resume. Add the rest before the work."""
     with Outputs(inputs) as files:
         if getattr(options, "resume", None) is not None:
             files.claim_folder("--resume", options.resume)

@@ -66,13 +66,17 @@ class Searcher(Protocol):
 
 
 @contextmanager
-def running(program: Program, options: argparse.Namespace) -> Iterator[tuple["Writer", flow.Runtime]]:
+def running(
+    program: Program, options: argparse.Namespace, claim_more: Callable[["Writer"], None] | None = None
+) -> Iterator[tuple["Writer", flow.Runtime]]:
     """Check the options and open the outputs, which are finished if the block ends well."""
     writer = Writer(program, options)
     paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
     inputs = filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
     with outputs.of_command(options, outputs.with_companions(*inputs)) as writer.files:
         writer.streams = outputs.streams(writer.files, paths, _OUTPUTS)
+        if claim_more:
+            claim_more(writer)
         with runtime(options) as workers:
             yield writer, workers
             writer.finish()
