@@ -69,7 +69,7 @@ def test_each_extra_has_the_packages_that_it_is_named_for():
 
 
 def test_every_package_that_is_imported_is_in_the_core_or_has_an_extra():
-    core = {"biolanes", "llvmlite", "numba", "numpy", "rich", "scipy", "threadpoolctl", "xopen"}
+    core = {"biolanes", "isal", "llvmlite", "numba", "numpy", "rich", "scipy", "threadpoolctl", "xopen"}
     sources = (path.read_text() for path in Path(extras.__file__).parent.rglob("*.py"))
     statement = re.compile(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?(?:  #.*)?$|from (\w+)[\w.]* import )", re.M)
     imported = {plain or partial for source in sources for plain, partial in statement.findall(source)}

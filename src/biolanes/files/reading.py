@@ -7,10 +7,12 @@ from typing import Any
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, blaming, input_name
+from biolanes.files.decompressing import Decompressed
 
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 _COMPRESSIONS[b"\x50\x2a\x4d\x18"] = "zst"  # pzstd starts with a skippable frame
 _SIGNATURE_BYTES = max(map(len, _COMPRESSIONS))
+_CACHED_BYTES = 1 << 19  # so much text is still in the processor's cache when it has been checked
 
 
 class _Stored(io.RawIOBase):
@@ -48,44 +50,55 @@ class _Stored(io.RawIOBase):
         super().close()
 
 
-class _Decompressed(io.RawIOBase):
-    def __init__(self, stored: _Stored, compression: str) -> None:
-        from xopen import xopen
-
-        self.stored, self.name, self.compression = stored, stored.name, compression
-        self.file = xopen(io.BufferedReader(stored), "rb", threads=0, format=compression)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            return self.file.readinto(buffer)  # type: ignore[attr-defined]
-        except (InputError, MemoryError):
-            raise
-        except Exception as error:  # each decompressor has exception classes of its own
-            fault = "truncated" if isinstance(error, EOFError) else f"corrupt ({error})"
-            raise InputError(f"{self.name}: the {self.compression} file is {fault}") from error
-
-    def close(self) -> None:
-        self.file.close()
-        self.stored.close()
-        super().close()
-
-
 class Input(io.BufferedReader):
     """A binary stream of a file's content. `name` is what messages call it."""
 
     def __init__(self, path: FilePath) -> None:
         self._stored = stored = _Stored(path)
         compression = next((name for magic, name in _COMPRESSIONS.items() if stored.ahead.startswith(magic)), None)
-        super().__init__(_Decompressed(stored, compression) if compression else stored)
+        super().__init__(Decompressed(io.BufferedReader(stored), stored.name, compression) if compression else stored)
         self.size = None if compression else stored.size
         """How many bytes it holds, if that can be known before they are read."""
 
     def fraction_read(self) -> float | None:
         """How far the reading has come, from 0 to 1; None for a pipe."""
         return min(1.0, self._stored.position / self._stored.size) if self._stored.size else None
+
+
+class TextInput:
+    """The rest of an `Input` that holds text, of which `head` has been read. A zero byte anywhere is refused."""
+
+    def __init__(self, stream: Input, head: bytes) -> None:
+        refuse_zeros(stream.name, head)
+        self.name: str = stream.name
+        self.size = stream.size
+        self.fraction_read = stream.fraction_read
+        self._stream = stream
+        self._offset = len(head)
+
+    def read(self, size: int) -> bytes:
+        text = self._stream.read(size)
+        refuse_zeros(self.name, text, self._offset)
+        self._offset += len(text)
+        return text
+
+    def readinto(self, buffer: memoryview) -> int:
+        filled = 0
+        while text := self.read(min(len(buffer) - filled, _CACHED_BYTES)):
+            buffer[filled : filled + len(text)] = text
+            filled += len(text)
+        return filled
+
+
+def zeros_in_text(name: str, offset: int) -> InputError:
+    """The error for zeros such as a crash or an unfinished copy leaves in place of a part of a file."""
+    return InputError(f"{name}, byte {offset:,}: has zero bytes in place of text; it is damaged, or is not UTF-8 text")
+
+
+def refuse_zeros(name: str, text: bytes, offset: int = 0) -> None:
+    """A parser would take zeros for part of a name or a comment, and so miss the records that they replaced."""
+    if (place := text.find(0)) >= 0:
+        raise zeros_in_text(name, offset + place)
 
 
 def open_input(path: FilePath) -> Input:

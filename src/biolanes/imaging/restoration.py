@@ -156,7 +156,7 @@ def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) 
         widths = np.atleast_1d(np.asarray(blur, np.float64))
         if widths.shape not in ((1,), (volume.ndim,)) or not (widths >= 0).all():
             raise InputError(f"blur must be one length in millimetres, or {volume.ndim}, none negative, not {blur}")
-        sigmas = np.where(np.array(volume.shape) > 1, widths / volume.spacing, 0)
+        sigmas = np.where(np.array(volume.shape) > 1, widths / volume.measurable().spacing, 0)
         if sigmas.max() > max(volume.shape):
             raise InputError(f"{volume.name}: a blur of {widths.max():g} mm is wider than the image")
         return blurs.GaussianBlur([(*sigmas, 0)[axis] for axis in layout.axes])

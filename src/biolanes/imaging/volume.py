@@ -29,6 +29,7 @@ class Volume:
         date: The day of the scan, if the file has it. It identifies the patient, so it is never written or shown.
         name: What messages call it. A path may identify the patient too, so it goes into no output.
         history: What was done to it, with the choices made and whether the solver converged.
+        has_spacing: False if a DICOM file states no pixel spacing. `affine` then counts pixels.
 
     Kernels want the other order of axes: `planes` and `with_planes` convert, without a copy where they can.
     """
@@ -39,6 +40,7 @@ class Volume:
     date: datetime.date | None = None
     name: str = "the image"
     history: Any = None
+    has_spacing: bool = True
 
     def __post_init__(self) -> None:
         data, affine = np.asarray(self.data), np.array(self.affine, np.float64)
@@ -53,7 +55,8 @@ class Volume:
 
     def __repr__(self) -> str:
         spacing = shape_text(tuple(f"{step:.3g}" for step in self.spacing))
-        return f"<Volume of {shape_text(self.shape)} {self.data.dtype} voxels, each {spacing} mm>"
+        size = f"each {spacing} mm" if self.has_spacing else "of unknown size"
+        return f"<Volume of {shape_text(self.shape)} {self.data.dtype} voxels, {size}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.array(self.data, dtype, copy=copy)
@@ -74,7 +77,13 @@ class Volume:
     @property
     def voxel_ml(self) -> float:
         """The volume of a voxel in millilitres. On a sheared grid it is less than the product of `spacing`."""
-        return abs(float(np.linalg.det(self.affine[:3, :3]))) / 1000
+        return abs(float(np.linalg.det(self.measurable().affine[:3, :3]))) / 1000
+
+    def measurable(self) -> "Volume":
+        """The volume itself, unless the size of its voxels is unknown."""
+        if not self.has_spacing:
+            raise InputError(f"{self.name}: has no pixel spacing (DICOM's PixelSpacing), so it can't be measured")
+        return self
 
     def real(self) -> NDArray[Any]:
         """`data`, unless it is complex."""

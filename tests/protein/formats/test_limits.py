@@ -42,7 +42,7 @@ def test_bombs_and_huge_claims_are_refused_by_name(tmp_path):
         "good.hmm": (model, "1"),
         "good.sto": (b"# STOCKHOLM 1.0\n" + b"a MKVL\n" * 5000 + b"//\n", "1"),
         "line.fa": (bomb(b">a\n", b"M"), no_room),
-        "zeros.fa": (bomb(b"", b"\0"), "expected FASTA"),
+        "zeros.fa": (bomb(b"", b"\0"), "has zero bytes in place of text"),
         "header.hmm": (bomb(b"HMMER3/f\n", b"DESC  more\n"), no_room),
         "length.hmm": (model.replace(b"LENG  86", b"LENG  99999") * 100, "is truncated at node 87"),
         "binary.hmm": (struct.pack("<Iiii", 0xE8EDEDBA, 0, 2**31 - 1, 3), "expected the start of a binary model"),

@@ -244,7 +244,13 @@ def test_nucleotides_are_not_searched_as_protein(read, bases, unknown):
     assert len(read(content, DNA)) == 1
 
 
-@pytest.mark.parametrize("protein", ["GATTACA", "A" * 500, "GAGAGS" * 100, "GA" * 99, "TCTGSTACTNCA" * 9, "N" * 99])
+@pytest.mark.parametrize(
+    "protein",
+    [
+        *("GATTACA", "A" * 500, "GAGAGS" * 100, "GA" * 99, "TCTGSTACTNCA" * 9, "N" * 99),
+        *("M" + "GATGCT" * 30, "GATGCT" * 30 + "L", "GATGATGCTGNTGATGAT" * 10, "GATGCTGAT" * 20 + "K"),
+    ],
+)
 def test_short_and_repetitive_proteins_are_proteins(read, protein):
     assert read(b">a\n" + protein.encode()) == [("a", "", "", protein)]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
-from biolanes.files.reading import open_input
+from biolanes.files.reading import open_input, refuse_zeros
 from biolanes.imaging.options import numbers
 
 MOST_BYTES, MOST_LINES, LONGEST_LINE = 16 << 20, 200_000, 20_000
@@ -87,6 +87,7 @@ def _lines(path: FilePath, name: str) -> list[str]:
         lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
     except UnicodeDecodeError:
         raise InputError(f"{name}: is not text in UTF-8; save the table as CSV UTF-8") from None
+    refuse_zeros(name, content)
     for number, line in enumerate(lines, 1):
         if len(line) > LONGEST_LINE:
             raise InputError(f"{name}, line {number}: has more than {LONGEST_LINE:,} characters")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files.reading import open_input
+from biolanes.files.reading import TextInput, open_input
 from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
 from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
 from biolanes.imaging.volume import shape_text
@@ -198,7 +198,8 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
     """`[slice, coil, x, y, z]`. Every other axis counts towards the frames."""
     values, header = bart_files(stem)
     with open_input(header) as stream:
-        lines = [line.strip() for line in stream.read(1 << 16).decode("utf-8-sig", errors="replace").splitlines()]
+        text = TextInput(stream, b"").read(1 << 16).decode("utf-8-sig", errors="replace")
+    lines = [line.strip() for line in text.splitlines()]
     marked = next((number for number, line in enumerate(lines) if line.lower().strip("# ") == "dimensions"), 0)
     words = next((line.split() for line in lines[marked:] if line and not line.startswith("#")), [])
     if (

@@ -25,7 +25,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
         structure: Which of an RTSTRUCT's or a SEG's several structures, by name or number. Those of a list are
             labelled 1, 2, ...
     """
-    like = as_volume(like)
+    like = as_volume(like).measurable()
     header = None
     if isinstance(source, str | os.PathLike) and holds_dicom(os.fspath(source)):
         from biolanes.imaging.formats.dicom import structures
@@ -39,7 +39,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
             if np.shape(source) != like.shape:
                 raise InputError(f"a mask given as an array must have the shape of {like.name}, {like.shape}")
             source = Volume(source, like.affine, name="the mask")
-        mask = as_volume(source)
+        mask = as_volume(source).measurable()
         if structure is not None:
             raise InputError(f"{mask.name}: only RTSTRUCT and SEG files have named structures")
         name, given = mask.name, _labels(mask)

@@ -3,6 +3,7 @@
 The few fields that matter are read directly: importing nibabel takes longer than reading and denoising a small scan.
 """
 
+import math
 import re
 import warnings
 from typing import Any, BinaryIO
@@ -81,17 +82,18 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     if int(header["datatype"]) not in _TYPES:
         raise InputError(f"{path}: its voxels have the NIfTI data type {header['datatype']}, which is not supported")
     dtype = np.dtype(_TYPES[int(header["datatype"])]).newbyteorder(header.dtype["datatype"].byteorder)
-    shape, skipped = only_volume(path, tuple(header["dim"][1 : header["dim"][0] + 1].tolist()), frame)
+    sizes = tuple(header["dim"][1 : header["dim"][0] + 1].tolist())
+    shape, skipped = only_volume(path, sizes, frame)
+    following = math.prod(sizes[3:]) - skipped - 1
     offset = int(header["vox_offset"])
     if header["magic"].startswith(b"n+"):
-        data = read_voxels(
-            path, stream, shape, dtype, max(offset - header.itemsize, 4), skipped, Source(path, 0, header.itemsize)
-        )
+        gap = max(offset - header.itemsize, 4)
+        data = read_voxels(path, stream, shape, dtype, gap, skipped, Source(path, 0, header.itemsize), following)
     elif other_half(path) == path:
         raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
     else:
         with open_input(other_half(path)) as voxels:
-            data = read_voxels(path, voxels, shape, dtype, offset, skipped, Source(other_half(path)))
+            data = read_voxels(path, voxels, shape, dtype, offset, skipped, Source(other_half(path)), following)
     slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
     if slope and np.isfinite(slope):
         data = rescaled(data, slope, intercept if np.isfinite(intercept) else 0)

@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.files.decompressing import Decompressed
+from biolanes.files.reading import refuse_zeros
 from biolanes.imaging.formats.voxels import Source, modality_in, only_volume, read_voxels, require_room, write_voxels
 from biolanes.imaging.volume import LPS, Volume
 
@@ -42,7 +44,7 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
         data = np.moveaxis(_voxels(path, stream, fields, sizes, Source(path, length)), spatial, range(len(spatial)))
     except (InputError, MemoryError, Warning):
         raise
-    except Exception as error:  # each decompressor has exception classes of its own
+    except Exception as error:  # a damaged field can fail in many ways
         fault = f"its header has no {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: the NRRD file is corrupt or truncated: {fault}") from error
     shape = data.shape if len(spatial) == 3 or data.ndim <= 2 else (*data.shape[:2], 1, *data.shape[2:])
@@ -68,6 +70,7 @@ def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
         length, number = length + len(line), number + 1
         if max(length, 32 * number) >= MOST_HEADER:
             raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER >> 20} MB")
+        refuse_zeros(path, line, length - len(line))
         if number == 1 and b"\r" in line.strip():
             raise InputError(f"{path}: its lines end in carriage returns, but those of NRRD end in line feeds")
         name, colon, value = os.fsdecode(line).strip().partition(":")
@@ -160,9 +163,7 @@ def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], sour
             if not stream.readline(MOST_HEADER).endswith(b"\n"):
                 raise ValueError("it has fewer lines than are to be skipped")
         if encoding in _COMPRESSIONS:
-            from xopen import xopen
-
-            stream = xopen(stream, "rb", threads=0, format=_COMPRESSIONS[encoding])
+            stream = stack.enter_context(io.BufferedReader(Decompressed(stream, path, _COMPRESSIONS[encoding])))
         elif is_text:
             stream = io.BytesIO(_numbers(stream, math.prod(sizes), dtype))
         if gap < 0:  # the voxels are the end of the file
@@ -183,6 +184,8 @@ def _at_most(stream: BinaryIO, count: int) -> bytearray:
 
 def _numbers(stream: BinaryIO, count: int, dtype: np.dtype[Any]) -> bytes:
     text = bytes(_at_most(stream, MOST_HEADER + count * _LONGEST_NUMBER))
+    if 0 in text:
+        raise ValueError("it has zero bytes among its numbers")
     if len(words := text.replace(b",", b" ").split(maxsplit=count)) > count:  # decimal commas would do this
         raise ValueError(f"it holds more than the {count:,} numbers that its sizes call for")
     return np.array(words, dtype).tobytes()

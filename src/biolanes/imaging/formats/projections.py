@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files.reading import open_input
+from biolanes.files.reading import open_input, refuse_zeros
 from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, text_of
 from biolanes.imaging.formats.voxels import require_room
 from biolanes.imaging.volume import shape_text
@@ -166,6 +166,7 @@ def _text(path: str) -> str:
         content = stream.read(_MOST_TEXT + 1)
     if len(content) > _MOST_TEXT:
         raise InputError(f"{path}: is over {_MOST_TEXT >> 20} MB, too large for settings or angles")
+    refuse_zeros(path, content)
     return content.decode("utf-8-sig", errors="replace")
 
 

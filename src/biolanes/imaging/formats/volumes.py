@@ -78,5 +78,8 @@ def write(volume: Any, path: Any) -> None:
     if module is nifti and nifti.is_sheared(volume.affine):
         message = f"{os.fspath(path)}: its grid is sheared, which ITK and 3D Slicer read from NRRD but not from NIfTI"
         warnings.warn(message, InputWarning, stacklevel=2)
+    if not volume.has_spacing:
+        message = f"{os.fspath(path)}: is written with pixels of 1 mm, as {volume.name} has no pixel spacing"
+        warnings.warn(f"{message}; don't measure it", InputWarning, stacklevel=2)
     with open_image(path) as stream:
         module.write(stream, storable(volume.data), volume.affine, note_for(volume.modality, volume.history))

@@ -16,7 +16,7 @@ from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
 MOST_VOXELS = 2**32
-MOST_GAP = 1 << 28  # bytes between a header and its voxels
+MOST_GAP = 1 << 28  # bytes between a header and its voxels, or after them
 _PIECE = 1 << 22  # bytes
 _SMALL = 1 << 26  # bytes, which are read without a look at the free memory
 
@@ -77,8 +77,12 @@ def read_voxels(
     gap: int = 0,
     skipped: int = 0,
     source: Source | None = None,
+    following: int = 0,
 ) -> NDArray[Any]:
-    """The volume after `gap` bytes and `skipped` other volumes. Memory is touched only as data arrives."""
+    """The volume after `gap` bytes and `skipped` volumes, and before `following` ones.
+
+    Memory is touched only as data arrives.
+    """
     if dtype.kind not in "iufc":
         raise InputError(f"{path}: its voxels are colours or records, but single numbers are needed")
     if min(shape) < 1:
@@ -99,6 +103,8 @@ def read_voxels(
     raw = _inflated(source, gap, size) if source and not skipped and size > _PIECE // 8 else None
     if raw is None:
         raw = _streamed(stream, gap + skipped * size, size, claim)
+        if stored is None:  # it is compressed, or a pipe
+            _read_to_end(path, stream, following * size)
     data = raw.view(dtype).reshape(shape, order="F")
     return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
 
@@ -111,8 +117,16 @@ def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.u
         filled += count
     if filled < size:
         raise InputError(f"{claim}, but the file holds only {filled:,}: it is truncated, or the header is wrong")
-    stream.read(1)  # a compressed file's checksum is tested at its end
     return raw
+
+
+def _read_to_end(path: str, stream: BinaryIO, expected: int) -> None:
+    """A compressed file's checksum comes last, and until then damaged voxels look like any others."""
+    left = expected + MOST_GAP
+    while left >= 0 and (passed := len(stream.read(_PIECE))):
+        left -= passed
+    if left < 0:
+        raise InputError(f"{path}: more than the limit of {MOST_GAP:,} bytes follow its voxels")
 
 
 def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:

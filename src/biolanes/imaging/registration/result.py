@@ -117,7 +117,7 @@ class Registration:
         """A bare array of the moving image's shape is on its grid."""
         if isinstance(image, np.ndarray) and image.shape == self.moving.shape:
             return Volume(image, self.moving.affine)
-        return as_volume(image)
+        return as_volume(image).measurable()
 
     def _on_fixed(self, source: Volume, values: NDArray[Any]) -> Volume:
         return replace(source, data=from_grid(self.fixed, values), affine=self.fixed.affine, history=str(self))

@@ -45,7 +45,8 @@ def register(
             4 x 4 matrix from the fixed to the moving image in RAS, which then stands for the linear stages.
     """
     with flow.Runtime(threads, device):
-        result = run_stages(finite(as_volume(fixed)), finite(as_volume(moving)), transform, metric, start, fluid.FINEST)
+        fixed, moving = (finite(as_volume(image).measurable()) for image in (fixed, moving))
+        result = run_stages(fixed, moving, transform, metric, start, fluid.FINEST)
     if not result.converged:
         message = f"{result.moving.name}: the registration did not converge; check its result"
         warnings.warn(message, InputWarning, stacklevel=2)

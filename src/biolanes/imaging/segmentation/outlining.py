@@ -55,7 +55,8 @@ def segment(
     Returns:
         A mask of 0 and 1 on the image's grid, whose `history` is an `Outline`. A likely leak gives an `InputWarning`.
     """
-    volume, method = as_volume(volume), checked_method(method)
+    volume = as_volume(volume).measurable()
+    method = checked_method(method)
     if sum(start is not None for start in (box, point, mask)) != 1:
         raise InputError("a segmentation starts from one of a box, a point and a mask")
     rough = clear = None

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.files.reading import Input
+from biolanes.files.reading import TextInput
 from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings, next_size, padded
 from biolanes.pathology.kernels import json_records as kernels
 from biolanes.pathology.kernels import text as tx
@@ -32,7 +32,7 @@ def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[
     return int(state[1]), int(state[2])
 
 
-def read(stream: Input, head: bytes, nucleus: bool) -> Source:
+def read(stream: TextInput, head: bytes, nucleus: bool) -> Source:
     """`head` has been taken from the stream already."""
     while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
         if len(head) > MOST_PREAMBLE_BYTES:
@@ -69,7 +69,7 @@ class _Piece(NamedTuple):
     truncated: bool
 
 
-def _batches(stream: Input, head: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
+def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
     depth, is_list, rest = 0, head.lstrip().startswith(b"["), memoryview(head)
     while True:
         size = len(rest) + next_size(stream, len(rest), BLOCK_BYTES)

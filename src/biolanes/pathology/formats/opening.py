@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from biolanes import InputError
-from biolanes.files.reading import Input, open_input
+from biolanes.files.reading import Input, TextInput, open_input
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
 from biolanes.pathology.segmentation import Segmentation
@@ -94,7 +94,7 @@ def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | 
                     yield _from_binary(name, kind, file, opened, choices)
 
 
-def _whole(stream: Input, head: bytes) -> bytes:
+def _whole(stream: Input | TextInput, head: bytes) -> bytes:
     """All of a file that can't be read in parts."""
     most = stream.size or MOST_HELD_BYTES
     parts = [head, *islice(iter(lambda: stream.read(HEAD_BYTES), b""), most // HEAD_BYTES)]
@@ -119,10 +119,11 @@ def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: 
     return images.read_png(name, opened) if kind == "png" else images.read_tiff(name, opened, choices.z_plane)
 
 
-def _from_text(stream: Input, head: bytes, choices: Choices) -> Source:
+def _from_text(file: Input, head: bytes, choices: Choices) -> Source:
     for starts, cause in _REFUSED.items():
         if head.startswith(starts):
-            raise InputError(f"{stream.name}: {cause}")
+            raise InputError(f"{file.name}: {cause}")
+    stream = TextInput(file, head)
     head = head.removeprefix(b"\xef\xbb\xbf")
     text = head.lstrip(b" \t\r\n\x1e")
     if not text:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.files.reading import Input
+from biolanes.files.reading import TextInput
 from biolanes.pathology.kernels import text
 from biolanes.pathology.kernels.layout import Rings
 from biolanes.pathology.shapes import listed_rings
@@ -68,7 +68,7 @@ def padded(content: bytes | memoryview, size: int | None = None) -> NDArray[np.u
     return array
 
 
-def next_size(stream: Input, held: int, least: int) -> int:
+def next_size(stream: TextInput, held: int, least: int) -> int:
     """How much more to read, after `held` bytes in which no object ended. Doubling bounds the cost of looking again."""
     most = MOST_UNPACKED_BYTES if stream.size is None else MOST_HELD_BYTES
     if held >= most:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from biolanes import InputError, flow
-from biolanes.files.reading import Input
+from biolanes.files.reading import TextInput
 from biolanes.pathology.formats import columns, planes, vertex_tables
 from biolanes.pathology.formats.source import Batch, Source, next_size
 from biolanes.pathology.kernels.layout import Rings
@@ -93,7 +93,7 @@ def _find_layout(name: str, head: bytes) -> _Layout:
     return header
 
 
-def _with_first_row(stream: Input, head: bytes) -> bytes:
+def _with_first_row(stream: TextInput, head: bytes) -> bytes:
     """The head, and the rest of its first row of WKT, which for a region may be megabytes."""
     last = max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
     if b"(" in head[last:] and not _WKT.search(head[:last].decode(errors="replace")):
@@ -103,7 +103,7 @@ def _with_first_row(stream: Input, head: bytes) -> bytes:
     return head
 
 
-def _blocks(stream: Input, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
+def _blocks(stream: TextInput, rest: bytes) -> Iterator[tuple[bytes, float | None]]:
     """Whole rows at a time, with the fraction of the file that has been read."""
     while more := stream.read(next_size(stream, len(rest), BLOCK_BYTES)):
         rest += more
@@ -174,7 +174,7 @@ def _histomics_rings(table: Any) -> Rings:
     return simple_rings(x, y, starts)
 
 
-def read(stream: Input, head: bytes, z_plane: int | None) -> Source:
+def read(stream: TextInput, head: bytes, z_plane: int | None) -> Source:
     """`head` has been taken from the stream already."""
     name, head = stream.name, _with_first_row(stream, head)
     layout = _find_layout(name, head)

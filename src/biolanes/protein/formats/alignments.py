@@ -22,9 +22,10 @@ from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
 GAPS = b"-._~"
 
 _KINDS = {name: FORMATS[name] for name in ("stockholm", "pfam", "afa", "a2m", "clustal", "clustallike")}
+_KINDS["a3m"] = reading.FASTA
 _KINDS |= dict.fromkeys(("phylip", "phylips"), reading.PHYLIP)
 _UNMARKED = {"selex": kernel.SELEX, "psiblast": kernel.PSIBLAST}  # nothing in their content says what they are
-_ENDINGS = {"a2m": "a2m", "a3m": "a2m", "slx": "selex", "selex": "selex", "pb": "psiblast"}
+_ENDINGS = {"a2m": "a2m", "a3m": "a3m", "slx": "selex", "selex": "selex", "pb": "psiblast"}
 _ORDERS = {
     "phylip": [kernel.INTERLEAVED],
     "phylips": [kernel.SEQUENTIAL],
@@ -33,13 +34,15 @@ _ORDERS = {
 _DIGITS = "0123456789"  # Clustal and PHYLIP may number their residues
 # Lines that are not a name and a row, and a blank one. They are a title unless a first word names a row further on.
 _TITLE = rb"\s*+(?:[ \t]*+(?!\S++[ \t]++[\w.~*-]++\s*\n)[^#\s].*+\n){1,5}[ \t\r]*+\n"
+# HH-suite's rows of secondary structure, its confidence and solvent accessibility.
+_STRUCTURE_ROW = rb">(?<![^\n]>)(?:ss_pred|ss_conf|ss_dssp|sa_dssp)(?!\S).*+(?:\n(?![ \t]*>|\0).*+)*+"
 _WINDOW_BYTES = 1 << 18
 
 
 def read_alignments(path: FilePath, *, format: str | None = None) -> Generator[Alignment, None, None]:
     """The alignments of a file, one at a time.
 
-    Stockholm, aligned FASTA, Clustal and PHYLIP are recognised. A2M, SELEX and PSI-BLAST need `format`, or a name
+    Stockholm, aligned FASTA, Clustal and PHYLIP are recognised. A2M, A3M, SELEX and PSI-BLAST need `format`, or a name
     that ends in .a2m or .a3m, .slx or .selex, or .pb.
     """
     if format is not None and (format := format.lower()) not in _KINDS and format not in _UNMARKED:
@@ -64,8 +67,9 @@ def _alignments(window: reading.Window, format: str | None, named: str | None) -
         return []
     if format and kind != _KINDS[format]:
         raise window.refusal(kind, _KINDS[format])
-    if kind == reading.FASTA and named == "a2m":
-        return [Rows(window.rest(), AMINO, kernel.FASTA, ".Oo").with_insertions()]
+    if kind == reading.FASTA and named in ("a2m", "a3m"):
+        excerpt = _without_structure(window.rest())
+        return [Rows(excerpt, AMINO, kernel.FASTA, ".Oo").with_insertions()] if b">" in excerpt.text else []
     if kind == reading.FASTA:
         advice = "; align the sequences first, or if this is A2M, say so with --informat a2m"
         return Rows(window.rest(), AMINO, kernel.FASTA).alignments(advice)
@@ -77,6 +81,17 @@ def _alignments(window: reading.Window, format: str | None, named: str | None) -
     if kind is None:
         raise window.refusal(kind, f"{formats} (SELEX and PSI-BLAST need --informat)")
     raise window.refusal(kind, formats, reading.SWAPPED if kind in (reading.MODELS, reading.BINARY_MODELS) else "")
+
+
+def _without_structure(excerpt: reading.Excerpt) -> reading.Excerpt:
+    """A3M without the rows that are not sequences, or a closing NUL. Every line keeps its number."""
+    text = excerpt.text
+    end = len(text) - reading.PADDING
+    if (closing := text.rfind(0, max(end - 3, 0), end)) >= 0 and text[closing + 1 : end].isspace():
+        text[closing] = ord(" ")
+    for row in list(re.finditer(_STRUCTURE_ROW, text)):
+        text[row.start() : row.end()] = re.sub(rb".", b" ", row[0])
+    return excerpt
 
 
 def _named_rows(window: reading.Window, kind: str, alphabet: Alphabet) -> Iterator[Rows]:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.files.reading import zeros_in_text
 from biolanes.protein.kernels.parse_sequences import count_lines
 
 PADDING = 256
@@ -45,6 +46,7 @@ _OPENINGS = {
 }
 _OPENING_BYTES = 1 << 14
 _SHORT_TEXT = 1 << 14  # bytes that are counted faster than a kernel is called
+_HOLE = bytes(4)  # fewer zeros than this occur in descriptions, and elsewhere the parsers refuse them
 _MOST_TITLE_LINES = 5
 _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
 _BLANK = re.compile(rb"(?:\s++|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
@@ -86,6 +88,7 @@ class Window:
         self.first_line = 1  # the number of the line on which the content starts
         self.dropped = 0  # and how many bytes come before it
         self._filled = 0
+        self._taken = 0  # bytes read from the stream
         self._read()
         self._returns_end_lines = b"\n" not in self.text and b"\r" in self.text
         self._find_end()
@@ -136,7 +139,18 @@ class Window:
         room = memoryview(self.text)[self._filled : -PADDING]
         count = self.stream.readinto(room)
         self._filled += count
+        self._taken += count
         self.final = count < len(room)
+        self._refuse_holes(max(self._filled - count - len(_HOLE), 0))
+        if self.final and self.text.endswith(b"\n\0", 0, self._filled):  # MMseqs2 and HH-suite end an entry so
+            self._filled -= 1
+
+    def _refuse_holes(self, start: int) -> None:
+        """Zeros that began in a title or a comment would hide the records that they replaced."""
+        first = self.text.find(0, start, self._filled)  # one byte is found many times faster than several
+        hole = self.text.find(_HOLE, first, self._filled) if first >= 0 else -1
+        if hole >= 0 and self.opening(0) != BINARY_MODELS:
+            raise zeros_in_text(self.name, self._taken - self._filled + hole)
 
     def _find_end(self) -> None:
         if self._returns_end_lines:

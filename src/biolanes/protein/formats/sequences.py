@@ -37,6 +37,18 @@ _RECORDS_PER_CALL = 4096
 _LEAST_LABEL_BYTES = 1 << 20
 _NUCLEOTIDE_SAMPLE = 4096
 _FEWEST_NUCLEOTIDES = 40
+_ONLY_IN_PROTEINS = "EFIJLOPQZ"
+_WORD = 12  # bases, which are too many to recur in a sample by chance
+
+
+def checked_format(format: str | None) -> str | None:
+    """The key of `FORMATS` that the user means."""
+    if format is None or (format := format.lower()) in FORMATS:
+        return format
+    if format == "ncbi":
+        advice = "write it as FASTA with `blastdbcmd -db NAME -entry all`"
+        raise InputError(f"the format 'ncbi', a binary database of BLAST, is not supported; {advice}")
+    raise InputError(f"{format!r} is not a sequence format that can be read; these are: {', '.join(FORMATS)}")
 
 
 def read_sequences(
@@ -53,8 +65,7 @@ def read_sequences(
     at most. An empty database has no blocks. `format` is one of `FORMATS`, and is detected if it is None. `progress` is
     told before each block what fraction of the file has been read, unless the file is a pipe.
     """
-    if format is not None and (format := format.lower()) not in FORMATS:
-        raise InputError(f"{format!r} is not a sequence format that can be read; these are: {', '.join(FORMATS)}")
+    format = checked_format(format)
     with open_input(path) as stream, reading.within_memory(stream.name):
         for block in read_stream(stream, alphabet, block_residues, format):
             if progress and (fraction := stream.fraction_read()) is not None:
@@ -84,6 +95,7 @@ def read_continuation(
 
 
 def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str | None) -> Iterator[SequenceBlock]:
+    format = checked_format(format)
     kind = window.recognise()
     if window.final and not window.end:
         return
@@ -104,14 +116,27 @@ def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str 
 
 
 def _is_nucleotide(block: SequenceBlock) -> bool:
-    """Whether all four bases are common and there is next to nothing else, which no run of real protein shows."""
+    """Whether all four bases are common and there is next to nothing else, and nothing speaks for a protein."""
     residues = block.residues[: block.starts[-1]]
     sample = residues[:: len(residues) // _NUCLEOTIDE_SAMPLE | 1]
     counts = dict(zip(AMINO.symbols, np.bincount(sample, minlength=len(AMINO.symbols)).tolist(), strict=True))
     bases = counts["A"], counts["C"], counts["G"], counts["T"] + counts["U"]
     unknown = counts["N"] + counts["X"] + counts["-"]
     total = sum(bases)
-    return total >= max(_FEWEST_NUCLEOTIDES, 0.95 * (len(sample) - unknown)) and min(bases) >= 0.02 * total
+    if total < max(_FEWEST_NUCLEOTIDES, 0.95 * (len(sample) - unknown)) or min(bases) < 0.02 * total:
+        return False
+    # Repeats of Gly, Ala, Thr and Cys, as in silks, mucins and antifreeze proteins, have that composition too.
+    firsts = block.residues[block.starts[:-1]]
+    start_with_methionine = np.mean(firsts == AMINO.symbols.index("M")) >= 0.5
+    has_amino_acid = any(counts[letter] for letter in _ONLY_IN_PROTEINS)
+    return not (start_with_methionine or has_amino_acid or (total < len(sample) and _is_repeat(sample)))
+
+
+def _is_repeat(sample: NDArray[np.uint8]) -> bool:
+    """Whether most of its words have occurred before, leaving aside N and X."""
+    known = sample.tobytes().translate(None, bytes(map(AMINO.symbols.index, "NX-")))
+    words = [known[start : start + _WORD] for start in range(len(known) - _WORD + 1)]
+    return len(set(words)) < len(words) / 2
 
 
 class _Parser:

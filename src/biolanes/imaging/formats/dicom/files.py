@@ -67,6 +67,7 @@ class Slice(NamedTuple):
     thickness: float  # the stated distance between slices, or 0
     slope: float
     intercept: float
+    has_spacing: bool  # if not, `spacing` is (1, 1)
 
     @property
     def path(self) -> str:
@@ -113,7 +114,8 @@ def _directions(orientation: tuple[float, ...]) -> NDArray[np.float64] | None:
 def _slice(header: Header, frame: int, shape: tuple[int, int]) -> Slice:
     value = frame_values(header, frame)
     directions = _directions(tuple(value("PlaneOrientation", "ImageOrientationPatient") or _AXIAL))
-    between_rows, between_columns = value("PixelMeasures", "PixelSpacing") or header.get("ImagerPixelSpacing") or (1, 1)
+    stated = value("PixelMeasures", "PixelSpacing") or header.get("ImagerPixelSpacing")
+    between_rows, between_columns = stated or (1, 1)
     if directions is None or not (between_rows > 0 and between_columns > 0):
         raise InputError(f"{header.path}: its ImageOrientationPatient or PixelSpacing is impossible")
     step = float(value("PixelMeasures", "SpacingBetweenSlices") or value("PixelMeasures", "SliceThickness") or 0)
@@ -128,4 +130,6 @@ def _slice(header: Header, frame: int, shape: tuple[int, int]) -> Slice:
     slope = value("PixelValueTransformation", "RescaleSlope") or header.get("DoseGridScaling") or 1
     intercept = value("PixelValueTransformation", "RescaleIntercept") or 0
     spacing = float(between_columns), float(between_rows)
-    return Slice(header, frame, shape, position, directions, spacing, abs(step), float(slope), float(intercept))
+    return Slice(
+        header, frame, shape, position, directions, spacing, abs(step), float(slope), float(intercept), bool(stated)
+    )

@@ -39,7 +39,8 @@ def read_series(path: str, series: int | str | None, frame: int | None, fill_gap
         planes, affine = stacking.on_a_grid(path, stack, _values(path, stack))
         modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
         data = planes.T if len(planes) > 1 else planes[0].T
-        return Volume(data, LPS @ affine, modality[0] if modality else None, _date(header), path)
+        has_spacing = all(one.has_spacing for one in stack)
+        return Volume(data, LPS @ affine, modality[0] if modality else None, _date(header), path, None, has_spacing)
 
 
 def _stacks(path: str) -> list[Stack]:

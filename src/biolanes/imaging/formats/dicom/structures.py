@@ -122,8 +122,9 @@ def _segment(header: Header, number: int) -> Structure:
             inside = values >= (header.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 1)
         else:
             continue
-        if one.position is None:
-            raise InputError(f"{header.path}: its frames have no ImagePositionPatient")
+        if one.position is None or not one.has_spacing:
+            lacking = "ImagePositionPatient" if one.position is None else "PixelSpacing"
+            raise InputError(f"{header.path}: its frames have no {lacking}")
         if inside.any():
             corner = directions @ np.array(one.position)
             spans = [np.flatnonzero(inside.any(axis=axis))[[0, -1]] + (-0.499, 0.499) for axis in (0, 1)]
