@@ -2,13 +2,14 @@
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from biolanes import lanes as ln
-from biolanes.lanes import cache
+from biolanes.lanes import cache, fingerprint
 
 PROGRAM = """
 import sys
@@ -114,3 +115,50 @@ def test_a_full_cache_loses_its_oldest_entries_and_nothing_else(tmp_path, monkey
     cache._prune.cache_clear()
     cache.fetch(names[5], lambda: bytes(984))
     assert sorted(os.listdir(tmp_path)) == [names[number] for number in (0, 1, 4, 5)]
+
+
+def digest(source):
+    scope = {"__name__": "user"}
+    exec(f"import enum, typing, numba\n{source}\ndef kernel(item, out):\n    out[item] = h(item)", scope)
+    return fingerprint.of_function(scope["kernel"])
+
+
+@pytest.mark.parametrize(
+    ("source", "before", "after"),
+    [
+        ("@numba.njit\ndef h(v): return v + {}", 1, 2),
+        ("N = {}\n@numba.njit\ndef g(v): return N\n@numba.njit\ndef h(v): return g(v)", 1, 2),
+        ("@numba.njit(fastmath={})\ndef h(v): return v + 1", True, False),
+        ("@numba.njit('{}(i8)')\ndef h(v): return v + 1", "i8", "i1"),
+        ("@numba.vectorize\ndef h(v): return v + {}", 1, 2),
+        ("@numba.vectorize(['{}(i8)'])\ndef h(v): return v + 1", "f8", "f4"),
+        ("class S(enum.IntEnum):\n    MATCH = {}\ndef h(v): return S.MATCH.value", 1, 2),
+        ("class S(enum.Enum):\n    MATCH = {}\nM = S.MATCH\ndef h(v): return M.value", 1, 2),
+        ("class P(typing.NamedTuple):\n    x: int = {}\ndef h(v): return P().x", 1, 2),
+        ("a, b = lambda: 1, lambda: 2\nc = {}\ndef h(v): return a() + b() + c()", "a", "b"),
+        ("def g({}): return {{}}\ndef h(v): return g(x=1, y=2)", "x, y", "y, x"),
+    ],
+)
+def test_whatever_is_compiled_in_counts(source, before, after):
+    assert digest(source.format(before)) == digest(source.format(before)) != digest(source.format(after))
+
+
+def test_calling_a_numba_helper_from_python_keeps_the_entry():
+    source = "@numba.njit\ndef h(v): return v + 1\n"
+    assert digest(source) == digest(source + "h(1.0)")
+
+
+def test_an_edited_numba_helper_gives_the_new_result(start, tmp_path):
+    for factor in (3, 5):
+        helper = f"import numba\n@numba.njit\ndef factor(): return {factor}\ndef scaled(x): return x * factor()"
+        (tmp_path / "helper.py").write_text(helper)
+        assert start().communicate()[0] == f"{factor} True\n"
+
+
+@pytest.mark.parametrize("name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/access.py"])
+def test_the_language_itself_counts(name, tmp_path, monkeypatch):
+    shutil.copytree(os.path.dirname(ln.__file__), copy := tmp_path / "lanes")
+    monkeypatch.setattr(fingerprint, "__file__", str(copy / "fingerprint.py"))
+    before = fingerprint.of_compiler.__wrapped__()
+    (copy / name).write_text((copy / name).read_text() + "CHANGED = 1\n")
+    assert fingerprint.of_compiler.__wrapped__() != before

@@ -235,7 +235,7 @@ def test_flush_to_zero_lasts_only_for_the_kernel(any_target):
 def test_compiles_for_processors_that_this_machine_lacks(other):
     machine_field = {"x86_64": 62, "aarch64": 183}[other.triple.split("-")[0]]
     for kernel in conformance.KERNELS:
-        code = kernel.build(kernel.recipe(other, next(kernel.variants(other))))
+        code = kernel.build(kernel.recipe(other, next(kernel.variants(other)))).partition(b"\n")[2]
         assert (code[:4], code[18]) == (b"\x7fELF", machine_field)
 
 

@@ -50,6 +50,8 @@ _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 def main() -> NoReturn:
     """Run the command on `sys.argv` as a process of its own, which ends here."""
+    if sys.platform == "win32":
+        sys.exit("biolanes: error: on Windows, biolanes runs only inside WSL")
     # A short search takes a tenth of a second. OpenBLAS's idle threads, collecting garbage during imports and
     # taking the interpreter apart would add a third to that. Threads are `flow`'s job in any case.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

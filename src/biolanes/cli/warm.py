@@ -31,6 +31,9 @@ def _target(text: str) -> lanes.Target:
 
 def run(options: argparse.Namespace) -> None:
     target = _target(options.target)
+    cache.prepare()
+    if reason := cache.objection():
+        raise InputError(reason)
     if options.emit:
         if target.threads == 1:
             raise InputError("--emit writes PTX, so it needs a GPU target, such as --target cuda:90")

@@ -89,6 +89,16 @@ def word_format(parameters: tuple[Parameter, ...]) -> str:
     )
 
 
+def array_places(parameters: tuple[Parameter, ...]) -> dict[int, str]:
+    """Where each array's address is among the words of settled parameters, and the array's name."""
+    places, place = {}, 0
+    for parameter in leaves(parameters):
+        if parameter.role == "array":
+            places[place] = parameter.name
+        place += len(word_format((parameter,)))
+    return places
+
+
 def _foreign(name: str, value: Any, adopt: Callable[[Any], Any] | None) -> Any:
     """A view of another library's array."""
     if not hasattr(value, "__dlpack_device__"):
@@ -103,10 +113,11 @@ def _foreign(name: str, value: Any, adopt: Callable[[Any], Any] | None) -> Any:
 class Packed:
     """The arguments of one call: their words, the bytes of workspace for each running item, and the variant."""
 
-    __slots__ = ("choices", "words", "work_bytes")
+    __slots__ = ("arrays", "choices", "words", "work_bytes")
 
     def __init__(self) -> None:
         self.words: list[Any] = []
+        self.arrays: dict[int, NDArray[Any]] = {}  # the place of a word -> the NumPy array that was given for it
         self.work_bytes = 0
         self.choices: dict[Any, Any] = {}  # a TypeVar -> its dtype; a constant's name -> its value
 
@@ -121,7 +132,9 @@ class Packed:
         words = self.words
         for (name, role, dtype, dimensions, fields), value in zip(parameters, values, strict=True):
             if role == "array":
-                if not isinstance(value, np.ndarray):
+                if isinstance(value, np.ndarray):
+                    self.arrays[len(words)] = value
+                else:
                     value = _foreign(name, value, adopt)
                 if value.dtype is not dtype or value.ndim != dimensions or not value.flags.c_contiguous:
                     self._check(name, dtype, dimensions, value)
@@ -142,6 +155,16 @@ class Packed:
                     self.choices.get(dtype, np.complex128) if type(dtype) is TypeVar else dtype
                 ).itemsize
                 self.work_bytes += -(-int(math.prod(shape)) * itemsize // ALIGNMENT) * ALIGNMENT
+
+    def require_writable(self, kernel: str, written: Mapping[int, str]) -> None:
+        """`written` is the part of `array_places` that the kernel may write.
+
+        Other libraries' arrays pass, since NumPy calls all that come by the older DLPack protocol read-only.
+        """
+        for place, name in written.items():
+            array = self.arrays.get(place)
+            if array is not None and not array.flags.writeable and array.size:
+                raise ValueError(f"{kernel} writes to {name}, but that array is read-only")
 
     def _check(self, name: str, dtype: Any, dimensions: int, array: Any) -> None:
         if type(dtype) is TypeVar:

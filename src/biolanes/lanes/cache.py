@@ -3,6 +3,8 @@
 An entry's name holds a digest of the code's source and target, so machines with different CPUs can share a home. Its
 content starts with a checksum, so a torn entry is compiled again. It is renamed into place, so processes that compile
 at the same time need no lock. Every upgrade leaves its entries behind, so a full folder loses its least recently used.
+
+Entries are executed, so one is loaded only if both it and its folder are `_trusted`.
 """
 
 import contextlib
@@ -19,26 +21,63 @@ MOST_BYTES = 256 << 20
 """Far more than all of the package's kernels take."""
 
 _CHECKSUM_BYTES = 16
+_OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
+
+
+def _spare() -> str:
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"biolanes-{os.getuid()}")
 
 
 def folder() -> str:
     if chosen := os.environ.get("BIOLANES_CACHE"):
         return chosen
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "biolanes")
+    for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
+        if os.path.isabs(base):  # without a home, `~` stays as it is
+            return os.path.join(base, "biolanes")
+    return _spare()
+
+
+def _trusted(status: os.stat_result) -> bool:
+    """Whether only this user, root or the package's owner can write it. They could change the program anyway."""
+    owner = status.st_uid
+    return not status.st_mode & _OTHERS_WRITE and (owner in (os.getuid(), 0) or owner == os.stat(__file__).st_uid)
+
+
+def objection() -> str | None:
+    """Why code may not be loaded from `folder()`, if it exists and may not."""
+    with contextlib.suppress(OSError):
+        if not _trusted(os.stat(folder())):
+            return (
+                f"others can write to {folder()}; run chmod go-w on it, or set BIOLANES_CACHE to a folder of your own"
+            )
+    return None
+
+
+def prepare() -> None:
+    """Makes the folder if it can. The default one is closed to others' writing, whatever the umask was."""
+    if (place := folder()) == _spare():
+        return
+    with contextlib.suppress(OSError):
+        os.makedirs(place, 0o755, exist_ok=True)
+        status = os.lstat(place)
+        if not os.environ.get("BIOLANES_CACHE") and stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid():
+            os.chmod(place, stat.S_IMODE(status.st_mode) & ~_OTHERS_WRITE)
 
 
 def _folders(*, create: bool) -> Iterator[str]:
-    """The cache, and then its stand-in for users who can't write to it."""
-    yield folder()
-    if not hasattr(os, "getuid"):
-        return
-    spare = os.path.join(os.environ.get("TMPDIR") or "/tmp", f"biolanes-{os.getuid()}")
+    """The cache, and then its stand-in for users who can't write to it or can't trust it."""
+    if folder() != (spare := _spare()):
+        if create:
+            prepare()
+        if not (reason := objection()):
+            yield folder()
+        elif create:
+            notices.once(f"the kernel cache is not used: {reason}")
     with contextlib.suppress(OSError):
         if create:
             os.makedirs(spare, 0o700, exist_ok=True)
-        status = os.lstat(spare)
-        # What is found here gets executed, so it must be a folder that nobody else could have written to.
-        if stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o022:
+        status = os.lstat(spare)  # anyone could have put a link here
+        if stat.S_ISDIR(status.st_mode) and _trusted(status):
             yield spare
 
 
@@ -47,8 +86,13 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def _read(place: str, name: str) -> bytes | None:
-    with contextlib.suppress(OSError), open(os.path.join(place, name), "rb") as file:
-        if os.fstat(file.fileno()).st_size <= MOST_BYTES:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        # What is judged is what was opened, so nothing can take its place in between.
+        opened = os.open(place, os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY))
+        stack.callback(os.close, opened)
+        file = stack.enter_context(open(name, "rb", opener=functools.partial(os.open, dir_fd=opened)))
+        status = os.fstat(file.fileno())
+        if _trusted(os.fstat(opened)) and _trusted(status) and status.st_size <= MOST_BYTES:
             checksum, code = file.read(_CHECKSUM_BYTES), file.read()
             if checksum == _checksum(name, code):
                 return code
@@ -70,8 +114,7 @@ def _write(name: str, code: bytes) -> None:
     for place in _folders(create=True):
         draft = os.path.join(place, f".{name}.{os.urandom(6).hex()}")
         try:
-            os.makedirs(place, exist_ok=True)
-            with open(draft, "xb") as file:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=0o644)) as file:
                 file.write(_checksum(name, code) + code)
             os.replace(draft, os.path.join(place, name))
             _prune(place)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.lanes.arguments import Packed, word_format
+from biolanes.lanes.arguments import Packed, array_places, word_format
 from biolanes.lanes.kernel import Kernel, Recipe, Run
 from biolanes.lanes.memory import address_of
 from biolanes.lanes.targets import Target
@@ -130,6 +130,7 @@ class _Loaded(NamedTuple):
     lanes: int
     most_warps: int
     most_work_bytes: int
+    written: dict[int, str]  # the part of `array_places` that it may write
 
 
 @functools.cache
@@ -137,7 +138,9 @@ def _load(kernel: Kernel, target: Target, choices: tuple[Any, ...], driver: Driv
     recipe, (multiprocessors, memory) = kernel.recipe(target, dict(choices)), driver.size()
     layout = struct.Struct("q" * len(FIXED_PARAMETERS) + word_format(recipe.parameters))
     most_warps = multiprocessors * _WARPS_PER_MULTIPROCESSOR
-    return _Loaded(driver.load(kernel, recipe), layout, recipe.lanes, most_warps, memory // _WORKSPACE_SHARE)
+    program, names = driver.load(kernel, recipe), array_places(recipe.parameters)
+    written = {place: name for place, name in names.items() if len(FIXED_PARAMETERS) + place in program.written}
+    return _Loaded(program, layout, recipe.lanes, most_warps, memory // _WORKSPACE_SHARE, written)
 
 
 class _Block(NamedTuple):
@@ -177,6 +180,7 @@ class _Binding:
         packed = Packed()
         packed.add(kernel.parameters, args, self.driver.adopt)
         self.loaded = _load(kernel, target, tuple(packed.choices.items()), self.driver, self.driver.device())
+        packed.require_writable(self.name, self.loaded.written)
         self.words: list[Any] = [0] * len(FIXED_PARAMETERS) + packed.words
         self.work_bytes = packed.work_bytes
         self.arrays = {place: word for place, word in enumerate(self.words) if getattr(word, "ndim", 0)}
@@ -199,7 +203,7 @@ class _Binding:
     def __call__(self, first: int, last: int) -> None:
         if last <= first:
             return
-        driver, (program, layout, _, most_warps, most_work_bytes) = self.driver, self.loaded
+        driver, (program, layout, _, most_warps, most_work_bytes, _) = self.driver, self.loaded
         transfers = _choice.transfers or driver
         slots = max(1, min(last - first, most_warps, most_work_bytes // max(1, self.work_bytes)))
         workspaces = driver.allocate(slots * self.work_bytes)

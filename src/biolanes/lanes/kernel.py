@@ -39,6 +39,14 @@ class Recipe(NamedTuple):
     checked: bool
 
 
+class _Linked(NamedTuple):
+    """One variant of a kernel, ready to run on this CPU."""
+
+    entry: linker.Entry
+    layout: struct.Struct
+    written: dict[int, str]  # the part of `arguments.array_places` that it may write
+
+
 class Kernel:
     """Made by `kernel`."""
 
@@ -57,7 +65,7 @@ class Kernel:
         self._lanes, self._unroll, self._constants, self._flush_to_zero = lanes, unroll, constants, flush_to_zero
         self.portable = not (cpu_only or isinstance(lanes, int))
         """Whether it runs on a GPU when that is the target. Other kernels always run on the CPU."""
-        self._linked: dict[tuple[Any, ...], tuple[linker.Entry, struct.Struct]] = {}
+        self._linked: dict[tuple[Any, ...], _Linked] = {}
 
     def __repr__(self) -> str:
         return f"<kernel {self.name}>"
@@ -111,7 +119,7 @@ class Kernel:
         )
 
     def build(self, recipe: Recipe) -> bytes:
-        """The object code or PTX, from the cache if it is there."""
+        """A line that says which arrays it may write, and the object code or PTX; from the cache if it is there."""
 
         def compile_it() -> bytes:
             from biolanes.lanes.compiler import compile_kernel
@@ -132,14 +140,18 @@ class Kernel:
             digest = cache.blake2b(source + extra, digest_size=16).hexdigest()
             return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", announce_and_make)
 
-    def _link(self, target: Target, choices: Choices) -> tuple[linker.Entry, struct.Struct]:
+    def _link(self, target: Target, choices: Choices) -> _Linked:
         key = (target, *choices.values())
         if key not in self._linked:
             with _building:
                 if key not in self._linked:
+                    linker.check_system()
                     recipe = self.recipe(target, choices)
+                    header, _, code = self.build(recipe).partition(b"\n")
+                    names = arguments.array_places(recipe.parameters)
+                    written = {place: names[place] for place in map(int, header.split())}
                     layout = struct.Struct(arguments.word_format(recipe.parameters))
-                    self._linked[key] = linker.link(self.build(recipe)), layout
+                    self._linked[key] = _Linked(linker.link(code), layout, written)
         return self._linked[key]
 
     def bind(self, *args: Any, target: Target | None = None) -> Run:
@@ -153,7 +165,8 @@ class Kernel:
             return cuda.bind(self, target, args)
         packed = Packed()
         packed.add(self.parameters, args)
-        entry, layout = self._link(target, packed.choices)
+        entry, layout, written = self._link(target, packed.choices)
+        packed.require_writable(self.name, written)
         words, work_bytes = layout.pack(*packed.words), packed.work_bytes
 
         def run(first: int, last: int, _alive: Any = args) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -17,12 +18,22 @@ _libraries: list[Any] = []  # a library's code is unmapped when its object dies
 
 
 @functools.cache
+def check_system() -> None:
+    """Says why no kernel can run here, before Numba or LLVM fails in a less clear way."""
+    if sys.platform == "win32":
+        raise OSError("on Windows, biolanes runs only inside WSL")
+    if sys.platform == "linux":
+        loader.make_executable(b"\0")
+
+
+@functools.cache
 def _jit() -> Any:
     import llvmlite.binding as llvm
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker maps code and constants apart, and aborts the process if they land more than 2 GB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def _link_with_llvm(code: bytes) -> int:

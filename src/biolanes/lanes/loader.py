@@ -69,6 +69,20 @@ def _symbols(code: bytes, sections: list[_Section], places: dict[int, int], imag
     return found
 
 
+def make_executable(image: bytes | bytearray) -> int:
+    """The address of a copy that can be run, and not written."""
+    pages = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
+    pages.write(image)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    if _c_library().mprotect(ctypes.c_void_p(address), ctypes.c_size_t(len(image)), mmap.PROT_READ | mmap.PROT_EXEC):
+        raise OSError(
+            "kernels can't run, because this process may not make memory executable; "
+            "systemd's MemoryDenyWriteExecute or SELinux's deny_execmem is the usual cause"
+        )
+    _mapped.append(pages)
+    return address
+
+
 def load(code: bytes) -> int | None:
     """The address of `entry`, or None if this object needs a real linker: it has variables, or is another kind."""
     if code[:4] != _MAGIC or code[18] != _X86_64:
@@ -89,11 +103,4 @@ def load(code: bytes) -> int | None:
                 return None
             place = places[section.info] + offset
             struct.pack_into("<i", image, place, symbols[symbol][1] + addend - place)
-
-    pages = mmap.mmap(-1, len(image), mmap.MAP_PRIVATE)
-    pages.write(image)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-    if _c_library().mprotect(ctypes.c_void_p(address), ctypes.c_size_t(len(image)), mmap.PROT_READ | mmap.PROT_EXEC):
-        return None
-    _mapped.append(pages)
-    return address + dict(symbols)["entry"]
+    return make_executable(image) + dict(symbols)["entry"]

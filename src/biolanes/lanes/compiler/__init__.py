@@ -3,6 +3,7 @@
 `frontend` has Numba type the function and lower it to LLVM IR, with the types of `types` and the operations of
 `elementwise`, `elementary`, `access` and `crosslane`. `entry` wraps the result in the calling convention, and `backend`
 optimises it for the target. `ptx` has a GPU's calling convention and limits, and `packed` its narrow lanes.
+`writes` finds the arrays that the optimised code may write.
 """
 
 import importlib

@@ -82,11 +82,11 @@ def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
 
 
 def compile_kernel(function: FunctionType, recipe: Recipe) -> bytes:
-    """Object code for a CPU, or PTX for a GPU."""
+    """A line that says which arrays may be written, and then object code for a CPU or PTX for a GPU."""
     module = optimised_module(function, recipe)
     if recipe.target.threads > 1:
         return ptx.header(module) + machine_for(recipe.target).emit_assembly(module).encode()
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
     if foreign := [name for name in needed if not name.startswith("llvm.") and not _C_LIBRARY.fullmatch(name)]:
         raise KernelError(f"{function.__name__} needs {', '.join(foreign)}, which a kernel can't call")
-    return bytes(machine_for(recipe.target).emit_object(module))
+    return entry.header(module, recipe) + bytes(machine_for(recipe.target).emit_object(module))

@@ -8,7 +8,8 @@ from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
 
-from biolanes.lanes.arguments import Parameter, word_format
+from biolanes.lanes.arguments import Parameter, array_places, word_format
+from biolanes.lanes.compiler import writes
 from biolanes.lanes.compiler.access import make_array
 from biolanes.lanes.compiler.elementwise import convert_to
 from biolanes.lanes.compiler.emitter import Emitter, Value, fault_variable
@@ -39,10 +40,7 @@ def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[An
     word = next(words)
     if parameter.role == "scalar":
         return convert_to(e, Value(e, types.float64 if parameter.dtype.kind == "f" else types.int64, word), kind).llvm
-    if parameter.role == "work":
-        data = builder.gep(workspace, [word], source_etype=I8)
-    else:
-        data = word if word.type == POINTER else builder.inttoptr(word, POINTER)
+    data = builder.gep(workspace, [word], source_etype=I8) if parameter.role == "work" else word
     return make_array(e, kind, data, [next(words) for _ in range(parameter.dimensions)]).llvm
 
 
@@ -83,16 +81,32 @@ def fault_text(e: Emitter) -> Any:
     return builder.select(cgutils.is_null(builder, fault), raised, fault)
 
 
+def _load_words(builder: Any, block: Any, recipe: Recipe) -> Iterator[Any]:
+    arrays = array_places(recipe.parameters)
+    for place, code in enumerate(word_format(recipe.parameters)):
+        at = builder.gep(block, [I64(place)], source_etype=I64)
+        if place in arrays:
+            # The optimiser never merges or drops an atomic load, so `header` finds each address by its name.
+            yield builder.load_atomic(at, "monotonic", 8, name=f"address.{place}", typ=POINTER)
+        else:
+            yield builder.load(at, typ=ir.DoubleType() if code == "d" else I64)
+
+
+def header(module: Any, recipe: Recipe) -> bytes:
+    """The line before the object code: the places, among the words, of the arrays that the kernel may write."""
+    first_block = next(module.get_function("entry").blocks)
+    named = {instruction.name: instruction for instruction in first_block.instructions}
+    arrays = {named[f"address.{place}"]: place for place in array_places(recipe.parameters)}
+    return " ".join(map(str, writes.written(module, arrays))).encode() + b"\n"
+
+
 def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     """A module that defines `linker.Entry` around Numba's function."""
     module, context = ir.Module(), lowered.target_context
     entry = ir.Function(module, ir.FunctionType(I64, [I64, I64, POINTER, POINTER]), "entry")
     e = Emitter(context, ir.IRBuilder(entry.append_basic_block()))
     builder, (first, last, block, workspace) = e.builder, entry.args
-    words = iter(
-        builder.load(builder.gep(block, [I64(place)], source_etype=I64), typ=ir.DoubleType() if code == "d" else I64)
-        for place, code in enumerate(word_format(recipe.parameters))
-    )
+    words = _load_words(builder, block, recipe)
     values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
     result = cgutils.alloca_once_value(builder, I64(0))
     with (

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from biolanes.lanes.arguments import leaves, word_format
+from biolanes.lanes.compiler import writes
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter
 from biolanes.lanes.compiler.entry import call_kernel, fault_text, rebuild
 from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID
@@ -38,7 +39,7 @@ _EXACT_FUNCTIONS = "\n".join(
 
 
 def _parameter_types(recipe: Recipe) -> list[Any]:
-    """Arrays come as pointers, so that LLVM works out which of them are written."""
+    """Arrays come as pointers, so that `writes` can tell which of them are written."""
     kinds = [I64, I64, I64, I64, POINTER, POINTER]
     for parameter in leaves(recipe.parameters):
         words = [ir.DoubleType() if code == "d" else I64 for code in word_format((parameter,))]
@@ -129,11 +130,7 @@ def fitted(name: str, texts: Iterable[str], recipe: Recipe, optimise: Callable[[
 
 def header(module: Any) -> bytes:
     """The first line of the PTX, which tells `cuda` how to launch it."""
-    entry = module.get_function("entry")
-    written = [
-        place
-        for place, argument in enumerate(entry.arguments)
-        if argument.type.is_pointer and not {b"readonly", b"readnone"} & set(argument.attributes)
-    ]
+    parameters = enumerate(module.get_function("entry").arguments)
+    written = writes.written(module, {value: place for place, value in parameters if value.type.is_pointer})
     (warps,) = re.findall(r'"warps"="(\d+)', str(module))
     return f"// warps in a block: {warps}; parameters written: {' '.join(map(str, written))}\n".encode()
