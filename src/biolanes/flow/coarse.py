@@ -4,12 +4,13 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.flow import checkpoints
+from biolanes.flow.inputs import File, files_in, with_paths, without_paths
 from biolanes.flow.jobs import current_scope
 from biolanes.flow.milestones import CURRENT, Milestones
 
@@ -54,6 +55,7 @@ class _Step:
     milestones: Milestones | None = None
     done: Done | None = None
     error: BaseException | None = None
+    files: list[File] = field(default_factory=list)
 
     @property
     def is_over(self) -> bool:
@@ -70,13 +72,14 @@ class _Job:
         self._function, self._count, self._lenient, self._private = function, count, lenient, private
 
     def recall(self, arguments: tuple[Any, ...]) -> _Step:
+        files = list(files_in(arguments))
         if self.folder is None:
-            return _Step(arguments)
+            return _Step(arguments, files=files)
         path = self.folder.path(self._function, arguments)
         if isinstance(done := checkpoints.load(path), Done):
-            return _Step((), done=done)
+            return _Step((), done=done._replace(warnings=[with_paths(message, files) for message in done.warnings]))
         turns = self._count / (self.cluster.slots() if self.cluster else 1)
-        return _Step(arguments, path, Milestones(path, turns))
+        return _Step(arguments, path, Milestones(path, turns), files=files)
 
     def finished(self, steps: Iterator[_Step]) -> Generator[_Step, None, None]:
         if self.cluster is not None:
@@ -93,10 +96,24 @@ class _Job:
         except Exception as error:  # raised in its turn, so that it is the error that a serial run gives
             step.error = error
         step.arguments = ()
+        self._verify(step)
         if step.done and step.checkpoint and step.milestones:
-            said = [_WITHHELD] if self._private and step.done.warnings else step.done.warnings
+            said = [without_paths(message, step.files) for message in step.done.warnings]
+            said = [_WITHHELD] if self._private and said else said
             checkpoints.save(step.checkpoint, step.done._replace(warnings=said))
             step.milestones.discard()
+
+    def _verify(self, step: _Step) -> None:
+        """A step whose file has changed may have read either content, so nothing that it made is used or kept."""
+        for file in step.files:
+            try:
+                file.verify()
+            except InputError as error:
+                step.done = None
+                if not str(step.error).startswith(f"{file}: worker "):  # that says more
+                    step.error = error
+                if step.milestones:
+                    step.milestones.discard()
 
     def is_fatal(self, step: _Step) -> bool:
         return step.error is not None and not (self._lenient and isinstance(step.error, InputError))
@@ -133,8 +150,8 @@ def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> 
     threads. With its `resume` folder, each result is kept as soon as it is there, and is not computed again.
 
     `function` must be importable and pure. Arguments and results are plain data: None, numbers, text, bytes, arrays,
-    and lists, tuples, dicts, NamedTuples and dataclasses of those. A file that it reads must be a `File` argument. A
-    step should take from a tenth of a second to a minute.
+    and lists, tuples, dicts, NamedTuples and dataclasses of those. A file that it reads must be a `File` argument,
+    and its result must not depend on the file's path. A step should take from a tenth of a second to a minute.
     """
     job = _Job(function, length_hint(calls, 1))
     if job.cluster is None and job.folder is None:

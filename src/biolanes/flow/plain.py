@@ -39,7 +39,7 @@ def flatten(value: Any, arrays: Arrays) -> Any:
                 len(arrays) - 1,
             ]
     if kind is File:
-        return ["file", value.path, value.digest]
+        return ["file", value.digest]
     if kind in (list, tuple):
         return [kind.__name__, *(flatten(part, arrays) for part in value)]
     if kind is dict:
@@ -81,7 +81,7 @@ def rebuild(tree: Any, arrays: Arrays) -> Any:
 
 
 def digest(value: Any) -> str:
-    """Equal only for values of the same types and content. A `File` counts by its path and its bytes."""
+    """Equal only for values of the same types and content. A `File` counts by its bytes alone."""
     arrays: Arrays = []
     total = hashlib.sha256(json.dumps(flatten(value, arrays)).encode())
     for array in arrays:

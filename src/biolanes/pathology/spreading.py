@@ -1,12 +1,13 @@
 """The slides of a study as coarse steps, for a cluster or for checkpoints. Each step reads its own files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
 from biolanes import InputError, flow
 from biolanes.flow.coarse import distribute_cases
+from biolanes.flow.inputs import with_paths, without_paths
 from biolanes.pathology.comparison import Settings
 from biolanes.pathology.studies import _Outcome, _outcome
 
@@ -18,6 +19,7 @@ def compare_slide(files: list[flow.File | None], settings: Settings, pairs: bool
     """The table of pairs comes as bytes in Arrow's own format, since a checkpoint holds only plain data."""
     reference, prediction, within = (file and file.path for file in files)
     outcome = _outcome(reference, prediction, within, settings, pairs)
+    outcome = _reworded(outcome, lambda text: without_paths(text, [file for file in files if file]))
     if outcome.pairs is None:
         return outcome
     import pyarrow
@@ -64,6 +66,11 @@ def _received(outcome: _Outcome, slide: Slide) -> _Outcome:
         import pyarrow
 
         outcome = outcome._replace(pairs=pyarrow.ipc.open_stream(outcome.pairs).read_all())
-    reference, prediction = (_as_given(text, slide) for text in outcome.formats)
-    said = [_as_given(text, slide) for text in outcome.warnings]
+    return _reworded(outcome, lambda text: with_paths(text, [path for path in slide if path]))
+
+
+def _reworded(outcome: _Outcome, reword: Callable[[str], str]) -> _Outcome:
+    """With `reword` applied to all the text that can name a file."""
+    reference, prediction = map(reword, outcome.formats)
+    said = list(map(reword, outcome.warnings))
     return outcome._replace(warnings=said, formats=(reference, prediction))

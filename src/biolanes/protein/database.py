@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
+from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.files.temporary import blaming_temporary_folder
 from biolanes.protein import pipeline
@@ -41,7 +42,7 @@ class Database:
     """Each iteration gives all the blocks, and must end before the next starts. Making one reads the first block.
 
     If it is to be `reused`, a small database stays in memory, a large file is read again, and a large pipe is copied
-    to a temporary file, which has no name and goes with this object.
+    to a temporary file, which has no name and goes with this object. A file that has changed is not read again.
     """
 
     def __init__(
@@ -53,7 +54,11 @@ class Database:
         reused: bool = False,
     ) -> None:
         self._read, self._reused = partial(read_blocks, sequences, alphabet, format, size=size), reused
-        self._is_pipe = isinstance(sequences, str | os.PathLike) and (sequences == "-" or not os.path.isfile(sequences))
+        self._is_pipe = False
+        self._file: flow.File | None = None
+        if reused and isinstance(sequences, str | os.PathLike):
+            self._is_pipe = not (flow.File.can_be(sequences) and os.path.isfile(sequences))
+            self._file = None if self._is_pipe else flow.File(sequences)
         self._kept: list[SequenceBlock] | None = []
         self._copy: IO[bytes] | None = None
         self._blocks, self._residues, self._fraction = 0, 0, 0.0
@@ -77,7 +82,17 @@ class Database:
         if copy := self._copy:
             copy.seek(0)
             return (pickle.load(copy) for _ in range(self._blocks))
-        return self._read() if self._kept is None else iter(self._kept)
+        return self._read_again() if self._kept is None else iter(self._kept)
+
+    def _read_again(self) -> Iterator[SequenceBlock]:
+        """Once the file is open, its reader notices writing, and a new file under its name does no harm."""
+        blocks = self._read()
+        try:
+            first = list(islice(blocks, 1))
+        finally:
+            if self._file:
+                self._file.verify()
+        return chain(iter(first), blocks)
 
     def _note_fraction(self, fraction: float) -> None:
         self._fraction = fraction

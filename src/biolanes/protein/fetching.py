@@ -5,14 +5,17 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name, kinds
+from biolanes.files.mapping import Mapped
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
-from biolanes.protein.formats.model_binary import mapped, parse_binary
+from biolanes.protein.formats.freshness import Source, index_matches, is_indexed, is_pressed
+from biolanes.protein.formats.model_binary import parse_binary
 from biolanes.protein.formats.model_header import ModelError
-from biolanes.protein.formats.model_index import Index, Indexed, Key, index_bytes, is_current
+from biolanes.protein.formats.model_index import Index, Indexed, Key, index_bytes
 from biolanes.protein.formats.model_record import parse_models
 from biolanes.protein.formats.models import BINARY_MARK, model_entries
 from biolanes.protein.records import Model
@@ -39,9 +42,9 @@ def fetch(path: FilePath, keys: str | Iterable[str]) -> list[Model]:
 def fetched(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Model]:
     """`fetch`, a model at a time. If `lenient`, keys that a file without an index lacks give only a warning."""
     name = os.fspath(path)
-    if is_current(name, [f"{name}.h3i", f"{name}.h3m"], "hmmpress -f"):
+    if is_pressed(name, (".h3i", ".h3m")):
         return _look_up(f"{name}.h3m", f"{name}.h3i", keys)
-    if is_current(name, [f"{name}.ssi"], "hmmfetch --index"):
+    if is_indexed(name):
         return _look_up(name, f"{name}.ssi", keys)
     return _read_through(name, keys, lenient)
 
@@ -66,16 +69,23 @@ def read_keys(path: FilePath) -> list[str]:
 
 
 def write_index(path: FilePath) -> Indexed:
-    """Write `path` with .ssi added. An index that is older than the file is replaced; a current one is refused."""
+    """Write `path` with .ssi added. A stale or damaged index is replaced; a current one is refused."""
     name = os.fspath(path)
     with open_input(name) as stream:
         if name == "-" or stream.size is None:
             raise InputError(f"{stream.name}: only a regular file that is not compressed can be indexed")
-    if os.path.exists(f"{name}.ssi") and os.stat(f"{name}.ssi").st_mtime >= os.stat(name).st_mtime:
+        if not stream.size:
+            raise InputError(f"{name}: is empty, so it can't be indexed")
+    is_current = False
+    with suppress(InputError):  # the index is missing or damaged
+        is_current = os.path.isfile(f"{name}.ssi") and index_matches(name)
+    if is_current:
         raise InputError(f"{name}.ssi exists already; remove it to make a new one")
+    source = Source(name)
     with open_output(f"{name}.ssi", kinds.INDEX, inputs=[name], swap=True) as file:
         keys = [Key(*entry[:3]) for entry in model_entries(name)]
         file.write(index_bytes(keys, name))
+    source.note_made(".ssi")
     return Indexed.of(keys)
 
 
@@ -99,16 +109,19 @@ def _absence(path: str, missing: list[str], known: Iterable[str]) -> str:
 
 def _look_up(path: str, index_path: str, keys: list[str]) -> Iterator[Model]:
     index = Index(index_path)
-    cells = {key: _first_cell(key) for key in keys if index.offset(key) is None}
-    if missing := [key for key, cell in cells.items() if index.offset(cell) is None]:
-        raise InputError(_absence(path, missing, index))
+    models = Mapped(path)
+    with index.file.unchanged():
+        cells = {key: _first_cell(key) for key in keys if index.offset(key) is None}
+        if missing := [key for key, cell in cells.items() if index.offset(cell) is None]:
+            raise InputError(_absence(path, missing, index))
+        keys = [cells.get(key, key) for key in keys]
+        offsets = [index.offset(key) or 0 for key in keys]
     if cells:
         _note_cell(path, next(iter(cells)))
-    data = mapped(path)
-    for key in (cells.get(key, key) for key in keys):
-        offset = index.offset(key) or 0
+    for key, offset in zip(keys, offsets, strict=True):
         try:
-            model = _model_at(data, offset)
+            with models.unchanged():
+                model = _model_at(models.data, offset)
         except ModelError as error:
             raise InputError(f"{path}, byte {offset}, where {index_path} places {key}: {error}") from None
         if key not in (model.name, model.accession):

@@ -1,18 +1,21 @@
 """The models that a scan looks through: pressed files, of which only the needed parts are read, or a list."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.files.mapping import Mapped
 from biolanes.protein import pipeline
 from biolanes.protein.database import Sequences
-from biolanes.protein.formats.model_binary import CUTOFF_BITS, mapped, parse_binary
+from biolanes.protein.formats.freshness import is_pressed
+from biolanes.protein.formats.model_binary import CUTOFF_BITS, parse_binary
 from biolanes.protein.formats.model_header import ModelError
-from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Index, is_current
+from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Index
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.screening import PressedTables, Screened, screen_models
 from biolanes.protein.searching import Models, models_of, source_of
@@ -49,7 +52,7 @@ def opened(models: Models | Library, sequences: Sequences) -> tuple[str, "Listed
         return models._source, models._models
     if isinstance(models, str | os.PathLike):
         path = os.fspath(models)
-        if is_current(path, [path + ending for ending in PRESSED_ENDINGS], "hmmpress -f"):
+        if is_pressed(path, PRESSED_ENDINGS):
             return path, Pressed(path)
     return source_of(models), Listed(models_of(models, sequences))
 
@@ -81,19 +84,39 @@ class Listed:
 
 
 class Pressed:
-    """The files that hmmpress made of `path`."""
+    """The files that hmmpress made of `path`. They may be replaced; once one is written over, every call raises."""
 
     def __init__(self, path: str) -> None:
         def damage(ending: str, fault: str) -> InputError:
             return InputError(f"{path}{ending}: {fault}; run `hmmpress -f` on the models again")
 
-        self.path, self._models = path, mapped(f"{path}.h3m")
-        first, remainder = (np.frombuffer(mapped(path + ending), np.uint8) for ending in (".h3f", ".h3p"))
-        self._tables = tables = PressedTables(first, remainder, len(Index(f"{path}.h3i")), damage)
-        self.alphabet, self.nodes, self.screen = tables.alphabet, tables.nodes, tables.screen
+        whole, first, remainder = (Mapped(path + ending) for ending in (".h3m", ".h3f", ".h3p"))
+        index = Index(f"{path}.h3i")
+        self.files = whole, first, remainder, index.file
+        self._models = whole.data
+        with self._unchanged():
+            profiles = np.frombuffer(first.data, np.uint8), np.frombuffer(remainder.data, np.uint8)
+            self._tables = tables = PressedTables(*profiles, len(index), damage)
+        self.alphabet = tables.alphabet
+        self.nodes = tables.nodes
         self.load([int(tables.model_offsets.argmax())])  # a truncated file is named whatever the queries are
 
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for file in self.files:
+                stack.enter_context(file.unchanged())
+            yield
+
+    def screen(self, block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime) -> Screened | None:
+        with self._unchanged():
+            return self._tables.screen(block, thresholds, runtime)
+
     def load(self, places: Iterable[int]) -> list[Model]:
+        with self.files[0].unchanged():
+            return self._parsed(places)
+
+    def _parsed(self, places: Iterable[int]) -> list[Model]:
         models, tables = [], self._tables
         for place in places:
             try:
@@ -107,5 +130,6 @@ class Pressed:
         return models
 
     def lacking(self, cutoff: str, places: NDArray[np.intp]) -> list[int]:
-        flags = np.frombuffer(self._models, np.uint8)[self._tables.model_offsets[places, None] + np.arange(4, 8)]
+        with self.files[0].unchanged():
+            flags = np.frombuffer(self._models, np.uint8)[self._tables.model_offsets[places, None] + np.arange(4, 8)]
         return places[flags.view("<u4")[:, 0] & CUTOFF_BITS[cutoff] == 0].tolist()

@@ -8,6 +8,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import Outputs
 from biolanes.protein import pipeline
+from biolanes.protein.formats.freshness import Source
 from biolanes.protein.formats.model_binary import model_binary
 from biolanes.protein.formats.model_index import PRESSED_ENDINGS, Indexed, Key, index_bytes
 from biolanes.protein.formats.models import model_batches
@@ -30,6 +31,9 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     if not os.path.isfile(name):
         cause = "is not a regular file" if name == "-" or os.path.exists(name) else "does not exist"
         raise InputError(f"{name}: {cause}, so it can't be pressed")
+    if not os.path.getsize(name):
+        raise InputError(f"{name}: is empty, so it can't be pressed")
+    source = Source(name)
     targets = [name + ending for ending in PRESSED_ENDINGS]
     if not overwrite and (present := list(filter(os.path.lexists, targets))):
         raise InputError(f"{present[0]} exists already; -f (overwrite=True in Python) replaces the pressed files")
@@ -46,6 +50,7 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
                 written = zip(files, (whole, with_offsets(first_filter, offsets), remainder), offsets, strict=True)
                 offsets = [offset + file.write(record) for file, record, offset in written]
         index.write(index_bytes(keys, name))
+    source.note_made(".h3m")
     return Indexed.of(keys)
 
 

@@ -11,7 +11,7 @@ from biolanes.files import FilePath
 from biolanes.protein import pipeline
 from biolanes.protein.database import Database, Sequences
 from biolanes.protein.effort import suited
-from biolanes.protein.library import Library, Pressed, opened
+from biolanes.protein.library import Library, opened
 from biolanes.protein.ranking import Ranking, rank_scan
 from biolanes.protein.records import Sweep
 from biolanes.protein.searching import Models, refuse_lacking
@@ -72,7 +72,7 @@ class Scan:
         if runtime.is_distributed:
             from biolanes.protein.sharding import sweeper
 
-            self._sweep = sweeper(self._library.path if isinstance(self._library, Pressed) else None)
+            self._sweep = sweeper(self._library)
 
     @property
     def cells(self) -> float | None:

@@ -70,11 +70,13 @@ class Search:
     def __init__(
         self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
     ) -> None:
-        self._settings, self._runtime, self._source = settings, runtime, (sequences, format)
+        self._settings = settings
+        self._runtime = runtime
         self._models = models_of(models, sequences)
         if settings.cutoff and (lacking := [model for model in self._models if settings.cutoff not in model.cutoffs]):
             refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
         self._nodes = sum(model.nodes for model in self._models)
+        self._compare = comparer(runtime, sequences, format)
         with checking_start(runtime, sequences):
             self._database = Database(sequences, self._models[0].alphabet, format)
 
@@ -86,7 +88,7 @@ class Search:
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
         """Run the search, once. `advance` is told of the cells that are finished."""
         filters = self._settings.filters
-        found = comparer(self._runtime, *self._source)(
+        found = self._compare(
             self._models, self._database, filters, self._runtime, alignments=alignments, advance=advance
         )
         rankings = (rank(comparison, self._settings) for comparison in found)
@@ -98,12 +100,16 @@ class Search:
 
 
 def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:
-    """`pipeline.compare`, in coarse steps if the runtime has a cluster or checkpoints."""
+    """`pipeline.compare`, in coarse steps if the runtime has a cluster or checkpoints.
+
+    Every pass is of the file as it is now, or fails.
+    """
     if not runtime.is_distributed:
         return pipeline.compare
     from biolanes.protein import sharding
 
-    return partial(sharding.compare, path=sequences, format=format)
+    file = flow.File(sequences) if sharding.is_read_by_steps(sequences) else None  # type: ignore[arg-type]
+    return partial(sharding.compare, file=file, format=format)
 
 
 def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractContextManager[object]:

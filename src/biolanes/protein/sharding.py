@@ -11,7 +11,7 @@ import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
@@ -20,9 +20,9 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
+from biolanes.flow.inputs import with_paths, without_paths
 from biolanes.protein import pipeline
 from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.formats.model_index import PRESSED_ENDINGS
 from biolanes.protein.formats.sequences import read_continuation, read_sequences
 from biolanes.protein.library import Listed, Pressed
 from biolanes.protein.profile import bounds_of, cut_targets, equal_runs
@@ -82,7 +82,8 @@ def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Fi
             (each.counts, [text for label in each.labels for text in label], each.hits, each.domains, each.columns)
             for each in pipeline.compare(models, blocks, filters, runtime, alignments=alignments)
         ]
-    return _Part(found, [str(each.message) for each in caught if each.category is InputWarning])
+    files = [source.file] if isinstance(source, Shard) else []
+    return _Part(found, [without_paths(str(each.message), files) for each in caught if each.category is InputWarning])
 
 
 def _record_after(file: Any, place: int, size: int) -> int:
@@ -109,12 +110,15 @@ def _plan(nodes: int, residues: int) -> tuple[float, int]:
     return group, max(1, int(np.ceil(residues * group / cells)))
 
 
-def _shards_of_file(path: Any, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
-    size, shared = os.path.getsize(path), flow.File(path)
-    group, count = _plan(nodes, size)
-    with open(path, "rb") as file:
-        cuts = sorted({0, size, *(_record_after(file, size * n // count, size) for n in range(1, count))})
-    return group, [Shard(shared, start, end, format and format.lower()) for start, end in pairwise(cuts)]
+def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
+    try:
+        with open(file, "rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            group, count = _plan(nodes, size)
+            cuts = sorted({0, size, *(_record_after(stream, size * n // count, size) for n in range(1, count))})
+    finally:
+        file.verify()
+    return group, [Shard(file, start, end, format and format.lower()) for start, end in pairwise(cuts)]
 
 
 def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[float, Iterable[SequenceBlock]]:
@@ -162,17 +166,15 @@ def compare(
     *,
     alignments: bool,
     advance: pipeline.Advance | None = None,
-    path: Any = None,
+    file: flow.File | None = None,
     format: str | None = None,
 ) -> Iterator[Comparison]:
     """`pipeline.compare`, in coarse steps.
 
-    If `path` is that of a plain FASTA file, each step reads its own shard of it. Otherwise `blocks` are sent.
+    If the database is a plain FASTA `file`, each step reads its own shard of it. Otherwise `blocks` are sent.
     """
     models, nodes = pipeline.with_calibrations(models), sum(model.nodes for model in models)
-    size, sources = (
-        _shards_of_file(path, format, nodes) if is_read_by_steps(path) else _shards_of_stream(iter(blocks), nodes)
-    )
+    size, sources = _shards_of_file(file, format, nodes) if file else _shards_of_stream(iter(blocks), nodes)
     groups, sent = [models[span] for span in _spans([model.nodes for model in models], size)], deque[tuple[int, bool]]()
     undated = list(map(_undated, groups))
 
@@ -194,7 +196,7 @@ def compare(
             for message in part.warnings:
                 if (kind := message.rpartition("; ")[2]) not in said:  # each shard names its own first record
                     said.add(kind)
-                    warnings.warn(message, InputWarning, stacklevel=2)
+                    warnings.warn(with_paths(message, [file] if file else []), InputWarning, stacklevel=2)
             if advance:
                 advance(sum(model.nodes for model in groups[number]) * part.comparisons[0][0].residues)
             if last:
@@ -218,9 +220,18 @@ def scan_shard(
     return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
 
 
-def sweeper(pressed: Any) -> Callable[..., Sweep]:
-    """`pipeline.sweep`, in coarse steps: a group of models against some queries. Each reads its pressed models."""
-    return partial(_sweep, pressed and [flow.File(os.fspath(pressed) + ending) for ending in PRESSED_ENDINGS])
+def sweeper(library: Listed | Pressed) -> Callable[..., Sweep]:
+    """`pipeline.sweep`, in coarse steps: a group of models against some queries.
+
+    Each step reads its pressed models. But if the files that the library has open were replaced, the models are sent.
+    """
+    files = None
+    if isinstance(library, Pressed):
+        with suppress(InputError):  # they were deleted
+            files = [flow.File(each.path) for each in library.files]
+        if not all(each.is_at_its_path() for each in library.files):
+            files = None
+    return partial(_sweep, files)
 
 
 def _sweep(

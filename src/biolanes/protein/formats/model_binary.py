@@ -1,8 +1,6 @@
 """HMMER3's binary form of a model: the records of a .h3m file, and of `hmmconvert -b`. They are little-endian."""
 
 import math
-import mmap
-import os
 import struct
 from typing import Any
 
@@ -63,12 +61,6 @@ class _Cursor:
     def line(self, nodes: int) -> str:
         start = self.skip(nodes + 2)
         return self.data[start + 1 : self.at - 1].decode("ascii", "surrogateescape")
-
-
-def mapped(path: str) -> mmap.mmap | bytes:
-    """A file's bytes, which are read when they are touched."""
-    with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.fstat(file.fileno()).st_size else b""
 
 
 def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:

@@ -2,15 +2,14 @@
 
 import os
 import struct
-import warnings
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from biolanes.errors import InputError, InputWarning
-from biolanes.protein.formats.model_binary import mapped
+from biolanes.errors import InputError
+from biolanes.files.mapping import Mapped
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.formats.writing import encode
 
@@ -43,23 +42,6 @@ class Indexed(NamedTuple):
         return f"{self.names} HMMs ({self.names} names{accessions})"
 
 
-def is_current(path: str, companions: Sequence[str], remedy: str) -> bool:
-    """Whether the files that were made from `path` can stand in for it. If they are there and can't, they are named."""
-    present = [companion for companion in companions if os.path.isfile(companion)]
-    if not present or path == "-":
-        return False
-    if missing := [companion for companion in companions if companion not in present]:
-        fault = f"{missing[0]} is missing"
-    elif os.path.exists(path) and (
-        stale := [each for each in present if os.stat(each).st_mtime < os.stat(path).st_mtime]
-    ):
-        fault = f"{', '.join(stale)} {'are' if stale[1:] else 'is'} older than {path}"
-    else:
-        return True
-    warnings.warn(f"{fault}, so all the models are read, which is slower; run `{remedy}`", InputWarning, stacklevel=2)
-    return False
-
-
 def index_bytes(keys: Sequence[Key], source: str) -> bytes:
     """The index of the models of the file `source`."""
     names = sorted((encode(key.name), key.offset) for key in keys)
@@ -82,11 +64,13 @@ def index_bytes(keys: Sequence[Key], source: str) -> bytes:
 
 
 class Index:
-    """An index that was read from a file."""
+    """An index in a mapped `file`, which is to be read within `file.unchanged`."""
 
     def __init__(self, path: str) -> None:
-        self._data = mapped(path)
-        fields = _HEADER.unpack_from(self._data[: _HEADER.size].ljust(_HEADER.size, b"\0"))
+        self.file = Mapped(path)
+        self._data = self.file.data
+        with self.file.unchanged():
+            fields = _HEADER.unpack_from(self._data[: _HEADER.size].ljust(_HEADER.size, b"\0"))
         # For names and for accessions: how many, the width of one, the size of a row, and where the rows start.
         self._names, self._aliases = ((fields[4 + n], fields[7 + n], fields[10 + n], fields[13 + n]) for n in (0, 1))
         tables = self._names, self._aliases

@@ -56,12 +56,17 @@ def read_models(path: FilePath, *, complete: bool = False, threads: int | None =
 
 
 def stored_at(path: FilePath) -> str:
-    """The file itself or, where only its pressed files were kept, the one of them that has the whole models."""
+    """The file itself or, if it was deleted or emptied after pressing, the pressed file that has the whole models."""
     name = os.fspath(path)
-    return f"{name}.h3m" if name != "-" and not os.path.exists(name) and os.path.exists(f"{name}.h3m") else name
+    if name == "-" or not os.path.exists(f"{name}.h3m"):
+        return name
+    is_gone = not os.path.exists(name) or (os.path.isfile(name) and not os.path.getsize(name))
+    return f"{name}.h3m" if is_gone else name
 
 
-def model_batches(path: FilePath, *, complete: bool = False, threads: int | None = None) -> Iterator[list[Model]]:
+def model_batches(
+    path: FilePath, *, complete: bool = False, threads: int | None = None
+) -> Generator[list[Model], None, None]:
     """`read_models`, a few megabytes at a time."""
     with open_input(stored_at(path)) as stream, reading.within_memory(stream.name):
         first = None

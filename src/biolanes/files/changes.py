@@ -1,0 +1,32 @@
+"""Noticing that an input changes while a run depends on it."""
+
+import os
+from typing import NamedTuple
+
+from biolanes.errors import InputError
+
+
+class Stamp(NamedTuple):
+    """What the file system says of a file. No change of its bytes leaves all of this the same."""
+
+    written: tuple[int, int, int]  # the inode, the size and the date
+    changed: int  # the time of the last change of any kind, which no program can set
+    attributes: tuple[int, int, int, int]  # the links, mode, owner and group, whose changes count in that time too
+
+    @classmethod
+    def of(cls, file: str | int) -> "Stamp":
+        """Of a path or an open descriptor."""
+        status = os.stat(file)
+        written = status.st_ino, status.st_size, status.st_mtime_ns
+        return cls(written, status.st_ctime_ns, (status.st_nlink, status.st_mode, status.st_uid, status.st_gid))
+
+
+def changed(name: str) -> InputError:
+    return InputError(f"{name}: has changed while it was in use; run again when nothing is writing to it")
+
+
+def require_unwritten(name: str, descriptor: int, opened: os.stat_result) -> None:
+    """Raise if an open file was written to since its status was `opened`. It may have been renamed or deleted."""
+    now = os.fstat(descriptor)
+    if (now.st_size, now.st_mtime_ns) != (opened.st_size, opened.st_mtime_ns):
+        raise changed(name)

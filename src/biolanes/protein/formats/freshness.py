@@ -1,0 +1,143 @@
+"""Whether pressed files or an index belong to the file of models beside them.
+
+Dates can't tell: gunzip, tar and rsync give new content an old date, and touch and cp give old content a new one.
+HMMER's formats record nothing about their source, so the models themselves are compared, all of them. For a large file,
+a match is noted in the cache under the stamps of both files, and so holds until anything is done to either.
+"""
+
+import os
+import time
+import warnings
+from _blake2 import blake2b  # hashlib has the same function, and takes 2 ms to load OpenSSL beside it
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from itertools import chain
+
+import numpy as np
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.files.changes import Stamp
+from biolanes.files.mapping import Mapped
+from biolanes.lanes import cache
+from biolanes.protein.formats.model_binary import parse_binary
+from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
+from biolanes.protein.formats.model_index import Index
+from biolanes.protein.formats.models import model_batches, model_entries, stored_at
+from biolanes.protein.records import Model
+
+_NOTED_BYTES = 1 << 18  # a smaller file is compared in a millisecond or two
+_TOLERANCE = 4e-6  # relative: more than exp differs by between machines, and less than the text's last digit
+_SECOND = 10**9
+
+
+def is_pressed(path: str, endings: Sequence[str]) -> bool:
+    """Whether the pressed files with these endings can stand in for `path`. If they are there and can't, it warns."""
+    missing = [path + ending for ending in endings if not os.path.isfile(path + ending)]
+    if len(missing) == len(endings) or path == "-":
+        return False
+    if missing:
+        return _passed_over(f"{missing[0]} is missing", "hmmpress -f")
+    if stored_at(path) != path or _matches(path, ".h3m", _has_same_models):
+        return True
+    return _passed_over(f"{path}.h3m was pressed from other models than {path} holds", "hmmpress -f")
+
+
+def is_indexed(path: str) -> bool:
+    """Whether the .ssi file can be used. If it is there and can't, it warns."""
+    if path == "-" or not os.path.isfile(f"{path}.ssi"):
+        return False
+    return index_matches(path) or _passed_over(f"{path}.ssi is not the index of what {path} holds", "hmmfetch --index")
+
+
+def index_matches(path: str) -> bool:
+    return stored_at(path) == path and _matches(path, ".ssi", _has_same_places)
+
+
+def _passed_over(fault: str, remedy: str) -> bool:
+    warnings.warn(f"{fault}, so all the models are read, which is slower; run `{remedy}`", InputWarning, stacklevel=3)
+    return False
+
+
+class _Differs(Exception):
+    """Keeps a failed comparison out of the cache."""
+
+
+class Source:
+    """A file of models as it is now, before it is read."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._stamp = Stamp.of(path)
+        # A second change within one tick of the file system's clock would leave the stamp as it is.
+        tick = _SECOND // 50 if self._stamp.changed % _SECOND else 2 * _SECOND
+        is_settled = abs(time.time_ns() - self._stamp.changed) > tick
+        self._is_worth_noting = is_settled and os.path.getsize(path) > _NOTED_BYTES
+
+    def matches(self, ending: str, compare: Callable[[str], bool]) -> bool:
+        """What `compare` says of the path, unless a match with the file that has this ending is on record."""
+        if not self._is_worth_noting:
+            return compare(self._path)
+
+        def make_note() -> bytes:
+            if not compare(self._path):
+                raise _Differs
+            return b"match"
+
+        stamps = repr((self._stamp, Stamp.of(self._path + ending))).encode()
+        with suppress(_Differs):
+            cache.fetch(f"models{ending}-{blake2b(stamps, digest_size=16).hexdigest()}", make_note)
+            return True
+        return False
+
+    def note_made(self, ending: str) -> None:
+        """The file with this ending has just been made from it."""
+        self.matches(ending, lambda _: True)
+
+
+def _matches(path: str, ending: str, compare: Callable[[str], bool]) -> bool:
+    return os.path.isfile(path) and Source(path).matches(ending, compare)
+
+
+def _has_same_models(path: str) -> bool:
+    pressed = Mapped(f"{path}.h3m")
+    at = 0
+    with pressed.unchanged(), closing(model_batches(path)) as batches:
+        for model in chain.from_iterable(batches):
+            if 0 < at == len(pressed.data):
+                return False
+            try:
+                stored, at = parse_binary(pressed.data, at, complete=False)
+            except ModelError as error:
+                raise InputError(f"{pressed.path}: {error}; run `hmmpress -f` on the models again") from None
+            if not _are_alike(model, stored):
+                return False
+    return at == len(pressed.data)
+
+
+def _are_alike(model: Model, stored: Model) -> bool:
+    """Whether they give the same results. A model without E-value parameters got them when it was pressed."""
+
+    def words(each: Model) -> tuple[object, ...]:
+        cutoffs = {kind: np.array(bits, np.float32).tolist() for kind, bits in each.cutoffs.items()}
+        lines = each.consensus, each.reference, each.mask, each.structure
+        return each.label, each.alphabet, each.nodes, cutoffs, lines
+
+    tables = [(model.match[1:], stored.match[1:]), (model.transitions, stored.transitions)]
+    tables.append((model.composition, stored.composition))
+    if model.calibration is not UNCALIBRATED:
+        tables.append((np.array(model.calibration, np.float32), np.array(stored.calibration, np.float32)))
+    return words(model) == words(stored) and all(
+        ours.tobytes() == theirs.tobytes() or np.allclose(ours, theirs, rtol=_TOLERANCE, atol=0)
+        for ours, theirs in tables
+    )
+
+
+def _has_same_places(path: str) -> bool:
+    index = Index(f"{path}.ssi")
+    places = {entry.name: entry[1:3] for entry in model_entries(path)}
+    keys = [*places, *(accession for accession, _ in places.values() if accession)]
+    with index.file.unchanged():
+        return sorted(index) == sorted(keys) and all(
+            index.offset(name) == offset and (not accession or accession in places or index.offset(accession) == offset)
+            for name, (accession, offset) in places.items()
+        )
