@@ -162,7 +162,7 @@ def test_either_form_of_the_library_is_enough(tmp_path, own, pressed, removed, c
 def test_stale_pressed_files_are_named_and_not_used(tmp_path, own, pressed, capfd):
     own.write_text(model_text("fn3"))
     assert {row[0] for row in rows(scanned(tmp_path / "out", own, pressed[1])["tbl"])} == {"fn3"}
-    assert re.search(r"warning: .*models\.hmm\.h3m, .* are older than .*hmmpress -f", capfd.readouterr().err)
+    assert re.search(r"warning: .*models\.hmm\.h3m was pressed from other models .*hmmpress -f", capfd.readouterr().err)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)

@@ -108,13 +108,14 @@ def test_files_as_people_save_them_are_indexed_and_fetched(tmp_path, capfdbinary
 def test_a_stale_index_is_named_and_not_used(tmp_path):
     path = Path(shutil.copy(MODELS, tmp_path))
     hmmer("hmmfetch", "--index", path)
-    os.utime(f"{path}.ssi", (0, 0))
     path.write_text(model_text("LuxC") + model_text("fn3"))
-    with pytest.warns(match=r"models\.hmm\.ssi is older than"):
+    os.utime(path, (0, 0))
+    with pytest.warns(match=r"models\.hmm\.ssi is not the index of"):
         assert protein.fetch(path, "fn3")[0].nodes == 86
-    os.utime(f"{path}.ssi")
-    with pytest.raises(InputError, match=r"models\.hmm\.ssi.*places Pkinase"):
-        protein.fetch(path, "Pkinase")
+    assert biolanes("hmmfetch", "--index", path) == 0
+    os.utime(f"{path}.ssi", (0, 0))
+    assert [model.name for model in protein.fetch(path, ["fn3", "LuxC"])] == ["fn3", "LuxC"]
+    assert biolanes("hmmfetch", "--index", path) == 1
 
 
 def test_pressing_replaces_nothing_unasked_and_leaves_nothing_if_it_fails(tmp_path):

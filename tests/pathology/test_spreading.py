@@ -1,12 +1,15 @@
 """The slides of a study as coarse steps."""
 
 import json
+import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from biolanes import cli
+from biolanes.flow import coarse
 from tests.flow import spread
 
 shapely = pytest.importorskip("shapely")
@@ -53,3 +56,26 @@ def test_bad_slides_are_reported_and_the_rest_finish(cluster):
 def test_one_slide_is_refused(capsys):
     assert cli.run(["compare", "truth/1.geojson", "found/1.geojson", "--resume", "steps"]) == 1
     assert "need a folder on each side" in capsys.readouterr().err
+
+
+def test_a_study_resumes_in_another_folder(tmp_path, monkeypatch):
+    expected = compare(resume=tmp_path / "steps")
+    shutil.copytree(tmp_path, tmp_path / "moved", ignore=shutil.ignore_patterns("moved", "steps"))
+    monkeypatch.chdir(tmp_path / "moved")
+    with mock.patch.object(coarse, "perform", side_effect=AssertionError):
+        assert compare(resume=tmp_path / "steps") == expected
+
+
+def test_a_slide_that_is_replaced_during_its_step_fails_and_is_not_kept():
+    perform, original = coarse.perform, Path("found/1.geojson").read_bytes()
+
+    def replacing(function, arguments, milestones):
+        if arguments[0][1].path.endswith("1.geojson"):
+            shutil.copy("truth/1.geojson", "found/1.geojson")
+        return perform(function, arguments, milestones)
+
+    with mock.patch.object(coarse, "perform", replacing):
+        (failure,) = compare(1, resume="steps")[0]["failures"]
+    assert "found/1.geojson: has changed while it was in use" in failure
+    Path("found/1.geojson").write_bytes(original)
+    assert compare(resume="steps") == compare()

@@ -43,7 +43,7 @@ class Mapped:
         with blaming(path, "read"):
             self._descriptor = os.open(path, os.O_RDONLY) if descriptor is None else os.dup(descriptor)
             weakref.finalize(self, _forget, self._descriptor)
-            self._opened = os.fstat(self._descriptor)
+            self.opened = os.fstat(self._descriptor)
             try:
                 self.data: mmap.mmap | bytes = mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ)
             except ValueError:  # an empty file can't be mapped
@@ -55,7 +55,7 @@ class Mapped:
     def check(self) -> None:
         if self._rescued:
             raise changed(self.path)
-        require_unwritten(self.path, self._descriptor, self._opened)
+        require_unwritten(self.path, self._descriptor, self.opened)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -70,7 +70,7 @@ class Mapped:
 
     def is_at_its_path(self) -> bool:
         """Whether opening the path anew would give this file."""
-        return os.path.exists(self.path) and os.path.samestat(os.stat(self.path), self._opened)
+        return os.path.exists(self.path) and os.path.samestat(os.stat(self.path), self.opened)
 
     def _rescue(self, libc: ctypes.CDLL) -> bool:
         """Put zeros in place of a changed file. Returns whether it may have caused this thread's fault."""

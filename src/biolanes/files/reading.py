@@ -7,6 +7,7 @@ from typing import Any
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, blaming, input_name
+from biolanes.files.changes import require_unwritten
 from biolanes.files.decompressing import Decompressed
 
 _COMPRESSIONS = {b"\x1f\x8b": "gz", b"BZh": "bz2", b"\xfd7zXZ\0": "xz", b"\x28\xb5\x2f\xfd": "zst"}
@@ -29,6 +30,7 @@ class _Stored(io.RawIOBase):
                 self.ahead += more
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         self.position = 0
+        self._opened = status
 
     def readable(self) -> bool:
         return True
@@ -41,6 +43,8 @@ class _Stored(io.RawIOBase):
         else:
             with blaming(self.name, "read"):
                 count = self.file.readinto(buffer)
+                if self.size is not None:
+                    require_unwritten(self.name, self.file.fileno(), self._opened)
         self.position += count
         return count
 

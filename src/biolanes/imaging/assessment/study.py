@@ -75,7 +75,8 @@ def assess_study(
         inputs = [part for path in patient.scans + patient.masks for part in _parts(path)]
         guard.add_inputs(inputs)
         folders.claim_report(guard, os.path.join(folder, name), len(patient.scans))
-        return patient, reading, options, list(map(flow.File, inputs))
+        scans, masks = ([flow.File(path, _parts(path)) for path in paths] for paths in (patient.scans, patient.masks))
+        return patient._replace(scans=[], masks=[]), scans, masks, reading, options
 
     outcomes: dict[str, dict[str, Any] | InputError] = {}
     with (
@@ -102,10 +103,14 @@ def assess_study(
 
 
 def assess_patient(
-    patient: cohort.Patient, reading: dict[str, Any], options: dict[str, Any], inputs: list[flow.File]
+    patient: cohort.Patient,
+    scan_files: list[flow.File],
+    mask_files: list[flow.File],
+    reading: dict[str, Any],
+    options: dict[str, Any],
 ) -> dict[str, bytes]:
-    """The content of each file of the report. `inputs` are all the files that the patient's paths lead to."""
-    given = patient._asdict()
+    """The content of each file of the report. The paths come apart from the patient, to count by content."""
+    given = patient._replace(scans=list(map(str, scan_files)), masks=list(map(str, mask_files)))._asdict()
     try:
         scans = list(flow.map(lambda path: read_scan(path, **reading), given.pop("scans"), name="read"))
         with warnings.catch_warnings(record=True) as caught:

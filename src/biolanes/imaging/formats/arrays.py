@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.files.changes import require_unwritten
 from biolanes.files.reading import open_input
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.formats.voxels import require_room
@@ -61,6 +62,11 @@ class Arrays:
     def read(self, name: str) -> NDArray[Any]:
         stored = self.stored(name)
         require_room(self.path, stored.shape or (), stored.dtype)
+        if isinstance(stored, np.memmap):  # its pages would vanish if the file were written over during the run
+            with open(self.path, "rb") as file:
+                opened = os.fstat(file.fileno())
+                stored = np.load(file)
+                require_unwritten(self.path, file.fileno(), opened)
         return np.asarray(stored)
 
     def attribute(self, name: str, key: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.files.mapping import Mapped
 from biolanes.files.reading import TextInput, open_input
 from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
 from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
@@ -222,5 +223,6 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
         raise InputError(f"{values}: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
     require_room(values, tuple(shape[axis] for axis in axes), np.dtype(np.complex64))
     chosen: Any = np.unravel_index(checked_frame(values, frame, math.prod(frames)), frames, order="F")
-    with blaming(values):
-        return np.array(np.memmap(values, "<c8", "r", shape=shape, order="F").transpose(*axes, *others)[..., *chosen])
+    file = Mapped(values)
+    with file.unchanged(), blaming(values):
+        return np.array(np.ndarray(shape, "<c8", file.data, order="F").transpose(*axes, *others)[..., *chosen])

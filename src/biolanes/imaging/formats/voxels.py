@@ -1,7 +1,6 @@
 """The block of voxels that follows a header: i runs fastest, then j, then k."""
 
 import math
-import mmap
 import os
 import re
 from contextlib import suppress
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.files import input_name
+from biolanes.files.mapping import Mapped
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
@@ -137,8 +137,9 @@ def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
     before = source.header + gap
     if source.path == input_name("-") or not os.path.isfile(source.path):
         return None
-    with suppress(OSError, ValueError, RuntimeError, ImportError), open(source.path, "rb") as file:
-        content: Any = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[source.offset :]
+    file = Mapped(source.path)
+    with file.unchanged(), suppress(OSError, ValueError, RuntimeError, ImportError):
+        content: Any = memoryview(file.data)[source.offset :]
         if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:
             from imagecodecs import gzip_decode
 

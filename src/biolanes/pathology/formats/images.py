@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
+from biolanes.files.mapping import Mapped
 from biolanes.pathology.choices import ask
 from biolanes.pathology.masks import Image, Tile
 
@@ -99,6 +100,21 @@ def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: 
     return Image(format + chosen, (height, width), tiles)
 
 
+class _MappedArray:
+    """An array in a mapped file. Its slices are copies, so that writing over the file can't change them."""
+
+    def __init__(self, file: Mapped, array: NDArray[Any]) -> None:
+        self._file = file
+        self._array = array
+        self.dtype = array.dtype
+        self.ndim = array.ndim
+        self.shape = array.shape
+
+    def __getitem__(self, index: Any) -> NDArray[Any]:
+        with self._file.unchanged():
+            return np.array(self._array[index])
+
+
 def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> Image:
     with _decoding(name):
         version = np.lib.format.read_magic(file)
@@ -109,9 +125,10 @@ def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> Image:
                 f"{name}: it holds pickled Python objects, as Cellpose's _seg.npy does, and not a plain mask"
             )
         start = file.tell()
-        content = file.getvalue() if isinstance(file, io.BytesIO) else np.memmap(file, mode="r")
+        mapped = None if isinstance(file, io.BytesIO) else Mapped(name, file.fileno())
+        content = mapped.data if mapped else file.getvalue()  # type: ignore[attr-defined]
         array = np.ndarray(shape, dtype, content, start, order="F" if by_columns else "C")
-    return from_array(name, "npy", array, z_plane)
+    return from_array(name, "npy", _MappedArray(mapped, array) if mapped else array, z_plane)
 
 
 def read_png(name: str, file: BinaryIO) -> Image:

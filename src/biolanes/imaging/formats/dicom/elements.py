@@ -4,7 +4,6 @@ A series has hundreds of files with hundreds of elements each. pydicom takes sev
 longer to import than this takes over a whole series.
 """
 
-import mmap
 import struct
 import zlib
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes.errors import InputError
+from biolanes.files.mapping import Mapped
 from biolanes.imaging.formats.dicom import dictionary
 from biolanes.imaging.formats.dicom.dictionary import ATTRIBUTES, PIXEL_TAGS, SEQUENCE
 
@@ -90,7 +90,9 @@ class Header(DataSet):
     def __init__(self, path: str) -> None:
         super().__init__("<")
         self.path, self.whole, self.inflated = path, True, b""
-        with open(path, "rb", buffering=0) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        file = Mapped(path)
+        content = file.data
+        with file.unchanged():
             self.size, self.has_preamble = len(content), content[128:132] == b"DICM"
             try:
                 self._walk(content)
