@@ -162,6 +162,7 @@ def test_models_read_for_a_search_are_not_written_without_their_inserts(tmp_path
     assert (tmp_path / "out").read_bytes() == hmmer("hmmconvert", MODELS)
 
 
+@pytest.mark.filterwarnings("ignore:.*pressed from other models")
 def test_damaged_pressed_files_give_a_result_or_a_message(tmp_path):
     path, rng = tmp_path / "m.hmm", random.Random(3)
     path.write_text(model_text("fn3") + model_text("RRM_1"))

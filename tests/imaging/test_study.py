@@ -12,11 +12,13 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, cli, imaging
+from biolanes.flow import coarse
 from biolanes.imaging.assessment import cohort
 from biolanes.imaging.assessment.study import _parts
 from tests.flow import spread
@@ -70,6 +72,27 @@ def test_on_a_cluster_and_resumed_without_identifiers(study, cluster, tmp_path, 
     assert cli.run(alone) == 0
     assert json.loads(found["Ames/report.json"]) == json.loads(Path("one/report.json").read_text())
     assert cli.run([*alone, "--resume", "steps"]) == 1
+
+
+def test_a_changed_scan_is_not_kept_and_a_moved_study_resumes(study, capsys):
+    def run(status):
+        assert cli.run(["assess", "--study", "study.csv", "-o", "out", "--resume", "steps"]) == status
+        return files("out")
+
+    def replacing(*arguments, perform=coarse.perform):
+        done = perform(*arguments)
+        shutil.copy("scans/ames_0.nii", "scans/ames_1.nii")
+        return done
+
+    with mock.patch.object(coarse, "perform", replacing):
+        run(1)
+    assert "ames_1.nii: has changed while it was in use" in capsys.readouterr().err
+    assert len(files("steps")) == 1
+    expected = run(0)
+    Path("scans").rename("moved")
+    Path("study.csv").write_text(TABLE.replace("scans/", "moved/"))
+    with mock.patch.object(coarse, "perform", side_effect=AssertionError):
+        assert run(0) == expected
 
 
 def test_bad_patients_are_reported_and_the_rest_finish(study, cluster, capsys):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes.errors import InputError
+from biolanes.files.changes import require_unwritten
 from biolanes.files.mapping import Mapped
 from biolanes.imaging.formats.dicom import dictionary
 from biolanes.imaging.formats.dicom.dictionary import ATTRIBUTES, PIXEL_TAGS, SEQUENCE
@@ -92,6 +93,7 @@ class Header(DataSet):
         self.path, self.whole, self.inflated = path, True, b""
         file = Mapped(path)
         content = file.data
+        self._opened = file.opened
         with file.unchanged():
             self.size, self.has_preamble = len(content), content[128:132] == b"DICM"
             try:
@@ -117,7 +119,9 @@ class Header(DataSet):
             return self.inflated[offset : offset + length]
         with open(self.path, "rb") as file:
             file.seek(offset)
-            return file.read(length)
+            stored = file.read(length)
+            require_unwritten(self.path, file.fileno(), self._opened)  # these must be the pixels of this header
+            return stored
 
 
 def _elements(content: Any, at: int, end: int, into: DataSet, explicit: bool, depth: int, stop: int = _ITEM) -> int:
