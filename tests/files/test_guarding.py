@@ -15,9 +15,9 @@ import shapely
 from biolanes import InputError, cli, flow, imaging, pathology, protein
 from biolanes.files import kinds
 from biolanes.protein.formats.alignment_writers import WRITERS
-from tests.cli.commands import hmmer, model_text, proteins
+from tests.cli.commands import hmmer, model_text
 from tests.imaging.lesions import lesion
-from tests.pathology.outlines import write_geojson
+from tests.pathology.outlines import feature, write_geojson
 
 STOCKHOLM = b"# STOCKHOLM 1.0\na ACDEFGHIKLMNPQRSTVWY\nb ACDEFGHIKLMNPQRSTVWF\n//\n"
 FEATURE = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": [[[0, 0], [0, 1], [1, 0], [0, 0]]]}}
@@ -33,6 +33,8 @@ DATA = {
     "HoVer-Net": b'{"mag": 40, "nuc": {"1": {"contour": [[0, 0], [0, 1], [1, 0]]}}}',
     "ASAP": b'<?xml version="1.0"?>\n<ASAP_Annotations/>',
     "WKT": b"POLYGON ((0 0, 0 1, 1 0, 0 0))\n",
+    "COCO": b'{"annotations": [{"segmentation": [[0, 0, 0, 1, 1, 0]]}]}',
+    "BART header": b"# Dimensions\n64 64 1 8\n",
     "TIFF": b"II*\0\x08\0\0\0",
     "GeoParquet": b"PAR1\0geometry\0PAR1",
 }
@@ -61,9 +63,9 @@ COMMANDS = [  # @ marks an output, and = one whose name the command makes
 def inputs(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inputs")
     (folder / "m.hmm").write_text(model_text("fn3"))
-    records = [f">{name}\n{letters}\n" for name, letters in proteins().items()]
-    (folder / "q.fa").write_text(min(records, key=len))
-    (folder / "db.fa").write_text("".join(sorted(records, key=len)[:4]))
+    consensus = "".join(re.findall(r"(?m)^ +\d+(?: +[\d.]+){20} +\S+ (\w)", model_text("fn3"))).upper()
+    (folder / "q.fa").write_text(f">query\n{consensus}\n")
+    (folder / "db.fa").write_text(f">a\nMKV{consensus}\n>b\n{consensus[5:]}\n>c\n{consensus[:40]}WW{consensus[40:]}\n")
     (folder / "family.sto").write_bytes(STOCKHOLM)
     for shift, name in enumerate("ab"):
         write_geojson(folder / f"{name}.geojson", [shapely.box(shift, 0, 10, 10)])
@@ -107,7 +109,7 @@ def test_a_caller_reads_through_its_own_handles_and_can_run_again(line):
             for file in held:
                 file.seek(0)
                 assert file.read() == Path(file.name).read_bytes()
-                assert file.name == "a" or kinds.kind_of(file.name)  # -A is empty if there is no hit
+                assert kinds.kind_of(file.name)
 
 
 @pytest.mark.parametrize("line", COMMANDS)
@@ -183,6 +185,14 @@ def test_hmmers_own_output_is_overwritten(line):
 def test_text_of_no_known_format_has_no_kind(text):
     Path("out").write_bytes(text)
     assert kinds.kind_of("out") is None
+
+
+@pytest.mark.parametrize("name", ["segmentation", "points", "contour", "Feature", "POLYGON ((0"])
+def test_users_names_do_not_disguise_an_earlier_output(name):
+    write_geojson(Path(name), [feature(shapely.box(0, 0, 9, 9), classification=name)])
+    outputs = ["--json", "j", "--pairs", "p", "--geojson", "g", "--metrics", "all"]
+    assert cli.run(["compare", name, name, *outputs]) == 0
+    assert list(map(kinds.kind_of, "jpg")) == [kinds.JSON, kinds.PAIRS, kinds.VERDICTS]
 
 
 def test_library_calls_keep_the_rule():
