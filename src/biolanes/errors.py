@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that was used after a repair, or that is probably not what was meant."""
+
+
+class LeniencyWarning(InputWarning):
+    """Input that was used although HMMER refuses it. Under HMMER's names, pipelines are shown only these warnings."""

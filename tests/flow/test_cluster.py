@@ -123,6 +123,7 @@ def test_a_signal_ends_a_command_and_its_local_workers_quietly(tmp_path, number)
     files = [ROOT / "examples" / name for name in ("models.hmm", "proteins.fa")]
     command = ["hmmsearch", "--max", "--quiet", "--cluster", "local:1", "--resume", "steps", "-o", "out", *files]
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "start_new_session": True}
+    options["preexec_fn"] = lambda: signal.signal(number, signal.SIG_DFL)  # a shell's background jobs ignore SIGINT
     with subprocess.Popen([sys.executable, "-m", "biolanes", *command], **options) as client:
         while not list(tmp_path.glob("steps/*.npz")):
             assert client.poll() is None
@@ -131,6 +132,21 @@ def test_a_signal_ends_a_command_and_its_local_workers_quietly(tmp_path, number)
         assert client.communicate(timeout=30)[1] == b""  # the pipe stays open for as long as a worker lives
     assert client.returncode == -number
     assert [path.name for path in tmp_path.iterdir()] == ["steps"]
+
+
+def test_local_workers_and_their_scheduler_listen_only_behind_tls():
+    psutil = pytest.importorskip("psutil")
+
+    def listening():
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return {each.laddr.port for one in processes for each in one.net_connections() if each.status == "LISTEN"}
+
+    before = listening()
+    with flow.Runtime(cluster="local:1") as runtime:
+        local = runtime.cluster.client.cluster
+        addresses = [local.scheduler_address, local.workers[0].address, *runtime.cluster.workers()]
+        assert all(address.startswith("tls://127.0.0.1:") for address in addresses)
+        assert listening() - before == {int(address.rpartition(":")[2]) for address in addresses}
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):

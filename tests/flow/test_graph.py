@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from biolanes import flow
+from biolanes.flow.device import leaves
 from biolanes.flow.testing import SimulatedDevice
 from tests.flow.probes import PATIENCE, Census, Gauge, flow_threads, stencil
 
@@ -310,3 +311,32 @@ def test_dot():
     outer.nest(graph)(dict)
     assert outer.to_dot().startswith(r'digraph "a \"b\" \\" {')
     assert "subgraph cluster_n0" in outer.to_dot()
+
+
+@THREADS
+@pytest.mark.parametrize("wrap", [lambda a: a, lambda a: (1, [a]), lambda a: {"cells": a}])
+def test_a_step_cannot_change_an_array_that_it_only_reads(threads, wrap):
+    graph = flow.Graph()
+    source = graph.items("source")
+
+    @graph.step(reads=lambda i: source[0])
+    def add(i, value):
+        leaves(value)[-1] += 1
+
+    array = np.zeros(3)
+    with pytest.raises(ValueError, match="read-only"):
+        graph.run({source[0]: wrap(array)}, {add: range(3)}, threads=threads)
+    assert array.flags.writeable and not array.any()
+
+
+@THREADS
+def test_an_array_that_was_read_can_still_be_consumed_and_wanted(threads):
+    graph = flow.Graph()
+    state, total = graph.items("state"), graph.items("total")
+    start = graph.step(writes=lambda _: state[0])(lambda _: np.ones(3))
+    look = graph.step(reads=lambda t: state[t], writes=lambda t: total[t])(lambda t, a: a.sum())
+    add = graph.step(consumes=lambda _: state[0], reads=lambda _: total[0], writes=lambda _: state[1])(
+        lambda _, a, amount: operator.iadd(a, amount)
+    )
+    array, amount = graph.run(tags={start: [0], look: [0, 1], add: [0]}, want=[state[1], total[1]], threads=threads)
+    assert (array.tolist(), amount, array.flags.writeable) == ([4, 4, 4], 12, True)

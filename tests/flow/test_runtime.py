@@ -197,7 +197,15 @@ with flow.Runtime(2, progress=True), flow.progress("") as bar:
 print(*(name for name in set(sys.modules) - before if not name.startswith("biolanes")))
 """
     imported = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert set(imported.split()) <= {"threading", "_weakrefset", "__future__", "heapq", "_heapq", "threadpoolctl"}
+    assert set(imported.split()) <= {
+        "threading",
+        "_weakrefset",
+        "__future__",
+        "heapq",
+        "_heapq",
+        "resource",
+        "threadpoolctl",
+    }
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -27,7 +27,7 @@ COMMANDS = {
     "phmmer": "search a protein database with protein sequences",
     "jackhmmer": "search in rounds, each with a model of the last one's hits",
     "hmmbuild": "make profile HMMs from multiple alignments",
-    "hmmalign": "align sequences to a profile HMM",
+    "hmmalign": "make a multiple alignment with a model as the guide",
     "hmm2search": "search a sequence database with a HMMER2 model",
     "hmm2pfam": "look sequences up in a library of HMMER2 models",
     "link": "put the commands in a folder under HMMER's names",
@@ -52,6 +52,7 @@ def main() -> NoReturn:
     """Run the command on `sys.argv` as a process of its own, which ends here."""
     if sys.platform == "win32":
         sys.exit("biolanes: error: on Windows, biolanes runs only inside WSL")
+    _accept_any_text()
     # A short search takes a tenth of a second. OpenBLAS's idle threads, collecting garbage during imports and
     # taking the interpreter apart would add a third to that. Threads are `flow`'s job in any case.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -86,12 +87,12 @@ def run(arguments: list[str], linked: bool = False) -> int:
             _dispatch(arguments, linked)
         finally:
             print(end="", flush=True)  # `main` skips the interpreter's own flush
-    except SystemExit as finished:  # how argparse ends after --help
-        return int(finished.code or 0)
     except BrokenPipeError:
         raise
-    except (InputError, OSError, MemoryError, ModuleNotFoundError) as error:
-        messages.say(f"error: {messages.describe(error)}")
+    except Exception as error:
+        if (cause := messages.describe(error)) is None:
+            raise
+        messages.say(f"error: {cause}")
         return 1
     return 0
 
@@ -101,6 +102,9 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
     from biolanes.cli.options import Parser
 
     name = arguments[0] if arguments else "--help"
+    own = ("-h", "--help", "--version")
+    if name in own and (unknown := [word for word in arguments if word.startswith("-") and word not in own]):
+        raise InputError(f"there is no option {unknown[0]} (see `biolanes -h`)")
     if name in ("-h", "--help"):
         print(_overview())
     elif name == "--version":
@@ -113,8 +117,24 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
         command.configure(parser)
         options = parser.parse_args(arguments[1:])
         options.command_line, options.linked = ["biolanes", *arguments], linked
-        with messages.reporting(quiet=getattr(options, "quiet", False)):
+        if "help" in options:
+            if parser.check_values:
+                parser.check_values(options)
+            print(options.help, end="")
+            return
+        # Some pipelines take any text on HMMER's standard error for a failure.
+        as_hmmer = linked and not sys.stderr.isatty()
+        with messages.reporting(quiet=getattr(options, "quiet", False), as_hmmer=as_hmmer):
             command.run(options)
+
+
+def _accept_any_text() -> None:
+    """Names in users' files may have any letter, and are printed and opened as paths whatever the locale."""
+    if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
+        # Python chooses the encoding of paths as it starts, and only then.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape" if sys.stdout.encoding == "utf-8" else "backslashreplace")
 
 
 def _overview() -> str:

@@ -29,7 +29,7 @@ _GROUPS = {
 
 
 def configure(parser: Parser) -> None:
-    parser.banner = main_text.banner("hmmalign", "align sequences to a profile HMM")
+    parser.banner = main_text.banner("hmmalign", "make a multiple alignment with a model as the guide")
     parser.usage = "%(prog)s [options] MODEL SEQUENCES"
     parser.add_argument("model", metavar="MODEL", help="a file with one profile HMM; - is standard input")
     parser.add_argument("sequences", metavar="SEQUENCES", help="FASTA, UniProt/EMBL or GenBank; - is standard input")

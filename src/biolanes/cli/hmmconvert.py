@@ -10,7 +10,7 @@ from biolanes.protein.formats.writing import banner
 
 
 def configure(parser: Parser) -> None:
-    parser.banner = banner("hmmconvert", "convert profile file to a HMMER format")
+    parser.banner = banner("hmmconvert", "write models in another of HMMER's formats")
     parser.add_argument("models", metavar="MODELS", help="profile HMMs; - is standard input")
     only_one = parser.add_mutually_exclusive_group().add_argument
     only_one("-a", dest="format", action="store_const", const="text", help="write HMMER3 text (the default)")

@@ -103,6 +103,7 @@ FILTERS: Groups = {"filters": pick("--max --F1 --F2 --F3 --nobias")}
 
 def add_to(parser: Parser, groups: Groups) -> None:
     """Options are parsed as text, which the output repeats; `Given` reads their values."""
+    parser.check_values = lambda parsed: Given(parsed, groups)
     for title, options in groups.items():
         add = parser.add_argument_group(title).add_argument
         for flag, value, text, _, default in options:

@@ -13,7 +13,7 @@ from biolanes.protein.formats.writing import banner
 
 
 def configure(parser: Parser) -> None:
-    parser.banner = banner("hmmfetch", "retrieve profile HMM(s) from a file")
+    parser.banner = banner("hmmfetch", "take models out of a library by name or accession")
     parser.add_argument("models", metavar="MODELS", help="profile HMMs; - is standard input")
     parser.add_argument("key", metavar="KEY", nargs="?", help="a model's name or accession")
     parser.add_argument("-f", action="store_true", help="KEY is a file with a key at the start of each line")

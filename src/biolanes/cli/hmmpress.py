@@ -9,7 +9,7 @@ from biolanes.protein.pressing import press
 
 
 def configure(parser: Parser) -> None:
-    parser.banner = banner("hmmpress", "prepare an HMM database for faster hmmscan searches")
+    parser.banner = banner("hmmpress", "index a library, so that scans of few sequences start sooner")
     parser.add_argument("models", metavar="MODELS", help="profile HMMs; four files are written beside them")
     parser.add_argument("-f", action="store_true", help="replace pressed files that exist already")
     parser.add_argument("--threads", type=whole_number(1), metavar="N", help="default: every core that it may use")

@@ -2,8 +2,8 @@
 
 import argparse
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from biolanes import InputError
 
@@ -12,18 +12,50 @@ if TYPE_CHECKING:
 
 
 class Parser(argparse.ArgumentParser):
-    """An argparse parser whose complaints are one line, like those about any other bad input."""
+    """An argparse parser whose complaints are one line, like those about any other bad input.
+
+    Programs ask whether an option exists by giving it beside -h. So -h prints nothing here: it leaves the text in
+    `options.help`, once the rest of the command line has been accepted.
+    """
 
     def __init__(self, program: str, summary: str) -> None:
-        super().__init__(prog=program, description=summary, formatter_class=_Formatter)
+        super().__init__(prog=program, description=summary, formatter_class=_Formatter, add_help=False)
         self._negative_number_matcher = re.compile(r"-\.?\d")  # before Python 3.13, -1e3 was taken for an option
         self.banner = ""  # printed above the help
+        self.check_values: Callable[[argparse.Namespace], object] | None = None  # for options that are parsed as text
+        self.add_argument("-h", "--help", action=_Help, nargs=0, default=argparse.SUPPRESS, help="show this help")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
+        self._refuse_unknown_options(args or ())
+        return super().parse_known_args(args, namespace)
+
+    def _refuse_unknown_options(self, words: Sequence[str]) -> None:
+        """argparse would take an unknown option's value for a file, and then blame the last file."""
+        flags = self._option_string_actions
+        for word in words:
+            if word == "--" or (self._subparsers and not word.startswith("-")):
+                return
+            name = word.partition("=")[0]
+            if not name.startswith("-") or " " in name or self._negative_number_matcher.match(name):
+                continue
+            # A long option may be abbreviated, and a short one may have its value attached.
+            if name[:2] not in flags and not any(flag.startswith(name) for flag in flags):
+                self.error(f"there is no option {name}")
 
     def format_help(self) -> str:
         return self.banner + super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} -h`)")
+
+
+class _Help(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *_: Any, **__: Any) -> None:
+        namespace.help = parser.format_help()
+        for action in parser._actions:
+            action.required = False
+        for group in parser._mutually_exclusive_groups:
+            group.required = False
 
 
 class _Formatter(argparse.HelpFormatter):

@@ -2,8 +2,12 @@
 
 import math
 import os
+import resource
 import sys
 from functools import cache
+
+THREAD_BYTES = 32 << 20
+"""The address space that is kept free for each worker: four times a usual stack."""
 
 
 def default_threads() -> int:
@@ -15,6 +19,15 @@ def default_threads() -> int:
         if outermost.isdecimal() and int(outermost) > 0:
             least = min(least, int(outermost))
     return min(least, cgroup_quota() or least)
+
+
+def has_room_for(workers: int) -> bool:
+    """Whether `ulimit -v` leaves this many workers memory to work in. Stacks alone could take all of it."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if limit == resource.RLIM_INFINITY:
+        return True
+    pages = int(read_setting("/proc/self/statm").partition(" ")[0] or 0)
+    return limit - pages * resource.getpagesize() >= (workers + 1) * THREAD_BYTES
 
 
 def usable_cpus() -> set[int]:

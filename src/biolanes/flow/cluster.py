@@ -65,11 +65,39 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-async def _started(workers: distributed.LocalCluster) -> None:
+class _WithoutPages:
+    """Dask's servers show their tasks and logs to every user of the machine, and no option closes that port."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class _LocalScheduler(_WithoutPages, distributed.Scheduler):
+    pass
+
+
+class _LocalWorker(_WithoutPages, distributed.Worker):
+    pass
+
+
+def _local_cluster() -> distributed.SpecCluster:
+    """A scheduler on the loopback address, with no workers yet."""
+    security = Security.temporary()  # other users of this machine can reach the scheduler, which runs code
+    network = {"host": "127.0.0.1", "protocol": "tls://", "security": security}
+    worker = {"worker_class": _LocalWorker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    return distributed.SpecCluster(
+        scheduler={"cls": _LocalScheduler, "options": network | {"port": 0, "dashboard": False}},
+        worker={"cls": distributed.Nanny, "options": network | worker},
+        security=security,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+async def _started(workers: distributed.SpecCluster) -> None:
     await asyncio.shield(workers)  # an interruption cancels this, and a half-started cluster can't be closed
 
 
-async def _dismiss(workers: distributed.LocalCluster) -> None:
+async def _dismiss(workers: distributed.SpecCluster) -> None:
     """Dask would give a busy worker four seconds, for a result that nobody wants."""
     with suppress(Exception):
         await workers  # closing one that is still starting would hang
@@ -149,17 +177,7 @@ class Cluster:
         self._threads = self._threads or max(1, default_threads() // int(count))
         opened.enter_context(_keeping_environment())  # Dask sets its workers' variables in this process too
         with _deaf_to_ctrl_c():
-            workers = distributed.LocalCluster(
-                n_workers=0,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                security=Security.temporary(),  # other users of this machine can reach the scheduler, which runs code
-                dashboard_address=None,
-                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-            opened.enter_context(workers)
+            workers = opened.enter_context(_local_cluster())
         opened.callback(workers.sync, _dismiss, workers)
         workers.scale(int(count))
         workers.sync(_started, workers)

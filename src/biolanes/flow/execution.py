@@ -18,9 +18,9 @@ from typing import Any
 from biolanes.flow import blas
 from biolanes.flow.device import current_device
 from biolanes.flow.graph import EMITTED, Graph, Step
-from biolanes.flow.items import UNWRITTEN, Fold, GraphError, Item, spread
+from biolanes.flow.items import UNWRITTEN, Fold, GraphError, Item, read_only, spread
 from biolanes.flow.jobs import HERE, Job, Scope, checked_cost, current_job, stop_if_cancelled
-from biolanes.flow.ledger import Feed, Instance, Ledger
+from biolanes.flow.ledger import Entry, Feed, Instance, Ledger
 from biolanes.flow.residency import OnDevice
 from biolanes.flow.streams import AHEAD_PER_THREAD, checked_ahead
 from biolanes.flow.survey import Survey
@@ -155,9 +155,10 @@ class Execution(Job):
     def compute(self, instance: Instance) -> tuple[Sequence[Any], Emitted]:
         """Call a step, and return the value of each of its outputs and the tags that it emitted."""
         step, tag = instance.step, instance.tag
-        values = [entry.value for entry in instance.inputs]
-        if self.scheduler.balancer is not None:
-            values = self._localised(instance, values)
+        values = [self._argument(entry, instance) for entry in instance.inputs]
+        if self.scheduler.balancer is not None and HERE.stream is not None:
+            for entry, value in zip(instance.inputs, values, strict=True):
+                HERE.stream.note_item(value, entry)
         blas.catch_up()
         emitted: Emitted = []
         if instance.consumed or step.emits:
@@ -179,13 +180,22 @@ class Execution(Job):
         stream, outputs = HERE.stream, zip(instance.outputs, values, strict=True)
         return [stream.to_host(value) if item[0].total else stream.keep(value) for item, value in outputs], emitted
 
-    def _localised(self, instance: Instance, values: list[Any]) -> list[Any]:
-        """The inputs as a step needs them on the side where it runs."""
-        values = [value.on(current_device()) if type(value) is OnDevice else value for value in values]
-        if HERE.stream is not None:
-            for entry, value in zip(instance.inputs, values, strict=True):
-                HERE.stream.note_item(value, entry)
-        return values
+    def _argument(self, entry: Entry, instance: Instance) -> Any:
+        """An item's value on the side where the step runs. Its host arrays are read-only unless it is consumed."""
+        value = entry.value
+        if type(value) is OnDevice:
+            if value.device is current_device():
+                return value.on(value.device)
+            value = value.on(None)
+        if entry.item in instance.consumed:
+            return value
+        if entry.view is UNWRITTEN:
+            view = read_only(value)
+            # All readers must get the same views, since a device knows its resident copies by their identity.
+            with self._free_lock():
+                if entry.view is UNWRITTEN:
+                    entry.view = view
+        return entry.view
 
     def _call(self, instance: Instance, values: list[Any], emitted: Emitted) -> Any:
         """One attempt at a step that consumes or emits. A failed attempt must leave no trace."""

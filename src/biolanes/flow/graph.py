@@ -129,7 +129,7 @@ class Graph:
         cost: Callable[..., float] | None = None,
         name: str | None = None,
     ) -> Callable[[Callable[..., Any]], Step]:
-        """Decorate `function(tag, *values)`, which must leave the values that it reads unchanged.
+        """Decorate `function(tag, *values)`, which must not change what it reads. Arrays come to it read-only.
 
         Args:
             reads: The items whose values the step is given.

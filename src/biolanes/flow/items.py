@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
+
+import numpy as np
 
 from biolanes.flow.jobs import label
 
@@ -25,6 +28,26 @@ def spread(function: Callable[..., Any], tag: Hashable) -> Any:
 
 def count_for(count: Count, tag: Hashable) -> int:
     return spread(count, tag) if callable(count) else count
+
+
+def read_only(value: Any, depth: int = 4) -> Any:
+    """`value` with read-only views for its arrays, also inside tuples, lists and dicts, down to `depth` levels.
+
+    What holds no writable array is not copied. The depth bounds the work on containers that share or hold each other.
+    """
+    if isinstance(value, np.ndarray):
+        if value.flags.writeable:
+            value = value.view()
+            value.setflags(write=False)
+        return value
+    kind = type(value)
+    if not depth or not (kind in (tuple, list, dict) or (isinstance(value, tuple) and hasattr(kind, "_make"))):
+        return value
+    parts = value.values() if kind is dict else value
+    views = [read_only(part, depth - 1) for part in parts]
+    if all(map(operator.is_, views, parts)):
+        return value
+    return dict(zip(value, views, strict=True)) if kind is dict else getattr(kind, "_make", kind)(views)
 
 
 class Item(tuple["Items", Any]):

@@ -20,11 +20,12 @@ UNKNOWN = -1
 class Entry:
     """One item, from its first mention until it is freed."""
 
-    __slots__ = ("__weakref__", "given", "item", "readers", "to_come", "value", "waiting", "wanted", "writer")
+    __slots__ = ("__weakref__", "given", "item", "readers", "to_come", "value", "view", "waiting", "wanted", "writer")
 
     def __init__(self, item: Item, to_come: int) -> None:
         self.item = item
         self.value = UNWRITTEN
+        self.view = UNWRITTEN  # the value with read-only arrays, once a step has read it
         self.to_come = to_come  # reads that may still be admitted, or UNKNOWN
         self.readers = 0  # admitted and unfinished
         self.waiting: list[Instance] = []
@@ -221,7 +222,7 @@ class Ledger:
     def _free(self, entry: Entry) -> None:
         if not entry.wanted:
             del self.entries[entry.item]
-            entry.value = None
+            entry.value = entry.view = None
             self.live -= not entry.given
 
     def _start(self, instance: Instance, ready: list[Instance]) -> None:

@@ -17,6 +17,9 @@ A worker looks for its next task in this order:
 Pushes and pops are atomic, so a busy worker takes no lock. The lock guards seats and sleepers. No
 wake-up is lost because each side writes before it reads: a producer queues its task and then looks for a vacant
 seat, while a worker vacates its seat and then looks at the queues.
+
+If the system refuses a thread, the run goes on with those that it has. A lent seat may then find no worker, so from
+there on a waiting thread also runs the tasks of the job that it waits for, as it would in a serial run.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
+from biolanes.flow.budget import has_room_for
 from biolanes.flow.jobs import HERE, Job, Task, Waiter, current_job, stop_if_cancelled
 
 if TYPE_CHECKING:
@@ -39,6 +43,8 @@ if TYPE_CHECKING:
 
 GRACE = 0.2
 """Seconds that a cancelled job waits for its running steps. A step that takes longer is left behind."""
+GLANCE = 0.01
+"""Seconds between a waiting thread's looks for tasks of its own job, once the system has refused a thread."""
 
 
 class Seat:
@@ -116,6 +122,8 @@ class Scheduler:
         self._resumable: deque[Waiter] = deque()
         self._workers: list[Worker] = []
         self._parked: list[Worker] = []
+        self._sleepers: set[Waiter] = set()
+        self._short_handed = False  # the system has refused a thread
 
     @property
     def serial(self) -> bool:
@@ -270,6 +278,8 @@ class Scheduler:
         or the job whose step is calling, is cancelled.
         """
         jobs = (job, current_job() or job)
+        if self._short_handed and not (done() or jobs[0].cancelled or jobs[1].cancelled) and self._run_task_of(job):
+            return
         waiter = job.waiter = Waiter(patience and perf_counter() + patience)
         try:
             for each in jobs:
@@ -309,6 +319,23 @@ class Scheduler:
         while any(thread.job is job for thread in others) and perf_counter() < deadline:
             sleep(0.0005)
 
+    def _run_task_of(self, job: Job) -> bool:
+        """Run one of the job's queued tasks in the calling thread. Returns whether there was one."""
+        if HERE.stream is not None:
+            return False
+        task = next(filter(None, (_take_task_of(job, queue) for queue in self._queues if queue)), None)
+        if task is None and self.balancer is not None:
+            task = self.balancer.take_for_cpu()
+        if any(self._queues):
+            self.rouse()  # a worker may have parked while the tasks that were passed over were out of their queues
+        if task is None:
+            return False
+        if task.job.cancelled:
+            task.drop()
+        else:
+            task.run()
+        return True
+
     def _sleep(self, job: Job, waiter: Waiter, timeout: float) -> None:
         worker = HERE.worker if HERE.worker is not None and HERE.worker.scheduler is self else None
         spans = self.trace.pause() if self.trace else None
@@ -319,10 +346,14 @@ class Scheduler:
                 if waiter.needs_seat:
                     waiter.seat = _ASLEEP
                     self._vacate(self._swap_seat(worker, None))
+                self._sleepers.add(waiter)
+                if self._short_handed:
+                    timeout = GLANCE
             waiter.gate.acquire(timeout=timeout)
         finally:
             with self._lock:
                 job.waiter = None
+                self._sleepers.discard(waiter)
                 if waiter.seat is _ASLEEP:  # interrupted, and that must not wait for a step to end
                     if waiter in self._resumable:
                         self._resumable.remove(waiter)
@@ -368,10 +399,47 @@ class Scheduler:
             worker = self._parked.pop()
             worker.seat = seat
             worker.alarm.wake()
-        else:
-            worker = Worker(self, seat)
-            self._workers.append(worker)
+        elif self._short_handed or not self._start_worker(seat):
+            self._vacant.append(seat)
+            if not self._short_handed:
+                self._short_handed = True
+                self.threads = min(self.threads, len(self._workers) + 1)
+                for waiter in self._sleepers:
+                    waiter.wake()
+
+    def _start_worker(self, seat: Seat) -> bool:
+        """Returns whether the system allowed another thread."""
+        if not has_room_for(len(self._workers) + 1):
+            return False
+        worker = Worker(self, seat)
+        self._workers.append(worker)
+        try:
             worker.start()
+        except RuntimeError:
+            self._workers.remove(worker)
+            return False
+        return True
+
+
+def _take_task_of(job: Job, queue: Any) -> Task | None:
+    """Take the job's first task out of a deque, or out of the urgent heap, by the atomic pops that workers use."""
+    is_heap = isinstance(queue, list)
+    passed_over = []
+    try:
+        while True:
+            entry = heappop(queue) if is_heap else queue.popleft()
+            task = entry[2] if is_heap else entry
+            if task.job is job:
+                return task
+            passed_over.append(entry)
+    except IndexError:
+        return None
+    finally:
+        for entry in reversed(passed_over):
+            if is_heap:
+                heappush(queue, entry)
+            else:
+                queue.appendleft(entry)
 
 
 _ASLEEP = Seat("", retired=True)

@@ -8,7 +8,7 @@ from itertools import dropwhile
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files import FilePath, input_name
 from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
@@ -55,7 +55,7 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     if lacking := [residue for residue in residues if residue not in letters]:
         raise InputError(f"{stream.name}: the first line must name the matrix's columns, but lacks {lacking[0]}")
     if start:
-        warnings.warn(f"{stream.name}, line {lines[0][0]}: skipped the title", InputWarning, stacklevel=2)
+        warnings.warn(f"{stream.name}, line {lines[0][0]}: skipped the title", LeniencyWarning, stacklevel=2)
     if len(rows) != len(letters):
         raise InputError(f"{stream.name}: the matrix has {len(letters)} columns, but {len(rows)} rows")
     scores = {}

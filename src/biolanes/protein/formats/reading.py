@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files.reading import zeros_in_text
 from biolanes.protein.kernels.parse_sequences import count_lines
 
@@ -186,7 +186,7 @@ class Window:
 
     def skip_title(self, end: int) -> None:
         message = f"{self.name}, line {self.first_line}: skipped the title {quote(self.text, 0)}"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        warnings.warn(message, LeniencyWarning, stacklevel=2)
         self._drop(end)
 
     def opening(self, start: int) -> str | None:

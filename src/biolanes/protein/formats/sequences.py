@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError, InputWarning, LeniencyWarning
 from biolanes.files import FilePath
 from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
@@ -84,7 +84,7 @@ def read_stream(
         empty = False
         yield block
     if empty:
-        warnings.warn(f"{stream.name}: holds no sequences", InputWarning, stacklevel=2)
+        warnings.warn(f"{stream.name}: holds no sequences", LeniencyWarning, stacklevel=2)
 
 
 def read_continuation(
