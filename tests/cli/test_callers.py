@@ -77,7 +77,7 @@ def test_a_missing_key_is_passed_over_in_silence_as_hmmer_does(tmp_path, capfd):
     assert capfd.readouterr() == (hmmer("hmmfetch", "-f", MODELS, keys).decode(), "")
 
 
-@pytest.mark.parametrize(("text", "warning"), [("", "no sequences"), ("Mine\n>a\nMKVLHEWFPQ\n", "skipped the title")])
+@pytest.mark.parametrize(("text", "warning"), [("", "no sequences"), ("Table 1: kinases\n>a\nMKVLHEWFPQ\n", "title")])
 def test_a_pipeline_hears_of_input_that_would_have_stopped_hmmer(text, warning, tmp_path, capfd):
     (targets := tmp_path / "targets.fa").write_text(text)
     assert cli.run(["hmmsearch", str(MODELS), str(targets)], linked=True) == 0

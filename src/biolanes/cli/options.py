@@ -25,6 +25,12 @@ class Parser(argparse.ArgumentParser):
         self.check_values: Callable[[argparse.Namespace], object] | None = None  # for options that are parsed as text
         self.add_argument("-h", "--help", action=_Help, nargs=0, default=argparse.SUPPRESS, help="show this help")
 
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, surplus = self.parse_known_args(args, namespace)
+        if surplus and "help" not in options:
+            self.error(f"unrecognized arguments: {' '.join(surplus)}")
+        return options
+
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> tuple[Any, list[str]]:
         self._refuse_unknown_options(args or ())
         return super().parse_known_args(args, namespace)
