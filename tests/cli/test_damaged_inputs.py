@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import random
 
 import nibabel
@@ -108,6 +109,19 @@ def test_commands_refuse_zeros_that_start_in_free_text(tmp_path, capfd, command)
         (tmp_path / f"good.{suffix}").write_text(text)
         (tmp_path / f"bad.{suffix}").write_text(text[:start] + "\0" * (end - start) + text[end:])
     assert cli.run(command.split()) == 1
+    assert ZEROS in capfd.readouterr().err
+
+
+def test_an_index_does_not_join_two_models_across_zeros(tmp_path, capfd):
+    text = MODELS.read_bytes()
+    (path := tmp_path / "models.hmm").write_bytes(text)
+    assert cli.run(["hmmfetch", "--index", "models.hmm"]) == 0
+    indexed = path.stat()
+    start = text.index(b"DESC  ") + 8
+    end = text.index(b"DESC  ", start) + 8
+    path.write_bytes(text[:start] + bytes(end - start) + text[end:])
+    os.utime(path, ns=(indexed.st_atime_ns, indexed.st_mtime_ns))
+    assert cli.run(["hmmfetch", "models.hmm", protein.read_models(MODELS)[0].name]) == 1
     assert ZEROS in capfd.readouterr().err
 
 

@@ -18,6 +18,7 @@ from biolanes.protein.formats.model_header import ModelError
 from biolanes.protein.formats.model_index import Index, Indexed, Key, index_bytes
 from biolanes.protein.formats.model_record import parse_models
 from biolanes.protein.formats.models import BINARY_MARK, model_entries
+from biolanes.protein.formats.reading import HOLE
 from biolanes.protein.records import Model
 
 _LONGEST_KEYS = 1 << 25  # a million keys, with room for a note beside each
@@ -134,6 +135,8 @@ def _model_at(data: mmap.mmap | bytes, offset: int) -> Model:
         return parse_binary(data, offset, complete=True)[0]
     end = _RECORD_END.search(data, offset)
     text = data[offset : end.end() if end else offset].replace(b"\r", b"\n")
+    if HOLE in text:
+        raise ModelError("the model has zero bytes in place of text", offset)
     if not (models := parse_models(text + b"\n", complete=True)):
         raise ModelError("there is no whole model", offset)
     return models[0]

@@ -20,6 +20,9 @@ PADDING = 256
 LONGEST_RECORD, LONGEST_ALIGNMENT = 1 << 30, 1 << 34
 """In bytes of text. A line of an alignment is a record too."""
 
+HOLE = bytes(4)
+"""Marks text as damaged. Fewer zeros occur in descriptions, and elsewhere the parsers refuse them."""
+
 PHYLIP_NAME = 10
 """Columns."""
 
@@ -46,7 +49,6 @@ _OPENINGS = {
 }
 _OPENING_BYTES = 1 << 14
 _SHORT_TEXT = 1 << 14  # bytes that are counted faster than a kernel is called
-_HOLE = bytes(4)  # fewer zeros than this occur in descriptions, and elsewhere the parsers refuse them
 _MOST_TITLE_LINES = 5
 _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
 _BLANK = re.compile(rb"(?:\s++|\xef\xbb\xbf|(?!# STOCKHOLM)[#;].*)*+")
@@ -141,14 +143,14 @@ class Window:
         self._filled += count
         self._taken += count
         self.final = count < len(room)
-        self._refuse_holes(max(self._filled - count - len(_HOLE), 0))
+        self._refuse_holes(max(self._filled - count - len(HOLE), 0))
         if self.final and self.text.endswith(b"\n\0", 0, self._filled):  # MMseqs2 and HH-suite end an entry so
             self._filled -= 1
 
     def _refuse_holes(self, start: int) -> None:
         """Zeros that began in a title or a comment would hide the records that they replaced."""
         first = self.text.find(0, start, self._filled)  # one byte is found many times faster than several
-        hole = self.text.find(_HOLE, first, self._filled) if first >= 0 else -1
+        hole = self.text.find(HOLE, first, self._filled) if first >= 0 else -1
         if hole >= 0 and self.opening(0) != BINARY_MODELS:
             raise zeros_in_text(self.name, self._taken - self._filled + hole)
 
