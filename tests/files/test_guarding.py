@@ -195,6 +195,12 @@ def test_users_names_do_not_disguise_an_earlier_output(name):
     assert list(map(kinds.kind_of, "jpg")) == [kinds.JSON, kinds.PAIRS, kinds.VERDICTS]
 
 
+@pytest.mark.parametrize("text", [b"x,y\n1,2\n", b'"x","y"\r\n"1","2"', b"x, y\n1, 2\n", b"Title\n\nx;y\n1,5;2\n"])
+def test_a_table_is_known_as_people_save_it(text):
+    Path("out").write_bytes(text)
+    assert kinds.kind_of("out") == kinds.TABLE
+
+
 def test_library_calls_keep_the_rule():
     result = pathology.compare("a.geojson", "b.geojson")
     before = snapshot()

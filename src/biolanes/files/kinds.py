@@ -142,9 +142,14 @@ def _fasta_kind(text: bytes, whole: bool) -> str:
 
 def _is_table(lines: list[bytes]) -> bool:
     """Whether some line near the top is followed by a different one with as many cells."""
-    rows = [re.sub(rb'"[^"]*"|[,;] ', b"", line) for line in lines]
     return any(
-        above != below and above.count(separator) == below.count(separator) > 0
-        for above, below in pairwise(rows)
+        above != below and _cells(above, separator) == _cells(below, separator) > 1
+        for above, below in pairwise(lines)
         for separator in (b",", b"\t", b";")
     )
+
+
+def _cells(line: bytes, separator: bytes) -> int:
+    """Several words after a separator and a space make the line a sentence, which is one cell."""
+    cells = re.sub(rb'"[^"]*"', b"", line).split(separator)
+    return 1 if any(cell.startswith(b" ") and len(cell.split()) > 1 for cell in cells[1:]) else len(cells)
