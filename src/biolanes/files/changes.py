@@ -1,9 +1,12 @@
 """Noticing that an input changes while a run depends on it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from biolanes.errors import InputError
+from biolanes.files import blaming
 
 
 class Stamp(NamedTuple):
@@ -30,3 +33,18 @@ def require_unwritten(name: str, descriptor: int, opened: os.stat_result) -> Non
     now = os.fstat(descriptor)
     if (now.st_size, now.st_mtime_ns) != (opened.st_size, opened.st_mtime_ns):
         raise changed(name)
+
+
+@contextmanager
+def unwritten(path: str) -> Iterator[None]:
+    """For a file that a library reads in parts. If it is written to within the block, that is the error raised."""
+    with ExitStack() as stack:
+        with blaming(path, "read"):
+            descriptor = stack.enter_context(open(path, "rb", buffering=0)).fileno()
+        opened = os.fstat(descriptor)
+        try:
+            yield
+        except Exception:
+            require_unwritten(path, descriptor, opened)
+            raise
+        require_unwritten(path, descriptor, opened)

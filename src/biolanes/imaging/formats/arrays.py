@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files.changes import require_unwritten
+from biolanes.files.changes import unwritten
 from biolanes.files.reading import open_input
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.formats.voxels import require_room
@@ -63,10 +63,7 @@ class Arrays:
         stored = self.stored(name)
         require_room(self.path, stored.shape or (), stored.dtype)
         if isinstance(stored, np.memmap):  # its pages would vanish if the file were written over during the run
-            with open(self.path, "rb") as file:
-                opened = os.fstat(file.fileno())
-                stored = np.load(file)
-                require_unwritten(self.path, file.fileno(), opened)
+            stored = np.load(self.path)
         return np.asarray(stored)
 
     def attribute(self, name: str, key: str) -> str:
@@ -93,7 +90,7 @@ def text_of(value: Any) -> str:
 @contextmanager
 def open_arrays(path: str, kind: str) -> Iterator[Arrays]:
     """An npy file's one array is named "data"."""
-    with blaming(path):
+    with unwritten(path), blaming(path):
         if kind == "npy":
             yield Arrays(path, {"data": np.load(path, mmap_mode="r")}, ["data"])
         elif kind == "npz":

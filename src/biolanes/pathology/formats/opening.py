@@ -6,13 +6,14 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from biolanes import InputError
+from biolanes.files.changes import unwritten
 from biolanes.files.reading import Input, TextInput, open_input
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
@@ -90,7 +91,10 @@ def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | 
                 # These are read out of order, which only a plain file allows.
                 plain = stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-"
                 file = name if plain else _whole(stream, head)
-                with open(file, "rb") if isinstance(file, str) else io.BytesIO(file) as opened:
+                with (
+                    unwritten(name) if plain else nullcontext(),
+                    open(file, "rb") if isinstance(file, str) else io.BytesIO(file) as opened,
+                ):
                     yield _from_binary(name, kind, file, opened, choices)
 
 

@@ -79,3 +79,19 @@ def test_raw_data_outlives_its_file(tmp_path):
         data = arrays.read("data")
     os.truncate(path, 0)
     assert data.sum() == 300 * 300
+
+
+def test_a_file_that_a_library_reads_in_parts_is_not_mixed(tmp_path):
+    h5py, tifffile = pytest.importorskip("h5py"), pytest.importorskip("tifffile")
+    from biolanes.imaging.formats.arrays import open_arrays
+    from biolanes.pathology.choices import Choices
+    from biolanes.pathology.formats.opening import open_source
+
+    tifffile.imwrite(mask := str(tmp_path / "mask.tif"), np.ones((1500, 1500), np.int32))
+    with h5py.File(raw := str(tmp_path / "raw.h5"), "w") as file:
+        file["data"] = np.ones((300, 300))
+    for path, reader in (mask, open_source(mask, mask, Choices())), (raw, open_arrays(raw, "hdf5")):
+        os.utime(path, (0, 0))
+        with pytest.raises(InputError, match="has changed while it was in use"), reader, open(path, "r+b") as file:
+            file.seek(-8, os.SEEK_END)
+            file.write(bytes(8))
