@@ -86,6 +86,12 @@ def test_a_pipeline_hears_of_input_that_would_have_stopped_hmmer(text, warning, 
         hmmer("hmmsearch", MODELS, targets)
 
 
+def test_a_coarse_step_passes_such_a_warning_on(tmp_path, capfd):
+    (targets := tmp_path / "targets.fa").write_text("Table 1: kinases\n>a\nMKVLHEWFPQ\n")
+    assert hmmsearch("--resume", tmp_path / "steps", MODELS, targets) == 0
+    assert capfd.readouterr().err.count("skipped the title") == 1
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems don't enforce these limits")
 @pytest.mark.parametrize("stack", [8 << 20, 2 << 30], ids=["few threads fit", "no thread fits"])
 def test_a_search_goes_on_with_the_threads_that_fit_in_memory(stack, tmp_path):

@@ -43,9 +43,9 @@ def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         value = _with_milestones(milestones, function, arguments)
-    for other in (each for each in caught if each.category is not InputWarning):
+    for other in (each for each in caught if not issubclass(each.category, InputWarning)):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
-    return Done(value, [str(each.message) for each in caught if each.category is InputWarning])
+    return Done(value, [str(each.message) for each in caught if issubclass(each.category, InputWarning)])
 
 
 @dataclass

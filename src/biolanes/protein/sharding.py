@@ -83,7 +83,8 @@ def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Fi
             for each in pipeline.compare(models, blocks, filters, runtime, alignments=alignments)
         ]
     files = [source.file] if isinstance(source, Shard) else []
-    return _Part(found, [without_paths(str(each.message), files) for each in caught if each.category is InputWarning])
+    about_input = (str(each.message) for each in caught if issubclass(each.category, InputWarning))
+    return _Part(found, [without_paths(message, files) for message in about_input])
 
 
 def _record_after(file: Any, place: int, size: int) -> int:
