@@ -18,12 +18,16 @@ MATRIX = rng.normal(size=(40, 40))
 CALLS = {
     "viterbi": (lambda *model: markov.viterbi(*model)[0], *MODEL),
     "baum_welch": (lambda *model: markov.baum_welch(*model, iterations=2).emissions, *MODEL),
-    "compare": (lambda a, b: pathology.compare(a, b).jaccard, LABELS, np.roll(LABELS, 1)),
+    "compare": (
+        lambda a, b: pathology.compare(a, b).jaccard,
+        LABELS,
+        np.where(rng.random(LABELS.shape) < 0.9, LABELS, 0),
+    ),
     "denoise": (lambda scan: imaging.denoise(imaging.Volume(scan)).data, SCAN),
     "segment": (lambda scan, mask: imaging.segment(imaging.Volume(scan), mask=imaging.Volume(mask)).data, SCAN, BALL),
     "register": (lambda *scans: imaging.register(*map(imaging.Volume, scans)).affine, SCAN, np.roll(SCAN, 1, 0)),
     "reconstruct_ct": (
-        lambda raw, angles: imaging.reconstruct_ct(raw, angles, iterations=2).data,
+        lambda raw, angles: imaging.reconstruct_ct(raw, angles, iterations=2, values="integrals").data,
         rng.random((20, 24), np.float32),
         np.arange(20) * 9.0,
     ),

@@ -29,7 +29,7 @@ for pages in range(1, 6):
     kept += [mmap.mmap(-1, mmap.PAGESIZE) for _ in range(3000)]
     hole = mmap.mmap(-1, pages * mmap.PAGESIZE)
     try:
-        kept.append(mmap.mmap(-1, 5 << 30, mmap.MAP_PRIVATE, prot=0))
+        kept.append(mmap.mmap(-1, (5 << 30) + mmap.PAGESIZE, mmap.MAP_PRIVATE, prot=0))
     except OSError:
         sys.exit({SKIPPED})
     hole.close()

@@ -8,6 +8,7 @@ import pytest
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, foreign, matrices
+from tests.lanes.emulator import EMULATED
 
 Floats = Array1[np.float32]
 
@@ -88,8 +89,6 @@ def check(function):
 )
 @pytest.mark.parametrize("unit", ["cpu", "warp"])
 def test_every_way_of_writing_is_seen(function, unit):
-    from tests.lanes.emulator import EMULATED
-
     with ln.use(EMULATED[0] if unit == "warp" else ln.host_target()):
         check(function)
 
