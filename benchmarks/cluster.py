@@ -18,7 +18,7 @@ import numpy as np
 from harness import BIOLANES, DATA, Setting, measure, table
 
 from biolanes import flow, protein
-from biolanes.protein import sharding
+from biolanes.protein.pipeline import distributed as sharding
 from biolanes.protein.records import Filters
 
 PFAM_NODES, UNIREF50_RESIDUES = 4e6, 2e10  # roughly

@@ -13,7 +13,7 @@ from harness import Setting, Trial
 from scipy.linalg import lapack
 
 from biolanes import linalg
-from biolanes.linalg import fortran
+from biolanes.linalg import lapack as fortran
 
 UNCHECKED = {"check_finite": False}
 

@@ -86,7 +86,7 @@ def sequence_trial(path: Path, format: str) -> Trial:
     from xopen import xopen
 
     from biolanes.protein.alphabet import AMINO
-    from biolanes.protein.formats.sequences import read_sequences
+    from biolanes.protein.formats.sequences.reading import read_sequences
 
     is_plain = path.suffix == f".{format}"
 

@@ -3,4 +3,4 @@
 from biolanes.errors import InputError, InputWarning
 
 __all__ = ["InputError", "InputWarning"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

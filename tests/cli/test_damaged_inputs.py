@@ -17,7 +17,7 @@ from biolanes.imaging.assessment.cohort import read_table
 from biolanes.imaging.formats.projections import read_angles
 from biolanes.pathology.formats import json_records, opening, text_tables
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats import sequences
+from biolanes.protein.formats.sequences import reading as sequences
 from tests.cli.commands import MODELS, PROTEINS, hmmsearch, proteins
 
 ZEROS = "has zero bytes in place of text"

@@ -1,8 +1,8 @@
 import pytest
 
 from biolanes import protein
-from biolanes.protein import aligning
-from biolanes.protein.formats.alignment_writers import WRITERS
+from biolanes.protein.formats.msa.writing import WRITERS
+from biolanes.protein.programs import hmmalign as aligning
 from tests.cli.building import assert_same_files, biolanes, family, fasta, stockholm
 from tests.cli.commands import MODELS, hmmer, model_text, proteins
 
@@ -34,7 +34,7 @@ def test_the_source_alignment_and_its_mask(tmp_path, residues, options):
 
 
 def test_several_strong_domains_are_aligned_in_logarithms(tmp_path, kinase, monkeypatch):
-    from biolanes.protein.kernels import log_space
+    from biolanes.protein.pipeline.kernels import log_space
 
     lengths, real = [], log_space.find_posteriors
     monkeypatch.setattr(log_space, "find_posteriors", lambda *given: lengths.append(len(given[1])) or real(*given))

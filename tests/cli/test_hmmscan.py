@@ -10,11 +10,15 @@ import pytest
 from Bio import SearchIO
 
 from biolanes import flow, lanes, protein
-from biolanes.protein import library, pipeline, ranking, scanning, screening
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.database import read_blocks
-from biolanes.protein.formats.pressed import in_memory
-from biolanes.protein.profile import Pack
+from biolanes.protein.formats.hmm.pressed import in_memory
+from biolanes.protein.pipeline import library
+from biolanes.protein.pipeline import prefilter as screening
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import tophits as ranking
+from biolanes.protein.pipeline.database import read_blocks
+from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.programs import hmmscan as scanning
 from biolanes.protein.records import Filters
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
 from tests.cli.scans import ENDINGS, biolanes, invented_library, scanned

@@ -4,7 +4,10 @@ import threading
 import pytest
 
 from biolanes import protein
-from biolanes.protein import database, iterating, pipeline, querying
+from biolanes.protein.pipeline import database
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.programs import jackhmmer as iterating
+from biolanes.protein.programs import phmmer as querying
 from tests.cli.building import assert_same_files, biolanes, fasta
 from tests.cli.commands import MODELS, PROTEINS, proteins
 

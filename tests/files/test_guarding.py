@@ -14,7 +14,7 @@ import shapely
 
 from biolanes import InputError, cli, flow, imaging, pathology, protein
 from biolanes.files import kinds
-from biolanes.protein.formats.alignment_writers import WRITERS
+from biolanes.protein.formats.msa.writing import WRITERS
 from tests.cli.commands import hmmer, model_text
 from tests.imaging.lesions import lesion
 from tests.pathology.outlines import feature, write_geojson

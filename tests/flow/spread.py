@@ -5,12 +5,13 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from biolanes.flow import checkpoints, coarse, milestones
+from biolanes.flow import coarse, milestones
+from biolanes.flow.coarse import checkpoints
 
 
 def check(run, cluster, folder, steps, same=np.testing.assert_equal):
     """`run(**options)` gives one result here, on workers in at least so many steps, and from checkpoints alone."""
-    from biolanes.flow.cluster import Cluster
+    from biolanes.flow.coarse.dask import Cluster
 
     expected = run()
     with mock.patch.object(Cluster, "submit", autospec=True, side_effect=Cluster.submit) as submit:

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, flow
-from biolanes.flow import checkpoints, plain
+from biolanes.flow.coarse import checkpoints
+from biolanes.flow.coarse import serialise as plain
 from tests.conftest import ROOT
 from tests.flow import coarse_steps as steps
 

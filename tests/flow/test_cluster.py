@@ -150,7 +150,7 @@ def test_local_workers_and_their_scheduler_listen_only_behind_tls():
 
 
 def test_an_unreachable_scheduler_is_named(monkeypatch):
-    monkeypatch.setattr("biolanes.flow.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("biolanes.flow.coarse.dask._CONNECT_SECONDS", 0.3)
     with socket.socket() as held:  # bound, so that nothing else can be listening there
         held.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{held.getsockname()[1]}"

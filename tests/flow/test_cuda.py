@@ -9,7 +9,9 @@ import pytest
 
 from biolanes import InputError, cli, flow, lanes, protein
 from biolanes.lanes import cuda
-from biolanes.protein import cascade, filters, grouping, regions
+from biolanes.protein.pipeline import batches as grouping
+from biolanes.protein.pipeline import cascade, filters
+from biolanes.protein.pipeline import forward as regions
 from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
 from tests.flow.test_devices import on_device
 from tests.lanes.emulator import Emulator

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from biolanes import flow
-from biolanes.flow import balance
+from biolanes.flow.device import balance
 from biolanes.flow.testing import SimulatedDevice
 from tests.flow.probes import PATIENCE, PythonKernel, eventually
 

@@ -31,7 +31,7 @@ def test_the_stencil_equals_a_plain_loop(threads, counted):
 @pytest.mark.parametrize("seed", range(24))
 def test_random_graphs_give_the_serial_result(threads, seed, monkeypatch):
     """Shuffled tags of three steps, with given, unread, repeated and consumed items; some emitted, some on a device."""
-    monkeypatch.setattr("biolanes.flow.execution.WINDOW", 4)
+    monkeypatch.setattr("biolanes.flow.graph.execute.WINDOW", 4)
     generator = random.Random(seed)
     size, given = generator.randrange(10, 250), 4
     parents = {n: generator.choices(range(max(0, n - 20), n), k=generator.randrange(4)) for n in range(given, size)}
@@ -100,7 +100,7 @@ def test_a_fault_is_named(threads, wiring, tags, message):
 
 @pytest.mark.parametrize("odd", [(0, 0), (True, 1), (1.0, 2), (2**31, 0), (1, 2, 3), "ab", 7])
 def test_a_long_run_of_tags_reaches_the_steps_unchanged(odd, monkeypatch):
-    monkeypatch.setattr("biolanes.flow.survey.REMEMBERED", 3)
+    monkeypatch.setattr("biolanes.flow.graph.survey.REMEMBERED", 3)
     graph, seen, tags = flow.Graph(), [], [*itertools.product(range(-3, 3), repeat=2), odd, (9, 9)]
     x = graph.items("x")
     step = graph.step(reads=lambda *_: x[0])(lambda tag, _: seen.append(tag))
@@ -142,7 +142,7 @@ def test_items_are_freed_after_their_last_read(threads, counted):
 
 @pytest.mark.parametrize(("counted", "bytes_per_step"), [(True, 5), (False, 50)])
 def test_bookkeeping_grows_only_by_the_tags(counted, bytes_per_step, monkeypatch):
-    monkeypatch.setattr("biolanes.flow.survey.REMEMBERED", 0)
+    monkeypatch.setattr("biolanes.flow.graph.survey.REMEMBERED", 0)
 
     def peak(steps):
         graph, arguments = stencil(40, steps, counted=counted)

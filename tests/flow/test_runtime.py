@@ -10,7 +10,8 @@ import pytest
 import threadpoolctl
 
 from biolanes import InputError, flow
-from biolanes.flow import bars, blas, budget
+from biolanes.flow import bars, blas
+from biolanes.flow import limits as budget
 from biolanes.flow.jobs import Cancelled
 from biolanes.flow.testing import SimulatedDevice
 from tests.flow.probes import PATIENCE, Gauge, PythonKernel, flow_threads, stencil

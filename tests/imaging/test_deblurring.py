@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import ndimage, special, stats
 
-from biolanes.imaging import blurs
-from biolanes.imaging.kernels import likelihoods, separable
+from biolanes.imaging.kernels import separable
+from biolanes.imaging.restoration import blurs
+from biolanes.imaging.restoration.kernels import likelihoods
 
 
 @pytest.mark.parametrize("size", [(3, 5, 3), (1, 4, 2), (6, 1, 7)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from biolanes.imaging import nonlocal_means as module
+from biolanes.imaging.restoration import nonlocal_means as module
 
 
 def plain_means(values, guide, spacing):

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from biolanes import flow
-from biolanes.imaging.proximal import Curvature, Momentum, Variation
+from biolanes.imaging.solvers.proximal import Curvature, Momentum, Variation
 from biolanes.imaging.total_variation import TotalVariation
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from biolanes.imaging.kernels import deformation, similarity, warping
-from biolanes.imaging.kernels.bands import band_count
+from biolanes.imaging.registration.kernels import deformation, similarity, warping
+from biolanes.imaging.registration.kernels.bands import band_count
 
 SHAPE = (2, 3, 64)
 ITEMS = band_count(SHAPE)

@@ -6,7 +6,8 @@ from skimage.restoration import denoise_tv_chambolle
 from skimage.transform import downscale_local_mean
 
 from biolanes import InputError, InputWarning, cli, imaging
-from biolanes.imaging import Volume, blurs, deblurring
+from biolanes.imaging import Volume
+from biolanes.imaging.restoration import blurs, deblurring
 
 
 def phantom(shape=(40, 45, 37)):

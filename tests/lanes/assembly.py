@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes
-from biolanes.lanes import arguments, catalogue, fingerprint
+from biolanes.lanes import arguments, catalogue
+from biolanes.lanes.link import fingerprint
 
 CAPABILITIES = (75, 90)
 

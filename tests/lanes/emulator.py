@@ -16,7 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from biolanes import lanes
-from biolanes.lanes import cuda, linker
+from biolanes.lanes import cuda
+from biolanes.lanes.link import linker
 from biolanes.lanes.memory import address_of
 
 STACK_BYTES = 256 << 10
@@ -56,8 +57,8 @@ def _callers(parameter_types, recipe):
     """`entry`, whose words are the geometry and then the parameters, and `run_thread`, which unpacks the latter."""
     from llvmlite import ir
 
+    from biolanes.lanes.compiler.abi import flushing
     from biolanes.lanes.compiler.emitter import Compiling, Emitter, Unit
-    from biolanes.lanes.compiler.entry import flushing
     from biolanes.lanes.compiler.types import I32, I64, POINTER, VOID
 
     module, host = ir.Module(), lanes.host_target()

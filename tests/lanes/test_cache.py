@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from biolanes import lanes as ln
-from biolanes.lanes import cache, fingerprint
+from biolanes.lanes.link import cache, fingerprint
 
 PROGRAM = """
 import sys

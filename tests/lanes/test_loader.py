@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from biolanes import lanes as ln
-from biolanes.lanes import linker, loader
+from biolanes.lanes.link import linker, loader
 
 pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="x86-64 ELF only")
 

@@ -6,7 +6,8 @@ import stat
 import pytest
 
 from biolanes import cli
-from biolanes.lanes import cache, notices
+from biolanes.lanes import notices
+from biolanes.lanes.link import cache
 
 STRANGER = 54321
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")

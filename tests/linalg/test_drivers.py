@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import InputError, linalg
-from biolanes.linalg.compact import KINDS as STRUCTURES
+from biolanes.linalg.api.compact import KINDS as STRUCTURES
 from tests.linalg import residuals as check
 from tests.linalg.residuals import DTYPES, KINDS, adjoint, gaussian, hard, mixture, norm
 

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import InputError, linalg
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.linalg import orthogonal, replay, stack
+from biolanes.linalg import dispatch as stack
+from biolanes.linalg import replay
+from biolanes.linalg.api import orthogonal
 from tests.linalg.residuals import gaussian, hard
 
 each_method = pytest.mark.parametrize("method", ["lanes", "lapack"])

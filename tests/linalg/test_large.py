@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import flow, linalg
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.linalg.large import solving, strips, tall, two_stage
+from biolanes.linalg.blocked import strips
+from biolanes.linalg.tiled import solving, tall, two_stage
 from tests.linalg import residuals as check
 from tests.linalg import test_stacks as stacks
 from tests.linalg.residuals import DTYPES, KINDS, adjoint, gaussian, hard, mixture, norm

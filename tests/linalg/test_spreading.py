@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, linalg
-from biolanes.linalg import spreading, tuning
-from biolanes.linalg.large import grid as grids
+from biolanes.linalg import distributed as spreading
+from biolanes.linalg.tiled import grid as grids
+from biolanes.linalg.tuning import table as tuning
 from tests.flow import spread
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from biolanes import InputWarning, cli, linalg
-from biolanes.linalg import measuring, tuning
-from biolanes.linalg.stack import Stack
+from biolanes.linalg.dispatch import Stack
+from biolanes.linalg.tuning import measuring
+from biolanes.linalg.tuning import table as tuning
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ def test_a_damaged_table_is_reported_and_ignored(text, table_file):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it caps the address space")
 def test_an_endless_table_is_refused_in_little_memory():
-    code = """import resource; from biolanes.linalg import tuning; tuning.path = lambda: "/dev/zero"
+    code = """import resource; from biolanes.linalg.tuning import table as tuning; tuning.path = lambda: "/dev/zero"
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2); tuning.table()"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=60)

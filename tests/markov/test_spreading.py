@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, markov
-from biolanes.markov import spreading
+from biolanes.markov import distributed as spreading
 from tests.flow import spread
 
 RNG = np.random.default_rng(0)

@@ -4,8 +4,8 @@ import shapely
 
 from biolanes import InputError, InputWarning, flow, pathology
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.pathology import methods
-from biolanes.pathology.kernels.layout import LONG
+from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry.kernels.layout import LONG
 from tests.pathology.outlines import blob, filled, nuclei, pixel_shape, reference_scores
 
 

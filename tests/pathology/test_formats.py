@@ -10,8 +10,8 @@ import roifile
 import shapely
 
 from biolanes import InputError, InputWarning, pathology
-from biolanes.pathology import shapes
 from biolanes.pathology.formats import json_records, text_tables
+from biolanes.pathology.geometry import shapes
 from tests.pathology.outlines import feature, nuclei, write_geojson
 
 CELLS = nuclei(np.random.default_rng(0), 12, 400)

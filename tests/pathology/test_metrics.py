@@ -7,8 +7,9 @@ import shapely
 from scipy.optimize import linear_sum_assignment
 
 from biolanes import InputError, InputWarning, pathology
-from biolanes.pathology import matching, overlaps
-from biolanes.pathology.neighbours import Grid
+from biolanes.pathology.geometry import overlaps
+from biolanes.pathology.geometry.neighbours import Grid
+from biolanes.pathology.scores import matching
 from tests.pathology import outlines
 from tests.pathology.outlines import blob, feature, nuclei, nudged, write_geojson
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats.in_memory import read_mapping
+from biolanes.protein.formats.sequences.in_memory import read_mapping
 
 RESIDUES = np.array(list(AMINO.symbols[:20]))
 BACKGROUND = np.array(AMINO.background) / sum(AMINO.background)

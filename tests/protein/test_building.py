@@ -8,9 +8,9 @@ from scipy.special import gammaln, softmax
 
 from biolanes import InputError, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.building.estimation import Tables, probabilities
-from biolanes.protein.building.priors import prior_of
-from biolanes.protein.building.recipe import Recipe
+from biolanes.protein.builder.estimation import Tables, probabilities
+from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.priors import prior_of
 from tests.cli.building import family, fasta, stockholm
 from tests.cli.commands import EXAMPLES
 from tests.protein.formats.damage import damaged

@@ -9,7 +9,10 @@ import pytest
 
 from biolanes import InputError, InputWarning, protein
 from biolanes.flow import coarse
-from biolanes.protein import database, pipeline, querying, sharding
+from biolanes.protein.pipeline import database
+from biolanes.protein.pipeline import distributed as sharding
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.programs import phmmer as querying
 from tests.cli.commands import MODELS, PROTEINS
 
 RECORDS = [f">{record}" for record in PROTEINS.read_text().split(">")[1:]]

@@ -7,9 +7,12 @@ import pytest
 
 from biolanes import InputError, flow, lanes
 from biolanes.lanes import catalogue
-from biolanes.protein import pipeline, read_models, regions, search, shelf
+from biolanes.protein import read_models, search
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats.in_memory import read_mapping
+from biolanes.protein.formats.sequences.in_memory import read_mapping
+from biolanes.protein.pipeline import forward as regions
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import spill as shelf
 from biolanes.protein.records import Filters
 from tests.protein import inventions
 

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from biolanes.protein.overlaps import best_per_region
-from biolanes.protein.ranking import rank
+from biolanes.protein.options import settle
+from biolanes.protein.pipeline.overlaps import best_per_region
+from biolanes.protein.pipeline.tophits import rank
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Comparison, Counts, Label
-from biolanes.protein.settings import settle
 
 
 def ranked(targets, **options):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, protein
-from biolanes.protein import searching
+from biolanes.protein.programs import hmmsearch as searching
 from tests.cli.commands import EXAMPLES, MODELS, PROTEINS, outputs, proteins, rows
 
 

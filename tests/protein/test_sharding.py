@@ -8,8 +8,9 @@ import warnings
 import pytest
 
 from biolanes import InputError, InputWarning, cli, protein
-from biolanes.protein import pipeline, sharding
-from biolanes.protein.plan7 import sharding as plan7_sharding
+from biolanes.protein.hmmer2 import distributed as plan7_sharding
+from biolanes.protein.pipeline import distributed as sharding
+from biolanes.protein.pipeline import run as pipeline
 from tests.conftest import ROOT
 from tests.flow import spread
 from tests.protein.plan7 import reference
@@ -95,7 +96,7 @@ def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command)
 
 @pytest.mark.parametrize(("pressed", "queries"), [(False, 90), (True, 220), (True, 70)])
 def test_a_scan(cluster, tmp_path, capfd, monkeypatch, pressed, queries):
-    monkeypatch.setattr("biolanes.protein.scanning._BLOCK_RESIDUES", 60_000)
+    monkeypatch.setattr("biolanes.protein.programs.hmmscan._BLOCK_RESIDUES", 60_000)
     monkeypatch.setattr(sharding, "_LEAST_STEPS", 6)
     models = shutil.copy(MODELS, tmp_path)
     if pressed:

@@ -1,7 +1,7 @@
 """The options that say how models are made, which hmmbuild, phmmer and jackhmmer share."""
 
 from biolanes.cli.hmmer_options import Given, Groups, Option, pick
-from biolanes.protein.building.recipe import Recipe, recipe_of
+from biolanes.protein.builder.options import Recipe, recipe_of
 
 # fmt: off
 _SHARED = (

@@ -138,7 +138,7 @@ def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespac
 
 
 def _summary(result: Any) -> Iterator[str]:
-    from biolanes.pathology import summaries
+    from biolanes.pathology.scores import summaries
 
     if hasattr(result, "outcomes"):
         for side, role in enumerate(("Reference: ", "Prediction:")):
@@ -159,7 +159,7 @@ def _summary(result: Any) -> Iterator[str]:
 
 
 def _details(scores: Any) -> Iterator[str]:
-    from biolanes.pathology import summaries
+    from biolanes.pathology.scores import summaries
 
     yield from _aligned(summaries.main_scores(scores))
     if "f1" in scores:

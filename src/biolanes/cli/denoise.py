@@ -7,8 +7,8 @@ from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.files import kinds
 from biolanes.imaging.formats.volumes import check_destination, read, write
-from biolanes.imaging.noise import MODELS
-from biolanes.imaging.restoration import METHODS, Restoration, denoise
+from biolanes.imaging.restoration.denoising import METHODS, Restoration, denoise
+from biolanes.imaging.restoration.noise import MODELS
 
 
 def configure(parser: Parser) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from biolanes import InputError, flow, lanes
 from biolanes.cli.options import Parser
-from biolanes.flow.cuda import describe_gpus
+from biolanes.flow.device.cuda import describe_gpus
 
 
 def configure(parser: Parser) -> None:

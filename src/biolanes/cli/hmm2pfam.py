@@ -5,7 +5,7 @@ from functools import partial
 
 from biolanes.cli import hmmer2_command
 from biolanes.files.writing import open_output
-from biolanes.protein.plan7 import text
+from biolanes.protein.hmmer2 import text
 
 configure = partial(hmmer2_command.configure, scans=True)
 

@@ -4,9 +4,9 @@ import argparse
 
 from biolanes import InputError
 from biolanes.cli.options import Parser
-from biolanes.protein.converting import convert
-from biolanes.protein.formats.model_text import VERSIONS
+from biolanes.protein.formats.hmm.text import VERSIONS
 from biolanes.protein.formats.writing import banner
+from biolanes.protein.programs.hmmconvert import convert
 
 
 def configure(parser: Parser) -> None:

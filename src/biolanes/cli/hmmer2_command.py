@@ -12,9 +12,9 @@ from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.plan7 import text
-from biolanes.protein.plan7.records import Settings, settle
-from biolanes.protein.plan7.searching import Search
+from biolanes.protein.hmmer2 import text
+from biolanes.protein.hmmer2.records import Settings, settle
+from biolanes.protein.hmmer2.search import Search
 
 _OWN = (
     Option("-A", "N", "show at most N alignments"),

@@ -7,9 +7,9 @@ from biolanes import InputError
 from biolanes.cli.options import Parser
 from biolanes.cli.outputs import of_command, tell, with_companions
 from biolanes.files import kinds
-from biolanes.protein.converting import convert
-from biolanes.protein.fetching import fetched, read_keys, write_index
 from biolanes.protein.formats.writing import banner
+from biolanes.protein.programs.hmmconvert import convert
+from biolanes.protein.programs.hmmfetch import fetched, read_keys, write_index
 
 
 def configure(parser: Parser) -> None:

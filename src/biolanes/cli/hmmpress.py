@@ -5,7 +5,7 @@ import argparse
 from biolanes.cli.options import Parser, whole_number
 from biolanes.cli.outputs import tell
 from biolanes.protein.formats.writing import banner
-from biolanes.protein.pressing import press
+from biolanes.protein.programs.hmmpress import press
 
 
 def configure(parser: Parser) -> None:

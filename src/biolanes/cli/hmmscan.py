@@ -4,7 +4,7 @@ import argparse
 
 from biolanes.cli.hmmer_options import CUTOFFS, FILTERS, OPTIONS, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, Argument, Program, running
-from biolanes.protein.scanning import Scan
+from biolanes.protein.programs.hmmscan import Scan
 
 _OWN = (
     *(

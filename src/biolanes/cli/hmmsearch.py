@@ -4,7 +4,7 @@ import argparse
 
 from biolanes.cli.hmmer_options import CUTOFFS, FILTERS, OPTIONS, pick, thresholds
 from biolanes.cli.search_command import TARGET_SEQUENCES, Argument, Program, running
-from biolanes.protein.searching import Search
+from biolanes.protein.programs.hmmsearch import Search
 
 _PROGRAM = Program(
     "hmmsearch",

@@ -11,10 +11,11 @@ from biolanes.cli import building_options
 from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
 from biolanes.files import kinds
-from biolanes.protein.formats import main_text, stockholm
+from biolanes.protein.formats.msa import stockholm
+from biolanes.protein.formats.output import main_text
 from biolanes.protein.formats.writing import encode, one_line
-from biolanes.protein.iterating import INCLUSION, Round, iterate
-from biolanes.protein.querying import Queries
+from biolanes.protein.programs.jackhmmer import INCLUSION, Round, iterate
+from biolanes.protein.programs.phmmer import Queries
 
 _ROUNDS = 5
 _ENDINGS = {"--chkhmm": "hmm", "--chkali": "sto"}
@@ -102,7 +103,7 @@ class _Report:
             writer.statistics(each.ranking)
             writer.say(_closing(each, self._most).encode())
             if "--chkhmm" in self._given:
-                from biolanes.protein.formats.model_text import model_text
+                from biolanes.protein.formats.hmm.text import model_text
 
                 self._save("--chkhmm", each.number, [model_text(each.ranking.model)])
             if "--chkali" in self._given:

@@ -5,7 +5,7 @@ import argparse
 from biolanes.cli import building_options
 from biolanes.cli.hmmer_options import FILTERS, OPTIONS, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
-from biolanes.protein.querying import Queries
+from biolanes.protein.programs.phmmer import Queries
 
 _PROGRAM = Program(
     "phmmer",

@@ -13,9 +13,9 @@ from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs
-from biolanes.protein.formats import main_text, tables
-from biolanes.protein.ranking import Ranking
-from biolanes.protein.settings import Options, settle
+from biolanes.protein.formats.output import main_text, tables
+from biolanes.protein.options import Options, settle
+from biolanes.protein.pipeline.tophits import Ranking
 
 _TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
 _OUTPUTS = {
@@ -103,12 +103,12 @@ class Writer:
         self.streams: dict[str, BinaryIO] = {}
         self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(_TABLES)
         if "--tsv" in given:
-            from biolanes.protein.formats import tsv
+            from biolanes.protein.formats.output import tsv
 
             self._tables["--tsv"] = partial(tsv.domains, alignments="--tsvali" in given)
         self._report = None
         if "--report" in given:
-            from biolanes.protein.formats.domain_report import Report
+            from biolanes.protein.formats.output.domain_report import Report
 
             self._report = Report(program.name, *self._inputs)
         self._opened = self._tabled = False
@@ -139,8 +139,8 @@ class Writer:
             self.say(main_text.reports(ranking, self.style, self.settings, self._timing(ranking)))
         self.tables(ranking)
         if "-A" in self.streams and len(ranking.included):
-            from biolanes.protein.formats import stockholm
-            from biolanes.protein.included import included
+            from biolanes.protein.formats.msa import stockholm
+            from biolanes.protein.pipeline.msa import included
 
             self.send("-A", stockholm.text(included(ranking, self.program.name), wrap=self.style.width is not None))
         if "-A" in self.given:

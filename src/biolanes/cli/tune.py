@@ -16,7 +16,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from biolanes.linalg import measuring, tuning
+    from biolanes.linalg.tuning import measuring
+    from biolanes.linalg.tuning import table as tuning
 
     with flow.Runtime(options.threads, progress=not options.quiet):
         table = measuring.tune(largest=options.largest, threads=options.threads)

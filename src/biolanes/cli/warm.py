@@ -9,7 +9,8 @@ from biolanes.cli.options import Parser
 from biolanes.files import kinds
 from biolanes.files.guarding import Guard
 from biolanes.files.writing import open_output
-from biolanes.lanes import cache, catalogue
+from biolanes.lanes import catalogue
+from biolanes.lanes.link import cache
 
 
 def configure(parser: Parser) -> None:

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.flow.device import Device, current_device, leaves, resident, with_leaves
-from biolanes.flow.residency import is_frozen
-from biolanes.flow.streams import map
+from biolanes.flow.device.residency import is_frozen
+from biolanes.flow.maps import map
 
 CHUNKS_PER_WORKER = 8
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from biolanes.flow import checkpoints
+from biolanes.flow.coarse import checkpoints
 
 LONGEST_SECONDS, SHARE = 45.0, 0.1
 """A kill should lose no more than that time, or that share of the job."""

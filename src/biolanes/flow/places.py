@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from biolanes.flow.budget import read_setting, usable_cpus
+from biolanes.flow.limits import read_setting, usable_cpus
 
 if TYPE_CHECKING:
     from biolanes.flow.jobs import Task

@@ -11,14 +11,14 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
-from biolanes.flow.budget import default_threads
 from biolanes.flow.jobs import HERE, SCOPE, Scope, current_scope
+from biolanes.flow.limits import default_threads
 from biolanes.flow.scheduler import Scheduler
 
 if TYPE_CHECKING:
-    from biolanes.flow.cluster import Cluster
+    from biolanes.flow.coarse.dask import Cluster
     from biolanes.flow.device import Device
-    from biolanes.flow.graph import Graph
+    from biolanes.flow.graph.define import Graph
     from biolanes.flow.places import Place
 
     Devices = str | Device | list[Device] | None
@@ -85,7 +85,7 @@ class Runtime:
         if self._progress:
             yield "shows_progress", True
         if self._resume is not None:
-            from biolanes.flow.checkpoints import Checkpoints
+            from biolanes.flow.coarse.checkpoints import Checkpoints
 
             yield "checkpoints", Checkpoints(self._resume)
         if self._trace_file is not None:
@@ -94,7 +94,7 @@ class Runtime:
             opened.callback((trace := Trace(self._trace_file)).save)
             yield "trace", trace
         if self._cluster_address is not None:
-            from biolanes.flow.cluster import Cluster
+            from biolanes.flow.coarse.dask import Cluster
 
             opened.callback((cluster := Cluster(self._cluster_address, *self._request[:2])).close)
             yield "cluster", cluster
@@ -142,19 +142,19 @@ class Runtime:
 
     def map(self, function: Callable[[Any], T], iterable: Iterable[Any], **options: Any) -> Generator[T, None, None]:
         """`flow.map` on this runtime, wherever it is called from."""
-        from biolanes.flow.streams import map
+        from biolanes.flow.maps import map
 
         return self._call(map, function, iterable, **options)
 
     def stream(self, iterable: Iterable[T], **options: Any) -> Generator[T, None, None]:
         """`flow.stream` on this runtime."""
-        from biolanes.flow.streams import stream
+        from biolanes.flow.maps import stream
 
         return self._call(stream, iterable, **options)
 
     def launch(self, kernel: Any, items: int, *arguments: Any, **options: Any) -> None:
         """`flow.launch` on this runtime."""
-        from biolanes.flow.launching import launch
+        from biolanes.flow.launches import launch
 
         self._call(launch, kernel, items, *arguments, **options)
 
@@ -216,7 +216,7 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
         scheduler.trace, scheduler.shows_progress = outer.scheduler.trace, outer.scheduler.shows_progress
         scheduler.cluster, scheduler.checkpoints = outer.scheduler.cluster, outer.scheduler.checkpoints
     if scheduler.device != "cpu":
-        from biolanes.flow.balance import attach_devices
+        from biolanes.flow.device.balance import attach_devices
 
         attach_devices(scheduler)
     if places is not None:

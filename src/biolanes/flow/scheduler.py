@@ -33,11 +33,11 @@ from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.budget import has_room_for
 from biolanes.flow.jobs import HERE, Job, Task, Waiter, current_job, stop_if_cancelled
+from biolanes.flow.limits import has_room_for
 
 if TYPE_CHECKING:
-    from biolanes.flow.balance import Balancer
+    from biolanes.flow.device.balance import Balancer
     from biolanes.flow.places import Layout, Place
     from biolanes.flow.trace import Trace
 

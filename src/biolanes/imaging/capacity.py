@@ -4,7 +4,7 @@ import os
 import resource
 
 from biolanes.errors import InputError
-from biolanes.flow.budget import read_setting
+from biolanes.flow.limits import read_setting
 
 
 def available_memory() -> int:

@@ -11,13 +11,13 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def toolkits() -> list[str]:
-    return sorted(folder.parent.name for folder in _PACKAGE.glob("*/kernels"))
+    return sorted({folder.relative_to(_PACKAGE).parts[0] for folder in _PACKAGE.glob("*/**/kernels")})
 
 
 def kernels(toolkit: str) -> Iterator[Kernel]:
-    """The kernels of the modules in a toolkit's `kernels` package."""
-    for path in sorted((_PACKAGE / toolkit / "kernels").glob("[!_]*.py")):
-        module = importlib.import_module(f"biolanes.{toolkit}.kernels.{path.stem}")
+    """The kernels of the modules in a toolkit's `kernels` folders, at any depth."""
+    for path in sorted((_PACKAGE / toolkit).glob("**/kernels/[!_]*.py")):
+        module = importlib.import_module(".".join(path.relative_to(_PACKAGE.parent).with_suffix("").parts))
         for value in vars(module).values():
             if isinstance(value, Kernel) and value.function.__module__ == module.__name__:
                 yield value

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from biolanes.lanes import arguments, cache, fingerprint, linker, memory, notices
+from biolanes.lanes import arguments, memory, notices
 from biolanes.lanes.arguments import Packed, Parameter
+from biolanes.lanes.link import cache, fingerprint, linker
 from biolanes.lanes.targets import Target, current_target, host_target
 
 Run = Callable[[int, int], None]

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
-from biolanes.lanes import cache, fingerprint
+from biolanes.lanes.link import cache, fingerprint
 
 
 class Target(NamedTuple):

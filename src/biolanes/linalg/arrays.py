@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes.errors import InputError
+from biolanes.linalg.batched.kernels.stacks import NOT_FINITE
 from biolanes.linalg.errors import ShapeError, failure
-from biolanes.linalg.kernels.stacks import NOT_FINITE
 
 Array: TypeAlias = NDArray[Any]
 

@@ -7,7 +7,7 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.linalg.kernels.stacks import INDEFINITE, NOT_CONVERGED, NOT_FINITE, SINGULAR
+from biolanes.linalg.batched.kernels.stacks import INDEFINITE, NOT_CONVERGED, NOT_FINITE, SINGULAR
 
 REASONS = {
     NOT_FINITE: "has NaN or infinity",

@@ -14,7 +14,7 @@ import numpy as np
 from biolanes.lanes import Target, current_target
 from biolanes.lanes.kernel import Run
 from biolanes.linalg.arrays import Array, inexact_type
-from biolanes.linalg.tuning import Table, table
+from biolanes.linalg.tuning.table import Table, table
 
 Routine = TypeVar("Routine", bound=Callable[..., Any])
 

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from biolanes.errors import InputError
 from biolanes.linalg.arrays import Array, adjoint, all_finite, inexact_type
+from biolanes.linalg.batched.kernels.stacks import NOT_FINITE, SINGULAR
 from biolanes.linalg.errors import ShapeError, failure
-from biolanes.linalg.kernels.stacks import NOT_FINITE, SINGULAR
 
 Solver = Callable[[Array], object]
 """Overwrites right-hand sides, which are in Fortran's order, with the solutions."""

@@ -56,7 +56,7 @@ def viterbi(
     model = checked(start, transitions, emissions)
     given = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.spreading import joined
+        from biolanes.markov.distributed import joined
 
         return joined(viterbi, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     paths, log_p = np.empty(len(given.observed), np.int32), np.zeros(len(given.lengths))

@@ -101,7 +101,7 @@ def forward(
     model = checked(start, transitions, emissions)
     given = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.spreading import joined
+        from biolanes.markov.distributed import joined
 
         return joined(forward, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     log_p = np.zeros(len(given.lengths))
@@ -136,7 +136,7 @@ def posteriors(
     model = checked(start, transitions, emissions)
     given = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.spreading import joined
+        from biolanes.markov.distributed import joined
 
         return joined(posteriors, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
     states, log_p = np.empty((len(given.observed), len(model.start))), np.zeros(len(given.lengths))

@@ -70,7 +70,7 @@ def baum_welch(
             if cluster is None and resume is None:
                 log_p, counts = _count(model, given, 0, runtime)
             else:
-                from biolanes.markov.spreading import pieces
+                from biolanes.markov.distributed import pieces
 
                 log_p, counts = _sums(runtime.distribute(_count_piece, pieces(model, given)))
             history.append(log_p)

@@ -10,10 +10,11 @@ import numpy as np
 from biolanes import InputError, flow
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
-from biolanes.pathology import alignment, coverage, overlaps
-from biolanes.pathology import metrics as scoring
 from biolanes.pathology.choices import Choices, for_both_sides
+from biolanes.pathology.geometry import coverage, overlaps
 from biolanes.pathology.loading import Transform, load, runtime_for, transform_of, warn
+from biolanes.pathology.scores import metrics as scoring
+from biolanes.pathology.scores import offset as alignment
 from biolanes.pathology.segmentation import Segmentation
 
 if TYPE_CHECKING:

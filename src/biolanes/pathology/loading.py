@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from biolanes import InputError, InputWarning, flow
 from biolanes.files import input_name
-from biolanes.pathology import shapes as geometry
 from biolanes.pathology.choices import Choices, ask, checked
+from biolanes.pathology.formats.kernels.json_records import CELL, DETECTION, HAS_NUCLEUS, REGION
 from biolanes.pathology.formats.opening import is_path, is_small, open_source
 from biolanes.pathology.formats.source import Batch, Source
-from biolanes.pathology.kernels.json_records import CELL, DETECTION, HAS_NUCLEUS, REGION
-from biolanes.pathology.kernels.layout import Rings, Shapes
+from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.kernels.layout import Rings, Shapes
 from biolanes.pathology.segmentation import Segmentation
 
 REPAIRED = "of its outlines self-intersected, and had to be repaired by filling with non-zero winding"
@@ -96,7 +96,7 @@ def load(source: Any, role: str, choices: Choices, transform: Transform | None =
     with open_source(name, source, choices) as opened:
         if isinstance(opened, Source):
             return _outlined(name, opened, choices, transform)
-        from biolanes.pathology import masks
+        from biolanes.pathology.geometry import masks
 
         return _moved(masks.segment(name, opened, choices.mask), transform)
 
@@ -137,7 +137,7 @@ def _prepare(centres: bool, apart: bool, transform: Transform | None, parse: Cal
             numbers = np.searchsorted(rings.object_starts, starts[:-1], "right") - 1
             rings = rings._replace(object_starts=starts)
         if centres:
-            from biolanes.pathology.masks import covered_pixels
+            from biolanes.pathology.geometry.masks import covered_pixels
 
             rings = covered_pixels(rings)
         prepared = geometry.prepare(transform.apply(rings) if transform else rings)

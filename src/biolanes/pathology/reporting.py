@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import report
-from biolanes.pathology import shapes as geometry
-from biolanes.pathology import summaries
 from biolanes.pathology.comparison import Comparison
-from biolanes.pathology.metrics import MEANINGS, Agreement
+from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.scores import summaries
+from biolanes.pathology.scores.metrics import MEANINGS, Agreement
 from biolanes.pathology.segmentation import UNCLASSIFIED
 from biolanes.pathology.studies import Study
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.pathology import shapes as geometry
-from biolanes.pathology.kernels.layout import Shapes
+from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.kernels.layout import Shapes
 
 if TYPE_CHECKING:
-    from biolanes.pathology.masks import Mask
+    from biolanes.pathology.geometry.masks import Mask
 
 UNCLASSIFIED = "unclassified"
 

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from biolanes import InputError, flow
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
-from biolanes.pathology import comparison, metrics
+from biolanes.pathology import comparison
 from biolanes.pathology.comparison import Scores, Settings
 from biolanes.pathology.formats.opening import is_folder, is_path
 from biolanes.pathology.loading import load, runtime_for, warn
+from biolanes.pathology.scores import metrics
 
 if TYPE_CHECKING:
     import pyarrow
@@ -178,7 +179,7 @@ def _study(
     outcomes, failures = {}, []
     with flow.progress("Comparing", total=len(keys)) as bar:
         if coarse:
-            from biolanes.pathology.spreading import compare_slides
+            from biolanes.pathology.distributed import compare_slides
 
             results = compare_slides(list(map(sources, keys)), settings, pairs)
         else:

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from biolanes import InputError, flow
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
-from biolanes.pathology import comparison, metrics, overlaps
+from biolanes.pathology import comparison
 from biolanes.pathology.choices import checked
+from biolanes.pathology.geometry import overlaps
+from biolanes.pathology.geometry.shapes import starts_of
 from biolanes.pathology.loading import load, transform_of
+from biolanes.pathology.scores import metrics
 from biolanes.pathology.segmentation import Segmentation
-from biolanes.pathology.shapes import starts_of
 from biolanes.pathology.studies import named
 
 

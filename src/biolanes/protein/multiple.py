@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from biolanes.files import FilePath
 from biolanes.files.writing import open_output
 from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.kernels import merging
-from biolanes.protein.kernels.alignment import Paths
-from biolanes.protein.profile import bounds_of
+from biolanes.protein.pipeline.kernels import merging
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.profile import bounds_of
 from biolanes.protein.records import Label
 
 REFERENCE, MASK, STRUCTURE, CERTAINTY = "RF", "MM", "SS_cons", "PP_cons"
@@ -50,7 +50,7 @@ class Alignment:
 
     def write(self, path: FilePath, format: str = "stockholm") -> None:
         """Save it in one of the formats of `hmmalign --outformat`."""
-        from biolanes.protein.formats.alignment_writers import kinds_of, writer_of
+        from biolanes.protein.formats.msa.writing import kinds_of, writer_of
 
         writer = writer_of(format)
         with open_output(path, *kinds_of(format)) as stream:

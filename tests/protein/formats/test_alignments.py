@@ -12,7 +12,8 @@ from pyhmmer import easel
 
 from biolanes import InputError, InputWarning
 from biolanes.protein import read_alignments
-from biolanes.protein.formats import alignments, reading
+from biolanes.protein.formats import reading
+from biolanes.protein.formats.msa import reading as alignments
 from tests.protein.formats.damage import damaged, run_checked
 
 pytestmark = pytest.mark.filterwarnings("error")

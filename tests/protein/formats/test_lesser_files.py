@@ -15,12 +15,12 @@ import pytest
 
 from biolanes import InputError, InputWarning, flow, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.building.recipe import Recipe
-from biolanes.protein.building.substitution import substitutions
-from biolanes.protein.database import read_blocks
-from biolanes.protein.fetching import read_keys, write_index
-from biolanes.protein.formats.model_index import Index, Key, index_bytes
-from biolanes.protein.library import Pressed
+from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.substitution import substitutions
+from biolanes.protein.formats.hmm.index import Index, Key, index_bytes
+from biolanes.protein.pipeline.database import read_blocks
+from biolanes.protein.pipeline.library import Pressed
+from biolanes.protein.programs.hmmfetch import read_keys, write_index
 from biolanes.protein.records import Filters
 from tests.cli.commands import BIOLANES, MODELS, model_text
 from tests.protein.formats.damage import damaged, run_checked

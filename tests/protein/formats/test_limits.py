@@ -14,7 +14,7 @@ _PROGRAM = """
 import resource, sys
 from biolanes import InputError, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats.sequences import read_sequences
+from biolanes.protein.formats.sequences.reading import read_sequences
 
 readers = {"fa": lambda path: read_sequences(path, AMINO, block_residues=1 << 20), "hmm": protein.read_models}
 for number, path in enumerate(sys.argv[1:]):

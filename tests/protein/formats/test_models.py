@@ -12,8 +12,8 @@ import pyhmmer
 import pytest
 
 from biolanes import InputError, InputWarning
-from biolanes.protein.formats import models as reader
-from biolanes.protein.formats.models import UNCALIBRATED, read_models
+from biolanes.protein.formats.hmm import reading as reader
+from biolanes.protein.formats.hmm.reading import UNCALIBRATED, read_models
 from tests.cli.commands import hmmer
 from tests.protein.formats.damage import ROOT, damaged, run_checked
 

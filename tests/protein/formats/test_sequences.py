@@ -10,8 +10,9 @@ import pytest
 
 from biolanes import InputError, InputWarning
 from biolanes.protein.alphabet import AMINO, DNA, RNA
-from biolanes.protein.formats import reading, sequences
-from biolanes.protein.formats.sequences import read_sequences
+from biolanes.protein.formats import reading
+from biolanes.protein.formats.sequences import reading as sequences
+from biolanes.protein.formats.sequences.reading import read_sequences
 from biolanes.protein.records import SEQUENCE_PADDING
 from tests.protein.formats.damage import ROOT, damaged, run_checked
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from biolanes.protein.kernels.quads import SCALE, B, C, E, J, N
-from biolanes.protein.kernels.regions import Trails, find_regions
+from biolanes.protein.pipeline.kernels.layout import SCALE, B, C, E, J, N
+from biolanes.protein.pipeline.kernels.regions import Trails, find_regions
 
 UNIT = 64  # Probabilities are multiples of 1 / UNIT, so that their sums are exact.
 

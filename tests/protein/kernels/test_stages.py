@@ -7,9 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import lanes
-from biolanes.protein import filters, read_models, regions
-from biolanes.protein.kernels import ssv
-from biolanes.protein.profile import Pack
+from biolanes.protein import read_models
+from biolanes.protein.pipeline import filters
+from biolanes.protein.pipeline import forward as regions
+from biolanes.protein.pipeline.kernels import ssv
+from biolanes.protein.pipeline.profile import Pack
 from tests.protein import inventions
 from tests.protein.kernels import reference
 

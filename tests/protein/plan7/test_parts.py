@@ -5,15 +5,15 @@ import pytest
 from scipy import special, stats
 
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.kernels import plan7_scores as scores
-from biolanes.protein.kernels.plan7_domains import Null2, correct
-from biolanes.protein.kernels.plan7_forward import log_sums
-from biolanes.protein.kernels.plan7_paths import IS_INSERT, PER_NODE, Pairs
-from biolanes.protein.kernels.plan7_scores import BEGIN, END, LEFT_WING, RIGHT_WING
-from biolanes.protein.kernels.repeats import mask_repeats
-from biolanes.protein.plan7.reading import read_packs
-from biolanes.protein.plan7.scoring import Scorer, symbols
-from biolanes.protein.plan7.statistics import gumbel_tail, p_values
+from biolanes.protein.hmmer2.kernels import scores
+from biolanes.protein.hmmer2.kernels.domains import Null2, correct
+from biolanes.protein.hmmer2.kernels.forward import log_sums
+from biolanes.protein.hmmer2.kernels.repeats import mask_repeats
+from biolanes.protein.hmmer2.kernels.scores import BEGIN, END, LEFT_WING, RIGHT_WING
+from biolanes.protein.hmmer2.kernels.viterbi import IS_INSERT, PER_NODE, Pairs
+from biolanes.protein.hmmer2.reading import read_packs
+from biolanes.protein.hmmer2.scoring import Scorer, symbols
+from biolanes.protein.hmmer2.statistics import gumbel_tail, p_values
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 from tests.protein.plan7 import reference
 

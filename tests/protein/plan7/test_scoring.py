@@ -5,11 +5,11 @@ import pytest
 
 from biolanes import lanes
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats.in_memory import read_mapping
-from biolanes.protein.kernels.plan7_lanes import RUN
-from biolanes.protein.kernels.plan7_paths import Pairs
-from biolanes.protein.plan7 import scoring
-from biolanes.protein.plan7.reading import read_packs
+from biolanes.protein.formats.sequences.in_memory import read_mapping
+from biolanes.protein.hmmer2 import scoring
+from biolanes.protein.hmmer2.kernels.best_domain import RUN
+from biolanes.protein.hmmer2.kernels.viterbi import Pairs
+from biolanes.protein.hmmer2.reading import read_packs
 from tests.protein.plan7 import reference
 
 KINDS = {"glocal": {}, "local": {"local": True}, "single": {"repeat": 0}, "costly flanks": {"loop": 0.9}}

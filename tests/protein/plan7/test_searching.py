@@ -11,9 +11,10 @@ import pytest
 
 from biolanes import InputError, InputWarning, cli, protein
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.protein.formats import models as reader
-from biolanes.protein.plan7 import comparing, searching
-from biolanes.protein.plan7.histogram import draw
+from biolanes.protein.formats.hmm import reading as reader
+from biolanes.protein.hmmer2 import pipeline as comparing
+from biolanes.protein.hmmer2 import search as searching
+from biolanes.protein.hmmer2.histogram import draw
 from tests.protein.plan7 import reference
 
 ROOT = Path(__file__).parents[3]

@@ -9,7 +9,7 @@ from biolanes.imaging.assessment import tracking
 from biolanes.imaging.assessment.measures import axial_axis, measure
 from biolanes.imaging.assessment.results import Finding
 from biolanes.imaging.registration.grids import Matrix
-from biolanes.imaging.restoration import denoise
+from biolanes.imaging.restoration.denoising import denoise
 from biolanes.imaging.segmentation.morphology import Mask
 from biolanes.imaging.segmentation.outlining import outline, surroundings
 from biolanes.imaging.segmentation.regions import Box, Region, crop

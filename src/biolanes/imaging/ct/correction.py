@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.proximal import median
+from biolanes.imaging.solvers.proximal import median
 from biolanes.imaging.volume import Floats, shape_text
 
 VALUES = ("counts", "integrals")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.imaging.ct.geometry import Geometry, orbit
 from biolanes.imaging.ct.rays import ADD, Rays, rays_through
-from biolanes.imaging.proximal import Loop, afresh
+from biolanes.imaging.solvers.proximal import Loop, afresh
 from biolanes.imaging.volume import Floats
 
 OFFSET_DETECTOR = 0.25

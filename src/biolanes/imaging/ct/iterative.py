@@ -17,10 +17,10 @@ import numpy as np
 
 from biolanes.imaging.ct.filtered import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
+from biolanes.imaging.ct.kernels.footprints import Update
 from biolanes.imaging.ct.planning import Plan
 from biolanes.imaging.ct.rays import ADD, Pass, Rays, rays_through
-from biolanes.imaging.kernels.shadows import Update
-from biolanes.imaging.proximal import Curvature, Loop, Momentum, Variation, afresh
+from biolanes.imaging.solvers.proximal import Curvature, Loop, Momentum, Variation, afresh
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 

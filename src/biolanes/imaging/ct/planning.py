@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid
-from biolanes.imaging.proximal import median
+from biolanes.imaging.solvers.proximal import median
 from biolanes.imaging.volume import Floats
 
 _MODEL_ERROR = 0.0015  # of the typical line integral: what voxels can't represent acts as noise

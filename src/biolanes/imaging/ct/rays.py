@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging.ct.geometry import Geometry, Grid
-from biolanes.imaging.kernels import projection, slice_projection
-from biolanes.imaging.kernels.shadows import Beam, Update
+from biolanes.imaging.ct.kernels import cone as projection
+from biolanes.imaging.ct.kernels import slices as slice_projection
+from biolanes.imaging.ct.kernels.footprints import Beam, Update
 from biolanes.imaging.volume import Floats
 
 ADD = Update(np.float32(1), np.float32(-np.inf), normalised=False, multiplicative=False, magnified=False)

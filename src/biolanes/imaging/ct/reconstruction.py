@@ -21,7 +21,7 @@ from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
 from biolanes.imaging.ct.rays import rays_through
 from biolanes.imaging.formats import projections as files
 from biolanes.imaging.formats.arrays import arranged
-from biolanes.imaging.proximal import Loop, Reconstruction, afresh, check_options
+from biolanes.imaging.solvers.proximal import Loop, Reconstruction, afresh, check_options
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Floats, Volume, shape_text
 
@@ -235,7 +235,7 @@ def _by_slabs(
     planes, outcomes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32), []
     with flow.Runtime() as runtime, flow.progress("Reconstructing", total=len(slabs) * work) as bar:
         if runtime.is_distributed:
-            from biolanes.imaging.spreading import solve_parts
+            from biolanes.imaging.distributed import solve_parts
 
             results = solve_parts(reconstruct_slab, parts, lambda: bar.advance(work))
         elif len(parts) == 1:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels import fourier
+from biolanes.imaging.mri.kernels import fourier
 from biolanes.imaging.mri.sampling import Complex
 
 

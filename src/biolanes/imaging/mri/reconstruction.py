@@ -14,7 +14,7 @@ from biolanes.imaging.formats import kspace as files
 from biolanes.imaging.mri import espirit, sampling, solvers
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
-from biolanes.imaging.proximal import Loop, Reconstruction, afresh, check_options
+from biolanes.imaging.solvers.proximal import Loop, Reconstruction, afresh, check_options
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Volume, shape_text
 
@@ -87,7 +87,7 @@ def reconstruct_mri(
         parts = [(_slice_of(scan, index), options) for index in range(slices)]
         at_once = max(int((available_memory() - whole) / 2 // each), 1)
         if runtime.is_distributed:
-            from biolanes.imaging.spreading import solve_parts
+            from biolanes.imaging.distributed import solve_parts
 
             outcomes = list(solve_parts(_solve, parts, lambda: bar.advance(iterations)))
         else:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes
-from biolanes.imaging import sparse
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.mri.wavelets import Wavelets
-from biolanes.imaging.proximal import SETTLED, Curvature, Loop, Momentum, Variation, afresh, flat
+from biolanes.imaging.solvers import sparse
+from biolanes.imaging.solvers.proximal import SETTLED, Curvature, Loop, Momentum, Variation, afresh, flat
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 
 # The weight is a share of the noise, a larger one as the noise grows, plus a floor.

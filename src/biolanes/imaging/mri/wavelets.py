@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow
-from biolanes.imaging.kernels import wavelets as kernels
+from biolanes.imaging.mri.kernels import wavelets as kernels
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.volume import Floats
 

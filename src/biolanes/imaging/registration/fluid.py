@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging.filters import bind, gaussian_weights, separable
-from biolanes.imaging.kernels import deformation
-from biolanes.imaging.kernels.bands import band_count
 from biolanes.imaging.launches import Launch
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
+from biolanes.imaging.registration.kernels import deformation
+from biolanes.imaging.registration.kernels.bands import band_count
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Floats
 

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError
-from biolanes.imaging.kernels import warping
-from biolanes.imaging.kernels.bands import ROW_MULTIPLE, band_count
+from biolanes.imaging.registration.kernels import warping
+from biolanes.imaging.registration.kernels.bands import ROW_MULTIPLE, band_count
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text, spacing_of
 
 Matrix = NDArray[np.floating[Any]]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.imaging.kernels import deformation
 from biolanes.imaging.registration.grids import Grid, Matrix
+from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.metrics import Comparison
 
 MOST_STEPS = 60

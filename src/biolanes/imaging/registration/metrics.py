@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels import similarity, warping
-from biolanes.imaging.kernels.bands import band_count
-from biolanes.imaging.kernels.similarity import BINS
 from biolanes.imaging.launches import Launch, prepared
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, positions
+from biolanes.imaging.registration.kernels import similarity, warping
+from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.kernels.similarity import BINS
 from biolanes.imaging.volume import Floats
 
 VARIANCE_FLOOR = 3e-6

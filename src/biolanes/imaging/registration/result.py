@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from biolanes import flow, lanes
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.imaging.kernels import deformation, warping
-from biolanes.imaging.kernels.bands import band_count
 from biolanes.imaging.registration import fluid
 from biolanes.imaging.registration.grids import Matrix, finite, from_grid, grid_of, image_of, positions, to_grid
+from biolanes.imaging.registration.kernels import deformation, warping
+from biolanes.imaging.registration.kernels.bands import band_count
 from biolanes.imaging.volume import LPS, Floats, Volume, as_volume
 
 

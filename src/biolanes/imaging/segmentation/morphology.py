@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.imaging.kernels import masks as kernels
+from biolanes.imaging.segmentation.kernels import morphology as kernels
 
 Mask = NDArray[np.bool_]
 

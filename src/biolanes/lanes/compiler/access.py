@@ -14,7 +14,8 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler import crosslane, packed
+from biolanes.lanes.compiler import crosslane
+from biolanes.lanes.compiler import gpu_narrow as packed
 from biolanes.lanes.compiler.elementwise import coerce, convert_to
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter, Value, implements, suffix
 from biolanes.lanes.compiler.types import I1, I8, I32, I64, POINTER, VOID, Buffer, Registers, Vector, size_of

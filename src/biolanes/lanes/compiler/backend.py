@@ -11,7 +11,8 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
-from biolanes.lanes.compiler import entry, frontend, ptx
+from biolanes.lanes.compiler import abi as entry
+from biolanes.lanes.compiler import frontend, ptx
 from biolanes.lanes.compiler.emitter import Compiling, Unit
 from biolanes.lanes.kernel import KernelError, Recipe
 from biolanes.lanes.targets import Target

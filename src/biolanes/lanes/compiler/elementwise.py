@@ -9,7 +9,7 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler import packed
+from biolanes.lanes.compiler import gpu_narrow as packed
 from biolanes.lanes.compiler.emitter import OPERATORS, Emitter, Value, bits_in, implements, register
 from biolanes.lanes.compiler.types import I1, Vector
 from biolanes.lanes.kernel import KernelError

@@ -13,7 +13,7 @@ from numba import njit
 from numba.core import codegen, compiler
 
 from biolanes.lanes.compiler.emitter import Unit
-from biolanes.lanes.fingerprint import holds_helpers, is_helper, names_in
+from biolanes.lanes.link.fingerprint import holds_helpers, is_helper, names_in
 
 
 class _LibraryOfIR(codegen.JITCodeLibrary):

@@ -14,8 +14,8 @@ from numba.extending import lower_builtin, lower_getattr_generic, models, regist
 
 from biolanes.lanes import matrices
 from biolanes.lanes.compiler import access, tables
+from biolanes.lanes.compiler.complex import joined, padded, split
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register
-from biolanes.lanes.compiler.entries import joined, padded, split
 from biolanes.lanes.compiler.types import I64, POINTER, Vector, size_of
 
 

@@ -14,8 +14,8 @@ from numba.core import cgutils
 
 from biolanes.lanes.arguments import leaves, word_format
 from biolanes.lanes.compiler import writes
+from biolanes.lanes.compiler.abi import call_kernel, fault_text, rebuild
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter
-from biolanes.lanes.compiler.entry import call_kernel, fault_text, rebuild
 from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID
 from biolanes.lanes.kernel import KernelError, Recipe
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from biolanes import InputError, flow
 from biolanes.pathology.formats import columns, planes, vertex_tables
 from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, Source
-from biolanes.pathology.shapes import MOST_VERTICES
+from biolanes.pathology.geometry.shapes import MOST_VERTICES
 
 _BATCH_BYTES = 1 << 21
 _VERTICES_PER_BATCH = 1 << 17

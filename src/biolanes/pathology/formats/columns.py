@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from biolanes.pathology.formats.kernels import text as tx
+from biolanes.pathology.formats.kernels import well_known
+from biolanes.pathology.formats.kernels.json_records import CELL, DETECTION, REGION
 from biolanes.pathology.formats.source import FAULTS, Batch, blank_rings, padded
-from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.kernels import well_known
-from biolanes.pathology.kernels.json_records import CELL, DETECTION, REGION
-from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import OutlineError, filled_part, simple_rings, starts_of
+from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.shapes import OutlineError, filled_part, simple_rings, starts_of
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")

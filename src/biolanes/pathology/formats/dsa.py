@@ -8,10 +8,10 @@ import numpy as np
 
 from biolanes import InputError
 from biolanes.pathology.formats.drawings import FAULTS, Drawing, Points, ellipse, rectangle, source_of
+from biolanes.pathology.formats.kernels import dsa as kernels
+from biolanes.pathology.formats.kernels import text as tx
+from biolanes.pathology.formats.kernels.json_records import STATE_SIZE
 from biolanes.pathology.formats.source import Source, blank_rings, padded
-from biolanes.pathology.kernels import dsa as kernels
-from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.kernels.json_records import STATE_SIZE
 
 
 def _points(values: Any) -> Points:

@@ -12,9 +12,9 @@ import shapely
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.pathology import shapes as geometry
-from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.metrics import Agreement
+from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.scores.metrics import Agreement
 from biolanes.pathology.segmentation import UNCLASSIFIED, Segmentation
 
 COLOURS = {"matched": [0, 158, 115], "missed": [0, 114, 178], "extra": [213, 94, 0]}

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.files.mapping import Mapped
 from biolanes.pathology.choices import ask
-from biolanes.pathology.masks import Image, Tile
+from biolanes.pathology.geometry.masks import Image, Tile
 
 TILE_PIXELS = 1 << 22
 """About how many pixels a step takes on."""

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.pathology.formats.source import Batch, Source, listed
-from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import simple_rings, split_points, starts_of
+from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.shapes import simple_rings, split_points, starts_of
 
 OBJECTS_PER_BATCH = 1 << 11
 _POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.files.reading import TextInput
+from biolanes.pathology.formats.kernels import json_records as kernels
+from biolanes.pathology.formats.kernels import text as tx
 from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings, next_size, padded
-from biolanes.pathology.kernels import json_records as kernels
-from biolanes.pathology.kernels import text as tx
-from biolanes.pathology.shapes import OutlineError, filled_part
+from biolanes.pathology.geometry.shapes import OutlineError, filled_part
 
 BLOCK_BYTES = 1 << 21
 MOST_PREAMBLE_BYTES = 1 << 25

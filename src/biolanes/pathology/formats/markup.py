@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.pathology.formats.drawings import FAULTS, Drawing, ellipse, enclosing, in_box, rectangle, source_of
+from biolanes.pathology.formats.kernels.markup import take_vertices
 from biolanes.pathology.formats.source import Source, padded
-from biolanes.pathology.kernels.markup import take_vertices
 
 DEEPEST = 200
 MOST_TAG_BYTES = 1 << 24

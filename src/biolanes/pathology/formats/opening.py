@@ -20,7 +20,7 @@ from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
 from biolanes.pathology.segmentation import Segmentation
 
 if TYPE_CHECKING:
-    from biolanes.pathology.masks import Image
+    from biolanes.pathology.geometry.masks import Image
 
 HEAD_BYTES = 1 << 18
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from biolanes.files.spreadsheets import FORMULA
 from biolanes.pathology.formats.columns import wrapped
-from biolanes.pathology.metrics import Agreement
+from biolanes.pathology.scores.metrics import Agreement
 
 STATUSES = ("matched", "overlap", "missed", "extra")
 _TEXTS = (pa.string(), pa.large_string())

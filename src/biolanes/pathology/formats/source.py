@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from biolanes import InputError
 from biolanes.files.reading import TextInput
-from biolanes.pathology.kernels import text
-from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import listed_rings
+from biolanes.pathology.formats.kernels import text
+from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.shapes import listed_rings
 
 MOST_HELD_BYTES = (1 << 31) - (1 << 22)
 """Of what has to be held whole: the text of one object, or a compressed file of a format that is read out of order."""

@@ -15,8 +15,8 @@ from biolanes import InputError, flow
 from biolanes.files.reading import TextInput
 from biolanes.pathology.formats import columns, planes, vertex_tables
 from biolanes.pathology.formats.source import Batch, Source, next_size
-from biolanes.pathology.kernels.layout import Rings
-from biolanes.pathology.shapes import OutlineError, simple_rings
+from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.shapes import OutlineError, simple_rings
 
 BLOCK_BYTES = 1 << 21
 LINES_BEFORE_HEADER = 50

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.pathology.formats import columns
 from biolanes.pathology.formats.source import Batch, Source
-from biolanes.pathology.shapes import ranges, simple_rings, starts_of
+from biolanes.pathology.geometry.shapes import ranges, simple_rings, starts_of
 
 FORMATS = {
     ("vertex_x", "vertex_y"): "Xenium table",

@@ -18,11 +18,11 @@ import numpy as np
 from biolanes.errors import InputError, InputWarning
 from biolanes.files.changes import Stamp
 from biolanes.files.mapping import Mapped
-from biolanes.lanes import cache
-from biolanes.protein.formats.model_binary import parse_binary
-from biolanes.protein.formats.model_header import UNCALIBRATED, ModelError
-from biolanes.protein.formats.model_index import Index
-from biolanes.protein.formats.models import model_batches, model_entries, stored_at
+from biolanes.lanes.link import cache
+from biolanes.protein.formats.hmm.binary import parse_binary
+from biolanes.protein.formats.hmm.header import UNCALIBRATED, ModelError
+from biolanes.protein.formats.hmm.index import Index
+from biolanes.protein.formats.hmm.reading import model_batches, model_entries, stored_at
 from biolanes.protein.records import Model
 
 _NOTED_BYTES = 1 << 18  # a smaller file is compared in a millisecond or two

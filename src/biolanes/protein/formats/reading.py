@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files.reading import zeros_in_text
-from biolanes.protein.kernels.parse_sequences import count_lines
+from biolanes.protein.formats.kernels.parse_sequences import count_lines
 
 PADDING = 256
 """How far past the end of their data the parsers may load and store whole vectors."""

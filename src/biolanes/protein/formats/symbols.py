@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from biolanes.protein.alphabet import AMINO, Alphabet
-from biolanes.protein.kernels.parse_sequences import BLANK, DASH, DIGIT, OTHER, Coding
+from biolanes.protein.formats.kernels.parse_sequences import BLANK, DASH, DIGIT, OTHER, Coding
 
 # Maskers write X for N, and I is inosine.
 _SYNONYMS = {"DNA": {"U": "T", "X": "N", "I": "A"}, "RNA": {"T": "U", "X": "N", "I": "A"}}

@@ -1,0 +1,199 @@
+"""Coarse steps: those that may run on another machine, and are worth keeping when a run is killed."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from operator import length_hint
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.flow.coarse import checkpoints
+from biolanes.flow.coarse.files import File, files_in, with_paths, without_paths
+from biolanes.flow.jobs import current_scope
+from biolanes.flow.milestones import CURRENT, Milestones
+
+if TYPE_CHECKING:
+    from biolanes.flow.coarse.dask import Cluster
+
+T = TypeVar("T")
+Case = TypeVar("Case")
+
+_WAITING_PER_SLOT = 8  # finished steps that may wait behind a slow one
+_WITHHELD = "the run that computed this gave a warning about its input, which checkpoints don't keep"
+
+
+class Done(NamedTuple):
+    """A step's result, and the warnings about its input, which a resumed or remote step must give too."""
+
+    value: Any
+    warnings: list[str]
+
+
+def _with_milestones(milestones: Milestones | None, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    before = CURRENT.set(milestones)
+    try:
+        return function(*arguments)
+    finally:
+        CURRENT.reset(before)
+
+
+def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones: Milestones | None) -> Done:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        value = _with_milestones(milestones, function, arguments)
+    for other in (each for each in caught if not issubclass(each.category, InputWarning)):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    return Done(value, [str(each.message) for each in caught if issubclass(each.category, InputWarning)])
+
+
+@dataclass
+class _Step:
+    arguments: tuple[Any, ...]
+    checkpoint: str | None = None
+    milestones: Milestones | None = None
+    done: Done | None = None
+    error: BaseException | None = None
+    files: list[File] = field(default_factory=list)
+
+    @property
+    def is_over(self) -> bool:
+        return self.done is not None or self.error is not None
+
+
+class _Job:
+    """The steps of one function. If it is `lenient`, a step's `InputError` doesn't end the others."""
+
+    def __init__(self, function: Callable[..., Any], count: int, lenient: bool = False, private: bool = False) -> None:
+        scope = None if CURRENT.get() else current_scope()  # a step's own steps are not kept: its result is
+        self.cluster: Cluster | None = scope.scheduler.cluster if scope else None
+        self.folder: checkpoints.Checkpoints | None = scope.scheduler.checkpoints if scope else None
+        self._function, self._count, self._lenient, self._private = function, count, lenient, private
+
+    def recall(self, arguments: tuple[Any, ...]) -> _Step:
+        files = list(files_in(arguments))
+        if self.folder is None:
+            return _Step(arguments, files=files)
+        path = self.folder.path(self._function, arguments)
+        if isinstance(done := checkpoints.load(path), Done):
+            return _Step((), done=done._replace(warnings=[with_paths(message, files) for message in done.warnings]))
+        turns = self._count / (self.cluster.slots() if self.cluster else 1)
+        return _Step(arguments, path, Milestones(path, turns), files=files)
+
+    def finished(self, steps: Iterator[_Step]) -> Generator[_Step, None, None]:
+        if self.cluster is not None:
+            yield from self._on_cluster(self.cluster, steps)
+            return
+        for step in steps:
+            if not step.is_over:
+                self._finish(step, perform, self._function, step.arguments, step.milestones)
+            yield step
+
+    def _finish(self, step: _Step, outcome: Callable[..., Done], *arguments: Any) -> None:
+        try:
+            step.done = outcome(*arguments)
+        except Exception as error:  # raised in its turn, so that it is the error that a serial run gives
+            step.error = error
+        step.arguments = ()
+        self._verify(step)
+        if step.done and step.checkpoint and step.milestones:
+            said = [without_paths(message, step.files) for message in step.done.warnings]
+            said = [_WITHHELD] if self._private and said else said
+            checkpoints.save(step.checkpoint, step.done._replace(warnings=said))
+            step.milestones.discard()
+
+    def _verify(self, step: _Step) -> None:
+        """A step whose file has changed may have read either content, so nothing that it made is used or kept."""
+        for file in step.files:
+            try:
+                file.verify()
+            except InputError as error:
+                step.done = None
+                if not str(step.error).startswith(f"{file}: worker "):  # that says more
+                    step.error = error
+                if step.milestones:
+                    step.milestones.discard()
+
+    def is_fatal(self, step: _Step) -> bool:
+        return step.error is not None and not (self._lenient and isinstance(step.error, InputError))
+
+    def _on_cluster(self, cluster: "Cluster", steps: Iterator[_Step]) -> Iterator[_Step]:
+        """A result is fetched at once, so that a worker's death can't take it along."""
+        window: deque[_Step] = deque()
+        running: dict[Any, _Step] = {}
+        failed = False
+        try:
+            while True:
+                slots = cluster.slots()
+                while len(running) < 2 * slots and len(window) < _WAITING_PER_SLOT * slots and not failed:
+                    if (step := next(steps, None)) is None:
+                        break
+                    window.append(step)
+                    if not step.is_over:
+                        running[cluster.submit(perform, self._function, step.arguments, step.milestones)] = step
+                if not window:
+                    return
+                for future in cluster.finished(running, patience=0 if window[0].is_over else 1):
+                    self._finish(step := running.pop(future), cluster.result, future)
+                    failed |= self.is_fatal(step)
+                if window[0].is_over:
+                    yield window.popleft()
+        finally:
+            cluster.cancel(running)
+
+
+def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Generator[T, None, None]:
+    """Yield `function(*arguments)` for each of the calls, in order.
+
+    With the runtime's `cluster`, the calls run on its workers; otherwise here, one after another, each with all the
+    threads. With its `resume` folder, each result is kept as soon as it is there, and is not computed again.
+
+    `function` must be importable and pure. Arguments and results are plain data: None, numbers, text, bytes, arrays,
+    and lists, tuples, dicts, NamedTuples and dataclasses of those. A file that it reads must be a `File` argument,
+    and its result must not depend on the file's path. A step should take from a tenth of a second to a minute.
+    """
+    job = _Job(function, length_hint(calls, 1))
+    if job.cluster is None and job.folder is None:
+        return (_with_milestones(None, function, arguments) for arguments in calls)
+    return _values(job.finished(map(job.recall, calls)))
+
+
+def _values(steps: Generator[_Step, None, None]) -> Generator[Any, None, None]:
+    with closing(steps):
+        for step in steps:
+            if step.done is None:
+                raise cast(BaseException, step.error)
+            for message in step.done.warnings:
+                warnings.warn(message, InputWarning, stacklevel=2)
+            yield step.done.value
+
+
+def distribute_cases(
+    function: Callable[..., Any],
+    arguments_of: Callable[[Case], tuple[Any, ...]],
+    cases: Sequence[Case],
+    *,
+    private: bool = False,
+) -> Generator[Done | InputError, None, None]:
+    """`distribute` for the cases of a study, such as slides or patients, of which a bad one must not end the rest.
+
+    Each gives its result with its warnings, or the `InputError` that ended it, which is not kept: the next run tries
+    again. With `private`, checkpoints don't hold the words of warnings, which name files.
+    """
+    job = _Job(function, len(cases), lenient=True, private=private)
+
+    def recall(case: Case) -> _Step:
+        try:
+            return job.recall(arguments_of(case))
+        except InputError as error:
+            return _Step((), error=error)
+
+    def outcomes() -> Generator[Done | InputError, None, None]:
+        with closing(job.finished(map(recall, cases))) as steps:
+            for step in steps:
+                if step.error is not None and job.is_fatal(step):
+                    raise step.error
+                yield step.done or cast(InputError, step.error)
+
+    return outcomes()

@@ -1,0 +1,234 @@
+"""A dask.distributed cluster. Dask moves and reschedules the steps; each runs on its worker's own `Runtime`."""
+
+import asyncio
+import logging
+import os
+import re
+import signal
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing import resource_tracker
+from typing import Any
+
+import distributed
+from distributed.comm import get_address_host
+
+from biolanes import __version__
+from biolanes.errors import InputError
+from biolanes.flow.coarse.files import File
+from biolanes.flow.coarse.tls import Security
+from biolanes.flow.device import leaves
+from biolanes.flow.limits import default_threads
+from biolanes.flow.runtime import Runtime
+from biolanes.lanes import notices
+
+_CONNECT_SECONDS = 5
+_MOST_LOCAL_WORKERS = 256
+_CENSUS_SECONDS = 0.5
+_PARTING_SECONDS = 0.3
+
+_turn = threading.Lock()  # Python's warnings belong to the whole process, so a worker takes one step at a time
+
+
+@contextmanager
+def _keeping_environment() -> Iterator[None]:
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _share_of_cores(workers_here: int) -> int:
+    with _keeping_environment():
+        os.environ.pop("OMP_NUM_THREADS", None)  # Dask sets it to 1 for every worker
+        return min(default_threads(), max(1, (os.cpu_count() or 1) // workers_here))
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """For starting the thread that starts workers, which inherit this. A terminal signals them as well."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # starting it later would unblock the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class _WithoutPages:
+    """Dask's servers show their tasks and logs to every user of the machine, and no option closes that port."""
+
+    def start_http_server(self, *_: Any, **__: Any) -> None:
+        pass
+
+
+class _LocalScheduler(_WithoutPages, distributed.Scheduler):
+    pass
+
+
+class _LocalWorker(_WithoutPages, distributed.Worker):
+    pass
+
+
+def _local_cluster() -> distributed.SpecCluster:
+    """A scheduler on the loopback address, with no workers yet."""
+    security = Security.temporary()  # other users of this machine can reach the scheduler, which runs code
+    network = {"host": "127.0.0.1", "protocol": "tls://", "security": security}
+    worker = {"worker_class": _LocalWorker, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
+    return distributed.SpecCluster(
+        scheduler={"cls": _LocalScheduler, "options": network | {"port": 0, "dashboard": False}},
+        worker={"cls": distributed.Nanny, "options": network | worker},
+        security=security,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+async def _started(workers: distributed.SpecCluster) -> None:
+    await asyncio.shield(workers)  # an interruption cancels this, and a half-started cluster can't be closed
+
+
+async def _dismiss(workers: distributed.SpecCluster) -> None:
+    """Dask would give a busy worker four seconds, for a result that nobody wants."""
+    with suppress(Exception):
+        await workers  # closing one that is still starting would hang
+    nannies = list(workers.workers.values())
+    await asyncio.gather(*(nanny.close(_PARTING_SECONDS) for nanny in nannies), return_exceptions=True)
+    # If a killed worker is slow to go, older releases of Dask leave it "closing", and then wait for it without end.
+    for nanny in nannies:
+        nanny.status = distributed.Status.closed
+
+
+class _Call:
+    """A step as it travels. Dask would take plain tuples apart in search of its own tasks."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        threads: int | None,
+        device: Any,
+        crowded: dict[str, int],
+    ) -> None:
+        """`crowded` has the number of workers on each host that has several."""
+        self.crowded, self.quiet = crowded, notices.announce is notices.ignore
+        self.function, self.threads, self.device, self.version = function, threads, device, __version__
+        self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
+        self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
+
+    def __call__(self, *results: Any) -> Any:
+        worker, arguments = distributed.get_worker(), list(self.arguments)
+        if self.version != __version__:
+            raise InputError(f"worker {worker.address} has biolanes {__version__}, but the client has {self.version}")
+        for file in (leaf for leaf in leaves(arguments) if isinstance(leaf, File)):
+            file.check(worker.address)
+        for place, result in zip(self.gaps, results, strict=True):
+            arguments[place] = result
+        here = self.crowded.get(get_address_host(worker.address), 1)
+        with (
+            _turn,
+            notices.sent_to(notices.ignore if self.quiet else notices.announce),  # local workers share the terminal
+            Runtime(self.threads or _share_of_cores(here), self.device),
+        ):
+            return self.function(*arguments)
+
+
+class Cluster:
+    """`address` is a scheduler's, the path of its scheduler file, "local:N", or a Dask client, which is left open."""
+
+    def __init__(self, address: Any, threads: int | None, device: Any) -> None:
+        self._threads, self._device = threads, device
+        self._news = threading.Event()
+        self._crowded: dict[str, int] = {}
+        self._census: tuple[float, dict[str, int]] = (-_CENSUS_SECONDS, {})
+        with ExitStack() as opened:
+            if isinstance(address, str | os.PathLike):
+                address = self._connect(os.fspath(address), opened)
+            elif not isinstance(address, distributed.Client):
+                raise InputError(f"cluster must be an address or a Dask client, not {type(address).__name__}")
+            self.client = address
+            self.close = opened.pop_all().close
+
+    def _connect(self, address: str, opened: ExitStack) -> distributed.Client:
+        where: dict[str, Any] = {"scheduler_file": address} if os.path.isfile(address) else {"address": address}
+        if address.startswith("local"):
+            where = self._start_local(address, opened) or where
+        try:
+            return opened.enter_context(distributed.Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False))
+        except (OSError, ValueError, RuntimeError, KeyError) as error:
+            cause = str(error.__cause__ or error).rpartition("] ")[2] or "it timed out"
+            raise InputError(f"no Dask scheduler answers at {address}: {cause}") from error
+
+    def _start_local(self, address: str, opened: ExitStack) -> dict[str, Any] | None:
+        if not (local := re.fullmatch(r"local(:.*)?", address)):
+            return None
+        count = (local[1] or "")[1:]
+        if not (count.isdecimal() and 1 <= int(count) <= _MOST_LOCAL_WORKERS):
+            raise InputError(f"{address} must be local:N, with N from 1 to {_MOST_LOCAL_WORKERS}")
+        self._threads = self._threads or max(1, default_threads() // int(count))
+        opened.enter_context(_keeping_environment())  # Dask sets its workers' variables in this process too
+        with _deaf_to_ctrl_c():
+            workers = opened.enter_context(_local_cluster())
+        opened.callback(workers.sync, _dismiss, workers)
+        workers.scale(int(count))
+        workers.sync(_started, workers)
+        return {"address": workers}
+
+    def workers(self) -> dict[str, int]:
+        """Each worker's address, and its number of Dask threads. It may be half a second out of date."""
+        if time.monotonic() > self._census[0] + _CENSUS_SECONDS:
+            if self.client.status != "running":
+                raise InputError("the connection to the Dask scheduler was lost")
+            self._census = time.monotonic(), dict(sorted(self.client.nthreads().items()))
+            hosts = Counter(map(get_address_host, self._census[1]))
+            self._crowded = {host: count for host, count in hosts.items() if count > 1}
+            if not self._census[1]:
+                notices.once("the cluster has no workers; waiting for one")
+        return self._census[1]
+
+    def slots(self) -> int:
+        return max(1, len(self.workers()))
+
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, near: str | None = None, first: bool = False
+    ) -> Any:
+        """A future of `function(*arguments)`. An argument may be a future, whose value goes from worker to worker.
+
+        `near` is a worker to prefer. With `first`, it goes before the other steps that are ready there.
+        """
+        key = f"{getattr(function, '__name__', 'step').strip('_')}-{os.urandom(12).hex()}"
+        place = {"priority": int(first)} | ({"workers": [near], "allow_other_workers": True} if near else {})
+        call = _Call(function, arguments, self._threads, self._device, self._crowded)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # input that only the client has must be sent
+            future = self.client.submit(call, *(arguments[gap] for gap in call.gaps), key=key, **place)
+        future.add_done_callback(lambda _: self._news.set())
+        return future
+
+    def finished(self, futures: Collection[Any], patience: float) -> list[Any]:
+        """Those that are done, after waiting up to `patience` seconds for one."""
+        self._news.clear()
+        if not any(future.done() for future in futures):
+            self._news.wait(patience)
+        return [future for future in futures if future.done()]
+
+    def result(self, future: Any) -> Any:
+        try:
+            return future.result()
+        except distributed.KilledWorker as error:
+            raise InputError("a step ended every worker that tried it; they may be short of memory") from error
+        except distributed.CancelledError as error:
+            raise InputError(f"the Dask scheduler dropped a step: {str(error).splitlines()[0]}") from error
+
+    def cancel(self, futures: Collection[Any]) -> None:
+        for future in futures:
+            future.release()

@@ -1,0 +1,287 @@
+"""Ordered, lazy maps and streams that hold a bounded number of items."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from biolanes.errors import InputError
+from biolanes.flow import blas
+from biolanes.flow.jobs import (
+    AT_ONCE,
+    HERE,
+    Errand,
+    Job,
+    PortableTask,
+    Scope,
+    checked_cost,
+    current_job,
+    name_of,
+    stop_if_cancelled,
+)
+from biolanes.flow.limits import size_of
+from biolanes.flow.runtime import scope_for
+
+if TYPE_CHECKING:
+    from biolanes.flow.runtime import Devices
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+AHEAD_PER_THREAD = 4
+OVERTAKING_PER_THREAD, OVERTAKING_BYTES = 64, 32 << 20
+"""The most results that may pile up behind a slow step, beyond the default window, and their total size."""
+FAILURE_DELAY = 0.5
+"""Seconds that a failed step waits for those before it, so that the error is the one that a serial run gives."""
+QUICK_STEP, QUICK_STREAK, PATIENCE = 0.001, 32, 0.005
+"""After a streak of quick steps the consumer is woken once in PATIENCE seconds, since a wake-up costs a step's time."""
+
+
+def map(
+    function: Callable[[T], R],
+    iterable: Iterable[T],
+    *,
+    ahead: int | None = None,
+    name: str | None = None,
+    retries: int = 0,
+    portable: bool = False,
+    cost: Callable[[T], float] | None = None,
+    threads: int | None = None,
+    device: Devices = "auto",
+) -> Generator[R, None, None]:
+    """Yield `function(item)` for each item, in order, computed on the workers.
+
+    Nothing runs until the first result is asked for. The iterable is advanced by the workers, one at a time, so a
+    slow source overlaps the steps. Closing the iterator cancels the rest.
+
+    Args:
+        ahead: The most items taken from the iterable and not yet yielded; by default four for each worker. While
+            a slow step holds back the results behind it, the default stretches to keep the workers busy: up to 64 more
+            for each, or 32 MB of results.
+        name: What traces and errors call the step; by default the function's name.
+        retries: How many more times to try a step that raises.
+        portable: Whether a device may run the step.
+        cost: The work in an item, in any unit, for sharing portable steps between the CPU and devices.
+    """
+    job = _Map(scope_for(threads, device), name or name_of(function), iter(iterable), checked_ahead(ahead))
+    job.function, job.retries, job.portable, job.cost = function, retries, portable, cost
+    return job.results()
+
+
+def stream(
+    iterable: Iterable[T], *, ahead: int = 1, name: str | None = None, threads: int | None = None
+) -> Generator[T, None, None]:
+    """Yield the items of `iterable`, which a worker advances up to `ahead` items beyond the one last yielded."""
+    return _Map(scope_for(threads, "auto"), name or name_of(iterable), iter(iterable), checked_ahead(ahead)).results()
+
+
+def checked_ahead(ahead: int | None) -> int | None:
+    if ahead is not None and ahead < 1:
+        raise InputError(f"ahead must be at least 1, not {ahead!r}")
+    return ahead
+
+
+class _Call(PortableTask):
+    """One item on its way through a map. `value` is the item, and then the result."""
+
+    __slots__ = ("done", "error", "index", "size", "value")
+    job: _Map
+
+    def __init__(self, job: _Map, index: int, value: Any, done: bool) -> None:
+        self.job, self.index, self.value, self.done = job, index, value, done
+        self.error: BaseException | None = None
+        self.size: int | None = None  # in bytes, if the result has overtaken another
+
+    def run(self) -> None:
+        job = self.job
+        if job.failed is not None and job.failed.index < self.index:
+            return
+        started = perf_counter()
+        try:
+            result = self.compute()
+        except BaseException as error:
+            self.fail(error)
+        else:
+            job.quick_steps = job.quick_steps + 1 if perf_counter() - started < QUICK_STEP else 0
+            self.finish(result)
+
+    def compute(self) -> Any:
+        return self.job.apply(self.index, self.value)
+
+    def collect(self, outcome: Any) -> Any:
+        return HERE.stream.to_host(outcome)
+
+    def finish(self, result: Any) -> None:
+        job = self.job
+        if job.ahead is None and self.index > job.yielded:
+            self.size = size_of(result, OVERTAKING_BYTES)
+            job.count_overtaker(1, self.size)
+        self.value, self.done = result, True
+        if self.index == job.yielded:
+            job.scheduler.notify(job)
+        elif self.size is not None:
+            job.refill()
+
+    def fail(self, error: BaseException) -> None:
+        job = self.job
+        self.error, self.done = error, True
+        if job.failed is None or self.index < job.failed.index:
+            job.failed = self
+        job.scheduler.notify(job, at_once=True)
+
+
+class _Map(Job):
+    """A map, or with no function a stream."""
+
+    function: Callable[[Any], Any] | None = None
+    retries = 0
+    portable = False
+    cost: Callable[[Any], float] | None = None
+
+    def __init__(self, scope: Scope, name: str, source: Iterator[Any], ahead: int | None) -> None:
+        super().__init__(scope, name)
+        self.source = source
+        self.source_context = self.context.copy()  # one for all pulls, since a generator may set variables in it
+        self.ahead = ahead
+        self.window: deque[_Call] = deque()
+        self.pulled = self.yielded = self.quick_steps = 0
+        self.pulling = threading.Lock()
+        self.overtakers = self.overtaker_bytes = 0
+        self.counting = threading.Lock()
+        self.held_up = False  # the consumer is waiting for the next result
+        self.exhausted = False
+        self.source_error: BaseException | None = None
+        self.failed: _Call | None = None
+
+    def results(self) -> Generator[Any, None, None]:
+        if self.function is not None and (consumer := _FED.get()) is not None:
+            # Draining a chain before filling it keeps results coming and memory low.
+            consumer.urgency = max(consumer.urgency, self.urgency + 0.5)
+        self.source_context.run(_FED.set, self)
+        self.context.run(_FED.set, None)
+        blas.hold()
+        try:
+            with self:
+                if self.scheduler.serial:
+                    yield from self._serial_results()
+                if not self.exhausted:
+                    self.scheduler.seat_workers()
+                    while self._await_next():
+                        yield self._take()
+            # A job and its context refer to each other, so what the steps hold would otherwise wait for the collector.
+            self.function = self.cost = None
+        finally:
+            blas.release()
+            # Letting go of the source closes the maps that feed this one.
+            self.source = iter(())
+            self.window.clear()
+
+    def apply(self, index: int, item: Any) -> Any:
+        """Run the step on one item, in the calling thread."""
+        assert self.function is not None
+        blas.catch_up()
+        return self.attempt(self.name, index, self.retries, self.function, item)
+
+    def _serial_results(self) -> Iterator[Any]:
+        while self.scheduler.serial:
+            stop_if_cancelled(current_job())
+            if (item := self._pull()) is _END:
+                self.exhausted = True
+                return
+            self.pulled = self.yielded = self.pulled + 1
+            yield item if self.function is None else self.apply(self.pulled - 1, item)
+
+    def _pull(self) -> Any:
+        pull = self.on_target(next)
+        if (trace := self.scheduler.trace) is None:
+            return self.source_context.run(pull, self.source, _END)
+        with trace.span(self.name if self.function is None else f"input of {self.name}", self.pulled, self.scheduler):
+            return self.source_context.run(pull, self.source, _END)
+
+    def _has_room(self) -> bool:
+        if self.exhausted or self.cancelled or self.failed is not None:
+            return False
+        width = self.scheduler.width if self.portable else self.scheduler.threads
+        ahead = self.ahead or AHEAD_PER_THREAD * width
+        if self.overtakers and self.overtaker_bytes < OVERTAKING_BYTES and self.held_up:
+            ahead += min(self.overtakers, OVERTAKING_PER_THREAD * width)
+        return self.pulled - self.yielded < ahead
+
+    def count_overtaker(self, count: int, size: int) -> None:
+        with self.counting:
+            self.overtakers += count
+            self.overtaker_bytes += count * size
+
+    def refill(self) -> None:
+        if self._has_room() and self.pulling.acquire(blocking=False):
+            self.scheduler.submit(Errand(self, self._fill), AT_ONCE)
+
+    def _fill(self) -> None:
+        try:
+            while self._has_room():
+                if (item := self._pull()) is _END:
+                    self.exhausted = True
+                else:
+                    self._admit(item)
+        except BaseException as error:
+            self.source_error, self.exhausted = error, True
+        if self.exhausted and not self.window:
+            self.scheduler.notify(self, at_once=True)
+        self.pulling.release()
+        self.refill()  # the consumer may have made room just before the release
+
+    def _admit(self, item: Any) -> None:
+        balancer = self.scheduler.balancer if self.portable else None
+        cost = checked_cost(self.cost(item), self.name) if balancer and self.cost else 1.0
+        call = _Call(self, self.pulled, item, done=self.function is None)
+        self.window.append(call)
+        self.pulled += 1
+        if call.done:
+            self.scheduler.notify(self)
+        elif balancer is not None:
+            balancer.offer(call, self.function, self.name, cost)
+        else:
+            self.scheduler.submit(call, self.urgency)
+
+    def _next_is_known(self) -> bool:
+        exhausted = self.exhausted  # read first: the last item is in the window before this is set
+        return self.window[0].done if self.window else exhausted
+
+    def _await_next(self) -> bool:
+        """Wait until the next result is there, and return True, or until there can be none."""
+        stop_if_cancelled(self)
+        self.held_up = not self._next_is_known()
+        self.refill()
+        deadline = None
+        while not self._next_is_known():
+            if self.failed is None:
+                patience = PATIENCE if self.quick_steps >= QUICK_STREAK else 0.0
+                self.scheduler.wait(self, lambda: self._next_is_known() or self.failed, patience)
+                continue
+            deadline = deadline or perf_counter() + FAILURE_DELAY
+            if (left := deadline - perf_counter()) <= 0:
+                assert self.failed.error is not None
+                raise self.failed.error
+            self.scheduler.wait(self, self._next_is_known, timeout=left)
+        if not self.window and self.source_error is not None:
+            raise self.source_error
+        return bool(self.window)
+
+    def _take(self) -> Any:
+        call, self.held_up = self.window.popleft(), False
+        if call.error is not None:
+            raise call.error
+        if call.size is not None:
+            self.count_overtaker(-1, call.size)
+        self.yielded += 1
+        self.refill()
+        return call.value
+
+
+_END = object()
+_FED: ContextVar[_Map | None] = ContextVar("biolanes.flow.fed", default=None)
+"""The map whose source is being advanced."""

@@ -1,0 +1,203 @@
+"""The matched CT projectors for parallel and fan beams, in which each slice has a detector row of its own.
+
+A volume is `[z, y, x]` and projections are `[view, row, column]`, without padding, so one slice fills the lanes as well
+as many do. The slices of a group share the weights, which come from `shadows`.
+
+Neither direction scatters. In `back_project` the lanes are neighbouring voxels, which look up the columns under their
+shadows. In `project` they are neighbouring rays, which cross each line of voxels and look up those around the crossing.
+Rays that run more along x than along y go through the transposed volume, where they are steep too.
+No line or detector may be shorter than `taps`.
+"""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.imaging.ct.kernels.footprints import (
+    HALF,
+    ONE,
+    ZERO,
+    Beam,
+    Floats1,
+    Floats2,
+    Floats3,
+    Update,
+    shadows,
+    updated,
+)
+from biolanes.imaging.kernels.runs import put, take
+from biolanes.lanes import Vector, Work2
+
+GROUP = 12
+"""Slices in an item."""
+BAND = 256
+"""Detector columns in an item of `project`, and voxels of a line in one of `back_project`: whole vectors."""
+TILE = 8
+"""Lines that `transpose` writes at once."""
+
+
+def nearby(line: Floats1, base: int, offsets: Vector) -> Vector:
+    """`line[base + offsets]`, for offsets within two vectors, and 32 at most."""
+    if ln.count() > 8:
+        return ln.lookup(line, base, offsets, 32)
+    return ln.lookup(line, base, offsets, 16)
+
+
+def accumulate(
+    lines: Floats1, step: int, length: int, first: Vector, taps: int, weights: Vector, at: int, sums: Floats2
+) -> None:
+    """`sums[z, at] += weights[tap] * lines[z * step + first + tap]`. From lane to lane, `first` rises or falls."""
+    index, window = ln.convert(first, np.int32), 32 if ln.count() > 8 else 16
+    one, other = ln.extract(index, 0), ln.extract(index, ln.count() - 1)
+    low = min(min(one, other), length - window)
+    if low >= 0 and max(one, other) + taps <= low + window:
+        index -= low
+        for z in range(len(sums)):
+            total = ln.load(sums, (z, at))
+            for tap in range(taps):
+                total = ln.fma(nearby(lines, z * step + low, index + tap), weights[tap], total)
+            ln.store(sums, (z, at), total)
+    else:
+        for z in range(len(sums)):
+            total = ln.load(sums, (z, at))
+            for tap in range(taps):
+                total = ln.fma(ln.gather(lines[z * step + tap :], index), weights[tap], total)
+            ln.store(sums, (z, at), total)
+
+
+def clear(sums: Floats2, count: int) -> None:
+    for z in range(len(sums)):
+        for at in range(0, count, ln.count()):
+            ln.store(sums, (z, at), ZERO)
+
+
+def is_steep(beam: Beam, view: int, column: int) -> bool:
+    """Whether the column's ray runs at least as much along y as along x."""
+    cos, sin = beam.directions[view, 0], beam.directions[view, 1]
+    tangent = (np.float32(column) + HALF - beam.axis) / beam.scale * beam.convergence
+    return abs(cos + tangent * sin) >= abs(sin - tangent * cos)
+
+
+def trace(
+    beam: Beam,
+    fan: int,
+    taps: int,
+    turn: tuple[np.float32, np.float32, np.float32],
+    columns: tuple[int, int],
+    planes: Floats3,
+    paths: Floats2,
+    sums: Floats2,
+) -> None:
+    """Sums a span of steep rays. `turn` has the view's cosine and sine, and the way that y goes from line to line."""
+    (cos, sin, way), count, size = turn, columns[1] - columns[0], planes.shape[1]
+    middle, weights = np.float32(size - 1) * HALF, ln.registers(np.float32, taps)
+    for at in range(0, count, ln.count()):
+        edge = ln.minimum(ln.iota(np.float32) + np.float32(columns[0] + at), np.float32(columns[1] - 1))
+        offset = (edge + (HALF - beam.axis)) / beam.scale
+        across = cos + offset * (beam.convergence * sin)
+        ln.store(paths, (0, at), edge)
+        ln.store(paths, (1, at), offset / across + (middle + ONE - np.float32(taps) * HALF))
+        ln.store(paths, (2, at), (offset * (beam.convergence * cos) - sin) / across)
+    clear(sums, count)
+    for j in range(size):
+        y, lines = (np.float32(j) - middle) * way, ln.view_as(planes, np.float32)[j * size :]
+        for at in range(0, count, ln.count()):
+            edge, first = ln.load(paths, (0, at)), ln.floor(ln.fma(ln.load(paths, (2, at)), y, ln.load(paths, (1, at))))
+            first = ln.minimum(ln.maximum(first, ZERO), np.float32(size - taps))
+            for tap in range(taps):
+                left, right, chord, _ = shadows(beam, fan, cos, sin, first + (np.float32(tap) - middle), y)
+                weights[tap] = ln.maximum(ln.minimum(right, edge + ONE) - ln.maximum(left, edge), ZERO) * chord
+            accumulate(lines, size * size, size, first, taps, weights, at, sums)
+
+
+@ln.kernel(lanes=np.float32, constants={"taps": (3,), "fan": (0, 1)}, flush_to_zero=True)
+def project(
+    item: int,
+    taps: int,
+    fan: int,
+    beam: Beam,
+    volume: Floats3,
+    transposed: Floats3,
+    projections: Floats3,
+    paths: Work2[np.float32],
+    work: Work2[np.float32],
+) -> None:
+    """Writes one band of one view of a group of slices. A ray meets at most `taps` shadows of a line's voxels.
+
+    Work: paths `(3, BAND)`, work `(GROUP, BAND)`.
+    """
+    views, rows, columns = projections.shape
+    bands = (columns + BAND - 1) // BAND
+    low, view, start = item // (views * bands) * GROUP, item // bands % views, item % bands * BAND
+    high, end = min(low + GROUP, rows), min(start + BAND, columns)
+    cos, sin, sums = beam.directions[view, 0], beam.directions[view, 1], work[: high - low]
+    while start < end:
+        steep, stop = is_steep(beam, view, start), start + 1 if fan else end
+        while stop < end and is_steep(beam, view, stop) == steep:
+            stop += 1
+        turn = (cos, sin, ONE) if steep else (sin, -cos, -ONE)
+        trace(beam, fan, taps, turn, (start, stop), volume[low:high] if steep else transposed[low:high], paths, sums)
+        for z in range(low, high):
+            for at in range(0, stop - start, ln.count()):
+                put(projections[view, z][start:stop], at, ln.load(sums, (z - low, at)))
+        start = stop
+
+
+@ln.kernel(lanes=np.float32, constants={"taps": (2, 3), "fan": (0, 1)}, flush_to_zero=True)
+def back_project(
+    item: int,
+    taps: int,
+    fan: int,
+    beam: Beam,
+    projections: Floats3,
+    update: Update,
+    volume: Floats3,
+    coverage: Work2[np.float32],
+    work: Work2[np.float32],
+) -> None:
+    """Updates a band of one line of a group of slices. A shadow touches at most `taps` columns.
+
+    Work: coverage `(1, BAND)`, work `(GROUP, BAND)`.
+    """
+    (slices, size, _), columns = volume.shape, projections.shape[2]
+    bands = (size + BAND - 1) // BAND
+    low, j, start = item // (size * bands) * GROUP, item // bands % size, item % bands * BAND
+    sums, count = work[: min(GROUP, slices - low)], min(BAND, size - start)
+    middle, weights = np.float32(size - 1) * HALF, ln.registers(np.float32, taps)
+    clear(sums, count)
+    clear(coverage, count)
+    for view in range(len(projections)):
+        cos, sin = beam.directions[view, 0], beam.directions[view, 1]
+        lines = ln.view_as(projections[view][low:], np.float32)
+        for at in range(0, count, ln.count()):
+            x = ln.minimum(ln.iota(np.float32) + (np.float32(start + at) - middle), middle)
+            left, right, chord, magnification = shadows(beam, fan, cos, sin, x, np.float32(j) - middle)
+            chord = chord * magnification if update.magnified else chord
+            ln.store(coverage, (0, at), ln.fma(right - left, chord, ln.load(coverage, (0, at))))
+            first = ln.minimum(ln.maximum(ln.floor(left), ZERO), np.float32(columns - taps))
+            edge = ln.minimum(ln.maximum(first, left), right)
+            for tap in range(taps):
+                following = ln.minimum(ln.maximum(first + np.float32(tap + 1), left), right)
+                weights[tap], edge = (following - edge) * chord, following
+            accumulate(lines, columns, columns, first, taps, weights, at, sums)
+    for at in range(0, count, ln.count()):
+        gain = update.gain / ln.load(coverage, (0, at)) if update.normalised else ln.splat(update.gain, np.float32)
+        for z in range(len(sums)):
+            voxels = volume[low + z, j][start : start + count]
+            put(voxels, at, updated(update, take(voxels, at), ln.load(sums, (z, at)) * gain))
+
+
+@ln.kernel(lanes=np.float32)
+def transpose(item: int, volume: Floats3, transposed: Floats3) -> None:
+    """`transposed[z, x, y] = volume[z, y, x]`, for a tile of lines of one slice."""
+    size = volume.shape[1]
+    tiles = (size + TILE - 1) // TILE
+    plane, out, start = volume[item // tiles], transposed[item // tiles], item % tiles * TILE
+    for j in range(0, size, ln.count()):
+        index = ln.minimum(ln.iota() + j, size - 1) * size + start
+        if start + TILE <= size:
+            lines = ln.gather_rows(plane, index, TILE)
+            for i in range(TILE):
+                put(out[start + i], j, lines[i])
+        else:
+            for i in range(size - start):
+                put(out[start + i], j, ln.gather(plane, index + i))

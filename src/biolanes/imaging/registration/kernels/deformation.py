@@ -1,0 +1,177 @@
+"""Turns the slope of a similarity into motion. Fields are `[component, z, y, x]`: x, y and z, in voxels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.imaging.registration.kernels.bands import band_of, differences, gradient
+
+MOMENTS = 24
+_FIXED_POINT = 2**14
+
+
+class Fluid(NamedTuple):
+    gain: np.float32
+    damping: np.float32
+    inertia: np.float32
+
+
+@ln.kernel(lanes=np.float32, flush_to_zero=True)
+def row_moments(
+    item: int,
+    warped: ln.Array3[np.float32],
+    slope: ln.Array3[np.float32],
+    weight: ln.Array3[np.float32],
+    centre: np.float32,
+    out: ln.Array3[np.float32],
+) -> None:
+    """The sums along each row that make an affine step's normal equations, as `out[z, y]`.
+
+    With g the image's gradient and t = x - centre, they are slope g_i (1, t) for each i, and then
+    weight g_i g_j (1, t, t^2) for each j >= i.
+    """
+    z, first, last = band_of(item, warped.shape[1])
+    sums, g = ln.registers(np.float32, MOMENTS), ln.registers(np.float32, 3)
+    for y in range(first, last):
+        for k in range(MOMENTS):
+            sums[k] = ln.splat(0, np.float32)
+        for x in range(0, warped.shape[2], ln.count()):
+            g[0], g[1], g[2] = gradient(warped, z, y, x)
+            s, w, t = (
+                ln.load(slope, (z, y, x)),
+                ln.load(weight, (z, y, x)),
+                ln.iota(np.float32) + (np.float32(x) - centre),
+            )
+            for i in range(3):
+                sums[2 * i] += s * g[i]
+                sums[2 * i + 1] += s * g[i] * t
+            _add_powers(sums, 6, w * g[0] * g[0], t)
+            _add_powers(sums, 9, w * g[0] * g[1], t)
+            _add_powers(sums, 12, w * g[0] * g[2], t)
+            _add_powers(sums, 15, w * g[1] * g[1], t)
+            _add_powers(sums, 18, w * g[1] * g[2], t)
+            _add_powers(sums, 21, w * g[2] * g[2], t)
+        for k in range(MOMENTS):
+            out[z, y, k] = ln.total(sums[k])
+
+
+def _add_powers(sums: Any, at: int, value: Any, t: Any) -> None:
+    sums[at] += value
+    sums[at + 1] += value * t
+    sums[at + 2] += value * t * t
+
+
+@ln.kernel(lanes=np.float32, flush_to_zero=True)
+def body_force(
+    item: int, warped: ln.Array3[np.float32], inverse_squares: ln.Array1[np.float32], force: ln.Array4[np.float32]
+) -> None:
+    """From the slope and the weight in force[:2], writes slope g to force[1:4] and weight |g|^2 to force[4].
+
+    g is the image's gradient in space: `inverse_squares` has 1 / spacing^2 for each axis.
+    """
+    z, first, last = band_of(item, warped.shape[1])
+    for y in range(first, last):
+        for x in range(0, warped.shape[2], ln.count()):
+            dx, dy, dz = gradient(warped, z, y, x)
+            gx, gy, gz = dx * inverse_squares[0], dy * inverse_squares[1], dz * inverse_squares[2]
+            slope, weight = ln.load(force, (0, z, y, x)), ln.load(force, (1, z, y, x))
+            ln.store(force, (1, z, y, x), slope * gx)
+            ln.store(force, (2, z, y, x), slope * gy)
+            ln.store(force, (3, z, y, x), slope * gz)
+            ln.store(force, (4, z, y, x), weight * (gx * dx + gy * dy + gz * dz))
+
+
+def _upwind(speed: Any, backward: Any, forward: Any) -> Any:
+    return speed * ln.select(speed > 0, forward, backward)
+
+
+@ln.kernel(lanes=np.float32, flush_to_zero=True)
+def advance(
+    item: int, field: ln.Array4[np.float32], fluid: Fluid, momentum: ln.Array4[np.int16], force: ln.Array4[np.float32]
+) -> None:
+    """One step, u + v + (grad u) v with upwind differences, written over the first three components of `force`.
+
+    The velocity v is gain force[:3] / (force[3] + damping) + inertia v', shortened to less than a voxel. `momentum`
+    holds the last step's v', in fixed point to save memory.
+    """
+    z, first, last = band_of(item, field.shape[2])
+    v = ln.registers(np.float32, 3)
+    for y in range(first, last):
+        for x in range(0, field.shape[3], ln.count()):
+            mobility = fluid.gain / (ln.load(force, (3, z, y, x)) + fluid.damping)
+            for k in range(3):
+                before = ln.convert(ln.load(momentum, (k, z, y, x)), np.float32) * (1 / _FIXED_POINT)
+                v[k] = ln.load(force, (k, z, y, x)) * mobility + before * fluid.inertia
+            scale = 1 / ln.sqrt(1 + v[0] * v[0] + v[1] * v[1] + v[2] * v[2])
+            for k in range(3):
+                v[k] *= scale
+                ln.store(momentum, (k, z, y, x), ln.convert(v[k] * _FIXED_POINT, np.int16))
+            for k in range(3):
+                here, back, ahead = differences(field[k], z, y, x)
+                carried = _upwind(v[0], back[0], ahead[0]) + _upwind(v[1], back[1], ahead[1])
+                ln.store(force, (k, z, y, x), here + v[k] + carried + _upwind(v[2], back[2], ahead[2]))
+
+
+def _edges(field: Any, z: int, y: int, x: int, width: int) -> tuple[Any, Any]:
+    """The images of the backward and the forward edges at a voxel, each as [axis][component]."""
+    _, xb, xf = differences(field[0], z, y, x)
+    _, yb, yf = differences(field[1], z, y, x)
+    _, zb, zf = differences(field[2], z, y, x)
+    backward = ((xb[0] + 1, yb[0], zb[0]), (xb[1], yb[1] + 1, zb[1]), (xb[2], yb[2], zb[2] + 1))
+    forward = ((xf[0] + 1, yf[0], zf[0]), (xf[1], yf[1] + 1, zf[1]), (xf[2], yf[2], zf[2] + 1))
+    # On the border only the inner edge exists.
+    column = ln.iota() + x
+    x_back, x_ahead = _either(column > 0, backward[0], forward[0]), _either(column < width - 1, forward[0], backward[0])
+    y_back, y_ahead = backward[1] if y > 0 else forward[1], forward[1] if y < field.shape[2] - 1 else backward[1]
+    z_back, z_ahead = backward[2] if z > 0 else forward[2], forward[2] if z < field.shape[1] - 1 else backward[2]
+    return (x_back, y_back, z_back), (x_ahead, y_ahead, z_ahead)
+
+
+def _either(mask: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    return ln.select(mask, a[0], b[0]), ln.select(mask, a[1], b[1]), ln.select(mask, a[2], b[2])
+
+
+def _corners(back: Any, ahead: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    """The sum and the lesser of the determinants of (back, b, c) and (ahead, b, c)."""
+    x, y, z = b[1] * c[2] - b[2] * c[1], b[2] * c[0] - b[0] * c[2], b[0] * c[1] - b[1] * c[0]
+    one, other = back[0] * x + back[1] * y + back[2] * z, ahead[0] * x + ahead[1] * y + ahead[2] * z
+    return one + other, ln.minimum(one, other)
+
+
+@ln.kernel(lanes=np.float32)
+def jacobian(
+    item: int, field: ln.Array4[np.float32], width: int, mean: ln.Array3[np.float32], least: ln.Array3[np.float32]
+) -> None:
+    """The determinant of I + grad u with each of the eight choices of one-sided differences: the mean and the least.
+
+    The mean is the determinant with central differences. Columns from `width` on are padding.
+    """
+    z, first, last = band_of(item, field.shape[2])
+    for y in range(first, last):
+        for x in range(0, field.shape[3], ln.count()):
+            back, ahead = _edges(field, z, y, x, width)
+            a, b = _corners(back[0], ahead[0], back[1], back[2]), _corners(back[0], ahead[0], back[1], ahead[2])
+            c, d = _corners(back[0], ahead[0], ahead[1], back[2]), _corners(back[0], ahead[0], ahead[1], ahead[2])
+            ln.store(mean, (z, y, x), (a[0] + b[0] + c[0] + d[0]) * 0.125)
+            ln.store(least, (z, y, x), ln.minimum(ln.minimum(a[1], b[1]), ln.minimum(c[1], d[1])))
+
+
+@ln.kernel(lanes=np.float32)
+def to_world(
+    item: int,
+    field: ln.Array4[np.float32],
+    of_voxel: ln.Array2[np.float32],
+    of_field: ln.Array2[np.float32],
+    out: ln.Array4[np.float32],
+) -> None:
+    """out[:, z, y, x] = of_voxel @ (x, y, z, 1) + of_field @ field[:, z, y, x]. A field without components is zero."""
+    z, first, last = band_of(item, out.shape[2])
+    for k in range(len(out)):
+        for y in range(first, last):
+            start = of_voxel[k, 1] * np.float32(y) + of_voxel[k, 2] * np.float32(z) + of_voxel[k, 3]
+            for x in range(0, out.shape[3], ln.count()):
+                value = (ln.iota(np.float32) + np.float32(x)) * of_voxel[k, 0] + start
+                for component in range(len(field)):
+                    value += ln.load(field, (component, z, y, x)) * of_field[k, component]
+                ln.store(out, (k, z, y, x), value)

@@ -1,0 +1,188 @@
+"""What the factorizations are made of. Every lane takes the same steps; where lanes differ, a mask chooses."""
+
+from biolanes import lanes as ln
+from biolanes.lanes import Vector
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, part, span, where
+from biolanes.linalg.batched.kernels.stacks import is_finite
+
+
+def set_identity(m: Matrix) -> None:
+    for i in span(m, 0, m.shape[0]):
+        for j in span(m, 0, m.shape[1]):
+            m[i, j] = 1.0 if i == j else 0.0
+
+
+def clear_below_diagonal(m: Matrix) -> None:
+    for i in span(m, 1, m.shape[0]):
+        for j in span(m, 0, ln.minimum(i, m.shape[1])):
+            m[i, j] = 0.0
+
+
+def multiply_by(m: Matrix, factor: Entry) -> None:
+    for i in span(m, 0, m.shape[0]):
+        for j in span(m, 0, m.shape[1]):
+            m[i, j] *= factor
+
+
+def conjugate_all(m: Matrix) -> None:
+    if mx.parts(m) == 2:
+        for i in span(m, 0, m.shape[0]):
+            for j in span(m, 0, m.shape[1]):
+                m[i, j] = conjugate(m[i, j])
+
+
+def normalise(m: Matrix, peak: Vector) -> Vector:
+    """Divides `m` by the power of two that brings its largest magnitude near 1, and returns that power.
+
+    Squares then neither overflow nor, where they matter, underflow. A matrix that is not finite becomes zero, so that
+    it keeps no iteration going.
+    """
+    exponent, finite = mx.exponent_of(peak), is_finite(peak)
+    factor = mx.two_to(-exponent)
+    for i in span(m, 0, m.shape[0]):
+        for j in span(m, 0, m.shape[1]):
+            m[i, j] = where(finite, m[i, j] * factor, 0.0)
+    return mx.two_to(exponent)
+
+
+def subtract_products(target: Matrix, i: int, first: int, left: Matrix, right: Matrix, depth: int) -> None:
+    """`target[i, first:] -= left[i, :depth] @ right[:depth, first:]`. Four sums at a time hide the adder's latency."""
+    last = target.shape[1]
+    for run in span(target, 0, (last - first) >> 2):
+        j = first + 4 * run
+        w, x, y, z = target[i, j], target[i, j + 1], target[i, j + 2], target[i, j + 3]
+        for t in span(target, 0, depth):
+            factor = -left[i, t]
+            w, x = add_product(w, factor, right[t, j]), add_product(x, factor, right[t, j + 1])
+            y, z = add_product(y, factor, right[t, j + 2]), add_product(z, factor, right[t, j + 3])
+        target[i, j], target[i, j + 1], target[i, j + 2], target[i, j + 3] = w, x, y, z
+    for j in span(target, last - ((last - first) & 3), last):
+        w = target[i, j]
+        for t in span(target, 0, depth):
+            w = add_product(w, -left[i, t], right[t, j])
+        target[i, j] = w
+
+
+def substitute(lower: Matrix, b: Matrix, unit: bool) -> None:
+    """Overwrites `b` with the solution of a lower triangular system. `flipped` views solve an upper one."""
+    for i in span(b, 0, b.shape[0]):
+        subtract_products(b, i, 0, lower, b, i)
+        if not unit:
+            inverse = mx.reciprocal(lower[i, i])
+            for j in span(b, 0, b.shape[1]):
+                b[i, j] *= inverse
+
+
+def largest_from(column: Matrix, k: int) -> Vector:
+    """Where the first of the largest magnitudes of `column[k:]` is, as a float."""
+    best, place = mx.magnitude(column[k]), ln.splat(k, column.dtype)
+    for i in span(column, k + 1, column.shape[0]):
+        size = mx.magnitude(column[i])
+        best, place = ln.maximum(size, best), ln.select(size > best, i, place)
+    return place
+
+
+def candidate(m: Matrix, k: int, other: Vector, turn: int, by_lane: bool) -> tuple[int, Vector]:
+    """A row that `other` may name, and where it does: one lane's row, or one of those below k."""
+    if by_lane:
+        return int(ln.extract(other, turn)), ln.iota(m.dtype) == turn
+    return k + 1 + turn, other == k + 1 + turn
+
+
+def traded(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
+    taken = m[i, j]
+    m[i, j] = where(mask, held, taken)
+    return where(mask, taken, held)
+
+
+def swap_rows(m: Matrix, k: int, other: Vector) -> None:
+    """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
+    columns, below = m.shape[1], m.shape[0] - k - 1
+    by_lane = below > 2 * ln.count()  # such a turn takes twice as long, since its address is known late
+    turns = ln.count() if by_lane else below
+    for run in span(m, 0, columns >> 2):
+        j = 4 * run
+        w, x, y, z = m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3]
+        for turn in span(m, 0, turns):
+            i, mask = candidate(m, k, other, turn, by_lane)
+            w, x = traded(m, i, j, mask, w), traded(m, i, j + 1, mask, x)
+            y, z = traded(m, i, j + 2, mask, y), traded(m, i, j + 3, mask, z)
+        m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3] = w, x, y, z
+    for j in span(m, columns & -4, columns):
+        w = m[k, j]
+        for turn in span(m, 0, turns):
+            i, mask = candidate(m, k, other, turn, by_lane)
+            w = traded(m, i, j, mask, w)
+        m[k, j] = w
+
+
+def make_reflector(x: Matrix) -> Entry:
+    """Finds H = I - tau v v* such that H* x = beta e1 with beta real, as LAPACK does, and returns tau.
+
+    The column `x` becomes beta and then v[1:]; v[0] is 1. Its entries must not be far above 1.
+    """
+    length, boost = x.shape[0], ln.splat(1, x.dtype)
+    while True:
+        tail = mx.imaginary(x[0]) * mx.imaginary(x[0])
+        for i in span(x, 1, length):
+            tail = mx.add_square(tail, x[i])
+        square = mx.add_square(tail, mx.real(x[0]))
+        faint = (square < mx.tiny(x) / mx.epsilon(x)) & (boost == 1)
+        if not ln.any_of(faint):
+            break
+        # The squares have lost digits to underflow, and H would not be unitary.
+        boost = ln.select(faint, boost / (ln.sqrt(mx.tiny(x)) * mx.epsilon(x)), boost)
+        multiply_by(x, ln.select(faint, boost, 1.0))
+    alpha, needed = x[0], tail > 0
+    beta = ln.select(needed, -ln.copysign(ln.sqrt(square), mx.real(alpha)), mx.real(alpha))
+    factor = where(needed, mx.reciprocal(alpha - beta), 0.0)
+    for i in span(x, 1, length):
+        x[i] *= factor
+    x[0] = beta * mx.two_to(-mx.exponent_of(boost))
+    return where(needed, (beta - alpha) * (1.0 / beta), 0.0)
+
+
+def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
+    """`m -= tau v (v* m)`, with v[0] taken as 1."""
+    rows, columns = m.shape
+    for run in span(m, 0, columns >> 2):
+        j = 4 * run
+        w, x, y, z = m[0, j], m[0, j + 1], m[0, j + 2], m[0, j + 3]
+        for i in span(m, 1, rows):
+            factor = conjugate(v[i])
+            w, x = add_product(w, factor, m[i, j]), add_product(x, factor, m[i, j + 1])
+            y, z = add_product(y, factor, m[i, j + 2]), add_product(z, factor, m[i, j + 3])
+        w, x, y, z, factor = -tau * w, -tau * x, -tau * y, -tau * z, mx.entry(m, 1.0)
+        for i in span(m, 0, rows):
+            factor = v[i] if i else factor
+            m[i, j], m[i, j + 1] = add_product(m[i, j], factor, w), add_product(m[i, j + 1], factor, x)
+            m[i, j + 2], m[i, j + 3] = add_product(m[i, j + 2], factor, y), add_product(m[i, j + 3], factor, z)
+    for j in span(m, columns & -4, columns):
+        w = m[0, j]
+        for i in span(m, 1, rows):
+            w = add_product(w, conjugate(v[i]), m[i, j])
+        w *= -tau
+        m[0, j] += w
+        for i in span(m, 1, rows):
+            m[i, j] = add_product(m[i, j], v[i], w)
+
+
+def annihilate(m: Matrix, row: int, column: int) -> Entry:
+    """Applies to `m[row:, column:]` the reflector that leaves one entry of its first column, and returns tau."""
+    rows, columns = m.shape[0] - row, m.shape[1] - column
+    x = part(m, row, column, rows, 1)
+    tau = make_reflector(x)
+    reflect(x, conjugate(tau), part(m, row, column + 1, rows, columns - 1))
+    return tau
+
+
+def form_product(q: Matrix, reflectors: Matrix, taus: Matrix, offset: int) -> None:
+    """Sets `q` to the first columns of H0 H1 ..., where Hk is kept in column k from row k + offset on."""
+    rows, columns = q.shape
+    set_identity(q)
+    count = ln.minimum(taus.shape[0], rows - offset)
+    for back in span(q, 0, count):
+        k = count - 1 - back
+        at = k + offset
+        reflect(part(reflectors, at, k, rows - at, 1), taus[k], part(q, at, at, rows - at, columns - at))

@@ -1,0 +1,66 @@
+"""Changes of low rank to a Cholesky factor, one in each lane.
+
+Each column of the factor is turned against x until x is zero there. The hyperbolic turn of a downdate takes the new
+column to get the new x, which is the form that is stable.
+"""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, following, span, where
+from biolanes.linalg.batched.kernels.elementary import clear_below_diagonal
+from biolanes.linalg.batched.kernels.stacks import (
+    INDEFINITE,
+    Batch,
+    Source,
+    numbers,
+    read,
+    report,
+    sizes,
+    stack_kernel,
+    write,
+)
+
+Turn = tuple[Entry, Entry, Entry, Entry]
+
+
+def find_turn(like: Matrix, pivot: Entry, x: Entry, adds: bool) -> tuple[Turn, Vector]:
+    """The turn that clears x against the pivot, and where there is one."""
+    scale, zero = mx.two_to(-mx.exponent_of(mx.larger_magnitude(mx.magnitude(pivot), x))), ln.splat(0, like.dtype)
+    pivot, x = pivot * scale, x * scale
+    own, other = mx.add_square(zero, pivot), mx.add_square(zero, x)
+    if adds:
+        inverse = 1.0 / ln.sqrt(own + other)
+        c, s = where(mx.magnitude(x) > 0, pivot * inverse, 1.0), where(mx.magnitude(x) > 0, x * inverse, 0.0)
+        return (conjugate(c), conjugate(s), c, s), zero == 0
+    size, taken = ln.sqrt(own), ln.sqrt(other)
+    shrink, s = ln.sqrt((size - taken) * (size + taken)) / size, x * conjugate(pivot) * (1.0 / own)
+    return (mx.entry(like, 1.0 / shrink), -conjugate(s) * (1.0 / shrink), mx.entry(like, shrink), s), size > taken
+
+
+def apply_turn(turn: Turn, column: Entry, x: Entry, adds: bool) -> tuple[Entry, Entry]:
+    p, q, c, s = turn
+    changed = add_product(p * column, q, x)
+    return changed, add_product(c * x, -s, column if adds else changed)
+
+
+@stack_kernel()
+def change_factor(
+    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Work2[Real]
+) -> None:
+    """The transposed factor of a a* +- b b*, from the lower triangle of a."""
+    (order, _, sides), number = sizes(batch, form), numbers(item, batch)
+    m = following(mx.storage(work, form), order, order)
+    x, fine = following(m, order, sides), ln.splat(True, np.bool_)
+    peak = mx.larger_magnitude(read(m, a, number), read(x, b, number))
+    for j in span(m, 0, sides):
+        for k in span(m, 0, order):
+            turn, possible = find_turn(m, m[k, k], x[k, j], adds)
+            fine &= possible
+            for i in span(m, k, order):
+                m[i, k], x[i, j] = apply_turn(turn, m[i, k], x[i, j], adds)
+    clear_below_diagonal(m.T)
+    write(m.T, columns, number)
+    report(item, batch, peak, fine, INDEFINITE)

@@ -1,0 +1,264 @@
+"""Householder QR and least squares for one matrix at a time, with its rows across the lanes.
+
+A panel of one vector of columns is a *block* of reflectors, I - V S^-1 V*. S is the lower triangle of V* V, with
+1 / conj(tau) on its diagonal. Block p is kept as -S and then V, in `count() + rows` rows of a sheet one vector wide.
+"""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Real, Vector, Work1
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import Entry, add_product, conjugate, where
+from biolanes.linalg.batched.kernels.stacks import LOW_RANK, Batch, Source
+from biolanes.linalg.blocked.kernels import narrow
+from biolanes.linalg.blocked.kernels import views as sheets
+from biolanes.linalg.blocked.kernels.views import (
+    Sheet,
+    after,
+    flipped,
+    given,
+    load,
+    part,
+    read,
+    report,
+    scale,
+    sheet_kernel,
+    spread,
+    store,
+    substitute,
+    subtract,
+    turned,
+    upside_down,
+    workspace,
+    write,
+)
+
+
+def overlaps(v: Sheet, k: int) -> Entry:
+    """The product of column k with each column, over the rows below k."""
+    w = x = y = z = mx.entry(v.kind, 0.0)
+    whole = v.rows - ((v.rows - k - 1) & 3)
+    for i in range(k + 1, whole, 4):
+        w = add_product(w, conjugate(spread(v, i, k)), load(v, i, 0))
+        x = add_product(x, conjugate(spread(v, i + 1, k)), load(v, i + 1, 0))
+        y = add_product(y, conjugate(spread(v, i + 2, k)), load(v, i + 2, 0))
+        z = add_product(z, conjugate(spread(v, i + 3, k)), load(v, i + 3, 0))
+    for i in range(whole, v.rows):
+        w = add_product(w, conjugate(spread(v, i, k)), load(v, i, 0))
+    return (w + x) + (y + z)
+
+
+def annihilate(v: Sheet, k: int, s: Sheet, r: Sheet) -> None:
+    """Step k of a panel, with LAPACK's reflector: sets column k of `v`, and row k of `s` and of `r`."""
+    lane, shrink = ln.iota(v.kind.dtype), ln.splat(1, v.kind.dtype)
+    own, later = lane == k, lane > k
+    for attempt in range(3):
+        products, alpha = overlaps(v, k), spread(v, k, k)
+        tail = mx.add_square(ln.splat(ln.extract(mx.real(products), k), v.kind.dtype), mx.imaginary(alpha))
+        boost = sheets.boost_for(v, mx.add_square(tail, mx.real(alpha)))
+        if attempt == 2 or ln.all_of(boost == 1):
+            break
+        scale(part(v, k, 0, v.rows - k, 1), ln.select(own, boost, 1.0))
+        shrink /= boost
+    (beta, factor), needed, top = sheets.reflector(alpha, tail), tail > 0, load(v, k, 0)
+    products = where(needed, add_product(top, conjugate(factor), products), 0.0)
+    change = where(later, conjugate(alpha - beta) * (1.0 / beta) * products, 0.0)
+    change = where(needed, change, 0.0)
+    store(s, k, 0, where(own, where(needed, conjugate(factor) * beta, 1.0), -products))
+    store(r, k, 0, where(later, top + change, ln.select(own, beta * shrink, 0.0)))
+    store(v, k, 0, where(own | later, ln.select(own & needed, ln.splat(1, v.kind.dtype), 0.0), top))
+    for i in range(k + 1, v.rows):
+        entry = spread(v, i, k) * factor
+        store(v, i, 0, where(own, entry, add_product(load(v, i, 0), entry, change)))
+
+
+def room_for_blocks(m: Sheet, rows: int, steps: int) -> Sheet:
+    return after(m, sheets.padded(steps) // ln.count() * (ln.count() + rows), ln.count())
+
+
+def block_at(blocks: Sheet, first: int, rows: int, steps: int) -> tuple[Sheet, Sheet]:
+    """-S and V of the panel that starts at this column."""
+    at, count = first // ln.count() * (ln.count() + rows), min(ln.count(), steps - first)
+    return part(blocks, at, 0, count, count), part(blocks, at + ln.count(), 0, rows - first, count)
+
+
+def reflect(blocks: Sheet, first: int, steps: int, strip: Sheet, adjoint: bool) -> None:
+    """Multiplies at most two vectors of columns by a block, or by its conjugate transpose."""
+    s, v = block_at(blocks, first, strip.rows, steps)
+    c, y = part(strip, first, 0, v.rows, strip.columns), after(blocks, s.rows, strip.columns)
+    sheets.set_diagonal(y, 0.0)
+    subtract(y, turned(v, True), c, False, False)
+    substitute(s if adjoint else flipped(turned(s, True)), y if adjoint else upside_down(y), False)
+    subtract(c, v, y, False, False)
+
+
+def triangularise(m: Sheet, steps: int, blocks: Sheet) -> None:
+    """Left-looking QR of the first columns, which leaves R and zeros. The further columns become Q* times them."""
+    for first in range(0, m.columns, ln.count()):
+        start, width = sheets.strip_at(m, first)
+        for earlier in range(start, min(first, steps), ln.count()):
+            reflect(blocks, earlier, steps, part(m, 0, first, m.rows, width), True)
+        if first < steps:
+            (s, v), r = block_at(blocks, first, m.rows, steps), part(m, first, first, m.rows - first, ln.count())
+            for i in range(v.rows):
+                store(v, i, 0, load(r, i, 0))
+                store(r, i, 0, mx.entry(m.kind, 0.0))
+            for k in range(s.rows):
+                annihilate(v, k, s, r)
+
+
+def multiply_by_q(blocks: Sheet, steps: int, c: Sheet, is_identity: bool) -> None:
+    for j in range(0, c.columns, 2 * ln.count()):
+        strip = part(c, 0, j, c.rows, min(2 * ln.count(), c.columns - j))
+        needed = min(steps, j + strip.columns) if is_identity else steps
+        for first in range(sheets.padded(needed) - ln.count(), -1, -ln.count()):
+            reflect(blocks, first, steps, strip, False)
+
+
+def scale_columns(m: Sheet, split: int, left: Vector, right: Vector) -> None:
+    for j in range(0, m.columns, ln.count()):
+        scale(part(m, 0, j, m.rows, 1), ln.select(ln.iota(m.kind.dtype) < split - j, left, right))
+
+
+def divisor(peak: Vector) -> Vector:
+    """1, or the power of two that brings a largest magnitude that is far from 1 near it."""
+    exponent = mx.exponent_of(peak)
+    return mx.two_to(ln.select((abs(exponent) > 16) & (peak > 0), exponent, 0.0))
+
+
+def read_narrow(t: Sheet, a: Sheet) -> tuple[Vector, Vector]:
+    """Fills `t` with the columns of `a` over their `divisor`. Returns their largest magnitude, and that."""
+    peak = read(t, turned(a, False))
+    scale(t, 1.0 / divisor(peak))
+    return peak, divisor(peak)
+
+
+@sheet_kernel
+def qr(
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    q: Array1[Real],
+    r: Array1[Real],
+    order: Array1[np.int32],
+    width: int,
+    b: Source,
+    extra: int,
+    work: Work1[Real],
+) -> None:
+    """[a b] = q r, where b has `extra` columns, q `width`, and r as many rows. With a width of 0, the reduced r alone.
+
+    There is no pivoting, so `order` is left alone.
+    """
+    kind, rows, split = mx.storage(work, form), batch.rows, batch.columns
+    start, columns, steps = workspace(kind, work), split + extra, min(rows, split + extra)
+    left, right = given(kind, a, item, rows, split), given(kind, b, item, rows, extra)
+    if narrow.is_narrow(rows, max(columns, width)):
+        triangle = after(start, steps, columns)
+        gs = after(triangle, steps, 1)
+        t = after(gs, columns, rows)
+        peak, size = read_narrow(part(t, 0, 0, split, rows), left)
+        right_peak, right_size = read_narrow(part(t, split, 0, extra, rows), right)
+        narrow.triangularise(t, triangle, gs)
+        narrow.form_product(t, gs, after(t, width, rows))
+        sheets.write_turned(after(t, width, rows), q, item)
+    else:
+        m = after(start, rows, columns)
+        blocks, triangle = (
+            room_for_blocks(after(m, rows, width), rows, steps),
+            part(m, 0, 0, max(steps, width), columns),
+        )
+        sheets.clear_padding(m)
+        sheets.copy(part(m, 0, 0, rows, split), left)
+        sheets.copy(part(m, 0, split, rows, extra), right)
+        peak, right_peak = sheets.peak_of(left), sheets.peak_of(right)
+        size, right_size = divisor(peak), divisor(right_peak)
+        scale_columns(m, split, 1.0 / size, 1.0 / right_size)
+        triangularise(m, steps, blocks)
+        product = after(m, rows, width)
+        sheets.set_diagonal(product, 1.0)
+        multiply_by_q(blocks, steps, product, True)
+        sheets.copy(sheets.result(product, q, item), product)
+    scale_columns(triangle, split, size, right_size)
+    sheets.copy(sheets.result(triangle, r, item), triangle)
+    report(item, batch, ln.maximum(peak, right_peak), True, 0)
+
+
+def squared_lengths(m: Sheet, j: int) -> Vector:
+    """Of the columns from j on."""
+    squares = ln.splat(0, m.kind.dtype)
+    for i in range(m.rows):
+        squares = mx.add_square(squares, load(m, i, j))
+    return squares
+
+
+def has_full_rank(r: Sheet, inverse: Sheet, rcond: Real) -> bool:
+    """Whether the triangle's condition is surely below 1 / rcond, by the Frobenius norms of it and of its inverse."""
+    sheets.invert_lower(turned(r, False), inverse, False)
+    own = other = ln.splat(0, r.kind.dtype)
+    for j in range(0, r.columns, ln.count()):
+        own, other = own + squared_lengths(r, j), other + squared_lengths(inverse, j)
+    return np.sqrt(ln.total(own) * ln.total(other)) * max(rcond, mx.epsilon(r.kind)) < 1
+
+
+@sheet_kernel
+def least_squares(
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    b: Source,
+    x: Array1[Real],
+    residuals: Array1[Real],
+    r: Array1[Real],
+    rcond: Real,
+    transposed: bool,
+    work: Work1[Real],
+) -> None:
+    """Minimises |a x - b| for an `a` that is not wide or, if `transposed`, finds the shortest x with a^T x = b.
+
+    `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
+    """
+    kind, rows, order, sides = mx.storage(work, form), batch.rows, batch.columns, batch.sides
+    left, start = given(kind, a, item, rows, order), workspace(kind, work)
+    if not transposed and narrow.is_narrow(rows, order + sides):
+        both = after(start, order, order + sides)
+        gs = after(both, order, 1)
+        t = after(gs, order + sides, rows)
+        peak, size = read_narrow(part(t, 0, 0, order, rows), left)
+        right_peak, right_size = read_narrow(part(t, order, 0, sides, rows), given(kind, b, item, rows, sides))
+        narrow.triangularise(t, both, gs)
+        for j in range(sides):
+            square = mx.real(narrow.overlap(t, order + j, t, order + j))
+            residuals[item * sides + j] = ln.extract(square * right_size * right_size, 0)
+        triangle = after(t, order, order)
+        solution = after(triangle, order, sides)
+        read(triangle, both)
+        read(solution, part(both, 0, order, order, sides))
+        inverse = after(solution, order, order)
+    else:
+        both = after(start, rows, sheets.padded(order) + sides)
+        m, right = part(both, 0, 0, rows, order), part(both, 0, sheets.padded(order), rows, sides)
+        inverse, triangle, top = after(both, order, order), part(m, 0, 0, order, order), part(right, 0, 0, order, sides)
+        blocks, solution = room_for_blocks(inverse, rows, order), right if transposed else top
+        peak = read(m, turned(turned(left, transposed), False))  # so that, if transposed, m* x = b
+        sheets.set_diagonal(part(right, order, 0, (rows - order) * transposed, sides), 0.0)
+        right_peak = read(top if transposed else right, given(kind, b, item, rows, sides))
+        size, right_size = divisor(peak), divisor(right_peak)
+        scale_columns(both, sheets.padded(order), 1.0 / size, 1.0 / right_size)
+        triangularise(m if transposed else both, order, blocks)
+        for j in range(0, sides, ln.count()):
+            squares = squared_lengths(part(right, solution.rows, 0, rows - solution.rows, sides), j)
+            ln.store(residuals, item * sides + j, squares * right_size * right_size, ln.iota(np.int32) < sides - j)
+        if transposed:
+            substitute(turned(triangle, True), top, False)
+            multiply_by_q(blocks, order, right, False)
+    if not transposed:
+        substitute(flipped(triangle), upside_down(solution), False)
+    scale(solution, right_size / size)
+    fine = has_full_rank(triangle, inverse, rcond) and write(solution, x, item)
+    report(item, batch, ln.maximum(peak, right_peak), fine, LOW_RANK)
+    scale(triangle, size)
+    sheets.copy(sheets.result(triangle, r, item), triangle)

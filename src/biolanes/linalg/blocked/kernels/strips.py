@@ -1,0 +1,131 @@
+"""The steps of `row_systems.py` on parts of one large sheet, so that threads can share it.
+
+A tile is a block of `width` columns. One launch applies one panel, and the item that has the next panel's tile goes
+first and factors it, while the others are still at work.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Real
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import Matrix
+from biolanes.linalg.blocked.kernels import views as sheets
+from biolanes.linalg.blocked.kernels.systems import eliminate, factor_definite, swap_rows
+from biolanes.linalg.blocked.kernels.views import (
+    Sheet,
+    flipped,
+    part,
+    sheet_kernel,
+    substitute,
+    subtract,
+    turned,
+    upside_down,
+)
+
+ROWS_IN_CACHE = 192
+"""So many rows of a panel stay in the cache while they meet each strip of a tile."""
+
+
+class Stored(NamedTuple):
+    """The memory of a sheet. A row has `pitch` reals, and then as many for its imaginary parts if it is complex."""
+
+    data: Array1[Real]  # type: ignore[valid-type]
+    rows: int
+    columns: int
+    pitch: int
+
+
+def sheet_of(kind: Matrix, stored: Stored) -> Sheet:
+    return Sheet(
+        kind, stored.data, 0, stored.pitch * mx.parts(kind), 1, stored.pitch, stored.rows, stored.columns, False
+    )
+
+
+def beneath(m: Sheet) -> Sheet:
+    """It may lie outside the matrix, so it is only for prefetching."""
+    return part(m, m.rows, 0, m.rows, m.columns)
+
+
+def prefetch_row(m: Sheet, i: int) -> None:
+    for j in range(0, m.columns, ln.count()):
+        for plane in range(mx.parts(m.kind)):
+            ln.prefetch(m.data, sheets.place(m, i, j) + plane * m.imaginary)
+
+
+def subtract_ahead(c: Sheet, a: Sheet, b: Sheet, coming: Sheet, also: Sheet) -> None:
+    """`c -= a @ b`, while the next product's new operands are fetched from memory, or from another core."""
+    row, height = 0, sheets.tile_height(c.kind)
+    for j in range(0, c.columns, 2 * ln.count()):
+        for i in range(0, c.rows, height):
+            if row < coming.rows:
+                prefetch_row(coming, row)
+                prefetch_row(also, row)
+            row += 1
+            tile = part(c, i, j, min(height, c.rows - i), min(2 * ln.count(), c.columns - j))
+            subtract(tile, part(a, i, 0, height, a.columns), part(b, 0, j, b.rows, tile.columns), False, False)
+
+
+@sheet_kernel
+def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps: Array1[np.int32]) -> None:
+    """Applies a panel to every other tile. Panel -1 starts it off. A swap counts from its panel's first row."""
+    m = sheet_of(mx.storage(stored.data, form), stored)
+    column = (panel + 1 + item) % -(-m.columns // width) * width
+    tile = part(m, 0, column, m.rows, min(width, m.columns - column))
+    first, last = max(panel, 0) * width, min((panel + 1) * width, m.rows, m.columns)
+    for k in range(first, last):
+        swap_rows(tile, k, first + swaps[k])
+    if column < last:
+        return
+    depth = last - first
+    top = part(tile, first, 0, depth, tile.columns)
+    substitute(part(m, first, first, depth, depth), top, True)
+    for i in range(last, m.rows if depth else 0, ROWS_IN_CACHE):
+        rows = min(ROWS_IN_CACHE, m.rows - i)
+        block, lower = part(tile, i, 0, rows, tile.columns), part(m, i, first, rows, depth)
+        subtract_ahead(block, lower, top, beneath(block), beneath(lower))
+    if column == last < m.rows:
+        eliminate(part(tile, last, 0, m.rows - last, tile.columns), swaps[last:])
+
+
+@sheet_kernel
+def cholesky_step(item: int, form: int, stored: Stored, panel: int, width: int, failed: Array1[np.int32]) -> None:
+    """Finishes the panel's rows of U in the tiles to its right; in the first of them, also the next corner."""
+    m = sheet_of(mx.storage(stored.data, form), stored)
+    column = (panel + 1 + item) * width
+    tile = part(m, 0, column, m.rows, min(width, m.columns - column))
+    for first in range(max(panel, 0) * width, (panel + 1 + (item == 0)) * width, width):
+        rows = min(width, m.rows - first)
+        block = part(tile, first, 0, rows, tile.columns)
+        for k in range(0, first, width):
+            left, right = part(m, k, first, width, rows), part(tile, k, 0, width, tile.columns)
+            subtract_ahead(block, turned(left, True), right, beneath(left), beneath(right))
+        if first < column:
+            substitute(turned(part(m, first, first, rows, rows), True), block, False)
+        elif not factor_definite(block):
+            failed[0] = 1
+
+
+def substitute_by_blocks(lower: Sheet, b: Sheet, unit: bool) -> None:
+    for i in range(0, b.rows, ROWS_IN_CACHE):
+        rows = min(ROWS_IN_CACHE, b.rows - i)
+        block = part(b, i, 0, rows, b.columns)
+        for k in range(0, i, ROWS_IN_CACHE):
+            left, right = part(lower, i, k, rows, ROWS_IN_CACHE), part(b, k, 0, ROWS_IN_CACHE, b.columns)
+            subtract_ahead(block, left, right, part(left, 0, left.columns, rows, left.columns), beneath(right))
+        substitute(part(lower, i, i, rows, rows), block, unit)
+
+
+@sheet_kernel
+def solve_tile(item: int, form: int, factors: Stored, sides: Stored, width: int, definite: bool, zeros: bool) -> None:
+    """Solves with L U or with U* U for one tile of the sides. With `zeros`, those are a lower triangle."""
+    kind = mx.storage(factors.data, form)
+    m, b = sheet_of(kind, factors), sheet_of(kind, sides)
+    tile, first = part(b, 0, item * width, b.rows, min(width, b.columns - item * width)), item * width * zeros
+    corner = part(m, first, first, m.rows - first, m.rows - first)
+    for upper in range(2):
+        lower = flipped(m) if upper else turned(corner, True) if definite else corner
+        rest = upside_down(tile) if upper else part(tile, first, 0, corner.rows, tile.columns)
+        substitute_by_blocks(lower, rest, not upper and not definite)

@@ -1,0 +1,337 @@
+"""One matrix at a time, with each of its rows across the lanes: views of it, copies, and the product of tiles.
+
+This is for matrices that are too few or too large to have a lane each, and that still fit the cache. All the
+factorizations go strip by strip, and spend their time in `subtract`.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Real, Vector
+from biolanes.lanes import matrices as mx
+from biolanes.lanes.matrices import COMPLEX, Entry, Matrix, add_product, following, span
+from biolanes.linalg.batched.kernels.stacks import NOT_FINITE, TILE_FORM, Batch, Source
+
+
+def sheet_kernel(function: Callable[..., None]) -> Any:
+    """Declares a kernel whose item is one matrix. It takes the arguments of its namesake for the lanes."""
+    return ln.kernel(lanes=Real, cpu_only=True, constants={"form": (TILE_FORM, TILE_FORM + COMPLEX)})(function)
+
+
+class Sheet(NamedTuple):
+    """Entry (i, j) is at `data[first + i * row_step + j * column_step]`, and its imaginary part `imaginary` further.
+
+    `kind` is the kernel's registers, which know the type of an entry. A sheet in the workspace has a column step of 1,
+    and its rows are padded to whole vectors. Only those can be used with `load` and `store`.
+    """
+
+    kind: Matrix
+    data: Any
+    first: int
+    row_step: int
+    column_step: int
+    imaginary: int
+    rows: int
+    columns: int
+    conjugated: bool
+
+
+# Views
+
+
+def padded(columns: int) -> int:
+    return (columns + ln.count() - 1) & -ln.count()
+
+
+def workspace(kind: Matrix, work: Array1[Real]) -> Sheet:
+    """An empty sheet, for others to follow."""
+    return Sheet(kind, work, 0, 0, 1, 0, 0, 0, False)
+
+
+def after(m: Sheet, rows: int, columns: int) -> Sheet:
+    """An uninitialised sheet behind `m`. An odd number of vectors in a row spreads a column over the cache's sets."""
+    pitch, first = padded(columns) | ln.count(), m.first + m.rows * m.row_step
+    return Sheet(m.kind, m.data, first, pitch * mx.parts(m.kind), 1, pitch, rows, columns, False)
+
+
+def given(kind: Matrix, source: Source, item: int, rows: int, columns: int) -> Sheet:
+    return Sheet(kind, source.data, item * source.step, source.row_step, source.column_step, 1, rows, columns, False)
+
+
+def part(m: Sheet, row: int, column: int, rows: int, columns: int) -> Sheet:
+    first = place(m, row, column)
+    return Sheet(m.kind, m.data, first, m.row_step, m.column_step, m.imaginary, rows, columns, m.conjugated)
+
+
+def turned(m: Sheet, conjugated: bool) -> Sheet:
+    """The transpose, or the conjugate transpose."""
+    conjugated = conjugated != m.conjugated
+    return Sheet(m.kind, m.data, m.first, m.column_step, m.row_step, m.imaginary, m.columns, m.rows, conjugated)
+
+
+def upside_down(m: Sheet) -> Sheet:
+    first = place(m, m.rows - 1, 0)
+    return Sheet(m.kind, m.data, first, -m.row_step, m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+
+
+def flipped(m: Sheet) -> Sheet:
+    """`m[::-1, ::-1]`, which makes an upper triangle a lower one."""
+    first = place(m, m.rows - 1, m.columns - 1)
+    return Sheet(m.kind, m.data, first, -m.row_step, -m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+
+
+# Entries
+
+
+def place(m: Sheet, i: int, j: int) -> int:
+    return m.first + i * m.row_step + j * m.column_step
+
+
+def joined(kind: Matrix, real: Vector, imaginary: Vector) -> Entry:
+    """An entry from its parts, through registers that are seen first as the one and then as the other."""
+    parts = mx.real_following(kind, 2, 1)
+    parts[0], parts[1] = real, imaginary
+    return following(kind, 1, 1)[0]
+
+
+def spread(m: Sheet, i: int, j: int) -> Entry:
+    """Entry (i, j) in every lane."""
+    at = place(m, i, j)
+    other = ln.splat(m.data[at + m.imaginary * (mx.parts(m.kind) - 1)], m.kind.dtype)
+    return joined(m.kind, ln.splat(m.data[at], m.kind.dtype), -other if m.conjugated else other)
+
+
+def load(m: Sheet, i: int, j: int) -> Entry:
+    """The entries of row i from column j on."""
+    at = m.first + i * m.row_step + j
+    return joined(m.kind, ln.load(m.data, at), ln.load(m.data, at + m.imaginary * (mx.parts(m.kind) - 1)))
+
+
+def store(m: Sheet, i: int, j: int, value: Entry) -> None:
+    at = m.first + i * m.row_step + j
+    ln.store(m.data, at, mx.real(value))
+    if mx.parts(m.kind) == 2:
+        ln.store(m.data, at + m.imaginary, mx.imaginary(value))
+
+
+# Whole sheets
+
+
+def set_diagonal(m: Sheet, value: float) -> None:
+    """Makes `m` that multiple of the identity."""
+    for i in range(m.rows):
+        for j in range(0, m.columns, ln.count()):
+            one = ln.select(ln.iota(np.int32) == i - j, ln.splat(value, m.kind.dtype), 0.0)
+            store(m, i, j, mx.entry(m.kind, one))
+
+
+def scale(m: Sheet, factor: Vector) -> None:
+    if ln.any_of(factor != 1):
+        for i in range(m.rows):
+            for j in range(0, m.columns, ln.count()):
+                store(m, i, j, load(m, i, j) * factor)
+
+
+def peak_of(m: Sheet) -> Vector:
+    """The largest magnitude, in every lane. It is NaN or infinite if an entry is."""
+    rows, columns, row_step, step = m.rows, m.columns, m.row_step, m.column_step
+    if step > row_step and rows > 1:
+        rows, columns, row_step, step = columns, rows, step, row_step
+    planes, peak, other = mx.parts(m.kind), ln.splat(0, m.kind.dtype), ln.splat(0, m.kind.dtype)
+    if step == planes and m.imaginary == 1:
+        columns, step, planes = columns * planes, 1, 1
+    if step == 1 and row_step == columns:
+        rows, columns = 1, rows * columns
+    whole = columns & -2 * ln.count() if step == 1 else 0
+    for plane in range(planes if columns else 0):
+        for i in range(rows):
+            at = m.first + i * row_step + plane * m.imaginary
+            for j in range(0, whole, 2 * ln.count()):
+                peak = mx.larger_magnitude(peak, ln.load(m.data, at + j))
+                other = mx.larger_magnitude(other, ln.load(m.data, at + j + ln.count()))
+            for j in range(whole, columns, ln.count() if step == 1 else 1):
+                inside = ln.iota(np.int32) < (columns - j if step == 1 else 1)
+                peak = mx.larger_magnitude(peak, ln.load(m.data, at + j * step, inside))
+    peak = mx.larger_magnitude(peak, other)
+    return ln.splat(ln.largest(ln.select(peak == peak, peak, np.inf)), m.kind.dtype)
+
+
+def store_rows(m: Sheet, i: int, j: int, values: tuple[Vector, ...]) -> None:
+    for t in range(len(values)):
+        ln.store(m.data, place(m, i + t, j), values[t])
+
+
+def copy(target: Sheet, source: Sheet) -> None:
+    """Sets the entries of `target`, and not its padding."""
+    rows, columns, step = target.rows, target.columns, source.column_step
+    if columns == 1 and target.row_step == 1:  # a column is quicker as a row
+        target, source, rows, columns, step = turned(target, False), turned(source, False), 1, rows, source.row_step
+    whole = columns & -ln.count()
+    inside, done = ln.iota(np.int32) < columns - whole, 0
+    if mx.parts(target.kind) == 1 and step == 1:
+        for i in range(rows):
+            to, at = place(target, i, 0), place(source, i, 0)
+            for j in range(0, whole, ln.count()):
+                ln.store(target.data, to + j, ln.load(source.data, at + j))
+            if whole < columns:
+                ln.store(target.data, to + whole, ln.load(source.data, at + whole, inside), inside)
+        return
+    if mx.parts(target.kind) == 1 and source.row_step == 1 and whole and rows > 1:
+        size = 4 if rows >= 4 else 2
+        done, index = rows, ln.iota(np.int64) * step
+        for below in range(0, rows, size):
+            for beyond in range(0, columns, ln.count()):
+                i, j = min(below, rows - size), min(beyond, columns - ln.count())  # the last overlap those before
+                run = source.data[place(source, i, j) :]
+                if size == 4:
+                    store_rows(target, i, j, ln.gather_rows(run, index, 4))
+                else:
+                    store_rows(target, i, j, ln.gather_rows(run, index, 2))
+    target, source = part(target, done, 0, rows - done, columns), part(source, done, 0, rows - done, columns)
+    if target.rows > 4 * columns:
+        target, source = turned(target, False), turned(source, False)
+    for i in range(target.rows):
+        for j in span(mx.storage(target.data, 0), 0, target.columns):
+            to, at = place(target, i, j), place(source, i, j)
+            target.data[to] = source.data[at]
+            if mx.parts(target.kind) == 2:
+                other = source.data[at + source.imaginary]
+                target.data[to + target.imaginary] = -other if source.conjugated else other
+
+
+def clear_padding(m: Sheet) -> None:
+    if m.columns < padded(m.columns):
+        for i in range(m.rows):
+            store(m, i, m.columns & -ln.count(), mx.entry(m.kind, 0.0))
+
+
+def read(m: Sheet, source: Sheet) -> Vector:
+    """Fills `m`, and returns `peak_of` it."""
+    clear_padding(m)
+    copy(m, source)
+    return peak_of(part(m, 0, 0, m.rows, padded(m.columns)))
+
+
+def result(m: Sheet, out: Array1[Real], item: int) -> Sheet:
+    """A matrix of m's shape in a contiguous stack."""
+    step = mx.parts(m.kind)
+    return Sheet(m.kind, out, item * m.rows * m.columns * step, m.columns * step, step, 1, m.rows, m.columns, False)
+
+
+def write_turned(m: Sheet, out: Array1[Real], item: int) -> None:
+    """Stores the transpose of a sheet with few rows."""
+    target, size = result(turned(m, False), out, item), 4 if m.rows >= 4 else 2
+    whole, index = m.columns & -ln.count() if mx.parts(m.kind) == 1 and m.rows > 1 else 0, ln.iota(np.int64) * m.rows
+    for j in range(0, whole, ln.count()):
+        for below in range(0, m.rows, size):
+            i = min(below, m.rows - size)
+            run, pair = out[place(target, j, i) :], (mx.real(load(m, i, j)), mx.real(load(m, i + 1, j)))
+            if size == 4:
+                ln.scatter_rows(run, index, (pair[0], pair[1], mx.real(load(m, i + 2, j)), mx.real(load(m, i + 3, j))))
+            else:
+                ln.scatter_rows(run, index, pair)
+    rest = m.columns - whole
+    copy(part(target, whole, 0, rest, m.rows), turned(part(m, 0, whole, m.rows, rest), False))
+
+
+def write(m: Sheet, out: Array1[Real], item: int) -> bool:
+    """Stores `m` in a contiguous stack, and returns whether it is finite."""
+    target = result(m, out, item)
+    copy(target, m)
+    return ln.all_of(peak_of(target) < np.inf)
+
+
+def report(item: int, batch: Batch, peak: Vector, fine: bool, otherwise: int) -> None:
+    batch.status[item] = (0 if fine else otherwise) if ln.all_of(peak < np.inf) else NOT_FINITE
+
+
+# Reflectors
+
+
+def boost_for(m: Sheet, square: Vector) -> Vector:
+    """1, or a factor for a column whose squares may have lost digits to underflow. Two boosts are always enough."""
+    small = ln.sqrt(ln.splat(mx.tiny(m.kind), m.kind.dtype))
+    return ln.select(square < small, 1.0 / small, 1.0)
+
+
+def reflector(alpha: Entry, tail: Vector) -> tuple[Vector, Entry]:
+    """LAPACK's beta and 1 / (alpha - beta), given the squared length of all but alpha's real part. It may be 0."""
+    length = ln.sqrt(mx.add_square(tail, mx.real(alpha)))
+    beta = ln.select(tail > 0, -ln.copysign(length, mx.real(alpha)), mx.real(alpha))
+    return beta, mx.where(tail > 0, mx.reciprocal(alpha - beta), 0.0)
+
+
+# Products
+
+
+def tile_height(kind: Matrix) -> int:
+    """So many rows of two vectors fill half of the registers. It divides the number of lanes."""
+    return ln.count() // (1 if mx.epsilon(kind) < 1e-10 else 2) // mx.parts(kind)
+
+
+def subtract_in_tile(c: Sheet, a: Sheet, b: Sheet, i: int, j: int, vectors: int, solves: bool, unit: bool) -> None:
+    """Rows beyond the last repeat it, and are stored first, so that nothing needs a mask."""
+    height, last = tile_height(c.kind), c.rows - 1
+    tile = following(mx.real_following(c.kind, 2, 1), height, 2)
+    for r in span(tile, 0, height):
+        for v in span(tile, 0, vectors):
+            tile[r, v] = load(c, min(i + r, last), j + v * ln.count())
+    for t in span(mx.storage(c.data, 0), 0, min(i, a.columns) if solves else a.columns):
+        for r in span(tile, 0, height):
+            factor = -spread(a, min(i + r, last), t)
+            for v in span(tile, 0, vectors):
+                tile[r, v] = add_product(tile[r, v], factor, load(b, t, j + v * ln.count()))
+    if solves and i < a.columns:
+        for t in span(tile, 0, height):
+            row = min(i + t, last)
+            if not unit:
+                inverse = mx.reciprocal(spread(a, row, row))
+                for v in span(tile, 0, vectors):
+                    tile[t, v] *= inverse
+            for r in span(tile, 0, height):
+                if r > t:
+                    factor = -spread(a, min(i + r, last), row)
+                    for v in span(tile, 0, vectors):
+                        tile[r, v] = add_product(tile[r, v], factor, tile[t, v])
+    for back in span(tile, 0, height):
+        for v in span(tile, 0, vectors):
+            store(c, min(i + height - 1 - back, last), j + v * ln.count(), tile[height - 1 - back, v])
+
+
+def subtract(c: Sheet, a: Sheet, b: Sheet, solves: bool, unit: bool) -> None:
+    """`c -= a @ b`, or with `solves` what `substitute` does. Each sum is taken in order, however the tiles fall."""
+    for j in range(0, c.columns, 2 * ln.count()):
+        for i in range(0, c.rows, tile_height(c.kind)):
+            if c.columns - j > ln.count():
+                subtract_in_tile(c, a, b, i, j, 2, solves, unit)
+            else:
+                subtract_in_tile(c, a, b, i, j, 1, solves, unit)
+
+
+def substitute(lower: Sheet, b: Sheet, unit: bool) -> None:
+    """Overwrites `b` with the solution of a lower triangular system.
+
+    If `lower` has more rows than columns, those must be whole vectors, and the further rows of `b` get what is left.
+    """
+    subtract(b, lower, b, True, unit)
+
+
+def invert_lower(lower: Sheet, inverse: Sheet, unit: bool) -> None:
+    order = lower.rows
+    set_diagonal(inverse, 1.0)
+    for j in range(0, order, 2 * ln.count()):
+        rest = order - j
+        substitute(part(lower, j, j, rest, rest), part(inverse, j, j, rest, min(rest, 2 * ln.count())), unit)
+
+
+def strip_at(m: Sheet, first: int) -> tuple[int, int]:
+    """For the panel at column `first`: the first earlier column whose step it still lacks, and a width to bring up.
+
+    Panels are one vector wide, and products are fastest with two. So every other panel takes the next one along.
+    """
+    if first & ln.count():
+        return first - ln.count(), min(ln.count(), m.columns - first)
+    return 0, min(2 * ln.count(), m.columns - first)

@@ -1,0 +1,103 @@
+"""Solutions of one large system, in its own precision or by refining from single precision."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from biolanes.linalg import lapack as fortran
+from biolanes.linalg.arrays import Array, all_finite
+from biolanes.linalg.blocked import strips
+from biolanes.linalg.tiled import Plan, cuts, factorizations
+
+GAIN = 2.0**-29
+"""How much smaller double precision's rounding errors are than single precision's."""
+SLOWEST = 0.1
+"""With less progress than this in a step, refinement would take longer than factoring again."""
+_SAFE_PIVOTS = (1e-18, 1e18)
+
+
+def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Callable[[Array], Array], Array]:
+    """A function that solves with a's factors in that precision, and the magnitudes of their pivots."""
+    if plan.by_strips:
+        found = strips.Factors(a, definite, plan, dtype)
+        return found.solve, np.abs(found.pivots) ** (1 + definite)
+    turned = not definite and a.strides[1] == a.itemsize  # then a's transpose is in Fortran's order already
+    if definite:
+        factors, swaps = factorizations.cholesky(a, plan, dtype), None
+    else:
+        factors, swaps = factorizations.lu(a.T if turned else a, plan, dtype)
+
+    def solve(b: Array) -> Array:
+        x = fortran.copy(b, dtype)
+        if not definite:
+            fortran.lapack("getrs", dtype, "NT"[turned], *x.shape, factors, swaps, x)
+        elif x.shape[1] > 1:
+            fortran.lapack("potrs", dtype, "L", *x.shape, factors, x)
+        else:  # `potrs` would copy the whole triangle into blocks, for one column
+            for op in ("N", fortran.ADJOINT):
+                fortran.call("trsv", dtype, "L", op, "N", len(x), factors, x[:, 0], 1)
+        return x
+
+    return solve, np.abs(factors.diagonal()) ** (1 + definite)
+
+
+def solve(a: Array, b: Array, definite: bool, plan: Plan) -> Array:
+    with plan.runtime():
+        solver, pivots = _factored(a, definite, plan, a.dtype)
+        if not pivots.all():
+            raise LinAlgError
+        return solver(b)
+
+
+def _product(a: Array, x: Array, definite: bool, plan: Plan) -> Array:
+    """a @ x; if `definite`, from the lower triangle."""
+    if not definite:
+        return np.concatenate(plan.each(lambda at: a[at] @ x, cuts(0, len(a), 512)))
+
+    def strip(at: slice) -> Array:
+        part, left, corner = np.zeros_like(x), a[at, : at.start], np.tril(a[at, at], -1)
+        part[at] = left @ x[: at.start] + (corner + corner.conj().T + np.diag(a[at, at].diagonal().real)) @ x[at]
+        part[: at.start] = (x[at].conj().T @ left).conj().T
+        return part
+
+    return np.sum(plan.each(strip, cuts(0, len(a), 128)), axis=0)
+
+
+def _refined(a: Array, b: Array, definite: bool, plan: Plan) -> Array | None:
+    """The solution from single precision's factors, or None if it doesn't become as good as double precision's.
+
+    The first residual shows what rounding does to this very system, whatever its scaling. Factors in double precision
+    would leave GAIN times that, so that is the goal.
+    """
+    solver, pivots = _factored(a, definite, plan, np.dtype(np.complex64 if a.dtype.kind == "c" else np.float32))
+    if not (pivots.min() > _SAFE_PIVOTS[0] and pivots.max() < _SAFE_PIVOTS[1]):
+        return None
+    x, residual, sizes, goal = np.zeros_like(b), b, np.abs(b).max(axis=0), None
+    while True:
+        scale = np.where(sizes > 0, sizes, 1)
+        x += solver(residual / scale) * scale
+        residual, before = b - _product(a, x, definite, plan), sizes
+        sizes = np.abs(residual).max(axis=0)
+        if goal is None:
+            goal, before = GAIN * sizes, np.inf
+        if (sizes <= goal).all() and all_finite(sizes):
+            return x
+        if not ((sizes <= goal) | (sizes < SLOWEST * before)).all() or not all_finite(sizes):
+            # The residual's own rounding may lie a little above the goal.
+            return x if (sizes <= 16 * goal).all() and all_finite(sizes) else None
+
+
+def solve_mixed(a: Array, b: Array, definite: bool, plan: Plan) -> Array:
+    """Falls back on full precision where single precision's range or accuracy is not enough."""
+    with plan.runtime():
+        if a.real.dtype == np.float64 and (not definite or all_finite(a)):  # otherwise a NaN shows in the residual
+            try:
+                with np.errstate(all="ignore"):
+                    if (x := _refined(a, b, definite, plan)) is not None:
+                        return x
+            except LinAlgError:  # rounding to single precision can make a matrix indefinite
+                pass
+        if not (all_finite(a) and all_finite(b)):
+            raise LinAlgError
+        return solve(a, b, definite, plan)

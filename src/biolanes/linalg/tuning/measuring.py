@@ -1,0 +1,194 @@
+"""Measures a tuning table, by timing each method against the plain LAPACK call."""
+
+import functools
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from biolanes import InputError, flow
+from biolanes.files.writing import open_output
+from biolanes.linalg.api import orthogonal, spectral, systems, updating
+from biolanes.linalg.arrays import Array, adjoint
+from biolanes.linalg.tuning import table as tuning
+
+MARGIN = 1.1
+"""How much faster than LAPACK a method must be, so that noise doesn't make it the default."""
+BATCHES = (1, 2, 3, 5, 9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097)
+"""Each is just past a whole number of groups of lanes, which is the worst case."""
+
+Call = Callable[..., Any]
+
+
+def _with_side(function: Call, **fixed: Any) -> Call:
+    return lambda a, **options: function(a, a[..., :1], **fixed, **options)
+
+
+ROUTINES: dict[str, Call] = {
+    "solve": _with_side(systems.solve),
+    "solve_definite": _with_side(systems.solve, assume="pos"),
+    "solve_triangular": _with_side(systems.solve_triangular),
+    "lstsq": _with_side(orthogonal.lstsq),
+    "cholesky_update": _with_side(updating.cholesky_update),
+    "matmul": lambda a, **options: systems.matmul(a, a, **options),
+    "lu": systems.lu_factor,
+    "qr": orthogonal.qr,
+    "pivoted_qr": functools.partial(orthogonal.qr, pivoting=True),
+    **{name: getattr(systems, name) for name in ("inv", "cholesky", "det")},
+    "svd": functools.partial(spectral.svd, full_matrices=False),
+    **{name: getattr(spectral, name) for name in ("eigh", "eigvalsh", "svdvals")},
+}
+_ONLY_LARGE: dict[str, Call] = {"ldl": systems.ldl}
+
+
+def _seconds(call: Call, a: Array, **options: Any) -> float:
+    """The best of as many runs as fit in a few milliseconds, and of at least three unless they take long."""
+    if a.ndim == 2:
+        time.sleep(a.size * 1e-8)  # BLAS's threads go on spinning after the last call
+    times: list[float] = []
+    while sum(times) < 0.002 or (len(times) < 3 and sum(times) < 0.6):
+        started = time.perf_counter()
+        call(a, **options)
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def _sample(routine: str, shape: tuple[int, ...], code: str) -> Array:
+    a = np.random.default_rng(0).standard_normal(
+        (*shape[:-1], shape[-1] * (1 + code.isupper())), np.dtype(code.lower())
+    )
+    a = a.view(code)
+    if routine in ("solve_definite", "cholesky", "solve_triangular"):
+        a = a + adjoint(a) + np.eye(shape[-1], dtype=code) * (8 * shape[-1] ** 0.5)
+    return a
+
+
+def _compile(routine: str, code: str, *methods: str) -> None:
+    for method in methods:
+        _seconds((ROUTINES | _ONLY_LARGE)[routine], _sample(routine, (1, 3, 3), code), method=method)
+
+
+def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
+    call, found, rival = ROUTINES[routine], [0] * len(tuning.ORDERS), "rows" if has_rows else "lapack"
+    _compile(routine, code, "lanes", rival)
+    for place, order in enumerate(tuning.ORDERS):
+        wins = []
+        for size in BATCHES:
+            a = _sample(routine, (size, order, order), code)
+            ours, plain = (_seconds(call, a, method=method) for method in ("lanes", rival))
+            wins.append(ours < plain * (1.02 if has_rows else 1 / MARGIN))  # at a tie, one kernel serves for all sizes
+            if (wins[-3:] == [True] * 3 and size > 16) or (plain > 0.001 and size > 64):
+                break
+        if wins[-1]:
+            # Large matrices in a group that is mostly empty win narrowly, and lose if their shape is another.
+            found[place] = max(BATCHES[len(wins) - [*wins[::-1], False].index(False)], 7 * (order > 32))
+        elif order > 32 or (order >= 16 and not found[place - 1]):
+            break
+    return found
+
+
+def _largest_by_rows(routine: str, code: str, largest: int) -> int:
+    """The last order at which the rows are ahead of LAPACK. Below the first, they are always used."""
+    call, found = ROUTINES[routine], 32
+    _compile(routine, code, "rows")
+    for order in (64, 128, 256, 384, 512, 768, 1024, 1280):
+        a = _sample(routine, (order, order), code)
+        if order > largest or _seconds(call, a, method="rows") > _seconds(call, a, method="lapack"):
+            break
+        found = order
+    return found
+
+
+def _least(call: Call, method: str, rival: str, samples: Mapping[int, Callable[[], Array]]) -> int:
+    """The first size from which the method wins at every size."""
+    least = 0
+    for size, make in reversed([*samples.items()]):
+        a = make()
+        if _seconds(call, a, method=method) * MARGIN > _seconds(call, a, method=rival):
+            break
+        least = size
+    return least
+
+
+def _large(routine: str, method: str, largest: int, has_rows: bool) -> int:
+    call = (ROUTINES | _ONLY_LARGE)[routine]
+    _compile(routine, "d", method)
+    if method == "bisection":
+        largest = min(largest, 512)
+    if method == "tall":
+        shapes = {rows * 16: (rows, 16) for rows in (256, 1024, 4096, 16384, 65536)}
+    else:
+        shapes = {order: (order, order) for order in (max(2, largest * k // 16) for k in (3, 4, 6, 8, 12, 16))}
+    samples = {size: functools.partial(_sample, routine, shape, "d") for size, shape in shapes.items()}
+    rival = "bisection" if (routine, method) == ("eigvalsh", "two-stage") else "lapack"
+    return _least(call, method, "rows" if has_rows and method == "tall" else rival, samples)
+
+
+def _best(call: Call, order: int, method: str, tiles: tuple[int, ...]) -> int:
+    a = _sample("", (order, order), "d")
+    return min(tiles, key=lambda tile: _seconds(call, a, method=method, tile=tile))
+
+
+def _strassen(largest: int, otherwise: int) -> int:
+    for order in (largest // 4, largest // 2, largest):
+        a = _sample("", (order, order), "d")
+        if _seconds(ROUTINES["matmul"], a, strassen=order) * 1.02 < _seconds(ROUTINES["matmul"], a):
+            return order
+    return max(2 * largest, otherwise)
+
+
+def tune(*, largest: int = 4000, threads: int | None = None) -> tuning.Table:
+    """Measures this machine's table, with matrices up to the order `largest`, and keeps it for all later calls.
+
+    With `largest=0`, only stacks are measured.
+    """
+    if 0 < largest < 16:
+        raise InputError(f"the largest order must be 0, or at least 16, not {largest}")
+    table = tuning.packaged()
+    in_use = tuning.table()
+    methods = [(routine, method) for routine in table.least for method in table.least[routine]] if largest else []
+    with flow.progress("Tuning", total=len(ROUTINES) * 4 + len(methods) + len(table.rows) * bool(largest)) as bar:
+        with flow.Runtime(threads=1):
+            for routine in ROUTINES:
+                for code in "fdFD":
+                    table.fewest[routine][code] = _fewest(routine, code, routine in table.rows)
+                    bar.advance()
+        if not largest:
+            return _save(in_use._replace(fewest=table.fewest))
+        with flow.Runtime(threads=threads), _blas_threads(threads):
+            orders = (largest // 4, largest // 2, largest)
+            _compile("eigvalsh", "d", "two-stage")
+            table = table._replace(
+                tiles=[[order, _best(systems.lu_factor, order, "tiles", (64, 128, 192, 256, 384))] for order in orders],
+                band=_best(spectral.eigvalsh, largest * 3 // 4, "two-stage", (32, 48, 64, 96)),
+                strassen=_strassen(largest, table.strassen),
+            )
+            for routine, limits in table.rows.items():
+                limits.update({code: _largest_by_rows(routine, code, largest) for code in limits})
+                bar.advance()
+            for routine, method in methods:
+                # A method that has not won yet may still win beyond what was measured. A tall one always does.
+                beyond = table.least[routine][method] * (table.least[routine][method] > largest)
+                beyond = 1 << 21 if method == "tall" else beyond
+                table.least[routine][method] = _large(routine, method, largest, routine in table.rows) or beyond
+                bar.advance()
+    return _save(table)
+
+
+def _blas_threads(threads: int | None) -> Any:
+    """LAPACK must have all the threads that it would have in a user's program. The command line starts it with one."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(threads or flow.default_threads(), "blas")
+
+
+def _save(table: tuning.Table) -> tuning.Table:
+    os.makedirs(os.path.dirname(tuning.path()), exist_ok=True)
+    with open_output(tuning.path(), swap=True) as file:
+        file.write(json.dumps(table._asdict()).encode())
+    tuning.table.cache_clear()
+    return table

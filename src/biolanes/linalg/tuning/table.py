@@ -1,0 +1,180 @@
+"""Chooses each call's algorithm, layout and tile from a table of measurements.
+
+`biolanes tune` measures the table on this machine. Until then, the one in `tuning.json` serves.
+"""
+
+import bisect
+import functools
+import hashlib
+import itertools
+import json
+import math
+import os
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from biolanes import lanes
+from biolanes.errors import InputWarning
+from biolanes.flow.limits import default_threads
+from biolanes.lanes.link import cache
+
+if TYPE_CHECKING:
+    from biolanes.linalg.dispatch import Stack
+
+ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
+"""The sizes at which stacks are measured. Another size goes by the next one up."""
+
+WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8, "svd": 12}
+"""Roughly how many solves each routine costs."""
+
+TALL, WIDEST_TALL = 8, 512
+"""A matrix counts as tall with that many rows for each column, and at most that many columns."""
+
+LONGEST_BY_ROWS = 1 << 18
+"""Each row is padded, so a very long and thin matrix would need many times its own memory."""
+
+MOST_BYTES, LARGEST_NUMBER, WIDEST_TILE = 1 << 20, 1 << 31, 1 << 14
+"""Limits on a stored table."""
+
+_SAME_AS = {"cholesky_downdate": "cholesky_update"}
+
+
+class Table(NamedTuple):
+    """In `fewest` and `least`, 0 means never.
+
+    Attributes:
+        fewest: By routine, type code and place in ORDERS, the fewest matrices that are worth moving into the lanes.
+        rows: By routine and type code, the largest order at which one matrix is quickest with its rows in the lanes.
+        least: By routine and method, the least order (for "tall", entries) from which it beats plain LAPACK.
+        tiles: Pairs of an order and the best width of a tile up to that order.
+        band: The width of the band between the two stages of a reduction.
+        strassen: The least size at which a level of Strassen-Winograd gains.
+    """
+
+    fewest: dict[str, dict[str, list[int]]]
+    rows: dict[str, dict[str, int]]
+    least: dict[str, dict[str, int]]
+    tiles: list[list[int]]
+    band: int
+    strassen: int
+
+    def method(self, stack: "Stack", methods: tuple[str, ...], on_device: bool) -> str:
+        rows, columns, code = stack.rows, stack.columns, stack.dtype.char
+        routine = _SAME_AS.get(stack.routine, stack.routine)
+        place = bisect.bisect_left(ORDERS, math.isqrt(rows * (columns + stack.sides - 1)))
+        fewest = self.fewest[routine][code][place] if place < len(ORDERS) and routine in self.fewest else None
+        if fewest is not None and (on_device or 0 < fewest <= stack.size):
+            return "lanes"
+        order, length, least = min(rows, columns), max(rows, columns), self.least.get(routine, {})
+        is_tall = length >= TALL * order and order <= WIDEST_TALL and (rows > columns or routine.startswith("svd"))
+        if "tall" in methods and is_tall and 0 < least["tall"] <= rows * columns:
+            return "tall"
+        if "tiles" in methods and (stack.strassen or on_device):
+            return "tiles"
+        if "strassen" in methods and stack.strassen:
+            return "strassen"
+        if "rows" in methods and routine in self.rows:
+            largest = self.rows[routine][code]
+            steps = order * order * (length + stack.sides - 1)
+            if order <= largest and length <= LONGEST_BY_ROWS and steps <= 2 * largest**3:
+                return "rows"
+        return self._for_large(stack, methods, least) if least else "lapack"
+
+    def _for_large(self, stack: "Stack", methods: tuple[str, ...], least: dict[str, int]) -> str:
+        order, length = sorted((stack.rows, stack.columns))
+        # With many right-hand sides, refining costs more than the factorization saves.
+        refinable = stack.real.char == "d" and stack.sides <= stack.rows // 64
+        for method in reversed(methods):
+            first = least.get(method, 0) * (method != "tall" and (refinable or method != "mixed"))
+            if 0 < first**3 <= order * order * (length if method in ("tiles", "strips") else order):
+                return method
+        return "lapack"
+
+    def summary(self) -> str:
+        lines = []
+        for routine, by_type in self.fewest.items():
+            largest = {code: max(itertools.compress(ORDERS, fewest), default=0) for code, fewest in by_type.items()}
+            orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in largest.items())
+            lines.append(f"{routine}: stacks go in the lanes up to order {orders}")
+        for routine, limits in self.rows.items():
+            orders = ", ".join(f"{order} for {np.dtype(code)}" for code, order in limits.items())
+            lines.append(f"{routine}: rows go in the lanes up to order {orders}")
+        for routine, methods in self.least.items():
+            for method, least in methods.items():
+                size = f"{least} entries" if method == "tall" else f"order {least}"
+                lines.append(f"{routine}: {method} " + (f"from {size}" if least else "is not faster than LAPACK"))
+        return "\n".join(lines)
+
+    def tile(self, order: int) -> int:
+        return next((width for most, width in self.tiles if order <= most), self.tiles[-1][1])
+
+
+def grid(workers: int, rows: int, columns: int, tile: int, shares: str | None) -> tuple[int, int]:
+    """The P x Q grid of workers in which each receives the least of a factorization, by a model and not by measurement.
+
+    For each panel, a worker gets 1/P of it. With P > 1 it also gets the shared rows of 1/Q of the tiles (twice as many
+    with pivots), and takes its turn at joining a tile. Columns of the grid beyond the number of tiles would be idle.
+    """
+
+    def traffic(shape: tuple[int, int]) -> float:
+        height, width = shape
+        across = ((1 + (shares == "pivots")) * columns + rows / height) / width if height > 1 else 0
+        return (rows / height + across) * max(1, 2 * width * tile / columns) ** 2
+
+    heights = [height for height in range(1, workers + 1 if shares else 2) if workers % height * 8 <= workers]
+    return min(((height, workers // height) for height in heights), key=traffic)
+
+
+def path() -> str:
+    """Where this machine's table is kept. Machines that share a home folder have one each."""
+    name = hashlib.blake2b(repr(lanes.cpu_targets()[0]).encode(), digest_size=6).hexdigest()
+    return os.path.join(cache.folder(), f"linalg-{lanes.host_target().name}-{name}.json")
+
+
+def packaged() -> Table:
+    with open(os.path.join(os.path.dirname(__file__), "tuning.json"), "rb") as file:
+        found = Table(**json.load(file))
+    # It was measured on two cores with AVX-512. With less, or against more of BLAS's threads, keep the large gains.
+    register_bytes = lanes.host_target().register_bytes
+    widest = {64: ORDERS[-1], 32: 96}.get(register_bytes, 16)
+    largest = LARGEST_NUMBER if register_bytes == 64 and default_threads() <= 2 else 512 if register_bytes >= 32 else 32
+    for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
+        fewest[:] = [count * (order <= widest) for order, count in zip(ORDERS, fewest, strict=True)]
+    for limits in found.rows.values():
+        limits.update({code: min(order, largest) for code, order in limits.items()})
+    for methods in found.least.values():
+        if "strips" in methods and register_bytes < 32:
+            methods["strips"] = 0
+    return found
+
+
+@functools.cache
+def table() -> Table:
+    default = packaged()
+    try:
+        with open(path(), "rb") as file:
+            text = file.read(MOST_BYTES + 1)
+        if len(text) > MOST_BYTES:
+            raise ValueError(f"it has more than {MOST_BYTES} bytes")
+        found = Table(**_completed(json.loads(text), default._asdict(), "the table"))
+        if min(widths := [found.band, *(width for _, width in found.tiles)]) < 2 or max(widths) > WIDEST_TILE:
+            raise ValueError(f"a band or a tile must be from 2 to {WIDEST_TILE} wide")
+        return found._replace(strassen=max(found.strassen, 2))
+    except (FileNotFoundError, NotADirectoryError):
+        return default
+    except (OSError, ValueError, RecursionError) as error:
+        warnings.warn(f"{path()} is ignored: {error}. Run `biolanes tune` again.", InputWarning, stacklevel=2)
+        return default
+
+
+def _completed(found: Any, model: Any, name: str) -> Any:
+    """What was stored, in the form of the model, which supplies the entries that an older version didn't measure."""
+    if isinstance(model, dict) and isinstance(found, dict) and found and found.keys() <= model.keys():
+        return {key: _completed(found[key], each, key) if key in found else each for key, each in model.items()}
+    if isinstance(model, list) and isinstance(found, list) and len(found) == len(model):
+        return [_completed(*pair, name) for pair in zip(found, model, strict=True)]
+    if type(model) is type(found) is int and 0 <= found <= LARGEST_NUMBER:
+        return found
+    raise ValueError(f"{name} is not as `biolanes tune` writes it")

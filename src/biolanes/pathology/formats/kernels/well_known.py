@@ -1,0 +1,166 @@
+"""Well-known text and well-known binary. Geometry `item` is `data[offsets[item]:offsets[item + 1]]`.
+
+Items run in order, and stop at a fault. Points and lines give no rings, and coordinates after the second are dropped.
+"""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1
+from biolanes.pathology.formats.kernels import text as tx
+from biolanes.pathology.geometry.kernels.layout import SCATTER, Rings, as_int64
+
+_OPEN, _CLOSE, _COMMA, _SEMICOLON, _LOWER_A, _LOWER_Z = b"(),;az"
+_POINT, _LINE, _POLYGON, _LAST_COLLECTION = 1, 2, 3, 7
+_EXTENDED_Z, _EXTENDED_M, _EXTENDED_SRID = 31, 30, 29  # bits of PostGIS's type word
+
+
+def _ending(word: str) -> int:
+    """Words are told apart by their last seven letters, at five bits each."""
+    return sum((ord(letter) & 31) << (5 * place) for place, letter in enumerate(reversed(word[-7:])))
+
+
+_POLYGONAL = _ending("polygon")
+_THIN = np.array([_ending(word) for word in ("point", "multipoint", "linestring", "linearring")])
+_PASSED = np.array([_ending(word) for word in ("z", "m", "zm", "empty", "geometrycollection")])
+_NOT_NUMBERS = np.array([_ending(word) for word in ("nan", "inf", "infinity")])
+_SRID, _CURVEPOLYGON_START = _ending("srid"), ord("c")
+
+
+def _among(value: int, values: Array1) -> bool:
+    found = False
+    for at in range(len(values)):
+        found |= values[at] == value
+    return found
+
+
+def _is_letter(byte: int) -> bool:
+    return _LOWER_A <= byte | tx.LOWER_CASE <= _LOWER_Z
+
+
+def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> int:
+    depth = later = numbers = 0  # `later` has a bit for each depth at which a list has closed since its parent opened
+    polygonal, vertex = False, state[tx.VERTICES]
+    while at < end:
+        letter, start = text[at], at
+        at += 1
+        if letter == _OPEN:
+            depth += 1
+            if depth > 60:
+                return tx.TOO_DEEP
+            later &= ~(2 << depth)
+        elif letter in (_CLOSE, _COMMA):
+            if numbers == 1 or not depth:
+                return tx.MALFORMED
+            vertex, numbers = vertex + (polygonal and numbers > 0), 0
+            if letter == _CLOSE:
+                tx.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
+                later |= 1 << depth
+                depth -= 1
+        elif _is_letter(letter):
+            word, at = 0, start
+            while at < end and _is_letter(text[at]):
+                word, at = (word << 5 | text[at] & 31) & ((1 << 35) - 1), at + 1
+            if word == _SRID:
+                while at < end and text[at - 1] != _SEMICOLON:
+                    at += 1
+            elif word == _POLYGONAL and letter | tx.LOWER_CASE == _CURVEPOLYGON_START:
+                return tx.CURVED
+            elif word == _POLYGONAL or _among(word, _THIN):
+                polygonal = word == _POLYGONAL
+            elif not _among(word, _PASSED):
+                return tx.NOT_A_NUMBER if _among(word, _NOT_NUMBERS) else tx.MALFORMED
+        elif letter > 32:
+            value, at = tx.read_number(text, start)
+            if at < 0 or not depth or numbers == 4:
+                return min(at, tx.MALFORMED)
+            if numbers < 2:
+                (out.y if numbers else out.x)[vertex] = value
+            numbers += 1
+    return tx.TRUNCATED if depth else 0
+
+
+@ln.kernel()
+def parse_text(
+    item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, state: Array1[np.int64]
+) -> None:
+    """The output needs room for a vertex and a ring in every 3 bytes."""
+    if not state[tx.FAULT]:
+        state[tx.FAULT] = _read_text(data, offsets[item], offsets[item + 1], out, state)
+    if not state[tx.FAULT]:
+        tx.close_object(out, state)
+
+
+def _swapped(value: np.uint64) -> np.uint64:
+    result = np.uint64(0)
+    for byte in range(8):
+        result = result << np.uint64(8) | (value >> np.uint64(8 * byte)) & np.uint64(255)
+    return result
+
+
+def _count(data: Array1, at: int, little: bool) -> int:
+    value = np.uint64(ln.view_as(data[at:], np.uint32)[0])
+    return as_int64(value if little else _swapped(value) >> np.uint64(32))
+
+
+def _copy_points(data: Array1, at: int, points: int, width: int, little: bool, out: Rings, to: int) -> None:
+    words = ln.view_as(data[at:], np.uint64)
+    x, y = ln.view_as(out.x[to:], np.uint64), ln.view_as(out.y[to:], np.uint64)
+    for point in range(points):
+        u, v = words[width * point], words[width * point + 1]
+        x[point], y[point] = (u, v) if little else (_swapped(u), _swapped(v))
+
+
+def _read_binary(data: Array1, at: int, end: int, out: Rings, state: Array1) -> int:
+    pending = int(at < end)
+    while pending:
+        if at + 9 > end:
+            return tx.TRUNCATED
+        little = data[at] == 1
+        code = _count(data, at + 1, little)
+        dimensions, kind = divmod(code & 0xFFFFFFF, 1000)
+        if data[at] > 1 or dimensions > 3 or not kind:
+            return tx.MALFORMED
+        if kind > _LAST_COLLECTION:
+            return tx.CURVED
+        width = 2 + (dimensions + 1) // 2 + (code >> _EXTENDED_Z & 1) + (code >> _EXTENDED_M & 1)
+        at, pending = at + 5 + 4 * (code >> _EXTENDED_SRID & 1), pending - 1
+        if kind == _POINT:
+            at += 8 * width
+            continue
+        if at + 4 > end:
+            return tx.TRUNCATED
+        count, at = _count(data, at, little), at + 4
+        if kind == _LINE:
+            at += 8 * width * count
+        elif kind > _POLYGON:
+            pending += count
+        for ring in range(count if kind == _POLYGON else 0):
+            points = _count(data, at, little) if at + 4 <= end else 1
+            if at + 4 + 8 * width * points > end:
+                return tx.TRUNCATED
+            _copy_points(data, at + 4, points, width, little, out, state[tx.VERTICES])
+            tx.close_ring(out, state, state[tx.VERTICES] + points, ring > 0)
+            at += 4 + 8 * width * points
+    return tx.TRUNCATED if at > end else 0
+
+
+@ln.kernel(lanes=1)
+def parse_binary(
+    item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, state: Array1[np.int64]
+) -> None:
+    """The output needs room for a vertex and a ring in every 16 bytes. The data needs no padding."""
+    if not state[tx.FAULT]:
+        state[tx.FAULT] = _read_binary(data, offsets[item], offsets[item + 1], out, state)
+    if not state[tx.FAULT]:
+        tx.close_object(out, state)
+
+
+@ln.kernel()
+def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Array1[np.uint64]) -> None:
+    """A hash that tells a copy from what is not. It is no defence against a file that is made to collide."""
+    state, at, end = np.uint64(1), offsets[item], offsets[item + 1]
+    while at < end:
+        word, at = (tx.word_at(data, at), at + 8) if at + 8 <= end else (np.uint64(data[at]), at + 1)
+        state = (state ^ word ^ state >> np.uint64(29)) * SCATTER
+    out[item] = state ^ state >> np.uint64(32)

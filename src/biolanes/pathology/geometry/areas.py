@@ -1,0 +1,84 @@
+"""The area step on its own."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError, flow
+from biolanes.pathology import loading
+from biolanes.pathology.choices import Choices
+from biolanes.pathology.formats import in_memory
+from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry.kernels.layout import Shapes
+from biolanes.pathology.segmentation import Segmentation
+
+_PAIRS_PER_STEP = 1 << 15
+
+
+def _distinct(objects: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[np.int32]]:
+    """Where each Python object first stands, and the place of each among those firsts.
+
+    An array that was picked out by a list of pairs may hold one huge region many times.
+    """
+    addresses = np.frombuffer(objects.tobytes(), np.intp)
+    order = np.argsort(addresses)
+    starts = np.diff(addresses[order], prepend=0) != 0
+    if starts.all():
+        return starts, np.arange(len(starts), dtype=np.int32)
+    firsts, is_first = np.minimum.reduceat(order, np.flatnonzero(starts)), np.zeros(len(order), bool)
+    is_first[firsts] = True
+    places = np.empty(len(order), np.int32)
+    places[order] = np.cumsum(is_first)[firsts][np.cumsum(starts) - 1] - 1
+    return is_first, places
+
+
+def _operand(name: str, source: Any) -> tuple[Shapes, NDArray[np.int32]]:
+    """The distinct shapes, and an array of the source's own shape that says which is where."""
+    if (geometries := in_memory.geometries_of(name, source)) is None:
+        objects = loading.load(source, name, Choices())
+        loading.warn([] if isinstance(source, Segmentation) else objects.warnings)
+        return objects.shapes, np.arange(len(objects), dtype=np.int32)
+    flat = geometries.ravel()
+    distinct, places = _distinct(flat)
+    try:
+        found = loading.gather(name, in_memory.from_shapely(None, flat[distinct]), Choices())
+    except InputError:
+        found = loading.gather(name, in_memory.from_shapely(None, flat), Choices())  # fails at the caller's number
+    if found.repairs:
+        loading.warn([f"{name}: {found.repairs:,} {loading.REPAIRED}"])
+    return found.shapes, places.reshape(geometries.shape)
+
+
+def intersection_area(
+    a: Any, b: Any, method: str = "auto", *, pairs: Any = None, threads: int | None = None, device: Any = "auto"
+) -> Any:
+    """The area that outlines share: `shapely.area(shapely.intersection(a, b))`, without building the intersections.
+
+    Outlines that cross themselves are filled by non-zero winding. Those that only touch share exactly 0.
+
+    Args:
+        a, b: Shapely geometries or arrays of them, which are broadcast together; or anything else that `read` takes
+            or returns.
+        method: "auto" chooses for each pair. "bitmask" is for small outlines along pixel edges, and "pixelbox" for
+            such outlines of any size. "edges" and "index" are the sum over pairs of edges, for any outline.
+        pairs: A (2, n) array of places in `a` and in `b`, as `shapely.STRtree.query` gives it. With it, the result has
+            an area for each of these pairs.
+    """
+    with flow.Runtime(threads, device) as runtime:
+        with loading.runtime_for((a, b), None):
+            (first, i), (second, j) = _operand("a", a), _operand("b", b)
+        try:
+            if pairs is not None:
+                rows, columns = np.asarray(pairs, np.int64)
+                i, j = i.ravel()[rows], j.ravel()[columns]
+            i, j = np.broadcast_arrays(i, j)
+        except (ValueError, IndexError) as error:
+            raise InputError(f"a and b can't be paired: {error}") from error
+        listed = np.column_stack([i.ravel(), j.ravel()])
+        if len(listed) <= _PAIRS_PER_STEP and not runtime.has_devices:
+            return methods.shared_areas(first, second, listed, method).reshape(i.shape)[()]
+        starts = range(0, max(len(listed), 1), _PAIRS_PER_STEP)
+        plans = (methods.plan(first, second, listed[start : start + _PAIRS_PER_STEP], method) for start in starts)
+        blocks = flow.map(lambda plan: methods.run(first, second, plan), plans, name="areas", portable=True)
+        return np.concatenate(list(blocks)).reshape(i.shape)[()]

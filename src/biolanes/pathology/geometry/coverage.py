@@ -1,0 +1,130 @@
+"""The area that sets cover, counted once however their own objects overlap.
+
+Of two objects of a set that overlap, the smaller has the overlap as an excess: the part of it that larger objects cover
+too. The objects less their excesses cover each point of the set once, so
+
+    area(set) = sum of objects - sum of excesses,    area(A and B) = sum over pairs of (a - excess a)(b - excess b),
+
+and each product in the second sum is a shared area like any other.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError, flow
+from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.kernels.layout import Shapes
+from biolanes.pathology.geometry.overlaps import Overlaps, Pairs
+from biolanes.pathology.segmentation import Segmentation
+
+_FEW = 4
+_OBJECTS_PER_STEP = 1 << 12
+_PAIRS_PER_STEP = 1 << 16
+
+
+class Excess(NamedTuple):
+    shapes: Shapes
+    places: NDArray[np.int32]  # for each object, that of its excess among the shapes, or -1
+
+
+def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts: NDArray[Any]) -> Iterator[Any]:
+    """Some of the owners at a time, with their excesses. Owner i is overlapped by `larger[starts[i]:starts[i + 1]]`."""
+    counts = np.diff(starts)
+    if (buried := counts == 0).any():
+        yield owners[buried], geometry.uncrossed(geometry.take(shapes, owners[buried]))
+    if (few := ~buried & (counts <= _FEW)).any():
+        members = larger[geometry.ranges(starts[:-1][few], starts[1:][few])]
+        yield owners[few], geometry.fill(geometry.take(shapes, owners[few]), shapes, members, counts[few], covered=True)
+
+    # A sweep takes the cube of the number of outlines. In a pile, a few at a time are taken away from what remains of
+    # the object, which is soon nothing.
+    owners, firsts, lasts = owners[counts > _FEW], starts[:-1][counts > _FEW], starts[1:][counts > _FEW]
+    remains = geometry.take(shapes, owners)
+    while len(owners):
+        ends = np.minimum(firsts + _FEW, lasts)
+        remains = geometry.fill(remains, shapes, larger[geometry.ranges(firsts, ends)], ends - firsts, covered=False)
+        if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
+            whole = geometry.take(shapes, owners[done])
+            yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
+        owners, firsts, lasts = owners[~finished], ends[~finished], lasts[~finished]
+        remains = geometry.take(remains, ~finished)
+
+
+def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
+    """From the pairs within a set. None if there are none."""
+    if not len(own.areas):
+        return None
+    one, other = own.objects.T
+    is_smaller = objects.areas[one] < objects.areas[other]
+    smaller, larger = np.where(is_smaller, one, other), np.where(is_smaller, other, one)
+    shares, owners = own.areas / objects.areas[smaller], np.flatnonzero(np.bincount(smaller))
+    # An object that lies wholly in another is all excess, whatever else covers it. The rest meet their largest
+    # overlaps first.
+    buried = np.zeros(len(objects), bool)
+    buried[smaller[shares == 1]] = True
+    partial = np.flatnonzero(~buried[smaller])
+    larger = larger[partial[np.argsort(smaller[partial] - shares[partial] / 2)]]
+    starts = geometry.starts_of(np.bincount(smaller[partial], minlength=len(objects))[owners])
+
+    def find_excess(first: int) -> list[Any]:
+        last = first + _OBJECTS_PER_STEP
+        return list(_excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1]))
+
+    store, places = geometry.Store(), np.full(len(objects), -1, np.int32)
+    try:
+        for some, shapes in chain.from_iterable(flow.map(find_excess, range(0, len(owners), _OBJECTS_PER_STEP))):
+            places[some] = np.arange(len(store), len(store) + len(some))
+            store.add(shapes, (len(store) + len(some)) / len(owners))
+    except geometry.OutlineError:
+        raise InputError(f"{objects.name}: two of its outlines cross too often, millions of times") from None
+    return Excess(store.joined(), places)
+
+
+def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess | None) -> NDArray[np.float64]:
+    """The area of each pair between the sets, less what lies in the excess of either object."""
+    between = overlaps.between
+    if of_first is None and of_second is None:
+        return between.areas
+    first, second = (
+        Excess(side.shapes, np.arange(len(side), dtype=np.int32)) for side in (overlaps.first, overlaps.second)
+    )
+    terms = [(of_first, second, -1), (first, of_second, -1), (of_first, of_second, 1)]
+
+    def correct_areas(start: int) -> NDArray[np.float64]:
+        own = np.s_[start : start + _PAIRS_PER_STEP]
+        pairs, areas = between.objects[own], between.areas[own].copy()
+        for a, b, sign in terms:
+            if a is not None and b is not None:
+                i, j = a.places.take(pairs[:, 0]), b.places.take(pairs[:, 1])
+                chosen = np.flatnonzero((i >= 0) & (j >= 0))
+                present = np.column_stack([i[chosen], j[chosen]])
+                areas[chosen] += sign * methods.shared_areas(a.shapes, b.shapes, present)
+        return areas
+
+    return np.concatenate([np.empty(0), *flow.map(correct_areas, range(0, len(between.areas), _PAIRS_PER_STEP))])
+
+
+def covered_areas(overlaps: Overlaps) -> tuple[float, float, float]:
+    """What the first set covers, what the second does, and what both do."""
+    sides = (overlaps.first, overlaps.within_first), (overlaps.second, overlaps.within_second)
+    excesses = [excess_of(*side) for side in sides]
+    first, second = (
+        float(objects.areas.sum() - (0 if excess is None else excess.shapes.areas.sum()))
+        for (objects, _), excess in zip(sides, excesses, strict=True)
+    )
+    both, least = float(counted_once(overlaps, *excesses).sum()), min(first, second)
+    if max(first, second) - both <= 1e-13 * least:  # equal sets score exactly 1, in whatever order they were added up
+        return least, least, least
+    return first, second, min(max(both, 0.0), least)
+
+
+def share_inside(overlaps: Overlaps) -> NDArray[np.float64]:
+    """How much of each object of the first set lies in the second, from 0 to 1."""
+    inside = counted_once(overlaps, None, excess_of(overlaps.second, overlaps.within_second))
+    areas = overlaps.first.areas
+    return np.bincount(overlaps.between.objects[:, 0], inside, len(areas)) / np.where(areas > 0, areas, 1)

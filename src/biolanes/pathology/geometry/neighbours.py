@@ -1,0 +1,46 @@
+"""The points that lie near others. SciPy's trees would take longer to import than a slide takes to search."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.pathology.geometry.shapes import ranges
+
+Points = NDArray[np.float64]
+"""(n, 2)."""
+
+
+class Grid:
+    """Points in the order of the square cells that hold them, row by row."""
+
+    def __init__(self, points: Points, cell: float) -> None:
+        self.points, self._cell = points, cell
+        keys = self._cells(points[:, 1]) << 32 | self._cells(points[:, 0])
+        self._order = np.argsort(keys)
+        self._keys = keys[self._order]
+        rows = self._keys >> 32
+        self._rows = rows[np.diff(rows, prepend=-1) > 0]  # those that hold a point
+
+    def _cells(self, values: NDArray[np.float64]) -> NDArray[np.int64]:
+        return np.clip(values / self._cell + 2**30, 0, 2**31 - 1).astype(np.int64)
+
+    def near(self, others: Points, radius: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64]]:
+        """Each two within the radius: the other point's place, in order; that of the grid's; and their distance."""
+        (left, top), (right, bottom) = self._cells(others - radius).T, self._cells(others + radius).T
+        top, bottom = np.searchsorted(self._rows, top), np.searchsorted(self._rows, bottom, "right")
+        rows, owners = self._rows[ranges(top, bottom)] << 32, np.repeat(np.arange(len(others)), bottom - top)
+        firsts = np.searchsorted(self._keys, rows | left[owners])
+        lasts = np.searchsorted(self._keys, rows | right[owners], "right")
+        owners, found = np.repeat(owners, lasts - firsts), self._order[ranges(firsts, lasts)]
+        steps = others.take(owners, axis=0) - self.points.take(found, axis=0)
+        distances = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2)
+        close = distances <= radius
+        return owners[close], found[close], distances[close]
+
+    def nearest(self, others: Points, radius: float) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The places of the other points that have one within the radius, and of the nearest to each."""
+        owners, found, distances = self.near(others, radius)
+        order = np.lexsort((distances, owners))
+        firsts = order[np.diff(owners, prepend=-1) > 0]
+        return owners[firsts], found[firsts]

@@ -1,0 +1,165 @@
+"""The pipeline from two sets to the pairs of objects that overlap, as a graph.
+
+    index -> find pairs (each block) -> areas (each block, on CPU or GPU) -> aggregate
+
+The index needs both sets whole. From there on blocks flow independently, so finding pairs, computing areas and
+collecting them overlap. Two masks need no outlines: their runs are counted instead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError, flow
+from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry.kernels import pairs as kernels
+from biolanes.pathology.geometry.shapes import starts_of
+from biolanes.pathology.scores.kernels import matching
+from biolanes.pathology.segmentation import Segmentation
+
+ENTRIES_PER_BLOCK = 1 << 15
+MOST_PAIRS_PER_BLOCK = 20_000_000
+"""Boxes that overlap. It takes thousands of objects on one spot to reach this."""
+
+_SAMPLE = 2048
+_SIDES = {kernels.WITHIN_FIRST: (0, 0), kernels.BETWEEN: (0, 1), kernels.WITHIN_SECOND: (1, 1)}
+
+
+class Pairs(NamedTuple):
+    """Objects that share some area."""
+
+    objects: NDArray[np.int32]  # (n, 2)
+    areas: NDArray[np.float64]
+
+
+_NO_PAIRS = Pairs(np.empty((0, 2), np.int32), np.empty(0))
+
+
+class Overlaps(NamedTuple):
+    first: Segmentation
+    second: Segmentation
+    within_first: Pairs
+    between: Pairs  # in the order of the first set's objects
+    within_second: Pairs
+
+
+class _Index(NamedTuple):
+    strips: kernels.Strips
+    entries: NDArray[np.int64]
+
+
+def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
+    """Strips a few objects high, over where nearly all the objects are."""
+    sample = np.concatenate([boxes[:: len(boxes) // _SAMPLE + 1] for boxes in all_boxes])
+    sample = sample[sample[:, 3] > sample[:, 1]]
+    if not len(sample):
+        return kernels.Strips(0.0, 0.0, 1.0, 1.0)
+    ordered, stray = np.sort(sample, axis=0), len(sample) // 200
+    (left, top), (right, bottom) = ordered[stray, :2], ordered[-1 - stray, 2:]
+    width, height = max(right - left, 1e-100), bottom - top
+    strip = max(
+        4 * np.minimum(sample[:, 3] - sample[:, 1], height).mean(), 3 * height / (1 << kernels.STRIP_BITS), 1e-100
+    )
+    return kernels.Strips(left - width, top - height, (1 << kernels.STEP_BITS) / (3 * width), 1 / strip)
+
+
+def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _Index:
+    if max(len(first), len(second)) > kernels.SECOND:
+        raise InputError(f"a set may have at most {kernels.SECOND:,} objects")
+    strips, room = _strips_for([first, second]), 2 * (len(first) + len(second))
+    while True:
+        entries, used = np.empty(room, np.int64), np.zeros(1, np.int64)
+        kernels.enter(len(first), first, 0, strips, entries, used)
+        kernels.enter(len(second), second, kernels.SECOND, strips, entries, used)
+        if used[0] <= room:
+            entries = entries[: used[0]]
+            entries.sort()
+            return _Index(strips, entries)
+        room = int(used[0])
+
+
+def _find_pairs(index: _Index, block: int, first: Segmentation, second: Segmentation) -> list[NDArray[np.int32]]:
+    """The pairs of each kind whose boxes overlap."""
+    start, room = block * ENTRIES_PER_BLOCK, 2 * min(ENTRIES_PER_BLOCK, len(index.entries))
+    while True:
+        pairs, found = np.empty((len(_SIDES), room, 2), np.int32), np.zeros(len(_SIDES), np.int64)
+        scan = kernels.scan.bind(index.entries, first.shapes.boxes, second.shapes.boxes, index.strips, pairs, found)
+        for at in range(start, min(start + ENTRIES_PER_BLOCK, len(index.entries)), ENTRIES_PER_BLOCK // 8):
+            scan(at, min(at + ENTRIES_PER_BLOCK // 8, len(index.entries)))
+            if found.max() > MOST_PAIRS_PER_BLOCK:
+                raise InputError(
+                    f"{first.name} and {second.name}: thousands of objects lie on top of one another, in more than "
+                    f"{MOST_PAIRS_PER_BLOCK:,} pairs. Are they from different tiles, each in its own coordinates?"
+                )
+        if found.max() < room:
+            return [pairs[kind, :count] for kind, count in enumerate(found)]
+        room = int(found.max()) + 1
+
+
+def _joined(parts: list[Pairs]) -> Pairs:
+    return parts[0] if len(parts) == 1 else Pairs(*map(np.concatenate, zip(_NO_PAIRS, *parts, strict=True)))
+
+
+def _grouped(parts: list[Pairs], objects: int) -> Pairs:
+    firsts = np.concatenate([np.empty(0, np.intp), *(part.objects[:, 0] for part in parts)])
+    cursors = starts_of(np.bincount(firsts, minlength=objects))
+    out = Pairs(np.empty((cursors[-1], 2), np.int32), np.empty(cursors[-1]))
+    for part in parts:
+        matching.group_pairs(len(part.areas), *part, cursors, *out)
+    return out
+
+
+GRAPH = flow.Graph("compare")
+_objects = GRAPH.items("objects")
+_index = GRAPH.items("index")
+_plans = GRAPH.items("plans", readers=1)
+_found = GRAPH.items("overlaps of a block", readers=1)
+_result = GRAPH.items("overlaps")
+
+
+@GRAPH.step(reads=lambda _: [_objects[0], _objects[1]], writes=lambda _: _index[0], emits=True)
+def index(_: int, first: Segmentation, second: Segmentation) -> _Index:
+    built = _build_index(first.shapes.boxes, second.shapes.boxes)
+    blocks = range(-(-len(built.entries) // ENTRIES_PER_BLOCK))
+    find_pairs.emit(blocks)
+    areas.emit(blocks)
+    aggregate.emit([len(blocks)])
+    return built
+
+
+@GRAPH.step(reads=lambda _: [_index[0], _objects[0], _objects[1]], writes=lambda block: _plans[block])
+def find_pairs(block: int, built: _Index, *sides: Segmentation) -> list[methods.Plan]:
+    found = _find_pairs(built, block, *sides)
+    return [methods.plan(sides[a].shapes, sides[b].shapes, found[kind]) for kind, (a, b) in _SIDES.items()]
+
+
+@GRAPH.step(
+    reads=lambda block: [_plans[block], _objects[0], _objects[1]], writes=lambda block: _found[block], portable=True
+)
+def areas(_: int, plans: list[methods.Plan], *sides: Segmentation) -> list[Pairs]:
+    found = []
+    for plan, (a, b) in zip(plans, _SIDES.values(), strict=True):
+        shared = methods.run(sides[a].shapes, sides[b].shapes, plan)
+        real = shared > 0
+        found.append(Pairs(plan.pairs.compress(real, axis=0), shared[real]))
+    return found
+
+
+@GRAPH.step(
+    reads=lambda blocks: [_objects[0], _objects[1], *(_found[block] for block in range(blocks))],
+    writes=lambda _: _result[0],
+)
+def aggregate(_: int, first: Segmentation, second: Segmentation, *blocks: list[Pairs]) -> Overlaps:
+    within_first, between, within_second = ([block[kind] for block in blocks] for kind in _SIDES)
+    return Overlaps(first, second, _joined(within_first), _grouped(between, len(first)), _joined(within_second))
+
+
+def find(first: Segmentation, second: Segmentation) -> Overlaps:
+    """Runs the pipeline in the current runtime."""
+    if first.mask is not None and second.mask is not None:
+        from biolanes.pathology.geometry.masks import shared_pixels
+
+        between = _grouped([Pairs(*shared_pixels(first.mask, second.mask))], len(first))
+        return Overlaps(first, second, _NO_PAIRS, between, _NO_PAIRS)
+    return GRAPH.run({_objects[0]: first, _objects[1]: second}, {index: (0,)}, [_result[0]])[0]

@@ -1,0 +1,174 @@
+"""From the rows of an alignment to weighted counts. A row holds symbols: residues, the gap, and "missing" last."""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.scores import Symbols
+from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
+
+FIRST, END, RESIDUES, HOLES = range(4)
+"""The columns of a row's extent: where its residues start and end, their number, and whether "missing" splits it."""
+
+
+def _is_residue(symbols: Symbols, symbol: int) -> bool:
+    return (symbol != len(symbols.background)) & (symbol < len(symbols.stands_for) - 2)
+
+
+@ln.kernel()
+def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents: Array2[np.int64]) -> None:
+    line, missing = codes[row], len(symbols.stands_for) - 1
+    first, end, residues, pieces = 0, len(line), 0, int(line[0] != missing)
+    while first < end and not _is_residue(symbols, line[first]):
+        first += 1
+    while first < end and not _is_residue(symbols, line[end - 1]):
+        end -= 1
+    for column in range(len(line)):
+        residues += _is_residue(symbols, line[column])
+    for column in range(len(line) - 1):
+        pieces += (line[column] == missing) & (line[column + 1] != missing)
+    extents[row, FIRST], extents[row, END], extents[row, RESIDUES], extents[row, HOLES] = (
+        first,
+        end,
+        residues,
+        pieces > 1,
+    )
+
+
+@ln.kernel()
+def checksum(item: int, codes: Array1[np.uint8], out: Array1[np.uint32]) -> None:
+    """Bob Jenkins' one-at-a-time hash."""
+    value = np.uint32(0)
+    for i in range(len(codes)):
+        value = np.uint32(np.uint32(value + codes[i]) * np.uint32(1025))
+        value = np.uint32(value ^ (value >> np.uint32(6)))
+    value = np.uint32(value * np.uint32(9))
+    out[0] = np.uint32(value ^ (value >> np.uint32(11))) * np.uint32(32769)
+
+
+@ln.kernel()
+def tally(item: int, codes: Array2[np.uint8], spans: Array2[np.int64], counts: Array2[np.int64]) -> None:
+    """Adds to counts[column, symbol] each row's symbols from its span's first column up to its end."""
+    for row in range(len(codes)):
+        for column in range(spans[row, FIRST], spans[row, END]):
+            counts[column, codes[row, column]] += 1
+
+
+@ln.kernel()
+def mean_shares(
+    row: int, codes: Array2[np.uint8], columns: Array1[np.int64], shares: Array2[np.float64], out: Array1[np.float64]
+) -> None:
+    """The mean of shares[j, the row's symbol in columns[j]], over those that are not 0."""
+    total, count = 0.0, 0
+    for j in range(len(columns)):
+        share = shares[j, codes[row, columns[j]]]
+        total, count = total + share, count + (share > 0)
+    out[row] = total / max(count, 1)
+
+
+@ln.kernel(lanes=np.uint8, cpu_only=True)
+def count_shared(
+    item: int, codes: Array2[np.uint8], wanted: Array1[np.uint8], rows: Array1[np.int64], out: Array1[np.int64]
+) -> None:
+    """In how many columns one of the `rows` has the `wanted` symbol. The columns fill whole vectors."""
+    line, shared = codes[rows[item]], 0
+    for column in range(0, len(wanted), ln.count()):
+        shared += ln.total(ln.load(line, column) == ln.load(wanted, column))
+    out[item] = shared
+
+
+@ln.kernel()
+def weigh_columns(
+    item: int,
+    codes: Array2[np.uint8],
+    symbols: Symbols,
+    weights: Array1[np.float64],
+    filled: Array1[np.float32],
+    present: Array1[np.float32],
+) -> None:
+    """Adds to each column the weight of the rows with a residue there, and that of those with a residue or a gap."""
+    for row in range(len(codes)):
+        line, weight = codes[row], weights[row]
+        for column in range(len(line)):
+            filled[column] += weight * _is_residue(symbols, line[column])
+            present[column] += weight * (line[column] < len(symbols.stands_for) - 2)
+
+
+@ln.kernel()
+def follow_rows(
+    row: int, codes: Array2[np.uint8], symbols: Symbols, slots: Array1[np.int32], repair: bool, paths: Paths
+) -> None:
+    """Fills in a row's path, given each column's slot.
+
+    No transition joins an insert and a delete state. With `repair`, such a residue moves into the deleted node.
+    """
+    line, at, gap, previous, deleted = codes[row], paths.bounds[row], len(symbols.background), MATCH, 0
+    for column in range(len(line)):
+        slot = slots[column]
+        if line[column] == gap:
+            if slot & 1 and repair and previous == INSERT:
+                paths.slots[at - 1], previous = slot, MATCH
+            elif slot & 1:
+                previous, deleted = DELETE, slot
+        elif line[column] != len(symbols.stands_for) - 1:
+            if not slot & 1 and repair and previous == DELETE:
+                slot = deleted
+            paths.slots[at], paths.residues[at] = slot, line[column]
+            previous, at = MATCH if slot & 1 else INSERT, at + 1
+
+
+def _count_emission(symbols: Symbols, symbol: int, weight: np.float32, counts: Array1[np.float32]) -> None:
+    if symbol < len(counts):
+        counts[symbol] += weight
+        return
+    meanings = 0
+    for residue in range(len(counts)):
+        meanings += symbols.stands_for[symbol, residue]
+    for residue in range(len(counts)):
+        if symbols.stands_for[symbol, residue]:
+            counts[residue] += weight / np.float32(meanings)
+
+
+def _count_steps(slot: int, following: int, weight: np.float32, transitions: Array2[np.float32]) -> None:
+    node, reached = (slot + 1) >> 1, (following + 1) >> 1
+    if not following & 1:
+        transitions[node, MI if slot & 1 else II] += weight
+    elif reached == node + 1:
+        transitions[node, MM if slot & 1 else IM] += weight
+    else:
+        transitions[node, MD] += weight
+        for deleted in range(node + 1, reached - 1):
+            transitions[deleted, DD] += weight
+        transitions[reached - 1, DM] += weight
+
+
+@ln.kernel()
+def count_paths(
+    item: int,
+    paths: Paths,
+    symbols: Symbols,
+    weights: Array1[np.float32],
+    match: Array2[np.float32],
+    inserts: Array2[np.float32],
+    transitions: Array2[np.float32],
+) -> None:
+    """Adds up repaired paths, which lead from the match state of node 0 to that of a node after the last.
+
+    A fragment counts from its first match state, and up to but not including its last.
+    """
+    for row in range(len(weights)):
+        first, end, weight = paths.bounds[row], paths.bounds[row + 1], weights[row]
+        start, stop, beyond = first, end, 2 * len(match) - 1
+        while paths.unknown_ends[row, 0] and start < end and not paths.slots[start] & 1:
+            start += 1
+        while paths.unknown_ends[row, 1] and stop > first and not paths.slots[stop - 1] & 1:
+            stop -= 1
+        start, stop = start if start < end else first, stop - paths.unknown_ends[row, 1] if stop > first else end
+        if not paths.unknown_ends[row, 0]:
+            _count_steps(-1, paths.slots[first] if first < end else beyond, weight, transitions)
+        for i in range(start, stop):
+            slot = paths.slots[i]
+            _count_emission(symbols, paths.residues[i], weight, (match if slot & 1 else inserts)[(slot + 1) >> 1])
+            if i + 1 < end or not paths.unknown_ends[row, 1]:
+                _count_steps(slot, paths.slots[i + 1] if i + 1 < end else beyond, weight, transitions)

@@ -1,0 +1,211 @@
+"""The model of an alignment, and the model of one sequence. Neither is calibrated yet."""
+
+import time
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.protein.alphabet import AMINO, Alphabet
+from biolanes.protein.builder import estimation, weights
+from biolanes.protein.builder.estimation import Tables
+from biolanes.protein.builder.kernels import counting, estimates
+from biolanes.protein.builder.kernels.counting import END, FIRST, HOLES, RESIDUES
+from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.weights import Codes, Doubles
+from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED
+from biolanes.protein.formats.msa.reading import GAPS, digitized
+from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.profile import bounds_of, symbols_of
+from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
+from biolanes.protein.statistics import Floats
+
+
+class Built(NamedTuple):
+    """A model, with its alignment's rows as they were counted."""
+
+    model: Model
+    paths: Paths
+    weights: Doubles
+
+
+def checksum(codes: Codes) -> int:
+    """What a model keeps to recognise its alignment by."""
+    out = np.zeros(1, np.uint32)
+    counting.checksum(1, codes.ravel(), out)
+    return int(out[0])
+
+
+def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArray[np.int64]:
+    """The columns are named in `counting`."""
+    if not codes.size:
+        raise InputError("it is empty")
+    extents = np.empty((len(codes), 4), np.int64)
+    counting.measure_extents(len(codes), codes, symbols_of(alphabet), extents)
+    for row in np.flatnonzero(extents[:, HOLES]).tolist():
+        raise InputError(f"{alignment.labels[row].name} has ~, which marks a fragment's missing ends, in its middle")
+    return extents
+
+
+def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> Paths:
+    missing = len(alphabet.symbols) - 1
+    bounds = bounds_of(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
+    slots, residues = np.empty(bounds[-1], np.int32), np.empty(bounds[-1], np.uint8)
+    paths = Paths(bounds, slots, residues, np.zeros(bounds[-1], np.float32), codes.take([0, -1], axis=1) == missing)
+    column_slots = 2 * is_node.cumsum(dtype=np.int32) - is_node
+    counting.follow_rows(len(codes), codes, symbols_of(alphabet), column_slots, repair, paths)
+    return paths
+
+
+def _marks(alignment: Alignment, tag: str) -> NDArray[np.uint8]:
+    return np.frombuffer(alignment.annotation[tag], np.uint8)
+
+
+def _weights(
+    alignment: Alignment, codes: Codes, alphabet: Alphabet, extents: NDArray[np.int64], marked: Any, recipe: Recipe
+) -> Doubles:
+    if recipe.wgiven and alignment.weights is not None:
+        for row in np.flatnonzero(np.isnan(alignment.weights)).tolist():
+            raise InputError(f"{alignment.labels[row].name} has no weight (#=GS WT), but other sequences have one")
+        return alignment.weights
+    if recipe.wnone or recipe.wgiven or len(codes) == 1:
+        return np.ones(len(codes))
+    if recipe.wblosum:
+        return weights.by_cluster(codes, alphabet, recipe.wid)
+    return weights.by_tree(codes, alphabet) if recipe.wgsc else weights.by_position(codes, alphabet, extents, marked)
+
+
+def _filled_columns(codes: Codes, alphabet: Alphabet, weight: Doubles, least: float) -> NDArray[np.bool_]:
+    filled, present = np.zeros((2, codes.shape[1]), np.float32)
+    counting.weigh_columns(1, codes, symbols_of(alphabet), weight, filled, present)
+    return (filled > 0) & (filled / np.where(filled > 0, present, 1) >= np.float32(least))
+
+
+def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: Recipe) -> tuple[Tables, float]:
+    """The counts as if they were of the effective number of sequences, and that number."""
+    if recipe.eentexp:
+        counts = estimation.flattened(counts, alphabet, recipe)
+        return counts, float(estimation.row_sums(counts.match[1:]).mean(dtype=np.float64))
+    if recipe.eclust:
+        number = float(len(set(weights.clusters(codes, alphabet, recipe.eid).tolist())))
+    elif recipe.enone:
+        number = len(codes)
+    else:
+        number = recipe.eset or estimation.effective_number(counts, len(codes), alphabet, recipe)
+    return counts.scaled(float(np.float32(number)) / len(codes)), number
+
+
+def _read_rows(alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: Recipe) -> tuple[Doubles, NDArray[Any]]:
+    """The rows' weights, and whether each column is a node. Fragments and masked columns are marked in `codes`."""
+    extents, missing, marked = extents_of(codes, alignment, alphabet), len(alphabet.symbols) - 1, None
+    if recipe.hand:
+        if REFERENCE not in alignment.annotation:
+            raise InputError("it has no #=GC RF line to mark the model's columns by hand")
+        marked = (_marks(alignment, REFERENCE)[:, None] != list(GAPS[:3])).all(axis=1)
+    weight = _weights(alignment, codes, alphabet, extents, marked, recipe)
+    for row in np.flatnonzero(extents[:, RESIDUES] <= recipe.fragthresh * codes.shape[1]).tolist():
+        codes[row, : extents[row, FIRST]] = codes[row, extents[row, END] :] = missing
+    is_node = _filled_columns(codes, alphabet, weight, recipe.symfrac) if marked is None else marked
+    if not is_node.any():
+        raise InputError("no column is marked" if recipe.hand else f"no column has {recipe.symfrac:.0%} residues")
+    if MASK in alignment.annotation:
+        codes[(_marks(alignment, MASK) == ord("m")) & (codes != alphabet.gap) & (codes != missing)] = missing - 2
+    return weight, is_node
+
+
+def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: Recipe) -> Built:
+    """Errors speak of the alignment as "it"."""
+    codes = digitized(alignment, alphabet)
+    digest, (weight, is_node) = checksum(codes), _read_rows(alignment, codes, alphabet, recipe)
+    paths, nodes = paths_of(codes, alphabet, is_node, repair=True), check_size(int(is_node.sum()), "it")
+    counts = Tables(*(np.zeros((nodes + 1, size), np.float32) for size in (alphabet.size, alphabet.size, 7)))
+    counting.count_paths(1, paths, symbols_of(alphabet), weight.astype(np.float32), *counts)
+    if recipe.maxinsertlen:
+        inner = counts.transitions[1:-1]
+        inner[:, II] = np.minimum(inner[:, II], recipe.maxinsertlen * inner[:, MI])
+    counts, effective = _scale_down(counts, codes, alphabet, recipe)
+    tables = estimation.probabilities(counts, alphabet, recipe)
+    likeliest = tables.match[1:].argmax(axis=1)
+    lines = {tag: _marks(alignment, tag)[is_node].tobytes().decode() for tag in alignment.annotation}
+    model = replace(
+        _model(alignment.name, alphabet, tables, likeliest, recipe),
+        accession=alignment.accession or None,
+        description=alignment.description.rstrip() or None,
+        cutoffs=alignment.cutoffs,
+        reference=lines.get(REFERENCE),
+        structure=lines.get(STRUCTURE),
+        mask=lines[MASK].replace(".", "-") if MASK in lines else None,
+        map=np.flatnonzero(is_node).astype(np.int32) + 1,
+        sequences=len(codes),
+        effective_sequences=effective,
+        checksum=digest,
+    )
+    return Built(model, paths, weight)
+
+
+def with_gaps(transitions: Floats, opening: float | None, extending: float | None) -> Floats:
+    """The transitions with the same probabilities of opening and of extending a gap at every node, where given."""
+    moves = transitions.copy()
+    if opening is not None:
+        moves[:, MM], moves[:, MI], moves[:, MD], moves[-1, MM] = 1 - 2 * opening, opening, opening, 1 - opening
+    if extending is not None:
+        moves[:, IM:] = 1 - extending, extending, 1 - extending, extending
+    moves[-1, [MD, DM, DD]] = 0, 1, 0
+    return moves
+
+
+def from_sequence(name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, recipe: Recipe) -> Model:
+    """A node for each residue, which emits its row of `substitutions`."""
+    rows, (opening, extending) = (
+        check_size(len(residues), name) + 1,
+        (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75),
+    )
+    tables = Tables(
+        np.vstack([np.eye(1, alphabet.size, dtype=np.float32), substitutions[residues]]),
+        np.broadcast_to(symbols_of(alphabet).background, (rows, alphabet.size)),
+        with_gaps(
+            np.empty((rows, 7), np.float32),
+            opening if recipe.popen is None else recipe.popen,
+            extending if recipe.pextend is None else recipe.pextend,
+        ),
+    )
+    return replace(_model(name, alphabet, tables, residues, recipe), commands=("[HMM created from a query sequence]",))
+
+
+def check_size(nodes: int, source: str) -> int:
+    if nodes > MOST_NODES:
+        raise InputError(f"{source} would make a model of {nodes:,} nodes, and the limit is {MOST_NODES:,}")
+    return nodes
+
+
+def _consensus(match: Floats, symbols: NDArray[Any], alphabet: Alphabet) -> str:
+    """Upper case where the symbol is likely. HMMER looks for an ambiguity code's probability in the next node's row."""
+    places = np.arange(1, len(match)) * alphabet.size + symbols
+    likely = (places < match.size) & (match.take(places, mode="clip") >= np.float32(0.5 if alphabet == AMINO else 0.9))
+    spelling = np.frombuffer((alphabet.symbols.lower() + alphabet.symbols).encode(), np.uint8)
+    return spelling[symbols + likely * len(alphabet.symbols)].tobytes().decode()
+
+
+def _longest_match(transitions: Floats, recipe: Recipe) -> int:
+    nodes = len(transitions) - 1
+    if recipe.w_length or not recipe.w_beta or nodes == 1:
+        return recipe.w_length or (1 if recipe.w_beta else 4 * nodes)
+    length = np.array([max(nodes, min(20 * nodes, 100_000))])
+    estimates.longest_emission(1, transitions, recipe.w_beta, (3, nodes + 1), length)
+    return int(length[0])
+
+
+def _model(name: str, alphabet: Alphabet, tables: Tables, consensus: NDArray[Any], recipe: Recipe) -> Model:
+    emitted = np.zeros((1, alphabet.size), np.float32)
+    estimates.sum_emissions(1, tables.match, tables.inserts.copy(), tables.transitions, emitted[0])
+    return Model(
+        *(name, None, None, alphabet, tables.match, tables.transitions, estimation.frequencies(emitted)[0]),
+        *(UNCALIBRATED, {}, _consensus(tables.match, consensus, alphabet)),
+        inserts=tables.inserts,
+        sequences=1,
+        date=time.ctime(),
+        max_length=None if alphabet == AMINO else _longest_match(tables.transitions, recipe),
+    )

@@ -1,0 +1,197 @@
+"""The rows and the markup of alignments, from the tables that the kernel makes of their text."""
+
+import math
+from collections import Counter, UserList
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.kernels import parse_alignments as kernel
+from biolanes.protein.formats.reading import PADDING, Excerpt, decode, line_count, quote
+from biolanes.protein.formats.symbols import coding, describe_stranger
+from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
+from biolanes.protein.options import CUTOFFS
+from biolanes.protein.records import Label
+
+_COLUMN_TAGS = {tag.encode(): tag for tag in (REFERENCE, MASK, STRUCTURE)}
+_SELEX_TAGS = {b"#=RF": REFERENCE, b"#=CS": STRUCTURE, b"#=MM": MASK}
+_FIELDS = {b"ID": "name", b"AC": "accession", b"DE": "description"}
+_CUTOFFS = {tag.encode(): kind for kind, tag in CUTOFFS.items()}
+_NO_CUTOFF = -99999.0  # how HMMER writes a domain cutoff that was not given
+_FAULTS = {
+    kernel.NO_NAME: "a record has no name",
+    kernel.NO_END: "the alignment is truncated: it does not end with //",
+    kernel.NO_ROW: "expected a name and a row, with - or . for each gap",
+    kernel.SPACES: "the row does not start under the one above; line them up, with - or . for each gap",
+    kernel.TOO_MUCH: "there is more than the first line announces",
+}
+
+
+class Fault(InputError):
+    """It knows how far the reading came."""
+
+    position = 0
+
+
+class Labels(UserList[Label]):
+    """A list that is decoded when it is first looked at, since that takes longer than reading the rows does."""
+
+    @classmethod
+    def stored(cls, text: NDArray[np.uint8], bounds: NDArray[np.int64]) -> "Labels":
+        labels = cls.__new__(cls)
+        labels._text, labels._bounds = text, bounds
+        return labels
+
+    _text: NDArray[np.uint8]
+    _bounds: NDArray[np.int64]
+
+    @cached_property
+    def data(self) -> list[Label]:  # type: ignore[override]
+        text, bounds = self._text.tobytes(), (self._bounds - self._bounds[0]).tolist()
+        return [Label(*decode(text[start:end]).split("\0")) for start, end in pairwise(bounds)]
+
+    def __len__(self) -> int:
+        return len(self.data) if "data" in vars(self) else len(self._bounds) - 1
+
+    def __copy__(self) -> "Labels":
+        return Labels(self.data)
+
+
+@cache
+def _codes(alphabet: Alphabet, ignored: str, missing: str) -> NDArray[np.uint8]:
+    codes = coding(alphabet, ignored).codes.copy()
+    codes[list(map(ord, "-" + missing))] = alphabet.gap
+    return codes
+
+
+class Rows:
+    """A text of whole alignments in one of the kernel's formats. `ignored` counts as white space in a row."""
+
+    def __init__(
+        self,
+        excerpt: Excerpt,
+        alphabet: Alphabet,
+        format: int,
+        ignored: str = "",
+        start: int = 0,
+        phylip: tuple[int, int, int] = (0, 0, 0),
+    ) -> None:
+        self.excerpt, self.alphabet = excerpt, alphabet
+        text, lines = np.frombuffer(excerpt.text, np.uint8), excerpt.lines + 2
+        tables = self.tables = kernel.Tables(
+            rows=np.empty((lines, kernel.ROW_FIELDS), np.int64),
+            ends=np.empty((lines, 2), np.int64),
+            notes=np.empty((lines, 3), np.int64),
+            alignments=np.empty((lines, 4), np.int64),
+            links=np.empty((lines, 2), np.int64),
+            slots=np.zeros(2 << lines.bit_length(), np.int32),
+            letters=np.empty(len(text), np.uint8),
+            labels=np.empty(len(text) + 2 * lines, np.uint8),
+            cursor=np.zeros(kernel.CURSOR_SLOTS, np.int64),
+        )
+        syntax = kernel.Syntax(format, _codes(alphabet, ignored, "?" * (format >= kernel.INTERLEAVED)), start, *phylip)
+        kernel.parse_alignments(1, text, len(text) - PADDING, syntax, tables)
+
+    def fault(self, position: int, cause: str) -> Fault:
+        name, first_line, _, text = self.excerpt
+        fault = Fault(f"{name}, line {first_line + line_count(text, position)}: {cause}")
+        fault.position = position
+        return fault
+
+    def _name(self, row: int) -> str:
+        return decode(self.excerpt.text[self.tables.rows[row, kernel.NAME] : self.tables.rows[row, kernel.NAME_END]])
+
+    def _ragged(self, first: int, widths: NDArray[np.int64], position: int | None, advice: str) -> Fault:
+        """Names the first row that differs from most, with its own line unless `position` gives one."""
+        tally = Counter(widths.tolist())
+        width = max(tally, key=lambda width: (tally[width], width))
+        row = int(np.argmax(widths != width))
+        relation = "of" if (own := widths[row]) < width else "columns, which is more than"
+        cause = f"{self._name(first + row)} has {own} {relation} the alignment's {width}{' columns' * int(own < width)}"
+        return self.fault(position or int(self.tables.rows[first + row, kernel.LAST]), cause + advice)
+
+    def spans(self, advice: str | None = "") -> Iterator[tuple[int, int, list[list[int]], int, int]]:
+        """Each alignment's bounds among the rows, its notes, end and width. Without `advice` it may be ragged."""
+        tables, first, first_note = self.tables, 0, 0
+        status, position, row, alignments, _, count = tables.cursor[: kernel.NOTES + 1].tolist()
+        notes = tables.notes[:count].tolist()
+        for last, last_note, end, width in tables.alignments[:alignments].tolist():
+            if width < 0 and advice is not None:
+                closing = end if self.excerpt.text.startswith(b"//", end) else None
+                raise self._ragged(first, np.diff(tables.ends[first : last + 1, 0]), closing, advice)
+            yield first, last, notes[first_note:last_note], end, width
+            first, first_note = last, last_note
+        if status == kernel.BAD_SYMBOL:
+            stranger = describe_stranger(self.excerpt.text[position : position + 4], self.alphabet)
+            raise self.fault(position, f"{self._name(row)} has {stranger}")
+        if status != kernel.DONE:
+            raise self.fault(position, _FAULTS[status])
+
+    def _labels(self, first: int, last: int) -> Any:
+        bounds = self.tables.ends[first : last + 1, 1]
+        return Labels.stored(self.tables.labels[bounds[0] : bounds[-1]], bounds)
+
+    def alignments(self, advice: str = "") -> Iterator[Alignment]:
+        start = 0
+        for first, last, notes, end, width in self.spans(advice):
+            annotation, fields = self._markup(notes, first, last)
+            for tag, marks in annotation.items():
+                if len(marks) != width or not marks.isascii():
+                    raise self.fault(end, f"#=GC {tag} needs an ASCII character for each of the {width} columns")
+            letters = self.tables.letters[start : start + (last - first) * width].reshape(last - first, width)
+            start += letters.size
+            yield Alignment(self._labels(first, last), letters, annotation, **fields)
+
+    def with_insertions(self) -> Alignment:
+        """In A2M, upper case and dashes are the model's columns, and the rows need not leave room for insertions."""
+        ((_, rows, *_),) = self.spans(None)
+        letters, ends = self.tables.letters, self.tables.ends[: rows + 1]
+        room, nodes = np.zeros(np.diff(ends[:, 0]).max() + 1, np.int64), np.empty(rows, np.int64)
+        kernel.measure_insertions(rows, letters, ends, room, nodes)
+        if nodes.min() < nodes.max():
+            raise self._ragged(0, nodes, None, ", not counting insertions")
+        columns = (room[: nodes[0] + 1] + 1).cumsum() - 1
+        padded, reference = (np.full(shape, ord("."), np.uint8) for shape in ((rows, columns[-1]), columns[-1]))
+        kernel.spread(rows, letters, ends, columns, padded)
+        reference[columns[:-1]] = ord("x")
+        return Alignment(self._labels(0, rows), padded, {REFERENCE: reference.tobytes()})
+
+    def _markup(self, notes: list[list[int]], first: int, last: int) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """The annotation of the columns, and the other fields of an `Alignment`."""
+        annotation: dict[str, bytes] = {}
+        fields: dict[str, Any] = {}
+        for start, end, row in notes:
+            line = bytes(self.excerpt.text[start:end])
+            kind, tag, text = [*(line if line.isascii() else line.replace(b"\xc2\xa0", b" ")).split(None, 2), b"", b""][
+                :3
+            ]
+            if name := _COLUMN_TAGS.get(tag) if kind == b"#=GC" else _SELEX_TAGS.get(kind):
+                marks = text if kind == b"#=GC" else tag + text
+                annotation[name] = annotation.get(name, b"") + b"".join(marks.split())
+            elif kind == b"#=GS":
+                if "weights" not in fields:
+                    fields["weights"] = np.full(last - first, np.nan)
+                fields["weights"][row - first] = self._number(start, b"WT", text[2:].strip(), 0)
+            elif text and tag in _FIELDS:
+                if tag != b"DE" and len(text.split()) > 1:
+                    raise self.fault(start, f"#=GF {decode(tag)} must be one word, not {quote(text, 0)}")
+                fields[_FIELDS[tag]] = decode(text.rstrip(b"\r") if tag == b"DE" else text.strip())
+            elif text and tag in _CUTOFFS and not text.startswith(b"undefined"):
+                bits = [self._number(start, tag, word) for word in text.split()[:2]]
+                fields.setdefault("cutoffs", {})[_CUTOFFS[tag]] = (*bits, _NO_CUTOFF)[:2]
+        return annotation, fields
+
+    def _number(self, position: int, what: bytes, text: bytes, least: float = -math.inf) -> float:
+        try:
+            if least <= (value := float(text.rstrip(b";"))) and math.isfinite(value):
+                return value
+        except ValueError:
+            pass
+        wanted = "a number" + f" of at least {least:g}" * math.isfinite(least)
+        raise self.fault(position, f"{decode(what)} needs {wanted}, not {quote(text, 0)}")

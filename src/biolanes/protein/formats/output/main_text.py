@@ -1,0 +1,224 @@
+"""HMMER's main output: for each query a list of hits, their domains with alignments, and the filters' counts."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import chain, pairwise
+from typing import NamedTuple
+
+from biolanes.protein.formats.writing import RULE, encode, one_line, shorten, widest
+from biolanes.protein.formats.writing import banner as banner
+from biolanes.protein.options import Settings
+from biolanes.protein.pipeline.tophits import Query, Ranking
+from biolanes.protein.records import Label
+
+END_OF_QUERY, END = b"//\n", b"[ok]\n"
+
+_SHORTEST_DESCRIPTION = 32
+_HITS_HEADING = b"""\
+Scores for complete sequence%s (score includes all domains):
+   --- full sequence ---   --- best 1 domain ---    -#dom-
+    E-value  score  bias    E-value  score  bias    exp  N  %-*s Description
+    ------- ------ -----    ------- ------ -----   ---- --  %-*s -----------
+"""
+_DOMAINS_HEADING = b"""\
+   #    score  bias  c-Evalue  i-Evalue hmmfrom  hmm to    alifrom  ali to    envfrom  env to     acc
+ ---   ------ ----- --------- --------- ------- -------    ------- -------    ------- -------    ----
+"""
+_NO_HITS = b"\n   [No hits detected that satisfy reporting thresholds]\n"
+_NO_TARGETS = b"\n   [No targets detected that satisfy reporting thresholds]\n"
+_NO_DOMAINS = b"   [No individual domains that satisfy reporting thresholds (although complete target did)]\n\n"
+_ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
+_COUNTS = b"""\
+Internal pipeline statistics summary:
+-------------------------------------
+%s
+%s
+%s%s%s%sInitial search space (Z):    %15.0f  [%s]
+Domain search space  (domZ): %15.0f  [%s]
+"""
+
+Pieces = list[bytes | memoryview]
+
+
+class Style(NamedTuple):
+    """The choices of --acc, --noali and --textw."""
+
+    accessions: bool = False
+    alignments: bool = True
+    width: int | None = 120
+
+
+class Timing(NamedTuple):
+    """A query's seconds since the previous report, and the rate of the run so far."""
+
+    user: float
+    system: float
+    elapsed: float
+    cells_per_second: float
+
+
+def opening(top: str, settings: Iterable[str]) -> bytes:
+    """The top of the output: the banner, then a comment for each of the run's files and options."""
+    return encode(top + "".join(f"# {one_line(line)}\n" for line in settings) + RULE + "\n")
+
+
+def heading(query: Label, length: int, is_sequence: bool) -> bytes:
+    """The start of a query's report."""
+    text = f"Query:       {query.name}  [{'L' if is_sequence else 'M'}={length}]\n"
+    text += f"Accession:   {query.accession}\n" if query.accession else ""
+    text += f"Description: {query.description}\n" if query.description else ""
+    return encode(text)
+
+
+def findings(ranking: Ranking, style: Style, marks: bytes | None = None) -> bytes:
+    """The hits and their domains, of a ranking with one query. `marks` has a character to stand before each hit."""
+    return b"".join(next(_findings(ranking, style, marks)))
+
+
+def reports(ranking: Ranking, style: Style, settings: Settings, timing: Timing) -> bytes:
+    """All that is said of each query. `timing` is that of one."""
+    pieces: Pieces = []
+    ending = _timing_lines(timing) + END_OF_QUERY
+    for query, found in zip(ranking.queries, _findings(ranking, style, None), strict=True):
+        top = heading(query.label, query.length, ranking.from_sequence)
+        pieces += [top, *found, _counts(ranking, query, settings), ending]
+    return b"".join(pieces)
+
+
+def _shown(label: Label, style: Style) -> str:
+    return label.accession if style.accessions and label.accession else label.name
+
+
+def _room(style: Style, taken: int) -> int | None:
+    """How much of a description fits on a line."""
+    return style.width and max(_SHORTEST_DESCRIPTION, style.width - taken)
+
+
+@cache
+def _headings(scanned: bool, alignments: bool, width: int) -> tuple[bytes, bytes]:
+    """Of the list of hits, and of their domains."""
+    plural, target = (b"", b"Model") if scanned else (b"s", b"Sequence")
+    domains = b"\n\nDomain annotation for each %s%s:\n" % (target.lower(), b" (and alignments)" * alignments)
+    return _HITS_HEADING % (plural, width, target, width, b"--------"), domains
+
+
+def _findings(ranking: Ranking, style: Style, marks: bytes | None) -> Iterator[Pieces]:
+    """For each query. The numbers of all queries are formatted together."""
+    names = [encode(_shown(label, style)) for label in ranking.labels]
+    descriptions = [encode(label.description) for label in ranking.labels]
+    scores = _hit_scores(ranking, marks) if names else []
+    annotations = _annotations(ranking, style, names, descriptions) if names else []
+    included = ranking.hits.included.tolist()
+    for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
+        width = widest([_shown(label, style) for label in query.candidates], 8)
+        above_hits, above_domains = _headings(ranking.scanned, style.alignments, width)
+        if first == last:
+            yield [above_hits, _NO_HITS, above_domains, _NO_TARGETS, b"\n\n"]
+            continue
+        room = _room(style, width + 61)
+        rows = [
+            b"%s%s  %s\n" % (scores[hit], names[hit].ljust(width), shorten(descriptions[hit], room))
+            for hit in range(first, last)
+        ]
+        if not all(included[first:last]):
+            rows.insert(included.index(False, first) - first, b"  ------ inclusion threshold ------\n")
+        yield [above_hits, *rows, above_domains, *chain.from_iterable(annotations[first:last]), b"\n\n"]
+
+
+def _hit_scores(ranking: Ranking, marks: bytes | None) -> list[bytes]:
+    row = b"%c %9.2g %6.1f %5.1f  %9.2g %6.1f %5.1f  %5.1f %2d  "
+    numbers = ranking.hits.lists("evalue score bias best_evalue best_score best_bias expected reported_domains")
+    return [row % values for values in zip(marks or b" " * len(ranking.labels), *numbers, strict=True)]
+
+
+def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
+    """Each domain's row of its table, and the title of its alignment."""
+    domains = ranking.domains
+    nodes, lengths = (each[domains.hit] for each in ranking.lengths())
+    spans = []
+    for part, length in (("hmm", nodes), ("ali", lengths), ("env", lengths)):
+        start, end = domains[f"{part}_from"], domains[f"{part}_to"]
+        spans += [start.tolist(), end.tolist(), [_ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
+    numbers, bias, independent, accuracy = domains.lists("domain bias i_evalue accuracy")
+    scores = [b"%.1f" % score for score in domains.score.tolist()]
+    conditional = [b"%.2g" % evalue for evalue in domains.c_evalue.tolist()]
+    marks = [b"!" if included else b"?" for included in domains.included.tolist()]
+    row = b" %3d %s %6s %5.1f %9s %9.2g %7d %7d %s %7d %7d %s %7d %7d %s %4.2f\n"
+    title = b"  == domain %d  score: %s bits;  conditional E-value: %s\n"
+    cells = zip(numbers, marks, scores, bias, conditional, independent, *spans, accuracy, strict=True)
+    return [row % values for values in cells], [title % v for v in zip(numbers, scores, conditional, strict=True)]
+
+
+def _annotations(ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes]) -> list[Pieces]:
+    """Each hit's table of domains, and their alignments."""
+    rows, titles = _domain_rows(ranking)
+    alignments: Pieces = []
+    if style.alignments and rows:
+        from biolanes.protein.formats.output.alignment_text import blocks
+
+        models, sequences = ([encode(_shown(label, style)) for label in labels] for labels in ranking.parties())
+        texts = blocks(ranking, models, sequences, style.width)
+        alignments = [piece for pair in zip(titles, texts, strict=True) for piece in pair]
+    between = b"\n  Alignments for each domain:\n" if style.alignments else b"\n"
+    hits: list[Pieces] = []
+    for name, description, (first, last) in zip(names, descriptions, pairwise(ranking.first_domains()), strict=True):
+        title = b">> %s  %s\n" % (name, shorten(description, _room(style, len(name) + 5)))
+        if first < last:
+            hits.append([title, _DOMAINS_HEADING, *rows[first:last], between, *alignments[2 * first : 2 * last]])
+        else:
+            hits.append([title, _NO_DOMAINS])
+    return hits
+
+
+def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
+    """What follows the findings of a ranking with one query."""
+    return _counts(ranking, ranking.queries[0], settings) + _timing_lines(timing)
+
+
+@lru_cache(maxsize=4096)
+def _passed(stage: str, passed: int, targets: int, threshold: float) -> bytes:
+    share, expected = passed / max(1, targets), threshold * targets
+    return f"Passed {stage:22}{passed:15}  ({share:.6g}); expected {expected:.1f} ({threshold:.6g})\n".encode()
+
+
+def _counts(ranking: Ranking, query: Query, settings: Settings) -> bytes:
+    (targets, size, msv, bias, viterbi, forward), filters = query.counts, settings.filters
+    if ranking.scanned:
+        asked = b"Query sequence(s):                         1  (%d residues searched)" % query.length
+        met = b"Target model(s):             %15d  (%d nodes)" % (targets, size)
+    else:
+        asked = b"Query model(s):                            1  (%d nodes)" % query.length
+        met = b"Target sequences:            %15d  (%d residues searched)" % (targets, size)
+    return _COUNTS % (
+        asked,
+        met,
+        _passed("MSV filter:", msv, targets, filters.msv),
+        _passed("bias filter:", bias, targets, filters.msv),
+        _passed("Vit filter:", viterbi, targets, filters.viterbi),
+        _passed("Fwd filter:", forward, targets, filters.forward),
+        ranking.Z,
+        b"as set by --Z on cmdline" if settings.Z else b"actual number of targets",
+        query.domZ,
+        b"as set by --domZ on cmdline" if settings.domZ else b"number of targets reported over threshold",
+    )
+
+
+def _timing_lines(timing: Timing) -> bytes:
+    user, system, elapsed, rate = timing
+    return f"{cpu_time(user, system, elapsed)}\n# Mc/sec: {rate / 1e6:.2f}\n".encode()
+
+
+def cpu_time(user: float, system: float, elapsed: float) -> str:
+    return f"# CPU time: {user:.2f}u {system:.2f}s {_clock(user + system)} Elapsed: {_clock(elapsed)}"
+
+
+def _clock(seconds: float) -> str:
+    minutes, hundredths = divmod(int(seconds * 100), 6000)
+    return f"{minutes // 60:02}:{minutes % 60:02}:{hundredths / 100:05.2f}"
+
+
+def alignment_note(ranking: Ranking, path: str) -> bytes:
+    """What follows a model's report when its included domains are saved as an alignment."""
+    if count := len(ranking.included):
+        return encode(f"# Alignment of {count} hits satisfying inclusion thresholds saved to: {one_line(path)}\n")
+    return b"# No hits satisfy inclusion thresholds; no alignment saved\n"

@@ -1,0 +1,226 @@
+"""Streams a sequence database in blocks of residue codes."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.errors import InputError, InputWarning, LeniencyWarning
+from biolanes.files import FilePath
+from biolanes.files.reading import open_input
+from biolanes.protein.alphabet import AMINO, Alphabet
+from biolanes.protein.formats import reading
+from biolanes.protein.formats.kernels import parse_sequences as kernel
+from biolanes.protein.formats.kernels.parse_sequences import LABEL_BYTES, LINE, POSITION, RECORDS, RESIDUES, STATUS
+from biolanes.protein.formats.symbols import coding, describe_stranger
+from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
+
+FORMATS = {
+    **dict.fromkeys(("fasta", "afa", "a2m"), reading.FASTA),
+    **dict.fromkeys(("embl", "uniprot"), reading.EMBL),
+    **dict.fromkeys(("genbank", "ddbj"), reading.GENBANK),
+    **dict.fromkeys(("stockholm", "pfam"), reading.STOCKHOLM),
+    **dict.fromkeys(("clustal", "clustallike"), reading.CLUSTAL),
+}
+"""The names that `format` may have, which are HMMER's, and the content that each stands for."""
+
+# The keywords of a flat file, the column of its descriptions, and what ends its names.
+_FLAT_SYNTAX = {
+    reading.EMBL: ((b"ID   ", b"AC   ", b"DE   ", b"SQ   ", b"//"), 5, ";"),
+    reading.GENBANK: ((b"LOCUS ", b"VERSION ", b"DEFINITION ", b"ORIGIN", b"//"), 12, " "),
+}
+
+_WINDOW_BYTES = 1 << 18
+_RECORDS_PER_CALL = 4096
+_LEAST_LABEL_BYTES = 1 << 20
+_NUCLEOTIDE_SAMPLE = 4096
+_FEWEST_NUCLEOTIDES = 40
+_ONLY_IN_PROTEINS = "EFIJLOPQZ"
+_WORD = 12  # bases, which are too many to recur in a sample by chance
+
+
+def checked_format(format: str | None) -> str | None:
+    """The key of `FORMATS` that the user means."""
+    if format is None or (format := format.lower()) in FORMATS:
+        return format
+    if format == "ncbi":
+        advice = "write it as FASTA with `blastdbcmd -db NAME -entry all`"
+        raise InputError(f"the format 'ncbi', a binary database of BLAST, is not supported; {advice}")
+    raise InputError(f"{format!r} is not a sequence format that can be read; these are: {', '.join(FORMATS)}")
+
+
+def read_sequences(
+    path: FilePath,
+    alphabet: Alphabet,
+    *,
+    block_residues: int,
+    format: str | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Iterator[SequenceBlock]:
+    """Read a database once, from start to end. Nothing is opened or checked until the first block is asked for.
+
+    A block has at most `block_residues` residues, unless it is one longer sequence, and about as many bytes of labels
+    at most. An empty database has no blocks. `format` is one of `FORMATS`, and is detected if it is None. `progress` is
+    told before each block what fraction of the file has been read, unless the file is a pipe.
+    """
+    format = checked_format(format)
+    with open_input(path) as stream, reading.within_memory(stream.name):
+        for block in read_stream(stream, alphabet, block_residues, format):
+            if progress and (fraction := stream.fraction_read()) is not None:
+                progress(fraction)
+            yield block
+
+
+def read_stream(
+    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None = None
+) -> Iterator[SequenceBlock]:
+    """`read_sequences` for text that is already open."""
+    empty = True
+    for block in _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format):
+        if empty and alphabet == AMINO and _is_nucleotide(block):
+            raise InputError(f"{stream.name}: holds nucleotide sequences, but the models are of proteins")
+        empty = False
+        yield block
+    if empty:
+        warnings.warn(f"{stream.name}: holds no sequences", LeniencyWarning, stacklevel=2)
+
+
+def read_continuation(
+    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None
+) -> Iterator[SequenceBlock]:
+    """`read_stream` for some records of a database whose start has been checked."""
+    return _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format)
+
+
+def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str | None) -> Iterator[SequenceBlock]:
+    format = checked_format(format)
+    kind = window.recognise()
+    if window.final and not window.end:
+        return
+    if kind in (reading.MODELS, reading.BINARY_MODELS):
+        raise window.refusal(kind, "sequences", reading.SWAPPED)
+    if format and kind != FORMATS[format]:
+        raise window.refusal(kind, FORMATS[format])
+    if kind is None or kind not in FORMATS.values():
+        raise window.refusal(kind, "FASTA, UniProt, EMBL, GenBank, Stockholm or Clustal", "; convert it to FASTA")
+    if kind in (reading.STOCKHOLM, reading.CLUSTAL):
+        from biolanes.protein.formats.msa.reading import read_unaligned
+
+        yield from read_unaligned(window, kind, alphabet, limit)
+    else:
+        parser = _Parser(window, kind, alphabet, format)
+        while len(block := parser.read_block(limit)):
+            yield block
+
+
+def _is_nucleotide(block: SequenceBlock) -> bool:
+    """Whether all four bases are common and there is next to nothing else, and nothing speaks for a protein."""
+    residues = block.residues[: block.starts[-1]]
+    sample = residues[:: len(residues) // _NUCLEOTIDE_SAMPLE | 1]
+    counts = dict(zip(AMINO.symbols, np.bincount(sample, minlength=len(AMINO.symbols)).tolist(), strict=True))
+    bases = counts["A"], counts["C"], counts["G"], counts["T"] + counts["U"]
+    unknown = counts["N"] + counts["X"] + counts["-"]
+    total = sum(bases)
+    if total < max(_FEWEST_NUCLEOTIDES, 0.95 * (len(sample) - unknown)) or min(bases) < 0.02 * total:
+        return False
+    # Repeats of Gly, Ala, Thr and Cys, as in silks, mucins and antifreeze proteins, have that composition too.
+    firsts = block.residues[block.starts[:-1]]
+    start_with_methionine = np.mean(firsts == AMINO.symbols.index("M")) >= 0.5
+    has_amino_acid = any(counts[letter] for letter in _ONLY_IN_PROTEINS)
+    return not (start_with_methionine or has_amino_acid or (total < len(sample) and _is_repeat(sample)))
+
+
+def _is_repeat(sample: NDArray[np.uint8]) -> bool:
+    """Whether most of its words have occurred before, leaving aside N and X."""
+    known = sample.tobytes().translate(None, bytes(map(AMINO.symbols.index, "NX-")))
+    words = [known[start : start + _WORD] for start in range(len(known) - _WORD + 1)]
+    return len(set(words)) < len(words) / 2
+
+
+class _Parser:
+    """Feeds the window to a kernel, and gathers what the kernel makes of it into blocks."""
+
+    def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None) -> None:
+        self.window, self.alphabet = window, alphabet
+        self.syntax = None
+        if kind in _FLAT_SYNTAX:
+            keywords, column, separator = _FLAT_SYNTAX[kind]
+            rows = np.array(keywords, "S16").view(np.uint8).reshape(len(keywords), -1)
+            self.syntax = kernel.FlatSyntax(rows, column, ord(separator))
+        ignored = {"afa": "-._~", "a2m": "-._~Oo"}.get(format or "", "0123456789" if self.syntax else "")
+        self.coding = coding(alphabet, ignored)
+        self.labels = np.empty(0, np.uint8)
+        self.ends = np.empty((_RECORDS_PER_CALL, 2), np.int64)
+        self.cursor = np.zeros(kernel.CURSOR_SLOTS, np.int64)
+        self.cursor[LINE] = window.first_line
+        self.sequences = 0
+        self.warned: set[int] = set()
+
+    def read_block(self, limit: int) -> SequenceBlock:
+        """The next block, which is empty at the end of the file."""
+        window, cursor = self.window, self.cursor
+        residues = np.empty(min(limit, window.stream.size or limit) + len(window.text), np.uint8)
+        labels, ends = io.BytesIO(), [np.zeros((1, 2), np.int64)]
+        count = cursor[RESIDUES] = 0
+        while labels.tell() + count * self.ends[0].nbytes < max(limit, _LEAST_LABEL_BYTES):
+            if len(residues) < cursor[RESIDUES] + len(window.text):  # the window has grown
+                residues, old = np.empty(max(limit, cursor[RESIDUES]) + len(window.text), np.uint8), residues
+                residues[: cursor[RESIDUES]] = old[: cursor[RESIDUES]]
+            self._parse(residues, limit)
+            ends.append(np.add(self.ends[: cursor[RECORDS]], (0, labels.tell())))
+            labels.write(self.labels[: cursor[LABEL_BYTES]].data)
+            count += cursor[RECORDS]
+            if cursor[STATUS] == kernel.BLOCK_FULL or (cursor[STATUS] == kernel.NEED_TEXT and window.final):
+                break
+            if cursor[STATUS] == kernel.NEED_TEXT:
+                window.advance(int(cursor[POSITION]))
+                cursor[POSITION] = 0
+        residues = residues[: cursor[RESIDUES] + SEQUENCE_PADDING]
+        residues[-SEQUENCE_PADDING:] = 0
+        starts, text_starts = np.concatenate(ends).T.copy()
+        block = SequenceBlock(self.sequences, residues, starts, labels.getvalue(), text_starts)
+        self.sequences += len(block)
+        return block
+
+    def _parse(self, residues: NDArray[np.uint8], limit: int) -> None:
+        window, cursor = self.window, self.cursor
+        if len(self.labels) < len(window.text):  # no label is longer than its record
+            self.labels = np.empty(len(window.text), np.uint8)
+        cursor[[RECORDS, LABEL_BYTES]] = cursor[kernel.DROPPED :] = 0
+        source = kernel.Text(window.array, window.end, window.final)
+        output = kernel.Output(residues, limit, self.labels, self.ends, cursor)
+        if self.syntax:
+            kernel.parse_flat(1, source, self.syntax, self.coding, output)
+        else:
+            kernel.parse_fasta(1, source, self.coding, output)
+        if cursor[STATUS] > kernel.BLOCK_FULL:
+            raise InputError(f"{window.name}, line {cursor[LINE]}: {self._fault()}")
+        if dropped := cursor[kernel.DROPPED]:
+            what = {kernel.HAS_DIGITS: "digits", kernel.HAS_DASHES: "gaps"}.get(dropped, "gaps and digits")
+            self._warn_once(kernel.DROPPED_FROM, f"has {what}; gaps and digits are dropped from all sequences")
+        if cursor[kernel.UNSEQUENCED]:
+            self._warn_once(kernel.UNSEQUENCED, "has no sequence; all such records count as empty sequences")
+
+    def _name(self, record: int) -> str:
+        """The name of a record of the latest call, or of the one at which it stopped."""
+        label = self.labels[self.ends[record - 1, 1] if record else 0 :].tobytes()
+        return reading.decode(label[: label.index(0)])
+
+    def _warn_once(self, slot: int, message: str) -> None:
+        if slot not in self.warned:
+            self.warned.add(slot)
+            name = self._name(self.cursor[slot] - 1)
+            warnings.warn(f"{self.window.name}: {name} {message}", InputWarning, stacklevel=2)
+
+    def _fault(self) -> str:
+        status, position = self.cursor[STATUS], int(self.cursor[POSITION])
+        if status == kernel.NO_NAME:
+            return "a record has no name"
+        if status == kernel.NO_START:
+            return f"found {reading.quote(self.window.text, position)} outside any record"
+        name = self._name(self.cursor[RECORDS])
+        if status == kernel.NO_END:
+            return f"{name} is truncated: it does not end with //"
+        return f"{name} has {describe_stranger(self.window.text[position : position + 4], self.alphabet)}"

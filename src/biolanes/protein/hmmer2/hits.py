@@ -1,0 +1,109 @@
+"""The library calls, which give a search's result as columns."""
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.files import FilePath
+from biolanes.protein.formats.reading import decode
+from biolanes.protein.hits import Hits, text_column
+from biolanes.protein.hmmer2.pipeline import Found, join
+from biolanes.protein.hmmer2.records import Card, Options, settle
+from biolanes.protein.hmmer2.search import Ranking, Search, Sequences
+from biolanes.protein.hmmer2.text import lines_of
+from biolanes.protein.table import Table
+
+_HIT_COLUMNS = "evalue score domains"
+_DOMAIN_COLUMNS = "sequence_evalue sequence_score domain domains evalue score hmm_from hmm_to ali_from ali_to"
+_LINE_COLUMNS = {"model_line": 2, "match_line": 3, "sequence_line": 4}
+
+
+def hmm2search(
+    model: FilePath,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    informat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Unpack[Options],
+) -> Hits:
+    """Search sequences with a HMMER2 model, and get what HMMER 2.3.2's hmmsearch reports as columns, best first.
+
+    Args:
+        model: A HMMER2 file, text or binary. As in HMMER, only its first model is used.
+        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        alignments: Whether `domains` gets each alignment's three lines as columns.
+        informat: The sequence file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
+        **options: HMMER's E, T, domE, domT, Z, forward and xnu. `nonull2` is its --null2, and `cutoff` is "gathering",
+            "noise" or "trusted".
+
+    Raises:
+        InputError: A file, a model or an option can't be used.
+    """
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        search = Search(model, sequences, settle(options), runtime, informat, scans=False)
+        return _gather(search.cards, [search.rank_sequences(alignments)], alignments)
+
+
+def hmm2pfam(
+    models: FilePath,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    informat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Unpack[Options],
+) -> Hits:
+    """Search each sequence with all the models of a HMMER2 file, as HMMER 2.3.2's hmmpfam does.
+
+    The arguments are those of `hmm2search`, but E-values count the models. Rows come sequence by sequence: in
+    `sequences` the best model first, and in `domains` from left to right.
+    """
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        search = Search(models, sequences, settle(options), runtime, informat, scans=True)
+        return _gather(search.cards, search.rank_models(alignments), alignments)
+
+
+def _gather(cards: list[Card], rankings: Iterable[Ranking], alignments: bool) -> Hits:
+    parts = []
+    for ranking in rankings:
+        hits, domains = (rows[rows.reported] for rows in ranking[:2])
+        lines = [lines_of(text) for text in domains.alignment] if alignments else []
+        wanted = _LINE_COLUMNS if alignments else {}
+        aligned = {name: text_column([decode(each[line]) for each in lines]) for name, line in wanted.items()}
+        tables = (
+            _table(cards, ranking, hits, _HIT_COLUMNS, {}),
+            _table(cards, ranking, domains, _DOMAIN_COLUMNS, aligned),
+        )
+        parts.append(Found(*tables))
+    return Hits(*join(parts))
+
+
+def _table(cards: list[Card], ranking: Ranking, rows: Table, names: str, more: dict[str, NDArray[Any]]) -> Table:
+    models = [cards[index] for index in rows.model.tolist()]
+    labels = [ranking.labels[index] for index in rows.sequence.tolist()]
+    return Table(
+        sequence=text_column([label.name for label in labels]),
+        sequence_accession=text_column([label.accession for label in labels]),
+        sequence_length=rows.length,
+        model=text_column([card.name for card in models]),
+        model_accession=text_column([card.accession for card in models]),
+        model_length=np.array([card.nodes for card in models], np.int64),
+        **{name: rows[name] for name in names.split()},
+        **more,
+        Z=np.full(len(rows), float(ranking.Z)),
+        sequence_index=rows.sequence,
+        description=text_column([label.description for label in labels]),
+    )

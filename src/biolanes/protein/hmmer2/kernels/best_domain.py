@@ -1,0 +1,184 @@
+"""The score of the best single domain, for one sequence in each lane.
+
+A path gains from a second domain only if its first is worth more than the way back through J, which nearly no
+sequence has. For all the others this is the whole Plan 7 Viterbi score, and a row need not wait for the end of the row
+before it: each pass over the model takes four residues, and loads a node's tables once for all of them.
+
+    M(i, k) = max(X(i - 1, k - 1), entry(k)) + match(k, x_i)
+    I(i, k) = max(M(i - 1, k) + insert_open(k), I(i - 1, k)) + insert(k, x_i)
+    D(i, k + 1) = max(M(i, k) + delete_open(k), D(i, k))
+    X(i, k) = max(M(i, k), I(i, k), D(i, k))
+    best = max(M(i, k) + exit(k))
+
+Five of the seven transitions are missing because they are folded into the others. Each state's value includes its
+step to the next match state, and all the states of a node are offset so that a run of deletes costs nothing. Integer
+sums don't depend on their order, so the result is exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2, Array3, Work1
+from biolanes.protein.hmmer2.kernels.scores import (
+    BEGIN,
+    CC,
+    END,
+    IMPOSSIBLE,
+    JJ,
+    NN,
+    SYMBOLS,
+    Profiles,
+    are_equal,
+    copy,
+)
+from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
+
+_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_STEPS = range(6)
+
+RUN, MOST_LANES = 128, 32
+"""How many sequences an item takes, and how many lanes any target has."""
+
+_BARRED = -(1 << 27)  # an impossible entry, exit or emission
+LOWEST = _BARRED // 2
+"""A result below this may have taken an impossible step."""
+
+_ROWS = 4
+_SEPARATOR = SYMBOLS - 1  # follows each sequence, and scores so low that it clears the lane for the next
+_CLEARED = -(1 << 29)
+
+
+class Folded(NamedTuple):
+    """Row for row with `Profiles`.
+
+    Most nodes have the prior's insert scores, which then need no look-up. They are marked, and row 0 has those scores.
+    """
+
+    first: Array1[np.int64]
+    emissions: Array3[np.int32]  # (rows, 2, SYMBOLS)
+    steps: Array2[np.int32]  # (rows, FOLDED_STEPS)
+
+
+class Queue(NamedTuple):
+    """Sequences, the longest first."""
+
+    residues: Array1[np.uint8]
+    start: Array1[np.int32]
+    end: Array1[np.int32]
+
+
+def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Array1[np.int32]) -> bool:
+    """The folded steps must be possible and no sum may come near `LOWEST`. C must loop as N does, and J no better."""
+    nodes, reach = len(steps) - 1, 0
+    for node in range(1, nodes):
+        gain = 0
+        for symbol in range(SYMBOLS):
+            gain = max(gain, emissions[node, MATCH, symbol])
+        worst = min(steps[node, MM], steps[node, IM], steps[node, II], steps[node, DM] if node > 1 else 0)
+        reach += max(gain, -steps[node, DD] if 1 < node < nodes - 1 else 0, -worst if worst == IMPOSSIBLE else 0)
+    return reach < -LOWEST and specials[NN] == specials[CC] >= max(specials[JJ], LOWEST // 1024)
+
+
+def _mark_usual(emissions: Array3[np.int32], steps: Array2[np.int32]) -> None:
+    """Boyer and Moore's vote finds the majority, if there is one."""
+    usual = lead = 0
+    for node in range(1, len(steps)):
+        usual = usual if lead else node
+        lead += 1 if are_equal(emissions[usual, INSERT], emissions[node, INSERT]) else -1
+    copy(emissions[usual, INSERT], emissions[0, INSERT])
+    for node in range(1, len(steps)):
+        steps[node, _IS_USUAL] = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
+
+
+@ln.kernel()
+def fold(model: int, profiles: Profiles, folded: Folded, usable: Array1[np.uint8]) -> None:
+    """Every emission is charged the loop of N, so that the residues outside the domain cost nothing."""
+    first, last = profiles.first[model], profiles.first[model + 1]
+    steps, loop = profiles.steps, profiles.specials[model, NN]
+    usable[model] = _can_fold(profiles.emissions[first:last], steps[first:last], profiles.specials[model])
+    before = offset = 0
+    for row in range(first + 1, last):
+        inner, deletes = row < last - 1, row < last - 2
+        after = offset + steps[row, DD] + steps[row + 1, DM] - steps[row, DM] if deletes and row > first + 1 else offset
+        onward, out = steps[row, MM] if inner else 0, folded.steps[row]
+        out[_ENTRY] = max(steps[row, BEGIN], _BARRED) - before
+        out[_EXIT] = max(steps[row, END], _BARRED) - onward + offset
+        out[_INSERT_OPEN] = max(steps[row, MI], _BARRED) + steps[row, IM] - steps[row, II] - onward if inner else 0
+        out[_DELETE_OPEN] = (
+            max(steps[row, MD], _BARRED) + steps[row + 1, DM] - onward + offset - after if deletes else 0
+        )
+        given, scores = profiles.emissions[row], folded.emissions[row]
+        for symbol in range(SYMBOLS):
+            scores[MATCH, symbol] = max(given[MATCH, symbol], _BARRED) - loop + onward + before - offset
+            scores[INSERT, symbol] = max(given[INSERT, symbol], _BARRED) - loop + steps[row, II] if inner else _BARRED
+        scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
+        before, offset = offset, after
+    _mark_usual(folded.emissions[first:last], folded.steps[first:last])
+
+
+def _pass(
+    emissions: Array3[np.int32], steps: Array2[np.int32], symbols: ln.Vector, cells: Array1[np.int32], best: ln.Vector
+) -> ln.Vector:
+    """Advance by `_ROWS` residues. For each node, `cells` has X of the last row, and the next row's I unemitted."""
+    diagonal, delete = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
+    usual, inserted = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
+    for row in range(_ROWS):
+        diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
+        usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
+    for node in range(1, len(steps)):
+        if steps[node, _IS_USUAL]:
+            for row in range(_ROWS):
+                inserted[row] = usual[row]
+        else:
+            for row in range(_ROWS):
+                inserted[row] = ln.lookup(emissions, (node, INSERT, 0), symbols[row], SYMBOLS)
+        cell = 2 * (node - 1) * ln.count()
+        above, waiting = ln.load(cells, cell), ln.load(cells, cell + ln.count())
+        entry, insert_open = steps[node, _ENTRY], steps[node, _INSERT_OPEN]
+        delete_open, leave, peak = steps[node, _DELETE_OPEN], steps[node, _EXIT], best
+        for row in range(_ROWS):
+            match = ln.maximum(diagonal[row], entry) + ln.lookup(emissions, (node, MATCH, 0), symbols[row], SYMBOLS)
+            insert = waiting + inserted[row]
+            diagonal[row], above = above, ln.maximum(ln.maximum(match, delete[row]), insert)
+            waiting = ln.maximum(match + insert_open, insert)
+            delete[row] = ln.maximum(match + delete_open, delete[row])
+            peak = ln.maximum(peak, match) if row else match
+        best = ln.maximum(best, peak + leave)
+        ln.store(cells, cell, above)
+        ln.store(cells, cell + ln.count(), waiting)
+    return best
+
+
+@ln.kernel(lanes=np.int32)
+def best_domains(
+    item: int, folded: Folded, models: Array1[np.int64], queue: Queue, cells: Work1[np.int32], out: Array2[np.int32]
+) -> None:
+    """out[j, s] is the score from B to E of model `models[j]` for sequence s. `cells` has two vectors for each node.
+
+    An item is one model and `RUN` sequences. A lane whose sequence has ended takes the next.
+    """
+    run, which = divmod(item, len(models))
+    first, last = folded.first[models[which]], folded.first[models[which] + 1]
+    for cell in range(2 * (last - first - 1)):
+        ln.store(cells, cell * ln.count(), _CLEARED)
+    taken, stop = run * RUN, min((run + 1) * RUN, len(queue.start))
+    sequence = at = end = best = ln.splat(0, np.int32)
+    free, symbols = at == 0, ln.registers(np.int32, _ROWS)
+    busy = ~free
+    while True:
+        if ln.any_of(free):
+            ln.scatter(out[which], sequence, best, free & busy)
+            sequence = ln.select(free, ln.running_total(ln.select(free, 1, 0)) + (taken - 1), sequence)
+            taken += ln.total(free)
+            busy = sequence < stop
+            if not ln.any_of(busy):
+                return
+            at = ln.select(free, ln.gather(queue.start, sequence, busy), at)
+            end, best = ln.gather(queue.end, sequence, busy), ln.select(free, _CLEARED, best)
+        residues = ln.gather_rows(queue.residues, at, _ROWS)
+        for row in range(_ROWS):
+            symbols[row] = ln.select(at + row < end, ln.convert(residues[row], np.int32), _SEPARATOR)
+        best = _pass(folded.emissions[first:last], folded.steps[first:last], symbols, cells, best)
+        at = ln.select(busy, at + _ROWS, 0)
+        free = at > end

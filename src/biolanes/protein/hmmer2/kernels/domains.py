@@ -1,0 +1,182 @@
+"""What HMMER 2.3.2 makes of a path: domains with their own scores, the null2 correction, and alignments."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2
+from biolanes.protein.hmmer2.kernels.forward import log_sum
+from biolanes.protein.hmmer2.kernels.scores import (
+    BEGIN,
+    BIT,
+    CT,
+    EC,
+    END,
+    LEFT_WING,
+    NB,
+    RIGHT_WING,
+    SYMBOLS,
+    Models,
+    Profiles,
+    normalise,
+    score_symbols,
+)
+from biolanes.protein.hmmer2.kernels.viterbi import IS_FIRST, IS_INSERT, PER_NODE, Pairs, sequence_of
+from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
+
+PAIR, NUMBER, SEQUENCE_FROM, SEQUENCE_TO, MODEL_FROM, MODEL_TO, COLUMNS, FIELDS = range(8)
+"""What is known of a domain. Coordinates count from 1, as does its number, which is 0 if it is dropped."""
+
+STRUCTURE_LINE, REFERENCE_LINE, MODEL_LINE, MATCH_LINE, TARGET_LINE, LINES = range(6)
+
+_NULL2_PRIOR = 8 * BIT
+_PLUS, _DASH, _DOT = b"+-."
+_LOWER_CASE = 32
+
+
+class Null2(NamedTuple):
+    members: Array1[np.int32]  # see `score_symbols`
+    log_sums: Array1[np.int32]  # see `log_sum`; empty for no correction
+
+
+class Domains(NamedTuple):
+    """Pair p has those from first[p] up to first[p + 1]."""
+
+    first: Array1[np.int64]
+    fields: Array2[np.int64]  # (domains, FIELDS)
+    bits: Array1[np.float32]
+
+
+def _mean_emissions(models: Models, model: int, path: Array1[np.int32], mean: Array1[np.float32]) -> None:
+    """The mean of the emission distributions of the match and insert states that a path visits."""
+    for residue in range(len(mean)):
+        mean[residue] = 0
+    for i in range(len(path)):
+        if path[i]:
+            row = models.first[model] + path[i] // PER_NODE
+            emissions = models.inserts[row] if path[i] & IS_INSERT else models.match[row]
+            for residue in range(len(mean)):
+                mean[residue] += emissions[residue]
+    normalise(mean)
+
+
+def _bias(models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]) -> np.float32:
+    """The bits that a path owes to its composition alone: log2(1 + prior * P(x | null2) / P(x | null)).
+
+    x is the residues in the path's domains, and null2 emits each of them from the path's mean emissions.
+    """
+    if not len(null2.log_sums):
+        return np.float32(0)
+    null = models.null[model]
+    composition = ln.scratch(np.float32, SYMBOLS)[: len(null)]
+    _mean_emissions(models, model, path, composition)
+    scores = ln.scratch(np.int32, SYMBOLS)
+    score_symbols(composition, null, null2.members, ln.scratch(np.float64, SYMBOLS), scores)
+    log_odds = 0
+    for i in range(len(path)):
+        log_odds += scores[sequence[i]] if path[i] else 0
+    return np.float32(log_sum(null2.log_sums, 0, log_odds - _NULL2_PRIOR)) / np.float32(BIT)
+
+
+def _deletes(steps: Array2[np.int32], before: int, last: int) -> int:
+    """The score of entering the delete state after node `before`, and of going on as far as that of node `last`."""
+    score = int(steps[before, MD])
+    for node in range(before + 1, last):
+        score += steps[node, DD]
+    return score
+
+
+def _measure(
+    profiles: Profiles, model: int, sequence: Array1[np.uint8], path: Array1[np.int32], fields: Array1[np.int64]
+) -> int:
+    """The score of one domain as a sequence of its own. Folded deletes are scored step by step, and so rounded anew."""
+    first, specials = profiles.first[model], profiles.specials[model]
+    steps, emissions = profiles.steps[first : profiles.first[model + 1]], profiles.emissions[first:]
+    node, state, inserts = path[0] // PER_NODE, MATCH, 0
+    score = specials[NB] + specials[EC] + specials[CT] + emissions[node, MATCH, sequence[0]]
+    score += _deletes(steps, 0, node - 1) + steps[node - 1, DM] if steps[node, LEFT_WING] else steps[node, BEGIN]
+    fields[MODEL_FROM] = 1 if steps[node, LEFT_WING] else node
+    for i in range(1, len(path)):
+        before, was, node, state = node, state, path[i] // PER_NODE, INSERT if path[i] & IS_INSERT else MATCH
+        if state == INSERT:
+            score += steps[node, II if was == INSERT else MI]
+            inserts += 1
+        elif node == before + 1:
+            score += steps[before, IM if was == INSERT else MM]
+        else:
+            score += _deletes(steps, before, node - 1) + steps[node - 1, DM]
+        score += emissions[node, state, sequence[i]]
+    fields[MODEL_TO] = len(steps) - 1 if steps[node, RIGHT_WING] else node
+    fields[COLUMNS] = fields[MODEL_TO] - fields[MODEL_FROM] + 1 + inserts
+    return score + (_deletes(steps, node, len(steps) - 1) if steps[node, RIGHT_WING] else steps[node, END])
+
+
+@ln.kernel()
+def split(
+    pair: int, models: Models, profiles: Profiles, null2: Null2, pairs: Pairs, out: Domains, totals: Array1[np.float32]
+) -> None:
+    """A sequence keeps its domains that score above 0, or else its best one. Its score is their total."""
+    model, sequence, path = pairs.model[pair], sequence_of(pairs, pair), pairs.paths[pairs.at[pair] :]
+    end = kept = 0
+    best, totals[pair] = out.first[pair], 0
+    for domain in range(out.first[pair], out.first[pair + 1]):
+        start, fields = end, out.fields[domain]
+        while not path[start]:
+            start += 1
+        end = start + 1
+        while end < len(sequence) and path[end] and not path[end] & IS_FIRST:
+            end += 1
+        bits = np.float32(np.float32(_measure(profiles, model, sequence[start:end], path[start:end], fields)) / BIT)
+        out.bits[domain] = bits - _bias(models, model, null2, sequence[start:end], path[start:end])
+        fields[PAIR], fields[NUMBER], fields[SEQUENCE_FROM], fields[SEQUENCE_TO] = pair, 0, start + 1, end
+        if out.bits[domain] > 0:
+            kept += 1
+            fields[NUMBER] = kept
+            totals[pair] += out.bits[domain]
+        if out.bits[domain] > out.bits[best]:
+            best = domain
+    if end and not kept:
+        out.fields[best, NUMBER], totals[pair] = 1, out.bits[best]
+
+
+@ln.kernel()
+def correct(pair: int, models: Models, null2: Null2, pairs: Pairs, bits: Array1[np.float32]) -> None:
+    """Take the correction of a whole path, which is what a Forward score gets, from `bits`."""
+    path = pairs.paths[pairs.at[pair] : pairs.at[pair + 1]]
+    bits[pair] -= _bias(models, pairs.model[pair], null2, sequence_of(pairs, pair), path)
+
+
+@ln.kernel()
+def render(
+    domain: int,
+    models: Models,
+    profiles: Profiles,
+    pairs: Pairs,
+    fields: Array2[np.int64],
+    letters: Array1[np.uint8],
+    consensus: Array1[np.uint8],
+    starts: Array1[np.int64],
+    lines: Array2[np.uint8],
+) -> None:
+    """Write a domain's alignment into `lines`, which is (LINES, columns) of spaces, from column starts[domain] on."""
+    pair, i = fields[domain, PAIR], fields[domain, SEQUENCE_FROM] - 1
+    sequence, path, first = sequence_of(pairs, pair), pairs.paths[pairs.at[pair] :], models.first[pairs.model[pair]]
+    row = first + fields[domain, MODEL_FROM] - 1
+    for column in range(starts[domain], starts[domain + 1]):
+        step = path[i] if i < fields[domain, SEQUENCE_TO] else 0
+        state = INSERT if step & IS_INSERT else MATCH
+        if state == INSERT:
+            lines[MODEL_LINE, column] = _DOT
+        else:
+            row += 1
+            lines[REFERENCE_LINE, column], lines[STRUCTURE_LINE, column] = models.marks[row, 0], models.marks[row, 1]
+            lines[MODEL_LINE, column], lines[TARGET_LINE, column] = consensus[row], _DASH
+        if first + step // PER_NODE == row:
+            letter = letters[sequence[i]]
+            lines[TARGET_LINE, column] = letter | _LOWER_CASE if state == INSERT else letter
+            if state == MATCH and letter | _LOWER_CASE == consensus[row] | _LOWER_CASE:
+                lines[MATCH_LINE, column] = consensus[row]
+            elif profiles.emissions[row, state, sequence[i]] > 0:
+                lines[MATCH_LINE, column] = _PLUS
+            i += 1

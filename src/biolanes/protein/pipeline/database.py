@@ -1,0 +1,118 @@
+"""The sequences that a search is given, as blocks that are read once or for each of several passes."""
+
+import os
+import pickle
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
+from typing import IO, Any
+
+from biolanes import flow
+from biolanes.files import FilePath
+from biolanes.files.temporary import blaming_temporary_folder
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.sequences.reading import read_sequences
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.records import SequenceBlock
+
+Sequences = FilePath | Mapping[str, Any]
+
+_MOST_BYTES = 1 << 28
+
+
+def read_blocks(
+    sequences: Sequences,
+    alphabet: Alphabet,
+    format: str | None,
+    progress: Callable[[float], None] | None = None,
+    size: int | None = None,
+) -> Iterator[SequenceBlock]:
+    """A file or a mapping, in blocks of `size` residues, or else of the pipeline's size."""
+    size = size or pipeline.BLOCK_RESIDUES
+    if isinstance(sequences, str | os.PathLike):
+        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
+    if not isinstance(sequences, Mapping):
+        raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
+    from biolanes.protein.formats.sequences.in_memory import read_mapping
+
+    return read_mapping(sequences, alphabet, size)
+
+
+class Database:
+    """Each iteration gives all the blocks, and must end before the next starts. Making one reads the first block.
+
+    If it is to be `reused`, a small database stays in memory, a large file is read again, and a large pipe is copied
+    to a temporary file, which has no name and goes with this object. A file that has changed is not read again.
+    """
+
+    def __init__(
+        self,
+        sequences: Sequences,
+        alphabet: Alphabet,
+        format: str | None,
+        size: int | None = None,
+        reused: bool = False,
+    ) -> None:
+        self._read, self._reused = partial(read_blocks, sequences, alphabet, format, size=size), reused
+        self._is_pipe = False
+        self._file: flow.File | None = None
+        if reused and isinstance(sequences, str | os.PathLike):
+            self._is_pipe = not (flow.File.can_be(sequences) and os.path.isfile(sequences))
+            self._file = None if self._is_pipe else flow.File(sequences)
+        self._kept: list[SequenceBlock] | None = []
+        self._copy: IO[bytes] | None = None
+        self._blocks, self._residues, self._fraction = 0, 0, 0.0
+        blocks = self._read_first()
+        # An iterator lets go of its list, and so of the first block, once it is spent.
+        self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, 1))), blocks)
+
+    def __del__(self) -> None:
+        if self._copy:
+            self._copy.close()
+
+    @property
+    def residues(self) -> float | None:
+        """An estimate until the database has been read once, and until then None for a pipe."""
+        return self._residues / self._fraction if self._fraction else None
+
+    def __iter__(self) -> Iterator[SequenceBlock]:
+        unread, self._unread = self._unread, None
+        if unread:
+            return unread
+        if copy := self._copy:
+            copy.seek(0)
+            return (pickle.load(copy) for _ in range(self._blocks))
+        return self._read_again() if self._kept is None else iter(self._kept)
+
+    def _read_again(self) -> Iterator[SequenceBlock]:
+        """Once the file is open, its reader notices writing, and a new file under its name does no harm."""
+        blocks = self._read()
+        try:
+            first = list(islice(blocks, 1))
+        finally:
+            if self._file:
+                self._file.verify()
+        return chain(iter(first), blocks)
+
+    def _note_fraction(self, fraction: float) -> None:
+        self._fraction = fraction
+
+    def _read_first(self) -> Iterator[SequenceBlock]:
+        size = 0
+        for block in self._read(self._note_fraction):
+            self._blocks, self._residues = self._blocks + 1, self._residues + int(block.starts[-1])
+            size += block.residues.nbytes + len(block.text) + 2 * block.starts.nbytes
+            if self._kept is not None and self._reused and size <= _MOST_BYTES:
+                self._kept.append(block)
+            else:
+                if self._is_pipe and self._reused:
+                    import tempfile  # slow to import
+
+                    with blaming_temporary_folder():
+                        self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
+                        for each in [*(self._kept or []), block]:
+                            pickle.dump(each, self._copy)
+                        self._copy.flush()
+                self._kept = None
+            yield block
+        self._fraction = 1.0

@@ -1,0 +1,270 @@
+"""A search cut into coarse steps, for a cluster or for checkpoints.
+
+A step is a group of models against a shard of the database. Its hits carry P-values, which become E-values only after
+the shards are merged, so Z and domZ are those of the whole database. The cut depends on the inputs alone, so a run can
+be resumed with other threads or workers.
+"""
+
+import dataclasses
+import io
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.flow.coarse.files import with_paths, without_paths
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.sequences.reading import read_continuation, read_sequences
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline.library import Listed, Pressed
+from biolanes.protein.pipeline.profile import bounds_of, cut_targets, equal_runs
+from biolanes.protein.pipeline.spill import Shelf
+from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
+
+_LEAST_STEPS = 32
+_LEAST_CELLS, MOST_CELLS = 2e8, 2e12  # the most is about 20 s on one core
+_LEAST_NODES, MOST_NODES = 4000, 16_000  # fewer would leave much of the first filter's last tile empty
+_PROBE_BYTES = 1 << 16
+
+
+class Shard(NamedTuple):
+    """Whole records of a FASTA file."""
+
+    file: flow.File
+    start: int
+    end: int
+    format: str | None
+
+
+class _Part(NamedTuple):
+    """What a group of models found in a shard, with the models left out and targets counted from the shard's first."""
+
+    comparisons: list[tuple[Counts, list[str], Any, Any, Any]]
+    warnings: list[str]
+
+
+class _Range(io.FileIO):
+    def __init__(self, shard: Shard) -> None:
+        super().__init__(shard.file.path)
+        self.size, self._end = shard.end - shard.start, shard.end
+        self.seek(shard.start)
+
+    def readinto(self, buffer: Any) -> int:
+        wanted, filled = buffer[: self._end - self.tell()], 0
+        while filled < len(wanted) and (count := super().readinto(wanted[filled:])):
+            filled += count
+        return filled
+
+
+def _read(shard: Shard, alphabet: Alphabet) -> Iterator[SequenceBlock]:
+    try:
+        with _Range(shard) as stream:
+            yield from read_continuation(stream, alphabet, pipeline.BLOCK_RESIDUES, shard.format)
+    except InputError:
+        # Only reading from the start gives the fault its line number.
+        deque(read_sequences(shard.file, alphabet, block_residues=pipeline.BLOCK_RESIDUES, format=shard.format), 0)
+        raise
+
+
+def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool) -> _Part:
+    blocks = _read(source, models[0].alphabet) if isinstance(source, Shard) else [dataclasses.replace(source, first=0)]
+    with warnings.catch_warnings(record=True) as caught, flow.Runtime() as runtime:
+        warnings.simplefilter("always", InputWarning)
+        found = [
+            (each.counts, [text for label in each.labels for text in label], each.hits, each.domains, each.columns)
+            for each in pipeline.compare(models, blocks, filters, runtime, alignments=alignments)
+        ]
+    files = [source.file] if isinstance(source, Shard) else []
+    about_input = (str(each.message) for each in caught if issubclass(each.category, InputWarning))
+    return _Part(found, [without_paths(message, files) for message in about_input])
+
+
+def _record_after(file: Any, place: int, size: int) -> int:
+    while place < size:
+        file.seek(place)
+        if (found := file.read(_PROBE_BYTES + 1).find(b"\n>")) >= 0:
+            return place + found + 1
+        place += _PROBE_BYTES
+    return size
+
+
+def is_read_by_steps(path: Any) -> bool:
+    """Whether the database is plain FASTA in a file, which can be read from any record on."""
+    if not flow.File.can_be(path) or os.path.isdir(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(1) == b">"
+
+
+def _plan(nodes: int, residues: int) -> tuple[float, int]:
+    """The nodes in a group, and the number of shards."""
+    cells = np.clip(nodes * residues / _LEAST_STEPS, _LEAST_CELLS, MOST_CELLS)
+    group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
+    return group, max(1, int(np.ceil(residues * group / cells)))
+
+
+def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
+    try:
+        with open(file, "rb") as stream:
+            size = os.fstat(stream.fileno()).st_size
+            group, count = _plan(nodes, size)
+            cuts = sorted({0, size, *(_record_after(stream, size * n // count, size) for n in range(1, count))})
+    finally:
+        file.verify()
+    return group, [Shard(file, start, end, format and format.lower()) for start, end in pairwise(cuts)]
+
+
+def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[float, Iterable[SequenceBlock]]:
+    """Each block is a shard, but the first is cut up, since it may be the only one."""
+    first = next(blocks, pipeline.NO_TARGETS)
+    group, count = _plan(nodes, int(first.starts[-1]))
+    return group, chain(pieces_of(first, count), blocks)
+
+
+def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
+    """About `count` of them."""
+    pieces = []
+    for start, end in pairwise(cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()):
+        starts, text_starts = block.starts[start : end + 1], block.text_starts[start : end + 1]
+        residues = np.pad(block.residues[starts[0] : starts[-1]], (0, SEQUENCE_PADDING))
+        text, first = block.text[text_starts[0] : text_starts[-1]], block.first + start
+        pieces.append(SequenceBlock(first, residues, starts - starts[0], text, text_starts - text_starts[0]))
+    return pieces
+
+
+def _spans(lengths: Any, nodes: float) -> list[slice]:
+    """Runs of models with about so many nodes."""
+    return equal_runs(np.array(lengths), np.sum(lengths) // nodes)
+
+
+def _undated(models: list[Model]) -> list[Model]:
+    """A model that was made for this run has the time and the command line, which no resumed run would share."""
+    return [dataclasses.replace(model, date=None, commands=()) for model in models]
+
+
+def _merged(model: Model, pieces: Iterable[tuple[Counts, list[str], Any, Any, Any]]) -> Comparison:
+    counts, texts, hits, domains, columns = zip(*pieces, strict=True)
+    all_hits, words = np.concatenate(hits), [text for part in texts for text in part]
+    all_hits["target"] += np.repeat(bounds_of(np.array([each.targets for each in counts]))[:-1], list(map(len, hits)))
+    labels = list(map(Label, words[::3], words[1::3], words[2::3]))
+    total = Counts(*map(sum, zip(*counts, strict=True)))
+    return Comparison(model, total, labels, all_hits, np.concatenate(domains), np.concatenate(columns))
+
+
+def compare(
+    models: list[Model],
+    blocks: Iterable[SequenceBlock],
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: pipeline.Advance | None = None,
+    file: flow.File | None = None,
+    format: str | None = None,
+) -> Iterator[Comparison]:
+    """`pipeline.compare`, in coarse steps.
+
+    If the database is a plain FASTA `file`, each step reads its own shard of it. Otherwise `blocks` are sent.
+    """
+    models, nodes = pipeline.with_calibrations(models), sum(model.nodes for model in models)
+    size, sources = _shards_of_file(file, format, nodes) if file else _shards_of_stream(iter(blocks), nodes)
+    groups, sent = [models[span] for span in _spans([model.nodes for model in models], size)], deque[tuple[int, bool]]()
+    undated = list(map(_undated, groups))
+
+    def calls() -> Iterator[tuple[Any, ...]]:
+        remaining = iter(sources)
+        source: Any = next(remaining)
+        while source is not None:
+            following = next(remaining, None)
+            for number, group in enumerate(undated):
+                sent.append((number, following is None))
+                yield group, source, filters, alignments
+            source = following
+
+    earlier: Shelf[_Part] = Shelf()
+    said = set()
+    with closing(earlier), closing(runtime.distribute(search_shard, calls())) as parts:
+        for part in parts:
+            number, last = sent.popleft()
+            for message in part.warnings:
+                if (kind := message.rpartition("; ")[2]) not in said:  # each shard names its own first record
+                    said.add(kind)
+                    warnings.warn(with_paths(message, [file] if file else []), InputWarning, stacklevel=2)
+            if advance:
+                advance(sum(model.nodes for model in groups[number]) * part.comparisons[0][0].residues)
+            if last:
+                found = [each.comparisons for each in (*earlier.take(number), part)]
+                yield from map(_merged, groups[number], zip(*found, strict=True))
+            else:
+                earlier.put(number, part)
+
+
+def scan_shard(
+    source: list[Model] | list[flow.File], places: Any, block: SequenceBlock, filters: Filters, alignments: bool
+) -> tuple[Any, ...]:
+    """`source` is the pressed files, or else just the models that are at these places."""
+    with flow.Runtime() as runtime:
+        if isinstance(source[0], flow.File):
+            library, own = Pressed(os.path.splitext(source[0])[0]), places
+        else:
+            library, own = Listed(source), np.arange(len(places))  # type: ignore[assignment]
+        found = pipeline.sweep(library, own, block, filters, runtime, alignments=alignments)
+    found.hits["target"] = places[own.searchsorted(found.hits["target"])]
+    return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
+
+
+def sweeper(library: Listed | Pressed) -> Callable[..., Sweep]:
+    """`pipeline.sweep`, in coarse steps: a group of models against some queries.
+
+    Each step reads its pressed models. But if the files that the library has open were replaced, the models are sent.
+    """
+    files = None
+    if isinstance(library, Pressed):
+        with suppress(InputError):  # they were deleted
+            files = [flow.File(each.path) for each in library.files]
+        if not all(each.is_at_its_path() for each in library.files):
+            files = None
+    return partial(_sweep, files)
+
+
+def _sweep(
+    files: list[flow.File] | None,
+    library: pipeline.Library,
+    places: Any,
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: pipeline.Advance | None = None,
+) -> Sweep:
+    if not len(places) or not len(block):
+        return pipeline.sweep(library, places, block, filters, runtime, alignments=alignments)
+    size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
+    groups = [places[span] for span in _spans(library.nodes[places], size)]
+    sources = [files or library.load(group.tolist()) for group in groups]
+    calls = [
+        (source, group, piece, filters, alignments)
+        for piece in pieces_of(block, count)
+        for source, group in zip(sources, groups, strict=True)
+    ]
+    passed, parts = np.zeros((len(block), 4), np.int64), []
+    with closing(runtime.distribute(scan_shard, calls)) as found:
+        for (_, group, piece, *_), (counts, *tables) in zip(calls, found, strict=True):
+            passed[piece.first - block.first :][: len(piece)] += counts
+            parts.append(tables)
+            if advance:
+                advance(int(library.nodes[group].sum()) * int(piece.starts[-1]))
+    sequences, hits, domains, columns = map(np.concatenate, zip(*parts, strict=True))
+    hit_places = sorted(set(hits["target"].tolist()))
+    models = dict(zip(hit_places, library.load(hit_places), strict=True))
+    whole = len(library.nodes), int(library.nodes.sum())
+    return Sweep(block, whole, passed, models, sequences - block.first, hits, domains, columns)

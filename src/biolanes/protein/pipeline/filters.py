@@ -1,0 +1,165 @@
+"""The cheap filters, which drop all but a few in a thousand comparisons: SSV and MSV, the bias filter, Viterbi."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import lanes
+from biolanes.protein import statistics
+from biolanes.protein.pipeline.kernels import bias, viterbi
+from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, VITERBI_SCALE
+from biolanes.protein.pipeline.profile import FilterPack, bounds_of
+from biolanes.protein.records import Filters, SequenceBlock
+from biolanes.protein.statistics import Floats, bits, gumbel_threshold
+
+# Where HMMER's integers start, what leaving a domain costs in them, and where they overflow.
+MSV_BASE, MSV_EXIT, _MSV_CEILING = 190, 3, 255
+VITERBI_BASE, VITERBI_EXIT, _VITERBI_CEILING = 12000, 500, 32767
+_LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
+
+
+class Pairs(NamedTuple):
+    """Comparisons of a pack's models with a block's targets."""
+
+    model: NDArray[np.int32]
+    target: NDArray[np.int32]
+    start: NDArray[np.int32]
+    length: NDArray[np.int32]
+
+    @classmethod
+    def of(cls, block: SequenceBlock, model: NDArray[Any], target: NDArray[Any]) -> "Pairs":
+        start = block.starts[target]
+        return cls(*(column.astype(np.int32) for column in (model, target, start, block.starts[target + 1] - start)))
+
+    def take(self, chosen: Any) -> "Pairs":
+        return Pairs(*(column[chosen] for column in self))
+
+
+class Survivors(NamedTuple):
+    pairs: Pairs
+    null: Floats  # what Forward's score is held against, in nats
+    passed: NDArray[np.int64]  # (models, 3): how many targets passed MSV, the bias filter and Viterbi
+    passed_by_target: NDArray[np.int64]  # (targets, 3): how many models did
+
+
+def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
+    """Runs every model against the targets from `first` up to `last`."""
+    fit, passed = pack.calibration, []
+    msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
+    if filters.msv >= 1 and filters.viterbi >= 1:  # no score can matter
+        model, target = np.nonzero(np.tile(np.diff(block.starts[first : last + 1]) > 0, (len(pack.nodes), 1)))
+        pairs = Pairs.of(block, model, target + first)
+        score = np.full(len(model), np.inf, np.float32)
+    else:
+        pairs, score = msv_scores(pack, block, first, last, msv_needs)
+    null = statistics.null_score(pairs.length)
+    if not len(null):
+        return Survivors(pairs, null, np.zeros((len(pack.nodes), 3), np.int64), np.zeros((last - first, 3), np.int64))
+    for stage in ("msv", "bias"):
+        if stage == "bias" and filters.bias:
+            null = bias_scores(pack, block, pairs)
+        kept = bits(score, null) >= msv_needs[pairs.model]
+        pairs, score, null = pairs.take(kept), score[kept], null[kept]
+        passed.append(pairs)
+
+    kept = bits(score, null) >= gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
+    doubtful = pairs.take(~kept)
+    viterbi_needs = gumbel_threshold(filters.viterbi, fit.viterbi_mu, fit.viterbi_lambda)
+    kept[~kept] = bits(viterbi_scores(pack, block, doubtful), null[~kept]) >= viterbi_needs[doubtful.model]
+    passed.append(pairs.take(kept))
+    by_model = np.array([np.bincount(each.model, minlength=len(pack.nodes)) for each in passed])
+    by_target = np.array([np.bincount(each.target - first, minlength=last - first) for each in passed])
+    return Survivors(passed[-1], null[kept], by_model.T, by_target.T)
+
+
+def _cost(probability: Any, scale: np.float32) -> NDArray[np.int32]:
+    """-log(probability) in a filter's units."""
+    return np.floor((-scale * statistics.log(probability).astype(np.float32)).astype(np.float64) + 0.5).astype(np.int32)
+
+
+def flank_costs(length: NDArray[Any], scale: np.float32) -> NDArray[np.int32]:
+    return _cost(np.float32(3) / (length + 3).astype(np.float32), scale)
+
+
+def entry_costs(nodes: NDArray[Any]) -> NDArray[np.int32]:
+    """Of starting a diagonal, in MSV's units."""
+    count = nodes.astype(np.float32)
+    return _cost(2 / (count * (count + 1)), MSV_SCALE)
+
+
+def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[np.float64]) -> NDArray[np.int16]:
+    """(models, targets): what the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
+    flank = flank_costs(lengths, MSV_SCALE)
+    # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
+    least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
+    margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
+    by_model = (entry_costs(nodes) + MSV_EXIT + margin).astype(np.int16)
+    return by_model[:, None] + np.where(lengths > 0, flank, 2000).astype(np.int16)
+
+
+def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_]) -> Floats:
+    return np.where(overflowed, np.float32(np.inf), units.astype(np.float32) / scale - _LOOP_NATS)
+
+
+def _best_paths(
+    pack: FilterPack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
+) -> NDArray[np.int32]:
+    best, ways = np.empty(len(begin), np.int32), viterbi.ways_on(lanes.current_target())
+    if len(best):
+        order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
+        paths = viterbi.Paths(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
+        counts = np.bincount(paths.model)
+        bounds = bounds_of(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
+        stripes, found = pack.stripes(pairs.model, gapped=gapped), np.empty_like(best)
+        limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
+        row = ways * viterbi.CELLS * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
+        viterbi.best_paths(len(bounds) - 1, gapped, ways, stripes, block.residues, paths, bounds, *limits, row, found)
+        best[order] = found
+    return best
+
+
+def msv_scores(
+    pack: FilterPack, block: SequenceBlock, first: int, last: int, needs: NDArray[np.float64]
+) -> tuple[Pairs, Floats]:
+    """The comparisons that may reach their model's bit score in `needs`, with their MSV scores in nats.
+
+    The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
+    """
+    diagonals, lengths = pack.best_diagonals(block, first, last), np.diff(block.starts[first : last + 1])
+    entry, flank, cut = (
+        entry_costs(pack.nodes),
+        flank_costs(lengths, MSV_SCALE),
+        least_gains(pack.nodes, lengths, needs),
+    )
+    model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
+
+    pairs, flank, gain = Pairs.of(block, model, target + first), flank[target], diagonals[model, target]
+    begin = MSV_BASE - entry[model] - flank
+    best = begin + gain
+    unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # a byte can't hold a drop of more than 128
+    best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], gapped=False)
+    return pairs, _nats(
+        best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= _MSV_CEILING - pack.best_emissions()[model]
+    )
+
+
+def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
+    """In nats; infinite where 16 bits can't hold them."""
+    flank = flank_costs(pairs.length, VITERBI_SCALE)
+    best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
+    return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
+
+
+def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
+    """The score of a null model that allows for biased composition, in nats."""
+    order, width = np.argsort(-pairs.length), bias.composition_scores.lanes()
+    scores = np.empty(len(order), np.float32)
+    slots = order[np.minimum(np.arange(-(-len(order) // width) * width), len(order) - 1)].reshape(-1, width)
+    model, found = pairs.model[slots], np.empty(slots.shape, np.float32)
+    comparisons = bias.Comparisons(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
+    bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, found)
+    scores[slots] = found
+    stay = np.minimum(statistics.stay_probability(pairs.length, 1), np.nextafter(np.float32(1), np.float32(0)))
+    staying, leaving = (statistics.log(p).astype(np.float32) for p in (stay, 1 - stay))
+    return scores + pairs.length.astype(np.float32) * staying + leaving

@@ -1,0 +1,55 @@
+"""The bias filter: how well a target is explained by the background with stretches of the model's composition.
+
+It is the Forward score of a two-state HMM, with one comparison in each lane. State 0 emits the background and stays
+for the target's length on average; state 1 emits the model's mean composition and stays for an eighth of its nodes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2
+from biolanes.protein.pipeline.kernels.scores import SYMBOLS
+
+
+class Comparisons(NamedTuple):
+    """Each (vectors, lanes). The first lane of a vector has its longest target."""
+
+    model: Array2[np.int32]
+    start: Array2[np.int32]
+    length: Array2[np.int32]
+    nodes: Array2[np.int32]
+
+
+def _log(x: ln.Vector) -> ln.Vector:
+    return ln.convert(ln.log(ln.convert(x, np.float64)), np.float32)
+
+
+@ln.kernel(lanes=np.float32)
+def composition_scores(
+    item: int,
+    odds: Array2[np.float32],
+    residues: Array1[np.uint8],
+    comparisons: Comparisons,
+    scores: Array2[np.float32],
+) -> None:
+    """The log-odds against the background, in nats. odds[model, symbol] is state 1's."""
+    start, length = ln.load(comparisons.start, item), ln.load(comparisons.length, item)
+    table = ln.load(comparisons.model, item) * SYMBOLS
+    plain_run, biased_run = ln.convert(length, np.float32), ln.convert(ln.load(comparisons.nodes, item), np.float32) / 8
+    stay_plain = plain_run / (plain_run + 1)
+    leave_plain, stay_biased, leave_biased = 1 - stay_plain, biased_run / (biased_run + 1), 1 / (biased_run + 1)
+
+    plain, biased = ln.splat(0.999, np.float32), ln.splat(0.001, np.float32)
+    total, ending = ln.splat(0, np.float32), ln.splat(1, np.float32)
+    for i in range(0, comparisons.length[item, 0], 4):
+        symbol, second, third, fourth = ln.gather_rows(residues, start + ln.minimum(length, i), 4)
+        for j in range(4):
+            biased *= ln.gather(odds, table + ln.convert(symbol, np.int32))
+            symbol, second, third = second, third, fourth
+            larger, inside = ln.maximum(plain, biased), length > i + j
+            plain, biased = plain / larger, biased / larger
+            total, ending = ln.select(inside, total + _log(larger), total), ln.select(inside, plain + biased, ending)
+            plain, biased = plain * stay_plain + biased * leave_biased, plain * leave_plain + biased * stay_biased
+    ln.store(scores, item, total + _log(ending))

@@ -1,0 +1,72 @@
+"""Lays paths through a model out as the rows of an alignment."""
+
+import numpy as np
+
+from biolanes import lanes as ln
+from biolanes.lanes import Array1, Array2
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths, level
+
+LEVELS = b"0123456789*"
+"""Posteriors as they are printed, in tenths."""
+
+_DOT, _MISSING = b".~"
+
+
+@ln.kernel()
+def measure(
+    item: int, paths: Paths, unscored: int, room: Array1[np.int64], visits: Array1[np.int64], totals: Array1[np.float64]
+) -> None:
+    """The most residues of one path in each slot; and at each node, how many have posteriors, and their sum."""
+    for row in range(len(paths.bounds) - 1):
+        previous, run = -1, 0
+        for i in range(paths.bounds[row], paths.bounds[row + 1]):
+            slot = paths.slots[i]
+            previous, run = slot, run + 1 if slot == previous else 1
+            room[slot] = max(room[slot], run)
+            if slot & 1 and row >= unscored:
+                visits[slot >> 1] += 1
+                totals[slot >> 1] += paths.posteriors[i]
+
+
+def _fill(line: Array1[np.uint8], character: int) -> None:
+    for column in range(len(line)):
+        line[column] = character
+
+
+@ln.kernel()
+def place(
+    row: int,
+    paths: Paths,
+    starts: Array1[np.int64],
+    spelling: Array2[np.uint8],
+    blank: Array1[np.uint8],
+    letters: Array2[np.uint8],
+    posteriors: Array2[np.uint8],
+) -> None:
+    """Slot s has the columns from starts[s] up to starts[s + 1]. `spelling` has lower case, then upper case.
+
+    The flanks stand close to the nodes. Half of any other insertion stands at the left of its room, and the rest at its
+    right. Only the last rows need have posteriors.
+    """
+    line, scored = letters[row], row - (len(letters) - len(posteriors))
+    for column in range(len(blank)):
+        line[column] = blank[column]
+    if scored >= 0:
+        _fill(posteriors[scored], _DOT)
+    i, end, stop, reached = paths.bounds[row], paths.bounds[row + 1], spelling.shape[1] - 2, 0
+    if paths.unknown_ends[row, 0]:
+        _fill(line[: starts[paths.slots[i]] if i < end else len(line)], _MISSING)
+    while i < end:
+        slot, first, proper = paths.slots[i], i, 0
+        while i < end and paths.slots[i] == slot:
+            proper, i = proper + (paths.residues[i] != stop), i + 1
+        spare = starts[slot + 1] - starts[slot] - (i - first)
+        at_end = slot == len(starts) - 2 or (i == end and paths.unknown_ends[row, 1])
+        left = 0 if slot == 0 else i - first if at_end else proper // 2
+        for j in range(i - first if spare >= 0 else 0):  # a trimmed flank has no room
+            column = starts[slot] + j + spare * (j >= left)
+            line[column], reached = spelling[slot & 1, paths.residues[first + j]], column + 1
+            if scored >= 0:
+                posteriors[scored, column] = level(paths.posteriors[first + j])
+    if paths.unknown_ends[row, 1]:
+        _fill(line[reached:], _MISSING)

@@ -1,0 +1,135 @@
+"""The models that a scan looks through: pressed files, of which only the needed parts are read, or a list."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files.mapping import Mapped
+from biolanes.protein.formats.freshness import is_pressed
+from biolanes.protein.formats.hmm.binary import CUTOFF_BITS, parse_binary
+from biolanes.protein.formats.hmm.header import ModelError
+from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Index
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline.database import Sequences
+from biolanes.protein.pipeline.prefilter import PressedTables, Screened, screen_models
+from biolanes.protein.programs.hmmsearch import Models, models_of, source_of
+from biolanes.protein.records import Filters, Model, SequenceBlock
+
+
+class Library:
+    """Models that are made ready once, for many calls of `scan` with a few sequences each. Threads may share one.
+
+    >>> len(Library("examples/models.hmm"))
+    5
+
+    Args:
+        models: A file of models, or models from `read_models`, which must not change afterwards. Pressed files
+            beside the file are kept open. Other models are pressed in memory, at 0.2 kB for each node.
+        threads: For pressing them. By default, as many as this process may use.
+    """
+
+    def __init__(self, models: Models, *, threads: int | None = None) -> None:
+        with flow.Runtime(threads=threads, device="cpu"):
+            self._source, self._models = source_of(models), opened(models, {})[1]
+            if isinstance(self._models, Listed):
+                self._models.press()
+
+    def __len__(self) -> int:
+        return len(self._models.nodes)
+
+    def __repr__(self) -> str:
+        return f"<Library of {len(self):,} models>"
+
+
+def opened(models: Models | Library, sequences: Sequences) -> tuple[str, "Listed | Pressed"]:
+    """What messages call the models, and the models, which are to meet these sequences."""
+    if isinstance(models, Library):
+        return models._source, models._models
+    if isinstance(models, str | os.PathLike):
+        path = os.fspath(models)
+        if is_pressed(path, PRESSED_ENDINGS):
+            return path, Pressed(path)
+    return source_of(models), Listed(models_of(models, sequences))
+
+
+class Listed:
+    """Models in memory."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self._models = pipeline.with_calibrations(models)
+        self._tables: PressedTables | None = None
+        self.alphabet, self.nodes = models[0].alphabet, np.array([model.nodes for model in models])
+
+    def press(self) -> None:
+        """Makes each later scan of a few sequences faster."""
+        from biolanes.protein.formats.hmm.pressed import in_memory
+
+        self._tables = PressedTables(*in_memory(self._models), len(self._models), lambda _, fault: InputError(fault))
+
+    def load(self, places: Iterable[int]) -> list[Model]:
+        return [self._models[place] for place in places]
+
+    def lacking(self, cutoff: str, places: NDArray[np.intp]) -> list[int]:
+        return [place for place in places.tolist() if cutoff not in self._models[place].cutoffs]
+
+    def screen(self, block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime) -> Screened | None:
+        if self._tables:
+            return self._tables.screen(block, thresholds, runtime)
+        return screen_models(self._models, self.nodes.astype(np.int32), block, thresholds, runtime)
+
+
+class Pressed:
+    """The files that hmmpress made of `path`. They may be replaced; once one is written over, every call raises."""
+
+    def __init__(self, path: str) -> None:
+        def damage(ending: str, fault: str) -> InputError:
+            return InputError(f"{path}{ending}: {fault}; run `hmmpress -f` on the models again")
+
+        whole, first, remainder = (Mapped(path + ending) for ending in (".h3m", ".h3f", ".h3p"))
+        index = Index(f"{path}.h3i")
+        self.files = whole, first, remainder, index.file
+        self._models = whole.data
+        with self._unchanged():
+            profiles = np.frombuffer(first.data, np.uint8), np.frombuffer(remainder.data, np.uint8)
+            self._tables = tables = PressedTables(*profiles, len(index), damage)
+        self.alphabet = tables.alphabet
+        self.nodes = tables.nodes
+        self.load([int(tables.model_offsets.argmax())])  # a truncated file is named whatever the queries are
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for file in self.files:
+                stack.enter_context(file.unchanged())
+            yield
+
+    def screen(self, block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime) -> Screened | None:
+        with self._unchanged():
+            return self._tables.screen(block, thresholds, runtime)
+
+    def load(self, places: Iterable[int]) -> list[Model]:
+        with self.files[0].unchanged():
+            return self._parsed(places)
+
+    def _parsed(self, places: Iterable[int]) -> list[Model]:
+        models, tables = [], self._tables
+        for place in places:
+            try:
+                model, _ = parse_binary(self._models, int(tables.model_offsets[place]), complete=False)
+            except ModelError as error:
+                raise tables.damage(".h3m", str(error)) from None
+            ours = model.nodes, model.calibration.msv_mu, model.alphabet
+            if ours != (self.nodes[place], tables.fits[place, 0], self.alphabet):
+                raise tables.damage(".h3m", f"model {model.name} is not the one that the .h3f file has in its place")
+            models.append(model)
+        return models
+
+    def lacking(self, cutoff: str, places: NDArray[np.intp]) -> list[int]:
+        with self.files[0].unchanged():
+            flags = np.frombuffer(self._models, np.uint8)[self._tables.model_offsets[places, None] + np.arange(4, 8)]
+        return places[flags.view("<u4")[:, 0] & CUTOFF_BITS[cutoff] == 0].tolist()

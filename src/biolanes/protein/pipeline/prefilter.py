@@ -1,0 +1,184 @@
+"""For a scan of a few sequences: finds the few models that are worth scoring in full."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, lanes
+from biolanes.errors import InputError
+from biolanes.lanes import Kernel
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.hmm.binary import ALPHABETS
+from biolanes.protein.formats.hmm.header import MOST_NODES
+from biolanes.protein.pipeline import filters
+from biolanes.protein.pipeline.kernels import prefilter as screening
+from biolanes.protein.pipeline.kernels import pressed, viterbi
+from biolanes.protein.pipeline.kernels.prefilter import Costs, Targets
+from biolanes.protein.pipeline.kernels.pressed import STRIPES
+from biolanes.protein.pipeline.kernels.scores import ENTER, STEPS
+from biolanes.protein.pipeline.profile import FilterPack, bounds_of, equal_runs, symbols_of
+from biolanes.protein.records import Filters, Model, SequenceBlock
+from biolanes.protein.statistics import gumbel_threshold
+
+_MOST_RESIDUES, _USUAL_SHARE = 60_000, 1e-3
+"""Screening so many residues saves about what it costs, if each sequence leaves this share of the models."""
+
+_MOST_SEQUENCES = 2000  # each takes four bytes for each model
+_STEP_NODES = 50_000
+_SERIAL_CELLS = 1e8  # half a millisecond of the first filter
+_CLOSING = np.dtype([("calibration", "<f4", 6), ("offsets", "<i8", 3), ("composition", "<f4", 20)])
+
+T = TypeVar("T")
+Bytes = NDArray[np.uint8]
+
+
+class Screened(NamedTuple):
+    """What is left of a library for one block."""
+
+    places: NDArray[np.intp]  # of the models that may pass every filter for some sequence
+    passed: NDArray[np.int64] | None  # (sequences, 3): how many passed each, if that includes models that are not left
+
+
+def _pays(block: SequenceBlock, thresholds: Filters, share: float) -> bool:
+    """`share` of the models are expected to be left for each sequence."""
+    residues = block.starts[-1] * max(share / _USUAL_SHARE, 1)
+    return residues < _MOST_RESIDUES and len(block) <= _MOST_SEQUENCES and thresholds.msv < 1
+
+
+def _vectors(nodes: NDArray[np.int32]) -> NDArray[np.int64]:
+    return np.maximum(-(-nodes // STRIPES), 2, dtype=np.int64)
+
+
+def _are_sound(fits: NDArray[np.float32]) -> bool:
+    """Whether rows of locations and slopes, in turn, can be a calibration."""
+    return bool((np.abs(fits) < 1e30).all() and (fits[:, 1::2] > 0).all())
+
+
+def _targets(block: SequenceBlock, alphabet: Alphabet) -> Targets:
+    counts = np.bincount(block.residues, minlength=alphabet.gap + 1)
+    counts[alphabet.gap] = 1
+    return Targets(block.residues, block.starts, counts.nonzero()[0], alphabet.gap)
+
+
+def _by_steps(function: Callable[[slice], T], nodes: NDArray[np.int32], runtime: flow.Runtime) -> list[T]:
+    """What `function` gives for each run of the models that have these sizes."""
+    steps = equal_runs(nodes, round(int(nodes.sum()) / _STEP_NODES))
+    return list(runtime.map(function, steps)) if steps[1:] else [function(steps[0])]
+
+
+class _FirstFilter:
+    """`fits` has each model's mu and lambda for MSV."""
+
+    def __init__(self, costs: Costs, fits: NDArray[np.float32]) -> None:
+        self._costs, self._fits, vectors = costs, fits.T.astype(np.float64), _vectors(costs.nodes)
+        order, seats = vectors.astype(np.uint16).argsort(kind="stable"), screening.best_diagonals.lanes() // STRIPES
+        seat = (np.arange(len(order)) - vectors[order].searchsorted(vectors[order])) % seats
+        self._groups = order[seat == 0, None].repeat(seats, axis=1)  # an empty seat repeats the first
+        self._groups[(seat == 0).cumsum() - 1, seat] = order
+        self._nodes, self._deepest = int(costs.nodes.sum()), int(vectors[order[-1]])
+
+    def run(self, targets: Targets, threshold: float) -> tuple[NDArray[np.intp], Bytes]:
+        """The models whose MSV score may pass for some target, and the gain of each one's best diagonal in each."""
+        lengths, groups = np.diff(targets.starts), self._groups
+        gains = np.empty((len(self._costs.nodes), len(lengths)), np.uint8)
+        work = (int(targets.symbols[-1]) + 2) * self._deepest, groups.shape[1] * STRIPES
+        launch = Kernel.__call__ if self._nodes * len(targets.residues) < _SERIAL_CELLS else flow.launch
+        launch(screening.best_diagonals, len(groups), self._costs, groups, targets, work, gains)
+        least = filters.least_gains(self._costs.nodes, lengths, gumbel_threshold(threshold, *self._fits))
+        chosen = np.flatnonzero((gains >= least).any(axis=1))
+        return chosen, gains[chosen]
+
+
+def screen_models(
+    models: list[Model], nodes: NDArray[np.int32], block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime
+) -> Screened | None:
+    """Run the first filter on rough scores, which take a small part of the time of whole profiles to make."""
+    if not _pays(block, thresholds, thresholds.msv / 3):
+        return None
+    symbols, targets = symbols_of(models[0].alphabet), _targets(block, models[0].alphabet)
+
+    def screen_some(span: slice) -> NDArray[np.intp]:
+        own, starts = nodes[span], bounds_of(_vectors(nodes[span]) * STRIPES * (targets.symbols[-1] + 1))
+        costs = Costs(np.empty(starts[-1], np.uint8), starts, np.full(len(own), screening.BIAS, np.uint8), own)
+        match = np.concatenate([model.match for model in models[span]])
+        screening.least_costs(len(own), match, bounds_of(own + 1), symbols, targets, costs)
+        fits = np.array([model.calibration[:2] for model in models[span]], np.float32)
+        return span.start + _FirstFilter(costs, fits).run(targets, thresholds.msv)[0]
+
+    return Screened(np.concatenate(_by_steps(screen_some, nodes, runtime)), None)
+
+
+class PressedTables:
+    """The bytes of a .h3f file and of a .h3p file. `damage` makes an error of a file's ending and of its fault."""
+
+    def __init__(self, first: Bytes, remainder: Bytes, count: int, damage: Callable[[str, str], InputError]) -> None:
+        self.first, self.remainder, self.damage = first, remainder, damage
+        code = int.from_bytes(first[8:12].tobytes(), "little")
+        if code not in ALPHABETS or not count:
+            raise damage(".h3f", "does not hold pressed profiles")
+        self.alphabet, cursor = ALPHABETS[code], np.zeros(2, np.int64)
+        records, self.fits = np.empty((pressed.RECORD_FIELDS, count), np.int64), np.empty((count, 2), np.float32)
+        pressed.walk_records(1, first, code, len(self.alphabet.symbols), records, self.fits, cursor)
+        if cursor.tolist() != [len(first), count]:
+            raise damage(".h3f", f"is truncated, corrupt or of another version after {cursor[1]} of {count} models")
+        self.nodes, starts, biases, self.closings, self.model_offsets = records
+        if self.nodes.max() > MOST_NODES or self.model_offsets.min() < 0 or not _are_sound(self.fits):
+            raise damage(".h3f", "is corrupt")
+        self.costs = Costs(first, starts, biases.astype(np.uint8), self.nodes.astype(np.int32))
+
+    @cached_property
+    def _first_filter(self) -> _FirstFilter:
+        return _FirstFilter(self.costs, self.fits)
+
+    def screen(self, block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime) -> Screened | None:
+        """Run the filters up to Viterbi on the tables where they lie."""
+        if not _pays(block, thresholds, thresholds.viterbi):
+            return None
+        targets = _targets(block, self.alphabet)
+        chosen, gains = self._first_filter.run(targets, thresholds.msv)
+        if not len(chosen):
+            return Screened(chosen, np.zeros((len(block), 3), np.int64))
+
+        def screen_some(span: slice) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+            pack = _StoredPack(self, chosen[span], gains[span], targets.symbols)
+            survivors = filters.apply_filters(pack, block, 0, len(block), thresholds)
+            return chosen[span][survivors.passed[:, 2] > 0], survivors.passed_by_target
+
+        places, passed = zip(*_by_steps(screen_some, self.costs.nodes[chosen], runtime), strict=True)
+        return Screened(np.concatenate(places), np.sum(passed, axis=0))
+
+
+class _StoredPack(FilterPack):
+    """The pressed models at some places, whose best diagonals in a block are known. It has only the `used` symbols."""
+
+    def __init__(self, tables: PressedTables, places: NDArray[np.intp], gains: Bytes, used: NDArray[np.intp]) -> None:
+        (first, starts, biases, nodes), alphabet = tables.costs, tables.alphabet
+        closings = first[tables.closings[places, None] + np.arange(_CLOSING.itemsize)].view(_CLOSING)[:, 0]
+        shares = closings["composition"].view(np.uint32)  # so seen, negative numbers and NaN are far above 1
+        if shares.max() > 0x4000_0000 or not _are_sound(closings["calibration"]):
+            raise tables.damage(".h3f", "is corrupt")
+        calibrations, words = closings["calibration"].astype(np.float64), closings["offsets"][:, 2].copy()
+        super().__init__(alphabet, nodes[places], calibrations, closings["composition"][:, : alphabet.size])
+        pressed.find_words(len(places), tables.remainder, len(alphabet.symbols), self.nodes, words)
+        if words.min() < 0:
+            raise tables.damage(".h3p", "is truncated, or does not belong with the .h3f file")
+        self._gains, own = gains, biases[places].astype(np.int16)
+        self._stored = pressed.Stored(self.nodes, first, starts[places], own, tables.remainder, words, used)
+
+    def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> Bytes:
+        return self._gains[:, first:last]
+
+    def _best_emissions(self) -> NDArray[np.int16]:
+        return self._stored.biases
+
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+        width, longest = viterbi.best_paths.lanes(), int(self.nodes.max())
+        chosen = np.bincount(wanted, minlength=len(self.nodes)) > 0
+        first, models = bounds_of(-(-self.nodes // width) * chosen), chosen.nonzero()[0]
+        scores = lanes.empty((len(self.symbols.stands_for), int(first[-1]), width), np.int16)
+        out = viterbi.Stripes(first, scores, lanes.empty((STEPS * int(first[-1]), width), np.int16))
+        pressed.restripe(len(models), models, self._stored, gapped, longest + width, (2, longest, ENTER + 1), out)
+        return out

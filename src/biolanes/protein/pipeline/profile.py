@@ -1,0 +1,224 @@
+"""A pack of models, with their scores laid out for each stage's kernel."""
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import lanes
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.pipeline.kernels import scores, ssv, viterbi
+from biolanes.protein.pipeline.kernels.layout import Odds
+from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
+from biolanes.protein.records import Calibration, Model, SequenceBlock
+
+T = TypeVar("T")
+
+_TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
+
+KEPT_PACKS = 4
+"""They have about 20 MB each. Making a pack takes longer than searching a few proteins with it."""
+
+
+def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
+    """Where runs of these sizes start when they lie end to end, and where the last one ends."""
+    bounds = np.zeros(len(sizes) + 1, np.int64)
+    np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
+    return bounds
+
+
+def equal_runs(sizes: NDArray[Any], count: float) -> list[slice]:
+    """About `count` runs, whose sizes have about the same sum. None is empty."""
+    if count <= 1 or not len(sizes):
+        return [slice(0, len(sizes))] if len(sizes) else []
+    before = bounds_of(sizes)
+    cuts = np.flatnonzero(np.diff(before[:-1] // (before[-1] / count))) + 1
+    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)])]
+
+
+@functools.cache
+def symbols_of(alphabet: Alphabet) -> Symbols:
+    residues = alphabet.symbols[: alphabet.size]
+    meanings = (*residues, "", *alphabet.ambiguities, "", "")
+    stands_for = np.array([[residue in meaning for residue in residues] for meaning in meanings])
+    return Symbols(np.array(alphabet.background, np.float32), stands_for)
+
+
+def frozen(value: T) -> T:
+    """Makes an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
+    for part in value if isinstance(value, tuple) else ():
+        frozen(part)
+    array: Any = value
+    while isinstance(array, np.ndarray):
+        array.flags.writeable, array = False, array.base
+    return value
+
+
+def _aligned(array: NDArray[Any]) -> NDArray[Any]:
+    copy = lanes.empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
+    """The bounds of runs of consecutive targets, each about as costly as this many residues."""
+    cost = starts - starts[0] + _TARGET_OVERHEAD * np.arange(len(starts))
+    return np.concatenate([[0], np.flatnonzero(np.diff(cost[:-1] // residues)) + 1, [len(starts) - 1]])
+
+
+class FilterPack(ABC):
+    """Models of one alphabet, as the cheap filters need them. Each layout is made when a step first asks for it."""
+
+    def __init__(
+        self, alphabet: Alphabet, nodes: NDArray[np.int32], calibrations: NDArray[np.float64], compositions: Any
+    ) -> None:
+        """The last three have a row for each model."""
+        self.symbols, self.nodes, self.first_nodes = symbols_of(alphabet), nodes, bounds_of(nodes)
+        self.calibration: Any = Calibration(*calibrations.T)  # with an array for each field
+        self._compositions = compositions
+        self._layouts: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
+        """(models, targets): the gain of the best ungapped diagonal, for the targets from `first` up to `last`."""
+
+    @abstractmethod
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+        """The tables of Viterbi or of MSV, for the current target. Only the wanted models' parts need be filled."""
+
+    @abstractmethod
+    def _best_emissions(self) -> NDArray[np.int16]: ...
+
+    def _once(self, make: Callable[..., T], *arguments: Any) -> T:
+        key = make.__name__, arguments
+        if key not in self._layouts:
+            with self._lock:
+                if key not in self._layouts:
+                    self._layouts[key] = frozen(make(*arguments))
+        return self._layouts[key]
+
+    def best_emissions(self) -> NDArray[np.int16]:
+        """Each model's highest MSV score, which HMMER's bytes must leave room for."""
+        return self._once(self._best_emissions)
+
+    def composition_odds(self) -> NDArray[np.float32]:
+        """(models, SYMBOLS): each symbol's odds under the model's mean composition."""
+        return self._once(self._composition_odds)
+
+    def _composition_odds(self) -> NDArray[np.float32]:
+        background, stands_for = self.symbols
+        shares = np.vstack([background, np.asarray(self._compositions)])
+        totals = np.cumsum(shares[:, None, :] * stands_for, axis=2)[..., -1]  # unlike sum, this adds from left to right
+        odds = np.ones((len(self.nodes), SYMBOLS), np.float32)
+        np.divide(totals[1:], totals[0], out=odds[:, : len(stands_for)], where=totals[0] > 0)
+        return odds
+
+
+def _probabilities_of(models: Sequence[Model]) -> list[NDArray[np.float32]]:
+    tables = ((model.match, model.transitions, model.composition) for model in models)
+    return [np.concatenate(arrays) for arrays in zip(*tables, strict=True)]
+
+
+class Pack(FilterPack):
+    """Whole models that are searched together."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        nodes = np.array([model.nodes for model in models], np.int32)
+        calibrations = np.array([model.calibration for model in models])
+        super().__init__(models[0].alphabet, nodes, calibrations, [model.composition for model in models])
+        self.models, self._probabilities = models, _probabilities_of(models)
+        self.tables = self._score(*self._probabilities[:2])
+
+    def is_current(self) -> bool:
+        """Whether the models' arrays still hold what it was made from."""
+        return all(map(np.array_equal, self._probabilities, _probabilities_of(self.models)))
+
+    def _score(self, match: NDArray[np.float32], transitions: NDArray[np.float32]) -> NodeTables:
+        def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:
+            array = lanes.empty((int(self.first_nodes[-1]) + 1, columns), dtype)
+            array[-1] = padding
+            return array
+
+        tables = NodeTables(
+            scores=table(SYMBOLS, np.float32, -np.inf),
+            msv=table(SYMBOLS, np.int16, LOWEST),
+            viterbi=table(SYMBOLS, np.int16, LOWEST),
+            odds=table(SYMBOLS, np.float32, 0),
+            words=table(ENTER + 1, np.int16, LOWEST),
+            steps=table(STEPS, np.int16, scores.PADDING_STEPS),
+            moves=table(MOVES, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
+        )
+        work = int(self.nodes.max()), POSSIBLE
+        scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
+        return tables
+
+    def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
+        width, most = ssv.best_diagonals.lanes(), ssv.deepest(lanes.current_target())
+        (depth, strip), starts = self._once(self._strip, width, most), block.starts[first : last + 1]
+        # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
+        bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
+        carry = int(np.diff(starts[bounds]).max()) + width
+        peaks = int(np.diff(bounds).max()), (len(strip.scores) + 1) * width
+        best = np.empty((len(self.nodes), last - first), np.uint8)
+        ssv.best_diagonals(len(bounds) - 1, most, depth, strip, block.residues, starts, bounds, carry, peaks, best)
+        return best
+
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+        return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
+
+    def odds(self) -> Odds:
+        return self._once(self._odds)
+
+    def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
+        depth, tiles, widths = ssv.lay_out(self.nodes, width, most)
+        first_lanes, rows = bounds_of(widths), np.full(tiles * width * depth, -1)
+        nodes = np.arange(self.first_nodes[-1])
+        rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
+        table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
+        tiled = table.take(rows, axis=0).reshape(tiles, width, depth, SYMBOLS)[..., : len(self.symbols.stands_for)]
+        return depth, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
+
+    def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each model's first vector, and the row of the tables that each lane of each vector holds."""
+        depths = np.maximum(-(-self.nodes // width), least)
+        first, model = bounds_of(depths), np.repeat(np.arange(len(depths)), depths)
+        node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
+        return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
+
+    def _by_column(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        return _aligned(table.take(rows, axis=0).transpose(0, 2, 1)).reshape(-1, rows.shape[1])
+
+    def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
+
+    def _stripes(self, width: int, gapped: bool) -> viterbi.Stripes:
+        first, rows = self.striped(width, 1)
+        emissions = self._by_symbol(self.tables.viterbi if gapped else self.tables.msv, rows)
+        return viterbi.Stripes(first, emissions, self._by_column(self.tables.steps, rows))
+
+    def _odds(self) -> Odds:
+        first, rows = self.striped(4, 2)
+        emissions, moves = self._by_symbol(self.tables.odds, rows), self._by_column(self.tables.moves, rows)
+        return Odds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
+
+    def _best_emissions(self) -> NDArray[np.int16]:
+        return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)
+
+
+_recent = functools.lru_cache(KEPT_PACKS)(Pack)
+
+
+def kept_pack(models: list[Model]) -> Pack:
+    """A pack that is kept for the next block, and for the next call with the same loaded models."""
+    key = tuple(models)
+    pack = _recent(key)
+    if pack.models is key or pack.is_current():  # one that was made just now needs no check
+        return pack
+    _recent.cache_clear()
+    return _recent(key)

@@ -1,0 +1,196 @@
+"""Runs models against a database that is read once, or a library against a block of queries.
+
+For each block, every pack of models is a step, which runs `cascade.py`. Its later stages fill a vector with targets of
+one model, which is why blocks are large.
+"""
+
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain, islice, pairwise
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.protein.effort import is_small
+from biolanes.protein.formats.hmm.reading import UNCALIBRATED
+from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
+from biolanes.protein.pipeline.profile import KEPT_PACKS, Pack, bounds_of, equal_runs, frozen, kept_pack
+from biolanes.protein.pipeline.scores import Found
+from biolanes.protein.pipeline.spill import Shelf
+from biolanes.protein.records import (
+    COLUMN,
+    DOMAIN,
+    HIT,
+    SEQUENCE_PADDING,
+    Comparison,
+    Counts,
+    Filters,
+    Model,
+    SequenceBlock,
+    Sweep,
+)
+
+BLOCK_RESIDUES = 12_000_000
+LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
+_PACK_NODES = 16_000
+_FILTERED_PER_ALIGNED = 100  # cells, in the same time
+
+NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
+
+
+class Library(Protocol):
+    """Models that are loaded when they are needed."""
+
+    nodes: NDArray[np.int64]  # of each
+
+    def load(self, places: Iterable[int]) -> list[Model]: ...
+
+
+def compare(
+    models: list[Model],
+    blocks: Iterable[SequenceBlock],
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: Advance | None = None,
+) -> Iterator[Comparison]:
+    """What each model finds, in the models' order, as soon as the last block has met it.
+
+    `advance` is told of the cells, nodes times residues, that have been filtered.
+    """
+    models, blocks = with_calibrations(models), iter(blocks)
+    nodes = np.array([model.nodes for model in models])
+    packs, read = [models[span] for span in _packs(nodes)], deque([next(blocks, NO_TARGETS)])
+    # At worst every residue is in a hit of the largest model.
+    most_work = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
+    if is_small(runtime, most_work):
+        read.extend(islice(blocks, 1))
+        if len(read) == 1:
+            with flow.Runtime(threads=1) as serial:
+                found = list(_compare(packs, read, filters, serial, alignments, advance))
+            yield from found
+            return
+    yield from _compare(packs, chain(_drained(read), blocks), filters, runtime, alignments, advance)
+
+
+def _drained(blocks: deque[SequenceBlock]) -> Iterator[SequenceBlock]:
+    while blocks:
+        yield blocks.popleft()
+
+
+def _compare(
+    packs: list[list[Model]],
+    blocks: Iterable[SequenceBlock],
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
+) -> Iterator[Comparison]:
+    def search(block: SequenceBlock, models: list[Model]) -> Outcome:
+        pack = kept_pack(models) if len(packs) <= KEPT_PACKS else Pack(models)
+        return search_pack(pack, block, filters, runtime, alignments, advance)
+
+    targets = residues = 0
+    earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
+    with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
+        block: SequenceBlock | None = next(stream)
+        while block is not None:
+            _check_lengths(block)
+            frozen(block.residues)
+            targets, residues = targets + len(block), residues + int(block.starts[-1])
+            searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
+            with closing(searched):
+                for number, outcome in enumerate(searched):
+                    part = outcome.found, outcome.passed
+                    if number == 0:
+                        block = next(stream, None)
+                    if block is None:
+                        yield from _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
+                    else:
+                        earlier.put(number, part)
+
+
+def sweep(
+    library: Library,
+    places: NDArray[np.intp],
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    *,
+    alignments: bool,
+    advance: Advance | None = None,
+) -> Sweep:
+    """What the models at these places of a library find in one block. The others are taken to pass no filter."""
+
+    def search(span: slice) -> tuple[Outcome, NDArray[np.intp], dict[int, Model]]:
+        own = places[span].tolist()
+        models = library.load(own)
+        outcome = search_pack(Pack(models), block, filters, runtime, alignments, advance)
+        rows = outcome.found.model
+        return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
+
+    _check_lengths(block)
+    frozen(block.residues)
+    passed = np.zeros((len(block), 4), np.int64)
+    models: dict[int, Model] = {}
+    parts = [(np.zeros(0, np.intp), np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))]
+    with closing(runtime.map(search, _packs(library.nodes[places]), ahead=runtime.threads + 1)) as searched:
+        for outcome, hit_places, hit_models in searched:
+            passed += outcome.passed_by_target
+            models |= hit_models
+            parts.append((hit_places, outcome.found.hits, outcome.found.domains, outcome.found.columns))
+    hit_places, hits, domains, columns = map(np.concatenate, zip(*parts, strict=True))
+    sequences, hits["target"] = hits["target"] - block.first, hit_places
+    size = len(library.nodes), int(library.nodes.sum())
+    return Sweep(block, size, passed, models, sequences, hits, domains, columns)
+
+
+def _check_lengths(block: SequenceBlock) -> None:
+    for target in np.flatnonzero(np.diff(block.starts) > LONGEST_TARGET).tolist():
+        raise InputError(f"sequence {block.label(target).name} has more than the limit of {LONGEST_TARGET:,} residues")
+
+
+def with_calibrations(models: list[Model]) -> list[Model]:
+    """The models, with E-value parameters for those that were read without."""
+    if not any(model.calibration is UNCALIBRATED for model in models):
+        return models
+    from biolanes.protein.builder.calibration import calibrated
+
+    return [calibrated(model) if model.calibration is UNCALIBRATED else model for model in models]
+
+
+def _packs(nodes: NDArray[np.int64]) -> list[slice]:
+    return equal_runs(nodes, round(int(nodes.sum()) / _PACK_NODES))
+
+
+def _by_model(found: Found, models: int) -> Iterator[Found]:
+    if models == 1 or not found.labels:
+        yield from [found] * models
+        return
+    hits = np.searchsorted(found.model, np.arange(models + 1))
+    domains = bounds_of(found.hits["domains"])[hits]
+    columns = bounds_of(found.domains["columns"])[domains]
+    for h, d, c in zip(
+        *([slice(*ends) for ends in pairwise(bounds.tolist())] for bounds in (hits, domains, columns)), strict=True
+    ):
+        yield Found(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
+
+
+def _comparisons(
+    models: list[Model], parts: list[tuple[Found, NDArray[np.int64]]], targets: int, residues: int
+) -> Iterator[Comparison]:
+    passed = np.sum([counts for _, counts in parts], axis=0).tolist()
+    for model, counts, *blocks in zip(
+        models, passed, *(_by_model(found, len(models)) for found, _ in parts), strict=True
+    ):
+        _, labels, *parted = zip(*blocks, strict=True)
+        tables = [np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in parted]
+        yield Comparison(
+            model, Counts(targets, residues, *counts), [label for part in labels for label in part], *tables
+        )

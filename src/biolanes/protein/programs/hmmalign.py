@@ -1,0 +1,143 @@
+"""hmmalign: sequences aligned to one profile HMM. The command and the library call both run `align_with`."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, input_name
+from biolanes.lanes import Kernel
+from biolanes.protein.effort import suited
+from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
+from biolanes.protein.pipeline.database import Sequences, read_blocks
+from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignments, run_steps
+from biolanes.protein.pipeline.filters import Pairs
+from biolanes.protein.pipeline.forward import whole
+from biolanes.protein.pipeline.kernels import whole_targets as kernels
+from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, Paths
+from biolanes.protein.pipeline.profile import Pack, kept_pack
+from biolanes.protein.records import Label, Model, SequenceBlock
+
+MOST_CELLS = 1 << 28
+"""Nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
+
+
+def align(
+    model: FilePath | Model,
+    sequences: Sequences,
+    *,
+    trim: bool = False,
+    mapali: FilePath | Alignment | None = None,
+    informat: str | None = None,
+    threads: int | None = None,
+) -> Alignment:
+    """Align whole sequences to a profile HMM, as HMMER 3.4's hmmalign does.
+
+    Args:
+        model: A file with one model, or a model from `read_models` or `build`.
+        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        trim: Whether to drop the residues before a sequence's first match and after its last.
+        mapali: The alignment that the model was built from, whose rows then come first.
+        informat: The sequence file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+
+    Raises:
+        InputError: A file or the model can't be used.
+    """
+    if isinstance(model, str | os.PathLike):
+        model = only_model(model, sequences)
+    with flow.Runtime(threads=threads, device="cpu") as runtime:
+        return align_with(model, sequences, runtime, trim, mapali, informat)
+
+
+def only_model(path: FilePath, sequences: Sequences) -> Model:
+    if path == sequences == "-":
+        raise InputError("the model and the sequences can't both come from standard input")
+    model, *others = read_models(path, complete=True)
+    if others:
+        raise InputError(f"{input_name(path)}: holds {len(others) + 1} models, not one; hmmfetch can take one out")
+    return model
+
+
+def align_with(
+    model: Model,
+    sequences: Sequences,
+    runtime: flow.Runtime,
+    trim: bool,
+    mapali: FilePath | Alignment | None,
+    format: str | None,
+) -> Alignment:
+    labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
+    unscored, pack = len(labels), kept_pack([model])
+    for block in read_blocks(sequences, model.alphabet, format):
+        for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
+            limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
+            raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
+        with suited(runtime, model.nodes * block.starts[-1]) as own:
+            parts.append(_paths(pack, block, own))
+        labels += map(block.label, range(len(block)))
+    if not parts:
+        return Alignment([], np.zeros((0, 0), np.uint8))
+    merged = merge(joined(parts), labels, model.alphabet, model.nodes, unscored=unscored, trim=trim)
+    if not model.mask:
+        return merged
+    mask = np.frombuffer(merged.annotation[REFERENCE], np.uint8).copy()
+    mask[mask != ord(".")] = list(model.mask[:-1].encode() + b".")  # HMMER leaves out the last node's mark
+    return replace(merged, annotation=merged.annotation | {MASK: mask.tobytes()})
+
+
+def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
+    """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
+    count, size = len(block), int(block.starts[-1])
+    targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
+    out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
+
+    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: Step) -> None:
+        arguments = flushed, pack.odds(), block.residues, step.groups, *step.alignment_work(), out
+        (alone if step.lanes == 4 else together)(len(step.groups.model), *arguments)
+
+    def align_in_logs(step: Step) -> None:
+        from biolanes.protein.pipeline.kernels import log_space
+
+        room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
+        align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
+        for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
+            log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
+            align(item, item + 1)
+
+    for align_some, width in (
+        (partial(align_in_odds, True, kernels.align, kernels.align_alone), kernels.align.lanes()),
+        (partial(align_in_odds, False, kernels.align_again, kernels.align_again_alone), kernels.align.lanes()),
+        (align_in_logs, 4),
+    ):
+        unaligned = (out.places[:, COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0)
+        if not unaligned.any():
+            break
+        run_steps(align_some, plan_steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
+    return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
+
+
+def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[Paths]]:
+    """The labels and the paths of the alignment that the model was built from."""
+    from biolanes.protein.builder import models
+    from biolanes.protein.formats.msa.reading import digitized, read_alignments
+
+    if model.map is None or model.checksum is None:
+        raise InputError(f"model {model.name} has no map or no checksum of its alignment, so that can't be included")
+    name = "mapali" if isinstance(source, Alignment) else input_name(source)
+    if not isinstance(source, Alignment):
+        with closing(read_alignments(source)) as each:
+            source = next(each, Alignment([], np.zeros((0, 0), np.uint8)))
+    try:
+        codes = digitized(source, model.alphabet)
+        is_node = np.isin(np.arange(1, codes.shape[1] + 1), model.map)
+        if models.checksum(codes) != model.checksum or is_node.sum() != model.nodes:
+            raise InputError("their checksums differ")
+    except InputError as error:
+        raise InputError(f"{name}: is not the alignment that model {model.name} was built from: {error}") from None
+    return list(source.labels), [models.paths_of(codes, model.alphabet, is_node, repair=False)]

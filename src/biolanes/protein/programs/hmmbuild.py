@@ -1,0 +1,185 @@
+"""hmmbuild: a profile HMM for each alignment. The command and the library call both run `build_each`."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, input_name
+from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
+from biolanes.protein.builder import models
+from biolanes.protein.builder.calibration import calibrate
+from biolanes.protein.builder.options import Recipe, recipe_of
+from biolanes.protein.builder.substitution import substitutions
+from biolanes.protein.formats.msa.reading import digitized, read_alignments
+from biolanes.protein.multiple import Alignment, merge
+from biolanes.protein.pipeline.profile import symbols_of
+from biolanes.protein.records import Label, Model
+from biolanes.protein.statistics import Floats
+
+T = TypeVar("T")
+Alignments = FilePath | Alignment | Iterable[Alignment]
+
+ALPHABETS = {"amino": AMINO, "dna": DNA, "rna": RNA}
+_STEP_COLUMNS, _LEAST_COLUMNS = 2000, 100  # calibration keeps 0.6 MB for each model of a step
+
+
+class Product(NamedTuple):
+    model: Model
+    source: Label  # the alignment's
+    columns: int
+    counted: Alignment | None  # the alignment as it was counted, with its weights, if that was asked for
+
+
+def build(
+    alignments: Alignments,
+    *,
+    name: str | None = None,
+    alphabet: str | None = None,
+    informat: str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> list[Model]:
+    """Make a calibrated profile HMM from each alignment, as HMMER 3.4's hmmbuild does.
+
+    Args:
+        alignments: A Stockholm, aligned FASTA, A2M or Clustal file, or alignments from `align` or `read_alignments`.
+        name: For the only model. By default it has its alignment's name, or else its file's.
+        alphabet: "amino", "dna" or "rna". By default the first alignment shows it.
+        informat: The file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        **options: HMMER's options under their own names, such as hand=True, symfrac=0.6, wgsc=True or eset=5.
+
+    Raises:
+        InputError: An alignment or an option can't be used.
+    """
+    recipe = recipe_of(options)
+    with flow.Runtime(threads=threads, device="cpu") as runtime:
+        return [product.model for product in build_each(alignments, recipe, runtime, name, alphabet, informat)]
+
+
+def build_each(
+    alignments: Alignments,
+    recipe: Recipe,
+    runtime: flow.Runtime,
+    name: str | None,
+    alphabet_name: str | None,
+    format: str | None,
+    resave: bool = False,
+) -> Iterator[Product]:
+    """In order, holding only a few alignments at a time."""
+    if alphabet_name is not None and alphabet_name.lower() not in ALPHABETS:
+        raise InputError(f"the alphabet must be one of {', '.join(ALPHABETS)}, not {alphabet_name!r}")
+    if name is not None and name.split() != [name]:
+        raise InputError(f"a model's name must be one word, not {name!r}")
+    each: Iterator[Alignment]
+    if isinstance(alignments, str | os.PathLike):
+        source, each = input_name(alignments), read_alignments(alignments, format=format)
+        fallback = "" if alignments == "-" else "_".join(os.path.splitext(os.path.basename(source))[0].split())
+    else:
+        source, fallback = "alignments", "model"
+        each = iter([alignments] if isinstance(alignments, Alignment) else alignments)
+    named = _named(each, source, name, fallback)
+    first = next(named)
+    alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else _alphabet_of(first, source)
+    scores = substitutions(alphabet, recipe) if recipe.singlemx else None
+
+    def build_some(step: list[Alignment]) -> Iterator[Product]:
+        products = []
+        for alignment in step:
+            try:
+                products.append(_product(alignment, alphabet, recipe, scores, name, resave))
+            except InputError as error:
+                raise InputError(f"{source}: can't build a model of {alignment.name}: {error}") from None
+        fitted = calibrate([product.model for product in products], recipe.trials)
+        return iter([p._replace(model=_adjusted(model, recipe)) for p, model in zip(products, fitted, strict=True)])
+
+    steps = steps_of(chain([first], named), lambda alignment: alignment.letters.shape[1])
+    return chain.from_iterable(runtime.map(build_some, steps, ahead=2 * runtime.threads))
+
+
+def steps_of(items: Iterable[T], columns: Callable[[T], int]) -> Iterator[list[T]]:
+    """Runs of alignments or sequences whose models are made and calibrated together."""
+    return runs_of(items, lambda item: max(columns(item), _LEAST_COLUMNS), _STEP_COLUMNS)
+
+
+def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterator[list[T]]:
+    """Each run ends with the item that brings its size to `enough`."""
+    run: list[T] = []
+    total = 0
+    for item in items:
+        run.append(item)
+        if (total := total + size(item)) >= enough:
+            yield run
+            run, total = [], 0
+    if run:
+        yield run
+
+
+def _named(each: Iterator[Alignment], source: str, name: str | None, fallback: str) -> Iterator[Alignment]:
+    opening = list(islice(each, 2))
+    if not opening:
+        raise InputError(f"{source}: holds no alignment")
+    if len(opening) == 1:
+        if not (name := name or opening[0].name or fallback):
+            raise InputError(f"{source}: the alignment has no name; give it one with -n")
+        yield replace(opening[0], name=name)
+        return
+    if name:
+        raise InputError(f"{source}: holds several alignments, so one name can't be given to its model")
+    for number, alignment in enumerate(chain(opening, each), 1):
+        if not alignment.name:
+            raise InputError(f"{source}: alignment {number} has no name (#=GF ID), which each of several needs")
+        yield alignment
+
+
+def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
+    sample = alignment.letters[:: alignment.letters.size // 1_000_000 + 1].tobytes().upper()
+    counts = np.bincount(np.frombuffer(sample, np.uint8), minlength=128)
+
+    def count(letters: bytes) -> int:
+        return int(counts[list(letters)].sum())
+
+    letters = int(counts[ord("A") : ord("Z") + 1].sum()) - count(b"NX")
+    if letters > 10 and count(b"ACGTU") >= 0.9 * letters and all(map(count, (b"A", b"C", b"G", b"TU"))):
+        return RNA if count(b"U") > count(b"T") else DNA
+    if count(b"EFIJLOPQZ") or not sample:
+        return AMINO
+    raise InputError(f"{source}: can't tell whether it holds protein, DNA or RNA; say so with --amino, --dna or --rna")
+
+
+def _product(
+    alignment: Alignment, alphabet: Alphabet, recipe: Recipe, scores: Floats | None, name: str | None, resave: bool
+) -> Product:
+    source, columns = Label(alignment.name, alignment.accession, alignment.description), alignment.letters.shape[1]
+    if scores is not None and len(alignment) == 1:
+        (codes,) = digitized(alignment, alphabet)
+        if not len(residues := codes[(codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)]):
+            raise InputError("it is empty")
+        model = models.from_sequence(name or alignment.labels[0].name, residues, alphabet, scores, recipe)
+        return Product(replace(model, effective_sequences=1), source, columns, None)
+    model, paths, weights = models.from_alignment(alignment, alphabet, recipe)
+    if not resave:
+        return Product(model, source, columns, None)
+    labels = [Label(label.name, "", "") for label in alignment.labels]
+    weighted = alignment.weights is not None or (len(labels) > 1 and not (recipe.wnone or recipe.wgiven))
+    counted = replace(
+        merge(paths, labels, alphabet, model.nodes, unscored=len(labels), every_node=False),
+        weights=weights if weighted else None,
+        **source._asdict(),
+    )
+    return Product(model, source, columns, counted)
+
+
+def _adjusted(model: Model, recipe: Recipe) -> Model:
+    """What HMMER changes after calibration: masked nodes but the last emit the background, and gaps may be fixed."""
+    if model.mask:
+        model.match[1:-1][[mark == "m" for mark in model.mask[:-1]]] = symbols_of(model.alphabet).background
+    if recipe.popen is None and recipe.pextend is None:
+        return model
+    return replace(model, transitions=models.with_gaps(model.transitions, recipe.popen, recipe.pextend))

@@ -1,0 +1,61 @@
+"""hmmpress: HMMER's four binary files beside a file of models, which make a scan of few sequences fast."""
+
+import os
+from collections.abc import Iterator
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, kinds
+from biolanes.files.writing import Outputs
+from biolanes.protein.formats.freshness import Source
+from biolanes.protein.formats.hmm.binary import model_binary
+from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Indexed, Key, index_bytes
+from biolanes.protein.formats.hmm.pressed import Profiles, with_offsets
+from biolanes.protein.formats.hmm.reading import model_batches
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.records import Model
+
+_SERIAL_BYTES = 1 << 18
+_KINDS = (kinds.MODELS, kinds.PRESSED, kinds.PRESSED, kinds.INDEX)  # in the order of the endings
+
+
+def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None) -> Indexed:
+    """Write `path` with .h3m, .h3f, .h3p and .h3i added, as HMMER 3.4's hmmpress writes them.
+
+    None of them appears unless all do. Models that lack E-value parameters are calibrated.
+
+    Raises:
+        InputError: The models can't be read, two have one name or accession, or a pressed file exists already.
+    """
+    name = os.fspath(path)
+    if not os.path.isfile(name):
+        cause = "is not a regular file" if name == "-" or os.path.exists(name) else "does not exist"
+        raise InputError(f"{name}: {cause}, so it can't be pressed")
+    if not os.path.getsize(name):
+        raise InputError(f"{name}: is empty, so it can't be pressed")
+    source = Source(name)
+    targets = [name + ending for ending in PRESSED_ENDINGS]
+    if not overwrite and (present := list(filter(os.path.lexists, targets))):
+        raise InputError(f"{present[0]} exists already; -f (overwrite=True in Python) replaces the pressed files")
+    threads = threads if os.path.getsize(name) > _SERIAL_BYTES else 1
+    with flow.Runtime(threads=threads, device="cpu") as runtime, Outputs([name]) as outputs:
+        # A scan that is running has the old files mapped, so they are swapped for the new ones, not written into.
+        *files, index = (outputs.add("", *each, swap=True).stream for each in zip(targets, _KINDS, strict=True))
+        keys, offsets = [], [0, 0, 0]
+        for records in runtime.map(
+            lambda batch: list(_records(batch)), model_batches(name, complete=True), name="press"
+        ):
+            for model, whole, first_filter, remainder in records:
+                keys.append(Key(model.name, model.accession, offsets[0]))
+                written = zip(files, (whole, with_offsets(first_filter, offsets), remainder), offsets, strict=True)
+                offsets = [offset + file.write(record) for file, record, offset in written]
+        index.write(index_bytes(keys, name))
+    source.note_made(".h3m")
+    return Indexed.of(keys)
+
+
+def _records(models: list[Model]) -> Iterator[tuple[Model, bytes, bytes, bytes]]:
+    models = pipeline.with_calibrations(models)
+    profiles = Profiles(models)
+    for index, model in enumerate(models):
+        yield model, model_binary(model), profiles.first_filter(index), profiles.remainder(index)

@@ -1,0 +1,148 @@
+"""hmmsearch: profile HMMs against a database of sequences. The command and the library call both run `Search`."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import FilePath, input_name
+from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.options import CUTOFFS, Options, Settings, settle
+from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline.database import Database, Sequences
+from biolanes.protein.pipeline.tophits import Ranking, rank
+from biolanes.protein.records import Comparison, Model
+
+if TYPE_CHECKING:
+    from biolanes.protein.hits import Hits
+
+Models = FilePath | Model | Iterable[Model]
+
+
+def search(
+    models: Models,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    tformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Unpack[Options],
+) -> "Hits":
+    """Search sequences with profile HMMs, and get what HMMER 3.4's hmmsearch reports as columns.
+
+    >>> hits = search("examples/models.hmm", "examples/proteins.fa", cutoff="gathering")
+    >>> len(hits.sequences), len(hits.domains)
+    (83, 138)
+
+    Args:
+        models: A file of models, or models from `read_models`.
+        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        alignments: Whether `domains` gets each alignment's four lines as columns.
+        tformat: The sequence file's format, which is otherwise recognised.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster: A Dask client, a scheduler's address or file, or "local:N".
+        resume: A folder in which finished steps are kept, so that the same call carries on after a kill.
+        **options: HMMER's options under their own names: E, T, domE, domT, incE, incT, incdomE, incdomT, Z, domZ,
+            max, F1, F2, F3, nobias, nonull2 and seed. `cutoff` is "gathering", "noise" or "trusted".
+            `best_per_region` keeps only the best of the domains that overlap in a sequence.
+
+    Raises:
+        InputError: A file, a model or an option can't be used.
+    """
+    from biolanes.protein.hits import gather
+
+    settings = settle(options)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        return gather(Search(models, sequences, settings, runtime, tformat).rankings(alignments), alignments)
+
+
+class Search:
+    """Making one reads the models and the start of the database, and refuses those that can't be searched."""
+
+    def __init__(
+        self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
+    ) -> None:
+        self._settings = settings
+        self._runtime = runtime
+        self._models = models_of(models, sequences)
+        if settings.cutoff and (lacking := [model for model in self._models if settings.cutoff not in model.cutoffs]):
+            refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
+        self._nodes = sum(model.nodes for model in self._models)
+        self._compare = comparer(runtime, sequences, format)
+        with checking_start(runtime, sequences):
+            self._database = Database(sequences, self._models[0].alphabet, format)
+
+    @property
+    def cells(self) -> float | None:
+        """The work in all, as nodes times residues: an estimate until the database is read, and None for a pipe."""
+        return (residues := self._database.residues) and self._nodes * residues
+
+    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
+        """Run the search, once. `advance` is told of the cells that are finished."""
+        filters = self._settings.filters
+        found = self._compare(
+            self._models, self._database, filters, self._runtime, alignments=alignments, advance=advance
+        )
+        rankings = (rank(comparison, self._settings) for comparison in found)
+        if self._settings.best_per_region:
+            from biolanes.protein.pipeline.overlaps import best_per_region
+
+            return iter(best_per_region(list(rankings)))  # the last model may displace a domain of the first
+        return rankings
+
+
+def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:
+    """`pipeline.compare`, in coarse steps if the runtime has a cluster or checkpoints.
+
+    Every pass is of the file as it is now, or fails.
+    """
+    if not runtime.is_distributed:
+        return pipeline.compare
+    from biolanes.protein.pipeline import distributed as sharding
+
+    file = flow.File(sequences) if sharding.is_read_by_steps(sequences) else None  # type: ignore[arg-type]
+    return partial(sharding.compare, file=file, format=format)
+
+
+def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractContextManager[object]:
+    """Holds back the warnings about a database's first block, if coarse steps will read it again."""
+    if runtime.is_distributed:
+        from biolanes.protein.pipeline import distributed as sharding
+
+        if sharding.is_read_by_steps(sequences):
+            return warnings.catch_warnings(action="ignore", category=InputWarning)
+    return nullcontext()
+
+
+def models_of(models: Models, sequences: Sequences) -> list[Model]:
+    """Those of a file, or those given, which are to meet these sequences."""
+    if isinstance(models, str | os.PathLike):
+        if models == sequences == "-":
+            raise InputError("the models and the sequences can't both come from standard input")
+        return read_models(models)
+    listed = [models] if isinstance(models, Model) else list(models)
+    if not all(isinstance(model, Model) for model in listed):
+        raise TypeError("models must be a path, or models from protein.read_models")
+    if not listed:
+        raise InputError("there are no models to search with")
+    if len(alphabets := {model.alphabet.name for model in listed}) > 1:
+        raise InputError(f"the models must have one alphabet, not {' and '.join(sorted(alphabets))}")
+    return listed
+
+
+def source_of(models: Models) -> str:
+    """What messages call them."""
+    return input_name(models) if isinstance(models, str | os.PathLike) else "models"
+
+
+def refuse_lacking(source: str, cutoff: str, first: Model, lacking: int, models: int) -> NoReturn:
+    others = f", and neither have {lacking - 1} more of its {models} models" if lacking > 1 else ""
+    raise InputError(f"{source}: model {first.name} has no {cutoff} ({CUTOFFS[cutoff]}) cutoff{others}")

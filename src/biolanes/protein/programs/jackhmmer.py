@@ -1,0 +1,164 @@
+"""jackhmmer: each round searches with a model of the last round's hits. Queries take their rounds together."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath
+from biolanes.protein.alphabet import AMINO
+from biolanes.protein.builder import models
+from biolanes.protein.builder.options import FOR_SEQUENCES
+from biolanes.protein.formats.msa.reading import digitized
+from biolanes.protein.multiple import Alignment
+from biolanes.protein.pipeline.database import Sequences
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.msa import included
+from biolanes.protein.pipeline.tophits import Ranking
+from biolanes.protein.programs.phmmer import Advance, Queries, Query, settled
+from biolanes.protein.records import Model
+
+if TYPE_CHECKING:
+    from biolanes.protein.hits import Hits
+
+INCLUSION = 0.001
+FOR_MODELS = (
+    *FOR_SEQUENCES,
+    *("fragthresh", "wpb", "wgsc", "wblosum", "wnone", "wid", "pnone", "plaplace"),
+    *("eent", "eentexp", "eclust", "enone", "eset", "ere", "esigma", "eid"),
+)
+
+_BATCH_NODES = 48_000  # a batch's hits in every round are held until its last round has ended
+
+
+class Round(NamedTuple):
+    """One search for one query."""
+
+    number: int  # from 1
+    query: Query
+    ranking: Ranking
+    before: frozenset[str]  # the names of the targets that the round before included
+    included: frozenset[str]
+    rows_before: int  # in the alignment that the model was made from
+
+    @property
+    def new(self) -> int:
+        """How many of the included hits the round before did not include."""
+        return self.marks().count(b"+")
+
+    @property
+    def rows(self) -> int:
+        return 1 + len(self.ranking.included)
+
+    @property
+    def converged(self) -> bool:
+        return self.included <= self.before and self.rows <= self.rows_before
+
+    def marks(self) -> bytes:
+        """For each hit, + if it has come to be included, - if it has ceased to be, and otherwise a space."""
+        pairs = zip(self.ranking.labels, self.ranking.hits.included.tolist(), strict=True)
+        return bytes(b" +-"[included - (label.name in self.before)] for label, included in pairs)
+
+    def alignment(self) -> Alignment:
+        """The query and the included domains, with inserted residues in lower case."""
+        size, residues = len(self.query.residues), self.query.residues
+        slots, ends = np.arange(1, 2 * size, 2, dtype=np.int32), np.zeros((1, 2), np.bool_)
+        own = Paths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
+        return replace(included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}")
+
+    def saved_alignment(self) -> Alignment:
+        """The same as jackhmmer saves it: all in upper case, and with dashes for all gaps."""
+        alignment = self.alignment()
+        return replace(alignment, letters=np.frombuffer(AMINO.symbols.encode(), np.uint8)[digitized(alignment, AMINO)])
+
+
+class Iterated(NamedTuple):
+    """What jackhmmer found for one query."""
+
+    query: str
+    rounds: "list[Hits]"  # the last is what its tables report
+    converged: bool
+    model: Model  # that the last round searched with
+    alignment: Alignment  # of the query and of what the last round included
+
+
+def jackhmmer(
+    queries: Sequences,
+    sequences: Sequences,
+    *,
+    N: int = 5,
+    alignments: bool = False,
+    qformat: str | None = None,
+    tformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Any,
+) -> list[Iterated]:
+    """Search proteins with each query for up to `N` rounds, as HMMER 3.4's jackhmmer does.
+
+    The arguments are those of `phmmer`. `options` may also have those of `build` for weights, priors and the effective
+    number of sequences. incE and incdomE are 0.001 by default.
+    """
+    from biolanes.protein.hits import gather
+
+    settings, recipe = settled(options, FOR_MODELS, INCLUSION)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat, iterated=True)
+        return [
+            Iterated(
+                last.query.label.name,
+                [gather([each.ranking], alignments) for each in (*earlier, last)],
+                last.converged,
+                last.ranking.model,
+                last.alignment(),
+            )
+            for *earlier, last in iterate(search, N)
+        ]
+
+
+def iterate(search: Queries, most: int, advance: Advance = None) -> Iterator[list[Round]]:
+    """Each query's rounds, in the queries' order. `advance` is told of the cells of `most` rounds, skipped ones too."""
+    if not isinstance(most, Integral) or most < 1:
+        raise InputError(f"the number of rounds must be a whole number above 0, not {most!r}")
+    for batch in search.batches(_BATCH_NODES):
+        made = search.first_models(batch)
+        histories = [
+            [_round(query, ranking, None)]
+            for query, ranking in zip(batch, search.search(batch, made, True, advance), strict=True)
+        ]
+        while going := [history for history in histories if len(history) < most and not history[-1].converged]:
+            _advance_all(search, going, advance)
+        if advance:
+            skipped = sum((most - len(history)) * len(history[0].query.residues) for history in histories)
+            advance(skipped * int(search.database.residues or 0))
+        yield from histories
+
+
+def _advance_all(search: Queries, histories: list[list[Round]], advance: Advance) -> None:
+    recipe = search.recipe._replace(hand=True)
+
+    def next_model(last: Round) -> Model:
+        try:
+            return models.from_alignment(last.alignment(), AMINO, recipe).model
+        except InputError as error:
+            raise InputError(f"can't build a model of the hits of {last.query.label.name}: {error}") from None
+
+    latest = [history[-1] for history in histories]
+    made = search.models(latest, next_model, lambda last: last.ranking.model.nodes)
+    rankings = search.search([last.query for last in latest], made, True, advance)
+    for history, ranking in zip(histories, rankings, strict=True):
+        history.append(_round(history[-1].query, ranking, history[-1]))
+
+
+def _round(query: Query, ranking: Ranking, last: Round | None) -> Round:
+    pairs = zip(ranking.labels, ranking.hits.included.tolist(), strict=True)
+    included = frozenset(label.name for label, is_included in pairs if is_included)
+    if last is None:
+        return Round(1, query, ranking, frozenset(), included, 1)
+    return Round(last.number + 1, query, ranking, last.included, included, last.rows)

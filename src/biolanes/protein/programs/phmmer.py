@@ -1,0 +1,158 @@
+"""phmmer: sequences against a database, each as a model of its own. The command and the library both run `Queries`."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import FilePath
+from biolanes.protein.alphabet import AMINO
+from biolanes.protein.builder import models
+from biolanes.protein.builder.calibration import calibrate
+from biolanes.protein.builder.options import FOR_SEQUENCES, Recipe, recipe_of
+from biolanes.protein.builder.substitution import substitutions
+from biolanes.protein.options import Options, Settings, settle
+from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
+from biolanes.protein.pipeline.tophits import Ranking, rank
+from biolanes.protein.programs.hmmbuild import runs_of, steps_of
+from biolanes.protein.programs.hmmsearch import checking_start, comparer
+from biolanes.protein.records import Label, Model
+
+if TYPE_CHECKING:
+    from biolanes.protein.hits import Hits
+
+T = TypeVar("T")
+Advance = Callable[[int], None] | None
+
+BATCH_NODES = 500_000
+"""So many residues of queries meet the database together. Their hits are held until it has been read."""
+
+
+class Query(NamedTuple):
+    label: Label
+    residues: NDArray[np.uint8]
+
+
+def phmmer(
+    queries: Sequences,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    qformat: str | None = None,
+    tformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Any,
+) -> "Hits":
+    """Search proteins with proteins, and get what HMMER 3.4's phmmer reports as columns.
+
+    Args:
+        queries: A sequence file, which may be compressed, or a mapping from names to sequences.
+        sequences: The database, likewise.
+        alignments: Whether `domains` gets each alignment's four lines as columns.
+        qformat: The queries' format, which is otherwise recognised.
+        tformat: The database's.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
+        **options: Those of `search` but for `cutoff`, and popen, pextend, mx, mxfile and those of calibration.
+
+    Raises:
+        InputError: A file or an option can't be used.
+    """
+    from biolanes.protein.hits import gather
+
+    settings, recipe = settled(options, FOR_SEQUENCES, 0.01)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat)
+        if not search.queries:
+            raise InputError("there are no queries to search with")
+        return gather(search.rankings(alignments), alignments)
+
+
+def settled(options: Mapping[str, Any], for_models: Sequence[str], inclusion: float) -> tuple[Settings, Recipe]:
+    """The library's keywords, as what they ask of the search and of the models."""
+    for_search = [name for name in Options.__annotations__ if name != "cutoff"]
+    if unknown := options.keys() - {*for_search, *for_models}:
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join([*for_search, *for_models])}")
+    search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))
+    return settle(search, inclusion=inclusion), recipe_of(model)
+
+
+class Queries:
+    """Making one reads the queries and the start of the database, and refuses those that can't be searched."""
+
+    def __init__(
+        self,
+        queries: Sequences,
+        sequences: Sequences,
+        settings: Settings,
+        recipe: Recipe,
+        runtime: flow.Runtime,
+        qformat: str | None,
+        tformat: str | None,
+        *,
+        iterated: bool = False,
+    ) -> None:
+        if queries == sequences == "-":
+            raise InputError("the queries and the database can't both come from standard input")
+        self.settings, self.recipe, self.runtime = settings, recipe, runtime
+        self._substitutions = substitutions(AMINO, recipe)
+        self.queries = _read_queries(queries, qformat)
+        self.nodes = sum(len(query.residues) for query in self.queries)
+        self._compare = comparer(runtime, sequences, tformat)
+        with checking_start(runtime, sequences):
+            self.database = Database(sequences, AMINO, tformat, reused=iterated or self.nodes > BATCH_NODES)
+
+    @property
+    def cells(self) -> float | None:
+        """The work of one round, as nodes times residues, if that can be estimated."""
+        return self.database.residues and self.nodes * self.database.residues
+
+    def batches(self, nodes: int) -> Iterator[list[Query]]:
+        return runs_of(self.queries, lambda query: len(query.residues), nodes)
+
+    def rankings(self, alignments: bool, advance: Advance = None) -> Iterator[Ranking]:
+        """Run the search, once. `advance` is told of the cells that are finished."""
+        for batch in self.batches(BATCH_NODES):
+            yield from self.search(batch, self.first_models(batch), alignments, advance)
+
+    def first_models(self, queries: list[Query]) -> list[Model]:
+        def make(query: Query) -> Model:
+            return models.from_sequence(query.label.name, query.residues, AMINO, self._substitutions, self.recipe)
+
+        return self.models(queries, make, lambda query: len(query.residues))
+
+    def models(self, sources: list[T], make: Callable[[T], Model], nodes: Callable[[T], int]) -> list[Model]:
+        """A calibrated model from each source."""
+
+        def build_some(step: list[T]) -> list[Model]:
+            return calibrate([make(source) for source in step], self.recipe.trials)
+
+        return list(chain.from_iterable(self.runtime.map(build_some, steps_of(sources, nodes))))
+
+    def search(self, queries: list[Query], made: list[Model], alignments: bool, advance: Advance) -> Iterator[Ranking]:
+        """One pass over the database."""
+        filters = self.settings.filters
+        found = self._compare(made, self.database, filters, self.runtime, alignments=alignments, advance=advance)
+        return (rank(comparison, self.settings, query.label) for comparison, query in zip(found, queries, strict=True))
+
+
+def _read_queries(source: Sequences, format: str | None) -> list[Query]:
+    every = [
+        Query(block.label(index), block.residues[block.starts[index] : block.starts[index + 1]])
+        for block in read_blocks(source, AMINO, format)
+        for index in range(len(block))
+    ]
+    for query in every:
+        models.check_size(len(query.residues), f"query {query.label.name}")
+    if empty := [query.label.name for query in every if not len(query.residues)]:
+        warnings.warn(f"query {empty[0]} has no residues; all such queries are skipped", InputWarning, stacklevel=2)
+    return [query for query in every if len(query.residues)]
