@@ -7,13 +7,12 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology import comparison
 from biolanes.pathology.choices import checked
 from biolanes.pathology.geometry import overlaps
-from biolanes.pathology.geometry.shapes import starts_of
 from biolanes.pathology.loading import load, transform_of
 from biolanes.pathology.scores import metrics
 from biolanes.pathology.segmentation import Segmentation
@@ -64,7 +63,7 @@ def consensus(
     with flow.Runtime(threads, device):
         regions = comparison.regions_of(within)
         sets = [comparison.limited(load(source, name, settled, transform), regions) for name, source in sources.items()]
-        starts = starts_of([len(objects) for objects in sets])
+        starts = ragged.offsets([len(objects) for objects in sets])
         links, ious = map(
             np.concatenate,
             zip(*(_matches(sets, starts, *two) for two in combinations(range(len(sets)), 2)), strict=True),

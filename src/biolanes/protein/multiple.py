@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.files import FilePath
 from biolanes.files.writing import open_output
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import merging
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
-from biolanes.protein.pipeline.profile import bounds_of
 from biolanes.protein.records import Label
 
 REFERENCE, MASK, STRUCTURE, CERTAINTY = "RF", "MM", "SS_cons", "PP_cons"
@@ -61,7 +61,7 @@ def joined(parts: list[Paths]) -> Paths:
     """The rows of several sets of paths, in order."""
     if len(parts) == 1:
         return parts[0]
-    bounds = bounds_of(np.concatenate([np.diff(part.bounds) for part in parts]))
+    bounds = ragged.offsets(np.concatenate([np.diff(part.bounds) for part in parts]))
     return Paths(bounds, *(np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True)))
 
 
@@ -84,7 +84,7 @@ def merge(
     merging.measure(1, paths, unscored, room, visits, totals)
     room[1::2] |= every_node
     room[[0, -1]] *= not trim
-    starts = bounds_of(room)
+    starts = ragged.offsets(room)
     node_columns = starts[1:-1:2][room[1::2] > 0]
 
     def line(at_nodes: int | NDArray[np.uint8]) -> NDArray[np.uint8]:

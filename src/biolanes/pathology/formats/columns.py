@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.pathology.formats.kernels import text as tx
 from biolanes.pathology.formats.kernels import well_known
 from biolanes.pathology.formats.kernels.json_records import CELL, DETECTION, REGION
 from biolanes.pathology.formats.source import FAULTS, Batch, blank_rings, padded
 from biolanes.pathology.geometry.kernels.layout import Rings
-from biolanes.pathology.geometry.shapes import OutlineError, filled_part, simple_rings, starts_of
+from biolanes.pathology.geometry.shapes import OutlineError, filled_part, simple_rings
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")
@@ -56,7 +57,7 @@ def wrapped(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> An
         content = pa.py_buffer(np.ascontiguousarray(values))
         return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, content])
     texts = [text.encode(errors="replace") for text in values.tolist()]
-    parts = starts_of(list(map(len, texts))), b"".join(texts)
+    parts = ragged.offsets(list(map(len, texts))), b"".join(texts)
     return pa.Array.from_buffers(pa.large_string(), len(texts), [valid, *map(pa.py_buffer, parts)]).cast(pa.string())
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError
+from biolanes import InputError, ragged
 from biolanes.pathology.formats.source import Batch, Source, listed
 from biolanes.pathology.geometry.kernels.layout import Rings
-from biolanes.pathology.geometry.shapes import simple_rings, split_points, starts_of
+from biolanes.pathology.geometry.shapes import simple_rings, split_points
 
 OBJECTS_PER_BATCH = 1 << 11
 _POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts
@@ -46,17 +46,19 @@ def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
     if not (real := (types == _POLYGON) & (lengths > 0)).all():
         parts, lengths, owners = parts[real], lengths[real], np.flatnonzero(real) if owners is None else owners[real]
     x, y = split_points(shapely.get_coordinates(parts))
-    rings = simple_rings(x, y, starts_of(lengths))
+    rings = simple_rings(x, y, ragged.offsets(lengths))
     if (holed := (ring_counts := shapely.get_num_interior_rings(parts) + 1) > 1).any():
         lengths = np.repeat(lengths, ring_counts)
         # Asking for rings makes an object of each, so only the polygons with holes are asked.
         lengths[np.repeat(holed, ring_counts)] = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
-        holes, part_starts = np.ones(len(lengths), bool), starts_of(ring_counts)
+        holes, part_starts = np.ones(len(lengths), bool), ragged.offsets(ring_counts)
         holes[part_starts[:-1]] = False
-        rings = Rings(rings.x, rings.y, starts_of(lengths), holes, part_starts)
+        rings = Rings(rings.x, rings.y, ragged.offsets(lengths), holes, part_starts)
     if owners is None:
         return rings
-    return rings._replace(object_starts=rings.object_starts[starts_of(np.bincount(owners, minlength=len(geometries)))])
+    return rings._replace(
+        object_starts=rings.object_starts[ragged.offsets(np.bincount(owners, minlength=len(geometries)))]
+    )
 
 
 def from_shapely(source: Any, geometries: NDArray[np.object_]) -> Source:

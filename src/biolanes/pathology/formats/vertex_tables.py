@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError
+from biolanes import InputError, ragged
 from biolanes.pathology.formats import columns
 from biolanes.pathology.formats.source import Batch, Source
-from biolanes.pathology.geometry.shapes import ranges, simple_rings, starts_of
+from biolanes.pathology.geometry.shapes import simple_rings
 
 FORMATS = {
     ("vertex_x", "vertex_y"): "Xenium table",
@@ -81,10 +81,13 @@ def read(layout: Layout, parts: Iterable[Stretches]) -> Source:
     lengths = np.concatenate([part.lengths for part in parts])
     x, y = [part.x for part in parts], [part.y for part in parts]
     if (np.diff(owners) < 0).any():
-        order, ends = np.argsort(owners, kind="stable"), starts_of(lengths)
-        rows = ranges(ends[order], ends[order + 1])
+        order, ends = np.argsort(owners, kind="stable"), ragged.offsets(lengths)
+        rows = ragged.ranges(ends[order], ends[order + 1])
         x, y = [np.concatenate(x)[rows]], [np.concatenate(y)[rows]]
-    starts, cuts = starts_of(np.bincount(owners, lengths)[firsts].astype(np.int64)), starts_of(list(map(len, x)))
+    starts, cuts = (
+        ragged.offsets(np.bincount(owners, lengths)[firsts].astype(np.int64)),
+        ragged.offsets(list(map(len, x))),
+    )
 
     def batch(first: int) -> Batch:
         own = starts[first : first + _OBJECTS_PER_BATCH + 1]

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.pathology.geometry import methods
 from biolanes.pathology.geometry import shapes as geometry
 from biolanes.pathology.geometry.kernels.layout import Shapes
@@ -38,7 +38,7 @@ def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts
     if (buried := counts == 0).any():
         yield owners[buried], geometry.uncrossed(geometry.take(shapes, owners[buried]))
     if (few := ~buried & (counts <= _FEW)).any():
-        members = larger[geometry.ranges(starts[:-1][few], starts[1:][few])]
+        members = larger[ragged.ranges(starts[:-1][few], starts[1:][few])]
         yield owners[few], geometry.fill(geometry.take(shapes, owners[few]), shapes, members, counts[few], covered=True)
 
     # A sweep takes the cube of the number of outlines. In a pile, a few at a time are taken away from what remains of
@@ -47,7 +47,7 @@ def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts
     remains = geometry.take(shapes, owners)
     while len(owners):
         ends = np.minimum(firsts + _FEW, lasts)
-        remains = geometry.fill(remains, shapes, larger[geometry.ranges(firsts, ends)], ends - firsts, covered=False)
+        remains = geometry.fill(remains, shapes, larger[ragged.ranges(firsts, ends)], ends - firsts, covered=False)
         if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
             whole = geometry.take(shapes, owners[done])
             yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
@@ -69,7 +69,7 @@ def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
     buried[smaller[shares == 1]] = True
     partial = np.flatnonzero(~buried[smaller])
     larger = larger[partial[np.argsort(smaller[partial] - shares[partial] / 2)]]
-    starts = geometry.starts_of(np.bincount(smaller[partial], minlength=len(objects))[owners])
+    starts = ragged.offsets(np.bincount(smaller[partial], minlength=len(objects))[owners])
 
     def find_excess(first: int) -> list[Any]:
         last = first + _OBJECTS_PER_STEP

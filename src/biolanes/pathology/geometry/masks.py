@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.pathology.choices import ask
 from biolanes.pathology.geometry import shapes as geometry
 from biolanes.pathology.geometry.kernels import runs as kernels
@@ -59,7 +59,7 @@ class Mask:
     def traced(self) -> Shapes:
         """The outlines along the pixels' edges."""
         order = np.argsort(self.runs.owners, kind="stable")
-        starts = geometry.starts_of(np.bincount(self.runs.owners, minlength=len(self.areas)))
+        starts = ragged.offsets(np.bincount(self.runs.owners, minlength=len(self.areas)))
         cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, len(order), _RUNS_PER_STEP)), len(self.areas)])
 
         def trace_objects(block: int) -> Shapes:

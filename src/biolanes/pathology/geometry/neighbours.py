@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.pathology.geometry.shapes import ranges
+from biolanes import ragged
 
 Points = NDArray[np.float64]
 """(n, 2)."""
@@ -29,10 +29,10 @@ class Grid:
         """Each two within the radius: the other point's place, in order; that of the grid's; and their distance."""
         (left, top), (right, bottom) = self._cells(others - radius).T, self._cells(others + radius).T
         top, bottom = np.searchsorted(self._rows, top), np.searchsorted(self._rows, bottom, "right")
-        rows, owners = self._rows[ranges(top, bottom)] << 32, np.repeat(np.arange(len(others)), bottom - top)
+        rows, owners = self._rows[ragged.ranges(top, bottom)] << 32, np.repeat(np.arange(len(others)), bottom - top)
         firsts = np.searchsorted(self._keys, rows | left[owners])
         lasts = np.searchsorted(self._keys, rows | right[owners], "right")
-        owners, found = np.repeat(owners, lasts - firsts), self._order[ranges(firsts, lasts)]
+        owners, found = np.repeat(owners, lasts - firsts), self._order[ragged.ranges(firsts, lasts)]
         steps = others.take(owners, axis=0) - self.points.take(found, axis=0)
         distances = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2)
         close = distances <= radius

@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.pathology.geometry import methods
 from biolanes.pathology.geometry.kernels import pairs as kernels
-from biolanes.pathology.geometry.shapes import starts_of
 from biolanes.pathology.scores.kernels import matching
 from biolanes.pathology.segmentation import Segmentation
 
@@ -103,7 +102,7 @@ def _joined(parts: list[Pairs]) -> Pairs:
 
 def _grouped(parts: list[Pairs], objects: int) -> Pairs:
     firsts = np.concatenate([np.empty(0, np.intp), *(part.objects[:, 0] for part in parts)])
-    cursors = starts_of(np.bincount(firsts, minlength=objects))
+    cursors = ragged.offsets(np.bincount(firsts, minlength=objects))
     out = Pairs(np.empty((cursors[-1], 2), np.int32), np.empty(cursors[-1]))
     for part in parts:
         matching.group_pairs(len(part.areas), *part, cursors, *out)

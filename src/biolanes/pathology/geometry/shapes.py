@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.pathology.geometry import methods
 from biolanes.pathology.geometry.kernels import packing, sweep, tiles
 from biolanes.pathology.geometry.kernels import prepare as kernels
@@ -31,19 +32,6 @@ class Prepared(NamedTuple):
     repairs: int  # how many outlines crossed themselves
 
 
-def starts_of(lengths: Any) -> NDArray[np.int64]:
-    """Where each of some consecutive ranges starts, and where the last ends."""
-    starts = np.zeros(len(lengths) + 1, np.int64)
-    np.add.accumulate(lengths, out=starts[1:], dtype=np.int64)
-    return starts
-
-
-def ranges(firsts: NDArray[Any], lasts: NDArray[Any]) -> NDArray[np.int64]:
-    """The integers of several ranges, one range after another."""
-    starts = starts_of(lasts - firsts)
-    return np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lasts - firsts)
-
-
 def split_points(points: NDArray[np.float64]) -> NDArray[np.float64]:
     """The transpose of an (n, 2) array, several times faster than NumPy copies it."""
     out = np.empty((2, len(points)))
@@ -63,7 +51,9 @@ def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
     rings = [ring for parts in objects for ring in parts]
     x, y = split_points(np.concatenate([np.empty((0, 2)), *(points for points, _ in rings)]))
     holes = np.array([hole for _, hole in rings], bool)
-    return Rings(x, y, starts_of([len(points) for points, _ in rings]), holes, starts_of(list(map(len, objects))))
+    return Rings(
+        x, y, ragged.offsets([len(points) for points, _ in rings]), holes, ragged.offsets(list(map(len, objects)))
+    )
 
 
 def filled_part(rings: Rings, objects: int) -> Rings:
@@ -75,10 +65,12 @@ def filled_part(rings: Rings, objects: int) -> Rings:
 
 def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
     firsts, lasts = rings.object_starts[objects], rings.object_starts[objects + 1]
-    kept = ranges(firsts, lasts)
+    kept = ragged.ranges(firsts, lasts)
     starts, ends = rings.ring_starts[kept], rings.ring_starts[kept + 1]
-    at = ranges(starts, ends)
-    return Rings(rings.x[at], rings.y[at], starts_of(ends - starts), rings.holes[kept], starts_of(lasts - firsts))
+    at = ragged.ranges(starts, ends)
+    return Rings(
+        rings.x[at], rings.y[at], ragged.offsets(ends - starts), rings.holes[kept], ragged.offsets(lasts - firsts)
+    )
 
 
 def _blank(objects: int, vertices: int, rows: int) -> Shapes:
@@ -141,7 +133,7 @@ def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
 
 def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool) -> Shapes:
     """The part of each shape that some `others` cover, or that they don't. Each has `counts` of the `members`."""
-    cuts = sweep.Cuts(shapes, others, members.astype(np.int32), starts_of(counts), covered)
+    cuts = sweep.Cuts(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
     lengths = np.diff(shapes.paths)
     longest = int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0)))
     room, vertices = 2 * longest + 1024, 3 * int(lengths.sum())
@@ -194,7 +186,7 @@ def centroids(shapes: Shapes) -> NDArray[np.float64]:
 
 def as_drawn(shapes: Shapes) -> Shapes:
     """A copy whose paths are the closed rings, one after another and not packed. It is not fit for areas."""
-    starts = starts_of(shapes.drawn[:, 1] - shapes.drawn[:, 0])
+    starts = ragged.offsets(shapes.drawn[:, 1] - shapes.drawn[:, 0])
     x, y = np.empty((2, starts[-1] + PADDING))
     packing.unpack(len(shapes.areas), shapes._replace(paths=shapes.drawn), starts, x, y)
     paths = np.column_stack([starts[:-1], starts[1:]]).astype(np.int32)
@@ -209,7 +201,7 @@ def rings_of(shapes: Shapes) -> Rings:
     begins = np.append(False, lifted)
     begins[object_starts] = True
     places = np.flatnonzero(begins)
-    ring_starts = places - starts_of(lifted)[places]
+    ring_starts = places - ragged.offsets(lifted)[places]
     x, y = x[~lifted], y[~lifted]
     firsts, lengths = ring_starts[:-1], np.diff(ring_starts)
     u, v = x - np.repeat(x[firsts], lengths), y - np.repeat(y[firsts], lengths)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.pathology.geometry.shapes import starts_of
+from biolanes import ragged
 from biolanes.pathology.scores.kernels import matching as kernels
 
 _ROUNDING = 1e-12
@@ -21,7 +21,7 @@ def heaviest(pairs: NDArray[np.int32], weights: NDArray[np.float64]) -> NDArray[
     """The pairs of a one-to-one matching with the greatest total weight. A weight of 0 or less rules a pair out."""
     if not len(pairs):
         return np.empty(0, np.int64)
-    starts, columns = starts_of(np.bincount(pairs[:, 0])), int(pairs[:, 1].max()) + 1
+    starts, columns = ragged.offsets(np.bincount(pairs[:, 0])), int(pairs[:, 1].max()) + 1
     search = kernels.Search(
         chosen=np.full(len(starts) - 1, -1),
         owners=np.full(columns, -1, np.int32),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder import estimation, weights
@@ -19,7 +20,7 @@ from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED
 from biolanes.protein.formats.msa.reading import GAPS, digitized
 from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
-from biolanes.protein.pipeline.profile import bounds_of, symbols_of
+from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
 from biolanes.protein.statistics import Floats
 
@@ -52,7 +53,7 @@ def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArra
 
 def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> Paths:
     missing = len(alphabet.symbols) - 1
-    bounds = bounds_of(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
+    bounds = ragged.offsets(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
     slots, residues = np.empty(bounds[-1], np.int32), np.empty(bounds[-1], np.uint8)
     paths = Paths(bounds, slots, residues, np.zeros(bounds[-1], np.float32), codes.take([0, -1], axis=1) == missing)
     column_slots = 2 * is_node.cumsum(dtype=np.int32) - is_node

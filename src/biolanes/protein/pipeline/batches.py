@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.protein.pipeline.kernels.layout import Groups
-from biolanes.protein.pipeline.profile import bounds_of
 
 _LEAST_WORK, _MOST_WORK = 30_000, 2_000_000
 """Vectors of cells in a step: about 0.1 to 10 ms for each pass over them."""
@@ -41,7 +41,7 @@ def groups_of(stretches: Stretches, seats: NDArray[np.int32]) -> Groups:
     """`first_row` has one more entry, for the end."""
     member = seats.repeat(4, axis=1)
     length = np.where(member < 0, np.int32(0), stretches.length[member])
-    first_row = bounds_of(length[:, 0] + 1)
+    first_row = ragged.offsets(length[:, 0] + 1)
     return Groups(
         stretches.model[seats[:, 0]],
         first_row,
@@ -61,7 +61,7 @@ def steps_of(
     seats: NDArray[np.int32], work: NDArray[np.int64], threads: int, scale: int = 1
 ) -> Iterator[NDArray[np.int32]]:
     """Runs of vectors, enough of them to keep the threads busy. `scale` makes the largest step larger."""
-    done = bounds_of(work)
+    done = ragged.offsets(work)
     share = done[-1] if threads == 1 else done[-1] // (6 * threads)
     size = min(max(share, _LEAST_WORK), _MOST_WORK * scale)
     if len(seats):

@@ -18,14 +18,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from biolanes import flow
+from biolanes import flow, ragged
 from biolanes.errors import InputError, InputWarning
 from biolanes.flow.coarse.files import with_paths, without_paths
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences.reading import read_continuation, read_sequences
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.library import Listed, Pressed
-from biolanes.protein.pipeline.profile import bounds_of, cut_targets, equal_runs
+from biolanes.protein.pipeline.profile import cut_targets
 from biolanes.protein.pipeline.spill import Shelf
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
 
@@ -142,7 +142,7 @@ def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
 
 def _spans(lengths: Any, nodes: float) -> list[slice]:
     """Runs of models with about so many nodes."""
-    return equal_runs(np.array(lengths), np.sum(lengths) // nodes)
+    return ragged.equal_runs(np.array(lengths), np.sum(lengths) // nodes)
 
 
 def _undated(models: list[Model]) -> list[Model]:
@@ -153,7 +153,9 @@ def _undated(models: list[Model]) -> list[Model]:
 def _merged(model: Model, pieces: Iterable[tuple[Counts, list[str], Any, Any, Any]]) -> Comparison:
     counts, texts, hits, domains, columns = zip(*pieces, strict=True)
     all_hits, words = np.concatenate(hits), [text for part in texts for text in part]
-    all_hits["target"] += np.repeat(bounds_of(np.array([each.targets for each in counts]))[:-1], list(map(len, hits)))
+    all_hits["target"] += np.repeat(
+        ragged.offsets(np.array([each.targets for each in counts]))[:-1], list(map(len, hits))
+    )
     labels = list(map(Label, words[::3], words[1::3], words[2::3]))
     total = Counts(*map(sum, zip(*counts, strict=True)))
     return Comparison(model, total, labels, all_hits, np.concatenate(domains), np.concatenate(columns))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
+from biolanes import flow, ragged
 from biolanes.protein.pipeline import batches as grouping
 from biolanes.protein.pipeline.batches import Stretches
 from biolanes.protein.pipeline.forward import Candidates
@@ -16,7 +16,7 @@ from biolanes.protein.pipeline.kernels import optimal_accuracy as alignment
 from biolanes.protein.pipeline.kernels import stochastic_trace as sampling
 from biolanes.protein.pipeline.kernels.layout import Groups
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments
-from biolanes.protein.pipeline.profile import Pack, bounds_of
+from biolanes.protein.pipeline.profile import Pack
 from biolanes.protein.records import SequenceBlock
 
 _MOST_SHARED_CELLS, _MOST_SPARSE_CELLS = 1 << 23, 1 << 20
@@ -134,7 +134,11 @@ def room_for_alignments(
     room: NDArray[Any], first_correction: NDArray[Any], corrections: NDArray[Any], residues: int
 ) -> Alignments:
     """For envelopes whose alignments have at most `room` columns each."""
-    scores, places, ends = np.zeros((2, len(room)), np.float32), np.zeros((len(room), 5), np.int32), bounds_of(room)
+    scores, places, ends = (
+        np.zeros((2, len(room)), np.float32),
+        np.zeros((len(room), 5), np.int32),
+        ragged.offsets(room),
+    )
     columns, slots = np.empty((ends[-1], 3), np.uint8), np.zeros(residues, np.int32)
     posteriors = np.ones(residues, np.float32)
     return Alignments(scores[0], scores[1], places, ends[1:], columns, first_correction, corrections, slots, posteriors)
@@ -147,7 +151,7 @@ def find_envelopes(
     pairs = candidates.pairs.take(np.repeat(np.arange(len(candidates.score)), candidates.region_count))
     first, last, several = candidates.regions.T
     regions = Stretches(pairs.model, pairs.start + first - 1, last - first + 1, pairs.length)
-    bounds = bounds_of(regions.length)
+    bounds = ragged.offsets(regions.length)
     corrections = np.zeros(bounds[-1], np.float32)
 
     split = _split(pack, block, regions, np.flatnonzero(several), seed, bounds, corrections, runtime)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes
+from biolanes import lanes, ragged
 from biolanes.protein import statistics
 from biolanes.protein.pipeline.kernels import bias, viterbi
 from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.pipeline.profile import FilterPack, bounds_of
+from biolanes.protein.pipeline.profile import FilterPack
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
@@ -110,7 +110,7 @@ def _best_paths(
         order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
         paths = viterbi.Paths(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
         counts = np.bincount(paths.model)
-        bounds = bounds_of(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
+        bounds = ragged.offsets(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
         stripes, found = pack.stripes(pairs.model, gapped=gapped), np.empty_like(best)
         limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
         row = ways * viterbi.CELLS * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from biolanes import ragged
 from biolanes.protein.formats.writing import HMMER_VERSION
 from biolanes.protein.multiple import Alignment, joined, merge
 from biolanes.protein.pipeline.kernels.merging import LEVELS
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
-from biolanes.protein.pipeline.profile import bounds_of
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import DELETE, INSERT, Label
 
@@ -18,13 +18,13 @@ _PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
 
 def _domain_paths(ranking: Ranking) -> Paths:
     domains = ranking.included
-    lengths, starts = domains.alignment_length, bounds_of(domains.alignment_length)
+    lengths, starts = domains.alignment_length, ragged.offsets(domains.alignment_length)
     columns = ranking.columns.take(np.arange(starts[-1]) + (domains.alignment_start - starts[:-1]).repeat(lengths))
     is_node, emits = columns["state"] != INSERT, columns["state"] != DELETE
     passed = is_node.cumsum(dtype=np.int32)
     node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
     return Paths(
-        bounds_of(domains.ali_to - domains.ali_from + 1),
+        ragged.offsets(domains.ali_to - domains.ali_from + 1),
         (2 * node - is_node)[emits],
         columns["residue"][emits],
         _PROBABILITIES.take(columns["posterior"][emits]),

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
+from biolanes import flow, lanes, ragged
 from biolanes.errors import InputError
 from biolanes.lanes import Kernel
 from biolanes.protein.alphabet import Alphabet
@@ -19,7 +19,7 @@ from biolanes.protein.pipeline.kernels import pressed, viterbi
 from biolanes.protein.pipeline.kernels.prefilter import Costs, Targets
 from biolanes.protein.pipeline.kernels.pressed import STRIPES
 from biolanes.protein.pipeline.kernels.scores import ENTER, STEPS
-from biolanes.protein.pipeline.profile import FilterPack, bounds_of, equal_runs, symbols_of
+from biolanes.protein.pipeline.profile import FilterPack, symbols_of
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.statistics import gumbel_threshold
 
@@ -65,7 +65,7 @@ def _targets(block: SequenceBlock, alphabet: Alphabet) -> Targets:
 
 def _by_steps(function: Callable[[slice], T], nodes: NDArray[np.int32], runtime: flow.Runtime) -> list[T]:
     """What `function` gives for each run of the models that have these sizes."""
-    steps = equal_runs(nodes, round(int(nodes.sum()) / _STEP_NODES))
+    steps = ragged.equal_runs(nodes, round(int(nodes.sum()) / _STEP_NODES))
     return list(runtime.map(function, steps)) if steps[1:] else [function(steps[0])]
 
 
@@ -101,10 +101,10 @@ def screen_models(
     symbols, targets = symbols_of(models[0].alphabet), _targets(block, models[0].alphabet)
 
     def screen_some(span: slice) -> NDArray[np.intp]:
-        own, starts = nodes[span], bounds_of(_vectors(nodes[span]) * STRIPES * (targets.symbols[-1] + 1))
+        own, starts = nodes[span], ragged.offsets(_vectors(nodes[span]) * STRIPES * (targets.symbols[-1] + 1))
         costs = Costs(np.empty(starts[-1], np.uint8), starts, np.full(len(own), screening.BIAS, np.uint8), own)
         match = np.concatenate([model.match for model in models[span]])
-        screening.least_costs(len(own), match, bounds_of(own + 1), symbols, targets, costs)
+        screening.least_costs(len(own), match, ragged.offsets(own + 1), symbols, targets, costs)
         fits = np.array([model.calibration[:2] for model in models[span]], np.float32)
         return span.start + _FirstFilter(costs, fits).run(targets, thresholds.msv)[0]
 
@@ -177,7 +177,7 @@ class _StoredPack(FilterPack):
     def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
         width, longest = viterbi.best_paths.lanes(), int(self.nodes.max())
         chosen = np.bincount(wanted, minlength=len(self.nodes)) > 0
-        first, models = bounds_of(-(-self.nodes // width) * chosen), chosen.nonzero()[0]
+        first, models = ragged.offsets(-(-self.nodes // width) * chosen), chosen.nonzero()[0]
         scores = lanes.empty((len(self.symbols.stands_for), int(first[-1]), width), np.int16)
         out = viterbi.Stripes(first, scores, lanes.empty((STEPS * int(first[-1]), width), np.int16))
         pressed.restripe(len(models), models, self._stored, gapped, longest + width, (2, longest, ENTER + 1), out)

@@ -4,13 +4,12 @@ import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes
+from biolanes import lanes, ragged
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import scores, ssv, viterbi
 from biolanes.protein.pipeline.kernels.layout import Odds
@@ -23,22 +22,6 @@ _TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
 
 KEPT_PACKS = 4
 """They have about 20 MB each. Making a pack takes longer than searching a few proteins with it."""
-
-
-def bounds_of(sizes: NDArray[Any]) -> NDArray[np.int64]:
-    """Where runs of these sizes start when they lie end to end, and where the last one ends."""
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    np.add.accumulate(sizes, out=bounds[1:], dtype=np.int64)
-    return bounds
-
-
-def equal_runs(sizes: NDArray[Any], count: float) -> list[slice]:
-    """About `count` runs, whose sizes have about the same sum. None is empty."""
-    if count <= 1 or not len(sizes):
-        return [slice(0, len(sizes))] if len(sizes) else []
-    before = bounds_of(sizes)
-    cuts = np.flatnonzero(np.diff(before[:-1] // (before[-1] / count))) + 1
-    return [slice(*ends) for ends in pairwise([0, *cuts.tolist(), len(sizes)])]
 
 
 @functools.cache
@@ -78,7 +61,7 @@ class FilterPack(ABC):
         self, alphabet: Alphabet, nodes: NDArray[np.int32], calibrations: NDArray[np.float64], compositions: Any
     ) -> None:
         """The last three have a row for each model."""
-        self.symbols, self.nodes, self.first_nodes = symbols_of(alphabet), nodes, bounds_of(nodes)
+        self.symbols, self.nodes, self.first_nodes = symbols_of(alphabet), nodes, ragged.offsets(nodes)
         self.calibration: Any = Calibration(*calibrations.T)  # with an array for each field
         self._compositions = compositions
         self._layouts: dict[Any, Any] = {}
@@ -177,7 +160,7 @@ class Pack(FilterPack):
 
     def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
         depth, tiles, widths = ssv.lay_out(self.nodes, width, most)
-        first_lanes, rows = bounds_of(widths), np.full(tiles * width * depth, -1)
+        first_lanes, rows = ragged.offsets(widths), np.full(tiles * width * depth, -1)
         nodes = np.arange(self.first_nodes[-1])
         rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
@@ -187,7 +170,7 @@ class Pack(FilterPack):
     def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each model's first vector, and the row of the tables that each lane of each vector holds."""
         depths = np.maximum(-(-self.nodes // width), least)
-        first, model = bounds_of(depths), np.repeat(np.arange(len(depths)), depths)
+        first, model = ragged.offsets(depths), np.repeat(np.arange(len(depths)), depths)
         node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
         return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
 

@@ -14,12 +14,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
+from biolanes import flow, ragged
 from biolanes.errors import InputError
 from biolanes.protein.effort import is_small
 from biolanes.protein.formats.hmm.reading import UNCALIBRATED
 from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
-from biolanes.protein.pipeline.profile import KEPT_PACKS, Pack, bounds_of, equal_runs, frozen, kept_pack
+from biolanes.protein.pipeline.profile import KEPT_PACKS, Pack, frozen, kept_pack
 from biolanes.protein.pipeline.scores import Found
 from biolanes.protein.pipeline.spill import Shelf
 from biolanes.protein.records import (
@@ -166,7 +166,7 @@ def with_calibrations(models: list[Model]) -> list[Model]:
 
 
 def _packs(nodes: NDArray[np.int64]) -> list[slice]:
-    return equal_runs(nodes, round(int(nodes.sum()) / _PACK_NODES))
+    return ragged.equal_runs(nodes, round(int(nodes.sum()) / _PACK_NODES))
 
 
 def _by_model(found: Found, models: int) -> Iterator[Found]:
@@ -174,8 +174,8 @@ def _by_model(found: Found, models: int) -> Iterator[Found]:
         yield from [found] * models
         return
     hits = np.searchsorted(found.model, np.arange(models + 1))
-    domains = bounds_of(found.hits["domains"])[hits]
-    columns = bounds_of(found.domains["columns"])[domains]
+    domains = ragged.offsets(found.hits["domains"])[hits]
+    columns = ragged.offsets(found.domains["columns"])[domains]
     for h, d, c in zip(
         *([slice(*ends) for ends in pairwise(bounds.tolist())] for bounds in (hits, domains, columns)), strict=True
     ):

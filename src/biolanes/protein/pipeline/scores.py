@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.protein import statistics
 from biolanes.protein.pipeline.domains import Envelopes
 from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import optimal_accuracy as alignment
 from biolanes.protein.pipeline.kernels import sums
-from biolanes.protein.pipeline.profile import Pack, bounds_of
+from biolanes.protein.pipeline.profile import Pack
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Label, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, null2_bias
 
@@ -37,7 +38,7 @@ def _target_log_odds(candidates: Candidates, envelopes: Envelopes, candidate_of:
     following = np.where(
         np.diff(candidate_of, append=-1) == 0, np.roll(first, -1), candidates.pairs.length[candidate_of] + 1
     )
-    out, runs = np.empty(len(candidates.score), np.float32), bounds_of(candidates.region_count)
+    out, runs = np.empty(len(candidates.score), np.float32), ragged.offsets(candidates.region_count)
     sums.sum_compensated(
         len(out), envelopes.found.corrections, envelopes.region_bounds, following - last - 1, runs, out
     )
@@ -72,7 +73,7 @@ def _domain_table(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[n
 def _columns(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.void]:
     found = envelopes.found
     sizes = found.places[aligned, alignment.COLUMNS]
-    bounds = bounds_of(sizes)
+    bounds = ragged.offsets(sizes)
     columns = np.empty((bounds[-1], 3), np.uint8)
     sums.copy_runs(len(sizes), found.columns, found.column_end[aligned] - sizes, bounds, columns)
     return columns.ravel().view(COLUMN)
@@ -101,7 +102,7 @@ def score_hits(
 
     hits, good = np.zeros(count, HIT), score > (log_odds if null2 else 0)
     hits["domains"], covered = np.bincount(owner, minlength=count), np.bincount(owner, length * good, count)
-    bounds = bounds_of(hits["domains"])
+    bounds = ragged.offsets(hits["domains"])
     summed, summed_log_odds = (_sum_runs(np.where(good, x, 0), bounds[:-1], bounds[1:]) for x in (score, log_odds))
     summed = _with_flanks(summed, pairs.length, covered)
     by_target = bits(candidates.score, null + bias(_target_log_odds(candidates, envelopes, candidate_of)))

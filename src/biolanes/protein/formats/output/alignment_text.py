@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.protein.formats.kernels import render_alignments as render
-from biolanes.protein.pipeline.profile import bounds_of, symbols_of
+from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.table import Table
 
@@ -34,10 +35,10 @@ def spell(ranking: Ranking, domains: Table) -> Spelled:
     spelling = render.Spelling(
         _array(alphabet.symbols.encode()), _array(nodes).reshape(3, -1), match, symbols_of(alphabet)
     )
-    starts = bounds_of(domains.alignment_length)
+    starts = ragged.offsets(domains.alignment_length)
     lines = np.empty((render.LINES, starts[-1]), np.uint8)
     columns = ranking.columns.view(np.uint8).reshape(-1, ranking.columns.itemsize)
-    first_nodes = bounds_of(np.array([model.nodes for model in models]))[rows] + domains.hmm_from
+    first_nodes = ragged.offsets(np.array([model.nodes for model in models]))[rows] + domains.hmm_from
     render.spell(len(domains), spelling, columns, domains.alignment_start, first_nodes, starts, lines)
     return Spelled(
         lines, starts, np.array([(bool(structure), bool(reference)) for _, structure, reference in texts])[rows]
@@ -60,14 +61,16 @@ def blocks(ranking: Ranking, models: list[bytes], sequences: list[bytes], line_w
     """Each reported domain's alignment as it is printed. `models` and `sequences` have a name for each hit."""
     domains, names = ranking.domains, [name for pair in zip(models, sequences, strict=True) for name in pair]
     lines, starts, annotated = spell(ranking, domains)
-    name_bounds = bounds_of(np.fromiter(map(len, names), np.int64, len(names)))[2 * domains.hit[:, None] + np.arange(3)]
+    name_bounds = ragged.offsets(np.fromiter(map(len, names), np.int64, len(names)))[
+        2 * domains.hit[:, None] + np.arange(3)
+    ]
     digits = _POWERS_OF_TEN.searchsorted(np.maximum(domains.hmm_to, domains.ali_to), side="right")
     margins, annotations = np.diff(name_bounds).max(axis=1) + digits + 4, annotated.sum(axis=1)
     lengths = widths = domains.alignment_length
     if line_width is not None:
         widths = np.maximum(line_width - margins - digits - 1, _NARROWEST_BLOCK)
     per_block = (4 + annotations) * margins + 4 * annotations + 2 * digits + 10
-    offsets = bounds_of(-(-lengths // widths) * per_block + (4 + annotations) * lengths)
+    offsets = ragged.offsets(-(-lengths // widths) * per_block + (4 + annotations) * lengths)
     layout = render.Layout(
         *(_array(b"".join(names)), name_bounds, annotated),
         *(domains.hmm_from.astype(np.int64), domains.ali_from.astype(np.int64), digits, widths, offsets),
