@@ -48,7 +48,9 @@ def scaling(folder: Path, copies: int) -> float:
 
 def killing(folder: Path) -> None:
     whole, expected = timed(folder, "once.fa", "--resume", folder / "whole")
-    steps, rng, spent = len(list((folder / "whole").iterdir())), random.Random(1), 0.0
+    steps = len(list((folder / "whole").iterdir()))
+    rng = random.Random(1)
+    spent = 0.0
     for _ in range(3):
         with subprocess.Popen(command(folder, "once.fa", "--resume", folder / "killed")) as process:
             time.sleep(pause := rng.uniform(0.15, 0.3) * whole)
@@ -70,7 +72,8 @@ def projection(folder: Path, rate: float) -> None:
             started = time.process_time()
             sum(1 for _ in flow.distribute(sharding.search_shard, calls))
             overhead = (time.process_time() - started) / len(calls)
-    steps, step = PFAM_NODES * UNIREF50_RESIDUES / sharding.MOST_CELLS, sharding.MOST_CELLS / rate
+    steps = PFAM_NODES * UNIREF50_RESIDUES / sharding.MOST_CELLS
+    step = sharding.MOST_CELLS / rate
     print(f"A step takes {step:.1f} core-seconds, and {1000 * overhead:.1f} ms of the client and scheduler.")
     rows = []
     for nodes in (1, 16, 256):

@@ -73,10 +73,8 @@ def grow(growth: Growth) -> list[str]:
     process = growth.prepare(10)
     large = measure(process.command, process.output)
     steady = all(after <= MOST_GROWTH * before for before, after in zip(usual, large, strict=True))
-    seconds, megabytes = (
-        f"{usual.seconds:.2f} to {large.seconds:.2f}",
-        f"{usual.megabytes:.0f} to {large.megabytes:.0f}",
-    )
+    seconds = f"{usual.seconds:.2f} to {large.seconds:.2f}"
+    megabytes = f"{usual.megabytes:.0f} to {large.megabytes:.0f}"
     return [growth.feature, growth.shape, seconds, megabytes, "steady" if steady else "**grows**"]
 
 

@@ -132,7 +132,8 @@ class Setting:
 
     def data(self, name: str) -> Path:
         """A file of the data folder, such as "protein/hmm/Pkinase.hmm", unpacked if it is stored as .xz."""
-        plain, copy = self.folder / name, self.scratch / Path(name).name
+        plain = self.folder / name
+        copy = self.scratch / Path(name).name
         if plain.exists():
             return plain
         if not copy.exists():

@@ -24,9 +24,13 @@ def close(ours: Any, theirs: Any) -> bool:
 
 def _ggsvd(a: Any, b: Any) -> Any:
     """It is in SciPy's OpenBLAS, with no wrapper."""
-    (m, n), p = a.shape, len(b)
+    (m, n) = a.shape
+    p = len(b)
     a, b, u, v, q = (np.array(each, order="F") for each in (a, b, np.eye(m), np.eye(p), np.eye(n)))
-    alpha, beta, work, ints = np.empty(n), np.empty(n), np.empty(100 * (m + n + p)), np.zeros(n + 3, np.int32)
+    alpha = np.empty(n)
+    beta = np.empty(n)
+    work = np.empty(100 * (m + n + p))
+    ints = np.zeros(n + 3, np.int32)
     given = [m, n, p, ints[n:], ints[n + 1 :], a, m, b, p, alpha, beta, u, m, v, p, q, n, work, len(work), ints]
     arrays = [np.array(each, np.int32) if isinstance(each, int) else each for each in (*given, ints[n + 2 :])]
     ctypes.CDLL(scipy.linalg._flapack.__file__).scipy_dggsvd3_(b"U", b"V", b"Q", *(each.ctypes for each in arrays))
@@ -34,19 +38,22 @@ def _ggsvd(a: Any, b: Any) -> Any:
 
 
 def _ggglm(a: Any, b: Any, d: Any) -> Any:
-    x, y = np.empty(a.shape[1]), np.empty(b.shape[1])
+    x = np.empty(a.shape[1])
+    y = np.empty(b.shape[1])
     fortran.lapack("ggglm", a.dtype, *a.shape, len(y), a.copy("F"), b.copy("F"), d.copy(), x, y, fortran.WORK)
     return x
 
 
 def _by_companion(k: Any, c: Any, m: Any) -> Any:
-    one, zero = np.eye(len(m)), np.zeros_like(m)
+    one = np.eye(len(m))
+    zero = np.zeros_like(m)
     return scipy.linalg.eig(np.block([[zero, one], [-k, -c]]), np.block([[one, zero], [zero, m]]), **UNCHECKED)[0]
 
 
 def _drivers(name: str, n: int, rng: Any) -> tuple[Any, dict[str, Any]]:
     square, tall, b, long = (gaussian(rng, shape) for shape in ((n, n), (3 * n, n), (n,), (3 * n,)))
-    c, few = square[: n // 4], square[:, : n // 4]
+    c = square[: n // 4]
+    few = square[:, : n // 4]
     match name:
         case "gsvd":
             half = square[:, : n // 2], tall[:n, : n // 2]
@@ -71,13 +78,15 @@ def _drivers(name: str, n: int, rng: Any) -> tuple[Any, dict[str, Any]]:
             ours, theirs = linalg.factor(square), scipy.linalg.lu_factor(square)
             return lambda: ours.solve(b), {"SciPy": lambda: scipy.linalg.lu_solve(theirs, b, **UNCHECKED)}
     h, tau = np.linalg.qr(square, "raw")
-    q, packed = linalg.Reflectors(h, tau), np.asfortranarray(h.T)
+    q = linalg.Reflectors(h, tau)
+    packed = np.asfortranarray(h.T)
     return lambda: q @ few, {"SciPy": lambda: lapack.dormqr("L", "N", packed, tau, few, 128 * n)[0]}
 
 
 def _compact(name: str, n: int, rng: Any) -> tuple[Any, dict[str, Any]]:
     if name.startswith("Packed"):
-        a, b = np.cov(gaussian(rng, (n, 2 * n))), gaussian(rng, (n, 1))
+        a = np.cov(gaussian(rng, (n, 2 * n)))
+        b = gaussian(rng, (n, 1))
         packed = linalg.Packed.from_dense(a, "positive definite")
 
         def unpacked() -> Any:

@@ -45,7 +45,8 @@ def main() -> None:
         )
         table("Tall matrices", " | ".join(["Shape", *(f"{m:,} x {n}" for m, n in TALL)]), rows)
     else:
-        shape, peers = (options.order, options.order), ["NumPy", "SciPy"]
+        shape = (options.order, options.order)
+        peers = ["NumPy", "SciPy"]
         rows = (
             [name, METHODS[name], gain(name, shape, "d", peers, method=METHODS[name])]
             for name in options.routines or METHODS

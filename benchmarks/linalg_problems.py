@@ -57,7 +57,8 @@ def gaussian(rng: Any, shape: tuple[int, ...], code: str = "d") -> Any:
 
 def operands(routine: str, shape: tuple[int, ...], code: str, layout: str, sides: int, seed: int) -> tuple[Any, ...]:
     rng = np.random.default_rng([seed, *shape])
-    a, order = gaussian(rng, shape, code), shape[-1]
+    a = gaussian(rng, shape, code)
+    order = shape[-1]
     if routine in HERMITIAN:
         a = a + adjoint(a) + np.eye(order, dtype=a.dtype) * int(12 * order**0.5) * (routine in DEFINITE)
     if routine.startswith("cholesky_"):
@@ -186,7 +187,9 @@ def _product_error(a: Any, *factors: Any) -> Any:
 
 
 def _lu_error(a: Any, factors: Any, swaps: Any) -> Any:
-    swapped, each, steps = a.copy(), np.arange(len(a)), swaps.shape[-1]
+    swapped = a.copy()
+    each = np.arange(len(a))
+    steps = swaps.shape[-1]
     for row, other in enumerate(swaps.T):
         swapped[:, row], swapped[each, other] = swapped[each, other], swapped[:, row].copy()
     lower = np.tril(factors[..., :steps], -1) + np.eye(a.shape[1], steps)

@@ -47,8 +47,11 @@ def areas(bench: Bench, options: argparse.Namespace) -> Iterator[list[str]]:
     """One core. Both sides get the pairs whose boxes meet."""
     for kind in options.kinds:
         a, b = bench.slide(20_000, kind)
-        pairs, read = shapely.STRtree(b).query(a), [pathology.read(side) for side in (a, b)]
-        left, right, area = a[pairs[0]], b[pairs[1]], partial(pathology.intersection_area, threads=1)
+        pairs = shapely.STRtree(b).query(a)
+        read = [pathology.read(side) for side in (a, b)]
+        left = a[pairs[0]]
+        right = b[pairs[1]]
+        area = partial(pathology.intersection_area, threads=1)
         ways = partial(peers.shared_areas, left, right), partial(area, *read, pairs=pairs), partial(area, left, right)
         (theirs, expected), *ours = race(ways)
         if any((abs(found - expected) > 1e-9 * shapely.area(left)).any() for _, found in ours):

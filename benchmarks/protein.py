@@ -25,8 +25,10 @@ from typing import NamedTuple
 
 from harness import BIOLANES, DATA, ROOT, Cost, Setting, measure, table
 
-MANY, KINASE = "hmm/pfam179.hmm", "hmm/Pkinase.hmm"
-DATABASE, PROTEOME = "seq/uniprot20k.fa", "seq/prodigal_proteome.faa"
+MANY = "hmm/pfam179.hmm"
+KINASE = "hmm/Pkinase.hmm"
+DATABASE = "seq/uniprot20k.fa"
+PROTEOME = "seq/prodigal_proteome.faa"
 OTHER_SEARCHES = [
     (MANY, PROTEOME),
     (MANY, "seq/query500.fa"),
@@ -73,7 +75,8 @@ class Bench:
     """Runs jobs, and remembers their costs and outputs for the cases that share them."""
 
     def __init__(self, options: argparse.Namespace, scratch: Path) -> None:
-        self.options, self.scratch = options, scratch
+        self.options = options
+        self.scratch = scratch
         self.costs: dict[Job, Cost] = {}
         self.missed = 0
 
@@ -111,7 +114,8 @@ class Bench:
     def best(self, jobs: list[Job]) -> list[Cost]:
         """The first round, which fills the caches of code and files, counts only if it is the fastest."""
         new = [job for job in jobs if job not in self.costs]
-        started, rounds = time.perf_counter(), 0
+        started = time.perf_counter()
+        rounds = 0
         while new and (rounds < self.options.rounds or time.perf_counter() - started < LEAST_SECONDS):
             for job in new:
                 cost = self.once(job)
@@ -187,7 +191,8 @@ def agreement(bench: Bench) -> None:
 
     def row(job: Job) -> list[object]:
         hmmer, pyhmmer = (job._replace(program=peer) for peer in PEERS)
-        found, every = agreement_of(bench, job), (".txt", ".tbl", ".dom")
+        found = agreement_of(bench, job)
+        every = (".txt", ".tbl", ".dom")
         steady = digest(job, *every) == digest(job._replace(threads=2), *every)
         checks = [digest(job, ".txt") == digest(hmmer, ".txt"), steady, parsed(job) == parsed(hmmer)]
         return [
@@ -328,7 +333,8 @@ def parser_for(description: str, cases: Collection[str], usual: str = "all") -> 
         return Path(text)
 
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    add, data = parser.add_argument, str(DATA / "protein")
+    add = parser.add_argument
+    data = str(DATA / "protein")
     add("cases", nargs="*", type=case, metavar="CASE", help=f"any of {', '.join(cases)} (default: {usual})")
     add("--data", type=folder, default=data, help="the folder of hmm/, msa/ and seq/")
     add("--device", default="auto", help="passed to biolanes")

@@ -22,7 +22,8 @@ COMMANDS = ("hmmbuild", "hmmalign", "phmmer", "jackhmmer")
 
 def kinases(inputs: Families) -> list[str]:
     """The database's, ten times over."""
-    database, found = inputs.real(DATABASE)(), inputs.setting.scratch / "found"
+    database = inputs.real(DATABASE)()
+    found = inputs.setting.scratch / "found"
     measure([hmmer("hmmsearch"), "-o", os.devnull, "--tblout", found, inputs.real(KINASE)(), database])
     names = {line.split()[0] for line in content(found).decode().splitlines()}
     return [text for name, text in texts_of(database).items() if name in names] * 10

@@ -46,7 +46,8 @@ def scan(inputs: Libraries, models: str, sequences: str, target: float = 0) -> J
 
 def contig(proteins: list[str]) -> str:
     """Genes for these proteins, each after a ribosome binding site, with codons and spacers drawn at random."""
-    draw, parts = random.Random(1), []
+    draw = random.Random(1)
+    parts = []
     for text in proteins:
         gene = "".join(_CODONS.get(letter, "") for letter in text[1:])
         parts.append(f"{'N' * 60}TAAGGAGGTAAAACATG{gene}TAA")
@@ -59,8 +60,11 @@ def prokka(inputs: Libraries) -> bool:
     if not shutil.which("prokka"):
         print("\nProkka is not installed, so its case is left out.")
         return True
-    scratch, proteins = inputs.setting.scratch, list(texts_of(inputs.real(PROTEOME)()).values())
-    genome, linked, found = scratch / "contig.fa", scratch / "linked", []
+    scratch = inputs.setting.scratch
+    proteins = list(texts_of(inputs.real(PROTEOME)()).values())
+    genome = scratch / "contig.fa"
+    linked = scratch / "linked"
+    found = []
     genome.write_text(contig(proteins[:600]))
     subprocess.run([BIOLANES, "link", linked], check=True, capture_output=True)
     for number, commands in enumerate((hmmer("hmmscan").parent, linked)):
@@ -90,7 +94,8 @@ def prokka(inputs: Libraries) -> bool:
 def main() -> None:
     every = ("proteome", "others", "prokka")
     options = parser_for(__doc__, every).parse_args()
-    chosen, met = options.cases or every, []
+    chosen = options.cases or every
+    met = []
 
     def jobs(setting: Setting) -> Iterator[Job]:
         inputs = Libraries(setting)

@@ -33,9 +33,11 @@ def projectors(setting: Setting) -> Rows:
         distances = {} if beam == "parallel" else {"source_distance": 300, "detector_distance": 0}
         geometry = imaging.Geometry(np.arange(12) * 31.0, 128, 128, beam, **distances)
         projector = imaging.Projector(geometry, threads=setting.threads)
-        x, y = random.normal(size=projector.volume_shape), random.normal(size=projector.projection_shape)
+        x = random.normal(size=projector.volume_shape)
+        y = random.normal(size=projector.projection_shape)
         mismatch = abs(np.vdot(x, projector.back(y)) / np.vdot(projector.forward(x), y) - 1)
-        found, exact = projector.forward(phantoms.truth(geometry, 60)), phantoms.integrals(geometry, 60, 3)
+        found = projector.forward(phantoms.truth(geometry, 60))
+        exact = phantoms.integrals(geometry, 60, 3)
         yield [beam, f"{mismatch:.0e}", f"{phantoms.relative_error(found, exact):.2%}"]
 
 

@@ -51,14 +51,17 @@ def like(array: np.ndarray, image: sitk.Image) -> sitk.Image:
 
 
 def as_volume(image: sitk.Image) -> imaging.Volume:
-    axes, affine = image.GetDimension(), np.eye(4)
+    axes = image.GetDimension()
+    affine = np.eye(4)
     affine[:axes, :axes] = np.reshape(image.GetDirection(), (axes, axes)) * image.GetSpacing()
     affine[:axes, 3] = image.GetOrigin()
     return imaging.Volume(sitk.GetArrayFromImage(image).T, LPS @ affine)
 
 
 def as_image(volume: imaging.Volume) -> sitk.Image:
-    image, affine, axes = sitk.GetImageFromArray(volume.data.T), LPS @ volume.affine, volume.ndim
+    image = sitk.GetImageFromArray(volume.data.T)
+    affine = LPS @ volume.affine
+    axes = volume.ndim
     image.SetSpacing(volume.spacing)
     image.SetDirection((affine[:axes, :axes] / volume.spacing).ravel().tolist())
     image.SetOrigin(affine[:axes, 3].tolist())
@@ -77,7 +80,8 @@ def field_of(matrix: np.ndarray, image: sitk.Image) -> sitk.Image:
 
 def known_warp(image: sitk.Image, labels: sitk.Image, seed: int, scale: float = 14, mean: float = 3.7) -> Pair:
     """A smooth random warp with that mean length and correlation scale, in mm."""
-    random, shape = np.random.default_rng(seed), image.GetSize()[::-1]
+    random = np.random.default_rng(seed)
+    shape = image.GetSize()[::-1]
     sigmas = scale / np.array(image.GetSpacing())[::-1]
     spectra = (ndimage.fourier_gaussian(fft.fftn(random.normal(size=shape)), sigmas) for _ in sigmas)
     field = np.stack([fft.ifftn(spectrum).real for spectrum in spectra], axis=-1)
@@ -90,8 +94,11 @@ def known_warp(image: sitk.Image, labels: sitk.Image, seed: int, scale: float = 
 
 def known_motion(image: sitk.Image, labels: sitk.Image, seed: int, stretch: float) -> Pair:
     """A turn of about 6 degrees around the centre, a shift of about 5 mm and, by that share, a stretch."""
-    random, axes, volume = np.random.default_rng(seed), image.GetDimension(), as_volume(image)
-    turn, centre = random.normal(0, 0.045, (axes, axes)), (volume.affine @ [*np.divide((*volume.shape, 0)[:3], 2), 1])
+    random = np.random.default_rng(seed)
+    axes = image.GetDimension()
+    volume = as_volume(image)
+    turn = random.normal(0, 0.045, (axes, axes))
+    centre = volume.affine @ [*np.divide((*volume.shape, 0)[:3], 2), 1]
     matrix = np.eye(4)
     matrix[:axes, :axes] = linalg.expm(turn - turn.T) * (1 + random.uniform(-stretch, stretch, axes))
     matrix[:axes, 3] = (centre - matrix @ centre)[:axes] + random.normal(0, 3, axes)
@@ -151,7 +158,8 @@ class Score(NamedTuple):
 
 def judge(case: Pair, field: sitk.Image) -> Score:
     field = sitk.Cast(field, sitk.sitkVectorFloat64)
-    vectors, wanted = sitk.GetArrayFromImage(field), sitk.GetArrayFromImage(case.fixed_labels)
+    vectors = sitk.GetArrayFromImage(field)
+    wanted = sitk.GetArrayFromImage(case.fixed_labels)
     transform = sitk.DisplacementFieldTransform(field)
     found = sitk.GetArrayFromImage(sitk.Resample(case.moving_labels, case.fixed, transform, sitk.sitkNearestNeighbor))
     a, b, both = (np.bincount(labels.ravel(), minlength=256)[1:] for labels in (wanted, found, wanted[wanted == found]))
@@ -182,7 +190,8 @@ def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarra
         ]
 
     def by_slices() -> sitk.Image:
-        across, field = int(np.argmin(size)), np.zeros((*size, 3))
+        across = int(np.argmin(size))
+        field = np.zeros((*size, 3))
         for number, out in enumerate(np.moveaxis(field, across, 0)):
             part = tuple(number if axis == across else slice(None) for axis in range(3))
             vectors = sitk.GetArrayFromImage(deform(case.fixed[part], case.moving[part]))
@@ -195,12 +204,11 @@ def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarra
 
 def row(name: str, case: Pair, threads: int) -> list[str]:
     (seconds, displacement), (theirs, field) = race(calls(case, "ncc", threads), 1.5)
-    ours, other = judge(case, as_field(displacement, case.fixed)), judge(case, field)
+    ours = judge(case, as_field(displacement, case.fixed))
+    other = judge(case, field)
     errors = "" if case.truth is None else f"{ours.error:.2f} / {other.error:.2f}"
-    size, times = (
-        " x ".join(map(str, case.fixed.GetSize())),
-        (f"{theirs:.2f}", f"{seconds:.3f} ({theirs / seconds:.0f}x)"),
-    )
+    size = " x ".join(map(str, case.fixed.GetSize()))
+    times = (f"{theirs:.2f}", f"{seconds:.3f} ({theirs / seconds:.0f}x)")
     return [name, size, *times, f"{ours.dice:.3f} / {other.dice:.3f}", errors, f"{ours.folds} / {other.folds}"]
 
 

@@ -56,10 +56,13 @@ class Job(NamedTuple):
 def spoil(scan: imaging.Volume, method: str, noise: str, share: float, seed: int) -> Job:
     """`method` is nlm, tv, blur (a Gaussian), or one of KERNELS. The noise's sigma is a share of the peak."""
     clean = signal = (scan.data * (PEAK / np.percentile(scan.data, 99.9))).astype(np.float32)
-    options, kernel, sigma = {"method": method}, None, share * PEAK
+    options = {"method": method}
+    kernel = None
+    sigma = share * PEAK
     if method == "blur":
         kernel = np.exp(-0.5 * (((np.indices((13,) * scan.ndim) - 6) / BLUR) ** 2).sum(axis=0))
-        signal, options = ndimage.gaussian_filter(clean, BLUR), {"blur": [BLUR * step for step in scan.spacing]}
+        signal = ndimage.gaussian_filter(clean, BLUR)
+        options = {"blur": [BLUR * step for step in scan.spacing]}
         kernel /= kernel.sum()
     elif method in KERNELS:
         offsets = np.indices((11,) * scan.ndim) - 5.0

@@ -38,7 +38,8 @@ def tumour(setting: Setting, name: str) -> tuple[imaging.Volume, np.ndarray]:
 
 
 def boxes(mask: np.ndarray) -> dict[str, list[np.ndarray]]:
-    exact, random = lesions.box_of(mask).reshape(2, 3), np.random.default_rng(7)
+    exact = lesions.box_of(mask).reshape(2, 3)
+    random = np.random.default_rng(7)
     tenth = (exact[1] - exact[0]) / 10
     moves = {
         "Exact": [0],

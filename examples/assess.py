@@ -10,7 +10,8 @@ from scipy import ndimage
 
 from biolanes import imaging
 
-SHAPE, SPACING = (96, 96, 40), np.array([1.0, 1.0, 2.0])
+SHAPE = (96, 96, 40)
+SPACING = np.array([1.0, 1.0, 2.0])
 random = np.random.default_rng(0)
 tissue = 400 + 900 * ndimage.gaussian_filter(random.normal(size=SHAPE), 3 / SPACING)
 

@@ -10,13 +10,15 @@ import numpy as np
 
 from biolanes import pathology
 
-SIDE, SPACING = 1200, 30
+SIDE = 1200
+SPACING = 30
 
 random = np.random.default_rng(0)
 grid = np.mgrid[SPACING : SIDE - SPACING : SPACING, SPACING : SIDE - SPACING : SPACING].reshape(2, -1).T
 centres = grid + random.uniform(-7, 7, grid.shape)
 turns = np.linspace(0, 2 * np.pi, 25)
-features, mask = [], np.zeros((SIDE, SIDE), np.uint16)
+features = []
+mask = np.zeros((SIDE, SIDE), np.uint16)
 
 for label, centre in enumerate(centres, 1):
     radii = random.uniform(5, 10, 2)
@@ -26,7 +28,8 @@ for label, centre in enumerate(centres, 1):
         properties = {"objectType": "detection", "classification": {"name": "Tumor" if radii.min() > 7 else "Immune"}}
         features.append({"type": "Feature", "geometry": geometry, "properties": properties})
     if random.random() > (0.5 if centre.max() < 300 else 0.04):
-        (x, y), (width, height) = centre + random.normal(0, 0.8, 2), radii * random.normal(1, 0.08, 2)
+        (x, y) = centre + random.normal(0, 0.8, 2)
+        (width, height) = radii * random.normal(1, 0.08, 2)
         rows, columns = np.mgrid[int(y) - 14 : int(y) + 15, int(x) - 14 : int(x) + 15]
         inside = np.hypot((columns + 0.5 - x) / width, (rows + 0.5 - y) / height) < 1
         mask[rows[inside], columns[inside]] = label

@@ -19,7 +19,8 @@ def psnr(volume: imaging.Volume) -> float:
     return -10 * np.log10(np.mean((volume.data - truth) ** 2))
 
 
-noisy, blurred = scanned(truth, 0.08), scanned(ndimage.gaussian_filter(truth, 1.5), 0.02)
+noisy = scanned(truth, 0.08)
+blurred = scanned(ndimage.gaussian_filter(truth, 1.5), 0.02)
 for scan, options in [(noisy, {}), (noisy, {"method": "tv"}), (blurred, {"blur": 1.5})]:
     restored = imaging.denoise(scan, **options)
     print(f"{restored.history}: from {psnr(scan):.1f} dB to {psnr(restored):.1f} dB")

@@ -19,9 +19,11 @@ from biolanes import InputError, flow, linalg
 
 Array = NDArray[Any]
 
-LEAST_SIGNAL, LEAST_ATTENUATION = 1e-4, 1e-6
+LEAST_SIGNAL = 1e-4
+LEAST_ATTENUATION = 1e-6
 """DIPY's floors: for a signal, and for a diffusivity times the largest b-value."""
-VOXELS_IN_STEP, LONGEST_TABLE = 2048, 5_000_000
+VOXELS_IN_STEP = 2048
+LONGEST_TABLE = 5_000_000
 ENTRIES = np.array([[0, 1, 3], [1, 2, 4], [3, 4, 5]])
 """Which unknown each entry of the tensor is."""
 
@@ -50,7 +52,8 @@ def fit(signals: Array, b_values: Array, directions: Array) -> tuple[Array, Arra
         weights = (logs @ basis) @ (2 * basis.T)  # the squared signals that an unweighted fit predicts
         np.exp(weights, out=weights)
         logs *= weights
-        normal, right = (weights @ outer_products).reshape(-1, 7, 7), (logs @ basis)[..., None]
+        normal = (weights @ outer_products).reshape(-1, 7, 7)
+        right = (logs @ basis)[..., None]
         unknowns = linalg.solve(normal, right, assume="pos", errors="nan")[..., 0]
         values, vectors = linalg.eigh((unknowns @ to_tensor).reshape(-1, 3, 3), errors="nan")
         return np.maximum(values, floor), vectors
@@ -102,7 +105,8 @@ def read_table(path: str) -> Array:
 
 def read_gradients(bval: str, bvec: str, volumes: int) -> tuple[Array, Array]:
     """FSL's two files, in rows or in columns."""
-    b_values, directions = read_table(bval).ravel(), read_table(bvec)
+    b_values = read_table(bval).ravel()
+    directions = read_table(bvec)
     directions = directions if directions.shape[1] == 3 else directions.T
     if len(b_values) != volumes or directions.shape != (volumes, 3):
         raise InputError(
@@ -120,7 +124,8 @@ def read_gradients(bval: str, bvec: str, volumes: int) -> tuple[Array, Array]:
 def phantom(size: int = 40) -> tuple[Array, Array, Array, Array]:
     """Signals, b-values and directions for a ring of fibres in free water, with Rician noise; and its true FA."""
     rng = np.random.default_rng(0)
-    b_values, directions = np.r_[0, 0, np.full(40, 1000.0)], rng.standard_normal((42, 3))
+    b_values = np.r_[0, 0, np.full(40, 1000.0)]
+    directions = rng.standard_normal((42, 3))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     x, y, z = np.mgrid[-1 : 1 : size * 1j, -1 : 1 : size * 1j, -1 : 1 : size * 1j]
     in_ring = np.hypot(np.hypot(x, y) - 0.6, z) < 0.25

@@ -16,7 +16,8 @@ truth = sum(value * (np.hypot(places[:, None] - x, places - y) < radius) for x, 
 
 # 30 views, with the rotation axis 3 pixels off the detector's middle.
 angles = np.arange(30) * 6.0
-cos, sin = np.cos(np.radians(angles))[:, None], np.sin(np.radians(angles))[:, None]
+cos = np.cos(np.radians(angles))[:, None]
+sin = np.sin(np.radians(angles))[:, None]
 chords = sum(
     2 * value * np.sqrt(np.maximum(radius**2 - (places - 3 * PIXEL - x * cos - y * sin) ** 2, 0))
     for x, y, radius, value in DISCS

@@ -133,10 +133,8 @@ class Libraries(Inputs):
 
         from biolanes import protein
 
-        models, random = (
-            protein.read_models(self.real(source)(), complete=True),
-            np.random.default_rng(self.setting.seed),
-        )
+        models = protein.read_models(self.real(source)(), complete=True)
+        random = np.random.default_rng(self.setting.seed)
         yield from models[:count]
         for number in range(len(models), count):
             model = models[number % len(models)]

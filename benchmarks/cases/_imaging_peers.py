@@ -85,7 +85,9 @@ def greedy(dimensions: int, threads: int, *commands: str, **images: Any) -> Any:
     """An image that is given as None is a result, which the returned object has as an item."""
     import picsl_greedy
 
-    tool, saved, nothing = getattr(picsl_greedy, f"Greedy{dimensions}D")(), os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    tool = getattr(picsl_greedy, f"Greedy{dimensions}D")()
+    saved = os.dup(1)
+    nothing = os.open(os.devnull, os.O_WRONLY)
     os.dup2(nothing, 1)  # it prints from C too
     try:
         for words in commands:
@@ -153,7 +155,8 @@ def segment(image: Array, spacing: Any, corners: Any, peer: str, rough: Array | 
 
     box = np.reshape(corners, (2, -1))
     margin = (box[1] - box[0] + 3) // 4
-    low, high = np.maximum(box[0] - margin, 0), np.minimum(box[1] + margin, image.shape)
+    low = np.maximum(box[0] - margin, 0)
+    high = np.minimum(box[1] + margin, image.shape)
     part = tuple(map(slice, low, high))
     zoom = np.array(spacing) / np.prod(spacing) ** (1 / image.ndim)
     zoom *= max(36 / np.prod(high - low) ** (1 / image.ndim), 1)
@@ -199,13 +202,15 @@ def assess(before: Any, after: Any, corners: list[int], threads: int, scratch: s
     """
     import SimpleITK as sitk
 
-    voxels, axes = sitk.GetArrayViewFromImage(before).T, before.GetDimension()
+    voxels = sitk.GetArrayViewFromImage(before).T
+    axes = before.GetDimension()
     mask = sitk.GetImageFromArray(segment(voxels, before.GetSpacing(), corners, "scikit-image Chan-Vese").T)
     mask.CopyInformation(before)
     box = np.reshape(corners, (2, -1))
     margin = np.maximum(box[1] - box[0], 4)
     part = tuple(map(slice, np.maximum(box[0] - margin, 0).tolist(), (box[1] + margin).tolist()))
-    near, rigid = after[part], f"{scratch}/rigid.mat"
+    near = after[part]
+    rigid = f"{scratch}/rigid.mat"
     carried = greedy(
         axes,
         worthwhile(threads, near),
@@ -219,7 +224,8 @@ def assess(before: Any, after: Any, corners: list[int], threads: int, scratch: s
         field=None,
         carried=None,
     )["carried"]
-    masks, sizes = [mask, sitk.Resample(carried > 0.5, after, sitk.Transform(), sitk.sitkNearestNeighbor)], []
+    masks = [mask, sitk.Resample(carried > 0.5, after, sitk.Transform(), sitk.sitkNearestNeighbor)]
+    sizes = []
     for one in masks:
         shapes = sitk.LabelShapeStatisticsImageFilter()
         shapes.ComputeFeretDiameterOn()
@@ -240,7 +246,8 @@ def assess_files(paths: list[str], corners: list[int], threads: int, folder: str
     figure = Figure((9, 6))
     for visit, (row, scan, mask) in enumerate(zip(figure.subplots(2, 3), scans, masks, strict=True)):
         sitk.WriteImage(mask, f"{folder}/mask_{visit}.nii.gz")
-        values, inside = sitk.GetArrayViewFromImage(scan), sitk.GetArrayViewFromImage(mask)
+        values = sitk.GetArrayViewFromImage(scan)
+        inside = sitk.GetArrayViewFromImage(mask)
         for axis, (axes, middle) in enumerate(zip(row, np.argwhere(inside).mean(axis=0).astype(int), strict=True)):
             axes.imshow(values.take(middle, axis), cmap="gray")
             axes.contour(inside.take(middle, axis), [0.5])

@@ -69,7 +69,8 @@ def _from_table(path: str) -> Any:
         key, *axes = (
             ("cellID", "x_global_px", "y_global_px") if "cosmx" in path else ("label_id", "vertex_x", "vertex_y")
         )
-        points, keys = np.column_stack([table[axis] for axis in axes]), table[key].to_numpy()
+        points = np.column_stack([table[axis] for axis in axes])
+        keys = table[key].to_numpy()
         owners = np.cumsum(np.diff(keys, prepend=keys[0]) != 0)
     return shapely.polygons(shapely.linearrings(points, indices=owners))
 
@@ -139,10 +140,12 @@ def pair_ious(a: Any, b: Any, threads: int) -> tuple[Any, Any, Any]:
     import shapely
 
     i, j = shapely.STRtree(b).query(a)
-    shared, plain = np.empty(len(i)), np.ones(len(i), bool)
+    shared = np.empty(len(i))
+    plain = np.ones(len(i), bool)
     for large in np.flatnonzero(shapely.get_num_coordinates(a) > _LARGE):
         if len(own := np.flatnonzero(i == large)) > 10:
-            shared[own], plain[own] = areas_inside(b[j[own]], a[large]), False
+            shared[own] = areas_inside(b[j[own]], a[large])
+            plain[own] = False
     shared[plain] = shared_areas(a[i[plain]], b[j[plain]], threads)
     real = shared > _SLIVER
     return i[real], j[real], (shared / (shapely.area(a)[i] + shapely.area(b)[j] - shared))[real]
@@ -191,16 +194,19 @@ def sparse_count(a: Any, b: Any) -> float:
     """PQ in plain NumPy, from a count of the pairs that occur. Labels are below 2^31."""
     import numpy as np
 
-    on_a, on_b = a != 0, b != 0
+    on_a = a != 0
+    on_b = b != 0
     keys, shared = np.unique(a[both := on_a & on_b].astype(np.int64) << 32 | b[both], return_counts=True)
-    unions, objects = -shared, 0
+    unions = -shared
+    objects = 0
     for pixels, own in ((a[on_a], keys >> 32), (b[on_b], keys & 0xFFFFFFFF)):
         if pixels.max() < 4 * len(pixels):
             areas = np.bincount(pixels)
         else:
             labels, areas = np.unique(pixels, return_counts=True)
             own = np.searchsorted(labels, own)
-        unions, objects = unions + areas[own], objects + np.count_nonzero(areas)
+        unions = unions + areas[own]
+        objects = objects + np.count_nonzero(areas)
     ious = shared / unions
     return float(2 * ious[ious > 0.5].sum() / objects)
 

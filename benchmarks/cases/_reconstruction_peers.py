@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-SART_SWEEPS, RTK_SWEEPS = 20, 5
+SART_SWEEPS = 20
+RTK_SWEEPS = 5
 BART_ITERATIONS = {2: 100, 3: 50}
 
 
@@ -87,7 +88,8 @@ def rtk_ct(
     from itk import RTK
 
     itk.MultiThreaderBase.SetGlobalDefaultNumberOfThreads(threads)
-    (_, rows, size), pixel = integrals.shape, sum(distances) / distances[0]
+    (_, rows, size) = integrals.shape
+    pixel = sum(distances) / distances[0]
     geometry = RTK.ThreeDCircularProjectionGeometry.New()
     for angle in angles:
         geometry.AddProjection(distances[0], sum(distances), angle)
@@ -132,7 +134,9 @@ def write_cfl(stem: Path, kspace: np.ndarray) -> None:
 
 def bart(stem: Path, shape: tuple[int, ...], penalty: str, weight: float, threads: int) -> np.ndarray:
     """`pics` with the penalty T or W, after `ecalib` if there are several coils. `shape` starts with the coils."""
-    axes, maps, image = len(shape) - 1, f"{stem}-maps", f"{stem}-image"
+    axes = len(shape) - 1
+    maps = f"{stem}-maps"
+    image = f"{stem}-image"
     pics = ["pics", "-S", "-i", BART_ITERATIONS[axes], "-R", f"{penalty}:{2**axes - 1}:0:{weight}", stem, maps, image]
     for words in [["ecalib", "-m1", stem, maps], pics][shape[0] == 1 :]:
         environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
@@ -152,8 +156,10 @@ def sigpy(kspace: np.ndarray, weight: float, share: float | None = None) -> np.n
     steps = BART_ITERATIONS[kspace.ndim - 1]
     if share is None:
         return app.L1WaveletRecon(kspace, maps, weight, max_iter=steps, show_pbar=False).run()
-    sampled, wavelets = kspace.any(axis=0), sigpy.linop.Wavelet(kspace.shape[1:])
-    encode, kept = linop.Sense(maps, weights=sampled.astype(np.float32)), round(share * sampled.sum())
+    sampled = kspace.any(axis=0)
+    wavelets = sigpy.linop.Wavelet(kspace.shape[1:])
+    encode = linop.Sense(maps, weights=sampled.astype(np.float32))
+    kept = round(share * sampled.sum())
     image = encode.H(kspace)
     for _ in range(steps // 2):
         found = wavelets(image - encode.H(encode(image) - kspace))

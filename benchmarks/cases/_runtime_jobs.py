@@ -72,7 +72,9 @@ def softplus(item: int, x: lanes.Array2[np.float32], out: lanes.Array2[np.float3
 
 
 if __name__ == "__main__":
-    job, size, threads = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
+    job = sys.argv[1]
+    size = int(sys.argv[2])
+    threads = int(sys.argv[3])
     if job == "stencil":
         print(sum(stencil(100, size, threads)))
     elif job == "map":

@@ -23,7 +23,8 @@ class CT(NamedTuple):
 
     def settings(self) -> dict[str, Any]:
         """What a user would tell of the scan. The axis is left to be found."""
-        geometry, names = self.geometry, ("source_distance", "detector_distance")
+        geometry = self.geometry
+        names = ("source_distance", "detector_distance")
         distances = {} if geometry.beam == "parallel" else {name: getattr(geometry, name) for name in names}
         return {"angles": geometry.angles, "beam": geometry.beam, "pixel_size": geometry.pixel_size, **distances}
 
@@ -58,7 +59,8 @@ def brain(setting: Setting, shape: tuple[int, ...], depth: float = 1.0) -> np.nd
     from scipy import ndimage
     from scipy.spatial.transform import Rotation
 
-    random, full = np.random.default_rng([setting.seed, *shape]), np.array((*shape, 1)[:3])
+    random = np.random.default_rng([setting.seed, *shape])
+    full = np.array((*shape, 1)[:3])
     whole = _brain(setting.data(f"imaging/brains/{random.choice(['a', 'b'])}_t1.nii.gz"))
     turn = Rotation.from_euler("xyz", random.uniform(-20, 20, 3) + 90 * random.integers(2) * np.eye(3)[0], degrees=True)
     matrix = turn.as_matrix() * 215 * (1, 1, depth) / full
@@ -73,7 +75,8 @@ def ellipsoids(random: np.random.Generator) -> list[tuple[Any, ...]]:
     for density, centre, axes, _ in phantoms.HEAD[2:]:
         parts.append((density, 0.8 * np.array(centre) + random.uniform(-0.03, 0.03, 3), axes, random.uniform(-20, 20)))
     for _ in range(4):
-        centre, axes = random.uniform(-0.35, 0.35, 3) * (1, 1, 0.1), random.uniform(0.03, 0.12, 3)
+        centre = random.uniform(-0.35, 0.35, 3) * (1, 1, 0.1)
+        axes = random.uniform(0.03, 0.12, 3)
         parts.append((random.uniform(0.05, 0.3), centre, axes, random.uniform(0, 180)))
     return parts
 
@@ -88,7 +91,8 @@ def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views:
     distances = {} if beam == "parallel" else {"source_distance": 2.5 * size, "detector_distance": 1.5 * size}
     geometry = imaging.Geometry(angles, size, slices, beam, 1.6 if distances else 1.0, **distances)
     if subject == "ellipsoids":
-        parts, radius = ellipsoids(random), 0.48 * size
+        parts = ellipsoids(random)
+        radius = 0.48 * size
         truth = phantoms.voxels((size, size, slices * judged), (1, 1, 1), radius, 2 if slices > 8 else 3, parts)
         exact = phantoms.integrals(geometry, radius, 1 + (judged and views * size * slices < 1e6), parts)
     else:

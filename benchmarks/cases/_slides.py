@@ -45,7 +45,8 @@ def tile_pair(data: Path, kind: str, seed: int) -> tuple[Any, Any]:
         for region in ElementTree.fromstring(gzip.decompress(path.read_bytes())).iter("Region"):
             points = np.array([[float(vertex.get(axis)) for axis in "XY"] for vertex in region.iter("Vertex")])
             drawn += [shapely.Polygon(points + np.array([0, 1040 * place]))] if len(points) > 3 else []
-    random, points = np.random.default_rng(seed), _resampled(np.array(drawn), VERTICES[kind])
+    random = np.random.default_rng(seed)
+    points = _resampled(np.array(drawn), VERTICES[kind])
     points = np.concatenate([points + np.array([1040 * column, 0]) for column in range(4)])
     points = points[points[:, 0, 1] < 4 * 1040 - 20] + 20
     centres = points.mean(axis=1, keepdims=True)
@@ -72,7 +73,8 @@ def _coast(random: Any, vertices: int, centre: Any, radius: float) -> Any:
     """A ring that is rough at every scale. It never turns back round its centre, so it is valid."""
     waves = np.arange(1, vertices // 2 + 1)
     spectrum = np.append(0, np.exp(2j * np.pi * random.random(len(waves))) / (waves + 2) ** 1.5)
-    bumps, turns = np.fft.irfft(spectrum, vertices), np.arange(vertices) * 2 * np.pi / vertices
+    bumps = np.fft.irfft(spectrum, vertices)
+    turns = np.arange(vertices) * 2 * np.pi / vertices
     radii = radius * (1 + 0.25 * bumps / abs(bumps).max())
     return centre + radii[:, None] * np.column_stack([np.cos(turns), np.sin(turns)])
 

@@ -47,7 +47,8 @@ class Families(Libraries):
 
             from biolanes import protein
 
-            random, found = np.random.default_rng(self.setting.seed), []
+            random = np.random.default_rng(self.setting.seed)
+            found = []
             for name in models:
                 model = protein.read_models(self.real(f"hmm/{name}.hmm")())[0]
                 for shares in model.match[1:, :-1].cumsum(axis=1):
@@ -95,7 +96,8 @@ def written(path: Path) -> dict[str, list[bytes]]:
 
 
 def commands(setting: Setting, name: str, inputs: list[Maker], *switches: str) -> Trial:
-    files, searches = [make() for make in inputs], name.endswith("hmmer")
+    files = [make() for make in inputs]
+    searches = name.endswith("hmmer")
     process = shared.searching if searches else writing
     ours, theirs = (process(setting, program, name, *switches, *files) for program in ("biolanes", "HMMER"))
     peers = {"HMMER": theirs}
@@ -134,7 +136,8 @@ def align_calls(setting: Setting, model: Maker, sequences: Maker) -> Trial:
 
     from biolanes import protein
 
-    (ours,), theirs = protein.read_models(model()), pyhmmer.plan7.HMMFile(model()).read()
+    (ours,) = protein.read_models(model())
+    theirs = pyhmmer.plan7.HMMFile(model()).read()
     texts = shared.texts_of(sequences())
 
     def align_with_pyhmmer() -> list[str]:

@@ -18,13 +18,15 @@ def lines_of(output: Path, threads: int) -> list[bytes]:
 
     Its threads put ties in any order, and change how many hits it keeps on the way.
     """
-    lines, unsteady = output.read_bytes().split(b"\n"), rb"P\(chi-square\)" + rb"|Total [hm]|Satisfying" * (threads > 1)
+    lines = output.read_bytes().split(b"\n")
+    unsteady = rb"P\(chi-square\)" + rb"|Total [hm]|Satisfying" * (threads > 1)
     kept = [line for line in lines[:2] + lines[4:] if not re.search(unsteady, line)]
     return sorted(kept) if threads > 1 else kept
 
 
 def process(setting: Setting, program: str, name: str, models: Maker, sequences: Maker, *switches: str) -> Process:
-    output, start = setting.scratch / f"{program}.txt", [BIOLANES, name] if program == "biolanes" else [name]
+    output = setting.scratch / f"{program}.txt"
+    start = [BIOLANES, name] if program == "biolanes" else [name]
     command = [*start, "--cpu", setting.threads, *switches, models(), sequences()]
     return Process(command, partial(lines_of, output, setting.threads), output)
 
@@ -52,9 +54,11 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     if not shutil.which("hmm2search"):
         print("HMMER 2 is not installed, so its part is left out.", file=sys.stderr)
         return
-    inputs, peptides = Libraries(setting), 200 if setting.large else 10
+    inputs = Libraries(setting)
+    peptides = 200 if setting.large else 10
     drawn, esterase, short = inputs.drawn, inputs.real("hmm2/Thioesterase.hmm2"), inputs.real("hmm2/class1.hmm2")
-    many, motifs = partial(inputs.library, 179, "hmmer2"), partial(inputs.library, 99, "hmmer2", "hmm/abmotifs.hmm")
+    many = partial(inputs.library, 179, "hmmer2")
+    motifs = partial(inputs.library, 99, "hmmer2", "hmm/abmotifs.hmm")
     kinase, fn3, longest = (
         partial(inputs.library, 1, "hmmer2", f"hmm/{name}.hmm") for name in ("Pkinase", "fn3", "FAAL_cd05931")
     )

@@ -33,7 +33,8 @@ with open(table, "wb") as file:
 
 def scans(setting: Setting, models: Maker, sequences: Maker) -> Trial:
     """HMMER starts its threads for each query, which only slows a scan of many. It refuses models not pressed."""
-    files, table = (models(), sequences()), setting.scratch / "pyhmmer.dom"
+    files = (models(), sequences())
+    table = setting.scratch / "pyhmmer.dom"
     command = [sys.executable, "-c", PYHMMER, *files, setting.threads, table]
     peers = {"pyhmmer": Process(command, partial(shared.hits_in, table), removes=[table])}
     counts = {1, setting.threads} if files[1].read_bytes().count(b">") < 100 else {1}
@@ -75,7 +76,9 @@ def file_process(setting: Setting, program: str, source: Path, line: str, *made:
     for ending in ("", *ENDINGS):
         if (original := Path(f"{source}{ending}")).exists() and not (folder / f"m.hmm{ending}").exists():
             (folder / f"m.hmm{ending}").hardlink_to(original)
-    (name, *words), output, results = line.split(), folder / "output", [folder / f"m.hmm{ending}" for ending in made]
+    (name, *words) = line.split()
+    output = folder / "output"
+    results = [folder / f"m.hmm{ending}" for ending in made]
     start = [BIOLANES, name] if program == "biolanes" else [hmmer(name)]
     command = [shutil.which("env"), "-C", folder, *start, *words]
     return Process(command, lambda: [path.read_bytes() for path in (output, *results)], output, results)
@@ -93,7 +96,8 @@ def file_calls(setting: Setting, source: Maker, job: str) -> Trial:
 
     from biolanes import protein
 
-    path, (ours, theirs) = source(), (setting.scratch / f"{program}.{job}" for program in ("ours", "theirs"))
+    path = source()
+    (ours, theirs) = (setting.scratch / f"{program}.{job}" for program in ("ours", "theirs"))
     last = protein.read_models(path)[-1].name
 
     def fresh(output: Path, write: Callable[[], object]) -> Callable[[], Path]:
@@ -129,7 +133,8 @@ def file_calls(setting: Setting, source: Maker, job: str) -> Trial:
 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
-    inputs, size = Libraries(setting), 20_000 if setting.large else 5000
+    inputs = Libraries(setting)
+    size = 20_000 if setting.large else 5000
     large, many, text = (partial(inputs.library, *kind) for kind in ([size], [179], [500, "text"]))
     motifs = partial(inputs.library, 99, source="hmm/abmotifs.hmm")
     longest = partial(inputs.library, 1, source="hmm/FAAL_cd05931.hmm")

@@ -15,10 +15,12 @@ _OUTPUTS = {"-o": ".txt", "--tblout": ".tbl", "--domtblout": ".dom"}
 
 
 def search_process(setting: Setting, program: str, models: Path, sequences: Path, *switches: str) -> Process:
-    prefix, threads = setting.scratch / program, setting.threads
+    prefix = setting.scratch / program
+    threads = setting.threads
     outputs = {flag: prefix.with_suffix(ending) for flag, ending in _OUTPUTS.items()}
     if "-A" in switches:
-        outputs["-A"], switches = prefix.with_suffix(".sto"), ()
+        outputs["-A"] = prefix.with_suffix(".sto")
+        switches = ()
     command = shared.threaded(program, "hmmsearch", threads)
     command += [*(word for pair in outputs.items() for word in pair), *switches, models, sequences]
     if program == "pyhmmer":
@@ -69,7 +71,8 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     def drawn(count: int) -> Maker:
         return inputs.made(f"{count}.fa", partial(inputs.proteins, count=count))
 
-    titin, kinases = inputs.made("titin.fa", inputs.titin), inputs.made("kinases.fa", inputs.kinases)
+    titin = inputs.made("titin.fa", inputs.titin)
+    kinases = inputs.made("kinases.fa", inputs.kinases)
     shapes = {
         "1 model x 1 kinase": (kinase, inputs.made("kinase.fa", partial(inputs.kinases, count=1))),
         "1 model x 10 proteins": (kinase, drawn(10)),

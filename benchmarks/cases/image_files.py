@@ -69,7 +69,8 @@ def series(setting: Setting, syntax: str, shape: tuple[int, ...]) -> str:
 
     with tarfile.open(setting.data("imaging/dicom/ge_tilt_uneven.tar.xz")) as archive:
         dataset = pydicom.dcmread(archive.extractfile(next(member for member in archive if member.isfile())))
-    folder, planes = tempfile.mkdtemp(dir=setting.scratch), voxels(setting, shape, "i2").T
+    folder = tempfile.mkdtemp(dir=setting.scratch)
+    planes = voxels(setting, shape, "i2").T
     dataset.update({"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "RescaleIntercept": -1024})
     for index, name in enumerate(np.random.default_rng(setting.seed).permutation(len(planes))):
         encode(dataset, planes[index], getattr(pydicom.uid, syntax))
@@ -101,7 +102,8 @@ def writing(setting: Setting, suffix: str, *layout: Any) -> Trial:
     """The answers agree if SimpleITK reads the same from both files, and that of biolanes is not much larger."""
     from biolanes import flow
 
-    data, library = voxels(setting, *layout), LIBRARIES[suffix]
+    data = voxels(setting, *layout)
+    library = LIBRARIES[suffix]
 
     def contestant(write: Any, image: Any) -> Any:
         path = Path(tempfile.mkdtemp(dir=setting.scratch), f"out{suffix}")
@@ -150,12 +152,14 @@ def acquisitions(setting: Setting) -> Trial:
 
     from biolanes.imaging.formats import kspace
 
-    shape, path = (12, 8, 256, 192), str(setting.scratch / "scan.h5")
+    shape = (12, 8, 256, 192)
+    path = str(setting.scratch / "scan.h5")
     data = np.random.default_rng(setting.seed).standard_normal((*shape, 2), np.float32).view(np.complex64)[..., 0]
     lines = []
     for y, number in np.ndindex(shape[3], shape[0]):
         lines.append(line := ismrmrd.Acquisition.from_array(data[number, ..., y].copy()))
-        line.idx.slice, line.idx.kspace_encode_step_1 = number, y
+        line.idx.slice = number
+        line.idx.kspace_encode_step_1 = y
     with ismrmrd.File(path, "w") as file:
         file["dataset"].acquisitions = lines
     with ismrmrd.Dataset(path) as dataset:
@@ -168,10 +172,8 @@ def acquisitions(setting: Setting) -> Trial:
 def cases(setting: Setting) -> Iterator[Case | Growth]:
     for suffix, library in LIBRARIES.items():
         for shape, dtype in SCANS[: None if setting.large else -1]:
-            name, make = (
-                f"{'x'.join(map(str, shape))} {np.dtype(dtype)}",
-                partial(stored, setting, suffix, shape, dtype),
-            )
+            name = f"{'x'.join(map(str, shape))} {np.dtype(dtype)}"
+            make = partial(stored, setting, suffix, shape, dtype)
             yield Case(f"read {suffix}", name, "library", partial(reading, setting, library, make))
             yield Case(f"write {suffix}", name, "library", partial(writing, setting, suffix, shape, dtype))
         make = partial(stored, setting, suffix, *SCANS[2])

@@ -19,7 +19,8 @@ from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 from biolanes import imaging
 
-BRAIN, FLAIR = "brains/b_t1", "longitudinal/study1_flair"
+BRAIN = "brains/b_t1"
+FLAIR = "longitudinal/study1_flair"
 SCANS = {
     "24 x 24 x 24": (BRAIN, np.s_[50:74, 50:74, 70:94]),
     "97 x 101 x 83": (BRAIN, np.s_[20:117, 20:121, 40:123]),
@@ -56,7 +57,8 @@ def denoising(setting: Setting, shape: str, method: str, noise: str, interface: 
 
     share = np.random.default_rng(setting.seed).uniform(*((0.04, 0.09) if method in ("nlm", "tv") else (0.015, 0.025)))
     job = restoration.spoil(restoration.part_of(setting, *SCANS[shape]), method, noise, share, setting.seed)
-    scan, rivals = job.noisy, job.peers(setting.threads)
+    scan = job.noisy
+    rivals = job.peers(setting.threads)
     if stored:  # a volume of a 4D array of integers
         scan = scan.with_data(np.stack([np.rint(scan.data)] * 3, axis=-1).astype(np.int16, order="C")[..., 1])
 
@@ -66,7 +68,8 @@ def denoising(setting: Setting, shape: str, method: str, noise: str, interface: 
     if interface == "library":
         others = {name: partial(peers.restore, scan.data, *arguments) for name, arguments in rivals.items()}
         return Trial(partial(imaging.denoise, scan, threads=setting.threads, **job.options), others, agree)
-    source, out = written(setting, "noisy.nii", scan), setting.scratch / "ours.nii"
+    source = written(setting, "noisy.nii", scan)
+    out = setting.scratch / "ours.nii"
     options = [f"--{name}={listed(value)}" for name, value in job.options.items()]
     outputs = {name: setting.scratch / f"{name}.nii" for name in rivals}
     others = {
@@ -100,7 +103,9 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
     import registration
     import SimpleITK as sitk
 
-    pair, threads, scratch = _pair(setting, shape, transform, metric), setting.threads, setting.scratch
+    pair = _pair(setting, shape, transform, metric)
+    threads = setting.threads
+    scratch = setting.scratch
     volumes, axes = [registration.as_volume(image) for image in pair[:2]], pair.fixed.GetDimension()
     options = peers.greedy_options(pair.fixed.GetSize(), transform, metric)
     their_threads = peers.worthwhile(threads, pair.fixed)
@@ -125,7 +130,8 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
     if interface == "library":
         call = partial(imaging.register, *volumes, transform=transform, metric=metric, threads=threads)
         return Trial(lambda: call().affine, {"greedy": linear}, agree)
-    fixed, moving = written(setting, "fixed.nii", volumes[0]), written(setting, "moving.nii", volumes[1])
+    fixed = written(setting, "fixed.nii", volumes[0])
+    moving = written(setting, "moving.nii", volumes[1])
     warped, field, their_warped, their_field = (scratch / f"{name}.nii" for name in ("a", "a_field", "b", "b_field"))
     words = (
         f"{options} -i {fixed} {moving} -o {their_field}",
@@ -187,7 +193,8 @@ def segmenting(setting: Setting, lesion: str, method: str, interface: str) -> Tr
         sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(setting.threads)
         others = {name: partial(peers.segment, scan.data, scan.spacing, box, name) for name in peers.CONTOURS}
         return Trial(partial(imaging.segment, scan, box, method=method, threads=setting.threads), others, agree)
-    source, out = written(setting, "scan.nii.gz", scan), setting.scratch / "mask.nii.gz"
+    source = written(setting, "scan.nii.gz", scan)
+    out = setting.scratch / "mask.nii.gz"
     outputs = {name: setting.scratch / f"{name}.nii.gz" for name in peers.CONTOURS}
     others = {
         name: writing(path, peers.command(peers.segment_file, source, path, box, name))
@@ -202,7 +209,8 @@ def segmenting_without_box(setting: Setting, lesion: str, start: str) -> Trial:
     from scipy import ndimage
     from segmentation import lesions
 
-    (scan, truth), shift = LESIONS[lesion](setting), np.random.default_rng(setting.seed).integers(-2, 3, 2)
+    (scan, truth) = LESIONS[lesion](setting)
+    shift = np.random.default_rng(setting.seed).integers(-2, 3, 2)
     if start == "point":
         given = np.rint(ndimage.center_of_mass(truth)).astype(int).tolist()
         others = {"SimpleITK region growing": partial(peers.grow_region, registration.as_image(scan), given)}
@@ -225,7 +233,8 @@ def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) 
 
     scan, truth = LESIONS[lesion](setting)
     ratio, box = np.random.default_rng(setting.seed).uniform(0.6, 1.6), lesions.box_of(truth).tolist()
-    visits, threads = lesions.grown(scan, truth, ratio, setting.seed), setting.threads
+    visits = lesions.grown(scan, truth, ratio, setting.seed)
+    threads = setting.threads
 
     def agree(*volumes: Any) -> bool:
         mine, other = (abs(after / before - ratio) for before, after in volumes)
@@ -247,7 +256,8 @@ def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) 
         rival = partial(peers.assess, *map(registration.as_image, visits), box, threads, setting.scratch)
         return Trial(call, {name: lambda: [volume for volume, _ in rival()[1]]}, agree)
     paths = [written(setting, f"visit_{number}.nii.gz", visit) for number, visit in enumerate(visits)]
-    mine, theirs = setting.scratch / "ours", setting.scratch / "theirs"
+    mine = setting.scratch / "ours"
+    theirs = setting.scratch / "theirs"
     if patients:  # the last one's report is checked
         names = [f"P{number}" for number in range(patients)]
         rows = (f'{patient},{paths[0]},"{listed(box)}"\n{patient},{paths[1]},\n' for patient in names)
@@ -267,14 +277,17 @@ def growing(setting: Setting, words: str, times: int) -> Process:
     from scipy import ndimage
     from segmentation import lesions
 
-    side, random, paths = round(100 * times ** (1 / 3)), np.random.default_rng(setting.seed), []
+    side = round(100 * times ** (1 / 3))
+    random = np.random.default_rng(setting.seed)
+    paths = []
     tissue = 200 + 25 * lesions.pattern((50, 50, 50), 1, setting.seed)
     for visit in range(1 + ("{1}" in words)):
         steps = np.linspace(0, 1, side) ** (1 + 0.03 * visit) * 49.99
         image = (tissue + 60 * lesions.lesion("ball", side=50, scale=0.7)[1])[np.ix_(*[steps.astype(int)] * 3)]
         image = ndimage.uniform_filter(image.astype(np.float32)) + 8 * random.standard_normal(image.shape, np.float32)
         paths.append(written(setting, f"grown_{visit}.nii", image.T))
-    box, out = listed(np.repeat([0.34 * side, 0.66 * side], 3).astype(int)), setting.scratch / f"out_{times}"
+    box = listed(np.repeat([0.34 * side, 0.66 * side], 3).astype(int))
+    out = setting.scratch / f"out_{times}"
     command = (word.format(*paths, box=box) for word in words.split())
     return Process(ours(setting, *command, "-o", out if "assess" in words else f"{out}.nii"))
 

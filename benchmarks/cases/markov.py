@@ -30,7 +30,8 @@ class Job:
     def __init__(self, shape: Shape, seed: int) -> None:
         states, count, length, kind, self.iterations = shape
         random = np.random.default_rng([seed, states, count])
-        start, steps = random.dirichlet(np.ones(states)), random.dirichlet(np.ones(states), states)
+        start = random.dirichlet(np.ones(states))
+        steps = random.dirichlet(np.ones(states), states)
         emissions = random.dirichlet(np.ones(SYMBOLS), states)
         spread = random.lognormal(0, 2, count) if kind == "ragged" else random.uniform(0.5, 1.5, count)
         self.lengths = np.ceil(spread / spread.mean() * length).astype(int)
@@ -39,12 +40,16 @@ class Job:
         if kind == "sparse":
             steps *= (random.random(steps.shape) < 2 / states) | np.roll(np.eye(states, dtype=bool), 1, axis=1)
         elif kind == "left to right":
-            start, steps = np.eye(states)[0], 999 * np.eye(states) + np.eye(states, k=1)
+            start = np.eye(states)[0]
+            steps = 999 * np.eye(states) + np.eye(states, k=1)
         elif kind == "a comeback":  # the winning state first falls so far behind that scaling gives a wrong answer
-            steps, emissions, self.modes = np.eye(states), 0.01 + 0.8 * np.eye(states, SYMBOLS), ("log",)
+            steps = np.eye(states)
+            emissions = 0.01 + 0.8 * np.eye(states, SYMBOLS)
+            self.modes = ("log",)
             self.column[:, 0] = np.arange(len(self.column)) > length // 3
         elif kind == "log-likelihoods":
-            emissions, self.column = None, -0.5 * (self.column * states / SYMBOLS - np.arange(states)) ** 2
+            emissions = None
+            self.column = -0.5 * (self.column * states / SYMBOLS - np.arange(states)) ** 2
         self.model = start, steps / steps.sum(axis=1, keepdims=True), emissions
 
     def peer(self, mode: str) -> Any:

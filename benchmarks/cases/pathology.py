@@ -49,7 +49,9 @@ class Bench:
         from biolanes import InputWarning, pathology
 
         warnings.simplefilter("ignore", InputWarning)
-        self.setting, self.threads, self.library = setting, setting.threads, pathology
+        self.setting = setting
+        self.threads = setting.threads
+        self.library = pathology
         self.compare = partial(pathology.compare, threads=setting.threads)
 
     def random(self) -> Any:
@@ -78,7 +80,8 @@ class Bench:
         """A part of the real pair, or copies of it side by side."""
         import tifffile
 
-        random, masks = self.random(), []
+        random = self.random()
+        masks = []
         top, left = random.integers(max(4096 - side, 1), size=2)
         for number in "12":
             tile = tifffile.imread(self.setting.data(f"pathology/sccg/derived_labels_alg{number}.tif")).astype("i4")
@@ -187,7 +190,8 @@ class Bench:
 
     def output(self, option: str, suffix: str, objects: int) -> Trial:
         """The peer writes only a table of pairs."""
-        paths, scratch = self.slide_files(objects, "geojson"), self.setting.scratch
+        paths = self.slide_files(objects, "geojson")
+        scratch = self.setting.scratch
         theirs = self.script("shapely", *paths, scratch / "theirs.csv")
         return Trial(self.command(paths, option, scratch / f"written.{suffix}"), {"shapely": theirs}, close)
 
@@ -244,7 +248,8 @@ def _outline_cases(bench: Bench) -> Iterator[Case]:
     yield Case("study", "200 tiles of 100 outlines", "command", partial(bench.study, 200, "geojson"))
 
     for objects, kind in ((10, "smooth"), (10_000, "eight"), (5000, "staircase"), (5000, "precise")):
-        shape, avx2 = f"{objects:,} {kind} outlines in shapely's arrays", objects == 5000
+        shape = f"{objects:,} {kind} outlines in shapely's arrays"
+        avx2 = objects == 5000
         yield Case("compare", shape, "library", partial(bench.outlines, partial(bench.slide, objects, kind)), avx2)
         yield Case("intersection_area", shape, "library", partial(bench.areas, objects, kind))
     shapes = {

@@ -20,7 +20,8 @@ def wrapped(letters: bytes, width: int) -> list[bytes]:
 
 
 def record(format: str, number: int, letters: bytes) -> bytes:
-    name, description = b"P%06d_MADE" % number, b"Made protein %d OS=Some species OX=9606 PE=1 SV=2" % number
+    name = b"P%06d_MADE" % number
+    description = b"Made protein %d OS=Some species OX=9606 PE=1 SV=2" % number
     if format == "fasta":
         return b">%s %s\n%s\n" % (name, description, b"\n".join(wrapped(letters, 60)))
     lines = [b" ".join(wrapped(line, 10)) for line in wrapped(letters, 60)]
@@ -53,7 +54,8 @@ def made_alignments(setting: Setting, format: str, count: int, rows: int, column
     """As Easel writes them. A third of the columns are insertions."""
     from pyhmmer.easel import TextMSA, TextSequence
 
-    random, text = np.random.default_rng(setting.seed), io.BytesIO()
+    random = np.random.default_rng(setting.seed)
+    text = io.BytesIO()
     for number in range(count):
         inserted = random.random(columns) < 0.3
         gaps = random.random((rows, columns)) < np.where(inserted, 0.9, 0.1)

@@ -18,10 +18,12 @@ from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 from biolanes import imaging
 
-MARGIN, DECIBELS = 1.05, 0.4
+MARGIN = 1.05
+DECIBELS = 0.4
 TV_WEIGHT = {"ellipsoids": 0.18, "brain": 0.05}  # of scikit-image's TV, times the width of a slice
 BART_PENALTY = {"tv": ("T", 0.003), "wavelet": ("W", 0.002)}  # its IHT aborts in version 0.8
-SIGPY_WEIGHT, SIGPY_SHARE = 0.005, 0.3
+SIGPY_WEIGHT = 0.005
+SIGPY_SHARE = 0.3
 
 # The ways: L in the library, F the same but finding the axis, C as a command; A also with AVX2; + only if large.
 CT = [  # method, object, beam, width, slices, views, and the ways to run it
@@ -66,7 +68,8 @@ MRI = [  # method, shape, coils, undersampled axes, and the ways
 
 
 def command(setting: Setting, kind: str, method: str, **arrays: Any) -> Process:
-    raw, out = setting.scratch / "raw.npz", setting.scratch / "out.nii"
+    raw = setting.scratch / "raw.npz"
+    out = setting.scratch / "out.nii"
     np.savez(raw, **arrays)
     words = [BIOLANES, "reconstruct", kind, raw, "-o", out, "--method", method, "--threads", setting.threads]
     return Process(words, lambda: imaging.read(out).data, removes=[out])
@@ -74,7 +77,8 @@ def command(setting: Setting, kind: str, method: str, **arrays: Any) -> Process:
 
 def ct(setting: Setting, how: str, method: str, subject: str, *layout: Any) -> Trial:
     scan = scans.ct(setting, subject, *layout)
-    geometry, settings = scan.geometry, scan.settings()
+    geometry = scan.geometry
+    settings = scan.settings()
     options = {"distances": scan.distances(), "threads": setting.threads}
     if method != "fbp":
         options["weight"] = TV_WEIGHT[subject] / geometry.columns
@@ -88,7 +92,8 @@ def ct(setting: Setting, how: str, method: str, subject: str, *layout: Any) -> T
         return scan.error(ours) <= MARGIN * scan.error(theirs)
 
     if how == "C":
-        ours, out = command(setting, "ct", method, projections=scan.integrals, **settings), setting.scratch / "peer.npy"
+        ours = command(setting, "ct", method, projections=scan.integrals, **settings)
+        out = setting.scratch / "peer.npy"
         files = [setting.scratch / "raw.npz", out, json.dumps(options)]
         scripts = {name: [sys.executable, peers.__file__, rival.__name__, *files] for name, rival in rivals.items()}
         read = partial(np.load, out)
@@ -105,7 +110,8 @@ def ct(setting: Setting, how: str, method: str, subject: str, *layout: Any) -> T
 
 
 def mri(setting: Setting, how: str, method: str, *layout: Any) -> Trial:
-    scan, stem = scans.mri(setting, *layout), setting.scratch / "k"
+    scan = scans.mri(setting, *layout)
+    stem = setting.scratch / "k"
     peers.write_cfl(stem, scan.kspace)
     rivals = {}
     if method in BART_PENALTY:
@@ -148,7 +154,8 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
     def each(feature: str, shape: str, ways: str, prepare: Any, *row: Any) -> Iterator[Case]:
         chosen = [how for how in ways if how in "LFC" and (setting.large or "+" not in ways)]
         for how in chosen:
-            name, interface = shape + ", axis unknown" * (how == "F"), "command" if how == "C" else "library"
+            name = shape + ", axis unknown" * (how == "F")
+            interface = "command" if how == "C" else "library"
             yield Case(feature, name, interface, partial(prepare, setting, how, *row), "A" in ways and how == ways[0])
 
     for *row, ways in CT:

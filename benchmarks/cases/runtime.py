@@ -42,7 +42,8 @@ def mapping(setting: Setting, draw: Callable[[np.random.Generator], Any]) -> Tri
 
     from biolanes import flow
 
-    costs, threads = draw(np.random.default_rng(setting.seed)).astype(int).tolist(), setting.threads
+    costs = draw(np.random.default_rng(setting.seed)).astype(int).tolist()
+    threads = setting.threads
 
     def futures() -> list[float]:
         with ThreadPoolExecutor(threads) as pool:

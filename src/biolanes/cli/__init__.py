@@ -116,7 +116,8 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
         parser = Parser(name if linked else f"biolanes {name}", COMMANDS[name])
         command.configure(parser)
         options = parser.parse_args(arguments[1:])
-        options.command_line, options.linked = ["biolanes", *arguments], linked
+        options.command_line = ["biolanes", *arguments]
+        options.linked = linked
         if "help" in options:
             if parser.check_values:
                 parser.check_values(options)

@@ -78,7 +78,8 @@ def run(options: argparse.Namespace) -> None:
         raise InputError("give a BASELINE and at least one FOLLOWUP, or --study (see `biolanes assess -h`)")
     if options.cluster is not None or options.resume is not None:
         raise InputError("--cluster and --resume share out the patients of a study, so they need --study")
-    paths, folder = [options.baseline, *options.followups], options.output
+    paths = [options.baseline, *options.followups]
+    folder = options.output
     if bool(options.mask) == bool(options.box or options.point):
         raise InputError("give the lesions either with --box and --point, or with --mask")
     with of_command(options, paths + options.mask) as files:

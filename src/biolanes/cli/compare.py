@@ -79,7 +79,8 @@ def run(options: argparse.Namespace) -> None:
 
     wanted = {f"--{name}": path for name in _OUTPUTS if (path := getattr(options, name)) is not None}
     inputs = [options.reference, *options.prediction, *filter(None, [options.within])]
-    several, folders = len(options.prediction) > 1, any(map(is_folder, [options.reference, *options.prediction]))
+    several = len(options.prediction) > 1
+    folders = any(map(is_folder, [options.reference, *options.prediction]))
     if options.geojson and (several or folders):
         raise InputError("--geojson shows one comparison, so it needs one reference file and one prediction")
     if options.consensus and (not several or folders):

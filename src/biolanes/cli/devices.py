@@ -16,12 +16,15 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     try:
-        gpus, no_gpu = describe_gpus(), None
+        gpus = describe_gpus()
+        no_gpu = None
     except InputError as error:
-        gpus, no_gpu = [], str(error)
+        gpus = []
+        no_gpu = str(error)
     cpu = flow.machine()
     tree = flow.Place(cpu.name, *cpu.children, *(flow.Place(gpu["name"], kind="device") for gpu in gpus), kind=cpu.kind)
-    instruction_set, threads = lanes.host_target().name, flow.default_threads()
+    instruction_set = lanes.host_target().name
+    threads = flow.default_threads()
     if options.json:
         facts = {"instruction_set": instruction_set, "threads": threads, "gpus": gpus, "places": _as_data(tree)}
         print(json.dumps(facts, indent=2))

@@ -42,7 +42,8 @@ def run(options: argparse.Namespace) -> None:
     format = given.get("--outformat", "stockholm")
     writer = writer_of(format)
     alphabet = building_options.alphabet(given)
-    path, source = given.get("-o", "-"), given.get("--mapali")
+    path = given.get("-o", "-")
+    source = given.get("--mapali")
     with ExitStack() as stack:
         files = stack.enter_context(outputs.of_command(options, [options.model, options.sequences, source]))
         stream = files.add("-o", path, *kinds_of(format)).stream

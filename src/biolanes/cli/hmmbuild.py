@@ -68,7 +68,8 @@ _GROUPS: Groups = {
 
 
 def configure(parser: Parser) -> None:
-    parser.banner, parser.usage = _BANNER, "%(prog)s [options] MODELS ALIGNMENTS"
+    parser.banner = _BANNER
+    parser.usage = "%(prog)s [options] MODELS ALIGNMENTS"
     parser.add_argument("models", metavar="MODELS", help="the file to write")
     parser.add_argument("alignments", metavar="ALIGNMENTS", help="Stockholm, aligned FASTA, A2M or Clustal; or -")
     hmmer_options.add_to(parser, _GROUPS)
@@ -76,9 +77,11 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    started, given = time.perf_counter(), hmmer_options.Given(options, _GROUPS)
+    started = time.perf_counter()
+    given = hmmer_options.Given(options, _GROUPS)
     given.refuse_together("--fast", "--hand")
-    recipe, alphabet = building_options.recipe(given), building_options.alphabet(given)
+    recipe = building_options.recipe(given)
+    alphabet = building_options.alphabet(given)
     paths = {"MODELS": options.models, "-o": "-"} | {flag: given[flag] for flag in ("-o", "-O") if flag in given}
     if options.models == paths["-o"] == "-":
         raise InputError("the models and the summary can't both go to standard output; send the summary away with -o")
@@ -112,7 +115,8 @@ def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Pro
 
 
 def _row(number: int, product: Product) -> bytes:
-    model, source = product.model, product.source
+    model = product.model
+    source = product.source
     sizes = model.sequences, product.columns, model.nodes, *([model.max_length] if model.alphabet != AMINO else [])
     numbers = "".join(f"{size:5} " for size in sizes)
     numbers += f"{model.effective_sequences:8.2f} {information(model) / model.nodes:6.3f}"

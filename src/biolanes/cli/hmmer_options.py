@@ -126,7 +126,8 @@ class Given(dict[str, Any]):
         names = {}
         if "--cpu" in table and parsed.linked and texts["--cpu"] is parsed.threads is None:
             # Pipelines start many of HMMER's commands at once, and count on each taking few threads.
-            texts["--cpu"], names["--cpu"] = os.environ.get("HMMER_NCPU") or None, "HMMER_NCPU"
+            texts["--cpu"] = os.environ.get("HMMER_NCPU") or None
+            names["--cpu"] = "HMMER_NCPU"
             if texts["--cpu"] is None:
                 parsed.threads = max(1, int(table["--cpu"].default or 0))
         self._texts = [(table[flag], text) for flag, text in texts.items() if text is not None]

@@ -25,7 +25,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    models, key = options.models, options.key
+    models = options.models
+    key = options.key
     if options.f and (options.index or options.O):
         raise InputError(f"-f and {'-O' if options.O else '--index'} can't be used together")
     if options.index != (key is None):

@@ -95,7 +95,8 @@ class _Report:
         self._checkpoints: dict[str, BinaryIO] = {}
 
     def write(self, rounds: list[Round]) -> None:
-        writer, last = self._writer, rounds[-1]
+        writer = self._writer
+        last = rounds[-1]
         writer.say(main_text.heading(last.query.label, len(last.query.residues), True) + b"\n")
         for each in rounds:
             writer.say(_opening(each).encode())

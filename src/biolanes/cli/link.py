@@ -17,7 +17,8 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    program, folder = _program(), os.path.abspath(options.folder)
+    program = _program()
+    folder = os.path.abspath(options.folder)
     paths = [os.path.join(folder, name) for name in LINKED]
     wanted = [path for path in paths if os.path.realpath(path) != os.path.realpath(program)]
     if taken := [os.path.basename(path) for path in wanted if os.path.lexists(path)]:

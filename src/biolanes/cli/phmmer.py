@@ -31,5 +31,6 @@ configure = _PROGRAM.configure
 def run(options: argparse.Namespace) -> None:
     with running(_PROGRAM, options) as (writer, workers):
         given = writer.given
-        recipe, formats = building_options.recipe(given), (given.get("--qformat"), given.get("--tformat"))
+        recipe = building_options.recipe(given)
+        formats = (given.get("--qformat"), given.get("--tformat"))
         writer.write_all(Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats))

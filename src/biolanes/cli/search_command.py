@@ -91,7 +91,8 @@ class Writer:
     files: Outputs
 
     def __init__(self, program: Program, options: argparse.Namespace) -> None:
-        self.program, self._inputs = program, (options.queries, options.targets)
+        self.program = program
+        self._inputs = (options.queries, options.targets)
         self.given = given = hmmer_options.Given(options, program.groups)
         defaults = {option.flag: option.default for group in program.groups.values() for option in group}
         inclusion = float(defaults["--incE"] or 0)
@@ -191,7 +192,8 @@ class Writer:
         self.say(main_text.END)
 
     def _timing(self, ranking: Ranking) -> main_text.Timing:
-        before, self._last = self._last, _times()
+        before = self._last
+        self._last = _times()
         self._cells += sum(query.length for query in ranking.queries) * ranking.counts.residues
         user, system, elapsed = (
             (now - then) / max(1, len(ranking.queries)) for now, then in zip(self._last, before, strict=True)

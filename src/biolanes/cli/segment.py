@@ -13,7 +13,8 @@ from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.options import numbers
 from biolanes.imaging.segmentation.contours import METHODS
 
-BOX, POINT = "I0,J0,K0,I1,J1,K1", "I,J,K"
+BOX = "I0,J0,K0,I1,J1,K1"
+POINT = "I,J,K"
 BOX_HELP = "a close box around the lesion, in voxel indices, with the ends exclusive"
 POINT_HELP = "a voxel of a lesion that stands out from all around it"
 
@@ -45,7 +46,8 @@ def run(options: argparse.Namespace) -> None:
             rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
             mask = imaging.segment(volume, options.box, point=options.point, mask=rough, method=options.method)
             imaging.write(mask, output)
-    voxels, converged = np.count_nonzero(mask.data), "yes" if mask.history.converged else "no"
+    voxels = np.count_nonzero(mask.data)
+    converged = "yes" if mask.history.converged else "no"
     lines = (
         f"method: {mask.history}",
         f"converged: {converged}",

@@ -39,7 +39,8 @@ class _Stored(io.RawIOBase):
         assert self.file is not None
         if self.ahead:
             count = min(len(buffer), len(self.ahead))
-            buffer[:count], self.ahead = self.ahead[:count], self.ahead[count:]
+            buffer[:count] = self.ahead[:count]
+            self.ahead = self.ahead[count:]
         else:
             with blaming(self.name, "read"):
                 count = self.file.readinto(buffer)

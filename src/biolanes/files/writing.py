@@ -66,7 +66,8 @@ class Outputs(Guard):
         with blaming(name, "written"):
             if (descriptor := _open_directly(name)) is None:
                 self._drafts.append(draft := Draft(name, swap))
-                descriptor, place = os.dup(draft.descriptor), draft.place
+                descriptor = os.dup(draft.descriptor)
+                place = draft.place
         self._opened.append(Output(name, descriptor, place))
         return self._opened[-1]
 
@@ -75,7 +76,8 @@ class Outputs(Guard):
             if kind is None:
                 for output in self._opened:
                     output.stream.close()
-                drafts, self._drafts = self._drafts, []
+                drafts = self._drafts
+                self._drafts = []
                 if drafts:
                     deliver_all(drafts)
         finally:

@@ -9,7 +9,8 @@ from typing import Any
 
 from biolanes.flow.jobs import current_scope
 
-DELAY, INTERVAL = 0.5, 0.1
+DELAY = 0.5
+INTERVAL = 0.1
 """Seconds before a bar appears, and between its redrawings."""
 
 _terminal = threading.Lock()  # held by the one bar that is on show

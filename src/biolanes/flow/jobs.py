@@ -203,7 +203,8 @@ class Errand(Task):
     __slots__ = ("action",)
 
     def __init__(self, job: Job, action: Callable[[], None]) -> None:
-        self.job, self.action = job, action
+        self.job = job
+        self.action = action
 
     def run(self) -> None:
         self.action()

@@ -18,9 +18,11 @@ from biolanes.flow.runtime import scope_for, within
 if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices
 
-TINY, TINY_AT_FIRST = 100e-6, 500e-6
+TINY = 100e-6
+TINY_AT_FIRST = 500e-6
 """Seconds of work that are not worth waking a worker for; and a runtime's first, which would have to start one."""
-SHORTEST_CHUNK, LONGEST_CHUNK = 100e-6, 0.05
+SHORTEST_CHUNK = 100e-6
+LONGEST_CHUNK = 0.05
 """Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
 CHUNKS_PER_THREAD = 4
 GROWTH = 8
@@ -58,7 +60,8 @@ def launch(
     if items <= 0:
         return
     history = (id(kernel), int(items).bit_length())
-    first, pace = 0, _seconds_per_item.get(history)
+    first = 0
+    pace = _seconds_per_item.get(history)
     tiny = max(TINY, TINY_AT_FIRST - scheduler.unshared_seconds)
     if pace is not None and pace * items < tiny and scheduler.trace is None:
         started = perf_counter()
@@ -88,7 +91,9 @@ class _Launch(Job):
     ) -> None:
         super().__init__(scope, name)
         self.run_chunk: Callable[[int, int], object] | None = run
-        self.cursor, self.items, self.unfinished = first, items, items - first
+        self.cursor = first
+        self.items = items
+        self.unfinished = items - first
         self.pace = pace  # seconds per item
         self.seconds = 0.0
         self.lock = threading.Lock()
@@ -97,7 +102,8 @@ class _Launch(Job):
 
     def complete(self) -> float:
         """Run every item, and return the seconds that one took."""
-        scheduler, count = self.scheduler, self.unfinished
+        scheduler = self.scheduler
+        count = self.unfinished
         # Only the main thread sees Ctrl-C, so it stays out of a kernel whose items may be long.
         short = self.pace is not None and self.pace < LONGEST_CHUNK
         joins = scheduler.threads == 1 or short or threading.current_thread() is not threading.main_thread()
@@ -128,7 +134,8 @@ class _Launch(Job):
         return not self.unfinished or self.error is not None
 
     def _work(self) -> None:
-        run, pace = self.run_chunk, self.pace
+        run = self.run_chunk
+        pace = self.pace
         most = 1 if pace is None else self.items // GROWTH or 1
         while run is not None and self.error is None and not self.cancelled:
             stop_if_cancelled(self.caller)
@@ -138,7 +145,8 @@ class _Launch(Job):
             started = thread_time()  # unlike the wall clock, this leaves out the wait for the interpreter
             self._run_chunk(run, first, last)
             seconds = thread_time() - started
-            pace, most = seconds / (last - first), (last - first) * GROWTH
+            pace = seconds / (last - first)
+            most = (last - first) * GROWTH
             with self.lock:
                 self.seconds += seconds
                 self.unfinished -= last - first

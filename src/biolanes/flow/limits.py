@@ -60,7 +60,8 @@ def size_of(value: object, unknown: int) -> int:
 
     For anything else, or more than 256 parts, the answer is `unknown`.
     """
-    parts, size = [value], 0
+    parts = [value]
+    size = 0
     for part in parts:
         if part is None or isinstance(part, int | float | str | bytes | bytearray | range | slice):
             size += sys.getsizeof(part)

@@ -33,11 +33,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 AHEAD_PER_THREAD = 4
-OVERTAKING_PER_THREAD, OVERTAKING_BYTES = 64, 32 << 20
+OVERTAKING_PER_THREAD = 64
+OVERTAKING_BYTES = 32 << 20
 """The most results that may pile up behind a slow step, beyond the default window, and their total size."""
 FAILURE_DELAY = 0.5
 """Seconds that a failed step waits for those before it, so that the error is the one that a serial run gives."""
-QUICK_STEP, QUICK_STREAK, PATIENCE = 0.001, 32, 0.005
+QUICK_STEP = 0.001
+QUICK_STREAK = 32
+PATIENCE = 0.005
 """After a streak of quick steps the consumer is woken once in PATIENCE seconds, since a wake-up costs a step's time."""
 
 
@@ -68,7 +71,10 @@ def map(
         cost: The work in an item, in any unit, for sharing portable steps between the CPU and devices.
     """
     job = _Map(scope_for(threads, device), name or name_of(function), iter(iterable), checked_ahead(ahead))
-    job.function, job.retries, job.portable, job.cost = function, retries, portable, cost
+    job.function = function
+    job.retries = retries
+    job.portable = portable
+    job.cost = cost
     return job.results()
 
 
@@ -92,7 +98,10 @@ class _Call(PortableTask):
     job: _Map
 
     def __init__(self, job: _Map, index: int, value: Any, done: bool) -> None:
-        self.job, self.index, self.value, self.done = job, index, value, done
+        self.job = job
+        self.index = index
+        self.value = value
+        self.done = done
         self.error: BaseException | None = None
         self.size: int | None = None  # in bytes, if the result has overtaken another
 
@@ -120,7 +129,8 @@ class _Call(PortableTask):
         if job.ahead is None and self.index > job.yielded:
             self.size = size_of(result, OVERTAKING_BYTES)
             job.count_overtaker(1, self.size)
-        self.value, self.done = result, True
+        self.value = result
+        self.done = True
         if self.index == job.yielded:
             job.scheduler.notify(job)
         elif self.size is not None:
@@ -128,7 +138,8 @@ class _Call(PortableTask):
 
     def fail(self, error: BaseException) -> None:
         job = self.job
-        self.error, self.done = error, True
+        self.error = error
+        self.done = True
         if job.failed is None or self.index < job.failed.index:
             job.failed = self
         job.scheduler.notify(job, at_once=True)
@@ -228,7 +239,8 @@ class _Map(Job):
                 else:
                     self._admit(item)
         except BaseException as error:
-            self.source_error, self.exhausted = error, True
+            self.source_error = error
+            self.exhausted = True
         if self.exhausted and not self.window:
             self.scheduler.notify(self, at_once=True)
         self.pulling.release()
@@ -272,7 +284,8 @@ class _Map(Job):
         return bool(self.window)
 
     def _take(self) -> Any:
-        call, self.held_up = self.window.popleft(), False
+        call = self.window.popleft()
+        self.held_up = False
         if call.error is not None:
             raise call.error
         if call.size is not None:

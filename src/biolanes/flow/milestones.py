@@ -12,7 +12,8 @@ import numpy as np
 
 from biolanes.flow.coarse import checkpoints
 
-LONGEST_SECONDS, SHARE = 45.0, 0.1
+LONGEST_SECONDS = 45.0
+SHARE = 0.1
 """A kill should lose no more than that time, or that share of the job."""
 WORK_PER_SAVING = 10
 """But work must have taken this many times as long as the last saving did."""
@@ -24,8 +25,11 @@ class Milestones:
     """The latest state of the step whose result will be `checkpoint`. Its job takes `turns` times as long."""
 
     def __init__(self, checkpoint: str, turns: float = 1) -> None:
-        self.path, self._turns = f"{checkpoint.removesuffix('.npz')}.state.npz", max(turns, 1)
-        self._reached, self._saved_at, self._saving_took = 0.0, 0.0, 0.0
+        self.path = f"{checkpoint.removesuffix('.npz')}.state.npz"
+        self._turns = max(turns, 1)
+        self._reached = 0.0
+        self._saved_at = 0.0
+        self._saving_took = 0.0
 
     def start(self) -> Any:
         """The state that was saved last, or None."""
@@ -42,7 +46,8 @@ class Milestones:
     def save(self, reached: float, state: Any) -> None:
         started = monotonic()
         checkpoints.save(self.path, (reached, state))
-        self._reached, self._saved_at = reached, monotonic()
+        self._reached = reached
+        self._saved_at = monotonic()
         self._saving_took = self._saved_at - started
 
     def discard(self) -> None:
@@ -65,7 +70,8 @@ def iterations(count: int, *state: Any) -> Iterator[int]:
     if (milestones := current()) is None:
         yield from range(count)
         return
-    (first, values), slots = milestones.start() or (0, []), list(_slots(state))
+    (first, values) = milestones.start() or (0, [])
+    slots = list(_slots(state))
     if list(map(np.shape, values)) == [np.shape(owner[key]) for owner, key in slots]:
         for (owner, key), value in zip(slots, values, strict=True):
             owner[key] = value

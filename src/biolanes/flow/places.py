@@ -24,7 +24,9 @@ class Place:
     """
 
     def __init__(self, name: str, *children: Place, cpus: Iterable[int] = (), kind: str = "place") -> None:
-        self.name, self.children, self.kind = name, children, kind
+        self.name = name
+        self.children = children
+        self.kind = kind
         self.cpus: frozenset[int] = frozenset(cpus).union(*(child.cpus for child in children))
 
     def __repr__(self) -> str:

@@ -56,7 +56,8 @@ class Runtime:
         cluster: Any = None,
         resume: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._cluster_address, self._resume = cluster, resume
+        self._cluster_address = cluster
+        self._resume = resume
         self._request = (threads, device, places)
         self._trace_file = trace
         self._progress = progress
@@ -73,7 +74,8 @@ class Runtime:
             for name, value in self._services(opened):
                 opened.callback(setattr, scheduler, name, getattr(scheduler, name))  # it may be an outer runtime's
                 setattr(scheduler, name, value)
-            self._scope, self._opened = scope, opened.pop_all()
+            self._scope = scope
+            self._opened = opened.pop_all()
         if (frame := sys._getframe(1)).f_code.co_flags & _IS_GENERATOR:
             scope.generator = frame
         scheduler.retain()
@@ -101,7 +103,8 @@ class Runtime:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         scope = self._entered()
-        scope.closed, scope.generator = True, None
+        scope.closed = True
+        scope.generator = None
         SCOPE.set(current_scope())
         try:
             if kind is not None:
@@ -169,7 +172,8 @@ class Runtime:
         return self._call(graph.run, **options)
 
     def _call(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
-        scope, here = self._entered(), current_scope()
+        scope = self._entered()
+        here = current_scope()
         if HERE.stream is not None or (here is not None and here.scheduler is scope.scheduler):
             return function(*arguments, **options)
         if scope.closed:
@@ -203,7 +207,9 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
     if outer is not None and places is None and _joins(outer, threads, device):
         return Scope(outer.scheduler, outer, outer.job)
     if HERE.stream is not None:  # a step on a device does all its work there, on its own stream
-        threads, device, places = 1, "cpu", None
+        threads = 1
+        device = "cpu"
+        places = None
     if threads is None and places is not None:
         threads = len(places.cores())
     elif threads is None:
@@ -213,8 +219,10 @@ def open_scope(threads: int | None, device: Devices, places: Place | None) -> Sc
     # "auto" means the CPU until the GPU path has run on hardware.
     scheduler = Scheduler(_checked(threads), "cpu" if device in (None, "auto") else device)
     if outer is not None:
-        scheduler.trace, scheduler.shows_progress = outer.scheduler.trace, outer.scheduler.shows_progress
-        scheduler.cluster, scheduler.checkpoints = outer.scheduler.cluster, outer.scheduler.checkpoints
+        scheduler.trace = outer.scheduler.trace
+        scheduler.shows_progress = outer.scheduler.shows_progress
+        scheduler.cluster = outer.scheduler.cluster
+        scheduler.checkpoints = outer.scheduler.checkpoints
     if scheduler.device != "cpu":
         from biolanes.flow.device.balance import attach_devices
 

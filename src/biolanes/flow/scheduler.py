@@ -150,7 +150,8 @@ class Scheduler:
                 return
             for queue in self._queues:
                 queue.clear()
-            parked, self._parked = self._parked, []
+            parked = self._parked
+            self._parked = []
         if self.balancer is not None:
             self.balancer.stop()
         for worker in parked:
@@ -180,7 +181,8 @@ class Scheduler:
                 seat.victims = [other.queue for other in seats[index + 1 :] + seats[:index]]
             placed = self.layout.route(seats) if self.layout else []
             self._queues = [self.urgent, self.root, *placed, *(seat.queue for seat in seats)]
-            vacant, self._vacant = self._vacant, []
+            vacant = self._vacant
+            self._vacant = []
             for seat in vacant + added:
                 if seat is not self._callers_seat:
                     self._vacate(seat)
@@ -259,7 +261,8 @@ class Scheduler:
     def park(self, worker: Worker) -> None:
         """Sleep until `worker` has a seat again. It has none on return if the runtime has ended."""
         with self._lock:
-            seat, worker.seat = worker.seat, None
+            seat = worker.seat
+            worker.seat = None
             assert seat is not None
             if not self._users:
                 self._workers.remove(worker)
@@ -298,7 +301,8 @@ class Scheduler:
         if job.waiter is None:
             return
         with self._lock:
-            waiter, job.waiter = job.waiter, None
+            waiter = job.waiter
+            job.waiter = None
             if waiter is None:
                 return
             if waiter.seat is not _ASLEEP or not waiter.needs_seat:
@@ -367,9 +371,11 @@ class Scheduler:
 
     def _swap_seat(self, worker: Worker | None, seat: Seat | None) -> Seat:
         if worker is None:
-            held, self._callers_seat = self._callers_seat, seat
+            held = self._callers_seat
+            self._callers_seat = seat
         else:
-            held, worker.seat = worker.seat, seat
+            held = worker.seat
+            worker.seat = seat
         return held or _ASLEEP
 
     def _someone_is_due(self) -> bool:

@@ -42,8 +42,12 @@ class SimulatedDevice(Device):
         startup_seconds: float = 0.0,
         name: str = "simulated",
     ) -> None:
-        self.name, self.speed, self.copy_seconds, self.startup_seconds = name, speed, copy_seconds, startup_seconds
-        self.memory, self.resident_bytes = memory, memory // 2
+        self.name = name
+        self.speed = speed
+        self.copy_seconds = copy_seconds
+        self.startup_seconds = startup_seconds
+        self.memory = memory
+        self.resident_bytes = memory // 2
         self.used = 0
         self.calls: Counter[str] = Counter()
         self._busy_until: dict[str, float] = {}

@@ -60,7 +60,8 @@ class Trace:
 
     def resume(self, spans: list[Span], scheduler: Scheduler) -> None:
         for span in spans:
-            span.track, span.start = _track(scheduler), perf_counter()
+            span.track = _track(scheduler)
+            span.start = perf_counter()
 
     def save(self) -> None:
         with self._lock, self._closer:
@@ -70,7 +71,8 @@ class Trace:
             self._file.write(b"\n]}\n")
 
     def _record(self, span: Span, end: float) -> None:
-        start, duration = round((span.start - self._origin) * 1e6, 3), round((end - span.start) * 1e6, 3)
+        start = round((span.start - self._origin) * 1e6, 3)
+        duration = round((end - span.start) * 1e6, 3)
         with self._lock:
             if span.track not in self._tracks:
                 self._tracks[span.track] = len(self._tracks) + 1

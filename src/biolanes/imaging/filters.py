@@ -68,7 +68,8 @@ def _plan(shape: tuple[int, ...], weights: Sequence[ArrayLike]) -> _Plan:
     taps = [
         Taps(row, _mirror(size, len(row) // 2)) for row, size in zip(rows[-3:], (depth, height, width), strict=True)
     ]
-    halo_j, halo_i = len(rows[-2]) - 1, len(rows[-1]) - 1
+    halo_j = len(rows[-2]) - 1
+    halo_i = len(rows[-1]) - 1
     bands = max(1, height // max(_BAND_VOXELS // width, 4 * halo_j, 1))
     band = -(-height // bands)
     work = (band + halo_j) * width + _MOST_LANES, band * (width + halo_i + _MOST_LANES) + _MOST_LANES

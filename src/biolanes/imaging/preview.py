@@ -13,7 +13,8 @@ _THIN = 8  # slices: a cut across fewer shows nothing
 def write_preview(volume: Volume, stream: BinaryIO, unit: str) -> None:
     """A PNG of the middle slice across each axis, true to scale, with the lower axis to the right and the other up."""
     data = np.abs(volume.data) if volume.data.dtype.kind == "c" else volume.data
-    data, steps = np.atleast_3d(data), (*volume.spacing, 1.0)[:3]
+    data = np.atleast_3d(data)
+    steps = (*volume.spacing, 1.0)[:3]
     across = [axis for axis in (2, 1, 0) if min(np.delete(data.shape, axis)) >= _THIN] or [int(np.argmin(data.shape))]
     planes = [data.take(data.shape[axis] // 2, axis) for axis in across]
     low, high = np.quantile(np.concatenate([plane.ravel() for plane in planes]), (0.005, 0.998))

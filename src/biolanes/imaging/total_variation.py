@@ -53,17 +53,20 @@ class TotalVariation:
         dtype: Any = np.float32,
         edges: NDArray[Any] | None = None,
     ) -> None:
-        self.shape, self.dtype = tuple(shape), np.dtype(dtype)
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(dtype)
         self._parts = 2 if self.dtype.kind == "c" else 1
         spacing = (1.0,) * len(shape) if spacing is None else spacing
         coupled = [axis for axis, size in enumerate(shape) if size > 1 and math.isfinite(spacing[axis])]
         self._axes = max(2, len(coupled))
         size = math.prod(shape) * self._parts
-        strides, slopes = np.zeros(self._axes, np.int64), np.zeros(self._axes, np.float32)
+        strides = np.zeros(self._axes, np.int64)
+        slopes = np.zeros(self._axes, np.float32)
         links = np.zeros(runs(size) * RUN, np.uint8)
         links[:size] = 2 ** len(coupled) - 1
         for bit, axis in enumerate(coupled):
-            strides[bit], slopes[bit] = math.prod(shape[axis + 1 :]) * self._parts, 1 / spacing[axis]
+            strides[bit] = math.prod(shape[axis + 1 :]) * self._parts
+            slopes[bit] = 1 / spacing[axis]
             links[:size].reshape(-1, shape[axis] * strides[bit])[:, -strides[bit] :] ^= 1 << bit
         # The odd cache lines keep the components from falling into the same sets of the cache.
         margin = runs(int(strides.max())) * RUN + 80
@@ -125,7 +128,9 @@ class TotalVariation:
         A caller with a dual variable of its own, for an operator K and with a step size s, leaves the variation a
         `share` of 1 - step s |K|^2.
         """
-        flat, extrapolated, items = self._flat(image), self._flat(self.extrapolated), len(self._change)
+        flat = self._flat(image)
+        extrapolated = self._flat(self.extrapolated)
+        items = len(self._change)
         dual_step = share / (step * weight * self.norm**2)
         launch = partial(prepared, voxels=len(flat))
         ascend = launch(kernels.ascend, items, self._axes, self._field, extrapolated, dual_step)

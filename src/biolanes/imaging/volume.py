@@ -43,7 +43,8 @@ class Volume:
     has_spacing: bool = True
 
     def __post_init__(self) -> None:
-        data, affine = np.asarray(self.data), np.array(self.affine, np.float64)
+        data = np.asarray(self.data)
+        affine = np.array(self.affine, np.float64)
         if data.ndim not in (2, 3) or data.size == 0:
             raise InputError(f"{self.name}: is {data.ndim}D ({shape_text(data.shape)}), but a 2D or 3D image is needed")
         if data.dtype.kind not in "biufc":
@@ -142,6 +143,7 @@ def fill_missing(values: Floats, name: str) -> tuple[Floats, NDArray[np.bool_] |
     (extent,) = ndimage.find_objects(missing.view(np.uint8))
     box = tuple(slice(max(axis.start - 1, 0), axis.stop + 1) for axis in extent)
     nearest = ndimage.distance_transform_edt(missing[box], return_distances=False, return_indices=True)
-    filled, holes = values.copy(), missing[box]
+    filled = values.copy()
+    holes = missing[box]
     filled[box][holes] = values[box][tuple(index[holes] for index in nearest)]
     return filled, missing

@@ -91,7 +91,8 @@ def word_format(parameters: tuple[Parameter, ...]) -> str:
 
 def array_places(parameters: tuple[Parameter, ...]) -> dict[int, str]:
     """Where each array's address is among the words of settled parameters, and the array's name."""
-    places, place = {}, 0
+    places = {}
+    place = 0
     for parameter in leaves(parameters):
         if parameter.role == "array":
             places[place] = parameter.name

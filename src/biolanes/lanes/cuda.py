@@ -67,7 +67,8 @@ _choice = _Choice()
 @contextlib.contextmanager
 def transferring(transfers: Transfers) -> Iterator[None]:
     """Moves the arrays of this thread's launches in another way: through pinned memory, say, or not at all."""
-    before, _choice.transfers = _choice.transfers, transfers
+    before = _choice.transfers
+    _choice.transfers = transfers
     try:
         yield
     finally:
@@ -101,7 +102,8 @@ class Driver(Transfers):
         return device.attributes["MultiProcessorCount"], device.mem_info[1]
 
     def load(self, kernel: Kernel, recipe: Recipe) -> Program:
-        code, module = kernel.build(recipe), _cupy().cuda.Module()
+        code = kernel.build(recipe)
+        module = _cupy().cuda.Module()
         module.load(code)
         return Program.of(code, module.get_function("entry"))
 
@@ -135,10 +137,12 @@ class _Loaded(NamedTuple):
 
 @functools.cache
 def _load(kernel: Kernel, target: Target, choices: tuple[Any, ...], driver: Driver, device: int) -> _Loaded:
-    recipe, (multiprocessors, memory) = kernel.recipe(target, dict(choices)), driver.size()
+    recipe = kernel.recipe(target, dict(choices))
+    (multiprocessors, memory) = driver.size()
     layout = struct.Struct("q" * len(FIXED_PARAMETERS) + word_format(recipe.parameters))
     most_warps = multiprocessors * _WARPS_PER_MULTIPROCESSOR
-    program, names = driver.load(kernel, recipe), array_places(recipe.parameters)
+    program = driver.load(kernel, recipe)
+    names = array_places(recipe.parameters)
     written = {place: name for place, name in names.items() if len(FIXED_PARAMETERS) + place in program.written}
     return _Loaded(program, layout, recipe.lanes, most_warps, memory // _WORKSPACE_SHARE, written)
 
@@ -176,7 +180,8 @@ class _Binding:
     """A kernel with its arguments, for the device that was current when they were bound."""
 
     def __init__(self, kernel: Kernel, target: Target, args: tuple[Any, ...]) -> None:
-        self.name, self.driver = kernel.name, target.driver or CUPY
+        self.name = kernel.name
+        self.driver = target.driver or CUPY
         packed = Packed()
         packed.add(kernel.parameters, args, self.driver.adopt)
         self.loaded = _load(kernel, target, tuple(packed.choices.items()), self.driver, self.driver.device())
@@ -203,7 +208,8 @@ class _Binding:
     def __call__(self, first: int, last: int) -> None:
         if last <= first:
             return
-        driver, (program, layout, _, most_warps, most_work_bytes, _) = self.driver, self.loaded
+        driver = self.driver
+        (program, layout, _, most_warps, most_work_bytes, _) = self.loaded
         transfers = _choice.transfers or driver
         slots = max(1, min(last - first, most_warps, most_work_bytes // max(1, self.work_bytes)))
         workspaces = driver.allocate(slots * self.work_bytes)

@@ -63,7 +63,10 @@ class Kernel:
         self.function = function
         self.name = f"{function.__module__}.{function.__qualname__}".removeprefix("biolanes.").replace(".kernels", "")
         self.__doc__ = function.__doc__
-        self._lanes, self._unroll, self._constants, self._flush_to_zero = lanes, unroll, constants, flush_to_zero
+        self._lanes = lanes
+        self._unroll = unroll
+        self._constants = constants
+        self._flush_to_zero = flush_to_zero
         self.portable = not (cpu_only or isinstance(lanes, int))
         """Whether it runs on a GPU when that is the target. Other kernels always run on the CPU."""
         self._linked: dict[tuple[Any, ...], _Linked] = {}
@@ -168,7 +171,8 @@ class Kernel:
         packed.add(self.parameters, args)
         entry, layout, written = self._link(target, packed.choices)
         packed.require_writable(self.name, written)
-        words, work_bytes = layout.pack(*packed.words), packed.work_bytes
+        words = layout.pack(*packed.words)
+        work_bytes = packed.work_bytes
 
         def run(first: int, last: int, _alive: Any = args) -> None:
             if work_bytes:

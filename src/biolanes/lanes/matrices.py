@@ -16,7 +16,9 @@ from biolanes.lanes.operations import Vector
 Matrix: TypeAlias = Any
 Entry: TypeAlias = Any
 
-COMPLEX, SHARED, ORDER = 1, 2, 4
+COMPLEX = 1
+SHARED = 2
+ORDER = 4
 """A *form* is a constant, the sum of: COMPLEX for complex entries; and SHARED to keep the matrices in `scratch`, or
 ORDER * n to keep a few of order n in registers. With neither, they are kept in the kernel's workspace."""
 

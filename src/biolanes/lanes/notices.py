@@ -28,7 +28,8 @@ def once(message: str) -> None:
 @contextmanager
 def sent_to(listener: Callable[[str], None]) -> Iterator[None]:
     global announce
-    before, announce = announce, listener
+    before = announce
+    announce = listener
     try:
         yield
     finally:

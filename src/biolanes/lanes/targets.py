@@ -64,7 +64,8 @@ def cpu_targets() -> tuple[Target, ...]:
 def _ask_llvm() -> tuple[Target, ...]:
     import llvmlite.binding as llvm
 
-    triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+    triple = llvm.get_process_triple()
+    features = llvm.get_host_cpu_features()
     found = []
     if all(features.get(name) for name in _AVX512):
         found.append(Target("avx512", triple, llvm.get_host_cpu_name(), features.flatten(), 64))
@@ -117,7 +118,8 @@ def current_target() -> Target:
 @contextmanager
 def use(target: Target) -> Iterator[None]:
     """Runs the vector kernels that this thread calls on `target`."""
-    before, _choice.target = _choice.target, target
+    before = _choice.target
+    _choice.target = target
     try:
         yield
     finally:

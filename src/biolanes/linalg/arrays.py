@@ -43,7 +43,8 @@ def system(a: Array, b: ArrayLike) -> tuple[Array, Array, bool]:
     b = np.asarray(b)
     if b.dtype != a.dtype:
         dtype = inexact_type(a.dtype, b.dtype)
-        a, b = a.astype(dtype, copy=False), b.astype(dtype, copy=False)
+        a = a.astype(dtype, copy=False)
+        b = b.astype(dtype, copy=False)
     is_vector = b.ndim == 1
     if b.ndim == 0 or b.shape[0 if is_vector else -2] != a.shape[-2]:
         hint = "; a stack of vectors is given as b[..., None]" * (b.shape == a.shape[:-1])

@@ -22,7 +22,8 @@ from biolanes.linalg.tuning import table as tuning
 if TYPE_CHECKING:
     from biolanes.linalg.replay import Recording
 
-WORTH_SHARING, LONGEST_SLICE = 6e-4, 0.02
+WORTH_SHARING = 6e-4
+LONGEST_SLICE = 0.02
 """Seconds. Less work than the first is not worth starting a thread for."""
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their size could never repay its compilation."""
@@ -66,8 +67,13 @@ class Stack:
         grid: tuple[int, int] | None = None,
         recording: "Recording | None" = None,
     ) -> None:
-        a, last = operands[0], operands[-1]
-        self.routine, self.operands, self.errors, self.threads, self.device = routine, operands, errors, threads, device
+        a = operands[0]
+        last = operands[-1]
+        self.routine = routine
+        self.operands = operands
+        self.errors = errors
+        self.threads = threads
+        self.device = device
         self.shape = a.shape[:-2]
         if last.shape[:-2] != self.shape:
             self.shape = _broadcast(a, last)
@@ -76,7 +82,9 @@ class Stack:
         self.sides = 1 if len(operands) == 1 else last.shape[-1]
         self.dtype, self.real = a.dtype, REAL_TYPE[a.dtype]
         self.status: Array | None = None  # flat; None while nothing has failed
-        self.tile, self.strassen, self.recording = tile, strassen, recording
+        self.tile = tile
+        self.strassen = strassen
+        self.recording = recording
         self.coarse = None
         if (cluster is not None or resume is not None) and a.size and last.size:
             from biolanes.linalg.distributed import Coarse
@@ -110,8 +118,12 @@ class Stack:
         """Runs a kernel for the lanes, which needs room for so many entries a matrix, or its namesake for rows."""
         if self.coarse:
             return self.coarse.launch(self, kernel, entries, outputs, options)
-        operands, status = list(map(self.flat, self.operands)), np.zeros(self.size + _MOST_LANES, np.uint8)
-        real, size, (rows, columns), by_rows = self.real, self.size, operands[0].shape[1:], self.method == "rows"
+        operands = list(map(self.flat, self.operands))
+        status = np.zeros(self.size + _MOST_LANES, np.uint8)
+        real = self.real
+        size = self.size
+        (rows, columns) = operands[0].shape[1:]
+        by_rows = self.method == "rows"
         outputs = tuple([out.reshape(-1).view(real) if out.dtype.kind == "c" else out.ravel() for out in outputs])
         kernel = _for_rows(kernel) if by_rows else kernel
 
@@ -145,9 +157,12 @@ class Stack:
 
     def _for_lanes(self, kernel: Any, entries: int) -> tuple[int, int, Any]:
         """The matrices in an item, the form, and the workspace."""
-        target, is_complex = lanes.current_target(), self.dtype.kind == "c"
+        target = lanes.current_target()
+        is_complex = self.dtype.kind == "c"
         order = self.rows if self.rows == self.columns and self.sides == 1 and not is_complex else 0
-        form, reals, width = COMPLEX * is_complex, entries * (1 + is_complex), _lanes(kernel, target, self.real)
+        form = COMPLEX * is_complex
+        reals = entries * (1 + is_complex)
+        width = _lanes(kernel, target, self.real)
         if target.threads == 1:
             form += ORDER * order * (self.size >= OWN_FORM_FROM and order in kernel.orders)
         elif 0 < order <= _GPU_REGISTERS:
@@ -223,7 +238,8 @@ class Stack:
             return results
         if self.size == 1 and not whole and (results := attempt(*[a.reshape(a.shape[-2:]) for a in self.operands])):
             return tuple([np.asarray(result).reshape(self.shape + result.shape) for result in results])
-        flat, status = list(map(self.flat, self.operands)), np.zeros(self.size, np.uint8)
+        flat = list(map(self.flat, self.operands))
+        status = np.zeros(self.size, np.uint8)
         if not self.shape:
             self.status = status + (reason if all(map(all_finite, flat)) else NOT_FINITE)
             self.finish()
@@ -253,7 +269,8 @@ class Stack:
 
     def _in_slices(self, run: Callable[[int, int], Any], multiple: int) -> list[Any]:
         """The results of `run(first, last)`, on threads if that is worth it."""
-        seconds, portable = self.seconds(), self.method == "lanes"
+        seconds = self.seconds()
+        portable = self.method == "lanes"
         if not portable and (self.size < _FEWEST_SHARED or seconds < 3 * WORTH_SHARING):
             return [run(0, self.size)]
         with flow.Runtime(self.threads, self.device) as runtime:
@@ -311,5 +328,6 @@ def source(a: Array, real: np.dtype[Any]) -> tuple[Array, int, int, int]:
             length = sum(step * (length - 1) for step, length in zip(steps, a.shape, strict=True)) // a.itemsize + 1
             data = np.lib.stride_tricks.as_strided(a, (length,), (a.itemsize,), writeable=False)
             return data.view(real), steps[0] // size, steps[1] // size, steps[2] // size
-    parts, (_, rows, columns) = a.itemsize // size, a.shape
+    parts = a.itemsize // size
+    (_, rows, columns) = a.shape
     return a.ravel() if parts == 1 else a.ravel().view(real), rows * columns * parts, columns * parts, parts

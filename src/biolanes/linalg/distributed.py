@@ -15,9 +15,13 @@ from biolanes import flow
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.dispatch import Stack
 
-LEAST_STEPS, SHORTEST, LONGEST, MOST_BYTES = 32, 0.01, 10.0, 1 << 26
+LEAST_STEPS = 32
+SHORTEST = 0.01
+LONGEST = 10.0
+MOST_BYTES = 1 << 26
 """So many steps, unless one would then be outside these seconds, or have more bytes."""
-TILED_FROM, MOST_TILES = 1024, 48
+TILED_FROM = 1024
+MOST_TILES = 48
 """From that order, one matrix is factored by tiles. They are widened until there are at most that many."""
 
 _ON_A_GRID = ("cholesky", "lu", "qr", "pivoted_qr", "solve", "solve_definite")
@@ -64,7 +68,8 @@ class Coarse(NamedTuple):
 
     def _by_slices(self, stack: Stack, step: Callable[..., Any], *arguments: Any) -> Iterator[tuple[slice, Any]]:
         """The cut depends on the operands alone, so a run can be resumed with other workers."""
-        operands, seconds = list(map(stack.flat, stack.operands)), stack.seconds()
+        operands = list(map(stack.flat, stack.operands))
+        seconds = stack.seconds()
         least = max(seconds / LONGEST, sum(a.nbytes for a in operands) / MOST_BYTES, 1)
         size = math.ceil(stack.size / max(min(LEAST_STEPS, seconds / SHORTEST), least))
         slices = [slice(first, first + size) for first in range(0, stack.size, size)]

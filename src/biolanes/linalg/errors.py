@@ -32,7 +32,8 @@ class MatrixError(LinAlgError, InputError):
 
     def __init__(self, message: str, indices: list[Any], reasons: list[str]) -> None:
         super().__init__(message)
-        self.indices, self.reasons = indices, reasons
+        self.indices = indices
+        self.reasons = reasons
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.args[0], self.indices, self.reasons)

@@ -56,7 +56,8 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
             passed.append(_integer(value))
         elif isinstance(value, np.ndarray):
             passed.append(ctypes.c_void_p(address_of(value)))
-            rows, strides = len(value), value.strides
+            rows = len(value)
+            strides = value.strides
             if strides[0] != value.itemsize and rows > 1 and value.size:
                 raise ValueError(f"{name} needs its arrays in Fortran's order")
             if len(strides) == 2:
@@ -74,7 +75,8 @@ def lapack(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
     """Like `call`, for a routine whose last argument is `info`, which is left out and returned."""
     info = np.empty(1, np.int32)
     if arguments[-1] is WORK:
-        arguments, size = arguments[:-1], np.zeros(1, dtype)
+        arguments = arguments[:-1]
+        size = np.zeros(1, dtype)
         call(name, dtype, *arguments, size, -1, info)
         length = int(size[0].real * 1.001) + 1  # single precision may have rounded it down
         arguments += np.empty(length, dtype), length

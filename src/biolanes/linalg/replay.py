@@ -29,12 +29,14 @@ class Recording:
     __hash__ = None  # type: ignore[assignment]  # so that a call within the recorded one is not itself replayed
 
     def __init__(self, operands: list[Array]) -> None:
-        self.operands, self.status = operands, np.zeros(0, np.uint8)
+        self.operands = operands
+        self.status = np.zeros(0, np.uint8)
         self.steps: list[tuple[Run, int]] = []
 
     def begin(self, run: Run, items: int, operands: list[Array], status: Array) -> None:
         if all(map(np.may_share_memory, operands, self.operands)) and not status.any():
-            self.steps, self.status = [(run, items)], status
+            self.steps = [(run, items)]
+            self.status = status
 
     def add(self, run: Run, items: int) -> None:
         if self.steps:
@@ -52,7 +54,8 @@ class _Replay(NamedTuple):
     table: Table
 
 
-_SEEN, _NEVER = "seen once", "not worth replaying"
+_SEEN = "seen once"
+_NEVER = "not worth replaying"
 _known: dict[Any, Any] = {}
 
 
@@ -60,7 +63,8 @@ def replayed(operands: int) -> Callable[[Routine], Routine]:
     """For a routine that starts with one or two operands, gives its options to one `Stack`, and computes nothing
     outside that stack's kernels. It returns an array, or a tuple of them.
     """
-    last, plain = operands - 1, np.ndarray
+    last = operands - 1
+    plain = np.ndarray
 
     def decorate(routine: Routine) -> Routine:
         @functools.wraps(routine)
@@ -101,7 +105,9 @@ def _copy(results: Any) -> Any:
 
 def _note(key: Any, known: str | None, operands: int, given: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Makes the call, and records it if this is the second time."""
-    routine, a, b = key[0], given[0], given[operands - 1]
+    routine = key[0]
+    a = given[0]
+    b = given[operands - 1]
     if a.nbytes > MOST_BYTES or b.nbytes > MOST_BYTES:
         return routine(*given, **options)
     if len(_known) >= MOST_KEPT:
@@ -116,7 +122,9 @@ def _note(key: Any, known: str | None, operands: int, given: tuple[Any, ...], op
     if not recording.steps or sum(each.nbytes for each in results) > 3 * MOST_BYTES:
         _known[key] = _NEVER
         return result
-    copies, status, own = _copy(results), recording.status, recording.operands
+    copies = _copy(results)
+    status = recording.status
+    own = recording.operands
     _known[key] = _Replay(
         own[0], own[-1], recording.steps, status, bytes(len(status)), result, current_target(), table()
     )

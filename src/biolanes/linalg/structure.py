@@ -19,7 +19,9 @@ class Factorization:
     """A factored matrix, for any number of solves in its precision. `linalg.factor` makes one."""
 
     def __init__(self, order: int, dtype: np.dtype[Any], solver: Solver) -> None:
-        self.shape, self.dtype, self._solver = (order, order), dtype, solver
+        self.shape = (order, order)
+        self.dtype = dtype
+        self._solver = solver
 
     def solve(self, b: ArrayLike) -> Array:
         """x such that a @ x = b, for b of shape (n,) or (n, k)."""

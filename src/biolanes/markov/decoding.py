@@ -59,7 +59,8 @@ def viterbi(
         from biolanes.markov.distributed import joined
 
         return joined(viterbi, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    paths, log_p = np.empty(len(given.observed), np.int32), np.zeros(len(given.lengths))
+    paths = np.empty(len(given.observed), np.int32)
+    log_p = np.zeros(len(given.lengths))
     logs = logarithms(np.concatenate([model.start[None], model.transitions]))
     decode = partial(_decode, logs[0], logs[1:], paths, log_p)
     with flow.Runtime(threads=threads, device=device) as runtime:
@@ -70,7 +71,8 @@ def viterbi(
 
 def _decode(start: Floats, steps: Floats, paths: NDArray[np.int32], log_p: Floats, batch: Batch) -> None:
     table, observed, first, length = batch.sequences
-    found, alone = np.empty(len(first)), _count_alone(length, len(start), across_sequences.lanes())
+    found = np.empty(len(first))
+    alone = _count_alone(length, len(start), across_sequences.lanes())
     for part, together in (slice(alone), False), (slice(alone, None), True):
         if len(lengths := length[part]):
             kernel, lanes, tables, work = _choose(start, steps, int(lengths[0]), together)
@@ -86,7 +88,8 @@ def _choose(start: Floats, steps: Floats, longest: int, together: bool) -> tuple
         kernel = few_states if together else few_states_alone
         return kernel, kernel.lanes(), (states, start, steps), [(longest, kernel.lanes())]
     if together:
-        lanes, tiles = across_sequences.lanes(), chain(start, steps, TILE)
+        lanes = across_sequences.lanes()
+        tiles = chain(start, steps, TILE)
         work = (longest, lanes), (longest, len(tiles.start), lanes)
         return across_sequences, lanes, (tiles, padded(steps.T, TILE)), work
     lanes = across_states.lanes()

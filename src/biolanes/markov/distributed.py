@@ -17,7 +17,8 @@ _MOST_CELLS = 1 << 24  # steps times states, which is what posteriors take
 
 def pieces(model: Model, given: Observations) -> list[tuple[Model, Any, Any, int]]:
     """The model, and each piece's steps, lengths and first sequence. The cut depends on the input alone."""
-    states, total = len(model.start), len(given.observed)
+    states = len(model.start)
+    total = len(given.observed)
     work = states * (states + 16)  # of one step
     size = min(np.clip(total * work / _LEAST_STEPS, _LEAST_WORK, _MOST_WORK) / work, _MOST_CELLS / states)
     cuts = [0, *(np.flatnonzero(np.diff(given.starts[:-1] // size)) + 1).tolist(), len(given.lengths)]

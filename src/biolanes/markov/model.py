@@ -77,7 +77,8 @@ def tiled(matrix: Floats, width: int, fill: float = -np.inf) -> Floats:
     tiles = ln.empty((-(-len(matrix) // width), len(matrix), width), np.float64)
     whole, rest = divmod(len(matrix), width)
     tiles[:whole] = matrix[:, : whole * width].reshape(len(matrix), whole, width).swapaxes(0, 1)
-    tiles[whole:, :, :rest], tiles[whole:, :, rest:] = matrix[:, whole * width :], fill
+    tiles[whole:, :, :rest] = matrix[:, whole * width :]
+    tiles[whole:, :, rest:] = fill
     return tiles
 
 

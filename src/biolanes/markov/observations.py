@@ -31,11 +31,13 @@ class Observations:
     """Symbols, or rows of log-likelihoods if the model has no emissions."""
 
     def __init__(self, model: Model, given: Any, lengths: ArrayLike | None) -> None:
-        self._states, self._is_discrete = len(model.start), model.emissions is not None
+        self._states = len(model.start)
+        self._is_discrete = model.emissions is not None
         self._form = "single"
         steps, sizes = self._join(given)
         if lengths is not None:
-            sizes, self._form = self._checked_lengths(lengths, len(steps)), "joined"
+            sizes = self._checked_lengths(lengths, len(steps))
+            self._form = "joined"
         self.lengths = sizes
         self.starts = np.zeros(len(sizes) + 1, np.int64)
         sizes.cumsum(out=self.starts[1:])
@@ -74,7 +76,8 @@ class Observations:
             limits = (self.starts[first] + size // self._states for size in (cells, _LARGEST_BATCH_CELLS))
             usual, most = (self.starts.searchsorted(limit, "right") - 1 for limit in limits)
             last = max(usual, min(first + _BATCH_SEQUENCES, most), first + 1)
-            lengths, steps = self.lengths[first:last], slice(self.starts[first], self.starts[last])
+            lengths = self.lengths[first:last]
+            steps = slice(self.starts[first], self.starts[last])
             keys = ~lengths.astype(np.uint16) if lengths.max() < 2**16 else -lengths  # short keys get a radix sort
             members = first + keys.argsort(kind="stable")[: np.count_nonzero(lengths)]
             if len(members):
@@ -108,7 +111,8 @@ class Observations:
             raise InputError(f"sequences must be arrays of numbers, not {type(given).__name__}")
         if hasattr(given, "__array__") and (array := np.asarray(given)).dtype != object:
             if array.ndim == axes + 1 and not (self._is_discrete and array.shape[1] == 1):
-                self._form, self._stack = "stack", array.shape[:2]
+                self._form = "stack"
+                self._stack = array.shape[:2]
                 count, length, *step = array.shape
                 return array.reshape(count * length, *step), np.full(count, length)
             return self._joined([array])

@@ -22,17 +22,22 @@ class Sweeper:
     """A model and the emissions of its sequences, laid out for the kernel. It is made inside the runtime."""
 
     def __init__(self, model: Model, given: Observations) -> None:
-        self._model, self._given, self._states = model, given, len(model.start)
+        self._model = model
+        self._given = given
+        self._states = len(model.start)
         self._matrices: dict[tuple[int, int], Matrices] = {}
         self._table: Floats
         self._offsets: Floats
         if model.emissions is None:
-            logs, rows = given.likelihoods.ravel(), _ITEM_CELLS // self._states + 1
-            self._table, self._offsets = np.zeros(len(logs) + PADDING), np.empty(len(given.observed))
+            logs = given.likelihoods.ravel()
+            rows = _ITEM_CELLS // self._states + 1
+            self._table = np.zeros(len(logs) + PADDING)
+            self._offsets = np.empty(len(given.observed))
             items = -(-len(self._offsets) // rows)
             flow.launch(exponentiate, items, rows, self._states, logs, self._table, self._offsets)
         else:
-            self._table, self._offsets = flattened(model.emissions), _NONE[1]
+            self._table = flattened(model.emissions)
+            self._offsets = _NONE[1]
 
     def map(self, step: Callable[[Batch], T], runtime: flow.Runtime) -> Iterator[T]:
         return self._given.map(step, self._table, runtime)
@@ -48,7 +53,8 @@ class Sweeper:
         The order of the sums depends on the batch alone.
         """
         events = self._states + 1 + (0 if self._model.emissions is None else self._model.emissions.shape[1])
-        members, matrices = len(batch.members), self._laid_out(0)
+        members = len(batch.members)
+        matrices = self._laid_out(0)
         _, tiles, _, lanes = matrices.steps.shape
         items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // self._states + events))
         counts = ln.full((items, tiles, events, lanes), 0, np.float64)
@@ -64,7 +70,8 @@ class Sweeper:
         else:
             flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
         if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):
-            table, (_, observed, first, length) = self._given.log_table(self._model), sequences
+            table = self._given.log_table(self._model)
+            (_, observed, first, length) = sequences
             rest = Sequences(table, observed, first[left], length[left])
             again = out._replace(log_p=np.empty(len(left)))
             out.log_p[left] = self._run(1, self._laid_out(1), min(items, len(left)), rest, again)
@@ -72,11 +79,13 @@ class Sweeper:
 
     def _laid_out(self, logs: int) -> Matrices:
         """For the lanes of the target on which the batch runs."""
-        states, lanes = self._states, sweep.lanes()
+        states = self._states
+        lanes = sweep.lanes()
         if (logs, lanes) not in self._matrices:
             size = -(-states // max(lanes, PARTS)) * max(lanes, PARTS)
             square = np.zeros((size + 1, size))
-            square[:states, :states], square[size, :states] = self._model.transitions, self._model.start
+            square[:states, :states] = self._model.transitions
+            square[size, :states] = self._model.start
             square = logarithms(square) if logs else square
             steps = ln.empty((2, size // lanes, size + 1, lanes), np.float64)
             steps[0] = square.reshape(size + 1, -1, lanes).swapaxes(0, 1)
@@ -139,7 +148,8 @@ def posteriors(
         from biolanes.markov.distributed import joined
 
         return joined(posteriors, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    states, log_p = np.empty((len(given.observed), len(model.start))), np.zeros(len(given.lengths))
+    states = np.empty((len(given.observed), len(model.start)))
+    log_p = np.zeros(len(given.lengths))
 
     def smooth(batch: Batch) -> None:
         log_p[batch.members] = sweeper.score(batch, states[batch.steps])

@@ -80,10 +80,12 @@ def baum_welch(
 
 
 def _sums(parts: Iterable[tuple[float, Any]]) -> tuple[float, Any]:
-    total, counts = 0.0, None
+    total = 0.0
+    counts = None
     for log_p, part in parts:
         if part is not None:  # a piece may have only empty sequences
-            total, counts = total + log_p, part if counts is None else counts + part
+            total = total + log_p
+            counts = part if counts is None else counts + part
     return total, counts
 
 
@@ -106,7 +108,8 @@ def _count(model: Model, given: Observations, before: int, runtime: flow.Runtime
 
 
 def _estimated(model: Model, counts: Floats, pseudocount: float) -> Model:
-    start, transitions = model.start.copy(), model.transitions.copy()
+    start = model.start.copy()
+    transitions = model.transitions.copy()
     emissions = np.empty((len(start), 0)) if model.emissions is None else model.emissions.copy()
     estimate(1, np.ascontiguousarray(counts), pseudocount, start, transitions, emissions)
     return Model(start, transitions, None if model.emissions is None else emissions)

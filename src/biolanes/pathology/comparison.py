@@ -81,13 +81,16 @@ class Comparison(Scores):
 
     def __init__(self, found: overlaps.Overlaps, settings: Settings) -> None:
         self.agreement = scoring.Agreement(found, settings.radius)
-        self.reference, self.prediction, self.extras = found.first, found.second, settings.extras
+        self.reference = found.first
+        self.prediction = found.second
+        self.extras = settings.extras
         totals = scoring.default_totals(self.agreement) | scoring.extra_totals(self.agreement, settings.extras)
         super().__init__(totals, settings.radius)
         self.warnings = [*dict.fromkeys(self.reference.warnings + self.prediction.warnings), *self._doubts(settings)]
 
     def _doubts(self, settings: Settings) -> Iterator[str]:
-        reference, prediction = self.reference, self.prediction
+        reference = self.reference
+        prediction = self.prediction
         if not len(reference) and not len(prediction):
             yield f"{reference.name} and {prediction.name} are both empty, which scores 1"
         elif not len(reference) or not len(prediction):
@@ -95,7 +98,8 @@ class Comparison(Scores):
         elif estimate := alignment.misalignment(self.agreement):
             scale, offset = estimate
             given = np.array(settings.transform or Transform())
-            scales, offsets = given[:2] * scale, given[2:] * scale + offset
+            scales = given[:2] * scale
+            offsets = given[2:] * scale + offset
             option = "" if (scales == 1).all() else f"--scale {','.join(dict.fromkeys(f'{s:.6g}' for s in scales))} "
             digits = max(2, 3 - math.floor(math.log10(abs(offsets).max() + 1e-9)) if abs(offsets).max() > 1e-6 else 2)
             x, y = (f"{value:.12g}" for value in offsets.round(min(digits, 6)) + 0.0)
@@ -201,7 +205,8 @@ def run(reference: Any, prediction: Any, within: Any, settings: Settings) -> Com
     ]
     first, second = flow.map(lambda side: load(*side), sides, name="read")
     if first.mask and second.mask and first.mask.size != second.mask.size and settings.transform is None:
-        ours, theirs = first.mask.size, second.mask.size
+        ours = first.mask.size
+        theirs = second.mask.size
         raise InputError(
             f"{first.name} is {ours[1]} by {ours[0]} pixels, but {second.name} is {theirs[1]} by "
             f"{theirs[0]}. Bring them together with --scale or --offset (0,0 if they share their corner)"

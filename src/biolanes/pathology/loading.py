@@ -130,8 +130,10 @@ def _prepare(centres: bool, apart: bool, transform: Transform | None, parse: Cal
     numbers = None
     try:
         batch = parse()
-        rings, objects = batch.rings, len(batch.rings.object_starts) - 1
-        numbers, shells = np.arange(objects), len(rings.holes) - int(np.count_nonzero(rings.holes))
+        rings = batch.rings
+        objects = len(batch.rings.object_starts) - 1
+        numbers = np.arange(objects)
+        shells = len(rings.holes) - int(np.count_nonzero(rings.holes))
         if apart:
             starts = np.sort(np.append(np.flatnonzero(~rings.holes), len(rings.holes)))
             numbers = np.searchsorted(rings.object_starts, starts[:-1], "right") - 1
@@ -162,8 +164,13 @@ def gather(name: str, source: Source, choices: Choices, transform: Transform | N
     # would go back to the system and be faulted in again, which costs a fifth of the reading.
     np.empty(_KEPT_BYTES, np.uint8)
     centres = source.centres if choices.vertices is None else choices.vertices == "centres"
-    store, objects, repairs, shells = geometry.Store(), 0, 0, 0
-    numbers, traits, names = [np.empty(0, np.int64)], [np.empty(0, np.uint8)], []
+    store = geometry.Store()
+    objects = 0
+    repairs = 0
+    shells = 0
+    numbers = [np.empty(0, np.int64)]
+    traits = [np.empty(0, np.uint8)]
+    names = []
     prepare = partial(_prepare, centres, choices.parts == "apart", transform)
     with flow.progress(f"Reading {name}", total=1) as bar:
         try:
@@ -174,11 +181,9 @@ def gather(name: str, source: Source, choices: Choices, transform: Transform | N
                 numbers.append(block.numbers + objects)
                 traits.append(np.zeros(block.objects, np.uint8) if block.batch.traits is None else block.batch.traits)
                 names.append(block.batch.names)
-                objects, repairs, shells = (
-                    objects + block.objects,
-                    repairs + block.prepared.repairs,
-                    shells + block.shells,
-                )
+                objects = objects + block.objects
+                repairs = repairs + block.prepared.repairs
+                shells = shells + block.shells
                 bar.advance((block.batch.fraction or bar.completed) - bar.completed)
         except geometry.OutlineError as fault:
             raise InputError(f"{name}: object {objects + fault.number + 1:,}: {fault}") from None
@@ -187,13 +192,16 @@ def gather(name: str, source: Source, choices: Choices, transform: Transform | N
 
 def _outlined(name: str, source: Source, choices: Choices, transform: Transform | None) -> Segmentation:
     found = gather(name, source, choices, transform)
-    shapes, numbers, traits = found.shapes, found.numbers, found.traits[found.numbers]
+    shapes = found.shapes
+    numbers = found.numbers
+    traits = found.traits[found.numbers]
     outlined = shapes.drawn[:, 1] > shapes.drawn[:, 0]
     if len(found.traits) and not shapes.areas.any():
         raise InputError(f"{name}: none of its objects encloses an area: they are points, lines or empty")
     kept, remarks = _chosen(name, traits, outlined, choices) if traits.any() else (outlined, [])
     if not kept.all():
-        shapes, numbers = geometry.take(shapes, kept), numbers[kept]
+        shapes = geometry.take(shapes, kept)
+        numbers = numbers[kept]
 
     if choices.vertices == "centres" or (source.centres and choices.vertices is None):
         remarks.append("contours through pixel centres, widened to those pixels' edges")
@@ -220,7 +228,8 @@ def _chosen(
     name: str, traits: NDArray[np.uint8], outlined: NDArray[np.bool_], choices: Choices
 ) -> tuple[NDArray[np.bool_], list[str]]:
     """Which of QuPath's objects to keep, and what to say of that."""
-    regions, cells = outlined & (traits & REGION > 0), outlined & (traits & REGION == 0)
+    regions = outlined & (traits & REGION > 0)
+    cells = outlined & (traits & REGION == 0)
     wanted = choices.objects or ("cells" if (traits[cells] & (CELL | DETECTION | HAS_NUCLEUS)).any() else "all")
     if wanted == "regions":  # for `within`
         wanted = "annotations" if regions.any() else "all"

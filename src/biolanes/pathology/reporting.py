@@ -35,11 +35,15 @@ def page(result: Any) -> bytes:
         return _comparison_page(result)
     notes = report.Notes(result.failures + result.warnings)
     if isinstance(result, Study):
-        table, entries, key = summaries.of_study(result), result.images, "pq"
+        table = summaries.of_study(result)
+        entries = result.images
+        key = "pq"
         subtitle = f"{result.names[1]} against the reference {result.names[0]}, in {len(entries):,} images"
         sections = [_scores(result.pooled, notes, "Pooled scores"), *_classes(result.pooled)]
     else:
-        table, entries, key = summaries.of_ranking(result), result.scores, result.by
+        table = summaries.of_ranking(result)
+        entries = result.scores
+        key = result.by
         subtitle = f"{len(entries)} predictions against the reference {result.reference}"
         sections = [report.Section("Notes", [notes])] if notes.lines else []
     blocks: list[Any] = [report.Pictures([_bars(entries, key)]), report.Table(*table)]
@@ -48,7 +52,8 @@ def page(result: Any) -> bytes:
 
 
 def _comparison_page(result: Comparison) -> bytes:
-    scores, agreement = result.with_all_metrics(), result.agreement
+    scores = result.with_all_metrics()
+    agreement = result.agreement
     sides = ("Reference", result.reference, "reference_area"), ("Prediction", result.prediction, "prediction_area")
     inputs = [[role, objects.name, objects.format, len(objects), scores[area]] for role, objects, area in sides]
     sections = [_scores(scores, report.Notes(result.warnings), "Scores")]
@@ -89,10 +94,12 @@ def _bars(entries: Mapping[str, Mapping[str, Any]], key: str, most: int = 30) ->
 
 
 def _histogram(agreement: Agreement) -> report.Picture:
-    best, matched = np.zeros(len(agreement.reference)), ~agreement.outside(agreement.matches, 0)
+    best = np.zeros(len(agreement.reference))
+    matched = ~agreement.outside(agreement.matches, 0)
     best[agreement.pairs[agreement.best, 0]] = agreement.ious[agreement.best]
     with report.plot() as plot:
-        (lower, edges), (both, _) = np.histogram(best[matched], 40, (0, 1)), np.histogram(best, 40, (0, 1))
+        (lower, edges) = np.histogram(best[matched], 40, (0, 1))
+        (both, _) = np.histogram(best, 40, (0, 1))
         plot.axes.stairs(lower, edges, fill=True, color=report.GREEN, label="matched")
         plot.axes.stairs(both, edges, baseline=lower, fill=True, color=report.BLUE, label="missed")
         plot.axes.set(xlim=(0, 1), xlabel="IoU with the best prediction", ylabel="Reference objects")
@@ -111,16 +118,19 @@ def _f1_curve(scores: Mapping[str, Any]) -> report.Picture:
 def _places(agreement: Agreement) -> list[report.Section]:
     """The heat map and the worst tiles. An object's disagreement is 1 less the IoU of its match, or 1 with none."""
     sides = agreement.reference, agreement.prediction
-    points, faults = np.concatenate([objects.centroids() for objects in sides]), np.ones(sum(map(len, sides)))
+    points = np.concatenate([objects.centroids() for objects in sides])
+    faults = np.ones(sum(map(len, sides)))
     for side, first in enumerate((0, len(sides[0]))):
         faults[first + agreement.pairs[agreement.matches, side].astype(np.int64)] -= agreement.ious[agreement.matches]
     width = float(np.sqrt(np.median(np.concatenate([objects.areas for objects in sides])))) or 1.0
-    corner, extent = points.min(axis=0) - width, np.ptp(points, axis=0) + 2 * width
+    corner = points.min(axis=0) - width
+    extent = np.ptp(points, axis=0) + 2 * width
     size = max(np.sqrt(extent.prod() * _OBJECTS_PER_TILE / len(points)), extent.max() / _MOST_TILES_ACROSS, 4 * width)
     cells = ((points - corner) / size).astype(np.int64)
     columns, rows = cells.max(axis=0) + 1
     tiles = cells[:, 1] * columns + cells[:, 0]
-    counts, sums = np.bincount(tiles, minlength=rows * columns), np.bincount(tiles, faults, rows * columns)
+    counts = np.bincount(tiles, minlength=rows * columns)
+    sums = np.bincount(tiles, faults, rows * columns)
     surplus = sums - counts * faults.mean()  # neither a crowded tile nor one stray object is the worst for that alone
     worst = [tile for tile in np.argsort(-surplus, kind="stable")[:WORST_TILES] if sums[tile] > 1e-9]
     windows = [
@@ -178,7 +188,8 @@ def _tile(agreement: Agreement, number: int, window: tuple[float, float, float])
         for place, (objects, colour) in enumerate(
             ((agreement.reference, report.BLUE), (agreement.prediction, report.ORANGE))
         ):
-            boxes, unmatched = objects.shapes.boxes, agreement.outside(agreement.matches, place)
+            boxes = objects.shapes.boxes
+            unmatched = agreement.outside(agreement.matches, place)
             seen = (boxes[:, 0] < left + side) & (boxes[:, 2] > left) & (boxes[:, 1] < top + side) & (boxes[:, 3] > top)
             counts.append(np.count_nonzero(seen & unmatched))
             for chosen, fill in ((seen & unmatched, colour + "55"), (seen & ~unmatched, "none")):

@@ -39,7 +39,9 @@ class Segmentation:
     """
 
     def __init__(self, name: str, format: str, content: "Shapes | Mask", names: Names, numbers: NDArray[Any]) -> None:
-        self.name, self.format, self.numbers = name, format, numbers
+        self.name = name
+        self.format = format
+        self.numbers = numbers
         self.warnings: list[str] = []
         self.repairs = 0
         self.mask = None if isinstance(content, Shapes) else content
@@ -96,7 +98,8 @@ class Segmentation:
     def with_content(self, content: "Shapes | Mask", objects: Any = np.s_[:]) -> "Segmentation":
         """The same source, in which `objects` now have these outlines."""
         changed = Segmentation(self.name, self.format, content, self._names, self.numbers[objects])
-        changed.warnings, changed.repairs = list(self.warnings), self.repairs
+        changed.warnings = list(self.warnings)
+        changed.repairs = self.repairs
         return changed
 
     def take(self, objects: NDArray[Any]) -> "Segmentation":

@@ -49,7 +49,8 @@ class _Several:
     """What studies and rankings share. `warnings` and `failures` are messages."""
 
     def __init__(self, outcomes: dict[str, _Outcome], column: str) -> None:
-        self.outcomes, self._column = outcomes, column
+        self.outcomes = outcomes
+        self._column = column
         self.warnings = list(dict.fromkeys(message for outcome in outcomes.values() for message in outcome.warnings))
         self.failures: list[str] = []
 
@@ -83,7 +84,8 @@ class Study(_Several):
         self, outcomes: dict[str, _Outcome], names: tuple[str, str], unpaired: list[str], radius: float
     ) -> None:
         super().__init__(outcomes, "image")
-        self.names, self.unpaired = names, unpaired
+        self.names = names
+        self.unpaired = unpaired
         self.images = {name: Scores(outcome.totals, radius) for name, outcome in outcomes.items()}
         self.pooled = Scores(metrics.pooled(outcome.totals for outcome in outcomes.values()), radius)
         self.mean = {key: sum(scores[key] for scores in self.images.values()) / len(outcomes) for key in RANKED_BY}
@@ -104,7 +106,8 @@ class Ranking(_Several):
 
     def __init__(self, outcomes: dict[str, _Outcome], reference: str, by: str, radius: float) -> None:
         super().__init__(outcomes, "prediction")
-        self.reference, self.by = reference, by
+        self.reference = reference
+        self.by = by
         scores = {name: Scores(outcome.totals, radius) for name, outcome in outcomes.items()}
         self.scores = dict(sorted(scores.items(), key=lambda entry: -entry[1][by]))
 
@@ -125,7 +128,8 @@ def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
     found: dict[str, tuple[str, str]] = {}
     others = []
     for entry in sorted(os.listdir(folder)):
-        name, path = _SUFFIXES.sub("", entry), os.path.join(folder, entry)
+        name = _SUFFIXES.sub("", entry)
+        path = os.path.join(folder, entry)
         if entry.startswith(".") or entry.lower() in ("thumbs.db", "desktop.ini"):
             continue
         if name == entry:
@@ -176,7 +180,8 @@ def _study(
 
     paths = [side[key][1] for side in (ours, theirs) for key in keys]
     large = any(not os.path.isfile(path) or os.path.getsize(path) > LARGE_BYTES for path in paths)
-    outcomes, failures = {}, []
+    outcomes = {}
+    failures = []
     with flow.progress("Comparing", total=len(keys)) as bar:
         if coarse:
             from biolanes.pathology.distributed import compare_slides
@@ -257,14 +262,17 @@ def rank(
 
     If all are folders, each prediction is a study, and its pooled scores count. The options are those of `study`.
     """
-    settings, outcomes, failures = comparison.settings_of(**options), {}, []
+    settings = comparison.settings_of(**options)
+    outcomes = {}
+    failures = []
     if by not in RANKED_BY:
         raise InputError(f"predictions are ranked by one of {', '.join(RANKED_BY)}, not by {by!r}")
     if (cluster is not None or resume is not None) and not is_folder(reference):
         raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
     with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
         if not is_folder(reference):
-            reference, within = load(reference, "the reference", settings.choices[0]), comparison.regions_of(within)
+            reference = load(reference, "the reference", settings.choices[0])
+            within = comparison.regions_of(within)
         scored = []
         for name, prediction in named(predictions).items():
             if not is_folder(reference):

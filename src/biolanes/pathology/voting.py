@@ -57,7 +57,9 @@ def consensus(
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    sources, settled, transform = named(segmentations), checked(choices), transform_of(scale, offset)
+    sources = named(segmentations)
+    settled = checked(choices)
+    transform = transform_of(scale, offset)
     if len(sources) < 2:
         raise InputError("a consensus needs at least two predictions")
     with flow.Runtime(threads, device):

@@ -51,7 +51,8 @@ def sequence_table(ranking: Ranking) -> Table:
 
 def domain_table(ranking: Ranking, alignments: bool) -> Table:
     """A row for each reported domain."""
-    domains, hits = ranking.domains, ranking.domains.hit
+    domains = ranking.domains
+    hits = ranking.domains.hit
     columns = _names(ranking, hits)
     columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
     columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
@@ -68,7 +69,8 @@ def _queries(ranking: Ranking, hits: NDArray[np.intp]) -> list[Query]:
 
 
 def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-    queries, labels = _queries(ranking, hits), [ranking.labels[hit] for hit in hits.tolist()]
+    queries = _queries(ranking, hits)
+    labels = [ranking.labels[hit] for hit in hits.tolist()]
     return {
         "target": text_column([label.name for label in labels]),
         "target_accession": text_column([label.accession for label in labels]),

@@ -14,7 +14,10 @@ from biolanes.protein.pipeline.kernels import merging
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
 from biolanes.protein.records import Label
 
-REFERENCE, MASK, STRUCTURE, CERTAINTY = "RF", "MM", "SS_cons", "PP_cons"
+REFERENCE = "RF"
+MASK = "MM"
+STRUCTURE = "SS_cons"
+CERTAINTY = "PP_cons"
 """Stockholm's tags for the annotation of columns."""
 
 
@@ -80,7 +83,9 @@ def merge(
     The first `unscored` paths have no posteriors. `trim` drops what lies before the first node and after the last.
     Unless `every_node`, a node that no path uses has no column.
     """
-    room, visits, totals = np.zeros(2 * nodes + 1, np.int64), np.zeros(nodes, np.int64), np.zeros(nodes)
+    room = np.zeros(2 * nodes + 1, np.int64)
+    visits = np.zeros(nodes, np.int64)
+    totals = np.zeros(nodes)
     merging.measure(1, paths, unscored, room, visits, totals)
     room[1::2] |= every_node
     room[[0, -1]] *= not trim

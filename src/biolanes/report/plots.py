@@ -33,7 +33,8 @@ class Plot:
     """A `figure` with its `axes`, as `Figure.subplots` gives them."""
 
     def __init__(self, figure: Any, axes: Any) -> None:
-        self.figure, self.axes = figure, axes
+        self.figure = figure
+        self.axes = axes
 
     def picture(self, caption: str, *, pixels: bool = False) -> Picture:
         """The figure as SVG or, with `pixels`, as PNG, which suits images and crowded plots."""

@@ -69,7 +69,10 @@ class _Job:
         scope = None if CURRENT.get() else current_scope()  # a step's own steps are not kept: its result is
         self.cluster: Cluster | None = scope.scheduler.cluster if scope else None
         self.folder: checkpoints.Checkpoints | None = scope.scheduler.checkpoints if scope else None
-        self._function, self._count, self._lenient, self._private = function, count, lenient, private
+        self._function = function
+        self._count = count
+        self._lenient = lenient
+        self._private = private
 
     def recall(self, arguments: tuple[Any, ...]) -> _Step:
         files = list(files_in(arguments))

@@ -120,13 +120,18 @@ class _Call:
         crowded: dict[str, int],
     ) -> None:
         """`crowded` has the number of workers on each host that has several."""
-        self.crowded, self.quiet = crowded, notices.announce is notices.ignore
-        self.function, self.threads, self.device, self.version = function, threads, device, __version__
+        self.crowded = crowded
+        self.quiet = notices.announce is notices.ignore
+        self.function = function
+        self.threads = threads
+        self.device = device
+        self.version = __version__
         self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
         self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
 
     def __call__(self, *results: Any) -> Any:
-        worker, arguments = distributed.get_worker(), list(self.arguments)
+        worker = distributed.get_worker()
+        arguments = list(self.arguments)
         if self.version != __version__:
             raise InputError(f"worker {worker.address} has biolanes {__version__}, but the client has {self.version}")
         for file in (leaf for leaf in leaves(arguments) if isinstance(leaf, File)):
@@ -146,7 +151,8 @@ class Cluster:
     """`address` is a scheduler's, the path of its scheduler file, "local:N", or a Dask client, which is left open."""
 
     def __init__(self, address: Any, threads: int | None, device: Any) -> None:
-        self._threads, self._device = threads, device
+        self._threads = threads
+        self._device = device
         self._news = threading.Event()
         self._crowded: dict[str, int] = {}
         self._census: tuple[float, dict[str, int]] = (-_CENSUS_SECONDS, {})

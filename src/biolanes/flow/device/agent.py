@@ -55,7 +55,9 @@ class Stream(threading.Thread):
 
     def __init__(self, balancer: Balancer, agent: Agent, number: int) -> None:
         super().__init__(name=f"biolanes {agent.device.name}", daemon=True)
-        self.balancer, self.agent, self.device = balancer, agent, agent.device
+        self.balancer = balancer
+        self.agent = agent
+        self.device = agent.device
         self.track = f"{agent.device.name} stream {number}"
         self.job: Job | None = None
         self._in_use: list[Any] = []  # must outlive the kernels that were queued on them

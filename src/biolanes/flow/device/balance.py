@@ -24,7 +24,8 @@ from biolanes.flow.jobs import AT_ONCE, PortableTask, Task
 from biolanes.flow.places import Place, unknown_place
 from biolanes.flow.scheduler import GRACE, Scheduler
 
-BATCH_SECONDS, LARGEST_BATCH = 0.002, 64
+BATCH_SECONDS = 0.002
+LARGEST_BATCH = 64
 """A stream takes small steps together, up to these, and waits for the device once."""
 MEMORY = 0.8
 """The weight that a measurement keeps at each later one."""
@@ -76,7 +77,11 @@ class Offer(Task):
     __slots__ = ("balancer", "cost", "paces", "started", "task")
 
     def __init__(self, balancer: Balancer, task: PortableTask, paces: dict[Agent | None, Pace], cost: float) -> None:
-        self.job, self.balancer, self.task, self.paces, self.cost = task.job, balancer, task, paces, cost
+        self.job = task.job
+        self.balancer = balancer
+        self.task = task
+        self.paces = paces
+        self.cost = cost
         self.started = 0.0
 
     def run(self) -> None:
@@ -189,7 +194,8 @@ class Balancer:
         with self._lock:
             # Streams overlap, so a step is charged only the time since the device last finished one.
             now = perf_counter()
-            seconds, agent.progressed = now - agent.progressed, now
+            seconds = now - agent.progressed
+            agent.progressed = now
             expected = [offer.seconds_on(agent) for offer in batch]
             for offer, share in zip(batch, expected, strict=True):
                 agent.running.remove(offer)
@@ -200,7 +206,8 @@ class Balancer:
     def refuse(self, agent: Agent, offer: Offer) -> None:
         """Give the CPU a step that ran out of memory, and for a while keep steps as large from the device."""
         with self._lock:
-            pace, now = offer.paces[agent], perf_counter()
+            pace = offer.paces[agent]
+            now = perf_counter()
             pace.largest_cost = min(pace.largest_cost, offer.cost)
             pace.retry_at = now + max(1.0, RETRY_AFTER * (now - offer.started))
         self.scheduler.submit(offer.task, AT_ONCE)
@@ -217,7 +224,8 @@ class Balancer:
             streams = self.streams
             self._queue.clear()
             for agent in self.agents:
-                agent.streams, agent.usable = [], False
+                agent.streams = []
+                agent.usable = False
                 agent.inbox.clear()
             self._lock.notify_all()
         deadline = perf_counter() + GRACE
@@ -276,7 +284,8 @@ class Balancer:
             queue.popleft()
         if not queue:
             return False
-        now, offer = perf_counter(), queue[0]
+        now = perf_counter()
+        offer = queue[0]
         pace = offer.paces[side]
         if now >= pace.retry_at and len(queue) > 2 * self.scheduler.threads:
             return True

@@ -37,7 +37,8 @@ class CudaDevice(Device):
             raise InputError(f"there is no device {self.name}: the last GPU is cuda:{count - 1}")
         try:
             gpu = cupy.cuda.Device(self.index)
-            capability, (free_bytes, _) = int(gpu.compute_capability), gpu.mem_info
+            capability = int(gpu.compute_capability)
+            (free_bytes, _) = gpu.mem_info
         except RuntimeError as error:  # it may be full, or reserved for another process
             raise InputError(f"{self.name} can't be used: {_first_line(error)}") from error
         self._target = lanes.cuda_target(capability)

@@ -191,7 +191,8 @@ class Graph:
         """
         from biolanes.flow.graph.execute import Execution
 
-        given, prescribed = dict(items or {}), dict(tags or {})
+        given = dict(items or {})
+        prescribed = dict(tags or {})
         _listed(given)
         for step in prescribed:
             if step not in self.steps:

@@ -27,7 +27,8 @@ from biolanes.flow.maps import AHEAD_PER_THREAD, checked_ahead
 
 Emitted = list[tuple[Step, Hashable]]
 
-WINDOW, WIDEST_FOR_PARALLELISM = 512, 8192
+WINDOW = 512
+WIDEST_FOR_PARALLELISM = 8192
 """Unfinished steps for each feed: at first, and at most if the only reason to widen is that workers are idle."""
 
 
@@ -36,7 +37,9 @@ class Execution(Job):
         self, scope: Scope, graph: Graph, given: Mapping[Item, Any], want: list[Item], ahead: int | None
     ) -> None:
         super().__init__(scope, graph.name)
-        self.graph, self.given, self.want = graph, given, want
+        self.graph = graph
+        self.given = given
+        self.want = want
         self.ahead = checked_ahead(ahead) or AHEAD_PER_THREAD * self.scheduler.width
         self.window = max(WINDOW, 2 * self.ahead)
         self.feeds: list[Feed] = []  # that have tags left
@@ -77,7 +80,8 @@ class Execution(Job):
         while True:
             if self.own_queue is not None and not self.scheduler.serial:
                 self.scheduler.seat_workers()
-                queued, self.own_queue = list(reversed(self.own_queue)), None
+                queued = list(reversed(self.own_queue))
+                self.own_queue = None
                 self._dispatch(queued)
             if self._starved():
                 self.window *= 2
@@ -154,7 +158,8 @@ class Execution(Job):
 
     def compute(self, instance: Instance) -> tuple[Sequence[Any], Emitted]:
         """Call a step, and return the value of each of its outputs and the tags that it emitted."""
-        step, tag = instance.step, instance.tag
+        step = instance.step
+        tag = instance.tag
         values = [self._argument(entry, instance) for entry in instance.inputs]
         if self.scheduler.balancer is not None and HERE.stream is not None:
             for entry, value in zip(instance.inputs, values, strict=True):
@@ -177,7 +182,8 @@ class Execution(Job):
 
     def collect(self, instance: Instance, values: Sequence[Any], emitted: Emitted) -> tuple[list[Any], Emitted]:
         """Leave a step's outputs on its device, apart from those that the CPU is going to combine."""
-        stream, outputs = HERE.stream, zip(instance.outputs, values, strict=True)
+        stream = HERE.stream
+        outputs = zip(instance.outputs, values, strict=True)
         return [stream.to_host(value) if item[0].total else stream.keep(value) for item, value in outputs], emitted
 
     def _argument(self, entry: Entry, instance: Instance) -> Any:
@@ -240,7 +246,8 @@ class Execution(Job):
 
     def _fold_parts(self, instance: Instance, values: Sequence[Any]) -> tuple[list[Any], list[tuple[Item, Any]]]:
         """Give a step's parts to their reductions. Returns its other values, and the totals that are now complete."""
-        others, totals = [], []
+        others = []
+        totals = []
         for (collection, tag), value in zip(instance.outputs, values, strict=True):
             if collection.total is None:
                 others.append(value)

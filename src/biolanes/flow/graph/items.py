@@ -124,5 +124,6 @@ class Fold:
                 self.next += 1
             if self.next < self.parts:
                 return UNWRITTEN
-            total, self.value = self.value, UNWRITTEN
+            total = self.value
+            self.value = UNWRITTEN
             return total

@@ -54,7 +54,10 @@ class Instance(PortableTask):
     missing: int
 
     def __init__(self, job: Any, step: Step, tag: Hashable, feed: Feed) -> None:
-        self.job, self.step, self.tag, self.feed = job, step, tag, feed
+        self.job = job
+        self.step = step
+        self.tag = tag
+        self.feed = feed
 
     def run(self) -> None:
         if self.job.error is None:
@@ -97,14 +100,18 @@ class Ledger:
         self.closed = False  # no more steps can be admitted
         for item, value in given.items():
             entry = self._enter(item)
-            entry.value, entry.given = value, True
+            entry.value = value
+            entry.given = True
         for item in want:
             (self.entries.get(item) or self._enter(item)).wanted = True
 
     def admit(self, instance: Instance, inputs: Sequence[Item], ready: list[Instance]) -> None:
         """Add a step to the run, and to `ready` if it can start."""
-        entries, is_last, missing = self.entries, self.is_last, 0
-        instance.inputs, instance.targets = [], []
+        entries = self.entries
+        is_last = self.is_last
+        missing = 0
+        instance.inputs = []
+        instance.targets = []
         for item in inputs:
             entry = entries.get(item) or self._enter(item)
             if is_last is not None:
@@ -184,7 +191,8 @@ class Ledger:
                 links = [f"{instance!r} reads {read.item!r}, written by " for instance, read in cycle]
                 shown = links if len(links) <= 8 else [*links[:4], f"... ({len(links) - 7} more) ... ", *links[-3:]]
                 return GraphError(f"the graph has a cycle: {''.join(shown)}{writer!r}")
-            reader, entry = repr(writer), next(each for each in writer.inputs if each.value is UNWRITTEN)
+            reader = repr(writer)
+            entry = next(each for each in writer.inputs if each.value is UNWRITTEN)
             path[writer] = entry
         item = entry.item
         if type(item[0]) is Reduction:

@@ -14,14 +14,17 @@ from biolanes.files import FilePath, input_name
 from biolanes.files.reading import open_input, refuse_zeros
 from biolanes.imaging.options import numbers
 
-MOST_BYTES, MOST_LINES, LONGEST_LINE = 16 << 20, 200_000, 20_000
+MOST_BYTES = 16 << 20
+MOST_LINES = 200_000
+LONGEST_LINE = 20_000
 _LATEST_HEADER = 100  # lines
 _COLUMN = re.compile(r"(patient|scan|day|mask|node)(?:s|(?<=patient)[ _]?id)?|(box|point)(?:e?s)?[ _]?\d*")
 _FOLDER_NAME = re.compile(r'\w[^\x00-\x1f\x7f-\x9f/\\:*?"<>|]*')
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # before three digits, it may as well mark thousands
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")  # as R, pandas, spreadsheets and people leave a cell empty
 _NEEDED = ["patient", "scan"]
-_NO_NODES, _ALL_NODES = ("", "0", "no", "false", "none"), ("all", "yes", "true")
+_NO_NODES = ("", "0", "no", "false", "none")
+_ALL_NODES = ("all", "yes", "true")
 
 
 class Row(NamedTuple):
@@ -130,7 +133,8 @@ def _row(place: str, kinds: list[str | None], cells: list[str]) -> Row:
 
 def patient_of(rows: list[Row], folder: str) -> Patient:
     """Paths are taken from `folder`, which is the table's."""
-    baseline, masked = rows[0], sum("mask" in row.cells for row in rows)
+    baseline = rows[0]
+    masked = sum("mask" in row.cells for row in rows)
     dated = any("day" in row.cells for row in rows[1:])
     for number, row in enumerate(rows):
         if "scan" not in row.cells:

@@ -18,7 +18,8 @@ from biolanes.imaging.volume import Floats
 OUTLINE, CALIPER, _INK, _GRID = "#ffb000", "#56d4ff", "#344054", "#eaecf0"
 _GAP, _TITLE = 8, 22  # pixels
 _WIDTH, _HEIGHT, _LEFT, _ABOVE, _BELOW = 400, 170, 54, 14, 42  # of a chart's axes, and the room around them
-_KEY_WIDTH, _KEY_HEIGHT = 100, 16
+_KEY_WIDTH = 100
+_KEY_HEIGHT = 16
 
 
 class Panel(NamedTuple):
@@ -79,7 +80,8 @@ def panels(row: Sequence[Panel], caption: str) -> report.Picture:
 
     svg = _canvas(len(row) * (PIXELS + _GAP) - _GAP, PIXELS + _TITLE)
     for number, panel in enumerate(row):
-        left, png = number * (PIXELS + _GAP), io.BytesIO()
+        left = number * (PIXELS + _GAP)
+        png = io.BytesIO()
         greys = np.fmin(np.fmax(panel.greys[::-1], 0), 1) * 255 + 0.5
         Image.fromarray(greys.astype(np.uint8)).save(png, "png", compress_level=1)
         _add(svg, "text", panel.title, x=left + PIXELS // 2, y=_TITLE - 7)
@@ -106,7 +108,8 @@ def round_numbers(highest: float) -> dict[float, str]:
 def charts(row: Sequence[Chart], x_label: str, x_ticks: dict[float, str], caption: str) -> report.Picture:
     """Both axes start at 0."""
     keys = max(sum(bool(line.label) for line in chart.lines) for chart in row)
-    top, pitch = _ABOVE + _KEY_HEIGHT * -(-keys // (_WIDTH // _KEY_WIDTH)), _LEFT + _WIDTH + 2 * _GAP
+    top = _ABOVE + _KEY_HEIGHT * -(-keys // (_WIDTH // _KEY_WIDTH))
+    pitch = _LEFT + _WIDTH + 2 * _GAP
     svg = _canvas(len(row) * pitch, top + _HEIGHT + _BELOW)
     for number, chart in enumerate(row):
         axes = _add(svg, "g", transform=f"translate({number * pitch + _LEFT} {top + _HEIGHT})")

@@ -27,7 +27,8 @@ class Start(NamedTuple):
 
 def from_box(scan: Volume, start: Start, method: str, restore: bool) -> Finding:
     box = _around(start.box, scan.affine, scan)
-    patch, inner = _patch(scan, box, restore), start.box.within(box)
+    patch = _patch(scan, box, restore)
+    inner = start.box.within(box)
     near = surroundings(inner, patch.shape)
     mask = np.zeros(box.size, bool)
     mask[near.slices], how = outline(Region.of(crop(patch, near)), inner.within(near), method)
@@ -108,5 +109,6 @@ def _at_edge(mask: Mask, box: Box, scan: Volume) -> bool:
     """Whether the mask reaches a side of the box that is not a side of the scan."""
     if not mask.any():
         return False
-    tight, shape = Box.around(mask), (*scan.shape, 1)[:3]
+    tight = Box.around(mask)
+    shape = (*scan.shape, 1)[:3]
     return bool((((tight.low == 0) & (box.low > 0)) | ((tight.high == box.size) & (box.high < shape))).any())

@@ -41,7 +41,8 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
         return Size()
     voxel_ml = abs(np.linalg.det(affine[:3, :3])) / 1000
     step = np.delete(spacing_of(affine), axis).min()
-    pieces, voxels = Pieces(mask.T, corners=True), np.argwhere(mask)
+    pieces = Pieces(mask.T, corners=True)
+    voxels = np.argwhere(mask)
     groups = pieces.of_voxels() * mask.shape[axis] + voxels[:, axis]
     order = np.argsort(groups, kind="stable")
     slices = np.split(voxels[order], np.flatnonzero(np.diff(groups[order])) + 1)
@@ -56,7 +57,8 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
         np.count_nonzero(np.diff(mask, axis=a, prepend=False, append=False)) for a in range(3) if mask.shape[a] > 1
     ]
     # Voxels' faces have half as much area again as the smooth surface that they stand for.
-    volume, shell = mask.sum() * voxel_ml, sum(faces) / 1.5 * voxel_ml / 2
+    volume = mask.sum() * voxel_ml
+    shell = sum(faces) / 1.5 * voxel_ml / 2
     length, width = (float(max(_length(ends), step)) for ends in (longest, across))
     return Size(float(volume), length, width, float(max(shell, LEAST_NOISE * volume)), pieces.count, longest, across)
 
@@ -82,8 +84,10 @@ def _widest(points: Points, longest: Points, normal: Points, step: float) -> Poi
         return longest
     along = (longest[1] - longest[0]) / length
     across = np.cross(normal / np.linalg.norm(normal), along)
-    strips, offsets = np.rint((points - longest[0]) @ along / step).astype(int).clip(0), (points - longest[0]) @ across
-    low, high = np.full(strips.max() + 1, np.inf), np.full(strips.max() + 1, -np.inf)
+    strips = np.rint((points - longest[0]) @ along / step).astype(int).clip(0)
+    offsets = (points - longest[0]) @ across
+    low = np.full(strips.max() + 1, np.inf)
+    high = np.full(strips.max() + 1, -np.inf)
     np.minimum.at(low, strips, offsets)
     np.maximum.at(high, strips, offsets)
     widest = int(np.argmax(high - low))

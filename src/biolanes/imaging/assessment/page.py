@@ -44,7 +44,8 @@ def _nadirs(result: Assessment) -> list[float]:
 
 
 def _summary(result: Assessment) -> report.Section:
-    first, last = result.visits[0], result.visits[-1]
+    first = result.visits[0]
+    last = result.visits[-1]
     volumes = [sum(lesion.visits[visit].volume_ml for lesion in result.lesions) for visit in (0, -1)]
     flags = [lesion.visits[-1].within_noise for lesion in result.lesions]
 
@@ -85,9 +86,11 @@ def _trend(result: Assessment) -> report.Picture:
     times = [visit.days for visit in result.visits if visit.days is not None]
     sums = [visit.sum_of_diameters_mm for visit in result.visits]
     if len(set(times)) == len(sums):
-        label, ticks = "Days from the baseline", drawing.round_numbers(times[-1])
+        label = "Days from the baseline"
+        ticks = drawing.round_numbers(times[-1])
     else:
-        times, label = list(range(len(sums))), ""
+        times = list(range(len(sums)))
+        label = ""
         ticks = {time: visit_name(int(time)) for time in times[:: 1 + len(times) // 7]}
     # The limit that a visit is held to is drawn over the time before it.
     limits = [recist.progression_from(nadir) for nadir in _nadirs(result)]
@@ -152,14 +155,17 @@ def _width(lesion: Lesion) -> float:
 
 def _views(finding: Finding, width: float) -> list[View]:
     """Through the middle of the longest diameter or, with no lesion left, of the patch."""
-    patch, ends = finding.patch, finding.size.longest_ends
+    patch = finding.patch
+    ends = finding.size.longest_ends
     centre = (patch.affine @ [*(finding.box.size - 1) // 2, 1])[:3] if ends is None else ends.mean(axis=0)
     return views(patch, axial_axis(patch.affine, patch.shape), centre, width)
 
 
 def _overlays(finding: Finding, name: str, width: float) -> report.Picture:
     """The grey levels suit the lesion and what is next to it."""
-    values, mask, affine = np.atleast_3d(finding.patch.data), finding.mask, finding.patch.affine
+    values = np.atleast_3d(finding.patch.data)
+    mask = finding.mask
+    affine = finding.patch.affine
     low, high = quantiles(values, dilated(mask, 4) if mask.any() else ~mask, 0.08, 0.98)
     margin = 0.2 * (high - low) or 1.0
     ends = [pair for pair in (finding.size.longest_ends, finding.size.perpendicular_ends) if pair is not None]
@@ -184,10 +190,12 @@ def _scaled(picture: Floats) -> Floats:
 
 
 def _registration(result: Assessment) -> report.Section:
-    pictures, before = [], _scaled(result.visits[0].overview)
+    pictures = []
+    before = _scaled(result.visits[0].overview)
     black = (np.indices((PIXELS, PIXELS)) * 8 // PIXELS).sum(axis=0) % 2
     for number, visit in enumerate(result.visits[1:], 1):
-        name, after = visit_name(number), _scaled(visit.overview)
+        name = visit_name(number)
+        after = _scaled(visit.overview)
         panels = [
             Panel("Baseline", before),
             Panel(f"{name.capitalize()}, aligned", after),

@@ -79,7 +79,8 @@ def assess(
     """
     if isinstance(scans, str | os.PathLike | Volume) or len(scans) < 2:
         raise InputError("an assessment needs a list of at least two scans: the baseline and a follow-up")
-    boxes, points = _listed(boxes), _listed(points)
+    boxes = _listed(boxes)
+    points = _listed(points)
     masks = [masks] if isinstance(masks, str | os.PathLike | Volume | np.ndarray) else list(masks)
     if bool(masks) == bool(boxes or points):
         raise InputError("the lesions must be given either by boxes and points or by masks")
@@ -87,7 +88,8 @@ def assess(
         raise InputError(
             f"there are {len(masks)} masks for {len(scans)} scans: give one a visit, with a label for each lesion"
         )
-    method, start = checked_method(method), chosen("start", start, stages.STARTS)
+    method = checked_method(method)
+    start = chosen("start", start, stages.STARTS)
     with flow.Runtime(threads, device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(no noise was found|did not converge)", InputWarning)  # the notes say it
         volumes = list(flow.map(_load, scans, name="read"))
@@ -158,7 +160,9 @@ def _starts(
 def _run(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]], list[Any]]:
     graph = flow.Graph("assess")
     scan, transform, finding, overview = (graph.items(name) for name in ("scan", "transform", "finding", "overview"))
-    first, visits, reference = next(iter(plan.starts)), range(len(scans)), plan.reference
+    first = next(iter(plan.starts))
+    visits = range(len(scans))
+    reference = plan.reference
 
     @graph.step(reads=lambda visit: [scan[0], scan[visit]], writes=lambda visit: transform[visit])
     def align(visit: int, baseline: Volume, later: Volume) -> Matrix:
@@ -209,7 +213,8 @@ def _run(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]],
 
 def _overview_view(baseline: Volume, lesion: Finding) -> views.View:
     """The whole axial slice through a lesion."""
-    axis, size = axial_axis(baseline.affine, baseline.shape), np.array((*baseline.shape, 1)[:3])
+    axis = axial_axis(baseline.affine, baseline.shape)
+    size = np.array((*baseline.shape, 1)[:3])
     middle = (size - 1) / 2
     middle[axis] = lesion.box.low[axis] + np.argwhere(lesion.mask)[:, axis].mean().round()
     width = np.delete(size * spacing_of(baseline.affine), axis).max()

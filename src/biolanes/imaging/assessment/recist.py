@@ -10,7 +10,9 @@ NAMES = {
     "PD": "progressive disease",
     "NE": "not evaluable",
 }
-MEASURABLE_MM, MEASURABLE_NODE_MM, NORMAL_NODE_MM = 10, 15, 10
+MEASURABLE_MM = 10
+MEASURABLE_NODE_MM = 15
+NORMAL_NODE_MM = 10
 MOST_TARGETS = 5
 PARTIAL = 0.7  # of the baseline's sum
 _ROUNDING = 1e-4  # millimetres: a header's float32 spacing must not move a sum that is just on a limit
@@ -38,7 +40,8 @@ def responses(visits: Sequence[Sequence[Target]]) -> list[str]:
     baseline = nadir = sum(target.diameter_mm for target in visits[0])
     categories: list[str] = []
     for targets in visits[1:]:
-        total, whole = sum(target.diameter_mm for target in targets), all(target.in_view for target in targets)
+        total = sum(target.diameter_mm for target in targets)
+        whole = all(target.in_view for target in targets)
         returned = "CR" in categories and not all(target.resolved for target in targets)
         if whole and all(target.resolved for target in targets):
             categories.append("CR")

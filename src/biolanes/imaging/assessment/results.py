@@ -55,11 +55,13 @@ class LesionVisit(NamedTuple):
 
     @classmethod
     def of(cls, finding: Finding, baseline: Finding, days: float | None) -> "LesionVisit":
-        now, first = finding.size, baseline.size
+        now = finding.size
+        first = baseline.size
         sizes = now.volume_ml, now.longest_diameter_mm, now.perpendicular_diameter_mm
         if finding is baseline or not finding.in_view:
             return cls(*sizes, None, None, None, None, None, now.noise_ml, None, finding)
-        gained, longer = now.volume_ml - first.volume_ml, now.longest_diameter_mm - first.longest_diameter_mm
+        gained = now.volume_ml - first.volume_ml
+        longer = now.longest_diameter_mm - first.longest_diameter_mm
         noise = max(first.noise_ml, now.noise_ml)
         doubling = None
         if days and now.volume_ml and not math.isclose(now.volume_ml, first.volume_ml, rel_tol=1e-5):
@@ -68,7 +70,8 @@ class LesionVisit(NamedTuple):
         return cls(*sizes, *changes, abs(gained) < noise, noise, doubling, finding)
 
     def to_dict(self) -> dict[str, Any]:
-        finding, ends = self.finding, self.finding.size.longest_ends
+        finding = self.finding
+        ends = self.finding.size.longest_ends
         return {name: value for name, value in self._asdict().items() if name != "finding"} | {
             "longest_diameter_ends_ras_mm": None if ends is None else ends.round(3).tolist(),
             "in_view": finding.in_view,

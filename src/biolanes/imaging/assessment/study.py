@@ -89,7 +89,8 @@ def assess_study(
             own = os.path.join(folder, name)
             if isinstance(result, InputError):
                 folders.remove_report(guard, own)
-                outcomes[name], messages = result, [f"was left out: {result}"]
+                outcomes[name] = result
+                messages = [f"was left out: {result}"]
             else:
                 folders.remove_masks(guard, own, len(patients[name]))
                 _write(own, result.value)

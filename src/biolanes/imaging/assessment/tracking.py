@@ -41,7 +41,9 @@ def neighbourhood(box: Box, source: Matrix, scan: Volume, transform: Matrix, rea
     """The voxels of the scan where a box of another grid may have grown to, or None if it is out of view."""
     corners = np.array([(*corner, 1) for corner in itertools.product(*zip(box.low - 0.5, box.high - 0.5, strict=True))])
     voxels = (corners @ np.linalg.solve(scan.affine, transform @ source).T)[:, :3] + 0.5
-    low, high, shape = voxels.min(axis=0), voxels.max(axis=0), (*scan.shape, 1)[:3]
+    low = voxels.min(axis=0)
+    high = voxels.max(axis=0)
+    shape = (*scan.shape, 1)[:3]
     if (high <= 0).any() or (low >= shape).any():
         return None
     spacing = spacing_of(scan.affine)
@@ -73,7 +75,8 @@ def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
     """`earlier` and `later` are the restored surroundings, and `mask` is the lesion in the first."""
     region = Region.of(later)
     share, before = (np.atleast_3d(found.apply(image, np.nan).data) for image in (mask.reshape(earlier.shape), earlier))
-    known, share = np.isfinite(before), np.nan_to_num(share)
+    known = np.isfinite(before)
+    share = np.nan_to_num(share)
     before = np.where(known, before, region.values)
     carried = _of_same_volume(share, np.ones(share.shape, bool))
     if not carried.any():
@@ -101,16 +104,19 @@ def _has_gone(earlier: Region, mask: Mask, later: Region, carried: Mask) -> bool
     bands = contrast.band_of(mask), contrast.band_of(carried)
     if not (bands[0].any() and bands[1].any()):
         return False
-    old, new = earlier.smooth, later.smooth
+    old = earlier.smooth
+    new = later.smooth
     sign = 1 if np.median(old[mask]) > np.median(old[bands[0]]) else -1
-    was, now = contrast.phases_of(sign * old, mask, bands[0]), contrast.phases_of(sign * new, carried, bands[1])
+    was = contrast.phases_of(sign * old, mask, bands[0])
+    now = contrast.phases_of(sign * new, carried, bands[1])
     peak = float((sign * new)[dilated(carried)].max()) - now.outside
     return was.contrast > 2 * contrast.CLARITY * was.spread and peak <= contrast.CLARITY * now.spread
 
 
 def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:
     """What stands out in the box of a rough mask, if anything does."""
-    box, mask = Box.around(rough), blank(rough.shape)
+    box = Box.around(rough)
+    mask = blank(rough.shape)
     outer = surroundings(box, rough.shape)
     if found := contrast.distinct(Region.of(crop(patch, outer)), box.within(outer), method):
         mask[outer.slices] = found[0]
@@ -139,18 +145,22 @@ def _correlation(a: Floats, b: Floats) -> float:
 
 def _unexplained(region: Region, before: Floats, carried: Mask, known: Mask) -> Floats | None:
     """The change in each voxel's share of lesion, from -1 to 1; or None if the lesion has too little contrast."""
-    old, new, band = region.smoothed(LIGHT_BLUR * region.step, before), region.smooth, contrast.band_of(carried)
+    old = region.smoothed(LIGHT_BLUR * region.step, before)
+    new = region.smooth
+    band = contrast.band_of(carried)
     if not band.any():
         return None
     sign = 1 if np.median(old[carried]) > np.median(old[band]) else -1
-    old, new = sign * old, sign * new
+    old = sign * old
+    new = sign * new
     was = contrast.phases_of(old, carried, band)
     far = known & ~dilated(carried, 2)
     if was.contrast <= contrast.CLARITY * was.spread or not far.any():
         return None
     # Scanners' units differ between visits, and a lesion's own intensity may change while its size does not.
     gain = 1.0 if np.quantile(before[far], 0.1) < 0 else _gain(old[far], new[far])
-    base, expected = np.median(new[far]) + gain * (was.outside - np.median(old[far])), gain * was.contrast
+    base = np.median(new[far]) + gain * (was.outside - np.median(old[far]))
+    expected = gain * was.contrast
     now = float(np.median(new[contrast.core_of(carried)])) - base
     scale = now if now > FADED * expected else expected
     difference = np.clip((new - base) / scale, 0, 1) - np.clip((old - was.outside) / was.contrast, 0, 1)

@@ -30,14 +30,16 @@ class View(NamedTuple):
 
     @property
     def grid(self) -> Grid:
-        affine, step = np.eye(4), self.width / (PIXELS - 1)
+        affine = np.eye(4)
+        step = self.width / (PIXELS - 1)
         corner = self.centre - (self.right + self.up) * self.width / 2
         affine[:3] = np.transpose([step * self.right, step * self.up, np.cross(self.right, self.up), corner])
         return Grid((PIXELS, PIXELS, 1), affine)
 
     def sample(self, data: NDArray[Any], affine: Matrix) -> Floats:
         """`[row, column]` from the bottom left, with NaN beyond the data."""
-        grid, scan = self.grid, Volume(np.atleast_3d(data), np.asarray(affine, np.float64))
+        grid = self.grid
+        scan = Volume(np.atleast_3d(data), np.asarray(affine, np.float64))
         corners = np.linalg.solve(affine, grid.affine @ [[0, 0, PIXELS, PIXELS], [0, PIXELS] * 2, [0] * 4, [1] * 4])[:3]
         low, high = np.clip([corners.min(axis=1), corners.max(axis=1)], 0, np.subtract(scan.shape, 1)).astype(np.int64)
         image = image_of(crop(scan, Box(low, high + 1).grown(1, scan.shape)))

@@ -19,10 +19,15 @@ from biolanes.imaging.volume import Floats
 Doubles = NDArray[np.float64]
 
 _LEAST_ARC = 60  # degrees: over less, a shift of the axis looks like a shift of the object
-_MOST_VIEWS, _CANDIDATES = 90, 48
+_MOST_VIEWS = 90
+_CANDIDATES = 48
 _LEAST_OVERLAP = 0.04  # of the detector's width, on each side of the axis
 _FINE_STEP = 1.5  # degrees: views this close tell what lies between them
-_TRIALS, _TRIAL_COLUMNS, _TRIAL_VIEWS, _TRIAL_SWEEPS, _TRIAL_ROUNDS = 16, 128, 32, 6, 6
+_TRIALS = 16
+_TRIAL_COLUMNS = 128
+_TRIAL_VIEWS = 32
+_TRIAL_SWEEPS = 6
+_TRIAL_ROUNDS = 6
 _PRECISION = 0.1  # columns: an axis found this near the middle is in the middle
 _GROUPS, _STRAY, _BIAS = 10, 0.02, 0.05  # of views; and the columns by which their centres may stray, or be biased
 
@@ -63,16 +68,20 @@ def _by_moments(sinogram: Doubles, turn: Orbit) -> float | None:
 
     Drift, beam hardening, truncation and a poor flat field each break one of these. Views are averaged, for the noise.
     """
-    columns, masses = sinogram.shape[1], sinogram.sum(axis=1)[turn.order]
+    columns = sinogram.shape[1]
+    masses = sinogram.sum(axis=1)[turn.order]
     if len(sinogram) < _GROUPS or turn.arc < 170 or not masses.min() > 0:
         return None
-    centres, radians = (sinogram @ np.arange(columns))[turn.order] / masses, np.radians(turn.angles)
+    centres = (sinogram @ np.arange(columns))[turn.order] / masses
+    radians = np.radians(turn.angles)
     shifts = (masses / masses.mean() - 1) * columns / 4  # of the centre, by the mass that a view gains or lacks
     measures = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians), centres, shifts], axis=1)
     groups = np.stack([group.mean(axis=0) for group in np.array_split(measures, _GROUPS)])
     fit = np.linalg.lstsq(groups[:, :3], groups[:, 3])[0]
     strays = np.square([groups[:, :3] @ fit - groups[:, 3], groups[:, 4]]).mean(axis=1)
-    left, right, lever = sinogram[:, 0].mean(), sinogram[:, -1].mean(), columns / masses.mean()
+    left = sinogram[:, 0].mean()
+    right = sinogram[:, -1].mean()
+    lever = columns / masses.mean()
     bias = lever * (abs(left - right) * columns / 12 + abs((left + right) / 2 * (fit[0] - (columns - 1) / 2)))
     return float(fit[0]) if strays.max() < _STRAY**2 and bias < _BIAS and 0 <= fit[0] <= columns - 1 else None
 
@@ -119,9 +128,11 @@ def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
 
 def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> float | None:
     """The column about which rays best match those that run the other way along the same line."""
-    views, angles = sinogram[turn.order], turn.angles
+    views = sinogram[turn.order]
+    angles = turn.angles
     if turn.closed:
-        views, angles = np.concatenate([views, views[:1]]), np.append(angles, angles[0] + 360)
+        views = np.concatenate([views, views[:1]])
+        angles = np.append(angles, angles[0] + 360)
     else:  # half a turn stops a step short of the first view's opposite
         views = np.concatenate([2 * views[:1] - views[1:2], views, 2 * views[-1:] - views[-2:-1]])
         angles = np.concatenate([[2 * angles[0] - angles[1]], angles, [2 * angles[-1] - angles[-2]]])
@@ -134,20 +145,24 @@ def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> flo
         view, column = np.nonzero(opposite <= angles[-1] + 1e-6)
         place = np.interp(opposite[view, column], angles, np.arange(len(angles)))
         lower = np.minimum(place.astype(int), len(angles) - 2)
-        own, mirrored = views[chosen[view], columns[column]], doubled - columns[column]
+        own = views[chosen[view], columns[column]]
+        mirrored = doubled - columns[column]
         other = views[lower, mirrored] + (place - lower) * (views[lower + 1, mirrored] - views[lower, mirrored])
         spread = own.var() + other.var() if len(own) > 4 else 0
         return float(np.square(own - other).mean() / spread) if spread > 1e-6 * views.var() else np.inf
 
     # Mirroring about a whole or half column needs no interpolation, which would smooth the noise and so bias the match.
     margin = max(round(2 * geometry.columns * (_LEAST_OVERLAP if turn.closed else 0.2)), 3)
-    low, high, stride = margin, 2 * (geometry.columns - 1) - margin, 2
+    low = margin
+    high = 2 * (geometry.columns - 1) - margin
+    stride = 2
     while stride > 1:
         stride = max((high - low) // _CANDIDATES, 1)
         candidates = np.arange(low, high + 1, stride)
         costs = np.array([mismatch(doubled) for doubled in candidates.tolist()])
         best = int(candidates[costs.argmin()])
-        low, high = max(best - stride, margin), min(best + stride, 2 * (geometry.columns - 1) - margin)
+        low = max(best - stride, margin)
+        high = min(best + stride, 2 * (geometry.columns - 1) - margin)
     before, least, after = (mismatch(best + away) for away in (-1, 0, 1))
     if not (least < 0.5 and least <= min(before, after) and least < max(before, after) < np.inf):
         return None

@@ -117,7 +117,8 @@ def _faulty_pixels(integrals: Floats, frozen: NDArray[np.bool_], counted: bool) 
     """
     profile = integrals.mean(axis=0)
     usual = _local_median(profile)
-    excess, peak = profile - usual, np.abs(usual).max()
+    excess = profile - usual
+    peak = np.abs(usual).max()
     alone = _local_median(frozen.astype(np.float32)) == 0
     stuck = frozen & ((excess < -0.1 * peak) | (excess > peak) | (alone & (np.abs(excess) > 0.02 * peak)))
     stuck &= (len(integrals) > 1) & (peak > 0)
@@ -128,15 +129,18 @@ def _interpolate(integrals: Floats, bad: NDArray[np.bool_]) -> None:
     """Fills bad readings from the good ones along their row, or else their column, or else from other views."""
     bad = bad.copy()
     for axis in (2, 1, 0):
-        values, missing = np.moveaxis(integrals, axis, -1), np.moveaxis(bad, axis, -1)
+        values = np.moveaxis(integrals, axis, -1)
+        missing = np.moveaxis(bad, axis, -1)
         places = np.arange(values.shape[-1], dtype=np.int32)
         for plane in np.flatnonzero(missing.any(axis=(1, 2))):
             chosen = missing[plane].any(axis=1) & ~missing[plane].all(axis=1)
-            lines, holes = values[plane][chosen], missing[plane][chosen]
+            lines = values[plane][chosen]
+            holes = missing[plane][chosen]
             before = np.maximum.accumulate(np.where(holes, -1, places), axis=1)[holes]
             after = np.minimum.accumulate(np.where(holes, len(places), places)[:, ::-1], axis=1)[:, ::-1][holes]
             before, after = np.where(before < 0, after, before), np.where(after == len(places), before, after)
             line, place = np.nonzero(holes)
             share = (place - before) / np.maximum(after - before, 1)
             lines[holes] = lines[line, before] + share * (lines[line, after] - lines[line, before])
-            values[plane][chosen], missing[plane][chosen] = lines, False
+            values[plane][chosen] = lines
+            missing[plane][chosen] = False

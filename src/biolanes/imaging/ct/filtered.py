@@ -27,9 +27,11 @@ def filtered_back_projection(
     loop: Loop = afresh,
 ) -> Floats:
     """Attenuation, laid out as the rays hold a volume, from line integrals `[view, row, column]`."""
-    geometry, grid = own.geometry, own.grid
+    geometry = own.geometry
+    grid = own.grid
     # A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
-    columns, axis = geometry.columns, geometry.axis_column
+    columns = geometry.columns
+    axis = geometry.axis_column
     corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
     before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * columns) for side in (axis, columns - 1 - axis))
     wide = replace(geometry, columns=before + columns + after, axis=axis + before, size=geometry.grid.size)
@@ -44,16 +46,16 @@ def filtered_back_projection(
         spectra = np.fft.rfft(padded)
         spectra *= ramp
         rows = np.fft.irfft(spectra, out=padded)[..., : wide.columns]
-        out[:, :above], out[:, above : above + geometry.rows], out[:, above + geometry.rows :] = (
-            rows[:, :1],
-            rows,
-            rows[:, -1:],
-        )
+        out[:, :above] = rows[:, :1]
+        out[:, above : above + geometry.rows] = rows
+        out[:, above + geometry.rows :] = rows[:, -1:]
 
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
-    volume, batches = rays.new_volume(), rays.batches()
-    packed, step = rays.new_views(batches[0].stop), max(_FILTERED_AT_ONCE // (geometry.rows * len(ramp)), 1)
+    volume = rays.new_volume()
+    batches = rays.batches()
+    packed = rays.new_views(batches[0].stop)
+    step = max(_FILTERED_AT_ONCE // (geometry.rows * len(ramp)), 1)
     for batch in (batches[number] for number in loop(len(batches), volume)):
         views = packed[: batch.stop - batch.start]
         parts = [
@@ -68,7 +70,8 @@ def filtered_back_projection(
 
 def _rows_beyond(integrals: Floats, rays: Rays) -> int:
     """How often to repeat the first and the last row. A long object's end slices would fade where a cone loses them."""
-    geometry, grid = rays.geometry, rays.grid
+    geometry = rays.geometry
+    grid = rays.grid
     if not rays.cone:
         return 0
     by_row = integrals[:: math.ceil(len(integrals) / 8)].mean(axis=(0, 2))

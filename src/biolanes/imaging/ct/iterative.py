@@ -27,8 +27,12 @@ from biolanes.imaging.volume import Floats
 COPIES = 9.5
 """Of the volume, at the peak. A thin stack has its transpose too."""
 
-_FEWEST_SUBSETS, _MOST_SUBSETS, _VIEWS_IN_SUBSET = 15, 45, 4
-_TV_STEPS, _FIRST_TV_STEPS, _TV_STEP = 5, 10, 0.25
+_FEWEST_SUBSETS = 15
+_MOST_SUBSETS = 45
+_VIEWS_IN_SUBSET = 4
+_TV_STEPS = 5
+_FIRST_TV_STEPS = 10
+_TV_STEP = 0.25
 _BEND_LIMIT, _BEND_SHARE = 0.07, 0.5  # the limit is a share of the typical attenuation
 _EDGE, _ON_EDGES, _OFF_EDGES = 0.3, 0.26, 1.3  # a step, as such a share; and factors on the weight
 _EM_SHIFT = 0.5  # of the typical line integral, as a background: without it, rays that graze the object would rule
@@ -56,7 +60,8 @@ class _Subset(NamedTuple):
 
 def _subsets(integrals: Floats, rays: Rays, image: Floats, update: Update) -> list[_Subset]:
     """Each subset is spread over the orbit, and lies far from those just before it."""
-    geometry, grid = rays.geometry, rays.grid
+    geometry = rays.geometry
+    grid = rays.grid
     order = orbit(geometry.angles, 180).order
     count = min(max(len(order) // _VIEWS_IN_SUBSET, _FEWEST_SUBSETS), _MOST_SUBSETS, len(order))
     cos, sin = (function(np.radians(geometry.angles))[:, None] for function in (np.cos, np.sin))
@@ -64,10 +69,12 @@ def _subsets(integrals: Floats, rays: Rays, image: Floats, update: Update) -> li
     steepest = np.maximum(np.abs(tangents * cos - sin), np.abs(tangents * sin + cos)) / grid.size
     per_length = np.expand_dims(steepest.astype(np.float32), rays.slice_axis or 1)
     per_voxel = 1 / (geometry.slant() * np.float32(grid.voxel))
-    spare, subsets = rays.new_views(math.ceil(len(order) / count)), []
+    spare = rays.new_views(math.ceil(len(order) / count))
+    subsets = []
     for first in np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)):
         views = order[first::count]
-        beam, residual = rays.beam(views), spare[: len(views)]
+        beam = rays.beam(views)
+        residual = spare[: len(views)]
         passes = rays.projection(image, beam, residual), rays.back_projection(residual, beam, image, update)
         subsets.append(_Subset(*passes, residual, rays.pack(integrals[views], per_voxel), per_length[views]))
     return subsets
@@ -97,7 +104,8 @@ def iterate(
     loop: Loop = afresh,
 ) -> tuple[Floats, Convergence]:
     """Attenuation `[z, y, x]` from line integrals `[view, row, column]`. It calls `advance` after each sweep."""
-    rays, slices = rays_through(geometry, grid), grid.slices
+    rays = rays_through(geometry, grid)
+    slices = grid.slices
     if not rays.cone and (depth := rays.volume_shape[rays.slice_axis]) > slices:  # zeros would pull on the last slice
         integrals = integrals[:, np.minimum(np.arange(depth), slices - 1)]
         rays = rays_through(replace(geometry, rows=depth, slices=None), grid._replace(slices=depth))
@@ -107,7 +115,8 @@ def iterate(
     subsets = _subsets(integrals, rays, image, ADD._replace(floor=floor, normalised=True, multiplicative=em))
     weight = plan.weight * len(subsets) * ((1 + _EM_IN_STACKS / plan.layer) / plan.attenuation if em else 1)
     curvature = Curvature(image, () if plan.subdivided else rays.slice_plane)
-    momentum, variation = Momentum(image, keep=0.5 * em), Variation(solver)
+    momentum = Momentum(image, keep=0.5 * em)
+    variation = Variation(solver)
     for _ in loop(plan.sweeps, image, momentum, variation):
         for subset in subsets:
             subset.correct(_EM_SHIFT * plan.level / grid.voxel if em else None)

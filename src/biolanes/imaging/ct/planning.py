@@ -13,8 +13,10 @@ from biolanes.imaging.volume import Floats
 
 _MODEL_ERROR = 0.0015  # of the typical line integral: what voxels can't represent acts as noise
 _SAMPLED_VIEWS = 32
-_COARSE_SIZE, _COARSE_SLICES = 80, 4
-_TRUNCATED, _WIDER = 0.35, 1.3
+_COARSE_SIZE = 80
+_COARSE_SLICES = 4
+_TRUNCATED = 0.35
+_WIDER = 1.3
 """If an end of the detector sees this share of the mean view's peak, the object is taken to be this much wider."""
 
 
@@ -35,7 +37,8 @@ def grid_around_object(integrals: Floats, geometry: Geometry, share: float = 0.0
 
     The object is where the mean view has more than `share` of its peak.
     """
-    grid, mean = geometry.grid, integrals.mean(axis=0)
+    grid = geometry.grid
+    mean = integrals.mean(axis=0)
     profile = mean.mean(axis=0)
     if not profile.max() > 0:
         return grid
@@ -98,7 +101,8 @@ def _roughness(sample: Floats, inside: NDArray[np.bool_], level: float, width: f
     differences = np.abs(np.diff(sample, 4, axis=2))[inside[..., 2:-2]] / math.sqrt(70)
     if not differences.size:
         return 0.0, 0.0
-    by_median, by_mean = median(differences) / 0.6745, float(differences.mean()) * math.sqrt(math.pi / 2)
+    by_median = median(differences) / 0.6745
+    by_mean = float(differences.mean()) * math.sqrt(math.pi / 2)
     detail = 0.006 * level * (128 / width) ** 1.6
     noise = math.sqrt(max(by_median**2 - detail**2, (0.35 * by_median) ** 2))
     return noise, 1.5 * min(width / 128, 2) ** 0.8 * max(by_mean - by_median, 0)

@@ -20,7 +20,8 @@ class Projector:
 
     def __init__(self, geometry: Geometry, *, threads: int | None = None, device: Any = "auto") -> None:
         grid = geometry.grid
-        self.geometry, self._runtime = geometry, (threads, device)
+        self.geometry = geometry
+        self._runtime = (threads, device)
         self.volume_shape = (grid.size, grid.size, grid.slices)
         self.projection_shape = (len(geometry.angles), geometry.rows, geometry.columns)
 
@@ -29,7 +30,8 @@ class Projector:
         given = np.asarray(volume)
         voxels = _fitted(given, self.volume_shape, 2, "volume")
         rays = rays_through(self.geometry, self.geometry.grid)
-        packed, views = rays.new_volume(), rays.new_views(len(self.geometry.angles))
+        packed = rays.new_volume()
+        views = rays.new_views(len(self.geometry.angles))
         rays.planes(packed)[...] = voxels.T
         with flow.Runtime(*self._runtime):
             rays.projection(packed, rays.beam(slice(None)), views)()

@@ -50,8 +50,11 @@ class Rays(ABC):
     views_at_once = VIEWS_AT_ONCE
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
-        self.geometry, self.grid, self.cone = geometry, grid, geometry.beam == "cone"
-        self._scale, self._reach = grid.voxel / geometry.pitch, geometry.reach(grid)
+        self.geometry = geometry
+        self.grid = grid
+        self.cone = geometry.beam == "cone"
+        self._scale = grid.voxel / geometry.pitch
+        self._reach = geometry.reach(grid)
         # A shadow is widest near the source, where no ray is steeper than the tangent to the circle of the corners.
         self._taps = math.ceil(self._scale / (1 - self._reach) / math.sqrt(1 - self._reach**2) - 1e-6) + 1
 
@@ -78,12 +81,14 @@ class Rays(ABC):
         return packed
 
     def batches(self) -> list[slice]:
-        views, most = len(self.geometry.angles), self.views_at_once
+        views = len(self.geometry.angles)
+        most = self.views_at_once
         return [slice(first, min(first + most, views)) for first in range(0, views, most)]
 
     def beam(self, views: Any) -> Beam:
         """At the angles that an index chooses."""
-        geometry, radians = self.geometry, np.radians(self.geometry.angles[views])
+        geometry = self.geometry
+        radians = np.radians(self.geometry.angles[views])
         numbers = self.grid.voxel * geometry.convergence, self._scale, geometry.axis_column + 0.5
         return Beam(np.stack([np.cos(radians), np.sin(radians)], axis=1).astype(np.float32), *map(np.float32, numbers))
 
@@ -102,12 +107,14 @@ class Rays(ABC):
 
 
 class _AlongTheAxis(Rays):
-    slice_axis, slice_plane = -1, (0, 1)
+    slice_axis = -1
+    slice_plane = (0, 1)
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
         super().__init__(geometry, grid)
         self._lanes = projection.project.lanes()
-        padding, rise = max(_PADDING, self._lanes), grid.thickness / geometry.row_pitch
+        padding = max(_PADDING, self._lanes)
+        rise = grid.thickness / geometry.row_pitch
         self.volume_shape = (grid.size, grid.size, _rounded_up(grid.slices, padding))
         self.view_shape = (max(geometry.columns, self._taps), _rounded_up(geometry.rows, padding))
         longest_step = max(rise / (1 - self._reach), (1 + self._reach) / rise)
@@ -118,7 +125,8 @@ class _AlongTheAxis(Rays):
         )
 
     def projection(self, volume: Floats, beam: Beam, out: Floats) -> Pass:
-        (columns, rows), taps = self.view_shape, self._taps
+        (columns, rows) = self.view_shape
+        taps = self._taps
         work = (taps + 2, self._lanes), (projection.BAND + 2 * taps, rows), volume.shape[2] + 2 * self._up.margin
         items = len(out) * math.ceil(columns / projection.BAND)
         project = self._pass(beam, projection.project, items, taps, self.cone, beam, self._up, volume, out, *work)
@@ -130,7 +138,8 @@ class _AlongTheAxis(Rays):
         return run
 
     def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
-        (size, _, slices), taps = self.volume_shape, self._taps
+        (size, _, slices) = self.volume_shape
+        taps = self._taps
         work = (taps + 2, self._lanes), (self._lanes, slices), self.view_shape[1] + 2 * self._up.margin
         items = size * math.ceil(size / projection.RUN)
         arguments = taps, self.cone, beam, self._up, projections, update, volume
@@ -138,13 +147,16 @@ class _AlongTheAxis(Rays):
 
 
 class _WithinSlices(Rays):
-    slice_axis, slice_plane = 0, (1, 2)
+    slice_axis = 0
+    slice_plane = (1, 2)
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
         super().__init__(geometry, grid)
-        self.volume_shape, self.view_shape = (grid.slices, grid.size, grid.size), (geometry.rows, geometry.columns)
+        self.volume_shape = (grid.slices, grid.size, grid.size)
+        self.view_shape = (geometry.rows, geometry.columns)
         self.views_at_once = max(VIEWS_AT_ONCE, _CACHED // (geometry.rows * geometry.columns))
-        self._taps, self._fan = min(self._taps, geometry.columns), geometry.beam == "fan"
+        self._taps = min(self._taps, geometry.columns)
+        self._fan = geometry.beam == "fan"
         # A column is widest far from the source and on a diagonal, and a shadow is a little wider off its own ray.
         nearest = 1 - self._reach * (grid.size - 1) / grid.size
         crossed = (1 + math.sqrt(2) * (2 - nearest) / self._scale) / (

@@ -89,7 +89,8 @@ def reconstruct_ct(
         if iterates:
             planes, plan, convergence = _iterated(integrals, layout, method == "em-tv", strength, iterations, scan.name)
         else:
-            (planes, convergence), plan = _by_slabs(integrals, layout, layout.grid, None, False, scan.name), None
+            (planes, convergence) = _by_slabs(integrals, layout, layout.grid, None, False, scan.name)
+            plan = None
     unit = f"attenuation per {'mm' if 'pixel_size' in scan.settings else 'pixel'}"
     history = Reconstruction(method, unit, plan and plan.weight, convergence, axis=layout.axis)
     return Volume(
@@ -110,14 +111,16 @@ def _geometry(shape: tuple[int, ...], scan: files.Scan) -> Geometry:
 
 
 def _angles(views: int, scan: files.Scan) -> NDArray[np.float64]:
-    unit, arc = scan.settings.get("angle_unit"), scan.settings.get("arc")
+    unit = scan.settings.get("angle_unit")
+    arc = scan.settings.get("arc")
     if unit not in (None, "degrees", "radians"):
         raise InputError(f"angle_unit must be degrees or radians, not {unit!r}")
     if "angles" in scan.settings:
         angles = checked_angles(scan.settings["angles"])
     else:
         if arc is None:
-            arc, unit = 180 if scan.settings.get("beam", "parallel") == "parallel" else 360, "degrees"
+            arc = 180 if scan.settings.get("beam", "parallel") == "parallel" else 360
+            unit = "degrees"
             message = f"{scan.name}: gives no angles, so the {views} views are taken to be spread over {arc} degrees"
             warnings.warn(message, InputWarning, stacklevel=4)
         if not isinstance(arc, int | float | np.number) or not arc:
@@ -175,13 +178,15 @@ def _slabs(geometry: Geometry, grid: Grid, halo: int) -> list[tuple[slice, slice
 def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra: int = 0) -> int:
     """How many slabs fit in memory at once, beside the result and `extra` bytes. It refuses if none does."""
     shape = (geometry.grid.size, geometry.grid.size, geometry.grid.slices)
-    whole, remedy = 4 * math.prod(shape) + extra, "Choose a larger voxel size, or fewer rows"
+    whole = 4 * math.prod(shape) + extra
+    remedy = "Choose a larger voxel size, or fewer rows"
     what = f"{name}: a volume of {shape_text(shape)} voxels"
     if whole < _NEGLIGIBLE and grid.size <= 2 * shape[0]:
         return geometry.rows
     require_memory(whole, what, remedy)
     rays = rays_through(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
-    volume, views = math.prod(rays.volume_shape), len(geometry.angles) * math.prod(rays.view_shape)
+    volume = math.prod(rays.volume_shape)
+    views = len(geometry.angles) * math.prod(rays.view_shape)
     each = 4 * ((iterative.COPIES + (rays.slice_axis == 0)) * volume + 2.2 * views if iterates else volume)
     require_memory(whole + each, what, remedy)
     return max(int((available_memory() - whole) / 2 // each), 1)
@@ -208,7 +213,8 @@ def reconstruct_slab(
 ) -> tuple[Floats, Convergence | None]:
     if slab.plan is None:
         rays = rays_through(slab.geometry, slab.grid)
-        image, convergence = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop)), None
+        image = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop))
+        convergence = None
     else:
         with flow.Runtime(1 if slab.grid.size**2 * slab.grid.slices <= _ALONE else None):
             image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
@@ -221,10 +227,8 @@ def _by_slabs(
     """The volume `[z, y, x]`, reconstructed on `grid` and cut to the geometry's own, and the worst convergence."""
     wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
     at_once = _slab_count(geometry, grid, plan is not None, name)
-    inner, work = (
-        ((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2),
-        plan.sweeps if plan else len(integrals),
-    )
+    inner = ((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2)
+    work = plan.sweeps if plan else len(integrals)
 
     def part(rows: slice, kept: slice) -> Slab:
         first = kept.start - rows.start + (grid.slices - wanted.slices) // 2
@@ -232,7 +236,8 @@ def _by_slabs(
         return Slab(integrals[:, rows], *_part(geometry, grid, rows), plan, em, region)
 
     parts = [part(*slab) for slab in slabs]
-    planes, outcomes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32), []
+    planes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32)
+    outcomes = []
     with flow.Runtime() as runtime, flow.progress("Reconstructing", total=len(slabs) * work) as bar:
         if runtime.is_distributed:
             from biolanes.imaging.distributed import solve_parts

@@ -49,7 +49,8 @@ class Arrays:
     """A file's arrays, by their names in lower case. An HDF5 name is a path without the first slash."""
 
     def __init__(self, path: str, source: Mapping[str, Any], names: Sequence[str]) -> None:
-        self.path, self._source = path, source
+        self.path = path
+        self._source = source
         self.names = {name.lower(): name for name in names}
 
     def find(self, *names: str) -> str | None:

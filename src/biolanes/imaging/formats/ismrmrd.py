@@ -19,7 +19,9 @@ def _flags(*numbers: int) -> np.uint64:
     return np.uint64(sum(1 << number - 1 for number in numbers))
 
 
-_CALIBRATION, _CALIBRATION_AND_IMAGING, _REVERSED = _flags(20), _flags(21), _flags(22)
+_CALIBRATION = _flags(20)
+_CALIBRATION_AND_IMAGING = _flags(21)
+_REVERSED = _flags(22)
 _NOT_IMAGING = _flags(19, 23, 24, 26, 27, 28, 29, 30, 31)  # noise, navigators, feedback, dummy scans and corrections
 _FRAME_COUNTERS = ("repetition", "set", "phase", "contrast")
 _LINES_AT_ONCE = 4096
@@ -44,19 +46,22 @@ class Header:
         return np.array([float(self.text(f"{path}/{axis}") or 0) for axis in "xyz"])
 
     def spacing(self) -> NDArray[np.float64]:
-        field, matrix = self.triple("encodedSpace/fieldOfView_mm"), self.triple("encodedSpace/matrixSize")
+        field = self.triple("encodedSpace/fieldOfView_mm")
+        matrix = self.triple("encodedSpace/matrixSize")
         return np.where((field > 0) & (matrix > 0), field / np.maximum(matrix, 1), 1)
 
     def shape(self, encoded: tuple[int, ...]) -> tuple[int, ...]:
         """The pixels that cover the field of view of the image, which leaves out oversampling."""
-        wanted, whole = self.triple("reconSpace/fieldOfView_mm"), self.triple("encodedSpace/fieldOfView_mm")
+        wanted = self.triple("reconSpace/fieldOfView_mm")
+        whole = self.triple("encodedSpace/fieldOfView_mm")
         shares = np.where((wanted > 0) & (wanted < whole), wanted / np.maximum(whole, 1e-30), 1)
         return tuple(max(round(size * share), 1) for size, share in zip(encoded, shares, strict=False))
 
 
 def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Complex | None, Header, NDArray[np.float64]]:
     """K-space `[slice, coil, x, y, z]`, a separate calibration scan if there is one, the header, and the affine."""
-    header, acquisitions = Header(arrays, f"{group}xml"), arrays.stored(f"{group}data")
+    header = Header(arrays, f"{group}xml")
+    acquisitions = arrays.stored(f"{group}data")
     require_room(arrays.path, acquisitions.shape, acquisitions.dtype)
     if os.path.getsize(arrays.path) < _SMALL:  # HDF5 reads the samples even if only the heads are asked for
         acquisitions = acquisitions[...]
@@ -72,7 +77,8 @@ def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Comple
             f"{arrays.path}: holds {len(frames)} echoes, phases or repetitions; choose one with --frame, or frame="
         )
     in_frame = (counters == frames[checked_frame(arrays.path, frame, len(frames))]).all(axis=1)
-    imaging, reference = imaging & in_frame, wanted & reference
+    imaging = imaging & in_frame
+    reference = wanted & reference
     reference &= in_frame | ~(reference & in_frame).any()
     slices, affine = _placement(heads[imaging], header)
     separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
@@ -94,7 +100,8 @@ def _placement(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[
     positions = heads["position"][firsts].astype(float)
     order = np.argsort(positions @ directions[:, 2], kind="stable")
     affine = np.eye(4)
-    affine[:3, :3], affine[:3, 3] = directions * header.spacing(), positions[order[0]]
+    affine[:3, :3] = directions * header.spacing()
+    affine[:3, 3] = positions[order[0]]
     if (span := positions[order[-1]] - positions[order[0]]) @ directions[:, 2] > 0:
         affine[:3, 2] = span / (len(order) - 1)
     return numbers[order].tolist(), LPS @ affine
@@ -116,8 +123,10 @@ def _places(
             heads["idx"][f"kspace_encode_step_{step}"].astype(np.int64) + (size // 2 - middle if middle else 0)
         )
     names = "number_of_samples", "discard_pre", "discard_post", "center_sample"
-    (y, z), (samples, before, after, centre) = steps, (heads[name].astype(np.int64) for name in names)
-    way, kept = np.where(heads["flags"] & _REVERSED, -1, 1), samples - before - after
+    (y, z) = steps
+    (samples, before, after, centre) = (heads[name].astype(np.int64) for name in names)
+    way = np.where(heads["flags"] & _REVERSED, -1, 1)
+    kept = samples - before - after
     x = np.where(way < 0, after, before)
     x += np.where(samples == matrix[0], 0, matrix[0] // 2 - np.where(centre, centre, samples // 2))
     ranks = np.full(1 << 16, -1)

@@ -21,7 +21,9 @@ AXES = ("slice", "coil", "x", "y", "z")
 NAMES = ("kspace", "k_space", "ksp")
 _MAPS = ("maps", "sensitivities", "sens", "mps")
 _MOST_COILS = 128
-_BART_COIL, _BART_SLICE, _BART_AXES = 3, 13, 16
+_BART_COIL = 3
+_BART_SLICE = 13
+_BART_AXES = 16
 
 
 class KSpace(NamedTuple):
@@ -170,7 +172,8 @@ def _spaced(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np.float64]
 def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
     name = os.fspath(source) if is_path(source) else "the coil maps"
     if is_path(source) and (stem := bart_stem(name)):
-        source, order = _read_bart(stem, 0), ",".join(AXES)
+        source = _read_bart(stem, 0)
+        order = ",".join(AXES)
     elif is_path(source):
         if (kind := container(name)) in (None, "tiff"):
             raise InputError(f"{name}: is not coil maps in BART's cfl, HDF5, npy or npz")

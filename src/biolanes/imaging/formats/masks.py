@@ -32,7 +32,8 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
 
         header = structures.find(os.fspath(source))
     if header is not None:
-        name, wanted = header.path, [structure] if isinstance(structure, str | int) else structure or []
+        name = header.path
+        wanted = [structure] if isinstance(structure, str | int) else structure or []
         labels, drawn, outside = structures.read_structures(header, like, wanted)
     else:
         if not isinstance(source, str | os.PathLike | Volume):
@@ -42,8 +43,10 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
         mask = as_volume(source).measurable()
         if structure is not None:
             raise InputError(f"{mask.name}: only RTSTRUCT and SEG files have named structures")
-        name, given = mask.name, _labels(mask)
-        drawn, (labels, outside) = bool(given.any()), _matched(given, mask.affine, like)
+        name = mask.name
+        given = _labels(mask)
+        drawn = bool(given.any())
+        (labels, outside) = _matched(given, mask.affine, like)
     if drawn and not labels.any():
         fault = "does not overlap" if outside else "covers the centre of no voxel of"
         raise InputError(f"{name}: the mask {fault} {like.name}. Was it drawn on another scan?")
@@ -67,18 +70,22 @@ def _labels(mask: Volume) -> NDArray[Any]:
 
 def _matched(labels: NDArray[Any], affine: NDArray[np.float64], like: Volume) -> tuple[NDArray[Any], bool]:
     """The labels on the grid of `like`, and whether some of them lie beyond it."""
-    given, shape = np.atleast_3d(labels), np.array((*like.shape, 1)[:3])
+    given = np.atleast_3d(labels)
+    shape = np.array((*like.shape, 1)[:3])
     to_like = np.linalg.solve(like.affine, affine)
     corners = np.array(list(itertools.product(*((0, size) for size in shape), [1])))
     if given.shape == tuple(shape) and np.abs(corners @ to_like.T - corners).max() < _SAME_GRID:
         return labels.reshape(like.shape), False
     from scipy import ndimage
 
-    out, voxels = np.zeros(tuple(shape), labels.dtype, order="F"), np.argwhere(given)
+    out = np.zeros(tuple(shape), labels.dtype, order="F")
+    voxels = np.argwhere(given)
     if not len(voxels):
         return out.reshape(like.shape, order="F"), False
-    places, reach = voxels @ to_like[:3, :3].T + to_like[:3, 3], np.abs(to_like[:3, :3]).sum(axis=1) / 2
-    low, high = places.min(axis=0), places.max(axis=0)
+    places = voxels @ to_like[:3, :3].T + to_like[:3, 3]
+    reach = np.abs(to_like[:3, :3]).sum(axis=1) / 2
+    low = places.min(axis=0)
+    high = places.max(axis=0)
     first = np.clip(np.floor(low - reach), 0, shape).astype(int)
     stop = np.clip(np.ceil(high + reach) + 1, first, shape).astype(int)
     if (stop > first).all():

@@ -50,7 +50,8 @@ def _layout(size: int, column: int) -> np.dtype[Any]:
     return np.dtype({"names": [*_FIELDS], "formats": formats, "offsets": offsets, "itemsize": size})
 
 
-_ONE, _TWO = _layout(348, 0), _layout(540, 2)
+_ONE = _layout(348, 0)
+_TWO = _layout(540, 2)
 _LAYOUTS = {
     np.array(layout.itemsize, f"{order}i4").tobytes(): layout.newbyteorder(order)
     for layout in (_ONE, _TWO)
@@ -61,7 +62,8 @@ _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 32: "c8", 64: "f8", 256: "i1", 51
 _TYPES |= {1280: "u8", 1792: "c16", 128: "V3", 2304: "V4"}
 _INTENTS = {"none": 0, "vector": 1007}
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the unit: metres and micrometres
-_IN_MILLIMETRES, _TO_THE_SCANNER = 2, 1
+_IN_MILLIMETRES = 2
+_TO_THE_SCANNER = 1
 
 
 def recognises(start: bytes) -> bool:
@@ -72,7 +74,8 @@ def other_half(path: str) -> str:
     """The name of the .img file of a .hdr file, and the reverse."""
     if not (found := re.fullmatch(r"(?is)(.*)\.(hdr|img)(\.gz)?", path)):
         return path
-    stem, ending = found[1], ".img" if found[2].lower() == "hdr" else ".hdr"
+    stem = found[1]
+    ending = ".img" if found[2].lower() == "hdr" else ".hdr"
     endings = (f"{ending}.gz", ending) if found[3] else (ending, f"{ending}.gz")
     return beside(stem, endings[0]) or beside(stem, endings[1]) or stem + endings[0]
 
@@ -94,7 +97,8 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     else:
         with open_input(other_half(path)) as voxels:
             data = read_voxels(path, voxels, shape, dtype, offset, skipped, Source(other_half(path)), following)
-    slope, intercept = float(header["scl_slope"]), float(header["scl_inter"])
+    slope = float(header["scl_slope"])
+    intercept = float(header["scl_inter"])
     if slope and np.isfinite(slope):
         data = rescaled(data, slope, intercept if np.isfinite(intercept) else 0)
     return Volume(data, _affine(path, header), modality_in(header["descrip"].decode("latin-1")), name=path)
@@ -148,7 +152,8 @@ def _rotation(imaginary: NDArray[Any]) -> NDArray[np.float64]:
 
 def _quaternion(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
     """The imaginary part of the nearest rotation's quaternion q: the matrix below is 4 q q' for an exact one."""
-    trace, skew = np.trace(rotation), (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)]
+    trace = np.trace(rotation)
+    skew = (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)]
     outer = np.block([[1 + trace, skew], [skew[:, None], rotation + rotation.T + (1 - trace) * np.eye(3)]])
     quaternion = np.linalg.eigh(outer)[1][:, -1]
     return quaternion[1:] * (-1 if quaternion[0] < 0 else 1)
@@ -163,7 +168,8 @@ def is_sheared(affine: NDArray[np.float64]) -> bool:
 def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], note: str, intent: str = "none") -> None:
     """Writes a new header, with nothing of any input's but its geometry, and the voxels, of any number of axes."""
     layout, magic = (_ONE, b"n+1") if max(data.shape) <= np.iinfo(np.int16).max else (_TWO, b"n+2\0\r\n\x1a\n")
-    steps, hand = np.linalg.norm(affine[:3, :3], axis=0), np.sign(np.linalg.det(affine[:3, :3]))
+    steps = np.linalg.norm(affine[:3, :3], axis=0)
+    hand = np.sign(np.linalg.det(affine[:3, :3]))
     fields = {
         "sizeof_hdr": layout.itemsize,
         "magic": magic,

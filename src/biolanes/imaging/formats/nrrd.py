@@ -65,9 +65,12 @@ def _data_file(path: str, fields: Fields) -> str:
 def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
     """The fields and their bytes. An empty line ends them, except in a detached header, which has nothing after it."""
     fields: Fields = {}
-    length, number, detached = 0, 0, path.lower().endswith(".nhdr")
+    length = 0
+    number = 0
+    detached = path.lower().endswith(".nhdr")
     while (line := stream.readline(MOST_HEADER)) and (line.strip() or "datafile" in fields or detached):
-        length, number = length + len(line), number + 1
+        length = length + len(line)
+        number = number + 1
         if max(length, 32 * number) >= MOST_HEADER:
             raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER >> 20} MB")
         refuse_zeros(path, line, length - len(line))
@@ -147,7 +150,8 @@ def _type(fields: Fields, is_text: bool) -> np.dtype[Any]:
 
 
 def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], source: Source) -> NDArray[Any]:
-    encoding, gap = fields["encoding"].lower(), int(fields.get("byteskip", 0))
+    encoding = fields["encoding"].lower()
+    gap = int(fields.get("byteskip", 0))
     dtype = _type(fields, is_text := encoding in ("ascii", "text", "txt"))
     if not (is_text or encoding == "raw" or encoding in _COMPRESSIONS):
         raise InputError(f"{path}: the NRRD encoding {encoding!r} is not supported")
@@ -158,7 +162,8 @@ def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], sour
         if "datafile" in fields:
             if not os.path.isfile(other := _data_file(path, fields)):
                 raise InputError(f"{path}: its voxels should be in {other}, but there is no such file")
-            stream, source = stack.enter_context(open(other, "rb")), Source(other)
+            stream = stack.enter_context(open(other, "rb"))
+            source = Source(other)
         for _ in range(min(int(fields.get("lineskip", 0)), MOST_HEADER)):
             if not stream.readline(MOST_HEADER).endswith(b"\n"):
                 raise ValueError("it has fewer lines than are to be skipped")

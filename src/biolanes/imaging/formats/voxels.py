@@ -112,7 +112,8 @@ def read_voxels(
 def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.uint8]:
     while gap > 0 and (passed := len(stream.read(min(gap, _PIECE)))):
         gap -= passed
-    raw, filled = np.empty(size, np.uint8), 0
+    raw = np.empty(size, np.uint8)
+    filled = 0
     while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE])):  # type: ignore[attr-defined]
         filled += count
     if filled < size:

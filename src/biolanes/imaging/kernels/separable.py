@@ -55,11 +55,15 @@ def correlate(
     count() elements to spare.
     """
     depth, height, width = source.shape
-    k, first = item % depth, item // depth * band
+    k = item % depth
+    first = item // depth * band
     count = min(band, height - first)
-    reach_j, reach_i = len(along_j.weights) >> 1, len(along_i.weights) >> 1
-    low, high = max(first - reach_j, 0), min(first + count + reach_j, height)
-    flat, inside = ln.view_as(source, np.float32), rows[(low - first + reach_j) * width :]
+    reach_j = len(along_j.weights) >> 1
+    reach_i = len(along_i.weights) >> 1
+    low = max(first - reach_j, 0)
+    high = min(first + count + reach_j, height)
+    flat = ln.view_as(source, np.float32)
+    inside = rows[(low - first + reach_j) * width :]
     filter_planes(flat, low * width, high * width, height * width, k, along_k, inside)
     ln.sync()
     for row in range(count + 2 * reach_j):

@@ -39,7 +39,8 @@ def ascend(item: int, axes: int, field: Field, image: Array1[np.float32], step: 
     """p <- p + step grad(image), projected onto |p| <= edges."""
     moved = ln.registers(np.float32, axes)
     for at in range(item * RUN, min((item + 1) * RUN, len(image)), ln.count()):
-        here, links = take(image, at), ln.convert(ln.load(field.links, at), np.int32)
+        here = take(image, at)
+        links = ln.convert(ln.load(field.links, at), np.int32)
         square = ln.splat(0, np.float32)
         for axis in range(axes):
             rise = ln.select((links >> axis) & 1 != 0, take(image, at + field.strides[axis]) - here, 0.0)
@@ -70,10 +71,12 @@ def descend(
 
     `change[item]` is the sum of ((u' - u) / (step weight))^2, which is 0 at the optimum and has no unit of intensity.
     """
-    squares, push = ln.splat(0, np.float32), step * weight
+    squares = ln.splat(0, np.float32)
+    push = step * weight
     per_push = np.float32(1) / push
     for at in range(item * RUN, min((item + 1) * RUN, len(image)), ln.count()):
-        old, target = take(image, at), take(term.target, at)
+        old = take(image, at)
+        target = take(term.target, at)
         new = old
         for axis in range(axes):
             before = ln.load(field.dual, (axis, field.margin + at - field.strides[axis]))

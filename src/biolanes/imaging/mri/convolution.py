@@ -16,7 +16,8 @@ def _plan(length: int) -> fourier.Plan:
     rest = length
     for radix in (4, 2, *range(3, length + 1, 2)):
         while rest % radix == 0:
-            radices, rest = [*radices, radix], rest // radix
+            radices = [*radices, radix]
+            rest = rest // radix
     turns = 2 * np.pi * np.arange(length) / length
     return fourier.Plan(
         np.array(radices, np.int64), *(function(turns).astype(np.float32) for function in (np.cos, np.sin))
@@ -39,7 +40,8 @@ class Convolution:
         if not self._plans:
             image *= self._spectrum
             return image
-        across, (last, spectra) = [axis for axis in self._plans if axis != -1], self._along_lines(image.shape)
+        across = [axis for axis in self._plans if axis != -1]
+        (last, spectra) = self._along_lines(image.shape)
         for axis in across:
             self._transform(image, axis, inverse=False)
         lines = image.reshape(-1, image.shape[-1]).view(np.float32)
@@ -49,7 +51,8 @@ class Convolution:
         return image
 
     def _transform(self, image: Complex, axis: int, inverse: bool) -> None:
-        plan, inner = self._plans[axis], math.prod(image.shape[axis + 1 :])
+        plan = self._plans[axis]
+        inner = math.prod(image.shape[axis + 1 :])
         stack = image.reshape(-1, image.shape[axis], inner).view(np.float32)
         items = len(stack) * math.ceil(inner / self._lanes)
         flow.launch(fourier.transform_across, items, inverse, plan, stack, self._work(plan))

@@ -36,7 +36,9 @@ class Encoding:
 
     def __init__(self, kspace: Complex, maps: Complex) -> None:
         sampled = pattern_of(kspace)
-        self.shape, self.maps, self.samples = sampled.shape, maps, int(np.count_nonzero(sampled))
+        self.shape = sampled.shape
+        self.maps = maps
+        self.samples = int(np.count_nonzero(sampled))
         axes = [axis for axis in range(-sampled.ndim, 0) if not is_uniform(sampled, axis)]
         pattern = np.fft.ifftshift(sampled)
         self._pattern = pattern[tuple(slice(None if axis in axes else 1) for axis in range(-sampled.ndim, 0))]
@@ -98,7 +100,8 @@ class Encoding:
         explained entirely, so there the noise is read from the finest detail of the image's flattest parts.
         """
         if len(self.maps) > 2:
-            piece, coils = self._middle, slice(None, None, math.ceil(len(self.maps) / 2))
+            piece = self._middle
+            coils = slice(None, None, math.ceil(len(self.maps) / 2))
             seen = np.multiply(self.maps[coils, piece], image[piece], order="C")
             left = self._measured[coils] - self._sampling.apply(seen)
             level = _rayleigh_scale(np.abs(left), 0.5) / math.sqrt(self._pattern.mean())

@@ -16,7 +16,8 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.mri.sampling import Complex, along_axes, calibration_region, pattern_of, pixel_places, waves
 from biolanes.imaging.volume import shape_text
 
-_LONGEST_REGION, _SHORTEST_REGION = 24, 6
+_LONGEST_REGION = 24
+_SHORTEST_REGION = 6
 _COARSE = {1: 128, 2: 64, 3: 28}  # points along an axis, by the number of axes
 _SIGNAL = 0.02  # of the largest singular value
 _OBJECT = 0.9  # the least eigenvalue where there is something to see
@@ -64,7 +65,8 @@ def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
 
     cubics = [_cubic(len(places), size) for places, size in zip(coarse, shape, strict=True)]
     inside = along_axes(values[..., -1], cubics) > _OBJECT
-    maps, power = np.empty((len(data), *shape), np.complex64), np.zeros(shape, np.float32)
+    maps = np.empty((len(data), *shape), np.complex64)
+    power = np.zeros(shape, np.float32)
     for coil, fine in enumerate(flow.map(lambda vector: along_axes(vector, cubics), leading, name="interpolate")):
         maps[coil] = fine
         power += np.square(np.abs(fine))
@@ -74,7 +76,8 @@ def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
 
 def _lags(data: Complex) -> Complex:
     """The convolution, `[coil, coil, *lag]`, with lag 0 in the middle."""
-    coils, axes = len(data), data.ndim - 1
+    coils = len(data)
+    axes = data.ndim - 1
     width = min(6, max(3, int((_MOST_UNKNOWNS / coils) ** (1 / axes)))) if axes > 2 else 6
     patch = tuple(max(min(width, (length + 1) // 2), 1) for length in data.shape[1:])
     windows = np.lib.stride_tricks.sliding_window_view(data, patch, axis=tuple(range(1, data.ndim)))
@@ -92,5 +95,6 @@ def _lags(data: Complex) -> Complex:
 def _cubic(coarse: int, fine: int) -> NDArray[np.float32]:
     """`[fine, coarse]`: Catmull-Rom interpolation around a circle."""
     distance = np.abs((pixel_places(fine)[:, None] - pixel_places(coarse) + 0.5) % 1 - 0.5) * coarse
-    near, far = (1.5 * distance - 2.5) * distance**2 + 1, -0.5 * (distance - 1) * (distance - 2) ** 2
+    near = (1.5 * distance - 2.5) * distance**2 + 1
+    far = -0.5 * (distance - 1) * (distance - 2) ** 2
     return np.select([distance < 1, distance < 2], [near, far]).astype(np.float32)

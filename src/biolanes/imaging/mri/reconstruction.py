@@ -22,7 +22,8 @@ METHODS = ("tv", "wavelet", "iht", "cosamp")
 PARTS = {"magnitude": np.abs, "complex": np.asarray, "phase": np.angle}
 
 _ITERATIONS = {"tv": (80, 40), "wavelet": (60, 40), "iht": (40, 30), "cosamp": (8, 6)}  # in 2D and in 3D
-_FEWEST_VIRTUAL_COILS, _LOST_ENERGY = 12, 0.002
+_FEWEST_VIRTUAL_COILS = 12
+_LOST_ENERGY = 0.002
 _PHASE_REGION = 33  # samples along an axis
 _COPIES = 18  # of a complex image, beside three of each coil's
 
@@ -76,7 +77,8 @@ def reconstruct_mri(
         raise InputError(f"the sparsity must be a whole number of at least 1, not {sparsity!r}")
     scan = files.load(raw, maps, order, frame, voxel_size)
     slices, coils, *shape = scan.data.shape
-    each, whole = 8 * math.prod(shape) * (3 * coils + _COPIES), 12 * slices * math.prod(shape)
+    each = 8 * math.prod(shape) * (3 * coils + _COPIES)
+    whole = 12 * slices * math.prod(shape)
     require_memory(each + whole, f"{scan.name}: an image of {shape_text(tuple(shape))} from {coils} coils")
     iterations = iterations or _ITERATIONS[method][len(shape) - 2]
     with (
@@ -112,7 +114,9 @@ def _slice_of(scan: files.KSpace, index: int) -> files.KSpace:
 def _solve(part: tuple[files.KSpace, _Options], advance: Callable[[], None], loop: Loop = afresh) -> solvers.Outcome:
     """One slice, or the volume."""
     scan, options = part
-    kspace, given, reference = scan.data, scan.maps, scan.calibration
+    kspace = scan.data
+    given = scan.maps
+    reference = scan.calibration
     if not kspace.any():
         return solvers.Outcome(np.zeros(scan.shape, np.complex64), None, Convergence(True, 0, 0.0))
     sampled = sampling.pattern_of(kspace)
@@ -126,7 +130,8 @@ def _solve(part: tuple[files.KSpace, _Options], advance: Callable[[], None], loo
     kspace = np.divide(kspace.transpose(order), scale, order="C")
     if given is not None:
         gain = np.linalg.norm(given, axis=0).max()
-        maps, scale = np.divide(given.transpose(order), gain, order="C"), scale / gain
+        maps = np.divide(given.transpose(order), gain, order="C")
+        scale = scale / gain
     else:
         kspace, maps = _with_maps(kspace, None if reference is None else reference.transpose(order) / scale, scan.name)
 
@@ -134,7 +139,8 @@ def _solve(part: tuple[files.KSpace, _Options], advance: Callable[[], None], loo
     if options.method in ("tv", "wavelet"):
         phase = _smooth_phase(kspace, maps, scan.name)
         maps *= phase
-        encoding, steps = Encoding(kspace, maps), np.linalg.norm(scan.affine[:3, axes], axis=0)
+        encoding = Encoding(kspace, maps)
+        steps = np.linalg.norm(scan.affine[:3, axes], axis=0)
         del kspace
         make = solvers.variation_step if options.method == "tv" else solvers.wavelet_step
         shrink = make(encoding.adjoint, tuple(steps / steps.min()))

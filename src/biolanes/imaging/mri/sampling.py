@@ -52,7 +52,8 @@ def calibration_region(sampled: NDArray[np.bool_], longest: int) -> Box:
 def along_axes(array: NDArray[Any], matrices: Sequence[NDArray[Any]]) -> NDArray[Any]:
     """Applies a matrix `[new, old]` to each of the last axes."""
     for axis, matrix in zip(range(-1, -len(matrices) - 1, -1), reversed(matrices), strict=True):
-        before, after = array.shape[:axis], array.shape[axis:][1:]
+        before = array.shape[:axis]
+        after = array.shape[axis:][1:]
         product = array @ matrix.T if axis == -1 else matrix @ array.reshape(*before, array.shape[axis], -1)
         array = product.reshape(*before, len(matrix), *after)
     return array

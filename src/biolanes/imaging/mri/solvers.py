@@ -20,7 +20,10 @@ from biolanes.imaging.solvers.proximal import SETTLED, Curvature, Loop, Momentum
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 
 # The weight is a share of the noise, a larger one as the noise grows, plus a floor.
-_PER_NOISE_OF_ONE_COIL, _PER_NOISE_OF_COILS, _USUAL_NOISE, _NOISE_POWER = 0.16, 0.12, 0.02, 0.55
+_PER_NOISE_OF_ONE_COIL = 0.16
+_PER_NOISE_OF_COILS = 0.12
+_USUAL_NOISE = 0.02
+_NOISE_POWER = 0.55
 _FLOOR, _FIRST_WEIGHT = 0.0003, 0.02  # of the typical magnitude, as _USUAL_NOISE is
 _DETAIL_POWER = 0.55
 _FALLING = 0.6  # the share of the iterations over which the weight falls
@@ -58,13 +61,15 @@ def variation_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
 
 def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> Shrink:
     """The blocks of the basis are shifted each time, or their edges would show."""
-    wavelets, random = Wavelets(image.shape, _SHRUNK_MOMENTS), np.random.default_rng(0)
+    wavelets = Wavelets(image.shape, _SHRUNK_MOMENTS)
+    random = np.random.default_rng(0)
     factor = _WAVELET_IN_3D if image.ndim == 3 else _WAVELET
     limits = np.tile(np.array([factor, factor * _IMAGINARY], np.float32), wavelets.padded[-1])
 
     def shrink(random: "np.random.Generator", image: Complex, weight: float) -> None:
         shift = random.integers(wavelets.block, size=image.ndim)
-        coefficients, limit = wavelets.analyse(image, shift), limits * np.float32(weight)
+        coefficients = wavelets.analyse(image, shift)
+        limit = limits * np.float32(weight)
         parts = coefficients.view(np.float32)
         np.maximum(np.minimum(parts, limit, out=parts), -limit, out=parts)
         coefficients[wavelets.coarse(shift)] = 0
@@ -86,7 +91,9 @@ def regularised(
     image[...] = encoding.adjoint
     magnitudes = np.abs(image)
     typical = float(np.square(magnitudes).sum() / (magnitudes.sum() or 1)) or 1.0
-    momentum, weight, latest = Momentum(image, most=_MOST_MOMENTUM), 0.0, {"noise": 0.0}
+    momentum = Momentum(image, most=_MOST_MOMENTUM)
+    weight = 0.0
+    latest = {"noise": 0.0}
     per_noise = _PER_NOISE_OF_ONE_COIL if len(encoding.maps) == 1 else _PER_NOISE_OF_COILS
     falling = round(_FALLING * iterations)
     for done in loop(iterations, image, momentum, shrink, latest):

@@ -10,7 +10,8 @@ from biolanes.imaging.mri.kernels import wavelets as kernels
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.volume import Floats
 
-_MOST_LEVELS, _MOST_LANES = 4, 32
+_MOST_LEVELS = 4
+_MOST_LANES = 32
 
 
 def daubechies(moments: int) -> Any:
@@ -67,7 +68,8 @@ class Wavelets:
 
     def _up(self, coefficients: Complex, shift: Any, levels: int) -> Complex:
         if levels > 1:
-            smooth, coefficients = self.coarse(shift, 2), coefficients.copy()
+            smooth = self.coarse(shift, 2)
+            coefficients = coefficients.copy()
             coefficients[smooth] = self._up(coefficients[smooth], shift // 2, levels - 1)
         return self._filtered(coefficients, self._synthesis, shift) if levels else coefficients
 
@@ -75,8 +77,12 @@ class Wavelets:
         shape = image.shape
         values: Floats = np.ascontiguousarray(image, np.complex64).view(np.float32)
         for axis in self._axes:
-            taps, outer, length = taps_by_parity[shift[axis] % 2], math.prod(shape[:axis]), shape[axis]
-            reach, source, values = taps.shape[1] // 2, values, np.empty_like(values)
+            taps = taps_by_parity[shift[axis] % 2]
+            outer = math.prod(shape[:axis])
+            length = shape[axis]
+            reach = taps.shape[1] // 2
+            source = values
+            values = np.empty_like(values)
             if axis == len(shape) - 1:
                 arrays = source.reshape(outer, -1), values.reshape(outer, -1)
                 flow.launch(kernels.filter_along, outer, reach, taps, *arrays, 2 * length + 4 * reach + _MOST_LANES)

@@ -54,9 +54,13 @@ _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 
 def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
     """Improves the comparison's field in place. Returns whether it converged, and after how many steps."""
-    grid, pool, field = comparison.grid, comparison.pool, comparison.field
+    grid = comparison.grid
+    pool = comparison.pool
+    field = comparison.field
     elastic = _gaussian(grid, schedule.field_sigma)
-    momentum, gain, damping = lanes.full(field.shape, 0, np.int16), GAINS[comparison.metric], 0.0
+    momentum = lanes.full(field.shape, 0, np.int16)
+    gain = GAINS[comparison.metric]
+    damping = 0.0
     settle = [bind(pool[k], elastic, field[k]) for k in range(len(grid.axes))]
     push = _pushing(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
@@ -65,7 +69,8 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
         comparison.warp(matrix)
         values.append(comparison.measure())
         if opening and (step > schedule.least_steps or values[-1] - values[-2:][0] > _UNLIKE * abs(values[-1])):
-            opening, push = False, _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
+            opening = False
+            push = _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         for launch in push:
             launch()
         damping = damping or DAMPING * _typical(pool[3]) + 1e-12
@@ -81,7 +86,8 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
 
 def _pushing(comparison: Comparison, in_volume: float, in_slice: float) -> list[Launch]:
     """From a measurement to the smoothed force and curvature in `pool[:4]`, with a sigma between those two."""
-    grid, pool = comparison.grid, comparison.pool
+    grid = comparison.grid
+    pool = comparison.pool
     viscous = _gaussian(grid, float(np.interp(min(grid.size) ** -0.5, (_THICK**-0.5, 1), (in_volume, in_slice))))
     inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
     launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, pool)]
@@ -106,7 +112,8 @@ def _typical(curvature: Floats) -> float:
 def refined(field: Floats, coarse: Grid, fine: Grid) -> Floats:
     """The same displacements on a finer grid."""
     matrix = fine.matrix_to(coarse)
-    out, inside = lanes.empty((3, *fine.shape), np.float32), lanes.empty(fine.shape, np.bool_)
+    out = lanes.empty((3, *fine.shape), np.float32)
+    inside = lanes.empty(fine.shape, np.bool_)
     for k in range(3):
         Image(field[k] / np.float32(matrix[k, k]), coarse).sample(matrix, NO_FIELD, out[k], inside)
     return out
@@ -114,7 +121,8 @@ def refined(field: Floats, coarse: Grid, fine: Grid) -> Floats:
 
 def determinants(field: Floats, grid: Grid) -> tuple[Floats, Floats]:
     """The Jacobian determinant at each voxel, and the least among the eight corners that meet there."""
-    mean, least = lanes.empty(grid.shape, np.float32), lanes.empty(grid.shape, np.float32)
+    mean = lanes.empty(grid.shape, np.float32)
+    least = lanes.empty(grid.shape, np.float32)
     flow.launch(deformation.jacobian, band_count(grid.shape), field, grid.size[0], mean, least)
     return mean, least
 

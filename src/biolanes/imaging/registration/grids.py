@@ -63,7 +63,8 @@ class Grid(NamedTuple):
 
     def halved(self) -> "Grid":
         """The next level of a pyramid. The finest axes go first, so voxels become about cubic."""
-        size, spacing = np.array(self.size), self.spacing
+        size = np.array(self.size)
+        spacing = self.spacing
         halved = size >= SHORTEST_HALVED
         halved &= spacing < 1.5 * spacing[halved].min()
         scaling = np.diag([*np.where(halved, 2.0, 1.0), 1.0])
@@ -79,7 +80,8 @@ class Image(NamedTuple):
 
     def resampled(self, grid: Grid, matrix: Matrix, field: Floats = NO_FIELD) -> tuple[Floats, NDArray[np.bool_]]:
         """The values at the voxels of another grid, and which of those lie inside this image."""
-        out, inside = lanes.empty(grid.shape, np.float32), lanes.empty(grid.shape, np.bool_)
+        out = lanes.empty(grid.shape, np.float32)
+        inside = lanes.empty(grid.shape, np.bool_)
         self.sample(matrix, field, out, inside)
         return out, inside
 
@@ -99,7 +101,8 @@ def axis_order(volume: Volume) -> list[int]:
 
 
 def grid_of(volume: Volume) -> Grid:
-    order, shape = axis_order(volume), (*volume.shape, 1)[:3]
+    order = axis_order(volume)
+    shape = (*volume.shape, 1)[:3]
     grid = Grid(tuple(shape[axis] for axis in order), volume.affine[:, [*order, 3]])
     if np.prod(grid.shape) > MOST_VOXELS:
         raise InputError(
@@ -124,7 +127,8 @@ def from_grid(volume: Volume, values: NDArray[Any]) -> NDArray[Any]:
 def image_of(volume: Volume) -> Image:
     """A copy of the voxels, which must be finite."""
     grid = grid_of(volume)
-    values, width = lanes.empty(grid.shape, np.float32), grid.size[0]
+    values = lanes.empty(grid.shape, np.float32)
+    width = grid.size[0]
     values[..., :width] = to_grid(volume, volume.data)
     values[..., width:] = values[..., width - 1 : width]
     return Image(values, grid)

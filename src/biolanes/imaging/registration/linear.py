@@ -29,31 +29,43 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
 
     The overlap is held as it is at the start: one that changed would make the similarity jump.
     """
-    grid, moving = comparison.grid, comparison.moving.grid
-    generators, matrix = _generators(grid, rigid), grid.matrix_to(moving, transform)
-    centring, uncentring = translation(grid.centre), translation(-grid.centre)
+    grid = comparison.grid
+    moving = comparison.moving.grid
+    generators = _generators(grid, rigid)
+    matrix = grid.matrix_to(moving, transform)
+    centring = translation(grid.centre)
+    uncentring = translation(-grid.centre)
     corners = np.array([(*signs, 1) for signs in itertools.product((-1, 1), repeat=3)]) * [*grid.centre, 1]
-    basis, moments = generators[:, :3].reshape(-1, 12), _Moments(comparison)
+    basis = generators[:, :3].reshape(-1, 12)
+    moments = _Moments(comparison)
 
     comparison.warp(matrix)
-    value, sums = comparison.measure(), moments.take()
-    slope, curvature = basis @ _slopes(sums), basis @ _curvature(sums) @ basis.T
+    value = comparison.measure()
+    sums = moments.take()
+    slope = basis @ _slopes(sums)
+    curvature = basis @ _curvature(sums) @ basis.T
     if not np.trace(curvature) > 0:
         return Fit(transform, True, 0)
     inverse = np.linalg.inv(curvature + 1e-4 * np.trace(curvature) / len(basis) * np.eye(len(basis)))
-    reach, converged, steps = LONGEST_STEP, False, 0
+    reach = LONGEST_STEP
+    converged = False
+    steps = 0
     while steps < MOST_STEPS and not converged:
         steps += 1
         step = inverse @ slope
         length = np.abs(corners @ (generators.T @ step)).max()
         if length > reach:
-            step, length = step * reach / length, reach
+            step = step * reach / length
+            length = reach
         trial = matrix @ centring @ exponential((generators.T @ step).T) @ uncentring
         comparison.warp(trial, keep_overlap=True)
         if (trial_value := comparison.measure()) > value:
             trial_slope = basis @ _slopes(moments.take())
             inverse = _bfgs(inverse, step, slope - trial_slope, steps == 1)
-            matrix, value, slope, reach = trial, trial_value, trial_slope, min(2 * reach, LONGEST_STEP)
+            matrix = trial
+            value = trial_value
+            slope = trial_slope
+            reach = min(2 * reach, LONGEST_STEP)
             converged = steps > 1 and length < tolerance
         else:
             reach = length / 4
@@ -79,7 +91,8 @@ def translation(offset: NDArray[np.float64]) -> Matrix:
 
 def exponential(generator: Matrix) -> Matrix:
     """Of a small matrix. Importing SciPy's would take longer than the whole linear stage."""
-    small, identity = generator / 64, np.eye(len(generator))
+    small = generator / 64
+    identity = np.eye(len(generator))
     return np.linalg.matrix_power(identity + small @ (identity + small @ (identity + small / 3) / 2), 64)
 
 
@@ -96,7 +109,8 @@ def rotation_generators(grid: Grid) -> list[Matrix]:
 
 def _generators(grid: Grid, rigid: bool) -> NDArray[np.float64]:
     """The motions to combine, in voxels from the grid's centre. Each moves the grid's rim by about a millimetre."""
-    units, spacing = np.eye(4), grid.spacing
+    units = np.eye(4)
+    spacing = grid.spacing
     radius = np.linalg.norm(grid.centre * spacing)
     shifts = [np.outer(units[a], units[3]) / spacing[a] for a in grid.axes if grid.size[a] > 3 or not grid.long_axes]
     if rigid:
@@ -115,7 +129,8 @@ class _Moments:
     """The sums over the image that make the normal equations."""
 
     def __init__(self, comparison: Comparison) -> None:
-        grid, arrays = comparison.grid, (comparison.pair.warped, *comparison.pool[:2])
+        grid = comparison.grid
+        arrays = (comparison.pair.warped, *comparison.pool[:2])
         self._rows = np.empty((*grid.shape[:2], deformation.MOMENTS), np.float32)
         self._launch = comparison.prepare(deformation.row_moments, *arrays, grid.centre[0], self._rows)
         self._y, self._z = (np.vander(np.arange(grid.size[a]) - grid.centre[a], 3, increasing=True) for a in (1, 2))
@@ -133,7 +148,8 @@ def _slopes(sums: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _curvature(sums: NDArray[np.float64]) -> Matrix:
-    curvature, (x, y, z) = np.zeros((3, 4, 3, 4)), (_POWERS[:, None] + _POWERS).T
+    curvature = np.zeros((3, 4, 3, 4))
+    (x, y, z) = (_POWERS[:, None] + _POWERS).T
     for pair, (i, j) in enumerate(_PAIRS):
         curvature[i, :, j] = curvature[j, :, i] = sums[6 + 3 * pair + x, y, z]
     return curvature.reshape(12, 12)

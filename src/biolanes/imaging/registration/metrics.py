@@ -28,13 +28,18 @@ class Comparison:
     """
 
     def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
-        self.fixed, self.moving, self.grid, self.metric, self.field = fixed, moving, fixed.grid, metric, field
+        self.fixed = fixed
+        self.moving = moving
+        self.grid = fixed.grid
+        self.metric = metric
+        self.field = field
         shape = fixed.grid.shape
         self.items = band_count(shape)
         self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
         self.pool = lanes.empty((5, *shape), np.float32)
         self._totals = np.empty(self.items, np.float32)
-        self._inside, self._positions = lanes.empty(shape, np.bool_), positions(np.eye(4), field, moving.grid.size[0])
+        self._inside = lanes.empty(shape, np.bool_)
+        self._positions = positions(np.eye(4), field, moving.grid.size[0])
         self._warp = self.prepare(warping.interpolate, moving.values, self._positions, self.pair.warped, self._inside)
 
     def prepare(self, kernel: Any, *arguments: Any) -> Launch:
@@ -59,7 +64,9 @@ class Comparison:
 
     @cached_property
     def _measuring(self) -> list[Launch]:
-        slope, weight, terms = self.pool[0], self.pool[1], self.pool[2:]
+        slope = self.pool[0]
+        weight = self.pool[1]
+        terms = self.pool[2:]
         if self.metric == "ssd":
             return [self.prepare(similarity.difference_slope, self.pair, slope, weight, self._totals)]
         work = similarity.window_workspace(self.grid.shape[2])
@@ -96,5 +103,6 @@ def normalise(fixed: Floats, moving: Floats, metric: str) -> None:
 
 def _usual_range(values: Floats) -> tuple[float, float]:
     sample = np.sort(values.ravel()[:: values.size >> 16 | 1])
-    low, high = float(sample[len(sample) // 2000]), float(sample[-1 - len(sample) // 2000])
+    low = float(sample[len(sample) // 2000])
+    high = float(sample[-1 - len(sample) // 2000])
     return (low, high) if low < high else (float(values.min()), float(values.max()))

@@ -64,7 +64,8 @@ class Registration:
     def apply(self, image: Any, outside: float = 0.0) -> Volume:
         """Any image in the moving image's space, on the fixed image's grid, by linear interpolation."""
         volume = finite(self._in_moving_space(image))
-        source, grid = image_of(volume), grid_of(self.fixed)
+        source = image_of(volume)
+        grid = grid_of(self.fixed)
         values, inside = source.resampled(grid, grid.matrix_to(source.grid, self.affine), self.field)
         np.copyto(values, outside, where=~inside)
         return self._on_fixed(volume, values)
@@ -72,7 +73,8 @@ class Registration:
     def apply_to_labels(self, labels: Any) -> Volume:
         """Like `apply`, from the nearest voxel, in the labels' own type."""
         volume = self._in_moving_space(labels)
-        source, grid = grid_of(volume), grid_of(self.fixed)
+        source = grid_of(volume)
+        grid = grid_of(self.fixed)
         index = lanes.empty(grid.shape, np.int32)
         where = positions(grid.matrix_to(source, self.affine), self.field, source.size[0])
         flow.launch(warping.locate, band_count(grid.shape), source.size[2], source.size[1], where, index)

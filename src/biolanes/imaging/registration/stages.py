@@ -59,14 +59,16 @@ def run_stages(
     """`register` for finite images, with the schedule of the fluid's last level."""
     if metric is None:
         metric = "mi" if fixed.modality and moving.modality and fixed.modality != moving.modality else "ncc"
-    transform, metric = chosen("transform", transform, TRANSFORMS), chosen("metric", metric, METRICS)
+    transform = chosen("transform", transform, TRANSFORMS)
+    metric = chosen("metric", metric, METRICS)
     if isinstance(start, str):
         guess = starts.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
     levels = _levels(fixed, moving, metric)
     if isinstance(start, str):
         affine, stages = _linear_stages(levels, guess, transform, metric)
     else:
-        affine, stages = starts.checked(start), [Stage("given", levels[0][0].grid.step, 0, True)]
+        affine = starts.checked(start)
+        stages = [Stage("given", levels[0][0].grid.step, 0, True)]
     field = _fluid_stages(levels, affine, metric, finest, stages) if transform == "fluid" else NO_FIELD
     return Registration(fixed, moving, affine, field, metric, tuple(stages))
 
@@ -91,7 +93,8 @@ def _linear_stages(
 ) -> tuple[Matrix, list[Stage]]:
     most = LINEAR_VOXELS * (1 if transform == "fluid" else 30)
     used = [level for level in levels[:-1] if level[0].grid.voxels <= most] + levels[-1:]
-    affine, stages = starts.best(used, guess, metric), []
+    affine = starts.best(used, guess, metric)
+    stages = []
     for number, (fixed, moving) in enumerate(used[-2::-1] or used):
         comparison = Comparison(fixed, moving, metric)
         for name in ["rigid"] if transform == "rigid" else ["rigid", "affine"][min(number, 1) :]:
@@ -110,8 +113,10 @@ def _fluid_stages(
         while levels:
             fixed, moving = levels.pop()
             if fixed.grid is not grid:
-                field, grid = fluid.refined(field, grid, fixed.grid), fixed.grid
-            matrix, schedule = grid.matrix_to(moving.grid, affine), fluid.COARSE if levels else finest
+                field = fluid.refined(field, grid, fixed.grid)
+                grid = fixed.grid
+            matrix = grid.matrix_to(moving.grid, affine)
+            schedule = fluid.COARSE if levels else finest
             converged, iterations = fluid.relax(Comparison(fixed, moving, metric, field), matrix, schedule)
             fluid.unfold(field, grid)
             stages.append(Stage("fluid", grid.step, iterations, converged))

@@ -19,7 +19,8 @@ _HANDICAP = 1.1  # a start far from the headers' must be clearly better, since o
 
 def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
     """The identity or, between two slices, the move that lays one's plane on the other's."""
-    grid, other = grid_of(fixed), grid_of(moving)
+    grid = grid_of(fixed)
+    other = grid_of(moving)
     if len(grid.axes) != len(other.axes):
         raise InputError(
             f"{fixed.name} is {len(grid.axes)}D, but {moving.name} is {len(other.axes)}D: they must be alike"
@@ -32,7 +33,8 @@ def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
         if lengths[1] < 0.5:
             raise InputError(f"{fixed.name} and {moving.name} are slices in different planes, so they don't overlap")
         flat = np.diag([1, 1, np.linalg.det(left @ right), 1])
-        flat[:2, :2], flat[:2, 3] = left @ right, within[:2, 3]
+        flat[:2, :2] = left @ right
+        flat[:2, 3] = within[:2, 3]
         transform = frames[1] @ flat @ np.linalg.inv(frames[0])
     if _overlap(grid, other, transform) or _overlap(other, grid, np.linalg.inv(transform)):
         return transform
@@ -99,6 +101,7 @@ def _plane_frame(grid: Grid) -> Matrix:
 def _overlap(grid: Grid, other: Grid, transform: Matrix) -> bool:
     """Whether some of a lattice of points in one grid lies in the other."""
     spanning = np.diag([*(np.array(grid.size) - 1) / (_SAMPLES - 1), 1])
-    matrix, lattice = grid.matrix_to(other, transform) @ spanning, np.indices((_SAMPLES,) * 3).reshape(3, -1)
+    matrix = grid.matrix_to(other, transform) @ spanning
+    lattice = np.indices((_SAMPLES,) * 3).reshape(3, -1)
     offsets = matrix[:3, :3] @ lattice + (matrix[:3, 3] - other.centre)[:, None]
     return bool((np.abs(offsets) <= np.array(other.size)[:, None] / 2).all(axis=0).any())

@@ -39,7 +39,8 @@ def guarded(shape: tuple[int, ...]) -> Floats:
 class GaussianBlur(Blur):
     """With a boundary that reflects, it is its own adjoint and needs no padding."""
 
-    padding, norm = ((0, 0),) * 3, 1.0
+    padding = ((0, 0),) * 3
+    norm = 1.0
 
     def __init__(self, sigmas: Sequence[float]) -> None:
         self._weights = [filters.gaussian_weights(sigma, 3.5) for sigma in sigmas]
@@ -53,8 +54,10 @@ class KernelBlur(Blur):
 
     def __init__(self, kernel: Weights, shape: tuple[int, ...]) -> None:
         kernel = np.pad(kernel, [(0, 1 - size % 2) for size in kernel.shape])  # its centre stays at size // 2
-        self.norm, self.padding = float(np.abs(kernel).sum()), [(size // 2, size // 2) for size in kernel.shape]
-        self._kernel, self._rows = kernel, [kernel.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+        self.norm = float(np.abs(kernel).sum())
+        self.padding = [(size // 2, size // 2) for size in kernel.shape]
+        self._kernel = kernel
+        self._rows = [kernel.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
         rest = kernel - math.prod(np.ix_(*self._rows))
         separable = np.abs(rest).sum() < _NEGLIGIBLE
         faintest = np.argsort(np.abs(kernel), axis=None)
@@ -74,15 +77,19 @@ class KernelBlur(Blur):
 
     def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
         """On the flat arrays. What wraps around the end of a row falls into the padding."""
-        kernel, strides = self._kernel, np.array(source.strides) // source.itemsize
+        kernel = self._kernel
+        strides = np.array(source.strides) // source.itemsize
         reach = int(np.array(kernel.shape) // 2 @ strides)
         offsets = strides @ np.unravel_index(self._taps, kernel.shape)
         weights = (kernel.flat[self._taps] / kernel.flat[self._taps].sum()).astype(np.float32)
         if adjoint:
             assert source.base is not None
-            flat, written = source.base.reshape(-1)[source.size - reach :], out.reshape(-1)
+            flat = source.base.reshape(-1)[source.size - reach :]
+            written = out.reshape(-1)
         else:
-            flat, written, offsets = source.reshape(-1), out.reshape(-1)[reach : out.size - reach], 2 * reach - offsets
+            flat = source.reshape(-1)
+            written = out.reshape(-1)[reach : out.size - reach]
+            offsets = 2 * reach - offsets
         return prepared(
             add_taps, runs(len(written)), flat, offsets, weights, written, voxels=out.size * len(weights) // 8
         )
@@ -116,7 +123,8 @@ def _lagging(exact: Launch, rough: Launch, out: Floats) -> Launch:
 
     That changes slowly, so the solver takes as many steps to the same image. Should it not settle, all become exact.
     """
-    steps, lack = itertools.count(), np.zeros_like(out)
+    steps = itertools.count()
+    lack = np.zeros_like(out)
 
     def run() -> None:
         rough()

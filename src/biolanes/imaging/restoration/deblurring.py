@@ -31,13 +31,15 @@ def deblur(
     """
     seen = tuple(slice(before, before + size) for (before, _), size in zip(blur.padding, data.shape, strict=True))
     if np.any(blur.padding):
-        image, data = np.pad(data, blur.padding, "symmetric"), np.pad(data, blur.padding, constant_values=np.nan)
+        image = np.pad(data, blur.padding, "symmetric")
+        data = np.pad(data, blur.padding, constant_values=np.nan)
         edges = None if edges is None else np.pad(edges, blur.padding, "symmetric")
     else:
         image = data.copy()
     solver = TotalVariation(image.shape, spacing, edges=edges)
     solver.extrapolated[...] = image
-    dual, force = guarded(image.shape), lanes.full(image.shape, 0, np.float32)
+    dual = guarded(image.shape)
+    force = lanes.full(image.shape, 0, np.float32)
     term = solver.data_term("linear", force, bounds=UNBOUNDED if noise == "gaussian" else NON_NEGATIVE)
     arguments = _MODELS[noise], force.ravel(), data.ravel(), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.ravel()
     launches = (
@@ -45,7 +47,8 @@ def deblur(
         prepared(likelihoods.ascend_data, runs(data.size), *arguments, voxels=data.size),
         blur.bind(dual, force, True),
     )
-    steps, residual = solver.iterate(image, term, weight / solver.norm, _STEP, 1 - _DATA_SHARE), math.inf
+    steps = solver.iterate(image, term, weight / solver.norm, _STEP, 1 - _DATA_SHARE)
+    residual = math.inf
     with flow.progress("Deblurring") as bar:
         for done in range(_MOST_STEPS):
             for launch in launches:

@@ -134,7 +134,8 @@ class _Layout(NamedTuple):
 
     @classmethod
     def of(cls, volume: Volume) -> "_Layout":
-        shape, strides = (*volume.shape, 1)[:3], (*volume.data.strides, 0)
+        shape = (*volume.shape, 1)[:3]
+        strides = (*volume.data.strides, 0)
         steps = [step if size > 1 else math.inf for size, step in zip(shape, (*volume.spacing, 1), strict=False)]
         finest = min(*steps, 1e30)
         steps = [min(step / finest, 1e6) for step in steps]
@@ -183,7 +184,8 @@ def _measure(
     deblurs: bool,
 ) -> tuple[str, float, float]:
     """The noise's model and its sigma and, for Poisson noise, the image's mean."""
-    low, high = float(image.min()), float(image.max())
+    low = float(image.min())
+    high = float(image.max())
     if low < 0:
         if noise in ("rician", "poisson"):
             message = f"has values down to {low:.4g}, and {noise.title()} noise is never negative, so Gaussian is used"
@@ -222,7 +224,8 @@ def _by_variation(
         strength *= min(max(_USUAL_CONTRAST / max(contrast, 1), 0.2) ** 0.4, 2.5)
         return deblurring.deblur(image, blur, noise, spacing, edges, strength * _DEBLURRING_WEIGHT[axes], mean)
     solver = TotalVariation(image.shape, spacing, edges=edges)
-    restored, weight = image.copy(), strength * _DENOISING_WEIGHT[axes] / solver.norm
+    restored = image.copy()
+    weight = strength * _DENOISING_WEIGHT[axes] / solver.norm
     if noise == "poisson":
         return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)
     return restored, solver.minimise(restored, image, weight, step=0.45, tolerance=0.03)

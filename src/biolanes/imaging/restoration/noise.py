@@ -18,11 +18,13 @@ from numpy.typing import NDArray
 
 MODELS = ("rician", "poisson", "gaussian")
 _BY_MODALITY = {"MR": "rician", "PT": "poisson", "NM": "poisson"}
-_FEWEST_BLOCKS, _MOST_BLOCKS = 512, 4096
+_FEWEST_BLOCKS = 512
+_MOST_BLOCKS = 4096
 _FLAT_SHARE = 0.25
 _FEWEST_IN_A_GROUP = 8
 _FEWEST_SPECKS = 0.025  # of the voxels. White noise makes 22% of them specks, and 0.1 counts a voxel 4%.
-_FEW_LEVELS, _FEW_COUNTS = 7, 30
+_FEW_LEVELS = 7
+_FEW_COUNTS = 30
 _EDGE = 5  # the mean square of the steps between neighbours, over what their median would give for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
 _RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
@@ -84,7 +86,8 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     plateau = (ranked[:, quarter:] == ranked[:, :-quarter]).any(axis=1)  # a quarter of the block has one value
     if plateau.sum() > 0.7 * len(cubes) and (_is_binary(ranked) or _speck_share(cubes) < _FEWEST_SPECKS):
         cubes, ranked, plateau = cubes[:0], ranked[:0], plateau[:0]  # a drawing, such as a phantom or a mask
-    gaps, means = ranked[:, 1:] - ranked[:, :-1], ranked.mean(axis=1, dtype=np.float64)
+    gaps = ranked[:, 1:] - ranked[:, :-1]
+    means = ranked.mean(axis=1, dtype=np.float64)
     clear = _clear(gaps[plateau], plateau)
     gaps[gaps == 0] = np.inf
     return Blocks(ranked[:, 0], means, *_squares(cubes), gaps.min(axis=1, initial=np.inf), clear)
@@ -126,7 +129,8 @@ def _speck_share(cubes: NDArray[Any]) -> float:
 def _beside_edges(cubes: NDArray[Any]) -> NDArray[np.float64]:
     """For a block with an edge, the variance that the median step between unequal neighbours shows; else infinity."""
     steps = np.hstack([np.diff(cubes, axis=axis).reshape(len(cubes), -1) for axis in (1, 2, 3)], dtype=np.float64)
-    squares, unequal = np.sort(np.square(steps)), np.count_nonzero(steps, axis=1)
+    squares = np.sort(np.square(steps))
+    unequal = np.count_nonzero(steps, axis=1)
     median = squares[np.arange(len(squares)), -1 - unequal // 2] / 0.455  # the median of chi-squared
     return np.where(squares.sum(axis=1) > _EDGE * median * unequal, median / 2, np.inf)
 
@@ -154,7 +158,8 @@ def _background_variance(blocks: Blocks) -> float | None:
     dark = blocks.darkest()
     if len(dark.mean) < max(2 * _FEWEST_IN_A_GROUP, len(blocks.mean) / 25) or _median(dark.least) <= 0:
         return None  # three or four counts have Rayleigh's ratio of mean to variance too, but they have zeros
-    square, variance = _median(dark.mean) ** 2, dark.variance()
+    square = _median(dark.mean) ** 2
+    variance = dark.variance()
     is_rayleigh = abs(square - _RICIAN_RATIOS[0] * variance) < 0.15 * square and _median(dark.coarse) < 1.5 * variance
     return square * 2 / math.pi if is_rayleigh else None
 
@@ -169,8 +174,10 @@ def estimate_variance(blocks: Blocks, model: str) -> float:
 
 def _variance(blocks: Blocks, model: str) -> float:
     levels = np.sort(blocks.mean)
-    air, brightest = levels[len(levels) // 50], levels[-1 - len(levels) // 50]
-    quiet, tissue = blocks.flattest(), blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
+    air = levels[len(levels) // 50]
+    brightest = levels[-1 - len(levels) // 50]
+    quiet = blocks.flattest()
+    tissue = blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
     low, high = map(_rician_variance if model == "rician" else Blocks.variance, (quiet, tissue))
     if model == "rician" and (background := _background_variance(blocks)):
         return min(background, high)  # a faint signal can only raise the one, and texture the other
@@ -184,7 +191,8 @@ def _looks_counted(white: Blocks) -> bool:
     """Whether Poisson's law explains the variances of dark and of bright blocks much better than Rice's."""
     if len(white.mean) < 2 * _FEWEST_IN_A_GROUP:
         return False
-    dark, bright = white.darkest(), white.brightest()
+    dark = white.darkest()
+    bright = white.brightest()
     low, usual, high = (part.per_count().variance() for part in (dark, white, bright))
     count = _median(white.grain)
     if _median(bright.mean) < _FEW_COUNTS * count and max(abs(usual - count), abs(high - count)) < 0.25 * count:

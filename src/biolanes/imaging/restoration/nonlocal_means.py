@@ -41,11 +41,13 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     # (1 - x / 4)^4 is exp(-x) without its tail. Equal patches differ by twice the variance, which is forgiven.
     span = 4 * (strength * _TOLERANCE[across]) ** 2
     voxels = (2 * across + 1) * (2 * reach + 1) ** 2
-    start, fall = np.float32(1 + 2 * variance / span), np.float32(1 / (voxels * span))
+    start = np.float32(1 + 2 * variance / span)
+    fall = np.float32(1 / (voxels * span))
     search = Search(offsets @ strides, nearness, start, fall, int(margins @ strides))
     depth, height, width = values.shape
     items = depth * -(-height // BAND) * -(-width // (average.lanes() - 2 * reach))
-    out, padded = lanes.empty(values.shape, np.float32), np.pad(values, padding, "reflect")
+    out = lanes.empty(values.shape, np.float32)
+    padded = np.pad(values, padding, "reflect")
     flow.launch(average, items, across, patches, padded, search, out, (2 * BAND, average.lanes()))
     return out
 

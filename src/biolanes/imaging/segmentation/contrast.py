@@ -44,7 +44,8 @@ class Distinct(NamedTuple):
 
 def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> Distinct | None:
     """The lesion, or None if nothing stands out. It must hold `seed`, if that is given."""
-    inner, allowed = box.mask(region.shape), box.grown(SLACK * box.size, region.shape).mask(region.shape)
+    inner = box.mask(region.shape)
+    allowed = box.grown(SLACK * box.size, region.shape).mask(region.shape)
     (base,) = quantiles(region.smooth, inner if inner.all() else ~inner, 0.5)
     rare = 0 if seed else min(box.size.prod() // 500, 8) / max(box.size.prod() - 1, 1)  # a few voxels may be outliers
     extremes = quantiles(region.smooth, seed.mask(region.shape) if seed else inner, 1 - rare, rare)
@@ -83,13 +84,15 @@ def _search(values: Floats, base: float, peak: float, box: Box, allowed: Mask, s
 
 def _settle(values: Floats, threshold: float, box: Box, allowed: Mask, seed: Box | None) -> Phases | None:
     """Moves the threshold to halfway between the two phases, for as long as the lesion stays contained."""
-    phases, before = None, 0
+    phases = None
+    before = 0
     for _ in range(4):
         mask = _contained(values > threshold, box, allowed, seed)
         size = int(np.count_nonzero(mask))
         if not size or abs(size - before) <= size // 100 or not (band := band_of(mask)).any():
             break
-        phases, before = phases_of(values, mask, band), size
+        phases = phases_of(values, mask, band)
+        before = size
         if phases.contrast < HOPELESS * phases.spread:
             break
         threshold = (phases.inside + phases.outside) / 2
@@ -123,7 +126,8 @@ def _contained(above: Mask, box: Box, allowed: Mask, seed: Box | None) -> Mask:
     if not candidates.any():
         return blank(above.shape)
     main = candidates.argmax()
-    mask, sizeable = pieces.mask(np.arange(pieces.count) == main), sizes > 0.1 * sizes[main]
+    mask = pieces.mask(np.arange(pieces.count) == main)
+    sizeable = sizes > 0.1 * sizes[main]
     if not seed and sizeable.sum() > 1 and span(mask, box).min() < 1 - 3 * SLACK:
         mask = pieces.mask(sizeable)
     return mask & allowed
@@ -155,7 +159,8 @@ def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, doubt: flo
     """The contour on the unsmoothed image, halfway between the lesion and the tissue that is next to it there."""
     near = Box.around(phases.mask).grown(5 if doubt else 3, region.shape)  # it holds the band, and all that may change
     part, start, band = region.part(near), *(np.asfortranarray(mask[near.slices]) for mask in phases[:2])
-    values, reach = part.values, 2 * float(region.spacing[region.axes].max())
+    values = part.values
+    reach = 2 * float(region.spacing[region.axes].max())
     outside = (part.smoothed(reach, values * band) + 1e-3 * phases.outside) / (part.smoothed(reach, band) + 1e-3)
     inside = float(values.T[start.T].mean())
     half = np.maximum(inside - outside, phases.contrast / 4) / 2
@@ -164,7 +169,8 @@ def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, doubt: flo
         evidence += doubt * (_uneven_evidence(region, phases, box)[near.slices] - evidence)
     np.copyto(evidence, -2, where=~(dilated(start, 4 if doubt else 2) & allowed[near.slices]))
     noise = quantiles(np.abs(values - part.smoothed(region.step)), band, 0.5)[0] / (phases.contrast / 2)
-    contour, mask = Contour(part, start, method), blank(region.shape)
+    contour = Contour(part, start, method)
+    mask = blank(region.shape)
     mask[near.slices] = touching(contour.solve(evidence, region.step * min(max(noise, 0.03), 0.5)), start)
     # A necrotic core belongs to the lesion. A hollow that is just like the surroundings does not.
     hollow = cavities(mask)

@@ -38,7 +38,8 @@ def eroded(mask: Mask) -> Mask:
 
 def bounds(mask: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The first index of the mask along each axis, and the one after its last."""
-    low, high = np.array(mask.shape, np.int64), np.zeros(3, np.int64)
+    low = np.array(mask.shape, np.int64)
+    high = np.zeros(3, np.int64)
     kernels.bound(1, _planes(mask), low, high)
     return low, high
 
@@ -47,10 +48,13 @@ class Pieces:
     """The connected pieces of a mask or, with `value` false, of the rest. With `corners`, those connect voxels too."""
 
     def __init__(self, mask: Mask, value: bool = True, corners: bool = False) -> None:
-        self._shape, rows = mask.shape, mask.shape[1] * mask.shape[2]
-        runs, counts = np.empty((rows * ((mask.shape[0] + 1) // 2), 3), np.int64), np.empty(2, np.int64)
+        self._shape = mask.shape
+        rows = mask.shape[1] * mask.shape[2]
+        runs = np.empty((rows * ((mask.shape[0] + 1) // 2), 3), np.int64)
+        counts = np.empty(2, np.int64)
         kernels.connect(1, _planes(mask), int(value), int(corners), runs, counts, rows + 1)
-        self._runs, self.count = runs[: counts[0]], int(counts[1])
+        self._runs = runs[: counts[0]]
+        self.count = int(counts[1])
 
     def voxels_in(self, mask: Mask) -> NDArray[np.int64]:
         """For each piece."""
@@ -96,6 +100,7 @@ def quantiles(values: NDArray[Any], where: Mask, *shares: float) -> list[float]:
     found = []
     for share in shares:
         below, fraction = divmod(share * (len(ranked) - 1), 1)
-        low, high = ranked.item(int(below)), ranked.item(int(below) + (fraction > 0))
+        low = ranked.item(int(below))
+        high = ranked.item(int(below) + (fraction > 0))
         found.append(low + fraction * (high - low))
     return found

@@ -71,11 +71,14 @@ def segment(
             box = Box.around(rough)
         elif point is not None:
             located = points.locate(volume, point, method)
-            (box, clear), cautions = located, located.cautions
+            (box, clear) = located
+            cautions = located.cautions
         else:
             box = checked_box(volume, box)
         if clear and clear.converged:
-            outer, found, history = box, clear.mask, Outline(method, True, True, 0.0, ())
+            outer = box
+            found = clear.mask
+            history = Outline(method, True, True, 0.0, ())
         else:
             outer = surroundings(box, volume.shape)
             rough = None if rough is None else rough[outer.slices] > 0
@@ -98,11 +101,15 @@ def outline(region: Region, box: Box, method: str, rough: Mask | None = None) ->
     if clear and rough is not None and not (clear.mask & rough).any():
         clear = None
     if clear and (clear.sure or not COMPACT[0] < np.count_nonzero(clear.mask) / box.size.prod() < COMPACT[1]):
-        mask, converged, by_image = clear.mask, clear.converged, True
+        mask = clear.mask
+        converged = clear.converged
+        by_image = True
     else:
         shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
-        (mask, converged), by_image = shapes.guided(region, box, shape, method, clear is not None), False
-    share, cautions = 0.0 if clear else _open_share(region, mask), []
+        (mask, converged) = shapes.guided(region, box, shape, method, clear is not None)
+        by_image = False
+    share = 0.0 if clear else _open_share(region, mask)
+    cautions = []
     if share > OPEN_SHARE:
         cautions.append(
             f"the contour may leak: over {share:.0%} of its surface the tissue outside looks like the lesion, "

@@ -11,7 +11,8 @@ from biolanes.imaging.volume import Volume, spacing_of
 REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
 _LEAST_VOXELS = 20  # fewer may stand out by noise
 _THIN = 8  # slices, which a lesion may well span
-_RAYS, _SAMPLES = 300, 120
+_RAYS = 300
+_SAMPLES = 120
 
 
 class Located(NamedTuple):
@@ -34,7 +35,8 @@ def locate(volume: Volume, point: Any, method: str) -> Located:
     for reach in REACHES:
         box = voxel.grown(np.maximum(reach / spacing, 3), volume.shape)
         outer = box.grown(0.2 * box.size + 2, volume.shape)
-        region, seed = Region.of(crop(volume, outer)), voxel.within(outer)
+        region = Region.of(crop(volume, outer))
+        seed = voxel.within(outer)
         if found := contrast.distinct(region, box.within(outer), method, seed):
             tight = Box.around(found.mask)
             cut = ((tight.low == 0) | (tight.high == outer.size)) & (outer.size > _THIN)
@@ -53,7 +55,8 @@ def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
     """Voxels from the point to the box's corners. Rays run until the intensity leaves that around the point."""
     from scipy import ndimage
 
-    values, flat = region.smoothed(max(region.step, 1.0)), np.array(region.shape) == 1
+    values = region.smoothed(max(region.step, 1.0))
+    flat = np.array(region.shape) == 1
     directions = np.random.default_rng(0).normal(size=(_RAYS, 3)) * ~flat
     directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-12
     distances = np.linspace(0, 0.75 * REACHES[-1], _SAMPLES)

@@ -58,10 +58,12 @@ def crop(volume: Volume, box: Box) -> Volume:
 
 def checked_box(volume: Volume, corners: Any) -> Box:
     """From I0, J0, K0, I1, J1, K1 (or I0, J0, I1, J1 for one slice). A box that only pokes out is cut to the image."""
-    values, shape = _indices(volume, corners, "box", "I0,J0,K0,I1,J1,K1", 2), (*volume.shape, 1)[:3]
+    values = _indices(volume, corners, "box", "I0,J0,K0,I1,J1,K1", 2)
+    shape = (*volume.shape, 1)[:3]
     low, high = values.reshape(2, -1)
     if len(low) == 2:
-        low, high = np.append(low, 0), np.append(high, 1)
+        low = np.append(low, 0)
+        high = np.append(high, 1)
     written = f"{volume.name}: the box {','.join(map(str, values))}"
     if (high <= low).any():
         raise InputError(f"{written} is empty: give the three starts, and then the three ends, which are exclusive")
@@ -103,7 +105,9 @@ class Region:
     """The voxels of a part of a scan, with three axes in Fortran order, and their spacing in millimetres."""
 
     def __init__(self, values: Floats, spacing: NDArray[np.float64]) -> None:
-        self.values, self.spacing, self.shape = values, spacing, values.shape
+        self.values = values
+        self.spacing = spacing
+        self.shape = values.shape
         self.axes = [axis for axis, size in enumerate(values.shape) if size > 1]
         """Those along which there is more than one voxel."""
         self.step = float(spacing[self.axes or 0].min())

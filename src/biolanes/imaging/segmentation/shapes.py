@@ -24,7 +24,8 @@ SHAPE_ODDS = 6.7  # for each radius of depth
 OUTSIDE_ODDS = 12.0  # for each radius beyond the box
 UNLIKE_ODDS, ALIKE_ODDS = 2.5, 0.8  # the wrong intensity says more than the right one, which neighbours may share
 DISTINCT_ODDS = 2.2  # for the right intensity, if the lesion stands out
-CONTRAST_ODDS, EDGE_ODDS = 0.5, 0.6
+CONTRAST_ODDS = 0.5
+EDGE_ODDS = 0.6
 CORE, AROUND = 0.83, 1.75  # radii within which the lesion's, and its surroundings', intensities are sampled
 WALL = 0.97  # where the box begins to hold the contour back
 TILT, DRIFT = 1.2, 0.2  # how far the ellipsoid follows the lesion's correlations, and its centre
@@ -47,7 +48,8 @@ def ellipsoid(region: Region, box: Box) -> Shape:
     coordinates = offsets(region, box)
 
     def radii(lesion: Mask | None) -> Floats:
-        correlation, centre = np.eye(3), np.zeros(3)
+        correlation = np.eye(3)
+        centre = np.zeros(3)
         if lesion is not None:
             mean, covariance = _moments(lesion, coordinates)
             scale = np.sqrt(np.diag(covariance))
@@ -80,7 +82,8 @@ def drawn(region: Region, mask: Mask) -> Shape:
 
 def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool) -> tuple[Mask, bool]:
     """The lesion, and whether its contour converged. Where the image shows none, it is the expected shape."""
-    radius, radii = region.radius(box), shape(None)
+    radius = region.radius(box)
+    radii = shape(None)
     lesion = radii <= max(CORE, radii.min())
     levels = _levels(region.smoothed(SMOOTHING * radius), lesion)
     bins = np.clip(np.rint(8 * levels + _BINS // 2), 0, _BINS - 1).astype(np.uint8)
@@ -101,7 +104,8 @@ def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool
         found[near.slices] = contour.solve(evidence, AREA_WEIGHT * radius)
         if not found.any():
             return (lesion if done else radii <= max(SURFACE, radii.min())), contour.converged
-        lesion, radii = found, shape(found) if done < ROUNDS - 1 else radii
+        lesion = found
+        radii = shape(found) if done < ROUNDS - 1 else radii
     return lesion | cavities(lesion), contour.converged
 
 
@@ -112,6 +116,7 @@ def _levels(values: Floats, core: Mask) -> Floats:
 
 
 def _density(bins: np.ndarray, where: Mask) -> np.ndarray:
-    counts, reach = np.bincount(bins.T[where.T], minlength=_BINS), len(_KERNEL) // 2
+    counts = np.bincount(bins.T[where.T], minlength=_BINS)
+    reach = len(_KERNEL) // 2
     mirrored = np.concatenate([counts[:reach][::-1], counts, counts[-reach:][::-1]])
     return np.convolve(mirrored, _KERNEL, "valid") / max(counts.sum(), 1) + 1e-4

@@ -72,13 +72,17 @@ class Momentum:
     def __init__(self, image: NDArray[Any], keep: float = 0.0, most: float = 1.0) -> None:
         self.last = lanes.empty(image.shape, image.dtype)
         self.last[...] = image
-        self._keep, self._most, self._pace, self._steps = keep, most, 1.0, 0
+        self._keep = keep
+        self._most = most
+        self._pace = 1.0
+        self._steps = 0
         self._sums = np.zeros((runs(flat(image).size), 2), np.float32)
 
     def advance(self, image: NDArray[Any]) -> None:
         before, self._pace, self._steps = self._pace, (1 + math.sqrt(1 + 4 * self._pace**2)) / 2, self._steps + 1
         arrays = flat(image), flat(self.last), self._sums.reshape(-1)
-        momentum, offset = min((before - 1) / self._pace, self._most), 0.0 if self._keep else -math.inf
+        momentum = min((before - 1) / self._pace, self._most)
+        offset = 0.0 if self._keep else -math.inf
         flow.launch(kernels.extrapolate, len(self._sums), momentum, self._keep, offset, *arrays)
 
     def convergence(self) -> Convergence:
@@ -101,7 +105,8 @@ class Curvature:
     def reduce(self, image: NDArray[Any], limit: float, share: float) -> None:
         """One gradient step, in place, that takes `share` off the finest ripples."""
         if self._reach:
-            values, inner = flat(image), self._bend[2 * self._reach : -2 * self._reach]
+            values = flat(image)
+            inner = self._bend[2 * self._reach : -2 * self._reach]
             flow.launch(kernels.measure_bend, runs(inner.size), values, self._strides, limit, inner)
             step = share / (4 * len(self._strides)) ** 2
             flow.launch(kernels.straighten, runs(values.size), self._bend, self._strides, step, values)
@@ -117,7 +122,8 @@ class Variation:
 
     def reduce(self, image: Floats, weight: float, steps: int, **options: Any) -> None:
         """It starts from the change that it made last time, so the outer loop's fixed point is the exact one."""
-        values, change = flat(image), flat(self._change)
+        values = flat(image)
+        change = flat(self._change)
         flow.launch(kernels.repeat_change, runs(values.size), min(weight / self._weight, 1), values, change)
         self.solver.minimise(image, self._change, weight, steps=steps, tolerance=0, **options)
         np.subtract(image, self._change, out=self._change)

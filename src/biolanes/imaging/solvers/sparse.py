@@ -101,7 +101,8 @@ def _recover(
     tolerance: float,
 ) -> Signal:
     implicit = hasattr(matrix, "rmatvec")
-    matrix, y = matrix if implicit or hasattr(matrix, "tocsr") else np.asarray(matrix), np.asarray(measurements)
+    matrix = matrix if implicit or hasattr(matrix, "tocsr") else np.asarray(matrix)
+    y = np.asarray(measurements)
     if len(matrix.shape) != 2 or y.shape not in ((matrix.shape[0],), (matrix.shape[0], 1)):
         raise InputError(f"a matrix of {shape_text(matrix.shape)} can't give {shape_text(y.shape)} measurements")
     if not hasattr(sparsity, "__index__") or not 0 <= sparsity <= matrix.shape[1]:
@@ -163,7 +164,8 @@ def _with_detours(method: Method, problem: Problem, rows: int) -> tuple[Signal, 
         detour, _ = method(problem._replace(sparsity=wider, tolerance=1e-4, iterations=100), x)
         other, ending = method(problem, detour * _largest(detour, problem.sparsity))
         if ending.converged and _dot(other - x, gradient + problem.correlation - problem.normal(other)) > 0:
-            x, outcome = other, ending
+            x = other
+            outcome = ending
     return x, outcome
 
 
@@ -183,7 +185,10 @@ def _change(old: Signal, new: Signal) -> float:
 
 def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
     gradient = problem.correlation - problem.normal(x)
-    support, direction, before, change = _largest(x if x.any() else gradient, problem.sparsity), gradient, 0.0, np.inf
+    support = _largest(x if x.any() else gradient, problem.sparsity)
+    direction = gradient
+    before = 0.0
+    change = np.inf
     for done in range(problem.iterations):
         problem.advance()
         slope = _dot(gradient[support], gradient[support])
@@ -202,9 +207,12 @@ def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Converge
             # The fall in the squared residual, in a form that doesn't cancel.
             if (change := _change(x, moved)) <= problem.tolerance or not _dot(moved - x, gradient + following) < 0:
                 break
-            step, direction = step / 2, gradient
+            step = step / 2
+            direction = gradient
         before = slope * np.array_equal(kept, support)
-        x, gradient, support = moved, following, kept
+        x = moved
+        gradient = following
+        support = kept
         if change <= problem.tolerance:
             return x, Convergence(True, done + 1, change)
     return x, Convergence(False, problem.iterations, change)
@@ -213,17 +221,21 @@ def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Converge
 def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_], rough: bool = False) -> Signal:
     """Least squares on the support, by conjugate gradients. A rough fit only has to show which entries are large."""
     chosen = np.flatnonzero(support)
-    normal, x = problem.normal_within(chosen), start[chosen]
+    normal = problem.normal_within(chosen)
+    x = start[chosen]
     gradient = problem.correlation[chosen] - normal(x)
-    direction, slope = gradient, _dot(gradient, gradient)
+    direction = gradient
+    slope = _dot(gradient, gradient)
     enough = max(
         (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation), rough * _ROUGH * slope
     )
     for _ in range(problem.inner_steps):
         if slope <= enough or (curvature := _dot(direction, bent := normal(direction))) <= 0:
             break
-        x, gradient = x + slope / curvature * direction, gradient - slope / curvature * bent
-        before, slope = slope, _dot(gradient, gradient)
+        x = x + slope / curvature * direction
+        gradient = gradient - slope / curvature * bent
+        before = slope
+        slope = _dot(gradient, gradient)
         direction = gradient + slope / before * direction
     return problem.spread(x, chosen)
 
@@ -231,7 +243,10 @@ def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_], rough: boo
 def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
     """CoSaMP's residual need not fall, and under noise it wanders, so the best fit is kept."""
     gradient = problem.correlation - problem.normal(x)
-    best, best_gradient, best_at, change = x, gradient, 0, np.inf
+    best = x
+    best_gradient = gradient
+    best_at = 0
+    change = np.inf
     rough = not x.any()  # until the first setback
     for done in range(1, problem.iterations + 1):
         problem.advance()
@@ -243,7 +258,9 @@ def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
         moved = _fit(problem, wide, kept, rough=rough and not np.array_equal(kept, x != 0))
         x, change, gradient = moved, _change(x, moved), problem.correlation - problem.normal(moved)
         if _dot(x - best, gradient + best_gradient) > 0 and _change(best, x) > problem.tolerance:
-            best, best_gradient, best_at = x, gradient, done
+            best = x
+            best_gradient = gradient
+            best_at = done
         if change <= problem.tolerance or done - best_at >= _PATIENCE:
             return best, Convergence(True, done, change)
     return best, Convergence(False, problem.iterations, change)

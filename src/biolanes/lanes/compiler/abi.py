@@ -31,7 +31,8 @@ def numba_type(parameter: Parameter, recipe: Recipe) -> Any:
 
 def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[Any], workspace: Any) -> Any:
     """One argument, from as many of the words as it takes."""
-    kind, builder = numba_type(parameter, recipe), e.builder
+    kind = numba_type(parameter, recipe)
+    builder = e.builder
     if parameter.role == "record":
         fields = [rebuild(e, field, recipe, words, workspace) for field in parameter.fields]
         return e.context.make_tuple(builder, kind, fields)
@@ -47,9 +48,11 @@ def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[An
 @contextmanager
 def flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
     """Has the processor treat subnormal floats as zero, if the kernel asks for that."""
-    builder, triple = e.builder, recipe.target.triple
+    builder = e.builder
+    triple = recipe.target.triple
     if recipe.flush_to_zero and triple.startswith("x86"):
-        before, during = builder.alloca(I32), builder.alloca(I32)
+        before = builder.alloca(I32)
+        during = builder.alloca(I32)
         e.call("llvm.x86.sse.stmxcsr", VOID, before)
         builder.store(builder.or_(builder.load(before), I32(_X86_FLUSH)), during)
         e.call("llvm.x86.sse.ldmxcsr", VOID, during)
@@ -66,7 +69,8 @@ def flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
 
 def call_kernel(e: Emitter, lowered: Any, item: Any, values: list[Any]) -> Any:
     """Runs one item, and gives whether it failed."""
-    function, signature = e.context.declare_function(e.builder.module, lowered.fndesc), lowered.signature
+    function = e.context.declare_function(e.builder.module, lowered.fndesc)
+    signature = lowered.signature
     status, _ = e.context.call_conv.call_function(
         e.builder, function, signature.return_type, signature.args, [item, *values]
     )
@@ -102,10 +106,12 @@ def header(module: Any, recipe: Recipe) -> bytes:
 
 def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     """A module that defines `linker.Entry` around Numba's function."""
-    module, context = ir.Module(), lowered.target_context
+    module = ir.Module()
+    context = lowered.target_context
     entry = ir.Function(module, ir.FunctionType(I64, [I64, I64, POINTER, POINTER]), "entry")
     e = Emitter(context, ir.IRBuilder(entry.append_basic_block()))
-    builder, (first, last, block, workspace) = e.builder, entry.args
+    builder = e.builder
+    (first, last, block, workspace) = entry.args
     words = _load_words(builder, block, recipe)
     values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
     result = cgutils.alloca_once_value(builder, I64(0))

@@ -35,7 +35,9 @@ class Memory:
     def __init__(self, e: Emitter, array: Value) -> None:
         if not isinstance(array.type, Buffer):
             raise TypingError(f"this needs an array argument or scratch, not {array.type}")
-        self.e, self.kind, self.dtype = e, array.type, array.dtype
+        self.e = e
+        self.kind = array.type
+        self.dtype = array.dtype
         self.element = e.context.get_data_type(array.dtype)
         self.data = e.builder.extract_value(array.llvm, 0)
         self.shape = [e.builder.extract_value(array.llvm, [1, axis]) for axis in range(array.type.dimensions)]
@@ -45,7 +47,8 @@ class Memory:
 
     def offset(self, indices: Sequence[Value], shape: Sequence[Any] | None = None) -> Any:
         """Where the element is; missing indices are 0."""
-        builder, shape = self.e.builder, shape or self.shape
+        builder = self.e.builder
+        shape = shape or self.shape
         if len(indices) > len(shape):
             raise TypingError(f"{len(indices)} indices are too many for {self.kind}")
         offset = I64(0)
@@ -83,7 +86,9 @@ class Memory:
 
     def lanes_at(self, at: Value, mask: Value) -> tuple[Any, int]:
         """The address of this thread's lanes, and what it is a multiple of."""
-        e, indices, alignment = self.e, at.parts(), self.kind.alignment
+        e = self.e
+        indices = at.parts()
+        alignment = self.kind.alignment
         if len(indices) == len(self.shape):
             offset = self.offset(indices)
         elif len(indices) == len(self.shape) - 1:
@@ -176,7 +181,8 @@ def get_item(e: Emitter, array: Value, at: Value) -> Value:
         return _slice(e, memory, at)
     indices = at.parts()
     memory.check_indices(indices)
-    pointer, rest = memory.pointer(memory.offset(indices)), memory.shape[len(indices) :]
+    pointer = memory.pointer(memory.offset(indices))
+    rest = memory.shape[len(indices) :]
     if rest:
         return make_array(e, Buffer(array.dtype, len(rest), memory.kind.alignment), pointer, rest)
     element = e.builder.load(pointer, typ=memory.element, align=memory.kind.alignment)
@@ -217,7 +223,8 @@ def atomic_add(e: Emitter, array: Value, at: Value, value: Value) -> Value:
 
 @implements(operations.view_as)
 def view_as(e: Emitter, array: Value, dtype: Value) -> Value:
-    memory, itemsize = Memory(e, array), size_of(dtype.dtype)
+    memory = Memory(e, array)
+    itemsize = size_of(dtype.dtype)
     size = e.builder.udiv(e.builder.mul(memory.size(), I64(size_of(array.dtype))), I64(itemsize))
     return make_array(e, Buffer(dtype.dtype, 1, min(itemsize, array.type.alignment)), memory.data, [size])
 
@@ -238,7 +245,8 @@ def _fixed_shape(shape: Value) -> tuple[int, ...]:
 
 def _shared_memory(e: Emitter, size: int) -> Any:
     """This warp's part of a new variable in its block's shared memory."""
-    module, part = e.builder.module, ir.ArrayType(I8, -(-size // 16) * 16)
+    module = e.builder.module
+    part = ir.ArrayType(I8, -(-size // 16) * 16)
     shared = ir.GlobalVariable(module, ir.ArrayType(part, WARPS_IN_BLOCK), module.get_unique_name("scratch"), 3)
     shared.linkage, shared.align, shared.initializer = "internal", 16, shared.value_type(ir.Undefined)
     e.fence()  # a helper's last call may have used it
@@ -294,7 +302,8 @@ def set_register(e: Emitter, bank: Value, at: Value, value: Value) -> None:
 @implements(operations.load)
 def load(e: Emitter, array: Value, at: Value, mask: Value) -> Value:
     memory = Memory(e, array)
-    (pointer, alignment), kind = memory.lanes_at(at, mask), ir.VectorType(memory.element, e.unit.width)
+    (pointer, alignment) = memory.lanes_at(at, mask)
+    kind = ir.VectorType(memory.element, e.unit.width)
     if mask.is_none:
         return memory.loaded(e.builder.load(pointer, typ=kind, align=alignment))
     name = f"llvm.masked.load.{suffix(kind)}.p0"
@@ -304,7 +313,8 @@ def load(e: Emitter, array: Value, at: Value, mask: Value) -> Value:
 @implements(operations.store)
 def store(e: Emitter, array: Value, at: Value, value: Value, mask: Value) -> None:
     memory = Memory(e, array)
-    (pointer, alignment), vector = memory.lanes_at(at, mask), memory.storable(value)
+    (pointer, alignment) = memory.lanes_at(at, mask)
+    vector = memory.storable(value)
     if mask.is_none:
         e.builder.store(vector, pointer, align=alignment)
     else:
@@ -334,10 +344,12 @@ def store_selected(e: Emitter, array: Value, at: Value, value: Value, mask: Valu
 @implements(operations.gather)
 def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) -> Value:
     memory = Memory(e, array)
-    pointers, kind = memory.pointer(_offsets(e, index)), ir.VectorType(memory.element, e.unit.width)
+    pointers = memory.pointer(_offsets(e, index))
+    kind = ir.VectorType(memory.element, e.unit.width)
     memory.check(index, mask)
     if e.unit.threads > 1:  # lane by lane, or LLVM would not see that the array is only read
-        one, result = ir.VectorType(memory.element, 1), kind(None)
+        one = ir.VectorType(memory.element, 1)
+        result = kind(None)
         for lane, (offset, wanted) in enumerate(
             zip(lane_offsets(e, index), e.split(_mask_bits(e, mask), 1), strict=True)
         ):
@@ -352,7 +364,8 @@ def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) ->
 @implements(operations.scatter)
 def scatter(e: Emitter, array: Value, index: Value, value: Value, mask: Value | None = None) -> None:
     memory = Memory(e, array)
-    pointers, vector = memory.pointer(_offsets(e, index)), memory.storable(value)
+    pointers = memory.pointer(_offsets(e, index))
+    vector = memory.storable(value)
     memory.check(index, mask)
     name = f"llvm.masked.scatter.{suffix(vector.type)}.v{vector.type.count}p0"
     e.call(name, VOID, vector, pointers, I32(memory.kind.alignment), _mask_bits(e, mask))
@@ -372,7 +385,8 @@ def _place_in_group(e: Emitter, group: int) -> Any:
 
 @implements(operations.load_repeated)
 def load_repeated(e: Emitter, array: Value, at: Value, group: Value) -> Value:
-    memory, size = Memory(e, array), crosslane.group_size(e, group)
+    memory = Memory(e, array)
+    size = crosslane.group_size(e, group)
     run = min(size, e.unit.width)
     block = memory.block(e.builder.add(memory.span(at, size), _place_in_group(e, size)), run)
     return memory.loaded(e.shuffle(block, block, [lane % run for lane in range(e.unit.width)]))
@@ -380,9 +394,11 @@ def load_repeated(e: Emitter, array: Value, at: Value, group: Value) -> Value:
 
 @implements(operations.gather_groups)
 def gather_groups(e: Emitter, array: Value, index: Value, offset: Value, group: Value) -> Value:
-    memory, size = Memory(e, array), crosslane.group_size(e, group)
+    memory = Memory(e, array)
+    size = crosslane.group_size(e, group)
     memory.check(convert_to(e, index, types.int64) + offset, span=size)
-    run, common = min(size, e.unit.width), e.builder.add(e.index(offset), _place_in_group(e, size))
+    run = min(size, e.unit.width)
+    common = e.builder.add(e.index(offset), _place_in_group(e, size))
     return memory.loaded(
         e.concatenate([memory.block(e.builder.add(first, common), run) for first in lane_offsets(e, index, run)])
     )

@@ -58,7 +58,8 @@ def _optimised(texts: Iterable[str], recipe: Recipe) -> Any:
     machine = machine_for(recipe.target)
     module, *parts = (llvm.parse_assembly(text) for text in texts)
     for part in (module, *parts):
-        part.triple, part.data_layout = recipe.target.triple, str(machine.target_data)
+        part.triple = recipe.target.triple
+        part.data_layout = str(machine.target_data)
     for part in parts:
         module.link_in(part)
     for value in (*module.functions, *module.global_variables):

@@ -20,7 +20,8 @@ class Complex(types.Type):
     """A vector of real parts and one of imaginary parts."""
 
     def __init__(self, vector: Vector) -> None:
-        self.vector, self.dtype = vector, vector.dtype
+        self.vector = vector
+        self.dtype = vector.dtype
         super().__init__(f"complex {vector}")
 
 
@@ -54,7 +55,8 @@ def padded(e: Emitter, x: Value, vector: Vector, parts: int) -> list[Value]:
 
 
 def _alike(e: Emitter, x: Value, y: Value) -> list[tuple[Value, Value]]:
-    vector, parts = e.vector_of((x if hasattr(x.type, "dtype") else y).dtype), max(len(split(e, z)) for z in (x, y))
+    vector = e.vector_of((x if hasattr(x.type, "dtype") else y).dtype)
+    parts = max(len(split(e, z)) for z in (x, y))
     return list(zip(padded(e, x, vector, parts), padded(e, y, vector, parts), strict=True))
 
 

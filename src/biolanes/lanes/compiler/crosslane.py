@@ -63,7 +63,8 @@ def _shifted(e: Emitter, x: Value, fill: Value, by: int, group: int) -> Value:
     if e.unit.threads == 1:
         order = [lane - by if 0 <= lane % group - by < group else width + lane for lane in range(width)]
         return x.like(e.shuffle(x.llvm, filler.llvm, order))
-    (near, first), by_thread = divmod(-by, width), not fill.is_vector and group >= width
+    (near, first) = divmod(-by, width)
+    by_thread = not fill.is_vector and group >= width
 
     def of_thread(away: int, lanes: range) -> Any:
         if not away or not lanes:
@@ -101,7 +102,8 @@ def exchange(e: Emitter, x: Value, distance: Value) -> Value:
 
 @implements(operations.extract)
 def extract(e: Emitter, x: Value, lane: Value) -> Value:
-    number, width = e.builder.trunc(e.index(lane), I32), I32(_vector(x).type.width)
+    number = e.builder.trunc(e.index(lane), I32)
+    width = I32(_vector(x).type.width)
     place = e.builder.urem(number, width)
     if e.unit.threads == 1:
         return Value(e, x.dtype, e.builder.extract_element(x.llvm, place))

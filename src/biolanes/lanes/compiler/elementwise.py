@@ -21,7 +21,8 @@ def coerce(e: Emitter, x: Value, kind: Any) -> Value:
         if x.type != kind:
             raise TypingError(f"{x.type} is not {kind}: use convert")
         return x
-    dtype, scalar = getattr(kind, "dtype", kind), x.llvm
+    dtype = getattr(kind, "dtype", kind)
+    scalar = x.llvm
     if not isinstance(x.type, types.Number | types.Boolean) or (x.is_float and not isinstance(dtype, types.Float)):
         raise TypingError(f"{x.type} can't stand for {dtype}")
     if isinstance(dtype, types.Integer) and isinstance(x.dtype, types.Integer):
@@ -132,7 +133,8 @@ def splat(e: Emitter, value: Value, dtype: Value) -> Value:
 def select(e: Emitter, mask: Value, if_true: Value, if_false: Value) -> Value:
     if mask.dtype != types.boolean:
         raise TypingError(f"select needs a mask, not {mask.type}")
-    x, y = e.value(if_true), e.value(if_false)
+    x = e.value(if_true)
+    y = e.value(if_false)
     if mask.is_vector and all(isinstance(side.type, types.IntegerLiteral) for side in (x, y)):
         x = coerce(e, x, types.int32)
     x, y = unify(e, x, y)
@@ -167,7 +169,8 @@ register(operations.subtract_saturated, functools.partial(_on_integers, "sub.sat
 def multiply_high(e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
     _integers(x)
-    bits, builder = x.dtype.bitwidth, e.builder
+    bits = x.dtype.bitwidth
+    builder = e.builder
     wide = ir.VectorType(ir.IntType(2 * bits), x.type.width) if x.is_vector else ir.IntType(2 * bits)
     extend = builder.sext if x.is_signed else builder.zext
     product = builder.mul(extend(x.llvm, wide), extend(y.llvm, wide))

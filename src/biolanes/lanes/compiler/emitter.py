@@ -82,7 +82,9 @@ class Value:
     """An LLVM value with its Numba type. Operators emit code, and keep a scalar's type as they keep a vector's."""
 
     def __init__(self, emitter: "Emitter", kind: Any, llvm: Any) -> None:
-        self.emitter, self.type, self.llvm = emitter, kind, llvm
+        self.emitter = emitter
+        self.type = kind
+        self.llvm = llvm
         self._fields: Any = None
 
     @classmethod
@@ -145,11 +147,18 @@ class Value:
         dtype = dtype or self.dtype
         return Value(self.emitter, self.emitter.vector_of(dtype) if self.is_vector else dtype, llvm)
 
-    __add__, __radd__ = _operator(operator.add), _operator(operator.add, reflected=True)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
-    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, reflected=True)
-    __truediv__, __and__, __or__ = _operator(operator.truediv), _operator(operator.and_), _operator(operator.or_)
-    __lshift__, __rshift__, __xor__ = _operator(operator.lshift), _operator(operator.rshift), _operator(operator.xor)
+    __add__ = _operator(operator.add)
+    __radd__ = _operator(operator.add, reflected=True)
+    __sub__ = _operator(operator.sub)
+    __rsub__ = _operator(operator.sub, reflected=True)
+    __mul__ = _operator(operator.mul)
+    __rmul__ = _operator(operator.mul, reflected=True)
+    __truediv__ = _operator(operator.truediv)
+    __and__ = _operator(operator.and_)
+    __or__ = _operator(operator.or_)
+    __lshift__ = _operator(operator.lshift)
+    __rshift__ = _operator(operator.rshift)
+    __xor__ = _operator(operator.xor)
     __lt__, __le__, __gt__, __ge__ = (_operator(f) for f in (operator.lt, operator.le, operator.gt, operator.ge))
     equals = _operator(operator.eq)
 
@@ -158,14 +167,17 @@ class Emitter:
     """Appends instructions for the current unit to a function."""
 
     def __init__(self, context: Any, builder: Any) -> None:
-        self.context, self.builder, self.unit = context, builder, Compiling.unit
+        self.context = context
+        self.builder = builder
+        self.unit = Compiling.unit
 
     def llvm_type(self, kind: Any) -> Any:
         """The type of `Value.llvm`."""
         return self.context.get_value_type(Vector(kind.dtype, kind.width) if isinstance(kind, Vector) else kind)
 
     def vector_of(self, dtype: Any) -> Vector:
-        width, narrow = self.unit.width, isinstance(dtype, types.Integer) and dtype.bitwidth < 32
+        width = self.unit.width
+        narrow = isinstance(dtype, types.Integer) and dtype.bitwidth < 32
         if self.unit.threads == 1 or width % 2:
             return Vector(dtype, width)
         if self.unit.capability >= 90:
@@ -234,8 +246,10 @@ class Emitter:
 
     def from_thread(self, value: Any, source: Any, lanes: range | None = None) -> Any:
         """What thread `source`, modulo the warp's size, has for an LLVM scalar or vector, or for some of its lanes."""
-        builder, bits = self.builder, bits_in(value.type)
-        whole, words = ir.IntType(bits), -(-bits // 32)
+        builder = self.builder
+        bits = bits_in(value.type)
+        whole = ir.IntType(bits)
+        words = -(-bits // 32)
         padded = builder.bitcast(
             builder.zext(builder.bitcast(value, whole), ir.IntType(32 * words)), ir.VectorType(I32, words)
         )
@@ -255,7 +269,8 @@ class Emitter:
 def fault_variable(module: Any) -> Any:
     if FAULT not in module.globals:
         variable = ir.GlobalVariable(module, POINTER, FAULT)
-        variable.linkage, variable.initializer = "weak", POINTER(None)
+        variable.linkage = "weak"
+        variable.initializer = POINTER(None)
     return module.globals[FAULT]
 
 

@@ -73,7 +73,8 @@ def dispatcher(function: FunctionType, unit: Unit) -> Any:
         raise RecursionError(f"{function.__name__} calls itself")
     _cloning.append(function)
     try:
-        names, scope = frozenset(names_in(function.__code__)), function.__globals__
+        names = frozenset(names_in(function.__code__))
+        scope = function.__globals__
         scope = scope | {
             name: _rebound(scope[name], names, unit) for name in _globals_in(function.__code__) if name in scope
         }

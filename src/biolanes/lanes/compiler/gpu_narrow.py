@@ -18,7 +18,9 @@ from biolanes.lanes.compiler.emitter import Emitter, Value, bits_in
 from biolanes.lanes.compiler.types import I32, Vector
 
 # Selectors of prmt. A nibble names a byte, or with 8 added that byte's sign.
-_SAME, _EVEN_BYTES, _SIGN_OF_EACH_HALF = 0x3210, 0x6420, 0xBB99
+_SAME = 0x3210
+_EVEN_BYTES = 0x6420
+_SIGN_OF_EACH_HALF = 0xBB99
 
 
 def _field(x: Value) -> int:
@@ -64,7 +66,8 @@ def _blend(e: Emitter, mask: Any, if_set: Any, if_clear: Any) -> Any:
 
 def unpacked(e: Emitter, kind: Vector, lanes: Any) -> Value | None:
     """Lanes that have just been loaded."""
-    size, field = bits_in(lanes.type.element) // 8, kind.field // 8
+    size = bits_in(lanes.type.element) // 8
+    field = kind.field // 8
     if field <= size or bits_in(lanes.type) % 32:
         return None
     # Beside a lane's own bytes stands its sign, or a byte of the second operand, which is zero.
@@ -92,7 +95,10 @@ def for_storing(e: Emitter, x: Value) -> Any:
 
 def _sum(e: Emitter, name: str, x: Value, y: Value) -> Any:
     """The fields of a sum or difference that has not yet been brought into range."""
-    builder, a, b, least = e.builder, x.carried(), y.carried(), x.dtype.minval
+    builder = e.builder
+    a = x.carried()
+    b = y.carried()
+    least = x.dtype.minval
     if name == "add":
         return builder.add(builder.add(a, b), _all(a, least))
     # Pairs of halves can't be subtracted, but whole words can if no field borrows from the next.
@@ -106,7 +112,8 @@ def arithmetic(e: Emitter, instruction: str, x: Value, y: Value) -> Value | None
         return Value.received(e, x.type, _on_words(e, "and_", fields, _all(fields, (1 << x.dtype.bitwidth) - 1)))
     if instruction not in ("and_", "or_", "xor") or not _field(x):
         return None
-    a, b = x.carried(), y.carried()
+    a = x.carried()
+    b = y.carried()
     if not (_has_room(x) and x.is_signed):
         return Value.received(e, x.type, getattr(e.builder, instruction)(a, b))
     sign = _all(a, -x.dtype.minval)
@@ -141,7 +148,8 @@ def on_integers(e: Emitter, name: str, x: Value, y: Value) -> Value | None:
 
 
 def _at_most(e: Emitter, x: Value, y: Value) -> Any:
-    a, b = x.carried(), y.carried()
+    a = x.carried()
+    b = y.carried()
     if _has_room(x):
         return _signs(e, _on_words(e, "add", _on_words(e, "sub", b, a), _all(a, -0x8000)))
     # x + ~y is negative. Operands of one sign give it that sign, and an unsigned lane's top bit counts the other way.

@@ -23,7 +23,9 @@ class Matrix(types.Type):
     """Entries of `parts` vectors, in storage of the given form."""
 
     def __init__(self, vector: Vector, parts: int, form: int) -> None:
-        self.vector, self.dtype, self.parts = vector, vector.dtype, parts
+        self.vector = vector
+        self.dtype = vector.dtype
+        self.parts = parts
         self.in_registers = form >= matrices.ORDER
         # Forms that need the same code share a type, so that Numba types each helper only once for them.
         self.form = form & matrices.COMPLEX | matrices.ORDER * self.in_registers
@@ -84,21 +86,22 @@ def storage(e: Emitter, work: Value, form: Value) -> Value:
     kind = Matrix(e.vector_of(work.dtype), 1 + (flags & matrices.COMPLEX), form.literal("form"))
     if order:
         vectors = 4 * kind.parts * (order + 1) ** 2  # those that go unused cost nothing
-        data, size = (
-            e.builder.bitcast(access.registers(e, work, e.value(vectors)).llvm, POINTER),
-            I64(vectors * e.unit.width),
-        )
+        data = e.builder.bitcast(access.registers(e, work, e.value(vectors)).llvm, POINTER)
+        size = I64(vectors * e.unit.width)
     else:
         if flags & matrices.SHARED:
             work = access.scratch(e, work, e.value(matrices.SHARED_BYTES // size_of(work.dtype) * e.unit.lanes))
         memory = access.Memory(e, work)
-        data, size = memory.pointer(e.first_lane()), memory.size()
+        data = memory.pointer(e.first_lane())
+        size = memory.size()
     return _value(e, kind, View(data, I64(0), I64(0), I64(0), I64(0), _moved(e, kind, data, size)))
 
 
 def _following(e: Emitter, m: Value, rows: Value, columns: Value, parts: int) -> Value:
-    view, kind = _view(e, m), Matrix(m.type.vector, parts, m.type.form)
-    data, step = _address(e, kind, view, view.rows, I64(0)), I64(parts * _pitch(e, kind))
+    view = _view(e, m)
+    kind = Matrix(m.type.vector, parts, m.type.form)
+    data = _address(e, kind, view, view.rows, I64(0))
+    step = I64(parts * _pitch(e, kind))
     view = View(data, e.index(rows), e.index(columns), e.builder.mul(e.index(columns), step), step, view.end)
     if e.unit.checked:
         fits = e.builder.icmp_unsigned("<=", _address(e, kind, view, view.rows, I64(0)), view.end)
@@ -125,7 +128,8 @@ def part(e: Emitter, m: Value, row: Value, column: Value, rows: Value, columns: 
 
 @implements(matrices.flipped)
 def flipped(e: Emitter, m: Value) -> Value:
-    view, builder = _view(e, m), e.builder
+    view = _view(e, m)
+    builder = e.builder
     data = _address(e, m.type, view, builder.sub(view.rows, I64(1)), builder.sub(view.columns, I64(1)))
     steps = {"row_step": builder.neg(view.row_step), "column_step": builder.neg(view.column_step)}
     return _value(e, m.type, view._replace(data=data, **steps))
@@ -155,7 +159,8 @@ def _lower_attribute(context: Any, builder: Any, owner: Matrix, llvm: Any, name:
 
 def _places(e: Emitter, m: Value, at: Value) -> list[Any]:
     """The address of each part of an entry."""
-    view, (row, column) = _view(e, m), [*map(e.index, at.parts()), I64(0)][:2]
+    view = _view(e, m)
+    (row, column) = [*map(e.index, at.parts()), I64(0)][:2]
     for index, size in ((row, view.rows), (column, view.columns)) if e.unit.checked else ():
         e.require(e.builder.icmp_unsigned("<", index, size), "an entry's index is out of bounds")
     first = _address(e, m.type, view, row, column)
@@ -164,7 +169,8 @@ def _places(e: Emitter, m: Value, at: Value) -> list[Any]:
 
 @implements(operator.getitem, (Matrix, types.Any))
 def get_entry(e: Emitter, m: Value, at: Value) -> Value:
-    vector, alignment = m.type.vector, size_of(m.dtype)
+    vector = m.type.vector
+    alignment = size_of(m.dtype)
     loaded = [e.builder.load(place, typ=e.llvm_type(vector), align=alignment) for place in _places(e, m, at)]
     return joined(e, [Value(e, vector, llvm) for llvm in loaded])
 
@@ -225,7 +231,8 @@ def _hint_at_next_loop(builder: Any, hint: str) -> None:
 
     Numba emits blocks in any order, so some of those branches exist, and its builder is wrapped to catch the others.
     """
-    module, terminate = builder.module, builder._set_terminator
+    module = builder.module
+    terminate = builder._set_terminator
     header: Any = None
     latch: Any = None
 

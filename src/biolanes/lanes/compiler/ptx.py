@@ -49,7 +49,8 @@ def _parameter_types(recipe: Recipe) -> list[Any]:
 
 def _report_fault(e: Emitter, destination: Any) -> None:
     """Copies the fault's text to where the host can read it."""
-    builder, text = e.builder, fault_text(e)
+    builder = e.builder
+    text = fault_text(e)
     with cgutils.for_range(builder, I64(255)) as loop:
         letter = builder.load(builder.gep(text, [loop.index], source_etype=I8), typ=I8)
         builder.store(letter, builder.gep(destination, [loop.index], source_etype=I8))
@@ -62,10 +63,12 @@ def gpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     entry = ir.Function(module, ir.FunctionType(VOID, _parameter_types(recipe)), "entry")
     entry.calling_convention = "ptx_kernel"
     e = Emitter(lowered.target_context, ir.IRBuilder(entry.append_basic_block()))
-    builder, (first, last, slots, work_bytes, workspaces, fault, *rest) = e.builder, entry.args
+    builder = e.builder
+    (first, last, slots, work_bytes, workspaces, fault, *rest) = entry.args
     block, warps = (e.call(f"llvm.nvvm.read.ptx.sreg.{name}", I32) for name in ("ctaid.x", "ntid.y"))
     slot = builder.zext(builder.add(builder.mul(block, warps), e.warp()), I64)
-    workspace, words = builder.gep(workspaces, [builder.mul(slot, work_bytes)], source_etype=I8), iter(rest)
+    workspace = builder.gep(workspaces, [builder.mul(slot, work_bytes)], source_etype=I8)
+    words = iter(rest)
     values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
     with (
         builder.if_then(builder.icmp_signed("<", slot, slots)),

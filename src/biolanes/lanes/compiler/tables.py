@@ -43,15 +43,18 @@ def _permutation(e: Emitter, bits: int, size: int) -> _Permutation | None:
 
 @implements(operations.lookup)
 def lookup(e: Emitter, table: Value, at: Value, index: Value, size: Value) -> Value:
-    memory, entries = Memory(e, table), size.literal("size")
-    first, bits = memory.span(at, entries), bits_in(memory.element)
+    memory = Memory(e, table)
+    entries = size.literal("size")
+    first = memory.span(at, entries)
+    bits = bits_in(memory.element)
     part = make_array(e, Buffer(table.dtype, 1, table.type.alignment), memory.pointer(first), [I64(entries)])
     if (native := _permutation(e, bits, entries)) is None:
         return gather(e, part, index)
     Memory(e, part).check(index)
     index = convert_to(e, index, getattr(types, f"uint{bits}"))
     register = ir.VectorType(ir.IntType(bits), native.lanes)
-    pieces, result = e.split((index & (native.entries - 1)).llvm, native.lanes), None
+    pieces = e.split((index & (native.entries - 1)).llvm, native.lanes)
+    result = None
     for start in range(0, entries, native.entries):
         block = memory.block(e.builder.add(first, I64(start)), min(native.entries, entries - start))
         order = [lane % native.entries % block.type.count for lane in range(native.lanes)]
@@ -78,7 +81,8 @@ def _unzip(e: Emitter, vectors: list[Any]) -> list[Any]:
 
 
 def _zip(e: Emitter, vectors: list[Any]) -> list[Any]:
-    width, half = e.unit.width, len(vectors) // 2
+    width = e.unit.width
+    half = len(vectors) // 2
     order = [place // 2 + width * (place % 2) for place in range(2 * width)]
     pairs = zip(vectors[:half], vectors[half:], strict=True)
     return [e.shuffle(even, odd, part) for even, odd in pairs for part in (order[:width], order[width:])]
@@ -86,7 +90,8 @@ def _zip(e: Emitter, vectors: list[Any]) -> list[Any]:
 
 @implements(operations.gather_rows)
 def gather_rows(e: Emitter, array: Value, index: Value, width: Value) -> Value:
-    memory, size = Memory(e, array), width.literal("width")
+    memory = Memory(e, array)
+    size = width.literal("width")
     memory.check(index, span=size)
     rows = e.concatenate([memory.block(offset, size) for offset in lane_offsets(e, index)])
     columns = [memory.loaded(column) for column in _rounds(e, e.split(rows, e.unit.width), _unzip)]

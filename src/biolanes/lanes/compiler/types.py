@@ -11,7 +11,8 @@ from numba import types
 from numba.extending import models, register_model
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
-POINTER, VOID = ir.PointerType(), ir.VoidType()
+POINTER = ir.PointerType()
+VOID = ir.VoidType()
 
 
 class Vector(types.Type):
@@ -21,7 +22,9 @@ class Vector(types.Type):
     """
 
     def __init__(self, dtype: Any, width: int, field: int = 0) -> None:
-        self.dtype, self.width, self.field = dtype, width, field
+        self.dtype = dtype
+        self.width = width
+        self.field = field
         super().__init__(f"vector({dtype} x {width})")
 
     @property
@@ -33,7 +36,9 @@ class Buffer(types.Type):
     """A C-contiguous array: its address, a multiple of `alignment` bytes, and its shape."""
 
     def __init__(self, dtype: Any, dimensions: int, alignment: int | None = None) -> None:
-        self.dtype, self.dimensions, self.alignment = dtype, dimensions, alignment or size_of(dtype)
+        self.dtype = dtype
+        self.dimensions = dimensions
+        self.alignment = alignment or size_of(dtype)
         super().__init__(f"array({dtype}, {dimensions}-D{', unaligned' * (self.alignment != size_of(dtype))})")
 
 
@@ -41,7 +46,9 @@ class Registers(types.Type):
     """Vectors that are private to each thread, in an array of fixed shape."""
 
     def __init__(self, vector: Vector, shape: tuple[int, ...]) -> None:
-        self.vector, self.dtype, self.shape = vector, vector.dtype, shape
+        self.vector = vector
+        self.dtype = vector.dtype
+        self.shape = shape
         super().__init__(f"registers({vector}, {shape})")
 
     @property

@@ -80,7 +80,8 @@ class _Flow:
 
     def origins(self, addresses: list[Any]) -> set[Any]:
         found: set[Any] = set()
-        pending, seen = list(addresses), set()
+        pending = list(addresses)
+        seen = set()
         while pending:
             if (value := pending.pop()) in seen:
                 continue

@@ -93,7 +93,8 @@ def _read(place: str, name: str) -> bytes | None:
         file = stack.enter_context(open(name, "rb", opener=functools.partial(os.open, dir_fd=opened)))
         status = os.fstat(file.fileno())
         if _trusted(os.fstat(opened)) and _trusted(status) and status.st_size <= MOST_BYTES:
-            checksum, code = file.read(_CHECKSUM_BYTES), file.read()
+            checksum = file.read(_CHECKSUM_BYTES)
+            code = file.read()
             if checksum == _checksum(name, code):
                 return code
     return None

@@ -11,7 +11,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_MAGIC, _X86_64 = b"\x7fELF", 62
+_MAGIC = b"\x7fELF"
+_X86_64 = 62
 _SYMBOLS, _RELOCATIONS, _NO_BITS = 2, 4, 8  # types of section
 _WRITTEN, _LOADED = 1, 2  # flags of a section
 _RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
@@ -87,7 +88,8 @@ def load(code: bytes) -> int | None:
     """The address of `entry`, or None if this object needs a real linker: it has variables, or is another kind."""
     if code[:4] != _MAGIC or code[18] != _X86_64:
         return None
-    (start,), (count,) = struct.unpack_from("<Q", code, 40), struct.unpack_from("<H", code, 60)
+    (start,) = struct.unpack_from("<Q", code, 40)
+    (count,) = struct.unpack_from("<H", code, 60)
     sections = [_Section(*row) for row in struct.iter_unpack("<IIQQQQIIQQ", code[start : start + 64 * count])]
     if any(section.flags & _WRITTEN or section.type == _NO_BITS for section in sections):
         return None

@@ -41,7 +41,9 @@ def _square(a: ArrayLike) -> Array:
 class _OneTriangle(Structured):
     def __init__(self, kind: str, lower: bool) -> None:
         check_choice("kind", kind, KINDS)
-        self.kind, self.lower, self._side = kind, lower, "L" if lower else "U"
+        self.kind = kind
+        self.lower = lower
+        self._side = "L" if lower else "U"
 
     @property
     def _promises_hermitian(self) -> bool:
@@ -91,7 +93,8 @@ class Packed(_OneTriangle):
         return super().solve(b)
 
     def solver(self, data: Array) -> Solver:
-        dtype, side = data.dtype, self._side
+        dtype = data.dtype
+        side = self._side
         if self.kind == "triangular":
             return lambda x: _require(lapack("tptrs", dtype, side, "N", "N", *x.shape, data, x), SINGULAR, "solve")
         family = {"symmetric": "sp", "hermitian": "hp", "positive definite": "pp"}[self.kind]
@@ -121,7 +124,8 @@ class Band(_OneTriangle):
         given = _numbers(data, 2, "band data")
         if not len(given):
             raise ShapeError("a band needs at least its main diagonal")
-        self.order, self.width = given.shape[1], min(len(given), max(given.shape[1], 1)) - 1
+        self.order = given.shape[1]
+        self.width = min(len(given), max(given.shape[1], 1)) - 1
         given = given[: self.width + 1] if lower else given[-1 - self.width :]
         self.data = np.zeros_like(given)  # the corner outside the matrix may hold anything
         for offset in range(self.width + 1):
@@ -148,7 +152,10 @@ class Band(_OneTriangle):
         return a
 
     def solver(self, data: Array) -> Solver:
-        dtype, side, order, width = data.dtype, self._side, self.order, self.width
+        dtype = data.dtype
+        side = self._side
+        order = self.order
+        width = self.width
         if self.kind == "triangular":
             return lambda x: _require(
                 lapack("tbtrs", dtype, side, "N", "N", order, width, x.shape[1], data, x), SINGULAR, "solve"
@@ -161,13 +168,15 @@ class Band(_OneTriangle):
             _require(lapack("pbtrf", dtype, side, order, width, data), INDEFINITE)
             return lambda x: lapack("pbtrs", dtype, side, order, width, x.shape[1], data, x)
         # Symmetric pivoting would widen the band without bound, so this is LU on both triangles.
-        both, swaps = np.zeros((3 * width + 1, order), dtype, order="F"), np.empty(order, np.int32)
+        both = np.zeros((3 * width + 1, order), dtype, order="F")
+        swaps = np.empty(order, np.int32)
         for offset in range(width + 1):
             own = self._diagonal(data, offset)
             other = own if self.kind == "symmetric" else own.conj()
             own, other = (own, other) if offset or self.kind == "symmetric" else (own.real, own.real)
             below, above = (own, other) if self.lower else (other, own)
-            both[2 * width + offset, : order - offset], both[2 * width - offset, offset:] = below, above
+            both[2 * width + offset, : order - offset] = below
+            both[2 * width - offset, offset:] = above
         _require(lapack("gbtrf", dtype, order, order, width, width, both, swaps), SINGULAR)
         return lambda x: lapack("gbtrs", dtype, "N", order, width, width, x.shape[1], both, swaps, x)
 
@@ -186,7 +195,8 @@ class Reflectors(Structured):
     """
 
     def __init__(self, h: ArrayLike, tau: ArrayLike, signs: ArrayLike = 1) -> None:
-        h, tau = _numbers(h, 2, "h"), _numbers(tau, 1, "tau")
+        h = _numbers(h, 2, "h")
+        tau = _numbers(tau, 1, "tau")
         if len(tau) > min(h.shape):
             raise ShapeError(f"h of shape {h.shape} doesn't hold {len(tau)} reflectors")
         # They are packed as LAPACK's `sptrd` packs those of a matrix one larger.
@@ -241,7 +251,8 @@ def factor(a: Any, *, assume: str = "gen", **options: Any) -> Factorization:
         return a.factor()
     check_choice("assume", assume, ("gen", "pos", "her", "sym"))
     (a,) = finite_matrices("factor", matrices(a, square=True))
-    order, dtype = len(a), a.dtype
+    order = len(a)
+    dtype = a.dtype
     if assume == "pos":
         lower, potrs = np.asfortranarray(cholesky(a, **options)), wrapper("potrs", dtype)
         return Factorization(order, dtype, lambda x: potrs(lower, x, 1, 1))
@@ -252,6 +263,7 @@ def factor(a: Any, *, assume: str = "gen", **options: Any) -> Factorization:
         # The wrapper shifts the swaps in place while it runs, so each call has its own.
         return Factorization(order, dtype, lambda x: getrs(factors, swaps.copy(), x, 0, 1))
     Stack("factor", (a,), **options)  # checks the options
-    factors, swaps = fortran.copy(a), np.empty(order, np.int32)
+    factors = fortran.copy(a)
+    swaps = np.empty(order, np.int32)
     _require(lapack(f"{assume[:2]}trf", dtype, "L", order, factors, swaps, WORK), SINGULAR)
     return Factorization(order, dtype, lambda x: lapack(f"{assume[:2]}trs", dtype, "L", *x.shape, factors, swaps, x))

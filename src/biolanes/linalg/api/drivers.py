@@ -51,14 +51,19 @@ def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
     if a.shape[1] != b.shape[1] or not (a.size and b.size):
         raise ShapeError(f"gsvd needs matrices with the same columns, and not empty; these are {a.shape} and {b.shape}")
     peaks = _peak(a), _peak(b)  # at the same size, neither is lost in the other's rounding
-    (left_a, top), (left_b, bottom) = qr(a / peaks[0]), qr(b / peaks[1])
+    (left_a, top) = qr(a / peaks[0])
+    (left_b, bottom) = qr(b / peaks[1])
     basis, sizes, rows = np.linalg.svd(np.vstack([top, bottom]))
-    rank, split = int((sizes > sizes[0] * rounding_level(sizes.dtype, len(basis), len(rows))).sum()), len(top)
+    rank = int((sizes > sizes[0] * rounding_level(sizes.dtype, len(basis), len(rows))).sum())
+    split = len(top)
     if 0 < rank < len(basis):
         left, middle, right = scipy.linalg.cossin(basis, split, rank)
     else:
-        left, middle, right = np.eye(len(basis), dtype=a.dtype), np.eye(len(basis), dtype=sizes.dtype), basis
-    c, s = middle[:split, :rank] * peaks[0], middle[split:, :rank] * peaks[1]
+        left = np.eye(len(basis), dtype=a.dtype)
+        middle = np.eye(len(basis), dtype=sizes.dtype)
+        right = basis
+    c = middle[:split, :rank] * peaks[0]
+    s = middle[split:, :rank] * peaks[1]
     lengths = np.hypot(c.sum(axis=0), s.sum(axis=0))
     x = adjoint(right[:rank, :rank] @ (sizes[:rank, None] * rows[:rank])) * lengths
     return GSVDResult(left_a @ left[:split, :split], left_b @ left[split:, split:], x, c / lengths, s / lengths)
@@ -80,7 +85,8 @@ def svd_subset(
         by_value: Those above the first number and up to the second.
     """
     (a,) = finite_matrices("svd_subset", a)
-    (rows, order), dtype = a.shape, a.dtype
+    (rows, order) = a.shape
+    dtype = a.dtype
     if (by_index is None) == (by_value is None):
         raise InputError("svd_subset needs one of by_index and by_value")
     if by_index is not None and not 0 <= by_index[0] <= by_index[1] < min(a.shape):
@@ -95,12 +101,15 @@ def svd_subset(
         q, r = qr(a)
         u, values, vh = svd_subset(r, by_index=by_index, by_value=by_value)
         return SVDResult(q @ u, values, vh)
-    reduced, (d, e), taus = fortran.copy(a / _peak(a)), np.zeros((2, order), a.real.dtype), np.empty((2, order), dtype)
+    reduced = fortran.copy(a / _peak(a))
+    (d, e) = np.zeros((2, order), a.real.dtype)
+    taus = np.empty((2, order), dtype)
     lapack("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
     left, right = bidiagonal_svd(d, e, True)
     d *= _peak(a)
     chosen = _chosen(d, by_index, by_value)
-    u, v = np.zeros((rows, len(chosen)), dtype, order="F"), fortran.copy(right[chosen].T, dtype)
+    u = np.zeros((rows, len(chosen)), dtype, order="F")
+    v = fortran.copy(right[chosen].T, dtype)
     u[:order] = left[:, chosen]
     lapack("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
     lapack("unmbr", dtype, "P", "L", "N", *v.shape, rows, reduced, taus[1], v, WORK)
@@ -123,14 +132,17 @@ def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
 def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) -> Array:
     """The x that minimises |a @ x - b| subject to c @ x = d, in the null space of c. a is (m, n) and c is (p, n)."""
     a, c, b, d = _operands("constrained_lstsq", (a, c), (b, d))
-    (m, n), p, peaks = a.shape, len(c), (np.abs(c).max(axis=1, initial=0), _peak(a))
+    (m, n) = a.shape
+    p = len(c)
+    peaks = (np.abs(c).max(axis=1, initial=0), _peak(a))
     if (len(b), len(d), c.shape[1]) != (m, p, n) or not p <= n <= m + p:
         raise ShapeError(
             f"shapes {a.shape}, {b.shape}, {c.shape}, {d.shape} are not (m, n), (m,), (p, n), (p,) with p <= n <= m + p"
         )
     basis, triangle = qr(adjoint(c), "complete")
     _require_rank(triangle[:p], peaks[0], "constrained_lstsq: the constraints depend on each other")
-    x, free = basis[:, :p] @ solve_triangular(triangle[:p], d, "C"), basis[:, p:]
+    x = basis[:, :p] @ solve_triangular(triangle[:p], d, "C")
+    free = basis[:, p:]
     triangle = qr(np.column_stack([a @ free, b - a @ x]), "r")[: n - p]
     _require_rank(triangle[:, :-1], peaks[1], "constrained_lstsq: a and c together don't determine x")
     return x + free @ solve_triangular(triangle[:, :-1], triangle[:, -1])
@@ -142,7 +154,9 @@ def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
     a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best unbiased fit.
     """
     a, b, d = _operands("glm", (a, b), (d,))
-    (n, m), p, peaks = a.shape, b.shape[1], (np.abs(a).max(axis=0, initial=0), _peak(b))
+    (n, m) = a.shape
+    p = b.shape[1]
+    peaks = (np.abs(a).max(axis=0, initial=0), _peak(b))
     if (len(b), len(d)) != (n, n) or not m <= n <= m + p:
         raise ShapeError(f"shapes {a.shape}, {b.shape}, {d.shape} are not (n, m), (n, p), (n,) with m <= n <= m + p")
     a, b, x, y = a.copy("F"), b.copy("F"), np.zeros(m, a.dtype), np.zeros(p, a.dtype)
@@ -162,13 +176,17 @@ def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:
     terms = finite_matrices("polyeig", *(matrices(each, square=True) for each in coefficients))
     if len({term.shape for term in terms}) > 1:
         raise ShapeError(f"the coefficients must have one shape, not {[term.shape for term in terms]}")
-    order, degree, dtype = len(terms[0]), len(terms) - 1, terms[0].dtype
+    order = len(terms[0])
+    degree = len(terms) - 1
+    dtype = terms[0].dtype
     # The companion pencil keeps the backward error small only if the coefficients are near 1.
     unit = _peak(terms[0]) ** (1 / degree) / _peak(terms[-1]) ** (1 / degree)
     scaled = np.hstack([term * unit**power for power, term in enumerate(terms)])
     scaled /= _peak(scaled)
-    a, b = np.eye(order * degree, k=order, dtype=dtype), np.eye(order * degree, dtype=dtype)
-    a[-order:], b[-order:, -order:] = -scaled[:, :-order], scaled[:, -order:]
+    a = np.eye(order * degree, k=order, dtype=dtype)
+    b = np.eye(order * degree, dtype=dtype)
+    a[-order:] = -scaled[:, :-order]
+    b[-order:, -order:] = scaled[:, -order:]
     values, stacked = scipy.linalg.eig(a, b, check_finite=False)
     # The pencil's vectors are x, z x, z^2 x, ..., of which the largest is the most accurate.
     vectors = np.where(np.abs(values) <= 1, stacked[:order], stacked[-order:])

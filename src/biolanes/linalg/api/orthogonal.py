@@ -41,15 +41,14 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
         check_choice("mode", mode, ("reduced", "complete", "r", *("raw",) * (not pivoting)))
     methods = ("tiles",) if pivoting else () if mode == "raw" else ("rows", "tiles", "tall")[: 2 + (mode != "complete")]
     stack = Stack("pivoted_qr" if pivoting else "raw_qr" if mode == "raw" else "qr", (matrices(a),), methods, **options)
-    rows, columns = stack.rows, stack.columns
+    rows = stack.rows
+    columns = stack.columns
     if stack.in_kernel and mode != "raw":
         kept = rows if mode == "complete" else min(rows, columns)
         width = kept * (mode != "r")
-        q, r, order = (
-            stack.empty(rows, width),
-            stack.empty(kept, columns),
-            stack.empty(columns * pivoting, dtype=np.int32),
-        )
+        q = stack.empty(rows, width)
+        r = stack.empty(kept, columns)
+        order = stack.empty(columns * pivoting, dtype=np.int32)
         extra = ((np.empty(0, stack.real), 0, 0, 0), 0) if stack.method == "rows" else ()  # no further columns
         stack.launch(kernels.qr, rows * (columns + width) + kept + 2 * columns * pivoting, (q, r, order), width, *extra)
         results: tuple[Array, ...] = (q, r, order)[not width : 2 + pivoting]
@@ -128,7 +127,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
         x, squared residuals, ranks, and singular values, which are computed only when they are used. For a single
         matrix whose rank is low, or which is not tall, the residuals are empty as in NumPy; in a stack they never are.
     """
-    a, b = matrices(a), np.asarray(b)
+    a = matrices(a)
+    b = np.asarray(b)
     are_vectors = b.shape == a.shape[:-1]
     values: Any
     x, residuals, rank, values = _least_squares(a, b, are_vectors, rcond, **options)
@@ -137,7 +137,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
         shared = {name: options[name] for name in ("threads", "device") if name in options}
         values = Deferred(functools.partial(svdvals, values, errors="nan", **shared))
     if are_vectors or b.ndim == 1:
-        x, residuals = x[..., 0], residuals[..., 0] if rank.ndim else residuals
+        x = x[..., 0]
+        residuals = residuals[..., 0] if rank.ndim else residuals
     if not rank.ndim:
         rank = rank[()]
         if a.shape[0] <= a.shape[1] or 0 <= rank < a.shape[1]:
@@ -163,10 +164,13 @@ def _least_squares(a: Array, b: Array, are_vectors: bool, rcond: float | None, *
 
 
 def _in_kernel(stack: Stack, rcond: float) -> tuple[Array, ...]:
-    (a, b), sides = stack.operands, stack.sides
+    (a, b) = stack.operands
+    sides = stack.sides
     order, length, is_wide = *sorted((stack.rows, stack.columns)), stack.rows < stack.columns
-    x, residuals = stack.empty(stack.columns, sides), stack.empty(sides, dtype=stack.real)
-    triangles, rank = stack.empty(order, order), np.full(stack.shape, order, np.int32)
+    x = stack.empty(stack.columns, sides)
+    residuals = stack.empty(sides, dtype=stack.real)
+    triangles = stack.empty(order, order)
+    rank = np.full(stack.shape, order, np.int32)
     stack.operands = (a.mT if is_wide else a, b)
     entries = length * (order + sides) + 3 * order + sides + order * (order + sides) * (stack.method == "rows")
     stack.launch(kernels.least_squares, entries, (x, residuals, triangles), rcond, is_wide)

@@ -116,7 +116,8 @@ def _svd_in_lanes(stack: Stack, full: bool, vectors: bool) -> tuple[Array, ...]:
     order, length, is_wide = *sorted((stack.rows, stack.columns)), stack.rows < stack.columns
     width = (length if full else order) if vectors else 0
     longer = stack.empty(width, length) if is_wide else stack.empty(length, width)
-    values, shorter = stack.empty(order, dtype=stack.real), stack.empty(order * bool(vectors), order)
+    values = stack.empty(order, dtype=stack.real)
+    shorter = stack.empty(order * bool(vectors), order)
     if is_wide:
         stack.operands = (stack.operands[0].mT,)
     entries = length * (order + width) + order * (order * bool(vectors) + 4)
@@ -131,7 +132,8 @@ def _svd_by_eigh(a: ArrayLike, vectors: bool, options: dict[str, Any]) -> Any:
         return -np.sort(-np.abs(eigvalsh(a, **options)))
     values, u = eigh(a, **options)
     order = np.argsort(-np.abs(values))
-    values, u = np.take_along_axis(values, order, -1), np.take_along_axis(u, order[..., None, :], -1)
+    values = np.take_along_axis(values, order, -1)
+    u = np.take_along_axis(u, order[..., None, :], -1)
     return SVDResult(u, np.abs(values), adjoint(u * np.copysign(1, values)[..., None, :]))
 
 
@@ -172,7 +174,8 @@ def cond(x: ArrayLike, p: Any = None, **options: Any) -> Any:
     if p not in (None, 2, -2, "nuc"):
         return _cond_by_inverse(a, p, options)
     values = svdvals(a, **options)
-    first, last = values[..., 0], values[..., -1]
+    first = values[..., 0]
+    last = values[..., -1]
     with np.errstate(all="ignore"):
         if p == "nuc":
             ratios = values.sum(-1) * np.reciprocal(values).sum(-1)

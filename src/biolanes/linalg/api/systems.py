@@ -59,7 +59,8 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
     if a.ndim == 2 and stack.size > 1 and not (stack.method == "lanes" or stack.coarse or "method" in options):
         with contextlib.suppress(MatrixError):  # the stack then finds which
             return _solve_side_by_side(a, b, assume, stack)
-    order, reason = stack.rows, INDEFINITE if definite else SINGULAR
+    order = stack.rows
+    reason = INDEFINITE if definite else SINGULAR
     if stack.in_kernel:
         x = stack.empty(order, stack.sides)
         stack.launch(kernels.solve_definite if definite else kernels.solve, order * (order + stack.sides + 1), (x,))
@@ -107,7 +108,8 @@ def solve_triangular(
     check_choice("trans", trans, (0, 1, 2, "N", "T", "C"))
     a, b, is_vector = system(matrices(a, square=True), b)
     if trans not in (0, "N"):
-        a, lower = a.mT if trans in (1, "T") else adjoint(a), not lower
+        a = a.mT if trans in (1, "T") else adjoint(a)
+        lower = not lower
     stack = Stack("solve_triangular", (a, b), ("rows",), **options)
     if stack.in_kernel:
         x = stack.empty(stack.rows, stack.sides)
@@ -164,7 +166,8 @@ def _eliminated(a: ArrayLike, options: dict[str, Any]) -> tuple[Stack, Array, Ar
     stack = Stack("lu", (matrices(a),), ("rows", "tiles", "strips"), **options)
     if stack.in_kernel:
         steps = min(stack.rows, stack.columns)
-        factors, swaps = stack.empty(stack.rows, stack.columns), stack.empty(steps, dtype=np.int32)
+        factors = stack.empty(stack.rows, stack.columns)
+        swaps = stack.empty(steps, dtype=np.int32)
         stack.launch(kernels.lu, stack.rows * stack.columns + steps, (factors, swaps))
     elif stack.method in _MODULES:
         factors, swaps = stack.apply(large.algorithm(f"{_MODULES[stack.method]}.lu", stack), SINGULAR, stacked=False)
@@ -179,13 +182,17 @@ def _eliminated(a: ArrayLike, options: dict[str, Any]) -> tuple[Stack, Array, Ar
 def lu(a: ArrayLike, *, p_indices: bool = False, **options: Any) -> LUResult:
     """a = p @ l @ u with partial pivoting, as `scipy.linalg.lu`. With `p_indices`, p is such that a = (l @ u)[p]."""
     stack, factors, swaps = _eliminated(a, options)
-    size, rows, columns, steps = stack.size, stack.rows, stack.columns, swaps.shape[-1]
+    size = stack.size
+    rows = stack.rows
+    columns = stack.columns
+    steps = swaps.shape[-1]
     is_turned = not factors.flags.c_contiguous and factors.mT.flags.c_contiguous  # as LAPACK leaves it
     lower, upper = (
         stack.empty(*shape[::-1]).mT if is_turned else stack.empty(*shape)
         for shape in ((rows, steps), (steps, columns))
     )
-    places, p = stack.empty(rows, dtype=np.int64), stack.empty(rows * (not p_indices), rows, dtype=stack.real)
+    places = stack.empty(rows, dtype=np.int64)
+    p = stack.empty(rows * (not p_indices), rows, dtype=stack.real)
     factors, *triangles = (stack.flat(each.mT if is_turned else each) for each in (factors, lower, upper))
     stack.follow_with(
         unpacking.unpack_lu,
@@ -213,17 +220,18 @@ def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any
         outer, d, order = stack.apply(function, SINGULAR, stacked=False)
     else:
         columns, pivots = stack.apply(functools.partial(plain.ldl, hermitian), SINGULAR, stacked=False)
-        turned, d, order = (
-            np.zeros(columns.shape, a.dtype),
-            np.zeros(columns.shape, a.dtype),
-            np.empty(pivots.shape, np.int64),
-        )
+        turned = np.zeros(columns.shape, a.dtype)
+        d = np.zeros(columns.shape, a.dtype)
+        order = np.empty(pivots.shape, np.int64)
         rows = stack.size, stack.rows
-        packed, unpacked = (stack.flat(columns), pivots.reshape(rows)), (stack.flat(turned), stack.flat(d))
+        packed = (stack.flat(columns), pivots.reshape(rows))
+        unpacked = (stack.flat(turned), stack.flat(d))
         stack.follow_with(unpacking.unpack_ldl, *packed, bool(hermitian), *unpacked, order.reshape(rows))
         outer = turned.mT
     if not lower:
-        outer, d, order = outer[..., ::-1, ::-1], d[..., ::-1, ::-1], stack.rows - 1 - order[..., ::-1]
+        outer = outer[..., ::-1, ::-1]
+        d = d[..., ::-1, ::-1]
+        order = stack.rows - 1 - order[..., ::-1]
     stack.finish(outer, d, order)
     return LDLResult(outer, d, order)
 
@@ -261,7 +269,8 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
     """
     if not options and type(x1) is np.ndarray and (x1.ndim < 3 or (x1.ndim == 3 and len(x1) < _FEWEST_PRODUCTS)):
         return np.matmul(x1, x2)
-    a, b = np.asarray(x1), np.asarray(x2)
+    a = np.asarray(x1)
+    b = np.asarray(x2)
     if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
         return np.matmul(a, b)
     return _product(a, b, **options)

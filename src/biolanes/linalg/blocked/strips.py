@@ -22,8 +22,13 @@ class _Sheet:
     """A matrix in the kernels' layout. With `upper`, only the tiles from the diagonal on count."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, plan: Plan, upper: bool = False) -> None:
-        self.shape, self.dtype, self.plan, self.upper, real = shape, dtype, plan, upper, REAL_TYPE[dtype]
-        line, parts = 64 // real.itemsize, 1 + (dtype.kind == "c")
+        self.shape = shape
+        self.dtype = dtype
+        self.plan = plan
+        self.upper = upper
+        real = REAL_TYPE[dtype]
+        line = 64 // real.itemsize
+        parts = 1 + (dtype.kind == "c")
         pitch = (-(-shape[1] // line) | 1) * line
         self.planes = lanes.empty((shape[0], parts, pitch), real)
         self.form, self.stored = TILE_FORM + COMPLEX * (parts - 1), (self.planes.reshape(-1), *shape, pitch)
@@ -61,7 +66,8 @@ class Factors:
         if definite and not all(plan.each(lambda at: all_finite(a[at]), cuts(0, len(a), WIDTH))):
             raise LinAlgError
         self.sheet = m = _Sheet(a.shape, dtype, plan, definite).fill(a.T if definite else a)
-        self.definite, self.swaps = definite, np.zeros(min(a.shape), np.int32)
+        self.definite = definite
+        self.swaps = np.zeros(min(a.shape), np.int32)
         if definite:
             for panel in range(-1, m.tiles - 1):
                 items = m.tiles - 1 - panel if panel >= 0 else 1
@@ -91,7 +97,8 @@ class Factors:
 
     def inverse(self) -> Array:
         """U^-1 L^-1 P. With the swaps left to the end, the work with L's zeros is saved."""
-        order, columns = len(self.swaps), self._order.argsort()
+        order = len(self.swaps)
+        columns = self._order.argsort()
         line = np.zeros(2 * order - 1, self.sheet.dtype)
         line[order - 1] = 1
         x = self._solved(np.lib.stride_tricks.sliding_window_view(line, order)[::-1], True)  # the identity

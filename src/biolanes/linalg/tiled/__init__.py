@@ -54,7 +54,8 @@ def row_order(swaps: Array) -> Array:
 
 def algorithm(name: str, stack: Stack, **settings: Any) -> Callable[..., Any]:
     """The function `module.function` of this package, with its plan. It is imported only now, since most need SciPy."""
-    table, order = tuning.table(), min(stack.rows, stack.columns)
+    table = tuning.table()
+    order = min(stack.rows, stack.columns)
     if stack.method == "tall" and stack.rows < stack.columns and name != "tall.svd":
         raise ShapeError(f'method="tall" needs at least as many rows as columns, not {stack.rows} x {stack.columns}')
     wanted = stack.strassen or stack.method == "strassen"

@@ -43,15 +43,20 @@ def multiply(
 
 def _strassen(c: Array, a: Array, b: Array, least: int) -> Array:
     """c = a b with Winograd's seven products and fifteen sums. An odd last row or column is done the plain way."""
-    (rows, columns), depth = c.shape, len(b)
-    m, n, k = rows // 2, columns // 2, depth // 2
+    (rows, columns) = c.shape
+    depth = len(b)
+    m = rows // 2
+    n = columns // 2
+    k = depth // 2
 
     def quarters(x: Array, height: int, width: int) -> list[Array]:
         return [x[i : i + height, j : j + width] for i in (0, height) for j in (0, width)]
 
-    (a11, a12, a21, a22), (b11, b12, b21, b22) = quarters(a, m, k), quarters(b, k, n)
+    (a11, a12, a21, a22) = quarters(a, m, k)
+    (b11, b12, b21, b22) = quarters(b, k, n)
     c11, c12, c21, c22 = quarters(c, m, n)
-    s, t = fortran.empty(m, k, c.dtype), fortran.empty(k, n, c.dtype)
+    s = fortran.empty(m, k, c.dtype)
+    t = fortran.empty(k, n, c.dtype)
     multiply(c21, np.subtract(a11, a21, out=s), np.subtract(b22, b12, out=t), strassen=least)
     multiply(c22, np.add(a21, a22, out=s), np.subtract(b12, b11, out=t), strassen=least)
     multiply(c12, np.subtract(s, a11, out=s), np.subtract(b22, t, out=t), strassen=least)
@@ -128,7 +133,8 @@ def triangularise(a: Array, row: int) -> Block:
     fortran.lapack("geqrt", a.dtype, *a.shape, steps, a, t, np.empty(steps * a.shape[1], a.dtype))
     v = a[:, :steps].copy("F")
     v[:steps] = np.tril(v[:steps], -1) + np.eye(steps, dtype=a.dtype)
-    a[:steps], a[steps:] = np.triu(a[:steps]), 0
+    a[:steps] = np.triu(a[:steps])
+    a[steps:] = 0
     return Block.of(row, v, t)
 
 

@@ -75,7 +75,8 @@ def lu(a: Array, plan: Plan, dtype: np.dtype | None = None) -> tuple[Array, Arra
     inverts = factors.dtype != a.dtype
 
     def factor_panel(tile: Array, first: int) -> tuple[Array, Array, Array | None]:
-        swaps, inverse = _recursive_lu(tile[first:], plan.strassen), None
+        swaps = _recursive_lu(tile[first:], plan.strassen)
+        inverse = None
         if inverts:
             inverse = tile[first : first + len(swaps)].T.copy()
             lapack("trtri", tile.dtype, "L", "U", len(swaps), inverse.T)
@@ -106,7 +107,8 @@ def cholesky(a: Array, plan: Plan, dtype: np.dtype | None = None) -> Array:
 
     def factor_panel(tile: Array, first: int) -> Array:
         width = tile.shape[1]
-        corner, below = tile[first : first + width], tile[first + width :]
+        corner = tile[first : first + width]
+        below = tile[first + width :]
         if lapack("potrf", tile.dtype, "L", width, corner):
             raise LinAlgError
         corner[...] = np.tril(corner)
@@ -167,15 +169,18 @@ def _longest_first(a: Array, plan: Plan) -> tuple[Array, int]:
     Pivoted Cholesky of a* a takes the same pivots with products of matrices alone, but sees lengths only until their
     squares have fallen to near rounding.
     """
-    columns, peak = a.shape[1], max(np.abs(a[:, at]).max() for at in cuts(0, a.shape[1], plan.tile))
+    columns = a.shape[1]
+    peak = max(np.abs(a[:, at]).max() for at in cuts(0, a.shape[1], plan.tile))
     if peak < np.finfo(a.dtype).tiny:
         return np.arange(columns), min(a.shape)
-    scaled, gram = a / peak, np.zeros((columns, columns), a.dtype, order="F")
+    scaled = a / peak
+    gram = np.zeros((columns, columns), a.dtype, order="F")
     plan.each(
         lambda at: blas.multiply(gram[at.start :, at], scaled[:, at.start :], scaled[:, at], ops="HN"),
         cuts(0, columns, plan.tile),
     )
-    order, rank = np.empty(columns, np.int32), np.empty(1, np.int32)
+    order = np.empty(columns, np.int32)
+    rank = np.empty(1, np.int32)
     least = gram.diagonal().real.max() * np.sqrt(np.finfo(a.dtype).eps)
     lapack("pstrf", a.dtype, "L", columns, gram, order, rank, least, np.empty(2 * columns, a.real.dtype))
     return order - 1, min(int(rank[0]), len(a))
@@ -183,12 +188,15 @@ def _longest_first(a: Array, plan: Plan) -> tuple[Array, int]:
 
 def pivoted_qr(a: Array, mode: str, plan: Plan) -> tuple[Array, ...]:
     """Each round finds as many pivots as it can be sure of, and then factors those columns by tiles."""
-    r, order, done = fortran.copy(a), np.arange(a.shape[1], dtype=np.int32), 0
+    r = fortran.copy(a)
+    order = np.arange(a.shape[1], dtype=np.int32)
+    done = 0
     blocks: list[Block] = []
     with plan.runtime():
         while done < min(a.shape):
             chosen, steps = _longest_first(r[done:, done:], plan)
-            order[done:], r.T[done:] = order[done:][chosen], r.T[done:][chosen]
+            order[done:] = order[done:][chosen]
+            r.T[done:] = r.T[done:][chosen]
             rest = np.asfortranarray(r[done:, done:])
             blocks += [block._replace(row=block.row + done) for block in reflect(rest, steps, plan)]
             if done:

@@ -92,7 +92,8 @@ def _strip(layout: _Layout, part: int, panel: _Factored) -> Array:
 
 def _head(span: slice, panel: _Factored) -> tuple[Array, _Factored]:
     """The shared rows, which are those of `span` and any that they are swapped with; and the panel for just them."""
-    rows, rest = np.arange(span.start, span.stop), panel.rest
+    rows = np.arange(span.start, span.stop)
+    rest = panel.rest
     if rest is not None:
         pivots = rest[0] - 1 + span.start
         rows = np.union1d(rows, pivots)
@@ -108,8 +109,10 @@ def _update_part(
     layout: _Layout, number: int, head: tuple[Array, _Factored], strip: Array, part: Array, *picked: Array
 ) -> Array:
     """`picked` are the shared rows of every part. A corner is needed only by the part that has it."""
-    (shared, panel), rows = head, layout.rows(number)
-    owners, is_shared = shared // layout.tile % layout.parts, np.isin(rows, shared)
+    (shared, panel) = head
+    rows = layout.rows(number)
+    owners = shared // layout.tile % layout.parts
+    is_shared = np.isin(rows, shared)
     below = np.flatnonzero(~is_shared & (rows > shared[0]))
     top = np.zeros((len(shared), part.shape[1]), part.dtype, order="F")
     for owner, values in enumerate(picked) if picked else [(number, part[is_shared])]:
@@ -120,7 +123,8 @@ def _update_part(
     )
     _apply(layout, panel._replace(tile=lower), tile, 0, 0)
     part = part.copy("F")
-    part[is_shared], part.T[:, below] = tile[: len(shared)][owners == number], tile[len(shared) :].T
+    part[is_shared] = tile[: len(shared)][owners == number]
+    part.T[:, below] = tile[len(shared) :].T
     return part
 
 
@@ -128,7 +132,8 @@ class _Grid:
     """Where steps run. Without a cluster it is 1 x 1, and a step runs at once."""
 
     def __init__(self, cluster: Any, asked: Any, shape: tuple[int, int], tile: int, shares: str | None) -> None:
-        self._cluster, self._workers = cluster, list(cluster.workers()) if cluster else []
+        self._cluster = cluster
+        self._workers = list(cluster.workers()) if cluster else []
         if asked and not (len(asked) == 2 and all(hasattr(each, "__index__") and each > 0 for each in asked)):
             raise InputError(f"grid must be the numbers of rows and of columns of workers, not {asked!r}")
         rows, columns = map(int, asked or tuning.grid(max(len(self._workers), 1), *shape, tile, shares))

@@ -21,8 +21,10 @@ class _Factorization:
     """`a` becomes L. D is in `diagonal` and `below`, and row i was swapped with row swaps[i] - 1."""
 
     def __init__(self, a: Array, hermitian: bool) -> None:
-        self.a, self.hermitian = a, hermitian and a.dtype.kind == "c"
-        self.diagonal, self.below = np.zeros(len(a), a.dtype), np.zeros(len(a), a.dtype)
+        self.a = a
+        self.hermitian = hermitian and a.dtype.kind == "c"
+        self.diagonal = np.zeros(len(a), a.dtype)
+        self.below = np.zeros(len(a), a.dtype)
         self.swaps = np.arange(1, len(a) + 1, dtype=np.int32)
 
     def mirrored(self, x: Array) -> Array:
@@ -41,22 +43,26 @@ class _Factorization:
 
     def swap(self, i: int, j: int, first: int, w: Array) -> None:
         """Moves row and column i to j. What belongs at i is about to be overwritten with L."""
-        a, self.swaps[i] = self.a, j + 1
+        a = self.a
+        self.swaps[i] = j + 1
         a[j, j], a[j, i + 1 : j], a[j + 1 :, j] = a[i, i], self.mirrored(a[i + 1 : j, i]), a[j + 1 :, i]
         for rows in (a[:, first:i], w):
             held = rows[i].copy()
-            rows[i], rows[j] = rows[j], held
+            rows[i] = rows[j]
+            rows[j] = held
 
     def pivot_columns(self, k: int, first: int, w: Array) -> list[Array]:
         own = self.column(k, k, first, w)
         sizes = np.abs(own)
-        corner, sizes[0] = sizes[0], 0
+        corner = sizes[0]
+        sizes[0] = 0
         far = int(sizes.argmax())
         if corner >= ALPHA * (largest := sizes[far]):
             return [own]
         other = self.column(k + far, k, first, w)
         sizes = np.abs(other)
-        other_corner, sizes[far] = sizes[far], 0
+        other_corner = sizes[far]
+        sizes[far] = 0
         if corner >= ALPHA * largest * (largest / (other_largest := max(sizes.max(), largest))):
             return [own]
         columns = [other] if other_corner >= ALPHA * other_largest else [own, other]
@@ -68,18 +74,26 @@ class _Factorization:
 
     def panel(self, first: int, w: Array) -> int:
         """Factors as many columns as `w` has, or one fewer, and returns where it stopped."""
-        a, k = self.a, first
+        a = self.a
+        k = first
         while k < len(a) and k - first < w.shape[1] - 1:
             x, *second = self.pivot_columns(k, first, w)
-            w[k:, k - first], self.diagonal[k] = self.mirrored(x), x[0]
+            w[k:, k - first] = self.mirrored(x)
+            self.diagonal[k] = x[0]
             if second:
-                y, coupling = second[0], x[1]
-                w[k:, k - first + 1], self.diagonal[k + 1], self.below[k] = self.mirrored(y), y[1], coupling
+                y = second[0]
+                coupling = x[1]
+                w[k:, k - first + 1] = self.mirrored(y)
+                self.diagonal[k + 1] = y[1]
+                self.below[k] = coupling
                 # The block's inverse, with its entries divided by the largest so that nothing overflows.
                 above = self.mirrored(coupling)
-                p, q = x[0] / above, y[1] / coupling
-                a[k:, k], a[k:, k + 1] = (q * x - y) / ((p * q - 1) * above), (p * y - x) / ((p * q - 1) * coupling)
-                a[k + 1, k], a[k + 1, k + 1] = 0, 1
+                p = x[0] / above
+                q = y[1] / coupling
+                a[k:, k] = (q * x - y) / ((p * q - 1) * above)
+                a[k:, k + 1] = (p * y - x) / ((p * q - 1) * coupling)
+                a[k + 1, k] = 0
+                a[k + 1, k + 1] = 1
             else:
                 np.divide(x, x[0] or 1, out=a[k:, k])
             a[k, k] = 1
@@ -89,7 +103,8 @@ class _Factorization:
 
 def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
     """From the lower triangle, as `scipy.linalg.ldl`: a = outer @ d @ outer*, and outer[order] is triangular."""
-    size, lower = len(a), np.zeros(a.shape, a.dtype, order="F")
+    size = len(a)
+    lower = np.zeros(a.shape, a.dtype, order="F")
     state, w = (
         _Factorization(lower, hermitian),
         fortran.empty(size, (plan.strassen or min(plan.tile, PANEL)) + 1, a.dtype),
@@ -97,10 +112,12 @@ def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
     panels: list[slice] = []
 
     def update(at: slice) -> None:
-        left, right = lower[at.start :, panels[-1]], w[at, : panels[-1].stop - panels[-1].start]
+        left = lower[at.start :, panels[-1]]
+        right = w[at, : panels[-1].stop - panels[-1].start]
         if plan.strassen:  # its error goes by the factors' norms, and a column of L may be huge where W's is tiny
             peaks = np.maximum(np.abs(left).max(axis=0), 1)
-            left, right = left / peaks, right * peaks
+            left = left / peaks
+            right = right * peaks
         blas.multiply(lower[at.start :, at], left, fortran.copy(right.T), -1.0, True, strassen=plan.strassen)
 
     def finish(at: slice) -> None:
@@ -115,6 +132,7 @@ def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
             plan.each(update, cuts(panels[-1].stop, size, plan.tile))
         plan.each(finish, panels)
     d = np.zeros(a.shape, a.dtype)
-    d.flat[:: size + 1], d.flat[size :: size + 1] = state.diagonal, state.below[:-1]
+    d.flat[:: size + 1] = state.diagonal
+    d.flat[size :: size + 1] = state.below[:-1]
     d.flat[1 :: size + 1] = state.mirrored(state.below[:-1])
     return lower, d, row_order(state.swaps - 1)

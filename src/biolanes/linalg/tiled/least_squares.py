@@ -23,10 +23,12 @@ def _has_full_rank(r: Array, rcond: float) -> bool:
 
 def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Array, ...]:
     """x, the squared residuals, the rank, and a triangle with a's singular values. Only a low rank needs the SVD."""
-    (rows, columns), order = a.shape, min(a.shape)
+    (rows, columns) = a.shape
+    order = min(a.shape)
     with plan.runtime():
         if rows < columns:
-            reduced, x = fortran.copy(adjoint(a)), np.zeros((columns, b.shape[1]), a.dtype, order="F")
+            reduced = fortran.copy(adjoint(a))
+            x = np.zeros((columns, b.shape[1]), a.dtype, order="F")
         else:
             reduced = fortran.empty(rows, columns + b.shape[1], a.dtype)
             plan.each(lambda at: fortran.copy_into(reduced[at, :columns], a[at]), cuts(0, rows, 512))
@@ -40,6 +42,7 @@ def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Array, ...]:
             fortran.call("trsm", a.dtype, "L", "U", fortran.ADJOINT, "N", *b.shape, 1.0, r, x)
             x, rest = factorizations.apply_blocks(blocks, x, plan), x[:0]
         else:
-            x, rest = reduced[:order, order:].copy("F"), reduced[order:, order:]
+            x = reduced[:order, order:].copy("F")
+            rest = reduced[order:, order:]
             fortran.call("trsm", a.dtype, "L", "U", "N", "N", *x.shape, 1.0, r, x)
     return x, squared_lengths(rest), np.array(order, np.int32), r

@@ -24,7 +24,8 @@ def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Ca
         return found.solve, np.abs(found.pivots) ** (1 + definite)
     turned = not definite and a.strides[1] == a.itemsize  # then a's transpose is in Fortran's order already
     if definite:
-        factors, swaps = factorizations.cholesky(a, plan, dtype), None
+        factors = factorizations.cholesky(a, plan, dtype)
+        swaps = None
     else:
         factors, swaps = factorizations.lu(a.T if turned else a, plan, dtype)
 
@@ -56,7 +57,9 @@ def _product(a: Array, x: Array, definite: bool, plan: Plan) -> Array:
         return np.concatenate(plan.each(lambda at: a[at] @ x, cuts(0, len(a), 512)))
 
     def strip(at: slice) -> Array:
-        part, left, corner = np.zeros_like(x), a[at, : at.start], np.tril(a[at, at], -1)
+        part = np.zeros_like(x)
+        left = a[at, : at.start]
+        corner = np.tril(a[at, at], -1)
         part[at] = left @ x[: at.start] + (corner + corner.conj().T + np.diag(a[at, at].diagonal().real)) @ x[at]
         part[: at.start] = (x[at].conj().T @ left).conj().T
         return part
@@ -73,14 +76,19 @@ def _refined(a: Array, b: Array, definite: bool, plan: Plan) -> Array | None:
     solver, pivots = _factored(a, definite, plan, np.dtype(np.complex64 if a.dtype.kind == "c" else np.float32))
     if not (pivots.min() > _SAFE_PIVOTS[0] and pivots.max() < _SAFE_PIVOTS[1]):
         return None
-    x, residual, sizes, goal = np.zeros_like(b), b, np.abs(b).max(axis=0), None
+    x = np.zeros_like(b)
+    residual = b
+    sizes = np.abs(b).max(axis=0)
+    goal = None
     while True:
         scale = np.where(sizes > 0, sizes, 1)
         x += solver(residual / scale) * scale
-        residual, before = b - _product(a, x, definite, plan), sizes
+        residual = b - _product(a, x, definite, plan)
+        before = sizes
         sizes = np.abs(residual).max(axis=0)
         if goal is None:
-            goal, before = GAIN * sizes, np.inf
+            goal = GAIN * sizes
+            before = np.inf
         if (sizes <= goal).all() and all_finite(sizes):
             return x
         if not ((sizes <= goal) | (sizes < SLOWEST * before)).all() or not all_finite(sizes):

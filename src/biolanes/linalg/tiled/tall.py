@@ -16,7 +16,8 @@ from biolanes.linalg.batched.kernels import orthogonal as kernels
 from biolanes.linalg.dispatch import Stack, one_blas_thread, source
 from biolanes.linalg.tiled import Plan, cuts
 
-NARROW_BYTES, WIDE_BYTES = 12 << 10, 192 << 10
+NARROW_BYTES = 12 << 10
+WIDE_BYTES = 192 << 10
 """The size of a block whose rows are shorter than a cache line, and of any other."""
 WHOLE_BYTES = 2 << 20
 """Up to this size, Q is quicker as one block. R alone is up to an eighth of it."""
@@ -57,7 +58,8 @@ def _multiply(a: Array, right: Array, out: Array, plan: Plan) -> None:
 
 def _safe_inverse(r: Array) -> Array | None:
     """r^-1, if the columns are so near to orthogonal that a r^-1 is as good a Q as reflectors make."""
-    peaks, least = np.abs(r).max(axis=0), np.finfo(r.dtype).tiny ** 0.5
+    peaks = np.abs(r).max(axis=0)
+    least = np.finfo(r.dtype).tiny ** 0.5
     if least < peaks.min() and peaks.max() < 1 / least and spectral.cond(r / peaks) < ORTHOGONAL_ENOUGH:
         return systems.inv(r / peaks) / peaks[:, None]
     return None
@@ -65,7 +67,8 @@ def _safe_inverse(r: Array) -> Array | None:
 
 def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
     """`finish(q, r)` of the QR. It must only multiply q from the right, and return that first."""
-    (rows, order), q = a.shape, np.empty(a.shape, a.dtype)
+    (rows, order) = a.shape
+    q = np.empty(a.shape, a.dtype)
     count, height = _blocks(rows, order, a.itemsize, WHOLE_BYTES)
     if not count:
         return finish(q, _triangles([a], 1, q, plan))
@@ -88,7 +91,9 @@ def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> t
 
 def _triangle(parts: list[Array], plan: Plan) -> Array:
     """The R of the parts side by side."""
-    rows, columns, none = len(parts[0]), sum(part.shape[1] for part in parts), parts[0][:0, :0]
+    rows = len(parts[0])
+    columns = sum(part.shape[1] for part in parts)
+    none = parts[0][:0, :0]
     count, height = _blocks(rows, columns, none.itemsize, WHOLE_BYTES // 8)
     if not count:
         return _triangles(parts, 1, none, plan)
@@ -125,7 +130,8 @@ def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Any, ...]:
     order = a.shape[1]
     # Right-hand sides ride along as columns, a few at a time, since the cost grows with the square of their number.
     both = [_triangle([a, b[:, j : j + max(order, 8)]], plan) for j in range(0, b.shape[1], max(order, 8))]
-    r, projected = both[0][:order, :order], np.hstack([each[:order, order:] for each in both])
+    r = both[0][:order, :order]
+    projected = np.hstack([each[:order, order:] for each in both])
     fit = orthogonal.lstsq(r[None], projected[None], rcond, threads=plan.threads)
     left = np.concatenate([squared_lengths(each[order:, order:]) for each in both])
     return fit.x[0], left + fit.residuals[0], np.array(fit.rank[0]), r

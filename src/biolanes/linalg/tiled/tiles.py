@@ -75,7 +75,8 @@ def sweep(
             a[:, tiles[j]] = columns.T
         return a[:, tiles[j]]
 
-    count, beyond = len(panels), range(len(panels), len(tiles))
+    count = len(panels)
+    beyond = range(len(panels), len(tiles))
     # A worker takes its newest task first, so the tile that becomes the next panel is named last.
     updates = [(k, j) for k in range(count) for j in range(len(tiles) - 1, k, -1)]
     values = graph.run(

@@ -31,7 +31,9 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
     With x = A y and w = x - v (y* x) / 2, a panel's update is A -= v w* + w v*. The next panel goes first, so that one
     pass over each tile can both update it and add its share to the next x.
     """
-    order, width, tiles = len(a), plan.tile, cuts(0, len(a), TILE)
+    order = len(a)
+    width = plan.tile
+    tiles = cuts(0, len(a), TILE)
     blocks: list[Block] = []
     vw, wv = (np.zeros((order, 2 * width), a.dtype, order="F") for _ in range(2))
     y, shares = np.zeros_like(vw[:, :width]), [fortran.empty(order, width, a.dtype) for _ in range(threads)]
@@ -63,7 +65,9 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
         overlap = multiply(fortran.empty(count, count, a.dtype), y[row:, :count], w, ops="HN")
         multiply(w, block.v_rows.T, overlap, -0.5, True)
         for pair, (left, right) in ((vw, (block.v_rows.T, w)), (wv, (w, block.v_rows.T))):
-            pair[row:, :count], pair[row:, count : 2 * count], pair[row:, 2 * count :] = left, right, 0
+            pair[row:, :count] = left
+            pair[row:, count : 2 * count] = right
+            pair[row:, 2 * count :] = 0
         blocks.append(block)
     return blocks
 
@@ -75,7 +79,8 @@ def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
     right: list[Block] = []
 
     def from_right(at: slice) -> None:
-        c, block = a[at, right[-1].row :], right[-1]
+        c = a[at, right[-1].row :]
+        block = right[-1]
         w = multiply(fortran.empty(len(c), len(block.v_rows), a.dtype), c, block.y_rows.T)
         multiply(c, w, block.v_rows.T, -1.0, True, "NH")
 
@@ -92,7 +97,8 @@ def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
 
 def _band(a: Array, width: int, diagonals: range) -> chase.Band:
     """These diagonals of `a`, counted downwards, with room for the bulges."""
-    order, above = a.shape[1], 2 * width * (diagonals.start < 0)
+    order = a.shape[1]
+    above = 2 * width * (diagonals.start < 0)
     storage = np.zeros((order + 2, 2 * width + above // 2 + 1), a.dtype)
     for offset in diagonals:
         values = a[:order].diagonal(-offset)
@@ -102,7 +108,9 @@ def _band(a: Array, width: int, diagonals: range) -> chase.Band:
 
 def _chased(kernel: Any, band: chase.Band, sides: int, vectors: bool) -> tuple[Array, Array, list[chase.Reflectors]]:
     """The two real diagonals that are left, and the reflectors of each side."""
-    order, dtype, sweeps = band.order, band.data.dtype, band.order if vectors else 1
+    order = band.order
+    dtype = band.data.dtype
+    sweeps = band.order if vectors else 1
     kept = [
         chase.Reflectors(np.zeros((sweeps, order), dtype), np.zeros((sweeps, order // band.width + 1), dtype))
         for _ in range(sides)
@@ -145,7 +153,9 @@ def _transformed(z: Array, first: list[Block], kept: chase.Reflectors, plan: Pla
 
 def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     """From the lower triangle."""
-    order, real, lower = len(a), a.real.dtype, fortran.empty(len(a), len(a), a.dtype)
+    order = len(a)
+    real = a.real.dtype
+    lower = fortran.empty(len(a), len(a), a.dtype)
 
     def load(at: slice) -> None:
         fortran.copy_into(lower[at.start :, at], a[at.start :, at])
@@ -160,7 +170,8 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
             d, e, (kept,) = _chased(chase.chase_hermitian, _band(lower, plan.tile, range(plan.tile + 1)), 1, vectors)
         if not vectors:
             return (values.of_tridiagonal(d, e, plan),)
-        z, work = fortran.empty(order, order, real), np.empty(order * (order + 4) + 16, real)
+        z = fortran.empty(order, order, real)
+        work = np.empty(order * (order + 4) + 16, real)
         places = np.empty(5 * order + 3, np.int32)
         values.require(lapack("stedc", real, "I", order, d, e, z, work, len(work), places, len(places)))
         return d, _transformed(z.astype(a.dtype, copy=False), first, kept, plan)
@@ -169,7 +180,8 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
 def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     if len(a) < a.shape[1]:
         return tuple(each.T for each in reversed(svd(a.T, full, vectors, plan)))
-    (rows, order), reduced = a.shape, fortran.copy(a)
+    (rows, order) = a.shape
+    reduced = fortran.copy(a)
     with plan.runtime():
         with one_blas_thread():
             left, right = _general_to_band(reduced, plan)

@@ -72,7 +72,9 @@ def _compile(routine: str, code: str, *methods: str) -> None:
 
 
 def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
-    call, found, rival = ROUTINES[routine], [0] * len(tuning.ORDERS), "rows" if has_rows else "lapack"
+    call = ROUTINES[routine]
+    found = [0] * len(tuning.ORDERS)
+    rival = "rows" if has_rows else "lapack"
     _compile(routine, code, "lanes", rival)
     for place, order in enumerate(tuning.ORDERS):
         wins = []
@@ -92,7 +94,8 @@ def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
 
 def _largest_by_rows(routine: str, code: str, largest: int) -> int:
     """The last order at which the rows are ahead of LAPACK. Below the first, they are always used."""
-    call, found = ROUTINES[routine], 32
+    call = ROUTINES[routine]
+    found = 32
     _compile(routine, code, "rows")
     for order in (64, 128, 256, 384, 512, 768, 1024, 1280):
         a = _sample(routine, (order, order), code)

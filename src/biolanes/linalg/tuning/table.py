@@ -29,13 +29,16 @@ ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8, "svd": 12}
 """Roughly how many solves each routine costs."""
 
-TALL, WIDEST_TALL = 8, 512
+TALL = 8
+WIDEST_TALL = 512
 """A matrix counts as tall with that many rows for each column, and at most that many columns."""
 
 LONGEST_BY_ROWS = 1 << 18
 """Each row is padded, so a very long and thin matrix would need many times its own memory."""
 
-MOST_BYTES, LARGEST_NUMBER, WIDEST_TILE = 1 << 20, 1 << 31, 1 << 14
+MOST_BYTES = 1 << 20
+LARGEST_NUMBER = 1 << 31
+WIDEST_TILE = 1 << 14
 """Limits on a stored table."""
 
 _SAME_AS = {"cholesky_downdate": "cholesky_update"}
@@ -61,13 +64,17 @@ class Table(NamedTuple):
     strassen: int
 
     def method(self, stack: "Stack", methods: tuple[str, ...], on_device: bool) -> str:
-        rows, columns, code = stack.rows, stack.columns, stack.dtype.char
+        rows = stack.rows
+        columns = stack.columns
+        code = stack.dtype.char
         routine = _SAME_AS.get(stack.routine, stack.routine)
         place = bisect.bisect_left(ORDERS, math.isqrt(rows * (columns + stack.sides - 1)))
         fewest = self.fewest[routine][code][place] if place < len(ORDERS) and routine in self.fewest else None
         if fewest is not None and (on_device or 0 < fewest <= stack.size):
             return "lanes"
-        order, length, least = min(rows, columns), max(rows, columns), self.least.get(routine, {})
+        order = min(rows, columns)
+        length = max(rows, columns)
+        least = self.least.get(routine, {})
         is_tall = length >= TALL * order and order <= WIDEST_TALL and (rows > columns or routine.startswith("svd"))
         if "tall" in methods and is_tall and 0 < least["tall"] <= rows * columns:
             return "tall"

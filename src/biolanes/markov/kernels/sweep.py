@@ -67,7 +67,9 @@ def _linear(logs: int, x: ln.Vector) -> ln.Vector:
 
 
 def _log_product(tile: Array2[np.float64], row: Array1[np.float64], states: int) -> ln.Vector:
-    peak, second, total = ln.splat(_LOWEST, np.float64), ln.splat(-math.inf, np.float64), ln.splat(0, np.float64)
+    peak = ln.splat(_LOWEST, np.float64)
+    second = ln.splat(-math.inf, np.float64)
+    total = ln.splat(0, np.float64)
     for i in range(states):
         term = ln.load(tile, i) + row[i]
         peak, second = ln.maximum(term, peak), ln.maximum(ln.minimum(term, peak), second)
@@ -95,10 +97,15 @@ def _forward(
     logs: int, model: Matrices, table: Array1[np.float64], observed: Array1[np.int64], leak: float, work: Work
 ) -> tuple[float, float, bool]:
     """The sum of the last step's `past`, the logarithm of its scale, and whether nothing that counts underflowed."""
-    states, nothing = model.states, -math.inf if logs else 0.0
-    least, scale, safe = ln.splat(1, np.float64), 0.0, True
+    states = model.states
+    nothing = -math.inf if logs else 0.0
+    least = ln.splat(1, np.float64)
+    scale = 0.0
+    safe = True
     for t in range(len(observed)):
-        before, row, peak = work.rows[~t & 1], work.rows[t & 1], ln.splat(nothing, np.float64)
+        before = work.rows[~t & 1]
+        row = work.rows[t & 1]
+        peak = ln.splat(nothing, np.float64)
         for tile in range(model.steps.shape[1]):
             j = tile * ln.count()
             if t:
@@ -117,7 +124,8 @@ def _forward(
             top = ln.largest(peak)
             if top == nothing:
                 return 0.0, 0.0, False
-            factor, safe = -top if logs else 1 / top, safe and top > _SAFE
+            factor = -top if logs else 1 / top
+            safe = safe and top > _SAFE
             scale += top if logs else ln.log(top)
             for j in range(0, len(row), ln.count()):
                 ln.store(row, j, _times(logs, ln.load(row, j), factor))
@@ -139,13 +147,19 @@ def _backward(
     logs: int, model: Matrices, sequences: Sequences, number: int, total: float, work: Work, item: int, out: Results
 ) -> None:
     """The rows hold emission times future. A state whose past underflowed is left out, or its future might overflow."""
-    states, nothing = model.states, -math.inf if logs else 0.0
-    first, last = sequences.first[number], sequences.length[number] - 1
+    states = model.states
+    nothing = -math.inf if logs else 0.0
+    first = sequences.first[number]
+    last = sequences.length[number] - 1
     for t in range(last, -1, -1):
-        after, row, factor = work.rows[~t & 1], work.rows[t & 1], work.factors[t]
-        symbol, whole = sequences.observed[first + t], ln.splat(0, np.float64)
+        after = work.rows[~t & 1]
+        row = work.rows[t & 1]
+        factor = work.factors[t]
+        symbol = sequences.observed[first + t]
+        whole = ln.splat(0, np.float64)
         for tile in range(model.steps.shape[1]):
-            j, steps = tile * ln.count(), model.steps[1, tile]
+            j = tile * ln.count()
+            steps = model.steps[1, tile]
             past = _times(logs, ln.load(work.pasts, t * states + j), factor)
             past = ln.select(ln.iota(np.int64) < states - j, past, nothing)
             emitted = _times(logs, ln.load(sequences.table, symbol * states + j), factor)
@@ -196,7 +210,8 @@ def exponentiate(
     item: int, rows: int, states: int, logs: Array1[np.float64], linear: Array1[np.float64], offsets: Array1[np.float64]
 ) -> None:
     """linear(t, j) = exp(logs(t, j) - offsets(t)), where the offset is the row's largest. An item is `rows` rows."""
-    first, last = item * rows, min(item * rows + rows, len(offsets))
+    first = item * rows
+    last = min(item * rows + rows, len(offsets))
     for t in range(first, last):
         peak = _LOWEST
         for j in range(t * states, t * states + states):

@@ -78,9 +78,12 @@ def few_states(
 ) -> None:
     """One sequence in each lane. `cells` is (steps, lanes): a step's observation, then its origins, then its state."""
     held, _, length = in_lanes(sequences, item)
-    shared, longest = _transpose_in(sequences, item, states, cells), ln.largest(length)
-    best, before = ln.registers(np.float64, states), ln.registers(np.float64, states)
-    final, last_state = ln.splat(0, np.float64), ln.splat(0, np.int64)
+    shared = _transpose_in(sequences, item, states, cells)
+    longest = ln.largest(length)
+    best = ln.registers(np.float64, states)
+    before = ln.registers(np.float64, states)
+    final = ln.splat(0, np.float64)
+    last_state = ln.splat(0, np.int64)
     for j in range(states):
         best[j] = ln.splat(start[j], np.float64)
     for t in range(longest):
@@ -90,10 +93,12 @@ def few_states(
         if t + 1 >= shared:
             for j in range(states):
                 better = (length == t + 1) & ((before[j] > final) | (j == 0))
-                final, last_state = ln.select(better, before[j], final), ln.select(better, j, last_state)
+                final = ln.select(better, before[j], final)
+                last_state = ln.select(better, j, last_state)
         origins = ln.splat(0, np.int64)
         for j in range(states):
-            best[j], origin = before[0] + steps[0, j], ln.splat(0, np.int64)
+            best[j] = before[0] + steps[0, j]
+            origin = ln.splat(0, np.int64)
             for i in range(1, states):
                 candidate = before[i] + steps[i, j]
                 origin = ln.select(candidate >= best[j], i << _BITS * j, origin)
@@ -112,9 +117,11 @@ few_states_alone = few_states.with_lanes(1)
 
 
 def _advance(chain: Chain, table: Array1[np.float64], at: ln.Vector, lattice: Array3[np.float64], t: int) -> None:
-    best, before = ln.registers(np.float64, TILE), lattice[max(t - 1, 0)]
+    best = ln.registers(np.float64, TILE)
+    before = lattice[max(t - 1, 0)]
     for tile in range(len(chain.tiles)):
-        steps, emitted = chain.tiles[tile], ln.gather_rows(table, at + tile * TILE, TILE)
+        steps = chain.tiles[tile]
+        emitted = ln.gather_rows(table, at + tile * TILE, TILE)
         for j in range(TILE):
             best[j] = ln.load(before, 0) + steps[0, j] if t else ln.splat(chain.start[tile * TILE + j], np.float64)
         for i in range(1, len(steps) if t else 0):
@@ -127,12 +134,15 @@ def _advance(chain: Chain, table: Array1[np.float64], at: ln.Vector, lattice: Ar
 
 def _origins(before: Array2[np.float64], arriving: Array2[np.float64], state: ln.Vector) -> ln.Vector:
     """Padding states win only where nothing is possible."""
-    best, origin, at = ln.splat(-math.inf, np.float64), state, state * arriving.shape[1]
+    best = ln.splat(-math.inf, np.float64)
+    origin = state
+    at = state * arriving.shape[1]
     for tile in range(0, len(before), TILE):
         steps = ln.gather_rows(arriving, at + tile, TILE)
         for i in range(TILE):
             candidate = ln.load(before, tile + i) + steps[i]
-            origin, best = ln.select(candidate >= best, tile + i, origin), ln.maximum(candidate, best)
+            origin = ln.select(candidate >= best, tile + i, origin)
+            best = ln.maximum(candidate, best)
     return ln.minimum(origin, len(arriving) - 1)
 
 
@@ -152,16 +162,19 @@ def across_sequences(
     Noting every state's origin would double the work, so only those of the path are found, from the lattice.
     """
     held, _, length = in_lanes(sequences, item)
-    shared, longest = _transpose_in(sequences, item, chain.states, cells), ln.largest(length)
+    shared = _transpose_in(sequences, item, chain.states, cells)
+    longest = ln.largest(length)
     for t in range(longest):
         _advance(chain, sequences.table, ln.load(cells, t), lattice, t)
-    final, state = ln.splat(0, np.float64), ln.splat(0, np.int64)
+    final = ln.splat(0, np.float64)
+    state = ln.splat(0, np.int64)
     for t in range(longest - 1, -1, -1):
         state = _origins(lattice[t], arriving, state)
         for j in range(chain.states if ln.any_of(length == t + 1) else 0):
             score = ln.load(lattice, (t, j))
             better = (length == t + 1) & ((score > final) | (j == 0))
-            final, state = ln.select(better, score, final), ln.select(better, j, state)
+            final = ln.select(better, score, final)
+            state = ln.select(better, j, state)
         ln.store(cells, t, state)
     ln.store(log_p, item * ln.count(), final, held)
     _transpose_out(sequences, item, shared, cells, paths)
@@ -182,10 +195,15 @@ def across_states(
 
     The two `rows` take turns to hold the scores. `origins` has every step's states, and a tile more.
     """
-    states, first, length = chain.states, sequences.first[item], sequences.length[item]
-    best, origin, width = ln.registers(np.float64, vectors), ln.registers(np.int64, vectors), vectors * ln.count()
+    states = chain.states
+    first = sequences.first[item]
+    length = sequences.length[item]
+    best = ln.registers(np.float64, vectors)
+    origin = ln.registers(np.int64, vectors)
+    width = vectors * ln.count()
     for t in range(length):
-        emitted, before = sequences.table[sequences.observed[first + t] * states :], rows[~t & 1]
+        emitted = sequences.table[sequences.observed[first + t] * states :]
+        before = rows[~t & 1]
         for tile in range(len(chain.tiles)):
             for v in range(vectors):
                 best[v] = ln.splat(-math.inf, np.float64) if t else ln.load(chain.start, tile * width + v * ln.count())
@@ -193,16 +211,19 @@ def across_states(
             for i in range(states if t else 0):
                 for v in range(vectors):
                     candidate = ln.load(chain.tiles, (tile, i, v * ln.count())) + before[i]
-                    origin[v], best[v] = ln.select(candidate >= best[v], i, origin[v]), ln.maximum(candidate, best[v])
+                    origin[v] = ln.select(candidate >= best[v], i, origin[v])
+                    best[v] = ln.maximum(candidate, best[v])
             for v in range(vectors):
                 j = tile * width + v * ln.count()
                 ln.store(rows, (t & 1, j), best[v] + ln.load(emitted, j))
                 ln.store(origins, t * states + j, ln.convert(origin[v], np.int16))
         ln.sync()
-    scores, state = rows[~length & 1], 0
+    scores = rows[~length & 1]
+    state = 0
     for j in range(1, states):
         state = j if scores[j] > scores[state] else state
     log_p[item] = scores[state]
     for t in range(length - 1, -1, -1):
-        paths[first + t], state = state, origins[t * states + state]
+        paths[first + t] = state
+        state = origins[t * states + state]
     ln.sync()

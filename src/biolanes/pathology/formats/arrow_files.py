@@ -59,7 +59,8 @@ class _Parquet:
 
 class _Feather:
     def __init__(self, file: Any) -> None:
-        self.file, self.rows = file, None
+        self.file = file
+        self.rows = None
         self.schema = pa.ipc.open_file(file).schema
 
     def _reader(self, names: list[str]) -> Any:

@@ -132,7 +132,8 @@ def geometry_rings(column: Any, encoding: str = "") -> Rings:
     if not is_text and "binary" not in str(array.type):  # GeoArrow's points, or nothing but nulls
         return _without_rings(len(array))
     data, offsets = _bytes_of(array)
-    rings, state = blank_rings(len(data) // (3 if is_text else 16), len(array)), np.zeros(4, np.int64)
+    rings = blank_rings(len(data) // (3 if is_text else 16), len(array))
+    state = np.zeros(4, np.int64)
     if is_text:
         well_known.parse_text(len(array), padded(data.data), offsets, rings, state)
     else:
@@ -147,7 +148,8 @@ def _without_rings(objects: int) -> Rings:
 
 
 def _nested_rings(array: Any, encoding: str) -> Rings:
-    count, levels = len(array), []
+    count = len(array)
+    levels = []
     while _is_nested(array):
         offsets = _offsets(array)
         levels.append(offsets - offsets[0])
@@ -155,7 +157,8 @@ def _nested_rings(array: Any, encoding: str) -> Rings:
     if len(levels) < 2 or "line" in encoding:
         return _without_rings(count)
     if pa.types.is_struct(array.type):
-        x, y = numbers(array.field(0)), numbers(array.field(1))
+        x = numbers(array.field(0))
+        y = numbers(array.field(1))
     else:
         x, y = numbers(array.flatten()).reshape(len(array), -1).T[:2].copy()
     holes = np.ones(len(levels[-1]), bool)
@@ -170,7 +173,8 @@ def listed_numbers(column: Any, separator: str) -> tuple[NDArray[np.float64], ND
     # The space after each row keeps its last number apart from the next row's first.
     data, offsets = _bytes_of(pc.binary_replace_slice(contiguous(column), 2**31 - 1, 2**31 - 1, " "))
     text = padded(data.data)
-    values, starts = np.empty(len(text)), np.zeros(len(offsets), np.int64)
+    values = np.empty(len(text))
+    starts = np.zeros(len(offsets), np.int64)
     tx.parse_list(len(offsets) - 1, text, offsets, ord(separator), values, starts)
     return values[: starts[-1]], starts
 
@@ -195,7 +199,8 @@ def class_name(value: Any) -> Any:
 
 def names_in(table: Any) -> tuple[list[Any] | None, list[Any] | None]:
     """The ids and the classes of a table's rows."""
-    ids, classes = find(table.column_names, IDS), find(table.column_names, CLASSES)
+    ids = find(table.column_names, IDS)
+    classes = find(table.column_names, CLASSES)
     return (
         None if ids is None else table[table.column_names.index(ids)].to_pylist(),
         None if classes is None else list(map(class_name, table[table.column_names.index(classes)].to_pylist())),

@@ -27,7 +27,8 @@ def source_of(format: str, drawings: list[Drawing]) -> Source:
 
 
 def _placed(unit: Points, centre: Any, width: float, height: float, angle: float = 0.0) -> Points:
-    cosine, sine = math.cos(angle), math.sin(angle)
+    cosine = math.cos(angle)
+    sine = math.sin(angle)
     return (unit * (width / 2, height / 2)) @ np.array([[cosine, sine], [-sine, cosine]]) + centre
 
 
@@ -45,7 +46,8 @@ def ellipse(centre: Any, width: float, height: float, angle: float = 0.0) -> Poi
 
 def in_box(shape: Any, corners: Points) -> Points:
     """A rectangle or an ellipse in the box of some points."""
-    low, high = corners.min(axis=0), corners.max(axis=0)
+    low = corners.min(axis=0)
+    high = corners.max(axis=0)
     return shape((low + high) / 2, *(high - low))
 
 
@@ -54,7 +56,8 @@ def _encloses(ring: Points, other: Points) -> bool:
     x, y = other[:: len(other) // 16 + 1].T[:, :, None]
     ends = np.roll(ring, -1, axis=0)
     level = (np.minimum(ring[:, 1], ends[:, 1]) <= y.max()) & (np.maximum(ring[:, 1], ends[:, 1]) > y.min())
-    (x0, y0), (x1, y1) = ring[level].T, ends[level].T
+    (x0, y0) = ring[level].T
+    (x1, y1) = ends[level].T
     crossed = ((y0 > y) != (y1 > y)) & (((x1 - x0) * (y - y0) > (x - x0) * (y1 - y0)) == (y1 > y0))
     return bool((crossed.sum(axis=1) % 2).mean() > 0.5)
 
@@ -63,9 +66,12 @@ def enclosing(rings: list[Points], others: list[Points]) -> list[list[int]]:
     """For each of the others, the places of the rings that enclose it, from the one with the smallest box."""
     lows, highs = (np.array([end(ring, axis=0) for ring in rings]).reshape(-1, 2) for end in (np.min, np.max))
     order = np.argsort((highs - lows).prod(axis=1), kind="stable")
-    (left, top), (right, bottom), found = lows[order].T.copy(), highs[order].T.copy(), []
+    (left, top) = lows[order].T.copy()
+    (right, bottom) = highs[order].T.copy()
+    found = []
     for other in others:
-        low, high = other.min(axis=0), other.max(axis=0)
+        low = other.min(axis=0)
+        high = other.max(axis=0)
         near = order[(left <= high[0]) & (right >= low[0]) & (top <= high[1]) & (bottom >= low[1])].tolist()
         found.append([at for at in near if rings[at] is not other and _encloses(rings[at], other)])
     return found

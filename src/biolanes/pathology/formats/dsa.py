@@ -20,7 +20,9 @@ def _points(values: Any) -> Points:
 
 def _without_points(content: bytes) -> tuple[bytes, list[Points]]:
     """The JSON that is left when its lists of points have been taken out, and those."""
-    text, rings, state = padded(content), blank_rings(len(content) // 4, 0), np.zeros(STATE_SIZE, np.int64)
+    text = padded(content)
+    rings = blank_rings(len(content) // 4, 0)
+    state = np.zeros(STATE_SIZE, np.int64)
     kernels.take_points(1, text, rings, state)
     points = np.column_stack([rings.x[: state[tx.VERTICES]], rings.y[: state[tx.VERTICES]]])
     cuts = rings.ring_starts[: state[tx.RINGS] + 1].tolist()
@@ -28,7 +30,8 @@ def _without_points(content: bytes) -> tuple[bytes, list[Points]]:
 
 
 def _element(element: dict[str, Any], taken: list[Points]) -> Drawing:
-    kind, rings = element["type"].strip().lower(), []
+    kind = element["type"].strip().lower()
+    rings = []
     if kind == "polyline":
         points = taken[element[kernels.RING_KEY]] if kernels.RING_KEY in element else _points(element["points"])
         if len(points) and (element.get("closed") or (points[0] == points[-1]).all()):
@@ -54,7 +57,8 @@ def read(name: str, text: bytes) -> Source:
                 drawings.append(drawing._replace(group=drawing.group or content.get("name")))
             return None
         if content.get("type") in ("polyline", "rectangle", "ellipse", "circle", "point"):
-            drawing, count = _element(content, taken), count + 1
+            drawing = _element(content, taken)
+            count = count + 1
             return drawing
         return content
 

@@ -34,7 +34,10 @@ def _winding(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
     joined = np.ones(len(rings.x), bool)
     joined[rings.ring_starts[1:] - 1] = False
     at = np.flatnonzero(joined)
-    x0, y0, x1, y1 = rings.x[at], rings.y[at], rings.x[at + 1], rings.y[at + 1]
+    x0 = rings.x[at]
+    y0 = rings.y[at]
+    x1 = rings.x[at + 1]
+    y1 = rings.y[at + 1]
     numbers = []
     for x, y in points:
         side = (x1 - x0) * (y - y0) - (x - x0) * (y1 - y0)

@@ -65,7 +65,9 @@ def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
     if pixels.shape[2] == 1:
         return pixels[..., 0]
     wide: NDArray[Any] = pixels.astype(np.uint64 if pixels.itemsize > 1 else np.uint32)
-    red, green, blue = wide[..., 0], wide[..., 1], wide[..., 2]
+    red = wide[..., 0]
+    green = wide[..., 1]
+    blue = wide[..., 2]
     bits = 8 * min(pixels.itemsize, 2)
     return np.where((red == green) & (green == blue), red, 1 << 3 * bits | red << 2 * bits | green << bits | blue)
 
@@ -92,7 +94,8 @@ def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: 
 
     def load(top: int, left: int) -> Tile:
         index: list[Any] = [int(place) for place in np.unravel_index(plane, stack)]
-        index[axes[0]], index[axes[1]] = slice(top, top + rows), slice(left, left + columns)
+        index[axes[0]] = slice(top, top + rows)
+        index[axes[1]] = slice(left, left + columns)
         with _decoding(name):
             return Tile(top, left, np.asarray(array[tuple(index)]))
 
@@ -162,12 +165,16 @@ class _TiffPlane:
 
     def __init__(self, file: BinaryIO, page: Any) -> None:
         key = page.keyframe
-        self.shape, self.dtype = key.shaped[2:4], key.dtype
+        self.shape = key.shaped[2:4]
+        self.dtype = key.dtype
         self.chunks = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, self.shape[1])
         self._places = np.array([page.dataoffsets, page.databytecounts], np.int64).T
         self._places = self._places.reshape(-(-self.shape[0] // self.chunks[0]), -(-self.shape[1] // self.chunks[1]), 2)
-        self._file, self._decode, self._samples = file, key.decode, key.shaped[4]
-        self._size, self._lock = file.seek(0, io.SEEK_END), threading.Lock()
+        self._file = file
+        self._decode = key.decode
+        self._samples = key.shaped[4]
+        self._size = file.seek(0, io.SEEK_END)
+        self._lock = threading.Lock()
 
     def _read(self, offset: int, size: int) -> bytes:
         with self._lock:
@@ -178,7 +185,8 @@ class _TiffPlane:
         rows, columns = (range(size)[own] for size, own in zip(self.shape, index, strict=True))
         pixels = np.zeros((len(rows), len(columns), self._samples), self.dtype)
         for top, left in product(rows[:: self.chunks[0]], columns[:: self.chunks[1]]):
-            row, column = top // self.chunks[0], left // self.chunks[1]
+            row = top // self.chunks[0]
+            column = left // self.chunks[1]
             offset, size = self._places[row, column].tolist()
             if offset + size > self._size:
                 raise EOFError(f"it ends before the pixels at x = {left}, y = {top}")

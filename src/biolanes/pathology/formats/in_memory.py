@@ -38,20 +38,24 @@ def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
 def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
     import shapely
 
-    parts, owners = geometries, None
+    parts = geometries
+    owners = None
     while ((types := shapely.get_type_id(parts)) >= _MULTIPOINT).any():
         parts, places = shapely.get_parts(parts, return_index=True)
         owners = places if owners is None else owners[places]
     lengths = shapely.get_num_coordinates(parts)
     if not (real := (types == _POLYGON) & (lengths > 0)).all():
-        parts, lengths, owners = parts[real], lengths[real], np.flatnonzero(real) if owners is None else owners[real]
+        parts = parts[real]
+        lengths = lengths[real]
+        owners = np.flatnonzero(real) if owners is None else owners[real]
     x, y = split_points(shapely.get_coordinates(parts))
     rings = simple_rings(x, y, ragged.offsets(lengths))
     if (holed := (ring_counts := shapely.get_num_interior_rings(parts) + 1) > 1).any():
         lengths = np.repeat(lengths, ring_counts)
         # Asking for rings makes an object of each, so only the polygons with holes are asked.
         lengths[np.repeat(holed, ring_counts)] = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
-        holes, part_starts = np.ones(len(lengths), bool), ragged.offsets(ring_counts)
+        holes = np.ones(len(lengths), bool)
+        part_starts = ragged.offsets(ring_counts)
         holes[part_starts[:-1]] = False
         rings = Rings(rings.x, rings.y, ragged.offsets(lengths), holes, part_starts)
     if owners is None:

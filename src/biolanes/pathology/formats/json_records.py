@@ -70,7 +70,9 @@ class _Piece(NamedTuple):
 
 
 def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
-    depth, is_list, rest = 0, head.lstrip().startswith(b"["), memoryview(head)
+    depth = 0
+    is_list = head.lstrip().startswith(b"[")
+    rest = memoryview(head)
     while True:
         size = len(rest) + next_size(stream, len(rest), BLOCK_BYTES)
         text = padded(rest, size)
@@ -88,13 +90,17 @@ def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[C
 
 
 def _parse(piece: _Piece, how: kernels.Reading) -> Batch:
-    text, end = piece.text, piece.end
-    rings, state = blank_rings(end // 4, end // 8), np.zeros(kernels.STATE_SIZE, np.int64)
+    text = piece.text
+    end = piece.end
+    rings = blank_rings(end // 4, end // 8)
+    state = np.zeros(kernels.STATE_SIZE, np.int64)
     ids, classes = np.empty((2, end + tx.TEXT_PADDING), np.uint8)
     labels = kernels.Labels(ids, classes, np.empty(end // 8 + 1, np.uint8))
     state[kernels.DEPTH] = piece.depth
     kernels.parse_records(1, text, end, how, rings, labels, state)
-    count, fault, place = int(state[tx.OBJECTS]), int(state[tx.FAULT]), int(state[kernels.PLACE])
+    count = int(state[tx.OBJECTS])
+    fault = int(state[tx.FAULT])
+    place = int(state[kernels.PLACE])
     if piece.truncated and (not fault or end - place < tx.TEXT_PADDING or fault == tx.TRUNCATED):
         raise OutlineError(count, "the file is truncated there, or a closing bracket is missing")
     if fault:

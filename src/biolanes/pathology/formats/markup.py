@@ -25,8 +25,11 @@ Vertices = NDArray[np.float64]
 
 def _without_vertices(chunk: bytes, stretches: list[Vertices]) -> bytes:
     """The XML that is left when its vertices have been added to the stretches."""
-    out, room = np.empty(len(chunk), np.uint8), len(chunk) // 16 + 2
-    vertices, starts, counts = np.empty((room, 3)), np.empty(room, np.int64), np.array([len(stretches), 0])
+    out = np.empty(len(chunk), np.uint8)
+    room = len(chunk) // 16 + 2
+    vertices = np.empty((room, 3))
+    starts = np.empty(room, np.int64)
+    counts = np.array([len(stretches), 0])
     take_vertices(1, padded(chunk), out, vertices, starts, counts)
     cuts = starts[: counts[0] + 1].tolist()
     vertices = vertices[: cuts[-1]].copy()
@@ -52,7 +55,8 @@ def _asap(annotation: Any, vertices: Vertices) -> Drawing:
 
 
 def _aperio(region: Any, vertices: Vertices) -> Drawing:
-    points, kind = vertices[:, :2], region.get("Type", "0")
+    points = vertices[:, :2]
+    kind = region.get("Type", "0")
     if kind == "2" and len(points):
         points = in_box(ellipse, points)
     elif kind == "1" and len(points) == 2:
@@ -87,7 +91,8 @@ def _elements(name: str, chunks: Iterator[bytes], stretches: list[Vertices]) -> 
         if (silence := silence + len(chunk)) > MOST_TAG_BYTES:
             raise InputError(f"{name}: an XML tag or its text has more than {MOST_TAG_BYTES:,} bytes")
         for event, element in parser.read_events():
-            depth, silence = depth + (1 if event == "start" else -1), 0
+            depth = depth + (1 if event == "start" else -1)
+            silence = 0
             if event == "end":
                 if (held := 0 if element.tag in ("Region", "Annotation") else held + 1) > MOST_ELEMENTS:
                     raise InputError(f"{name}: no object ends in {MOST_ELEMENTS:,} XML elements")

@@ -17,7 +17,8 @@ _TEXTS = (pa.string(), pa.large_string())
 def pair_table(agreement: Agreement) -> Any:
     """The pairs in the reference's order, then the reference objects with no match, then the predictions with none."""
     missed, extra = (np.flatnonzero(agreement.outside(agreement.matches, side)) for side in (0, 1))
-    pairs, alone = agreement.pairs, len(missed) + len(extra)
+    pairs = agreement.pairs
+    alone = len(missed) + len(extra)
     order = np.argsort(pairs[:, 0].astype(np.int64) << 32 | pairs[:, 1], kind="stable")
     status = np.ones(len(pairs), np.int8)
     status[agreement.matches] = 0

@@ -27,9 +27,11 @@ def read(name: str, column: Any, parts: Iterable[Any], geometry: str, z_plane: i
 
     def batches() -> Iterator[Callable[[], Batch]]:
         # Most runs segment one plane and copy it to the others, which leaves nothing to choose.
-        sums, done = np.zeros(len(planes), np.uint64), 0
+        sums = np.zeros(len(planes), np.uint64)
+        done = 0
         for rows in parts:
-            own, done = places[done : done + len(rows)], done + len(rows)
+            own = places[done : done + len(rows)]
+            done = done + len(rows)
             if z_plane is None:
                 np.add.at(sums, own, columns.digests(rows[geometry]))
             kept = rows.take(columns.wrapped(np.flatnonzero(own == (0 if z_plane is None else planes.index(z_plane)))))

@@ -81,7 +81,8 @@ def next_size(stream: TextInput, held: int, least: int) -> int:
 
 def blank_rings(vertices: int, objects: int) -> Rings:
     """Room for a parser's output."""
-    ring_starts, object_starts = np.empty(vertices + 2, np.int64), np.empty(objects + 2, np.int64)
+    ring_starts = np.empty(vertices + 2, np.int64)
+    object_starts = np.empty(objects + 2, np.int64)
     ring_starts[0] = object_starts[0] = 0
     return Rings(
         np.empty(vertices + 1), np.empty(vertices + 1), ring_starts, np.empty(vertices + 1, bool), object_starts

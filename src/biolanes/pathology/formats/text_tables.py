@@ -65,7 +65,8 @@ def _with_wkt(line: str, header: _Layout | None, before: str, start: int) -> _La
     if bare := separator == "," and "(" in _QUOTED.sub("", line) and not _WKT.search("".join(_QUOTED.findall(line))):
         line = _quoted(line.encode()).decode()
     if header is None or len(header.names) == 1:
-        names, count = _fields(before, separator), len(_fields(line, separator))
+        names = _fields(before, separator)
+        count = len(_fields(line, separator))
         header = _Layout(separator, _distinct(names if len(names) == count else [""] * count), start)
     fields = dict(zip(header.names, _fields(line, header.separator), strict=False))
     holding = [name for name, field in fields.items() if _WKT.match(field)]
@@ -75,14 +76,16 @@ def _with_wkt(line: str, header: _Layout | None, before: str, start: int) -> _La
 
 def _find_layout(name: str, head: bytes) -> _Layout:
     """Passes over titles and empty rows, to a header that has outlines or a row that has WKT."""
-    before, header = "", None
+    before = ""
+    header = None
     for _, match in zip(range(LINES_BEFORE_HEADER), _LINE.finditer(head), strict=False):
         line = match[0].decode(errors="replace").rstrip("\r\n")
         if _WKT.search(line):
             return _with_wkt(line, header, before, match.start())
         if header is None and line.strip(_SEPARATORS + ' "'):
             layouts = (_Layout(mark, _distinct(_fields(line, mark)), match.end()) for mark in _SEPARATORS)
-            before, header = line, next((layout for layout in layouts if _has_outlines(layout.names)), None)
+            before = line
+            header = next((layout for layout in layouts if _has_outlines(layout.names)), None)
             if not header and vertex_tables.find_axes(names := line.split(" ")) and columns.find(names, columns.IDS):
                 header = _Layout(" ", _distinct(names), match.end())
     if header is None:
@@ -168,7 +171,8 @@ def _quip_rings(table: Any) -> Rings:
 
 
 def _histomics_rings(table: Any) -> Rings:
-    (x, starts), (y, others) = columns.listed_numbers(table[0], ","), columns.listed_numbers(table[1], ",")
+    (x, starts) = columns.listed_numbers(table[0], ",")
+    (y, others) = columns.listed_numbers(table[1], ",")
     if (starts != others).any():
         raise OutlineError(int((starts != others).argmax()) - 1, "its coords_x and coords_y differ in length")
     return simple_rings(x, y, starts)
@@ -188,15 +192,18 @@ def read(stream: TextInput, head: bytes, z_plane: int | None) -> Source:
         return planes.read(name, pa.concat_tables(parts)[depths[0]], parts, layout.wkt, z_plane)
     rings: Callable[[Any], Rings] | None = None
     if not layout.wkt and len(outlines := among(["coords_x"], ["coords_y"])) == 2:
-        format, rings = "HistomicsTK contours", _histomics_rings
+        format = "HistomicsTK contours"
+        rings = _histomics_rings
     elif not layout.wkt and among(["areainpixels"]) and (outlines := among(["polygon"])):
-        format, rings = "QuIP CSV", _quip_rings
+        format = "QuIP CSV"
+        rings = _quip_rings
     elif not layout.wkt and (vertices := vertex_tables.layout_of(name, layout.names)):
         return vertex_tables.read(
             vertices, flow.map(lambda block: _stretches(name, layout, vertices, block[0]), blocks)
         )
     else:
-        format, outlines = "WKT table", [layout.wkt] if layout.wkt else among((*columns.GEOMETRY, "coords_x"))
+        format = "WKT table"
+        outlines = [layout.wkt] if layout.wkt else among((*columns.GEOMETRY, "coords_x"))
 
     def parse(block: bytes, fraction: float | None) -> Batch:
         table = _table(name, layout, [*outlines, *labels], block)

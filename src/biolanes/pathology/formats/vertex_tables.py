@@ -72,18 +72,22 @@ def read(layout: Layout, parts: Iterable[Stretches]) -> Source:
 
     if not (parts := [part for part in parts if len(part.x)]):
         return Source(layout.format, [])
-    labels, owners = columns.stacked([part.labels for part in parts]), np.zeros(1, np.int64)
+    labels = columns.stacked([part.labels for part in parts])
+    owners = np.zeros(1, np.int64)
     for key in layout.keys:
         coded = pc.dictionary_encode(columns.contiguous(labels[key]), null_encoding="encode")
         owners = owners * len(coded.dictionary) + columns.buffer(coded.indices, 1, np.int32, len(coded))
     _, firsts, owners = np.unique(owners, return_index=True, return_inverse=True)
     owners, firsts = firsts[owners], np.sort(firsts)  # each stretch's owner is the first one with its keys
     lengths = np.concatenate([part.lengths for part in parts])
-    x, y = [part.x for part in parts], [part.y for part in parts]
+    x = [part.x for part in parts]
+    y = [part.y for part in parts]
     if (np.diff(owners) < 0).any():
-        order, ends = np.argsort(owners, kind="stable"), ragged.offsets(lengths)
+        order = np.argsort(owners, kind="stable")
+        ends = ragged.offsets(lengths)
         rows = ragged.ranges(ends[order], ends[order + 1])
-        x, y = [np.concatenate(x)[rows]], [np.concatenate(y)[rows]]
+        x = [np.concatenate(x)[rows]]
+        y = [np.concatenate(y)[rows]]
     starts, cuts = (
         ragged.offsets(np.bincount(owners, lengths)[firsts].astype(np.int64)),
         ragged.offsets(list(map(len, x))),

@@ -26,7 +26,8 @@ def _distinct(objects: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[
     starts = np.diff(addresses[order], prepend=0) != 0
     if starts.all():
         return starts, np.arange(len(starts), dtype=np.int32)
-    firsts, is_first = np.minimum.reduceat(order, np.flatnonzero(starts)), np.zeros(len(order), bool)
+    firsts = np.minimum.reduceat(order, np.flatnonzero(starts))
+    is_first = np.zeros(len(order), bool)
     is_first[firsts] = True
     places = np.empty(len(order), np.int32)
     places[order] = np.cumsum(is_first)[firsts][np.cumsum(starts) - 1] - 1
@@ -71,7 +72,8 @@ def intersection_area(
         try:
             if pairs is not None:
                 rows, columns = np.asarray(pairs, np.int64)
-                i, j = i.ravel()[rows], j.ravel()[columns]
+                i = i.ravel()[rows]
+                j = j.ravel()[columns]
             i, j = np.broadcast_arrays(i, j)
         except (ValueError, IndexError) as error:
             raise InputError(f"a and b can't be paired: {error}") from error

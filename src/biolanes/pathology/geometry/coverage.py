@@ -43,7 +43,9 @@ def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts
 
     # A sweep takes the cube of the number of outlines. In a pile, a few at a time are taken away from what remains of
     # the object, which is soon nothing.
-    owners, firsts, lasts = owners[counts > _FEW], starts[:-1][counts > _FEW], starts[1:][counts > _FEW]
+    owners = owners[counts > _FEW]
+    firsts = starts[:-1][counts > _FEW]
+    lasts = starts[1:][counts > _FEW]
     remains = geometry.take(shapes, owners)
     while len(owners):
         ends = np.minimum(firsts + _FEW, lasts)
@@ -51,7 +53,9 @@ def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts
         if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
             whole = geometry.take(shapes, owners[done])
             yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
-        owners, firsts, lasts = owners[~finished], ends[~finished], lasts[~finished]
+        owners = owners[~finished]
+        firsts = ends[~finished]
+        lasts = lasts[~finished]
         remains = geometry.take(remains, ~finished)
 
 
@@ -61,8 +65,10 @@ def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
         return None
     one, other = own.objects.T
     is_smaller = objects.areas[one] < objects.areas[other]
-    smaller, larger = np.where(is_smaller, one, other), np.where(is_smaller, other, one)
-    shares, owners = own.areas / objects.areas[smaller], np.flatnonzero(np.bincount(smaller))
+    smaller = np.where(is_smaller, one, other)
+    larger = np.where(is_smaller, other, one)
+    shares = own.areas / objects.areas[smaller]
+    owners = np.flatnonzero(np.bincount(smaller))
     # An object that lies wholly in another is all excess, whatever else covers it. The rest meet their largest
     # overlaps first.
     buried = np.zeros(len(objects), bool)
@@ -75,7 +81,8 @@ def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
         last = first + _OBJECTS_PER_STEP
         return list(_excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1]))
 
-    store, places = geometry.Store(), np.full(len(objects), -1, np.int32)
+    store = geometry.Store()
+    places = np.full(len(objects), -1, np.int32)
     try:
         for some, shapes in chain.from_iterable(flow.map(find_excess, range(0, len(owners), _OBJECTS_PER_STEP))):
             places[some] = np.arange(len(store), len(store) + len(some))
@@ -117,7 +124,8 @@ def covered_areas(overlaps: Overlaps) -> tuple[float, float, float]:
         float(objects.areas.sum() - (0 if excess is None else excess.shapes.areas.sum()))
         for (objects, _), excess in zip(sides, excesses, strict=True)
     )
-    both, least = float(counted_once(overlaps, *excesses).sum()), min(first, second)
+    both = float(counted_once(overlaps, *excesses).sum())
+    least = min(first, second)
     if max(first, second) - both <= 1e-13 * least:  # equal sets score exactly 1, in whatever order they were added up
         return least, least, least
     return first, second, min(max(both, 0.0), least)

@@ -18,9 +18,11 @@ def _outlines(shapes: Shapes, objects: NDArray[Any]) -> kernels.Outlines:
     drawn = geometry.as_drawn(geometry.take(shapes, objects))
     runs = groups = np.empty((0, 4))
     if np.diff(drawn.paths).max() > 4 * RUN:
-        x, y = drawn.x[:-PADDING], drawn.y[:-PADDING]
+        x = drawn.x[:-PADDING]
+        y = drawn.y[:-PADDING]
         firsts = np.arange(0, len(x), RUN)
-        lasts, sides = np.minimum(firsts + RUN, len(x) - 1), ((np.fmin, x), (np.fmin, y), (np.fmax, x), (np.fmax, y))
+        lasts = np.minimum(firsts + RUN, len(x) - 1)
+        sides = ((np.fmin, x), (np.fmin, y), (np.fmax, x), (np.fmax, y))
         runs = np.column_stack([end(end.reduceat(axis, firsts), axis[lasts]) for end, axis in sides])
         firsts = np.arange(0, len(runs), RUN)
         groups = np.hstack([np.fmin.reduceat(runs[:, :2], firsts), np.fmax.reduceat(runs[:, 2:], firsts)])

@@ -50,7 +50,8 @@ class Mask:
     """Runs whose owners are numbered from 0 without gaps."""
 
     def __init__(self, runs: Runs, objects: int, size: tuple[int, int]) -> None:
-        self.runs, self.size = runs, size
+        self.runs = runs
+        self.size = size
         moments = np.zeros((objects, 3))
         kernels.measure(len(runs.rows), runs, moments)
         self.areas = moments[:, 0].copy()
@@ -87,18 +88,21 @@ def _trace(runs: Runs, starts: NDArray[np.int64]) -> Rings:
 
 def covered_pixels(contours: Rings) -> Rings:
     """For contours through pixel centres, as OpenCV traces them, the outlines of those pixels and all between."""
-    count, firsts = len(contours.object_starts) - 1, contours.ring_starts[contours.object_starts]
+    count = len(contours.object_starts) - 1
+    firsts = contours.ring_starts[contours.object_starts]
     if not (sound := np.maximum(abs(contours.x), abs(contours.y)) <= 1e9).all():
         raise geometry.out_of_range(contours, int(np.searchsorted(firsts, sound.argmin(), "right")) - 1, 1e9)
     contours = contours._replace(x=np.rint(contours.x), y=np.rint(contours.y))
-    boxes, present = np.zeros((count, 4), np.int64), np.diff(firsts) > 0
+    boxes = np.zeros((count, 4), np.int64)
+    present = np.diff(firsts) > 0
     for axis, values in enumerate((contours.x, contours.y)):
         boxes[present, axis] = least = np.minimum.reduceat(values, firsts[:-1][present])
         boxes[present, axis + 2] = np.maximum.reduceat(values, firsts[:-1][present]) - least + 1
     pixels = boxes[:, 2] * boxes[:, 3]
     if (most := int(pixels.max(initial=0))) > MOST_CONTOUR_PIXELS:
         raise geometry.OutlineError(int(pixels.argmax()), f"its box has more than {MOST_CONTOUR_PIXELS:,} pixels")
-    starts, room = np.zeros(count + 1, np.int64), 2 * int(boxes[:, 3].sum()) + 1
+    starts = np.zeros(count + 1, np.int64)
+    room = 2 * int(boxes[:, 3].sum()) + 1
     while True:
         runs = _blank_runs(room)
         kernels.paint(count, contours, boxes, runs, starts, most, most)
@@ -122,12 +126,17 @@ def _by_rows(pixels: NDArray[Any]) -> NDArray[Any]:
 def _runs_of(load: Callable[[], Tile]) -> tuple[int, _Found]:
     top, left, pixels = load()
     pixels = _by_rows(pixels)
-    bits, room = pixels.view(f"u{pixels.itemsize}"), pixels.size // 32 + 1
+    bits = pixels.view(f"u{pixels.itemsize}")
+    room = pixels.size // 32 + 1
     while True:
-        runs, values, used = _blank_runs(room), np.empty(room, bits.dtype), np.zeros(1, np.int64)
+        runs = _blank_runs(room)
+        values = np.empty(room, bits.dtype)
+        used = np.zeros(1, np.int64)
         kernels.find_runs(len(bits), bits, runs, values, used)
         if (count := int(used[0])) < room:
-            rows, starts, ends = runs.rows[:count] + top, runs.starts[:count] + left, runs.ends[:count] + left
+            rows = runs.rows[:count] + top
+            starts = runs.starts[:count] + left
+            ends = runs.ends[:count] + left
             return top, _Found(rows, starts, ends, values[:count].view(pixels.dtype).copy())
         room = count + 1
 
@@ -175,7 +184,8 @@ def _numbered(name: str, found: _Found) -> tuple[NDArray[Any], Runs]:
     else:
         present = np.zeros(greatest + 1, bool)
         present[values] = True
-        labels, owners = np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
+        labels = np.flatnonzero(present)
+        owners = (np.cumsum(present, dtype=np.int32) - 1)[values]
     return labels, Runs(found.rows, found.starts, found.ends, owners.astype(np.int32, copy=False))
 
 
@@ -193,7 +203,8 @@ def segment(name: str, image: Image, kind: str | None) -> Segmentation:
     labels, runs = _numbered(name, _read_runs(image))
     if kind == "classes" or (kind is None and 0 < len(labels) <= MOST_CLASSES):
         pieces, owners = _pieces(runs, image.size)
-        count, sizable = len(owners), int((pieces.areas >= _SMALLEST_PIECE).sum())
+        count = len(owners)
+        sizable = int((pieces.areas >= _SMALLEST_PIECE).sum())
         if kind == "classes" or (len(labels) == 1 and count > 1):
             classes = labels[owners] if kind == "classes" else None
             how = f"{image.format} mask of {kind or 'one value'}, split into 4-connected objects"
@@ -214,7 +225,9 @@ def shared_pixels(a: Mask, b: Mask) -> tuple[NDArray[np.int32], NDArray[np.float
     """The (n, 2) pairs of objects that share pixels, and how many they share."""
     slots = 4 << (len(a.areas) + len(b.areas)).bit_length()
     while True:
-        keys, pixels, used = np.empty(slots, np.int64), np.zeros(slots), np.zeros(1, np.int64)
+        keys = np.empty(slots, np.int64)
+        pixels = np.zeros(slots)
+        used = np.zeros(1, np.int64)
         kernels.count_shared(1, a.runs, b.runs, keys, pixels, used)
         if 2 * used[0] <= slots:
             filled = np.flatnonzero(pixels != 0)

@@ -31,7 +31,8 @@ class Plan(NamedTuple):
 def plan(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> Plan:
     if method != "auto":
         return _forced(a, b, pairs, method)
-    chosen, longest = np.empty(len(pairs), np.uint8), np.array([-1] * len(METHODS))
+    chosen = np.empty(len(pairs), np.uint8)
+    longest = np.array([-1] * len(METHODS))
     kernels.choose_methods(len(pairs), a, b, pairs, chosen, longest)
     present = [(number, most) for number, most in enumerate(longest.tolist()) if most >= 0]
     return Plan(pairs, [Group(number, (chosen == number).nonzero()[0], most) for number, most in present])
@@ -47,7 +48,8 @@ def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> Plan
         raise InputError(f"method must be auto, {', '.join(METHODS)}, not {method!r}")
     longest = 0
     for shapes, objects in ((a, pairs[:, 0]), (b, pairs[:, 1])):
-        first_rows, lengths = shapes.first_rows[objects], np.diff(shapes.paths[objects]).ravel()
+        first_rows = shapes.first_rows[objects]
+        lengths = np.diff(shapes.paths[objects]).ravel()
         if method in ("bitmask", "pixelbox") and (first_rows == SMOOTH).any():
             raise InputError(f"the {method} method needs outlines that follow pixel edges and don't cross themselves")
         if method == "bitmask" and ((first_rows < 0) & (lengths > 0)).any():

@@ -15,7 +15,8 @@ class Grid:
     """Points in the order of the square cells that hold them, row by row."""
 
     def __init__(self, points: Points, cell: float) -> None:
-        self.points, self._cell = points, cell
+        self.points = points
+        self._cell = cell
         keys = self._cells(points[:, 1]) << 32 | self._cells(points[:, 0])
         self._order = np.argsort(keys)
         self._keys = keys[self._order]
@@ -27,12 +28,16 @@ class Grid:
 
     def near(self, others: Points, radius: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64]]:
         """Each two within the radius: the other point's place, in order; that of the grid's; and their distance."""
-        (left, top), (right, bottom) = self._cells(others - radius).T, self._cells(others + radius).T
-        top, bottom = np.searchsorted(self._rows, top), np.searchsorted(self._rows, bottom, "right")
-        rows, owners = self._rows[ragged.ranges(top, bottom)] << 32, np.repeat(np.arange(len(others)), bottom - top)
+        (left, top) = self._cells(others - radius).T
+        (right, bottom) = self._cells(others + radius).T
+        top = np.searchsorted(self._rows, top)
+        bottom = np.searchsorted(self._rows, bottom, "right")
+        rows = self._rows[ragged.ranges(top, bottom)] << 32
+        owners = np.repeat(np.arange(len(others)), bottom - top)
         firsts = np.searchsorted(self._keys, rows | left[owners])
         lasts = np.searchsorted(self._keys, rows | right[owners], "right")
-        owners, found = np.repeat(owners, lasts - firsts), self._order[ragged.ranges(firsts, lasts)]
+        owners = np.repeat(owners, lasts - firsts)
+        found = self._order[ragged.ranges(firsts, lasts)]
         steps = others.take(owners, axis=0) - self.points.take(found, axis=0)
         distances = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2)
         close = distances <= radius

@@ -54,9 +54,12 @@ def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
     sample = sample[sample[:, 3] > sample[:, 1]]
     if not len(sample):
         return kernels.Strips(0.0, 0.0, 1.0, 1.0)
-    ordered, stray = np.sort(sample, axis=0), len(sample) // 200
-    (left, top), (right, bottom) = ordered[stray, :2], ordered[-1 - stray, 2:]
-    width, height = max(right - left, 1e-100), bottom - top
+    ordered = np.sort(sample, axis=0)
+    stray = len(sample) // 200
+    (left, top) = ordered[stray, :2]
+    (right, bottom) = ordered[-1 - stray, 2:]
+    width = max(right - left, 1e-100)
+    height = bottom - top
     strip = max(
         4 * np.minimum(sample[:, 3] - sample[:, 1], height).mean(), 3 * height / (1 << kernels.STRIP_BITS), 1e-100
     )
@@ -66,9 +69,11 @@ def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
 def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _Index:
     if max(len(first), len(second)) > kernels.SECOND:
         raise InputError(f"a set may have at most {kernels.SECOND:,} objects")
-    strips, room = _strips_for([first, second]), 2 * (len(first) + len(second))
+    strips = _strips_for([first, second])
+    room = 2 * (len(first) + len(second))
     while True:
-        entries, used = np.empty(room, np.int64), np.zeros(1, np.int64)
+        entries = np.empty(room, np.int64)
+        used = np.zeros(1, np.int64)
         kernels.enter(len(first), first, 0, strips, entries, used)
         kernels.enter(len(second), second, kernels.SECOND, strips, entries, used)
         if used[0] <= room:
@@ -80,9 +85,11 @@ def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _In
 
 def _find_pairs(index: _Index, block: int, first: Segmentation, second: Segmentation) -> list[NDArray[np.int32]]:
     """The pairs of each kind whose boxes overlap."""
-    start, room = block * ENTRIES_PER_BLOCK, 2 * min(ENTRIES_PER_BLOCK, len(index.entries))
+    start = block * ENTRIES_PER_BLOCK
+    room = 2 * min(ENTRIES_PER_BLOCK, len(index.entries))
     while True:
-        pairs, found = np.empty((len(_SIDES), room, 2), np.int32), np.zeros(len(_SIDES), np.int64)
+        pairs = np.empty((len(_SIDES), room, 2), np.int32)
+        found = np.zeros(len(_SIDES), np.int64)
         scan = kernels.scan.bind(index.entries, first.shapes.boxes, second.shapes.boxes, index.strips, pairs, found)
         for at in range(start, min(start + ENTRIES_PER_BLOCK, len(index.entries)), ENTRIES_PER_BLOCK // 8):
             scan(at, min(at + ENTRIES_PER_BLOCK // 8, len(index.entries)))

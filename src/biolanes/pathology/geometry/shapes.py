@@ -41,7 +41,9 @@ def split_points(points: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def simple_rings(x: Any, y: Any, starts: Any) -> Rings:
     """Objects of one ring each."""
-    x, y, starts = np.ascontiguousarray(x, float), np.ascontiguousarray(y, float), np.asarray(starts, np.int64)
+    x = np.ascontiguousarray(x, float)
+    y = np.ascontiguousarray(y, float)
+    starts = np.asarray(starts, np.int64)
     return Rings(x, y, starts, np.zeros(len(starts) - 1, bool), np.arange(len(starts)))
 
 
@@ -59,14 +61,17 @@ def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
 def filled_part(rings: Rings, objects: int) -> Rings:
     """The first objects of arrays that have room for more."""
     count = rings.object_starts[objects]
-    x, y = rings.x[: rings.ring_starts[count]], rings.y[: rings.ring_starts[count]]
+    x = rings.x[: rings.ring_starts[count]]
+    y = rings.y[: rings.ring_starts[count]]
     return Rings(x, y, rings.ring_starts[: count + 1], rings.holes[:count], rings.object_starts[: objects + 1])
 
 
 def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
-    firsts, lasts = rings.object_starts[objects], rings.object_starts[objects + 1]
+    firsts = rings.object_starts[objects]
+    lasts = rings.object_starts[objects + 1]
     kept = ragged.ranges(firsts, lasts)
-    starts, ends = rings.ring_starts[kept], rings.ring_starts[kept + 1]
+    starts = rings.ring_starts[kept]
+    ends = rings.ring_starts[kept + 1]
     at = ragged.ranges(starts, ends)
     return Rings(
         rings.x[at], rings.y[at], ragged.offsets(ends - starts), rings.holes[kept], ragged.offsets(lasts - firsts)
@@ -75,22 +80,30 @@ def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
 
 def _blank(objects: int, vertices: int, rows: int) -> Shapes:
     paths = np.empty((objects, 2), np.int32)
-    x, y, masks = np.empty(vertices + PADDING), np.empty(vertices + PADDING), np.empty(rows + PADDING, np.uint64)
-    boxes, areas, first_rows = np.empty((objects, 4)), np.empty(objects), np.empty(objects, np.int32)
-    codes, packed = np.empty(PADDING, np.uint32), np.zeros(objects, bool)
+    x = np.empty(vertices + PADDING)
+    y = np.empty(vertices + PADDING)
+    masks = np.empty(rows + PADDING, np.uint64)
+    boxes = np.empty((objects, 4))
+    areas = np.empty(objects)
+    first_rows = np.empty(objects, np.int32)
+    codes = np.empty(PADDING, np.uint32)
+    packed = np.zeros(objects, bool)
     return Shapes(x, y, codes, packed, paths, paths, boxes, areas, first_rows, masks)
 
 
 def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
-    x, y = shapes.x[: vertices + PADDING], shapes.y[: vertices + PADDING]
+    x = shapes.x[: vertices + PADDING]
+    y = shapes.y[: vertices + PADDING]
     return shapes._replace(x=x, y=y, rows=shapes.rows[: rows + PADDING])
 
 
 def prepare(rings: Rings) -> Prepared:
     """Shapes that are filled by non-zero winding."""
-    count, vertices = len(rings.object_starts) - 1, len(rings.x) + 2 * len(rings.holes)
+    count = len(rings.object_starts) - 1
+    vertices = len(rings.x) + 2 * len(rings.holes)
     shapes = _blank(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
-    verdicts, used = np.empty(count, np.uint8), np.zeros(2, np.int64)
+    verdicts = np.empty(count, np.uint8)
+    used = np.zeros(2, np.int64)
     kernels.prepare(count, rings, shapes, verdicts, used)
     shapes = _trimmed(shapes, *used)
     if (worst := verdicts.max(initial=0)) == kernels.OUT_OF_RANGE:
@@ -103,7 +116,8 @@ def prepare(rings: Rings) -> Prepared:
     # number itself. They are equal only if it is 0 or 1 throughout.
     doubtful = np.flatnonzero(verdicts).astype(np.int32)
     squares = methods.run(shapes, shapes, methods.plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
-    boxes, areas = shapes.boxes[doubtful], shapes.areas[doubtful]
+    boxes = shapes.boxes[doubtful]
+    areas = shapes.areas[doubtful]
     flat = (squares == 0) & (abs(areas) <= 1e-9 * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
     shapes.areas[doubtful[flat]] = 0
     crossing = doubtful[(squares != areas) & ~flat]
@@ -121,13 +135,16 @@ def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
 
 def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
     try:
-        filled, used = uncrossed(take(shapes, crossing)), len(shapes.x) - PADDING
+        filled = uncrossed(take(shapes, crossing))
+        used = len(shapes.x) - PADDING
     except OutlineError as fault:
         raise OutlineError(int(crossing[fault.number]), str(fault)) from None
     paths = shapes.paths.copy()
     paths[crossing] = filled.paths + used
-    shapes.areas[crossing], shapes.first_rows[crossing] = filled.areas, SMOOTH
-    x, y = np.concatenate([shapes.x[:used], filled.x]), np.concatenate([shapes.y[:used], filled.y])
+    shapes.areas[crossing] = filled.areas
+    shapes.first_rows[crossing] = SMOOTH
+    x = np.concatenate([shapes.x[:used], filled.x])
+    y = np.concatenate([shapes.y[:used], filled.y])
     return shapes._replace(x=x, y=y, paths=paths)
 
 
@@ -136,9 +153,11 @@ def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[
     cuts = sweep.Cuts(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
     lengths = np.diff(shapes.paths)
     longest = int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0)))
-    room, vertices = 2 * longest + 1024, 3 * int(lengths.sum())
+    room = 2 * longest + 1024
+    vertices = 3 * int(lengths.sum())
     while True:
-        out, state = _blank(len(counts), vertices + 3 * room, 0), np.zeros(2, np.int64)
+        out = _blank(len(counts), vertices + 3 * room, 0)
+        state = np.zeros(2, np.int64)
         out.paths[:] = -1
         work = (room, sweep.EDGE_COLUMNS), (room, sweep.PIECE_COLUMNS), room, (2, room)
         sweep.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, *work)
@@ -146,7 +165,8 @@ def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[
             return _trimmed(out, state[0], 0)
         if state[1] > MOST_PIECES:
             raise OutlineError(int(out.paths[:, 0].argmin()), "its edges cross too often, millions of times")
-        room, vertices = max(room, 2 * int(state[1])), 2 * vertices
+        room = max(room, 2 * int(state[1]))
+        vertices = 2 * vertices
 
 
 def uncrossed(shapes: Shapes) -> Shapes:
@@ -163,7 +183,8 @@ def _tiled(shapes: Shapes) -> Shapes:
     if (room := len(shapes.x) + tiles.GROWTH * int(lengths[long].sum())) > MOST_VERTICES:
         raise OutlineError(int(lengths.argmax()), "it has too many vertices, hundreds of millions")
     x, y = np.empty((2, room + PADDING))
-    x[: used[0]], y[: used[0]] = shapes.x, shapes.y
+    x[: used[0]] = shapes.x
+    y[: used[0]] = shapes.y
     shapes = shapes._replace(x=x, y=y, paths=shapes.paths.copy())
     tiles.tile(len(long), shapes, long, used, (2, 2 * tiles.GROWTH * int(lengths.max()) + PADDING))
     return shapes._replace(x=x[: used[0] + PADDING], y=y[: used[0] + PADDING])
@@ -196,15 +217,20 @@ def as_drawn(shapes: Shapes) -> Shapes:
 def rings_of(shapes: Shapes) -> Rings:
     """The outlines as they were drawn, with closed rings."""
     drawn = as_drawn(shapes)
-    x, y, object_starts = drawn.x[:-PADDING], drawn.y[:-PADDING], np.append(0, drawn.paths[:, 1])
+    x = drawn.x[:-PADDING]
+    y = drawn.y[:-PADDING]
+    object_starts = np.append(0, drawn.paths[:, 1])
     lifted = np.isnan(x)
     begins = np.append(False, lifted)
     begins[object_starts] = True
     places = np.flatnonzero(begins)
     ring_starts = places - ragged.offsets(lifted)[places]
-    x, y = x[~lifted], y[~lifted]
-    firsts, lengths = ring_starts[:-1], np.diff(ring_starts)
-    u, v = x - np.repeat(x[firsts], lengths), y - np.repeat(y[firsts], lengths)
+    x = x[~lifted]
+    y = y[~lifted]
+    firsts = ring_starts[:-1]
+    lengths = np.diff(ring_starts)
+    u = x - np.repeat(x[firsts], lengths)
+    v = y - np.repeat(y[firsts], lengths)
     turning = np.add.reduceat(u * np.roll(v, -1) - v * np.roll(u, -1), firsts)
     objects = np.searchsorted(places, object_starts)
     holes = turning < 0
@@ -223,14 +249,16 @@ class Store:
     }
 
     def __init__(self) -> None:
-        self._shapes, self._used = _blank(0, 0, 0), np.zeros(4, np.int64)
+        self._shapes = _blank(0, 0, 0)
+        self._used = np.zeros(4, np.int64)
 
     def __len__(self) -> int:
         return int(self._used[packing.OBJECTS])
 
     def add(self, block: Shapes, fraction: float | None = None) -> None:
         """`fraction` is how much of the whole will then have arrived, if that is known."""
-        used, coming = self._used.tolist(), (len(block.areas), len(block.x), len(block.x), len(block.rows))
+        used = self._used.tolist()
+        coming = (len(block.areas), len(block.x), len(block.x), len(block.rows))
         if max(used) + max(coming) > MOST_VERTICES:
             raise OutlineError(0, f"a set may have at most {MOST_VERTICES:,} vertices")
         growth = min(2 / fraction, 1000) if fraction else 3  # memory that is reserved and never touched costs nothing

@@ -21,7 +21,8 @@ def heaviest(pairs: NDArray[np.int32], weights: NDArray[np.float64]) -> NDArray[
     """The pairs of a one-to-one matching with the greatest total weight. A weight of 0 or less rules a pair out."""
     if not len(pairs):
         return np.empty(0, np.int64)
-    starts, columns = ragged.offsets(np.bincount(pairs[:, 0])), int(pairs[:, 1].max()) + 1
+    starts = ragged.offsets(np.bincount(pairs[:, 0]))
+    columns = int(pairs[:, 1].max()) + 1
     search = kernels.Search(
         chosen=np.full(len(starts) - 1, -1),
         owners=np.full(columns, -1, np.int32),

@@ -43,8 +43,10 @@ class Agreement:
     """The pairs of a reference and a prediction, with their IoUs and the matches among them."""
 
     def __init__(self, overlaps: Overlaps, radius: float) -> None:
-        self.overlaps, self.radius = overlaps, radius
-        self.reference, self.prediction = overlaps.first, overlaps.second
+        self.overlaps = overlaps
+        self.radius = radius
+        self.reference = overlaps.first
+        self.prediction = overlaps.second
         self.pairs, self.shared = overlaps.between
         unions = self.reference.areas.take(self.pairs[:, 0]) + self.prediction.areas.take(self.pairs[:, 1])
         unions -= self.shared
@@ -111,7 +113,8 @@ def _f1(agreement: Agreement) -> Totals:
 
 
 def _centroid(agreement: Agreement) -> Totals:
-    ours, radius = agreement.reference.centroids(), agreement.radius
+    ours = agreement.reference.centroids()
+    radius = agreement.radius
     grid = Grid(agreement.prediction.centroids(), radius)
 
     def find_near(first: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
@@ -133,13 +136,15 @@ def _classes(agreement: Agreement) -> Totals:
     names = [None, *sorted({*sides[0], *sides[1]})]
     code_of = {name: code for code, name in enumerate(names)}.__getitem__
     ours, theirs = (np.fromiter(map(code_of, side), np.int64, len(side)) for side in sides)
-    pairs, matches = agreement.pairs, agreement.matches
+    pairs = agreement.pairs
+    matches = agreement.matches
     alike = np.flatnonzero(ours[pairs[:, 0]] == theirs[pairs[:, 1]])
     alike = alike[matching.above(pairs[alike], agreement.ious[alike], 0.5)]
     counts, ious = (np.bincount(ours[pairs[alike, 0]], weights) for weights in (None, agreement.ious[alike]))
     totals: Totals = {"classes_compared": 1}
     for code in np.flatnonzero(counts):
-        totals["class_tp", names[code]], totals["class_iou", names[code]] = counts[code], ious[code]
+        totals["class_tp", names[code]] = counts[code]
+        totals["class_iou", names[code]] = ious[code]
     matched = ours[pairs[matches, 0]] << 32 | theirs[pairs[matches, 1]]
     cells = np.concatenate([matched, ours[agreement.outside(matches, 0)] << 32, theirs[agreement.outside(matches, 1)]])
     for cell, count in zip(*np.unique(cells, return_counts=True), strict=True):
@@ -205,7 +210,8 @@ def _detection(tp: int, references: int, predictions: int) -> dict[str, Any]:
 
 def _quality(tp: int, iou: float, references: int, predictions: int) -> dict[str, Any]:
     counts = _detection(tp, references, predictions)
-    dq, sq = counts.pop("f1"), iou / tp if tp else float(references + predictions == 0)
+    dq = counts.pop("f1")
+    sq = iou / tp if tp else float(references + predictions == 0)
     return counts | {"dq": dq, "sq": sq, "pq": dq * sq}
 
 
@@ -216,7 +222,8 @@ def scores_of(totals: Totals, radius: float) -> dict[str, Any]:
     def ratio(part: float, whole: float) -> float:
         return part / whole if whole else float(not any(objects))
 
-    shared, covered = totals["shared_area"], totals["reference_area"] + totals["prediction_area"]
+    shared = totals["shared_area"]
+    covered = totals["reference_area"] + totals["prediction_area"]
     scores = {key: totals[key] for key in ("reference_objects", "prediction_objects", "overlapping_pairs")}
     scores |= {
         "jaccard": ratio(shared, covered - shared),

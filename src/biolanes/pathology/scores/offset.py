@@ -13,7 +13,8 @@ _SAMPLE = 2000
 _MOST_VOTES = 100_000
 _NOTICEABLE = 0.04
 """Of an object's width. A shift of one pixel is more than this for a nucleus."""
-_FEWEST_BINS, _MOST_BINS = 64, 512
+_FEWEST_BINS = 64
+_MOST_BINS = 512
 
 
 def _median(values: NDArray[Any]) -> Any:
@@ -37,7 +38,8 @@ def _bounds(points: Points) -> tuple[Points, Points]:
 
 def misalignment(agreement: Agreement) -> tuple[float, Points] | None:
     """The scale and offset that would bring the prediction onto the reference, if it clearly needs them."""
-    reference, prediction = agreement.reference, agreement.prediction
+    reference = agreement.reference
+    prediction = agreement.prediction
     if min(len(reference), len(prediction)) < _FEWEST or not (width := _width(reference.areas)):
         return None
     close = agreement.best[agreement.ious[agreement.best] > 0.3]
@@ -45,7 +47,8 @@ def misalignment(agreement: Agreement) -> tuple[float, Points] | None:
         matched = len(agreement.matches) / min(len(reference), len(prediction))
         return _search(reference.centroids(), prediction.centroids(), width, _width(prediction.areas), matched)
     pairs = agreement.pairs[_sample(close)]
-    ours, theirs = reference.centroids(pairs[:, 0]), prediction.centroids(pairs[:, 1])
+    ours = reference.centroids(pairs[:, 0])
+    theirs = prediction.centroids(pairs[:, 1])
     scale, offset = _fit(ours, theirs, width)
     steps = theirs * (scale - 1) + offset
     if len(pairs) < _FEWEST or (moved := (np.vdot(steps, steps) / len(pairs)) ** 0.5) <= _NOTICEABLE * width:
@@ -70,7 +73,8 @@ def _fit(ours: Points, theirs: Points, width: float) -> tuple[float, Points]:
 def _correlate(ours: Points, theirs: Points, width: float) -> tuple[Points, float]:
     """The shift at which the two densities agree best, and the size of the bins that it was found with."""
     bins = min(max(2 * max(len(ours), len(theirs)) ** 0.5, _FEWEST_BINS), _MOST_BINS)
-    (our_corner, our_extent), (their_corner, their_extent) = _bounds(ours), _bounds(theirs)
+    (our_corner, our_extent) = _bounds(ours)
+    (their_corner, their_extent) = _bounds(theirs)
     size = max(our_extent.max() / (bins - 1), their_extent.max() / (bins - 1), width / 2)
     cells = ((ours - our_corner) / size).astype(int), ((theirs - their_corner) / size).astype(int)
     side = 64 * (max(int(own.max()) for own in cells) // 32 + 1)
@@ -103,15 +107,19 @@ def _search(
     if not their_width or not their_extent or not our_extent:
         return None
     our_spread, their_spread = (sum(axis.var() for axis in points.T) ** 0.5 for points in (ours, theirs))
-    by_size, by_spread, by_extent = width / their_width, float(our_spread / their_spread), our_extent / their_extent
-    grid, probes = Grid(ours, width), _sample(ours, 20)
+    by_size = width / their_width
+    by_spread = float(our_spread / their_spread)
+    by_extent = our_extent / their_extent
+    grid = Grid(ours, width)
+    probes = _sample(ours, 20)
     crowd = len(grid.near(probes, width)[0]) // len(probes)  # where objects are piled up, each point costs that many
     sample = _sample(theirs, min(_SAMPLE, max(_MOST_VOTES // 4 // crowd, 10 * _FEWEST)))
     possible = len(sample) * min(1, len(ours) / len(theirs))
     for guess in dict.fromkeys((1.0, 2.0 ** round(np.log2(by_size)), by_extent, by_spread)):
         if not 0.6 < guess / by_size < 1.6:
             continue
-        scale, (offset, size) = guess, _correlate(ours, theirs * guess, width)
+        scale = guess
+        (offset, size) = _correlate(ours, theirs * guess, width)
         offset = offset + _vote(grid, _sample(sample, 300) * scale + offset, 2 * size, width)
         for _ in range(4):
             found, near = grid.nearest(sample * scale + offset, width / 2)

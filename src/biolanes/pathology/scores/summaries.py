@@ -50,7 +50,8 @@ def class_names(scores: Mapping[str, Any]) -> list[str]:
 
 def class_scores(scores: Mapping[str, Any]) -> list[Rows]:
     """PQ for each class, and the confusion matrix."""
-    keys, names = ("tp", "fp", "fn", "dq", "sq", "pq"), class_names(scores)
+    keys = ("tp", "fp", "fn", "dq", "sq", "pq")
+    names = class_names(scores)
     rows = [[name, *(own[key] for key in keys)] for name, own in scores["classes"].items()]
     quality = (
         [Rows(["Class", *(_HEADINGS[key] for key in keys)], rows, "A match must have the same class")] if rows else []

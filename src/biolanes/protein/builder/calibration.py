@@ -94,7 +94,8 @@ def _random_blocks(alphabet: Alphabet, trials: Trials) -> list[SequenceBlock]:
     residues = np.searchsorted(cumulative / cumulative[-1], states / 2**32, side="right").astype(np.uint8)
     blocks = []
     for part, count, length in zip(np.split(residues, sizes.cumsum()[:-1]), trials.counts, trials.lengths, strict=True):
-        padded, steps = np.append(part, np.zeros(SEQUENCE_PADDING, np.uint8)), np.arange(count + 1, dtype=np.int64)
+        padded = np.append(part, np.zeros(SEQUENCE_PADDING, np.uint8))
+        steps = np.arange(count + 1, dtype=np.int64)
         blocks.append(SequenceBlock(0, padded, steps * length, b"\0\0" * count, steps * 2))
     return blocks
 
@@ -119,7 +120,8 @@ def _gumbel_slope(scores: Doubles) -> Doubles:
         weights = np.exp(-slope[:, None] * above_lowest)
         weights /= weights.sum(axis=1, keepdims=True)
         mean = (centred * weights).sum(axis=1)
-        gradient, spread = 1 / slope + mean, ((centred - mean[:, None]) ** 2 * weights).sum(axis=1)
+        gradient = 1 / slope + mean
+        spread = ((centred - mean[:, None]) ** 2 * weights).sum(axis=1)
         if not (moving := np.abs(gradient) >= 1e-5).any():
             break
         slope = np.maximum(slope + moving * gradient / (spread + slope**-2), 1e-3)

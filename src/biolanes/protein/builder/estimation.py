@@ -33,7 +33,8 @@ class Tables(NamedTuple):
 
 def row_sums(table: Floats) -> Floats:
     """(rows, 1), by Kahan's method, as in HMMER."""
-    rows, out = np.arange(len(table) + 1), np.empty(len(table), np.float32)
+    rows = np.arange(len(table) + 1)
+    out = np.empty(len(table), np.float32)
     sums.sum_compensated(len(out), table.ravel(), rows * table.shape[1], np.zeros_like(rows), rows, out)
     return out[:, None]
 
@@ -51,27 +52,34 @@ def _with_pseudocounts(table: Floats, pseudocounts: NDArray[np.float64]) -> Floa
 
 def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: Recipe) -> tuple[Floats, float]:
     """Counts and probabilities are (residues, nodes). The number is the mean relative entropy in bits."""
-    background, nodes = symbols_of(alphabet).background, counts.shape[1]
+    background = symbols_of(alphabet).background
+    nodes = counts.shape[1]
     if recipe.pnone:
         means = frequencies(counts.T).T
         return means, float((means * np.log2(np.where(means > 0, means / background[:, None], 1))).sum() / nodes)
-    prior, width = prior_of(alphabet, recipe.plaplace).match, estimates.posterior_means.lanes()
-    means, bits, work = np.empty_like(counts), np.empty(nodes), (sum(prior.alphas.shape), width)
+    prior = prior_of(alphabet, recipe.plaplace).match
+    width = estimates.posterior_means.lanes()
+    means = np.empty_like(counts)
+    bits = np.empty(nodes)
+    work = (sum(prior.alphas.shape), width)
     estimates.posterior_means(-(-nodes // width), prior, background, counts, work, means, bits)
     return means, float(bits.sum() / nodes)
 
 
 def probabilities(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Tables:
     """Posterior means or, without a prior, frequencies."""
-    match, prior = np.zeros_like(counts.match), prior_of(alphabet, recipe.plaplace)
-    match[0, 0], match[1:] = 1, _match_emissions(counts.match[1:].T.copy(), alphabet, recipe)[0].T
+    match = np.zeros_like(counts.match)
+    prior = prior_of(alphabet, recipe.plaplace)
+    match[0, 0] = 1
+    match[1:] = _match_emissions(counts.match[1:].T.copy(), alphabet, recipe)[0].T
 
     def estimate(table: Floats, pseudocounts: NDArray[np.float64]) -> Floats:
         return frequencies(table) if recipe.pnone else _with_pseudocounts(table, pseudocounts)
 
     moves = np.hstack([estimate(counts.transitions[:, state], prior.transitions[state]) for state in _STATES])
     # No delete state follows the last node, and node 0 has none.
-    moves[-1, MD], moves[-1 if recipe.pnone else [0, -1], DM : DD + 1] = 0, (1, 0)
+    moves[-1, MD] = 0
+    moves[-1 if recipe.pnone else [0, -1], DM : DD + 1] = (1, 0)
     moves[-1:, :IM] = frequencies(moves[-1:, :IM])
     return Tables(match, estimate(counts.inserts, prior.inserts), moves)
 
@@ -89,7 +97,8 @@ def _bisect(excess: Callable[[float], float], high: float, tolerance: float) -> 
 
 def _excess(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Callable[[Any], float]:
     """By how many bits a node the match states are more informative than is wanted, if their counts are scaled so."""
-    nodes, match = len(counts.match) - 1, counts.match[1:].T.copy()
+    nodes = len(counts.match) - 1
+    match = counts.match[1:].T.copy()
     least = recipe.ere or (_LEAST_BITS_AMINO if alphabet == AMINO else _LEAST_BITS_BASES)
     wanted = max(least, (recipe.esigma + math.log2(nodes * (nodes + 1) / 2)) / nodes)
     return lambda factor: _match_emissions(match * np.asarray(factor, np.float32), alphabet, recipe)[1] - wanted

@@ -54,7 +54,8 @@ def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArra
 def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> Paths:
     missing = len(alphabet.symbols) - 1
     bounds = ragged.offsets(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
-    slots, residues = np.empty(bounds[-1], np.int32), np.empty(bounds[-1], np.uint8)
+    slots = np.empty(bounds[-1], np.int32)
+    residues = np.empty(bounds[-1], np.uint8)
     paths = Paths(bounds, slots, residues, np.zeros(bounds[-1], np.float32), codes.take([0, -1], axis=1) == missing)
     column_slots = 2 * is_node.cumsum(dtype=np.int32) - is_node
     counting.follow_rows(len(codes), codes, symbols_of(alphabet), column_slots, repair, paths)
@@ -101,7 +102,9 @@ def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: Recipe
 
 def _read_rows(alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: Recipe) -> tuple[Doubles, NDArray[Any]]:
     """The rows' weights, and whether each column is a node. Fragments and masked columns are marked in `codes`."""
-    extents, missing, marked = extents_of(codes, alignment, alphabet), len(alphabet.symbols) - 1, None
+    extents = extents_of(codes, alignment, alphabet)
+    missing = len(alphabet.symbols) - 1
+    marked = None
     if recipe.hand:
         if REFERENCE not in alignment.annotation:
             raise InputError("it has no #=GC RF line to mark the model's columns by hand")
@@ -120,8 +123,10 @@ def _read_rows(alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: R
 def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: Recipe) -> Built:
     """Errors speak of the alignment as "it"."""
     codes = digitized(alignment, alphabet)
-    digest, (weight, is_node) = checksum(codes), _read_rows(alignment, codes, alphabet, recipe)
-    paths, nodes = paths_of(codes, alphabet, is_node, repair=True), check_size(int(is_node.sum()), "it")
+    digest = checksum(codes)
+    (weight, is_node) = _read_rows(alignment, codes, alphabet, recipe)
+    paths = paths_of(codes, alphabet, is_node, repair=True)
+    nodes = check_size(int(is_node.sum()), "it")
     counts = Tables(*(np.zeros((nodes + 1, size), np.float32) for size in (alphabet.size, alphabet.size, 7)))
     counting.count_paths(1, paths, symbols_of(alphabet), weight.astype(np.float32), *counts)
     if recipe.maxinsertlen:
@@ -151,7 +156,10 @@ def with_gaps(transitions: Floats, opening: float | None, extending: float | Non
     """The transitions with the same probabilities of opening and of extending a gap at every node, where given."""
     moves = transitions.copy()
     if opening is not None:
-        moves[:, MM], moves[:, MI], moves[:, MD], moves[-1, MM] = 1 - 2 * opening, opening, opening, 1 - opening
+        moves[:, MM] = 1 - 2 * opening
+        moves[:, MI] = opening
+        moves[:, MD] = opening
+        moves[-1, MM] = 1 - opening
     if extending is not None:
         moves[:, IM:] = 1 - extending, extending, 1 - extending, extending
     moves[-1, [MD, DM, DD]] = 0, 1, 0
@@ -160,10 +168,8 @@ def with_gaps(transitions: Floats, opening: float | None, extending: float | Non
 
 def from_sequence(name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, recipe: Recipe) -> Model:
     """A node for each residue, which emits its row of `substitutions`."""
-    rows, (opening, extending) = (
-        check_size(len(residues), name) + 1,
-        (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75),
-    )
+    rows = check_size(len(residues), name) + 1
+    (opening, extending) = (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75)
     tables = Tables(
         np.vstack([np.eye(1, alphabet.size, dtype=np.float32), substitutions[residues]]),
         np.broadcast_to(symbols_of(alphabet).background, (rows, alphabet.size)),

@@ -16,7 +16,8 @@ from biolanes.protein.builder.options import Recipe
 from biolanes.protein.pipeline.profile import frozen, symbols_of
 from biolanes.protein.statistics import Floats
 
-_LONGEST_FILE, _MOST_TITLE_LINES = 1 << 20, 5
+_LONGEST_FILE = 1 << 20
+_MOST_TITLE_LINES = 5
 _PLAIN = str.maketrans(",;|\"'\N{MINUS SIGN}", "     -")
 
 

@@ -51,7 +51,8 @@ class _Identities:
         spare = -codes.shape[1] % counting.count_shared.lanes()
         self._codes = codes = np.pad(codes, ((0, 0), (0, spare)), constant_values=alphabet.gap)
         filled = (codes != alphabet.gap) & (codes < len(alphabet.symbols) - 2)
-        self._residues, self._lengths = np.where(filled, codes, 255), filled.sum(axis=1)
+        self._residues = np.where(filled, codes, 255)
+        self._lengths = filled.sum(axis=1)
 
     def of(self, row: int, others: NDArray[np.intp]) -> Doubles:
         same = np.empty(len(others), np.int64)
@@ -61,9 +62,12 @@ class _Identities:
 
 def clusters(codes: Codes, alphabet: Alphabet, identity: float) -> NDArray[np.intp]:
     """For each row, the first row that a chain of rows, each that alike to the next, joins it to."""
-    identities, first, free = _Identities(codes, alphabet), np.arange(len(codes)), np.arange(len(codes))
+    identities = _Identities(codes, alphabet)
+    first = np.arange(len(codes))
+    free = np.arange(len(codes))
     while len(free):
-        members, free = [int(free[0])], free[1:]
+        members = [int(free[0])]
+        free = free[1:]
         for member in members:
             linked = identities.of(member, free) >= identity
             members += free[linked].tolist()
@@ -83,12 +87,18 @@ def _tree(distances: Doubles) -> tuple[list[tuple[int, int]], list[float], list[
 
     Equal distances are common, and HMMER joins the first pair in its matrix. So the rows move here as they do there.
     """
-    leaves, nearest = len(distances), distances.min(axis=1)
-    nodes, children, heights, sizes = list(range(leaves)), [], [0.0] * leaves, [1] * leaves
+    leaves = len(distances)
+    nearest = distances.min(axis=1)
+    nodes = list(range(leaves))
+    children = []
+    heights = [0.0] * leaves
+    sizes = [1] * leaves
     for count in range(leaves, 1, -1):
-        active, nearest = distances[:count, :count], nearest[:count]
+        active = distances[:count, :count]
+        nearest = nearest[:count]
         second = int(active[first := int(nearest.argmin())].argmin())
-        left, right = nodes[first], nodes[second]
+        left = nodes[first]
+        right = nodes[second]
         children.append((left, right))
         heights.append(active[first, second] / 2)
         sizes.append(sizes[left] + sizes[right])
@@ -109,7 +119,8 @@ def by_tree(codes: Codes, alphabet: Alphabet) -> Doubles:
     """Each branch's length is shared by the leaves below it (Gerstein et al. 1994, J Mol Biol 236:1067)."""
     if (leaves := len(codes)) > _MOST_LEAVES:
         raise InputError(f"it has {leaves:,} sequences, and tree weights have a limit of {_MOST_LEAVES:,}")
-    identities, distances = _Identities(codes, alphabet), np.full((leaves, leaves), np.inf)
+    identities = _Identities(codes, alphabet)
+    distances = np.full((leaves, leaves), np.inf)
     for row in range(1, leaves):
         distances[row, :row] = distances[:row, row] = 1 - identities.of(row, np.arange(row))
     children, heights, sizes = _tree(distances)

@@ -17,7 +17,8 @@ from biolanes.protein.formats.kernels.parse_sequences import count_lines
 PADDING = 256
 """How far past the end of their data the parsers may load and store whole vectors."""
 
-LONGEST_RECORD, LONGEST_ALIGNMENT = 1 << 30, 1 << 34
+LONGEST_RECORD = 1 << 30
+LONGEST_ALIGNMENT = 1 << 34
 """In bytes of text. A line of an alignment is a record too."""
 
 HOLE = bytes(4)
@@ -26,10 +27,17 @@ HOLE = bytes(4)
 PHYLIP_NAME = 10
 """Columns."""
 
-MODELS, BINARY_MODELS, UTF_16 = "profile HMMs", "binary or pressed profile HMMs", "UTF-16 text"
-FASTA, EMBL, GENBANK = "FASTA sequences", "UniProt or EMBL records", "GenBank records"
-STOCKHOLM, CLUSTAL = "a Stockholm alignment", "a Clustal alignment"
-PHYLIP, MSF, FASTQ = "a PHYLIP alignment", "an MSF alignment", "FASTQ reads"
+MODELS = "profile HMMs"
+BINARY_MODELS = "binary or pressed profile HMMs"
+UTF_16 = "UTF-16 text"
+FASTA = "FASTA sequences"
+EMBL = "UniProt or EMBL records"
+GENBANK = "GenBank records"
+STOCKHOLM = "a Stockholm alignment"
+CLUSTAL = "a Clustal alignment"
+PHYLIP = "a PHYLIP alignment"
+MSF = "an MSF alignment"
+FASTQ = "FASTQ reads"
 
 SWAPPED = "; are the arguments swapped?"
 
@@ -119,7 +127,9 @@ class Window:
 
     def excerpts(self, mark: bytes | None) -> Iterator[Excerpt]:
         """The rest of the file, in parts that end at some of the lines that `cut_after` finds."""
-        line, text, lines = self.first_line, bytearray(), 0
+        line = self.first_line
+        text = bytearray()
+        lines = 0
         while True:
             cut = self.cut_after(mark) if mark and not self.final else 0
             text += memoryview(self.text)[: cut or self.end]
@@ -129,7 +139,9 @@ class Window:
             if cut or self.final:
                 text += bytes(PADDING)
                 yield Excerpt(self.name, line, lines, text)
-                line, text, lines = line + lines, bytearray(), 0
+                line = line + lines
+                text = bytearray()
+                lines = 0
             if self.final:
                 return
             self.advance(cut or self.end)

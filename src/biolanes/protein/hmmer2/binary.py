@@ -26,7 +26,9 @@ class _Fields:
     """The fields of one model, in turn."""
 
     def __init__(self, stream: BinaryIO, order: str, number: int) -> None:
-        self.stream, self.order, self.name = stream, order, f"number {number}"
+        self.stream = stream
+        self.order = order
+        self.name = f"number {number}"
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.stream.name}: model {self.name} {message}")
@@ -63,7 +65,8 @@ def read_binary(stream: BinaryIO) -> Iterator[Pack]:
         single = _read_model(fields)
         if waiting and (nodes > _PACK_NODES or single.alphabet != waiting[0].alphabet):
             yield _joined(waiting)
-            waiting, nodes = [], 0
+            waiting = []
+            nodes = 0
         waiting.append(single)
         nodes += single.cards[0].nodes
     yield _joined(waiting)
@@ -79,7 +82,8 @@ def _read_model(fields: _Fields) -> Pack:
     flags = fields.integer()
     fields.name = fields.text()
     accession, description = (fields.text() if flags & flag else "" for flag in (_ACCESSION, _DESCRIPTION))
-    nodes, alphabet = fields.integer(range(1, MOST_NODES + 1)), _ALPHABETS[fields.integer(_ALPHABETS)]
+    nodes = fields.integer(range(1, MOST_NODES + 1))
+    alphabet = _ALPHABETS[fields.integer(_ALPHABETS)]
     marks = np.zeros((nodes + 1, 2), np.uint8)
     for column, flag in enumerate((_REFERENCE, _STRUCTURE)):
         if flags & flag:

@@ -24,7 +24,8 @@ def draw(counts: Counter[int], calibration: tuple[float, float] | None) -> str:
         tails = gumbel_tail(np.arange(bins.start, bins.stop + 1, dtype=np.float32), *calibration)
         expected = -np.diff(counts.total() * tails).astype(np.float32)
     peak = min(counts, key=lambda score: (-counts[score], score), default=0)
-    low, high = _edge(counts, peak, bins.start, -1), _edge(counts, peak, bins.stop - 1, 1)
+    low = _edge(counts, peak, bins.start, -1)
+    high = _edge(counts, peak, bins.stop - 1, 1)
     below, above = (
         sum(n for score, n in counts.items() if side * (score - edge) >= 0) for side, edge in ((-1, low), (1, high))
     )
@@ -70,7 +71,8 @@ def _test_fit(observed: NDArray[np.float32], expected: NDArray[np.float32]) -> t
     """Pearson's statistic and its P-value, which is a finite sum for whole degrees of freedom."""
     used = (observed >= _LEAST_COUNT) & (expected >= _LEAST_COUNT)
     terms = (observed[used] - expected[used]) ** 2 / expected[used]
-    half, freedom = float(np.cumsum(terms)[-1]) / 2 if len(terms) else 0.0, len(terms) - 1
+    half = float(np.cumsum(terms)[-1]) / 2 if len(terms) else 0.0
+    freedom = len(terms) - 1
     if freedom < 1 or not half:
         return 2 * half, float(freedom >= 1)
     powers = np.arange(freedom / 2 - 1, -0.25, -1).tolist()

@@ -37,7 +37,8 @@ _PAM120 = """
 
 def masked(block: SequenceBlock) -> SequenceBlock:
     """The proteins with X in place of their short tandem repeats. Ambiguous residues score 0."""
-    similarity, (rows, columns) = np.zeros((SYMBOLS, SYMBOLS), np.int8), np.tril_indices(AMINO.size)
+    similarity = np.zeros((SYMBOLS, SYMBOLS), np.int8)
+    (rows, columns) = np.tril_indices(AMINO.size)
     similarity[rows, columns] = similarity[columns, rows] = [int(score) for score in _PAM120.split()]
     residues = block.residues.copy()
     flow.launch(mask_repeats, len(block), block.residues, block.starts, similarity, AMINO.symbols.index("X"), residues)

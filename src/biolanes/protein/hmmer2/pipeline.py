@@ -47,9 +47,13 @@ class Comparison:
     def __init__(
         self, scorer: Scorer, first_model: int, block: SequenceBlock, settings: Settings, searched: Any, aligned: bool
     ) -> None:
-        self._scorer, self._first_model, self._block = scorer, first_model, block
-        self._settings, self._aligned = settings, aligned
-        cards, self._lengths = scorer.pack.cards, np.diff(block.starts)
+        self._scorer = scorer
+        self._first_model = first_model
+        self._block = block
+        self._settings = settings
+        self._aligned = aligned
+        cards = scorer.pack.cards
+        self._lengths = np.diff(block.starts)
         self._searched = np.broadcast_to(searched, (len(cards), len(block)))
         self._calibration = np.array([card.calibration or (np.nan, np.nan) for card in cards])
         with np.errstate(over="ignore"):
@@ -75,12 +79,15 @@ class Comparison:
         return (bits > -np.inf) & (bits >= self._least[models]) & (evalues <= self._settings.E)
 
     def _trace(self, models: NDArray[np.int64], sequences: NDArray[np.int64]) -> Found:
-        scorer, count, at = self._scorer, len(models), _offsets(self._lengths[sequences])
+        scorer = self._scorer
+        count = len(models)
+        at = _offsets(self._lengths[sequences])
         paths = np.zeros(at[-1], np.int32)
         pairs = Pairs(self._block.residues, models.copy(), self._block.starts[sequences], at, paths)
         scores, domains = scorer.trace(pairs)
         if scores.max(initial=0) > CEILING:
-            name, card = self._block.label(sequences[scores.argmax()]).name, scorer.pack.cards[models[scores.argmax()]]
+            name = self._block.label(sequences[scores.argmax()]).name
+            card = scorer.pack.cards[models[scores.argmax()]]
             raise InputError(f"{name} scores over the limit of {CEILING // BIT:,} bits with {card.name}; split it")
         if self._settings.forward:
             scores = scorer.forward(pairs)
@@ -89,7 +96,8 @@ class Comparison:
             flow.launch(kernel.correct, count, scorer.pack.models, self._null2, pairs, bits)
         self.bits[models, sequences] = bits
         passed = self._passes(models, (models, sequences))
-        first, totals = _offsets(domains * passed), np.empty(count, np.float32)
+        first = _offsets(domains * passed)
+        totals = np.empty(count, np.float32)
         split = kernel.Domains(first, np.empty((first[-1], kernel.FIELDS), np.int64), np.empty(first[-1], np.float32))
         flow.launch(kernel.split, count, scorer.pack.models, scorer.profiles, self._null2, pairs, split, totals)
         if not self._settings.forward:
@@ -137,7 +145,8 @@ class Comparison:
         if not len(fields):
             return
         alphabet, _, models = self._scorer.pack
-        letters, starts = symbols(alphabet)[0], _offsets(fields[:, kernel.COLUMNS])
+        letters = symbols(alphabet)[0]
+        starts = _offsets(fields[:, kernel.COLUMNS])
         best = models.match.argmax(axis=1)
         is_weak = models.match[np.arange(len(best)), best] < np.float32(0.5 if alphabet == AMINO else 0.9)
         consensus = letters[best] + is_weak * np.uint8(ord("a") - ord("A"))

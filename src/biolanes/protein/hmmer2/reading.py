@@ -44,7 +44,8 @@ def read_packs(path: FilePath) -> list[Pack]:
 
 
 def _out_of_range(pack: Pack) -> Card | None:
-    models, stay = pack.models, pack.models.specials[:, NULL_STAY]
+    models = pack.models
+    stay = pack.models.specials[:, NULL_STAY]
     sound = (models.null > _LEAST_NULL).all(axis=1) & (stay > _LEAST_NULL) & (stay < 1)
     for table in models.match, models.inserts, models.steps, models.specials, models.null:
         if not 0 <= table.min() <= table.max() <= 1.001:
@@ -57,7 +58,8 @@ def _out_of_range(pack: Pack) -> Card | None:
 
 @cache
 def _layout(residues: int) -> Layout:
-    mark, rest = (MARK, 1), (REST, 1)
+    mark = (MARK, 1)
+    rest = (REST, 1)
     begin = [(TRANSITION, 3), rest]
     node = [(NODE, 1), (EMISSION, residues), rest, mark, (INSERTION, residues), rest, mark, (TRANSITION, FILE_STEPS)]
     return Layout(np.array([*begin, *node, rest], np.int32), len(begin), False)
@@ -68,7 +70,9 @@ def _read_run(outlines: list[Outline]) -> Iterator[Pack]:
     if header.version != HMMER2:
         raise header.error("is in HMMER 3's format: use hmmsearch or hmmscan, or convert it with `hmmconvert -2`")
     alphabet = AMINO if header.alphabet == AMINO else NUCLEIC
-    cards, specials, nulls = [], [], []
+    cards = []
+    specials = []
+    nulls = []
     for header, tables, first, _ in fill_tables(outlines, _layout(alphabet.size), True, FILE_STEPS):
         tables.inserts[first] = 0
         if b"XT" in header.values:
@@ -76,7 +80,8 @@ def _read_run(outlines: list[Outline]) -> Iterator[Pack]:
         specials.append(header.numbers(b"XT", 8) + header.numbers(b"NULT", 2))
         nulls.append(header.numbers(b"NULE", alphabet.size))
         cards.append(_card(header))
-    outer, null = np.array(specials, np.float32), np.array(nulls, np.float32)
+    outer = np.array(specials, np.float32)
+    null = np.array(nulls, np.float32)
     models = Models(tables.first_rows, tables.emissions, tables.inserts, tables.transitions, outer, null, tables.marks)
     to_probabilities(len(cards), models)
     yield Pack(alphabet, cards, models)

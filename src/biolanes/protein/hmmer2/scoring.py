@@ -52,8 +52,10 @@ class Scorer:
     """The scores of a pack's models, in thousandths of a bit. Each layout is made when it is first needed."""
 
     def __init__(self, pack: Pack, summed: bool) -> None:
-        self.pack, self.nodes = pack, np.diff(pack.models.first) - 1
-        rows, count = len(pack.models.match), len(pack.cards)
+        self.pack = pack
+        self.nodes = np.diff(pack.models.first) - 1
+        rows = len(pack.models.match)
+        count = len(pack.cards)
         tables = ln.empty((rows, 2, SYMBOLS), np.int32), np.empty((rows, STEPS), np.int32)
         self.profiles = Profiles(pack.models.first, *tables, np.empty((count, 8), np.int32))
         to_scores(count, pack.models, symbols(pack.alphabet)[1], summed, self.profiles)
@@ -61,7 +63,8 @@ class Scorer:
     @cached_property
     def _folded(self) -> tuple[Folded, NDArray[np.int64]]:
         """With the models for which it holds."""
-        first, usable = self.profiles.first, np.empty(len(self.nodes), np.uint8)
+        first = self.profiles.first
+        usable = np.empty(len(self.nodes), np.uint8)
         emissions = ln.empty(self.profiles.emissions.shape, np.int32)
         folded = Folded(first.copy(), emissions, np.empty((len(emissions), FOLDED_STEPS), np.int32))
         plan7_lanes.fold(len(usable), self.profiles, folded, usable)
@@ -81,7 +84,8 @@ class Scorer:
             return
         folded, models = self._folded
         best = np.empty((len(models), len(lineup.order)), np.int32)
-        items, cells = len(models) * -(-len(lineup.order) // RUN), 2 * int(self.nodes.max()) * MOST_LANES
+        items = len(models) * -(-len(lineup.order) // RUN)
+        cells = 2 * int(self.nodes.max()) * MOST_LANES
         flow.launch(plan7_lanes.best_domains, items, folded, models, lineup.queue, cells, best, portable=True)
         outer = self.profiles.specials[models].T[:, :, None].astype(np.int64)
         alone = (best > LOWEST) & (best + outer[EJ] + outer[JB] <= 0) & (outer[NB] + outer[EC] + outer[CT] > LOWEST)
@@ -92,7 +96,8 @@ class Scorer:
         """Each pair's Forward score."""
         from biolanes.protein.pipeline.batches import Stretches, seat
 
-        scores, lengths = np.empty(len(pairs.model), np.int64), np.diff(pairs.at)
+        scores = np.empty(len(pairs.model), np.int64)
+        lengths = np.diff(pairs.at)
         stretches = Stretches(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
         seats = seat(stretches, np.arange(len(scores)), 4 * plan7_forward.forward.lanes())  # it counts in quads
         filled = np.where(seats < 0, 0, lengths[seats])
@@ -101,7 +106,8 @@ class Scorer:
         for kernel, own in (plan7_forward.forward, seats[shared]), (plan7_forward.forward_alone, apart):
             if len(own):
                 places = (np.where(own < 0, 0, column[own]).astype(np.int32) for column in (pairs.start, lengths))
-                groups, found = plan7_forward.Groups(pairs.model[own[:, 0]], *places), np.empty(own.shape, np.int32)
+                groups = plan7_forward.Groups(pairs.model[own[:, 0]], *places)
+                found = np.empty(own.shape, np.int32)
                 row = 3 * (int(self.nodes.max()) + 1), own.shape[1]
                 flow.launch(
                     kernel, len(own), self.profiles, plan7_forward.log_sums(), pairs.residues, groups, row, found
@@ -114,7 +120,8 @@ class Scorer:
         scores, domains = np.empty((2, len(pairs.model)), np.int64)
         if not len(scores):
             return scores, domains
-        lengths, widths = np.diff(pairs.at), np.diff(self._stripes.first)[pairs.model] * CELLS
+        lengths = np.diff(pairs.at)
+        widths = np.diff(self._stripes.first)[pairs.model] * CELLS
         spans = np.maximum(_SPAN_VECTORS // widths, np.sqrt(lengths).astype(np.int64))
         work = (int(((spans + 2 + lengths // spans) * widths).max()), LANES), (int(lengths.max()) + 1, MARKS)
         arguments = self.profiles, self._stripes, pairs, spans, *work, scores, domains

@@ -56,7 +56,9 @@ class Search:
     ) -> None:
         if models == sequences == "-":
             raise InputError("the models and the sequences can't both come from standard input")
-        self.settings, self._runtime, source = settings, runtime, input_name(models)
+        self.settings = settings
+        self._runtime = runtime
+        source = input_name(models)
         self._packs = read_packs(models) if scans else [_first_model(read_packs(models), source)]
         self.cards = [card for pack in self._packs for card in pack.cards]
         self.alphabet = self._packs[0].alphabet
@@ -75,7 +77,8 @@ class Search:
 
     def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Ranking:
         """Search with the one model. `advance` is told of each further fraction of the work that is done."""
-        scorer, settings = Scorer(self._packs[0], self.settings.forward), self.settings
+        scorer = Scorer(self._packs[0], self.settings.forward)
+        settings = self.settings
         parts: list[Found] = []
         labels: dict[int, Label] = {}
 
@@ -185,7 +188,8 @@ def _ranking(found: Found, labels: dict[int, Label], searched: float, least: flo
     """A domain is reported only if its sequence has `least` bits."""
     hits, domains = found
     hits = Table(**hits, evalue=hits.pvalue * searched, reported=hits.pvalue * searched <= settings.E)
-    evalues, whole = domains.pvalue * searched, domains.sequence_pvalue * searched
+    evalues = domains.pvalue * searched
+    whole = domains.sequence_pvalue * searched
     with np.errstate(over="ignore"):
         reported = (whole <= settings.E) & (domains.sequence_score >= np.float32(least)) & (evalues <= settings.domE)
     return Ranking(hits, Table(**domains, evalue=evalues, sequence_evalue=whole, reported=reported), labels, searched)

@@ -26,12 +26,16 @@ _TITLES = (
 _RULE = "- " * 31 + "-\n"
 _NO_HITS = b"\t[no hits above thresholds]\n"
 _ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
-_BLOCK_COLUMNS, _LONGEST_DESCRIPTION = 50, 127
+_BLOCK_COLUMNS = 50
+_LONGEST_DESCRIPTION = 127
 _MARGIN = b" " * 19
 _DOMAIN_FIELDS = "model sequence length domain domains ali_from ali_to hmm_from hmm_to score evalue reported alignment"
 
 # The sizes in bytes that HMMER's closing lines add up: of a list, of its rows, which come in lots, and of an alignment.
-_LIST_BYTES, _ROW_BYTES, _ROWS_IN_LOT, _ALIGNMENT_BYTES = 32, 104, 200, 72
+_LIST_BYTES = 32
+_ROW_BYTES = 104
+_ROWS_IN_LOT = 200
+_ALIGNMENT_BYTES = 72
 
 
 class Style(NamedTuple):
@@ -68,7 +72,8 @@ def banner(scans: bool) -> str:
 
 def search_report(search: Search, ranking: Ranking, files: Sequence[str], style: Style) -> Iterator[bytes]:
     """All of hmm2search's output."""
-    card, settings = search.cards[0], search.settings
+    card = search.cards[0]
+    settings = search.settings
     yield encode(banner(False) + _search_heading(search, files, style))
     tables = _Tables(search.cards, ranking, style, scans=False)
     yield b"\nScores for complete sequences (score includes all domains):\n"
@@ -85,7 +90,8 @@ def search_report(search: Search, ranking: Ranking, files: Sequence[str], style:
 
 
 def _search_heading(search: Search, files: Sequence[str], style: Style) -> str:
-    card, settings = search.cards[0], search.settings
+    card = search.cards[0]
+    settings = search.settings
     scores = []
     for number, bits in enumerate(settings.least_scores(card), 1):
         source = f" [{CUTOFFS[settings.cutoff]}{number}]" if settings.cutoff else ""
@@ -123,7 +129,8 @@ def scan_heading(files: Sequence[str]) -> bytes:
 
 def scan_reports(cards: list[Card], ranking: Ranking, style: Style) -> Iterator[bytes]:
     """hmm2pfam's output for each of a ranking's sequences."""
-    tables, edges = _Tables(cards, ranking, style, scans=True), [*ranking.labels, np.iinfo(np.int64).max]
+    tables = _Tables(cards, ranking, style, scans=True)
+    edges = [*ranking.labels, np.iinfo(np.int64).max]
     hits, domains = (pairwise(np.searchsorted(rows.sequence, edges).tolist()) for rows in ranking[:2])
     for label, hit_rows, domain_rows in zip(ranking.labels.values(), hits, domains, strict=True):
         name, accession, description = _texts(label)
@@ -140,8 +147,11 @@ class _Tables:
     """The hits, the domains and the alignments, which both programs lay out alike."""
 
     def __init__(self, cards: list[Card], ranking: Ranking, style: Style, scans: bool) -> None:
-        self._cards, self._limit, self._title = cards, style.alignments, b"Model" if scans else b"Sequence"
-        self._labels, self._key = ranking.labels, 0 if scans else 1
+        self._cards = cards
+        self._limit = style.alignments
+        self._title = b"Model" if scans else b"Sequence"
+        self._labels = ranking.labels
+        self._key = 0 if scans else 1
         self._hits = list(zip(*ranking.hits.lists("model sequence score evalue domains reported"), strict=True))
         self._domains = list(zip(*ranking.domains.lists(_DOMAIN_FIELDS), strict=True))
         self._names = {}
@@ -169,7 +179,8 @@ class _Tables:
         yield b"%-*s %-*s   Score    E-value  N \n" % (width, self._title, room, b"Description")
         yield b"%-*s %-*s   -----    ------- ---\n" % (width, b"--------", room, b"-----------")
         for row in (reported := [row for row in rows if row[-1]]):
-            (_, name, description), (_, _, score, evalue, count, _) = self._names[row[self._key]], row
+            (_, name, description) = self._names[row[self._key]]
+            (_, _, score, evalue, count, _) = row
             yield b"%-*s %-*s %7.1f %10.2g %3d\n" % (
                 width,
                 name,
@@ -197,7 +208,8 @@ class _Tables:
 
     def _alignment(self, row: Any) -> bytes:
         model, sequence, _, number, count, start, end, _, _, score, evalue, _, text = row
-        card, name = self._cards[model], shorten(encode(self._labels[sequence].name), 10)
+        card = self._cards[model]
+        name = shorten(encode(self._labels[sequence].name), 10)
         heading = self._names[row[self._key]].shown, number, count, start, end, score, evalue
         parts = [b"%s: domain %d of %d, from %d to %d: score %.1f, E = %.2g\n" % heading]
         structure, reference, consensus, matches, target = lines_of(text)

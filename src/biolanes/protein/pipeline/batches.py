@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from biolanes import ragged
 from biolanes.protein.pipeline.kernels.layout import Groups
 
-_LEAST_WORK, _MOST_WORK = 30_000, 2_000_000
+_LEAST_WORK = 30_000
+_MOST_WORK = 2_000_000
 """Vectors of cells in a step: about 0.1 to 10 ms for each pass over them."""
 
 _ROW_OVERHEAD = 24  # a row counts as this many more vectors, for its own time and for the memory of its trail

@@ -29,7 +29,8 @@ from biolanes.protein.records import (
     SequenceBlock,
 )
 
-_LEAST_CELLS, _MOST_CELLS = 2e8, 8e9
+_LEAST_CELLS = 2e8
+_MOST_CELLS = 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
 _DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
 _NOTHING = Found(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
@@ -71,7 +72,8 @@ def _filter(
 
     share = cells((0, len(block))) / (1 if runtime.threads == 1 else 3 * runtime.threads)
     size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
-    spans, parts = list(pairwise(cut_targets(block.starts, size).tolist())), []
+    spans = list(pairwise(cut_targets(block.starts, size).tolist()))
+    parts = []
     for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
         parts.append(part._replace(passed=part.passed[None]))
         if advance:
@@ -121,7 +123,8 @@ def search_pack(
 ) -> Outcome:
     survivors = _filter(pack, block, filters, runtime, advance)
     outcome = Outcome(_NOTHING, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
-    outcome.passed[:, :3], outcome.passed_by_target[:, :3] = survivors.passed.sum(axis=0), survivors.passed_by_target
+    outcome.passed[:, :3] = survivors.passed.sum(axis=0)
+    outcome.passed_by_target[:, :3] = survivors.passed_by_target
     if not len(survivors.null):
         return outcome
     pack, rows, survivors = _narrowed(pack, survivors)

@@ -53,7 +53,8 @@ class Database:
         size: int | None = None,
         reused: bool = False,
     ) -> None:
-        self._read, self._reused = partial(read_blocks, sequences, alphabet, format, size=size), reused
+        self._read = partial(read_blocks, sequences, alphabet, format, size=size)
+        self._reused = reused
         self._is_pipe = False
         self._file: flow.File | None = None
         if reused and isinstance(sequences, str | os.PathLike):
@@ -61,7 +62,9 @@ class Database:
             self._file = None if self._is_pipe else flow.File(sequences)
         self._kept: list[SequenceBlock] | None = []
         self._copy: IO[bytes] | None = None
-        self._blocks, self._residues, self._fraction = 0, 0, 0.0
+        self._blocks = 0
+        self._residues = 0
+        self._fraction = 0.0
         blocks = self._read_first()
         # An iterator lets go of its list, and so of the first block, once it is spent.
         self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, 1))), blocks)
@@ -76,7 +79,8 @@ class Database:
         return self._residues / self._fraction if self._fraction else None
 
     def __iter__(self) -> Iterator[SequenceBlock]:
-        unread, self._unread = self._unread, None
+        unread = self._unread
+        self._unread = None
         if unread:
             return unread
         if copy := self._copy:

@@ -54,11 +54,13 @@ class _Part(NamedTuple):
 class _Range(io.FileIO):
     def __init__(self, shard: Shard) -> None:
         super().__init__(shard.file.path)
-        self.size, self._end = shard.end - shard.start, shard.end
+        self.size = shard.end - shard.start
+        self._end = shard.end
         self.seek(shard.start)
 
     def readinto(self, buffer: Any) -> int:
-        wanted, filled = buffer[: self._end - self.tell()], 0
+        wanted = buffer[: self._end - self.tell()]
+        filled = 0
         while filled < len(wanted) and (count := super().readinto(wanted[filled:])):
             filled += count
         return filled
@@ -133,9 +135,11 @@ def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
     """About `count` of them."""
     pieces = []
     for start, end in pairwise(cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()):
-        starts, text_starts = block.starts[start : end + 1], block.text_starts[start : end + 1]
+        starts = block.starts[start : end + 1]
+        text_starts = block.text_starts[start : end + 1]
         residues = np.pad(block.residues[starts[0] : starts[-1]], (0, SEQUENCE_PADDING))
-        text, first = block.text[text_starts[0] : text_starts[-1]], block.first + start
+        text = block.text[text_starts[0] : text_starts[-1]]
+        first = block.first + start
         pieces.append(SequenceBlock(first, residues, starts - starts[0], text, text_starts - text_starts[0]))
     return pieces
 
@@ -152,7 +156,8 @@ def _undated(models: list[Model]) -> list[Model]:
 
 def _merged(model: Model, pieces: Iterable[tuple[Counts, list[str], Any, Any, Any]]) -> Comparison:
     counts, texts, hits, domains, columns = zip(*pieces, strict=True)
-    all_hits, words = np.concatenate(hits), [text for part in texts for text in part]
+    all_hits = np.concatenate(hits)
+    words = [text for part in texts for text in part]
     all_hits["target"] += np.repeat(
         ragged.offsets(np.array([each.targets for each in counts]))[:-1], list(map(len, hits))
     )
@@ -178,7 +183,8 @@ def compare(
     """
     models, nodes = pipeline.with_calibrations(models), sum(model.nodes for model in models)
     size, sources = _shards_of_file(file, format, nodes) if file else _shards_of_stream(iter(blocks), nodes)
-    groups, sent = [models[span] for span in _spans([model.nodes for model in models], size)], deque[tuple[int, bool]]()
+    groups = [models[span] for span in _spans([model.nodes for model in models], size)]
+    sent = deque[tuple[int, bool]]()
     undated = list(map(_undated, groups))
 
     def calls() -> Iterator[tuple[Any, ...]]:
@@ -215,7 +221,8 @@ def scan_shard(
     """`source` is the pressed files, or else just the models that are at these places."""
     with flow.Runtime() as runtime:
         if isinstance(source[0], flow.File):
-            library, own = Pressed(os.path.splitext(source[0])[0]), places
+            library = Pressed(os.path.splitext(source[0])[0])
+            own = places
         else:
             library, own = Listed(source), np.arange(len(places))  # type: ignore[assignment]
         found = pipeline.sweep(library, own, block, filters, runtime, alignments=alignments)
@@ -258,7 +265,8 @@ def _sweep(
         for piece in pieces_of(block, count)
         for source, group in zip(sources, groups, strict=True)
     ]
-    passed, parts = np.zeros((len(block), 4), np.int64), []
+    passed = np.zeros((len(block), 4), np.int64)
+    parts = []
     with closing(runtime.distribute(scan_shard, calls)) as found:
         for (_, group, piece, *_), (counts, *tables) in zip(calls, found, strict=True):
             passed[piece.first - block.first :][: len(piece)] += counts

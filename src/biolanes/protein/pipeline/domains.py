@@ -19,10 +19,12 @@ from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments
 from biolanes.protein.pipeline.profile import Pack
 from biolanes.protein.records import SequenceBlock
 
-_MOST_SHARED_CELLS, _MOST_SPARSE_CELLS = 1 << 23, 1 << 20
+_MOST_SHARED_CELLS = 1 << 23
+_MOST_SPARSE_CELLS = 1 << 20
 """Stretches that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
 
-_MOST_RARE_CELLS, _RARE = 1 << 21, 8
+_MOST_RARE_CELLS = 1 << 21
+_RARE = 8
 """So are those of a few large matrices, for which touching new memory would cost more than full vectors save."""
 
 
@@ -60,7 +62,8 @@ def first_random_state(seed: int) -> int:
 
 
 def plan_steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, threads: int) -> Iterator[Step]:
-    depths, seats = np.diff(pack.odds().first), grouping.seat(stretches, chosen, width)
+    depths = np.diff(pack.odds().first)
+    seats = grouping.seat(stretches, chosen, width)
     work = grouping.work_of(stretches, seats, depths)
     fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
     most = _MOST_SHARED_CELLS if np.count_nonzero(work * width > _MOST_RARE_CELLS) > _RARE else _MOST_RARE_CELLS
@@ -69,7 +72,8 @@ def plan_steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: in
     for part in filter(len, (singles[singles[:, 0] >= 0], seats[~apart])):
         for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
             groups = grouping.groups_of(stretches, step)
-            rows, depth = np.diff(groups.first_row), depths[groups.model]
+            rows = np.diff(groups.first_row)
+            depth = depths[groups.model]
             yield Step(groups, 4 * step.shape[1], int(rows.max()), int(depth.max()), int((rows * depth).max()))
 
 
@@ -97,7 +101,8 @@ def _split(
     sampler = sampling.Sampler(sampling.LEAPS, first_random_state(seed))
 
     def sample_paths(step: Step) -> None:
-        reach, segments = max(step.rows, 4 * step.depth), clusters.SAMPLES * step.rows
+        reach = max(step.rows, 4 * step.depth)
+        segments = clusters.SAMPLES * step.rows
         (sampling.split_regions_alone if step.lanes == 4 else sampling.split_regions)(
             len(step.groups.model),
             *(pack.odds(), block.residues, step.groups, sampler),
@@ -134,12 +139,11 @@ def room_for_alignments(
     room: NDArray[Any], first_correction: NDArray[Any], corrections: NDArray[Any], residues: int
 ) -> Alignments:
     """For envelopes whose alignments have at most `room` columns each."""
-    scores, places, ends = (
-        np.zeros((2, len(room)), np.float32),
-        np.zeros((len(room), 5), np.int32),
-        ragged.offsets(room),
-    )
-    columns, slots = np.empty((ends[-1], 3), np.uint8), np.zeros(residues, np.int32)
+    scores = np.zeros((2, len(room)), np.float32)
+    places = np.zeros((len(room), 5), np.int32)
+    ends = ragged.offsets(room)
+    columns = np.empty((ends[-1], 3), np.uint8)
+    slots = np.zeros(residues, np.int32)
     posteriors = np.ones(residues, np.float32)
     return Alignments(scores[0], scores[1], places, ends[1:], columns, first_correction, corrections, slots, posteriors)
 
@@ -158,7 +162,8 @@ def find_envelopes(
     simple = np.flatnonzero(several == 0)
     rows = np.concatenate([split, np.stack([simple, np.ones_like(simple), regions.length[simple]], axis=1)])
     region, start, end = rows[np.lexsort((rows[:, 1], rows[:, 0]))].T
-    offset, length = (start - 1).astype(np.int32), (end - start + 1).astype(np.int32)
+    offset = (start - 1).astype(np.int32)
+    length = (end - start + 1).astype(np.int32)
 
     envelopes = Stretches(regions.model[region], regions.start[region] + offset, length, regions.target_length[region])
     found = room_for_alignments(

@@ -14,8 +14,12 @@ from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
 # Where HMMER's integers start, what leaving a domain costs in them, and where they overflow.
-MSV_BASE, MSV_EXIT, _MSV_CEILING = 190, 3, 255
-VITERBI_BASE, VITERBI_EXIT, _VITERBI_CEILING = 12000, 500, 32767
+MSV_BASE = 190
+MSV_EXIT = 3
+_MSV_CEILING = 255
+VITERBI_BASE = 12000
+VITERBI_EXIT = 500
+_VITERBI_CEILING = 32767
 _LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
 
 
@@ -45,7 +49,8 @@ class Survivors(NamedTuple):
 
 def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
     """Runs every model against the targets from `first` up to `last`."""
-    fit, passed = pack.calibration, []
+    fit = pack.calibration
+    passed = []
     msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
     if filters.msv >= 1 and filters.viterbi >= 1:  # no score can matter
         model, target = np.nonzero(np.tile(np.diff(block.starts[first : last + 1]) > 0, (len(pack.nodes), 1)))
@@ -60,7 +65,9 @@ def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int,
         if stage == "bias" and filters.bias:
             null = bias_scores(pack, block, pairs)
         kept = bits(score, null) >= msv_needs[pairs.model]
-        pairs, score, null = pairs.take(kept), score[kept], null[kept]
+        pairs = pairs.take(kept)
+        score = score[kept]
+        null = null[kept]
         passed.append(pairs)
 
     kept = bits(score, null) >= gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
@@ -105,13 +112,15 @@ def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_])
 def _best_paths(
     pack: FilterPack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
-    best, ways = np.empty(len(begin), np.int32), viterbi.ways_on(lanes.current_target())
+    best = np.empty(len(begin), np.int32)
+    ways = viterbi.ways_on(lanes.current_target())
     if len(best):
         order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
         paths = viterbi.Paths(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
         counts = np.bincount(paths.model)
         bounds = ragged.offsets(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
-        stripes, found = pack.stripes(pairs.model, gapped=gapped), np.empty_like(best)
+        stripes = pack.stripes(pairs.model, gapped=gapped)
+        found = np.empty_like(best)
         limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
         row = ways * viterbi.CELLS * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
         viterbi.best_paths(len(bounds) - 1, gapped, ways, stripes, block.residues, paths, bounds, *limits, row, found)
@@ -126,15 +135,16 @@ def msv_scores(
 
     The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
     """
-    diagonals, lengths = pack.best_diagonals(block, first, last), np.diff(block.starts[first : last + 1])
-    entry, flank, cut = (
-        entry_costs(pack.nodes),
-        flank_costs(lengths, MSV_SCALE),
-        least_gains(pack.nodes, lengths, needs),
-    )
+    diagonals = pack.best_diagonals(block, first, last)
+    lengths = np.diff(block.starts[first : last + 1])
+    entry = entry_costs(pack.nodes)
+    flank = flank_costs(lengths, MSV_SCALE)
+    cut = least_gains(pack.nodes, lengths, needs)
     model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
 
-    pairs, flank, gain = Pairs.of(block, model, target + first), flank[target], diagonals[model, target]
+    pairs = Pairs.of(block, model, target + first)
+    flank = flank[target]
+    gain = diagonals[model, target]
     begin = MSV_BASE - entry[model] - flank
     best = begin + gain
     unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # a byte can't hold a drop of more than 128
@@ -153,10 +163,12 @@ def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floa
 
 def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
     """The score of a null model that allows for biased composition, in nats."""
-    order, width = np.argsort(-pairs.length), bias.composition_scores.lanes()
+    order = np.argsort(-pairs.length)
+    width = bias.composition_scores.lanes()
     scores = np.empty(len(order), np.float32)
     slots = order[np.minimum(np.arange(-(-len(order) // width) * width), len(order) - 1)].reshape(-1, width)
-    model, found = pairs.model[slots], np.empty(slots.shape, np.float32)
+    model = pairs.model[slots]
+    found = np.empty(slots.shape, np.float32)
     comparisons = bias.Comparisons(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
     bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, found)
     scores[slots] = found

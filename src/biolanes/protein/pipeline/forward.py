@@ -20,7 +20,8 @@ from biolanes.protein.statistics import Floats
 LONG_TARGET = 100_000
 """HMMER refuses longer targets. They get a vector to themselves, and their regions a lower limit."""
 
-_MOST_CELLS, _MOST_CELLS_IF_LONG = 1 << 27, 1 << 23
+_MOST_CELLS = 1 << 27
+_MOST_CELLS_IF_LONG = 1 << 23
 """A region's matrix takes 12 bytes a cell. A larger one is cut, though never to less than four times the model."""
 
 
@@ -57,7 +58,8 @@ def forward_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> tuple[Floa
     """The scores in nats, and what Backward needs."""
     kernel = _kernels(pairs)[0]
     groups, work, trails = _lay_out(pack, pairs, kernel.lanes())
-    found, scores = np.empty(groups.member.shape, np.float32), np.empty(len(pairs.model) + 1, np.float32)
+    found = np.empty(groups.member.shape, np.float32)
+    scores = np.empty(len(pairs.model) + 1, np.float32)
     kernel(len(found), pack.odds(), block.residues, groups, work, trails.values, found)
     scores[groups.member] = found
     return scores[:-1], trails
@@ -65,12 +67,14 @@ def forward_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> tuple[Floa
 
 def find_candidates(pack: Pack, block: SequenceBlock, pairs: Pairs, null: Floats, threshold: float) -> Candidates:
     scores, ahead = forward_scores(pack, block, pairs)
-    kernel, fit = _kernels(pairs)[1], pack.calibration
+    kernel = _kernels(pairs)[1]
+    fit = pack.calibration
     log_p = statistics.log_p(
         statistics.bits(scores, null), fit.forward_tau[pairs.model], fit.forward_lambda[pairs.model]
     )
     kept = (np.exp(log_p) <= threshold) & (scores > -np.inf)
-    pairs, ahead = pairs.take(kept), Trails(ahead.values, ahead.row[kept], ahead.lane[kept])
+    pairs = pairs.take(kept)
+    ahead = Trails(ahead.values, ahead.row[kept], ahead.lane[kept])
 
     groups, work, behind = _lay_out(pack, pairs, kernel.lanes())
     places = (2 * kernel.lanes() * ahead.row + ahead.lane).astype(np.int32)[groups.member]
@@ -78,8 +82,10 @@ def find_candidates(pack: Pack, block: SequenceBlock, pairs: Pairs, null: Floats
 
     nodes = pack.nodes[pairs.model].astype(np.int64)
     longest = np.maximum(np.where(pairs.length > LONG_TARGET, _MOST_CELLS_IF_LONG, _MOST_CELLS) // nodes, 4 * nodes)
-    expected, count = np.empty(len(nodes), np.float32), np.zeros(1, np.int64)
-    regions, work = np.empty((int(pairs.length.sum()) // 2, 4), np.int32), (3, int(pairs.length.max(initial=0)) + 1)
+    expected = np.empty(len(nodes), np.float32)
+    count = np.zeros(1, np.int64)
+    regions = np.empty((int(pairs.length.sum()) // 2, 4), np.int32)
+    work = (3, int(pairs.length.max(initial=0)) + 1)
     find_regions(len(nodes), ahead, behind, pairs.length, longest, work, expected, regions, count)
     regions = regions[: count[0]]
     return Candidates(

@@ -35,7 +35,8 @@ class Library:
 
     def __init__(self, models: Models, *, threads: int | None = None) -> None:
         with flow.Runtime(threads=threads, device="cpu"):
-            self._source, self._models = source_of(models), opened(models, {})[1]
+            self._source = source_of(models)
+            self._models = opened(models, {})[1]
             if isinstance(self._models, Listed):
                 self._models.press()
 
@@ -63,7 +64,8 @@ class Listed:
     def __init__(self, models: list[Model]) -> None:
         self._models = pipeline.with_calibrations(models)
         self._tables: PressedTables | None = None
-        self.alphabet, self.nodes = models[0].alphabet, np.array([model.nodes for model in models])
+        self.alphabet = models[0].alphabet
+        self.nodes = np.array([model.nodes for model in models])
 
     def press(self) -> None:
         """Makes each later scan of a few sequences faster."""
@@ -117,7 +119,8 @@ class Pressed:
             return self._parsed(places)
 
     def _parsed(self, places: Iterable[int]) -> list[Model]:
-        models, tables = [], self._tables
+        models = []
+        tables = self._tables
         for place in places:
             try:
                 model, _ = parse_binary(self._models, int(tables.model_offsets[place]), complete=False)

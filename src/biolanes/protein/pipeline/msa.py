@@ -18,9 +18,11 @@ _PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
 
 def _domain_paths(ranking: Ranking) -> Paths:
     domains = ranking.included
-    lengths, starts = domains.alignment_length, ragged.offsets(domains.alignment_length)
+    lengths = domains.alignment_length
+    starts = ragged.offsets(domains.alignment_length)
     columns = ranking.columns.take(np.arange(starts[-1]) + (domains.alignment_start - starts[:-1]).repeat(lengths))
-    is_node, emits = columns["state"] != INSERT, columns["state"] != DELETE
+    is_node = columns["state"] != INSERT
+    emits = columns["state"] != DELETE
     passed = is_node.cumsum(dtype=np.int32)
     node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
     return Paths(
@@ -38,7 +40,8 @@ def included(ranking: Ranking, program: str, query: Paths | None = None) -> Alig
     for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):
         name, accession, description = ranking.labels[hit]
         labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
-    paths, model = joined([*parts, _domain_paths(ranking)]), ranking.model
+    paths = joined([*parts, _domain_paths(ranking)])
+    model = ranking.model
     merged = merge(paths, labels, model.alphabet, model.nodes, unscored=len(parts))
     name, accession, description = ranking.query
     author = f"{program} (HMMER {HMMER_VERSION})"

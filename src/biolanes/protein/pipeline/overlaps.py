@@ -16,7 +16,8 @@ def best_per_region(rankings: list[Ranking]) -> list[Ranking]:
     claims = []
     for number, ranking in enumerate(rankings):
         if len(ranking.domains):
-            (models, _), places = ranking.parties(), ranking.sequence_places()
+            (models, _) = ranking.parties()
+            places = ranking.sequence_places()
             rows = zip(*ranking.domains.lists("hit log_p score ali_from ali_to"), strict=True)
             for row, (hit, log_p, score, first, last) in enumerate(rows):
                 claims.append((log_p, -score, models[hit].name, first, last, places[hit], number, row))

@@ -23,7 +23,8 @@ from biolanes.protein.pipeline.profile import FilterPack, symbols_of
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.statistics import gumbel_threshold
 
-_MOST_RESIDUES, _USUAL_SHARE = 60_000, 1e-3
+_MOST_RESIDUES = 60_000
+_USUAL_SHARE = 1e-3
 """Screening so many residues saves about what it costs, if each sequence leaves this share of the models."""
 
 _MOST_SEQUENCES = 2000  # each takes four bytes for each model
@@ -73,16 +74,21 @@ class _FirstFilter:
     """`fits` has each model's mu and lambda for MSV."""
 
     def __init__(self, costs: Costs, fits: NDArray[np.float32]) -> None:
-        self._costs, self._fits, vectors = costs, fits.T.astype(np.float64), _vectors(costs.nodes)
-        order, seats = vectors.astype(np.uint16).argsort(kind="stable"), screening.best_diagonals.lanes() // STRIPES
+        self._costs = costs
+        self._fits = fits.T.astype(np.float64)
+        vectors = _vectors(costs.nodes)
+        order = vectors.astype(np.uint16).argsort(kind="stable")
+        seats = screening.best_diagonals.lanes() // STRIPES
         seat = (np.arange(len(order)) - vectors[order].searchsorted(vectors[order])) % seats
         self._groups = order[seat == 0, None].repeat(seats, axis=1)  # an empty seat repeats the first
         self._groups[(seat == 0).cumsum() - 1, seat] = order
-        self._nodes, self._deepest = int(costs.nodes.sum()), int(vectors[order[-1]])
+        self._nodes = int(costs.nodes.sum())
+        self._deepest = int(vectors[order[-1]])
 
     def run(self, targets: Targets, threshold: float) -> tuple[NDArray[np.intp], Bytes]:
         """The models whose MSV score may pass for some target, and the gain of each one's best diagonal in each."""
-        lengths, groups = np.diff(targets.starts), self._groups
+        lengths = np.diff(targets.starts)
+        groups = self._groups
         gains = np.empty((len(self._costs.nodes), len(lengths)), np.uint8)
         work = (int(targets.symbols[-1]) + 2) * self._deepest, groups.shape[1] * STRIPES
         launch = Kernel.__call__ if self._nodes * len(targets.residues) < _SERIAL_CELLS else flow.launch
@@ -115,12 +121,16 @@ class PressedTables:
     """The bytes of a .h3f file and of a .h3p file. `damage` makes an error of a file's ending and of its fault."""
 
     def __init__(self, first: Bytes, remainder: Bytes, count: int, damage: Callable[[str, str], InputError]) -> None:
-        self.first, self.remainder, self.damage = first, remainder, damage
+        self.first = first
+        self.remainder = remainder
+        self.damage = damage
         code = int.from_bytes(first[8:12].tobytes(), "little")
         if code not in ALPHABETS or not count:
             raise damage(".h3f", "does not hold pressed profiles")
-        self.alphabet, cursor = ALPHABETS[code], np.zeros(2, np.int64)
-        records, self.fits = np.empty((pressed.RECORD_FIELDS, count), np.int64), np.empty((count, 2), np.float32)
+        self.alphabet = ALPHABETS[code]
+        cursor = np.zeros(2, np.int64)
+        records = np.empty((pressed.RECORD_FIELDS, count), np.int64)
+        self.fits = np.empty((count, 2), np.float32)
         pressed.walk_records(1, first, code, len(self.alphabet.symbols), records, self.fits, cursor)
         if cursor.tolist() != [len(first), count]:
             raise damage(".h3f", f"is truncated, corrupt or of another version after {cursor[1]} of {count} models")
@@ -155,17 +165,20 @@ class _StoredPack(FilterPack):
     """The pressed models at some places, whose best diagonals in a block are known. It has only the `used` symbols."""
 
     def __init__(self, tables: PressedTables, places: NDArray[np.intp], gains: Bytes, used: NDArray[np.intp]) -> None:
-        (first, starts, biases, nodes), alphabet = tables.costs, tables.alphabet
+        (first, starts, biases, nodes) = tables.costs
+        alphabet = tables.alphabet
         closings = first[tables.closings[places, None] + np.arange(_CLOSING.itemsize)].view(_CLOSING)[:, 0]
         shares = closings["composition"].view(np.uint32)  # so seen, negative numbers and NaN are far above 1
         if shares.max() > 0x4000_0000 or not _are_sound(closings["calibration"]):
             raise tables.damage(".h3f", "is corrupt")
-        calibrations, words = closings["calibration"].astype(np.float64), closings["offsets"][:, 2].copy()
+        calibrations = closings["calibration"].astype(np.float64)
+        words = closings["offsets"][:, 2].copy()
         super().__init__(alphabet, nodes[places], calibrations, closings["composition"][:, : alphabet.size])
         pressed.find_words(len(places), tables.remainder, len(alphabet.symbols), self.nodes, words)
         if words.min() < 0:
             raise tables.damage(".h3p", "is truncated, or does not belong with the .h3f file")
-        self._gains, own = gains, biases[places].astype(np.int16)
+        self._gains = gains
+        own = biases[places].astype(np.int16)
         self._stored = pressed.Stored(self.nodes, first, starts[places], own, tables.remainder, words, used)
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> Bytes:
@@ -175,9 +188,11 @@ class _StoredPack(FilterPack):
         return self._stored.biases
 
     def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
-        width, longest = viterbi.best_paths.lanes(), int(self.nodes.max())
+        width = viterbi.best_paths.lanes()
+        longest = int(self.nodes.max())
         chosen = np.bincount(wanted, minlength=len(self.nodes)) > 0
-        first, models = ragged.offsets(-(-self.nodes // width) * chosen), chosen.nonzero()[0]
+        first = ragged.offsets(-(-self.nodes // width) * chosen)
+        models = chosen.nonzero()[0]
         scores = lanes.empty((len(self.symbols.stands_for), int(first[-1]), width), np.int16)
         out = viterbi.Stripes(first, scores, lanes.empty((STEPS * int(first[-1]), width), np.int16))
         pressed.restripe(len(models), models, self._stored, gapped, longest + width, (2, longest, ENTER + 1), out)

@@ -61,7 +61,9 @@ class FilterPack(ABC):
         self, alphabet: Alphabet, nodes: NDArray[np.int32], calibrations: NDArray[np.float64], compositions: Any
     ) -> None:
         """The last three have a row for each model."""
-        self.symbols, self.nodes, self.first_nodes = symbols_of(alphabet), nodes, ragged.offsets(nodes)
+        self.symbols = symbols_of(alphabet)
+        self.nodes = nodes
+        self.first_nodes = ragged.offsets(nodes)
         self.calibration: Any = Calibration(*calibrations.T)  # with an array for each field
         self._compositions = compositions
         self._layouts: dict[Any, Any] = {}
@@ -115,7 +117,8 @@ class Pack(FilterPack):
         nodes = np.array([model.nodes for model in models], np.int32)
         calibrations = np.array([model.calibration for model in models])
         super().__init__(models[0].alphabet, nodes, calibrations, [model.composition for model in models])
-        self.models, self._probabilities = models, _probabilities_of(models)
+        self.models = models
+        self._probabilities = _probabilities_of(models)
         self.tables = self._score(*self._probabilities[:2])
 
     def is_current(self) -> bool:
@@ -142,8 +145,10 @@ class Pack(FilterPack):
         return tables
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
-        width, most = ssv.best_diagonals.lanes(), ssv.deepest(lanes.current_target())
-        (depth, strip), starts = self._once(self._strip, width, most), block.starts[first : last + 1]
+        width = ssv.best_diagonals.lanes()
+        most = ssv.deepest(lanes.current_target())
+        (depth, strip) = self._once(self._strip, width, most)
+        starts = block.starts[first : last + 1]
         # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
         bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
         carry = int(np.diff(starts[bounds]).max()) + width
@@ -160,7 +165,8 @@ class Pack(FilterPack):
 
     def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
         depth, tiles, widths = ssv.lay_out(self.nodes, width, most)
-        first_lanes, rows = ragged.offsets(widths), np.full(tiles * width * depth, -1)
+        first_lanes = ragged.offsets(widths)
+        rows = np.full(tiles * width * depth, -1)
         nodes = np.arange(self.first_nodes[-1])
         rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
@@ -170,7 +176,8 @@ class Pack(FilterPack):
     def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each model's first vector, and the row of the tables that each lane of each vector holds."""
         depths = np.maximum(-(-self.nodes // width), least)
-        first, model = ragged.offsets(depths), np.repeat(np.arange(len(depths)), depths)
+        first = ragged.offsets(depths)
+        model = np.repeat(np.arange(len(depths)), depths)
         node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
         return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
 
@@ -187,7 +194,8 @@ class Pack(FilterPack):
 
     def _odds(self) -> Odds:
         first, rows = self.striped(4, 2)
-        emissions, moves = self._by_symbol(self.tables.odds, rows), self._by_column(self.tables.moves, rows)
+        emissions = self._by_symbol(self.tables.odds, rows)
+        moves = self._by_column(self.tables.moves, rows)
         return Odds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
 
     def _best_emissions(self) -> NDArray[np.int16]:

@@ -64,9 +64,11 @@ def compare(
 
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
-    models, blocks = with_calibrations(models), iter(blocks)
+    models = with_calibrations(models)
+    blocks = iter(blocks)
     nodes = np.array([model.nodes for model in models])
-    packs, read = [models[span] for span in _packs(nodes)], deque([next(blocks, NO_TARGETS)])
+    packs = [models[span] for span in _packs(nodes)]
+    read = deque([next(blocks, NO_TARGETS)])
     # At worst every residue is in a hit of the largest model.
     most_work = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
     if is_small(runtime, most_work):
@@ -103,7 +105,8 @@ def _compare(
         while block is not None:
             _check_lengths(block)
             frozen(block.residues)
-            targets, residues = targets + len(block), residues + int(block.starts[-1])
+            targets = targets + len(block)
+            residues = residues + int(block.starts[-1])
             searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
             with closing(searched):
                 for number, outcome in enumerate(searched):
@@ -146,7 +149,8 @@ def sweep(
             models |= hit_models
             parts.append((hit_places, outcome.found.hits, outcome.found.domains, outcome.found.columns))
     hit_places, hits, domains, columns = map(np.concatenate, zip(*parts, strict=True))
-    sequences, hits["target"] = hits["target"] - block.first, hit_places
+    sequences = hits["target"] - block.first
+    hits["target"] = hit_places
     size = len(library.nodes), int(library.nodes.sum())
     return Sweep(block, size, passed, models, sequences, hits, domains, columns)
 

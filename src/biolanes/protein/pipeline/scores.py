@@ -38,7 +38,8 @@ def _target_log_odds(candidates: Candidates, envelopes: Envelopes, candidate_of:
     following = np.where(
         np.diff(candidate_of, append=-1) == 0, np.roll(first, -1), candidates.pairs.length[candidate_of] + 1
     )
-    out, runs = np.empty(len(candidates.score), np.float32), ragged.offsets(candidates.region_count)
+    out = np.empty(len(candidates.score), np.float32)
+    runs = ragged.offsets(candidates.region_count)
     sums.sum_compensated(
         len(out), envelopes.found.corrections, envelopes.region_bounds, following - last - 1, runs, out
     )
@@ -58,15 +59,17 @@ def _overlapping(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np
 
 
 def _domain_table(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.void]:
-    places, before = envelopes.found.places[aligned].T, envelopes.first[aligned] - 1
+    places = envelopes.found.places[aligned].T
+    before = envelopes.first[aligned] - 1
     domains = np.zeros(len(before), DOMAIN)
-    domains["env_from"], domains["env_to"] = before + 1, before + envelopes.length[aligned]
-    domains["ali_from"], domains["ali_to"] = before + places[alignment.FIRST], before + places[alignment.LAST]
-    domains["hmm_from"], domains["hmm_to"] = places[alignment.FIRST_NODE], places[alignment.LAST_NODE]
-    domains["expected_correct"], domains["columns"] = (
-        envelopes.found.expected_correct[aligned],
-        places[alignment.COLUMNS],
-    )
+    domains["env_from"] = before + 1
+    domains["env_to"] = before + envelopes.length[aligned]
+    domains["ali_from"] = before + places[alignment.FIRST]
+    domains["ali_to"] = before + places[alignment.LAST]
+    domains["hmm_from"] = places[alignment.FIRST_NODE]
+    domains["hmm_to"] = places[alignment.LAST_NODE]
+    domains["expected_correct"] = envelopes.found.expected_correct[aligned]
+    domains["columns"] = places[alignment.COLUMNS]
     return domains
 
 
@@ -83,25 +86,33 @@ def score_hits(
     pack: Pack, block: SequenceBlock, candidates: Candidates, envelopes: Envelopes, *, null2: bool, alignments: bool
 ) -> Found:
     """A hit's score is that of the whole target or the sum of its good envelopes, whichever is higher."""
-    pairs, count = candidates.pairs, len(candidates.score)
-    null, tau = statistics.null_score(pairs.length), pack.calibration.forward_tau[pairs.model]
-    slope, aligned = pack.calibration.forward_lambda[pairs.model], envelopes.found.places[:, alignment.COLUMNS] > 0
+    pairs = candidates.pairs
+    count = len(candidates.score)
+    null = statistics.null_score(pairs.length)
+    tau = pack.calibration.forward_tau[pairs.model]
+    slope = pack.calibration.forward_lambda[pairs.model]
+    aligned = envelopes.found.places[:, alignment.COLUMNS] > 0
     candidate_of = np.repeat(np.arange(count), candidates.region_count)
     owners = candidate_of[envelopes.region]
-    owner, region, length = owners[aligned], envelopes.region[aligned], envelopes.length[aligned]
+    owner = owners[aligned]
+    region = envelopes.region[aligned]
+    length = envelopes.length[aligned]
 
     def bias(log_odds: Floats) -> Floats:
         return null2_bias(log_odds) if null2 else np.zeros_like(log_odds)
 
-    domains, score = _domain_table(envelopes, aligned), envelopes.found.score[aligned]
+    domains = _domain_table(envelopes, aligned)
+    score = envelopes.found.score[aligned]
     first = envelopes.region_bounds[region] + domains["env_from"] - candidates.regions[region, 0]
     log_odds = _sum_runs(envelopes.found.corrections, first, first + length)
     domains["bias"] = bias(log_odds)
     domains["score"] = bits(_with_flanks(score, pairs.length[owner], length), null[owner] + domains["bias"])
     domains["log_p"] = statistics.log_p(domains["score"], tau[owner], slope[owner])
 
-    hits, good = np.zeros(count, HIT), score > (log_odds if null2 else 0)
-    hits["domains"], covered = np.bincount(owner, minlength=count), np.bincount(owner, length * good, count)
+    hits = np.zeros(count, HIT)
+    good = score > (log_odds if null2 else 0)
+    hits["domains"] = np.bincount(owner, minlength=count)
+    covered = np.bincount(owner, length * good, count)
     bounds = ragged.offsets(hits["domains"])
     summed, summed_log_odds = (_sum_runs(np.where(good, x, 0), bounds[:-1], bounds[1:]) for x in (score, log_odds))
     summed = _with_flanks(summed, pairs.length, covered)
@@ -112,8 +123,10 @@ def score_hits(
     hits["uncorrected"] = bits(np.where(better, summed, candidates.score), null)
     hits["log_p"] = statistics.log_p(hits["score"], tau, slope)
 
-    hits["target"], hits["length"] = pairs.target + np.int64(block.first), pairs.length
-    hits["expected"], hits["regions"] = candidates.expected, candidates.region_count
+    hits["target"] = pairs.target + np.int64(block.first)
+    hits["length"] = pairs.length
+    hits["expected"] = candidates.expected
+    hits["regions"] = candidates.region_count
     hits["clustered"] = np.bincount(candidate_of, candidates.regions[:, 2], count)
     hits["envelopes"] = np.bincount(owners, minlength=count)
     hits["overlaps"] = np.bincount(owners, _overlapping(envelopes, aligned), count)

@@ -110,8 +110,11 @@ class _Judged(NamedTuple):
 
 def rank(comparison: Comparison, settings: Settings, query: Label | None = None) -> Ranking:
     """Apply thresholds to a comparison with the whole database. `query` is the sequence that the model stands for."""
-    model, hits, labels = comparison.model, comparison.hits, comparison.labels
-    space, zeros = float(settings.Z or comparison.counts.targets), np.zeros(len(hits), np.intp)
+    model = comparison.model
+    hits = comparison.hits
+    labels = comparison.labels
+    space = float(settings.Z or comparison.counts.targets)
+    zeros = np.zeros(len(hits), np.intp)
     found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
     judged = _judge(found, [model], 1, space, settings)
     candidates, reported = ([labels[index] for index in rows.tolist()] for rows in judged[:2])
@@ -122,9 +125,12 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
 
 def rank_scan(sweep: Sweep, settings: Settings) -> Iterator[Ranking]:
     """Apply thresholds to each sequence's comparison with the whole library."""
-    block, space = sweep.block, float(settings.Z or sweep.library_size[0])
-    order, first_domains = sweep.sequence.argsort(kind="stable"), _starts(sweep.hits["domains"])
-    owners, lengths = sweep.sequence[order], np.diff(block.starts).tolist()
+    block = sweep.block
+    space = float(settings.Z or sweep.library_size[0])
+    order = sweep.sequence.argsort(kind="stable")
+    first_domains = _starts(sweep.hits["domains"])
+    owners = sweep.sequence[order]
+    lengths = np.diff(block.starts).tolist()
     for first in range(0, len(block), _QUERIES_AT_ONCE):
         last = min(first + _QUERIES_AT_ONCE, len(block))
         rows = order[slice(*owners.searchsorted([first, last]))]
@@ -149,7 +155,8 @@ def rank_scan(sweep: Sweep, settings: Settings) -> Iterator[Ranking]:
 
 def narrowed(ranking: Ranking, kept: NDArray[np.bool_]) -> Ranking:
     """With only some of its reported domains, and without the hits that lose all of theirs."""
-    domains, hits = ranking.domains[kept], ranking.hits
+    domains = ranking.domains[kept]
+    hits = ranking.hits
     included = ranking.included[~np.isin(ranking.included.alignment_start, ranking.domains.alignment_start[~kept])]
     shown, counted = (np.bincount(table.hit, minlength=len(hits)) for table in (domains, included))
     stays = (shown + counted > 0) | (hits.reported_domains == 0)
@@ -177,7 +184,8 @@ def _reportable(
     """The rows of the candidates, and of the hits that are reported."""
     if not found.labels:  # as for most of Pfam's models, in a proteome
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    p_value, score = _p_values(found.hits), found.hits["score"]
+    p_value = _p_values(found.hits)
+    score = found.hits["score"]
     report = _bars(models, found.model_rows, settings)[0]
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
     candidates = _clears(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
@@ -192,9 +200,11 @@ def _judge(found: _Found, models: list[Model], queries: int, space: float, setti
     domain_spaces = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries), np.float64)
     names = [found.labels[index].name for index in order.tolist()]
     starts = found.domains["ali_from"][found.first_domains[order]]
-    score, log_p = found.hits["score"][order], found.hits["log_p"][order]
+    score = found.hits["score"][order]
+    log_p = found.hits["log_p"][order]
     order = order[best_first(owners, score, log_p, names, starts, _by_score(settings))]
-    owners, model_rows = found.query_rows[order], found.model_rows[order]
+    owners = found.query_rows[order]
+    model_rows = found.model_rows[order]
     hits = _hit_table(found.hits[order], owners, model_rows, space, _bars(models, model_rows, settings)[2])
     domains = _domain_table(found.domains, found.first_domains[order], hits.domains, space, domain_spaces[owners])
     tables = _judge_domains(hits, domains, *_bars(models, model_rows[domains.hit], settings)[1::2])
@@ -224,7 +234,8 @@ def _judge_domains(hits: Table, domains: Table, report: Bar, include: Bar) -> tu
 @cache
 def _no_hits() -> tuple[Table, Table, Table]:
     """Most of Pfam's models find nothing in a proteome, so they share their empty tables."""
-    bar, rows = Bar(0.0, by_score=True), np.zeros(0, np.intp)
+    bar = Bar(0.0, by_score=True)
+    rows = np.zeros(0, np.intp)
     hits = _hit_table(np.zeros(0, HIT), rows, rows, 0.0, bar)
     return _judge_domains(hits, _domain_table(np.zeros(0, DOMAIN), rows, hits.domains, 0.0, np.zeros(0)), bar, bar)
 

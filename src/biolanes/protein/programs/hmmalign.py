@@ -73,7 +73,8 @@ def align_with(
     format: str | None,
 ) -> Alignment:
     labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
-    unscored, pack = len(labels), kept_pack([model])
+    unscored = len(labels)
+    pack = kept_pack([model])
     for block in read_blocks(sequences, model.alphabet, format):
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
@@ -93,7 +94,8 @@ def align_with(
 
 def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
     """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
-    count, size = len(block), int(block.starts[-1])
+    count = len(block)
+    size = int(block.starts[-1])
     targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
     out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
 
@@ -104,7 +106,8 @@ def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
     def align_in_logs(step: Step) -> None:
         from biolanes.protein.pipeline.kernels import log_space
 
-        room, gap = log_space.room_for(int(pack.nodes[0]), step.rows), pack.models[0].alphabet.gap
+        room = log_space.room_for(int(pack.nodes[0]), step.rows)
+        gap = pack.models[0].alphabet.gap
         align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
         for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
             log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)

@@ -82,7 +82,8 @@ def build_each(
         source, each = input_name(alignments), read_alignments(alignments, format=format)
         fallback = "" if alignments == "-" else "_".join(os.path.splitext(os.path.basename(source))[0].split())
     else:
-        source, fallback = "alignments", "model"
+        source = "alignments"
+        fallback = "model"
         each = iter([alignments] if isinstance(alignments, Alignment) else alignments)
     named = _named(each, source, name, fallback)
     first = next(named)
@@ -116,7 +117,8 @@ def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterat
         run.append(item)
         if (total := total + size(item)) >= enough:
             yield run
-            run, total = [], 0
+            run = []
+            total = 0
     if run:
         yield run
 
@@ -156,7 +158,8 @@ def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
 def _product(
     alignment: Alignment, alphabet: Alphabet, recipe: Recipe, scores: Floats | None, name: str | None, resave: bool
 ) -> Product:
-    source, columns = Label(alignment.name, alignment.accession, alignment.description), alignment.letters.shape[1]
+    source = Label(alignment.name, alignment.accession, alignment.description)
+    columns = alignment.letters.shape[1]
     if scores is not None and len(alignment) == 1:
         (codes,) = digitized(alignment, alphabet)
         if not len(residues := codes[(codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)]):

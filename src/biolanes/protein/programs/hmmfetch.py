@@ -144,8 +144,11 @@ def _model_at(data: mmap.mmap | bytes, offset: int) -> Model:
 
 def _read_through(path: str, keys: list[str], lenient: bool) -> Iterator[Model]:
     """A list of keys gets every model that has one, as in HMMER. Otherwise the reading stops when all are found."""
-    wanted, missing, known = set(keys), dict.fromkeys(keys), []
-    cells, stand_ins = {cell: key for key in keys if (cell := _first_cell(key)) != key}, []
+    wanted = set(keys)
+    missing = dict.fromkeys(keys)
+    known = []
+    cells = {cell: key for key in keys if (cell := _first_cell(key)) != key}
+    stand_ins = []
     for entry in model_entries(path):
         known += (own := list(filter(None, (entry.name, entry.accession))))
         if wanted.intersection(own):

@@ -41,7 +41,8 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     with flow.Runtime(threads=threads, device="cpu") as runtime, Outputs([name]) as outputs:
         # A scan that is running has the old files mapped, so they are swapped for the new ones, not written into.
         *files, index = (outputs.add("", *each, swap=True).stream for each in zip(targets, _KINDS, strict=True))
-        keys, offsets = [], [0, 0, 0]
+        keys = []
+        offsets = [0, 0, 0]
         for records in runtime.map(
             lambda batch: list(_records(batch)), model_batches(name, complete=True), name="press"
         ):

@@ -64,7 +64,8 @@ class Scan:
         runtime: flow.Runtime,
         format: str | None,
     ) -> None:
-        self._settings, self._runtime = settings, runtime
+        self._settings = settings
+        self._runtime = runtime
         self._source, self._library = opened(models, sequences)
         self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
@@ -81,9 +82,12 @@ class Scan:
 
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
         """Run the scan, once. `advance` is told of the cells that are finished."""
-        library, settings, runtime = self._library, self._settings, self._runtime
+        library = self._library
+        settings = self._settings
+        runtime = self._runtime
         for block in self._queries:
-            screened, filters = library.screen(block, settings.filters, runtime), settings.filters
+            screened = library.screen(block, settings.filters, runtime)
+            filters = settings.filters
             if screened and screened.passed is not None and len(block) == 1:
                 filters = replace(filters, msv=1, viterbi=1)  # every model that is left has passed them
             places = screened.places if screened else np.arange(len(library.nodes))
@@ -92,7 +96,8 @@ class Scan:
                 refuse_lacking(
                     self._source, settings.cutoff, library.load(lacking[:1])[0], len(lacking), len(library.nodes)
                 )
-            nodes, residues = int(library.nodes[places].sum()), int(block.starts[-1])
+            nodes = int(library.nodes[places].sum())
+            residues = int(block.starts[-1])
             if advance:
                 advance((self._nodes - nodes) * residues)
             with suited(runtime, nodes * residues) as own:

@@ -65,8 +65,10 @@ class Round(NamedTuple):
 
     def alignment(self) -> Alignment:
         """The query and the included domains, with inserted residues in lower case."""
-        size, residues = len(self.query.residues), self.query.residues
-        slots, ends = np.arange(1, 2 * size, 2, dtype=np.int32), np.zeros((1, 2), np.bool_)
+        size = len(self.query.residues)
+        residues = self.query.residues
+        slots = np.arange(1, 2 * size, 2, dtype=np.int32)
+        ends = np.zeros((1, 2), np.bool_)
         own = Paths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
         return replace(included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}")
 

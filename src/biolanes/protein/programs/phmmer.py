@@ -103,7 +103,9 @@ class Queries:
     ) -> None:
         if queries == sequences == "-":
             raise InputError("the queries and the database can't both come from standard input")
-        self.settings, self.recipe, self.runtime = settings, recipe, runtime
+        self.settings = settings
+        self.recipe = recipe
+        self.runtime = runtime
         self._substitutions = substitutions(AMINO, recipe)
         self.queries = _read_queries(queries, qformat)
         self.nodes = sum(len(query.residues) for query in self.queries)

@@ -71,7 +71,8 @@ def slices_to_rows(line: Floats1, margin: int, start: np.float32, rise: np.float
     voxel = ln.floor((edge - start) * step)
     index = ln.convert(voxel, np.int32)
     base = ln.extract(index, 0)
-    offsets, near = index - base, step * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
+    offsets = index - base
+    near = step * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
     total = ln.splat(0, np.float32)
     for tap in range(int(step) + 2):
         voxel = voxel + ONE
@@ -84,11 +85,13 @@ def slices_to_rows(line: Floats1, margin: int, start: np.float32, rise: np.float
 def rows_to_slices(line: Floats1, margin: int, start: np.float32, rise: np.float32, z: int) -> Vector:
     """A vector of slices: the transpose of `slices_to_rows`."""
     voxel = ln.iota(np.float32) + np.float32(z)
-    edge, top = ln.fma(voxel, rise, start), ln.fma(voxel + ONE, rise, start)
+    edge = ln.fma(voxel, rise, start)
+    top = ln.fma(voxel + ONE, rise, start)
     row = ln.floor(edge)
     index = ln.convert(row, np.int32)
     base = ln.extract(index, 0)
-    offsets, near = index - base, rise * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
+    offsets = index - base
+    near = rise * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
     total = ln.splat(0, np.float32)
     for tap in range(int(rise) + 2):
         row = row + ONE
@@ -107,7 +110,8 @@ def beyond(
     beam: Beam, view: int, y: np.float32, column: np.float32, side: np.float32, low: np.float32, high: np.float32
 ) -> tuple[np.float32, np.float32]:
     """The part of a row's interval of x that projects to the right (side 1) or left (-1) of a column."""
-    cos, sin = beam.directions[view, 0], beam.directions[view, 1]
+    cos = beam.directions[view, 0]
+    sin = beam.directions[view, 1]
     away = column - beam.axis
     slope = side * (beam.scale * cos + away * beam.convergence * sin)
     offset = side * (beam.scale * y * sin - away * (ONE + beam.convergence * y * cos))
@@ -123,7 +127,8 @@ def splash(lines: Floats2, columns: Array1[np.int32], taps: int, weights: Floats
     """Adds each line of voxels to its columns, each slice to its own row."""
     for z in range(0, lines.shape[1], ln.count()):
         for lane in range(len(lines)):
-            value, first = ln.load(lines, (lane, z)), columns[lane]
+            value = ln.load(lines, (lane, z))
+            first = columns[lane]
             for tap in range(taps):
                 ln.store(band, (first + tap, z), ln.fma(value, weights[tap, lane], ln.load(band, (first + tap, z))))
 
@@ -136,7 +141,8 @@ def splash_cone(
     for z in range(0, len(voxels), ln.count()):
         ln.store(line, up.margin + z, ln.load(voxels, z))
     ln.sync()
-    rise, start = up.rise * weights[taps, lane], up.bottom * weights[taps, lane] + up.level
+    rise = up.rise * weights[taps, lane]
+    start = up.bottom * weights[taps, lane] + up.level
     lowest, highest = covered(start, start + rise * np.float32(len(voxels)), band.shape[1])
     for row in range(lowest, highest, ln.count()):
         ln.prefetch(voxels, 2 * len(voxels) + row)
@@ -164,10 +170,12 @@ def project(
     """
     height, width, _ = volume.shape
     bands = (projections.shape[1] + BAND - 1) // BAND
-    view, start = item // bands, item % bands * BAND
+    view = item // bands
+    start = item % bands * BAND
     clear(ln.view_as(band, np.float32))
     clear(line)
-    middle, reach = np.float32(width - 1) * HALF, np.float32(taps) * HALF
+    middle = np.float32(width - 1) * HALF
+    reach = np.float32(taps) * HALF
     for j in range(height):
         y = np.float32(j) - np.float32(height - 1) * HALF
         low, high = beyond(beam, view, y, np.float32(start) - reach, ONE, -middle, middle)
@@ -219,7 +227,8 @@ def collect_cone(
     for row in range(0, view.shape[1], ln.count()):
         ln.store(line, up.margin + row, blend(view, row, lane, first, taps, weights, ln.splat(0, np.float32)))
     ln.sync()
-    rise, start = up.rise * weights[taps, lane], up.bottom * weights[taps, lane] + up.level
+    rise = up.rise * weights[taps, lane]
+    start = up.bottom * weights[taps, lane] + up.level
     lowest, highest = covered(-start / rise, (np.float32(view.shape[1]) - start) / rise, len(sums))
     for z in range(lowest, highest, ln.count()):
         ln.store(sums, z, ln.load(sums, z) + rows_to_slices(line, up.margin, start, rise, z))
@@ -250,13 +259,16 @@ def back_project(
     """
     height, width, _ = volume.shape
     runs = (width + RUN - 1) // RUN
-    j, start = item // runs, item % runs * RUN
-    middle, y = np.float32(width - 1) * HALF, np.float32(j) - np.float32(height - 1) * HALF
+    j = item // runs
+    start = item % runs * RUN
+    middle = np.float32(width - 1) * HALF
+    y = np.float32(j) - np.float32(height - 1) * HALF
     columns = ln.view_as(weights[taps + 1], np.int32)
     clear(line)
     for i in range(start, min(start + RUN, width), ln.count()):
         x = ln.minimum(ln.iota(np.float32) + (np.float32(i) - middle), middle)
-        lines, coverage = min(ln.count(), width - i), ln.splat(0, np.float32)
+        lines = min(ln.count(), width - i)
+        coverage = ln.splat(0, np.float32)
         clear(ln.view_as(sums, np.float32))
         for view in range(len(projections)):
             left, right, chord, magnification = shadows(

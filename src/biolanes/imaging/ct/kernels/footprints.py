@@ -16,7 +16,9 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Vector
 
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+ZERO = np.float32(0)
+HALF = np.float32(0.5)
+ONE = np.float32(1)
 
 Floats1 = Array1[np.float32]
 Floats2 = Array2[np.float32]
@@ -49,13 +51,15 @@ def shadows(
 
     A quarter turn of both the view and the voxels changes no bit.
     """
-    along, magnification = x * cos + y * sin, ln.splat(1, np.float32)
+    along = x * cos + y * sin
+    magnification = ln.splat(1, np.float32)
     steepest = ln.splat(ln.maximum(abs(sin), abs(cos)), np.float32)
     if diverges:
         magnification = ONE / ln.fma(y * cos - x * sin, beam.convergence, ONE)
         steepest = ln.maximum(abs(x * beam.convergence - sin), abs(y * beam.convergence + cos)) * magnification
     scale = magnification * beam.scale
-    centre, half = ln.fma(along, scale, beam.axis), steepest * scale * HALF
+    centre = ln.fma(along, scale, beam.axis)
+    half = steepest * scale * HALF
     return centre - half, centre + half, ONE / steepest, magnification
 
 

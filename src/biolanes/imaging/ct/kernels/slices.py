@@ -46,8 +46,10 @@ def accumulate(
     lines: Floats1, step: int, length: int, first: Vector, taps: int, weights: Vector, at: int, sums: Floats2
 ) -> None:
     """`sums[z, at] += weights[tap] * lines[z * step + first + tap]`. From lane to lane, `first` rises or falls."""
-    index, window = ln.convert(first, np.int32), 32 if ln.count() > 8 else 16
-    one, other = ln.extract(index, 0), ln.extract(index, ln.count() - 1)
+    index = ln.convert(first, np.int32)
+    window = 32 if ln.count() > 8 else 16
+    one = ln.extract(index, 0)
+    other = ln.extract(index, ln.count() - 1)
     low = min(min(one, other), length - window)
     if low >= 0 and max(one, other) + taps <= low + window:
         index -= low
@@ -72,7 +74,8 @@ def clear(sums: Floats2, count: int) -> None:
 
 def is_steep(beam: Beam, view: int, column: int) -> bool:
     """Whether the column's ray runs at least as much along y as along x."""
-    cos, sin = beam.directions[view, 0], beam.directions[view, 1]
+    cos = beam.directions[view, 0]
+    sin = beam.directions[view, 1]
     tangent = (np.float32(column) + HALF - beam.axis) / beam.scale * beam.convergence
     return abs(cos + tangent * sin) >= abs(sin - tangent * cos)
 
@@ -88,8 +91,11 @@ def trace(
     sums: Floats2,
 ) -> None:
     """Sums a span of steep rays. `turn` has the view's cosine and sine, and the way that y goes from line to line."""
-    (cos, sin, way), count, size = turn, columns[1] - columns[0], planes.shape[1]
-    middle, weights = np.float32(size - 1) * HALF, ln.registers(np.float32, taps)
+    (cos, sin, way) = turn
+    count = columns[1] - columns[0]
+    size = planes.shape[1]
+    middle = np.float32(size - 1) * HALF
+    weights = ln.registers(np.float32, taps)
     for at in range(0, count, ln.count()):
         edge = ln.minimum(ln.iota(np.float32) + np.float32(columns[0] + at), np.float32(columns[1] - 1))
         offset = (edge + (HALF - beam.axis)) / beam.scale
@@ -99,9 +105,11 @@ def trace(
         ln.store(paths, (2, at), (offset * (beam.convergence * cos) - sin) / across)
     clear(sums, count)
     for j in range(size):
-        y, lines = (np.float32(j) - middle) * way, ln.view_as(planes, np.float32)[j * size :]
+        y = (np.float32(j) - middle) * way
+        lines = ln.view_as(planes, np.float32)[j * size :]
         for at in range(0, count, ln.count()):
-            edge, first = ln.load(paths, (0, at)), ln.floor(ln.fma(ln.load(paths, (2, at)), y, ln.load(paths, (1, at))))
+            edge = ln.load(paths, (0, at))
+            first = ln.floor(ln.fma(ln.load(paths, (2, at)), y, ln.load(paths, (1, at))))
             first = ln.minimum(ln.maximum(first, ZERO), np.float32(size - taps))
             for tap in range(taps):
                 left, right, chord, _ = shadows(beam, fan, cos, sin, first + (np.float32(tap) - middle), y)
@@ -127,11 +135,17 @@ def project(
     """
     views, rows, columns = projections.shape
     bands = (columns + BAND - 1) // BAND
-    low, view, start = item // (views * bands) * GROUP, item // bands % views, item % bands * BAND
-    high, end = min(low + GROUP, rows), min(start + BAND, columns)
-    cos, sin, sums = beam.directions[view, 0], beam.directions[view, 1], work[: high - low]
+    low = item // (views * bands) * GROUP
+    view = item // bands % views
+    start = item % bands * BAND
+    high = min(low + GROUP, rows)
+    end = min(start + BAND, columns)
+    cos = beam.directions[view, 0]
+    sin = beam.directions[view, 1]
+    sums = work[: high - low]
     while start < end:
-        steep, stop = is_steep(beam, view, start), start + 1 if fan else end
+        steep = is_steep(beam, view, start)
+        stop = start + 1 if fan else end
         while stop < end and is_steep(beam, view, stop) == steep:
             stop += 1
         turn = (cos, sin, ONE) if steep else (sin, -cos, -ONE)
@@ -158,15 +172,21 @@ def back_project(
 
     Work: coverage `(1, BAND)`, work `(GROUP, BAND)`.
     """
-    (slices, size, _), columns = volume.shape, projections.shape[2]
+    (slices, size, _) = volume.shape
+    columns = projections.shape[2]
     bands = (size + BAND - 1) // BAND
-    low, j, start = item // (size * bands) * GROUP, item // bands % size, item % bands * BAND
-    sums, count = work[: min(GROUP, slices - low)], min(BAND, size - start)
-    middle, weights = np.float32(size - 1) * HALF, ln.registers(np.float32, taps)
+    low = item // (size * bands) * GROUP
+    j = item // bands % size
+    start = item % bands * BAND
+    sums = work[: min(GROUP, slices - low)]
+    count = min(BAND, size - start)
+    middle = np.float32(size - 1) * HALF
+    weights = ln.registers(np.float32, taps)
     clear(sums, count)
     clear(coverage, count)
     for view in range(len(projections)):
-        cos, sin = beam.directions[view, 0], beam.directions[view, 1]
+        cos = beam.directions[view, 0]
+        sin = beam.directions[view, 1]
         lines = ln.view_as(projections[view][low:], np.float32)
         for at in range(0, count, ln.count()):
             x = ln.minimum(ln.iota(np.float32) + (np.float32(start + at) - middle), middle)
@@ -177,7 +197,8 @@ def back_project(
             edge = ln.minimum(ln.maximum(first, left), right)
             for tap in range(taps):
                 following = ln.minimum(ln.maximum(first + np.float32(tap + 1), left), right)
-                weights[tap], edge = (following - edge) * chord, following
+                weights[tap] = (following - edge) * chord
+                edge = following
             accumulate(lines, columns, columns, first, taps, weights, at, sums)
     for at in range(0, count, ln.count()):
         gain = update.gain / ln.load(coverage, (0, at)) if update.normalised else ln.splat(update.gain, np.float32)
@@ -191,7 +212,9 @@ def transpose(item: int, volume: Floats3, transposed: Floats3) -> None:
     """`transposed[z, x, y] = volume[z, y, x]`, for a tile of lines of one slice."""
     size = volume.shape[1]
     tiles = (size + TILE - 1) // TILE
-    plane, out, start = volume[item // tiles], transposed[item // tiles], item % tiles * TILE
+    plane = volume[item // tiles]
+    out = transposed[item // tiles]
+    start = item % tiles * TILE
     for j in range(0, size, ln.count()):
         index = ln.minimum(ln.iota() + j, size - 1) * size + start
         if start + TILE <= size:

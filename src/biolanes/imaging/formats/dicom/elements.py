@@ -19,7 +19,10 @@ from biolanes.imaging.formats.dicom.dictionary import ATTRIBUTES, PIXEL_TAGS, SE
 MOST_NESTING = 64
 MOST_INFLATED = 1 << 28  # bytes, of a file that is deflated whole
 
-_ITEM, _ITEM_END, _SEQUENCE_END, _UNDEFINED = 0xFFFEE000, 0xFFFEE00D, 0xFFFEE0DD, 0xFFFFFFFF
+_ITEM = 0xFFFEE000
+_ITEM_END = 0xFFFEE00D
+_SEQUENCE_END = 0xFFFEE0DD
+_UNDEFINED = 0xFFFFFFFF
 _AFTER_META = 0x00030000
 _SHORT = frozenset(b"AE AS AT CS DA DS DT FD FL IS LO LT PN SH SL SS ST TM UI UL US".split())
 _LONG = frozenset(b"OB OD OF OL OV OW SQ SV UC UN UR UT UV".split())
@@ -39,7 +42,8 @@ class DataSet:
     """Values by their keywords, from `get` or as attributes. Several make a list, and an empty one counts as absent."""
 
     def __init__(self, order: str, parent: "DataSet | None" = None) -> None:
-        self.order, self.parent = order, parent
+        self.order = order
+        self.parent = parent
         self.stored: dict[str, Any] = {}
         self.pixels: Pixels | None = None
 
@@ -90,12 +94,15 @@ class Header(DataSet):
 
     def __init__(self, path: str) -> None:
         super().__init__("<")
-        self.path, self.whole, self.inflated = path, True, b""
+        self.path = path
+        self.whole = True
+        self.inflated = b""
         file = Mapped(path)
         content = file.data
         self._opened = file.opened
         with file.unchanged():
-            self.size, self.has_preamble = len(content), content[128:132] == b"DICM"
+            self.size = len(content)
+            self.has_preamble = content[128:132] == b"DICM"
             try:
                 self._walk(content)
             except (struct.error, EOFError):
@@ -106,7 +113,8 @@ class Header(DataSet):
         syntax = self.get("TransferSyntaxUID")
         if syntax == dictionary.DEFLATED:
             self.inflated = content = zlib.decompressobj(-zlib.MAX_WBITS).decompress(content[at:], MOST_INFLATED + 1)
-            at, self.size = 0, len(content)
+            at = 0
+            self.size = len(content)
             if self.size > MOST_INFLATED:
                 raise InputError(f"{self.path}: inflates to more than the limit of {MOST_INFLATED >> 20} MB")
         self.order = ">" if syntax == dictionary.BIG_ENDIAN else "<"
@@ -129,7 +137,9 @@ def _elements(content: Any, at: int, end: int, into: DataSet, explicit: bool, de
 
     Files misstate whether their value representations are explicit, so the first element decides.
     """
-    (element, long), stored, first = _FORMS[into.order], into.stored, content[at + 4 : at + 6]
+    (element, long) = _FORMS[into.order]
+    stored = into.stored
+    first = content[at + 4 : at + 6]
     explicit = explicit and (first in _SHORT or first in _LONG)
     while at < end:
         group, number, form, length = element(content, at)
@@ -138,9 +148,11 @@ def _elements(content: Any, at: int, end: int, into: DataSet, explicit: bool, de
         if explicit and form in _SHORT:
             at += 8
         elif explicit and form in _LONG:
-            (length,), at = long(content, at + 8), at + 12
+            (length,) = long(content, at + 8)
+            at = at + 12
         else:
-            (length,), at = long(content, at + 4), at + 8
+            (length,) = long(content, at + 4)
+            at = at + 8
             if not tag | length:  # padding
                 return end
         if tag in PIXEL_TAGS and not depth:
@@ -174,9 +186,11 @@ def _items(
     """A sequence's data sets, and where it ends. The fragments of an icon are `opaque`."""
     if depth > MOST_NESTING:
         raise ValueError(f"its sequences are nested more than {MOST_NESTING} deep")
-    items, end = [], None if length == _UNDEFINED else at + length
+    items = []
+    end = None if length == _UNDEFINED else at + length
     while end is None or at < end:
-        (tag, size), at = _mark(content, at, parent.order), at + 8
+        (tag, size) = _mark(content, at, parent.order)
+        at = at + 8
         if tag == _SEQUENCE_END:
             break
         if tag == _ITEM and opaque:

@@ -76,7 +76,8 @@ class Slice(NamedTuple):
 
 def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
     """From a functional group and a keyword to the frame's own value, or the shared one, or the file's."""
-    own, shared = header.get("PerFrameFunctionalGroupsSequence"), header.get("SharedFunctionalGroupsSequence", ())
+    own = header.get("PerFrameFunctionalGroupsSequence")
+    shared = header.get("SharedFunctionalGroupsSequence", ())
     groups = [*([own[frame]] if own else ()), *shared[:1]]
     last = [header, *header.get("DetectorInformationSequence", ())]  # where nuclear medicine keeps its geometry
 
@@ -91,7 +92,8 @@ def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
 
 def slices(header: Header) -> list[Slice]:
     with blaming(header.path):
-        count, shape = header.get("NumberOfFrames") or 1, (header.Rows, header.Columns)
+        count = header.get("NumberOfFrames") or 1
+        shape = (header.Rows, header.Columns)
         needed = count * math.prod(shape) * header.get("BitsAllocated", 1) // 8
         plain = header.pixels is not None and not header.pixels.encapsulated
         if not 0 < count * math.prod(shape) <= MOST_VOXELS or (needed if plain and count > 1 else count) > header.size:

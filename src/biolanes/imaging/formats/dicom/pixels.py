@@ -11,7 +11,8 @@ from biolanes.errors import InputError
 from biolanes.imaging.formats.dicom import dictionary
 from biolanes.imaging.formats.dicom.elements import Header, Pixels
 
-_JPEG_START, _JPEG_2000_START = b"\xff\xd8\xff", b"\xff\x4f\xff\x51"
+_JPEG_START = b"\xff\xd8\xff"
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
 
 
 def stored_type(header: Header) -> np.dtype[Any]:
@@ -29,9 +30,12 @@ def stored_type(header: Header) -> np.dtype[Any]:
 
 def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
     """Each of these frames, `[row, column]`. They may be read-only."""
-    dtype, shape, pixels = stored_type(header), (header.Rows, header.Columns), header.pixels
+    dtype = stored_type(header)
+    shape = (header.Rows, header.Columns)
+    pixels = header.pixels
     assert pixels is not None
-    codec, bits = dictionary.CODECS.get(header.get("TransferSyntaxUID")), header.get("BitsAllocated")
+    codec = dictionary.CODECS.get(header.get("TransferSyntaxUID"))
+    bits = header.get("BitsAllocated")
     if pixels.encapsulated and not codec:
         raise ValueError(f"its pixels are compressed, in the transfer syntax {header.get('TransferSyntaxUID')}")
     coded = _by_frame(pixels, header.get("NumberOfFrames") or 1) if pixels.encapsulated else []
@@ -48,10 +52,13 @@ def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
 
 
 def _native(header: Header, pixels: Pixels, number: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    (offset, length, _), bits = pixels.fragments[0], 1 if header.get("BitsAllocated") == 1 else 8 * dtype.itemsize
-    first, stop = number * count * bits, (number + 1) * count * bits
+    (offset, length, _) = pixels.fragments[0]
+    bits = 1 if header.get("BitsAllocated") == 1 else 8 * dtype.itemsize
+    first = number * count * bits
+    stop = (number + 1) * count * bits
     unit = 2 if bits <= 8 and pixels.in_words and header.order == ">" else dtype.itemsize
-    start, end = first // (8 * unit) * unit, -(-stop // (8 * unit)) * unit
+    start = first // (8 * unit) * unit
+    end = -(-stop // (8 * unit)) * unit
     if end > length:
         raise InputError(f"{header.path}: the DICOM file is truncated: it holds fewer pixels than its header claims")
     values = np.frombuffer(header.read(offset + start, end - start), f"{header.order}u{unit}")
@@ -95,6 +102,7 @@ def through_table(header: Header, values: NDArray[Any]) -> NDArray[Any]:
     """The values that a modality look-up table gives, if there is one."""
     if not (tables := header.get("ModalityLUTSequence")):
         return values
-    (_, first, _), table = tables[0].LUTDescriptor, np.array(tables[0].LUTData, np.uint16, ndmin=1)
+    (_, first, _) = tables[0].LUTDescriptor
+    table = np.array(tables[0].LUTData, np.uint16, ndmin=1)
     first -= 2**16 * (values.dtype.kind == "i" and first >= 2**15)
     return table.take(values.astype(np.intp) - first, mode="clip")

@@ -48,7 +48,8 @@ def _stacks(path: str) -> list[Stack]:
     seen = set()
     for header in headers(path):
         for one in slices(header) if "Rows" in header and header.get("Modality") != "SEG" else ():
-            series, instance = header.get("SeriesInstanceUID"), header.get("SOPInstanceUID") or one.path
+            series = header.get("SeriesInstanceUID")
+            instance = header.get("SOPInstanceUID") or one.path
             identity = series, instance, header.stored.get("InstanceNumber"), one.frame, one.position
             if identity in seen:  # a copy of a file
                 continue
@@ -103,7 +104,8 @@ def _choose(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
 
 
 def _describe(stack: Stack) -> str:
-    header, (rows, columns) = stack[0].header, stack[0].shape
+    header = stack[0].header
+    (rows, columns) = stack[0].shape
     words = header.get("Modality"), header.get("SeriesDescription"), f"{columns} x {rows} x {len(stack)}"
     return ", ".join(str(word) for word in words if word)
 
@@ -117,7 +119,8 @@ def _one_volume(path: str, stack: Stack, frame: int | None) -> Stack:
     order = np.argsort(heights, kind="stable")
     cuts = [0, *(np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE) + 1).tolist(), len(order)]
     places = [order[start:stop] for start, stop in itertools.pairwise(cuts)]
-    fewest, most = min(map(len, places)), max(map(len, places))
+    fewest = min(map(len, places))
+    most = max(map(len, places))
     if fewest < most:
         first, second = (stack[index].path for index in max(places, key=len)[:2])
         raise InputError(
@@ -146,7 +149,8 @@ def _values(path: str, stack: Stack) -> NDArray[Any]:
         by_file[one.header].append(index)
     types = set(map(_type_of, by_file))
     as_stored = len(types) == 1 and all((one.slope, one.intercept) == (1, 0) for one in stack)
-    shape, dtype = (len(stack), *stack[0].shape), types.pop() if as_stored else np.dtype(np.float32)
+    shape = (len(stack), *stack[0].shape)
+    dtype = types.pop() if as_stored else np.dtype(np.float32)
     require_room(path, shape, dtype)
     planes = np.empty(shape, dtype)
 

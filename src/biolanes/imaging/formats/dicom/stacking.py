@@ -44,8 +44,10 @@ def refuse_gaps(path: str, stack: list[Slice]) -> None:
 
 def on_a_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """The planes, resampled if they are tilted or uneven, and their affine to LPS."""
-    first, places = stack[0], offsets(stack)
-    shifts, heights = places[:, :2] / first.spacing, places[:, 2]
+    first = stack[0]
+    places = offsets(stack)
+    shifts = places[:, :2] / first.spacing
+    heights = places[:, 2]
     corner = np.zeros(2)
     step = heights[-1] / (len(stack) - 1) if len(stack) > 1 else first.thickness or 1
     even = np.abs(heights - step * np.arange(len(stack))).max() <= _STRAY * step

@@ -45,8 +45,11 @@ def find(path: str) -> Header | None:
 
 def read_structures(header: Header, like: Volume, wanted: Sequence[str | int]) -> tuple[NDArray[np.uint8], bool, bool]:
     """Labels 1, 2, ... for the wanted structures; whether anything is drawn; and whether some of it is off the grid."""
-    path, is_contours = header.path, header.Modality == "RTSTRUCT"
-    labels, drawn, outside = np.zeros((*like.shape, 1)[:3], np.uint8, order="F"), False, False
+    path = header.path
+    is_contours = header.Modality == "RTSTRUCT"
+    labels = np.zeros((*like.shape, 1)[:3], np.uint8, order="F")
+    drawn = False
+    outside = False
     with blaming(path):
         if is_contours:
             names = {int(one.ROINumber): str(one.get("ROIName", "")) for one in header.StructureSetROISequence}
@@ -103,7 +106,8 @@ def _contours(header: Header, number: int) -> Structure:
 def _in_polygon(polygon: Points, points: Points) -> NDArray[np.bool_]:
     """By the parity of a ray's crossings. Sorted by y, the points that an edge can matter to are consecutive."""
     order = np.argsort(points[:, 1])
-    start, end = polygon, np.roll(polygon, 1, axis=0)
+    start = polygon
+    end = np.roll(polygon, 1, axis=0)
     first, last = np.searchsorted(points[order, 1], np.sort([start[:, 1], end[:, 1]], axis=0))
     edge = np.repeat(np.arange(len(polygon)), last - first)
     point = order[np.arange(len(edge)) + (last - np.cumsum(last - first))[edge]]
@@ -113,8 +117,10 @@ def _in_polygon(polygon: Points, points: Points) -> NDArray[np.bool_]:
 
 
 def _segment(header: Header, number: int) -> Structure:
-    frames, shapes = slices(header), []
-    directions, kind = frames[0].directions, header.SegmentationType
+    frames = slices(header)
+    shapes = []
+    directions = frames[0].directions
+    kind = header.SegmentationType
     for one, values in zip(frames, pixels.frames(header, range(len(frames))), strict=True):
         if kind == "LABELMAP":
             inside = values == number
@@ -153,8 +159,10 @@ def _layers(structure: Structure, slice_step: float) -> list[tuple[float, float,
 
 def _paint(structure: Structure, affine: Points, labels: NDArray[np.uint8], label: int) -> bool:
     """Labels the voxels whose centres are inside. Returns whether the structure reaches beyond the grid."""
-    steps, origin = structure.directions @ affine[:3, :3], structure.directions @ affine[:3, 3]
-    to_index, outside = np.linalg.inv(steps), False
+    steps = structure.directions @ affine[:3, :3]
+    origin = structure.directions @ affine[:3, 3]
+    to_index = np.linalg.inv(steps)
+    outside = False
     for low, high, shapes in _layers(structure, np.abs(steps[2]).max()):
         outline = np.concatenate([shape.outline for shape in shapes])
         bottom, middle, top = (

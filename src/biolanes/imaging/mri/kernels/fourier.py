@@ -42,14 +42,17 @@ def keep(plan: Plan, re: Rows, im: Rows, at: int, turn: int, x: Vector, y: Vecto
 
 def butterfly_of_2(plan: Plan, re: Rows, im: Rows, at: int, span: int, before: int, after: int) -> None:
     """The transform of elements `span` apart. Number k is turned by `k * before` first, and by `k * after` last."""
-    (a, b), (c, d) = fetch(plan, re, im, at, 0), fetch(plan, re, im, at + span, before)
+    (a, b) = fetch(plan, re, im, at, 0)
+    (c, d) = fetch(plan, re, im, at + span, before)
     keep(plan, re, im, at, 0, a + c, b + d)
     keep(plan, re, im, at + span, after, a - c, b - d)
 
 
 def butterfly_of_4(plan: Plan, re: Rows, im: Rows, at: int, span: int, before: int, after: int) -> None:
-    (x0, y0), (x1, y1) = fetch(plan, re, im, at, 0), fetch(plan, re, im, at + span, before)
-    (x2, y2), (x3, y3) = fetch(plan, re, im, at + 2 * span, 2 * before), fetch(plan, re, im, at + 3 * span, 3 * before)
+    (x0, y0) = fetch(plan, re, im, at, 0)
+    (x1, y1) = fetch(plan, re, im, at + span, before)
+    (x2, y2) = fetch(plan, re, im, at + 2 * span, 2 * before)
+    (x3, y3) = fetch(plan, re, im, at + 3 * span, 3 * before)
     keep(plan, re, im, at, 0, (x0 + x2) + (x1 + x3), (y0 + y2) + (y1 + y3))
     keep(plan, re, im, at + span, after, (x0 - x2) + (y1 - y3), (y0 - y2) - (x1 - x3))
     keep(plan, re, im, at + 2 * span, 2 * after, (x0 + x2) - (x1 + x3), (y0 + y2) - (y1 + y3))
@@ -60,8 +63,12 @@ def odd_butterfly(
     plan: Plan, radix: int, re: Rows, im: Rows, at: int, span: int, before: int, after: int, pairs: Rows
 ) -> None:
     """Elements k and `radix - k` share a cosine, and their sines differ in sign."""
-    (x0, y0), half, length = fetch(plan, re, im, at, 0), radix // 2, len(plan.cos)
-    total_x, total_y, unit = x0, y0, length // radix
+    (x0, y0) = fetch(plan, re, im, at, 0)
+    half = radix // 2
+    length = len(plan.cos)
+    total_x = x0
+    total_y = y0
+    unit = length // radix
     for k in range(1, half + 1):
         a, b = fetch(plan, re, im, at + k * span, k * before)
         c, d = fetch(plan, re, im, at + (radix - k) * span, (radix - k) * before)
@@ -69,16 +76,19 @@ def odd_butterfly(
         ln.store(pairs, 2 * k - 1, b + d)
         ln.store(pairs, 2 * (half + k) - 2, a - c)
         ln.store(pairs, 2 * (half + k) - 1, b - d)
-        total_x, total_y = total_x + (a + c), total_y + (b + d)
+        total_x = total_x + (a + c)
+        total_y = total_y + (b + d)
     keep(plan, re, im, at, 0, total_x, total_y)
     for q in range(1, half + 1):
-        x, y, odd_x, odd_y, turn = x0, y0, ln.splat(0, np.float32), ln.splat(0, np.float32), 0
+        x = x0
+        y = y0
+        odd_x = ln.splat(0, np.float32)
+        odd_y = ln.splat(0, np.float32)
+        turn = 0
         for k in range(half):
             turn += q * unit - (length if turn + q * unit >= length else 0)
-            x, y = (
-                ln.fma(ln.load(pairs, 2 * k), plan.cos[turn], x),
-                ln.fma(ln.load(pairs, 2 * k + 1), plan.cos[turn], y),
-            )
+            x = ln.fma(ln.load(pairs, 2 * k), plan.cos[turn], x)
+            y = ln.fma(ln.load(pairs, 2 * k + 1), plan.cos[turn], y)
             odd_x = ln.fma(ln.load(pairs, 2 * (half + k)), plan.sin[turn], odd_x)
             odd_y = ln.fma(ln.load(pairs, 2 * (half + k) + 1), plan.sin[turn], odd_y)
         keep(plan, re, im, at + q * span, q * after, x + odd_y, y - odd_x)
@@ -87,12 +97,16 @@ def odd_butterfly(
 
 def transform(plan: Plan, inverse: bool, work: Array3[np.float32]) -> None:
     """Of the parts `work[0]` and `work[1]`. The inverse is the forward one's transpose, with the parts swapped."""
-    re, im, length, stages = work[int(inverse)], work[1 - int(inverse)], len(plan.cos), len(plan.radices)
+    re = work[int(inverse)]
+    im = work[1 - int(inverse)]
+    length = len(plan.cos)
+    stages = len(plan.radices)
     block = 1 if inverse else length
     for stage in range(stages):
         radix = plan.radices[stages - 1 - stage if inverse else stage]
         span = block if inverse else block // radix
-        block, unit = span * radix if inverse else span, length // (span * radix)
+        block = span * radix if inverse else span
+        unit = length // (span * radix)
         for j in range(span):
             before, after = (j * unit, 0) if inverse else (0, j * unit)
             for number in range(unit):
@@ -118,7 +132,8 @@ def transform_across(item: int, inverse: int, plan: Plan, image: Array3[np.float
     Work: `(3, rows, lanes)`, with as many rows as the length, and as twice the largest radix.
     """
     blocks = (image.shape[2] + 2 * ln.count() - 1) // (2 * ln.count())
-    plane, at = image[item // blocks], item % blocks * 2 * ln.count()
+    plane = image[item // blocks]
+    at = item % blocks * 2 * ln.count()
     for i in range(len(plane)):
         ln.prefetch(plane, (i, at + 2 * ln.count()))
         x, y = regrouped(take(plane[i], at), take(plane[i], at + ln.count()))
@@ -138,8 +153,10 @@ def convolve_lines(
 
     Lanes beyond the last line repeat it, and their spectra must too.
     """
-    lines, length = image[item * ln.count() :], len(plan.cos)
-    index, whole = ln.minimum(ln.iota(), min(len(lines), ln.count()) - 1) * (2 * length), length // 4 * 4
+    lines = image[item * ln.count() :]
+    length = len(plan.cos)
+    index = ln.minimum(ln.iota(), min(len(lines), ln.count()) - 1) * (2 * length)
+    whole = length // 4 * 4
     for i in range(0, whole, 4):
         parts = ln.gather_rows(lines, index + 2 * i, 8)
         for k in range(4):

@@ -18,7 +18,8 @@ def filter_across(
 ) -> None:
     """Along the middle axis, for one line of the last."""
     length = values.shape[1]
-    outer, i = item // length, item % length
+    outer = item // length
+    i = item % length
     for at in range(0, values.shape[2], ln.count()):
         total = ln.splat(0, np.float32)
         for k in range(2 * reach + 1):
@@ -38,12 +39,14 @@ def filter_along(
     line: Work1[np.float32],
 ) -> None:
     """Along one line of real and imaginary parts. Work: `line` is longer by `4 * reach` and a vector."""
-    count, margin = values.shape[1], 2 * reach
+    count = values.shape[1]
+    margin = 2 * reach
     for at in range(0, count, ln.count()):
         ln.store(line, margin + at, take(values[item], at))
     ln.sync()
     for at in range(margin):
-        line[at], line[margin + count + at] = values[item, count - margin + at], values[item, at]
+        line[at] = values[item, count - margin + at]
+        line[margin + count + at] = values[item, at]
     for at in range(0, count, ln.count()):
         total = ln.splat(0, np.float32)
         for k in range(2 * reach + 1):

@@ -32,17 +32,16 @@ def row_moments(
     weight g_i g_j (1, t, t^2) for each j >= i.
     """
     z, first, last = band_of(item, warped.shape[1])
-    sums, g = ln.registers(np.float32, MOMENTS), ln.registers(np.float32, 3)
+    sums = ln.registers(np.float32, MOMENTS)
+    g = ln.registers(np.float32, 3)
     for y in range(first, last):
         for k in range(MOMENTS):
             sums[k] = ln.splat(0, np.float32)
         for x in range(0, warped.shape[2], ln.count()):
             g[0], g[1], g[2] = gradient(warped, z, y, x)
-            s, w, t = (
-                ln.load(slope, (z, y, x)),
-                ln.load(weight, (z, y, x)),
-                ln.iota(np.float32) + (np.float32(x) - centre),
-            )
+            s = ln.load(slope, (z, y, x))
+            w = ln.load(weight, (z, y, x))
+            t = ln.iota(np.float32) + (np.float32(x) - centre)
             for i in range(3):
                 sums[2 * i] += s * g[i]
                 sums[2 * i + 1] += s * g[i] * t
@@ -74,8 +73,11 @@ def body_force(
     for y in range(first, last):
         for x in range(0, warped.shape[2], ln.count()):
             dx, dy, dz = gradient(warped, z, y, x)
-            gx, gy, gz = dx * inverse_squares[0], dy * inverse_squares[1], dz * inverse_squares[2]
-            slope, weight = ln.load(force, (0, z, y, x)), ln.load(force, (1, z, y, x))
+            gx = dx * inverse_squares[0]
+            gy = dy * inverse_squares[1]
+            gz = dz * inverse_squares[2]
+            slope = ln.load(force, (0, z, y, x))
+            weight = ln.load(force, (1, z, y, x))
             ln.store(force, (1, z, y, x), slope * gx)
             ln.store(force, (2, z, y, x), slope * gy)
             ln.store(force, (3, z, y, x), slope * gz)
@@ -122,9 +124,12 @@ def _edges(field: Any, z: int, y: int, x: int, width: int) -> tuple[Any, Any]:
     forward = ((xf[0] + 1, yf[0], zf[0]), (xf[1], yf[1] + 1, zf[1]), (xf[2], yf[2], zf[2] + 1))
     # On the border only the inner edge exists.
     column = ln.iota() + x
-    x_back, x_ahead = _either(column > 0, backward[0], forward[0]), _either(column < width - 1, forward[0], backward[0])
-    y_back, y_ahead = backward[1] if y > 0 else forward[1], forward[1] if y < field.shape[2] - 1 else backward[1]
-    z_back, z_ahead = backward[2] if z > 0 else forward[2], forward[2] if z < field.shape[1] - 1 else backward[2]
+    x_back = _either(column > 0, backward[0], forward[0])
+    x_ahead = _either(column < width - 1, forward[0], backward[0])
+    y_back = backward[1] if y > 0 else forward[1]
+    y_ahead = forward[1] if y < field.shape[2] - 1 else backward[1]
+    z_back = backward[2] if z > 0 else forward[2]
+    z_ahead = forward[2] if z < field.shape[1] - 1 else backward[2]
     return (x_back, y_back, z_back), (x_ahead, y_ahead, z_ahead)
 
 
@@ -134,8 +139,11 @@ def _either(mask: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
 
 def _corners(back: Any, ahead: Any, b: Any, c: Any) -> tuple[Any, Any]:
     """The sum and the lesser of the determinants of (back, b, c) and (ahead, b, c)."""
-    x, y, z = b[1] * c[2] - b[2] * c[1], b[2] * c[0] - b[0] * c[2], b[0] * c[1] - b[1] * c[0]
-    one, other = back[0] * x + back[1] * y + back[2] * z, ahead[0] * x + ahead[1] * y + ahead[2] * z
+    x = b[1] * c[2] - b[2] * c[1]
+    y = b[2] * c[0] - b[0] * c[2]
+    z = b[0] * c[1] - b[1] * c[0]
+    one = back[0] * x + back[1] * y + back[2] * z
+    other = ahead[0] * x + ahead[1] * y + ahead[2] * z
     return one + other, ln.minimum(one, other)
 
 
@@ -151,8 +159,10 @@ def jacobian(
     for y in range(first, last):
         for x in range(0, field.shape[3], ln.count()):
             back, ahead = _edges(field, z, y, x, width)
-            a, b = _corners(back[0], ahead[0], back[1], back[2]), _corners(back[0], ahead[0], back[1], ahead[2])
-            c, d = _corners(back[0], ahead[0], ahead[1], back[2]), _corners(back[0], ahead[0], ahead[1], ahead[2])
+            a = _corners(back[0], ahead[0], back[1], back[2])
+            b = _corners(back[0], ahead[0], back[1], ahead[2])
+            c = _corners(back[0], ahead[0], ahead[1], back[2])
+            d = _corners(back[0], ahead[0], ahead[1], ahead[2])
             ln.store(mean, (z, y, x), (a[0] + b[0] + c[0] + d[0]) * 0.125)
             ln.store(least, (z, y, x), ln.minimum(ln.minimum(a[1], b[1]), ln.minimum(c[1], d[1])))
 

@@ -77,9 +77,13 @@ def correlate(
             f = w = ff = ww = fw = ln.splat(0, np.float32)
             for offset in range(-RADIUS, RADIUS + 1):
                 at = (within(z + offset, planes), y, x)
-                fixed, warped = ln.load(pair.fixed, at), ln.load(pair.warped, at)
-                f, w = f + fixed, w + warped
-                ff, ww, fw = ln.fma(fixed, fixed, ff), ln.fma(warped, warped, ww), ln.fma(fixed, warped, fw)
+                fixed = ln.load(pair.fixed, at)
+                warped = ln.load(pair.warped, at)
+                f = f + fixed
+                w = w + warped
+                ff = ln.fma(fixed, fixed, ff)
+                ww = ln.fma(warped, warped, ww)
+                fw = ln.fma(fixed, warped, fw)
             ln.store(lines, (0, ROW_MULTIPLE + x), f)
             ln.store(lines, (1, ROW_MULTIPLE + x), w)
             ln.store(lines, (2, ROW_MULTIPLE + x), ff)
@@ -91,7 +95,8 @@ def correlate(
     for y in range(first, last):
         row = y - first
         for x in range(0, width, ln.count()):
-            f, w = _window_mean(sums, row, 0, x), _window_mean(sums, row, 1, x)
+            f = _window_mean(sums, row, 0, x)
+            w = _window_mean(sums, row, 1, x)
             fixed_variance = _window_mean(sums, row, 2, x) - f * f + floor
             warped_variance = _window_mean(sums, row, 3, x) - w * w + floor
             covariance = _window_mean(sums, row, 4, x) - f * w
@@ -132,7 +137,9 @@ def correlation_slope(
         row = y - first
         for x in range(0, width, ln.count()):
             at = (z, y, x)
-            a, b, c = _window_mean(sums, row, 0, x), _window_mean(sums, row, 1, x), _window_mean(sums, row, 2, x)
+            a = _window_mean(sums, row, 0, x)
+            b = _window_mean(sums, row, 1, x)
+            c = _window_mean(sums, row, 2, x)
             twice = ln.select(ln.load(pair.inside, at), ln.splat(2, np.float32), 0.0)
             ln.store(slope, at, twice * (a * ln.load(pair.fixed, at) - b * ln.load(pair.warped, at) + c))
             ln.store(weight, at, twice * b)
@@ -162,11 +169,13 @@ def joint_histogram(item: int, pair: Pair, counts: ln.Array3[np.float64]) -> Non
     planes, rows, width = pair.fixed.shape
     mine = counts[item]
     for row in range(item * planes * rows // len(counts), (item + 1) * planes * rows // len(counts)):
-        z, y = row // rows, row % rows
+        z = row // rows
+        y = row % rows
         for x in range(width):
             if pair.inside[z, y, x]:
                 position = pair.warped[z, y, x] * np.float32(BINS - 1)
-                i, j = int(pair.fixed[z, y, x] * np.float32(BINS - 1) + np.float32(0.5)), int(position)
+                i = int(pair.fixed[z, y, x] * np.float32(BINS - 1) + np.float32(0.5))
+                j = int(position)
                 mine[i, j] += j + 1 - position
                 mine[i, j + 1] += position - j
 
@@ -186,7 +195,8 @@ def information_slope(
         for x in range(0, pair.fixed.shape[2], ln.count()):
             at = (z, y, x)
             position = ln.load(pair.warped, at) * (BINS - 1)
-            i, j = ln.convert(ln.load(pair.fixed, at) * (BINS - 1) + 0.5, np.int32), ln.convert(position, np.int32)
+            i = ln.convert(ln.load(pair.fixed, at) * (BINS - 1) + 0.5, np.int32)
+            j = ln.convert(position, np.int32)
             low, high = ln.gather_rows(slopes, i * (BINS + 1) + j, 2)
             counted = ln.convert(ln.load(pair.inside, at), np.float32)
             ln.store(slope, at, counted * ln.fma(high - low, position - ln.floor(position), low))

@@ -17,15 +17,15 @@ class Positions(NamedTuple):
 
 
 def _position(positions: Positions, z: int, y: int, x: int) -> tuple[Any, Any, Any]:
-    m, field = positions.matrix, positions.field
+    m = positions.matrix
+    field = positions.field
     px = ln.iota(np.float32) + np.float32(x)
-    py, pz = ln.splat(np.float32(y), np.float32), ln.splat(np.float32(z), np.float32)
+    py = ln.splat(np.float32(y), np.float32)
+    pz = ln.splat(np.float32(z), np.float32)
     if len(field):
-        px, py, pz = (
-            px + ln.load(field, (0, z, y, x)),
-            py + ln.load(field, (1, z, y, x)),
-            pz + ln.load(field, (2, z, y, x)),
-        )
+        px = px + ln.load(field, (0, z, y, x))
+        py = py + ln.load(field, (1, z, y, x))
+        pz = pz + ln.load(field, (2, z, y, x))
     return _row_times(m[0], px, py, pz), _row_times(m[1], px, py, pz), _row_times(m[2], px, py, pz)
 
 
@@ -67,12 +67,15 @@ def interpolate(
 ) -> None:
     """Trilinear samples, and whether each lies in one of the source's voxels. The source has at least two columns."""
     planes, rows, stride = source.shape
-    down, deeper = stride * min(rows - 1, 1), rows * stride * min(planes - 1, 1)
+    down = stride * min(rows - 1, 1)
+    deeper = rows * stride * min(planes - 1, 1)
     z, first, last = band_of(item, out.shape[1])
     for y in range(first, last):
         for x in range(0, out.shape[2], ln.count()):
             px, py, pz = _position(positions, z, y, x)
-            (ix, wx), (iy, wy), (iz, wz) = _cell(px, positions.width), _cell(py, rows), _cell(pz, planes)
+            (ix, wx) = _cell(px, positions.width)
+            (iy, wy) = _cell(py, rows)
+            (iz, wz) = _cell(pz, planes)
             index = (iz * rows + iy) * stride + ix
             value = _between(_along_row(source, index, wx), _along_row(source, index + down, wx), wy)
             if deeper:

@@ -32,7 +32,8 @@ def ascend_data(
     NaN, there is no term.
     """
     for at in range(item * RUN, min((item + 1) * RUN, len(data)), ln.count()):
-        b, f = take(blurred, at), take(data, at)
+        b = take(blurred, at)
+        f = take(data, at)
         moved = take(dual, at) + step * b
         if model == POISSON:
             slack = moved - mean

@@ -30,7 +30,8 @@ def row_distance(guide: Array1[np.float32], at: int, offset: int, plane: int, ac
     total = left = right = squares
     for _ in range(2 - across):
         # The fill reaches only invalid lanes. With 0 this becomes vexpandps, which is slow on AMD's Zen.
-        left, right = ln.shift(left, 1), ln.shift(right, 1, by=-1)
+        left = ln.shift(left, 1)
+        right = ln.shift(right, 1, by=-1)
         total = total + (left + right)
     return total
 
@@ -58,18 +59,24 @@ def average(
     reach = 2 - across
     columns = ln.count() - 2 * reach
     strips = (width + columns - 1) // columns
-    i, k, j = item % strips * columns, item // strips % depth, item // (strips * depth) * BAND
-    rows, pitch = min(BAND, height - j), guide.shape[2]
+    i = item % strips * columns
+    k = item // strips % depth
+    j = item // (strips * depth) * BAND
+    rows = min(BAND, height - j)
+    pitch = guide.shape[2]
     plane = guide.shape[1] * pitch
     corner = search.origin + k * plane + j * pitch + i - reach
-    patches, voxels = ln.view_as(guide, np.float32), ln.view_as(values, np.float32)
+    patches = ln.view_as(guide, np.float32)
+    voxels = ln.view_as(values, np.float32)
     for row in range(rows):
         ln.store(sums, 2 * row, ln.load(voxels, corner + row * pitch))
         ln.store(sums, 2 * row + 1, ln.splat(1, np.float32))
     partial = ln.registers(np.float32, 4)  # [n] is the sum of the last n + 1 rows' distances
     for neighbour in range(len(search.offsets)):
-        offset, most = search.offsets[neighbour], search.nearness[neighbour]
-        start, fall = ln.splat(search.start * most, np.float32), ln.splat(-search.fall * most, np.float32)
+        offset = search.offsets[neighbour]
+        most = search.nearness[neighbour]
+        start = ln.splat(search.start * most, np.float32)
+        fall = ln.splat(-search.fall * most, np.float32)
         for n in range(2 * reach):
             partial[n] = ln.splat(0, np.float32)
         for row in range(-2 * reach, rows):

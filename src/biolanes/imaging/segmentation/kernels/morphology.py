@@ -21,7 +21,9 @@ def _bits(voxels: Array1[np.uint8], at: int, count: int, value: int) -> np.uint6
 def spread(item: int, mask: Array3[np.bool_], value: int, out: Array3[np.bool_]) -> None:
     """Each voxel that has the value, 1 or 0, gives it to its neighbours across faces."""
     planes, rows, width = mask.shape
-    old, new, plane = ln.view_as(mask, np.uint8), ln.view_as(out, np.uint8), rows * width
+    old = ln.view_as(mask, np.uint8)
+    new = ln.view_as(out, np.uint8)
+    plane = rows * width
     for z in range(planes):
         for y in range(rows):
             for x in range(0, width, LANES):
@@ -47,8 +49,10 @@ def bound(item: int, mask: Array3[np.bool_], low: Array1[np.int64], high: Array1
                 if bits:
                     low[0] = min(low[0], x + np.int64(ln.trailing_zeros(bits)))
                     high[0] = max(high[0], x + LANES - np.int64(ln.leading_zeros(bits)))
-                    low[1], high[1] = min(low[1], y), max(high[1], y + 1)
-                    low[2], high[2] = min(low[2], z), z + 1
+                    low[1] = min(low[1], y)
+                    high[1] = max(high[1], y + 1)
+                    low[2] = min(low[2], z)
+                    high[2] = z + 1
 
 
 def _list_runs(voxels: Array1[np.uint8], start: int, width: int, value: int, runs: Array2[np.int64], count: int) -> int:
@@ -58,8 +62,10 @@ def _list_runs(voxels: Array1[np.uint8], start: int, width: int, value: int, run
         bits = _bits(voxels, at, start + width - at, value)
         turns = bits ^ (bits << np.uint64(1) | np.uint64(inside))
         while turns:
-            runs[count, inside], runs[count, PIECE] = at + np.int64(ln.trailing_zeros(turns)), count
-            count, inside = count + inside, 1 - inside
+            runs[count, inside] = at + np.int64(ln.trailing_zeros(turns))
+            runs[count, PIECE] = count
+            count = count + inside
+            inside = 1 - inside
             turns &= turns - np.uint64(1)
     return count
 
@@ -73,14 +79,19 @@ def _root(runs: Array2[np.int64], run: int) -> int:
 
 def _join(runs: Array2[np.int64], firsts: Array1[np.int64], row: int, earlier: int, width: int, reach: int) -> None:
     """Unites the runs of two rows that touch. The earliest run of a piece is its root."""
-    mine, other, apart = firsts[row], firsts[earlier], (row - earlier) * width
+    mine = firsts[row]
+    other = firsts[earlier]
+    apart = (row - earlier) * width
     while mine < firsts[row + 1] and other < firsts[earlier + 1]:
-        start, stop = runs[other, START] + apart, runs[other, STOP] + apart
+        start = runs[other, START] + apart
+        stop = runs[other, STOP] + apart
         if start < runs[mine, STOP] + reach and runs[mine, START] < stop + reach:
-            one, two = _root(runs, mine), _root(runs, other)
+            one = _root(runs, mine)
+            two = _root(runs, other)
             runs[max(one, two), PIECE] = min(one, two)
         ends_first = np.int64(runs[mine, STOP] < stop)
-        mine, other = mine + ends_first, other + 1 - ends_first
+        mine = mine + ends_first
+        other = other + 1 - ends_first
 
 
 @ln.kernel(lanes=LANES)
@@ -110,7 +121,8 @@ def connect(
             if z:
                 for beside in range(max(y - reach, 0), min(y + reach + 1, rows)):
                     _join(runs, firsts, row, (z - 1) * rows + beside, width, reach)
-    counts[0], counts[1] = firsts[planes * rows], 0
+    counts[0] = firsts[planes * rows]
+    counts[1] = 0
     for run in range(counts[0]):
         if runs[run, PIECE] == run:
             runs[run, PIECE] = counts[1]

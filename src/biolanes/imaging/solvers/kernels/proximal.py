@@ -47,15 +47,18 @@ def extrapolate(
 
     `sums[2 item]` and the next get the squared norms of the difference and of the image.
     """
-    moved, size = ln.splat(0, np.float32), ln.splat(0, np.float32)
+    moved = ln.splat(0, np.float32)
+    size = ln.splat(0, np.float32)
     for at in range(item * RUN, min((item + 1) * RUN, len(image)), ln.count()):
         value = take(image, at)
         change = value - take(last, at)
         ahead = ln.fma(change, momentum, value)
         put(last, at, value)
         put(image, at, ln.maximum(ahead, ln.fma(value, keep, offset)))
-        moved, size = ln.fma(change, change, moved), ln.fma(value, value, size)
-    sums[2 * item], sums[2 * item + 1] = ln.total(moved), ln.total(size)
+        moved = ln.fma(change, change, moved)
+        size = ln.fma(value, value, size)
+    sums[2 * item] = ln.total(moved)
+    sums[2 * item + 1] = ln.total(size)
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)

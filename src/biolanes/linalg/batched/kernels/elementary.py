@@ -38,7 +38,8 @@ def normalise(m: Matrix, peak: Vector) -> Vector:
     Squares then neither overflow nor, where they matter, underflow. A matrix that is not finite becomes zero, so that
     it keeps no iteration going.
     """
-    exponent, finite = mx.exponent_of(peak), is_finite(peak)
+    exponent = mx.exponent_of(peak)
+    finite = is_finite(peak)
     factor = mx.two_to(-exponent)
     for i in span(m, 0, m.shape[0]):
         for j in span(m, 0, m.shape[1]):
@@ -51,12 +52,20 @@ def subtract_products(target: Matrix, i: int, first: int, left: Matrix, right: M
     last = target.shape[1]
     for run in span(target, 0, (last - first) >> 2):
         j = first + 4 * run
-        w, x, y, z = target[i, j], target[i, j + 1], target[i, j + 2], target[i, j + 3]
+        w = target[i, j]
+        x = target[i, j + 1]
+        y = target[i, j + 2]
+        z = target[i, j + 3]
         for t in span(target, 0, depth):
             factor = -left[i, t]
-            w, x = add_product(w, factor, right[t, j]), add_product(x, factor, right[t, j + 1])
-            y, z = add_product(y, factor, right[t, j + 2]), add_product(z, factor, right[t, j + 3])
-        target[i, j], target[i, j + 1], target[i, j + 2], target[i, j + 3] = w, x, y, z
+            w = add_product(w, factor, right[t, j])
+            x = add_product(x, factor, right[t, j + 1])
+            y = add_product(y, factor, right[t, j + 2])
+            z = add_product(z, factor, right[t, j + 3])
+        target[i, j] = w
+        target[i, j + 1] = x
+        target[i, j + 2] = y
+        target[i, j + 3] = z
     for j in span(target, last - ((last - first) & 3), last):
         w = target[i, j]
         for t in span(target, 0, depth):
@@ -76,7 +85,8 @@ def substitute(lower: Matrix, b: Matrix, unit: bool) -> None:
 
 def largest_from(column: Matrix, k: int) -> Vector:
     """Where the first of the largest magnitudes of `column[k:]` is, as a float."""
-    best, place = mx.magnitude(column[k]), ln.splat(k, column.dtype)
+    best = mx.magnitude(column[k])
+    place = ln.splat(k, column.dtype)
     for i in span(column, k + 1, column.shape[0]):
         size = mx.magnitude(column[i])
         best, place = ln.maximum(size, best), ln.select(size > best, i, place)
@@ -98,17 +108,26 @@ def traded(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
 
 def swap_rows(m: Matrix, k: int, other: Vector) -> None:
     """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
-    columns, below = m.shape[1], m.shape[0] - k - 1
+    columns = m.shape[1]
+    below = m.shape[0] - k - 1
     by_lane = below > 2 * ln.count()  # such a turn takes twice as long, since its address is known late
     turns = ln.count() if by_lane else below
     for run in span(m, 0, columns >> 2):
         j = 4 * run
-        w, x, y, z = m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3]
+        w = m[k, j]
+        x = m[k, j + 1]
+        y = m[k, j + 2]
+        z = m[k, j + 3]
         for turn in span(m, 0, turns):
             i, mask = candidate(m, k, other, turn, by_lane)
-            w, x = traded(m, i, j, mask, w), traded(m, i, j + 1, mask, x)
-            y, z = traded(m, i, j + 2, mask, y), traded(m, i, j + 3, mask, z)
-        m[k, j], m[k, j + 1], m[k, j + 2], m[k, j + 3] = w, x, y, z
+            w = traded(m, i, j, mask, w)
+            x = traded(m, i, j + 1, mask, x)
+            y = traded(m, i, j + 2, mask, y)
+            z = traded(m, i, j + 3, mask, z)
+        m[k, j] = w
+        m[k, j + 1] = x
+        m[k, j + 2] = y
+        m[k, j + 3] = z
     for j in span(m, columns & -4, columns):
         w = m[k, j]
         for turn in span(m, 0, turns):
@@ -122,7 +141,8 @@ def make_reflector(x: Matrix) -> Entry:
 
     The column `x` becomes beta and then v[1:]; v[0] is 1. Its entries must not be far above 1.
     """
-    length, boost = x.shape[0], ln.splat(1, x.dtype)
+    length = x.shape[0]
+    boost = ln.splat(1, x.dtype)
     while True:
         tail = mx.imaginary(x[0]) * mx.imaginary(x[0])
         for i in span(x, 1, length):
@@ -134,7 +154,8 @@ def make_reflector(x: Matrix) -> Entry:
         # The squares have lost digits to underflow, and H would not be unitary.
         boost = ln.select(faint, boost / (ln.sqrt(mx.tiny(x)) * mx.epsilon(x)), boost)
         multiply_by(x, ln.select(faint, boost, 1.0))
-    alpha, needed = x[0], tail > 0
+    alpha = x[0]
+    needed = tail > 0
     beta = ln.select(needed, -ln.copysign(ln.sqrt(square), mx.real(alpha)), mx.real(alpha))
     factor = where(needed, mx.reciprocal(alpha - beta), 0.0)
     for i in span(x, 1, length):
@@ -148,12 +169,21 @@ def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
     rows, columns = m.shape
     for run in span(m, 0, columns >> 2):
         j = 4 * run
-        w, x, y, z = m[0, j], m[0, j + 1], m[0, j + 2], m[0, j + 3]
+        w = m[0, j]
+        x = m[0, j + 1]
+        y = m[0, j + 2]
+        z = m[0, j + 3]
         for i in span(m, 1, rows):
             factor = conjugate(v[i])
-            w, x = add_product(w, factor, m[i, j]), add_product(x, factor, m[i, j + 1])
-            y, z = add_product(y, factor, m[i, j + 2]), add_product(z, factor, m[i, j + 3])
-        w, x, y, z, factor = -tau * w, -tau * x, -tau * y, -tau * z, mx.entry(m, 1.0)
+            w = add_product(w, factor, m[i, j])
+            x = add_product(x, factor, m[i, j + 1])
+            y = add_product(y, factor, m[i, j + 2])
+            z = add_product(z, factor, m[i, j + 3])
+        w = -tau * w
+        x = -tau * x
+        y = -tau * y
+        z = -tau * z
+        factor = mx.entry(m, 1.0)
         for i in span(m, 0, rows):
             factor = v[i] if i else factor
             m[i, j], m[i, j + 1] = add_product(m[i, j], factor, w), add_product(m[i, j + 1], factor, x)
@@ -170,7 +200,8 @@ def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
 
 def annihilate(m: Matrix, row: int, column: int) -> Entry:
     """Applies to `m[row:, column:]` the reflector that leaves one entry of its first column, and returns tau."""
-    rows, columns = m.shape[0] - row, m.shape[1] - column
+    rows = m.shape[0] - row
+    columns = m.shape[1] - column
     x = part(m, row, column, rows, 1)
     tau = make_reflector(x)
     reflect(x, conjugate(tau), part(m, row, column + 1, rows, columns - 1))

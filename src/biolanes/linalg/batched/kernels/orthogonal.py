@@ -47,7 +47,8 @@ def qr(
 
     If there is room for their `order`, the columns are pivoted.
     """
-    (rows, columns, _), number = sizes(batch, form), numbers(item, batch)
+    (rows, columns, _) = sizes(batch, form)
+    number = numbers(item, batch)
     steps = ln.minimum(rows, columns)
     kept = rows if width > steps else steps
     m = following(mx.storage(work, form), rows, columns)
@@ -79,8 +80,10 @@ def squared_length(column: Matrix) -> Vector:
     length = column.shape[0]
     w = x = y = z = ln.splat(0, column.dtype)
     for run in span(column, 0, length >> 2):
-        w, x = mx.add_square(w, column[4 * run]), mx.add_square(x, column[4 * run + 1])
-        y, z = mx.add_square(y, column[4 * run + 2]), mx.add_square(z, column[4 * run + 3])
+        w = mx.add_square(w, column[4 * run])
+        x = mx.add_square(x, column[4 * run + 1])
+        y = mx.add_square(y, column[4 * run + 2])
+        z = mx.add_square(z, column[4 * run + 3])
     for i in span(column, length & -4, length):
         w = mx.add_square(w, column[i])
     return (w + x) + (y + z)
@@ -100,9 +103,11 @@ def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
 
     Pivoting can hide a small singular value, so this solves r y = (+-1, ...) with the signs that make y grow.
     """
-    order, growth = r.shape[0], ln.splat(0, r.dtype)
+    order = r.shape[0]
+    growth = ln.splat(0, r.dtype)
     for back in span(r, 0, order):
-        i, total = order - 1 - back, mx.entry(r, 0.0)
+        i = order - 1 - back
+        total = mx.entry(r, 0.0)
         for j in span(r, i + 1, order):
             total = add_product(total, -r[i, j], y[j])
         y[i] = (total + ln.copysign(1.0, mx.real(total))) * (1.0 / mx.real(r[i, i]))
@@ -112,7 +117,8 @@ def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
 
 def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
     """With m P = Q R, sets the first rows of `b` to P R^-1 Q* b. The others have the residual's length."""
-    (rows, order), sides = m.shape, b.shape[1]
+    (rows, order) = m.shape
+    sides = b.shape[1]
     for k in span(m, 0, order):
         reflect(part(m, k, k, rows - k, 1), conjugate(taus[k]), part(b, k, 0, rows - k, sides))
     x = part(b, 0, 0, order, sides)
@@ -123,7 +129,8 @@ def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
 
 def solve_wide(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
     """With m P = Q R, sets `b` to the shortest x for which m^T x is its first rows: conj(x) = Q conj(R^-T P^T b)."""
-    (rows, order), sides = m.shape, b.shape[1]
+    (rows, order) = m.shape
+    sides = b.shape[1]
     y = part(b, 0, 0, order, sides)
     for k in span(m, 0, order):
         swap_rows(y, k, pivots[k])
@@ -156,7 +163,8 @@ def least_squares(
 
     `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
     """
-    (rows, order, sides), number = sizes(batch, form), numbers(item, batch)
+    (rows, order, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), rows, order)
     right = following(m, rows, sides)
     taus = following(right, order, 1)
@@ -164,8 +172,10 @@ def least_squares(
     pivots = real_following(trial, order, 1)
     squares = real_following(pivots, sides, 1)
     given = part(right, 0, 0, order if transposed else rows, sides)
-    peak, right_peak = read(m, a, number), read(given, b, number)
-    scale, right_scale = normalise(m, peak), normalise(given, right_peak)
+    peak = read(m, a, number)
+    right_peak = read(given, b, number)
+    scale = normalise(m, peak)
+    right_scale = normalise(given, right_peak)
     for k in span(m, 0, order):
         pivots[k] = take_longest(m, k, pivots)
         taus[k] = annihilate(m, k, k)
@@ -177,7 +187,8 @@ def least_squares(
     for j in span(m, 0, sides):
         squares[j] = squared_length(part(right, unknowns, j, rows - unknowns, 1)) * right_scale * right_scale
     write(squares, residuals, number)
-    solution, triangle = part(right, 0, 0, unknowns, sides), part(m, 0, 0, order, order)
+    solution = part(right, 0, 0, unknowns, sides)
+    triangle = part(m, 0, 0, order, order)
     multiply_by(solution, right_scale / scale)
     fine = has_full_rank(triangle, trial, rcond) & (write(solution, x, number) < np.inf)
     report(item, batch, mx.larger_magnitude(peak, right_peak), fine, LOW_RANK)

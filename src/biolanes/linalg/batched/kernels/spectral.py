@@ -46,27 +46,32 @@ def negligible(d: Matrix, e: Matrix) -> Vector:
 def rotation(like: Matrix, x: Vector, z: Vector, active: Vector) -> tuple[Vector, Vector, Vector]:
     """c, s and r such that c x + s z = r and c z = s x. Lanes that are idle, or where both vanish, get 1, 0 and x."""
     square = add_product(z * z, x, x)
-    turns, length = active & (square > mx.tiny(like) / mx.epsilon(like)), ln.sqrt(square)
+    turns = active & (square > mx.tiny(like) / mx.epsilon(like))
+    length = ln.sqrt(square)
     inverse = 1.0 / length
     return ln.select(turns, x * inverse, 1.0), ln.select(turns, z * inverse, 0.0), ln.select(turns, length, x)
 
 
 def rotate_columns(m: Matrix, k: int, c: Vector, s: Vector) -> None:
     for i in span(m, 0, m.shape[0]):
-        x, y = m[i, k], m[i, k + 1]
-        m[i, k], m[i, k + 1] = add_product(s * y, c, x), add_product(c * y, -s, x)
+        x = m[i, k]
+        y = m[i, k + 1]
+        m[i, k] = add_product(s * y, c, x)
+        m[i, k + 1] = add_product(c * y, -s, x)
 
 
 def wilkinson_shift(before: Vector, coupling: Vector, last: Vector) -> Vector:
     """The eigenvalue of [[before, coupling], [coupling, last]] that is nearer to `last`."""
-    half, square = (before - last) * 0.5, coupling * coupling
+    half = (before - last) * 0.5
+    square = coupling * coupling
     return last - square / (half + ln.copysign(ln.sqrt(add_product(square, half, half)), half))
 
 
 def sort_values(values: Matrix, sign: float, left: Matrix, right: Matrix) -> None:
     """Sorts `values` up if `sign` is 1 and down if it is -1, and the columns of `left` and `right` with them."""
     for k in span(values, 0, values.shape[0] - 1):
-        best, other = values[k] * sign, ln.splat(k, values.dtype)
+        best = values[k] * sign
+        other = ln.splat(k, values.dtype)
         for i in span(values, k + 1, values.shape[0]):
             key = values[i] * sign
             best, other = ln.minimum(key, best), ln.select(key < best, i, other)
@@ -94,9 +99,12 @@ def tridiagonalise(m: Matrix, taus: Matrix, d: Matrix, e: Matrix, w: Matrix) -> 
     order = m.shape[0]
     for k in span(m, 0, order - 1):
         size = order - k - 1
-        v, rest, p = part(m, k + 1, k, size, 1), part(m, k + 1, k + 1, size, size), part(w, 0, 0, size, 1)
+        v = part(m, k + 1, k, size, 1)
+        rest = part(m, k + 1, k + 1, size, size)
+        p = part(w, 0, 0, size, 1)
         taus[k] = tau = make_reflector(v)
-        d[k], e[k] = mx.real(m[k, k]), mx.real(v[0])
+        d[k] = mx.real(m[k, k])
+        e[k] = mx.real(v[0])
         v[0] = 1.0
         for i in span(m, 0, size):
             p[i] = 0.0
@@ -110,33 +118,49 @@ def tridiagonalise(m: Matrix, taus: Matrix, d: Matrix, e: Matrix, w: Matrix) -> 
             p[i] = own = add_product(p[i], overlap, v[i])
             for j in span(m, 0, i + 1):
                 value = add_product(add_product(rest[i, j], v[i], conjugate(p[j])), own, conjugate(v[j]))
-                rest[j, i], rest[i, j] = conjugate(value), value
-    d[order - 1], e[order - 1] = mx.real(m[order - 1, order - 1]), 0.0
+                rest[j, i] = conjugate(value)
+                rest[i, j] = value
+    d[order - 1] = mx.real(m[order - 1, order - 1])
+    e[order - 1] = 0.0
 
 
 def sweep_tridiagonal(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
     """One QR step on rows 0 to `last`. The bulge (x, z) starts afresh below each split."""
-    active, shift = abs(e[last - 1]) > small, wilkinson_shift(d[last - 1], e[last - 1], d[last])
-    diagonal, coupling, fresh = d[0], e[0], active
-    x, z = diagonal, coupling
+    active = abs(e[last - 1]) > small
+    shift = wilkinson_shift(d[last - 1], e[last - 1], d[last])
+    diagonal = d[0]
+    coupling = e[0]
+    fresh = active
+    x = diagonal
+    z = coupling
     for k in span(d, 0, last):
-        split, below = abs(e[k]) <= small, d[k + 1]
-        x, z = ln.select(fresh, diagonal - shift, x), ln.select(fresh, coupling, z)
+        split = abs(e[k]) <= small
+        below = d[k + 1]
+        x = ln.select(fresh, diagonal - shift, x)
+        z = ln.select(fresh, coupling, z)
         c, s, r = rotation(d, x, z, active & ~split)
         if k:
             e[k - 1] = ln.select(fresh, 0.0, r)
         w = add_product(s * (below - diagonal), c, coupling + coupling)
-        d[k], diagonal = add_product(diagonal, s, w), add_product(below, -s, w)
-        x, z, coupling, fresh = add_product(-coupling, c, w), s * e[k + 1], c * e[k + 1], active & split
+        d[k] = add_product(diagonal, s, w)
+        diagonal = add_product(below, -s, w)
+        x = add_product(-coupling, c, w)
+        z = s * e[k + 1]
+        coupling = c * e[k + 1]
+        fresh = active & split
         rotate_columns(q, k, c, s)
-    d[last], e[last - 1] = diagonal, x
+    d[last] = diagonal
+    e[last - 1] = x
 
 
 def diagonalise_tridiagonal(d: Matrix, e: Matrix, q: Matrix) -> Vector:
     """Leaves the eigenvalues in `d`, turns the columns of `q` along, and returns where it converged."""
-    order, small, converged = d.shape[0], negligible(d, e), ln.splat(True, np.bool_)
+    order = d.shape[0]
+    small = negligible(d, e)
+    converged = ln.splat(True, np.bool_)
     for done in span(d, 1, order):
-        last, sweeps = order - done, 0
+        last = order - done
+        sweeps = 0
         while ln.any_of(abs(e[last - 1]) > small) and sweeps < MOST_SWEEPS:
             sweep_tridiagonal(d, e, q, last, small)
             sweeps += 1
@@ -163,10 +187,12 @@ def eigh(
     item: int, form: int, batch: Batch, a: Source, values: Array1[Real], vectors: Array1[Real], work: Work2[Real]
 ) -> None:
     """a = vectors diag(values) vectors*, from the lower triangle, with the values ascending. Empty outputs are left."""
-    order, number = sizes(batch, form)[0], numbers(item, batch)
+    order = sizes(batch, form)[0]
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     columns = following(m, order, order if len(vectors) or form >= ORDER else 0)  # each is turned whole
-    q, d = columns.T, real_following(columns, order, 1)
+    q = columns.T
+    d = real_following(columns, order, 1)
     peak = read(m, a, number)
     converged = solve_hermitian(m, q, d)
     write(d, values, number)
@@ -183,41 +209,54 @@ def sweep_bidiagonal(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, smal
 
     A zero on the diagonal would stop a shifted step. An unshifted one chases it to the end of its block.
     """
-    active, has_zero = abs(e[last - 1]) > small, abs(d[0]) <= small
+    active = abs(e[last - 1]) > small
+    has_zero = abs(d[0]) <= small
     for k in span(d, 0, last):
         has_zero = (has_zero & (abs(e[k]) > small)) | (abs(d[k + 1]) <= small)
     above = e[last - 2] if last > 1 else small * 0
-    before, coupling = add_product(above * above, d[last - 1], d[last - 1]), e[last - 1]
+    before = add_product(above * above, d[last - 1], d[last - 1])
+    coupling = e[last - 1]
     shift = wilkinson_shift(before, d[last - 1] * coupling, add_product(coupling * coupling, d[last], d[last]))
-    diagonal, coupling = d[0], e[0]
-    x, z = small * 0, small * 0
+    diagonal = d[0]
+    coupling = e[0]
+    x = small * 0
+    z = small * 0
     for k in span(d, 0, last):
-        fresh, below = active & (add_product(z * z, x, x) <= small * small), d[k + 1]
-        unshifted, turns = has_zero | (abs(diagonal) <= small), active & (abs(e[k]) > small)
+        fresh = active & (add_product(z * z, x, x) <= small * small)
+        below = d[k + 1]
+        unshifted = has_zero | (abs(diagonal) <= small)
+        turns = active & (abs(e[k]) > small)
         x = ln.select(fresh, ln.select(unshifted, diagonal, add_product(-shift, diagonal, diagonal)), x)
         z = ln.select(fresh, ln.select(unshifted, coupling, diagonal * coupling), z)
         c, s, r = rotation(d, x, z, turns)
         if k:
             e[k - 1] = ln.select(fresh, 0.0, r)
         rotate_columns(v, k, c, s)
-        x, z = add_product(s * coupling, c, diagonal), s * below
-        coupling, below = add_product(c * coupling, -s, diagonal), c * below
+        x = add_product(s * coupling, c, diagonal)
+        z = s * below
+        coupling = add_product(c * coupling, -s, diagonal)
+        below = c * below
         c, s, d[k] = rotation(d, x, z, turns)
         rotate_columns(u, k, c, s)
-        x, diagonal = add_product(s * below, c, coupling), add_product(c * below, -s, coupling)
-        z, coupling = s * e[k + 1], c * e[k + 1]
-    d[last], e[last - 1] = diagonal, x
+        x = add_product(s * below, c, coupling)
+        diagonal = add_product(c * below, -s, coupling)
+        z = s * e[k + 1]
+        coupling = c * e[k + 1]
+    d[last] = diagonal
+    e[last - 1] = x
 
 
 def solve_singular(m: Matrix, u: Matrix, v: Matrix, d: Matrix) -> Vector:
     """m = u diag(d) v^T, with `u` and `v` set if they have rows. Returns where that converged."""
-    order, converged = m.shape[1], ln.splat(True, np.bool_)
+    order = m.shape[1]
+    converged = ln.splat(True, np.bool_)
     e = real_following(d, order, 1)
     left_taus = following(e, order, 1)
     right_taus = following(left_taus, order, 1)
     for k in span(m, 0, order):
         left_taus[k] = annihilate(m, k, k)
-        d[k], e[k] = mx.real(m[k, k]), 0.0
+        d[k] = mx.real(m[k, k])
+        e[k] = 0.0
         if k + 1 < order:
             right_taus[k] = annihilate(m.T, k + 1, k)
             e[k] = mx.real(m[k, k + 1])
@@ -225,7 +264,8 @@ def solve_singular(m: Matrix, u: Matrix, v: Matrix, d: Matrix) -> Vector:
     form_product(v, m.T, right_taus, 1)
     small = negligible(d, e) * 1.5  # the shift is made of squares, and is that much less exact
     for done in span(d, 1, order):
-        last, sweeps = order - done, 0
+        last = order - done
+        sweeps = 0
         while ln.any_of(abs(e[last - 1]) > small) and sweeps < MOST_SWEEPS:
             sweep_bidiagonal(d, e, u, v, last, small)
             sweeps += 1
@@ -254,12 +294,15 @@ def svd(
 
     If `transposed`, it is the transposes of u and vh that are written.
     """
-    (rows, order, _), number = sizes(batch, form), numbers(item, batch)
+    (rows, order, _) = sizes(batch, form)
+    number = numbers(item, batch)
     wanted = width > 0 or form >= ORDER
     m = following(mx.storage(work, form), rows, order)
     left_columns = following(m, rows if width > order else order, rows if wanted else 0)
     right_columns = following(left_columns, order, order if wanted else 0)
-    left, right, d = left_columns.T, right_columns.T, real_following(right_columns, order, 1)
+    left = left_columns.T
+    right = right_columns.T
+    d = real_following(right_columns, order, 1)
     peak = read(m, a, number)
     scale = normalise(m, peak)
     report(item, batch, peak, solve_singular(m, left, right, d), NOT_CONVERGED)

@@ -16,7 +16,11 @@ from biolanes.lanes.matrices import COMPLEX, ORDER, Matrix, span
 
 Number = TypeVar("Number", np.float32, np.float64, np.complex64, np.complex128)
 
-NOT_FINITE, SINGULAR, INDEFINITE, NOT_CONVERGED, LOW_RANK = 1, 2, 3, 4, 5
+NOT_FINITE = 1
+SINGULAR = 2
+INDEFINITE = 3
+NOT_CONVERGED = 4
+LOW_RANK = 5
 """A matrix's status, if it is not 0."""
 
 TILE_FORM = 4 * ORDER
@@ -74,13 +78,15 @@ def numbers(item: int, batch: Batch) -> Vector:
 def read(m: Matrix, source: Source, number: Vector) -> Vector:
     """Fills `m`, and returns its largest magnitude, which is NaN or infinite if an entry is."""
     data, step, row_step, column_step = source
-    index, peak = number * step, ln.splat(0, m.dtype)
+    index = number * step
+    peak = ln.splat(0, m.dtype)
     if m.shape[1] == 1:
         m, row_step, column_step = m.T, 0, row_step
     rows, columns = m.shape
     whole = columns & -4 if column_step == mx.parts(m) else 0
     # The processor can't foresee reads that hop from matrix to matrix, so the next group's are asked for in order.
-    ahead, line = (ln.extract(number, 0) + ln.count()) * step, ln.count()
+    ahead = (ln.extract(number, 0) + ln.count()) * step
+    line = ln.count()
     for i in span(m, 0, rows):
         if column_step == mx.parts(m):
             for run in span(m, 0, columns >> 2):
@@ -89,7 +95,10 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
                 w, x, y, z = mx.gather_entries(m, data[at:], index, 4)
                 for t in range(4):
                     ln.prefetch(data, ahead + (at + t) * line)
-                m[i, j], m[i, j + 1], m[i, j + 2], m[i, j + 3] = w, x, y, z
+                m[i, j] = w
+                m[i, j + 1] = x
+                m[i, j + 2] = y
+                m[i, j + 3] = z
                 pair = mx.larger_magnitude(mx.magnitude(w), x)
                 peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
         for j in span(m, 0, columns):
@@ -104,11 +113,15 @@ def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
     if m.shape[1] == 1:
         m = m.T
     rows, columns = m.shape
-    index, peak = number * (rows * columns * mx.parts(m)), ln.splat(0, m.dtype)
+    index = number * (rows * columns * mx.parts(m))
+    peak = ln.splat(0, m.dtype)
     for i in span(m, 0, rows):
         for run in span(m, 0, columns >> 2):
             j = 4 * run
-            w, x, y, z = m[i, j], m[i, j + 1], m[i, j + 2], m[i, j + 3]
+            w = m[i, j]
+            x = m[i, j + 1]
+            y = m[i, j + 2]
+            z = m[i, j + 3]
             mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (w, x, y, z))
             pair = mx.larger_magnitude(mx.magnitude(w), x)
             peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))

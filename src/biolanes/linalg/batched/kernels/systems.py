@@ -32,7 +32,8 @@ from biolanes.linalg.batched.kernels.stacks import (
 
 def shift_into_range(like: Matrix, peak: Vector) -> Vector:
     """The power of two to multiply a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
-    exponent, small = mx.exponent_of(peak), ln.sqrt(mx.tiny(like))
+    exponent = mx.exponent_of(peak)
+    small = ln.sqrt(mx.tiny(like))
     excess = exponent + mx.exponent_of(ln.splat(mx.tiny(like), like.dtype)) + 24
     return ln.select((peak < small) & (peak > 0), -exponent, -ln.maximum(excess, 0))
 
@@ -61,7 +62,8 @@ def eliminate(m: Matrix, pivots: Matrix) -> None:
         pivots[k] = other = largest_from(part(m, 0, k, m.shape[0], 1), k)
         swap_rows(m, k, other)
         usable = mx.magnitude(m[k, k]) >= mx.tiny(m)
-        pivot, inverse = m[k, k], mx.reciprocal(m[k, k])
+        pivot = m[k, k]
+        inverse = mx.reciprocal(m[k, k])
         subtract_products(m, k, k + 1, m, m, k)
         for i in span(m, k + 1, m.shape[0]):
             m[i, k] = where(usable, quotient(m[i, k], pivot, inverse), 0.0)
@@ -69,7 +71,8 @@ def eliminate(m: Matrix, pivots: Matrix) -> None:
 
 def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: Vector, x: Array1[Real]) -> None:
     """Writes A^-1 B for m = [A B]. `peak` is the largest magnitude of A, and `checked` that of both."""
-    order, sides = m.shape[0], m.shape[1] - m.shape[0]
+    order = m.shape[0]
+    sides = m.shape[1] - m.shape[0]
     keep_in_range(m, peak)
     eliminate(m, mx.real_following(m, order, 1))
     b = part(m, 0, order, order, sides)
@@ -80,7 +83,8 @@ def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: V
 @stack_kernel(orders=range(2, 9))
 def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]) -> None:
     """x = a^-1 b."""
-    (order, _, sides), number = sizes(batch, form), numbers(item, batch)
+    (order, _, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order + sides)
     peak = read(part(m, 0, 0, order, order), a, number)
     solve_augmented(
@@ -103,7 +107,8 @@ def lu(
     item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Work2[Real]
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
-    (rows, columns, _), number = sizes(batch, form), numbers(item, batch)
+    (rows, columns, _) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), rows, columns)
     pivots = mx.real_following(m, ln.minimum(rows, columns), 1)
     peak = read(m, a, number)
@@ -150,11 +155,13 @@ def determinant(
     item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Work2[Real]
 ) -> None:
     """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
-    order, number = sizes(batch, form)[0], numbers(item, batch)
+    order = sizes(batch, form)[0]
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     pivots = mx.real_following(m, order, 1)
     peak = read(m, a, number)
-    exponent, mantissa = -keep_in_range(m, peak) * order, mx.entry(m, 1.0)
+    exponent = -keep_in_range(m, peak) * order
+    mantissa = mx.entry(m, 1.0)
     eliminate(m, pivots)
     for k in span(m, 0, order):
         mantissa, exponent = multiply_in(mantissa, exponent, where(pivots[k] == k, m[k, k], -m[k, k]))
@@ -164,7 +171,8 @@ def determinant(
 
 def factor_definite(m: Matrix) -> Vector:
     """From the lower triangle, puts L below the diagonal and L* above it. Returns where all pivots are positive."""
-    order, definite = m.shape[0], ln.splat(True, np.bool_)
+    order = m.shape[0]
+    definite = ln.splat(True, np.bool_)
     for k in span(m, 0, order):
         subtract_products(m.T, k, k, m.T, m.T, k)
         pivot = mx.real(m[k, k])
@@ -180,7 +188,8 @@ def factor_definite(m: Matrix) -> Vector:
 @stack_kernel()
 def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Work2[Real]) -> None:
     """a = lower lower*."""
-    order, number = sizes(batch, form)[0], numbers(item, batch)
+    order = sizes(batch, form)[0]
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     peak = read(m, a, number)
     report(item, batch, peak, factor_definite(m), INDEFINITE)
@@ -193,7 +202,8 @@ def solve_definite(
     item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]
 ) -> None:
     """x = a^-1 b, by Cholesky."""
-    (order, _, sides), number = sizes(batch, form), numbers(item, batch)
+    (order, _, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     right = following(m, order, sides)
     peak = mx.larger_magnitude(read(m, a, number), read(right, b, number))
@@ -216,7 +226,8 @@ def solve_triangular(
     work: Work2[Real],
 ) -> None:
     """x = a^-1 b, from one triangle of a."""
-    (order, _, sides), number = sizes(batch, form), numbers(item, batch)
+    (order, _, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
     right = following(m, order, sides)
     peak = mx.larger_magnitude(read(m, a, number), read(right, b, number))
@@ -230,7 +241,8 @@ def solve_triangular(
 @stack_kernel(orders=(2, 3, 4))
 def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Work2[Real]) -> None:
     """c = a @ b. NaN and infinity pass through, as they do in any product."""
-    (rows, depth, sides), number = sizes(batch, form), numbers(item, batch)
+    (rows, depth, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     left = following(mx.storage(work, form), rows, depth)
     right = following(left, depth, sides)
     product = following(right, rows, sides)

@@ -19,16 +19,19 @@ def unpack_lu(
     p: Array3[Real],
 ) -> None:
     """Row i of the matrix is row `places[i]` of L U, as `p` says if it has rows. If `transposed`, `upper` gets L^T."""
-    steps, place = swaps.shape[1], places[item]
+    steps = swaps.shape[1]
+    place = places[item]
     for i in range(factors.shape[1]):
-        row, below = factors[item, i], lower[item, i]
+        row = factors[item, i]
+        below = lower[item, i]
         for j in range(steps):
             below[j] = row[j] if j < i else 0
         if i < steps:
             above = upper[item, i]
             for j in range(len(row)):
                 above[j] = row[j] if j > i else 0
-            below[i], above[i] = (row[i], row[i])
+            below[i] = row[i]
+            above[i] = row[i]
             (above if transposed else below)[i] = 1
     for i in range(len(place)):
         place[i] = i
@@ -54,7 +57,9 @@ def unpack_ldl(
 
     A step's column is in the order that the rows had then, since LAPACK leaves it alone afterwards.
     """
-    size, k, place = order.shape[1], 0, order[item]
+    size = order.shape[1]
+    k = 0
+    place = order[item]
     for i in range(size):
         place[i] = i
     while k < size:
@@ -62,7 +67,8 @@ def unpack_ldl(
         other = max(abs(pivots[item, k]) - 1, last)
         place[last], place[other] = place[other], place[last]
         for j in range(k, last + 1):
-            outer[item, j, place[j]], d[item, j, j] = 1, columns[item, j, j]
+            outer[item, j, place[j]] = 1
+            d[item, j, j] = columns[item, j, j]
             for i in range(last + 1, size):
                 outer[item, j, place[i]] = columns[item, j, i]
         if last > k:

@@ -28,15 +28,21 @@ Turn = tuple[Entry, Entry, Entry, Entry]
 
 def find_turn(like: Matrix, pivot: Entry, x: Entry, adds: bool) -> tuple[Turn, Vector]:
     """The turn that clears x against the pivot, and where there is one."""
-    scale, zero = mx.two_to(-mx.exponent_of(mx.larger_magnitude(mx.magnitude(pivot), x))), ln.splat(0, like.dtype)
-    pivot, x = pivot * scale, x * scale
-    own, other = mx.add_square(zero, pivot), mx.add_square(zero, x)
+    scale = mx.two_to(-mx.exponent_of(mx.larger_magnitude(mx.magnitude(pivot), x)))
+    zero = ln.splat(0, like.dtype)
+    pivot = pivot * scale
+    x = x * scale
+    own = mx.add_square(zero, pivot)
+    other = mx.add_square(zero, x)
     if adds:
         inverse = 1.0 / ln.sqrt(own + other)
-        c, s = where(mx.magnitude(x) > 0, pivot * inverse, 1.0), where(mx.magnitude(x) > 0, x * inverse, 0.0)
+        c = where(mx.magnitude(x) > 0, pivot * inverse, 1.0)
+        s = where(mx.magnitude(x) > 0, x * inverse, 0.0)
         return (conjugate(c), conjugate(s), c, s), zero == 0
-    size, taken = ln.sqrt(own), ln.sqrt(other)
-    shrink, s = ln.sqrt((size - taken) * (size + taken)) / size, x * conjugate(pivot) * (1.0 / own)
+    size = ln.sqrt(own)
+    taken = ln.sqrt(other)
+    shrink = ln.sqrt((size - taken) * (size + taken)) / size
+    s = x * conjugate(pivot) * (1.0 / own)
     return (mx.entry(like, 1.0 / shrink), -conjugate(s) * (1.0 / shrink), mx.entry(like, shrink), s), size > taken
 
 
@@ -51,9 +57,11 @@ def change_factor(
     item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Work2[Real]
 ) -> None:
     """The transposed factor of a a* +- b b*, from the lower triangle of a."""
-    (order, _, sides), number = sizes(batch, form), numbers(item, batch)
+    (order, _, sides) = sizes(batch, form)
+    number = numbers(item, batch)
     m = following(mx.storage(work, form), order, order)
-    x, fine = following(m, order, sides), ln.splat(True, np.bool_)
+    x = following(m, order, sides)
+    fine = ln.splat(True, np.bool_)
     peak = mx.larger_magnitude(read(m, a, number), read(x, b, number))
     for j in span(m, 0, sides):
         for k in span(m, 0, order):

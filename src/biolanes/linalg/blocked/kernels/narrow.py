@@ -20,7 +20,8 @@ def is_narrow(rows: int, columns: int) -> bool:
 def overlap(u: Sheet, k: int, t: Sheet, j: int) -> Entry:
     """The product of row k's conjugate with row j, in every lane."""
     w = x = y = z = mx.entry(t.kind, 0.0)
-    step, whole = ln.count(), t.columns & -4 * ln.count()
+    step = ln.count()
+    whole = t.columns & -4 * ln.count()
     for i in range(0, whole, 4 * step):
         w = add_product(w, conjugate(load(u, k, i)), load(t, j, i))
         x = add_product(x, conjugate(load(u, k, i + step)), load(t, j, i + step))
@@ -29,7 +30,8 @@ def overlap(u: Sheet, k: int, t: Sheet, j: int) -> Entry:
     for i in range(whole, t.columns, step):
         w = add_product(w, conjugate(load(u, k, i)), load(t, j, i))
     w = (w + x) + (y + z)
-    real, imaginary = ln.total(mx.real(w)), ln.total(mx.imaginary(w))
+    real = ln.total(mx.real(w))
+    imaginary = ln.total(mx.imaginary(w))
     return sheets.joined(t.kind, ln.splat(real, t.kind.dtype), ln.splat(imaginary, t.kind.dtype))
 
 
@@ -41,7 +43,8 @@ def reflect(u: Sheet, k: int, g: Entry, t: Sheet, j: int) -> None:
 
 def exchange(m: Sheet, i: int, j: int, value: Entry) -> Entry:
     """Sets one entry, and returns what it was."""
-    before, first = spread(m, i, j), j & -ln.count()
+    before = spread(m, i, j)
+    first = j & -ln.count()
     store(m, i, first, where(ln.iota(np.int32) == j - first, value, load(m, i, first)))
     return before
 
@@ -51,14 +54,16 @@ def triangularise(t: Sheet, r: Sheet, gs: Sheet) -> None:
     zero = mx.entry(t.kind, 0.0)
     sheets.set_diagonal(r, 0.0)
     for k in range(r.rows):
-        alpha, shrink = exchange(t, k, k, zero), ln.splat(1, t.kind.dtype)
+        alpha = exchange(t, k, k, zero)
+        shrink = ln.splat(1, t.kind.dtype)
         for attempt in range(3):
             tail = mx.add_square(mx.real(overlap(t, k, t, k)), mx.imaginary(alpha))
             boost = sheets.boost_for(t, mx.add_square(tail, mx.real(alpha)))
             if attempt == 2 or ln.all_of(boost == 1):
                 break
             sheets.scale(part(t, k, 0, 1, t.columns), boost)
-            alpha, shrink = alpha * boost, shrink / boost
+            alpha = alpha * boost
+            shrink = shrink / boost
         beta, inverse = sheets.reflector(alpha, tail)
         g = where(tail > 0, -conjugate(inverse) * (1.0 / beta), 0.0)
         exchange(t, k, k, alpha - beta)

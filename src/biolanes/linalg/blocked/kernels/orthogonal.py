@@ -51,17 +51,22 @@ def overlaps(v: Sheet, k: int) -> Entry:
 
 def annihilate(v: Sheet, k: int, s: Sheet, r: Sheet) -> None:
     """Step k of a panel, with LAPACK's reflector: sets column k of `v`, and row k of `s` and of `r`."""
-    lane, shrink = ln.iota(v.kind.dtype), ln.splat(1, v.kind.dtype)
-    own, later = lane == k, lane > k
+    lane = ln.iota(v.kind.dtype)
+    shrink = ln.splat(1, v.kind.dtype)
+    own = lane == k
+    later = lane > k
     for attempt in range(3):
-        products, alpha = overlaps(v, k), spread(v, k, k)
+        products = overlaps(v, k)
+        alpha = spread(v, k, k)
         tail = mx.add_square(ln.splat(ln.extract(mx.real(products), k), v.kind.dtype), mx.imaginary(alpha))
         boost = sheets.boost_for(v, mx.add_square(tail, mx.real(alpha)))
         if attempt == 2 or ln.all_of(boost == 1):
             break
         scale(part(v, k, 0, v.rows - k, 1), ln.select(own, boost, 1.0))
         shrink /= boost
-    (beta, factor), needed, top = sheets.reflector(alpha, tail), tail > 0, load(v, k, 0)
+    (beta, factor) = sheets.reflector(alpha, tail)
+    needed = tail > 0
+    top = load(v, k, 0)
     products = where(needed, add_product(top, conjugate(factor), products), 0.0)
     change = where(later, conjugate(alpha - beta) * (1.0 / beta) * products, 0.0)
     change = where(needed, change, 0.0)
@@ -79,14 +84,16 @@ def room_for_blocks(m: Sheet, rows: int, steps: int) -> Sheet:
 
 def block_at(blocks: Sheet, first: int, rows: int, steps: int) -> tuple[Sheet, Sheet]:
     """-S and V of the panel that starts at this column."""
-    at, count = first // ln.count() * (ln.count() + rows), min(ln.count(), steps - first)
+    at = first // ln.count() * (ln.count() + rows)
+    count = min(ln.count(), steps - first)
     return part(blocks, at, 0, count, count), part(blocks, at + ln.count(), 0, rows - first, count)
 
 
 def reflect(blocks: Sheet, first: int, steps: int, strip: Sheet, adjoint: bool) -> None:
     """Multiplies at most two vectors of columns by a block, or by its conjugate transpose."""
     s, v = block_at(blocks, first, strip.rows, steps)
-    c, y = part(strip, first, 0, v.rows, strip.columns), after(blocks, s.rows, strip.columns)
+    c = part(strip, first, 0, v.rows, strip.columns)
+    y = after(blocks, s.rows, strip.columns)
     sheets.set_diagonal(y, 0.0)
     subtract(y, turned(v, True), c, False, False)
     substitute(s if adjoint else flipped(turned(s, True)), y if adjoint else upside_down(y), False)
@@ -100,7 +107,8 @@ def triangularise(m: Sheet, steps: int, blocks: Sheet) -> None:
         for earlier in range(start, min(first, steps), ln.count()):
             reflect(blocks, earlier, steps, part(m, 0, first, m.rows, width), True)
         if first < steps:
-            (s, v), r = block_at(blocks, first, m.rows, steps), part(m, first, first, m.rows - first, ln.count())
+            (s, v) = block_at(blocks, first, m.rows, steps)
+            r = part(m, first, first, m.rows - first, ln.count())
             for i in range(v.rows):
                 store(v, i, 0, load(r, i, 0))
                 store(r, i, 0, mx.entry(m.kind, 0.0))
@@ -152,9 +160,14 @@ def qr(
 
     There is no pivoting, so `order` is left alone.
     """
-    kind, rows, split = mx.storage(work, form), batch.rows, batch.columns
-    start, columns, steps = workspace(kind, work), split + extra, min(rows, split + extra)
-    left, right = given(kind, a, item, rows, split), given(kind, b, item, rows, extra)
+    kind = mx.storage(work, form)
+    rows = batch.rows
+    split = batch.columns
+    start = workspace(kind, work)
+    columns = split + extra
+    steps = min(rows, split + extra)
+    left = given(kind, a, item, rows, split)
+    right = given(kind, b, item, rows, extra)
     if narrow.is_narrow(rows, max(columns, width)):
         triangle = after(start, steps, columns)
         gs = after(triangle, steps, 1)
@@ -166,15 +179,15 @@ def qr(
         sheets.write_turned(after(t, width, rows), q, item)
     else:
         m = after(start, rows, columns)
-        blocks, triangle = (
-            room_for_blocks(after(m, rows, width), rows, steps),
-            part(m, 0, 0, max(steps, width), columns),
-        )
+        blocks = room_for_blocks(after(m, rows, width), rows, steps)
+        triangle = part(m, 0, 0, max(steps, width), columns)
         sheets.clear_padding(m)
         sheets.copy(part(m, 0, 0, rows, split), left)
         sheets.copy(part(m, 0, split, rows, extra), right)
-        peak, right_peak = sheets.peak_of(left), sheets.peak_of(right)
-        size, right_size = divisor(peak), divisor(right_peak)
+        peak = sheets.peak_of(left)
+        right_peak = sheets.peak_of(right)
+        size = divisor(peak)
+        right_size = divisor(right_peak)
         scale_columns(m, split, 1.0 / size, 1.0 / right_size)
         triangularise(m, steps, blocks)
         product = after(m, rows, width)
@@ -199,7 +212,8 @@ def has_full_rank(r: Sheet, inverse: Sheet, rcond: Real) -> bool:
     sheets.invert_lower(turned(r, False), inverse, False)
     own = other = ln.splat(0, r.kind.dtype)
     for j in range(0, r.columns, ln.count()):
-        own, other = own + squared_lengths(r, j), other + squared_lengths(inverse, j)
+        own = own + squared_lengths(r, j)
+        other = other + squared_lengths(inverse, j)
     return np.sqrt(ln.total(own) * ln.total(other)) * max(rcond, mx.epsilon(r.kind)) < 1
 
 
@@ -221,8 +235,12 @@ def least_squares(
 
     `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
     """
-    kind, rows, order, sides = mx.storage(work, form), batch.rows, batch.columns, batch.sides
-    left, start = given(kind, a, item, rows, order), workspace(kind, work)
+    kind = mx.storage(work, form)
+    rows = batch.rows
+    order = batch.columns
+    sides = batch.sides
+    left = given(kind, a, item, rows, order)
+    start = workspace(kind, work)
     if not transposed and narrow.is_narrow(rows, order + sides):
         both = after(start, order, order + sides)
         gs = after(both, order, 1)
@@ -240,13 +258,18 @@ def least_squares(
         inverse = after(solution, order, order)
     else:
         both = after(start, rows, sheets.padded(order) + sides)
-        m, right = part(both, 0, 0, rows, order), part(both, 0, sheets.padded(order), rows, sides)
-        inverse, triangle, top = after(both, order, order), part(m, 0, 0, order, order), part(right, 0, 0, order, sides)
-        blocks, solution = room_for_blocks(inverse, rows, order), right if transposed else top
+        m = part(both, 0, 0, rows, order)
+        right = part(both, 0, sheets.padded(order), rows, sides)
+        inverse = after(both, order, order)
+        triangle = part(m, 0, 0, order, order)
+        top = part(right, 0, 0, order, sides)
+        blocks = room_for_blocks(inverse, rows, order)
+        solution = right if transposed else top
         peak = read(m, turned(turned(left, transposed), False))  # so that, if transposed, m* x = b
         sheets.set_diagonal(part(right, order, 0, (rows - order) * transposed, sides), 0.0)
         right_peak = read(top if transposed else right, given(kind, b, item, rows, sides))
-        size, right_size = divisor(peak), divisor(right_peak)
+        size = divisor(peak)
+        right_size = divisor(right_peak)
         scale_columns(both, sheets.padded(order), 1.0 / size, 1.0 / right_size)
         triangularise(m if transposed else both, order, blocks)
         for j in range(0, sides, ln.count()):

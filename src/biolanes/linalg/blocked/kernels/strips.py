@@ -57,7 +57,8 @@ def prefetch_row(m: Sheet, i: int) -> None:
 
 def subtract_ahead(c: Sheet, a: Sheet, b: Sheet, coming: Sheet, also: Sheet) -> None:
     """`c -= a @ b`, while the next product's new operands are fetched from memory, or from another core."""
-    row, height = 0, sheets.tile_height(c.kind)
+    row = 0
+    height = sheets.tile_height(c.kind)
     for j in range(0, c.columns, 2 * ln.count()):
         for i in range(0, c.rows, height):
             if row < coming.rows:
@@ -74,7 +75,8 @@ def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps:
     m = sheet_of(mx.storage(stored.data, form), stored)
     column = (panel + 1 + item) % -(-m.columns // width) * width
     tile = part(m, 0, column, m.rows, min(width, m.columns - column))
-    first, last = max(panel, 0) * width, min((panel + 1) * width, m.rows, m.columns)
+    first = max(panel, 0) * width
+    last = min((panel + 1) * width, m.rows, m.columns)
     for k in range(first, last):
         swap_rows(tile, k, first + swaps[k])
     if column < last:
@@ -84,7 +86,8 @@ def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps:
     substitute(part(m, first, first, depth, depth), top, True)
     for i in range(last, m.rows if depth else 0, ROWS_IN_CACHE):
         rows = min(ROWS_IN_CACHE, m.rows - i)
-        block, lower = part(tile, i, 0, rows, tile.columns), part(m, i, first, rows, depth)
+        block = part(tile, i, 0, rows, tile.columns)
+        lower = part(m, i, first, rows, depth)
         subtract_ahead(block, lower, top, beneath(block), beneath(lower))
     if column == last < m.rows:
         eliminate(part(tile, last, 0, m.rows - last, tile.columns), swaps[last:])
@@ -100,7 +103,8 @@ def cholesky_step(item: int, form: int, stored: Stored, panel: int, width: int, 
         rows = min(width, m.rows - first)
         block = part(tile, first, 0, rows, tile.columns)
         for k in range(0, first, width):
-            left, right = part(m, k, first, width, rows), part(tile, k, 0, width, tile.columns)
+            left = part(m, k, first, width, rows)
+            right = part(tile, k, 0, width, tile.columns)
             subtract_ahead(block, turned(left, True), right, beneath(left), beneath(right))
         if first < column:
             substitute(turned(part(m, first, first, rows, rows), True), block, False)
@@ -113,7 +117,8 @@ def substitute_by_blocks(lower: Sheet, b: Sheet, unit: bool) -> None:
         rows = min(ROWS_IN_CACHE, b.rows - i)
         block = part(b, i, 0, rows, b.columns)
         for k in range(0, i, ROWS_IN_CACHE):
-            left, right = part(lower, i, k, rows, ROWS_IN_CACHE), part(b, k, 0, ROWS_IN_CACHE, b.columns)
+            left = part(lower, i, k, rows, ROWS_IN_CACHE)
+            right = part(b, k, 0, ROWS_IN_CACHE, b.columns)
             subtract_ahead(block, left, right, part(left, 0, left.columns, rows, left.columns), beneath(right))
         substitute(part(lower, i, i, rows, rows), block, unit)
 
@@ -122,8 +127,10 @@ def substitute_by_blocks(lower: Sheet, b: Sheet, unit: bool) -> None:
 def solve_tile(item: int, form: int, factors: Stored, sides: Stored, width: int, definite: bool, zeros: bool) -> None:
     """Solves with L U or with U* U for one tile of the sides. With `zeros`, those are a lower triangle."""
     kind = mx.storage(factors.data, form)
-    m, b = sheet_of(kind, factors), sheet_of(kind, sides)
-    tile, first = part(b, 0, item * width, b.rows, min(width, b.columns - item * width)), item * width * zeros
+    m = sheet_of(kind, factors)
+    b = sheet_of(kind, sides)
+    tile = part(b, 0, item * width, b.rows, min(width, b.columns - item * width))
+    first = item * width * zeros
     corner = part(m, first, first, m.rows - first, m.rows - first)
     for upper in range(2):
         lower = flipped(m) if upper else turned(corner, True) if definite else corner

@@ -42,14 +42,18 @@ def swap_rows(m: Sheet, i: int, other: int) -> None:
 def eliminate_panel(m: Sheet, first: int, swaps: Array1[np.int32]) -> None:
     """The steps of one vector of columns. Each pass also finds, in every lane, where its largest magnitude is."""
     lane = ln.iota(m.kind.dtype) + first
-    best, at, number = lane * 0, lane * 0 + first, lane * 0 + first
+    best = lane * 0
+    at = lane * 0 + first
+    number = lane * 0 + first
     for i in range(first, m.rows):
         size = mx.magnitude(load(m, i, first))
         best, at, number = ln.maximum(size, best), ln.select(size > best, number, at), number + 1
     for k in range(first, min(first + ln.count(), m.rows, m.columns)):
         swaps[k] = int(ln.extract(at, k - first))
         swap_rows(m, k, swaps[k])
-        pivot, own, later = spread(m, k, k), lane == k, lane > k
+        pivot = spread(m, k, k)
+        own = lane == k
+        later = lane > k
         inverse = where(mx.magnitude(pivot) >= mx.tiny(m.kind), mx.reciprocal(pivot), 0.0)
         row = where(later, -load(m, k, first), 0.0)
         best = ln.splat(0, m.kind.dtype)
@@ -89,10 +93,12 @@ def room_for_swaps(m: Sheet) -> Array1[np.int32]:
 @sheet_kernel
 def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work1[Real]) -> None:
     """x = a^-1 b."""
-    kind, order = mx.storage(work, form), batch.rows
+    kind = mx.storage(work, form)
+    order = batch.rows
     m = after(workspace(kind, work), order, order)
     right = after(m, order, batch.sides)
-    swaps, peak = room_for_swaps(right), read(m, given(kind, a, item, order, order))
+    swaps = room_for_swaps(right)
+    peak = read(m, given(kind, a, item, order, order))
     checked = ln.maximum(peak, read(right, given(kind, b, item, order, batch.sides)))
     scale(right, mx.two_to(eliminate_in_range(m, peak, swaps)))
     for k in range(order):
@@ -105,22 +111,26 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
 @sheet_kernel
 def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Work1[Real]) -> None:
     """x = U^-1 L^-1 P. With the swaps left to the end, a third of the work with L's zeros is saved."""
-    kind, order = mx.storage(work, form), batch.rows
+    kind = mx.storage(work, form)
+    order = batch.rows
     m = after(workspace(kind, work), order, order)
     inverse = after(m, order, order)
-    swaps, peak = room_for_swaps(inverse), read(m, given(kind, a, item, order, order))
+    swaps = room_for_swaps(inverse)
+    peak = read(m, given(kind, a, item, order, order))
     shift = eliminate_in_range(m, peak, swaps)
     sheets.invert_lower(m, inverse, True)
     substitute(flipped(m), upside_down(inverse), False)
     scale(inverse, mx.two_to(shift))
-    columns, out = swaps[order:], sheets.result(inverse, x, item)
+    columns = swaps[order:]
+    out = sheets.result(inverse, x, item)
     for k in range(order):
         columns[k] = k
     for k in range(order - 1, -1, -1):
         columns[k], columns[swaps[k]] = columns[swaps[k]], columns[k]
     for i in range(order):
         for j in range(order):
-            to, at = sheets.place(out, i, j), sheets.place(inverse, i, columns[j])
+            to = sheets.place(out, i, j)
+            at = sheets.place(inverse, i, columns[j])
             for plane in range(mx.parts(kind)):
                 x[to + plane] = work[at + plane * inverse.imaginary]
     report(item, batch, peak, ln.all_of(sheets.peak_of(out) < np.inf), SINGULAR)
@@ -131,7 +141,8 @@ def lu(
     item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Work1[Real]
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
-    kind, steps = mx.storage(work, form), min(batch.rows, batch.columns)
+    kind = mx.storage(work, form)
+    steps = min(batch.rows, batch.columns)
     m = after(workspace(kind, work), batch.rows, batch.columns)
     peak = read(m, given(kind, a, item, m.rows, m.columns))
     shift = eliminate_in_range(m, peak, swaps[item * steps :])
@@ -146,10 +157,13 @@ def determinant(
     item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Work1[Real]
 ) -> None:
     """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
-    kind, order = mx.storage(work, form), batch.rows
+    kind = mx.storage(work, form)
+    order = batch.rows
     m = after(workspace(kind, work), order, order)
-    swaps, peak = room_for_swaps(m), read(m, given(kind, a, item, order, order))
-    exponent, mantissa = -eliminate_in_range(m, peak, swaps) * order, mx.entry(kind, 1.0)
+    swaps = room_for_swaps(m)
+    peak = read(m, given(kind, a, item, order, order))
+    exponent = -eliminate_in_range(m, peak, swaps) * order
+    mantissa = mx.entry(kind, 1.0)
     for k in range(order):
         mantissa, exponent = multiply_in(mantissa, exponent, spread(m, k, k) * (1.0 if swaps[k] == k else -1.0))
     write_determinant(kind, mantissa, exponent, values, logarithms, ln.splat(item, np.int64))
@@ -165,7 +179,8 @@ def factor_definite(m: Sheet) -> bool:
             pivot = mx.real(spread(m, k, k))
             if not ln.all_of(pivot > 0):
                 return False
-            root, own = ln.sqrt(pivot), k & -ln.count()
+            root = ln.sqrt(pivot)
+            own = k & -ln.count()
             for j in range(0, own, ln.count()):
                 store(m, k, j, mx.entry(m.kind, 0.0))
             for j in range(own, last, ln.count()):
@@ -180,7 +195,8 @@ def factor_definite(m: Sheet) -> bool:
 @sheet_kernel
 def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Work1[Real]) -> None:
     """a = lower lower*. It is the transposes that are worked on."""
-    kind, order = mx.storage(work, form), batch.rows
+    kind = mx.storage(work, form)
+    order = batch.rows
     m = after(workspace(kind, work), order, order)
     peak = read(m, turned(given(kind, a, item, order, order), False))
     report(item, batch, peak, factor_definite(m), INDEFINITE)
@@ -192,7 +208,8 @@ def solve_definite(
     item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work1[Real]
 ) -> None:
     """x = a^-1 b, by Cholesky."""
-    kind, order = mx.storage(work, form), batch.rows
+    kind = mx.storage(work, form)
+    order = batch.rows
     m = after(workspace(kind, work), order, order)
     right = after(m, order, batch.sides)
     peak = read(m, turned(given(kind, a, item, order, order), True))
@@ -231,10 +248,13 @@ def solve_triangular(
     work: Work1[Real],
 ) -> None:
     """x = a^-1 b, from one triangle of a, which is used where it lies."""
-    kind, order = mx.storage(work, form), batch.rows
-    m, right = given(kind, a, item, order, order), after(workspace(kind, work), order, batch.sides)
+    kind = mx.storage(work, form)
+    order = batch.rows
+    m = given(kind, a, item, order, order)
+    right = after(workspace(kind, work), order, batch.sides)
     if batch.sides == 1 and mx.parts(kind) == 1 and m.column_step == 1 and order >= 256:
-        found, side = after(workspace(kind, work), 1, order), given(kind, b, item, order, 1)
+        found = after(workspace(kind, work), 1, order)
+        side = given(kind, b, item, order, 1)
         substitute_vector(m, side, found, lower, unit)
         if write(found, x, item):
             batch.status[item] = 0

@@ -14,7 +14,9 @@ def change_factor(
     item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Work1[Real]
 ) -> None:
     """The transposed factor of a a* +- b b*, from the lower triangle of a."""
-    kind, order, fine = mx.storage(work, form), batch.rows, True
+    kind = mx.storage(work, form)
+    order = batch.rows
+    fine = True
     m = after(sheets.workspace(kind, work), order, order)
     x = after(m, batch.sides, order)
     peak = read(m, turned(given(kind, a, item, order, order), False))

@@ -53,7 +53,8 @@ def workspace(kind: Matrix, work: Array1[Real]) -> Sheet:
 
 def after(m: Sheet, rows: int, columns: int) -> Sheet:
     """An uninitialised sheet behind `m`. An odd number of vectors in a row spreads a column over the cache's sets."""
-    pitch, first = padded(columns) | ln.count(), m.first + m.rows * m.row_step
+    pitch = padded(columns) | ln.count()
+    first = m.first + m.rows * m.row_step
     return Sheet(m.kind, m.data, first, pitch * mx.parts(m.kind), 1, pitch, rows, columns, False)
 
 
@@ -93,7 +94,8 @@ def place(m: Sheet, i: int, j: int) -> int:
 def joined(kind: Matrix, real: Vector, imaginary: Vector) -> Entry:
     """An entry from its parts, through registers that are seen first as the one and then as the other."""
     parts = mx.real_following(kind, 2, 1)
-    parts[0], parts[1] = real, imaginary
+    parts[0] = real
+    parts[1] = imaginary
     return following(kind, 1, 1)[0]
 
 
@@ -137,12 +139,19 @@ def scale(m: Sheet, factor: Vector) -> None:
 
 def peak_of(m: Sheet) -> Vector:
     """The largest magnitude, in every lane. It is NaN or infinite if an entry is."""
-    rows, columns, row_step, step = m.rows, m.columns, m.row_step, m.column_step
+    rows = m.rows
+    columns = m.columns
+    row_step = m.row_step
+    step = m.column_step
     if step > row_step and rows > 1:
         rows, columns, row_step, step = columns, rows, step, row_step
-    planes, peak, other = mx.parts(m.kind), ln.splat(0, m.kind.dtype), ln.splat(0, m.kind.dtype)
+    planes = mx.parts(m.kind)
+    peak = ln.splat(0, m.kind.dtype)
+    other = ln.splat(0, m.kind.dtype)
     if step == planes and m.imaginary == 1:
-        columns, step, planes = columns * planes, 1, 1
+        columns = columns * planes
+        step = 1
+        planes = 1
     if step == 1 and row_step == columns:
         rows, columns = 1, rows * columns
     whole = columns & -2 * ln.count() if step == 1 else 0
@@ -166,14 +175,18 @@ def store_rows(m: Sheet, i: int, j: int, values: tuple[Vector, ...]) -> None:
 
 def copy(target: Sheet, source: Sheet) -> None:
     """Sets the entries of `target`, and not its padding."""
-    rows, columns, step = target.rows, target.columns, source.column_step
+    rows = target.rows
+    columns = target.columns
+    step = source.column_step
     if columns == 1 and target.row_step == 1:  # a column is quicker as a row
         target, source, rows, columns, step = turned(target, False), turned(source, False), 1, rows, source.row_step
     whole = columns & -ln.count()
-    inside, done = ln.iota(np.int32) < columns - whole, 0
+    inside = ln.iota(np.int32) < columns - whole
+    done = 0
     if mx.parts(target.kind) == 1 and step == 1:
         for i in range(rows):
-            to, at = place(target, i, 0), place(source, i, 0)
+            to = place(target, i, 0)
+            at = place(source, i, 0)
             for j in range(0, whole, ln.count()):
                 ln.store(target.data, to + j, ln.load(source.data, at + j))
             if whole < columns:
@@ -181,7 +194,8 @@ def copy(target: Sheet, source: Sheet) -> None:
         return
     if mx.parts(target.kind) == 1 and source.row_step == 1 and whole and rows > 1:
         size = 4 if rows >= 4 else 2
-        done, index = rows, ln.iota(np.int64) * step
+        done = rows
+        index = ln.iota(np.int64) * step
         for below in range(0, rows, size):
             for beyond in range(0, columns, ln.count()):
                 i, j = min(below, rows - size), min(beyond, columns - ln.count())  # the last overlap those before
@@ -190,12 +204,15 @@ def copy(target: Sheet, source: Sheet) -> None:
                     store_rows(target, i, j, ln.gather_rows(run, index, 4))
                 else:
                     store_rows(target, i, j, ln.gather_rows(run, index, 2))
-    target, source = part(target, done, 0, rows - done, columns), part(source, done, 0, rows - done, columns)
+    target = part(target, done, 0, rows - done, columns)
+    source = part(source, done, 0, rows - done, columns)
     if target.rows > 4 * columns:
-        target, source = turned(target, False), turned(source, False)
+        target = turned(target, False)
+        source = turned(source, False)
     for i in range(target.rows):
         for j in span(mx.storage(target.data, 0), 0, target.columns):
-            to, at = place(target, i, j), place(source, i, j)
+            to = place(target, i, j)
+            at = place(source, i, j)
             target.data[to] = source.data[at]
             if mx.parts(target.kind) == 2:
                 other = source.data[at + source.imaginary]
@@ -223,12 +240,15 @@ def result(m: Sheet, out: Array1[Real], item: int) -> Sheet:
 
 def write_turned(m: Sheet, out: Array1[Real], item: int) -> None:
     """Stores the transpose of a sheet with few rows."""
-    target, size = result(turned(m, False), out, item), 4 if m.rows >= 4 else 2
-    whole, index = m.columns & -ln.count() if mx.parts(m.kind) == 1 and m.rows > 1 else 0, ln.iota(np.int64) * m.rows
+    target = result(turned(m, False), out, item)
+    size = 4 if m.rows >= 4 else 2
+    whole = m.columns & -ln.count() if mx.parts(m.kind) == 1 and m.rows > 1 else 0
+    index = ln.iota(np.int64) * m.rows
     for j in range(0, whole, ln.count()):
         for below in range(0, m.rows, size):
             i = min(below, m.rows - size)
-            run, pair = out[place(target, j, i) :], (mx.real(load(m, i, j)), mx.real(load(m, i + 1, j)))
+            run = out[place(target, j, i) :]
+            pair = (mx.real(load(m, i, j)), mx.real(load(m, i + 1, j)))
             if size == 4:
                 ln.scatter_rows(run, index, (pair[0], pair[1], mx.real(load(m, i + 2, j)), mx.real(load(m, i + 3, j))))
             else:
@@ -274,7 +294,8 @@ def tile_height(kind: Matrix) -> int:
 
 def subtract_in_tile(c: Sheet, a: Sheet, b: Sheet, i: int, j: int, vectors: int, solves: bool, unit: bool) -> None:
     """Rows beyond the last repeat it, and are stored first, so that nothing needs a mask."""
-    height, last = tile_height(c.kind), c.rows - 1
+    height = tile_height(c.kind)
+    last = c.rows - 1
     tile = following(mx.real_following(c.kind, 2, 1), height, 2)
     for r in span(tile, 0, height):
         for v in span(tile, 0, vectors):

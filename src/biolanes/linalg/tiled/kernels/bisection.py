@@ -17,7 +17,8 @@ def count_below(d: Array1[np.float64], squares: Array1[np.float64], x: Vector) -
 
     Their ratios would need no rescaling, but a division takes several times as long as this whole step.
     """
-    before, minor = ln.splat(0, np.float64), ln.splat(1, np.float64)
+    before = ln.splat(0, np.float64)
+    minor = ln.splat(1, np.float64)
     changes = signs = ln.splat(0, np.uint64)
     for first in range(0, len(d), RUN):
         for k in range(RUN):
@@ -26,7 +27,8 @@ def count_below(d: Array1[np.float64], squares: Array1[np.float64], x: Vector) -
         changes += ln.count_ones((signs ^ signs >> 1) & (1 << RUN) - 1)
         exponents = ln.reinterpret(abs(before) + abs(minor), np.uint64) & 2047 << 52
         scale = ln.reinterpret((2046 << 52) - exponents, np.float64)
-        before, minor = before * scale, minor * scale
+        before = before * scale
+        minor = minor * scale
     return ln.convert(changes, np.int64)
 
 
@@ -38,7 +40,9 @@ def bisect(
 
     `squares[k]` is that of the entry left of `d[k]`. Both have whole runs, and `values` whole vectors.
     """
-    wanted, x, reach = ln.iota(np.int64) + (skipped + item * ln.count()), ln.splat(0, np.float64), 0.5
+    wanted = ln.iota(np.int64) + (skipped + item * ln.count())
+    x = ln.splat(0, np.float64)
+    reach = 0.5
     for _ in range(steps):
         x = ln.select(count_below(d, squares, x) > wanted, x - reach, x + reach)
         reach *= 0.5

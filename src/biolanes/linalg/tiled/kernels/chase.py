@@ -11,7 +11,9 @@ from biolanes.lanes import Array1, Array2, Work1
 from biolanes.lanes.foreign import call_fortran
 from biolanes.linalg.batched.kernels.stacks import Number
 
-LEFT, RIGHT, LOWER = ord("L"), ord("R"), ord("L")
+LEFT = ord("L")
+RIGHT = ord("R")
+LOWER = ord("L")
 
 
 class Routines(NamedTuple):
@@ -45,20 +47,28 @@ def clear(routines: Routines, x: Array1[Number], step: int, v: Array1[Number], t
     call_fortran(routines.larfg, len(v), x, x[step:], step, tau)
     v[0] = 1
     for i in range(1, len(v)):
-        v[i], x[i * step] = x[i * step], 0
+        v[i] = x[i * step]
+        x[i * step] = 0
 
 
 @ln.kernel()
 def chase_hermitian(item: int, routines: Routines, band: Band, kept: Reflectors, work: Work1[Number]) -> None:
     """For the lower triangle. `work` has `width` entries."""
     data, pitch, order, width = band
-    vs, taus, scalar = kept.v[item % len(kept.v)], kept.tau[item % len(kept.v)], ln.scratch(data.dtype, 2)
-    column, first, step = item, item + 1, 0
+    vs = kept.v[item % len(kept.v)]
+    taus = kept.tau[item % len(kept.v)]
+    scalar = ln.scratch(data.dtype, 2)
+    column = item
+    first = item + 1
+    step = 0
     while first < order:
         length = min(width, order - first)
-        v, tau, corner = vs[first : first + length], taus[step:], data[first + first * pitch :]
+        v = vs[first : first + length]
+        tau = taus[step:]
+        corner = data[first + first * pitch :]
         clear(routines, data[first + column * pitch :], 1, v, tau)
-        scalar[0], scalar[1] = tau[0].conjugate(), 0
+        scalar[0] = tau[0].conjugate()
+        scalar[1] = 0
         rest = data[first + (column + 1) * pitch :]
         call_fortran(routines.larf, LEFT, length, first - column - 1, v, 1, scalar, rest, pitch, work)
         # H* A H = A - v w* - w v*, where w = p - (tau / 2) (p* v) v and p = tau A v.
@@ -66,13 +76,16 @@ def chase_hermitian(item: int, routines: Routines, band: Band, kept: Reflectors,
         overlap = scalar[1]
         for i in range(length):
             overlap += work[i].conjugate() * v[i]
-        scalar[0], scalar[1] = -1, overlap * tau[0] * 0.5
+        scalar[0] = -1
+        scalar[1] = overlap * tau[0] * 0.5
         for i in range(length):
             work[i] -= scalar[1] * v[i]
         call_fortran(routines.her2, LOWER, length, scalar, v, 1, work, 1, corner, pitch)
         below = min(width, order - first - length)
         call_fortran(routines.larf, RIGHT, below, length, v, 1, tau, corner[length:], pitch, work)
-        column, first, step = first, first + length, step + 1
+        column = first
+        first = first + length
+        step = step + 1
 
 
 @ln.kernel()
@@ -81,17 +94,27 @@ def chase_upper(
 ) -> None:
     """For an upper band. `work` has twice `width` entries."""
     data, pitch, order, width = band
-    slot, scalar = item % len(left.v), ln.scratch(data.dtype, 1)
-    row, first, step = item, item + 1, 0
+    slot = item % len(left.v)
+    scalar = ln.scratch(data.dtype, 1)
+    row = item
+    first = item + 1
+    step = 0
     while first < order:
         length = min(width, order - first)
-        x, v, tau = data[row + first * pitch :], right.v[slot][first : first + length], right.tau[slot][step:]
+        x = data[row + first * pitch :]
+        v = right.v[slot][first : first + length]
+        tau = right.tau[slot][step:]
         for j in range(length):
             x[j * pitch] = x[j * pitch].conjugate()
         clear(routines, x, pitch, v, tau)
         call_fortran(routines.larf, RIGHT, first + length - row - 1, length, v, 1, tau, x[1:], pitch, work)
-        x, v, tau = data[first + first * pitch :], left.v[slot][first : first + length], left.tau[slot][step:]
+        x = data[first + first * pitch :]
+        v = left.v[slot][first : first + length]
+        tau = left.tau[slot][step:]
         clear(routines, x, 1, v, tau)
-        scalar[0], beyond = tau[0].conjugate(), min(length + width, order - first) - 1
+        scalar[0] = tau[0].conjugate()
+        beyond = min(length + width, order - first) - 1
         call_fortran(routines.larf, LEFT, length, beyond, v, 1, scalar, x[pitch:], pitch, work)
-        row, first, step = first, first + length, step + 1
+        row = first
+        first = first + length
+        step = step + 1

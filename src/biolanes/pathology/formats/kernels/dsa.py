@@ -18,11 +18,13 @@ def _replace(text: Array1, start: int, end: int, number: int) -> None:
     """By a number, spaces and as many line ends as there were, so that the parser's messages name the right line."""
     lines = 0
     for at in range(start, end):
-        lines, text[at] = lines + (text[at] == _NEWLINE), _SPACE
+        lines = lines + (text[at] == _NEWLINE)
+        text[at] = _SPACE
     for at in range(max(end - lines, start + _DIGITS), end):
         text[at] = _NEWLINE
     for at in range(start + _DIGITS - 1, start - 1, -1):
-        text[at], number = _ZERO + number % 10, number // 10
+        text[at] = _ZERO + number % 10
+        number = number // 10
         if not number:
             break
 
@@ -33,12 +35,15 @@ def take_points(item: int, text: Array1[np.uint8], out: Rings, state: Array1[np.
 
     The output needs room for a vertex in every 4 bytes.
     """
-    at, end = 0, len(text) - tx.TEXT_PADDING
+    at = 0
+    end = len(text) - tx.TEXT_PADDING
     while at < end:
-        key, at = at, at + 1
+        key = at
+        at = at + 1
         if as_int64(tx.word_at(text, key)) != _OLD_KEY or text[tx.after_spaces(text, key + 8)] != _COLON:
             continue
-        start, ring = tx.after_spaces(text, tx.after_spaces(text, key + 8) + 1), state[tx.RINGS]
+        start = tx.after_spaces(text, tx.after_spaces(text, key + 8) + 1)
+        ring = state[tx.RINGS]
         after, depth = read_arrays(text, start, end, out, state) if text[start] == _OPEN_ARRAY else (-1, 0)
         if after - start >= _DIGITS and depth == 2 and state[tx.RINGS] == ring + 1:
             _replace(text, start, after, ring)

@@ -22,13 +22,18 @@ DEPTH, PLACE, ID_BYTES, CLASS_BYTES = range(4, 8)
 STATE_SIZE = 8
 
 # The bits of a record's traits
-CELL, DETECTION, REGION, HAS_NUCLEUS = 1, 2, 4, 8
+CELL = 1
+DETECTION = 2
+REGION = 4
+HAS_NUCLEUS = 8
 
 # What an object is
 _IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION = range(5)
 
 # What is known of the record being read. The first three are ranges of the text, and take two elements each.
-_KEY_TEXT, _ID_TEXT, _CLASS_TEXT = 0, 2, 4
+_KEY_TEXT = 0
+_ID_TEXT = 2
+_CLASS_TEXT = 4
 _TRAITS, _OUTLINED, _SHAPE_TYPE, _SHAPE_START, _POINT_DEPTH = range(6, 11)
 _FACTS = 11
 
@@ -69,7 +74,8 @@ def _vocabulary() -> np.ndarray:
     for meaning, words in _WORDS.items():
         spellings = f"{words} {words.lower()} {words.upper()}" if meaning in (_THIN, _MULTIPOLYGON) else words
         for word in spellings.encode().split():
-            head, tail = int.from_bytes(word[:8], "little"), int.from_bytes(word[-8:], "little")
+            head = int.from_bytes(word[:8], "little")
+            tail = int.from_bytes(word[-8:], "little")
             slot = (head ^ head >> 21 ^ len(word)) % _SLOTS
             while table[slot, 2]:
                 slot = (slot + 1) % _SLOTS
@@ -103,7 +109,9 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Arr
 
     `state[2]` becomes the place after the last brace that closes to `level`, if there is one.
     """
-    depth, quoted, escaped = state[0], False, -1
+    depth = state[0]
+    quoted = False
+    escaped = -1
     for start in range(0, end, 64):
         block = ln.load(text, start)
         marks = ln.bits_of((block == _QUOTE) | (block == _BACKSLASH) | (block == _OPEN) | (block == _CLOSE))
@@ -175,7 +183,8 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
     while at < end:
         letter = text[at]
         if letter == _OPEN_ARRAY:
-            at, depth = tx.after_spaces(text, at + 1), depth + 1
+            at = tx.after_spaces(text, at + 1)
+            depth = depth + 1
             if text[at] == _OPEN_ARRAY or text[at] == _CLOSE_ARRAY:
                 if depth > 4:
                     return tx.MALFORMED, 0
@@ -184,7 +193,10 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
             if point_depth and depth != point_depth:
                 return tx.MALFORMED, 0
             state[PLACE] = at
-            at, point_depth, depth, vertex = _read_point(text, at, out, vertex), depth, depth - 1, vertex + 1
+            at = _read_point(text, at, out, vertex)
+            point_depth = depth
+            depth = depth - 1
+            vertex = vertex + 1
             if at < 0 or not depth:
                 return at, point_depth
             if text[at] == _COMMA:
@@ -193,7 +205,8 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
             if depth == point_depth - 1:
                 tx.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
             later |= 1 << depth
-            at, depth = at + 1, depth - 1
+            at = at + 1
+            depth = depth - 1
             if not depth:
                 return at, point_depth
         elif letter == _COMMA or 0 < letter <= 32:
@@ -236,7 +249,9 @@ def _open_object(role: int, key: int, is_record: bool, how: Reading, facts: Arra
         if how.nucleus:
             tx.go_back(out, state, out.object_starts[state[tx.OBJECTS]])
     if inner in (_RECORD, _GEOMETRY):
-        facts[_SHAPE_TYPE], facts[_SHAPE_START], facts[_POINT_DEPTH] = _UNKNOWN, state[tx.RINGS], 0
+        facts[_SHAPE_TYPE] = _UNKNOWN
+        facts[_SHAPE_START] = state[tx.RINGS]
+        facts[_POINT_DEPTH] = 0
     return inner
 
 
@@ -272,17 +287,21 @@ def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contou
         if meaning > _TRAIT:  # before version 0.3, QuPath gave the kind of object as its id
             facts[_TRAITS] |= meaning - _TRAIT
         elif role == _PROPERTIES or facts[_ID_TEXT] == facts[_ID_TEXT + 1]:
-            facts[_ID_TEXT], facts[_ID_TEXT + 1] = start, end
+            facts[_ID_TEXT] = start
+            facts[_ID_TEXT + 1] = end
     elif role == _CLASSIFICATION:
         if key == _NAME:  # a derived class has a list of names
-            facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1] = facts[_CLASS_TEXT] or start, end
+            facts[_CLASS_TEXT] = facts[_CLASS_TEXT] or start
+            facts[_CLASS_TEXT + 1] = end
     elif role == _PROPERTIES:
         if key == _CLASSIFICATION_KEY or (key == _CLASS and not facts[_CLASS_TEXT]):
-            facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1] = start, end
+            facts[_CLASS_TEXT] = start
+            facts[_CLASS_TEXT + 1] = end
         elif key == _OBJECT_TYPE and meaning > _TRAIT:
             facts[_TRAITS] |= meaning - _TRAIT
     elif contours and key in (_TYPE, _NAME):
-        facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1] = start, end
+        facts[_CLASS_TEXT] = start
+        facts[_CLASS_TEXT + 1] = end
     elif key == _TYPE:
         facts[_SHAPE_TYPE] = meaning
 
@@ -294,16 +313,25 @@ def _word_end(text: Array1, at: int) -> int:
 
 
 def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, state: Array1) -> int:
-    roles, keys, facts = ln.scratch(np.int64, _STACK), ln.scratch(np.int64, _STACK), ln.scratch(np.int64, _FACTS)
-    at, depth, outline_key = 0, state[DEPTH], _CONTOUR if how.contours else _COORDINATES
+    roles = ln.scratch(np.int64, _STACK)
+    keys = ln.scratch(np.int64, _STACK)
+    facts = ln.scratch(np.int64, _FACTS)
+    at = 0
+    depth = state[DEPTH]
+    outline_key = _CONTOUR if how.contours else _COORDINATES
     for outer in range(depth + 1):
-        roles[outer], keys[outer] = _IGNORED, _UNKNOWN
+        roles[outer] = _IGNORED
+        keys[outer] = _UNKNOWN
     facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
     while 0 <= at < end:
-        start, letter, at = at, text[at], at + 1
+        start = at
+        letter = text[at]
+        at = at + 1
         if 0 < letter <= 32 or letter == _COMMA:
             continue
-        role, key, state[PLACE] = roles[depth], keys[depth], start
+        role = roles[depth]
+        key = keys[depth]
+        state[PLACE] = start
         if letter == _OPEN:
             depth += 1
             if depth > DEEPEST:
@@ -333,7 +361,8 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
                     _take_value((start, at), meaning, role, key, how.contours, facts)
                     continue
                 if depth == how.level and how.contours:
-                    facts[_KEY_TEXT], facts[_KEY_TEXT + 1] = start, at
+                    facts[_KEY_TEXT] = start
+                    facts[_KEY_TEXT + 1] = at
                 if meaning == _CHILDREN:
                     return tx.HIERARCHY
                 keys[depth] = meaning

@@ -14,7 +14,8 @@ from biolanes.pathology.geometry.kernels.layout import as_int64
 _LESS, _GREATER, _SLASH, _EQUALS, _QUOTE, _NEWLINE, _ZERO, _X, _Z, _COMMA, _POINT = b'<>/="\n0XZ,.'
 _VERTEX, _COORDINATE, _ORDER = (int.from_bytes(word, "little") for word in (b"<Vertex ", b"<Coordin", b'Order="'))
 _ATE = int.from_bytes(b"ate ", "little")
-_OPENING, _CLOSING = np.array(list(b'<_ n="'), np.uint8), np.array(list(b"/>"), np.uint8)
+_OPENING = np.array(list(b'<_ n="'), np.uint8)
+_CLOSING = np.array(list(b"/>"), np.uint8)
 _DIGITS = 11  # the shortest vertex has room for them
 
 
@@ -26,7 +27,8 @@ def _read_number(text: Array1, start: int) -> tuple[float, int]:
     """Both viewers write a decimal comma where Windows is set to one."""
     value, at = tx.read_number(text, start)
     if at >= 0 and text[at] == _COMMA:
-        comma, text[at] = at, _POINT
+        comma = at
+        text[at] = _POINT
         value, at = tx.read_number(text, start)
         text[comma] = _COMMA
     return value, at
@@ -40,12 +42,15 @@ def _read_vertex(text: Array1, at: int, vertex: Array1) -> int:
         at += 8
     else:
         return 0
-    found, vertex[2] = 0, 0.0
+    found = 0
+    vertex[2] = 0.0
     while text[at] != _SLASH:
         if _word(text, at, 7) == _ORDER:
-            column, at = 3, at + 7
+            column = 3
+            at = at + 7
         elif _X <= text[at] <= _Z and text[at + 1] == _EQUALS and text[at + 2] == _QUOTE:
-            column, at = as_int64(text[at]) - _X, at + 3
+            column = as_int64(text[at]) - _X
+            at = at + 3
         else:
             return 0
         value, at = _read_number(text, at)
@@ -53,7 +58,8 @@ def _read_vertex(text: Array1, at: int, vertex: Array1) -> int:
             return 0
         if column != 2:
             vertex[min(column, 2)] = value
-        found, at = found | 1 << column, tx.after_spaces(text, at + 1)
+        found = found | 1 << column
+        at = tx.after_spaces(text, at + 1)
     return at + 2 if found & 3 == 3 and text[at + 1] == _GREATER else 0
 
 
@@ -79,22 +85,31 @@ def take_vertices(
     """
     at = to = stretches = vertex = starts[0] = 0
     while at < len(text) - tx.TEXT_PADDING:
-        first, end = at, _read_vertex(text, at, vertices[vertex]) if text[at] == _LESS else 0
+        first = at
+        end = _read_vertex(text, at, vertices[vertex]) if text[at] == _LESS else 0
         if not end:
-            out[to], to, at = text[at], to + 1, at + 1
+            out[to] = text[at]
+            to = to + 1
+            at = at + 1
             continue
         while end:
-            vertex, at = vertex + 1, end
+            vertex = vertex + 1
+            at = end
             end = _read_vertex(text, tx.after_spaces(text, at), vertices[vertex])
-        to, number = _put(_OPENING, out, to), counts[0] + stretches
+        to = _put(_OPENING, out, to)
+        number = counts[0] + stretches
         for place in range(_DIGITS - 1, -1, -1):
-            out[to + place], number = _ZERO + number % 10, number // 10
-        out[to + _DIGITS], to = _QUOTE, to + _DIGITS + 1
+            out[to + place] = _ZERO + number % 10
+            number = number // 10
+        out[to + _DIGITS] = _QUOTE
+        to = to + _DIGITS + 1
         lines = 0
         for letter in range(first, at):
             lines += text[letter] == _NEWLINE
         for line in range(lines):
             out[to + line] = _NEWLINE
-        to, stretches = _put(_CLOSING, out, to + lines), stretches + 1
+        to = _put(_CLOSING, out, to + lines)
+        stretches = stretches + 1
         starts[stretches] = vertex
-    counts[0], counts[1] = stretches, to
+    counts[0] = stretches
+    counts[1] = to

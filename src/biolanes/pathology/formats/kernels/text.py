@@ -11,7 +11,12 @@ from biolanes.pathology.geometry.kernels.layout import Rings, as_int64
 TEXT_PADDING = 64
 
 # Faults. A parser returns one in place of a position.
-MALFORMED, NOT_A_NUMBER, TRUNCATED, TOO_DEEP, CURVED, HIERARCHY = -1, -2, -3, -4, -5, -6
+MALFORMED = -1
+NOT_A_NUMBER = -2
+TRUNCATED = -3
+TOO_DEEP = -4
+CURVED = -5
+HIERARCHY = -6
 
 # The elements of a parser's state
 VERTICES, RINGS, OBJECTS, FAULT = range(4)
@@ -41,10 +46,12 @@ def _digits(text: Array1, at: int) -> tuple[int, int]:
 def _scaled(mantissa: int, exponent: int) -> float:
     if -22 <= exponent < 0:
         # The mantissa may be too long for a float64, so the quotient is corrected by its exact remainder.
-        high, power = float(mantissa), _POWERS[-exponent]
+        high = float(mantissa)
+        power = _POWERS[-exponent]
         quotient = high / power
         return quotient + (ln.fma(-quotient, power, high) + (mantissa - int(high))) / power
-    value, left = float(mantissa), min(abs(exponent), 400)
+    value = float(mantissa)
+    left = min(abs(exponent), 400)
     while left:
         value = value * _POWERS[min(left, 22)] if exponent > 0 else value / _POWERS[min(left, 22)]
         left -= min(left, 22)
@@ -61,7 +68,8 @@ def _any_number(text: Array1, at: int) -> tuple[float, int]:
     while True:
         if _ZERO <= text[at] <= _NINE:
             if mantissa < 900_000_000_000_000_000:
-                mantissa, exponent = mantissa * 10 + (text[at] - _ZERO), exponent - fraction
+                mantissa = mantissa * 10 + (text[at] - _ZERO)
+                exponent = exponent - fraction
             else:
                 exponent += not fraction
             digits += 1
@@ -74,7 +82,9 @@ def _any_number(text: Array1, at: int) -> tuple[float, int]:
         sign = -1 if text[at + 1] == _MINUS else 1
         at += 1 + ((text[at + 1] == _MINUS) | (text[at + 1] == _PLUS))
         power, count = _digits(text, at)
-        exponent, at, digits = exponent + sign * power, at + count, digits if 0 < count < 8 else 0
+        exponent = exponent + sign * power
+        at = at + count
+        digits = digits if 0 < count < 8 else 0
     value = _scaled(mantissa, exponent)
     return -value if negative else value, at if digits else MALFORMED
 
@@ -82,10 +92,12 @@ def _any_number(text: Array1, at: int) -> tuple[float, int]:
 def read_number(text: Array1, start: int) -> tuple[float, int]:
     """The nearest float64 to a decimal number, and where the number ends; or a fault."""
     mantissa, whole = _digits(text, start)
-    at, places = start + whole, 0
+    at = start + whole
+    places = 0
     if text[at] == _POINT:
         part, places = _digits(text, at + 1)
-        mantissa, at = mantissa * _WHOLE_POWERS[places] + part, at + 1 + places
+        mantissa = mantissa * _WHOLE_POWERS[places] + part
+        at = at + 1 + places
     if not 0 < whole < 8 or text[at] | LOWER_CASE == _LOWER_E:
         return _any_number(text, start)
     if places < 8:
@@ -105,14 +117,16 @@ def after_spaces(text: Array1, at: int) -> int:
 def close_ring(out: Rings, state: Array1, vertices: int, hole: bool) -> None:
     """Ends a ring at that vertex, unless it is empty."""
     if vertices > state[VERTICES]:
-        out.holes[state[RINGS]], out.ring_starts[state[RINGS] + 1] = hole, vertices
+        out.holes[state[RINGS]] = hole
+        out.ring_starts[state[RINGS] + 1] = vertices
         state[VERTICES] = vertices
         state[RINGS] += 1
 
 
 def go_back(out: Rings, state: Array1, rings: int) -> None:
     """Forgets all but the first so many rings."""
-    state[RINGS], state[VERTICES] = rings, out.ring_starts[rings]
+    state[RINGS] = rings
+    state[VERTICES] = out.ring_starts[rings]
 
 
 def close_object(out: Rings, state: Array1) -> None:
@@ -133,7 +147,9 @@ def parse_list(
 
     A NaN stands for what is not a number, and ends the row. Rows end with a space. `values` is as long as the text.
     """
-    at, end, count = offsets[item], offsets[item + 1] - 1, starts[item]
+    at = offsets[item]
+    end = offsets[item + 1] - 1
+    count = starts[item]
     at, end = at + (at < end and text[at] == _OPEN), end - (at < end and text[end - 1] == _CLOSE)
     while True:
         while at < end and text[at] == _SPACE:
@@ -142,7 +158,9 @@ def parse_list(
         while 0 <= after < end and text[after] == _SPACE:
             after += 1
         sound = after == end or (0 <= after < end and text[after] == separator)
-        values[count], count, at = value if sound else math.nan, count + 1, after + 1
+        values[count] = value if sound else math.nan
+        count = count + 1
+        at = after + 1
         if not sound or at > end:
             break
     starts[item + 1] = count

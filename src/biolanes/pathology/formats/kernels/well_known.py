@@ -11,7 +11,10 @@ from biolanes.pathology.formats.kernels import text as tx
 from biolanes.pathology.geometry.kernels.layout import SCATTER, Rings, as_int64
 
 _OPEN, _CLOSE, _COMMA, _SEMICOLON, _LOWER_A, _LOWER_Z = b"(),;az"
-_POINT, _LINE, _POLYGON, _LAST_COLLECTION = 1, 2, 3, 7
+_POINT = 1
+_LINE = 2
+_POLYGON = 3
+_LAST_COLLECTION = 7
 _EXTENDED_Z, _EXTENDED_M, _EXTENDED_SRID = 31, 30, 29  # bits of PostGIS's type word
 
 
@@ -24,7 +27,8 @@ _POLYGONAL = _ending("polygon")
 _THIN = np.array([_ending(word) for word in ("point", "multipoint", "linestring", "linearring")])
 _PASSED = np.array([_ending(word) for word in ("z", "m", "zm", "empty", "geometrycollection")])
 _NOT_NUMBERS = np.array([_ending(word) for word in ("nan", "inf", "infinity")])
-_SRID, _CURVEPOLYGON_START = _ending("srid"), ord("c")
+_SRID = _ending("srid")
+_CURVEPOLYGON_START = ord("c")
 
 
 def _among(value: int, values: Array1) -> bool:
@@ -40,9 +44,11 @@ def _is_letter(byte: int) -> bool:
 
 def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> int:
     depth = later = numbers = 0  # `later` has a bit for each depth at which a list has closed since its parent opened
-    polygonal, vertex = False, state[tx.VERTICES]
+    polygonal = False
+    vertex = state[tx.VERTICES]
     while at < end:
-        letter, start = text[at], at
+        letter = text[at]
+        start = at
         at += 1
         if letter == _OPEN:
             depth += 1
@@ -52,15 +58,18 @@ def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> in
         elif letter in (_CLOSE, _COMMA):
             if numbers == 1 or not depth:
                 return tx.MALFORMED
-            vertex, numbers = vertex + (polygonal and numbers > 0), 0
+            vertex = vertex + (polygonal and numbers > 0)
+            numbers = 0
             if letter == _CLOSE:
                 tx.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
                 later |= 1 << depth
                 depth -= 1
         elif _is_letter(letter):
-            word, at = 0, start
+            word = 0
+            at = start
             while at < end and _is_letter(text[at]):
-                word, at = (word << 5 | text[at] & 31) & ((1 << 35) - 1), at + 1
+                word = (word << 5 | text[at] & 31) & ((1 << 35) - 1)
+                at = at + 1
             if word == _SRID:
                 while at < end and text[at - 1] != _SEMICOLON:
                     at += 1
@@ -105,9 +114,11 @@ def _count(data: Array1, at: int, little: bool) -> int:
 
 def _copy_points(data: Array1, at: int, points: int, width: int, little: bool, out: Rings, to: int) -> None:
     words = ln.view_as(data[at:], np.uint64)
-    x, y = ln.view_as(out.x[to:], np.uint64), ln.view_as(out.y[to:], np.uint64)
+    x = ln.view_as(out.x[to:], np.uint64)
+    y = ln.view_as(out.y[to:], np.uint64)
     for point in range(points):
-        u, v = words[width * point], words[width * point + 1]
+        u = words[width * point]
+        v = words[width * point + 1]
         x[point], y[point] = (u, v) if little else (_swapped(u), _swapped(v))
 
 
@@ -124,13 +135,15 @@ def _read_binary(data: Array1, at: int, end: int, out: Rings, state: Array1) -> 
         if kind > _LAST_COLLECTION:
             return tx.CURVED
         width = 2 + (dimensions + 1) // 2 + (code >> _EXTENDED_Z & 1) + (code >> _EXTENDED_M & 1)
-        at, pending = at + 5 + 4 * (code >> _EXTENDED_SRID & 1), pending - 1
+        at = at + 5 + 4 * (code >> _EXTENDED_SRID & 1)
+        pending = pending - 1
         if kind == _POINT:
             at += 8 * width
             continue
         if at + 4 > end:
             return tx.TRUNCATED
-        count, at = _count(data, at, little), at + 4
+        count = _count(data, at, little)
+        at = at + 4
         if kind == _LINE:
             at += 8 * width * count
         elif kind > _POLYGON:
@@ -159,7 +172,9 @@ def parse_binary(
 @ln.kernel()
 def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Array1[np.uint64]) -> None:
     """A hash that tells a copy from what is not. It is no defence against a file that is made to collide."""
-    state, at, end = np.uint64(1), offsets[item], offsets[item + 1]
+    state = np.uint64(1)
+    at = offsets[item]
+    end = offsets[item + 1]
     while at < end:
         word, at = (tx.word_at(data, at), at + 8) if at + 8 <= end else (np.uint64(data[at]), at + 1)
         state = (state ^ word ^ state >> np.uint64(29)) * SCATTER

@@ -22,7 +22,9 @@ STACK_DEPTH = 96
 """Each sampling box on the stack is half of the one before, and a coordinate has 41 bits."""
 _PIXELS_PER_CORNER = 16
 """Outlines with longer straight edges than this are quicker by their edges than by their pixels."""
-_OUTSIDE, _INSIDE, _UNSETTLED = 0, 1, 2
+_OUTSIDE = 0
+_INSIDE = 1
+_UNSETTLED = 2
 
 
 def _common_box(a: Any, b: Any) -> Box:
@@ -49,8 +51,10 @@ def choose_methods(
     item: int, a: Shapes, b: Shapes, pairs: Array2[np.int32], methods: Array1[np.uint8], longest: Array1[np.int64]
 ) -> None:
     """Also raises `longest[method]` to the most vertices of any path that it meets."""
-    i, j = pairs[item, 0], pairs[item, 1]
-    in_a, in_b = a.paths[i, 1] - a.paths[i, 0], b.paths[j, 1] - b.paths[j, 0]
+    i = pairs[item, 0]
+    j = pairs[item, 1]
+    in_a = a.paths[i, 1] - a.paths[i, 0]
+    in_b = b.paths[j, 1] - b.paths[j, 0]
     method = INDEX if max(in_a, in_b) > SHORT else EDGES
     if min(a.first_rows[i], b.first_rows[j]) >= 0:
         method = BITMASK
@@ -58,7 +62,8 @@ def choose_methods(
         left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
         if right - left + bottom - top <= _PIXELS_PER_CORNER * min(in_a, in_b):
             method = PIXELBOX
-    methods[item], longest[method] = method, max(longest[method], max(in_a, in_b))
+    methods[item] = method
+    longest[method] = max(longest[method], max(in_a, in_b))
 
 
 @ln.kernel(lanes=np.uint64)
@@ -67,12 +72,15 @@ def bitmask_areas(
 ) -> None:
     """Counts the bits that two bitmasks share, with a row in each lane."""
     pair = chosen[item]
-    i, j = pairs[pair, 0], pairs[pair, 1]
-    box_a, box_b = a.boxes[i], b.boxes[j]
+    i = pairs[pair, 0]
+    j = pairs[pair, 1]
+    box_a = a.boxes[i]
+    box_b = b.boxes[j]
     pixels = ln.splat(0, np.uint64)
     if overlap(box_a, box_b):
         left, top, _, bottom = _common_box(box_a, box_b)
-        in_a, in_b = a.first_rows[i] + int(top - box_a[1]), b.first_rows[j] + int(top - box_b[1])
+        in_a = a.first_rows[i] + int(top - box_a[1])
+        in_b = b.first_rows[j] + int(top - box_b[1])
         height = int(bottom - top)
         for row in range(0, height, ln.count()):
             of_a = ln.load(a.rows, in_a + row) >> int(left - box_a[0])
@@ -96,14 +104,20 @@ def edge_areas(
 
     `table` is (TABLE_ROWS, the longest path + PADDING), and `near` is (4, SHORT + PADDING).
     """
-    soon, later = chosen[min(item + 3, len(chosen) - 1)], chosen[min(item + 8, len(chosen) - 1)]
+    soon = chosen[min(item + 3, len(chosen) - 1)]
+    later = chosen[min(item + 8, len(chosen) - 1)]
     _fetch_ahead(a, pairs[soon, 0], pairs[later, 0])
     _fetch_ahead(b, pairs[soon, 1], pairs[later, 1])
     pair = chosen[item]
-    i, j = pairs[pair, 0], pairs[pair, 1]
-    box_a, box_b, area, noise = box_at(a.boxes[i], 0), box_at(b.boxes[j], 0), 0.0, 0.0
+    i = pairs[pair, 0]
+    j = pairs[pair, 1]
+    box_a = box_at(a.boxes[i], 0)
+    box_b = box_at(b.boxes[j], 0)
+    area = 0.0
+    noise = 0.0
     if overlap(box_a, box_b):
-        p, q = path_of(a, i, near[0], near[1]), path_of(b, j, near[2], near[3])
+        p = path_of(a, i, near[0], near[1])
+        q = path_of(b, j, near[2], near[3])
         p_end = p[2]
         while p_end < p[3]:
             own, p_start, p_end = next_tile(p, box_a, p_end, box_b)
@@ -112,9 +126,11 @@ def edge_areas(
                 other, q_start, q_end = next_tile(q, box_b, q_end, own)
                 if q_start < q_end:
                     origin = max(own[0], other[0]), max(own[1], other[1])
-                    of_p, of_q = (p[0], p[1], p_start, p_end), (q[0], q[1], q_start, q_end)
+                    of_p = (p[0], p[1], p_start, p_end)
+                    of_q = (q[0], q[1], q_start, q_end)
                     part, magnitude = edge_sum(of_p, of_q, origin, table)
-                    area, noise = area + part, noise + rounding(magnitude, own, other)
+                    area = area + part
+                    noise = noise + rounding(magnitude, own, other)
     smaller = min(a.areas[i], b.areas[j])
     out[pair] = 0.0 if area <= noise else smaller if abs(area - smaller) <= noise else area
 
@@ -122,13 +138,18 @@ def edge_areas(
 def _gather(path: Path, box: Box, x: Array1, y: Array1) -> int:
     """Writes the tiles that reach into a box, and returns their length. A path that is there already stays."""
     ln.sync()
-    length, end = 0, path[2]
+    length = 0
+    end = path[2]
     while end < path[3]:
         _, start, end = next_tile(path, box, end, box)
         if length and start < end:
-            x[length], y[length], length = math.nan, math.nan, length + 1
+            x[length] = math.nan
+            y[length] = math.nan
+            length = length + 1
         for at in range(start, end):
-            x[length], y[length], length = path[0][at], path[1][at], length + 1
+            x[length] = path[0][at]
+            y[length] = path[1][at]
+            length = length + 1
     return length
 
 
@@ -136,9 +157,15 @@ def _position(x: Array1, y: Array1, length: int, box: Box) -> int:
     """Where a sampling box lies: unsettled if an edge passes through it, and otherwise as its first pixel does."""
     crossings = 0
     for at in range(0, length - 1, ln.count()):
-        x0, y0, x1, y1 = ln.load(x, at), ln.load(y, at), ln.load(x, at + 1), ln.load(y, at + 1)
+        x0 = ln.load(x, at)
+        y0 = ln.load(y, at)
+        x1 = ln.load(x, at + 1)
+        y1 = ln.load(y, at + 1)
         real = (ln.iota(np.int64) < length - 1 - at) & (x0 == x0) & (x1 == x1)
-        left, top, right, bottom = ln.minimum(x0, x1), ln.minimum(y0, y1), ln.maximum(x0, x1), ln.maximum(y0, y1)
+        left = ln.minimum(x0, x1)
+        top = ln.minimum(y0, y1)
+        right = ln.maximum(x0, x1)
+        bottom = ln.maximum(y0, y1)
         if ln.any_of(real & (left < box[2]) & (right > box[0]) & (top < box[3]) & (bottom > box[1])):
             return _UNSETTLED
         crossings += ln.total(real & (left <= box[0]) & (right > box[0]) & (y0 <= box[1]))
@@ -153,14 +180,18 @@ def _test_pixels(x: Array1, y: Array1, length: int, box: Box, rows: Array1) -> N
     ln.sync()
     for at in range(length - 1):
         if y[at] < box[3] and abs(x[at + 1] - x[at]) > 0:
-            start, end = min(max(x[at], box[0]), box[2]), min(max(x[at + 1], box[0]), box[2])
+            start = min(max(x[at], box[0]), box[2])
+            end = min(max(x[at + 1], box[0]), box[2])
             rows[int(max(y[at] - box[1], 0.0))] ^= ((1 << int(start - box[0])) - 1) ^ ((1 << int(end - box[0])) - 1)
     for row in range(1, int(box[3] - box[1])):
         rows[row] ^= rows[row - 1]
 
 
 def _push(stack: Array2, depth: int, left: float, top: float, right: float, bottom: float) -> int:
-    stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3] = left, top, right, bottom
+    stack[depth, 0] = left
+    stack[depth, 1] = top
+    stack[depth, 2] = right
+    stack[depth, 3] = bottom
     return depth + 1
 
 
@@ -187,8 +218,10 @@ def pixelbox_areas(
     halved until it is small, and then its pixels are tested. `stack` is (STACK_DEPTH, 4) and `masks` is (2, 64).
     """
     pair = chosen[item]
-    i, j = pairs[pair, 0], pairs[pair, 1]
-    area, depth = 0.0, 0
+    i = pairs[pair, 0]
+    j = pairs[pair, 1]
+    area = 0.0
+    depth = 0
     if overlap(a.boxes[i], b.boxes[j]):
         left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
         depth = _push(stack, 0, left, top, right, bottom)
@@ -197,7 +230,8 @@ def pixelbox_areas(
         box = left, top, right, bottom = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
         in_a = _gather(path_of(a, i, near[0], near[1]), box, near[0], near[1])
         in_b = _gather(path_of(b, j, near[2], near[3]), box, near[2], near[3])
-        to_a, to_b = _position(near[0], near[1], in_a, box), _position(near[2], near[3], in_b, box)
+        to_a = _position(near[0], near[1], in_a, box)
+        to_b = _position(near[2], near[3], in_b, box)
         if to_a == _OUTSIDE or to_b == _OUTSIDE:
             continue
         if to_a == _INSIDE and to_b == _INSIDE:

@@ -33,7 +33,8 @@ class Outlines(NamedTuple):
 def _squared_distance(x: Vector, y: Vector, dx: Vector, dy: Vector, inverse: Vector) -> Vector:
     """From (x, y) to the segment from the origin to (dx, dy), whose squared length is 1 / inverse."""
     along = ln.minimum(ln.maximum((x * dx + y * dy) * inverse, 0), 1)
-    across_x, across_y = x - along * dx, y - along * dy
+    across_x = x - along * dx
+    across_y = y - along * dy
     return across_x * across_x + across_y * across_y
 
 
@@ -45,12 +46,16 @@ def _bounds(shapes: Outlines, first: int, last: int, segment: Box) -> tuple[floa
     x0, y0, x1, y1 = segment
     from_start = from_end = bound = ln.splat(math.inf, np.float64)
     for at in range(first, last, ln.count()):
-        x, y = ln.load(shapes.x, at), ln.load(shapes.y, at)
-        dx, dy = ln.load(shapes.x, at + 1) - x, ln.load(shapes.y, at + 1) - y
-        real, inverse = (ln.iota(np.int64) < last - at) & (dx == dx), 1 / ln.maximum(dx * dx + dy * dy, 1e-300)
+        x = ln.load(shapes.x, at)
+        y = ln.load(shapes.y, at)
+        dx = ln.load(shapes.x, at + 1) - x
+        dy = ln.load(shapes.y, at + 1) - y
+        real = (ln.iota(np.int64) < last - at) & (dx == dx)
+        inverse = 1 / ln.maximum(dx * dx + dy * dy, 1e-300)
         near = ln.select(real, _squared_distance(x0 - x, y0 - y, dx, dy, inverse), math.inf)
         far = ln.select(real, _squared_distance(x1 - x, y1 - y, dx, dy, inverse), math.inf)
-        from_start, from_end = ln.minimum(from_start, near), ln.minimum(from_end, far)
+        from_start = ln.minimum(from_start, near)
+        from_end = ln.minimum(from_end, far)
         bound = ln.minimum(bound, ln.maximum(near, far))
     return ln.smallest(from_start), ln.smallest(from_end), ln.smallest(bound)
 
@@ -68,7 +73,8 @@ def _search(shapes: Outlines, shape: int, segment: Box, worst: float, hint: int)
 
     The run `hint` is tried first. If it shows that the segment is within `worst`, the distance is given as 0.
     """
-    first, last = as_int64(shapes.drawn[shape, 0]), shapes.drawn[shape, 1] - 1
+    first = as_int64(shapes.drawn[shape, 0])
+    last = shapes.drawn[shape, 1] - 1
     if not len(shapes.runs):
         start, end, bound = _bounds(shapes, first, last, segment)
         return max(start, end), bound, hint
@@ -81,17 +87,25 @@ def _search(shapes: Outlines, shape: int, segment: Box, worst: float, hint: int)
         if _gap(shapes.runs[run], segment) <= bound:
             found = _bounds(shapes, max(run * RUN, first), min(run * RUN + RUN, last), segment)
             hint = run if found[2] < bound else hint
-            start, end, bound = min(start, found[0]), min(end, found[1]), min(bound, found[2])
+            start = min(start, found[0])
+            end = min(end, found[1])
+            bound = min(bound, found[2])
         run += 1
     return max(start, end) if bound > worst else 0.0, bound, hint
 
 
 def _farthest(a: Outlines, b: Outlines, item: int, worst: float) -> float:
     """Raises a squared distance to the greatest from a's outline to b's, halving the edges that might exceed it."""
-    ends, hint = ln.scratch(np.float64, _STACK), b.drawn[item, 0] // RUN
+    ends = ln.scratch(np.float64, _STACK)
+    hint = b.drawn[item, 0] // RUN
     for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
-        x, y, dx, dy = a.x[at], a.y[at], a.x[at + 1] - a.x[at], a.y[at + 1] - a.y[at]
-        start, ends[0], depth = 0.0, 1.0, 0 if math.isnan(dx) else 1
+        x = a.x[at]
+        y = a.y[at]
+        dx = a.x[at + 1] - a.x[at]
+        dy = a.y[at + 1] - a.y[at]
+        start = 0.0
+        ends[0] = 1.0
+        depth = 0 if math.isnan(dx) else 1
         while depth:
             end = ends[depth - 1]
             segment = x + start * dx, y + start * dy, x + end * dx, y + end * dy
@@ -102,31 +116,39 @@ def _farthest(a: Outlines, b: Outlines, item: int, worst: float) -> float:
                 ends[depth] = (start + end) / 2
                 depth += 1
             else:
-                start, depth = end, depth - 1
+                start = end
+                depth = depth - 1
     return worst
 
 
 def _length(shapes: Outlines, at: int) -> float:
-    dx, dy = shapes.x[at + 1] - shapes.x[at], shapes.y[at + 1] - shapes.y[at]
+    dx = shapes.x[at + 1] - shapes.x[at]
+    dy = shapes.y[at + 1] - shapes.y[at]
     return 0.0 if math.isnan(dx) else ln.sqrt(dx * dx + dy * dy)
 
 
 def _percentile(a: Outlines, b: Outlines, item: int) -> float:
     """The 95th percentile of the squared distance from a's outline to b's."""
-    x, y, least = ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES), ln.scratch(np.float64, SAMPLES)
+    x = ln.scratch(np.float64, SAMPLES)
+    y = ln.scratch(np.float64, SAMPLES)
+    least = ln.scratch(np.float64, SAMPLES)
     step = 0.0
     for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
         step += _length(a, at) / SAMPLES
-    sample, ahead = 0, step / 2
+    sample = 0
+    ahead = step / 2
     for at in range(a.drawn[item, 0], a.drawn[item, 1] - 1):
         length = _length(a, at)
         while ahead < length and sample < SAMPLES:
             x[sample] = a.x[at] + (a.x[at + 1] - a.x[at]) * (ahead / length)
             y[sample] = a.y[at] + (a.y[at + 1] - a.y[at]) * (ahead / length)
-            least[sample], sample, ahead = math.inf, sample + 1, ahead + step
+            least[sample] = math.inf
+            sample = sample + 1
+            ahead = ahead + step
         ahead -= length
     for at in range(b.drawn[item, 0], b.drawn[item, 1] - 1):
-        dx, dy = b.x[at + 1] - b.x[at], b.y[at + 1] - b.y[at]
+        dx = b.x[at + 1] - b.x[at]
+        dy = b.y[at + 1] - b.y[at]
         inverse = 1 / max(dx * dx + dy * dy, 1e-300)
         for first in range(0, 0 if math.isnan(dx) else SAMPLES, ln.count()):
             to_edge = _squared_distance(ln.load(x, first) - b.x[at], ln.load(y, first) - b.y[at], dx, dy, inverse)
@@ -141,7 +163,8 @@ def _largest(values: Array1, rank: int) -> float:
         below = ln.splat(0, np.float64)
         for first in range(0, SAMPLES, ln.count()):
             below = ln.maximum(below, ln.select(ln.load(values, first) < ceiling, ln.load(values, first), 0))
-        ceiling, reaching = ln.largest(below), 0
+        ceiling = ln.largest(below)
+        reaching = 0
         for first in range(0, SAMPLES, ln.count()):
             reaching += ln.total(ln.load(values, first) >= ceiling)
         if reaching >= rank:
@@ -158,4 +181,5 @@ def hausdorff(item: int, a: Outlines, b: Outlines, out: Array2[np.float64]) -> N
     worst = percentile
     for turn in range(2):
         worst = _farthest(b if turn else a, a if turn else b, item, worst)
-    out[item, 0], out[item, 1] = ln.sqrt(worst), ln.sqrt(percentile)
+    out[item, 0] = ln.sqrt(worst)
+    out[item, 1] = ln.sqrt(percentile)

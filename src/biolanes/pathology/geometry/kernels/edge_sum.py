@@ -27,8 +27,10 @@ _EPSILON = 2.0**-52
 
 def _lines(x: Array1, y: Array1, at: int, origin_x: float, origin_y: float) -> tuple[Vector, ...]:
     """The edges from vertex `at` on, as y = height + slope * x. One that is upright or absent spans no x."""
-    x0, y0 = ln.load(x, at) - origin_x, ln.load(y, at) - origin_y
-    x1, y1 = ln.load(x, at + 1) - origin_x, ln.load(y, at + 1) - origin_y
+    x0 = ln.load(x, at) - origin_x
+    y0 = ln.load(y, at) - origin_y
+    x1 = ln.load(x, at + 1) - origin_x
+    y1 = ln.load(y, at + 1) - origin_y
     slope = (y1 - y0) / (x1 - x0)
     return x0, x1, slope, y0 - slope * x0, ln.copysign(ln.splat(1, np.float64), x1 - x0)
 
@@ -41,7 +43,8 @@ def _span(x0: Vector, x1: Vector, edges: int) -> tuple[Vector, Vector]:
 def _tabulate(x: Array1, y: Array1, first: int, edges: int, origin_x: float, origin_y: float, table: Array2) -> None:
     ln.sync()
     for start in range(0, edges, 64):
-        lowest, highest = ln.splat(math.inf, np.float64), ln.splat(-math.inf, np.float64)
+        lowest = ln.splat(math.inf, np.float64)
+        highest = ln.splat(-math.inf, np.float64)
         for at in range(start, min(start + 64, edges), ln.count()):
             x0, x1, slope, height, sign = _lines(x, y, first + at, origin_x, origin_y)
             left, right = _span(x0, x1, edges - at)
@@ -50,9 +53,11 @@ def _tabulate(x: Array1, y: Array1, first: int, edges: int, origin_x: float, ori
             ln.store(table, (SLOPE, at), slope)
             ln.store(table, (HEIGHT, at), height)
             ln.store(table, (SIGN, at), sign)
-            lowest, highest = ln.minimum(lowest, left), ln.maximum(highest, right)
+            lowest = ln.minimum(lowest, left)
+            highest = ln.maximum(highest, right)
         if edges > 64 * _FEW_WORDS:
-            table[WORD_LEFT, start >> 6], table[WORD_RIGHT, start >> 6] = ln.smallest(lowest), ln.largest(highest)
+            table[WORD_LEFT, start >> 6] = ln.smallest(lowest)
+            table[WORD_RIGHT, start >> 6] = ln.largest(highest)
     ln.sync()
 
 
@@ -73,7 +78,8 @@ def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tu
     for at in range(q[2], q[3] - 1, ln.count()):
         x0, x1, slope, height, sign = _lines(q[0], q[1], at, origin[0], origin[1])
         left, right = _span(x0, x1, q[3] - 1 - at)
-        low, high = ln.smallest(left), ln.largest(right)
+        low = ln.smallest(left)
+        high = ln.largest(right)
         under = ln.splat(0, np.float64)
         word = 0
         while word * 64 < edges:
@@ -86,9 +92,12 @@ def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tu
             while bits:
                 edge = word * 64 + ln.trailing_zeros(bits)
                 bits &= bits - 1
-                start, end = ln.maximum(left, table[LEFT, edge]), ln.minimum(right, table[RIGHT, edge])
-                tilt, gap = table[SLOPE, edge] - slope, table[HEIGHT, edge] - height
-                d0, d1 = gap + tilt * start, gap + tilt * end
+                start = ln.maximum(left, table[LEFT, edge])
+                end = ln.minimum(right, table[RIGHT, edge])
+                tilt = table[SLOPE, edge] - slope
+                gap = table[HEIGHT, edge] - height
+                d0 = gap + tilt * start
+                d1 = gap + tilt * end
                 # A trapezium if both gaps are positive, a triangle if one is, and otherwise nothing.
                 above = ln.maximum(d0, 0) + ln.maximum(d1, 0)
                 share = above / (ln.absolute(d0) + ln.absolute(d1))

@@ -29,7 +29,8 @@ Path = tuple[Array1, Array1, int, int]
 """x, y, the first vertex, and one past the last."""
 
 # The values of `Shapes.first_rows` for shapes with no bitmask
-SMOOTH, ALIGNED = -1, -2
+SMOOTH = -1
+ALIGNED = -2
 
 
 class Rings(NamedTuple):

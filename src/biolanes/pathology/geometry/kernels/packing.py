@@ -15,14 +15,19 @@ _WIDEST = 655.0
 
 def _pack(block: Shapes, shape: int, codes: Array1, to: int) -> bool:
     """Writes a path's codes, and returns whether they stand for it exactly. A NaN never does."""
-    first, last, box = block.paths[shape, 0], block.paths[shape, 1], block.boxes[shape]
+    first = block.paths[shape, 0]
+    last = block.paths[shape, 1]
+    box = block.boxes[shape]
     if last - first > SHORT or first != block.drawn[shape, 0] or not max(box[2] - box[0], box[3] - box[1]) < _WIDEST:
         return False
-    left, top = ln.rint(box[0] * _PARTS), ln.rint(box[1] * _PARTS)
+    left = ln.rint(box[0] * _PARTS)
+    top = ln.rint(box[1] * _PARTS)
     for at in range(first, last, ln.count()):
         real = ln.iota(np.int64) < last - at
-        x, y = ln.select(real, ln.load(block.x, at), box[0]), ln.select(real, ln.load(block.y, at), box[1])
-        whole_x, whole_y = ln.rint(x * _PARTS), ln.rint(y * _PARTS)
+        x = ln.select(real, ln.load(block.x, at), box[0])
+        y = ln.select(real, ln.load(block.y, at), box[1])
+        whole_x = ln.rint(x * _PARTS)
+        whole_y = ln.rint(y * _PARTS)
         if ln.any_of((whole_x / _PARTS != x) | (whole_y / _PARTS != y)):
             return False
         ln.store(codes, to + at - first, ln.convert(whole_x - left + (whole_y - top) * 65536, np.uint32))
@@ -43,31 +48,42 @@ def copy_path(path: Path, x: Array1, y: Array1, to: int) -> int:
 @ln.kernel(lanes=8)
 def append(item: int, block: Shapes, store: Shapes, used: Array1[np.int64]) -> None:
     """Appends a shape of a block that has nothing packed. Items run in order."""
-    to, first, last = used[OBJECTS], as_int64(block.paths[item, 0]), as_int64(block.paths[item, 1])
+    to = used[OBJECTS]
+    first = as_int64(block.paths[item, 0])
+    last = as_int64(block.paths[item, 1])
     packed = store.packed[to] = _pack(block, item, store.codes, used[CODES])
     cursor = CODES if packed else VERTICES
     start = used[cursor]
     end = start + last - first if packed else copy_path((block.x, block.y, first, last), store.x, store.y, start)
-    store.paths[to, 0], store.paths[to, 1] = start, end
+    store.paths[to, 0] = start
+    store.paths[to, 1] = end
     if block.drawn[item, 0] != first:
         drawn = block.x, block.y, block.drawn[item, 0], block.drawn[item, 1]
-        start, end = end, copy_path(drawn, store.x, store.y, end)
-    store.drawn[to, 0], store.drawn[to, 1], used[cursor] = start, end, end
+        start = end
+        end = copy_path(drawn, store.x, store.y, end)
+    store.drawn[to, 0] = start
+    store.drawn[to, 1] = end
+    used[cursor] = end
 
-    box, row = block.boxes[item], block.first_rows[item]
+    box = block.boxes[item]
+    row = block.first_rows[item]
     for side in range(4):
         store.boxes[to, side] = box[side]
-    store.areas[to], store.first_rows[to], used[OBJECTS] = block.areas[item], row if row < 0 else used[ROWS], to + 1
+    store.areas[to] = block.areas[item]
+    store.first_rows[to] = row if row < 0 else used[ROWS]
+    used[OBJECTS] = to + 1
     if row >= 0:
         used[ROWS] = _copy(block.rows, row, row + int(box[3] - box[1]), store.rows, used[ROWS])
 
 
 def path_of(shapes: Shapes, shape: int, x: Array1, y: Array1) -> Path:
     """Where a shape's path is. A packed one is first written to the start of x and y."""
-    first, last = as_int64(shapes.paths[shape, 0]), as_int64(shapes.paths[shape, 1])
+    first = as_int64(shapes.paths[shape, 0])
+    last = as_int64(shapes.paths[shape, 1])
     if not shapes.packed[shape]:
         return shapes.x, shapes.y, first, last
-    left, top = ln.rint(shapes.boxes[shape, 0] * _PARTS), ln.rint(shapes.boxes[shape, 1] * _PARTS)
+    left = ln.rint(shapes.boxes[shape, 0] * _PARTS)
+    top = ln.rint(shapes.boxes[shape, 1] * _PARTS)
     ln.sync()
     for at in range(first, last, ln.count()):
         codes = ln.load(shapes.codes, at)

@@ -12,7 +12,9 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
 
-OBJECT_BITS, STEP_BITS, STRIP_BITS = 30, 19, 14
+OBJECT_BITS = 30
+STEP_BITS = 19
+STRIP_BITS = 14
 SECOND = 1 << (OBJECT_BITS - 1)
 """Added to the numbers of the second set's objects."""
 
@@ -67,9 +69,13 @@ def scan(
     coming = entries[min(item + _AHEAD, len(entries) - 1)]
     ln.prefetch(second if coming & SECOND else first, (coming & (SECOND - 1), 0))
     entry = entries[item]
-    strip, own = entry >> (STEP_BITS + OBJECT_BITS), entry & (2 * SECOND - 1)
+    strip = entry >> (STEP_BITS + OBJECT_BITS)
+    own = entry & (2 * SECOND - 1)
     box = (second if own & SECOND else first)[own & (SECOND - 1)]
-    left, top, right, bottom = box[0], box[1], box[2], box[3]
+    left = box[0]
+    top = box[1]
+    right = box[2]
+    bottom = box[3]
     end = (((strip << STEP_BITS) | _step(strips, right)) + 1) << OBJECT_BITS
     at = item + 1
     while at < len(entries) and entries[at] < end:
@@ -80,6 +86,7 @@ def scan(
         meet &= _strip(strips, max(top, box[1])) == strip
         kind = (own >> (OBJECT_BITS - 1)) + (other >> (OBJECT_BITS - 1))
         slot = pairs[kind, min(found[kind], pairs.shape[1] - 1)]  # written either way, which saves a branch
-        slot[0], slot[1] = min(own, other) & (SECOND - 1), max(own, other) & (SECOND - 1)
+        slot[0] = min(own, other) & (SECOND - 1)
+        slot[1] = max(own, other) & (SECOND - 1)
         found[kind] += meet
         at += 1

@@ -12,13 +12,18 @@ Pixel = TypeVar("Pixel", np.uint8, np.uint16, np.uint32, np.uint64)
 
 
 def _append(runs: Runs, at: int, row: int, start: int, end: int) -> None:
-    runs.rows[at], runs.starts[at], runs.ends[at] = row, start, end
+    runs.rows[at] = row
+    runs.starts[at] = start
+    runs.ends[at] = end
 
 
 @ln.kernel(lanes=32)
 def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel], used: Array1[np.int64]) -> None:
     """Appends the runs of row `item` that are not 0, with their values. `used[0]` counts on past the arrays' end."""
-    row, width, start, count = image[item], image.shape[1], 0, used[0]
+    row = image[item]
+    width = image.shape[1]
+    start = 0
+    count = used[0]
     for at in range(0, width, 32):
         if at + 32 < width:
             last_pixels = as_int64(ln.bits_of(ln.load(row, at) != ln.load(row, at + 1)))
@@ -40,7 +45,8 @@ def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel]
 @ln.kernel()
 def measure(item: int, runs: Runs, moments: Array2[np.float64]) -> None:
     """Adds a run to its object's area, and to the sums of its pixels' x and y."""
-    sums, length = moments[runs.owners[item]], runs.ends[item] - runs.starts[item]
+    sums = moments[runs.owners[item]]
+    length = runs.ends[item] - runs.starts[item]
     sums[0] += length
     sums[1] += length * (runs.starts[item] + length / 2)
     sums[2] += length * (runs.rows[item] + 0.5)
@@ -62,13 +68,15 @@ def connect(item: int, runs: Runs, roots: Array1[np.int64]) -> None:
     """Gives each run the first run of its piece: the pixels of one owner that are joined by their sides. One item."""
     above = 0
     for run in range(len(roots)):
-        roots[run], row = run, runs.rows[run] - 1
+        roots[run] = run
+        row = runs.rows[run] - 1
         while _is_before(runs, above, row, runs.starts[run]):
             above += 1
         other = above
         while runs.rows[other] == row and runs.starts[other] < runs.ends[run]:
             if runs.owners[other] == runs.owners[run]:
-                one, two = _root(roots, run), _root(roots, other)
+                one = _root(roots, run)
+                two = _root(roots, other)
                 roots[max(one, two)] = min(one, two)
             other += 1
     for run in range(len(roots)):
@@ -85,7 +93,9 @@ def count_shared(
     """
     first = 0
     for run in range(len(a.rows)):
-        row, start, end = a.rows[run], a.starts[run], a.ends[run]
+        row = a.rows[run]
+        start = a.starts[run]
+        end = a.ends[run]
         while first < len(b.rows) and _is_before(b, first, row, start):
             first += 1
         other = first
@@ -108,20 +118,25 @@ def _x_of(runs: Runs, side: int) -> int:
 
 def _link_line(runs: Runs, upper: int, lower: int, last: int, following: Array1, base: int) -> None:
     """Joins the sides of runs upper..lower to those of lower..last in the next row. From the left, they pair off."""
-    above, below, waiting = 2 * upper, 2 * lower, -1
+    above = 2 * upper
+    below = 2 * lower
+    waiting = -1
     while above < 2 * lower or below < 2 * last:
         # At one x a right side comes first, which keeps pixels that touch by a corner apart.
         from_above = below == 2 * last or (
             above < 2 * lower and 2 * _x_of(runs, above) - (above & 1) <= 2 * _x_of(runs, below) - (below & 1)
         )
         side = above if from_above else below
-        above, below = above + from_above, below + (not from_above)
+        above = above + from_above
+        below = below + (not from_above)
         if waiting < 0:
             waiting = side
         elif (side & 1) == from_above:
-            following[side - base], waiting = waiting, -1
+            following[side - base] = waiting
+            waiting = -1
         else:
-            following[waiting - base], waiting = side, -1
+            following[waiting - base] = side
+            waiting = -1
 
 
 @ln.kernel()
@@ -130,7 +145,8 @@ def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, following
 
     Side 2r is the left of run r, walked upwards, and side 2r + 1 its right, walked downwards. Items run in order.
     """
-    first, last = starts[item], starts[item + 1]
+    first = starts[item]
+    last = starts[item + 1]
     upper = lower = first
     while upper < last:
         end = lower
@@ -138,7 +154,8 @@ def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, following
             while end < last and runs.rows[end] == runs.rows[lower]:
                 end += 1
         _link_line(runs, upper, lower, end, following, 2 * first)
-        upper, lower = lower, end
+        upper = lower
+        lower = end
     ring = out.object_starts[item]
     at = out.ring_starts[ring]
     for start in range(2 * first, 2 * last):
@@ -146,9 +163,11 @@ def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, following
             continue
         side = start
         while following[side - 2 * first] >= 0:
-            then, following[side - 2 * first] = following[side - 2 * first], -1
+            then = following[side - 2 * first]
+            following[side - 2 * first] = -1
             if _x_of(runs, then) != _x_of(runs, side):
-                out.x[at], out.x[at + 1] = _x_of(runs, side), _x_of(runs, then)
+                out.x[at] = _x_of(runs, side)
+                out.x[at + 1] = _x_of(runs, then)
                 out.y[at] = out.y[at + 1] = runs.rows[side >> 1] + (side & 1)
                 at += 2
             side = then
@@ -180,23 +199,31 @@ def paint(
 
     Coordinates are whole. `boxes[item]` is left, top, width and height. `starts` counts on past the end of the runs.
     """
-    left, top, width, height = boxes[item, 0], boxes[item, 1], boxes[item, 2], boxes[item, 3]
+    left = boxes[item, 0]
+    top = boxes[item, 1]
+    width = boxes[item, 2]
+    height = boxes[item, 3]
     for pixel in range(width * height):
         windings[pixel] = drawn[pixel] = 0
     for ring in range(rings.object_starts[item], rings.object_starts[item + 1]):
         before = rings.ring_starts[ring + 1] - 1
         for at in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
-            x0, y0, x1, y1 = rings.x[before] - left, rings.y[before] - top, rings.x[at] - left, rings.y[at] - top
+            x0 = rings.x[before] - left
+            y0 = rings.y[before] - top
+            x1 = rings.x[at] - left
+            y1 = rings.y[at] - top
             _paint_edge(x0, y0, x1, y1, width, windings, drawn)
             before = at
     count = starts[item]
     for y in range(height):
-        winding, start = 0, -1
+        winding = 0
+        start = -1
         for x in range(width + 1):
             winding += windings[y * width + x] if x < width else 0
             if x < width and (winding != 0 or drawn[y * width + x]):
                 start = x if start < 0 else start
             elif start >= 0:
                 _append(runs, min(count, len(runs.rows) - 1), top + y, left + start, left + x)
-                count, start = count + 1, -1
+                count = count + 1
+                start = -1
     starts[item + 1] = count

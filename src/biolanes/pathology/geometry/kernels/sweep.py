@@ -24,7 +24,8 @@ EDGE_COLUMNS = 9
 _FROM_X, _FROM_Y, _TO_X, _TO_Y = range(4)
 PIECE_COLUMNS = 4
 
-_NEAR, _DEEPEST = SHORT + PADDING, tiles.DEEPEST
+_NEAR = SHORT + PADDING
+_DEEPEST = tiles.DEEPEST
 _OTHERS = 1 << 26
 """An edge of the other shapes weighs this much, so that one sum holds two winding numbers."""
 _MOST_EFFORT = 1 << 32
@@ -50,7 +51,8 @@ def _sort_by(order: Array1, keys: Array1, count: int) -> None:
         gap = gap * 3 + 1
     while gap:
         for at in range(gap, count):
-            moved, to = order[at], at
+            moved = order[at]
+            to = at
             while to >= gap and keys[order[to - gap]] > keys[moved]:
                 order[to] = order[to - gap]
                 to -= gap
@@ -68,13 +70,18 @@ def _collect(path: Path, low: float, high: float, weight: int, edges: Array2, co
     """Adds the edges that reach between `low` and `high`, each from left to right. Counts on past the table's end."""
     x, y, first, last = path
     for at in range(first, last - 1):
-        x0, x1 = x[at], x[at + 1]
+        x0 = x[at]
+        x1 = x[at + 1]
         if abs(x1 - x0) > 0 and min(x0, x1) < high and max(x0, x1) > low:
             if count < len(edges):
                 start, end = (at, at + 1) if x0 < x1 else (at + 1, at)
                 edge = edges[count]
-                edge[_X0], edge[_Y0], edge[_X1], edge[_Y1] = x[start], y[start], x[end], y[end]
-                edge[_WEIGHT], edge[_SIDE] = weight if x0 < x1 else -weight, 0
+                edge[_X0] = x[start]
+                edge[_Y0] = y[start]
+                edge[_X1] = x[end]
+                edge[_Y1] = y[end]
+                edge[_WEIGHT] = weight if x0 < x1 else -weight
+                edge[_SIDE] = 0
             count += 1
     return count
 
@@ -86,30 +93,36 @@ def _turn(edges: Array2, number: int, side: int, x: float, pieces: Array2, place
         if count < len(pieces):
             start, end = (edge[_SINCE], x) if edge[_SIDE] > 0 else (x, edge[_SINCE])
             piece = pieces[count]
-            piece[_FROM_X], piece[_FROM_Y] = start, _height(edge, start)
-            piece[_TO_X], piece[_TO_Y] = end, _height(edge, end)
+            piece[_FROM_X] = start
+            piece[_FROM_Y] = _height(edge, start)
+            piece[_TO_X] = end
+            piece[_TO_Y] = _height(edge, end)
             places[count] = number + math.copysign(0.4, edge[_WEIGHT]) * (x - edge[_X0]) / (edge[_X1] - edge[_X0])
         count += 1
-    edge[_SIDE], edge[_SINCE] = side, x
+    edge[_SIDE] = side
+    edge[_SINCE] = x
     return count
 
 
 def _first_crossing(edges: Array2, cut: Array1, active: int, here: float, ahead: float) -> tuple[int, float]:
     """Of the neighbours that are in the wrong order at `ahead`, the upper of the two that cross first, and where."""
-    upper, where = 0, math.inf
+    upper = 0
+    where = math.inf
     for at in range(1, active):
         after = edges[cut[at], _Y_NEXT] - edges[cut[at - 1], _Y_NEXT]
         if after < 0:
             before = max(edges[cut[at], _Y_HERE] - edges[cut[at - 1], _Y_HERE], 0.0)
             x = here + (ahead - here) * (before / (before - after))
             if x < where:
-                upper, where = at, x
+                upper = at
+                where = x
     return upper, min(where, ahead)
 
 
 def _take_sides(edges: Array2, cut: Array1, covered: bool, x: float, pieces: Array2, places: Array1, count: int) -> int:
     """Counts along the line to find which edges bound the area from x on."""
-    winding, was_inside = 0, 0
+    winding = 0
+    was_inside = 0
     for at in range(len(cut)):
         winding += int(edges[cut[at], _WEIGHT])
         inside = int(winding & (_OTHERS - 1) != 0 and (winding >= _OTHERS) == covered)
@@ -123,20 +136,29 @@ def _sweep(
     edges: Array2, count: int, limits: tuple[float, float], covered: bool, lists: Array2, keys: Array1, pieces: Array2
 ) -> int:
     """Finds the pieces between two values of x, and returns how many they are. `keys` ends with their places."""
-    order, cut, places = lists[0], lists[1], keys
+    order = lists[0]
+    cut = lists[1]
+    places = keys
     for number in range(count):
-        order[number], keys[number] = number, edges[number, _X0]
+        order[number] = number
+        keys[number] = edges[number, _X0]
     _sort_by(order, keys, count)
-    here, admitted, active, found, effort = limits[0], 0, 0, 0, 0
+    here = limits[0]
+    admitted = 0
+    active = 0
+    found = 0
+    effort = 0
     while here < limits[1] and (active or admitted < count):
         while admitted < count and edges[order[admitted], _X0] <= here:
-            number, to = order[admitted], active
+            number = order[admitted]
+            to = active
             height = edges[number, _Y_HERE] = _height(edges[number], here)
             while to and edges[cut[to - 1], _Y_HERE] > height:
                 cut[to] = cut[to - 1]
                 to -= 1
             cut[to] = number
-            admitted, active = admitted + 1, active + 1
+            admitted = admitted + 1
+            active = active + 1
         ahead = min(edges[order[admitted], _X0], limits[1]) if admitted < count else limits[1]
         for at in range(active):
             ahead = min(ahead, edges[cut[at], _X1])
@@ -160,33 +182,48 @@ def _sweep(
         for at in range(active):
             number = cut[at]
             if edges[number, _X1] > ahead and ahead < limits[1]:
-                cut[kept], edges[number, _Y_HERE] = number, edges[number, _Y_NEXT]
+                cut[kept] = number
+                edges[number, _Y_HERE] = edges[number, _Y_NEXT]
                 kept += 1
             else:
                 found = _turn(edges, number, 0, ahead, pieces, places, found)
-        here, active = ahead, kept
+        here = ahead
+        active = kept
     return found
 
 
 def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, first: int) -> int:
     """Adds pieces to a shape, joined wherever one starts above or below the end of the last. Returns where they end."""
-    at, twice_area, box = first, 0.0, out.boxes[shape]
+    at = first
+    twice_area = 0.0
+    box = out.boxes[shape]
     left, top, right, bottom = tiles.box_at(box, 0)
     for number in range(count):
         piece = pieces[order[number]]
-        x0, y0, x1, y1 = piece[_FROM_X], piece[_FROM_Y], piece[_TO_X], piece[_TO_Y]
+        x0 = piece[_FROM_X]
+        y0 = piece[_FROM_Y]
+        x1 = piece[_TO_X]
+        y1 = piece[_TO_Y]
         if number and out.x[at - 1] != x0:
-            out.x[at], out.y[at] = math.nan, math.nan
+            out.x[at] = math.nan
+            out.y[at] = math.nan
             at += 1
         if not number or out.y[at - 1] != y0:
-            out.x[at], out.y[at] = x0, y0
+            out.x[at] = x0
+            out.y[at] = y0
             at += 1
-        out.x[at], out.y[at] = x1, y1
+        out.x[at] = x1
+        out.y[at] = y1
         at += 1
         twice_area += (x0 - x1) * ((y0 - pieces[0, _FROM_Y]) + (y1 - pieces[0, _FROM_Y]))
-        left, top = min(left, min(x0, x1)), min(top, min(y0, y1))
-        right, bottom = max(right, max(x0, x1)), max(bottom, max(y0, y1))
-    box[0], box[1], box[2], box[3] = left, top, right, bottom
+        left = min(left, min(x0, x1))
+        top = min(top, min(y0, y1))
+        right = max(right, max(x0, x1))
+        bottom = max(bottom, max(y0, y1))
+    box[0] = left
+    box[1] = top
+    box[2] = right
+    box[3] = bottom
     out.areas[shape] += max(twice_area / 2, 0.0)
     return at
 
@@ -195,8 +232,12 @@ def _edges_near(item: int, cuts: Cuts, tile: Path, own: Box, edges: Array2) -> t
     """Collects the edges of a tile and of the others that reach into it. Returns their count, and the x to sweep."""
     low, high = (math.inf, -math.inf) if cuts.covered else (own[0], own[2])
     for at in range(cuts.starts[item], cuts.starts[item + 1]):
-        low, high = min(low, cuts.others.boxes[cuts.members[at], 0]), max(high, cuts.others.boxes[cuts.members[at], 2])
-    low, high, x, y = max(low, own[0]), min(high, own[2]), ln.scratch(np.float64, _NEAR), ln.scratch(np.float64, _NEAR)
+        low = min(low, cuts.others.boxes[cuts.members[at], 0])
+        high = max(high, cuts.others.boxes[cuts.members[at], 2])
+    low = max(low, own[0])
+    high = min(high, own[2])
+    x = ln.scratch(np.float64, _NEAR)
+    y = ln.scratch(np.float64, _NEAR)
     count = _collect(tile, low, high, 1, edges, 0)
     for at in range(cuts.starts[item], cuts.starts[item + 1]):
         path = path_of(cuts.others, as_int64(cuts.members[at]), x, y)
@@ -227,18 +268,29 @@ def fill(
         return
     path = path_of(cuts.shapes, item, ln.scratch(np.float64, _NEAR), ln.scratch(np.float64, _NEAR))
     heads, ends = ln.scratch(np.int64, _DEEPEST), ln.scratch(np.int64, _DEEPEST)  # of the nodes that are open
-    box, own = out.boxes[item], tiles.box_at(cuts.shapes.boxes[item], 0)
-    box[0], box[1], box[2], box[3], out.areas[item] = math.inf, math.inf, -math.inf, -math.inf, 0.0
-    at, to, depth = path[2], state[0], 0
+    box = out.boxes[item]
+    own = tiles.box_at(cuts.shapes.boxes[item], 0)
+    box[0] = math.inf
+    box[1] = math.inf
+    box[2] = -math.inf
+    box[3] = -math.inf
+    out.areas[item] = 0.0
+    at = path[2]
+    to = state[0]
+    depth = 0
     while at < path[3]:
         if to + tiles.HEADER * _DEEPEST > len(out.x):
             state[1] = 1
             return
         end = path[3]
         while tiles.is_node(path, at, end):
-            own, end = tiles.box_at(path[1], at), tiles.node_end(path, at)
-            heads[depth], ends[depth], depth = to, end, depth + 1
-            at, to = at + tiles.HEADER, tiles.open_node(out.x, out.y, to, own)
+            own = tiles.box_at(path[1], at)
+            end = tiles.node_end(path, at)
+            heads[depth] = to
+            ends[depth] = end
+            depth = depth + 1
+            at = at + tiles.HEADER
+            to = tiles.open_node(out.x, out.y, to, own)
         count, limits = _edges_near(item, cuts, (path[0], path[1], at, end), own, edges)
         if count <= len(edges):
             count = _sweep(edges, count, limits, cuts.covered, lists, keys, pieces)
@@ -248,8 +300,12 @@ def fill(
         for number in range(count):
             lists[0, number] = number
         _sort_by(lists[0], keys, count)
-        at, to = end, _write(pieces, lists[0], count, out, item, to)
+        at = end
+        to = _write(pieces, lists[0], count, out, item, to)
         while depth and ends[depth - 1] == at:
             depth -= 1
             tiles.close_node(out.y, heads[depth], to)
-    out.paths[item, 0], out.paths[item, 1], out.first_rows[item], state[0] = state[0], to, SMOOTH, to
+    out.paths[item, 0] = state[0]
+    out.paths[item, 1] = to
+    out.first_rows[item] = SMOOTH
+    state[0] = to

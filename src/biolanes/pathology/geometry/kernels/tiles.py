@@ -46,7 +46,8 @@ def next_tile(path: Path, whole: Box, at: int, box: Box) -> tuple[Box, int, int]
     After the last one, both are the path's end. A path that was not cut is one tile, whose box is `whole`.
     """
     while is_node(path, at, path[3]):
-        own, end = box_at(path[1], at), node_end(path, at)
+        own = box_at(path[1], at)
+        end = node_end(path, at)
         if not overlap(own, box):
             at = end
         elif is_node(path, at + HEADER, end):
@@ -72,8 +73,12 @@ def _box_of(x: Array1, y: Array1, first: int, last: int) -> Box:
     right = bottom = ln.splat(-math.inf, np.float64)
     for at in range(first, last, 8):
         real = ln.iota(np.int64) < last - at
-        u, v = ln.select(real, ln.load(x, at), math.nan), ln.select(real, ln.load(y, at), math.nan)
-        left, top, right, bottom = ln.minimum(u, left), ln.minimum(v, top), ln.maximum(u, right), ln.maximum(v, bottom)
+        u = ln.select(real, ln.load(x, at), math.nan)
+        v = ln.select(real, ln.load(y, at), math.nan)
+        left = ln.minimum(u, left)
+        top = ln.minimum(v, top)
+        right = ln.maximum(u, right)
+        bottom = ln.maximum(v, bottom)
     return ln.smallest(left), ln.smallest(top), ln.largest(right), ln.largest(bottom)
 
 
@@ -81,7 +86,8 @@ def _add(u: Array1, v: Array1, ring: int, to: int, at_u: float, at_v: float) -> 
     """Extends the ring. A step along the last one's level or upright line takes its place, so detours cancel."""
     while to > ring + 1 and (u[to - 2] == u[to - 1] == at_u or v[to - 2] == v[to - 1] == at_v):
         to -= 1
-    u[to], v[to] = at_u, at_v
+    u[to] = at_u
+    v[to] = at_v
     return to + (to == ring or u[to - 1] != at_u or v[to - 1] != at_v)
 
 
@@ -110,7 +116,9 @@ def _clip(rings: Path, cut: float, side: float, to: int, limit: int) -> int:
                 return limit + 1
             before = to
             while at < end and to <= before:
-                before, to, at = to, _add(u, v, ring, to, u[at], v[at]), at + 1
+                before = to
+                to = _add(u, v, ring, to, u[at], v[at])
+                at = at + 1
             to = copy_path((u, v, at, end), u, v, to)
         if math.isnan(u[end]):
             to = _add(u, v, ring, to, u[ring], v[ring]) if to > ring else to
@@ -119,7 +127,8 @@ def _clip(rings: Path, cut: float, side: float, to: int, limit: int) -> int:
             at = end + 1
         else:
             share = (cut - u[end - 1]) / (u[end] - u[end - 1])
-            to, at = _add(u, v, ring, to, cut, v[end - 1] + share * (v[end] - v[end - 1])), end
+            to = _add(u, v, ring, to, cut, v[end - 1] + share * (v[end] - v[end - 1]))
+            at = end
     return to
 
 
@@ -142,32 +151,50 @@ def tile(item: int, shapes: Shapes, chosen: Array1[np.int64], used: Array1[np.in
 
     `work` is (2, 2 * GROWTH * the longest path + PADDING). It is a stack of the rings that wait for their turn.
     """
-    shape, x, y, to = chosen[item], work[0], work[1], used[0]
-    first, last = as_int64(shapes.paths[shape, 0]), as_int64(shapes.paths[shape, 1])
+    shape = chosen[item]
+    x = work[0]
+    y = work[1]
+    to = used[0]
+    first = as_int64(shapes.paths[shape, 0])
+    last = as_int64(shapes.paths[shape, 1])
     end = copy_path((shapes.x, shapes.y, first, last), x, y, 0) + 1
     x[end - 1] = y[end - 1] = math.nan
     least = 2.0 if shapes.first_rows[shape] == ALIGNED else 0.0
     # For each node that is open: where its header is; and for its later half, where that starts and its room, or -1.
-    heads, starts = ln.scratch(np.int64, DEEPEST), ln.scratch(np.int64, DEEPEST)
+    heads = ln.scratch(np.int64, DEEPEST)
+    starts = ln.scratch(np.int64, DEEPEST)
     rooms = ln.scratch(np.int64, DEEPEST)
-    start, room, depth = 0, GROWTH * (last - first), 0
+    start = 0
+    room = GROWTH * (last - first)
+    depth = 0
     while True:
-        box, middle, after = _box_of(x, y, start, end), -1, -1
-        heads[depth], to = to, open_node(shapes.x, shapes.y, to, box)
+        box = _box_of(x, y, start, end)
+        middle = -1
+        after = -1
+        heads[depth] = to
+        to = open_node(shapes.x, shapes.y, to, box)
         if end - start > _VERTICES and depth < DEEPEST - 1 and max(box[2] - box[0], box[3] - box[1]) >= least:
             middle, after = _halve(x, y, start, end, box, room - 3 * HEADER)
         if middle >= 0:
             spare = room - 3 * HEADER - (after - start)
             later = HEADER + middle - start + int(spare * ((middle - start) / max(after - start, 1)))
-            starts[depth], rooms[depth] = start, later
-            start, end, room, depth = middle, after, room - HEADER - later, depth + 1
+            starts[depth] = start
+            rooms[depth] = later
+            start = middle
+            end = after
+            room = room - HEADER - later
+            depth = depth + 1
             continue
-        to, rooms[depth] = copy_path((x, y, start, end), shapes.x, shapes.y, to), -1
+        to = copy_path((x, y, start, end), shapes.x, shapes.y, to)
+        rooms[depth] = -1
         while depth >= 0 and rooms[depth] < 0:
             close_node(shapes.y, heads[depth], to)
             depth -= 1
         if depth < 0:
             break
         start, end, room = starts[depth], start, rooms[depth]
-        rooms[depth], depth = -1, depth + 1
-    shapes.paths[shape, 0], shapes.paths[shape, 1], used[0] = used[0], to, to
+        rooms[depth] = -1
+        depth = depth + 1
+    shapes.paths[shape, 0] = used[0]
+    shapes.paths[shape, 1] = to
+    used[0] = to

@@ -22,7 +22,9 @@ def group_pairs(
     """The last pass of a counting sort: `cursors[i]` is where the next pair of first object i goes."""
     to = cursors[pairs[item, 0]]
     cursors[pairs[item, 0]] = to + 1
-    out_pairs[to, 0], out_pairs[to, 1], out_values[to] = pairs[item, 0], pairs[item, 1], values[item]
+    out_pairs[to, 0] = pairs[item, 0]
+    out_pairs[to, 1] = pairs[item, 1]
+    out_values[to] = values[item]
 
 
 @ln.kernel()
@@ -58,12 +60,14 @@ def _push(search: Search, size: int, loss: float, column: int) -> None:
         parent = (at - 1) >> 1
         search.heap_losses[at], search.heap_columns[at] = search.heap_losses[parent], search.heap_columns[parent]
         at = parent
-    search.heap_losses[at], search.heap_columns[at] = loss, column
+    search.heap_losses[at] = loss
+    search.heap_columns[at] = column
 
 
 def _pop(search: Search, size: int) -> None:
     """Removes the top of a heap, which leaves `size` elements."""
-    loss, at = search.heap_losses[size], 0
+    loss = search.heap_losses[size]
+    at = 0
     while 2 * at + 1 < size:
         child = 2 * at + 1
         child += child + 1 < size and search.heap_losses[child + 1] < search.heap_losses[child]
@@ -76,20 +80,31 @@ def _pop(search: Search, size: int) -> None:
 
 def _augment(start: int, starts: Array1, pairs: Array2, weights: Array1, search: Search) -> None:
     """Dijkstra's search for the cheapest chain of displacements that ends at a free column or with a row unmatched."""
-    row, base, size, count = start, 0.0, 0, 0
-    least, last_row, last_pair = math.inf, start, -1
+    row = start
+    base = 0.0
+    size = 0
+    count = 0
+    least = math.inf
+    last_row = start
+    last_pair = -1
     while True:
         if base < least:
-            least, last_row, last_pair = base, row, -1
+            least = base
+            last_row = row
+            last_pair = -1
         for pair in range(starts[row], starts[row + 1]):
             column = pairs[pair, 1]
             loss = base - (weights[pair] - search.prices[column])
             if loss >= least or search.seen[column] == -(start + 1):
                 continue
             if search.owners[column] < 0:
-                least, last_row, last_pair = loss, row, pair
+                least = loss
+                last_row = row
+                last_pair = pair
             elif search.seen[column] != start + 1 or loss < search.losses[column]:
-                search.seen[column], search.losses[column], search.through[column] = start + 1, loss, pair
+                search.seen[column] = start + 1
+                search.losses[column] = loss
+                search.through[column] = pair
                 _push(search, size, loss, column)
                 size += 1
         while size and search.seen[search.heap_columns[0]] < 0:
@@ -98,16 +113,19 @@ def _augment(start: int, starts: Array1, pairs: Array2, weights: Array1, search:
         if not size or search.heap_losses[0] >= least:
             break
         column = search.heap_columns[0]
-        search.seen[column], search.settled[count] = -(start + 1), column
+        search.seen[column] = -(start + 1)
+        search.settled[count] = column
         count += 1
         row = as_int64(search.owners[column])
         base = search.losses[column] + weights[search.chosen[row]] - search.prices[column]
 
     for at in range(count):
         search.prices[search.settled[at]] += least - search.losses[search.settled[at]]
-    row, pair = last_row, last_pair
+    row = last_row
+    pair = last_pair
     while True:
-        given_up, search.chosen[row] = search.chosen[row], pair
+        given_up = search.chosen[row]
+        search.chosen[row] = pair
         if pair >= 0:
             search.owners[pairs[pair, 1]] = row
         if row == start:
@@ -124,11 +142,14 @@ def match(
 
     This is the Hungarian method by shortest paths. Each matched row holds the column of greatest weight less price.
     """
-    gain, best = 0.0, -1
+    gain = 0.0
+    best = -1
     for pair in range(starts[item], starts[item + 1]):
         if weights[pair] - search.prices[pairs[pair, 1]] > gain:
-            gain, best = weights[pair] - search.prices[pairs[pair, 1]], pair
+            gain = weights[pair] - search.prices[pairs[pair, 1]]
+            best = pair
     if best >= 0 and search.owners[pairs[best, 1]] < 0:
-        search.chosen[item], search.owners[pairs[best, 1]] = best, item
+        search.chosen[item] = best
+        search.owners[pairs[best, 1]] = item
     elif best >= 0:
         _augment(item, starts, pairs, weights, search)

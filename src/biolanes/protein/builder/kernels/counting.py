@@ -18,8 +18,12 @@ def _is_residue(symbols: Symbols, symbol: int) -> bool:
 
 @ln.kernel()
 def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents: Array2[np.int64]) -> None:
-    line, missing = codes[row], len(symbols.stands_for) - 1
-    first, end, residues, pieces = 0, len(line), 0, int(line[0] != missing)
+    line = codes[row]
+    missing = len(symbols.stands_for) - 1
+    first = 0
+    end = len(line)
+    residues = 0
+    pieces = int(line[0] != missing)
     while first < end and not _is_residue(symbols, line[first]):
         first += 1
     while first < end and not _is_residue(symbols, line[end - 1]):
@@ -28,12 +32,10 @@ def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents
         residues += _is_residue(symbols, line[column])
     for column in range(len(line) - 1):
         pieces += (line[column] == missing) & (line[column + 1] != missing)
-    extents[row, FIRST], extents[row, END], extents[row, RESIDUES], extents[row, HOLES] = (
-        first,
-        end,
-        residues,
-        pieces > 1,
-    )
+    extents[row, FIRST] = first
+    extents[row, END] = end
+    extents[row, RESIDUES] = residues
+    extents[row, HOLES] = pieces > 1
 
 
 @ln.kernel()
@@ -60,10 +62,12 @@ def mean_shares(
     row: int, codes: Array2[np.uint8], columns: Array1[np.int64], shares: Array2[np.float64], out: Array1[np.float64]
 ) -> None:
     """The mean of shares[j, the row's symbol in columns[j]], over those that are not 0."""
-    total, count = 0.0, 0
+    total = 0.0
+    count = 0
     for j in range(len(columns)):
         share = shares[j, codes[row, columns[j]]]
-        total, count = total + share, count + (share > 0)
+        total = total + share
+        count = count + (share > 0)
     out[row] = total / max(count, 1)
 
 
@@ -72,7 +76,8 @@ def count_shared(
     item: int, codes: Array2[np.uint8], wanted: Array1[np.uint8], rows: Array1[np.int64], out: Array1[np.int64]
 ) -> None:
     """In how many columns one of the `rows` has the `wanted` symbol. The columns fill whole vectors."""
-    line, shared = codes[rows[item]], 0
+    line = codes[rows[item]]
+    shared = 0
     for column in range(0, len(wanted), ln.count()):
         shared += ln.total(ln.load(line, column) == ln.load(wanted, column))
     out[item] = shared
@@ -89,7 +94,8 @@ def weigh_columns(
 ) -> None:
     """Adds to each column the weight of the rows with a residue there, and that of those with a residue or a gap."""
     for row in range(len(codes)):
-        line, weight = codes[row], weights[row]
+        line = codes[row]
+        weight = weights[row]
         for column in range(len(line)):
             filled[column] += weight * _is_residue(symbols, line[column])
             present[column] += weight * (line[column] < len(symbols.stands_for) - 2)
@@ -103,19 +109,27 @@ def follow_rows(
 
     No transition joins an insert and a delete state. With `repair`, such a residue moves into the deleted node.
     """
-    line, at, gap, previous, deleted = codes[row], paths.bounds[row], len(symbols.background), MATCH, 0
+    line = codes[row]
+    at = paths.bounds[row]
+    gap = len(symbols.background)
+    previous = MATCH
+    deleted = 0
     for column in range(len(line)):
         slot = slots[column]
         if line[column] == gap:
             if slot & 1 and repair and previous == INSERT:
-                paths.slots[at - 1], previous = slot, MATCH
+                paths.slots[at - 1] = slot
+                previous = MATCH
             elif slot & 1:
-                previous, deleted = DELETE, slot
+                previous = DELETE
+                deleted = slot
         elif line[column] != len(symbols.stands_for) - 1:
             if not slot & 1 and repair and previous == DELETE:
                 slot = deleted
-            paths.slots[at], paths.residues[at] = slot, line[column]
-            previous, at = MATCH if slot & 1 else INSERT, at + 1
+            paths.slots[at] = slot
+            paths.residues[at] = line[column]
+            previous = MATCH if slot & 1 else INSERT
+            at = at + 1
 
 
 def _count_emission(symbols: Symbols, symbol: int, weight: np.float32, counts: Array1[np.float32]) -> None:
@@ -131,7 +145,8 @@ def _count_emission(symbols: Symbols, symbol: int, weight: np.float32, counts: A
 
 
 def _count_steps(slot: int, following: int, weight: np.float32, transitions: Array2[np.float32]) -> None:
-    node, reached = (slot + 1) >> 1, (following + 1) >> 1
+    node = (slot + 1) >> 1
+    reached = (following + 1) >> 1
     if not following & 1:
         transitions[node, MI if slot & 1 else II] += weight
     elif reached == node + 1:
@@ -158,13 +173,18 @@ def count_paths(
     A fragment counts from its first match state, and up to but not including its last.
     """
     for row in range(len(weights)):
-        first, end, weight = paths.bounds[row], paths.bounds[row + 1], weights[row]
-        start, stop, beyond = first, end, 2 * len(match) - 1
+        first = paths.bounds[row]
+        end = paths.bounds[row + 1]
+        weight = weights[row]
+        start = first
+        stop = end
+        beyond = 2 * len(match) - 1
         while paths.unknown_ends[row, 0] and start < end and not paths.slots[start] & 1:
             start += 1
         while paths.unknown_ends[row, 1] and stop > first and not paths.slots[stop - 1] & 1:
             stop -= 1
-        start, stop = start if start < end else first, stop - paths.unknown_ends[row, 1] if stop > first else end
+        start = start if start < end else first
+        stop = stop - paths.unknown_ends[row, 1] if stop > first else end
         if not paths.unknown_ends[row, 0]:
             _count_steps(-1, paths.slots[first] if first < end else beyond, weight, transitions)
         for i in range(start, stop):

@@ -20,7 +20,8 @@ class Mixture(NamedTuple):
 
 def _log_gamma(x: ln.Vector) -> tuple[ln.Vector, ln.Vector]:
     """a and b such that log Gamma(x) = a - log b + log(2 pi) / 2, to about 1e-12: Stirling's series at x + 8."""
-    z, pair = x + 8, x * (x + 7)
+    z = x + 8
+    pair = x * (x + 7)
     inverse = 1 / z
     square = inverse * inverse
     series = 1 / 12 - square * (1 / 360 - square * (1 / 1260 - square * (1 / 1680 - square * (1 / 1188))))
@@ -31,12 +32,15 @@ def _log_evidence(prior: Mixture, component: int, counts: Array2[np.float64], to
     """log(share x P(counts | component)), but for a term that all components have."""
     alphas = prior.alphas[component]
     logs, product = _log_gamma(total + prior.sizes[component])
-    logs, product = prior.logs[component] - logs, 1 / product
+    logs = prior.logs[component] - logs
+    product = 1 / product
     for residue in range(len(alphas)):
         term, factor = _log_gamma(ln.load(counts, residue) + alphas[residue])
-        logs, product = logs + term, product * factor
+        logs = logs + term
+        product = product * factor
         if residue & 3 == 3:  # one logarithm serves as many factors as can't overflow
-            logs, product = logs - ln.log(product), ln.splat(1, np.float64)
+            logs = logs - ln.log(product)
+            product = ln.splat(1, np.float64)
     return logs - ln.log(product)
 
 
@@ -57,7 +61,9 @@ def posterior_means(
     `observed` and `means` are (residues, nodes), `information` gets each node's relative entropy in bits, and `work`
     has a vector for each residue and each component.
     """
-    first, residues, shares = item * ln.count(), len(background), work[len(background) :]
+    first = item * ln.count()
+    residues = len(background)
+    shares = work[len(background) :]
     inside = ln.iota() < len(information) - first
     total = evidence = bits = ln.splat(0, np.float64)
     for residue in range(residues):
@@ -108,16 +114,23 @@ def longest_emission(
 
     `work` is (3, nodes + 1): the probability of each state once so many residues are emitted.
     """
-    match, insert, delete, nodes, ended = work[0], work[1], work[2], len(transitions) - 1, 0.0
+    match = work[0]
+    insert = work[1]
+    delete = work[2]
+    nodes = len(transitions) - 1
+    ended = 0.0
     for k in range(nodes + 1):
         match[k] = insert[k] = delete[k] = 0
     for length in range(1, out[0]):
-        arriving, alive = 1.0 * (length == 1), 0.0
+        arriving = 1.0 * (length == 1)
+        alive = 0.0
         for k in range(1, nodes + 1):
-            before, move = transitions[k - 1], transitions[k]
+            before = transitions[k - 1]
+            move = transitions[k]
             onward = match[k] * move[MM] + delete[k] * move[DM] + insert[k] * move[IM]
             match[k], insert[k] = arriving, (match[k] * move[MI] + insert[k] * move[II]) * (k < nodes)
-            delete[k], arriving = match[k - 1] * before[MD] + delete[k - 1] * before[DD], onward
+            delete[k] = match[k - 1] * before[MD] + delete[k - 1] * before[DD]
+            arriving = onward
             alive += insert[k] + match[k] * (1 - move[MD]) + delete[k] * (1 - move[DD])
         ended += match[nodes] + delete[nodes]
         if length > 2 and alive < tail * (alive + ended):

@@ -36,7 +36,9 @@ class Truncated(ModelError):
 
 class _Cursor:
     def __init__(self, data: Any, at: int) -> None:
-        self.data, self.start, self.at = data, at, at
+        self.data = data
+        self.start = at
+        self.at = at
 
     def skip(self, size: int) -> int:
         """Returns where the skipped bytes start."""
@@ -69,8 +71,10 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     magic, flags, nodes, code = cursor.numbers("<Iiii")
     if magic not in _VERSIONS or not 1 <= nodes <= MOST_NODES or code not in ALPHABETS:
         raise ModelError("expected the start of a binary model", at)
-    version, alphabet = _VERSIONS[magic], ALPHABETS[code]
-    size, cells = alphabet.size, (nodes + 1) * alphabet.size
+    version = _VERSIONS[magic]
+    alphabet = ALPHABETS[code]
+    size = alphabet.size
+    cells = (nodes + 1) * alphabet.size
     stored = cursor.array(2 * cells - size + 7 * (nodes + 1))
     name = cursor.text()
     accession, description = (cursor.text() if flags & bit else None for bit in (_ACCESSION, _DESCRIPTION))
@@ -87,7 +91,8 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     numbers = np.concatenate([mean, _BEGIN[:size], *kept], dtype=np.uint32)
     damaged = numbers.max() > 0x3F81_0000  # a little over 1; as integers, negative floats and NaN lie above it
     floats = numbers.view(np.float32)
-    composition, match = floats[:size], floats[size : size + cells].reshape(-1, size)
+    composition = floats[:size]
+    match = floats[size : size + cells].reshape(-1, size)
     transitions = floats[-7 * (nodes + 1) :].reshape(-1, 7)
     if damaged or not name or (flags & _STATISTICS and not (math.isfinite(sum(fit)) and min(fit[1::2]) > 0)):
         raise ModelError(f"binary model {name or 'without a name'} is corrupt", at)
@@ -103,9 +108,11 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
 
 
 def _history(cursor: _Cursor, version: str, flags: int, nodes: int) -> dict[str, Any]:
-    commands, (sequences, effective) = cursor.text(), cursor.numbers("<if")
+    commands = cursor.text()
+    (sequences, effective) = cursor.numbers("<if")
     longest = cursor.numbers("<i")[0] if version >= "3/c" else -1
-    date, columns = cursor.text(), cursor.array(nodes + 1, "<i4")[1:].copy() if flags & _MAP else None
+    date = cursor.text()
+    columns = cursor.array(nodes + 1, "<i4")[1:].copy() if flags & _MAP else None
     (checksum,) = cursor.numbers("<I")
     return {
         "commands": tuple(commands.rstrip("\n").split("\n")) if commands else (),
@@ -138,7 +145,8 @@ def model_binary(model: Model, version: str = "3/f") -> bytes:
     from biolanes.protein.formats.hmm.text import inserts_of
 
     lines = {bit: line for name, bit in _LINE_BITS.items() if (line := getattr(model, name))}
-    calibrated, composed = not math.isnan(model.calibration.msv_mu), bool(model.composition.any())
+    calibrated = not math.isnan(model.calibration.msv_mu)
+    composed = bool(model.composition.any())
     present = {_ACCESSION: model.accession, _DESCRIPTION: model.description, _STATISTICS: calibrated, **lines}
     present |= {_MAP: model.map is not None, _CHECKSUM: model.checksum is not None, _COMPOSITION: composed}
     flags = sum(bit for bit, has in present.items() if has) + sum(CUTOFF_BITS[kind] for kind in model.cutoffs)

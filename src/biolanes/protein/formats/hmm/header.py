@@ -42,7 +42,9 @@ class Header:
     """The header that starts at `start` in a text. `end` is the line feed before the line that names the columns."""
 
     def __init__(self, text: bytes, start: int) -> None:
-        self.text, self.start, self.version = text, start, text[start : start + len(HMMER2)]
+        self.text = text
+        self.start = start
+        self.version = text[start : start + len(HMMER2)]
         if self.version not in ANNOTATIONS:
             raise ModelError(f"expected HMMER3/a to HMMER3/f or HMMER2.0, but found {quote(text, start)}", start)
         table = _END.search(text, start)
@@ -147,7 +149,8 @@ class Header:
             slope, mu, tau = (self.numbers(b"STATS LOCAL " + name, 1)[0] for name in (b"VLAMBDA", b"VMU", b"FTAU"))
             calibration = Calibration(mu, slope, mu, slope, tau, slope)
         else:
-            msv, viterbi = self.numbers(b"STATS LOCAL MSV", 2), self.numbers(b"STATS LOCAL VITERBI", 2)
+            msv = self.numbers(b"STATS LOCAL MSV", 2)
+            viterbi = self.numbers(b"STATS LOCAL VITERBI", 2)
             calibration = Calibration(*msv, *viterbi, *self.numbers(b"STATS LOCAL FORWARD", 2))
         if min(calibration[1::2]) <= 0:
             raise self.error("has a slope on a STATS line that is not positive")

@@ -101,6 +101,7 @@ class Index:
     def _find(self, table: tuple[int, int, int, int], key: bytes) -> bytes | None:
         """What follows the key in its row."""
         count, width, size, start = table
-        rows, key_at = range(start, start + count * size, size or 1), partial(self._key_at, width=width)
+        rows = range(start, start + count * size, size or 1)
+        key_at = partial(self._key_at, width=width)
         row = bisect_left(rows, key, key=key_at)
         return self._data[rows[row] + width : rows[row] + size] if row < count and key_at(rows[row]) == key else None

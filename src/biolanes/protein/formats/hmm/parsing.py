@@ -46,7 +46,8 @@ class Outline(NamedTuple):
 def outlines_of(text: bytes, complete: bool = False) -> tuple[list[Outline], ModelError | None]:
     """The models up to the first faulty header, and its fault."""
     outlines: list[Outline] = []
-    error, at = None, 0
+    error = None
+    at = 0
     try:
         while (at := skip_blank(text, at, len(text))) < len(text):
             outlines.append(_outline(Header(text, at), complete))
@@ -86,8 +87,13 @@ def _outline(header: Header, complete: bool) -> Outline:
 
 @cache
 def _layout(version: bytes, residues: int, composition: bool, mapped: bool) -> kernel.Layout:
-    number, emissions, inserts, mark = (NODE, 1), (EMISSION, residues), (INSERTION, residues), (MARK, 1)
-    transitions, end, rest = (TRANSITION, 7), (END, 1), (REST, 1)
+    number = (NODE, 1)
+    emissions = (EMISSION, residues)
+    inserts = (INSERTION, residues)
+    mark = (MARK, 1)
+    transitions = (TRANSITION, 7)
+    end = (END, 1)
+    rest = (REST, 1)
     if version == HMMER2:
         begin = [(TRANSITION, 3), rest]
         node = [number, emissions, *[(COLUMN, 1)] * mapped, rest, mark, rest, mark, transitions, rest]
@@ -136,7 +142,8 @@ def fill_tables(
 
 
 def _fault(header: Header, at: int, status: int, node: int) -> ModelError:
-    text, nodes = header.text, header.nodes
+    text = header.text
+    nodes = header.nodes
     on_last_line = text.find(b"\n", at) in (-1, len(text) - 1)
     met_next_model = re.search(rb"HMMER[23][./]", text[header.end : _after_line(text, at) + len(HMMER2)])
     if status == kernel.NO_MORE_LINES or on_last_line or met_next_model:
@@ -169,7 +176,8 @@ def _model(
     extras: dict[str, Any],
 ) -> Model:
     """Row 0 of `match` comes as the composition. HMMER2 has none, and HMMER 3 computes none when it converts."""
-    alphabet, composition = header.alphabet, match[0].copy()
+    alphabet = header.alphabet
+    composition = match[0].copy()
     if header.version == HMMER2 and not hmmer2.convert(match, transitions, header.numbers(b"NULE", alphabet.size)):
         raise header.error("has a score that is out of range")
     match[0] = 0

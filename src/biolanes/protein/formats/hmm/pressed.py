@@ -34,7 +34,8 @@ class Profiles:
     def __init__(self, models: Sequence[Model]) -> None:
         self._pack = pack = Pack(models)
         self._symbols = len(models[0].alphabet.symbols)
-        self._entry, self._biases = entry_costs(pack.nodes).tolist(), pack.best_emissions().tolist()
+        self._entry = entry_costs(pack.nodes).tolist()
+        self._biases = pack.best_emissions().tolist()
         self._rows = {lanes: list(self._stripes(lanes)) for lanes in (16, 8, 4)}
         self._flanks = [int(flank_costs(np.array(_LENGTH), scale)) for scale in (MSV_SCALE, VITERBI_SCALE)]
 
@@ -48,14 +49,16 @@ class Profiles:
 
     def _transitions(self, table: NDArray[Any], rows: NDArray[np.int64], begin: Any) -> bytes:
         """For each vector the ways into its nodes and the ways out; then, for all, the ways from delete to delete."""
-        own, before = table.take(rows, axis=0), table.take(np.where(rows < 0, -1, rows - 1), axis=0)
+        own = table.take(rows, axis=0)
+        before = table.take(np.where(rows < 0, -1, rows - 1), axis=0)
         before[0, 0] = begin
         ways = np.concatenate([own[..., [ENTER]], before[..., kernel.ARRIVING], own[..., kernel.LEAVING]], axis=2)
         return ways.transpose(0, 2, 1).tobytes() + own[..., DD].tobytes()
 
     def first_filter(self, index: int) -> bytes:
         """For the .h3f file. It needs `with_offsets`."""
-        model, bias = self._pack.models[index], self._biases[index]
+        model = self._pack.models[index]
+        bias = self._biases[index]
         costs = -self._emissions(self._pack.tables.msv, self._rows[16][index]).astype(np.int32)
         biased = np.minimum(costs + bias, 255)
         repeated = np.minimum(biased - bias, 127).take(
@@ -77,7 +80,9 @@ class Profiles:
 
     def viterbi_filter(self, index: int) -> bytes:
         """The start of `remainder`, which is all that `screening` reads of it."""
-        model, tables, words = self._pack.models[index], self._pack.tables, self._rows[8][index]
+        model = self._pack.models[index]
+        tables = self._pack.tables
+        words = self._rows[8][index]
         lines = (model.reference, model.mask, model.structure, model.consensus)
         parts = [
             _opening(kernel.PROFILE_MAGIC, model),
@@ -90,8 +95,11 @@ class Profiles:
 
     def remainder(self, index: int) -> bytes:
         """For the .h3p file."""
-        model, tables, first = self._pack.models[index], self._pack.tables, self._pack.first_nodes[index]
-        own, floats = tables.words[first : first + model.nodes].astype(np.int32), self._rows[4][index]
+        model = self._pack.models[index]
+        tables = self._pack.tables
+        first = self._pack.first_nodes[index]
+        own = tables.words[first : first + model.nodes].astype(np.int32)
+        floats = self._rows[4][index]
         # The most that a further delete can gain over a new start, which lets Viterbi skip the deletes.
         bound = (own[1:-2, DD] + own[2:-1, DM] - own[3:, ENTER]).max(initial=LOWEST)
         parts = [
@@ -114,7 +122,8 @@ def in_memory(models: Sequence[Model]) -> tuple[NDArray[np.uint8], NDArray[np.ui
         profiles = Profiles(some := models[start : start + _STEP_MODELS])
         return [(profiles.first_filter(index), profiles.viterbi_filter(index)) for index in range(len(some))]
 
-    first, remainder = bytearray(), bytearray()
+    first = bytearray()
+    remainder = bytearray()
     for one, other in chain.from_iterable(flow.map(press_some, range(0, len(models), _STEP_MODELS))):
         first += with_offsets(one, (0, len(first), len(remainder)))
         remainder += other

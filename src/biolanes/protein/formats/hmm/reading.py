@@ -93,7 +93,8 @@ def model_entries(path: FilePath) -> Iterator[Entry]:
                 yield from (Entry(each.name, each.accession, at, partial(_itself, each)) for at, each in part)
             return
         window = _opened(stream)
-        line, offset = window.first_line, window.dropped
+        line = window.first_line
+        offset = window.dropped
 
         def read(piece: bytes, line: int, start: int, end: int) -> Model:
             models, lines, error = _parse(piece[start:end] + b"\n", partial(parse_models, complete=True))
@@ -113,7 +114,8 @@ def model_entries(path: FilePath) -> Iterator[Entry]:
                 yield entry
             if error:
                 raise InputError(f"{stream.name}, line {line + reading.line_count(piece, error.position)}: {error}")
-            line, offset = line + reading.line_count(piece, len(piece)), offset + len(piece)
+            line = line + reading.line_count(piece, len(piece))
+            offset = offset + len(piece)
 
 
 def _itself(model: Model) -> Model:
@@ -128,10 +130,14 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
     """Runs of models, each with its offset."""
     from biolanes.protein.formats.hmm.binary import Truncated, parse_binary
 
-    data, filled, offset = bytearray(min(_PIECE_BYTES, (stream.size or _PIECE_BYTES) + 1)), 0, 0
+    data = bytearray(min(_PIECE_BYTES, (stream.size or _PIECE_BYTES) + 1))
+    filled = 0
+    offset = 0
     while True:
         filled += stream.readinto(memoryview(data)[filled:])
-        more, at, part = filled == len(data), 0, []
+        more = filled == len(data)
+        at = 0
+        part = []
         del data[filled:]
         try:
             while at < filled:
@@ -144,7 +150,8 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
         yield part
         if not more:
             return
-        filled, offset = filled - at, offset + at
+        filled = filled - at
+        offset = offset + at
         if at:
             data[:filled] = data[at:]
         else:
@@ -177,7 +184,9 @@ def _text_batches(
     stream: reading.Source, read: Callable[[bytes], list[T]], threads: int | None
 ) -> Generator[list[T], None, None]:
     window = _opened(stream)
-    line, pieces, parse = window.first_line, _pieces(window), partial(_parse, read=read)
+    line = window.first_line
+    pieces = _pieces(window)
+    parse = partial(_parse, read=read)
     if window.final or _is_small(stream):
         parsed = (parse(piece) for piece in pieces)
     else:

@@ -93,7 +93,8 @@ def _table(model: Model, version: str) -> bytes:
         np.frombuffer(marks, np.uint8).reshape(len(tags), model.nodes),
     )
     most_per_node = (2 * model.alphabet.size + 7) * (kernel.FIELD + 1) + 3 * kernel.MARGIN + 24
-    text, end = np.full((model.nodes + 1) * most_per_node, ord(" "), np.uint8), np.zeros(1, np.int64)
+    text = np.full((model.nodes + 1) * most_per_node, ord(" "), np.uint8)
+    end = np.zeros(1, np.int64)
     if composition := bool(model.composition.any()):
         text[:7] = list(b"  COMPO")
     kernel.print_nodes(1, nodes, composition, text, end)

@@ -95,7 +95,9 @@ def new_row(out: Tables, name: int, end: int) -> None:
     out.cursor[ROWS] += 1
     for field in range(ROW_FIELDS):
         out.rows[row, field] = 0
-    out.rows[row, NAME], out.rows[row, NAME_END], out.rows[row, LAST] = name, end, name
+    out.rows[row, NAME] = name
+    out.rows[row, NAME_END] = end
+    out.rows[row, LAST] = name
 
 
 def find_row(text: ln.Array1[np.uint8], out: Tables, name: int, end: int, unique: bool) -> None:
@@ -123,17 +125,23 @@ def find_row(text: ln.Array1[np.uint8], out: Tables, name: int, end: int, unique
 
 def link(out: Tables, chain: int, at: int) -> None:
     """Add the rest of a line to a chain of the latest row."""
-    row, new = out.rows[out.cursor[ROW]], out.cursor[_LINKS] + 1
-    out.links[new, 0], out.links[new, 1], out.cursor[_LINKS] = at, 0, new
+    row = out.rows[out.cursor[ROW]]
+    new = out.cursor[_LINKS] + 1
+    out.links[new, 0] = at
+    out.links[new, 1] = 0
+    out.cursor[_LINKS] = new
     out.links[row[chain + 1], 1] = new  # link 0 stands for none
-    row[chain], row[chain + 1] = row[chain] or new, new
+    row[chain] = row[chain] or new
+    row[chain + 1] = new
     if chain == _LETTERS:
         row[LAST] = at
 
 
 def note(text: ln.Array1[np.uint8], out: Tables, at: int) -> None:
     entry = out.notes[out.cursor[NOTES]]
-    entry[0], entry[1], entry[2] = at, line_end(text, at), out.cursor[ROW]
+    entry[0] = at
+    entry[1] = line_end(text, at)
+    entry[2] = out.cursor[ROW]
     out.cursor[NOTES] += 1
 
 
@@ -148,12 +156,14 @@ def copy_letters(
         odd = ln.lookup(codes, _A, ln.minimum((characters & _UPPER_CASE) - _A, 26), 32) >= BLANK
         stops = ln.bits_of(odd & (characters != _DASH) & (characters != point))
         count = int(np.int64(ln.trailing_zeros(stops)))
-        at, size = at + count, size + count
+        at = at + count
+        size = size + count
         if text[at] == _NEWLINE:
             return at, size
         if codes[text[at]] < BLANK:
             letters[size] = _TILDE if text[at] == _QUERY else text[at]
-            at, size = at + 1, size + 1
+            at = at + 1
+            size = size + 1
         elif codes[text[at]] == BLANK:
             at += 1
         elif skip_invisible(text, at) > at:
@@ -167,35 +177,48 @@ def copy_label(text: ln.Array1[np.uint8], format: int, out: Tables, row: ln.Arra
     for at in range(row[NAME], row[NAME_END]):  # only PHYLIP's names have spaces
         labels[size] = text[at] if text[at] > _SPACE else _UNDERSCORE
         size += text[at] > _SPACE or text[at + 1] > _SPACE
-    labels[size], size = 0, size + 1
+    labels[size] = 0
+    size = size + 1
     for at in range(row[_ACCESSION], word_end(text, row[_ACCESSION]) if row[_ACCESSION] else 0):
-        labels[size], size = text[at], size + 1
-    labels[size], size, line = 0, size + 1, row[_DESCRIPTION]
+        labels[size] = text[at]
+        size = size + 1
+    labels[size] = 0
+    size = size + 1
+    line = row[_DESCRIPTION]
     while line:
         _, size = copy_description(text, out.links[line, 0], labels, size)
         while format == FASTA and 0 < labels[size - 1] <= _SPACE:
             size -= 1
         line = out.links[line, 1]
-        labels[size], size = _SPACE, size + (line > 0)
+        labels[size] = _SPACE
+        size = size + (line > 0)
     return size
 
 
 def finish(text: ln.Array1[np.uint8], syntax: Syntax, out: Tables, at: int) -> int:
     """Copy the rows of the alignment that ends at `at`. Of its strangers, the first in the text is the fault."""
-    cursor, status, width = out.cursor, DONE, 0
+    cursor = out.cursor
+    status = DONE
+    width = 0
     for row in range(cursor[_FIRST], cursor[ROWS]):
-        size, line = out.ends[row, 0], out.rows[row, _LETTERS]
+        size = out.ends[row, 0]
+        line = out.rows[row, _LETTERS]
         while line:
             stop, size = copy_letters(text, out.links[line, 0], syntax.codes, out.letters, size)
             if text[stop] != _NEWLINE and (status == DONE or stop < cursor[POSITION]):
-                status, cursor[POSITION], cursor[ROW] = BAD_SYMBOL, stop, row
+                status = BAD_SYMBOL
+                cursor[POSITION] = stop
+                cursor[ROW] = row
             line = out.links[line, 1]
         width = size - out.ends[row, 0] if row == cursor[_FIRST] or size - out.ends[row, 0] == width else -1
         out.ends[row + 1, 0] = size
         out.ends[row + 1, 1] = copy_label(text, syntax.format, out, out.rows[row], out.ends[row, 1])
     if status == DONE:
         entry = out.alignments[cursor[ALIGNMENTS]]
-        entry[0], entry[1], entry[2], entry[3] = cursor[ROWS], cursor[NOTES], at, width
+        entry[0] = cursor[ROWS]
+        entry[1] = cursor[NOTES]
+        entry[2] = at
+        entry[3] = width
         cursor[ALIGNMENTS], cursor[_FIRST], cursor[ROW] = cursor[ALIGNMENTS] + 1, cursor[ROWS], cursor[ROWS]
     return status
 
@@ -229,11 +252,13 @@ def is_conservation(text: ln.Array1[np.uint8], at: int) -> bool:
 
 def starts_elsewhere(text: ln.Array1[np.uint8], cursor: ln.Array1[np.int64], line: int, end: int, letters: int) -> bool:
     """Whether this row or the one above is pushed to the right by spaces, which SELEX takes as gaps."""
-    column, gap = 0, letters - end
+    column = 0
+    gap = letters - end
     for at in range(line, letters):
         column += text[at] & 0xC0 != 0x80 and text[at] != 0xEF  # characters, but for a byte order mark
     pushed = cursor[_COLUMN] > 0 and (column - cursor[_COLUMN]) * (gap - cursor[_GAP]) > 0
-    cursor[_COLUMN], cursor[_GAP] = column if text[letters - 1] == _SPACE else 0, gap
+    cursor[_COLUMN] = column if text[letters - 1] == _SPACE else 0
+    cursor[_GAP] = gap
     return pushed and text[letters - 1] == _SPACE
 
 
@@ -275,7 +300,8 @@ def fasta_line(text: ln.Array1[np.uint8], out: Tables, at: int) -> int:
 
 
 def phylip_line(text: ln.Array1[np.uint8], syntax: Syntax, out: Tables, line: int, at: int) -> int:
-    cursor, sequential = out.cursor, syntax.format == SEQUENTIAL
+    cursor = out.cursor
+    sequential = syntax.format == SEQUENTIAL
     if (cursor[ROWS] == 0 or cursor[_FILLED] >= syntax.columns) if sequential else cursor[ROWS] < syntax.rows:
         letters = end = (
             min(line + syntax.name_columns, line_end(text, at)) if syntax.name_columns else word_end(text, at)
@@ -286,7 +312,8 @@ def phylip_line(text: ln.Array1[np.uint8], syntax: Syntax, out: Tables, line: in
             return NO_NAME if end <= at else TOO_MUCH
         new_row(out, at, end)
         cursor[NOT_WORDS] += end != word_end(text, at)
-        at, cursor[_FILLED] = letters, 0
+        at = letters
+        cursor[_FILLED] = 0
     elif not sequential:
         cursor[ROW] = cursor[ROW] + 1 if cursor[ROW] + 1 < syntax.rows else 0
     link(out, _LETTERS, at)
@@ -299,7 +326,9 @@ def phylip_line(text: ln.Array1[np.uint8], syntax: Syntax, out: Tables, line: in
 @ln.kernel(lanes=64)
 def parse_alignments(item: int, text: ln.Array1[np.uint8], end: int, syntax: Syntax, out: Tables) -> None:
     """`end` is just past a line feed. FASTA starts at a ">". The cursor comes as zeros."""
-    cursor, line, status = out.cursor, syntax.start, DONE
+    cursor = out.cursor
+    line = syntax.start
+    status = DONE
     out.ends[0, 0] = out.ends[0, 1] = 0
     while line < end and status == DONE:
         at = cursor[POSITION] = skip_blanks(text, line)
@@ -349,7 +378,8 @@ def spread(
         inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)
         column = ln.select(inserted > 0, column, columns[node])
         out[row, column] = letters[at]
-        node, column = node + 1 - inserted, column + 1
+        node = node + 1 - inserted
+        column = column + 1
 
 
 @ln.kernel()
@@ -360,4 +390,5 @@ def drop_gaps(item: int, codes: ln.Array1[np.uint8], letters: ln.Array1[np.uint8
         for at in range(start, ends[row, 0]):
             code = letters[size] = codes[letters[at]]
             size += code != BLANK
-        start, ends[row, 0] = ends[row, 0], size
+        start = ends[row, 0]
+        ends[row, 0] = size

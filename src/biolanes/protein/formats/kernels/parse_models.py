@@ -102,7 +102,8 @@ def read_number(text: ln.Array1[np.uint8], start: int) -> tuple[int, float]:
 
 def fields_at(text: ln.Array1[np.uint8], at: int) -> ln.Vector:
     """In each lane, as a little-endian integer, eight bytes that start `_FIELD` bytes after the last lane's."""
-    words, bits = ln.view_as(text[at:], np.uint64), ln.iota(np.uint64) * 8
+    words = ln.view_as(text[at:], np.uint64)
+    bits = ln.iota(np.uint64) * 8
     return ln.load(words, 0) >> bits | ln.load(words, 1) << 1 << 63 - bits
 
 
@@ -113,7 +114,8 @@ def read_usual(text: ln.Array1[np.uint8], at: int, count: int, keep: bool, row: 
     """
     odd = ln.iota() < 0
     for index in range(0, count, ln.count()):
-        words, wanted = fields_at(text, at + _FIELD * index), ln.iota() < count - index
+        words = fields_at(text, at + _FIELD * index)
+        wanted = ln.iota() < count - index
         digits = (words ^ 0x3030303030_2E_30) << 8 >> 8
         strange = (digits | (digits + 0x7676767676_7F_76)) & 0x8080808080_80_80  # a digit above 9, or no point
         strange |= (fields_at(text, at + _FIELD * index - 2) ^ 0x2020) & 0xFFFF
@@ -158,7 +160,8 @@ def to_probabilities(table: ln.Array2[np.float32]) -> None:
         unsure = np.int64(ln.bits_of(inside & ~sure))
         while unsure:
             lane = ln.trailing_zeros(unsure)
-            values[at + lane], unsure = math.exp(-values[at + lane]), unsure & unsure - 1
+            values[at + lane] = math.exp(-values[at + lane])
+            unsure = unsure & unsure - 1
 
 
 def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tuple[int, int]:
@@ -178,11 +181,13 @@ def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tu
 def read_node(
     text: ln.Array1[np.uint8], at: int, layout: Layout, tables: Tables, row: int, node: int
 ) -> tuple[int, int]:
-    mark, end = 0, len(text)
+    mark = 0
+    end = len(text)
     for run in range(layout.repeat if node else 0, len(layout.runs) if node else layout.repeat):
         if at == end or (text[at] == _SLASH and text[at + 1] == _SLASH):
             return at, NO_MORE_LINES
-        kind, status = layout.runs[run, 0], DONE
+        kind = layout.runs[run, 0]
+        status = DONE
         at = skip_spaces(text, at)
         if kind >= END:
             if kind == END and text[at] != _NEWLINE and text[at] != _HASH:
@@ -214,10 +219,14 @@ def parse_nodes(
 
     `stops[model]` gives the position at which to start, and receives the position, status and node of the stop.
     """
-    at, first, last = stops[model, 0], tables.first_rows[model], tables.first_rows[model + 1]
+    at = stops[model, 0]
+    first = tables.first_rows[model]
+    last = tables.first_rows[model + 1]
     for node in range(last - first):
         at, status = read_node(text, at, layout, tables, first + node, node)
-        stops[model, 0], stops[model, 1], stops[model, 2] = at, status, node
+        stops[model, 0] = at
+        stops[model, 1] = status
+        stops[model, 2] = node
         if status != DONE:
             return
     if layout.logarithms:

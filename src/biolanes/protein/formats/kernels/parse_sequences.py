@@ -26,7 +26,8 @@ flat-file record without a sequence. Records count from 1 in these two, and 0 is
 NEED_TEXT, NEED_ROOM, BLOCK_FULL, BAD_SYMBOL, NO_NAME, NO_START, NO_END = range(7)
 _ACCEPTED = -1
 
-HAS_DIGITS, HAS_DASHES = 1, 2
+HAS_DIGITS = 1
+HAS_DASHES = 2
 
 START, ACCESSION, DESCRIPTION, SEQUENCE, END = range(5)
 """The rows of `FlatSyntax.keywords`."""
@@ -120,11 +121,13 @@ def copy_description(data: ln.Array1[np.uint8], at: int, labels: ln.Array1[np.ui
     """Copy up to the end of the line or of NCBI's first title. Returns the new `at` and `size`."""
     while True:
         count = copy_printable(data, at, labels, size, _SPACE)
-        at, size = at + count, size + count
+        at = at + count
+        size = size + count
         if data[at] == _NEWLINE or data[at] == _RETURN or data[at] <= _NCBI_JOIN:
             return at, size
         labels[size] = data[at]
-        at, size = at + 1, size + 1
+        at = at + 1
+        size = size + 1
 
 
 def read_residues(
@@ -134,7 +137,8 @@ def read_residues(
     dropped = 0
     while True:
         count = copy_letters(data, at, coding, residues, size)
-        at, size = at + count, size + count
+        at = at + count
+        size = size + count
         code = coding.codes[data[at]]
         while code >= BLANK:
             if code != OTHER:
@@ -146,36 +150,51 @@ def read_residues(
                 at = skip_invisible(data, at)
             code = coding.codes[data[at]]
         residues[size] = code
-        at, size = at + 1, size + 1
+        at = at + 1
+        size = size + 1
 
 
 def accept(coding: Coding, out: Output, at: int, line: int, size: int, label_end: int, dropped: int) -> int:
     """Add the record whose residues end at `size` to the block, if it fits. `at` and `line` are the next record's."""
-    cursor, residues = out.cursor, out.residues
-    first, record = cursor[RESIDUES], cursor[RECORDS]
+    cursor = out.cursor
+    residues = out.residues
+    first = cursor[RESIDUES]
+    record = cursor[RECORDS]
     if dropped & HAS_DASHES:
-        aligned, size = size, first
+        aligned = size
+        size = first
         for index in range(first, aligned):
             residues[size] = residues[index]
             size += residues[index] != coding.gap and residues[index] != coding.missing
     if size > out.limit and first > 0:
         return BLOCK_FULL
     if dropped and not cursor[DROPPED]:
-        cursor[DROPPED], cursor[DROPPED_FROM] = dropped, record + 1
-    out.ends[record, 0], out.ends[record, 1] = size, label_end
-    cursor[POSITION], cursor[LINE], cursor[RECORDS] = at, line, record + 1
-    cursor[RESIDUES], cursor[LABEL_BYTES] = size, label_end
+        cursor[DROPPED] = dropped
+        cursor[DROPPED_FROM] = record + 1
+    out.ends[record, 0] = size
+    out.ends[record, 1] = label_end
+    cursor[POSITION] = at
+    cursor[LINE] = line
+    cursor[RECORDS] = record + 1
+    cursor[RESIDUES] = size
+    cursor[LABEL_BYTES] = label_end
     return _ACCEPTED
 
 
 def fault(out: Output, status: int, at: int, line: int) -> int:
-    out.cursor[POSITION], out.cursor[LINE] = at, line
+    out.cursor[POSITION] = at
+    out.cursor[LINE] = line
     return status
 
 
 def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
-    data, labels, cursor = text.data, out.labels, out.cursor
-    line, size, label_end, dropped = cursor[LINE], cursor[RESIDUES], cursor[LABEL_BYTES], 0
+    data = text.data
+    labels = out.labels
+    cursor = out.cursor
+    line = cursor[LINE]
+    size = cursor[RESIDUES]
+    label_end = cursor[LABEL_BYTES]
+    dropped = 0
     at = skip_indent(data, cursor[POSITION] + 1)
     count = copy_printable(data, at, labels, label_end, _SPACE + 1)
     labels[label_end + count] = labels[label_end + count + 1] = 0
@@ -186,7 +205,8 @@ def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
         at = find_control(data, at + 1)
     while data[at] != _TITLE:
         if data[at] == _NEWLINE:
-            at, line = at + 1, line + 1
+            at = at + 1
+            line = line + 1
             if at == text.end:
                 if not text.final:
                     return NEED_TEXT
@@ -229,7 +249,8 @@ def copy_word(data: ln.Array1[np.uint8], at: int, separator: int, labels: ln.Arr
     at = skip_indent(data, at)
     while data[at] > _SPACE and data[at] != separator:
         labels[size] = data[at]
-        at, size = at + 1, size + 1
+        at = at + 1
+        size = size + 1
     labels[size] = 0
     return size + 1
 
@@ -255,15 +276,23 @@ def join_descriptions(
 
 def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output, name: int) -> int:
     """`name` is where the keyword of the record's first line ends."""
-    data, labels, cursor = text.data, out.labels, out.cursor
-    line, size, dropped = cursor[LINE], cursor[RESIDUES], 0
+    data = text.data
+    labels = out.labels
+    cursor = out.cursor
+    line = cursor[LINE]
+    size = cursor[RESIDUES]
+    dropped = 0
     label_end = copy_word(data, name, syntax.separator, labels, cursor[LABEL_BYTES])
     if label_end == cursor[LABEL_BYTES] + 1:
         return fault(out, NO_NAME, name, line)
-    accession, first_description, last_description, in_sequence = 0, text.end, -1, False
+    accession = 0
+    first_description = text.end
+    last_description = -1
+    in_sequence = False
     at = line_end(data, name)
     while True:
-        at, line = at + 1, line + 1
+        at = at + 1
+        line = line + 1
         if at == text.end:
             return fault(out, NO_END, at, line - 1) if text.final else NEED_TEXT
         if keyword_end(data, at, syntax, END):
@@ -279,7 +308,8 @@ def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output
         if keyword_end(data, at, syntax, SEQUENCE):
             in_sequence = True
         elif keyword_end(data, at, syntax, DESCRIPTION):
-            first_description, last_description = min(first_description, at), at
+            first_description = min(first_description, at)
+            last_description = at
         elif not accession:
             accession = keyword_end(data, at, syntax, ACCESSION)
         at = line_end(data, at)
@@ -294,7 +324,9 @@ def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output
 @ln.kernel(lanes=64)
 def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: Output) -> None:
     """Parse the UniProt, EMBL or GenBank records from `cursor[POSITION]`, skipping the text between them."""
-    data, cursor, status = text.data, out.cursor, _ACCEPTED
+    data = text.data
+    cursor = out.cursor
+    status = _ACCEPTED
     while status == _ACCEPTED:
         if cursor[POSITION] == text.end:
             status = NEED_TEXT
@@ -314,7 +346,8 @@ def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: O
 
 @ln.kernel(lanes=64)
 def count_lines(item: int, text: ln.Array1[np.uint8], count: ln.Array1[np.int64]) -> None:
-    whole, lines = len(text) - len(text) % ln.count(), 0
+    whole = len(text) - len(text) % ln.count()
+    lines = 0
     for at in range(0, whole, ln.count()):
         lines += ln.total(ln.load(text, at) == _NEWLINE)
     for at in range(whole, len(text)):

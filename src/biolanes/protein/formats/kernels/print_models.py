@@ -7,7 +7,8 @@ import numpy as np
 
 from biolanes import lanes as ln
 
-MARGIN, FIELD = 8, 9
+MARGIN = 8
+FIELD = 9
 """The width of a line's start, and of a number with the space before it."""
 
 _POWERS = 10 ** np.arange(11)
@@ -26,8 +27,10 @@ def print_digits(text: ln.Array1[np.uint8], end: int, value: np.uint32, least: i
     """At least `least` digits, up to `end`. Returns where they start. Unsigned division is the quickest."""
     at = end
     while value or end - at < least:
-        rest, at = np.uint32(value // np.uint32(10)), at - 1
-        text[at], value = _ZERO + value - 10 * rest, rest
+        rest = np.uint32(value // np.uint32(10))
+        at = at - 1
+        text[at] = _ZERO + value - 10 * rest
+        value = rest
     return at
 
 

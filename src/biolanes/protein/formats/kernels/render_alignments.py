@@ -50,10 +50,12 @@ def spell(
 
     A row of `columns` is a state, a residue and a posterior character.
     """
-    node, scores = first_nodes[domain] - 1, ln.scratch(np.float32, SYMBOLS)
+    node = first_nodes[domain] - 1
+    scores = ln.scratch(np.float32, SYMBOLS)
     for at in range(starts[domain], starts[domain + 1]):
         source = sources[domain] + at - starts[domain]
-        state, residue = columns[source, 0], columns[source, 1]
+        state = columns[source, 0]
+        residue = columns[source, 1]
         letter = spelling.symbols[residue]
         lines[MIDDLE, at] = _SPACE
         lines[POSTERIOR, at] = columns[source, 2]
@@ -101,7 +103,9 @@ def _number_before(text: Bytes, end: int, value: int) -> None:
 
 def _tagged_line(text: Bytes, at: int, body: Bytes, first: int, second: int) -> int:
     at = _copy(text, at, body)
-    text[at + 1], text[at + 2], text[at + 3] = first, second, _NEWLINE
+    text[at + 1] = first
+    text[at + 2] = second
+    text[at + 3] = _NEWLINE
     return at + 4
 
 
@@ -113,9 +117,11 @@ def _numbered_line(text: Bytes, at: int, name: Bytes, body: Bytes, first: int, l
         text[at - 2] = text[end + digits] = _DASH
     else:
         _number_before(text, at - 1, first)
-        stop, power = end + 2, 10
+        stop = end + 2
+        power = 10
         while power <= last:
-            stop, power = stop + 1, power * 10
+            stop = stop + 1
+            power = power * 10
         _number_before(text, stop, last)
     text[end + digits + 1] = _NEWLINE
     return end + digits + 2
@@ -136,14 +142,19 @@ def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: L
     each annotation and `2 * digits + 10` more.
     """
     bounds = layout.name_bounds[domain]
-    model_name, name = layout.names[bounds[0] : bounds[1]], layout.names[bounds[1] : bounds[2]]
+    model_name = layout.names[bounds[0] : bounds[1]]
+    name = layout.names[bounds[1] : bounds[2]]
     digits = layout.digits[domain]
     margin = max(len(model_name), len(name)) + digits + 4
-    at, node, residue = layout.offsets[domain], layout.first_nodes[domain], layout.first_residues[domain]
+    at = layout.offsets[domain]
+    node = layout.first_nodes[domain]
+    residue = layout.first_residues[domain]
     for start in range(starts[domain], starts[domain + 1], layout.widths[domain]):
         end = min(start + layout.widths[domain], starts[domain + 1])
-        model, target = lines[MODEL][start:end], lines[TARGET][start:end]
-        next_node, next_residue = node + _count_others(model, _DOT), residue + _count_others(target, _DASH)
+        model = lines[MODEL][start:end]
+        target = lines[TARGET][start:end]
+        next_node = node + _count_others(model, _DOT)
+        next_residue = residue + _count_others(target, _DASH)
         if layout.annotated[domain, 0]:
             at = _tagged_line(text, at + margin, lines[STRUCTURE][start:end], _C, _S)
         if layout.annotated[domain, 1]:
@@ -155,4 +166,6 @@ def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: L
         at = _numbered_line(text, at + 1 + margin, name, target, first_residue, next_residue - 1, digits)
         at = _tagged_line(text, at + margin, lines[POSTERIOR][start:end], _PP, _PP)
         text[at] = _NEWLINE
-        at, node, residue = at + 1, next_node, next_residue
+        at = at + 1
+        node = next_node
+        residue = next_residue

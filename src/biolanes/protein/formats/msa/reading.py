@@ -156,15 +156,19 @@ def digitized(alignment: Alignment, alphabet: Alphabet) -> NDArray[np.uint8]:
 
 def read_unaligned(window: reading.Window, kind: str, alphabet: Alphabet, limit: int) -> Iterator[SequenceBlock]:
     """Blocks of at most `limit` residues and label bytes. One alignment at a time is held in memory."""
-    codes, before = coding(alphabet, GAPS.decode()).codes, 0
+    codes = coding(alphabet, GAPS.decode()).codes
+    before = 0
     for rows in _named_rows(window, kind, alphabet):
-        count, tables = max((span[1] for span in rows.spans()), default=0), rows.tables
+        count = max((span[1] for span in rows.spans()), default=0)
+        tables = rows.tables
         ends = tables.ends[: count + 1]
         kernel.drop_gaps(1, codes, tables.letters, ends)
-        first, sizes = 0, ends.sum(axis=1)
+        first = 0
+        sizes = ends.sum(axis=1)
         while first < count:
             last = max(int(sizes.searchsorted(sizes[first] + limit, "right")) - 1, first + 1)
-            (start, label_start), (end, label_end) = ends[first], ends[last]
+            (start, label_start) = ends[first]
+            (end, label_end) = ends[last]
             residues = np.concatenate([tables.letters[start:end], np.zeros(SEQUENCE_PADDING, np.uint8)])
             starts, text_starts = (ends[first : last + 1] - ends[first]).T.copy()
             yield SequenceBlock(

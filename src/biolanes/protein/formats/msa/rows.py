@@ -45,7 +45,8 @@ class Labels(UserList[Label]):
     @classmethod
     def stored(cls, text: NDArray[np.uint8], bounds: NDArray[np.int64]) -> "Labels":
         labels = cls.__new__(cls)
-        labels._text, labels._bounds = text, bounds
+        labels._text = text
+        labels._bounds = bounds
         return labels
 
     _text: NDArray[np.uint8]
@@ -53,7 +54,8 @@ class Labels(UserList[Label]):
 
     @cached_property
     def data(self) -> list[Label]:  # type: ignore[override]
-        text, bounds = self._text.tobytes(), (self._bounds - self._bounds[0]).tolist()
+        text = self._text.tobytes()
+        bounds = (self._bounds - self._bounds[0]).tolist()
         return [Label(*decode(text[start:end]).split("\0")) for start, end in pairwise(bounds)]
 
     def __len__(self) -> int:
@@ -82,8 +84,10 @@ class Rows:
         start: int = 0,
         phylip: tuple[int, int, int] = (0, 0, 0),
     ) -> None:
-        self.excerpt, self.alphabet = excerpt, alphabet
-        text, lines = np.frombuffer(excerpt.text, np.uint8), excerpt.lines + 2
+        self.excerpt = excerpt
+        self.alphabet = alphabet
+        text = np.frombuffer(excerpt.text, np.uint8)
+        lines = excerpt.lines + 2
         tables = self.tables = kernel.Tables(
             rows=np.empty((lines, kernel.ROW_FIELDS), np.int64),
             ends=np.empty((lines, 2), np.int64),
@@ -118,7 +122,9 @@ class Rows:
 
     def spans(self, advice: str | None = "") -> Iterator[tuple[int, int, list[list[int]], int, int]]:
         """Each alignment's bounds among the rows, its notes, end and width. Without `advice` it may be ragged."""
-        tables, first, first_note = self.tables, 0, 0
+        tables = self.tables
+        first = 0
+        first_note = 0
         status, position, row, alignments, _, count = tables.cursor[: kernel.NOTES + 1].tolist()
         notes = tables.notes[:count].tolist()
         for last, last_note, end, width in tables.alignments[:alignments].tolist():
@@ -126,7 +132,8 @@ class Rows:
                 closing = end if self.excerpt.text.startswith(b"//", end) else None
                 raise self._ragged(first, np.diff(tables.ends[first : last + 1, 0]), closing, advice)
             yield first, last, notes[first_note:last_note], end, width
-            first, first_note = last, last_note
+            first = last
+            first_note = last_note
         if status == kernel.BAD_SYMBOL:
             stranger = describe_stranger(self.excerpt.text[position : position + 4], self.alphabet)
             raise self.fault(position, f"{self._name(row)} has {stranger}")
@@ -151,8 +158,10 @@ class Rows:
     def with_insertions(self) -> Alignment:
         """In A2M, upper case and dashes are the model's columns, and the rows need not leave room for insertions."""
         ((_, rows, *_),) = self.spans(None)
-        letters, ends = self.tables.letters, self.tables.ends[: rows + 1]
-        room, nodes = np.zeros(np.diff(ends[:, 0]).max() + 1, np.int64), np.empty(rows, np.int64)
+        letters = self.tables.letters
+        ends = self.tables.ends[: rows + 1]
+        room = np.zeros(np.diff(ends[:, 0]).max() + 1, np.int64)
+        nodes = np.empty(rows, np.int64)
         kernel.measure_insertions(rows, letters, ends, room, nodes)
         if nodes.min() < nodes.max():
             raise self._ragged(0, nodes, None, ", not counting insertions")

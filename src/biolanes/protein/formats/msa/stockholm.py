@@ -19,15 +19,14 @@ def margins_of(texts: Sequence[bytes], width: int) -> NDArray[np.uint8]:
 
 def lines(*tracks: tuple[NDArray[np.uint8], NDArray[np.uint8]]) -> Iterator[bytes]:
     """A track is margins and letters for each row. Each row gets a line from each track in turn."""
-    (rows, margin), width = tracks[0][0].shape, tracks[0][1].shape[1]
+    (rows, margin) = tracks[0][0].shape
+    width = tracks[0][1].shape[1]
     step = _PIECE_BYTES // (margin + width) + 1
     for first in range(0, rows, step):
         piece = np.empty((min(step, rows - first), len(tracks), margin + width + 1), np.uint8)
         for track, (margins, letters) in enumerate(tracks):
-            piece[:, track, :margin], piece[:, track, margin:-1] = (
-                margins[first : first + step],
-                letters[first : first + step],
-            )
+            piece[:, track, :margin] = margins[first : first + step]
+            piece[:, track, margin:-1] = letters[first : first + step]
         piece[..., -1] = ord("\n")
         yield piece.tobytes()
 
@@ -62,7 +61,8 @@ def text(alignment: Alignment, wrap: bool = True) -> Iterator[bytes]:
     posteriors = letters[:0] if alignment.posteriors is None else alignment.posteriors
     tags = [tag for tag in (STRUCTURE, CERTAINTY, REFERENCE, MASK) if tag in alignment.annotation]
     margin = max([longest + 1 + len("#=GR  PP") * bool(len(posteriors)), *(len(f"#=GC {tag} ") for tag in tags)])
-    unscored, margins = len(letters) - len(posteriors), margins_of(names, margin)
+    unscored = len(letters) - len(posteriors)
+    margins = margins_of(names, margin)
     under = margins_of([b"#=GR %s PP" % name for name in names[unscored:]], margin)
     step = _BLOCK if wrap else max(letters.shape[1], 1)
     for start in range(0, letters.shape[1], step):

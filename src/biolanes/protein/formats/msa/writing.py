@@ -17,7 +17,8 @@ from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
 Writer = Callable[[Alignment], Iterator[bytes]]
 
 _WIDTH = 60
-_LOWER, _UPPER = string.ascii_lowercase.encode(), string.ascii_uppercase.encode()
+_LOWER = string.ascii_lowercase.encode()
+_UPPER = string.ascii_uppercase.encode()
 _IS_LETTER = np.array([bytes([byte]).isalpha() for byte in range(256)])
 
 

@@ -26,7 +26,8 @@ class Spelled(NamedTuple):
 
 def spell(ranking: Ranking, domains: Table) -> Spelled:
     """The letters of some of a ranking's domains."""
-    models, rows = ranking.models, ranking.hits.model_row[domains.hit]
+    models = ranking.models
+    rows = ranking.hits.model_row[domains.hit]
     alphabet = models[0].alphabet
     # HMMER 3.4 leaves the model's mask out of its alignments.
     texts = [(model.consensus, model.structure, model.reference) for model in models]
@@ -59,13 +60,15 @@ def strings(ranking: Ranking) -> dict[str, list[str]]:
 
 def blocks(ranking: Ranking, models: list[bytes], sequences: list[bytes], line_width: int | None) -> list[memoryview]:
     """Each reported domain's alignment as it is printed. `models` and `sequences` have a name for each hit."""
-    domains, names = ranking.domains, [name for pair in zip(models, sequences, strict=True) for name in pair]
+    domains = ranking.domains
+    names = [name for pair in zip(models, sequences, strict=True) for name in pair]
     lines, starts, annotated = spell(ranking, domains)
     name_bounds = ragged.offsets(np.fromiter(map(len, names), np.int64, len(names)))[
         2 * domains.hit[:, None] + np.arange(3)
     ]
     digits = _POWERS_OF_TEN.searchsorted(np.maximum(domains.hmm_to, domains.ali_to), side="right")
-    margins, annotations = np.diff(name_bounds).max(axis=1) + digits + 4, annotated.sum(axis=1)
+    margins = np.diff(name_bounds).max(axis=1) + digits + 4
+    annotations = annotated.sum(axis=1)
     lengths = widths = domains.alignment_length
     if line_width is not None:
         widths = np.maximum(line_width - margins - digits - 1, _NARROWEST_BLOCK)

@@ -61,7 +61,9 @@ class Report:
         self._searched = self._searched + len(ranking.queries) if ranking.scanned else ranking.counts.targets
         if not len(ranking.domains):
             return
-        (models, sequences), places, lengths = ranking.parties(), ranking.sequence_places(), ranking.lengths()[1]
+        (models, sequences) = ranking.parties()
+        places = ranking.sequence_places()
+        lengths = ranking.lengths()[1]
         rows = zip(*ranking.domains.lists("hit ali_from ali_to i_evalue included"), strict=True)
         for hit, first, last, evalue, included in rows:
             protein = self._proteins.setdefault(places[hit], _Protein(sequences[hit], int(lengths[hit]), []))
@@ -129,7 +131,8 @@ def _box(domain: _Domain, row: int, length: int) -> str:
     """A frame of its own, which cuts off a name that is too long."""
     colour = _COLOURS[zlib.crc32(domain.model.encode()) % len(_COLOURS)]
     fill, ink = (colour, "#fff") if domain.included else ("#fff", colour)
-    left, width = (domain.first - 1) / length, (domain.last - domain.first + 1) / length
+    left = (domain.first - 1) / length
+    width = (domain.last - domain.first + 1) / length
     return (
         f'<svg x="{left:.3%}" y="{_TITLE + row * _ROW}" width="{width:.3%}" height="{_BOX}">'
         f'<rect width="100%" height="100%" rx="5" fill="{fill}" stroke="{colour}" stroke-width="2"/>'
@@ -139,7 +142,8 @@ def _box(domain: _Domain, row: int, length: int) -> str:
 
 def _track(protein: _Protein, top: int) -> tuple[str, int]:
     """A protein's drawing and its height. Places are percentages, so text keeps its size on a page of any width."""
-    (name, _, description), domains = protein.label, sorted(protein.domains, key=lambda domain: domain.evalue)
+    (name, _, description) = protein.label
+    domains = sorted(protein.domains, key=lambda domain: domain.evalue)
     rows = _rows(domains)
     bottom = _TITLE + (max(rows) + 1) * _ROW
     parts = [
@@ -161,7 +165,8 @@ def _listing(protein: _Protein) -> str:
 
 
 def _picture(proteins: list[_Protein]) -> report.Picture:
-    tracks, top = [], 0
+    tracks = []
+    top = 0
     for protein in proteins:
         track, height = _track(protein, top)
         tracks.append(track)

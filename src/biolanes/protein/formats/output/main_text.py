@@ -11,7 +11,8 @@ from biolanes.protein.options import Settings
 from biolanes.protein.pipeline.tophits import Query, Ranking
 from biolanes.protein.records import Label
 
-END_OF_QUERY, END = b"//\n", b"[ok]\n"
+END_OF_QUERY = b"//\n"
+END = b"[ok]\n"
 
 _SHORTEST_DESCRIPTION = 32
 _HITS_HEADING = b"""\
@@ -137,7 +138,8 @@ def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     nodes, lengths = (each[domains.hit] for each in ranking.lengths())
     spans = []
     for part, length in (("hmm", nodes), ("ali", lengths), ("env", lengths)):
-        start, end = domains[f"{part}_from"], domains[f"{part}_to"]
+        start = domains[f"{part}_from"]
+        end = domains[f"{part}_to"]
         spans += [start.tolist(), end.tolist(), [_ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
     numbers, bias, independent, accuracy = domains.lists("domain bias i_evalue accuracy")
     scores = [b"%.1f" % score for score in domains.score.tolist()]
@@ -177,12 +179,14 @@ def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
 
 @lru_cache(maxsize=4096)
 def _passed(stage: str, passed: int, targets: int, threshold: float) -> bytes:
-    share, expected = passed / max(1, targets), threshold * targets
+    share = passed / max(1, targets)
+    expected = threshold * targets
     return f"Passed {stage:22}{passed:15}  ({share:.6g}); expected {expected:.1f} ({threshold:.6g})\n".encode()
 
 
 def _counts(ranking: Ranking, query: Query, settings: Settings) -> bytes:
-    (targets, size, msv, bias, viterbi, forward), filters = query.counts, settings.filters
+    (targets, size, msv, bias, viterbi, forward) = query.counts
+    filters = settings.filters
     if ranking.scanned:
         asked = b"Query sequence(s):                         1  (%d residues searched)" % query.length
         met = b"Target model(s):             %15d  (%d nodes)" % (targets, size)

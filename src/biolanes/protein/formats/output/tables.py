@@ -41,12 +41,14 @@ def _padded(labels: list[Label], widths: tuple[int, int]) -> list[bytes]:
 
 
 def _names(ranking: Ranking) -> _Names:
-    targets, queries = [], []
+    targets = []
+    queries = []
     for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
         if first < last:
             targets += _padded(ranking.labels[first:last], _widths(query.candidates))
             queries += _padded([query.label], _widths([query.label])) * (last - first)
-    target, own = _widths(ranking.queries[0].candidates), _widths([ranking.query])
+    target = _widths(ranking.queries[0].candidates)
+    own = _widths([ranking.query])
     return _Names(
         targets,
         queries,
@@ -95,7 +97,8 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
     hits = zip(
         names.targets, lengths, names.queries, [ranking.queries[row].length for row in rows], *scores, strict=True
     )
-    starts, descriptions = [b"%s %5d %s %5d %9.2g %6.1f %5.1f" % values for values in hits], _descriptions(ranking)
+    starts = [b"%s %5d %s %5d %9.2g %6.1f %5.1f" % values for values in hits]
+    descriptions = _descriptions(ranking)
     owners, numbers = ranking.domains.lists("hit domain")
     cells = zip(
         [starts[hit] for hit in owners],
@@ -111,16 +114,20 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
 
 def pfam_table(ranking: Ranking, first: bool) -> bytes:
     """--pfamtblout: the hits, and then the domains in an order of their own. Every query has its headings."""
-    labels, descriptions, domains = ranking.labels, _descriptions(ranking), ranking.domains
+    labels = ranking.labels
+    descriptions = _descriptions(ranking)
+    domains = ranking.domains
     cells = zip(*ranking.hits.lists("score evalue domains expected bias"), descriptions, strict=True)
     hit_rows = [b"  %6.1f %9.2g %3d %5.1f %5.1f    %s\n" % values for values in cells]
     owners = domains.hit.tolist()
     numbers = domains.lists("score i_evalue domain bias env_from env_to ali_from ali_to hmm_from hmm_to")
     cells = zip(*numbers, [descriptions[hit] for hit in owners], strict=True)
     domain_rows = [b"  %6.1f %9.2g %5d %5.1f %6d %6d %6d %6d %6d %6d     %s\n" % values for values in cells]
-    queries, targets = ranking.hits.query_row[domains.hit], [labels[hit].name for hit in owners]
+    queries = ranking.hits.query_row[domains.hit]
+    targets = [labels[hit].name for hit in owners]
     order = best_first(queries, domains.score, domains.log_p, targets, domains.ali_from, ranking.by_score)
-    pieces, bounds = [], ranking.first_domains()
+    pieces = []
+    bounds = ranking.first_domains()
     for query, (start, end) in zip(ranking.queries, ranking.spans(), strict=True):
         width = widest([label.name for label in query.candidates], 20)
         pieces.append(_PFAM_HITS % (width - 1, b"name", width - 1, _RULE))

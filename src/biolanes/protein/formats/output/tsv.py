@@ -18,7 +18,8 @@ def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:
     """A row for each reported domain, under the header if this is the `first` ranking."""
     if not (first or len(ranking.domains)):
         return b""
-    table, text = domain_table(ranking, alignments), io.StringIO()
+    table = domain_table(ranking, alignments)
+    text = io.StringIO()
     writer = csv.writer(text, dialect="excel-tab", lineterminator="\n")
     if first:
         writer.writerow(table)

@@ -34,7 +34,8 @@ class _Fasta(io.BytesIO):
 
     def __init__(self, records: Mapping[str, Any], alphabet: Alphabet) -> None:
         super().__init__()
-        all_names, all_texts = iter(records), iter(records.values())
+        all_names = iter(records)
+        all_texts = iter(records.values())
         while names := list(islice(all_names, _BATCH)):
             texts = list(islice(all_texts, _BATCH))
             self.write(_plain(names, texts) or b"".join(map(partial(self._record, alphabet), names, texts)))

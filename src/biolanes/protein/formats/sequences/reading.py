@@ -143,7 +143,8 @@ class _Parser:
     """Feeds the window to a kernel, and gathers what the kernel makes of it into blocks."""
 
     def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None) -> None:
-        self.window, self.alphabet = window, alphabet
+        self.window = window
+        self.alphabet = alphabet
         self.syntax = None
         if kind in _FLAT_SYNTAX:
             keywords, column, separator = _FLAT_SYNTAX[kind]
@@ -160,9 +161,11 @@ class _Parser:
 
     def read_block(self, limit: int) -> SequenceBlock:
         """The next block, which is empty at the end of the file."""
-        window, cursor = self.window, self.cursor
+        window = self.window
+        cursor = self.cursor
         residues = np.empty(min(limit, window.stream.size or limit) + len(window.text), np.uint8)
-        labels, ends = io.BytesIO(), [np.zeros((1, 2), np.int64)]
+        labels = io.BytesIO()
+        ends = [np.zeros((1, 2), np.int64)]
         count = cursor[RESIDUES] = 0
         while labels.tell() + count * self.ends[0].nbytes < max(limit, _LEAST_LABEL_BYTES):
             if len(residues) < cursor[RESIDUES] + len(window.text):  # the window has grown
@@ -185,7 +188,8 @@ class _Parser:
         return block
 
     def _parse(self, residues: NDArray[np.uint8], limit: int) -> None:
-        window, cursor = self.window, self.cursor
+        window = self.window
+        cursor = self.cursor
         if len(self.labels) < len(window.text):  # no label is longer than its record
             self.labels = np.empty(len(window.text), np.uint8)
         cursor[[RECORDS, LABEL_BYTES]] = cursor[kernel.DROPPED :] = 0
@@ -215,7 +219,8 @@ class _Parser:
             warnings.warn(f"{self.window.name}: {name} {message}", InputWarning, stacklevel=2)
 
     def _fault(self) -> str:
-        status, position = self.cursor[STATUS], int(self.cursor[POSITION])
+        status = self.cursor[STATUS]
+        position = int(self.cursor[POSITION])
         if status == kernel.NO_NAME:
             return "a record has no name"
         if status == kernel.NO_START:

@@ -37,7 +37,8 @@ from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 _ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_STEPS = range(6)
 
-RUN, MOST_LANES = 128, 32
+RUN = 128
+MOST_LANES = 32
 """How many sequences an item takes, and how many lanes any target has."""
 
 _BARRED = -(1 << 27)  # an impossible entry, exit or emission
@@ -70,7 +71,8 @@ class Queue(NamedTuple):
 
 def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Array1[np.int32]) -> bool:
     """The folded steps must be possible and no sum may come near `LOWEST`. C must loop as N does, and J no better."""
-    nodes, reach = len(steps) - 1, 0
+    nodes = len(steps) - 1
+    reach = 0
     for node in range(1, nodes):
         gain = 0
         for symbol in range(SYMBOLS):
@@ -94,26 +96,32 @@ def _mark_usual(emissions: Array3[np.int32], steps: Array2[np.int32]) -> None:
 @ln.kernel()
 def fold(model: int, profiles: Profiles, folded: Folded, usable: Array1[np.uint8]) -> None:
     """Every emission is charged the loop of N, so that the residues outside the domain cost nothing."""
-    first, last = profiles.first[model], profiles.first[model + 1]
-    steps, loop = profiles.steps, profiles.specials[model, NN]
+    first = profiles.first[model]
+    last = profiles.first[model + 1]
+    steps = profiles.steps
+    loop = profiles.specials[model, NN]
     usable[model] = _can_fold(profiles.emissions[first:last], steps[first:last], profiles.specials[model])
     before = offset = 0
     for row in range(first + 1, last):
-        inner, deletes = row < last - 1, row < last - 2
+        inner = row < last - 1
+        deletes = row < last - 2
         after = offset + steps[row, DD] + steps[row + 1, DM] - steps[row, DM] if deletes and row > first + 1 else offset
-        onward, out = steps[row, MM] if inner else 0, folded.steps[row]
+        onward = steps[row, MM] if inner else 0
+        out = folded.steps[row]
         out[_ENTRY] = max(steps[row, BEGIN], _BARRED) - before
         out[_EXIT] = max(steps[row, END], _BARRED) - onward + offset
         out[_INSERT_OPEN] = max(steps[row, MI], _BARRED) + steps[row, IM] - steps[row, II] - onward if inner else 0
         out[_DELETE_OPEN] = (
             max(steps[row, MD], _BARRED) + steps[row + 1, DM] - onward + offset - after if deletes else 0
         )
-        given, scores = profiles.emissions[row], folded.emissions[row]
+        given = profiles.emissions[row]
+        scores = folded.emissions[row]
         for symbol in range(SYMBOLS):
             scores[MATCH, symbol] = max(given[MATCH, symbol], _BARRED) - loop + onward + before - offset
             scores[INSERT, symbol] = max(given[INSERT, symbol], _BARRED) - loop + steps[row, II] if inner else _BARRED
         scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
-        before, offset = offset, after
+        before = offset
+        offset = after
     _mark_usual(folded.emissions[first:last], folded.steps[first:last])
 
 
@@ -121,8 +129,10 @@ def _pass(
     emissions: Array3[np.int32], steps: Array2[np.int32], symbols: ln.Vector, cells: Array1[np.int32], best: ln.Vector
 ) -> ln.Vector:
     """Advance by `_ROWS` residues. For each node, `cells` has X of the last row, and the next row's I unemitted."""
-    diagonal, delete = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
-    usual, inserted = ln.registers(np.int32, _ROWS), ln.registers(np.int32, _ROWS)
+    diagonal = ln.registers(np.int32, _ROWS)
+    delete = ln.registers(np.int32, _ROWS)
+    usual = ln.registers(np.int32, _ROWS)
+    inserted = ln.registers(np.int32, _ROWS)
     for row in range(_ROWS):
         diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
         usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
@@ -134,13 +144,18 @@ def _pass(
             for row in range(_ROWS):
                 inserted[row] = ln.lookup(emissions, (node, INSERT, 0), symbols[row], SYMBOLS)
         cell = 2 * (node - 1) * ln.count()
-        above, waiting = ln.load(cells, cell), ln.load(cells, cell + ln.count())
-        entry, insert_open = steps[node, _ENTRY], steps[node, _INSERT_OPEN]
-        delete_open, leave, peak = steps[node, _DELETE_OPEN], steps[node, _EXIT], best
+        above = ln.load(cells, cell)
+        waiting = ln.load(cells, cell + ln.count())
+        entry = steps[node, _ENTRY]
+        insert_open = steps[node, _INSERT_OPEN]
+        delete_open = steps[node, _DELETE_OPEN]
+        leave = steps[node, _EXIT]
+        peak = best
         for row in range(_ROWS):
             match = ln.maximum(diagonal[row], entry) + ln.lookup(emissions, (node, MATCH, 0), symbols[row], SYMBOLS)
             insert = waiting + inserted[row]
-            diagonal[row], above = above, ln.maximum(ln.maximum(match, delete[row]), insert)
+            diagonal[row] = above
+            above = ln.maximum(ln.maximum(match, delete[row]), insert)
             waiting = ln.maximum(match + insert_open, insert)
             delete[row] = ln.maximum(match + delete_open, delete[row])
             peak = ln.maximum(peak, match) if row else match
@@ -159,12 +174,15 @@ def best_domains(
     An item is one model and `RUN` sequences. A lane whose sequence has ended takes the next.
     """
     run, which = divmod(item, len(models))
-    first, last = folded.first[models[which]], folded.first[models[which] + 1]
+    first = folded.first[models[which]]
+    last = folded.first[models[which] + 1]
     for cell in range(2 * (last - first - 1)):
         ln.store(cells, cell * ln.count(), _CLEARED)
-    taken, stop = run * RUN, min((run + 1) * RUN, len(queue.start))
+    taken = run * RUN
+    stop = min((run + 1) * RUN, len(queue.start))
     sequence = at = end = best = ln.splat(0, np.int32)
-    free, symbols = at == 0, ln.registers(np.int32, _ROWS)
+    free = at == 0
+    symbols = ln.registers(np.int32, _ROWS)
     busy = ~free
     while True:
         if ln.any_of(free):
@@ -175,7 +193,8 @@ def best_domains(
             if not ln.any_of(busy):
                 return
             at = ln.select(free, ln.gather(queue.start, sequence, busy), at)
-            end, best = ln.gather(queue.end, sequence, busy), ln.select(free, _CLEARED, best)
+            end = ln.gather(queue.end, sequence, busy)
+            best = ln.select(free, _CLEARED, best)
         residues = ln.gather_rows(queue.residues, at, _ROWS)
         for row in range(_ROWS):
             symbols[row] = ln.select(at + row < end, ln.convert(residues[row], np.int32), _SEPARATOR)

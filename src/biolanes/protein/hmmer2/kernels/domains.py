@@ -91,14 +91,21 @@ def _measure(
     profiles: Profiles, model: int, sequence: Array1[np.uint8], path: Array1[np.int32], fields: Array1[np.int64]
 ) -> int:
     """The score of one domain as a sequence of its own. Folded deletes are scored step by step, and so rounded anew."""
-    first, specials = profiles.first[model], profiles.specials[model]
-    steps, emissions = profiles.steps[first : profiles.first[model + 1]], profiles.emissions[first:]
-    node, state, inserts = path[0] // PER_NODE, MATCH, 0
+    first = profiles.first[model]
+    specials = profiles.specials[model]
+    steps = profiles.steps[first : profiles.first[model + 1]]
+    emissions = profiles.emissions[first:]
+    node = path[0] // PER_NODE
+    state = MATCH
+    inserts = 0
     score = specials[NB] + specials[EC] + specials[CT] + emissions[node, MATCH, sequence[0]]
     score += _deletes(steps, 0, node - 1) + steps[node - 1, DM] if steps[node, LEFT_WING] else steps[node, BEGIN]
     fields[MODEL_FROM] = 1 if steps[node, LEFT_WING] else node
     for i in range(1, len(path)):
-        before, was, node, state = node, state, path[i] // PER_NODE, INSERT if path[i] & IS_INSERT else MATCH
+        before = node
+        was = state
+        node = path[i] // PER_NODE
+        state = INSERT if path[i] & IS_INSERT else MATCH
         if state == INSERT:
             score += steps[node, II if was == INSERT else MI]
             inserts += 1
@@ -117,11 +124,15 @@ def split(
     pair: int, models: Models, profiles: Profiles, null2: Null2, pairs: Pairs, out: Domains, totals: Array1[np.float32]
 ) -> None:
     """A sequence keeps its domains that score above 0, or else its best one. Its score is their total."""
-    model, sequence, path = pairs.model[pair], sequence_of(pairs, pair), pairs.paths[pairs.at[pair] :]
+    model = pairs.model[pair]
+    sequence = sequence_of(pairs, pair)
+    path = pairs.paths[pairs.at[pair] :]
     end = kept = 0
-    best, totals[pair] = out.first[pair], 0
+    best = out.first[pair]
+    totals[pair] = 0
     for domain in range(out.first[pair], out.first[pair + 1]):
-        start, fields = end, out.fields[domain]
+        start = end
+        fields = out.fields[domain]
         while not path[start]:
             start += 1
         end = start + 1
@@ -129,7 +140,10 @@ def split(
             end += 1
         bits = np.float32(np.float32(_measure(profiles, model, sequence[start:end], path[start:end], fields)) / BIT)
         out.bits[domain] = bits - _bias(models, model, null2, sequence[start:end], path[start:end])
-        fields[PAIR], fields[NUMBER], fields[SEQUENCE_FROM], fields[SEQUENCE_TO] = pair, 0, start + 1, end
+        fields[PAIR] = pair
+        fields[NUMBER] = 0
+        fields[SEQUENCE_FROM] = start + 1
+        fields[SEQUENCE_TO] = end
         if out.bits[domain] > 0:
             kept += 1
             fields[NUMBER] = kept
@@ -160,8 +174,11 @@ def render(
     lines: Array2[np.uint8],
 ) -> None:
     """Write a domain's alignment into `lines`, which is (LINES, columns) of spaces, from column starts[domain] on."""
-    pair, i = fields[domain, PAIR], fields[domain, SEQUENCE_FROM] - 1
-    sequence, path, first = sequence_of(pairs, pair), pairs.paths[pairs.at[pair] :], models.first[pairs.model[pair]]
+    pair = fields[domain, PAIR]
+    i = fields[domain, SEQUENCE_FROM] - 1
+    sequence = sequence_of(pairs, pair)
+    path = pairs.paths[pairs.at[pair] :]
+    first = models.first[pairs.model[pair]]
     row = first + fields[domain, MODEL_FROM] - 1
     for column in range(starts[domain], starts[domain + 1]):
         step = path[i] if i < fields[domain, SEQUENCE_TO] else 0
@@ -170,8 +187,10 @@ def render(
             lines[MODEL_LINE, column] = _DOT
         else:
             row += 1
-            lines[REFERENCE_LINE, column], lines[STRUCTURE_LINE, column] = models.marks[row, 0], models.marks[row, 1]
-            lines[MODEL_LINE, column], lines[TARGET_LINE, column] = consensus[row], _DASH
+            lines[REFERENCE_LINE, column] = models.marks[row, 0]
+            lines[STRUCTURE_LINE, column] = models.marks[row, 1]
+            lines[MODEL_LINE, column] = consensus[row]
+            lines[TARGET_LINE, column] = _DASH
         if first + step // PER_NODE == row:
             letter = letters[sequence[i]]
             lines[TARGET_LINE, column] = letter | _LOWER_CASE if state == INSERT else letter

@@ -70,13 +70,16 @@ def _advance(
     """One row. Returns E. The states are held above `IMPOSSIBLE`, so that no sum overflows."""
     emitting = silent = delete = end = ln.splat(IMPOSSIBLE, np.int32)
     for node in range(1, len(steps)):
-        step, cell = steps[node], row[3 * node :]
-        was_match, was_insert = ln.load(cell, MATCH), ln.load(cell, INSERT)
+        step = steps[node]
+        cell = row[3 * node :]
+        was_match = ln.load(cell, MATCH)
+        was_insert = ln.load(cell, INSERT)
         match = _sum(table, emitting, _sum(table, begin + step[BEGIN], silent))
         insert = _sum(table, was_match + step[MI], was_insert + step[II])
         match = ln.maximum(match + ln.lookup(emissions, (node, MATCH, 0), symbols, SYMBOLS), IMPOSSIBLE)
         insert = ln.maximum(insert + ln.lookup(emissions, (node, INSERT, 0), symbols, SYMBOLS), IMPOSSIBLE)
-        emitting, silent = _sum(table, was_match + step[MM], was_insert + step[IM]), ln.load(cell, DELETE) + step[DM]
+        emitting = _sum(table, was_match + step[MM], was_insert + step[IM])
+        silent = ln.load(cell, DELETE) + step[DM]
         ln.store(cell, MATCH, match)
         ln.store(cell, INSERT, insert)
         ln.store(cell, DELETE, delete)
@@ -96,12 +99,11 @@ def forward(
     scores: Array2[np.int32],
 ) -> None:
     """`row` has 3 vectors for each node, and for node 0. `scores` is (groups, lanes)."""
-    first, last = profiles.first[groups.model[group]], profiles.first[groups.model[group] + 1]
-    specials, start, length = (
-        profiles.specials[groups.model[group]],
-        ln.load(groups.start, group),
-        ln.load(groups.length, group),
-    )
+    first = profiles.first[groups.model[group]]
+    last = profiles.first[groups.model[group] + 1]
+    specials = profiles.specials[groups.model[group]]
+    start = ln.load(groups.start, group)
+    length = ln.load(groups.length, group)
     for cell in range(3 * (last - first)):
         ln.store(row, cell, IMPOSSIBLE)
     joined = closed = ln.splat(IMPOSSIBLE, np.int32)

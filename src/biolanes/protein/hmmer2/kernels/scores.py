@@ -15,7 +15,8 @@ from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MM
 
 BEGIN, END, LEFT_WING, RIGHT_WING = range(7, 11)
 """The columns after the seven transitions: B to M and M to E. A profile adds whether each stands for deletes."""
-FILE_STEPS, STEPS = END + 1, RIGHT_WING + 1
+FILE_STEPS = END + 1
+STEPS = RIGHT_WING + 1
 
 NB, NN, EC, EJ, CT, CC, JB, JJ, NULL_STAY, NULL_LEAVE = range(10)
 """The transitions outside the nodes, as the XT and NULT lines give them."""
@@ -27,7 +28,8 @@ BIT = 1000
 IMPOSSIBLE = -500_000_000
 """Four of these still fit in an int32. Any score below half of it stands for no path."""
 
-LN_2, LOG2_E = 0.69314718, 1.44269504
+LN_2 = 0.69314718
+LOG2_E = 1.44269504
 _LOG_OF_ZERO = -9999.0
 
 
@@ -116,8 +118,12 @@ def _normalise_transitions(steps: Array2[np.float32]) -> None:
 @ln.kernel()
 def to_probabilities(model: int, models: Models) -> None:
     """Convert a text file's scores in place, and make each distribution add up to 1. Infinity stands for `*`."""
-    first, last, one = models.first[model], models.first[model + 1], np.float32(1)
-    null, specials, previous = models.null[model], models.specials[model], ln.scratch(np.float32, SYMBOLS)
+    first = models.first[model]
+    last = models.first[model + 1]
+    one = np.float32(1)
+    null = models.null[model]
+    specials = models.specials[model]
+    previous = ln.scratch(np.float32, SYMBOLS)
     for residue in range(len(null)):
         null[residue] = _probability(null[residue], np.float32(1 / len(null)))
     for row in range(first, last):
@@ -227,8 +233,12 @@ def _score_exits(steps: Array2[np.float32], summed: bool, scores: Array2[np.int3
 @ln.kernel()
 def to_scores(model: int, models: Models, members: Array1[np.int32], summed: bool, profiles: Profiles) -> None:
     """A step to an emitting state is scored against the null model's loop. `summed` is for the Forward algorithm."""
-    first, last, one = models.first[model], models.first[model + 1], np.float32(1)
-    null, specials, bits = models.null[model], models.specials[model], ln.scratch(np.float64, SYMBOLS)
+    first = models.first[model]
+    last = models.first[model + 1]
+    one = np.float32(1)
+    null = models.null[model]
+    specials = models.specials[model]
+    bits = ln.scratch(np.float64, SYMBOLS)
     stay = specials[NULL_STAY]
     for row in range(first, last):
         score_symbols(models.match[row], null, members, bits, profiles.emissions[row, MATCH])

@@ -43,7 +43,9 @@ _B, _E, _PREVIOUS, MARKS = range(4)  # for each row; the last is where the domai
 CEILING = 1_000_000_000
 """A score above this is given up, with no path, before it can overflow."""
 
-IS_INSERT, IS_FIRST, PER_NODE = 1, 2, 4
+IS_INSERT = 1
+IS_FIRST = 2
+PER_NODE = 4
 """A path has a number for each residue: 0 outside the domains, or else its node times `PER_NODE` plus these flags."""
 
 
@@ -82,12 +84,14 @@ def sequence_of(pairs: Pairs, pair: int) -> Array1[np.uint8]:
 
 @ln.kernel()
 def stripe(model: int, profiles: Profiles, stripes: Stripes) -> None:
-    first, depth = stripes.first[model], stripes.first[model + 1] - stripes.first[model]
+    first = stripes.first[model]
+    depth = stripes.first[model + 1] - stripes.first[model]
     for lane in range(LANES):
         deletes = 0
         for vector in range(first, first + depth):
             row = profiles.first[model] + 1 + lane * depth + vector - first
-            real, steps = row < profiles.first[model + 1], stripes.steps[vector * STRIPED_STEPS :]
+            real = row < profiles.first[model + 1]
+            steps = stripes.steps[vector * STRIPED_STEPS :]
             for step in range(_THROUGH):
                 steps[step, lane] = profiles.steps[row, step] if real else IMPOSSIBLE
             steps[_THROUGH, lane] = max(deletes + steps[DM, lane], IMPOSSIBLE)
@@ -101,7 +105,8 @@ def stripe(model: int, profiles: Profiles, stripes: Stripes) -> None:
 
 def _carry_deletes(leaving: ln.Vector, across: ln.Vector) -> ln.Vector:
     """The delete score that enters each stripe: a prefix maximum, over 1, 2, 4 and 8 stripes."""
-    carry, one = ln.shift(leaving, IMPOSSIBLE), ln.shift(across, IMPOSSIBLE)
+    carry = ln.shift(leaving, IMPOSSIBLE)
+    one = ln.shift(across, IMPOSSIBLE)
     two = ln.maximum(one + ln.shift(one, IMPOSSIBLE, 1), IMPOSSIBLE)
     four = ln.maximum(two + ln.shift(two, IMPOSSIBLE, 2), IMPOSSIBLE)
     eight = ln.maximum(four + ln.shift(four, IMPOSSIBLE, 4), IMPOSSIBLE)
@@ -113,15 +118,21 @@ def _carry_deletes(leaving: ln.Vector, across: ln.Vector) -> ln.Vector:
 
 def _fill_row(matrix: _Matrix, row: int, symbol: int, begin: int) -> int:
     """Returns E. Only M is held above `IMPOSSIBLE`: the other states are at most two steps from an M."""
-    width, scores = matrix.depth * CELLS, matrix.emissions[symbol][matrix.first :]
-    above, here = matrix.cells[(row - 1) * width :], matrix.cells[row * width :]
-    diagonal, entry = ln.shift(ln.load(above, width - CELLS + _X), IMPOSSIBLE), ln.splat(begin, np.int32)
+    width = matrix.depth * CELLS
+    scores = matrix.emissions[symbol][matrix.first :]
+    above = matrix.cells[(row - 1) * width :]
+    here = matrix.cells[row * width :]
+    diagonal = ln.shift(ln.load(above, width - CELLS + _X), IMPOSSIBLE)
+    entry = ln.splat(begin, np.int32)
     delete = end = ln.splat(IMPOSSIBLE, np.int32)
     for q in range(matrix.depth):
-        steps, cell = matrix.steps[q * STRIPED_STEPS :], q * CELLS
+        steps = matrix.steps[q * STRIPED_STEPS :]
+        cell = q * CELLS
         match = ln.maximum(diagonal, entry + ln.load(steps, BEGIN)) + ln.load(scores, 2 * q + MATCH)
-        match, diagonal = ln.maximum(match, IMPOSSIBLE), ln.load(above, cell + _X)
-        opened, extended = ln.load(above, cell + MATCH) + ln.load(steps, MI), ln.load(above, cell + INSERT)
+        match = ln.maximum(match, IMPOSSIBLE)
+        diagonal = ln.load(above, cell + _X)
+        opened = ln.load(above, cell + MATCH) + ln.load(steps, MI)
+        extended = ln.load(above, cell + INSERT)
         insert = ln.maximum(opened, extended + ln.load(steps, II)) + ln.load(scores, 2 * q + INSERT)
         onward = ln.maximum(match + ln.load(steps, MM), insert + ln.load(steps, IM))
         ln.store(here, cell + MATCH, match)
@@ -150,7 +161,8 @@ def _fill(
         ln.store(matrix.cells, cell, IMPOSSIBLE)
     joined = closed = IMPOSSIBLE
     joined_at = closed_at = 0
-    marks[0, _B], marks[0, _PREVIOUS] = specials[NB], 0
+    marks[0, _B] = specials[NB]
+    marks[0, _PREVIOUS] = 0
     for base in range(0, len(sequence), matrix.span):
         if base:
             _copy_row(matrix, matrix.span, 0)
@@ -159,15 +171,22 @@ def _fill(
             end = _fill_row(matrix, i - base, sequence[i - 1], marks[i - 1, _B])
             if end > CEILING:
                 return end, 0
-            joined, closed = joined + specials[JJ], closed + specials[CC]
+            joined = joined + specials[JJ]
+            closed = closed + specials[CC]
             if end + specials[EJ] > joined:
-                joined, joined_at = end + specials[EJ], i
+                joined = end + specials[EJ]
+                joined_at = i
             if end + specials[EC] > closed:
-                closed, closed_at = end + specials[EC], i
-            begin, previous = max(i * specials[NN] + specials[NB], IMPOSSIBLE), 0
+                closed = end + specials[EC]
+                closed_at = i
+            begin = max(i * specials[NN] + specials[NB], IMPOSSIBLE)
+            previous = 0
             if joined + specials[JB] > begin:
-                begin, previous = joined + specials[JB], joined_at
-            marks[i, _B], marks[i, _E], marks[i, _PREVIOUS] = begin, end, previous
+                begin = joined + specials[JB]
+                previous = joined_at
+            marks[i, _B] = begin
+            marks[i, _E] = end
+            marks[i, _PREVIOUS] = previous
     return closed + specials[CT], closed_at
 
 
@@ -198,9 +217,11 @@ def _source(matrix: _Matrix, steps: Array2[np.int32], row: int, node: int, state
         return MATCH, node
     if value == _cell(matrix, row, node, INSERT) + steps[node, IM]:
         return INSERT, node
-    value, node = value - steps[node, DM], node - 1
+    value = value - steps[node, DM]
+    node = node - 1
     while node > 1 and value != _cell(matrix, row, node, MATCH) + steps[node, MD]:
-        value, node = value - steps[node, DD], node - 1
+        value = value - steps[node, DD]
+        node = node - 1
     return MATCH, node
 
 
@@ -220,16 +241,22 @@ def best_paths(
 
     `cells` holds span + 2 + length // span rows of `CELLS` Q vectors, and `marks` is (length + 1, MARKS).
     """
-    model, sequence, path = pairs.model[pair], sequence_of(pairs, pair), pairs.paths[pairs.at[pair] :]
-    first, depth = stripes.first[model], stripes.first[model + 1] - stripes.first[model]
+    model = pairs.model[pair]
+    sequence = sequence_of(pairs, pair)
+    path = pairs.paths[pairs.at[pair] :]
+    first = stripes.first[model]
+    depth = stripes.first[model + 1] - stripes.first[model]
     striped_steps = stripes.steps[first * STRIPED_STEPS :]
     matrix = _Matrix(stripes.emissions, 2 * first, striped_steps, stripes.across[model], depth, cells, spans[pair])
     steps = profiles.steps[profiles.first[model] : profiles.first[model + 1]]
     emissions = profiles.emissions[profiles.first[model] :]
     scores[pair], i = _fill(matrix, sequence, profiles.specials[model], marks)
-    base, domains[pair] = (len(sequence) - 1) // matrix.span * matrix.span, 0
+    base = (len(sequence) - 1) // matrix.span * matrix.span
+    domains[pair] = 0
     while i > 0 and scores[pair] > IMPOSSIBLE // 2:
-        state, node, value = _END_STATE, len(steps) - 1, int(marks[i, _E])
+        state = _END_STATE
+        node = len(steps) - 1
+        value = int(marks[i, _E])
         while i > 0 and not (state == MATCH and value == marks[i, _B] + steps[node, BEGIN]):
             if i < base:
                 base = _recall(matrix, sequence, marks, i)

@@ -35,21 +35,32 @@ def composition_scores(
     scores: Array2[np.float32],
 ) -> None:
     """The log-odds against the background, in nats. odds[model, symbol] is state 1's."""
-    start, length = ln.load(comparisons.start, item), ln.load(comparisons.length, item)
+    start = ln.load(comparisons.start, item)
+    length = ln.load(comparisons.length, item)
     table = ln.load(comparisons.model, item) * SYMBOLS
-    plain_run, biased_run = ln.convert(length, np.float32), ln.convert(ln.load(comparisons.nodes, item), np.float32) / 8
+    plain_run = ln.convert(length, np.float32)
+    biased_run = ln.convert(ln.load(comparisons.nodes, item), np.float32) / 8
     stay_plain = plain_run / (plain_run + 1)
-    leave_plain, stay_biased, leave_biased = 1 - stay_plain, biased_run / (biased_run + 1), 1 / (biased_run + 1)
+    leave_plain = 1 - stay_plain
+    stay_biased = biased_run / (biased_run + 1)
+    leave_biased = 1 / (biased_run + 1)
 
-    plain, biased = ln.splat(0.999, np.float32), ln.splat(0.001, np.float32)
-    total, ending = ln.splat(0, np.float32), ln.splat(1, np.float32)
+    plain = ln.splat(0.999, np.float32)
+    biased = ln.splat(0.001, np.float32)
+    total = ln.splat(0, np.float32)
+    ending = ln.splat(1, np.float32)
     for i in range(0, comparisons.length[item, 0], 4):
         symbol, second, third, fourth = ln.gather_rows(residues, start + ln.minimum(length, i), 4)
         for j in range(4):
             biased *= ln.gather(odds, table + ln.convert(symbol, np.int32))
-            symbol, second, third = second, third, fourth
-            larger, inside = ln.maximum(plain, biased), length > i + j
-            plain, biased = plain / larger, biased / larger
-            total, ending = ln.select(inside, total + _log(larger), total), ln.select(inside, plain + biased, ending)
+            symbol = second
+            second = third
+            third = fourth
+            larger = ln.maximum(plain, biased)
+            inside = length > i + j
+            plain = plain / larger
+            biased = biased / larger
+            total = ln.select(inside, total + _log(larger), total)
+            ending = ln.select(inside, plain + biased, ending)
             plain, biased = plain * stay_plain + biased * leave_biased, plain * leave_plain + biased * stay_biased
     ln.store(scores, item, total + _log(ending))

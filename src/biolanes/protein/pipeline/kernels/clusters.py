@@ -45,8 +45,10 @@ def _sort(
 
 
 def _overlap_enough(table: Array1[np.int32], firsts: int, lasts: int, one: int, others: int, extra: int) -> ln.Vector:
-    first, last = table[firsts + one], table[lasts + one]
-    their_first, their_last = ln.load(table, firsts + others), ln.load(table, lasts + others)
+    first = table[firsts + one]
+    last = table[lasts + one]
+    their_first = ln.load(table, firsts + others)
+    their_last = ln.load(table, lasts + others)
     shared = ln.minimum(their_last, last) - ln.maximum(their_first, first) + extra
     return 5 * shared >= 4 * (ln.minimum(their_last - their_first, last - first) + 1)
 
@@ -60,9 +62,15 @@ def _grow(
     table: Array1[np.int32], stride: int, ends: Array1[np.int32], longest: int, seed: int, members: Array1[np.int32]
 ) -> int:
     """Lists the cluster of a free domain in `members`, and returns its size."""
-    first, last, first_node, last_node = FIRST * stride, LAST * stride, FIRST_NODE * stride, LAST_NODE * stride
+    first = FIRST * stride
+    last = LAST * stride
+    first_node = FIRST_NODE * stride
+    last_node = LAST_NODE * stride
     free = table[_FREE * stride :]
-    members[0], free[seed], size, visited = seed, 0, 1, 0
+    members[0] = seed
+    free[seed] = 0
+    size = 1
+    visited = 0
     while visited < size:
         one = members[visited]
         visited += 1
@@ -85,7 +93,8 @@ def _endpoint(
     """The lowest (`sign` 1) or highest (-1) value that `needed` members have, or else the commonest."""
     for m in range(len(members)):
         tally[values[members[m]]] += 1
-    outermost, commonest = -1, int(values[members[0]])
+    outermost = -1
+    commonest = int(values[members[0]])
     for m in range(len(members)):
         value = int(values[members[m]])
         if tally[value] >= needed and (outermost < 0 or sign * value < sign * outermost):
@@ -103,7 +112,9 @@ def _insert(envelopes: Array2[np.int32], count: int, first: int, last: int, supp
         for field in range(3):
             envelopes[count, field] = envelopes[count - 1, field]
         count -= 1
-    envelopes[count, FIRST], envelopes[count, LAST], envelopes[count, _SUPPORT] = first, last, support
+    envelopes[count, FIRST] = first
+    envelopes[count, LAST] = last
+    envelopes[count, _SUPPORT] = support
 
 
 def _drop_dominated(envelopes: Array2[np.int32], dominated: Array1[np.int32]) -> int:
@@ -121,7 +132,8 @@ def _drop_dominated(envelopes: Array2[np.int32], dominated: Array1[np.int32]) ->
             if 5 * shared >= 4 * (min(one[LAST] - one[FIRST], other[LAST] - other[FIRST]) + 1):
                 dominated[later if one[_SUPPORT] > other[_SUPPORT] else e] = 1
         if not dominated[e]:
-            envelopes[kept, FIRST], envelopes[kept, LAST] = one[FIRST], one[LAST]
+            envelopes[kept, FIRST] = one[FIRST]
+            envelopes[kept, LAST] = one[LAST]
             kept += 1
     return kept
 
@@ -132,26 +144,29 @@ def find_envelopes(segments: Array2[np.int32], reach: int, work: Array1[np.int32
     No residue or node has a number above `reach`.
     """
     stride = len(segments) + ln.count()
-    table, places, members = work, work[(FIELDS + 1) * stride :], work[(FIELDS + 2) * stride :]
-    ends, tally, seen_in = (
-        members[stride : stride + reach + 2],
-        members[stride + reach + 2 :],
-        members[stride + 2 * (reach + 2) :],
-    )
-    longest, count = _sort(segments, table, stride, places, ends), 0
+    table = work
+    places = work[(FIELDS + 1) * stride :]
+    members = work[(FIELDS + 2) * stride :]
+    ends = members[stride : stride + reach + 2]
+    tally = members[stride + reach + 2 :]
+    seen_in = members[stride + 2 * (reach + 2) :]
+    longest = _sort(segments, table, stride, places, ends)
+    count = 0
     for i in range(reach + 2 + SAMPLES):
         tally[i] = 0
     for s in range(len(segments)):
         if not table[_FREE * stride + places[s]]:
             continue
-        cluster, support = members[: _grow(table, stride, ends, longest, places[s], members)], 0
+        cluster = members[: _grow(table, stride, ends, longest, places[s], members)]
+        support = 0
         for m in range(len(cluster)):
             sample = table[SAMPLE * stride + cluster[m]]
             support += seen_in[sample] != s + 1
             seen_in[sample] = s + 1
         if 4 * support < SAMPLES:
             continue
-        needed, ends_of = math.ceil(np.float32(support) * np.float32(0.02)), ln.scratch(np.int64, 4)
+        needed = math.ceil(np.float32(support) * np.float32(0.02))
+        ends_of = ln.scratch(np.int64, 4)
         for field in range(4):
             ends_of[field] = _endpoint(table[field * stride :], cluster, needed, -1 if field & 1 else 1, tally)
         if ends_of[FIRST] <= ends_of[LAST] and ends_of[FIRST_NODE] <= ends_of[LAST_NODE]:

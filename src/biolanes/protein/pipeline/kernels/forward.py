@@ -42,7 +42,8 @@ def _carry_deletes(problem: Problem, deletes: Rows, carry: ln.Vector, backward: 
         carry = down(carry) if backward else up(carry)
         for step in range(problem.depth):
             q = problem.depth - 1 - step if backward else step
-            extended, delete = carry * move(problem, q, DD), ln.load(deletes, q)
+            extended = carry * move(problem, q, DD)
+            delete = ln.load(deletes, q)
             added = extended if backward else carry
             if step & 3 == 0 and not ln.any_of(added > delete * _NEGLIGIBLE):
                 return
@@ -52,11 +53,9 @@ def _carry_deletes(problem: Problem, deletes: Rows, carry: ln.Vector, backward: 
 
 def _onward(problem: Problem, cells: Rows, deletes: Rows, factor: ln.Vector, q: int) -> tuple[ln.Vector, ...]:
     """What a node's three states pass to the next node's match state, and its insert state in the next row."""
-    match, insert, delete = (
-        ln.load(cells, 2 * q) * factor,
-        ln.load(cells, 2 * q + 1) * factor,
-        ln.load(deletes, q) * factor,
-    )
+    match = ln.load(cells, 2 * q) * factor
+    insert = ln.load(cells, 2 * q + 1) * factor
+    delete = ln.load(deletes, q) * factor
     inserted = match * move(problem, q, MI) + insert * move(problem, q, II)
     return match * move(problem, q, MM), insert * move(problem, q, IM), delete * move(problem, q, DM), inserted
 
@@ -77,16 +76,22 @@ def _forward_row(
     match = (begin * move(problem, last, ENTER) + from_match + from_insert + from_delete) * emission(
         odds, emissions, last
     )
-    opened, extended, total = up(match * move(problem, last, MD)), ln.splat(0, np.float32), ln.splat(0, np.float32)
+    opened = up(match * move(problem, last, MD))
+    extended = ln.splat(0, np.float32)
+    total = ln.splat(0, np.float32)
     from_match, from_insert, from_delete, _ = _onward(problem, above[0], above[1], factor, last)
-    from_match, from_insert, from_delete = up(from_match), up(from_insert), up(from_delete)
+    from_match = up(from_match)
+    from_insert = up(from_insert)
+    from_delete = up(from_delete)
     for q in range(problem.depth):
         match = (begin * move(problem, q, ENTER) + from_match + from_insert + from_delete) * emission(
             odds, emissions, q
         )
         from_match, from_insert, from_delete, insert = _onward(problem, above[0], above[1], factor, q)
         delete = opened + extended
-        opened, extended, total = match * move(problem, q, MD), delete * move(problem, q, DD), total + match
+        opened = match * move(problem, q, MD)
+        extended = delete * move(problem, q, DD)
+        total = total + match
         ln.store(row[0], 2 * q, match)
         ln.store(row[0], 2 * q + 1, insert)
         ln.store(row[1], q, delete)
@@ -107,27 +112,44 @@ def forward(
 
     With `keep` 0 each row overwrites the last. With 1 all rows of `cells` are kept, and with 2 those of `deletes` too.
     """
-    cells_step, deletes_step = 2 * problem.depth * (keep > 0), problem.depth * (keep > 1)
-    zero, one, stay = ln.splat(0, np.float32), ln.splat(1, np.float32), 1 - problem.leave
+    cells_step = 2 * problem.depth * (keep > 0)
+    deletes_step = problem.depth * (keep > 1)
+    zero = ln.splat(0, np.float32)
+    one = ln.splat(1, np.float32)
+    stay = 1 - problem.leave
     for q in range(problem.depth):
         ln.store(cells, 2 * q, zero)
         ln.store(cells, 2 * q + 1, zero)
         ln.store(deletes, q, zero)
-    n, j, c, begin, factor, log_scale, last_c = one, zero, zero, problem.leave, one, zero, zero
+    n = one
+    j = zero
+    c = zero
+    begin = problem.leave
+    factor = one
+    log_scale = zero
+    last_c = zero
     record(trail, 0, (n, j, c, begin, zero, one, one))
     emissions = emission_row(odds, residues, problem, 1)
     for i in range(1, problem.rows + 1):
         above = cells[(i - 1) * cells_step :], deletes[(i - 1) * deletes_step :]
-        row, following = (
-            (cells[i * cells_step :], deletes[i * deletes_step :]),
-            emission_row(odds, residues, problem, i + 1),
-        )
+        row = (cells[i * cells_step :], deletes[i * deletes_step :])
+        following = emission_row(odds, residues, problem, i + 1)
         end = _forward_row(odds, problem, emissions, begin, factor, above, row)
-        n, c, j = n * stay, c * stay + end * (np.float32(1) - problem.again), j * stay + end * problem.again
-        begin, scale, factor, emissions = j * problem.leave + n * problem.leave, one, one, following
+        n = n * stay
+        c = c * stay + end * (np.float32(1) - problem.again)
+        j = j * stay + end * problem.again
+        begin = j * problem.leave + n * problem.leave
+        scale = one
+        factor = one
+        emissions = following
         if ln.any_of(end > 1e4):
             scale = ln.select(end > 1e4, end, one)
-            n, j, c, begin, end, factor = n / scale, j / scale, c / scale, begin / scale, end / scale, 1 / scale
+            n = n / scale
+            j = j / scale
+            c = c / scale
+            begin = begin / scale
+            end = end / scale
+            factor = 1 / scale
             log_scale = _plus_log(log_scale, scale)
         record(trail, i, (n, j, c, begin, end, scale, factor))
         last_c = ln.select(problem.length == i, c, last_c)
@@ -145,10 +167,12 @@ def _backward_matches(
     decode: bool,
 ) -> ln.Vector:
     """Finishes the row below, multiplies its match states by their emissions, and returns the stripes' sums for B."""
-    following, total = down(ln.load(deletes, 0)), ln.splat(0, np.float32)
+    following = down(ln.load(deletes, 0))
+    total = ln.splat(0, np.float32)
     for q in range(problem.depth - 1, -1, -1):
         match = (ln.load(cells, 2 * q) + following * move(problem, q, MD)) * factors[0]
-        following, emitted = ln.load(deletes, q), match * emission(odds, emissions, q)
+        following = ln.load(deletes, q)
+        emitted = match * emission(odds, emissions, q)
         total += emitted * move(problem, q, ENTER)
         ln.store(cells, 2 * q, emitted)
         if decode:
@@ -160,13 +184,16 @@ def _backward_matches(
 
 def _backward_row(problem: Problem, end: ln.Vector, factor: ln.Vector, cells: Rows, deletes: Rows) -> None:
     """Replaces the row below by this one, except for the steps from match to delete states."""
-    emitted, delete = down(ln.load(cells, 0)), down(ln.load(cells, 2) * move(problem, 0, DM) + end)
+    emitted = down(ln.load(cells, 0))
+    delete = down(ln.load(cells, 2) * move(problem, 0, DM) + end)
     extended = delete
     for q in range(problem.depth - 1, -1, -1):
-        insert, extended = ln.load(cells, 2 * q + 1) * factor, delete * move(problem, q, DD)
+        insert = ln.load(cells, 2 * q + 1) * factor
+        extended = delete * move(problem, q, DD)
         match = insert * move(problem, q, MI) + emitted * move(problem, q, MM) + end
         insert = insert * move(problem, q, II) + emitted * move(problem, q, IM)
-        delete, emitted = emitted * move(problem, q, DM) + (extended + end), ln.load(cells, 2 * q)
+        delete = emitted * move(problem, q, DM) + (extended + end)
+        emitted = ln.load(cells, 2 * q)
         ln.store(cells, 2 * q, match)
         ln.store(cells, 2 * q + 1, insert)
         ln.store(deletes, q, delete)
@@ -189,22 +216,37 @@ def backward(
     With `decode`, `products` has Forward's cells, which are multiplied by Backward's. A shorter stretch is all zeros
     until its last row comes up. Rows take Forward's scales, unless B outgrows them.
     """
-    zero, one, stay = ln.splat(0, np.float32), ln.splat(1, np.float32), 1 - problem.leave
-    cells, deletes = work, work[2 * problem.depth :]
+    zero = ln.splat(0, np.float32)
+    one = ln.splat(1, np.float32)
+    stay = 1 - problem.leave
+    cells = work
+    deletes = work[2 * problem.depth :]
     for cell in range(3 * problem.depth):
         ln.store(work, cell, zero)
-    n, j, c, begin, factor, own_scales = zero, zero, zero, zero, one, zero > one
+    n = zero
+    j = zero
+    c = zero
+    begin = zero
+    factor = one
+    own_scales = zero > one
     for i in range(problem.rows, 0, -1):
         emissions = emission_row(odds, residues, problem, i)
         scale = ln.gather(ahead, places + (2 * ln.minimum(problem.length, i) + 1) * ahead.shape[1] + SCALE % 4)
         c = ln.select(problem.length == i, problem.leave, c * stay)
-        n, j = begin * problem.leave + n * stay, begin * problem.leave + j * stay
+        n = begin * problem.leave + n * stay
+        j = begin * problem.leave + j * stay
         end = c * (np.float32(1) - problem.again) + j * problem.again
         _backward_row(problem, end, factor, cells, deletes)
         own_scales |= begin > 1e16
-        scale, factor = ln.select(own_scales, ln.select(begin > 1e4, begin, one), scale), one
+        scale = ln.select(own_scales, ln.select(begin > 1e4, begin, one), scale)
+        factor = one
         if ln.any_of(scale > 1):
-            n, j, c, begin, end, factor = n / scale, j / scale, c / scale, begin / scale, end / scale, 1 / scale
+            n = n / scale
+            j = j / scale
+            c = c / scale
+            begin = begin / scale
+            end = end / scale
+            factor = 1 / scale
         record(trail, i, (n, j, c, begin, end, scale, factor))
         factors = factor, recorded(ahead, i, FACTOR) if decode else one
         row = products[2 * problem.depth * i * decode :]
@@ -227,7 +269,8 @@ def forward_scores(
     scores: Array2[np.float32],
 ) -> None:
     """The multihit score and the trail of whole targets. `work` has room for 3 Q vectors."""
-    problem, trail = problem_of(odds, groups, item, True), trails[2 * groups.first_row[item] :]
+    problem = problem_of(odds, groups, item, True)
+    trail = trails[2 * groups.first_row[item] :]
     ln.store(scores, item, forward(odds, residues, problem, work, work[2 * problem.depth :], 0, trail))
 
 
@@ -243,8 +286,10 @@ def backward_trails(
     trails: Array2[np.float32],
 ) -> None:
     """Backward's trail of the targets that passed Forward, grouped anew. `work` has room for 3 Q vectors."""
-    problem, trail = problem_of(odds, groups, item, True), trails[2 * groups.first_row[item] :]
+    problem = problem_of(odds, groups, item, True)
+    trail = trails[2 * groups.first_row[item] :]
     backward(odds, residues, problem, ahead, ln.load(places, item), work, trail, work, False)
 
 
-forward_scores_alone, backward_trails_alone = forward_scores.with_lanes(4), backward_trails.with_lanes(4)
+forward_scores_alone = forward_scores.with_lanes(4)
+backward_trails_alone = backward_trails.with_lanes(4)

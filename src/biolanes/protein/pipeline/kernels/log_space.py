@@ -19,7 +19,9 @@ from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS, N
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 _NEVER = np.float32(-np.inf)
-_PIECES, _TERMS, _FARTHEST = 32, 5, 15.7
+_PIECES = 32
+_TERMS = 5
+_FARTHEST = 15.7
 _M, _I, _D, _SUM, _TOTAL, _FRONT = range(6)
 _CORE = 1  # the column of `flanks` for all the model's states together, between N and C
 
@@ -44,7 +46,8 @@ def _sum(task: Task, a: ln.Vector, b: ln.Vector) -> ln.Vector:
     """log(exp(a) + exp(b)). HMMER's table has steps of 0.001, so the distance is rounded down to one."""
     apart = ln.absolute(a - b)
     x = ln.floor(ln.select(apart < _FARTHEST, apart, _FARTHEST) * 1000) * (_PIECES / 16 / 1000)
-    piece, value = ln.convert(x, np.int32), ln.splat(0, np.float32)
+    piece = ln.convert(x, np.int32)
+    value = ln.splat(0, np.float32)
     for power in range(_TERMS):
         value = ln.fma(value, x - ln.floor(x), ln.lookup(task.sums, power * _PIECES, piece, _PIECES))
     return ln.maximum(a, b) + value
@@ -76,10 +79,13 @@ def _nodes_of(task: Task, d: int) -> tuple[int, int]:
 
 
 def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
-    front, last, older = fronts[d % 3], fronts[(d + 2) % 3], fronts[(d + 1) % 3]
+    front = fronts[d % 3]
+    last = fronts[(d + 2) % 3]
+    older = fronts[(d + 1) % 3]
     first, beyond = _nodes_of(task, d)
     for k in range(first, beyond, ln.count()):
-        row, j = task.origin - d + k, k - 1
+        row = task.origin - d + k
+        j = k - 1
         entered = ln.load(task.begins, row) + ln.load(task.moves, (ENTER, k))
         emitting = _sum(task, _via(task, older, _M, j, MM, j), _via(task, older, _I, j, IM, j))
         match = _sum(task, emitting, _sum(task, entered, _via(task, older, _D, j, DM, j))) + _emission(task, row, k)
@@ -95,14 +101,15 @@ def _forward(task: Task, d: int, fronts: Array3[np.float32], cells: Array2[np.fl
 
 def _backward(task: Task, d: int, score: np.float32, fronts: Array3[np.float32], cells: Array2[np.float32]) -> None:
     """The fronts' match states include their emissions. `cells` goes from Forward's logarithms to posteriors."""
-    front, last, older = fronts[d % 3], fronts[(d + 1) % 3], fronts[(d + 2) % 3]
+    front = fronts[d % 3]
+    last = fronts[(d + 1) % 3]
+    older = fronts[(d + 2) % 3]
     first, beyond = _nodes_of(task, d)
     for k in range(first, beyond, ln.count()):
-        row, j = task.origin - d + k, k + 1
-        end, emitting = (
-            ln.load(task.ends, row),
-            _sum(task, _via(task, older, _M, j, MM, k), _via(task, last, _I, k, MI, k)),
-        )
+        row = task.origin - d + k
+        j = k + 1
+        end = ln.load(task.ends, row)
+        emitting = _sum(task, _via(task, older, _M, j, MM, k), _via(task, last, _I, k, MI, k))
         match = _sum(task, emitting, _sum(task, end, _via(task, last, _D, j, MD, k)))
         insert = _sum(task, _via(task, older, _M, j, IM, k), _via(task, last, _I, k, II, k))
         delete = _sum(task, _via(task, older, _M, j, DM, k), _sum(task, end, _via(task, last, _D, j, DD, k)))
@@ -111,8 +118,10 @@ def _backward(task: Task, d: int, score: np.float32, fronts: Array3[np.float32],
         ln.store(front, (_I, k), insert)
         ln.store(front, (_D, k), delete)
         ln.store(front, (_SUM, k), _sum(task, emitted + ln.load(task.moves, (ENTER, k)), ln.load(last, (_SUM, j))))
-        match, insert = ln.load(cells, (_M, k)) + match - score, ln.load(cells, (_I, k)) + insert - score
-        match, insert = ln.exp(match), ln.exp(insert)
+        match = ln.load(cells, (_M, k)) + match - score
+        insert = ln.load(cells, (_I, k)) + insert - score
+        match = ln.exp(match)
+        insert = ln.exp(insert)
         ln.store(front, (_TOTAL, k), match + insert + ln.load(last, (_TOTAL, j)))
         ln.store(cells, (_M, k), match)
         ln.store(cells, (_I, k), insert)
@@ -130,15 +139,19 @@ def decode(
     item: int, task: Task, fronts: Work3[np.float32], cells: Array3[np.float32], flanks: Array2[np.float32]
 ) -> None:
     """cells[i + k, state, k] and flanks[i] get the posteriors, which add up to about 1 in each row."""
-    n, c = np.float32(0), _NEVER
+    n = np.float32(0)
+    c = _NEVER
     _clear(fronts)
     for d in range(2, task.length + task.nodes + 1):
         _forward(task, d, fronts, cells[d])
         i = d - task.nodes
         if i > 0:
-            flanks[i, N], flanks[i, C] = n, c
-            n, c = n + task.stay, _scalar_sum(task, c + task.stay, fronts[d % 3, _SUM, task.nodes])
-    score, n = c + task.leave, _NEVER
+            flanks[i, N] = n
+            flanks[i, C] = c
+            n = n + task.stay
+            c = _scalar_sum(task, c + task.stay, fronts[d % 3, _SUM, task.nodes])
+    score = c + task.leave
+    n = _NEVER
     _clear(fronts)
     for d in range(task.length + task.nodes, 1, -1):
         _backward(task, d, score, fronts, cells[d])
@@ -161,14 +174,17 @@ def find_posteriors(
     tables: NodeTables, sequence: NDArray[np.uint8], gap: int, cells: NDArray[Any], flanks: NDArray[Any]
 ) -> None:
     """Runs `decode` for the only model of the tables."""
-    nodes, length = len(tables.scores) - 1, len(sequence)
-    width, leave = cells.shape[2], np.float32(2) / np.float32(length + 2)
+    nodes = len(tables.scores) - 1
+    length = len(sequence)
+    width = cells.shape[2]
+    leave = np.float32(2) / np.float32(length + 2)
     rows = np.minimum(np.arange(-1, width - 1), nodes)  # the tables' last row is padding
     with np.errstate(divide="ignore"):
         moves = np.log(tables.moves[rows, :POSSIBLE].T.copy())
     stay, leave = np.log([1 - leave, leave], dtype=np.float64).astype(np.float32)
     stays = np.full(length - 1, stay)
-    begins, ends = np.cumsum([0, *stays], dtype=np.float32) + leave, np.cumsum([leave, *stays], dtype=np.float32)
+    begins = np.cumsum([0, *stays], dtype=np.float32) + leave
+    ends = np.cumsum([leave, *stays], dtype=np.float32)
     by_row = (sequence[::-1].astype(np.int32), gap), (begins[::-1], _NEVER), (ends, _NEVER)
     symbols, begins, ends = (np.pad(values, width, constant_values=outside) for values, outside in by_row)
     task = Task(
@@ -192,9 +208,14 @@ def align(
     out: Alignments,
 ) -> None:
     """Like `align_envelopes`, for one target whose posteriors `decode` has found."""
-    given, one = problem_of(odds, groups, item, False), ln.splat(1, np.float32)
-    depth, nodes, width = given.depth, odds.first_nodes[1], cells.shape[2]
-    ahead, behind, weights = trails, trails[2 * (given.rows + 1) :], trails[4 * (given.rows + 1) :]
+    given = problem_of(odds, groups, item, False)
+    one = ln.splat(1, np.float32)
+    depth = given.depth
+    nodes = odds.first_nodes[1]
+    width = cells.shape[2]
+    ahead = trails
+    behind = trails[2 * (given.rows + 1) :]
+    weights = trails[4 * (given.rows + 1) :]
     # These trails make `choose` do no more to the posteriors than scale each row to add up to 1.
     record(behind, 0, (one, one, one, one, one, one, one))
     record(ahead, 0, (one, one, one, one, one, one, one))

@@ -18,7 +18,8 @@ def measure(
 ) -> None:
     """The most residues of one path in each slot; and at each node, how many have posteriors, and their sum."""
     for row in range(len(paths.bounds) - 1):
-        previous, run = -1, 0
+        previous = -1
+        run = 0
         for i in range(paths.bounds[row], paths.bounds[row + 1]):
             slot = paths.slots[i]
             previous, run = slot, run + 1 if slot == previous else 1
@@ -48,24 +49,32 @@ def place(
     The flanks stand close to the nodes. Half of any other insertion stands at the left of its room, and the rest at its
     right. Only the last rows need have posteriors.
     """
-    line, scored = letters[row], row - (len(letters) - len(posteriors))
+    line = letters[row]
+    scored = row - (len(letters) - len(posteriors))
     for column in range(len(blank)):
         line[column] = blank[column]
     if scored >= 0:
         _fill(posteriors[scored], _DOT)
-    i, end, stop, reached = paths.bounds[row], paths.bounds[row + 1], spelling.shape[1] - 2, 0
+    i = paths.bounds[row]
+    end = paths.bounds[row + 1]
+    stop = spelling.shape[1] - 2
+    reached = 0
     if paths.unknown_ends[row, 0]:
         _fill(line[: starts[paths.slots[i]] if i < end else len(line)], _MISSING)
     while i < end:
-        slot, first, proper = paths.slots[i], i, 0
+        slot = paths.slots[i]
+        first = i
+        proper = 0
         while i < end and paths.slots[i] == slot:
-            proper, i = proper + (paths.residues[i] != stop), i + 1
+            proper = proper + (paths.residues[i] != stop)
+            i = i + 1
         spare = starts[slot + 1] - starts[slot] - (i - first)
         at_end = slot == len(starts) - 2 or (i == end and paths.unknown_ends[row, 1])
         left = 0 if slot == 0 else i - first if at_end else proper // 2
         for j in range(i - first if spare >= 0 else 0):  # a trimmed flank has no room
             column = starts[slot] + j + spare * (j >= left)
-            line[column], reached = spelling[slot & 1, paths.residues[first + j]], column + 1
+            line[column] = spelling[slot & 1, paths.residues[first + j]]
+            reached = column + 1
             if scored >= 0:
                 posteriors[scored, column] = level(paths.posteriors[first + j])
     if paths.unknown_ends[row, 1]:

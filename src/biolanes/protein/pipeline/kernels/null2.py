@@ -23,7 +23,8 @@ def mean_odds(
     usage[0, k] * norm is the share of node k's match state. If there is a usage[1], it is that of the insert states.
     """
     vectors = (_RESIDUES + ln.count() - 1) // ln.count()
-    sums, stripes = ln.registers(np.float32, 5), ln.registers(np.float32, (4, 5))
+    sums = ln.registers(np.float32, 5)
+    stripes = ln.registers(np.float32, (4, 5))
     for stripe in range(4):
         for v in range(vectors):
             sums[v] = 0
@@ -42,8 +43,10 @@ def complete(symbols: Symbols, odds: Array1[np.float32]) -> None:
     """Gives each ambiguity code the mean of its residues, and any other symbol 1."""
     residues = len(symbols.background)
     for x in range(residues, SYMBOLS):
-        total, members = np.float32(0), 0
+        total = np.float32(0)
+        members = 0
         for y in range(residues if x < len(symbols.stands_for) else 0):
             if symbols.stands_for[x, y]:
-                total, members = total + odds[y], members + 1
+                total = total + odds[y]
+                members = members + 1
         odds[x] = total / np.float32(members) if members else np.float32(1)

@@ -95,17 +95,15 @@ def _may(problem: Problem, q: int, column: int) -> ln.Vector:
 def _choices(problem: Problem, row: Rows, q: int, carry: ln.Vector) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
     """From a cell of the row above: the best ways on to the next match state and to its insert state, and which."""
     cell = q * CELLS
-    match, insert, delete = ln.load(row, cell + _M), ln.load(row, cell + _I), ln.maximum(ln.load(row, cell + _D), carry)
-    by_match, by_insert, by_delete = (
-        match + _may(problem, q, MM),
-        insert + _may(problem, q, IM),
-        delete + _may(problem, q, DM),
-    )
-    opened, extended, emitting = (
-        match + _may(problem, q, MI),
-        insert + _may(problem, q, II),
-        ln.maximum(by_match, by_insert),
-    )
+    match = ln.load(row, cell + _M)
+    insert = ln.load(row, cell + _I)
+    delete = ln.maximum(ln.load(row, cell + _D), carry)
+    by_match = match + _may(problem, q, MM)
+    by_insert = insert + _may(problem, q, IM)
+    by_delete = delete + _may(problem, q, DM)
+    opened = match + _may(problem, q, MI)
+    extended = insert + _may(problem, q, II)
+    emitting = ln.maximum(by_match, by_insert)
     choices = ln.select(by_delete > emitting, DELETE, ln.select(by_insert > by_match, INSERT, MATCH))
     choices = ln.select(extended > opened, choices | _INSERT_EXTENDS, choices)
     deleting = delete + _may(problem, q, DD) > match + _may(problem, q, MD)
@@ -130,15 +128,18 @@ def _align_row(
     delete = best = ln.splat(-np.inf, np.float32)
     best_q = here = ln.splat(0, np.int32)
     for q in range(problem.depth):
-        cell, entered = q * CELLS, flank + _may(problem, q, ENTER)
-        p_match, p_insert = ln.load(products, 2 * q) * weight, ln.load(products, 2 * q + 1) * weight
-        match, enters = ln.maximum(diagonal, entered) + p_match, entered > diagonal
+        cell = q * CELLS
+        entered = flank + _may(problem, q, ENTER)
+        p_match = ln.load(products, 2 * q) * weight
+        p_insert = ln.load(products, 2 * q + 1) * weight
+        match = ln.maximum(diagonal, entered) + p_match
+        enters = entered > diagonal
         diagonal, insert, choices = _choices(problem, row, q, carry)
-        carry, onward = (
-            carry + _may(problem, q, DD),
-            ln.maximum(match + _may(problem, q, MD), delete + _may(problem, q, DD)),
-        )
-        best_q, best, here = ln.select(match >= best, here, best_q), ln.maximum(best, match), here + 1
+        carry = carry + _may(problem, q, DD)
+        onward = ln.maximum(match + _may(problem, q, MD), delete + _may(problem, q, DD))
+        best_q = ln.select(match >= best, here, best_q)
+        best = ln.maximum(best, match)
+        here = here + 1
         ln.store(row, cell + _M, match)
         ln.store(row, cell + _I, insert + p_insert)
         ln.store(row, cell + _D, delete)
@@ -156,16 +157,23 @@ def choose(
 
     The lane J has what turns the row's products into posteriors.
     """
-    never, zero, last = ln.splat(-np.inf, np.float32), ln.splat(0, np.float32), problem.depth - 1
+    never = ln.splat(-np.inf, np.float32)
+    zero = ln.splat(0, np.float32)
+    last = problem.depth - 1
     to_last = across = zero
     for q in range(problem.depth):
-        to_last, across = across, across + _may(problem, q, DD)
+        to_last = across
+        across = across + _may(problem, q, DD)
         for cell in range(CELLS):
             ln.store(row, q * CELLS + cell, never if cell < _MATCH_USE else zero)
-    total, carry, flanks, norm = never, never, zero, 1 / recorded(behind, 0, N)
+    total = never
+    carry = never
+    flanks = zero
+    norm = 1 / recorded(behind, 0, N)
     end_row = end_place = ln.splat(0, np.int32)
     for i in range(1, problem.rows + 1):
-        scale, inside = recorded(ahead, i, SCALE), problem.length >= i
+        scale = recorded(ahead, i, SCALE)
+        inside = problem.length >= i
         diagonal = up(_choices(problem, row, last, carry + to_last)[0], -np.inf)
         best, best_q, leaving = _align_row(
             problem,
@@ -183,11 +191,14 @@ def choose(
 
         p_flanks = ln.load(ahead, 2 * i - 2) * ln.load(behind, 2 * i) * (1 - problem.leave) * norm
         ln.store(weights, i, ln.select(ln.iota() & 3 == J, norm * scale, p_flanks))
-        end, longer = ln.largest(best, 4), total + spread(p_flanks, C)
+        end = ln.largest(best, 4)
+        longer = total + spread(p_flanks, C)
         ends_here = inside & (end >= longer)
         place = ln.largest(ln.select(best == end, best_q * 4 + (ln.iota() & 3), -1), 4)
-        end_row, end_place = ln.select(ends_here, i, end_row), ln.select(ends_here, place, end_place)
-        total, flanks = ln.select(inside, ln.maximum(longer, end), total), flanks + p_flanks
+        end_row = ln.select(ends_here, i, end_row)
+        end_place = ln.select(ends_here, place, end_place)
+        total = ln.select(inside, ln.maximum(longer, end), total)
+        flanks = flanks + p_flanks
         norm = ln.select(inside, norm * (scale / recorded(behind, i, SCALE)), norm)
     share = flanks * (1 / ln.convert(problem.length, np.float32))
     return Ending(total, end_row, end_place, spread(share, N) + spread(share, C), norm)
@@ -202,9 +213,11 @@ def _note_flanks(
     posteriors: Array1[np.float32],
 ) -> None:
     for i in range(places[FIRST] - 1):
-        slots[i], posteriors[i] = 0, weights[i + 1, lane + N]
+        slots[i] = 0
+        posteriors[i] = weights[i + 1, lane + N]
     for i in range(places[LAST], len(slots)):
-        slots[i], posteriors[i] = 2 * nodes, weights[i + 1, lane + C]
+        slots[i] = 2 * nodes
+        posteriors[i] = weights[i + 1, lane + C]
 
 
 def trace(
@@ -220,24 +233,41 @@ def trace(
     out: Alignments,
 ) -> None:
     """Writes one quad's alignment."""
-    model, envelope, start = groups.model[item], groups.member[item, lane], groups.start[item, lane]
-    depth, columns, places = odds.first[model + 1] - odds.first[model], out.columns, out.places[envelope]
-    i, place, at = int(ln.extract(ending.row, lane)), int(ln.extract(ending.place, lane)), out.column_end[envelope]
-    q, stripe, state, gap = place >> 2, place & 3, int(MATCH), len(odds.symbols.background)
-    places[LAST], places[LAST_NODE] = i, stripe * depth + q + 1
+    model = groups.model[item]
+    envelope = groups.member[item, lane]
+    start = groups.start[item, lane]
+    depth = odds.first[model + 1] - odds.first[model]
+    columns = out.columns
+    places = out.places[envelope]
+    i = int(ln.extract(ending.row, lane))
+    place = int(ln.extract(ending.place, lane))
+    at = out.column_end[envelope]
+    q = place >> 2
+    stripe = place & 3
+    state = int(MATCH)
+    gap = len(odds.symbols.background)
+    places[LAST] = i
+    places[LAST_NODE] = stripe * depth + q + 1
     while True:
         at -= 1
-        choices, residue = paths[i * depth + q, lane + stripe], start + i - 1
+        choices = paths[i * depth + q, lane + stripe]
+        residue = start + i - 1
         if state != DELETE:
             posterior = products[2 * (i * depth + q) + state, lane + stripe] * weights[i, lane + J]
             if len(out.slots):
-                out.slots[residue], out.posteriors[residue] = 2 * (stripe * depth + q) + 1 + state, posterior
+                out.slots[residue] = 2 * (stripe * depth + q) + 1 + state
+                out.posteriors[residue] = posterior
             else:
-                columns[at, 0], columns[at, 1], columns[at, 2] = state, residues[residue], level(posterior)
+                columns[at, 0] = state
+                columns[at, 1] = residues[residue]
+                columns[at, 2] = level(posterior)
         elif not len(out.slots):
-            columns[at, 0], columns[at, 1], columns[at, 2] = state, gap, _STOP
+            columns[at, 0] = state
+            columns[at, 1] = gap
+            columns[at, 2] = _STOP
         if state == INSERT:
-            i, state = i - 1, INSERT if choices & _INSERT_EXTENDS else MATCH
+            i = i - 1
+            state = INSERT if choices & _INSERT_EXTENDS else MATCH
             continue
         if state == MATCH and (choices & _ENTERS or i == 1 or q + stripe == 0):
             break
@@ -246,9 +276,12 @@ def trace(
             i, state = i - 1, int(paths[i * depth + q, lane + stripe] & 3)
         else:
             state = DELETE if paths[(i + 1) * depth + q, lane + stripe] & _DELETE_EXTENDS else MATCH
-    places[FIRST], places[FIRST_NODE], places[COLUMNS] = i, stripe * depth + q + 1, out.column_end[envelope] - at
+    places[FIRST] = i
+    places[FIRST_NODE] = stripe * depth + q + 1
+    places[COLUMNS] = out.column_end[envelope] - at
     if len(out.slots):
-        nodes, end = odds.first_nodes[model + 1] - odds.first_nodes[model], start + groups.length[item, lane]
+        nodes = odds.first_nodes[model + 1] - odds.first_nodes[model]
+        end = start + groups.length[item, lane]
         _note_flanks(places, nodes, lane, weights, out.slots[start:end], out.posteriors[start:end])
 
 
@@ -268,10 +301,8 @@ def _correct(
         for q in range(depth):
             usage[0, stripe * depth + q] = row[q * CELLS + _MATCH_USE, lane + stripe]
             usage[1, stripe * depth + q] = row[q * CELLS + _INSERT_USE, lane + stripe]
-    by_node, table = (
-        odds.by_node[odds.first_nodes[model] : odds.first_nodes[model + 1]],
-        ln.scratch(np.float32, SYMBOLS),
-    )
+    by_node = odds.by_node[odds.first_nodes[model] : odds.first_nodes[model + 1]]
+    table = ln.scratch(np.float32, SYMBOLS)
     null2.mean_odds(by_node, depth, usage, 0, len(by_node), np.float32(1) / np.float32(len(sequence)), table)
     for x in range(len(odds.symbols.background)):
         table[x] += flank_use
@@ -296,16 +327,21 @@ def align_envelopes(
     out: Alignments,
 ) -> None:
     """Scores and aligns a group of envelopes. `domains.py` has the sizes of the workspace."""
-    problem, model = problem_of(odds, groups, item, False), groups.model[item]
-    ahead, behind, weights = trails, trails[2 * (problem.rows + 1) :], trails[4 * (problem.rows + 1) :]
+    problem = problem_of(odds, groups, item, False)
+    model = groups.model[item]
+    ahead = trails
+    behind = trails[2 * (problem.rows + 1) :]
+    weights = trails[4 * (problem.rows + 1) :]
     scores = forward(odds, residues, problem, products, row, 1, ahead)
     backward(odds, residues, problem, ahead, ln.iota() & ~3, row, behind, products, True)
     ending = choose(problem, products, ahead, behind, row, weights, paths)
     for lane in range(0, ln.count(), 4):
-        envelope, total = groups.member[item, lane], ln.extract(ending.total, lane)
+        envelope = groups.member[item, lane]
+        total = ln.extract(ending.total, lane)
         if envelope < 0:
             continue
-        out.score[envelope], out.expected_correct[envelope] = ln.extract(scores, lane), total
+        out.score[envelope] = ln.extract(scores, lane)
+        out.expected_correct[envelope] = total
         if not (abs(total) < np.inf and ln.extract(ending.norm, lane) < np.inf):
             continue
         trace(odds, residues, groups, item, lane, ending, paths, products, weights, out)

@@ -44,8 +44,10 @@ def least_costs(
     model: int, match: Array2[np.float32], first_rows: Array1[np.int64], symbols: Symbols, targets: Targets, out: Costs
 ) -> None:
     """A model's table from its emissions. A few costs are one too low, so no sequence scores less than it should."""
-    rows, vectors = match[first_rows[model] + 1 :], vectors_of(out.nodes[model], STRIPES)
-    odds, scores = ln.scratch(np.float32, (SYMBOLS, STRIPES)), ln.scratch(np.float32, STRIPES)
+    rows = match[first_rows[model] + 1 :]
+    vectors = vectors_of(out.nodes[model], STRIPES)
+    odds = ln.scratch(np.float32, (SYMBOLS, STRIPES))
+    scores = ln.scratch(np.float32, STRIPES)
     for q in range(vectors):
         for residue in range(targets.gap):
             for lane in range(STRIPES):
@@ -58,7 +60,8 @@ def least_costs(
             symbol = targets.symbols[index]
             if symbol >= targets.gap:
                 _mean_scores(odds, symbols, symbol, scores)
-            own, costs = odds[symbol] if symbol < targets.gap else scores, out.data[out.starts[model] :]
+            own = odds[symbol] if symbol < targets.gap else scores
+            costs = out.data[out.starts[model] :]
             for lane in range(STRIPES):
                 cost = np.float32(BIAS + 0.5 - _MARGIN) - own[lane] * MSV_SCALE
                 held = ln.maximum(ln.minimum(cost, np.float32(_NEVER)), np.float32(0))
@@ -93,11 +96,11 @@ def _two_rows(row: Array2[np.int8], upper: Array2[np.int8], lower: Array2[np.int
     above = ln.shift(ln.load(row, last), ZERO, 1, STRIPES)
     between = ln.shift(ln.subtract_saturated(ln.load(row, last - 1), ln.load(upper, last)), ZERO, 1, STRIPES)
     for q in range(len(row)):
-        first, second = (
-            ln.subtract_saturated(above, ln.load(upper, q)),
-            ln.subtract_saturated(between, ln.load(lower, q)),
-        )
-        above, between, peak = ln.load(row, q), first, ln.maximum(peak, ln.maximum(first, second))
+        first = ln.subtract_saturated(above, ln.load(upper, q))
+        second = ln.subtract_saturated(between, ln.load(lower, q))
+        above = ln.load(row, q)
+        between = first
+        peak = ln.maximum(peak, ln.maximum(first, second))
         ln.store(row, q, second)
     return peak
 
@@ -110,19 +113,24 @@ def best_diagonals(
 
     `work` has room for Q vectors for each symbol, and for Q more.
     """
-    vectors, seats = vectors_of(costs.nodes[groups[group, 0]], STRIPES), ln.count() // STRIPES
-    starts, ahead, bias = ln.scratch(np.int64, 4), ln.scratch(np.int64, 4), ln.splat(0, np.uint8)
+    vectors = vectors_of(costs.nodes[groups[group, 0]], STRIPES)
+    seats = ln.count() // STRIPES
+    starts = ln.scratch(np.int64, 4)
+    ahead = ln.scratch(np.int64, 4)
+    bias = ln.splat(0, np.uint8)
     for seat in range(seats):
         starts[seat] = costs.starts[groups[group, seat]]
         ahead[seat] = costs.starts[groups[min(group + 1, len(groups) - 1), seat]]
         bias = ln.select(ln.iota(np.uint8) >= seat * STRIPES, costs.biases[groups[group, seat]], bias)
-    row, table = work[:vectors], work[vectors:]
+    row = work[:vectors]
+    table = work[vectors:]
     for index in range(len(targets.symbols)):
         for q in range(targets.symbols[index] * vectors, (targets.symbols[index] + 1) * vectors):
             cost = ln.minimum(_side_by_side(costs.data, starts, q * STRIPES), bias + 127) - bias
             ln.store(table, q, ln.reinterpret(cost, np.int8))
     for target in range(len(targets.starts) - 1):
-        residues, peak = targets.residues[targets.starts[target] : targets.starts[target + 1]], ln.splat(ZERO, np.int8)
+        residues = targets.residues[targets.starts[target] : targets.starts[target + 1]]
+        peak = ln.splat(ZERO, np.int8)
         for q in range(vectors):
             ln.store(row, q, ZERO)
         for i in range(0, len(residues), 2):

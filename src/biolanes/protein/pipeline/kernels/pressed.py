@@ -14,10 +14,13 @@ from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, PADDING_STEP
 from biolanes.protein.pipeline.kernels.viterbi import Stripes
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
-FILTER_MAGIC, PROFILE_MAGIC = 0xB3E6E6F3, 0xB3E6F0F3
-STRIPES, EXTRA_VECTORS = 16, 17
+FILTER_MAGIC = 0xB3E6E6F3
+PROFILE_MAGIC = 0xB3E6F0F3
+STRIPES = 16
+EXTRA_VECTORS = 17
 
-ARRIVING, LEAVING = np.array([MM, IM, DM]), np.array([MD, MI, II])
+ARRIVING = np.array([MM, IM, DM])
+LEAVING = np.array([MD, MI, II])
 """In a .h3p file each vector has seven of transitions: entry, these from the node before, and these from its own."""
 
 NODES, COSTS, BIAS, CLOSING, MODEL_OFFSET, RECORD_FIELDS = range(6)
@@ -48,21 +51,29 @@ def walk_records(
 
     It stops when the columns are full, and at whatever is not a whole record of this alphabet.
     """
-    at, row = cursor[0], cursor[1]
+    at = cursor[0]
+    row = cursor[1]
     while row < len(fits) and at + _OPENING <= len(data):
         nodes = _word_at(data, at + 4)
-        vectors, costs = vectors_of(nodes, STRIPES), at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
+        vectors = vectors_of(nodes, STRIPES)
+        costs = at + _OPENING + _word_at(data, at + 12) + _AFTER_NAME
         closing = costs + symbols * STRIPES * (2 * vectors + EXTRA_VECTORS)
         if _word_at(data, at) != FILTER_MAGIC or _word_at(data, at + 8) != alphabet or closing + _CLOSING > len(data):
             break
         if nodes == 0 or _word_at(data, closing + _CLOSING - 4) != FILTER_MAGIC:
             break
         fit = ln.view_as(data[closing : closing + 8], np.float32)
-        records[NODES, row], records[COSTS, row] = nodes, closing - symbols * STRIPES * vectors
-        records[BIAS, row], records[CLOSING, row], fits[row, 0], fits[row, 1] = data[costs - 1], closing, fit[0], fit[1]
+        records[NODES, row] = nodes
+        records[COSTS, row] = closing - symbols * STRIPES * vectors
+        records[BIAS, row] = data[costs - 1]
+        records[CLOSING, row] = closing
+        fits[row, 0] = fit[0]
+        fits[row, 1] = fit[1]
         records[MODEL_OFFSET, row] = ln.view_as(data[closing + 24 : closing + 32], np.int64)[0]
-        at, row = closing + _CLOSING, row + 1
-    cursor[0], cursor[1] = at, row
+        at = closing + _CLOSING
+        row = row + 1
+    cursor[0] = at
+    cursor[1] = row
 
 
 class Stored(NamedTuple):
@@ -82,7 +93,9 @@ def find_words(
     model: int, data: Array1[np.uint8], symbols: int, lengths: Array1[np.int32], places: Array1[np.int64]
 ) -> None:
     """Move `places[model]` from the start of a .h3p record to its Viterbi scores, or to -1 if the record is wrong."""
-    at, nodes, places[model] = places[model], lengths[model], -1
+    at = places[model]
+    nodes = lengths[model]
+    places[model] = -1
     if not 0 <= at <= len(data) - _OPENING or _word_at(data, at) != PROFILE_MAGIC or _word_at(data, at + 4) != nodes:
         return
     at += _OPENING - 4
@@ -102,16 +115,19 @@ def _read_transitions(profiles: Array1[np.uint8], end: int, words: Array2[np.int
     ways = ln.view_as(profiles[end - (ENTER + 1) * STRIPES * vectors : end], np.int16)
     for k in range(len(words)):
         at = k % vectors * 7 * lanes + k // vectors
-        words[k, ENTER], words[k, DD] = ways[at], ways[(7 * vectors + k % vectors) * lanes + k // vectors]
+        words[k, ENTER] = ways[at]
+        words[k, DD] = ways[(7 * vectors + k % vectors) * lanes + k // vectors]
         for way in range(3):
-            words[k, LEAVING[way]], words[k, ARRIVING[way]] = ways[at + (4 + way) * lanes], LOWEST
+            words[k, LEAVING[way]] = ways[at + (4 + way) * lanes]
+            words[k, ARRIVING[way]] = LOWEST
             if k:
                 words[k - 1, ARRIVING[way]] = ways[at + (1 + way) * lanes]
 
 
 def _restripe_scores(stored: Stored, model: int, gapped: bool, sources: Array1[np.int32], out: Stripes) -> None:
     """`sources` has, for each lane of each of the model's vectors, its place in a stored row or -1."""
-    size, bias = STRIPES * vectors_of(stored.nodes[model], STRIPES // 2 if gapped else STRIPES), stored.biases[model]
+    size = STRIPES * vectors_of(stored.nodes[model], STRIPES // 2 if gapped else STRIPES)
+    bias = stored.biases[model]
     for row in range(len(stored.symbols)):
         symbol = stored.symbols[row]
         scores = ln.view_as(out.scores[symbol], np.int16)[out.first[model] * out.scores.shape[2] :]
@@ -136,9 +152,13 @@ def restripe(
     out: Stripes,
 ) -> None:
     """Lay one model's stored tables out for `viterbi.best_paths`. `work` has two tables with a row for each node."""
-    model, width = models[item], out.scores.shape[2]
-    nodes, first, depth = stored.nodes[model], out.first[model], out.first[model + 1] - out.first[model]
-    lanes, steps = STRIPES // 2 if gapped else STRIPES, work[1]
+    model = models[item]
+    width = out.scores.shape[2]
+    nodes = stored.nodes[model]
+    first = out.first[model]
+    depth = out.first[model + 1] - out.first[model]
+    lanes = STRIPES // 2 if gapped else STRIPES
+    steps = work[1]
     vectors = vectors_of(nodes, lanes)
     if gapped:
         _read_transitions(stored.profiles, stored.words[model], work[0][:nodes])

@@ -97,7 +97,8 @@ def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTa
 def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
     """Entry at a node is in proportion to how often its match state is used; nothing leaves the last node."""
     nodes = len(transitions) - 1
-    used, total = transitions[0, MI] + transitions[0, MM], np.float32(0)
+    used = transitions[0, MI] + transitions[0, MM]
+    total = np.float32(0)
     for k in range(1, nodes + 1):
         logs[k - 1, ENTER] = used
         total += used * np.float32(nodes - k + 1)
@@ -120,12 +121,15 @@ def viterbi_steps(words: Array2[np.int16], steps: Array2[np.int16]) -> None:
         delete_on = max(words[k, DD] + following_return - delete_return, LOWEST)
         if k + 1 < len(words):  # below this, a delete score loses to a new start at every later node
             matters = min(following_start, matters - delete_on)
-        steps[k, START], steps[k, MATCH_ON] = words[k, ENTER], words[k, MM]
+        steps[k, START] = words[k, ENTER]
+        steps[k, MATCH_ON] = words[k, MM]
         steps[k, INSERT_OPEN] = max(words[k, MI] + words[k, IM], LOWEST)
         steps[k, INSERT_ON] = words[k, II]
         steps[k, DELETE_OPEN] = max(words[k, MD] + following_return, LOWEST)
-        steps[k, DELETE_ON], steps[k, DELETE_MATTERS] = delete_on, max(matters, LOWEST)
-        following_return, following_start = delete_return, words[k, ENTER]
+        steps[k, DELETE_ON] = delete_on
+        steps[k, DELETE_MATTERS] = max(matters, LOWEST)
+        following_return = delete_return
+        following_start = words[k, ENTER]
 
 
 @ln.kernel()
@@ -139,14 +143,17 @@ def score_nodes(
     work: Work2[np.float32],
 ) -> None:
     """Fills one model's rows of the tables. `match` and `transitions` hold each model's begin row before its nodes."""
-    first, nodes = first_nodes[model], first_nodes[model + 1] - first_nodes[model]
-    begin, logs = first + model, work[:nodes]
+    first = first_nodes[model]
+    nodes = first_nodes[model + 1] - first_nodes[model]
+    begin = first + model
+    logs = work[:nodes]
     _score_transitions(transitions[begin : begin + nodes + 1], logs)
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
             move = _odds(logs[k, t])
-            tables.moves[first + k, t], tables.moves[first + k, POSSIBLE + t] = move, 0.0 if move > 0 else -np.inf
+            tables.moves[first + k, t] = move
+            tables.moves[first + k, POSSIBLE + t] = 0.0 if move > 0 else -np.inf
             # An insert that loops for free would never end.
             tables.words[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
     viterbi_steps(tables.words[first : first + nodes], tables.steps[first:])

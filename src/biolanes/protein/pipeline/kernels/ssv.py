@@ -57,9 +57,11 @@ def _peaks(
         for q in range(depth - 1, 0, -1):
             row[q] = ln.add_saturated(row[q - 1], ln.load(emissions, q))
         row[0] = ln.add_saturated(wrapped, ln.load(emissions, 0))
-        even, odd = row[0], row[1]
+        even = row[0]
+        odd = row[1]
         for q in range(2, depth, 2):
-            even, odd = ln.maximum(even, row[q]), ln.maximum(odd, row[q + 1])
+            even = ln.maximum(even, row[q])
+            odd = ln.maximum(odd, row[q + 1])
         peak = ln.maximum(peak, ln.maximum(even, odd))
     return peak
 
@@ -94,8 +96,10 @@ def best_diagonals(
 
     `carry` has room for their residues and `peaks` for a strip's lanes for each of them, and both for a vector more.
     """
-    first, last = bounds[item], bounds[item + 1]
-    origin, row = starts[first], ln.registers(np.int8, most)
+    first = bounds[item]
+    last = bounds[item + 1]
+    origin = starts[first]
+    row = ln.registers(np.int8, most)
     for i in range(0, starts[last] - origin, ln.count()):
         ln.store(carry, i, ZERO)
     ln.sync()

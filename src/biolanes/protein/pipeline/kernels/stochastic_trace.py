@@ -34,7 +34,8 @@ from biolanes.protein.pipeline.kernels.layout import (
 from biolanes.protein.pipeline.kernels.scores import ENTER, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-MULTIPLIER, _PERIOD = 69069, 1 << 32
+MULTIPLIER = 69069
+_PERIOD = 1 << 32
 # After n draws the generator's state x has become x LEAPS[0, n] + LEAPS[1, n].
 _LEAPS = np.array(
     [[pow(MULTIPLIER, n, _PERIOD), (MULTIPLIER**n - 1) // (MULTIPLIER - 1) % _PERIOD] for n in range(65)], np.uint32
@@ -77,7 +78,8 @@ def _leaving(matrix: Matrix, i: int, k: int, state: int, column: int) -> np.floa
     if k < 0:
         return _NOTHING
     q, stripe = _place(matrix, k)
-    cell, lane = i * matrix.depth + q, matrix.lane + stripe
+    cell = i * matrix.depth + q
+    lane = matrix.lane + stripe
     value = matrix.deletes[cell, lane] if state == DELETE else matrix.cells[2 * cell + state, lane]
     return value * _special(matrix, i, FACTOR) * matrix.moves[move_place(q, column) + stripe]
 
@@ -103,7 +105,9 @@ def _choose_exactly(draw: int, weights: tuple[np.float32, ...]) -> int:
 
 def _choose(draw: int, a: np.float32, b: np.float32, c: np.float32 = _NOTHING, d: np.float32 = _NOTHING) -> int:
     """Which weight the draw falls in. Only a draw near a boundary needs HMMER's own rounding."""
-    first, second, third = np.float64(a), np.float64(a) + b, np.float64(a) + b + c
+    first = np.float64(a)
+    second = np.float64(a) + b
+    third = np.float64(a) + b + c
     total = third + d
     point = total * draw / _PERIOD
     if min(abs(point - first), abs(point - second), abs(point - third)) < total * _MARGIN:
@@ -117,7 +121,9 @@ def _remember(
     scale = _PERIOD / (np.float64(below) + stay + above)
     span = stay * scale - 2 * _MARGIN * _PERIOD
     if span > 0:
-        memory[_KEY, at], memory[_LOW, at], memory[_SPAN, at] = key, int(below * scale + _MARGIN * _PERIOD), int(span)
+        memory[_KEY, at] = key
+        memory[_LOW, at] = int(below * scale + _MARGIN * _PERIOD)
+        memory[_SPAN, at] = int(span)
 
 
 def _glide(memory: Array2[np.uint32], leaps: Array2[np.uint32], at: int, key: int, random: int) -> tuple[int, int]:
@@ -140,7 +146,8 @@ def _cross_flank(
     memory = memory[3 * (_DIAGONALS + (flank == J)) :]
     while True:
         steps, random = _glide(memory, leaps, matrix.length - i, 1, random)
-        i, random = i - steps, _draw(random)
+        i = i - steps
+        random = _draw(random)
         stay = _special(matrix, i - 1, flank) * (np.float32(1) - matrix.leave)
         ended = _special(matrix, i, E) * np.float32(0.5) * _special(matrix, i, SCALE)
         if i == 1 or _choose(random, stay, ended):
@@ -154,23 +161,30 @@ def _choose_exit(matrix: Matrix, memory: Array2[np.uint32], i: int, draw: int) -
     known = int(memory[_SPAN, i]) if memory[_KEY, i] else 0
     if 0 <= draw - int(memory[_LOW, i]) < known:
         return MATCH, int(memory[_KEY, i]) - 1
-    factor, norm = _special(matrix, i, FACTOR), np.float32(1) / _special(matrix, i, E)
-    cells, deletes = matrix.cells[2 * i * matrix.depth :], matrix.deletes[i * matrix.depth :]
+    factor = _special(matrix, i, FACTOR)
+    norm = np.float32(1) / _special(matrix, i, E)
+    cells = matrix.cells[2 * i * matrix.depth :]
+    deletes = matrix.deletes[i * matrix.depth :]
     left = draw / _PERIOD
     for turn in range(2):  # the shares may add up to a little less than the draw
         for first in range(0, matrix.depth, 8):
-            shares, end = ln.splat(0, np.float64), min(first + 8, matrix.depth)
+            shares = ln.splat(0, np.float64)
+            end = min(first + 8, matrix.depth)
             for q in range(first, end):
-                matched, deleted = ln.load(cells, 2 * q) * factor * norm, ln.load(deletes, q) * factor * norm
+                matched = ln.load(cells, 2 * q) * factor * norm
+                deleted = ln.load(deletes, q) * factor * norm
                 shares += ln.convert(matched, np.float64) + ln.convert(deleted, np.float64)
             block = ln.extract(ln.total(shares, 4), matrix.lane)
             if left >= block:
                 left -= block
                 continue
             for place in range(8 * first, 8 * end):
-                q, deleted_one, stripe = place >> 3, place & 4, place & 3
+                q = place >> 3
+                deleted_one = place & 4
+                stripe = place & 3
                 value = deletes[q, matrix.lane + stripe] if deleted_one else cells[2 * q, matrix.lane + stripe]
-                share, k = value * factor * norm, stripe * matrix.depth + q
+                share = value * factor * norm
+                k = stripe * matrix.depth + q
                 if left < share:
                     if share * _PERIOD > known and not (deleted_one or turn):
                         below = np.float32(draw / _PERIOD - left)
@@ -192,23 +206,29 @@ def _cross_domain(
     """Walks back from E in row i to B. Notes the outermost match states, and how many residues each node emits."""
     random = _draw(random)
     state, k = _choose_exit(matrix, memory[3 * _EXIT :], i, random)
-    segment[1], segment[3] = i, -1
+    segment[1] = i
+    segment[3] = -1
     while state != _BEGIN:
         if state == MATCH:
             segment[3] = max(segment[3], k)
-            remembered, key = memory[3 * ((i - k) % _DIAGONALS) :], i - k + (1 << 30)
+            remembered = memory[3 * ((i - k) % _DIAGONALS) :]
+            key = i - k + (1 << 30)
             steps, random = _glide(remembered, leaps, matrix.length - i, key, random)
-            i, k, random = i - steps - 1, k - steps - 1, _draw(random)
+            i = i - steps - 1
+            k = k - steps - 1
+            random = _draw(random)
             q, stripe = _place(matrix, k + 1)
             entered = _special(matrix, i, B) * matrix.moves[move_place(q, ENTER) + stripe]
             stay = _leaving(matrix, i, k, MATCH, MM)
-            inserted, deleted = _leaving(matrix, i, k, INSERT, IM), _leaving(matrix, i, k, DELETE, DM)
+            inserted = _leaving(matrix, i, k, INSERT, IM)
+            deleted = _leaving(matrix, i, k, DELETE, DM)
             state = _choose(random, entered, stay, inserted, deleted) - 1
             if state == MATCH:
                 _remember(remembered, matrix.length - i - 1, key, entered, stay, inserted + deleted)
         elif state == INSERT:
             usage[k] += 1
-            i, random = i - 1, _draw(random)
+            i = i - 1
+            random = _draw(random)
             state = (
                 INSERT
                 if _choose(random, _leaving(matrix, i, k, MATCH, MI), _leaving(matrix, i, k, INSERT, II))
@@ -216,13 +236,15 @@ def _cross_domain(
             )
         else:
             usage[k] = 0 if segment[3] >= 0 else 1
-            k, random = k - 1, _draw(random)
+            k = k - 1
+            random = _draw(random)
             state = (
                 DELETE
                 if _choose(random, _leaving(matrix, i, k, MATCH, MD), _leaving(matrix, i, k, DELETE, DD))
                 else MATCH
             )
-    segment[0], segment[2] = i + 1, k + 1
+    segment[0] = i + 1
+    segment[2] = k + 1
     return random
 
 
@@ -237,7 +259,8 @@ def _note_odds(
     path_odds: Array1[np.float32],
 ) -> None:
     """Gives a domain's residues, all but the first, their odds under its own composition. Puts `usage` back to ones."""
-    table, norm = ln.scratch(np.float32, SYMBOLS), np.float32(1) / np.float32(segment[1] - segment[0] + 1)
+    table = ln.scratch(np.float32, SYMBOLS)
+    norm = np.float32(1) / np.float32(segment[1] - segment[0] + 1)
     null2.mean_odds(odds.by_node[odds.first_nodes[model] :], depth, usage, segment[2], segment[3] + 1, norm, table)
     if unusual:
         null2.complete(odds.symbols, table)
@@ -265,7 +288,9 @@ def _sample(
     corrections: Array1[np.float32],
 ) -> int:
     """Samples the paths, lists their domains in `segments`, and returns how many those are."""
-    usage, path_odds, summed = work[:1], work[1], work[2]
+    usage = work[:1]
+    path_odds = work[1]
+    summed = work[2]
     for i in range(0, max(matrix.length, 4 * matrix.depth) + 1, ln.count()):
         ln.store(usage, (0, i), 1)
         ln.store(path_odds, i, 1)
@@ -277,9 +302,11 @@ def _sample(
     for i in range(matrix.length):
         unusual |= sequence[i] >= len(odds.symbols.background)
 
-    found, random = 0, sampler.random
+    found = 0
+    random = sampler.random
     for sample in range(SAMPLES):
-        i, flank = matrix.length, C
+        i = matrix.length
+        flank = C
         while flank != N:
             segment = segments[found]
             i, random = _cross_flank(matrix, memory, sampler.leaps, flank, i, random)
@@ -311,7 +338,8 @@ class Ensembles(NamedTuple):
 def _quad_of(
     problem: Problem, cells: Array2[np.float32], deletes: Array2[np.float32], trail: Array2[np.float32], lane: int
 ) -> Matrix:
-    length, leave = int(ln.extract(problem.length, lane)), ln.extract(problem.leave, lane)
+    length = int(ln.extract(problem.length, lane))
+    leave = ln.extract(problem.leave, lane)
     return Matrix(cells, deletes, trail, problem.moves, problem.depth, lane, length, leave)
 
 
@@ -337,12 +365,15 @@ def split_regions(
     for lane in range(0, ln.count(), 4):
         region = groups.member[item, lane]
         if region >= 0:
-            matrix, sequence = _quad_of(problem, cells, deletes, trail, lane), residues[groups.start[item, lane] :]
+            matrix = _quad_of(problem, cells, deletes, trail, lane)
+            sequence = residues[groups.start[item, lane] :]
             corrections = out.corrections[out.first[region] :]
             found = _sample(odds, groups.model[item], matrix, sequence, sampler, memory, work, segments, corrections)
             for kept in range(find_envelopes(segments[:found], max(matrix.length, 4 * matrix.depth), integers)):
                 envelope = out.envelopes[ln.atomic_add(out.filled, 0, 1)]
-                envelope[0], envelope[1], envelope[2] = region, segments[kept, 0], segments[kept, 1]
+                envelope[0] = region
+                envelope[1] = segments[kept, 0]
+                envelope[2] = segments[kept, 1]
 
 
 split_regions_alone = split_regions.with_lanes(4)

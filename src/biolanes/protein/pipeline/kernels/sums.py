@@ -45,6 +45,7 @@ def copy_runs(
     item: int, source: Array2[np.uint8], first: Array1[np.int64], bounds: Array1[np.int64], out: Array2[np.uint8]
 ) -> None:
     """out[bounds[item]:bounds[item + 1]] = as many rows of `source`, from first[item]."""
-    run, place = ln.view_as(source[first[item] :], np.uint8), ln.view_as(out[bounds[item] : bounds[item + 1]], np.uint8)
+    run = ln.view_as(source[first[item] :], np.uint8)
+    place = ln.view_as(out[bounds[item] : bounds[item + 1]], np.uint8)
     for i in range(len(place)):
         place[i] = run[i]

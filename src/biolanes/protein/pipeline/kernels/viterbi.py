@@ -70,12 +70,14 @@ def ways_on(target: ln.Target) -> int:
 
 
 def _ungapped_row(model: _Model, symbol: int, row: Array2[np.int16], way: int, ways: int, state: ln.Vector) -> None:
-    scores, peak = model.scores[symbol][model.first :], state[way, _PEAK]
+    scores = model.scores[symbol][model.first :]
+    peak = state[way, _PEAK]
     diagonal = ln.shift(ln.load(row, ((model.depth - 1) * ways + way) * CELLS + _X), LOWEST)
     for q in range(model.depth):
         cell = (q * ways + way) * CELLS + _X
         match = ln.add_saturated(ln.maximum(diagonal, state[way, _BEGIN]), ln.load(scores, q))
-        peak, diagonal = ln.maximum(peak, match), ln.load(row, cell)
+        peak = ln.maximum(peak, match)
+        diagonal = ln.load(row, cell)
         ln.store(row, cell, match)
     state[way, _PEAK] = peak
 
@@ -85,9 +87,12 @@ def _gapped_cell(
 ) -> None:
     match_on, insert_open, insert_on, delete_open, delete_on = steps
     match = ln.add_saturated(ln.maximum(state[way, _DIAGONAL], ln.load(cell, _FLOOR)), score)
-    insert, delete, carry = ln.load(cell, _I), state[way, _DELETE], state[way, _CARRY]
+    insert = ln.load(cell, _I)
+    delete = state[way, _DELETE]
+    carry = state[way, _CARRY]
     state[way, _PEAK] = ln.maximum(state[way, _PEAK], match)
-    state[way, _DIAGONAL], state[way, _CARRY] = ln.maximum(ln.load(cell, _X), carry), ln.add_saturated(carry, delete_on)
+    state[way, _DIAGONAL] = ln.maximum(ln.load(cell, _X), carry)
+    state[way, _CARRY] = ln.add_saturated(carry, delete_on)
     state[way, _THROUGH] = ln.maximum(ln.add_saturated(match, match_on), ln.maximum(insert, delete))
     state[way, _DELETE] = ln.maximum(ln.add_saturated(match, delete_open), ln.add_saturated(delete, delete_on))
     ln.store(cell, _X, state[way, _THROUGH])
@@ -140,7 +145,8 @@ def _advance(
     """Runs the first `busy` ways until a target ends or its B rises, which few targets' do."""
     one = residues[places[0, _AT] : places[0, _END]]
     other = residues[places[busy - 1, _AT] : places[busy - 1, _END]]
-    i, risen = 0, False
+    i = 0
+    risen = False
     while i < min(len(one), len(other)) and not risen:
         symbols = int(one[i]), int(other[i])
         if gapped:
@@ -156,10 +162,12 @@ def _advance(
 
 def _model_of(stripes: Stripes, model: int, gapped: int) -> _Model:
     first = stripes.first[model]
-    depth, steps = stripes.first[model + 1] - first, stripes.steps[first * STEPS :]
+    depth = stripes.first[model + 1] - first
+    steps = stripes.steps[first * STEPS :]
     to_last = across = ln.splat(0, np.int16)
     for q in range(depth if gapped else 0):
-        to_last, across = across, ln.add_saturated(across, ln.load(steps, q * STEPS + DELETE_ON))
+        to_last = across
+        across = ln.add_saturated(across, ln.load(steps, q * STEPS + DELETE_ON))
     return _Model(first, depth, stripes.scores, steps, across, to_last)
 
 
@@ -173,7 +181,8 @@ def _clear(model: _Model, row: Array2[np.int16], way: int, ways: int, state: ln.
 def _set_begin(
     gapped: int, model: _Model, begin: int, limit: int, row: Array2[np.int16], way: int, ways: int, state: ln.Vector
 ) -> None:
-    state[way, _BEGIN], state[way, _LIMIT] = ln.splat(begin, np.int16), ln.splat(limit, np.int16)
+    state[way, _BEGIN] = ln.splat(begin, np.int16)
+    state[way, _LIMIT] = ln.splat(limit, np.int16)
     state[way, _MATTERS] = ln.add_saturated(state[way, _BEGIN], ln.load(model.steps, DELETE_MATTERS))
     for q in range(model.depth if gapped else 0):
         floor = ln.add_saturated(state[way, _BEGIN], ln.load(model.steps, q * STEPS + START))
@@ -198,20 +207,31 @@ def best_paths(
 
     They have one model. `row` has room for CELLS vectors for each way and each of the model's vectors.
     """
-    following, model = bounds[item], _model_of(stripes, paths.model[bounds[item]], gapped)
-    state, places = ln.registers(np.int16, (ways, _VECTORS)), ln.scratch(np.int64, (ways, _NUMBERS))
+    following = bounds[item]
+    model = _model_of(stripes, paths.model[bounds[item]], gapped)
+    state = ln.registers(np.int16, (ways, _VECTORS))
+    places = ln.scratch(np.int64, (ways, _NUMBERS))
     for way in range(ways):
-        places[way, _PATH], places[way, _AT], places[way, _END], state[way, _PEAK] = _IDLE, 0, 0, LOWEST
+        places[way, _PATH] = _IDLE
+        places[way, _AT] = 0
+        places[way, _END] = 0
+        state[way, _PEAK] = LOWEST
     while True:
         for way in range(ways):
-            place, reached = places[way], int(ln.largest(state[way, _PEAK]))
+            place = places[way]
+            reached = int(ln.largest(state[way, _PEAK]))
             if place[_AT] == place[_END] or reached >= ceiling:
                 if place[_PATH] != _IDLE:
                     best[place[_PATH]] = reached
-                place[_PATH], place[_AT], place[_END], reached = _IDLE, 0, len(residues), restart
+                place[_PATH] = _IDLE
+                place[_AT] = 0
+                place[_END] = len(residues)
+                reached = restart
                 if following < bounds[item + 1]:
-                    place[_PATH], place[_AT] = following, paths.start[following]
-                    place[_END], following = place[_AT] + paths.length[following], following + 1
+                    place[_PATH] = following
+                    place[_AT] = paths.start[following]
+                    place[_END] = place[_AT] + paths.length[following]
+                    following = following + 1
                 _clear(model, row, way, ways, state)
             limit = max(reached, restart)
             begin = LOWEST if place[_PATH] == _IDLE else paths.begin[place[_PATH]] + limit - restart

@@ -30,7 +30,8 @@ def _align_targets(
     """`align_envelopes` without the null2 correction. A target that is to be aligned again gets no columns."""
     _align(item, odds, residues, groups, products, trails, row, paths, row, out)
     problem = problem_of(odds, groups, item, False)
-    behind, outgrown = trails[2 * (problem.rows + 1) :], problem.length < 0
+    behind = trails[2 * (problem.rows + 1) :]
+    outgrown = problem.length < 0
     for i in range(1, problem.rows + 1 if flushed else 0):
         outgrown |= (problem.length >= i) & (recorded(trails, i, SCALE) != recorded(behind, i, SCALE))
     for lane in range(0, ln.count(), 4):
@@ -40,4 +41,5 @@ def _align_targets(
 
 align = ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)(_align_targets)
 align_again = ln.kernel(lanes=np.float32, cpu_only=True)(_align_targets)
-align_alone, align_again_alone = align.with_lanes(4), align_again.with_lanes(4)
+align_alone = align.with_lanes(4)
+align_again_alone = align_again.with_lanes(4)
