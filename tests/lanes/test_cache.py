@@ -158,7 +158,7 @@ def test_an_edited_numba_helper_gives_the_new_result(start, tmp_path):
 @pytest.mark.parametrize("name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/access.py"])
 def test_the_language_itself_counts(name, tmp_path, monkeypatch):
     shutil.copytree(os.path.dirname(ln.__file__), copy := tmp_path / "lanes")
-    monkeypatch.setattr(fingerprint, "__file__", str(copy / "fingerprint.py"))
+    monkeypatch.setattr(fingerprint, "__file__", str(copy / "link" / "fingerprint.py"))
     before = fingerprint.of_compiler.__wrapped__()
     (copy / name).write_text((copy / name).read_text() + "CHANGED = 1\n")
     assert fingerprint.of_compiler.__wrapped__() != before

@@ -20,7 +20,7 @@ from biolanes.lanes.link.cache import blake2b
 _OPAQUE_MODULES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "biolanes.lanes")
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
-COMPILED_IN = ("arguments", "fingerprint", "foreign", "matrices", "memory", "operations", "targets")
+COMPILED_IN = ("arguments", "link/fingerprint", "foreign", "matrices", "memory", "operations", "targets")
 """The modules of `lanes` that shape compiled code, beside those of `compiler`."""
 
 
