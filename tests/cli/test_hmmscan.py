@@ -17,7 +17,7 @@ from biolanes.protein.pipeline import prefilter as screening
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline import tophits as ranking
 from biolanes.protein.pipeline.database import read_blocks
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.programs import hmmscan as scanning
 from biolanes.protein.records import Filters
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
@@ -103,7 +103,9 @@ def test_rough_scores_lose_no_model_that_passes(tmp_path, monkeypatch, F1):
         for block in read_blocks(sequences, listed.alphabet, None, size=1):
             places = listed.screen(block, Filters(msv=F1), runtime).places
             left += (
-                pipeline.sweep(listed, places, block, Filters(msv=F1), runtime, alignments=False).passed[:, 0].tolist()
+                pipeline.scan_library(listed, places, block, Filters(msv=F1), runtime, alignments=False)
+                .passed[:, 0]
+                .tolist()
             )
     assert left == list(map(int, expected)) and sum(left) > 40
 
@@ -134,7 +136,7 @@ def test_models_side_by_side_gain_what_they_gain_in_a_strip(tmp_path, target):
     )
     with lanes.use(target):
         _, gains = tables._first_filter.run(screening._targets(block, AMINO), 1)
-    assert (gains == Pack(models).best_diagonals(block, 0, len(block))).all()
+    assert (gains == ProfilePack(models).best_diagonals(block, 0, len(block))).all()
 
 
 def test_few_proteins_load_only_the_models_that_pass(pressed, monkeypatch):

@@ -188,9 +188,9 @@ def test_a_mounted_file_is_written_into_even_where_a_swap_is_wanted(tmp_path):
 def test_a_full_temporary_folder_is_named(tmp_path):
     program = """
 import resource
-from biolanes.protein.pipeline.spill import Shelf
+from biolanes.protein.pipeline.spill import SpillFile
 resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-shelf = Shelf()
+shelf = SpillFile()
 try:
     shelf.put(0, bytes(1 << 21))
 except InputError as error:

@@ -11,7 +11,7 @@ from biolanes.files import FilePath
 from biolanes.files.writing import open_output
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import merging
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.records import Label
 
 REFERENCE = "RF"
@@ -60,16 +60,16 @@ class Alignment:
             stream.writelines(writer(self))
 
 
-def joined(parts: list[Paths]) -> Paths:
+def joined(parts: list[StatePaths]) -> StatePaths:
     """The rows of several sets of paths, in order."""
     if len(parts) == 1:
         return parts[0]
     bounds = ragged.offsets(np.concatenate([np.diff(part.bounds) for part in parts]))
-    return Paths(bounds, *(np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True)))
+    return StatePaths(bounds, *(np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True)))
 
 
 def merge(
-    paths: Paths,
+    paths: StatePaths,
     labels: list[Label],
     alphabet: Alphabet,
     nodes: int,

@@ -11,7 +11,7 @@ from biolanes.protein import read_models
 from biolanes.protein.pipeline import filters
 from biolanes.protein.pipeline import forward as regions
 from biolanes.protein.pipeline.kernels import ssv
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from tests.protein import inventions
 from tests.protein.kernels import reference
 
@@ -32,7 +32,7 @@ def case(tmp_path_factory):
         "gap": consensuses[-1][:12] + consensuses[-1][60:72],
     }
     models, block = read_models(path), inventions.block_of(sequences)
-    pairs = filters.Pairs.of(block, *np.divmod(np.arange(len(models) * len(block)), len(block)))
+    pairs = filters.ModelTargetPairs.of(block, *np.divmod(np.arange(len(models) * len(block)), len(block)))
 
     @functools.cache
     def expected(recurrence):
@@ -45,7 +45,7 @@ def case(tmp_path_factory):
 def test_msv(any_target, case):
     models, block, pairs, expected = case
     # Repeated, so that models straddle the tiles of the widest target too.
-    found, scores = filters.msv_scores(Pack(models * 4), block, 0, len(block), np.full(4 * len(models), -np.inf))
+    found, scores = filters.msv_scores(ProfilePack(models * 4), block, 0, len(block), np.full(4 * len(models), -np.inf))
     assert_array_equal(found.target, np.tile(pairs.target, 4))
     assert_allclose(scores, np.tile(expected(reference.msv), 4), atol=1e-5)
     assert np.isinf(scores).any()
@@ -55,7 +55,7 @@ def test_msv_at_each_depth_of_the_strip(target, case):
     models, block, _, expected = case
     by_model, width, depths = expected(reference.msv).reshape(len(models), -1), ssv.best_diagonals.lanes(), set()
     for copies in range(1, 24):
-        pack = Pack([models[4]] * copies)
+        pack = ProfilePack([models[4]] * copies)
         depths.add(ssv.lay_out(pack.nodes, width, ssv.deepest(target))[0])
         scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
         assert_allclose(scores, np.tile(by_model[4], copies), atol=1e-5)
@@ -66,14 +66,14 @@ def test_msv_drops_only_what_is_below_the_threshold(case):
     models, block, pairs, expected = case
     bits = (expected(reference.msv) - filters.statistics.null_score(pairs.length)) / np.log(2)
     for needs in np.arange(-12, 8, 0.37):
-        found, _ = filters.msv_scores(Pack(models), block, 0, len(block), np.full(len(models), needs))
+        found, _ = filters.msv_scores(ProfilePack(models), block, 0, len(block), np.full(len(models), needs))
         assert set(np.flatnonzero(bits >= needs)) <= set(found.model * len(block) + found.target)
     assert len(found.model) < len(bits) / 2
 
 
 def test_viterbi(any_target, case):
     models, block, pairs, expected = case
-    scores = filters.viterbi_scores(Pack(models), block, pairs)
+    scores = filters.viterbi_scores(ProfilePack(models), block, pairs)
     assert_allclose(scores, expected(reference.viterbi), atol=1e-5)  # a unit is 1.4e-3
     assert np.isinf(scores).any()
 
@@ -82,18 +82,18 @@ def test_viterbi(any_target, case):
 def test_viterbi_does_not_depend_on_what_runs_beside_it(target, case, share):
     models, block, pairs, expected = case
     chosen = np.random.default_rng(3).permutation(len(pairs.model))[: int(share * len(pairs.model))]
-    scores = filters.viterbi_scores(Pack(models), block, pairs.take(chosen))
+    scores = filters.viterbi_scores(ProfilePack(models), block, pairs.take(chosen))
     assert_allclose(scores, expected(reference.viterbi)[chosen], atol=1e-5)
 
 
 def test_bias(any_target, case):
     models, block, pairs, expected = case
-    assert_allclose(filters.bias_scores(Pack(models), block, pairs), expected(reference.bias), atol=1e-4)
+    assert_allclose(filters.bias_scores(ProfilePack(models), block, pairs), expected(reference.bias), atol=1e-4)
 
 
 def test_forward_and_backward(any_target, case):
     models, block, pairs, expected = case
-    pack, null = Pack(models), np.zeros(len(pairs.model), np.float32)
+    pack, null = ProfilePack(models), np.zeros(len(pairs.model), np.float32)
     found = regions.find_candidates(pack, block, pairs, null, 1)
     assert_allclose(found.score, expected(reference.forward), rtol=1e-5, atol=1e-4)
     assert found.regions[:, 2].any()

@@ -17,7 +17,7 @@ from biolanes.protein.pipeline import filters
 from biolanes.protein.pipeline import forward as regions
 from biolanes.protein.pipeline.domains import first_random_state
 from biolanes.protein.pipeline.kernels.stochastic_trace import MULTIPLIER
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import SEQUENCE_PADDING, Calibration, Model, SequenceBlock
 
 Doubles = NDArray[np.float64]
@@ -42,7 +42,7 @@ def calibrated(model: Model) -> Model:
 
 def calibrate(models: Sequence[Model], trials: Trials) -> list[Model]:
     """A few models of one alphabet, with their calibrations. They all meet the same sequences, as one pack."""
-    pack, blocks = Pack(models), _random_blocks(models[0].alphabet, trials)
+    pack, blocks = ProfilePack(models), _random_blocks(models[0].alphabet, trials)
 
     def score(step: tuple[int, int, int]) -> Doubles:
         """(models, sequences): the bits at one stage, for one of several parts of its sequences."""
@@ -53,7 +53,7 @@ def calibrate(models: Sequence[Model], trials: Trials) -> list[Model]:
             nats = filters.msv_scores(pack, block, first, last, np.full(len(models), -np.inf))[1]
         else:
             model, target = np.divmod(np.arange(len(models) * (last - first)), last - first)
-            pairs = filters.Pairs.of(block, model, first + target)
+            pairs = filters.ModelTargetPairs.of(block, model, first + target)
             nats = (
                 filters.viterbi_scores(pack, block, pairs)
                 if stage == 1

@@ -19,7 +19,7 @@ from biolanes.protein.builder.weights import Codes, Doubles
 from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED
 from biolanes.protein.formats.msa.reading import GAPS, digitized
 from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
 from biolanes.protein.statistics import Floats
@@ -29,7 +29,7 @@ class Built(NamedTuple):
     """A model, with its alignment's rows as they were counted."""
 
     model: Model
-    paths: Paths
+    paths: StatePaths
     weights: Doubles
 
 
@@ -51,12 +51,14 @@ def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArra
     return extents
 
 
-def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> Paths:
+def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> StatePaths:
     missing = len(alphabet.symbols) - 1
     bounds = ragged.offsets(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
     slots = np.empty(bounds[-1], np.int32)
     residues = np.empty(bounds[-1], np.uint8)
-    paths = Paths(bounds, slots, residues, np.zeros(bounds[-1], np.float32), codes.take([0, -1], axis=1) == missing)
+    paths = StatePaths(
+        bounds, slots, residues, np.zeros(bounds[-1], np.float32), codes.take([0, -1], axis=1) == missing
+    )
     column_slots = 2 * is_node.cumsum(dtype=np.int32) - is_node
     counting.follow_rows(len(codes), codes, symbols_of(alphabet), column_slots, repair, paths)
     return paths

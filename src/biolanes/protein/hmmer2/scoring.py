@@ -94,12 +94,12 @@ class Scorer:
 
     def forward(self, pairs: Pairs) -> NDArray[np.int64]:
         """Each pair's Forward score."""
-        from biolanes.protein.pipeline.batches import Stretches, seat
+        from biolanes.protein.pipeline.batches import Subsequences, assign_slots
 
         scores = np.empty(len(pairs.model), np.int64)
         lengths = np.diff(pairs.at)
-        stretches = Stretches(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
-        seats = seat(stretches, np.arange(len(scores)), 4 * plan7_forward.forward.lanes())  # it counts in quads
+        stretches = Subsequences(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
+        seats = assign_slots(stretches, np.arange(len(scores)), 4 * plan7_forward.forward.lanes())  # it counts in quads
         filled = np.where(seats < 0, 0, lengths[seats])
         shared = filled.sum(axis=1) >= _LEAST_BUSY_LANES * filled[:, 0]
         apart = seats[~shared][seats[~shared] >= 0, None]

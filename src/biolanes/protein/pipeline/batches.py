@@ -1,4 +1,4 @@
-"""Seats stretches of targets in the quads of vectors, and cuts the vectors into steps."""
+"""Seats subsequences of targets in the quads of vectors, and cuts the vectors into steps."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
-from biolanes.protein.pipeline.kernels.layout import Groups
+from biolanes.protein.pipeline.kernels.layout import Batches
 
 _LEAST_WORK = 30_000
 _MOST_WORK = 2_000_000
@@ -16,7 +16,7 @@ _MOST_WORK = 2_000_000
 _ROW_OVERHEAD = 24  # a row counts as this many more vectors, for its own time and for the memory of its trail
 
 
-class Stretches(NamedTuple):
+class Subsequences(NamedTuple):
     """Whole targets, regions or envelopes, each with its model."""
 
     model: NDArray[np.int32]
@@ -25,37 +25,37 @@ class Stretches(NamedTuple):
     target_length: NDArray[np.int32]
 
 
-def seat(stretches: Stretches, chosen: NDArray[Any], lanes: int) -> NDArray[np.int32]:
-    """(vectors, quads): the numbers of the chosen stretches, and -1 where none is left.
+def assign_slots(subsequences: Subsequences, chosen: NDArray[Any], lanes: int) -> NDArray[np.int32]:
+    """(vectors, quads): the numbers of the chosen subsequences, and -1 where none is left.
 
     A vector takes as long as its longest stretch, so each model's are taken in order of length.
     """
-    order = chosen[np.lexsort((-stretches.length[chosen], stretches.model[chosen]))]
-    models = stretches.model[order]
+    order = chosen[np.lexsort((-subsequences.length[chosen], subsequences.model[chosen]))]
+    models = subsequences.model[order]
     quad = (np.arange(len(order)) - np.searchsorted(models, models)) % (lanes // 4)
     seats = np.full((np.count_nonzero(quad == 0), lanes // 4), -1, np.int32)
     seats[np.cumsum(quad == 0) - 1, quad] = order
     return seats
 
 
-def groups_of(stretches: Stretches, seats: NDArray[np.int32]) -> Groups:
+def batches_of(subsequences: Subsequences, seats: NDArray[np.int32]) -> Batches:
     """`first_row` has one more entry, for the end."""
     member = seats.repeat(4, axis=1)
-    length = np.where(member < 0, np.int32(0), stretches.length[member])
+    length = np.where(member < 0, np.int32(0), subsequences.length[member])
     first_row = ragged.offsets(length[:, 0] + 1)
-    return Groups(
-        stretches.model[seats[:, 0]],
+    return Batches(
+        subsequences.model[seats[:, 0]],
         first_row,
         member,
-        stretches.start[member],
+        subsequences.start[member],
         length,
-        stretches.target_length[member],
+        subsequences.target_length[member],
     )
 
 
-def work_of(stretches: Stretches, seats: NDArray[np.int32], depths: NDArray[np.int64]) -> NDArray[np.int64]:
+def work_of(subsequences: Subsequences, seats: NDArray[np.int32], depths: NDArray[np.int64]) -> NDArray[np.int64]:
     longest = seats[:, 0]
-    return (depths[stretches.model[longest]] + _ROW_OVERHEAD) * (stretches.length[longest] + 1)
+    return (depths[subsequences.model[longest]] + _ROW_OVERHEAD) * (subsequences.length[longest] + 1)
 
 
 def steps_of(

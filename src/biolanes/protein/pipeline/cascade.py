@@ -19,8 +19,8 @@ from biolanes.protein.pipeline import filters as cheap
 from biolanes.protein.pipeline import forward as regions
 from biolanes.protein.pipeline.domains import find_envelopes
 from biolanes.protein.pipeline.kernels.forward import forward_scores
-from biolanes.protein.pipeline.profile import Pack, cut_targets
-from biolanes.protein.pipeline.scores import Found, score_hits
+from biolanes.protein.pipeline.profile import ProfilePack, cut_targets
+from biolanes.protein.pipeline.scores import PackHits, score_hits
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -33,7 +33,7 @@ _LEAST_CELLS = 2e8
 _MOST_CELLS = 8e9
 """Nodes times residues in one step of the filters: about 1 to 40 ms."""
 _DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
-_NOTHING = Found(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
+_NOTHING = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 Advance = Callable[[int], None]
@@ -42,7 +42,7 @@ Advance = Callable[[int], None]
 class Outcome(NamedTuple):
     """Of one pack in one block."""
 
-    found: Found
+    found: PackHits
     passed: NDArray[np.int64]  # (models, 4): how many targets passed each filter
     passed_by_target: NDArray[np.int64]  # (targets, 4): how many models did
 
@@ -60,7 +60,7 @@ def _scale(runtime: flow.Runtime) -> int:
 
 
 def _filter(
-    pack: Pack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
+    pack: ProfilePack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
 ) -> cheap.Survivors:
     nodes = int(pack.first_nodes[-1])
 
@@ -82,19 +82,21 @@ def _filter(
 
 
 def _candidates(
-    pack: Pack, block: SequenceBlock, survivors: cheap.Survivors, threshold: float, runtime: flow.Runtime
+    pack: ProfilePack, block: SequenceBlock, survivors: cheap.Survivors, threshold: float, runtime: flow.Runtime
 ) -> regions.Candidates:
     """In order of model, and then of target."""
-    stretches, depths = regions.whole(survivors.pairs), np.diff(pack.odds().first)
-    seats = grouping.seat(stretches, np.arange(len(survivors.null)), forward_scores.lanes())
-    steps = list(grouping.steps_of(seats, grouping.work_of(stretches, seats, depths), runtime.threads, _scale(runtime)))
+    subsequences, depths = regions.whole(survivors.pairs), np.diff(pack.odds().first)
+    seats = grouping.assign_slots(subsequences, np.arange(len(survivors.null)), forward_scores.lanes())
+    steps = list(
+        grouping.steps_of(seats, grouping.work_of(subsequences, seats, depths), runtime.threads, _scale(runtime))
+    )
 
     def forward_and_backward(step: NDArray[np.int32]) -> regions.Candidates:
         chosen = step[step >= 0]
         return regions.find_candidates(pack, block, survivors.pairs.take(chosen), survivors.null[chosen], threshold)
 
     def work(step: NDArray[np.int32]) -> int:
-        return int(grouping.work_of(stretches, step, depths).sum())
+        return int(grouping.work_of(subsequences, step, depths).sum())
 
     found = _joined(list(runtime.map(forward_and_backward, steps, portable=True, cost=work)))
     order = np.lexsort((found.pairs.target, found.pairs.model))
@@ -108,18 +110,23 @@ def _candidates(
     )
 
 
-def _narrowed(pack: Pack, survivors: cheap.Survivors) -> tuple[Pack, NDArray[np.int32], cheap.Survivors]:
+def _narrowed(pack: ProfilePack, survivors: cheap.Survivors) -> tuple[ProfilePack, NDArray[np.int32], cheap.Survivors]:
     """A pack for the later stages, with its models' rows in the first. Few targets leave few models to lay out."""
     alive = survivors.passed.sum(axis=0)[:, -1] > 0
     if 3 * pack.nodes[alive].sum() > pack.first_nodes[-1]:
         return pack, np.arange(len(alive), dtype=np.int32), survivors
     rows = np.flatnonzero(alive).astype(np.int32)
     pairs = survivors.pairs._replace(model=rows.searchsorted(survivors.pairs.model).astype(np.int32))
-    return Pack([pack.models[row] for row in rows.tolist()]), rows, survivors._replace(pairs=pairs)
+    return ProfilePack([pack.models[row] for row in rows.tolist()]), rows, survivors._replace(pairs=pairs)
 
 
 def search_pack(
-    pack: Pack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, alignments: bool, advance: Advance | None
+    pack: ProfilePack,
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
 ) -> Outcome:
     survivors = _filter(pack, block, filters, runtime, advance)
     outcome = Outcome(_NOTHING, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))

@@ -26,7 +26,7 @@ from biolanes.protein.formats.sequences.reading import read_continuation, read_s
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.library import Listed, Pressed
 from biolanes.protein.pipeline.profile import cut_targets
-from biolanes.protein.pipeline.spill import Shelf
+from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
 
 _LEAST_STEPS = 32
@@ -197,7 +197,7 @@ def compare(
                 yield group, source, filters, alignments
             source = following
 
-    earlier: Shelf[_Part] = Shelf()
+    earlier: SpillFile[_Part] = SpillFile()
     said = set()
     with closing(earlier), closing(runtime.distribute(search_shard, calls())) as parts:
         for part in parts:
@@ -225,13 +225,13 @@ def scan_shard(
             own = places
         else:
             library, own = Listed(source), np.arange(len(places))  # type: ignore[assignment]
-        found = pipeline.sweep(library, own, block, filters, runtime, alignments=alignments)
+        found = pipeline.scan_library(library, own, block, filters, runtime, alignments=alignments)
     found.hits["target"] = places[own.searchsorted(found.hits["target"])]
     return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
 
 
-def sweeper(library: Listed | Pressed) -> Callable[..., Sweep]:
-    """`pipeline.sweep`, in coarse steps: a group of models against some queries.
+def library_scanner(library: Listed | Pressed) -> Callable[..., Sweep]:
+    """`pipeline.scan_library`, in coarse steps: a group of models against some queries.
 
     Each step reads its pressed models. But if the files that the library has open were replaced, the models are sent.
     """
@@ -256,7 +256,7 @@ def _sweep(
     advance: pipeline.Advance | None = None,
 ) -> Sweep:
     if not len(places) or not len(block):
-        return pipeline.sweep(library, places, block, filters, runtime, alignments=alignments)
+        return pipeline.scan_library(library, places, block, filters, runtime, alignments=alignments)
     size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
     groups = [places[span] for span in _spans(library.nodes[places], size)]
     sources = [files or library.load(group.tolist()) for group in groups]

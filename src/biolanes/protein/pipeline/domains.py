@@ -9,19 +9,19 @@ from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes.protein.pipeline import batches as grouping
-from biolanes.protein.pipeline.batches import Stretches
+from biolanes.protein.pipeline.batches import Subsequences
 from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import clusters
 from biolanes.protein.pipeline.kernels import optimal_accuracy as alignment
 from biolanes.protein.pipeline.kernels import stochastic_trace as sampling
-from biolanes.protein.pipeline.kernels.layout import Groups
+from biolanes.protein.pipeline.kernels.layout import Batches
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import SequenceBlock
 
 _MOST_SHARED_CELLS = 1 << 23
 _MOST_SPARSE_CELLS = 1 << 20
-"""Stretches that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
+"""Subsequences that would make a larger matrix together are taken one at a time: sooner if it would be half empty."""
 
 _MOST_RARE_CELLS = 1 << 21
 _RARE = 8
@@ -39,7 +39,7 @@ class Envelopes(NamedTuple):
 
 
 class Step(NamedTuple):
-    groups: Groups
+    batches: Batches
     lanes: int
     rows: int  # of the longest matrix, with row 0
     depth: int  # of the deepest
@@ -61,20 +61,22 @@ def first_random_state(seed: int) -> int:
     return words[2] or 42
 
 
-def plan_steps(pack: Pack, stretches: Stretches, chosen: NDArray[Any], width: int, threads: int) -> Iterator[Step]:
+def plan_steps(
+    pack: ProfilePack, subsequences: Subsequences, chosen: NDArray[Any], width: int, threads: int
+) -> Iterator[Step]:
     depths = np.diff(pack.odds().first)
-    seats = grouping.seat(stretches, chosen, width)
-    work = grouping.work_of(stretches, seats, depths)
-    fill = np.where(seats >= 0, stretches.length[seats], 0).sum(axis=1) / stretches.length[seats[:, 0]]
+    seats = grouping.assign_slots(subsequences, chosen, width)
+    work = grouping.work_of(subsequences, seats, depths)
+    fill = np.where(seats >= 0, subsequences.length[seats], 0).sum(axis=1) / subsequences.length[seats[:, 0]]
     most = _MOST_SHARED_CELLS if np.count_nonzero(work * width > _MOST_RARE_CELLS) > _RARE else _MOST_RARE_CELLS
     apart = (fill == 1) | (work * width > np.where(fill < seats.shape[1] * 0.6, _MOST_SPARSE_CELLS, most))
     singles = seats[apart].reshape(-1, 1)
     for part in filter(len, (singles[singles[:, 0] >= 0], seats[~apart])):
-        for step in grouping.steps_of(part, grouping.work_of(stretches, part, depths), threads):
-            groups = grouping.groups_of(stretches, step)
-            rows = np.diff(groups.first_row)
-            depth = depths[groups.model]
-            yield Step(groups, 4 * step.shape[1], int(rows.max()), int(depth.max()), int((rows * depth).max()))
+        for step in grouping.steps_of(part, grouping.work_of(subsequences, part, depths), threads):
+            batches = grouping.batches_of(subsequences, step)
+            rows = np.diff(batches.first_row)
+            depth = depths[batches.model]
+            yield Step(batches, 4 * step.shape[1], int(rows.max()), int(depth.max()), int((rows * depth).max()))
 
 
 def run_steps(function: Callable[[Step], None], steps: Iterator[Step], runtime: flow.Runtime) -> None:
@@ -83,9 +85,9 @@ def run_steps(function: Callable[[Step], None], steps: Iterator[Step], runtime: 
 
 
 def _split(
-    pack: Pack,
+    pack: ProfilePack,
     block: SequenceBlock,
-    regions: Stretches,
+    regions: Subsequences,
     chosen: NDArray[Any],
     seed: int,
     bounds: NDArray[np.int64],
@@ -104,8 +106,8 @@ def _split(
         reach = max(step.rows, 4 * step.depth)
         segments = clusters.SAMPLES * step.rows
         (sampling.split_regions_alone if step.lanes == 4 else sampling.split_regions)(
-            len(step.groups.model),
-            *(pack.odds(), block.residues, step.groups, sampler),
+            len(step.batches.model),
+            *(pack.odds(), block.residues, step.batches, sampler),
             (3 * step.cells, step.lanes),
             (2 * step.rows, step.lanes),
             (sampling.MEMORY_ROWS, step.rows + 2 * step.lanes),
@@ -123,11 +125,13 @@ def _split(
     return envelopes[: out.filled[0]]
 
 
-def _align(pack: Pack, block: SequenceBlock, envelopes: Stretches, out: Alignments, runtime: flow.Runtime) -> None:
+def _align(
+    pack: ProfilePack, block: SequenceBlock, envelopes: Subsequences, out: Alignments, runtime: flow.Runtime
+) -> None:
     def align(step: Step) -> None:
         kernel = alignment.align_envelopes_alone if step.lanes == 4 else alignment.align_envelopes
         work = step.alignment_work()
-        kernel(len(step.groups.model), pack.odds(), block.residues, step.groups, *work, (2, 4 * step.depth), out)
+        kernel(len(step.batches.model), pack.odds(), block.residues, step.batches, *work, (2, 4 * step.depth), out)
 
     steps = plan_steps(
         pack, envelopes, np.flatnonzero(envelopes.length), alignment.align_envelopes.lanes(), runtime.threads
@@ -149,12 +153,12 @@ def room_for_alignments(
 
 
 def find_envelopes(
-    pack: Pack, block: SequenceBlock, candidates: Candidates, seed: int, runtime: flow.Runtime
+    pack: ProfilePack, block: SequenceBlock, candidates: Candidates, seed: int, runtime: flow.Runtime
 ) -> Envelopes:
     """A region that seems to hold one domain is its own envelope. The others are split by sampling."""
     pairs = candidates.pairs.take(np.repeat(np.arange(len(candidates.score)), candidates.region_count))
     first, last, several = candidates.regions.T
-    regions = Stretches(pairs.model, pairs.start + first - 1, last - first + 1, pairs.length)
+    regions = Subsequences(pairs.model, pairs.start + first - 1, last - first + 1, pairs.length)
     bounds = ragged.offsets(regions.length)
     corrections = np.zeros(bounds[-1], np.float32)
 
@@ -165,7 +169,9 @@ def find_envelopes(
     offset = (start - 1).astype(np.int32)
     length = (end - start + 1).astype(np.int32)
 
-    envelopes = Stretches(regions.model[region], regions.start[region] + offset, length, regions.target_length[region])
+    envelopes = Subsequences(
+        regions.model[region], regions.start[region] + offset, length, regions.target_length[region]
+    )
     found = room_for_alignments(
         length + pack.nodes[envelopes.model], np.where(several[region], -1, bounds[region]), corrections, 0
     )

@@ -23,7 +23,7 @@ _VITERBI_CEILING = 32767
 _LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
 
 
-class Pairs(NamedTuple):
+class ModelTargetPairs(NamedTuple):
     """Comparisons of a pack's models with a block's targets."""
 
     model: NDArray[np.int32]
@@ -32,16 +32,16 @@ class Pairs(NamedTuple):
     length: NDArray[np.int32]
 
     @classmethod
-    def of(cls, block: SequenceBlock, model: NDArray[Any], target: NDArray[Any]) -> "Pairs":
+    def of(cls, block: SequenceBlock, model: NDArray[Any], target: NDArray[Any]) -> "ModelTargetPairs":
         start = block.starts[target]
         return cls(*(column.astype(np.int32) for column in (model, target, start, block.starts[target + 1] - start)))
 
-    def take(self, chosen: Any) -> "Pairs":
-        return Pairs(*(column[chosen] for column in self))
+    def take(self, chosen: Any) -> "ModelTargetPairs":
+        return ModelTargetPairs(*(column[chosen] for column in self))
 
 
 class Survivors(NamedTuple):
-    pairs: Pairs
+    pairs: ModelTargetPairs
     null: Floats  # what Forward's score is held against, in nats
     passed: NDArray[np.int64]  # (models, 3): how many targets passed MSV, the bias filter and Viterbi
     passed_by_target: NDArray[np.int64]  # (targets, 3): how many models did
@@ -54,7 +54,7 @@ def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int,
     msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
     if filters.msv >= 1 and filters.viterbi >= 1:  # no score can matter
         model, target = np.nonzero(np.tile(np.diff(block.starts[first : last + 1]) > 0, (len(pack.nodes), 1)))
-        pairs = Pairs.of(block, model, target + first)
+        pairs = ModelTargetPairs.of(block, model, target + first)
         score = np.full(len(model), np.inf, np.float32)
     else:
         pairs, score = msv_scores(pack, block, first, last, msv_needs)
@@ -110,13 +110,13 @@ def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_])
 
 
 def _best_paths(
-    pack: FilterPack, block: SequenceBlock, pairs: Pairs, begin: NDArray[np.int32], *, gapped: bool
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
     best = np.empty(len(begin), np.int32)
     ways = viterbi.ways_on(lanes.current_target())
     if len(best):
         order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
-        paths = viterbi.Paths(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
+        paths = viterbi.ViterbiTargets(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
         counts = np.bincount(paths.model)
         bounds = ragged.offsets(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
         stripes = pack.stripes(pairs.model, gapped=gapped)
@@ -130,7 +130,7 @@ def _best_paths(
 
 def msv_scores(
     pack: FilterPack, block: SequenceBlock, first: int, last: int, needs: NDArray[np.float64]
-) -> tuple[Pairs, Floats]:
+) -> tuple[ModelTargetPairs, Floats]:
     """The comparisons that may reach their model's bit score in `needs`, with their MSV scores in nats.
 
     The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
@@ -142,7 +142,7 @@ def msv_scores(
     cut = least_gains(pack.nodes, lengths, needs)
     model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
 
-    pairs = Pairs.of(block, model, target + first)
+    pairs = ModelTargetPairs.of(block, model, target + first)
     flank = flank[target]
     gain = diagonals[model, target]
     begin = MSV_BASE - entry[model] - flank
@@ -154,14 +154,14 @@ def msv_scores(
     )
 
 
-def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
+def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     """In nats; infinite where 16 bits can't hold them."""
     flank = flank_costs(pairs.length, VITERBI_SCALE)
     best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
     return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
 
 
-def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: Pairs) -> Floats:
+def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     """The score of a null model that allows for biased composition, in nats."""
     order = np.argsort(-pairs.length)
     width = bias.composition_scores.lanes()

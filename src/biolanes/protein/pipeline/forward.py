@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from biolanes import lanes
 from biolanes.protein import statistics
 from biolanes.protein.pipeline import batches as grouping
-from biolanes.protein.pipeline.batches import Stretches
-from biolanes.protein.pipeline.filters import Pairs
+from biolanes.protein.pipeline.batches import Subsequences
+from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.kernels import forward
-from biolanes.protein.pipeline.kernels.layout import Groups
+from biolanes.protein.pipeline.kernels.layout import Batches
 from biolanes.protein.pipeline.kernels.regions import Trails, find_regions
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import SequenceBlock
 from biolanes.protein.statistics import Floats
 
@@ -28,33 +28,33 @@ _MOST_CELLS_IF_LONG = 1 << 23
 class Candidates(NamedTuple):
     """The comparisons that passed Forward."""
 
-    pairs: Pairs
+    pairs: ModelTargetPairs
     score: Floats  # nats
     expected: Floats  # the number of domains
     region_count: NDArray[np.int64]
     regions: NDArray[np.int32]  # rows of (first, last, holds several domains), candidate by candidate
 
 
-def whole(pairs: Pairs) -> Stretches:
-    return Stretches(pairs.model, pairs.start, pairs.length, pairs.length)
+def whole(pairs: ModelTargetPairs) -> Subsequences:
+    return Subsequences(pairs.model, pairs.start, pairs.length, pairs.length)
 
 
-def _kernels(pairs: Pairs) -> tuple[lanes.Kernel, lanes.Kernel]:
+def _kernels(pairs: ModelTargetPairs) -> tuple[lanes.Kernel, lanes.Kernel]:
     if pairs.length.max(initial=0) > LONG_TARGET:
         return forward.forward_scores_alone, forward.backward_trails_alone
     return forward.forward_scores, forward.backward_trails
 
 
-def _lay_out(pack: Pack, pairs: Pairs, width: int) -> tuple[Groups, tuple[int, int], Trails]:
+def _lay_out(pack: ProfilePack, pairs: ModelTargetPairs, width: int) -> tuple[Batches, tuple[int, int], Trails]:
     """The groups, their workspace, and room for their trails."""
-    seats = grouping.seat(whole(pairs), np.arange(len(pairs.model)), width)
-    groups = grouping.groups_of(whole(pairs), seats)
+    seats = grouping.assign_slots(whole(pairs), np.arange(len(pairs.model)), width)
+    groups = grouping.batches_of(whole(pairs), seats)
     vector, quad = np.divmod(np.argsort(seats.ravel())[seats.size - len(pairs.model) :], width // 4)
     trails = Trails(lanes.empty((2 * int(groups.first_row[-1]), width), np.float32), groups.first_row[vector], 4 * quad)
     return groups, (3 * int(np.diff(pack.odds().first)[groups.model].max(initial=0)), width), trails
 
 
-def forward_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> tuple[Floats, Trails]:
+def forward_scores(pack: ProfilePack, block: SequenceBlock, pairs: ModelTargetPairs) -> tuple[Floats, Trails]:
     """The scores in nats, and what Backward needs."""
     kernel = _kernels(pairs)[0]
     groups, work, trails = _lay_out(pack, pairs, kernel.lanes())
@@ -65,7 +65,9 @@ def forward_scores(pack: Pack, block: SequenceBlock, pairs: Pairs) -> tuple[Floa
     return scores[:-1], trails
 
 
-def find_candidates(pack: Pack, block: SequenceBlock, pairs: Pairs, null: Floats, threshold: float) -> Candidates:
+def find_candidates(
+    pack: ProfilePack, block: SequenceBlock, pairs: ModelTargetPairs, null: Floats, threshold: float
+) -> Candidates:
     scores, ahead = forward_scores(pack, block, pairs)
     kernel = _kernels(pairs)[1]
     fit = pack.calibration

@@ -8,7 +8,7 @@ from biolanes import ragged
 from biolanes.protein.formats.writing import HMMER_VERSION
 from biolanes.protein.multiple import Alignment, joined, merge
 from biolanes.protein.pipeline.kernels.merging import LEVELS
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import DELETE, INSERT, Label
 
@@ -16,7 +16,7 @@ _PROBABILITIES = np.zeros(256, np.float32)
 _PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
 
 
-def _domain_paths(ranking: Ranking) -> Paths:
+def _domain_paths(ranking: Ranking) -> StatePaths:
     domains = ranking.included
     lengths = domains.alignment_length
     starts = ragged.offsets(domains.alignment_length)
@@ -25,7 +25,7 @@ def _domain_paths(ranking: Ranking) -> Paths:
     emits = columns["state"] != DELETE
     passed = is_node.cumsum(dtype=np.int32)
     node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
-    return Paths(
+    return StatePaths(
         ragged.offsets(domains.ali_to - domains.ali_from + 1),
         (2 * node - is_node)[emits],
         columns["residue"][emits],
@@ -34,7 +34,7 @@ def _domain_paths(ranking: Ranking) -> Paths:
     )
 
 
-def included(ranking: Ranking, program: str, query: Paths | None = None) -> Alignment:
+def included(ranking: Ranking, program: str, query: StatePaths | None = None) -> Alignment:
     """The included domains, below the path of the query sequence if that is given."""
     labels, parts = ([ranking.query], [query]) if query else ([], [])
     for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):

@@ -16,7 +16,7 @@ def best_per_region(rankings: list[Ranking]) -> list[Ranking]:
     claims = []
     for number, ranking in enumerate(rankings):
         if len(ranking.domains):
-            (models, _) = ranking.parties()
+            (models, _) = ranking.model_and_sequence_labels()
             places = ranking.sequence_places()
             rows = zip(*ranking.domains.lists("hit log_p score ali_from ali_to"), strict=True)
             for row, (hit, log_p, score, first, last) in enumerate(rows):

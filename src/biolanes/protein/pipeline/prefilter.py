@@ -187,13 +187,13 @@ class _StoredPack(FilterPack):
     def _best_emissions(self) -> NDArray[np.int16]:
         return self._stored.biases
 
-    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         width = viterbi.best_paths.lanes()
         longest = int(self.nodes.max())
         chosen = np.bincount(wanted, minlength=len(self.nodes)) > 0
         first = ragged.offsets(-(-self.nodes // width) * chosen)
         models = chosen.nonzero()[0]
         scores = lanes.empty((len(self.symbols.stands_for), int(first[-1]), width), np.int16)
-        out = viterbi.Stripes(first, scores, lanes.empty((STEPS * int(first[-1]), width), np.int16))
+        out = viterbi.StripedScores(first, scores, lanes.empty((STEPS * int(first[-1]), width), np.int16))
         pressed.restripe(len(models), models, self._stored, gapped, longest + width, (2, longest, ENTER + 1), out)
         return out

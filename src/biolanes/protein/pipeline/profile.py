@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from biolanes import lanes, ragged
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import scores, ssv, viterbi
-from biolanes.protein.pipeline.kernels.layout import Odds
+from biolanes.protein.pipeline.kernels.layout import StripedOdds
 from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
 from biolanes.protein.records import Calibration, Model, SequenceBlock
 
@@ -74,7 +74,7 @@ class FilterPack(ABC):
         """(models, targets): the gain of the best ungapped diagonal, for the targets from `first` up to `last`."""
 
     @abstractmethod
-    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         """The tables of Viterbi or of MSV, for the current target. Only the wanted models' parts need be filled."""
 
     @abstractmethod
@@ -110,7 +110,7 @@ def _probabilities_of(models: Sequence[Model]) -> list[NDArray[np.float32]]:
     return [np.concatenate(arrays) for arrays in zip(*tables, strict=True)]
 
 
-class Pack(FilterPack):
+class ProfilePack(FilterPack):
     """Whole models that are searched together."""
 
     def __init__(self, models: Sequence[Model]) -> None:
@@ -157,10 +157,10 @@ class Pack(FilterPack):
         ssv.best_diagonals(len(bounds) - 1, most, depth, strip, block.residues, starts, bounds, carry, peaks, best)
         return best
 
-    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.Stripes:
+    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
 
-    def odds(self) -> Odds:
+    def odds(self) -> StripedOdds:
         return self._once(self._odds)
 
     def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
@@ -187,25 +187,25 @@ class Pack(FilterPack):
     def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
 
-    def _stripes(self, width: int, gapped: bool) -> viterbi.Stripes:
+    def _stripes(self, width: int, gapped: bool) -> viterbi.StripedScores:
         first, rows = self.striped(width, 1)
         emissions = self._by_symbol(self.tables.viterbi if gapped else self.tables.msv, rows)
-        return viterbi.Stripes(first, emissions, self._by_column(self.tables.steps, rows))
+        return viterbi.StripedScores(first, emissions, self._by_column(self.tables.steps, rows))
 
-    def _odds(self) -> Odds:
+    def _odds(self) -> StripedOdds:
         first, rows = self.striped(4, 2)
         emissions = self._by_symbol(self.tables.odds, rows)
         moves = self._by_column(self.tables.moves, rows)
-        return Odds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
+        return StripedOdds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
 
     def _best_emissions(self) -> NDArray[np.int16]:
         return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)
 
 
-_recent = functools.lru_cache(KEPT_PACKS)(Pack)
+_recent = functools.lru_cache(KEPT_PACKS)(ProfilePack)
 
 
-def kept_pack(models: list[Model]) -> Pack:
+def kept_pack(models: list[Model]) -> ProfilePack:
     """A pack that is kept for the next block, and for the next call with the same loaded models."""
     key = tuple(models)
     pack = _recent(key)

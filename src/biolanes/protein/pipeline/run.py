@@ -19,9 +19,9 @@ from biolanes.errors import InputError
 from biolanes.protein.effort import is_small
 from biolanes.protein.formats.hmm.reading import UNCALIBRATED
 from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
-from biolanes.protein.pipeline.profile import KEPT_PACKS, Pack, frozen, kept_pack
-from biolanes.protein.pipeline.scores import Found
-from biolanes.protein.pipeline.spill import Shelf
+from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
+from biolanes.protein.pipeline.scores import PackHits
+from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -95,11 +95,11 @@ def _compare(
     advance: Advance | None,
 ) -> Iterator[Comparison]:
     def search(block: SequenceBlock, models: list[Model]) -> Outcome:
-        pack = kept_pack(models) if len(packs) <= KEPT_PACKS else Pack(models)
+        pack = kept_pack(models) if len(packs) <= KEPT_PACKS else ProfilePack(models)
         return search_pack(pack, block, filters, runtime, alignments, advance)
 
     targets = residues = 0
-    earlier: Shelf[tuple[Found, NDArray[np.int64]]] = Shelf()
+    earlier: SpillFile[tuple[PackHits, NDArray[np.int64]]] = SpillFile()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
         block: SequenceBlock | None = next(stream)
         while block is not None:
@@ -119,7 +119,7 @@ def _compare(
                         earlier.put(number, part)
 
 
-def sweep(
+def scan_library(
     library: Library,
     places: NDArray[np.intp],
     block: SequenceBlock,
@@ -134,7 +134,7 @@ def sweep(
     def search(span: slice) -> tuple[Outcome, NDArray[np.intp], dict[int, Model]]:
         own = places[span].tolist()
         models = library.load(own)
-        outcome = search_pack(Pack(models), block, filters, runtime, alignments, advance)
+        outcome = search_pack(ProfilePack(models), block, filters, runtime, alignments, advance)
         rows = outcome.found.model
         return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
 
@@ -173,7 +173,7 @@ def _packs(nodes: NDArray[np.int64]) -> list[slice]:
     return ragged.equal_runs(nodes, round(int(nodes.sum()) / _PACK_NODES))
 
 
-def _by_model(found: Found, models: int) -> Iterator[Found]:
+def _by_model(found: PackHits, models: int) -> Iterator[PackHits]:
     if models == 1 or not found.labels:
         yield from [found] * models
         return
@@ -183,11 +183,11 @@ def _by_model(found: Found, models: int) -> Iterator[Found]:
     for h, d, c in zip(
         *([slice(*ends) for ends in pairwise(bounds.tolist())] for bounds in (hits, domains, columns)), strict=True
     ):
-        yield Found(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
+        yield PackHits(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
 
 
 def _comparisons(
-    models: list[Model], parts: list[tuple[Found, NDArray[np.int64]]], targets: int, residues: int
+    models: list[Model], parts: list[tuple[PackHits, NDArray[np.int64]]], targets: int, residues: int
 ) -> Iterator[Comparison]:
     passed = np.sum([counts for _, counts in parts], axis=0).tolist()
     for model, counts, *blocks in zip(

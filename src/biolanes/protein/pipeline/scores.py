@@ -11,12 +11,12 @@ from biolanes.protein.pipeline.domains import Envelopes
 from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import optimal_accuracy as alignment
 from biolanes.protein.pipeline.kernels import sums
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Label, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, null2_bias
 
 
-class Found(NamedTuple):
+class PackHits(NamedTuple):
     """What a pack's models found in a block, model by model. The tables are those of `Comparison`."""
 
     model: NDArray[np.int32]  # of each hit
@@ -83,8 +83,14 @@ def _columns(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.voi
 
 
 def score_hits(
-    pack: Pack, block: SequenceBlock, candidates: Candidates, envelopes: Envelopes, *, null2: bool, alignments: bool
-) -> Found:
+    pack: ProfilePack,
+    block: SequenceBlock,
+    candidates: Candidates,
+    envelopes: Envelopes,
+    *,
+    null2: bool,
+    alignments: bool,
+) -> PackHits:
     """A hit's score is that of the whole target or the sum of its good envelopes, whichever is higher."""
     pairs = candidates.pairs
     count = len(candidates.score)
@@ -132,4 +138,6 @@ def score_hits(
     hits["overlaps"] = np.bincount(owners, _overlapping(envelopes, aligned), count)
     kept = hits["domains"] > 0
     columns = _columns(envelopes, aligned) if alignments else np.empty(0, COLUMN)
-    return Found(pairs.model[kept], [block.label(t) for t in pairs.target[kept].tolist()], hits[kept], domains, columns)
+    return PackHits(
+        pairs.model[kept], [block.label(t) for t in pairs.target[kept].tolist()], hits[kept], domains, columns
+    )

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _MOST_IN_MEMORY = 1 << 20
 
 
-class Shelf(Generic[T]):
+class SpillFile(Generic[T]):
     """Lists of values by key. Past a megabyte they go to a temporary file, which only this process can reach."""
 
     def __init__(self) -> None:

@@ -83,14 +83,14 @@ class Ranking(NamedTuple):
         """Where each hit's sequence is in its file."""
         return (self.hits.query_row + self.queries[0].place if self.scanned else self.hits.target_index).tolist()
 
-    def parties(self) -> tuple[list[Label], list[Label]]:
+    def model_and_sequence_labels(self) -> tuple[list[Label], list[Label]]:
         """The labels of each hit's model, and of its sequence."""
         if self.scanned:
             return self.labels, [self.queries[row].label for row in self.hits.query_row.tolist()]
         return [self.model.label] * len(self.labels), self.labels
 
 
-class _Found(NamedTuple):
+class _UnrankedHits(NamedTuple):
     """Hits that are yet to be judged. All but `domains` have an entry for each."""
 
     hits: NDArray[np.void]
@@ -115,7 +115,7 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     labels = comparison.labels
     space = float(settings.Z or comparison.counts.targets)
     zeros = np.zeros(len(hits), np.intp)
-    found = _Found(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
+    found = _UnrankedHits(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
     judged = _judge(found, [model], 1, space, settings)
     candidates, reported = ([labels[index] for index in rows.tolist()] for rows in judged[:2])
     only = Query(query or model.label, model.nodes, 0, comparison.counts, judged.domain_spaces[0], candidates)
@@ -140,7 +140,9 @@ def rank_scan(sweep: Sweep, settings: Settings) -> Iterator[Ranking]:
         hits["length"] = np.array([model.nodes for model in models])[model_rows]
         known = [model.label for model in models]
         labels = [known[row] for row in model_rows.tolist()]
-        found = _Found(hits, labels, sweep.sequence[rows] - first, model_rows, first_domains[rows], sweep.domains)
+        found = _UnrankedHits(
+            hits, labels, sweep.sequence[rows] - first, model_rows, first_domains[rows], sweep.domains
+        )
         judged = _judge(found, models, last - first, space, settings)
         each = zip(range(first, last), sweep.passed[first:last].tolist(), judged.domain_spaces, strict=True)
         queries = [
@@ -179,7 +181,7 @@ def _by_score(settings: Settings) -> bool:
 
 
 def _reportable(
-    found: _Found, models: list[Model], space: float, settings: Settings
+    found: _UnrankedHits, models: list[Model], space: float, settings: Settings
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows of the candidates, and of the hits that are reported."""
     if not found.labels:  # as for most of Pfam's models, in a proteome
@@ -192,7 +194,7 @@ def _reportable(
     return candidates, _clears(report, score, p_value * space).nonzero()[0]
 
 
-def _judge(found: _Found, models: list[Model], queries: int, space: float, settings: Settings) -> _Judged:
+def _judge(found: _UnrankedHits, models: list[Model], queries: int, space: float, settings: Settings) -> _Judged:
     candidates, order = _reportable(found, models, space, settings)
     if not len(order):
         return _Judged(candidates, order, [float(settings.domZ or 0)] * queries, _no_hits())

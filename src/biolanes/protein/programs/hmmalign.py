@@ -16,11 +16,11 @@ from biolanes.protein.formats.hmm.reading import read_models
 from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
 from biolanes.protein.pipeline.database import Sequences, read_blocks
 from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignments, run_steps
-from biolanes.protein.pipeline.filters import Pairs
+from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
 from biolanes.protein.pipeline.kernels import whole_targets as kernels
-from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, Paths
-from biolanes.protein.pipeline.profile import Pack, kept_pack
+from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, StatePaths
+from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
 from biolanes.protein.records import Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
@@ -92,24 +92,24 @@ def align_with(
     return replace(merged, annotation=merged.annotation | {MASK: mask.tobytes()})
 
 
-def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
+def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> StatePaths:
     """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
     count = len(block)
     size = int(block.starts[-1])
-    targets = whole(Pairs.of(block, np.zeros(count), np.arange(count)))
+    targets = whole(ModelTargetPairs.of(block, np.zeros(count), np.arange(count)))
     out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
 
     def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: Step) -> None:
-        arguments = flushed, pack.odds(), block.residues, step.groups, *step.alignment_work(), out
-        (alone if step.lanes == 4 else together)(len(step.groups.model), *arguments)
+        arguments = flushed, pack.odds(), block.residues, step.batches, *step.alignment_work(), out
+        (alone if step.lanes == 4 else together)(len(step.batches.model), *arguments)
 
     def align_in_logs(step: Step) -> None:
         from biolanes.protein.pipeline.kernels import log_space
 
         room = log_space.room_for(int(pack.nodes[0]), step.rows)
         gap = pack.models[0].alphabet.gap
-        align = log_space.align.bind(pack.odds(), *room, block.residues, step.groups, *step.alignment_work(), out)
-        for item, (start, length) in enumerate(zip(step.groups.start[:, 0], step.groups.length[:, 0], strict=True)):
+        align = log_space.align.bind(pack.odds(), *room, block.residues, step.batches, *step.alignment_work(), out)
+        for item, (start, length) in enumerate(zip(step.batches.start[:, 0], step.batches.length[:, 0], strict=True)):
             log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
             align(item, item + 1)
 
@@ -122,10 +122,10 @@ def _paths(pack: Pack, block: SequenceBlock, runtime: flow.Runtime) -> Paths:
         if not unaligned.any():
             break
         run_steps(align_some, plan_steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
-    return Paths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
+    return StatePaths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 
-def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[Paths]]:
+def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[StatePaths]]:
     """The labels and the paths of the alignment that the model was built from."""
     from biolanes.protein.builder import models
     from biolanes.protein.formats.msa.reading import digitized, read_alignments

@@ -69,11 +69,11 @@ class Scan:
         self._source, self._library = opened(models, sequences)
         self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
-        self._sweep: Callable[..., Sweep] = pipeline.sweep
+        self._sweep: Callable[..., Sweep] = pipeline.scan_library
         if runtime.is_distributed:
-            from biolanes.protein.pipeline.distributed import sweeper
+            from biolanes.protein.pipeline.distributed import library_scanner
 
-            self._sweep = sweeper(self._library)
+            self._sweep = library_scanner(self._library)
 
     @property
     def cells(self) -> float | None:

@@ -16,7 +16,7 @@ from biolanes.protein.builder.options import FOR_SEQUENCES
 from biolanes.protein.formats.msa.reading import digitized
 from biolanes.protein.multiple import Alignment
 from biolanes.protein.pipeline.database import Sequences
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import included
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.programs.phmmer import Advance, Queries, Query, settled
@@ -69,7 +69,7 @@ class Round(NamedTuple):
         residues = self.query.residues
         slots = np.arange(1, 2 * size, 2, dtype=np.int32)
         ends = np.zeros((1, 2), np.bool_)
-        own = Paths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
+        own = StatePaths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
         return replace(included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}")
 
     def saved_alignment(self) -> Alignment:

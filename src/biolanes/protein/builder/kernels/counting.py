@@ -4,7 +4,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.kernels.scores import Symbols
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
@@ -103,7 +103,7 @@ def weigh_columns(
 
 @ln.kernel()
 def follow_rows(
-    row: int, codes: Array2[np.uint8], symbols: Symbols, slots: Array1[np.int32], repair: bool, paths: Paths
+    row: int, codes: Array2[np.uint8], symbols: Symbols, slots: Array1[np.int32], repair: bool, paths: StatePaths
 ) -> None:
     """Fills in a row's path, given each column's slot.
 
@@ -161,7 +161,7 @@ def _count_steps(slot: int, following: int, weight: np.float32, transitions: Arr
 @ln.kernel()
 def count_paths(
     item: int,
-    paths: Paths,
+    paths: StatePaths,
     symbols: Symbols,
     weights: Array1[np.float32],
     match: Array2[np.float32],

@@ -18,7 +18,7 @@ from biolanes.protein.formats.writing import encode
 from biolanes.protein.pipeline.filters import MSV_BASE, MSV_EXIT, VITERBI_BASE, VITERBI_EXIT, entry_costs, flank_costs
 from biolanes.protein.pipeline.kernels import pressed as kernel
 from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.pipeline.profile import Pack
+from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import DD, DM, Model
 
 _LENGTH = 400  # of the target that the stored flanks are set for; a search sets its own
@@ -32,7 +32,7 @@ class Profiles:
     """The records of some calibrated models."""
 
     def __init__(self, models: Sequence[Model]) -> None:
-        self._pack = pack = Pack(models)
+        self._pack = pack = ProfilePack(models)
         self._symbols = len(models[0].alphabet.symbols)
         self._entry = entry_costs(pack.nodes).tolist()
         self._biases = pack.best_emissions().tolist()

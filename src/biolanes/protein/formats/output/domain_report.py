@@ -61,7 +61,7 @@ class Report:
         self._searched = self._searched + len(ranking.queries) if ranking.scanned else ranking.counts.targets
         if not len(ranking.domains):
             return
-        (models, sequences) = ranking.parties()
+        (models, sequences) = ranking.model_and_sequence_labels()
         places = ranking.sequence_places()
         lengths = ranking.lengths()[1]
         rows = zip(*ranking.domains.lists("hit ali_from ali_to i_evalue included"), strict=True)

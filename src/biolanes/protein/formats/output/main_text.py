@@ -158,7 +158,9 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
     if style.alignments and rows:
         from biolanes.protein.formats.output.alignment_text import blocks
 
-        models, sequences = ([encode(_shown(label, style)) for label in labels] for labels in ranking.parties())
+        models, sequences = (
+            [encode(_shown(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()
+        )
         texts = blocks(ranking, models, sequences, style.width)
         alignments = [piece for pair in zip(titles, texts, strict=True) for piece in pair]
     between = b"\n  Alignments for each domain:\n" if style.alignments else b"\n"

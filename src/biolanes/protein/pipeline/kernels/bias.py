@@ -1,4 +1,4 @@
-"""The bias filter: how well a target is explained by the background with stretches of the model's composition.
+"""The bias filter: how well a target is explained by the background with subsequences of the model's composition.
 
 It is the Forward score of a two-state HMM, with one comparison in each lane. State 0 emits the background and stays
 for the target's length on average; state 1 emits the model's mean composition and stays for an eighth of its nodes.

@@ -16,9 +16,9 @@ from biolanes.lanes import Array1, Array2, Work2
 from biolanes.protein.pipeline.kernels.layout import (
     FACTOR,
     SCALE,
-    Groups,
-    Odds,
+    Batches,
     Problem,
+    StripedOdds,
     down,
     emission,
     emission_row,
@@ -61,7 +61,7 @@ def _onward(problem: Problem, cells: Rows, deletes: Rows, factor: ln.Vector, q: 
 
 
 def _forward_row(
-    odds: Odds,
+    odds: StripedOdds,
     problem: Problem,
     emissions: ln.Vector,
     begin: ln.Vector,
@@ -106,7 +106,7 @@ def _plus_log(total: ln.Vector, x: ln.Vector) -> ln.Vector:
 
 
 def forward(
-    odds: Odds, residues: Array1[np.uint8], problem: Problem, cells: Rows, deletes: Rows, keep: int, trail: Rows
+    odds: StripedOdds, residues: Array1[np.uint8], problem: Problem, cells: Rows, deletes: Rows, keep: int, trail: Rows
 ) -> ln.Vector:
     """The score in nats. A row is 2 Q vectors of `cells`, M and I in turn, and Q of `deletes`.
 
@@ -157,7 +157,7 @@ def forward(
 
 
 def _backward_matches(
-    odds: Odds,
+    odds: StripedOdds,
     problem: Problem,
     emissions: ln.Vector,
     cells: Rows,
@@ -201,7 +201,7 @@ def _backward_row(problem: Problem, end: ln.Vector, factor: ln.Vector, cells: Ro
 
 
 def backward(
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
     problem: Problem,
     ahead: Rows,
@@ -261,9 +261,9 @@ def backward(
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
 def forward_scores(
     item: int,
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     work: Work2[np.float32],
     trails: Array2[np.float32],
     scores: Array2[np.float32],
@@ -277,9 +277,9 @@ def forward_scores(
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
 def backward_trails(
     item: int,
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     ahead: Array2[np.float32],
     places: Array2[np.int32],
     work: Work2[np.float32],

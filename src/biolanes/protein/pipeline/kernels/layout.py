@@ -18,7 +18,7 @@ from biolanes.protein.pipeline.kernels.scores import MOVES, Symbols
 N, J, C, B, E, SCALE, FACTOR = range(7)
 
 
-class Odds(NamedTuple):
+class StripedOdds(NamedTuple):
     """Model m has the quads first[m] up to first[m + 1]; lane r of its quad q is node r Q + q."""
 
     first: Array1[np.int64]
@@ -29,8 +29,8 @@ class Odds(NamedTuple):
     symbols: Symbols
 
 
-class Groups(NamedTuple):
-    """Stretches of targets, a vector's worth for each item. The tables repeat each value in the lanes of its quad."""
+class Batches(NamedTuple):
+    """Subsequences of targets, a vector's worth for each item. The tables repeat each value in the lanes of its quad."""
 
     model: Array1[np.int32]
     first_row: Array1[np.int64]  # where each group's trail starts
@@ -57,7 +57,7 @@ def move_place(q: int, column: int) -> int:
     return 4 * (q * MOVES + column)
 
 
-def problem_of(odds: Odds, groups: Groups, item: int, multihit: bool) -> Problem:
+def problem_of(odds: StripedOdds, groups: Batches, item: int, multihit: bool) -> Problem:
     first = odds.first[groups.model[item]]
     flanks = np.float32(3 if multihit else 2)
     return Problem(
@@ -76,14 +76,14 @@ def move(problem: Problem, q: int, column: int) -> ln.Vector:
     return ln.load_repeated(problem.moves, move_place(q, column), 4)
 
 
-def emission_row(odds: Odds, residues: Array1[np.uint8], problem: Problem, i: int) -> ln.Vector:
+def emission_row(odds: StripedOdds, residues: Array1[np.uint8], problem: Problem, i: int) -> ln.Vector:
     """Where each quad's emissions of its residue i start. Past a stretch's end they are the gap's, which are 0."""
     symbol = ln.convert(ln.gather_groups(residues, problem.start + ln.minimum(problem.length, i - 1), 0, 4), np.int32)
     symbol = ln.select(problem.length >= i, spread(symbol, 0), len(odds.symbols.background))
     return (symbol * odds.emissions.shape[1] + problem.first) * 4
 
 
-def emission(odds: Odds, row: ln.Vector, q: int) -> ln.Vector:
+def emission(odds: StripedOdds, row: ln.Vector, q: int) -> ln.Vector:
     return ln.gather_groups(odds.emissions, row, 4 * q, 4)
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Work2, Work3
-from biolanes.protein.pipeline.kernels.layout import C, Groups, N, Odds, Problem, problem_of, record
+from biolanes.protein.pipeline.kernels.layout import Batches, C, N, Problem, StripedOdds, problem_of, record
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments, choose, trace
 from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS, NodeTables
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
@@ -196,11 +196,11 @@ def find_posteriors(
 @ln.kernel(lanes=4, flush_to_zero=True)
 def align(
     item: int,
-    odds: Odds,
+    odds: StripedOdds,
     cells: Array3[np.float32],
     flanks: Array2[np.float32],
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     products: Work2[np.float32],
     trails: Work2[np.float32],
     row: Work2[np.float32],

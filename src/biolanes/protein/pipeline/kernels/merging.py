@@ -4,7 +4,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Paths, level
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths, level
 
 LEVELS = b"0123456789*"
 """Posteriors as they are printed, in tenths."""
@@ -14,7 +14,12 @@ _DOT, _MISSING = b".~"
 
 @ln.kernel()
 def measure(
-    item: int, paths: Paths, unscored: int, room: Array1[np.int64], visits: Array1[np.int64], totals: Array1[np.float64]
+    item: int,
+    paths: StatePaths,
+    unscored: int,
+    room: Array1[np.int64],
+    visits: Array1[np.int64],
+    totals: Array1[np.float64],
 ) -> None:
     """The most residues of one path in each slot; and at each node, how many have posteriors, and their sum."""
     for row in range(len(paths.bounds) - 1):
@@ -37,7 +42,7 @@ def _fill(line: Array1[np.uint8], character: int) -> None:
 @ln.kernel()
 def place(
     row: int,
-    paths: Paths,
+    paths: StatePaths,
     starts: Array1[np.int64],
     spelling: Array2[np.uint8],
     blank: Array1[np.uint8],

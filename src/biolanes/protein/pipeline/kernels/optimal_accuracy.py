@@ -19,12 +19,12 @@ from biolanes.protein.pipeline.kernels import null2
 from biolanes.protein.pipeline.kernels.forward import Rows, backward, forward
 from biolanes.protein.pipeline.kernels.layout import (
     SCALE,
+    Batches,
     C,
-    Groups,
     J,
     N,
-    Odds,
     Problem,
+    StripedOdds,
     move,
     problem_of,
     recorded,
@@ -43,7 +43,7 @@ _STAR, _ZERO, _STOP = b"*0."
 FIRST, LAST, FIRST_NODE, LAST_NODE, COLUMNS = range(5)
 
 
-class Paths(NamedTuple):
+class StatePaths(NamedTuple):
     """Where sequences' residues lie in a model. Path r has the residues from bounds[r] up to bounds[r + 1].
 
     Slot 2 k - 1 is the match state of node k, and slot 2 k is the room after it, so the flanks are the first slot and
@@ -67,7 +67,7 @@ class Alignments(NamedTuple):
     columns: Array2[np.uint8]  # rows of (state, residue, posterior)
     first_correction: Array1[np.int64]  # where to write each residue's null2 log-odds; -1 if sampling has done that
     corrections: Array1[np.float32]
-    # Unless these are empty they are filled in place of `columns`, for every residue, as in `Paths`.
+    # Unless these are empty they are filled in place of `columns`, for every residue, as in `StatePaths`.
     slots: Array1[np.int32]
     posteriors: Array1[np.float32]
 
@@ -221,9 +221,9 @@ def _note_flanks(
 
 
 def trace(
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     item: int,
     lane: int,
     ending: Ending,
@@ -286,7 +286,7 @@ def trace(
 
 
 def _correct(
-    odds: Odds,
+    odds: StripedOdds,
     model: int,
     depth: int,
     lane: int,
@@ -316,9 +316,9 @@ def _correct(
 @ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
 def align_envelopes(
     item: int,
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     products: Work2[np.float32],
     trails: Work2[np.float32],
     row: Work2[np.float32],

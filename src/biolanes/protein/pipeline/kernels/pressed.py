@@ -11,7 +11,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, Work3
 from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, PADDING_STEPS, STEPS, viterbi_steps
-from biolanes.protein.pipeline.kernels.viterbi import Stripes
+from biolanes.protein.pipeline.kernels.viterbi import StripedScores
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 FILTER_MAGIC = 0xB3E6E6F3
@@ -124,7 +124,7 @@ def _read_transitions(profiles: Array1[np.uint8], end: int, words: Array2[np.int
                 words[k - 1, ARRIVING[way]] = ways[at + (1 + way) * lanes]
 
 
-def _restripe_scores(stored: Stored, model: int, gapped: bool, sources: Array1[np.int32], out: Stripes) -> None:
+def _restripe_scores(stored: Stored, model: int, gapped: bool, sources: Array1[np.int32], out: StripedScores) -> None:
     """`sources` has, for each lane of each of the model's vectors, its place in a stored row or -1."""
     size = STRIPES * vectors_of(stored.nodes[model], STRIPES // 2 if gapped else STRIPES)
     bias = stored.biases[model]
@@ -149,7 +149,7 @@ def restripe(
     gapped: bool,
     sources: Work1[np.int32],
     work: Work3[np.int16],
-    out: Stripes,
+    out: StripedScores,
 ) -> None:
     """Lay one model's stored tables out for `viterbi.best_paths`. `work` has two tables with a row for each node."""
     model = models[item]

@@ -20,13 +20,13 @@ from biolanes.protein.pipeline.kernels.layout import (
     FACTOR,
     SCALE,
     B,
+    Batches,
     C,
     E,
-    Groups,
     J,
     N,
-    Odds,
     Problem,
+    StripedOdds,
     move_place,
     problem_of,
     recorded_at,
@@ -249,7 +249,7 @@ def _cross_domain(
 
 
 def _note_odds(
-    odds: Odds,
+    odds: StripedOdds,
     model: int,
     depth: int,
     sequence: Array1[np.uint8],
@@ -277,7 +277,7 @@ class Sampler(NamedTuple):
 
 
 def _sample(
-    odds: Odds,
+    odds: StripedOdds,
     model: int,
     matrix: Matrix,
     sequence: Array1[np.uint8],
@@ -346,9 +346,9 @@ def _quad_of(
 @ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
 def split_regions(
     item: int,
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     sampler: Sampler,
     cells: Work2[np.float32],
     trail: Work2[np.float32],

@@ -38,7 +38,7 @@ _PATH, _AT, _END, _NUMBERS = range(4)
 _IDLE = -1  # in place of a comparison. Such a way runs along any residues, and its result is dropped
 
 
-class Stripes(NamedTuple):
+class StripedScores(NamedTuple):
     """Model m has vectors first[m] up to first[m + 1]. With Q of them, lane l of vector q is node l Q + q."""
 
     first: Array1[np.int64]
@@ -46,7 +46,7 @@ class Stripes(NamedTuple):
     steps: Array2[np.int16]  # (vectors * 7, lanes)
 
 
-class Paths(NamedTuple):
+class ViterbiTargets(NamedTuple):
     """One entry for each comparison."""
 
     model: Array1[np.int32]
@@ -160,7 +160,7 @@ def _advance(
         places[way, _AT] += i
 
 
-def _model_of(stripes: Stripes, model: int, gapped: int) -> _Model:
+def _model_of(stripes: StripedScores, model: int, gapped: int) -> _Model:
     first = stripes.first[model]
     depth = stripes.first[model + 1] - first
     steps = stripes.steps[first * STEPS :]
@@ -194,9 +194,9 @@ def best_paths(
     item: int,
     gapped: int,
     ways: int,
-    stripes: Stripes,
+    stripes: StripedScores,
     residues: Array1[np.uint8],
-    paths: Paths,
+    paths: ViterbiTargets,
     bounds: Array1[np.int64],
     restart: int,
     ceiling: int,

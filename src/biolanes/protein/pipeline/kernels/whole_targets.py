@@ -9,7 +9,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Work2
-from biolanes.protein.pipeline.kernels.layout import SCALE, Groups, Odds, problem_of, recorded
+from biolanes.protein.pipeline.kernels.layout import SCALE, Batches, StripedOdds, problem_of, recorded
 from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, Alignments, align_envelopes
 
 _align = align_envelopes.function
@@ -18,9 +18,9 @@ _align = align_envelopes.function
 def _align_targets(
     item: int,
     flushed: bool,
-    odds: Odds,
+    odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: Batches,
     products: Work2[np.float32],
     trails: Work2[np.float32],
     row: Work2[np.float32],
