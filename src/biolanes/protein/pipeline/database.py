@@ -12,12 +12,12 @@ from biolanes.files import FilePath
 from biolanes.files.temporary import blaming_temporary_folder
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences.reading import read_sequences
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.records import SequenceBlock
 
 Sequences = FilePath | Mapping[str, Any]
 
-_MOST_BYTES = 1 << 28
+_MOST_BYTES = 1 << 28  # of a database that stays in memory between passes
 
 
 def read_blocks(
@@ -27,8 +27,8 @@ def read_blocks(
     progress: Callable[[float], None] | None = None,
     size: int | None = None,
 ) -> Iterator[SequenceBlock]:
-    """A file or a mapping, in blocks of `size` residues, or else of the pipeline's size."""
-    size = size or pipeline.BLOCK_RESIDUES
+    """Read a file or a mapping in blocks of `size` residues. The default is the size that a search uses."""
+    size = size or run.BLOCK_RESIDUES
     if isinstance(sequences, str | os.PathLike):
         return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
     if not isinstance(sequences, Mapping):
@@ -39,10 +39,11 @@ def read_blocks(
 
 
 class Database:
-    """Each iteration gives all the blocks, and must end before the next starts. Making one reads the first block.
+    """Target sequences. Each iteration gives all the blocks, and must end before the next one starts.
 
-    If it is to be `reused`, a small database stays in memory, a large file is read again, and a large pipe is copied
-    to a temporary file, which has no name and goes with this object. A file that has changed is not read again.
+    The constructor reads the first block. If the database is to be `reused`, a small one stays in memory, a large file
+    is read again, and a large pipe is copied to a temporary file, which has no name and is deleted with this object.
+    A file that has changed is not read again.
     """
 
     def __init__(
@@ -75,7 +76,7 @@ class Database:
 
     @property
     def residues(self) -> float | None:
-        """An estimate until the database has been read once, and until then None for a pipe."""
+        """The number of residues. Before the first pass has ended it is an estimate, or None for a pipe."""
         return self._residues / self._fraction if self._fraction else None
 
     def __iter__(self) -> Iterator[SequenceBlock]:
@@ -89,7 +90,7 @@ class Database:
         return self._read_again() if self._kept is None else iter(self._kept)
 
     def _read_again(self) -> Iterator[SequenceBlock]:
-        """Once the file is open, its reader notices writing, and a new file under its name does no harm."""
+        """Check the file just after it is opened. From then on, the reader itself notices a change."""
         blocks = self._read()
         try:
             first = list(islice(blocks, 1))
@@ -104,19 +105,23 @@ class Database:
     def _read_first(self) -> Iterator[SequenceBlock]:
         size = 0
         for block in self._read(self._note_fraction):
-            self._blocks, self._residues = self._blocks + 1, self._residues + int(block.starts[-1])
+            self._blocks += 1
+            self._residues += int(block.starts[-1])
             size += block.residues.nbytes + len(block.text) + 2 * block.starts.nbytes
             if self._kept is not None and self._reused and size <= _MOST_BYTES:
                 self._kept.append(block)
             else:
                 if self._is_pipe and self._reused:
-                    import tempfile  # slow to import
-
-                    with blaming_temporary_folder():
-                        self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
-                        for each in [*(self._kept or []), block]:
-                            pickle.dump(each, self._copy)
-                        self._copy.flush()
+                    self._copy_blocks([*(self._kept or []), block])
                 self._kept = None
             yield block
         self._fraction = 1.0
+
+    def _copy_blocks(self, blocks: list[SequenceBlock]) -> None:
+        import tempfile  # It is slow to import.
+
+        with blaming_temporary_folder():
+            self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115
+            for block in blocks:
+                pickle.dump(block, self._copy)
+            self._copy.flush()
