@@ -11,12 +11,12 @@ from Bio import SearchIO
 
 from biolanes import flow, lanes, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.formats.hmm.pressed import in_memory
 from biolanes.protein.pipeline import library
 from biolanes.protein.pipeline import prefilter as screening
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline import tophits as ranking
 from biolanes.protein.pipeline.database import read_blocks
+from biolanes.protein.pipeline.pressing import in_memory
 from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.programs import hmmscan as scanning
 from biolanes.protein.records import Filters

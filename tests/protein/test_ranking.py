@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from biolanes.protein.options import settle
+from biolanes.protein.options import validate
 from biolanes.protein.pipeline.overlaps import best_per_region
 from biolanes.protein.pipeline.tophits import rank
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Comparison, Counts, Label
@@ -21,7 +21,9 @@ def ranked(targets, **options):
                 row[name] = value
     model = SimpleNamespace(label=Label("model", "", ""), nodes=10, cutoffs={"gathering": (25.1, 20.3)})
     labels = [Label(name, "", "") for name, _, _ in targets]
-    return rank(Comparison(model, Counts(1000, *[0] * 5), labels, hits, domains, np.zeros(0, COLUMN)), settle(options))
+    return rank(
+        Comparison(model, Counts(1000, *[0] * 5), labels, hits, domains, np.zeros(0, COLUMN)), validate(options)
+    )
 
 
 def names(labels):

@@ -9,7 +9,7 @@ from biolanes.cli.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import input_name
 from biolanes.protein.formats.msa.writing import WRITERS, kinds_of, writer_of
-from biolanes.protein.formats.output import main_text
+from biolanes.protein.output import main_text
 from biolanes.protein.programs.hmmalign import align_with, only_model
 
 _GROUPS = {

@@ -12,11 +12,11 @@ from biolanes.cli.hmmer_options import OPTIONS, Groups, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.builder.calibration import information
 from biolanes.protein.formats.hmm.text import model_text
 from biolanes.protein.formats.msa import stockholm
-from biolanes.protein.formats.output import main_text
 from biolanes.protein.formats.writing import encode
+from biolanes.protein.output import main_text
+from biolanes.protein.pipeline.calibration import information
 from biolanes.protein.programs.hmmbuild import Product, build_each
 
 _BANNER = main_text.banner("hmmbuild", "profile HMM construction from multiple sequence alignments")

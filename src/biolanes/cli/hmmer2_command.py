@@ -13,7 +13,7 @@ from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.hmmer2 import text
-from biolanes.protein.hmmer2.records import Settings, settle
+from biolanes.protein.hmmer2.records import Settings, validate
 from biolanes.protein.hmmer2.search import Search
 
 _OWN = (
@@ -67,7 +67,7 @@ def running(options: argparse.Namespace, scans: bool) -> Iterator[Run]:
     if "--pvm" in given:
         raise InputError("--pvm is not supported; --cpu sets the number of threads")
     keywords = given.keywords(Settings._fields) | {"nonull2": "--null2" in given, "Z": given.get("-Z") or None}
-    settings = settle(keywords, given.flag)
+    settings = validate(keywords, given.flag)
     style = text.Style(given.get("-A", math.inf), "--acc" in given, "--compat" in given)
     files = _find(options.models, "HMMERDB"), options.sequences if scans else _find(options.sequences, "BLASTDB")
     with outputs.of_command(options, files) as written:

@@ -12,8 +12,8 @@ from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, th
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
 from biolanes.files import kinds
 from biolanes.protein.formats.msa import stockholm
-from biolanes.protein.formats.output import main_text
 from biolanes.protein.formats.writing import encode, one_line
+from biolanes.protein.output import main_text
 from biolanes.protein.programs.jackhmmer import INCLUSION, Round, iterate
 from biolanes.protein.programs.phmmer import Queries
 

@@ -13,8 +13,8 @@ from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs
-from biolanes.protein.formats.output import main_text, tables
-from biolanes.protein.options import Options, settle
+from biolanes.protein.options import Options, validate
+from biolanes.protein.output import main_text, tables
 from biolanes.protein.pipeline.tophits import Ranking
 
 _TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
@@ -96,7 +96,7 @@ class Writer:
         self.given = given = hmmer_options.Given(options, program.groups)
         defaults = {option.flag: option.default for group in program.groups.values() for option in group}
         inclusion = float(defaults["--incE"] or 0)
-        self.settings = settle(given.keywords(Options.__annotations__), given.flag, inclusion)
+        self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
         if "--tsvali" in given and "--tsv" not in given:
             raise InputError("--tsvali needs --tsv")
         width = None if "--notextw" in given else min(given.get("--textw", 120), 2**31)
@@ -104,12 +104,12 @@ class Writer:
         self.streams: dict[str, BinaryIO] = {}
         self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(_TABLES)
         if "--tsv" in given:
-            from biolanes.protein.formats.output import tsv
+            from biolanes.protein.output import tsv
 
             self._tables["--tsv"] = partial(tsv.domains, alignments="--tsvali" in given)
         self._report = None
         if "--report" in given:
-            from biolanes.protein.formats.output.domain_report import Report
+            from biolanes.protein.output.domain_report import Report
 
             self._report = Report(program.name, *self._inputs)
         self._opened = self._tabled = False

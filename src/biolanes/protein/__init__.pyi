@@ -1,9 +1,10 @@
 from biolanes.protein.formats.hmm.reading import read_models as read_models
 from biolanes.protein.formats.msa.reading import read_alignments as read_alignments
+from biolanes.protein.formats.msa.writing import Alignment as Alignment
 from biolanes.protein.hits import Hits as Hits
+from biolanes.protein.hits import Table as Table
 from biolanes.protein.hmmer2.hits import hmm2pfam as hmm2pfam
 from biolanes.protein.hmmer2.hits import hmm2search as hmm2search
-from biolanes.protein.multiple import Alignment as Alignment
 from biolanes.protein.pipeline.library import Library as Library
 from biolanes.protein.programs.hmmalign import align as align
 from biolanes.protein.programs.hmmbuild import build as build
@@ -16,4 +17,3 @@ from biolanes.protein.programs.jackhmmer import Iterated as Iterated
 from biolanes.protein.programs.jackhmmer import jackhmmer as jackhmmer
 from biolanes.protein.programs.phmmer import phmmer as phmmer
 from biolanes.protein.records import Model as Model
-from biolanes.protein.table import Table as Table

@@ -1,17 +1,62 @@
-"""The result of a search as two tables, whose rows each stand on their own."""
+"""The result of a search, as tables of typed columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, KeysView
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
-
-from biolanes.protein.formats.writing import encode
-from biolanes.protein.pipeline.tophits import Query, Ranking
-from biolanes.protein.table import Table
 
 if TYPE_CHECKING:
     import pandas
+
+
+class Table:
+    """NumPy arrays of one length, by name.
+
+    `table.score` and `table["score"]` are a column, and `table[mask]` is a table of some rows. As in pandas, `len`
+    counts rows, and iterating gives the columns' names.
+    """
+
+    def __init__(self, **columns: NDArray[Any]) -> None:
+        vars(self).update(columns)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NDArray[Any]: ...
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, str):
+            return vars(self)[key]
+        rows = [key] if isinstance(key, Integral) else key
+        return Table(**{name: column[rows] for name, column in vars(self).items()})
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __repr__(self) -> str:
+        return f"<Table of {len(self)} rows: {', '.join(self)}>"
+
+    def keys(self) -> KeysView[str]:
+        return vars(self).keys()
+
+    def replace(self, **columns: NDArray[Any]) -> "Table":
+        """A table with some other columns."""
+        return Table(**(vars(self) | columns))
+
+    def lists(self, names: str) -> list[list[Any]]:
+        """Some columns, named with spaces between them, as lists of Python values."""
+        return [vars(self)[name].tolist() for name in names.split()]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A copy as a DataFrame. It needs the `report` extra."""
+        import pandas
+
+        # pandas does not take NumPy's variable-width strings.
+        plain = {name: self[name].astype(object) if self[name].dtype.kind == "T" else self[name] for name in self}
+        return pandas.DataFrame(plain)
 
 
 class Hits(NamedTuple):
@@ -27,78 +72,3 @@ class Hits(NamedTuple):
     def to_pandas(self) -> "pandas.DataFrame":
         """The domains as a DataFrame."""
         return self.domains.to_pandas()
-
-
-def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
-    """Join the rankings of one or more queries."""
-    sequences: list[Table] = []
-    domains: list[Table] = []
-    for ranking in rankings:
-        if ranking.labels:
-            sequences.append(sequence_table(ranking))
-            domains.append(domain_table(ranking, alignments))
-    if not sequences:  # empty tables, whose columns have their types
-        return Hits(sequence_table(ranking), domain_table(ranking, alignments))
-    return Hits(_concatenate(sequences), _concatenate(domains))
-
-
-def sequence_table(ranking: Ranking) -> Table:
-    """A row for each hit."""
-    hits = np.arange(len(ranking.labels))
-    numbers = {name: ranking.hits[name] for name in ranking.hits if not name.endswith("_row")}
-    return Table(**(_names(ranking, hits) | numbers | _context(ranking, hits)))
-
-
-def domain_table(ranking: Ranking, alignments: bool) -> Table:
-    """A row for each reported domain."""
-    domains = ranking.domains
-    hits = ranking.domains.hit
-    columns = _names(ranking, hits)
-    columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
-    columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
-    columns |= {name: domains[name] for name in domains if name != "hit" and not name.startswith("alignment_")}
-    if alignments:
-        from biolanes.protein.formats.output.alignment_text import strings
-
-        columns |= {name: text_column(lines) for name, lines in strings(ranking).items()}
-    return Table(**columns, **_context(ranking, hits))
-
-
-def _queries(ranking: Ranking, hits: NDArray[np.intp]) -> list[Query]:
-    return [ranking.queries[row] for row in ranking.hits.query_row[hits].tolist()]
-
-
-def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-    queries = _queries(ranking, hits)
-    labels = [ranking.labels[hit] for hit in hits.tolist()]
-    return {
-        "target": text_column([label.name for label in labels]),
-        "target_accession": text_column([label.accession for label in labels]),
-        "target_length": ranking.hits.target_length[hits],
-        "query": text_column([query.label.name for query in queries]),
-        "query_accession": text_column([query.label.accession for query in queries]),
-        "query_length": np.array([query.length for query in queries], np.int64),
-    }
-
-
-def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
-    queries = _queries(ranking, hits)
-    return {
-        "Z": np.full(len(hits), ranking.Z),
-        "domZ": np.array([query.domZ for query in queries], np.float64),
-        **({"query_index": np.array([query.place for query in queries], np.int64)} if ranking.scanned else {}),
-        "target_index": ranking.hits.target_index[hits],
-        "description": text_column([ranking.labels[hit].description for hit in hits.tolist()]),
-    }
-
-
-def text_column(texts: list[str]) -> NDArray[Any]:
-    """Bytes of a file that are not UTF-8 become escapes such as \\xe9, which every consumer of text can hold."""
-    valid = [text if text.isascii() else encode(text).decode(errors="backslashreplace") for text in texts]
-    return np.array(valid, np.dtypes.StringDType())
-
-
-def _concatenate(tables: list[Table]) -> Table:
-    if len(tables) == 1:
-        return Table(**{name: np.ascontiguousarray(tables[0][name]) for name in tables[0]})
-    return Table(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})

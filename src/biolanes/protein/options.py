@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     best_per_region: bool
 
 
-class Bar(NamedTuple):
+class Threshold(NamedTuple):
     """What a hit has to reach: a score of at least `value` bits if `by_score`, else an E-value of at most `value`."""
 
     value: Any  # a number, or an array with one for each hit
@@ -47,7 +47,9 @@ class Settings(NamedTuple):
     """Checked options."""
 
     filters: Filters
-    bars: tuple[Bar, ...]  # to report a target, to report a domain, to include a target, to include a domain
+    thresholds: tuple[
+        Threshold, ...
+    ]  # to report a target, to report a domain, to include a target, to include a domain
     cutoff: str | None  # if given, each model's own cutoff of this kind takes the place of the bars
     Z: float | None  # the search spaces, where they are not to be counted
     domZ: float | None
@@ -63,7 +65,7 @@ _RIVALS = (
 )
 
 
-def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclusion: float = 0.01) -> Settings:
+def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclusion: float = 0.01) -> Settings:
     """Check `Options` and fill in the defaults.
 
     `spell` gives an option's name as the user wrote it, for messages. `inclusion` is the default of incE and incdomE.
@@ -77,12 +79,12 @@ def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclus
     msv, viterbi, forward = (1.0 if given.get("max") else min(1.0, float(value)) for value in passes)
     bias = not (given.get("max") or given.get("nobias"))
     filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", usual.seed)))
-    bars = tuple(
-        Bar(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
+    thresholds = tuple(
+        Threshold(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
         for (by_evalue, by_score), default in zip(_BARS, (10.0, 10.0, inclusion, inclusion), strict=True)
     )
     spaces = given.get("Z"), given.get("domZ")
-    return Settings(filters, bars, given.get("cutoff"), *spaces, bool(given.get("best_per_region")))
+    return Settings(filters, thresholds, given.get("cutoff"), *spaces, bool(given.get("best_per_region")))
 
 
 def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:

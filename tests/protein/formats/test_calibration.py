@@ -1,8 +1,8 @@
 import pyhmmer
 import pytest
 
-from biolanes.protein.builder.calibration import Trials, calibrate, calibrated
 from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.pipeline.calibration import Trials, calibrate, calibrated
 from tests.cli.commands import MODELS
 from tests.protein.formats.test_models import RRM, built, converted
 

@@ -15,7 +15,7 @@ import pytest
 
 from biolanes import InputError, InputWarning, flow, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.formats.hmm.index import Index, Key, index_bytes
 from biolanes.protein.pipeline.database import read_blocks
@@ -83,10 +83,10 @@ def test_matrices_as_people_save_them(tmp_path):
             [*[spell(a)] * labelled, *(int(scores[a][b]) for b in columns)] for a in (lines if labelled else columns)
         ]
         path = saved(tmp_path / "ma matrice", [*rng.choice([[], [["A matrix of mine"]]]), heading, *rows], rng)
-        assert (substitutions(AMINO, Recipe(mxfile=path)) == substitutions(AMINO, Recipe())).all()
+        assert (substitutions(AMINO, BuilderOptions(mxfile=path)) == substitutions(AMINO, BuilderOptions())).all()
         path.write_bytes(damaged(path.read_bytes(), rng))
         try:
-            assert np.allclose(substitutions(AMINO, Recipe(mxfile=path))[: AMINO.size].sum(axis=1), 1)
+            assert np.allclose(substitutions(AMINO, BuilderOptions(mxfile=path))[: AMINO.size].sum(axis=1), 1)
         except InputError as error:
             assert str(path) in str(error)
 

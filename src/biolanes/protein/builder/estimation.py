@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder.kernels import estimates
-from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.priors import prior_of
 from biolanes.protein.pipeline.kernels import sums
 from biolanes.protein.pipeline.profile import symbols_of
@@ -50,7 +50,7 @@ def _with_pseudocounts(table: Floats, pseudocounts: NDArray[np.float64]) -> Floa
     return (padded / padded.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: Recipe) -> tuple[Floats, float]:
+def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: BuilderOptions) -> tuple[Floats, float]:
     """Counts and probabilities are (residues, nodes). The number is the mean relative entropy in bits."""
     background = symbols_of(alphabet).background
     nodes = counts.shape[1]
@@ -66,7 +66,7 @@ def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: Recipe) -> tupl
     return means, float(bits.sum() / nodes)
 
 
-def probabilities(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Tables:
+def probabilities(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Tables:
     """Posterior means or, without a prior, frequencies."""
     match = np.zeros_like(counts.match)
     prior = prior_of(alphabet, recipe.plaplace)
@@ -95,7 +95,7 @@ def _bisect(excess: Callable[[float], float], high: float, tolerance: float) -> 
     return (low + high) / 2
 
 
-def _excess(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Callable[[Any], float]:
+def _excess(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Callable[[Any], float]:
     """By how many bits a node the match states are more informative than is wanted, if their counts are scaled so."""
     nodes = len(counts.match) - 1
     match = counts.match[1:].T.copy()
@@ -104,13 +104,13 @@ def _excess(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Callable[[Any
     return lambda factor: _match_emissions(match * np.asarray(factor, np.float32), alphabet, recipe)[1] - wanted
 
 
-def effective_number(counts: Tables, sequences: int, alphabet: Alphabet, recipe: Recipe) -> float:
+def effective_number(counts: Tables, sequences: int, alphabet: Alphabet, recipe: BuilderOptions) -> float:
     """Entropy weighting: the number of sequences at which the model is as informative as is wanted."""
     excess = _excess(counts, alphabet, recipe)
     return _bisect(lambda number: excess(number / sequences), sequences, 0.01)
 
 
-def flattened(counts: Tables, alphabet: Alphabet, recipe: Recipe) -> Tables:
+def flattened(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Tables:
     """Entropy weighting that raises each node's total to a power, so that thinly covered nodes lose less."""
     excess, totals = _excess(counts, alphabet, recipe), row_sums(counts.match)
 

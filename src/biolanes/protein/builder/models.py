@@ -14,14 +14,14 @@ from biolanes.protein.builder import estimation, weights
 from biolanes.protein.builder.estimation import Tables
 from biolanes.protein.builder.kernels import counting, estimates
 from biolanes.protein.builder.kernels.counting import END, FIRST, HOLES, RESIDUES
-from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.weights import Codes, Doubles
 from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED
 from biolanes.protein.formats.msa.reading import GAPS, digitized
-from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
+from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.profile import symbols_of
-from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, Model
+from biolanes.protein.records import DD, DM, II, IM, MASK, MD, MI, MM, REFERENCE, STRUCTURE, Model
 from biolanes.protein.statistics import Floats
 
 
@@ -69,7 +69,12 @@ def _marks(alignment: Alignment, tag: str) -> NDArray[np.uint8]:
 
 
 def _weights(
-    alignment: Alignment, codes: Codes, alphabet: Alphabet, extents: NDArray[np.int64], marked: Any, recipe: Recipe
+    alignment: Alignment,
+    codes: Codes,
+    alphabet: Alphabet,
+    extents: NDArray[np.int64],
+    marked: Any,
+    recipe: BuilderOptions,
 ) -> Doubles:
     if recipe.wgiven and alignment.weights is not None:
         for row in np.flatnonzero(np.isnan(alignment.weights)).tolist():
@@ -88,7 +93,7 @@ def _filled_columns(codes: Codes, alphabet: Alphabet, weight: Doubles, least: fl
     return (filled > 0) & (filled / np.where(filled > 0, present, 1) >= np.float32(least))
 
 
-def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: Recipe) -> tuple[Tables, float]:
+def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: BuilderOptions) -> tuple[Tables, float]:
     """The counts as if they were of the effective number of sequences, and that number."""
     if recipe.eentexp:
         counts = estimation.flattened(counts, alphabet, recipe)
@@ -102,7 +107,9 @@ def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: Recipe
     return counts.scaled(float(np.float32(number)) / len(codes)), number
 
 
-def _read_rows(alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: Recipe) -> tuple[Doubles, NDArray[Any]]:
+def _read_rows(
+    alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: BuilderOptions
+) -> tuple[Doubles, NDArray[Any]]:
     """The rows' weights, and whether each column is a node. Fragments and masked columns are marked in `codes`."""
     extents = extents_of(codes, alignment, alphabet)
     missing = len(alphabet.symbols) - 1
@@ -122,7 +129,7 @@ def _read_rows(alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: R
     return weight, is_node
 
 
-def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: Recipe) -> Built:
+def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: BuilderOptions) -> Built:
     """Errors speak of the alignment as "it"."""
     codes = digitized(alignment, alphabet)
     digest = checksum(codes)
@@ -168,7 +175,9 @@ def with_gaps(transitions: Floats, opening: float | None, extending: float | Non
     return moves
 
 
-def from_sequence(name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, recipe: Recipe) -> Model:
+def from_sequence(
+    name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, recipe: BuilderOptions
+) -> Model:
     """A node for each residue, which emits its row of `substitutions`."""
     rows = check_size(len(residues), name) + 1
     (opening, extending) = (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75)
@@ -198,7 +207,7 @@ def _consensus(match: Floats, symbols: NDArray[Any], alphabet: Alphabet) -> str:
     return spelling[symbols + likely * len(alphabet.symbols)].tobytes().decode()
 
 
-def _longest_match(transitions: Floats, recipe: Recipe) -> int:
+def _longest_match(transitions: Floats, recipe: BuilderOptions) -> int:
     nodes = len(transitions) - 1
     if recipe.w_length or not recipe.w_beta or nodes == 1:
         return recipe.w_length or (1 if recipe.w_beta else 4 * nodes)
@@ -207,7 +216,7 @@ def _longest_match(transitions: Floats, recipe: Recipe) -> int:
     return int(length[0])
 
 
-def _model(name: str, alphabet: Alphabet, tables: Tables, consensus: NDArray[Any], recipe: Recipe) -> Model:
+def _model(name: str, alphabet: Alphabet, tables: Tables, consensus: NDArray[Any], recipe: BuilderOptions) -> Model:
     emitted = np.zeros((1, alphabet.size), np.float32)
     estimates.sum_emissions(1, tables.match, tables.inserts.copy(), tables.transitions, emitted[0])
     return Model(

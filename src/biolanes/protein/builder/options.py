@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.builder.calibration import Trials
+from biolanes.protein.pipeline.calibration import Trials
 
 
-class Recipe(NamedTuple):
+class BuilderOptions(NamedTuple):
     """Checked options. Each means what HMMER's option of that name means, and None leaves it to the alphabet."""
 
     hand: bool = False
@@ -83,10 +83,10 @@ _RIVALS = (
 _NEEDS = {"wid": "wblosum", "eid": "eclust"}
 
 
-def recipe_of(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Recipe:
+def recipe_of(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> BuilderOptions:
     """Check options and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
-    if unknown := options.keys() - Recipe._fields:
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Recipe._fields)}")
+    if unknown := options.keys() - BuilderOptions._fields:
+        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(BuilderOptions._fields)}")
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     for name, (wanted, kind, holds) in _RANGES.items():
         if name in given and not (isinstance(given[name], kind) and holds(given[name])):
@@ -97,7 +97,7 @@ def recipe_of(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> 
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise InputError(f"{spell(name)} needs {spell(needed)}")
-    recipe = Recipe(**given)
+    recipe = BuilderOptions(**given)
     for stage, count, length in zip("mvf", recipe.trials.counts, recipe.trials.lengths, strict=True):
         if count * length > _MOST_TRIAL_RESIDUES:
             product = f"{spell(f'E{stage}N')} times {spell(f'E{stage}L')}"

@@ -12,7 +12,7 @@ from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files import FilePath, input_name
 from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
-from biolanes.protein.builder.options import Recipe
+from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.pipeline.profile import frozen, symbols_of
 from biolanes.protein.statistics import Floats
 
@@ -71,7 +71,7 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     return np.array([scores[residue] for residue in residues])[:, [letters.index(residue) for residue in residues]]
 
 
-def substitutions(alphabet: Alphabet, recipe: Recipe) -> Floats:
+def substitutions(alphabet: Alphabet, recipe: BuilderOptions) -> Floats:
     """(symbols, residues): P(residue | the query's symbol), which is 0 for a gap or a stop."""
     if recipe.mxfile is not None:
         return _conditional(_read(recipe.mxfile, alphabet), alphabet, input_name(recipe.mxfile))

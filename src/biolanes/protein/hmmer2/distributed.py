@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
+from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.pipeline import Comparison, Found, join
 from biolanes.protein.hmmer2.records import Pack, Settings
 from biolanes.protein.hmmer2.scoring import Lineup, Scorer
 from biolanes.protein.pipeline.distributed import pieces_of
 from biolanes.protein.records import SequenceBlock
-from biolanes.protein.table import Table
 
 Read = tuple[SequenceBlock, float]
 """A block, and its share of the file."""

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein.formats.reading import decode
-from biolanes.protein.hits import Hits, text_column
+from biolanes.protein.hits import Hits, Table
 from biolanes.protein.hmmer2.pipeline import Found, join
-from biolanes.protein.hmmer2.records import Card, Options, settle
+from biolanes.protein.hmmer2.records import Card, Options, validate
 from biolanes.protein.hmmer2.search import Ranking, Search, Sequences
 from biolanes.protein.hmmer2.text import lines_of
-from biolanes.protein.table import Table
+from biolanes.protein.output.columns import text_column
 
 _HIT_COLUMNS = "evalue score domains"
 _DOMAIN_COLUMNS = "sequence_evalue sequence_score domain domains evalue score hmm_from hmm_to ali_from ali_to"
@@ -50,7 +50,7 @@ def hmm2search(
         InputError: A file, a model or an option can't be used.
     """
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Search(model, sequences, settle(options), runtime, informat, scans=False)
+        search = Search(model, sequences, validate(options), runtime, informat, scans=False)
         return _gather(search.cards, [search.rank_sequences(alignments)], alignments)
 
 
@@ -72,7 +72,7 @@ def hmm2pfam(
     `sequences` the best model first, and in `domains` from left to right.
     """
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Search(models, sequences, settle(options), runtime, informat, scans=True)
+        search = Search(models, sequences, validate(options), runtime, informat, scans=True)
         return _gather(search.cards, search.rank_models(alignments), alignments)
 
 

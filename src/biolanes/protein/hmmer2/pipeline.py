@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO
+from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.kernels import domains as kernel
 from biolanes.protein.hmmer2.kernels.forward import log_sums
 from biolanes.protein.hmmer2.kernels.scores import BIT, IMPOSSIBLE
@@ -18,7 +19,6 @@ from biolanes.protein.hmmer2.records import Settings, symbols
 from biolanes.protein.hmmer2.scoring import UNKNOWN, Lineup, Scorer
 from biolanes.protein.hmmer2.statistics import p_values
 from biolanes.protein.records import SequenceBlock
-from biolanes.protein.table import Table
 
 _TRACED_RESIDUES = 1 << 21  # at a time
 

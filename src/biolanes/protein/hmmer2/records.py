@@ -83,13 +83,13 @@ class Settings(NamedTuple):
         return card.cutoffs[self.cutoff] if self.cutoff else (self.T, self.domT)
 
 
-def settle(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Settings:
+def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Settings:
     """`spell` gives an option's name as the user wrote it. A cutoff takes the place of all four thresholds."""
     if unknown := options.keys() - Settings._fields:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Settings._fields)}")
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & settings.Options.__optional_keys__:
-        settings.settle({name: given[name]}, spell)
+        settings.validate({name: given[name]}, spell)
     if "cutoff" in given:
         given |= {"E": math.inf, "domE": math.inf, "T": -math.inf, "domT": -math.inf}
     return Settings(**given)

@@ -16,6 +16,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.sequences.reading import read_sequences
+from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.kernels.scores import Models
 from biolanes.protein.hmmer2.pipeline import Comparison, Found, join
 from biolanes.protein.hmmer2.reading import read_packs
@@ -23,7 +24,6 @@ from biolanes.protein.hmmer2.records import Pack, Settings
 from biolanes.protein.hmmer2.scoring import Lineup, Scorer
 from biolanes.protein.options import CUTOFFS
 from biolanes.protein.records import Label, SequenceBlock
-from biolanes.protein.table import Table
 
 Sequences = FilePath | Mapping[str, Any]
 

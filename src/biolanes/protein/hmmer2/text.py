@@ -11,13 +11,13 @@ import numpy as np
 
 from biolanes import __version__
 from biolanes.protein.formats.writing import encode, one_line, shorten
+from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.histogram import draw
 from biolanes.protein.hmmer2.kernels.domains import LINES
 from biolanes.protein.hmmer2.records import Card
 from biolanes.protein.hmmer2.search import Ranking, Search
 from biolanes.protein.options import CUTOFFS
 from biolanes.protein.records import Label
-from biolanes.protein.table import Table
 
 _TITLES = (
     "hmmsearch - search a sequence database with a profile HMM",

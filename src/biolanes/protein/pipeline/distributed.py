@@ -27,7 +27,16 @@ from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.library import Listed, Pressed
 from biolanes.protein.pipeline.profile import cut_targets
 from biolanes.protein.pipeline.spill import SpillFile
-from biolanes.protein.records import SEQUENCE_PADDING, Comparison, Counts, Filters, Label, Model, SequenceBlock, Sweep
+from biolanes.protein.records import (
+    SEQUENCE_PADDING,
+    Comparison,
+    Counts,
+    Filters,
+    Label,
+    Model,
+    ScanResult,
+    SequenceBlock,
+)
 
 _LEAST_STEPS = 32
 _LEAST_CELLS, MOST_CELLS = 2e8, 2e12  # the most is about 20 s on one core
@@ -230,7 +239,7 @@ def scan_shard(
     return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
 
 
-def library_scanner(library: Listed | Pressed) -> Callable[..., Sweep]:
+def library_scanner(library: Listed | Pressed) -> Callable[..., ScanResult]:
     """`pipeline.scan_library`, in coarse steps: a group of models against some queries.
 
     Each step reads its pressed models. But if the files that the library has open were replaced, the models are sent.
@@ -254,7 +263,7 @@ def _sweep(
     *,
     alignments: bool,
     advance: pipeline.Advance | None = None,
-) -> Sweep:
+) -> ScanResult:
     if not len(places) or not len(block):
         return pipeline.scan_library(library, places, block, filters, runtime, alignments=alignments)
     size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
@@ -277,4 +286,4 @@ def _sweep(
     hit_places = sorted(set(hits["target"].tolist()))
     models = dict(zip(hit_places, library.load(hit_places), strict=True))
     whole = len(library.nodes), int(library.nodes.sum())
-    return Sweep(block, whole, passed, models, sequences - block.first, hits, domains, columns)
+    return ScanResult(block, whole, passed, models, sequences - block.first, hits, domains, columns)

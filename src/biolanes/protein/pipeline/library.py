@@ -14,10 +14,10 @@ from biolanes.protein.formats.freshness import is_pressed
 from biolanes.protein.formats.hmm.binary import CUTOFF_BITS, parse_binary
 from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Index
+from biolanes.protein.formats.hmm.sources import Models, models_of, source_of
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.prefilter import PressedTables, Screened, screen_models
-from biolanes.protein.programs.hmmsearch import Models, models_of, source_of
 from biolanes.protein.records import Filters, Model, SequenceBlock
 
 
@@ -69,7 +69,7 @@ class Listed:
 
     def press(self) -> None:
         """Makes each later scan of a few sequences faster."""
-        from biolanes.protein.formats.hmm.pressed import in_memory
+        from biolanes.protein.pipeline.pressing import in_memory
 
         self._tables = PressedTables(*in_memory(self._models), len(self._models), lambda _, fault: InputError(fault))
 

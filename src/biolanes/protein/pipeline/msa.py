@@ -3,14 +3,17 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import ragged
+from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.writing import HMMER_VERSION
-from biolanes.protein.multiple import Alignment, joined, merge
+from biolanes.protein.pipeline.kernels import merging
 from biolanes.protein.pipeline.kernels.merging import LEVELS
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.tophits import Ranking
-from biolanes.protein.records import DELETE, INSERT, Label
+from biolanes.protein.records import CERTAINTY, DELETE, INSERT, REFERENCE, Label
 
 _PROBABILITIES = np.zeros(256, np.float32)
 _PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
@@ -46,3 +49,52 @@ def included(ranking: Ranking, program: str, query: StatePaths | None = None) ->
     name, accession, description = ranking.query
     author = f"{program} (HMMER {HMMER_VERSION})"
     return replace(merged, name=name, accession=accession, description=description, author=author)
+
+
+def joined(parts: list[StatePaths]) -> StatePaths:
+    """The rows of several sets of paths, in order."""
+    if len(parts) == 1:
+        return parts[0]
+    bounds = ragged.offsets(np.concatenate([np.diff(part.bounds) for part in parts]))
+    return StatePaths(bounds, *(np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True)))
+
+
+def merge(
+    paths: StatePaths,
+    labels: list[Label],
+    alphabet: Alphabet,
+    nodes: int,
+    *,
+    unscored: int = 0,
+    trim: bool = False,
+    every_node: bool = True,
+) -> Alignment:
+    """Each node gets a column, and after it come as many as the longest insertion there needs.
+
+    The first `unscored` paths have no posteriors. `trim` drops what lies before the first node and after the last.
+    Unless `every_node`, a node that no path uses has no column.
+    """
+    room = np.zeros(2 * nodes + 1, np.int64)
+    visits = np.zeros(nodes, np.int64)
+    totals = np.zeros(nodes)
+    merging.measure(1, paths, unscored, room, visits, totals)
+    room[1::2] |= every_node
+    room[[0, -1]] *= not trim
+    starts = ragged.offsets(room)
+    node_columns = starts[1:-1:2][room[1::2] > 0]
+
+    def line(at_nodes: int | NDArray[np.uint8]) -> NDArray[np.uint8]:
+        characters = np.full(starts[-1], ord("."), np.uint8)
+        characters[node_columns] = at_nodes
+        return characters
+
+    letters, posteriors = (np.empty((rows, starts[-1]), np.uint8) for rows in (len(labels), len(labels) - unscored))
+    spelling = np.frombuffer((alphabet.symbols.lower() + alphabet.symbols).encode(), np.uint8).reshape(2, -1)
+    merging.place(len(labels), paths, starts, spelling, line(ord("-")), letters, posteriors)
+    annotation = {REFERENCE: line(ord("x")).tobytes()}
+    if not len(posteriors):
+        return Alignment(labels, letters, annotation)
+    means = (totals / np.maximum(visits, 1)).astype(np.float32)
+    levels = np.frombuffer(merging.LEVELS, np.uint8)[np.minimum((means + np.float64(0.05)) * 10, 10).astype(np.intp)]
+    annotation[CERTAINTY] = line(np.where(visits > 0, levels, np.uint8(ord(".")))[room[1::2] > 0]).tobytes()
+    return Alignment(labels, letters, annotation, posteriors)

@@ -31,8 +31,8 @@ from biolanes.protein.records import (
     Counts,
     Filters,
     Model,
+    ScanResult,
     SequenceBlock,
-    Sweep,
 )
 
 BLOCK_RESIDUES = 12_000_000
@@ -128,7 +128,7 @@ def scan_library(
     *,
     alignments: bool,
     advance: Advance | None = None,
-) -> Sweep:
+) -> ScanResult:
     """What the models at these places of a library find in one block. The others are taken to pass no filter."""
 
     def search(span: slice) -> tuple[Outcome, NDArray[np.intp], dict[int, Model]]:
@@ -152,7 +152,7 @@ def scan_library(
     sequences = hits["target"] - block.first
     hits["target"] = hit_places
     size = len(library.nodes), int(library.nodes.sum())
-    return Sweep(block, size, passed, models, sequences, hits, domains, columns)
+    return ScanResult(block, size, passed, models, sequences, hits, domains, columns)
 
 
 def _check_lengths(block: SequenceBlock) -> None:
@@ -164,7 +164,7 @@ def with_calibrations(models: list[Model]) -> list[Model]:
     """The models, with E-value parameters for those that were read without."""
     if not any(model.calibration is UNCALIBRATED for model in models):
         return models
-    from biolanes.protein.builder.calibration import calibrated
+    from biolanes.protein.pipeline.calibration import calibrated
 
     return [calibrated(model) if model.calibration is UNCALIBRATED else model for model in models]
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.protein.options import Bar, Settings
-from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model, Sweep
-from biolanes.protein.table import Table
+from biolanes.protein.hits import Table
+from biolanes.protein.options import Settings, Threshold
+from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model, ScanResult
 
 _SMALLEST_LOG = math.log(2.0**-1022)
 _QUERIES_AT_ONCE = 512  # enough to hide the cost of NumPy's calls, and few enough for their text to stay small
@@ -123,7 +123,7 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     return Ranking([only], [model], *kind, space, _by_score(settings), comparison.columns, reported, *judged.tables)
 
 
-def rank_scan(sweep: Sweep, settings: Settings) -> Iterator[Ranking]:
+def rank_scan(sweep: ScanResult, settings: Settings) -> Iterator[Ranking]:
     """Apply thresholds to each sequence's comparison with the whole library."""
     block = sweep.block
     space = float(settings.Z or sweep.library_size[0])
@@ -177,7 +177,7 @@ def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _by_score(settings: Settings) -> bool:
-    return settings.cutoff is not None or settings.bars[2].by_score
+    return settings.cutoff is not None or settings.thresholds[2].by_score
 
 
 def _reportable(
@@ -213,7 +213,7 @@ def _judge(found: _UnrankedHits, models: list[Model], queries: int, space: float
     return _Judged(candidates, order, domain_spaces.tolist(), tables)
 
 
-def _judge_domains(hits: Table, domains: Table, report: Bar, include: Bar) -> tuple[Table, Table, Table]:
+def _judge_domains(hits: Table, domains: Table, report: Threshold, include: Threshold) -> tuple[Table, Table, Table]:
     """The hits with what their domains add to them, the reported domains and the included domains."""
     owners = domains.hit
     visible = ~_duplicates(domains, hits.overlaps)
@@ -236,7 +236,7 @@ def _judge_domains(hits: Table, domains: Table, report: Bar, include: Bar) -> tu
 @cache
 def _no_hits() -> tuple[Table, Table, Table]:
     """Most of Pfam's models find nothing in a proteome, so they share their empty tables."""
-    bar = Bar(0.0, by_score=True)
+    bar = Threshold(0.0, by_score=True)
     rows = np.zeros(0, np.intp)
     hits = _hit_table(np.zeros(0, HIT), rows, rows, 0.0, bar)
     return _judge_domains(hits, _domain_table(np.zeros(0, DOMAIN), rows, hits.domains, 0.0, np.zeros(0)), bar, bar)
@@ -255,16 +255,16 @@ def best_first(
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _bars(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> tuple[Bar, ...]:
+def _bars(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> tuple[Threshold, ...]:
     """Those of `Settings`, for hits or domains whose models are these rows of `models`."""
     if settings.cutoff is None or not len(rows):
-        return settings.bars
+        return settings.thresholds
     # Scores are float32, so a cutoff that was set at some sequence's score has to be rounded as that score was.
     cutoffs = np.array([model.cutoffs[settings.cutoff] for model in models], np.float32)[rows]
-    return tuple(Bar(bits, by_score=True) for bits in cutoffs.T) * 2
+    return tuple(Threshold(bits, by_score=True) for bits in cutoffs.T) * 2
 
 
-def _clears(bar: Bar, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
+def _clears(bar: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
     return scores >= np.asarray(bar.value, np.float64) if bar.by_score else evalues <= bar.value
 
 
@@ -275,7 +275,11 @@ def _p_values(records: NDArray[np.void]) -> NDArray[np.float64]:
 
 
 def _hit_table(
-    found: NDArray[np.void], query_rows: NDArray[np.intp], model_rows: NDArray[np.intp], space: float, include: Bar
+    found: NDArray[np.void],
+    query_rows: NDArray[np.intp],
+    model_rows: NDArray[np.intp],
+    space: float,
+    include: Threshold,
 ) -> Table:
     p_value = _p_values(found)
     return Table(

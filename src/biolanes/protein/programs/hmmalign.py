@@ -13,15 +13,16 @@ from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
 from biolanes.protein.effort import suited
 from biolanes.protein.formats.hmm.reading import read_models
-from biolanes.protein.multiple import MASK, REFERENCE, Alignment, joined, merge
+from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences, read_blocks
 from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignments, run_steps
 from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
 from biolanes.protein.pipeline.kernels import whole_targets as kernels
 from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, StatePaths
+from biolanes.protein.pipeline.msa import joined, merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
-from biolanes.protein.records import Label, Model, SequenceBlock
+from biolanes.protein.records import MASK, REFERENCE, Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
 """Nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""

@@ -13,11 +13,12 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.builder import models
-from biolanes.protein.builder.calibration import calibrate
-from biolanes.protein.builder.options import Recipe, recipe_of
+from biolanes.protein.builder.options import BuilderOptions, recipe_of
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.formats.msa.reading import digitized, read_alignments
-from biolanes.protein.multiple import Alignment, merge
+from biolanes.protein.formats.msa.writing import Alignment
+from biolanes.protein.pipeline.calibration import calibrate
+from biolanes.protein.pipeline.msa import merge
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.records import Label, Model
 from biolanes.protein.statistics import Floats
@@ -65,7 +66,7 @@ def build(
 
 def build_each(
     alignments: Alignments,
-    recipe: Recipe,
+    recipe: BuilderOptions,
     runtime: flow.Runtime,
     name: str | None,
     alphabet_name: str | None,
@@ -156,7 +157,12 @@ def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
 
 
 def _product(
-    alignment: Alignment, alphabet: Alphabet, recipe: Recipe, scores: Floats | None, name: str | None, resave: bool
+    alignment: Alignment,
+    alphabet: Alphabet,
+    recipe: BuilderOptions,
+    scores: Floats | None,
+    name: str | None,
+    resave: bool,
 ) -> Product:
     source = Label(alignment.name, alignment.accession, alignment.description)
     columns = alignment.letters.shape[1]
@@ -179,7 +185,7 @@ def _product(
     return Product(model, source, columns, counted)
 
 
-def _adjusted(model: Model, recipe: Recipe) -> Model:
+def _adjusted(model: Model, recipe: BuilderOptions) -> Model:
     """What HMMER changes after calibration: masked nodes but the last emit the background, and gaps may be fixed."""
     if model.mask:
         model.match[1:-1][[mark == "m" for mark in model.mask[:-1]]] = symbols_of(model.alphabet).background

@@ -41,7 +41,7 @@ def convert(
     with open_output(output, kinds.MODELS, inputs=inputs) as stream:
         for model in [models] if isinstance(models, Model) else models:
             if model.calibration is UNCALIBRATED and format != "hmmer2":
-                from biolanes.protein.builder.calibration import calibrated
+                from biolanes.protein.pipeline.calibration import calibrated
 
                 model = calibrated(model)
             stream.write(record(model))

@@ -10,9 +10,9 @@ from biolanes.files.writing import Outputs
 from biolanes.protein.formats.freshness import Source
 from biolanes.protein.formats.hmm.binary import model_binary
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Indexed, Key, index_bytes
-from biolanes.protein.formats.hmm.pressed import Profiles, with_offsets
 from biolanes.protein.formats.hmm.reading import model_batches
 from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline.pressing import Profiles, with_offsets
 from biolanes.protein.records import Model
 
 _SERIAL_BYTES = 1 << 18

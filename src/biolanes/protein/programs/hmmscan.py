@@ -9,13 +9,13 @@ import numpy as np
 from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein.effort import suited
-from biolanes.protein.options import Options, Settings, settle
+from biolanes.protein.formats.hmm.sources import Models, refuse_lacking
+from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.library import Library, opened
 from biolanes.protein.pipeline.tophits import Ranking, rank_scan
-from biolanes.protein.programs.hmmsearch import Models, refuse_lacking
-from biolanes.protein.records import Sweep
+from biolanes.protein.records import ScanResult
 
 if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
@@ -46,9 +46,9 @@ def scan(
     sequences and the targets are the models, so E-values count models. Pressed files beside `models` are used. For
     many calls with a few sequences each, make a `Library` of the models first.
     """
-    from biolanes.protein.hits import gather
+    from biolanes.protein.output.columns import gather
 
-    settings = settle(options)
+    settings = validate(options)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         return gather(Scan(models, sequences, settings, runtime, qformat).rankings(alignments), alignments)
 
@@ -69,7 +69,7 @@ class Scan:
         self._source, self._library = opened(models, sequences)
         self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
-        self._sweep: Callable[..., Sweep] = pipeline.scan_library
+        self._sweep: Callable[..., ScanResult] = pipeline.scan_library
         if runtime.is_distributed:
             from biolanes.protein.pipeline.distributed import library_scanner
 

@@ -1,26 +1,23 @@
 """hmmsearch: profile HMMs against a database of sequences. The command and the library call both run `Search`."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, NoReturn, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from biolanes import flow
-from biolanes.errors import InputError, InputWarning
-from biolanes.files import FilePath, input_name
-from biolanes.protein.formats.hmm.reading import read_models
-from biolanes.protein.options import CUTOFFS, Options, Settings, settle
+from biolanes.errors import InputWarning
+from biolanes.files import FilePath
+from biolanes.protein.formats.hmm.sources import Models, models_of, refuse_lacking, source_of
+from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.tophits import Ranking, rank
-from biolanes.protein.records import Comparison, Model
+from biolanes.protein.records import Comparison
 
 if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
-
-Models = FilePath | Model | Iterable[Model]
 
 
 def search(
@@ -57,9 +54,9 @@ def search(
     Raises:
         InputError: A file, a model or an option can't be used.
     """
-    from biolanes.protein.hits import gather
+    from biolanes.protein.output.columns import gather
 
-    settings = settle(options)
+    settings = validate(options)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         return gather(Search(models, sequences, settings, runtime, tformat).rankings(alignments), alignments)
 
@@ -120,29 +117,3 @@ def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractConte
         if sharding.is_read_by_steps(sequences):
             return warnings.catch_warnings(action="ignore", category=InputWarning)
     return nullcontext()
-
-
-def models_of(models: Models, sequences: Sequences) -> list[Model]:
-    """Those of a file, or those given, which are to meet these sequences."""
-    if isinstance(models, str | os.PathLike):
-        if models == sequences == "-":
-            raise InputError("the models and the sequences can't both come from standard input")
-        return read_models(models)
-    listed = [models] if isinstance(models, Model) else list(models)
-    if not all(isinstance(model, Model) for model in listed):
-        raise TypeError("models must be a path, or models from protein.read_models")
-    if not listed:
-        raise InputError("there are no models to search with")
-    if len(alphabets := {model.alphabet.name for model in listed}) > 1:
-        raise InputError(f"the models must have one alphabet, not {' and '.join(sorted(alphabets))}")
-    return listed
-
-
-def source_of(models: Models) -> str:
-    """What messages call them."""
-    return input_name(models) if isinstance(models, str | os.PathLike) else "models"
-
-
-def refuse_lacking(source: str, cutoff: str, first: Model, lacking: int, models: int) -> NoReturn:
-    others = f", and neither have {lacking - 1} more of its {models} models" if lacking > 1 else ""
-    raise InputError(f"{source}: model {first.name} has no {cutoff} ({CUTOFFS[cutoff]}) cutoff{others}")

@@ -14,7 +14,7 @@ from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
 from biolanes.protein.builder.options import FOR_SEQUENCES
 from biolanes.protein.formats.msa.reading import digitized
-from biolanes.protein.multiple import Alignment
+from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import included
@@ -107,7 +107,7 @@ def jackhmmer(
     The arguments are those of `phmmer`. `options` may also have those of `build` for weights, priors and the effective
     number of sequences. incE and incdomE are 0.001 by default.
     """
-    from biolanes.protein.hits import gather
+    from biolanes.protein.output.columns import gather
 
     settings, recipe = settled(options, FOR_MODELS, INCLUSION)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:

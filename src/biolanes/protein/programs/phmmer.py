@@ -13,10 +13,10 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
-from biolanes.protein.builder.calibration import calibrate
-from biolanes.protein.builder.options import FOR_SEQUENCES, Recipe, recipe_of
+from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, recipe_of
 from biolanes.protein.builder.substitution import substitutions
-from biolanes.protein.options import Options, Settings, settle
+from biolanes.protein.options import Options, Settings, validate
+from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
 from biolanes.protein.pipeline.tophits import Ranking, rank
 from biolanes.protein.programs.hmmbuild import runs_of, steps_of
@@ -67,7 +67,7 @@ def phmmer(
     Raises:
         InputError: A file or an option can't be used.
     """
-    from biolanes.protein.hits import gather
+    from biolanes.protein.output.columns import gather
 
     settings, recipe = settled(options, FOR_SEQUENCES, 0.01)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
@@ -77,13 +77,13 @@ def phmmer(
         return gather(search.rankings(alignments), alignments)
 
 
-def settled(options: Mapping[str, Any], for_models: Sequence[str], inclusion: float) -> tuple[Settings, Recipe]:
+def settled(options: Mapping[str, Any], for_models: Sequence[str], inclusion: float) -> tuple[Settings, BuilderOptions]:
     """The library's keywords, as what they ask of the search and of the models."""
     for_search = [name for name in Options.__annotations__ if name != "cutoff"]
     if unknown := options.keys() - {*for_search, *for_models}:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join([*for_search, *for_models])}")
     search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))
-    return settle(search, inclusion=inclusion), recipe_of(model)
+    return validate(search, inclusion=inclusion), recipe_of(model)
 
 
 class Queries:
@@ -94,7 +94,7 @@ class Queries:
         queries: Sequences,
         sequences: Sequences,
         settings: Settings,
-        recipe: Recipe,
+        recipe: BuilderOptions,
         runtime: flow.Runtime,
         qformat: str | None,
         tformat: str | None,

@@ -14,10 +14,10 @@ from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_alignments as kernel
 from biolanes.protein.formats.msa.rows import Fault, Rows
+from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.sequences.reading import FORMATS
 from biolanes.protein.formats.symbols import coding, describe_stranger
-from biolanes.protein.multiple import REFERENCE, Alignment
-from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
+from biolanes.protein.records import REFERENCE, SEQUENCE_PADDING, SequenceBlock
 
 GAPS = b"-._~"
 

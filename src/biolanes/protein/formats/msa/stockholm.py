@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.protein.formats.writing import encode
-from biolanes.protein.multiple import CERTAINTY, MASK, REFERENCE, STRUCTURE, Alignment
+from biolanes.protein.records import CERTAINTY, MASK, MSA, REFERENCE, STRUCTURE
 
 _BLOCK = 200
 _PIECE_BYTES = 1 << 19
@@ -31,7 +31,7 @@ def lines(*tracks: tuple[NDArray[np.uint8], NDArray[np.uint8]]) -> Iterator[byte
         yield piece.tobytes()
 
 
-def _heading(alignment: Alignment, names: list[bytes], numbered: bool) -> bytes:
+def _heading(alignment: MSA, names: list[bytes], numbered: bool) -> bytes:
     heading = [b"# STOCKHOLM 1.0"]
     if numbered:
         heading.append(b'# WARNING: seq names have been made unique by adding a prefix of "<seq#>|"')
@@ -48,7 +48,7 @@ def _heading(alignment: Alignment, names: list[bytes], numbered: bool) -> bytes:
     return b"\n".join(heading) + b"\n"
 
 
-def text(alignment: Alignment, wrap: bool = True) -> Iterator[bytes]:
+def text(alignment: MSA, wrap: bool = True) -> Iterator[bytes]:
     """The text, in pieces. Unless `wrap`, each sequence is on one line, as in Pfam."""
     names = [encode(name) for name in alignment.names]
     if numbered := len(set(names)) < len(names):

@@ -8,13 +8,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files import kinds
+from biolanes.files import FilePath, kinds
+from biolanes.files.writing import open_output
 from biolanes.protein.formats.msa import stockholm
 from biolanes.protein.formats.reading import PHYLIP_NAME
 from biolanes.protein.formats.writing import encode, widest
-from biolanes.protein.multiple import MASK, REFERENCE, STRUCTURE, Alignment
+from biolanes.protein.records import MASK, MSA, REFERENCE, STRUCTURE
 
-Writer = Callable[[Alignment], Iterator[bytes]]
+Writer = Callable[[MSA], Iterator[bytes]]
+
+
+class Alignment(MSA):
+    """A multiple sequence alignment that can be saved."""
+
+    __slots__ = ()
+
+    def write(self, path: FilePath, format: str = "stockholm") -> None:
+        """Save it in one of the formats of `hmmalign --outformat`."""
+        writer = writer_of(format)
+        with open_output(path, *kinds_of(format)) as stream:
+            stream.writelines(writer(self))
+
 
 _WIDTH = 60
 _LOWER = string.ascii_lowercase.encode()
@@ -31,7 +45,7 @@ def _wrapped(row: bytes) -> bytes:
     return b"".join([row[start : start + _WIDTH] + b"\n" for start in range(0, len(row), _WIDTH)])
 
 
-def _records(alignment: Alignment, rows: Iterator[bytes]) -> Iterator[bytes]:
+def _records(alignment: MSA, rows: Iterator[bytes]) -> Iterator[bytes]:
     for label, row in zip(alignment.labels, rows, strict=True):
         yield b">%s\n%s" % (encode(" ".join(filter(None, label))), _wrapped(row))
 
@@ -44,7 +58,7 @@ def _blocks(names: list[str], letters: NDArray[np.uint8], margin: int) -> Iterat
         yield from stockholm.lines((margins, letters[:, start : start + _WIDTH]))
 
 
-def _by_case(alignment: Alignment, inserted_gap: bytes) -> NDArray[np.uint8]:
+def _by_case(alignment: MSA, inserted_gap: bytes) -> NDArray[np.uint8]:
     """Upper case and dashes in the model's columns, and lower case in the others."""
     marks = alignment.annotation.get(REFERENCE) or alignment.letters[:1].tobytes()
     is_node = np.array([bytes([mark]).isalnum() for mark in marks], np.bool_)
@@ -52,20 +66,20 @@ def _by_case(alignment: Alignment, inserted_gap: bytes) -> NDArray[np.uint8]:
     return np.where(is_node, upper, _translated(upper, _UPPER + b"-", _LOWER + inserted_gap))
 
 
-def _afa(alignment: Alignment) -> Iterator[bytes]:
+def _afa(alignment: MSA) -> Iterator[bytes]:
     return _records(alignment, (row.tobytes() for row in alignment.letters))
 
 
-def _a2m(alignment: Alignment) -> Iterator[bytes]:
+def _a2m(alignment: MSA) -> Iterator[bytes]:
     table = bytes.maketrans(b"O", b"X")  # in this format, O is no residue
     return _records(alignment, (row.tobytes().translate(table, b".") for row in _by_case(alignment, b".")))
 
 
-def _psiblast(alignment: Alignment) -> Iterator[bytes]:
+def _psiblast(alignment: MSA) -> Iterator[bytes]:
     return _blocks(alignment.names, _by_case(alignment, b"-"), widest(alignment.names, 0) + 2)
 
 
-def _clustal(title: bytes, alignment: Alignment) -> Iterator[bytes]:
+def _clustal(title: bytes, alignment: MSA) -> Iterator[bytes]:
     upper = _translated(alignment.letters, _LOWER, _UPPER)
     same = (upper == upper[:1]).all(axis=0) & _IS_LETTER[upper[:1]].any(axis=0)
     letters = np.vstack([alignment.letters, np.where(same, ord("*"), ord(" ")).astype(np.uint8)])
@@ -73,14 +87,14 @@ def _clustal(title: bytes, alignment: Alignment) -> Iterator[bytes]:
     yield from _blocks([*alignment.names, ""], letters, widest(alignment.names, 0) + 1)
 
 
-def _selex(alignment: Alignment) -> Iterator[bytes]:
+def _selex(alignment: MSA) -> Iterator[bytes]:
     tags = {"#=CS": STRUCTURE, "#=RF": REFERENCE, "#=MM": MASK}
     above = {name: alignment.annotation[tag] for name, tag in tags.items() if tag in alignment.annotation}
     letters = np.vstack([*(np.frombuffer(line, np.uint8) for line in above.values()), alignment.letters])
     return _blocks([*above, *alignment.names], letters, widest(alignment.names, 4) + 1)
 
 
-def _phylip(interleaved: bool, alignment: Alignment) -> Iterator[bytes]:
+def _phylip(interleaved: bool, alignment: MSA) -> Iterator[bytes]:
     letters = _translated(alignment.letters, _LOWER + b"._~", _UPPER + b"--?")
     names = [encode(name)[:PHYLIP_NAME].ljust(PHYLIP_NAME + 1) for name in alignment.names]
     yield b" %d %d\n" % letters.shape

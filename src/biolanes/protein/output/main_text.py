@@ -156,7 +156,7 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
     rows, titles = _domain_rows(ranking)
     alignments: Pieces = []
     if style.alignments and rows:
-        from biolanes.protein.formats.output.alignment_text import blocks
+        from biolanes.protein.output.alignment_text import blocks
 
         models, sequences = (
             [encode(_shown(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()

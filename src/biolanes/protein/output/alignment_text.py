@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from biolanes import ragged
 from biolanes.protein.formats.kernels import render_alignments as render
+from biolanes.protein.hits import Table
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.pipeline.tophits import Ranking
-from biolanes.protein.table import Table
 
 _NARROWEST_BLOCK = 40
 _POWERS_OF_TEN = 10 ** np.arange(19)

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from biolanes.files.spreadsheets import as_text
-from biolanes.protein.hits import domain_table
+from biolanes.protein.output.columns import domain_table
 from biolanes.protein.pipeline.tophits import Ranking
 
 _FORMATS = {"evalue": "%.2g", "value": "%.3g", "score": "%.1f", "bias": "%.1f", "accuracy": "%.2f", "p": "%.3f"}

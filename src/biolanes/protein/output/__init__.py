@@ -1,0 +1,1 @@
+"""What a search reports, as HMMER's text and tables and as columns for Python."""
