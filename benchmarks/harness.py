@@ -1,12 +1,14 @@
-"""What the benchmarks share: timing of calls and of processes, Markdown tables, and the cases of `everything.py`."""
+"""What the benchmarks share: the timing of calls and processes, and the cases and tables that the runner takes."""
 
 import lzma
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -48,13 +50,6 @@ def measure(command: Sequence[object], output: Path | None = None, **variables: 
     return Cost(float(seconds), int(peak) / (2**20 if sys.platform == "darwin" else 2**10))
 
 
-def table(title: str, heading: str, rows: Iterable[Iterable[object]]) -> None:
-    """`heading` has the columns' names with " | " between them. Each row is printed as soon as it is known."""
-    print(f"\n## {title}\n\n| {heading} |\n{'|---' * (heading.count('|') + 1)}|", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
-
-
 @dataclass
 class Process:
     """A contestant that is a whole process. Its answer is what `read` then returns, which is not timed."""
@@ -80,11 +75,17 @@ def run_once(contestant: Contestant) -> tuple[float, Callable[[], Any]]:
 
 
 def race(contestants: Sequence[Contestant], seconds: float = 0.3, rounds: int = 1) -> list[tuple[float, Any]]:
-    """Each contestant's best time and its answer. They take turns: `rounds` times, and on until `seconds` are spent."""
+    """Each contestant's best time and its answer.
+
+    Each has an untimed run first, for its imports, its compiling and the system's cache of files. Then they take turns:
+    `rounds` times, and on until `seconds` are spent.
+    """
 
     def unfinished(past: list[float]) -> bool:
         return len(past) < rounds or (sum(past) < seconds and len(past) < MOST_RUNS)
 
+    for contestant in contestants:
+        run_once(contestant)
     times: list[list[float]] = [[] for _ in contestants]
     answers: list[Callable[[], Any]] = [lambda: None] * len(contestants)
     while waiting := [i for i, past in enumerate(times) if unfinished(past)]:
@@ -100,6 +101,53 @@ class Trial(NamedTuple):
     ours: Contestant
     peers: Mapping[str, Contestant]
     agree: Callable[[Any, Any], bool]
+
+
+DIFFERS = "**differs**"
+"""A cell that holds bold text makes the run fail. This one stands for a wrong answer."""
+
+
+class Outcome(NamedTuple):
+    """The best seconds of biolanes and of each peer, and whether all their answers agree."""
+
+    ours: float
+    peers: dict[str, float]
+    agree: bool
+
+    @property
+    def fastest_peer(self) -> str:
+        return min(self.peers, key=self.peers.__getitem__)
+
+    @property
+    def gain(self) -> float:
+        return self.peers[self.fastest_peer] / self.ours
+
+    def seconds(self) -> list[str]:
+        """The cells for each peer, and then for biolanes."""
+        return [f"{each:.3g}" for each in (*self.peers.values(), self.ours)]
+
+    def verdict(self, least_gain: float = 0) -> str:
+        """The cell for the gain on the fastest peer."""
+        shown = f"{self.gain:,.{0 if self.gain >= 10 else 1}f}x"
+        return checked(shown, self.gain >= least_gain, f"{least_gain:g}x") if self.agree else DIFFERS
+
+
+def compete(trial: Trial, seconds: float = 0.3, rounds: int = 1) -> Outcome:
+    (ours, answer), *others = race([trial.ours, *trial.peers.values()], seconds, rounds)
+    peers = {name: theirs for name, (theirs, _) in zip(trial.peers, others, strict=True)}
+    return Outcome(ours, peers, all(trial.agree(answer, other) for _, other in others))
+
+
+def checked(figure: str, met: bool, target: str) -> str:
+    """The cell for a figure that has a target."""
+    return figure if met else f"{figure} (**target: {target}**)"
+
+
+@cache
+def instruction_set() -> str:
+    """Asked of another process, so that this one has not imported NumPy when a part sets up its peers' threads."""
+    ask = "from biolanes import lanes; print(lanes.current_target().name)"
+    return subprocess.check_output([sys.executable, "-c", ask], text=True).strip()
 
 
 class Case(NamedTuple):
@@ -122,13 +170,15 @@ class Growth(NamedTuple):
 
 @dataclass
 class Setting:
-    """What each module of cases/ is given, in `def cases(setting) -> Iterator[Case | Growth]`."""
+    """What each module of cases/ is given, in `def cases(setting) -> Iterator[Case | Growth]`, and each table."""
 
     scratch: Path
     folder: Path = DATA
     threads: int = 1
     seed: int = 0  # for every made input, so that another seed gives inputs that nothing was tuned on
     large: bool = False  # adds the cases whose peers take minutes
+    rounds: int = 1  # the least number of timed runs behind a figure
+    device: str = "auto"  # for biolanes, in the tables of work that a GPU can take
 
     def data(self, name: str) -> Path:
         """A file of the data folder, such as "protein/hmm/Pkinase.hmm", unpacked if it is stored as .xz."""
@@ -140,3 +190,18 @@ class Setting:
             with lzma.open(f"{plain}.xz") as packed, copy.open("wb") as unpacked:
                 shutil.copyfileobj(packed, unpacked)
         return copy
+
+
+Rows = Iterable[Iterable[object]]
+
+
+class Table(NamedTuple):
+    """A table of docs/performance.md. `heading` has the columns' names with " | " between them."""
+
+    heading: str
+    rows: Callable[[Setting], Rows]
+
+
+def table(heading: str) -> Callable[[Callable[[Setting], Rows]], Table]:
+    """Makes a table of a function in tables/ that yields its rows. The runner names it `module.function`."""
+    return lambda rows: Table(heading, rows)

@@ -1,54 +1,31 @@
 """What the benchmarks of HMMER's other commands share: their processes, and inputs besides those of hmmsearch."""
 
+import importlib.util
 import re
-import tempfile
-from argparse import Namespace
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from cases._proteins import Inputs, Maker
-from harness import BIOLANES, Process, Setting, Trial, race, run_once, table
-from protein import MANY, hmmer_binary, instruction_set
+from harness import BIOLANES, ROOT, Process, Setting
+
+MANY = "hmm/pfam179.hmm"
+KINASE = "hmm/Pkinase.hmm"
+DATABASE = "seq/uniprot20k.fa"
+PROTEOME = "seq/prodigal_proteome.faa"
 
 _OF_THE_RUN = re.compile(rb"(?m)^(?:#(?!=)|DATE).*\n")
 
 
-class Job(NamedTuple):
-    """A row of the longer benchmarks, which race commands. `target` is the least gain on the faster peer, or 0."""
-
-    name: str
-    prepare: Callable[[], Trial]
-    target: float = 0
-
-
-def report(title: str, options: Namespace, jobs: Callable[[Setting], Iterable[Job]]) -> bool:
-    """Races the jobs on each number of threads, and says whether all answers agree and all targets are met."""
-    met = []
-
-    def rows(setting: Setting) -> Iterator[list[object]]:
-        for name, prepare, target in jobs(setting):
-            trial = prepare()
-            process = replace(trial.ours, command=[*trial.ours.command, "--device", options.device])
-            run_once(process)  # compiles its kernels, if they are not yet in the cache
-            (ours, answer), *others = race([process, *trial.peers.values()], rounds=options.rounds)
-            gain, same = min(each[0] for each in others) / ours, all(trial.agree(answer, each[1]) for each in others)
-            met.append(same and gain >= target)
-            peers = ", ".join(f"{peer}: {each[0]:.3g}" for peer, each in zip(trial.peers, others, strict=True))
-            verdict = f"{target:g}x: " * bool(target) + ("met" if met[-1] else "**missed**")
-            yield [name, setting.threads, peers, f"{ours:.3g}", f"{gain:.1f}x", "yes" if same else "no", verdict]
-
-    with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
-        settings = (Setting(Path(scratch), options.data.parent, threads) for threads in options.threads)
-        heading = "Job | Threads | Peers (s) | biolanes (s) | Gain on the faster | Same output | Target"
-        table(f"{title}, {instruction_set()}", heading, (row for setting in settings for row in rows(setting)))
-    return all(met)
-
-
 def hmmer(program: str) -> Path:
-    return hmmer_binary().with_name(program)
+    """The program itself: the command that its package puts on the path is a Python script, slow to start."""
+    package = importlib.util.find_spec("hmmer")
+    if package is None or package.origin is None:
+        sys.exit(f"The peers are missing. Run: {sys.executable} -m pip install '{ROOT}[benchmark]'")
+    return Path(package.origin).parent / "data" / "bin" / program
 
 
 def content(path: Path) -> bytes:

@@ -9,8 +9,20 @@ from typing import Any
 from cases import _hmmer as shared
 from cases._proteins import Inputs, Maker
 from harness import Case, Growth, Process, Setting, Trial
-from protein import PYHMMER
 
+PYHMMER = """
+import sys, pyhmmer
+models, sequences, threads, prefix, *unfiltered = sys.argv[1:]
+options = dict(F1=1, F2=1, F3=1, bias_filter=False) if unfiltered else {}
+with pyhmmer.plan7.HMMFile(models) as file:
+    models = list(file)
+with pyhmmer.easel.SequenceFile(sequences, digital=True, alphabet=models[0].alphabet) as file:
+    sequences = file.read_block()
+with open(prefix + ".tbl", "wb") as targets, open(prefix + ".dom", "wb") as domains:
+    for index, hits in enumerate(pyhmmer.hmmsearch(models, sequences, cpus=int(threads), **options)):
+        hits.write(targets, "targets", header=not index)
+        hits.write(domains, "domains", header=not index)
+"""
 _OUTPUTS = {"-o": ".txt", "--tblout": ".tbl", "--domtblout": ".dom"}
 
 
@@ -22,6 +34,7 @@ def search_process(setting: Setting, program: str, models: Path, sequences: Path
         outputs["-A"] = prefix.with_suffix(".sto")
         switches = ()
     command = shared.threaded(program, "hmmsearch", threads)
+    command += ["--device", setting.device] * (program == "biolanes")
     command += [*(word for pair in outputs.items() for word in pair), *switches, models, sequences]
     if program == "pyhmmer":
         command = [sys.executable, "-c", PYHMMER, models, sequences, threads, prefix, *switches]

@@ -15,6 +15,9 @@ from typing import Any
 
 import numpy as np
 from cases import _imaging_peers as peers
+from cases import _registration as registration
+from cases import _restoration as restoration
+from cases._tumours import lesions, tumour
 from harness import BIOLANES, Case, Growth, Process, Setting, Trial
 
 from biolanes import imaging
@@ -53,7 +56,6 @@ def listed(numbers: Any) -> str:
 
 
 def denoising(setting: Setting, shape: str, method: str, noise: str, interface: str, stored: str = "") -> Trial:
-    import restoration
 
     share = np.random.default_rng(setting.seed).uniform(*((0.04, 0.09) if method in ("nlm", "tv") else (0.015, 0.025)))
     job = restoration.spoil(restoration.part_of(setting, *SCANS[shape]), method, noise, share, setting.seed)
@@ -80,8 +82,6 @@ def denoising(setting: Setting, shape: str, method: str, noise: str, interface: 
 
 
 def _pair(setting: Setting, shape: str, transform: str, metric: str) -> Any:
-    import registration
-    import restoration
 
     scan = restoration.part_of(setting, *SCANS[shape])
     image = registration.as_image(imaging.Volume(scan.data.astype(np.float32), np.diag([*(*scan.spacing, 1)[:3], 1])))
@@ -100,7 +100,6 @@ def _pair(setting: Setting, shape: str, transform: str, metric: str) -> Any:
 
 
 def registering(setting: Setting, shape: str, transform: str, metric: str, interface: str) -> Trial:
-    import registration
     import SimpleITK as sitk
 
     pair = _pair(setting, shape, transform, metric)
@@ -148,16 +147,14 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
 
 def real(name: str) -> Lesion:
     def read(setting: Setting) -> tuple[imaging.Volume, np.ndarray]:
-        import segmentation
 
-        return segmentation.tumour(setting, name)
+        return tumour(setting, name)
 
     return read
 
 
 def made(name: str, slices: Any = slice(None), **options: Any) -> Lesion:
     def make(setting: Setting) -> tuple[imaging.Volume, np.ndarray]:
-        from segmentation import lesions
 
         scan, mask = lesions.lesion(name, seed=setting.seed, **options)
         return scan.with_data(scan.data[..., slices]), mask[..., slices]
@@ -179,7 +176,6 @@ LESIONS = {
 
 
 def segmenting(setting: Setting, lesion: str, method: str, interface: str) -> Trial:
-    from segmentation import lesions
 
     scan, truth = LESIONS[lesion](setting)
     exact = lesions.box_of(truth).reshape(2, -1)
@@ -205,9 +201,7 @@ def segmenting(setting: Setting, lesion: str, method: str, interface: str) -> Tr
 
 
 def segmenting_without_box(setting: Setting, lesion: str, start: str) -> Trial:
-    import registration
     from scipy import ndimage
-    from segmentation import lesions
 
     (scan, truth) = LESIONS[lesion](setting)
     shift = np.random.default_rng(setting.seed).integers(-2, 3, 2)
@@ -222,14 +216,11 @@ def segmenting_without_box(setting: Setting, lesion: str, start: str) -> Trial:
 
 
 def covering(truth: np.ndarray) -> Callable[[Any, Any], bool]:
-    from segmentation import lesions
 
     return lambda mask, other: lesions.dice(np.asarray(mask), truth) >= lesions.dice(other, truth) - 0.02
 
 
 def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) -> Trial:
-    import registration
-    from segmentation import lesions
 
     scan, truth = LESIONS[lesion](setting)
     ratio, box = np.random.default_rng(setting.seed).uniform(0.6, 1.6), lesions.box_of(truth).tolist()
@@ -275,7 +266,6 @@ def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) 
 def growing(setting: Setting, words: str, times: int) -> Process:
     """The scans have a million voxels each, times `times`, and the lesion grows with them."""
     from scipy import ndimage
-    from segmentation import lesions
 
     side = round(100 * times ** (1 / 3))
     random = np.random.default_rng(setting.seed)

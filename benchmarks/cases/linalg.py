@@ -124,7 +124,7 @@ GROWING = {
 
 
 def race_row(row: Row, setting: Setting) -> Trial:
-    import linalg_problems as problems
+    from cases import _linalg_problems as problems
 
     given = problems.operands(row.routine, row.shape, row.code, row.layout, row.sides, setting.seed)
     # PyTorch takes neither negative steps nor integers, and its least squares need full rank.
@@ -136,15 +136,15 @@ def race_row(row: Row, setting: Setting) -> Trial:
 
 
 def race_driver(name: str, order: int, setting: Setting) -> Trial:
-    import linalg_drivers
+    from cases import _linalg_drivers as drivers
 
-    return linalg_drivers.trial(name, order, setting)
+    return drivers.trial(name, order, setting)
 
 
 def race_tensors(interface: str, setting: Setting) -> Trial:
-    import linalg_tensor
+    from cases import _tensor_fit as fit
 
-    return (linalg_tensor.as_commands if interface == "command" else linalg_tensor.as_calls)(setting)
+    return (fit.as_commands if interface == "command" else fit.as_calls)(setting)
 
 
 def growing(call: str, setting: Setting, scale: int) -> Process:

@@ -2,7 +2,7 @@
 
 An answer agrees if its error against the known object is at most 5% above the peer's (0.4 dB). biolanes has its
 defaults. The peers are told the rotation axis, and have about the best weights that
-benchmarks/reconstruction.py finds for them.
+tables/reconstruction.py finds for them.
 """
 
 import json

@@ -1,21 +1,17 @@
-"""How well `imaging.register` and greedy (NCC 2x2x2, 100x50x10) align real scans, and how long they take.
-
-    python benchmarks/registration.py [--data FOLDER] [--threads N] [CASE ...]
+"""Pairs of scans with a known answer, and how `imaging.register` and greedy (NCC 2x2x2, 100x50x10) are run and judged.
 
 Both take two images in memory to a displacement field, which SimpleITK then applies. greedy gets images that are
 already aligned by an affine, and runs its deformable stage alone; biolanes runs its rigid and affine stages too.
 """
 
-import argparse
 import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
 from cases._imaging_peers import greedy, greedy_options, worthwhile
-from harness import DATA, Setting, race, table
+from harness import Setting
 from scipy import fft, linalg, ndimage
 
 from biolanes import imaging
@@ -129,25 +125,6 @@ def pair(fixed: tuple[sitk.Image, sitk.Image], moving: tuple[sitk.Image, sitk.Im
     return Pair(fixed[0], sitk.Resample(moving[0], fixed[0], affine), fixed[1], labels)
 
 
-def pairs(setting: Setting) -> dict[str, Callable[[], Pair]]:
-    def brain(name: str, side: int | None = None) -> tuple[sitk.Image, sitk.Image]:
-        return load(setting, f"brains/{name}_t1", f"brains/{name}_labels", side)
-
-    def sliced(images: tuple[sitk.Image, ...]) -> Iterator[sitk.Image]:
-        return (sitk.GetImageFromArray(sitk.GetArrayFromImage(image)[100]) for image in images)
-
-    return {
-        "pair-128": lambda: pair(brain("a", 128), brain("b")),
-        "warp-128": lambda: known_warp(*brain("a", 128), seed=1),
-        "pair-full": lambda: pair(brain("b"), brain("a")),
-        "warp-full": lambda: known_warp(*brain("b"), seed=2),
-        "warp-flair": lambda: known_warp(*load(setting, "longitudinal/study1_flair", None), seed=3, scale=18),
-        "warp-ct": lambda: known_warp(*load(setting, "tumours/sts019_ct", None), seed=4, mean=2.5),
-        "warp-thin": lambda: known_warp(*load(setting, "tumours/brain1_mr", None), seed=5, mean=2.5),
-        "warp-2d": lambda: known_warp(*sliced(brain("b")), seed=6, mean=2.5),
-    }
-
-
 class Score(NamedTuple):
     """The mean Dice of the labels, the mean error inside them in mm, and the folded voxels in the whole image."""
 
@@ -200,28 +177,3 @@ def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarra
 
     other = by_slices if min(size) < THIN else lambda: deform(case.fixed, case.moving)
     return lambda: imaging.register(*volumes, metric=metric, threads=threads).displacement, other
-
-
-def row(name: str, case: Pair, threads: int) -> list[str]:
-    (seconds, displacement), (theirs, field) = race(calls(case, "ncc", threads), 1.5)
-    ours = judge(case, as_field(displacement, case.fixed))
-    other = judge(case, field)
-    errors = "" if case.truth is None else f"{ours.error:.2f} / {other.error:.2f}"
-    size = " x ".join(map(str, case.fixed.GetSize()))
-    times = (f"{theirs:.2f}", f"{seconds:.3f} ({theirs / seconds:.0f}x)")
-    return [name, size, *times, f"{ours.dice:.3f} / {other.dice:.3f}", errors, f"{ours.folds} / {other.folds}"]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*")
-    parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--threads", type=int, default=1)
-    options = parser.parse_args()
-    makers = pairs(Setting(Path(), options.data))
-    rows = (row(name, makers[name](), options.threads) for name in options.cases or makers)
-    table("Registration", "Case | Size | greedy, s | biolanes, s | Dice, ours / greedy's | Error, mm | Folds", rows)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,33 +1,22 @@
-"""The accuracy of `biolanes reconstruct`, beside ASTRA and BART at the best of several weights, as Markdown tables.
+"""The accuracy of `biolanes reconstruct` with its defaults, beside ASTRA and BART at the best of several weights."""
 
-    python benchmarks/reconstruction.py [--data FOLDER] [--threads N] [--seed N] [TABLE ...]
-
-biolanes has its defaults. `python benchmarks/everything.py reconstruction` compares the speeds.
-"""
-
-import argparse
-import tempfile
-from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from cases import _reconstruction_peers as peers
 from cases import _scans as scans
 from cases._scans import phantoms
 from cases.reconstruction import command
-from harness import DATA, Setting, measure, race, table
+from harness import Rows, Setting, measure, race, table
 
 from biolanes import imaging
-
-Rows = Iterator[list[object]]
 
 TV_WEIGHTS = (0.03, 0.06, 0.1, 0.18, 0.3)  # times the width of a slice
 BART_PENALTIES = [("T", 0.001), ("T", 0.003), ("T", 0.01), ("W", 0.0007), ("W", 0.002)]
 
 
+@table("Beam | Adjoint mismatch | Error against exact chords")
 def projectors(setting: Setting) -> Rows:
-    """Beam | Adjoint mismatch | Error against exact chords"""
     random = np.random.default_rng(setting.seed)
     for beam in ("parallel", "fan", "cone"):
         distances = {} if beam == "parallel" else {"source_distance": 300, "detector_distance": 0}
@@ -41,8 +30,8 @@ def projectors(setting: Setting) -> Rows:
         yield [beam, f"{mismatch:.0e}", f"{phantoms.relative_error(found, exact):.2%}"]
 
 
+@table("30 views | RMSE in HU, sart-tv | em-tv | ASTRA | Its weight")
 def few_views(setting: Setting) -> Rows:
-    """30 views | RMSE in HU, sart-tv | em-tv | ASTRA | Its weight"""
     for subject in ("ellipsoids", "brain"):
         for size, slices in ((64, 1), (128, 1), (256, 1), (256, 16)):
             scan = scans.ct(setting, subject, "parallel", size, slices, 30)
@@ -53,8 +42,8 @@ def few_views(setting: Setting) -> Rows:
             yield [f"{subject}, {size}² x {slices}", *(f"{error:.1f}" for error in errors), weight]
 
 
+@table("A real tooth, 30 views | Axis found | RMSE against FBP of all 181 views, as a share of its peak | Seconds")
 def tooth(setting: Setting) -> Rows:
-    """A real tooth, 30 views | Axis found | RMSE against FBP of all 181 views, as a share of its peak | Seconds"""
     scan = np.load(setting.data("imaging/raw_ct/tooth.npz"))
     ours = partial(imaging.reconstruct_ct, flat=scan["flat"], dark=scan["dark"], threads=setting.threads)
     full = ours(scan["counts"], scan["theta_deg"], method="fbp").data
@@ -66,8 +55,8 @@ def tooth(setting: Setting) -> Rows:
         yield [method, f"{few.history.axis:.1f}", f"{error:.3f}", f"{seconds:.2f}"]
 
 
+@table("Cone, 256³ from 180 views | RMSE in HU | Command, s | Peak, GB")
 def cone(setting: Setting) -> Rows:
-    """Cone, 256³ from 180 views | RMSE in HU | Command, s | Peak, GB"""
     scan = scans.ct(setting, "ellipsoids", "cone", 256, 256, 180)
     for method in ("fbp", "sart-tv"):
         process = command(setting, "ct", method, projections=scan.integrals, **scan.settings())
@@ -75,8 +64,8 @@ def cone(setting: Setting) -> Rows:
         yield [method, f"{scan.error(process.read()):.1f}", f"{cost.seconds:.1f}", f"{cost.megabytes / 1e3:.2f}"]
 
 
+@table("4x undersampled, 1% noise | PSNR in dB, tv | wavelet | iht | cosamp | BART | Its penalty")
 def mri(setting: Setting) -> Rows:
-    """4x undersampled, 1% noise | PSNR in dB, tv | wavelet | iht | cosamp | BART | Its penalty"""
     for shape, coils, axes in (((256, 256), 1, 2), ((256, 256), 8, 2), ((256, 256), 8, 1), ((96, 96, 96), 1, 2)):
         scan = scans.mri(setting, shape, coils, axes)
         peers.write_cfl(stem := setting.scratch / "k", scan.kspace)
@@ -85,23 +74,3 @@ def mri(setting: Setting) -> Rows:
         ours = partial(imaging.reconstruct_mri, scan.kspace, threads=setting.threads)
         scores = [*(scan.psnr(ours(method=method).data) for method in ("tv", "wavelet", "iht", "cosamp")), theirs]
         yield [scans.mri_name(shape, coils, axes), *(f"{score:.1f}" for score in scores), "{} {}".format(*penalty)]
-
-
-TABLES = {rows.__name__: rows for rows in (projectors, few_views, tooth, cone, mri)}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
-    parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        setting = Setting(Path(scratch), options.data, options.threads, options.seed)
-        for name in options.tables or TABLES:
-            table(name, TABLES[name].__doc__, TABLES[name](setting))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,21 +1,16 @@
-"""The runtime's memory, load balance and start-up. `everything.py runtime` races it against its peers.
-
-    python benchmarks/flow.py [memory] [hybrid] [chain] [launch] [start]
+"""The runtime's memory and load balance, on two threads.
 
 The hybrid runs use a simulated device, which sleeps for as long as a device of a given speed would work. They measure
-the scheduling, and say nothing of any GPU. The exit status is 1 if a target is missed.
+the scheduling, and say nothing of any GPU.
 """
 
-import statistics
-import subprocess
-import sys
 import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from cases._runtime_jobs import burn, spin, stencil
-from harness import race, table
+from cases._runtime_jobs import burn, stencil
+from harness import Rows, Setting, checked, race, table
 
 from biolanes import flow
 from biolanes.flow.testing import SimulatedDevice
@@ -105,46 +100,7 @@ def chain() -> Iterator[Row]:
         yield f"Three chained maps, steps of 0.1 to 100 ms, {ahead}", f"{serial / seconds:.2f}x one thread", "", True
 
 
-def launch() -> Iterator[Row]:
-    out = np.empty(256)
-
-    def repeated(call: Callable[[], None], times: int) -> Callable[[], float]:
-        return lambda: [call() for _ in range(times)] and out[0]
-
-    with flow.Runtime(THREADS):
-        direct, launched = best_seconds(
-            repeated(lambda: spin(16, 1, out), 5000), repeated(lambda: flow.launch(spin, 16, 1, out), 5000)
-        )
-        yield "A tiny launch", f"{(launched - direct) / 5000 * 1e6:.1f} µs more than the kernel's own call", "", True
-        for rounds in (3000, 30_000):
-            direct, launched = best_seconds(
-                repeated(lambda n=rounds: spin(256, n, out), 20),
-                repeated(lambda n=rounds: flow.launch(spin, 256, n, out), 20),
-            )
-            yield f"A launch of {direct / 20 * 1e3:.0f} ms", f"{direct / launched:.2f}x one thread", "", True
-
-
-def start() -> Iterator[Row]:
-    program = f"""
-import time, numpy
-started = time.perf_counter()
-from biolanes import flow
-assert sum(flow.map(abs, range(8), threads={THREADS})) == 28
-print(time.perf_counter() - started)
-"""
-    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(15)]
-    yield "Import and a first map, after NumPy", f"{statistics.median(times) * 1e3:.1f} ms", "", True
-
-
-def main() -> int:
-    cases = {case.__name__: case for case in (memory, hybrid, chain, launch, start)}
-    if not set(sys.argv[1:]) <= set(cases):
-        sys.exit(__doc__)
-    rows = [row for name in sys.argv[1:] or cases for row in cases[name]()]
-    shown = ([case, figure, target + " (missed)" * (not met)] for case, figure, target, met in rows)
-    table(f"The runtime on {THREADS} threads", "Case | Measured | Target", shown)
-    return int(not all(met for *_, met in rows))
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+@table("Case | Measured")
+def runtime(setting: Setting) -> Rows:
+    for case, figure, target, met in (*memory(), *hybrid(), *chain()):
+        yield [case, checked(figure, met, target)]

@@ -2,14 +2,13 @@
 
 import runpy
 import sys
-from pathlib import Path
 
-import linalg_problems  # noqa: F401  (it settles OpenBLAS's environment)
+from cases import _linalg_problems  # noqa: F401  (it settles OpenBLAS's environment)
 
 # isort: split
 import nibabel
 import numpy as np
-from harness import ROOT, Process, Setting, Trial, race
+from harness import ROOT, Process, Setting, Trial
 
 from biolanes import flow
 
@@ -58,10 +57,3 @@ def as_commands(setting: Setting) -> Trial:
         return Process([sys.executable, *words, path], lambda: nibabel.load(path).get_fdata(), removes=[path])
 
     return Trial(process("ours", SCRIPT, *files, "-o"), {"DIPY": process("dipy", "-c", DIPYS_SCRIPT, *files)}, agree)
-
-
-if __name__ == "__main__":
-    trial = as_calls(Setting(Path(), threads=flow.default_threads()))
-    (seconds, ours), (peer, theirs) = race([trial.ours, trial.peers["DIPY"]], rounds=2)
-    print(f"biolanes takes {seconds / SIZE**3 * 1e6:.2f} us a voxel, {peer / seconds:.0f} times less than DIPY.")
-    print(f"FA differs by at most {np.abs(ours - theirs).max():.1e}.")

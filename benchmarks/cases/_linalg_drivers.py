@@ -3,7 +3,7 @@
 import ctypes
 from typing import Any
 
-from linalg_problems import gaussian, peer
+from cases._linalg_problems import gaussian, peer
 
 # isort: split
 import numpy as np

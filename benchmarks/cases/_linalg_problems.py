@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from harness import Trial, race
+from harness import Trial
 
 from biolanes import linalg
 
@@ -259,10 +259,3 @@ def trial(routine: str, given: tuple[Any, ...], peers: list[str], threads: int, 
         {name: functools.partial(call, *given) for name, call in calls.items() if call},
         lambda *answers: all(is_right(routine, given, answer) for answer in answers),
     )
-
-
-def gain(trial: Trial, seconds: float) -> str:
-    """The fastest peer's time over ours, as a cell of a table."""
-    (ours, answer), *others = race([trial.ours, *trial.peers.values()], seconds, rounds=2)
-    ratio = min(theirs for theirs, _ in others) / ours
-    return f"{ratio:.{0 if ratio >= 10 else 1}f}" if all(trial.agree(answer, other) for _, other in others) else "wrong"

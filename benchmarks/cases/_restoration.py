@@ -1,18 +1,13 @@
-"""How near `imaging.denoise` and its peers come to real scans that were given noise or blur, and how long they take.
-
-    python benchmarks/restoration.py [--data FOLDER] [--threads N] [SCAN ...]
+"""Real scans that are given noise or blur, for `imaging.denoise` and its peers to restore.
 
 A scan's 99.9th percentile is the PSNR's peak. The peers are told the noise, while biolanes has to find it.
 """
 
-import argparse
-import functools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from cases import _imaging_peers as peers
-from harness import DATA, Setting, race, table
+from harness import Setting
 from scipy import ndimage
 from scipy.signal import fftconvolve
 
@@ -23,13 +18,6 @@ PEAK = 1000
 KERNELS = {  # of the distance from the centre, and of the mean of the coordinates
     "a smear": lambda distance, mean: np.isclose(distance, abs(mean) * mean.ndim**0.5) & (abs(mean) < 3),
     "a measured PSF": lambda distance, mean: np.exp(-distance + 0.3 * mean) * (distance <= 5),
-}
-SCANS = {
-    "brain-128": ("brains/a_t1", np.s_[16:144, 32:160, 48:176]),
-    "flair": ("longitudinal/study1_flair", np.s_[:]),
-    "thigh": ("tumours/sts019_mr_t1", np.s_[:]),
-    "slab": ("brains/b_t1", np.s_[:, 80:85]),
-    "slice": ("longitudinal/study1_flair", np.s_[:, :, 18]),
 }
 
 
@@ -83,32 +71,3 @@ def spoil(scan: imaging.Volume, method: str, noise: str, share: float, seed: int
 def part_of(setting: Setting, file: str, part: Any) -> imaging.Volume:
     scan = imaging.read(setting.data(f"imaging/{file}.nii.gz"))
     return scan.with_data(scan.data[part])
-
-
-def cell(job: Job, threads: int) -> str:
-    """The gain on the fastest peer, and the PSNR of biolanes and of the best peer."""
-    rivals = [functools.partial(peers.restore, job.noisy.data, *arguments) for arguments in job.peers(threads).values()]
-    (seconds, ours), *others = race([lambda: imaging.denoise(job.noisy, threads=threads, **job.options), *rivals], 1)
-    best = max(job.psnr(image) for _, image in others)
-    return f"{min(theirs for theirs, _ in others) / seconds:.1f}x, {job.psnr(ours):.1f} / {best:.1f}"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("scans", nargs="*", metavar="SCAN", help=f"of {', '.join(SCANS)} (default: all)")
-    parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--threads", type=int, default=1)
-    options = parser.parse_args()
-    tasks = [("nlm", 0.05), ("nlm", 0.09), ("tv", 0.05), ("tv", 0.09), ("blur", 0.02)]
-
-    def row(name: str) -> list[str]:
-        scan = part_of(Setting(Path(), options.data), *SCANS[name])
-        return [name, *(cell(spoil(scan, method, "rician", share, 0), options.threads) for method, share in tasks)]
-
-    row("slice")  # imports the peers
-    heading = " | ".join(["Scan", *(f"{method}, {share:.0%}" for method, share in tasks)])
-    table("Gain, and PSNR in dB of biolanes / of the best peer", heading, map(row, options.scans or SCANS))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,28 +1,27 @@
-"""`biolanes hmmscan` on public data, beside HMMER 3.4 and pyhmmer, and under Prokka, as Markdown tables.
+"""`biolanes hmmscan` on public data, beside HMMER 3.4 and pyhmmer, and under Prokka.
 
-    python benchmarks/protein_scan.py [--data FOLDER] [CASE ...]
-
-Every figure is of a whole process, and all scan files that HMMER pressed. Programs take turns, and the best time of
-each counts. All three write --domtblout; HMMER and biolanes also write the main text with its alignments, which pyhmmer
-can't. The exit status is 1 if an output differs or a target is missed.
+Every figure is of a whole process, and all scan files that HMMER pressed. All three write --domtblout; HMMER and
+biolanes also write the main text with its alignments, which pyhmmer can't.
 """
 
 import os
 import random
 import shutil
 import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from cases._hmmer import Job, Libraries, hmmer, report, texts_of
+from cases._hmmer import DATABASE, MANY, PROTEOME, Libraries, hmmer, texts_of
 from cases.hmmscan import scans
-from harness import BIOLANES, Setting, measure, table
-from protein import DATABASE, MANY, PROTEOME, parser_for
+from harness import BIOLANES, DIFFERS, Rows, Setting, compete, measure, table
 
-OTHER_SCANS = [(MANY, "seq/query500.fa"), ("hmm/abmotifs.hmm", DATABASE), ("hmm2/RREFam.hmm2", PROTEOME)]
+SCANS = [  # the least gain, the library and the queries
+    (4, MANY, PROTEOME),
+    (0, MANY, "seq/query500.fa"),
+    (0, "hmm/abmotifs.hmm", DATABASE),
+    (0, "hmm2/RREFam.hmm2", PROTEOME),
+]
 
 _CODONS = dict(
     zip(
@@ -39,9 +38,19 @@ def pressed(inputs: Libraries, name: str) -> Path:
     return path
 
 
-def scan(inputs: Libraries, models: str, sequences: str, target: float = 0) -> Job:
-    prepare = partial(scans, inputs.setting, partial(pressed, inputs, models), inputs.real(sequences))
-    return Job(f"{Path(models).stem} x {Path(sequences).stem}", prepare, target)
+@table("Scan | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
+def speed(setting: Setting) -> Rows:
+    inputs = Libraries(setting)
+    for target, models, sequences in SCANS:
+        for threads in sorted({1, setting.threads}):
+            trial = scans(replace(setting, threads=threads), partial(pressed, inputs, models), inputs.real(sequences))
+            outcome = compete(trial, rounds=setting.rounds)
+            yield [
+                f"{Path(models).stem} x {Path(sequences).stem}",
+                threads,
+                *outcome.seconds(),
+                outcome.verdict(target),
+            ]
 
 
 def contig(proteins: list[str]) -> str:
@@ -55,12 +64,11 @@ def contig(proteins: list[str]) -> str:
     return ">contig\n" + "".join(draw.choice(bases.get(code, code)) for code in "".join(parts)) + "\n"
 
 
-def prokka(inputs: Libraries) -> bool:
+@table("Genes | Named by hmmscan | GFF, tables and proteins")
+def prokka(setting: Setting) -> Rows:
     """Prokka presses the library and scans with whichever commands come first on its PATH."""
-    if not shutil.which("prokka"):
-        print("\nProkka is not installed, so its case is left out.")
-        return True
-    scratch = inputs.setting.scratch
+    inputs = Libraries(setting)
+    scratch = setting.scratch
     proteins = list(texts_of(inputs.real(PROTEOME)()).values())
     genome = scratch / "contig.fa"
     linked = scratch / "linked"
@@ -86,31 +94,4 @@ def prokka(inputs: Libraries) -> bool:
         found.append([(folder / "out" / f"p.{ending}").read_text() for ending in ("gff", "tbl", "tsv", "faa")])
     counts = found[0][0].count("\tCDS\t"), found[0][0].count("protein motif:library")
     same = found[0] == found[1] and counts[1] > 0
-    heading = "Genes | Named by hmmscan | Identical GFF, tables and proteins"
-    table("Prokka through the linked commands", heading, [[*counts, "yes" if same else "**no**"]])
-    return same
-
-
-def main() -> None:
-    every = ("proteome", "others", "prokka")
-    options = parser_for(__doc__, every).parse_args()
-    chosen = options.cases or every
-    met = []
-
-    def jobs(setting: Setting) -> Iterator[Job]:
-        inputs = Libraries(setting)
-        if "proteome" in chosen:
-            yield scan(inputs, MANY, PROTEOME, 4)
-        if "others" in chosen:
-            yield from (scan(inputs, *files) for files in OTHER_SCANS)
-
-    if {*chosen} != {"prokka"}:
-        met.append(report("hmmscan", options, jobs))
-    if "prokka" in chosen:
-        with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
-            met.append(prokka(Libraries(Setting(Path(scratch), options.data.parent))))
-    sys.exit(not all(met))
-
-
-if __name__ == "__main__":
-    main()
+    yield [*counts, "The same" if same else DIFFERS]

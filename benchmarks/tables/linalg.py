@@ -1,0 +1,69 @@
+"""`biolanes.linalg`, as the best time of NumPy, SciPy, PyTorch and JAX over that of biolanes."""
+
+from typing import Any
+
+from cases import _linalg_problems as problems
+from harness import Rows, Setting, compete, table
+
+STACK_ORDERS = (2, 3, 4, 8, 12, 16, 32)
+STACK_BYTES = 8 << 20  # in float64
+ORDERS = (4, 16, 64, 200, 500, 1000, 2000)
+TALL = ((1_000_000, 4), (200_000, 8), (100_000, 32), (100_000, 128))
+METHODS = {
+    "solve": "mixed",
+    **dict.fromkeys(("cholesky", "lu_factor", "ldl", "qr", "qr pivoted"), "tiles"),
+    **dict.fromkeys(("eigvalsh", "svdvals", "eigh", "svd"), "two-stage"),
+    "matmul": "strassen",
+}
+
+
+def gains(setting: Setting, routine: str, shape: tuple[int, ...], codes: str, peers: list[str], **options: Any) -> str:
+    """A cell, with the gain in each of NumPy's types that `codes` names."""
+    cells = []
+    for code in codes:
+        given = problems.operands(routine, shape, code, "", shape[0] if routine == "matmul" else 1, setting.seed)
+        trial = problems.trial(routine, given, peers, setting.threads, device=setting.device, **options)
+        cells.append(compete(trial, 0.05, setting.rounds).verdict())
+    return " / ".join(cells)
+
+
+@table(" | ".join(["Order", *map(str, STACK_ORDERS)]))
+def stacks(setting: Setting) -> Rows:
+    """SciPy, and NumPy's lstsq, go through Python for each matrix. They would take minutes, and never win."""
+
+    def cell(routine: str, order: int) -> str:
+        count = min(100_000, STACK_BYTES // 8 // order**2)
+        if routine == "lstsq":
+            return gains(setting, routine, (count, 2 * order, order), "df", ["PyTorch"])
+        return gains(setting, routine, (count, order, order), "df", ["NumPy", "PyTorch", "JAX"])
+
+    for routine in "solve", "solve pos", "inv", "qr", "lstsq", "eigh", "svd":
+        yield [routine, *(cell(routine, order) for order in STACK_ORDERS)]
+
+
+@table(" | ".join(["Order", *(f"{order:,}" for order in ORDERS)]))
+def one_matrix(setting: Setting) -> Rows:
+    for routine in "solve", "inv", "cholesky", "qr", "lstsq", "eigvalsh", "eigh":
+        peers = ["PyTorch"] if routine == "lstsq" else ["NumPy", "SciPy", "PyTorch"]
+        yield [routine, *(gains(setting, routine, (order, order), "d", peers) for order in ORDERS)]
+
+
+@table(" | ".join(["Shape", *(f"{rows:,} x {columns}" for rows, columns in TALL)]))
+def tall(setting: Setting) -> Rows:
+    for routine in "qr", "lstsq", "svd":
+        yield [routine, *(gains(setting, routine, shape, "df", ["SciPy", "PyTorch"]) for shape in TALL)]
+
+
+@table("Routine | Method | Gain")
+def methods(setting: Setting) -> Rows:
+    """Each method at order 4,000, whether or not it is the default."""
+    for routine, method in METHODS.items():
+        yield [routine, method, gains(setting, routine, (4000, 4000), "d", ["NumPy", "SciPy"], method=method)]
+
+
+@table("Job | DIPY (s) | biolanes (s) | Gain")
+def tensor_fit(setting: Setting) -> Rows:
+    from cases import _tensor_fit as fit
+
+    outcome = compete(fit.as_calls(setting), rounds=setting.rounds)
+    yield [f"The tensor fit of {fit.SIZE**3:,} voxels", *outcome.seconds(), outcome.verdict()]
