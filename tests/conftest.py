@@ -1,29 +1,23 @@
 import os
-import re
-import sys
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from biolanes import lanes
+from tests import skips
 from tests.lanes.emulator import EMULATED, emulated
 from tests.lanes.fake_cupy import real_cupy
 
 ROOT = Path(__file__).parent.parent
 
-# The packages that pyproject.toml leaves out from a Python on, for want of a wheel.
-_LEFT_OUT = {(3, 14): "hmmer|hmmlearn|jpeg_ls", (3, 15): "dipy|h5py|ismrmrd|skimage"}
-
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """A test that needs one of those skips, however it imports it."""
     report = yield
-    for version, names in _LEFT_OUT.items() if report.failed else ():
-        if sys.version_info >= version and (found := re.search(f"No module named '({names})'", report.longreprtext)):
-            report.outcome, report.longrepr = "skipped", (report.fspath, 0, f"{found[1]} has no wheel for this Python")
-            break
+    if not report.passed:
+        skips.skip_without_wheel(report)
+        skips.fail_in_ci(report)
     return report
 
 

@@ -1,7 +1,6 @@
 """Running biolanes and HMMER on the same arguments."""
 
 import contextlib
-import importlib.util
 import re
 import subprocess
 import sys
@@ -21,10 +20,7 @@ _OF_THE_RUN = (b"# CPU time:", b"# Mc/sec:", b"# Date:", b"# Current dir:")
 
 def hmmer(program, *arguments):
     """The standard output of one of HMMER's programs. The test is skipped without them."""
-    package = importlib.util.find_spec("hmmer")
-    if package is None:
-        pytest.skip("needs the hmmer package")
-    binary = Path(package.origin).parent / "data" / "bin" / program
+    binary = Path(pytest.importorskip("hmmer").__file__).parent / "data" / "bin" / program
     return subprocess.run([binary, *map(str, arguments)], capture_output=True, check=True).stdout
 
 
