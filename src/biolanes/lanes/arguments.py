@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.lanes.memory import ALIGNMENT, address_of
+from biolanes.lanes.records import element_of
 
 _Element = TypeVar("_Element", bound=np.generic)
 
@@ -31,12 +32,17 @@ Real = TypeVar("Real", np.float32, np.float64)
 _DLPACK_HOST = (1, 3)  # DLPack's device types for ordinary and for pinned host memory
 
 
+def work(*sizes: int) -> Any:
+    """The shape that a caller passes for a `Work` argument or field, in a form that a type checker accepts there."""
+    return sizes
+
+
 class Parameter(NamedTuple):
     """One argument of a kernel, or one field of a NamedTuple argument."""
 
     name: str
-    role: str  # "array", "work", "scalar", "constant" or "record"
-    dtype: Any = None  # a NumPy dtype or a TypeVar; for a record, its class
+    role: str  # "array", "work", "scalar", "constant" or "tuple"
+    dtype: Any = None  # a NumPy dtype or a TypeVar; for a NamedTuple, its class
     dimensions: int = 0
     fields: tuple["Parameter", ...] = ()
 
@@ -44,13 +50,12 @@ class Parameter(NamedTuple):
 def declare(name: str, annotation: Any) -> Parameter:
     if typing.get_origin(annotation) is Annotated:
         role, dimensions = annotation.__metadata__
-        element = typing.get_args(annotation.__origin__)[-1]
-        element = typing.get_args(element)[0] if typing.get_origin(element) is np.dtype else element
+        element = element_of(annotation.__origin__)
         return Parameter(name, role, element if isinstance(element, TypeVar) else np.dtype(element), dimensions)
     if isinstance(annotation, TypeVar):
         return Parameter(name, "scalar", annotation)
     if isinstance(annotation, type) and hasattr(annotation, "_fields"):
-        return Parameter(name, "record", annotation, fields=declare_all(annotation))
+        return Parameter(name, "tuple", annotation, fields=declare_all(annotation))
     if isinstance(annotation, type) and issubclass(annotation, int | float | np.bool_ | np.integer | np.floating):
         return Parameter(name, "scalar", np.dtype(annotation))
     raise TypeError(f"{name} needs an annotation such as int, np.float32, Array2[np.float32] or a NamedTuple of those")
@@ -67,7 +72,7 @@ def declare_all(owner: Any) -> tuple[Parameter, ...]:
 
 def leaves(parameters: tuple[Parameter, ...]) -> Iterator[Parameter]:
     for parameter in parameters:
-        if parameter.role == "record":
+        if parameter.role == "tuple":
             yield from leaves(parameter.fields)
         else:
             yield parameter
@@ -143,7 +148,7 @@ class Packed:
                 words += value.shape
             elif role == "scalar":
                 words.append(int(value) if isinstance(value, np.bool_) else value)
-            elif role == "record":
+            elif role == "tuple":
                 self.add(fields, value, adopt)
             elif role == "constant":
                 self.choices[name] = int(value)

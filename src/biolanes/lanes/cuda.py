@@ -155,6 +155,11 @@ class _Block(NamedTuple):
     offsets: dict[int, int]  # a parameter that points into it -> bytes from its start
 
 
+def _without_fields(array: NDArray[Any]) -> NDArray[Any]:
+    """CuPy has no structured types, so records travel as bytes."""
+    return array.reshape(-1).view(np.uint8) if array.dtype.names else array
+
+
 def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterator[_Block]:
     """Arrays that overlap, where one of them is written, must overlap on the device too."""
     groups: list[list[int]] = []
@@ -169,7 +174,7 @@ def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterato
     for group, end in zip(groups, ends, strict=True):
         writes = any(place in written and arrays[place].flags.writeable for place in group)
         if len(group) == 1 or not writes:
-            yield from (_Block(arrays[place], writes, {place: 0}) for place in group)
+            yield from (_Block(_without_fields(arrays[place]), writes, {place: 0}) for place in group)
         else:
             start = address_of(arrays[group[0]])
             whole = np.ctypeslib.as_array((ctypes.c_uint8 * (end - start)).from_address(start))
@@ -199,7 +204,9 @@ class _Binding:
         """A misaligned load would end the whole CUDA context."""
         lanes = self.loaded.lanes
         for place, array in self.arrays.items():
-            needed = math.gcd(16, array.itemsize * lanes // 32) if array.shape[-1] == lanes else array.itemsize
+            needed = array.dtype.alignment
+            if array.shape[-1] == lanes and not array.dtype.names:
+                needed = math.gcd(16, array.itemsize * lanes // 32)
             if words[place] % needed:
                 raise TypeError(
                     f"{self.name}: an array of shape {array.shape} must start at a multiple of {needed} bytes"

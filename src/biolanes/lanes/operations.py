@@ -5,18 +5,20 @@ bitwise and comparison operators, lane by lane, and a `dtype`. Integers wrap. A 
 vector's type: a literal that doesn't fit is refused, and any other value is clamped. Vectors of two types never mix.
 Nothing is fused or reordered, so a lane's result is the same on every target.
 
-An argument called `group`, `by`, `distance`, `width`, `size` or `shape` must be a literal or a compiled-in constant.
+An argument called `group`, `by`, `distance`, `width` or `size` must be a literal or a compiled-in constant, and so
+must the sizes of `scratch` and `registers`.
 """
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 __all__ = [
-    "Vector", "absolute", "add_saturated", "all_of", "any_of", "atomic_add", "bits_of", "convert", "copysign",
-    "count", "count_ones", "exchange", "exp", "extract", "first_of", "floor", "fma", "gather", "gather_groups",
-    "gather_rows", "iota", "largest", "leading_zeros", "load", "load_repeated", "log", "lookup", "maximum", "minimum",
-    "multiply_high", "prefetch", "registers", "reinterpret", "rint", "running_total", "scatter", "scatter_rows",
-    "scratch", "select", "shift", "smallest", "splat", "sqrt", "store", "store_selected", "subtract_saturated",
-    "sync", "total", "trailing_zeros", "view_as",
+    "Vector", "absolute", "add_saturated", "all_of", "any_of", "atomic_add", "bits_of", "complex", "convert",
+    "copysign", "count", "count_ones", "exchange", "exp", "extract", "first_of", "floor", "fma", "gather",
+    "gather_groups", "gather_rows", "iota", "largest", "leading_zeros", "load", "load_repeated", "log", "lookup",
+    "maximum", "minimum", "multiply_high", "prefetch", "registers", "reinterpret", "reshape", "rint", "rolled",
+    "running_total", "scatter", "scatter_rows", "scratch", "select", "shift", "smallest", "splat", "sqrt", "store",
+    "store_selected", "subtract_saturated", "sync", "total", "trailing_zeros", "unrolled", "view_as",
 ]  # fmt: skip
 
 Vector: TypeAlias = Any
@@ -45,12 +47,26 @@ def sync() -> None:
     """Must stand between a vector store and another lane's access to the same element, in either order."""
 
 
-def scratch(dtype: Any, shape: Any) -> Any:
-    """A small uninitialised array for this item: on the stack of a CPU, in the shared memory of a GPU."""
+def scratch(dtype: Any, shape: Any = None) -> Any:
+    """A small uninitialised array for this item: on the stack of a CPU, in the shared memory of a GPU.
+
+    With a `Record` class and no shape, it is a single record.
+    """
 
 
 def registers(dtype: Any, shape: Any) -> Any:
     """Uninitialised vectors, indexed like an array. They stay in registers where the loops over them unroll."""
+
+
+# Loops
+
+
+def unrolled(first: int, last: int) -> Iterator[int]:
+    """`range(first, last)` for the head of a `for` that is to be unrolled whole. The bounds must fold to constants."""
+
+
+def rolled(first: int, last: int) -> Iterator[int]:
+    """`range(first, last)` for the head of a `for` that is never to be unrolled."""
 
 
 # Memory
@@ -98,6 +114,14 @@ def lookup(table: Any, at: Index, index: Vector, size: int) -> Vector:
 
 def view_as(array: Any, dtype: Any) -> Any:
     """The array's bytes as a flat array of another type. They need not be aligned."""
+
+
+def reshape(array: Any, shape: Any) -> Any:
+    """The array's first elements in another shape, in which one size may be a literal -1. Sizes need not be constant.
+
+    If the view's rows are loaded whole, an array of several axes must have rows of `count()` too, since a GPU relies
+    on their alignment.
+    """
 
 
 def prefetch(array: Any, at: Index) -> None:
@@ -185,6 +209,10 @@ def convert(x: Vector, dtype: Any) -> Vector:
 
 def reinterpret(x: Vector, dtype: Any) -> Vector:
     """The bits as another type of the same size."""
+
+
+def complex(real: Vector, imaginary: Vector) -> Any:
+    """A complex entry, as `matrices` has them. One of its parts may be given as a scalar."""
 
 
 # Across lanes

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
-from numba import from_dtype, types
+from numba import types
 from numba.core import cgutils
 
 from biolanes.lanes.arguments import Parameter, array_places, word_format
@@ -13,7 +13,7 @@ from biolanes.lanes.compiler import writes
 from biolanes.lanes.compiler.access import make_array
 from biolanes.lanes.compiler.elementwise import convert_to
 from biolanes.lanes.compiler.emitter import Emitter, Value, fault_variable
-from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID, Buffer
+from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID, Buffer, element_type
 from biolanes.lanes.kernel import Recipe
 
 _X86_FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in MXCSR
@@ -21,11 +21,11 @@ _ARM_FLUSH = 1 << 24  # in FPCR
 
 
 def numba_type(parameter: Parameter, recipe: Recipe) -> Any:
-    if parameter.role == "record":
+    if parameter.role == "tuple":
         return types.BaseTuple.from_types([numba_type(field, recipe) for field in parameter.fields], parameter.dtype)
     if parameter.role == "constant":
         return types.literal(dict(recipe.constants)[parameter.name])
-    dtype = from_dtype(parameter.dtype)
+    dtype = element_type(parameter.dtype)
     return dtype if parameter.role == "scalar" else Buffer(dtype, parameter.dimensions)
 
 
@@ -33,7 +33,7 @@ def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[An
     """One argument, from as many of the words as it takes."""
     kind = numba_type(parameter, recipe)
     builder = e.builder
-    if parameter.role == "record":
+    if parameter.role == "tuple":
         fields = [rebuild(e, field, recipe, words, workspace) for field in parameter.fields]
         return e.context.make_tuple(builder, kind, fields)
     if parameter.role == "constant":

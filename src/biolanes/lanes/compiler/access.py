@@ -18,7 +18,21 @@ from biolanes.lanes.compiler import crosslane
 from biolanes.lanes.compiler import gpu_narrow as packed
 from biolanes.lanes.compiler.elementwise import coerce, convert_to
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter, Value, implements, suffix
-from biolanes.lanes.compiler.types import I1, I8, I32, I64, POINTER, VOID, Buffer, Registers, Vector, size_of
+from biolanes.lanes.compiler.types import (
+    I1,
+    I8,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Buffer,
+    Reference,
+    Registers,
+    Vector,
+    alignment_of,
+    element_type,
+    size_of,
+)
 from biolanes.lanes.memory import ALIGNMENT
 
 
@@ -29,16 +43,53 @@ def make_array(e: Emitter, kind: Buffer, data: Any, shape: Sequence[Any]) -> Val
     return Value(e, kind, array)
 
 
+def read_element(e: Emitter, dtype: Any, address: Any, alignment: int) -> Value:
+    """The scalar at an address, or a reference to the record there."""
+    if isinstance(dtype, Reference):
+        kind = Reference(dtype.layout, alignment)
+        return Value(e, kind, e.builder.insert_value(e.llvm_type(kind)(ir.Undefined), address, 0))
+    element = e.builder.load(address, typ=e.context.get_data_type(dtype), align=alignment)
+    return Value(e, dtype, e.context.data_model_manager[dtype].from_data(e.builder, element))
+
+
+def _stored_form(e: Emitter, dtype: Any, value: Value) -> Any:
+    """A scalar cast to the element type as NumPy would cast it, or the contents of a record."""
+    if isinstance(dtype, Reference):
+        if not isinstance(value.type, Reference) or value.type.layout != dtype.layout:
+            raise TypingError(f"a {dtype} can't be assigned {value.type}: assign its fields")
+        unit = value.type.alignment
+        contents = ir.ArrayType(ir.IntType(8 * unit), size_of(dtype) // unit)
+        return e.builder.load(e.builder.extract_value(value.llvm, 0), typ=contents, align=unit)
+    if not isinstance(value.type, types.Number | types.Boolean):
+        raise TypingError(f"an element can't hold {value.type}: use store")
+    scalar = e.context.cast(e.builder, value.llvm, value.dtype, dtype)
+    return e.context.data_model_manager[dtype].as_data(e.builder, scalar)
+
+
+def write_element(e: Emitter, dtype: Any, address: Any, alignment: int, value: Value) -> None:
+    stored = _stored_form(e, dtype, value)
+    # Every thread of a warp stores the same value, but none may do so before all have read what it replaces.
+    e.fence()
+    e.builder.store(stored, address, align=alignment)
+    e.fence()
+
+
 class Memory:
     """An array inside a kernel. Offsets are int64 and count elements."""
 
-    def __init__(self, e: Emitter, array: Value) -> None:
+    def __init__(self, e: Emitter, array: Value, *, columns: bool = False, records: bool = False) -> None:
+        """The keywords say whether the operation also takes a column of records, and an array of whole ones."""
         if not isinstance(array.type, Buffer):
             raise TypingError(f"this needs an array argument or scratch, not {array.type}")
+        if array.type.stride and not columns:
+            raise TypingError("a column's elements are not consecutive: use an index, gather or scatter")
+        if isinstance(array.dtype, Reference) and not records:
+            raise TypingError(f'this needs numbers, not a {array.dtype}: take a column, as in array["field"]')
         self.e = e
         self.kind = array.type
         self.dtype = array.dtype
-        self.element = e.context.get_data_type(array.dtype)
+        whole_records = isinstance(array.dtype, Reference)
+        self.element = ir.ArrayType(I8, size_of(array.dtype)) if whole_records else e.context.get_data_type(array.dtype)
         self.data = e.builder.extract_value(array.llvm, 0)
         self.shape = [e.builder.extract_value(array.llvm, [1, axis]) for axis in range(array.type.dimensions)]
 
@@ -60,7 +111,8 @@ class Memory:
 
     def pointer(self, offset: Any) -> Any:
         """The address of an offset, or the addresses of a vector of offsets."""
-        pointer = self.e.builder.gep(self.data, [offset], source_etype=self.element)
+        step = ir.ArrayType(I8, self.kind.stride) if self.kind.stride else self.element
+        pointer = self.e.builder.gep(self.data, [offset], source_etype=step)
         pointer.type = ir.VectorType(POINTER, offset.type.count) if isinstance(offset.type, ir.VectorType) else POINTER
         return pointer
 
@@ -93,7 +145,8 @@ class Memory:
             offset = self.offset(indices)
         elif len(indices) == len(self.shape) - 1:
             offset = self.offset(indices, [*self.shape[:-1], I64(e.unit.lanes)])
-            alignment = math.gcd(16, alignment * e.unit.width) if e.unit.threads > 1 else alignment
+            if e.unit.threads > 1 and self.kind.aligned_rows:
+                alignment = math.gcd(16, alignment * e.unit.width)
             if e.unit.checked:
                 e.require(e.builder.icmp_signed("==", self.shape[-1], I64(e.unit.lanes)), "a row is not count() long")
         else:
@@ -120,6 +173,10 @@ class Memory:
         return packed.for_storing(self.e, value)
 
 
+def _any_array(e: Emitter, array: Value) -> Memory:
+    return Memory(e, array, columns=True, records=True)
+
+
 def _mask_bits(e: Emitter, mask: Value | None) -> Any:
     if mask is None or mask.is_none:
         return ir.VectorType(I1, e.unit.width)([1] * e.unit.width)
@@ -139,7 +196,7 @@ def _offsets(e: Emitter, index: Value) -> Any:
 class _Attributes(AttributeTemplate):
     def generic_resolve(self, owner: Any, name: str) -> Any:
         if name == "dtype":
-            return types.NumberClass(owner.dtype)
+            return (types.DType if isinstance(owner.dtype, Reference) else types.NumberClass)(owner.dtype)
         if isinstance(owner, Buffer):
             return {"shape": types.UniTuple(types.int64, owner.dimensions), "size": types.int64}.get(name)
         return None
@@ -149,7 +206,7 @@ def _lower_attribute(context: Any, builder: Any, owner: Any, llvm: Any, name: st
     if name == "dtype":
         return context.get_dummy_value()
     e = Emitter(context, builder)
-    return builder.extract_value(llvm, 1) if name == "shape" else Memory(e, Value(e, owner, llvm)).size()
+    return builder.extract_value(llvm, 1) if name == "shape" else _any_array(e, Value(e, owner, llvm)).size()
 
 
 for _owner in (Buffer, Vector, Registers):
@@ -159,7 +216,7 @@ for _owner in (Buffer, Vector, Registers):
 
 @implements(len, (Buffer,))
 def length(e: Emitter, array: Value) -> Value:
-    return Value(e, types.int64, Memory(e, array).shape[0])
+    return Value(e, types.int64, _any_array(e, array).shape[0])
 
 
 def _slice(e: Emitter, memory: Memory, at: Value) -> Value:
@@ -174,46 +231,49 @@ def _slice(e: Emitter, memory: Memory, at: Value) -> Value:
     return make_array(e, memory.kind, first, [rows, *memory.shape[1:]])
 
 
+def _column(e: Emitter, memory: Memory, name: str) -> Value:
+    if not isinstance(memory.dtype, Reference):
+        raise TypingError(f"{memory.kind} has no fields")
+    field = Reference(memory.dtype.layout, memory.kind.alignment).field(name)
+    if field.dtype.ndim:
+        raise TypingError(f"the field {name} is an array, so it has no column")
+    stride = memory.kind.stride or size_of(memory.dtype)
+    kind = Buffer(element_type(field.dtype), len(memory.shape), field.alignment, stride=stride)
+    return make_array(e, kind, e.builder.gep(memory.data, [I64(field.offset)], source_etype=I8), memory.shape)
+
+
 @implements(operator.getitem, (Buffer, types.Any))
 def get_item(e: Emitter, array: Value, at: Value) -> Value:
-    memory = Memory(e, array)
+    memory = _any_array(e, array)
     if isinstance(at.type, types.SliceType):
         return _slice(e, memory, at)
+    if isinstance(at.type, types.StringLiteral):
+        return _column(e, memory, at.type.literal_value)
     indices = at.parts()
     memory.check_indices(indices)
     pointer = memory.pointer(memory.offset(indices))
     rest = memory.shape[len(indices) :]
     if rest:
-        return make_array(e, Buffer(array.dtype, len(rest), memory.kind.alignment), pointer, rest)
-    element = e.builder.load(pointer, typ=memory.element, align=memory.kind.alignment)
-    return Value(e, array.dtype, e.context.data_model_manager[array.dtype].from_data(e.builder, element))
+        return make_array(e, memory.kind.with_dimensions(len(rest)), pointer, rest)
+    return read_element(e, memory.dtype, pointer, memory.kind.alignment)
 
 
-def _element(e: Emitter, memory: Memory, at: Value, value: Value) -> tuple[Any, Any]:
-    """The address of one element, and a scalar cast to its type as NumPy would."""
+def _assigned_address(memory: Memory, at: Value) -> Any:
     if isinstance(at.type, types.SliceType) or len(at.parts()) != len(memory.shape):
         raise TypingError("only one element can be assigned: use a loop, or store")
-    if not isinstance(value.type, types.Number | types.Boolean):
-        raise TypingError(f"an element can't hold {value.type}: use store")
     memory.check_indices(at.parts())
-    scalar = e.context.cast(e.builder, value.llvm, value.dtype, memory.dtype)
-    return memory.pointer(memory.offset(at.parts())), e.context.data_model_manager[memory.dtype].as_data(
-        e.builder, scalar
-    )
+    return memory.pointer(memory.offset(at.parts()))
 
 
 @implements(operator.setitem, (Buffer, types.Any, types.Any))
 def set_item(e: Emitter, array: Value, at: Value, value: Value) -> None:
-    pointer, scalar = _element(e, Memory(e, array), at, value)
-    # Every thread of a warp stores the same value, but none may do so before all have read what it replaces.
-    e.fence()
-    e.builder.store(scalar, pointer, align=array.type.alignment)
-    e.fence()
+    write_element(e, array.dtype, _assigned_address(_any_array(e, array), at), array.type.alignment, value)
 
 
 @implements(operations.atomic_add)
 def atomic_add(e: Emitter, array: Value, at: Value, value: Value) -> Value:
-    pointer, scalar = _element(e, Memory(e, array), at, value)
+    pointer = _assigned_address(Memory(e, array, columns=True), at)
+    scalar = _stored_form(e, array.dtype, value)
     result = cgutils.alloca_once_value(e.builder, scalar)
     with e.builder.if_then(e.builder.icmp_signed("==", e.thread(), I32(0))):
         e.builder.store(e.builder.atomic_rmw("fadd" if array.is_float else "add", pointer, scalar, "monotonic"), result)
@@ -223,16 +283,39 @@ def atomic_add(e: Emitter, array: Value, at: Value, value: Value) -> Value:
 
 @implements(operations.view_as)
 def view_as(e: Emitter, array: Value, dtype: Value) -> Value:
-    memory = Memory(e, array)
+    memory = Memory(e, array, records=True)
     itemsize = size_of(dtype.dtype)
     size = e.builder.udiv(e.builder.mul(memory.size(), I64(size_of(array.dtype))), I64(itemsize))
-    return make_array(e, Buffer(dtype.dtype, 1, min(itemsize, array.type.alignment)), memory.data, [size])
+    return make_array(
+        e, Buffer(dtype.dtype, 1, min(alignment_of(dtype.dtype), array.type.alignment)), memory.data, [size]
+    )
+
+
+@implements(operations.reshape)
+def reshape(e: Emitter, array: Value, shape: Value) -> Value:
+    memory = _any_array(e, array)
+    builder = e.builder
+    sizes = [e.index(size) for size in shape.parts()]
+    inferred = [axis for axis, size in enumerate(shape.parts()) if size.type == types.literal(-1)]
+    if len(inferred) > 1:
+        raise TypingError("only one size can be -1")
+    for axis in inferred:
+        others = functools.reduce(builder.mul, sizes[:axis] + sizes[axis + 1 :], I64(1))
+        sizes[axis] = builder.udiv(memory.size(), e.intrinsic("umax", others, I64(1)))
+    if e.unit.checked:
+        e.require(builder.icmp_signed(">=", functools.reduce(builder.or_, sizes), I64(0)), "a size is negative")
+        fits = builder.icmp_unsigned("<=", functools.reduce(builder.mul, sizes), memory.size())
+        e.require(fits, "a shape is larger than its array")
+    # A flat array may be a slice that starts anywhere. Only a GPU cares, so a CPU is spared a second type.
+    aligned_rows = e.unit.threads == 1 or (memory.kind.aligned_rows and memory.kind.dimensions > 1)
+    kind = Buffer(memory.dtype, len(sizes), memory.kind.alignment, aligned_rows, memory.kind.stride)
+    return make_array(e, kind, memory.data, sizes)
 
 
 @implements(operations.prefetch)
 def prefetch(e: Emitter, array: Value, at: Value) -> None:
     if e.unit.threads == 1:
-        memory = Memory(e, array)
+        memory = _any_array(e, array)
         e.call("llvm.prefetch.p0", VOID, memory.pointer(memory.offset(at.parts())), I32(0), I32(3), I32(1))
 
 
@@ -255,13 +338,17 @@ def _shared_memory(e: Emitter, size: int) -> Any:
 
 @implements(operations.scratch)
 def scratch(e: Emitter, dtype: Value, shape: Value) -> Value:
-    sizes = _fixed_shape(shape)
+    if shape.is_none and not isinstance(dtype.dtype, Reference):
+        raise TypingError("scratch needs a shape, unless it is one record")
+    sizes = () if shape.is_none else _fixed_shape(shape)
     size = math.prod(sizes) * size_of(dtype.dtype)
     if e.unit.threads > 1:
         block = _shared_memory(e, size)
     else:
         block = cgutils.alloca_once(e.builder, ir.ArrayType(I8, size))
         block.align = ALIGNMENT
+    if shape.is_none:
+        return read_element(e, dtype.dtype, e.builder.bitcast(block, POINTER), alignment_of(dtype.dtype))
     return make_array(e, Buffer(dtype.dtype, len(sizes)), block, [I64(size) for size in sizes])
 
 
@@ -343,7 +430,7 @@ def store_selected(e: Emitter, array: Value, at: Value, value: Value, mask: Valu
 
 @implements(operations.gather)
 def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) -> Value:
-    memory = Memory(e, array)
+    memory = Memory(e, array, columns=True)
     pointers = memory.pointer(_offsets(e, index))
     kind = ir.VectorType(memory.element, e.unit.width)
     memory.check(index, mask)
@@ -363,7 +450,7 @@ def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) ->
 
 @implements(operations.scatter)
 def scatter(e: Emitter, array: Value, index: Value, value: Value, mask: Value | None = None) -> None:
-    memory = Memory(e, array)
+    memory = Memory(e, array, columns=True)
     pointers = memory.pointer(_offsets(e, index))
     vector = memory.storable(value)
     memory.check(index, mask)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
-from biolanes.lanes import matrices
+from biolanes.lanes import matrices, operations
 from biolanes.lanes.compiler import elementwise
 from biolanes.lanes.compiler.elementwise import coerce, convert_to, negate, on_floats, reinterpret_as
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register
@@ -58,6 +59,14 @@ def _alike(e: Emitter, x: Value, y: Value) -> list[tuple[Value, Value]]:
     vector = e.vector_of((x if hasattr(x.type, "dtype") else y).dtype)
     parts = max(len(split(e, z)) for z in (x, y))
     return list(zip(padded(e, x, vector, parts), padded(e, y, vector, parts), strict=True))
+
+
+@implements(operations.complex)
+def complex_entry(e: Emitter, real: Value, imaginary: Value) -> Value:
+    vector = (real if real.is_vector else imaginary).type
+    if not isinstance(vector, Vector) or not isinstance(vector.dtype, types.Float):
+        raise TypingError(f"this needs a vector of floats, not {real.type} and {imaginary.type}")
+    return joined(e, [coerce(e, real, vector), coerce(e, imaginary, vector)])
 
 
 def _fused(e: Emitter, total: Value | None, x: Value, y: Value) -> Value:

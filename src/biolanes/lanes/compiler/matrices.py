@@ -8,12 +8,11 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.errors import TypingError
-from numba.core.imputils import RefType, iternext_impl
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
-from numba.extending import lower_builtin, lower_getattr_generic, models, register_model
+from numba.extending import lower_getattr_generic, models, register_model
 
 from biolanes.lanes import matrices
-from biolanes.lanes.compiler import access, tables
+from biolanes.lanes.compiler import access, loops, tables
 from biolanes.lanes.compiler.complex import joined, padded, split
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register
 from biolanes.lanes.compiler.types import I64, POINTER, Vector, size_of
@@ -210,66 +209,8 @@ register(matrices.epsilon, lambda e, like: _constant(e, like, "eps"))
 register(matrices.tiny, lambda e, like: _constant(e, like, "tiny"))
 
 
-# Loops
-
-
-class Span(types.SimpleIteratorType):
-    """Counts up. Its value is the address of the next index, and the end."""
-
-    def __init__(self) -> None:
-        super().__init__("span", types.int64)
-
-
-@register_model(Span)
-class _SpanModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Span) -> None:
-        super().__init__(manager, kind, ir.LiteralStructType([I64.as_pointer(), I64]))
-
-
-def _hint_at_next_loop(builder: Any, hint: str) -> None:
-    """Leads all branches back to the loop that is about to be entered through one block, which carries the hint.
-
-    Numba emits blocks in any order, so some of those branches exist, and its builder is wrapped to catch the others.
-    """
-    module = builder.module
-    terminate = builder._set_terminator
-    header: Any = None
-    latch: Any = None
-
-    def redirect(branch: Any) -> Any:
-        branch.operands = [latch if target is header else target for target in branch.operands]
-        return branch
-
-    def terminate_and_redirect(branch: Any) -> Any:
-        nonlocal header, latch
-        if header is not None:
-            return terminate(redirect(branch))
-        header, latch = branch.operands[-1], builder.append_basic_block("latch")
-        for block in builder.function.blocks:
-            if block.is_terminated:
-                redirect(block.terminator)
-        loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-        loop.operands = (loop, module.add_metadata([f"llvm.loop.unroll.{hint}"]))
-        ir.IRBuilder(latch).branch(header).set_metadata("llvm.loop", loop)
-        return terminate(branch)
-
-    builder._set_terminator = terminate_and_redirect
-
-
 @implements(matrices.span)
 def span(e: Emitter, m: Value, first: Value, last: Value) -> Value:
     # Left to itself, LLVM keeps a nest of triangular loops rolled where registers need it unrolled, and elsewhere it
     # unrolls loops of a few trips by eight, which only makes them slower to compile and to run.
-    _hint_at_next_loop(e.builder, "full" if m.type.in_registers and not e.unit.checked else "disable")
-    cursor = cgutils.alloca_once_value(e.builder, e.index(first))
-    return Value(e, Span(), cgutils.make_anonymous_struct(e.builder, [cursor, e.index(last)], e.llvm_type(Span())))
-
-
-@lower_builtin("iternext", Span)
-@iternext_impl(RefType.UNTRACKED)
-def _next_index(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    cursor, last = cgutils.unpack_tuple(builder, args[0], 2)
-    index = builder.load(cursor)
-    builder.store(builder.add(index, I64(1), flags=["nsw"]), cursor)
-    result.set_valid(builder.icmp_signed("<", index, last))
-    result.yield_(index)
+    return (loops.unrolled if m.type.in_registers else loops.rolled)(e, first, last)

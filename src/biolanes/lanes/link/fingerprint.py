@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from biolanes.lanes.link.cache import blake2b
+from biolanes.lanes.records import RecordClass
 
 _OPAQUE_MODULES = ("builtins", "math", "cmath", "operator", "_operator", "numpy", "biolanes.lanes")
 _PLAIN = frozenset((int, float, bool, str, type(None)))
 
-COMPILED_IN = ("arguments", "link/fingerprint", "foreign", "matrices", "memory", "operations", "targets")
+COMPILED_IN = ("arguments", "link/fingerprint", "foreign", "matrices", "memory", "operations", "records", "targets")
 """The modules of `lanes` that shape compiled code, beside those of `compiler`."""
 
 
@@ -80,6 +81,8 @@ def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
         return getattr(value, "_fields", ""), [_describe(part, names, seen) for part in value]
     if isinstance(value, np.ndarray):
         return str(value.dtype), value.shape, blake2b(value.tobytes()).digest()
+    if isinstance(value, RecordClass):
+        return repr(value.dtype)
     if isinstance(value, frozenset):
         return sorted(map(repr, value))
     if isinstance(value, enum.Enum):
