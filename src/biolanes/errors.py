@@ -6,7 +6,15 @@ class InputError(ValueError):
 
 
 class InputWarning(UserWarning):
-    """Input that was used after a repair, or that is probably not what was meant."""
+    """Input that was used after a repair, or that is probably not what was meant.
+
+    Warnings with the same `key` report the same fault, perhaps in different records. Of those that the coarse steps of
+    one job give, only the first reaches the user.
+    """
+
+    def __init__(self, *args: object, key: str | None = None) -> None:
+        super().__init__(*args)
+        self.key = key
 
 
 class LeniencyWarning(InputWarning):

@@ -6,6 +6,8 @@ from biolanes.flow.device import current_device as current_device
 from biolanes.flow.device import empty as empty
 from biolanes.flow.device import resident as resident
 from biolanes.flow.device import to_host as to_host
+from biolanes.flow.granularity import partition as partition
+from biolanes.flow.granularity import step_cost as step_cost
 from biolanes.flow.graph.define import Graph as Graph
 from biolanes.flow.graph.define import Step as Step
 from biolanes.flow.graph.items import GraphError as GraphError
@@ -14,6 +16,8 @@ from biolanes.flow.graph.items import Items as Items
 from biolanes.flow.graph.items import Reduction as Reduction
 from biolanes.flow.graph.tiles import Tiles as Tiles
 from biolanes.flow.launches import launch as launch
+from biolanes.flow.launches import prepare as prepare
+from biolanes.flow.launches import threads_for as threads_for
 from biolanes.flow.limits import default_threads as default_threads
 from biolanes.flow.maps import map as map
 from biolanes.flow.maps import stream as stream

@@ -9,14 +9,19 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
+from biolanes.flow.granularity import KERNEL_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import AT_ONCE, HERE, Errand, Job, Scope, current_job, label, name_of, stop_if_cancelled
 from biolanes.flow.runtime import scope_for, within
 
 if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices
+
+RunChunk = Callable[[int, int], object]
+"""A kernel with its arguments bound, which runs the items from the first number up to the second."""
 
 TINY = 100e-6
 TINY_AT_FIRST = 500e-6
@@ -26,6 +31,7 @@ LONGEST_CHUNK = 0.05
 """Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
 CHUNKS_PER_THREAD = 4
 GROWTH = 8
+_MOST_REMEMBERED = 4096
 
 _seconds_per_item: dict[tuple[int, int], float] = {}
 """By the kernel's id and the order of magnitude of the items. It is only a hint, so a recycled id does no harm."""
@@ -36,10 +42,13 @@ def launch(
     items: int,
     *arguments: Any,
     portable: bool = False,
+    seconds: float | None = None,
     threads: int | None = None,
     device: Devices = "auto",
 ) -> None:
     """Run a `lanes` kernel for item = 0 .. items - 1, on the workers. Items must not write to the same element.
+
+    `seconds` is an estimate of the launch's time on one core. A small launch wakes few workers, or none.
 
     In a step that is on a device, the whole launch runs there. Elsewhere, `portable` lets devices take chunks of it,
     and promises that the items and arguments don't depend on the number of lanes.
@@ -56,27 +65,62 @@ def launch(
         if can_be_mirrored(arguments):
             within(scope, launch_portably, kernel, _name(kernel), items, arguments, scheduler.width)
             return
+    _launch_bound(scope, kernel, kernel.bind(*arguments), items, seconds)
+
+
+def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = None) -> Callable[[], None]:
+    """Pack the arguments of a `launch` once, and return a function that launches it, any number of times.
+
+    Each call sees what has been written to the arrays meanwhile, and uses the runtime that is current then.
+    """
     run = kernel.bind(*arguments)
     if items <= 0:
+        return lambda: None
+    if HERE.stream is not None or useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
+        return partial(run, 0, items)
+    return lambda: _launch_bound(scope_for(None, "auto"), kernel, run, items, seconds)
+
+
+def threads_for(seconds: float) -> int:
+    """The number of threads that a launch of so many seconds on one core gets in the current runtime."""
+    useful = useful_threads(seconds, KERNEL_THREAD_SECONDS)
+    return 1 if useful == 1 else min(useful, scope_for(None, "auto").scheduler.threads)
+
+
+def _launch_bound(scope: Scope, kernel: Any, run: RunChunk, items: int, seconds: float | None) -> None:
+    if items <= 0:
+        return
+    scheduler = scope.scheduler
+    most_threads = useful_threads(seconds, KERNEL_THREAD_SECONDS)
+    if most_threads == 1 and scheduler.trace is None:
+        run(0, items)
         return
     history = (id(kernel), int(items).bit_length())
     first = 0
-    pace = _seconds_per_item.get(history)
+    item_seconds = _seconds_per_item.get(history) if seconds is None else seconds / items
     tiny = max(TINY, TINY_AT_FIRST - scheduler.unshared_seconds)
-    if pace is not None and pace * items < tiny and scheduler.trace is None:
+    if item_seconds is not None and item_seconds * items < tiny and scheduler.trace is None:
         started = perf_counter()
-        first = items // GROWTH or 1
-        run(0, first)
-        if first < items and (perf_counter() - started) * (items - first) < 2 * tiny * first:
-            run(first, items)
-            first = items
-        pace = _seconds_per_item[history] = (perf_counter() - started) / first
-        scheduler.unshared_seconds += pace * first
-        if first == items:
-            return
-    if len(_seconds_per_item) > 4096:
+        first = _run_while_tiny(run, items, tiny)
+        item_seconds = (perf_counter() - started) / first
+        scheduler.unshared_seconds += item_seconds * first
+    if first < items:
+        item_seconds = _Launch(scope, _name(kernel), run, range(first, items), item_seconds, most_threads).complete()
+    if len(_seconds_per_item) > _MOST_REMEMBERED:
         _seconds_per_item.clear()
-    _seconds_per_item[history] = _Launch(scope, _name(kernel), run, first, items, pace).complete()
+    _seconds_per_item[history] = item_seconds
+
+
+def _run_while_tiny(run: RunChunk, items: int, tiny: float) -> int:
+    """Run the first items as a probe, and the rest too if they will be quick. Returns how many have been run."""
+    started = perf_counter()
+    probed = items // GROWTH or 1
+    run(0, probed)
+    rest_seconds = (perf_counter() - started) * (items - probed) / probed
+    if probed == items or rest_seconds >= 2 * tiny:
+        return probed
+    run(probed, items)
+    return items
 
 
 def _name(kernel: Any) -> str:
@@ -87,29 +131,34 @@ class _Launch(Job):
     """A launch that is shared out."""
 
     def __init__(
-        self, scope: Scope, name: str, run: Callable[[int, int], object], first: int, items: int, pace: float | None
+        self, scope: Scope, name: str, run: RunChunk, items: range, item_seconds: float | None, most_threads: int
     ) -> None:
         super().__init__(scope, name)
-        self.run_chunk: Callable[[int, int], object] | None = run
-        self.cursor = first
-        self.items = items
-        self.unfinished = items - first
-        self.pace = pace  # seconds per item
+        self.run_chunk: RunChunk | None = run
+        self.cursor = items.start
+        self.items = items.stop
+        self.unfinished = len(items)
+        self.item_seconds = item_seconds
+        self.most_threads = most_threads
         self.seconds = 0.0
         self.lock = threading.Lock()
         self.error: BaseException | None = None
         self.caller = current_job()
+
+    @property
+    def threads(self) -> int:
+        return min(self.scheduler.threads, self.most_threads)
 
     def complete(self) -> float:
         """Run every item, and return the seconds that one took."""
         scheduler = self.scheduler
         count = self.unfinished
         # Only the main thread sees Ctrl-C, so it stays out of a kernel whose items may be long.
-        short = self.pace is not None and self.pace < LONGEST_CHUNK
-        joins = scheduler.threads == 1 or short or threading.current_thread() is not threading.main_thread()
+        short = self.item_seconds is not None and self.item_seconds < LONGEST_CHUNK
+        joins = self.threads == 1 or short or threading.current_thread() is not threading.main_thread()
         try:
             with self:
-                for _ in range(min(scheduler.threads, count) - joins):
+                for _ in range(min(self.threads, count) - joins):
                     scheduler.seat_workers()
                     scheduler.submit(Errand(self, self._help), AT_ONCE)
                 if joins:
@@ -135,34 +184,34 @@ class _Launch(Job):
 
     def _work(self) -> None:
         run = self.run_chunk
-        pace = self.pace
-        most = 1 if pace is None else self.items // GROWTH or 1
+        item_seconds = self.item_seconds
+        most = 1 if item_seconds is None else self.items // GROWTH or 1
         while run is not None and self.error is None and not self.cancelled:
             stop_if_cancelled(self.caller)
-            first, last = self._claim(most, pace)
+            first, last = self._claim(most, item_seconds)
             if first == last:
                 return
             started = thread_time()  # unlike the wall clock, this leaves out the wait for the interpreter
             self._run_chunk(run, first, last)
             seconds = thread_time() - started
-            pace = seconds / (last - first)
+            item_seconds = seconds / (last - first)
             most = (last - first) * GROWTH
             with self.lock:
                 self.seconds += seconds
                 self.unfinished -= last - first
 
-    def _claim(self, most: int, pace: float | None) -> tuple[int, int]:
-        threads = self.scheduler.threads
+    def _claim(self, most: int, item_seconds: float | None) -> tuple[int, int]:
+        threads = self.threads
         size = self.items if threads == 1 else (self.items - self.cursor) // (CHUNKS_PER_THREAD * threads)
-        if pace:
-            size = min(max(size, int(SHORTEST_CHUNK / pace)), int(LONGEST_CHUNK / pace))
+        if item_seconds:
+            size = min(max(size, int(SHORTEST_CHUNK / item_seconds)), int(LONGEST_CHUNK / item_seconds))
         size = max(1, min(size, most))
         with self.lock:
             first = self.cursor
             self.cursor = last = first + size if first + size < self.items else self.items
         return first, last
 
-    def _run_chunk(self, run: Callable[[int, int], object], first: int, last: int) -> None:
+    def _run_chunk(self, run: RunChunk, first: int, last: int) -> None:
         try:
             if (trace := self.scheduler.trace) is None:
                 run(first, last)

@@ -6,11 +6,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
 from biolanes.flow import blas
+from biolanes.flow.granularity import MOST_THREADS, STEP_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import (
     AT_ONCE,
     HERE,
@@ -53,6 +55,7 @@ def map(
     retries: int = 0,
     portable: bool = False,
     cost: Callable[[T], float] | None = None,
+    seconds: float | None = None,
     threads: int | None = None,
     device: Devices = "auto",
 ) -> Generator[R, None, None]:
@@ -69,12 +72,15 @@ def map(
         retries: How many more times to try a step that raises.
         portable: Whether a device may run the step.
         cost: The work in an item, in any unit, for sharing portable steps between the CPU and devices.
+        seconds: An estimate of all the steps' time on one core. A small map wakes few workers, or none.
     """
     job = _Map(scope_for(threads, device), name or name_of(function), iter(iterable), checked_ahead(ahead))
     job.function = function
     job.retries = retries
     job.portable = portable
     job.cost = cost
+    if not (portable and job.scheduler.balancer is not None):
+        job.limit_to(useful_threads(seconds, STEP_THREAD_SECONDS))
     return job.results()
 
 
@@ -150,6 +156,7 @@ class _Map(Job):
 
     function: Callable[[Any], Any] | None = None
     retries = 0
+    most_threads = MOST_THREADS
     portable = False
     cost: Callable[[Any], float] | None = None
 
@@ -167,6 +174,19 @@ class _Map(Job):
         self.exhausted = False
         self.source_error: BaseException | None = None
         self.failed: _Call | None = None
+        self.backlog: deque[_Call] = deque()  # calls that wait for one of the map's `most_threads`
+        self.free_threads: threading.Semaphore | None = None
+
+    def limit_to(self, threads: int) -> None:
+        """Run at most so many steps at once."""
+        self.most_threads = threads
+        if 1 < threads < self.scheduler.threads:
+            self.free_threads = threading.Semaphore(threads)
+
+    @property
+    def is_serial(self) -> bool:
+        """Whether the consumer runs the steps itself."""
+        return self.most_threads == 1 or self.scheduler.serial
 
     def results(self) -> Generator[Any, None, None]:
         if self.function is not None and (consumer := _FED.get()) is not None:
@@ -177,7 +197,7 @@ class _Map(Job):
         blas.hold()
         try:
             with self:
-                if self.scheduler.serial:
+                if self.is_serial:
                     yield from self._serial_results()
                 if not self.exhausted:
                     self.scheduler.seat_workers()
@@ -190,6 +210,7 @@ class _Map(Job):
             # Letting go of the source closes the maps that feed this one.
             self.source = iter(())
             self.window.clear()
+            self.backlog.clear()
 
     def apply(self, index: int, item: Any) -> Any:
         """Run the step on one item, in the calling thread."""
@@ -198,7 +219,7 @@ class _Map(Job):
         return self.attempt(self.name, index, self.retries, self.function, item)
 
     def _serial_results(self) -> Iterator[Any]:
-        while self.scheduler.serial:
+        while self.is_serial:
             stop_if_cancelled(current_job())
             if (item := self._pull()) is _END:
                 self.exhausted = True
@@ -216,7 +237,7 @@ class _Map(Job):
     def _has_room(self) -> bool:
         if self.exhausted or self.cancelled or self.failed is not None:
             return False
-        width = self.scheduler.width if self.portable else self.scheduler.threads
+        width = min(self.scheduler.width if self.portable else self.scheduler.threads, self.most_threads)
         ahead = self.ahead or AHEAD_PER_THREAD * width
         if self.overtakers and self.overtaker_bytes < OVERTAKING_BYTES and self.held_up:
             ahead += min(self.overtakers, OVERTAKING_PER_THREAD * width)
@@ -256,8 +277,26 @@ class _Map(Job):
             self.scheduler.notify(self)
         elif balancer is not None:
             balancer.offer(call, self.function, self.name, cost)
-        else:
+        elif self.free_threads is None:
             self.scheduler.submit(call, self.urgency)
+        else:
+            self.backlog.append(call)
+            self._recruit(self.free_threads)
+
+    def _recruit(self, free_threads: threading.Semaphore) -> None:
+        """Put one more worker on the backlog, if the map may have another."""
+        if self.backlog and not self.cancelled and free_threads.acquire(blocking=False):
+            self.scheduler.submit(Errand(self, partial(self._drain, free_threads)), self.urgency)
+
+    def _drain(self, free_threads: threading.Semaphore) -> None:
+        while not self.cancelled:
+            try:
+                call = self.backlog.popleft()
+            except IndexError:
+                break
+            call.run()
+        free_threads.release()
+        self._recruit(free_threads)  # a call may have been admitted just before the release
 
     def _next_is_known(self) -> bool:
         exhausted = self.exhausted  # read first: the last item is in the window before this is set

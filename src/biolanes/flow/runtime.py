@@ -11,11 +11,13 @@ from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.errors import InputError
+from biolanes.flow.granularity import MOST_THREADS, STEP_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import HERE, SCOPE, Scope, current_scope
 from biolanes.flow.limits import default_threads
 from biolanes.flow.scheduler import Scheduler
 
 if TYPE_CHECKING:
+    from biolanes.flow.coarse.checkpoints import Checkpoints
     from biolanes.flow.coarse.dask import Cluster
     from biolanes.flow.device import Device
     from biolanes.flow.graph.define import Graph
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     Devices = str | Device | list[Device] | None
 
 T = TypeVar("T")
-MOST_THREADS = 4096
 _IS_GENERATOR = 0x20  # inspect.CO_GENERATOR, without importing inspect
 
 
@@ -43,6 +44,8 @@ class Runtime:
         cluster: Where `flow.distribute` sends its steps: a Dask client, a scheduler's address or file, or "local:N".
             `threads` and `device` then apply to each step on its worker.
         resume: A folder in which `flow.distribute` keeps finished steps.
+        seconds: An estimate of the block's work on one core. A small job gets fewer threads than `threads` allows,
+            unless it has devices, places, a cluster or checkpoints.
     """
 
     def __init__(
@@ -55,7 +58,9 @@ class Runtime:
         progress: bool = False,
         cluster: Any = None,
         resume: str | os.PathLike[str] | None = None,
+        seconds: float | None = None,
     ) -> None:
+        self._useful_threads = useful_threads(seconds, STEP_THREAD_SECONDS)
         self._cluster_address = cluster
         self._resume = resume
         self._request = (threads, device, places)
@@ -69,6 +74,8 @@ class Runtime:
         threads, device, places = self._request
         # The GPUs that are asked for are the workers'.
         scope = open_scope(threads, device if self._cluster_address is None else "cpu", places)
+        if self._has_too_many_threads(scope):
+            scope = open_scope(self._useful_threads, device, None)
         scheduler = scope.scheduler
         with ExitStack() as opened:
             for name, value in self._services(opened):
@@ -81,6 +88,13 @@ class Runtime:
         scheduler.retain()
         SCOPE.set(scope)
         return self
+
+    def _has_too_many_threads(self, scope: Scope) -> bool:
+        """Whether the job is too small for the threads of `scope`, and has nothing but threads to run on."""
+        scheduler = scope.scheduler
+        others = (self._cluster_address, self._resume, self._request[2], scheduler.cluster, scheduler.checkpoints)
+        only_threads = scheduler.balancer is None and all(other is None for other in others)
+        return only_threads and self._useful_threads < scheduler.threads
 
     def _services(self, opened: ExitStack) -> Iterator[tuple[str, Any]]:
         """Opens what was asked for, the quickest to fail first, and gives the scheduler's name for each."""
@@ -129,9 +143,14 @@ class Runtime:
         return self._entered().scheduler.cluster
 
     @property
+    def checkpoints(self) -> Checkpoints | None:
+        """The `resume` folder of this runtime, or of one around it."""
+        return self._entered().scheduler.checkpoints
+
+    @property
     def is_distributed(self) -> bool:
         """Whether there is a cluster or a folder of checkpoints, so that work is worth cutting into coarse steps."""
-        return self.cluster is not None or self._entered().scheduler.checkpoints is not None
+        return self.cluster is not None or self.checkpoints is not None
 
     @property
     def has_devices(self) -> bool:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -29,6 +30,7 @@ class Done(NamedTuple):
 
     value: Any
     warnings: list[str]
+    keys: Sequence[str | None] = ()  # of each warning
 
 
 def _with_milestones(milestones: Milestones | None, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
@@ -45,7 +47,8 @@ def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones
         value = _with_milestones(milestones, function, arguments)
     for other in (each for each in caught if not issubclass(each.category, InputWarning)):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
-    return Done(value, [str(each.message) for each in caught if issubclass(each.category, InputWarning)])
+    about_input = [each.message for each in caught if isinstance(each.message, InputWarning)]
+    return Done(value, list(map(str, about_input)), [warning.key for warning in about_input])
 
 
 @dataclass
@@ -102,8 +105,10 @@ class _Job:
         self._verify(step)
         if step.done and step.checkpoint and step.milestones:
             said = [without_paths(message, step.files) for message in step.done.warnings]
-            said = [_WITHHELD] if self._private and said else said
-            checkpoints.save(step.checkpoint, step.done._replace(warnings=said))
+            kept = step.done._replace(warnings=said)
+            if self._private and said:
+                kept = Done(kept.value, [_WITHHELD])
+            checkpoints.save(step.checkpoint, kept)
             step.milestones.discard()
 
     def _verify(self, step: _Step) -> None:
@@ -163,12 +168,15 @@ def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> 
 
 
 def _values(steps: Generator[_Step, None, None]) -> Generator[Any, None, None]:
+    given_keys = set()
     with closing(steps):
         for step in steps:
             if step.done is None:
                 raise cast(BaseException, step.error)
-            for message in step.done.warnings:
-                warnings.warn(message, InputWarning, stacklevel=2)
+            for message, key in zip_longest(step.done.warnings, step.done.keys):
+                if key is None or key not in given_keys:
+                    given_keys.add(key)
+                    warnings.warn(InputWarning(message, key=key), stacklevel=2)
             yield step.done.value
 
 

@@ -56,6 +56,8 @@ def flatten(value: Any, arrays: Arrays) -> Any:
 
 def _record(module: str, name: str, values: list[Any]) -> Any:
     kind = getattr(sys.modules.get(module), name, None)
+    if defaults := getattr(kind, "_field_defaults", None):  # a NamedTuple may have gained fields since it was stored
+        values = values + [defaults[field] for field in _field_names(kind)[len(values) :]]
     if not _is_record(kind) or len(values) != len(_field_names(kind)):
         raise ValueError(f"{module}.{name} is not a record with {len(values)} fields")
     assert kind is not None
