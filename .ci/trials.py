@@ -76,7 +76,10 @@ def plain_files() -> None:
     """Inputs that the core alone can write."""
     np.save("labels.npy", LABELS)
     ball = np.linalg.norm(np.indices((32, 32, 32)) - 16, axis=0) < 7
-    imaging.write(imaging.Volume(np.random.default_rng(0).normal(100 + 80 * ball, 5)), "image.nrrd")
+    header = (
+        b"NRRD0004\ntype: double\ndimension: 3\nsizes: 32 32 32\nspacings: 1 1 1\nendian: little\nencoding: raw\n\n"
+    )
+    Path("image.nrrd").write_bytes(header + np.random.default_rng(0).normal(100 + 80 * ball, 5).astype("<f8").tobytes())
 
 
 def report() -> None:

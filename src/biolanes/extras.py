@@ -12,7 +12,7 @@ _PACKAGES = {
     "report": "PIL contourpy jinja2 matplotlib pandas",
     "cuda12": "cupy",
     "cluster": "cryptography dask distributed",
-    "imaging": "h5py pydicom",
+    "imaging": "h5py nibabel nrrd pydicom",
     "pathology": "imagecodecs pyarrow roifile shapely tifffile zarr",
 }
 EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}

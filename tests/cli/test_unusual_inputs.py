@@ -89,5 +89,5 @@ def test_dicom_without_pixel_spacing_still_gives_its_pixels(unspaced):
     assert (volume.data == imaging.read("spaced").data).all() and not volume.has_spacing
     with pytest.raises(InputError, match="has no pixel spacing"):
         _ = volume.voxel_ml
-    with pytest.warns(InputWarning, match="is written with pixels of 1 mm"):
+    with pytest.warns(InputWarning, match="is written with no pixel spacing"):
         imaging.write(volume, "copy.nii")

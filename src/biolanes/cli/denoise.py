@@ -13,7 +13,7 @@ from biolanes.imaging.restoration.noise import MODELS
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("volume", metavar="VOLUME", help="NIfTI, NRRD, or a DICOM file or folder")
+    add("volume", metavar="VOLUME", help="NIfTI, NRRD, MGZ, Analyze, or a DICOM file or folder")
     add("-o", "--output", required=True, metavar="OUT", help="the restored image: .nii, .nii.gz or .nrrd")
     add("--noise", type=str.lower, choices=MODELS, help="the noise model (default: by the modality, or the data)")
     add("--method", type=str.lower, choices=METHODS, help="non-local means (the default), or total variation")

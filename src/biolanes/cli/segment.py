@@ -26,7 +26,7 @@ def add_contour_options(parser: Parser) -> None:
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("volume", metavar="VOLUME", help="NIfTI, NRRD, or a DICOM file or folder")
+    parser.add_argument("volume", metavar="VOLUME", help="NIfTI, NRRD, MGZ, Analyze, or a DICOM file or folder")
     parser.add_argument("-o", "--output", required=True, metavar="MASK", help="the mask: .nii, .nii.gz or .nrrd")
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("--box", type=numbers, metavar=BOX, help=BOX_HELP)
@@ -48,9 +48,10 @@ def run(options: argparse.Namespace) -> None:
             imaging.write(mask, output)
     voxels = np.count_nonzero(mask.data)
     converged = "yes" if mask.history.converged else "no"
+    size = f"{voxels * mask.voxel_ml:.4g} mL" if mask.has_thickness else "not evaluable, as the slice has no thickness"
     lines = (
         f"method: {mask.history}",
         f"converged: {converged}",
-        f"volume: {voxels * mask.voxel_ml:.4g} mL ({voxels} voxels)",
+        f"volume: {size} ({voxels} voxels)",
     )
     print(*lines, sep="\n", file=summary_stream([options.output]))

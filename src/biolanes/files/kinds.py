@@ -31,10 +31,11 @@ UNFINISHED = b"\0unfinished\0"
 """Stands at the start of a file while it is overwritten. A file that is left so is of no use, and has no kind."""
 
 _SAMPLE_BYTES = 1 << 14
+_MGH_BYTES = 24
 _BINARY = "binary data"
 _COMPRESSED = "compressed data"
 _SIGNATURES = {
-    IMAGE: (b"NRRD", b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c"),  # NIfTI starts with its header's size
+    IMAGE: (b"NRRD", b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c"),  # NIfTI and Analyze: header sizes
     ARRAY: (b"\x93NUMPY",),
     PICTURE: (b"\x89PNG",),
     INDEX: (b"\xd3\xd3\xc9\xb3",),
@@ -95,6 +96,8 @@ def _kind(start: bytes, end: bytes) -> str | None:
         if start.startswith(signatures):
             return kind
     if b"\0" in start:
+        if _is_mgh(start):
+            return IMAGE
         return next((kind for magic, kind in _HMMER_MAGICS.items() if start[:4].endswith(magic)), _BINARY)
     text = start.removeprefix(b"\xef\xbb\xbf").lstrip().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return _text_kind(text, end)
@@ -105,10 +108,15 @@ def _gzipped_kind(start: bytes) -> str:
     import zlib
 
     try:
-        content = zlib.decompressobj(wbits=31).decompress(start, 4)
+        content = zlib.decompressobj(wbits=31).decompress(start, _MGH_BYTES)
     except zlib.error:
         return _COMPRESSED
-    return IMAGE if content.startswith(_SIGNATURES[IMAGE]) else _COMPRESSED
+    return IMAGE if content.startswith(_SIGNATURES[IMAGE]) or _is_mgh(content) else _COMPRESSED
+
+
+def _is_mgh(start: bytes) -> bool:
+    """FreeSurfer's format has no signature. It starts with the version 1, four sizes and a type, as 32-bit integers."""
+    return start.startswith(b"\0\0\0\1") and bool(re.match(rb"(?s).{4}(\0...){4}\0\0\0[\0\1\3\4\x0a]", start))
 
 
 def _text_kind(text: bytes, end: bytes) -> str | None:

@@ -29,7 +29,8 @@ class Volume:
         date: The day of the scan, if the file has it. It identifies the patient, so it is never written or shown.
         name: What messages call it. A path may identify the patient too, so it goes into no output.
         history: What was done to it, with the choices made and whether the solver converged.
-        has_spacing: False if a DICOM file states no pixel spacing. `affine` then counts pixels.
+        has_spacing: False if the file states no pixel spacing. `affine` then counts pixels.
+        has_thickness: False for a single slice whose file states no thickness. It has lengths, but no volume.
 
     Kernels want the other order of axes: `planes` and `with_planes` convert, without a copy where they can.
     """
@@ -41,6 +42,7 @@ class Volume:
     name: str = "the image"
     history: Any = None
     has_spacing: bool = True
+    has_thickness: bool = True
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)
@@ -78,13 +80,22 @@ class Volume:
     @property
     def voxel_ml(self) -> float:
         """The volume of a voxel in millilitres. On a sheared grid it is less than the product of `spacing`."""
-        return abs(float(np.linalg.det(self.measurable().affine[:3, :3]))) / 1000
+        return abs(float(np.linalg.det(self.measurable(volumes=True).affine[:3, :3]))) / 1000
 
-    def measurable(self) -> "Volume":
-        """The volume itself, unless the size of its voxels is unknown."""
+    def measurable(self, *, volumes: bool = False) -> "Volume":
+        """Returns the image itself, after refusing one in which lengths, or if asked volumes, can't be measured."""
         if not self.has_spacing:
-            raise InputError(f"{self.name}: has no pixel spacing (DICOM's PixelSpacing), so it can't be measured")
+            raise InputError(f"{self.name}: has no pixel spacing, so it can't be measured")
+        if volumes and not self.has_thickness:
+            raise InputError(f"{self.name}: is one slice with no stated thickness, so its volume can't be measured")
         return self
+
+    def with_stated_steps(self, stated: ArrayLike) -> "Volume":
+        """The same volume, marked by whether its file states the step along each of i, j and k."""
+        along_i, along_j, along_k = np.asarray(stated, bool).tolist()
+        is_one_slice = self.shape[2:] in ((), (1,))
+        has_spacing = along_i and along_j and (along_k or is_one_slice)
+        return replace(self, has_spacing=has_spacing, has_thickness=along_k or not is_one_slice)
 
     def real(self) -> NDArray[Any]:
         """`data`, unless it is complex."""

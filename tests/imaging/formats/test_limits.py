@@ -22,7 +22,7 @@ from tests.imaging.formats.dicom_files import encode, series
 
 CHILD = """
 import json, resource, sys
-import h5py, imagecodecs, tifffile
+import h5py, imagecodecs, nibabel, nrrd, pydicom, tifffile
 from biolanes import InputError, imaging
 
 mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
@@ -135,7 +135,7 @@ FILES = {
     "jpeg-ls.dcm": (lambda _: dicom(uid.JPEGLSLossless, (b"\xff\xf7", 5, HUGE)), "corrupt"),
     "jpeg-2000.dcm": (lambda _: dicom(uid.JPEG2000Lossless, (b"\xff\x51", 6, b"\0\0\xff\xf0" * 2)), "another size"),
     "deflated.dcm": (lambda _: deflated_dicom(), "inflates to more"),
-    "nested.dcm": (lambda _: nested_dicom(), "nested more than 64 deep"),
+    "nested.dcm": (lambda _: nested_dicom(), "nested too deeply"),
     "raw.npy": (lambda _: npy((10**5,) * 3), "truncated"),
     "raw-claim.npz": (npz, "truncated"),
     "raw-bomb.npz": (lambda path: npz(path, 4 * 10**9), "too large for memory"),

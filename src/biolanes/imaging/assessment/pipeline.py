@@ -112,7 +112,9 @@ def _listed(corners: Any) -> list[Any]:
 
 
 def _load(source: Any) -> Volume:
-    return finite(read_scan(source) if isinstance(source, str | os.PathLike) else as_volume(source)).measurable()
+    return finite(read_scan(source) if isinstance(source, str | os.PathLike) else as_volume(source)).measurable(
+        volumes=True
+    )
 
 
 def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:

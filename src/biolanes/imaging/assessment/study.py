@@ -135,7 +135,7 @@ def _parts(path: str) -> list[str]:
         return [os.path.dirname(path)]
     if stem := bart_stem(path):
         return bart_files(stem)
-    others = [nifti.other_half(path)]
+    others = [nifti.other_half(path), nifti.mat_file(path) or path]
     if not os.path.isdir(path):
         with open_input(path) as stream:
             if nrrd.recognises(stream.peek(4)):

@@ -52,7 +52,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
         raise InputError(f"{name}: the mask {fault} {like.name}. Was it drawn on another scan?")
     if outside:
         warnings.warn(f"{name}: part of the mask lies outside {like.name}, and is left out", InputWarning, stacklevel=2)
-    return Volume(labels, like.affine, name=name)
+    return Volume(labels, like.affine, name=name, has_thickness=like.has_thickness)
 
 
 def _labels(mask: Volume) -> NDArray[Any]:

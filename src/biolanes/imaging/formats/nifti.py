@@ -1,9 +1,10 @@
-"""NIfTI-1 and NIfTI-2, as one file or as a .hdr and .img pair.
+"""NIfTI-1 and NIfTI-2, as one file or as a .hdr and .img pair, and Analyze 7.5, from which they descend.
 
-The few fields that matter are read directly: importing nibabel takes longer than reading and denoising a small scan.
+nibabel reads and writes the headers. The voxels go through `read_voxels`, which checks their size first.
 """
 
-import math
+import io
+import os
 import re
 import warnings
 from typing import Any, BinaryIO
@@ -13,65 +14,23 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files.reading import open_input
-from biolanes.imaging.formats.voxels import (
-    Source,
-    beside,
-    modality_in,
-    only_volume,
-    read_voxels,
-    rescaled,
-    write_voxels,
-)
-from biolanes.imaging.volume import Volume
+from biolanes.imaging.formats.arrays import blaming
+from biolanes.imaging.formats.voxels import beside, modality_in, read_frame, rescaled, write_voxels
+from biolanes.imaging.volume import Volume, spacing_of
 
-_FIELDS = {  # the type and the offset in NIfTI-1, and in NIfTI-2
-    "sizeof_hdr": ("i4", 0, "i4", 0),
-    "magic": ("S4", 344, "S8", 4),
-    "dim": ("8i2", 40, "8i8", 16),
-    "intent_code": ("i2", 68, "i4", 504),
-    "datatype": ("i2", 70, "i2", 12),
-    "bitpix": ("i2", 72, "i2", 14),
-    "pixdim": ("8f4", 76, "8f8", 104),
-    "vox_offset": ("f4", 108, "i8", 168),
-    "scl_slope": ("f4", 112, "f8", 176),
-    "scl_inter": ("f4", 116, "f8", 184),
-    "xyzt_units": ("u1", 123, "i4", 500),
-    "descrip": ("S80", 148, "S80", 240),
-    "qform_code": ("i2", 252, "i4", 344),
-    "sform_code": ("i2", 254, "i4", 348),
-    "quatern": ("3f4", 256, "3f8", 352),
-    "qoffset": ("3f4", 268, "3f8", 376),
-    "srow": ("(3,4)f4", 280, "(3,4)f8", 400),
-}
-
-
-def _layout(size: int, column: int) -> np.dtype[Any]:
-    formats, offsets = zip(*(row[column : column + 2] for row in _FIELDS.values()), strict=True)
-    return np.dtype({"names": [*_FIELDS], "formats": formats, "offsets": offsets, "itemsize": size})
-
-
-_ONE = _layout(348, 0)
-_TWO = _layout(540, 2)
-_LAYOUTS = {
-    np.array(layout.itemsize, f"{order}i4").tobytes(): layout.newbyteorder(order)
-    for layout in (_ONE, _TWO)
-    for order in ("<", ">")
-}
-"""By the first four bytes of the file."""
-_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 32: "c8", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8"}
-_TYPES |= {1280: "u8", 1792: "c16", 128: "V3", 2304: "V4"}
-_INTENTS = {"none": 0, "vector": 1007}
+_HEADER_BYTES = {size.to_bytes(4, order): size for size in (348, 540) for order in ("little", "big")}
+"""A header starts with its own size, which tells NIfTI-1 and Analyze from NIfTI-2."""
+_EXTENSION_FLAG_BYTES = 4
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the unit: metres and micrometres
-_IN_MILLIMETRES = 2
-_TO_THE_SCANNER = 1
+_MOST_MAT_BYTES = 1 << 20
 
 
 def recognises(start: bytes) -> bool:
-    return start[:4] in _LAYOUTS
+    return start[:4] in _HEADER_BYTES
 
 
 def other_half(path: str) -> str:
-    """The name of the .img file of a .hdr file, and the reverse."""
+    """The name of the .img file of a .hdr file, and the reverse. Any other name is returned as it is."""
     if not (found := re.fullmatch(r"(?is)(.*)\.(hdr|img)(\.gz)?", path)):
         return path
     stem = found[1]
@@ -80,117 +39,143 @@ def other_half(path: str) -> str:
     return beside(stem, endings[0]) or beside(stem, endings[1]) or stem + endings[0]
 
 
+def mat_file(path: str) -> str | None:
+    """The file in which SPM keeps the affine of an Analyze pair, if there is one."""
+    found = re.fullmatch(r"(?is)(.*)\.(hdr|img)(\.gz)?", path)
+    return beside(found[1], ".mat") if found else None
+
+
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
     header = _read_header(path, stream)
-    if int(header["datatype"]) not in _TYPES:
-        raise InputError(f"{path}: its voxels have the NIfTI data type {header['datatype']}, which is not supported")
-    dtype = np.dtype(_TYPES[int(header["datatype"])]).newbyteorder(header.dtype["datatype"].byteorder)
-    sizes = tuple(header["dim"][1 : header["dim"][0] + 1].tolist())
-    shape, skipped = only_volume(path, sizes, frame)
-    following = math.prod(sizes[3:]) - skipped - 1
-    offset = int(header["vox_offset"])
-    if header["magic"].startswith(b"n+"):
-        gap = max(offset - header.itemsize, 4)
-        data = read_voxels(path, stream, shape, dtype, gap, skipped, Source(path, 0, header.itemsize), following)
-    elif other_half(path) == path:
-        raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
-    else:
-        with open_input(other_half(path)) as voxels:
-            data = read_voxels(path, voxels, shape, dtype, offset, skipped, Source(other_half(path)), following)
-    slope = float(header["scl_slope"])
-    intercept = float(header["scl_inter"])
+    is_nifti = "magic" in header
+    data = _read_data(path, stream, header, frame)
+    with blaming(path), np.errstate(all="ignore"):  # Volume refuses an affine that is not finite
+        if is_nifti:
+            affine, stated = _nifti_affine(header)
+            slope = float(header["scl_slope"])
+            intercept = float(header["scl_inter"])
+        else:
+            affine, stated = _analyze_affine(path, header)
+            slope, intercept = header.get_slope_inter()
     if slope and np.isfinite(slope):
-        data = rescaled(data, slope, intercept if np.isfinite(intercept) else 0)
-    return Volume(data, _affine(path, header), modality_in(header["descrip"].decode("latin-1")), name=path)
+        data = rescaled(data, slope, intercept if intercept and np.isfinite(intercept) else 0)
+    modality = modality_in(header["descrip"].item().decode("latin-1"))
+    return Volume(data, affine, modality, name=path).with_stated_steps(stated)
 
 
 def _read_header(path: str, stream: BinaryIO) -> Any:
+    """nibabel's header, without the repairs that it would make: they put 1 mm in place of a missing voxel size."""
+    import nibabel
+
     start = stream.read(4)
-    layout = _LAYOUTS[start]
-    block = start + stream.read(layout.itemsize - 4)
-    if len(block) < layout.itemsize:
+    size = _HEADER_BYTES[start]
+    block = start + stream.read(size - len(start))
+    if len(block) < size:
         raise InputError(f"{path}: the file is truncated inside its NIfTI header")
-    header = np.frombuffer(block, layout)[0]
-    if not re.match(rb"n[+i][12]", header["magic"]):
-        raise InputError(f"{path}: is not NIfTI. If it is Analyze 7.5, which can't tell left from right, convert it")
+    byte_order = "<" if start[0] else ">"
+    is_version_2 = size == nibabel.Nifti2Header.sizeof_hdr
+    header: Any = (nibabel.Nifti2Header if is_version_2 else nibabel.Nifti1Header)(block, byte_order, check=False)
+    if not re.match(rb"n[+i][12]", header["magic"].item()):
+        if is_version_2 or other_half(path) == path:
+            raise InputError(f"{path}: is neither NIfTI nor the .hdr file of an Analyze pair")
+        header = nibabel.Spm2AnalyzeHeader(block, byte_order, check=False)
     if not 1 <= header["dim"][0] <= 7 or not 0 <= header["vox_offset"] < 2**40:
-        raise InputError(f"{path}: the NIfTI header is corrupt: its number of axes or its data offset is impossible")
+        raise InputError(f"{path}: the header is corrupt: its number of axes or its data offset is impossible")
     return header
 
 
-@np.errstate(all="ignore")  # Volume refuses an affine that is not finite
-def _affine(path: str, header: Any) -> NDArray[np.float64]:
-    """The sform, or else the qform, or else the voxel sizes alone, in millimetres."""
-    affine = np.eye(4)
+def _read_data(path: str, stream: BinaryIO, header: Any, frame: int | None) -> NDArray[Any]:
+    """The stored values, from the rest of the stream or from the other half of a pair."""
+    with blaming(path):
+        dtype = header.get_data_dtype()
+        sizes = header.get_data_shape()
+    if not dtype.itemsize or dtype.char in "gG":  # long doubles differ between machines
+        raise InputError(f"{path}: its voxels have the NIfTI data type {header['datatype']}, which is not supported")
+    offset = header.get_data_offset()
+    if "magic" in header and header["magic"].item().startswith(b"n+"):
+        return read_frame(path, stream, sizes, dtype, frame, max(offset - header.sizeof_hdr, _EXTENSION_FLAG_BYTES))
+    if other_half(path) == path:
+        raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
+    with open_input(other_half(path)) as voxels:
+        return read_frame(path, voxels, sizes, dtype, frame, offset)
+
+
+def _fill_in_steps(header: Any) -> NDArray[np.bool_]:
+    """Makes the header's three voxel sizes positive, with 1 for a missing one, and returns which were stated."""
+    steps = np.abs(header["pixdim"][1:4])
+    stated = steps > 0
+    header["pixdim"][1:4] = np.where(stated, steps, 1)
+    return stated
+
+
+def _nifti_affine(header: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The sform, or else the qform, or else the voxel sizes alone, in millimetres; and which steps are stated."""
+    stated = _fill_in_steps(header)
     if header["sform_code"] > 0:
-        affine[:3] = header["srow"]
-        if header["dim"][0] == 2 and not affine[:3, 2].any():
+        affine = header.get_sform()
+        stated = affine[:3, :3].any(axis=0)
+        if header["dim"][0] == 2 and not stated[2]:
             normal = np.cross(affine[:3, 0], affine[:3, 1])
             affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-    else:
-        steps = np.abs(header["pixdim"][1:4]).astype(np.float64)
-        if not (steps[: header["dim"][0]] > 0).all():
-            warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
-        steps[~(steps > 0)] = 1
-        if header["qform_code"] > 0:
-            affine[:3, :3] = _rotation(header["quatern"]) * steps * (1, 1, -1 if header["pixdim"][0] < 0 else 1)
-            affine[:3, 3] = header["qoffset"]
-        else:  # ITK and 3D Slicer then put the first voxel at the origin, on axes that point to LPS
-            affine[:3, :3] = np.diag(steps * (-1, -1, 1))
+    elif header["qform_code"] > 0:
+        # nibabel refuses a sign other than -1 or 1, and a quaternion that rounding has made longer than 1.
+        header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1
+        header.quaternion_threshold = 3 * np.finfo(header["quatern_b"].dtype).eps
+        parts = ("quatern_b", "quatern_c", "quatern_d")
+        length = np.linalg.norm([float(header[part]) for part in parts])
+        if length**2 > 1 + header.quaternion_threshold:
+            for part in parts:
+                header[part] = header[part] / length
+        affine = header.get_qform()
+    else:  # ITK and 3D Slicer then put the first voxel at the origin, on axes that point to LPS
+        affine = np.diag([*header["pixdim"][1:4] * (-1.0, -1.0, 1.0), 1.0])
     affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1)
-    return affine
+    return affine, stated
 
 
-def _rotation(imaginary: NDArray[Any]) -> NDArray[np.float64]:
-    """Of a unit quaternion, whose real part is not stored."""
-    vector = imaginary.astype(np.float64)
-    rest = 1 - vector @ vector
-    real = np.sqrt(rest) if rest > 3 * np.finfo(imaginary.dtype).eps else 0.0  # a half turn, up to rounding
-    cross = np.cross(np.eye(3), vector)
-    return np.eye(3) + 2 * (real * cross + cross @ cross) / (real**2 + vector @ vector)
+def _analyze_affine(path: str, header: Any) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """The affine as SPM has it, from a .mat file or else from the header; and which steps are stated."""
+    import nibabel
 
-
-def _quaternion(rotation: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The imaginary part of the nearest rotation's quaternion q: the matrix below is 4 q q' for an exact one."""
-    trace = np.trace(rotation)
-    skew = (rotation - rotation.T)[(2, 0, 1), (1, 2, 0)]
-    outer = np.block([[1 + trace, skew], [skew[:, None], rotation + rotation.T + (1 - trace) * np.eye(3)]])
-    quaternion = np.linalg.eigh(outer)[1][:, -1]
-    return quaternion[1:] * (-1 if quaternion[0] < 0 else 1)
+    stated = _fill_in_steps(header)
+    if (name := mat_file(path)) is None:
+        message = f"{path}: Analyze does not tell left from right, so the first axis is taken to run towards the left"
+        warnings.warn(message, InputWarning, stacklevel=2)
+        return header.get_best_affine(), stated
+    if os.path.getsize(name) > _MOST_MAT_BYTES:
+        raise InputError(f"{name}: is too large to be the affine of {path}")
+    with open_input(name) as stream, blaming(name):
+        files = {"header": io.BytesIO(header.binaryblock), "image": io.BytesIO(), "mat": io.BytesIO(stream.read())}
+        image = nibabel.Spm2AnalyzeImage.from_file_map(nibabel.Spm2AnalyzeImage.make_file_map(files))
+        return image.affine, np.ones(3, bool)
 
 
 def is_sheared(affine: NDArray[np.float64]) -> bool:
     """Whether the axes are further from square than the rounding of a header explains."""
-    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    directions = affine[:3, :3] / spacing_of(affine)
     return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 2e-3)
 
 
-def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], note: str, intent: str = "none") -> None:
-    """Writes a new header, with nothing of any input's but its geometry, and the voxels, of any number of axes."""
-    layout, magic = (_ONE, b"n+1") if max(data.shape) <= np.iinfo(np.int16).max else (_TWO, b"n+2\0\r\n\x1a\n")
-    steps = np.linalg.norm(affine[:3, :3], axis=0)
-    hand = np.sign(np.linalg.det(affine[:3, :3]))
-    fields = {
-        "sizeof_hdr": layout.itemsize,
-        "magic": magic,
-        "dim": (data.ndim, *data.shape, *[1] * (7 - data.ndim)),
-        "intent_code": _INTENTS[intent],
-        "datatype": next(code for code, name in _TYPES.items() if data.dtype == name),
-        "bitpix": 8 * data.itemsize,
-        "pixdim": (hand, *steps, 1, 1, 1, 1),
-        "vox_offset": layout.itemsize + 4,
-        "scl_slope": 1,
-        "xyzt_units": _IN_MILLIMETRES,
-        "descrip": note.encode()[:79],
-        "qform_code": 0 if is_sheared(affine) else _TO_THE_SCANNER,  # a qform can't hold shear, and would mislead
-        "sform_code": _TO_THE_SCANNER,
-        "quatern": _quaternion(affine[:3, :3] / steps * (1, 1, hand)),
-        "qoffset": affine[:3, 3],
-        "srow": affine[:3],
-    }
-    block = bytearray(layout.itemsize + 4)
-    header = np.frombuffer(block, layout, 1)
-    for name, value in fields.items():
-        header[name] = value
-    stream.write(block)
+def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str, intent: str = "none") -> None:
+    """Writes voxels of any number of axes under a new header, which takes nothing from `grid` but its geometry.
+
+    A voxel size that is unknown is written as 0. An sform can't say that, so the qform then stands alone.
+    """
+    import nibabel
+
+    header = nibabel.Nifti1Header() if max(data.shape) <= np.iinfo(np.int16).max else nibabel.Nifti2Header()
+    header.set_data_shape(data.shape)
+    header.set_data_dtype(data.dtype)
+    header.set_slope_inter(1, 0)
+    header.set_intent(intent)
+    header.set_xyzt_units("mm" if grid.has_spacing else "unknown")
+    header["descrip"] = note.encode()[:79]
+    header.set_qform(grid.affine, "unknown" if is_sheared(grid.affine) else "scanner")  # a qform can't hold shear
+    if not grid.has_spacing:
+        header["pixdim"][1:4] = 0
+    elif not grid.has_thickness:
+        header["pixdim"][3] = 0
+    else:
+        header.set_sform(grid.affine, "scanner")
+    header.write_to(stream)
     write_voxels(stream, data)

@@ -1,33 +1,43 @@
-"""NRRD, with its voxels attached (.nrrd) or in another file (.nhdr)."""
+"""NRRD, with its voxels attached (.nrrd) or in another file (.nhdr).
+
+pynrrd parses the header. Its reader of voxels inflates without a limit and stops at the end of the first compressed
+stream, so they go through `read_voxels` instead.
+"""
 
 import io
 import math
 import os
 import re
-import warnings
 from contextlib import ExitStack
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError
+from biolanes.files.changes import unwritten
 from biolanes.files.decompressing import Decompressed
 from biolanes.files.reading import refuse_zeros
-from biolanes.imaging.formats.voxels import Source, modality_in, only_volume, read_voxels, require_room, write_voxels
+from biolanes.imaging.formats.arrays import blaming
+from biolanes.imaging.formats.voxels import choose_frame, modality_in, read_voxels, require_room, write_voxels
 from biolanes.imaging.volume import LPS, Volume
 
-MOST_HEADER = 1 << 24  # bytes
+MOST_HEADER_BYTES = 1 << 24
 
-_SIGNS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # to RAS; ITK takes every other space for LPS
+_FIELDS = "content,data file,dimension,type,sizes,kinds,encoding,endian,line skip,byte skip,spacings"
+_FIELDS += ",space,space directions,space origin,space units"
+_SPELLINGS = {name.replace(" ", ""): name for name in _FIELDS.split(",")}
+"""The fields that are read. The format allows their names in either case, and with or without spaces."""
+_SIGNS_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # ITK takes every other space for LPS
 _MILLIMETRES = {"m": 1000, "cm": 10, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
-_FLOATS = {"f4": "float", "f8": "double"}
-_INTEGERS = {"char": 1, "short": 2, "int": 4, "longlong": 8, "int8": 1, "int16": 2, "int32": 4, "int64": 8}
+_NO_LENGTHS = ("pixel", "pixels", "px", "voxel", "voxels")
+_NO_THICKNESS = "(of unknown thickness)"  # ends the content field, since NRRD has no other way to say it
+_FLOAT_NAMES = {"float32": "float", "float64": "double"}
 _COMPRESSIONS = {"gzip": "gz", "gz": "gz", "bzip2": "bz2", "bz2": "bz2"}
-_LONGEST_NUMBER = 64  # bytes of text for a voxel
+_TEXT_ENCODINGS = ("ascii", "text", "txt")
+_MOST_BYTES_OF_A_NUMBER = 64
 
-Fields = dict[str, str]
-"""By their names in lower case and without spaces, as the format allows them to be spelt either way."""
+Header = dict[str, Any]
 
 
 def recognises(start: bytes) -> bool:
@@ -35,193 +45,208 @@ def recognises(start: bytes) -> bool:
 
 
 def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
-    try:
-        fields, length = _header(path, stream)
-        sizes = tuple(map(int, fields["sizes"].split()))
-        if int(fields["dimension"]) != len(sizes) or len(sizes) > 16:
-            raise ValueError(f"its dimension is {fields['dimension']}, but it has {len(sizes)} sizes")
-        spatial, affine = _geometry(path, fields, len(sizes))
-        data = np.moveaxis(_voxels(path, stream, fields, sizes, Source(path, length)), spatial, range(len(spatial)))
-    except (InputError, MemoryError, Warning):
-        raise
-    except Exception as error:  # a damaged field can fail in many ways
-        fault = f"its header has no {error}" if isinstance(error, KeyError) else error
-        raise InputError(f"{path}: the NRRD file is corrupt or truncated: {fault}") from error
-    shape = data.shape if len(spatial) == 3 or data.ndim <= 2 else (*data.shape[:2], 1, *data.shape[2:])
-    shape, index = only_volume(path, shape, frame)
+    header = _read_header(path, stream)
+    with blaming(path), np.errstate(all="ignore"):  # Volume refuses an affine that is not finite
+        spatial_axes, affine, stated = _geometry(header)
+        data = np.moveaxis(_read_data(path, stream, header), spatial_axes, range(len(spatial_axes)))
+    sizes = data.shape if len(spatial_axes) == 3 or data.ndim <= 2 else (*data.shape[:2], 1, *data.shape[2:])
+    shape, index = choose_frame(path, sizes, frame)
     data = np.asfortranarray(data.reshape(*shape, -1, order="F")[..., index])
-    return Volume(data, affine, modality_in(fields.get("content", "")), name=path)
+    return Volume(data, affine, modality_in(header.get("content", "")), name=path).with_stated_steps(stated)
 
 
 def data_file(path: str, stream: BinaryIO) -> str:
     """The file that holds the voxels, which is `path` unless its header names another."""
-    return _data_file(path, _header(path, stream)[0])
+    return _data_file(path, _read_header(path, stream))
 
 
-def _data_file(path: str, fields: Fields) -> str:
-    return os.path.join(os.path.dirname(path), fields["datafile"]) if "datafile" in fields else path
+def _data_file(path: str, header: Header) -> str:
+    return os.path.join(os.path.dirname(path), header["data file"]) if "data file" in header else path
 
 
-def _header(path: str, stream: BinaryIO) -> tuple[Fields, int]:
-    """The fields and their bytes. An empty line ends them, except in a detached header, which has nothing after it."""
-    fields: Fields = {}
-    length = 0
+def _read_header(path: str, stream: BinaryIO) -> Header:
+    import nrrd
+
+    fields = _read_fields(path, stream)
+    for name in ("dimension", "type", "sizes", "encoding"):
+        if name not in fields:
+            raise InputError(f"{path}: the NRRD file is corrupt or truncated: its header has no {name}")
+    with blaming(path), np.errstate(all="ignore"):
+        vectors = re.findall(r"\([^()]*\)", f"{fields.get('space directions')} {fields.get('space origin')}")
+        if len({vector.count(",") for vector in vectors} - {0}) > 1:
+            raise ValueError("its space directions and origin differ in length; do they have decimal commas?")
+        header = dict(nrrd.read_header(["NRRD0005", *(f"{name}: {value}" for name, value in fields.items())]))
+        if header["dimension"] != len(header["sizes"]) or header["dimension"] > 16:
+            raise ValueError(f"its dimension is {header['dimension']}, but it has {len(header['sizes'])} sizes")
+    return header
+
+
+def _read_fields(path: str, stream: BinaryIO) -> dict[str, str]:
+    """The header's fields, spelt as pynrrd wants them. An empty line ends them, except in a detached header."""
+    fields: dict[str, str] = {}
+    offset = 0
     number = 0
-    detached = path.lower().endswith(".nhdr")
-    while (line := stream.readline(MOST_HEADER)) and (line.strip() or "datafile" in fields or detached):
-        length = length + len(line)
-        number = number + 1
-        if max(length, 32 * number) >= MOST_HEADER:
-            raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER >> 20} MB")
-        refuse_zeros(path, line, length - len(line))
+    is_detached = path.lower().endswith(".nhdr")
+    while (line := stream.readline(MOST_HEADER_BYTES)) and (line.strip() or is_detached or "data file" in fields):
+        number += 1
+        if max(offset + len(line), 32 * number) >= MOST_HEADER_BYTES:
+            raise InputError(f"{path}: its NRRD header is longer than the limit of {MOST_HEADER_BYTES >> 20} MB")
+        refuse_zeros(path, line, offset)
+        offset += len(line)
         if number == 1 and b"\r" in line.strip():
             raise InputError(f"{path}: its lines end in carriage returns, but those of NRRD end in line feeds")
-        name, colon, value = os.fsdecode(line).strip().partition(":")
-        if number == 1 or not (name or colon) or name.startswith("#") or ":=" in f"{colon}{value}"[:2]:
+        if number == 1 or not line.strip() or line.lstrip().startswith(b"#"):
             continue
+        word, colon, value = os.fsdecode(line).partition(":")
         if not colon:
-            raise InputError(f"{path}: line {number} of its NRRD header is not a field: {name[:40]!r}")
-        if ":=" not in value or name.lower() == "content":
-            if (name := "".join(name.lower().split())) in fields:
-                raise InputError(f"{path}: line {number} of its NRRD header gives {name} again")
-            fields[name] = value.strip()
-            if name == "datafile" and re.match(r"LIST\b|\S*%\d*d\S*\s+-?\d", fields[name]):
-                raise InputError(f"{path}: its voxels are in several files, which is not supported")
-    return fields, length + len(line)
+            raise InputError(f"{path}: line {number} of its NRRD header is not a field, as it has no colon")
+        name = _SPELLINGS.get("".join(word.lower().split()))
+        if name is None or value.startswith("=") or (":=" in value and name != "content"):  # a key of the user's own
+            continue
+        if name in fields:
+            raise InputError(f"{path}: line {number} of its NRRD header gives {name} again")
+        fields[name] = value.strip() if name in ("content", "data file") else _tidied(value)
+        if name == "data file" and re.match(r"LIST\b|\S*%\d*d\S*\s+-?\d", fields[name]):
+            raise InputError(f"{path}: its voxels are in several files, which is not supported")
+    if fields.get("space origin") == "none":
+        del fields["space origin"]
+    return fields
 
 
-def _vectors(text: str) -> list[list[float]]:
-    """Of "(1,0) none (0,2)"."""
-    words = re.findall(r"\([^()]*\)|[^\s(]+|\(", text.lower())
-    return [[math.nan] if word == "none" else list(map(float, word.strip("()").split(","))) for word in words]
+def _tidied(value: str) -> str:
+    """In lower case, with single spaces between its words and vectors, and none inside a vector."""
+    value = re.sub(r"\([^()]*\)", lambda vector: f" {''.join(vector[0].split())} ", value.lower())
+    return " ".join(value.split())
 
 
-def _geometry(path: str, fields: Fields, axes: int) -> tuple[list[int], NDArray[np.float64]]:
-    """The axes that lie in space, and their affine."""
-
-    def for_each_axis(name: str, values: list[Any]) -> list[Any]:
-        if len(values) != axes:
-            raise ValueError(f"it has {len(values)} {name} for {axes} axes")
-        return values
-
-    (origin,) = _vectors(fields.get("spaceorigin", "none"))
-    if "spacedirections" in fields:
-        directions = for_each_axis("space directions", _vectors(fields["spacedirections"]))
-        spatial = [axis for axis, row in enumerate(directions) if math.isfinite(sum(row))][:3]
-        steps = [directions[axis][:3] for axis in spatial]
-        if len({len(directions[axis]) for axis in spatial} | {len(origin)} - {1}) > 1:
-            raise ValueError("its space directions and origin differ in length; do they have decimal commas?")
+def _geometry(header: Header) -> tuple[list[int], NDArray[np.float64], list[bool]]:
+    """The axes that lie in space, their affine, and whether the header states each of its three steps."""
+    axes = header["dimension"]
+    for name in ("space directions",) if "space directions" in header else ("kinds", "spacings"):
+        if name in header and len(header[name]) != axes:
+            raise ValueError(f"it has {len(header[name])} {name} for {axes} axes")
+    if "space directions" in header:
+        directions = header["space directions"]
+        spatial = [axis for axis, row in enumerate(directions) if row is not None and np.isfinite(row).all()][:3]
+        steps = np.array([directions[axis][:3] for axis in spatial])
+        stated = [True] * len(spatial)
     else:
-        kinds = for_each_axis("kinds", fields.get("kinds", "domain " * axes).lower().split())
+        kinds = header.get("kinds", ["domain"] * axes)
         spatial = [axis for axis, kind in enumerate(kinds) if kind in ("domain", "space", "???", "none")][:3]
-        if "spacings" not in fields:
-            warnings.warn(f"{path}: the header lacks a voxel size, so 1 mm is used", InputWarning, stacklevel=2)
-        spacings = for_each_axis("spacings", list(map(float, fields.get("spacings", "1 " * axes).split())))
-        steps = np.diag(np.nan_to_num(spacings, nan=1)[spatial]).tolist()
+        spacings = header.get("spacings", np.full(axes, np.nan))[spatial]
+        steps = np.diag(np.nan_to_num(spacings, nan=1))
+        stated = np.isfinite(spacings).tolist()
     affine = np.eye(4)
-    affine[: len(steps[0]), : len(steps)] = np.transpose(steps)
-    affine[: min(len(origin), 3), 3] = [0 if math.isnan(value) else value for value in origin[:3]]
-    unit, *_ = fields.get("spaceunits", "").lower().replace('"', " ").split() or ["mm"]
-    affine[:3] *= _MILLIMETRES.get(unit.replace("\udcb5", "µ").replace("\N{GREEK SMALL LETTER MU}", "µ"), 1)
+    affine[: steps.shape[1], : len(steps)] = steps.T
+    origin = header.get("space origin", np.zeros(3))[:3]
+    affine[: len(origin), 3] = np.where(np.isnan(origin), 0, origin)
+    unit = (header.get("space units") or ["mm"])[0].replace("\udcb5", "µ").replace("\N{GREEK SMALL LETTER MU}", "µ")
+    affine[:3] *= _MILLIMETRES.get(unit, 1)
     if len(spatial) == 2:
-        (a, b, c), (d, e, f) = affine[:3, :2].T.tolist()
-        normal = b * f - c * e, c * d - a * f, a * e - b * d
-        affine[:3, 2] = np.divide(normal, math.hypot(*normal) or 1)
-    space = fields.get("space", "").lower()
-    initials = "".join(word[0] for word in words) if len(words := re.findall("[a-z]+", space)) > 2 else space
-    affine[:3] *= np.array(_SIGNS.get(initials[:3], (-1, -1, 1)))[:, None]
-    return spatial, affine + 0.0
+        normal = np.cross(affine[:3, 0], affine[:3, 1])
+        affine[:3, 2] = normal / (math.hypot(*normal) or 1)
+    space = header.get("space", "")
+    words = re.findall("[a-z]+", space)
+    initials = "".join(word[0] for word in words) if len(words) > 2 else space
+    affine[:3] *= np.array(_SIGNS_TO_RAS.get(initials[:3], (-1, -1, 1)))[:, None]
+    stated = [*stated, True, True][:3]  # a 2D image counts as a slice of 1 mm
+    stated[2] &= not header.get("content", "").endswith(_NO_THICKNESS)
+    return spatial, affine + 0.0, [False] * 3 if unit in _NO_LENGTHS else stated
 
 
-def _type(fields: Fields, is_text: bool) -> np.dtype[Any]:
-    """C's names, in all the spellings that the format lists."""
-    name = fields["type"].lower()
-    found = re.fullmatch(r"(unsigned|u|signed|)(\w+?)(?:int|_t)?", "".join(name.split()))
-    code = next((code for code, word in _FLOATS.items() if word == name), None)
-    if found and found[2] in _INTEGERS:
-        code = f"{'u' if found[1].startswith('u') else 'i'}{_INTEGERS[found[2]]}"
-    if code is None:
-        raise ValueError(f"its type is {name!r}")
-    if is_text or code.endswith("1"):
-        return np.dtype(code)
-    if (endian := fields["endian"].lower()) not in ("little", "big"):
-        raise ValueError(f"its endian is {endian!r}")
-    return np.dtype(code).newbyteorder("<" if endian == "little" else ">")
+def _data_type(header: Header) -> np.dtype[Any]:
+    """pynrrd knows the format's forty names for the types, and shows which one is meant on reading no voxels."""
+    import nrrd
+
+    empty = header | {"dimension": 1, "sizes": np.array([0]), "encoding": "raw", "line skip": 0, "byte skip": 0}
+    empty.pop("data file", None)
+    if header["encoding"] in _TEXT_ENCODINGS:
+        empty["endian"] = "little"
+    try:
+        return nrrd.read_data(empty, io.BytesIO()).dtype
+    except KeyError:
+        raise ValueError(f"its type is {header['type'][:20]!r}") from None
 
 
-def _voxels(path: str, stream: Any, fields: Fields, sizes: tuple[int, ...], source: Source) -> NDArray[Any]:
-    encoding = fields["encoding"].lower()
-    gap = int(fields.get("byteskip", 0))
-    dtype = _type(fields, is_text := encoding in ("ascii", "text", "txt"))
+def _read_data(path: str, stream: Any, header: Header) -> NDArray[Any]:
+    """All of the file's voxels, with its axes in its own order."""
+    encoding = header["encoding"]
+    is_text = encoding in _TEXT_ENCODINGS
     if not (is_text or encoding == "raw" or encoding in _COMPRESSIONS):
-        raise InputError(f"{path}: the NRRD encoding {encoding!r} is not supported")
-    size = math.prod(sizes) * dtype.itemsize
-    if is_text or gap < 0:  # these are read whole, before the voxels are
-        require_room(path, sizes, np.dtype(f"V{2 * _LONGEST_NUMBER if is_text else 3 * dtype.itemsize}"))
+        raise InputError(f"{path}: the NRRD encoding {encoding[:20]!r} is not supported")
+    dtype = _data_type(header)
+    sizes = tuple(header["sizes"].tolist())
+    gap = header.get("byte skip", 0)
+    if is_text or gap < 0:  # the content is then held in memory beside the voxels
+        require_room(path, sizes, np.dtype(f"V{2 * _MOST_BYTES_OF_A_NUMBER if is_text else 3 * dtype.itemsize}"))
     with ExitStack() as stack:
-        if "datafile" in fields:
-            if not os.path.isfile(other := _data_file(path, fields)):
+        if "data file" in header:
+            if not os.path.isfile(other := _data_file(path, header)):
                 raise InputError(f"{path}: its voxels should be in {other}, but there is no such file")
+            stack.enter_context(unwritten(other))
             stream = stack.enter_context(open(other, "rb"))
-            source = Source(other)
-        for _ in range(min(int(fields.get("lineskip", 0)), MOST_HEADER)):
-            if not stream.readline(MOST_HEADER).endswith(b"\n"):
+        for _ in range(min(header.get("line skip", 0), MOST_HEADER_BYTES)):
+            if not stream.readline(MOST_HEADER_BYTES).endswith(b"\n"):
                 raise ValueError("it has fewer lines than are to be skipped")
         if encoding in _COMPRESSIONS:
             stream = stack.enter_context(io.BufferedReader(Decompressed(stream, path, _COMPRESSIONS[encoding])))
         elif is_text:
-            stream = io.BytesIO(_numbers(stream, math.prod(sizes), dtype))
+            stream = io.BytesIO(_parse_numbers(stream, math.prod(sizes), dtype))
         if gap < 0:  # the voxels are the end of the file
-            if len(content := _at_most(stream, size + MOST_HEADER + 1)) > size + MOST_HEADER:
-                raise InputError(f"{path}: more than the limit of {MOST_HEADER >> 20} MB come before its voxels")
+            size = math.prod(sizes) * dtype.itemsize
+            content = _read_at_most(stream, size + MOST_HEADER_BYTES + 1)
+            if len(content) > size + MOST_HEADER_BYTES:
+                raise InputError(f"{path}: more than the limit of {MOST_HEADER_BYTES >> 20} MB come before its voxels")
             stream = io.BytesIO(content[-size:])
-        whole = encoding in ("gzip", "gz") and gap >= 0 and "lineskip" not in fields
-        return read_voxels(path, stream, sizes, dtype, gap, source=source if whole else None)
+        return read_voxels(path, stream, sizes, dtype, gap)
 
 
-def _at_most(stream: BinaryIO, count: int) -> bytearray:
-    """`read(count)` would reserve that much, however little there is."""
+def _read_at_most(stream: BinaryIO, count: int) -> bytearray:
+    """Reads in pieces, since `read(count)` would reserve that much memory, however little there is to read."""
     content = bytearray()
-    while len(content) < count and (piece := stream.read(min(count - len(content), MOST_HEADER))):
+    while len(content) < count and (piece := stream.read(min(count - len(content), MOST_HEADER_BYTES))):
         content += piece
     return content
 
 
-def _numbers(stream: BinaryIO, count: int, dtype: np.dtype[Any]) -> bytes:
-    text = bytes(_at_most(stream, MOST_HEADER + count * _LONGEST_NUMBER))
+def _parse_numbers(stream: BinaryIO, count: int, dtype: np.dtype[Any]) -> bytes:
+    """Voxels that are stored as text, in the raw encoding."""
+    text = bytes(_read_at_most(stream, MOST_HEADER_BYTES + count * _MOST_BYTES_OF_A_NUMBER))
     if 0 in text:
         raise ValueError("it has zero bytes among its numbers")
-    if len(words := text.replace(b",", b" ").split(maxsplit=count)) > count:  # decimal commas would do this
+    words = text.replace(b",", b" ").split(maxsplit=count)
+    if len(words) > count:  # decimal commas would do this
         raise ValueError(f"it holds more than the {count:,} numbers that its sizes call for")
     return np.array(words, dtype).tobytes()
 
 
-def write(stream: BinaryIO, data: NDArray[Any], affine: NDArray[np.float64], note: str) -> None:
-    """Compressed, in LPS."""
+def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str) -> None:
+    """Writes the voxels compressed, in LPS. pynrrd's own writer would stamp each file with the time."""
+    import nrrd
     from xopen import xopen
 
     if data.dtype.kind == "c":
         raise InputError("NRRD can't hold complex voxels: write NIfTI")
-    affine = LPS @ affine
-    if data.ndim == 2 and affine[2, (0, 1, 3)].any():  # ITK wants as many axes as the space has
+    affine = LPS @ grid.affine
+    # ITK wants as many axes as the space has, and only a third axis can carry a slice's thickness.
+    if data.ndim == 2 and (affine[2, (0, 1, 3)].any() or abs(affine[2, 2]) != 1):
         data = data[..., None]
-
-    def vector(column: int) -> str:
-        return f"({','.join(map(repr, affine[: data.ndim, column].tolist()))})"
-
+    axes = data.ndim
     lines = [
         "NRRD0004",
-        f"content: {note}",
-        f"type: {_FLOATS.get(data.dtype.str[1:], data.dtype.name)}",
-        f"dimension: {data.ndim}",
-        "space: left-posterior-superior" if data.ndim == 3 else "space dimension: 2",
-        f"sizes: {' '.join(map(str, data.shape))}",
-        f"space directions: {' '.join(map(vector, range(data.ndim)))}",
-        f"kinds:{' domain' * data.ndim}",
+        f"content: {note}" if grid.has_thickness else f"content: {note} {_NO_THICKNESS}",
+        f"type: {_FLOAT_NAMES.get(data.dtype.name, data.dtype.name)}",
+        f"dimension: {axes}",
+        "space: left-posterior-superior" if axes == 3 else "space dimension: 2",
+        f"sizes: {nrrd.format_number_list(np.array(data.shape))}",
+        f"space directions: {nrrd.format_matrix(affine[:axes, :axes].T)}",
+        f"kinds:{' domain' * axes}",
         f"endian: {'little' if np.little_endian else 'big'}",
         "encoding: gzip",
-        f"space origin: {vector(3)}",
+        f"space origin: {nrrd.format_vector(affine[:axes, 3])}",
     ]
+    if not grid.has_spacing:
+        lines.append("space units:" + ' "pixels"' * axes)
     stream.write("\n".join([*lines, "", ""]).encode())
     with xopen(stream, "wb", compresslevel=1, threads=0, format="gz") as compressed:
         write_voxels(compressed, data)

@@ -10,7 +10,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, kinds
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
-from biolanes.imaging.formats import nifti, nrrd
+from biolanes.imaging.formats import mgh, nifti, nrrd
 from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.voxels import note_for, storable
 from biolanes.imaging.volume import Volume, as_volume
@@ -21,7 +21,7 @@ SUFFIXES = (".nii", ".nii.gz", ".nrrd")
 def read(
     path: FilePath, *, series: int | str | None = None, frame: int | None = None, fill_gaps: bool = False
 ) -> Volume:
-    """Read a 2D or 3D image: NIfTI, NRRD, a DICOM file, or a folder that holds a DICOM series.
+    """Read a 2D or 3D image: NIfTI, NRRD, MGH or MGZ, Analyze, a DICOM file, or a folder that holds a DICOM series.
 
     Args:
         series: Which of a folder's several series: its number or its UID.
@@ -37,10 +37,10 @@ def read(
         return read_series(name, series, frame, fill_gaps)
     with open_input(name) as stream:
         start = stream.peek(8)
-        for module in (nifti, nrrd):
+        for module in (nifti, nrrd, mgh):
             if module.recognises(start):
                 return module.read(stream.name, stream, frame)
-    raise InputError(f"{stream.name}: is {'not a NIfTI, NRRD or DICOM image' if start else 'empty'}")
+    raise InputError(f"{stream.name}: is {'not a NIfTI, NRRD, MGH, Analyze or DICOM image' if start else 'empty'}")
 
 
 def check_destination(path: FilePath) -> None:
@@ -79,7 +79,7 @@ def write(volume: Any, path: Any) -> None:
         message = f"{os.fspath(path)}: its grid is sheared, which ITK and 3D Slicer read from NRRD but not from NIfTI"
         warnings.warn(message, InputWarning, stacklevel=2)
     if not volume.has_spacing:
-        message = f"{os.fspath(path)}: is written with pixels of 1 mm, as {volume.name} has no pixel spacing"
-        warnings.warn(f"{message}; don't measure it", InputWarning, stacklevel=2)
+        message = f"{os.fspath(path)}: is written with no pixel spacing, as {volume.name} has none"
+        warnings.warn(f"{message}; other programs may take it for 1 mm", InputWarning, stacklevel=2)
     with open_image(path) as stream:
-        module.write(stream, storable(volume.data), volume.affine, note_for(volume.modality, volume.history))
+        module.write(stream, storable(volume.data), volume, note_for(volume.modality, volume.history))

@@ -3,15 +3,12 @@
 import math
 import os
 import re
-from contextlib import suppress
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files import input_name
-from biolanes.files.mapping import Mapped
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
@@ -19,14 +16,6 @@ MOST_VOXELS = 2**32
 MOST_GAP = 1 << 28  # bytes between a header and its voxels, or after them
 _PIECE = 1 << 22  # bytes
 _SMALL = 1 << 26  # bytes, which are read without a look at the free memory
-
-
-class Source(NamedTuple):
-    """Where a stream comes from."""
-
-    path: str
-    offset: int = 0  # in the file
-    header: int = 0  # the bytes that have been read from the stream
 
 
 def beside(stem: str, ending: str) -> str | None:
@@ -45,7 +34,7 @@ def modality_in(note: str) -> str | None:
     return found[1] if found else None
 
 
-def only_volume(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[tuple[int, ...], int]:
+def choose_frame(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[tuple[int, ...], int]:
     """The shape of the one volume to read, and how many volumes come before it."""
     if len(shape) < 2 or min(shape) < 1:
         raise InputError(f"{path}: the header gives a size of {shape_text(shape) or 0}, not that of a 2D or 3D image")
@@ -69,6 +58,14 @@ def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Non
         require_memory(size, f"{path}: an array of {shape_text(shape)} values")
 
 
+def read_frame(
+    path: str, stream: BinaryIO, sizes: tuple[int, ...], dtype: np.dtype[Any], frame: int | None, gap: int = 0
+) -> NDArray[Any]:
+    """One of the volumes that follow each other after `gap` bytes. `sizes` is the shape of them all."""
+    shape, index = choose_frame(path, sizes, frame)
+    return read_voxels(path, stream, shape, dtype, gap, skipped=index, following=math.prod(sizes[3:]) - index - 1)
+
+
 def read_voxels(
     path: str,
     stream: BinaryIO,
@@ -76,7 +73,6 @@ def read_voxels(
     dtype: np.dtype[Any],
     gap: int = 0,
     skipped: int = 0,
-    source: Source | None = None,
     following: int = 0,
 ) -> NDArray[Any]:
     """The volume after `gap` bytes and `skipped` volumes, and before `following` ones.
@@ -100,11 +96,9 @@ def read_voxels(
         )
     if size > _SMALL:
         require_memory(size, f"{claim}, which")
-    raw = _inflated(source, gap, size) if source and not skipped and size > _PIECE // 8 else None
-    if raw is None:
-        raw = _streamed(stream, gap + skipped * size, size, claim)
-        if stored is None:  # it is compressed, or a pipe
-            _read_to_end(path, stream, following * size)
+    raw = _streamed(stream, gap + skipped * size, size, claim)
+    if stored is None:  # it is compressed, or a pipe
+        _read_to_end(path, stream, following * size)
     data = raw.view(dtype).reshape(shape, order="F")
     return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
 
@@ -128,25 +122,6 @@ def _read_to_end(path: str, stream: BinaryIO, expected: int) -> None:
         left -= passed
     if left < 0:
         raise InputError(f"{path}: more than the limit of {MOST_GAP:,} bytes follow its voxels")
-
-
-def _inflated(source: Source, gap: int, size: int) -> NDArray[np.uint8] | None:
-    """The voxels, if the source is one gzip member that ends with them. In one piece it inflates half as fast again.
-
-    Anything else gives None, damage included: the stream then reads it, or says what is wrong.
-    """
-    before = source.header + gap
-    if source.path == input_name("-") or not os.path.isfile(source.path):
-        return None
-    file = Mapped(source.path)
-    with file.unchanged(), suppress(OSError, ValueError, RuntimeError, ImportError):
-        content: Any = memoryview(file.data)[source.offset :]
-        if content[:2] == b"\x1f\x8b" and int.from_bytes(content[-4:], "little") == before + size:
-            from imagecodecs import gzip_decode
-
-            room = np.empty(before + size + (padding := -before % 16), np.uint8)[padding:]
-            return room[before:] if len(gzip_decode(content, out=room.data)) == len(room) else None
-    return None
 
 
 def rescaled(data: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:

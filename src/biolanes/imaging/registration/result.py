@@ -90,7 +90,9 @@ class Registration:
         grid = grid_of(self.fixed)
         values = fluid.determinants(self.field, grid)[0] if len(self.field) else lanes.full(grid.shape, 1, np.float32)
         values *= np.float32(np.linalg.det(self.affine))
-        return Volume(from_grid(self.fixed, values), self.fixed.affine, history=str(self))
+        return Volume(
+            from_grid(self.fixed, values), self.fixed.affine, history=str(self), has_thickness=self.fixed.has_thickness
+        )
 
     @property
     def displacement(self) -> NDArray[np.float32]:
@@ -105,7 +107,7 @@ class Registration:
         vectors = self._displacement(LPS)[..., : self.fixed.ndim]
         with volumes.open_image(path) as stream:
             shape = (*self.fixed.shape, 1, 1)[:4]
-            nifti.write(stream, vectors.reshape(*shape, -1), self.fixed.affine, f"biolanes {self}", "vector")
+            nifti.write(stream, vectors.reshape(*shape, -1), self.fixed, f"biolanes {self}", "vector")
 
     def _displacement(self, axes: Matrix) -> NDArray[np.float32]:
         grid = grid_of(self.fixed)
@@ -122,7 +124,13 @@ class Registration:
         return as_volume(image).measurable()
 
     def _on_fixed(self, source: Volume, values: NDArray[Any]) -> Volume:
-        return replace(source, data=from_grid(self.fixed, values), affine=self.fixed.affine, history=str(self))
+        return replace(
+            source,
+            data=from_grid(self.fixed, values),
+            affine=self.fixed.affine,
+            history=str(self),
+            has_thickness=self.fixed.has_thickness,
+        )
 
 
 def check_field_name(path: FilePath) -> None:

@@ -88,7 +88,13 @@ def segment(
         warnings.warn(f"{volume.name}: {caution}", InputWarning, stacklevel=2)
     labels = np.zeros((*volume.shape, 1)[:3], np.uint8, order="F")
     labels[outer.slices] = found
-    return Volume(labels.reshape(volume.shape, order="F"), volume.affine, name=volume.name, history=history)
+    return Volume(
+        labels.reshape(volume.shape, order="F"),
+        volume.affine,
+        name=volume.name,
+        history=history,
+        has_thickness=volume.has_thickness,
+    )
 
 
 def surroundings(box: Box, shape: tuple[int, ...]) -> Box:

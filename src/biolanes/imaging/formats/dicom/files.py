@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.imaging.formats.dicom import holds_dicom
-from biolanes.imaging.formats.dicom.elements import Header
+from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.formats.voxels import MOST_VOXELS
 
 _AXIAL = (1, 0, 0, 0, 1, 0)
@@ -46,7 +46,7 @@ def headers(path: str) -> list[Header]:
         kind = _class_of(header)
         is_image = "Rows" in header or (kind in image_classes if kind else header.has_preamble)
         matters = is_image or len(found) == 1 or (header.has_preamble and "Modality" not in header)
-        if (is_image and "Rows" not in header) or (matters and not header.whole):
+        if (is_image and "Rows" not in header) or (matters and not header.is_whole):
             raise InputError(f"{header.path}: the DICOM file is truncated or corrupt within its header")
     return found
 
@@ -93,7 +93,7 @@ def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
 def slices(header: Header) -> list[Slice]:
     with blaming(header.path):
         count = header.get("NumberOfFrames") or 1
-        shape = (header.Rows, header.Columns)
+        shape = (header["Rows"], header["Columns"])
         needed = count * math.prod(shape) * header.get("BitsAllocated", 1) // 8
         plain = header.pixels is not None and not header.pixels.encapsulated
         if not 0 < count * math.prod(shape) <= MOST_VOXELS or (needed if plain and count > 1 else count) > header.size:

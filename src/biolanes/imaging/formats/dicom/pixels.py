@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydicom import uid
 
 from biolanes.errors import InputError
-from biolanes.imaging.formats.dicom import dictionary
-from biolanes.imaging.formats.dicom.elements import Header, Pixels
+from biolanes.imaging.formats.dicom.header import Fragment, Header, Pixels
 
+_CODECS = {
+    uid.RLELossless: "dicomrle",
+    **dict.fromkeys(uid.JPEGTransferSyntaxes, "jpeg"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "jpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "jpeg2k"),
+}
+"""imagecodecs' name for the decoder of each compressed transfer syntax."""
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_2000_START = b"\xff\x4f\xff\x51"
 
@@ -23,7 +30,7 @@ def stored_type(header: Header) -> np.dtype[Any]:
         raise InputError(f"{header.path}: the DICOM file is truncated, or no image: it has no pixels")
     if header.pixels.float_type:
         return np.dtype(header.pixels.float_type)
-    if (bits := header.BitsAllocated) not in (1, 8, 16, 32, 64):
+    if (bits := header["BitsAllocated"]) not in (1, 8, 16, 32, 64):
         raise ValueError(f"it has {bits} bits for a pixel")
     return np.dtype(f"{'i' if header.get('PixelRepresentation') and bits > 1 else 'u'}{(bits + 7) // 8}")
 
@@ -31,10 +38,10 @@ def stored_type(header: Header) -> np.dtype[Any]:
 def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
     """Each of these frames, `[row, column]`. They may be read-only."""
     dtype = stored_type(header)
-    shape = (header.Rows, header.Columns)
+    shape = (header["Rows"], header["Columns"])
     pixels = header.pixels
     assert pixels is not None
-    codec = dictionary.CODECS.get(header.get("TransferSyntaxUID"))
+    codec = _CODECS.get(header.get("TransferSyntaxUID"))
     bits = header.get("BitsAllocated")
     if pixels.encapsulated and not codec:
         raise ValueError(f"its pixels are compressed, in the transfer syntax {header.get('TransferSyntaxUID')}")
@@ -42,7 +49,8 @@ def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
     unused = 0 if dtype.kind == "f" else max(bits - (header.get("BitsStored") or bits), 0)
     for number in numbers:
         if codec and pixels.encapsulated:
-            values = _decoded(b"".join(header.read(*fragment) for fragment in coded[number]), codec, shape, dtype)
+            data = b"".join(header.read(fragment.offset, fragment.length) for fragment in coded[number])
+            values = _decoded(data, codec, shape, dtype)
         else:
             values = _native(header, pixels, number, shape[0] * shape[1], dtype).reshape(shape)
         # Unused bits may hold anything. These two codecs have none, but may have been given the wrong signedness.
@@ -52,28 +60,29 @@ def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
 
 
 def _native(header: Header, pixels: Pixels, number: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    (offset, length, _) = pixels.fragments[0]
+    offset, length, _ = pixels.fragments[0]
     bits = 1 if header.get("BitsAllocated") == 1 else 8 * dtype.itemsize
     first = number * count * bits
     stop = (number + 1) * count * bits
-    unit = 2 if bits <= 8 and pixels.in_words and header.order == ">" else dtype.itemsize
+    unit = 2 if bits <= 8 and pixels.in_words and header.byte_order == ">" else dtype.itemsize
     start = first // (8 * unit) * unit
     end = -(-stop // (8 * unit)) * unit
     if end > length:
         raise InputError(f"{header.path}: the DICOM file is truncated: it holds fewer pixels than its header claims")
-    values = np.frombuffer(header.read(offset + start, end - start), f"{header.order}u{unit}")
+    values = np.frombuffer(header.read(offset + start, end - start), f"{header.byte_order}u{unit}")
     values = values.astype(f"<u{unit}", copy=False).view(dtype.newbyteorder("<"))
     return (np.unpackbits(values, bitorder="little") if bits == 1 else values)[(first - 8 * start) // bits :][:count]
 
 
-def _by_frame(pixels: Pixels, count: int) -> list[list[tuple[int, int]]]:
-    """The offsets and lengths of each frame's fragments."""
-    found: list[list[tuple[int, int]]] = []
-    for offset, length, start in pixels.fragments:
-        begins = len(pixels.fragments) == count or (count > 1 and start.startswith((_JPEG_START, _JPEG_2000_START)))
+def _by_frame(pixels: Pixels, count: int) -> list[list[Fragment]]:
+    """The fragments of each of `count` frames."""
+    found: list[list[Fragment]] = []
+    for fragment in pixels.fragments:
+        has_marker = fragment.start.startswith((_JPEG_START, _JPEG_2000_START))
+        begins = len(pixels.fragments) == count or (count > 1 and has_marker)
         if begins or not found:
             found.append([])
-        found[-1].append((offset, length))
+        found[-1].append(fragment)
     if len(found) < count:
         raise ValueError(f"it holds {len(found)} of its {count} frames")
     return found
@@ -102,7 +111,10 @@ def through_table(header: Header, values: NDArray[Any]) -> NDArray[Any]:
     """The values that a modality look-up table gives, if there is one."""
     if not (tables := header.get("ModalityLUTSequence")):
         return values
-    (_, first, _) = tables[0].LUTDescriptor
-    table = np.array(tables[0].LUTData, np.uint16, ndmin=1)
+    _, first, _ = tables[0]["LUTDescriptor"]
+    entries = tables[0]["LUTData"]
+    if isinstance(entries, bytes):
+        entries = np.frombuffer(entries, f"{header.byte_order}u2")
+    table = np.array(entries, ndmin=1).astype(np.uint16)
     first -= 2**16 * (values.dtype.kind == "i" and first >= 2**15)
     return table.take(values.astype(np.intp) - first, mode="clip")

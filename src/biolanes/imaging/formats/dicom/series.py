@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.dicom import pixels, stacking
-from biolanes.imaging.formats.dicom.elements import Header
 from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, slices
+from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.formats.voxels import checked_frame, require_room
 from biolanes.imaging.volume import LPS, Volume
 
@@ -39,8 +39,15 @@ def read_series(path: str, series: int | str | None, frame: int | None, fill_gap
         planes, affine = stacking.on_a_grid(path, stack, _values(path, stack))
         modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
         data = planes.T if len(planes) > 1 else planes[0].T
-        has_spacing = all(one.has_spacing for one in stack)
-        return Volume(data, LPS @ affine, modality[0] if modality else None, _date(header), path, None, has_spacing)
+        return Volume(
+            data,
+            LPS @ affine,
+            modality[0] if modality else None,
+            _date(header),
+            name=path,
+            has_spacing=all(one.has_spacing for one in stack),
+            has_thickness=len(stack) > 1 or stack[0].thickness > 0,
+        )
 
 
 def _stacks(path: str) -> list[Stack]:
@@ -50,7 +57,7 @@ def _stacks(path: str) -> list[Stack]:
         for one in slices(header) if "Rows" in header and header.get("Modality") != "SEG" else ():
             series = header.get("SeriesInstanceUID")
             instance = header.get("SOPInstanceUID") or one.path
-            identity = series, instance, header.stored.get("InstanceNumber"), one.frame, one.position
+            identity = series, instance, _instance_number(header), one.frame, one.position
             if identity in seen:  # a copy of a file
                 continue
             seen.add(identity)
@@ -62,6 +69,13 @@ def _stacks(path: str) -> list[Stack]:
     if not by_series:
         raise InputError(f"{path}: holds no DICOM image")
     return [stack for stacks in by_series.values() for stack in stacks]
+
+
+def _instance_number(header: Header) -> str:
+    """Only copies are told apart by it here, so one that is no number does no harm."""
+    with suppress(ValueError):
+        return str(header.get("InstanceNumber"))
+    return ""
 
 
 def _are_alike(one: Slice, other: Slice) -> bool:
@@ -105,7 +119,7 @@ def _choose(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
 
 def _describe(stack: Stack) -> str:
     header = stack[0].header
-    (rows, columns) = stack[0].shape
+    rows, columns = stack[0].shape
     words = header.get("Modality"), header.get("SeriesDescription"), f"{columns} x {rows} x {len(stack)}"
     return ", ".join(str(word) for word in words if word)
 

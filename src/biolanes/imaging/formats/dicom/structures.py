@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.imaging.formats.dicom import pixels
-from biolanes.imaging.formats.dicom.elements import Header
 from biolanes.imaging.formats.dicom.files import blaming, frame_values, headers, slices
+from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.volume import LPS, Volume
 
 Points = NDArray[np.float64]
@@ -38,7 +38,7 @@ def find(path: str) -> Header | None:
         found = [header for header in headers(path) if header.get("Modality") in ("RTSTRUCT", "SEG")]
     if len(found) > 1:
         raise InputError(f"{path}: holds {len(found)} masks, so name one: {', '.join(one.path for one in found)}")
-    if found and not found[0].whole:
+    if found and not found[0].is_whole:
         raise InputError(f"{found[0].path}: the DICOM file is truncated or corrupt")
     return found[0] if found else None
 
@@ -46,15 +46,15 @@ def find(path: str) -> Header | None:
 def read_structures(header: Header, like: Volume, wanted: Sequence[str | int]) -> tuple[NDArray[np.uint8], bool, bool]:
     """Labels 1, 2, ... for the wanted structures; whether anything is drawn; and whether some of it is off the grid."""
     path = header.path
-    is_contours = header.Modality == "RTSTRUCT"
+    is_contours = header["Modality"] == "RTSTRUCT"
     labels = np.zeros((*like.shape, 1)[:3], np.uint8, order="F")
     drawn = False
     outside = False
     with blaming(path):
         if is_contours:
-            names = {int(one.ROINumber): str(one.get("ROIName", "")) for one in header.StructureSetROISequence}
+            names = {int(one["ROINumber"]): str(one.get("ROIName", "")) for one in header["StructureSetROISequence"]}
         else:
-            names = {int(one.SegmentNumber): str(one.get("SegmentLabel", "")) for one in header.SegmentSequence}
+            names = {int(one["SegmentNumber"]): str(one.get("SegmentLabel", "")) for one in header["SegmentSequence"]}
             names.pop(0, None)  # the background of a label map
         for label, number in enumerate(_choose(path, names, wanted), 1):
             structure = _contours(header, number) if is_contours else _segment(header, number)
@@ -81,12 +81,12 @@ def _choose(path: str, names: dict[int, str], wanted: Sequence[str | int]) -> li
 def _contours(header: Header, number: int) -> Structure:
     contours = [
         contour
-        for one in header.get("ROIContourSequence", ())
-        if one.ReferencedROINumber == number
+        for one in header["ROIContourSequence"]
+        if one["ReferencedROINumber"] == number
         for contour in one.get("ContourSequence", ())
     ]
-    closed = [contour for contour in contours if str(contour.ContourGeometricType).startswith("CLOSED")]
-    polygons = [np.array(contour.ContourData, float).reshape(-1, 3) for contour in closed]
+    closed = [contour for contour in contours if str(contour["ContourGeometricType"]).startswith("CLOSED")]
+    polygons = [np.array(contour["ContourData"], float).reshape(-1, 3) for contour in closed]
     polygons = [polygon for polygon in polygons if len(polygon) >= 3]
     if not polygons:
         if contours:
@@ -120,12 +120,12 @@ def _segment(header: Header, number: int) -> Structure:
     frames = slices(header)
     shapes = []
     directions = frames[0].directions
-    kind = header.SegmentationType
+    kind = header["SegmentationType"]
     for one, values in zip(frames, pixels.frames(header, range(len(frames))), strict=True):
         if kind == "LABELMAP":
             inside = values == number
         elif frame_values(header, one.frame)("SegmentIdentification", "ReferencedSegmentNumber") == number:
-            inside = values >= (header.MaximumFractionalValue / 2 if kind == "FRACTIONAL" else 1)
+            inside = values >= (header["MaximumFractionalValue"] / 2 if kind == "FRACTIONAL" else 1)
         else:
             continue
         if one.position is None or not one.has_spacing:
