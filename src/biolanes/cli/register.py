@@ -7,7 +7,7 @@ from biolanes.cli.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.files import kinds
-from biolanes.imaging.formats.dicom import holds_dicom
+from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.registration import result, stages
 from biolanes.imaging.volume import Volume

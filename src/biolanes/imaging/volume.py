@@ -27,12 +27,12 @@ class Volume:
         affine: 4 x 4, from (i, j, k, 1) to millimetres towards the right, the front and the head (RAS). In 2D, k is 0.
         modality: DICOM's code, such as "MR", "CT" or "PT", if the file names one.
         date: The day of the scan, if the file has it. It identifies the patient, so it is never written or shown.
-        name: What messages call it. A path may identify the patient too, so it goes into no output.
-        history: What was done to it, with the choices made and whether the solver converged.
+        name: What messages call the image. A path may identify the patient too, so it goes into no output.
+        history: What was done to the image, with the choices made and whether the solver converged.
         has_spacing: False if the file states no pixel spacing. `affine` then counts pixels.
         has_thickness: False for a single slice whose file states no thickness. It has lengths, but no volume.
 
-    Kernels want the other order of axes: `planes` and `with_planes` convert, without a copy where they can.
+    Kernels index voxels `[k, j, i]`. `planes` and `with_planes` convert, without a copy where they can.
     """
 
     data: NDArray[Any]
@@ -98,7 +98,7 @@ class Volume:
         return replace(self, has_spacing=has_spacing, has_thickness=along_k or not is_one_slice)
 
     def real(self) -> NDArray[Any]:
-        """`data`, unless it is complex."""
+        """Returns `data`, after refusing complex voxels."""
         if self.data.dtype.kind == "c":
             raise InputError(f"{self.name}: its voxels are complex numbers; take their magnitude first")
         return self.data
@@ -108,11 +108,11 @@ class Volume:
         return np.ascontiguousarray(np.atleast_3d(self.real()).T, np.float32)
 
     def with_planes(self, planes: NDArray[Any]) -> "Volume":
-        """Other voxels, indexed `[k, j, i]`, on the same grid."""
+        """A volume on the same grid with other voxels, which are indexed `[k, j, i]`."""
         return self.with_data(planes.T.reshape(self.shape))
 
     def with_data(self, data: ArrayLike, history: Any = None) -> "Volume":
-        """Other voxels, indexed like `data`, on the same grid."""
+        """A volume on the same grid with other voxels, which are indexed like `data`."""
         return replace(self, data=np.asarray(data), history=history)
 
 
@@ -122,6 +122,7 @@ def spacing_of(affine: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
 
 
 def shape_text(shape: tuple[Any, ...]) -> str:
+    """A shape as messages give it, such as "512 x 512 x 40"."""
     return " x ".join(map(str, shape))
 
 

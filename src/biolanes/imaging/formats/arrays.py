@@ -36,10 +36,10 @@ def container(path: str) -> str | None:
 
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
-    """Names the file in whatever a library raises on reading it. Each has exception classes of its own."""
+    """Turns whatever a library raises on reading a file into an InputError that names the file."""
     try:
         yield
-    except (InputError, ImportError):
+    except (InputError, ImportError, Warning):
         raise
     except Exception as error:
         raise InputError(f"{path}: can't be read; it may be truncated or corrupt ({error})") from error
@@ -54,6 +54,7 @@ class Arrays:
         self.names = {name.lower(): name for name in names}
 
     def find(self, *names: str) -> str | None:
+        """The first of these names that the file has."""
         return next((name for name in names if name in self.names), None)
 
     def stored(self, name: str) -> Any:
@@ -61,6 +62,7 @@ class Arrays:
         return self._source[self.names[name]]
 
     def read(self, name: str) -> NDArray[Any]:
+        """An array in memory. One that would not fit is refused."""
         stored = self.stored(name)
         require_room(self.path, stored.shape or (), stored.dtype)
         if isinstance(stored, np.memmap):  # its pages would vanish if the file were written over during the run
@@ -72,7 +74,7 @@ class Arrays:
         return text_of(getattr(self.stored(name), "attrs", {}).get(key, "")).lower()
 
     def main(self, names: Sequence[str], what: str) -> str:
-        """The first of these names that it has, or else that of its only array of two axes or more."""
+        """The name of the file's main array: the first of `names` that it has, or its only one of two axes or more."""
         if found := self.find(*names):
             return found
         if len(large := [name for name in self.names if len(self.stored(name).shape or ()) >= 2]) == 1:
@@ -84,13 +86,14 @@ class Arrays:
 
 
 def text_of(value: Any) -> str:
+    """The string in an HDF5 attribute or a small array, which may hold it as bytes."""
     item = np.ravel(value)[0] if np.size(value) else ""
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
 @contextmanager
 def open_arrays(path: str, kind: str) -> Iterator[Arrays]:
-    """An npy file's one array is named "data"."""
+    """Opens a file of the `kind` that `container` found. An npy file's one array is named "data"."""
     with unwritten(path), blaming(path):
         if kind == "npy":
             yield Arrays(path, {"data": np.load(path, mmap_mode="r")}, ["data"])
@@ -115,7 +118,11 @@ def is_path(value: Any) -> bool:
 def arranged(
     array: NDArray[Any], order: str | None, axes: Sequence[str], name: str, optional: Sequence[str]
 ) -> NDArray[Any]:
-    """A view with all of `axes`. `order` names those that it has; by default it lacks the first `optional` ones."""
+    """A view of the array with all of `axes`, in that order. Those that it lacks get a length of 1.
+
+    `order` names the array's own axes, as in "view,row,column". Without it, they are taken to be in the order of
+    `axes`, and the first ones of `optional` to be absent.
+    """
     lacking = len(axes) - array.ndim
     if not 0 <= lacking <= len(optional) or not array.size:
         raise InputError(f"{name}: the data is {shape_text(array.shape) or 'one number'}, not [{', '.join(axes)}]")

@@ -16,6 +16,7 @@ Complex = NDArray[np.complex64]
 
 
 def _flags(*numbers: int) -> np.uint64:
+    """The mask of these acquisition flags, which ISMRMRD numbers from 1."""
     return np.uint64(sum(1 << number - 1 for number in numbers))
 
 
@@ -25,7 +26,7 @@ _REVERSED = _flags(22)
 _NOT_IMAGING = _flags(19, 23, 24, 26, 27, 28, 29, 30, 31)  # noise, navigators, feedback, dummy scans and corrections
 _FRAME_COUNTERS = ("repetition", "set", "phase", "contrast")
 _LINES_AT_ONCE = 4096
-_SMALL = 1 << 28  # bytes of a file that is held in memory
+_MOST_BYTES_IN_MEMORY = 1 << 28  # a larger file is read a block of lines at a time
 
 
 class Header:
@@ -37,15 +38,16 @@ class Header:
             raise InputError(f"{arrays.path}: its trajectory is {trajectory}, but only Cartesian k-space is supported")
 
     def text(self, path: str) -> str:
-        return (
-            self._root.findtext("/".join(f"{{*}}{part}" for part in f"encoding[1]/{path}".split("/"))) or ""
-        ).strip()
+        """The text of an element below the encoding, in any namespace, or "" if there is none."""
+        pattern = "/".join(f"{{*}}{part}" for part in f"encoding[1]/{path}".split("/"))
+        return (self._root.findtext(pattern) or "").strip()
 
     def triple(self, path: str) -> NDArray[np.float64]:
-        """0 where the header has none."""
+        """An element's x, y and z, with 0 for any that the header lacks."""
         return np.array([float(self.text(f"{path}/{axis}") or 0) for axis in "xyz"])
 
     def spacing(self) -> NDArray[np.float64]:
+        """The size of a voxel in millimetres, with 1 where the header does not give it."""
         field = self.triple("encodedSpace/fieldOfView_mm")
         matrix = self.triple("encodedSpace/matrixSize")
         return np.where((field > 0) & (matrix > 0), field / np.maximum(matrix, 1), 1)
@@ -63,7 +65,9 @@ def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Comple
     header = Header(arrays, f"{group}xml")
     acquisitions = arrays.stored(f"{group}data")
     require_room(arrays.path, acquisitions.shape, acquisitions.dtype)
-    if os.path.getsize(arrays.path) < _SMALL:  # HDF5 reads the samples even if only the heads are asked for
+    if (
+        os.path.getsize(arrays.path) < _MOST_BYTES_IN_MEMORY
+    ):  # HDF5 reads the samples even if only the heads are asked for
         acquisitions = acquisitions[...]
     heads = acquisitions["head"]
     wanted = (heads["flags"] & _NOT_IMAGING == 0) & (heads["encoding_space_ref"] == 0)
@@ -80,18 +84,20 @@ def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Comple
     imaging = imaging & in_frame
     reference = wanted & reference
     reference &= in_frame | ~(reference & in_frame).any()
-    slices, affine = _placement(heads[imaging], header)
+    slices, affine = _slice_geometry(heads[imaging], header)
     separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
-    data = _gridded(arrays.path, header, acquisitions, heads, imaging if separate else imaging | reference, slices)
+    data = _fill_kspace(arrays.path, header, acquisitions, heads, imaging if separate else imaging | reference, slices)
     calibration = (
-        _gridded(arrays.path, header, acquisitions, heads, reference, slices) if separate and reference.any() else None
+        _fill_kspace(arrays.path, header, acquisitions, heads, reference, slices)
+        if separate and reference.any()
+        else None
     )
     centre = [size // 2 for size in header.shape(data.shape[2:])]
     affine[:3, 3] -= affine[:3, :3] @ centre
     return data, calibration, header, affine
 
 
-def _placement(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[np.float64]]:
+def _slice_geometry(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[np.float64]]:
     """The slices' numbers in their order in space, and an affine whose origin is the middle of the first."""
     numbers, firsts = np.unique(heads["idx"]["slice"], return_index=True)
     directions = np.stack([heads[0][name] for name in ("read_dir", "phase_dir", "slice_dir")], axis=1).astype(float)
@@ -107,7 +113,7 @@ def _placement(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[
     return numbers[order].tolist(), LPS @ affine
 
 
-def _places(
+def _line_positions(
     path: str,
     header: Header,
     heads: NDArray[Any],
@@ -115,7 +121,11 @@ def _places(
     slices: list[int],
     matrix: tuple[int, ...],
 ) -> NDArray[np.int64]:
-    """For each line: its slice, z, y and first x; its samples, the ends of those that are kept, and their direction."""
+    """Where each acquired line goes, as one row of eight integers.
+
+    They are its slice, z, y and first x; its number of samples; the start and stop of those that are kept; and -1 if
+    it was read out in reverse, or else 1.
+    """
     steps = []
     for step, size in zip((1, 2), matrix[1:], strict=True):
         middle = int(header.text(f"encodingLimits/kspace_encoding_step_{step}/center") or 0)
@@ -123,46 +133,46 @@ def _places(
             heads["idx"][f"kspace_encode_step_{step}"].astype(np.int64) + (size // 2 - middle if middle else 0)
         )
     names = "number_of_samples", "discard_pre", "discard_post", "center_sample"
-    (y, z) = steps
-    (samples, before, after, centre) = (heads[name].astype(np.int64) for name in names)
-    way = np.where(heads["flags"] & _REVERSED, -1, 1)
+    y, z = steps
+    samples, before, after, centre = (heads[name].astype(np.int64) for name in names)
+    direction = np.where(heads["flags"] & _REVERSED, -1, 1)
     kept = samples - before - after
-    x = np.where(way < 0, after, before)
+    x = np.where(direction < 0, after, before)
     x += np.where(samples == matrix[0], 0, matrix[0] // 2 - np.where(centre, centre, samples // 2))
     ranks = np.full(1 << 16, -1)
     ranks[slices] = range(len(slices))
     planes = ranks[heads["idx"]["slice"]]
     within = (np.min([planes, z, y, x, kept - 1], axis=0) >= 0) & (np.c_[x + kept - 1, y, z] < matrix).all(axis=1)
-    if (strays := np.flatnonzero(chosen & ~within)).size:
-        raise InputError(f"{path}: acquisition {strays[0]} lies outside the encoded space of {shape_text(matrix)}")
-    return np.stack([planes, z, y, x, samples, before, samples - after, way], axis=1)
+    if (outside := np.flatnonzero(chosen & ~within)).size:
+        raise InputError(f"{path}: acquisition {outside[0]} lies outside the encoded space of {shape_text(matrix)}")
+    return np.stack([planes, z, y, x, samples, before, samples - after, direction], axis=1)
 
 
-def _gridded(
+def _fill_kspace(
     path: str, header: Header, acquisitions: Any, heads: NDArray[Any], chosen: NDArray[np.bool_], slices: list[int]
 ) -> Complex:
-    """The chosen lines in their places. Those that were acquired more than once are averaged."""
+    """K-space with the chosen lines in their positions. Those that were acquired more than once are averaged."""
     matrix = tuple(max(int(size), 1) for size in header.triple("encodedSpace/matrixSize"))
     coils = int(heads["active_channels"][chosen][0])
     require_room(path, (len(slices), coils + 1, *matrix), np.dtype(np.complex64))
     data = np.zeros((len(slices), *matrix[:0:-1], coils, matrix[0]), np.complex64)
     counts = np.zeros((*data.shape[:3], 1, matrix[0]), np.float32)
-    places = _places(path, header, heads, chosen, slices, matrix)
-    repeated = np.bincount(np.ravel_multi_index(places[chosen, :3].T, data.shape[:3])).max() > 1
+    positions = _line_positions(path, header, heads, chosen, slices, matrix)
+    repeated = np.bincount(np.ravel_multi_index(positions[chosen, :3].T, data.shape[:3])).max() > 1
     for first in range(0, len(heads), _LINES_AT_ONCE):
         if not (numbers := np.flatnonzero(chosen[first : first + _LINES_AT_ONCE])).size:
             continue
         block = acquisitions[first : first + _LINES_AT_ONCE]["data"][numbers]
-        for number, values, place in zip(numbers + first, block, places[numbers + first].tolist(), strict=True):
-            plane, z, y, x, samples, start, stop, way = place
+        for number, values, place in zip(numbers + first, block, positions[numbers + first].tolist(), strict=True):
+            plane, z, y, x, samples, start, stop, direction = place
             if values.size != 2 * coils * samples:
                 raise InputError(f"{path}: acquisition {number} doesn't hold {samples} samples of {coils} coils")
             line = values.astype(np.float32, copy=False).view(np.complex64).reshape(coils, samples)
             if repeated:
-                data[plane, z, y, :, x : x + stop - start] += line[:, start:stop][:, ::way]
+                data[plane, z, y, :, x : x + stop - start] += line[:, start:stop][:, ::direction]
                 counts[plane, z, y, 0, x : x + stop - start] += 1
             else:
-                data[plane, z, y, :, x : x + stop - start] = line[:, start:stop][:, ::way]
+                data[plane, z, y, :, x : x + stop - start] = line[:, start:stop][:, ::direction]
     if repeated:
         data /= np.maximum(counts, 1)
     return data.transpose(0, 3, 4, 2, 1)

@@ -21,12 +21,14 @@ AXES = ("slice", "coil", "x", "y", "z")
 NAMES = ("kspace", "k_space", "ksp")
 _MAPS = ("maps", "sensitivities", "sens", "mps")
 _MOST_COILS = 128
-_BART_COIL = 3
-_BART_SLICE = 13
+_BART_COIL_AXIS = 3
+_BART_SLICE_AXIS = 13
 _BART_AXES = 16
 
 
 class KSpace(NamedTuple):
+    """A scan's centred Cartesian k-space, in which a point that was not sampled is 0."""
+
     name: str
     data: Complex  # [slice, coil, x, y], or [1, coil, x, y, z]
     shape: tuple[int, ...]  # of a slice or the volume, cut from the middle of the field of view
@@ -36,6 +38,7 @@ class KSpace(NamedTuple):
 
 
 def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: Any) -> KSpace:
+    """The k-space in a file or an array. `reconstruct_mri` describes the options."""
     path = os.fspath(raw) if is_path(raw) else None
     if path is None:
         checked_frame("the k-space", frame, 1)
@@ -52,12 +55,12 @@ def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: 
     if not 0 < energy < np.inf and not scan.data.any():
         raise InputError(f"{scan.name}: every sample is 0")
     if voxel_size is not None:
-        scan = scan._replace(affine=_spaced(scan.affine, voxel_size))
+        scan = scan._replace(affine=_with_voxel_size(scan.affine, voxel_size))
     return scan if maps is None else scan._replace(maps=_load_maps(maps, scan, order))
 
 
 def bart_stem(path: str) -> str | None:
-    """The name that a .cfl and .hdr pair shares, if the path is that, or either of them."""
+    """The name that BART's .cfl and .hdr files share, if the path is either of them or is that name."""
     stem, suffix = os.path.splitext(path)
     if suffix.lower() == ".cfl" or (suffix.lower() == ".hdr" and beside(stem, ".cfl")):
         return stem
@@ -65,6 +68,7 @@ def bart_stem(path: str) -> str | None:
 
 
 def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str | None]:
+    """The scan, and the order of the file's axes, which separate coil maps are taken to share."""
     if stem := bart_stem(path):
         return _from_array(path, _read_bart(stem, frame), ",".join(AXES))
     if (kind := container(path)) in (None, "tiff"):
@@ -91,7 +95,7 @@ def ismrmrd_group(arrays: Arrays) -> str | None:
     return next((group for group in groups if arrays.find(f"{group}data")), None)
 
 
-def _complex(name: str, array: NDArray[Any]) -> Complex:
+def _as_complex(name: str, array: NDArray[Any]) -> Complex:
     if array.dtype.names and len(array.dtype.names) == 2:  # as MATLAB stores complex numbers in HDF5
         array = np.stack([array[part] for part in array.dtype.names], axis=-1)
     if array.dtype.kind in "if" and array.shape[-1:] == (2,):
@@ -101,20 +105,22 @@ def _complex(name: str, array: NDArray[Any]) -> Complex:
     return array.astype(np.complex64, copy=False)
 
 
-def _from_array(name: str, array: NDArray[Any], order: str | None, lone: str = "coil") -> tuple[KSpace, str | None]:
-    array = _complex(name, array)
+def _from_array(
+    name: str, array: NDArray[Any], order: str | None, extra_axis: str = "coil"
+) -> tuple[KSpace, str | None]:
+    array = _as_complex(name, array)
     if order is None and array.size:
-        order = _order_of(name, array, lone)
+        order = _infer_order(name, array, extra_axis)
     data = arranged(array, order, AXES, name, optional=("slice", "z", "coil"))
     if data.shape[1] > _MOST_COILS:
         raise InputError(f"{name}: would have {data.shape[1]} coils, over the limit of {_MOST_COILS}; give its order")
     return _squeezed(KSpace(name, data, data.shape[2:], np.eye(4))), order
 
 
-def _order_of(name: str, array: Complex, lone: str) -> str:
-    """Names the axes. Along a spatial one, the energy gathers in the middle.
+def _infer_order(name: str, array: Complex, extra_axis: str) -> str:
+    """Names the array's axes. The spatial ones are those along which the energy gathers in the middle.
 
-    One other axis is called `lone`, and two are slices and coils.
+    If one other axis remains it is called `extra_axis`. If two remain, they are slices and coils.
     """
     if not 2 <= array.ndim <= len(AXES):
         raise InputError(f"{name}: is {shape_text(array.shape) or 'one number'}, not k-space of 2 or 3 spatial axes")
@@ -137,14 +143,18 @@ def _order_of(name: str, array: Complex, lone: str) -> str:
         raise InputError(f"{name}: is {shape_text(array.shape)}, and which axis is which doesn't show; give its order")
     names = dict(zip(spatial, "xyz", strict=False))
     if len(others) == 3:  # one of them has a single element, and stands for z
-        names[(spare := next(axis for axis in others if array.shape[axis] == 1))] = "z"
+        spare = next(axis for axis in others if array.shape[axis] == 1)
+        names[spare] = "z"
         others.remove(spare)
-    names |= dict(zip(others, (lone if len(spatial) == 2 else "coil",) if len(others) == 1 else AXES, strict=False))
+    if len(others) == 1:
+        names[others[0]] = extra_axis if len(spatial) == 2 else "coil"
+    else:
+        names |= dict(zip(others, AXES, strict=False))
     return ",".join(names[axis] for axis in range(array.ndim))
 
 
 def _squeezed(scan: KSpace) -> KSpace:
-    """Without a spatial axis of one sample."""
+    """The scan without its spatial axis of one sample, if it has such an axis."""
     sizes = scan.data.shape[2:]
     if sum(size > 1 for size in sizes) < 2:
         raise InputError(f"{scan.name}: its k-space is {shape_text(sizes)}, but two or three spatial axes are needed")
@@ -160,7 +170,7 @@ def _squeezed(scan: KSpace) -> KSpace:
     )
 
 
-def _spaced(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np.float64]:
+def _with_voxel_size(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np.float64]:
     steps = np.ravel(voxel_size)
     if steps.dtype.kind not in "iuf" or not 1 <= len(steps) <= 3 or not (np.isfinite(steps) & (steps > 0)).all():
         raise InputError(f"the voxel size must be one to three numbers above 0, not {voxel_size!r}")
@@ -170,6 +180,7 @@ def _spaced(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np.float64]
 
 
 def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
+    """Coil sensitivities from a file or an array, in the shape of the scan's k-space."""
     name = os.fspath(source) if is_path(source) else "the coil maps"
     if is_path(source) and (stem := bart_stem(name)):
         source = _read_bart(stem, 0)
@@ -182,11 +193,9 @@ def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
     given = np.asarray(source)
     if given.dtype.kind not in "iufc" or not np.isfinite(given).all() or not given.any():
         raise InputError(f"{name}: must be finite numbers, and not all 0")
-    maps = (
-        given
-        if order is None or given.ndim != order.count(",") + 1
-        else arranged(given, order, AXES, name, ("slice", "z", "coil"))
-    )
+    maps = given
+    if order is not None and given.ndim == order.count(",") + 1:
+        maps = arranged(given, order, AXES, name, optional=("slice", "z", "coil"))
     if maps.squeeze().shape != scan.data.squeeze().shape:
         raise InputError(
             f"{name}: are {shape_text(given.shape)}, for k-space of {shape_text(scan.data.squeeze().shape)}"
@@ -195,11 +204,12 @@ def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
 
 
 def bart_files(stem: str) -> list[str]:
+    """The names of the file of values and of the header."""
     return [beside(stem, ending) or stem + ending for ending in (".cfl", ".hdr")]
 
 
 def _read_bart(stem: str, frame: int | None) -> Complex:
-    """`[slice, coil, x, y, z]`. Every other axis counts towards the frames."""
+    """One frame as `[slice, coil, x, y, z]`. The frames are numbered over all of BART's other axes."""
     values, header = bart_files(stem)
     with open_input(header) as stream:
         text = TextInput(stream, b"").read(1 << 16).decode("utf-8-sig", errors="replace")
@@ -219,7 +229,7 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
                 f"{values}: the header claims {shape_text(tuple(size for size in shape if size > 1))} values "
                 f"({8 * math.prod(shape):,} bytes), but the file has {stream.size or 0:,} bytes"
             )
-    axes = (_BART_SLICE, _BART_COIL, 0, 1, 2)
+    axes = (_BART_SLICE_AXIS, _BART_COIL_AXIS, 0, 1, 2)
     others = [axis for axis in range(len(shape)) if axis not in axes]
     frames = [shape[axis] for axis in others]
     if frame is None and math.prod(frames) > 1:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.dicom import holds_dicom
+from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.volume import Volume, as_volume
 
-_SAME_GRID = 0.01  # voxels, at the corners
+_SAME_GRID_VOXELS = 0.01  # two grids are the same if their corners are this close
 
 
 def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | int] | None = None) -> Volume:
@@ -22,8 +22,8 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
     Args:
         source: A NIfTI, NRRD, RTSTRUCT or SEG file, a folder with one of the last two in it, a `Volume`, or an array
             of the shape of `like`. An image's labels are kept; probabilities are cut at one half.
-        structure: Which of an RTSTRUCT's or a SEG's several structures, by name or number. Those of a list are
-            labelled 1, 2, ...
+        structure: Which of an RTSTRUCT's or a SEG's several structures, by name or number. If it is a list, they
+            are labelled 1, 2 and so on.
     """
     like = as_volume(like).measurable()
     header = None
@@ -46,7 +46,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
         name = mask.name
         given = _labels(mask)
         drawn = bool(given.any())
-        (labels, outside) = _matched(given, mask.affine, like)
+        labels, outside = _resample_labels(given, mask.affine, like)
     if drawn and not labels.any():
         fault = "does not overlap" if outside else "covers the centre of no voxel of"
         raise InputError(f"{name}: the mask {fault} {like.name}. Was it drawn on another scan?")
@@ -56,6 +56,7 @@ def read_mask(source: Any, like: Any, *, structure: str | int | Sequence[str | i
 
 
 def _labels(mask: Volume) -> NDArray[Any]:
+    """The mask's values in the smallest unsigned type. Probabilities are rounded to 0 or 1."""
     values = mask.real()
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, nan=0, posinf=np.inf, neginf=-np.inf)
@@ -68,13 +69,13 @@ def _labels(mask: Volume) -> NDArray[Any]:
     return values.astype(np.min_scalar_type(int(values.max())), copy=False)
 
 
-def _matched(labels: NDArray[Any], affine: NDArray[np.float64], like: Volume) -> tuple[NDArray[Any], bool]:
+def _resample_labels(labels: NDArray[Any], affine: NDArray[np.float64], like: Volume) -> tuple[NDArray[Any], bool]:
     """The labels on the grid of `like`, and whether some of them lie beyond it."""
     given = np.atleast_3d(labels)
     shape = np.array((*like.shape, 1)[:3])
     to_like = np.linalg.solve(like.affine, affine)
     corners = np.array(list(itertools.product(*((0, size) for size in shape), [1])))
-    if given.shape == tuple(shape) and np.abs(corners @ to_like.T - corners).max() < _SAME_GRID:
+    if given.shape == tuple(shape) and np.abs(corners @ to_like.T - corners).max() < _SAME_GRID_VOXELS:
         return labels.reshape(like.shape), False
     from scipy import ndimage
 
@@ -82,16 +83,19 @@ def _matched(labels: NDArray[Any], affine: NDArray[np.float64], like: Volume) ->
     voxels = np.argwhere(given)
     if not len(voxels):
         return out.reshape(like.shape, order="F"), False
-    places = voxels @ to_like[:3, :3].T + to_like[:3, 3]
+    # Only the box that the labelled voxels reach is resampled.
+    centres = voxels @ to_like[:3, :3].T + to_like[:3, 3]
     reach = np.abs(to_like[:3, :3]).sum(axis=1) / 2
-    low = places.min(axis=0)
-    high = places.max(axis=0)
+    low = centres.min(axis=0)
+    high = centres.max(axis=0)
     first = np.clip(np.floor(low - reach), 0, shape).astype(int)
     stop = np.clip(np.ceil(high + reach) + 1, first, shape).astype(int)
     if (stop > first).all():
-        back = np.linalg.inv(to_like)
+        to_mask = np.linalg.inv(to_like)
         # The nudge sends every centre that lies exactly between two voxels the same way.
-        offset = back[:3, :3] @ first + back[:3, 3] + 1e-4
+        offset = to_mask[:3, :3] @ first + to_mask[:3, 3] + 1e-4
         box = tuple(map(slice, first, stop))
-        out[box] = ndimage.affine_transform(given, back[:3, :3], offset, out[box].shape, order=0, mode="grid-constant")
+        out[box] = ndimage.affine_transform(
+            given, to_mask[:3, :3], offset, out[box].shape, order=0, mode="grid-constant"
+        )
     return out.reshape(like.shape, order="F"), bool((low < -0.51).any() or (high > shape - 0.49).any())

@@ -35,14 +35,19 @@ _MOST_TITLES = 20  # lines
 
 
 class Scan(NamedTuple):
+    """Projections as they are stored, and what is known of how they were taken."""
+
     name: str
     data: NDArray[Any]
-    settings: dict[str, Any]  # by the names in SETTINGS; none is None, and files have been read
+    settings: dict[str, Any]  # by the names in SETTINGS, with arrays in place of the names of files
 
 
 def load(raw: Any, geometry: Any, given: Mapping[str, Any]) -> Scan:
     """The scan, with its own settings overridden by those of `geometry`, and those by the `given` ones."""
-    layers = [read_settings(os.fspath(geometry)) if is_path(geometry) else _known(geometry or {}), _known(given)]
+    layers = [
+        read_settings(os.fspath(geometry)) if is_path(geometry) else _checked_settings(geometry or {}),
+        _checked_settings(given),
+    ]
     scan = read(os.fspath(raw)) if is_path(raw) else Scan("the projections", np.asarray(raw), {})
     settings = scan.settings
     for layer in layers:
@@ -52,20 +57,17 @@ def load(raw: Any, geometry: Any, given: Mapping[str, Any]) -> Scan:
     if is_path(settings.get("angles")):
         settings["angles"] = read_angles(os.fspath(settings["angles"]))
     for kind in _FIELDS.keys() & settings.keys():
-        settings[kind] = (
-            _read_field(os.fspath(settings[kind]), kind) if is_path(settings[kind]) else np.asarray(settings[kind])
-        )
-    for what, array in {
-        "data": scan.data,
-        "flat field": settings.get("flat"),
-        "dark field": settings.get("dark"),
-    }.items():
+        field = settings[kind]
+        settings[kind] = _read_field(os.fspath(field), kind) if is_path(field) else np.asarray(field)
+    arrays = {"data": scan.data, "flat field": settings.get("flat"), "dark field": settings.get("dark")}
+    for what, array in arrays.items():
         if array is not None and array.dtype.kind not in "iuf":
             raise InputError(f"{scan.name}: the {what} must be real numbers, not {array.dtype}")
     return scan._replace(settings=settings)
 
 
-def _known(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that have a value, with words in lower case. An unknown name is refused."""
     if unknown := [key for key in settings if key not in SETTINGS]:
         raise InputError(f"there is no setting {unknown[0]!r}; the settings are {', '.join(SETTINGS)}")
     return {
@@ -87,6 +89,7 @@ def read(path: str) -> Scan:
 
 
 def _own_settings(arrays: Arrays) -> dict[str, Any]:
+    """The settings that the file of projections holds itself."""
     settings: dict[str, Any] = {}
     for kind, names in _FIELDS.items():
         if (name := arrays.find(*names)) and (frames := arrays.read(name)).size:
@@ -105,12 +108,13 @@ def _own_settings(arrays: Arrays) -> dict[str, Any]:
     for key in (*_WORDS, *_NUMBERS):
         if (name := arrays.find(key, f"{key}_mm")) and arrays.stored(name).size == 1:
             settings[key] = text_of(arrays.read(name)) if key in _WORDS else arrays.read(name).item()
-    return _known(settings)
+    return _checked_settings(settings)
 
 
 def _read_field(path: str, kind: str) -> NDArray[Any]:
+    """The frames of a flat or a dark field, from a file or a folder of their own."""
     if os.path.isdir(path):
-        return _stack(path, tiff_names(path))
+        return _read_stack(path, tiff_names(path))
     scan = read(path)
     return scan.settings.get(kind, scan.data)
 
@@ -129,22 +133,25 @@ def _read_tiff(path: str) -> NDArray[Any]:
 
 
 def tiff_names(folder: str) -> list[str]:
-    """In the order of their numbers, so that 2 comes before 10."""
+    """The folder's TIFF files in the order of their numbers, so that 2 comes before 10."""
     names = [name for name in os.listdir(folder) if name.lower().endswith((".tif", ".tiff")) and name[0] != "."]
     return sorted(names, key=lambda name: [int(p) if p.isdecimal() else p for p in re.split(r"(\d+)", name.lower())])
 
 
 def _read_folder(folder: str) -> Scan:
+    """A TIFF file for each view. Those named flat, white or dark are the fields."""
     names = tiff_names(folder)
     fields = {kind: list(filter(pattern.search, names)) for kind, pattern in _FIELD_FILES.items()}
     fields = {kind: found for kind, found in fields.items() if 0 < len(found) < len(names)}
     views = [name for name in names if not any(name in found for found in fields.values())]
     if len(series := sorted({re.sub(r"\d+", "#", os.path.splitext(name.lower())[0]) for name in views})) > 1:
         raise InputError(f"{folder}: holds more than one series of projections: {', '.join(series[:5])}")
-    return Scan(folder, _stack(folder, views), {kind: _stack(folder, found) for kind, found in fields.items()})
+    return Scan(
+        folder, _read_stack(folder, views), {kind: _read_stack(folder, found) for kind, found in fields.items()}
+    )
 
 
-def _stack(folder: str, names: list[str]) -> NDArray[Any]:
+def _read_stack(folder: str, names: list[str]) -> NDArray[Any]:
     if not names:
         raise InputError(f"{folder}: holds no TIFF files of projections")
     first = _read_tiff(os.path.join(folder, names[0]))
@@ -161,7 +168,7 @@ def _stack(folder: str, names: list[str]) -> NDArray[Any]:
     return stack.reshape(-1, *first.shape[-2:]) if first.ndim == 3 else stack
 
 
-def _text(path: str) -> str:
+def _read_text(path: str) -> str:
     with open_input(path) as stream:
         content = stream.read(_MOST_TEXT + 1)
     if len(content) > _MOST_TEXT:
@@ -174,7 +181,7 @@ def read_settings(path: str) -> dict[str, Any]:
     """A TOML file of settings, which may be grouped in tables. Files that it names are looked for beside it."""
     import tomllib
 
-    text = _text(path)
+    text = _read_text(path)
     try:
         settings: dict[str, Any] = {}
         for name, entry in tomllib.loads(text).items():
@@ -183,17 +190,17 @@ def read_settings(path: str) -> dict[str, Any]:
                     raise InputError(f"{key} is given twice")
                 is_file = key in ("angles", *_FIELDS) and isinstance(value, str)
                 settings[key] = os.path.join(os.path.dirname(path), value) if is_file else value
-        return _known(settings)
+        return _checked_settings(settings)
     except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def read_angles(path: str) -> NDArray[Any]:
-    """An array; or text with one angle on each line, or all on one, or a table with a column that is named for them."""
+    """Reads angles from an array, or from text: one on each line, all on one line, or a table's named column."""
     if os.path.isfile(path) and (kind := container(path)) in ("npy", "npz", "hdf5"):
         with open_arrays(path, kind) as arrays:
             return np.array(arrays.read(arrays.main((*ANGLES, "data"), "angles")))
-    text = unicodedata.normalize("NFKC", _text(path)).replace("\N{MINUS SIGN}", "-").replace("\N{DEGREE SIGN}", "")
+    text = unicodedata.normalize("NFKC", _read_text(path)).replace("\N{MINUS SIGN}", "-").replace("\N{DEGREE SIGN}", "")
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")]
     rows: list[tuple[int, list[float]]] = []
     for number, line in _column_of_angles(lines) or lines:

@@ -11,7 +11,7 @@ from biolanes.files import FilePath, kinds
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
 from biolanes.imaging.formats import mgh, nifti, nrrd
-from biolanes.imaging.formats.dicom import holds_dicom
+from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.voxels import note_for, storable
 from biolanes.imaging.volume import Volume, as_volume
 
@@ -71,7 +71,7 @@ def write(volume: Any, path: Any) -> None:
     The header holds the geometry, the modality and `history`, and nothing else: no name, date or other identifier.
     """
     if isinstance(volume, str | os.PathLike) and not isinstance(path, str | os.PathLike):
-        volume, path = path, volume  # libraries disagree on the order, and it can't be mistaken
+        volume, path = path, volume  # libraries disagree on the order, and either one is unambiguous
     volume = as_volume(volume)
     check_destination(path)
     module = nrrd if os.fspath(path).lower().endswith(".nrrd") else nifti

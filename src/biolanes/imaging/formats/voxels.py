@@ -13,9 +13,9 @@ from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.volume import shape_text
 
 MOST_VOXELS = 2**32
-MOST_GAP = 1 << 28  # bytes between a header and its voxels, or after them
-_PIECE = 1 << 22  # bytes
-_SMALL = 1 << 26  # bytes, which are read without a look at the free memory
+MOST_GAP_BYTES = 1 << 28  # between a header and its voxels, or after them
+_PIECE_BYTES = 1 << 22
+_UNCHECKED_BYTES = 1 << 26  # so little is read without asking how much memory is free
 
 
 def beside(stem: str, ending: str) -> str | None:
@@ -24,12 +24,13 @@ def beside(stem: str, ending: str) -> str | None:
 
 
 def note_for(modality: str | None, history: Any) -> str:
-    """The one line of text in a header that is written."""
+    """The one line of text that a written header holds."""
     words = ("biolanes", modality and f"modality={modality}", history)
     return " ".join(" ".join(str(word) for word in words if word).split())
 
 
 def modality_in(note: str) -> str | None:
+    """The modality that `note_for` put into a header's text, if it did."""
     found = re.match(r"biolanes modality=([A-Z]{2,8})\b", note)
     return found[1] if found else None
 
@@ -48,13 +49,15 @@ def choose_frame(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[
 
 
 def checked_frame(path: str, frame: int | None, frames: int) -> int:
+    """The index of the frame that was asked for, or 0 if none was."""
     if not 0 <= (frame or 0) < frames:
         raise InputError(f"{path}: has no frame {frame}; its frames are 0 to {frames - 1}")
     return frame or 0
 
 
 def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    if (size := math.prod(shape) * dtype.itemsize) > _SMALL:
+    """Refuses an array that would not fit in the free memory."""
+    if (size := math.prod(shape) * dtype.itemsize) > _UNCHECKED_BYTES:
         require_memory(size, f"{path}: an array of {shape_text(shape)} values")
 
 
@@ -75,9 +78,10 @@ def read_voxels(
     skipped: int = 0,
     following: int = 0,
 ) -> NDArray[Any]:
-    """The volume after `gap` bytes and `skipped` volumes, and before `following` ones.
+    """Reads the volume that comes after `gap` bytes and `skipped` volumes, and before `following` ones.
 
-    Memory is touched only as data arrives.
+    The size that the header claims is checked first, and memory is touched only as the data arrives. The array is in
+    Fortran order and in the machine's byte order.
     """
     if dtype.kind not in "iufc":
         raise InputError(f"{path}: its voxels are colours or records, but single numbers are needed")
@@ -90,25 +94,25 @@ def read_voxels(
         raise InputError(f"{claim}, but the file has only {stored:,} bytes: it is truncated, or the header is wrong")
     if math.prod(shape) > MOST_VOXELS:
         raise InputError(f"{claim}, more than the limit of {MOST_VOXELS:,} voxels: the header is probably wrong")
-    if gap > MOST_GAP:
+    if gap > MOST_GAP_BYTES:
         raise InputError(
-            f"{path}: the header puts {gap:,} bytes before the voxels, more than the limit of {MOST_GAP:,}"
+            f"{path}: the header puts {gap:,} bytes before the voxels, more than the limit of {MOST_GAP_BYTES:,}"
         )
-    if size > _SMALL:
+    if size > _UNCHECKED_BYTES:
         require_memory(size, f"{claim}, which")
-    raw = _streamed(stream, gap + skipped * size, size, claim)
+    raw = _read_bytes(stream, gap + skipped * size, size, claim)
     if stored is None:  # it is compressed, or a pipe
         _read_to_end(path, stream, following * size)
     data = raw.view(dtype).reshape(shape, order="F")
     return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
 
 
-def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.uint8]:
-    while gap > 0 and (passed := len(stream.read(min(gap, _PIECE)))):
+def _read_bytes(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.uint8]:
+    while gap > 0 and (passed := len(stream.read(min(gap, _PIECE_BYTES)))):
         gap -= passed
     raw = np.empty(size, np.uint8)
     filled = 0
-    while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE])):  # type: ignore[attr-defined]
+    while filled < size and (count := stream.readinto(raw[filled : filled + _PIECE_BYTES])):  # type: ignore[attr-defined]
         filled += count
     if filled < size:
         raise InputError(f"{claim}, but the file holds only {filled:,}: it is truncated, or the header is wrong")
@@ -116,15 +120,16 @@ def _streamed(stream: BinaryIO, gap: int, size: int, claim: str) -> NDArray[np.u
 
 
 def _read_to_end(path: str, stream: BinaryIO, expected: int) -> None:
-    """A compressed file's checksum comes last, and until then damaged voxels look like any others."""
-    left = expected + MOST_GAP
-    while left >= 0 and (passed := len(stream.read(_PIECE))):
+    """Reads on to a compressed file's checksum, without which damaged voxels look like any others."""
+    left = expected + MOST_GAP_BYTES
+    while left >= 0 and (passed := len(stream.read(_PIECE_BYTES))):
         left -= passed
     if left < 0:
-        raise InputError(f"{path}: more than the limit of {MOST_GAP:,} bytes follow its voxels")
+        raise InputError(f"{path}: more than the limit of {MOST_GAP_BYTES:,} bytes follow its voxels")
 
 
 def rescaled(data: NDArray[Any], slope: float, intercept: float) -> NDArray[Any]:
+    """`slope * data + intercept`, as floats that are wide enough for the stored type. It may overwrite `data`."""
     if (slope, intercept) == (1, 0):
         return data
     values = data.astype(np.result_type(data.dtype, np.float32), copy=False)
@@ -141,5 +146,5 @@ def storable(data: NDArray[Any]) -> NDArray[Any]:
 
 def write_voxels(stream: BinaryIO, data: NDArray[Any]) -> None:
     raw = np.ascontiguousarray(data.T).reshape(-1).view(np.uint8)
-    for start in range(0, raw.size, _PIECE):
-        stream.write(raw[start : start + _PIECE].data)
+    for start in range(0, raw.size, _PIECE_BYTES):
+        stream.write(raw[start : start + _PIECE_BYTES].data)

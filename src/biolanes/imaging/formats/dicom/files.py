@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.imaging.formats.dicom import holds_dicom
 from biolanes.imaging.formats.dicom.header import Header
+from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.voxels import MOST_VOXELS
 
 _AXIAL = (1, 0, 0, 0, 1, 0)
@@ -20,7 +20,10 @@ _AXIAL = (1, 0, 0, 0, 1, 0)
 
 @contextmanager
 def blaming(path: str) -> Iterator[None]:
-    """A value is parsed when it is first used, and each decoder has exception classes of its own."""
+    """Turns any error in the block into an InputError that names the file.
+
+    A value is parsed only when it is first used, and each decoder has exception classes of its own.
+    """
     try:
         yield
     except (InputError, ModuleNotFoundError, Warning):
@@ -33,7 +36,7 @@ def blaming(path: str) -> Iterator[None]:
 
 
 def headers(path: str) -> list[Header]:
-    """Of each DICOM file at or below the path. Other files are passed over."""
+    """The header of each DICOM file at or below the path. A damaged one is refused if it may be part of a scan."""
     if os.path.basename(path).upper() == "DICOMDIR":
         path = os.path.dirname(path) or "."
     names = sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
@@ -75,14 +78,16 @@ class Slice(NamedTuple):
 
 
 def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
-    """From a functional group and a keyword to the frame's own value, or the shared one, or the file's."""
+    """A function of a functional group and a keyword, which gives the frame's own value, or else the file's."""
     own = header.get("PerFrameFunctionalGroupsSequence")
     shared = header.get("SharedFunctionalGroupsSequence", ())
     groups = [*([own[frame]] if own else ()), *shared[:1]]
-    last = [header, *header.get("DetectorInformationSequence", ())]  # where nuclear medicine keeps its geometry
+    # Nuclear medicine keeps its geometry with the detector.
+    top_level = [header, *header.get("DetectorInformationSequence", ())]
 
     def value(group: str, keyword: str) -> Any:
-        for holder in [item for each in groups for item in each.get(f"{group}Sequence", ())] + last if groups else last:
+        items = [item for each in groups for item in each.get(f"{group}Sequence", ())]
+        for holder in items + top_level:
             if (found := holder.get(keyword)) is not None:
                 return found
         return None
@@ -91,12 +96,16 @@ def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:
 
 
 def slices(header: Header) -> list[Slice]:
+    """The geometry and the rescaling of each of the file's frames."""
     with blaming(header.path):
         count = header.get("NumberOfFrames") or 1
         shape = (header["Rows"], header["Columns"])
-        needed = count * math.prod(shape) * header.get("BitsAllocated", 1) // 8
-        plain = header.pixels is not None and not header.pixels.encapsulated
-        if not 0 < count * math.prod(shape) <= MOST_VOXELS or (needed if plain and count > 1 else count) > header.size:
+        native_bytes = count * math.prod(shape) * header.get("BitsAllocated", 1) // 8
+        is_native = header.pixels is not None and not header.pixels.encapsulated
+        if (
+            not 0 < count * math.prod(shape) <= MOST_VOXELS
+            or (native_bytes if is_native and count > 1 else count) > header.size
+        ):
             size = f"{count:,} frames of {shape[1]} x {shape[0]} pixels"
             raise InputError(f"{header.path}: the header claims {size}, but the file is truncated or can't hold them")
         return [_slice(header, frame, shape) for frame in range(count)]
@@ -104,7 +113,7 @@ def slices(header: Header) -> list[Slice]:
 
 @functools.lru_cache(maxsize=64)
 def _directions(orientation: tuple[float, ...]) -> NDArray[np.float64] | None:
-    """The stored ones are rounded, and not square."""
+    """Three orthonormal directions from the two stored ones, which are rounded; None if they span no plane."""
     along, down = np.array(orientation, float).reshape(2, 3)
     normal = np.cross(along, down)
     if not 0.5 < np.linalg.norm(normal) < 2:

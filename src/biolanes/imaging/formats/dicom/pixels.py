@@ -23,7 +23,7 @@ _JPEG_2000_START = b"\xff\x4f\xff\x51"
 
 
 def stored_type(header: Header) -> np.dtype[Any]:
-    """Of what `frames` gives. It refuses what is no image of single numbers."""
+    """The type of the arrays that `frames` gives. A file with colours or with no pixels is refused."""
     if header.get("SamplesPerPixel", 1) != 1 or header.get("PhotometricInterpretation") == "PALETTE COLOR":
         raise InputError(f"{header.path}: is a colour image, but one number for each voxel is needed")
     if header.pixels is None:
@@ -36,7 +36,7 @@ def stored_type(header: Header) -> np.dtype[Any]:
 
 
 def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
-    """Each of these frames, `[row, column]`. They may be read-only."""
+    """The stored values of each of the numbered frames, as `[row, column]`. The arrays may be read-only."""
     dtype = stored_type(header)
     shape = (header["Rows"], header["Columns"])
     pixels = header.pixels
@@ -45,21 +45,23 @@ def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
     bits = header.get("BitsAllocated")
     if pixels.encapsulated and not codec:
         raise ValueError(f"its pixels are compressed, in the transfer syntax {header.get('TransferSyntaxUID')}")
-    coded = _by_frame(pixels, header.get("NumberOfFrames") or 1) if pixels.encapsulated else []
-    unused = 0 if dtype.kind == "f" else max(bits - (header.get("BitsStored") or bits), 0)
+    fragments = _by_frame(pixels, header.get("NumberOfFrames") or 1) if pixels.encapsulated else []
+    unused_bits = 0 if dtype.kind == "f" else max(bits - (header.get("BitsStored") or bits), 0)
     for number in numbers:
         if codec and pixels.encapsulated:
-            data = b"".join(header.read(fragment.offset, fragment.length) for fragment in coded[number])
-            values = _decoded(data, codec, shape, dtype)
+            data = b"".join(header.read(fragment.offset, fragment.length) for fragment in fragments[number])
+            values = _decode(data, codec, shape, dtype)
         else:
-            values = _native(header, pixels, number, shape[0] * shape[1], dtype).reshape(shape)
-        # Unused bits may hold anything. These two codecs have none, but may have been given the wrong signedness.
+            values = _read_native(header, pixels, number, shape[0] * shape[1], dtype).reshape(shape)
+        # Unused bits may hold anything, so they are shifted out. JPEG-LS and JPEG 2000 leave none, unless they were
+        # given the wrong signedness.
         trusted = codec in ("jpegls", "jpeg2k") and values.dtype.kind == dtype.kind
         values = values.astype(dtype, copy=False)
-        yield values if trusted or not unused else values << unused >> unused
+        yield values if trusted or not unused_bits else values << unused_bits >> unused_bits
 
 
-def _native(header: Header, pixels: Pixels, number: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _read_native(header: Header, pixels: Pixels, number: int, count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """The `count` pixels of an uncompressed frame. It may start within a byte, or within a big-endian word."""
     offset, length, _ = pixels.fragments[0]
     bits = 1 if header.get("BitsAllocated") == 1 else 8 * dtype.itemsize
     first = number * count * bits
@@ -88,26 +90,27 @@ def _by_frame(pixels: Pixels, count: int) -> list[list[Fragment]]:
     return found
 
 
-def _decoded(data: bytes, codec: str, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A decoder gets room for the frame alone, whatever size the compressed data claims."""
+def _decode(data: bytes, codec: str, shape: tuple[int, int], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Decodes one frame into a buffer of the header's size, whatever size the compressed data claims."""
     import imagecodecs
 
-    room = bytearray(shape[0] * shape[1] * dtype.itemsize)
+    buffer = bytearray(shape[0] * shape[1] * dtype.itemsize)
     if codec == "dicomrle":
-        room += bytes(dtype.itemsize * (len(room) // dtype.itemsize % 2))
-        values = np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=room), dtype)
+        # RLE pads each plane of bytes to an even length.
+        buffer += bytes(dtype.itemsize * (len(buffer) // dtype.itemsize % 2))
+        values = np.frombuffer(imagecodecs.dicomrle_decode(data, dtype, out=buffer), dtype)
         return values[: shape[0] * shape[1]].reshape(shape)
-    if codec == "jpeg2k":  # this one decodes first
+    if codec == "jpeg2k":  # this decoder would allocate the claimed size before it looks at the buffer
         width, height, left, top, *_, components = struct.unpack_from(">8IH", data, data.index(_JPEG_2000_START) + 8)
         if (height - top, width - left, components) != (*shape, 1):
             raise ValueError("its compressed image has another size than its header says")
-    values = getattr(imagecodecs, f"{codec}_decode")(data, out=room)
+    values = getattr(imagecodecs, f"{codec}_decode")(data, out=buffer)
     if values.shape != shape:
         raise ValueError("its compressed image has another size than its header says")
     return values
 
 
-def through_table(header: Header, values: NDArray[Any]) -> NDArray[Any]:
+def apply_modality_lut(header: Header, values: NDArray[Any]) -> NDArray[Any]:
     """The values that a modality look-up table gives, if there is one."""
     if not (tables := header.get("ModalityLUTSequence")):
         return values
@@ -116,5 +119,6 @@ def through_table(header: Header, values: NDArray[Any]) -> NDArray[Any]:
     if isinstance(entries, bytes):
         entries = np.frombuffer(entries, f"{header.byte_order}u2")
     table = np.array(entries, ndmin=1).astype(np.uint16)
-    first -= 2**16 * (values.dtype.kind == "i" and first >= 2**15)
+    if values.dtype.kind == "i" and first >= 2**15:  # it is signed like the pixels, but may be stored as unsigned
+        first -= 2**16
     return table.take(values.astype(np.intp) - first, mode="clip")

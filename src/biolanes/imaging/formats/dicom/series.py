@@ -22,21 +22,24 @@ from biolanes.imaging.volume import LPS, Volume
 Stack = list[Slice]
 """Parallel slices of one series and one size."""
 
-_SAME_PLACE = 0.01  # millimetres
-_AT_ONCE = 1 << 18  # pixels that one step reads
-_IN_TIME = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
+_SAME_PLACE_MM = 0.01
+_SECONDS_TO_COPY = 1e-9  # for a pixel
+_SECONDS_TO_DECODE = 3e-8
+_STEPS_OF_A_FILE = 64  # about; each step of a multi-frame file sorts all its fragments into frames
+_TIME_KEYWORDS = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
 
 
 def read_series(path: str, series: int | str | None, frame: int | None, fill_gaps: bool) -> Volume:
+    """The scan in a file or a folder. `imaging.read` describes the options."""
     with blaming(path):
-        stack = _choose(path, _stacks(path), series)
+        stack = _choose_stack(path, _find_stacks(path), series)
         header = stack[0].header
         if "MOSAIC" in (header.get("ImageType") or ()):
             raise InputError(f"{path}: is a Siemens mosaic, with many slices in each image; convert it with dcm2niix")
-        stack = _one_volume(path, stack, frame)
+        stack = _choose_volume(path, stack, frame)
         if not fill_gaps:
             stacking.refuse_gaps(path, stack)
-        planes, affine = stacking.on_a_grid(path, stack, _values(path, stack))
+        planes, affine = stacking.regular_grid(path, stack, _read_planes(path, stack))
         modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
         data = planes.T if len(planes) > 1 else planes[0].T
         return Volume(
@@ -50,11 +53,14 @@ def read_series(path: str, series: int | str | None, frame: int | None, fill_gap
         )
 
 
-def _stacks(path: str) -> list[Stack]:
+def _find_stacks(path: str) -> list[Stack]:
+    """All the image slices at or below the path, grouped by series, size, orientation and spacing."""
     by_series: defaultdict[Any, list[Stack]] = defaultdict(list)
     seen = set()
     for header in headers(path):
-        for one in slices(header) if "Rows" in header and header.get("Modality") != "SEG" else ():
+        if "Rows" not in header or header.get("Modality") == "SEG":
+            continue
+        for one in slices(header):
             series = header.get("SeriesInstanceUID")
             instance = header.get("SOPInstanceUID") or one.path
             identity = series, instance, _instance_number(header), one.frame, one.position
@@ -72,7 +78,7 @@ def _stacks(path: str) -> list[Stack]:
 
 
 def _instance_number(header: Header) -> str:
-    """Only copies are told apart by it here, so one that is no number does no harm."""
+    """The instance number as text. It serves only to recognise copies, so one that is no number is ignored."""
     with suppress(ValueError):
         return str(header.get("InstanceNumber"))
     return ""
@@ -86,7 +92,7 @@ def _are_alike(one: Slice, other: Slice) -> bool:
 
 
 def _is_companion(stack: Stack) -> bool:
-    """Whether it is what scanners and planning systems store beside a scan."""
+    """Whether the stack is a localizer, a screenshot or a dose, which are often stored beside a scan."""
     header = stack[0].header
     return (
         stack[0].position is None
@@ -96,7 +102,8 @@ def _is_companion(stack: Stack) -> bool:
     )
 
 
-def _choose(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
+def _choose_stack(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
+    """The stack that `series` names, or else the only one that is a scan."""
     numbers = [str(stack[0].header.get("SeriesNumber")) for stack in stacks]
     if len(set(numbers) - {"None"}) < len(stacks):
         numbers = [str(number + 1) for number in range(len(stacks))]
@@ -124,14 +131,14 @@ def _describe(stack: Stack) -> str:
     return ", ".join(str(word) for word in words if word)
 
 
-def _one_volume(path: str, stack: Stack, frame: int | None) -> Stack:
-    """One slice for each place, in order along the normal."""
+def _choose_volume(path: str, stack: Stack, frame: int | None) -> Stack:
+    """One slice for each position, in order along the normal. If positions repeat, `frame` says which time point."""
     unplaced = next((one for one in stack if one.position is None), None)
     if unplaced and len(stack) > 1:
         raise InputError(f"{unplaced.path}: has no ImagePositionPatient, so the slices can't be put in order")
     heights = stacking.offsets(stack)[:, 2]
     order = np.argsort(heights, kind="stable")
-    cuts = [0, *(np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE) + 1).tolist(), len(order)]
+    cuts = [0, *(np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1).tolist(), len(order)]
     places = [order[start:stop] for start, stop in itertools.pairwise(cuts)]
     fewest = min(map(len, places))
     most = max(map(len, places))
@@ -149,15 +156,15 @@ def _one_volume(path: str, stack: Stack, frame: int | None) -> Stack:
     index = checked_frame(path, frame, most)
     if most == 1:
         return [stack[member] for member in order]
-    return [sorted((stack[member] for member in place), key=_time)[index] for place in places]
+    return [sorted((stack[member] for member in place), key=_time_order)[index] for place in places]
 
 
-def _time(one: Slice) -> list[float]:
-    return [*(float(np.ravel(one.header.get(keyword) or 0)[0]) for keyword in _IN_TIME), one.frame]
+def _time_order(one: Slice) -> list[float]:
+    return [*(float(np.ravel(one.header.get(keyword) or 0)[0]) for keyword in _TIME_KEYWORDS), one.frame]
 
 
-def _values(path: str, stack: Stack) -> NDArray[Any]:
-    """`[slice, row, column]`, each slice with its own rescaling."""
+def _read_planes(path: str, stack: Stack) -> NDArray[Any]:
+    """The voxels as `[slice, row, column]`. Each slice is rescaled by its own slope and intercept."""
     by_file = defaultdict(list)
     for index, one in enumerate(stack):
         by_file[one.header].append(index)
@@ -168,23 +175,18 @@ def _values(path: str, stack: Stack) -> NDArray[Any]:
     require_room(path, shape, dtype)
     planes = np.empty(shape, dtype)
 
-    def fill(parts: list[tuple[Header, list[int]]]) -> None:
-        for header, indices in parts:
-            with blaming(header.path):
-                for index, values in zip(
-                    indices, pixels.frames(header, [stack[n].frame for n in indices]), strict=True
-                ):
-                    _rescale(pixels.through_table(header, values), stack[index], planes[index])
+    def decode(part: tuple[Header, list[int]]) -> None:
+        header, indices = part
+        with blaming(header.path):
+            frames = pixels.frames(header, [stack[index].frame for index in indices])
+            for index, values in zip(indices, frames, strict=True):
+                _rescale(pixels.apply_modality_lut(header, values), stack[index], planes[index])
 
-    count = max(_AT_ONCE // planes[0].size, 1)
-    most = max(count, len(stack) // 64)  # frames of one file, whose fragments are sorted out once for them all
-    parts = [(header, own[at : at + most]) for header, own in by_file.items() for at in range(0, len(own), most)]
-    count = count if len(parts) == len(stack) else 1
-    steps = [parts[at : at + count] for at in range(0, len(parts), count)]
-    if len(steps) == 1:
-        fill(parts)
-    else:
-        list(flow.map(fill, steps, name="decode"))
+    length = max(len(stack) // _STEPS_OF_A_FILE, 1)
+    parts = [(header, own[at : at + length]) for header, own in by_file.items() for at in range(0, len(own), length)]
+    is_compressed = any(header.pixels and header.pixels.encapsulated for header in by_file)
+    seconds = planes.size * (_SECONDS_TO_DECODE if is_compressed else _SECONDS_TO_COPY)
+    list(flow.map(decode, parts, name="decode", seconds=seconds))
     return planes
 
 

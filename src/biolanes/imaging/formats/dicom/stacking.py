@@ -1,4 +1,4 @@
-"""Puts parallel slices on a square, even grid, from their positions alone."""
+"""Puts parallel slices on an orthogonal, evenly spaced grid, judging by their positions alone."""
 
 import math
 import warnings
@@ -11,7 +11,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.dicom.files import Slice
 from biolanes.imaging.formats.voxels import MOST_VOXELS
 
-_STRAY = 0.1  # of a pixel or of a step: how far rounded positions may lie from a grid that is taken to be theirs
+_TOLERANCE = 0.1  # how far, in pixels or in steps, rounded positions may lie from the grid
 
 
 def offsets(stack: list[Slice]) -> NDArray[np.float64]:
@@ -21,20 +21,28 @@ def offsets(stack: list[Slice]) -> NDArray[np.float64]:
 
 
 def refuse_gaps(path: str, stack: list[Slice]) -> None:
-    """Tells a missing slice from a change of step, by the steps beside it and by the slices' own numbers."""
+    """Refuses a stack that lacks a slice, but not one whose step merely changes.
+
+    A gap shows in either of two ways: the instance numbers skip where the step is long, or one step is a whole
+    multiple of the equal steps on both sides of it.
+    """
     steps = np.diff(offsets(stack)[:, 2])
     if len(steps) < 2:
         return
-    jumps = np.diff([int(one.header.get("InstanceNumber") or 0) + one.frame for one in stack])
-    numbered = (jumps > 0).all() or (jumps < 0).all()
-    beside = np.pad(steps, 1, "reflect")
+    number_steps = np.diff([int(one.header.get("InstanceNumber") or 0) + one.frame for one in stack])
+    numbered = (number_steps > 0).all() or (number_steps < 0).all()
+    padded = np.pad(steps, 1, "reflect")
     for index, step in enumerate(steps):
-        usual = min(beside[index], beside[index + 2], np.median(steps))
+        usual = min(padded[index], padded[index + 2], np.median(steps))
         count = round(step / usual)
-        whole = count > 1 and abs(step / usual - count) < _STRAY
-        alone = whole and np.isclose(beside[index], beside[index + 2], rtol=_STRAY) and beside[index] < 0.75 * step
-        skipped = numbered and abs(jumps[index]) > np.abs(jumps).min() and step > 1.5 * usual
-        if skipped or (alone and (not numbered or 0 < index < len(steps) - 1)):
+        is_multiple = count > 1 and abs(step / usual - count) < _TOLERANCE
+        isolated = (
+            is_multiple
+            and np.isclose(padded[index], padded[index + 2], rtol=_TOLERANCE)
+            and padded[index] < 0.75 * step
+        )
+        number_skipped = numbered and abs(number_steps[index]) > np.abs(number_steps).min() and step > 1.5 * usual
+        if number_skipped or (isolated and (not numbered or 0 < index < len(steps) - 1)):
             lacking = "a slice is" if count <= 2 else f"{count - 1} slices are"
             raise InputError(
                 f"{path}: {lacking} missing between {stack[index].path} and {stack[index + 1].path}, where the gap is "
@@ -42,15 +50,15 @@ def refuse_gaps(path: str, stack: list[Slice]) -> None:
             )
 
 
-def on_a_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
+def regular_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
     """The planes, resampled if they are tilted or uneven, and their affine to LPS."""
     first = stack[0]
-    places = offsets(stack)
-    shifts = places[:, :2] / first.spacing
-    heights = places[:, 2]
+    positions = offsets(stack)
+    shifts = positions[:, :2] / first.spacing
+    heights = positions[:, 2]
     corner = np.zeros(2)
     step = heights[-1] / (len(stack) - 1) if len(stack) > 1 else first.thickness or 1
-    even = np.abs(heights - step * np.arange(len(stack))).max() <= _STRAY * step
+    even = np.abs(heights - step * np.arange(len(stack))).max() <= _TOLERANCE * step
     levels = heights
     if not even:
         steps = np.diff(heights)
@@ -58,14 +66,14 @@ def on_a_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDAr
         step = levels[1]
     if len(levels) * np.prod(np.ptp(shifts, axis=0) + first.shape[::-1]) > min(MOST_VOXELS, 64 * planes.size):
         raise InputError(f"{path}: the slices' positions are too scattered to be those of one scan")
-    if np.abs(shifts).max() > _STRAY:
-        tilt = math.degrees(math.atan2(np.hypot(*places[-1, :2]), heights[-1]))
-        _say(f"{path}: the slices are offset by a gantry tilt of {tilt:.1f} degrees, and were put on a square grid")
-        corner = np.floor(shifts.min(axis=0) + _STRAY)
+    if np.abs(shifts).max() > _TOLERANCE:
+        tilt = math.degrees(math.atan2(np.hypot(*positions[-1, :2]), heights[-1]))
+        _warn(f"{path}: the slices are offset by a gantry tilt of {tilt:.1f} degrees, and were put on a square grid")
+        corner = np.floor(shifts.min(axis=0) + _TOLERANCE)
         planes = _shifted(planes, np.maximum(shifts - corner, 0))
     if not even:
         apart = f"{steps.min():.3g} to {steps.max():.3g} mm apart"
-        _say(f"{path}: the slices are unevenly spaced, {apart}, and were interpolated to a step of {step:.3g} mm")
+        _warn(f"{path}: the slices are unevenly spaced, {apart}, and were interpolated to a step of {step:.3g} mm")
         planes = _interpolated(planes, np.interp(levels, heights, np.arange(len(heights))))
     affine = np.eye(4)
     affine[:3, :3] = first.directions.T * (*first.spacing, step)
@@ -73,12 +81,12 @@ def on_a_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDAr
     return planes, affine
 
 
-def _say(message: str) -> None:
+def _warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def _shifted(planes: NDArray[Any], shifts: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Each plane moved by its (columns, rows), linearly, on a canvas of the lowest value that holds them all."""
+    """Moves each plane by its (columns, rows) of `shifts`, onto a larger canvas filled with the lowest value."""
     _, rows, columns = planes.shape
     more_columns, more_rows = np.rint(shifts.max(axis=0)).astype(int)
     canvas = np.full((len(planes), rows + more_rows, columns + more_columns), planes.min(), np.float32)
@@ -90,7 +98,7 @@ def _shifted(planes: NDArray[Any], shifts: NDArray[np.float64]) -> NDArray[np.fl
 
 
 def _interpolated(values: NDArray[Any], at: NDArray[np.float64]) -> NDArray[np.float32]:
-    """Linearly, at fractional indices of the first axis."""
+    """Interpolates linearly along the first axis, at fractional indices."""
     at = np.clip(at, 0, len(values) - 1).round(4)
     out = values[np.floor(at).astype(int)].astype(np.float32, copy=False)
     rise = values[np.ceil(at).astype(int)] - out

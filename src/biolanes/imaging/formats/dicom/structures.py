@@ -1,4 +1,4 @@
-"""Masks from RTSTRUCT contours and SEG frames. Both are flat layers, which are laid on a scan's grid in one way."""
+"""Masks from RTSTRUCT contours and SEG frames. Both become layers of flat regions, which are then rasterised."""
 
 import functools
 import itertools
@@ -15,10 +15,10 @@ from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.volume import LPS, Volume
 
 Points = NDArray[np.float64]
-_SAME_LAYER = 0.05  # millimetres
+_SAME_LAYER_MM = 0.05
 
 
-class Shape(NamedTuple):
+class Region(NamedTuple):
     """A flat region. Coordinates are in millimetres along the directions of its structure."""
 
     height: float
@@ -27,8 +27,10 @@ class Shape(NamedTuple):
 
 
 class Structure(NamedTuple):
+    """One organ or lesion, as regions in parallel planes."""
+
     directions: Points  # [3, 3], in LPS: two within the layers, and their normal
-    shapes: list[Shape]  # where two overlap, one is a hole in the other
+    regions: list[Region]  # where two overlap, one is a hole in the other
     thickness: float  # of a layer, or 0 if the file doesn't say
 
 
@@ -44,7 +46,10 @@ def find(path: str) -> Header | None:
 
 
 def read_structures(header: Header, like: Volume, wanted: Sequence[str | int]) -> tuple[NDArray[np.uint8], bool, bool]:
-    """Labels 1, 2, ... for the wanted structures; whether anything is drawn; and whether some of it is off the grid."""
+    """Rasterises the wanted structures on the grid of `like`, with the labels 1, 2 and so on.
+
+    Returns the labels, whether the structures hold any region, and whether some of them lie off the grid.
+    """
     path = header.path
     is_contours = header["Modality"] == "RTSTRUCT"
     labels = np.zeros((*like.shape, 1)[:3], np.uint8, order="F")
@@ -58,7 +63,7 @@ def read_structures(header: Header, like: Volume, wanted: Sequence[str | int]) -
             names.pop(0, None)  # the background of a label map
         for label, number in enumerate(_choose(path, names, wanted), 1):
             structure = _contours(header, number) if is_contours else _segment(header, number)
-            if structure.shapes:
+            if structure.regions:
                 drawn = True
                 outside |= _paint(structure, LPS @ like.affine, labels, label)
     return labels.reshape(like.shape, order="F"), drawn, outside
@@ -79,6 +84,7 @@ def _choose(path: str, names: dict[int, str], wanted: Sequence[str | int]) -> li
 
 
 def _contours(header: Header, number: int) -> Structure:
+    """A structure of an RTSTRUCT. Its plane is that in which its points spread most."""
     contours = [
         contour
         for one in header["ROIContourSequence"]
@@ -94,17 +100,20 @@ def _contours(header: Header, number: int) -> Structure:
         return Structure(np.eye(3), [], 0)
     centred = np.concatenate([polygon - polygon.mean(axis=0) for polygon in polygons])
     directions = np.linalg.eigh(centred.T @ centred)[1].T[::-1]
-    shapes = []
+    regions = []
     for polygon in polygons:
         local = polygon @ directions.T
-        if np.ptp(local[:, 2]) > 10 * _SAME_LAYER:
+        if np.ptp(local[:, 2]) > 10 * _SAME_LAYER_MM:
             raise InputError(f"{header.path}: the contours of structure {number} are not in parallel planes")
-        shapes.append(Shape(local[:, 2].mean(), local[:, :2], functools.partial(_in_polygon, local[:, :2])))
-    return Structure(directions, shapes, float(closed[0].get("ContourSlabThickness") or 0))
+        regions.append(Region(local[:, 2].mean(), local[:, :2], functools.partial(_in_polygon, local[:, :2])))
+    return Structure(directions, regions, float(closed[0].get("ContourSlabThickness") or 0))
 
 
 def _in_polygon(polygon: Points, points: Points) -> NDArray[np.bool_]:
-    """By the parity of a ray's crossings. Sorted by y, the points that an edge can matter to are consecutive."""
+    """Which points are inside, by the even-odd rule for a ray along x.
+
+    Once the points are sorted by y, those whose rays can cross an edge are consecutive.
+    """
     order = np.argsort(points[:, 1])
     start = polygon
     end = np.roll(polygon, 1, axis=0)
@@ -117,8 +126,9 @@ def _in_polygon(polygon: Points, points: Points) -> NDArray[np.bool_]:
 
 
 def _segment(header: Header, number: int) -> Structure:
+    """A segment of a SEG. A fractional one is cut at half of its maximum."""
     frames = slices(header)
-    shapes = []
+    regions = []
     directions = frames[0].directions
     kind = header["SegmentationType"]
     for one, values in zip(frames, pixels.frames(header, range(len(frames))), strict=True):
@@ -135,8 +145,8 @@ def _segment(header: Header, number: int) -> Structure:
             corner = directions @ np.array(one.position)
             spans = [np.flatnonzero(inside.any(axis=axis))[[0, -1]] + (-0.499, 0.499) for axis in (0, 1)]
             outline = corner[:2] + np.array(list(itertools.product(*spans))) * one.spacing
-            shapes.append(Shape(corner[2], outline, functools.partial(_in_pixels, inside, corner[:2], one.spacing)))
-    return Structure(directions, shapes, frames[0].thickness)
+            regions.append(Region(corner[2], outline, functools.partial(_in_pixels, inside, corner[:2], one.spacing)))
+    return Structure(directions, regions, frames[0].thickness)
 
 
 def _in_pixels(inside: NDArray[np.bool_], corner: Points, spacing: Any, points: Points) -> NDArray[np.bool_]:
@@ -145,15 +155,15 @@ def _in_pixels(inside: NDArray[np.bool_], corner: Points, spacing: Any, points: 
     return within & inside[row * within, column * within]
 
 
-def _layers(structure: Structure, slice_step: float) -> list[tuple[float, float, list[Shape]]]:
-    """The shapes of each height, and the heights between which they count: half way to the next, unless far off."""
-    shapes = sorted(structure.shapes, key=lambda shape: shape.height)
-    starts = np.flatnonzero(np.diff([shape.height for shape in shapes], prepend=-np.inf) > _SAME_LAYER)
-    heights = np.array([shapes[start].height for start in starts])
+def _layers(structure: Structure, slice_step: float) -> list[tuple[float, float, list[Region]]]:
+    """Each layer's lower and upper height, and its regions. It reaches half way to the next, except across a gap."""
+    regions = sorted(structure.regions, key=lambda region: region.height)
+    starts = np.flatnonzero(np.diff([region.height for region in regions], prepend=-np.inf) > _SAME_LAYER_MM)
+    heights = np.array([regions[start].height for start in starts])
     gaps = np.diff(heights)
     usual = structure.thickness or (np.sort(gaps)[(len(gaps) - 1) // 2] if len(gaps) > 1 else slice_step)
     reach = np.pad(np.where(gaps < 1.9 * usual, gaps, usual), 1, constant_values=usual) / 2
-    groups = [shapes[start:stop] for start, stop in itertools.pairwise([*starts, len(shapes)])]
+    groups = [regions[start:stop] for start, stop in itertools.pairwise([*starts, len(regions)])]
     return list(zip(heights - reach[:-1], heights + reach[1:], groups, strict=True))
 
 
@@ -163,11 +173,11 @@ def _paint(structure: Structure, affine: Points, labels: NDArray[np.uint8], labe
     origin = structure.directions @ affine[:3, 3]
     to_index = np.linalg.inv(steps)
     outside = False
-    for low, high, shapes in _layers(structure, np.abs(steps[2]).max()):
-        outline = np.concatenate([shape.outline for shape in shapes])
+    for low, high, regions in _layers(structure, np.abs(steps[2]).max()):
+        outline = np.concatenate([region.outline for region in regions])
         bottom, middle, top = (
             (np.column_stack([outline, np.full(len(outline), height)]) - origin) @ to_index.T
-            for height in (low, shapes[0].height, high)
+            for height in (low, regions[0].height, high)
         )
         outside |= bool((middle < -1).any() or (middle > labels.shape).any())
         first = np.clip(np.ceil(np.minimum(bottom, top).min(axis=0) - 0.01), 0, labels.shape).astype(int)
@@ -176,6 +186,6 @@ def _paint(structure: Structure, affine: Points, labels: NDArray[np.uint8], labe
         points = voxels @ steps.T + origin
         # The nudge gives a centre that lies exactly between two layers to one of them.
         within = (points[:, 2] + 1e-3 >= low) & (points[:, 2] + 1e-3 < high)
-        inside = np.logical_xor.reduce([shape.contains(points[within, :2]) for shape in shapes])
+        inside = np.logical_xor.reduce([region.contains(points[within, :2]) for region in regions])
         labels[tuple(voxels[within][inside].T)] = label
     return outside

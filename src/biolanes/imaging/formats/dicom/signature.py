@@ -1,4 +1,4 @@
-"""DICOM: finds the series in a folder, and places its slices and masks in space."""
+"""Tells DICOM from other files, without importing pydicom."""
 
 import os
 
