@@ -1,7 +1,6 @@
 """An image and its place in the patient."""
 
 import datetime
-import os
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -124,17 +123,6 @@ def spacing_of(affine: NDArray[np.floating[Any]]) -> NDArray[np.float64]:
 def shape_text(shape: tuple[Any, ...]) -> str:
     """A shape as messages give it, such as "512 x 512 x 40"."""
     return " x ".join(map(str, shape))
-
-
-def as_volume(source: Any) -> Volume:
-    """What public functions accept: a Volume, a path, or an array, whose voxels are taken to be 1 mm apart."""
-    if isinstance(source, Volume):
-        return source
-    if isinstance(source, str | os.PathLike):
-        from biolanes.imaging.formats.volumes import read
-
-        return read(source)
-    return Volume(source)
 
 
 def fill_missing(values: Floats, name: str) -> tuple[Floats, NDArray[np.bool_] | None]:

@@ -22,6 +22,7 @@ from biolanes.imaging.assessment.findings import Start
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.results import Assessment, Finding, Lesion, LesionVisit, Visit, visit_name
 from biolanes.imaging.formats.masks import read_mask
+from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
 from biolanes.imaging.raw import read_scan
 from biolanes.imaging.registration import register, stages, starts
@@ -29,7 +30,7 @@ from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.points import locate
 from biolanes.imaging.segmentation.regions import Box, checked_box
-from biolanes.imaging.volume import Volume, as_volume, spacing_of
+from biolanes.imaging.volume import Volume, spacing_of
 
 MOST_LESIONS = 100
 

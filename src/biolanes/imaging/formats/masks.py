@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.dicom.signature import holds_dicom
-from biolanes.imaging.volume import Volume, as_volume
+from biolanes.imaging.formats.volumes import as_volume
+from biolanes.imaging.volume import Volume
 
 _SAME_GRID_VOXELS = 0.01  # two grids are the same if their corners are this close
 

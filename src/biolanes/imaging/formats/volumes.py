@@ -13,7 +13,7 @@ from biolanes.files.writing import open_output
 from biolanes.imaging.formats import mgh, nifti, nrrd
 from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.voxels import note_for, storable
-from biolanes.imaging.volume import Volume, as_volume
+from biolanes.imaging.volume import Volume
 
 SUFFIXES = (".nii", ".nii.gz", ".nrrd")
 
@@ -41,6 +41,13 @@ def read(
             if module.recognises(start):
                 return module.read(stream.name, stream, frame)
     raise InputError(f"{stream.name}: is {'not a NIfTI, NRRD, MGH, Analyze or DICOM image' if start else 'empty'}")
+
+
+def as_volume(source: Any) -> Volume:
+    """What public functions accept: a Volume, a path, or an array, whose voxels are taken to be 1 mm apart."""
+    if isinstance(source, Volume):
+        return source
+    return read(source) if isinstance(source, str | os.PathLike) else Volume(source)
 
 
 def check_destination(path: FilePath) -> None:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from biolanes import flow, lanes
 from biolanes.errors import InputError
 from biolanes.files import FilePath
+from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.registration import fluid
 from biolanes.imaging.registration.grids import Matrix, finite, from_grid, grid_of, image_of, positions, to_grid
 from biolanes.imaging.registration.kernels import deformation, warping
 from biolanes.imaging.registration.kernels.bands import band_count
-from biolanes.imaging.volume import LPS, Floats, Volume, as_volume
+from biolanes.imaging.volume import LPS, Floats, Volume
 
 
 class Stage(NamedTuple):

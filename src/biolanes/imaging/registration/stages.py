@@ -7,12 +7,13 @@ import numpy as np
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import fluid, linear, starts
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, finite, image_of, pyramid
 from biolanes.imaging.registration.metrics import Comparison, normalise
 from biolanes.imaging.registration.result import Registration, Stage
-from biolanes.imaging.volume import Floats, Volume, as_volume
+from biolanes.imaging.volume import Floats, Volume
 
 TRANSFORMS = ("rigid", "affine", "fluid")
 METRICS = ("ncc", "mi", "ssd")

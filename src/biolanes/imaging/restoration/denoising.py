@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging import filters
+from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.kernels.runs import runs
 from biolanes.imaging.options import chosen
 from biolanes.imaging.restoration import blurs, deblurring
@@ -19,7 +20,7 @@ from biolanes.imaging.restoration import noise as noises
 from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
 from biolanes.imaging.restoration.nonlocal_means import is_planar, nonlocal_means
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
-from biolanes.imaging.volume import Floats, Volume, as_volume, fill_missing, shape_text
+from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
 if TYPE_CHECKING:
     from biolanes.flow.runtime import Devices

@@ -7,11 +7,12 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
+from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.segmentation import contrast, points, shapes
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.morphology import Mask, dilated, quantiles
 from biolanes.imaging.segmentation.regions import Box, Region, checked_box, crop
-from biolanes.imaging.volume import Volume, as_volume
+from biolanes.imaging.volume import Volume
 
 MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
 COMPACT = (0.27, 0.8)  # the shares of its box that a lesion fills, if an ellipsoid is a fair guide to it
