@@ -6,7 +6,9 @@ from pydicom import Dataset, FileMetaDataset, encaps, uid
 from scipy.spatial.transform import Rotation
 
 DIRECTIONS = Rotation.from_euler("xyz", [20, -10, 35], degrees=True).as_matrix().T.round(6)
-ORIGIN, ROWS, COLUMNS = np.array([-5.0, 7, 3]), 36, 40
+ORIGIN = np.array([-5.0, 7, 3])
+ROWS = 36
+COLUMNS = 40
 PIXEL = (0.8, 1.1)  # along a row, and down a column
 
 
@@ -39,7 +41,8 @@ def series(heights, tilt=0.0, number=1):
         one = instance(uid.CTImageStorage, "CT", SeriesInstanceUID=f"1.2.5.{number}", SeriesNumber=number)
         one.update({"InstanceNumber": index + 1, "SliceThickness": 1, "PixelSpacing": [*PIXEL[::-1]]})
         one.update({"ImagePositionPatient": [*position], "ImageOrientationPatient": [*DIRECTIONS[:2].ravel()]})
-        one.RescaleSlope, one.RescaleIntercept = round(1 / (index + 1), 4), -100
+        one.RescaleSlope = round(1 / (index + 1), 4)
+        one.RescaleIntercept = -100
         stored = np.rint((value_at(position + in_plane) + 100) / one.RescaleSlope).astype(np.uint16)
         one.set_pixel_data(stored, "MONOCHROME2", 16)
         made.append(one)
@@ -65,7 +68,8 @@ def encode(made, pixels, syntax, bits=None):
             options = {"level": 100} if lossy else {"lossless": True, "predictor": 1}
             coded = [imagecodecs.jpeg8_encode(frame, bitspersample=bits, **options) for frame in unsigned]
         made.PixelData = encaps.encapsulate(coded)
-        made["PixelData"].VR, made["PixelData"].is_undefined_length = "OB", True
+        made["PixelData"].VR = "OB"
+        made["PixelData"].is_undefined_length = True
     made.file_meta.TransferSyntaxUID = syntax
     return made
 

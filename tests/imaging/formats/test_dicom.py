@@ -8,6 +8,8 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from biolanes import InputError, InputWarning, cli, imaging
+from biolanes.imaging.formats.dicom import pixels
+from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.volume import LPS
 from tests.imaging.formats.dicom_files import COLUMNS, ROWS, dataset, instance, save, series, value_at
 
@@ -24,7 +26,8 @@ def errors(volume):
 
 def test_a_shuffled_series_among_other_files_comes_out_in_place(tmp_path):
     slices = series(EVEN)
-    slices[1].InstanceNumber, slices[4].InstanceNumber = 5, 2
+    slices[1].InstanceNumber = 5
+    slices[4].InstanceNumber = 2
     folder = save([*slices, instance(uid.BasicTextSRStorage, "SR")], tmp_path / "Müller scan")
     (folder / "notes.txt").write_text("not an image\n" * 30)
     (folder / ".DS_Store").write_bytes(b"")
@@ -103,7 +106,8 @@ def test_several_series_are_listed_and_one_can_be_chosen(tmp_path):
 
 def test_a_localizer_is_left_out(tmp_path):
     (scout,) = series([0])
-    scout.ImageType, scout.ImageOrientationPatient = ["ORIGINAL", "PRIMARY", "LOCALIZER"], [1, 0, 0, 0, 0, -1]
+    scout.ImageType = ["ORIGINAL", "PRIMARY", "LOCALIZER"]
+    scout.ImageOrientationPatient = [1, 0, 0, 0, 0, -1]
     with pytest.warns(InputWarning, match="localizers"):
         assert imaging.read(save([scout, *series(EVEN)], tmp_path)).shape[2] == 6
 
@@ -111,7 +115,8 @@ def test_a_localizer_is_left_out(tmp_path):
 def test_repeated_positions_are_4d(tmp_path):
     later = series(EVEN)
     for one in later:
-        one.InstanceNumber, one.RescaleIntercept = one.InstanceNumber + 6, -90
+        one.InstanceNumber = one.InstanceNumber + 6
+        one.RescaleIntercept = -90
     save(later + series(EVEN), tmp_path)
     with pytest.raises(InputError, match="is 4D, with 2 slices at each of 6 positions"):
         imaging.read(tmp_path)
@@ -143,9 +148,19 @@ def test_no_identifier_reaches_an_output(tmp_path, capsys, name):
 def test_real_series_equal_their_published_nifti(shared, tmp_path, name):
     with tarfile.open(shared / f"imaging/dicom/{name}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    volume, expected = imaging.read(tmp_path), imaging.read(shared / f"imaging/tumours/{name}.nii.gz")
+    volume = imaging.read(tmp_path)
+    expected = imaging.read(shared / f"imaging/tumours/{name}.nii.gz")
     np.testing.assert_allclose(volume.data, expected.data, atol=1e-5)
     np.testing.assert_allclose(volume.affine, expected.affine, atol=1e-3)
     if volume.modality == "MR":
         published = imaging.read(shared / f"imaging/tumours/{name}_mask.nii.gz")
         np.testing.assert_array_equal(imaging.read_mask(tmp_path, like=volume).data, published.data)
+
+
+def test_a_slice_that_changes_after_its_header_was_read_is_noticed(tmp_path):
+    path = save(series([0]), tmp_path) / "IM0"
+    header = Header(str(path))
+    path.write_bytes(path.read_bytes() + bytes(2))
+    with pytest.raises(InputError, match="IM0: has changed"):
+        next(pixels.frames(header, [0]))
+    assert "PatientName" not in header and "PatientID" not in header

@@ -15,7 +15,8 @@ LOSSLESS = [uid.RLELossless, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLo
 
 
 def image(dtype, bits=None, shape=(3, 19, 33)):
-    span, smooth = 2 ** (bits or 8 * np.dtype(dtype).itemsize), np.indices(shape).sum(axis=0) / sum(shape)
+    span = 2 ** (bits or 8 * np.dtype(dtype).itemsize)
+    smooth = np.indices(shape).sum(axis=0) / sum(shape)
     noisy = np.clip(smooth + np.random.default_rng(0).normal(0, 0.002, shape), 0, 0.999)
     return (noisy * span - span // 2 * (np.dtype(dtype).kind == "i")).astype(dtype)
 
@@ -63,7 +64,8 @@ def test_high_throughput_jpeg_2000_in_several_fragments_for_each_frame(tmp_path)
 @pytest.mark.parametrize("dtype", ["u1", "i2"])
 def test_big_endian_words(tmp_path, dtype):
     one = encode(unscaled(), pixels := image(dtype), uid.ExplicitVRBigEndian)
-    one.PixelData, one["PixelData"].VR = np.frombuffer(one.PixelData, "u2").byteswap().tobytes(), "OW"
+    one.PixelData = np.frombuffer(one.PixelData, "u2").byteswap().tobytes()
+    one["PixelData"].VR = "OW"
     pydicom.dcmwrite(tmp_path / "a.dcm", one, implicit_vr=False, little_endian=False, enforce_file_format=True)
     np.testing.assert_array_equal(imaging.read(tmp_path / "a.dcm").data.T, pixels)
 
@@ -110,7 +112,9 @@ def test_decimal_commas_and_character_sets(tmp_path):
 @pytest.mark.parametrize("syntax", NATIVE + LOSSLESS, ids=lambda syntax: syntax.keyword)
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, syntax, trials=120):
     (path,) = save([encode(unscaled(), image("i2", shape=(2, 9, 8)), syntax)], tmp_path).iterdir()
-    whole, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    whole = path.read_bytes()
+    random = np.random.default_rng(0)
+    refused = 0
     for trial in range(trials):
         damaged = np.frombuffer(whole, np.uint8).copy()
         damaged[random.integers(128, len(whole), size=3)] = random.integers(256, size=3)

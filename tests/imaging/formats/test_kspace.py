@@ -37,8 +37,10 @@ def header(depth=1, centre=15, trajectory="cartesian", more=""):
 def line(samples, y, *flags, position=(0, 0, 0), **counters):
     acquisition = ismrmrd.Acquisition.from_array(np.ascontiguousarray(samples, np.complex64))
     acquisition.center_sample = samples.shape[1] - 24
-    acquisition.position[:], acquisition.read_dir[:] = position, (0, 1, 0)
-    acquisition.phase_dir[:], acquisition.slice_dir[:] = (-1, 0, 0), (0, 0, 1)
+    acquisition.position[:] = position
+    acquisition.read_dir[:] = (0, 1, 0)
+    acquisition.phase_dir[:] = (-1, 0, 0)
+    acquisition.slice_dir[:] = (0, 0, 1)
     for name, value in {"kspace_encode_step_1": y, **counters}.items():
         setattr(acquisition.idx, name, value)
     for flag in flags:
@@ -114,7 +116,8 @@ def test_bad_ismrmrd_is_refused(tmp_path, y, options, cause):
 @pytest.mark.parametrize("coils", [slice(None), 0])
 def test_fastmri(tmp_path, coils, with_header):
     with h5py.File(path := tmp_path / "file.h5", "w") as file:
-        file["kspace"], file["reconstruction_rss"] = np.stack([DATA[coils]] * 3), np.ones((3, 24, 30))
+        file["kspace"] = np.stack([DATA[coils]] * 3)
+        file["reconstruction_rss"] = np.ones((3, 24, 30))
         if with_header:
             file["ismrmrd_header"] = header()
     scan = load(path)
@@ -154,7 +157,8 @@ def test_a_bart_pair_as_windows_leaves_it(tmp_path, name):
 def test_ismrmrd_reversed_lines_lose_their_discarded_ends(tmp_path):
     acquisitions = [line(FULL[:, ::-1, y], y, ismrmrd.ACQ_IS_REVERSE) for y in range(30)]
     for acquisition in acquisitions:
-        acquisition.discard_pre, acquisition.discard_post = 3, 1
+        acquisition.discard_pre = 3
+        acquisition.discard_post = 1
     found = load(write(tmp_path / "scan.h5", acquisitions)).data[0]
     np.testing.assert_array_equal(found, np.pad(FULL[:, 1:-3], ((0, 0), (1, 3), (0, 0))))
 

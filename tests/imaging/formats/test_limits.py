@@ -46,7 +46,8 @@ NRRD = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: {0} {0} {0}\nspacings: 1 1 1
 def nifti(path, side=2, offset=352):
     imaging.write(np.zeros((2, 2, 2), np.uint8), path.with_name("plain.nii"))
     header = bytearray(path.with_name("plain.nii").read_bytes()[:352])
-    header[42:48], header[108:112] = struct.pack("3h", *[side] * 3), struct.pack("f", offset)
+    header[42:48] = struct.pack("3h", *[side] * 3)
+    header[108:112] = struct.pack("f", offset)
     return gzip.compress(header) + ZEROS
 
 

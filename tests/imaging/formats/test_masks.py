@@ -18,7 +18,8 @@ def scan(tmp_path):
 
 def two_lesions(scan):
     labels = np.zeros(scan.shape, np.uint8)
-    labels[5:15, 8:20, [1, 2, 3, 6]], labels[20:30, 22:26, 3] = 1, 2
+    labels[5:15, 8:20, [1, 2, 3, 6]] = 1
+    labels[20:30, 22:26, 3] = 2
     labels[8:11, 10:14, 2] = 0
     return labels
 
@@ -92,7 +93,8 @@ def segmentation(scan, kind):
 
 @pytest.mark.parametrize("kind", ["RTSTRUCT", "BINARY", "FRACTIONAL", "LABELMAP"])
 def test_structures_are_laid_on_any_grid(tmp_path, scan, kind):
-    path, labels = tmp_path / "scan" / "mask.dcm", two_lesions(scan)
+    path = tmp_path / "scan" / "mask.dcm"
+    labels = two_lesions(scan)
     (rtstruct(scan) if kind == "RTSTRUCT" else segmentation(scan, kind)).save_as(path, enforce_file_format=True)
     assert imaging.read(path.parent).shape == scan.shape
     np.testing.assert_array_equal(imaging.read_mask(path, like=scan, structure=["gtv", 2]).data, labels)

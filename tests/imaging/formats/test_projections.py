@@ -128,7 +128,9 @@ def test_a_truncated_file_is_refused(tmp_path, suffix):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("suffix", ["npz", "npy", "tif"])
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, suffix):
-    path, random, refused = tmp_path / f"scan.{suffix}", np.random.default_rng(0), 0
+    path = tmp_path / f"scan.{suffix}"
+    random = np.random.default_rng(0)
+    refused = 0
     {"npz": np.savez, "npy": np.save, "tif": tifffile.imwrite}[suffix](path, COUNTS)
     whole = path.read_bytes()
     for _ in range(60):

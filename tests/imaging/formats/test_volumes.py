@@ -15,7 +15,8 @@ DATA = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)
 
 
 def oblique(seed):
-    random, affine = np.random.default_rng(seed), np.eye(4)
+    random = np.random.default_rng(seed)
+    affine = np.eye(4)
     turn = Rotation.random(rng=random).as_matrix() if seed > 3 else np.eye(3)[random.permutation(3)]
     affine[:3] = np.c_[turn * random.uniform(0.5, 4, 3) * random.choice([-1, 1], 3), random.uniform(-99, 99, 3)]
     return affine
@@ -23,7 +24,8 @@ def oblique(seed):
 
 def as_itk_sees(path):
     image = sitk.ReadImage(path)
-    size, affine = image.GetDimension(), np.eye(4)
+    size = image.GetDimension()
+    affine = np.eye(4)
     affine[:size, :size] = np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing()
     affine[:size, 3] = image.GetOrigin()
     return sitk.GetArrayFromImage(image).T, LPS @ affine
@@ -32,7 +34,9 @@ def as_itk_sees(path):
 @pytest.mark.parametrize("suffix", [".nii", ".nii.gz", ".nrrd"])
 @pytest.mark.parametrize("seed", range(8))
 def test_itk_agrees_in_both_directions(tmp_path, suffix, seed):
-    ours, theirs, affine = tmp_path / f"ours{suffix}", tmp_path / f"theirs{suffix}", oblique(seed)
+    ours = tmp_path / f"ours{suffix}"
+    theirs = tmp_path / f"theirs{suffix}"
+    affine = oblique(seed)
     imaging.write(Volume(DATA, affine), ours)
     sitk.WriteImage(sitk.ReadImage(ours), theirs)
     back = imaging.read(theirs)
@@ -48,7 +52,8 @@ def test_itk_agrees_in_both_directions(tmp_path, suffix, seed):
 def test_2d_images_of_each_type_come_back(tmp_path, suffix, dtype):
     volume = Volume(DATA[0].astype(dtype), np.diag([0.5, 2, 1, 1]), "CT")
     imaging.write(volume, path := tmp_path / f"flat{suffix}")
-    back, (data, affine) = imaging.read(path), as_itk_sees(path)
+    back = imaging.read(path)
+    (data, affine) = as_itk_sees(path)
     np.testing.assert_array_equal([back.data, data], [volume.data] * 2)
     np.testing.assert_allclose([back.affine, affine], [volume.affine] * 2)
     assert back.modality == "CT"
@@ -64,7 +69,8 @@ def test_nibabels_files_are_read(tmp_path, kind, order, seed, form):
     image.header.set_xyzt_units("meter")
     image.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", b"a note"))
     image.to_filename(path := tmp_path / ("scan.img" if kind is nibabel.Nifti1Pair else "scan.nii.gz"))
-    volume, expected = imaging.read(path), nibabel.load(path)
+    volume = imaging.read(path)
+    expected = nibabel.load(path)
     np.testing.assert_allclose(volume.data, expected.get_fdata()[..., 0], atol=1e-5)
     np.testing.assert_allclose(volume.affine[:3], expected.affine[:3] * 1000, atol=1e-2)
 
@@ -201,7 +207,9 @@ def test_a_header_that_claims_too_much_is_refused(tmp_path, pack, side):
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.nrrd"])
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, name):
     imaging.write(Volume(DATA, oblique(5)), path := tmp_path / name)
-    whole, random, refused = path.read_bytes(), np.random.default_rng(0), 0
+    whole = path.read_bytes()
+    random = np.random.default_rng(0)
+    refused = 0
     for trial in range(200):
         damaged = np.frombuffer(whole, np.uint8).copy()
         damaged[random.integers(min(len(whole), 350), size=3)] = random.integers(256, size=3)
