@@ -31,7 +31,7 @@ _KEYWORDS = """
 """
 _TAGS = [Tag(keyword) for keyword in _KEYWORDS.split()]
 """All that is kept of a file's top level. No name or ID of a patient is among them, so none can reach a message."""
-_FLOAT_TYPES = {Tag("PixelData"): "", Tag("FloatPixelData"): "f4", Tag("DoubleFloatPixelData"): "f8"}
+_FLOAT_TYPES: dict[int, str] = {Tag("PixelData"): "", Tag("FloatPixelData"): "f4", Tag("DoubleFloatPixelData"): "f8"}
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _ITEM_HEADER_BYTES = 8
 
