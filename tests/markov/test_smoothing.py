@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, markov
-from biolanes.markov import observations
-from biolanes.markov.kernels.sweep import sweep
+from biolanes.markov import observations, smoothing
+from biolanes.markov.kernels.forward_backward import forward_backward
 from tests.markov import reference
 
 
@@ -26,7 +26,7 @@ def assert_trains(start, transitions, likelihoods, **options):
 @pytest.mark.parametrize("sharpness", [1, 2000])
 def test_each_target(any_target, sharpness):
     """The sharper likelihoods need logarithms."""
-    (start, transitions, emissions), sequences = reference.invent(0, sweep.lanes() + 1, [3, 1], sparse=True)
+    (start, transitions, emissions), sequences = reference.invent(0, forward_backward.lanes() + 1, [3, 1], sparse=True)
     start = np.eye(len(start))[0]
     assert_trains(start, transitions, [sharpness * np.log(emissions).T[each] for each in sequences], threads=1)
 
@@ -103,7 +103,7 @@ def test_training_agrees_with_hmmlearn():
 
 
 def test_training_climbs_and_is_the_same_on_any_threads(monkeypatch):
-    monkeypatch.setattr(observations.Observations.map, "__defaults__", (500,))
+    monkeypatch.setattr(smoothing, "_BATCH_CELLS", 500)
     model, sequences = reference.invent(6, 3, np.arange(300) % 20)
     one, two = (markov.baum_welch(*model, sequences, iterations=5, threads=threads) for threads in (1, 2))
     assert all(np.array_equal(first, second) for first, second in zip(one, two, strict=True))

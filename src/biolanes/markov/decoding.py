@@ -6,14 +6,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from biolanes import flow
-from biolanes import lanes as ln
-from biolanes.markov.kernels.layout import PADDING, TILE, Sequences
-from biolanes.markov.kernels.viterbi import FEW_STATES, across_sequences, across_states, few_states, few_states_alone
-from biolanes.markov.model import Floats, chain, checked, logarithms, padded
+from biolanes import flow, ragged
+from biolanes.markov.distributed import run_sharded
+from biolanes.markov.kernels.layout import Sequences
+from biolanes.markov.kernels.viterbi import (
+    FEW_STATES,
+    TILE,
+    LaneWorkspace,
+    Paths,
+    StateWorkspace,
+    TiledLogModel,
+    across_sequences,
+    across_states,
+    few_states,
+    few_states_alone,
+)
+from biolanes.markov.model import Floats, checked_model, estimated_seconds, logarithms, padded, tiled
 from biolanes.markov.observations import Batch, Observations
 
-_BATCH_CELLS = 1 << 23
+_BATCH_CELLS = 1 << 23  # steps times states
 _CACHED_STATES = 350  # with more, the matrix no longer fits in a core's own cache
 
 
@@ -53,58 +64,67 @@ def viterbi(
     Raises:
         InputError: A row is not a distribution, a shape is wrong, or a sequence has what is not a symbol.
     """
-    model = checked(start, transitions, emissions)
-    given = Observations(model, sequences, lengths)
+    model = checked_model(start, transitions, emissions)
+    observations = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.distributed import joined
-
-        return joined(viterbi, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    paths = np.empty(len(given.observed), np.int32)
-    log_p = np.zeros(len(given.lengths))
-    logs = logarithms(np.concatenate([model.start[None], model.transitions]))
-    decode = partial(_decode, logs[0], logs[1:], paths, log_p)
+        return run_sharded(viterbi, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume))
+    paths = np.empty(len(observations.symbols), np.int32)
+    log_p = np.zeros(len(observations.lengths))
+    decode = partial(_decode, logarithms(model.start), logarithms(model.transitions), paths, log_p)
     with flow.Runtime(threads=threads, device=device) as runtime:
-        list(given.map(decode, given.log_table(model), runtime, _BATCH_CELLS))
-    given.blank(paths, log_p, -1)
-    return given.per_step(paths), given.per_sequence(log_p)
+        list(observations.map(decode, observations.log_table(model), runtime, _BATCH_CELLS))
+    observations.mark_impossible(paths, log_p, -1)
+    return observations.per_step(paths), observations.per_sequence(log_p)
 
 
-def _decode(start: Floats, steps: Floats, paths: NDArray[np.int32], log_p: Floats, batch: Batch) -> None:
-    table, observed, first, length = batch.sequences
-    found = np.empty(len(first))
-    alone = _count_alone(length, len(start), across_sequences.lanes())
+def _decode(log_start: Floats, log_transitions: Floats, paths: NDArray[np.int32], log_p: Floats, batch: Batch) -> None:
+    """Fills in the batch's part of `paths` and `log_p`."""
+    sequences = batch.sequences
+    scores = np.empty(len(batch.members))
+    alone = _count_alone(sequences.length, len(log_start), across_sequences.lanes())
     for part, together in (slice(alone), False), (slice(alone, None), True):
-        if len(lengths := length[part]):
-            kernel, lanes, tables, work = _choose(start, steps, int(lengths[0]), together)
-            sequences = Sequences(table, observed, first[part], lengths)
-            flow.launch(kernel, -(-len(lengths) // lanes), *tables, sequences, *work, paths[batch.steps], found[part])
-    log_p[batch.members] = found
+        chosen = sequences._replace(first=sequences.first[part], length=sequences.length[part])
+        if len(chosen.length):
+            _launch(log_start, log_transitions, chosen, Paths(paths[batch.steps], scores[part]), together)
+    log_p[batch.members] = scores
 
 
-def _choose(start: Floats, steps: Floats, longest: int, together: bool) -> tuple[ln.Kernel, int, Any, Any]:
-    """A kernel, how many sequences its item has, its arguments before the sequences, and its workspace."""
-    states = len(start)
+def _tiled_model(log_start: Floats, log_transitions: Floats, width: int) -> TiledLogModel:
+    return TiledLogModel(len(log_start), padded(log_start, width), tiled(log_transitions, width))
+
+
+def _launch(log_start: Floats, log_transitions: Floats, sequences: Sequences, out: Paths, together: bool) -> None:
+    """Runs the kernel that suits the model, with a sequence in each lane if they go `together`."""
+    states = len(log_start)
+    count = len(sequences.length)
+    longest = int(sequences.length[0])
+    launch = partial(flow.launch, seconds=estimated_seconds(states, int(sequences.length.sum())))
     if 1 < states <= FEW_STATES:
         kernel = few_states if together else few_states_alone
-        return kernel, kernel.lanes(), (states, start, steps), [(longest, kernel.lanes())]
-    if together:
+        work = LaneWorkspace.sized(longest, kernel.lanes())
+        launch(kernel, -(-count // kernel.lanes()), states, log_start, log_transitions, sequences, work, out)
+    elif together:
         lanes = across_sequences.lanes()
-        tiles = chain(start, steps, TILE)
-        work = (longest, lanes), (longest, len(tiles.start), lanes)
-        return across_sequences, lanes, (tiles, padded(steps.T, TILE)), work
-    lanes = across_states.lanes()
-    vectors = 1 if states <= 2 * lanes else 4
-    tiles = chain(start, steps, vectors * lanes)
-    return across_states, 1, (vectors, tiles), [(2, len(tiles.start)), longest * states + PADDING]
+        model = _tiled_model(log_start, log_transitions, TILE)
+        work = LaneWorkspace.sized(longest, lanes, len(model.start))
+        launch(across_sequences, -(-count // lanes), model, padded(log_transitions.T, TILE), sequences, work, out)
+    else:
+        lanes = across_states.lanes()
+        vectors = 1 if states <= 2 * lanes else 4
+        model = _tiled_model(log_start, log_transitions, vectors * lanes)
+        launch(across_states, count, vectors, model, sequences, StateWorkspace.sized(model, longest), out)
 
 
 def _count_alone(lengths: NDArray[np.int64], states: int, lanes: int) -> int:
-    """How many of the sequences, the longest first, would leave too many lanes idle, and so go one by one."""
-    least = lanes * (0.6 if 2 * lanes <= states <= _CACHED_STATES else 0.3)
-    if len(lengths) < least:
+    """How many of the sequences, the longest first, would leave too many lanes idle, and so are decoded one by one."""
+    # One by one is a stronger rival where the states fill some vectors and their matrix stays in the cache.
+    least_busy = lanes * (0.6 if 2 * lanes <= states <= _CACHED_STATES else 0.3)
+    if len(lengths) < least_busy:
         return len(lengths)
-    ends = np.concatenate([[0], np.cumsum(lengths)])
-    in_company = np.concatenate([ends[lanes:], ends[-1:].repeat(lanes)])[: len(lengths)] - ends[:-1] >= least * lengths
-    alone = int(np.argmax(in_company)) if in_company.any() else len(lengths)
-    spare = (len(lengths) - alone) % lanes
-    return alone + (spare if spare < least else 0)
+    starts = ragged.offsets(lengths)
+    # The steps in a vector that holds each sequence and those that follow it.
+    steps_in_vector = starts[np.minimum(np.arange(len(lengths)) + lanes, len(lengths))] - starts[:-1]
+    busy_enough = steps_in_vector >= least_busy * lengths
+    alone = int(np.argmax(busy_enough)) if busy_enough.any() else len(lengths)
+    left_over = (len(lengths) - alone) % lanes
+    return alone + (left_over if left_over < least_busy else 0)

@@ -1,39 +1,47 @@
-"""Consecutive sequences as coarse steps, for a cluster or for checkpoints. A sequence is never cut."""
+"""Runs of whole sequences as coarse steps, for a cluster or for checkpoints."""
 
 from collections.abc import Callable
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.markov.model import Model
+from biolanes.markov.model import Model, estimated_seconds
 from biolanes.markov.observations import Observations
 
-_LEAST_STEPS = 32
-_LEAST_WORK, _MOST_WORK = 1e8, 2e10  # transitions
-_MOST_CELLS = 1 << 24  # steps times states, which is what posteriors take
+_SHORTEST_SECONDS = 0.015
+_LONGEST_SECONDS = 3.0
+_MOST_CELLS = 1 << 24  # steps times states, which bounds the size of a shard's posteriors
 
 
-def pieces(model: Model, given: Observations) -> list[tuple[Model, Any, Any, int]]:
-    """The model, and each piece's steps, lengths and first sequence. The cut depends on the input alone."""
+class Shard(NamedTuple):
+    """Consecutive sequences of a job."""
+
+    first: int  # how many sequences come before them
+    steps: NDArray[Any]  # their symbols or log-likelihoods, end to end
+    lengths: NDArray[np.int64]
+
+
+def shards(model: Model, observations: Observations) -> list[Shard]:
+    """There is at least one. The cut depends on the input alone."""
     states = len(model.start)
-    total = len(given.observed)
-    work = states * (states + 16)  # of one step
-    size = min(np.clip(total * work / _LEAST_STEPS, _LEAST_WORK, _MOST_WORK) / work, _MOST_CELLS / states)
-    cuts = [0, *(np.flatnonzero(np.diff(given.starts[:-1] // size)) + 1).tolist(), len(given.lengths)]
-    return [(model, given.steps(first, last), given.lengths[first:last], first) for first, last in pairwise(cuts)]
+    step_seconds = estimated_seconds(states, 1)
+    most = min(_LONGEST_SECONDS, _MOST_CELLS / states * step_seconds)
+    runs = flow.partition(observations.lengths * step_seconds, least=_SHORTEST_SECONDS, most=most) or [slice(0, 0)]
+    return [Shard(run.start, observations.steps_of(run), observations.lengths[run]) for run in runs]
 
 
-def run_piece(function: Callable[..., Any], model: Model, steps: Any, lengths: Any) -> Any:
+def run_shard(function: Callable[..., Any], model: Model, steps: NDArray[Any], lengths: NDArray[np.int64]) -> Any:
     return function(*model, steps, lengths=lengths)
 
 
-def joined(function: Callable[..., Any], model: Model, given: Observations, runtime: flow.Runtime) -> Any:
-    """What `viterbi`, `forward` or `posteriors` gives for all the sequences."""
+def run_sharded(function: Callable[..., Any], model: Model, observations: Observations, runtime: flow.Runtime) -> Any:
+    """What `function`, which is `viterbi`, `forward` or `posteriors`, gives for all the sequences."""
+    calls = [(function, model, shard.steps, shard.lengths) for shard in shards(model, observations)]
     with runtime:
-        found = list(flow.distribute(run_piece, [(function, *piece[:3]) for piece in pieces(model, given)]))
-    if not isinstance(found[0], tuple):
-        return given.per_sequence(np.concatenate(found))
-    per_step, log_p = map(np.concatenate, zip(*found, strict=True))
-    return given.per_step(per_step), given.per_sequence(log_p)
+        results = list(flow.distribute(run_shard, calls))
+    if not isinstance(results[0], tuple):
+        return observations.per_sequence(np.concatenate(results))
+    per_step, log_p = map(np.concatenate, zip(*results, strict=True))
+    return observations.per_step(per_step), observations.per_sequence(log_p)

@@ -7,30 +7,42 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import lanes as ln
 from biolanes.errors import InputError
-from biolanes.markov.kernels.layout import PADDING, Chain, take_logs
+from biolanes.markov.kernels.layout import PADDING, take_logs
 
 MOST_STATES = 2**15
-_TOLERANCE = 1e-4  # of a distribution's total: float32 and a table printed to five digits pass
+_TOLERANCE = 1e-4  # of a distribution's total, so that float32 and a table printed to five digits pass
+_SECONDS_PER_TRANSITION = 1.5e-10
+_EMISSION_COST = 16  # a state's other work at each step, in transitions
 
 Floats = NDArray[np.float64]
 
 
 class Model(NamedTuple):
+    """A hidden Markov model, as probabilities."""
+
     start: Floats  # (states,)
-    transitions: Floats  # (states, states): row i is where state i goes
+    transitions: Floats  # (states, states): row i has the probabilities of the state after i
     emissions: Floats | None  # (states, symbols)
 
 
-def checked(start: ArrayLike, transitions: ArrayLike, emissions: ArrayLike | None) -> Model:
-    """Every row must be a distribution."""
-    first = _distributions("start", start, (None,))
-    if (states := len(first)) > MOST_STATES:
+def estimated_seconds(states: int, steps: int) -> float:
+    """About how long one core takes for one pass over so many steps."""
+    return steps * states * (states + _EMISSION_COST) * _SECONDS_PER_TRANSITION
+
+
+def checked_model(start: ArrayLike, transitions: ArrayLike, emissions: ArrayLike | None) -> Model:
+    """Raises `InputError` unless the shapes agree and every row is a probability distribution."""
+    start = _distributions("start", start, (None,))
+    if (states := len(start)) > MOST_STATES:
         raise InputError(f"the model has {states:,} states, and the limit is {MOST_STATES:,}")
-    steps = _distributions("transitions", transitions, (states, states))
-    return Model(first, steps, None if emissions is None else _distributions("emissions", emissions, (states, None)))
+    transitions = _distributions("transitions", transitions, (states, states))
+    if emissions is None:
+        return Model(start, transitions, None)
+    return Model(start, transitions, _distributions("emissions", emissions, (states, None)))
 
 
 def _distributions(name: str, given: Any, shape: tuple[int | None, ...]) -> Floats:
+    """An array whose rows each add up to 1. A size of None may be any."""
     try:
         values = np.ascontiguousarray(given.toarray() if hasattr(given, "toarray") else given, np.float64)
     except (TypeError, ValueError):
@@ -51,36 +63,32 @@ def _distributions(name: str, given: Any, shape: tuple[int | None, ...]) -> Floa
 
 
 def logarithms(linear: Floats) -> Floats:
-    """Zero becomes minus infinity."""
+    """Natural logarithms, in which zero becomes minus infinity."""
     logs = np.empty(linear.shape)
     rows = logs.reshape(-1, linear.shape[-1])
     take_logs(len(rows), linear.reshape(rows.shape), rows)
     return logs
 
 
-def flattened(emissions: Floats) -> Floats:
-    """As the `table` of `Sequences`."""
+def emission_table(emissions: Floats) -> Floats:
+    """Lays out an array of (states, symbols) as `Sequences.emissions`."""
     table = np.zeros(emissions.size + PADDING)
     table[:-PADDING].reshape(emissions.shape[::-1])[:] = emissions.T
     return table
 
 
-def padded(values: Floats, width: int, fill: float = -np.inf) -> Floats:
-    """With the last axis filled up to a multiple of `width`."""
-    out = ln.full((*values.shape[:-1], -(-values.shape[-1] // width) * width), fill, np.float64)
-    out[..., : values.shape[-1]] = values
+def padded(logs: Floats, width: int) -> Floats:
+    """The array with its last axis filled up to a multiple of `width` with minus infinity."""
+    out = ln.full((*logs.shape[:-1], -(-logs.shape[-1] // width) * width), -np.inf, np.float64)
+    out[..., : logs.shape[-1]] = logs
     return out
 
 
-def tiled(matrix: Floats, width: int, fill: float = -np.inf) -> Floats:
-    """The matrix as (tiles, rows, width)."""
+def tiled(matrix: Floats, width: int) -> Floats:
+    """A square matrix as (tiles, rows, width): tiles of `width` columns, the last filled up with minus infinity."""
     tiles = ln.empty((-(-len(matrix) // width), len(matrix), width), np.float64)
     whole, rest = divmod(len(matrix), width)
     tiles[:whole] = matrix[:, : whole * width].reshape(len(matrix), whole, width).swapaxes(0, 1)
     tiles[whole:, :, :rest] = matrix[:, whole * width :]
-    tiles[whole:, :, rest:] = fill
+    tiles[whole:, :, rest:] = -np.inf
     return tiles
-
-
-def chain(log_start: Floats, log_steps: Floats, width: int) -> Chain:
-    return Chain(len(log_start), padded(log_start, width), tiled(log_steps, width))

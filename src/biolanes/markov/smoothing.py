@@ -8,90 +8,113 @@ from numpy.typing import ArrayLike
 
 from biolanes import flow
 from biolanes import lanes as ln
+from biolanes.markov.distributed import run_sharded
+from biolanes.markov.kernels.forward_backward import (
+    PARTIAL_SUMS,
+    Results,
+    TiledModel,
+    Workspace,
+    exponentiate,
+    forward_backward,
+)
 from biolanes.markov.kernels.layout import PADDING, Sequences
-from biolanes.markov.kernels.sweep import PARTS, ROWS, Matrices, Results, Work, exponentiate, sweep
-from biolanes.markov.model import Floats, Model, checked, flattened, logarithms
+from biolanes.markov.model import Floats, Model, checked_model, emission_table, estimated_seconds, logarithms, tiled
 from biolanes.markov.observations import Batch, Observations, T
 
-_ITEM_CELLS = 1 << 13  # steps times states
-_TINY_CELLS = 1 << 9  # which take less time than deciding whether to share them
-_NONE = [np.empty((0,) * axes) for axes in range(5)]  # by its number of axes, an array that is not wanted
+_BATCH_CELLS = 1 << 18  # steps times states
+_ITEM_CELLS = 1 << 13
+_BACKWARD_COST = 3  # the time with Backward, as a multiple of Forward's alone
+_LOG_SPACE_COST = 8  # likewise for log space
+
+_NO_SCALES = np.empty(0)
+_NO_POSTERIORS = np.empty((0, 0))
+_NO_COUNTS = np.empty((0, 0, 0, 0))
 
 
-class Sweeper:
-    """A model and the emissions of its sequences, laid out for the kernel. It is made inside the runtime."""
+class Smoother:
+    """Runs Forward and Backward for one model over batches of its sequences. It must be made inside the runtime."""
 
-    def __init__(self, model: Model, given: Observations) -> None:
+    def __init__(self, model: Model, observations: Observations) -> None:
         self._model = model
-        self._given = given
+        self._observations = observations
         self._states = len(model.start)
-        self._matrices: dict[tuple[int, int], Matrices] = {}
-        self._table: Floats
-        self._offsets: Floats
+        self._tiled_models: dict[tuple[bool, int], TiledModel] = {}
         if model.emissions is None:
-            logs = given.likelihoods.ravel()
-            rows = _ITEM_CELLS // self._states + 1
-            self._table = np.zeros(len(logs) + PADDING)
-            self._offsets = np.empty(len(given.observed))
-            items = -(-len(self._offsets) // rows)
-            flow.launch(exponentiate, items, rows, self._states, logs, self._table, self._offsets)
+            self._emissions, self._log_scales = _scaled_emissions(observations.likelihoods)
         else:
-            self._table = flattened(model.emissions)
-            self._offsets = _NONE[1]
+            self._emissions = emission_table(model.emissions)
+            self._log_scales = _NO_SCALES
 
     def map(self, step: Callable[[Batch], T], runtime: flow.Runtime) -> Iterator[T]:
-        return self._given.map(step, self._table, runtime)
+        return self._observations.map(step, self._emissions, runtime, _BATCH_CELLS)
 
-    def score(self, batch: Batch, posteriors: Floats = _NONE[2]) -> Floats:
-        """The members' log-likelihoods. `posteriors` has a row for each step of the batch, if they are wanted."""
-        count = len(batch.members)
-        return self._run(0, self._laid_out(0), count, batch.sequences, Results(np.empty(count), posteriors, _NONE[4]))
+    def score(self, batch: Batch, posteriors: Floats = _NO_POSTERIORS) -> Floats:
+        """The members' log-likelihoods. If `posteriors` is given, with a row for each step, it is filled in."""
+        members = len(batch.members)
+        return self._run(members, batch.sequences, Results(np.empty(members), posteriors, _NO_COUNTS))
 
     def count(self, batch: Batch) -> tuple[Floats, Floats]:
-        """The members' log-likelihoods, and the expected counts as (states, events), as in `Results`.
+        """The members' log-likelihoods, and their expected counts as (states, events), in the order of `Results`.
 
-        The order of the sums depends on the batch alone.
+        Each item has counts of its own, so the order of the sums depends on the batch alone.
         """
         events = self._states + 1 + (0 if self._model.emissions is None else self._model.emissions.shape[1])
         members = len(batch.members)
-        matrices = self._laid_out(0)
-        _, tiles, _, lanes = matrices.steps.shape
-        items = min(members, 1 + len(batch.sequences.observed) // (_ITEM_CELLS // self._states + events))
+        tiles, lanes = self._tiled(log_space=False).start.shape
+        items = min(members, 1 + len(batch.sequences.symbols) // (_ITEM_CELLS // self._states + events))
         counts = ln.full((items, tiles, events, lanes), 0, np.float64)
-        log_p = self._run(0, matrices, items, batch.sequences, Results(np.empty(members), _NONE[2], counts))
+        log_p = self._run(items, batch.sequences, Results(np.empty(members), _NO_POSTERIORS, counts))
         total = counts.sum(axis=0) if items > 1 else counts[0]
         return log_p, total.swapaxes(1, 2).reshape(-1, events)[: self._states]
 
-    def _run(self, logs: int, matrices: Matrices, items: int, sequences: Sequences, out: Results) -> Floats:
-        kept = int(sequences.length[0]) if len(out.posteriors) or len(out.counts) else 0
-        work = Work((ROWS, matrices.steps.shape[2] - 1), kept and kept * self._states + PADDING, kept)  # type: ignore[arg-type]
-        if len(sequences.observed) * self._states <= _TINY_CELLS:
-            sweep(items, logs, items, matrices, sequences, work, out)
-        else:
-            flow.launch(sweep, items, logs, items, matrices, sequences, work, out)
-        if not logs and len(left := np.isnan(out.log_p).nonzero()[0]):
-            table = self._given.log_table(self._model)
-            (_, observed, first, length) = sequences
-            rest = Sequences(table, observed, first[left], length[left])
-            again = out._replace(log_p=np.empty(len(left)))
-            out.log_p[left] = self._run(1, self._laid_out(1), min(items, len(left)), rest, again)
+    def _run(self, items: int, sequences: Sequences, out: Results) -> Floats:
+        """Runs the scaled recurrences, and then those in log space for the sequences that need them."""
+        self._launch(items, sequences, out, log_space=False)
+        (unsure,) = np.isnan(out.log_p).nonzero()
+        if len(unsure):
+            log_emissions = self._observations.log_table(self._model)
+            rest = Sequences(log_emissions, sequences.symbols, sequences.first[unsure], sequences.length[unsure])
+            again = out._replace(log_p=np.empty(len(unsure)))
+            self._launch(min(items, len(unsure)), rest, again, log_space=True)
+            out.log_p[unsure] = again.log_p
         return out.log_p
 
-    def _laid_out(self, logs: int) -> Matrices:
-        """For the lanes of the target on which the batch runs."""
-        states = self._states
-        lanes = sweep.lanes()
-        if (logs, lanes) not in self._matrices:
-            size = -(-states // max(lanes, PARTS)) * max(lanes, PARTS)
-            square = np.zeros((size + 1, size))
-            square[:states, :states] = self._model.transitions
-            square[size, :states] = self._model.start
-            square = logarithms(square) if logs else square
-            steps = ln.empty((2, size // lanes, size + 1, lanes), np.float64)
-            steps[0] = square.reshape(size + 1, -1, lanes).swapaxes(0, 1)
-            steps[1, :, :size] = square[:size].reshape(-1, lanes, size).swapaxes(1, 2)
-            self._matrices[logs, lanes] = Matrices(states, steps, _NONE[1] if logs else self._offsets)
-        return self._matrices[logs, lanes]
+    def _launch(self, items: int, sequences: Sequences, out: Results, *, log_space: bool) -> None:
+        model = self._tiled(log_space=log_space)
+        backward = len(out.posteriors) or len(out.counts)
+        work = Workspace.sized(model, int(sequences.length[0]) if backward else 0)
+        seconds = estimated_seconds(self._states, int(sequences.length.sum()))
+        seconds *= (_BACKWARD_COST if backward else 1) * (_LOG_SPACE_COST if log_space else 1)
+        flow.launch(forward_backward, items, log_space, items, model, sequences, work, out, seconds=seconds)
+
+    def _tiled(self, *, log_space: bool) -> TiledModel:
+        """The model, laid out for the lanes of the target on which this batch runs."""
+        lanes = forward_backward.lanes()
+        if (log_space, lanes) not in self._tiled_models:
+            multiple = max(lanes, PARTIAL_SUMS)
+            size = -(-self._states // multiple) * multiple
+            start = ln.full((size // lanes, lanes), 0, np.float64)
+            start.flat[: self._states] = self._model.start
+            transitions = np.zeros((size, size))
+            transitions[: self._states, : self._states] = self._model.transitions
+            if log_space:
+                start[:] = logarithms(start)
+                transitions = logarithms(transitions)
+            into = tiled(transitions, lanes)
+            out_of = tiled(transitions.T, lanes)
+            log_scales = _NO_SCALES if log_space else self._log_scales
+            self._tiled_models[log_space, lanes] = TiledModel(self._states, start, into, out_of, log_scales)
+        return self._tiled_models[log_space, lanes]
+
+
+def _scaled_emissions(log_likelihoods: Floats) -> tuple[Floats, Floats]:
+    """`Sequences.emissions` with each step divided by its largest, and the logarithms of those divisors."""
+    steps, states = log_likelihoods.shape
+    rows = _ITEM_CELLS // states + 1
+    emissions = np.zeros(log_likelihoods.size + PADDING)
+    log_scales = np.empty(steps)
+    flow.launch(exponentiate, -(-steps // rows), rows, log_likelihoods, emissions, log_scales)
+    return emissions, log_scales
 
 
 def forward(
@@ -107,21 +130,19 @@ def forward(
     resume: Any = None,
 ) -> Any:
     """The natural logarithm of each sequence's probability, over all paths. The arguments are those of `viterbi`."""
-    model = checked(start, transitions, emissions)
-    given = Observations(model, sequences, lengths)
+    model = checked_model(start, transitions, emissions)
+    observations = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.distributed import joined
-
-        return joined(forward, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    log_p = np.zeros(len(given.lengths))
+        return run_sharded(forward, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume))
+    log_p = np.zeros(len(observations.lengths))
 
     def score(batch: Batch) -> None:
-        log_p[batch.members] = sweeper.score(batch)
+        log_p[batch.members] = smoother.score(batch)
 
     with flow.Runtime(threads=threads, device=device) as runtime:
-        sweeper = Sweeper(model, given)
-        list(sweeper.map(score, runtime))
-    return given.per_sequence(log_p)
+        smoother = Smoother(model, observations)
+        list(smoother.map(score, runtime))
+    return observations.per_sequence(log_p)
 
 
 def posteriors(
@@ -142,20 +163,20 @@ def posteriors(
         An array of (steps, states) for each sequence, in the form of `sequences`, and what `forward` gives. A sequence
         that the model can't emit has NaN.
     """
-    model = checked(start, transitions, emissions)
-    given = Observations(model, sequences, lengths)
+    model = checked_model(start, transitions, emissions)
+    observations = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
-        from biolanes.markov.distributed import joined
-
-        return joined(posteriors, model, given, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    states = np.empty((len(given.observed), len(model.start)))
-    log_p = np.zeros(len(given.lengths))
+        return run_sharded(
+            posteriors, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume)
+        )
+    probabilities = np.empty((len(observations.symbols), len(model.start)))
+    log_p = np.zeros(len(observations.lengths))
 
     def smooth(batch: Batch) -> None:
-        log_p[batch.members] = sweeper.score(batch, states[batch.steps])
+        log_p[batch.members] = smoother.score(batch, probabilities[batch.steps])
 
     with flow.Runtime(threads=threads, device=device) as runtime:
-        sweeper = Sweeper(model, given)
-        list(sweeper.map(smooth, runtime))
-    given.blank(states, log_p, np.nan)
-    return given.per_step(states), given.per_sequence(log_p)
+        smoother = Smoother(model, observations)
+        list(smoother.map(smooth, runtime))
+    observations.mark_impossible(probabilities, log_p, np.nan)
+    return observations.per_step(probabilities), observations.per_sequence(log_p)

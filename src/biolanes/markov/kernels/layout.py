@@ -1,4 +1,4 @@
-"""The arrays that every kernel takes. All values are float64 natural logarithms, unless they are called linear."""
+"""The arrays that the kernels share. A probability is a float64."""
 
 import math
 from typing import NamedTuple
@@ -6,40 +6,32 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Array3
-
-TILE = 4
-"""How many states a kernel with one sequence in each lane advances together."""
+from biolanes.lanes import Array1, Array2
 
 PADDING = 128
-"""How many elements past its end a table of emissions may be read."""
-
-
-class Chain(NamedTuple):
-    """States are padded to whole tiles with ones that can't be reached."""
-
-    states: int
-    start: Array1[np.float64]
-    tiles: Array3[np.float64]  # [j // width, i, j % width] is the step from i to j
+"""The spare elements behind a flat table of states, so that a whole vector or tile can be loaded from its last row."""
 
 
 class Sequences(NamedTuple):
-    """At step t of sequence s, state j emits with table[observed[first[s] + t] * states + j]."""
+    """Sequences of observations, and how likely each state is to emit them.
 
-    table: Array1[np.float64]
-    observed: Array1[np.int64]
+    Step t of sequence s has the symbol `symbols[first[s] + t]`. Where the caller gave log-likelihoods in place of
+    symbols, each step has a symbol of its own.
+    """
+
+    emissions: Array1[np.float64]  # (symbols, states), flattened, and then PADDING
+    symbols: Array1[np.int64]
     first: Array1[np.int64]
     length: Array1[np.int64]  # at least 1, and the longest first
 
 
-def in_lanes(sequences: Sequences, item: int) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
-    """Which lanes of an item hold a sequence, and their `first` and `length`, which are 0 in the others."""
-    held = ln.iota(np.int64) < len(sequences.first) - item * ln.count()
-    return held, ln.load(sequences.first, item * ln.count(), held), ln.load(sequences.length, item * ln.count(), held)
+def emissions_of(sequences: Sequences, symbol: int, states: int) -> Array1[np.float64]:
+    """Each state's emission of a symbol. A load may run past the last state, into the following rows."""
+    return sequences.emissions[symbol * states :]
 
 
 @ln.kernel()
 def take_logs(row: int, linear: Array2[np.float64], logs: Array2[np.float64]) -> None:
-    """With the C library's rounding, as in hmmlearn: between paths of equal probability, the last bit decides."""
+    """Natural logarithms with the C library's rounding, as in hmmlearn: the last bit decides between equal paths."""
     for column in range(linear.shape[1]):
         logs[row, column] = math.log(linear[row, column])

@@ -1,65 +1,106 @@
-"""The likeliest path.
+"""The Viterbi algorithm (Rabiner 1989, Proc. IEEE 77:257), in natural logarithms.
 
     best(0, j) = start(j) + emission(0, j)
-    best(t, j) = max over i of (best(t - 1, i) + step(i, j)) + emission(t, j)
+    best(t, j) = max over i of (best(t - 1, i) + transition(i, j)) + emission(t, j)
 
-Of equal paths, one ends in the lowest state and goes back through the highest, as in hmmlearn. All three kernels give
-the same bits.
+The i that gives the maximum is j's backpointer. Of equal paths, the one that is found ends in the lowest state and goes
+back through the highest, as in hmmlearn. The three kernels suit different shapes of job, and give the same bits.
 """
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Work1, Work2, Work3
-from biolanes.markov.kernels.layout import TILE, Chain, Sequences, in_lanes
+from biolanes.markov.kernels.layout import PADDING, Sequences, emissions_of
 
 FEW_STATES = 6
-"""Up to this many fit in registers."""
+"""The scores of up to this many states fit in registers."""
+
+TILE = 4
+"""How many states `across_sequences` advances together."""
 
 _BLOCK = 4  # steps that are transposed at once
-_BITS = 4  # for a state's origin
+_BACKPOINTER_BITS = 4
+_BACKPOINTER_MASK = (1 << _BACKPOINTER_BITS) - 1
+
+
+class TiledLogModel(NamedTuple):
+    """Log-probabilities, padded to whole tiles with states that can't be reached."""
+
+    states: int
+    start: Array1[np.float64]
+    into: Array3[np.float64]  # [j // width, i, j % width] is the transition from i to j
+
+
+class Paths(NamedTuple):
+    """The kernels' outputs."""
+
+    states: Array1[np.int32]  # for each step, in the order of `Sequences.symbols`
+    log_p: Array1[np.float64]  # for each sequence
+
+
+# One sequence in each lane
+
+
+class LaneWorkspace(NamedTuple):
+    """What `few_states` and `across_sequences` need for one vector of sequences."""
+
+    # (steps, lanes). A cell first holds where its step's emissions start, and at the end its step's state.
+    cells: Work2[np.int64]
+    lattice: Work3[np.float64]  # best(t, j), as (steps, padded states, lanes)
+
+    @classmethod
+    def sized(cls, longest: int, lanes: int, lattice_states: int = 0) -> Self:
+        return cls(cells=ln.work(longest, lanes), lattice=ln.work(longest, lattice_states, lanes))
+
+
+def _in_lanes(sequences: Sequences, item: int) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
+    """Which lanes of an item hold a sequence, and their `first` and `length`, which are 0 in the other lanes."""
+    base = item * ln.count()
+    occupied = ln.iota(np.int64) < len(sequences.first) - base
+    return occupied, ln.load(sequences.first, base, occupied), ln.load(sequences.length, base, occupied)
 
 
 def _transpose_in(sequences: Sequences, item: int, states: int, cells: Array2[np.int64]) -> int:
-    """Row t of `cells` gets each lane's place in the table. Returns how many steps all the lanes share."""
-    held, first, length = in_lanes(sequences, item)
-    shared = ln.smallest(length) // _BLOCK * _BLOCK
-    for t in range(0, shared, _BLOCK):
-        observed = ln.gather_rows(sequences.observed, first + t, _BLOCK)
+    """Fills `cells` with where each step's emissions start. Returns how many steps, in whole blocks, all lanes have."""
+    occupied, first, length = _in_lanes(sequences, item)
+    common = ln.smallest(length) // _BLOCK * _BLOCK
+    for t in range(0, common, _BLOCK):
+        symbols = ln.gather_rows(sequences.symbols, first + t, _BLOCK)
         for step in range(_BLOCK):
-            ln.store(cells, t + step, observed[step] * states)
-    for t in range(shared, ln.largest(length)):
-        observed = ln.gather_rows(sequences.observed, ln.select(held & (length > t), first + t, 0), 1)
-        ln.store(cells, t, observed[0] * states)
-    return shared
+            ln.store(cells, t + step, symbols[step] * states)
+    for t in range(common, ln.largest(length)):
+        symbols = ln.gather_rows(sequences.symbols, ln.select(occupied & (length > t), first + t, 0), 1)
+        ln.store(cells, t, symbols[0] * states)
+    return common
 
 
-def _narrow(cells: Array2[np.int64], t: int) -> ln.Vector:
+def _states_at(cells: Array2[np.int64], t: int) -> ln.Vector:
     return ln.convert(ln.load(cells, t), np.int32)
 
 
-def _transpose_out(
-    sequences: Sequences, item: int, shared: int, cells: Array2[np.int64], paths: Array1[np.int32]
-) -> None:
-    _, first, _ = in_lanes(sequences, item)
-    for t in range(0, shared, _BLOCK):
-        block = _narrow(cells, t), _narrow(cells, t + 1), _narrow(cells, t + 2), _narrow(cells, t + 3)
-        ln.scatter_rows(paths, first + t, block)
+def _transpose_out(sequences: Sequences, item: int, common: int, cells: Array2[np.int64], out: Paths) -> None:
+    """Copies each lane's states from `cells` to its path."""
+    _, first, _ = _in_lanes(sequences, item)
+    for t in range(0, common, _BLOCK):
+        block = _states_at(cells, t), _states_at(cells, t + 1), _states_at(cells, t + 2), _states_at(cells, t + 3)
+        ln.scatter_rows(out.states, first + t, block)
     ln.sync()
     base = item * ln.count()
     for lane in range(min(ln.count(), len(sequences.first) - base)):
-        path = paths[sequences.first[base + lane] :]
-        for t in range(shared, sequences.length[base + lane]):
+        path = out.states[sequences.first[base + lane] :]
+        for t in range(common, sequences.length[base + lane]):
             path[t] = cells[t, lane]
     ln.sync()
 
 
-def _emit(table: Array1[np.float64], at: ln.Vector, states: int, scores: ln.Vector) -> None:
-    """Add the emissions to scores that are in registers."""
+def _add_emissions(emissions: Array1[np.float64], at: ln.Vector, states: int, scores: ln.Vector) -> None:
+    """`scores` are registers, one for each state."""
     for j in range(0, states, 2):
-        pair = ln.gather_rows(table, at + j, 2)
+        pair = ln.gather_rows(emissions, at + j, 2)
         scores[j] += pair[0]
         if j + 1 < states:
             scores[j + 1] += pair[1]
@@ -70,160 +111,171 @@ def few_states(
     item: int,
     states: int,
     start: Array1[np.float64],
-    steps: Array2[np.float64],
+    transitions: Array2[np.float64],
     sequences: Sequences,
-    cells: Work2[np.int64],
-    paths: Array1[np.int32],
-    log_p: Array1[np.float64],
+    work: LaneWorkspace,
+    out: Paths,
 ) -> None:
-    """One sequence in each lane. `cells` is (steps, lanes): a step's observation, then its origins, then its state."""
-    held, _, length = in_lanes(sequences, item)
-    shared = _transpose_in(sequences, item, states, cells)
+    """One sequence in each lane, with all scores in registers. A step's backpointers are packed into its cell."""
+    cells = work.cells
+    occupied, _, length = _in_lanes(sequences, item)
+    common = _transpose_in(sequences, item, states, cells)
     longest = ln.largest(length)
     best = ln.registers(np.float64, states)
-    before = ln.registers(np.float64, states)
-    final = ln.splat(0, np.float64)
+    previous = ln.registers(np.float64, states)
+    log_p = ln.splat(0, np.float64)
     last_state = ln.splat(0, np.int64)
     for j in range(states):
         best[j] = ln.splat(start[j], np.float64)
     for t in range(longest):
-        _emit(sequences.table, ln.load(cells, t), states, best)
+        _add_emissions(sequences.emissions, ln.load(cells, t), states, best)
         for j in range(states):
-            before[j] = best[j]
-        if t + 1 >= shared:
+            previous[j] = best[j]
+        if t + 1 >= common:  # some lanes' sequences may end here
             for j in range(states):
-                better = (length == t + 1) & ((before[j] > final) | (j == 0))
-                final = ln.select(better, before[j], final)
+                better = (length == t + 1) & ((previous[j] > log_p) | (j == 0))
+                log_p = ln.select(better, previous[j], log_p)
                 last_state = ln.select(better, j, last_state)
-        origins = ln.splat(0, np.int64)
+        backpointers = ln.splat(0, np.int64)
         for j in range(states):
-            best[j] = before[0] + steps[0, j]
-            origin = ln.splat(0, np.int64)
+            best[j] = previous[0] + transitions[0, j]
+            backpointer = ln.splat(0, np.int64)
             for i in range(1, states):
-                candidate = before[i] + steps[i, j]
-                origin = ln.select(candidate >= best[j], i << _BITS * j, origin)
+                candidate = previous[i] + transitions[i, j]
+                backpointer = ln.select(candidate >= best[j], i << (_BACKPOINTER_BITS * j), backpointer)
                 best[j] = ln.maximum(candidate, best[j])
-            origins |= origin
-        ln.store(cells, t, origins)
-    ln.store(log_p, item * ln.count(), final, held)
+            backpointers |= backpointer
+        ln.store(cells, t, backpointers)
+    ln.store(out.log_p, item * ln.count(), log_p, occupied)
     state = last_state
     for t in range(longest - 1, -1, -1):
-        state = ln.select(length > t + 1, ln.load(cells, t) >> state * _BITS & (1 << _BITS) - 1, last_state)
+        backpointer = (ln.load(cells, t) >> (state * _BACKPOINTER_BITS)) & _BACKPOINTER_MASK
+        state = ln.select(length > t + 1, backpointer, last_state)
         ln.store(cells, t, state)
-    _transpose_out(sequences, item, shared, cells, paths)
+    _transpose_out(sequences, item, common, cells, out)
 
 
 few_states_alone = few_states.with_lanes(1)
 
 
-def _advance(chain: Chain, table: Array1[np.float64], at: ln.Vector, lattice: Array3[np.float64], t: int) -> None:
+def _advance(
+    model: TiledLogModel, emissions: Array1[np.float64], at: ln.Vector, lattice: Array3[np.float64], t: int
+) -> None:
+    """Fills in step t of the lattice. Each lane's emissions start at `at`."""
     best = ln.registers(np.float64, TILE)
-    before = lattice[max(t - 1, 0)]
-    for tile in range(len(chain.tiles)):
-        steps = chain.tiles[tile]
-        emitted = ln.gather_rows(table, at + tile * TILE, TILE)
+    previous = lattice[max(t - 1, 0)]
+    for tile in range(len(model.into)):
+        transitions = model.into[tile]
+        first = tile * TILE
+        emitted = ln.gather_rows(emissions, at + first, TILE)
         for j in range(TILE):
-            best[j] = ln.load(before, 0) + steps[0, j] if t else ln.splat(chain.start[tile * TILE + j], np.float64)
-        for i in range(1, len(steps) if t else 0):
-            reached = ln.load(before, i)
+            best[j] = ln.load(previous, 0) + transitions[0, j] if t else ln.splat(model.start[first + j], np.float64)
+        for i in range(1, len(transitions) if t else 0):
+            score = ln.load(previous, i)
             for j in range(TILE):
-                best[j] = ln.maximum(reached + steps[i, j], best[j])
+                best[j] = ln.maximum(score + transitions[i, j], best[j])
         for j in range(TILE):
-            ln.store(lattice, (t, tile * TILE + j), best[j] + emitted[j])
+            ln.store(lattice, (t, first + j), best[j] + emitted[j])
 
 
-def _origins(before: Array2[np.float64], arriving: Array2[np.float64], state: ln.Vector) -> ln.Vector:
-    """Padding states win only where nothing is possible."""
+def _backpointer(previous: Array2[np.float64], transposed: Array2[np.float64], state: ln.Vector) -> ln.Vector:
+    """The best predecessor of each lane's state. A padding state wins only where no path is possible."""
     best = ln.splat(-math.inf, np.float64)
-    origin = state
-    at = state * arriving.shape[1]
-    for tile in range(0, len(before), TILE):
-        steps = ln.gather_rows(arriving, at + tile, TILE)
+    backpointer = state
+    at = state * transposed.shape[1]
+    for first in range(0, len(previous), TILE):
+        transitions = ln.gather_rows(transposed, at + first, TILE)
         for i in range(TILE):
-            candidate = ln.load(before, tile + i) + steps[i]
-            origin = ln.select(candidate >= best, tile + i, origin)
+            candidate = ln.load(previous, first + i) + transitions[i]
+            backpointer = ln.select(candidate >= best, first + i, backpointer)
             best = ln.maximum(candidate, best)
-    return ln.minimum(origin, len(arriving) - 1)
+    return ln.minimum(backpointer, len(transposed) - 1)
 
 
 @ln.kernel(lanes=np.float64, unroll=2)
 def across_sequences(
     item: int,
-    chain: Chain,
-    arriving: Array2[np.float64],
+    model: TiledLogModel,
+    transposed: Array2[np.float64],
     sequences: Sequences,
-    cells: Work2[np.int64],
-    lattice: Work3[np.float64],
-    paths: Array1[np.int32],
-    log_p: Array1[np.float64],
+    work: LaneWorkspace,
+    out: Paths,
 ) -> None:
-    """One sequence in each lane. `lattice` is (steps, padded states, lanes), and arriving[j, i] is step(i, j).
+    """One sequence in each lane, for any number of states. `transposed[j, i]` is the transition from i to j.
 
-    Noting every state's origin would double the work, so only those of the path are found, from the lattice.
+    Noting every state's backpointer would double the work, so only those of the path are found, from the lattice.
     """
-    held, _, length = in_lanes(sequences, item)
-    shared = _transpose_in(sequences, item, chain.states, cells)
+    cells = work.cells
+    occupied, _, length = _in_lanes(sequences, item)
+    common = _transpose_in(sequences, item, model.states, cells)
     longest = ln.largest(length)
     for t in range(longest):
-        _advance(chain, sequences.table, ln.load(cells, t), lattice, t)
-    final = ln.splat(0, np.float64)
+        _advance(model, sequences.emissions, ln.load(cells, t), work.lattice, t)
+    log_p = ln.splat(0, np.float64)
     state = ln.splat(0, np.int64)
     for t in range(longest - 1, -1, -1):
-        state = _origins(lattice[t], arriving, state)
-        for j in range(chain.states if ln.any_of(length == t + 1) else 0):
-            score = ln.load(lattice, (t, j))
-            better = (length == t + 1) & ((score > final) | (j == 0))
-            final = ln.select(better, score, final)
+        state = _backpointer(work.lattice[t], transposed, state)
+        for j in range(model.states if ln.any_of(length == t + 1) else 0):
+            score = ln.load(work.lattice, (t, j))
+            better = (length == t + 1) & ((score > log_p) | (j == 0))
+            log_p = ln.select(better, score, log_p)
             state = ln.select(better, j, state)
         ln.store(cells, t, state)
-    ln.store(log_p, item * ln.count(), final, held)
-    _transpose_out(sequences, item, shared, cells, paths)
+    ln.store(out.log_p, item * ln.count(), log_p, occupied)
+    _transpose_out(sequences, item, common, cells, out)
+
+
+# One state in each lane
+
+
+class StateWorkspace(NamedTuple):
+    """What `across_states` needs for one sequence."""
+
+    rows: Work2[np.float64]  # two rows of padded states, which take turns to hold the current step's scores
+    backpointers: Work1[np.int16]  # (steps, states), flattened, and then PADDING
+
+    @classmethod
+    def sized(cls, model: TiledLogModel, longest: int) -> Self:
+        return cls(rows=ln.work(2, len(model.start)), backpointers=ln.work(longest * model.states + PADDING))
 
 
 @ln.kernel(lanes=np.float64, constants={"vectors": (1, 4)})
 def across_states(
-    item: int,
-    vectors: int,
-    chain: Chain,
-    sequences: Sequences,
-    rows: Work2[np.float64],
-    origins: Work1[np.int16],
-    paths: Array1[np.int32],
-    log_p: Array1[np.float64],
+    item: int, vectors: int, model: TiledLogModel, sequences: Sequences, work: StateWorkspace, out: Paths
 ) -> None:
-    """One state in each lane, and tiles of `vectors` vectors. An item is a sequence.
-
-    The two `rows` take turns to hold the scores. `origins` has every step's states, and a tile more.
-    """
-    states = chain.states
+    """One state in each lane, in tiles of `vectors` vectors. An item is a sequence."""
+    states = model.states
     first = sequences.first[item]
     length = sequences.length[item]
     best = ln.registers(np.float64, vectors)
-    origin = ln.registers(np.int64, vectors)
-    width = vectors * ln.count()
+    backpointer = ln.registers(np.int64, vectors)
+    start = ln.reshape(model.start, (len(model.into), vectors, ln.count()))
+    into = ln.reshape(model.into, (len(model.into), states, vectors, ln.count()))
     for t in range(length):
-        emitted = sequences.table[sequences.observed[first + t] * states :]
-        before = rows[~t & 1]
-        for tile in range(len(chain.tiles)):
+        emissions = emissions_of(sequences, sequences.symbols[first + t], states)
+        previous = work.rows[~t & 1]
+        for tile in range(len(into)):
             for v in range(vectors):
-                best[v] = ln.splat(-math.inf, np.float64) if t else ln.load(chain.start, tile * width + v * ln.count())
-                origin[v] = ln.splat(0, np.int64)
+                best[v] = ln.splat(-math.inf, np.float64) if t else ln.load(start, (tile, v))
+                backpointer[v] = ln.splat(0, np.int64)
             for i in range(states if t else 0):
                 for v in range(vectors):
-                    candidate = ln.load(chain.tiles, (tile, i, v * ln.count())) + before[i]
-                    origin[v] = ln.select(candidate >= best[v], i, origin[v])
+                    candidate = ln.load(into, (tile, i, v)) + previous[i]
+                    backpointer[v] = ln.select(candidate >= best[v], i, backpointer[v])
                     best[v] = ln.maximum(candidate, best[v])
             for v in range(vectors):
-                j = tile * width + v * ln.count()
-                ln.store(rows, (t & 1, j), best[v] + ln.load(emitted, j))
-                ln.store(origins, t * states + j, ln.convert(origin[v], np.int16))
+                j = (tile * vectors + v) * ln.count()
+                ln.store(work.rows, (t & 1, j), best[v] + ln.load(emissions, j))
+                # The padding states spill into the next step's place, which is written later.
+                ln.store(work.backpointers, t * states + j, ln.convert(backpointer[v], np.int16))
         ln.sync()
-    scores = rows[~length & 1]
+    scores = work.rows[~length & 1]
     state = 0
     for j in range(1, states):
         state = j if scores[j] > scores[state] else state
-    log_p[item] = scores[state]
+    out.log_p[item] = scores[state]
+    backpointers = ln.reshape(work.backpointers, (length, states))
     for t in range(length - 1, -1, -1):
-        paths[first + t] = state
-        state = origins[t * states + state]
+        out.states[first + t] = state
+        state = backpointers[t, state]
     ln.sync()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, markov
-from biolanes.markov import distributed as spreading
+from biolanes.markov import distributed
+from biolanes.markov.model import estimated_seconds
 from tests.flow import spread
 
 RNG = np.random.default_rng(0)
@@ -16,8 +17,7 @@ SEQUENCES = [RNG.integers(3, size=size) for size in (0, *RNG.integers(40, size=3
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(spreading, "_LEAST_WORK", 1)
-    monkeypatch.setattr(spreading, "_LEAST_STEPS", 3)
+    monkeypatch.setattr(distributed, "_SHORTEST_SECONDS", estimated_seconds(5, sum(map(len, SEQUENCES))) / 3)
 
 
 def close(found, expected):
@@ -40,6 +40,7 @@ def test_rows_of_likelihoods_keep_their_form(tmp_path, shape):
     close(run(resume=tmp_path), run())
 
 
-def test_an_impossible_sequence_keeps_its_number(tmp_path):
+def test_an_impossible_sequence_keeps_its_number(tmp_path, monkeypatch):
+    monkeypatch.setattr(distributed, "_SHORTEST_SECONDS", 0)
     with pytest.raises(InputError, match="can't emit sequence 20"):
         markov.baum_welch([1], [[1]], [[1, 0]], [[0, 0]] * 20 + [[1]], resume=tmp_path)
