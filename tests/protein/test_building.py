@@ -8,7 +8,7 @@ from scipy.special import gammaln, softmax
 
 from biolanes import InputError, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.builder.estimation import Tables, probabilities
+from biolanes.protein.builder.estimation import Parameters, probabilities
 from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.priors import prior_of
 from tests.cli.building import family, fasta, stockholm
@@ -29,7 +29,7 @@ def test_match_emissions_are_the_mixtures_posterior_means(nodes, target):
     rng = np.random.default_rng(nodes)
     counts = rng.dirichlet(np.full(20, 0.1), nodes + 1) * 10 ** rng.uniform(-3, 6, (nodes + 1, 1))
     counts = counts.astype(np.float32)
-    found = probabilities(Tables(counts, counts, counts[:, :7]), AMINO, BuilderOptions()).match[1:]
+    found = probabilities(Parameters(counts, counts, counts[:, :7]), AMINO, BuilderOptions()).match[1:]
     prior = prior_of(AMINO, False).match
     padded = counts[1:, None] + prior.alphas
     shares = softmax(prior.logs + gammaln(padded).sum(axis=2) - gammaln(padded.sum(axis=2)), axis=1)

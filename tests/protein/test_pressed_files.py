@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from biolanes import InputError, InputWarning, protein
-from biolanes.protein.formats import freshness
+from biolanes.protein.formats.hmm import freshness
 from tests.cli.commands import MODELS, hmmer, model_text
 from tests.cli.scans import ENDINGS, biolanes, scanned
 

@@ -1,7 +1,7 @@
 """The options that say how models are made, which hmmbuild, phmmer and jackhmmer share."""
 
 from biolanes.cli.hmmer_options import Given, Groups, Option, pick
-from biolanes.protein.builder.options import BuilderOptions, recipe_of
+from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
 
 # fmt: off
 _SHARED = (
@@ -60,7 +60,7 @@ ALPHABETS = (
 
 
 def recipe(given: Given) -> BuilderOptions:
-    return recipe_of({name: given.get(f"--{name}") for name in BuilderOptions._fields}, "--{}".format)
+    return validate_builder_options({name: given.get(f"--{name}") for name in BuilderOptions._fields}, "--{}".format)
 
 
 def alphabet(given: Given) -> str | None:

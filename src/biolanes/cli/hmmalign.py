@@ -9,7 +9,7 @@ from biolanes.cli.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import input_name
 from biolanes.protein.formats.msa.writing import WRITERS, kinds_of, writer_of
-from biolanes.protein.output import main_text
+from biolanes.protein.formats.writing import banner
 from biolanes.protein.programs.hmmalign import align_with, only_model
 
 _GROUPS = {
@@ -29,7 +29,7 @@ _GROUPS = {
 
 
 def configure(parser: Parser) -> None:
-    parser.banner = main_text.banner("hmmalign", "make a multiple alignment with a model as the guide")
+    parser.banner = banner("hmmalign", "make a multiple alignment with a model as the guide")
     parser.usage = "%(prog)s [options] MODEL SEQUENCES"
     parser.add_argument("model", metavar="MODEL", help="a file with one profile HMM; - is standard input")
     parser.add_argument("sequences", metavar="SEQUENCES", help="FASTA, UniProt/EMBL or GenBank; - is standard input")

@@ -14,12 +14,12 @@ from biolanes.files import kinds
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.hmm.text import model_text
 from biolanes.protein.formats.msa import stockholm
-from biolanes.protein.formats.writing import encode
+from biolanes.protein.formats.writing import banner, encode
 from biolanes.protein.output import main_text
 from biolanes.protein.pipeline.calibration import information
-from biolanes.protein.programs.hmmbuild import Product, build_each
+from biolanes.protein.programs.hmmbuild import BuildResult, build_each
 
-_BANNER = main_text.banner("hmmbuild", "profile HMM construction from multiple sequence alignments")
+_BANNER = banner("hmmbuild", "profile HMM construction from multiple sequence alignments")
 _LABEL_WIDTH = 34  # in the header, where the searches have 33
 _KINDS = {"MODELS": (kinds.MODELS,), "-o": (kinds.RESULTS,), "-O": (kinds.ALIGNMENT,)}
 
@@ -104,7 +104,7 @@ def run(options: argparse.Namespace) -> None:
         send("-o", f"\n{main_text.cpu_time(used.user, used.system, time.perf_counter() - started)}\n".encode())
 
 
-def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Product) -> bytes:
+def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: BuildResult) -> bytes:
     lines = f"input alignment file: {options.alignments}", f"output HMM file: {options.models}", *given.header()
     settings = [f"{label}:".ljust(_LABEL_WIDTH) + text.lstrip() for label, text in (s.split(":", 1) for s in lines)]
     window = first.model.alphabet != AMINO
@@ -114,7 +114,7 @@ def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: Pro
     )
 
 
-def _row(number: int, product: Product) -> bytes:
+def _row(number: int, product: BuildResult) -> bytes:
     model = product.model
     source = product.source
     sizes = model.sequences, product.columns, model.nodes, *([model.max_length] if model.alphabet != AMINO else [])

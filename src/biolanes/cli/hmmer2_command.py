@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from biolanes import InputError, flow
 from biolanes.cli import hmmer_options, outputs
-from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
+from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Option, SequenceGroups, pick
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.hmmer2 import text
-from biolanes.protein.hmmer2.records import Settings, validate
-from biolanes.protein.hmmer2.search import Search
+from biolanes.protein.hmmer2.options import Settings, validate
+from biolanes.protein.hmmer2.search import Hmmer2Search
 
 _OWN = (
     Option("-A", "N", "show at most N alignments"),
@@ -30,12 +30,12 @@ _OWN = (
 
 
 class Run(NamedTuple):
-    search: Search
+    search: Hmmer2Search
     style: text.Style
     advance: Callable[[float], None]
 
 
-def _groups(scans: bool, threads: int = 0) -> Groups:
+def _groups(scans: bool, threads: int = 0) -> SequenceGroups:
     cpu = OPTIONS["--cpu"]._replace(default=str(threads))
     return {
         "output": pick("-A --compat" + " --acc" * scans, *_OWN),
@@ -73,7 +73,7 @@ def running(options: argparse.Namespace, scans: bool) -> Iterator[Run]:
     with outputs.of_command(options, files) as written:
         written.claim("-o", "-")
         with runtime(options) as workers:
-            search = Search(*files, settings, workers, given.get("--informat"), scans)
+            search = Hmmer2Search(*files, settings, workers, given.get("--informat"), scans)
             if "-n" in given and search.alphabet == AMINO:
                 raise InputError(f"-n is for nucleotides, but the models of {options.models} are of proteins")
             if scans and os.isatty(1):  # the results would be printed through the bar

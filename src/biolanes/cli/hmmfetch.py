@@ -9,7 +9,7 @@ from biolanes.cli.outputs import of_command, tell, with_companions
 from biolanes.files import kinds
 from biolanes.protein.formats.writing import banner
 from biolanes.protein.programs.hmmconvert import convert
-from biolanes.protein.programs.hmmfetch import fetched, read_keys, write_index
+from biolanes.protein.programs.hmmfetch import fetch_each, read_keys, write_index
 
 
 def configure(parser: Parser) -> None:
@@ -41,6 +41,6 @@ def run(options: argparse.Namespace) -> None:
     output = os.path.join(os.curdir, key) if options.O else options.o or "-"
     with of_command(options, [*with_companions(models), *[key] * options.f]) as files:
         destination = files.add("-O" if options.O else "-o", output, kinds.MODELS)
-        count = convert(fetched(models, read_keys(key) if options.f else [key], lenient=options.f), destination)
+        count = convert(fetch_each(models, read_keys(key) if options.f else [key], lenient=options.f), destination)
     if output != "-":
         tell(f"\nRetrieved {count} HMMs.\n" if options.f else f"\n\nRetrieved HMM {key}.\n")

@@ -15,7 +15,7 @@ from biolanes.protein.formats.msa import stockholm
 from biolanes.protein.formats.writing import encode, one_line
 from biolanes.protein.output import main_text
 from biolanes.protein.programs.jackhmmer import INCLUSION, Round, iterate
-from biolanes.protein.programs.phmmer import Queries
+from biolanes.protein.programs.phmmer import SequenceSearch
 
 _ROUNDS = 5
 _ENDINGS = {"--chkhmm": "hmm", "--chkali": "sto"}
@@ -57,7 +57,9 @@ def run(options: argparse.Namespace) -> None:
         most, recipe = given.get("-N", _ROUNDS), building_options.recipe(given)
         report = _Report(writer, most)
         formats = given.get("--qformat"), given.get("--tformat")
-        search = Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats, iterated=True)
+        search = SequenceSearch(
+            options.queries, options.targets, writer.settings, recipe, workers, *formats, iterated=True
+        )
         bar = showing.enter_context(flow.progress("Searching"))
 
         def advance(cells: int) -> None:

@@ -5,7 +5,7 @@ import argparse
 from biolanes.cli import building_options
 from biolanes.cli.hmmer_options import FILTERS, OPTIONS, pick, thresholds
 from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
-from biolanes.protein.programs.phmmer import Queries
+from biolanes.protein.programs.phmmer import SequenceSearch
 
 _PROGRAM = Program(
     "phmmer",
@@ -33,4 +33,4 @@ def run(options: argparse.Namespace) -> None:
         given = writer.given
         recipe = building_options.recipe(given)
         formats = (given.get("--qformat"), given.get("--tformat"))
-        writer.write_all(Queries(options.queries, options.targets, writer.settings, recipe, workers, *formats))
+        writer.write_all(SequenceSearch(options.queries, options.targets, writer.settings, recipe, workers, *formats))

@@ -13,6 +13,7 @@ from biolanes.cli import hmmer_options, outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs
+from biolanes.protein.formats.writing import banner
 from biolanes.protein.options import Options, validate
 from biolanes.protein.output import main_text, tables
 from biolanes.protein.pipeline.tophits import Ranking
@@ -50,7 +51,7 @@ class Program(NamedTuple):
 
     def configure(self, parser: Parser) -> None:
         arguments = [("queries", self.queries), ("targets", self.targets)][:: -1 if self.scans else 1]
-        parser.banner = main_text.banner(self.name, self.purpose)
+        parser.banner = banner(self.name, self.purpose)
         parser.usage = "%(prog)s [options] " + " ".join(argument.name for _, argument in arguments)
         for key, argument in arguments:
             parser.add_argument(key, metavar=argument.name, help=argument.help)
@@ -169,10 +170,7 @@ class Writer:
         if not self._opened:
             self._opened, program = True, self.program
             files = [program.queries.line.format(self._inputs[0]), program.targets.line.format(self._inputs[1])]
-            text = (
-                main_text.opening(main_text.banner(program.name, program.purpose), [*files, *self.given.header()])
-                + text
-            )
+            text = main_text.opening(banner(program.name, program.purpose), [*files, *self.given.header()]) + text
         self.send("-o", [text])
 
     def send(self, flag: str, pieces: Iterable[bytes]) -> None:

@@ -3,12 +3,12 @@ from biolanes.protein.formats.msa.reading import read_alignments as read_alignme
 from biolanes.protein.formats.msa.writing import Alignment as Alignment
 from biolanes.protein.hits import Hits as Hits
 from biolanes.protein.hits import Table as Table
-from biolanes.protein.hmmer2.hits import hmm2pfam as hmm2pfam
-from biolanes.protein.hmmer2.hits import hmm2search as hmm2search
 from biolanes.protein.pipeline.library import Library as Library
 from biolanes.protein.programs.hmmalign import align as align
 from biolanes.protein.programs.hmmbuild import build as build
 from biolanes.protein.programs.hmmconvert import convert as convert
+from biolanes.protein.programs.hmmer2 import hmm2pfam as hmm2pfam
+from biolanes.protein.programs.hmmer2 import hmm2search as hmm2search
 from biolanes.protein.programs.hmmfetch import fetch as fetch
 from biolanes.protein.programs.hmmpress import press as press
 from biolanes.protein.programs.hmmscan import scan as scan

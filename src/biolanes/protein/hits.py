@@ -43,7 +43,7 @@ class Table:
         return vars(self).keys()
 
     def replace(self, **columns: NDArray[Any]) -> "Table":
-        """A table with some other columns."""
+        """A new table in which these columns are added or replaced."""
         return Table(**(vars(self) | columns))
 
     def lists(self, names: str) -> list[list[Any]]:

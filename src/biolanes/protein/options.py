@@ -37,30 +37,30 @@ class Options(TypedDict, total=False):
 
 
 class Threshold(NamedTuple):
-    """What a hit has to reach: a score of at least `value` bits if `by_score`, else an E-value of at most `value`."""
+    """A reporting or inclusion threshold: at least `value` bits if `by_score`, else an E-value of at most `value`."""
 
     value: Any  # a number, or an array with one for each hit
     by_score: bool
 
 
 class Settings(NamedTuple):
-    """Checked options."""
+    """The options of a search, validated and with their defaults filled in."""
 
     filters: Filters
     thresholds: tuple[
         Threshold, ...
     ]  # to report a target, to report a domain, to include a target, to include a domain
-    cutoff: str | None  # if given, each model's own cutoff of this kind takes the place of the bars
+    cutoff: str | None  # if given, each model's own cutoff of this kind replaces the thresholds
     Z: float | None  # the search spaces, where they are not to be counted
     domZ: float | None
     best_per_region: bool = False
 
 
-_BARS = (("E", "T"), ("domE", "domT"), ("incE", "incT"), ("incdomE", "incdomT"))
-_POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _ in _BARS))
-_NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score in _BARS))
-_RIVALS = (
-    *((by_evalue, by_score, "cutoff") for by_evalue, by_score in _BARS),
+_THRESHOLDS = (("E", "T"), ("domE", "domT"), ("incE", "incT"), ("incdomE", "incdomT"))
+_POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _ in _THRESHOLDS))
+_NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score in _THRESHOLDS))
+_EXCLUSIVE = (
+    *((by_evalue, by_score, "cutoff") for by_evalue, by_score in _THRESHOLDS),
     *(("max", other) for other in ("F1", "F2", "F3", "nobias")),
 )
 
@@ -74,14 +74,14 @@ def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, incl
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     _check(given, spell)
-    usual = Filters()
-    passes = [given.get("F1", usual.msv), given.get("F2", usual.viterbi), given.get("F3", usual.forward)]
+    defaults = Filters()
+    passes = [given.get("F1", defaults.msv), given.get("F2", defaults.viterbi), given.get("F3", defaults.forward)]
     msv, viterbi, forward = (1.0 if given.get("max") else min(1.0, float(value)) for value in passes)
     bias = not (given.get("max") or given.get("nobias"))
-    filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", usual.seed)))
+    filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", defaults.seed)))
     thresholds = tuple(
         Threshold(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
-        for (by_evalue, by_score), default in zip(_BARS, (10.0, 10.0, inclusion, inclusion), strict=True)
+        for (by_evalue, by_score), default in zip(_THRESHOLDS, (10.0, 10.0, inclusion, inclusion), strict=True)
     )
     spaces = given.get("Z"), given.get("domZ")
     return Settings(filters, thresholds, given.get("cutoff"), *spaces, bool(given.get("best_per_region")))
@@ -102,6 +102,6 @@ def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:
         raise refuse("seed", f"a whole number from 0 to {2**32 - 1}")
     if "cutoff" in given and given["cutoff"] not in CUTOFFS:
         raise refuse("cutoff", f"one of {', '.join(map(repr, CUTOFFS))}")
-    for rivals in _RIVALS:
-        if len(clash := [spell(name) for name in rivals if name in given]) > 1:
+    for exclusive in _EXCLUSIVE:
+        if len(clash := [spell(name) for name in exclusive if name in given]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} can't be used together")

@@ -1,5 +1,6 @@
 """The plain records that pass between the readers, the search and the writers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,7 +21,11 @@ SEQUENCE_PADDING = 64
 
 
 class Calibration(NamedTuple):
-    """Where the scores of random sequences fall, in bits. The values are exactly representable in float32."""
+    """A model's E-value parameters, in bits: Gumbel distributions for MSV and Viterbi, and an exponential tail for
+    Forward.
+
+    The values are exactly representable in float32.
+    """
 
     msv_mu: float
     msv_lambda: float
@@ -28,6 +33,10 @@ class Calibration(NamedTuple):
     viterbi_lambda: float
     forward_tau: float
     forward_lambda: float
+
+
+UNCALIBRATED = Calibration(*[math.nan] * 6)
+"""The calibration of a model whose file gives no E-value parameters. Test for it with `is`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,7 +79,7 @@ class Model:
 
 
 class Label(NamedTuple):
-    """What a sequence file says of a sequence; "" where it says nothing."""
+    """The name, accession and description of a sequence or a model. A missing one is ""."""
 
     name: str
     accession: str
@@ -112,7 +121,7 @@ class Filters:
 
 
 class Counts(NamedTuple):
-    """How many targets one query met, and how many passed each filter."""
+    """How many targets one query was compared with, and how many of them passed each filter."""
 
     targets: int
     residues: int  # or nodes, where the targets are models
@@ -124,7 +133,7 @@ class Counts(NamedTuple):
 
 HIT = np.dtype(
     [
-        ("target", np.int64),  # its place in the database, from 0
+        ("target", np.int64),  # its index in the database
         ("length", np.int64),
         ("score", np.float32),  # bits, after the null2 correction
         ("uncorrected", np.float32),  # bits, before it
@@ -167,7 +176,7 @@ COLUMN = np.dtype(
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Comparison:
-    """All that one model found in a database, before any reporting threshold.
+    """One model's hits in a whole database, before any reporting threshold.
 
     Hits are in database order. Their domains follow one another in `domains`, each hit's in envelope order, and the
     domains' alignments follow one another in `columns`.
@@ -182,16 +191,16 @@ class Comparison:
 
 
 class ScanResult(NamedTuple):
-    """All that a library of models found in a block of sequences, before any reporting threshold.
+    """The hits of a library of models in a block of sequences, before any reporting threshold.
 
-    The tables are those of `Comparison`, but a hit's `target` is its model's place in the library.
+    The tables are those of `Comparison`, but a hit's `target` is its model's index in the library.
     """
 
     block: SequenceBlock
     library_size: tuple[int, int]  # models and nodes
     passed: NDArray[np.int64]  # (sequences, 4): how many models passed each filter
-    models: dict[int, Model]  # those with hits, by their places
-    sequence: NDArray[np.int64]  # each hit's, in the block
+    models: dict[int, Model]  # the models that have hits, by their indices in the library
+    sequence: NDArray[np.int64]  # the index in the block of each hit's sequence
     hits: NDArray[np.void]
     domains: NDArray[np.void]
     columns: NDArray[np.void]

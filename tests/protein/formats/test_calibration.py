@@ -2,7 +2,7 @@ import pyhmmer
 import pytest
 
 from biolanes.protein.formats.hmm.reading import read_models
-from biolanes.protein.pipeline.calibration import Trials, calibrate, calibrated
+from biolanes.protein.pipeline.calibration import CalibrationOptions, calibrate, calibrated
 from tests.cli.commands import MODELS
 from tests.protein.formats.test_models import RRM, built, converted
 
@@ -20,4 +20,6 @@ def test_a_hmmer2_model_gets_the_calibration_that_hmmer_gives_it(tmp_path, alpha
 
 def test_models_calibrated_together_get_what_each_gets_alone():
     models = read_models(MODELS)[:4]
-    assert [model.calibration for model in calibrate(models, Trials())] == [calibrated(m).calibration for m in models]
+    assert [model.calibration for model in calibrate(models, CalibrationOptions())] == [
+        calibrated(m).calibration for m in models
+    ]

@@ -13,7 +13,8 @@ import pytest
 
 from biolanes import InputError, InputWarning
 from biolanes.protein.formats.hmm import reading as reader
-from biolanes.protein.formats.hmm.reading import UNCALIBRATED, read_models
+from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.records import UNCALIBRATED
 from tests.cli.commands import hmmer
 from tests.protein.formats.damage import ROOT, damaged, run_checked
 

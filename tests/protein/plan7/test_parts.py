@@ -10,7 +10,7 @@ from biolanes.protein.hmmer2.kernels.domains import Null2, correct
 from biolanes.protein.hmmer2.kernels.forward import log_sums
 from biolanes.protein.hmmer2.kernels.repeats import mask_repeats
 from biolanes.protein.hmmer2.kernels.scores import BEGIN, END, LEFT_WING, RIGHT_WING
-from biolanes.protein.hmmer2.kernels.viterbi import IS_INSERT, PER_NODE, Pairs
+from biolanes.protein.hmmer2.kernels.viterbi import IS_INSERT, PER_NODE, TracedPairs
 from biolanes.protein.hmmer2.reading import read_packs
 from biolanes.protein.hmmer2.scoring import Scorer, symbols
 from biolanes.protein.hmmer2.statistics import gumbel_tail, p_values
@@ -51,31 +51,31 @@ def pack(request, tmp_path):
     """One model, with unnormalised random transitions put through the conversion to probabilities."""
     (tmp_path / "model").write_text(reference.text(reference.invent(0, request.param)))
     [pack] = read_packs(tmp_path / "model")
-    raw = scores.Models(*(table.copy() for table in pack.models))
+    raw = scores.Probabilities(*(table.copy() for table in pack.models))
     raw.steps[:] = np.random.default_rng(request.param).integers(-5000, 0, raw.steps.shape)
     raw.steps[2::3, [BEGIN, END]] = np.inf
     scores.to_probabilities(1, raw)
-    pack.models.steps[:] = raw.steps
+    pack.models.transitions[:] = raw.steps
     return pack
 
 
 def test_the_transitions_out_of_each_state_add_up_to_one(pack):
-    steps = pack.models.steps
+    steps = pack.models.transitions
     assert steps[0, MD] + steps[1:, BEGIN].sum() == pytest.approx(1)
     for state in ([MM, MI, MD, END], [IM, II], [DM, DD]):
         np.testing.assert_allclose(steps[1:-1, state].sum(axis=1), 1, rtol=1e-6)
 
 
 def test_a_state_without_transitions_gets_no_nan(pack):
-    pack.models.steps[:] = np.inf
+    pack.models.transitions[:] = np.inf
     scores.to_probabilities(1, pack.models)
-    assert not pack.models.steps[:, [MM, MI, MD, BEGIN, END]].any()
+    assert not pack.models.transitions[:, [MM, MI, MD, BEGIN, END]].any()
 
 
 @pytest.mark.parametrize("summed", [False, True])
 def test_wings_are_merged_into_entries_and_exits(pack, summed):
-    steps, found = pack.models.steps.astype(float), Scorer(pack, summed).profiles.steps
-    last, stay = len(steps) - 1, pack.models.specials[0, scores.NULL_STAY]
+    steps, found = pack.models.transitions.astype(float), Scorer(pack, summed).profiles.transitions
+    last, stay = len(steps) - 1, pack.models.specials[0, scores.NULL_LOOP]
     for k in range(1, last + 1):
         left = steps[0, MD] * steps[1 : k - 1, DD].prod() * steps[k - 1, DM] if k > 1 else 0
         right = steps[k, MD] * steps[k + 1 : last, DD].prod()
@@ -96,7 +96,7 @@ def test_null2_scores_the_domains_under_their_mean_emissions(pack):
     mean = np.where(inserted[:, None], models.inserts[nodes], models.match[nodes])[inside].mean(axis=0)
     sequence = rng.choice(20, 60, p=mean / mean.sum()).astype(np.uint8)
     path = (inside * (nodes * PER_NODE + inserted * IS_INSERT)).astype(np.int32)
-    pairs = Pairs(sequence, np.int64([0]), np.int64([0]), np.int64([0, 60]), path)
+    pairs = TracedPairs(sequence, np.int64([0]), np.int64([0]), np.int64([0, 60]), path)
     wanted = np.logaddexp2(0, np.log2(mean / models.null[0])[sequence[inside]].sum() - 8)
     for table, bias in ((log_sums(), wanted), (log_sums()[:0], 0)):
         bits = np.zeros(1, np.float32)

@@ -8,7 +8,7 @@ from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.sequences.in_memory import read_mapping
 from biolanes.protein.hmmer2 import scoring
 from biolanes.protein.hmmer2.kernels.best_domain import RUN
-from biolanes.protein.hmmer2.kernels.viterbi import Pairs
+from biolanes.protein.hmmer2.kernels.viterbi import TracedPairs
 from biolanes.protein.hmmer2.reading import read_packs
 from tests.protein.plan7 import reference
 
@@ -21,7 +21,7 @@ def prepare(folder, models, sequences, summed=False):
     [pack], [block] = read_packs(folder / "models"), read_mapping(sequences, AMINO, 10**6)
     model, sequence = np.divmod(np.arange(len(models) * len(block)), len(block))
     at = np.r_[0, np.cumsum(np.diff(block.starts)[sequence])]
-    pairs = Pairs(block.residues, model, block.starts[sequence], at, np.zeros(at[-1], np.int32))
+    pairs = TracedPairs(block.residues, model, block.starts[sequence], at, np.zeros(at[-1], np.int32))
     return scoring.Scorer(pack, summed), block, pairs
 
 
@@ -29,9 +29,11 @@ def compare_kernels(folder, models, sequences, target=None):
     """Returns which scores the lanes found."""
     scorer, block, pairs = prepare(folder, models, sequences)
     scores = np.full((len(models), len(block)), scoring.UNKNOWN)
-    scorer.score(scoring.Lineup(block), scores.copy())  # so that scalar kernels are not compiled for each target
+    scorer.score(
+        scoring.SortedSequences(block), scores.copy()
+    )  # so that scalar kernels are not compiled for each target
     with lanes.use(target or lanes.host_target()):
-        scorer.score(scoring.Lineup(block), scores)
+        scorer.score(scoring.SortedSequences(block), scores)
     known = scores != scoring.UNKNOWN
     assert (scores == scorer.trace(pairs)[0].reshape(scores.shape))[known].all()
     return known

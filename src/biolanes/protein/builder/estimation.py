@@ -1,4 +1,4 @@
-"""From weighted counts to probabilities, and how far the counts are scaled down first."""
+"""Estimates a model's probabilities from weighted counts, with Dirichlet priors and entropy weighting."""
 
 import math
 from collections.abc import Callable
@@ -16,23 +16,25 @@ from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.records import DD, DM, IM, MD, MM
 from biolanes.protein.statistics import Floats
 
-_LEAST_BITS_AMINO, _LEAST_BITS_BASES = 0.59, 0.62  # for each node
-_STATES = slice(MM, IM), slice(IM, DM), slice(DM, None)  # the transitions out of each
+# The default targets for the mean relative entropy of a match state.
+_LEAST_BITS_AMINO = 0.59
+_LEAST_BITS_BASES = 0.62
+_STATES = slice(MM, IM), slice(IM, DM), slice(DM, None)  # the transitions out of M, I and D
 
 
-class Tables(NamedTuple):
+class Parameters(NamedTuple):
     """Counts or probabilities, shaped as in `Model`."""
 
     match: Floats
     inserts: Floats
     transitions: Floats
 
-    def scaled(self, factor: Any) -> "Tables":
-        return Tables(*(table * np.asarray(factor, np.float32) for table in self))
+    def scaled(self, factor: Any) -> "Parameters":
+        return Parameters(*(table * np.asarray(factor, np.float32) for table in self))
 
 
 def row_sums(table: Floats) -> Floats:
-    """(rows, 1), by Kahan's method, as in HMMER."""
+    """Sum each row by Kahan's method, as HMMER does. The result has the shape (rows, 1)."""
     rows = np.arange(len(table) + 1)
     out = np.empty(len(table), np.float32)
     sums.sum_compensated(len(out), table.ravel(), rows * table.shape[1], np.zeros_like(rows), rows, out)
@@ -40,7 +42,7 @@ def row_sums(table: Floats) -> Floats:
 
 
 def frequencies(table: Floats) -> Floats:
-    """Rows that add up to 1. An empty one becomes uniform."""
+    """Normalise each row to a sum of 1. A row of zeros becomes uniform."""
     totals = row_sums(table)
     return np.divide(table, totals, out=np.full_like(table, 1 / table.shape[1]), where=totals != 0)
 
@@ -50,14 +52,14 @@ def _with_pseudocounts(table: Floats, pseudocounts: NDArray[np.float64]) -> Floa
     return (padded / padded.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: BuilderOptions) -> tuple[Floats, float]:
-    """Counts and probabilities are (residues, nodes). The number is the mean relative entropy in bits."""
+def _match_emissions(counts: Floats, alphabet: Alphabet, options: BuilderOptions) -> tuple[Floats, float]:
+    """Estimate the match emissions, and their mean relative entropy in bits. Both tables are (residues, nodes)."""
     background = symbols_of(alphabet).background
     nodes = counts.shape[1]
-    if recipe.pnone:
+    if options.pnone:
         means = frequencies(counts.T).T
         return means, float((means * np.log2(np.where(means > 0, means / background[:, None], 1))).sum() / nodes)
-    prior = prior_of(alphabet, recipe.plaplace).match
+    prior = prior_of(alphabet, options.plaplace).match
     width = estimates.posterior_means.lanes()
     means = np.empty_like(counts)
     bits = np.empty(nodes)
@@ -66,26 +68,26 @@ def _match_emissions(counts: Floats, alphabet: Alphabet, recipe: BuilderOptions)
     return means, float(bits.sum() / nodes)
 
 
-def probabilities(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Tables:
-    """Posterior means or, without a prior, frequencies."""
+def probabilities(counts: Parameters, alphabet: Alphabet, options: BuilderOptions) -> Parameters:
+    """Estimate all probabilities: as posterior means under the prior or, with --pnone, as frequencies."""
     match = np.zeros_like(counts.match)
-    prior = prior_of(alphabet, recipe.plaplace)
+    prior = prior_of(alphabet, options.plaplace)
     match[0, 0] = 1
-    match[1:] = _match_emissions(counts.match[1:].T.copy(), alphabet, recipe)[0].T
+    match[1:] = _match_emissions(counts.match[1:].T.copy(), alphabet, options)[0].T
 
     def estimate(table: Floats, pseudocounts: NDArray[np.float64]) -> Floats:
-        return frequencies(table) if recipe.pnone else _with_pseudocounts(table, pseudocounts)
+        return frequencies(table) if options.pnone else _with_pseudocounts(table, pseudocounts)
 
-    moves = np.hstack([estimate(counts.transitions[:, state], prior.transitions[state]) for state in _STATES])
+    transitions = np.hstack([estimate(counts.transitions[:, state], prior.transitions[state]) for state in _STATES])
     # No delete state follows the last node, and node 0 has none.
-    moves[-1, MD] = 0
-    moves[-1 if recipe.pnone else [0, -1], DM : DD + 1] = (1, 0)
-    moves[-1:, :IM] = frequencies(moves[-1:, :IM])
-    return Tables(match, estimate(counts.inserts, prior.inserts), moves)
+    transitions[-1, MD] = 0
+    transitions[-1 if options.pnone else [0, -1], DM : DD + 1] = (1, 0)
+    transitions[-1:, :IM] = frequencies(transitions[-1:, :IM])
+    return Parameters(match, estimate(counts.inserts, prior.inserts), transitions)
 
 
 def _bisect(excess: Callable[[float], float], high: float, tolerance: float) -> float:
-    """Where a rising function crosses 0 between 0 and `high`; `high` itself if it doesn't."""
+    """Find where a rising function crosses 0 between 0 and `high`. Returns `high` if it does not cross."""
     if excess(high) <= 0:
         return high
     low = 0.0
@@ -95,24 +97,30 @@ def _bisect(excess: Callable[[float], float], high: float, tolerance: float) -> 
     return (low + high) / 2
 
 
-def _excess(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Callable[[Any], float]:
-    """By how many bits a node the match states are more informative than is wanted, if their counts are scaled so."""
+def _excess(counts: Parameters, alphabet: Alphabet, options: BuilderOptions) -> Callable[[Any], float]:
+    """The function whose root entropy weighting finds.
+
+    Given a factor for the counts, it returns the match states' mean relative entropy less its target, in bits.
+    """
     nodes = len(counts.match) - 1
     match = counts.match[1:].T.copy()
-    least = recipe.ere or (_LEAST_BITS_AMINO if alphabet == AMINO else _LEAST_BITS_BASES)
-    wanted = max(least, (recipe.esigma + math.log2(nodes * (nodes + 1) / 2)) / nodes)
-    return lambda factor: _match_emissions(match * np.asarray(factor, np.float32), alphabet, recipe)[1] - wanted
+    least = options.ere or (_LEAST_BITS_AMINO if alphabet == AMINO else _LEAST_BITS_BASES)
+    wanted = max(least, (options.esigma + math.log2(nodes * (nodes + 1) / 2)) / nodes)
+    return lambda factor: _match_emissions(match * np.asarray(factor, np.float32), alphabet, options)[1] - wanted
 
 
-def effective_number(counts: Tables, sequences: int, alphabet: Alphabet, recipe: BuilderOptions) -> float:
-    """Entropy weighting: the number of sequences at which the model is as informative as is wanted."""
-    excess = _excess(counts, alphabet, recipe)
+def effective_number(counts: Parameters, sequences: int, alphabet: Alphabet, options: BuilderOptions) -> float:
+    """Entropy weighting (--eent): the number of sequences at which the mean relative entropy meets its target."""
+    excess = _excess(counts, alphabet, options)
     return _bisect(lambda number: excess(number / sequences), sequences, 0.01)
 
 
-def flattened(counts: Tables, alphabet: Alphabet, recipe: BuilderOptions) -> Tables:
-    """Entropy weighting that raises each node's total to a power, so that thinly covered nodes lose less."""
-    excess, totals = _excess(counts, alphabet, recipe), row_sums(counts.match)
+def flattened(counts: Parameters, alphabet: Alphabet, options: BuilderOptions) -> Parameters:
+    """Entropy weighting by exponent (--eentexp): each node's total count is raised to a power, so sparse nodes lose
+    less.
+    """
+    excess = _excess(counts, alphabet, options)
+    totals = row_sums(counts.match)
 
     def factors(power: float) -> Floats:
         raised = (totals.astype(np.float64) ** power).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The model of an alignment, and the model of one sequence. Neither is calibrated yet."""
+"""Builds an uncalibrated model from an alignment or from one sequence."""
 
 import time
 from dataclasses import replace
@@ -11,22 +11,22 @@ from biolanes import ragged
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder import estimation, weights
-from biolanes.protein.builder.estimation import Tables
+from biolanes.protein.builder.estimation import Parameters
 from biolanes.protein.builder.kernels import counting, estimates
 from biolanes.protein.builder.kernels.counting import END, FIRST, HOLES, RESIDUES
 from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.weights import Codes, Doubles
-from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED
-from biolanes.protein.formats.msa.reading import GAPS, digitized
+from biolanes.protein.formats.hmm.header import MOST_NODES
+from biolanes.protein.formats.msa.reading import GAPS, digitize
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.profile import symbols_of
-from biolanes.protein.records import DD, DM, II, IM, MASK, MD, MI, MM, REFERENCE, STRUCTURE, Model
+from biolanes.protein.records import DD, DM, II, IM, MASK, MD, MI, MM, REFERENCE, STRUCTURE, UNCALIBRATED, Model
 from biolanes.protein.statistics import Floats
 
 
-class Built(NamedTuple):
-    """A model, with its alignment's rows as they were counted."""
+class BuiltModel(NamedTuple):
+    """A model, with the path and the weight with which each row of its alignment was counted."""
 
     model: Model
     paths: StatePaths
@@ -34,7 +34,7 @@ class Built(NamedTuple):
 
 
 def checksum(codes: Codes) -> int:
-    """What a model keeps to recognise its alignment by."""
+    """The alignment's checksum, by which hmmalign --mapali recognises it."""
     out = np.zeros(1, np.uint32)
     counting.checksum(1, codes.ravel(), out)
     return int(out[0])
@@ -52,6 +52,7 @@ def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArra
 
 
 def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> StatePaths:
+    """Derive each row's state path from the choice of consensus columns. `repair` is explained in `follow_rows`."""
     missing = len(alphabet.symbols) - 1
     bounds = ragged.offsets(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
     slots = np.empty(bounds[-1], np.int32)
@@ -64,7 +65,7 @@ def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, re
     return paths
 
 
-def _marks(alignment: Alignment, tag: str) -> NDArray[np.uint8]:
+def _annotation(alignment: Alignment, tag: str) -> NDArray[np.uint8]:
     return np.frombuffer(alignment.annotation[tag], np.uint8)
 
 
@@ -74,79 +75,86 @@ def _weights(
     alphabet: Alphabet,
     extents: NDArray[np.int64],
     marked: Any,
-    recipe: BuilderOptions,
+    options: BuilderOptions,
 ) -> Doubles:
-    if recipe.wgiven and alignment.weights is not None:
+    """Weight the rows by the method that the options choose. The default is position-based weights."""
+    if options.wgiven and alignment.weights is not None:
         for row in np.flatnonzero(np.isnan(alignment.weights)).tolist():
             raise InputError(f"{alignment.labels[row].name} has no weight (#=GS WT), but other sequences have one")
         return alignment.weights
-    if recipe.wnone or recipe.wgiven or len(codes) == 1:
+    if options.wnone or options.wgiven or len(codes) == 1:
         return np.ones(len(codes))
-    if recipe.wblosum:
-        return weights.by_cluster(codes, alphabet, recipe.wid)
-    return weights.by_tree(codes, alphabet) if recipe.wgsc else weights.by_position(codes, alphabet, extents, marked)
+    if options.wblosum:
+        return weights.by_cluster(codes, alphabet, options.wid)
+    return weights.by_tree(codes, alphabet) if options.wgsc else weights.by_position(codes, alphabet, extents, marked)
 
 
 def _filled_columns(codes: Codes, alphabet: Alphabet, weight: Doubles, least: float) -> NDArray[np.bool_]:
+    """Choose the consensus columns: those in which residues have at least the share `least` of the weight."""
     filled, present = np.zeros((2, codes.shape[1]), np.float32)
     counting.weigh_columns(1, codes, symbols_of(alphabet), weight, filled, present)
     return (filled > 0) & (filled / np.where(filled > 0, present, 1) >= np.float32(least))
 
 
-def _scale_down(counts: Tables, codes: Codes, alphabet: Alphabet, recipe: BuilderOptions) -> tuple[Tables, float]:
-    """The counts as if they were of the effective number of sequences, and that number."""
-    if recipe.eentexp:
-        counts = estimation.flattened(counts, alphabet, recipe)
+def _scale_to_effective(
+    counts: Parameters, codes: Codes, alphabet: Alphabet, options: BuilderOptions
+) -> tuple[Parameters, float]:
+    """Scale the counts to the effective number of sequences. Returns the counts and that number."""
+    if options.eentexp:
+        counts = estimation.flattened(counts, alphabet, options)
         return counts, float(estimation.row_sums(counts.match[1:]).mean(dtype=np.float64))
-    if recipe.eclust:
-        number = float(len(set(weights.clusters(codes, alphabet, recipe.eid).tolist())))
-    elif recipe.enone:
+    if options.eclust:
+        number = float(len(set(weights.clusters(codes, alphabet, options.eid).tolist())))
+    elif options.enone:
         number = len(codes)
     else:
-        number = recipe.eset or estimation.effective_number(counts, len(codes), alphabet, recipe)
+        number = options.eset or estimation.effective_number(counts, len(codes), alphabet, options)
     return counts.scaled(float(np.float32(number)) / len(codes)), number
 
 
-def _read_rows(
-    alignment: Alignment, codes: Codes, alphabet: Alphabet, recipe: BuilderOptions
+def _weigh_and_choose_columns(
+    alignment: Alignment, codes: Codes, alphabet: Alphabet, options: BuilderOptions
 ) -> tuple[Doubles, NDArray[Any]]:
-    """The rows' weights, and whether each column is a node. Fragments and masked columns are marked in `codes`."""
+    """Return the rows' weights, and whether each column is a consensus column.
+
+    `codes` is changed in place: a fragment's outer gaps become "missing", and masked residues become "any".
+    """
     extents = extents_of(codes, alignment, alphabet)
     missing = len(alphabet.symbols) - 1
     marked = None
-    if recipe.hand:
+    if options.hand:
         if REFERENCE not in alignment.annotation:
             raise InputError("it has no #=GC RF line to mark the model's columns by hand")
-        marked = (_marks(alignment, REFERENCE)[:, None] != list(GAPS[:3])).all(axis=1)
-    weight = _weights(alignment, codes, alphabet, extents, marked, recipe)
-    for row in np.flatnonzero(extents[:, RESIDUES] <= recipe.fragthresh * codes.shape[1]).tolist():
+        marked = (_annotation(alignment, REFERENCE)[:, None] != list(GAPS[:3])).all(axis=1)
+    weight = _weights(alignment, codes, alphabet, extents, marked, options)
+    for row in np.flatnonzero(extents[:, RESIDUES] <= options.fragthresh * codes.shape[1]).tolist():
         codes[row, : extents[row, FIRST]] = codes[row, extents[row, END] :] = missing
-    is_node = _filled_columns(codes, alphabet, weight, recipe.symfrac) if marked is None else marked
+    is_node = _filled_columns(codes, alphabet, weight, options.symfrac) if marked is None else marked
     if not is_node.any():
-        raise InputError("no column is marked" if recipe.hand else f"no column has {recipe.symfrac:.0%} residues")
+        raise InputError("no column is marked" if options.hand else f"no column has {options.symfrac:.0%} residues")
     if MASK in alignment.annotation:
-        codes[(_marks(alignment, MASK) == ord("m")) & (codes != alphabet.gap) & (codes != missing)] = missing - 2
+        codes[(_annotation(alignment, MASK) == ord("m")) & (codes != alphabet.gap) & (codes != missing)] = missing - 2
     return weight, is_node
 
 
-def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: BuilderOptions) -> Built:
-    """Errors speak of the alignment as "it"."""
-    codes = digitized(alignment, alphabet)
+def from_alignment(alignment: Alignment, alphabet: Alphabet, options: BuilderOptions) -> BuiltModel:
+    """Build a model as hmmbuild does. Errors call the alignment "it", for the caller to prefix with its name."""
+    codes = digitize(alignment, alphabet)
     digest = checksum(codes)
-    (weight, is_node) = _read_rows(alignment, codes, alphabet, recipe)
+    weight, is_node = _weigh_and_choose_columns(alignment, codes, alphabet, options)
     paths = paths_of(codes, alphabet, is_node, repair=True)
     nodes = check_size(int(is_node.sum()), "it")
-    counts = Tables(*(np.zeros((nodes + 1, size), np.float32) for size in (alphabet.size, alphabet.size, 7)))
+    counts = Parameters(*(np.zeros((nodes + 1, size), np.float32) for size in (alphabet.size, alphabet.size, 7)))
     counting.count_paths(1, paths, symbols_of(alphabet), weight.astype(np.float32), *counts)
-    if recipe.maxinsertlen:
+    if options.maxinsertlen:
         inner = counts.transitions[1:-1]
-        inner[:, II] = np.minimum(inner[:, II], recipe.maxinsertlen * inner[:, MI])
-    counts, effective = _scale_down(counts, codes, alphabet, recipe)
-    tables = estimation.probabilities(counts, alphabet, recipe)
+        inner[:, II] = np.minimum(inner[:, II], options.maxinsertlen * inner[:, MI])
+    counts, effective = _scale_to_effective(counts, codes, alphabet, options)
+    tables = estimation.probabilities(counts, alphabet, options)
     likeliest = tables.match[1:].argmax(axis=1)
-    lines = {tag: _marks(alignment, tag)[is_node].tobytes().decode() for tag in alignment.annotation}
+    lines = {tag: _annotation(alignment, tag)[is_node].tobytes().decode() for tag in alignment.annotation}
     model = replace(
-        _model(alignment.name, alphabet, tables, likeliest, recipe),
+        _model(alignment.name, alphabet, tables, likeliest, options),
         accession=alignment.accession or None,
         description=alignment.description.rstrip() or None,
         cutoffs=alignment.cutoffs,
@@ -158,11 +166,11 @@ def from_alignment(alignment: Alignment, alphabet: Alphabet, recipe: BuilderOpti
         effective_sequences=effective,
         checksum=digest,
     )
-    return Built(model, paths, weight)
+    return BuiltModel(model, paths, weight)
 
 
 def with_gaps(transitions: Floats, opening: float | None, extending: float | None) -> Floats:
-    """The transitions with the same probabilities of opening and of extending a gap at every node, where given."""
+    """Copy the transitions, and set the probabilities of opening and of extending a gap at every node, where given."""
     moves = transitions.copy()
     if opening is not None:
         moves[:, MM] = 1 - 2 * opening
@@ -176,24 +184,25 @@ def with_gaps(transitions: Floats, opening: float | None, extending: float | Non
 
 
 def from_sequence(
-    name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, recipe: BuilderOptions
+    name: str, residues: Codes, alphabet: Alphabet, substitutions: Floats, options: BuilderOptions
 ) -> Model:
-    """A node for each residue, which emits its row of `substitutions`."""
+    """Build a model as phmmer does. Each residue becomes a node that emits its row of `substitutions`."""
     rows = check_size(len(residues), name) + 1
-    (opening, extending) = (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75)
-    tables = Tables(
+    opening, extending = (0.02, 0.4) if alphabet == AMINO else (1 / 32, 0.75)
+    tables = Parameters(
         np.vstack([np.eye(1, alphabet.size, dtype=np.float32), substitutions[residues]]),
         np.broadcast_to(symbols_of(alphabet).background, (rows, alphabet.size)),
         with_gaps(
             np.empty((rows, 7), np.float32),
-            opening if recipe.popen is None else recipe.popen,
-            extending if recipe.pextend is None else recipe.pextend,
+            opening if options.popen is None else options.popen,
+            extending if options.pextend is None else options.pextend,
         ),
     )
-    return replace(_model(name, alphabet, tables, residues, recipe), commands=("[HMM created from a query sequence]",))
+    return replace(_model(name, alphabet, tables, residues, options), commands=("[HMM created from a query sequence]",))
 
 
 def check_size(nodes: int, source: str) -> int:
+    """Return `nodes`, or refuse a model that is too long."""
     if nodes > MOST_NODES:
         raise InputError(f"{source} would make a model of {nodes:,} nodes, and the limit is {MOST_NODES:,}")
     return nodes
@@ -207,16 +216,20 @@ def _consensus(match: Floats, symbols: NDArray[Any], alphabet: Alphabet) -> str:
     return spelling[symbols + likely * len(alphabet.symbols)].tobytes().decode()
 
 
-def _longest_match(transitions: Floats, recipe: BuilderOptions) -> int:
+def _max_length(transitions: Floats, options: BuilderOptions) -> int:
+    """A nucleotide model's MAXL: the length that all but the share w_beta of its matches stay below."""
     nodes = len(transitions) - 1
-    if recipe.w_length or not recipe.w_beta or nodes == 1:
-        return recipe.w_length or (1 if recipe.w_beta else 4 * nodes)
+    if options.w_length or not options.w_beta or nodes == 1:
+        return options.w_length or (1 if options.w_beta else 4 * nodes)
     length = np.array([max(nodes, min(20 * nodes, 100_000))])
-    estimates.longest_emission(1, transitions, recipe.w_beta, (3, nodes + 1), length)
+    estimates.longest_emission(1, transitions, options.w_beta, (3, nodes + 1), length)
     return int(length[0])
 
 
-def _model(name: str, alphabet: Alphabet, tables: Tables, consensus: NDArray[Any], recipe: BuilderOptions) -> Model:
+def _model(
+    name: str, alphabet: Alphabet, tables: Parameters, consensus: NDArray[Any], options: BuilderOptions
+) -> Model:
+    """Complete a model with its composition and consensus line."""
     emitted = np.zeros((1, alphabet.size), np.float32)
     estimates.sum_emissions(1, tables.match, tables.inserts.copy(), tables.transitions, emitted[0])
     return Model(
@@ -225,5 +238,5 @@ def _model(name: str, alphabet: Alphabet, tables: Tables, consensus: NDArray[Any
         inserts=tables.inserts,
         sequences=1,
         date=time.ctime(),
-        max_length=None if alphabet == AMINO else _longest_match(tables.transitions, recipe),
+        max_length=None if alphabet == AMINO else _max_length(tables.transitions, options),
     )

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.pipeline.calibration import Trials
+from biolanes.protein.pipeline.calibration import CalibrationOptions
 
 
 class BuilderOptions(NamedTuple):
-    """Checked options. Each means what HMMER's option of that name means, and None leaves it to the alphabet."""
+    """The validated options of hmmbuild, under HMMER's names. None is a default that depends on the alphabet."""
 
     hand: bool = False
     symfrac: float = 0.5
@@ -50,14 +50,14 @@ class BuilderOptions(NamedTuple):
     maxinsertlen: int | None = None
 
     @property
-    def trials(self) -> Trials:
-        return Trials((self.EmN, self.EvN, self.EfN), (self.EmL, self.EvL, self.EfL), self.Eft, self.seed)
+    def calibration(self) -> CalibrationOptions:
+        return CalibrationOptions((self.EmN, self.EvN, self.EfN), (self.EmL, self.EvL, self.EfL), self.Eft, self.seed)
 
 
 FOR_SEQUENCES = ("mx", "mxfile", "popen", "pextend", "EmL", "EmN", "EvL", "EvN", "EfL", "EfN", "Eft", "seed")
 """The options that bear on the model of one sequence."""
 
-_MOST_TRIAL_RESIDUES = 10_000_000
+_MOST_RANDOM_RESIDUES = 10_000_000
 _FRACTION = "a number from 0 to 1", Real, lambda x: 0 <= x <= 1
 _POSITIVE = "a number above 0", Real, lambda x: 0 < x < math.inf
 _COUNT = "a whole number above 0", Integral, lambda n: 0 < n < 2**31
@@ -73,7 +73,7 @@ _RANGES: dict[str, tuple[str, Any, Callable[[Any], bool]]] = {
     "maxinsertlen": ("a whole number of at least 5", Integral, lambda n: 5 <= n < 2**31),
     "mx": ("a matrix's name", str, bool),
 }
-_RIVALS = (
+_EXCLUSIVE = (
     ("hand", "symfrac"),
     ("wpb", "wgsc", "wblosum", "wnone", "wgiven"),
     ("eent", "eentexp", "eclust", "enone", "eset"),
@@ -83,7 +83,7 @@ _RIVALS = (
 _NEEDS = {"wid": "wblosum", "eid": "eclust"}
 
 
-def recipe_of(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> BuilderOptions:
+def validate_builder_options(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> BuilderOptions:
     """Check options and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
     if unknown := options.keys() - BuilderOptions._fields:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(BuilderOptions._fields)}")
@@ -91,15 +91,15 @@ def recipe_of(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> 
     for name, (wanted, kind, holds) in _RANGES.items():
         if name in given and not (isinstance(given[name], kind) and holds(given[name])):
             raise InputError(f"{spell(name)} needs {wanted}, not {given[name]!r}")
-    for rivals in _RIVALS:
-        if len(clash := [spell(name) for name in rivals if name in given]) > 1:
+    for exclusive in _EXCLUSIVE:
+        if len(clash := [spell(name) for name in exclusive if name in given]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise InputError(f"{spell(name)} needs {spell(needed)}")
-    recipe = BuilderOptions(**given)
-    for stage, count, length in zip("mvf", recipe.trials.counts, recipe.trials.lengths, strict=True):
-        if count * length > _MOST_TRIAL_RESIDUES:
+    validated = BuilderOptions(**given)
+    for stage, count, length in zip("mvf", validated.calibration.counts, validated.calibration.lengths, strict=True):
+        if count * length > _MOST_RANDOM_RESIDUES:
             product = f"{spell(f'E{stage}N')} times {spell(f'E{stage}L')}"
-            raise InputError(f"{product} is more than the limit of {_MOST_TRIAL_RESIDUES:,} residues")
-    return recipe
+            raise InputError(f"{product} is more than the limit of {_MOST_RANDOM_RESIDUES:,} residues")
+    return validated

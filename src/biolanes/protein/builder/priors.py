@@ -43,8 +43,10 @@ _BASE_TRANSITIONS = 2.0, 0.1, 0.1, 0.12, 0.4, 0.5, 1.0
 
 
 class Prior(NamedTuple):
+    """A mixture for the match emissions, and plain pseudocounts for the insert emissions and the transitions."""
+
     match: Mixture
-    inserts: NDArray[np.float64]  # pseudocounts
+    inserts: NDArray[np.float64]
     transitions: NDArray[np.float64]
 
 

@@ -1,4 +1,4 @@
-"""Substitution matrices, as the probabilities of residues given the query's."""
+"""Substitution matrices, converted to the conditional probabilities that the model of one sequence emits."""
 
 import os
 import warnings
@@ -37,7 +37,9 @@ def _named(name: str, alphabet: Alphabet) -> NDArray[np.float64]:
 
 
 def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
-    """NCBI's layout: a line of letters, and then a row of scores for each, which may start with its letter."""
+    """Read a matrix in NCBI's layout: a line of letters, then a row of scores for each, which may start with its
+    letter.
+    """
     with open_input(path) as stream:
         content = stream.read(_LONGEST_FILE + 1)
     if len(content) > _LONGEST_FILE:
@@ -51,7 +53,8 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     ]
     residues = alphabet.symbols[: alphabet.size]
     known = [len({*words} & {*residues}) for _, words in lines[: _MOST_TITLE_LINES + 1]] or [0]
-    (_, heading), *rows = lines[(start := known.index(max(known))) :] or [(0, [])]
+    start = known.index(max(known))
+    (_, heading), *rows = lines[start:] or [(0, [])]
     letters = list(dropwhile(lambda word: len(word) > 1, heading))  # the corner may have a name
     if lacking := [residue for residue in residues if residue not in letters]:
         raise InputError(f"{stream.name}: the first line must name the matrix's columns, but lacks {lacking[0]}")
@@ -71,11 +74,11 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     return np.array([scores[residue] for residue in residues])[:, [letters.index(residue) for residue in residues]]
 
 
-def substitutions(alphabet: Alphabet, recipe: BuilderOptions) -> Floats:
-    """(symbols, residues): P(residue | the query's symbol), which is 0 for a gap or a stop."""
-    if recipe.mxfile is not None:
-        return _conditional(_read(recipe.mxfile, alphabet), alphabet, input_name(recipe.mxfile))
-    return _of_named(recipe.mx or ("BLOSUM62" if alphabet == AMINO else "DNA1"), alphabet)
+def substitutions(alphabet: Alphabet, options: BuilderOptions) -> Floats:
+    """P(residue | the query's symbol), as (symbols, residues). The row of a gap or a stop is 0."""
+    if options.mxfile is not None:
+        return _conditional(_read(options.mxfile, alphabet), alphabet, input_name(options.mxfile))
+    return _of_named(options.mx or ("BLOSUM62" if alphabet == AMINO else "DNA1"), alphabet)
 
 
 @cache
@@ -84,7 +87,10 @@ def _of_named(name: str, alphabet: Alphabet) -> Floats:
 
 
 def _conditional(scores: NDArray[np.float64], alphabet: Alphabet, source: str) -> Floats:
-    """A score s stands for the joint probability f(a) f(b) exp(lambda s), with the lambda that makes their sum 1."""
+    """Convert scores to conditional probabilities.
+
+    A score s stands for the joint probability f(a) f(b) exp(lambda s), with the lambda that makes their sum 1.
+    """
     background, stands_for = symbols_of(alphabet)
     chance = np.outer(background.astype(np.float64), background)
     if not scores.max() > 0 > (chance * scores).sum():

@@ -1,4 +1,4 @@
-"""Weights for the rows of an alignment, which keep a crowd of near copies from outvoting the others."""
+"""Relative weights for the rows of an alignment, so that many near copies don't outweigh the other sequences."""
 
 import math
 
@@ -17,7 +17,7 @@ _MOST_LEAVES = 10_000  # a tree takes the square of this in memory
 
 
 def _scaled(weights: Doubles) -> Doubles:
-    """So that their mean is 1."""
+    """Scale the weights to a mean of 1."""
     total = math.fsum(weights.tolist())
     return weights / total * len(weights) if total else np.ones(len(weights))
 
@@ -25,9 +25,10 @@ def _scaled(weights: Doubles) -> Doubles:
 def by_position(
     codes: Codes, alphabet: Alphabet, extents: NDArray[np.int64], chosen: NDArray[np.bool_] | None
 ) -> Doubles:
-    """Each column is shared equally by its kinds of residue (Henikoff and Henikoff 1994, J Mol Biol 243:574).
+    """Position-based weights (--wpb; Henikoff and Henikoff 1994, J Mol Biol 243:574).
 
-    Unless the columns are `chosen`, those that are less than half gaps count. A short row's outer gaps are none.
+    Each column is shared equally among its kinds of residue. Unless the columns are `chosen`, those with under half
+    gaps are used. The gaps outside a row that spans under half of the alignment are not counted.
     """
     width = codes.shape[1]
     spans = np.where((extents[:, END] - extents[:, FIRST] < width / 2)[:, None], extents[:, :2], (0, width))
@@ -45,7 +46,7 @@ def by_position(
 
 
 class _Identities:
-    """The share of the shorter row's residues that two rows have in common."""
+    """Pairwise identities: the number of identical residues of two rows, over the length of the shorter."""
 
     def __init__(self, codes: Codes, alphabet: Alphabet) -> None:
         spare = -codes.shape[1] % counting.count_shared.lanes()
@@ -61,7 +62,7 @@ class _Identities:
 
 
 def clusters(codes: Codes, alphabet: Alphabet, identity: float) -> NDArray[np.intp]:
-    """For each row, the first row that a chain of rows, each that alike to the next, joins it to."""
+    """Single-linkage clustering at this pairwise identity. Returns, for each row, the first row of its cluster."""
     identities = _Identities(codes, alphabet)
     first = np.arange(len(codes))
     free = np.arange(len(codes))
@@ -77,7 +78,7 @@ def clusters(codes: Codes, alphabet: Alphabet, identity: float) -> NDArray[np.in
 
 
 def by_cluster(codes: Codes, alphabet: Alphabet, identity: float) -> Doubles:
-    """Each cluster has the same weight in all (Henikoff and Henikoff 1992, PNAS 89:10915)."""
+    """BLOSUM weights (--wblosum; Henikoff and Henikoff 1992, PNAS 89:10915): each cluster has the same total weight."""
     cluster = clusters(codes, alphabet, identity)
     return _scaled(1 / np.bincount(cluster)[cluster])
 
@@ -96,7 +97,8 @@ def _tree(distances: Doubles) -> tuple[list[tuple[int, int]], list[float], list[
     for count in range(leaves, 1, -1):
         active = distances[:count, :count]
         nearest = nearest[:count]
-        second = int(active[first := int(nearest.argmin())].argmin())
+        first = int(nearest.argmin())
+        second = int(active[first].argmin())
         left = nodes[first]
         right = nodes[second]
         children.append((left, right))
@@ -105,7 +107,8 @@ def _tree(distances: Doubles) -> tuple[list[tuple[int, int]], list[float], list[
         for a, b in (second, count - 1), (first, count - 2):
             for lines in active, active.T:
                 lines[a], lines[b] = lines[b], lines[a].copy()
-            nodes[a], nodes[b], nearest[a], nearest[b] = nodes[b], nodes[a], nearest[b], nearest[a]
+            nodes[a], nodes[b] = nodes[b], nodes[a]
+            nearest[a], nearest[b] = nearest[b], nearest[a]
         parents = np.minimum(active[-2], active[-1])
         active[-2] = active[:, -2] = joined = (sizes[left] * active[-2] + sizes[right] * active[-1]) / sizes[-1]
         stale = ((nearest == parents) & (joined > nearest))[:-1].nonzero()[0]
@@ -116,7 +119,7 @@ def _tree(distances: Doubles) -> tuple[list[tuple[int, int]], list[float], list[
 
 
 def by_tree(codes: Codes, alphabet: Alphabet) -> Doubles:
-    """Each branch's length is shared by the leaves below it (Gerstein et al. 1994, J Mol Biol 236:1067)."""
+    """Tree weights (--wgsc; Gerstein et al. 1994, J Mol Biol 236:1067): the leaves below a branch share its length."""
     if (leaves := len(codes)) > _MOST_LEAVES:
         raise InputError(f"it has {leaves:,} sequences, and tree weights have a limit of {_MOST_LEAVES:,}")
     identities = _Identities(codes, alphabet)

@@ -19,13 +19,13 @@ PADDING = 256
 
 LONGEST_RECORD = 1 << 30
 LONGEST_ALIGNMENT = 1 << 34
-"""In bytes of text. A line of an alignment is a record too."""
+"""The limits in bytes of text. One line of an alignment counts as a record."""
 
 HOLE = bytes(4)
-"""Marks text as damaged. Fewer zeros occur in descriptions, and elsewhere the parsers refuse them."""
+"""So many zeros mark a text as damaged. Shorter runs occur in descriptions, and the parsers refuse them elsewhere."""
 
 PHYLIP_NAME = 10
-"""Columns."""
+"""The width of PHYLIP's column of names."""
 
 MODELS = "profile HMMs"
 BINARY_MODELS = "binary or pressed profile HMMs"
@@ -39,10 +39,19 @@ PHYLIP = "a PHYLIP alignment"
 MSF = "an MSF alignment"
 FASTQ = "FASTQ reads"
 
+FORMATS = {
+    **dict.fromkeys(("fasta", "afa", "a2m"), FASTA),
+    **dict.fromkeys(("embl", "uniprot"), EMBL),
+    **dict.fromkeys(("genbank", "ddbj"), GENBANK),
+    **dict.fromkeys(("stockholm", "pfam"), STOCKHOLM),
+    **dict.fromkeys(("clustal", "clustallike"), CLUSTAL),
+}
+"""The names that a sequence file's format may be given, which are HMMER's, and the content that each stands for."""
+
 SWAPPED = "; are the arguments swapped?"
 
 # These stay uncompiled, and the likeliest come first, because compiling them all would cost each run a millisecond.
-_OPENINGS = {
+_SIGNATURES = {
     FASTA: rb">",
     MODELS: rb"HMMER[23]",
     STOCKHOLM: rb"# STOCKHOLM",
@@ -55,7 +64,7 @@ _OPENINGS = {
     PHYLIP: rb"\d+[ \t]+\d+(?:[ \t]+[ISis])?[ \t\r]*\n",
     MSF: rb"!![AN]A_MULTIPLE_ALIGNMENT|PileUp",
 }
-_OPENING_BYTES = 1 << 14
+_SIGNATURE_BYTES = 1 << 14
 _SHORT_TEXT = 1 << 14  # bytes that are counted faster than a kernel is called
 _MOST_TITLE_LINES = 5
 _NO_TITLE = rb"[A-Za-z*.-]+\s*\n|//"  # what could be the remains of a record whose start is lost
@@ -121,12 +130,12 @@ class Window:
         self._find_end()
 
     def cut_after(self, mark: bytes) -> int:
-        """The end of the last line that `mark`, with its line feed, starts; 0 if there is none."""
+        """The end of the last line that starts with `mark`, or 0 if there is none. `mark` begins with a line feed."""
         last = self.text.rfind(mark, 0, self.end)
         return 0 if last < 0 else self.text.index(b"\n", last + 1) + 1
 
     def excerpts(self, mark: bytes | None) -> Iterator[Excerpt]:
-        """The rest of the file, in parts that end at some of the lines that `cut_after` finds."""
+        """Yield the rest of the file in parts, each of which ends at a line that starts with `mark`."""
         line = self.first_line
         text = bytearray()
         lines = 0
@@ -147,6 +156,7 @@ class Window:
             self.advance(cut or self.end)
 
     def rest(self) -> Excerpt:
+        """The rest of the file, in one piece."""
         return next(self.excerpts(None))
 
     def _read(self) -> None:
@@ -160,7 +170,7 @@ class Window:
             self._filled -= 1
 
     def _refuse_holes(self, start: int) -> None:
-        """Zeros that began in a title or a comment would hide the records that they replaced."""
+        """Refuse a run of zeros. One that began in a title or a comment would silently hide the records it replaced."""
         first = self.text.find(0, start, self._filled)  # one byte is found many times faster than several
         hole = self.text.find(HOLE, first, self._filled) if first >= 0 else -1
         if hole >= 0 and self.opening(0) != BINARY_MODELS:
@@ -204,10 +214,10 @@ class Window:
         self._drop(end)
 
     def opening(self, start: int) -> str | None:
-        """What the text from `start` on looks like."""
-        end = min(self._filled, start + _OPENING_BYTES)
-        for kind in _OPENINGS:
-            if _opening(kind).match(self.text, start, end):
+        """The kind of content whose signature stands at `start`, if any."""
+        end = min(self._filled, start + _SIGNATURE_BYTES)
+        for kind in _SIGNATURES:
+            if _signature(kind).match(self.text, start, end):
                 return kind
         return None
 
@@ -221,13 +231,13 @@ class Window:
 
 
 @cache
-def _opening(kind: str) -> re.Pattern[bytes]:
-    return re.compile(_OPENINGS[kind])
+def _signature(kind: str) -> re.Pattern[bytes]:
+    return re.compile(_SIGNATURES[kind])
 
 
 @contextmanager
 def within_memory(name: str) -> Iterator[None]:
-    """A cap on memory may be met before a limit on size is."""
+    """Report a failed allocation as bad input, since a cap on memory may be met before a limit on size is."""
     try:
         yield
     except MemoryError:
@@ -238,22 +248,23 @@ def line_count(text: bytes | bytearray, end: int) -> int:
     """How many line feeds there are before `end`."""
     if end < _SHORT_TEXT:
         return text.count(b"\n", 0, end)
-    count_lines(1, np.frombuffer(text, np.uint8, end), count := np.zeros(1, np.int64))
+    count = np.zeros(1, np.int64)
+    count_lines(1, np.frombuffer(text, np.uint8, end), count)
     return int(count[0])
 
 
 def skip_blank(text: bytes | bytearray, start: int, end: int) -> int:
-    """Where white space, byte order marks and comment lines end."""
+    """The position after the white space, byte order marks and comment lines at `start`."""
     blank = _BLANK.match(text, start, end)
     assert blank is not None
     return blank.end()
 
 
 def decode(text: bytes | bytearray) -> str:
-    """Bytes that are not UTF-8 survive, so that names are written as they were read."""
+    """Decode text so that bytes that are not UTF-8 survive, and names are written as they were read."""
     return text.decode(errors="surrogateescape")
 
 
 def quote(text: bytes | bytearray, start: int) -> str:
-    """The start of the rest of a line, safe to print."""
+    """Quote up to 30 bytes of the line at `start`, for an error message."""
     return repr(text[start : start + 30].split(b"\n")[0].rstrip().decode(errors="replace"))

@@ -14,7 +14,11 @@ _WHITE_SPACE = " \t\r\v\f\x1a"  # the last is the end-of-file mark of DOS
 
 @cache
 def coding(alphabet: Alphabet, ignored: str) -> Coding:
-    """HMMER's reading of every byte, but for digits and dashes, which it refuses. `ignored` counts as white space."""
+    """The code of each byte. It is HMMER's, except that digits and dashes, which HMMER refuses, have codes of their
+    own.
+
+    The characters of `ignored` count as white space.
+    """
     symbols = {symbol: code for code, symbol in enumerate(alphabet.symbols)}
     symbols |= {synonym: symbols[symbol] for synonym, symbol in _SYNONYMS.get(alphabet.name, {}).items()}
     symbols |= {symbol.lower(): code for symbol, code in symbols.items()}
@@ -25,8 +29,8 @@ def coding(alphabet: Alphabet, ignored: str) -> Coding:
     return Coding(codes, alphabet.gap, alphabet.symbols.index("~"))
 
 
-def describe_stranger(text: bytes | bytearray, alphabet: Alphabet) -> str:
-    """Words for the character that `text` starts with, which is not of the alphabet."""
+def describe_bad_symbol(text: bytes | bytearray, alphabet: Alphabet) -> str:
+    """Describe, for an error message, the first character of `text`, which is not in the alphabet."""
     character = text.decode(errors="replace")[0]
     if alphabet != AMINO and character.isascii() and character.isalpha():
         return f"the amino acid {character!r}, but the models are of {alphabet.name}"

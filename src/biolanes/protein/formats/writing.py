@@ -10,7 +10,7 @@ RULE = "#" + " -" * 36 + "\n"
 
 
 def banner(program: str, purpose: str) -> str:
-    """Pipelines read the format's version from the second line, of the output and of the help alike."""
+    """The top of a program's output and help. Pipelines read the format's version from its second line."""
     return (
         f"# {program} :: {purpose}\n"
         f"# HMMER {HMMER_VERSION} ({HMMER_DATE}); http://hmmer.org/\n"
@@ -20,17 +20,17 @@ def banner(program: str, purpose: str) -> str:
 
 
 def encode(text: str) -> bytes:
-    """The bytes that the text was read from, whatever their encoding."""
+    """Restore the bytes that the text was read from, even if they were not UTF-8."""
     return text.encode(errors="surrogateescape")
 
 
 def widest(texts: Iterable[str], least: int) -> int:
-    """The width of a column that holds these."""
+    """The width in bytes of a column that holds these texts, and at least `least`."""
     return max([least, *(len(text if text.isascii() else encode(text)) for text in texts)])
 
 
 def shorten(text: bytes, width: int | None) -> bytes:
-    """At most `width` bytes of the text. Half a character is not left behind: parsers would fail to decode it."""
+    """Cut the text to at most `width` bytes, between characters: parsers would fail to decode half of one."""
     if width is None or len(text) <= width:
         return text
     end = width
@@ -40,5 +40,5 @@ def shorten(text: bytes, width: int | None) -> bytes:
 
 
 def one_line(text: str) -> str:
-    """A path or a command line that can't break out of its comment."""
+    """Escape line breaks, so that a path or a command line stays inside its comment line."""
     return text.replace("\n", "\\n").replace("\r", "\\r")

@@ -10,9 +10,8 @@ from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.hmm.header import MOST_NODES
 from biolanes.protein.formats.reading import decode
-from biolanes.protein.hmmer2.kernels.scores import BEGIN, END, FILE_STEPS, Models
-from biolanes.protein.hmmer2.reading import MAGIC
-from biolanes.protein.hmmer2.records import NUCLEIC, Card, Pack
+from biolanes.protein.hmmer2.kernels.scores import BEGIN, END, FILE_TRANSITIONS, Probabilities
+from biolanes.protein.hmmer2.records import MAGIC, NUCLEIC, ModelInfo, ModelPack
 from biolanes.protein.records import MD
 
 _DESCRIPTION, _REFERENCE, _STRUCTURE, _CALIBRATED, _MAP, _ACCESSION = (1 << bit for bit in (1, 2, 3, 7, 8, 9))
@@ -53,9 +52,9 @@ class _Fields:
         return decode(self.array("u1", self.integer(range(_LONGEST_TEXT))).tobytes().partition(b"\0")[0])
 
 
-def read_binary(stream: BinaryIO) -> Iterator[Pack]:
+def read_binary(stream: BinaryIO) -> Iterator[ModelPack]:
     """Packs of one alphabet each."""
-    waiting: list[Pack] = []
+    waiting: list[ModelPack] = []
     number = nodes = 0
     while magic := stream.read(4):
         number += 1
@@ -68,17 +67,17 @@ def read_binary(stream: BinaryIO) -> Iterator[Pack]:
             waiting = []
             nodes = 0
         waiting.append(single)
-        nodes += single.cards[0].nodes
+        nodes += single.infos[0].nodes
     yield _joined(waiting)
 
 
-def _joined(packs: list[Pack]) -> Pack:
+def _joined(packs: list[ModelPack]) -> ModelPack:
     first = np.cumsum([0, *(len(pack.models.match) for pack in packs)])
     tables = (np.concatenate(parts) for parts in zip(*(pack.models[1:] for pack in packs), strict=True))
-    return Pack(packs[0].alphabet, [pack.cards[0] for pack in packs], Models(first, *tables))
+    return ModelPack(packs[0].alphabet, [pack.infos[0] for pack in packs], Probabilities(first, *tables))
 
 
-def _read_model(fields: _Fields) -> Pack:
+def _read_model(fields: _Fields) -> ModelPack:
     flags = fields.integer()
     fields.name = fields.text()
     accession, description = (fields.text() if flags & flag else "" for flag in (_ACCESSION, _DESCRIPTION))
@@ -96,12 +95,14 @@ def _read_model(fields: _Fields) -> Pack:
     specials = np.array([[*fields.array("f4", 9), 0]], np.float32)
     null = fields.array("f4", alphabet.size).astype(np.float32)[None]
     calibration = fields.pair() if flags & _CALIBRATED else None
-    steps = np.zeros((nodes + 1, FILE_STEPS), np.float32)
-    steps[0, MD] = fields.array("f4", 1)[0]
-    steps[1:, BEGIN], steps[1:, END] = (fields.array("f4", nodes + 1)[1:] for _ in range(2))
+    transitions = np.zeros((nodes + 1, FILE_TRANSITIONS), np.float32)
+    transitions[0, MD] = fields.array("f4", 1)[0]
+    transitions[1:, BEGIN], transitions[1:, END] = (fields.array("f4", nodes + 1)[1:] for _ in range(2))
     match, inserts = np.zeros((2, nodes + 1, alphabet.size), np.float32)
-    for part in match[1:], inserts[1:-1], steps[1:-1, :BEGIN]:
+    for part in match[1:], inserts[1:-1], transitions[1:-1, :BEGIN]:
         part[:] = fields.array("f4", part.size).reshape(part.shape)
     annotated = bool(flags & _REFERENCE), bool(flags & _STRUCTURE)
-    card = Card(fields.name, accession, description, nodes, *annotated, cutoffs, calibration)
-    return Pack(alphabet, [card], Models(np.array([0, nodes + 1]), match, inserts, steps, specials, null, marks))
+    info = ModelInfo(fields.name, accession, description, nodes, *annotated, cutoffs, calibration)
+    return ModelPack(
+        alphabet, [info], Probabilities(np.array([0, nodes + 1]), match, inserts, transitions, specials, null, marks)
+    )

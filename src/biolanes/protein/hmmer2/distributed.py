@@ -9,47 +9,48 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.protein.hits import Table
-from biolanes.protein.hmmer2.pipeline import Comparison, Found, join
-from biolanes.protein.hmmer2.records import Pack, Settings
-from biolanes.protein.hmmer2.scoring import Lineup, Scorer
+from biolanes.protein.hmmer2.options import Settings
+from biolanes.protein.hmmer2.pipeline import HitTables, PackSearch, join
+from biolanes.protein.hmmer2.records import ModelPack
+from biolanes.protein.hmmer2.scoring import Scorer, SortedSequences
 from biolanes.protein.pipeline.distributed import pieces_of
 from biolanes.protein.records import SequenceBlock
 
 Read = tuple[SequenceBlock, float]
 """A block, and its share of the file."""
 Arguments = Callable[..., tuple[Any, ...]]
-"""Gives those of a `Comparison`, after the scorer."""
+"""Gives those of a `PackSearch`, after the scorer."""
 
 _STEP_CELLS, _FORWARD_COST = 2e9, 30  # nodes times residues: under a second on one core
 
 
-def compare_shard(pack: Pack, first: int, block: SequenceBlock, settings: Settings, *rest: Any) -> tuple[Any, Any]:
+def compare_shard(pack: ModelPack, first: int, block: SequenceBlock, settings: Settings, *rest: Any) -> tuple[Any, Any]:
     """The columns of the two tables, as plain data, and every pair's bits if there is one model."""
-    comparison = Comparison(Scorer(pack, settings.forward), first, block, settings, *rest)
+    pack_search = PackSearch(Scorer(pack, settings.forward), first, block, settings, *rest)
     columns = [
         {name: table[name].tolist() if table[name].dtype.hasobject else table[name] for name in table}
-        for table in join(comparison.run(Lineup(block)))
+        for table in join(pack_search.run(SortedSequences(block)))
     ]
-    return columns, comparison.bits if len(pack.cards) == 1 else None
+    return columns, pack_search.bits if len(pack.infos) == 1 else None
 
 
-def _compare(calls: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Found, NDArray[np.float32]]]:
+def _compare(calls: Iterable[tuple[Any, ...]]) -> Iterator[tuple[HitTables, NDArray[np.float32]]]:
     for columns, bits in flow.distribute(compare_shard, calls):
         tables = (
             Table(**{name: np.array(each, object) if isinstance(each, list) else each for name, each in side.items()})
             for side in columns
         )
-        yield Found(*tables), bits
+        yield HitTables(*tables), bits
 
 
-def _settled(pack: Pack) -> Pack:
+def _settled(pack: ModelPack) -> ModelPack:
     """The reader leaves the marks of each model's row 0 unset, and they would give every run another digest."""
     pack.models.marks[pack.models.first[:-1]] = 0
     return pack
 
 
-def _smaller(reads: Iterable[Read], packs: list[Pack], settings: Settings) -> Iterator[Read]:
-    nodes = max(sum(card.nodes for card in pack.cards) for pack in packs) * (_FORWARD_COST if settings.forward else 1)
+def _smaller(reads: Iterable[Read], packs: list[ModelPack], settings: Settings) -> Iterator[Read]:
+    nodes = max(sum(info.nodes for info in pack.infos) for pack in packs) * (_FORWARD_COST if settings.forward else 1)
     for block, share in reads:
         count = int(nodes * int(block.starts[-1]) // _STEP_CELLS) + 1
         pieces = pieces_of(block, count) if count > 1 else [block]
@@ -57,8 +58,8 @@ def _smaller(reads: Iterable[Read], packs: list[Pack], settings: Settings) -> It
 
 
 def search(
-    reads: Iterable[Read], pack: Pack, settings: Settings, arguments: Arguments
-) -> Iterator[tuple[Read, Found, NDArray[np.float32]]]:
+    reads: Iterable[Read], pack: ModelPack, settings: Settings, arguments: Arguments
+) -> Iterator[tuple[Read, HitTables, NDArray[np.float32]]]:
     """Blocks, with what one model finds in each and every sequence's bits."""
     reads, ahead = tee(_smaller(reads, [_settled(pack)], settings))
     for read, result in zip(reads, _compare((pack, *arguments(block)) for block, _ in ahead), strict=True):
@@ -66,8 +67,8 @@ def search(
 
 
 def scan(
-    reads: Iterable[Read], steps: list[tuple[Pack, int]], settings: Settings, arguments: Arguments
-) -> Iterator[tuple[Read, Iterator[list[Found]]]]:
+    reads: Iterable[Read], steps: list[tuple[ModelPack, int]], settings: Settings, arguments: Arguments
+) -> Iterator[tuple[Read, Iterator[list[HitTables]]]]:
     """Blocks, with what each pack finds. `steps` are the packs and the numbers of their first models."""
     reads, ahead = tee(_smaller(reads, [_settled(pack) for pack, _ in steps], settings))
     results = _compare((step[0], *arguments(block, *step)) for block, _ in ahead for step in steps)

@@ -14,16 +14,17 @@ from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.kernels import domains as kernel
 from biolanes.protein.hmmer2.kernels.forward import log_sums
 from biolanes.protein.hmmer2.kernels.scores import BIT, IMPOSSIBLE
-from biolanes.protein.hmmer2.kernels.viterbi import CEILING, Pairs
-from biolanes.protein.hmmer2.records import Settings, symbols
-from biolanes.protein.hmmer2.scoring import UNKNOWN, Lineup, Scorer
+from biolanes.protein.hmmer2.kernels.viterbi import CEILING, TracedPairs
+from biolanes.protein.hmmer2.options import Settings
+from biolanes.protein.hmmer2.records import symbols
+from biolanes.protein.hmmer2.scoring import UNKNOWN, Scorer, SortedSequences
 from biolanes.protein.hmmer2.statistics import p_values
 from biolanes.protein.records import SequenceBlock
 
 _TRACED_RESIDUES = 1 << 21  # at a time
 
 
-class Found(NamedTuple):
+class HitTables(NamedTuple):
     """Hits and domains that may yet fail the final E-value threshold, by model and then by sequence.
 
     Both tables have `model` and `sequence`, which count from the start of their files, and `score` and `pvalue`.
@@ -33,15 +34,15 @@ class Found(NamedTuple):
     domains: Table
 
 
-def join(parts: list[Found]) -> Found:
+def join(parts: list[HitTables]) -> HitTables:
     """There must be at least one part."""
     sides = zip(*parts, strict=True)
-    return Found(
+    return HitTables(
         *(Table(**{name: np.concatenate([each[name] for each in side]) for name in side[0]}) for side in sides)
     )
 
 
-class Comparison:
+class PackSearch:
     """`searched` is the number by which P-values are multiplied meanwhile: one, or one for each model or sequence."""
 
     def __init__(
@@ -52,21 +53,21 @@ class Comparison:
         self._block = block
         self._settings = settings
         self._aligned = aligned
-        cards = scorer.pack.cards
+        infos = scorer.pack.infos
         self._lengths = np.diff(block.starts)
-        self._searched = np.broadcast_to(searched, (len(cards), len(block)))
-        self._calibration = np.array([card.calibration or (np.nan, np.nan) for card in cards])
+        self._searched = np.broadcast_to(searched, (len(infos), len(block)))
+        self._calibration = np.array([info.calibration or (np.nan, np.nan) for info in infos])
         with np.errstate(over="ignore"):
-            self._least, self._least_domain = np.array([settings.least_scores(card) for card in cards], np.float32).T
+            self._least, self._least_domain = np.array([settings.least_scores(info) for info in infos], np.float32).T
         self._null2 = kernel.Null2(symbols(scorer.pack.alphabet)[1], log_sums()[: 0 if settings.nonull2 else None])
-        self.bits = np.empty((len(cards), len(block)), np.float32)
+        self.bits = np.empty((len(infos), len(block)), np.float32)
         """Every pair's score, once it has run; minus infinity where there is no path."""
 
-    def run(self, lineup: Lineup) -> list[Found]:
+    def run(self, by_length: SortedSequences) -> list[HitTables]:
         scores = np.full(self.bits.shape, UNKNOWN)
         scores[:, self._lengths == 0] = IMPOSSIBLE
         if not self._settings.forward:
-            self._scorer.score(lineup, scores)
+            self._scorer.score(by_length, scores)
         self.bits[:] = _in_bits(scores)
         models, sequences = np.nonzero((scores == UNKNOWN) | self._passes(np.s_[:, None], np.s_[:, :]))
         batches = np.cumsum(self._lengths[sequences]) // _TRACED_RESIDUES
@@ -78,17 +79,17 @@ class Comparison:
         evalues = self._searched[pairs] * p_values(bits, self._calibration[models])
         return (bits > -np.inf) & (bits >= self._least[models]) & (evalues <= self._settings.E)
 
-    def _trace(self, models: NDArray[np.int64], sequences: NDArray[np.int64]) -> Found:
+    def _trace(self, models: NDArray[np.int64], sequences: NDArray[np.int64]) -> HitTables:
         scorer = self._scorer
         count = len(models)
         at = _offsets(self._lengths[sequences])
         paths = np.zeros(at[-1], np.int32)
-        pairs = Pairs(self._block.residues, models.copy(), self._block.starts[sequences], at, paths)
+        pairs = TracedPairs(self._block.residues, models.copy(), self._block.starts[sequences], at, paths)
         scores, domains = scorer.trace(pairs)
         if scores.max(initial=0) > CEILING:
             name = self._block.label(sequences[scores.argmax()]).name
-            card = scorer.pack.cards[models[scores.argmax()]]
-            raise InputError(f"{name} scores over the limit of {CEILING // BIT:,} bits with {card.name}; split it")
+            info = scorer.pack.infos[models[scores.argmax()]]
+            raise InputError(f"{name} scores over the limit of {CEILING // BIT:,} bits with {info.name}; split it")
         if self._settings.forward:
             scores = scorer.forward(pairs)
         bits = _in_bits(np.where(domains > 0, scores, IMPOSSIBLE))
@@ -112,9 +113,9 @@ class Comparison:
             domains=np.bincount(split.fields[kept, kernel.PAIR], minlength=count),
         )
         found = self._domains(pairs, hits, split.fields[kept], split.bits[kept])
-        return Found(hits[passed & (bits >= self._least[models])], found)
+        return HitTables(hits[passed & (bits >= self._least[models])], found)
 
-    def _domains(self, pairs: Pairs, hits: Table, fields: NDArray[np.int64], bits: NDArray[np.float32]) -> Table:
+    def _domains(self, pairs: TracedPairs, hits: Table, fields: NDArray[np.int64], bits: NDArray[np.float32]) -> Table:
         models = pairs.model[fields[:, kernel.PAIR]]
         pvalues = p_values(bits, self._calibration[models])
         kept = (pvalues <= self._settings.domE) & (bits >= self._least_domain[models])
@@ -140,7 +141,7 @@ class Comparison:
             alignment=alignments,
         )
 
-    def _alignments(self, pairs: Pairs, fields: NDArray[np.int64]) -> Iterator[bytes]:
+    def _alignments(self, pairs: TracedPairs, fields: NDArray[np.int64]) -> Iterator[bytes]:
         """The `LINES` of each domain, one after the other."""
         if not len(fields):
             return

@@ -14,17 +14,14 @@ from biolanes.protein.formats.hmm.parsing import Outline, fill_tables, parse_run
 from biolanes.protein.formats.hmm.reading import read_text
 from biolanes.protein.formats.kernels.parse_models import EMISSION, INSERTION, MARK, NODE, REST, TRANSITION, Layout
 from biolanes.protein.formats.reading import decode
-from biolanes.protein.hmmer2.kernels.scores import FILE_STEPS, NULL_STAY, Models, to_probabilities
-from biolanes.protein.hmmer2.records import NUCLEIC, Card, Pack
-
-MAGIC = 0xE8EDEDB5
-"""Starts each model of a binary file."""
+from biolanes.protein.hmmer2.kernels.scores import FILE_TRANSITIONS, NULL_LOOP, Probabilities, to_probabilities
+from biolanes.protein.hmmer2.records import MAGIC, NUCLEIC, ModelInfo, ModelPack
 
 _ZERO_PROBABILITY = b"-999999"  # a score that stands in for `*` on a header's line
 _LEAST_NULL = 1e-20
 
 
-def read_packs(path: FilePath) -> list[Pack]:
+def read_packs(path: FilePath) -> list[ModelPack]:
     """All the models of a file, which have one alphabet."""
     with open_input(path) as stream:
         if stream.peek(4)[:4] in (MAGIC.to_bytes(4, "little"), MAGIC.to_bytes(4, "big")):
@@ -36,24 +33,24 @@ def read_packs(path: FilePath) -> list[Pack]:
     for pack in packs:
         if pack.alphabet != packs[0].alphabet:
             raise InputError(
-                f"{stream.name}: models {packs[0].cards[0].name} and {pack.cards[0].name} differ in alphabet"
+                f"{stream.name}: models {packs[0].infos[0].name} and {pack.infos[0].name} differ in alphabet"
             )
-        if (card := _out_of_range(pack)) is not None:
-            raise InputError(f"{stream.name}: model {card.name} has a score that is out of range")
+        if (info := _out_of_range(pack)) is not None:
+            raise InputError(f"{stream.name}: model {info.name} has a score that is out of range")
     return packs
 
 
-def _out_of_range(pack: Pack) -> Card | None:
+def _out_of_range(pack: ModelPack) -> ModelInfo | None:
     models = pack.models
-    stay = pack.models.specials[:, NULL_STAY]
+    stay = pack.models.specials[:, NULL_LOOP]
     sound = (models.null > _LEAST_NULL).all(axis=1) & (stay > _LEAST_NULL) & (stay < 1)
-    for table in models.match, models.inserts, models.steps, models.specials, models.null:
+    for table in models.match, models.inserts, models.transitions, models.specials, models.null:
         if not 0 <= table.min() <= table.max() <= 1.001:
             row = np.argmin(((table >= 0) & (table <= 1.001)).all(axis=1))
             sound[row if len(table) == len(sound) else np.searchsorted(models.first, row, "right") - 1] = False
-    if unsound := [card for card in pack.cards if card.calibration and not card.calibration[1] > 0]:
+    if unsound := [info for info in pack.infos if info.calibration and not info.calibration[1] > 0]:
         return unsound[0]
-    return None if sound.all() else pack.cards[np.argmin(sound)]
+    return None if sound.all() else pack.infos[np.argmin(sound)]
 
 
 @cache
@@ -61,37 +58,48 @@ def _layout(residues: int) -> Layout:
     mark = (MARK, 1)
     rest = (REST, 1)
     begin = [(TRANSITION, 3), rest]
-    node = [(NODE, 1), (EMISSION, residues), rest, mark, (INSERTION, residues), rest, mark, (TRANSITION, FILE_STEPS)]
+    node = [
+        (NODE, 1),
+        (EMISSION, residues),
+        rest,
+        mark,
+        (INSERTION, residues),
+        rest,
+        mark,
+        (TRANSITION, FILE_TRANSITIONS),
+    ]
     return Layout(np.array([*begin, *node, rest], np.int32), len(begin), False)
 
 
-def _read_run(outlines: list[Outline]) -> Iterator[Pack]:
+def _read_run(outlines: list[Outline]) -> Iterator[ModelPack]:
     header = outlines[0].header
     if header.version != HMMER2:
         raise header.error("is in HMMER 3's format: use hmmsearch or hmmscan, or convert it with `hmmconvert -2`")
     alphabet = AMINO if header.alphabet == AMINO else NUCLEIC
-    cards = []
+    infos = []
     specials = []
     nulls = []
-    for header, tables, first, _ in fill_tables(outlines, _layout(alphabet.size), True, FILE_STEPS):
+    for header, tables, first, _ in fill_tables(outlines, _layout(alphabet.size), True, FILE_TRANSITIONS):
         tables.inserts[first] = 0
         if b"XT" in header.values:
             header.values[b"XT"] = header.values[b"XT"].replace(b"*", _ZERO_PROBABILITY)
         specials.append(header.numbers(b"XT", 8) + header.numbers(b"NULT", 2))
         nulls.append(header.numbers(b"NULE", alphabet.size))
-        cards.append(_card(header))
+        infos.append(_model_info(header))
     outer = np.array(specials, np.float32)
     null = np.array(nulls, np.float32)
-    models = Models(tables.first_rows, tables.emissions, tables.inserts, tables.transitions, outer, null, tables.marks)
-    to_probabilities(len(cards), models)
-    yield Pack(alphabet, cards, models)
+    models = Probabilities(
+        tables.first_rows, tables.emissions, tables.inserts, tables.transitions, outer, null, tables.marks
+    )
+    to_probabilities(len(infos), models)
+    yield ModelPack(alphabet, infos, models)
 
 
-def _card(header: Header) -> Card:
+def _model_info(header: Header) -> ModelInfo:
     name, accession, description = (decode(header.values.get(tag, b"").rstrip()) for tag in (b"NAME", b"ACC", b"DESC"))
     calibration = None
     if b"EVD" in header.values:
         mu, slope = header.numbers(b"EVD", 2)
         calibration = mu, slope
     annotated = header.flag(b"RF"), header.flag(b"CS")
-    return Card(name, accession, description, header.nodes, *annotated, header.cutoffs(), calibration)
+    return ModelInfo(name, accession, description, header.nodes, *annotated, header.cutoffs(), calibration)

@@ -1,4 +1,4 @@
-"""hmm2search and hmm2pfam. The commands and the library calls all run `Search`."""
+"""hmm2search and hmm2pfam. The commands and the library calls all run `Hmmer2Search`."""
 
 import os
 import warnings
@@ -17,11 +17,12 @@ from biolanes.files import FilePath, input_name
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.sequences.reading import read_sequences
 from biolanes.protein.hits import Table
-from biolanes.protein.hmmer2.kernels.scores import Models
-from biolanes.protein.hmmer2.pipeline import Comparison, Found, join
+from biolanes.protein.hmmer2.kernels.scores import Probabilities
+from biolanes.protein.hmmer2.options import Settings
+from biolanes.protein.hmmer2.pipeline import HitTables, PackSearch, join
 from biolanes.protein.hmmer2.reading import read_packs
-from biolanes.protein.hmmer2.records import Pack, Settings
-from biolanes.protein.hmmer2.scoring import Lineup, Scorer
+from biolanes.protein.hmmer2.records import ModelPack
+from biolanes.protein.hmmer2.scoring import Scorer, SortedSequences
 from biolanes.protein.options import CUTOFFS
 from biolanes.protein.records import Label, SequenceBlock
 
@@ -30,8 +31,11 @@ Sequences = FilePath | Mapping[str, Any]
 _SEARCH_RESIDUES, _SCAN_RESIDUES = 1 << 21, 1 << 19  # in a block
 
 
-class Ranking(NamedTuple):
-    """The tables of `Found` in HMMER's order, with `evalue` and `reported`. Unreported rows still widen its columns."""
+class RankedHits(NamedTuple):
+    """The hits and domains in HMMER's order, with the columns `evalue` and `reported` added.
+
+    Unreported rows are kept, because they still widen the columns of HMMER's output.
+    """
 
     hits: Table
     domains: Table
@@ -39,7 +43,7 @@ class Ranking(NamedTuple):
     Z: float
 
 
-class Search:
+class Hmmer2Search:
     """Making one reads the models and the start of the sequences, and refuses those that can't be searched.
 
     As in HMMER, a pair is traced if it meets the thresholds with the number of targets met so far in place of Z.
@@ -60,10 +64,10 @@ class Search:
         self._runtime = runtime
         source = input_name(models)
         self._packs = read_packs(models) if scans else [_first_model(read_packs(models), source)]
-        self.cards = [card for pack in self._packs for card in pack.cards]
+        self.infos = [info for pack in self._packs for info in pack.infos]
         self.alphabet = self._packs[0].alphabet
         kind = settings.cutoff
-        if kind and (lacking := next((card for card in self.cards if kind not in card.cutoffs), None)):
+        if kind and (lacking := next((info for info in self.infos if kind not in info.cutoffs), None)):
             raise InputError(f"{source}: model {lacking.name} has no {kind} ({CUTOFFS[kind]}) cutoff")
         if settings.xnu and self.alphabet != AMINO:
             raise InputError(f"{source}: holds models of nucleotides, and the XNU filter is for proteins")
@@ -75,24 +79,24 @@ class Search:
         blocks = self._read(sequences, format, _SCAN_RESIDUES if scans else _SEARCH_RESIDUES)
         self._blocks = chain(iter(list(islice(blocks, 1))), blocks)
 
-    def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Ranking:
+    def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> RankedHits:
         """Search with the one model. `advance` is told of each further fraction of the work that is done."""
         scorer = Scorer(self._packs[0], self.settings.forward)
         settings = self.settings
-        parts: list[Found] = []
+        parts: list[HitTables] = []
         labels: dict[int, Label] = {}
 
         def arguments(block: SequenceBlock) -> tuple[Any, ...]:
             return 0, block, settings, settings.Z or block.first + 1 + np.arange(len(block)), aligned
 
-        def compare(read: tuple[SequenceBlock, float]) -> tuple[Any, Found, NDArray[np.float32]]:
-            comparison = Comparison(scorer, *arguments(read[0]))
-            return read, join(comparison.run(Lineup(read[0]))), comparison.bits
+        def compare(read: tuple[SequenceBlock, float]) -> tuple[Any, HitTables, NDArray[np.float32]]:
+            pack_search = PackSearch(scorer, *arguments(read[0]))
+            return read, join(pack_search.run(SortedSequences(read[0]))), pack_search.bits
 
         if self._runtime.is_distributed:
-            from biolanes.protein.hmmer2 import distributed as sharding
+            from biolanes.protein.hmmer2 import distributed
 
-            results = sharding.search(self._blocks, self._packs[0], settings, arguments)
+            results = distributed.search(self._blocks, self._packs[0], settings, arguments)
         else:
             results = self._runtime.map(compare, self._blocks, ahead=self._runtime.threads + 1)
         for (block, share), found, (bits,) in results:
@@ -104,47 +108,49 @@ class Search:
             advance(share)
         hits, domains = join(parts or [compare((_no_sequences(), 0))[1]])
         ordered = (table[np.argsort(-table.score, kind="stable")] for table in (hits, domains))
-        least = settings.least_scores(self.cards[0])[0]
-        return _ranking(Found(*ordered), labels, settings.Z or self.sequences, least, settings)
+        least = settings.least_scores(self.infos[0])[0]
+        return _ranking(HitTables(*ordered), labels, settings.Z or self.sequences, least, settings)
 
-    def rank_models(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Iterator[Ranking]:
+    def rank_models(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Iterator[RankedHits]:
         """Search with every model. Each ranking is of consecutive sequences, and has a label for each of them."""
-        nodes = sum(card.nodes for card in self.cards)
+        nodes = sum(info.nodes for info in self.infos)
         for (block, share), by_pack in self._scans(aligned):
-            parts: list[Found] = []
+            parts: list[HitTables] = []
             for pack, found in zip(self._packs, by_pack, strict=True):
                 parts += found
-                advance(share * sum(card.nodes for card in pack.cards) / nodes)
+                advance(share * sum(info.nodes for info in pack.infos) / nodes)
             hits, domains = join(parts)
             hits = hits[np.lexsort((np.where(hits.pvalue > 0, 0, -hits.score), hits.pvalue, hits.sequence))]
             domains = domains[np.lexsort((domains.ali_from, domains.sequence))]
             labels = {block.first + index: block.label(index) for index in range(len(block))}
             self.sequences += len(block)
             yield _ranking(
-                Found(hits, domains), labels, self.settings.Z or len(self.cards), self.settings.T, self.settings
+                HitTables(hits, domains), labels, self.settings.Z or len(self.infos), self.settings.T, self.settings
             )
 
-    def _scans(self, aligned: bool) -> Iterator[tuple[tuple[SequenceBlock, float], Iterator[list[Found]]]]:
+    def _scans(self, aligned: bool) -> Iterator[tuple[tuple[SequenceBlock, float], Iterator[list[HitTables]]]]:
         """Each block, and what each pack finds in it."""
-        steps = list(zip(self._packs, accumulate((len(pack.cards) for pack in self._packs), initial=0), strict=False))
+        steps = list(zip(self._packs, accumulate((len(pack.infos) for pack in self._packs), initial=0), strict=False))
         reads = chain(iter(list(islice(self._blocks, 1)) or [(_no_sequences(), 0.0)]), self._blocks)
         if self._runtime.is_distributed:
-            from biolanes.protein.hmmer2 import distributed as sharding
+            from biolanes.protein.hmmer2 import distributed
 
-            return sharding.scan(reads, steps, self.settings, partial(self._arguments, aligned))
+            return distributed.scan(reads, steps, self.settings, partial(self._arguments, aligned))
         scan = partial(self._scan, aligned)
-        return ((read, self._runtime.map(partial(scan, read[0], Lineup(read[0])), steps)) for read in reads)
+        return ((read, self._runtime.map(partial(scan, read[0], SortedSequences(read[0])), steps)) for read in reads)
 
-    def _scan(self, aligned: bool, block: SequenceBlock, lineup: Lineup, step: tuple[Pack, int]) -> list[Found]:
+    def _scan(
+        self, aligned: bool, block: SequenceBlock, by_length: SortedSequences, step: tuple[ModelPack, int]
+    ) -> list[HitTables]:
         scorer = Scorer(step[0], self.settings.forward)
-        return Comparison(scorer, *self._arguments(aligned, block, *step)).run(lineup)
+        return PackSearch(scorer, *self._arguments(aligned, block, *step)).run(by_length)
 
-    def _arguments(self, aligned: bool, block: SequenceBlock, pack: Pack, first: int) -> tuple[Any, ...]:
-        """Those of a scan's `Comparison`, after the scorer."""
-        searched: Any = self.settings.Z or len(self.cards)
+    def _arguments(self, aligned: bool, block: SequenceBlock, pack: ModelPack, first: int) -> tuple[Any, ...]:
+        """Those of a scan's `PackSearch`, after the scorer."""
+        searched: Any = self.settings.Z or len(self.infos)
         if not (self.settings.Z or block.first):  # HMMER learns how many models there are from its first sequence
-            searched = np.full((len(pack.cards), len(block)), searched)
-            searched[:, :1] = first + 1 + np.arange(len(pack.cards))[:, None]
+            searched = np.full((len(pack.infos), len(block)), searched)
+            searched[:, :1] = first + 1 + np.arange(len(pack.infos))[:, None]
         return first, block, self.settings, searched, aligned
 
     def _read(self, sequences: Sequences, format: str | None, size: int) -> Iterator[tuple[SequenceBlock, float]]:
@@ -174,17 +180,19 @@ def _no_sequences() -> SequenceBlock:
     return SequenceBlock(0, np.zeros(0, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
 
 
-def _first_model(packs: list[Pack], source: str) -> Pack:
-    alphabet, cards, (first, match, inserts, steps, specials, null, marks) = packs[0]
-    if (count := sum(len(pack.cards) for pack in packs)) > 1:
-        message = f"{source}: only {cards[0].name}, the first of {count} models, is searched with; hmm2pfam uses all"
+def _first_model(packs: list[ModelPack], source: str) -> ModelPack:
+    alphabet, infos, (first, match, inserts, steps, specials, null, marks) = packs[0]
+    if (count := sum(len(pack.infos) for pack in packs)) > 1:
+        message = f"{source}: only {infos[0].name}, the first of {count} models, is searched with; hmm2pfam uses all"
         warnings.warn(message, InputWarning, stacklevel=2)
     rows = slice(first[1])
-    models = Models(first[:2], match[rows], inserts[rows], steps[rows], specials[:1], null[:1], marks[rows])
-    return Pack(alphabet, cards[:1], models)
+    models = Probabilities(first[:2], match[rows], inserts[rows], steps[rows], specials[:1], null[:1], marks[rows])
+    return ModelPack(alphabet, infos[:1], models)
 
 
-def _ranking(found: Found, labels: dict[int, Label], searched: float, least: float, settings: Settings) -> Ranking:
+def _ranking(
+    found: HitTables, labels: dict[int, Label], searched: float, least: float, settings: Settings
+) -> RankedHits:
     """A domain is reported only if its sequence has `least` bits."""
     hits, domains = found
     hits = Table(**hits, evalue=hits.pvalue * searched, reported=hits.pvalue * searched <= settings.E)
@@ -192,4 +200,6 @@ def _ranking(found: Found, labels: dict[int, Label], searched: float, least: flo
     whole = domains.sequence_pvalue * searched
     with np.errstate(over="ignore"):
         reported = (whole <= settings.E) & (domains.sequence_score >= np.float32(least)) & (evalues <= settings.domE)
-    return Ranking(hits, Table(**domains, evalue=evalues, sequence_evalue=whole, reported=reported), labels, searched)
+    return RankedHits(
+        hits, Table(**domains, evalue=evalues, sequence_evalue=whole, reported=reported), labels, searched
+    )

@@ -14,8 +14,8 @@ from biolanes.protein.formats.writing import encode, one_line, shorten
 from biolanes.protein.hits import Table
 from biolanes.protein.hmmer2.histogram import draw
 from biolanes.protein.hmmer2.kernels.domains import LINES
-from biolanes.protein.hmmer2.records import Card
-from biolanes.protein.hmmer2.search import Ranking, Search
+from biolanes.protein.hmmer2.records import ModelInfo
+from biolanes.protein.hmmer2.search import Hmmer2Search, RankedHits
 from biolanes.protein.options import CUTOFFS
 from biolanes.protein.records import Label
 
@@ -70,49 +70,49 @@ def banner(scans: bool) -> str:
     )
 
 
-def search_report(search: Search, ranking: Ranking, files: Sequence[str], style: Style) -> Iterator[bytes]:
+def search_report(search: Hmmer2Search, ranking: RankedHits, files: Sequence[str], style: Style) -> Iterator[bytes]:
     """All of hmm2search's output."""
-    card = search.cards[0]
+    info = search.infos[0]
     settings = search.settings
     yield encode(banner(False) + _search_heading(search, files, style))
-    tables = _Tables(search.cards, ranking, style, scans=False)
+    tables = _Tables(search.infos, ranking, style, scans=False)
     yield b"\nScores for complete sequences (score includes all domains):\n"
     yield from tables.write(slice(None), slice(None))
-    yield encode(f"\nHistogram of all scores:\n{draw(search.histogram, card.calibration)}")
+    yield encode(f"\nHistogram of all scores:\n{draw(search.histogram, info.calibration)}")
     yield b"\nTotal sequences searched: %d\n" % search.sequences
-    lines = 3 + card.has_reference + card.has_structure
+    lines = 3 + info.has_reference + info.has_structure
     aligned = sum(
-        _ALIGNMENT_BYTES + lines * (columns + 7) + len(encode(card.name + ranking.labels[index].name)) + 2
+        _ALIGNMENT_BYTES + lines * (columns + 7) + len(encode(info.name + ranking.labels[index].name)) + 2
         for index, columns in zip(*ranking.domains.lists("sequence columns"), strict=True)
     )
     yield b"\nWhole sequence top hits:\n" + _tally(ranking.hits, ranking, search.sequences, settings.E, 0)
     yield b"\nDomain top hits:\n" + _tally(ranking.domains, ranking, search.sequences, settings.domE, aligned)
 
 
-def _search_heading(search: Search, files: Sequence[str], style: Style) -> str:
-    card = search.cards[0]
+def _search_heading(search: Hmmer2Search, files: Sequence[str], style: Style) -> str:
+    info = search.infos[0]
     settings = search.settings
     scores = []
-    for number, bits in enumerate(settings.least_scores(card), 1):
+    for number, bits in enumerate(settings.least_scores(info), 1):
         source = f" [{CUTOFFS[settings.cutoff]}{number}]" if settings.cutoff else ""
         scores.append("[none]" if bits == -math.inf else f">= {array('f', [bits])[0]:.1f}{source}")
-    query = f"Query HMM:   {card.name}\nAccession:   {card.accession or '[none]'}\n"
-    query += f"Description: {card.description or '[none]'}\n"
+    query = f"Query HMM:   {info.name}\nAccession:   {info.accession or '[none]'}\n"
+    query += f"Description: {info.description or '[none]'}\n"
     if style.compatible:
-        query = f"Query HMM: {card.name}|{card.accession}|{card.description}\n"
+        query = f"Query HMM: {info.name}|{info.accession}|{info.description}\n"
     note = "HMM has been calibrated; E-values are empirical estimates"
     return (
-        f"HMM file:                   {one_line(files[0])} [{card.name}]\n"
+        f"HMM file:                   {one_line(files[0])} [{info.name}]\n"
         f"Sequence database:          {one_line(files[1])}\n"
         f"per-sequence score cutoff:  {scores[0]}\n"
         f"per-domain score cutoff:    {scores[1]}\n"
         f"per-sequence Eval cutoff:   {'[none]' if math.inf == settings.E else f'<= {settings.E:<10.2g}'}\n"
         f"per-domain Eval cutoff:     {'[none]' if settings.domE == math.inf else f'<= {settings.domE:10.2g}'}\n"
-        f"{_RULE}\n{query}  [{note if card.calibration else 'No calibration for HMM; E-values are upper bounds'}]\n"
+        f"{_RULE}\n{query}  [{note if info.calibration else 'No calibration for HMM; E-values are upper bounds'}]\n"
     )
 
 
-def _tally(rows: Table, ranking: Ranking, sequences: int, threshold: float, size: int) -> bytes:
+def _tally(rows: Table, ranking: RankedHits, sequences: int, threshold: float, size: int) -> bytes:
     size += sum(len(text) + 1 for index in rows.sequence.tolist() for text in _texts(ranking.labels[index]) if text)
     size += _LIST_BYTES + _ROW_BYTES * _ROWS_IN_LOT * max(1, -(-len(rows) // _ROWS_IN_LOT))
     return (
@@ -127,9 +127,9 @@ def scan_heading(files: Sequence[str]) -> bytes:
     return encode(f"{banner(True)}HMM file:                 {models}\nSequence file:            {sequences}\n{_RULE}")
 
 
-def scan_reports(cards: list[Card], ranking: Ranking, style: Style) -> Iterator[bytes]:
+def scan_reports(infos: list[ModelInfo], ranking: RankedHits, style: Style) -> Iterator[bytes]:
     """hmm2pfam's output for each of a ranking's sequences."""
-    tables = _Tables(cards, ranking, style, scans=True)
+    tables = _Tables(infos, ranking, style, scans=True)
     edges = [*ranking.labels, np.iinfo(np.int64).max]
     hits, domains = (pairwise(np.searchsorted(rows.sequence, edges).tolist()) for rows in ranking[:2])
     for label, hit_rows, domain_rows in zip(ranking.labels.values(), hits, domains, strict=True):
@@ -146,8 +146,8 @@ def scan_reports(cards: list[Card], ranking: Ranking, style: Style) -> Iterator[
 class _Tables:
     """The hits, the domains and the alignments, which both programs lay out alike."""
 
-    def __init__(self, cards: list[Card], ranking: Ranking, style: Style, scans: bool) -> None:
-        self._cards = cards
+    def __init__(self, infos: list[ModelInfo], ranking: RankedHits, style: Style, scans: bool) -> None:
+        self._cards = infos
         self._limit = style.alignments
         self._title = b"Model" if scans else b"Sequence"
         self._labels = ranking.labels
@@ -156,7 +156,7 @@ class _Tables:
         self._domains = list(zip(*ranking.domains.lists(_DOMAIN_FIELDS), strict=True))
         self._names = {}
         for index in {row[self._key] for row in self._hits + self._domains}:
-            name, accession, description = map(encode, cards[index][:3]) if scans else _texts(ranking.labels[index])
+            name, accession, description = map(encode, infos[index][:3]) if scans else _texts(ranking.labels[index])
             self._names[index] = _Names(name, accession if style.accessions and accession else name, description)
 
     def write(self, hits: slice, domains: slice) -> Iterator[bytes]:
@@ -208,13 +208,13 @@ class _Tables:
 
     def _alignment(self, row: Any) -> bytes:
         model, sequence, _, number, count, start, end, _, _, score, evalue, _, text = row
-        card = self._cards[model]
+        info = self._cards[model]
         name = shorten(encode(self._labels[sequence].name), 10)
         heading = self._names[row[self._key]].shown, number, count, start, end, score, evalue
         parts = [b"%s: domain %d of %d, from %d to %d: score %.1f, E = %.2g\n" % heading]
         structure, reference, consensus, matches, target = lines_of(text)
-        lines = [(b"%18s " % b"CS", b"   %s   " % structure)] if card.has_structure else []
-        lines += [(b"%18s " % b"RF", b"   %s   " % reference)] if card.has_reference else []
+        lines = [(b"%18s " % b"CS", b"   %s   " % structure)] if info.has_structure else []
+        lines += [(b"%18s " % b"RF", b"   %s   " % reference)] if info.has_reference else []
         lines += [(_MARGIN, b"*->%s<-*" % consensus), (_MARGIN, b"   %s   " % matches)]
         target = b"   %s   " % target
         for at in range(0, len(target), _BLOCK_COLUMNS):

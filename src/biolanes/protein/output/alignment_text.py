@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
-from biolanes.protein.formats.kernels import render_alignments as render
 from biolanes.protein.hits import Table
+from biolanes.protein.output.kernels import render_alignments as render
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.pipeline.tophits import Ranking
 

@@ -25,14 +25,14 @@ def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
 
 
 def sequence_table(ranking: Ranking) -> Table:
-    """A row for each hit."""
+    """The table with a row for each reported hit."""
     hits = np.arange(len(ranking.labels))
     numbers = {name: ranking.hits[name] for name in ranking.hits if not name.endswith("_row")}
     return Table(**(_names(ranking, hits) | numbers | _context(ranking, hits)))
 
 
 def domain_table(ranking: Ranking, alignments: bool) -> Table:
-    """A row for each reported domain."""
+    """The table with a row for each reported domain."""
     domains = ranking.domains
     hits = ranking.domains.hit
     columns = _names(ranking, hits)
@@ -51,6 +51,7 @@ def _queries(ranking: Ranking, hits: NDArray[np.intp]) -> list[Query]:
 
 
 def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+    """The leading columns of both tables, for these rows of `ranking.hits`."""
     queries = _queries(ranking, hits)
     labels = [ranking.labels[hit] for hit in hits.tolist()]
     return {
@@ -64,6 +65,7 @@ def _names(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
 
 
 def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]]:
+    """The closing columns of both tables, for these rows of `ranking.hits`."""
     queries = _queries(ranking, hits)
     return {
         "Z": np.full(len(hits), ranking.Z),
@@ -75,7 +77,7 @@ def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]
 
 
 def text_column(texts: list[str]) -> NDArray[Any]:
-    """Bytes of a file that are not UTF-8 become escapes such as \\xe9, which every consumer of text can hold."""
+    """Make a column of strings. Bytes that are not UTF-8 become escapes such as \\xe9, which any consumer can hold."""
     valid = [text if text.isascii() else encode(text).decode(errors="backslashreplace") for text in texts]
     return np.array(valid, np.dtypes.StringDType())
 

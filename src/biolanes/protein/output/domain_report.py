@@ -14,7 +14,7 @@ from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import Label
 
 MOST_DRAWN = 20_000
-"""Proteins."""
+"""The most proteins that a report draws."""
 
 _MOST_PICTURES = 100  # a browser needs minutes for thousands, so beyond this proteins share them
 _MOST_LISTED = 10  # models in the summary
@@ -30,7 +30,10 @@ _COLOURS = (
     "#4d7c0f",
     "#475467",
 )
-_TITLE, _ROW, _BOX, _AXIS = 24, 26, 22, 22  # heights in pixels
+_TITLE_HEIGHT = 24  # pixels
+_ROW_HEIGHT = 26
+_BOX_HEIGHT = 22
+_AXIS_HEIGHT = 22
 
 
 class _Domain(NamedTuple):
@@ -52,7 +55,7 @@ class Report:
 
     def __init__(self, program: str, queries: str, targets: str) -> None:
         import_module("jinja2")  # if it is missing, say so before the search
-        self._subtitle = _valid(f"{program} of {input_name(queries)} against {input_name(targets)}")
+        self._subtitle = _printable(f"{program} of {input_name(queries)} against {input_name(targets)}")
         self._proteins: dict[int, _Protein] = {}
         self._descriptions: dict[str, str] = {}
         self._searched = 0
@@ -61,13 +64,14 @@ class Report:
         self._searched = self._searched + len(ranking.queries) if ranking.scanned else ranking.counts.targets
         if not len(ranking.domains):
             return
-        (models, sequences) = ranking.model_and_sequence_labels()
+        models, sequences = ranking.model_and_sequence_labels()
         places = ranking.sequence_places()
         lengths = ranking.lengths()[1]
         rows = zip(*ranking.domains.lists("hit ali_from ali_to i_evalue included"), strict=True)
         for hit, first, last, evalue, included in rows:
             protein = self._proteins.setdefault(places[hit], _Protein(sequences[hit], int(lengths[hit]), []))
-            protein.domains.append(_Domain(first, last, name := _valid(models[hit].name), evalue, included))
+            name = _printable(models[hit].name)
+            protein.domains.append(_Domain(first, last, name, evalue, included))
             self._descriptions[name] = models[hit].description
 
     def page(self) -> bytes:
@@ -101,21 +105,21 @@ class Report:
             for domain in protein.domains:
                 found[domain.model].append((number, domain.included))
         rows = [
-            (name, _valid(self._descriptions[name]), len(dict(each)), len(each), sum(good for _, good in each))
+            (name, _printable(self._descriptions[name]), len(dict(each)), len(each), sum(good for _, good in each))
             for name, each in found.items()
         ]
         rows.sort(key=lambda row: (-row[4], -row[3], row[0]))
         return report.Table(("Model", "Description", "Proteins", "Domains", "Significant"), rows[:_MOST_LISTED])
 
 
-def _valid(text: str) -> str:
-    """SVG can hold neither control characters nor bytes that are not UTF-8."""
+def _printable(text: str) -> str:
+    """Escape control characters and bytes that are not UTF-8, since SVG can hold neither."""
     text = encode(text).decode(errors="backslashreplace")
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _rows(domains: list[_Domain]) -> list[int]:
-    """Each goes in the first row that has room for it."""
+    """Assign each domain to the first row in which it overlaps no other."""
     rows: list[list[_Domain]] = [[]]
     places = []
     for domain in domains:
@@ -128,40 +132,40 @@ def _rows(domains: list[_Domain]) -> list[int]:
 
 
 def _box(domain: _Domain, row: int, length: int) -> str:
-    """A frame of its own, which cuts off a name that is too long."""
+    """Draw a domain as a nested SVG element, which clips a name that is too long."""
     colour = _COLOURS[zlib.crc32(domain.model.encode()) % len(_COLOURS)]
     fill, ink = (colour, "#fff") if domain.included else ("#fff", colour)
     left = (domain.first - 1) / length
     width = (domain.last - domain.first + 1) / length
     return (
-        f'<svg x="{left:.3%}" y="{_TITLE + row * _ROW}" width="{width:.3%}" height="{_BOX}">'
+        f'<svg x="{left:.3%}" y="{_TITLE_HEIGHT + row * _ROW_HEIGHT}" width="{width:.3%}" height="{_BOX_HEIGHT}">'
         f'<rect width="100%" height="100%" rx="5" fill="{fill}" stroke="{colour}" stroke-width="2"/>'
         f'<text x="6" y="15" fill="{ink}">{escape(domain.model)}</text></svg>'
     )
 
 
 def _track(protein: _Protein, top: int) -> tuple[str, int]:
-    """A protein's drawing and its height. Places are percentages, so text keeps its size on a page of any width."""
-    (name, _, description) = protein.label
+    """Draw a protein, and return its height too. Positions are percentages, so text keeps its size at any width."""
+    name, _, description = protein.label
     domains = sorted(protein.domains, key=lambda domain: domain.evalue)
     rows = _rows(domains)
-    bottom = _TITLE + (max(rows) + 1) * _ROW
+    bottom = _TITLE_HEIGHT + (max(rows) + 1) * _ROW_HEIGHT
     parts = [
         f'<g transform="translate(0 {top})"><text y="16" font-size="14">',
-        f'<tspan font-weight="600" fill="#101828">{escape(_valid(name))}</tspan> {escape(_valid(description))}</text>',
-        f'<rect y="{_TITLE + _BOX // 2 - 2}" width="100%" height="4" fill="#d0d5dd"/>',
+        f'<tspan font-weight="600" fill="#101828">{escape(_printable(name))}</tspan> {escape(_printable(description))}</text>',
+        f'<rect y="{_TITLE_HEIGHT + _BOX_HEIGHT // 2 - 2}" width="100%" height="4" fill="#d0d5dd"/>',
         *(_box(domain, row, protein.length) for domain, row in zip(domains, rows, strict=True)),
         f'<text y="{bottom + 10}">1</text>',
         f'<text x="100%" y="{bottom + 10}" text-anchor="end">{protein.length:,}</text></g>',
     ]
-    return "".join(parts), bottom + _AXIS
+    return "".join(parts), bottom + _AXIS_HEIGHT
 
 
 def _listing(protein: _Protein) -> str:
     domains = (
         f"{each.model} {each.first}\N{EN DASH}{each.last} ({each.evalue:.2g})" for each in sorted(protein.domains)
     )
-    return f"{_valid(protein.label.name)}: {', '.join(domains)}."
+    return f"{_printable(protein.label.name)}: {', '.join(domains)}."
 
 
 def _picture(proteins: list[_Protein]) -> report.Picture:

@@ -6,7 +6,6 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 
 from biolanes.protein.formats.writing import RULE, encode, one_line, shorten, widest
-from biolanes.protein.formats.writing import banner as banner
 from biolanes.protein.options import Settings
 from biolanes.protein.pipeline.tophits import Query, Ranking
 from biolanes.protein.records import Label
@@ -50,7 +49,7 @@ class Style(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """A query's seconds since the previous report, and the rate of the run so far."""
+    """The seconds that a query took since the previous report, and the rate of the run so far."""
 
     user: float
     system: float
@@ -77,7 +76,7 @@ def findings(ranking: Ranking, style: Style, marks: bytes | None = None) -> byte
 
 
 def reports(ranking: Ranking, style: Style, settings: Settings, timing: Timing) -> bytes:
-    """All that is said of each query. `timing` is that of one."""
+    """The whole report of each of a ranking's queries. `timing` is the share of one query."""
     pieces: Pieces = []
     ending = _timing_lines(timing) + END_OF_QUERY
     for query, found in zip(ranking.queries, _findings(ranking, style, None), strict=True):
@@ -86,37 +85,37 @@ def reports(ranking: Ranking, style: Style, settings: Settings, timing: Timing) 
     return b"".join(pieces)
 
 
-def _shown(label: Label, style: Style) -> str:
+def _shown_name(label: Label, style: Style) -> str:
     return label.accession if style.accessions and label.accession else label.name
 
 
-def _room(style: Style, taken: int) -> int | None:
-    """How much of a description fits on a line."""
+def _description_width(style: Style, taken: int) -> int | None:
+    """How many bytes of a description fit on a line that has `taken` columns before it. None is no limit."""
     return style.width and max(_SHORTEST_DESCRIPTION, style.width - taken)
 
 
 @cache
 def _headings(scanned: bool, alignments: bool, width: int) -> tuple[bytes, bytes]:
-    """Of the list of hits, and of their domains."""
+    """The heading of the list of hits, and that of their domains."""
     plural, target = (b"", b"Model") if scanned else (b"s", b"Sequence")
     domains = b"\n\nDomain annotation for each %s%s:\n" % (target.lower(), b" (and alignments)" * alignments)
     return _HITS_HEADING % (plural, width, target, width, b"--------"), domains
 
 
 def _findings(ranking: Ranking, style: Style, marks: bytes | None) -> Iterator[Pieces]:
-    """For each query. The numbers of all queries are formatted together."""
-    names = [encode(_shown(label, style)) for label in ranking.labels]
+    """Yield each query's hits and domains. The numbers of all queries are formatted together, which is faster."""
+    names = [encode(_shown_name(label, style)) for label in ranking.labels]
     descriptions = [encode(label.description) for label in ranking.labels]
     scores = _hit_scores(ranking, marks) if names else []
     annotations = _annotations(ranking, style, names, descriptions) if names else []
     included = ranking.hits.included.tolist()
     for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
-        width = widest([_shown(label, style) for label in query.candidates], 8)
+        width = widest([_shown_name(label, style) for label in query.candidates], 8)
         above_hits, above_domains = _headings(ranking.scanned, style.alignments, width)
         if first == last:
             yield [above_hits, _NO_HITS, above_domains, _NO_TARGETS, b"\n\n"]
             continue
-        room = _room(style, width + 61)
+        room = _description_width(style, width + 61)
         rows = [
             b"%s%s  %s\n" % (scores[hit], names[hit].ljust(width), shorten(descriptions[hit], room))
             for hit in range(first, last)
@@ -159,14 +158,14 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
         from biolanes.protein.output.alignment_text import blocks
 
         models, sequences = (
-            [encode(_shown(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()
+            [encode(_shown_name(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()
         )
         texts = blocks(ranking, models, sequences, style.width)
         alignments = [piece for pair in zip(titles, texts, strict=True) for piece in pair]
     between = b"\n  Alignments for each domain:\n" if style.alignments else b"\n"
     hits: list[Pieces] = []
     for name, description, (first, last) in zip(names, descriptions, pairwise(ranking.first_domains()), strict=True):
-        title = b">> %s  %s\n" % (name, shorten(description, _room(style, len(name) + 5)))
+        title = b">> %s  %s\n" % (name, shorten(description, _description_width(style, len(name) + 5)))
         if first < last:
             hits.append([title, _DOMAINS_HEADING, *rows[first:last], between, *alignments[2 * first : 2 * last]])
         else:
@@ -175,7 +174,7 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
 
 
 def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
-    """What follows the findings of a ranking with one query."""
+    """The pipeline's counts and the timing, which close the report of a ranking with one query."""
     return _counts(ranking, ranking.queries[0], settings) + _timing_lines(timing)
 
 
@@ -187,17 +186,17 @@ def _passed(stage: str, passed: int, targets: int, threshold: float) -> bytes:
 
 
 def _counts(ranking: Ranking, query: Query, settings: Settings) -> bytes:
-    (targets, size, msv, bias, viterbi, forward) = query.counts
+    targets, size, msv, bias, viterbi, forward = query.counts
     filters = settings.filters
     if ranking.scanned:
-        asked = b"Query sequence(s):                         1  (%d residues searched)" % query.length
-        met = b"Target model(s):             %15d  (%d nodes)" % (targets, size)
+        query_line = b"Query sequence(s):                         1  (%d residues searched)" % query.length
+        target_line = b"Target model(s):             %15d  (%d nodes)" % (targets, size)
     else:
-        asked = b"Query model(s):                            1  (%d nodes)" % query.length
-        met = b"Target sequences:            %15d  (%d residues searched)" % (targets, size)
+        query_line = b"Query model(s):                            1  (%d nodes)" % query.length
+        target_line = b"Target sequences:            %15d  (%d residues searched)" % (targets, size)
     return _COUNTS % (
-        asked,
-        met,
+        query_line,
+        target_line,
         _passed("MSV filter:", msv, targets, filters.msv),
         _passed("bias filter:", bias, targets, filters.msv),
         _passed("Vit filter:", viterbi, targets, filters.viterbi),

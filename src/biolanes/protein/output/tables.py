@@ -23,7 +23,7 @@ _PFAM_DOMAINS = (
 
 
 class _Names(NamedTuple):
-    """The text columns of a table, padded. The lists have an entry for each hit."""
+    """The padded name and accession columns of a table. The lists have an entry for each hit."""
 
     targets: list[bytes]  # the name and the accession
     queries: list[bytes]
@@ -32,6 +32,7 @@ class _Names(NamedTuple):
 
 
 def _widths(labels: list[Label]) -> tuple[int, int]:
+    """The widths of the name column and of the accession column."""
     return widest([label.name for label in labels], 20), widest([label.accession for label in labels], 10)
 
 
@@ -113,7 +114,7 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
 
 
 def pfam_table(ranking: Ranking, first: bool) -> bytes:
-    """--pfamtblout: the hits, and then the domains in an order of their own. Every query has its headings."""
+    """--pfamtblout: for each query its hits, and then its domains, best first. Headings are repeated for each query."""
     labels = ranking.labels
     descriptions = _descriptions(ranking)
     domains = ranking.domains

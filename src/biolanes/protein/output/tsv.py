@@ -11,7 +11,7 @@ from biolanes.protein.output.columns import domain_table
 from biolanes.protein.pipeline.tophits import Ranking
 
 _FORMATS = {"evalue": "%.2g", "value": "%.3g", "score": "%.1f", "bias": "%.1f", "accuracy": "%.2f", "p": "%.3f"}
-"""By the last word of a column's name. What --domtblout has too is rounded as it is there."""
+"""Each format is keyed by the last word of a column's name. Columns that --domtblout also has are rounded alike."""
 
 
 def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:

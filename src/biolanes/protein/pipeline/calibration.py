@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.protein import statistics
 from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.pipeline import filters
-from biolanes.protein.pipeline import forward as regions
+from biolanes.protein.pipeline import filters, forward
 from biolanes.protein.pipeline.domains import first_random_state
 from biolanes.protein.pipeline.kernels.stochastic_trace import MULTIPLIER
 from biolanes.protein.pipeline.profile import ProfilePack
@@ -26,8 +25,8 @@ _HIGHEST_BITS = (255 - 190) / 3, (32767 - 12000) / 500, math.inf  # where each s
 _STEP_NODES, _MOST_PARTS = 1000, 12  # a longer model has its sequences shared among the threads
 
 
-class Trials(NamedTuple):
-    """The random sequences for MSV, Viterbi and Forward. The defaults are HMMER's."""
+class CalibrationOptions(NamedTuple):
+    """The number and length of the random sequences for MSV, Viterbi and Forward. The defaults are HMMER's."""
 
     counts: tuple[int, ...] = (200, 200, 200)
     lengths: tuple[int, ...] = (200, 200, 100)
@@ -37,15 +36,19 @@ class Trials(NamedTuple):
 
 def calibrated(model: Model) -> Model:
     """The model with the calibration that HMMER gives it by default."""
-    return calibrate([model], Trials())[0]
+    return calibrate([model], CalibrationOptions())[0]
 
 
-def calibrate(models: Sequence[Model], trials: Trials) -> list[Model]:
-    """A few models of one alphabet, with their calibrations. They all meet the same sequences, as one pack."""
-    pack, blocks = ProfilePack(models), _random_blocks(models[0].alphabet, trials)
+def calibrate(models: Sequence[Model], options: CalibrationOptions) -> list[Model]:
+    """Return a few models of one alphabet with their calibrations. All are scored on the same random sequences.
+
+    lambda is log 2 + 1.44 / (the model's relative entropy). With it fixed, mu is fitted to the MSV and Viterbi scores
+    by maximum likelihood. tau is placed so that the exponential tail meets a Gumbel fit of the Forward scores.
+    """
+    pack, blocks = ProfilePack(models), _random_blocks(models[0].alphabet, options)
 
     def score(step: tuple[int, int, int]) -> Doubles:
-        """(models, sequences): the bits at one stage, for one of several parts of its sequences."""
+        """The bit scores, as (models, sequences), of one stage on one part of that stage's sequences."""
         stage, part, parts = step
         block = blocks[stage]
         first, last = (len(block) * bound // parts for bound in (part, part + 1))
@@ -57,17 +60,17 @@ def calibrate(models: Sequence[Model], trials: Trials) -> list[Model]:
             nats = (
                 filters.viterbi_scores(pack, block, pairs)
                 if stage == 1
-                else regions.forward_scores(pack, block, pairs)[0]
+                else forward.forward_scores(pack, block, pairs)[0]
             )
-        return _bits(nats, trials.lengths[stage], _HIGHEST_BITS[stage]).reshape(len(models), -1)
+        return _bits(nats, options.lengths[stage], _HIGHEST_BITS[stage]).reshape(len(models), -1)
 
-    parts = min(1 + int(pack.nodes.max()) // _STEP_NODES, *trials.counts, _MOST_PARTS)
+    parts = min(1 + int(pack.nodes.max()) // _STEP_NODES, *options.counts, _MOST_PARTS)
     scores = list((flow.map if parts > 1 else map)(score, product(range(3), range(parts), [parts])))
-    msv, viterbi, forward = (np.hstack(scores[first : first + parts]) for first in range(0, len(scores), parts))
+    msv, viterbi, forward_bits = (np.hstack(scores[first : first + parts]) for first in range(0, len(scores), parts))
     slope = math.log(2) + 1.44 / np.maximum([information(model) for model in models], 1e-3)
-    fitted = _gumbel_slope(forward)
-    tail_start = _gumbel_location(forward, fitted) - math.log(-math.log(1 - trials.tail)) / fitted
-    tau = tail_start + math.log(trials.tail) / slope
+    forward_slope = _gumbel_slope(forward_bits)
+    tail_start = _gumbel_location(forward_bits, forward_slope) - math.log(-math.log(1 - options.tail)) / forward_slope
+    tau = tail_start + math.log(options.tail) / slope
     values = np.array([_gumbel_location(msv, slope), slope, _gumbel_location(viterbi, slope), slope, tau, slope])
     fits = values.astype(np.float32).T.tolist()
     return [dataclasses.replace(model, calibration=Calibration(*fit)) for model, fit in zip(models, fits, strict=True)]
@@ -84,16 +87,18 @@ def information(model: Model) -> float:
 
 
 @lru_cache(4)
-def _random_blocks(alphabet: Alphabet, trials: Trials) -> list[SequenceBlock]:
+def _random_blocks(alphabet: Alphabet, options: CalibrationOptions) -> list[SequenceBlock]:
     """The sequences for the three stages, drawn from the background in one stream."""
-    sizes = np.multiply(trials.counts, trials.lengths)
+    sizes = np.multiply(options.counts, options.lengths)
     # n steps of x -> a x + 1 give a^n x + (a^(n-1) + ... + 1), all modulo 2^32.
     powers = np.cumprod(np.full(sizes.sum(), MULTIPLIER, np.uint32), dtype=np.uint32)
-    states = powers * np.uint32(first_random_state(trials.seed)) + (powers.cumsum(dtype=np.uint32) - powers + 1)
+    states = powers * np.uint32(first_random_state(options.seed)) + (powers.cumsum(dtype=np.uint32) - powers + 1)
     cumulative = np.cumsum(np.array(alphabet.background, np.float32), dtype=np.float64)
     residues = np.searchsorted(cumulative / cumulative[-1], states / 2**32, side="right").astype(np.uint8)
     blocks = []
-    for part, count, length in zip(np.split(residues, sizes.cumsum()[:-1]), trials.counts, trials.lengths, strict=True):
+    for part, count, length in zip(
+        np.split(residues, sizes.cumsum()[:-1]), options.counts, options.lengths, strict=True
+    ):
         padded = np.append(part, np.zeros(SEQUENCE_PADDING, np.uint8))
         steps = np.arange(count + 1, dtype=np.int64)
         blocks.append(SequenceBlock(0, padded, steps * length, b"\0\0" * count, steps * 2))
@@ -101,6 +106,7 @@ def _random_blocks(alphabet: Alphabet, trials: Trials) -> list[SequenceBlock]:
 
 
 def _bits(nats: NDArray[np.float32], length: int, highest: float) -> Doubles:
+    """Convert raw scores to bits against the null model. A score that overflowed counts as `highest` bits."""
     held = np.where(np.isposinf(nats), np.float32(highest * math.log(2)), np.maximum(nats, -1000))
     return (held - statistics.null_score(np.array([length]))).astype(np.float64) / math.log(2)
 
@@ -121,8 +127,8 @@ def _gumbel_slope(scores: Doubles) -> Doubles:
         weights /= weights.sum(axis=1, keepdims=True)
         mean = (centred * weights).sum(axis=1)
         gradient = 1 / slope + mean
-        spread = ((centred - mean[:, None]) ** 2 * weights).sum(axis=1)
-        if not (moving := np.abs(gradient) >= 1e-5).any():
+        variance = ((centred - mean[:, None]) ** 2 * weights).sum(axis=1)
+        if not (unconverged := np.abs(gradient) >= 1e-5).any():
             break
-        slope = np.maximum(slope + moving * gradient / (spread + slope**-2), 1e-3)
+        slope = np.maximum(slope + unconverged * gradient / (variance + slope**-2), 1e-3)
     return slope

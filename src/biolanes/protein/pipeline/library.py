@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files.mapping import Mapped
-from biolanes.protein.formats.freshness import is_pressed
 from biolanes.protein.formats.hmm.binary import CUTOFF_BITS, parse_binary
+from biolanes.protein.formats.hmm.freshness import is_pressed
 from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Index
 from biolanes.protein.formats.hmm.sources import Models, models_of, source_of

@@ -22,14 +22,14 @@ from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import DD, DM, Model
 
 _LENGTH = 400  # of the target that the stored flanks are set for; a search sets its own
-_LEAVE = math.exp(np.float32(math.log(3 / (_LENGTH + 3))))  # by way of a score, which decides its last bits
+_P_MOVE = math.exp(np.float32(math.log(3 / (_LENGTH + 3))))  # by way of a score, which decides its last bits
 _MULTIHIT_LOCAL = 1
 _MOST_RESIDUES = 20
-_STEP_MODELS = 32
+_BATCH_MODELS = 32
 
 
 class Profiles:
-    """The records of some calibrated models."""
+    """Makes the .h3f and .h3p records of some calibrated models."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         self._pack = pack = ProfilePack(models)
@@ -40,23 +40,26 @@ class Profiles:
         self._flanks = [int(flank_costs(np.array(_LENGTH), scale)) for scale in (MSV_SCALE, VITERBI_SCALE)]
 
     def _stripes(self, lanes: int) -> Iterator[NDArray[np.int64]]:
+        """For each model, the (Q, lanes) rows of the pack's tables in striped order. Padding is negative."""
         first, rows = self._pack.striped(lanes, 2)
         yield from np.split(rows, first[1:-1])
 
     def _emissions(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
-        """(symbols, vectors, lanes)"""
+        """A table's emission scores in striped order, as (symbols, Q, lanes)."""
         return table.take(rows, axis=0).transpose(2, 0, 1)[: self._symbols]
 
     def _transitions(self, table: NDArray[Any], rows: NDArray[np.int64], begin: Any) -> bytes:
-        """For each vector the ways into its nodes and the ways out; then, for all, the ways from delete to delete."""
+        """For each vector, the transitions into and out of its nodes. The D->D transitions of all vectors follow."""
         own = table.take(rows, axis=0)
         before = table.take(np.where(rows < 0, -1, rows - 1), axis=0)
         before[0, 0] = begin
-        ways = np.concatenate([own[..., [ENTER]], before[..., kernel.ARRIVING], own[..., kernel.LEAVING]], axis=2)
-        return ways.transpose(0, 2, 1).tobytes() + own[..., DD].tobytes()
+        transitions = np.concatenate(
+            [own[..., [ENTER]], before[..., kernel.ARRIVING], own[..., kernel.LEAVING]], axis=2
+        )
+        return transitions.transpose(0, 2, 1).tobytes() + own[..., DD].tobytes()
 
     def first_filter(self, index: int) -> bytes:
-        """For the .h3f file. It needs `with_offsets`."""
+        """The .h3f record, for the MSV filter. `with_offsets` fills in its file offsets."""
         model = self._pack.models[index]
         bias = self._biases[index]
         costs = -self._emissions(self._pack.tables.msv, self._rows[16][index]).astype(np.int32)
@@ -79,7 +82,7 @@ class Profiles:
         return b"".join(parts)
 
     def viterbi_filter(self, index: int) -> bytes:
-        """The start of `remainder`, which is all that `screening` reads of it."""
+        """The start of the .h3p record, which is all that the prefilter reads of it."""
         model = self._pack.models[index]
         tables = self._pack.tables
         words = self._rows[8][index]
@@ -94,7 +97,7 @@ class Profiles:
         return b"".join(parts)
 
     def remainder(self, index: int) -> bytes:
-        """For the .h3p file."""
+        """The .h3p record, for the Viterbi filter and Forward."""
         model = self._pack.models[index]
         tables = self._pack.tables
         first = self._pack.first_nodes[index]
@@ -108,7 +111,7 @@ class Profiles:
             struct.pack("<fhhf", VITERBI_SCALE, VITERBI_BASE, bound.astype(np.int16), 0),
             self._transitions(tables.moves, floats, 0),
             self._emissions(tables.odds, floats).tobytes(),
-            struct.pack("<8f", 0.5, 0.5, *(_LEAVE, 1 - _LEAVE) * 3),
+            struct.pack("<8f", 0.5, 0.5, *(_P_MOVE, 1 - _P_MOVE) * 3),
             cutoff_bytes(model),
             struct.pack("<fiiI", 1, _MULTIHIT_LOCAL, _LENGTH, kernel.PROFILE_MAGIC),
         ]
@@ -116,28 +119,28 @@ class Profiles:
 
 
 def in_memory(models: Sequence[Model]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """What `screening` needs of the .h3f file and of the .h3p file."""
+    """Press the models in memory. Returns the parts of the .h3f and .h3p files that the prefilter reads."""
 
     def press_some(start: int) -> list[tuple[bytes, bytes]]:
-        profiles = Profiles(some := models[start : start + _STEP_MODELS])
+        profiles = Profiles(some := models[start : start + _BATCH_MODELS])
         return [(profiles.first_filter(index), profiles.viterbi_filter(index)) for index in range(len(some))]
 
     first = bytearray()
     remainder = bytearray()
-    for one, other in chain.from_iterable(flow.map(press_some, range(0, len(models), _STEP_MODELS))):
+    for one, other in chain.from_iterable(flow.map(press_some, range(0, len(models), _BATCH_MODELS))):
         first += with_offsets(one, (0, len(first), len(remainder)))
         remainder += other
     return np.frombuffer(first, np.uint8), np.frombuffer(remainder, np.uint8)
 
 
 def with_offsets(first_filter: bytes, offsets: Sequence[int]) -> bytes:
-    """`offsets` are those of the model's records in the .h3m, .h3f and .h3p files."""
+    """Write into a .h3f record the offsets of its model's records in the .h3m, .h3f and .h3p files."""
     end = len(first_filter) - 4 * (_MOST_RESIDUES + 1)
     return first_filter[: end - 24] + struct.pack("<3q", *offsets) + first_filter[end:]
 
 
 def _text(text: str | None) -> bytes:
-    """Its length, which leaves out the closing NUL, and its bytes."""
+    """Encode a string as its length, which leaves out the closing NUL, and its bytes."""
     return struct.pack("<i", len(content := encode(text))) + content + b"\0" if text else bytes(4)
 
 

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from biolanes import flow, ragged
 from biolanes.errors import InputError
 from biolanes.protein.effort import is_small
-from biolanes.protein.formats.hmm.reading import UNCALIBRATED
 from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
 from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
 from biolanes.protein.pipeline.scores import PackHits
@@ -27,6 +26,7 @@ from biolanes.protein.records import (
     DOMAIN,
     HIT,
     SEQUENCE_PADDING,
+    UNCALIBRATED,
     Comparison,
     Counts,
     Filters,

@@ -25,7 +25,7 @@ from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
 from biolanes.protein.records import MASK, REFERENCE, Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
-"""Nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
+"""The limit on nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
 
 
 def align(
@@ -57,6 +57,7 @@ def align(
 
 
 def only_model(path: FilePath, sequences: Sequences) -> Model:
+    """Read the model of a file that must hold exactly one."""
     if path == sequences == "-":
         raise InputError("the model and the sequences can't both come from standard input")
     model, *others = read_models(path, complete=True)
@@ -73,6 +74,7 @@ def align_with(
     mapali: FilePath | Alignment | None,
     format: str | None,
 ) -> Alignment:
+    """Align the sequences, below the rows of `mapali` if it is given. The arguments are those of `align`."""
     labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
     unscored = len(labels)
     pack = kept_pack([model])
@@ -94,7 +96,11 @@ def align_with(
 
 
 def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> StatePaths:
-    """Each whole target as one envelope of the pack's only model. One that can't match at all is left in the flank."""
+    """Find each sequence's optimal-accuracy path, with the whole sequence as one envelope of the pack's only model.
+
+    Three methods are tried in turn, each on the sequences that the one before left unaligned: odds with tiny values
+    flushed to zero, odds without flushing, and logarithms. A sequence that can't match at all is left in the flank.
+    """
     count = len(block)
     size = int(block.starts[-1])
     targets = whole(ModelTargetPairs.of(block, np.zeros(count), np.arange(count)))
@@ -129,7 +135,7 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
 def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label], list[StatePaths]]:
     """The labels and the paths of the alignment that the model was built from."""
     from biolanes.protein.builder import models
-    from biolanes.protein.formats.msa.reading import digitized, read_alignments
+    from biolanes.protein.formats.msa.reading import digitize, read_alignments
 
     if model.map is None or model.checksum is None:
         raise InputError(f"model {model.name} has no map or no checksum of its alignment, so that can't be included")
@@ -138,7 +144,7 @@ def _source_rows(model: Model, source: FilePath | Alignment) -> tuple[list[Label
         with closing(read_alignments(source)) as each:
             source = next(each, Alignment([], np.zeros((0, 0), np.uint8)))
     try:
-        codes = digitized(source, model.alphabet)
+        codes = digitize(source, model.alphabet)
         is_node = np.isin(np.arange(1, codes.shape[1] + 1), model.map)
         if models.checksum(codes) != model.checksum or is_node.sum() != model.nodes:
             raise InputError("their checksums differ")

@@ -13,9 +13,9 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.builder import models
-from biolanes.protein.builder.options import BuilderOptions, recipe_of
+from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
-from biolanes.protein.formats.msa.reading import digitized, read_alignments
+from biolanes.protein.formats.msa.reading import digitize, read_alignments
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.msa import merge
@@ -27,12 +27,15 @@ T = TypeVar("T")
 Alignments = FilePath | Alignment | Iterable[Alignment]
 
 ALPHABETS = {"amino": AMINO, "dna": DNA, "rna": RNA}
-_STEP_COLUMNS, _LEAST_COLUMNS = 2000, 100  # calibration keeps 0.6 MB for each model of a step
+_BATCH_COLUMNS = 2000
+_LEAST_COLUMNS = 100  # a shorter model counts as this long, because calibration keeps 0.6 MB for each model
 
 
-class Product(NamedTuple):
+class BuildResult(NamedTuple):
+    """A model, with what hmmbuild's summary and its -O option need of the alignment."""
+
     model: Model
-    source: Label  # the alignment's
+    source: Label  # the alignment's label
     columns: int
     counted: Alignment | None  # the alignment as it was counted, with its weights, if that was asked for
 
@@ -59,28 +62,29 @@ def build(
     Raises:
         InputError: An alignment or an option can't be used.
     """
-    recipe = recipe_of(options)
+    builder_options = validate_builder_options(options)
     with flow.Runtime(threads=threads, device="cpu") as runtime:
-        return [product.model for product in build_each(alignments, recipe, runtime, name, alphabet, informat)]
+        return [result.model for result in build_each(alignments, builder_options, runtime, name, alphabet, informat)]
 
 
 def build_each(
     alignments: Alignments,
-    recipe: BuilderOptions,
+    builder_options: BuilderOptions,
     runtime: flow.Runtime,
     name: str | None,
     alphabet_name: str | None,
     format: str | None,
     resave: bool = False,
-) -> Iterator[Product]:
-    """In order, holding only a few alignments at a time."""
+) -> Iterator[BuildResult]:
+    """Yield the alignments' models in order. Only a few alignments are in memory at a time."""
     if alphabet_name is not None and alphabet_name.lower() not in ALPHABETS:
         raise InputError(f"the alphabet must be one of {', '.join(ALPHABETS)}, not {alphabet_name!r}")
     if name is not None and name.split() != [name]:
         raise InputError(f"a model's name must be one word, not {name!r}")
     each: Iterator[Alignment]
     if isinstance(alignments, str | os.PathLike):
-        source, each = input_name(alignments), read_alignments(alignments, format=format)
+        source = input_name(alignments)
+        each = read_alignments(alignments, format=format)
         fallback = "" if alignments == "-" else "_".join(os.path.splitext(os.path.basename(source))[0].split())
     else:
         source = "alignments"
@@ -89,29 +93,31 @@ def build_each(
     named = _named(each, source, name, fallback)
     first = next(named)
     alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else _alphabet_of(first, source)
-    scores = substitutions(alphabet, recipe) if recipe.singlemx else None
+    scores = substitutions(alphabet, builder_options) if builder_options.singlemx else None
 
-    def build_some(step: list[Alignment]) -> Iterator[Product]:
-        products = []
+    def build_some(step: list[Alignment]) -> Iterator[BuildResult]:
+        results = []
         for alignment in step:
             try:
-                products.append(_product(alignment, alphabet, recipe, scores, name, resave))
+                results.append(_build_one(alignment, alphabet, builder_options, scores, name, resave))
             except InputError as error:
                 raise InputError(f"{source}: can't build a model of {alignment.name}: {error}") from None
-        fitted = calibrate([product.model for product in products], recipe.trials)
-        return iter([p._replace(model=_adjusted(model, recipe)) for p, model in zip(products, fitted, strict=True)])
+        fitted = calibrate([result.model for result in results], builder_options.calibration)
+        return iter(
+            [p._replace(model=_adjusted(model, builder_options)) for p, model in zip(results, fitted, strict=True)]
+        )
 
-    steps = steps_of(chain([first], named), lambda alignment: alignment.letters.shape[1])
+    steps = calibration_batches(chain([first], named), lambda alignment: alignment.letters.shape[1])
     return chain.from_iterable(runtime.map(build_some, steps, ahead=2 * runtime.threads))
 
 
-def steps_of(items: Iterable[T], columns: Callable[[T], int]) -> Iterator[list[T]]:
-    """Runs of alignments or sequences whose models are made and calibrated together."""
-    return runs_of(items, lambda item: max(columns(item), _LEAST_COLUMNS), _STEP_COLUMNS)
+def calibration_batches(items: Iterable[T], columns: Callable[[T], int]) -> Iterator[list[T]]:
+    """Group alignments or sequences into the batches whose models are built and calibrated together."""
+    return runs_of(items, lambda item: max(columns(item), _LEAST_COLUMNS), _BATCH_COLUMNS)
 
 
 def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterator[list[T]]:
-    """Each run ends with the item that brings its size to `enough`."""
+    """Cut the items into consecutive runs. Each ends with the item that brings its total size to `enough`."""
     run: list[T] = []
     total = 0
     for item in items:
@@ -125,6 +131,7 @@ def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterat
 
 
 def _named(each: Iterator[Alignment], source: str, name: str | None, fallback: str) -> Iterator[Alignment]:
+    """Give each alignment the name that its model will have. Only a lone alignment may lack one of its own."""
     opening = list(islice(each, 2))
     if not opening:
         raise InputError(f"{source}: holds no alignment")
@@ -142,6 +149,7 @@ def _named(each: Iterator[Alignment], source: str, name: str | None, fallback: s
 
 
 def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
+    """Guess the alphabet from the composition of about a million letters."""
     sample = alignment.letters[:: alignment.letters.size // 1_000_000 + 1].tobytes().upper()
     counts = np.bincount(np.frombuffer(sample, np.uint8), minlength=128)
 
@@ -156,39 +164,47 @@ def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
     raise InputError(f"{source}: can't tell whether it holds protein, DNA or RNA; say so with --amino, --dna or --rna")
 
 
-def _product(
+def _build_one(
     alignment: Alignment,
     alphabet: Alphabet,
-    recipe: BuilderOptions,
+    builder_options: BuilderOptions,
     scores: Floats | None,
     name: str | None,
     resave: bool,
-) -> Product:
+) -> BuildResult:
+    """Build one uncalibrated model. With substitution `scores`, a lone sequence is modelled as phmmer models it."""
     source = Label(alignment.name, alignment.accession, alignment.description)
     columns = alignment.letters.shape[1]
     if scores is not None and len(alignment) == 1:
-        (codes,) = digitized(alignment, alphabet)
+        (codes,) = digitize(alignment, alphabet)
         if not len(residues := codes[(codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)]):
             raise InputError("it is empty")
-        model = models.from_sequence(name or alignment.labels[0].name, residues, alphabet, scores, recipe)
-        return Product(replace(model, effective_sequences=1), source, columns, None)
-    model, paths, weights = models.from_alignment(alignment, alphabet, recipe)
+        model = models.from_sequence(name or alignment.labels[0].name, residues, alphabet, scores, builder_options)
+        return BuildResult(replace(model, effective_sequences=1), source, columns, None)
+    model, paths, weights = models.from_alignment(alignment, alphabet, builder_options)
     if not resave:
-        return Product(model, source, columns, None)
+        return BuildResult(model, source, columns, None)
     labels = [Label(label.name, "", "") for label in alignment.labels]
-    weighted = alignment.weights is not None or (len(labels) > 1 and not (recipe.wnone or recipe.wgiven))
+    weighted = alignment.weights is not None or (
+        len(labels) > 1 and not (builder_options.wnone or builder_options.wgiven)
+    )
     counted = replace(
         merge(paths, labels, alphabet, model.nodes, unscored=len(labels), every_node=False),
         weights=weights if weighted else None,
         **source._asdict(),
     )
-    return Product(model, source, columns, counted)
+    return BuildResult(model, source, columns, counted)
 
 
-def _adjusted(model: Model, recipe: BuilderOptions) -> Model:
-    """What HMMER changes after calibration: masked nodes but the last emit the background, and gaps may be fixed."""
+def _adjusted(model: Model, builder_options: BuilderOptions) -> Model:
+    """Apply the changes that HMMER makes after calibration.
+
+    Masked nodes, except the last node, emit the background. --popen and --pextend set the gap probabilities.
+    """
     if model.mask:
         model.match[1:-1][[mark == "m" for mark in model.mask[:-1]]] = symbols_of(model.alphabet).background
-    if recipe.popen is None and recipe.pextend is None:
+    if builder_options.popen is None and builder_options.pextend is None:
         return model
-    return replace(model, transitions=models.with_gaps(model.transitions, recipe.popen, recipe.pextend))
+    return replace(
+        model, transitions=models.with_gaps(model.transitions, builder_options.popen, builder_options.pextend)
+    )

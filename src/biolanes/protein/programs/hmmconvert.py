@@ -9,9 +9,9 @@ from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.protein.formats.hmm.binary import model_binary
 from biolanes.protein.formats.hmm.hmmer2_export import hmmer2_text
-from biolanes.protein.formats.hmm.reading import UNCALIBRATED, model_batches
+from biolanes.protein.formats.hmm.reading import model_batches
 from biolanes.protein.formats.hmm.text import VERSIONS, model_text
-from biolanes.protein.records import Model
+from biolanes.protein.records import UNCALIBRATED, Model
 
 FORMATS = ("text", "binary", "hmmer2")
 

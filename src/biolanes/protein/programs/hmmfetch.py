@@ -12,8 +12,8 @@ from biolanes.files import FilePath, input_name, kinds
 from biolanes.files.mapping import Mapped
 from biolanes.files.reading import open_input
 from biolanes.files.writing import open_output
-from biolanes.protein.formats.freshness import Source, index_matches, is_indexed, is_pressed
 from biolanes.protein.formats.hmm.binary import parse_binary
+from biolanes.protein.formats.hmm.freshness import Source, index_matches, is_indexed, is_pressed
 from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.index import Index, Indexed, Key, index_bytes
 from biolanes.protein.formats.hmm.parsing import parse_models
@@ -37,11 +37,11 @@ def fetch(path: FilePath, keys: str | Iterable[str]) -> list[Model]:
     Raises:
         InputError: Some key is not in the file.
     """
-    return list(fetched(path, [keys] if isinstance(keys, str) else list(keys), lenient=False))
+    return list(fetch_each(path, [keys] if isinstance(keys, str) else list(keys), lenient=False))
 
 
-def fetched(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Model]:
-    """`fetch`, a model at a time. If `lenient`, keys that a file without an index lacks give only a warning."""
+def fetch_each(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Model]:
+    """Yield the models of `fetch` one at a time. If `lenient`, a key that an unindexed file lacks is only a warning."""
     name = os.fspath(path)
     if is_pressed(name, (".h3i", ".h3m")):
         return _look_up(f"{name}.h3m", f"{name}.h3i", keys)
@@ -51,7 +51,7 @@ def fetched(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Model
 
 
 def read_keys(path: FilePath) -> list[str]:
-    """The first word of each line that is not a comment."""
+    """Read a list of keys: the first word of each line that is not a comment."""
     with open_input(path) as stream:
         content = stream.read(_LONGEST_KEYS + 1)
     if len(content) > _LONGEST_KEYS:
@@ -91,7 +91,7 @@ def write_index(path: FilePath) -> Indexed:
 
 
 def _first_cell(key: str) -> str:
-    """What stands for a key that no model has, in case it is the start of a spreadsheet's row."""
+    """The first cell of a key that may be a spreadsheet's row. It is tried if no model has the whole key."""
     return re.split("[,;]", key, maxsplit=1)[0].strip("\"'")
 
 
@@ -101,7 +101,7 @@ def _note_cell(path: str, key: str) -> None:
 
 
 def _absence(path: str, missing: list[str], known: Iterable[str]) -> str:
-    """It names a key that differs only in letter case or in its version."""
+    """The message for missing keys. It suggests a known key that differs only in letter case or in its version."""
     stem = _first_cell(missing[0]).lower().partition(".")[0]
     near = next((f" (it has {key})" for key in known if key.lower().partition(".")[0] == stem), "")
     others = f", nor {len(missing) - 1} more of the keys" if missing[1:] else ""
@@ -109,6 +109,7 @@ def _absence(path: str, missing: list[str], known: Iterable[str]) -> str:
 
 
 def _look_up(path: str, index_path: str, keys: list[str]) -> Iterator[Model]:
+    """Fetch the models through an index, in the order of the keys."""
     index = Index(index_path)
     models = Mapped(path)
     with index.file.unchanged():
@@ -143,7 +144,10 @@ def _model_at(data: mmap.mmap | bytes, offset: int) -> Model:
 
 
 def _read_through(path: str, keys: list[str], lenient: bool) -> Iterator[Model]:
-    """A list of keys gets every model that has one, as in HMMER. Otherwise the reading stops when all are found."""
+    """Fetch the models by reading the file in order.
+
+    If `lenient`, every model that has a key is fetched, as with HMMER's -f. Otherwise reading stops when all are found.
+    """
     wanted = set(keys)
     missing = dict.fromkeys(keys)
     known = []

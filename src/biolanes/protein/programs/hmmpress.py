@@ -7,8 +7,8 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import Outputs
-from biolanes.protein.formats.freshness import Source
 from biolanes.protein.formats.hmm.binary import model_binary
+from biolanes.protein.formats.hmm.freshness import Source
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Indexed, Key, index_bytes
 from biolanes.protein.formats.hmm.reading import model_batches
 from biolanes.protein.pipeline import run as pipeline
@@ -56,6 +56,7 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
 
 
 def _records(models: list[Model]) -> Iterator[tuple[Model, bytes, bytes, bytes]]:
+    """Each calibrated model, with its records for the .h3m, .h3f and .h3p files."""
     models = pipeline.with_calibrations(models)
     profiles = Profiles(models)
     for index, model in enumerate(models):

@@ -1,4 +1,4 @@
-"""hmmscan: sequences against a library of profile HMMs. It is the search, with its results turned round."""
+"""hmmscan: sequences against a library of profile HMMs. It runs the search's pipeline, and groups hits by sequence."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
 
 _BLOCK_RESIDUES = 4_000_000
-"""A block's results are complete when it is, so this bounds memory. Each block lays out the models' scores anew."""
+"""The size of a block of queries. It bounds the hits held in memory, but each block builds the profiles again."""
 
 
 def scan(
@@ -54,7 +54,7 @@ def scan(
 
 
 class Scan:
-    """Making one opens the library and reads the first queries, and refuses those that can't be scanned."""
+    """One run of hmmscan. The constructor opens the library and reads the first queries, so bad input fails early."""
 
     def __init__(
         self,
@@ -77,11 +77,11 @@ class Scan:
 
     @property
     def cells(self) -> float | None:
-        """As `Search.cells`."""
+        """The total work in nodes times residues: an estimate until the queries are read, and None for a pipe."""
         return (residues := self._queries.residues) and self._nodes * residues
 
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
-        """Run the scan, once. `advance` is told of the cells that are finished."""
+        """Run the scan, which can be done only once. `advance` is called with each further number of cells done."""
         library = self._library
         settings = self._settings
         runtime = self._runtime

@@ -62,7 +62,7 @@ def search(
 
 
 class Search:
-    """Making one reads the models and the start of the database, and refuses those that can't be searched."""
+    """One run of hmmsearch. The constructor reads the models and the first targets, so bad input fails early."""
 
     def __init__(
         self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
@@ -79,11 +79,11 @@ class Search:
 
     @property
     def cells(self) -> float | None:
-        """The work in all, as nodes times residues: an estimate until the database is read, and None for a pipe."""
+        """The total work in nodes times residues: an estimate until the database is read, and None for a pipe."""
         return (residues := self._database.residues) and self._nodes * residues
 
     def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
-        """Run the search, once. `advance` is told of the cells that are finished."""
+        """Run the search, which can be done only once. `advance` is called with each further number of cells done."""
         filters = self._settings.filters
         found = self._compare(
             self._models, self._database, filters, self._runtime, alignments=alignments, advance=advance
@@ -97,9 +97,10 @@ class Search:
 
 
 def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:
-    """`pipeline.compare`, in coarse steps if the runtime has a cluster or checkpoints.
+    """Choose the function that compares models with the database: local, or in coarse steps for a cluster or
+    checkpoints.
 
-    Every pass is of the file as it is now, or fails.
+    The file is identified now, so a later pass fails if the file has changed.
     """
     if not runtime.is_distributed:
         return pipeline.compare
@@ -110,7 +111,7 @@ def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) ->
 
 
 def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractContextManager[object]:
-    """Holds back the warnings about a database's first block, if coarse steps will read it again."""
+    """Suppress the warnings about a database's first block if coarse steps will read it, and warn, again."""
     if runtime.is_distributed:
         from biolanes.protein.pipeline import distributed as sharding
 

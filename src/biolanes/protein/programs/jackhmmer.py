@@ -1,4 +1,4 @@
-"""jackhmmer: each round searches with a model of the last round's hits. Queries take their rounds together."""
+"""jackhmmer: each round searches with a model of the last round's hits. A batch of queries shares each pass."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +13,13 @@ from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
 from biolanes.protein.builder.options import FOR_SEQUENCES
-from biolanes.protein.formats.msa.reading import digitized
+from biolanes.protein.formats.msa.reading import digitize
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import included
 from biolanes.protein.pipeline.tophits import Ranking
-from biolanes.protein.programs.phmmer import Advance, Queries, Query, settled
+from biolanes.protein.programs.phmmer import Advance, QuerySequence, SequenceSearch, split_options
 from biolanes.protein.records import Model
 
 if TYPE_CHECKING:
@@ -36,14 +36,14 @@ _BATCH_NODES = 48_000  # a batch's hits in every round are held until its last r
 
 
 class Round(NamedTuple):
-    """One search for one query."""
+    """One iteration of the search for one query."""
 
     number: int  # from 1
-    query: Query
+    query: QuerySequence
     ranking: Ranking
     before: frozenset[str]  # the names of the targets that the round before included
     included: frozenset[str]
-    rows_before: int  # in the alignment that the model was made from
+    rows_before: int  # the rows of the alignment that this round's model was built from
 
     @property
     def new(self) -> int:
@@ -52,14 +52,16 @@ class Round(NamedTuple):
 
     @property
     def rows(self) -> int:
+        """The number of rows in this round's alignment: the query and the included domains."""
         return 1 + len(self.ranking.included)
 
     @property
     def converged(self) -> bool:
+        """Whether this round included no new target, and its alignment did not grow."""
         return self.included <= self.before and self.rows <= self.rows_before
 
     def marks(self) -> bytes:
-        """For each hit, + if it has come to be included, - if it has ceased to be, and otherwise a space."""
+        """A character for each hit: + if it is newly included, - if it is no longer included, and otherwise a space."""
         pairs = zip(self.ranking.labels, self.ranking.hits.included.tolist(), strict=True)
         return bytes(b" +-"[included - (label.name in self.before)] for label, included in pairs)
 
@@ -69,13 +71,13 @@ class Round(NamedTuple):
         residues = self.query.residues
         slots = np.arange(1, 2 * size, 2, dtype=np.int32)
         ends = np.zeros((1, 2), np.bool_)
-        own = StatePaths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
-        return replace(included(self.ranking, "jackhmmer", own), name=f"{self.query.label.name}-i{self.number}")
+        query_path = StatePaths(np.array([0, size]), slots, residues, np.zeros(size, np.float32), ends)
+        return replace(included(self.ranking, "jackhmmer", query_path), name=f"{self.query.label.name}-i{self.number}")
 
     def saved_alignment(self) -> Alignment:
-        """The same as jackhmmer saves it: all in upper case, and with dashes for all gaps."""
+        """The alignment as jackhmmer saves it: all in upper case, and with dashes for all gaps."""
         alignment = self.alignment()
-        return replace(alignment, letters=np.frombuffer(AMINO.symbols.encode(), np.uint8)[digitized(alignment, AMINO)])
+        return replace(alignment, letters=np.frombuffer(AMINO.symbols.encode(), np.uint8)[digitize(alignment, AMINO)])
 
 
 class Iterated(NamedTuple):
@@ -84,7 +86,7 @@ class Iterated(NamedTuple):
     query: str
     rounds: "list[Hits]"  # the last is what its tables report
     converged: bool
-    model: Model  # that the last round searched with
+    model: Model  # the one that the last round searched with
     alignment: Alignment  # of the query and of what the last round included
 
 
@@ -109,9 +111,9 @@ def jackhmmer(
     """
     from biolanes.protein.output.columns import gather
 
-    settings, recipe = settled(options, FOR_MODELS, INCLUSION)
+    settings, builder_options = split_options(options, FOR_MODELS, INCLUSION)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat, iterated=True)
+        search = SequenceSearch(queries, sequences, settings, builder_options, runtime, qformat, tformat, iterated=True)
         return [
             Iterated(
                 last.query.label.name,
@@ -124,41 +126,44 @@ def jackhmmer(
         ]
 
 
-def iterate(search: Queries, most: int, advance: Advance = None) -> Iterator[list[Round]]:
-    """Each query's rounds, in the queries' order. `advance` is told of the cells of `most` rounds, skipped ones too."""
-    if not isinstance(most, Integral) or most < 1:
-        raise InputError(f"the number of rounds must be a whole number above 0, not {most!r}")
+def iterate(search: SequenceSearch, max_rounds: int, advance: Advance = None) -> Iterator[list[Round]]:
+    """Yield each query's rounds, in the queries' order. Progress also counts the rounds that convergence saves."""
+    if not isinstance(max_rounds, Integral) or max_rounds < 1:
+        raise InputError(f"the number of rounds must be a whole number above 0, not {max_rounds!r}")
     for batch in search.batches(_BATCH_NODES):
-        made = search.first_models(batch)
+        query_models = search.first_models(batch)
         histories = [
             [_round(query, ranking, None)]
-            for query, ranking in zip(batch, search.search(batch, made, True, advance), strict=True)
+            for query, ranking in zip(batch, search.search(batch, query_models, True, advance), strict=True)
         ]
-        while going := [history for history in histories if len(history) < most and not history[-1].converged]:
-            _advance_all(search, going, advance)
+        while unconverged := [
+            history for history in histories if len(history) < max_rounds and not history[-1].converged
+        ]:
+            _next_round(search, unconverged, advance)
         if advance:
-            skipped = sum((most - len(history)) * len(history[0].query.residues) for history in histories)
+            skipped = sum((max_rounds - len(history)) * len(history[0].query.residues) for history in histories)
             advance(skipped * int(search.database.residues or 0))
         yield from histories
 
 
-def _advance_all(search: Queries, histories: list[list[Round]], advance: Advance) -> None:
-    recipe = search.recipe._replace(hand=True)
+def _next_round(search: SequenceSearch, histories: list[list[Round]], advance: Advance) -> None:
+    """Append the next round to each history, with one pass over the database."""
+    builder_options = search.builder_options._replace(hand=True)
 
     def next_model(last: Round) -> Model:
         try:
-            return models.from_alignment(last.alignment(), AMINO, recipe).model
+            return models.from_alignment(last.alignment(), AMINO, builder_options).model
         except InputError as error:
             raise InputError(f"can't build a model of the hits of {last.query.label.name}: {error}") from None
 
     latest = [history[-1] for history in histories]
-    made = search.models(latest, next_model, lambda last: last.ranking.model.nodes)
-    rankings = search.search([last.query for last in latest], made, True, advance)
+    query_models = search.models(latest, next_model, lambda last: last.ranking.model.nodes)
+    rankings = search.search([last.query for last in latest], query_models, True, advance)
     for history, ranking in zip(histories, rankings, strict=True):
         history.append(_round(history[-1].query, ranking, history[-1]))
 
 
-def _round(query: Query, ranking: Ranking, last: Round | None) -> Round:
+def _round(query: QuerySequence, ranking: Ranking, last: Round | None) -> Round:
     pairs = zip(ranking.labels, ranking.hits.included.tolist(), strict=True)
     included = frozenset(label.name for label, is_included in pairs if is_included)
     if last is None:

@@ -1,4 +1,4 @@
-"""phmmer: sequences against a database, each as a model of its own. The command and the library both run `Queries`."""
+"""phmmer: sequences against a database, each query as a model of its own. jackhmmer shares `SequenceSearch`."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,13 +13,13 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
-from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, recipe_of
+from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
 from biolanes.protein.pipeline.tophits import Ranking, rank
-from biolanes.protein.programs.hmmbuild import runs_of, steps_of
+from biolanes.protein.programs.hmmbuild import calibration_batches, runs_of
 from biolanes.protein.programs.hmmsearch import checking_start, comparer
 from biolanes.protein.records import Label, Model
 
@@ -30,10 +30,10 @@ T = TypeVar("T")
 Advance = Callable[[int], None] | None
 
 BATCH_NODES = 500_000
-"""So many residues of queries meet the database together. Their hits are held until it has been read."""
+"""How many residues of queries share one pass over the database. Their hits are held until the pass ends."""
 
 
-class Query(NamedTuple):
+class QuerySequence(NamedTuple):
     label: Label
     residues: NDArray[np.uint8]
 
@@ -69,32 +69,37 @@ def phmmer(
     """
     from biolanes.protein.output.columns import gather
 
-    settings, recipe = settled(options, FOR_SEQUENCES, 0.01)
+    settings, builder_options = split_options(options, FOR_SEQUENCES, 0.01)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Queries(queries, sequences, settings, recipe, runtime, qformat, tformat)
+        search = SequenceSearch(queries, sequences, settings, builder_options, runtime, qformat, tformat)
         if not search.queries:
             raise InputError("there are no queries to search with")
         return gather(search.rankings(alignments), alignments)
 
 
-def settled(options: Mapping[str, Any], for_models: Sequence[str], inclusion: float) -> tuple[Settings, BuilderOptions]:
-    """The library's keywords, as what they ask of the search and of the models."""
+def split_options(
+    options: Mapping[str, Any], for_models: Sequence[str], inclusion: float
+) -> tuple[Settings, BuilderOptions]:
+    """Validate a library call's keywords, and split them into those of the search and those of the model builder."""
     for_search = [name for name in Options.__annotations__ if name != "cutoff"]
     if unknown := options.keys() - {*for_search, *for_models}:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join([*for_search, *for_models])}")
     search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))
-    return validate(search, inclusion=inclusion), recipe_of(model)
+    return validate(search, inclusion=inclusion), validate_builder_options(model)
 
 
-class Queries:
-    """Making one reads the queries and the start of the database, and refuses those that can't be searched."""
+class SequenceSearch:
+    """One run of phmmer or jackhmmer.
+
+    The constructor reads the queries and the database's first block, so bad input fails early.
+    """
 
     def __init__(
         self,
         queries: Sequences,
         sequences: Sequences,
         settings: Settings,
-        recipe: BuilderOptions,
+        builder_options: BuilderOptions,
         runtime: flow.Runtime,
         qformat: str | None,
         tformat: str | None,
@@ -104,9 +109,9 @@ class Queries:
         if queries == sequences == "-":
             raise InputError("the queries and the database can't both come from standard input")
         self.settings = settings
-        self.recipe = recipe
+        self.builder_options = builder_options
         self.runtime = runtime
-        self._substitutions = substitutions(AMINO, recipe)
+        self._substitutions = substitutions(AMINO, builder_options)
         self.queries = _read_queries(queries, qformat)
         self.nodes = sum(len(query.residues) for query in self.queries)
         self._compare = comparer(runtime, sequences, tformat)
@@ -118,38 +123,47 @@ class Queries:
         """The work of one round, as nodes times residues, if that can be estimated."""
         return self.database.residues and self.nodes * self.database.residues
 
-    def batches(self, nodes: int) -> Iterator[list[Query]]:
+    def batches(self, nodes: int) -> Iterator[list[QuerySequence]]:
+        """Consecutive queries that have about `nodes` residues in all."""
         return runs_of(self.queries, lambda query: len(query.residues), nodes)
 
     def rankings(self, alignments: bool, advance: Advance = None) -> Iterator[Ranking]:
-        """Run the search, once. `advance` is told of the cells that are finished."""
+        """Run the search, which can be done only once. `advance` is called with each further number of cells done."""
         for batch in self.batches(BATCH_NODES):
             yield from self.search(batch, self.first_models(batch), alignments, advance)
 
-    def first_models(self, queries: list[Query]) -> list[Model]:
-        def make(query: Query) -> Model:
-            return models.from_sequence(query.label.name, query.residues, AMINO, self._substitutions, self.recipe)
+    def first_models(self, queries: list[QuerySequence]) -> list[Model]:
+        """Build each query's model from the substitution matrix."""
+
+        def make(query: QuerySequence) -> Model:
+            return models.from_sequence(
+                query.label.name, query.residues, AMINO, self._substitutions, self.builder_options
+            )
 
         return self.models(queries, make, lambda query: len(query.residues))
 
     def models(self, sources: list[T], make: Callable[[T], Model], nodes: Callable[[T], int]) -> list[Model]:
-        """A calibrated model from each source."""
+        """Build a model from each source with `make`, and calibrate it, in parallel."""
 
         def build_some(step: list[T]) -> list[Model]:
-            return calibrate([make(source) for source in step], self.recipe.trials)
+            return calibrate([make(source) for source in step], self.builder_options.calibration)
 
-        return list(chain.from_iterable(self.runtime.map(build_some, steps_of(sources, nodes))))
+        return list(chain.from_iterable(self.runtime.map(build_some, calibration_batches(sources, nodes))))
 
-    def search(self, queries: list[Query], made: list[Model], alignments: bool, advance: Advance) -> Iterator[Ranking]:
-        """One pass over the database."""
+    def search(
+        self, queries: list[QuerySequence], query_models: list[Model], alignments: bool, advance: Advance
+    ) -> Iterator[Ranking]:
+        """Search with each query's model, in one pass over the database."""
         filters = self.settings.filters
-        found = self._compare(made, self.database, filters, self.runtime, alignments=alignments, advance=advance)
+        found = self._compare(
+            query_models, self.database, filters, self.runtime, alignments=alignments, advance=advance
+        )
         return (rank(comparison, self.settings, query.label) for comparison, query in zip(found, queries, strict=True))
 
 
-def _read_queries(source: Sequences, format: str | None) -> list[Query]:
+def _read_queries(source: Sequences, format: str | None) -> list[QuerySequence]:
     every = [
-        Query(block.label(index), block.residues[block.starts[index] : block.starts[index + 1]])
+        QuerySequence(block.label(index), block.residues[block.starts[index] : block.starts[index + 1]])
         for block in read_blocks(source, AMINO, format)
         for index in range(len(block))
     ]

@@ -1,0 +1,1 @@
+"""Files of profile HMMs: text, binary and indexes."""

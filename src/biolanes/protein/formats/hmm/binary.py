@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.protein.alphabet import AMINO, DNA, RNA
-from biolanes.protein.formats.hmm.header import MOST_NODES, UNCALIBRATED, ModelError
+from biolanes.protein.formats.hmm.header import MOST_NODES, ModelError
 from biolanes.protein.formats.hmm.parsing import consensus_of
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.formats.writing import encode
-from biolanes.protein.records import Calibration, Model
+from biolanes.protein.records import UNCALIBRATED, Calibration, Model
 
 ALPHABETS = {1: RNA, 2: DNA, 3: AMINO}
 ALPHABET_CODES = {alphabet.name: code for code, alphabet in ALPHABETS.items()}
 UNSET = -99999.0
 
 CUTOFF_BITS = {"gathering": 1 << 10, "trusted": 1 << 11, "noise": 1 << 12}
-"""In a record's flags, which follow its magic number, and in the order in which it has the cutoffs."""
+"""The bit of each cutoff in a record's flags, in the order in which the record stores the cutoffs."""
 
 _MAGICS = {f"3/{letter}": 0xE8EDED00 + last for letter, last in zip("abcdef", b"\xb6\xb7\xb8\xb9\xb0\xba", strict=True)}
 _VERSIONS = {magic: version for version, magic in _MAGICS.items()}
@@ -35,13 +35,15 @@ class Truncated(ModelError):
 
 
 class _Cursor:
+    """Reads the fields of one record in turn."""
+
     def __init__(self, data: Any, at: int) -> None:
         self.data = data
         self.start = at
         self.at = at
 
     def skip(self, size: int) -> int:
-        """Returns where the skipped bytes start."""
+        """Advance by `size` bytes, and return where they start."""
         start = self.at
         self.at += size
         if size < 0:
@@ -66,7 +68,7 @@ class _Cursor:
 
 
 def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
-    """The model whose record starts at `at` in bytes or a mapped file, and where the record ends."""
+    """Parse the record at offset `at` of bytes or of a mapped file. Returns the model and the record's end."""
     cursor = _Cursor(data, at)
     magic, flags, nodes, code = cursor.numbers("<Iiii")
     if magic not in _VERSIONS or not 1 <= nodes <= MOST_NODES or code not in ALPHABETS:
@@ -108,8 +110,9 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
 
 
 def _history(cursor: _Cursor, version: str, flags: int, nodes: int) -> dict[str, Any]:
+    """Read the fields that say how a model was made."""
     commands = cursor.text()
-    (sequences, effective) = cursor.numbers("<if")
+    sequences, effective = cursor.numbers("<if")
     longest = cursor.numbers("<i")[0] if version >= "3/c" else -1
     date = cursor.text()
     columns = cursor.array(nodes + 1, "<i4")[1:].copy() if flags & _MAP else None
@@ -126,13 +129,13 @@ def _history(cursor: _Cursor, version: str, flags: int, nodes: int) -> dict[str,
 
 
 def _text(text: str | None) -> bytes:
-    """Its length, which counts the closing NUL, and its bytes."""
+    """Encode a string as its length, which counts the closing NUL, and its bytes."""
     content = encode(text) + b"\0" if text else b""
     return struct.pack("<i", len(content)) + content
 
 
 def line_bytes(line: str) -> bytes:
-    """An annotation with a character for each node."""
+    """Encode an annotation line, which has a character for each node."""
     return b" %s\0" % encode(line)
 
 

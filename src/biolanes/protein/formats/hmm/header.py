@@ -8,9 +8,7 @@ from typing import Any
 
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.formats.reading import decode, quote
-from biolanes.protein.records import Calibration
-
-UNCALIBRATED = Calibration(*[math.nan] * 6)
+from biolanes.protein.records import UNCALIBRATED, Calibration
 
 MOST_NODES = 100_000
 
@@ -22,7 +20,7 @@ ANNOTATIONS = {
     b"HMMER3/e": (b"CONS", b"RF", b"CS"),
     b"HMMER3/f": (b"CONS", b"RF", b"MM", b"CS"),
 }
-"""Each version's annotations, in the order in which a node gives them, by the header lines that switch them on."""
+"""The header tags of each version's annotations, in the order in which a node's line gives them."""
 
 _ALPHABETS = {b"amino": AMINO, b"dna": DNA, b"nucleic": DNA, b"rna": RNA}
 _CUTOFFS = {b"GA": "gathering", b"NC": "noise", b"TC": "trusted"}
@@ -31,7 +29,7 @@ _END = re.compile(rb"\n[ \t]*(?:(HMM)[ \t]|HMMER[23]|//)")
 
 
 class ModelError(Exception):
-    """A fault at a position in the text."""
+    """A fault in a model, with its byte position, from which the reader works out the line."""
 
     def __init__(self, message: str, position: int) -> None:
         super().__init__(message)
@@ -55,7 +53,8 @@ class Header:
             raise self.error("is truncated in its header", self.end)
         if b"NAME" not in self.values:
             raise self.invalid(b"NAME", "a name")
-        self.alphabet, self.nodes = self._alphabet(), self._nodes()
+        self.alphabet = self._alphabet()
+        self.nodes = self._nodes()
 
     def _read_lines(self) -> None:
         values = self.values
@@ -79,6 +78,7 @@ class Header:
         return ModelError(f"{subject} {message}", self.start if position is None else position)
 
     def invalid(self, tag: bytes, expected: str) -> ModelError:
+        """The error for a line that is missing or does not hold what is `expected`."""
         if tag not in self.values:
             return self.error(f"has no {decode(tag)} line")
         pattern = re.compile(rb"(?im)^[ \t]*" + tag.replace(b" ", rb"\s+") + rb"\s")
@@ -95,7 +95,7 @@ class Header:
         return answer == b"yes"
 
     def numbers(self, tag: bytes, count: int) -> list[float]:
-        """Rounded to float32, as HMMER holds them. Pfam ends its cutoff lines with a semicolon."""
+        """Read a line's numbers, rounded to float32 as in HMMER. Pfam ends its cutoff lines with a semicolon."""
         try:
             words = self.values.get(tag, b"").split()[:count]
             values = array("f", [float(word.rstrip(b";,")) for word in words]).tolist()

@@ -35,6 +35,7 @@ def normalise(rows: NDArray[np.float32]) -> None:
     total = lost = np.zeros(len(rows), np.float32)
     for column in rows.T:
         term = column - lost
-        total, previous = total + term, total
+        previous = total
+        total = total + term
         lost = (total - previous) - term
     rows[:] = np.where(total[:, None] == 0, 1 / rows.shape[1], rows / total[:, None])

@@ -64,18 +64,18 @@ def _header(model: Model) -> Iterator[str]:
 
 
 def _nodes(model: Model) -> bytes:
-    """HMMER2 has no insert state before the first node or after the last."""
+    """Print the nodes' lines. HMMER2 has no insert state before the first node or after the last."""
     inserts = inserts_of(model)[1:].copy()
-    moves = np.zeros((model.nodes, 9), np.float32)
+    transitions = np.zeros((model.nodes, 9), np.float32)
     inserts[-1] = 0
-    moves[:-1, :7] = model.transitions[1:-1]
-    moves[0, 7] = model.transitions[0, MM]
-    moves[-1, 8] = 1
+    transitions[:-1, :7] = model.transitions[1:-1]
+    transitions[0, 7] = model.transitions[0, MM]
+    transitions[-1, 8] = 1
     columns = np.ascontiguousarray([] if model.map is None else model.map, np.int32)
     marks = np.frombuffer(
         encode("".join(line or "-" * model.nodes for line in (model.reference, model.structure))), np.uint8
     )
-    scores = *(_scores(table, model.alphabet.background) for table in (model.match[1:], inserts)), _scores(moves)
+    scores = *(_scores(table, model.alphabet.background) for table in (model.match[1:], inserts)), _scores(transitions)
     text = np.full(model.nodes * (8 * (2 * model.alphabet.size + 9) + 40), ord(" "), np.uint8)
     end = np.zeros(1, np.int64)
     print_scored_nodes(1, *scores, columns, marks.reshape(2, model.nodes), text, end)

@@ -22,6 +22,8 @@ _PLACE = struct.Struct(">Hq16x")  # after a name: the file's number, and the rec
 
 
 class Key(NamedTuple):
+    """A model's entry in an index. `offset` is where its record starts, in bytes."""
+
     name: str
     accession: str | None
     offset: int
@@ -64,7 +66,7 @@ def index_bytes(keys: Sequence[Key], source: str) -> bytes:
 
 
 class Index:
-    """An index in a mapped `file`, which is to be read within `file.unchanged`."""
+    """An index in a mapped `file`. Read it inside `file.unchanged()`, which detects a file that changes meanwhile."""
 
     def __init__(self, path: str) -> None:
         self.file = Mapped(path)
@@ -92,14 +94,14 @@ class Index:
         return self._data[at : at + width].partition(b"\0")[0]
 
     def offset(self, key: str) -> int | None:
-        """Where the model with this name, or else with this accession, starts."""
+        """The offset of the model with this name, or else with this accession."""
         row = self._find(self._names, encode(key))
         if row is None and (name := self._find(self._aliases, encode(key))):
             row = self._find(self._names, name.partition(b"\0")[0])
         return None if row is None else max(_PLACE.unpack(row)[1], 0)
 
     def _find(self, table: tuple[int, int, int, int], key: bytes) -> bytes | None:
-        """What follows the key in its row."""
+        """Find a key by binary search, and return the rest of its row."""
         count, width, size, start = table
         rows = range(start, start + count * size, size or 1)
         key_at = partial(self._key_at, width=width)

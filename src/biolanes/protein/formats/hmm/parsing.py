@@ -1,4 +1,4 @@
-"""Parses a text of whole models: first all headers, then all tables of numbers, which takes no GIL."""
+"""Parses a text of whole models: first the headers in Python, then the tables of numbers in a kernel."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -30,7 +30,7 @@ _FAULTS = {
 
 
 class Outline(NamedTuple):
-    """A model whose table is yet to be read."""
+    """A model whose header is parsed, and whose table of numbers is located but not yet read."""
 
     header: Header
     start: int  # the table's first word
@@ -39,12 +39,12 @@ class Outline(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """A length that the text can't hold gets only the room in which the kernel will find it out."""
+        """The rows to allocate. The text's size caps it, so that a false LENG can't exhaust memory."""
         return 1 + min(self.header.nodes, 1 + (self.end - self.start) // _LEAST_NODE_BYTES)
 
 
 def outlines_of(text: bytes, complete: bool = False) -> tuple[list[Outline], ModelError | None]:
-    """The models up to the first faulty header, and its fault."""
+    """Outline the models up to the first faulty header. Returns them, and that header's error if there is one."""
     outlines: list[Outline] = []
     error = None
     at = 0
@@ -58,12 +58,12 @@ def outlines_of(text: bytes, complete: bool = False) -> tuple[list[Outline], Mod
 
 
 def parse_models(text: bytes, complete: bool = False) -> list[Model]:
-    """`text` ends in a line feed. Of several faults, the first is raised."""
+    """Parse the models of a text that ends in a line feed. Of several faults, the first is raised."""
     return parse_runs(text, lambda alike: _read_tables(alike, complete), complete)
 
 
 def parse_runs(text: bytes, read: Callable[[list[Outline]], Iterable[T]], complete: bool = False) -> list[T]:
-    """What `read` makes of each run of models that have one form."""
+    """Apply `read` to each run of consecutive models whose tables have the same layout, and join the results."""
     outlines, error = outlines_of(text, complete)
     runs = (list(alike) for _, alike in groupby(outlines, lambda each: each.form))
     models = [model for alike in runs for model in read(alike)]
@@ -110,7 +110,7 @@ def _after_line(text: bytes, at: int) -> int:
 
 
 def _read_tables(outlines: list[Outline], complete: bool) -> Iterator[Model]:
-    """The models of outlines that have one form. Their arrays are parts of the same two."""
+    """Read models whose tables have the same layout. Their arrays are views of shared ones."""
     for header, tables, first, last in fill_tables(outlines, _layout(*outlines[0].form), complete):
         marks = tables.marks[first + 1 : last].T
         extras = _extras(header, tables.inserts[first:last], tables.columns[first:last]) if complete else {}
@@ -120,7 +120,7 @@ def _read_tables(outlines: list[Outline], complete: bool) -> Iterator[Model]:
 def fill_tables(
     outlines: list[Outline], layout: kernel.Layout, complete: bool, transitions: int = 7
 ) -> Iterator[tuple[Header, kernel.Tables, int, int]]:
-    """Each model's header, the tables that they all share, and the first row of this model and of the next."""
+    """Parse the nodes into shared tables. Yields each model's header, the tables, and the bounds of its rows."""
     version, residues, _, _ = outlines[0].form
     rows = [0, *accumulate(outline.rows for outline in outlines)]
     tables = kernel.Tables(
@@ -161,7 +161,7 @@ def consensus_of(match: NDArray[np.float32], alphabet: Alphabet) -> str:
 
 
 def _extras(header: Header, inserts: NDArray[np.float32], columns: NDArray[np.int32]) -> dict[str, Any]:
-    """The fields that a search does without."""
+    """The fields of a `Model` that are read only with `complete=True`."""
     if header.version == HMMER2:
         inserts[:] = header.alphabet.background
         hmmer2.normalise(inserts)
@@ -175,7 +175,7 @@ def _model(
     marks: NDArray[np.uint8],
     extras: dict[str, Any],
 ) -> Model:
-    """Row 0 of `match` comes as the composition. HMMER2 has none, and HMMER 3 computes none when it converts."""
+    """Assemble a model. Row 0 of `match` arrives holding the composition, which a HMMER2 file lacks."""
     alphabet = header.alphabet
     composition = match[0].copy()
     if header.version == HMMER2 and not hmmer2.convert(match, transitions, header.numbers(b"NULE", alphabet.size)):

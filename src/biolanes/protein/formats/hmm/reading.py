@@ -11,20 +11,9 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath
 from biolanes.files.reading import Input, open_input
 from biolanes.protein.formats import reading
-from biolanes.protein.formats.hmm.header import UNCALIBRATED, ModelError
+from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.parsing import outlines_of, parse_models
 from biolanes.protein.records import Model
-
-__all__ = [
-    "BINARY_MARK",
-    "UNCALIBRATED",
-    "Entry",
-    "model_batches",
-    "model_entries",
-    "read_models",
-    "read_text",
-    "stored_at",
-]
 
 T = TypeVar("T")
 
@@ -56,7 +45,7 @@ def read_models(path: FilePath, *, complete: bool = False, threads: int | None =
 
 
 def stored_at(path: FilePath) -> str:
-    """The file itself or, if it was deleted or emptied after pressing, the pressed file that has the whole models."""
+    """The path to read: the file itself or, if it was deleted or emptied after pressing, its .h3m file."""
     name = os.fspath(path)
     if name == "-" or not os.path.exists(f"{name}.h3m"):
         return name
@@ -67,7 +56,7 @@ def stored_at(path: FilePath) -> str:
 def model_batches(
     path: FilePath, *, complete: bool = False, threads: int | None = None
 ) -> Generator[list[Model], None, None]:
-    """`read_models`, a few megabytes at a time."""
+    """Yield the models of `read_models` in batches of a few megabytes."""
     with open_input(stored_at(path)) as stream, reading.within_memory(stream.name):
         first = None
         if _is_binary(stream):
@@ -86,7 +75,7 @@ def model_batches(
 
 
 def model_entries(path: FilePath) -> Iterator[Entry]:
-    """Each model's name and place. Of a text file only the headers are parsed, which is many times faster."""
+    """Yield each model's name and offset. Of a text file only the headers are parsed, which is many times faster."""
     with open_input(stored_at(path)) as stream, reading.within_memory(stream.name):
         if _is_binary(stream):
             for part in _binary_parts(stream, complete=True):
@@ -127,7 +116,7 @@ def _is_binary(stream: Input) -> bool:
 
 
 def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Model]]]:
-    """Runs of models, each with its offset."""
+    """Yield the models of a binary file in batches, each model with its offset."""
     from biolanes.protein.formats.hmm.binary import Truncated, parse_binary
 
     data = bytearray(min(_PIECE_BYTES, (stream.size or _PIECE_BYTES) + 1))
@@ -163,6 +152,7 @@ def _is_small(stream: reading.Source) -> bool:
 
 
 def _opened(stream: reading.Source) -> reading.Window:
+    """Open a window on a text file, and refuse one that does not hold models."""
     window = reading.Window(stream, _PIECE_BYTES * (1 if _is_small(stream) else 4))
     kind = window.recognise()
     if window.final and not window.end:
@@ -176,7 +166,7 @@ def _opened(stream: reading.Source) -> reading.Window:
 
 
 def read_text(stream: reading.Source, read: Callable[[bytes], list[T]], threads: int | None = None) -> list[T]:
-    """All that `read` makes of a text file's pieces, each of whole models. It may raise `ModelError`."""
+    """Apply `read` to pieces of a text file, each of whole models, and join the results. It may raise `ModelError`."""
     return [model for batch in _text_batches(stream, read, threads) for model in batch]
 
 

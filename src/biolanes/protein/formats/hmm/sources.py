@@ -14,7 +14,7 @@ Models = FilePath | Model | Iterable[Model]
 
 
 def models_of(models: Models, sequences: object) -> list[Model]:
-    """Those of a file, or those given, which are to meet these sequences."""
+    """Read the models of a file, or check those that were given. `sequences` is the program's other input."""
     if isinstance(models, str | os.PathLike):
         if models == sequences == "-":
             raise InputError("the models and the sequences can't both come from standard input")
@@ -30,10 +30,11 @@ def models_of(models: Models, sequences: object) -> list[Model]:
 
 
 def source_of(models: Models) -> str:
-    """What messages call them."""
+    """The name by which error messages refer to the models."""
     return input_name(models) if isinstance(models, str | os.PathLike) else "models"
 
 
 def refuse_lacking(source: str, cutoff: str, first: Model, lacking: int, models: int) -> NoReturn:
+    """Raise the error for `lacking` of `models` models that lack the requested cutoff, of which `first` is one."""
     others = f", and neither have {lacking - 1} more of its {models} models" if lacking > 1 else ""
     raise InputError(f"{source}: model {first.name} has no {cutoff} ({CUTOFFS[cutoff]}) cutoff{others}")

@@ -17,7 +17,7 @@ VERSIONS = tuple(f"3/{letter}" for letter in "abcdef")
 
 TRANSITION_NAMES = ("m->m", "m->i", "m->d", "i->m", "i->i", "d->m", "d->d")
 CUTOFF_TAGS = {"gathering": "GA", "trusted": "TC", "noise": "NC"}
-"""In the order in which files have them."""
+"""The tags of the cutoff lines, in the order in which files have them."""
 
 
 def model_text(model: Model, version: str = "3/f") -> bytes:

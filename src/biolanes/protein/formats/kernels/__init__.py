@@ -1,0 +1,1 @@
+"""The kernels that parse and print the bulk of each file."""

@@ -1,0 +1,1 @@
+"""Files of multiple sequence alignments."""

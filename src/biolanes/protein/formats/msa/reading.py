@@ -15,8 +15,8 @@ from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_alignments as kernel
 from biolanes.protein.formats.msa.rows import Fault, Rows
 from biolanes.protein.formats.msa.writing import Alignment
-from biolanes.protein.formats.sequences.reading import FORMATS
-from biolanes.protein.formats.symbols import coding, describe_stranger
+from biolanes.protein.formats.reading import FORMATS
+from biolanes.protein.formats.symbols import coding, describe_bad_symbol
 from biolanes.protein.records import REFERENCE, SEQUENCE_PADDING, SequenceBlock
 
 GAPS = b"-._~"
@@ -59,7 +59,7 @@ def read_alignments(path: FilePath, *, format: str | None = None) -> Generator[A
 
 
 def _alignments(window: reading.Window, format: str | None, named: str | None) -> Iterable[Alignment]:
-    """`named` is `format`, or else what the file's name suggests."""
+    """Read the window's alignments. `named` is `format`, or else the format that the file's name suggests."""
     if named in _UNMARKED:
         return _unmarked(window, _UNMARKED[named])
     kind = window.recognise()
@@ -84,7 +84,7 @@ def _alignments(window: reading.Window, format: str | None, named: str | None) -
 
 
 def _without_structure(excerpt: reading.Excerpt) -> reading.Excerpt:
-    """A3M without the rows that are not sequences, or a closing NUL. Every line keeps its number."""
+    """Blank out A3M's rows of structure annotation and a closing NUL. Every line keeps its number."""
     text = excerpt.text
     end = len(text) - reading.PADDING
     if (closing := text.rfind(0, max(end - 3, 0), end)) >= 0 and text[closing + 1 : end].isspace():
@@ -102,7 +102,7 @@ def _named_rows(window: reading.Window, kind: str, alphabet: Alphabet) -> Iterat
 
 
 def _unmarked(window: reading.Window, format: int) -> Iterator[Alignment]:
-    """Blocks of names and rows. In PSI-BLAST's form, upper case marks the model's columns."""
+    """Read SELEX or PSI-BLAST blocks of names and rows. In PSI-BLAST's, upper case marks the consensus columns."""
     if (kind := window.opening(0)) in (reading.UTF_16, reading.MODELS, reading.FASTA):
         raise window.refusal(kind, "blocks of names and rows")
     if (title := re.compile(_TITLE).match(window.text, 0, window.end)) and title.end() < window.end:
@@ -117,7 +117,10 @@ def _unmarked(window: reading.Window, format: int) -> Iterator[Alignment]:
 
 
 def _phylip(excerpt: reading.Excerpt, orders: list[int]) -> Alignment:
-    """Names fill ten columns or are one word, and rows are interleaved or not: whichever fits the counts."""
+    """Read PHYLIP, in whichever variant fits the announced counts.
+
+    Names may fill ten columns or be one word, and rows may be interleaved or sequential.
+    """
     start = excerpt.text.index(b"\n") + 1
     rows, columns = (max(int(word[:18]), 1) for word in excerpt.text[:start].split()[:2])
     fitting: list[Alignment] = []
@@ -142,20 +145,20 @@ def _phylip(excerpt: reading.Excerpt, orders: list[int]) -> Alignment:
     return fitting[0]
 
 
-def digitized(alignment: Alignment, alphabet: Alphabet) -> NDArray[np.uint8]:
-    """(rows, columns): the letters as indices into `alphabet.symbols`."""
+def digitize(alignment: Alignment, alphabet: Alphabet) -> NDArray[np.uint8]:
+    """Convert the letters to indices into `alphabet.symbols`, as (rows, columns)."""
     table = coding(alphabet, "").codes.copy()
     table[ord("-")] = alphabet.gap
     codes = np.frombuffer(bytearray(alignment.letters.data).translate(table.data), np.uint8)
     if codes.max(initial=0) >= len(alphabet.symbols):
         row, column = divmod(int((codes >= len(alphabet.symbols)).argmax()), alignment.letters.shape[1])
-        stranger = describe_stranger(alignment.letters[row, column:].tobytes(), alphabet)
-        raise InputError(f"{alignment.labels[row].name} has {stranger}")
+        bad_symbol = describe_bad_symbol(alignment.letters[row, column:].tobytes(), alphabet)
+        raise InputError(f"{alignment.labels[row].name} has {bad_symbol}")
     return codes.reshape(alignment.letters.shape)
 
 
 def read_unaligned(window: reading.Window, kind: str, alphabet: Alphabet, limit: int) -> Iterator[SequenceBlock]:
-    """Blocks of at most `limit` residues and label bytes. One alignment at a time is held in memory."""
+    """Read alignments as a database without gaps, in blocks of at most `limit` residues and label bytes."""
     codes = coding(alphabet, GAPS.decode()).codes
     before = 0
     for rows in _named_rows(window, kind, alphabet):
@@ -167,8 +170,8 @@ def read_unaligned(window: reading.Window, kind: str, alphabet: Alphabet, limit:
         sizes = ends.sum(axis=1)
         while first < count:
             last = max(int(sizes.searchsorted(sizes[first] + limit, "right")) - 1, first + 1)
-            (start, label_start) = ends[first]
-            (end, label_end) = ends[last]
+            start, label_start = ends[first]
+            end, label_end = ends[last]
             residues = np.concatenate([tables.letters[start:end], np.zeros(SEQUENCE_PADDING, np.uint8)])
             starts, text_starts = (ends[first : last + 1] - ends[first]).T.copy()
             yield SequenceBlock(

@@ -15,7 +15,7 @@ from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.kernels import parse_alignments as kernel
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.reading import PADDING, Excerpt, decode, line_count, quote
-from biolanes.protein.formats.symbols import coding, describe_stranger
+from biolanes.protein.formats.symbols import coding, describe_bad_symbol
 from biolanes.protein.options import CUTOFFS
 from biolanes.protein.records import MASK, REFERENCE, STRUCTURE, Label
 
@@ -135,7 +135,7 @@ class Rows:
             first = last
             first_note = last_note
         if status == kernel.BAD_SYMBOL:
-            stranger = describe_stranger(self.excerpt.text[position : position + 4], self.alphabet)
+            stranger = describe_bad_symbol(self.excerpt.text[position : position + 4], self.alphabet)
             raise self.fault(position, f"{self._name(row)} has {stranger}")
         if status != kernel.DONE:
             raise self.fault(position, _FAULTS[status])

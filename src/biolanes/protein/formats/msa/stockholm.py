@@ -13,13 +13,13 @@ _PIECE_BYTES = 1 << 19
 
 
 def margins_of(texts: Sequence[bytes], width: int) -> NDArray[np.uint8]:
-    """(texts, width): the starts of lines, padded with spaces."""
+    """Pad the starts of lines with spaces, into an array of the shape (texts, width)."""
     return np.frombuffer(b"".join([text.ljust(width) for text in texts]), np.uint8).reshape(len(texts), width)
 
 
 def lines(*tracks: tuple[NDArray[np.uint8], NDArray[np.uint8]]) -> Iterator[bytes]:
-    """A track is margins and letters for each row. Each row gets a line from each track in turn."""
-    (rows, margin) = tracks[0][0].shape
+    """Interleave the lines of several tracks, row by row. A track is two arrays: the rows' margins and letters."""
+    rows, margin = tracks[0][0].shape
     width = tracks[0][1].shape[1]
     step = _PIECE_BYTES // (margin + width) + 1
     for first in range(0, rows, step):
@@ -49,7 +49,7 @@ def _heading(alignment: MSA, names: list[bytes], numbered: bool) -> bytes:
 
 
 def text(alignment: MSA, wrap: bool = True) -> Iterator[bytes]:
-    """The text, in pieces. Unless `wrap`, each sequence is on one line, as in Pfam."""
+    """Yield an alignment's Stockholm text in pieces. Unless `wrap`, each sequence is on one line, as in Pfam."""
     names = [encode(name) for name in alignment.names]
     if numbered := len(set(names)) < len(names):
         names = [b"%0*d|%s" % (len(str(len(names))), index, name) for index, name in enumerate(names)]

@@ -59,7 +59,7 @@ def _blocks(names: list[str], letters: NDArray[np.uint8], margin: int) -> Iterat
 
 
 def _by_case(alignment: MSA, inserted_gap: bytes) -> NDArray[np.uint8]:
-    """Upper case and dashes in the model's columns, and lower case in the others."""
+    """The letters with upper case and dashes in the consensus columns, and lower case in the others."""
     marks = alignment.annotation.get(REFERENCE) or alignment.letters[:1].tobytes()
     is_node = np.array([bytes([mark]).isalnum() for mark in marks], np.bool_)
     upper = _translated(alignment.letters, _LOWER + b"._~*", _UPPER + b"----")
@@ -120,7 +120,7 @@ WRITERS: dict[str, Writer] = {
 
 
 def writer_of(format: str) -> Writer:
-    """What gives the text of an alignment, in pieces. The format's name may be in any case."""
+    """The function that yields an alignment's text in this format, whose name may be in any case."""
     if format.lower() not in WRITERS:
         raise InputError(f"{format!r} is not an alignment format that can be written; these are: {', '.join(WRITERS)}")
     return WRITERS[format.lower()]

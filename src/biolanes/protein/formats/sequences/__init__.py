@@ -1,0 +1,1 @@
+"""Databases of unaligned sequences."""

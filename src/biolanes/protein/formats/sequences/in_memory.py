@@ -10,7 +10,7 @@ from typing import Any
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences.reading import read_stream
-from biolanes.protein.formats.symbols import describe_stranger
+from biolanes.protein.formats.symbols import describe_bad_symbol
 from biolanes.protein.formats.writing import encode
 from biolanes.protein.records import SequenceBlock
 
@@ -20,7 +20,7 @@ _BATCH = 512  # records; their text stays in the cache
 
 
 def _plain(names: list[Any], texts: list[Any]) -> bytes | None:
-    """The usual records, which are faultless text, with no Python for each."""
+    """Format a batch as FASTA without a Python loop. Returns None if any record is not plain, valid text."""
     if {*map(type, names), *map(type, texts)} != {str}:
         return None
     words = " ".join(names)
@@ -30,6 +30,8 @@ def _plain(names: list[Any], texts: list[Any]) -> bytes | None:
 
 
 class _Fasta(io.BytesIO):
+    """A mapping's records as a FASTA stream."""
+
     name = "sequences"
 
     def __init__(self, records: Mapping[str, Any], alphabet: Alphabet) -> None:
@@ -43,13 +45,16 @@ class _Fasta(io.BytesIO):
         self.seek(0)
 
     def _record(self, alphabet: Alphabet, name: str, letters: Any) -> bytes:
+        """Format one record, or raise an error that says what is wrong with it."""
         if not (isinstance(name, str) and name.isprintable() and name.split() == [name]):
             raise InputError(f"{self.name}: a name must be one word of text, not {name!r}")
         if not (isinstance(letters, str | bytes | bytearray) or hasattr(letters, "__bytes__")):
             raise InputError(f"{self.name}: {name} must be text or bytes, not {type(letters).__name__}")
         text = encode(letters) if isinstance(letters, str) else bytes(letters)
         if strangers := text.translate(None, _ALLOWED):
-            raise InputError(f"{self.name}: {name} has {describe_stranger(text[text.index(strangers[0]) :], alphabet)}")
+            raise InputError(
+                f"{self.name}: {name} has {describe_bad_symbol(text[text.index(strangers[0]) :], alphabet)}"
+            )
         return b">%s\n%s\n" % (name.encode(), text)
 
 

@@ -14,17 +14,9 @@ from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_sequences as kernel
 from biolanes.protein.formats.kernels.parse_sequences import LABEL_BYTES, LINE, POSITION, RECORDS, RESIDUES, STATUS
-from biolanes.protein.formats.symbols import coding, describe_stranger
+from biolanes.protein.formats.reading import FORMATS
+from biolanes.protein.formats.symbols import coding, describe_bad_symbol
 from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
-
-FORMATS = {
-    **dict.fromkeys(("fasta", "afa", "a2m"), reading.FASTA),
-    **dict.fromkeys(("embl", "uniprot"), reading.EMBL),
-    **dict.fromkeys(("genbank", "ddbj"), reading.GENBANK),
-    **dict.fromkeys(("stockholm", "pfam"), reading.STOCKHOLM),
-    **dict.fromkeys(("clustal", "clustallike"), reading.CLUSTAL),
-}
-"""The names that `format` may have, which are HMMER's, and the content that each stands for."""
 
 # The keywords of a flat file, the column of its descriptions, and what ends its names.
 _FLAT_SYNTAX = {
@@ -228,4 +220,4 @@ class _Parser:
         name = self._name(self.cursor[RECORDS])
         if status == kernel.NO_END:
             return f"{name} is truncated: it does not end with //"
-        return f"{name} has {describe_stranger(self.window.text[position : position + 4], self.alphabet)}"
+        return f"{name} has {describe_bad_symbol(self.window.text[position : position + 4], self.alphabet)}"

@@ -1,0 +1,1 @@
+"""HMMER 2's dynamic programming, in integer scores."""

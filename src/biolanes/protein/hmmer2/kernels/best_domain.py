@@ -35,7 +35,7 @@ from biolanes.protein.hmmer2.kernels.scores import (
 )
 from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_STEPS = range(6)
+_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_TRANSITIONS = range(6)
 
 RUN = 128
 MOST_LANES = 32
@@ -50,7 +50,7 @@ _SEPARATOR = SYMBOLS - 1  # follows each sequence, and scores so low that it cle
 _CLEARED = -(1 << 29)
 
 
-class Folded(NamedTuple):
+class FoldedProfiles(NamedTuple):
     """Row for row with `Profiles`.
 
     Most nodes have the prior's insert scores, which then need no look-up. They are marked, and row 0 has those scores.
@@ -58,7 +58,7 @@ class Folded(NamedTuple):
 
     first: Array1[np.int64]
     emissions: Array3[np.int32]  # (rows, 2, SYMBOLS)
-    steps: Array2[np.int32]  # (rows, FOLDED_STEPS)
+    transitions: Array2[np.int32]  # (rows, FOLDED_STEPS)
 
 
 class Queue(NamedTuple):
@@ -69,64 +69,81 @@ class Queue(NamedTuple):
     end: Array1[np.int32]
 
 
-def _can_fold(emissions: Array3[np.int32], steps: Array2[np.int32], specials: Array1[np.int32]) -> bool:
+def _can_fold(emissions: Array3[np.int32], transitions: Array2[np.int32], specials: Array1[np.int32]) -> bool:
     """The folded steps must be possible and no sum may come near `LOWEST`. C must loop as N does, and J no better."""
-    nodes = len(steps) - 1
+    nodes = len(transitions) - 1
     reach = 0
     for node in range(1, nodes):
         gain = 0
         for symbol in range(SYMBOLS):
             gain = max(gain, emissions[node, MATCH, symbol])
-        worst = min(steps[node, MM], steps[node, IM], steps[node, II], steps[node, DM] if node > 1 else 0)
-        reach += max(gain, -steps[node, DD] if 1 < node < nodes - 1 else 0, -worst if worst == IMPOSSIBLE else 0)
+        worst = min(
+            transitions[node, MM],
+            transitions[node, IM],
+            transitions[node, II],
+            transitions[node, DM] if node > 1 else 0,
+        )
+        reach += max(gain, -transitions[node, DD] if 1 < node < nodes - 1 else 0, -worst if worst == IMPOSSIBLE else 0)
     return reach < -LOWEST and specials[NN] == specials[CC] >= max(specials[JJ], LOWEST // 1024)
 
 
-def _mark_usual(emissions: Array3[np.int32], steps: Array2[np.int32]) -> None:
+def _mark_usual(emissions: Array3[np.int32], transitions: Array2[np.int32]) -> None:
     """Boyer and Moore's vote finds the majority, if there is one."""
     usual = lead = 0
-    for node in range(1, len(steps)):
+    for node in range(1, len(transitions)):
         usual = usual if lead else node
         lead += 1 if are_equal(emissions[usual, INSERT], emissions[node, INSERT]) else -1
     copy(emissions[usual, INSERT], emissions[0, INSERT])
-    for node in range(1, len(steps)):
-        steps[node, _IS_USUAL] = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
+    for node in range(1, len(transitions)):
+        transitions[node, _IS_USUAL] = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
 
 
 @ln.kernel()
-def fold(model: int, profiles: Profiles, folded: Folded, usable: Array1[np.uint8]) -> None:
+def fold(model: int, profiles: Profiles, folded: FoldedProfiles, usable: Array1[np.uint8]) -> None:
     """Every emission is charged the loop of N, so that the residues outside the domain cost nothing."""
     first = profiles.first[model]
     last = profiles.first[model + 1]
-    steps = profiles.steps
+    transitions = profiles.transitions
     loop = profiles.specials[model, NN]
-    usable[model] = _can_fold(profiles.emissions[first:last], steps[first:last], profiles.specials[model])
+    usable[model] = _can_fold(profiles.emissions[first:last], transitions[first:last], profiles.specials[model])
     before = offset = 0
     for row in range(first + 1, last):
         inner = row < last - 1
         deletes = row < last - 2
-        after = offset + steps[row, DD] + steps[row + 1, DM] - steps[row, DM] if deletes and row > first + 1 else offset
-        onward = steps[row, MM] if inner else 0
-        out = folded.steps[row]
-        out[_ENTRY] = max(steps[row, BEGIN], _BARRED) - before
-        out[_EXIT] = max(steps[row, END], _BARRED) - onward + offset
-        out[_INSERT_OPEN] = max(steps[row, MI], _BARRED) + steps[row, IM] - steps[row, II] - onward if inner else 0
+        after = (
+            offset + transitions[row, DD] + transitions[row + 1, DM] - transitions[row, DM]
+            if deletes and row > first + 1
+            else offset
+        )
+        onward = transitions[row, MM] if inner else 0
+        out = folded.transitions[row]
+        out[_ENTRY] = max(transitions[row, BEGIN], _BARRED) - before
+        out[_EXIT] = max(transitions[row, END], _BARRED) - onward + offset
+        out[_INSERT_OPEN] = (
+            max(transitions[row, MI], _BARRED) + transitions[row, IM] - transitions[row, II] - onward if inner else 0
+        )
         out[_DELETE_OPEN] = (
-            max(steps[row, MD], _BARRED) + steps[row + 1, DM] - onward + offset - after if deletes else 0
+            max(transitions[row, MD], _BARRED) + transitions[row + 1, DM] - onward + offset - after if deletes else 0
         )
         given = profiles.emissions[row]
         scores = folded.emissions[row]
         for symbol in range(SYMBOLS):
             scores[MATCH, symbol] = max(given[MATCH, symbol], _BARRED) - loop + onward + before - offset
-            scores[INSERT, symbol] = max(given[INSERT, symbol], _BARRED) - loop + steps[row, II] if inner else _BARRED
+            scores[INSERT, symbol] = (
+                max(given[INSERT, symbol], _BARRED) - loop + transitions[row, II] if inner else _BARRED
+            )
         scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
         before = offset
         offset = after
-    _mark_usual(folded.emissions[first:last], folded.steps[first:last])
+    _mark_usual(folded.emissions[first:last], folded.transitions[first:last])
 
 
 def _pass(
-    emissions: Array3[np.int32], steps: Array2[np.int32], symbols: ln.Vector, cells: Array1[np.int32], best: ln.Vector
+    emissions: Array3[np.int32],
+    transitions: Array2[np.int32],
+    symbols: ln.Vector,
+    cells: Array1[np.int32],
+    best: ln.Vector,
 ) -> ln.Vector:
     """Advance by `_ROWS` residues. For each node, `cells` has X of the last row, and the next row's I unemitted."""
     diagonal = ln.registers(np.int32, _ROWS)
@@ -136,8 +153,8 @@ def _pass(
     for row in range(_ROWS):
         diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
         usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
-    for node in range(1, len(steps)):
-        if steps[node, _IS_USUAL]:
+    for node in range(1, len(transitions)):
+        if transitions[node, _IS_USUAL]:
             for row in range(_ROWS):
                 inserted[row] = usual[row]
         else:
@@ -146,10 +163,10 @@ def _pass(
         cell = 2 * (node - 1) * ln.count()
         above = ln.load(cells, cell)
         waiting = ln.load(cells, cell + ln.count())
-        entry = steps[node, _ENTRY]
-        insert_open = steps[node, _INSERT_OPEN]
-        delete_open = steps[node, _DELETE_OPEN]
-        leave = steps[node, _EXIT]
+        entry = transitions[node, _ENTRY]
+        insert_open = transitions[node, _INSERT_OPEN]
+        delete_open = transitions[node, _DELETE_OPEN]
+        leave = transitions[node, _EXIT]
         peak = best
         for row in range(_ROWS):
             match = ln.maximum(diagonal[row], entry) + ln.lookup(emissions, (node, MATCH, 0), symbols[row], SYMBOLS)
@@ -167,7 +184,12 @@ def _pass(
 
 @ln.kernel(lanes=np.int32)
 def best_domains(
-    item: int, folded: Folded, models: Array1[np.int64], queue: Queue, cells: Work1[np.int32], out: Array2[np.int32]
+    item: int,
+    folded: FoldedProfiles,
+    models: Array1[np.int64],
+    queue: Queue,
+    cells: Work1[np.int32],
+    out: Array2[np.int32],
 ) -> None:
     """out[j, s] is the score from B to E of model `models[j]` for sequence s. `cells` has two vectors for each node.
 
@@ -198,6 +220,6 @@ def best_domains(
         residues = ln.gather_rows(queue.residues, at, _ROWS)
         for row in range(_ROWS):
             symbols[row] = ln.select(at + row < end, ln.convert(residues[row], np.int32), _SEPARATOR)
-        best = _pass(folded.emissions[first:last], folded.steps[first:last], symbols, cells, best)
+        best = _pass(folded.emissions[first:last], folded.transitions[first:last], symbols, cells, best)
         at = ln.select(busy, at + _ROWS, 0)
         free = at > end

@@ -17,12 +17,12 @@ from biolanes.protein.hmmer2.kernels.scores import (
     NB,
     RIGHT_WING,
     SYMBOLS,
-    Models,
+    Probabilities,
     Profiles,
     normalise,
     score_symbols,
 )
-from biolanes.protein.hmmer2.kernels.viterbi import IS_FIRST, IS_INSERT, PER_NODE, Pairs, sequence_of
+from biolanes.protein.hmmer2.kernels.viterbi import IS_FIRST, IS_INSERT, PER_NODE, TracedPairs, sequence_of
 from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 PAIR, NUMBER, SEQUENCE_FROM, SEQUENCE_TO, MODEL_FROM, MODEL_TO, COLUMNS, FIELDS = range(8)
@@ -48,7 +48,7 @@ class Domains(NamedTuple):
     bits: Array1[np.float32]
 
 
-def _mean_emissions(models: Models, model: int, path: Array1[np.int32], mean: Array1[np.float32]) -> None:
+def _mean_emissions(models: Probabilities, model: int, path: Array1[np.int32], mean: Array1[np.float32]) -> None:
     """The mean of the emission distributions of the match and insert states that a path visits."""
     for residue in range(len(mean)):
         mean[residue] = 0
@@ -61,7 +61,9 @@ def _mean_emissions(models: Models, model: int, path: Array1[np.int32], mean: Ar
     normalise(mean)
 
 
-def _bias(models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]) -> np.float32:
+def _bias(
+    models: Probabilities, model: int, null2: Null2, sequence: Array1[np.uint8], path: Array1[np.int32]
+) -> np.float32:
     """The bits that a path owes to its composition alone: log2(1 + prior * P(x | null2) / P(x | null)).
 
     x is the residues in the path's domains, and null2 emits each of them from the path's mean emissions.
@@ -79,11 +81,11 @@ def _bias(models: Models, model: int, null2: Null2, sequence: Array1[np.uint8], 
     return np.float32(log_sum(null2.log_sums, 0, log_odds - _NULL2_PRIOR)) / np.float32(BIT)
 
 
-def _deletes(steps: Array2[np.int32], before: int, last: int) -> int:
+def _deletes(transitions: Array2[np.int32], before: int, last: int) -> int:
     """The score of entering the delete state after node `before`, and of going on as far as that of node `last`."""
-    score = int(steps[before, MD])
+    score = int(transitions[before, MD])
     for node in range(before + 1, last):
-        score += steps[node, DD]
+        score += transitions[node, DD]
     return score
 
 
@@ -93,35 +95,47 @@ def _measure(
     """The score of one domain as a sequence of its own. Folded deletes are scored step by step, and so rounded anew."""
     first = profiles.first[model]
     specials = profiles.specials[model]
-    steps = profiles.steps[first : profiles.first[model + 1]]
+    transitions = profiles.transitions[first : profiles.first[model + 1]]
     emissions = profiles.emissions[first:]
     node = path[0] // PER_NODE
     state = MATCH
     inserts = 0
     score = specials[NB] + specials[EC] + specials[CT] + emissions[node, MATCH, sequence[0]]
-    score += _deletes(steps, 0, node - 1) + steps[node - 1, DM] if steps[node, LEFT_WING] else steps[node, BEGIN]
-    fields[MODEL_FROM] = 1 if steps[node, LEFT_WING] else node
+    score += (
+        _deletes(transitions, 0, node - 1) + transitions[node - 1, DM]
+        if transitions[node, LEFT_WING]
+        else transitions[node, BEGIN]
+    )
+    fields[MODEL_FROM] = 1 if transitions[node, LEFT_WING] else node
     for i in range(1, len(path)):
         before = node
         was = state
         node = path[i] // PER_NODE
         state = INSERT if path[i] & IS_INSERT else MATCH
         if state == INSERT:
-            score += steps[node, II if was == INSERT else MI]
+            score += transitions[node, II if was == INSERT else MI]
             inserts += 1
         elif node == before + 1:
-            score += steps[before, IM if was == INSERT else MM]
+            score += transitions[before, IM if was == INSERT else MM]
         else:
-            score += _deletes(steps, before, node - 1) + steps[node - 1, DM]
+            score += _deletes(transitions, before, node - 1) + transitions[node - 1, DM]
         score += emissions[node, state, sequence[i]]
-    fields[MODEL_TO] = len(steps) - 1 if steps[node, RIGHT_WING] else node
+    fields[MODEL_TO] = len(transitions) - 1 if transitions[node, RIGHT_WING] else node
     fields[COLUMNS] = fields[MODEL_TO] - fields[MODEL_FROM] + 1 + inserts
-    return score + (_deletes(steps, node, len(steps) - 1) if steps[node, RIGHT_WING] else steps[node, END])
+    return score + (
+        _deletes(transitions, node, len(transitions) - 1) if transitions[node, RIGHT_WING] else transitions[node, END]
+    )
 
 
 @ln.kernel()
 def split(
-    pair: int, models: Models, profiles: Profiles, null2: Null2, pairs: Pairs, out: Domains, totals: Array1[np.float32]
+    pair: int,
+    models: Probabilities,
+    profiles: Profiles,
+    null2: Null2,
+    pairs: TracedPairs,
+    out: Domains,
+    totals: Array1[np.float32],
 ) -> None:
     """A sequence keeps its domains that score above 0, or else its best one. Its score is their total."""
     model = pairs.model[pair]
@@ -155,7 +169,7 @@ def split(
 
 
 @ln.kernel()
-def correct(pair: int, models: Models, null2: Null2, pairs: Pairs, bits: Array1[np.float32]) -> None:
+def correct(pair: int, models: Probabilities, null2: Null2, pairs: TracedPairs, bits: Array1[np.float32]) -> None:
     """Take the correction of a whole path, which is what a Forward score gets, from `bits`."""
     path = pairs.paths[pairs.at[pair] : pairs.at[pair + 1]]
     bits[pair] -= _bias(models, pairs.model[pair], null2, sequence_of(pairs, pair), path)
@@ -164,9 +178,9 @@ def correct(pair: int, models: Models, null2: Null2, pairs: Pairs, bits: Array1[
 @ln.kernel()
 def render(
     domain: int,
-    models: Models,
+    models: Probabilities,
     profiles: Profiles,
-    pairs: Pairs,
+    pairs: TracedPairs,
     fields: Array2[np.int64],
     letters: Array1[np.uint8],
     consensus: Array1[np.uint8],

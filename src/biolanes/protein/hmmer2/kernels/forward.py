@@ -1,4 +1,4 @@
-"""The Forward score of HMMER 2.3.2: the recurrence of `plan7_paths`, with a tabulated log-sum for each maximum.
+"""The Forward score of HMMER 2.3.2: the recurrence of `viterbi`, with a tabulated log-sum for each maximum.
 
 The table's entries are rounded down, so the result depends on the order of the sums. This is HMMER's order, in which
 each node waits for the one before it. So a lane holds a sequence.
@@ -41,7 +41,7 @@ def log_sums() -> NDArray[np.int32]:
     return (BIT * LOG2_E * np.log(1 + np.exp(LN_2 * -np.arange(_NEGLIGIBLE + 1) / BIT))).astype(np.int32)
 
 
-class Groups(NamedTuple):
+class SequenceGroups(NamedTuple):
     """Sequences that meet one model together. An empty lane has no length."""
 
     model: Array1[np.int64]
@@ -61,7 +61,7 @@ def _sum(table: Array1[np.int32], one: ln.Vector, other: ln.Vector) -> ln.Vector
 
 def _advance(
     table: Array1[np.int32],
-    steps: Array2[np.int32],
+    transitions: Array2[np.int32],
     emissions: Array3[np.int32],
     symbols: ln.Vector,
     begin: ln.Vector,
@@ -69,8 +69,8 @@ def _advance(
 ) -> ln.Vector:
     """One row. Returns E. The states are held above `IMPOSSIBLE`, so that no sum overflows."""
     emitting = silent = delete = end = ln.splat(IMPOSSIBLE, np.int32)
-    for node in range(1, len(steps)):
-        step = steps[node]
+    for node in range(1, len(transitions)):
+        step = transitions[node]
         cell = row[3 * node :]
         was_match = ln.load(cell, MATCH)
         was_insert = ln.load(cell, INSERT)
@@ -94,7 +94,7 @@ def forward(
     profiles: Profiles,
     table: Array1[np.int32],
     residues: Array1[np.uint8],
-    groups: Groups,
+    groups: SequenceGroups,
     row: Work2[np.int32],
     scores: Array2[np.int32],
 ) -> None:
@@ -110,7 +110,7 @@ def forward(
     begin = ln.splat(specials[NB], np.int32)
     for i in range(ln.largest(length)):
         symbols = ln.convert(ln.gather(residues, start + i, length > i), np.int32)
-        end = _advance(table, profiles.steps[first:last], profiles.emissions[first:last], symbols, begin, row)
+        end = _advance(table, profiles.transitions[first:last], profiles.emissions[first:last], symbols, begin, row)
         joined = ln.maximum(_sum(table, joined + specials[JJ], end + specials[EJ]), IMPOSSIBLE)
         closed = ln.select(
             length > i, ln.maximum(_sum(table, closed + specials[CC], end + specials[EC]), IMPOSSIBLE), closed

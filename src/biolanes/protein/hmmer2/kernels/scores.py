@@ -15,10 +15,10 @@ from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MM
 
 BEGIN, END, LEFT_WING, RIGHT_WING = range(7, 11)
 """The columns after the seven transitions: B to M and M to E. A profile adds whether each stands for deletes."""
-FILE_STEPS = END + 1
-STEPS = RIGHT_WING + 1
+FILE_TRANSITIONS = END + 1
+TRANSITIONS = RIGHT_WING + 1
 
-NB, NN, EC, EJ, CT, CC, JB, JJ, NULL_STAY, NULL_LEAVE = range(10)
+NB, NN, EC, EJ, CT, CC, JB, JJ, NULL_LOOP, NULL_END = range(10)
 """The transitions outside the nodes, as the XT and NULT lines give them."""
 
 SYMBOLS = 32
@@ -33,24 +33,24 @@ LOG2_E = 1.44269504
 _LOG_OF_ZERO = -9999.0
 
 
-class Models(NamedTuple):
+class Probabilities(NamedTuple):
     """Model m has the rows from first[m] up to first[m + 1]. Its row 0 has only B to D, in the column of M to D."""
 
     first: Array1[np.int64]
     match: Array2[np.float32]  # (rows, residues)
     inserts: Array2[np.float32]  # (rows, residues)
-    steps: Array2[np.float32]  # (rows, FILE_STEPS)
+    transitions: Array2[np.float32]  # (rows, FILE_STEPS)
     specials: Array2[np.float32]  # (models, 10)
     null: Array2[np.float32]  # (models, residues)
     marks: Array2[np.uint8]  # (rows, 2): the RF and CS annotations
 
 
 class Profiles(NamedTuple):
-    """The scores of `Models`, row for row."""
+    """The scores of `Probabilities`, row for row."""
 
     first: Array1[np.int64]
     emissions: Array3[np.int32]  # (rows, 2, SYMBOLS): of MATCH and INSERT
-    steps: Array2[np.int32]  # (rows, STEPS)
+    transitions: Array2[np.int32]  # (rows, STEPS)
     specials: Array2[np.int32]  # (models, 8)
 
 
@@ -105,18 +105,18 @@ def _normalise_state(to_nodes: Array2[np.float32], start: int, stop: int, other:
     return other / total
 
 
-def _normalise_transitions(steps: Array2[np.float32]) -> None:
+def _normalise_transitions(transitions: Array2[np.float32]) -> None:
     """Make the transitions out of each state of one model add up to 1. The last node has no choice to make."""
-    to_delete = steps[0, MD] / (steps[0, MD] + steps[0, MM]) if steps[0, MD] else np.float32(0)
-    steps[0, MD] = _normalise_state(steps[1:], BEGIN, BEGIN + 1, to_delete)
-    for node in range(1, len(steps) - 1):
-        steps[node, END] = _normalise_state(steps[node : node + 1], MM, MD + 1, steps[node, END])
-        normalise(steps[node][IM : II + 1])
-        normalise(steps[node][DM : DD + 1])
+    to_delete = transitions[0, MD] / (transitions[0, MD] + transitions[0, MM]) if transitions[0, MD] else np.float32(0)
+    transitions[0, MD] = _normalise_state(transitions[1:], BEGIN, BEGIN + 1, to_delete)
+    for node in range(1, len(transitions) - 1):
+        transitions[node, END] = _normalise_state(transitions[node : node + 1], MM, MD + 1, transitions[node, END])
+        normalise(transitions[node][IM : II + 1])
+        normalise(transitions[node][DM : DD + 1])
 
 
 @ln.kernel()
-def to_probabilities(model: int, models: Models) -> None:
+def to_probabilities(model: int, models: Probabilities) -> None:
     """Convert a text file's scores in place, and make each distribution add up to 1. Infinity stands for `*`."""
     first = models.first[model]
     last = models.first[model + 1]
@@ -137,9 +137,9 @@ def to_probabilities(model: int, models: Models) -> None:
             for residue in range(len(null)):
                 models.inserts[row, residue] = _probability(previous[residue], null[residue])
             normalise(models.inserts[row])
-        for step in range(FILE_STEPS):
-            models.steps[row, step] = _probability(models.steps[row, step], one)
-    _normalise_transitions(models.steps[first:last])
+        for step in range(FILE_TRANSITIONS):
+            models.transitions[row, step] = _probability(models.transitions[row, step], one)
+    _normalise_transitions(models.transitions[first:last])
     normalise(null)
     for step in range(len(specials)):
         specials[step] = _probability(specials[step], one)
@@ -208,30 +208,30 @@ def _merged(direct: np.float32, wing: np.float32, summed: bool, null: np.float32
     return score, score - _score(direct, null) >= BIT
 
 
-def _score_entries(steps: Array2[np.float32], stay: np.float32, summed: bool, scores: Array2[np.int32]) -> None:
+def _score_entries(transitions: Array2[np.float32], stay: np.float32, summed: bool, scores: Array2[np.int32]) -> None:
     """Every domain must emit, so B -> Mk also stands for the left wing B -> D1 -> ... -> D(k-1) -> Mk."""
     wing = np.float32(-math.inf)
-    to_delete = np.float32(_nats(steps[0, MD]))  # from B to this node's delete state
-    for node in range(1, len(steps)):
-        scores[node, BEGIN], scores[node, LEFT_WING] = _merged(steps[node, BEGIN], wing, summed, stay)
-        wing = _followed_by(to_delete, steps[node, DM])
-        to_delete = _followed_by(to_delete, steps[node, DD])
+    to_delete = np.float32(_nats(transitions[0, MD]))  # from B to this node's delete state
+    for node in range(1, len(transitions)):
+        scores[node, BEGIN], scores[node, LEFT_WING] = _merged(transitions[node, BEGIN], wing, summed, stay)
+        wing = _followed_by(to_delete, transitions[node, DM])
+        to_delete = _followed_by(to_delete, transitions[node, DD])
 
 
-def _score_exits(steps: Array2[np.float32], summed: bool, scores: Array2[np.int32]) -> None:
+def _score_exits(transitions: Array2[np.float32], summed: bool, scores: Array2[np.int32]) -> None:
     """Mk -> E also stands for the right wing Mk -> D(k+1) -> ... -> DM -> E. The last node always goes to E."""
-    last = len(steps) - 1
+    last = len(transitions) - 1
     scores[last, END] = 0
     scores[last, RIGHT_WING] = False
     from_delete = np.float32(0)  # from the next node's delete state to E
     for node in range(last - 1, 0, -1):
-        wing = _followed_by(from_delete, steps[node, MD])
-        scores[node, END], scores[node, RIGHT_WING] = _merged(steps[node, END], wing, summed, np.float32(1))
-        from_delete = _followed_by(from_delete, steps[node, DD])
+        wing = _followed_by(from_delete, transitions[node, MD])
+        scores[node, END], scores[node, RIGHT_WING] = _merged(transitions[node, END], wing, summed, np.float32(1))
+        from_delete = _followed_by(from_delete, transitions[node, DD])
 
 
 @ln.kernel()
-def to_scores(model: int, models: Models, members: Array1[np.int32], summed: bool, profiles: Profiles) -> None:
+def to_scores(model: int, models: Probabilities, members: Array1[np.int32], summed: bool, profiles: Profiles) -> None:
     """A step to an emitting state is scored against the null model's loop. `summed` is for the Forward algorithm."""
     first = models.first[model]
     last = models.first[model + 1]
@@ -239,22 +239,22 @@ def to_scores(model: int, models: Models, members: Array1[np.int32], summed: boo
     null = models.null[model]
     specials = models.specials[model]
     bits = ln.scratch(np.float64, SYMBOLS)
-    stay = specials[NULL_STAY]
+    stay = specials[NULL_LOOP]
     for row in range(first, last):
         score_symbols(models.match[row], null, members, bits, profiles.emissions[row, MATCH])
         if row > first and are_equal(models.inserts[row], models.inserts[row - 1]):
             copy(profiles.emissions[row - 1, INSERT], profiles.emissions[row, INSERT])
         else:
             score_symbols(models.inserts[row], null, members, bits, profiles.emissions[row, INSERT])
-        for step in range(STEPS):
-            profiles.steps[row, step] = IMPOSSIBLE
+        for step in range(TRANSITIONS):
+            profiles.transitions[row, step] = IMPOSSIBLE
         for step in range(BEGIN if first < row < last - 1 else 0):
             silent = step in (MD, DD)
-            profiles.steps[row, step] = _score(models.steps[row, step], one if silent else stay)
-    profiles.steps[first, MD] = _score(models.steps[first, MD], one)
-    _score_entries(models.steps[first:last], stay, summed, profiles.steps[first:last])
-    _score_exits(models.steps[first:last], summed, profiles.steps[first:last])
-    for step in range(NULL_STAY):
+            profiles.transitions[row, step] = _score(models.transitions[row, step], one if silent else stay)
+    profiles.transitions[first, MD] = _score(models.transitions[first, MD], one)
+    _score_entries(models.transitions[first:last], stay, summed, profiles.transitions[first:last])
+    _score_exits(models.transitions[first:last], summed, profiles.transitions[first:last])
+    for step in range(NULL_LOOP):
         loops = step & 1 and step != EJ
         against = stay if loops else np.float32(1 - np.float64(stay)) if step == CT else one
         profiles.specials[model, step] = _score(specials[step], against)

@@ -35,7 +35,7 @@ from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
 LANES = 16
 _THROUGH = END + 1  # from the delete state at the start of the stripe, through deletes alone, to the next match state
-STRIPED_STEPS = _THROUGH + 1
+STRIPED_TRANSITIONS = _THROUGH + 1
 _X, CELLS = 2, 3  # a vector of nodes has M, I and X
 _END_STATE = 2  # beside MATCH and INSERT
 _B, _E, _PREVIOUS, MARKS = range(4)  # for each row; the last is where the domain before B ended, or 0
@@ -49,16 +49,16 @@ PER_NODE = 4
 """A path has a number for each residue: 0 outside the domains, or else its node times `PER_NODE` plus these flags."""
 
 
-class Stripes(NamedTuple):
+class StripedProfiles(NamedTuple):
     """Model m has vectors first[m] up to first[m + 1]. With Q of them, lane l of vector q is node l Q + q + 1."""
 
     first: Array1[np.int64]
     emissions: Array3[np.int32]  # (SYMBOLS, vectors * 2, LANES)
-    steps: Array2[np.int32]  # (vectors * STRIPED_STEPS, LANES)
+    transitions: Array2[np.int32]  # (vectors * STRIPED_STEPS, LANES)
     across: Array2[np.int32]  # (models, LANES): the cost of deleting a whole stripe
 
 
-class Pairs(NamedTuple):
+class TracedPairs(NamedTuple):
     """Pair p is a model and the sequence residues[start[p]:][:length], whose path is paths[at[p] : at[p + 1]]."""
 
     residues: Array1[np.uint8]
@@ -71,31 +71,31 @@ class Pairs(NamedTuple):
 class _Matrix(NamedTuple):
     emissions: Array3[np.int32]
     first: int  # the model's first row in each symbol's `emissions`
-    steps: Array2[np.int32]
+    transitions: Array2[np.int32]
     across: Array1[np.int32]
-    depth: int  # Q
+    Q: int  # Q
     cells: Array2[np.int32]  # span + 1 rows, and then the saved ones
     span: int
 
 
-def sequence_of(pairs: Pairs, pair: int) -> Array1[np.uint8]:
+def sequence_of(pairs: TracedPairs, pair: int) -> Array1[np.uint8]:
     return pairs.residues[pairs.start[pair] : pairs.start[pair] + pairs.at[pair + 1] - pairs.at[pair]]
 
 
 @ln.kernel()
-def stripe(model: int, profiles: Profiles, stripes: Stripes) -> None:
+def stripe(model: int, profiles: Profiles, stripes: StripedProfiles) -> None:
     first = stripes.first[model]
-    depth = stripes.first[model + 1] - stripes.first[model]
+    Q = stripes.first[model + 1] - stripes.first[model]
     for lane in range(LANES):
         deletes = 0
-        for vector in range(first, first + depth):
-            row = profiles.first[model] + 1 + lane * depth + vector - first
+        for vector in range(first, first + Q):
+            row = profiles.first[model] + 1 + lane * Q + vector - first
             real = row < profiles.first[model + 1]
-            steps = stripes.steps[vector * STRIPED_STEPS :]
+            transitions = stripes.transitions[vector * STRIPED_TRANSITIONS :]
             for step in range(_THROUGH):
-                steps[step, lane] = profiles.steps[row, step] if real else IMPOSSIBLE
-            steps[_THROUGH, lane] = max(deletes + steps[DM, lane], IMPOSSIBLE)
-            deletes = max(deletes + steps[DD, lane], IMPOSSIBLE)
+                transitions[step, lane] = profiles.transitions[row, step] if real else IMPOSSIBLE
+            transitions[_THROUGH, lane] = max(deletes + transitions[DM, lane], IMPOSSIBLE)
+            deletes = max(deletes + transitions[DD, lane], IMPOSSIBLE)
             for symbol in range(SYMBOLS):
                 for state in range(2):
                     score = profiles.emissions[row, state, symbol] if real else IMPOSSIBLE
@@ -118,37 +118,37 @@ def _carry_deletes(leaving: ln.Vector, across: ln.Vector) -> ln.Vector:
 
 def _fill_row(matrix: _Matrix, row: int, symbol: int, begin: int) -> int:
     """Returns E. Only M is held above `IMPOSSIBLE`: the other states are at most two steps from an M."""
-    width = matrix.depth * CELLS
+    width = matrix.Q * CELLS
     scores = matrix.emissions[symbol][matrix.first :]
     above = matrix.cells[(row - 1) * width :]
     here = matrix.cells[row * width :]
     diagonal = ln.shift(ln.load(above, width - CELLS + _X), IMPOSSIBLE)
     entry = ln.splat(begin, np.int32)
     delete = end = ln.splat(IMPOSSIBLE, np.int32)
-    for q in range(matrix.depth):
-        steps = matrix.steps[q * STRIPED_STEPS :]
+    for q in range(matrix.Q):
+        transitions = matrix.transitions[q * STRIPED_TRANSITIONS :]
         cell = q * CELLS
-        match = ln.maximum(diagonal, entry + ln.load(steps, BEGIN)) + ln.load(scores, 2 * q + MATCH)
+        match = ln.maximum(diagonal, entry + ln.load(transitions, BEGIN)) + ln.load(scores, 2 * q + MATCH)
         match = ln.maximum(match, IMPOSSIBLE)
         diagonal = ln.load(above, cell + _X)
-        opened = ln.load(above, cell + MATCH) + ln.load(steps, MI)
+        opened = ln.load(above, cell + MATCH) + ln.load(transitions, MI)
         extended = ln.load(above, cell + INSERT)
-        insert = ln.maximum(opened, extended + ln.load(steps, II)) + ln.load(scores, 2 * q + INSERT)
-        onward = ln.maximum(match + ln.load(steps, MM), insert + ln.load(steps, IM))
+        insert = ln.maximum(opened, extended + ln.load(transitions, II)) + ln.load(scores, 2 * q + INSERT)
+        onward = ln.maximum(match + ln.load(transitions, MM), insert + ln.load(transitions, IM))
         ln.store(here, cell + MATCH, match)
         ln.store(here, cell + INSERT, insert)
-        ln.store(here, cell + _X, ln.maximum(onward, delete + ln.load(steps, DM)))
-        delete = ln.maximum(match + ln.load(steps, MD), delete + ln.load(steps, DD))
-        end = ln.maximum(end, match + ln.load(steps, END))
+        ln.store(here, cell + _X, ln.maximum(onward, delete + ln.load(transitions, DM)))
+        delete = ln.maximum(match + ln.load(transitions, MD), delete + ln.load(transitions, DD))
+        end = ln.maximum(end, match + ln.load(transitions, END))
     carry = _carry_deletes(delete, ln.load(matrix.across, 0))
-    for q in range(matrix.depth):
-        deleted = carry + ln.load(matrix.steps, q * STRIPED_STEPS + _THROUGH)
+    for q in range(matrix.Q):
+        deleted = carry + ln.load(matrix.transitions, q * STRIPED_TRANSITIONS + _THROUGH)
         ln.store(here, q * CELLS + _X, ln.maximum(ln.load(here, q * CELLS + _X), deleted))
     return ln.largest(end)
 
 
 def _copy_row(matrix: _Matrix, source: int, target: int) -> None:
-    width = matrix.depth * CELLS
+    width = matrix.Q * CELLS
     for cell in range(width):
         ln.store(matrix.cells, target * width + cell, ln.load(matrix.cells, source * width + cell))
 
@@ -157,7 +157,7 @@ def _fill(
     matrix: _Matrix, sequence: Array1[np.uint8], specials: Array1[np.int32], marks: Array2[np.int32]
 ) -> tuple[int, int]:
     """Returns the best score, and where its last domain ends. Ties go to the earlier end, and to N before J."""
-    for cell in range(matrix.depth * CELLS):
+    for cell in range(matrix.Q * CELLS):
         ln.store(matrix.cells, cell, IMPOSSIBLE)
     joined = closed = IMPOSSIBLE
     joined_at = closed_at = 0
@@ -200,27 +200,29 @@ def _recall(matrix: _Matrix, sequence: Array1[np.uint8], marks: Array2[np.int32]
 
 
 def _cell(matrix: _Matrix, row: int, node: int, state: int) -> int:
-    lane, q = divmod(node - 1, matrix.depth)
-    return matrix.cells[(row * matrix.depth + q) * CELLS + state, lane]
+    lane, q = divmod(node - 1, matrix.Q)
+    return matrix.cells[(row * matrix.Q + q) * CELLS + state, lane]
 
 
-def _source(matrix: _Matrix, steps: Array2[np.int32], row: int, node: int, state: int, value: int) -> tuple[int, int]:
+def _source(
+    matrix: _Matrix, transitions: Array2[np.int32], row: int, node: int, state: int, value: int
+) -> tuple[int, int]:
     """The emitting state in `row`, and its node, that leads with `value` to `state` of `node` in the next row."""
     if state == INSERT:
-        return MATCH if value == _cell(matrix, row, node, MATCH) + steps[node, MI] else INSERT, node
+        return MATCH if value == _cell(matrix, row, node, MATCH) + transitions[node, MI] else INSERT, node
     if state == _END_STATE:
-        while node > 1 and value != _cell(matrix, row, node, MATCH) + steps[node, END]:
+        while node > 1 and value != _cell(matrix, row, node, MATCH) + transitions[node, END]:
             node -= 1
         return MATCH, node
     node -= 1
-    if value == _cell(matrix, row, node, MATCH) + steps[node, MM]:
+    if value == _cell(matrix, row, node, MATCH) + transitions[node, MM]:
         return MATCH, node
-    if value == _cell(matrix, row, node, INSERT) + steps[node, IM]:
+    if value == _cell(matrix, row, node, INSERT) + transitions[node, IM]:
         return INSERT, node
-    value = value - steps[node, DM]
+    value = value - transitions[node, DM]
     node = node - 1
-    while node > 1 and value != _cell(matrix, row, node, MATCH) + steps[node, MD]:
-        value = value - steps[node, DD]
+    while node > 1 and value != _cell(matrix, row, node, MATCH) + transitions[node, MD]:
+        value = value - transitions[node, DD]
         node = node - 1
     return MATCH, node
 
@@ -229,8 +231,8 @@ def _source(matrix: _Matrix, steps: Array2[np.int32], row: int, node: int, state
 def best_paths(
     pair: int,
     profiles: Profiles,
-    stripes: Stripes,
-    pairs: Pairs,
+    stripes: StripedProfiles,
+    pairs: TracedPairs,
     spans: Array1[np.int64],
     cells: Work2[np.int32],
     marks: Work2[np.int32],
@@ -245,22 +247,22 @@ def best_paths(
     sequence = sequence_of(pairs, pair)
     path = pairs.paths[pairs.at[pair] :]
     first = stripes.first[model]
-    depth = stripes.first[model + 1] - stripes.first[model]
-    striped_steps = stripes.steps[first * STRIPED_STEPS :]
-    matrix = _Matrix(stripes.emissions, 2 * first, striped_steps, stripes.across[model], depth, cells, spans[pair])
-    steps = profiles.steps[profiles.first[model] : profiles.first[model + 1]]
+    Q = stripes.first[model + 1] - stripes.first[model]
+    striped = stripes.transitions[first * STRIPED_TRANSITIONS :]
+    matrix = _Matrix(stripes.emissions, 2 * first, striped, stripes.across[model], Q, cells, spans[pair])
+    transitions = profiles.transitions[profiles.first[model] : profiles.first[model + 1]]
     emissions = profiles.emissions[profiles.first[model] :]
     scores[pair], i = _fill(matrix, sequence, profiles.specials[model], marks)
     base = (len(sequence) - 1) // matrix.span * matrix.span
     domains[pair] = 0
     while i > 0 and scores[pair] > IMPOSSIBLE // 2:
         state = _END_STATE
-        node = len(steps) - 1
+        node = len(transitions) - 1
         value = int(marks[i, _E])
-        while i > 0 and not (state == MATCH and value == marks[i, _B] + steps[node, BEGIN]):
+        while i > 0 and not (state == MATCH and value == marks[i, _B] + transitions[node, BEGIN]):
             if i < base:
                 base = _recall(matrix, sequence, marks, i)
-            state, node = _source(matrix, steps, i - base, node, state, value)
+            state, node = _source(matrix, transitions, i - base, node, state, value)
             value = _cell(matrix, i - base, node, state) - emissions[node, state, sequence[i - 1]]
             i -= 1
             path[i] = node * PER_NODE + (IS_INSERT if state == INSERT else 0)

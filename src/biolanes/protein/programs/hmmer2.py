@@ -1,4 +1,4 @@
-"""The library calls, which give a search's result as columns."""
+"""hmm2search and hmm2pfam as library calls: HMMER 2's searches, with their results as columns."""
 
 from collections.abc import Iterable
 from typing import Any, Unpack
@@ -10,9 +10,10 @@ from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.hits import Hits, Table
-from biolanes.protein.hmmer2.pipeline import Found, join
-from biolanes.protein.hmmer2.records import Card, Options, validate
-from biolanes.protein.hmmer2.search import Ranking, Search, Sequences
+from biolanes.protein.hmmer2.options import Options, validate
+from biolanes.protein.hmmer2.pipeline import HitTables, join
+from biolanes.protein.hmmer2.records import ModelInfo
+from biolanes.protein.hmmer2.search import Hmmer2Search, RankedHits, Sequences
 from biolanes.protein.hmmer2.text import lines_of
 from biolanes.protein.output.columns import text_column
 
@@ -50,8 +51,8 @@ def hmm2search(
         InputError: A file, a model or an option can't be used.
     """
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Search(model, sequences, validate(options), runtime, informat, scans=False)
-        return _gather(search.cards, [search.rank_sequences(alignments)], alignments)
+        search = Hmmer2Search(model, sequences, validate(options), runtime, informat, scans=False)
+        return _gather(search.infos, [search.rank_sequences(alignments)], alignments)
 
 
 def hmm2pfam(
@@ -72,11 +73,12 @@ def hmm2pfam(
     `sequences` the best model first, and in `domains` from left to right.
     """
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = Search(models, sequences, validate(options), runtime, informat, scans=True)
-        return _gather(search.cards, search.rank_models(alignments), alignments)
+        search = Hmmer2Search(models, sequences, validate(options), runtime, informat, scans=True)
+        return _gather(search.infos, search.rank_models(alignments), alignments)
 
 
-def _gather(cards: list[Card], rankings: Iterable[Ranking], alignments: bool) -> Hits:
+def _gather(infos: list[ModelInfo], rankings: Iterable[RankedHits], alignments: bool) -> Hits:
+    """Join the reported rows of the rankings into the two public tables."""
     parts = []
     for ranking in rankings:
         hits, domains = (rows[rows.reported] for rows in ranking[:2])
@@ -84,23 +86,26 @@ def _gather(cards: list[Card], rankings: Iterable[Ranking], alignments: bool) ->
         wanted = _LINE_COLUMNS if alignments else {}
         aligned = {name: text_column([decode(each[line]) for each in lines]) for name, line in wanted.items()}
         tables = (
-            _table(cards, ranking, hits, _HIT_COLUMNS, {}),
-            _table(cards, ranking, domains, _DOMAIN_COLUMNS, aligned),
+            _table(infos, ranking, hits, _HIT_COLUMNS, {}),
+            _table(infos, ranking, domains, _DOMAIN_COLUMNS, aligned),
         )
-        parts.append(Found(*tables))
+        parts.append(HitTables(*tables))
     return Hits(*join(parts))
 
 
-def _table(cards: list[Card], ranking: Ranking, rows: Table, names: str, more: dict[str, NDArray[Any]]) -> Table:
-    models = [cards[index] for index in rows.model.tolist()]
+def _table(
+    infos: list[ModelInfo], ranking: RankedHits, rows: Table, names: str, more: dict[str, NDArray[Any]]
+) -> Table:
+    """Add the names of the models and sequences to the columns `names` of `rows`."""
+    models = [infos[index] for index in rows.model.tolist()]
     labels = [ranking.labels[index] for index in rows.sequence.tolist()]
     return Table(
         sequence=text_column([label.name for label in labels]),
         sequence_accession=text_column([label.accession for label in labels]),
         sequence_length=rows.length,
-        model=text_column([card.name for card in models]),
-        model_accession=text_column([card.accession for card in models]),
-        model_length=np.array([card.nodes for card in models], np.int64),
+        model=text_column([info.name for info in models]),
+        model_accession=text_column([info.accession for info in models]),
+        model_length=np.array([info.nodes for info in models], np.int64),
         **{name: rows[name] for name in names.split()},
         **more,
         Z=np.full(len(rows), float(ranking.Z)),

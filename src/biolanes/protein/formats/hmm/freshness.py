@@ -20,10 +20,10 @@ from biolanes.files.changes import Stamp
 from biolanes.files.mapping import Mapped
 from biolanes.lanes.link import cache
 from biolanes.protein.formats.hmm.binary import parse_binary
-from biolanes.protein.formats.hmm.header import UNCALIBRATED, ModelError
+from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.index import Index
 from biolanes.protein.formats.hmm.reading import model_batches, model_entries, stored_at
-from biolanes.protein.records import Model
+from biolanes.protein.records import UNCALIBRATED, Model
 
 _NOTED_BYTES = 1 << 18  # a smaller file is compared in a millisecond or two
 _TOLERANCE = 4e-6  # relative: more than exp differs by between machines, and less than the text's last digit
@@ -31,29 +31,31 @@ _SECOND = 10**9
 
 
 def is_pressed(path: str, endings: Sequence[str]) -> bool:
-    """Whether the pressed files with these endings can stand in for `path`. If they are there and can't, it warns."""
+    """Whether the pressed files with these endings can stand in for `path`. Warns if they exist but are unusable."""
     missing = [path + ending for ending in endings if not os.path.isfile(path + ending)]
     if len(missing) == len(endings) or path == "-":
         return False
     if missing:
-        return _passed_over(f"{missing[0]} is missing", "hmmpress -f")
+        return _warn_unusable(f"{missing[0]} is missing", "hmmpress -f")
     if stored_at(path) != path or _matches(path, ".h3m", _has_same_models):
         return True
-    return _passed_over(f"{path}.h3m was pressed from other models than {path} holds", "hmmpress -f")
+    return _warn_unusable(f"{path}.h3m was pressed from other models than {path} holds", "hmmpress -f")
 
 
 def is_indexed(path: str) -> bool:
-    """Whether the .ssi file can be used. If it is there and can't, it warns."""
+    """Whether the .ssi file can be used. Warns if it exists but is stale."""
     if path == "-" or not os.path.isfile(f"{path}.ssi"):
         return False
-    return index_matches(path) or _passed_over(f"{path}.ssi is not the index of what {path} holds", "hmmfetch --index")
+    return index_matches(path) or _warn_unusable(
+        f"{path}.ssi is not the index of what {path} holds", "hmmfetch --index"
+    )
 
 
 def index_matches(path: str) -> bool:
     return stored_at(path) == path and _matches(path, ".ssi", _has_same_places)
 
 
-def _passed_over(fault: str, remedy: str) -> bool:
+def _warn_unusable(fault: str, remedy: str) -> bool:
     warnings.warn(f"{fault}, so all the models are read, which is slower; run `{remedy}`", InputWarning, stacklevel=3)
     return False
 
@@ -63,7 +65,7 @@ class _Differs(Exception):
 
 
 class Source:
-    """A file of models as it is now, before it is read."""
+    """A file of models, stamped before it is read, for which matches with its derived files are cached."""
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -71,11 +73,11 @@ class Source:
         # A second change within one tick of the file system's clock would leave the stamp as it is.
         tick = _SECOND // 50 if self._stamp.changed % _SECOND else 2 * _SECOND
         is_settled = abs(time.time_ns() - self._stamp.changed) > tick
-        self._is_worth_noting = is_settled and os.path.getsize(path) > _NOTED_BYTES
+        self._is_worth_caching = is_settled and os.path.getsize(path) > _NOTED_BYTES
 
     def matches(self, ending: str, compare: Callable[[str], bool]) -> bool:
-        """What `compare` says of the path, unless a match with the file that has this ending is on record."""
-        if not self._is_worth_noting:
+        """Whether the derived file with this ending matches. `compare` decides, unless a match is in the cache."""
+        if not self._is_worth_caching:
             return compare(self._path)
 
         def make_note() -> bytes:
@@ -90,7 +92,7 @@ class Source:
         return False
 
     def note_made(self, ending: str) -> None:
-        """The file with this ending has just been made from it."""
+        """Cache a match with the derived file that has this ending, which has just been written."""
         self.matches(ending, lambda _: True)
 
 
@@ -115,7 +117,7 @@ def _has_same_models(path: str) -> bool:
 
 
 def _are_alike(model: Model, stored: Model) -> bool:
-    """Whether they give the same results. A model without E-value parameters got them when it was pressed."""
+    """Whether two models give the same results. An uncalibrated model was calibrated when it was pressed."""
 
     def words(each: Model) -> tuple[object, ...]:
         cutoffs = {kind: np.array(bits, np.float32).tolist() for kind, bits in each.cutoffs.items()}
@@ -133,6 +135,7 @@ def _are_alike(model: Model, stored: Model) -> bool:
 
 
 def _has_same_places(path: str) -> bool:
+    """Whether the index has exactly the file's names and accessions, at their offsets."""
     index = Index(f"{path}.ssi")
     places = {entry.name: entry[1:3] for entry in model_entries(path)}
     keys = [*places, *(accession for accession, _ in places.values() if accession)]
