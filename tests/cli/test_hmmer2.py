@@ -9,7 +9,7 @@ import pytest
 
 from biolanes import cli
 from tests.cli.commands import PROTEINS
-from tests.protein.plan7 import reference
+from tests.protein.hmmer2 import reference
 
 HEADER = "ACC   MADE1\nDESC  Made up\nGA    25.0 12.0\nTC    60.0 40.0\nEVD   -20.0 0.3\n"
 MODELS = {

@@ -17,7 +17,7 @@ STRANGER = "MWWHCXPGCBHMWCPQYHZWCMNNYU*"
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """SequenceSearch, and a database that has relatives of some of them."""
+    """Queries, and a database that has relatives of some of them."""
     folder, every = tmp_path_factory.mktemp("phmmer"), proteins()
     domains = protein.search(MODELS, PROTEINS, cutoff="gathering").domains
     queries = {"stranger with odd symbols": STRANGER}

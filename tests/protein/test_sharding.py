@@ -13,7 +13,7 @@ from biolanes.protein.pipeline import distributed as sharding
 from biolanes.protein.pipeline import run as pipeline
 from tests.conftest import ROOT
 from tests.flow import spread
-from tests.protein.plan7 import reference
+from tests.protein.hmmer2 import reference
 
 MODELS, PROTEINS = ROOT / "examples" / "models.hmm", ROOT / "examples" / "proteins.fa"
 

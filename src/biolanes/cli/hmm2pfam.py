@@ -14,5 +14,5 @@ def run(options: argparse.Namespace) -> None:
     with hmmer2_command.running(options, scans=True) as (search, style, advance), open_output("-") as output:
         output.write(text.scan_heading((options.models, options.sequences)))
         for ranking in search.rank_models(style.alignments > 0, advance):
-            output.writelines(text.scan_reports(search.cards, ranking, style))
+            output.writelines(text.scan_reports(search.infos, ranking, style))
             output.flush()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from biolanes import InputError, flow
 from biolanes.cli import hmmer_options, outputs
-from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Option, SequenceGroups, pick
+from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.hmmer2 import text
@@ -35,7 +35,7 @@ class Run(NamedTuple):
     advance: Callable[[float], None]
 
 
-def _groups(scans: bool, threads: int = 0) -> SequenceGroups:
+def _groups(scans: bool, threads: int = 0) -> Groups:
     cpu = OPTIONS["--cpu"]._replace(default=str(threads))
     return {
         "output": pick("-A --compat" + " --acc" * scans, *_OWN),

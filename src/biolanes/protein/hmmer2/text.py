@@ -147,7 +147,7 @@ class _Tables:
     """The hits, the domains and the alignments, which both programs lay out alike."""
 
     def __init__(self, infos: list[ModelInfo], ranking: RankedHits, style: Style, scans: bool) -> None:
-        self._cards = infos
+        self._infos = infos
         self._limit = style.alignments
         self._title = b"Model" if scans else b"Sequence"
         self._labels = ranking.labels
@@ -201,14 +201,14 @@ class _Tables:
         for row in rows:
             model, _, length, number, count, start, end, first, last, score, evalue, _, _ = row
             in_sequence = start, end, _ENDS[2 * (start == 1) + (end == length)]
-            in_model = first, last, _ENDS[2 * (first == 1) + (last == self._cards[model].nodes)]
+            in_model = first, last, _ENDS[2 * (first == 1) + (last == self._infos[model].nodes)]
             fields = width, self._names[row[self._key]].shown, number, count, *in_sequence, *in_model, score, evalue
             yield b"%-*s %3d/%-3d %5d %5d %s %5d %5d %s %7.1f %8.2g\n" % fields
         yield b"" if rows else _NO_HITS
 
     def _alignment(self, row: Any) -> bytes:
         model, sequence, _, number, count, start, end, _, _, score, evalue, _, text = row
-        info = self._cards[model]
+        info = self._infos[model]
         name = shorten(encode(self._labels[sequence].name), 10)
         heading = self._names[row[self._key]].shown, number, count, start, end, score, evalue
         parts = [b"%s: domain %d of %d, from %d to %d: score %.1f, E = %.2g\n" % heading]

@@ -152,7 +152,8 @@ def _track(protein: _Protein, top: int) -> tuple[str, int]:
     bottom = _TITLE_HEIGHT + (max(rows) + 1) * _ROW_HEIGHT
     parts = [
         f'<g transform="translate(0 {top})"><text y="16" font-size="14">',
-        f'<tspan font-weight="600" fill="#101828">{escape(_printable(name))}</tspan> {escape(_printable(description))}</text>',
+        f'<tspan font-weight="600" fill="#101828">{escape(_printable(name))}</tspan> ',
+        f"{escape(_printable(description))}</text>",
         f'<rect y="{_TITLE_HEIGHT + _BOX_HEIGHT // 2 - 2}" width="100%" height="4" fill="#d0d5dd"/>',
         *(_box(domain, row, protein.length) for domain, row in zip(domains, rows, strict=True)),
         f'<text y="{bottom + 10}">1</text>',

@@ -15,7 +15,7 @@ from biolanes.protein.hmmer2.reading import read_packs
 from biolanes.protein.hmmer2.scoring import Scorer, symbols
 from biolanes.protein.hmmer2.statistics import gumbel_tail, p_values
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
-from tests.protein.plan7 import reference
+from tests.protein.hmmer2 import reference
 
 MASK = 9
 
@@ -52,10 +52,10 @@ def pack(request, tmp_path):
     (tmp_path / "model").write_text(reference.text(reference.invent(0, request.param)))
     [pack] = read_packs(tmp_path / "model")
     raw = scores.Probabilities(*(table.copy() for table in pack.models))
-    raw.steps[:] = np.random.default_rng(request.param).integers(-5000, 0, raw.steps.shape)
-    raw.steps[2::3, [BEGIN, END]] = np.inf
+    raw.transitions[:] = np.random.default_rng(request.param).integers(-5000, 0, raw.transitions.shape)
+    raw.transitions[2::3, [BEGIN, END]] = np.inf
     scores.to_probabilities(1, raw)
-    pack.models.transitions[:] = raw.steps
+    pack.models.transitions[:] = raw.transitions
     return pack
 
 

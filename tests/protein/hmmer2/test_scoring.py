@@ -10,7 +10,7 @@ from biolanes.protein.hmmer2 import scoring
 from biolanes.protein.hmmer2.kernels.best_domain import RUN
 from biolanes.protein.hmmer2.kernels.viterbi import TracedPairs
 from biolanes.protein.hmmer2.reading import read_packs
-from tests.protein.plan7 import reference
+from tests.protein.hmmer2 import reference
 
 KINDS = {"glocal": {}, "local": {"local": True}, "single": {"repeat": 0}, "costly flanks": {"loop": 0.9}}
 

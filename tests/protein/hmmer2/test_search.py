@@ -15,7 +15,7 @@ from biolanes.protein.formats.hmm import reading as reader
 from biolanes.protein.hmmer2 import pipeline as comparing
 from biolanes.protein.hmmer2 import search as searching
 from biolanes.protein.hmmer2.histogram import draw
-from tests.protein.plan7 import reference
+from tests.protein.hmmer2 import reference
 
 ROOT = Path(__file__).parents[3]
 MODEL = reference.invent(0, 30)
