@@ -4,7 +4,7 @@ import shapely
 
 from biolanes import InputError, InputWarning, flow, pathology
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry.areas import plan_areas, planned_areas
 from biolanes.pathology.geometry.kernels.layout import LONG
 from tests.pathology.outlines import blob, filled, nuclei, pixel_shape, reference_scores
 
@@ -114,9 +114,9 @@ def test_the_area_step_on_a_device():
         graph = flow.Graph()
         out = graph.items("out")
         place = runtime.places[device.name]
-        plan = methods.plan(first, first, pairs)
+        plan = plan_areas(first, first, pairs)
         step = graph.step(writes=lambda tag: out[tag], portable=True, place=place)(
-            lambda _: methods.run(first, first, plan)
+            lambda _: planned_areas(first, first, plan)
         )
         assert graph.run(tags={step: [0]}, want=[out[0]])[0] == pytest.approx(a[0].area)
     assert device.calls["upload"]

@@ -82,7 +82,7 @@ def test_matching_is_optimal(seed):
     weights = random.random(random.integers(1, 40, 2)).round(1 + seed % 3)
     weights *= random.random(weights.shape) < 0.25
     pairs = np.argwhere(weights).astype(np.int32).copy()
-    chosen = pairs[matching.heaviest(pairs, weights[weights > 0])]
+    chosen = pairs[matching.maximum_weight(pairs, weights[weights > 0])]
     assert len(set(chosen[:, 0])) == len(set(chosen[:, 1])) == len(chosen)
     assert weights[tuple(chosen.T)].sum() == pytest.approx(weights[linear_sum_assignment(weights, maximize=True)].sum())
 

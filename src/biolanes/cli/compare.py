@@ -36,6 +36,8 @@ _CHOICES = {
 
 
 def _one_or_two(kind: type) -> Any:
+    """Makes an argument type for one value, or for two with a comma between them."""
+
     def parse(text: str) -> Any:
         try:
             values = tuple(kind(part) if part or kind is float else None for part in text.split(","))
@@ -101,18 +103,19 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _compute(options: argparse.Namespace, several: bool, folders: bool) -> Any:
+    """Calls `compare`, `study` or `rank`, as the inputs require."""
     from biolanes import pathology
 
     names = ("metrics", "radius", "scale", "offset", "within", *Choices._fields)
-    settings = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    keywords = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
     if not several and not folders:
-        return pathology.compare(options.reference, options.prediction[0], **settings)
-    settings["pairs"] = options.pairs is not None
+        return pathology.compare(options.reference, options.prediction[0], **keywords)
+    keywords["pairs"] = options.pairs is not None
     if several:
-        return pathology.rank(options.reference, options.prediction, by=options.rank_by, **settings)
+        return pathology.rank(options.reference, options.prediction, by=options.rank_by, **keywords)
     if options.report:  # a study keeps only scores, so the report can't add any afterwards
-        settings["metrics"] += ",classes,splits,centroid,hausdorff"
-    return pathology.study(options.reference, options.prediction[0], **settings)
+        keywords["metrics"] += ",classes,splits,centroid,hausdorff"
+    return pathology.study(options.reference, options.prediction[0], **keywords)
 
 
 def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespace) -> None:
@@ -127,9 +130,7 @@ def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespac
 
         write_verdicts(streams["--geojson"], result.agreement)
     if "--report" in streams:
-        from biolanes.pathology.reporting import page
-
-        streams["--report"].write(page(result))
+        streams["--report"].write(result.report_page())
     if "--consensus" in streams:
         from biolanes.pathology import consensus
 
@@ -139,6 +140,7 @@ def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespac
 
 
 def _summary(result: Any) -> Iterator[str]:
+    """Yields the lines that the command prints."""
     from biolanes.pathology.scores import summaries
 
     if hasattr(result, "outcomes"):
@@ -146,7 +148,7 @@ def _summary(result: Any) -> Iterator[str]:
             formats = list(dict.fromkeys(outcome.formats[side] for outcome in result.outcomes.values()))
             yield f"{role} {'; '.join(formats[:3])}{'; ...' if len(formats) > 3 else ''}"
         is_study = hasattr(result, "pooled")
-        yield from _aligned(summaries.of_study(result) if is_study else summaries.of_ranking(result))
+        yield from _table_lines(summaries.of_study(result) if is_study else summaries.of_ranking(result))
         parts = {"Pooled": result.pooled} if is_study else result.scores
         for name, scores in parts.items():
             if scores.keys() & {"f1", "centroid", "classes", "splits", "mean_hausdorff"}:
@@ -162,15 +164,15 @@ def _summary(result: Any) -> Iterator[str]:
 def _details(scores: Any) -> Iterator[str]:
     from biolanes.pathology.scores import summaries
 
-    yield from _aligned(summaries.main_scores(scores))
+    yield from _table_lines(summaries.main_scores(scores))
     if "f1" in scores:
-        yield from _aligned(summaries.f1_scores(scores))
+        yield from _table_lines(summaries.f1_scores(scores))
     for rows in summaries.class_scores(scores) if "classes" in scores else ():
-        yield from _aligned(rows)
+        yield from _table_lines(rows)
 
 
-def _aligned(table: Any) -> Iterator[str]:
-    """Text to the left and numbers to the right, after an empty line."""
+def _table_lines(table: Any) -> Iterator[str]:
+    """Yields an empty line and then a table, with text aligned to the left and numbers to the right."""
     from biolanes.report.page import shown
 
     cells = [[_printable(shown(value)) for value in row] for row in [table.columns, *table.rows]]
@@ -182,5 +184,5 @@ def _aligned(table: Any) -> Iterator[str]:
 
 
 def _printable(text: str) -> str:
-    """Control characters in a user's names are shown, not sent to the terminal."""
+    """Escapes the control characters in a user's names, so that they don't reach the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,4 +1,4 @@
-"""The choices that a file can leave open."""
+"""The options that settle what a file leaves open, such as which of a cell's two outlines to score."""
 
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -15,7 +15,10 @@ ALLOWED = {
 
 
 class Choices(NamedTuple):
-    """Each is ignored by files that don't hold that choice. With None, a file that leaves it in doubt is refused."""
+    """How to read one file. A file ignores the choices that don't apply to it.
+
+    None leaves the choice to the file, which is refused if it leaves any doubt.
+    """
 
     outline: str | None = None  # of QuPath's cells
     objects: str | None = None  # of a QuPath file; by default its cells if it has any, and otherwise its annotations
@@ -26,6 +29,7 @@ class Choices(NamedTuple):
 
 
 def checked(options: dict[str, Any]) -> Choices:
+    """Makes `Choices` from keywords, and refuses values that are not allowed."""
     choices = Choices(**options)
     for name, allowed in ALLOWED.items():
         if getattr(choices, name) not in (None, *allowed):
@@ -36,7 +40,7 @@ def checked(options: dict[str, Any]) -> Choices:
 
 
 def for_both_sides(options: dict[str, Any]) -> tuple[Choices, Choices]:
-    """The reference's and the prediction's. An option is one value for both, or a pair."""
+    """Returns the reference's choices and the prediction's. Each option is one value for both, or a pair."""
     pairs = {name: value if isinstance(value, tuple | list) else (value, value) for name, value in options.items()}
     for name, pair in pairs.items():
         if len(pair) != 2:
@@ -46,6 +50,6 @@ def for_both_sides(options: dict[str, Any]) -> tuple[Choices, Choices]:
 
 
 def ask(name: str, *values: object) -> str:
-    """How a message asks for a choice, to users of the command and of the library alike."""
+    """Words the advice to set an option, for users of the command and of the library alike."""
     option = name.replace("_", "-")
     return f"{' or '.join(f'--{option} {value}' for value in values)} (in Python, {name}=)"

@@ -1,4 +1,4 @@
-"""One reference against one prediction."""
+"""`compare`: the scores of one prediction against one reference."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,17 +12,27 @@ from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology.choices import Choices, for_both_sides
 from biolanes.pathology.geometry import coverage, overlaps
+from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.loading import Transform, load, runtime_for, transform_of, warn
-from biolanes.pathology.scores import metrics as scoring
-from biolanes.pathology.scores import offset as alignment
-from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.scores.metrics import (
+    EXTRAS,
+    MEANINGS,
+    RADIUS,
+    Agreement,
+    Totals,
+    default_totals,
+    extra_totals,
+    extras_in,
+    scores_of,
+)
+from biolanes.pathology.scores.offset import misalignment
 
 if TYPE_CHECKING:
     import pyarrow
 
 
-class Settings(NamedTuple):
-    """The options of `compare`, checked."""
+class CompareOptions(NamedTuple):
+    """The options of `compare`, once they have been checked."""
 
     extras: list[str]
     radius: float
@@ -30,24 +40,24 @@ class Settings(NamedTuple):
     choices: tuple[Choices, Choices]
 
 
-def settings_of(
+def checked_options(
     metrics: str | Iterable[str] = (),
-    radius: float = scoring.RADIUS,
+    radius: float = RADIUS,
     scale: Any = None,
     offset: Any = None,
     **choices: Any,
-) -> Settings:
+) -> CompareOptions:
     if not (isinstance(radius, Real) and 0 < float(radius) < math.inf):
         raise InputError(f"radius must be a number above 0, not {radius!r}")
-    return Settings(scoring.extras_in(metrics), float(radius), transform_of(scale, offset), for_both_sides(choices))
+    return CompareOptions(extras_in(metrics), float(radius), transform_of(scale, offset), for_both_sides(choices))
 
 
 class Scores(Mapping[str, Any]):
     """Scores by name, as keys and as attributes: `scores["pq"]` is `scores.pq`."""
 
-    def __init__(self, totals: scoring.Totals, radius: float) -> None:
+    def __init__(self, totals: Totals, radius: float) -> None:
         self.totals = totals
-        self._scores = scoring.scores_of(totals, radius)
+        self._scores = scores_of(totals, radius)
 
     def __getitem__(self, name: str) -> Any:
         return self._scores[name]
@@ -65,8 +75,7 @@ class Scores(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         shown = ", ".join(
-            f"{key}={self[key]:.4g}" if isinstance(self[key], float) else f"{key}={self[key]}"
-            for key in scoring.MEANINGS
+            f"{key}={self[key]:.4g}" if isinstance(self[key], float) else f"{key}={self[key]}" for key in MEANINGS
         )
         return f"<{type(self).__name__} {shown}>"
 
@@ -79,46 +88,43 @@ class Comparison(Scores):
         warnings: What was repaired, left out or suspected.
     """
 
-    def __init__(self, found: overlaps.Overlaps, settings: Settings) -> None:
-        self.agreement = scoring.Agreement(found, settings.radius)
-        self.reference = found.first
-        self.prediction = found.second
-        self.extras = settings.extras
-        totals = scoring.default_totals(self.agreement) | scoring.extra_totals(self.agreement, settings.extras)
-        super().__init__(totals, settings.radius)
-        self.warnings = [*dict.fromkeys(self.reference.warnings + self.prediction.warnings), *self._doubts(settings)]
+    def __init__(self, overlapping: overlaps.Overlaps, options: CompareOptions) -> None:
+        self.agreement = Agreement(overlapping, options.radius)
+        self.reference = overlapping.first
+        self.prediction = overlapping.second
+        self.extras = options.extras
+        totals = default_totals(self.agreement) | extra_totals(self.agreement, options.extras)
+        super().__init__(totals, options.radius)
+        self.warnings = [*dict.fromkeys(self.reference.warnings + self.prediction.warnings), *self._suspicions(options)]
 
-    def _doubts(self, settings: Settings) -> Iterator[str]:
+    def _suspicions(self, options: CompareOptions) -> Iterator[str]:
+        """Yields warnings of an empty side, or of two sides that seem to be in different coordinates."""
         reference = self.reference
         prediction = self.prediction
         if not len(reference) and not len(prediction):
             yield f"{reference.name} and {prediction.name} are both empty, which scores 1"
         elif not len(reference) or not len(prediction):
             yield f"{(prediction if len(reference) else reference).name} has no objects, so every score is 0"
-        elif estimate := alignment.misalignment(self.agreement):
+        elif estimate := misalignment(self.agreement):
             scale, offset = estimate
-            given = np.array(settings.transform or Transform())
-            scales = given[:2] * scale
-            offsets = given[2:] * scale + offset
-            option = "" if (scales == 1).all() else f"--scale {','.join(dict.fromkeys(f'{s:.6g}' for s in scales))} "
-            digits = max(2, 3 - math.floor(math.log10(abs(offsets).max() + 1e-9)) if abs(offsets).max() > 1e-6 else 2)
-            x, y = (f"{value:.12g}" for value in offsets.round(min(digits, 6)) + 0.0)
+            advice = _correcting_options(options.transform or Transform(), scale, offset)
             yield (
                 f"{prediction.name} seems to be {'shifted' if scale == 1 else 'scaled'} against {reference.name}: an "
-                f"estimated {option}--offset {x},{y} would bring it into line"
+                f"estimated {advice} would bring it into line"
             )
         elif not self["overlapping_pairs"]:
             yield f"no object of {prediction.name} overlaps one of {reference.name}: are they offset?"
 
     def with_all_metrics(self) -> Scores:
-        missing = [name for name in scoring.EXTRAS if name not in self.extras]
-        return Scores(self.totals | scoring.extra_totals(self.agreement, missing), self.agreement.radius)
+        """Returns the scores, with the optional metrics that were not asked for too."""
+        missing = [name for name in EXTRAS if name not in self.extras]
+        return Scores(self.totals | extra_totals(self.agreement, missing), self.agreement.radius)
 
     def to_dict(self) -> dict[str, Any]:
         """What `biolanes compare --json` writes."""
         sides = {"reference": self.reference, "prediction": self.prediction}
         read_as = {side: {"name": objects.name, "format": objects.format} for side, objects in sides.items()}
-        conventions = {key: meaning for key, (_, meaning) in scoring.MEANINGS.items()}
+        conventions = {key: meaning for key, (_, meaning) in MEANINGS.items()}
         return {**self, **read_as, "warnings": self.warnings, "conventions": conventions}
 
     def pairs(self) -> "pyarrow.Table":
@@ -134,12 +140,28 @@ class Comparison(Scores):
         with open_output(path, kinds.VERDICTS) as stream:
             write_verdicts(stream, self.agreement)
 
+    def report_page(self) -> bytes:
+        """The HTML that `write_report` writes."""
+        from biolanes.pathology.reporting import comparison_page
+
+        return comparison_page(self)
+
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML page."""
-        from biolanes.pathology.reporting import page
-
         with open_output(path, kinds.PAGE) as stream:
-            stream.write(page(self))
+            stream.write(self.report_page())
+
+
+def _correcting_options(given: Transform, scale: float, offset: Any) -> str:
+    """Words the --scale and --offset that apply the given transform and then a correction."""
+    scales = np.array([given.scale_x, given.scale_y]) * scale
+    offsets = np.array([given.offset_x, given.offset_y]) * scale + offset
+    largest = abs(offsets).max()
+    decimals = max(2, 3 - math.floor(math.log10(largest + 1e-9))) if largest > 1e-6 else 2
+    x, y = (f"{value:.12g}" for value in offsets.round(min(decimals, 6)) + 0.0)  # adding 0.0 turns -0.0 into 0.0
+    if (scales == 1).all():
+        return f"--offset {x},{y}"
+    return f"--scale {','.join(dict.fromkeys(f'{factor:.6g}' for factor in scales))} --offset {x},{y}"
 
 
 def compare(
@@ -147,7 +169,7 @@ def compare(
     prediction: Any,
     *,
     metrics: str | Iterable[str] = (),
-    radius: float = scoring.RADIUS,
+    radius: float = RADIUS,
     scale: Any = None,
     offset: Any = None,
     within: Any = None,
@@ -169,16 +191,18 @@ def compare(
         within: Regions, in the reference's coordinates. Only objects that lie at least half inside them are scored.
         choices: As for `read`. Each is one value for both sides, or a pair.
     """
-    settings = settings_of(metrics, radius, scale, offset, **choices)
+    options = checked_options(metrics, radius, scale, offset, **choices)
     with runtime_for((reference, prediction, within), threads, device):
-        result = run(reference, prediction, within, settings)
-    said = {message for side in (reference, prediction) if isinstance(side, Segmentation) for message in side.warnings}
-    warn(message for message in result.warnings if message not in said)
+        result = run(reference, prediction, within, options)
+    already_issued = {
+        message for side in (reference, prediction) if isinstance(side, Segmentation) for message in side.warnings
+    }
+    warn(message for message in result.warnings if message not in already_issued)
     return result
 
 
 def regions_of(within: Any) -> Segmentation | None:
-    """Of a QuPath file with cells too, only the annotations. Every value of a mask is a region."""
+    """Reads the regions to score within. These are the annotations of a QuPath file, or every value of a mask."""
     if within is None:
         return None
     regions = load(within, "the regions", Choices(outline="cell", objects="regions", mask="objects", parts="together"))
@@ -187,7 +211,8 @@ def regions_of(within: Any) -> Segmentation | None:
     return regions
 
 
-def limited(objects: Segmentation, regions: Segmentation | None) -> Segmentation:
+def restrict_to_regions(objects: Segmentation, regions: Segmentation | None) -> Segmentation:
+    """Keeps the objects that lie at least half inside the regions."""
     if regions is None:
         return objects
     inside = coverage.share_inside(overlaps.find(objects, regions)) >= 0.5 - 1e-12
@@ -196,19 +221,37 @@ def limited(objects: Segmentation, regions: Segmentation | None) -> Segmentation
     return kept
 
 
-def run(reference: Any, prediction: Any, within: Any, settings: Settings) -> Comparison:
-    """`compare`, in the current runtime and without issuing warnings."""
+def run(reference: Any, prediction: Any, within: Any, options: CompareOptions) -> Comparison:
+    """Does the work of `compare` in the current runtime. Warnings are collected in the result, and not issued."""
     regions = regions_of(within)
     sides = [
-        (reference, "the reference", settings.choices[0], None),
-        (prediction, "the prediction", settings.choices[1], settings.transform),
+        (reference, "the reference", options.choices[0], None),
+        (prediction, "the prediction", options.choices[1], options.transform),
     ]
-    first, second = flow.map(lambda side: load(*side), sides, name="read")
-    if first.mask and second.mask and first.mask.size != second.mask.size and settings.transform is None:
-        ours = first.mask.size
-        theirs = second.mask.size
+    truth, predicted = flow.map(lambda side: load(*side), sides, name="read")
+    if truth.mask and predicted.mask and truth.mask.size != predicted.mask.size and options.transform is None:
+        rows, columns = truth.mask.size
+        other_rows, other_columns = predicted.mask.size
         raise InputError(
-            f"{first.name} is {ours[1]} by {ours[0]} pixels, but {second.name} is {theirs[1]} by "
-            f"{theirs[0]}. Bring them together with --scale or --offset (0,0 if they share their corner)"
+            f"{truth.name} is {columns} by {rows} pixels, but {predicted.name} is {other_columns} by "
+            f"{other_rows}. Bring them together with --scale or --offset (0,0 if they share their corner)"
         )
-    return Comparison(overlaps.find(limited(first, regions), limited(second, regions)), settings)
+    return Comparison(
+        overlaps.find(restrict_to_regions(truth, regions), restrict_to_regions(predicted, regions)), options
+    )
+
+
+class Outcome(NamedTuple):
+    """What a study or a ranking keeps of each comparison, whose outlines would take too much memory."""
+
+    totals: Totals
+    warnings: list[str]
+    formats: tuple[str, str]
+    pairs: "pyarrow.Table | None"
+
+
+def outcome_of(reference: Any, prediction: Any, within: Any, options: CompareOptions, pairs: bool) -> Outcome:
+    """Runs one comparison. With `pairs`, its table of pairs is kept."""
+    result = run(reference, prediction, within, options)
+    formats = result.reference.format, result.prediction.format
+    return Outcome(result.totals, result.warnings, formats, result.pairs() if pairs else None)

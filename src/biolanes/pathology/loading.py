@@ -1,4 +1,4 @@
-"""From a file or an array to a `Segmentation`: the first stage of the pipeline."""
+"""`read`: from a file or an array to a `Segmentation`. This is the first stage of every comparison."""
 
 import math
 import warnings
@@ -13,17 +13,25 @@ from numpy.typing import NDArray
 from biolanes import InputError, InputWarning, flow
 from biolanes.files import input_name
 from biolanes.pathology.choices import Choices, ask, checked
-from biolanes.pathology.formats.kernels.json_records import CELL, DETECTION, HAS_NUCLEUS, REGION
+from biolanes.pathology.formats.kernels.json_records import ANNOTATION, CELL, DETECTION, HAS_NUCLEUS
 from biolanes.pathology.formats.opening import is_path, is_small, open_source
-from biolanes.pathology.formats.source import Batch, Source
-from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.formats.source import Batch, OutlineSource
 from biolanes.pathology.geometry.kernels.layout import Rings, Shapes
-from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.geometry.segmentation import Segmentation
+from biolanes.pathology.geometry.shapes import (
+    OutlineError,
+    PreparedShapes,
+    ShapeBuffer,
+    prepare_shapes,
+    rings_of,
+    take_shapes,
+)
 
 REPAIRED = "of its outlines self-intersected, and had to be repaired by filling with non-zero winding"
 
-_OBJECTS_PER_MOVE = 1 << 13
+_OBJECTS_PER_STEP = 1 << 13
 _MANY_PARTS = 50
+"""Objects with more parts than this, on average, are probably whole classes of cells."""
 _KEPT_BYTES = 31 << 20
 
 
@@ -43,6 +51,7 @@ class Transform(NamedTuple):
 
 
 def transform_of(scale: Any, offset: Any) -> Transform | None:
+    """Checks the options `scale` and `offset`. Returns None if neither is given."""
     if scale is None and offset is None:
         return None
     values: list[float] = []
@@ -83,50 +92,56 @@ def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto
 
 
 def warn(messages: Iterable[str]) -> None:
-    """For a public function to call. Steps only collect their warnings, so that the order is always the same."""
+    """Issues warnings for a public function. Steps only collect theirs, so that the order is always the same."""
     for message in messages:
         warnings.warn(message, InputWarning, stacklevel=3)
 
 
 def load(source: Any, role: str, choices: Choices, transform: Transform | None = None) -> Segmentation:
-    """`role` is what messages call a source that has no name."""
+    """Does the work of `read` in the current runtime. `role` is what messages call a source that has no name."""
     if isinstance(source, Segmentation):
-        return _moved(source, transform)
+        return _transformed(source, transform)
     name = input_name(source) if is_path(source) else role
     with open_source(name, source, choices) as opened:
-        if isinstance(opened, Source):
-            return _outlined(name, opened, choices, transform)
-        from biolanes.pathology.geometry import masks
+        if isinstance(opened, OutlineSource):
+            return _from_outlines(name, opened, choices, transform)
+        from biolanes.pathology.label_images import segment
 
-        return _moved(masks.segment(name, opened, choices.mask), transform)
+        return _transformed(segment(name, opened, choices.mask), transform)
 
 
-def _moved(segmentation: Segmentation, transform: Transform | None) -> Segmentation:
+def _transformed(segmentation: Segmentation, transform: Transform | None) -> Segmentation:
+    """Scales and shifts a segmentation that has been read already. A mask is traced into outlines for this."""
     if transform is None or transform == Transform():
         return segmentation
     shapes = segmentation.shapes
 
     def batch(first: int) -> Batch:
-        return Batch(geometry.rings_of(geometry.take(shapes, np.s_[first : first + _OBJECTS_PER_MOVE])))
+        return Batch(rings_of(take_shapes(shapes, np.s_[first : first + _OBJECTS_PER_STEP])))
 
-    batches = [partial(batch, first) for first in range(0, len(segmentation), _OBJECTS_PER_MOVE)]
-    moved = segmentation.with_content(gather(segmentation.name, Source("", batches), Choices(), transform).shapes)
-    moved.format += f", {transform}"
-    return moved
+    batches = [partial(batch, first) for first in range(0, len(segmentation), _OBJECTS_PER_STEP)]
+    transformed = segmentation.with_content(
+        join_batches(segmentation.name, OutlineSource("", batches), Choices(), transform).shapes
+    )
+    transformed.format += f", {transform}"
+    return transformed
 
 
-class _Block(NamedTuple):
-    """A batch that is ready."""
+class _PreparedBatch(NamedTuple):
+    """A batch whose outlines are ready for the area kernels."""
 
-    prepared: geometry.Prepared
+    prepared: PreparedShapes
     batch: Batch  # without its rings
     numbers: NDArray[np.int64]  # of each shape's object in the batch
     objects: int
-    shells: int
+    shells: int  # rings that are not holes
 
 
 def _prepare(centres: bool, apart: bool, transform: Transform | None, parse: Callable[[], Batch]) -> Any:
-    """A `_Block`, or the fault that stopped it: only the caller knows how many objects came before."""
+    """Parses and prepares one batch.
+
+    An `OutlineError` is returned and not raised, because only the caller knows how many objects came before the batch.
+    """
     numbers = None
     try:
         batch = parse()
@@ -142,65 +157,70 @@ def _prepare(centres: bool, apart: bool, transform: Transform | None, parse: Cal
             from biolanes.pathology.geometry.masks import covered_pixels
 
             rings = covered_pixels(rings)
-        prepared = geometry.prepare(transform.apply(rings) if transform else rings)
-    except geometry.OutlineError as fault:
+        prepared = prepare_shapes(transform.apply(rings) if transform else rings)
+    except OutlineError as fault:
         fault.number = fault.number if numbers is None else int(numbers[fault.number])
         return fault
-    return _Block(prepared, batch._replace(rings=None), numbers, objects, shells)  # type: ignore[arg-type]
+    return _PreparedBatch(prepared, batch._replace(rings=None), numbers, objects, shells)  # type: ignore[arg-type]
 
 
-class Gathered(NamedTuple):
+class JoinedBatches(NamedTuple):
+    """All the prepared batches of a source, end to end."""
+
     shapes: Shapes
     numbers: NDArray[np.int64]  # of each shape's object in the source
-    traits: NDArray[np.uint8]  # for each object of the source
+    flags: NDArray[np.uint8]  # for each object of the source
     names: list[Any]  # for each batch
     repairs: int
     shells: int
 
 
-def gather(name: str, source: Source, choices: Choices, transform: Transform | None = None) -> Gathered:
+def join_batches(
+    name: str, source: OutlineSource, choices: Choices, transform: Transform | None = None
+) -> JoinedBatches:
     """Parses and prepares the batches on the workers, and joins them."""
     # Once glibc has seen a block of this size freed, it keeps smaller ones for reuse. Otherwise each batch's arrays
     # would go back to the system and be faulted in again, which costs a fifth of the reading.
     np.empty(_KEPT_BYTES, np.uint8)
     centres = source.centres if choices.vertices is None else choices.vertices == "centres"
-    store = geometry.Store()
+    buffer = ShapeBuffer()
     objects = 0
     repairs = 0
     shells = 0
     numbers = [np.empty(0, np.int64)]
-    traits = [np.empty(0, np.uint8)]
+    flags = [np.empty(0, np.uint8)]
     names = []
     prepare = partial(_prepare, centres, choices.parts == "apart", transform)
     with flow.progress(f"Reading {name}", total=1) as bar:
         try:
-            for block in flow.map(prepare, source.batches, name="parse"):
-                if isinstance(block, geometry.OutlineError):
-                    raise block
-                store.add(block.prepared.shapes, block.batch.fraction)
-                numbers.append(block.numbers + objects)
-                traits.append(np.zeros(block.objects, np.uint8) if block.batch.traits is None else block.batch.traits)
-                names.append(block.batch.names)
-                objects = objects + block.objects
-                repairs = repairs + block.prepared.repairs
-                shells = shells + block.shells
-                bar.advance((block.batch.fraction or bar.completed) - bar.completed)
-        except geometry.OutlineError as fault:
+            for ready in flow.map(prepare, source.batches, name="parse"):
+                if isinstance(ready, OutlineError):
+                    raise ready
+                buffer.add(ready.prepared.shapes, ready.batch.fraction)
+                numbers.append(ready.numbers + objects)
+                flags.append(np.zeros(ready.objects, np.uint8) if ready.batch.flags is None else ready.batch.flags)
+                names.append(ready.batch.names)
+                objects += ready.objects
+                repairs += ready.prepared.repairs
+                shells += ready.shells
+                bar.advance((ready.batch.fraction or bar.completed) - bar.completed)
+        except OutlineError as fault:
             raise InputError(f"{name}: object {objects + fault.number + 1:,}: {fault}") from None
-    return Gathered(store.joined(), np.concatenate(numbers), np.concatenate(traits), names, repairs, shells)
+    return JoinedBatches(buffer.joined(), np.concatenate(numbers), np.concatenate(flags), names, repairs, shells)
 
 
-def _outlined(name: str, source: Source, choices: Choices, transform: Transform | None) -> Segmentation:
-    found = gather(name, source, choices, transform)
+def _from_outlines(name: str, source: OutlineSource, choices: Choices, transform: Transform | None) -> Segmentation:
+    """Reads a source of outlines, keeps the chosen objects, and notes what was repaired or left out."""
+    found = join_batches(name, source, choices, transform)
     shapes = found.shapes
     numbers = found.numbers
-    traits = found.traits[found.numbers]
+    flags = found.flags[found.numbers]
     outlined = shapes.drawn[:, 1] > shapes.drawn[:, 0]
-    if len(found.traits) and not shapes.areas.any():
+    if len(found.flags) and not shapes.areas.any():
         raise InputError(f"{name}: none of its objects encloses an area: they are points, lines or empty")
-    kept, remarks = _chosen(name, traits, outlined, choices) if traits.any() else (outlined, [])
+    kept, remarks = _select_qupath_objects(name, flags, outlined, choices) if flags.any() else (outlined, [])
     if not kept.all():
-        shapes = geometry.take(shapes, kept)
+        shapes = take_shapes(shapes, kept)
         numbers = numbers[kept]
 
     if choices.vertices == "centres" or (source.centres and choices.vertices is None):
@@ -216,37 +236,37 @@ def _outlined(name: str, source: Source, choices: Choices, transform: Transform 
         "of its outlines enclosed no area, and so can match nothing": int(np.count_nonzero(shapes.areas == 0)),
     }
     segmentation.warnings += [f"{name}: {count:,} {what}" for what, count in counts.items() if count]
-    if choices.parts is None and found.shells > _MANY_PARTS * len(found.traits) and len(found.traits) > 1:
+    if choices.parts is None and found.shells > _MANY_PARTS * len(found.flags) and len(found.flags) > 1:
         segmentation.warnings.append(
-            f"{name}: its {len(found.traits):,} objects have {found.shells:,} parts. If each part is a cell, use "
+            f"{name}: its {len(found.flags):,} objects have {found.shells:,} parts. If each part is a cell, use "
             f"{ask('parts', 'apart')}"
         )
     return segmentation
 
 
-def _chosen(
-    name: str, traits: NDArray[np.uint8], outlined: NDArray[np.bool_], choices: Choices
+def _select_qupath_objects(
+    name: str, flags: NDArray[np.uint8], outlined: NDArray[np.bool_], choices: Choices
 ) -> tuple[NDArray[np.bool_], list[str]]:
-    """Which of QuPath's objects to keep, and what to say of that."""
-    regions = outlined & (traits & REGION > 0)
-    cells = outlined & (traits & REGION == 0)
-    wanted = choices.objects or ("cells" if (traits[cells] & (CELL | DETECTION | HAS_NUCLEUS)).any() else "all")
+    """Returns a mask of the objects to keep, and remarks that say what was set aside."""
+    regions = outlined & (flags & ANNOTATION > 0)
+    cells = outlined & (flags & ANNOTATION == 0)
+    wanted = choices.objects or ("cells" if (flags[cells] & (CELL | DETECTION | HAS_NUCLEUS)).any() else "all")
     if wanted == "regions":  # for `within`
         wanted = "annotations" if regions.any() else "all"
     kept = {"cells": cells, "annotations": regions, "all": outlined}[wanted]
     remarks = []
     if others := int(np.count_nonzero(outlined & ~kept)):
         remarks.append(f"{wanted} only, {'annotations' if wanted == 'cells' else 'cells'} set aside: {others:,}")
-    if (traits[kept] & HAS_NUCLEUS).any() or (choices.outline == "nucleus" and (traits[kept] & CELL).any()):
+    if (flags[kept] & HAS_NUCLEUS).any() or (choices.outline == "nucleus" and (flags[kept] & CELL).any()):
         if choices.outline is None:
             raise InputError(
                 f"{name}: its cells have two outlines each. Choose with {ask('outline', 'nucleus', 'cell')}"
             )
         remarks.append(f"{choices.outline} outlines")
-        bare = kept & (traits & (CELL | HAS_NUCLEUS) == CELL)
-        if choices.outline == "nucleus" and bare.any():
-            if (bare == kept).all():
+        without_nucleus = kept & (flags & (CELL | HAS_NUCLEUS) == CELL)
+        if choices.outline == "nucleus" and without_nucleus.any():
+            if (without_nucleus == kept).all():
                 raise InputError(f"{name}: none of its cells has a nucleus outline")
-            kept = kept & ~bare
-            remarks.append(f"cells with no nucleus set aside: {np.count_nonzero(bare):,}")
+            kept = kept & ~without_nucleus
+            remarks.append(f"cells with no nucleus set aside: {np.count_nonzero(without_nucleus):,}")
     return kept, remarks

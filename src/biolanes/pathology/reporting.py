@@ -1,4 +1,4 @@
-"""The HTML reports."""
+"""The HTML reports of a comparison, a study and a ranking."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import report
-from biolanes.pathology.comparison import Comparison
-from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.segmentation import UNCLASSIFIED
+from biolanes.pathology.geometry.shapes import rings_of, take_shapes
 from biolanes.pathology.scores import summaries
 from biolanes.pathology.scores.metrics import MEANINGS, Agreement
-from biolanes.pathology.segmentation import UNCLASSIFIED
-from biolanes.pathology.studies import Study
 
 WORST_TILES = 6
+_TITLE = "Comparison of segmentations"
 _OBJECTS_PER_TILE = 30
 _MOST_TILES_ACROSS = 240
 _WIDTHS_SHOWN = 24
@@ -29,43 +28,50 @@ _HEADLINES = {
 }
 
 
-def page(result: Any) -> bytes:
-    """The report of a `Comparison`, a `Study` or a `Ranking`."""
-    if isinstance(result, Comparison):
-        return _comparison_page(result)
-    notes = report.Notes(result.failures + result.warnings)
-    if isinstance(result, Study):
-        table = summaries.of_study(result)
-        entries = result.images
-        key = "pq"
-        subtitle = f"{result.names[1]} against the reference {result.names[0]}, in {len(entries):,} images"
-        sections = [_scores(result.pooled, notes, "Pooled scores"), *_classes(result.pooled)]
-    else:
-        table = summaries.of_ranking(result)
-        entries = result.scores
-        key = result.by
-        subtitle = f"{len(entries)} predictions against the reference {result.reference}"
-        sections = [report.Section("Notes", [notes])] if notes.lines else []
-    blocks: list[Any] = [report.Pictures([_bars(entries, key)]), report.Table(*table)]
-    sections.append(report.Section(f"{table.columns[0]}s", blocks))
-    return report.render("Comparison of segmentations", subtitle, sections)
+def study_page(study: Any) -> bytes:
+    """Renders the report of a `Study`."""
+    notes = report.Notes(study.failures + study.warnings)
+    sections = [
+        _scores(study.pooled, notes, "Pooled scores"),
+        *_classes(study.pooled),
+        _side_by_side("Images", summaries.of_study(study), study.images, "pq"),
+    ]
+    reference, prediction = study.names
+    subtitle = f"{prediction} against the reference {reference}, in {len(study.images):,} images"
+    return report.render(_TITLE, subtitle, sections)
 
 
-def _comparison_page(result: Comparison) -> bytes:
+def ranking_page(ranking: Any) -> bytes:
+    """Renders the report of a `Ranking`."""
+    notes = report.Notes(ranking.failures + ranking.warnings)
+    sections = [report.Section("Notes", [notes])] if notes.lines else []
+    sections.append(_side_by_side("Predictions", summaries.of_ranking(ranking), ranking.scores, ranking.by))
+    subtitle = f"{len(ranking.scores)} predictions against the reference {ranking.reference}"
+    return report.render(_TITLE, subtitle, sections)
+
+
+def comparison_page(result: Any) -> bytes:
+    """Renders the report of a `Comparison`."""
     scores = result.with_all_metrics()
     agreement = result.agreement
     sides = ("Reference", result.reference, "reference_area"), ("Prediction", result.prediction, "prediction_area")
     inputs = [[role, objects.name, objects.format, len(objects), scores[area]] for role, objects, area in sides]
     sections = [_scores(scores, report.Notes(result.warnings), "Scores")]
     if len(result.reference) or len(result.prediction):
-        sections += _places(agreement)
+        sections += _disagreement_sections(agreement)
         sections.append(report.Section("Matches", [report.Pictures([_histogram(agreement), _f1_curve(scores)], 2)]))
     sections += _classes(scores)
     sections.append(
         report.Section("Inputs", [report.Table(["", "Name", "Read as", "Objects", "Covered area"], inputs)])
     )
     subtitle = f"{result.prediction.name} against the reference {result.reference.name}"
-    return report.render("Comparison of segmentations", subtitle, sections)
+    return report.render(_TITLE, subtitle, sections)
+
+
+def _side_by_side(
+    title: str, table: summaries.Rows, entries: Mapping[str, Mapping[str, Any]], key: str
+) -> report.Section:
+    return report.Section(title, [report.Pictures([_bars(entries, key)]), report.Table(*table)])
 
 
 def _scores(scores: Mapping[str, Any], notes: report.Notes, title: str) -> report.Section:
@@ -84,6 +90,7 @@ def _classes(scores: Mapping[str, Any]) -> list[report.Section]:
 
 
 def _bars(entries: Mapping[str, Mapping[str, Any]], key: str, most: int = 30) -> report.Picture:
+    """Draws a bar for each of the entries with the lowest score `key`."""
     shown = sorted(entries, key=lambda name: entries[name][key])[:most]
     with report.plot(9, 0.9 + 0.26 * len(shown)) as plot:
         labels = ["".join(filter(str.isprintable, name if len(name) <= 50 else "..." + name[-47:])) for name in shown]
@@ -94,14 +101,15 @@ def _bars(entries: Mapping[str, Mapping[str, Any]], key: str, most: int = 30) ->
 
 
 def _histogram(agreement: Agreement) -> report.Picture:
+    """Draws the distribution of each reference object's best IoU."""
     best = np.zeros(len(agreement.reference))
-    matched = ~agreement.outside(agreement.matches, 0)
+    matched = ~agreement.absent_from(agreement.matches, 0)
     best[agreement.pairs[agreement.best, 0]] = agreement.ious[agreement.best]
     with report.plot() as plot:
-        (lower, edges) = np.histogram(best[matched], 40, (0, 1))
-        (both, _) = np.histogram(best, 40, (0, 1))
-        plot.axes.stairs(lower, edges, fill=True, color=report.GREEN, label="matched")
-        plot.axes.stairs(both, edges, baseline=lower, fill=True, color=report.BLUE, label="missed")
+        of_matched, edges = np.histogram(best[matched], 40, (0, 1))
+        of_all, _ = np.histogram(best, 40, (0, 1))
+        plot.axes.stairs(of_matched, edges, fill=True, color=report.GREEN, label="matched")
+        plot.axes.stairs(of_all, edges, baseline=of_matched, fill=True, color=report.BLUE, label="missed")
         plot.axes.set(xlim=(0, 1), xlabel="IoU with the best prediction", ylabel="Reference objects")
         plot.axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         return plot.picture("How well each reference object is outlined. One that nothing overlaps is at 0.")
@@ -115,13 +123,18 @@ def _f1_curve(scores: Mapping[str, Any]) -> report.Picture:
         return plot.picture("F1 as matching gets stricter, with the best one-to-one matching at each threshold.")
 
 
-def _places(agreement: Agreement) -> list[report.Section]:
-    """The heat map and the worst tiles. An object's disagreement is 1 less the IoU of its match, or 1 with none."""
+def _disagreement_sections(agreement: Agreement) -> list[report.Section]:
+    """Makes the sections with the heat map and the worst tiles.
+
+    An object's disagreement is 1 minus the IoU of its match, or 1 if it has none.
+    """
     sides = agreement.reference, agreement.prediction
     points = np.concatenate([objects.centroids() for objects in sides])
-    faults = np.ones(sum(map(len, sides)))
+    disagreements = np.ones(sum(map(len, sides)))
     for side, first in enumerate((0, len(sides[0]))):
-        faults[first + agreement.pairs[agreement.matches, side].astype(np.int64)] -= agreement.ious[agreement.matches]
+        disagreements[first + agreement.pairs[agreement.matches, side].astype(np.int64)] -= agreement.ious[
+            agreement.matches
+        ]
     width = float(np.sqrt(np.median(np.concatenate([objects.areas for objects in sides])))) or 1.0
     corner = points.min(axis=0) - width
     extent = np.ptp(points, axis=0) + 2 * width
@@ -130,13 +143,14 @@ def _places(agreement: Agreement) -> list[report.Section]:
     columns, rows = cells.max(axis=0) + 1
     tiles = cells[:, 1] * columns + cells[:, 0]
     counts = np.bincount(tiles, minlength=rows * columns)
-    sums = np.bincount(tiles, faults, rows * columns)
-    surplus = sums - counts * faults.mean()  # neither a crowded tile nor one stray object is the worst for that alone
+    sums = np.bincount(tiles, disagreements, rows * columns)
+    # Tiles rank by their surplus over the mean, so that neither a crowd nor one stray object makes a tile the worst.
+    surplus = sums - counts * disagreements.mean()
     worst = [tile for tile in np.argsort(-surplus, kind="stable")[:WORST_TILES] if sums[tile] > 1e-9]
     windows = [
         _window(
             points[tiles == tile],
-            faults[tiles == tile],
+            disagreements[tiles == tile],
             corner + size * np.array(divmod(tile, columns))[::-1],
             size,
             width,
@@ -144,8 +158,23 @@ def _places(agreement: Agreement) -> list[report.Section]:
         for tile in worst
     ]
 
+    means = np.where(counts, sums / np.maximum(counts, 1), np.nan).reshape(rows, columns)
+    heat = _heat_map(means, corner, size, windows)
+    meaning = "An object's disagreement is 1 if it is missed or extra, and otherwise 1 less the IoU of its match."
+    sections = [report.Section("Where they disagree", [report.Pictures([heat])], meaning)]
+    if windows:
+        pictures = [_tile_picture(agreement, number, window) for number, window in enumerate(windows, 1)]
+        legend = "The reference is blue and the prediction orange. Objects with no match are filled."
+        sections.append(report.Section("The worst tiles", [report.Pictures(pictures, 3)], legend))
+    return sections
+
+
+def _heat_map(
+    means: NDArray[np.float64], corner: NDArray[np.float64], size: float, windows: list[tuple[float, float, float]]
+) -> report.Picture:
+    """Draws the mean disagreement in tiles of this size, with a number on each window."""
+    rows, columns = means.shape
     with report.plot(9, float(np.clip(7.4 * rows / columns, 2.2, 6.5))) as plot:
-        means = np.where(counts, sums / np.maximum(counts, 1), np.nan).reshape(rows, columns)
         edges = corner[0], corner[0] + columns * size, corner[1] + rows * size, corner[1]
         image = plot.axes.imshow(means, "YlOrRd", vmin=0, vmax=1, extent=edges, interpolation="nearest")
         plot.figure.colorbar(image, label="Mean disagreement", shrink=0.8)
@@ -154,31 +183,30 @@ def _places(agreement: Agreement) -> list[report.Section]:
             marker = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.8}
             plot.axes.text(left + span / 2, top + span / 2, number, ha="center", va="center", size=7, bbox=marker)
         plot.axes.set(xlabel="x", ylabel="y")
-        heat = plot.picture(
-            f"Tiles are {size:,.4g} wide. White ones hold no objects, and the numbers mark the worst.", pixels=True
-        )
-    meaning = "An object's disagreement is 1 if it is missed or extra, and otherwise 1 less the IoU of its match."
-    sections = [report.Section("Where they disagree", [report.Pictures([heat])], meaning)]
-    if windows:
-        pictures = [_tile(agreement, number, window) for number, window in enumerate(windows, 1)]
-        legend = "The reference is blue and the prediction orange. Objects with no match are filled."
-        sections.append(report.Section("The worst tiles", [report.Pictures(pictures, 3)], legend))
-    return sections
+        caption = f"Tiles are {size:,.4g} wide. White ones hold no objects, and the numbers mark the worst."
+        return plot.picture(caption, pixels=True)
 
 
 def _window(
-    points: NDArray[np.float64], faults: NDArray[np.float64], corner: NDArray[np.float64], size: float, width: float
+    points: NDArray[np.float64],
+    disagreements: NDArray[np.float64],
+    corner: NDArray[np.float64],
+    size: float,
+    width: float,
 ) -> tuple[float, float, float]:
-    """The left, top and side of a tile or, if it is too large to draw, of its worst part."""
+    """Returns the left, top and side of a square to draw: the tile or, if that is too large, its worst part."""
     side = min(size, _WIDTHS_SHOWN * width)
     if side < size:
-        centres = points[np.argsort(-faults, kind="stable")[:200]]
-        centre = centres[np.argmax([faults[(abs(points - centre) < side / 2).all(axis=1)].sum() for centre in centres])]
+        centres = points[np.argsort(-disagreements, kind="stable")[:200]]
+        centre = centres[
+            np.argmax([disagreements[(abs(points - centre) < side / 2).all(axis=1)].sum() for centre in centres])
+        ]
         corner = centre - side / 2
     return corner[0] - width, corner[1] - width, side + 2 * width
 
 
-def _tile(agreement: Agreement, number: int, window: tuple[float, float, float]) -> report.Picture:
+def _tile_picture(agreement: Agreement, number: int, window: tuple[float, float, float]) -> report.Picture:
+    """Draws the outlines of both sides in a window, and fills those that have no match."""
     from matplotlib.patches import PathPatch
     from matplotlib.path import Path
 
@@ -189,11 +217,11 @@ def _tile(agreement: Agreement, number: int, window: tuple[float, float, float])
             ((agreement.reference, report.BLUE), (agreement.prediction, report.ORANGE))
         ):
             boxes = objects.shapes.boxes
-            unmatched = agreement.outside(agreement.matches, place)
+            unmatched = agreement.absent_from(agreement.matches, place)
             seen = (boxes[:, 0] < left + side) & (boxes[:, 2] > left) & (boxes[:, 1] < top + side) & (boxes[:, 3] > top)
             counts.append(np.count_nonzero(seen & unmatched))
             for chosen, fill in ((seen & unmatched, colour + "55"), (seen & ~unmatched, "none")):
-                rings = geometry.rings_of(geometry.take(objects.shapes, chosen))
+                rings = rings_of(take_shapes(objects.shapes, chosen))
                 codes = np.full(len(rings.x), Path.LINETO)
                 codes[rings.ring_starts[:-1]] = Path.MOVETO
                 path = Path(np.column_stack([rings.x, rings.y])[:_MOST_VERTICES_SHOWN], codes[:_MOST_VERTICES_SHOWN])

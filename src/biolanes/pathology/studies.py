@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,7 +11,7 @@ from biolanes import InputError, flow
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.pathology import comparison
-from biolanes.pathology.comparison import Scores, Settings
+from biolanes.pathology.comparison import CompareOptions, Outcome, Scores, outcome_of
 from biolanes.pathology.formats.opening import is_folder, is_path
 from biolanes.pathology.loading import load, runtime_for, warn
 from biolanes.pathology.scores import metrics
@@ -30,25 +31,10 @@ _SUFFIXES = re.compile(
 )
 
 
-class _Outcome(NamedTuple):
-    """What is kept of a comparison."""
+class _ComparisonSet(ABC):
+    """What studies and rankings have in common. `warnings` and `failures` are lists of messages."""
 
-    totals: metrics.Totals
-    warnings: list[str]
-    formats: tuple[str, str]
-    pairs: "pyarrow.Table | None"
-
-
-def _outcome(reference: Any, prediction: Any, within: Any, settings: Settings, pairs: bool) -> _Outcome:
-    result = comparison.run(reference, prediction, within, settings)
-    formats = result.reference.format, result.prediction.format
-    return _Outcome(result.totals, result.warnings, formats, result.pairs() if pairs else None)
-
-
-class _Several:
-    """What studies and rankings share. `warnings` and `failures` are messages."""
-
-    def __init__(self, outcomes: dict[str, _Outcome], column: str) -> None:
+    def __init__(self, outcomes: dict[str, Outcome], column: str) -> None:
         self.outcomes = outcomes
         self._column = column
         self.warnings = list(dict.fromkeys(message for outcome in outcomes.values() for message in outcome.warnings))
@@ -62,15 +48,17 @@ class _Several:
             raise InputError("the pairs are kept only with pairs=True")
         return stacked({name: outcome.pairs for name, outcome in self.outcomes.items()}, self._column)
 
+    @abstractmethod
+    def report_page(self) -> bytes:
+        """The HTML that `write_report` writes."""
+
     def write_report(self, path: FilePath) -> None:
         """One self-contained HTML page."""
-        from biolanes.pathology.reporting import page
-
         with open_output(path, kinds.PAGE) as stream:
-            stream.write(page(self))
+            stream.write(self.report_page())
 
 
-class Study(_Several):
+class Study(_ComparisonSet):
     """What `study` returns.
 
     Attributes:
@@ -81,7 +69,7 @@ class Study(_Several):
     """
 
     def __init__(
-        self, outcomes: dict[str, _Outcome], names: tuple[str, str], unpaired: list[str], radius: float
+        self, outcomes: dict[str, Outcome], names: tuple[str, str], unpaired: list[str], radius: float
     ) -> None:
         super().__init__(outcomes, "image")
         self.names = names
@@ -90,6 +78,12 @@ class Study(_Several):
         self.pooled = Scores(metrics.pooled(outcome.totals for outcome in outcomes.values()), radius)
         self.mean = {key: sum(scores[key] for scores in self.images.values()) / len(outcomes) for key in RANKED_BY}
         self.warnings[:0] = [f"{path} has no partner of the same name, and was left out" for path in unpaired]
+
+    def report_page(self) -> bytes:
+        """The HTML that `write_report` writes."""
+        from biolanes.pathology.reporting import study_page
+
+        return study_page(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `biolanes compare --json` writes: the pooled scores, and then the rest."""
@@ -101,15 +95,21 @@ class Study(_Several):
         return {**self.pooled, "averaging": "pooled", "mean_over_images": self.mean, "images": images, **rest}
 
 
-class Ranking(_Several):
+class Ranking(_ComparisonSet):
     """What `rank` returns. `scores` has each prediction's by its name, best first."""
 
-    def __init__(self, outcomes: dict[str, _Outcome], reference: str, by: str, radius: float) -> None:
+    def __init__(self, outcomes: dict[str, Outcome], reference: str, by: str, radius: float) -> None:
         super().__init__(outcomes, "prediction")
         self.reference = reference
         self.by = by
         scores = {name: Scores(outcome.totals, radius) for name, outcome in outcomes.items()}
         self.scores = dict(sorted(scores.items(), key=lambda entry: -entry[1][by]))
+
+    def report_page(self) -> bytes:
+        """The HTML that `write_report` writes."""
+        from biolanes.pathology.reporting import ranking_page
+
+        return ranking_page(self)
 
     def to_dict(self) -> dict[str, Any]:
         """What `biolanes compare --json` writes."""
@@ -121,11 +121,18 @@ class Ranking(_Several):
         return {"reference": self.reference, "ranked_by": self.by, "predictions": rows, **rest}
 
 
-def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
-    """The name and path of each segmentation, by its name in lower case; and the paths of other files."""
+class _Entry(NamedTuple):
+    """A segmentation in a folder."""
+
+    name: str  # without its suffixes
+    path: str
+
+
+def _listing(folder: FilePath) -> tuple[dict[str, _Entry], list[str]]:
+    """Returns a folder's segmentations by their names in lower case, and the paths of its other files."""
     if not is_folder(folder):
         raise InputError(f"{folder} is not a folder: a study needs a folder on each side")
-    found: dict[str, tuple[str, str]] = {}
+    found: dict[str, _Entry] = {}
     others = []
     for entry in sorted(os.listdir(folder)):
         name = _SUFFIXES.sub("", entry)
@@ -134,13 +141,16 @@ def _listing(folder: FilePath) -> tuple[dict[str, tuple[str, str]], list[str]]:
             continue
         if name == entry:
             others.append(path)
-        elif (earlier := found.setdefault(name.casefold(), (name, path))[1]) != path:
+        elif (earlier := found.setdefault(name.casefold(), _Entry(name, path)).path) != path:
             raise InputError(f"{earlier} and {path} have the same name, so it is not clear which to pair")
     return found, others
 
 
-def _each_small(compare: Callable[[Any], Any], images: Iterator[Any]) -> Iterator[Any]:
-    """Quick images keep the interpreter busy, so threads would only queue for it. Slow ones are shared out."""
+def _map_small_images(compare: Callable[[Any], Any], images: Iterator[Any]) -> Iterator[Any]:
+    """Compares images one at a time while they are quick, and in parallel once three in a row are not.
+
+    A quick image spends its time in the interpreter, for which threads would only queue.
+    """
     slow = 0
     for image in images:
         started = time.process_time()
@@ -154,10 +164,12 @@ def _each_small(compare: Callable[[Any], Any], images: Iterator[Any]) -> Iterato
 
 
 def _study(
-    reference: FilePath, prediction: FilePath, within: Any, settings: Settings, pairs: bool, coarse: bool
+    reference: FilePath, prediction: FilePath, within: Any, options: CompareOptions, pairs: bool, distributed: bool
 ) -> Study:
-    (ours, strays), (theirs, more_strays) = _listing(reference), _listing(prediction)
-    keys = [key for key in ours if key in theirs]
+    """Does the work of `study` in the current runtime."""
+    references, reference_strays = _listing(reference)
+    predictions, prediction_strays = _listing(prediction)
+    keys = [key for key in references if key in predictions]
     if not keys:
         raise InputError(f"{reference} and {prediction} have no segmentations of the same name, apart from its suffix")
     own_regions = _listing(within)[0] if is_folder(within) else None
@@ -165,44 +177,46 @@ def _study(
 
     def sources(key: str) -> tuple[str, str, Any] | str:
         if own_regions is not None and key not in own_regions:
-            return f"{within} has no regions for {ours[key][0]}"
+            return f"{within} has no regions for {references[key].name}"
         return (
-            ours[key][1],
-            theirs[key][1],
-            own_regions[key][1] if own_regions else within if coarse else shared_regions,
+            references[key].path,
+            predictions[key].path,
+            own_regions[key].path if own_regions else within if distributed else shared_regions,
         )
 
-    def compare_image(image: tuple[str, str, Any] | str) -> _Outcome | str:
+    def compare_image(image: tuple[str, str, Any] | str) -> Outcome | str:
         try:
-            return image if isinstance(image, str) else _outcome(*image, settings, pairs)
+            return image if isinstance(image, str) else outcome_of(*image, options, pairs)
         except InputError as error:
             return str(error)
 
-    paths = [side[key][1] for side in (ours, theirs) for key in keys]
+    paths = [side[key].path for side in (references, predictions) for key in keys]
     large = any(not os.path.isfile(path) or os.path.getsize(path) > LARGE_BYTES for path in paths)
     outcomes = {}
     failures = []
     with flow.progress("Comparing", total=len(keys)) as bar:
-        if coarse:
+        if distributed:
             from biolanes.pathology.distributed import compare_slides
 
-            results = compare_slides(list(map(sources, keys)), settings, pairs)
+            results = compare_slides(list(map(sources, keys)), options, pairs)
         else:
-            results = (map if large else _each_small)(compare_image, map(sources, keys))
+            results = (map if large else _map_small_images)(compare_image, map(sources, keys))
         for key, outcome in zip(keys, results, strict=True):
             if isinstance(outcome, str):
                 failures.append(outcome)
             else:
-                outcomes[ours[key][0]] = outcome
+                outcomes[references[key].name] = outcome
             bar.advance(1)
     if not outcomes:
         raise InputError(failures[0])
     unpaired = [
-        path for side in (ours, theirs) for key, (_, path) in side.items() if key not in ours or key not in theirs
+        path
+        for side in (references, predictions)
+        for key, (_, path) in side.items()
+        if key not in references or key not in predictions
     ]
-    result = Study(
-        outcomes, (os.fspath(reference), os.fspath(prediction)), unpaired + strays + more_strays, settings.radius
-    )
+    unpaired += reference_strays + prediction_strays
+    result = Study(outcomes, (os.fspath(reference), os.fspath(prediction)), unpaired, options.radius)
     result.failures = failures
     return result
 
@@ -225,15 +239,15 @@ def study(
     too. With `pairs`, the tables of pairs are kept. With `cluster` or `resume`, each image is a coarse step
     (docs/clusters.md). The other options are those of `compare`.
     """
-    settings = comparison.settings_of(**options)
+    checked = comparison.checked_options(**options)
     with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
-        result = _study(reference, prediction, within, settings, pairs, runtime.is_distributed)
+        result = _study(reference, prediction, within, checked, pairs, runtime.is_distributed)
     warn(result.warnings + [f"an image was left out: {failure}" for failure in result.failures])
     return result
 
 
 def named(sources: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
-    """Several sources, each by its path or else by its place."""
+    """Gives each source a name: its key in a mapping, its path, or else its number."""
     if isinstance(sources, Mapping):
         return dict(sources)
     found: dict[str, Any] = {}
@@ -262,7 +276,7 @@ def rank(
 
     If all are folders, each prediction is a study, and its pooled scores count. The options are those of `study`.
     """
-    settings = comparison.settings_of(**options)
+    checked = comparison.checked_options(**options)
     outcomes = {}
     failures = []
     if by not in RANKED_BY:
@@ -271,19 +285,19 @@ def rank(
         raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
     with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
         if not is_folder(reference):
-            reference = load(reference, "the reference", settings.choices[0])
+            reference = load(reference, "the reference", checked.choices[0])
             within = comparison.regions_of(within)
         scored = []
         for name, prediction in named(predictions).items():
             if not is_folder(reference):
-                outcomes[name] = _outcome(reference, prediction, within, settings, pairs)
+                outcomes[name] = outcome_of(reference, prediction, within, checked, pairs)
                 continue
-            found = _study(reference, prediction, within, settings, pairs, runtime.is_distributed)
+            found = _study(reference, prediction, within, checked, pairs, runtime.is_distributed)
             formats = next(iter(found.outcomes.values())).formats
-            outcomes[name] = _Outcome(found.pooled.totals, found.warnings, formats, found.pairs() if pairs else None)
+            outcomes[name] = Outcome(found.pooled.totals, found.warnings, formats, found.pairs() if pairs else None)
             failures += found.failures
             scored.append({image.casefold() for image in found.images})
-    result = Ranking(outcomes, os.fspath(reference) if scored else reference.name, by, settings.radius)
+    result = Ranking(outcomes, os.fspath(reference) if scored else reference.name, by, checked.radius)
     result.failures = list(dict.fromkeys(failures))
     if any(images != scored[0] for images in scored):
         result.warnings.append("the predictions were not all scored on the same images, so their ranks may mislead")

@@ -1,4 +1,4 @@
-"""The objects that most of several segmentations agree on."""
+"""`consensus`: the objects that most of several segmentations agree on."""
 
 from collections.abc import Iterable, Mapping
 from itertools import combinations
@@ -13,9 +13,9 @@ from biolanes.files.writing import open_output
 from biolanes.pathology import comparison
 from biolanes.pathology.choices import checked
 from biolanes.pathology.geometry import overlaps
+from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.loading import load, transform_of
 from biolanes.pathology.scores import metrics
-from biolanes.pathology.segmentation import Segmentation
 from biolanes.pathology.studies import named
 
 
@@ -58,31 +58,35 @@ def consensus(
     from scipy.sparse.csgraph import connected_components
 
     sources = named(segmentations)
-    settled = checked(choices)
+    checked_choices = checked(choices)
     transform = transform_of(scale, offset)
     if len(sources) < 2:
         raise InputError("a consensus needs at least two predictions")
     with flow.Runtime(threads, device):
         regions = comparison.regions_of(within)
-        sets = [comparison.limited(load(source, name, settled, transform), regions) for name, source in sources.items()]
+        sets = [
+            comparison.restrict_to_regions(load(source, name, checked_choices, transform), regions)
+            for name, source in sources.items()
+        ]
         starts = ragged.offsets([len(objects) for objects in sets])
-        links, ious = map(
-            np.concatenate,
-            zip(*(_matches(sets, starts, *two) for two in combinations(range(len(sets)), 2)), strict=True),
-        )
+        matches = [_matches(sets, starts, a, b) for a, b in combinations(range(len(sets)), 2)]
+        links, ious = map(np.concatenate, zip(*matches, strict=True))
         _, groups = connected_components(coo_array((ious, tuple(links.T)), (starts[-1], starts[-1])), directed=False)
         votes = np.zeros(len(groups), np.int64)
-        for own in np.split(groups, starts[1:-1]):
-            votes[own] += 1  # once for a set, however many of its objects are in the group
+        for members in np.split(groups, starts[1:-1]):
+            votes[members] += 1  # once for a set, however many of its objects are in the group
+        # Each group is represented by the member whose matches have the greatest total IoU.
         order = np.lexsort((-np.bincount(links.ravel(), ious.repeat(2), len(groups)), groups))
-        leaders = np.sort(order[np.diff(groups[order], prepend=-1) > 0])
-        leaders = leaders[2 * votes[groups[leaders]] > len(sets)]
-        taken = dict(zip(sources, np.split(leaders, np.searchsorted(leaders, starts[1:-1])), strict=True))
-        objects = {name: sets[at].take(own - starts[at]) for at, (name, own) in enumerate(taken.items())}
-    return Consensus(objects, {name: votes[groups[own]] for name, own in taken.items()})
+        representatives = np.sort(order[np.diff(groups[order], prepend=-1) > 0])
+        representatives = representatives[2 * votes[groups[representatives]] > len(sets)]
+        taken = dict(
+            zip(sources, np.split(representatives, np.searchsorted(representatives, starts[1:-1])), strict=True)
+        )
+        objects = {name: sets[at].take(members - starts[at]) for at, (name, members) in enumerate(taken.items())}
+    return Consensus(objects, {name: votes[groups[members]] for name, members in taken.items()})
 
 
 def _matches(sets: list[Segmentation], starts: NDArray[np.int64], a: int, b: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The matches between two of the sets, numbered through all sets, and their IoUs."""
+    """Returns the matches between two of the sets, and their IoUs. Objects are numbered through all the sets."""
     agreement = metrics.Agreement(overlaps.find(sets[a], sets[b]), metrics.RADIUS)
     return agreement.pairs[agreement.matches] + starts[[a, b]], agreement.ious[agreement.matches]

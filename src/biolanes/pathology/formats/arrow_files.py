@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from biolanes import InputError, flow
-from biolanes.pathology.formats import columns, planes, vertex_tables
-from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, Source
+from biolanes.pathology.formats import columns, merscope, vertex_tables
+from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, OutlineSource
 from biolanes.pathology.geometry.shapes import MOST_VERTICES
 
 _BATCH_BYTES = 1 << 21
@@ -19,6 +19,7 @@ _VERTICES_PER_BATCH = 1 << 17
 
 @contextmanager
 def _decoding(name: str) -> Iterator[None]:
+    """Turns Arrow's errors into an `InputError` that names the file."""
     try:
         yield
     except pa.ArrowMemoryError as error:
@@ -28,7 +29,7 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 def _geometry_column(schema: Any) -> tuple[str | None, str]:
-    """Its name and, if the file says, its encoding."""
+    """Returns the name of the column of geometries, if there is one, and its encoding if the file gives it."""
     geo = json.loads((schema.metadata or {}).get(b"geo", b"{}"))
     name = geo.get("primary_column")
     if name not in schema.names:
@@ -40,13 +41,14 @@ def _geometry_column(schema: Any) -> tuple[str | None, str]:
 
 
 class _Parquet:
-    """Columns are decoded only when they are asked for, and in the calling thread."""
+    """A Parquet file whose columns are decoded only on request, and in the calling thread."""
 
     def __init__(self, file: Any) -> None:
         from pyarrow.parquet import ParquetFile
 
         self.file = ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-        self.schema, self.rows = self.file.schema_arrow, self.file.metadata.num_rows
+        self.schema = self.file.schema_arrow
+        self.rows = self.file.metadata.num_rows
 
     def table(self, names: list[str]) -> Any:
         return self.file.read(names, use_threads=False)
@@ -58,6 +60,8 @@ class _Parquet:
 
 
 class _Feather:
+    """A Feather file, with the same methods as `_Parquet`."""
+
     def __init__(self, file: Any) -> None:
         self.file = file
         self.rows = None
@@ -78,8 +82,8 @@ class _Feather:
             yield from pa.Table.from_batches([reader.get_batch(number)]).to_batches(most)
 
 
-def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) -> Source:
-    """`file` is a path, or the content."""
+def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) -> OutlineSource:
+    """Reads a table of geometries or of vertices. `file` is its path, or its content."""
     with _decoding(name):
         opened = pa.OSFile(file) if isinstance(file, str) else pa.BufferReader(file)
         stored = _Parquet(opened) if is_parquet else _Feather(opened)
@@ -87,7 +91,7 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
             raise InputError(f"{name}: it has {stored.rows:,} rows, and the limit is {MOST_VERTICES:,}")
         geometry, encoding = _geometry_column(stored.schema)
         labels = columns.among(stored.schema.names, columns.IDS, columns.CLASSES)
-        if geometry is None and not (layout := vertex_tables.layout_of(name, stored.schema.names)):
+        if geometry is None and not (vertex_columns := vertex_tables.find_columns(name, stored.schema.names)):
             present = ", ".join(stored.schema.names)
             raise InputError(f"{name}: no column holds geometries or vertices. Its columns are {present}")
 
@@ -98,14 +102,18 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
                 yield rows
 
     if geometry is None:
-        assert layout
+        assert vertex_columns
         with _decoding(name):
             return vertex_tables.read(
-                layout, flow.map(partial(vertex_tables.stretches_of, layout), parts(layout.wanted, _VERTICES_PER_BATCH))
+                vertex_columns,
+                flow.map(
+                    partial(vertex_tables.vertex_groups, vertex_columns),
+                    parts(vertex_columns.wanted, _VERTICES_PER_BATCH),
+                ),
             )
     if depths := columns.among(stored.schema.names, columns.DEPTHS):
         with _decoding(name):
-            return planes.read(name, stored.table(depths)[0], parts([geometry, *labels]), geometry, z_plane)
+            return merscope.read(name, stored.table(depths)[0], parts([geometry, *labels]), geometry, z_plane)
 
     def batches() -> Iterator[Callable[[], Batch]]:
         done = 0
@@ -117,4 +125,4 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
         with _decoding(name):
             return columns.names_in(stored.table(labels)) if labels else (None, None)
 
-    return Source("GeoParquet" if is_parquet else "Feather", batches(), names)
+    return OutlineSource("GeoParquet" if is_parquet else "Feather", batches(), names)

@@ -12,12 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from biolanes import ragged
-from biolanes.pathology.formats.kernels import text as tx
-from biolanes.pathology.formats.kernels import well_known
-from biolanes.pathology.formats.kernels.json_records import CELL, DETECTION, REGION
-from biolanes.pathology.formats.source import FAULTS, Batch, blank_rings, padded
+from biolanes.pathology.formats.kernels import parsing, well_known
+from biolanes.pathology.formats.kernels.json_records import ANNOTATION, CELL, DETECTION
+from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, empty_rings, padded
 from biolanes.pathology.geometry.kernels.layout import Rings
-from biolanes.pathology.geometry.shapes import OutlineError, filled_part, simple_rings
+from biolanes.pathology.geometry.shapes import OutlineError, simple_rings, used_part
 
 # The names that columns go by, in lower case and in order of preference
 GEOMETRY = ("geometry", "wkt", "geom", "wkb", "polygon", "wkb_geometry", "boundary", "shape")
@@ -26,32 +25,38 @@ CLASSES = ("classification", "class", "class_name", "cell_type", "group")
 OBJECT_TYPES = ("object_type",)
 DEPTHS = ("zindex",)
 
-TRAITS = {"cell": CELL, "detection": DETECTION, "annotation": REGION, "tile": REGION, "tmacore": REGION}
+OBJECT_TYPE_FLAGS = {
+    "cell": CELL,
+    "detection": DETECTION,
+    "annotation": ANNOTATION,
+    "tile": ANNOTATION,
+    "tmacore": ANNOTATION,
+}
 
 
 @lru_cache(1024)
-def _plain(name: Any) -> str:
+def _normalised(name: Any) -> str:
     return re.sub(r"(?<=[a-z])[ _-](?=[a-z])", "", str(name).strip().lower())
 
 
 def find(names: Iterable[str], wanted: Sequence[str]) -> str | None:
-    """The column that has one of the wanted names, in any letter case and with anything between its words."""
-    by_key = {_plain(name): name for name in reversed(list(names))}
-    return next((by_key[key] for key in map(_plain, wanted) if key in by_key), None)
+    """Finds the column with the first of the wanted names, ignoring letter case and separators between words."""
+    by_key = {_normalised(name): name for name in reversed(list(names))}
+    return next((by_key[key] for key in map(_normalised, wanted) if key in by_key), None)
 
 
 def among(names: Sequence[str], *choices: Sequence[str]) -> list[str]:
-    """What `find` finds for each of the choices."""
+    """Returns the columns that `find` finds for each list of names, without repeats."""
     return list(dict.fromkeys(name for wanted in choices if (name := find(names, wanted))))
 
 
 def buffer(array: Any, number: int, dtype: Any, count: int) -> NDArray[Any]:
-    """Part of an array's memory. `to_numpy` would import pandas, which takes longer than many files do."""
+    """Views one of an Arrow array's buffers. `to_numpy` would import pandas, which takes longer than most files do."""
     return np.frombuffer(array.buffers()[number] or bytes(8), dtype)[array.offset : array.offset + count]
 
 
-def wrapped(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> Any:
-    """An Arrow array of numbers or of strings. `pyarrow.array` would import pandas too."""
+def to_arrow(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> Any:
+    """Makes an Arrow array of numbers or strings. `pyarrow.array` would import pandas too."""
     valid = None if absent is None else pa.py_buffer(np.packbits(~absent, bitorder="little"))
     if values.dtype != object:
         content = pa.py_buffer(np.ascontiguousarray(values))
@@ -62,7 +67,7 @@ def wrapped(values: NDArray[Any], absent: NDArray[np.bool_] | None = None) -> An
 
 
 def stacked(parts: list[Any]) -> Any:
-    """One table, from tables or from batches of rows."""
+    """Joins tables or record batches into one table."""
     return pa.concat_tables(part if isinstance(part, pa.Table) else pa.Table.from_batches([part]) for part in parts)
 
 
@@ -72,7 +77,7 @@ def _offsets(array: Any) -> NDArray[np.int64]:
 
 
 def contiguous(column: Any) -> Any:
-    """One plain array, without an extension type or a dictionary."""
+    """Returns a column as one plain array, without chunks, an extension type or a dictionary."""
     array = column
     if isinstance(column, pa.ChunkedArray):
         chunks = column.chunks or [pa.nulls(0, column.type)]
@@ -82,7 +87,7 @@ def contiguous(column: Any) -> Any:
 
 
 def numbers(column: Any) -> NDArray[np.float64]:
-    """A column as floats, with NaN for what is missing or is not a number."""
+    """Converts a column to floats, with NaN for what is missing or is not a number."""
     array = contiguous(column)
     try:
         array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
@@ -103,14 +108,14 @@ def _is_nested(array: Any) -> bool:
 
 
 def _bytes_of(array: Any) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The content of an array of strings or of bytes, and where each row starts in it."""
+    """Returns the data of an array of strings or of bytes, and the offsets of its rows."""
     array = array.cast(pa.large_binary()) if str(array.type).endswith("_view") else array
     offsets = _offsets(array)
     return np.frombuffer(array.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def digests(column: Any) -> NDArray[np.uint64]:
-    """A hash of each row's geometry."""
+    """Hashes each row's geometry."""
     array = contiguous(column)
     if "string" in str(array.type) or "binary" in str(array.type):
         data, offsets = _bytes_of(array)
@@ -124,7 +129,7 @@ def digests(column: Any) -> NDArray[np.uint64]:
 
 
 def geometry_rings(column: Any, encoding: str = "") -> Rings:
-    """From well-known binary or text, or from GeoArrow's nested lists."""
+    """Parses a column of WKB, of WKT or of GeoArrow's nested lists."""
     array = contiguous(column)
     if _is_nested(array):
         return _nested_rings(array, encoding)
@@ -132,15 +137,15 @@ def geometry_rings(column: Any, encoding: str = "") -> Rings:
     if not is_text and "binary" not in str(array.type):  # GeoArrow's points, or nothing but nulls
         return _without_rings(len(array))
     data, offsets = _bytes_of(array)
-    rings = blank_rings(len(data) // (3 if is_text else 16), len(array))
+    rings = empty_rings(len(data) // (3 if is_text else 16), len(array))
     state = np.zeros(4, np.int64)
     if is_text:
         well_known.parse_text(len(array), padded(data.data), offsets, rings, state)
     else:
         well_known.parse_binary(len(array), data, offsets, rings, state)
-    if state[tx.FAULT]:
-        raise OutlineError(int(state[tx.OBJECTS]), FAULTS[int(state[tx.FAULT])])
-    return filled_part(rings, len(array))
+    if state[parsing.FAULT]:
+        raise OutlineError(int(state[parsing.OBJECTS]), FAULT_MESSAGES[int(state[parsing.FAULT])])
+    return used_part(rings, len(array))
 
 
 def _without_rings(objects: int) -> Rings:
@@ -148,6 +153,7 @@ def _without_rings(objects: int) -> Rings:
 
 
 def _nested_rings(array: Any, encoding: str) -> Rings:
+    """Reads GeoArrow's polygons or multipolygons. The first ring of each polygon is its shell."""
     count = len(array)
     levels = []
     while _is_nested(array):
@@ -166,8 +172,8 @@ def _nested_rings(array: Any, encoding: str) -> Rings:
     return Rings(x, y, levels[-1], holes[:-1], levels[1][levels[0]] if len(levels) == 3 else levels[0])
 
 
-def listed_numbers(column: Any, separator: str) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """The numbers of strings such as "[1:2:3]", and where each string's start."""
+def numbers_in_strings(column: Any, separator: str) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Parses strings such as "[1:2:3]". Returns all their numbers, and the offset of each string's first."""
     import pyarrow.compute as pc
 
     # The space after each row keeps its last number apart from the next row's first.
@@ -175,19 +181,19 @@ def listed_numbers(column: Any, separator: str) -> tuple[NDArray[np.float64], ND
     text = padded(data.data)
     values = np.empty(len(text))
     starts = np.zeros(len(offsets), np.int64)
-    tx.parse_list(len(offsets) - 1, text, offsets, ord(separator), values, starts)
+    parsing.parse_list(len(offsets) - 1, text, offsets, ord(separator), values, starts)
     return values[: starts[-1]], starts
 
 
-def traits(column: Any) -> NDArray[np.uint8]:
-    """From a column of QuPath's object types."""
+def object_flags(column: Any) -> NDArray[np.uint8]:
+    """Converts a column of QuPath's object types to flags."""
     coded = contiguous(column).cast(pa.string()).dictionary_encode(null_encoding="encode")
-    table = np.array([TRAITS.get(str(value).lower(), 0) for value in coded.dictionary.to_pylist()], np.uint8)
+    table = np.array([OBJECT_TYPE_FLAGS.get(str(value).lower(), 0) for value in coded.dictionary.to_pylist()], np.uint8)
     return table[buffer(coded.indices, 1, np.int32, len(coded))]
 
 
 def class_name(value: Any) -> Any:
-    """QuPath's classification reaches a table as a record, or as the JSON of one."""
+    """Extracts a class's name. QuPath's classification reaches a table as a record, or as the JSON of one."""
     if isinstance(value, str) and value.startswith("{"):
         with suppress(ValueError):
             value = json.loads(value)
@@ -198,7 +204,7 @@ def class_name(value: Any) -> Any:
 
 
 def names_in(table: Any) -> tuple[list[Any] | None, list[Any] | None]:
-    """The ids and the classes of a table's rows."""
+    """Returns the ids and the classes of a table's rows, or None for either if no column has them."""
     ids = find(table.column_names, IDS)
     classes = find(table.column_names, CLASSES)
     return (
@@ -213,4 +219,6 @@ def names_of_batches(batches: list[Any]) -> tuple[list[Any] | None, list[Any] | 
 
 def geometry_batch(rows: Any, geometry: str, encoding: str, fraction: float | None, names: Any = None) -> Batch:
     kinds = find(rows.column_names, OBJECT_TYPES)
-    return Batch(geometry_rings(rows[geometry], encoding), names, traits(rows[kinds]) if kinds else None, fraction)
+    return Batch(
+        geometry_rings(rows[geometry], encoding), names, object_flags(rows[kinds]) if kinds else None, fraction
+    )

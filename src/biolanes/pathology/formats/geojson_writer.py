@@ -12,10 +12,10 @@ import shapely
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.pathology.geometry import shapes as geometry
 from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.segmentation import UNCLASSIFIED, Segmentation
+from biolanes.pathology.geometry.shapes import rings_of, take_rings, take_shapes
 from biolanes.pathology.scores.metrics import Agreement
-from biolanes.pathology.segmentation import UNCLASSIFIED, Segmentation
 
 COLOURS = {"matched": [0, 158, 115], "missed": [0, 114, 178], "extra": [213, 94, 0]}
 
@@ -23,14 +23,16 @@ _OBJECTS_PER_STEP = 1 << 12
 
 
 class Layer(NamedTuple):
+    """Objects to write, with a class and some measurements for each, and metadata that all share."""
+
     objects: Segmentation
     classes: NDArray[np.object_]
     measurements: dict[str, NDArray[Any]]
     metadata: dict[str, str]
 
 
-def _winding(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
-    """How often closed rings wind round each of some points."""
+def _winding_numbers(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Counts how often closed rings wind round each point."""
     joined = np.ones(len(rings.x), bool)
     joined[rings.ring_starts[1:] - 1] = False
     at = np.flatnonzero(joined)
@@ -47,12 +49,12 @@ def _winding(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
     return np.array(numbers)
 
 
-def _filled(rings: Rings) -> str:
-    """One object as valid polygons: those of the faces between its lines that it winds round. With none, a point."""
+def _valid_geometry(rings: Rings) -> str:
+    """Returns one object as valid GeoJSON: the faces between its edges that it winds round, or else a point."""
     points = np.column_stack([rings.x, rings.y])
     lines = shapely.linestrings(points, indices=np.repeat(np.arange(len(rings.holes)), np.diff(rings.ring_starts)))
     faces = shapely.get_parts(shapely.polygonize(shapely.get_parts(shapely.union_all(lines))))
-    faces = faces[_winding(rings, shapely.get_coordinates(shapely.point_on_surface(faces))) != 0]
+    faces = faces[_winding_numbers(rings, shapely.get_coordinates(shapely.point_on_surface(faces))) != 0]
     return shapely.to_geojson(shapely.union_all(faces) if len(faces) else shapely.points(points[0]))
 
 
@@ -65,18 +67,20 @@ def _text(numbers: NDArray[Any]) -> Any:
 
 
 def _geometries(rings: Rings) -> Any:
-    """Most objects are one valid ring, whose text is made for all at once."""
+    """Returns each object's GeoJSON geometry. Most are one valid ring, and those are formatted all at once."""
     starts = rings.ring_starts[rings.object_starts]
-    plain = (np.diff(rings.object_starts) == 1) & (np.diff(starts) >= 4)
-    own = geometry.take_rings(rings, np.flatnonzero(plain))
-    offsets = own.ring_starts, own.object_starts
-    plain[plain] = shapely.is_valid(
-        shapely.from_ragged_array(shapely.GeometryType.POLYGON, np.column_stack([own.x, own.y]), offsets)
+    simple = (np.diff(rings.object_starts) == 1) & (np.diff(starts) >= 4)
+    simple_rings = take_rings(rings, np.flatnonzero(simple))
+    offsets = simple_rings.ring_starts, simple_rings.object_starts
+    simple[simple] = shapely.is_valid(
+        shapely.from_ragged_array(
+            shapely.GeometryType.POLYGON, np.column_stack([simple_rings.x, simple_rings.y]), offsets
+        )
     )
     points = pa.LargeListArray.from_arrays(starts, _joined("[", _text(rings.x), ",", _text(rings.y), "]"))
     texts = _joined('{"type":"Polygon","coordinates":[[', pc.binary_join(points, ","), "]]}")
-    others = [_filled(geometry.take_rings(rings, np.array([number]))) for number in np.flatnonzero(~plain)]
-    return pc.replace_with_mask(texts, ~plain, pa.array(others, pa.string()))
+    others = [_valid_geometry(take_rings(rings, np.array([number]))) for number in np.flatnonzero(~simple)]
+    return pc.replace_with_mask(texts, ~simple, pa.array(others, pa.string()))
 
 
 @cache
@@ -86,21 +90,23 @@ def _classification(name: str) -> str:
 
 
 def _features(layer: Layer, ids: NDArray[Any], first: int) -> bytes:
-    own = np.s_[first : first + _OBJECTS_PER_STEP]
+    """Formats a block of a layer's objects, each after a comma."""
+    block = np.s_[first : first + _OBJECTS_PER_STEP]
     parts = [
         ',\n{"type":"Feature","geometry":',
-        _geometries(geometry.rings_of(geometry.take(layer.objects.shapes, own))),
+        _geometries(rings_of(take_shapes(layer.objects.shapes, block))),
         ',"properties":{"objectType":"detection","name":',
-        pa.array([json.dumps(str(name)) for name in ids[own].tolist()]),
-        pa.array(list(map(_classification, layer.classes[own]))),
+        pa.array([json.dumps(str(name)) for name in ids[block].tolist()]),
+        pa.array(list(map(_classification, layer.classes[block]))),
         f',"metadata":{json.dumps(layer.metadata)},"measurements":{{',
     ]
     for number, (name, values) in enumerate(layer.measurements.items()):
-        parts += [f"{',' if number else ''}{json.dumps(name)}:", _text(values[own])]
+        parts += [f"{',' if number else ''}{json.dumps(name)}:", _text(values[block])]
     return "".join(_joined(*parts, "}}}").to_pylist()).encode()
 
 
 def write_layers(stream: BinaryIO, layers: Iterable[Layer]) -> None:
+    """Writes the layers as one FeatureCollection."""
     stream.write(b'{"type":"FeatureCollection","features":[')
     steps = (
         (layer, layer.objects.ids, first)
@@ -113,9 +119,9 @@ def write_layers(stream: BinaryIO, layers: Iterable[Layer]) -> None:
 
 
 def write_verdicts(stream: BinaryIO, agreement: Agreement) -> None:
-    """A match has the prediction's outline."""
+    """Writes the matched, missed and extra objects. A match is drawn with the prediction's outline."""
     matches = agreement.matches
-    missed, extra = (np.flatnonzero(agreement.outside(matches, side)) for side in (0, 1))
+    missed, extra = (np.flatnonzero(agreement.absent_from(matches, side)) for side in (0, 1))
 
     def layer(verdict: str, objects: Segmentation, chosen: NDArray[Any], **measurements: NDArray[Any]) -> Layer:
         return Layer(

@@ -8,11 +8,19 @@ import numpy as np
 from roifile import ImagejRoi
 
 from biolanes import InputError
-from biolanes.pathology.formats.drawings import Drawing, Points, ellipse, enclosing, in_box, rectangle, source_of
-from biolanes.pathology.formats.source import MOST_UNPACKED_BYTES, Source
+from biolanes.pathology.formats.annotations import (
+    Annotation,
+    Points,
+    annotation_source,
+    ellipse,
+    enclosing,
+    in_box,
+    rectangle,
+)
+from biolanes.pathology.formats.source import MOST_UNPACKED_BYTES, OutlineSource
 
-_turn = threading.Lock()
-"""Each member hands the interpreter over several times, so two archives are read sooner in turn than at once."""
+_one_reader = threading.Lock()
+"""Reading an ROI releases the GIL several times, so two archives are read sooner in turn than at once."""
 
 
 def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
@@ -28,13 +36,13 @@ def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
     return [(np.asarray(roi.coordinates(), float), False)] if kind in ("POLYGON", "FREEHAND", "TRACED") else []
 
 
-def read(name: str, file: BinaryIO, zipped: bool) -> Source:
-    with _turn:
-        return source_of("ImageJ ROIs", _drawings(name, file, zipped))
+def read(name: str, file: BinaryIO, zipped: bool) -> OutlineSource:
+    with _one_reader:
+        return annotation_source("ImageJ ROIs", _annotations(name, file, zipped))
 
 
-def _drawings(name: str, file: BinaryIO, zipped: bool) -> list[Drawing]:
-    drawings: list[Drawing] = []
+def _annotations(name: str, file: BinaryIO, zipped: bool) -> list[Annotation]:
+    annotations: list[Annotation] = []
     member = name
     try:
         archive = zipfile.ZipFile(file) if zipped else None
@@ -44,12 +52,12 @@ def _drawings(name: str, file: BinaryIO, zipped: bool) -> list[Drawing]:
             if archive and archive.getinfo(member).file_size > MOST_UNPACKED_BYTES:
                 raise ValueError(f"an ROI may have {MOST_UNPACKED_BYTES:,} bytes")
             roi = ImagejRoi.frombytes(archive.read(member) if archive else file.read())
-            drawings.append(Drawing(_roi_rings(roi), roi.name or member[:-4], roi.group or None))
+            annotations.append(Annotation(_roi_rings(roi), roi.name or member[:-4], roi.group or None))
     except MemoryError:
         raise
     except Exception as error:  # zipfile, its decompressors and roifile have no class of errors in common
-        place = "" if member == name else f" object {len(drawings) + 1:,} ({member}):"
+        place = "" if member == name else f" object {len(annotations) + 1:,} ({member}):"
         raise InputError(f"{name}:{place} it is truncated or corrupt ({error})") from error
     if members and not rois:
         raise InputError(f"{name}: this archive holds no ImageJ ROIs. If it holds a segmentation, unpack it first")
-    return drawings
+    return annotations

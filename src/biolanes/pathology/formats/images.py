@@ -16,20 +16,23 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.files.mapping import Mapped
 from biolanes.pathology.choices import ask
-from biolanes.pathology.geometry.masks import Image, Tile
+from biolanes.pathology.formats.source import MaskSource, Tile
 
 TILE_PIXELS = 1 << 22
 """About how many pixels a step takes on."""
 MOST_PIXELS = 1 << 38
 MOST_PIECE_PIXELS = 1 << 31
-"""Of what has to be decoded at once: a PNG, or one tile, strip or chunk."""
+"""The limit on what has to be decoded at once: a PNG, or one tile, strip or chunk."""
 
-_GREY, _PALETTE = 0, 3  # among PNG's types of colour
+# Two of PNG's colour types
+_GREY = 0
+_PALETTE = 3
 _DEFLATE_RATIO = 1032  # the most that it can compress
 
 
 @contextmanager
 def _decoding(name: str) -> Iterator[None]:
+    """Turns any error of a library into an `InputError` that names the file."""
     try:
         yield
     except (InputError, MemoryError, ModuleNotFoundError):
@@ -39,7 +42,7 @@ def _decoding(name: str) -> Iterator[None]:
 
 
 def _plane(name: str, planes: int, z_plane: int | None, shape: Sequence[int]) -> tuple[int, str]:
-    """Which of a stack's planes to read, and how to say so."""
+    """Returns the plane of a stack to read, and a remark that says which it is."""
     if planes == 1:
         return 0, ""
     if z_plane is None or z_plane >= planes:
@@ -59,7 +62,7 @@ def _check_piece(name: str, shape: Sequence[int]) -> None:
 
 
 def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
-    """One value for each colour of (rows, columns, channels), and 0 for black or clear."""
+    """Maps (rows, columns, channels) to one label for each colour, with 0 for black or transparent."""
     if pixels.shape[2] in (2, 4):
         pixels = np.where(pixels[..., -1:] == 0, 0, pixels[..., :-1]).astype(pixels.dtype)
     if pixels.shape[2] == 1:
@@ -72,8 +75,10 @@ def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
     return np.where((red == green) & (green == blue), red, 1 << 3 * bits | red << 2 * bits | green << bits | blue)
 
 
-def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: Sequence[int] | None = None) -> Image:
-    """From anything that is sliced like a NumPy array. Axes of length 1 don't count."""
+def from_array(
+    name: str, format: str, array: Any, z_plane: int | None, chunks: Sequence[int] | None = None
+) -> MaskSource:
+    """Makes a source of anything that is sliced like a NumPy array. Axes of length 1 are ignored."""
     if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
         raise InputError(f"{name}: a mask holds whole numbers, not {array.dtype}")
     _check_piece(name, chunks or ())
@@ -100,7 +105,7 @@ def from_array(name: str, format: str, array: Any, z_plane: int | None, chunks: 
             return Tile(top, left, np.asarray(array[tuple(index)]))
 
     tiles = (partial(load, top, left) for top in range(0, height, rows) for left in range(0, width, columns))
-    return Image(format + chosen, (height, width), tiles)
+    return MaskSource(format + chosen, (height, width), tiles)
 
 
 class _MappedArray:
@@ -118,7 +123,7 @@ class _MappedArray:
             return np.array(self._array[index])
 
 
-def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> Image:
+def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> MaskSource:
     with _decoding(name):
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version[0] == 1 else np.lib.format.read_array_header_2_0
@@ -134,14 +139,14 @@ def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> Image:
     return from_array(name, "npy", _MappedArray(mapped, array) if mapped else array, z_plane)
 
 
-def read_png(name: str, file: BinaryIO) -> Image:
+def read_png(name: str, file: BinaryIO) -> MaskSource:
     with _decoding(name):
         content = file.read()
         width, height, bits, colours = struct.unpack_from(">IIBB", content, 16)
         _check_piece(name, (height, width))
         if width * height * bits > 8 * _DEFLATE_RATIO * len(content):
             raise ValueError(f"its {len(content):,} bytes can't hold {width} by {height} pixels")
-        if colours == _PALETTE:  # its labels are the places in the palette, which only Pillow gives
+        if colours == _PALETTE:  # its labels are the indices into the palette, which only Pillow gives
             from PIL.PngImagePlugin import PngImageFile  # Image.open would refuse a whole slide for its size
 
             pixels = np.asarray(PngImageFile(io.BytesIO(content)))
@@ -168,8 +173,10 @@ class _TiffPlane:
         self.shape = key.shaped[2:4]
         self.dtype = key.dtype
         self.chunks = (key.tilelength, key.tilewidth) if key.is_tiled else (key.rowsperstrip, self.shape[1])
-        self._places = np.array([page.dataoffsets, page.databytecounts], np.int64).T
-        self._places = self._places.reshape(-(-self.shape[0] // self.chunks[0]), -(-self.shape[1] // self.chunks[1]), 2)
+        self._segments = np.array([page.dataoffsets, page.databytecounts], np.int64).T
+        self._segments = self._segments.reshape(
+            -(-self.shape[0] // self.chunks[0]), -(-self.shape[1] // self.chunks[1]), 2
+        )
         self._file = file
         self._decode = key.decode
         self._samples = key.shaped[4]
@@ -187,17 +194,17 @@ class _TiffPlane:
         for top, left in product(rows[:: self.chunks[0]], columns[:: self.chunks[1]]):
             row = top // self.chunks[0]
             column = left // self.chunks[1]
-            offset, size = self._places[row, column].tolist()
+            offset, size = self._segments[row, column].tolist()
             if offset + size > self._size:
                 raise EOFError(f"it ends before the pixels at x = {left}, y = {top}")
             if offset and size:  # a sparse file leaves out tiles of background
-                part = self._decode(self._read(offset, size), row * self._places.shape[1] + column)[0][0]
+                part = self._decode(self._read(offset, size), row * self._segments.shape[1] + column)[0][0]
                 into = pixels[top - rows.start :, left - columns.start :][: part.shape[0], : part.shape[1]]
                 into[:] = part[: into.shape[0], : into.shape[1]]
         return _without_colour(pixels)
 
 
-def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> Image:
+def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> MaskSource:
     import tifffile
 
     with _decoding(name):
@@ -215,7 +222,7 @@ def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> Image:
         return from_array(name, ("colour TIFF" if coloured else "TIFF") + chosen, pixels, None, pixels.chunks)
 
 
-def read_zarr(name: str, z_plane: int | None) -> Image:
+def read_zarr(name: str, z_plane: int | None) -> MaskSource:
     import zarr
 
     with _decoding(name):

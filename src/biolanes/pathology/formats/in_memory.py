@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, ragged
-from biolanes.pathology.formats.source import Batch, Source, listed
+from biolanes.pathology.formats.source import Batch, OutlineSource, listed_source
 from biolanes.pathology.geometry.kernels.layout import Rings
 from biolanes.pathology.geometry.shapes import simple_rings, split_points
 
 OBJECTS_PER_BATCH = 1 << 11
-_POLYGON, _MULTIPOINT = 3, 4  # shapely's numbers for the types; all from the second on have parts
+
+# Shapely's type ids. Every type from MULTIPOINT on has parts.
+_POLYGON = 3
+_MULTIPOINT = 4
 
 
 def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
-    """The source as an array of shapely's geometries, if that is what it holds."""
+    """Returns the source as an array of shapely geometries, or None if it holds something else."""
     shapely = sys.modules.get("shapely")
     if isinstance(source, list | tuple) and not source:
         return np.empty(0, object)
@@ -36,18 +39,19 @@ def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
 
 
 def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
+    """Extracts the rings of polygons, through any nesting of collections. Points and lines give none."""
     import shapely
 
     parts = geometries
     owners = None
     while ((types := shapely.get_type_id(parts)) >= _MULTIPOINT).any():
-        parts, places = shapely.get_parts(parts, return_index=True)
-        owners = places if owners is None else owners[places]
+        parts, parents = shapely.get_parts(parts, return_index=True)
+        owners = parents if owners is None else owners[parents]
     lengths = shapely.get_num_coordinates(parts)
-    if not (real := (types == _POLYGON) & (lengths > 0)).all():
-        parts = parts[real]
-        lengths = lengths[real]
-        owners = np.flatnonzero(real) if owners is None else owners[real]
+    if not (is_polygon := (types == _POLYGON) & (lengths > 0)).all():
+        parts = parts[is_polygon]
+        lengths = lengths[is_polygon]
+        owners = np.flatnonzero(is_polygon) if owners is None else owners[is_polygon]
     x, y = split_points(shapely.get_coordinates(parts))
     rings = simple_rings(x, y, ragged.offsets(lengths))
     if (holed := (ring_counts := shapely.get_num_interior_rings(parts) + 1) > 1).any():
@@ -65,9 +69,12 @@ def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
     )
 
 
-def from_shapely(source: Any, geometries: NDArray[np.object_]) -> Source:
-    """A GeoDataFrame's columns give ids, classes and QuPath's object types, and its index stands in for ids."""
-    traits = ids = classes = None
+def from_shapely(source: Any, geometries: NDArray[np.object_]) -> OutlineSource:
+    """Makes a source of geometries.
+
+    A GeoDataFrame's columns give ids, classes and QuPath's object types. Its index stands in for a column of ids.
+    """
+    flags = ids = classes = None
     if hasattr(source, "to_numpy") and hasattr(source, "index"):
         ids = source.index
     if hasattr(source, "columns"):
@@ -78,22 +85,28 @@ def from_shapely(source: Any, geometries: NDArray[np.object_]) -> Source:
         )
         own_ids, classes, kinds = (None if name is None else source[name].copy() for name in named)
         ids = ids if own_ids is None else own_ids
-        traits = None if kinds is None else np.array([columns.TRAITS.get(str(k).lower(), 0) for k in kinds], np.uint8)
+        flags = (
+            None
+            if kinds is None
+            else np.array([columns.OBJECT_TYPE_FLAGS.get(str(k).lower(), 0) for k in kinds], np.uint8)
+        )
 
     def batch(first: int) -> Batch:
-        own = np.s_[first : first + OBJECTS_PER_BATCH]
+        block = np.s_[first : first + OBJECTS_PER_BATCH]
         fraction = min((first + OBJECTS_PER_BATCH) / len(geometries), 1)
-        return Batch(shapely_rings(geometries[own]), None, None if traits is None else traits[own], fraction)
+        return Batch(shapely_rings(geometries[block]), None, None if flags is None else flags[block], fraction)
 
     def names(_: list[Any]) -> tuple[Any, Any]:
         known = None if classes is None else classes.astype(object).where(classes.notna(), None)
         return None if ids is None else ids.tolist(), None if known is None else list(map(columns.class_name, known))
 
-    return Source("shapely", [partial(batch, first) for first in range(0, len(geometries), OBJECTS_PER_BATCH)], names)
+    return OutlineSource(
+        "shapely", [partial(batch, first) for first in range(0, len(geometries), OBJECTS_PER_BATCH)], names
+    )
 
 
-def from_vertices(name: str, outlines: Any) -> Source:
-    """From a list that has an (n, 2) array of x and y for each object."""
+def from_vertices(name: str, outlines: Any) -> OutlineSource:
+    """Makes a source of a list that has an (n, 2) array of x and y for each object."""
     rings = []
     for number, outline in enumerate(outlines, 1):
         try:
@@ -103,4 +116,4 @@ def from_vertices(name: str, outlines: Any) -> Source:
         if points.ndim != 2 or points.shape[1] != 2:
             raise InputError(f"{name}: object {number:,} is neither a shapely geometry nor an (n, 2) array of vertices")
         rings.append([(points, False)])
-    return listed("arrays of vertices", rings, None, None)
+    return listed_source("arrays of vertices", rings, None, None)

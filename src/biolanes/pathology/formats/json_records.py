@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.files.reading import TextInput
 from biolanes.pathology.formats.kernels import json_records as kernels
-from biolanes.pathology.formats.kernels import text as tx
-from biolanes.pathology.formats.source import FAULTS, Batch, Source, blank_rings, next_size, padded
-from biolanes.pathology.geometry.shapes import OutlineError, filled_part
+from biolanes.pathology.formats.kernels import parsing
+from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, OutlineSource, empty_rings, next_size, padded
+from biolanes.pathology.geometry.shapes import OutlineError, used_part
 
 BLOCK_BYTES = 1 << 21
 MOST_PREAMBLE_BYTES = 1 << 25
@@ -32,7 +32,7 @@ def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[
     return int(state[1]), int(state[2])
 
 
-def read(stream: TextInput, head: bytes, nucleus: bool) -> Source:
+def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
     """`head` has been taken from the stream already."""
     while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
         if len(head) > MOST_PREAMBLE_BYTES:
@@ -45,18 +45,18 @@ def read(stream: TextInput, head: bytes, nucleus: bool) -> Source:
     depth, key = min(((_follow(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
-    how = kernels.Reading(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
-    return Source(_FORMATS.get(key, "GeoJSON"), _batches(stream, head, how), _names, centres=key == b"contour")
+    how = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
+    return OutlineSource(_FORMATS.get(key, "GeoJSON"), _batches(stream, head, how), _names, centres=key == b"contour")
 
 
-def _without_records(name: str, text: bytes) -> Source:
+def _without_records(name: str, text: bytes) -> OutlineSource:
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}: the JSON is truncated or malformed before its first outline: {error}") from error
     if content and not (isinstance(content, dict) and any(not content[key] for key in _CONTAINERS & content.keys())):
         raise InputError(f"{name}: the JSON has no outlines in the form of GeoJSON, HoVer-Net, DSA or Grand Challenge")
-    return Source("JSON", [])
+    return OutlineSource("JSON", [])
 
 
 class _Piece(NamedTuple):
@@ -69,7 +69,7 @@ class _Piece(NamedTuple):
     truncated: bool
 
 
-def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[Callable[[], Batch]]:
+def _batches(stream: TextInput, head: bytes, how: kernels.Dialect) -> Iterator[Callable[[], Batch]]:
     depth = 0
     is_list = head.lstrip().startswith(b"[")
     rest = memoryview(head)
@@ -77,7 +77,7 @@ def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[C
         size = len(rest) + next_size(stream, len(rest), BLOCK_BYTES)
         text = padded(rest, size)
         end = len(rest) + stream.readinto(text[len(rest) : size].data)
-        text[end : end + tx.TEXT_PADDING] = 0
+        text[end : end + parsing.TEXT_PADDING] = 0
         final_depth, cut = _follow(text, end, depth, how.level)
         if end < size:
             truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
@@ -89,25 +89,25 @@ def _batches(stream: TextInput, head: bytes, how: kernels.Reading) -> Iterator[C
             depth = how.level
 
 
-def _parse(piece: _Piece, how: kernels.Reading) -> Batch:
+def _parse(piece: _Piece, how: kernels.Dialect) -> Batch:
     text = piece.text
     end = piece.end
-    rings = blank_rings(end // 4, end // 8)
+    rings = empty_rings(end // 4, end // 8)
     state = np.zeros(kernels.STATE_SIZE, np.int64)
-    ids, classes = np.empty((2, end + tx.TEXT_PADDING), np.uint8)
+    ids, classes = np.empty((2, end + parsing.TEXT_PADDING), np.uint8)
     labels = kernels.Labels(ids, classes, np.empty(end // 8 + 1, np.uint8))
     state[kernels.DEPTH] = piece.depth
     kernels.parse_records(1, text, end, how, rings, labels, state)
-    count = int(state[tx.OBJECTS])
-    fault = int(state[tx.FAULT])
+    count = int(state[parsing.OBJECTS])
+    fault = int(state[parsing.FAULT])
     place = int(state[kernels.PLACE])
-    if piece.truncated and (not fault or end - place < tx.TEXT_PADDING or fault == tx.TRUNCATED):
+    if piece.truncated and (not fault or end - place < parsing.TEXT_PADDING or fault == parsing.TRUNCATED):
         raise OutlineError(count, "the file is truncated there, or a closing bracket is missing")
     if fault:
         near = " ".join(text[place : min(place + 40, end)].tobytes().decode(errors="replace").split())
-        raise OutlineError(count, f"{FAULTS[fault]}, at {near!r}")
+        raise OutlineError(count, f"{FAULT_MESSAGES[fault]}, at {near!r}")
     names = labels.ids[: state[kernels.ID_BYTES]].tobytes(), labels.classes[: state[kernels.CLASS_BYTES]].tobytes()
-    return Batch(filled_part(rings, count), names, labels.traits[:count].copy(), piece.fraction)
+    return Batch(used_part(rings, count), names, labels.flags[:count].copy(), piece.fraction)
 
 
 def _value(token: bytes) -> Any:

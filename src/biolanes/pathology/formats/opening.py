@@ -1,4 +1,4 @@
-"""Telling a source's format by its content, and handing it to that format's reader."""
+"""Recognising a source's format by its content, and handing it to that format's reader."""
 
 import io
 import math
@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +16,8 @@ from biolanes import InputError
 from biolanes.files.changes import unwritten
 from biolanes.files.reading import Input, TextInput, open_input
 from biolanes.pathology.choices import Choices
-from biolanes.pathology.formats.source import MOST_HELD_BYTES, Source
-from biolanes.pathology.segmentation import Segmentation
-
-if TYPE_CHECKING:
-    from biolanes.pathology.geometry.masks import Image
+from biolanes.pathology.formats.source import MOST_HELD_BYTES, MaskSource, OutlineSource
+from biolanes.pathology.geometry.segmentation import Segmentation
 
 HEAD_BYTES = 1 << 18
 
@@ -56,7 +53,7 @@ def is_zarr(path: str | os.PathLike[str]) -> bool:
 
 
 def is_folder(source: Any) -> bool:
-    """Whether it is a folder of segmentations, and not one that is stored as a folder."""
+    """Whether the source is a folder of segmentations. A Zarr store is a folder too, but is one segmentation."""
     return is_path(source) and os.path.isdir(source) and not is_zarr(source)
 
 
@@ -76,8 +73,8 @@ def is_small(source: Any) -> bool:
 
 
 @contextmanager
-def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | Image"]:
-    """The file stays open until the block ends."""
+def open_source(name: str, source: Any, choices: Choices) -> Iterator[OutlineSource | MaskSource]:
+    """Opens a path or an object in memory. A file stays open until the `with` block ends."""
     if not is_path(source):
         yield _from_memory(name, source, choices)
     elif is_zarr(source):
@@ -92,17 +89,17 @@ def open_source(name: str, source: Any, choices: Choices) -> Iterator["Source | 
                 yield _from_text(stream, head, choices)
             else:
                 # These are read out of order, which only a plain file allows.
-                plain = stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-"
-                file = name if plain else _whole(stream, head)
+                seekable = stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-"
+                file = name if seekable else _whole(stream, head)
                 with (
-                    unwritten(name) if plain else nullcontext(),
+                    unwritten(name) if seekable else nullcontext(),
                     open(file, "rb") if isinstance(file, str) else io.BytesIO(file) as opened,
                 ):
                     yield _from_binary(name, kind, file, opened, choices)
 
 
 def _whole(stream: Input | TextInput, head: bytes) -> bytes:
-    """All of a file that can't be read in parts."""
+    """Reads the rest of a file whose format can't be streamed, up to a limit."""
     most = stream.size or MOST_HELD_BYTES
     parts = [head, *islice(iter(lambda: stream.read(HEAD_BYTES), b""), most // HEAD_BYTES)]
     if stream.read(1):
@@ -110,7 +107,7 @@ def _whole(stream: Input | TextInput, head: bytes) -> bytes:
     return b"".join(parts)
 
 
-def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: Choices) -> "Source | Image":
+def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: Choices) -> OutlineSource | MaskSource:
     if kind in ("parquet", "feather"):
         from biolanes.pathology.formats import arrow_files
 
@@ -126,7 +123,7 @@ def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: 
     return images.read_png(name, opened) if kind == "png" else images.read_tiff(name, opened, choices.z_plane)
 
 
-def _from_text(file: Input, head: bytes, choices: Choices) -> Source:
+def _from_text(file: Input, head: bytes, choices: Choices) -> OutlineSource:
     for starts, cause in _REFUSED.items():
         if head.startswith(starts):
             raise InputError(f"{file.name}: {cause}")
@@ -137,9 +134,9 @@ def _from_text(file: Input, head: bytes, choices: Choices) -> Source:
         raise InputError(f"{stream.name}: the file is empty")
     key = _FIRST_KEY.search(text) if text.startswith((b"{", b"[")) else None
     if text.startswith(b"<"):
-        from biolanes.pathology.formats import markup
+        from biolanes.pathology.formats import xml_annotations
 
-        return markup.read(stream.name, chain([text], iter(lambda: stream.read(HEAD_BYTES), b"")))
+        return xml_annotations.read(stream.name, chain([text], iter(lambda: stream.read(HEAD_BYTES), b"")))
     if key and key[1] == b"elements":
         from biolanes.pathology.formats import dsa
 
@@ -153,7 +150,7 @@ def _from_text(file: Input, head: bytes, choices: Choices) -> Source:
     return text_tables.read(stream, head, choices.z_plane)
 
 
-def _from_memory(name: str, source: Any, choices: Choices) -> "Source | Image":
+def _from_memory(name: str, source: Any, choices: Choices) -> OutlineSource | MaskSource:
     from biolanes.pathology.formats import in_memory
 
     if (geometries := in_memory.geometries_of(name, source)) is not None:

@@ -1,0 +1,1 @@
+"""Outlines and masks, and the areas and distances between them."""

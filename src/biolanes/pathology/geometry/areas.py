@@ -1,86 +1,82 @@
-"""The area step on its own."""
+"""The area step: a method for each pair, and a launch for each method."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.pathology import loading
-from biolanes.pathology.choices import Choices
-from biolanes.pathology.formats import in_memory
-from biolanes.pathology.geometry import methods
-from biolanes.pathology.geometry.kernels.layout import Shapes
-from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.geometry.kernels import areas as kernels
+from biolanes.pathology.geometry.kernels.edge_sum import TABLE_ROWS
+from biolanes.pathology.geometry.kernels.layout import MOST_ROWS, OFF_GRID, PADDING, ROW_BITS, SHORT, Shapes
 
-_PAIRS_PER_STEP = 1 << 15
+METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
 
-
-def _distinct(objects: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[np.int32]]:
-    """Where each Python object first stands, and the place of each among those firsts.
-
-    An array that was picked out by a list of pairs may hold one huge region many times.
-    """
-    addresses = np.frombuffer(objects.tobytes(), np.intp)
-    order = np.argsort(addresses)
-    starts = np.diff(addresses[order], prepend=0) != 0
-    if starts.all():
-        return starts, np.arange(len(starts), dtype=np.int32)
-    firsts = np.minimum.reduceat(order, np.flatnonzero(starts))
-    is_first = np.zeros(len(order), bool)
-    is_first[firsts] = True
-    places = np.empty(len(order), np.int32)
-    places[order] = np.cumsum(is_first)[firsts][np.cumsum(starts) - 1] - 1
-    return is_first, places
+_FEW_PAIRS = 1 << 16
+"""Sharing out fewer pairs of short paths would only cost time."""
 
 
-def _operand(name: str, source: Any) -> tuple[Shapes, NDArray[np.int32]]:
-    """The distinct shapes, and an array of the source's own shape that says which is where."""
-    if (geometries := in_memory.geometries_of(name, source)) is None:
-        objects = loading.load(source, name, Choices())
-        loading.warn([] if isinstance(source, Segmentation) else objects.warnings)
-        return objects.shapes, np.arange(len(objects), dtype=np.int32)
-    flat = geometries.ravel()
-    distinct, places = _distinct(flat)
-    try:
-        found = loading.gather(name, in_memory.from_shapely(None, flat[distinct]), Choices())
-    except InputError:
-        found = loading.gather(name, in_memory.from_shapely(None, flat), Choices())  # fails at the caller's number
-    if found.repairs:
-        loading.warn([f"{name}: {found.repairs:,} {loading.REPAIRED}"])
-    return found.shapes, places.reshape(geometries.shape)
+class MethodGroup(NamedTuple):
+    method: int
+    chosen: NDArray[np.int64]  # rows of the pairs
+    longest: int  # vertices in a path
 
 
-def intersection_area(
-    a: Any, b: Any, method: str = "auto", *, pairs: Any = None, threads: int | None = None, device: Any = "auto"
-) -> Any:
-    """The area that outlines share: `shapely.area(shapely.intersection(a, b))`, without building the intersections.
+class AreaPlan(NamedTuple):
+    pairs: NDArray[np.int32]  # (n, 2)
+    groups: list[MethodGroup]
 
-    Outlines that cross themselves are filled by non-zero winding. Those that only touch share exactly 0.
 
-    Args:
-        a, b: Shapely geometries or arrays of them, which are broadcast together; or anything else that `read` takes
-            or returns.
-        method: "auto" chooses for each pair. "bitmask" is for small outlines along pixel edges, and "pixelbox" for
-            such outlines of any size. "edges" and "index" are the sum over pairs of edges, for any outline.
-        pairs: A (2, n) array of places in `a` and in `b`, as `shapely.STRtree.query` gives it. With it, the result has
-            an area for each of these pairs.
-    """
-    with flow.Runtime(threads, device) as runtime:
-        with loading.runtime_for((a, b), None):
-            (first, i), (second, j) = _operand("a", a), _operand("b", b)
-        try:
-            if pairs is not None:
-                rows, columns = np.asarray(pairs, np.int64)
-                i = i.ravel()[rows]
-                j = j.ravel()[columns]
-            i, j = np.broadcast_arrays(i, j)
-        except (ValueError, IndexError) as error:
-            raise InputError(f"a and b can't be paired: {error}") from error
-        listed = np.column_stack([i.ravel(), j.ravel()])
-        if len(listed) <= _PAIRS_PER_STEP and not runtime.has_devices:
-            return methods.shared_areas(first, second, listed, method).reshape(i.shape)[()]
-        starts = range(0, max(len(listed), 1), _PAIRS_PER_STEP)
-        plans = (methods.plan(first, second, listed[start : start + _PAIRS_PER_STEP], method) for start in starts)
-        blocks = flow.map(lambda plan: methods.run(first, second, plan), plans, name="areas", portable=True)
-        return np.concatenate(list(blocks)).reshape(i.shape)[()]
+def plan_areas(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> AreaPlan:
+    if method != "auto":
+        return _forced(a, b, pairs, method)
+    chosen = np.empty(len(pairs), np.uint8)
+    longest = np.array([-1] * len(METHODS))
+    kernels.choose_methods(len(pairs), a, b, pairs, chosen, longest)
+    present = [(number, most) for number, most in enumerate(longest.tolist()) if most >= 0]
+    return AreaPlan(pairs, [MethodGroup(number, (chosen == number).nonzero()[0], most) for number, most in present])
+
+
+def plan_edges(shapes: Shapes, pairs: NDArray[np.int32]) -> AreaPlan:
+    """The edge-pair sum within one set, which alone has a meaning for paths that cross themselves."""
+    return _forced(shapes, shapes, pairs, "edges")
+
+
+def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> AreaPlan:
+    if method not in METHODS:
+        raise InputError(f"method must be auto, {', '.join(METHODS)}, not {method!r}")
+    longest = 0
+    for shapes, objects in ((a, pairs[:, 0]), (b, pairs[:, 1])):
+        bitmask_starts = shapes.bitmask_starts[objects]
+        lengths = np.diff(shapes.paths[objects]).ravel()
+        if method in ("bitmask", "pixelbox") and (bitmask_starts == OFF_GRID).any():
+            raise InputError(f"the {method} method needs outlines that follow pixel edges and don't cross themselves")
+        if method == "bitmask" and ((bitmask_starts < 0) & (lengths > 0)).any():
+            raise InputError(f"the bitmask method needs outlines of at most {ROW_BITS} by {MOST_ROWS} pixels")
+        longest = max(longest, int(lengths.max(initial=0)))
+    return AreaPlan(pairs, [MethodGroup(METHODS[method], np.arange(len(pairs)), longest)])
+
+
+def planned_areas(a: Shapes, b: Shapes, plan: AreaPlan) -> NDArray[np.float64]:
+    """The area of each pair. In a portable step on a device, it is computed there."""
+    if not plan.groups:
+        return np.empty(0)
+    out = flow.empty(len(plan.pairs), np.float64)
+    arguments = flow.resident((a, b, plan.pairs))
+    for method, chosen, longest in plan.groups:
+        # Rows that start on cache lines, and of few lengths.
+        length = -(-max(longest, SHORT) // PADDING) * PADDING + PADDING + 8
+        launches: dict[int, tuple[Any, ...]] = {
+            kernels.BITMASK: (kernels.bitmask_areas,),
+            kernels.PIXELBOX: (kernels.pixelbox_areas, (4, length), (kernels.STACK_DEPTH, 4), (2, 64)),
+        }
+        kernel, *work = launches.get(method, (kernels.edge_areas, (TABLE_ROWS, length), (4, SHORT + PADDING)))
+        is_brief = longest <= SHORT and len(chosen) < _FEW_PAIRS and flow.current_device() is None
+        launch: Any = kernel if is_brief else partial(flow.launch, kernel)
+        launch(len(chosen), *arguments, flow.resident(chosen), out, *work)
+    return flow.to_host(out)
+
+
+def shared_areas(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "auto") -> NDArray[np.float64]:
+    return planned_areas(a, b, plan_areas(a, b, pairs, method))

@@ -16,64 +16,67 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow, ragged
-from biolanes.pathology.geometry import methods
-from biolanes.pathology.geometry import shapes as geometry
+from biolanes.pathology.geometry.areas import shared_areas
 from biolanes.pathology.geometry.kernels.layout import Shapes
 from biolanes.pathology.geometry.overlaps import Overlaps, Pairs
-from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.geometry.segmentation import Segmentation
+from biolanes.pathology.geometry.shapes import OutlineError, ShapeBuffer, clip_shapes, filled_by_winding, take_shapes
 
-_FEW = 4
+_CLIPPERS_PER_SWEEP = 4
 _OBJECTS_PER_STEP = 1 << 12
 _PAIRS_PER_STEP = 1 << 16
 
 
 class Excess(NamedTuple):
+    """The parts of a set's objects that larger objects of the same set cover too."""
+
     shapes: Shapes
-    places: NDArray[np.int32]  # for each object, that of its excess among the shapes, or -1
+    indices: NDArray[np.int32]  # of each object's excess among the shapes, or -1 if it has none
 
 
 def _excesses(shapes: Shapes, owners: NDArray[Any], larger: NDArray[Any], starts: NDArray[Any]) -> Iterator[Any]:
-    """Some of the owners at a time, with their excesses. Owner i is overlapped by `larger[starts[i]:starts[i + 1]]`."""
+    """Yields groups of the owners, with their excesses. `larger[starts[i]:starts[i + 1]]` overlap owner i."""
     counts = np.diff(starts)
-    if (buried := counts == 0).any():
-        yield owners[buried], geometry.uncrossed(geometry.take(shapes, owners[buried]))
-    if (few := ~buried & (counts <= _FEW)).any():
+    if (contained := counts == 0).any():
+        yield owners[contained], filled_by_winding(take_shapes(shapes, owners[contained]))
+    if (few := ~contained & (counts <= _CLIPPERS_PER_SWEEP)).any():
         members = larger[ragged.ranges(starts[:-1][few], starts[1:][few])]
-        yield owners[few], geometry.fill(geometry.take(shapes, owners[few]), shapes, members, counts[few], covered=True)
+        yield owners[few], clip_shapes(take_shapes(shapes, owners[few]), shapes, members, counts[few], covered=True)
 
-    # A sweep takes the cube of the number of outlines. In a pile, a few at a time are taken away from what remains of
-    # the object, which is soon nothing.
-    owners = owners[counts > _FEW]
-    firsts = starts[:-1][counts > _FEW]
-    lasts = starts[1:][counts > _FEW]
-    remains = geometry.take(shapes, owners)
+    # A sweep's time grows as the cube of the number of outlines. So where many are piled up, they are subtracted a few
+    # at a time from what remains of the object, which is soon nothing.
+    owners = owners[counts > _CLIPPERS_PER_SWEEP]
+    firsts = starts[:-1][counts > _CLIPPERS_PER_SWEEP]
+    lasts = starts[1:][counts > _CLIPPERS_PER_SWEEP]
+    remains = take_shapes(shapes, owners)
     while len(owners):
-        ends = np.minimum(firsts + _FEW, lasts)
-        remains = geometry.fill(remains, shapes, larger[ragged.ranges(firsts, ends)], ends - firsts, covered=False)
-        if len(done := np.flatnonzero(finished := (ends == lasts) | (remains.areas == 0))):
-            whole = geometry.take(shapes, owners[done])
-            yield owners[done], geometry.fill(whole, remains, done, np.ones_like(done), covered=False)
+        ends = np.minimum(firsts + _CLIPPERS_PER_SWEEP, lasts)
+        remains = clip_shapes(remains, shapes, larger[ragged.ranges(firsts, ends)], ends - firsts, covered=False)
+        finished = (ends == lasts) | (remains.areas == 0)
+        if len(done := np.flatnonzero(finished)):
+            whole = take_shapes(shapes, owners[done])
+            yield owners[done], clip_shapes(whole, remains, done, np.ones_like(done), covered=False)
         owners = owners[~finished]
         firsts = ends[~finished]
         lasts = lasts[~finished]
-        remains = geometry.take(remains, ~finished)
+        remains = take_shapes(remains, ~finished)
 
 
-def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
-    """From the pairs within a set. None if there are none."""
-    if not len(own.areas):
+def excess_of(objects: Segmentation, within: Pairs) -> Excess | None:
+    """Finds a set's excesses from the pairs that overlap within it. Returns None if there are no such pairs."""
+    if not len(within.areas):
         return None
-    one, other = own.objects.T
+    one, other = within.objects.T
     is_smaller = objects.areas[one] < objects.areas[other]
     smaller = np.where(is_smaller, one, other)
     larger = np.where(is_smaller, other, one)
-    shares = own.areas / objects.areas[smaller]
+    shares = within.areas / objects.areas[smaller]
     owners = np.flatnonzero(np.bincount(smaller))
     # An object that lies wholly in another is all excess, whatever else covers it. The rest meet their largest
     # overlaps first.
-    buried = np.zeros(len(objects), bool)
-    buried[smaller[shares == 1]] = True
-    partial = np.flatnonzero(~buried[smaller])
+    contained = np.zeros(len(objects), bool)
+    contained[smaller[shares == 1]] = True
+    partial = np.flatnonzero(~contained[smaller])
     larger = larger[partial[np.argsort(smaller[partial] - shares[partial] / 2)]]
     starts = ragged.offsets(np.bincount(smaller[partial], minlength=len(objects))[owners])
 
@@ -81,19 +84,19 @@ def excess_of(objects: Segmentation, own: Pairs) -> Excess | None:
         last = first + _OBJECTS_PER_STEP
         return list(_excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1]))
 
-    store = geometry.Store()
-    places = np.full(len(objects), -1, np.int32)
+    buffer = ShapeBuffer()
+    indices = np.full(len(objects), -1, np.int32)
     try:
         for some, shapes in chain.from_iterable(flow.map(find_excess, range(0, len(owners), _OBJECTS_PER_STEP))):
-            places[some] = np.arange(len(store), len(store) + len(some))
-            store.add(shapes, (len(store) + len(some)) / len(owners))
-    except geometry.OutlineError:
+            indices[some] = np.arange(len(buffer), len(buffer) + len(some))
+            buffer.add(shapes, (len(buffer) + len(some)) / len(owners))
+    except OutlineError:
         raise InputError(f"{objects.name}: two of its outlines cross too often, millions of times") from None
-    return Excess(store.joined(), places)
+    return Excess(buffer.joined(), indices)
 
 
 def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess | None) -> NDArray[np.float64]:
-    """The area of each pair between the sets, less what lies in the excess of either object."""
+    """Returns the area of each pair between the sets, minus what lies in the excess of either object."""
     between = overlaps.between
     if of_first is None and of_second is None:
         return between.areas
@@ -103,21 +106,23 @@ def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess 
     terms = [(of_first, second, -1), (first, of_second, -1), (of_first, of_second, 1)]
 
     def correct_areas(start: int) -> NDArray[np.float64]:
-        own = np.s_[start : start + _PAIRS_PER_STEP]
-        pairs, areas = between.objects[own], between.areas[own].copy()
+        block = np.s_[start : start + _PAIRS_PER_STEP]
+        pairs = between.objects[block]
+        areas = between.areas[block].copy()
         for a, b, sign in terms:
             if a is not None and b is not None:
-                i, j = a.places.take(pairs[:, 0]), b.places.take(pairs[:, 1])
+                i = a.indices.take(pairs[:, 0])
+                j = b.indices.take(pairs[:, 1])
                 chosen = np.flatnonzero((i >= 0) & (j >= 0))
                 present = np.column_stack([i[chosen], j[chosen]])
-                areas[chosen] += sign * methods.shared_areas(a.shapes, b.shapes, present)
+                areas[chosen] += sign * shared_areas(a.shapes, b.shapes, present)
         return areas
 
     return np.concatenate([np.empty(0), *flow.map(correct_areas, range(0, len(between.areas), _PAIRS_PER_STEP))])
 
 
 def covered_areas(overlaps: Overlaps) -> tuple[float, float, float]:
-    """What the first set covers, what the second does, and what both do."""
+    """Returns the areas that the first set covers, that the second covers, and that both cover."""
     sides = (overlaps.first, overlaps.within_first), (overlaps.second, overlaps.within_second)
     excesses = [excess_of(*side) for side in sides]
     first, second = (
@@ -132,7 +137,7 @@ def covered_areas(overlaps: Overlaps) -> tuple[float, float, float]:
 
 
 def share_inside(overlaps: Overlaps) -> NDArray[np.float64]:
-    """How much of each object of the first set lies in the second, from 0 to 1."""
+    """Returns the share of each object of the first set that the second set covers, from 0 to 1."""
     inside = counted_once(overlaps, None, excess_of(overlaps.second, overlaps.within_second))
     areas = overlaps.first.areas
     return np.bincount(overlaps.between.objects[:, 0], inside, len(areas)) / np.where(areas > 0, areas, 1)

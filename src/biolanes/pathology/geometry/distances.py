@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.pathology.geometry import shapes as geometry
 from biolanes.pathology.geometry.kernels import distances as kernels
 from biolanes.pathology.geometry.kernels.distances import RUN
 from biolanes.pathology.geometry.kernels.layout import PADDING, Shapes
+from biolanes.pathology.geometry.shapes import as_drawn, take_shapes
 
 _PAIRS_PER_STEP = 1 << 11
 
 
 def _outlines(shapes: Shapes, objects: NDArray[Any]) -> kernels.Outlines:
-    drawn = geometry.as_drawn(geometry.take(shapes, objects))
+    drawn = as_drawn(take_shapes(shapes, objects))
     runs = groups = np.empty((0, 4))
     if np.diff(drawn.paths).max() > 4 * RUN:
         x = drawn.x[:-PADDING]

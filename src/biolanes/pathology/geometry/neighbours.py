@@ -1,4 +1,4 @@
-"""The points that lie near others. SciPy's trees would take longer to import than a slide takes to search."""
+"""Searches for points within a radius. SciPy's trees would take longer to import than a slide takes to search."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ Points = NDArray[np.float64]
 
 
 class Grid:
-    """Points in the order of the square cells that hold them, row by row."""
+    """A uniform grid of square cells over some points, which are sorted by row and then by cell."""
 
     def __init__(self, points: Points, cell: float) -> None:
         self.points = points
@@ -27,25 +27,28 @@ class Grid:
         return np.clip(values / self._cell + 2**30, 0, 2**31 - 1).astype(np.int64)
 
     def near(self, others: Points, radius: float) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float64]]:
-        """Each two within the radius: the other point's place, in order; that of the grid's; and their distance."""
-        (left, top) = self._cells(others - radius).T
-        (right, bottom) = self._cells(others + radius).T
+        """Finds every pair of another point and a point of the grid that lie within the radius.
+
+        Returns the other points' indices, in order; the indices of the grid's points; and the distances.
+        """
+        left, top = self._cells(others - radius).T
+        right, bottom = self._cells(others + radius).T
         top = np.searchsorted(self._rows, top)
         bottom = np.searchsorted(self._rows, bottom, "right")
         rows = self._rows[ragged.ranges(top, bottom)] << 32
-        owners = np.repeat(np.arange(len(others)), bottom - top)
-        firsts = np.searchsorted(self._keys, rows | left[owners])
-        lasts = np.searchsorted(self._keys, rows | right[owners], "right")
-        owners = np.repeat(owners, lasts - firsts)
+        queries = np.repeat(np.arange(len(others)), bottom - top)
+        firsts = np.searchsorted(self._keys, rows | left[queries])
+        lasts = np.searchsorted(self._keys, rows | right[queries], "right")
+        queries = np.repeat(queries, lasts - firsts)
         found = self._order[ragged.ranges(firsts, lasts)]
-        steps = others.take(owners, axis=0) - self.points.take(found, axis=0)
+        steps = others.take(queries, axis=0) - self.points.take(found, axis=0)
         distances = np.sqrt(steps[:, 0] ** 2 + steps[:, 1] ** 2)
         close = distances <= radius
-        return owners[close], found[close], distances[close]
+        return queries[close], found[close], distances[close]
 
     def nearest(self, others: Points, radius: float) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The places of the other points that have one within the radius, and of the nearest to each."""
-        owners, found, distances = self.near(others, radius)
-        order = np.lexsort((distances, owners))
-        firsts = order[np.diff(owners, prepend=-1) > 0]
-        return owners[firsts], found[firsts]
+        """Returns the indices of the other points that have a neighbour within the radius, and of the nearest."""
+        queries, found, distances = self.near(others, radius)
+        order = np.lexsort((distances, queries))
+        firsts = order[np.diff(queries, prepend=-1) > 0]
+        return queries[firsts], found[firsts]

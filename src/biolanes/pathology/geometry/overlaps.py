@@ -12,21 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow, ragged
-from biolanes.pathology.geometry import methods
+from biolanes.pathology.geometry.areas import AreaPlan, plan_areas, planned_areas
 from biolanes.pathology.geometry.kernels import pairs as kernels
-from biolanes.pathology.scores.kernels import matching
-from biolanes.pathology.segmentation import Segmentation
+from biolanes.pathology.geometry.segmentation import Segmentation
 
 ENTRIES_PER_BLOCK = 1 << 15
 MOST_PAIRS_PER_BLOCK = 20_000_000
-"""Boxes that overlap. It takes thousands of objects on one spot to reach this."""
+"""The most pairs of overlapping boxes in a block. It takes thousands of objects on one spot to reach this."""
 
 _SAMPLE = 2048
 _SIDES = {kernels.WITHIN_FIRST: (0, 0), kernels.BETWEEN: (0, 1), kernels.WITHIN_SECOND: (1, 1)}
 
 
 class Pairs(NamedTuple):
-    """Objects that share some area."""
+    """Pairs of objects that overlap, with the area that each pair shares."""
 
     objects: NDArray[np.int32]  # (n, 2)
     areas: NDArray[np.float64]
@@ -36,6 +35,8 @@ _NO_PAIRS = Pairs(np.empty((0, 2), np.int32), np.empty(0))
 
 
 class Overlaps(NamedTuple):
+    """Two sets, with the pairs that overlap within each set and between the two."""
+
     first: Segmentation
     second: Segmentation
     within_first: Pairs
@@ -43,21 +44,21 @@ class Overlaps(NamedTuple):
     within_second: Pairs
 
 
-class _Index(NamedTuple):
+class _StripIndex(NamedTuple):
     strips: kernels.Strips
     entries: NDArray[np.int64]
 
 
 def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
-    """Strips a few objects high, over where nearly all the objects are."""
+    """Lays out strips that are a few objects high, over the part of the slide that holds nearly all objects."""
     sample = np.concatenate([boxes[:: len(boxes) // _SAMPLE + 1] for boxes in all_boxes])
     sample = sample[sample[:, 3] > sample[:, 1]]
     if not len(sample):
         return kernels.Strips(0.0, 0.0, 1.0, 1.0)
     ordered = np.sort(sample, axis=0)
-    stray = len(sample) // 200
-    (left, top) = ordered[stray, :2]
-    (right, bottom) = ordered[-1 - stray, 2:]
+    outliers = len(sample) // 200
+    left, top = ordered[outliers, :2]
+    right, bottom = ordered[-1 - outliers, 2:]
     width = max(right - left, 1e-100)
     height = bottom - top
     strip = max(
@@ -66,29 +67,29 @@ def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
     return kernels.Strips(left - width, top - height, (1 << kernels.STEP_BITS) / (3 * width), 1 / strip)
 
 
-def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _Index:
+def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _StripIndex:
     if max(len(first), len(second)) > kernels.SECOND:
         raise InputError(f"a set may have at most {kernels.SECOND:,} objects")
     strips = _strips_for([first, second])
-    room = 2 * (len(first) + len(second))
+    capacity = 2 * (len(first) + len(second))
     while True:
-        entries = np.empty(room, np.int64)
+        entries = np.empty(capacity, np.int64)
         used = np.zeros(1, np.int64)
         kernels.enter(len(first), first, 0, strips, entries, used)
         kernels.enter(len(second), second, kernels.SECOND, strips, entries, used)
-        if used[0] <= room:
+        if used[0] <= capacity:
             entries = entries[: used[0]]
             entries.sort()
-            return _Index(strips, entries)
-        room = int(used[0])
+            return _StripIndex(strips, entries)
+        capacity = int(used[0])
 
 
-def _find_pairs(index: _Index, block: int, first: Segmentation, second: Segmentation) -> list[NDArray[np.int32]]:
-    """The pairs of each kind whose boxes overlap."""
+def _find_pairs(index: _StripIndex, block: int, first: Segmentation, second: Segmentation) -> list[NDArray[np.int32]]:
+    """Returns the pairs in a block whose boxes overlap: within the first set, between the sets, within the second."""
     start = block * ENTRIES_PER_BLOCK
-    room = 2 * min(ENTRIES_PER_BLOCK, len(index.entries))
+    capacity = 2 * min(ENTRIES_PER_BLOCK, len(index.entries))
     while True:
-        pairs = np.empty((len(_SIDES), room, 2), np.int32)
+        pairs = np.empty((len(_SIDES), capacity, 2), np.int32)
         found = np.zeros(len(_SIDES), np.int64)
         scan = kernels.scan.bind(index.entries, first.shapes.boxes, second.shapes.boxes, index.strips, pairs, found)
         for at in range(start, min(start + ENTRIES_PER_BLOCK, len(index.entries)), ENTRIES_PER_BLOCK // 8):
@@ -98,9 +99,9 @@ def _find_pairs(index: _Index, block: int, first: Segmentation, second: Segmenta
                     f"{first.name} and {second.name}: thousands of objects lie on top of one another, in more than "
                     f"{MOST_PAIRS_PER_BLOCK:,} pairs. Are they from different tiles, each in its own coordinates?"
                 )
-        if found.max() < room:
+        if found.max() < capacity:
             return [pairs[kind, :count] for kind, count in enumerate(found)]
-        room = int(found.max()) + 1
+        capacity = int(found.max()) + 1
 
 
 def _joined(parts: list[Pairs]) -> Pairs:
@@ -108,11 +109,12 @@ def _joined(parts: list[Pairs]) -> Pairs:
 
 
 def _grouped(parts: list[Pairs], objects: int) -> Pairs:
+    """Joins the parts and sorts their pairs by first object, with a counting sort."""
     firsts = np.concatenate([np.empty(0, np.intp), *(part.objects[:, 0] for part in parts)])
     cursors = ragged.offsets(np.bincount(firsts, minlength=objects))
     out = Pairs(np.empty((cursors[-1], 2), np.int32), np.empty(cursors[-1]))
     for part in parts:
-        matching.group_pairs(len(part.areas), *part, cursors, *out)
+        kernels.group_pairs(len(part.areas), *part, cursors, *out)
     return out
 
 
@@ -125,30 +127,30 @@ _result = GRAPH.items("overlaps")
 
 
 @GRAPH.step(reads=lambda _: [_objects[0], _objects[1]], writes=lambda _: _index[0], emits=True)
-def index(_: int, first: Segmentation, second: Segmentation) -> _Index:
-    built = _build_index(first.shapes.boxes, second.shapes.boxes)
-    blocks = range(-(-len(built.entries) // ENTRIES_PER_BLOCK))
+def index(_: int, first: Segmentation, second: Segmentation) -> _StripIndex:
+    strip_index = _build_index(first.shapes.boxes, second.shapes.boxes)
+    blocks = range(-(-len(strip_index.entries) // ENTRIES_PER_BLOCK))
     find_pairs.emit(blocks)
     areas.emit(blocks)
     aggregate.emit([len(blocks)])
-    return built
+    return strip_index
 
 
 @GRAPH.step(reads=lambda _: [_index[0], _objects[0], _objects[1]], writes=lambda block: _plans[block])
-def find_pairs(block: int, built: _Index, *sides: Segmentation) -> list[methods.Plan]:
-    found = _find_pairs(built, block, *sides)
-    return [methods.plan(sides[a].shapes, sides[b].shapes, found[kind]) for kind, (a, b) in _SIDES.items()]
+def find_pairs(block: int, strip_index: _StripIndex, *sides: Segmentation) -> list[AreaPlan]:
+    found = _find_pairs(strip_index, block, *sides)
+    return [plan_areas(sides[a].shapes, sides[b].shapes, found[kind]) for kind, (a, b) in _SIDES.items()]
 
 
 @GRAPH.step(
     reads=lambda block: [_plans[block], _objects[0], _objects[1]], writes=lambda block: _found[block], portable=True
 )
-def areas(_: int, plans: list[methods.Plan], *sides: Segmentation) -> list[Pairs]:
+def areas(_: int, plans: list[AreaPlan], *sides: Segmentation) -> list[Pairs]:
     found = []
     for plan, (a, b) in zip(plans, _SIDES.values(), strict=True):
-        shared = methods.run(sides[a].shapes, sides[b].shapes, plan)
-        real = shared > 0
-        found.append(Pairs(plan.pairs.compress(real, axis=0), shared[real]))
+        shared = planned_areas(sides[a].shapes, sides[b].shapes, plan)
+        overlapping = shared > 0
+        found.append(Pairs(plan.pairs.compress(overlapping, axis=0), shared[overlapping]))
     return found
 
 
@@ -162,7 +164,7 @@ def aggregate(_: int, first: Segmentation, second: Segmentation, *blocks: list[P
 
 
 def find(first: Segmentation, second: Segmentation) -> Overlaps:
-    """Runs the pipeline in the current runtime."""
+    """Finds the overlaps of two sets, in the current runtime."""
     if first.mask is not None and second.mask is not None:
         from biolanes.pathology.geometry.masks import shared_pixels
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
-from biolanes.pathology.geometry import methods
-from biolanes.pathology.geometry.kernels import packing, sweep, tiles
+from biolanes.pathology.geometry.areas import plan_edges, planned_areas
+from biolanes.pathology.geometry.kernels import packing, sweep_line, tiles
 from biolanes.pathology.geometry.kernels import prepare as kernels
-from biolanes.pathology.geometry.kernels.layout import LONG, MOST_ROWS, PADDING, SMOOTH, Rings, Shapes
+from biolanes.pathology.geometry.kernels.layout import LONG, MOST_ROWS, OFF_GRID, PADDING, Rings, Shapes
 
 MOST_VERTICES = 2**31 - 1 - PADDING
 MOST_PIECES = 20_000_000
@@ -27,7 +27,7 @@ class OutlineError(ValueError):
         self.number = number
 
 
-class Prepared(NamedTuple):
+class PreparedShapes(NamedTuple):
     shapes: Shapes
     repairs: int  # how many outlines crossed themselves
 
@@ -58,7 +58,7 @@ def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
     )
 
 
-def filled_part(rings: Rings, objects: int) -> Rings:
+def used_part(rings: Rings, objects: int) -> Rings:
     """The first objects of arrays that have room for more."""
     count = rings.object_starts[objects]
     x = rings.x[: rings.ring_starts[count]]
@@ -85,10 +85,10 @@ def _blank(objects: int, vertices: int, rows: int) -> Shapes:
     masks = np.empty(rows + PADDING, np.uint64)
     boxes = np.empty((objects, 4))
     areas = np.empty(objects)
-    first_rows = np.empty(objects, np.int32)
+    bitmask_starts = np.empty(objects, np.int32)
     codes = np.empty(PADDING, np.uint32)
     packed = np.zeros(objects, bool)
-    return Shapes(x, y, codes, packed, paths, paths, boxes, areas, first_rows, masks)
+    return Shapes(x, y, codes, packed, paths, paths, boxes, areas, bitmask_starts, masks)
 
 
 def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
@@ -97,7 +97,7 @@ def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
     return shapes._replace(x=x, y=y, rows=shapes.rows[: rows + PADDING])
 
 
-def prepare(rings: Rings) -> Prepared:
+def prepare_shapes(rings: Rings) -> PreparedShapes:
     """Shapes that are filled by non-zero winding."""
     count = len(rings.object_starts) - 1
     vertices = len(rings.x) + 2 * len(rings.holes)
@@ -110,18 +110,18 @@ def prepare(rings: Rings) -> Prepared:
         raise out_of_range(rings, int(verdicts.argmax()), kernels.FARTHEST)
     shapes = _tiled(shapes) if vertices > LONG else shapes
     if worst == kernels.SIMPLE:
-        return Prepared(shapes, 0)
+        return PreparedShapes(shapes, 0)
 
     # The edge-pair sum of a path with itself integrates the square of its winding number, and the area integrates the
     # number itself. They are equal only if it is 0 or 1 throughout.
     doubtful = np.flatnonzero(verdicts).astype(np.int32)
-    squares = methods.run(shapes, shapes, methods.plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
+    squares = planned_areas(shapes, shapes, plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
     boxes = shapes.boxes[doubtful]
     areas = shapes.areas[doubtful]
     flat = (squares == 0) & (abs(areas) <= 1e-9 * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))
     shapes.areas[doubtful[flat]] = 0
     crossing = doubtful[(squares != areas) & ~flat]
-    return Prepared(_repaired(shapes, crossing) if len(crossing) else shapes, len(crossing))
+    return PreparedShapes(_repaired(shapes, crossing) if len(crossing) else shapes, len(crossing))
 
 
 def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
@@ -135,22 +135,24 @@ def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
 
 def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
     try:
-        filled = uncrossed(take(shapes, crossing))
+        filled = filled_by_winding(take_shapes(shapes, crossing))
         used = len(shapes.x) - PADDING
     except OutlineError as fault:
         raise OutlineError(int(crossing[fault.number]), str(fault)) from None
     paths = shapes.paths.copy()
     paths[crossing] = filled.paths + used
     shapes.areas[crossing] = filled.areas
-    shapes.first_rows[crossing] = SMOOTH
+    shapes.bitmask_starts[crossing] = OFF_GRID
     x = np.concatenate([shapes.x[:used], filled.x])
     y = np.concatenate([shapes.y[:used], filled.y])
     return shapes._replace(x=x, y=y, paths=paths)
 
 
-def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool) -> Shapes:
+def clip_shapes(
+    shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool
+) -> Shapes:
     """The part of each shape that some `others` cover, or that they don't. Each has `counts` of the `members`."""
-    cuts = sweep.Cuts(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
+    cuts = sweep_line.Clipping(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
     lengths = np.diff(shapes.paths)
     longest = int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0)))
     room = 2 * longest + 1024
@@ -159,8 +161,8 @@ def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[
         out = _blank(len(counts), vertices + 3 * room, 0)
         state = np.zeros(2, np.int64)
         out.paths[:] = -1
-        work = (room, sweep.EDGE_COLUMNS), (room, sweep.PIECE_COLUMNS), room, (2, room)
-        sweep.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, *work)
+        work = (room, sweep_line.EDGE_COLUMNS), (room, sweep_line.PIECE_COLUMNS), room, (2, room)
+        sweep_line.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, *work)
         if not state[1]:
             return _trimmed(out, state[0], 0)
         if state[1] > MOST_PIECES:
@@ -169,9 +171,9 @@ def fill(shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[
         vertices = 2 * vertices
 
 
-def uncrossed(shapes: Shapes) -> Shapes:
+def filled_by_winding(shapes: Shapes) -> Shapes:
     """The areas round which paths wind."""
-    return fill(shapes, shapes, np.empty(0, np.int32), np.zeros(len(shapes.areas), np.int64), covered=False)
+    return clip_shapes(shapes, shapes, np.empty(0, np.int32), np.zeros(len(shapes.areas), np.int64), covered=False)
 
 
 def _tiled(shapes: Shapes) -> Shapes:
@@ -190,7 +192,7 @@ def _tiled(shapes: Shapes) -> Shapes:
     return shapes._replace(x=x[: used[0] + PADDING], y=y[: used[0] + PADDING])
 
 
-def take(shapes: Shapes, objects: Any) -> Shapes:
+def take_shapes(shapes: Shapes, objects: Any) -> Shapes:
     """Some of the shapes. They share their vertices with the others."""
     if isinstance(objects, np.ndarray):  # `take` is several times quicker than indexing, for rows
         objects = objects.nonzero()[0] if objects.dtype == bool else objects
@@ -198,7 +200,7 @@ def take(shapes: Shapes, objects: Any) -> Shapes:
     return shapes._replace(**{name: getattr(shapes, name)[objects] for name in _PER_OBJECT})
 
 
-def centroids(shapes: Shapes) -> NDArray[np.float64]:
+def centroids_of(shapes: Shapes) -> NDArray[np.float64]:
     """An (objects, 2) array."""
     out = np.empty((len(shapes.areas), 2))
     kernels.centroids(len(out), shapes, out)
@@ -238,7 +240,7 @@ def rings_of(shapes: Shapes) -> Rings:
     return Rings(x, y, ring_starts, holes, objects)
 
 
-class Store:
+class ShapeBuffer:
     """Joins blocks of shapes as they arrive, so that each block's memory can go to the next."""
 
     _CURSORS = dict.fromkeys(_PER_OBJECT, packing.OBJECTS) | {
@@ -273,4 +275,4 @@ class Store:
     def joined(self) -> Shapes:
         objects, vertices, codes, rows = self._used
         whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
-        return take(whole, np.s_[:objects])
+        return take_shapes(whole, np.s_[:objects])

@@ -1,0 +1,1 @@
+"""Matching objects, and the scores of agreement that follow from the matches."""

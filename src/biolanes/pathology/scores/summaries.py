@@ -1,4 +1,4 @@
-"""Scores as rows, for the terminal and the report alike."""
+"""Tables of scores, which the terminal and the report both show."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,13 +13,15 @@ _MOST_CLASSES_SHOWN = 24
 
 
 class Rows(NamedTuple):
+    """A table's headings, rows and caption."""
+
     columns: list[str]
     rows: list[list[Any]]
     caption: str = ""
 
 
 def main_scores(scores: Mapping[str, Any]) -> Rows:
-    """Each score that is one number, with its convention."""
+    """Tabulates each score that is one number, with its convention."""
     rows = [["Overlapping pairs", scores["overlapping_pairs"], "pairs that share area; touching doesn't count"]]
     rows += [[name, scores[key], meaning] for key, (name, meaning) in MEANINGS.items()]
     if "centroid" in scores:
@@ -49,10 +51,10 @@ def class_names(scores: Mapping[str, Any]) -> list[str]:
 
 
 def class_scores(scores: Mapping[str, Any]) -> list[Rows]:
-    """PQ for each class, and the confusion matrix."""
+    """Tabulates the PQ of each class and, unless it is too large to read, the confusion matrix."""
     keys = ("tp", "fp", "fn", "dq", "sq", "pq")
     names = class_names(scores)
-    rows = [[name, *(own[key] for key in keys)] for name, own in scores["classes"].items()]
+    rows = [[name, *(of_class[key] for key in keys)] for name, of_class in scores["classes"].items()]
     quality = (
         [Rows(["Class", *(_HEADINGS[key] for key in keys)], rows, "A match must have the same class")] if rows else []
     )
@@ -67,7 +69,7 @@ def class_scores(scores: Mapping[str, Any]) -> list[Rows]:
 def side_by_side(
     heading: str, entries: list[tuple[str, Mapping[str, Any]]], also: str = "pq", caption: str = ""
 ) -> Rows:
-    """A row of the main scores for each image or prediction."""
+    """Tabulates the main scores and the score `also`, with a row for each image or prediction."""
     keys = list(dict.fromkeys([*COLUMNS, also]))
     return Rows(
         [heading, *(_HEADINGS[key] for key in keys)],

@@ -1,0 +1,1 @@
+"""The kernels that parse JSON, WKT and WKB into rings."""

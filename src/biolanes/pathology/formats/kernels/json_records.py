@@ -10,7 +10,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
-from biolanes.pathology.formats.kernels import text as tx
+from biolanes.pathology.formats.kernels import parsing
 from biolanes.pathology.geometry.kernels.layout import Rings, as_int64
 
 DEEPEST = 200
@@ -24,7 +24,7 @@ STATE_SIZE = 8
 # The bits of a record's traits
 CELL = 1
 DETECTION = 2
-REGION = 4
+ANNOTATION = 4
 HAS_NUCLEUS = 8
 
 # What an object is
@@ -34,14 +34,14 @@ _IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION = range(5)
 _KEY_TEXT = 0
 _ID_TEXT = 2
 _CLASS_TEXT = 4
-_TRAITS, _OUTLINED, _SHAPE_TYPE, _SHAPE_START, _POINT_DEPTH = range(6, 11)
+_FLAGS, _OUTLINED, _SHAPE_TYPE, _SHAPE_START, _POINT_DEPTH = range(6, 11)
 _FACTS = 11
 
 # What a key, or a string, means
 _UNKNOWN, _GEOMETRY_KEY, _NUCLEUS_KEY, _COORDINATES, _GEOMETRIES, _FEATURES, _CONTOUR, _PROPERTIES_KEY = range(8)
 _TYPE, _ID, _NAME, _CLASS, _CLASSIFICATION_KEY, _OBJECT_TYPE, _THIN, _MULTIPOLYGON = range(8, 16)
 _CHILDREN = 16
-_TRAIT = 17  # plus the trait
+_FLAG = 17  # plus the trait
 
 _WORDS = {
     _GEOMETRY_KEY: "geometry",
@@ -60,9 +60,9 @@ _WORDS = {
     _OBJECT_TYPE: "objectType object_type",
     _THIN: "Point MultiPoint LineString MultiLineString",
     _MULTIPOLYGON: "MultiPolygon",
-    _TRAIT + CELL: "cell PathCellObject",
-    _TRAIT + DETECTION: "detection PathDetectionObject",
-    _TRAIT + REGION: "annotation tile tmaCore tma_core PathAnnotationObject PathTileObject TMACoreObject",
+    _FLAG + CELL: "cell PathCellObject",
+    _FLAG + DETECTION: "detection PathDetectionObject",
+    _FLAG + ANNOTATION: "annotation tile tmaCore tma_core PathAnnotationObject PathTileObject TMACoreObject",
 }
 _SLOTS = 256
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_ARRAY, _CLOSE_ARRAY, _COMMA, _COLON = b'"\\{}[],:'
@@ -86,7 +86,7 @@ def _vocabulary() -> np.ndarray:
 VOCABULARY = _vocabulary()
 
 
-class Reading(NamedTuple):
+class Dialect(NamedTuple):
     """How to read a file."""
 
     level: int  # how many objects enclose a record
@@ -100,7 +100,7 @@ class Labels(NamedTuple):
 
     ids: Array1[np.uint8]
     classes: Array1[np.uint8]
-    traits: Array1[np.uint8]
+    flags: Array1[np.uint8]
 
 
 @ln.kernel(lanes=64)
@@ -131,11 +131,11 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Arr
 
 
 def _meaning(text: Array1, start: int, length: int, vocabulary: Array2) -> int:
-    head = tail = as_int64(tx.word_at(text, start))
+    head = tail = as_int64(parsing.word_at(text, start))
     if length < 8:
         head = tail = head & ((1 << 8 * length) - 1)
     else:
-        tail = as_int64(tx.word_at(text, start + length - 8))
+        tail = as_int64(parsing.word_at(text, start + length - 8))
     slot = (head ^ head >> 21 ^ length) & (_SLOTS - 1)
     while vocabulary[slot, 2]:
         if vocabulary[slot, 0] == head and vocabulary[slot, 1] == tail and vocabulary[slot, 2] == length:
@@ -162,36 +162,36 @@ def _read_point(text: Array1, at: int, out: Rings, vertex: int) -> int:
     """From a point's first number to the place after its bracket."""
     count = 0
     while True:
-        value, at = tx.read_number(text, at)
+        value, at = parsing.read_number(text, at)
         if at < 0:
             return at
         if count < 2:
             (out.y if count else out.x)[vertex] = value
         count += 1
         if text[at] != _COMMA:
-            at = tx.after_spaces(text, at)
+            at = parsing.after_spaces(text, at)
             if text[at] != _COMMA:
-                return at + 1 if text[at] == _CLOSE_ARRAY and count >= 2 else tx.MALFORMED
-        at = tx.after_spaces(text, at + 1)
+                return at + 1 if text[at] == _CLOSE_ARRAY and count >= 2 else parsing.MALFORMED
+        at = parsing.after_spaces(text, at + 1)
 
 
 def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> tuple[int, int]:
     """Reads nested arrays of points as rings. Returns the place after them, or a fault, and how deep the points lie."""
     depth = point_depth = 0
     later = 0  # a bit for each depth at which an array has closed since its parent opened
-    vertex = state[tx.VERTICES]
+    vertex = state[parsing.VERTICES]
     while at < end:
         letter = text[at]
         if letter == _OPEN_ARRAY:
-            at = tx.after_spaces(text, at + 1)
+            at = parsing.after_spaces(text, at + 1)
             depth = depth + 1
             if text[at] == _OPEN_ARRAY or text[at] == _CLOSE_ARRAY:
                 if depth > 4:
-                    return tx.MALFORMED, 0
+                    return parsing.MALFORMED, 0
                 later &= ~(2 << depth)
                 continue
             if point_depth and depth != point_depth:
-                return tx.MALFORMED, 0
+                return parsing.MALFORMED, 0
             state[PLACE] = at
             at = _read_point(text, at, out, vertex)
             point_depth = depth
@@ -200,10 +200,10 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
             if at < 0 or not depth:
                 return at, point_depth
             if text[at] == _COMMA:
-                at = tx.after_spaces(text, at + 1)
+                at = parsing.after_spaces(text, at + 1)
         elif letter == _CLOSE_ARRAY:
             if depth == point_depth - 1:
-                tx.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
+                parsing.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
             later |= 1 << depth
             at = at + 1
             depth = depth - 1
@@ -212,15 +212,15 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
         elif letter == _COMMA or 0 < letter <= 32:
             at += 1
         else:
-            return tx.MALFORMED, 0
-    return tx.TRUNCATED, 0
+            return parsing.MALFORMED, 0
+    return parsing.TRUNCATED, 0
 
 
-def _inner_role(role: int, key: int, nucleus: bool, traits: int) -> int:
+def _inner_role(role: int, key: int, nucleus: bool, flags: int) -> int:
     """What the object under a key is."""
     if role == _RECORD:
         if key in (_GEOMETRY_KEY, _GEOMETRIES):
-            return _IGNORED if nucleus and traits & HAS_NUCLEUS else _GEOMETRY
+            return _IGNORED if nucleus and flags & HAS_NUCLEUS else _GEOMETRY
         if key == _NUCLEUS_KEY and nucleus:
             return _GEOMETRY
         return _PROPERTIES if key == _PROPERTIES_KEY else _IGNORED
@@ -236,21 +236,21 @@ def _copy(text: Array1, start: int, end: int, out: Array1, to: int) -> int:
     return to + end - start + 1
 
 
-def _open_object(role: int, key: int, is_record: bool, how: Reading, facts: Array1, out: Rings, state: Array1) -> int:
+def _open_object(role: int, key: int, is_record: bool, how: Dialect, facts: Array1, out: Rings, state: Array1) -> int:
     """Returns the role of an object that starts under a key."""
-    inner = _RECORD if is_record else _inner_role(role, key, how.nucleus, facts[_TRAITS])
+    inner = _RECORD if is_record else _inner_role(role, key, how.nucleus, facts[_FLAGS])
     if is_record:
         # HoVer-Net's records stand under their ids.
         facts[_ID_TEXT], facts[_ID_TEXT + 1] = facts[_KEY_TEXT], facts[_KEY_TEXT + 1]
         facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
-        facts[_CLASS_TEXT] = facts[_CLASS_TEXT + 1] = facts[_TRAITS] = facts[_OUTLINED] = 0
+        facts[_CLASS_TEXT] = facts[_CLASS_TEXT + 1] = facts[_FLAGS] = facts[_OUTLINED] = 0
     elif role == _RECORD and key == _NUCLEUS_KEY:
-        facts[_TRAITS] |= HAS_NUCLEUS
+        facts[_FLAGS] |= HAS_NUCLEUS
         if how.nucleus:
-            tx.go_back(out, state, out.object_starts[state[tx.OBJECTS]])
+            parsing.go_back(out, state, out.object_starts[state[parsing.OBJECTS]])
     if inner in (_RECORD, _GEOMETRY):
         facts[_SHAPE_TYPE] = _UNKNOWN
-        facts[_SHAPE_START] = state[tx.RINGS]
+        facts[_SHAPE_START] = state[parsing.RINGS]
         facts[_POINT_DEPTH] = 0
     return inner
 
@@ -261,13 +261,13 @@ def _close_object(text: Array1, role: int, facts: Array1, out: Rings, labels: La
         if facts[_SHAPE_TYPE] == _MULTIPOLYGON and facts[_POINT_DEPTH] < 4:
             return False
         if facts[_SHAPE_TYPE] == _THIN:
-            tx.go_back(out, state, facts[_SHAPE_START])
+            parsing.go_back(out, state, facts[_SHAPE_START])
         facts[_POINT_DEPTH] = 0
     if role == _RECORD and facts[_OUTLINED]:
-        labels.traits[state[tx.OBJECTS]] = facts[_TRAITS]
+        labels.flags[state[parsing.OBJECTS]] = facts[_FLAGS]
         state[ID_BYTES] = _copy(text, facts[_ID_TEXT], facts[_ID_TEXT + 1], labels.ids, state[ID_BYTES])
         state[CLASS_BYTES] = _copy(text, facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1], labels.classes, state[CLASS_BYTES])
-        tx.close_object(out, state)
+        parsing.close_object(out, state)
     return True
 
 
@@ -284,8 +284,8 @@ def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contou
     """Notes a string or a number that says what a record is."""
     start, end = span
     if key == _ID and role in (_RECORD, _PROPERTIES):
-        if meaning > _TRAIT:  # before version 0.3, QuPath gave the kind of object as its id
-            facts[_TRAITS] |= meaning - _TRAIT
+        if meaning > _FLAG:  # before version 0.3, QuPath gave the kind of object as its id
+            facts[_FLAGS] |= meaning - _FLAG
         elif role == _PROPERTIES or facts[_ID_TEXT] == facts[_ID_TEXT + 1]:
             facts[_ID_TEXT] = start
             facts[_ID_TEXT + 1] = end
@@ -297,8 +297,8 @@ def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contou
         if key == _CLASSIFICATION_KEY or (key == _CLASS and not facts[_CLASS_TEXT]):
             facts[_CLASS_TEXT] = start
             facts[_CLASS_TEXT + 1] = end
-        elif key == _OBJECT_TYPE and meaning > _TRAIT:
-            facts[_TRAITS] |= meaning - _TRAIT
+        elif key == _OBJECT_TYPE and meaning > _FLAG:
+            facts[_FLAGS] |= meaning - _FLAG
     elif contours and key in (_TYPE, _NAME):
         facts[_CLASS_TEXT] = start
         facts[_CLASS_TEXT + 1] = end
@@ -312,7 +312,7 @@ def _word_end(text: Array1, at: int) -> int:
     return at
 
 
-def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, state: Array1) -> int:
+def _parse(text: Array1, end: int, how: Dialect, out: Rings, labels: Labels, state: Array1) -> int:
     roles = ln.scratch(np.int64, _STACK)
     keys = ln.scratch(np.int64, _STACK)
     facts = ln.scratch(np.int64, _FACTS)
@@ -335,7 +335,7 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
         if letter == _OPEN:
             depth += 1
             if depth > DEEPEST:
-                return tx.TOO_DEEP
+                return parsing.TOO_DEEP
             roles[depth] = _open_object(role, key, depth == how.level + 1, how, facts, out, state)
             keys[depth] = _UNKNOWN
             if roles[depth] == _CLASSIFICATION:
@@ -343,18 +343,18 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
         elif letter == _CLOSE:
             depth -= 1
             if depth < 0 or not _close_object(text, role, facts, out, labels, state):
-                return tx.MALFORMED
+                return parsing.MALFORMED
         elif letter == _OPEN_ARRAY and _RECORD <= role <= _GEOMETRY and key == outline_key:
             at, facts[_POINT_DEPTH] = read_arrays(text, start, end, out, state)
         elif letter in (_OPEN_ARRAY, _CLOSE_ARRAY):
             facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
         elif not depth or not letter:
-            return tx.MALFORMED
+            return parsing.MALFORMED
         else:
             at = _string_end(text, start, end) if letter == _QUOTE else _word_end(text, at)
             if at > end:
-                return tx.TRUNCATED
-            after = tx.after_spaces(text, at)
+                return parsing.TRUNCATED
+            after = parsing.after_spaces(text, at)
             if text[after] == _COLON or (role != _IGNORED and key != _UNKNOWN):
                 meaning = _meaning(text, start + 1, at - start - 2, how.vocabulary) if letter == _QUOTE else _UNKNOWN
                 if text[after] != _COLON:
@@ -364,19 +364,19 @@ def _parse(text: Array1, end: int, how: Reading, out: Rings, labels: Labels, sta
                     facts[_KEY_TEXT] = start
                     facts[_KEY_TEXT + 1] = at
                 if meaning == _CHILDREN:
-                    return tx.HIERARCHY
+                    return parsing.HIERARCHY
                 keys[depth] = meaning
-                at = after + 1 if _take_key(meaning, depth - how.level, how.contours, facts) else tx.MALFORMED
+                at = after + 1 if _take_key(meaning, depth - how.level, how.contours, facts) else parsing.MALFORMED
     return min(at, 0)
 
 
 @ln.kernel(lanes=16)
 def parse_records(
-    item: int, text: Array1[np.uint8], end: int, how: Reading, out: Rings, labels: Labels, state: Array1[np.int64]
+    item: int, text: Array1[np.uint8], end: int, how: Dialect, out: Rings, labels: Labels, state: Array1[np.int64]
 ) -> None:
     """Reads `text[:end]`, from the depth in the state. There is one item. After a fault, PLACE is near it.
 
     The outputs need room for a vertex and a ring in every 4 bytes, an object in every 8, and the text's length of
     labels. A record with no area, such as a point, is an object without rings.
     """
-    state[tx.FAULT] = _parse(text, end, how, out, labels, state)
+    state[parsing.FAULT] = _parse(text, end, how, out, labels, state)

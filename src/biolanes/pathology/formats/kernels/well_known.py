@@ -7,7 +7,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.pathology.formats.kernels import text as tx
+from biolanes.pathology.formats.kernels import parsing
 from biolanes.pathology.geometry.kernels.layout import SCATTER, Rings, as_int64
 
 _OPEN, _CLOSE, _COMMA, _SEMICOLON, _LOWER_A, _LOWER_Z = b"(),;az"
@@ -39,13 +39,13 @@ def _among(value: int, values: Array1) -> bool:
 
 
 def _is_letter(byte: int) -> bool:
-    return _LOWER_A <= byte | tx.LOWER_CASE <= _LOWER_Z
+    return _LOWER_A <= byte | parsing.LOWER_CASE <= _LOWER_Z
 
 
 def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> int:
     depth = later = numbers = 0  # `later` has a bit for each depth at which a list has closed since its parent opened
     polygonal = False
-    vertex = state[tx.VERTICES]
+    vertex = state[parsing.VERTICES]
     while at < end:
         letter = text[at]
         start = at
@@ -53,15 +53,15 @@ def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> in
         if letter == _OPEN:
             depth += 1
             if depth > 60:
-                return tx.TOO_DEEP
+                return parsing.TOO_DEEP
             later &= ~(2 << depth)
         elif letter in (_CLOSE, _COMMA):
             if numbers == 1 or not depth:
-                return tx.MALFORMED
+                return parsing.MALFORMED
             vertex = vertex + (polygonal and numbers > 0)
             numbers = 0
             if letter == _CLOSE:
-                tx.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
+                parsing.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
                 later |= 1 << depth
                 depth -= 1
         elif _is_letter(letter):
@@ -73,20 +73,20 @@ def _read_text(text: Array1, at: int, end: int, out: Rings, state: Array1) -> in
             if word == _SRID:
                 while at < end and text[at - 1] != _SEMICOLON:
                     at += 1
-            elif word == _POLYGONAL and letter | tx.LOWER_CASE == _CURVEPOLYGON_START:
-                return tx.CURVED
+            elif word == _POLYGONAL and letter | parsing.LOWER_CASE == _CURVEPOLYGON_START:
+                return parsing.CURVED
             elif word == _POLYGONAL or _among(word, _THIN):
                 polygonal = word == _POLYGONAL
             elif not _among(word, _PASSED):
-                return tx.NOT_A_NUMBER if _among(word, _NOT_NUMBERS) else tx.MALFORMED
+                return parsing.NOT_A_NUMBER if _among(word, _NOT_NUMBERS) else parsing.MALFORMED
         elif letter > 32:
-            value, at = tx.read_number(text, start)
+            value, at = parsing.read_number(text, start)
             if at < 0 or not depth or numbers == 4:
-                return min(at, tx.MALFORMED)
+                return min(at, parsing.MALFORMED)
             if numbers < 2:
                 (out.y if numbers else out.x)[vertex] = value
             numbers += 1
-    return tx.TRUNCATED if depth else 0
+    return parsing.TRUNCATED if depth else 0
 
 
 @ln.kernel()
@@ -94,10 +94,10 @@ def parse_text(
     item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, state: Array1[np.int64]
 ) -> None:
     """The output needs room for a vertex and a ring in every 3 bytes."""
-    if not state[tx.FAULT]:
-        state[tx.FAULT] = _read_text(data, offsets[item], offsets[item + 1], out, state)
-    if not state[tx.FAULT]:
-        tx.close_object(out, state)
+    if not state[parsing.FAULT]:
+        state[parsing.FAULT] = _read_text(data, offsets[item], offsets[item + 1], out, state)
+    if not state[parsing.FAULT]:
+        parsing.close_object(out, state)
 
 
 def _swapped(value: np.uint64) -> np.uint64:
@@ -126,14 +126,14 @@ def _read_binary(data: Array1, at: int, end: int, out: Rings, state: Array1) -> 
     pending = int(at < end)
     while pending:
         if at + 9 > end:
-            return tx.TRUNCATED
+            return parsing.TRUNCATED
         little = data[at] == 1
         code = _count(data, at + 1, little)
         dimensions, kind = divmod(code & 0xFFFFFFF, 1000)
         if data[at] > 1 or dimensions > 3 or not kind:
-            return tx.MALFORMED
+            return parsing.MALFORMED
         if kind > _LAST_COLLECTION:
-            return tx.CURVED
+            return parsing.CURVED
         width = 2 + (dimensions + 1) // 2 + (code >> _EXTENDED_Z & 1) + (code >> _EXTENDED_M & 1)
         at = at + 5 + 4 * (code >> _EXTENDED_SRID & 1)
         pending = pending - 1
@@ -141,7 +141,7 @@ def _read_binary(data: Array1, at: int, end: int, out: Rings, state: Array1) -> 
             at += 8 * width
             continue
         if at + 4 > end:
-            return tx.TRUNCATED
+            return parsing.TRUNCATED
         count = _count(data, at, little)
         at = at + 4
         if kind == _LINE:
@@ -151,11 +151,11 @@ def _read_binary(data: Array1, at: int, end: int, out: Rings, state: Array1) -> 
         for ring in range(count if kind == _POLYGON else 0):
             points = _count(data, at, little) if at + 4 <= end else 1
             if at + 4 + 8 * width * points > end:
-                return tx.TRUNCATED
-            _copy_points(data, at + 4, points, width, little, out, state[tx.VERTICES])
-            tx.close_ring(out, state, state[tx.VERTICES] + points, ring > 0)
+                return parsing.TRUNCATED
+            _copy_points(data, at + 4, points, width, little, out, state[parsing.VERTICES])
+            parsing.close_ring(out, state, state[parsing.VERTICES] + points, ring > 0)
             at += 4 + 8 * width * points
-    return tx.TRUNCATED if at > end else 0
+    return parsing.TRUNCATED if at > end else 0
 
 
 @ln.kernel(lanes=1)
@@ -163,10 +163,10 @@ def parse_binary(
     item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, state: Array1[np.int64]
 ) -> None:
     """The output needs room for a vertex and a ring in every 16 bytes. The data needs no padding."""
-    if not state[tx.FAULT]:
-        state[tx.FAULT] = _read_binary(data, offsets[item], offsets[item + 1], out, state)
-    if not state[tx.FAULT]:
-        tx.close_object(out, state)
+    if not state[parsing.FAULT]:
+        state[parsing.FAULT] = _read_binary(data, offsets[item], offsets[item + 1], out, state)
+    if not state[parsing.FAULT]:
+        parsing.close_object(out, state)
 
 
 @ln.kernel()
@@ -176,6 +176,6 @@ def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Ar
     at = offsets[item]
     end = offsets[item + 1]
     while at < end:
-        word, at = (tx.word_at(data, at), at + 8) if at + 8 <= end else (np.uint64(data[at]), at + 1)
+        word, at = (parsing.word_at(data, at), at + 8) if at + 8 <= end else (np.uint64(data[at]), at + 1)
         state = (state ^ word ^ state >> np.uint64(29)) * SCATTER
     out[item] = state ^ state >> np.uint64(32)

@@ -1,1 +1,1 @@
-"""The compiled steps of the comparison of segmentations."""
+"""The kernels that prepare outlines and masks, and measure their areas and distances."""

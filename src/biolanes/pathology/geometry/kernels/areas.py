@@ -12,7 +12,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work2
 from biolanes.pathology.geometry.kernels.edge_sum import edge_sum, rounding
-from biolanes.pathology.geometry.kernels.layout import ROW_BITS, SHORT, SMOOTH, Box, Path, Shapes
+from biolanes.pathology.geometry.kernels.layout import OFF_GRID, ROW_BITS, SHORT, Box, Path, Shapes
 from biolanes.pathology.geometry.kernels.packing import path_of
 from biolanes.pathology.geometry.kernels.tiles import box_at, next_tile, overlap
 
@@ -56,9 +56,9 @@ def choose_methods(
     in_a = a.paths[i, 1] - a.paths[i, 0]
     in_b = b.paths[j, 1] - b.paths[j, 0]
     method = INDEX if max(in_a, in_b) > SHORT else EDGES
-    if min(a.first_rows[i], b.first_rows[j]) >= 0:
+    if min(a.bitmask_starts[i], b.bitmask_starts[j]) >= 0:
         method = BITMASK
-    elif method == EDGES and a.first_rows[i] != SMOOTH and b.first_rows[j] != SMOOTH:
+    elif method == EDGES and a.bitmask_starts[i] != OFF_GRID and b.bitmask_starts[j] != OFF_GRID:
         left, top, right, bottom = _common_box(a.boxes[i], b.boxes[j])
         if right - left + bottom - top <= _PIXELS_PER_CORNER * min(in_a, in_b):
             method = PIXELBOX
@@ -79,8 +79,8 @@ def bitmask_areas(
     pixels = ln.splat(0, np.uint64)
     if overlap(box_a, box_b):
         left, top, _, bottom = _common_box(box_a, box_b)
-        in_a = a.first_rows[i] + int(top - box_a[1])
-        in_b = b.first_rows[j] + int(top - box_b[1])
+        in_a = a.bitmask_starts[i] + int(top - box_a[1])
+        in_b = b.bitmask_starts[j] + int(top - box_b[1])
         height = int(bottom - top)
         for row in range(0, height, ln.count()):
             of_a = ln.load(a.rows, in_a + row) >> int(left - box_a[0])

@@ -29,8 +29,8 @@ Path = tuple[Array1, Array1, int, int]
 """x, y, the first vertex, and one past the last."""
 
 # The values of `Shapes.first_rows` for shapes with no bitmask
-SMOOTH = -1
-ALIGNED = -2
+OFF_GRID = -1
+ON_GRID = -2
 
 
 class Rings(NamedTuple):
@@ -63,7 +63,7 @@ class Shapes(NamedTuple):
     drawn: Array2[np.int32]  # (objects, 2): the same for the closed rings, whether or not they cross
     boxes: Array2[np.float64]  # (objects, 4): least x, least y, greatest x, greatest y
     areas: Array1[np.float64]
-    first_rows: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
+    bitmask_starts: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
     rows: Array1[np.uint64]  # bit i of a shape's row j is the pixel at (i, j) from its box's corner
 
 

@@ -66,11 +66,11 @@ def append(item: int, block: Shapes, store: Shapes, used: Array1[np.int64]) -> N
     used[cursor] = end
 
     box = block.boxes[item]
-    row = block.first_rows[item]
+    row = block.bitmask_starts[item]
     for side in range(4):
         store.boxes[to, side] = box[side]
     store.areas[to] = block.areas[item]
-    store.first_rows[to] = row if row < 0 else used[ROWS]
+    store.bitmask_starts[to] = row if row < 0 else used[ROWS]
     used[OBJECTS] = to + 1
     if row >= 0:
         used[ROWS] = _copy(block.rows, row, row + int(box[3] - box[1]), store.rows, used[ROWS])

@@ -7,12 +7,12 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Vector
 from biolanes.pathology.geometry.kernels.layout import (
-    ALIGNED,
     MOST_ROWS,
+    OFF_GRID,
+    ON_GRID,
     PADDING,
     ROW_BITS,
     SHORT,
-    SMOOTH,
     Rings,
     Shapes,
     as_int64,
@@ -217,7 +217,7 @@ def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8],
         verdict = verdict if in_range else OUT_OF_RANGE
         parts += 1
 
-    shapes.first_rows[item] = ALIGNED if aligned else SMOOTH
+    shapes.bitmask_starts[item] = ON_GRID if aligned else OFF_GRID
     if not parts:
         box[0] = math.nan
         box[1] = math.nan
@@ -227,7 +227,7 @@ def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8],
         height = box[3] - box[1]
         if aligned and box[2] - box[0] <= ROW_BITS and height <= min(MOST_ROWS, len(shapes.rows) - PADDING - used[1]):
             if _rasterise(shapes, first, last, box, used[1], area):
-                shapes.first_rows[item] = used[1]
+                shapes.bitmask_starts[item] = used[1]
                 used[1] += int(height)
             else:
                 verdict = DOUBTFUL

@@ -13,7 +13,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Work2
-from biolanes.pathology.geometry.kernels.layout import ALIGNED, Box, Path, Shapes, as_int64
+from biolanes.pathology.geometry.kernels.layout import ON_GRID, Box, Path, Shapes, as_int64
 from biolanes.pathology.geometry.kernels.packing import copy_path
 
 HEADER = 5
@@ -159,7 +159,7 @@ def tile(item: int, shapes: Shapes, chosen: Array1[np.int64], used: Array1[np.in
     last = as_int64(shapes.paths[shape, 1])
     end = copy_path((shapes.x, shapes.y, first, last), x, y, 0) + 1
     x[end - 1] = y[end - 1] = math.nan
-    least = 2.0 if shapes.first_rows[shape] == ALIGNED else 0.0
+    least = 2.0 if shapes.bitmask_starts[shape] == ON_GRID else 0.0
     # For each node that is open: where its header is; and for its later half, where that starts and its room, or -1.
     heads = ln.scratch(np.int64, DEEPEST)
     starts = ln.scratch(np.int64, DEEPEST)

@@ -11,23 +11,6 @@ from biolanes.pathology.geometry.kernels.layout import as_int64
 
 
 @ln.kernel()
-def group_pairs(
-    item: int,
-    pairs: Array2[np.int32],
-    values: Array1[np.float64],
-    cursors: Array1[np.int64],
-    out_pairs: Array2[np.int32],
-    out_values: Array1[np.float64],
-) -> None:
-    """The last pass of a counting sort: `cursors[i]` is where the next pair of first object i goes."""
-    to = cursors[pairs[item, 0]]
-    cursors[pairs[item, 0]] = to + 1
-    out_pairs[to, 0] = pairs[item, 0]
-    out_pairs[to, 1] = pairs[item, 1]
-    out_values[to] = values[item]
-
-
-@ln.kernel()
 def best_pairs(item: int, pairs: Array2[np.int32], weights: Array1[np.float64], best: Array1[np.int64]) -> None:
     """Leaves in `best[i]`, which starts at -1, object i's heaviest pair. Ties go to the earliest partner."""
     held = best[pairs[item, 0]]

@@ -1,4 +1,4 @@
-"""A set of objects on one slide."""
+"""`Segmentation`: the objects on one slide, as outlines or as a mask."""
 
 import re
 import unicodedata
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.pathology.geometry import shapes as geometry
 from biolanes.pathology.geometry.kernels.layout import Shapes
+from biolanes.pathology.geometry.shapes import centroids_of, take_shapes
 
 if TYPE_CHECKING:
     from biolanes.pathology.geometry.masks import Mask
@@ -18,11 +18,11 @@ if TYPE_CHECKING:
 UNCLASSIFIED = "unclassified"
 
 Names = Callable[[], tuple[Sequence[Any] | NDArray[Any] | None, Sequence[Any] | NDArray[Any] | None]]
-"""Gives the ids and the classes of all of a file's objects, or None for either. Most runs never ask."""
+"""Returns the ids and the classes of all of a file's objects, or None for either. Most runs never decode them."""
 
 
 def _class_name(text: str) -> str:
-    """One spelling for a class that two programs write differently, such as 2 and 2.0."""
+    """Gives one spelling to a class that two programs write differently, such as 2 and 2.0."""
     name = unicodedata.normalize("NFC", text).strip()
     return UNCLASSIFIED if name in ("", "None", "nan") else re.sub(r"^(\d+)\.0$", r"\1", name)
 
@@ -93,15 +93,15 @@ class Segmentation:
         """The x and y of the centres of area of some objects, or of all."""
         if self.mask is not None:
             return self.mask.centroids[objects]
-        return geometry.centroids(geometry.take(self.shapes, objects))
+        return centroids_of(take_shapes(self.shapes, objects))
 
     def with_content(self, content: "Shapes | Mask", objects: Any = np.s_[:]) -> "Segmentation":
-        """The same source, in which `objects` now have these outlines."""
+        """Returns a copy in which `objects` have these outlines, and the others are gone."""
         changed = Segmentation(self.name, self.format, content, self._names, self.numbers[objects])
         changed.warnings = list(self.warnings)
         changed.repairs = self.repairs
         return changed
 
     def take(self, objects: NDArray[Any]) -> "Segmentation":
-        """Some of the objects, by their places."""
-        return self.with_content(geometry.take(self.shapes, objects), objects)
+        """Returns the objects with these indices."""
+        return self.with_content(take_shapes(self.shapes, objects), objects)

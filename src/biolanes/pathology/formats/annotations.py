@@ -1,4 +1,4 @@
-"""What the formats of hand drawing share: objects that are made one at a time, their shapes, and their holes."""
+"""What the formats of hand-drawn annotations share: rectangles and ellipses as polygons, and the nesting of rings."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,30 +6,34 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.pathology.formats.source import Source, listed
+from biolanes.pathology.formats.source import OutlineSource, listed_source
 
 Points = NDArray[np.float64]
 """(n, 2)."""
 
 ELLIPSE_VERTICES = 256
-FAULTS = (OverflowError, ValueError, TypeError, KeyError, IndexError, AttributeError)
+FIELD_ERRORS = (OverflowError, ValueError, TypeError, KeyError, IndexError, AttributeError)
+"""What Python raises for a field that is missing or has the wrong type."""
 
 
-class Drawing(NamedTuple):
-    rings: list[tuple[Points, bool]]  # none for a point or a line
+class Annotation(NamedTuple):
+    """One drawn object, with its id and its class."""
+
+    rings: list[tuple[Points, bool]]  # each with whether it is a hole; a point or a line has none
     id: Any
     group: Any
 
 
-def source_of(format: str, drawings: list[Drawing]) -> Source:
-    rings, ids, groups = zip(*drawings, strict=True) if drawings else ((), (), ())
-    return listed(format, rings, ids, groups)
+def annotation_source(format: str, annotations: list[Annotation]) -> OutlineSource:
+    rings, ids, groups = zip(*annotations, strict=True) if annotations else ((), (), ())
+    return listed_source(format, rings, ids, groups)
 
 
-def _placed(unit: Points, centre: Any, width: float, height: float, angle: float = 0.0) -> Points:
+def _placed(unit_shape: Points, centre: Any, width: float, height: float, angle: float = 0.0) -> Points:
+    """Scales, rotates and moves a shape that spans -1 to 1. The angle is in radians."""
     cosine = math.cos(angle)
     sine = math.sin(angle)
-    return (unit * (width / 2, height / 2)) @ np.array([[cosine, sine], [-sine, cosine]]) + centre
+    return (unit_shape * (width / 2, height / 2)) @ np.array([[cosine, sine], [-sine, cosine]]) + centre
 
 
 def rectangle(centre: Any, width: float, height: float, angle: float = 0.0) -> Points:
@@ -37,7 +41,7 @@ def rectangle(centre: Any, width: float, height: float, angle: float = 0.0) -> P
 
 
 def ellipse(centre: Any, width: float, height: float, angle: float = 0.0) -> Points:
-    """A polygon with the ellipse's area."""
+    """Approximates an ellipse by a polygon of the same area."""
     step = 2 * math.pi / ELLIPSE_VERTICES
     turns = step * np.arange(ELLIPSE_VERTICES)
     circle = np.column_stack([np.cos(turns), np.sin(turns)]) * math.sqrt(step / math.sin(step))
@@ -45,29 +49,29 @@ def ellipse(centre: Any, width: float, height: float, angle: float = 0.0) -> Poi
 
 
 def in_box(shape: Any, corners: Points) -> Points:
-    """A rectangle or an ellipse in the box of some points."""
+    """Fits `rectangle` or `ellipse` to the bounding box of some points."""
     low = corners.min(axis=0)
     high = corners.max(axis=0)
     return shape((low + high) / 2, *(high - low))
 
 
 def _encloses(ring: Points, other: Points) -> bool:
-    """Whether most of some of the other ring's vertices are inside."""
+    """Whether the ring holds most of a sample of the other ring's vertices, by the even-odd rule."""
     x, y = other[:: len(other) // 16 + 1].T[:, :, None]
     ends = np.roll(ring, -1, axis=0)
-    level = (np.minimum(ring[:, 1], ends[:, 1]) <= y.max()) & (np.maximum(ring[:, 1], ends[:, 1]) > y.min())
-    (x0, y0) = ring[level].T
-    (x1, y1) = ends[level].T
+    spanning = (np.minimum(ring[:, 1], ends[:, 1]) <= y.max()) & (np.maximum(ring[:, 1], ends[:, 1]) > y.min())
+    x0, y0 = ring[spanning].T
+    x1, y1 = ends[spanning].T
     crossed = ((y0 > y) != (y1 > y)) & (((x1 - x0) * (y - y0) > (x - x0) * (y1 - y0)) == (y1 > y0))
     return bool((crossed.sum(axis=1) % 2).mean() > 0.5)
 
 
 def enclosing(rings: list[Points], others: list[Points]) -> list[list[int]]:
-    """For each of the others, the places of the rings that enclose it, from the one with the smallest box."""
+    """Lists, for each of the others, the indices of the rings that enclose it, from the smallest box up."""
     lows, highs = (np.array([end(ring, axis=0) for ring in rings]).reshape(-1, 2) for end in (np.min, np.max))
     order = np.argsort((highs - lows).prod(axis=1), kind="stable")
-    (left, top) = lows[order].T.copy()
-    (right, bottom) = highs[order].T.copy()
+    left, top = lows[order].T.copy()
+    right, bottom = highs[order].T.copy()
     found = []
     for other in others:
         low = other.min(axis=0)

@@ -14,7 +14,7 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Work1, Work2
 from biolanes.pathology.geometry.kernels import tiles
-from biolanes.pathology.geometry.kernels.layout import PADDING, SHORT, SMOOTH, Box, Path, Shapes, as_int64
+from biolanes.pathology.geometry.kernels.layout import OFF_GRID, PADDING, SHORT, Box, Path, Shapes, as_int64
 from biolanes.pathology.geometry.kernels.packing import path_of
 
 # The columns of an edge. SIDE is 1 while it bounds the area from below, -1 from above, and otherwise 0.
@@ -34,7 +34,7 @@ HOPELESS = 1 << 40
 """Stands for the room that a sweep needs if it gave up."""
 
 
-class Cuts(NamedTuple):
+class Clipping(NamedTuple):
     """Of each shape i, the part that any of `others[members[starts[i]:starts[i + 1]]]` covers, or that none does."""
 
     shapes: Shapes
@@ -228,7 +228,7 @@ def _write(pieces: Array2, order: Array1, count: int, out: Shapes, shape: int, f
     return at
 
 
-def _edges_near(item: int, cuts: Cuts, tile: Path, own: Box, edges: Array2) -> tuple[int, tuple[float, float]]:
+def _edges_near(item: int, cuts: Clipping, tile: Path, own: Box, edges: Array2) -> tuple[int, tuple[float, float]]:
     """Collects the edges of a tile and of the others that reach into it. Returns their count, and the x to sweep."""
     low, high = (math.inf, -math.inf) if cuts.covered else (own[0], own[2])
     for at in range(cuts.starts[item], cuts.starts[item + 1]):
@@ -251,7 +251,7 @@ def _edges_near(item: int, cuts: Cuts, tile: Path, own: Box, edges: Array2) -> t
 @ln.kernel(lanes=4)
 def fill(
     item: int,
-    cuts: Cuts,
+    cuts: Clipping,
     out: Shapes,
     state: Array1[np.int64],
     edges: Work2[np.float64],
@@ -307,5 +307,5 @@ def fill(
             tiles.close_node(out.y, heads[depth], to)
     out.paths[item, 0] = state[0]
     out.paths[item, 1] = to
-    out.first_rows[item] = SMOOTH
+    out.bitmask_starts[item] = OFF_GRID
     state[0] = to

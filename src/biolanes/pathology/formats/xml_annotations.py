@@ -1,0 +1,148 @@
+"""The XML annotations of Aperio ImageScope and of ASAP."""
+
+from array import array
+from collections.abc import Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import InputError
+from biolanes.pathology.formats.annotations import (
+    FIELD_ERRORS,
+    Annotation,
+    annotation_source,
+    ellipse,
+    enclosing,
+    in_box,
+    rectangle,
+)
+from biolanes.pathology.formats.source import OutlineSource
+
+DEEPEST = 200
+MOST_TAG_BYTES = 1 << 24
+MOST_ELEMENTS = 1 << 21
+"""The most elements, other than vertices, that may lie in one object or between two."""
+_FORMATS = {"Annotations": "Aperio XML", "ASAP_Annotations": "ASAP XML"}
+_VERTEX_LISTS = ("Vertices", "Coordinates")
+
+Vertices = NDArray[np.float64]
+"""An (n, 3) array of x, y and ASAP's `Order`."""
+
+
+def _asap(element: Any, vertices: Vertices) -> Annotation:
+    """Converts ASAP's <Annotation>. Its vertices are joined by their `Order`, whatever their order in the file."""
+    points = vertices.take(vertices[:, 2].argsort(kind="stable"), axis=0)[:, :2]
+    closed = element.get("Type", "Polygon").lower() in ("polygon", "rectangle", "spline") and len(points)
+    group = element.get("PartOfGroup")
+    return Annotation([(points, False)] if closed else [], element.get("Name"), None if group == "None" else group)
+
+
+def _aperio(region: Any, vertices: Vertices) -> Annotation:
+    """Converts Aperio's <Region>, whose `Type` is 0 for a polygon, 1 for a rectangle and 2 for an ellipse."""
+    points = vertices[:, :2]
+    kind = region.get("Type", "0")
+    if kind == "2" and len(points):
+        points = in_box(ellipse, points)
+    elif kind == "1" and len(points) == 2:
+        points = in_box(rectangle, points)
+    closed = kind in ("0", "1", "2") and len(points)  # the others are arrows, rulers and counters
+    return Annotation(
+        [(points, region.get("NegativeROA") == "1")] if closed else [], region.get("Id"), region.get("Text")
+    )
+
+
+def _aperio_layer(layer: Any, regions: list[Annotation]) -> list[Annotation]:
+    """Gives a layer's regions its name as their class.
+
+    A negative region becomes a hole in the smallest region that encloses it, or an empty object if none does.
+    """
+    attribute = layer.find("Attributes/Attribute")
+    named = attribute is not None and attribute.get("Name") not in (None, "Description")
+    group = layer.get("Name") or (attribute.get("Name") if named else None)
+    negatives = [region for region in regions if region.rings and region.rings[0][1]]
+    kept = [region for region in regions if not (region.rings and region.rings[0][1])]
+    shells = [region.rings for region in kept if region.rings and negatives]
+    enclosers = enclosing([rings[0][0] for rings in shells], [negative.rings[0][0] for negative in negatives])
+    for negative, around in zip(negatives, enclosers, strict=True):
+        if around:
+            shells[around[0]] += negative.rings
+        else:
+            kept.append(negative._replace(rings=[]))
+    return [Annotation(region.rings, region.id, group or region.group) for region in kept]
+
+
+def _events(name: str, chunks: Iterator[bytes]) -> Iterator[tuple[str, Any]]:
+    """Yields the start and the end of each element."""
+    parser: Any = ElementTree.XMLPullParser(["start", "end"])
+    bytes_since_event = 0
+    for chunk in chunks:
+        parser.feed(chunk)
+        bytes_since_event += len(chunk)
+        if bytes_since_event > MOST_TAG_BYTES:
+            raise InputError(f"{name}: an XML tag or its text has more than {MOST_TAG_BYTES:,} bytes")
+        for event in parser.read_events():
+            bytes_since_event = 0
+            yield event
+    parser.close()
+
+
+def _elements(name: str, chunks: Iterator[bytes]) -> Iterator[tuple[Any, Vertices]]:
+    """Yields each region and annotation as it ends, with the vertices that it holds, and last the root element.
+
+    A vertex's element is dropped once it is read, because it takes far more memory than its numbers do.
+    """
+    ancestors: list[Any] = []
+    values = array("d")
+    held = 0
+    for event, element in _events(name, chunks):
+        if event == "start":
+            if not ancestors and element.tag not in _FORMATS:
+                raise InputError(f"{name}: this XML is neither Aperio's nor ASAP's annotations")
+            ancestors.append(element)
+            if len(ancestors) > DEEPEST:
+                raise InputError(f"{name}: the XML is nested too deeply")
+            continue
+        ancestors.pop()
+        if ancestors and ancestors[-1].tag in _VERTEX_LISTS:
+            # Both viewers write a decimal comma where Windows is set to use one.
+            values.append(float(element.attrib["X"].replace(",", ".")))
+            values.append(float(element.attrib["Y"].replace(",", ".")))
+            values.append(float(element.get("Order", 0)))
+            del ancestors[-1][:]
+        elif element.tag in ("Region", "Annotation"):
+            yield element, np.array(values).reshape(-1, 3)
+            values = array("d")
+            held = 0
+        else:
+            held += 1
+            if held > MOST_ELEMENTS:
+                raise InputError(f"{name}: no object ends in {MOST_ELEMENTS:,} XML elements")
+            if not ancestors:
+                yield element, np.empty((0, 3))
+
+
+def read(name: str, chunks: Iterator[bytes]) -> OutlineSource:
+    """Reads either format, as the root element says."""
+    annotations: list[Annotation] = []
+    regions: list[Annotation] = []
+    try:
+        for element, vertices in _elements(name, chunks):
+            if element.tag == "Region":
+                regions.append(_aperio(element, vertices))
+                element.clear()
+            elif element.tag == "Annotation":
+                if element.find("Coordinates") is None:
+                    annotations += _aperio_layer(element, regions)
+                else:
+                    annotations.append(_asap(element, vertices))
+                regions = []
+                element.clear()
+    except InputError:
+        raise
+    except (ElementTree.ParseError, LookupError, *FIELD_ERRORS) as error:
+        broken = isinstance(error, ElementTree.ParseError)
+        cause = "the XML is truncated or malformed" if broken else "a vertex is missing or is not a number"
+        raise InputError(f"{name}: object {len(annotations) + len(regions) + 1:,}: {cause} ({error})") from error
+    return annotation_source(_FORMATS[element.tag], annotations)
