@@ -1,6 +1,6 @@
 from biolanes.pathology.comparison import Comparison as Comparison
 from biolanes.pathology.comparison import compare as compare
-from biolanes.pathology.geometry.areas import intersection_area as intersection_area
+from biolanes.pathology.intersection import intersection_area as intersection_area
 from biolanes.pathology.loading import read as read
 from biolanes.pathology.segmentation import Segmentation as Segmentation
 from biolanes.pathology.studies import Ranking as Ranking

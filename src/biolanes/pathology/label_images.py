@@ -1,13 +1,13 @@
 """From a label image to a `Segmentation`. The image is run-length encoded a tile at a time, and never held whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.pathology.choices import ask
 from biolanes.pathology.formats.source import MaskSource, Tile
 from biolanes.pathology.geometry.kernels import runs as kernels
@@ -65,15 +65,11 @@ def _tile_runs(load: Callable[[], Tile]) -> tuple[int, _ValueRuns]:
         capacity = count + 1
 
 
-def _joined(parts: Sequence[_ValueRuns]) -> _ValueRuns:
-    return parts[0] if len(parts) == 1 else _ValueRuns(*map(np.concatenate, zip(*parts, strict=True)))
-
-
 def _stitched(tiles: list[_ValueRuns]) -> _ValueRuns:
     """Joins the runs of a row of tiles in raster order, and merges those that a tile's border cut in two."""
     if len(tiles) == 1:
         return tiles[0]
-    value_runs = _joined(tiles)
+    value_runs = ragged.concatenate(tiles)
     order = np.argsort(value_runs.rows, kind="stable")
     rows, starts, ends, values = (column[order] for column in value_runs)
     cut = np.ones(len(rows) + 1, bool)
@@ -84,7 +80,7 @@ def _stitched(tiles: list[_ValueRuns]) -> _ValueRuns:
 def _read_runs(image: MaskSource) -> _ValueRuns:
     tiles = flow.map(_tile_runs, image.tiles, name="find runs")
     bands = [_stitched([value_runs for _, value_runs in band]) for _, band in groupby(tiles, lambda tile: tile[0])]
-    return _joined(bands or [_ValueRuns(*np.empty((4, 0), np.int32))])
+    return ragged.concatenate(bands or [_ValueRuns(*np.empty((4, 0), np.int32))])
 
 
 def _number_values(name: str, value_runs: _ValueRuns) -> tuple[NDArray[Any], Runs]:
@@ -95,8 +91,8 @@ def _number_values(name: str, value_runs: _ValueRuns) -> tuple[NDArray[Any], Run
         if (bad := (whole != value_runs.values) | (whole < 0)).any():
             at = bad.argmax()
             raise InputError(
-                f"{name}: the pixel at x = {value_runs.starts[at]}, y = {value_runs.rows[at]} is {value_runs.values[at]}, "
-                "but a label is a whole number, and 0 for the background"
+                f"{name}: the pixel at x = {value_runs.starts[at]}, y = {value_runs.rows[at]} is "
+                f"{value_runs.values[at]}, but a label is a whole number, and 0 for the background"
             )
         value_runs = value_runs._replace(values=whole)
         if not whole.all():  # a float's negative zero

@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from biolanes import InputError, InputWarning, flow
 from biolanes.files import input_name
 from biolanes.pathology.choices import Choices, ask, checked
 from biolanes.pathology.formats.kernels.json_records import ANNOTATION, CELL, DETECTION, HAS_NUCLEUS
-from biolanes.pathology.formats.opening import is_path, is_small, open_source
+from biolanes.pathology.formats.opening import estimated_seconds, is_path, open_source
 from biolanes.pathology.formats.source import Batch, OutlineSource
 from biolanes.pathology.geometry.kernels.layout import Rings, Shapes
 from biolanes.pathology.geometry.segmentation import Segmentation
@@ -82,13 +81,10 @@ def read(
     return segmentation
 
 
-@contextmanager
-def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto") -> Iterator[None]:
-    """Small sources get one thread: their time goes to the interpreter, and queueing for that would double it."""
-    with flow.Runtime(threads, device) as runtime:
-        alone = runtime.threads > 1 and not runtime.has_devices and all(map(is_small, sources))
-        with flow.Runtime(1) if alone else nullcontext():
-            yield
+def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto") -> flow.Runtime:
+    """Makes a runtime with no more threads than work on these sources can use."""
+    estimates = [estimated_seconds(source) for source in sources]
+    return flow.Runtime(threads, device, seconds=None if None in estimates else sum(filter(None, estimates)))
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -138,13 +138,13 @@ def geometry_rings(column: Any, encoding: str = "") -> Rings:
         return _without_rings(len(array))
     data, offsets = _bytes_of(array)
     rings = empty_rings(len(data) // (3 if is_text else 16), len(array))
-    state = np.zeros(4, np.int64)
+    state = np.zeros(1, parsing.State)
     if is_text:
         well_known.parse_text(len(array), padded(data.data), offsets, rings, state)
     else:
         well_known.parse_binary(len(array), data, offsets, rings, state)
-    if state[parsing.FAULT]:
-        raise OutlineError(int(state[parsing.OBJECTS]), FAULT_MESSAGES[int(state[parsing.FAULT])])
+    if fault := state["fault"].item():
+        raise OutlineError(state["objects"].item(), FAULT_MESSAGES[fault])
     return used_part(rings, len(array))
 
 

@@ -25,15 +25,15 @@ _FORMATS = {b"contour": "HoVer-Net JSON", b"path_points": "Grand Challenge JSON"
 _CONTAINERS = {"features", "geometries", "nuc", "polygons"}
 
 
-def _follow(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[int, int]:
-    """The depth at the end, and the last place to cut, or 0."""
-    state = np.array([depth, 0, 0])
-    kernels.find_cut(1, text, end, level, state)
-    return int(state[1]), int(state[2])
+def _scan_braces(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[int, int]:
+    """Returns the depth of braces at `end`, and the last place between two records, or 0 if there is none."""
+    scan = np.array([(depth, 0)], kernels.BraceScan)
+    kernels.find_cut(1, text, end, level, scan)
+    return int(scan[0]["depth"]), int(scan[0]["cut"])
 
 
 def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
-    """`head` has been taken from the stream already."""
+    """Finds the dialect from the first outlines. `head` has been taken from the stream already."""
     while not (keys := list(islice(_OUTLINE_KEY.finditer(head), 8))):
         if len(head) > MOST_PREAMBLE_BYTES:
             raise InputError(f"{stream.name}: the first {MOST_PREAMBLE_BYTES:,} bytes of the JSON have no outlines")
@@ -42,14 +42,17 @@ def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
         head += more
     # A record's properties may use the same words, but only deeper.
     text = padded(head[: keys[-1].start()])
-    depth, key = min(((_follow(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
+    depth, key = min(((_scan_braces(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
-    how = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
-    return OutlineSource(_FORMATS.get(key, "GeoJSON"), _batches(stream, head, how), _names, centres=key == b"contour")
+    dialect = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
+    return OutlineSource(
+        _FORMATS.get(key, "GeoJSON"), _batches(stream, head, dialect), _names, centres=key == b"contour"
+    )
 
 
 def _without_records(name: str, text: bytes) -> OutlineSource:
+    """Accepts JSON with no outlines only if it is an empty collection."""
     try:
         content = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -59,8 +62,8 @@ def _without_records(name: str, text: bytes) -> OutlineSource:
     return OutlineSource("JSON", [])
 
 
-class _Piece(NamedTuple):
-    """The text between two cuts."""
+class _Block(NamedTuple):
+    """Whole records, as they stand in the text between two cuts."""
 
     text: NDArray[np.uint8]
     end: int
@@ -69,7 +72,7 @@ class _Piece(NamedTuple):
     truncated: bool
 
 
-def _batches(stream: TextInput, head: bytes, how: kernels.Dialect) -> Iterator[Callable[[], Batch]]:
+def _batches(stream: TextInput, head: bytes, dialect: kernels.Dialect) -> Iterator[Callable[[], Batch]]:
     depth = 0
     is_list = head.lstrip().startswith(b"[")
     rest = memoryview(head)
@@ -78,40 +81,41 @@ def _batches(stream: TextInput, head: bytes, how: kernels.Dialect) -> Iterator[C
         text = padded(rest, size)
         end = len(rest) + stream.readinto(text[len(rest) : size].data)
         text[end : end + parsing.TEXT_PADDING] = 0
-        final_depth, cut = _follow(text, end, depth, how.level)
+        final_depth, cut = _scan_braces(text, end, depth, dialect.level)
         if end < size:
             truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
-            yield partial(_parse, _Piece(text, end, depth, 1.0, truncated), how)
+            yield partial(_parse, _Block(text, end, depth, 1.0, truncated), dialect)
             return
         rest = text[cut:end].data
         if cut:
-            yield partial(_parse, _Piece(text, cut, depth, stream.fraction_read(), False), how)
-            depth = how.level
+            yield partial(_parse, _Block(text, cut, depth, stream.fraction_read(), False), dialect)
+            depth = dialect.level
 
 
-def _parse(piece: _Piece, how: kernels.Dialect) -> Batch:
-    text = piece.text
-    end = piece.end
+def _parse(block: _Block, dialect: kernels.Dialect) -> Batch:
+    text = block.text
+    end = block.end
     rings = empty_rings(end // 4, end // 8)
-    state = np.zeros(kernels.STATE_SIZE, np.int64)
+    states = np.zeros(1, parsing.State)
+    state = states[0]
     ids, classes = np.empty((2, end + parsing.TEXT_PADDING), np.uint8)
-    labels = kernels.Labels(ids, classes, np.empty(end // 8 + 1, np.uint8))
-    state[kernels.DEPTH] = piece.depth
-    kernels.parse_records(1, text, end, how, rings, labels, state)
-    count = int(state[parsing.OBJECTS])
-    fault = int(state[parsing.FAULT])
-    place = int(state[kernels.PLACE])
-    if piece.truncated and (not fault or end - place < parsing.TEXT_PADDING or fault == parsing.TRUNCATED):
+    metadata = kernels.Metadata(ids, classes, np.empty(end // 8 + 1, np.uint8))
+    state["depth"] = block.depth
+    kernels.parse_records(1, text, end, dialect, rings, metadata, states)
+    count = int(state["objects"])
+    fault = int(state["fault"])
+    place = int(state["place"])
+    if block.truncated and (not fault or end - place < parsing.TEXT_PADDING or fault == parsing.TRUNCATED):
         raise OutlineError(count, "the file is truncated there, or a closing bracket is missing")
     if fault:
         near = " ".join(text[place : min(place + 40, end)].tobytes().decode(errors="replace").split())
         raise OutlineError(count, f"{FAULT_MESSAGES[fault]}, at {near!r}")
-    names = labels.ids[: state[kernels.ID_BYTES]].tobytes(), labels.classes[: state[kernels.CLASS_BYTES]].tobytes()
-    return Batch(used_part(rings, count), names, labels.flags[:count].copy(), piece.fraction)
+    names = metadata.ids[: state["id_bytes"]].tobytes(), metadata.classes[: state["class_bytes"]].tobytes()
+    return Batch(used_part(rings, count), names, metadata.flags[:count].copy(), block.fraction)
 
 
 def _value(token: bytes) -> Any:
-    """A string or a number from its JSON. Several names are joined as QuPath shows them."""
+    """Decodes a string or a number. A list of names is joined as QuPath shows it."""
     if token.isdigit():
         return int(token) if len(token) < 19 else token.decode()
     if token.count(b'"') == 2 and b"\\" not in token:

@@ -21,10 +21,12 @@ from biolanes.pathology.geometry.segmentation import Segmentation
 
 HEAD_BYTES = 1 << 18
 
-_SMALL_BYTES = 1 << 17
-_SMALL_OBJECTS = 1000
-_SMALL_VERTICES = 1 << 15
-_SMALL_PIXELS = 1 << 20
+# What a source costs one core, to read and to compare
+_SECONDS_PER_BYTE = 8e-9
+_SECONDS_PER_OBJECT = 1e-6
+_SECONDS_PER_VERTEX = 3e-8
+_SECONDS_PER_PIXEL = 1e-9
+
 _SIGNATURES = {
     "parquet": (b"PAR1",),
     "feather": (b"ARROW1",),
@@ -57,19 +59,24 @@ def is_folder(source: Any) -> bool:
     return is_path(source) and os.path.isdir(source) and not is_zarr(source)
 
 
-def is_small(source: Any) -> bool:
-    """Whether it looks like a millisecond or two of work."""
+def estimated_seconds(source: Any) -> float | None:
+    """Estimates one core's time on a source, or returns None if that can't be told without reading it."""
+    if source is None:
+        return 0.0
     if is_path(source):
-        return os.path.isfile(source) and os.path.getsize(source) <= _SMALL_BYTES
+        # The size of a longer file says too little: compressed, a few megabytes can hold the mask of a whole slide.
+        is_short = os.path.isfile(source) and os.path.getsize(source) <= HEAD_BYTES
+        return os.path.getsize(source) * _SECONDS_PER_BYTE if is_short else None
     if isinstance(source, Segmentation):
-        return len(source) <= _SMALL_OBJECTS and (source.mask is not None or len(source.shapes.x) <= _SMALL_VERTICES)
+        vertices = 0 if source.mask is not None else len(source.shapes.x)
+        return max(len(source) * _SECONDS_PER_OBJECT, vertices * _SECONDS_PER_VERTEX)
     if isinstance(source, np.ndarray) and source.dtype != object:
-        return math.prod(sorted(source.shape)[-2:]) <= _SMALL_PIXELS
+        return math.prod(sorted(source.shape)[-2:]) * _SECONDS_PER_PIXEL
     if (shapely := sys.modules.get("shapely")) and isinstance(source, np.ndarray | list | shapely.Geometry):
         with suppress(TypeError, ValueError):  # it holds something else
-            few = isinstance(source, shapely.Geometry) or len(source) <= _SMALL_OBJECTS
-            return few and bool(shapely.get_num_coordinates(source).sum() <= _SMALL_VERTICES)
-    return source is None
+            counts = shapely.get_num_coordinates(source)
+            return max(counts.size * _SECONDS_PER_OBJECT, float(counts.sum()) * _SECONDS_PER_VERTEX)
+    return None
 
 
 @contextmanager

@@ -1,6 +1,5 @@
-"""The area step: a method for each pair, and a launch for each method."""
+"""The areas that pairs of shapes share. Each pair is given a method, and each method's pairs are one launch."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,22 +7,25 @@ from numpy.typing import NDArray
 
 from biolanes import InputError, flow
 from biolanes.pathology.geometry.kernels import areas as kernels
-from biolanes.pathology.geometry.kernels.edge_sum import TABLE_ROWS
-from biolanes.pathology.geometry.kernels.layout import MOST_ROWS, OFF_GRID, PADDING, ROW_BITS, SHORT, Shapes
+from biolanes.pathology.geometry.kernels.layout import MOST_ROWS, OFF_GRID, ROW_BITS, Shapes
 
 METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
 
-_FEW_PAIRS = 1 << 16
-"""Sharing out fewer pairs of short paths would only cost time."""
+_SECONDS_PER_VERTEX = 3e-9
+"""What a pair costs one core, for each vertex of the longest path."""
 
 
 class MethodGroup(NamedTuple):
+    """The pairs that one method takes."""
+
     method: int
     chosen: NDArray[np.int64]  # rows of the pairs
-    longest: int  # vertices in a path
+    longest: int  # the most vertices in any of their paths
 
 
 class AreaPlan(NamedTuple):
+    """Pairs of shapes, grouped by method."""
+
     pairs: NDArray[np.int32]  # (n, 2)
     groups: list[MethodGroup]
 
@@ -39,11 +41,12 @@ def plan_areas(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "au
 
 
 def plan_edges(shapes: Shapes, pairs: NDArray[np.int32]) -> AreaPlan:
-    """The edge-pair sum within one set, which alone has a meaning for paths that cross themselves."""
+    """Plans the edge-pair sum within one set. No other method has a meaning for paths that cross themselves."""
     return _forced(shapes, shapes, pairs, "edges")
 
 
 def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> AreaPlan:
+    """Plans one method for all pairs, and refuses shapes that it can't take."""
     if method not in METHODS:
         raise InputError(f"method must be auto, {', '.join(METHODS)}, not {method!r}")
     longest = 0
@@ -58,23 +61,25 @@ def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> Area
     return AreaPlan(pairs, [MethodGroup(METHODS[method], np.arange(len(pairs)), longest)])
 
 
+def _kernel_for(method: int, longest: int) -> tuple[Any, ...]:
+    """Returns a method's kernel, and its workspace if it has one."""
+    if method == kernels.BITMASK:
+        return (kernels.bitmask_areas,)
+    if method == kernels.PIXELBOX:
+        return kernels.pixelbox_areas, kernels.PixelBoxWorkspace.sized(longest)
+    return kernels.edge_areas, kernels.EdgeWorkspace.sized(longest)
+
+
 def planned_areas(a: Shapes, b: Shapes, plan: AreaPlan) -> NDArray[np.float64]:
-    """The area of each pair. In a portable step on a device, it is computed there."""
+    """Computes the area of each pair. In a portable step on a device, the kernels run there."""
     if not plan.groups:
         return np.empty(0)
     out = flow.empty(len(plan.pairs), np.float64)
     arguments = flow.resident((a, b, plan.pairs))
     for method, chosen, longest in plan.groups:
-        # Rows that start on cache lines, and of few lengths.
-        length = -(-max(longest, SHORT) // PADDING) * PADDING + PADDING + 8
-        launches: dict[int, tuple[Any, ...]] = {
-            kernels.BITMASK: (kernels.bitmask_areas,),
-            kernels.PIXELBOX: (kernels.pixelbox_areas, (4, length), (kernels.STACK_DEPTH, 4), (2, 64)),
-        }
-        kernel, *work = launches.get(method, (kernels.edge_areas, (TABLE_ROWS, length), (4, SHORT + PADDING)))
-        is_brief = longest <= SHORT and len(chosen) < _FEW_PAIRS and flow.current_device() is None
-        launch: Any = kernel if is_brief else partial(flow.launch, kernel)
-        launch(len(chosen), *arguments, flow.resident(chosen), out, *work)
+        kernel, *work = _kernel_for(method, longest)
+        seconds = len(chosen) * longest * _SECONDS_PER_VERTEX
+        flow.launch(kernel, len(chosen), *arguments, flow.resident(chosen), out, *work, seconds=seconds)
     return flow.to_host(out)
 
 

@@ -20,10 +20,10 @@ class Mask:
     def __init__(self, runs: Runs, objects: int, size: tuple[int, int]) -> None:
         self.runs = runs
         self.size = size
-        moments = np.zeros((objects, 3))
+        moments = np.zeros(objects, kernels.Moments)
         kernels.measure(len(runs.rows), runs, moments)
-        self.areas = moments[:, 0].copy()
-        self.centroids = moments[:, 1:] / moments[:, :1]
+        self.areas = moments["area"].copy()
+        self.centroids = np.column_stack([moments["x"], moments["y"]]) / self.areas[:, None]
 
     def traced(self) -> Shapes:
         """Traces each object's outline along the edges of its pixels."""
@@ -53,7 +53,7 @@ def _trace(runs: Runs, starts: NDArray[np.int64]) -> Rings:
     count = int(starts[-1])
     x, y = np.empty((2, 4 * count))
     out = Rings(x, y, np.zeros(count + 1, np.int64), np.empty(count, bool), np.zeros_like(starts))
-    kernels.trace(len(starts) - 1, runs, starts, out, 2 * int(np.diff(starts).max(initial=0)))
+    kernels.trace(len(starts) - 1, runs, starts, out, kernels.TraceWorkspace.sized(int(np.diff(starts).max(initial=0))))
     return used_part(out, len(starts) - 1)
 
 
@@ -64,19 +64,20 @@ def covered_pixels(contours: Rings) -> Rings:
     if not (in_range := np.maximum(abs(contours.x), abs(contours.y)) <= 1e9).all():
         raise out_of_range(contours, int(np.searchsorted(firsts, in_range.argmin(), "right")) - 1, 1e9)
     contours = contours._replace(x=np.rint(contours.x), y=np.rint(contours.y))
-    boxes = np.zeros((count, 4), np.int64)
+    boxes = np.zeros(count, kernels.PixelRectangle)
     present = np.diff(firsts) > 0
-    for axis, values in enumerate((contours.x, contours.y)):
-        boxes[present, axis] = least = np.minimum.reduceat(values, firsts[:-1][present])
-        boxes[present, axis + 2] = np.maximum.reduceat(values, firsts[:-1][present]) - least + 1
-    pixels = boxes[:, 2] * boxes[:, 3]
+    for corner, extent, values in (("left", "width", contours.x), ("top", "height", contours.y)):
+        least = np.minimum.reduceat(values, firsts[:-1][present])
+        boxes[corner][present] = least
+        boxes[extent][present] = np.maximum.reduceat(values, firsts[:-1][present]) - least + 1
+    pixels = boxes["width"] * boxes["height"]
     if (most := int(pixels.max(initial=0))) > MOST_CONTOUR_PIXELS:
         raise OutlineError(int(pixels.argmax()), f"its box has more than {MOST_CONTOUR_PIXELS:,} pixels")
     starts = np.zeros(count + 1, np.int64)
-    capacity = 2 * int(boxes[:, 3].sum()) + 1
+    capacity = 2 * int(boxes["height"].sum()) + 1
     while True:
         runs = blank_runs(capacity)
-        kernels.paint(count, contours, boxes, runs, starts, most, most)
+        kernels.paint(count, contours, boxes, runs, starts, kernels.PaintWorkspace.sized(most))
         if starts[-1] < capacity:
             return _trace(runs, starts)
         capacity = int(starts[-1]) + 1

@@ -105,7 +105,7 @@ def _find_pairs(index: _StripIndex, block: int, first: Segmentation, second: Seg
 
 
 def _joined(parts: list[Pairs]) -> Pairs:
-    return parts[0] if len(parts) == 1 else Pairs(*map(np.concatenate, zip(_NO_PAIRS, *parts, strict=True)))
+    return ragged.concatenate(parts or [_NO_PAIRS])
 
 
 def _grouped(parts: list[Pairs], objects: int) -> Pairs:

@@ -11,16 +11,17 @@ from biolanes.pathology.geometry.areas import plan_edges, planned_areas
 from biolanes.pathology.geometry.kernels import packing, sweep_line, tiles
 from biolanes.pathology.geometry.kernels import prepare as kernels
 from biolanes.pathology.geometry.kernels.layout import LONG, MOST_ROWS, OFF_GRID, PADDING, Rings, Shapes
+from biolanes.pathology.geometry.kernels.packing import Usage
 
 MOST_VERTICES = 2**31 - 1 - PADDING
 MOST_PIECES = 20_000_000
-"""Of one outline that crosses itself, or of one object's overlaps within its own set."""
+"""The most pieces in the boundary of a self-intersecting outline, or of one object's overlaps within its set."""
 
-_PER_OBJECT = ("packed", "paths", "drawn", "boxes", "areas", "first_rows")
+_PER_OBJECT = ("packed", "paths", "drawn", "boxes", "areas", "bitmask_starts")
 
 
 class OutlineError(ValueError):
-    """An outline that can't be used. `number` is its place among those that were given, from 0."""
+    """An outline that can't be used. `number` is its index among those that were given."""
 
     def __init__(self, number: int, cause: str) -> None:
         super().__init__(cause)
@@ -33,14 +34,14 @@ class PreparedShapes(NamedTuple):
 
 
 def split_points(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The transpose of an (n, 2) array, several times faster than NumPy copies it."""
+    """Transposes an (n, 2) array, several times faster than NumPy does."""
     out = np.empty((2, len(points)))
     kernels.split_points(1, points.ravel(), *out)
     return out
 
 
 def simple_rings(x: Any, y: Any, starts: Any) -> Rings:
-    """Objects of one ring each."""
+    """Makes objects of one ring each."""
     x = np.ascontiguousarray(x, float)
     y = np.ascontiguousarray(y, float)
     starts = np.asarray(starts, np.int64)
@@ -48,7 +49,7 @@ def simple_rings(x: Any, y: Any, starts: Any) -> Rings:
 
 
 def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
-    """From a list, for each object, of its rings: an (n, 2) array, and whether it is a hole."""
+    """Makes objects from lists of rings. Each ring is an (n, 2) array, and whether it is a hole."""
     objects = list(objects)
     rings = [ring for parts in objects for ring in parts]
     x, y = split_points(np.concatenate([np.empty((0, 2)), *(points for points, _ in rings)]))
@@ -59,7 +60,7 @@ def listed_rings(objects: Iterable[Sequence[tuple[Any, bool]]]) -> Rings:
 
 
 def used_part(rings: Rings, objects: int) -> Rings:
-    """The first objects of arrays that have room for more."""
+    """Trims arrays that have room to spare to their first so many objects."""
     count = rings.object_starts[objects]
     x = rings.x[: rings.ring_starts[count]]
     y = rings.y[: rings.ring_starts[count]]
@@ -78,17 +79,17 @@ def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
     )
 
 
-def _blank(objects: int, vertices: int, rows: int) -> Shapes:
+def _empty_shapes(objects: int, vertices: int, rows: int) -> Shapes:
     paths = np.empty((objects, 2), np.int32)
     x = np.empty(vertices + PADDING)
     y = np.empty(vertices + PADDING)
-    masks = np.empty(rows + PADDING, np.uint64)
+    bitmask_rows = np.empty(rows + PADDING, np.uint64)
     boxes = np.empty((objects, 4))
     areas = np.empty(objects)
     bitmask_starts = np.empty(objects, np.int32)
     codes = np.empty(PADDING, np.uint32)
     packed = np.zeros(objects, bool)
-    return Shapes(x, y, codes, packed, paths, paths, boxes, areas, bitmask_starts, masks)
+    return Shapes(x, y, codes, packed, paths, paths, boxes, areas, bitmask_starts, bitmask_rows)
 
 
 def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
@@ -98,23 +99,23 @@ def _trimmed(shapes: Shapes, vertices: Any, rows: Any) -> Shapes:
 
 
 def prepare_shapes(rings: Rings) -> PreparedShapes:
-    """Shapes that are filled by non-zero winding."""
+    """Makes shapes from rings. Outlines that cross themselves are repaired, by the non-zero winding rule."""
     count = len(rings.object_starts) - 1
     vertices = len(rings.x) + 2 * len(rings.holes)
-    shapes = _blank(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
-    verdicts = np.empty(count, np.uint8)
-    used = np.zeros(2, np.int64)
-    kernels.prepare(count, rings, shapes, verdicts, used)
-    shapes = _trimmed(shapes, *used)
-    if (worst := verdicts.max(initial=0)) == kernels.OUT_OF_RANGE:
-        raise out_of_range(rings, int(verdicts.argmax()), kernels.FARTHEST)
+    shapes = _empty_shapes(count, vertices, min(vertices + 24 * count, 2**30) + MOST_ROWS)
+    statuses = np.empty(count, np.uint8)
+    usage = np.zeros(1, Usage)
+    kernels.prepare(count, rings, shapes, statuses, usage)
+    shapes = _trimmed(shapes, usage[0]["vertices"], usage[0]["rows"])
+    if (worst := statuses.max(initial=0)) == kernels.OUT_OF_RANGE:
+        raise out_of_range(rings, int(statuses.argmax()), kernels.FARTHEST)
     shapes = _tiled(shapes) if vertices > LONG else shapes
     if worst == kernels.SIMPLE:
         return PreparedShapes(shapes, 0)
 
     # The edge-pair sum of a path with itself integrates the square of its winding number, and the area integrates the
     # number itself. They are equal only if it is 0 or 1 throughout.
-    doubtful = np.flatnonzero(verdicts).astype(np.int32)
+    doubtful = np.flatnonzero(statuses).astype(np.int32)
     squares = planned_areas(shapes, shapes, plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
     boxes = shapes.boxes[doubtful]
     areas = shapes.areas[doubtful]
@@ -125,6 +126,7 @@ def prepare_shapes(rings: Rings) -> PreparedShapes:
 
 
 def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
+    """Makes the error for an object that has a NaN, or a coordinate beyond the limit."""
     own = take_rings(rings, np.array([number]))
     values = np.concatenate([own.x, own.y])
     if np.isnan(values).any():
@@ -134,6 +136,7 @@ def out_of_range(rings: Rings, number: int, limit: float) -> OutlineError:
 
 
 def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
+    """Gives each self-intersecting shape a new path, round the area that it fills."""
     try:
         filled = filled_by_winding(take_shapes(shapes, crossing))
         used = len(shapes.x) - PADDING
@@ -151,49 +154,53 @@ def _repaired(shapes: Shapes, crossing: NDArray[np.int32]) -> Shapes:
 def clip_shapes(
     shapes: Shapes, others: Shapes, members: NDArray[Any], counts: NDArray[Any], *, covered: bool
 ) -> Shapes:
-    """The part of each shape that some `others` cover, or that they don't. Each has `counts` of the `members`."""
-    cuts = sweep_line.Clipping(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
+    """Returns the part of each shape that some of `others` cover or, without `covered`, that none of them does.
+
+    Shape i is clipped by the next `counts[i]` of `members`, which are indices into `others`.
+    """
+    clipping = sweep_line.Clipping(shapes, others, members.astype(np.int32), ragged.offsets(counts), covered)
     lengths = np.diff(shapes.paths)
     longest = int(max(lengths.max(initial=0), np.diff(others.paths.take(members, axis=0)).max(initial=0)))
-    room = 2 * longest + 1024
+    capacity = 2 * longest + 1024
     vertices = 3 * int(lengths.sum())
     while True:
-        out = _blank(len(counts), vertices + 3 * room, 0)
-        state = np.zeros(2, np.int64)
+        out = _empty_shapes(len(counts), vertices + 3 * capacity, 0)
+        progress = np.zeros(1, sweep_line.Progress)
         out.paths[:] = -1
-        work = (room, sweep_line.EDGE_COLUMNS), (room, sweep_line.PIECE_COLUMNS), room, (2, room)
-        sweep_line.fill(len(counts), cuts, out._replace(x=out.x[:-PADDING]), state, *work)
-        if not state[1]:
-            return _trimmed(out, state[0], 0)
-        if state[1] > MOST_PIECES:
+        work = sweep_line.Workspace.sized(capacity)
+        sweep_line.fill(len(counts), clipping, out._replace(x=out.x[:-PADDING]), progress, work)
+        written, needed = progress.item()
+        if not needed:
+            return _trimmed(out, written, 0)
+        if needed > MOST_PIECES:
             raise OutlineError(int(out.paths[:, 0].argmin()), "its edges cross too often, millions of times")
-        room = max(room, 2 * int(state[1]))
+        capacity = max(capacity, 2 * needed)
         vertices = 2 * vertices
 
 
 def filled_by_winding(shapes: Shapes) -> Shapes:
-    """The areas round which paths wind."""
+    """Returns the areas round which the paths wind, as shapes that don't cross themselves."""
     return clip_shapes(shapes, shapes, np.empty(0, np.int32), np.zeros(len(shapes.areas), np.int64), covered=False)
 
 
 def _tiled(shapes: Shapes) -> Shapes:
-    """The shapes with their long paths cut into tiles."""
+    """Returns the shapes with their long paths cut into tiles."""
     lengths = shapes.paths[:, 1] - shapes.paths[:, 0]
     if not len(long := np.flatnonzero(lengths > LONG)):
         return shapes
     used = np.array([len(shapes.x)])
-    if (room := len(shapes.x) + tiles.GROWTH * int(lengths[long].sum())) > MOST_VERTICES:
+    if (capacity := len(shapes.x) + tiles.GROWTH * int(lengths[long].sum())) > MOST_VERTICES:
         raise OutlineError(int(lengths.argmax()), "it has too many vertices, hundreds of millions")
-    x, y = np.empty((2, room + PADDING))
+    x, y = np.empty((2, capacity + PADDING))
     x[: used[0]] = shapes.x
     y[: used[0]] = shapes.y
     shapes = shapes._replace(x=x, y=y, paths=shapes.paths.copy())
-    tiles.tile(len(long), shapes, long, used, (2, 2 * tiles.GROWTH * int(lengths.max()) + PADDING))
+    tiles.tile(len(long), shapes, long, used, tiles.Workspace.sized(int(lengths.max())))
     return shapes._replace(x=x[: used[0] + PADDING], y=y[: used[0] + PADDING])
 
 
 def take_shapes(shapes: Shapes, objects: Any) -> Shapes:
-    """Some of the shapes. They share their vertices with the others."""
+    """Selects shapes by indices, a mask or a slice. The result shares its vertices with the original."""
     if isinstance(objects, np.ndarray):  # `take` is several times quicker than indexing, for rows
         objects = objects.nonzero()[0] if objects.dtype == bool else objects
         return shapes._replace(**{name: getattr(shapes, name).take(objects, axis=0) for name in _PER_OBJECT})
@@ -201,14 +208,14 @@ def take_shapes(shapes: Shapes, objects: Any) -> Shapes:
 
 
 def centroids_of(shapes: Shapes) -> NDArray[np.float64]:
-    """An (objects, 2) array."""
+    """Returns the x and y of each shape's centroid, as an (objects, 2) array."""
     out = np.empty((len(shapes.areas), 2))
     kernels.centroids(len(out), shapes, out)
     return out
 
 
 def as_drawn(shapes: Shapes) -> Shapes:
-    """A copy whose paths are the closed rings, one after another and not packed. It is not fit for areas."""
+    """Copies the closed rings, unpacked and end to end, as the paths of new shapes. These are not fit for areas."""
     starts = ragged.offsets(shapes.drawn[:, 1] - shapes.drawn[:, 0])
     x, y = np.empty((2, starts[-1] + PADDING))
     packing.unpack(len(shapes.areas), shapes._replace(paths=shapes.drawn), starts, x, y)
@@ -217,62 +224,63 @@ def as_drawn(shapes: Shapes) -> Shapes:
 
 
 def rings_of(shapes: Shapes) -> Rings:
-    """The outlines as they were drawn, with closed rings."""
+    """Recovers the outlines as they were drawn, with closed rings."""
     drawn = as_drawn(shapes)
     x = drawn.x[:-PADDING]
     y = drawn.y[:-PADDING]
     object_starts = np.append(0, drawn.paths[:, 1])
-    lifted = np.isnan(x)
-    begins = np.append(False, lifted)
+    is_separator = np.isnan(x)
+    begins = np.append(False, is_separator)
     begins[object_starts] = True
     places = np.flatnonzero(begins)
-    ring_starts = places - ragged.offsets(lifted)[places]
-    x = x[~lifted]
-    y = y[~lifted]
+    ring_starts = places - ragged.offsets(is_separator)[places]
+    x = x[~is_separator]
+    y = y[~is_separator]
     firsts = ring_starts[:-1]
     lengths = np.diff(ring_starts)
     u = x - np.repeat(x[firsts], lengths)
     v = y - np.repeat(y[firsts], lengths)
-    turning = np.add.reduceat(u * np.roll(v, -1) - v * np.roll(u, -1), firsts)
+    twice_areas = np.add.reduceat(u * np.roll(v, -1) - v * np.roll(u, -1), firsts)
     objects = np.searchsorted(places, object_starts)
-    holes = turning < 0
+    holes = twice_areas < 0
     holes[objects[:-1][np.diff(objects) == 1]] = False  # whatever rounding makes of a ring with no area
     return Rings(x, y, ring_starts, holes, objects)
 
 
 class ShapeBuffer:
-    """Joins blocks of shapes as they arrive, so that each block's memory can go to the next."""
+    """Joins blocks of shapes as they arrive, so that each block's memory can be reused for the next."""
 
-    _CURSORS = dict.fromkeys(_PER_OBJECT, packing.OBJECTS) | {
-        "x": packing.VERTICES,
-        "y": packing.VERTICES,
-        "codes": packing.CODES,
-        "rows": packing.ROWS,
+    # The field of `Usage` that counts each array's elements
+    _COUNTERS = dict.fromkeys(_PER_OBJECT, "objects") | {
+        "x": "vertices",
+        "y": "vertices",
+        "codes": "codes",
+        "rows": "rows",
     }
 
     def __init__(self) -> None:
-        self._shapes = _blank(0, 0, 0)
-        self._used = np.zeros(4, np.int64)
+        self._shapes = _empty_shapes(0, 0, 0)
+        self._usage = np.zeros(1, Usage)
 
     def __len__(self) -> int:
-        return int(self._used[packing.OBJECTS])
+        return int(self._usage[0]["objects"])
 
     def add(self, block: Shapes, fraction: float | None = None) -> None:
-        """`fraction` is how much of the whole will then have arrived, if that is known."""
-        used = self._used.tolist()
-        coming = (len(block.areas), len(block.x), len(block.x), len(block.rows))
-        if max(used) + max(coming) > MOST_VERTICES:
+        """Appends a block. `fraction` is how much of the whole will then have arrived, if that is known."""
+        coming = {"objects": len(block.areas), "vertices": len(block.x), "codes": len(block.x), "rows": len(block.rows)}
+        if max(self._usage.item()) + max(coming.values()) > MOST_VERTICES:
             raise OutlineError(0, f"a set may have at most {MOST_VERTICES:,} vertices")
         growth = min(2 / fraction, 1000) if fraction else 3  # memory that is reserved and never touched costs nothing
-        for name, cursor in self._CURSORS.items():
+        for name, counter in self._COUNTERS.items():
             array = getattr(self._shapes, name)
-            if used[cursor] + coming[cursor] > len(array):
-                larger = np.empty((int(used[cursor] * growth) + coming[cursor], *array.shape[1:]), array.dtype)
-                larger[: used[cursor]] = array[: used[cursor]]
+            used = self._usage[counter].item()
+            if used + coming[counter] > len(array):
+                larger = np.empty((int(used * growth) + coming[counter], *array.shape[1:]), array.dtype)
+                larger[:used] = array[:used]
                 self._shapes = self._shapes._replace(**{name: larger})
-        packing.append(len(block.areas), block, self._shapes, self._used)
+        packing.append(len(block.areas), block, self._shapes, self._usage)
 
     def joined(self) -> Shapes:
-        objects, vertices, codes, rows = self._used
+        objects, vertices, codes, rows = self._usage.item()
         whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
         return take_shapes(whole, np.s_[:objects])

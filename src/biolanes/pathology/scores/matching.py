@@ -26,7 +26,7 @@ def maximum_weight(pairs: NDArray[np.int32], weights: NDArray[np.float64]) -> ND
         return np.empty(0, np.int64)
     starts = ragged.offsets(np.bincount(pairs[:, 0]))
     columns = int(pairs[:, 1].max()) + 1
-    assignment = kernels.Search(
+    assignment = kernels.Assignment(
         chosen=np.full(len(starts) - 1, -1),
         owners=np.full(columns, -1, np.int32),
         prices=np.zeros(columns),
@@ -34,8 +34,7 @@ def maximum_weight(pairs: NDArray[np.int32], weights: NDArray[np.float64]) -> ND
         losses=np.empty(columns),
         through=np.empty(columns, np.int64),
         settled=np.empty(columns, np.int32),
-        heap_losses=np.empty(len(pairs) + 1),
-        heap_columns=np.empty(len(pairs) + 1, np.int32),
+        heap=np.empty(len(pairs) + 1, kernels.Candidate),
     )
     kernels.match(len(starts) - 1, starts, pairs, weights, assignment)
     return assignment.chosen[assignment.chosen >= 0]

@@ -9,39 +9,29 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2
+from biolanes.lanes import Array1
 from biolanes.pathology.formats.kernels import parsing
+from biolanes.pathology.formats.kernels.parsing import State
 from biolanes.pathology.geometry.kernels.layout import Rings, as_int64
 
 DEEPEST = 200
-"""Objects within objects."""
+"""The most levels of objects within objects."""
 _STACK = DEEPEST + 1
 
-# The elements of the state, after those that all parsers have
-DEPTH, PLACE, ID_BYTES, CLASS_BYTES = range(4, 8)
-STATE_SIZE = 8
-
-# The bits of a record's traits
+# The flags of a record: which of QuPath's object types it has, and whether it has a nucleus outline
 CELL = 1
 DETECTION = 2
 ANNOTATION = 4
 HAS_NUCLEUS = 8
 
-# What an object is
+# The roles that a JSON object can have
 _IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION = range(5)
-
-# What is known of the record being read. The first three are ranges of the text, and take two elements each.
-_KEY_TEXT = 0
-_ID_TEXT = 2
-_CLASS_TEXT = 4
-_FLAGS, _OUTLINED, _SHAPE_TYPE, _SHAPE_START, _POINT_DEPTH = range(6, 11)
-_FACTS = 11
 
 # What a key, or a string, means
 _UNKNOWN, _GEOMETRY_KEY, _NUCLEUS_KEY, _COORDINATES, _GEOMETRIES, _FEATURES, _CONTOUR, _PROPERTIES_KEY = range(8)
-_TYPE, _ID, _NAME, _CLASS, _CLASSIFICATION_KEY, _OBJECT_TYPE, _THIN, _MULTIPOLYGON = range(8, 16)
+_TYPE, _ID, _NAME, _CLASS, _CLASSIFICATION_KEY, _OBJECT_TYPE, _WITHOUT_AREA, _MULTIPOLYGON = range(8, 16)
 _CHILDREN = 16
-_FLAG = 17  # plus the trait
+_FLAG = 17  # a word that names an object type means this plus its flag
 
 _WORDS = {
     _GEOMETRY_KEY: "geometry",
@@ -58,7 +48,7 @@ _WORDS = {
     _CLASS: "class class_name cell_type",
     _CLASSIFICATION_KEY: "classification",
     _OBJECT_TYPE: "objectType object_type",
-    _THIN: "Point MultiPoint LineString MultiLineString",
+    _WITHOUT_AREA: "Point MultiPoint LineString MultiLineString",
     _MULTIPOLYGON: "MultiPolygon",
     _FLAG + CELL: "cell PathCellObject",
     _FLAG + DETECTION: "detection PathDetectionObject",
@@ -68,16 +58,57 @@ _SLOTS = 256
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_ARRAY, _CLOSE_ARRAY, _COMMA, _COLON = b'"\\{}[],:'
 
 
+class Word(ln.Record):
+    """A slot of the vocabulary's hash table."""
+
+    head: int  # the word's first eight bytes
+    tail: int  # its last eight
+    length: int  # 0 in an empty slot
+    meaning: int
+
+
+class BraceScan(ln.Record):
+    """The state of `find_cut`."""
+
+    depth: int
+    cut: int
+
+
+class _Span(ln.Record):
+    """A range of the text."""
+
+    start: int
+    end: int
+
+
+class _Feature(ln.Record):
+    """What is known so far of the record that is being read."""
+
+    key_text: _Span  # the key that the next record stands under
+    id_text: _Span
+    class_text: _Span
+    object_flags: int
+    outlined: int  # whether it has a key that holds an outline
+    shape_type: int  # the meaning of its geometry's "type"
+    shape_start: int  # that geometry's first ring
+    point_depth: int  # how many arrays enclose that geometry's numbers
+
+
+def _set_span(span: _Span, start: int, end: int) -> None:
+    span.start = start
+    span.end = end
+
+
 def _vocabulary() -> np.ndarray:
-    """A hash table of the words: their first eight bytes, their last eight, and their length and meaning."""
-    table = np.zeros((_SLOTS, 4), np.int64)
+    """Builds a hash table of the words, with linear probing."""
+    table = np.zeros(_SLOTS, Word)
     for meaning, words in _WORDS.items():
-        spellings = f"{words} {words.lower()} {words.upper()}" if meaning in (_THIN, _MULTIPOLYGON) else words
+        spellings = f"{words} {words.lower()} {words.upper()}" if meaning in (_WITHOUT_AREA, _MULTIPOLYGON) else words
         for word in spellings.encode().split():
             head = int.from_bytes(word[:8], "little")
             tail = int.from_bytes(word[-8:], "little")
             slot = (head ^ head >> 21 ^ len(word)) % _SLOTS
-            while table[slot, 2]:
+            while table[slot]["length"]:
                 slot = (slot + 1) % _SLOTS
             table[slot] = head, tail, len(word), meaning
     return table
@@ -87,16 +118,16 @@ VOCABULARY = _vocabulary()
 
 
 class Dialect(NamedTuple):
-    """How to read a file."""
+    """How to read one file."""
 
     level: int  # how many objects enclose a record
     contours: bool  # whether a record holds a bare list of points, and not a GeoJSON geometry
     nucleus: bool  # whether a nucleusGeometry takes the place of a geometry
-    vocabulary: Array2[np.int64]
+    vocabulary: Array1[Word]
 
 
-class Labels(NamedTuple):
-    """For each record: its id and its class, each as JSON and a zero byte, and its traits."""
+class Metadata(NamedTuple):
+    """Each record's id, class and flags. An id or a class is its JSON text, followed by a zero byte."""
 
     ids: Array1[np.uint8]
     classes: Array1[np.uint8]
@@ -104,12 +135,12 @@ class Labels(NamedTuple):
 
 
 @ln.kernel(lanes=64)
-def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Array1[np.int64]) -> None:
-    """Follows braces from the depth in `state[0]` to that at `end`, in `state[1]`. There is one item.
+def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, scans: Array1[BraceScan]) -> None:
+    """Follows the braces outside strings, and advances the scan's `depth` to that at `end`. There is one item.
 
-    `state[2]` becomes the place after the last brace that closes to `level`, if there is one.
+    The scan's `cut` becomes the place after the last brace that closes to depth `level`, if there is one.
     """
-    depth = state[0]
+    depth = scans[0].depth
     quoted = False
     escaped = -1
     for start in range(0, end, 64):
@@ -126,26 +157,27 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, state: Arr
             closes = (text[at] == _CLOSE) & (not quoted)
             depth += as_int64((text[at] == _OPEN) & (not quoted)) - as_int64(closes)
             if closes & (depth == level):
-                state[2] = at + 1
-    state[1] = depth
+                scans[0].cut = at + 1
+    scans[0].depth = depth
 
 
-def _meaning(text: Array1, start: int, length: int, vocabulary: Array2) -> int:
+def _meaning(text: Array1, start: int, length: int, vocabulary: Array1) -> int:
+    """Looks up a word of the text in the vocabulary."""
     head = tail = as_int64(parsing.word_at(text, start))
     if length < 8:
         head = tail = head & ((1 << 8 * length) - 1)
     else:
         tail = as_int64(parsing.word_at(text, start + length - 8))
     slot = (head ^ head >> 21 ^ length) & (_SLOTS - 1)
-    while vocabulary[slot, 2]:
-        if vocabulary[slot, 0] == head and vocabulary[slot, 1] == tail and vocabulary[slot, 2] == length:
-            return vocabulary[slot, 3]
+    while vocabulary[slot].length:
+        if vocabulary[slot].head == head and vocabulary[slot].tail == tail and vocabulary[slot].length == length:
+            return vocabulary[slot].meaning
         slot = (slot + 1) & (_SLOTS - 1)
     return _UNKNOWN
 
 
 def _string_end(text: Array1, at: int, end: int) -> int:
-    """The place after the quote that closes the string at `at`; past the end if there is none."""
+    """Returns the place after the quote that closes the string at `at`, or a place past the end if none does."""
     at += 1
     while at < end:
         block = ln.load(text, at)
@@ -159,7 +191,7 @@ def _string_end(text: Array1, at: int, end: int) -> int:
 
 
 def _read_point(text: Array1, at: int, out: Rings, vertex: int) -> int:
-    """From a point's first number to the place after its bracket."""
+    """Reads a point from its first number on. Returns the place after its closing bracket, or a fault."""
     count = 0
     while True:
         value, at = parsing.read_number(text, at)
@@ -175,38 +207,38 @@ def _read_point(text: Array1, at: int, out: Rings, vertex: int) -> int:
         at = parsing.after_spaces(text, at + 1)
 
 
-def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> tuple[int, int]:
-    """Reads nested arrays of points as rings. Returns the place after them, or a fault, and how deep the points lie."""
+def _read_arrays(text: Array1, at: int, end: int, out: Rings, state: State) -> tuple[int, int]:
+    """Reads nested arrays of points as rings. Returns the place after them or a fault, and the points' depth."""
     depth = point_depth = 0
-    later = 0  # a bit for each depth at which an array has closed since its parent opened
-    vertex = state[parsing.VERTICES]
+    closed_depths = 0  # a bit for each depth at which an array has closed since its parent opened
+    vertex = state.vertices
     while at < end:
         letter = text[at]
         if letter == _OPEN_ARRAY:
             at = parsing.after_spaces(text, at + 1)
-            depth = depth + 1
+            depth += 1
             if text[at] == _OPEN_ARRAY or text[at] == _CLOSE_ARRAY:
                 if depth > 4:
                     return parsing.MALFORMED, 0
-                later &= ~(2 << depth)
+                closed_depths &= ~(2 << depth)
                 continue
             if point_depth and depth != point_depth:
                 return parsing.MALFORMED, 0
-            state[PLACE] = at
+            state.place = at
             at = _read_point(text, at, out, vertex)
             point_depth = depth
-            depth = depth - 1
-            vertex = vertex + 1
+            depth -= 1
+            vertex += 1
             if at < 0 or not depth:
                 return at, point_depth
             if text[at] == _COMMA:
                 at = parsing.after_spaces(text, at + 1)
         elif letter == _CLOSE_ARRAY:
             if depth == point_depth - 1:
-                parsing.close_ring(out, state, vertex, (later >> depth) & 1 == 1)
-            later |= 1 << depth
-            at = at + 1
-            depth = depth - 1
+                parsing.close_ring(out, state, vertex, (closed_depths >> depth) & 1 == 1)
+            closed_depths |= 1 << depth
+            at += 1
+            depth -= 1
             if not depth:
                 return at, point_depth
         elif letter == _COMMA or 0 < letter <= 32:
@@ -217,7 +249,7 @@ def read_arrays(text: Array1, at: int, end: int, out: Rings, state: Array1) -> t
 
 
 def _inner_role(role: int, key: int, nucleus: bool, flags: int) -> int:
-    """What the object under a key is."""
+    """Returns the role of the object under a key, given the role of the object that has the key."""
     if role == _RECORD:
         if key in (_GEOMETRY_KEY, _GEOMETRIES):
             return _IGNORED if nucleus and flags & HAS_NUCLEUS else _GEOMETRY
@@ -236,74 +268,79 @@ def _copy(text: Array1, start: int, end: int, out: Array1, to: int) -> int:
     return to + end - start + 1
 
 
-def _open_object(role: int, key: int, is_record: bool, how: Dialect, facts: Array1, out: Rings, state: Array1) -> int:
+def _open_object(
+    role: int, key: int, is_record: bool, dialect: Dialect, feature: _Feature, out: Rings, state: State
+) -> int:
     """Returns the role of an object that starts under a key."""
-    inner = _RECORD if is_record else _inner_role(role, key, how.nucleus, facts[_FLAGS])
+    inner = _RECORD if is_record else _inner_role(role, key, dialect.nucleus, feature.object_flags)
     if is_record:
         # HoVer-Net's records stand under their ids.
-        facts[_ID_TEXT], facts[_ID_TEXT + 1] = facts[_KEY_TEXT], facts[_KEY_TEXT + 1]
-        facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
-        facts[_CLASS_TEXT] = facts[_CLASS_TEXT + 1] = facts[_FLAGS] = facts[_OUTLINED] = 0
+        _set_span(feature.id_text, feature.key_text.start, feature.key_text.end)
+        _set_span(feature.key_text, 0, 0)
+        _set_span(feature.class_text, 0, 0)
+        feature.object_flags = 0
+        feature.outlined = 0
     elif role == _RECORD and key == _NUCLEUS_KEY:
-        facts[_FLAGS] |= HAS_NUCLEUS
-        if how.nucleus:
-            parsing.go_back(out, state, out.object_starts[state[parsing.OBJECTS]])
+        feature.object_flags |= HAS_NUCLEUS
+        if dialect.nucleus:
+            parsing.go_back(out, state, out.object_starts[state.objects])
     if inner in (_RECORD, _GEOMETRY):
-        facts[_SHAPE_TYPE] = _UNKNOWN
-        facts[_SHAPE_START] = state[parsing.RINGS]
-        facts[_POINT_DEPTH] = 0
+        feature.shape_type = _UNKNOWN
+        feature.shape_start = state.rings
+        feature.point_depth = 0
     return inner
 
 
-def _close_object(text: Array1, role: int, facts: Array1, out: Rings, labels: Labels, state: Array1) -> bool:
-    """Returns whether the object was sound. A geometry's type may follow its coordinates, so it is judged only now."""
-    if role in (_RECORD, _GEOMETRY) and facts[_POINT_DEPTH]:
-        if facts[_SHAPE_TYPE] == _MULTIPOLYGON and facts[_POINT_DEPTH] < 4:
+def _close_object(text: Array1, role: int, feature: _Feature, out: Rings, metadata: Metadata, state: State) -> bool:
+    """Ends an object, and returns whether it was valid.
+
+    A geometry's type may follow its coordinates, so the two are checked against each other only here.
+    """
+    if role in (_RECORD, _GEOMETRY) and feature.point_depth:
+        if feature.shape_type == _MULTIPOLYGON and feature.point_depth < 4:
             return False
-        if facts[_SHAPE_TYPE] == _THIN:
-            parsing.go_back(out, state, facts[_SHAPE_START])
-        facts[_POINT_DEPTH] = 0
-    if role == _RECORD and facts[_OUTLINED]:
-        labels.flags[state[parsing.OBJECTS]] = facts[_FLAGS]
-        state[ID_BYTES] = _copy(text, facts[_ID_TEXT], facts[_ID_TEXT + 1], labels.ids, state[ID_BYTES])
-        state[CLASS_BYTES] = _copy(text, facts[_CLASS_TEXT], facts[_CLASS_TEXT + 1], labels.classes, state[CLASS_BYTES])
+        if feature.shape_type == _WITHOUT_AREA:
+            parsing.go_back(out, state, feature.shape_start)
+        feature.point_depth = 0
+    if role == _RECORD and feature.outlined:
+        metadata.flags[state.objects] = feature.object_flags
+        state.id_bytes = _copy(text, feature.id_text.start, feature.id_text.end, metadata.ids, state.id_bytes)
+        state.class_bytes = _copy(
+            text, feature.class_text.start, feature.class_text.end, metadata.classes, state.class_bytes
+        )
         parsing.close_object(out, state)
     return True
 
 
-def _take_key(key: int, beyond_level: int, contours: bool, facts: Array1) -> bool:
-    """Returns False for a key that shows a record at another depth than the first one's."""
+def _note_key(key: int, beyond_level: int, contours: bool, feature: _Feature) -> bool:
+    """Notes whether a key holds an outline. Returns False if it shows a record at another depth than the first's."""
     holds_outline = key == _CONTOUR if contours else _UNKNOWN < key <= _GEOMETRIES
     if beyond_level == 1:
-        facts[_OUTLINED] |= holds_outline
+        feature.outlined |= holds_outline
         return contours or key != _FEATURES
     return beyond_level > 1 or not holds_outline or key == _GEOMETRIES
 
 
-def _take_value(span: tuple[int, int], meaning: int, role: int, key: int, contours: bool, facts: Array1) -> None:
-    """Notes a string or a number that says what a record is."""
+def _note_value(span: tuple[int, int], meaning: int, role: int, key: int, contours: bool, feature: _Feature) -> None:
+    """Notes a string or a number that gives a record's id, class or type."""
     start, end = span
     if key == _ID and role in (_RECORD, _PROPERTIES):
         if meaning > _FLAG:  # before version 0.3, QuPath gave the kind of object as its id
-            facts[_FLAGS] |= meaning - _FLAG
-        elif role == _PROPERTIES or facts[_ID_TEXT] == facts[_ID_TEXT + 1]:
-            facts[_ID_TEXT] = start
-            facts[_ID_TEXT + 1] = end
+            feature.object_flags |= meaning - _FLAG
+        elif role == _PROPERTIES or feature.id_text.start == feature.id_text.end:
+            _set_span(feature.id_text, start, end)
     elif role == _CLASSIFICATION:
         if key == _NAME:  # a derived class has a list of names
-            facts[_CLASS_TEXT] = facts[_CLASS_TEXT] or start
-            facts[_CLASS_TEXT + 1] = end
+            _set_span(feature.class_text, feature.class_text.start or start, end)
     elif role == _PROPERTIES:
-        if key == _CLASSIFICATION_KEY or (key == _CLASS and not facts[_CLASS_TEXT]):
-            facts[_CLASS_TEXT] = start
-            facts[_CLASS_TEXT + 1] = end
+        if key == _CLASSIFICATION_KEY or (key == _CLASS and not feature.class_text.start):
+            _set_span(feature.class_text, start, end)
         elif key == _OBJECT_TYPE and meaning > _FLAG:
-            facts[_FLAGS] |= meaning - _FLAG
+            feature.object_flags |= meaning - _FLAG
     elif contours and key in (_TYPE, _NAME):
-        facts[_CLASS_TEXT] = start
-        facts[_CLASS_TEXT + 1] = end
+        _set_span(feature.class_text, start, end)
     elif key == _TYPE:
-        facts[_SHAPE_TYPE] = meaning
+        feature.shape_type = meaning
 
 
 def _word_end(text: Array1, at: int) -> int:
@@ -312,42 +349,42 @@ def _word_end(text: Array1, at: int) -> int:
     return at
 
 
-def _parse(text: Array1, end: int, how: Dialect, out: Rings, labels: Labels, state: Array1) -> int:
+def _parse(text: Array1, end: int, dialect: Dialect, out: Rings, metadata: Metadata, state: State) -> int:
     roles = ln.scratch(np.int64, _STACK)
     keys = ln.scratch(np.int64, _STACK)
-    facts = ln.scratch(np.int64, _FACTS)
+    feature = ln.scratch(_Feature)
     at = 0
-    depth = state[DEPTH]
-    outline_key = _CONTOUR if how.contours else _COORDINATES
+    depth = state.depth
+    outline_key = _CONTOUR if dialect.contours else _COORDINATES
     for outer in range(depth + 1):
         roles[outer] = _IGNORED
         keys[outer] = _UNKNOWN
-    facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
+    _set_span(feature.key_text, 0, 0)
     while 0 <= at < end:
         start = at
         letter = text[at]
-        at = at + 1
+        at += 1
         if 0 < letter <= 32 or letter == _COMMA:
             continue
         role = roles[depth]
         key = keys[depth]
-        state[PLACE] = start
+        state.place = start
         if letter == _OPEN:
             depth += 1
             if depth > DEEPEST:
                 return parsing.TOO_DEEP
-            roles[depth] = _open_object(role, key, depth == how.level + 1, how, facts, out, state)
+            roles[depth] = _open_object(role, key, depth == dialect.level + 1, dialect, feature, out, state)
             keys[depth] = _UNKNOWN
             if roles[depth] == _CLASSIFICATION:
-                facts[_CLASS_TEXT] = facts[_CLASS_TEXT + 1] = 0
+                _set_span(feature.class_text, 0, 0)
         elif letter == _CLOSE:
             depth -= 1
-            if depth < 0 or not _close_object(text, role, facts, out, labels, state):
+            if depth < 0 or not _close_object(text, role, feature, out, metadata, state):
                 return parsing.MALFORMED
         elif letter == _OPEN_ARRAY and _RECORD <= role <= _GEOMETRY and key == outline_key:
-            at, facts[_POINT_DEPTH] = read_arrays(text, start, end, out, state)
+            at, feature.point_depth = _read_arrays(text, start, end, out, state)
         elif letter in (_OPEN_ARRAY, _CLOSE_ARRAY):
-            facts[_KEY_TEXT] = facts[_KEY_TEXT + 1] = 0
+            _set_span(feature.key_text, 0, 0)
         elif not depth or not letter:
             return parsing.MALFORMED
         else:
@@ -356,27 +393,33 @@ def _parse(text: Array1, end: int, how: Dialect, out: Rings, labels: Labels, sta
                 return parsing.TRUNCATED
             after = parsing.after_spaces(text, at)
             if text[after] == _COLON or (role != _IGNORED and key != _UNKNOWN):
-                meaning = _meaning(text, start + 1, at - start - 2, how.vocabulary) if letter == _QUOTE else _UNKNOWN
+                meaning = (
+                    _meaning(text, start + 1, at - start - 2, dialect.vocabulary) if letter == _QUOTE else _UNKNOWN
+                )
                 if text[after] != _COLON:
-                    _take_value((start, at), meaning, role, key, how.contours, facts)
+                    _note_value((start, at), meaning, role, key, dialect.contours, feature)
                     continue
-                if depth == how.level and how.contours:
-                    facts[_KEY_TEXT] = start
-                    facts[_KEY_TEXT + 1] = at
+                if depth == dialect.level and dialect.contours:
+                    _set_span(feature.key_text, start, at)
                 if meaning == _CHILDREN:
                     return parsing.HIERARCHY
                 keys[depth] = meaning
-                at = after + 1 if _take_key(meaning, depth - how.level, how.contours, facts) else parsing.MALFORMED
+                at = (
+                    after + 1
+                    if _note_key(meaning, depth - dialect.level, dialect.contours, feature)
+                    else parsing.MALFORMED
+                )
     return min(at, 0)
 
 
 @ln.kernel(lanes=16)
 def parse_records(
-    item: int, text: Array1[np.uint8], end: int, how: Dialect, out: Rings, labels: Labels, state: Array1[np.int64]
+    item: int, text: Array1[np.uint8], end: int, dialect: Dialect, out: Rings, metadata: Metadata, states: Array1[State]
 ) -> None:
-    """Reads `text[:end]`, from the depth in the state. There is one item. After a fault, PLACE is near it.
+    """Parses `text[:end]`, starting at the state's `depth`. There is one item.
 
-    The outputs need room for a vertex and a ring in every 4 bytes, an object in every 8, and the text's length of
-    labels. A record with no area, such as a point, is an object without rings.
+    The outputs need room for a vertex and a ring for every 4 bytes, an object for every 8, and as many bytes of ids and
+    of classes as the text has. A record with no area, such as a point, becomes an object without rings.
     """
-    state[parsing.FAULT] = _parse(text, end, how, out, labels, state)
+    state = states[0]
+    state.fault = _parse(text, end, dialect, out, metadata, state)

@@ -1,4 +1,4 @@
-"""What the parsers share: numbers, and the rings that they fill. A text has TEXT_PADDING bytes after its end."""
+"""What the parsers share: reading numbers, and filling `Rings`. Every text has TEXT_PADDING bytes after its end."""
 
 import math
 
@@ -10,7 +10,7 @@ from biolanes.pathology.geometry.kernels.layout import Rings, as_int64
 
 TEXT_PADDING = 64
 
-# Faults. A parser returns one in place of a position.
+# The faults. A parser returns one of these in place of a position in the text.
 MALFORMED = -1
 NOT_A_NUMBER = -2
 TRUNCATED = -3
@@ -18,13 +18,24 @@ TOO_DEEP = -4
 CURVED = -5
 HIERARCHY = -6
 
-# The elements of a parser's state
-VERTICES, RINGS, OBJECTS, FAULT = range(4)
-
 _POWERS = np.array([float(10**power) for power in range(23)])  # all that a float64 holds exactly
 _WHOLE_POWERS = np.array([10**power for power in range(9)])
 _PLUS, _MINUS, _POINT, _ZERO, _NINE, _LOWER_E, _LOWER_I, _LOWER_N, _OPEN, _CLOSE, _SPACE = b"+-.09ein[] "
 LOWER_CASE = 32
+
+
+class State(ln.Record):
+    """How much a parser has written, and what stopped it."""
+
+    vertices: int
+    rings: int
+    objects: int
+    fault: int  # 0 if there is none
+    # Only the parser of JSON uses the rest.
+    depth: int  # how many objects are open where the text starts
+    place: int  # in the text, near the fault
+    id_bytes: int
+    class_bytes: int
 
 
 def word_at(text: Array1, at: int) -> np.uint64:
@@ -32,7 +43,7 @@ def word_at(text: Array1, at: int) -> np.uint64:
 
 
 def _digits(text: Array1, at: int) -> tuple[int, int]:
-    """The value of up to eight digits, taken at once, and how many they are."""
+    """Converts up to eight digits at once, within one 64-bit word. Returns their value and their count."""
     word = word_at(text, at) ^ np.uint64(0x3030303030303030)
     others = ((word + np.uint64(0x7676767676767676)) | word) & np.uint64(0x8080808080808080)
     count = as_int64(ln.trailing_zeros(others)) >> 3
@@ -44,6 +55,7 @@ def _digits(text: Array1, at: int) -> tuple[int, int]:
 
 
 def _scaled(mantissa: int, exponent: int) -> float:
+    """Returns mantissa * 10^exponent."""
     if -22 <= exponent < 0:
         # The mantissa may be too long for a float64, so the quotient is corrected by its exact remainder.
         high = float(mantissa)
@@ -59,6 +71,7 @@ def _scaled(mantissa: int, exponent: int) -> float:
 
 
 def _any_number(text: Array1, at: int) -> tuple[float, int]:
+    """Reads a number a digit at a time. This takes signs, exponents and lengths that `read_number` passes on."""
     negative = text[at] == _MINUS
     at += negative | (text[at] == _PLUS)
     if text[at] | LOWER_CASE == _LOWER_N or text[at] | LOWER_CASE == _LOWER_I:  # NaN, null, Infinity
@@ -90,7 +103,7 @@ def _any_number(text: Array1, at: int) -> tuple[float, int]:
 
 
 def read_number(text: Array1, start: int) -> tuple[float, int]:
-    """The nearest float64 to a decimal number, and where the number ends; or a fault."""
+    """Reads a decimal number. Returns the nearest float64, and where the number ends or else a fault."""
     mantissa, whole = _digits(text, start)
     at = start + whole
     places = 0
@@ -114,24 +127,24 @@ def after_spaces(text: Array1, at: int) -> int:
     return at
 
 
-def close_ring(out: Rings, state: Array1, vertices: int, hole: bool) -> None:
-    """Ends a ring at that vertex, unless it is empty."""
-    if vertices > state[VERTICES]:
-        out.holes[state[RINGS]] = hole
-        out.ring_starts[state[RINGS] + 1] = vertices
-        state[VERTICES] = vertices
-        state[RINGS] += 1
+def close_ring(out: Rings, state: State, vertices: int, hole: bool) -> None:
+    """Ends a ring after that many vertices in all, unless it is empty."""
+    if vertices > state.vertices:
+        out.holes[state.rings] = hole
+        out.ring_starts[state.rings + 1] = vertices
+        state.vertices = vertices
+        state.rings += 1
 
 
-def go_back(out: Rings, state: Array1, rings: int) -> None:
-    """Forgets all but the first so many rings."""
-    state[RINGS] = rings
-    state[VERTICES] = out.ring_starts[rings]
+def go_back(out: Rings, state: State, rings: int) -> None:
+    """Discards all but the first so many rings."""
+    state.rings = rings
+    state.vertices = out.ring_starts[rings]
 
 
-def close_object(out: Rings, state: Array1) -> None:
-    state[OBJECTS] += 1
-    out.object_starts[state[OBJECTS]] = state[RINGS]
+def close_object(out: Rings, state: State) -> None:
+    state.objects += 1
+    out.object_starts[state.objects] = state.rings
 
 
 @ln.kernel()
@@ -150,17 +163,19 @@ def parse_list(
     at = offsets[item]
     end = offsets[item + 1] - 1
     count = starts[item]
-    at, end = at + (at < end and text[at] == _OPEN), end - (at < end and text[end - 1] == _CLOSE)
+    if at < end:
+        at += text[at] == _OPEN
+        end -= text[end - 1] == _CLOSE
     while True:
         while at < end and text[at] == _SPACE:
             at += 1
         value, after = read_number(text, at)
         while 0 <= after < end and text[after] == _SPACE:
             after += 1
-        sound = after == end or (0 <= after < end and text[after] == separator)
-        values[count] = value if sound else math.nan
-        count = count + 1
+        well_formed = after == end or (0 <= after < end and text[after] == separator)
+        values[count] = value if well_formed else math.nan
+        count += 1
         at = after + 1
-        if not sound or at > end:
+        if not well_formed or at > end:
             break
     starts[item + 1] = count

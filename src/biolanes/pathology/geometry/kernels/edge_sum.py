@@ -9,82 +9,102 @@ holds consecutive edges of Q, which lie close together, and meets only those edg
 """
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Vector
-from biolanes.pathology.geometry.kernels.layout import Box, Path, as_int64
-
-# The rows of the workspace. The first five describe each edge of P, and the last two each word of 64 edges.
-LEFT, RIGHT, SLOPE, HEIGHT, SIGN, WORD_LEFT, WORD_RIGHT = range(7)
-TABLE_ROWS = 7
+from biolanes.lanes import Vector, Work1
+from biolanes.pathology.geometry.kernels.layout import Box, Path, as_int64, common_box, enclosing_box
 
 _FEW_WORDS = 4
+"""With more words of 64 edges than this, those that lie outside a range of x are skipped whole."""
 _TINY = 1e-200
 _EPSILON = 2.0**-52
 
 
-def _lines(x: Array1, y: Array1, at: int, origin_x: float, origin_y: float) -> tuple[Vector, ...]:
-    """The edges from vertex `at` on, as y = height + slope * x. One that is upright or absent spans no x."""
-    x0 = ln.load(x, at) - origin_x
-    y0 = ln.load(y, at) - origin_y
-    x1 = ln.load(x, at + 1) - origin_x
-    y1 = ln.load(y, at + 1) - origin_y
+class EdgeTable(NamedTuple):
+    """The edges of P, each as the line y = height + slope * x from `left` to `right`."""
+
+    left: Work1[np.float64]
+    right: Work1[np.float64]
+    slope: Work1[np.float64]
+    height: Work1[np.float64]
+    sign: Work1[np.float64]
+    # The range of x that each word of 64 edges spans
+    word_left: Work1[np.float64]
+    word_right: Work1[np.float64]
+
+    @classmethod
+    def sized(cls, length: int) -> Self:
+        """For paths of up to `length` - PADDING vertices."""
+        return cls(*(ln.work(length) for _ in cls._fields))
+
+
+def _lines(path: Path, at: int, origin_x: float, origin_y: float) -> tuple[Vector, ...]:
+    """Loads a vector of edges from vertex `at` on. Returns x at both ends, the slope, the height at x = 0, and s."""
+    x0 = ln.load(path.x, at) - origin_x
+    y0 = ln.load(path.y, at) - origin_y
+    x1 = ln.load(path.x, at + 1) - origin_x
+    y1 = ln.load(path.y, at + 1) - origin_y
     slope = (y1 - y0) / (x1 - x0)
     return x0, x1, slope, y0 - slope * x0, ln.copysign(ln.splat(1, np.float64), x1 - x0)
 
 
 def _span(x0: Vector, x1: Vector, edges: int) -> tuple[Vector, Vector]:
-    real = (ln.iota(np.int64) < edges) & (ln.absolute(x1 - x0) > _TINY)
-    return ln.select(real, ln.minimum(x0, x1), math.inf), ln.select(real, ln.maximum(x0, x1), -math.inf)
+    """Returns each edge's range of x. That of a vertical or absent edge is empty."""
+    valid = (ln.iota(np.int64) < edges) & (ln.absolute(x1 - x0) > _TINY)
+    return ln.select(valid, ln.minimum(x0, x1), math.inf), ln.select(valid, ln.maximum(x0, x1), -math.inf)
 
 
-def _tabulate(x: Array1, y: Array1, first: int, edges: int, origin_x: float, origin_y: float, table: Array2) -> None:
+def _tabulate(path: Path, edges: int, origin_x: float, origin_y: float, table: EdgeTable) -> None:
     ln.sync()
     for start in range(0, edges, 64):
         lowest = ln.splat(math.inf, np.float64)
         highest = ln.splat(-math.inf, np.float64)
         for at in range(start, min(start + 64, edges), ln.count()):
-            x0, x1, slope, height, sign = _lines(x, y, first + at, origin_x, origin_y)
+            x0, x1, slope, height, sign = _lines(path, path.first + at, origin_x, origin_y)
             left, right = _span(x0, x1, edges - at)
-            ln.store(table, (LEFT, at), left)
-            ln.store(table, (RIGHT, at), right)
-            ln.store(table, (SLOPE, at), slope)
-            ln.store(table, (HEIGHT, at), height)
-            ln.store(table, (SIGN, at), sign)
+            ln.store(table.left, at, left)
+            ln.store(table.right, at, right)
+            ln.store(table.slope, at, slope)
+            ln.store(table.height, at, height)
+            ln.store(table.sign, at, sign)
             lowest = ln.minimum(lowest, left)
             highest = ln.maximum(highest, right)
         if edges > 64 * _FEW_WORDS:
-            table[WORD_LEFT, start >> 6] = ln.smallest(lowest)
-            table[WORD_RIGHT, start >> 6] = ln.largest(highest)
+            table.word_left[start >> 6] = ln.smallest(lowest)
+            table.word_right[start >> 6] = ln.largest(highest)
     ln.sync()
 
 
-def _reaching(table: Array2, start: int, edges: int, low: float, high: float) -> int:
-    """A bit for each of the 64 edges from `start` on that reaches between `low` and `high`."""
+def _reaching(table: EdgeTable, start: int, edges: int, low: float, high: float) -> int:
+    """Returns a bit for each of the 64 edges from `start` on, set if it reaches between `low` and `high`."""
     bits = 0
     for at in range(start, min(start + 64, edges), ln.count()):
-        inside = (ln.load(table, (LEFT, at)) < high) & (ln.load(table, (RIGHT, at)) > low)
+        inside = (ln.load(table.left, at) < high) & (ln.load(table.right, at) > low)
         bits |= as_int64(ln.bits_of(inside)) << (at - start)
     return bits
 
 
-def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tuple[float, float]:
-    """The shared area of two paths, and the sum of the terms' magnitudes."""
-    edges = p[3] - p[2] - 1
-    _tabulate(p[0], p[1], p[2], edges, origin[0], origin[1], table)
+def edge_sum(p: Path, q: Path, origin_x: float, origin_y: float, table: EdgeTable) -> tuple[float, float]:
+    """Returns the area that two paths share, and the sum of the magnitudes of the terms.
+
+    Coordinates are taken from an origin near the paths, so that the terms stay small.
+    """
+    edges = p.last - p.first - 1
+    _tabulate(p, edges, origin_x, origin_y, table)
     signed = magnitude = ln.splat(0, np.float64)
-    for at in range(q[2], q[3] - 1, ln.count()):
-        x0, x1, slope, height, sign = _lines(q[0], q[1], at, origin[0], origin[1])
-        left, right = _span(x0, x1, q[3] - 1 - at)
+    for at in range(q.first, q.last - 1, ln.count()):
+        x0, x1, slope, height, sign = _lines(q, at, origin_x, origin_y)
+        left, right = _span(x0, x1, q.last - 1 - at)
         low = ln.smallest(left)
         high = ln.largest(right)
-        under = ln.splat(0, np.float64)
+        signed_terms = ln.splat(0, np.float64)
         word = 0
         while word * 64 < edges:
             if edges > 64 * _FEW_WORDS:
-                near = (ln.load(table, (WORD_LEFT, word)) < high) & (ln.load(table, (WORD_RIGHT, word)) > low)
+                near = (ln.load(table.word_left, word) < high) & (ln.load(table.word_right, word) > low)
                 if ln.first_of(near):
                     word += ln.first_of(near)
                     continue
@@ -92,29 +112,31 @@ def edge_sum(p: Path, q: Path, origin: tuple[float, float], table: Array2) -> tu
             while bits:
                 edge = word * 64 + ln.trailing_zeros(bits)
                 bits &= bits - 1
-                start = ln.maximum(left, table[LEFT, edge])
-                end = ln.minimum(right, table[RIGHT, edge])
-                tilt = table[SLOPE, edge] - slope
-                gap = table[HEIGHT, edge] - height
-                d0 = gap + tilt * start
-                d1 = gap + tilt * end
+                start = ln.maximum(left, table.left[edge])
+                end = ln.minimum(right, table.right[edge])
+                slope_gap = table.slope[edge] - slope
+                height_gap = table.height[edge] - height
+                d0 = height_gap + slope_gap * start
+                d1 = height_gap + slope_gap * end
                 # A trapezium if both gaps are positive, a triangle if one is, and otherwise nothing.
                 above = ln.maximum(d0, 0) + ln.maximum(d1, 0)
                 share = above / (ln.absolute(d0) + ln.absolute(d1))
                 term = ln.select((end > start) & (above > 0), (end - start) * above * share, 0)
-                under += term * table[SIGN, edge]
+                signed_terms += term * table.sign[edge]
                 magnitude += term
             word += 1
-        signed -= under * sign
+        signed -= signed_terms * sign
     return ln.total(signed) / 2, ln.total(magnitude) / 2
 
 
-def rounding(magnitude: float, a: Box, b: Box) -> float:
-    """A bound on the error in the area that two paths with these boxes share.
+def rounding_bound(magnitude: float, a: Box, b: Box) -> float:
+    """Bounds the error in the area that two paths with these boxes share.
 
-    Rounding moves each coordinate by a part in 2^53 of its size, which opens slivers along a shared boundary, and the
-    sum's own error grows with its terms.
+    Rounding moves each coordinate by a part in 2^53 of its size, which opens slivers along a shared boundary. The sum's
+    own error grows with the magnitude of its terms.
     """
-    reach = max(-min(min(a[0], a[1]), min(b[0], b[1])), max(max(a[2], a[3]), max(b[2], b[3])))
-    girth = min(a[2], b[2]) - max(a[0], b[0]) + min(a[3], b[3]) - max(a[1], b[1])
-    return 8 * _EPSILON * (reach * girth + magnitude)
+    whole = enclosing_box(a, b)
+    common = common_box(a, b)
+    reach = max(-min(whole.left, whole.top), max(whole.right, whole.bottom))
+    half_perimeter = common.right - common.left + common.bottom - common.top
+    return 8 * _EPSILON * (reach * half_perimeter + magnitude)

@@ -1,5 +1,6 @@
-"""The arrays that kernels pass to one another. Coordinates are float64, in the units of the file."""
+"""The records that the geometry kernels share, and their accessors. Coordinates are float64, in the file's units."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ as_int64: Callable[[Any], Any] = np.int64
 """Unlike `int`, it widens narrow integers in a kernel. Under this name, type checkers let the result be an int."""
 
 SCATTER = np.uint64(0x9E3779B97F4A7C15)
-"""2^64 over the golden ratio, for hashing."""
+"""The multiplier of Fibonacci hashing: 2^64 over the golden ratio."""
 PADDING = 64
-"""Elements after the last vertex or row, so that a vector load may run past it."""
+"""How many elements follow the last vertex or row, so that a vector load may run past it."""
 ROW_BITS = 63
-"""Pixels in a row's bitmask. One bit is spare, so that `1 << x` exists for both ends of a row."""
+"""The most pixels in a row of a bitmask. One bit is spare, so that `1 << x` exists for both ends of a row."""
 MOST_ROWS = 128
 """Taller outlines have no bitmask."""
 SHORT = 192
@@ -23,14 +24,27 @@ SHORT = 192
 LONG = 1024
 """A path of more vertices than this is cut into tiles."""
 
-Box = tuple[float, float, float, float]
-"""Least x, least y, greatest x, greatest y."""
-Path = tuple[Array1, Array1, int, int]
-"""x, y, the first vertex, and one past the last."""
+# The values of `Shapes.bitmask_starts` for shapes that have no bitmask
+OFF_GRID = -1  # the path does not follow pixel edges
+ON_GRID = -2  # it does, but it is too large for a bitmask
 
-# The values of `Shapes.first_rows` for shapes with no bitmask
-OFF_GRID = -1
-ON_GRID = -2
+
+class Box(NamedTuple):
+    """An axis-aligned bounding box. As in an image, y grows downwards, so `top` is the least y."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Path(NamedTuple):
+    """The vertices from `first` up to, but not including, `last`. Each is joined to the next, unless either is NaN."""
+
+    x: Array1
+    y: Array1
+    first: int
+    last: int
 
 
 class Rings(NamedTuple):
@@ -63,14 +77,50 @@ class Shapes(NamedTuple):
     drawn: Array2[np.int32]  # (objects, 2): the same for the closed rings, whether or not they cross
     boxes: Array2[np.float64]  # (objects, 4): least x, least y, greatest x, greatest y
     areas: Array1[np.float64]
-    bitmask_starts: Array1[np.int32]  # into rows; or ALIGNED for a large outline along pixel edges; or SMOOTH
+    bitmask_starts: Array1[np.int32]  # into the rows, or else ON_GRID or OFF_GRID
     rows: Array1[np.uint64]  # bit i of a shape's row j is the pixel at (i, j) from its box's corner
 
 
 class Runs(NamedTuple):
-    """A label mask, as the stretches of one object in one row, in the order of a raster scan."""
+    """A run-length encoded label mask, in raster order. A run is the pixels of one object from `start` up to `end`."""
 
     rows: Array1[np.int32]
     starts: Array1[np.int32]
     ends: Array1[np.int32]
-    owners: Array1[np.int32]
+    owners: Array1[np.int32]  # the object that each run belongs to
+
+
+def box_of(boxes: Array2, row: int) -> Box:
+    return Box(boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3])
+
+
+def set_box(boxes: Array2, row: int, box: Box) -> None:
+    boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3] = box
+
+
+def empty_box() -> Box:
+    """Returns the box that leaves any other unchanged in `enclosing_box`."""
+    return Box(math.inf, math.inf, -math.inf, -math.inf)
+
+
+def overlap(a: Box, b: Box) -> bool:
+    """Whether two boxes share some area. It is not enough that they touch."""
+    return (a.left < b.right) & (b.left < a.right) & (a.top < b.bottom) & (b.top < a.bottom)
+
+
+def common_box(a: Box, b: Box) -> Box:
+    return Box(max(a.left, b.left), max(a.top, b.top), min(a.right, b.right), min(a.bottom, b.bottom))
+
+
+def enclosing_box(a: Box, b: Box) -> Box:
+    return Box(min(a.left, b.left), min(a.top, b.top), max(a.right, b.right), max(a.bottom, b.bottom))
+
+
+def vertex_range(ranges: Array2, shape: int) -> tuple[int, int]:
+    """Reads a row of `Shapes.paths` or of `Shapes.drawn`."""
+    return as_int64(ranges[shape, 0]), as_int64(ranges[shape, 1])
+
+
+def set_vertex_range(ranges: Array2, shape: int, first: int, last: int) -> None:
+    ranges[shape, 0] = first
+    ranges[shape, 1] = last

@@ -1,34 +1,50 @@
-"""Moving shapes into a store, with their paths packed where that loses nothing, and getting the paths back."""
+"""Appending shapes to a buffer, with their paths packed where that loses nothing, and unpacking those paths."""
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.pathology.geometry.kernels.layout import SHORT, Path, Shapes, as_int64
+from biolanes.pathology.geometry.kernels.layout import (
+    SHORT,
+    Path,
+    Shapes,
+    as_int64,
+    box_of,
+    set_box,
+    set_vertex_range,
+    vertex_range,
+)
 
-# The elements of a store's `used`
-OBJECTS, VERTICES, CODES, ROWS = range(4)
-
-_PARTS = 100.0
+_HUNDREDTHS = 100.0
 _WIDEST = 655.0
+"""A wider or taller shape has more hundredths than 16 bits hold."""
+
+
+class Usage(ln.Record):
+    """How many elements of the arrays of some `Shapes` are in use."""
+
+    objects: int
+    vertices: int
+    codes: int
+    rows: int
 
 
 def _pack(block: Shapes, shape: int, codes: Array1, to: int) -> bool:
-    """Writes a path's codes, and returns whether they stand for it exactly. A NaN never does."""
-    first = block.paths[shape, 0]
-    last = block.paths[shape, 1]
-    box = block.boxes[shape]
-    if last - first > SHORT or first != block.drawn[shape, 0] or not max(box[2] - box[0], box[3] - box[1]) < _WIDEST:
+    """Writes a path's codes, and returns whether they represent it exactly. They never do if it has a NaN."""
+    first, last = vertex_range(block.paths, shape)
+    box = box_of(block.boxes, shape)
+    drawn_first, _ = vertex_range(block.drawn, shape)
+    if last - first > SHORT or first != drawn_first or not max(box.right - box.left, box.bottom - box.top) < _WIDEST:
         return False
-    left = ln.rint(box[0] * _PARTS)
-    top = ln.rint(box[1] * _PARTS)
+    left = ln.rint(box.left * _HUNDREDTHS)
+    top = ln.rint(box.top * _HUNDREDTHS)
     for at in range(first, last, ln.count()):
-        real = ln.iota(np.int64) < last - at
-        x = ln.select(real, ln.load(block.x, at), box[0])
-        y = ln.select(real, ln.load(block.y, at), box[1])
-        whole_x = ln.rint(x * _PARTS)
-        whole_y = ln.rint(y * _PARTS)
-        if ln.any_of((whole_x / _PARTS != x) | (whole_y / _PARTS != y)):
+        valid = ln.iota(np.int64) < last - at
+        x = ln.select(valid, ln.load(block.x, at), box.left)
+        y = ln.select(valid, ln.load(block.y, at), box.top)
+        whole_x = ln.rint(x * _HUNDREDTHS)
+        whole_y = ln.rint(y * _HUNDREDTHS)
+        if ln.any_of((whole_x / _HUNDREDTHS != x) | (whole_y / _HUNDREDTHS != y)):
             return False
         ln.store(codes, to + at - first, ln.convert(whole_x - left + (whole_y - top) * 65536, np.uint32))
     return True
@@ -41,56 +57,60 @@ def _copy(source: Array1, first: int, last: int, out: Array1, to: int) -> int:
 
 
 def copy_path(path: Path, x: Array1, y: Array1, to: int) -> int:
-    _copy(path[0], path[2], path[3], x, to)
-    return _copy(path[1], path[2], path[3], y, to)
+    """Copies a path into x and y from index `to` on, and returns where it ends there."""
+    _copy(path.x, path.first, path.last, x, to)
+    return _copy(path.y, path.first, path.last, y, to)
 
 
 @ln.kernel(lanes=8)
-def append(item: int, block: Shapes, store: Shapes, used: Array1[np.int64]) -> None:
-    """Appends a shape of a block that has nothing packed. Items run in order."""
-    to = used[OBJECTS]
-    first = as_int64(block.paths[item, 0])
-    last = as_int64(block.paths[item, 1])
-    packed = store.packed[to] = _pack(block, item, store.codes, used[CODES])
-    cursor = CODES if packed else VERTICES
-    start = used[cursor]
-    end = start + last - first if packed else copy_path((block.x, block.y, first, last), store.x, store.y, start)
-    store.paths[to, 0] = start
-    store.paths[to, 1] = end
-    if block.drawn[item, 0] != first:
-        drawn = block.x, block.y, block.drawn[item, 0], block.drawn[item, 1]
+def append(item: int, block: Shapes, buffer: Shapes, usage: Array1[Usage]) -> None:
+    """Appends a shape to the buffer, packed if it can be. Nothing in the block is packed. Items run in order."""
+    used = usage[0]
+    to = used.objects
+    first, last = vertex_range(block.paths, item)
+    drawn_first, drawn_last = vertex_range(block.drawn, item)
+    packed = _pack(block, item, buffer.codes, used.codes)
+    buffer.packed[to] = packed
+    if packed:
+        start = used.codes
+        end = start + last - first
+        used.codes = end
+    else:
+        start = used.vertices
+        end = copy_path(Path(block.x, block.y, first, last), buffer.x, buffer.y, start)
+        used.vertices = end
+    set_vertex_range(buffer.paths, to, start, end)
+    if drawn_first != first:
         start = end
-        end = copy_path(drawn, store.x, store.y, end)
-    store.drawn[to, 0] = start
-    store.drawn[to, 1] = end
-    used[cursor] = end
+        end = copy_path(Path(block.x, block.y, drawn_first, drawn_last), buffer.x, buffer.y, start)
+        used.vertices = end
+    set_vertex_range(buffer.drawn, to, start, end)
 
-    box = block.boxes[item]
+    box = box_of(block.boxes, item)
     row = block.bitmask_starts[item]
-    for side in range(4):
-        store.boxes[to, side] = box[side]
-    store.areas[to] = block.areas[item]
-    store.bitmask_starts[to] = row if row < 0 else used[ROWS]
-    used[OBJECTS] = to + 1
+    set_box(buffer.boxes, to, box)
+    buffer.areas[to] = block.areas[item]
+    buffer.bitmask_starts[to] = row if row < 0 else used.rows
+    used.objects = to + 1
     if row >= 0:
-        used[ROWS] = _copy(block.rows, row, row + int(box[3] - box[1]), store.rows, used[ROWS])
+        used.rows = _copy(block.rows, row, row + int(box.bottom - box.top), buffer.rows, used.rows)
 
 
 def path_of(shapes: Shapes, shape: int, x: Array1, y: Array1) -> Path:
-    """Where a shape's path is. A packed one is first written to the start of x and y."""
-    first = as_int64(shapes.paths[shape, 0])
-    last = as_int64(shapes.paths[shape, 1])
+    """Returns a shape's path. A packed path is first unpacked into x and y, which must hold SHORT and a vector more."""
+    first, last = vertex_range(shapes.paths, shape)
     if not shapes.packed[shape]:
-        return shapes.x, shapes.y, first, last
-    left = ln.rint(shapes.boxes[shape, 0] * _PARTS)
-    top = ln.rint(shapes.boxes[shape, 1] * _PARTS)
+        return Path(shapes.x, shapes.y, first, last)
+    box = box_of(shapes.boxes, shape)
+    left = ln.rint(box.left * _HUNDREDTHS)
+    top = ln.rint(box.top * _HUNDREDTHS)
     ln.sync()
     for at in range(first, last, ln.count()):
         codes = ln.load(shapes.codes, at)
-        ln.store(x, at - first, (ln.convert(ln.convert(codes & 0xFFFF, np.int32), np.float64) + left) / _PARTS)
-        ln.store(y, at - first, (ln.convert(ln.convert(codes >> 16, np.int32), np.float64) + top) / _PARTS)
+        ln.store(x, at - first, (ln.convert(ln.convert(codes & 0xFFFF, np.int32), np.float64) + left) / _HUNDREDTHS)
+        ln.store(y, at - first, (ln.convert(ln.convert(codes >> 16, np.int32), np.float64) + top) / _HUNDREDTHS)
     ln.sync()
-    return x, y, 0, last - first
+    return Path(x, y, as_int64(0), last - first)
 
 
 @ln.kernel(lanes=8)

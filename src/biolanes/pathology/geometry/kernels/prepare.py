@@ -13,46 +13,52 @@ from biolanes.pathology.geometry.kernels.layout import (
     PADDING,
     ROW_BITS,
     SHORT,
+    Box,
     Rings,
     Shapes,
     as_int64,
+    box_of,
+    empty_box,
+    enclosing_box,
+    set_box,
+    set_vertex_range,
 )
-from biolanes.pathology.geometry.kernels.packing import path_of
+from biolanes.pathology.geometry.kernels.packing import Usage, path_of
 
 FARTHEST = 1e12
 """The greatest magnitude of a coordinate."""
 
-# What is known of an outline
-SIMPLE = 0
-DOUBTFUL = 1
+# The status of an outline
+SIMPLE = 0  # it is proven not to cross itself
+DOUBTFUL = 1  # it may cross itself
 OUT_OF_RANGE = 2
 
 _AHEAD = 256
-_BANK = 3
-"""Vectors of rows that are rasterised at once."""
+_ROW_VECTORS = 3
+"""How many vectors of rows are rasterised at once."""
 _SHORT_PATH = SHORT + 8
 _FEW_EDGES = 80
-"""Up to here, testing every two edges for a crossing is quicker than the edge-pair sum."""
+"""Up to this many edges, testing every two edges for a crossing is quicker than the edge-pair sum."""
 
 
 def _copy_ring(rings: Rings, first: int, last: int, x: Array1, y: Array1, to: int) -> int:
-    """Copies a ring, closed, without the vertices in the middle of level or upright lines. Returns where it ends."""
+    """Copies and closes a ring, without vertices in the middle of horizontal or vertical lines. Returns its end."""
     x[to] = rings.x[first]
     y[to] = rings.y[first]
     to += 1
     for at in range(first + 1, last - 1, 8):
-        real = ln.iota(np.int64) < last - 1 - at
+        valid = ln.iota(np.int64) < last - 1 - at
         ln.prefetch(rings.x, at + _AHEAD)
         ln.prefetch(rings.y, at + _AHEAD)
-        here_x = ln.load(rings.x, at, real)
-        here_y = ln.load(rings.y, at, real)
-        in_x = here_x - ln.load(rings.x, at - 1, real)
-        in_y = here_y - ln.load(rings.y, at - 1, real)
-        out_x = ln.load(rings.x, at + 1, real) - here_x
-        out_y = ln.load(rings.y, at + 1, real) - here_y
-        level = (in_y == 0) & (out_y == 0) & (in_x * out_x > 0)
-        upright = (in_x == 0) & (out_x == 0) & (in_y * out_y > 0)
-        kept = real & ~(level | upright)
+        here_x = ln.load(rings.x, at, valid)
+        here_y = ln.load(rings.y, at, valid)
+        in_x = here_x - ln.load(rings.x, at - 1, valid)
+        in_y = here_y - ln.load(rings.y, at - 1, valid)
+        out_x = ln.load(rings.x, at + 1, valid) - here_x
+        out_y = ln.load(rings.y, at + 1, valid) - here_y
+        horizontal = (in_y == 0) & (out_y == 0) & (in_x * out_x > 0)
+        vertical = (in_x == 0) & (out_x == 0) & (in_y * out_y > 0)
+        kept = valid & ~(horizontal | vertical)
         ln.store_selected(x, to, here_x, kept)
         to += ln.store_selected(y, to, here_y, kept)
     if rings.x[last - 1] != rings.x[first] or rings.y[last - 1] != rings.y[first]:
@@ -64,56 +70,56 @@ def _copy_ring(rings: Rings, first: int, last: int, x: Array1, y: Array1, to: in
     return to + 1
 
 
-def _measure_ring(x: Array1, y: Array1, first: int, last: int, box: Array1) -> tuple[float, bool, bool]:
-    """Widens the box. Returns the signed area, whether the ring follows pixel edges, and whether it is in range."""
+def _measure_ring(x: Array1, y: Array1, first: int, last: int) -> tuple[Box, float, bool, bool]:
+    """Returns a ring's box, its signed area, whether it follows pixel edges, and whether it is in range."""
     origin_x = x[first]
     origin_y = y[first]
     left = right = ln.splat(origin_x, np.float64)
     top = bottom = ln.splat(origin_y, np.float64)
     twice_area = ln.splat(0, np.float64)
-    askew = wild = twice_area != 0
+    off_grid = out_of_range = twice_area != 0
     for at in range(first, last - 1, 8):
-        real = ln.iota(np.int64) < last - 1 - at
-        x0 = ln.select(real, ln.load(x, at), origin_x)
-        y0 = ln.select(real, ln.load(y, at), origin_y)
-        x1 = ln.select(real, ln.load(x, at + 1), origin_x)
-        y1 = ln.select(real, ln.load(y, at + 1), origin_y)
+        valid = ln.iota(np.int64) < last - 1 - at
+        x0 = ln.select(valid, ln.load(x, at), origin_x)
+        y0 = ln.select(valid, ln.load(y, at), origin_y)
+        x1 = ln.select(valid, ln.load(x, at + 1), origin_x)
+        y1 = ln.select(valid, ln.load(y, at + 1), origin_y)
         left = ln.minimum(left, x0)
         right = ln.maximum(right, x0)
         top = ln.minimum(top, y0)
         bottom = ln.maximum(bottom, y0)
         twice_area += (x0 - x1) * ((y0 - origin_y) + (y1 - origin_y))
-        askew |= ((x0 != x1) & (y0 != y1)) | (ln.floor(x0) != x0) | (ln.floor(y0) != y0)
-        wild |= ~(ln.absolute(x0) + ln.absolute(y0) <= 2 * FARTHEST)
-    box[0], box[1] = min(box[0], ln.smallest(left)), min(box[1], ln.smallest(top))
-    box[2], box[3] = max(box[2], ln.largest(right)), max(box[3], ln.largest(bottom))
-    return ln.total(twice_area) / 2, not ln.any_of(askew), not ln.any_of(wild)
+        off_grid |= ((x0 != x1) & (y0 != y1)) | (ln.floor(x0) != x0) | (ln.floor(y0) != y0)
+        out_of_range |= ~(ln.absolute(x0) + ln.absolute(y0) <= 2 * FARTHEST)
+    box = Box(ln.smallest(left), ln.smallest(top), ln.largest(right), ln.largest(bottom))
+    return box, ln.total(twice_area) / 2, not ln.any_of(off_grid), not ln.any_of(out_of_range)
 
 
 def _reverse(x: Array1, y: Array1, first: int, last: int) -> None:
     for step in range((last - first) >> 1):
         near = first + step
         far = last - 1 - step
-        x[near], x[far], y[near], y[far] = x[far], x[near], y[far], y[near]
+        x[near], x[far] = x[far], x[near]
+        y[near], y[far] = y[far], y[near]
 
 
-def _is_star(x: Array1, y: Array1, first: int, last: int, box: Array1) -> bool:
-    """Whether a ring goes once round its box's centre and never turns back, which proves that it doesn't cross."""
-    centre_x = (box[0] + box[2]) / 2
-    centre_y = (box[1] + box[3]) / 2
+def _is_star(x: Array1, y: Array1, first: int, last: int, box: Box) -> bool:
+    """Whether a ring is star-shaped about its box's centre, which proves that it doesn't cross itself."""
+    centre_x = (box.left + box.right) / 2
+    centre_y = (box.top + box.bottom) / 2
     laps = 0
     for at in range(first, last - 1, 8):
         x0 = ln.load(x, at) - centre_x
         y0 = ln.load(y, at) - centre_y
         x1 = ln.load(x, at + 1) - centre_x
         y1 = ln.load(y, at + 1) - centre_y
-        real = (ln.iota(np.int64) < last - 1 - at) & ((x0 != x1) | (y0 != y1))
-        laps += ln.total(real & (y0 < 0) & (y1 >= 0)) + 2 * ln.total(real & (x0 * y1 <= x1 * y0))
+        valid = (ln.iota(np.int64) < last - 1 - at) & ((x0 != x1) | (y0 != y1))
+        laps += ln.total(valid & (y0 < 0) & (y1 >= 0)) + 2 * ln.total(valid & (x0 * y1 <= x1 * y0))
     return laps == 1
 
 
-def _is_untouched(x: Array1, y: Array1, first: int, last: int) -> bool:
-    """Whether a ring has few edges, of which none meets any but its two neighbours."""
+def _has_no_crossing(x: Array1, y: Array1, first: int, last: int) -> bool:
+    """Whether no edge of a ring meets any but its two neighbours. A ring of many edges is not tested, and fails."""
     if last - first > _FEW_EDGES:
         return False
     meeting = ln.iota(np.int64) < 0
@@ -135,8 +141,8 @@ def _is_untouched(x: Array1, y: Array1, first: int, last: int) -> bool:
     return not ln.any_of(meeting)
 
 
-def _level_edges(x: Array1, first: int, last: int) -> int:
-    """A bit for each of up to 64 edges that has some width."""
+def _horizontal_edges(x: Array1, first: int, last: int) -> int:
+    """Returns a bit for each of up to 64 edges, set if the edge has some width."""
     bits = 0
     for at in range(first, last, 8):
         wide = (ln.absolute(ln.load(x, at + 1) - ln.load(x, at)) > 0) & (ln.iota(np.int64) < last - at)
@@ -148,57 +154,54 @@ def _bit(x: float) -> Vector:
     return ln.splat(1, np.uint64) << ln.convert(ln.convert(ln.splat(x, np.float64), np.int64), np.uint64)
 
 
-def _rasterise(shapes: Shapes, first: int, last: int, box: Array1, to: int, area: float) -> bool:
-    """Writes a shape's rows, and returns whether its winding number is 0 or 1 throughout.
+def _rasterise(shapes: Shapes, first: int, last: int, box: Box, to: int, area: float) -> bool:
+    """Writes a shape's bitmask, and returns whether its winding number is 0 or 1 throughout.
 
-    A level edge from x0 to x1 adds 2^x1 - 2^x0 to each row from its own on. The same with
-    exclusive or gives the winding number's parity. The two agree when nothing carries or borrows.
+    A horizontal edge from x0 to x1 adds 2^x1 - 2^x0 to every row from its own on. Doing the same with exclusive or
+    gives the winding number's parity. The two agree exactly when nothing carries or borrows.
     """
-    left = box[0]
-    top = box[1]
-    height = int(box[3] - box[1])
-    sums = ln.registers(np.uint64, _BANK)
-    flips = ln.registers(np.uint64, _BANK)
+    left = box.left
+    top = box.top
+    height = int(box.bottom - box.top)
+    sums = ln.registers(np.uint64, _ROW_VECTORS)
+    parities = ln.registers(np.uint64, _ROW_VECTORS)
     pixels = differing = ln.splat(0, np.uint64)
-    for band in range(0, height, 8 * _BANK):
+    for band in range(0, height, 8 * _ROW_VECTORS):
         heights = ln.iota(np.float64) + (top + band)
-        for part in range(_BANK):
-            sums[part] = flips[part] = ln.splat(0, np.uint64)
+        for part in range(_ROW_VECTORS):
+            sums[part] = parities[part] = ln.splat(0, np.uint64)
         for start in range(first, last - 1, 64):
-            level = _level_edges(shapes.x, start, min(start + 64, last - 1))
-            while level:
-                at = start + ln.trailing_zeros(level)
-                level &= level - 1
+            horizontal = _horizontal_edges(shapes.x, start, min(start + 64, last - 1))
+            while horizontal:
+                at = start + ln.trailing_zeros(horizontal)
+                horizontal &= horizontal - 1
                 before = _bit(shapes.x[at] - left)
                 after = _bit(shapes.x[at + 1] - left)
-                for part in range(_BANK):
+                for part in range(_ROW_VECTORS):
                     reached = heights + 8 * part >= shapes.y[at]
                     sums[part] = ln.select(reached, sums[part] + (after - before), sums[part])
-                    flips[part] = ln.select(reached, flips[part] ^ ((after - 1) ^ (before - 1)), flips[part])
-        for part in range(_BANK):
-            ln.store(shapes.rows, to + band + 8 * part, flips[part])
-            pixels = pixels + ln.count_ones(flips[part])
-            differing = differing | (sums[part] ^ flips[part])
+                    parities[part] = ln.select(reached, parities[part] ^ ((after - 1) ^ (before - 1)), parities[part])
+        for part in range(_ROW_VECTORS):
+            ln.store(shapes.rows, to + band + 8 * part, parities[part])
+            pixels += ln.count_ones(parities[part])
+            differing = differing | (sums[part] ^ parities[part])
     return ln.all_of(differing == 0) and ln.total(pixels) == area
 
 
 @ln.kernel(lanes=8)
-def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8], used: Array1[np.int64]) -> None:
-    """Makes object `item` of the shapes. Items run in order: `used` counts the vertices and the rows so far.
+def prepare(item: int, rings: Rings, shapes: Shapes, statuses: Array1[np.uint8], usage: Array1[Usage]) -> None:
+    """Makes shape `item` from its rings, with shells turned one way and holes the other. Items run in order.
 
-    An outline gets a bitmask only while the rows have room.
+    An outline along pixel edges gets a bitmask too, if it is small and `shapes.rows` has room.
     """
     x = shapes.x
     y = shapes.y
-    box = shapes.boxes[item]
-    first = last = used[0]
-    box[0] = math.inf
-    box[1] = math.inf
-    box[2] = -math.inf
-    box[3] = -math.inf
+    used = usage[0]
+    first = last = used.vertices
+    box = empty_box()
     area = 0.0
-    aligned = True
-    verdict = SIMPLE
+    on_grid = True
+    status = SIMPLE
     parts = 0
     for ring in range(rings.object_starts[item], rings.object_starts[item + 1]):
         if rings.ring_starts[ring] == rings.ring_starts[ring + 1]:
@@ -209,40 +212,42 @@ def prepare(item: int, rings: Rings, shapes: Shapes, verdicts: Array1[np.uint8],
             last += 1
         start = last
         last = _copy_ring(rings, rings.ring_starts[ring], rings.ring_starts[ring + 1], x, y, last)
-        signed, on_pixels, in_range = _measure_ring(x, y, start, last, box)
+        ring_box, signed, ring_on_grid, in_range = _measure_ring(x, y, start, last)
+        box = enclosing_box(box, ring_box)
         if (signed < 0) != rings.holes[ring]:
             _reverse(x, y, start, last)
         area += -abs(signed) if rings.holes[ring] else abs(signed)
-        aligned &= on_pixels
-        verdict = verdict if in_range else OUT_OF_RANGE
+        on_grid &= ring_on_grid
+        status = status if in_range else OUT_OF_RANGE
         parts += 1
 
-    shapes.bitmask_starts[item] = ON_GRID if aligned else OFF_GRID
+    shapes.bitmask_starts[item] = ON_GRID if on_grid else OFF_GRID
     if not parts:
-        box[0] = math.nan
-        box[1] = math.nan
-        box[2] = math.nan
-        box[3] = math.nan
-    elif verdict == SIMPLE:
-        height = box[3] - box[1]
-        if aligned and box[2] - box[0] <= ROW_BITS and height <= min(MOST_ROWS, len(shapes.rows) - PADDING - used[1]):
-            if _rasterise(shapes, first, last, box, used[1], area):
-                shapes.bitmask_starts[item] = used[1]
-                used[1] += int(height)
+        box = Box(math.nan, math.nan, math.nan, math.nan)
+    elif status == SIMPLE:
+        height = box.bottom - box.top
+        if (
+            on_grid
+            and box.right - box.left <= ROW_BITS
+            and height <= min(MOST_ROWS, len(shapes.rows) - PADDING - used.rows)
+        ):
+            if _rasterise(shapes, first, last, box, used.rows, area):
+                shapes.bitmask_starts[item] = used.rows
+                used.rows += int(height)
             else:
-                verdict = DOUBTFUL
-        elif parts > 1 or not (_is_star(x, y, first, last, box) or _is_untouched(x, y, first, last)):
-            verdict = DOUBTFUL
-    shapes.paths[item, 0] = first
-    shapes.paths[item, 1] = last
+                status = DOUBTFUL
+        elif parts > 1 or not (_is_star(x, y, first, last, box) or _has_no_crossing(x, y, first, last)):
+            status = DOUBTFUL
+    set_vertex_range(shapes.paths, item, first, last)
+    set_box(shapes.boxes, item, box)
     shapes.areas[item] = area
-    verdicts[item] = verdict
-    used[0] = last
+    statuses[item] = status
+    used.vertices = last
 
 
 @ln.kernel()
 def split_points(item: int, points: Array1[np.float64], x: Array1[np.float64], y: Array1[np.float64]) -> None:
-    """There is one item."""
+    """Splits interleaved coordinates into x and y. There is one item."""
     for at in range(len(x)):
         x[at] = points[2 * at]
         y[at] = points[2 * at + 1]
@@ -250,10 +255,10 @@ def split_points(item: int, points: Array1[np.float64], x: Array1[np.float64], y
 
 @ln.kernel(lanes=8)
 def centroids(item: int, shapes: Shapes, out: Array2[np.float64]) -> None:
-    """The centre of a shape's area, or of its box if it has none."""
-    box = shapes.boxes[item]
-    centre_x = (box[0] + box[2]) / 2
-    centre_y = (box[1] + box[3]) / 2
+    """Writes the centroid of a shape's area, by Green's theorem, or the centre of its box if it has no area."""
+    box = box_of(shapes.boxes, item)
+    centre_x = (box.left + box.right) / 2
+    centre_y = (box.top + box.bottom) / 2
     moment_x = moment_y = 0.0
     x, y, first, last = path_of(shapes, item, ln.scratch(np.float64, _SHORT_PATH), ln.scratch(np.float64, _SHORT_PATH))
     for at in range(first, last - 1):

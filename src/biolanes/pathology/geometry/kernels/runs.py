@@ -1,6 +1,6 @@
 """Label masks as runs: finding them, connecting them, counting what two masks share, and tracing their outlines."""
 
-from typing import TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,42 @@ from biolanes.pathology.geometry.kernels.layout import SCATTER, Rings, Runs, as_
 Pixel = TypeVar("Pixel", np.uint8, np.uint16, np.uint32, np.uint64)
 
 
+class Moments(ln.Record):
+    """An object's area, and the sums of x and of y over its pixels' centres."""
+
+    area: float
+    x: float
+    y: float
+
+
+class PixelRectangle(ln.Record):
+    left: int
+    top: int
+    width: int
+    height: int
+
+
+class TraceWorkspace(NamedTuple):
+    """What `trace` needs for one object."""
+
+    following: Work1[np.int64]  # for each side of a run, the side that follows it round the ring
+
+    @classmethod
+    def sized(cls, most_runs: int) -> Self:
+        return cls(following=ln.work(2 * most_runs))
+
+
+class PaintWorkspace(NamedTuple):
+    """What `paint` needs for each pixel of one object's bounding box."""
+
+    windings: Work1[np.int8]  # how the winding number changes at the pixel, from the left
+    drawn: Work1[np.int8]  # whether a contour passes through the pixel
+
+    @classmethod
+    def sized(cls, most_pixels: int) -> Self:
+        return cls(windings=ln.work(most_pixels), drawn=ln.work(most_pixels))
+
+
 def _append(runs: Runs, at: int, row: int, start: int, end: int) -> None:
     runs.rows[at] = row
     runs.starts[at] = start
@@ -19,7 +55,7 @@ def _append(runs: Runs, at: int, row: int, start: int, end: int) -> None:
 
 @ln.kernel(lanes=32)
 def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel], used: Array1[np.int64]) -> None:
-    """Appends the runs of row `item` that are not 0, with their values. `used[0]` counts on past the arrays' end."""
+    """Appends the non-zero runs of row `item`, with their values. `used[0]` counts those that don't fit too."""
     row = image[item]
     width = image.shape[1]
     start = 0
@@ -43,13 +79,13 @@ def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel]
 
 
 @ln.kernel()
-def measure(item: int, runs: Runs, moments: Array2[np.float64]) -> None:
-    """Adds a run to its object's area, and to the sums of its pixels' x and y."""
+def measure(item: int, runs: Runs, moments: Array1[Moments]) -> None:
+    """Adds run `item` to its object's moments."""
     sums = moments[runs.owners[item]]
     length = runs.ends[item] - runs.starts[item]
-    sums[0] += length
-    sums[1] += length * (runs.starts[item] + length / 2)
-    sums[2] += length * (runs.rows[item] + 0.5)
+    sums.area += length
+    sums.x += length * (runs.starts[item] + length / 2)
+    sums.y += length * (runs.rows[item] + 0.5)
 
 
 def _is_before(runs: Runs, at: int, row: int, x: int) -> bool:
@@ -65,7 +101,10 @@ def _root(parents: Array1, run: int) -> int:
 
 @ln.kernel()
 def connect(item: int, runs: Runs, roots: Array1[np.int64]) -> None:
-    """Gives each run the first run of its piece: the pixels of one owner that are joined by their sides. One item."""
+    """Labels the 4-connected components of each object, by union-find. There is one item.
+
+    `roots[i]` becomes the first run of the component that holds run i.
+    """
     above = 0
     for run in range(len(roots)):
         roots[run] = run
@@ -87,9 +126,10 @@ def connect(item: int, runs: Runs, roots: Array1[np.int64]) -> None:
 def count_shared(
     item: int, a: Runs, b: Runs, keys: Array1[np.int64], pixels: Array1[np.float64], used: Array1[np.int64]
 ) -> None:
-    """Counts the pixels of each pair of objects in a hash table, of a power of two zeros. There is one item.
+    """Counts the pixels that each pair of objects shares, in a hash table with linear probing. There is one item.
 
-    A key is the first owner << 32 | the second. It stops when `used[0]` of the slots are more than half.
+    The table's length is a power of two, and `pixels` starts at zero. A key is `first owner << 32 | second owner`.
+    `used[0]` counts the slots in use, and the kernel gives up once that is more than half of them.
     """
     first = 0
     for run in range(len(a.rows)):
@@ -117,7 +157,10 @@ def _x_of(runs: Runs, side: int) -> int:
 
 
 def _link_line(runs: Runs, upper: int, lower: int, last: int, following: Array1, base: int) -> None:
-    """Joins the sides of runs upper..lower to those of lower..last in the next row. From the left, they pair off."""
+    """Links the sides of the runs from `upper` to `lower` with those of the next row's, from `lower` to `last`.
+
+    Taken from the left, the sides that meet the line between the two rows pair off.
+    """
     above = 2 * upper
     below = 2 * lower
     waiting = -1
@@ -140,11 +183,12 @@ def _link_line(runs: Runs, upper: int, lower: int, last: int, following: Array1,
 
 
 @ln.kernel()
-def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, following: Work1[np.int64]) -> None:
-    """Appends the rings along the pixel edges of the runs from `starts[item]` to `starts[item + 1]`.
+def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, work: TraceWorkspace) -> None:
+    """Appends the rings round the runs from `starts[item]` to `starts[item + 1]`. Items run in order.
 
-    Side 2r is the left of run r, walked upwards, and side 2r + 1 its right, walked downwards. Items run in order.
+    Side 2r is the left of run r, which is walked upwards. Side 2r + 1 is its right, which is walked downwards.
     """
+    following = work.following
     first = starts[item]
     last = starts[item + 1]
     upper = lower = first
@@ -163,48 +207,51 @@ def trace(item: int, runs: Runs, starts: Array1[np.int64], out: Rings, following
             continue
         side = start
         while following[side - 2 * first] >= 0:
-            then = following[side - 2 * first]
+            successor = following[side - 2 * first]
             following[side - 2 * first] = -1
-            if _x_of(runs, then) != _x_of(runs, side):
+            if _x_of(runs, successor) != _x_of(runs, side):
                 out.x[at] = _x_of(runs, side)
-                out.x[at + 1] = _x_of(runs, then)
+                out.x[at + 1] = _x_of(runs, successor)
                 out.y[at] = out.y[at + 1] = runs.rows[side >> 1] + (side & 1)
                 at += 2
-            side = then
-        out.holes[ring], out.ring_starts[ring + 1] = start & 1, at  # a hole starts where a run ends
+            side = successor
+        out.holes[ring] = start & 1  # a hole starts where a run ends
+        out.ring_starts[ring + 1] = at
         ring += 1
     out.object_starts[item + 1] = ring
 
 
-def _paint_edge(x0: float, y0: float, x1: float, y1: float, width: int, windings: Array1, drawn: Array1) -> None:
+def _paint_edge(x0: float, y0: float, x1: float, y1: float, windings: Array2, drawn: Array2) -> None:
     steps = int(max(abs(x1 - x0), abs(y1 - y0)))
     for step in range(steps + 1):
         along = step / max(steps, 1)
-        drawn[int(y0 + (y1 - y0) * along + 0.5) * width + int(x0 + (x1 - x0) * along + 0.5)] = 1
+        drawn[int(y0 + (y1 - y0) * along + 0.5), int(x0 + (x1 - x0) * along + 0.5)] = 1
     for y in range(int(min(y0, y1)), int(max(y0, y1))):
-        windings[y * width + int(x0 + (x1 - x0) * (y - y0) / (y1 - y0) + 0.5)] += 1 if y1 > y0 else -1
+        windings[y, int(x0 + (x1 - x0) * (y - y0) / (y1 - y0) + 0.5)] += 1 if y1 > y0 else -1
 
 
 @ln.kernel()
 def paint(
     item: int,
     rings: Rings,
-    boxes: Array2[np.int64],
+    boxes: Array1[PixelRectangle],
     runs: Runs,
     starts: Array1[np.int64],
-    windings: Work1[np.int8],
-    drawn: Work1[np.int8],
+    work: PaintWorkspace,
 ) -> None:
     """Appends the runs of the pixels that an object's contours pass through or enclose. Items run in order.
 
-    Coordinates are whole. `boxes[item]` is left, top, width and height. `starts` counts on past the end of the runs.
+    Coordinates are whole numbers. `starts[item + 1]` becomes the count of runs so far, with any that don't fit.
     """
-    left = boxes[item, 0]
-    top = boxes[item, 1]
-    width = boxes[item, 2]
-    height = boxes[item, 3]
+    left = boxes[item].left
+    top = boxes[item].top
+    width = boxes[item].width
+    height = boxes[item].height
     for pixel in range(width * height):
-        windings[pixel] = drawn[pixel] = 0
+        work.windings[pixel] = 0
+        work.drawn[pixel] = 0
+    windings = ln.reshape(work.windings, (height, width))
+    drawn = ln.reshape(work.drawn, (height, width))
     for ring in range(rings.object_starts[item], rings.object_starts[item + 1]):
         before = rings.ring_starts[ring + 1] - 1
         for at in range(rings.ring_starts[ring], rings.ring_starts[ring + 1]):
@@ -212,18 +259,18 @@ def paint(
             y0 = rings.y[before] - top
             x1 = rings.x[at] - left
             y1 = rings.y[at] - top
-            _paint_edge(x0, y0, x1, y1, width, windings, drawn)
+            _paint_edge(x0, y0, x1, y1, windings, drawn)
             before = at
     count = starts[item]
     for y in range(height):
         winding = 0
         start = -1
         for x in range(width + 1):
-            winding += windings[y * width + x] if x < width else 0
-            if x < width and (winding != 0 or drawn[y * width + x]):
+            winding += windings[y, x] if x < width else 0
+            if x < width and (winding != 0 or drawn[y, x]):
                 start = x if start < 0 else start
             elif start >= 0:
                 _append(runs, min(count, len(runs.rows) - 1), top + y, left + start, left + x)
-                count = count + 1
+                count += 1
                 start = -1
     starts[item + 1] = count
