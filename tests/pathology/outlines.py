@@ -47,7 +47,8 @@ def filled(points):
 
 def label_mask(random, shape=(60, 80), objects=70):
     """Discs painted over one another, with gaps among their labels."""
-    mask, (y, x) = np.zeros(shape, np.int32), np.indices(shape)
+    mask = np.zeros(shape, np.int32)
+    (y, x) = np.indices(shape)
     for label in random.choice(60_000, objects, replace=False) + 1:
         mask[np.hypot(y - random.uniform(0, shape[0]), x - random.uniform(0, shape[1])) < random.uniform(2, 6)] = label
     return mask
@@ -73,7 +74,8 @@ def matched(ious, threshold):
 def reference_scores(a, b):
     """The default scores, from dense tables and from unions."""
     shared, ious = shared_table(a, b)
-    covered_a, covered_b = shapely.union_all(a), shapely.union_all(b)
+    covered_a = shapely.union_all(a)
+    covered_b = shapely.union_all(b)
     both = (covered_a & covered_b).area
 
     def aggregated(rows, columns):

@@ -221,7 +221,9 @@ def test_merscope_planes(tmp_path):
 def test_contours_through_pixel_centres_are_their_masks(file):
     mask = np.zeros((12, 20), int)
     mask[np.abs(np.indices((12, 20)) - 4).sum(axis=0) <= 3] = 1
-    mask[2:5, 10:14], mask[9, 10:15], mask[11, 19] = 2, 3, 4
+    mask[2:5, 10:14] = 2
+    mask[9, 10:15] = 3
+    mask[11, 19] = 4
     contours = [[[4, 1], [1, 4], [4, 7], [7, 4]], [[10, 2], [10, 4], [13, 4], [13, 2]], [[10, 9], [14, 9]], [[19, 11]]]
     records = {
         str(10 + at): {"bbox": [[0, 0], [1, 1]], "contour": ring, "type_prob": 0.9, "type": at}

@@ -44,7 +44,8 @@ def damaged(content, random):
 
 def fuzz(rounds):
     """Anything but a result or an InputError is a fault. Returns how many files were refused."""
-    random, refused = np.random.default_rng(rounds), 0
+    random = np.random.default_rng(rounds)
+    refused = 0
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         for suffix in [*WRITERS, *MASKS] * rounds:
             path, _ = random_file(Path(folder), suffix, random)
@@ -71,7 +72,8 @@ def test_what_is_written_is_read(tmp_path, suffix):
 
 def test_damaged_files_are_read_or_refused_within_bounds():
     command = [sys.executable, "-m", "tests.pathology.test_fuzz", "3"]
-    root, environment = Path(__file__).parents[2], os.environ | {"BIOLANES_CHECK": "1"}
+    root = Path(__file__).parents[3]
+    environment = os.environ | {"BIOLANES_CHECK": "1"}
     assert int(subprocess.check_output(command, cwd=root, env=environment, timeout=900)) > 100
 
 

@@ -79,8 +79,10 @@ def test_tiled_regions_score_as_their_unions_do(seed):
     random = np.random.default_rng(seed)
     holes = shapely.union_all(shapely.transform(nuclei(random, 300, 500), lambda points: points + 5e4 - 250))
     spiky = blob(random, (5e4, 5e4), 350, 1500, roughness=random.choice([0.02, 0.9]))
-    a, b = np.array([coast(4000) - holes, spiky]), np.array([coast(2500, seed / 9), holes, holes.geoms[0]])
-    result, expected = pathology.compare(a, b), reference_scores(a, b)
+    a = np.array([coast(4000) - holes, spiky])
+    b = np.array([coast(2500, seed / 9), holes, holes.geoms[0]])
+    result = pathology.compare(a, b)
+    expected = reference_scores(a, b)
     for key in ("jaccard", "dice", "aji", "aji_plus", "pq"):
         assert result[key] == pytest.approx(expected[key], rel=1e-10)
     assert pathology.intersection_area(a[0], holes) == 0 == result.reference_repairs
@@ -106,10 +108,13 @@ def test_every_method_on_a_warp(warp):
 
 
 def test_the_area_step_on_a_device():
-    random, device = np.random.default_rng(6), SimulatedDevice()
-    a, b = nuclei(random, 50, 60), nuclei(random, 50, 60)
+    random = np.random.default_rng(6)
+    device = SimulatedDevice()
+    a = nuclei(random, 50, 60)
+    b = nuclei(random, 50, 60)
     assert dict(pathology.compare(a, b, device=device)) == dict(pathology.compare(a, b))
-    first, pairs = pathology.read(a).shapes, np.zeros((1, 2), np.int32)
+    first = pathology.read(a).shapes
+    pairs = np.zeros((1, 2), np.int32)
     with flow.Runtime(device=device) as runtime:
         graph = flow.Graph()
         out = graph.items("out")
@@ -133,7 +138,8 @@ def test_touching_and_disjoint_shapes_share_exactly_nothing(centre):
 
 
 def test_a_thin_true_overlap_counts():
-    a, b = shapely.box(1e5, 1e5, 1e5 + 10, 1e5 + 10), shapely.box(1e5 + 10 - 1e-7, 1e5, 1e5 + 20, 1e5 + 10)
+    a = shapely.box(1e5, 1e5, 1e5 + 10, 1e5 + 10)
+    b = shapely.box(1e5 + 10 - 1e-7, 1e5, 1e5 + 20, 1e5 + 10)
     assert pathology.intersection_area(a, b) == pytest.approx(1e-6, rel=1e-3)
 
 

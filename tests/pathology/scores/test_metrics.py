@@ -95,7 +95,8 @@ def test_f1_by_threshold_and_by_centroid():
     random = np.random.default_rng(6)
     a = nuclei(random, 80, 100)
     b = nudged(random, a[:70], 3)
-    result, ious = pathology.compare(a, b, metrics="f1,centroid", radius=5), outlines.shared_table(a, b)[1]
+    result = pathology.compare(a, b, metrics="f1,centroid", radius=5)
+    ious = outlines.shared_table(a, b)[1]
     assert [step["tp"] for step in result.f1] == [
         len(outlines.matched(ious, step["iou_above"])[0]) for step in result.f1
     ]
@@ -150,7 +151,8 @@ def test_empty_sides(empty):
 
 def test_within_keeps_objects_that_are_mostly_inside_the_union_of_the_regions():
     random = np.random.default_rng(8)
-    a, regions = nuclei(random, 120, 200), [blob(random, (60, 60), 60, 400, 0.05), blob(random, (90, 90), 60)]
+    a = nuclei(random, 120, 200)
+    regions = [blob(random, (60, 60), 60, 400, 0.05), blob(random, (90, 90), 60)]
     b = nudged(random, a)
     inside = [side[shapely.area(side & shapely.union_all(regions)) >= shapely.area(side) / 2] for side in (a, b)]
     agree(pathology.compare(a, b, within=regions), outlines.reference_scores(*inside))
