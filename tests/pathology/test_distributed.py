@@ -67,7 +67,8 @@ def test_a_study_resumes_in_another_folder(tmp_path, monkeypatch):
 
 
 def test_a_slide_that_is_replaced_during_its_step_fails_and_is_not_kept():
-    perform, original = coarse.perform, Path("found/1.geojson").read_bytes()
+    perform = coarse.perform
+    original = Path("found/1.geojson").read_bytes()
 
     def replacing(function, arguments, milestones):
         if arguments[0][1].path.endswith("1.geojson"):

@@ -1,4 +1,4 @@
-"""Random files of every format, whole and damaged. `python -m tests.pathology.test_fuzz ROUNDS` is the long run."""
+"""Random files of every format, whole and damaged. `python -m tests.pathology.formats.test_fuzz ROUNDS` runs long."""
 
 import os
 import subprocess
@@ -71,7 +71,7 @@ def test_what_is_written_is_read(tmp_path, suffix):
 
 
 def test_damaged_files_are_read_or_refused_within_bounds():
-    command = [sys.executable, "-m", "tests.pathology.test_fuzz", "3"]
+    command = [sys.executable, "-m", "tests.pathology.formats.test_fuzz", "3"]
     root = Path(__file__).parents[3]
     environment = os.environ | {"BIOLANES_CHECK": "1"}
     assert int(subprocess.check_output(command, cwd=root, env=environment, timeout=900)) > 100
