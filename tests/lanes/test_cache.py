@@ -155,7 +155,7 @@ def test_an_edited_numba_helper_gives_the_new_result(start, tmp_path):
         assert start().communicate()[0] == f"{factor} True\n"
 
 
-@pytest.mark.parametrize("name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/access.py"])
+@pytest.mark.parametrize("name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/lowering/arrays.py"])
 def test_the_language_itself_counts(name, tmp_path, monkeypatch):
     shutil.copytree(os.path.dirname(ln.__file__), copy := tmp_path / "lanes")
     monkeypatch.setattr(fingerprint, "__file__", str(copy / "link" / "fingerprint.py"))

@@ -196,6 +196,19 @@ def multiply(item: int, z: ln.Array2[np.float64]):
     ln.store(z, 1, matrices.imaginary(product))
 
 
+@ln.kernel(lanes=np.float64, constants={"form": (0, matrices.COMPLEX)})
+def keep_parts(item: int, form: int, work: ln.Work2[np.float64], z: ln.Array2[np.float64]):
+    entry = matrices.entry(matrices.storage(work, form), ln.complex(ln.load(z, 0), 5))
+    ln.store(z, 1, matrices.imaginary(entry))
+
+
+@pytest.mark.parametrize(("form", "imaginary"), [(0, 0), (matrices.COMPLEX, 5)])
+def test_a_real_entry_keeps_only_the_real_part(form, imaginary):
+    z = np.ones((2, keep_parts.lanes()))
+    keep_parts(1, form, z.shape, z)
+    assert (z[1] == imaginary).all()
+
+
 def test_complex_joins_two_vectors(any_target):
     z = np.arange(2.0 * multiply.lanes()).reshape(2, -1)
     wanted = (z[0] + 1j * z[1]) * (2 + 1j * z[1])

@@ -6,10 +6,11 @@ on disk as object code, and linked on later runs without importing the compiler.
 
 from biolanes.lanes import notices
 from biolanes.lanes.arguments import Array1, Array2, Array3, Array4, Real, Work1, Work2, Work3, Work4, work
-from biolanes.lanes.kernel import Kernel, KernelError, kernel
+from biolanes.lanes.kernel import Kernel, kernel
 from biolanes.lanes.memory import empty, full
 from biolanes.lanes.operations import *  # noqa: F403
 from biolanes.lanes.operations import __all__ as _operations
+from biolanes.lanes.recipe import KernelError
 from biolanes.lanes.records import Record
 from biolanes.lanes.targets import Target, cpu_targets, cuda_target, current_target, host_target, use
 

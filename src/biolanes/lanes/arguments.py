@@ -48,6 +48,7 @@ class Parameter(NamedTuple):
 
 
 def declare(name: str, annotation: Any) -> Parameter:
+    """The parameter that an annotation declares."""
     if typing.get_origin(annotation) is Annotated:
         role, dimensions = annotation.__metadata__
         element = element_of(annotation.__origin__)
@@ -71,6 +72,7 @@ def declare_all(owner: Any) -> tuple[Parameter, ...]:
 
 
 def leaves(parameters: tuple[Parameter, ...]) -> Iterator[Parameter]:
+    """The parameters, with each NamedTuple replaced by its fields."""
     for parameter in parameters:
         if parameter.role == "tuple":
             yield from leaves(parameter.fields)
@@ -78,13 +80,15 @@ def leaves(parameters: tuple[Parameter, ...]) -> Iterator[Parameter]:
             yield parameter
 
 
-def settle(parameters: tuple[Parameter, ...], choices: Mapping[Any, Any]) -> tuple[Parameter, ...]:
+def specialise(parameters: tuple[Parameter, ...], variant: Mapping[Any, Any]) -> tuple[Parameter, ...]:
     """The parameters with each TypeVar replaced by its chosen dtype."""
-    return tuple(p._replace(dtype=choices.get(p.dtype, p.dtype), fields=settle(p.fields, choices)) for p in parameters)
+    return tuple(
+        p._replace(dtype=variant.get(p.dtype, p.dtype), fields=specialise(p.fields, variant)) for p in parameters
+    )
 
 
 def word_format(parameters: tuple[Parameter, ...]) -> str:
-    """The words of settled parameters, as a format for `struct`."""
+    """The words of specialised parameters, as a format for `struct`."""
     return "".join(
         ("d" if p.dtype.kind == "f" else "Q" if p.dtype == np.uint64 else "q")
         if p.role == "scalar"
@@ -95,7 +99,7 @@ def word_format(parameters: tuple[Parameter, ...]) -> str:
 
 
 def array_places(parameters: tuple[Parameter, ...]) -> dict[int, str]:
-    """Where each array's address is among the words of settled parameters, and the array's name."""
+    """Where each array's address is among the words of specialised parameters, and the array's name."""
     places = {}
     place = 0
     for parameter in leaves(parameters):
@@ -116,16 +120,16 @@ def _foreign(name: str, value: Any, adopt: Callable[[Any], Any] | None) -> Any:
     return adopt(value)
 
 
-class Packed:
+class PackedArguments:
     """The arguments of one call: their words, the bytes of workspace for each running item, and the variant."""
 
-    __slots__ = ("arrays", "choices", "words", "work_bytes")
+    __slots__ = ("arrays", "variant", "words", "work_bytes")
 
     def __init__(self) -> None:
         self.words: list[Any] = []
         self.arrays: dict[int, NDArray[Any]] = {}  # the place of a word -> the NumPy array that was given for it
         self.work_bytes = 0
-        self.choices: dict[Any, Any] = {}  # a TypeVar -> its dtype; a constant's name -> its value
+        self.variant: dict[Any, Any] = {}  # a TypeVar -> its dtype; a constant's name -> its value
 
     def add(
         self, parameters: tuple[Parameter, ...], values: tuple[Any, ...], adopt: Callable[[Any], Any] | None = None
@@ -151,19 +155,21 @@ class Packed:
             elif role == "tuple":
                 self.add(fields, value, adopt)
             elif role == "constant":
-                self.choices[name] = int(value)
+                self.variant[name] = int(value)
             else:
-                shape = value if isinstance(value, tuple) else (value,)
-                if len(shape) != dimensions or min(shape) < 0:
-                    raise TypeError(f"{name} must be a shape of {dimensions} sizes, not {value}")
-                words += (self.work_bytes, *shape)
-                itemsize = np.dtype(
-                    self.choices.get(dtype, np.complex128) if type(dtype) is TypeVar else dtype
-                ).itemsize
-                self.work_bytes += -(-int(math.prod(shape)) * itemsize // ALIGNMENT) * ALIGNMENT
+                self._add_workspace(name, dtype, dimensions, value)
+
+    def _add_workspace(self, name: str, dtype: Any, dimensions: int, value: Any) -> None:
+        shape = value if isinstance(value, tuple) else (value,)
+        if len(shape) != dimensions or min(shape) < 0:
+            raise TypeError(f"{name} must be a shape of {dimensions} sizes, not {value}")
+        if type(dtype) is TypeVar:
+            dtype = self.variant.get(dtype, np.dtype(np.complex128))  # the widest type, if no array has chosen yet
+        self.words += (self.work_bytes, *shape)
+        self.work_bytes += -(-int(math.prod(shape)) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
     def require_writable(self, kernel: str, written: Mapping[int, str]) -> None:
-        """`written` is the part of `array_places` that the kernel may write.
+        """Refuses a read-only array in `written`, the part of `array_places` that the kernel may write.
 
         Other libraries' arrays pass, since NumPy calls all that come by the older DLPack protocol read-only.
         """
@@ -173,9 +179,10 @@ class Packed:
                 raise ValueError(f"{kernel} writes to {name}, but that array is read-only")
 
     def _check(self, name: str, dtype: Any, dimensions: int, array: Any) -> None:
+        """Refuses an array of the wrong kind. The first array of a TypeVar chooses its dtype."""
         if type(dtype) is TypeVar:
             allowed = array.dtype.type in dtype.__constraints__ and array.dtype.isnative
-            dtype = self.choices.setdefault(dtype, array.dtype if allowed else np.dtype(dtype.__constraints__[0]))
+            dtype = self.variant.setdefault(dtype, array.dtype if allowed else np.dtype(dtype.__constraints__[0]))
         if array.dtype != dtype or array.ndim != dimensions:
             raise TypeError(
                 f"{name} must be a {dimensions}-D array of {dtype}, not a {array.ndim}-D one of {array.dtype}"

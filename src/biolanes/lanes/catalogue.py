@@ -4,13 +4,15 @@ import importlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from biolanes.lanes.kernel import Kernel, Recipe
+from biolanes.lanes.kernel import Kernel
+from biolanes.lanes.recipe import Recipe
 from biolanes.lanes.targets import Target
 
 _PACKAGE = Path(__file__).parent.parent
 
 
 def toolkits() -> list[str]:
+    """The names of the packages that have kernels."""
     return sorted({folder.relative_to(_PACKAGE).parts[0] for folder in _PACKAGE.glob("*/**/kernels")})
 
 
@@ -25,6 +27,6 @@ def kernels(toolkit: str) -> Iterator[Kernel]:
 
 def recipes(kernel: Kernel, target: Target) -> Iterator[tuple[str, Recipe]]:
     """Each variant's recipe, with a name such as `linalg.factor.cholesky-float32-size8`."""
-    for choices in kernel.variants(target):
-        parts = (f"{key}{value}" if isinstance(key, str) else str(value) for key, value in choices.items())
-        yield "-".join((kernel.name, *parts)), kernel.recipe(target, choices)
+    for variant in kernel.variants(target):
+        parts = (f"{key}{value}" if isinstance(key, str) else str(value) for key, value in variant.items())
+        yield "-".join((kernel.name, *parts)), kernel.recipe(target, variant)

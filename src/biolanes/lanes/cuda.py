@@ -17,10 +17,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.lanes.arguments import Packed, array_places, word_format
-from biolanes.lanes.kernel import Kernel, Recipe, Run
+from biolanes.lanes.arguments import PackedArguments, array_places, word_format
 from biolanes.lanes.memory import address_of
-from biolanes.lanes.targets import Target
+from biolanes.lanes.recipe import Buildable, Recipe, Run
+from biolanes.lanes.targets import Target, import_cupy
 
 FIXED_PARAMETERS = ("first", "last", "slots", "work_bytes", "workspaces", "fault")
 """What every entry takes before the kernel's own words."""
@@ -30,27 +30,12 @@ _WARPS_PER_MULTIPROCESSOR = 256  # a few times what it can hold at once, so that
 _WORKSPACE_SHARE = 16  # all warps' workspaces take at most this fraction of the memory, if one of them fits in it
 
 
-def _cupy() -> Any:
-    try:
-        import cupy
-    except ModuleNotFoundError as error:
-        from biolanes.extras import advice
-
-        raise ModuleNotFoundError(f"running on a GPU needs {advice(error)}", name="cupy") from error
-    return cupy
-
-
-def capability() -> int:
-    """The compute capability of the current device, such as 90."""
-    return int(_cupy().cuda.Device().compute_capability)
-
-
 class Transfers:
     """How NumPy arrays reach the device and come back. Both methods order their work on the current stream."""
 
     def copy_in(self, array: NDArray[Any], written: bool) -> Any:
         """A device array with the same bytes, aligned to 16. If it is not `written`, an earlier copy may serve."""
-        return _cupy().asarray(array)
+        return import_cupy().asarray(array)
 
     def copy_out(self, copy: Any, array: NDArray[Any]) -> None:
         """Called after the launch, for each array that the kernel writes. The caller reads the array next."""
@@ -94,22 +79,22 @@ class Driver(Transfers):
 
     def device(self) -> int:
         """The number of the current device."""
-        return int(_cupy().cuda.Device().id)
+        return int(import_cupy().cuda.Device().id)
 
     def size(self) -> tuple[int, int]:
         """Its multiprocessors, and its bytes of memory."""
-        device = _cupy().cuda.Device()
+        device = import_cupy().cuda.Device()
         return device.attributes["MultiProcessorCount"], device.mem_info[1]
 
-    def load(self, kernel: Kernel, recipe: Recipe) -> Program:
+    def load(self, kernel: Buildable, recipe: Recipe) -> Program:
         code = kernel.build(recipe)
-        module = _cupy().cuda.Module()
+        module = import_cupy().cuda.Module()
         module.load(code)
         return Program.of(code, module.get_function("entry"))
 
     def adopt(self, array: Any) -> Any:
         """A view of an array in a device's memory."""
-        cupy = _cupy()
+        cupy = import_cupy()
         array = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
         if array.device.id != self.device():
             raise TypeError(f"an array is on GPU {array.device.id}, but the kernel runs on GPU {self.device()}")
@@ -117,7 +102,7 @@ class Driver(Transfers):
 
     def allocate(self, size: int) -> Any:
         # CuPy's pool gives a freed block only to later work of the same stream, so it may be dropped at once.
-        return _cupy().empty(size, np.uint8)
+        return import_cupy().empty(size, np.uint8)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -127,6 +112,8 @@ CUPY = Driver()
 
 
 class _Loaded(NamedTuple):
+    """One variant of a kernel, ready to run on one device."""
+
     program: Program
     layout: struct.Struct
     lanes: int
@@ -136,9 +123,9 @@ class _Loaded(NamedTuple):
 
 
 @functools.cache
-def _load(kernel: Kernel, target: Target, choices: tuple[Any, ...], driver: Driver, device: int) -> _Loaded:
-    recipe = kernel.recipe(target, dict(choices))
-    (multiprocessors, memory) = driver.size()
+def _load(kernel: Buildable, target: Target, variant: tuple[Any, ...], driver: Driver, device: int) -> _Loaded:
+    recipe = kernel.recipe(target, dict(variant))
+    multiprocessors, memory = driver.size()
     layout = struct.Struct("q" * len(FIXED_PARAMETERS) + word_format(recipe.parameters))
     most_warps = multiprocessors * _WARPS_PER_MULTIPROCESSOR
     program = driver.load(kernel, recipe)
@@ -161,7 +148,7 @@ def _without_fields(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterator[_Block]:
-    """Arrays that overlap, where one of them is written, must overlap on the device too."""
+    """Groups the arrays. Those that overlap, where one of them is written, must overlap on the device too."""
     groups: list[list[int]] = []
     ends: list[int] = []
     for place in sorted(arrays, key=lambda place: address_of(arrays[place])):
@@ -184,12 +171,12 @@ def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterato
 class _Binding:
     """A kernel with its arguments, for the device that was current when they were bound."""
 
-    def __init__(self, kernel: Kernel, target: Target, args: tuple[Any, ...]) -> None:
+    def __init__(self, kernel: Buildable, target: Target, args: tuple[Any, ...]) -> None:
         self.name = kernel.name
         self.driver = target.driver or CUPY
-        packed = Packed()
+        packed = PackedArguments()
         packed.add(kernel.parameters, args, self.driver.adopt)
-        self.loaded = _load(kernel, target, tuple(packed.choices.items()), self.driver, self.driver.device())
+        self.loaded = _load(kernel, target, tuple(packed.variant.items()), self.driver, self.driver.device())
         packed.require_writable(self.name, self.loaded.written)
         self.words: list[Any] = [0] * len(FIXED_PARAMETERS) + packed.words
         self.work_bytes = packed.work_bytes
@@ -216,7 +203,7 @@ class _Binding:
         if last <= first:
             return
         driver = self.driver
-        (program, layout, _, most_warps, most_work_bytes, _) = self.loaded
+        program, layout, _, most_warps, most_work_bytes, _ = self.loaded
         transfers = _choice.transfers or driver
         slots = max(1, min(last - first, most_warps, most_work_bytes // max(1, self.work_bytes)))
         workspaces = driver.allocate(slots * self.work_bytes)
@@ -243,6 +230,6 @@ class _Binding:
                 raise IndexError(f"{self.name}: {ctypes.string_at(address_of(fault)).decode()}")
 
 
-def bind(kernel: Kernel, target: Target, args: tuple[Any, ...]) -> Run:
+def bind(kernel: Buildable, target: Target, args: tuple[Any, ...]) -> Run:
     """`Kernel.bind`, for a GPU."""
     return _Binding(kernel, target, args)

@@ -12,32 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from biolanes.lanes import arguments, memory, notices
-from biolanes.lanes.arguments import Packed, Parameter
+from biolanes.lanes.arguments import PackedArguments, Parameter
 from biolanes.lanes.link import cache, fingerprint, linker
+from biolanes.lanes.recipe import Recipe, Run, Variant
 from biolanes.lanes.targets import Target, current_target, host_target
 
-Run = Callable[[int, int], None]
-"""run(first, last) runs a kernel, with its arguments, for the items from first up to last."""
-
-Choices = Mapping[Any, Any]
-"""A variant of a kernel: the dtype for each TypeVar, and the value for each constant's name."""
-
 _building = threading.RLock()
-
-
-class KernelError(TypeError):
-    """A kernel can't be compiled for a target."""
-
-
-class Recipe(NamedTuple):
-    """All that the compiler needs, apart from the function."""
-
-    target: Target
-    lanes: int  # 0 in a scalar kernel
-    parameters: tuple[Parameter, ...]
-    constants: tuple[tuple[str, int], ...]
-    flush_to_zero: bool
-    checked: bool
 
 
 class _Linked(NamedTuple):
@@ -49,7 +29,7 @@ class _Linked(NamedTuple):
 
 
 class Kernel:
-    """Made by `kernel`."""
+    """A function under `@kernel`. Each variant is compiled for each target when it is first called there."""
 
     def __init__(
         self,
@@ -81,6 +61,7 @@ class Kernel:
         return tuple(p._replace(role="constant") if p.name in self._constants else p for p in declared)
 
     def _runs_on(self, target: Target | None) -> Target:
+        """The target that is asked for, or the CPU if that is a GPU and this kernel is not portable."""
         target = target or current_target()
         return target if self.portable or target.threads == 1 else host_target()
 
@@ -101,7 +82,7 @@ class Kernel:
         """The same kernel with a fixed number of lanes, for the CPU."""
         return Kernel(self.function, lanes, 1, self._constants, self._flush_to_zero, True)
 
-    def variants(self, target: Target) -> Iterator[Choices]:
+    def variants(self, target: Target) -> Iterator[Variant]:
         """Each combination of the declared element types and constants."""
         options: dict[Any, Sequence[Any]] = {
             p.dtype: [np.dtype(constraint) for constraint in p.dtype.__constraints__]
@@ -112,18 +93,18 @@ class Kernel:
         for values in itertools.product(*options.values()):
             yield dict(zip(options, values, strict=True))
 
-    def recipe(self, target: Target, choices: Choices) -> Recipe:
+    def recipe(self, target: Target, variant: Variant) -> Recipe:
         return Recipe(
             target._replace(driver=None),
-            self.lanes(target, choices.get(self._lanes)),
-            arguments.settle(self.parameters, choices),
-            tuple((name, choices[name]) for name in self._constants),
+            self.lanes(target, variant.get(self._lanes)),
+            arguments.specialise(self.parameters, variant),
+            tuple((name, variant[name]) for name in self._constants),
             self._flush_to_zero,
             os.environ.get("BIOLANES_CHECK") == "1",
         )
 
     def build(self, recipe: Recipe) -> bytes:
-        """A line that says which arrays it may write, and the object code or PTX; from the cache if it is there."""
+        """The cached or newly compiled object code or PTX, after a line that says which arrays it may write."""
 
         def compile_it() -> bytes:
             from biolanes.lanes.compiler import compile_kernel
@@ -133,7 +114,7 @@ class Kernel:
         return self.cached(recipe, compile_it)
 
     def cached(self, recipe: Recipe, make: Callable[[], bytes], extra: bytes = b"") -> bytes:
-        """What `make` derives from this kernel, the recipe and `extra`. Only one thing is made at a time."""
+        """Caches what `make` derives from this kernel, the recipe and `extra`. Only one thing is made at a time."""
 
         def announce_and_make() -> bytes:
             notices.once("compiling kernels for this machine; later runs reuse them")
@@ -144,13 +125,13 @@ class Kernel:
             digest = cache.blake2b(source + extra, digest_size=16).hexdigest()
             return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", announce_and_make)
 
-    def _link(self, target: Target, choices: Choices) -> _Linked:
-        key = (target, *choices.values())
+    def _link(self, target: Target, variant: Variant) -> _Linked:
+        key = (target, *variant.values())
         if key not in self._linked:
             with _building:
                 if key not in self._linked:
                     linker.check_system()
-                    recipe = self.recipe(target, choices)
+                    recipe = self.recipe(target, variant)
                     header, _, code = self.build(recipe).partition(b"\n")
                     names = arguments.array_places(recipe.parameters)
                     written = {place: names[place] for place in map(int, header.split())}
@@ -167,13 +148,14 @@ class Kernel:
             from biolanes.lanes import cuda
 
             return cuda.bind(self, target, args)
-        packed = Packed()
+        packed = PackedArguments()
         packed.add(self.parameters, args)
-        entry, layout, written = self._link(target, packed.choices)
+        entry, layout, written = self._link(target, packed.variant)
         packed.require_writable(self.name, written)
         words = layout.pack(*packed.words)
         work_bytes = packed.work_bytes
 
+        # The words hold bare addresses, so the default argument keeps the arrays alive.
         def run(first: int, last: int, _alive: Any = args) -> None:
             if work_bytes:
                 work = memory.borrow(work_bytes)

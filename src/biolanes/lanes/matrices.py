@@ -61,7 +61,7 @@ def scatter_entries(array: Any, index: Vector, entries: tuple[Entry, ...]) -> No
 
 
 def entry(like: Matrix, value: Any) -> Entry:
-    """A scalar or a real vector as an entry of the kind of `like`."""
+    """A scalar, a real vector or an entry as an entry of the kind of `like`. A real kind keeps the real part."""
 
 
 def parts(like: Matrix) -> int:

@@ -27,6 +27,7 @@ def once(message: str) -> None:
 
 @contextmanager
 def sent_to(listener: Callable[[str], None]) -> Iterator[None]:
+    """Gives the block's notices to `listener`."""
     global announce
     before = announce
     announce = listener

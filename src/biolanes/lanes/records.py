@@ -1,7 +1,7 @@
 """Records: the element types of structured arrays, whose fields a kernel reads and writes by name."""
 
 import typing
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -35,15 +35,11 @@ class RecordClass(type):
         cls.dtype = np.dtype(fields, align=True)
 
 
-# To a type checker a record is a NumPy scalar, so that it may be an array's element type. It can't really be one,
-# since NumPy would then ignore its `dtype`.
-if TYPE_CHECKING:
-    _Scalar = np.void
-else:
-    _Scalar = RecordClass("_Scalar", (), {})
+# A type checker must take a record for an `np.void`, which can't be subclassed. A base of unknown type has that effect.
+_Base: Any = RecordClass("_Base", (), {})
 
 
-class Record(_Scalar):  # type: ignore[misc, unused-ignore]
+class Record(_Base):
     """The base of a class whose annotations are the fields of a structured dtype, laid out as in a C struct.
 
     A field is a number, another record, or a fixed array such as `Annotated[NDArray[np.float32], 2, 3]`.

@@ -87,6 +87,17 @@ def host_target() -> Target:
     return targets[wanted]
 
 
+def import_cupy() -> Any:
+    """The module, or an error that says how to install it."""
+    try:
+        import cupy
+    except ModuleNotFoundError as error:
+        from biolanes.extras import advice
+
+        raise ModuleNotFoundError(f"running on a GPU needs {advice(error)}", name="cupy") from error
+    return cupy
+
+
 # PTX runs on every later chip too, so there is a target only where an operation gains an instruction.
 _PTX_VERSIONS = {90: "+ptx80", 80: "+ptx70", 75: "+ptx65"}
 
@@ -94,9 +105,7 @@ _PTX_VERSIONS = {90: "+ptx80", 80: "+ptx70", 75: "+ptx65"}
 def cuda_target(capability: int | None = None) -> Target:
     """NVIDIA GPUs of a compute capability, such as 90 for an H100. The default is that of CuPy's current device."""
     if capability is None:
-        from biolanes.lanes import cuda
-
-        capability = cuda.capability()
+        capability = int(import_cupy().cuda.Device().compute_capability)
     for least, version in _PTX_VERSIONS.items():
         if capability >= least:
             return Target("cuda", "nvptx64-nvidia-cuda", f"sm_{least}", version, 4, 32)

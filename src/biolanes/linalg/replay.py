@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from biolanes.lanes import Target, current_target
-from biolanes.lanes.kernel import Run
+from biolanes.lanes.recipe import Run
 from biolanes.linalg.arrays import Array, inexact_type
 from biolanes.linalg.tuning.table import Table, table
 

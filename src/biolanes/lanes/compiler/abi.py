@@ -10,11 +10,11 @@ from numba.core import cgutils
 
 from biolanes.lanes.arguments import Parameter, array_places, word_format
 from biolanes.lanes.compiler import writes
-from biolanes.lanes.compiler.access import make_array
-from biolanes.lanes.compiler.elementwise import convert_to
 from biolanes.lanes.compiler.emitter import Emitter, Value, fault_variable
+from biolanes.lanes.compiler.lowering.arrays import make_array
+from biolanes.lanes.compiler.lowering.elementwise import convert_to
 from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID, Buffer, element_type
-from biolanes.lanes.kernel import Recipe
+from biolanes.lanes.recipe import Recipe
 
 _X86_FLUSH = 0x8040  # flush-to-zero and denormals-are-zero, in MXCSR
 _ARM_FLUSH = 1 << 24  # in FPCR
@@ -30,7 +30,7 @@ def numba_type(parameter: Parameter, recipe: Recipe) -> Any:
 
 
 def rebuild(e: Emitter, parameter: Parameter, recipe: Recipe, words: Iterator[Any], workspace: Any) -> Any:
-    """One argument, from as many of the words as it takes."""
+    """Builds one argument from as many of the words as it takes."""
     kind = numba_type(parameter, recipe)
     builder = e.builder
     if parameter.role == "tuple":
@@ -68,7 +68,7 @@ def flushing(e: Emitter, recipe: Recipe) -> Iterator[None]:
 
 
 def call_kernel(e: Emitter, lowered: Any, item: Any, values: list[Any]) -> Any:
-    """Runs one item, and gives whether it failed."""
+    """Runs one item, and returns whether it failed."""
     function = e.context.declare_function(e.builder.module, lowered.fndesc)
     signature = lowered.signature
     status, _ = e.context.call_conv.call_function(
@@ -111,7 +111,7 @@ def cpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     entry = ir.Function(module, ir.FunctionType(I64, [I64, I64, POINTER, POINTER]), "entry")
     e = Emitter(context, ir.IRBuilder(entry.append_basic_block()))
     builder = e.builder
-    (first, last, block, workspace) = entry.args
+    first, last, block, workspace = entry.args
     words = _load_words(builder, block, recipe)
     values = [rebuild(e, parameter, recipe, words, workspace) for parameter in recipe.parameters]
     result = cgutils.alloca_once_value(builder, I64(0))

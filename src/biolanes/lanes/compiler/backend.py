@@ -11,10 +11,9 @@ from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.errors import NumbaError
 
-from biolanes.lanes.compiler import abi as entry
-from biolanes.lanes.compiler import frontend, ptx
+from biolanes.lanes.compiler import abi, diagnostics, frontend, ptx
 from biolanes.lanes.compiler.emitter import Compiling, Unit
-from biolanes.lanes.kernel import KernelError, Recipe
+from biolanes.lanes.recipe import KernelError, Recipe
 from biolanes.lanes.targets import Target
 
 _C_LIBRARY = re.compile(
@@ -31,26 +30,19 @@ def machine_for(target: Target) -> Any:
     return found.create_target_machine(target.processor, target.features, opt=3, reloc="pic", codemodel="default")
 
 
-def _cause(error: Exception) -> str:
-    """What an operation said and the line that it said it of, without Numba's list of all that it tried."""
-    text = str(error)
-    said = re.findall(r"TypingError: (.*)\n\s*raised from .*biolanes", text)
-    places = re.findall(r'File ".*", line \d+:\n(?:.*\n)*? *\^', text)
-    return f"{said[0]}\n{places[0]}" if said and places else text
-
-
 def _lowered(function: FunctionType, recipe: Recipe) -> tuple[str, ...]:
     """The unoptimised IR of the entry and of the kernel."""
-    signature = (types.int64, *(entry.numba_type(parameter, recipe) for parameter in recipe.parameters))
+    signature = (types.int64, *(abi.numba_type(parameter, recipe) for parameter in recipe.parameters))
     with global_compiler_lock:
         Compiling.unit = Unit(recipe.target, recipe.lanes, recipe.checked)
         try:
             lowered = frontend.lower(function, Compiling.unit, signature)
-        except (NumbaError, RecursionError) as error:
+        except (NumbaError, KernelError, RecursionError) as error:
+            explanation = diagnostics.explain(error, function)
             raise KernelError(
-                f"{function.__name__} can't be compiled for {recipe.target.name}: {_cause(error)}"
+                f"{function.__name__} can't be compiled for {recipe.target.name}: {explanation}"
             ) from None
-        wrap = ptx.gpu_entry if recipe.target.threads > 1 else entry.cpu_entry
+        wrap = ptx.gpu_entry if recipe.target.threads > 1 else abi.cpu_entry
         return str(wrap(lowered, recipe)), lowered.library.get_llvm_str()
 
 
@@ -76,7 +68,7 @@ def _optimised(texts: Iterable[str], recipe: Recipe) -> Any:
 
 
 def optimised_module(function: FunctionType, recipe: Recipe) -> Any:
-    """The kernel as one LLVM function called `entry`."""
+    """An LLVM module in which the kernel is one function, called `entry`."""
     texts = _lowered(function, recipe)
     if recipe.target.threads > 1:
         return ptx.fitted(function.__name__, texts, recipe, _optimised)
@@ -91,4 +83,4 @@ def compile_kernel(function: FunctionType, recipe: Recipe) -> bytes:
     needed = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
     if foreign := [name for name in needed if not name.startswith("llvm.") and not _C_LIBRARY.fullmatch(name)]:
         raise KernelError(f"{function.__name__} needs {', '.join(foreign)}, which a kernel can't call")
-    return entry.header(module, recipe) + bytes(machine_for(recipe.target).emit_object(module))
+    return abi.header(module, recipe) + bytes(machine_for(recipe.target).emit_object(module))

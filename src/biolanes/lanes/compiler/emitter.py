@@ -1,4 +1,4 @@
-"""What an operation's code is written with, and how it is made known to Numba.
+"""The tools with which an operation emits its code, and its registration with Numba.
 
 An operation is one function, `emit(emitter, *values) -> value`. Numba asks first for the type of its result and later
 for its code; the first question is answered by emitting into a function that is thrown away.
@@ -27,7 +27,7 @@ FAULT = "lanes_fault"
 
 WHOLE_WARP = I32(-1)
 WARPS_IN_BLOCK = 4
-"""Unless their scratch would not fit. With fewer, a multiprocessor runs out of blocks before it is full."""
+"""A block has fewer only if their scratch would not fit. Then a multiprocessor runs out of blocks before it is full."""
 
 
 class Unit(NamedTuple):
@@ -73,7 +73,7 @@ def _operator(function: Any, *, reflected: bool = False) -> Callable[..., "Value
 
 
 def _flip_sign(e: "Emitter", kind: Vector, lanes: Any) -> Any:
-    """Between a lane and its distance from its type's least value."""
+    """Converts lanes to their distance from their type's least value, or back."""
     least = getattr(kind.dtype, "minval", 0)
     return e.builder.xor(lanes, lanes.type([least] * kind.width)) if least else lanes
 
@@ -159,7 +159,10 @@ class Value:
     __lshift__ = _operator(operator.lshift)
     __rshift__ = _operator(operator.rshift)
     __xor__ = _operator(operator.xor)
-    __lt__, __le__, __gt__, __ge__ = (_operator(f) for f in (operator.lt, operator.le, operator.gt, operator.ge))
+    __lt__ = _operator(operator.lt)
+    __le__ = _operator(operator.le)
+    __gt__ = _operator(operator.gt)
+    __ge__ = _operator(operator.ge)
     equals = _operator(operator.eq)
 
 
@@ -176,6 +179,7 @@ class Emitter:
         return self.context.get_value_type(Vector(kind.dtype, kind.width) if isinstance(kind, Vector) else kind)
 
     def vector_of(self, dtype: Any) -> Vector:
+        """The unit's vector type for an element type."""
         width = self.unit.width
         narrow = isinstance(dtype, types.Integer) and dtype.bitwidth < 32
         if self.unit.threads == 1 or width % 2:
@@ -192,6 +196,7 @@ class Emitter:
         return Value(self, kind, self.llvm_type(kind)(number))
 
     def index(self, value: Value) -> Any:
+        """An integer as an LLVM int64."""
         if not isinstance(value.type, types.Integer | types.Boolean):
             raise TypingError(f"an index must be an integer, not {value.type}")
         return self.context.cast(self.builder, value.llvm, value.dtype, types.int64)
@@ -230,6 +235,7 @@ class Emitter:
             self.context.call_conv.return_exc(self.builder)
 
     def thread(self) -> Any:
+        """This thread's number in its warp."""
         return self.call("llvm.nvvm.read.ptx.sreg.tid.x", I32) if self.unit.threads > 1 else I32(0)
 
     def warp(self) -> Any:
@@ -237,6 +243,7 @@ class Emitter:
         return self.from_thread(self.call("llvm.nvvm.read.ptx.sreg.tid.y", I32), I32(0))
 
     def fence(self) -> None:
+        """Waits for the warp's threads, and makes their stores visible to each other."""
         if self.unit.threads > 1:
             self.call("llvm.nvvm.bar.warp.sync", VOID, WHOLE_WARP)
 
@@ -275,6 +282,7 @@ def fault_variable(module: Any) -> Any:
 
 
 def suffix(llvm_type: Any) -> str:
+    """How the name of an LLVM intrinsic spells a type, such as v8f32."""
     if isinstance(llvm_type, ir.VectorType):
         return f"v{llvm_type.count}{llvm_type.element.intrinsic_name}"
     return str(llvm_type.intrinsic_name)
@@ -315,7 +323,10 @@ def register(function: Any, emit: Emit, *patterns: tuple[Any, ...]) -> None:
             if declared is None:
                 wanted = any(fits(kinds, pattern) for pattern in patterns)
                 return _result_type(emit, kinds, Compiling.unit)(*kinds) if wanted else None
-            bound = declared.bind(*kinds, **keywords)
+            try:
+                bound = declared.bind(*kinds, **keywords)
+            except TypeError as error:
+                raise TypingError(f"{function.__name__}({', '.join(declared.parameters)}): {error}") from None
             bound.apply_defaults()
             kinds = tuple(
                 k if isinstance(k, types.Type) else types.none if k is None else types.literal(k) for k in bound.args

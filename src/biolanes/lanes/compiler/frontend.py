@@ -42,6 +42,7 @@ class _Pipeline(compiler.Compiler):
 
 
 def _rebound(value: Any, names: frozenset[str], unit: Unit, depth: int = 0) -> Any:
+    """What a kernel sees for a global: the unit's copy of a helper, or a module of such copies."""
     if is_helper(value):
         return dispatcher(value, unit)
     if holds_helpers(value) and depth < 4:  # packages refer to one another in circles
@@ -53,7 +54,7 @@ def _rebound(value: Any, names: frozenset[str], unit: Unit, depth: int = 0) -> A
 
 
 def _globals_in(code: CodeType) -> Iterator[str]:
-    """Without attributes: `ln.count` must not bring in a function of the module that is called `count`."""
+    """The globals that code loads. Attributes are left out, so that `ln.count` does not bring in a global `count`."""
     yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

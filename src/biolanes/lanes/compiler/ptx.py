@@ -17,7 +17,7 @@ from biolanes.lanes.compiler import writes
 from biolanes.lanes.compiler.abi import call_kernel, fault_text, rebuild
 from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter
 from biolanes.lanes.compiler.types import I8, I32, I64, POINTER, VOID
-from biolanes.lanes.kernel import KernelError, Recipe
+from biolanes.lanes.recipe import KernelError, Recipe
 
 _SHARED_BYTES = 48 << 10  # in a block, on every chip
 _SCRATCH = re.compile(r"(addrspace\(3\) global \[)(\d+)( x \[(\d+) x i8\])")
@@ -64,7 +64,7 @@ def gpu_entry(lowered: Any, recipe: Recipe) -> ir.Module:
     entry.calling_convention = "ptx_kernel"
     e = Emitter(lowered.target_context, ir.IRBuilder(entry.append_basic_block()))
     builder = e.builder
-    (first, last, slots, work_bytes, workspaces, fault, *rest) = entry.args
+    first, last, slots, work_bytes, workspaces, fault, *rest = entry.args
     block, warps = (e.call(f"llvm.nvvm.read.ptx.sreg.{name}", I32) for name in ("ctaid.x", "ntid.y"))
     slot = builder.zext(builder.add(builder.mul(block, warps), e.warp()), I64)
     workspace = builder.gep(workspaces, [builder.mul(slot, work_bytes)], source_etype=I8)

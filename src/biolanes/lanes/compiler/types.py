@@ -1,7 +1,7 @@
 """The types that kernels have beside Numba's scalars and tuples.
 
 Arrays are not Numba's: these have no strides, owner or negative indices, which makes for less code in inner loops, and
-every access goes through `access.py`, where bounds checks and a warp's fences are added.
+every access goes through `lowering`, where bounds checks and a warp's fences are added.
 """
 
 import math
@@ -21,7 +21,7 @@ VOID = ir.VoidType()
 class Vector(types.Type):
     """The `width` lanes that one thread holds: all of them on a CPU.
 
-    With a `field`, each lane is carried in that many bits from one operation to the next: see `packed`.
+    With a `field`, each lane is carried in that many bits from one operation to the next: see `gpu_narrow`.
     """
 
     def __init__(self, dtype: Any, width: int, field: int = 0) -> None:

@@ -20,7 +20,7 @@ def _is_address(value: Any) -> bool:
     return "ptr" in str(value.type)
 
 
-class _Flow:
+class _PointsTo:
     """How addresses move through a module. An origin is an array, a local or global variable, or `_UNKNOWN`."""
 
     def __init__(self, module: Any, arrays: Mapping[Any, int]) -> None:
@@ -36,7 +36,7 @@ class _Flow:
             for block in function.blocks:
                 for instruction in block.instructions:
                     self._note(function, instruction)
-        self._settle()
+        self._propagate()
 
     def _note(self, function: Any, instruction: Any) -> None:
         self.instructions[instruction] = instruction
@@ -64,7 +64,7 @@ class _Flow:
         elif not _ONLY_READS.match(name):
             self.targets += filter(_is_address, arguments)
 
-    def _settle(self) -> None:
+    def _propagate(self) -> None:
         """Fills in `held`. A variable may be filled from another, so this repeats until nothing is added."""
         before = -1
         while before < (size := sum(map(len, self.held.values()))):
@@ -104,6 +104,6 @@ class _Flow:
 
 def written(module: Any, arrays: Mapping[Any, int]) -> list[int]:
     """`arrays` numbers the values that are the arrays' addresses. Gives the numbers of those that may be written."""
-    flow = _Flow(module, arrays)
-    origins = flow.origins(flow.targets)
+    analysis = _PointsTo(module, arrays)
+    origins = analysis.origins(analysis.targets)
     return sorted(number for address, number in arrays.items() if address in origins or _UNKNOWN in origins)

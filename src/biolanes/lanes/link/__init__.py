@@ -1,0 +1,1 @@
+"""Keeps compiled code on disk, and maps it into a process without the compiler."""

@@ -25,10 +25,12 @@ _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
 
 def _spare() -> str:
+    """The user's private temporary folder, which serves where the cache can't."""
     return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"biolanes-{os.getuid()}")
 
 
 def folder() -> str:
+    """The cache's path, whether or not it exists."""
     if chosen := os.environ.get("BIOLANES_CACHE"):
         return chosen
     for base in (os.environ.get("XDG_CACHE_HOME", ""), os.path.expanduser("~/.cache")):
@@ -86,6 +88,7 @@ def _checksum(name: str, code: bytes) -> bytes:
 
 
 def _read(place: str, name: str) -> bytes | None:
+    """An entry's code, if it is there, trusted and whole."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         # What is judged is what was opened, so nothing can take its place in between.
         opened = os.open(place, os.O_DIRECTORY | getattr(os, "O_PATH", os.O_RDONLY))
@@ -102,7 +105,7 @@ def _read(place: str, name: str) -> bytes | None:
 
 @functools.cache
 def _prune(place: str) -> None:
-    """Once in a process that compiles. The folder may hold other files too, so only whole entries go."""
+    """Removes the least recently used entries, once in a process that compiles. Other files are left alone."""
     with contextlib.suppress(OSError):  # another process may be pruning
         found = [(each.stat(), each.path) for each in os.scandir(place) if re.search(r"-[0-9a-f]{32}$", each.name)]
         kept = 0
@@ -131,5 +134,6 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     for place in _folders(create=False):
         if (code := _read(place, name)) is not None:
             return code
-    _write(name, code := make())
+    code = make()
+    _write(name, code)
     return code

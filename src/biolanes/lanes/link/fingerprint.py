@@ -31,6 +31,7 @@ def is_helper(value: Any) -> bool:
 
 
 def holds_helpers(value: Any) -> bool:
+    """Whether this is a module whose functions are helpers."""
     return isinstance(value, ModuleType) and not _opaque(value.__name__)
 
 
@@ -57,7 +58,10 @@ def _numba_settings(wrapper: Any) -> Any:
 
 
 def _describe(value: Any, names: tuple[str, ...], seen: dict[Any, int]) -> Any:
-    """`seen` numbers the functions and modules that have been described, since their names need not differ."""
+    """A value as plain data whose repr changes if the compiled code would. `names` are those that the code uses.
+
+    `seen` numbers the functions and modules that have been described, since their names need not differ.
+    """
     if type(value) in _PLAIN:
         return value
     if is_helper(value):
@@ -113,8 +117,9 @@ def of_compiler() -> bytes:
     import llvmlite
 
     here = os.path.dirname(os.path.dirname(__file__))
-    folder = os.path.join(here, "compiler")
-    paths = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".py")]
+    paths = []
+    for folder in (os.path.join(here, "compiler"), os.path.join(here, "compiler", "lowering")):
+        paths += [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".py")]
     paths += [os.path.join(here, f"{name}.py") for name in COMPILED_IN]
     if (numba := PathFinder.find_spec("numba")) and numba.origin:
         paths.append(os.path.join(os.path.dirname(numba.origin), "_version.py"))

@@ -13,8 +13,11 @@ from typing import NamedTuple
 
 _MAGIC = b"\x7fELF"
 _X86_64 = 62
-_SYMBOLS, _RELOCATIONS, _NO_BITS = 2, 4, 8  # types of section
-_WRITTEN, _LOADED = 1, 2  # flags of a section
+_SHT_SYMTAB = 2  # types of section
+_SHT_RELA = 4
+_SHT_NOBITS = 8
+_SHF_WRITE = 1  # flags of a section
+_SHF_ALLOC = 2
 _RELATIVE = (2, 4)  # R_X86_64_PC32 and R_X86_64_PLT32
 _JUMP = b"\xff\x25\0\0\0\0"  # to the address in the next eight bytes, since the C library may be out of a call's reach
 _STUB_BYTES = 16
@@ -23,6 +26,8 @@ _mapped: list[mmap.mmap] = []
 
 
 class _Section(NamedTuple):
+    """An Elf64_Shdr."""
+
     name: int
     type: int
     flags: int
@@ -45,9 +50,10 @@ def _rows(code: bytes, section: _Section, layout: str) -> Iterator[tuple[int, ..
 
 
 def _lay_out(code: bytes, sections: list[_Section], image: bytearray) -> dict[int, int]:
+    """Appends the sections that are loaded to the image, and returns where each starts."""
     places = {}
     for number, section in enumerate(sections):
-        if section.flags & _LOADED:
+        if section.flags & _SHF_ALLOC:
             image += bytes(-len(image) % max(section.alignment, 1))
             places[number] = len(image)
             image += code[section.offset : section.offset + section.size]
@@ -56,7 +62,7 @@ def _lay_out(code: bytes, sections: list[_Section], image: bytearray) -> dict[in
 
 def _symbols(code: bytes, sections: list[_Section], places: dict[int, int], image: bytearray) -> list[tuple[str, int]]:
     """Each symbol's name and place. One from the C library gets a stub at the end of the image."""
-    table = next(section for section in sections if section.type == _SYMBOLS)
+    table = next(section for section in sections if section.type == _SHT_SYMTAB)
     found = []
     for at, _, _, section, value, _ in _rows(code, table, "<IBBHQQ"):
         at += sections[table.link].offset
@@ -91,7 +97,7 @@ def load(code: bytes) -> int | None:
     (start,) = struct.unpack_from("<Q", code, 40)
     (count,) = struct.unpack_from("<H", code, 60)
     sections = [_Section(*row) for row in struct.iter_unpack("<IIQQQQIIQQ", code[start : start + 64 * count])]
-    if any(section.flags & _WRITTEN or section.type == _NO_BITS for section in sections):
+    if any(section.flags & _SHF_WRITE or section.type == _SHT_NOBITS for section in sections):
         return None
     image = bytearray()
     places = _lay_out(code, sections, image)
@@ -100,7 +106,7 @@ def load(code: bytes) -> int | None:
     except AttributeError:
         return None
     for section in sections:
-        for offset, kind, symbol, addend in _rows(code, section, "<QIIq") if section.type == _RELOCATIONS else ():
+        for offset, kind, symbol, addend in _rows(code, section, "<QIIq") if section.type == _SHT_RELA else ():
             if kind not in _RELATIVE:
                 return None
             place = places[section.info] + offset

@@ -6,8 +6,8 @@ from numba.core import cgutils
 from numba.core.errors import TypingError
 
 from biolanes.lanes import foreign
-from biolanes.lanes.compiler.access import Memory
 from biolanes.lanes.compiler.emitter import Emitter, Value, register
+from biolanes.lanes.compiler.lowering.arrays import Memory
 from biolanes.lanes.compiler.types import I32, POINTER, VOID, Buffer
 
 

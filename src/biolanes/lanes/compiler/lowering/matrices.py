@@ -12,9 +12,9 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, models, register_model
 
 from biolanes.lanes import matrices
-from biolanes.lanes.compiler import access, loops, tables
-from biolanes.lanes.compiler.complex import joined, padded, split
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register
+from biolanes.lanes.compiler.lowering import arrays, loops, scratch, tables
+from biolanes.lanes.compiler.lowering.complex import joined, padded, split
 from biolanes.lanes.compiler.types import I64, POINTER, Vector, size_of
 
 
@@ -85,12 +85,12 @@ def storage(e: Emitter, work: Value, form: Value) -> Value:
     kind = Matrix(e.vector_of(work.dtype), 1 + (flags & matrices.COMPLEX), form.literal("form"))
     if order:
         vectors = 4 * kind.parts * (order + 1) ** 2  # those that go unused cost nothing
-        data = e.builder.bitcast(access.registers(e, work, e.value(vectors)).llvm, POINTER)
+        data = e.builder.bitcast(scratch.registers(e, work, e.value(vectors)).llvm, POINTER)
         size = I64(vectors * e.unit.width)
     else:
         if flags & matrices.SHARED:
-            work = access.scratch(e, work, e.value(matrices.SHARED_BYTES // size_of(work.dtype) * e.unit.lanes))
-        memory = access.Memory(e, work)
+            work = scratch.scratch(e, work, e.value(matrices.SHARED_BYTES // size_of(work.dtype) * e.unit.lanes))
+        memory = arrays.Memory(e, work)
         data = memory.pointer(e.first_lane())
         size = memory.size()
     return _value(e, kind, View(data, I64(0), I64(0), I64(0), I64(0), _moved(e, kind, data, size)))
@@ -159,7 +159,7 @@ def _lower_attribute(context: Any, builder: Any, owner: Matrix, llvm: Any, name:
 def _places(e: Emitter, m: Value, at: Value) -> list[Any]:
     """The address of each part of an entry."""
     view = _view(e, m)
-    (row, column) = [*map(e.index, at.parts()), I64(0)][:2]
+    row, column = [*map(e.index, at.parts()), I64(0)][:2]
     for index, size in ((row, view.rows), (column, view.columns)) if e.unit.checked else ():
         e.require(e.builder.icmp_unsigned("<", index, size), "an entry's index is out of bounds")
     first = _address(e, m.type, view, row, column)
@@ -203,7 +203,12 @@ def _constant(e: Emitter, like: Value, name: str) -> Value:
     return Value(e, like.dtype, e.llvm_type(like.dtype)(float(getattr(np.finfo(like.dtype.name), name))))
 
 
-register(matrices.entry, lambda e, like, value: joined(e, padded(e, value, like.type.vector, like.type.parts)))
+@implements(matrices.entry)
+def entry(e: Emitter, like: Value, value: Value) -> Value:
+    parts = like.type.parts
+    return joined(e, padded(e, value, like.type.vector, parts)[:parts])
+
+
 register(matrices.parts, lambda e, like: Value(e, types.int64, I64(like.type.parts)))
 register(matrices.epsilon, lambda e, like: _constant(e, like, "eps"))
 register(matrices.tiny, lambda e, like: _constant(e, like, "tiny"))

@@ -8,9 +8,10 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler.access import Memory, gather, lane_offsets, make_array
-from biolanes.lanes.compiler.elementwise import convert_to, select
 from biolanes.lanes.compiler.emitter import Emitter, Value, bits_in, implements
+from biolanes.lanes.compiler.lowering.arrays import Memory, make_array
+from biolanes.lanes.compiler.lowering.elementwise import convert_to, select
+from biolanes.lanes.compiler.lowering.loads import gather, lane_offsets
 from biolanes.lanes.compiler.types import I64, Buffer
 
 
@@ -35,6 +36,7 @@ _MOST_PIECES = 4  # with more, a gather is as fast
 
 
 def _permutation(e: Emitter, bits: int, size: int) -> _Permutation | None:
+    """The target's instruction for a table of `size` elements of so many bits, if it beats a gather."""
     target = e.unit.target
     has_vbmi = target.name == "avx512" and ("+avx512vbmi," in target.features or target.processor.startswith("icelake"))
     found = (has_vbmi and _PERMUTATIONS.get(("avx512vbmi", bits))) or _PERMUTATIONS.get((target.name, bits))
@@ -67,6 +69,7 @@ def lookup(e: Emitter, table: Value, at: Value, index: Value, size: Value) -> Va
 
 
 def _rounds(e: Emitter, vectors: list[Any], regroup: Callable[[Emitter, list[Any]], list[Any]]) -> list[Any]:
+    """Transposes n vectors, by regrouping them log2(n) times."""
     if len(vectors) & (len(vectors) - 1):
         raise TypingError(f"a row of {len(vectors)} is not a power of two")
     for _ in range(len(vectors).bit_length() - 1):
@@ -81,6 +84,7 @@ def _unzip(e: Emitter, vectors: list[Any]) -> list[Any]:
 
 
 def _zip(e: Emitter, vectors: list[Any]) -> list[Any]:
+    """The reverse of `_unzip`."""
     width = e.unit.width
     half = len(vectors) // 2
     order = [place // 2 + width * (place % 2) for place in range(2 * width)]

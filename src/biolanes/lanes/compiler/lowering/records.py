@@ -7,8 +7,8 @@ from numba.core.errors import TypingError
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic, lower_setattr_generic, typeof_impl
 
-from biolanes.lanes.compiler import access
 from biolanes.lanes.compiler.emitter import Emitter, Value
+from biolanes.lanes.compiler.lowering import arrays
 from biolanes.lanes.compiler.types import I8, I64, POINTER, Buffer, Reference, element_type
 from biolanes.lanes.records import RecordClass
 
@@ -45,8 +45,8 @@ def _get_field(context: Any, builder: Any, record: Reference, llvm: Any, name: s
     field = record.field(name)
     address = _field_address(e, record, llvm, name)
     if isinstance(kind, Buffer):
-        return access.make_array(e, kind, address, [I64(size) for size in field.dtype.shape]).llvm
-    return access.read_element(e, kind, address, field.alignment).llvm
+        return arrays.make_array(e, kind, address, [I64(size) for size in field.dtype.shape]).llvm
+    return arrays.read_element(e, kind, address, field.alignment).llvm
 
 
 @lower_setattr_generic(Reference)
@@ -56,4 +56,4 @@ def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str)
     if isinstance(kind, Buffer):
         raise TypingError(f"the field {name} is an array: assign its elements")
     address = _field_address(e, record, args[0], name)
-    access.write_element(e, kind, address, record.field(name).alignment, Value(e, kind, args[1]))
+    arrays.write_element(e, kind, address, record.field(name).alignment, Value(e, kind, args[1]))

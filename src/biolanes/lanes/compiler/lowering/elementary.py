@@ -11,11 +11,13 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler.elementwise import convert_to, maximum, minimum, on_floats, reinterpret_as, select
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements
+from biolanes.lanes.compiler.lowering.elementwise import convert_to, maximum, minimum, on_floats, reinterpret_as, select
 
 
 class _Format(NamedTuple):
+    """A float type's layout, and the lengths of the series that reach its precision."""
+
     integer: Any
     fraction_bits: int
     bias: int

@@ -13,16 +13,16 @@ from biolanes.lanes.compiler.emitter import Emitter, Value, implements
 from biolanes.lanes.compiler.types import I64
 
 
-class Span(types.SimpleIteratorType):
-    """Counts up. Its value is the address of the next index, and the end."""
+class HintedRange(types.SimpleIteratorType):
+    """An iterator that counts up. Its value is the address of the next index, and the end."""
 
     def __init__(self) -> None:
-        super().__init__("span", types.int64)
+        super().__init__("hinted range", types.int64)
 
 
-@register_model(Span)
-class _SpanModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Span) -> None:
+@register_model(HintedRange)
+class _HintedRangeModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: HintedRange) -> None:
         super().__init__(manager, kind, ir.LiteralStructType([I64.as_pointer(), I64]))
 
 
@@ -44,7 +44,8 @@ def _hint_at_next_loop(builder: Any, hint: str) -> None:
         nonlocal header, latch
         if header is not None:
             return terminate(redirect(branch))
-        header, latch = branch.operands[-1], builder.append_basic_block("latch")
+        header = branch.operands[-1]
+        latch = builder.append_basic_block("latch")
         for block in builder.function.blocks:
             if block.is_terminated:
                 redirect(block.terminator)
@@ -56,24 +57,26 @@ def _hint_at_next_loop(builder: Any, hint: str) -> None:
     builder._set_terminator = terminate_and_redirect
 
 
-def _span(e: Emitter, first: Value, last: Value, hint: str) -> Value:
+def _hinted_range(e: Emitter, first: Value, last: Value, hint: str) -> Value:
     _hint_at_next_loop(e.builder, hint)
     cursor = cgutils.alloca_once_value(e.builder, e.index(first))
-    return Value(e, Span(), cgutils.make_anonymous_struct(e.builder, [cursor, e.index(last)], e.llvm_type(Span())))
+    return Value(
+        e, HintedRange(), cgutils.make_anonymous_struct(e.builder, [cursor, e.index(last)], e.llvm_type(HintedRange()))
+    )
 
 
 @implements(operations.unrolled)
 def unrolled(e: Emitter, first: Value, last: Value) -> Value:
     # Unrolled bounds checks would take very long to compile.
-    return _span(e, first, last, "disable" if e.unit.checked else "full")
+    return _hinted_range(e, first, last, "disable" if e.unit.checked else "full")
 
 
 @implements(operations.rolled)
 def rolled(e: Emitter, first: Value, last: Value) -> Value:
-    return _span(e, first, last, "disable")
+    return _hinted_range(e, first, last, "disable")
 
 
-@lower_builtin("iternext", Span)
+@lower_builtin("iternext", HintedRange)
 @iternext_impl(RefType.UNTRACKED)
 def _next_index(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
     cursor, last = cgutils.unpack_tuple(builder, args[0], 2)

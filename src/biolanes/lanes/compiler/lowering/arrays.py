@@ -1,4 +1,4 @@
-"""Arrays, and every way to read and write them."""
+"""Arrays: their addresses, attributes, elements, slices and views."""
 
 import functools
 import math
@@ -14,12 +14,10 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import lower_getattr_generic
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler import crosslane
-from biolanes.lanes.compiler import gpu_narrow as packed
-from biolanes.lanes.compiler.elementwise import coerce, convert_to
-from biolanes.lanes.compiler.emitter import WARPS_IN_BLOCK, Emitter, Value, implements, suffix
+from biolanes.lanes.compiler.emitter import Emitter, Value, implements
+from biolanes.lanes.compiler.lowering import crosslane, gpu_narrow
+from biolanes.lanes.compiler.lowering.elementwise import coerce, convert_to
 from biolanes.lanes.compiler.types import (
-    I1,
     I8,
     I32,
     I64,
@@ -33,7 +31,6 @@ from biolanes.lanes.compiler.types import (
     element_type,
     size_of,
 )
-from biolanes.lanes.memory import ALIGNMENT
 
 
 def make_array(e: Emitter, kind: Buffer, data: Any, shape: Sequence[Any]) -> Value:
@@ -75,7 +72,7 @@ def write_element(e: Emitter, dtype: Any, address: Any, alignment: int, value: V
 
 
 class Memory:
-    """An array inside a kernel. Offsets are int64 and count elements."""
+    """Computes and checks addresses in an array. Offsets are int64 and count elements."""
 
     def __init__(self, e: Emitter, array: Value, *, columns: bool = False, records: bool = False) -> None:
         """The keywords say whether the operation also takes a column of records, and an array of whole ones."""
@@ -97,7 +94,7 @@ class Memory:
         return functools.reduce(self.e.builder.mul, self.shape)
 
     def offset(self, indices: Sequence[Value], shape: Sequence[Any] | None = None) -> Any:
-        """Where the element is; missing indices are 0."""
+        """The offset of an element. Indices that are left out count as 0."""
         builder = self.e.builder
         shape = shape or self.shape
         if len(indices) > len(shape):
@@ -117,7 +114,9 @@ class Memory:
         return pointer
 
     def check_indices(self, indices: Sequence[Value]) -> None:
-        for index, size in zip(indices, self.shape, strict=False) if self.e.unit.checked else ():
+        if not self.e.unit.checked:
+            return
+        for index, size in zip(indices, self.shape, strict=False):
             self.e.require(self.e.builder.icmp_unsigned("<", self.e.index(index), size), "an index is out of bounds")
 
     def check(self, offsets: Value, mask: Value | None = None, span: int = 1) -> None:
@@ -131,13 +130,13 @@ class Memory:
             e.require(e.builder.not_(outside.llvm), "a vector access is out of bounds")
 
     def span(self, at: Value, elements: int) -> Any:
-        """The offset of a run of elements that all threads share."""
+        """The checked offset of consecutive elements that all threads read."""
         offset = self.offset(at.parts())
         self.check(Value(self.e, types.int64, offset), span=elements)
         return offset
 
     def lanes_at(self, at: Value, mask: Value) -> tuple[Any, int]:
-        """The address of this thread's lanes, and what it is a multiple of."""
+        """The address of this thread's lanes, and its alignment in bytes."""
         e = self.e
         indices = at.parts()
         alignment = self.kind.alignment
@@ -155,39 +154,28 @@ class Memory:
         return self.pointer(e.builder.add(offset, e.first_lane())), alignment
 
     def block(self, offset: Any, elements: int) -> Any:
+        """Loads consecutive elements as an LLVM vector."""
         return self.e.builder.load(
             self.pointer(offset), typ=ir.VectorType(self.element, elements), align=self.kind.alignment
         )
 
     def loaded(self, llvm: Any) -> Value:
-        """A vector from memory, where booleans are bytes."""
+        """A vector in the form that operations take, from its form in memory, where booleans are bytes."""
         if self.dtype == types.boolean:
             return convert_to(self.e, Value(self.e, self.e.vector_of(types.uint8), llvm), types.boolean)
         kind = self.e.vector_of(self.dtype)
-        return packed.unpacked(self.e, kind, llvm) or Value(self.e, kind, llvm)
+        return gpu_narrow.unpacked(self.e, kind, llvm) or Value(self.e, kind, llvm)
 
     def storable(self, value: Value) -> Any:
+        """The reverse of `loaded`."""
         value = coerce(self.e, value, self.e.vector_of(self.dtype))
         if self.dtype == types.boolean:
             return convert_to(self.e, value, types.uint8).llvm
-        return packed.for_storing(self.e, value)
+        return gpu_narrow.for_storing(self.e, value)
 
 
-def _any_array(e: Emitter, array: Value) -> Memory:
+def any_array(e: Emitter, array: Value) -> Memory:
     return Memory(e, array, columns=True, records=True)
-
-
-def _mask_bits(e: Emitter, mask: Value | None) -> Any:
-    if mask is None or mask.is_none:
-        return ir.VectorType(I1, e.unit.width)([1] * e.unit.width)
-    return coerce(e, mask, e.vector_of(types.boolean)).llvm
-
-
-def _offsets(e: Emitter, index: Value) -> Any:
-    if not index.is_vector or not isinstance(index.dtype, types.Integer):
-        raise TypingError(f"this needs a vector of indices, not {index.type}")
-    narrow = index.dtype.bitwidth < 32 or index.dtype == types.int32
-    return convert_to(e, index, types.int32 if narrow else types.int64).llvm
 
 
 # Attributes, elements and slices
@@ -206,7 +194,7 @@ def _lower_attribute(context: Any, builder: Any, owner: Any, llvm: Any, name: st
     if name == "dtype":
         return context.get_dummy_value()
     e = Emitter(context, builder)
-    return builder.extract_value(llvm, 1) if name == "shape" else _any_array(e, Value(e, owner, llvm)).size()
+    return builder.extract_value(llvm, 1) if name == "shape" else any_array(e, Value(e, owner, llvm)).size()
 
 
 for _owner in (Buffer, Vector, Registers):
@@ -216,7 +204,7 @@ for _owner in (Buffer, Vector, Registers):
 
 @implements(len, (Buffer,))
 def length(e: Emitter, array: Value) -> Value:
-    return Value(e, types.int64, _any_array(e, array).shape[0])
+    return Value(e, types.int64, any_array(e, array).shape[0])
 
 
 def _slice(e: Emitter, memory: Memory, at: Value) -> Value:
@@ -244,7 +232,7 @@ def _column(e: Emitter, memory: Memory, name: str) -> Value:
 
 @implements(operator.getitem, (Buffer, types.Any))
 def get_item(e: Emitter, array: Value, at: Value) -> Value:
-    memory = _any_array(e, array)
+    memory = any_array(e, array)
     if isinstance(at.type, types.SliceType):
         return _slice(e, memory, at)
     if isinstance(at.type, types.StringLiteral):
@@ -267,7 +255,7 @@ def _assigned_address(memory: Memory, at: Value) -> Any:
 
 @implements(operator.setitem, (Buffer, types.Any, types.Any))
 def set_item(e: Emitter, array: Value, at: Value, value: Value) -> None:
-    write_element(e, array.dtype, _assigned_address(_any_array(e, array), at), array.type.alignment, value)
+    write_element(e, array.dtype, _assigned_address(any_array(e, array), at), array.type.alignment, value)
 
 
 @implements(operations.atomic_add)
@@ -293,7 +281,7 @@ def view_as(e: Emitter, array: Value, dtype: Value) -> Value:
 
 @implements(operations.reshape)
 def reshape(e: Emitter, array: Value, shape: Value) -> Value:
-    memory = _any_array(e, array)
+    memory = any_array(e, array)
     builder = e.builder
     sizes = [e.index(size) for size in shape.parts()]
     inferred = [axis for axis, size in enumerate(shape.parts()) if size.type == types.literal(-1)]
@@ -315,177 +303,5 @@ def reshape(e: Emitter, array: Value, shape: Value) -> Value:
 @implements(operations.prefetch)
 def prefetch(e: Emitter, array: Value, at: Value) -> None:
     if e.unit.threads == 1:
-        memory = _any_array(e, array)
+        memory = any_array(e, array)
         e.call("llvm.prefetch.p0", VOID, memory.pointer(memory.offset(at.parts())), I32(0), I32(3), I32(1))
-
-
-# Scratch and registers
-
-
-def _fixed_shape(shape: Value) -> tuple[int, ...]:
-    return tuple(size.literal("shape") for size in shape.parts())
-
-
-def _shared_memory(e: Emitter, size: int) -> Any:
-    """This warp's part of a new variable in its block's shared memory."""
-    module = e.builder.module
-    part = ir.ArrayType(I8, -(-size // 16) * 16)
-    shared = ir.GlobalVariable(module, ir.ArrayType(part, WARPS_IN_BLOCK), module.get_unique_name("scratch"), 3)
-    shared.linkage, shared.align, shared.initializer = "internal", 16, shared.value_type(ir.Undefined)
-    e.fence()  # a helper's last call may have used it
-    return e.builder.gep(e.builder.addrspacecast(shared, POINTER), [e.warp()], source_etype=part)
-
-
-@implements(operations.scratch)
-def scratch(e: Emitter, dtype: Value, shape: Value) -> Value:
-    if shape.is_none and not isinstance(dtype.dtype, Reference):
-        raise TypingError("scratch needs a shape, unless it is one record")
-    sizes = () if shape.is_none else _fixed_shape(shape)
-    size = math.prod(sizes) * size_of(dtype.dtype)
-    if e.unit.threads > 1:
-        block = _shared_memory(e, size)
-    else:
-        block = cgutils.alloca_once(e.builder, ir.ArrayType(I8, size))
-        block.align = ALIGNMENT
-    if shape.is_none:
-        return read_element(e, dtype.dtype, e.builder.bitcast(block, POINTER), alignment_of(dtype.dtype))
-    return make_array(e, Buffer(dtype.dtype, len(sizes)), block, [I64(size) for size in sizes])
-
-
-@implements(operations.registers)
-def registers(e: Emitter, dtype: Value, shape: Value) -> Value:
-    kind = Registers(e.vector_of(dtype.dtype), _fixed_shape(shape))
-    with e.builder.goto_entry_block():
-        block = e.builder.alloca(ir.ArrayType(e.context.get_value_type(kind.vector), math.prod(kind.shape)))
-    return Value(e, kind, e.builder.bitcast(block, e.llvm_type(kind)))
-
-
-def _register(e: Emitter, bank: Value, at: Value) -> Any:
-    if len(at.parts()) != len(bank.type.shape):
-        raise TypingError(f"{bank.type} needs {len(bank.type.shape)} indices")
-    offset = I64(0)
-    for index, size in zip(map(e.index, at.parts()), map(I64, bank.type.shape), strict=True):
-        if e.unit.checked:
-            e.require(e.builder.icmp_unsigned("<", index, size), "a register's index is out of bounds")
-        offset = e.builder.add(e.builder.mul(offset, size), index)
-    first = e.builder.bitcast(bank.llvm, e.context.get_value_type(bank.type.vector).as_pointer())
-    return e.builder.gep(first, [offset], inbounds=True)
-
-
-@implements(operator.getitem, (Registers, types.Any))
-def get_register(e: Emitter, bank: Value, at: Value) -> Value:
-    kind = bank.type.vector
-    return Value.received(e, kind, e.builder.load(_register(e, bank, at), typ=e.context.get_value_type(kind)))
-
-
-@implements(operator.setitem, (Registers, types.Any, types.Any))
-def set_register(e: Emitter, bank: Value, at: Value, value: Value) -> None:
-    e.builder.store(coerce(e, value, bank.type.vector).carried(), _register(e, bank, at))
-
-
-# Vectors of consecutive elements
-
-
-@implements(operations.load)
-def load(e: Emitter, array: Value, at: Value, mask: Value) -> Value:
-    memory = Memory(e, array)
-    (pointer, alignment) = memory.lanes_at(at, mask)
-    kind = ir.VectorType(memory.element, e.unit.width)
-    if mask.is_none:
-        return memory.loaded(e.builder.load(pointer, typ=kind, align=alignment))
-    name = f"llvm.masked.load.{suffix(kind)}.p0"
-    return memory.loaded(e.call(name, kind, pointer, I32(alignment), _mask_bits(e, mask), kind(None)))
-
-
-@implements(operations.store)
-def store(e: Emitter, array: Value, at: Value, value: Value, mask: Value) -> None:
-    memory = Memory(e, array)
-    (pointer, alignment) = memory.lanes_at(at, mask)
-    vector = memory.storable(value)
-    if mask.is_none:
-        e.builder.store(vector, pointer, align=alignment)
-    else:
-        e.call(
-            f"llvm.masked.store.{suffix(vector.type)}.p0", VOID, vector, pointer, I32(alignment), _mask_bits(e, mask)
-        )
-
-
-@implements(operations.store_selected)
-def store_selected(e: Emitter, array: Value, at: Value, value: Value, mask: Value) -> Value:
-    memory = Memory(e, array)
-    first = memory.offset(at.parts())
-    taken = convert_to(e, mask, types.int32)
-    index = convert_to(e, crosslane.running_total(e, taken) - taken, types.int64) + Value(e, types.int64, first)
-    if e.unit.threads > 1:
-        scatter(e, array, index, value, mask)
-    else:
-        memory.check(index, mask)
-        vector = memory.storable(value)
-        e.call(f"llvm.masked.compressstore.{suffix(vector.type)}", VOID, vector, memory.pointer(first), mask.llvm)
-    return crosslane.true_lanes(e, mask)
-
-
-# Vectors of scattered elements
-
-
-@implements(operations.gather)
-def gather(e: Emitter, array: Value, index: Value, mask: Value | None = None) -> Value:
-    memory = Memory(e, array, columns=True)
-    pointers = memory.pointer(_offsets(e, index))
-    kind = ir.VectorType(memory.element, e.unit.width)
-    memory.check(index, mask)
-    if e.unit.threads > 1:  # lane by lane, or LLVM would not see that the array is only read
-        one = ir.VectorType(memory.element, 1)
-        result = kind(None)
-        for lane, (offset, wanted) in enumerate(
-            zip(lane_offsets(e, index), e.split(_mask_bits(e, mask), 1), strict=True)
-        ):
-            arguments = memory.pointer(offset), I32(memory.kind.alignment), wanted, one(None)
-            element = e.builder.extract_element(e.call(f"llvm.masked.load.{suffix(one)}.p0", one, *arguments), I32(0))
-            result = e.builder.insert_element(result, element, I32(lane))
-        return memory.loaded(result)
-    name = f"llvm.masked.gather.{suffix(kind)}.v{kind.count}p0"
-    return memory.loaded(e.call(name, kind, pointers, I32(memory.kind.alignment), _mask_bits(e, mask), kind(None)))
-
-
-@implements(operations.scatter)
-def scatter(e: Emitter, array: Value, index: Value, value: Value, mask: Value | None = None) -> None:
-    memory = Memory(e, array, columns=True)
-    pointers = memory.pointer(_offsets(e, index))
-    vector = memory.storable(value)
-    memory.check(index, mask)
-    name = f"llvm.masked.scatter.{suffix(vector.type)}.v{vector.type.count}p0"
-    e.call(name, VOID, vector, pointers, I32(memory.kind.alignment), _mask_bits(e, mask))
-
-
-def lane_offsets(e: Emitter, index: Value, every: int = 1) -> list[Any]:
-    """The index of every so many of this thread's lanes, as int64 scalars."""
-    offsets = _offsets(e, index)
-    return [
-        e.builder.sext(e.builder.extract_element(offsets, I32(lane)), I64) for lane in range(0, e.unit.width, every)
-    ]
-
-
-def _place_in_group(e: Emitter, group: int) -> Any:
-    return e.builder.and_(e.first_lane(), I64(group - 1))
-
-
-@implements(operations.load_repeated)
-def load_repeated(e: Emitter, array: Value, at: Value, group: Value) -> Value:
-    memory = Memory(e, array)
-    size = crosslane.group_size(e, group)
-    run = min(size, e.unit.width)
-    block = memory.block(e.builder.add(memory.span(at, size), _place_in_group(e, size)), run)
-    return memory.loaded(e.shuffle(block, block, [lane % run for lane in range(e.unit.width)]))
-
-
-@implements(operations.gather_groups)
-def gather_groups(e: Emitter, array: Value, index: Value, offset: Value, group: Value) -> Value:
-    memory = Memory(e, array)
-    size = crosslane.group_size(e, group)
-    memory.check(convert_to(e, index, types.int64) + offset, span=size)
-    run = min(size, e.unit.width)
-    common = e.builder.add(e.index(offset), _place_in_group(e, size))
-    return memory.loaded(
-        e.concatenate([memory.block(e.builder.add(first, common), run) for first in lane_offsets(e, index, run)])
-    )

@@ -11,8 +11,8 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler.elementwise import coerce, convert_to, invert, maximum, minimum, select
 from biolanes.lanes.compiler.emitter import WHOLE_WARP, Emitter, Value, bits_in, implements, register, suffix
+from biolanes.lanes.compiler.lowering.elementwise import coerce, convert_to, invert, maximum, minimum, select
 from biolanes.lanes.compiler.types import I1, I32
 
 _EXTREMES = {"min": minimum, "max": maximum}
@@ -59,11 +59,13 @@ def sync(e: Emitter) -> None:
 
 
 def _shifted(e: Emitter, x: Value, fill: Value, by: int, group: int) -> Value:
-    width, filler = e.unit.width, coerce(e, fill, x.type)
+    width = e.unit.width
+    filler = coerce(e, fill, x.type)
     if e.unit.threads == 1:
         order = [lane - by if 0 <= lane % group - by < group else width + lane for lane in range(width)]
         return x.like(e.shuffle(x.llvm, filler.llvm, order))
-    (near, first) = divmod(-by, width)
+    # A thread's new lanes start at lane `first` of the thread `near` places away, and run on into the next thread.
+    near, first = divmod(-by, width)
     by_thread = not fill.is_vector and group >= width
 
     def of_thread(away: int, lanes: range) -> Any:
@@ -119,7 +121,7 @@ def _combine(name: str, e: Emitter, x: Value, y: Value) -> Value:
 
 
 def _across_threads(name: str, e: Emitter, x: Value) -> Value:
-    """Combines an integer of each thread."""
+    """Reduces one integer from each thread of the warp."""
     if e.unit.capability >= 80 and bits_in(x.llvm.type) <= 32:
         word = convert_to(e, x, types.int32 if x.is_signed else types.uint32)
         name = "u" + name if name in _EXTREMES and not x.is_signed else name
@@ -147,6 +149,7 @@ register(operations.largest, functools.partial(_reduce, "max"))
 
 
 def _own_bits(e: Emitter, mask: Value) -> Any:
+    """This thread's lanes of a mask, as the bits of an integer."""
     return e.builder.bitcast(_mask(mask).llvm, ir.IntType(mask.type.width))
 
 

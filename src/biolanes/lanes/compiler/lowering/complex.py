@@ -11,14 +11,14 @@ from numba.core.errors import TypingError
 from numba.extending import models, register_model
 
 from biolanes.lanes import matrices, operations
-from biolanes.lanes.compiler import elementwise
-from biolanes.lanes.compiler.elementwise import coerce, convert_to, negate, on_floats, reinterpret_as
 from biolanes.lanes.compiler.emitter import Emitter, Value, implements, register
+from biolanes.lanes.compiler.lowering import elementwise
+from biolanes.lanes.compiler.lowering.elementwise import coerce, convert_to, negate, on_floats, reinterpret_as
 from biolanes.lanes.compiler.types import Vector
 
 
 class Complex(types.Type):
-    """A vector of real parts and one of imaginary parts."""
+    """A vector of real parts and a vector of imaginary parts."""
 
     def __init__(self, vector: Vector) -> None:
         self.vector = vector
@@ -40,6 +40,7 @@ def split(e: Emitter, x: Value) -> list[Value]:
 
 
 def joined(e: Emitter, parts: list[Value]) -> Value:
+    """The reverse of `split`."""
     if len(parts) == 1:
         return parts[0]
     kind = Complex(parts[0].type)
@@ -56,6 +57,7 @@ def padded(e: Emitter, x: Value, vector: Vector, parts: int) -> list[Value]:
 
 
 def _alike(e: Emitter, x: Value, y: Value) -> list[tuple[Value, Value]]:
+    """The matching parts of two operands, which are both made complex if either is."""
     vector = e.vector_of((x if hasattr(x.type, "dtype") else y).dtype)
     parts = max(len(split(e, z)) for z in (x, y))
     return list(zip(padded(e, x, vector, parts), padded(e, y, vector, parts), strict=True))
@@ -80,6 +82,7 @@ def _fused(e: Emitter, total: Value | None, x: Value, y: Value) -> Value:
 @implements(matrices.add_product)
 def add_product(e: Emitter, total: Value | None, x: Value, y: Value) -> Value:
     sums: dict[int, Value] = {} if total is None else dict(enumerate(split(e, total)))
+    # Part 0 is real and part 1 imaginary, so a product belongs to part i ^ j, and is negated if both are imaginary.
     for i, left in enumerate(split(e, x)):
         for j, right in enumerate(split(e, y)):
             sums[i ^ j] = _fused(e, sums.get(i ^ j), negate(e, left) if i & j else left, right)

@@ -28,6 +28,7 @@ def _field(x: Value) -> int:
 
 
 def _has_room(x: Value) -> bool:
+    """Whether the field is wider than the lane, so that a sum can't overflow it."""
     return x.dtype != types.boolean and _field(x) > x.dtype.bitwidth
 
 
@@ -53,6 +54,7 @@ def _each_word(e: Emitter, vector: Any) -> list[Any]:
 
 
 def _signs(e: Emitter, halves: Any) -> Any:
+    """All ones in each 16-bit field whose top bit is set, and zeros in the others."""
     return _permuted(e, halves.type, [(word, I32(0), _SIGN_OF_EACH_HALF) for word in _each_word(e, halves)])
 
 
@@ -65,7 +67,7 @@ def _blend(e: Emitter, mask: Any, if_set: Any, if_clear: Any) -> Any:
 
 
 def unpacked(e: Emitter, kind: Vector, lanes: Any) -> Value | None:
-    """Lanes that have just been loaded."""
+    """Spreads lanes that have just been loaded into their fields."""
     size = bits_in(lanes.type.element) // 8
     field = kind.field // 8
     if field <= size or bits_in(lanes.type) % 32:
@@ -84,6 +86,7 @@ def unpacked(e: Emitter, kind: Vector, lanes: Any) -> Value | None:
 
 
 def for_storing(e: Emitter, x: Value) -> Any:
+    """The reverse of `unpacked`."""
     if not (_has_room(x) and _field(x) == 16 and x.type.width % 4 == 0):
         return x.llvm
     words = _each_word(e, x.carried())
@@ -148,6 +151,7 @@ def on_integers(e: Emitter, name: str, x: Value, y: Value) -> Value | None:
 
 
 def _at_most(e: Emitter, x: Value, y: Value) -> Any:
+    """The mask of x <= y, in 16-bit fields."""
     a = x.carried()
     b = y.carried()
     if _has_room(x):

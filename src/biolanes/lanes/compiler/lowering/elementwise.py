@@ -9,14 +9,14 @@ from numba import types
 from numba.core.errors import TypingError
 
 from biolanes.lanes import operations
-from biolanes.lanes.compiler import gpu_narrow as packed
 from biolanes.lanes.compiler.emitter import OPERATORS, Emitter, Value, bits_in, implements, register
+from biolanes.lanes.compiler.lowering import gpu_narrow
 from biolanes.lanes.compiler.types import I1, Vector
-from biolanes.lanes.kernel import KernelError
+from biolanes.lanes.recipe import KernelError
 
 
 def coerce(e: Emitter, x: Value, kind: Any) -> Value:
-    """A scalar or vector as the vector or scalar type `kind`, where that can't quietly give another number."""
+    """Gives `x` the scalar or vector type `kind`. An integer is clamped, and a float never becomes an integer."""
     if x.is_vector:
         if x.type != kind:
             raise TypingError(f"{x.type} is not {kind}: use convert")
@@ -41,7 +41,7 @@ def coerce(e: Emitter, x: Value, kind: Any) -> Value:
 
 
 def unify(e: Emitter, *values: Value) -> list[Value]:
-    """The values as one type: a vector's if there is one, else the narrowest float's, else the widest integer's."""
+    """Gives the values one type: a vector's if there is one, else the narrowest float's, else the widest integer's."""
     kinds = [x.type for x in values if x.is_vector]
     kinds = kinds or sorted((x.dtype for x in values if x.is_float), key=lambda kind: kind.bitwidth)
     if not kinds:
@@ -50,12 +50,12 @@ def unify(e: Emitter, *values: Value) -> list[Value]:
     return [coerce(e, x, kinds[0]) for x in values]
 
 
-def _floats(*values: Value) -> None:
+def _require_floats(*values: Value) -> None:
     if not all(x.is_float for x in values):
         raise TypingError(f"this needs floats, not {values[0].type}")
 
 
-def _integers(*values: Value) -> None:
+def _require_integers(*values: Value) -> None:
     if not all(isinstance(x.dtype, types.Integer) for x in values):
         raise TypingError(f"this needs integers, not {values[0].type}")
 
@@ -82,7 +82,7 @@ def _arithmetic(name: str, e: Emitter, x: Value, y: Value) -> Value:
     instruction = on_floats if x.is_float else on_signed if x.is_signed else on_unsigned
     if instruction is None or (x.dtype == types.boolean and not on_masks):
         raise TypingError(f"{x.type} has no operator {name}")
-    if better := packed.arithmetic(e, instruction, x, y):
+    if better := gpu_narrow.arithmetic(e, instruction, x, y):
         return better
     result = getattr(e.builder, instruction)(x.llvm, y.llvm)
     if name.endswith("shift"):  # LLVM leaves a shift by the type's size or more undefined; here the bits run out
@@ -94,7 +94,7 @@ def _arithmetic(name: str, e: Emitter, x: Value, y: Value) -> Value:
 
 def _compare(sign: str, e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
-    if better := packed.compare(e, sign, x, y):
+    if better := gpu_narrow.compare(e, sign, x, y):
         return better
     if x.is_float:
         compare = e.builder.fcmp_unordered if sign == "!=" else e.builder.fcmp_ordered
@@ -140,15 +140,14 @@ def select(e: Emitter, mask: Value, if_true: Value, if_false: Value) -> Value:
     x, y = unify(e, x, y)
     if mask.is_vector:
         x, y = (coerce(e, side, e.vector_of(x.dtype)) for side in (x, y))
-    return packed.select(e, mask, x, y) or x.like(e.builder.select(mask.llvm, x.llvm, y.llvm))
+    return gpu_narrow.select(e, mask, x, y) or x.like(e.builder.select(mask.llvm, x.llvm, y.llvm))
 
 
 def _on_integers(name: str, e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
-    _integers(x)
-    return packed.on_integers(e, name, x, y) or x.like(
-        e.intrinsic(("s" if x.is_signed else "u") + name, x.llvm, y.llvm)
-    )
+    _require_integers(x)
+    intrinsic = ("s" if x.is_signed else "u") + name
+    return gpu_narrow.on_integers(e, name, x, y) or x.like(e.intrinsic(intrinsic, x.llvm, y.llvm))
 
 
 @implements(operations.minimum)
@@ -168,7 +167,7 @@ register(operations.subtract_saturated, functools.partial(_on_integers, "sub.sat
 @implements(operations.multiply_high)
 def multiply_high(e: Emitter, x: Value, y: Value) -> Value:
     x, y = unify(e, x, y)
-    _integers(x)
+    _require_integers(x)
     bits = x.dtype.bitwidth
     builder = e.builder
     wide = ir.VectorType(ir.IntType(2 * bits), x.type.width) if x.is_vector else ir.IntType(2 * bits)
@@ -178,8 +177,9 @@ def multiply_high(e: Emitter, x: Value, y: Value) -> Value:
 
 
 def on_floats(name: str, e: Emitter, *values: Any) -> Value:
+    """Calls the LLVM intrinsic of this name on floats."""
     values = tuple(unify(e, *map(e.value, values)))
-    _floats(*values)
+    _require_floats(*values)
     return values[0].like(e.intrinsic(name, *(x.llvm for x in values)))
 
 
@@ -198,7 +198,7 @@ register(abs, absolute, (Vector,))
 
 
 def _count_bits(name: str, flags: tuple[Any, ...], e: Emitter, x: Value) -> Value:
-    _integers(x)
+    _require_integers(x)
     counted = x.like(e.intrinsic(name, x.llvm, *flags))
     return counted if x.is_vector else convert_to(e, counted, types.int64)
 
