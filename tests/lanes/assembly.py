@@ -83,7 +83,8 @@ if __name__ == "__main__":
     parser.add_argument("toolkit", choices=catalogue.toolkits())
     parser.add_argument("word", nargs="?", default="")
     parser.add_argument("--sass", action="store_true")
-    options, failed = parser.parse_args(), False
+    options = parser.parse_args()
+    failed = False
     for capability in CAPABILITIES:
         for name, outcome in assemble_all(
             catalogue.kernels(options.toolkit), capability, options.word, sass=options.sass

@@ -14,7 +14,9 @@ Number = TypeVar("Number", np.int8, np.uint8, np.int16, np.int32, np.float32, np
 
 @ln.kernel(lanes=Whole)
 def integers(item: int, a: Array2[Whole], b: Array2[Whole], large: int, out: Array3[Whole]):
-    x, y, out = ln.load(a, item), ln.load(b, item), out[item]
+    x = ln.load(a, item)
+    y = ln.load(b, item)
+    out = out[item]
     ln.store(out, 0, x + y - 3)
     ln.store(out, 1, -x * y)
     ln.store(out, 2, (x & y) ^ (~x | 5))
@@ -37,7 +39,9 @@ def integers(item: int, a: Array2[Whole], b: Array2[Whole], large: int, out: Arr
 
 @ln.kernel(lanes=Real)
 def floats(item: int, a: Array2[Real], b: Array2[Real], scale: Real, out: Array3[Real]):
-    x, y, out = ln.load(a, item), ln.load(b, item), out[item]
+    x = ln.load(a, item)
+    y = ln.load(b, item)
+    out = out[item]
     ln.store(out, 0, x * y + scale)
     ln.store(out, 1, (0.1 - x) / -y)
     ln.store(out, 2, ln.minimum(x, y))
@@ -61,7 +65,9 @@ def bit_patterns(item: int, a: Array2[np.float32], out: Array2[np.int32]):
 @ln.kernel(lanes=np.int8)
 def narrow(item: int, a: Array2[Narrow], b: Array2[Narrow], out: Array3[Narrow]):
     """A GPU has code of its own for each of these, and more for halves beside bytes."""
-    x, y, out = ln.load(a, item), ln.load(b, item), out[item]
+    x = ln.load(a, item)
+    y = ln.load(b, item)
+    out = out[item]
     ln.store(out, 0, x + y)
     ln.store(out, 1, x - y)
     ln.store(out, 2, ln.add_saturated(x, y))
@@ -76,7 +82,9 @@ def narrow(item: int, a: Array2[Narrow], b: Array2[Narrow], out: Array3[Narrow])
 
 @ln.kernel(lanes=Number, unroll=2)
 def across(item: int, a: Array2[Number], out: Array3[Number], found: Array2[np.int64]):
-    x, out, found = ln.load(a, item), out[item], found[item]
+    x = ln.load(a, item)
+    out = out[item]
+    found = found[item]
     ln.store(out, 0, ln.shift(x, 9))
     ln.store(out, 1, ln.shift(x, 9, by=-3))
     ln.store(out, 2, ln.shift(x, 9, group=4))
@@ -91,7 +99,10 @@ def across(item: int, a: Array2[Number], out: Array3[Number], found: Array2[np.i
     ln.store(out, 11, ln.running_total(ln.convert(ln.convert(x, np.int32) & 1, x.dtype)))
     ln.store(out, 12, ln.iota(x.dtype))
     mask = x > 50
-    found[0], found[1], found[2], found[3] = ln.any_of(mask), ln.all_of(mask), ln.first_of(mask), ln.total(mask)
+    found[0] = ln.any_of(mask)
+    found[1] = ln.all_of(mask)
+    found[2] = ln.first_of(mask)
+    found[3] = ln.total(mask)
 
 
 @ln.kernel(lanes=np.float32)
@@ -103,7 +114,8 @@ def mask_bits(item: int, flags: Array2[np.bool_], out: Array1[np.uint64], negate
 
 @ln.kernel(lanes=Number)
 def reads(item: int, a: Array1[Number], indices: Array2[np.int32], length: int, out: Array3[Number]):
-    index, out = ln.load(indices, item), out[item]
+    index = ln.load(indices, item)
+    out = out[item]
     ln.prefetch(a, 10_000)
     ln.store(out, 0, ln.load(a, 3))
     ln.store(out, 1, ln.load(a, len(a) - length, ln.iota() < length))
@@ -120,7 +132,9 @@ def reads(item: int, a: Array1[Number], indices: Array2[np.int32], length: int, 
 
 @ln.kernel(lanes=Number)
 def writes(item: int, a: Array2[Number], order: Array2[np.int32], length: int, out: Array3[Number]):
-    x, index, out = ln.load(a, item), ln.load(order, item), out[item]
+    x = ln.load(a, item)
+    index = ln.load(order, item)
+    out = out[item]
     ln.store(out, (0, 1), x, ln.iota() < length)
     ln.scatter(out[1], index, x)
     ln.scatter(out[2], index, x, x > 50)
@@ -142,7 +156,8 @@ def weighted(x, settings, row):
 def storage(
     item: int, depth: int, settings: Settings, work: Work2[np.float32], out: Array2[np.float32], tally: Array1[np.int32]
 ):
-    bank, shared = ln.registers(np.float32, depth), ln.scratch(np.float32, (2, ln.count()))
+    bank = ln.registers(np.float32, depth)
+    shared = ln.scratch(np.float32, (2, ln.count()))
     for row in range(depth):
         bank[row] = weighted(ln.iota(np.float32), settings, row)
         ln.store(work, row, bank[row])

@@ -61,7 +61,8 @@ def _callers(parameter_types, recipe):
     from biolanes.lanes.compiler.emitter import Compiling, Emitter, Unit
     from biolanes.lanes.compiler.types import I32, I64, POINTER, VOID
 
-    module, host = ir.Module(), lanes.host_target()
+    module = ir.Module()
+    host = lanes.host_target()
     Compiling.unit = Unit(host, 0, False)
 
     def define(name, result, *kinds):
@@ -89,7 +90,8 @@ def _compile(kernel, recipe):
 
     from biolanes.lanes.compiler import backend, ptx
 
-    original, host = backend.optimised_module(kernel.function, recipe), lanes.host_target()
+    original = backend.optimised_module(kernel.function, recipe)
+    host = lanes.host_target()
     parameter_types = [str(argument.type) for argument in original.get_function("entry").arguments]
     runtime = _RUNTIME + "".join(_REDUCTION.format(*names) for names in _REDUCTIONS.items())
     module, *parts = map(
@@ -97,7 +99,8 @@ def _compile(kernel, recipe):
     )
     machine = backend.machine_for(host)
     for part in (module, *parts):
-        part.triple, part.data_layout = host.triple, str(machine.target_data)
+        part.triple = host.triple
+        part.data_layout = str(machine.target_data)
     for part in parts:
         module.link_in(part)
     module.verify()

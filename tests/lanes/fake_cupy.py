@@ -36,8 +36,13 @@ class Array:
     """Like CuPy's, it is no NumPy array and can't be made into one."""
 
     def __init__(self, cupy, memory):
-        self.cupy, self.memory, self.device = cupy, memory, SimpleNamespace(id=cupy.current)
-        self.dtype, self.shape, self.ndim, self.itemsize = memory.dtype, memory.shape, memory.ndim, memory.itemsize
+        self.cupy = cupy
+        self.memory = memory
+        self.device = SimpleNamespace(id=cupy.current)
+        self.dtype = memory.dtype
+        self.shape = memory.shape
+        self.ndim = memory.ndim
+        self.itemsize = memory.itemsize
         self.flags = SimpleNamespace(c_contiguous=memory.flags.c_contiguous)
         self.data = SimpleNamespace(ptr=address_of(memory))
 
@@ -59,16 +64,21 @@ class Tensor:
     """Another library's array on the device."""
 
     def __init__(self, array):
-        self.array, self.__dlpack_device__ = array, array.__dlpack_device__
+        self.array = array
+        self.__dlpack_device__ = array.__dlpack_device__
 
 
 class FakeCuPy:
     ndarray = Array
 
     def __init__(self, monkeypatch):
-        self.current, self.launches, self.copied_in, self.copied_out = 0, [], [], []
+        self.current = 0
+        self.launches = []
+        self.copied_in = []
+        self.copied_out = []
         self.cuda = SimpleNamespace(Device=self._device, Module=self._module)
-        self._sources, build = {}, lanes.Kernel.build
+        self._sources = {}
+        build = lanes.Kernel.build
 
         def remember(kernel, recipe):
             code = build(kernel, recipe)
@@ -88,7 +98,8 @@ class FakeCuPy:
     def _function(self, code, name):
         (declared,) = re.findall(rf"\.entry {name}\(([^)]*)\)", code.decode())
         sizes = [int(bits) // 8 for bits in re.findall(r"\.param \.[buf](\d+)", declared)]
-        emulate, device = Emulator(descending=True).load(*self._sources[code]).launch, self.current
+        emulate = Emulator(descending=True).load(*self._sources[code]).launch
+        device = self.current
 
         def launch(grid, block, args):
             assert (type(grid), type(block), device) == (tuple, tuple, self.current)

@@ -35,7 +35,8 @@ def start(tmp_path):
 
     def start(**settings):
         places = {"BIOLANES_CACHE": str(tmp_path / "cache"), "TMPDIR": str(tmp_path / "tmp")}
-        command, pipe = [sys.executable, "-B", tmp_path / "program.py"], subprocess.PIPE
+        command = [sys.executable, "-B", tmp_path / "program.py"]
+        pipe = subprocess.PIPE
         return subprocess.Popen(command, env=os.environ | places | settings, stdout=pipe, stderr=pipe, text=True)
 
     return start
@@ -155,7 +156,9 @@ def test_an_edited_numba_helper_gives_the_new_result(start, tmp_path):
         assert start().communicate()[0] == f"{factor} True\n"
 
 
-@pytest.mark.parametrize("name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/lowering/arrays.py"])
+@pytest.mark.parametrize(
+    "name", ["matrices.py", "memory.py", "foreign.py", "operations.py", "compiler/lowering/arrays.py"]
+)
 def test_the_language_itself_counts(name, tmp_path, monkeypatch):
     shutil.copytree(os.path.dirname(ln.__file__), copy := tmp_path / "lanes")
     monkeypatch.setattr(fingerprint, "__file__", str(copy / "link" / "fingerprint.py"))

@@ -20,13 +20,17 @@ def check(out, expected):
 
 @pytest.mark.parametrize("dtype", conformance.Whole.__constraints__)
 def test_integers(any_target, dtype):
-    limits, lanes = np.iinfo(dtype), conformance.integers.lanes(dtype=dtype)
+    limits = np.iinfo(dtype)
+    lanes = conformance.integers.lanes(dtype=dtype)
     x, y = np.random.default_rng(1).integers(limits.min, limits.max, (2, ITEMS, lanes), dtype, endpoint=True)
-    x[0, :2], y[0, :2], x[1, :2] = (limits.min, limits.max), (limits.min, limits.max), (0, 7)
+    x[0, :2] = (limits.min, limits.max)
+    y[0, :2] = (limits.min, limits.max)
+    x[1, :2] = (0, 7)
     out = np.zeros((ITEMS, 18, lanes), dtype)
     conformance.integers(ITEMS, x, y, 2**40, out)
 
-    wide_x, wide_y = x.astype(object), y.astype(object)
+    wide_x = x.astype(object)
+    wide_y = y.astype(object)
     unsigned = wide_x % 2**limits.bits
     each = np.vectorize
     check(
@@ -45,7 +49,8 @@ def test_integers(any_target, dtype):
 
 @pytest.mark.parametrize("dtype", conformance.Narrow.__constraints__)
 def test_all_pairs_of_bytes_and_the_edges_of_halves(any_target, dtype):
-    limits, lanes = np.iinfo(dtype), conformance.narrow.lanes()
+    limits = np.iinfo(dtype)
+    lanes = conformance.narrow.lanes()
     values = np.arange(256)
     if limits.bits == 16:
         edges = np.add.outer(np.arange(0, 2**16, 2**14), np.arange(-8, 8))
@@ -101,8 +106,10 @@ def test_floats(any_target, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_exp_and_log_are_within_two_units_in_the_last_place(any_target, dtype):
-    rng, limits = np.random.default_rng(3), np.finfo(dtype)
-    reach, size = float(np.log(limits.max)), 2000
+    rng = np.random.default_rng(3)
+    limits = np.finfo(dtype)
+    reach = float(np.log(limits.max))
+    size = 2000
     special = [0, -0.0, 1, -1, np.inf, -np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal]
     spread = [
         rng.uniform(-1.2 * reach, 1.1 * reach, size),
@@ -137,13 +144,16 @@ def pairwise(x):
 def test_across_lanes(any_target, dtype):
     lanes = conformance.across.lanes(dtype=dtype)
     x = np.random.default_rng(5).uniform(0, 100, (ITEMS, lanes)).astype(dtype)
-    x[1], x[2] = x[1] / 3, x[2] / 2 + 51
+    x[1] = x[1] / 3
+    x[2] = x[2] / 2 + 51
     if np.dtype(dtype).kind != "u":
         x[1, ::3] *= -1
-    out, found = np.zeros((ITEMS, 13, lanes), dtype), np.zeros((ITEMS, 4), np.int64)
+    out = np.zeros((ITEMS, 13, lanes), dtype)
+    found = np.zeros((ITEMS, 4), np.int64)
     conformance.across(ITEMS, x, out, found)
 
-    lane, mask = np.arange(lanes), x > 50
+    lane = np.arange(lanes)
+    mask = x > 50
 
     def shifted(by, group):
         return np.where((lane % group - by >= 0) & (lane % group - by < group), np.roll(x, by, axis=1), 9)
@@ -164,7 +174,8 @@ def test_across_lanes(any_target, dtype):
 def test_masks_in_memory_and_as_bits(any_target, dtype):
     kernel = ln.kernel(lanes=dtype)(conformance.mask_bits.function)
     flags = np.random.default_rng(6).random((ITEMS, kernel.lanes())) < 0.5
-    out, negated = np.zeros(ITEMS, np.uint64), np.zeros_like(flags)
+    out = np.zeros(ITEMS, np.uint64)
+    negated = np.zeros_like(flags)
     kernel(ITEMS, flags, out, negated)
     assert out.tolist() == [sum(1 << int(lane) for lane in np.flatnonzero(row)) for row in flags]
     assert_array_equal(negated, ~flags)
@@ -172,8 +183,10 @@ def test_masks_in_memory_and_as_bits(any_target, dtype):
 
 @pytest.mark.parametrize("dtype", conformance.Number.__constraints__)
 def test_reads(any_target, dtype):
-    rng, lanes = np.random.default_rng(7), conformance.reads.lanes(dtype=dtype)
-    a, index = rng.uniform(1, 100, 200).astype(dtype), rng.integers(0, 120, (ITEMS, lanes), np.int32)
+    rng = np.random.default_rng(7)
+    lanes = conformance.reads.lanes(dtype=dtype)
+    a = rng.uniform(1, 100, 200).astype(dtype)
+    index = rng.integers(0, 120, (ITEMS, lanes), np.int32)
     lane = np.arange(lanes)
     for length in (0, 1, lanes - 1, lanes):
         out = np.zeros((ITEMS, 12, lanes), dtype)
@@ -200,7 +213,8 @@ def test_reads(any_target, dtype):
 
 @pytest.mark.parametrize("dtype", conformance.Number.__constraints__)
 def test_writes(any_target, dtype):
-    rng, lanes = np.random.default_rng(8), conformance.writes.lanes(dtype=dtype)
+    rng = np.random.default_rng(8)
+    lanes = conformance.writes.lanes(dtype=dtype)
     x = rng.uniform(1, 100, (ITEMS, lanes)).astype(dtype)
     order = np.array([rng.permutation(lanes) for _ in x], np.int32)
     out = np.zeros((ITEMS, 6, 2 * lanes), dtype)
@@ -209,15 +223,20 @@ def test_writes(any_target, dtype):
     expected = np.zeros_like(out)
     for rows, values, index in zip(expected, x, order, strict=True):
         large = values > 50
-        rows[0, 1:lanes], rows[1, index], rows[2, index[large]] = values[:-1], values, values[large]
-        rows[3, : large.sum()], rows[4, 0] = values[large], large.sum()
-        rows[5, 2 * index], rows[5, 2 * index + 1] = values, values + 1
+        rows[0, 1:lanes] = values[:-1]
+        rows[1, index] = values
+        rows[2, index[large]] = values[large]
+        rows[3, : large.sum()] = values[large]
+        rows[4, 0] = large.sum()
+        rows[5, 2 * index] = values
+        rows[5, 2 * index + 1] = values + 1
     assert_array_equal(out, expected)
 
 
 def test_records_constants_workspace_scratch_and_scalar_stores(any_target):
     lanes = conformance.storage.lanes()
-    out, tally = np.zeros((ITEMS, lanes), np.float32), np.zeros(1 + ITEMS, np.int32)
+    out = np.zeros((ITEMS, lanes), np.float32)
+    tally = np.zeros(1 + ITEMS, np.int32)
     settings = conformance.Settings(np.array([2, 3, 5], np.float32), 7, True)
     conformance.storage(ITEMS, 3, settings, (3, lanes), out, tally)
     assert_array_equal(out, [-np.append(np.arange(1, lanes) * 5 + 7, 7)] * ITEMS)

@@ -26,7 +26,8 @@ def look_up(item: int, table: Array1[np.float32], index: Array2[np.int32], scale
 
 def problem(items):
     rng = np.random.default_rng(1)
-    table, index = rng.random(50, np.float32), rng.integers(0, 50, (items, 32), np.int32)
+    table = rng.random(50, np.float32)
+    index = rng.integers(0, 50, (items, 32), np.int32)
     return table, index, np.zeros(index.shape, np.float32), table[index] * np.float32(1.5)
 
 
@@ -54,7 +55,8 @@ def test_the_grid_is_bounded_by_the_device_and_by_the_workspace(cupy):
 
     @ln.kernel(lanes=np.int32)
     def remember(item: int, work: Work1[np.int32], before: Array1[np.int32]):
-        before[item], work[0] = work[0], item
+        before[item] = work[0]
+        work[0] = item
 
     before = np.zeros(20, np.int32)
     remember(20, 50_000, before)
@@ -86,7 +88,8 @@ def test_arrays_that_overlap_on_the_host_overlap_on_the_device(cupy):
 
 def test_a_hook_supplies_resident_copies(cupy):
     table, index, out, wanted = problem(3)
-    resident, asked = cupy.asarray(table), []
+    resident = cupy.asarray(table)
+    asked = []
 
     class Resident(cuda.Transfers):
         def copy_in(self, array, written):
@@ -127,7 +130,8 @@ def test_wrong_device_arrays_are_refused(cupy):
 def test_a_dlpack_array_on_the_host_serves_the_cpu():
     class OnHost:
         def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+            self.__dlpack__ = array.__dlpack__
+            self.__dlpack_device__ = array.__dlpack_device__
 
     table, index, out, wanted = problem(3)
     look_up.with_lanes(32)(3, OnHost(table), index, 1.5, OnHost(out))

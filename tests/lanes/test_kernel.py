@@ -55,7 +55,9 @@ def test_wrong_arrays_are_refused(values, message):
 def test_scalar_kernels_have_slices_views_and_the_c_library():
     @ln.kernel()
     def read(item: int, text: Array1[np.uint8], out: Array1[np.float64]):
-        out[0], out[1], out[2] = ln.view_as(text[1:], np.uint16)[1], len(text[2:99]), math.log(text.size)
+        out[0] = ln.view_as(text[1:], np.uint16)[1]
+        out[1] = len(text[2:99])
+        out[2] = math.log(text.size)
 
     out = np.zeros(3)
     read(1, np.arange(9, dtype=np.uint8), out)

@@ -35,7 +35,8 @@ def test_both_ways_of_linking_give_the_same(target, monkeypatch):
 
 
 def test_code_for_another_processor_is_left_to_llvm():
-    kernel, neon = ln.kernel(lanes=np.float32)(mixed), next(t for t in ln.targets.CROSS_TARGETS if t.name == "neon")
+    kernel = ln.kernel(lanes=np.float32)(mixed)
+    neon = next(t for t in ln.targets.CROSS_TARGETS if t.name == "neon")
     code = kernel.build(kernel.recipe(neon, {})).partition(b"\n")[2]
     assert code.startswith(b"\x7fELF")
     assert loader.load(code) is None

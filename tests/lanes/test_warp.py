@@ -65,7 +65,8 @@ def test_threads_that_part_are_found(target):
 def shifted_in_a_loop(a, rounds):
     x = ln.load(a, 0)
     while rounds > 0:
-        x, rounds = ln.shift(x, a[rounds]) * 2.0, rounds - 1
+        x = ln.shift(x, a[rounds]) * 2.0
+        rounds = rounds - 1
     return x
 
 
@@ -86,7 +87,8 @@ def test_floats_are_neither_fused_nor_widened_nor_approximated():
 
 @ln.kernel(lanes=np.int8, constants={"depth": (16,)})
 def diagonals(item: int, depth: int, scores: Array3[np.int8], out: Array2[np.int8]):
-    row, best = ln.registers(np.int8, depth), ln.splat(-128, np.int8)
+    row = ln.registers(np.int8, depth)
+    best = ln.splat(-128, np.int8)
     for q in range(depth):
         row[q] = best
     for i in range(len(scores)):
@@ -184,10 +186,15 @@ def test_what_a_gpu_lacks_is_named(function, message):
 def test_the_exact_functions_of_math_serve_a_gpu_too(warp):
     @ln.kernel(lanes=np.float32)
     def whole(item: int, a: Array1[np.float32], b: Array1[np.float64]):
-        a[0], a[1], a[2] = math.ceil(a[0]), math.floor(a[1]), math.sqrt(a[2])
-        b[0], b[1], b[2] = math.trunc(b[0]) + 1, math.floor(math.fabs(-b[1])), math.sqrt(b[2])
+        a[0] = math.ceil(a[0])
+        a[1] = math.floor(a[1])
+        a[2] = math.sqrt(a[2])
+        b[0] = math.trunc(b[0]) + 1
+        b[1] = math.floor(math.fabs(-b[1]))
+        b[2] = math.sqrt(b[2])
 
-    a, b = np.full(3, 2.25, np.float32), np.full(3, 2.25)
+    a = np.full(3, 2.25, np.float32)
+    b = np.full(3, 2.25)
     whole(1, a, b)
     assert a.tolist() == b.tolist() == [3, 2, 1.5]
     assert "call" not in ptx_of(whole)
@@ -216,8 +223,10 @@ def test_a_scalar_kernel_stays_on_the_host():
 
 
 def test_more_items_than_slots_each_have_workspace():
-    lanes, items = 32, 1000
-    out, tally = np.zeros((items, lanes), np.float32), np.zeros(1 + items, np.int32)
+    lanes = 32
+    items = 1000
+    out = np.zeros((items, lanes), np.float32)
+    tally = np.zeros(1 + items, np.int32)
     settings = conformance.Settings(np.array([2, 3, 5], np.float32), 7, False)
     conformance.storage.bind(3, settings, (3, lanes), out, tally, target=emulated(80))(10, items)
     assert_array_equal(out[10:], [np.append(np.arange(1, lanes) * 5 + 7, 7)] * (items - 10))

@@ -76,7 +76,8 @@ def frozen(size=256):
 
 
 def check(function):
-    kernel, out = ln.kernel(lanes=np.float32)(function), ln.full(256, 5, np.float32)
+    kernel = ln.kernel(lanes=np.float32)(function)
+    out = ln.full(256, 5, np.float32)
     kernel(1, frozen(), out)
     assert (out != 5).any()
     with pytest.raises(ValueError, match="writes to out, but that array is read-only"):

@@ -21,11 +21,14 @@ def viterbi(start, transitions, likelihoods):
 
 def smooth(start, transitions, likelihoods):
     """The log-likelihood, the posteriors, and the expected count of each transition."""
-    steps, alpha, beta = log(transitions), [log(start) + likelihoods[0]], [np.zeros(len(start))]
+    steps = log(transitions)
+    alpha = [log(start) + likelihoods[0]]
+    beta = [np.zeros(len(start))]
     for ahead, behind in zip(likelihoods[1:], likelihoods[:0:-1], strict=True):
         alpha.append(np.logaddexp.reduce(alpha[-1][:, None] + steps, axis=0) + ahead)
         beta.append(np.logaddexp.reduce(steps + behind + beta[-1], axis=1))
-    alpha, beta = np.array(alpha), np.array(beta[::-1])
+    alpha = np.array(alpha)
+    beta = np.array(beta[::-1])
     total = logsumexp(alpha[-1])
     pairs = alpha[:-1, :, None] + steps + (likelihoods + beta)[1:, None, :]
     return total, np.exp(alpha + beta - total), np.exp(pairs - total).sum(axis=0)
@@ -34,7 +37,8 @@ def smooth(start, transitions, likelihoods):
 def invent(seed, states, lengths, symbols=5, sparse=False):
     """A model, and sequences that it can emit."""
     random = np.random.default_rng(seed)
-    start, transitions = random.dirichlet(np.ones(states)), random.dirichlet(np.ones(states), states)
+    start = random.dirichlet(np.ones(states))
+    transitions = random.dirichlet(np.ones(states), states)
     if sparse:
         transitions *= (random.random((states, states)) < 0.3) | np.eye(states, dtype=bool)
         transitions /= transitions.sum(axis=1, keepdims=True)

@@ -25,7 +25,8 @@ def assert_decodes(model, sequences, **options):
 def test_the_weather():
     """A sunny day is known; an umbrella, a coat and neither are seen on the next three."""
     rainy, sunny = range(2)
-    transitions, emissions = [[0.7, 0.3], [0.4, 0.6]], [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
+    transitions = [[0.7, 0.3], [0.4, 0.6]]
+    emissions = [[0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
     path, log_p = markov.viterbi(transitions[sunny], transitions, emissions, [0, 1, 2])
     assert [sunny, *path] == [sunny, rainy, rainy, sunny]
     assert np.exp(log_p) == pytest.approx(0.01008)
@@ -69,7 +70,8 @@ def test_ties_fall_as_in_hmmlearn(states, count):
     random = np.random.default_rng(states)
     weights = np.ones(states), random.integers(1, 3, (states, states)), random.integers(1, 3, (states, 2))
     peer.startprob_, peer.transmat_, peer.emissionprob_ = model = [w / w.sum(-1, keepdims=True) for w in weights]
-    column, lengths = random.integers(2, size=(30 * count, 1)), [30] * count
+    column = random.integers(2, size=(30 * count, 1))
+    lengths = [30] * count
     total, wanted = peer.decode(column, lengths)
     paths, log_p = markov.viterbi(*model, column, lengths=lengths)
     assert (paths == wanted).all()

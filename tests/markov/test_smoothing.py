@@ -57,7 +57,8 @@ def test_chains_that_never_go_back(seed):
 
 def test_a_state_that_falls_far_behind_can_still_win():
     """Scaled probabilities would lose it: after 1,000 steps it is 9^-1000 times as likely as the other."""
-    model, sequence = ([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]]), np.repeat([0, 1], [1000, 1001])
+    model = ([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]])
+    sequence = np.repeat([0, 1], [1000, 1001])
     posteriors, log_p = markov.posteriors(*model, sequence)
     np.testing.assert_allclose(posteriors, np.tile([0.1, 0.9], (2001, 1)))
     assert log_p == pytest.approx(np.log(0.5) + 1000 * np.log(0.09))
@@ -65,13 +66,15 @@ def test_a_state_that_falls_far_behind_can_still_win():
 
 
 def test_a_state_that_is_far_behind_from_both_ends_can_still_win():
-    model, sequence = ([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]]), np.repeat([0, 1, 0], [500, 1001, 500])
+    model = ([0.5, 0.5], np.eye(2), [[0.9, 0.1], [0.1, 0.9]])
+    sequence = np.repeat([0, 1, 0], [500, 1001, 500])
     np.testing.assert_allclose(markov.posteriors(*model, sequence)[0], np.tile([0.1, 0.9], (2001, 1)))
 
 
 def test_underflow_that_changes_nothing_needs_no_logarithms(monkeypatch):
     monkeypatch.delattr(observations.Observations, "log_table")
-    model, sequence = ([1, 0], [[0.99, 0.01], [0, 1]], [[0.9, 0.1], [0.1, 0.9]]), np.repeat([0, 1], [50, 1500])
+    model = ([1, 0], [[0.99, 0.01], [0, 1]], [[0.9, 0.1], [0.1, 0.9]])
+    sequence = np.repeat([0, 1], [50, 1500])
     wanted = reference.smooth(*model[:2], np.log(model[2]).T[sequence])[1]
     np.testing.assert_allclose(markov.posteriors(*model, sequence)[0], wanted, atol=1e-9)
 
@@ -81,7 +84,8 @@ def test_rows_that_add_up_to_a_little_more_than_one_do_not_overflow():
 
 
 def test_what_cannot_be_emitted():
-    model, sequences = ([1, 0], np.eye(2), np.eye(2)), [[0, 0], [], [0, 1]]
+    model = ([1, 0], np.eye(2), np.eye(2))
+    sequences = [[0, 0], [], [0, 1]]
     posteriors, log_p = markov.posteriors(*model, sequences)
     assert log_p.tolist() == markov.forward(*model, sequences).tolist() == [0, 0, -np.inf]
     assert posteriors[0].tolist() == [[1, 0], [1, 0]] and np.isnan(posteriors[2]).all()
