@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from biolanes.flow import coarse, milestones
+from biolanes.flow import coarse
 from biolanes.flow.coarse import checkpoints
 
 
@@ -33,7 +33,7 @@ def flags(options):
 
 def kill_and_resume(run, milestone):
     """Interrupts `run` after that many milestones. Gives the next run's result, and the shares that each had saved."""
-    save, shares = milestones.Milestones.save, []
+    save, shares = checkpoints.LoopCheckpoint.save, []
 
     def save_and_die(self, reached, state):
         save(self, reached, state)
@@ -42,8 +42,8 @@ def kill_and_resume(run, milestone):
             raise KeyboardInterrupt
 
     with (
-        mock.patch.object(milestones.Milestones, "save", save_and_die),
-        mock.patch.object(milestones, "WORK_PER_SAVING", 0),
+        mock.patch.object(checkpoints.LoopCheckpoint, "save", save_and_die),
+        mock.patch.object(checkpoints, "WORK_PER_SAVING", 0),
     ):
         with pytest.raises(KeyboardInterrupt):
             run()

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, flow
-from biolanes.flow.coarse import checkpoints
-from biolanes.flow.coarse import serialise as plain
+from biolanes.flow.coarse import checkpoints, serialise
 from tests.conftest import ROOT
 from tests.flow import coarse_steps as steps
 
@@ -38,14 +37,14 @@ def test_plain_data_comes_back_with_its_types(tmp_path):
 def test_values_that_differ_in_type_or_shape_have_other_keys():
     values = [1, 1.0, True, "1", b"1", [1], (1,), {1: 1}, np.int8(1), np.uint8(1)]
     values += [np.ones(1, "i1"), np.ones((1, 1), "i1")]
-    assert len({plain.digest(value) for value in values}) == len(values)
-    assert plain.digest(np.eye(3)[:, ::2]) == plain.digest(np.eye(3)[:, ::2].copy())
+    assert len({serialise.digest(value) for value in values}) == len(values)
+    assert serialise.digest(np.eye(3)[:, ::2]) == serialise.digest(np.eye(3)[:, ::2].copy())
 
 
 @pytest.mark.parametrize("value", [object(), np.array([None]), {1}, len])
 def test_anything_else_is_refused(value):
     with pytest.raises(TypeError, match="plain data"):
-        plain.digest(value)
+        serialise.digest(value)
 
 
 def test_finished_steps_are_not_repeated_and_damaged_ones_are(tmp_path):

@@ -33,8 +33,8 @@ def simulate(monkeypatch, speed, costs, threads=2):
     clock = [0.0]
     monkeypatch.setattr(balance, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(balance.Balancer, "_start_agents", lambda self: None)
-    scheduler = type("Scheduler", (), {"threads": threads, "has_vacancy": True, "rouse": lambda self: None})()
-    balancer = balance.Balancer(scheduler, [SimulatedDevice()])
+    scheduler = type("Scheduler", (), {"threads": threads, "has_vacancy": True, "wake_worker": lambda self: None})()
+    balancer = balance.Balancer(scheduler, [SimulatedDevice()], None)
     (agent,) = balancer.agents
     agent.usable = True
     for cost in costs:
@@ -182,13 +182,18 @@ def test_the_cpu_does_the_work_of_a_device_that_fails_to_start():
         assert on_device(runtime, lambda _: work(0), range(5)) == [False] * 5
 
 
-def test_a_portable_launch_merges_what_each_side_wrote():
+@pytest.mark.parametrize("aliased", [False, True])
+def test_a_portable_launch_goes_whole_to_a_fast_device_unless_its_arguments_overlap(aliased):
     @PythonKernel
-    def square(item, values, sides):
-        sides[item] = 1 + work(0.0005)
-        values[:, item] **= 2
+    def square(item, values, squares, sides):
+        sides[item] = flow.current_device() is not None
+        squares[item] = values[item] ** 2
 
-    values, sides = np.arange(400.0).reshape(2, 200), np.zeros(200, np.int8)
-    flow.launch(square, 200, values, sides, portable=True, threads=2, device=SimulatedDevice(2))
-    np.testing.assert_array_equal(values.ravel(), np.arange(400.0) ** 2)
-    assert set(sides) == {1, 2}
+    device = SimulatedDevice()
+    device.expected_speed = 100
+    values = np.arange(200.0)
+    squares = values[:] if aliased else np.zeros(200)
+    sides = np.zeros(200, bool)
+    flow.launch(square, 200, values, squares, sides, portable=True, threads=2, device=device)
+    np.testing.assert_array_equal(squares, np.arange(200.0) ** 2)
+    assert set(sides) == {not aliased}

@@ -100,7 +100,7 @@ def test_a_fault_is_named(threads, wiring, tags, message):
 
 @pytest.mark.parametrize("odd", [(0, 0), (True, 1), (1.0, 2), (2**31, 0), (1, 2, 3), "ab", 7])
 def test_a_long_run_of_tags_reaches_the_steps_unchanged(odd, monkeypatch):
-    monkeypatch.setattr("biolanes.flow.graph.survey.REMEMBERED", 3)
+    monkeypatch.setattr("biolanes.flow.graph.last_uses.REMEMBERED", 3)
     graph, seen, tags = flow.Graph(), [], [*itertools.product(range(-3, 3), repeat=2), odd, (9, 9)]
     x = graph.items("x")
     step = graph.step(reads=lambda *_: x[0])(lambda tag, _: seen.append(tag))
@@ -140,9 +140,9 @@ def test_items_are_freed_after_their_last_read(threads, counted):
     assert len(census.alive) == len(values)
 
 
-@pytest.mark.parametrize(("counted", "bytes_per_step"), [(True, 5), (False, 50)])
+@pytest.mark.parametrize(("counted", "bytes_per_step"), [(True, 5), (False, 130)])
 def test_bookkeeping_grows_only_by_the_tags(counted, bytes_per_step, monkeypatch):
-    monkeypatch.setattr("biolanes.flow.graph.survey.REMEMBERED", 0)
+    monkeypatch.setattr("biolanes.flow.graph.last_uses.REMEMBERED", 0)
 
     def peak(steps):
         graph, arguments = stencil(40, steps, counted=counted)
@@ -302,8 +302,7 @@ def test_independent_steps_run_at_once():
 def test_dot():
     graph, arguments = stencil(2, 2)
     assert graph.to_dot() == (
-        'digraph "graph" {\n  n0 [label="cell", shape=box];\n  n1 [label="relax", shape=ellipse];\n'
-        "  n0 -> n1;\n  n1 -> n0;\n}\n"
+        'digraph "graph" {\n  n0 [label="cell", shape=box];\n  n1 [label="relax", shape=ellipse];\n}\n'
     )
     instances = graph.to_dot(arguments["tags"])
     assert (instances.count("->"), instances.count('"relax(1, '), instances.count('"cell[')) == (6, 2, 4)

@@ -7,7 +7,8 @@ import pytest
 
 from biolanes import flow
 from biolanes.flow.coarse import perform
-from biolanes.flow.milestones import Milestones, iterations
+from biolanes.flow.coarse.checkpoints import LoopCheckpoint
+from biolanes.flow.milestones import iterations
 from tests.flow import spread
 
 RUN = []
@@ -47,7 +48,7 @@ def test_a_steps_own_steps_keep_nothing_and_share_no_state(tmp_path):
 
 @pytest.mark.parametrize("saved", [[np.ones(1)], [np.ones(3), 2.0]])
 def test_a_state_of_another_layout_is_not_used(tmp_path, saved):
-    (kept := Milestones(str(tmp_path / "step.npz"))).save(0.5, (2, saved))
+    (kept := LoopCheckpoint(str(tmp_path / "step.npz"))).save(0.5, (2, saved))
     state = np.zeros(3)
     assert perform(lambda: list(iterations(4, state)), (), kept).value == [0, 1, 2, 3]
     assert not state.any()

@@ -5,9 +5,8 @@ import threading
 import pytest
 
 from biolanes import cli, flow, lanes
-from biolanes.flow.jobs import HERE
 from biolanes.flow.places import read_machine
-from biolanes.flow.scheduler import Scheduler
+from biolanes.flow.scheduler import THREAD, Scheduler
 from tests.flow.probes import PATIENCE
 
 
@@ -55,7 +54,7 @@ def test_a_worker_serves_its_ancestors_and_then_steals_nearest_first():
 def test_a_step_runs_at_its_place(name):
     tree, graph, ran = two_by_two(), flow.Graph(), threading.Event()
     where = graph.items("where")
-    step = graph.step(writes=where.__getitem__, place=tree.__getitem__)(lambda _: ran.set() or HERE.worker.seat.place)
+    step = graph.step(writes=where.__getitem__, place=tree.__getitem__)(lambda _: ran.set() or THREAD.worker.seat.place)
 
     def tags():
         yield name

@@ -10,9 +10,8 @@ import pytest
 import threadpoolctl
 
 from biolanes import InputError, flow
-from biolanes.flow import bars, blas
-from biolanes.flow import limits as budget
-from biolanes.flow.jobs import Cancelled
+from biolanes.flow import bars, blas, limits
+from biolanes.flow.tasks import Cancelled
 from biolanes.flow.testing import SimulatedDevice
 from tests.flow.probes import PATIENCE, Gauge, PythonKernel, flow_threads, stencil
 
@@ -27,8 +26,8 @@ def threads_here(_=None):
     [("", "", None, 16), ("4", "6", None, 4), ("9", "3,2", 5, 3), ("many", "0", 5, 5), ("64", " 32 ", 99, 16)],
 )
 def test_the_default_thread_count(monkeypatch, slurm, openmp, quota, expected):
-    monkeypatch.setattr(budget, "usable_cpus", lambda: set(range(16)))
-    monkeypatch.setattr(budget, "cgroup_quota", lambda: quota)
+    monkeypatch.setattr(limits, "usable_cpus", lambda: set(range(16)))
+    monkeypatch.setattr(limits, "cgroup_quota", lambda: quota)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     assert flow.default_threads() == threads_here() == expected
@@ -48,7 +47,7 @@ def test_cgroup_quotas(tmp_path, files, expected):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert budget.cgroup_quota(str(tmp_path / "own"), str(tmp_path)) == expected
+    assert limits.cgroup_quota(str(tmp_path / "own"), str(tmp_path)) == expected
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,11 @@ from biolanes.flow.device import to_host as to_host
 from biolanes.flow.granularity import partition as partition
 from biolanes.flow.granularity import step_cost as step_cost
 from biolanes.flow.graph.define import Graph as Graph
-from biolanes.flow.graph.define import Step as Step
 from biolanes.flow.graph.items import GraphError as GraphError
 from biolanes.flow.graph.items import Item as Item
 from biolanes.flow.graph.items import Items as Items
 from biolanes.flow.graph.items import Reduction as Reduction
+from biolanes.flow.graph.steps import Step as Step
 from biolanes.flow.graph.tiles import Tiles as Tiles
 from biolanes.flow.launches import launch as launch
 from biolanes.flow.launches import prepare as prepare

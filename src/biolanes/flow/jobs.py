@@ -1,36 +1,17 @@
-"""What the scheduler runs: a job is one map, launch or graph run, and a task is one piece of it."""
+"""A job is one map, launch or graph run, and a scope is the runtime or the step that it was started in."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import sys
-import threading
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from biolanes.flow.scheduler import Scheduler, Seat, Worker
-
-
-AT_ONCE = float("inf")
-"""The urgency of a task that goes before all steps."""
-
-
-class Cancelled(BaseException):
-    """Unwinds a step whose job has been cancelled. It is no `Exception`, so that the step doesn't swallow it."""
-
-
-class Here(threading.local):
-    """What the calling thread is."""
-
-    worker: Worker | None = None
-    stream: Any = None  # set on a device agent's threads
-
-
-HERE = Here()
+from biolanes.flow.scheduler import Scheduler
+from biolanes.flow.tasks import HERE, TaskGroup, is_on_device, stop_if_cancelled
 
 
 class Scope:
@@ -40,15 +21,22 @@ class Scope:
     marked as closed, and look-ups pass over it.
     """
 
-    __slots__ = ("closed", "generator", "job", "jobs", "outer", "scheduler")
+    __slots__ = ("closed", "generator", "job", "jobs", "outer", "runtime", "scheduler")
 
-    def __init__(self, scheduler: Scheduler, outer: Scope | None, job: Job | None) -> None:
+    def __init__(
+        self, scheduler: Scheduler, outer: Scope | None = None, job: Job | None = None, runtime: object = None
+    ) -> None:
         self.scheduler = scheduler
         self.outer = outer
         self.job = job  # whose step this is; None outside any step
+        self.runtime = runtime  # the innermost `Runtime` around it, if there is one
         self.jobs: set[Job] = set()  # under way, and to be cancelled if the block fails
         self.closed = False
         self.generator: FrameType | None = None  # the frame that holds the `with`, if that is a generator's
+
+    def cancel_jobs(self) -> None:
+        for job in list(self.jobs):
+            job.cancel()
 
     def is_suspended(self) -> bool:
         """Whether a call comes from the consumer of the generator that opened this scope, and not from its block."""
@@ -62,6 +50,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def current_scope() -> Scope | None:
+    """The innermost scope around the caller that is still open."""
     scope = SCOPE.get()
     while scope is not None and scope.closed:
         scope = scope.outer
@@ -74,44 +63,23 @@ def current_job() -> Job | None:
     return None if scope is None else scope.job
 
 
-class Waiter:
-    """A sleeping thread."""
-
-    __slots__ = ("due", "gate", "needs_seat", "seat")
-
-    def __init__(self, due: float = 0.0) -> None:
-        self.gate = threading.Lock()
-        self.gate.acquire()
-        self.due = due  # until this time, workers that have tasks keep their seats
-        self.needs_seat = True
-        self.seat: Seat | None = None
-
-    def wake(self) -> None:
-        try:  # noqa: SIM105
-            self.gate.release()
-        except RuntimeError:  # cancellation takes no lock, so it may have come first
-            pass
-
-
 _numbers = itertools.count(1)
 
 
-class Job:
+class Job(TaskGroup):
     """One map, launch or graph run. As a context manager it keeps the workers alive, and cancels what is left."""
 
     def __init__(self, scope: Scope, name: str) -> None:
+        super().__init__()
         self.scope = scope
         self.in_block = not scope.is_suspended()
         self.scheduler = scope.scheduler
         self.name = name
         self.number = next(_numbers)
         self.urgency: float = scope.job.urgency + 1 if scope.job else 0  # deepest first, so few steps are left waiting
-        self.cancelled = False
-        self.waiter: Waiter | None = None  # the caller, asleep until there is a result
-        self.sleepers: set[Waiter] = set()  # every thread to wake on cancellation
         self.context: Context = copy_context()  # steps see the caller's context variables, such as np.errstate
         self.target = _chosen_target()
-        self.context.run(SCOPE.set, Scope(self.scheduler, None, self))
+        self.context.run(SCOPE.set, Scope(self.scheduler, None, self, scope.runtime))
 
     def __enter__(self) -> Any:
         self.scheduler.retain()
@@ -123,7 +91,7 @@ class Job:
         try:
             if kind is not None:
                 self.cancel()
-                self.scheduler.settle(self)
+                self.scheduler.await_cancelled(self)
         finally:
             self.scope.jobs.discard(self)
             self.scheduler.release()
@@ -134,19 +102,19 @@ class Job:
             function = self.on_target(function)
         while True:
             try:
-                if (trace := self.scheduler.trace) is None:
+                if self.scheduler.trace is None:
                     return self.context.copy().run(function, *arguments)
-                with trace.span(name, tag, self.scheduler):
+                with self.scheduler.span(name, tag):
                     return self.context.copy().run(function, *arguments)
             except Exception as error:
-                if retries <= 0 or self.cancelled or _falls_back(error):
+                if retries <= 0 or self.cancelled or HERE.executor.falls_back(error):
                     error.add_note(f"in step {label(name, tag)}")
                     raise
                 retries -= 1
 
     def on_target(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function`, run for the CPU target that the job's caller chose with `lanes.use`."""
-        if self.target is None or HERE.stream is not None:
+        """Wrap `function` so that it runs for the CPU target that the job's caller chose with `lanes.use`."""
+        if self.target is None or is_on_device():
             return function
         from biolanes import lanes
 
@@ -156,63 +124,15 @@ class Job:
 
         return call
 
-    def cancel(self) -> None:
-        """Drop the tasks that have not begun, and unwind the steps that wait for jobs of their own."""
-        self.cancelled = True
-        for sleeper in list(self.sleepers):
-            sleeper.wake()
+    def wait(self, done: Callable[[], object], patience: float = 0.0, timeout: float = -1) -> None:
+        """Unless `done()`, sleep until the scheduler is notified of this job.
 
-
-class Task:
-    """A piece of a job that one thread runs."""
-
-    __slots__ = ("job",)
-    job: Any
-
-    def run(self) -> None:
-        """Do the work and hand the outcome, also an exception, to the job."""
-        raise NotImplementedError
-
-    def drop(self) -> None:
-        """Called instead of `run` if the job has been cancelled."""
-
-
-class PortableTask(Task):
-    """A task that a device may run. An agent takes it in stages, so that it can wait for several tasks at once."""
-
-    __slots__ = ()
-
-    def compute(self) -> Any:
-        """Call the step's function."""
-        raise NotImplementedError
-
-    def collect(self, outcome: Any) -> Any:
-        """On a device that has done the work, make the outcome fit for other threads."""
-        raise NotImplementedError
-
-    def finish(self, outcome: Any) -> None:
-        raise NotImplementedError
-
-    def fail(self, error: BaseException) -> None:
-        raise NotImplementedError
-
-
-class Errand(Task):
-    """A task that is one of its job's methods."""
-
-    __slots__ = ("action",)
-
-    def __init__(self, job: Job, action: Callable[[], None]) -> None:
-        self.job = job
-        self.action = action
-
-    def run(self) -> None:
-        self.action()
-
-
-def _falls_back(error: Exception) -> bool:
-    """Whether the step will move to the CPU, which uses up no retry."""
-    return HERE.stream is not None and HERE.stream.device.is_out_of_memory(error)
+        Raises `Cancelled` if this job, or the one whose step is calling, is cancelled.
+        """
+        caller = current_job() or self
+        self.scheduler.wait(self, caller, done, patience, timeout)
+        stop_if_cancelled(self)
+        stop_if_cancelled(caller)
 
 
 def _chosen_target() -> Any:
@@ -221,11 +141,6 @@ def _chosen_target() -> Any:
     if targets is None or not hasattr(targets, "use"):
         return None
     return None if targets.current_target() is targets.host_target() else targets.current_target()
-
-
-def stop_if_cancelled(job: Job | None) -> None:
-    if job is not None and job.cancelled:
-        raise Cancelled
 
 
 def checked_cost(cost: float, name: str) -> float:

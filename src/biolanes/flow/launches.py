@@ -1,12 +1,15 @@
 """Runs a kernel over a range of items, in chunks across the workers.
 
-Waking a worker costs more than a tiny launch does, so each kernel's last time per item is remembered. A launch that
-looks tiny runs in the caller: first a probe, in case this one is not like the last, and then the rest. Any other is
-shared out from one cursor, in chunks that shrink towards the end so that the workers finish together.
+Threads claim chunks from one cursor. The chunks shrink towards the end, so that the threads finish together.
+
+Waking a worker costs more than a tiny launch does. If the caller gives no estimate of the work, the kernel's last time
+for an item stands in for one. A launch that then looks tiny starts in the caller with a few items, as a probe, since it
+may not be like the last.
 """
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -14,27 +17,35 @@ from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
 from biolanes.flow.granularity import KERNEL_THREAD_SECONDS, useful_threads
-from biolanes.flow.jobs import AT_ONCE, HERE, Errand, Job, Scope, current_job, label, name_of, stop_if_cancelled
-from biolanes.flow.runtime import scope_for, within
+from biolanes.flow.jobs import Job, Scope, current_job, label, name_of
+from biolanes.flow.scopes import scope_for, within
+from biolanes.flow.tasks import AT_ONCE, CallbackTask, is_on_device, stop_if_cancelled
 
 if TYPE_CHECKING:
-    from biolanes.flow.runtime import Devices
+    from biolanes.flow.scopes import Devices
 
 RunChunk = Callable[[int, int], object]
 """A kernel with its arguments bound, which runs the items from the first number up to the second."""
 
 TINY = 100e-6
+"""The seconds of work that are not worth waking a worker for."""
+
 TINY_AT_FIRST = 500e-6
-"""Seconds of work that are not worth waking a worker for; and a runtime's first, which would have to start one."""
+"""The same for a runtime's first launches, which would also have to start the worker."""
+
 SHORTEST_CHUNK = 100e-6
 LONGEST_CHUNK = 0.05
-"""Seconds. Shorter chunks queue for the interpreter; longer ones delay cancellation."""
+"""In seconds. Shorter chunks would queue for the GIL, and longer ones would delay cancellation."""
+
 CHUNKS_PER_THREAD = 4
+
 GROWTH = 8
+"""A thread's next chunk has at most this many times the items of its last, whose time it has measured."""
+
 _MOST_REMEMBERED = 4096
 
 _seconds_per_item: dict[tuple[int, int], float] = {}
-"""By the kernel's id and the order of magnitude of the items. It is only a hint, so a recycled id does no harm."""
+"""Keyed by the kernel's id and the bit length of the item count. It is only a hint, so a recycled id does no harm."""
 
 
 def launch(
@@ -50,22 +61,18 @@ def launch(
 
     `seconds` is an estimate of the launch's time on one core. A small launch wakes few workers, or none.
 
-    In a step that is on a device, the whole launch runs there. Elsewhere, `portable` lets devices take chunks of it,
-    and promises that the items and arguments don't depend on the number of lanes.
+    In a step that is on a device, the launch runs there. Elsewhere, `portable` lets a device take the whole launch, and
+    promises that the items and arguments don't depend on the number of lanes.
     """
-    if HERE.stream is not None:
+    if is_on_device():
         if items > 0:
             kernel.bind(*arguments)(0, items)
         return
     scope = scope_for(threads, device)
-    scheduler = scope.scheduler
-    if portable and scheduler.balancer is not None and items > 0 and getattr(kernel, "portable", True):
-        from biolanes.flow.hybrid import can_be_mirrored, launch_portably
-
-        if can_be_mirrored(arguments):
-            within(scope, launch_portably, kernel, _name(kernel), items, arguments, scheduler.width)
-            return
-    _launch_bound(scope, kernel, kernel.bind(*arguments), items, seconds)
+    if portable and scope.scheduler.has_devices and items > 0 and _can_move(kernel, arguments):
+        within(scope, _launch_as_portable_step, kernel, items, arguments)
+    else:
+        _launch_bound(scope, kernel, kernel.bind(*arguments), items, seconds)
 
 
 def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = None) -> Callable[[], None]:
@@ -76,7 +83,7 @@ def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = No
     run = kernel.bind(*arguments)
     if items <= 0:
         return lambda: None
-    if HERE.stream is not None or useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
+    if is_on_device() or useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
         return partial(run, 0, items)
     return lambda: _launch_bound(scope_for(None, "auto"), kernel, run, items, seconds)
 
@@ -85,6 +92,28 @@ def threads_for(seconds: float) -> int:
     """The number of threads that a launch of so many seconds on one core gets in the current runtime."""
     useful = useful_threads(seconds, KERNEL_THREAD_SECONDS)
     return 1 if useful == 1 else min(useful, scope_for(None, "auto").scheduler.threads)
+
+
+def _can_move(kernel: Any, arguments: tuple[Any, ...]) -> bool:
+    """Whether a device can run a launch. Its copies of two views of the same memory would miss each other's writes."""
+    import numpy as np
+
+    from biolanes.flow.device import leaves
+
+    arrays = {id(leaf): leaf for leaf in leaves(arguments) if isinstance(leaf, np.ndarray)}.values()
+    pairs = itertools.combinations(arrays, 2)
+    aliased = any((a.flags.writeable or b.flags.writeable) and np.may_share_memory(a, b) for a, b in pairs)
+    return getattr(kernel, "portable", True) and not aliased
+
+
+def _launch_as_portable_step(kernel: Any, items: int, arguments: tuple[Any, ...]) -> None:
+    """Give the launch to a device or to the CPU's workers, whichever is expected to finish it sooner."""
+    from biolanes.flow import maps
+
+    def step(count: int) -> None:
+        launch(kernel, count, *arguments)
+
+    list(maps.map(step, [items], name=_name(kernel), portable=True, cost=float))
 
 
 def _launch_bound(scope: Scope, kernel: Any, run: RunChunk, items: int, seconds: float | None) -> None:
@@ -128,7 +157,7 @@ def _name(kernel: Any) -> str:
 
 
 class _Launch(Job):
-    """A launch that is shared out."""
+    """A launch whose items are shared between threads."""
 
     def __init__(
         self, scope: Scope, name: str, run: RunChunk, items: range, item_seconds: float | None, most_threads: int
@@ -160,11 +189,11 @@ class _Launch(Job):
             with self:
                 for _ in range(min(self.threads, count) - joins):
                     scheduler.seat_workers()
-                    scheduler.submit(Errand(self, self._help), AT_ONCE)
+                    scheduler.submit(CallbackTask(self, self._help), AT_ONCE)
                 if joins:
                     self._work()
                 while not self._is_over():
-                    scheduler.wait(self, self._is_over)
+                    self.wait(self._is_over)
                 if self.error is not None:
                     raise self.error
         finally:
@@ -183,6 +212,7 @@ class _Launch(Job):
         return not self.unfinished or self.error is not None
 
     def _work(self) -> None:
+        """Claim and run chunks until there are none."""
         run = self.run_chunk
         item_seconds = self.item_seconds
         most = 1 if item_seconds is None else self.items // GROWTH or 1
@@ -208,15 +238,16 @@ class _Launch(Job):
         size = max(1, min(size, most))
         with self.lock:
             first = self.cursor
-            self.cursor = last = first + size if first + size < self.items else self.items
+            last = min(first + size, self.items)
+            self.cursor = last
         return first, last
 
     def _run_chunk(self, run: RunChunk, first: int, last: int) -> None:
         try:
-            if (trace := self.scheduler.trace) is None:
+            if self.scheduler.trace is None:
                 run(first, last)
             else:
-                with trace.span(self.name, range(first, last), self.scheduler):
+                with self.scheduler.span(self.name, range(first, last)):
                     run(first, last)
         except Exception as error:
             error.add_note(f"in step {label(self.name, range(first, last))}")

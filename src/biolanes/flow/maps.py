@@ -13,37 +13,31 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from biolanes.errors import InputError
 from biolanes.flow import blas
 from biolanes.flow.granularity import MOST_THREADS, STEP_THREAD_SECONDS, useful_threads
-from biolanes.flow.jobs import (
-    AT_ONCE,
-    HERE,
-    Errand,
-    Job,
-    PortableTask,
-    Scope,
-    checked_cost,
-    current_job,
-    name_of,
-    stop_if_cancelled,
-)
+from biolanes.flow.jobs import Job, Scope, checked_cost, current_job, name_of
 from biolanes.flow.limits import size_of
-from biolanes.flow.runtime import scope_for
+from biolanes.flow.scopes import scope_for
+from biolanes.flow.tasks import AT_ONCE, HERE, CallbackTask, PortableTask, stop_if_cancelled
 
 if TYPE_CHECKING:
-    from biolanes.flow.runtime import Devices
+    from biolanes.flow.scopes import Devices
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 AHEAD_PER_THREAD = 4
+"""The default window: the items that a map may have taken from its iterable and not yet yielded."""
+
 OVERTAKING_PER_THREAD = 64
 OVERTAKING_BYTES = 32 << 20
 """The most results that may pile up behind a slow step, beyond the default window, and their total size."""
+
 FAILURE_DELAY = 0.5
 """Seconds that a failed step waits for those before it, so that the error is the one that a serial run gives."""
+
 QUICK_STEP = 0.001
 QUICK_STREAK = 32
 PATIENCE = 0.005
-"""After a streak of quick steps the consumer is woken once in PATIENCE seconds, since a wake-up costs a step's time."""
+"""Waking the consumer takes as long as a quick step. So after a streak of them it is woken once in PATIENCE seconds."""
 
 
 def map(
@@ -79,7 +73,7 @@ def map(
     job.retries = retries
     job.portable = portable
     job.cost = cost
-    if not (portable and job.scheduler.balancer is not None):
+    if not (portable and job.scheduler.has_devices):
         job.limit_to(useful_threads(seconds, STEP_THREAD_SECONDS))
     return job.results()
 
@@ -128,7 +122,7 @@ class _Call(PortableTask):
         return self.job.apply(self.index, self.value)
 
     def collect(self, outcome: Any) -> Any:
-        return HERE.stream.to_host(outcome)
+        return HERE.executor.to_host(outcome)
 
     def finish(self, result: Any) -> None:
         job = self.job
@@ -166,9 +160,12 @@ class _Map(Job):
         self.source_context = self.context.copy()  # one for all pulls, since a generator may set variables in it
         self.ahead = ahead
         self.window: deque[_Call] = deque()
-        self.pulled = self.yielded = self.quick_steps = 0
+        self.pulled = 0
+        self.yielded = 0
+        self.quick_steps = 0  # in a row
         self.pulling = threading.Lock()
-        self.overtakers = self.overtaker_bytes = 0
+        self.overtakers = 0  # results that are ready before an earlier one
+        self.overtaker_bytes = 0
         self.counting = threading.Lock()
         self.held_up = False  # the consumer is waiting for the next result
         self.exhausted = False
@@ -189,11 +186,11 @@ class _Map(Job):
         return self.most_threads == 1 or self.scheduler.serial
 
     def results(self) -> Generator[Any, None, None]:
-        if self.function is not None and (consumer := _FED.get()) is not None:
+        if self.function is not None and (consumer := _CONSUMER.get()) is not None:
             # Draining a chain before filling it keeps results coming and memory low.
             consumer.urgency = max(consumer.urgency, self.urgency + 0.5)
-        self.source_context.run(_FED.set, self)
-        self.context.run(_FED.set, None)
+        self.source_context.run(_CONSUMER.set, self)
+        self.context.run(_CONSUMER.set, None)
         blas.hold()
         try:
             with self:
@@ -204,7 +201,8 @@ class _Map(Job):
                     while self._await_next():
                         yield self._take()
             # A job and its context refer to each other, so what the steps hold would otherwise wait for the collector.
-            self.function = self.cost = None
+            self.function = None
+            self.cost = None
         finally:
             blas.release()
             # Letting go of the source closes the maps that feed this one.
@@ -224,14 +222,15 @@ class _Map(Job):
             if (item := self._pull()) is _END:
                 self.exhausted = True
                 return
-            self.pulled = self.yielded = self.pulled + 1
+            self.pulled += 1
+            self.yielded = self.pulled
             yield item if self.function is None else self.apply(self.pulled - 1, item)
 
     def _pull(self) -> Any:
         pull = self.on_target(next)
-        if (trace := self.scheduler.trace) is None:
+        if self.scheduler.trace is None:
             return self.source_context.run(pull, self.source, _END)
-        with trace.span(self.name if self.function is None else f"input of {self.name}", self.pulled, self.scheduler):
+        with self.scheduler.span(self.name if self.function is None else f"input of {self.name}", self.pulled):
             return self.source_context.run(pull, self.source, _END)
 
     def _has_room(self) -> bool:
@@ -249,8 +248,9 @@ class _Map(Job):
             self.overtaker_bytes += count * size
 
     def refill(self) -> None:
+        """Have a worker pull more items, if the window has room and none is pulling already."""
         if self._has_room() and self.pulling.acquire(blocking=False):
-            self.scheduler.submit(Errand(self, self._fill), AT_ONCE)
+            self.scheduler.submit(CallbackTask(self, self._fill), AT_ONCE)
 
     def _fill(self) -> None:
         try:
@@ -268,15 +268,16 @@ class _Map(Job):
         self.refill()  # the consumer may have made room just before the release
 
     def _admit(self, item: Any) -> None:
-        balancer = self.scheduler.balancer if self.portable else None
-        cost = checked_cost(self.cost(item), self.name) if balancer and self.cost else 1.0
+        """Add an item to the window, and queue its step."""
+        portable_tasks = self.scheduler.portable_tasks if self.portable else None
+        cost = checked_cost(self.cost(item), self.name) if portable_tasks and self.cost else 1.0
         call = _Call(self, self.pulled, item, done=self.function is None)
         self.window.append(call)
         self.pulled += 1
         if call.done:
             self.scheduler.notify(self)
-        elif balancer is not None:
-            balancer.offer(call, self.function, self.name, cost)
+        elif portable_tasks is not None:
+            portable_tasks.offer(call, self.function, self.name, cost)
         elif self.free_threads is None:
             self.scheduler.submit(call, self.urgency)
         else:
@@ -286,7 +287,7 @@ class _Map(Job):
     def _recruit(self, free_threads: threading.Semaphore) -> None:
         """Put one more worker on the backlog, if the map may have another."""
         if self.backlog and not self.cancelled and free_threads.acquire(blocking=False):
-            self.scheduler.submit(Errand(self, partial(self._drain, free_threads)), self.urgency)
+            self.scheduler.submit(CallbackTask(self, partial(self._drain, free_threads)), self.urgency)
 
     def _drain(self, free_threads: threading.Semaphore) -> None:
         while not self.cancelled:
@@ -311,13 +312,13 @@ class _Map(Job):
         while not self._next_is_known():
             if self.failed is None:
                 patience = PATIENCE if self.quick_steps >= QUICK_STREAK else 0.0
-                self.scheduler.wait(self, lambda: self._next_is_known() or self.failed, patience)
+                self.wait(lambda: self._next_is_known() or self.failed, patience)
                 continue
             deadline = deadline or perf_counter() + FAILURE_DELAY
             if (left := deadline - perf_counter()) <= 0:
                 assert self.failed.error is not None
                 raise self.failed.error
-            self.scheduler.wait(self, self._next_is_known, timeout=left)
+            self.wait(self._next_is_known, timeout=left)
         if not self.window and self.source_error is not None:
             raise self.source_error
         return bool(self.window)
@@ -335,5 +336,5 @@ class _Map(Job):
 
 
 _END = object()
-_FED: ContextVar[_Map | None] = ContextVar("biolanes.flow.fed", default=None)
+_CONSUMER: ContextVar[_Map | None] = ContextVar("biolanes.flow.consumer", default=None)
 """The map whose source is being advanced."""

@@ -1,64 +1,12 @@
-"""Checkpoints inside a coarse step that can't be cut up: the state of its loop, kept now and then."""
+"""Lets the long loop of a coarse step, which can't be cut up, carry on after a kill from its last saved state."""
 
-import os
 from collections.abc import Iterator
-from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
-from time import monotonic
 from typing import Any
 
 import numpy as np
 
-from biolanes.flow.coarse import checkpoints
-
-LONGEST_SECONDS = 45.0
-SHARE = 0.1
-"""A kill should lose no more than that time, or that share of the job."""
-WORK_PER_SAVING = 10
-"""But work must have taken this many times as long as the last saving did."""
-
-CURRENT: ContextVar["Milestones | None"] = ContextVar("biolanes.flow.milestones", default=None)
-
-
-class Milestones:
-    """The latest state of the step whose result will be `checkpoint`. Its job takes `turns` times as long."""
-
-    def __init__(self, checkpoint: str, turns: float = 1) -> None:
-        self.path = f"{checkpoint.removesuffix('.npz')}.state.npz"
-        self._turns = max(turns, 1)
-        self._reached = 0.0
-        self._saved_at = 0.0
-        self._saving_took = 0.0
-
-    def start(self) -> Any:
-        """The state that was saved last, or None."""
-        self._reached, state = checkpoints.load(self.path) or (0.0, None)
-        self._saved_at = monotonic()
-        return state
-
-    def is_due(self, reached: float) -> bool:
-        """`reached` is the share of the step that is done."""
-        worked = monotonic() - self._saved_at
-        wanted = worked >= LONGEST_SECONDS or reached - self._reached >= SHARE * self._turns - 1e-9
-        return wanted and reached < 1 and worked >= WORK_PER_SAVING * self._saving_took
-
-    def save(self, reached: float, state: Any) -> None:
-        started = monotonic()
-        checkpoints.save(self.path, (reached, state))
-        self._reached = reached
-        self._saved_at = monotonic()
-        self._saving_took = self._saved_at - started
-
-    def discard(self) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(self.path)
-
-
-def current() -> Milestones | None:
-    """Those of the coarse step that is running, if there is a folder for them and this machine can see it."""
-    milestones = CURRENT.get()
-    return milestones if milestones and os.access(os.path.dirname(milestones.path), os.W_OK) else None
+from biolanes.flow.coarse.checkpoints import current_loop
 
 
 def iterations(count: int, *state: Any) -> Iterator[int]:
@@ -67,23 +15,25 @@ def iterations(count: int, *state: Any) -> Iterator[int]:
     `state` is all that one iteration hands to the next: arrays, random generators, the numbers in dicts and objects,
     and what holds those. They are restored in place.
     """
-    if (milestones := current()) is None:
+    if (loop := current_loop()) is None:
         yield from range(count)
         return
-    (first, values) = milestones.start() or (0, [])
+    first, values = loop.start() or (0, [])
     slots = list(_slots(state))
     if list(map(np.shape, values)) == [np.shape(owner[key]) for owner, key in slots]:
         for (owner, key), value in zip(slots, values, strict=True):
             owner[key] = value
-    else:  # there is none, or it is another commit's, under the same version
+    else:  # nothing was saved, or another commit of the same version saved state of other shapes
         first = 0
     for number in range(first, count):
         yield number
-        if milestones.is_due(reached := (number + 1) / count):
-            milestones.save(reached, (number + 1, [owner[key] for owner, key in _slots(state)]))
+        if loop.is_due(reached := (number + 1) / count):
+            loop.save(reached, (number + 1, [owner[key] for owner, key in _slots(state)]))
 
 
-class _Draws:
+class _RandomState:
+    """Lets a random generator's state be read and written by indexing, as the other pieces of state are."""
+
     def __init__(self, generator: "np.random.Generator") -> None:
         self._bits = generator.bit_generator
 
@@ -100,7 +50,7 @@ def _slots(part: Any) -> Iterator[tuple[Any, Any]]:
         if part.flags.writeable:
             yield part, ...
     elif hasattr(part, "bit_generator"):
-        yield _Draws(part), None
+        yield _RandomState(part), None
     elif isinstance(part, tuple | list | partial):
         for each in part.args if isinstance(part, partial) else part:
             yield from _slots(each)

@@ -2,35 +2,31 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
-from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from biolanes.errors import InputError
-from biolanes.flow.granularity import MOST_THREADS, STEP_THREAD_SECONDS, useful_threads
-from biolanes.flow.jobs import HERE, SCOPE, Scope, current_scope
-from biolanes.flow.limits import default_threads
-from biolanes.flow.scheduler import Scheduler
+from biolanes.flow.granularity import STEP_THREAD_SECONDS, useful_threads
+from biolanes.flow.jobs import SCOPE, Scope, current_scope
+from biolanes.flow.scopes import checked_threads, open_scope, within
+from biolanes.flow.tasks import is_on_device
 
 if TYPE_CHECKING:
     from biolanes.flow.coarse.checkpoints import Checkpoints
     from biolanes.flow.coarse.dask import Cluster
-    from biolanes.flow.device import Device
     from biolanes.flow.graph.define import Graph
     from biolanes.flow.places import Place
-
-    Devices = str | Device | list[Device] | None
+    from biolanes.flow.scheduler import Scheduler
+    from biolanes.flow.scopes import Devices
 
 T = TypeVar("T")
 _IS_GENERATOR = 0x20  # inspect.CO_GENERATOR, without importing inspect
 
 
 class Runtime:
-    """Workers, device agents and a trace, shared by every map, launch and graph run inside the `with` block.
+    """Workers, devices and a trace, shared by every map, launch and graph run inside the `with` block.
 
     A `Runtime` inside another joins it, unless it asks for something else. Inside a step, any number of
     threads but 1 joins.
@@ -60,70 +56,76 @@ class Runtime:
         resume: str | os.PathLike[str] | None = None,
         seconds: float | None = None,
     ) -> None:
-        self._useful_threads = useful_threads(seconds, STEP_THREAD_SECONDS)
+        self._threads = threads
+        self._device = device
+        self._trace_file = trace
+        self._places = places
+        self._progress = progress
         self._cluster_address = cluster
         self._resume = resume
-        self._request = (threads, device, places)
-        self._trace_file = trace
-        self._progress = progress
+        self._useful_threads = useful_threads(seconds, STEP_THREAD_SECONDS)
         self._scope: Scope | None = None
+        self._cluster: Cluster | None = None
+        self._checkpoints: Checkpoints | None = None
 
     def __enter__(self) -> Runtime:
         if self._scope is not None and not self._scope.closed:
             raise RuntimeError("this Runtime is already in use")
-        threads, device, places = self._request
-        # The GPUs that are asked for are the workers'.
-        scope = open_scope(threads, device if self._cluster_address is None else "cpu", places)
-        if self._has_too_many_threads(scope):
-            scope = open_scope(self._useful_threads, device, None)
-        scheduler = scope.scheduler
+        scope = self._open_scope()
         with ExitStack() as opened:
-            for name, value in self._services(opened):
-                opened.callback(setattr, scheduler, name, getattr(scheduler, name))  # it may be an outer runtime's
-                setattr(scheduler, name, value)
+            self._open_services(scope, opened)
             self._scope = scope
             self._opened = opened.pop_all()
         if (frame := sys._getframe(1)).f_code.co_flags & _IS_GENERATOR:
             scope.generator = frame
-        scheduler.retain()
+        scope.runtime = self
+        scope.scheduler.retain()
         SCOPE.set(scope)
         return self
 
-    def _has_too_many_threads(self, scope: Scope) -> bool:
-        """Whether the job is too small for the threads of `scope`, and has nothing but threads to run on."""
-        scheduler = scope.scheduler
-        others = (self._cluster_address, self._resume, self._request[2], scheduler.cluster, scheduler.checkpoints)
-        only_threads = scheduler.balancer is None and all(other is None for other in others)
-        return only_threads and self._useful_threads < scheduler.threads
+    def _open_scope(self) -> Scope:
+        """A scope with the threads that were asked for, or with fewer if the job is small and has only threads."""
+        if self._cluster_address is not None:
+            return open_scope(self._threads, "cpu", self._places)  # the GPUs that are asked for are the workers'
+        scope = open_scope(self._threads, self._device, self._places)
+        if self._useful_threads >= scope.scheduler.threads or scope.scheduler.has_devices or self._places is not None:
+            return scope
+        if self._resume is not None or (isinstance(scope.runtime, Runtime) and scope.runtime.is_distributed):
+            return scope
+        return open_scope(self._useful_threads, self._device, None)
 
-    def _services(self, opened: ExitStack) -> Iterator[tuple[str, Any]]:
-        """Opens what was asked for, the quickest to fail first, and gives the scheduler's name for each."""
+    def _open_services(self, scope: Scope, opened: ExitStack) -> None:
+        """Open what was asked for, the quickest to fail first. The rest comes from the runtime around this one."""
+        outer = scope.runtime if isinstance(scope.runtime, Runtime) else None
+        self._checkpoints = outer.checkpoints if outer else None
+        self._cluster = outer.cluster if outer else None
         if self._progress:
-            yield "shows_progress", True
+            _set_until_closed(scope.scheduler, "shows_progress", True, opened)
         if self._resume is not None:
             from biolanes.flow.coarse.checkpoints import Checkpoints
 
-            yield "checkpoints", Checkpoints(self._resume)
+            self._checkpoints = Checkpoints(self._resume)
         if self._trace_file is not None:
             from biolanes.flow.trace import Trace
 
-            opened.callback((trace := Trace(self._trace_file)).save)
-            yield "trace", trace
+            trace = Trace(self._trace_file)
+            opened.callback(trace.save)
+            _set_until_closed(scope.scheduler, "trace", trace, opened)
         if self._cluster_address is not None:
             from biolanes.flow.coarse.dask import Cluster
 
-            opened.callback((cluster := Cluster(self._cluster_address, *self._request[:2])).close)
-            yield "cluster", cluster
+            self._cluster = Cluster(self._cluster_address, self._threads, self._device)
+            opened.callback(self._cluster.close)
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         scope = self._entered()
         scope.closed = True
         scope.generator = None
+        scope.runtime = None
         SCOPE.set(current_scope())
         try:
             if kind is not None:
-                for job in list(scope.jobs):
-                    job.cancel()
+                scope.cancel_jobs()
             scope.scheduler.release()
         finally:
             self._opened.close()
@@ -135,17 +137,19 @@ class Runtime:
 
     @threads.setter
     def threads(self, threads: int) -> None:
-        self._entered().scheduler.arrange(_checked(threads))
+        self._entered().scheduler.arrange(checked_threads(threads))
 
     @property
     def cluster(self) -> Cluster | None:
-        """For steps that pass their results from worker to worker. Independent ones go through `flow.distribute`."""
-        return self._entered().scheduler.cluster
+        """The cluster of this runtime, or of one around it, for steps that pass results from worker to worker."""
+        self._entered()
+        return self._cluster
 
     @property
     def checkpoints(self) -> Checkpoints | None:
         """The `resume` folder of this runtime, or of one around it."""
-        return self._entered().scheduler.checkpoints
+        self._entered()
+        return self._checkpoints
 
     @property
     def is_distributed(self) -> bool:
@@ -155,7 +159,7 @@ class Runtime:
     @property
     def has_devices(self) -> bool:
         """Whether portable steps may go to an accelerator, which wants larger ones than a core does."""
-        return self._entered().scheduler.balancer is not None
+        return self._entered().scheduler.has_devices
 
     @property
     def places(self) -> Place:
@@ -184,7 +188,7 @@ class Runtime:
         """`flow.distribute` on this runtime."""
         from biolanes.flow.coarse import distribute
 
-        return self._call(distribute, function, calls)
+        return within(self._still_open(), distribute, function, calls)
 
     def run(self, graph: Graph, **options: Any) -> list[Any]:
         """`graph.run` on this runtime."""
@@ -193,11 +197,15 @@ class Runtime:
     def _call(self, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
         scope = self._entered()
         here = current_scope()
-        if HERE.stream is not None or (here is not None and here.scheduler is scope.scheduler):
+        if is_on_device() or (here is not None and here.scheduler is scope.scheduler):
             return function(*arguments, **options)
+        return within(self._still_open(), function, *arguments, **options)
+
+    def _still_open(self) -> Scope:
+        scope = self._entered()
         if scope.closed:
             raise RuntimeError("this Runtime has ended")
-        return within(scope, function, *arguments, **options)
+        return scope
 
     def _entered(self) -> Scope:
         if self._scope is None:
@@ -205,62 +213,7 @@ class Runtime:
         return self._scope
 
 
-def within(scope: Scope, function: Callable[..., T], /, *arguments: Any, **options: Any) -> T:
-    """Call `function` with `scope` as the current one."""
-    context = copy_context()
-    context.run(SCOPE.set, scope)
-    return context.run(function, *arguments, **options)
-
-
-def scope_for(threads: int | None, device: Devices) -> Scope:
-    """The scope of a call that was given these options."""
-    outer = current_scope()
-    if outer is not None and _joins(outer, threads, device):
-        return outer
-    return open_scope(threads, device, None)
-
-
-def open_scope(threads: int | None, device: Devices, places: Place | None) -> Scope:
-    """A new scope, on the current scheduler if that will do."""
-    outer = current_scope()
-    if outer is not None and places is None and _joins(outer, threads, device):
-        return Scope(outer.scheduler, outer, outer.job)
-    if HERE.stream is not None:  # a step on a device does all its work there, on its own stream
-        threads = 1
-        device = "cpu"
-        places = None
-    if threads is None and places is not None:
-        threads = len(places.cores())
-    elif threads is None:
-        threads = outer.scheduler.threads if outer else default_threads()
-    if outer is not None and device in (None, "auto") and outer.job is None:
-        device = outer.scheduler.device
-    # "auto" means the CPU until the GPU path has run on hardware.
-    scheduler = Scheduler(_checked(threads), "cpu" if device in (None, "auto") else device)
-    if outer is not None:
-        scheduler.trace = outer.scheduler.trace
-        scheduler.shows_progress = outer.scheduler.shows_progress
-        scheduler.cluster = outer.scheduler.cluster
-        scheduler.checkpoints = outer.scheduler.checkpoints
-    if scheduler.device != "cpu":
-        from biolanes.flow.device.balance import attach_devices
-
-        attach_devices(scheduler)
-    if places is not None:
-        scheduler.lay_out(places)
-        scheduler.use_places()
-    return Scope(scheduler, outer, outer.job if outer else None)
-
-
-def _joins(outer: Scope, threads: int | None, device: Devices) -> bool:
-    if HERE.stream is not None:
-        return outer.scheduler.serial
-    same_threads = threads is None or _checked(threads) == outer.scheduler.threads
-    in_step = outer.job is not None
-    return (same_threads or (in_step and threads != 1)) and device in (None, "auto", outer.scheduler.device)
-
-
-def _checked(threads: int) -> int:
-    if not hasattr(threads, "__index__") or not 1 <= threads <= MOST_THREADS:
-        raise InputError(f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads!r}")
-    return operator.index(threads)
+def _set_until_closed(scheduler: Scheduler, name: str, value: object, opened: ExitStack) -> None:
+    """The scheduler may be an outer runtime's, which must get its own setting back."""
+    opened.callback(setattr, scheduler, name, getattr(scheduler, name))
+    setattr(scheduler, name, value)

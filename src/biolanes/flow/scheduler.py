@@ -33,32 +33,20 @@ from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.jobs import HERE, Job, Task, Waiter, current_job, stop_if_cancelled
 from biolanes.flow.limits import has_room_for
+from biolanes.flow.places import Place, machine
+from biolanes.flow.seats import Layout, Seat
+from biolanes.flow.tasks import HERE, Task, TaskGroup, TaskSource, Waiter, is_on_device
 
 if TYPE_CHECKING:
-    from biolanes.flow.device.balance import Balancer
-    from biolanes.flow.places import Layout, Place
+    from contextlib import AbstractContextManager
+
     from biolanes.flow.trace import Trace
 
-GRACE = 0.2
-"""Seconds that a cancelled job waits for its running steps. A step that takes longer is left behind."""
-GLANCE = 0.01
-"""Seconds between a waiting thread's looks for tasks of its own job, once the system has refused a thread."""
-
-
-class Seat:
-    """The right to compute on one core."""
-
-    __slots__ = ("ancestors", "name", "place", "queue", "retired", "victims")
-
-    def __init__(self, name: str, retired: bool = False) -> None:
-        self.name = name
-        self.retired = retired  # dropped, not passed on, when its holder lets go
-        self.queue: deque[Task] = deque()
-        self.ancestors: list[deque[Task]] = []
-        self.victims: list[deque[Task]] = []
-        self.place: Place | None = None
+GRACE_SECONDS = 0.2
+"""How long a cancelled job waits for its running steps. A step that takes longer is left behind."""
+POLL_SECONDS = 0.01
+"""How often a waiting thread looks for tasks of its own job, once the system has refused a thread."""
 
 
 class Worker(threading.Thread):
@@ -69,12 +57,12 @@ class Worker(threading.Thread):
         super().__init__(name="biolanes worker", daemon=True)
         self.scheduler = scheduler
         self.seat: Seat | None = seat
-        self.job: Job | None = None
-        self.alarm = Waiter()
+        self.job: TaskGroup | None = None
+        self.alarm = Waiter()  # where it sleeps while it has no seat
         self.bound_to: Place | None = None
 
     def run(self) -> None:
-        HERE.worker = self
+        THREAD.worker = self
         scheduler = self.scheduler
         while self.seat is not None:
             while (task := scheduler.next_task(self.seat)) is not None:
@@ -97,6 +85,14 @@ class Worker(threading.Thread):
                 os.sched_setaffinity(0, cpus)
 
 
+class _Thread(threading.local):
+    worker: Worker | None = None
+
+
+THREAD = _Thread()
+"""Holds the calling thread as a `Worker`, if it is one."""
+
+
 class Scheduler:
     """The seats, queues and threads of one runtime. Threads start when first needed, and end with the last user."""
 
@@ -104,12 +100,10 @@ class Scheduler:
         self.threads = threads
         self.device = device
         self.trace: Trace | None = None
-        self.balancer: Balancer | None = None
+        self.portable_tasks: TaskSource | None = None  # set if there are devices
         self.layout: Layout | None = None
         self.shows_progress = False
         self.unshared_seconds = 0.0  # of launches that were too short to start a thread for
-        self.cluster: Any = None  # these two are for coarse steps
-        self.checkpoints: Any = None
         self.urgent: list[tuple[float, int, Task]] = []  # a heap
         self.root: deque[Task] = deque()
         self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point
@@ -128,7 +122,11 @@ class Scheduler:
     @property
     def serial(self) -> bool:
         """Whether the caller does all the work itself."""
-        return self.threads == 1 and self.balancer is None
+        return self.threads == 1 and self.portable_tasks is None
+
+    @property
+    def has_devices(self) -> bool:
+        return self.portable_tasks is not None
 
     @property
     def has_vacancy(self) -> bool:
@@ -137,13 +135,15 @@ class Scheduler:
     @property
     def width(self) -> int:
         """How many steps can be under way at once, on workers and devices together."""
-        return self.threads + (self.balancer.width if self.balancer else 0)
+        return self.threads + (self.portable_tasks.width if self.portable_tasks else 0)
 
     def retain(self) -> None:
+        """Keep the workers alive until `release`."""
         with self._lock:
             self._users += 1
 
     def release(self) -> None:
+        """Undo a `retain`. The last one drops the queued tasks and ends the threads."""
         with self._lock:
             self._users -= 1
             if self._users or not self._seats:
@@ -152,13 +152,13 @@ class Scheduler:
                 queue.clear()
             parked = self._parked
             self._parked = []
-        if self.balancer is not None:
-            self.balancer.stop()
+        if self.portable_tasks is not None:
+            self.portable_tasks.stop()
         for worker in parked:
             worker.alarm.wake()
-        deadline = perf_counter() + GRACE
+        deadline = perf_counter() + GRACE_SECONDS
         for worker in self._workers.copy():
-            if worker is not HERE.worker and not ((job := worker.job) and job.cancelled):
+            if worker is not THREAD.worker and not ((job := worker.job) and job.cancelled):
                 worker.join(max(0.0, deadline - perf_counter()))
 
     def seat_workers(self) -> None:
@@ -167,7 +167,7 @@ class Scheduler:
             self.arrange(self.threads)
 
     def arrange(self, threads: int) -> None:
-        """Set the number of seats, and their routes. Seats that go are given up when their current steps end."""
+        """Set the number of seats, and where each looks for tasks. A seat that goes is given up when its step ends."""
         with self._lock:
             self.threads = threads
             for seat in self._seats[threads:]:
@@ -190,9 +190,8 @@ class Scheduler:
     def lay_out(self, tree: Place | None = None) -> Layout:
         """The tree of places. The machine's is read only when it is first needed."""
         if self.layout is None:
-            from biolanes.flow.places import Layout, machine
-
-            layout = Layout(self, tree or machine())
+            devices = self.portable_tasks.places if self.portable_tasks else ()
+            layout = Layout(tree or machine(), devices, self.root)
             with self._lock:
                 self.layout = self.layout or layout
         return self.layout
@@ -206,8 +205,17 @@ class Scheduler:
 
     def seat(self) -> Seat | None:
         """The seat of the calling thread."""
-        worker = HERE.worker
+        worker = THREAD.worker
         return worker.seat if worker is not None and worker.scheduler is self else self._callers_seat
+
+    def span(self, name: str, tag: object) -> AbstractContextManager[None]:
+        """Record the calling thread's step in the trace, which the scheduler must have."""
+        assert self.trace is not None
+        return self.trace.span(name, tag, self._track())
+
+    def _track(self) -> str:
+        seat = self.seat()
+        return HERE.executor.track or (seat.name if seat else "worker 0")
 
     def submit(self, task: Task, urgency: float = 0, first: bool = False) -> None:
         """Queue a task behind those that are as urgent, or with `first` and some urgency, before them."""
@@ -216,7 +224,7 @@ class Scheduler:
             heappush(self.urgent, (-urgency, -arrival if first else arrival, task))
         else:
             self.root.append(task)
-        self.rouse()
+        self.wake_worker()
 
     def send(self, task: Task, place: Place) -> None:
         """Queue a task at a place, whose workers take it before any other may steal it."""
@@ -224,9 +232,9 @@ class Scheduler:
         if not layout.in_use:
             self.use_places()
         layout.queue_at(place).append(task)
-        self.rouse(place)
+        self.wake_worker(place)
 
-    def rouse(self, near: Place | None = None) -> None:
+    def wake_worker(self, near: Place | None = None) -> None:
         """Put a worker on a vacant seat, if there is one, for a task that has just been queued."""
         if self._vacant:
             with self._lock:
@@ -238,18 +246,19 @@ class Scheduler:
         """The task that the holder of `seat` should run, or None if it should give the seat up."""
         if seat.retired or (self._resumable and self._someone_is_due()):
             return None
+        portable = self.portable_tasks
         while True:
             try:
                 if self.urgent:
                     return heappop(self.urgent)[2]
                 if seat.queue:
                     return seat.queue.pop()
-                if self.balancer is not None and self.balancer.is_awaited() and (task := self.balancer.take_for_cpu()):
+                if portable is not None and portable.is_awaited() and (task := portable.take_for_cpu()):
                     return task
                 for queue in seat.ancestors:
                     if queue:
                         return queue.popleft()
-                if self.balancer is not None and (task := self.balancer.take_for_cpu()):
+                if portable is not None and (task := portable.take_for_cpu()):
                     return task
                 for queue in seat.victims:
                     if queue:
@@ -274,29 +283,27 @@ class Scheduler:
         if worker.seat is None:
             self._workers.remove(worker)
 
-    def wait(self, job: Job, done: Callable[[], object], patience: float = 0.0, timeout: float = -1) -> None:
-        """Unless `done()`, lend the seat and sleep until `notify(job)`.
+    def wait(
+        self, job: TaskGroup, caller: TaskGroup, done: Callable[[], object], patience: float, timeout: float
+    ) -> None:
+        """Unless `done()`, lend the seat and sleep until `notify(job)`, or until `job` or `caller` is cancelled.
 
-        For `patience` seconds, workers that have other tasks needn't hand a seat back. Raises `Cancelled` if `job`,
-        or the job whose step is calling, is cancelled.
+        For `patience` seconds, workers that have other tasks needn't hand a seat back.
         """
-        jobs = (job, current_job() or job)
-        if self._short_handed and not (done() or jobs[0].cancelled or jobs[1].cancelled) and self._run_task_of(job):
+        if self._short_handed and not (done() or job.cancelled or caller.cancelled) and self._run_task_of(job):
             return
         waiter = job.waiter = Waiter(patience and perf_counter() + patience)
         try:
-            for each in jobs:
-                each.sleepers.add(waiter)
-            if not (done() or jobs[0].cancelled or jobs[1].cancelled):
+            job.sleepers.add(waiter)
+            caller.sleepers.add(waiter)
+            if not (done() or job.cancelled or caller.cancelled):
                 self._sleep(job, waiter, timeout)
         finally:
             job.waiter = None
-            for each in jobs:
-                each.sleepers.discard(waiter)
-        for each in jobs:
-            stop_if_cancelled(each)
+            job.sleepers.discard(waiter)
+            caller.sleepers.discard(waiter)
 
-    def notify(self, job: Job, at_once: bool = False) -> None:
+    def notify(self, job: TaskGroup, at_once: bool = False) -> None:
         """Let the thread that waits for `job` go on, as soon as there is a seat for it."""
         if job.waiter is None:
             return
@@ -315,23 +322,26 @@ class Scheduler:
                 waiter.due = 0.0 if at_once else waiter.due
                 self._resumable.append(waiter)
 
-    def settle(self, job: Job) -> None:
+    def await_cancelled(self, job: TaskGroup) -> None:
         """Give the running steps of a cancelled job a moment to end, so that they seldom outlive their caller."""
-        deadline = perf_counter() + GRACE
-        threads = [*self._workers, *(self.balancer.streams if self.balancer else ())]
-        others = [thread for thread in threads if thread is not threading.current_thread()]
-        while any(thread.job is job for thread in others) and perf_counter() < deadline:
+        deadline = perf_counter() + GRACE_SECONDS
+        while self._is_running(job) and perf_counter() < deadline:
             sleep(0.0005)
 
-    def _run_task_of(self, job: Job) -> bool:
+    def _is_running(self, job: TaskGroup) -> bool:
+        on_cpu = any(worker.job is job and worker is not THREAD.worker for worker in self._workers.copy())
+        return on_cpu or (self.portable_tasks is not None and self.portable_tasks.is_running(job))
+
+    def _run_task_of(self, job: TaskGroup) -> bool:
         """Run one of the job's queued tasks in the calling thread. Returns whether there was one."""
-        if HERE.stream is not None:
+        if is_on_device():
             return False
         task = next(filter(None, (_take_task_of(job, queue) for queue in self._queues if queue)), None)
-        if task is None and self.balancer is not None:
-            task = self.balancer.take_for_cpu()
+        if task is None and self.portable_tasks is not None:
+            task = self.portable_tasks.take_for_cpu()
         if any(self._queues):
-            self.rouse()  # a worker may have parked while the tasks that were passed over were out of their queues
+            # A worker may have parked while the tasks that were passed over were out of their queues.
+            self.wake_worker()
         if task is None:
             return False
         if task.job.cancelled:
@@ -340,19 +350,20 @@ class Scheduler:
             task.run()
         return True
 
-    def _sleep(self, job: Job, waiter: Waiter, timeout: float) -> None:
-        worker = HERE.worker if HERE.worker is not None and HERE.worker.scheduler is self else None
+    def _sleep(self, job: TaskGroup, waiter: Waiter, timeout: float) -> None:
+        worker = THREAD.worker if THREAD.worker is not None and THREAD.worker.scheduler is self else None
         spans = self.trace.pause() if self.trace else None
         try:
             with self._lock:
-                # An agent or a second thread of the user's has no seat to lend. One already notified keeps its own.
-                waiter.needs_seat &= HERE.stream is None and self.seat() is not None
+                # A device's stream, or a second thread of the user's, has no seat to lend.
+                # A thread that has already been notified keeps its own.
+                waiter.needs_seat &= not is_on_device() and self.seat() is not None
                 if waiter.needs_seat:
                     waiter.seat = _ASLEEP
                     self._vacate(self._swap_seat(worker, None))
                 self._sleepers.add(waiter)
                 if self._short_handed:
-                    timeout = GLANCE
+                    timeout = POLL_SECONDS
             waiter.gate.acquire(timeout=timeout)
         finally:
             with self._lock:
@@ -367,7 +378,7 @@ class Scheduler:
             if worker is not None:
                 worker.move_to_seat()
             if self.trace and spans:
-                self.trace.resume(spans, self)
+                self.trace.resume(spans, self._track())
 
     def _swap_seat(self, worker: Worker | None, seat: Seat | None) -> Seat:
         if worker is None:
@@ -383,6 +394,7 @@ class Scheduler:
         return any(waiter.due <= now for waiter in self._resumable.copy())
 
     def _vacate(self, seat: Seat) -> None:
+        """Pass a seat on: to a thread whose wait is over, or else to a worker if there are tasks."""
         if seat.retired:
             while seat.queue:
                 try:
@@ -397,10 +409,11 @@ class Scheduler:
             waiter.wake()
         else:
             self._vacant.append(seat)
-            if self._users and (any(self._queues) or (self.balancer is not None and self.balancer.suits_cpu())):
+            if self._users and (any(self._queues) or (self.portable_tasks and self.portable_tasks.suits_cpu())):
                 self._employ(self._vacant.pop())
 
     def _employ(self, seat: Seat) -> None:
+        """Give a seat to a parked worker, or to a new one."""
         if self._parked:
             worker = self._parked.pop()
             worker.seat = seat
@@ -427,7 +440,7 @@ class Scheduler:
         return True
 
 
-def _take_task_of(job: Job, queue: Any) -> Task | None:
+def _take_task_of(job: TaskGroup, queue: Any) -> Task | None:
     """Take the job's first task out of a deque, or out of the urgent heap, by the atomic pops that workers use."""
     is_heap = isinstance(queue, list)
     passed_over = []

@@ -1,4 +1,4 @@
-"""A device that exists only in time, for testing and measuring the scheduling without an accelerator."""
+"""A simulated device, which sleeps in place of working, for testing and timing the scheduling without a GPU."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class SimulatedArray(np.ndarray):
 
 
 class SimulatedDevice(Device):
-    """Has, as a GPU does, one engine that computes and one for each direction of copying, shared by its streams.
+    """Like a GPU, it has one engine that computes and one for each direction of copying, which its streams share.
 
     Args:
         speed: As a multiple of one core's. The scheduler is not told.
@@ -95,6 +95,7 @@ class SimulatedDevice(Device):
     def _occupy(self, engine: str, seconds: float) -> None:
         with self._lock:
             self.calls[engine] += 1
-            end = self._busy_until[engine] = max(time.perf_counter(), self._busy_until.get(engine, 0.0)) + seconds
+            end = max(time.perf_counter(), self._busy_until.get(engine, 0.0)) + seconds
+            self._busy_until[engine] = end
         if seconds:
             time.sleep(max(0.0, end - time.perf_counter()))

@@ -11,19 +11,19 @@ from time import perf_counter
 from biolanes.errors import InputError
 from biolanes.files import kinds
 from biolanes.files.writing import open_output
-from biolanes.flow.jobs import HERE
-from biolanes.flow.scheduler import Scheduler
 
 
 @dataclass(slots=True)
 class Span:
+    """A step that is running, from when it last got a track."""
+
     name: str
     tag: object
     track: str
     start: float
 
 
-class _Open(threading.local):
+class _OpenSpans(threading.local):
     def __init__(self) -> None:
         self.spans: list[Span] = []
 
@@ -37,15 +37,15 @@ class Trace:
         self._file.write(b'{"traceEvents":[\n{"ph":"M","pid":1,"name":"process_name","args":{"name":"biolanes"}}')
         self._origin = perf_counter()
         self._tracks: dict[str, int] = {}
-        self._open = _Open()
+        self._open = _OpenSpans()
         self._lock = threading.RLock()
         self._saved = False
         self._error: Exception | None = None
 
     @contextmanager
-    def span(self, name: str, tag: object, scheduler: Scheduler) -> Iterator[None]:
+    def span(self, name: str, tag: object, track: str) -> Iterator[None]:
         spans = self._open.spans
-        spans.append(Span(name, tag, _track(scheduler), perf_counter()))
+        spans.append(Span(name, tag, track, perf_counter()))
         try:
             yield
         finally:
@@ -58,12 +58,13 @@ class Trace:
             self._record(span, now)
         return self._open.spans
 
-    def resume(self, spans: list[Span], scheduler: Scheduler) -> None:
+    def resume(self, spans: list[Span], track: str) -> None:
         for span in spans:
-            span.track = _track(scheduler)
+            span.track = track
             span.start = perf_counter()
 
     def save(self) -> None:
+        """Complete the file. Steps that end later are left out."""
         with self._lock, self._closer:
             self._saved = True
             if self._error is not None:
@@ -85,10 +86,3 @@ class Trace:
                 self._file.write(b",\n" + json.dumps({"pid": 1, "tid": self._tracks[track], **event}).encode())
             except (InputError, OSError) as error:  # a full disk is reported at the end; it is no fault of this step
                 self._error = error
-
-
-def _track(scheduler: Scheduler) -> str:
-    if HERE.stream is not None:
-        return HERE.stream.track
-    seat = scheduler.seat()
-    return "worker 0" if seat is None else seat.name

@@ -7,13 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from operator import length_hint
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.flow.coarse import checkpoints
+from biolanes.flow.coarse.checkpoints import CURRENT_LOOP, Checkpoints, LoopCheckpoint
 from biolanes.flow.coarse.files import File, files_in, with_paths, without_paths
 from biolanes.flow.jobs import current_scope
-from biolanes.flow.milestones import CURRENT, Milestones
 
 if TYPE_CHECKING:
     from biolanes.flow.coarse.dask import Cluster
@@ -25,26 +25,37 @@ _WAITING_PER_SLOT = 8  # finished steps that may wait behind a slow one
 _WITHHELD = "the run that computed this gave a warning about its input, which checkpoints don't keep"
 
 
+class _Runtime(Protocol):
+    """What coarse steps need of a `flow.Runtime`."""
+
+    cluster: "Cluster | None"
+    checkpoints: Checkpoints | None
+
+
 class Done(NamedTuple):
-    """A step's result, and the warnings about its input, which a resumed or remote step must give too."""
+    """A step's result, and the warnings about its input, which a resumed or remote step must give too.
+
+    Checkpoints name this class and its module, and hold its fields in this order.
+    """
 
     value: Any
     warnings: list[str]
     keys: Sequence[str | None] = ()  # of each warning
 
 
-def _with_milestones(milestones: Milestones | None, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-    before = CURRENT.set(milestones)
+def _call_step(loop: LoopCheckpoint | None, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+    before = CURRENT_LOOP.set(loop)
     try:
         return function(*arguments)
     finally:
-        CURRENT.reset(before)
+        CURRENT_LOOP.reset(before)
 
 
-def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones: Milestones | None) -> Done:
+def perform(function: Callable[..., Any], arguments: tuple[Any, ...], loop: LoopCheckpoint | None) -> Done:
+    """Run one step in this process, and record its warnings about the input."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
-        value = _with_milestones(milestones, function, arguments)
+        value = _call_step(loop, function, arguments)
     for other in (each for each in caught if not issubclass(each.category, InputWarning)):
         warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
     about_input = [each.message for each in caught if isinstance(each.message, InputWarning)]
@@ -53,9 +64,11 @@ def perform(function: Callable[..., Any], arguments: tuple[Any, ...], milestones
 
 @dataclass
 class _Step:
+    """One call, from before it is looked up among the checkpoints until its outcome is yielded."""
+
     arguments: tuple[Any, ...]
     checkpoint: str | None = None
-    milestones: Milestones | None = None
+    loop: LoopCheckpoint | None = None
     done: Done | None = None
     error: BaseException | None = None
     files: list[File] = field(default_factory=list)
@@ -69,15 +82,17 @@ class _Job:
     """The steps of one function. If it is `lenient`, a step's `InputError` doesn't end the others."""
 
     def __init__(self, function: Callable[..., Any], count: int, lenient: bool = False, private: bool = False) -> None:
-        scope = None if CURRENT.get() else current_scope()  # a step's own steps are not kept: its result is
-        self.cluster: Cluster | None = scope.scheduler.cluster if scope else None
-        self.folder: checkpoints.Checkpoints | None = scope.scheduler.checkpoints if scope else None
+        scope = None if CURRENT_LOOP.get() else current_scope()  # a step's own steps are not kept: its result is
+        runtime = cast(_Runtime | None, scope and scope.runtime)
+        self.cluster = runtime.cluster if runtime else None
+        self.folder = runtime.checkpoints if runtime else None
         self._function = function
         self._count = count
         self._lenient = lenient
         self._private = private
 
     def recall(self, arguments: tuple[Any, ...]) -> _Step:
+        """A step for these arguments, which is already done if it has a checkpoint."""
         files = list(files_in(arguments))
         if self.folder is None:
             return _Step(arguments, files=files)
@@ -85,15 +100,16 @@ class _Job:
         if isinstance(done := checkpoints.load(path), Done):
             return _Step((), done=done._replace(warnings=[with_paths(message, files) for message in done.warnings]))
         turns = self._count / (self.cluster.slots() if self.cluster else 1)
-        return _Step(arguments, path, Milestones(path, turns), files=files)
+        return _Step(arguments, path, LoopCheckpoint(path, turns), files=files)
 
     def finished(self, steps: Iterator[_Step]) -> Generator[_Step, None, None]:
+        """Run the steps that are not done, and yield all in order."""
         if self.cluster is not None:
             yield from self._on_cluster(self.cluster, steps)
             return
         for step in steps:
             if not step.is_over:
-                self._finish(step, perform, self._function, step.arguments, step.milestones)
+                self._finish(step, perform, self._function, step.arguments, step.loop)
             yield step
 
     def _finish(self, step: _Step, outcome: Callable[..., Done], *arguments: Any) -> None:
@@ -103,13 +119,13 @@ class _Job:
             step.error = error
         step.arguments = ()
         self._verify(step)
-        if step.done and step.checkpoint and step.milestones:
-            said = [without_paths(message, step.files) for message in step.done.warnings]
-            kept = step.done._replace(warnings=said)
-            if self._private and said:
+        if step.done and step.checkpoint and step.loop:
+            messages = [without_paths(message, step.files) for message in step.done.warnings]
+            kept = step.done._replace(warnings=messages)
+            if self._private and messages:
                 kept = Done(kept.value, [_WITHHELD])
             checkpoints.save(step.checkpoint, kept)
-            step.milestones.discard()
+            step.loop.discard()
 
     def _verify(self, step: _Step) -> None:
         """A step whose file has changed may have read either content, so nothing that it made is used or kept."""
@@ -120,14 +136,14 @@ class _Job:
                 step.done = None
                 if not str(step.error).startswith(f"{file}: worker "):  # that says more
                     step.error = error
-                if step.milestones:
-                    step.milestones.discard()
+                if step.loop:
+                    step.loop.discard()
 
     def is_fatal(self, step: _Step) -> bool:
         return step.error is not None and not (self._lenient and isinstance(step.error, InputError))
 
     def _on_cluster(self, cluster: "Cluster", steps: Iterator[_Step]) -> Iterator[_Step]:
-        """A result is fetched at once, so that a worker's death can't take it along."""
+        """Keep the workers supplied. A result is fetched at once, so that a worker's death can't lose it."""
         window: deque[_Step] = deque()
         running: dict[Any, _Step] = {}
         failed = False
@@ -139,11 +155,12 @@ class _Job:
                         break
                     window.append(step)
                     if not step.is_over:
-                        running[cluster.submit(perform, self._function, step.arguments, step.milestones)] = step
+                        running[cluster.submit(perform, self._function, step.arguments, step.loop)] = step
                 if not window:
                     return
                 for future in cluster.finished(running, patience=0 if window[0].is_over else 1):
-                    self._finish(step := running.pop(future), cluster.result, future)
+                    step = running.pop(future)
+                    self._finish(step, cluster.result, future)
                     failed |= self.is_fatal(step)
                 if window[0].is_over:
                     yield window.popleft()
@@ -163,7 +180,7 @@ def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> 
     """
     job = _Job(function, length_hint(calls, 1))
     if job.cluster is None and job.folder is None:
-        return (_with_milestones(None, function, arguments) for arguments in calls)
+        return (_call_step(None, function, arguments) for arguments in calls)
     return _values(job.finished(map(job.recall, calls)))
 
 

@@ -8,6 +8,9 @@ expose a torn or damaged file, which is then computed again.
 import json
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -15,10 +18,22 @@ import numpy as np
 from biolanes import __version__
 from biolanes.errors import InputError
 from biolanes.files.writing import open_output
-from biolanes.flow.coarse import serialise as plain
+from biolanes.flow.coarse import serialise
+
+LONGEST_SECONDS = 45.0
+SHARE = 0.1
+"""A loop saves its state so that a kill loses no more than this time, or this share of the job."""
+
+WORK_PER_SAVING = 10
+"""It saves only once it has worked this many times as long as the last saving took."""
+
+CURRENT_LOOP: ContextVar["LoopCheckpoint | None"] = ContextVar("biolanes.flow.loop", default=None)
+"""Set while a coarse step runs whose result will be kept."""
 
 
 class Checkpoints:
+    """A folder in which coarse steps keep their results."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = os.path.abspath(folder)  # workers have folders of their own
         try:
@@ -29,7 +44,8 @@ class Checkpoints:
             raise InputError(f"{folder}: can't be a folder of checkpoints: it is not writable")
 
     def path(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> str:
-        key = plain.digest((__version__, function.__module__, function.__qualname__, arguments))
+        """The file for the result of this call."""
+        key = serialise.digest((__version__, function.__module__, function.__qualname__, arguments))
         return os.path.join(self.folder, f"{function.__name__.strip('_<>')}-{key[:40]}.npz")
 
 
@@ -42,7 +58,7 @@ def load(path: str) -> Any:
                 return None
             name, tree = json.loads(stored["tree"].tobytes())
             arrays = [stored[f"arr_{number}"] for number in range(len(stored.files) - 1)]
-        return plain.rebuild(tree, arrays) if name == os.path.basename(path) else None
+        return serialise.rebuild(tree, arrays) if name == os.path.basename(path) else None
     except MemoryError:
         raise
     except Exception:  # damage shows as an error of zipfile, zlib, NumPy or json, or as a missing key
@@ -50,7 +66,50 @@ def load(path: str) -> Any:
 
 
 def save(path: str, value: Any) -> None:
-    arrays: plain.Arrays = []
-    tree = json.dumps([os.path.basename(path), plain.flatten(value, arrays)]).encode()
+    arrays: serialise.Arrays = []
+    tree = json.dumps([os.path.basename(path), serialise.flatten(value, arrays)]).encode()
     with open_output(path, swap=True) as file:
         np.savez(file, *arrays, tree=np.frombuffer(tree, np.uint8))
+
+
+class LoopCheckpoint:
+    """The latest state of the loop inside a coarse step, in a file beside `checkpoint`, where its result will go.
+
+    The whole job takes `turns` times as long as this step.
+    """
+
+    def __init__(self, checkpoint: str, turns: float = 1) -> None:
+        self.path = f"{checkpoint.removesuffix('.npz')}.state.npz"
+        self._turns = max(turns, 1)
+        self._reached = 0.0
+        self._saved_at = 0.0
+        self._saving_took = 0.0
+
+    def start(self) -> Any:
+        """The state that was saved last, or None."""
+        self._reached, state = load(self.path) or (0.0, None)
+        self._saved_at = monotonic()
+        return state
+
+    def is_due(self, reached: float) -> bool:
+        """Whether to save now that the share `reached` of the step is done."""
+        worked = monotonic() - self._saved_at
+        wanted = worked >= LONGEST_SECONDS or reached - self._reached >= SHARE * self._turns - 1e-9
+        return wanted and reached < 1 and worked >= WORK_PER_SAVING * self._saving_took
+
+    def save(self, reached: float, state: Any) -> None:
+        started = monotonic()
+        save(self.path, (reached, state))
+        self._reached = reached
+        self._saved_at = monotonic()
+        self._saving_took = self._saved_at - started
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self.path)
+
+
+def current_loop() -> LoopCheckpoint | None:
+    """The loop checkpoint of the running coarse step, if it has a folder and this machine can write to that."""
+    loop = CURRENT_LOOP.get()
+    return loop if loop and os.access(os.path.dirname(loop.path), os.W_OK) else None

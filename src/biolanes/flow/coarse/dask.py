@@ -1,4 +1,4 @@
-"""A dask.distributed cluster. Dask moves and reschedules the steps; each runs on its worker's own `Runtime`."""
+"""A dask.distributed cluster. Dask moves and reschedules the steps; each runs on its worker's own threads."""
 
 import asyncio
 import logging
@@ -23,15 +23,15 @@ from biolanes.flow.coarse.files import File
 from biolanes.flow.coarse.tls import Security
 from biolanes.flow.device import leaves
 from biolanes.flow.limits import default_threads
-from biolanes.flow.runtime import Runtime
+from biolanes.flow.scopes import open_scope, within
 from biolanes.lanes import notices
 
 _CONNECT_SECONDS = 5
 _MOST_LOCAL_WORKERS = 256
-_CENSUS_SECONDS = 0.5
-_PARTING_SECONDS = 0.3
+_REFRESH_SECONDS = 0.5
+_SHUTDOWN_SECONDS = 0.3
 
-_turn = threading.Lock()  # Python's warnings belong to the whole process, so a worker takes one step at a time
+_one_step_at_a_time = threading.Lock()  # on each worker, since Python's warnings belong to the whole process
 
 
 @contextmanager
@@ -52,8 +52,8 @@ def _share_of_cores(workers_here: int) -> int:
 
 
 @contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """For starting the thread that starts workers, which inherit this. A terminal signals them as well."""
+def _ctrl_c_blocked() -> Iterator[None]:
+    """Block SIGINT in the threads and workers that are started meanwhile, since a terminal sends it to them too."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
@@ -65,18 +65,18 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-class _WithoutPages:
+class _WithoutHttp:
     """Dask's servers show their tasks and logs to every user of the machine, and no option closes that port."""
 
     def start_http_server(self, *_: Any, **__: Any) -> None:
         pass
 
 
-class _LocalScheduler(_WithoutPages, distributed.Scheduler):
+class _LocalScheduler(_WithoutHttp, distributed.Scheduler):
     pass
 
 
-class _LocalWorker(_WithoutPages, distributed.Worker):
+class _LocalWorker(_WithoutHttp, distributed.Worker):
     pass
 
 
@@ -97,19 +97,19 @@ async def _started(workers: distributed.SpecCluster) -> None:
     await asyncio.shield(workers)  # an interruption cancels this, and a half-started cluster can't be closed
 
 
-async def _dismiss(workers: distributed.SpecCluster) -> None:
-    """Dask would give a busy worker four seconds, for a result that nobody wants."""
+async def _shut_down(workers: distributed.SpecCluster) -> None:
+    """Close the workers promptly. Dask would give a busy one four seconds, for a result that nobody wants."""
     with suppress(Exception):
         await workers  # closing one that is still starting would hang
     nannies = list(workers.workers.values())
-    await asyncio.gather(*(nanny.close(_PARTING_SECONDS) for nanny in nannies), return_exceptions=True)
+    await asyncio.gather(*(nanny.close(_SHUTDOWN_SECONDS) for nanny in nannies), return_exceptions=True)
     # If a killed worker is slow to go, older releases of Dask leave it "closing", and then wait for it without end.
     for nanny in nannies:
         nanny.status = distributed.Status.closed
 
 
 class _Call:
-    """A step as it travels. Dask would take plain tuples apart in search of its own tasks."""
+    """A step as it is sent to a worker. It is a class because Dask takes tuples apart in search of its own tasks."""
 
     def __init__(
         self,
@@ -126,8 +126,8 @@ class _Call:
         self.threads = threads
         self.device = device
         self.version = __version__
-        self.gaps = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
-        self.arguments = [None if place in self.gaps else value for place, value in enumerate(arguments)]
+        self.future_places = [place for place, value in enumerate(arguments) if isinstance(value, distributed.Future)]
+        self.arguments = [None if place in self.future_places else value for place, value in enumerate(arguments)]
 
     def __call__(self, *results: Any) -> Any:
         worker = distributed.get_worker()
@@ -136,15 +136,20 @@ class _Call:
             raise InputError(f"worker {worker.address} has biolanes {__version__}, but the client has {self.version}")
         for file in (leaf for leaf in leaves(arguments) if isinstance(leaf, File)):
             file.check(worker.address)
-        for place, result in zip(self.gaps, results, strict=True):
+        for place, result in zip(self.future_places, results, strict=True):
             arguments[place] = result
         here = self.crowded.get(get_address_host(worker.address), 1)
-        with (
-            _turn,
-            notices.sent_to(notices.ignore if self.quiet else notices.announce),  # local workers share the terminal
-            Runtime(self.threads or _share_of_cores(here), self.device),
-        ):
-            return self.function(*arguments)
+        announce = notices.ignore if self.quiet else notices.announce  # local workers share the terminal
+        with _one_step_at_a_time, notices.sent_to(announce):
+            scope = open_scope(self.threads or _share_of_cores(here), self.device, None)
+            scope.scheduler.retain()
+            try:
+                return within(scope, self.function, *arguments)
+            except BaseException:
+                scope.cancel_jobs()
+                raise
+            finally:
+                scope.scheduler.release()
 
 
 class Cluster:
@@ -153,9 +158,10 @@ class Cluster:
     def __init__(self, address: Any, threads: int | None, device: Any) -> None:
         self._threads = threads
         self._device = device
-        self._news = threading.Event()
+        self._step_finished = threading.Event()
         self._crowded: dict[str, int] = {}
-        self._census: tuple[float, dict[str, int]] = (-_CENSUS_SECONDS, {})
+        self._workers: dict[str, int] = {}
+        self._refreshed_at = -_REFRESH_SECONDS
         with ExitStack() as opened:
             if isinstance(address, str | os.PathLike):
                 address = self._connect(os.fspath(address), opened)
@@ -182,26 +188,28 @@ class Cluster:
             raise InputError(f"{address} must be local:N, with N from 1 to {_MOST_LOCAL_WORKERS}")
         self._threads = self._threads or max(1, default_threads() // int(count))
         opened.enter_context(_keeping_environment())  # Dask sets its workers' variables in this process too
-        with _deaf_to_ctrl_c():
+        with _ctrl_c_blocked():
             workers = opened.enter_context(_local_cluster())
-        opened.callback(workers.sync, _dismiss, workers)
+        opened.callback(workers.sync, _shut_down, workers)
         workers.scale(int(count))
         workers.sync(_started, workers)
         return {"address": workers}
 
     def workers(self) -> dict[str, int]:
         """Each worker's address, and its number of Dask threads. It may be half a second out of date."""
-        if time.monotonic() > self._census[0] + _CENSUS_SECONDS:
+        if time.monotonic() > self._refreshed_at + _REFRESH_SECONDS:
             if self.client.status != "running":
                 raise InputError("the connection to the Dask scheduler was lost")
-            self._census = time.monotonic(), dict(sorted(self.client.nthreads().items()))
-            hosts = Counter(map(get_address_host, self._census[1]))
+            self._refreshed_at = time.monotonic()
+            self._workers = dict(sorted(self.client.nthreads().items()))
+            hosts = Counter(map(get_address_host, self._workers))
             self._crowded = {host: count for host, count in hosts.items() if count > 1}
-            if not self._census[1]:
+            if not self._workers:
                 notices.once("the cluster has no workers; waiting for one")
-        return self._census[1]
+        return self._workers
 
     def slots(self) -> int:
+        """The number of steps that can run at once, which counts as one while there are no workers."""
         return max(1, len(self.workers()))
 
     def submit(
@@ -212,19 +220,19 @@ class Cluster:
         `near` is a worker to prefer. With `first`, it goes before the other steps that are ready there.
         """
         key = f"{getattr(function, '__name__', 'step').strip('_')}-{os.urandom(12).hex()}"
-        place = {"priority": int(first)} | ({"workers": [near], "allow_other_workers": True} if near else {})
+        hints = {"priority": int(first)} | ({"workers": [near], "allow_other_workers": True} if near else {})
         call = _Call(function, arguments, self._threads, self._device, self._crowded)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # input that only the client has must be sent
-            future = self.client.submit(call, *(arguments[gap] for gap in call.gaps), key=key, **place)
-        future.add_done_callback(lambda _: self._news.set())
+            future = self.client.submit(call, *(arguments[place] for place in call.future_places), key=key, **hints)
+        future.add_done_callback(lambda _: self._step_finished.set())
         return future
 
     def finished(self, futures: Collection[Any], patience: float) -> list[Any]:
         """Those that are done, after waiting up to `patience` seconds for one."""
-        self._news.clear()
+        self._step_finished.clear()
         if not any(future.done() for future in futures):
-            self._news.wait(patience)
+            self._step_finished.wait(patience)
         return [future for future in futures if future.done()]
 
     def result(self, future: Any) -> Any:

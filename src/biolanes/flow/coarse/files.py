@@ -28,7 +28,7 @@ class File(os.PathLike[str]):
         self._parts = [os.path.abspath(part) for part in parts or [path]]
         self._digest: str | None = None
         self._stamps = self._stamped()
-        self._sample = self._summary(_SAMPLE_BYTES)
+        self._sample = self._hash(_SAMPLE_BYTES)
 
     def __fspath__(self) -> str:
         return self.path
@@ -50,9 +50,9 @@ class File(os.PathLike[str]):
 
     @property
     def digest(self) -> str:
-        """Of every byte, and of the names within a folder, but not of the path."""
+        """A hash of every byte and of the names within a folder, which does not depend on the path."""
         if self._digest is None:
-            digest = self._summary(None)
+            digest = self._hash(None)
             self.verify()
             self._digest = digest
         return self._digest
@@ -72,7 +72,7 @@ class File(os.PathLike[str]):
             raise changed(self.path)
         # A new link or mode is harmless. Otherwise the file may have been rewritten and given its old date.
         explained = all(before.attributes != now.attributes for before, now in pairs)
-        if not explained and (self._digest is None or self._summary(None) != self._digest):
+        if not explained and (self._digest is None or self._hash(None) != self._digest):
             raise changed(self.path)
         self._stamps = stamps
 
@@ -80,7 +80,7 @@ class File(os.PathLike[str]):
         """Raises unless the sizes and first bytes here are those that the client saw."""
         if not all(map(os.path.exists, self._parts)):
             raise InputError(f"{self.path}: worker {worker} can't see it; inputs must be on a shared file system")
-        if self._summary(_SAMPLE_BYTES) != self._sample:
+        if self._hash(_SAMPLE_BYTES) != self._sample:
             raise InputError(f"{self.path}: worker {worker} sees other content there, or it has changed during the run")
 
     def _members(self) -> Iterator[tuple[str, str]]:
@@ -100,7 +100,8 @@ class File(os.PathLike[str]):
                 stamps[member] = Stamp.of(member)
         return stamps
 
-    def _summary(self, limit: int | None) -> str:
+    def _hash(self, limit: int | None) -> str:
+        """A hash of each member's name, its size, and its first `limit` bytes or with None all of them."""
         total = hashlib.sha256()
         for member, name in self._members():
             with blaming(member, "read"), open(member, "rb") as file:
@@ -110,7 +111,7 @@ class File(os.PathLike[str]):
 
 
 def files_in(value: Any) -> Iterator[File]:
-    """Those among a step's arguments, at any depth."""
+    """The `File` objects among a step's arguments, at any depth."""
     if isinstance(value, File):
         yield value
     elif isinstance(value, list | tuple):

@@ -34,10 +34,8 @@ def flatten(value: Any, arrays: Arrays) -> Any:
         array = np.frombuffer(value, np.uint8) if kind is bytes else np.asarray(value)
         if not array.dtype.hasobject:
             arrays.append(array)
-            return [
-                "bytes" if kind is bytes else "array" if isinstance(value, np.ndarray) else "scalar",
-                len(arrays) - 1,
-            ]
+            form = "bytes" if kind is bytes else "array" if isinstance(value, np.ndarray) else "scalar"
+            return [form, len(arrays) - 1]
     if kind is File:
         return ["file", value.digest]
     if kind in (list, tuple):
@@ -70,6 +68,7 @@ def _record(module: str, name: str, values: list[Any]) -> Any:
 
 
 def rebuild(tree: Any, arrays: Arrays) -> Any:
+    """The value that `flatten` made this tree and these arrays of."""
     if not isinstance(tree, list):
         return tree
     kind, *parts = tree
@@ -83,7 +82,7 @@ def rebuild(tree: Any, arrays: Arrays) -> Any:
 
 
 def digest(value: Any) -> str:
-    """Equal only for values of the same types and content. A `File` counts by its bytes alone."""
+    """A hash that is equal only for values of the same types and content. A `File` counts by its bytes alone."""
     arrays: Arrays = []
     total = hashlib.sha256(json.dumps(flatten(value, arrays)).encode())
     for array in arrays:

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from biolanes.flow.jobs import HERE
+from biolanes.flow.tasks import HERE
 
 T = TypeVar("T")
 
 
 class Device(ABC):
-    """An accelerator. Its agent calls these methods from one thread for each stream."""
+    """An accelerator. The runtime calls these methods from one thread for each stream."""
 
     name = "device"
     streams = 3
@@ -65,7 +65,7 @@ class Device(ABC):
 
 def current_device() -> Device | None:
     """The device that the calling step runs on, or None on the CPU."""
-    return None if HERE.stream is None else HERE.stream.device
+    return HERE.executor.device
 
 
 def resident(value: T) -> T:
@@ -73,18 +73,18 @@ def resident(value: T) -> T:
 
     A device keeps its copy for later steps, for as long as the array lives, so the array must never change again.
     """
-    return value if HERE.stream is None else HERE.stream.resident(value)
+    return HERE.executor.resident(value)
 
 
 def copy_in(array: NDArray[Any]) -> Any:
     """For a device's kernel launcher: an argument that the kernel only reads, from the resident copies if possible."""
-    return HERE.stream.copy_in(array)
+    return HERE.executor.copy_in(array)
 
 
 def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
     """A new array where the calling step's kernels run. As a graph's item, it stays there until the CPU needs it."""
-    if HERE.stream is not None:
-        return HERE.stream.device.empty(shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
+    if (device := current_device()) is not None:
+        return device.empty(shape if isinstance(shape, tuple) else (shape,), np.dtype(dtype))
     from biolanes import lanes
 
     return lanes.empty(shape, dtype)
@@ -92,10 +92,11 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
 
 def to_host(value: T) -> T:
     """`value`, with NumPy's arrays in place of any that are on the calling step's device."""
-    return value if HERE.stream is None else HERE.stream.to_host(value)
+    return HERE.executor.to_host(value)
 
 
 def downloaded(device: Device, value: Any) -> Any:
+    """`value`, with a copy in the CPU's memory in place of each of the device's arrays."""
     return with_leaves(value, lambda leaf: device.download(leaf) if device.holds(leaf) else leaf)
 
 
@@ -115,6 +116,7 @@ def with_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def leaves(value: Any) -> list[Any]:
+    """Everything inside the tuples, lists and dicts of `value`, at any depth."""
     found: list[Any] = []
 
     def collect(leaf: Any) -> Any:

@@ -1,30 +1,39 @@
-"""A device's agent: the threads that run portable steps on it.
-
-Each stream has a thread, which runs a step's function just as a worker would, and mostly sleeps while the device
-works. One step's copy-in, launch and copy-out follow each other, and those of different streams overlap.
-"""
+"""What the balancer keeps track of: each device's agent, the waiting steps, and how fast each side runs them."""
 
 from __future__ import annotations
 
+import math
 import threading
-import warnings
 from collections import deque
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Protocol
 
-import numpy as np
-
-from biolanes.flow.device import Device, downloaded, leaves, with_leaves
-from biolanes.flow.device.residency import OnDevice, Residents, is_frozen
-from biolanes.flow.jobs import HERE, Job
+from biolanes.flow.device import Device
+from biolanes.flow.device.residency import Residents
 from biolanes.flow.places import Place
+from biolanes.flow.tasks import PortableTask, Task, TaskGroup
 
-if TYPE_CHECKING:
-    from biolanes.flow.device.balance import Balancer, Offer
+DECAY = 0.8
+"""The weight that a measurement keeps at each later one."""
+
+RETRY_AFTER = 20
+"""A side that has stood back for this many of its own steps' times tries another, in case things have changed."""
+
+
+class StreamThread(Protocol):
+    """The thread that runs steps on one of a device's streams."""
+
+    @property
+    def job(self) -> TaskGroup | None:
+        """The job whose step it is inside."""
+
+    def start(self) -> None: ...
+
+    def join(self, timeout: float) -> None: ...
 
 
 class Agent:
-    """What the balancer knows of a device. The balancer's lock guards it."""
+    """The state of one device in a run. The balancer's lock guards it."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -33,9 +42,9 @@ class Agent:
         self.inbox: deque[Offer] = deque()  # sent to this device's place
         self.running: list[Offer] = []
         self.progressed = 0.0  # when it last finished a step, or stopped being idle
-        self.streams: list[Stream] = []
-        self.usable = False
-        self.broken = False
+        self.streams: list[StreamThread] = []
+        self.usable = False  # it has started, and may be given steps
+        self.broken = False  # it has failed to start
         self._started = False
         self._starting = threading.Lock()
 
@@ -50,106 +59,68 @@ class Agent:
                 self._started = True
 
 
-class Stream(threading.Thread):
-    """The thread of one stream. Steps find it as `HERE.stream`."""
+class Throughput:
+    """The cost that one side has lately got through, and the seconds that this took, for one kind of step."""
 
-    def __init__(self, balancer: Balancer, agent: Agent, number: int) -> None:
-        super().__init__(name=f"biolanes {agent.device.name}", daemon=True)
-        self.balancer = balancer
-        self.agent = agent
-        self.device = agent.device
-        self.track = f"{agent.device.name} stream {number}"
-        self.job: Job | None = None
-        self._in_use: list[Any] = []  # must outlive the kernels that were queued on them
-        self._items: dict[int, tuple[Any, object]] = {}  # by id: the arrays of the running step's items, with owners
+    def __init__(self) -> None:
+        self.samples = 0
+        self.seconds = 0.0
+        self.cost = 0.0
+        self.retry_at = math.inf
+        self.largest_cost = math.inf  # a step of this cost ran out of memory
+
+    def add(self, seconds: float, cost: float, now: float) -> None:
+        # The first step also pays for loading kernels and tables, so a second soon replaces it.
+        weight = DECAY if self.samples > 1 else 0.0
+        self.seconds = weight * self.seconds + seconds
+        self.cost = weight * self.cost + cost
+        self.samples += 1
+        self.retry_at = now + RETRY_AFTER * seconds if self.samples > 1 else now
+
+
+class Offer(Task):
+    """A portable task in the queue. Running it is running the task on the CPU."""
+
+    __slots__ = ("cost", "on_cpu_finished", "started", "task", "throughputs")
+
+    def __init__(
+        self,
+        task: PortableTask,
+        throughputs: dict[Agent | None, Throughput],
+        cost: float,
+        on_cpu_finished: Callable[..., None],
+    ) -> None:
+        self.job = task.job
+        self.on_cpu_finished = on_cpu_finished
+        self.task = task
+        self.throughputs = throughputs  # for each device, and under None for one core
+        self.cost = cost
+        self.started = 0.0
 
     def run(self) -> None:
-        with ExitStack() as opened:
-            try:
-                self.agent.start()
-                if not self.agent.broken:
-                    opened.enter_context(self.device.stream())
-            except Exception as error:
-                self.agent.broken = True
-                warnings.warn(f"{self.device.name} can't be used, so the CPU does its work: {error}", stacklevel=1)
-            finally:
-                if self.agent.broken:
-                    self.balancer.give_up(self.agent)
-            HERE.stream = self
-            while not self.agent.broken and (batch := self.balancer.take_for_device(self)):
-                self._run_batch(batch)
-                del batch
-
-    def copy_in(self, array: Any) -> Any:
-        """A device array for a kernel to read: the resident copy, if the array can't change."""
-        if id(array) in self._items or not array.flags.writeable:
-            return self._copy_of(array, constant=is_frozen(array))
-        return self.device.upload(array)
-
-    def resident(self, value: Any) -> Any:
-        return with_leaves(value, lambda leaf: self._copy_of(leaf, constant=True) if self._is_on_host(leaf) else leaf)
-
-    def to_host(self, value: Any) -> Any:
-        return downloaded(self.device, value)
-
-    def note_item(self, value: Any, owner: object) -> None:
-        """The running step reads `value`, which can't change while `owner` lives."""
-        for leaf in leaves(value):
-            if self._is_on_host(leaf):
-                self._items[id(leaf)] = (leaf, owner)
-
-    def keep(self, value: Any) -> Any:
-        """What a graph stores for a value that a step on this device returned."""
-        return OnDevice(self.device, value) if any(map(self.device.holds, leaves(value))) else value
-
-    def _is_on_host(self, value: object) -> bool:
-        return isinstance(value, np.ndarray) and not self.device.holds(value)
-
-    def _copy_of(self, array: Any, constant: bool) -> Any:
-        """A read-only view of writable memory is trusted only while its job lasts, as every input of a step is."""
-        assert self.job is not None
-        _, owner = self._items.get(id(array), (array, array))
-        self._in_use.append(self.agent.residents.copy_of(array, owner, 0 if constant else self.job.number))
-        return self._in_use[-1]
-
-    def _run_batch(self, batch: list[Offer]) -> None:
-        """Queue the work of each step, wait for the device once, and then hand the results on."""
-        outcomes = {offer: self._guarded(offer, offer.task.compute) for offer in batch if not offer.job.cancelled}
         try:
-            self.device.synchronize()
-        except BaseException as error:
-            outcomes = dict.fromkeys(outcomes, _Failure(error))
-        self._in_use.clear()
-        for offer, outcome in outcomes.items():
-            if type(outcome) is not _Failure:
-                outcomes[offer] = self._guarded(offer, offer.task.collect, outcome)
-        succeeded = len(outcomes) == len(batch) and not any(type(each) is _Failure for each in outcomes.values())
-        self.balancer.device_finished(self.agent, batch, measured=succeeded)
-        for offer, outcome in outcomes.items():
-            if type(outcome) is not _Failure:
-                offer.task.finish(outcome)
-            elif self.device.is_out_of_memory(outcome.error):
-                outcome.error.__traceback__ = None  # its frames hold the step's arrays
-                self._guarded(offer, self._make_room)
-                self.balancer.refuse(self.agent, offer)
-            else:
-                offer.task.fail(outcome.error)
-
-    def _make_room(self) -> None:
-        self.agent.residents.shrink(0)
-        self.device.release_memory()
-
-    def _guarded(self, offer: Offer, action: Any, *arguments: Any) -> Any:
-        self.job = offer.job
-        try:
-            return action(*arguments)
-        except BaseException as error:
-            return _Failure(error)
+            self.task.run()
         finally:
-            self.job = None
-            self._items.clear()
+            self.on_cpu_finished(self, measured=True)
+
+    def drop(self) -> None:
+        self.on_cpu_finished(self, measured=False)
+
+    def seconds_on(self, side: Agent | None) -> float:
+        """The expected time, on a device or (for None) on one core."""
+        if (throughput := self.throughputs[side]).samples:
+            return self.cost * throughput.seconds / throughput.cost
+        on_core = NOMINAL_SECONDS
+        for other, throughput in self.throughputs.items():
+            if throughput.samples:
+                on_core = throughput.seconds / throughput.cost * _expected_speed(other)
+                break
+        return self.cost * on_core / _expected_speed(side)
 
 
-class _Failure:
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
+NOMINAL_SECONDS = 1.0
+"""The time of a unit of cost before any is measured. Only ratios matter then, and a long time swamps real delays."""
+
+
+def _expected_speed(side: Agent | None) -> float:
+    return 1.0 if side is None else side.device.expected_speed

@@ -1,6 +1,6 @@
 """Shares portable steps between the CPU and devices, by their measured cost.
 
-The steps wait in one queue, from which workers and agents both steal. Each side's seconds per unit of cost are
+The steps wait in one queue, from which workers and devices both steal. Each side's seconds per unit of cost are
 measured for each kind of step. A side takes the next step unless the others would finish the whole queue before it
 finished that one step. So both work while there is plenty, and the slower one stands back at the end. The side that
 would finish the next step first never declines it, so the queue always moves.
@@ -12,116 +12,46 @@ import heapq
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from biolanes.errors import InputError
 from biolanes.flow.device import Device
-from biolanes.flow.device.agent import Agent, Stream
-from biolanes.flow.jobs import AT_ONCE, PortableTask, Task
+from biolanes.flow.device.agent import RETRY_AFTER, Agent, Offer, StreamThread, Throughput
 from biolanes.flow.places import Place, unknown_place
-from biolanes.flow.scheduler import GRACE, Scheduler
+from biolanes.flow.scheduler import GRACE_SECONDS, Scheduler
+from biolanes.flow.tasks import AT_ONCE, PortableTask, TaskGroup
 
 BATCH_SECONDS = 0.002
 LARGEST_BATCH = 64
-"""A stream takes small steps together, up to these, and waits for the device once."""
-MEMORY = 0.8
-"""The weight that a measurement keeps at each later one."""
-RETRY_AFTER = 20
-"""A side that has stood back for this many of its own steps' times tries another, in case things have changed."""
+"""A stream takes small steps together, up to this time and this number, and waits for the device once."""
+
 HORIZON = 256
 """With this many steps waiting, any side takes one."""
+
 RECONSIDER = 0.002
 """Seconds after which a stream that stood back thinks again, since the others may be running late."""
 
 
-def attach_devices(scheduler: Scheduler) -> None:
-    """Give the scheduler an agent for each device that it was asked for."""
-    wanted: Any = scheduler.device
-    if isinstance(wanted, str):
-        from biolanes.flow.device.cuda import CudaDevice
-
-        kind, colon, number = wanted.partition(":")
-        if kind != "cuda" or (colon and not (number.isascii() and number.isdecimal())):
-            raise InputError(f"the device must be auto, cpu, cuda or cuda:N, not {wanted!r}")
-        wanted = CudaDevice(int(number or 0))
-        wanted.start()  # it was asked for by name, so its absence is an error, and comes before any work
-    devices = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
-    if not all(isinstance(device, Device) for device in devices):
-        raise InputError(f"the device must be auto, cpu, cuda, cuda:N or a flow.Device, not {wanted!r}")
-    scheduler.balancer = Balancer(scheduler, devices)
-
-
-class Pace:
-    """One side's measured seconds per unit of cost, for one kind of step."""
-
-    def __init__(self) -> None:
-        self.samples = 0
-        self.seconds = self.cost = 0.0
-        self.retry_at = math.inf
-        self.largest_cost = math.inf  # a step of this cost ran out of memory
-
-    def add(self, seconds: float, cost: float, now: float) -> None:
-        # The first step also pays for loading kernels and tables, so a second soon replaces it.
-        weight = MEMORY if self.samples > 1 else 0.0
-        self.seconds, self.cost = weight * self.seconds + seconds, weight * self.cost + cost
-        self.samples += 1
-        self.retry_at = now + RETRY_AFTER * seconds if self.samples > 1 else now
-
-
-class Offer(Task):
-    """A portable task in the queue. Running it is running the task on the CPU."""
-
-    __slots__ = ("balancer", "cost", "paces", "started", "task")
-
-    def __init__(self, balancer: Balancer, task: PortableTask, paces: dict[Agent | None, Pace], cost: float) -> None:
-        self.job = task.job
-        self.balancer = balancer
-        self.task = task
-        self.paces = paces
-        self.cost = cost
-        self.started = 0.0
-
-    def run(self) -> None:
-        try:
-            self.task.run()
-        finally:
-            self.balancer.cpu_finished(self, measured=True)
-
-    def drop(self) -> None:
-        self.balancer.cpu_finished(self, measured=False)
-
-    def seconds_on(self, side: Agent | None) -> float:
-        """The expected time, on a device or (for None) on one core."""
-        if (pace := self.paces[side]).samples:
-            return self.cost * pace.seconds / pace.cost
-        on_core = NOMINAL_PACE
-        for other, pace in self.paces.items():
-            if pace.samples:
-                on_core = pace.seconds / pace.cost * _expected_speed(other)
-                break
-        return self.cost * on_core / _expected_speed(side)
-
-
-NOMINAL_PACE = 1.0
-"""Before anything is measured only ratios matter, and a long time keeps real delays from counting."""
-
-
-def _expected_speed(side: Agent | None) -> float:
-    return 1.0 if side is None else side.device.expected_speed
-
-
 class Balancer:
-    """The scheduler may call this while it holds its own lock, so this never calls the scheduler under `_lock`."""
+    """The `TaskSource` of a scheduler that has devices. `new_stream` makes the thread of a device's n-th stream.
 
-    def __init__(self, scheduler: Scheduler, devices: Iterable[Device]) -> None:
+    The scheduler may call the balancer while it holds its own lock, so the balancer never calls it under `_lock`.
+    """
+
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        devices: Iterable[Device],
+        new_stream: Callable[[Balancer, Agent, int], StreamThread],
+    ) -> None:
+        self._new_stream = new_stream
         self.scheduler = scheduler
         self.agents = [Agent(device) for device in devices]
         self.width = sum(agent.device.streams for agent in self.agents)
         self._sides: list[Agent | None] = [None, *self.agents]
-        self._paces: dict[Hashable, dict[Agent | None, Pace]] = defaultdict(lambda: {s: Pace() for s in self._sides})
+        self._throughputs: dict[Hashable, dict[Agent | None, Throughput]] = defaultdict(self._unmeasured)
         self._queue: deque[Offer] = deque()
         self._on_cpu: list[Offer] = []
         self._cpu_seconds = 0.0
@@ -129,8 +59,16 @@ class Balancer:
         self._lock = threading.Condition()
 
     @property
-    def streams(self) -> list[Stream]:
+    def places(self) -> list[Place]:
+        return [agent.place for agent in self.agents]
+
+    @property
+    def streams(self) -> list[StreamThread]:
         return [stream for agent in self.agents for stream in agent.streams]
+
+    def is_running(self, job: TaskGroup) -> bool:
+        caller: object = threading.current_thread()
+        return any(stream.job is job and stream is not caller for stream in self.streams)
 
     def offer(self, task: PortableTask, function: Any, name: str, cost: float, place: Place | None = None) -> None:
         """Queue a task for whichever side will take it, or for the device at `place`."""
@@ -140,13 +78,13 @@ class Balancer:
         if place is not None and agent is None:
             raise unknown_place(place)
         with self._lock:
-            offer = Offer(self, task, self._paces[kind], max(cost, 1e-9))
+            offer = Offer(task, self._throughputs[kind], max(cost, 1e-9), self.cpu_finished)
             if not self._queue:
                 self._cpu_attended = perf_counter()
             (self._queue if agent is None or agent.broken else agent.inbox).append(offer)
             self._start_agents()
             self._lock.notify_all()
-        self._rouse_cpu()
+        self._wake_cpu()
 
     def is_awaited(self) -> bool:
         """Whether a step is waiting for the next one in the queue."""
@@ -163,7 +101,7 @@ class Balancer:
             if not self._suits(None):
                 return None
             offer = self._take(self._queue, None, self._on_cpu)
-        self._rouse_cpu()
+        self._wake_cpu()
         return offer
 
     def cpu_finished(self, offer: Offer, measured: bool) -> None:
@@ -171,13 +109,12 @@ class Balancer:
             now = self._cpu_attended = perf_counter()
             self._on_cpu.remove(offer)
             if measured:
-                offer.paces[None].add(now - offer.started, offer.cost, now)
+                offer.throughputs[None].add(now - offer.started, offer.cost, now)
             self._cpu_seconds += now - offer.started
             self._start_agents()
 
-    def take_for_device(self, stream: Stream) -> list[Offer]:
+    def take_for_device(self, agent: Agent, stream: StreamThread) -> list[Offer]:
         """Wait for steps that the stream's device should run. There are none once the runtime has ended."""
-        agent = stream.agent
         while True:
             with self._lock:
                 if stream not in agent.streams:
@@ -186,7 +123,7 @@ class Balancer:
                 batch = self._take_batch(agent)
                 if not batch:
                     self._lock.wait(RECONSIDER if self._queue else None)
-            self._rouse_cpu()
+            self._wake_cpu()
             if batch:
                 return batch
 
@@ -200,24 +137,25 @@ class Balancer:
             for offer, share in zip(batch, expected, strict=True):
                 agent.running.remove(offer)
                 if measured:
-                    offer.paces[agent].add(seconds * share / (sum(expected) or 1), offer.cost, now)
+                    offer.throughputs[agent].add(seconds * share / (sum(expected) or 1), offer.cost, now)
             self._lock.notify_all()
 
     def refuse(self, agent: Agent, offer: Offer) -> None:
         """Give the CPU a step that ran out of memory, and for a while keep steps as large from the device."""
         with self._lock:
-            pace = offer.paces[agent]
+            throughput = offer.throughputs[agent]
             now = perf_counter()
-            pace.largest_cost = min(pace.largest_cost, offer.cost)
-            pace.retry_at = now + max(1.0, RETRY_AFTER * (now - offer.started))
+            throughput.largest_cost = min(throughput.largest_cost, offer.cost)
+            throughput.retry_at = now + max(1.0, RETRY_AFTER * (now - offer.started))
         self.scheduler.submit(offer.task, AT_ONCE)
 
     def give_up(self, agent: Agent) -> None:
+        """Leave the steps of a device that has failed to start to the others."""
         with self._lock:
             agent.usable = False
             self._queue.extend(agent.inbox)
             agent.inbox.clear()
-        self._rouse_cpu()
+        self._wake_cpu()
 
     def stop(self) -> None:
         with self._lock:
@@ -228,28 +166,33 @@ class Balancer:
                 agent.usable = False
                 agent.inbox.clear()
             self._lock.notify_all()
-        deadline = perf_counter() + GRACE
+        deadline = perf_counter() + GRACE_SECONDS
         for stream in streams:
             if stream is not threading.current_thread():
                 stream.join(max(0.0, deadline - perf_counter()))
         for agent in self.agents:
             agent.residents.shrink(0)
 
-    def _rouse_cpu(self) -> None:
+    def _unmeasured(self) -> dict[Agent | None, Throughput]:
+        return {side: Throughput() for side in self._sides}
+
+    def _wake_cpu(self) -> None:
         if self._queue and self.scheduler.has_vacancy and self.suits_cpu():
-            self.scheduler.rouse()
+            self.scheduler.wake_worker()
 
     def _start_agents(self) -> None:
         for agent in self.agents:
             if not agent.streams and not agent.broken and (agent.inbox or self._is_worth_starting(agent)):
-                agent.streams = [Stream(self, agent, number) for number in range(agent.device.streams)]
+                agent.streams = [self._new_stream(self, agent, number) for number in range(agent.device.streams)]
                 agent.usable = not agent.device.startup_seconds
                 for stream in agent.streams:
                     stream.start()
 
     def _is_worth_starting(self, agent: Agent) -> bool:
         """A job that has lasted as long as the start-up, or is known to, is likely to outlast it."""
-        waiting = sum(offer.seconds_on(None) for offer in islice(self._queue, HORIZON) if offer.paces[None].samples)
+        waiting = sum(
+            offer.seconds_on(None) for offer in islice(self._queue, HORIZON) if offer.throughputs[None].samples
+        )
         seconds = (self._cpu_seconds + waiting) / self.scheduler.threads
         return bool(self._queue) and seconds >= agent.device.startup_seconds
 
@@ -258,7 +201,7 @@ class Balancer:
         seconds = 0.0
         while len(batch) < LARGEST_BATCH and (agent.inbox or self._suits(agent)):
             source = agent.inbox or self._queue
-            seconds += source[0].seconds_on(agent) if source[0].paces[agent].samples else math.inf
+            seconds += source[0].seconds_on(agent) if source[0].throughputs[agent].samples else math.inf
             if batch and seconds > BATCH_SECONDS:
                 break
             if not agent.running:
@@ -269,11 +212,11 @@ class Balancer:
     def _take(self, source: deque[Offer], side: Agent | None, running: list[Offer]) -> Offer:
         offer = source.popleft()
         offer.started = perf_counter()
-        pace = offer.paces[side]
-        if offer.started >= pace.retry_at:
-            pace.largest_cost = math.inf
-        if pace.largest_cost == math.inf:
-            pace.retry_at = math.inf
+        throughput = offer.throughputs[side]
+        if offer.started >= throughput.retry_at:
+            throughput.largest_cost = math.inf
+        if throughput.largest_cost == math.inf:
+            throughput.retry_at = math.inf
         running.append(offer)
         return offer
 
@@ -286,21 +229,21 @@ class Balancer:
             return False
         now = perf_counter()
         offer = queue[0]
-        pace = offer.paces[side]
-        if now >= pace.retry_at and len(queue) > 2 * self.scheduler.threads:
+        throughput = offer.throughputs[side]
+        if now >= throughput.retry_at and len(queue) > 2 * self.scheduler.threads:
             return True
         if side is None:
-            if not pace.samples and not self._on_cpu and any(each.samples for each in offer.paces.values()):
+            if not throughput.samples and not self._on_cpu and any(each.samples for each in offer.throughputs.values()):
                 return True  # or a device that was expected to be fast would never be compared with the CPU
             return self._outlasts(offer.seconds_on(None), None, now)
-        return self._can_take(side, offer) and self._outlasts(
-            self._delay(side, now) + offer.seconds_on(side), side, now
-        )
+        if not self._can_take(side, offer):
+            return False
+        return self._outlasts(self._delay(side, now) + offer.seconds_on(side), side, now)
 
     def _can_take(self, agent: Agent, offer: Offer) -> bool:
-        pace = offer.paces[agent]
-        on_trial = not pace.samples and any(other.paces is offer.paces for other in agent.running)
-        return agent.usable and offer.cost < pace.largest_cost and not on_trial
+        throughput = offer.throughputs[agent]
+        on_trial = not throughput.samples and any(other.throughputs is offer.throughputs for other in agent.running)
+        return agent.usable and offer.cost < throughput.largest_cost and not on_trial
 
     def _outlasts(self, seconds: float, side: Agent | None, now: float) -> bool:
         """Whether the queue would last more than `seconds` if it were left to the other sides."""

@@ -38,7 +38,7 @@ class CudaDevice(Device):
         try:
             gpu = cupy.cuda.Device(self.index)
             capability = int(gpu.compute_capability)
-            (free_bytes, _) = gpu.mem_info
+            free_bytes, _ = gpu.mem_info
         except RuntimeError as error:  # it may be full, or reserved for another process
             raise InputError(f"{self.name} can't be used: {_first_line(error)}") from error
         self._target = lanes.cuda_target(capability)
@@ -53,7 +53,7 @@ class CudaDevice(Device):
             cuda.Device(self.index),
             cuda.Stream(non_blocking=True),
             lanes.use(self._target),
-            transferring(_Moves(self)),
+            transferring(_PinnedTransfers(self)),
         ):
             yield
 
@@ -76,7 +76,7 @@ class CudaDevice(Device):
         return self.download_into(np.empty(array.shape, array.dtype), array)
 
     def download_into(self, out: NDArray[Any], array: Any) -> NDArray[Any]:
-        """Only a copy to pinned memory overlaps other streams. That memory is scarce, so results don't stay in it."""
+        """Copy out through pinned memory, which lets the copy overlap other streams but is too scarce to keep."""
         import cupyx
 
         if out.size:
@@ -95,8 +95,8 @@ class CudaDevice(Device):
         self._cupy.get_default_memory_pool().free_all_blocks()
 
 
-class _Moves(Transfers):
-    """How the NumPy arguments of a step's kernels travel."""
+class _PinnedTransfers(Transfers):
+    """Copies the NumPy arguments of a step's kernels to the GPU and back."""
 
     def __init__(self, device: CudaDevice) -> None:
         self.device = device

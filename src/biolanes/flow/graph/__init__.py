@@ -1,0 +1,1 @@
+"""Dataflow graphs: their definition, their execution, and the lifetimes of their items."""

@@ -2,101 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from biolanes.flow.graph.items import Count, GraphError, Item, Items, Reduction, spread
-from biolanes.flow.jobs import label, name_of
-from biolanes.flow.runtime import scope_for
+from biolanes.flow.graph.items import Count, GraphError, Item, Items, Reduction
+from biolanes.flow.graph.steps import GraphSpec, Step, TagFunction, as_items
+from biolanes.flow.jobs import name_of
+from biolanes.flow.scopes import scope_for
 
 if TYPE_CHECKING:
     from biolanes.flow.places import Place
-    from biolanes.flow.runtime import Devices
-
-TagFunction = Callable[..., Item | Iterable[Item] | None]
-"""From a tag, whose parts are separate arguments if it is a tuple, to one item or several."""
-
-Mentions = tuple[Sequence[Item], Sequence[Item], Sequence[Item], bool]
-"""An instance's inputs, in the order of its arguments; those of them that it consumes; its outputs; and whether its
-result is that one output's value and not a sequence of values."""
-
-EMITTED: ContextVar[tuple[Graph, list[tuple[Step, Hashable]]] | None] = ContextVar("emitted", default=None)
+    from biolanes.flow.scopes import Devices
 
 
-@dataclass(eq=False, repr=False)
-class Step:
-    """A function of a graph, with what it reads and writes. `Graph.step` makes one, and describes the fields."""
-
-    graph: Graph
-    function: Callable[..., Any]
-    name: str
-    reads: TagFunction | None = None
-    writes: TagFunction | None = None
-    consumes: TagFunction | None = None
-    emits: bool = False
-    retries: int = 0
-    place: Place | Callable[..., Place | None] | None = None
-    portable: bool = False
-    cost: Callable[..., float] | None = None
-    inner: Graph | None = None
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
-
-    def __repr__(self) -> str:
-        return f"<step {self.name}>"
-
-    def emit(self, tags: Iterable[Hashable]) -> None:
-        """From inside a step that was made with `emits=True`, prescribe this step for more tags."""
-        emitted = EMITTED.get()
-        if emitted is None or emitted[0] is not self.graph:
-            raise GraphError(f"{self.name}.emit can be called only by a step of its graph that has emits=True")
-        emitted[1].extend((self, tag) for tag in tags)
-
-    def mentions(self, tag: Hashable) -> Mentions:
-        parts = tag if isinstance(tag, tuple) else (tag,)
-        try:
-            inputs: Any = self.reads(*parts) if self.reads else ()
-            if type(inputs) is not list:
-                inputs = _listed(inputs)
-            consumed: Sequence[Item] = ()
-            if self.consumes:
-                consumed = _listed(self.consumes(*parts))
-                inputs = [item for item in consumed if item not in inputs] + inputs
-            outputs = self.writes(*parts) if self.writes else None
-            for item in inputs:
-                if type(item) is not Item:
-                    _listed(inputs)
-            if type(outputs) is Item:
-                return inputs, consumed, (outputs,), True
-            return inputs, consumed, _listed(outputs), False
-        except Exception as error:
-            error.add_note(f"in the tag functions of step {label(self.name, tag)}")
-            raise
-
-    def place_for(self, tag: Hashable) -> Place | None:
-        return spread(self.place, tag) if callable(self.place) else self.place
-
-
-def _listed(items: Any) -> list[Item]:
-    if items is None:
-        return []
-    listed = list(items) if isinstance(items, Iterable) and type(items) is not Item else [items]
-    for item in listed:
-        if type(item) is not Item:
-            raise GraphError(f"{item!r} is not an item; name one as collection[tag]")
-    return listed
-
-
-class Graph:
+class Graph(GraphSpec):
     """Steps and item collections. A graph holds no data, so it can be run many times, also at once."""
-
-    def __init__(self, name: str = "graph") -> None:
-        self.name = name
-        self.collections: list[Items] = []
-        self.steps: list[Step] = []
 
     def items(self, name: str, *, readers: Count | None = None) -> Items:
         """Add a collection of items.
@@ -161,7 +81,8 @@ class Graph:
         def add(plan: Callable[..., Mapping[str, Any]]) -> Step:
             def run_inner(tag: Hashable, *values: Any) -> Any:
                 results = inner.run(**plan(tag, *values))
-                return results[0] if len(results) == 1 and step.mentions(tag)[3] else results
+                *_, single = step.dependences(tag)
+                return results[0] if single and len(results) == 1 else results
 
             step = self.step(**{"name": name_of(plan), **options})(run_inner)
             step.inner = inner
@@ -193,14 +114,14 @@ class Graph:
 
         given = dict(items or {})
         prescribed = dict(tags or {})
-        _listed(given)
+        as_items(given)
         for step in prescribed:
             if step not in self.steps:
                 raise GraphError(f"tags are given for {step!r}, which is not a step of this graph")
-        return Execution(scope_for(threads, device), self, given, _listed(want), ahead).complete(prescribed)
+        return Execution(scope_for(threads, device), self, given, as_items(want), ahead).complete(prescribed)
 
     def to_dot(self, tags: Mapping[Step, Iterable[Hashable]] | None = None) -> str:
-        """The graph in Graphviz's language: its steps and collections, or given `tags`, each step and item."""
+        """The graph in Graphviz's language: its steps and collections, or with `tags` each instance and its edges."""
         from biolanes.flow.graph.dot import to_dot
 
         return to_dot(self, tags)

@@ -18,23 +18,28 @@ from typing import Any
 from biolanes.flow import blas
 from biolanes.flow.device import current_device
 from biolanes.flow.device.residency import OnDevice
-from biolanes.flow.graph.define import EMITTED, Graph, Step
-from biolanes.flow.graph.items import UNWRITTEN, Fold, GraphError, Item, read_only, spread
-from biolanes.flow.graph.liveness import Entry, Feed, Instance, Ledger
-from biolanes.flow.graph.survey import Survey
-from biolanes.flow.jobs import HERE, Job, Scope, checked_cost, current_job, stop_if_cancelled
+from biolanes.flow.graph.items import UNWRITTEN, Fold, GraphError, Item, call_with_tag, read_only
+from biolanes.flow.graph.last_uses import LastUses
+from biolanes.flow.graph.liveness import Entry, Feed, Instance, Liveness
+from biolanes.flow.graph.steps import EMITTED, GraphSpec, Step
+from biolanes.flow.jobs import Job, Scope, checked_cost, current_job
 from biolanes.flow.maps import AHEAD_PER_THREAD, checked_ahead
+from biolanes.flow.tasks import HERE, is_on_device, stop_if_cancelled
 
 Emitted = list[tuple[Step, Hashable]]
 
 WINDOW = 512
+"""The most unfinished steps that each feed may have, at the start of a run."""
+
 WIDEST_FOR_PARALLELISM = 8192
-"""Unfinished steps for each feed: at first, and at most if the only reason to widen is that workers are idle."""
+"""How far that window grows if the only reason to widen it is that workers are idle."""
 
 
 class Execution(Job):
+    """One run of a graph."""
+
     def __init__(
-        self, scope: Scope, graph: Graph, given: Mapping[Item, Any], want: list[Item], ahead: int | None
+        self, scope: Scope, graph: GraphSpec, given: Mapping[Item, Any], want: list[Item], ahead: int | None
     ) -> None:
         super().__init__(scope, graph.name)
         self.graph = graph
@@ -50,33 +55,34 @@ class Execution(Job):
         self.has_readers = any(step.reads or step.consumes for step in graph.steps)
 
     def complete(self, tags: Mapping[Step, Iterable[Hashable]]) -> list[Any]:
+        """Run each step for its tags, and return the wanted values."""
         counted = all(collection.readers is not None for collection in self.graph.collections)
         if counted or not self.has_readers or any(step.emits for step in tags):
             self.feeds = [Feed(zip(repeat(step), each)) for step, each in tags.items()]
-            self.ledger = Ledger(self.given, self.want, None, self.ahead if self.has_readers else 1 << 62)
+            self.liveness = Liveness(self.given, self.want, None, self.ahead if self.has_readers else 1 << 62)
         else:
-            survey = Survey(tags, self.given)
-            self.feeds = [Feed(survey.order(), survey.remembered)]
-            self.ledger = Ledger(self.given, self.want, survey.is_last, self.ahead)
+            last_uses = LastUses(tags, self.given)
+            self.feeds = [Feed(last_uses.order(), last_uses.remembered)]
+            self.liveness = Liveness(self.given, self.want, last_uses.is_last, self.ahead)
         blas.hold()
         try:
             with self:
-                while self._attend():
+                while self._admit_steps():
                     self._work_or_wait()
                     if self.error is not None:
                         raise self.error
                 return self._results()
         finally:
             blas.release()
-            self.ledger.entries.clear()  # they refer to this job and it to them, and need not wait for the collector
+            self.liveness.entries.clear()  # they refer to this job and it to them, and need not wait for the collector
 
     def fail(self, error: BaseException) -> None:
         self.error = self.error or error
         self.scheduler.notify(self)
 
-    def _attend(self) -> bool:
+    def _admit_steps(self) -> bool:
         """Admit what the window allows, and get a stalled run going. Returns whether any step is in flight."""
-        ledger = self.ledger
+        liveness = self.liveness
         while True:
             if self.own_queue is not None and not self.scheduler.serial:
                 self.scheduler.seat_workers()
@@ -89,12 +95,12 @@ class Execution(Job):
                 for feed in hungry:
                     self._admit_from(feed)
             ready: list[Instance] = []
-            with self._free_lock():
+            with self._uncontended_lock():
                 self._close_if_complete()
-                ledger.release_held(ready)
-                if not ledger.in_flight:
-                    if ledger.held and not (self.feeds and ledger.awaits_readers()):
-                        ledger.limit = 2 * ledger.live
+                liveness.release_held(ready)
+                if not liveness.in_flight:
+                    if liveness.held and not (self.feeds and liveness.awaits_readers()):
+                        liveness.limit = 2 * liveness.live
                     elif self.feeds:
                         self.window *= 2
                     else:
@@ -112,44 +118,45 @@ class Execution(Job):
                 return
             instance, inputs = self._instantiate(*prescribed, feed)
             ready: list[Instance] = []
-            with self._free_lock():
-                self.ledger.admit(instance, inputs, ready)
+            with self._uncontended_lock():
+                self.liveness.admit(instance, inputs, ready)
             if ready:
                 self._dispatch(ready)
 
     def _instantiate(self, step: Step, tag: Hashable, feed: Feed) -> tuple[Instance, Sequence[Item]]:
         instance = Instance(self, step, tag, feed)
-        mentions = feed.remembered.pop() if feed.remembered else step.mentions(tag)
-        inputs, instance.consumed, instance.outputs, instance.single = mentions
+        dependences = feed.remembered.pop() if feed.remembered else step.dependences(tag)
+        inputs, instance.consumed, instance.outputs, instance.single = dependences
         return instance, inputs
 
     def _starved(self) -> bool:
-        ledger = self.ledger
-        if ledger.in_flight >= self.scheduler.threads or self.window >= WIDEST_FOR_PARALLELISM or ledger.held:
+        """Whether workers are idle while the window is full of steps that wait for their inputs."""
+        liveness = self.liveness
+        if liveness.in_flight >= self.scheduler.threads or self.window >= WIDEST_FOR_PARALLELISM or liveness.held:
             return False
-        return ledger.is_last is not None and bool(self.feeds) and self.feeds[0].unfinished > self.window // 2
+        return liveness.is_last is not None and bool(self.feeds) and self.feeds[0].unfinished > self.window // 2
 
     def _needs_caller(self) -> bool:
-        if not self.ledger.in_flight or self.error is not None:
+        if not self.liveness.in_flight or self.error is not None:
             return True
         for feed in self.feeds:
             if feed.unfinished <= self.window // 2:
                 return True
-        return self.ledger.in_flight < self.scheduler.threads and self._starved()
+        return self.liveness.in_flight < self.scheduler.threads and self._starved()
 
     def _work_or_wait(self) -> None:
         if (queue := self.own_queue) is None:
-            self.scheduler.wait(self, self._needs_caller)
+            self.wait(self._needs_caller)
             return
         caller = current_job()
         while self.scheduler.serial and not self._needs_caller():
             stop_if_cancelled(caller)
             queue.pop().run()
 
-    def _free_lock(self) -> threading.Lock:
+    def _uncontended_lock(self) -> threading.Lock:
         """The lock, once it is free.
 
-        A thread that blocks on a lock gets it before it has the interpreter back. Then the other thread blocks in
+        A thread that blocks on a lock gets it before it has the GIL back. Then the other thread blocks in
         turn, and from there on every step costs two context switches.
         """
         while self.lock.locked():
@@ -161,9 +168,9 @@ class Execution(Job):
         step = instance.step
         tag = instance.tag
         values = [self._argument(entry, instance) for entry in instance.inputs]
-        if self.scheduler.balancer is not None and HERE.stream is not None:
+        if self._is_on_own_device():
             for entry, value in zip(instance.inputs, values, strict=True):
-                HERE.stream.note_item(value, entry)
+                HERE.executor.note_item(value, entry)
         blas.catch_up()
         emitted: Emitted = []
         if instance.consumed or step.emits:
@@ -182,9 +189,14 @@ class Execution(Job):
 
     def collect(self, instance: Instance, values: Sequence[Any], emitted: Emitted) -> tuple[list[Any], Emitted]:
         """Leave a step's outputs on its device, apart from those that the CPU is going to combine."""
-        stream = HERE.stream
+        executor = HERE.executor
         outputs = zip(instance.outputs, values, strict=True)
-        return [stream.to_host(value) if item[0].total else stream.keep(value) for item, value in outputs], emitted
+        kept = [executor.to_host(value) if item.collection.total else executor.keep(value) for item, value in outputs]
+        return kept, emitted
+
+    def _is_on_own_device(self) -> bool:
+        """Whether this run gave the calling step to a device. A graph nested in such a step has no devices itself."""
+        return self.scheduler.portable_tasks is not None and is_on_device()
 
     def _argument(self, entry: Entry, instance: Instance) -> Any:
         """An item's value on the side where the step runs. Its host arrays are read-only unless it is consumed."""
@@ -198,7 +210,7 @@ class Execution(Job):
         if entry.view is UNWRITTEN:
             view = read_only(value)
             # All readers must get the same views, since a device knows its resident copies by their identity.
-            with self._free_lock():
+            with self._uncontended_lock():
                 if entry.view is UNWRITTEN:
                     entry.view = view
         return entry.view
@@ -208,11 +220,11 @@ class Execution(Job):
         step = instance.step
         emitted.clear()
         EMITTED.set((self.graph, emitted) if step.emits else None)
-        may_repeat = step.retries or (HERE.stream is not None and self.scheduler.balancer is not None)
+        may_repeat = step.retries or self._is_on_own_device()
         arguments = list(values)
         for position, entry in enumerate(instance.inputs):
             if entry.item in instance.consumed:
-                with self._free_lock():
+                with self._uncontended_lock():
                     last = not entry.to_come and entry.readers == 1
                 if may_repeat or not last or entry.wanted or entry.given:
                     arguments[position] = copy.deepcopy(values[position])
@@ -222,7 +234,7 @@ class Execution(Job):
         """Record a step's outputs, and queue the steps that were waiting for them."""
         if self.cancelled:
             return
-        ledger = self.ledger
+        liveness = self.liveness
         totals: Sequence[tuple[Item, Any]] = ()
         if len(values) != len(instance.targets):
             values, totals = self._fold_parts(instance, values)
@@ -230,15 +242,15 @@ class Execution(Job):
             values = [value if entry.wanted else None for entry, value in zip(instance.targets, values, strict=True)]
         successors = [self._instantiate(step, tag, self.emitted) for step, tag in emitted] if emitted else ()
         ready: list[Instance] = []
-        with self._free_lock():
+        with self._uncontended_lock():
             for successor, inputs in successors:
-                ledger.admit(successor, inputs, ready)
+                liveness.admit(successor, inputs, ready)
             for item, total in totals:
-                ledger.put_total(item, total, ready)
-            ledger.finish(instance, values, ready)
+                liveness.put_total(item, total, ready)
+            liveness.finish(instance, values, ready)
             if instance.step.emits:
                 self._close_if_complete()
-                ledger.release_held(ready)
+                liveness.release_held(ready)
         if ready:
             self._dispatch(ready, after_step=True)
         if self.waiter is not None and self._needs_caller():
@@ -253,7 +265,7 @@ class Execution(Job):
                 others.append(value)
                 continue
             key = (collection.total, tag[0])
-            fold = self.ledger.folds.get(key) or self.ledger.folds.setdefault(key, Fold(*key))
+            fold = self.liveness.folds.get(key) or self.liveness.folds.setdefault(key, Fold(*key))
             try:
                 if (total := fold.add(tag[1], value)) is not UNWRITTEN:
                     totals.append((fold.item, total))
@@ -263,39 +275,39 @@ class Execution(Job):
         return others, totals
 
     def _close_if_complete(self) -> None:
-        if not (self.feeds or self.ledger.emitters or self.ledger.closed):
-            self.ledger.close()
+        if not (self.feeds or self.liveness.emitters or self.liveness.closed):
+            self.liveness.close()
 
     def _dispatch(self, ready: list[Instance], after_step: bool = False) -> None:
         if self.own_queue is not None:
             (self.own_queue.extend if after_step else self.own_queue.extendleft)(ready)
             return
         scheduler = self.scheduler
-        seat = scheduler.seat() if after_step and HERE.stream is None else None
-        spare_hand = seat is not None  # this worker is about to look for a task itself
+        seat = scheduler.seat() if after_step and not is_on_device() else None
+        takes_next = seat is not None  # this worker is about to look for a task itself
         for instance in ready:
             step = instance.step
             place = step.place and step.place_for(instance.tag)
-            if step.portable and scheduler.balancer is not None and (place is None or place.kind == "device"):
-                cost = checked_cost(spread(step.cost, instance.tag), step.name) if step.cost else 1.0
-                scheduler.balancer.offer(instance, step.function, step.name, cost, place)
+            if step.portable and scheduler.portable_tasks is not None and (place is None or place.kind == "device"):
+                cost = checked_cost(call_with_tag(step.cost, instance.tag), step.name) if step.cost else 1.0
+                scheduler.portable_tasks.offer(instance, step.function, step.name, cost, place)
             elif place is not None:
                 scheduler.send(instance, place)
             elif seat is None or self.urgency:
                 scheduler.submit(instance, self.urgency, first=after_step)
             else:
                 seat.queue.append(instance)
-                if not spare_hand:
-                    scheduler.rouse()
-                spare_hand = False
+                if not takes_next:
+                    scheduler.wake_worker()
+                takes_next = False
 
     def _results(self) -> list[Any]:
-        entries = self.ledger.entries
+        entries = self.liveness.entries
         for entry in entries.values():
             if entry.waiting:
-                raise self.ledger.diagnose(repr(entry.waiting[0]), entry)
+                raise self.liveness.diagnose(repr(entry.waiting[0]), entry)
         for item in self.want:
             if entries[item].value is UNWRITTEN:
-                raise self.ledger.diagnose("`want`", entries[item])
+                raise self.liveness.diagnose("`want`", entries[item])
         values = [entries[item].value for item in self.want]
         return [value.on(None) if type(value) is OnDevice else value for value in values]

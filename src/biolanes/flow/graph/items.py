@@ -21,13 +21,17 @@ class GraphError(RuntimeError):
     """A graph that can't run as written: a double write, a missing item or a cycle."""
 
 
-def spread(function: Callable[..., Any], tag: Hashable) -> Any:
+def written_twice(item: Item, first: str, second: str) -> GraphError:
+    return GraphError(f"{item!r} is written twice: by {first} and by {second}")
+
+
+def call_with_tag(function: Callable[..., Any], tag: Hashable) -> Any:
     """Call a tag function: the parts of a tuple are separate arguments."""
     return function(*tag) if isinstance(tag, tuple) else function(tag)
 
 
 def count_for(count: Count, tag: Hashable) -> int:
-    return spread(count, tag) if callable(count) else count
+    return call_with_tag(count, tag) if callable(count) else count
 
 
 def read_only(value: Any, depth: int = 4) -> Any:
@@ -55,8 +59,11 @@ class Item(tuple["Items", Any]):
 
     __slots__ = ()
 
+    collection = property(operator.itemgetter(0))
+    tag = property(operator.itemgetter(1))
+
     def __repr__(self) -> str:
-        return label(self[0].name, self[1], "[]")
+        return label(self.collection.name, self.tag, "[]")
 
 
 class Items:
@@ -92,7 +99,7 @@ class Reduction(Items):
 
 
 class Fold:
-    """One item of a reduction, under way.
+    """The partial result of one item of a reduction.
 
     Parts are combined in the order of their numbers, so that rounding does not depend on the schedule, and as soon
     as their turn comes, so that they need not all be in memory at once.
@@ -105,13 +112,13 @@ class Fold:
         self.item = reduction[tag]
         self.parts = count_for(reduction.parts, tag)
         self.next = 0
-        self.early: dict[int, Any] = {}
+        self.early: dict[int, Any] = {}  # parts that have come before their turn
         self.value = UNWRITTEN
         self.lock = threading.Lock()
 
     def add(self, index: int, value: Any) -> Any:
         """Take a part. Returns the total if it was the last, and otherwise `UNWRITTEN`."""
-        part = self.reduction.part(self.item[1], index)
+        part = self.reduction.part(self.item.tag, index)
         if index not in range(self.parts):
             raise GraphError(f"{part!r} is written, but {self.item!r} has parts 0 to {self.parts - 1}")
         with self.lock:

@@ -1,6 +1,6 @@
 """The state of one graph run: which items exist, who waits for them, and when they can be freed.
 
-Nothing here locks or runs a step. `execution` does both.
+Nothing here locks or runs a step. `execute.py` does both.
 """
 
 from __future__ import annotations
@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from biolanes.flow.graph.define import Mentions, Step
-from biolanes.flow.graph.items import UNWRITTEN, Fold, GraphError, Item, Reduction, count_for
-from biolanes.flow.graph.survey import written_twice
-from biolanes.flow.jobs import PortableTask, label
+from biolanes.flow.graph.items import UNWRITTEN, Fold, GraphError, Item, Reduction, count_for, written_twice
+from biolanes.flow.graph.steps import Dependences, Step
+from biolanes.flow.jobs import label
+from biolanes.flow.tasks import PortableTask
 
 UNKNOWN = -1
 
@@ -30,16 +30,19 @@ class Entry:
         self.readers = 0  # admitted and unfinished
         self.waiting: list[Instance] = []
         self.writer: Instance | None = None
-        self.given = self.wanted = False
+        self.given = False  # it is one of the items that the run starts with
+        self.wanted = False  # the run returns it
 
 
 class Feed:
     """Tags that have yet to be admitted."""
 
-    def __init__(self, tags: Iterator[tuple[Step, Hashable]] | None, remembered: deque[Mentions] | None = None) -> None:
+    def __init__(
+        self, tags: Iterator[tuple[Step, Hashable]] | None, remembered: deque[Dependences] | None = None
+    ) -> None:
         self.tags = tags  # None once they have run out
         self.remembered = remembered
-        self.unfinished = 0
+        self.unfinished = 0  # steps that were admitted from here
 
 
 class Instance(PortableTask):
@@ -50,8 +53,8 @@ class Instance(PortableTask):
     targets: list[Entry]  # of the outputs that are not parts of a reduction
     outputs: Sequence[Item]
     consumed: Sequence[Item]
-    single: bool
-    missing: int
+    single: bool  # it returns its one output's value, and not a sequence
+    missing: int  # inputs that are not yet written
 
     def __init__(self, job: Any, step: Step, tag: Hashable, feed: Feed) -> None:
         self.job = job
@@ -87,7 +90,13 @@ class Instance(PortableTask):
         return label(self.step.name, self.tag)
 
 
-class Ledger:
+class Liveness:
+    """The items of a run and the steps that wait for them.
+
+    An item's last read is known from `is_last`, the marks of `LastUses`, or without those from its collection's
+    `readers`. Steps that would add to the live items are held back while there are `limit` of them.
+    """
+
     def __init__(self, given: Mapping[Item, Any], want: Sequence[Item], is_last: bytearray | None, limit: int) -> None:
         self.entries: dict[Item, Entry] = {}
         self.folds: dict[tuple[Reduction, Hashable], Fold] = {}
@@ -96,7 +105,7 @@ class Ledger:
         self.limit = limit
         self.held: deque[Instance] = deque()  # ready, but they would add to too many live items
         self.in_flight = 0  # queued or running
-        self.emitters = 0
+        self.emitters = 0  # unfinished steps that may emit tags
         self.closed = False  # no more steps can be admitted
         for item, value in given.items():
             entry = self._enter(item)
@@ -127,9 +136,9 @@ class Ledger:
                 missing += 1
         for item in instance.outputs:
             to_come = None if is_last is None else is_last.pop() - 1
-            if item[0].total is None:
+            if item.collection.total is None:
                 entry = entries.get(item) or self._enter(item)
-                if entry.writer is not None or entry.given or type(item[0]) is Reduction:
+                if entry.writer is not None or entry.given or type(item.collection) is Reduction:
                     first = repr(entry.writer) if entry.writer else "the run's items" if entry.given else "its parts"
                     raise written_twice(item, first, repr(instance))
                 entry.writer = instance
@@ -149,7 +158,8 @@ class Ledger:
                 self._free(entry)
         for entry, value in zip(instance.targets, values):  # noqa: B905
             self._put(entry, value, ready)
-        instance.inputs = instance.targets = _NONE
+        instance.inputs = _NONE
+        instance.targets = _NONE
         instance.feed.unfinished -= 1
         self.emitters -= instance.step.emits
         self.in_flight -= 1
@@ -195,9 +205,9 @@ class Ledger:
             entry = next(each for each in writer.inputs if each.value is UNWRITTEN)
             path[writer] = entry
         item = entry.item
-        if type(item[0]) is Reduction:
+        if type(item.collection) is Reduction:
             return GraphError(f"{reader} needs {item!r}, but no step writes {self._missing_part(item)!r}")
-        counted = self.is_last is None and item[0].readers is not None
+        counted = self.is_last is None and item.collection.readers is not None
         hint = " (or it has more reads than its `readers` allows)" if counted else ""
         return GraphError(f"{reader} needs {item!r}, which is not given and which no step writes{hint}")
 
@@ -207,14 +217,14 @@ class Ledger:
         return reduction.part(tag, fold.next if (fold := self.folds.get((reduction, tag))) else 0)
 
     def _part_writer(self, item: Item) -> Instance | None:
-        if type(item[0]) is not Reduction:
+        if type(item.collection) is not Reduction:
             return None
         part = self._missing_part(item)
         return next((step for entry in self.entries.values() for step in entry.waiting if part in step.outputs), None)
 
     def _enter(self, item: Item) -> Entry:
-        readers = item[0].readers if self.is_last is None else None
-        entry = self.entries[item] = Entry(item, UNKNOWN if readers is None else count_for(readers, item[1]))
+        readers = item.collection.readers if self.is_last is None else None
+        entry = self.entries[item] = Entry(item, UNKNOWN if readers is None else count_for(readers, item.tag))
         return entry
 
     def _put(self, entry: Entry, value: Any, ready: list[Instance]) -> None:
@@ -230,10 +240,12 @@ class Ledger:
     def _free(self, entry: Entry) -> None:
         if not entry.wanted:
             del self.entries[entry.item]
-            entry.value = entry.view = None
+            entry.value = None
+            entry.view = None
             self.live -= not entry.given
 
     def _start(self, instance: Instance, ready: list[Instance]) -> None:
+        """Queue a step whose inputs are all written, or hold it back if it would add to too many live items."""
         if self.live >= self.limit or self.held:
             growth = 0
             for entry in instance.targets:

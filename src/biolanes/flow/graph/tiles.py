@@ -28,7 +28,8 @@ class Tiles:
 
     def __init__(self, shape: Sequence[int], tile: int | Sequence[int], halo: int | Sequence[int] = 0) -> None:
         self.shape = tuple(shape)
-        self.tile, self.halo = (tuple(np.broadcast_to(each, len(self.shape)).tolist()) for each in (tile, halo))
+        self.tile = tuple(np.broadcast_to(tile, len(self.shape)).tolist())
+        self.halo = tuple(np.broadcast_to(halo, len(self.shape)).tolist())
         if not self.shape or min(self.tile) < 1 or min(self.halo) < 0 or min(self.shape) < 0:
             raise ValueError(f"can't cut a grid of shape {self.shape} into tiles of {tile} with a halo of {halo}")
         self.counts = tuple(-(-size // step) for size, step in zip(self.shape, self.tile, strict=True))

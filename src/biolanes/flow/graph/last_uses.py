@@ -4,58 +4,19 @@ from __future__ import annotations
 
 from array import array
 from collections import deque
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
-from typing import Any
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from biolanes.flow.graph.define import Mentions, Step
-from biolanes.flow.graph.items import GraphError, Item
+from biolanes.flow.graph.items import Item, written_twice
+from biolanes.flow.graph.steps import Dependences, Step
 from biolanes.flow.jobs import label
 
 REMEMBERED = 1 << 14
-"""Steps whose tag functions are called only once. That saves a tenth of a step's cost, and takes 500 bytes."""
+"""For so many steps, the results of the tag functions are kept. Each takes 500 bytes and saves a tenth of its cost."""
 
 
-class _IntegerTags:
-    """Tags that are tuples of small integers, at four bytes for each integer in place of an object for each tag."""
-
-    def __init__(self, parts: int) -> None:
-        self.parts = parts
-        self.numbers = array("i")
-
-    def __len__(self) -> int:
-        return len(self.numbers) // self.parts
-
-    def __getitem__(self, index: int) -> tuple[int, ...]:
-        return tuple(self.numbers[index * self.parts : (index + 1) * self.parts])
-
-    def take(self, tags: list[Any]) -> bool:
-        """Append the tags if they would all come back exactly as they are."""
-        if not all(type(tag) is tuple and len(tag) == self.parts for tag in tags):
-            return False
-        numbers = list(chain.from_iterable(tags))
-        if not all(type(number) is int and abs(number) < 1 << 31 for number in numbers):
-            return False
-        self.numbers.extend(numbers)
-        return True
-
-
-def _stored(tags: Iterable[Hashable]) -> Sequence[Hashable] | _IntegerTags:
-    if isinstance(tags, range | tuple):
-        return tags
-    rest = iter(tags)
-    block = list(islice(rest, REMEMBERED + 1))
-    if len(block) <= REMEMBERED or type(block[0]) is not tuple or not block[0]:
-        return [*block, *rest]
-    packed = _IntegerTags(len(block[0]))
-    while block and packed.take(block):
-        block = list(islice(rest, 4096))
-    return [*map(packed.__getitem__, range(len(packed))), *block, *rest] if block else packed
-
-
-class Survey:
+class LastUses:
     """The order in which a run admits its steps, and whether each item that they mention is mentioned again later.
 
     The tags are gone through backwards with the set of items that later steps mention. An item leaves the set at its
@@ -64,19 +25,20 @@ class Survey:
     """
 
     def __init__(self, tags: Mapping[Step, Iterable[Hashable]], given: Container[Item]) -> None:
-        self.tags = [(step, _stored(each)) for step, each in tags.items()]
+        self.tags = [(step, each if isinstance(each, range | tuple) else list(each)) for step, each in tags.items()]
         self.is_last = bytearray()
         """A stack. Popping gives, for each step in order, a mark for each input and then each output."""
         later: set[Item] = set()
         written = array("q")
         mark = self.is_last.append
-        self.remembered: deque[Mentions] = deque()
-        """A stack of the first steps' mentions."""
+        self.remembered: deque[Dependences] = deque()
+        """A stack of the first steps' dependences."""
         still_to_see = sum(len(each) for _, each in self.tags)
         for step, tag in self.order(backwards=True):
-            inputs, _, outputs, _ = mentions = step.mentions(tag)
+            dependences = step.dependences(tag)
+            inputs, _, outputs, _ = dependences
             if still_to_see <= REMEMBERED:
-                self.remembered.append(mentions)
+                self.remembered.append(dependences)
             still_to_see -= 1
             for item in reversed(outputs):
                 mark(item not in later)
@@ -104,12 +66,9 @@ class Survey:
         suspects = set(hashes[1:][hashes[1:] == hashes[:-1]].tolist())
         writers: dict[Item, str] = {}
         for step, tag in self.order() if suspects else ():
-            for item in step.mentions(tag)[2]:
+            _, _, outputs, _ = step.dependences(tag)
+            for item in outputs:
                 if hash(item) in suspects:
                     if item in writers:
                         raise written_twice(item, writers[item], label(step.name, tag))
                     writers[item] = label(step.name, tag)
-
-
-def written_twice(item: Item, first: str, second: str) -> GraphError:
-    return GraphError(f"{item!r} is written twice: by {first} and by {second}")
