@@ -10,7 +10,7 @@ import warnings
 import pytest
 
 from biolanes import InputWarning, cli
-from biolanes.cli import hmmpress
+from biolanes.cli.hmmer import hmmpress
 from biolanes.lanes import notices
 from tests.cli.commands import BIOLANES, MODELS, PROTEINS, hmmer, hmmsearch, rows
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from biolanes import InputError, cli
-from biolanes.cli.hmmer_options import OPTIONS, Given
+from biolanes.cli.hmmer.hmmer_options import OPTIONS, Given
 from tests.cli.commands import MODELS, proteins
 
 

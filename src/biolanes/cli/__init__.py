@@ -1,7 +1,7 @@
 """The `biolanes` command.
 
-Each command is a module of this package, imported only when it is called, and a line of `COMMANDS`. The module has
-`configure(parser)`, which adds its options, and `run(options)`, which calls the library and prints. It reports bad
+Each command is a line of `COMMANDS`, and a module of the same name that is imported only when it is called. The module
+has `configure(parser)`, which adds its options, and `run(options)`, which calls the library and prints. It reports bad
 input by raising `InputError`.
 """
 
@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from biolanes import InputError, __version__
 
-COMMANDS = {
+_HMMER_COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
     "hmmscan": "look sequences up in a library of profile HMMs",
     "hmmpress": "prepare a library for scans of few sequences",
@@ -31,11 +31,17 @@ COMMANDS = {
     "hmm2search": "search a sequence database with a HMMER2 model",
     "hmm2pfam": "look sequences up in a library of HMMER2 models",
     "link": "put the commands in a folder under HMMER's names",
+}
+_IMAGING_COMMANDS = {
     "reconstruct": "turn raw CT projections or MRI k-space into a volume",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
     "segment": "outline a lesion from a box, a point or a rough mask",
     "assess": "measure tumour response over two or more scans, and write a report",
+}
+COMMANDS = {
+    **_HMMER_COMMANDS,
+    **_IMAGING_COMMANDS,
     "compare": "score segmentations of a slide against a reference",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
     "tune": "measure which linear-algebra method is fastest at each size on this machine",
@@ -112,7 +118,7 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
     elif name not in COMMANDS:
         raise InputError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
     else:
-        command = import_module(f"{__name__}.{name}")
+        command = import_module(_module_of(name))
         parser = Parser(name if linked else f"biolanes {name}", COMMANDS[name])
         command.configure(parser)
         options = parser.parse_args(arguments[1:])
@@ -127,6 +133,14 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
         as_hmmer = linked and not sys.stderr.isatty()
         with messages.reporting(quiet=getattr(options, "quiet", False), as_hmmer=as_hmmer):
             command.run(options)
+
+
+def _module_of(command: str) -> str:
+    if command in _HMMER_COMMANDS:
+        return f"{__name__}.hmmer.{command}"
+    if command in _IMAGING_COMMANDS:
+        return f"{__name__}.imaging.{command}"
+    return f"{__name__}.{command}"
 
 
 def _accept_any_text() -> None:

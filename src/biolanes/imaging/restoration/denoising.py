@@ -23,7 +23,7 @@ from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVar
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
 if TYPE_CHECKING:
-    from biolanes.flow.runtime import Devices
+    from biolanes.flow.scopes import Devices
 
 METHODS = ("nlm", "tv")
 # The weight of the variation, in sigmas, times the norm of the gradient, which makes it hold at any spacing.

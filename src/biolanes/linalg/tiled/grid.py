@@ -20,8 +20,7 @@ import numpy as np
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.flow.coarse import checkpoints
-from biolanes.flow.jobs import current_scope
-from biolanes.flow.milestones import Milestones
+from biolanes.flow.coarse.checkpoints import LoopCheckpoint
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.tiled import Plan, cuts
 from biolanes.linalg.tuning import table as tuning
@@ -175,16 +174,17 @@ def sweep(a: Array, tiles: list[slice], count: int, plan: Plan, shares: str | No
 
     They travel with every step, so they must not capture a matrix.
     """
-    scope = current_scope()
-    assert scope is not None
-    grid = _Grid(scope.scheduler.cluster, plan.grid, a.shape, plan.tile, shares)
+    with flow.Runtime() as runtime:
+        cluster = runtime.cluster
+        folder = runtime.checkpoints
+    grid = _Grid(cluster, plan.grid, a.shape, plan.tile, shares)
     layout = _Layout(len(a), plan.tile, grid.rows, shares, *steps)
     rests: list[Any] = []
-    if (folder := scope.scheduler.checkpoints) is None:
+    if folder is None:
         _carry_on(a, rests, tiles, count, grid, layout, None)
     else:
         path = folder.path(sweep, (a.T, [at.stop for at in tiles], count, plan.strassen, list(map(_identity, steps))))
-        milestones = Milestones(path)
+        milestones = LoopCheckpoint(path)
         if kept := (whole := checkpoints.load(path)) or milestones.start():
             a[...], rests = kept
         if not whole:
@@ -207,7 +207,7 @@ def _carry_on(
     count: int,
     grid: _Grid,
     layout: _Layout,
-    milestones: Milestones | None,
+    milestones: LoopCheckpoint | None,
 ) -> None:
     """Factors `a` from tile `len(rests)` on."""
     work = np.cumsum([(len(a) - at.start) * (a.shape[1] - at.start) for at in tiles[:count]], dtype=float)

@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from biolanes.cli import hmmer2_command
+from biolanes.cli.hmmer import hmmer2_command
 from biolanes.files.writing import open_output
 from biolanes.protein.hmmer2 import text
 

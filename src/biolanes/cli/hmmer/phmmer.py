@@ -2,9 +2,9 @@
 
 import argparse
 
-from biolanes.cli import building_options
-from biolanes.cli.hmmer_options import FILTERS, OPTIONS, pick, thresholds
-from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
+from biolanes.cli.hmmer import building_options
+from biolanes.cli.hmmer.hmmer_options import FILTERS, OPTIONS, pick, thresholds
+from biolanes.cli.hmmer.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, running
 from biolanes.protein.programs.phmmer import SequenceSearch
 
 _PROGRAM = Program(

@@ -2,8 +2,8 @@
 
 import argparse
 
-from biolanes.cli.hmmer_options import CUTOFFS, FILTERS, OPTIONS, pick, thresholds
-from biolanes.cli.search_command import TARGET_SEQUENCES, Argument, Program, running
+from biolanes.cli.hmmer.hmmer_options import CUTOFFS, FILTERS, OPTIONS, pick, thresholds
+from biolanes.cli.hmmer.search_command import TARGET_SEQUENCES, Argument, Program, running
 from biolanes.protein.programs.hmmsearch import Search
 
 _PROGRAM = Program(

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from typing import BinaryIO
 
 from biolanes import InputError, flow
-from biolanes.cli import building_options
-from biolanes.cli.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, thresholds
-from biolanes.cli.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
+from biolanes.cli.hmmer import building_options
+from biolanes.cli.hmmer.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, thresholds
+from biolanes.cli.hmmer.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
 from biolanes.files import kinds
 from biolanes.protein.formats.msa import stockholm
 from biolanes.protein.formats.writing import encode, one_line

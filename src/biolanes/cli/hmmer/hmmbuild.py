@@ -6,9 +6,10 @@ import time
 from contextlib import ExitStack
 
 from biolanes import InputError
-from biolanes.cli import building_options, hmmer_options, outputs
-from biolanes.cli.building_options import BUILDING
-from biolanes.cli.hmmer_options import OPTIONS, Groups, Option
+from biolanes.cli import outputs
+from biolanes.cli.hmmer import building_options, hmmer_options
+from biolanes.cli.hmmer.building_options import BUILDING
+from biolanes.cli.hmmer.hmmer_options import OPTIONS, Groups, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.protein.alphabet import AMINO

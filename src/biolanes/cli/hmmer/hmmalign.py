@@ -4,8 +4,9 @@ import argparse
 from contextlib import ExitStack
 
 from biolanes import InputError
-from biolanes.cli import building_options, hmmer_options, outputs
-from biolanes.cli.hmmer_options import OPTIONS, Option
+from biolanes.cli import outputs
+from biolanes.cli.hmmer import building_options, hmmer_options
+from biolanes.cli.hmmer.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import input_name
 from biolanes.protein.formats.msa.writing import WRITERS, kinds_of, writer_of

@@ -1,6 +1,6 @@
 """The options that say how models are made, which hmmbuild, phmmer and jackhmmer share."""
 
-from biolanes.cli.hmmer_options import Given, Groups, Option, pick
+from biolanes.cli.hmmer.hmmer_options import Given, Groups, Option, pick
 from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
 
 # fmt: off

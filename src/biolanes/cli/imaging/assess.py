@@ -5,11 +5,11 @@ import os
 from typing import Any
 
 from biolanes import InputError, flow, imaging
-from biolanes.cli import segment
-from biolanes.cli.image_options import add_reading_options
+from biolanes.cli.imaging import segment
+from biolanes.cli.imaging.image_options import add_reading_options
+from biolanes.cli.imaging.register import add_start_option
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import of_command
-from biolanes.cli.register import add_start_option
 from biolanes.files import kinds
 from biolanes.imaging.assessment import Assessment, recist
 from biolanes.imaging.assessment.folders import SUMMARY, claim_report

@@ -2,7 +2,7 @@
 
 import argparse
 
-from biolanes.cli.image_options import add_reading_options, read_image
+from biolanes.cli.imaging.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.files import kinds

@@ -9,7 +9,8 @@ from functools import partial
 from typing import BinaryIO, NamedTuple, Protocol
 
 from biolanes import InputError, flow
-from biolanes.cli import hmmer_options, outputs
+from biolanes.cli import outputs
+from biolanes.cli.hmmer import hmmer_options
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs

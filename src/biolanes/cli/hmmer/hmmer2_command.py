@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from biolanes import InputError, flow
-from biolanes.cli import hmmer_options, outputs
-from biolanes.cli.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
+from biolanes.cli import outputs
+from biolanes.cli.hmmer import hmmer_options
+from biolanes.cli.hmmer.hmmer_options import CUTOFFS, OPTIONS, Groups, Option, pick
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.hmmer2 import text

@@ -3,7 +3,7 @@
 import argparse
 
 from biolanes import InputError, flow, imaging
-from biolanes.cli.image_options import add_reading_options, read_image
+from biolanes.cli.imaging.image_options import add_reading_options, read_image
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.files import kinds

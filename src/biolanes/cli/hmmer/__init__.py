@@ -1,0 +1,1 @@
+"""The commands that stand in for HMMER's, and what they share."""
