@@ -9,13 +9,11 @@ import pytest
 
 from biolanes import InputError, cli, flow, lanes, protein
 from biolanes.lanes import cuda
-from biolanes.protein.pipeline import batches as grouping
-from biolanes.protein.pipeline import cascade, filters
-from biolanes.protein.pipeline import forward as regions
+from biolanes.protein.pipeline import batches, cascade, filters, forward
 from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
 from tests.flow.test_devices import on_device
 from tests.lanes.emulator import Emulator
-from tests.protein.test_pipeline import invent
+from tests.protein.pipeline.test_run import invent
 
 
 @lanes.kernel(lanes=np.float32)
@@ -155,10 +153,10 @@ def test_a_search_shared_with_the_gpu_gives_the_cpus_result(gpu, tmp_path, monke
 
         return noted
 
-    monkeypatch.setattr(filters, "apply_filters", noting(filters.apply_filters))
-    monkeypatch.setattr(regions, "find_candidates", noting(regions.find_candidates))
+    monkeypatch.setattr(cascade, "apply_filters", noting(filters.apply_filters))
+    monkeypatch.setattr(forward, "find_candidates", noting(forward.find_candidates))
     monkeypatch.setattr(cascade, "_MOST_CELLS", 8000)
-    monkeypatch.setattr(grouping, "_MOST_WORK", 1)
+    monkeypatch.setattr(batches, "_MOST_WORK", 1)
     found = protein.search(path, sequences, device="cuda", threads=1).domains
     assert {("apply_filters", "cuda"), ("find_candidates", "cuda")} <= sides
     assert len(expected) > 5

@@ -14,8 +14,7 @@ from biolanes import flow
 from biolanes.protein import statistics
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline import filters, forward
-from biolanes.protein.pipeline.domains import first_random_state
-from biolanes.protein.pipeline.kernels.stochastic_trace import MULTIPLIER
+from biolanes.protein.pipeline.kernels.rng import MULTIPLIER, first_random_state
 from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import SEQUENCE_PADDING, Calibration, Model, SequenceBlock
 

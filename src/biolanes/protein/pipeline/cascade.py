@@ -1,58 +1,49 @@
-"""HMMER's cascade of filters, for one pack of models in one block. Each stage is shared among the workers:
+"""HMMER's cascade of filters (Eddy 2011), for one pack of models in one block of sequences.
 
-filters.py   SSV, MSV, the bias filter, Viterbi    slices of the block       CPU or GPU
-regions.py   Forward, Backward, regions            groups of survivors       CPU or GPU
-domains.py   sampling; alignment                   groups of regions         CPU
-scoring.py   bit scores and P-values
+Each stage is cut into steps, which the workers share:
+
+    filters.py   SSV, MSV, the bias filter, Viterbi        slices of the block      CPU or GPU
+    forward.py   Forward, Backward, regions                batches of survivors     CPU or GPU
+    domains.py   stochastic traceback, optimal accuracy    batches of regions       CPU
+    scores.py    null2, bit scores, P-values               all at once              CPU
 """
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
-from biolanes.protein.pipeline import batches as grouping
-from biolanes.protein.pipeline import filters as cheap
-from biolanes.protein.pipeline import forward as regions
+from biolanes import flow, ragged
+from biolanes.protein.pipeline import forward
+from biolanes.protein.pipeline.batches import Slots, assign_slots, steps_of, work_of
 from biolanes.protein.pipeline.domains import find_envelopes
-from biolanes.protein.pipeline.kernels.forward import forward_scores
+from biolanes.protein.pipeline.filters import Survivors, apply_filters
+from biolanes.protein.pipeline.forward import Candidates
+from biolanes.protein.pipeline.kernels.forward import forward_parser
 from biolanes.protein.pipeline.profile import ProfilePack, cut_targets
 from biolanes.protein.pipeline.scores import PackHits, score_hits
-from biolanes.protein.records import (
-    COLUMN,
-    DOMAIN,
-    HIT,
-    Filters,
-    SequenceBlock,
-)
+from biolanes.protein.records import COLUMN, DOMAIN, HIT, Filters, SequenceBlock
 
 _LEAST_CELLS = 2e8
 _MOST_CELLS = 8e9
-"""Nodes times residues in one step of the filters: about 1 to 40 ms."""
-_DEVICE_SCALE = 8  # how much larger steps may be if a GPU takes some, since each must give it thousands of warps
-_NOTHING = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
+"""Nodes times residues in one step of the filters, which then takes about 1 to 40 ms."""
 
-Record = TypeVar("Record", bound=tuple[Any, ...])
+_STEPS_PER_THREAD = 3
+_DEVICE_SCALE = 8  # Steps may be this much larger if a GPU takes some, since each must give it thousands of warps.
+_NO_HITS = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
+
 Advance = Callable[[int], None]
+"""A function that is told of progress, in nodes times residues."""
 
 
 class Outcome(NamedTuple):
-    """Of one pack in one block."""
+    """The hits and filter counts of a pack of models in a block of sequences."""
 
     found: PackHits
-    passed: NDArray[np.int64]  # (models, 4): how many targets passed each filter
+    passed: NDArray[np.int64]  # (models, 4): how many targets passed MSV, the bias filter, Viterbi and Forward
     passed_by_target: NDArray[np.int64]  # (targets, 4): how many models did
-
-
-def _joined(records: list[Record]) -> Record:
-    """Records of arrays, or of such records, end to end."""
-    if len(records) == 1:
-        return records[0]
-    columns = zip(*records, strict=True)
-    return type(records[0])(*(_joined(list(c)) if isinstance(c[0], tuple) else np.concatenate(c) for c in columns))
 
 
 def _scale(runtime: flow.Runtime) -> int:
@@ -61,58 +52,65 @@ def _scale(runtime: flow.Runtime) -> int:
 
 def _filter(
     pack: ProfilePack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
-) -> cheap.Survivors:
+) -> Survivors:
+    """Run the filters up to Viterbi."""
     nodes = int(pack.first_nodes[-1])
 
     def cells(span: tuple[int, int]) -> int:
         return nodes * int(block.starts[span[1]] - block.starts[span[0]])
 
-    def filter_targets(span: tuple[int, int]) -> cheap.Survivors:
-        return cheap.apply_filters(pack, block, *span, filters)
+    def filter_targets(span: tuple[int, int]) -> Survivors:
+        return apply_filters(pack, block, *span, filters)
 
-    share = cells((0, len(block))) / (1 if runtime.threads == 1 else 3 * runtime.threads)
+    share = cells((0, len(block))) / (1 if runtime.threads == 1 else _STEPS_PER_THREAD * runtime.threads)
     size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
     spans = list(pairwise(cut_targets(block.starts, size).tolist()))
     parts = []
     for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
-        parts.append(part._replace(passed=part.passed[None]))
+        parts.append(part)
         if advance:
             advance(cells(span))
-    return _joined(parts)
+    # Each part has its own targets, but counts for all the models.
+    return ragged.concatenate(parts)._replace(passed=np.sum([part.passed for part in parts], axis=0))
 
 
 def _candidates(
-    pack: ProfilePack, block: SequenceBlock, survivors: cheap.Survivors, threshold: float, runtime: flow.Runtime
-) -> regions.Candidates:
-    """In order of model, and then of target."""
-    subsequences, depths = regions.whole(survivors.pairs), np.diff(pack.odds().first)
-    seats = grouping.assign_slots(subsequences, np.arange(len(survivors.null)), forward_scores.lanes())
-    steps = list(
-        grouping.steps_of(seats, grouping.work_of(subsequences, seats, depths), runtime.threads, _scale(runtime))
-    )
+    pack: ProfilePack, block: SequenceBlock, survivors: Survivors, threshold: float, runtime: flow.Runtime
+) -> Candidates:
+    """Run Forward and Backward. The candidates come in order of model, and then of target."""
+    targets = forward.whole(survivors.pairs)
+    Q = np.diff(pack.odds().first)
+    slots = assign_slots(targets, np.arange(len(survivors.null)), forward_parser.lanes())
+    steps = list(steps_of(slots, work_of(targets, slots, Q), runtime.threads, _scale(runtime)))
 
-    def forward_and_backward(step: NDArray[np.int32]) -> regions.Candidates:
+    def forward_and_backward(step: Slots) -> Candidates:
         chosen = step[step >= 0]
-        return regions.find_candidates(pack, block, survivors.pairs.take(chosen), survivors.null[chosen], threshold)
+        return forward.find_candidates(pack, block, survivors.pairs.take(chosen), survivors.null[chosen], threshold)
 
-    def work(step: NDArray[np.int32]) -> int:
-        return int(grouping.work_of(subsequences, step, depths).sum())
+    def work(step: Slots) -> int:
+        return int(work_of(targets, step, Q).sum())
 
-    found = _joined(list(runtime.map(forward_and_backward, steps, portable=True, cost=work)))
+    found = ragged.concatenate(list(runtime.map(forward_and_backward, steps, portable=True, cost=work)))
     order = np.lexsort((found.pairs.target, found.pairs.model))
-    by_candidate = np.argsort(np.repeat(np.argsort(order), found.region_count), kind="stable")
-    return regions.Candidates(
+    owners = np.repeat(np.argsort(order), found.region_count)
+    by_candidate = np.argsort(owners, kind="stable")
+    regions = found.regions[by_candidate]
+    regions["candidate"] = owners[by_candidate]
+    return Candidates(
         found.pairs.take(order),
         found.score[order],
         found.expected[order],
         found.region_count[order],
-        found.regions[by_candidate],
+        regions,
     )
 
 
-def _narrowed(pack: ProfilePack, survivors: cheap.Survivors) -> tuple[ProfilePack, NDArray[np.int32], cheap.Survivors]:
-    """A pack for the later stages, with its models' rows in the first. Few targets leave few models to lay out."""
-    alive = survivors.passed.sum(axis=0)[:, -1] > 0
+def _narrowed(pack: ProfilePack, survivors: Survivors) -> tuple[ProfilePack, NDArray[np.int32], Survivors]:
+    """Drop the models that have no survivors, if that saves most of the work of laying them out for Forward.
+
+    Returns the new pack, the row that each of its models had in the old one, and the survivors with their new rows.
+    """
+    alive = survivors.passed[:, -1] > 0
     if 3 * pack.nodes[alive].sum() > pack.first_nodes[-1]:
         return pack, np.arange(len(alive), dtype=np.int32), survivors
     rows = np.flatnonzero(alive).astype(np.int32)
@@ -128,9 +126,10 @@ def search_pack(
     alignments: bool,
     advance: Advance | None,
 ) -> Outcome:
+    """Run the whole cascade. The alignments' columns are kept only if `alignments` asks for them."""
     survivors = _filter(pack, block, filters, runtime, advance)
-    outcome = Outcome(_NOTHING, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
-    outcome.passed[:, :3] = survivors.passed.sum(axis=0)
+    outcome = Outcome(_NO_HITS, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
+    outcome.passed[:, :3] = survivors.passed
     outcome.passed_by_target[:, :3] = survivors.passed_by_target
     if not len(survivors.null):
         return outcome

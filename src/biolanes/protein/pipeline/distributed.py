@@ -8,7 +8,6 @@ be resumed with other threads or workers.
 import dataclasses
 import io
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -19,11 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes import flow, ragged
-from biolanes.errors import InputError, InputWarning
-from biolanes.flow.coarse.files import with_paths, without_paths
+from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.sequences.reading import read_continuation, read_sequences
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.library import Listed, Pressed
 from biolanes.protein.pipeline.profile import cut_targets
 from biolanes.protein.pipeline.spill import SpillFile
@@ -38,9 +36,14 @@ from biolanes.protein.records import (
     SequenceBlock,
 )
 
-_LEAST_STEPS = 32
-_LEAST_CELLS, MOST_CELLS = 2e8, 2e12  # the most is about 20 s on one core
-_LEAST_NODES, MOST_NODES = 4000, 16_000  # fewer would leave much of the first filter's last tile empty
+# The nodes times residues of a step. The most take about 20 s on one core.
+_LEAST_CELLS = 2e8
+MOST_CELLS = 2e12
+
+# The nodes of a group of models. Fewer would leave much of SSV's last tile empty.
+_LEAST_NODES = 4000
+MOST_NODES = 16_000
+
 _PROBE_BYTES = 1 << 16
 
 
@@ -53,14 +56,13 @@ class Shard(NamedTuple):
     format: str | None
 
 
-class _Part(NamedTuple):
-    """What a group of models found in a shard, with the models left out and targets counted from the shard's first."""
-
-    comparisons: list[tuple[Counts, list[str], Any, Any, Any]]
-    warnings: list[str]
+ShardHits = tuple[Counts, list[str], Any, Any, Any]
+"""A `Comparison` without its model, and with its labels' fields in one list. Targets count from the shard's first."""
 
 
 class _Range(io.FileIO):
+    """The bytes of a shard, as a stream."""
+
     def __init__(self, shard: Shard) -> None:
         super().__init__(shard.file.path)
         self.size = shard.end - shard.start
@@ -78,27 +80,27 @@ class _Range(io.FileIO):
 def _read(shard: Shard, alphabet: Alphabet) -> Iterator[SequenceBlock]:
     try:
         with _Range(shard) as stream:
-            yield from read_continuation(stream, alphabet, pipeline.BLOCK_RESIDUES, shard.format)
+            yield from read_continuation(stream, alphabet, run.BLOCK_RESIDUES, shard.format)
     except InputError:
         # Only reading from the start gives the fault its line number.
-        deque(read_sequences(shard.file, alphabet, block_residues=pipeline.BLOCK_RESIDUES, format=shard.format), 0)
+        deque(read_sequences(shard.file, alphabet, block_residues=run.BLOCK_RESIDUES, format=shard.format), 0)
         raise
 
 
-def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool) -> _Part:
+def search_shard(
+    models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool
+) -> list[ShardHits]:
+    """One coarse step of a search. It gives the hits of each model."""
     blocks = _read(source, models[0].alphabet) if isinstance(source, Shard) else [dataclasses.replace(source, first=0)]
-    with warnings.catch_warnings(record=True) as caught, flow.Runtime() as runtime:
-        warnings.simplefilter("always", InputWarning)
-        found = [
+    with flow.Runtime() as runtime:
+        return [
             (each.counts, [text for label in each.labels for text in label], each.hits, each.domains, each.columns)
-            for each in pipeline.compare(models, blocks, filters, runtime, alignments=alignments)
+            for each in run.compare(models, blocks, filters, runtime, alignments=alignments)
         ]
-    files = [source.file] if isinstance(source, Shard) else []
-    about_input = (str(each.message) for each in caught if issubclass(each.category, InputWarning))
-    return _Part(found, [without_paths(message, files) for message in about_input])
 
 
 def _record_after(file: Any, place: int, size: int) -> int:
+    """The offset of the first FASTA record that starts after `place`, or else the size of the file."""
     while place < size:
         file.seek(place)
         if (found := file.read(_PROBE_BYTES + 1).find(b"\n>")) >= 0:
@@ -116,8 +118,8 @@ def is_read_by_steps(path: Any) -> bool:
 
 
 def _plan(nodes: int, residues: int) -> tuple[float, int]:
-    """The nodes in a group, and the number of shards."""
-    cells = np.clip(nodes * residues / _LEAST_STEPS, _LEAST_CELLS, MOST_CELLS)
+    """How to cut a job: the nodes in a group of models, and the number of shards."""
+    cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS, most=MOST_CELLS)
     group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
     return group, max(1, int(np.ceil(residues * group / cells)))
 
@@ -135,13 +137,13 @@ def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[fl
 
 def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[float, Iterable[SequenceBlock]]:
     """Each block is a shard, but the first is cut up, since it may be the only one."""
-    first = next(blocks, pipeline.NO_TARGETS)
+    first = next(blocks, run.NO_TARGETS)
     group, count = _plan(nodes, int(first.starts[-1]))
     return group, chain(pieces_of(first, count), blocks)
 
 
 def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
-    """About `count` of them."""
+    """Cut a block into about `count` smaller ones."""
     pieces = []
     for start, end in pairwise(cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()):
         starts = block.starts[start : end + 1]
@@ -159,18 +161,17 @@ def _spans(lengths: Any, nodes: float) -> list[slice]:
 
 
 def _undated(models: list[Model]) -> list[Model]:
-    """A model that was made for this run has the time and the command line, which no resumed run would share."""
+    """Drop the date and the command line of a model built for this run, which no resumed run would share."""
     return [dataclasses.replace(model, date=None, commands=()) for model in models]
 
 
-def _merged(model: Model, pieces: Iterable[tuple[Counts, list[str], Any, Any, Any]]) -> Comparison:
-    counts, texts, hits, domains, columns = zip(*pieces, strict=True)
+def _merged(model: Model, shards: Iterable[ShardHits]) -> Comparison:
+    counts, texts, hits, domains, columns = zip(*shards, strict=True)
+    first_targets = ragged.offsets([each.targets for each in counts])[:-1]
     all_hits = np.concatenate(hits)
-    words = [text for part in texts for text in part]
-    all_hits["target"] += np.repeat(
-        ragged.offsets(np.array([each.targets for each in counts]))[:-1], list(map(len, hits))
-    )
-    labels = list(map(Label, words[::3], words[1::3], words[2::3]))
+    all_hits["target"] += np.repeat(first_targets, [len(each) for each in hits])
+    fields = [text for part in texts for text in part]
+    labels = list(map(Label, fields[::3], fields[1::3], fields[2::3]))
     total = Counts(*map(sum, zip(*counts, strict=True)))
     return Comparison(model, total, labels, all_hits, np.concatenate(domains), np.concatenate(columns))
 
@@ -182,18 +183,19 @@ def compare(
     runtime: flow.Runtime,
     *,
     alignments: bool,
-    advance: pipeline.Advance | None = None,
+    advance: run.Advance | None = None,
     file: flow.File | None = None,
     format: str | None = None,
 ) -> Iterator[Comparison]:
-    """`pipeline.compare`, in coarse steps.
+    """`run.compare`, in coarse steps.
 
     If the database is a plain FASTA `file`, each step reads its own shard of it. Otherwise `blocks` are sent.
     """
-    models, nodes = pipeline.with_calibrations(models), sum(model.nodes for model in models)
+    models = run.with_calibrations(models)
+    nodes = sum(model.nodes for model in models)
     size, sources = _shards_of_file(file, format, nodes) if file else _shards_of_stream(iter(blocks), nodes)
     groups = [models[span] for span in _spans([model.nodes for model in models], size)]
-    sent = deque[tuple[int, bool]]()
+    sent = deque[tuple[int, bool]]()  # for each step under way: its group, and whether its shard is the last
     undated = list(map(_undated, groups))
 
     def calls() -> Iterator[tuple[Any, ...]]:
@@ -206,20 +208,15 @@ def compare(
                 yield group, source, filters, alignments
             source = following
 
-    earlier: SpillFile[_Part] = SpillFile()
-    said = set()
+    earlier: SpillFile[list[ShardHits]] = SpillFile()
     with closing(earlier), closing(runtime.distribute(search_shard, calls())) as parts:
         for part in parts:
             number, last = sent.popleft()
-            for message in part.warnings:
-                if (kind := message.rpartition("; ")[2]) not in said:  # each shard names its own first record
-                    said.add(kind)
-                    warnings.warn(with_paths(message, [file] if file else []), InputWarning, stacklevel=2)
             if advance:
-                advance(sum(model.nodes for model in groups[number]) * part.comparisons[0][0].residues)
+                counts, *_ = part[0]
+                advance(sum(model.nodes for model in groups[number]) * counts.residues)
             if last:
-                found = [each.comparisons for each in (*earlier.take(number), part)]
-                yield from map(_merged, groups[number], zip(*found, strict=True))
+                yield from map(_merged, groups[number], zip(*earlier.take(number), part, strict=True))
             else:
                 earlier.put(number, part)
 
@@ -227,20 +224,21 @@ def compare(
 def scan_shard(
     source: list[Model] | list[flow.File], places: Any, block: SequenceBlock, filters: Filters, alignments: bool
 ) -> tuple[Any, ...]:
-    """`source` is the pressed files, or else just the models that are at these places."""
+    """One coarse step of a scan. `source` is the pressed files, or else just the models at these places."""
     with flow.Runtime() as runtime:
         if isinstance(source[0], flow.File):
-            library = Pressed(os.path.splitext(source[0])[0])
+            library: Listed | Pressed = Pressed(os.path.splitext(source[0])[0])
             own = places
         else:
-            library, own = Listed(source), np.arange(len(places))  # type: ignore[assignment]
-        found = pipeline.scan_library(library, own, block, filters, runtime, alignments=alignments)
+            library = Listed(source)  # type: ignore[arg-type]
+            own = np.arange(len(places))
+        found = run.scan_library(library, own, block, filters, runtime, alignments=alignments)
     found.hits["target"] = places[own.searchsorted(found.hits["target"])]
     return found.passed, found.sequence + block.first, found.hits, found.domains, found.columns
 
 
 def library_scanner(library: Listed | Pressed) -> Callable[..., ScanResult]:
-    """`pipeline.scan_library`, in coarse steps: a group of models against some queries.
+    """`run.scan_library`, in coarse steps: a group of models against some queries.
 
     Each step reads its pressed models. But if the files that the library has open were replaced, the models are sent.
     """
@@ -250,22 +248,22 @@ def library_scanner(library: Listed | Pressed) -> Callable[..., ScanResult]:
             files = [flow.File(each.path) for each in library.files]
         if not all(each.is_at_its_path() for each in library.files):
             files = None
-    return partial(_sweep, files)
+    return partial(_scan_library, files)
 
 
-def _sweep(
+def _scan_library(
     files: list[flow.File] | None,
-    library: pipeline.Library,
+    library: run.ModelSource,
     places: Any,
     block: SequenceBlock,
     filters: Filters,
     runtime: flow.Runtime,
     *,
     alignments: bool,
-    advance: pipeline.Advance | None = None,
+    advance: run.Advance | None = None,
 ) -> ScanResult:
     if not len(places) or not len(block):
-        return pipeline.scan_library(library, places, block, filters, runtime, alignments=alignments)
+        return run.scan_library(library, places, block, filters, runtime, alignments=alignments)
     size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
     groups = [places[span] for span in _spans(library.nodes[places], size)]
     sources = [files or library.load(group.tolist()) for group in groups]

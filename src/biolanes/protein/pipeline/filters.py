@@ -1,4 +1,7 @@
-"""The cheap filters, which drop all but a few in a thousand comparisons: SSV and MSV, the bias filter, Viterbi."""
+"""HMMER's first three filters (Eddy 2011): MSV, the bias filter and Viterbi.
+
+They drop all but a few comparisons in a thousand. MSV starts with the faster SSV, which is nearly always enough.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,18 +16,18 @@ from biolanes.protein.pipeline.profile import FilterPack
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
-# Where HMMER's integers start, what leaving a domain costs in them, and where they overflow.
+# For each filter: the integer that stands for a score of 0, the cost of E -> J or C, and the integer that overflows.
 MSV_BASE = 190
 MSV_EXIT = 3
 _MSV_CEILING = 255
 VITERBI_BASE = 12000
 VITERBI_EXIT = 500
 _VITERBI_CEILING = 32767
-_LOOP_NATS = 3  # the flanks loop for free, and this is taken off instead
+_LOOP_NATS = 3  # N, J and C loop for free in these filters, and this is taken off the score instead.
 
 
 class ModelTargetPairs(NamedTuple):
-    """Comparisons of a pack's models with a block's targets."""
+    """Comparisons of a pack's models with a block's targets. `start` is in the block's residues."""
 
     model: NDArray[np.int32]
     target: NDArray[np.int32]
@@ -41,14 +44,16 @@ class ModelTargetPairs(NamedTuple):
 
 
 class Survivors(NamedTuple):
+    """The comparisons that passed Viterbi, and the counts of each filter."""
+
     pairs: ModelTargetPairs
-    null: Floats  # what Forward's score is held against, in nats
+    null: Floats  # each one's null score for the Forward filter, in nats
     passed: NDArray[np.int64]  # (models, 3): how many targets passed MSV, the bias filter and Viterbi
     passed_by_target: NDArray[np.int64]  # (targets, 3): how many models did
 
 
 def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
-    """Runs every model against the targets from `first` up to `last`."""
+    """Run every model against the targets from `first` up to `last`."""
     fit = pack.calibration
     passed = []
     msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
@@ -70,6 +75,7 @@ def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int,
         null = null[kept]
         passed.append(pairs)
 
+    # As in HMMER, an MSV score that already meets Viterbi's P-value skips Viterbi.
     kept = bits(score, null) >= gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
     doubtful = pairs.take(~kept)
     viterbi_needs = gumbel_threshold(filters.viterbi, fit.viterbi_mu, fit.viterbi_lambda)
@@ -86,11 +92,12 @@ def _cost(probability: Any, scale: np.float32) -> NDArray[np.int32]:
 
 
 def flank_costs(length: NDArray[Any], scale: np.float32) -> NDArray[np.int32]:
+    """The cost of N -> B, which is also that of C -> T, for targets of these lengths."""
     return _cost(np.float32(3) / (length + 3).astype(np.float32), scale)
 
 
 def entry_costs(nodes: NDArray[Any]) -> NDArray[np.int32]:
-    """Of starting a diagonal, in MSV's units."""
+    """The cost of B -> M in MSV's units. MSV makes all the M (M + 1) / 2 segments of a model equally likely."""
     count = nodes.astype(np.float32)
     return _cost(2 / (count * (count + 1)), MSV_SCALE)
 
@@ -106,25 +113,32 @@ def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[
 
 
 def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_]) -> Floats:
+    """A filter's score in nats. One that overflowed is infinite, and so passes."""
     return np.where(overflowed, np.float32(np.inf), units.astype(np.float32) / scale - _LOOP_NATS)
 
 
 def _best_paths(
     pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
+    """E of each comparison in the filter's integers, by Viterbi if `gapped` and else by MSV. `begin` is its first B."""
     best = np.empty(len(begin), np.int32)
-    ways = viterbi.ways_on(lanes.current_target())
-    if len(best):
-        order = np.lexsort((-pairs.length, pairs.model))  # with the shortest last, the ways finish together
-        paths = viterbi.ViterbiTargets(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
-        counts = np.bincount(paths.model)
-        bounds = ragged.offsets(counts[counts > 0]) if ways > 1 else np.arange(len(order) + 1)
-        stripes = pack.stripes(pairs.model, gapped=gapped)
-        found = np.empty_like(best)
-        limits = (VITERBI_BASE + VITERBI_EXIT, _VITERBI_CEILING) if gapped else (MSV_BASE + MSV_EXIT, _MSV_CEILING)
-        row = ways * viterbi.CELLS * int(np.diff(stripes.first).max()), viterbi.best_paths.lanes()
-        viterbi.best_paths(len(bounds) - 1, gapped, ways, stripes, block.residues, paths, bounds, *limits, row, found)
-        best[order] = found
+    if not len(best):
+        return best
+    interleave = viterbi.interleave_on(lanes.current_target())
+    order = np.lexsort((-pairs.length, pairs.model))  # With the shortest last, interleaved targets finish together.
+    targets = viterbi.ViterbiTargets(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
+    counts = np.bincount(targets.model)
+    bounds = ragged.offsets(counts[counts > 0]) if interleave > 1 else np.arange(len(order) + 1)
+    striped = pack.striped_scores(pairs.model, gapped=gapped)
+    restart = VITERBI_BASE + VITERBI_EXIT if gapped else MSV_BASE + MSV_EXIT
+    ceiling = _VITERBI_CEILING if gapped else _MSV_CEILING
+    work = viterbi.Workspace.sized(int(np.diff(striped.first).max()), interleave, viterbi.best_paths.lanes())
+    in_order = np.empty_like(best)
+    items = len(bounds) - 1
+    viterbi.best_paths(
+        items, gapped, interleave, striped, block.residues, targets, bounds, restart, ceiling, work, in_order
+    )
+    best[order] = in_order
     return best
 
 
@@ -147,15 +161,14 @@ def msv_scores(
     gain = diagonals[model, target]
     begin = MSV_BASE - entry[model] - flank
     best = begin + gain
-    unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # a byte can't hold a drop of more than 128
+    unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # SSV's bytes can't hold a drop of more than 128.
     best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], gapped=False)
-    return pairs, _nats(
-        best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= _MSV_CEILING - pack.best_emissions()[model]
-    )
+    overflowed = best >= _MSV_CEILING - pack.best_emissions()[model]
+    return pairs, _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, overflowed)
 
 
 def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
-    """In nats; infinite where 16 bits can't hold them."""
+    """The Viterbi filter's scores in nats. They are infinite where 16 bits can't hold them."""
     flank = flank_costs(pairs.length, VITERBI_SCALE)
     best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
     return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
@@ -166,12 +179,14 @@ def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs)
     order = np.argsort(-pairs.length)
     width = bias.composition_scores.lanes()
     scores = np.empty(len(order), np.float32)
+    # The last vector is filled up with copies of the last comparison.
     slots = order[np.minimum(np.arange(-(-len(order) // width) * width), len(order) - 1)].reshape(-1, width)
     model = pairs.model[slots]
     found = np.empty(slots.shape, np.float32)
-    comparisons = bias.Comparisons(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
+    comparisons = bias.BiasTargets(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
     bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, found)
     scores[slots] = found
     stay = np.minimum(statistics.stay_probability(pairs.length, 1), np.nextafter(np.float32(1), np.float32(0)))
-    staying, leaving = (statistics.log(p).astype(np.float32) for p in (stay, 1 - stay))
+    staying = statistics.log(stay).astype(np.float32)
+    leaving = statistics.log(1 - stay).astype(np.float32)
     return scores + pairs.length.astype(np.float32) * staying + leaving

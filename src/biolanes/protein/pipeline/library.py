@@ -1,4 +1,4 @@
-"""The models that a scan looks through: pressed files, of which only the needed parts are read, or a list."""
+"""The models that hmmscan looks through: pressed files, of which only the needed parts are read, or a list."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from biolanes.protein.formats.hmm.freshness import is_pressed
 from biolanes.protein.formats.hmm.header import ModelError
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Index
 from biolanes.protein.formats.hmm.sources import Models, models_of, source_of
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.prefilter import PressedTables, Screened, screen_models
 from biolanes.protein.records import Filters, Model, SequenceBlock
@@ -48,7 +48,7 @@ class Library:
 
 
 def opened(models: Models | Library, sequences: Sequences) -> tuple[str, "Listed | Pressed"]:
-    """What messages call the models, and the models, which are to meet these sequences."""
+    """The name that messages give the models, and the models themselves, ready to meet these sequences."""
     if isinstance(models, Library):
         return models._source, models._models
     if isinstance(models, str | os.PathLike):
@@ -59,16 +59,16 @@ def opened(models: Models | Library, sequences: Sequences) -> tuple[str, "Listed
 
 
 class Listed:
-    """Models in memory."""
+    """Models in memory. A model's *place* is its index in the library, here and in `Pressed`."""
 
     def __init__(self, models: list[Model]) -> None:
-        self._models = pipeline.with_calibrations(models)
+        self._models = run.with_calibrations(models)
         self._tables: PressedTables | None = None
         self.alphabet = models[0].alphabet
         self.nodes = np.array([model.nodes for model in models])
 
     def press(self) -> None:
-        """Makes each later scan of a few sequences faster."""
+        """Press the models in memory, which makes each later scan of a few sequences faster."""
         from biolanes.protein.pipeline.pressing import in_memory
 
         self._tables = PressedTables(*in_memory(self._models), len(self._models), lambda _, fault: InputError(fault))
@@ -77,16 +77,21 @@ class Listed:
         return [self._models[place] for place in places]
 
     def lacking(self, cutoff: str, places: NDArray[np.intp]) -> list[int]:
+        """Those of the places whose models have no score cutoff of this kind."""
         return [place for place in places.tolist() if cutoff not in self._models[place].cutoffs]
 
     def screen(self, block: SequenceBlock, thresholds: Filters, runtime: flow.Runtime) -> Screened | None:
+        """The models that may pass the filters for some sequence, or None if finding them would not pay."""
         if self._tables:
             return self._tables.screen(block, thresholds, runtime)
         return screen_models(self._models, self.nodes.astype(np.int32), block, thresholds, runtime)
 
 
 class Pressed:
-    """The files that hmmpress made of `path`. They may be replaced; once one is written over, every call raises."""
+    """The files that hmmpress made of `path`, with the methods of `Listed`.
+
+    They may be replaced by new files meanwhile. But once one is overwritten in place, every call raises an error.
+    """
 
     def __init__(self, path: str) -> None:
         def damage(ending: str, fault: str) -> InputError:
@@ -98,10 +103,11 @@ class Pressed:
         self._models = whole.data
         with self._unchanged():
             profiles = np.frombuffer(first.data, np.uint8), np.frombuffer(remainder.data, np.uint8)
-            self._tables = tables = PressedTables(*profiles, len(index), damage)
+            tables = PressedTables(*profiles, len(index), damage)
+        self._tables = tables
         self.alphabet = tables.alphabet
         self.nodes = tables.nodes
-        self.load([int(tables.model_offsets.argmax())])  # a truncated file is named whatever the queries are
+        self.load([int(tables.model_offsets.argmax())])  # This finds a truncated file, whatever the queries are.
 
     @contextmanager
     def _unchanged(self) -> Iterator[None]:

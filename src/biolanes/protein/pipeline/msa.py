@@ -1,4 +1,4 @@
-"""The included domains of a search, as one multiple alignment: what -A saves, and what jackhmmer builds on."""
+"""Merges paths through a model into a multiple alignment: what hmmalign and -A write, and jackhmmer builds on."""
 
 from dataclasses import replace
 
@@ -15,15 +15,17 @@ from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import CERTAINTY, DELETE, INSERT, REFERENCE, Label
 
+# The probability that HMMER takes each printed posterior to stand for.
 _PROBABILITIES = np.zeros(256, np.float32)
 _PROBABILITIES[list(LEVELS)] = [0.01, *(level / 10 for level in range(1, 11))]
 
 
 def _domain_paths(ranking: Ranking) -> StatePaths:
+    """The paths of the included domains, from their alignments' columns."""
     domains = ranking.included
     lengths = domains.alignment_length
-    starts = ragged.offsets(domains.alignment_length)
-    columns = ranking.columns.take(np.arange(starts[-1]) + (domains.alignment_start - starts[:-1]).repeat(lengths))
+    starts = ragged.offsets(lengths)
+    columns = ranking.columns.take(ragged.ranges(domains.alignment_start, domains.alignment_start + lengths))
     is_node = columns["state"] != INSERT
     emits = columns["state"] != DELETE
     passed = is_node.cumsum(dtype=np.int32)
@@ -38,8 +40,9 @@ def _domain_paths(ranking: Ranking) -> StatePaths:
 
 
 def included(ranking: Ranking, program: str, query: StatePaths | None = None) -> Alignment:
-    """The included domains, below the path of the query sequence if that is given."""
-    labels, parts = ([ranking.query], [query]) if query else ([], [])
+    """The included domains as an alignment. The path of the query sequence, if it is given, is the first row."""
+    labels = [ranking.query] if query else []
+    parts = [query] if query else []
     for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):
         name, accession, description = ranking.labels[hit]
         labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
@@ -74,21 +77,22 @@ def merge(
     The first `unscored` paths have no posteriors. `trim` drops what lies before the first node and after the last.
     Unless `every_node`, a node that no path uses has no column.
     """
-    room = np.zeros(2 * nodes + 1, np.int64)
+    widths = np.zeros(2 * nodes + 1, np.int64)
     visits = np.zeros(nodes, np.int64)
     totals = np.zeros(nodes)
-    merging.measure(1, paths, unscored, room, visits, totals)
-    room[1::2] |= every_node
-    room[[0, -1]] *= not trim
-    starts = ragged.offsets(room)
-    node_columns = starts[1:-1:2][room[1::2] > 0]
+    merging.measure(1, paths, unscored, widths, visits, totals)
+    widths[1::2] |= every_node
+    widths[[0, -1]] *= not trim
+    starts = ragged.offsets(widths)
+    node_columns = starts[1:-1:2][widths[1::2] > 0]
 
     def line(at_nodes: int | NDArray[np.uint8]) -> NDArray[np.uint8]:
         characters = np.full(starts[-1], ord("."), np.uint8)
         characters[node_columns] = at_nodes
         return characters
 
-    letters, posteriors = (np.empty((rows, starts[-1]), np.uint8) for rows in (len(labels), len(labels) - unscored))
+    letters = np.empty((len(labels), starts[-1]), np.uint8)
+    posteriors = np.empty((len(labels) - unscored, starts[-1]), np.uint8)
     spelling = np.frombuffer((alphabet.symbols.lower() + alphabet.symbols).encode(), np.uint8).reshape(2, -1)
     merging.place(len(labels), paths, starts, spelling, line(ord("-")), letters, posteriors)
     annotation = {REFERENCE: line(ord("x")).tobytes()}
@@ -96,5 +100,5 @@ def merge(
         return Alignment(labels, letters, annotation)
     means = (totals / np.maximum(visits, 1)).astype(np.float32)
     levels = np.frombuffer(merging.LEVELS, np.uint8)[np.minimum((means + np.float64(0.05)) * 10, 10).astype(np.intp)]
-    annotation[CERTAINTY] = line(np.where(visits > 0, levels, np.uint8(ord(".")))[room[1::2] > 0]).tobytes()
+    annotation[CERTAINTY] = line(np.where(visits > 0, levels, np.uint8(ord(".")))[widths[1::2] > 0]).tobytes()
     return Alignment(labels, letters, annotation, posteriors)

@@ -91,7 +91,7 @@ class Profiles:
             _opening(kernel.PROFILE_MAGIC, model),
             *(_text(text) for text in (model.accession, model.description)),
             *(line_bytes(line) if line else bytes(model.nodes + 2) for line in lines),
-            self._transitions(tables.words, words, LOWEST),
+            self._transitions(tables.transition_scores, words, LOWEST),
             self._emissions(tables.viterbi, words).tobytes(),
         ]
         return b"".join(parts)
@@ -101,7 +101,7 @@ class Profiles:
         model = self._pack.models[index]
         tables = self._pack.tables
         first = self._pack.first_nodes[index]
-        own = tables.words[first : first + model.nodes].astype(np.int32)
+        own = tables.transition_scores[first : first + model.nodes].astype(np.int32)
         floats = self._rows[4][index]
         # The most that a further delete can gain over a new start, which lets Viterbi skip the deletes.
         bound = (own[1:-2, DD] + own[2:-1, DM] - own[3:, ENTER]).max(initial=LOWEST)
@@ -109,7 +109,7 @@ class Profiles:
             self.viterbi_filter(index),
             struct.pack("<8h", -VITERBI_EXIT, -VITERBI_EXIT, *(-self._flanks[1], 0) * 3),
             struct.pack("<fhhf", VITERBI_SCALE, VITERBI_BASE, bound.astype(np.int16), 0),
-            self._transitions(tables.moves, floats, 0),
+            self._transitions(tables.transitions, floats, 0),
             self._emissions(tables.odds, floats).tobytes(),
             struct.pack("<8f", 0.5, 0.5, *(_P_MOVE, 1 - _P_MOVE) * 3),
             cutoff_bytes(model),

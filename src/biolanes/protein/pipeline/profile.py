@@ -1,4 +1,4 @@
-"""A pack of models, with their scores laid out for each stage's kernel."""
+"""Search profiles. A *pack* is a group of models that are searched together, with a table for each kernel."""
 
 import functools
 import threading
@@ -12,8 +12,17 @@ from numpy.typing import NDArray
 from biolanes import lanes, ragged
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import scores, ssv, viterbi
-from biolanes.protein.pipeline.kernels.layout import StripedOdds
-from biolanes.protein.pipeline.kernels.scores import ENTER, LOWEST, MOVES, POSSIBLE, STEPS, SYMBOLS, NodeTables, Symbols
+from biolanes.protein.pipeline.kernels.layout import STRIPES, StripedOdds
+from biolanes.protein.pipeline.kernels.scores import (
+    ENTER,
+    LOWEST,
+    POSSIBLE,
+    SYMBOLS,
+    TRANSITION_COLUMNS,
+    VITERBI_COLUMNS,
+    NodeTables,
+    Symbols,
+)
 from biolanes.protein.records import Calibration, Model, SequenceBlock
 
 T = TypeVar("T")
@@ -21,7 +30,7 @@ T = TypeVar("T")
 _TARGET_OVERHEAD = 32  # a target costs as much as this many more residues
 
 KEPT_PACKS = 4
-"""They have about 20 MB each. Making a pack takes longer than searching a few proteins with it."""
+"""How many packs are cached. Each takes about 20 MB, and making one takes longer than searching a few proteins."""
 
 
 @functools.cache
@@ -33,12 +42,13 @@ def symbols_of(alphabet: Alphabet) -> Symbols:
 
 
 def frozen(value: T) -> T:
-    """Makes an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
+    """Make an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
     for part in value if isinstance(value, tuple) else ():
         frozen(part)
     array: Any = value
     while isinstance(array, np.ndarray):
-        array.flags.writeable, array = False, array.base
+        array.flags.writeable = False
+        array = array.base
     return value
 
 
@@ -55,12 +65,12 @@ def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
 
 
 class FilterPack(ABC):
-    """Models of one alphabet, as the cheap filters need them. Each layout is made when a step first asks for it."""
+    """Models of one alphabet, as the filters up to Viterbi need them. Each table is made on first use."""
 
     def __init__(
         self, alphabet: Alphabet, nodes: NDArray[np.int32], calibrations: NDArray[np.float64], compositions: Any
     ) -> None:
-        """The last three have a row for each model."""
+        """`nodes`, `calibrations` and `compositions` have a row for each model."""
         self.symbols = symbols_of(alphabet)
         self.nodes = nodes
         self.first_nodes = ragged.offsets(nodes)
@@ -74,13 +84,14 @@ class FilterPack(ABC):
         """(models, targets): the gain of the best ungapped diagonal, for the targets from `first` up to `last`."""
 
     @abstractmethod
-    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
+    def striped_scores(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         """The tables of Viterbi or of MSV, for the current target. Only the wanted models' parts need be filled."""
 
     @abstractmethod
     def _best_emissions(self) -> NDArray[np.int16]: ...
 
     def _once(self, make: Callable[..., T], *arguments: Any) -> T:
+        """The result of `make`, which is called only once for these arguments, whichever threads ask."""
         key = make.__name__, arguments
         if key not in self._layouts:
             with self._lock:
@@ -111,7 +122,7 @@ def _probabilities_of(models: Sequence[Model]) -> list[NDArray[np.float32]]:
 
 
 class ProfilePack(FilterPack):
-    """Whole models that are searched together."""
+    """Whole models, with the tables of every stage."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         nodes = np.array([model.nodes for model in models], np.int32)
@@ -122,7 +133,7 @@ class ProfilePack(FilterPack):
         self.tables = self._score(*self._probabilities[:2])
 
     def is_current(self) -> bool:
-        """Whether the models' arrays still hold what it was made from."""
+        """Whether the models' arrays still hold the values that the pack was made from."""
         return all(map(np.array_equal, self._probabilities, _probabilities_of(self.models)))
 
     def _score(self, match: NDArray[np.float32], transitions: NDArray[np.float32]) -> NodeTables:
@@ -136,67 +147,75 @@ class ProfilePack(FilterPack):
             msv=table(SYMBOLS, np.int16, LOWEST),
             viterbi=table(SYMBOLS, np.int16, LOWEST),
             odds=table(SYMBOLS, np.float32, 0),
-            words=table(ENTER + 1, np.int16, LOWEST),
-            steps=table(STEPS, np.int16, scores.PADDING_STEPS),
-            moves=table(MOVES, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
+            transition_scores=table(ENTER + 1, np.int16, LOWEST),
+            viterbi_transitions=table(VITERBI_COLUMNS, np.int16, scores.VITERBI_PADDING),
+            transitions=table(TRANSITION_COLUMNS, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
         )
-        work = int(self.nodes.max()), POSSIBLE
+        work = scores.Workspace.sized(int(self.nodes.max()))
         scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
         return tables
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
         width = ssv.best_diagonals.lanes()
-        most = ssv.deepest(lanes.current_target())
-        (depth, strip) = self._once(self._strip, width, most)
+        largest_Q = ssv.largest_Q_on(lanes.current_target())
+        Q, strip = self._once(self._strip, width, largest_Q)
         starts = block.starts[first : last + 1]
         # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
         bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
-        carry = int(np.diff(starts[bounds]).max()) + width
-        peaks = int(np.diff(bounds).max()), (len(strip.scores) + 1) * width
+        work = ssv.Workspace.sized(
+            int(np.diff(starts[bounds]).max()), int(np.diff(bounds).max()), len(strip.scores), width
+        )
         best = np.empty((len(self.nodes), last - first), np.uint8)
-        ssv.best_diagonals(len(bounds) - 1, most, depth, strip, block.residues, starts, bounds, carry, peaks, best)
+        ssv.best_diagonals(len(bounds) - 1, largest_Q, Q, strip, block.residues, starts, bounds, work, best)
         return best
 
-    def stripes(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
-        return self._once(self._stripes, viterbi.best_paths.lanes(), gapped)
+    def striped_scores(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
+        return self._once(self._striped_scores, viterbi.best_paths.lanes(), gapped)
 
     def odds(self) -> StripedOdds:
+        """The tables of Forward and of the stages after it."""
         return self._once(self._odds)
 
-    def _strip(self, width: int, most: int) -> tuple[int, ssv.Strip]:
-        depth, tiles, widths = ssv.lay_out(self.nodes, width, most)
+    def _strip(self, width: int, largest_Q: int) -> tuple[int, ssv.Strip]:
+        """SSV's Q and its table. Row -1 of the node tables is the padding between the models."""
+        Q, tiles, widths = ssv.lay_out(self.nodes, width, largest_Q)
         first_lanes = ragged.offsets(widths)
-        rows = np.full(tiles * width * depth, -1)
+        rows = np.full(tiles * width * Q, -1)
         nodes = np.arange(self.first_nodes[-1])
-        rows[nodes + np.repeat(first_lanes[:-1] * depth - self.first_nodes[:-1], self.nodes)] = nodes
+        rows[nodes + np.repeat(first_lanes[:-1] * Q - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
-        tiled = table.take(rows, axis=0).reshape(tiles, width, depth, SYMBOLS)[..., : len(self.symbols.stands_for)]
-        return depth, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
+        tiled = table.take(rows, axis=0).reshape(tiles, width, Q, SYMBOLS)[..., : len(self.symbols.stands_for)]
+        return Q, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
 
     def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each model's first vector, and the row of the tables that each lane of each vector holds."""
-        depths = np.maximum(-(-self.nodes // width), least)
-        first = ragged.offsets(depths)
-        model = np.repeat(np.arange(len(depths)), depths)
-        node = (np.arange(first[-1]) - first[model])[:, None] + depths[model, None] * np.arange(width)
+        """Stripe the models (Farrar 2007) over vectors of `width` lanes, with a Q of at least `least`.
+
+        Returns each model's first vector, and the row of the node tables that each lane of each vector holds.
+        """
+        Q = np.maximum(-(-self.nodes // width), least)
+        first = ragged.offsets(Q)
+        model = np.repeat(np.arange(len(Q)), Q)
+        node = (np.arange(first[-1]) - first[model])[:, None] + Q[model, None] * np.arange(width)
         return first, np.where(node < self.nodes[model, None], node + self.first_nodes[model, None], -1)
 
     def _by_column(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
-        return _aligned(table.take(rows, axis=0).transpose(0, 2, 1)).reshape(-1, rows.shape[1])
+        """A node table as (vectors, columns, lanes)."""
+        return _aligned(table.take(rows, axis=0).transpose(0, 2, 1))
 
     def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
+        """A node table as (symbols, vectors, lanes)."""
         return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
 
-    def _stripes(self, width: int, gapped: bool) -> viterbi.StripedScores:
+    def _striped_scores(self, width: int, gapped: bool) -> viterbi.StripedScores:
         first, rows = self.striped(width, 1)
         emissions = self._by_symbol(self.tables.viterbi if gapped else self.tables.msv, rows)
-        return viterbi.StripedScores(first, emissions, self._by_column(self.tables.steps, rows))
+        return viterbi.StripedScores(first, emissions, self._by_column(self.tables.viterbi_transitions, rows))
 
     def _odds(self) -> StripedOdds:
-        first, rows = self.striped(4, 2)
+        first, rows = self.striped(STRIPES, 2)
         emissions = self._by_symbol(self.tables.odds, rows)
-        moves = self._by_column(self.tables.moves, rows)
-        return StripedOdds(first, emissions, moves.ravel(), self.first_nodes, self.tables.odds, self.symbols)
+        transitions = self._by_column(self.tables.transitions, rows)
+        return StripedOdds(first, emissions, transitions, self.first_nodes, self.tables.odds, self.symbols)
 
     def _best_emissions(self) -> NDArray[np.int16]:
         return np.maximum(np.maximum.reduceat(self.tables.msv.ravel(), self.first_nodes[:-1] * SYMBOLS), 0)

@@ -1,7 +1,7 @@
-"""Runs models against a database that is read once, or a library against a block of queries.
+"""Runs models against a database that is read once, or a library of models against a block of queries.
 
 For each block, every pack of models is a step, which runs `cascade.py`. Its later stages fill a vector with targets of
-one model, which is why blocks are large.
+one model, and only a large block leaves each model enough of them.
 """
 
 import functools
@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes.errors import InputError
-from biolanes.protein.effort import is_small
 from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
+from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
 from biolanes.protein.pipeline.scores import PackHits
 from biolanes.protein.pipeline.spill import SpillFile
@@ -38,15 +38,15 @@ from biolanes.protein.records import (
 BLOCK_RESIDUES = 12_000_000
 LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
 _PACK_NODES = 16_000
-_FILTERED_PER_ALIGNED = 100  # cells, in the same time
+_FILTERED_PER_ALIGNED = 100  # how many cells the filters take in the time that one is aligned
 
 NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
 
 
-class Library(Protocol):
+class ModelSource(Protocol):
     """Models that are loaded when they are needed."""
 
-    nodes: NDArray[np.int64]  # of each
+    nodes: NDArray[np.int64]  # each model's length
 
     def load(self, places: Iterable[int]) -> list[Model]: ...
 
@@ -60,7 +60,7 @@ def compare(
     alignments: bool,
     advance: Advance | None = None,
 ) -> Iterator[Comparison]:
-    """What each model finds, in the models' order, as soon as the last block has met it.
+    """Yield each model's hits, in the models' order, as soon as the model has met the last block.
 
     `advance` is told of the cells, nodes times residues, that have been filtered.
     """
@@ -70,18 +70,21 @@ def compare(
     packs = [models[span] for span in _packs(nodes)]
     read = deque([next(blocks, NO_TARGETS)])
     # At worst every residue is in a hit of the largest model.
-    most_work = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
-    if is_small(runtime, most_work):
-        read.extend(islice(blocks, 1))
-        if len(read) == 1:
-            with flow.Runtime(threads=1) as serial:
-                found = list(_compare(packs, read, filters, serial, alignments, advance))
-            yield from found
-            return
+    cells = read[0].starts[-1] * (nodes.max() + nodes.sum() / _FILTERED_PER_ALIGNED)
+    found = None
+    with flow.Runtime(seconds=cells * SECONDS_PER_CELL) as smaller:
+        if smaller.threads < runtime.threads:
+            read.extend(islice(blocks, 1))
+            if len(read) == 1:  # The estimate holds only if no block follows.
+                found = list(_compare(packs, read, filters, smaller, alignments, advance))
+    if found is not None:
+        yield from found
+        return
     yield from _compare(packs, chain(_drained(read), blocks), filters, runtime, alignments, advance)
 
 
 def _drained(blocks: deque[SequenceBlock]) -> Iterator[SequenceBlock]:
+    """Yield the blocks and let go of them, so that their memory can be freed."""
     while blocks:
         yield blocks.popleft()
 
@@ -98,20 +101,21 @@ def _compare(
         pack = kept_pack(models) if len(packs) <= KEPT_PACKS else ProfilePack(models)
         return search_pack(pack, block, filters, runtime, alignments, advance)
 
-    targets = residues = 0
+    targets = 0
+    residues = 0
     earlier: SpillFile[tuple[PackHits, NDArray[np.int64]]] = SpillFile()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
         block: SequenceBlock | None = next(stream)
         while block is not None:
             _check_lengths(block)
             frozen(block.residues)
-            targets = targets + len(block)
-            residues = residues + int(block.starts[-1])
+            targets += len(block)
+            residues += int(block.starts[-1])
             searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
             with closing(searched):
                 for number, outcome in enumerate(searched):
                     part = outcome.found, outcome.passed
-                    if number == 0:
+                    if number == 0:  # By now the next block has had time to be read.
                         block = next(stream, None)
                     if block is None:
                         yield from _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
@@ -120,7 +124,7 @@ def _compare(
 
 
 def scan_library(
-    library: Library,
+    library: ModelSource,
     places: NDArray[np.intp],
     block: SequenceBlock,
     filters: Filters,
@@ -129,7 +133,7 @@ def scan_library(
     alignments: bool,
     advance: Advance | None = None,
 ) -> ScanResult:
-    """What the models at these places of a library find in one block. The others are taken to pass no filter."""
+    """The hits in one block of the models at these places of a library. The others count as passing no filter."""
 
     def search(span: slice) -> tuple[Outcome, NDArray[np.intp], dict[int, Model]]:
         own = places[span].tolist()
@@ -170,31 +174,35 @@ def with_calibrations(models: list[Model]) -> list[Model]:
 
 
 def _packs(nodes: NDArray[np.int64]) -> list[slice]:
+    """Runs of models with about _PACK_NODES nodes each."""
     return ragged.equal_runs(nodes, round(int(nodes.sum()) / _PACK_NODES))
 
 
-def _by_model(found: PackHits, models: int) -> Iterator[PackHits]:
+def _by_model(found: PackHits, models: int) -> list[PackHits]:
+    """Split a pack's hits into those of each of its models."""
     if models == 1 or not found.labels:
-        yield from [found] * models
-        return
+        return [found] * models
     hits = np.searchsorted(found.model, np.arange(models + 1))
     domains = ragged.offsets(found.hits["domains"])[hits]
     columns = ragged.offsets(found.domains["columns"])[domains]
-    for h, d, c in zip(
-        *([slice(*ends) for ends in pairwise(bounds.tolist())] for bounds in (hits, domains, columns)), strict=True
-    ):
-        yield PackHits(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
+    return [
+        PackHits(found.model[h], found.labels[h], found.hits[h], found.domains[d], found.columns[c])
+        for h, d, c in zip(_slices(hits), _slices(domains), _slices(columns), strict=True)
+    ]
+
+
+def _slices(bounds: NDArray[np.integer]) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(bounds.tolist())]
 
 
 def _comparisons(
     models: list[Model], parts: list[tuple[PackHits, NDArray[np.int64]]], targets: int, residues: int
 ) -> Iterator[Comparison]:
+    """Join a pack's hits and filter counts from all the blocks, model by model."""
     passed = np.sum([counts for _, counts in parts], axis=0).tolist()
-    for model, counts, *blocks in zip(
-        models, passed, *(_by_model(found, len(models)) for found, _ in parts), strict=True
-    ):
-        _, labels, *parted = zip(*blocks, strict=True)
-        tables = [np.concatenate(pieces) if len(pieces) > 1 else pieces[0] for pieces in parted]
+    by_block = [_by_model(found, len(models)) for found, _ in parts]
+    for model, counts, *own in zip(models, passed, *by_block, strict=True):
+        found = ragged.concatenate(own)
         yield Comparison(
-            model, Counts(targets, residues, *counts), [label for part in labels for label in part], *tables
+            model, Counts(targets, residues, *counts), found.labels, found.hits, found.domains, found.columns
         )

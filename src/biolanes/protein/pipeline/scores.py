@@ -1,4 +1,4 @@
-"""The final scores of hits and domains, after the correction for biased composition."""
+"""The final bit scores and P-values of hits and domains, after the null2 correction (Eddy 2011)."""
 
 from typing import Any, NamedTuple
 
@@ -9,15 +9,15 @@ from biolanes import ragged
 from biolanes.protein import statistics
 from biolanes.protein.pipeline.domains import Envelopes
 from biolanes.protein.pipeline.forward import Candidates
-from biolanes.protein.pipeline.kernels import optimal_accuracy as alignment
 from biolanes.protein.pipeline.kernels import sums
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Column
 from biolanes.protein.pipeline.profile import ProfilePack
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Label, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, null2_bias
 
 
 class PackHits(NamedTuple):
-    """What a pack's models found in a block, model by model. The tables are those of `Comparison`."""
+    """The hits of a pack's models in a block, model by model. The tables are those of `Comparison`."""
 
     model: NDArray[np.int32]  # of each hit
     labels: list[Label]
@@ -32,17 +32,16 @@ def _sum_runs(values: Floats, first: NDArray[np.int64], end: NDArray[np.int64]) 
     return out
 
 
-def _target_log_odds(candidates: Candidates, envelopes: Envelopes, candidate_of: NDArray[np.int64]) -> Floats:
-    """Each whole target's log-odds under the second null model; they are 0 outside its regions."""
-    first, last, _ = candidates.regions.T.astype(np.int64)
-    following = np.where(
-        np.diff(candidate_of, append=-1) == 0, np.roll(first, -1), candidates.pairs.length[candidate_of] + 1
-    )
-    out = np.empty(len(candidates.score), np.float32)
+def _target_log_odds(candidates: Candidates, envelopes: Envelopes) -> Floats:
+    """Each whole target's log-odds under null2. Residues outside its regions add 0."""
+    regions = candidates.regions
+    candidate_of = regions["candidate"]
+    has_next = np.diff(candidate_of, append=-1) == 0
+    next_first = np.where(has_next, np.roll(regions["first"], -1), candidates.pairs.length[candidate_of] + 1)
+    zeros_after = (next_first - regions["last"] - 1).astype(np.int64)
     runs = ragged.offsets(candidates.region_count)
-    sums.sum_compensated(
-        len(out), envelopes.found.corrections, envelopes.region_bounds, following - last - 1, runs, out
-    )
+    out = np.empty(len(candidates.score), np.float32)
+    sums.sum_compensated(len(out), envelopes.alignments.corrections, envelopes.region_bounds, zeros_after, runs, out)
     return out
 
 
@@ -59,27 +58,51 @@ def _overlapping(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np
 
 
 def _domain_table(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.void]:
-    places = envelopes.found.places[aligned].T
+    """The aligned envelopes as domains, as yet without their scores."""
+    coordinates = envelopes.alignments.coordinates[aligned]
     before = envelopes.first[aligned] - 1
     domains = np.zeros(len(before), DOMAIN)
     domains["env_from"] = before + 1
     domains["env_to"] = before + envelopes.length[aligned]
-    domains["ali_from"] = before + places[alignment.FIRST]
-    domains["ali_to"] = before + places[alignment.LAST]
-    domains["hmm_from"] = places[alignment.FIRST_NODE]
-    domains["hmm_to"] = places[alignment.LAST_NODE]
-    domains["expected_correct"] = envelopes.found.expected_correct[aligned]
-    domains["columns"] = places[alignment.COLUMNS]
+    domains["ali_from"] = before + coordinates["ali_from"]
+    domains["ali_to"] = before + coordinates["ali_to"]
+    domains["hmm_from"] = coordinates["hmm_from"]
+    domains["hmm_to"] = coordinates["hmm_to"]
+    domains["expected_correct"] = envelopes.alignments.expected_correct[aligned]
+    domains["columns"] = coordinates["columns"]
     return domains
 
 
 def _columns(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.void]:
-    found = envelopes.found
-    sizes = found.places[aligned, alignment.COLUMNS]
+    """The columns of the alignments, end to end."""
+    alignments = envelopes.alignments
+    sizes = alignments.coordinates["columns"][aligned]
     bounds = ragged.offsets(sizes)
-    columns = np.empty((bounds[-1], 3), np.uint8)
-    sums.copy_runs(len(sizes), found.columns, found.column_end[aligned] - sizes, bounds, columns)
-    return columns.ravel().view(COLUMN)
+    columns = np.empty(bounds[-1], Column)
+    sums.copy_columns(len(sizes), alignments.columns, alignments.column_end[aligned] - sizes, bounds, columns)
+    return columns.view(COLUMN)
+
+
+def _hit_table(
+    block: SequenceBlock,
+    candidates: Candidates,
+    envelopes: Envelopes,
+    aligned: NDArray[np.bool_],
+) -> NDArray[np.void]:
+    """A hit for each candidate, with the counts of HMMER's domain definition and as yet without its scores."""
+    count = len(candidates.score)
+    candidate_of = candidates.regions["candidate"]
+    owners = candidate_of[envelopes.region]
+    hits = np.zeros(count, HIT)
+    hits["target"] = candidates.pairs.target + np.int64(block.first)
+    hits["length"] = candidates.pairs.length
+    hits["expected"] = candidates.expected
+    hits["regions"] = candidates.region_count
+    hits["clustered"] = np.bincount(candidate_of, candidates.regions["is_multidomain"], count)
+    hits["overlaps"] = np.bincount(owners, _overlapping(envelopes, aligned), count)
+    hits["envelopes"] = np.bincount(owners, minlength=count)
+    hits["domains"] = np.bincount(owners[aligned], minlength=count)
+    return hits
 
 
 def score_hits(
@@ -91,53 +114,42 @@ def score_hits(
     null2: bool,
     alignments: bool,
 ) -> PackHits:
-    """A hit's score is that of the whole target or the sum of its good envelopes, whichever is higher."""
-    pairs = candidates.pairs
-    count = len(candidates.score)
-    null = statistics.null_score(pairs.length)
-    tau = pack.calibration.forward_tau[pairs.model]
-    slope = pack.calibration.forward_lambda[pairs.model]
-    aligned = envelopes.found.places[:, alignment.COLUMNS] > 0
-    candidate_of = np.repeat(np.arange(count), candidates.region_count)
-    owners = candidate_of[envelopes.region]
-    owner = owners[aligned]
-    region = envelopes.region[aligned]
-    length = envelopes.length[aligned]
+    """A hit's score is that of the whole target, or the sum of its envelopes that beat null2, whichever is higher."""
 
     def bias(log_odds: Floats) -> Floats:
         return null2_bias(log_odds) if null2 else np.zeros_like(log_odds)
 
+    pairs = candidates.pairs
+    null = statistics.null_score(pairs.length)
+    tau = pack.calibration.forward_tau[pairs.model]
+    slope = pack.calibration.forward_lambda[pairs.model]
+    aligned = envelopes.alignments.coordinates["columns"] > 0
+
     domains = _domain_table(envelopes, aligned)
-    score = envelopes.found.score[aligned]
-    first = envelopes.region_bounds[region] + domains["env_from"] - candidates.regions[region, 0]
-    log_odds = _sum_runs(envelopes.found.corrections, first, first + length)
+    region = envelopes.region[aligned]
+    owner = candidates.regions["candidate"][region]
+    length = envelopes.length[aligned]
+    score = envelopes.alignments.score[aligned]
+    first = envelopes.region_bounds[region] + domains["env_from"] - candidates.regions["first"][region]
+    log_odds = _sum_runs(envelopes.alignments.corrections, first, first + length)
     domains["bias"] = bias(log_odds)
     domains["score"] = bits(_with_flanks(score, pairs.length[owner], length), null[owner] + domains["bias"])
     domains["log_p"] = statistics.log_p(domains["score"], tau[owner], slope[owner])
 
-    hits = np.zeros(count, HIT)
+    hits = _hit_table(block, candidates, envelopes, aligned)
     good = score > (log_odds if null2 else 0)
-    hits["domains"] = np.bincount(owner, minlength=count)
-    covered = np.bincount(owner, length * good, count)
+    covered = np.bincount(owner, length * good, len(hits))
     bounds = ragged.offsets(hits["domains"])
-    summed, summed_log_odds = (_sum_runs(np.where(good, x, 0), bounds[:-1], bounds[1:]) for x in (score, log_odds))
-    summed = _with_flanks(summed, pairs.length, covered)
-    by_target = bits(candidates.score, null + bias(_target_log_odds(candidates, envelopes, candidate_of)))
+    summed = _with_flanks(_sum_runs(np.where(good, score, 0), bounds[:-1], bounds[1:]), pairs.length, covered)
+    summed_log_odds = _sum_runs(np.where(good, log_odds, 0), bounds[:-1], bounds[1:])
+    by_target = bits(candidates.score, null + bias(_target_log_odds(candidates, envelopes)))
     by_domains = bits(summed, null + bias(summed_log_odds))
     better = (covered > 0) & (by_domains > by_target)
     hits["score"] = np.where(better, by_domains, by_target)
     hits["uncorrected"] = bits(np.where(better, summed, candidates.score), null)
     hits["log_p"] = statistics.log_p(hits["score"], tau, slope)
 
-    hits["target"] = pairs.target + np.int64(block.first)
-    hits["length"] = pairs.length
-    hits["expected"] = candidates.expected
-    hits["regions"] = candidates.region_count
-    hits["clustered"] = np.bincount(candidate_of, candidates.regions[:, 2], count)
-    hits["envelopes"] = np.bincount(owners, minlength=count)
-    hits["overlaps"] = np.bincount(owners, _overlapping(envelopes, aligned), count)
     kept = hits["domains"] > 0
+    labels = [block.label(target) for target in pairs.target[kept].tolist()]
     columns = _columns(envelopes, aligned) if alignments else np.empty(0, COLUMN)
-    return PackHits(
-        pairs.model[kept], [block.label(t) for t in pairs.target[kept].tolist()], hits[kept], domains, columns
-    )
+    return PackHits(pairs.model[kept], labels, hits[kept], domains, columns)

@@ -1,4 +1,8 @@
-"""From all that a search found to what is reported: E-values, thresholds and order."""
+"""HMMER's "top hits": applies the reporting and inclusion thresholds to all that a search found, and sorts it.
+
+An E-value is a P-value times the size of the search space. That is Z, the number of targets, for a hit and for a
+domain's independent E-value, and domZ, the number of reported hits, for a domain's conditional E-value.
+"""
 
 import math
 from collections.abc import Iterator
@@ -9,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import ragged
 from biolanes.protein.hits import Table
 from biolanes.protein.options import Settings, Threshold
 from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model, ScanResult
@@ -18,6 +23,8 @@ _QUERIES_AT_ONCE = 512  # enough to hide the cost of NumPy's calls, and few enou
 
 
 class Query(NamedTuple):
+    """What the outputs say of one query, apart from its hits."""
+
     label: Label
     length: int
     place: int  # in its file, from 0, if it is scanned
@@ -49,7 +56,7 @@ class Ranking(NamedTuple):
 
     @property
     def model(self) -> Model:
-        """Of a search with one model. So are `query`, `counts` and `domZ`."""
+        """The model of a search that has only one. `query`, `counts` and `domZ` are for such a search too."""
         return self.models[0]
 
     @property
@@ -75,7 +82,7 @@ class Ranking(NamedTuple):
         return [0, *self.hits.reported_domains.cumsum().tolist()]
 
     def lengths(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each hit's model's, and its sequence's."""
+        """The length of each hit's model, and of its sequence."""
         queries = np.array([query.length for query in self.queries])[self.hits.query_row]
         return (self.hits.target_length, queries) if self.scanned else (queries, self.hits.target_length)
 
@@ -91,7 +98,7 @@ class Ranking(NamedTuple):
 
 
 class _UnrankedHits(NamedTuple):
-    """Hits that are yet to be judged. All but `domains` have an entry for each."""
+    """Hits before any threshold. Each field but `domains` has an entry for each hit."""
 
     hits: NDArray[np.void]
     labels: list[Label]
@@ -101,11 +108,28 @@ class _UnrankedHits(NamedTuple):
     domains: NDArray[np.void]
 
 
-class _Judged(NamedTuple):
-    candidates: NDArray[np.intp]
-    reported: NDArray[np.intp]  # in the order of the tables
-    domain_spaces: list[float]  # for each query
-    tables: tuple[Table, Table, Table]
+class _Tables(NamedTuple):
+    """As in `Ranking`."""
+
+    hits: Table
+    domains: Table
+    included: Table
+
+
+class _Thresholded(NamedTuple):
+    """What the thresholds leave of `_UnrankedHits`."""
+
+    candidates: NDArray[np.intp]  # the rows of the hits that HMMER would keep during its search
+    reported: NDArray[np.intp]  # the rows of those that are reported, in the order of the tables
+    domZ: list[float]  # for each query
+    tables: _Tables
+
+
+class _Thresholds(NamedTuple):
+    report: Threshold
+    report_domain: Threshold
+    include: Threshold
+    include_domain: Threshold
 
 
 def rank(comparison: Comparison, settings: Settings, query: Label | None = None) -> Ranking:
@@ -113,57 +137,61 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     model = comparison.model
     hits = comparison.hits
     labels = comparison.labels
-    space = float(settings.Z or comparison.counts.targets)
+    Z = float(settings.Z or comparison.counts.targets)
     zeros = np.zeros(len(hits), np.intp)
-    found = _UnrankedHits(hits, labels, zeros, zeros, _starts(hits["domains"]), comparison.domains)
-    judged = _judge(found, [model], 1, space, settings)
-    candidates, reported = ([labels[index] for index in rows.tolist()] for rows in judged[:2])
-    only = Query(query or model.label, model.nodes, 0, comparison.counts, judged.domain_spaces[0], candidates)
-    kind = query is not None, False
-    return Ranking([only], [model], *kind, space, _by_score(settings), comparison.columns, reported, *judged.tables)
+    found = _UnrankedHits(hits, labels, zeros, zeros, _run_starts(hits["domains"]), comparison.domains)
+    thresholded = _apply_thresholds(found, [model], 1, Z, settings)
+    candidates = [labels[row] for row in thresholded.candidates.tolist()]
+    reported = [labels[row] for row in thresholded.reported.tolist()]
+    only = Query(query or model.label, model.nodes, 0, comparison.counts, thresholded.domZ[0], candidates)
+    from_sequence = query is not None
+    return Ranking(
+        [only], [model], from_sequence, False, Z, _by_score(settings), comparison.columns, reported, *thresholded.tables
+    )
 
 
-def rank_scan(sweep: ScanResult, settings: Settings) -> Iterator[Ranking]:
+def rank_scan(scan: ScanResult, settings: Settings) -> Iterator[Ranking]:
     """Apply thresholds to each sequence's comparison with the whole library."""
-    block = sweep.block
-    space = float(settings.Z or sweep.library_size[0])
-    order = sweep.sequence.argsort(kind="stable")
-    first_domains = _starts(sweep.hits["domains"])
-    owners = sweep.sequence[order]
+    block = scan.block
+    Z = float(settings.Z or scan.library_size[0])
+    order = scan.sequence.argsort(kind="stable")
+    first_domains = _run_starts(scan.hits["domains"])
+    owners = scan.sequence[order]
     lengths = np.diff(block.starts).tolist()
     for first in range(0, len(block), _QUERIES_AT_ONCE):
         last = min(first + _QUERIES_AT_ONCE, len(block))
         rows = order[slice(*owners.searchsorted([first, last]))]
-        hits = sweep.hits[rows]
-        models = [sweep.models[place] for place in sorted(set(hits["target"].tolist()))]
+        hits = scan.hits[rows]
+        models = [scan.models[place] for place in sorted(set(hits["target"].tolist()))]
         model_rows = np.cumsum(np.bincount(hits["target"]) > 0)[hits["target"]] - 1
         hits["length"] = np.array([model.nodes for model in models])[model_rows]
         known = [model.label for model in models]
         labels = [known[row] for row in model_rows.tolist()]
-        found = _UnrankedHits(
-            hits, labels, sweep.sequence[rows] - first, model_rows, first_domains[rows], sweep.domains
-        )
-        judged = _judge(found, models, last - first, space, settings)
-        each = zip(range(first, last), sweep.passed[first:last].tolist(), judged.domain_spaces, strict=True)
+        found = _UnrankedHits(hits, labels, scan.sequence[rows] - first, model_rows, first_domains[rows], scan.domains)
+        thresholded = _apply_thresholds(found, models, last - first, Z, settings)
+        each = zip(range(first, last), scan.passed[first:last].tolist(), thresholded.domZ, strict=True)
         queries = [
-            Query(block.label(index), lengths[index], block.first + index, Counts(*sweep.library_size, *passed), z, [])
+            Query(block.label(index), lengths[index], block.first + index, Counts(*scan.library_size, *passed), z, [])
             for index, passed, z in each
         ]
-        for index, row in zip(judged.candidates.tolist(), found.query_rows[judged.candidates].tolist(), strict=True):
+        for index, row in zip(
+            thresholded.candidates.tolist(), found.query_rows[thresholded.candidates].tolist(), strict=True
+        ):
             queries[row].candidates.append(labels[index])
-        reported = [labels[index] for index in judged.reported.tolist()]
-        yield Ranking(queries, models, True, True, space, _by_score(settings), sweep.columns, reported, *judged.tables)
+        reported = [labels[index] for index in thresholded.reported.tolist()]
+        yield Ranking(queries, models, True, True, Z, _by_score(settings), scan.columns, reported, *thresholded.tables)
 
 
 def narrowed(ranking: Ranking, kept: NDArray[np.bool_]) -> Ranking:
-    """With only some of its reported domains, and without the hits that lose all of theirs."""
+    """The ranking with only the `kept` rows of its reported domains, and without the hits that lose all of theirs."""
     domains = ranking.domains[kept]
     hits = ranking.hits
     included = ranking.included[~np.isin(ranking.included.alignment_start, ranking.domains.alignment_start[~kept])]
-    shown, counted = (np.bincount(table.hit, minlength=len(hits)) for table in (domains, included))
+    shown = np.bincount(domains.hit, minlength=len(hits))
+    counted = np.bincount(included.hit, minlength=len(hits))
     stays = (shown + counted > 0) | (hits.reported_domains == 0)
     rows = stays.cumsum() - 1
-    numbers = np.arange(len(domains)) - _starts(shown)[domains.hit] + 1
+    numbers = np.arange(len(domains)) - _run_starts(shown)[domains.hit] + 1
     return ranking._replace(
         labels=[label for label, stay in zip(ranking.labels, stays.tolist(), strict=True) if stay],
         hits=hits.replace(reported_domains=shown, included_domains=counted)[stays],
@@ -172,34 +200,37 @@ def narrowed(ranking: Ranking, kept: NDArray[np.bool_]) -> Ranking:
     )
 
 
-def _starts(counts: NDArray[Any]) -> NDArray[np.int64]:
+def _run_starts(counts: NDArray[Any]) -> NDArray[np.int64]:
     return counts.cumsum() - counts
 
 
 def _by_score(settings: Settings) -> bool:
-    return settings.cutoff is not None or settings.thresholds[2].by_score
+    """HMMER sorts by score if hits are included by score, and otherwise by E-value."""
+    return settings.cutoff is not None or _Thresholds(*settings.thresholds).include.by_score
 
 
 def _reportable(
-    found: _UnrankedHits, models: list[Model], space: float, settings: Settings
+    found: _UnrankedHits, models: list[Model], Z: float, settings: Settings
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The rows of the candidates, and of the hits that are reported."""
     if not found.labels:  # as for most of Pfam's models, in a proteome
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
     p_value = _p_values(found.hits)
     score = found.hits["score"]
-    report = _bars(models, found.model_rows, settings)[0]
+    report = _thresholds(models, found.model_rows, settings).report
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
-    candidates = _clears(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
-    return candidates, _clears(report, score, p_value * space).nonzero()[0]
+    candidates = _meets(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
+    return candidates, _meets(report, score, p_value * Z).nonzero()[0]
 
 
-def _judge(found: _UnrankedHits, models: list[Model], queries: int, space: float, settings: Settings) -> _Judged:
-    candidates, order = _reportable(found, models, space, settings)
+def _apply_thresholds(
+    found: _UnrankedHits, models: list[Model], queries: int, Z: float, settings: Settings
+) -> _Thresholded:
+    candidates, order = _reportable(found, models, Z, settings)
     if not len(order):
-        return _Judged(candidates, order, [float(settings.domZ or 0)] * queries, _no_hits())
+        return _Thresholded(candidates, order, [float(settings.domZ or 0)] * queries, _no_hits())
     owners = found.query_rows[order]
-    domain_spaces = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries), np.float64)
+    domZ = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries), np.float64)
     names = [found.labels[index].name for index in order.tolist()]
     starts = found.domains["ali_from"][found.first_domains[order]]
     score = found.hits["score"][order]
@@ -207,19 +238,19 @@ def _judge(found: _UnrankedHits, models: list[Model], queries: int, space: float
     order = order[best_first(owners, score, log_p, names, starts, _by_score(settings))]
     owners = found.query_rows[order]
     model_rows = found.model_rows[order]
-    hits = _hit_table(found.hits[order], owners, model_rows, space, _bars(models, model_rows, settings)[2])
-    domains = _domain_table(found.domains, found.first_domains[order], hits.domains, space, domain_spaces[owners])
-    tables = _judge_domains(hits, domains, *_bars(models, model_rows[domains.hit], settings)[1::2])
-    return _Judged(candidates, order, domain_spaces.tolist(), tables)
+    hits = _hit_table(found.hits[order], owners, model_rows, Z, _thresholds(models, model_rows, settings).include)
+    domains = _domain_table(found.domains, found.first_domains[order], hits.domains, Z, domZ[owners])
+    tables = _apply_domain_thresholds(hits, domains, _thresholds(models, model_rows[domains.hit], settings))
+    return _Thresholded(candidates, order, domZ.tolist(), tables)
 
 
-def _judge_domains(hits: Table, domains: Table, report: Threshold, include: Threshold) -> tuple[Table, Table, Table]:
-    """The hits with what their domains add to them, the reported domains and the included domains."""
+def _apply_domain_thresholds(hits: Table, domains: Table, thresholds: _Thresholds) -> _Tables:
+    """Choose the reported and the included domains, and add their counts and the best domain to each hit."""
     owners = domains.hit
     visible = ~_duplicates(domains, hits.overlaps)
-    shown = visible & _clears(report, domains.score, domains.c_evalue)
-    included = visible & _clears(include, domains.score, domains.c_evalue) & hits.included[owners]
-    best = np.lexsort((-domains.score, owners))[_starts(hits.domains)]
+    shown = visible & _meets(thresholds.report_domain, domains.score, domains.c_evalue)
+    included = visible & _meets(thresholds.include_domain, domains.score, domains.c_evalue) & hits.included[owners]
+    best = np.lexsort((-domains.score, owners))[_run_starts(hits.domains)]
     hits = Table(
         **hits,
         reported_domains=np.bincount(owners[shown], minlength=len(hits)),
@@ -228,18 +259,19 @@ def _judge_domains(hits: Table, domains: Table, report: Threshold, include: Thre
         best_score=domains.score[best],
         best_bias=domains.bias[best],
     )
-    number = shown.cumsum() - _starts(hits.reported_domains)[owners]
+    number = shown.cumsum() - _run_starts(hits.reported_domains)[owners]
     domains = Table(domain=number, **domains, included=included)
-    return hits, domains if shown.all() else domains[shown], domains if included.all() else domains[included]
+    return _Tables(hits, domains if shown.all() else domains[shown], domains if included.all() else domains[included])
 
 
 @cache
-def _no_hits() -> tuple[Table, Table, Table]:
+def _no_hits() -> _Tables:
     """Most of Pfam's models find nothing in a proteome, so they share their empty tables."""
-    bar = Threshold(0.0, by_score=True)
+    threshold = Threshold(0.0, by_score=True)
     rows = np.zeros(0, np.intp)
-    hits = _hit_table(np.zeros(0, HIT), rows, rows, 0.0, bar)
-    return _judge_domains(hits, _domain_table(np.zeros(0, DOMAIN), rows, hits.domains, 0.0, np.zeros(0)), bar, bar)
+    hits = _hit_table(np.zeros(0, HIT), rows, rows, 0.0, threshold)
+    domains = _domain_table(np.zeros(0, DOMAIN), rows, hits.domains, 0.0, np.zeros(0))
+    return _apply_domain_thresholds(hits, domains, _Thresholds(threshold, threshold, threshold, threshold))
 
 
 def best_first(
@@ -255,17 +287,18 @@ def best_first(
     return sorted(range(len(keys)), key=keys.__getitem__)
 
 
-def _bars(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> tuple[Threshold, ...]:
-    """Those of `Settings`, for hits or domains whose models are these rows of `models`."""
+def _thresholds(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> _Thresholds:
+    """The thresholds for hits or domains whose models are these rows of `models`."""
     if settings.cutoff is None or not len(rows):
-        return settings.thresholds
+        return _Thresholds(*settings.thresholds)
     # Scores are float32, so a cutoff that was set at some sequence's score has to be rounded as that score was.
     cutoffs = np.array([model.cutoffs[settings.cutoff] for model in models], np.float32)[rows]
-    return tuple(Threshold(bits, by_score=True) for bits in cutoffs.T) * 2
+    for_hits, for_domains = (Threshold(bits, by_score=True) for bits in cutoffs.T)
+    return _Thresholds(for_hits, for_domains, for_hits, for_domains)
 
 
-def _clears(bar: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return scores >= np.asarray(bar.value, np.float64) if bar.by_score else evalues <= bar.value
+def _meets(threshold: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
+    return scores >= np.asarray(threshold.value, np.float64) if threshold.by_score else evalues <= threshold.value
 
 
 def _p_values(records: NDArray[np.void]) -> NDArray[np.float64]:
@@ -278,7 +311,7 @@ def _hit_table(
     found: NDArray[np.void],
     query_rows: NDArray[np.intp],
     model_rows: NDArray[np.intp],
-    space: float,
+    Z: float,
     include: Threshold,
 ) -> Table:
     p_value = _p_values(found)
@@ -287,12 +320,12 @@ def _hit_table(
         model_row=model_rows,
         target_index=found["target"],
         target_length=found["length"],
-        evalue=p_value * space,
+        evalue=p_value * Z,
         p_value=p_value,
         log_p=found["log_p"],
         score=found["score"],
         bias=found["uncorrected"] - found["score"],
-        included=_clears(include, found["score"], p_value * space),
+        included=_meets(include, found["score"], p_value * Z),
         **{name: found[name] for name in ("expected", "regions", "clustered", "overlaps", "envelopes", "domains")},
     )
 
@@ -301,18 +334,18 @@ def _domain_table(
     everything: NDArray[np.void],
     firsts: NDArray[Any],
     counts: NDArray[np.int32],
-    space: float,
-    domain_spaces: NDArray[np.float64],
+    Z: float,
+    domZ: NDArray[np.float64],
 ) -> Table:
     """For each hit h, the `counts[h]` domains that start at `firsts[h]`."""
     owners = np.arange(len(counts)).repeat(counts)
-    rows = np.arange(len(owners)) + (firsts + counts - counts.cumsum())[owners]
+    rows = ragged.ranges(firsts, firsts + counts)
     found = everything[rows]
     p_value = _p_values(found)
     return Table(
         hit=owners,
-        c_evalue=p_value * domain_spaces[owners],
-        i_evalue=p_value * space,
+        c_evalue=p_value * domZ[owners],
+        i_evalue=p_value * Z,
         score=found["score"],
         bias=found["bias"] * np.float64(math.log2(math.e)),
         **{name: found[name] for name in ("hmm_from", "hmm_to", "ali_from", "ali_to", "env_from", "env_to")},

@@ -11,15 +11,14 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
-from biolanes.protein.effort import suited
 from biolanes.protein.formats.hmm.reading import read_models
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences, read_blocks
-from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignments, run_steps
+from biolanes.protein.pipeline.domains import SECONDS_PER_CELL, Step, plan_steps, room_for_alignments, run_steps
 from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
 from biolanes.protein.pipeline.kernels import whole_targets as kernels
-from biolanes.protein.pipeline.kernels.optimal_accuracy import COLUMNS, StatePaths
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import joined, merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
 from biolanes.protein.records import MASK, REFERENCE, Label, Model, SequenceBlock
@@ -82,7 +81,7 @@ def align_with(
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
-        with suited(runtime, model.nodes * block.starts[-1]) as own:
+        with flow.Runtime(seconds=model.nodes * block.starts[-1] * SECONDS_PER_CELL) as own:
             parts.append(_paths(pack, block, own))
         labels += map(block.label, range(len(block)))
     if not parts:
@@ -107,15 +106,15 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
     out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
 
     def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: Step) -> None:
-        arguments = flushed, pack.odds(), block.residues, step.batches, *step.alignment_work(), out
+        arguments = flushed, pack.odds(), block.residues, step.batches, step.alignment_work(), out
         (alone if step.lanes == 4 else together)(len(step.batches.model), *arguments)
 
     def align_in_logs(step: Step) -> None:
         from biolanes.protein.pipeline.kernels import log_space
 
-        room = log_space.room_for(int(pack.nodes[0]), step.rows)
+        room = log_space.empty_posteriors(int(pack.nodes[0]), step.rows)
         gap = pack.models[0].alphabet.gap
-        align = log_space.align.bind(pack.odds(), *room, block.residues, step.batches, *step.alignment_work(), out)
+        align = log_space.align.bind(pack.odds(), *room, block.residues, step.batches, step.alignment_work(), out)
         for item, (start, length) in enumerate(zip(step.batches.start[:, 0], step.batches.length[:, 0], strict=True)):
             log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
             align(item, item + 1)
@@ -125,7 +124,7 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
         (partial(align_in_odds, False, kernels.align_again, kernels.align_again_alone), kernels.align.lanes()),
         (align_in_logs, 4),
     ):
-        unaligned = (out.places[:, COLUMNS] == 0) & (out.score != -np.inf) & (targets.length > 0)
+        unaligned = (out.coordinates["columns"] == 0) & (out.score != -np.inf) & (targets.length > 0)
         if not unaligned.any():
             break
         run_steps(align_some, plan_steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)

@@ -8,11 +8,11 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.files import FilePath
-from biolanes.protein.effort import suited
 from biolanes.protein.formats.hmm.sources import Models, refuse_lacking
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.database import Database, Sequences
+from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.library import Library, opened
 from biolanes.protein.pipeline.tophits import Ranking, rank_scan
 from biolanes.protein.records import ScanResult
@@ -100,7 +100,7 @@ class Scan:
             residues = int(block.starts[-1])
             if advance:
                 advance((self._nodes - nodes) * residues)
-            with suited(runtime, nodes * residues) as own:
+            with flow.Runtime(seconds=nodes * residues * SECONDS_PER_CELL) as own:
                 found = self._sweep(library, places, block, filters, own, alignments=alignments, advance=advance)
             if screened and screened.passed is not None:
                 found.passed[:, :3] = screened.passed

@@ -208,7 +208,7 @@ class _Parser:
         if slot not in self.warned:
             self.warned.add(slot)
             name = self._name(self.cursor[slot] - 1)
-            warnings.warn(f"{self.window.name}: {name} {message}", InputWarning, stacklevel=2)
+            warnings.warn(InputWarning(f"{self.window.name}: {name} {message}", key=f"repair {slot}"), stacklevel=2)
 
     def _fault(self) -> str:
         status = self.cursor[STATUS]

@@ -1,7 +1,12 @@
-"""The bias filter: how well a target is explained by the background with subsequences of the model's composition.
+"""HMMER's bias filter (Eddy 2011): how well a null model with patches of biased composition explains a target.
 
-It is the Forward score of a two-state HMM, with one comparison in each lane. State 0 emits the background and stays
-for the target's length on average; state 1 emits the model's mean composition and stays for an eighth of its nodes.
+It is the Forward score of a two-state HMM, with one comparison in each lane:
+
+    plain(i) = plain(i-1) stay_plain + biased(i-1) leave_biased
+    biased(i) = (plain(i-1) leave_plain + biased(i-1) stay_biased) odds(x_i)
+
+The plain state emits the background, and stays for the target's length on average. The biased state emits the model's
+mean composition, and stays for an eighth of its nodes. Each row is divided by its larger value.
 """
 
 from typing import NamedTuple
@@ -13,8 +18,8 @@ from biolanes.lanes import Array1, Array2
 from biolanes.protein.pipeline.kernels.scores import SYMBOLS
 
 
-class Comparisons(NamedTuple):
-    """Each (vectors, lanes). The first lane of a vector has its longest target."""
+class BiasTargets(NamedTuple):
+    """Each table is (vectors, lanes). The first lane of a vector has its longest target."""
 
     model: Array2[np.int32]
     start: Array2[np.int32]
@@ -31,15 +36,15 @@ def composition_scores(
     item: int,
     odds: Array2[np.float32],
     residues: Array1[np.uint8],
-    comparisons: Comparisons,
+    targets: BiasTargets,
     scores: Array2[np.float32],
 ) -> None:
-    """The log-odds against the background, in nats. odds[model, symbol] is state 1's."""
-    start = ln.load(comparisons.start, item)
-    length = ln.load(comparisons.length, item)
-    table = ln.load(comparisons.model, item) * SYMBOLS
+    """The log-odds against the background, in nats. odds[model, symbol] is that of the biased state."""
+    start = ln.load(targets.start, item)
+    length = ln.load(targets.length, item)
+    table = ln.load(targets.model, item) * SYMBOLS
     plain_run = ln.convert(length, np.float32)
-    biased_run = ln.convert(ln.load(comparisons.nodes, item), np.float32) / 8
+    biased_run = ln.convert(ln.load(targets.nodes, item), np.float32) / 8
     stay_plain = plain_run / (plain_run + 1)
     leave_plain = 1 - stay_plain
     stay_biased = biased_run / (biased_run + 1)
@@ -49,7 +54,7 @@ def composition_scores(
     biased = ln.splat(0.001, np.float32)
     total = ln.splat(0, np.float32)
     ending = ln.splat(1, np.float32)
-    for i in range(0, comparisons.length[item, 0], 4):
+    for i in range(0, targets.length[item, 0], 4):
         symbol, second, third, fourth = ln.gather_rows(residues, start + ln.minimum(length, i), 4)
         for j in range(4):
             biased *= ln.gather(odds, table + ln.convert(symbol, np.int32))
@@ -62,5 +67,7 @@ def composition_scores(
             biased = biased / larger
             total = ln.select(inside, total + _log(larger), total)
             ending = ln.select(inside, plain + biased, ending)
-            plain, biased = plain * stay_plain + biased * leave_biased, plain * leave_plain + biased * stay_biased
+            next_plain = plain * stay_plain + biased * leave_biased
+            biased = plain * leave_plain + biased * stay_biased
+            plain = next_plain
     ln.store(scores, item, total + _log(ending))

@@ -1,103 +1,176 @@
-"""Turns the domains of sampled paths into envelopes, by single-linkage clustering.
+"""HMMER's clustering of a stochastic traceback ensemble, which turns sampled domains into envelopes.
 
-Two domains are linked if they overlap by 80% of the shorter, in the target and in the model, and start or end within
-4 diagonals of each other. A cluster that a quarter of the paths have gives an envelope.
+The clustering is by single linkage. Two domains are linked if they overlap by 80% of the shorter, both in the target
+and in the model, and if they start or end within 4 diagonals of each other. A cluster gives an envelope if at least a
+quarter of the paths have a domain in it. The envelope reaches to the outermost ends that 2% of those paths have.
 """
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2
+from biolanes.lanes import Array1, Work1
+from biolanes.protein.pipeline.kernels.layout import Int32
 
 SAMPLES = 200
-FIRST, LAST, FIRST_NODE, LAST_NODE, SAMPLE, FIELDS = range(6)
-_FREE = FIELDS  # a column of the sorted table: 1 until the domain has joined a cluster
-_SUPPORT = 2  # a field of an envelope, after FIRST and LAST
+"""How many paths are sampled in each region."""
+
+LEAST_SUPPORT = SAMPLES // 4
+_MOST_DIAGONALS = 4
+_ENDPOINT_SHARE = np.float32(0.02)
+_LOWEST = 1
+_HIGHEST = -1
 
 
-def workspace(segments: int, reach: int, lanes: int) -> int:
-    """How many int32 `find_envelopes` needs."""
-    return (FIELDS + 3) * (segments + lanes) + 2 * (reach + 2) + SAMPLES
+class Segment(ln.Record):
+    """One domain of a sampled path. Residues count from 1 in the region, and nodes from 0. Both ends are included."""
+
+    first: Int32
+    last: Int32
+    first_node: Int32
+    last_node: Int32
+    sample: Int32  # which path it is from
 
 
-def _sort(
-    segments: Array2[np.int32], table: Array1[np.int32], stride: int, places: Array1[np.int32], ends: Array1[np.int32]
-) -> int:
-    """Writes the fields as columns, in order of FIRST. Then ends[i] domains start by i. Returns the longest length."""
+class Cluster(ln.Record):
+    """The envelope that a cluster of segments gives."""
+
+    first: Int32
+    last: Int32
+    support: Int32  # how many paths have a segment in it
+    is_dominated: bool
+
+
+class _SortedSegments(NamedTuple):
+    """The segments in order of `first`, with an array for each field, so that a vector can test many at once."""
+
+    first: Work1[np.int32]
+    last: Work1[np.int32]
+    first_node: Work1[np.int32]
+    last_node: Work1[np.int32]
+    sample: Work1[np.int32]
+    is_free: Work1[np.int32]  # 1 until the segment has joined a cluster
+
+
+class Workspace(NamedTuple):
+    """What `find_envelopes` needs for one region."""
+
+    table: _SortedSegments
+    ranks: Work1[np.int32]  # where each segment is in `table`
+    started_by: Work1[np.int32]  # for each residue, how many segments start at or before it
+    members: Work1[np.int32]  # of the cluster that is being grown
+    tally: Work1[np.int32]  # for each residue or node
+    counted_in: Work1[np.int32]  # for each path, the last cluster that it has been counted in
+    clusters: Work1[Cluster]
+
+    @classmethod
+    def sized(cls, segments: int, reach: int, lanes: int) -> Self:
+        """For so many segments, in which no residue or node has a number above `reach`."""
+        column = ln.work(segments + lanes)
+        return cls(
+            table=_SortedSegments(*[column] * len(_SortedSegments._fields)),
+            ranks=column,
+            started_by=ln.work(reach + 2),
+            members=column,
+            tally=ln.work(reach + 2),
+            counted_in=ln.work(SAMPLES),
+            clusters=ln.work(segments // LEAST_SUPPORT + 1),
+        )
+
+
+def _clear(values: Array1[np.int32]) -> None:
+    for i in range(len(values)):
+        values[i] = 0
+
+
+def _sort(segments: Array1[Segment], reach: int, work: Workspace) -> int:
+    """Fill `table`, `ranks` and `started_by` by a counting sort. Returns the length of the longest segment."""
+    started_by = work.started_by[: reach + 2]
+    _clear(started_by)
     longest = 0
-    for i in range(len(ends)):
-        ends[i] = 0
     for s in range(len(segments)):
-        ends[segments[s, FIRST] + 1] += 1
-        longest = max(longest, segments[s, LAST] - segments[s, FIRST] + 1)
-    for i in range(1, len(ends)):
-        ends[i] += ends[i - 1]
+        started_by[segments[s].first + 1] += 1
+        longest = max(longest, segments[s].last - segments[s].first + 1)
+    for i in range(1, len(started_by)):
+        started_by[i] += started_by[i - 1]
     for s in range(len(segments)):
-        place = places[s] = ends[segments[s, FIRST]]
-        ends[segments[s, FIRST]] += 1
-        for field in range(FIELDS):
-            table[field * stride + place] = segments[s, field]
-        table[_FREE * stride + place] = 1
-    ln.store(table, _FREE * stride + len(segments), 0)
+        segment = segments[s]
+        rank = started_by[segment.first]
+        started_by[segment.first] += 1
+        work.ranks[s] = rank
+        work.table.first[rank] = segment.first
+        work.table.last[rank] = segment.last
+        work.table.first_node[rank] = segment.first_node
+        work.table.last_node[rank] = segment.last_node
+        work.table.sample[rank] = segment.sample
+        work.table.is_free[rank] = 1
+    ln.store(work.table.is_free, len(segments), 0)
     return longest
 
 
-def _overlap_enough(table: Array1[np.int32], firsts: int, lasts: int, one: int, others: int, extra: int) -> ln.Vector:
-    first = table[firsts + one]
-    last = table[lasts + one]
-    their_first = ln.load(table, firsts + others)
-    their_last = ln.load(table, lasts + others)
+def _overlap_enough(firsts: Array1[np.int32], lasts: Array1[np.int32], one: int, others: int, extra: int) -> ln.Vector:
+    """Which segments of the vector at `others` share 80% with `one`. `extra` is 1 to count both ends of the overlap."""
+    first = firsts[one]
+    last = lasts[one]
+    their_first = ln.load(firsts, others)
+    their_last = ln.load(lasts, others)
     shared = ln.minimum(their_last, last) - ln.maximum(their_first, first) + extra
     return 5 * shared >= 4 * (ln.minimum(their_last - their_first, last - first) + 1)
 
 
-def _near(table: Array1[np.int32], residues: int, nodes: int, one: int, others: int) -> ln.Vector:
-    theirs = ln.load(table, residues + others) - ln.load(table, nodes + others)
-    return abs(theirs - (table[residues + one] - table[nodes + one])) <= 4
+def _on_near_diagonals(residues: Array1[np.int32], nodes: Array1[np.int32], one: int, others: int) -> ln.Vector:
+    theirs = ln.load(residues, others) - ln.load(nodes, others)
+    return abs(theirs - (residues[one] - nodes[one])) <= _MOST_DIAGONALS
 
 
-def _grow(
-    table: Array1[np.int32], stride: int, ends: Array1[np.int32], longest: int, seed: int, members: Array1[np.int32]
-) -> int:
-    """Lists the cluster of a free domain in `members`, and returns its size."""
-    first = FIRST * stride
-    last = LAST * stride
-    first_node = FIRST_NODE * stride
-    last_node = LAST_NODE * stride
-    free = table[_FREE * stride :]
-    members[0] = seed
-    free[seed] = 0
+def _grow(work: Workspace, longest: int, seed: int) -> Array1[np.int32]:
+    """The rows of `table` that are in the cluster of the free segment `seed`, by a breadth-first search."""
+    table = work.table
+    work.members[0] = seed
+    table.is_free[seed] = 0
     size = 1
     visited = 0
     while visited < size:
-        one = members[visited]
+        one = work.members[visited]
         visited += 1
-        for others in range(ends[max(table[first + one] - longest, 0)], ends[table[last + one]], ln.count()):
-            linked = ln.load(free, others) != 0
+        earliest = work.started_by[max(table.first[one] - longest, 0)]
+        for others in range(earliest, work.started_by[table.last[one]], ln.count()):
+            linked = ln.load(table.is_free, others) != 0
             if ln.any_of(linked):
+                linked &= _overlap_enough(table.first, table.last, one, others, 1)
                 # HMMER counts the overlap in the model one short.
-                linked &= _overlap_enough(table, first, last, one, others, 1)
-                linked &= _overlap_enough(table, first_node, last_node, one, others, 0)
-                linked &= _near(table, first, first_node, one, others) | _near(table, last, last_node, one, others)
+                linked &= _overlap_enough(table.first_node, table.last_node, one, others, 0)
+                starts_near = _on_near_diagonals(table.first, table.first_node, one, others)
+                linked &= starts_near | _on_near_diagonals(table.last, table.last_node, one, others)
                 if ln.any_of(linked):
-                    ln.store(free, others, ln.select(linked, 0, ln.load(free, others)))
-                    size += ln.store_selected(members, size, ln.iota() + others, linked)
-    return size
+                    ln.store(table.is_free, others, ln.select(linked, 0, ln.load(table.is_free, others)))
+                    size += ln.store_selected(work.members, size, ln.iota() + others, linked)
+    return work.members[:size]
+
+
+def _support(work: Workspace, members: Array1[np.int32], cluster: int) -> int:
+    """How many paths have a segment among the members. `cluster` is a number above 0 that no other cluster has."""
+    support = 0
+    for m in range(len(members)):
+        sample = work.table.sample[members[m]]
+        support += work.counted_in[sample] != cluster
+        work.counted_in[sample] = cluster
+    return support
 
 
 def _endpoint(
-    values: Array1[np.int32], members: Array1[np.int32], needed: int, sign: int, tally: Array1[np.int32]
+    values: Array1[np.int32], members: Array1[np.int32], needed: int, side: int, tally: Array1[np.int32]
 ) -> int:
-    """The lowest (`sign` 1) or highest (-1) value that `needed` members have, or else the commonest."""
+    """The _LOWEST or _HIGHEST value that `needed` members have, or else the commonest. `tally` is left all zeros."""
     for m in range(len(members)):
         tally[values[members[m]]] += 1
     outermost = -1
     commonest = int(values[members[0]])
     for m in range(len(members)):
         value = int(values[members[m]])
-        if tally[value] >= needed and (outermost < 0 or sign * value < sign * outermost):
+        if tally[value] >= needed and (outermost < 0 or side * value < side * outermost):
             outermost = value
         if tally[value] > tally[commonest] or (tally[value] == tally[commonest] and value < commonest):
             commonest = value
@@ -106,70 +179,56 @@ def _endpoint(
     return outermost if outermost >= 0 else commonest
 
 
-def _insert(envelopes: Array2[np.int32], count: int, first: int, last: int, support: int) -> None:
-    """Keeps the envelopes in order of their first residue, and of arrival."""
-    while count and envelopes[count - 1, FIRST] > first:
-        for field in range(3):
-            envelopes[count, field] = envelopes[count - 1, field]
-        count -= 1
-    envelopes[count, FIRST] = first
-    envelopes[count, LAST] = last
-    envelopes[count, _SUPPORT] = support
+def _insert(clusters: Array1[Cluster], count: int, first: int, last: int, support: int) -> None:
+    """Add to the `count` clusters so far, which are kept in order of their first residue, and then of arrival."""
+    at = count
+    while at and clusters[at - 1].first > first:
+        clusters[at] = clusters[at - 1]
+        at -= 1
+    clusters[at].first = first
+    clusters[at].last = last
+    clusters[at].support = support
+    clusters[at].is_dominated = False
 
 
-def _drop_dominated(envelopes: Array2[np.int32], dominated: Array1[np.int32]) -> int:
-    """Of two envelopes that overlap by 80%, drops the one with less support, or else the earlier."""
+def _drop_dominated(clusters: Array1[Cluster]) -> Array1[Cluster]:
+    """Of two envelopes that overlap by 80%, drop the one with less support, or else the earlier."""
     kept = 0
-    for e in range(len(envelopes)):
-        dominated[e] = 0
-    for e in range(len(envelopes)):
-        one = envelopes[e]
-        for later in range(e + 1, len(envelopes)):
-            other = envelopes[later]
-            shared = min(one[LAST], other[LAST]) - other[FIRST] + 1
+    for c in range(len(clusters)):
+        one = clusters[c]
+        for later in range(c + 1, len(clusters)):
+            other = clusters[later]
+            shared = min(one.last, other.last) - other.first + 1
             if shared <= 0:
                 break
-            if 5 * shared >= 4 * (min(one[LAST] - one[FIRST], other[LAST] - other[FIRST]) + 1):
-                dominated[later if one[_SUPPORT] > other[_SUPPORT] else e] = 1
-        if not dominated[e]:
-            envelopes[kept, FIRST] = one[FIRST]
-            envelopes[kept, LAST] = one[LAST]
+            if 5 * shared >= 4 * (min(one.last - one.first, other.last - other.first) + 1):
+                clusters[later if one.support > other.support else c].is_dominated = True
+        if not one.is_dominated:
+            clusters[kept] = one
             kept += 1
-    return kept
+    return clusters[:kept]
 
 
-def find_envelopes(segments: Array2[np.int32], reach: int, work: Array1[np.int32]) -> int:
-    """Overwrites the first rows of `segments` with the envelopes' FIRST and LAST, and returns how many they are.
-
-    No residue or node has a number above `reach`.
-    """
-    stride = len(segments) + ln.count()
-    table = work
-    places = work[(FIELDS + 1) * stride :]
-    members = work[(FIELDS + 2) * stride :]
-    ends = members[stride : stride + reach + 2]
-    tally = members[stride + reach + 2 :]
-    seen_in = members[stride + 2 * (reach + 2) :]
-    longest = _sort(segments, table, stride, places, ends)
+def find_envelopes(segments: Array1[Segment], reach: int, work: Workspace) -> Array1[Cluster]:
+    """The envelopes, from left to right, as a view of `work`. No residue or node has a number above `reach`."""
+    table = work.table
+    longest = _sort(segments, reach, work)
+    _clear(work.tally[: reach + 2])
+    _clear(work.counted_in)
     count = 0
-    for i in range(reach + 2 + SAMPLES):
-        tally[i] = 0
     for s in range(len(segments)):
-        if not table[_FREE * stride + places[s]]:
+        if not table.is_free[work.ranks[s]]:
             continue
-        cluster = members[: _grow(table, stride, ends, longest, places[s], members)]
-        support = 0
-        for m in range(len(cluster)):
-            sample = table[SAMPLE * stride + cluster[m]]
-            support += seen_in[sample] != s + 1
-            seen_in[sample] = s + 1
-        if 4 * support < SAMPLES:
+        members = _grow(work, longest, work.ranks[s])
+        support = _support(work, members, s + 1)
+        if support < LEAST_SUPPORT:
             continue
-        needed = math.ceil(np.float32(support) * np.float32(0.02))
-        ends_of = ln.scratch(np.int64, 4)
-        for field in range(4):
-            ends_of[field] = _endpoint(table[field * stride :], cluster, needed, -1 if field & 1 else 1, tally)
-        if ends_of[FIRST] <= ends_of[LAST] and ends_of[FIRST_NODE] <= ends_of[LAST_NODE]:
-            _insert(segments, count, ends_of[FIRST], ends_of[LAST], support)
+        needed = math.ceil(np.float32(support) * _ENDPOINT_SHARE)
+        first = _endpoint(table.first, members, needed, _LOWEST, work.tally)
+        last = _endpoint(table.last, members, needed, _HIGHEST, work.tally)
+        first_node = _endpoint(table.first_node, members, needed, _LOWEST, work.tally)
+        last_node = _endpoint(table.last_node, members, needed, _HIGHEST, work.tally)
+        if first <= last and first_node <= last_node:
+            _insert(work.clusters, count, first, last, support)
             count += 1
-    return _drop_dominated(segments[:count], places)
+    return _drop_dominated(work.clusters[:count])

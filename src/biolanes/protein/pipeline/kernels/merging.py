@@ -1,10 +1,10 @@
-"""Lays paths through a model out as the rows of an alignment."""
+"""Lays out paths through a model as the rows of a multiple alignment, as hmmalign and the option -A do."""
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2
-from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths, level
+from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths, posterior_character
 
 LEVELS = b"0123456789*"
 """Posteriors as they are printed, in tenths."""
@@ -17,18 +17,23 @@ def measure(
     item: int,
     paths: StatePaths,
     unscored: int,
-    room: Array1[np.int64],
+    widths: Array1[np.int64],
     visits: Array1[np.int64],
     totals: Array1[np.float64],
 ) -> None:
-    """The most residues of one path in each slot; and at each node, how many have posteriors, and their sum."""
+    """Find each slot's width: the most residues that one path has in it.
+
+    For each node, `visits` counts the residues that have posteriors, and `totals` sums those. The first `unscored`
+    paths have none.
+    """
     for row in range(len(paths.bounds) - 1):
         previous = -1
         run = 0
         for i in range(paths.bounds[row], paths.bounds[row + 1]):
             slot = paths.slots[i]
-            previous, run = slot, run + 1 if slot == previous else 1
-            room[slot] = max(room[slot], run)
+            run = run + 1 if slot == previous else 1
+            previous = slot
+            widths[slot] = max(widths[slot], run)
             if slot & 1 and row >= unscored:
                 visits[slot >> 1] += 1
                 totals[slot >> 1] += paths.posteriors[i]
@@ -49,10 +54,10 @@ def place(
     letters: Array2[np.uint8],
     posteriors: Array2[np.uint8],
 ) -> None:
-    """Slot s has the columns from starts[s] up to starts[s + 1]. `spelling` has lower case, then upper case.
+    """Write one row. Slot s has the columns from starts[s] up to starts[s + 1].
 
-    The flanks stand close to the nodes. Half of any other insertion stands at the left of its room, and the rest at its
-    right. Only the last rows need have posteriors.
+    The flanks stand close to the nodes. Half of any other insertion stands at the left of its slot, and the rest at the
+    right. `spelling` has the symbols in lower case, then in upper case. `posteriors` may lack the first rows.
     """
     line = letters[row]
     scored = row - (len(letters) - len(posteriors))
@@ -71,16 +76,16 @@ def place(
         first = i
         proper = 0
         while i < end and paths.slots[i] == slot:
-            proper = proper + (paths.residues[i] != stop)
-            i = i + 1
+            proper += paths.residues[i] != stop
+            i += 1
         spare = starts[slot + 1] - starts[slot] - (i - first)
         at_end = slot == len(starts) - 2 or (i == end and paths.unknown_ends[row, 1])
         left = 0 if slot == 0 else i - first if at_end else proper // 2
-        for j in range(i - first if spare >= 0 else 0):  # a trimmed flank has no room
+        for j in range(i - first if spare >= 0 else 0):  # a trimmed flank has no columns
             column = starts[slot] + j + spare * (j >= left)
             line[column] = spelling[slot & 1, paths.residues[first + j]]
             reached = column + 1
             if scored >= 0:
-                posteriors[scored, column] = level(paths.posteriors[first + j])
+                posteriors[scored, column] = posterior_character(paths.posteriors[first + j])
     if paths.unknown_ends[row, 1]:
         _fill(line[reached:], _MISSING)

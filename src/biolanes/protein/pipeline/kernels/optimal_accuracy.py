@@ -1,53 +1,72 @@
-"""Scores an envelope as one domain, and aligns it for the most expected correct residues.
+"""HMMER's rescoring of an envelope as one domain, and its optimal accuracy alignment (Käll et al. 2005).
 
-    M(i, k) = p_match(i, k) + max(N(i - 1), M(i - 1, k - 1), I(i - 1, k - 1), D(i - 1, k - 1))
-    I(i, k) = p_insert(i, k) + max(M(i - 1, k), I(i - 1, k))
-    D(i, k) = max(M(i, k - 1), D(i, k - 1))
+Forward and Backward (Eddy 2011, and `forward.py`) give the score, and the posterior probability p that each state emits
+each residue. The alignment is the path with the highest sum of posteriors, over the transitions that are possible:
 
-over the transitions that are possible, where p are posteriors and N sums those of the left flank. Only a byte of
-choices is kept for each cell. As in Viterbi, deletes that leave a stripe are carried into the next row's pass.
+    M(i, k) = p_match(i, k) + max(N(i-1), M(i-1, k-1), I(i-1, k-1), D(i-1, k-1))
+    I(i, k) = p_insert(i, k) + max(M(i-1, k), I(i-1, k))
+    D(i, k) = max(M(i, k-1), D(i, k-1))
+    N(i) = N(i-1) + p_N(i)
+    C(i) = max(C(i-1) + p_C(i), M(i, k) for any k)
+
+Only one row is kept, and a byte of choices for each cell. As in `viterbi.py`, the deletes that leave a stripe are
+carried into the next row's pass.
 """
 
 import math
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Work2
+from biolanes.lanes import Array1, Array2, Array3, Array4, Work2, Work3
 from biolanes.protein.pipeline.kernels import null2
-from biolanes.protein.pipeline.kernels.forward import Rows, backward, forward
+from biolanes.protein.pipeline.kernels.forward import (
+    Matrix,
+    MatrixWorkspace,
+    fill_backward,
+    fill_forward,
+    matrix_in,
+    row_of,
+)
 from biolanes.protein.pipeline.kernels.layout import (
     SCALE,
+    STRIPES,
+    Batch,
     Batches,
     C,
+    Int32,
     J,
     N,
-    Problem,
+    Specials,
     StripedOdds,
-    move,
-    problem_of,
-    recorded,
-    spread,
-    up,
+    batch_of,
+    broadcast,
+    load_special,
+    shift_up,
+    transition,
 )
 from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-# The choices at (i, k). The lowest two bits are the state of (i - 1, k) that leads on to M(i, k + 1).
-_INSERT_EXTENDS, _DELETE_EXTENDS, _ENTERS = 4, 8, 16  # into I(i, k), into D(i - 1, k + 1), into M(i, k)
-_M, _I, _D, _MATCH_USE, _INSERT_USE, CELLS = range(6)
-_STAR, _ZERO, _STOP = b"*0."
+# The bits of the choices at (i, k).
+_BEFORE_NEXT_MATCH = 3  # the state of (i-1, k) that leads to M(i, k+1)
+_INSERT_EXTENDS = 4  # I(i, k) comes from I
+_DELETE_EXTENDS = 8  # D(i-1, k+1) comes from D
+_ENTERS = 16  # M(i, k) comes from N
 
-# The columns of `Alignments.places`.
-FIRST, LAST, FIRST_NODE, LAST_NODE, COLUMNS = range(5)
+_MATCH_USAGE, _INSERT_USAGE, _CELL_VECTORS = range(DELETE + 1, DELETE + 4)
+"""After its three states, a cell of the row has the sums of its node's posteriors so far, which null2 needs."""
+
+_WEIGHT = J  # One domain leaves J unused, so its lane of `flanks` has what turns the row's products into posteriors.
+_STAR, _ZERO, _FULL_STOP = b"*0."
 
 
 class StatePaths(NamedTuple):
     """Where sequences' residues lie in a model. Path r has the residues from bounds[r] up to bounds[r + 1].
 
-    Slot 2 k - 1 is the match state of node k, and slot 2 k is the room after it, so the flanks are the first slot and
-    the last. A node that a path passes over is deleted.
+    Slot 2 k - 1 is the match state of node k, and slot 2 k is the insert state after it, so the flanks are the first
+    slot and the last. A node that a path passes over is deleted.
     """
 
     bounds: Array1[np.int64]
@@ -57,256 +76,306 @@ class StatePaths(NamedTuple):
     unknown_ends: Array2[np.bool_]  # (paths, 2): whether a fragment lacks its start, and its end
 
 
-class Alignments(NamedTuple):
-    """What is found for the envelopes."""
+class Coordinates(ln.Record):
+    """Where an alignment lies, from 1 and with both ends included. Residues are counted in the envelope."""
 
-    score: Array1[np.float32]  # nats
-    expected_correct: Array1[np.float32]
-    places: Array2[np.int32]  # residues count from 1 in the envelope; COLUMNS stays 0 if the posteriors overflow
-    column_end: Array1[np.int64]  # each alignment is written backwards from here
-    columns: Array2[np.uint8]  # rows of (state, residue, posterior)
-    first_correction: Array1[np.int64]  # where to write each residue's null2 log-odds; -1 if sampling has done that
-    corrections: Array1[np.float32]
-    # Unless these are empty they are filled in place of `columns`, for every residue, as in `StatePaths`.
+    ali_from: Int32
+    ali_to: Int32
+    hmm_from: Int32
+    hmm_to: Int32
+    columns: Int32  # 0 if there is no alignment, because the posteriors overflowed
+
+
+class Column(ln.Record):
+    """A column of an alignment, laid out as `records.COLUMN`."""
+
+    state: Annotated[int, np.uint8]
+    residue: Annotated[int, np.uint8]
+    posterior: Annotated[int, np.uint8]
+
+
+class Alignments(NamedTuple):
+    """What `align_envelopes` gives. The first five fields have an entry for each envelope."""
+
+    score: Array1[np.float32]  # Forward's, in nats
+    expected_correct: Array1[np.float32]  # the alignment's sum of posteriors
+    coordinates: Array1[Coordinates]
+    column_end: Array1[np.int64]  # given: the alignment is written backwards from this row of `columns`
+    first_correction: Array1[np.int64]  # given: where it starts in `corrections`, or -1 if sampling has filled them
+    columns: Array1[Column]
+    corrections: Array1[np.float32]  # each residue's log-odds under null2, in nats
+    # Unless these two are empty, they are filled in place of `columns`, for every residue, as in `StatePaths`.
     slots: Array1[np.int32]
     posteriors: Array1[np.float32]
 
 
-class Ending(NamedTuple):
-    """The best alignment of each quad, and its posteriors' total."""
+class Workspace(NamedTuple):
+    """What `align_envelopes` needs for one batch. `Tables` describes most of it."""
 
-    total: ln.Vector
+    products: Work3[np.float32]
+    forward: Work3[np.float32]
+    backward: Work3[np.float32]
+    flanks: Work2[np.float32]
+    row: Work3[np.float32]
+    choices: Work2[np.uint8]
+    parser: MatrixWorkspace  # for one row
+    usage: Work2[np.float32]  # (2, nodes), for `null2.mean_odds`
+
+    @classmethod
+    def sized(cls, rows: int, Q: int, vectors: int, lanes: int) -> Self:
+        """The sizes are the largest L + 1, the largest Q and the largest (L + 1) Q."""
+        return cls(
+            products=ln.work(vectors, 2, lanes),
+            forward=ln.work(rows, 2, lanes),
+            backward=ln.work(rows, 2, lanes),
+            flanks=ln.work(rows, lanes),
+            row=ln.work(Q, _CELL_VECTORS, lanes),
+            choices=ln.work(vectors, lanes),
+            parser=MatrixWorkspace.sized(Q, lanes),
+            usage=ln.work(2, STRIPES * Q),
+        )
+
+
+class Tables(NamedTuple):
+    """The workspace, in the shapes of one batch."""
+
+    products: Array4[np.float32]  # (L + 1, Q, 2, lanes): Forward times Backward, for MATCH and INSERT
+    forward: Specials
+    backward: Specials
+    flanks: Array2[np.float32]  # (L + 1, lanes): p_N and p_C in the lanes N and C of each quad, and the _WEIGHT
+    row: Array3[np.float32]  # (Q, _CELL_VECTORS, lanes)
+    choices: Array3[np.uint8]  # (L + 1, Q, lanes)
+
+
+class Optimum(NamedTuple):
+    """For each quad, where its best alignment ends."""
+
+    accuracy: ln.Vector  # C(L): the expected number of residues that are aligned correctly
     row: ln.Vector
-    place: ln.Vector  # 4 q + stripe
-    flank_use: ln.Vector
-    norm: ln.Vector
+    cell: ln.Vector  # STRIPES q + stripe
+    flank_usage: ln.Vector  # the expected share of the residues that N and C emit
+    norm: ln.Vector  # infinite if the posteriors overflowed
 
 
-def level(posterior: np.float32) -> int:
-    """The character for a posterior."""
+def tables_in(work: Workspace, batch: Batch) -> Tables:
+    rows = batch.L + 1
+    return Tables(
+        ln.reshape(work.products, (rows, batch.Q, 2, ln.count())),
+        ln.reshape(work.forward, (rows, 2, ln.count())),
+        ln.reshape(work.backward, (rows, 2, ln.count())),
+        ln.reshape(work.flanks, (rows, ln.count())),
+        ln.reshape(work.row, (batch.Q, _CELL_VECTORS, ln.count())),
+        ln.reshape(work.choices, (rows, batch.Q, ln.count())),
+    )
+
+
+def posterior_character(posterior: np.float32) -> int:
+    """The posterior as HMMER prints it: in tenths, with a star from 0.95 on."""
     shifted = np.float64(posterior) + 0.05
     return _STAR if shifted >= 1 else _ZERO + int(shifted * 10)
 
 
-def _may(problem: Problem, q: int, column: int) -> ln.Vector:
-    return move(problem, q, POSSIBLE + column)
+def _allowed(batch: Batch, q: int, column: int) -> ln.Vector:
+    """0 where a transition is possible, and -inf where it is not."""
+    return transition(batch, q, POSSIBLE + column)
 
 
-def _choices(problem: Problem, row: Rows, q: int, carry: ln.Vector) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
-    """From a cell of the row above: the best ways on to the next match state and to its insert state, and which."""
-    cell = q * CELLS
-    match = ln.load(row, cell + _M)
-    insert = ln.load(row, cell + _I)
-    delete = ln.maximum(ln.load(row, cell + _D), carry)
-    by_match = match + _may(problem, q, MM)
-    by_insert = insert + _may(problem, q, IM)
-    by_delete = delete + _may(problem, q, DM)
-    opened = match + _may(problem, q, MI)
-    extended = insert + _may(problem, q, II)
-    emitting = ln.maximum(by_match, by_insert)
-    choices = ln.select(by_delete > emitting, DELETE, ln.select(by_insert > by_match, INSERT, MATCH))
+def _leaving(batch: Batch, row: Array3[np.float32], q: int, carry: ln.Vector) -> tuple[ln.Vector, ...]:
+    """From the cell (i-1, k): the maxima of M(i, k+1) and of I(i, k), and the choices that give them."""
+    match = ln.load(row, (q, MATCH))
+    insert = ln.load(row, (q, INSERT))
+    delete = ln.maximum(ln.load(row, (q, DELETE)), carry)
+
+    by_match = match + _allowed(batch, q, MM)
+    by_insert = insert + _allowed(batch, q, IM)
+    by_delete = delete + _allowed(batch, q, DM)
+    by_emitting = ln.maximum(by_match, by_insert)
+    choices = ln.select(by_delete > by_emitting, DELETE, ln.select(by_insert > by_match, INSERT, MATCH))
+
+    opened = match + _allowed(batch, q, MI)
+    extended = insert + _allowed(batch, q, II)
     choices = ln.select(extended > opened, choices | _INSERT_EXTENDS, choices)
-    deleting = delete + _may(problem, q, DD) > match + _may(problem, q, MD)
-    return (
-        ln.maximum(emitting, by_delete),
-        ln.maximum(opened, extended),
-        ln.select(deleting, choices | _DELETE_EXTENDS, choices),
-    )
+
+    delete_extends = delete + _allowed(batch, q, DD) > match + _allowed(batch, q, MD)
+    choices = ln.select(delete_extends, choices | _DELETE_EXTENDS, choices)
+    return ln.maximum(by_emitting, by_delete), ln.maximum(opened, extended), choices
 
 
-def _align_row(
-    problem: Problem,
-    products: Rows,
-    weight: ln.Vector,
-    flank: ln.Vector,
-    diagonal: ln.Vector,
-    carry: ln.Vector,
-    row: Rows,
-    path: Array2[np.uint8],
-) -> tuple[ln.Vector, ln.Vector, ln.Vector]:
-    """Each stripe's best match state, the last q that has it, and the delete score that leaves the stripe."""
-    delete = best = ln.splat(-np.inf, np.float32)
-    best_q = here = ln.splat(0, np.int32)
-    for q in range(problem.depth):
-        cell = q * CELLS
-        entered = flank + _may(problem, q, ENTER)
-        p_match = ln.load(products, 2 * q) * weight
-        p_insert = ln.load(products, 2 * q + 1) * weight
-        match = ln.maximum(diagonal, entered) + p_match
+def _fill_row(
+    batch: Batch, tables: Tables, i: int, weight: ln.Vector, n: ln.Vector, diagonal: ln.Vector, carry: ln.Vector
+) -> tuple[ln.Vector, ...]:
+    """Replace row i - 1 by row i. Returns each stripe's best M, the last q that has it, and the D that leaves it.
+
+    `n` is N(i-1), `diagonal` is what enters each stripe's first M, and `carry` is the D that entered it in row i - 1.
+    """
+    row = tables.row
+    delete = ln.splat(-np.inf, np.float32)
+    best = ln.splat(-np.inf, np.float32)
+    best_q = ln.splat(0, np.int32)
+    this_q = ln.splat(0, np.int32)
+    for q in range(batch.Q):
+        p_match = ln.load(tables.products, (i, q, MATCH)) * weight
+        p_insert = ln.load(tables.products, (i, q, INSERT)) * weight
+        entered = n + _allowed(batch, q, ENTER)
         enters = entered > diagonal
-        diagonal, insert, choices = _choices(problem, row, q, carry)
-        carry = carry + _may(problem, q, DD)
-        onward = ln.maximum(match + _may(problem, q, MD), delete + _may(problem, q, DD))
-        best_q = ln.select(match >= best, here, best_q)
+        match = ln.maximum(diagonal, entered) + p_match
+        diagonal, inserted, choices = _leaving(batch, row, q, carry)
+        carry += _allowed(batch, q, DD)
+        next_delete = ln.maximum(match + _allowed(batch, q, MD), delete + _allowed(batch, q, DD))
+        best_q = ln.select(match >= best, this_q, best_q)
         best = ln.maximum(best, match)
-        here = here + 1
-        ln.store(row, cell + _M, match)
-        ln.store(row, cell + _I, insert + p_insert)
-        ln.store(row, cell + _D, delete)
-        ln.store(row, cell + _MATCH_USE, ln.load(row, cell + _MATCH_USE) + p_match)
-        ln.store(row, cell + _INSERT_USE, ln.load(row, cell + _INSERT_USE) + p_insert)
-        ln.store(path, q, ln.convert(ln.select(enters, choices | _ENTERS, choices), np.uint8))
-        delete = onward
+        this_q += 1
+        ln.store(row, (q, MATCH), match)
+        ln.store(row, (q, INSERT), inserted + p_insert)
+        ln.store(row, (q, DELETE), delete)
+        ln.store(row, (q, _MATCH_USAGE), ln.load(row, (q, _MATCH_USAGE)) + p_match)
+        ln.store(row, (q, _INSERT_USAGE), ln.load(row, (q, _INSERT_USAGE)) + p_insert)
+        ln.store(tables.choices, (i, q), ln.convert(ln.select(enters, choices | _ENTERS, choices), np.uint8))
+        delete = next_delete
     return best, best_q, delete
 
 
-def choose(
-    problem: Problem, products: Rows, ahead: Rows, behind: Rows, row: Rows, weights: Rows, paths: Array2[np.uint8]
-) -> Ending:
-    """Fills `paths`, and `weights` with each row's posteriors of the flanks, in the lanes N and C.
-
-    The lane J has what turns the row's products into posteriors.
-    """
+def fill_choices(batch: Batch, tables: Tables) -> Optimum:
+    """Run the recurrence on the products and the special states, and fill `choices` and `flanks`."""
     never = ln.splat(-np.inf, np.float32)
     zero = ln.splat(0, np.float32)
-    last = problem.depth - 1
-    to_last = across = zero
-    for q in range(problem.depth):
+    across = zero  # whether a run of deletes can cross a whole stripe
+    to_last = zero  # whether it can reach the stripe's last node
+    for q in range(batch.Q):
         to_last = across
-        across = across + _may(problem, q, DD)
-        for cell in range(CELLS):
-            ln.store(row, q * CELLS + cell, never if cell < _MATCH_USE else zero)
-    total = never
+        across = across + _allowed(batch, q, DD)
+        for vector in range(_CELL_VECTORS):
+            ln.store(tables.row, (q, vector), never if vector <= DELETE else zero)
+    c = never
     carry = never
-    flanks = zero
-    norm = 1 / recorded(behind, 0, N)
-    end_row = end_place = ln.splat(0, np.int32)
-    for i in range(1, problem.rows + 1):
-        scale = recorded(ahead, i, SCALE)
-        inside = problem.length >= i
-        diagonal = up(_choices(problem, row, last, carry + to_last)[0], -np.inf)
-        best, best_q, leaving = _align_row(
-            problem,
-            products[2 * problem.depth * i :],
-            norm * scale,
-            spread(flanks, N),
-            diagonal,
-            carry,
-            row,
-            paths[problem.depth * i :],
-        )
-        carry = up(leaving, -np.inf)
-        for _ in range(2):
-            carry = ln.maximum(carry, up(carry + across, -np.inf))
+    flank_sums = zero
+    norm = 1 / load_special(tables.backward, 0, N)  # 1 / P(envelope), in the scale of the current row
+    end_row = ln.splat(0, np.int32)
+    end_cell = ln.splat(0, np.int32)
+    for i in range(1, batch.L + 1):
+        scale = load_special(tables.forward, i, SCALE)
+        weight = norm * scale
+        diagonal = shift_up(_leaving(batch, tables.row, batch.Q - 1, carry + to_last)[0], -np.inf)
+        best, best_q, delete = _fill_row(batch, tables, i, weight, broadcast(flank_sums, N), diagonal, carry)
+        carry = shift_up(delete, -np.inf)
+        for _ in range(STRIPES - 2):
+            carry = ln.maximum(carry, shift_up(carry + across, -np.inf))
 
-        p_flanks = ln.load(ahead, 2 * i - 2) * ln.load(behind, 2 * i) * (1 - problem.leave) * norm
-        ln.store(weights, i, ln.select(ln.iota() & 3 == J, norm * scale, p_flanks))
-        end = ln.largest(best, 4)
-        longer = total + spread(p_flanks, C)
-        ends_here = inside & (end >= longer)
-        place = ln.largest(ln.select(best == end, best_q * 4 + (ln.iota() & 3), -1), 4)
+        p_flanks = ln.load(tables.forward, (i - 1, 0)) * ln.load(tables.backward, (i, 0)) * (1 - batch.p_move) * norm
+        ln.store(tables.flanks, i, ln.select(ln.iota() & 3 == _WEIGHT, weight, p_flanks))
+        flank_sums = flank_sums + p_flanks
+
+        is_inside = batch.length >= i
+        e = ln.largest(best, STRIPES)
+        looped = c + broadcast(p_flanks, C)
+        ends_here = is_inside & (e >= looped)
+        cell = ln.largest(ln.select(best == e, best_q * STRIPES + (ln.iota() & 3), -1), STRIPES)
         end_row = ln.select(ends_here, i, end_row)
-        end_place = ln.select(ends_here, place, end_place)
-        total = ln.select(inside, ln.maximum(longer, end), total)
-        flanks = flanks + p_flanks
-        norm = ln.select(inside, norm * (scale / recorded(behind, i, SCALE)), norm)
-    share = flanks * (1 / ln.convert(problem.length, np.float32))
-    return Ending(total, end_row, end_place, spread(share, N) + spread(share, C), norm)
+        end_cell = ln.select(ends_here, cell, end_cell)
+        c = ln.select(is_inside, ln.maximum(looped, e), c)
+        norm = ln.select(is_inside, norm * (scale / load_special(tables.backward, i, SCALE)), norm)
+    shares = flank_sums * (1 / ln.convert(batch.length, np.float32))
+    return Optimum(c, end_row, end_cell, broadcast(shares, N) + broadcast(shares, C), norm)
 
 
-def _note_flanks(
-    places: Array1[np.int32],
+def _write_column(column: Column, state: int, residue: int, posterior: int) -> None:
+    column.state = state
+    column.residue = residue
+    column.posterior = posterior
+
+
+def _write_flanks(
+    coordinates: Coordinates,
     nodes: int,
     lane: int,
-    weights: Rows,
+    flanks: Array2[np.float32],
     slots: Array1[np.int32],
     posteriors: Array1[np.float32],
 ) -> None:
-    for i in range(places[FIRST] - 1):
+    for i in range(coordinates.ali_from - 1):
         slots[i] = 0
-        posteriors[i] = weights[i + 1, lane + N]
-    for i in range(places[LAST], len(slots)):
+        posteriors[i] = flanks[i + 1, lane + N]
+    for i in range(coordinates.ali_to, len(slots)):
         slots[i] = 2 * nodes
-        posteriors[i] = weights[i + 1, lane + C]
+        posteriors[i] = flanks[i + 1, lane + C]
 
 
-def trace(
+def trace_back(
     odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Batches,
+    batches: Batches,
     item: int,
     lane: int,
-    ending: Ending,
-    paths: Array2[np.uint8],
-    products: Rows,
-    weights: Rows,
+    optimum: Optimum,
+    tables: Tables,
     out: Alignments,
 ) -> None:
-    """Writes one quad's alignment."""
-    model = groups.model[item]
-    envelope = groups.member[item, lane]
-    start = groups.start[item, lane]
-    depth = odds.first[model + 1] - odds.first[model]
-    columns = out.columns
-    places = out.places[envelope]
-    i = int(ln.extract(ending.row, lane))
-    place = int(ln.extract(ending.place, lane))
-    at = out.column_end[envelope]
-    q = place >> 2
-    stripe = place & 3
+    """Follow the choices of the quad at `lane` from its last match state to its first, and write its alignment."""
+    envelope = batches.member[item, lane]
+    start = batches.start[item, lane]
+    Q = len(tables.row)
+    i = int(ln.extract(optimum.row, lane))
+    q, stripe = divmod(int(ln.extract(optimum.cell, lane)), STRIPES)
     state = int(MATCH)
-    gap = len(odds.symbols.background)
-    places[LAST] = i
-    places[LAST_NODE] = stripe * depth + q + 1
+    coordinates = out.coordinates[envelope]
+    coordinates.ali_to = i
+    coordinates.hmm_to = stripe * Q + q + 1
+    at = out.column_end[envelope]
     while True:
         at -= 1
-        choices = paths[i * depth + q, lane + stripe]
-        residue = start + i - 1
+        choices = tables.choices[i, q, lane + stripe]
         if state != DELETE:
-            posterior = products[2 * (i * depth + q) + state, lane + stripe] * weights[i, lane + J]
+            posterior = tables.products[i, q, state, lane + stripe] * tables.flanks[i, lane + _WEIGHT]
             if len(out.slots):
-                out.slots[residue] = 2 * (stripe * depth + q) + 1 + state
-                out.posteriors[residue] = posterior
+                out.slots[start + i - 1] = 2 * (stripe * Q + q) + 1 + state
+                out.posteriors[start + i - 1] = posterior
             else:
-                columns[at, 0] = state
-                columns[at, 1] = residues[residue]
-                columns[at, 2] = level(posterior)
+                _write_column(out.columns[at], state, int(residues[start + i - 1]), posterior_character(posterior))
         elif not len(out.slots):
-            columns[at, 0] = state
-            columns[at, 1] = gap
-            columns[at, 2] = _STOP
+            _write_column(out.columns[at], state, len(odds.symbols.background), _FULL_STOP)
         if state == INSERT:
-            i = i - 1
+            i -= 1
             state = INSERT if choices & _INSERT_EXTENDS else MATCH
             continue
         if state == MATCH and (choices & _ENTERS or i == 1 or q + stripe == 0):
             break
-        q, stripe = (q - 1, stripe) if q else (depth - 1, stripe - 1)
+        q, stripe = (q - 1, stripe) if q else (Q - 1, stripe - 1)
         if state == MATCH:
-            i, state = i - 1, int(paths[i * depth + q, lane + stripe] & 3)
+            state = int(tables.choices[i, q, lane + stripe] & _BEFORE_NEXT_MATCH)
+            i -= 1
         else:
-            state = DELETE if paths[(i + 1) * depth + q, lane + stripe] & _DELETE_EXTENDS else MATCH
-    places[FIRST] = i
-    places[FIRST_NODE] = stripe * depth + q + 1
-    places[COLUMNS] = out.column_end[envelope] - at
+            state = DELETE if tables.choices[i + 1, q, lane + stripe] & _DELETE_EXTENDS else MATCH
+    coordinates.ali_from = i
+    coordinates.hmm_from = stripe * Q + q + 1
+    coordinates.columns = out.column_end[envelope] - at
     if len(out.slots):
-        nodes = odds.first_nodes[model + 1] - odds.first_nodes[model]
-        end = start + groups.length[item, lane]
-        _note_flanks(places, nodes, lane, weights, out.slots[start:end], out.posteriors[start:end])
+        nodes = odds.first_nodes[batches.model[item] + 1] - odds.first_nodes[batches.model[item]]
+        end = start + batches.length[item, lane]
+        _write_flanks(coordinates, nodes, lane, tables.flanks, out.slots[start:end], out.posteriors[start:end])
 
 
-def _correct(
+def _null2_by_expectation(
     odds: StripedOdds,
     model: int,
-    depth: int,
     lane: int,
-    row: Rows,
-    flank_use: np.float32,
-    usage: Rows,
+    row: Array3[np.float32],
+    flank_usage: np.float32,
+    usage: Array2[np.float32],
     sequence: Array1[np.uint8],
     corrections: Array1[np.float32],
 ) -> None:
     """Each residue's log-odds under the composition of the states that the envelope is expected to use."""
-    for stripe in range(4):
-        for q in range(depth):
-            usage[0, stripe * depth + q] = row[q * CELLS + _MATCH_USE, lane + stripe]
-            usage[1, stripe * depth + q] = row[q * CELLS + _INSERT_USE, lane + stripe]
+    Q = len(row)
+    for stripe in range(STRIPES):
+        for q in range(Q):
+            usage[MATCH, stripe * Q + q] = row[q, _MATCH_USAGE, lane + stripe]
+            usage[INSERT, stripe * Q + q] = row[q, _INSERT_USAGE, lane + stripe]
     by_node = odds.by_node[odds.first_nodes[model] : odds.first_nodes[model + 1]]
     table = ln.scratch(np.float32, SYMBOLS)
-    null2.mean_odds(by_node, depth, usage, 0, len(by_node), np.float32(1) / np.float32(len(sequence)), table)
+    null2.mean_odds(by_node, Q, usage, 0, len(by_node), np.float32(1) / np.float32(len(sequence)), table)
     for x in range(len(odds.symbols.background)):
-        table[x] += flank_use
-    null2.complete(odds.symbols, table)
+        table[x] += flank_usage
+    null2.add_ambiguity_codes(odds.symbols, table)
     for x in range(SYMBOLS):
         table[x] = math.log(table[x])
     for i in range(len(sequence)):
@@ -315,42 +384,34 @@ def _correct(
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
 def align_envelopes(
-    item: int,
-    odds: StripedOdds,
-    residues: Array1[np.uint8],
-    groups: Batches,
-    products: Work2[np.float32],
-    trails: Work2[np.float32],
-    row: Work2[np.float32],
-    paths: Work2[np.uint8],
-    usage: Work2[np.float32],
-    out: Alignments,
+    item: int, odds: StripedOdds, residues: Array1[np.uint8], batches: Batches, work: Workspace, out: Alignments
 ) -> None:
-    """Scores and aligns a group of envelopes. `domains.py` has the sizes of the workspace."""
-    problem = problem_of(odds, groups, item, False)
-    model = groups.model[item]
-    ahead = trails
-    behind = trails[2 * (problem.rows + 1) :]
-    weights = trails[4 * (problem.rows + 1) :]
-    scores = forward(odds, residues, problem, products, row, 1, ahead)
-    backward(odds, residues, problem, ahead, ln.iota() & ~3, row, behind, products, True)
-    ending = choose(problem, products, ahead, behind, row, weights, paths)
-    for lane in range(0, ln.count(), 4):
-        envelope = groups.member[item, lane]
-        total = ln.extract(ending.total, lane)
+    """Score and align a batch of envelopes, each as a single domain, and find their null2 corrections."""
+    batch = batch_of(odds, batches, item, False)
+    tables = tables_in(work, batch)
+    one_row = matrix_in(work.parser, 1, batch.Q)
+    scores = fill_forward(odds, residues, batch, Matrix(tables.products, one_row.deletes), tables.forward)
+    origins = ln.iota() & ~3
+    fill_backward(
+        odds, residues, batch, tables.forward, origins, row_of(one_row, 0), tables.backward, tables.products, True
+    )
+    optimum = fill_choices(batch, tables)
+    for lane in range(0, ln.count(), STRIPES):
+        envelope = batches.member[item, lane]
         if envelope < 0:
             continue
+        accuracy = ln.extract(optimum.accuracy, lane)
         out.score[envelope] = ln.extract(scores, lane)
-        out.expected_correct[envelope] = total
-        if not (abs(total) < np.inf and ln.extract(ending.norm, lane) < np.inf):
+        out.expected_correct[envelope] = accuracy
+        if not (abs(accuracy) < np.inf and ln.extract(optimum.norm, lane) < np.inf):
             continue
-        trace(odds, residues, groups, item, lane, ending, paths, products, weights, out)
+        trace_back(odds, residues, batches, item, lane, optimum, tables, out)
         if out.first_correction[envelope] >= 0:
-            sequence = residues[groups.start[item, lane] :][: groups.length[item, lane]]
+            sequence = residues[batches.start[item, lane] :][: batches.length[item, lane]]
             corrections = out.corrections[out.first_correction[envelope] :]
-            _correct(
-                odds, model, problem.depth, lane, row, ln.extract(ending.flank_use, lane), usage, sequence, corrections
-            )
+            flank_usage = ln.extract(optimum.flank_usage, lane)
+            model = batches.model[item]
+            _null2_by_expectation(odds, model, lane, tables.row, flank_usage, work.usage, sequence, corrections)
 
 
-align_envelopes_alone = align_envelopes.with_lanes(4)
+align_envelopes_alone = align_envelopes.with_lanes(STRIPES)

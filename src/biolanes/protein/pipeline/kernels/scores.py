@@ -1,7 +1,11 @@
-"""A model's probabilities as the scores and odds that the stages use, rounded as HMMER rounds them."""
+"""Configures models as local profiles, and converts them to each stage's numbers (Eddy 2011).
+
+A match score is log(emission / background), and an insert scores 0. MSV holds scores in thirds of a bit, Viterbi in
+1/500 bit, and Forward as odds. Every value is rounded as HMMER rounds it.
+"""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,17 +19,18 @@ SYMBOLS = 32
 ENTER = 7
 """The column of the local entry into a node's match state, after the seven transitions out of the node."""
 
-MOVES = 16
-POSSIBLE = 8
+POSSIBLE = ENTER + 1
 """Added to a transition's column, gives the column that is 0 where it is possible and -inf where it is not."""
+
+TRANSITION_COLUMNS = 2 * POSSIBLE
 
 LOWEST = -32768
 MSV_SCALE = np.float32(3 / math.log(2))  # units in a nat
 VITERBI_SCALE = np.float32(500 / math.log(2))
 
-# The columns of `NodeTables.steps`. Viterbi keeps insert and delete scores with the way back to a match already paid.
-START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS, STEPS = range(8)
-PADDING_STEPS = np.where(np.arange(STEPS) == DELETE_MATTERS, -LOWEST - 1, LOWEST)
+# The columns of `NodeTables.viterbi_transitions`. The recurrence in `viterbi.py` shows what they are.
+START, MATCH_ON, INSERT_OPEN, INSERT_ON, DELETE_OPEN, DELETE_ON, DELETE_MATTERS, VITERBI_COLUMNS = range(8)
+VITERBI_PADDING = np.where(np.arange(VITERBI_COLUMNS) == DELETE_MATTERS, -LOWEST - 1, LOWEST)
 
 
 class Symbols(NamedTuple):
@@ -42,13 +47,23 @@ class NodeTables(NamedTuple):
     msv: Array2[np.int16]  # the same in thirds of a bit
     viterbi: Array2[np.int16]  # and in 1/500 bit
     odds: Array2[np.float32]  # and as odds
-    words: Array2[np.int16]  # (rows, ENTER + 1): the transitions and entry, in 1/500 bit
-    steps: Array2[np.int16]  # (rows, STEPS): Viterbi's transitions
-    moves: Array2[np.float32]  # (rows, MOVES): the probabilities of the transitions and of entry
+    transition_scores: Array2[np.int16]  # (rows, ENTER + 1): the transitions and the entry, in 1/500 bit
+    viterbi_transitions: Array2[np.int16]  # (rows, VITERBI_COLUMNS): the same, as the Viterbi filter combines them
+    transitions: Array2[np.float32]  # (rows, TRANSITION_COLUMNS): the same as probabilities, and which are possible
+
+
+class Workspace(NamedTuple):
+    """What `score_nodes` needs for one model."""
+
+    logs: Work2[np.float32]  # the transitions and the entry, in nats
+
+    @classmethod
+    def sized(cls, nodes: int) -> Self:
+        return cls(logs=ln.work(nodes, ENTER + 1))
 
 
 def _rounded(score: np.float32, scale: np.float32) -> np.float64:
-    """Halves go away from zero."""
+    """The score in an integer filter's units. Halves are rounded away from zero, and it is clipped to 16 bits."""
     scaled = np.float64(score * scale)
     return ln.minimum(ln.maximum(ln.copysign(ln.floor(abs(scaled) + 0.5), scaled), LOWEST), -LOWEST - 1)
 
@@ -77,7 +92,8 @@ def score_symbols(match: Array1[np.float32], symbols: Symbols, scores: Array1[np
     for x in range(residues, SYMBOLS):
         scores[x] = -np.inf
     for x in range(residues + 1, len(symbols.stands_for) - 2):
-        total = weight = np.float32(0)
+        total = np.float32(0)
+        weight = np.float32(0)
         for y in range(residues):
             if symbols.stands_for[x, y]:
                 total += scores[y] * symbols.background[y]
@@ -95,14 +111,15 @@ def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTa
 
 
 def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
-    """Entry at a node is in proportion to how often its match state is used; nothing leaves the last node."""
+    """Fill `logs`. Entry at a node is in proportion to its match state's occupancy. Nothing leaves the last node."""
     nodes = len(transitions) - 1
-    used = transitions[0, MI] + transitions[0, MM]
+    occupancy = transitions[0, MI] + transitions[0, MM]
     total = np.float32(0)
     for k in range(1, nodes + 1):
-        logs[k - 1, ENTER] = used
-        total += used * np.float32(nodes - k + 1)
-        used = np.float32(used * (transitions[k, MM] + transitions[k, MI]) + (1.0 - used) * transitions[k, DM])
+        logs[k - 1, ENTER] = occupancy
+        total += occupancy * np.float32(nodes - k + 1)
+        from_match = occupancy * (transitions[k, MM] + transitions[k, MI])
+        occupancy = np.float32(from_match + (1.0 - occupancy) * transitions[k, DM])
     for k in range(nodes):
         logs[k, ENTER] /= total
         for t in range(ENTER):
@@ -111,25 +128,29 @@ def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]
             logs[k, t] = _log(logs[k, t])
 
 
-def viterbi_steps(words: Array2[np.int16], steps: Array2[np.int16]) -> None:
-    """One model's rows of `NodeTables.steps`, from those of `NodeTables.words`."""
-    following_return = following_start = LOWEST
+def fill_viterbi_transitions(scores: Array2[np.int16], out: Array2[np.int16]) -> None:
+    """One model's rows of `viterbi_transitions`, from its rows of `transition_scores`.
+
+    The filter keeps I and D with the transition back to a match state already paid, which saves it two additions.
+    """
+    next_return = LOWEST
+    next_start = LOWEST
     matters = -LOWEST - 1
-    for k in range(len(words) - 1, -1, -1):
+    for k in range(len(scores) - 1, -1, -1):
         # A return that is impossible would wipe out the score that it is added to; one of 30 bits is as good as that.
-        delete_return = max(words[k, DM], -15000)
-        delete_on = max(words[k, DD] + following_return - delete_return, LOWEST)
-        if k + 1 < len(words):  # below this, a delete score loses to a new start at every later node
-            matters = min(following_start, matters - delete_on)
-        steps[k, START] = words[k, ENTER]
-        steps[k, MATCH_ON] = words[k, MM]
-        steps[k, INSERT_OPEN] = max(words[k, MI] + words[k, IM], LOWEST)
-        steps[k, INSERT_ON] = words[k, II]
-        steps[k, DELETE_OPEN] = max(words[k, MD] + following_return, LOWEST)
-        steps[k, DELETE_ON] = delete_on
-        steps[k, DELETE_MATTERS] = max(matters, LOWEST)
-        following_return = delete_return
-        following_start = words[k, ENTER]
+        delete_return = max(scores[k, DM], -15000)
+        delete_on = max(scores[k, DD] + next_return - delete_return, LOWEST)
+        if k + 1 < len(scores):  # below this, a delete score loses to a new start at every later node
+            matters = min(next_start, matters - delete_on)
+        out[k, START] = scores[k, ENTER]
+        out[k, MATCH_ON] = scores[k, MM]
+        out[k, INSERT_OPEN] = max(scores[k, MI] + scores[k, IM], LOWEST)
+        out[k, INSERT_ON] = scores[k, II]
+        out[k, DELETE_OPEN] = max(scores[k, MD] + next_return, LOWEST)
+        out[k, DELETE_ON] = delete_on
+        out[k, DELETE_MATTERS] = max(matters, LOWEST)
+        next_return = delete_return
+        next_start = scores[k, ENTER]
 
 
 @ln.kernel()
@@ -140,20 +161,20 @@ def score_nodes(
     first_nodes: Array1[np.int64],
     symbols: Symbols,
     tables: NodeTables,
-    work: Work2[np.float32],
+    work: Workspace,
 ) -> None:
     """Fills one model's rows of the tables. `match` and `transitions` hold each model's begin row before its nodes."""
     first = first_nodes[model]
     nodes = first_nodes[model + 1] - first_nodes[model]
     begin = first + model
-    logs = work[:nodes]
+    logs = work.logs[:nodes]
     _score_transitions(transitions[begin : begin + nodes + 1], logs)
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
-            move = _odds(logs[k, t])
-            tables.moves[first + k, t] = move
-            tables.moves[first + k, POSSIBLE + t] = 0.0 if move > 0 else -np.inf
+            probability = _odds(logs[k, t])
+            tables.transitions[first + k, t] = probability
+            tables.transitions[first + k, POSSIBLE + t] = 0.0 if probability > 0 else -np.inf
             # An insert that loops for free would never end.
-            tables.words[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
-    viterbi_steps(tables.words[first : first + nodes], tables.steps[first:])
+            tables.transition_scores[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
+    fill_viterbi_transitions(tables.transition_scores[first : first + nodes], tables.viterbi_transitions[first:])

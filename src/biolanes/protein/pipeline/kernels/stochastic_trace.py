@@ -1,346 +1,341 @@
-"""Splits a region that holds several domains, by sampling paths back through its Forward matrix.
+"""HMMER's stochastic traceback, which splits a region that may hold several domains into envelopes.
 
-The paths share one stream of random numbers, with one draw for each step, so they can't be sampled side by side.
-But nearly all steps stay on a diagonal, or in a flank, that earlier paths took. So each such cell remembers which
-draws surely stay, and a path glides over a vector's worth of remembered cells at a time, with the generator leaping
-ahead in each lane. Only the step that turns is worked out in full.
+It samples 200 paths back through the region's Forward matrix (Eddy 2011, and `forward.py`). Each step goes to one of
+the terms of the state's recurrence, with a probability in proportion to that term:
+
+    C(i)     to  C(i-1) p_loop  or  E(i) / 2, and J(i) likewise
+    E(i)     to  M(i, k)  or  D(i, k), for any k
+    M(i, k)  to  B(i-1) enter(k),  M(i-1, k-1) mm,  I(i-1, k-1) im  or  D(i-1, k-1) dm
+    I(i, k)  to  M(i-1, k) mi  or  I(i-1, k) ii
+    D(i, k)  to  M(i, k-1) md  or  D(i, k-1) dd
+    B(i)     to  N(i) p_move  or  J(i) p_move
+
+The paths share one stream of random numbers, with one draw for each step, so they can't be sampled side by side. But
+nearly all steps stay on a diagonal, or in a flank, that earlier paths took. So each such cell has a *memo* of which
+random numbers surely stay, and a path skips a vector's worth of these cells at a time, with the generator leaping ahead
+in each lane. Only the step that turns is worked out in full.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Work1, Work2
-from biolanes.protein.pipeline.kernels import null2
-from biolanes.protein.pipeline.kernels.clusters import SAMPLES, find_envelopes
-from biolanes.protein.pipeline.kernels.forward import forward
+from biolanes.lanes import Array1, Array3, Array4, Work1, Work2, Work3
+from biolanes.protein.pipeline.kernels import clusters, forward, null2
+from biolanes.protein.pipeline.kernels.clusters import SAMPLES, Segment
 from biolanes.protein.pipeline.kernels.layout import (
     FACTOR,
     SCALE,
+    STRIPES,
     B,
     Batches,
     C,
     E,
+    Int32,
     J,
     N,
-    Problem,
+    Specials,
     StripedOdds,
-    move_place,
-    problem_of,
-    recorded_at,
+    batch_of,
+    special_at,
 )
+from biolanes.protein.pipeline.kernels.rng import PERIOD, ZERO, Generator, choose, draw, leap, next_draws, sure_range
 from biolanes.protein.pipeline.kernels.scores import ENTER, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-MULTIPLIER = 69069
-_PERIOD = 1 << 32
-# After n draws the generator's state x has become x LEAPS[0, n] + LEAPS[1, n].
-_LEAPS = np.array(
-    [[pow(MULTIPLIER, n, _PERIOD), (MULTIPLIER**n - 1) // (MULTIPLIER - 1) % _PERIOD] for n in range(65)], np.uint32
-)
-LEAPS = np.ascontiguousarray(_LEAPS.T)
+_BEGIN = MATCH - 1  # So B, M, I and D are consecutive, as are the ways into a match state.
+_NO_NODE = -1
 
-_MARGIN = 1e-6  # more than normalising a few float32 weights can move a boundary between them
-_DIAGONALS = 8  # how many diagonals each row remembers; the two flanks and its likeliest exit come after them
-_EXIT = _DIAGONALS + 2
-_KEY, _LOW, _SPAN = range(3)
-MEMORY_ROWS = 3 * (_EXIT + 1)
-_NOTHING = np.float32(0)
-_BEGIN = -1
+# Each row has a memo for each of a few diagonals, for the two flanks and for the likeliest way into its E.
+_DIAGONALS = 8
+_C_MEMO, _J_MEMO, _EXIT_MEMO, _MEMOS = range(_DIAGONALS, _DIAGONALS + 4)
+_FLANK_KEY = 1
+_DIAGONAL_KEYS = 1 << 30  # This is added to i - k, so that no key is 0.
+_EXIT_BLOCK = 8  # how many vectors of a row are summed at a time, in search of the state that ends a domain
 
 
-class Matrix(NamedTuple):
-    """One quad of a group's Forward matrix. Nodes count from 0."""
+class Envelope(ln.Record):
+    """Residues count from 1 in the region, and both ends are included."""
 
-    cells: Array2[np.float32]
-    deletes: Array2[np.float32]
-    trail: Array2[np.float32]
-    moves: Array1[np.float32]
-    depth: int
-    lane: int
-    length: int
-    leave: np.float32
-
-
-def _special(matrix: Matrix, i: int, name: int) -> np.float32:
-    return recorded_at(matrix.trail, matrix.lane, i, name)
-
-
-def _place(matrix: Matrix, k: int) -> tuple[int, int]:
-    stripe = (k >= matrix.depth) + (k >= 2 * matrix.depth) + (k >= 3 * matrix.depth)
-    return k - stripe * matrix.depth, stripe
-
-
-def _leaving(matrix: Matrix, i: int, k: int, state: int, column: int) -> np.float32:
-    """The weight of the paths that leave a state of cell (i, k) by the transition in `column`."""
-    if k < 0:
-        return _NOTHING
-    q, stripe = _place(matrix, k)
-    cell = i * matrix.depth + q
-    lane = matrix.lane + stripe
-    value = matrix.deletes[cell, lane] if state == DELETE else matrix.cells[2 * cell + state, lane]
-    return value * _special(matrix, i, FACTOR) * matrix.moves[move_place(q, column) + stripe]
-
-
-def _draw(state: int) -> int:
-    return (state * MULTIPLIER + 1) & (_PERIOD - 1)
-
-
-def _choose_exactly(draw: int, weights: tuple[np.float32, ...]) -> int:
-    total = lost = _NOTHING
-    for weight in weights:
-        corrected = weight - lost
-        total, lost = total + corrected, ((total + corrected) - total) - corrected
-    norm = reached = np.float64(0)
-    for weight in weights:
-        norm += weight / total
-    for choice in range(3):
-        reached += weights[choice] / total
-        if draw / _PERIOD < reached / norm:
-            return choice
-    return 3
-
-
-def _choose(draw: int, a: np.float32, b: np.float32, c: np.float32 = _NOTHING, d: np.float32 = _NOTHING) -> int:
-    """Which weight the draw falls in. Only a draw near a boundary needs HMMER's own rounding."""
-    first = np.float64(a)
-    second = np.float64(a) + b
-    third = np.float64(a) + b + c
-    total = third + d
-    point = total * draw / _PERIOD
-    if min(abs(point - first), abs(point - second), abs(point - third)) < total * _MARGIN:
-        return _choose_exactly(draw, (a, b, c, d))
-    return int(point > first) + int(point > second) + int(point > third)
-
-
-def _remember(
-    memory: Array2[np.uint32], at: int, key: int, below: np.float32, stay: np.float32, above: np.float32
-) -> None:
-    scale = _PERIOD / (np.float64(below) + stay + above)
-    span = stay * scale - 2 * _MARGIN * _PERIOD
-    if span > 0:
-        memory[_KEY, at] = key
-        memory[_LOW, at] = int(below * scale + _MARGIN * _PERIOD)
-        memory[_SPAN, at] = int(span)
-
-
-def _glide(memory: Array2[np.uint32], leaps: Array2[np.uint32], at: int, key: int, random: int) -> tuple[int, int]:
-    """How many steps from `at` surely stay, and the generator's state after them."""
-    steps = 0
-    while True:
-        draws = ln.load(leaps, (0, 1)) * np.uint32(random) + ln.load(leaps, (1, 1))
-        inside = draws - ln.load(memory, (_LOW, at + steps)) < ln.load(memory, (_SPAN, at + steps))
-        stayed = ln.first_of(~(inside & (ln.load(memory, (_KEY, at + steps)) == np.uint32(key))))
-        if stayed < ln.count():
-            return steps + stayed, (random * int(leaps[0, stayed]) + int(leaps[1, stayed])) & (_PERIOD - 1)
-        steps += ln.count()
-        random = (random * int(leaps[0, ln.count()]) + int(leaps[1, ln.count()])) & (_PERIOD - 1)
-
-
-def _cross_flank(
-    matrix: Matrix, memory: Array2[np.uint32], leaps: Array2[np.uint32], flank: int, i: int, random: int
-) -> tuple[int, int]:
-    """Walks back through C or J to the row in which a domain ends."""
-    memory = memory[3 * (_DIAGONALS + (flank == J)) :]
-    while True:
-        steps, random = _glide(memory, leaps, matrix.length - i, 1, random)
-        i = i - steps
-        random = _draw(random)
-        stay = _special(matrix, i - 1, flank) * (np.float32(1) - matrix.leave)
-        ended = _special(matrix, i, E) * np.float32(0.5) * _special(matrix, i, SCALE)
-        if i == 1 or _choose(random, stay, ended):
-            return i, random
-        _remember(memory, matrix.length - i, 1, _NOTHING, stay, ended)
-        i -= 1
-
-
-def _choose_exit(matrix: Matrix, memory: Array2[np.uint32], i: int, draw: int) -> tuple[int, int]:
-    """The state and node that a domain ends in. They are tried vector by vector, match states before delete states."""
-    known = int(memory[_SPAN, i]) if memory[_KEY, i] else 0
-    if 0 <= draw - int(memory[_LOW, i]) < known:
-        return MATCH, int(memory[_KEY, i]) - 1
-    factor = _special(matrix, i, FACTOR)
-    norm = np.float32(1) / _special(matrix, i, E)
-    cells = matrix.cells[2 * i * matrix.depth :]
-    deletes = matrix.deletes[i * matrix.depth :]
-    left = draw / _PERIOD
-    for turn in range(2):  # the shares may add up to a little less than the draw
-        for first in range(0, matrix.depth, 8):
-            shares = ln.splat(0, np.float64)
-            end = min(first + 8, matrix.depth)
-            for q in range(first, end):
-                matched = ln.load(cells, 2 * q) * factor * norm
-                deleted = ln.load(deletes, q) * factor * norm
-                shares += ln.convert(matched, np.float64) + ln.convert(deleted, np.float64)
-            block = ln.extract(ln.total(shares, 4), matrix.lane)
-            if left >= block:
-                left -= block
-                continue
-            for place in range(8 * first, 8 * end):
-                q = place >> 3
-                deleted_one = place & 4
-                stripe = place & 3
-                value = deletes[q, matrix.lane + stripe] if deleted_one else cells[2 * q, matrix.lane + stripe]
-                share = value * factor * norm
-                k = stripe * matrix.depth + q
-                if left < share:
-                    if share * _PERIOD > known and not (deleted_one or turn):
-                        below = np.float32(draw / _PERIOD - left)
-                        _remember(memory, i, k + 1, below, share, np.float32(1 - np.float64(below) - share))
-                    return DELETE if deleted_one else MATCH, k
-                left -= share
-    return MATCH, 0
-
-
-def _cross_domain(
-    matrix: Matrix,
-    memory: Array2[np.uint32],
-    leaps: Array2[np.uint32],
-    i: int,
-    random: int,
-    usage: Array1[np.float32],
-    segment: Array1[np.int32],
-) -> int:
-    """Walks back from E in row i to B. Notes the outermost match states, and how many residues each node emits."""
-    random = _draw(random)
-    state, k = _choose_exit(matrix, memory[3 * _EXIT :], i, random)
-    segment[1] = i
-    segment[3] = -1
-    while state != _BEGIN:
-        if state == MATCH:
-            segment[3] = max(segment[3], k)
-            remembered = memory[3 * ((i - k) % _DIAGONALS) :]
-            key = i - k + (1 << 30)
-            steps, random = _glide(remembered, leaps, matrix.length - i, key, random)
-            i = i - steps - 1
-            k = k - steps - 1
-            random = _draw(random)
-            q, stripe = _place(matrix, k + 1)
-            entered = _special(matrix, i, B) * matrix.moves[move_place(q, ENTER) + stripe]
-            stay = _leaving(matrix, i, k, MATCH, MM)
-            inserted = _leaving(matrix, i, k, INSERT, IM)
-            deleted = _leaving(matrix, i, k, DELETE, DM)
-            state = _choose(random, entered, stay, inserted, deleted) - 1
-            if state == MATCH:
-                _remember(remembered, matrix.length - i - 1, key, entered, stay, inserted + deleted)
-        elif state == INSERT:
-            usage[k] += 1
-            i = i - 1
-            random = _draw(random)
-            state = (
-                INSERT
-                if _choose(random, _leaving(matrix, i, k, MATCH, MI), _leaving(matrix, i, k, INSERT, II))
-                else MATCH
-            )
-        else:
-            usage[k] = 0 if segment[3] >= 0 else 1
-            k = k - 1
-            random = _draw(random)
-            state = (
-                DELETE
-                if _choose(random, _leaving(matrix, i, k, MATCH, MD), _leaving(matrix, i, k, DELETE, DD))
-                else MATCH
-            )
-    segment[0] = i + 1
-    segment[2] = k + 1
-    return random
-
-
-def _note_odds(
-    odds: StripedOdds,
-    model: int,
-    depth: int,
-    sequence: Array1[np.uint8],
-    unusual: bool,
-    usage: Array2[np.float32],
-    segment: Array1[np.int32],
-    path_odds: Array1[np.float32],
-) -> None:
-    """Gives a domain's residues, all but the first, their odds under its own composition. Puts `usage` back to ones."""
-    table = ln.scratch(np.float32, SYMBOLS)
-    norm = np.float32(1) / np.float32(segment[1] - segment[0] + 1)
-    null2.mean_odds(odds.by_node[odds.first_nodes[model] :], depth, usage, segment[2], segment[3] + 1, norm, table)
-    if unusual:
-        null2.complete(odds.symbols, table)
-    for k in range(segment[2], segment[3] + 1, ln.count()):
-        ln.store(usage, (0, k), 1)
-    for i in range(segment[0], segment[1], ln.count()):
-        found = ln.lookup(table, 0, ln.load(sequence, i), SYMBOLS)
-        ln.store(path_odds, i, ln.select(ln.iota() < segment[1] - i, found, ln.load(path_odds, i)))
-
-
-class Sampler(NamedTuple):
-    leaps: Array2[np.uint32]
-    random: int  # the generator's state at the start of every region
-
-
-def _sample(
-    odds: StripedOdds,
-    model: int,
-    matrix: Matrix,
-    sequence: Array1[np.uint8],
-    sampler: Sampler,
-    memory: Array2[np.uint32],
-    work: Array2[np.float32],
-    segments: Array2[np.int32],
-    corrections: Array1[np.float32],
-) -> int:
-    """Samples the paths, lists their domains in `segments`, and returns how many those are."""
-    usage = work[:1]
-    path_odds = work[1]
-    summed = work[2]
-    for i in range(0, max(matrix.length, 4 * matrix.depth) + 1, ln.count()):
-        ln.store(usage, (0, i), 1)
-        ln.store(path_odds, i, 1)
-        ln.store(summed, i, 0)
-    for way in range(0, MEMORY_ROWS, 3):
-        for i in range(0, matrix.length + ln.count(), ln.count()):
-            ln.store(memory, (way + _KEY, i), 0)
-    unusual = False
-    for i in range(matrix.length):
-        unusual |= sequence[i] >= len(odds.symbols.background)
-
-    found = 0
-    random = sampler.random
-    for sample in range(SAMPLES):
-        i = matrix.length
-        flank = C
-        while flank != N:
-            segment = segments[found]
-            i, random = _cross_flank(matrix, memory, sampler.leaps, flank, i, random)
-            random = _draw(_cross_domain(matrix, memory, sampler.leaps, i, random, usage[0], segment))
-            _note_odds(odds, model, matrix.depth, sequence, unusual, usage, segment, path_odds)
-            segment[4], found, i = sample, found + 1, int(segment[0]) - 1
-            flank = (
-                J
-                if _choose(random, _special(matrix, i, N) * matrix.leave, _special(matrix, i, J) * matrix.leave)
-                else N
-            )
-        for i in range(0, matrix.length, ln.count()):
-            ln.store(summed, i, ln.load(summed, i) + ln.load(path_odds, i))
-            ln.store(path_odds, i, 1)
-    for i in range(matrix.length):
-        corrections[i] = math.log(summed[i] / np.float32(SAMPLES))
-    return found
+    region: Int32
+    first: Int32
+    last: Int32
 
 
 class Ensembles(NamedTuple):
-    """What sampling gives for the regions."""
+    """What sampling gives for a set of regions."""
 
     first: Array1[np.int64]  # where each region's residues start in `corrections`
-    corrections: Array1[np.float32]  # each residue's log-odds under the second null model
-    envelopes: Array2[np.int32]  # rows of (region, first, last), with the region's residues counted from 1
-    filled: Array1[np.int64]  # how many of those rows are
+    corrections: Array1[np.float32]  # each residue's log-odds under null2, in nats
+    envelopes: Array1[Envelope]  # in no particular order
+    count: Array1[np.int64]  # one number: how many envelopes there are so far
 
 
-def _quad_of(
-    problem: Problem, cells: Array2[np.float32], deletes: Array2[np.float32], trail: Array2[np.float32], lane: int
-) -> Matrix:
-    length = int(ln.extract(problem.length, lane))
-    leave = ln.extract(problem.leave, lane)
-    return Matrix(cells, deletes, trail, problem.moves, problem.depth, lane, length, leave)
+class _Memos(NamedTuple):
+    """If `key` is that of the step at hand, `span` random numbers from `low` on surely take it. A key of 0 is empty."""
+
+    key: Work2[np.uint32]  # (_MEMOS, rows), as are the others
+    low: Work2[np.uint32]
+    span: Work2[np.uint32]
+
+
+class Workspace(NamedTuple):
+    """What `split_regions` needs for one batch."""
+
+    matrix: forward.MatrixWorkspace
+    specials: Work3[np.float32]
+    memos: _Memos
+    usage: Work2[np.float32]  # (1, nodes): how many residues each node emits in a domain. It is 1 between domains
+    path_odds: Work1[np.float32]  # each residue's null2 odds in the current path
+    summed_odds: Work1[np.float32]  # their sums over the paths
+    segments: Work1[Segment]
+    clustering: clusters.Workspace
+
+    @classmethod
+    def sized(cls, rows: int, Q: int, vectors: int, lanes: int) -> Self:
+        """The sizes are the largest L + 1, the largest Q and the largest (L + 1) Q."""
+        reach = max(rows, STRIPES * Q)
+        memo = ln.work(_MEMOS, rows + 2 * lanes)
+        return cls(
+            matrix=forward.MatrixWorkspace.sized(vectors, lanes),
+            specials=ln.work(rows, 2, lanes),
+            memos=_Memos(memo, memo, memo),
+            usage=ln.work(1, reach + 2 * lanes),
+            path_odds=ln.work(reach + 2 * lanes),
+            summed_odds=ln.work(reach + 2 * lanes),
+            segments=ln.work(SAMPLES * rows),
+            clustering=clusters.Workspace.sized(SAMPLES * rows, reach, lanes),
+        )
+
+
+class _Quad(NamedTuple):
+    """One region's part of a batch's Forward matrix. Nodes count from 0."""
+
+    cells: Array4[np.float32]
+    deletes: Array3[np.float32]
+    specials: Specials
+    transitions: Array3[np.float32]
+    Q: int
+    lane: int  # the first of its four
+    L: int
+    p_move: np.float32
+
+
+def _special(quad: _Quad, i: int, state: int) -> np.float32:
+    return special_at(quad.specials, quad.lane, i, state)
+
+
+def _locate(quad: _Quad, k: int) -> tuple[int, int]:
+    """The vector q and the stripe of node k. Three comparisons are quicker than a division."""
+    stripe = (k >= quad.Q) + (k >= 2 * quad.Q) + (k >= 3 * quad.Q)
+    return k - stripe * quad.Q, stripe
+
+
+def _entering(quad: _Quad, i: int, k: int) -> np.float32:
+    """B(i) enter(k)."""
+    q, stripe = _locate(quad, k)
+    return _special(quad, i, B) * quad.transitions[q, ENTER, stripe]
+
+
+def _leaving(quad: _Quad, i: int, k: int, state: int, transition: int) -> np.float32:
+    """A state of cell (i, k), times one of its transitions."""
+    if k < 0:
+        return ZERO
+    q, stripe = _locate(quad, k)
+    lane = quad.lane + stripe
+    value = quad.deletes[i, q, lane] if state == DELETE else quad.cells[i, q, state, lane]
+    return value * _special(quad, i, FACTOR) * quad.transitions[q, transition, stripe]
+
+
+def _remember(
+    memos: _Memos, at: tuple[int, int], key: int, below: np.float32, weight: np.float32, above: np.float32
+) -> None:
+    """Note which random numbers choose `weight`, given the sums of the weights before it and after it."""
+    low, span = sure_range(below, weight, above)
+    if span > 0:
+        memos.key[at] = key
+        memos.low[at] = int(low)
+        memos.span[at] = int(span)
+
+
+def _skip(memos: _Memos, generator: Generator, memo: int, start: int, key: int, random: int) -> tuple[int, int]:
+    """How many steps in a row surely stay on a diagonal or in a flank, and the generator's state after them.
+
+    These memos are indexed by L - i, so that a walk back through the rows reads them forwards from `start`.
+    """
+    steps = 0
+    while True:
+        at = memo, start + steps
+        is_inside = next_draws(generator, random) - ln.load(memos.low, at) < ln.load(memos.span, at)
+        stayed = ln.first_of(~(is_inside & (ln.load(memos.key, at) == np.uint32(key))))
+        if stayed < ln.count():
+            return steps + stayed, leap(generator, random, stayed)
+        steps += ln.count()
+        random = leap(generator, random, ln.count())
+
+
+def _cross_flank(quad: _Quad, memos: _Memos, generator: Generator, flank: int, i: int, random: int) -> tuple[int, int]:
+    """Walk back through C or J. Returns the row in which a domain ends, and the generator's state."""
+    memo = _J_MEMO if flank == J else _C_MEMO
+    while True:
+        steps, random = _skip(memos, generator, memo, quad.L - i, _FLANK_KEY, random)
+        i -= steps
+        random = draw(random)
+        from_flank = _special(quad, i - 1, flank) * (np.float32(1) - quad.p_move)
+        from_end = _special(quad, i, E) * np.float32(0.5) * _special(quad, i, SCALE)
+        if i == 1 or choose(random, from_flank, from_end):
+            return i, random
+        _remember(memos, (memo, quad.L - i), _FLANK_KEY, ZERO, from_flank, from_end)
+        i -= 1
+
+
+def _choose_exit(quad: _Quad, memos: _Memos, i: int, random: int) -> tuple[int, int]:
+    """The state and node from which E(i) is reached. HMMER tries them vector by vector, matches before deletes.
+
+    The row's memo has the likeliest match state that has been chosen so far, with the key k + 1.
+    """
+    at = _EXIT_MEMO, i
+    known_span = int(memos.span[at]) if memos.key[at] else 0
+    if 0 <= random - int(memos.low[at]) < known_span:
+        return MATCH, int(memos.key[at]) - 1
+    factor = _special(quad, i, FACTOR)
+    norm = np.float32(1) / _special(quad, i, E)
+    left = random / PERIOD
+    for lap in range(2):  # The shares may add up to a little less than the random number.
+        for first in range(0, quad.Q, _EXIT_BLOCK):
+            end = min(first + _EXIT_BLOCK, quad.Q)
+            shares = ln.splat(0, np.float64)
+            for q in range(first, end):
+                matches = ln.load(quad.cells, (i, q, MATCH)) * factor * norm
+                deletes = ln.load(quad.deletes, (i, q)) * factor * norm
+                shares += ln.convert(matches, np.float64) + ln.convert(deletes, np.float64)
+            block = ln.extract(ln.total(shares, STRIPES), quad.lane)
+            if left >= block:
+                left -= block
+                continue
+            for q in range(first, end):
+                for turn in range(2 * STRIPES):
+                    state = MATCH if turn < STRIPES else DELETE
+                    stripe = turn % STRIPES
+                    lane = quad.lane + stripe
+                    value = quad.cells[i, q, MATCH, lane] if state == MATCH else quad.deletes[i, q, lane]
+                    share = value * factor * norm
+                    if left < share:
+                        k = stripe * quad.Q + q
+                        if state == MATCH and lap == 0 and share * PERIOD > known_span:
+                            below = np.float32(random / PERIOD - left)
+                            _remember(memos, at, k + 1, below, share, np.float32(1 - np.float64(below) - share))
+                        return state, k
+                    left -= share
+    return MATCH, 0
+
+
+def _cross_domain(quad: _Quad, work: Workspace, generator: Generator, i: int, random: int, segment: Segment) -> int:
+    """Walk back from E(i) to B, filling in `segment` and `work.usage`. Returns the generator's state."""
+    usage = work.usage[0]
+    random = draw(random)
+    state, k = _choose_exit(quad, work.memos, i, random)
+    segment.last = i
+    segment.last_node = _NO_NODE  # until the walk meets a match state
+    while state != _BEGIN:
+        if state == MATCH:
+            segment.last_node = max(segment.last_node, k)
+            memo = (i - k) % _DIAGONALS
+            key = i - k + _DIAGONAL_KEYS
+            steps, random = _skip(work.memos, generator, memo, quad.L - i, key, random)
+            i -= steps + 1
+            k -= steps + 1
+            random = draw(random)
+            from_begin = _entering(quad, i, k + 1)
+            from_match = _leaving(quad, i, k, MATCH, MM)
+            from_insert = _leaving(quad, i, k, INSERT, IM)
+            from_delete = _leaving(quad, i, k, DELETE, DM)
+            state = _BEGIN + choose(random, from_begin, from_match, from_insert, from_delete)
+            if state == MATCH:
+                _remember(work.memos, (memo, quad.L - i - 1), key, from_begin, from_match, from_insert + from_delete)
+        elif state == INSERT:
+            usage[k] += 1
+            i -= 1
+            random = draw(random)
+            extends = choose(random, _leaving(quad, i, k, MATCH, MI), _leaving(quad, i, k, INSERT, II))
+            state = INSERT if extends else MATCH
+        else:
+            usage[k] = 1 if segment.last_node == _NO_NODE else 0  # Nodes past the segment would not be reset.
+            k -= 1
+            random = draw(random)
+            extends = choose(random, _leaving(quad, i, k, MATCH, MD), _leaving(quad, i, k, DELETE, DD))
+            state = DELETE if extends else MATCH
+    segment.first = i + 1
+    segment.first_node = k + 1
+    return random
+
+
+def _note_null2_odds(
+    odds: StripedOdds,
+    model: int,
+    Q: int,
+    sequence: Array1[np.uint8],
+    is_ambiguous: bool,
+    work: Workspace,
+    segment: Segment,
+) -> None:
+    """Give a domain's residues their odds under its own composition, and reset `usage`. HMMER skips the first one."""
+    first = segment.first
+    last = segment.last
+    end_node = segment.last_node + 1
+    table = ln.scratch(np.float32, SYMBOLS)
+    norm = np.float32(1) / np.float32(last - first + 1)
+    null2.mean_odds(
+        odds.by_node[odds.first_nodes[model] :], Q, work.usage[:1], segment.first_node, end_node, norm, table
+    )
+    if is_ambiguous:
+        null2.add_ambiguity_codes(odds.symbols, table)
+    for k in range(segment.first_node, end_node, ln.count()):
+        ln.store(work.usage, (0, k), 1)
+    for i in range(first, last, ln.count()):
+        own = ln.lookup(table, 0, ln.load(sequence, i), SYMBOLS)
+        ln.store(work.path_odds, i, ln.select(ln.iota() < last - i, own, ln.load(work.path_odds, i)))
+
+
+def _reset(work: Workspace, L: int, reach: int) -> None:
+    for i in range(0, reach + 1, ln.count()):
+        ln.store(work.usage, (0, i), 1)
+        ln.store(work.path_odds, i, 1)
+        ln.store(work.summed_odds, i, 0)
+    for memo in range(_MEMOS):
+        for i in range(0, L + ln.count(), ln.count()):
+            ln.store(work.memos.key, (memo, i), 0)
+
+
+def _sample_paths(
+    odds: StripedOdds, model: int, quad: _Quad, sequence: Array1[np.uint8], generator: Generator, work: Workspace
+) -> Array1[Segment]:
+    """Return the domains of all the paths, and fill `work.summed_odds`."""
+    is_ambiguous = False
+    for i in range(quad.L):
+        is_ambiguous |= sequence[i] >= len(odds.symbols.background)
+    count = 0
+    random = generator.first_state
+    for sample in range(SAMPLES):
+        i = quad.L
+        flank = C
+        while flank != N:
+            segment = work.segments[count]
+            segment.sample = sample
+            count += 1
+            i, random = _cross_flank(quad, work.memos, generator, flank, i, random)
+            random = _cross_domain(quad, work, generator, i, random, segment)
+            _note_null2_odds(odds, model, quad.Q, sequence, is_ambiguous, work, segment)
+            i = int(segment.first) - 1
+            random = draw(random)
+            has_earlier_domain = choose(random, _special(quad, i, N) * quad.p_move, _special(quad, i, J) * quad.p_move)
+            flank = J if has_earlier_domain else N
+        for i in range(0, quad.L, ln.count()):
+            ln.store(work.summed_odds, i, ln.load(work.summed_odds, i) + ln.load(work.path_odds, i))
+            ln.store(work.path_odds, i, 1)
+    return work.segments[:count]
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
@@ -348,32 +343,36 @@ def split_regions(
     item: int,
     odds: StripedOdds,
     residues: Array1[np.uint8],
-    groups: Batches,
-    sampler: Sampler,
-    cells: Work2[np.float32],
-    trail: Work2[np.float32],
-    memory: Work2[np.uint32],
-    work: Work2[np.float32],
-    integers: Work1[np.int32],
-    segments: Work2[np.int32],
+    batches: Batches,
+    generator: Generator,
+    work: Workspace,
     out: Ensembles,
 ) -> None:
-    """Finds the envelopes of a group of regions. `domains.py` has the sizes of the workspace."""
-    problem = problem_of(odds, groups, item, True)
-    deletes = cells[2 * problem.depth * (problem.rows + 1) :]
-    forward(odds, residues, problem, cells, deletes, 2, trail)
-    for lane in range(0, ln.count(), 4):
-        region = groups.member[item, lane]
-        if region >= 0:
-            matrix = _quad_of(problem, cells, deletes, trail, lane)
-            sequence = residues[groups.start[item, lane] :]
-            corrections = out.corrections[out.first[region] :]
-            found = _sample(odds, groups.model[item], matrix, sequence, sampler, memory, work, segments, corrections)
-            for kept in range(find_envelopes(segments[:found], max(matrix.length, 4 * matrix.depth), integers)):
-                envelope = out.envelopes[ln.atomic_add(out.filled, 0, 1)]
-                envelope[0] = region
-                envelope[1] = segments[kept, 0]
-                envelope[2] = segments[kept, 1]
+    """Find the envelopes and null2 corrections of a batch of regions. The generator starts afresh in each region."""
+    batch = batch_of(odds, batches, item, True)
+    matrix = forward.matrix_in(work.matrix, batch.L + 1, batch.Q)
+    specials = ln.reshape(work.specials, (batch.L + 1, 2, ln.count()))
+    forward.fill_forward(odds, residues, batch, matrix, specials)
+    for lane in range(0, ln.count(), STRIPES):
+        region = batches.member[item, lane]
+        if region < 0:
+            continue
+        L = int(batches.length[item, lane])
+        p_move = ln.extract(batch.p_move, lane)
+        quad = _Quad(matrix.cells, matrix.deletes, specials, batch.transitions, batch.Q, lane, L, p_move)
+        reach = max(L, STRIPES * batch.Q)
+        _reset(work, L, reach)
+        segments = _sample_paths(
+            odds, batches.model[item], quad, residues[batches.start[item, lane] :], generator, work
+        )
+        for i in range(L):
+            out.corrections[out.first[region] + i] = math.log(work.summed_odds[i] / np.float32(SAMPLES))
+        found = clusters.find_envelopes(segments, reach, work.clustering)
+        for c in range(len(found)):
+            envelope = out.envelopes[ln.atomic_add(out.count, 0, 1)]
+            envelope.region = region
+            envelope.first = found[c].first
+            envelope.last = found[c].last
 
 
-split_regions_alone = split_regions.with_lanes(4)
+split_regions_alone = split_regions.with_lanes(STRIPES)

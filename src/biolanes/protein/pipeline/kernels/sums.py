@@ -1,9 +1,10 @@
-"""Float32 sums whose order matters, and the copying of runs."""
+"""Float32 sums in the order in which HMMER adds them, and the gathering of alignments' columns."""
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2
+from biolanes.lanes import Array1
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Column
 
 
 @ln.kernel()
@@ -26,26 +27,30 @@ def sum_compensated(
     runs: Array1[np.int64],
     out: Array1[np.float32],
 ) -> None:
-    """Kahan's sum over each r from runs[item] up to runs[item + 1] of values[first[r]:first[r + 1]], then zeros[r] 0s.
+    """Kahan's compensated sum of the runs from runs[item] up to runs[item + 1].
 
-    HMMER sums a whole target this way, with zeros outside its regions.
+    Run r is values[first[r]:first[r + 1]], followed by zeros[r] zeros. HMMER sums the null2 corrections of a whole
+    target in this way, and they are 0 outside its regions.
     """
-    total = lost = np.float32(0)
+    total = np.float32(0)
+    lost = np.float32(0)
     for run in range(runs[item], runs[item + 1]):
         end = first[run + 1]
         # A zero still adds what was lost, but after a few of them nothing changes.
         for i in range(first[run], end + min(zeros[run], 4)):
             corrected = (values[i] if i < end else np.float32(0)) - lost
-            total, lost = total + corrected, ((total + corrected) - total) - corrected
+            grown = total + corrected
+            lost = (grown - total) - corrected
+            total = grown
     out[item] = total
 
 
 @ln.kernel()
-def copy_runs(
-    item: int, source: Array2[np.uint8], first: Array1[np.int64], bounds: Array1[np.int64], out: Array2[np.uint8]
+def copy_columns(
+    item: int, source: Array1[Column], first: Array1[np.int64], bounds: Array1[np.int64], out: Array1[Column]
 ) -> None:
-    """out[bounds[item]:bounds[item + 1]] = as many rows of `source`, from first[item]."""
+    """Fill out[bounds[item]:bounds[item + 1]] from source[first[item]:]. Copying bytes lets the loop vectorise."""
     run = ln.view_as(source[first[item] :], np.uint8)
-    place = ln.view_as(out[bounds[item] : bounds[item + 1]], np.uint8)
-    for i in range(len(place)):
-        place[i] = run[i]
+    copy = ln.view_as(out[bounds[item] : bounds[item + 1]], np.uint8)
+    for i in range(len(copy)):
+        copy[i] = run[i]

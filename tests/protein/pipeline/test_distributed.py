@@ -9,21 +9,21 @@ import pytest
 
 from biolanes import InputError, InputWarning, cli, protein
 from biolanes.protein.hmmer2 import distributed as plan7_sharding
-from biolanes.protein.pipeline import distributed as sharding
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import distributed, run
 from tests.conftest import ROOT
 from tests.flow import spread
 from tests.protein.hmmer2 import reference
 
-MODELS, PROTEINS = ROOT / "examples" / "models.hmm", ROOT / "examples" / "proteins.fa"
+MODELS = ROOT / "examples" / "models.hmm"
+PROTEINS = ROOT / "examples" / "proteins.fa"
 
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(sharding, "_LEAST_CELLS", 1)
-    monkeypatch.setattr(sharding, "_LEAST_NODES", 300)
-    monkeypatch.setattr(sharding, "_LEAST_STEPS", 12)
-    monkeypatch.setattr(pipeline, "BLOCK_RESIDUES", 200_000)
+    monkeypatch.setattr(distributed, "_LEAST_CELLS", 1)
+    monkeypatch.setattr(distributed, "_LEAST_NODES", 300)
+    monkeypatch.setattr(distributed, "_LEAST_STEPS", 12)
+    monkeypatch.setattr(run, "BLOCK_RESIDUES", 200_000)
 
 
 def output(tmp_path, sequences, *options):
@@ -35,7 +35,8 @@ def output(tmp_path, sequences, *options):
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_on_a_cluster_and_resumed(cluster, tmp_path, compressed):
-    sequences, folder = tmp_path / "protéines 1.fa", tmp_path / "steps"
+    sequences = tmp_path / "protéines 1.fa"
+    folder = tmp_path / "steps"
     sequences.write_bytes(gzip.compress(PROTEINS.read_bytes(), 1) if compressed else PROTEINS.read_bytes())
     expected = output(tmp_path, sequences)
     assert output(tmp_path, sequences, "--cluster", cluster.scheduler.address, "--resume", folder) == expected
@@ -55,7 +56,8 @@ def test_the_library_takes_a_client(cluster):
 
 
 def test_repairs_give_one_warning_and_a_fault_its_line(tmp_path):
-    path, text = tmp_path / "proteins.fa", PROTEINS.read_text().replace("\nM", "\nM-")
+    path = tmp_path / "proteins.fa"
+    text = PROTEINS.read_text().replace("\nM", "\nM-")
     path.write_text(text)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -87,7 +89,7 @@ def check_command(capfd, cluster, folder, steps, *command):
 
 @pytest.mark.parametrize("command", [["phmmer"], ["jackhmmer", "-N", 2]])
 def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command):
-    monkeypatch.setattr(sharding, "_LEAST_STEPS", 3)
+    monkeypatch.setattr(distributed, "_LEAST_STEPS", 3)
     clock = itertools.count()
     monkeypatch.setattr("time.ctime", lambda *_: str(next(clock)))
     files = some_proteins(tmp_path / "queries", 2), some_proteins(tmp_path / "targets", 60)
@@ -97,7 +99,7 @@ def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command)
 @pytest.mark.parametrize(("pressed", "queries"), [(False, 90), (True, 220), (True, 70)])
 def test_a_scan(cluster, tmp_path, capfd, monkeypatch, pressed, queries):
     monkeypatch.setattr("biolanes.protein.programs.hmmscan._BLOCK_RESIDUES", 60_000)
-    monkeypatch.setattr(sharding, "_LEAST_STEPS", 6)
+    monkeypatch.setattr(distributed, "_LEAST_STEPS", 6)
     models = shutil.copy(MODELS, tmp_path)
     if pressed:
         assert cli.run(["hmmpress", models]) == 0

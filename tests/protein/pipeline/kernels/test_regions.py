@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from biolanes.protein.pipeline.kernels.layout import SCALE, B, C, E, J, N
-from biolanes.protein.pipeline.kernels.regions import Trails, find_regions
+from biolanes.protein.pipeline.kernels.regions import ParserResults, Posteriors, Region, find_regions
 
 UNIT = 64  # Probabilities are multiples of 1 / UNIT, so that their sums are exact.
 
 
 def found(begins, ends, occupancy, longest):
-    """Runs the kernel on trails that decode to these posteriors, which are indexed from 1, and whose scales differ."""
+    """Runs the kernel on special states with unequal scales that decode to these posteriors, indexed from 1."""
     length = len(begins) - 1
     forward, backward = np.zeros((2, length + 1, 8), np.float32)
     forward[:, SCALE], backward[:, SCALE] = 2.0 ** np.random.default_rng(0).integers(0, 2, (2, length + 1))
@@ -20,15 +20,20 @@ def found(begins, ends, occupancy, longest):
     forward[:-1, B] = begins[1:]
     forward[:, E] = ends
     forward[:-1, [N, J, C]] = ((1 - occupancy[1:]) * (length + 3) / length / 3)[:, None]
-    trails = [Trails(each.reshape(-1, 4), *np.zeros((2, 1), np.int64)) for each in (forward, backward)]
-    expected, regions, count = np.empty(1, np.float32), np.empty((length, 4), np.int32), np.zeros(1, np.int64)
-    find_regions(1, *trails, np.int32([length]), np.int64([longest]), (3, length + 1), expected, regions, count)
+    results = [ParserResults(each.reshape(-1, 2, 4), *np.zeros((2, 1), np.int64)) for each in (forward, backward)]
+    expected = np.empty(1, np.float32)
+    regions = np.empty(length, Region)
+    count = np.zeros(1, np.int64)
+    find_regions(
+        1, *results, np.int32([length]), np.int64([longest]), Posteriors.sized(length), expected, regions, count
+    )
     assert expected[0] == begins[1:].sum()
-    return regions[: count[0], 1:].tolist()
+    return [list(region[1:]) for region in regions[: count[0]].tolist()]
 
 
 def naive(begins, ends, occupancy, longest):
-    spans, first = [], None
+    spans = []
+    first = None
     for i in range(1, len(begins)):
         if first is None:
             if occupancy[i] >= 0.25:
@@ -49,7 +54,8 @@ def naive(begins, ends, occupancy, longest):
 
 @pytest.mark.parametrize("longest", [4, 9, 1000])
 def test_regions_follow_their_definition(longest):
-    rng, several = np.random.default_rng(longest), set()
+    rng = np.random.default_rng(longest)
+    several = set()
     for length in range(1, 80):
         begins, ends = rng.integers(0, 6, (2, length + 1)) / UNIT
         occupancy = (rng.integers(0, 40, length + 1) + 0.75) / UNIT

@@ -7,7 +7,8 @@ from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 def match_scores(model):
     """(symbols, nodes), in nats."""
-    alphabet, background = model.alphabet, np.array(model.alphabet.background, np.float32).astype(float)
+    alphabet = model.alphabet
+    background = np.array(model.alphabet.background, np.float32).astype(float)
     residues = np.log(model.match[1:] / background).T
     never = np.full(model.nodes, -np.inf)
     members = [[alphabet.symbols.index(letter) for letter in letters] for letters in alphabet.ambiguities]
@@ -28,9 +29,12 @@ def _units(nats, per_bit):
 
 
 def msv(model, sequence):
-    scores, nodes = _units(match_scores(model), 3), model.nodes
-    flank, entry = _units(np.log(3 / (len(sequence) + 3)), 3), _units(np.log(2 / (nodes * (nodes + 1))), 3)
-    row, best = np.zeros(nodes), 190 + flank + entry
+    scores = _units(match_scores(model), 3)
+    nodes = model.nodes
+    flank = _units(np.log(3 / (len(sequence) + 3)), 3)
+    entry = _units(np.log(2 / (nodes * (nodes + 1))), 3)
+    row = np.zeros(nodes)
+    best = 190 + flank + entry
     for x in sequence:
         row = np.maximum(np.append(0, row[:-1]), max(190, best - 3) + flank + entry) + scores[x]
         best = max(best, row.max())
@@ -39,8 +43,10 @@ def msv(model, sequence):
 
 def viterbi(model, sequence):
     with np.errstate(divide="ignore"):
-        t, enter = _units(np.log(model.transitions[1:].astype(float)), 500).T, _units(np.log(entries(model)), 500)
-    scores, flank = _units(match_scores(model), 500), _units(np.log(3 / (len(sequence) + 3)), 500)
+        t = _units(np.log(model.transitions[1:].astype(float)), 500).T
+        enter = _units(np.log(entries(model)), 500)
+    scores = _units(match_scores(model), 500)
+    flank = _units(np.log(3 / (len(sequence) + 3)), 500)
     match, insert, delete = np.full((3, model.nodes), -np.inf)
     best = -32768
     for x in sequence:
@@ -54,7 +60,9 @@ def viterbi(model, sequence):
 
 
 def bias(model, sequence):
-    alphabet, length, run = model.alphabet, len(sequence), model.nodes / 8
+    alphabet = model.alphabet
+    length = len(sequence)
+    run = model.nodes / 8
     meanings = [*alphabet.symbols[: alphabet.size], "", *alphabet.ambiguities, "", ""]
     members = [[alphabet.symbols.index(letter) for letter in letters] for letters in meanings]
     odds = [model.composition[m].sum() / np.array(alphabet.background)[m].sum() if m else 1 for m in members]
@@ -66,14 +74,19 @@ def bias(model, sequence):
 
 
 def forward(model, sequence):
-    t, enter, odds = model.transitions[1:].astype(np.longdouble).T, entries(model), np.exp(match_scores(model))
+    t = model.transitions[1:].astype(np.longdouble).T
+    enter = entries(model)
+    odds = np.exp(match_scores(model))
     match, insert, delete = np.zeros((3, model.nodes), np.longdouble)
-    leave, flank, ended = 3 / (len(sequence) + 3), 1, 0
+    leave = 3 / (len(sequence) + 3)
+    flank = 1
+    ended = 0
     for x in sequence:
         onward = match * t[MM] + insert * t[IM] + delete * t[DM]
         insert = match * t[MI] + insert * t[II]
         match = (np.append(0, onward[:-1]) + (flank + ended) * leave * enter) * odds[x]
         for k in range(1, model.nodes):
             delete[k] = match[k - 1] * t[MD, k - 1] + delete[k - 1] * t[DD, k - 1]
-        flank, ended = flank * (1 - leave), ended * (1 - leave) + (match.sum() + delete.sum()) / 2
+        flank = flank * (1 - leave)
+        ended = ended * (1 - leave) + (match.sum() + delete.sum()) / 2
     return float(np.log(ended * leave)) if ended else -np.inf

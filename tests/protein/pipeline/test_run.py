@@ -10,9 +10,7 @@ from biolanes.lanes import catalogue
 from biolanes.protein import read_models, search
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.sequences.in_memory import read_mapping
-from biolanes.protein.pipeline import forward as regions
-from biolanes.protein.pipeline import run as pipeline
-from biolanes.protein.pipeline import spill as shelf
+from biolanes.protein.pipeline import forward, run, spill
 from biolanes.protein.records import Filters
 from tests.protein import inventions
 
@@ -20,7 +18,8 @@ NO_FILTERS = Filters(1, 1, 1, bias=False)
 
 
 def invent(seed, tmp_path, sizes, count):
-    rng, path = np.random.default_rng(seed), tmp_path / "models.hmm"
+    rng = np.random.default_rng(seed)
+    path = tmp_path / "models.hmm"
     styles = [{}, {"gappy": 0.2}, {"impossible": 0.2}]
     made = [inventions.model_text(rng, f"m{n}", nodes, **styles[(n + seed) % 3]) for n, nodes in enumerate(sizes)]
     path.write_text("".join(text for text, _ in made))
@@ -30,15 +29,18 @@ def invent(seed, tmp_path, sizes, count):
 def compare(path, sequences, filters, block_residues=1 << 20, threads=1):
     with flow.Runtime(threads) as runtime:
         blocks = read_mapping(sequences, AMINO, block_residues)
-        return list(pipeline.compare(read_models(path), blocks, filters, runtime, alignments=True))
+        return list(run.compare(read_models(path), blocks, filters, runtime, alignments=True))
 
 
 def summary(comparison):
-    found, rows, columns = {}, iter(comparison.domains), comparison.columns
+    found = {}
+    rows = iter(comparison.domains)
+    columns = comparison.columns
     for label, hit in zip(comparison.labels, comparison.hits, strict=True):
         found[label.name] = [hit["score"], hit["uncorrected"]]
         for domain in (next(rows) for _ in range(hit["domains"])):
-            posteriors, columns = columns["posterior"][: domain["columns"]], columns[domain["columns"] :]
+            posteriors = columns["posterior"][: domain["columns"]]
+            columns = columns[domain["columns"] :]
             found[label.name].append((*domain.tolist()[:7], posteriors.tobytes().decode()))
     return comparison.counts[2:], found
 
@@ -91,8 +93,8 @@ def test_blocks_packs_and_threads_change_nothing(tmp_path, monkeypatch):
     path, sequences = invent(5, tmp_path, [30, 50, 20, 70], 80)
     sequences["empty"] = ""
     expected = compare(path, sequences, Filters())
-    monkeypatch.setattr(pipeline, "_PACK_NODES", 60)
-    monkeypatch.setattr(shelf, "_MOST_IN_MEMORY", 5000)
+    monkeypatch.setattr(run, "_PACK_NODES", 60)
+    monkeypatch.setattr(spill, "_MOST_IN_MEMORY", 5000)
     found = compare(path, sequences, Filters(), block_residues=700, threads=3)
     assert [summary(comparison) for comparison in found] == [summary(comparison) for comparison in expected]
     for one, other in zip(found, expected, strict=True):
@@ -110,10 +112,11 @@ def test_a_model_that_is_changed_in_place_is_searched_as_it_now_is(tmp_path):
 
 @pytest.mark.parametrize("spacer", [0, 300])
 def test_a_target_too_long_for_hmmer_has_each_of_its_domains_found(tmp_path, monkeypatch, spacer):
-    rng, path = np.random.default_rng(6), tmp_path / "model.hmm"
+    rng = np.random.default_rng(6)
+    path = tmp_path / "model.hmm"
     text, consensus = inventions.model_text(rng, "m", 50)
     path.write_text(text)
-    monkeypatch.setattr(regions, "_MOST_CELLS_IF_LONG", 1 << 18)
+    monkeypatch.setattr(forward, "_MOST_CELLS_IF_LONG", 1 << 18)
     copies = 105_000 // (50 + spacer)
     (found,) = compare(
         path, {"long": "".join(consensus + inventions.noise(rng, spacer) for _ in range(copies))}, Filters()
@@ -134,7 +137,7 @@ def test_kernels_stay_inside_their_arrays(tmp_path, monkeypatch):
 
 
 def test_a_target_past_the_limit_is_named(tmp_path, monkeypatch):
-    monkeypatch.setattr(pipeline, "LONGEST_TARGET", 99)
+    monkeypatch.setattr(run, "LONGEST_TARGET", 99)
     path, _ = invent(8, tmp_path, [20], 1)
     with pytest.raises(InputError, match="sequence giant has more than the limit of 99"):
         compare(path, {"fine": "W" * 99, "giant": "W" * 100}, Filters())

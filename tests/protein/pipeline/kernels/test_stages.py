@@ -8,12 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import lanes
 from biolanes.protein import read_models
-from biolanes.protein.pipeline import filters
-from biolanes.protein.pipeline import forward as regions
+from biolanes.protein.pipeline import filters, forward
 from biolanes.protein.pipeline.kernels import ssv
 from biolanes.protein.pipeline.profile import ProfilePack
 from tests.protein import inventions
-from tests.protein.kernels import reference
+from tests.protein.pipeline.kernels import reference
 
 # Around the lane counts, and long enough to cross a tile of the first filter. The last has long runs of deletes.
 SIZES = [(1, 0.03, 0), (2, 0.03, 0), (15, 0.03, 0), (33, 0.1, 0.3), (63, 0.03, 0), (65, 0.03, 0), (420, 0.4, 0)]
@@ -21,7 +20,8 @@ SIZES = [(1, 0.03, 0), (2, 0.03, 0), (15, 0.03, 0), (33, 0.1, 0.3), (63, 0.03, 0
 
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
-    rng, path = np.random.default_rng(11), tmp_path_factory.mktemp("stages") / "models.hmm"
+    rng = np.random.default_rng(11)
+    path = tmp_path_factory.mktemp("stages") / "models.hmm"
     made = [inventions.model_text(rng, f"m{n}", n, gappy=gappy, impossible=never) for n, gappy, never in SIZES]
     path.write_text("".join(text for text, _ in made))
     consensuses = [consensus for _, consensus in made[2:]]
@@ -53,13 +53,15 @@ def test_msv(any_target, case):
 
 def test_msv_at_each_depth_of_the_strip(target, case):
     models, block, _, expected = case
-    by_model, width, depths = expected(reference.msv).reshape(len(models), -1), ssv.best_diagonals.lanes(), set()
+    by_model = expected(reference.msv).reshape(len(models), -1)
+    width = ssv.best_diagonals.lanes()
+    depths = set()
     for copies in range(1, 24):
         pack = ProfilePack([models[4]] * copies)
-        depths.add(ssv.lay_out(pack.nodes, width, ssv.deepest(target))[0])
+        depths.add(ssv.lay_out(pack.nodes, width, ssv.largest_Q_on(target))[0])
         scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
         assert_allclose(scores, np.tile(by_model[4], copies), atol=1e-5)
-    assert depths == {6, 8, 12, ssv.deepest(target)}
+    assert depths == {6, 8, 12, ssv.largest_Q_on(target)}
 
 
 def test_msv_drops_only_what_is_below_the_threshold(case):
@@ -93,11 +95,12 @@ def test_bias(any_target, case):
 
 def test_forward_and_backward(any_target, case):
     models, block, pairs, expected = case
-    pack, null = ProfilePack(models), np.zeros(len(pairs.model), np.float32)
-    found = regions.find_candidates(pack, block, pairs, null, 1)
+    pack = ProfilePack(models)
+    null = np.zeros(len(pairs.model), np.float32)
+    found = forward.find_candidates(pack, block, pairs, null, 1)
     assert_allclose(found.score, expected(reference.forward), rtol=1e-5, atol=1e-4)
-    assert found.regions[:, 2].any()
+    assert found.regions["is_multidomain"].any()
     with lanes.use(lanes.cpu_targets()[-1]):
-        narrowest = regions.find_candidates(pack, block, pairs, null, 1)
+        narrowest = forward.find_candidates(pack, block, pairs, null, 1)
     for column, other in zip(found[1:], narrowest[1:], strict=True):
         assert_array_equal(column, other)

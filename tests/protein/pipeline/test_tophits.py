@@ -13,7 +13,8 @@ from biolanes.protein.records import COLUMN, DOMAIN, HIT, Comparison, Counts, La
 
 def ranked(targets, **options):
     """Ranks hits among 1,000 targets. Each is a name, fields of HIT, and fields of DOMAIN for each domain."""
-    hits, domains = np.zeros(len(targets), HIT), np.zeros(sum(len(found) for _, _, found in targets), DOMAIN)
+    hits = np.zeros(len(targets), HIT)
+    domains = np.zeros(sum(len(found) for _, _, found in targets), DOMAIN)
     hit_fields = [fields | {"domains": len(found)} for _, fields, found in targets]
     for table, rows in ((hits, hit_fields), (domains, [fields for _, _, found in targets for fields in found])):
         for row, fields in zip(table, rows, strict=True):
@@ -74,7 +75,9 @@ def test_only_domains_that_share_most_of_the_shorter_one_clash():
         return {"ali_from": first, "ali_to": last, "log_p": log_p, "columns": 1}
 
     best = ranked([("a", {"log_p": -90}, [domain(1, 100, -90)])])
-    half, more, beyond = domain(91, 110, -30), domain(1, 39, -80), domain(100, 200, -20)
+    half = domain(91, 110, -30)
+    more = domain(1, 39, -80)
+    beyond = domain(100, 200, -20)
     others = ranked([("a", {"log_p": -50}, [more, half, beyond]), ("b", {"log_p": -40, "target": 1}, [more])])
     lost = ranked([("a", {"log_p": -50}, [domain(40, 60, -50)])])
     kept = best_per_region([lost, others, best])
