@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import lanes as ln
 from biolanes.protein.alphabet import Alphabet
 
 MM, MI, MD, IM, II, DM, DD = range(7)
@@ -165,13 +166,16 @@ DOMAIN = np.dtype(
     align=True,
 )
 
-COLUMN = np.dtype(
-    [
-        ("state", np.uint8),  # MATCH, INSERT or DELETE; an alignment starts and ends with MATCH
-        ("residue", np.uint8),  # the target's symbol; the gap symbol under DELETE
-        ("posterior", np.uint8),  # the character that HMMER prints: 0 to 9, * or, under DELETE, a full stop
-    ]
-)
+
+class Column(ln.Record):
+    """One column of a domain's alignment."""
+
+    state: np.uint8  # MATCH, INSERT or DELETE; an alignment starts and ends with MATCH
+    residue: np.uint8  # the target's symbol; the gap symbol under DELETE
+    posterior: np.uint8  # the character that HMMER prints: 0 to 9, * or, under DELETE, a full stop
+
+
+COLUMN = np.dtype(Column)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -136,7 +136,7 @@ def test_mixed_versions_in_pieces_of_any_size(read, monkeypatch, piece_bytes):
     texts = [converted(EXAMPLE, version) for version in ("3/b", "2", "3/f")]
     expected = [model for text in texts for model in read(text)]
     monkeypatch.setattr(reader, "_PIECE_BYTES", piece_bytes)
-    monkeypatch.setattr(reader, "_SERIAL_BYTES", 200 * piece_bytes)
+    monkeypatch.setattr(reader, "_SECONDS_PER_BYTE", 1e-3 / piece_bytes)
     assert read(b"".join(texts)) == expected
     broken = b"".join(texts) + FN3.replace(b"LENG  86", b"LENG  many")
     line = broken[: broken.index(b"many")].count(b"\n") + 1

@@ -63,7 +63,7 @@ def _match_emissions(counts: Floats, alphabet: Alphabet, options: BuilderOptions
     width = estimates.posterior_means.lanes()
     means = np.empty_like(counts)
     bits = np.empty(nodes)
-    work = (sum(prior.alphas.shape), width)
+    work = estimates.PosteriorWorkspace.sized(prior, width)
     estimates.posterior_means(-(-nodes // width), prior, background, counts, work, means, bits)
     return means, float(bits.sum() / nodes)
 

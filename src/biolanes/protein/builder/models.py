@@ -13,7 +13,7 @@ from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder import estimation, weights
 from biolanes.protein.builder.estimation import Parameters
 from biolanes.protein.builder.kernels import counting, estimates
-from biolanes.protein.builder.kernels.counting import END, FIRST, HOLES, RESIDUES
+from biolanes.protein.builder.kernels.counting import Extent
 from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.weights import Codes, Doubles
 from biolanes.protein.formats.hmm.header import MOST_NODES
@@ -40,13 +40,13 @@ def checksum(codes: Codes) -> int:
     return int(out[0])
 
 
-def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArray[np.int64]:
-    """The columns are named in `counting`."""
+def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArray[Extent]:
+    """Measure each row, and refuse one that has "missing" in its middle."""
     if not codes.size:
         raise InputError("it is empty")
-    extents = np.empty((len(codes), 4), np.int64)
+    extents = np.empty(len(codes), Extent)
     counting.measure_extents(len(codes), codes, symbols_of(alphabet), extents)
-    for row in np.flatnonzero(extents[:, HOLES]).tolist():
+    for row in np.flatnonzero(extents["has_hole"]).tolist():
         raise InputError(f"{alignment.labels[row].name} has ~, which marks a fragment's missing ends, in its middle")
     return extents
 
@@ -73,8 +73,8 @@ def _weights(
     alignment: Alignment,
     codes: Codes,
     alphabet: Alphabet,
-    extents: NDArray[np.int64],
-    marked: Any,
+    extents: NDArray[Extent],
+    marked: NDArray[np.bool_] | None,
     options: BuilderOptions,
 ) -> Doubles:
     """Weight the rows by the method that the options choose. The default is position-based weights."""
@@ -127,8 +127,9 @@ def _weigh_and_choose_columns(
             raise InputError("it has no #=GC RF line to mark the model's columns by hand")
         marked = (_annotation(alignment, REFERENCE)[:, None] != list(GAPS[:3])).all(axis=1)
     weight = _weights(alignment, codes, alphabet, extents, marked, options)
-    for row in np.flatnonzero(extents[:, RESIDUES] <= options.fragthresh * codes.shape[1]).tolist():
-        codes[row, : extents[row, FIRST]] = codes[row, extents[row, END] :] = missing
+    for row in np.flatnonzero(extents["residues"] <= options.fragthresh * codes.shape[1]).tolist():
+        codes[row, : extents["first"][row]] = missing
+        codes[row, extents["end"][row] :] = missing
     is_node = _filled_columns(codes, alphabet, weight, options.symfrac) if marked is None else marked
     if not is_node.any():
         raise InputError("no column is marked" if options.hand else f"no column has {options.symfrac:.0%} residues")
@@ -171,16 +172,16 @@ def from_alignment(alignment: Alignment, alphabet: Alphabet, options: BuilderOpt
 
 def with_gaps(transitions: Floats, opening: float | None, extending: float | None) -> Floats:
     """Copy the transitions, and set the probabilities of opening and of extending a gap at every node, where given."""
-    moves = transitions.copy()
+    changed = transitions.copy()
     if opening is not None:
-        moves[:, MM] = 1 - 2 * opening
-        moves[:, MI] = opening
-        moves[:, MD] = opening
-        moves[-1, MM] = 1 - opening
+        changed[:, MM] = 1 - 2 * opening
+        changed[:, MI] = opening
+        changed[:, MD] = opening
+        changed[-1, MM] = 1 - opening
     if extending is not None:
-        moves[:, IM:] = 1 - extending, extending, 1 - extending, extending
-    moves[-1, [MD, DM, DD]] = 0, 1, 0
-    return moves
+        changed[:, IM:] = 1 - extending, extending, 1 - extending, extending
+    changed[-1, [MD, DM, DD]] = 0, 1, 0
+    return changed
 
 
 def from_sequence(
@@ -222,7 +223,7 @@ def _max_length(transitions: Floats, options: BuilderOptions) -> int:
     if options.w_length or not options.w_beta or nodes == 1:
         return options.w_length or (1 if options.w_beta else 4 * nodes)
     length = np.array([max(nodes, min(20 * nodes, 100_000))])
-    estimates.longest_emission(1, transitions, options.w_beta, (3, nodes + 1), length)
+    estimates.longest_emission(1, transitions, options.w_beta, estimates.LengthWorkspace.sized(nodes), length)
     return int(length[0])
 
 
@@ -233,8 +234,16 @@ def _model(
     emitted = np.zeros((1, alphabet.size), np.float32)
     estimates.sum_emissions(1, tables.match, tables.inserts.copy(), tables.transitions, emitted[0])
     return Model(
-        *(name, None, None, alphabet, tables.match, tables.transitions, estimation.frequencies(emitted)[0]),
-        *(UNCALIBRATED, {}, _consensus(tables.match, consensus, alphabet)),
+        name=name,
+        accession=None,
+        description=None,
+        alphabet=alphabet,
+        match=tables.match,
+        transitions=tables.transitions,
+        composition=estimation.frequencies(emitted)[0],
+        calibration=UNCALIBRATED,
+        cutoffs={},
+        consensus=_consensus(tables.match, consensus, alphabet),
         inserts=tables.inserts,
         sequences=1,
         date=time.ctime(),

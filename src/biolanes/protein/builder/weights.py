@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.builder.kernels import counting
-from biolanes.protein.builder.kernels.counting import END, FIRST
+from biolanes.protein.builder.kernels.counting import Extent
 
 Codes = NDArray[np.uint8]
 Doubles = NDArray[np.float64]
@@ -23,7 +23,7 @@ def _scaled(weights: Doubles) -> Doubles:
 
 
 def by_position(
-    codes: Codes, alphabet: Alphabet, extents: NDArray[np.int64], chosen: NDArray[np.bool_] | None
+    codes: Codes, alphabet: Alphabet, extents: NDArray[Extent], chosen: NDArray[np.bool_] | None
 ) -> Doubles:
     """Position-based weights (--wpb; Henikoff and Henikoff 1994, J Mol Biol 243:574).
 
@@ -31,7 +31,10 @@ def by_position(
     gaps are used. The gaps outside a row that spans under half of the alignment are not counted.
     """
     width = codes.shape[1]
-    spans = np.where((extents[:, END] - extents[:, FIRST] < width / 2)[:, None], extents[:, :2], (0, width))
+    is_whole = extents["end"] - extents["first"] >= width / 2
+    spans = extents.copy()
+    spans["first"][is_whole] = 0
+    spans["end"][is_whole] = width
     counts = np.zeros((width, len(alphabet.symbols)), np.int64)
     counting.tally(1, codes, spans, counts)
     if chosen is None or not chosen.any():

@@ -22,7 +22,7 @@ _PACK_NODES = 6000
 
 
 class _Fields:
-    """The fields of one model, in turn."""
+    """Reads the fields of one model in turn."""
 
     def __init__(self, stream: BinaryIO, order: str, number: int) -> None:
         self.stream = stream
@@ -53,7 +53,7 @@ class _Fields:
 
 
 def read_binary(stream: BinaryIO) -> Iterator[ModelPack]:
-    """Packs of one alphabet each."""
+    """Read a binary file's models, in packs that each have one alphabet."""
     waiting: list[ModelPack] = []
     number = nodes = 0
     while magic := stream.read(4):

@@ -19,13 +19,14 @@ from biolanes.protein.records import SequenceBlock
 Read = tuple[SequenceBlock, float]
 """A block, and its share of the file."""
 Arguments = Callable[..., tuple[Any, ...]]
-"""Gives those of a `PackSearch`, after the scorer."""
+"""Returns the arguments of a `PackSearch` that follow the scorer."""
 
-_STEP_CELLS, _FORWARD_COST = 2e9, 30  # nodes times residues: under a second on one core
+_STEP_CELLS = 2e9  # nodes times residues, which take under a second on one core
+_FORWARD_COST = 30  # of a cell, relative to Viterbi
 
 
 def compare_shard(pack: ModelPack, first: int, block: SequenceBlock, settings: Settings, *rest: Any) -> tuple[Any, Any]:
-    """The columns of the two tables, as plain data, and every pair's bits if there is one model."""
+    """One coarse step. Returns the two tables' columns as plain data and, for one model, every sequence's bits."""
     pack_search = PackSearch(Scorer(pack, settings.forward), first, block, settings, *rest)
     columns = [
         {name: table[name].tolist() if table[name].dtype.hasobject else table[name] for name in table}
@@ -43,13 +44,14 @@ def _compare(calls: Iterable[tuple[Any, ...]]) -> Iterator[tuple[HitTables, NDAr
         yield HitTables(*tables), bits
 
 
-def _settled(pack: ModelPack) -> ModelPack:
-    """The reader leaves the marks of each model's row 0 unset, and they would give every run another digest."""
+def _deterministic(pack: ModelPack) -> ModelPack:
+    """Zero the marks of each model's row 0. The reader leaves them unset, which would change the step's digest."""
     pack.models.marks[pack.models.first[:-1]] = 0
     return pack
 
 
-def _smaller(reads: Iterable[Read], packs: list[ModelPack], settings: Settings) -> Iterator[Read]:
+def _cut_blocks(reads: Iterable[Read], packs: list[ModelPack], settings: Settings) -> Iterator[Read]:
+    """Cut the blocks so that a step with the largest pack has at most about `_STEP_CELLS` cells."""
     nodes = max(sum(info.nodes for info in pack.infos) for pack in packs) * (_FORWARD_COST if settings.forward else 1)
     for block, share in reads:
         count = int(nodes * int(block.starts[-1]) // _STEP_CELLS) + 1
@@ -60,8 +62,8 @@ def _smaller(reads: Iterable[Read], packs: list[ModelPack], settings: Settings) 
 def search(
     reads: Iterable[Read], pack: ModelPack, settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, HitTables, NDArray[np.float32]]]:
-    """Blocks, with what one model finds in each and every sequence's bits."""
-    reads, ahead = tee(_smaller(reads, [_settled(pack)], settings))
+    """Yield each block, with one model's hits in it and every sequence's bits."""
+    reads, ahead = tee(_cut_blocks(reads, [_deterministic(pack)], settings))
     for read, result in zip(reads, _compare((pack, *arguments(block)) for block, _ in ahead), strict=True):
         yield read, *result
 
@@ -69,8 +71,8 @@ def search(
 def scan(
     reads: Iterable[Read], steps: list[tuple[ModelPack, int]], settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, Iterator[list[HitTables]]]]:
-    """Blocks, with what each pack finds. `steps` are the packs and the numbers of their first models."""
-    reads, ahead = tee(_smaller(reads, [_settled(pack) for pack, _ in steps], settings))
+    """Yield each block, with each pack's hits in it. `steps` has the packs and the indices of their first models."""
+    reads, ahead = tee(_cut_blocks(reads, [_deterministic(pack) for pack, _ in steps], settings))
     results = _compare((step[0], *arguments(block, *step)) for block, _ in ahead for step in steps)
     for read in reads:
         yield read, ([found] for found, _ in islice(results, len(steps)))

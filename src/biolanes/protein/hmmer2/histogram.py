@@ -8,16 +8,14 @@ from numpy.typing import NDArray
 
 from biolanes.protein.hmmer2.statistics import gumbel_tail
 
-_MARGIN, _BAR, _GAP = (
-    20,
-    59,
-    3,
-)  # the columns before a bar, the longest bar, and how many empty bins in a row end the histogram's body
+_MARGIN = 20  # the columns before a bar
+_BAR = 59  # the longest bar
+_GAP = 3  # so many empty bins in a row end the histogram's body
 _LEAST_COUNT = 5  # of a bin that enters the chi-square test
 
 
 def draw(counts: Counter[int], calibration: tuple[float, float] | None) -> str:
-    """`counts` is by whole bits. Each tail beyond the body is one bar."""
+    """Draw the histogram of `counts`, whose bins are whole bits. Each tail beyond the body is one bar."""
     bins = range(min(counts, default=0), max(counts, default=-1) + 1)
     expected = None
     if calibration:
@@ -58,7 +56,7 @@ def _edge(counts: Counter[int], peak: int, extreme: int, side: int) -> int:
 
 
 def _line(label: str, count: int, expected: np.float32 | None, unit: int) -> str:
-    """The bar starts in a fixed column, so it runs over the end of a wide label."""
+    """Draw one bin. The bar starts in a fixed column, so it overwrites the end of a wide label."""
     line = list(f"{label} {count:6} {'-' if expected is None else int(expected):>6}|".ljust(_MARGIN + _BAR))
     stroke = -(-count // unit)
     line[_MARGIN : _MARGIN + stroke] = "=" * stroke

@@ -1,4 +1,4 @@
-"""The --xnu filter."""
+"""Masks short tandem repeats in proteins, for --xnu."""
 
 from dataclasses import replace
 
@@ -38,7 +38,7 @@ _PAM120 = """
 def masked(block: SequenceBlock) -> SequenceBlock:
     """The proteins with X in place of their short tandem repeats. Ambiguous residues score 0."""
     similarity = np.zeros((SYMBOLS, SYMBOLS), np.int8)
-    (rows, columns) = np.tril_indices(AMINO.size)
+    rows, columns = np.tril_indices(AMINO.size)
     similarity[rows, columns] = similarity[columns, rows] = [int(score) for score in _PAM120.split()]
     residues = block.residues.copy()
     flow.launch(mask_repeats, len(block), block.residues, block.starts, similarity, AMINO.symbols.index("X"), residues)

@@ -36,12 +36,15 @@ class Settings(NamedTuple):
     xnu: bool = False
 
     def least_scores(self, info: ModelInfo) -> tuple[float, float]:
-        """For a sequence and for a domain."""
+        """The score thresholds, in bits, for a sequence and for a domain."""
         return info.cutoffs[self.cutoff] if self.cutoff else (self.T, self.domT)
 
 
 def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> Settings:
-    """`spell` gives an option's name as the user wrote it. A cutoff takes the place of all four thresholds."""
+    """Check `Options` and fill in the defaults. A cutoff replaces all four thresholds.
+
+    `spell` gives an option's name as the user wrote it, for messages.
+    """
     if unknown := options.keys() - Settings._fields:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Settings._fields)}")
     given = {name: value for name, value in options.items() if value is not None}

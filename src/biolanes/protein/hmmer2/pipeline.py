@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
+from biolanes import flow, ragged
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.hits import Table
@@ -21,7 +21,7 @@ from biolanes.protein.hmmer2.scoring import UNKNOWN, Scorer, SortedSequences
 from biolanes.protein.hmmer2.statistics import p_values
 from biolanes.protein.records import SequenceBlock
 
-_TRACED_RESIDUES = 1 << 21  # at a time
+_TRACED_RESIDUES = 1 << 21  # how many residues' paths are held at a time
 
 
 class HitTables(NamedTuple):
@@ -35,7 +35,7 @@ class HitTables(NamedTuple):
 
 
 def join(parts: list[HitTables]) -> HitTables:
-    """There must be at least one part."""
+    """Concatenate the tables of one or more parts."""
     sides = zip(*parts, strict=True)
     return HitTables(
         *(Table(**{name: np.concatenate([each[name] for each in side]) for name in side[0]}) for side in sides)
@@ -43,10 +43,13 @@ def join(parts: list[HitTables]) -> HitTables:
 
 
 class PackSearch:
-    """`searched` is the number by which P-values are multiplied meanwhile: one, or one for each model or sequence."""
+    """The search of one block of sequences with one pack of models.
+
+    `Z` turns P-values into provisional E-values. It is a number, or an array that broadcasts to (models, sequences).
+    """
 
     def __init__(
-        self, scorer: Scorer, first_model: int, block: SequenceBlock, settings: Settings, searched: Any, aligned: bool
+        self, scorer: Scorer, first_model: int, block: SequenceBlock, settings: Settings, Z: Any, aligned: bool
     ) -> None:
         self._scorer = scorer
         self._first_model = first_model
@@ -55,7 +58,7 @@ class PackSearch:
         self._aligned = aligned
         infos = scorer.pack.infos
         self._lengths = np.diff(block.starts)
-        self._searched = np.broadcast_to(searched, (len(infos), len(block)))
+        self._Z = np.broadcast_to(Z, (len(infos), len(block)))
         self._calibration = np.array([info.calibration or (np.nan, np.nan) for info in infos])
         with np.errstate(over="ignore"):
             self._least, self._least_domain = np.array([settings.least_scores(info) for info in infos], np.float32).T
@@ -64,6 +67,7 @@ class PackSearch:
         """Every pair's score, once it has run; minus infinity where there is no path."""
 
     def run(self, by_length: SortedSequences) -> list[HitTables]:
+        """Score all pairs, and trace those that pass or whose score the fast kernel could not give."""
         scores = np.full(self.bits.shape, UNKNOWN)
         scores[:, self._lengths == 0] = IMPOSSIBLE
         if not self._settings.forward:
@@ -75,14 +79,16 @@ class PackSearch:
         return [self._trace(models[first:last], sequences[first:last]) for first, last in pairwise(edges)]
 
     def _passes(self, models: Any, pairs: Any) -> NDArray[np.bool_]:
+        """Whether the pairs' scores meet the thresholds. `models` and `pairs` index the models and `bits`."""
         bits = self.bits[pairs]
-        evalues = self._searched[pairs] * p_values(bits, self._calibration[models])
+        evalues = self._Z[pairs] * p_values(bits, self._calibration[models])
         return (bits > -np.inf) & (bits >= self._least[models]) & (evalues <= self._settings.E)
 
     def _trace(self, models: NDArray[np.int64], sequences: NDArray[np.int64]) -> HitTables:
+        """Find these pairs' paths, split them into domains, and apply null2 and the thresholds."""
         scorer = self._scorer
         count = len(models)
-        at = _offsets(self._lengths[sequences])
+        at = ragged.offsets(self._lengths[sequences])
         paths = np.zeros(at[-1], np.int32)
         pairs = TracedPairs(self._block.residues, models.copy(), self._block.starts[sequences], at, paths)
         scores, domains = scorer.trace(pairs)
@@ -97,67 +103,66 @@ class PackSearch:
             flow.launch(kernel.correct, count, scorer.pack.models, self._null2, pairs, bits)
         self.bits[models, sequences] = bits
         passed = self._passes(models, (models, sequences))
-        first = _offsets(domains * passed)
+        first = ragged.offsets(domains * passed)
         totals = np.empty(count, np.float32)
-        split = kernel.Domains(first, np.empty((first[-1], kernel.FIELDS), np.int64), np.empty(first[-1], np.float32))
+        split = kernel.Domains(first, np.empty(first[-1], kernel.Domain))
         flow.launch(kernel.split, count, scorer.pack.models, scorer.profiles, self._null2, pairs, split, totals)
         if not self._settings.forward:
             self.bits[models, sequences] = bits = np.where(passed, totals, bits)
-        kept = split.fields[:, kernel.NUMBER] > 0
+        kept = split.table[split.table["number"] > 0]
         hits = Table(
             model=models + self._first_model,
             sequence=sequences + self._block.first,
             length=self._lengths[sequences],
             score=bits,
             pvalue=p_values(bits, self._calibration[models]),
-            domains=np.bincount(split.fields[kept, kernel.PAIR], minlength=count),
+            domains=np.bincount(kept["pair"], minlength=count),
         )
-        found = self._domains(pairs, hits, split.fields[kept], split.bits[kept])
+        found = self._domains(pairs, hits, kept)
         return HitTables(hits[passed & (bits >= self._least[models])], found)
 
-    def _domains(self, pairs: TracedPairs, hits: Table, fields: NDArray[np.int64], bits: NDArray[np.float32]) -> Table:
-        models = pairs.model[fields[:, kernel.PAIR]]
+    def _domains(self, pairs: TracedPairs, hits: Table, domains: NDArray[kernel.Domain]) -> Table:
+        """The table of the domains that meet the thresholds for domains."""
+        bits = domains["bits"]
+        models = pairs.model[domains["pair"]]
         pvalues = p_values(bits, self._calibration[models])
         kept = (pvalues <= self._settings.domE) & (bits >= self._least_domain[models])
-        fields, own = fields[kept], hits[fields[kept, kernel.PAIR]]
-        alignments = np.empty(len(fields), object)
+        domains = domains[kept]
+        owners = hits[domains["pair"]]
+        alignments = np.empty(len(domains), object)
         if self._aligned:
-            alignments[:] = list(self._alignments(pairs, fields))
+            alignments[:] = list(self._alignments(pairs, domains))
         return Table(
-            model=own.model,
-            sequence=own.sequence,
-            length=own.length,
+            model=owners.model,
+            sequence=owners.sequence,
+            length=owners.length,
             score=bits[kept],
             pvalue=pvalues[kept],
-            sequence_score=own.score,
-            sequence_pvalue=own.pvalue,
-            domain=fields[:, kernel.NUMBER],
-            domains=own.domains,
-            ali_from=fields[:, kernel.SEQUENCE_FROM],
-            ali_to=fields[:, kernel.SEQUENCE_TO],
-            hmm_from=fields[:, kernel.MODEL_FROM],
-            hmm_to=fields[:, kernel.MODEL_TO],
-            columns=fields[:, kernel.COLUMNS],
+            sequence_score=owners.score,
+            sequence_pvalue=owners.pvalue,
+            domain=domains["number"],
+            domains=owners.domains,
+            ali_from=domains["sequence_from"],
+            ali_to=domains["sequence_to"],
+            hmm_from=domains["model_from"],
+            hmm_to=domains["model_to"],
+            columns=domains["columns"],
             alignment=alignments,
         )
 
-    def _alignments(self, pairs: TracedPairs, fields: NDArray[np.int64]) -> Iterator[bytes]:
+    def _alignments(self, pairs: TracedPairs, domains: NDArray[kernel.Domain]) -> Iterator[bytes]:
         """The `LINES` of each domain, one after the other."""
-        if not len(fields):
+        if not len(domains):
             return
         alphabet, _, models = self._scorer.pack
         letters = symbols(alphabet)[0]
-        starts = _offsets(fields[:, kernel.COLUMNS])
+        starts = ragged.offsets(domains["columns"])
         best = models.match.argmax(axis=1)
         is_weak = models.match[np.arange(len(best)), best] < np.float32(0.5 if alphabet == AMINO else 0.9)
         consensus = letters[best] + is_weak * np.uint8(ord("a") - ord("A"))
         lines = np.full((kernel.LINES, starts[-1]), ord(" "), np.uint8)
-        kernel.render(len(fields), models, self._scorer.profiles, pairs, fields, letters, consensus, starts, lines)
+        kernel.render(len(domains), models, self._scorer.profiles, pairs, domains, letters, consensus, starts, lines)
         yield from (lines[:, first:last].tobytes() for first, last in pairwise(starts.tolist()))
-
-
-def _offsets(sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(sizes)])
 
 
 def _in_bits(scores: NDArray[np.int64]) -> NDArray[np.float32]:

@@ -12,7 +12,7 @@ from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.hmm.header import HMMER2, Header
 from biolanes.protein.formats.hmm.parsing import Outline, fill_tables, parse_runs
 from biolanes.protein.formats.hmm.reading import read_text
-from biolanes.protein.formats.kernels.parse_models import EMISSION, INSERTION, MARK, NODE, REST, TRANSITION, Layout
+from biolanes.protein.formats.kernels.parse_models import EMISSION, INSERTION, MARK, NODE, REST, TRANSITION, Layout, Run
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.hmmer2.kernels.scores import FILE_TRANSITIONS, NULL_LOOP, Probabilities, to_probabilities
 from biolanes.protein.hmmer2.records import MAGIC, NUCLEIC, ModelInfo, ModelPack
@@ -22,7 +22,7 @@ _LEAST_NULL = 1e-20
 
 
 def read_packs(path: FilePath) -> list[ModelPack]:
-    """All the models of a file, which have one alphabet."""
+    """Read all the models of a file, which must have one alphabet."""
     with open_input(path) as stream:
         if stream.peek(4)[:4] in (MAGIC.to_bytes(4, "little"), MAGIC.to_bytes(4, "big")):
             from biolanes.protein.hmmer2.binary import read_binary
@@ -41,9 +41,10 @@ def read_packs(path: FilePath) -> list[ModelPack]:
 
 
 def _out_of_range(pack: ModelPack) -> ModelInfo | None:
+    """A model that has a probability or a slope out of range, if there is one."""
     models = pack.models
-    stay = pack.models.specials[:, NULL_LOOP]
-    sound = (models.null > _LEAST_NULL).all(axis=1) & (stay > _LEAST_NULL) & (stay < 1)
+    null_loop = pack.models.specials[:, NULL_LOOP]
+    sound = (models.null > _LEAST_NULL).all(axis=1) & (null_loop > _LEAST_NULL) & (null_loop < 1)
     for table in models.match, models.inserts, models.transitions, models.specials, models.null:
         if not 0 <= table.min() <= table.max() <= 1.001:
             row = np.argmin(((table >= 0) & (table <= 1.001)).all(axis=1))
@@ -68,10 +69,11 @@ def _layout(residues: int) -> Layout:
         mark,
         (TRANSITION, FILE_TRANSITIONS),
     ]
-    return Layout(np.array([*begin, *node, rest], np.int32), len(begin), False)
+    return Layout(np.array([*begin, *node, rest], Run), len(begin), False)
 
 
 def _read_run(outlines: list[Outline]) -> Iterator[ModelPack]:
+    """Read consecutive models of one layout into a pack."""
     header = outlines[0].header
     if header.version != HMMER2:
         raise header.error("is in HMMER 3's format: use hmmsearch or hmmscan, or convert it with `hmmconvert -2`")
@@ -86,10 +88,10 @@ def _read_run(outlines: list[Outline]) -> Iterator[ModelPack]:
         specials.append(header.numbers(b"XT", 8) + header.numbers(b"NULT", 2))
         nulls.append(header.numbers(b"NULE", alphabet.size))
         infos.append(_model_info(header))
-    outer = np.array(specials, np.float32)
+    special_scores = np.array(specials, np.float32)
     null = np.array(nulls, np.float32)
     models = Probabilities(
-        tables.first_rows, tables.emissions, tables.inserts, tables.transitions, outer, null, tables.marks
+        tables.first_rows, tables.emissions, tables.inserts, tables.transitions, special_scores, null, tables.marks
     )
     to_probabilities(len(infos), models)
     yield ModelPack(alphabet, infos, models)

@@ -1,4 +1,4 @@
-"""HMMER2's models and alphabets, and the options of its searches."""
+"""HMMER 2's models and alphabets."""
 
 from functools import cache
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _AMBIGUOUS_AMINO_ACIDS = {"U": "S", "B": "DN", "Z": "EQ"}
 
 
 class ModelInfo(NamedTuple):
-    """What a model's header says; "" where it says nothing."""
+    """What a model's header says. Missing text is ""."""
 
     name: str
     accession: str
@@ -41,7 +41,7 @@ class ModelPack(NamedTuple):
 
 @cache
 def symbols(alphabet: Alphabet) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """For each code of a sequence, HMMER2's letter and a bit mask of its residues. What it doesn't know is an X."""
+    """For each symbol, HMMER 2's letter and a bit mask of the residues that it stands for. Unknown symbols are X."""
     residues = alphabet.symbols[: alphabet.size]
     ambiguous = zip(alphabet.symbols[alphabet.gap + 1 :], alphabet.ambiguities, strict=False)
     meanings = {residue: residue for residue in residues} | {"X": residues}

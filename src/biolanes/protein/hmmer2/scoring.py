@@ -1,4 +1,4 @@
-"""Viterbi scores and paths for a pack of models: the arrays that the kernels need, and which kernel gets what."""
+"""Viterbi and Forward scores for a pack of models: builds the kernels' arrays, and chooses the kernel for each pair."""
 
 from functools import cached_property
 from typing import TypeVar
@@ -6,22 +6,14 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
+from biolanes import flow, ragged
 from biolanes import lanes as ln
 from biolanes.protein.hmmer2.kernels import best_domain, forward, viterbi
-from biolanes.protein.hmmer2.kernels.best_domain import (
-    FOLDED_TRANSITIONS,
-    LOWEST,
-    MOST_LANES,
-    RUN,
-    FoldedProfiles,
-    Queue,
-)
+from biolanes.protein.hmmer2.kernels.best_domain import LOWEST, RUN, FoldedNode, FoldedProfiles, Queue
 from biolanes.protein.hmmer2.kernels.scores import CT, EC, EJ, JB, NB, NN, SYMBOLS, TRANSITIONS, Profiles, to_scores
 from biolanes.protein.hmmer2.kernels.viterbi import (
     CELLS,
     LANES,
-    MARKS,
     STRIPED_TRANSITIONS,
     StripedProfiles,
     TracedPairs,
@@ -32,29 +24,29 @@ from biolanes.protein.records import SequenceBlock
 Arrays = TypeVar("Arrays", Queue, FoldedProfiles)
 
 UNKNOWN = np.iinfo(np.int32).max
-"""In place of a score that `Scorer.trace` has to find."""
+"""Stands for a score that only `Scorer.trace` can find."""
 
 _LEAST_BUSY_LANES = 4  # with fewer, one sequence across all lanes is faster
 _SPAN_VECTORS = 1 << 16  # four megabytes of the matrix
 
 
 class SortedSequences:
-    """Those of a block's sequences that can keep the lanes busy, the longest first."""
+    """A block's sequences, the longest first, without any so long that it would leave most lanes idle."""
 
     def __init__(self, block: SequenceBlock) -> None:
         lengths = np.diff(block.starts)
         order = np.argsort(-lengths)[: np.count_nonzero(lengths)]
-        ends = np.concatenate([[0], np.cumsum(lengths[order])])
+        ends = ragged.offsets(lengths[order])
         in_run = ends[np.minimum(np.arange(len(order)) + RUN, len(order))] - ends[:-1]
-        in_company = in_run >= _LEAST_BUSY_LANES * lengths[order]
-        self.order = order[np.argmax(in_company) :] if in_company.any() else order[:0]
+        fills_lanes = in_run >= _LEAST_BUSY_LANES * lengths[order]
+        self.order = order[np.argmax(fills_lanes) :] if fills_lanes.any() else order[:0]
         self.lengths = lengths[self.order]
         starts = block.starts[self.order].astype(np.int32)
         self.queue = _frozen(Queue(block.residues, starts, starts + self.lengths.astype(np.int32)))
 
 
 def _frozen(arrays: Arrays) -> Arrays:
-    """A device keeps its copy of what can't change."""
+    """Make the arrays read-only, so that a device may keep its copy of them."""
     for array in arrays:
         array.flags.writeable = False
     return arrays
@@ -74,55 +66,65 @@ class Scorer:
 
     @cached_property
     def _folded(self) -> tuple[FoldedProfiles, NDArray[np.int64]]:
-        """With the models for which it holds."""
+        """The folded profiles, and the indices of the models for which folding is exact."""
         first = self.profiles.first
         usable = np.empty(len(self.nodes), np.uint8)
         emissions = ln.empty(self.profiles.emissions.shape, np.int32)
-        folded = FoldedProfiles(first.copy(), emissions, np.empty((len(emissions), FOLDED_TRANSITIONS), np.int32))
+        folded = FoldedProfiles(first.copy(), emissions, np.empty(len(emissions), FoldedNode))
         best_domain.fold(len(usable), self.profiles, folded, usable)
         return _frozen(folded), np.flatnonzero(usable)
 
     @cached_property
     def _stripes(self) -> StripedProfiles:
-        first = np.concatenate([[0], np.cumsum(-(-self.nodes // LANES))])
-        shapes = (SYMBOLS, 2 * first[-1], LANES), (first[-1] * STRIPED_TRANSITIONS, LANES), (len(self.nodes), LANES)
-        stripes = StripedProfiles(first, *(ln.empty(shape, np.int32) for shape in shapes))
+        first = ragged.offsets(-(-self.nodes // LANES))
+        stripes = StripedProfiles(
+            first=first,
+            emissions=ln.empty((SYMBOLS, first[-1], 2, LANES), np.int32),
+            transitions=ln.empty((first[-1], STRIPED_TRANSITIONS, LANES), np.int32),
+            across=ln.empty((len(self.nodes), LANES), np.int32),
+        )
         viterbi.stripe(len(self.nodes), self.profiles, stripes)
         return stripes
 
     def score(self, by_length: SortedSequences, scores: NDArray[np.int64]) -> None:
-        """Put into `scores`, which is (models, sequences), those of the paths that have a single domain."""
+        """Fill `scores`, which is (models, sequences), with the Viterbi scores of the paths that have one domain."""
         if not len(by_length.order):
             return
         folded, models = self._folded
         best = np.empty((len(models), len(by_length.order)), np.int32)
         items = len(models) * -(-len(by_length.order) // RUN)
-        cells = 2 * int(self.nodes.max()) * MOST_LANES
-        flow.launch(best_domain.best_domains, items, folded, models, by_length.queue, cells, best, portable=True)
-        outer = self.profiles.specials[models].T[:, :, None].astype(np.int64)
-        alone = (best > LOWEST) & (best + outer[EJ] + outer[JB] <= 0) & (outer[NB] + outer[EC] + outer[CT] > LOWEST)
-        whole = best + outer[NB] + outer[EC] + outer[CT] + by_length.lengths * outer[NN]
-        scores[models[:, None], by_length.order] = np.where(alone, whole, UNKNOWN)
+        work = best_domain.Workspace.sized(int(self.nodes.max()))
+        flow.launch(best_domain.best_domains, items, folded, models, by_length.queue, work, best, portable=True)
+        specials = self.profiles.specials[models].T[:, :, None].astype(np.int64)
+        is_single = (
+            (best > LOWEST)
+            & (best + specials[EJ] + specials[JB] <= 0)
+            & (specials[NB] + specials[EC] + specials[CT] > LOWEST)
+        )
+        whole = best + specials[NB] + specials[EC] + specials[CT] + by_length.lengths * specials[NN]
+        scores[models[:, None], by_length.order] = np.where(is_single, whole, UNKNOWN)
 
     def forward(self, pairs: TracedPairs) -> NDArray[np.int64]:
-        """Each pair's Forward score."""
+        """Each pair's Forward score. Sequences share a vector where they can fill enough of its lanes."""
         from biolanes.protein.pipeline.batches import Subsequences, assign_slots
 
         scores = np.empty(len(pairs.model), np.int64)
         lengths = np.diff(pairs.at)
-        stretches = Subsequences(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
-        seats = assign_slots(stretches, np.arange(len(scores)), 4 * forward.forward.lanes())  # it counts in quads
-        filled = np.where(seats < 0, 0, lengths[seats])
+        subsequences = Subsequences(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
+        slots = assign_slots(
+            subsequences, np.arange(len(scores)), 4 * forward.forward.lanes()
+        )  # a slot is four lanes there
+        filled = np.where(slots < 0, 0, lengths[slots])
         shared = filled.sum(axis=1) >= _LEAST_BUSY_LANES * filled[:, 0]
-        apart = seats[~shared][seats[~shared] >= 0, None]
-        for kernel, own in (forward.forward, seats[shared]), (forward.forward_alone, apart):
-            if len(own):
-                places = (np.where(own < 0, 0, column[own]).astype(np.int32) for column in (pairs.start, lengths))
-                groups = forward.SequenceGroups(pairs.model[own[:, 0]], *places)
-                found = np.empty(own.shape, np.int32)
-                row = 3 * (int(self.nodes.max()) + 1), own.shape[1]
-                flow.launch(kernel, len(own), self.profiles, forward.log_sums(), pairs.residues, groups, row, found)
-                scores[own[own >= 0]] = found[own >= 0]
+        apart = slots[~shared][slots[~shared] >= 0, None]
+        for kernel, chosen in (forward.forward, slots[shared]), (forward.forward_alone, apart):
+            if len(chosen):
+                places = (np.where(chosen < 0, 0, column[chosen]).astype(np.int32) for column in (pairs.start, lengths))
+                groups = forward.SequenceGroups(pairs.model[chosen[:, 0]], *places)
+                found = np.empty(chosen.shape, np.int32)
+                work = forward.Workspace.sized(int(self.nodes.max()), chosen.shape[1])
+                flow.launch(kernel, len(chosen), self.profiles, forward.log_sums(), pairs.residues, groups, work, found)
+                scores[chosen[chosen >= 0]] = found[chosen >= 0]
         return scores
 
     def trace(self, pairs: TracedPairs) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -131,9 +133,8 @@ class Scorer:
         if not len(scores):
             return scores, domains
         lengths = np.diff(pairs.at)
-        widths = np.diff(self._stripes.first)[pairs.model] * CELLS
-        spans = np.maximum(_SPAN_VECTORS // widths, np.sqrt(lengths).astype(np.int64))
-        work = (int(((spans + 2 + lengths // spans) * widths).max()), LANES), (int(lengths.max()) + 1, MARKS)
-        arguments = self.profiles, self._stripes, pairs, spans, *work, scores, domains
-        flow.launch(viterbi.best_paths, len(lengths), *arguments)
+        Q = np.diff(self._stripes.first)[pairs.model]
+        spans = np.maximum(_SPAN_VECTORS // (Q * CELLS), np.sqrt(lengths).astype(np.int64))
+        work = viterbi.Workspace.sized(Q, lengths, spans)
+        flow.launch(viterbi.best_paths, len(lengths), self.profiles, self._stripes, pairs, spans, work, scores, domains)
         return scores, domains

@@ -28,7 +28,8 @@ from biolanes.protein.records import Label, SequenceBlock
 
 Sequences = FilePath | Mapping[str, Any]
 
-_SEARCH_RESIDUES, _SCAN_RESIDUES = 1 << 21, 1 << 19  # in a block
+_SEARCH_RESIDUES = 1 << 21  # in a block of hmm2search
+_SCAN_RESIDUES = 1 << 19  # in a block of hmm2pfam
 
 
 class RankedHits(NamedTuple):
@@ -44,9 +45,10 @@ class RankedHits(NamedTuple):
 
 
 class Hmmer2Search:
-    """Making one reads the models and the start of the sequences, and refuses those that can't be searched.
+    """One run of hmm2search or, if it `scans`, of hmm2pfam.
 
-    As in HMMER, a pair is traced if it meets the thresholds with the number of targets met so far in place of Z.
+    The constructor reads the models and the first sequences, so bad input fails early. As in HMMER, a pair is traced if
+    it meets the thresholds with the number of targets read so far in place of Z.
     """
 
     def __init__(
@@ -80,7 +82,7 @@ class Hmmer2Search:
         self._blocks = chain(iter(list(islice(blocks, 1))), blocks)
 
     def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> RankedHits:
-        """Search with the one model. `advance` is told of each further fraction of the work that is done."""
+        """Run hmm2search. `advance` is called with each further fraction of the work that is done."""
         scorer = Scorer(self._packs[0], self.settings.forward)
         settings = self.settings
         parts: list[HitTables] = []
@@ -112,7 +114,7 @@ class Hmmer2Search:
         return _ranking(HitTables(*ordered), labels, settings.Z or self.sequences, least, settings)
 
     def rank_models(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> Iterator[RankedHits]:
-        """Search with every model. Each ranking is of consecutive sequences, and has a label for each of them."""
+        """Run hmm2pfam. Each ranking is of consecutive sequences, and has a label for each of them."""
         nodes = sum(info.nodes for info in self.infos)
         for (block, share), by_pack in self._scans(aligned):
             parts: list[HitTables] = []
@@ -129,7 +131,7 @@ class Hmmer2Search:
             )
 
     def _scans(self, aligned: bool) -> Iterator[tuple[tuple[SequenceBlock, float], Iterator[list[HitTables]]]]:
-        """Each block, and what each pack finds in it."""
+        """Yield each block, with each pack's hits in it."""
         steps = list(zip(self._packs, accumulate((len(pack.infos) for pack in self._packs), initial=0), strict=False))
         reads = chain(iter(list(islice(self._blocks, 1)) or [(_no_sequences(), 0.0)]), self._blocks)
         if self._runtime.is_distributed:
@@ -146,17 +148,19 @@ class Hmmer2Search:
         return PackSearch(scorer, *self._arguments(aligned, block, *step)).run(by_length)
 
     def _arguments(self, aligned: bool, block: SequenceBlock, pack: ModelPack, first: int) -> tuple[Any, ...]:
-        """Those of a scan's `PackSearch`, after the scorer."""
-        searched: Any = self.settings.Z or len(self.infos)
+        """The arguments of a scan's `PackSearch` that follow the scorer."""
+        Z: Any = self.settings.Z or len(self.infos)
         if not (self.settings.Z or block.first):  # HMMER learns how many models there are from its first sequence
-            searched = np.full((len(pack.infos), len(block)), searched)
-            searched[:, :1] = first + 1 + np.arange(len(pack.infos))[:, None]
-        return first, block, self.settings, searched, aligned
+            Z = np.full((len(pack.infos), len(block)), Z)
+            Z[:, :1] = first + 1 + np.arange(len(pack.infos))[:, None]
+        return first, block, self.settings, Z, aligned
 
     def _read(self, sequences: Sequences, format: str | None, size: int) -> Iterator[tuple[SequenceBlock, float]]:
-        """Each block, and the fraction of the file that it is."""
+        """Yield each block, with the fraction of the file that it makes up."""
         if isinstance(sequences, str | os.PathLike):
-            blocks = read_sequences(sequences, self.alphabet, block_residues=size, format=format, progress=self._note)
+            blocks = read_sequences(
+                sequences, self.alphabet, block_residues=size, format=format, progress=self._note_progress
+            )
         elif isinstance(sequences, Mapping):
             from biolanes.protein.formats.sequences.in_memory import read_mapping
 
@@ -172,7 +176,7 @@ class Hmmer2Search:
             yield block, self._fraction_read - before
             before = self._fraction_read
 
-    def _note(self, fraction: float) -> None:
+    def _note_progress(self, fraction: float) -> None:
         self._fraction_read = fraction
 
 
@@ -181,6 +185,7 @@ def _no_sequences() -> SequenceBlock:
 
 
 def _first_model(packs: list[ModelPack], source: str) -> ModelPack:
+    """A pack of only the file's first model. Warns if there are more."""
     alphabet, infos, (first, match, inserts, steps, specials, null, marks) = packs[0]
     if (count := sum(len(pack.infos) for pack in packs)) > 1:
         message = f"{source}: only {infos[0].name}, the first of {count} models, is searched with; hmm2pfam uses all"
@@ -190,16 +195,12 @@ def _first_model(packs: list[ModelPack], source: str) -> ModelPack:
     return ModelPack(alphabet, infos[:1], models)
 
 
-def _ranking(
-    found: HitTables, labels: dict[int, Label], searched: float, least: float, settings: Settings
-) -> RankedHits:
-    """A domain is reported only if its sequence has `least` bits."""
+def _ranking(found: HitTables, labels: dict[int, Label], Z: float, least: float, settings: Settings) -> RankedHits:
+    """Add the final E-values and decide what is reported. A domain's sequence must have at least `least` bits."""
     hits, domains = found
-    hits = Table(**hits, evalue=hits.pvalue * searched, reported=hits.pvalue * searched <= settings.E)
-    evalues = domains.pvalue * searched
-    whole = domains.sequence_pvalue * searched
+    hits = Table(**hits, evalue=hits.pvalue * Z, reported=hits.pvalue * Z <= settings.E)
+    evalues = domains.pvalue * Z
+    whole = domains.sequence_pvalue * Z
     with np.errstate(over="ignore"):
         reported = (whole <= settings.E) & (domains.sequence_score >= np.float32(least)) & (evalues <= settings.domE)
-    return RankedHits(
-        hits, Table(**domains, evalue=evalues, sequence_evalue=whole, reported=reported), labels, searched
-    )
+    return RankedHits(hits, Table(**domains, evalue=evalues, sequence_evalue=whole, reported=reported), labels, Z)

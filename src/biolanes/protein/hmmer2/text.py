@@ -47,7 +47,7 @@ class Style(NamedTuple):
 
 
 class _Names(NamedTuple):
-    """Of a model or of a sequence."""
+    """The texts that identify a model or a sequence. `shown` is the name, or with --acc the accession."""
 
     name: bytes
     shown: bytes
@@ -62,7 +62,7 @@ def _texts(label: Label) -> tuple[bytes, bytes, bytes]:
 
 
 def banner(scans: bool) -> str:
-    """Parsers know the format by its first two lines."""
+    """The top of the output. Parsers recognise the format by its first two lines."""
     return (
         f"{_TITLES[scans]}\nHMMER 2.3.2 (Oct 2003)\n"
         f"This is biolanes {__version__}, an independent program that reproduces that version's results.\n"
@@ -113,6 +113,7 @@ def _search_heading(search: Hmmer2Search, files: Sequence[str], style: Style) ->
 
 
 def _tally(rows: Table, ranking: RankedHits, sequences: int, threshold: float, size: int) -> bytes:
+    """HMMER's closing summary of a list of hits, with the memory that its own list would have taken."""
     size += sum(len(text) + 1 for index in rows.sequence.tolist() for text in _texts(ranking.labels[index]) if text)
     size += _LIST_BYTES + _ROW_BYTES * _ROWS_IN_LOT * max(1, -(-len(rows) // _ROWS_IN_LOT))
     return (
@@ -179,24 +180,15 @@ class _Tables:
         yield b"%-*s %-*s   Score    E-value  N \n" % (width, self._title, room, b"Description")
         yield b"%-*s %-*s   -----    ------- ---\n" % (width, b"--------", room, b"-----------")
         for row in (reported := [row for row in rows if row[-1]]):
-            (_, name, description) = self._names[row[self._key]]
-            (_, _, score, evalue, count, _) = row
-            yield b"%-*s %-*s %7.1f %10.2g %3d\n" % (
-                width,
-                name,
-                room,
-                shorten(description, room),
-                score,
-                evalue,
-                count,
-            )
+            _, name, description = self._names[row[self._key]]
+            _, _, score, evalue, count, _ = row
+            fields = width, name, room, shorten(description, room), score, evalue, count
+            yield b"%-*s %-*s %7.1f %10.2g %3d\n" % fields
         yield b"" if reported else _NO_HITS
 
     def _domain_lines(self, rows: list[Any], width: int) -> Iterator[bytes]:
-        yield b"\nParsed for domains:\n%-*s Domain  seq-f seq-t    hmm-f hmm-t      score  E-value\n" % (
-            width,
-            self._title,
-        )
+        yield b"\nParsed for domains:\n"
+        yield b"%-*s Domain  seq-f seq-t    hmm-f hmm-t      score  E-value\n" % (width, self._title)
         yield b"%-*s ------- ----- -----    ----- -----      -----  -------\n" % (width, b"--------")
         for row in rows:
             model, _, length, number, count, start, end, first, last, score, evalue, _, _ = row

@@ -1,5 +1,6 @@
 """The alignments of domains, as lines of letters and as the blocks of HMMER's main output."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -7,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
-from biolanes.protein.hits import Table
-from biolanes.protein.output.kernels import render_alignments as render
+from biolanes.protein.output.kernels import render_alignments
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.pipeline.tophits import Ranking
 
@@ -16,34 +16,38 @@ _NARROWEST_BLOCK = 40
 _POWERS_OF_TEN = 10 ** np.arange(19)
 
 
-class Spelled(NamedTuple):
+class Lines(NamedTuple):
     """Domain d's alignment is `lines[:, starts[d]:starts[d + 1]]`, in the kernel's order of lines."""
 
     lines: NDArray[np.uint8]
     starts: NDArray[np.int64]
-    annotated: NDArray[np.bool_]  # (domains, 2): whether its model has a structure line, and a reference line
 
 
-def spell(ranking: Ranking, domains: Table) -> Spelled:
-    """The letters of some of a ranking's domains."""
+def lines_of(ranking: Ranking) -> Lines:
+    """The unbroken lines of the reported domains' alignments. HMMER 3.4 leaves the model's mask out of them."""
     models = ranking.models
-    rows = ranking.hits.model_row[domains.hit]
+    domains = ranking.domains
     alphabet = models[0].alphabet
-    # HMMER 3.4 leaves the model's mask out of its alignments.
-    texts = [(model.consensus, model.structure, model.reference) for model in models]
-    nodes = "".join(lines[kind] or lines[0] for kind in range(3) for lines in texts).encode("ascii", "replace")
-    match = np.concatenate([model.match[1:] for model in models])
-    spelling = render.Spelling(
-        _array(alphabet.symbols.encode()), _array(nodes).reshape(3, -1), match, symbols_of(alphabet)
+
+    def joined(texts: Iterable[str]) -> NDArray[np.uint8]:
+        return _array("".join(texts).encode("ascii", "replace"))
+
+    letters = render_alignments.Letters(
+        symbols=joined(alphabet.symbols),
+        consensus=joined(model.consensus for model in models),
+        structure=joined(model.structure or model.consensus for model in models),
+        reference=joined(model.reference or model.consensus for model in models),
+        match=np.concatenate([model.match[1:] for model in models]),
+        meanings=symbols_of(alphabet),
     )
     starts = ragged.offsets(domains.alignment_length)
-    lines = np.empty((render.LINES, starts[-1]), np.uint8)
-    columns = ranking.columns.view(np.uint8).reshape(-1, ranking.columns.itemsize)
-    first_nodes = ragged.offsets(np.array([model.nodes for model in models]))[rows] + domains.hmm_from
-    render.spell(len(domains), spelling, columns, domains.alignment_start, first_nodes, starts, lines)
-    return Spelled(
-        lines, starts, np.array([(bool(structure), bool(reference)) for _, structure, reference in texts])[rows]
+    lines = np.empty((render_alignments.LINES, starts[-1]), np.uint8)
+    model_starts = ragged.offsets(np.array([model.nodes for model in models]))
+    first_nodes = model_starts[ranking.hits.model_row[domains.hit]] + domains.hmm_from
+    render_alignments.fill_lines(
+        len(domains), letters, ranking.columns, domains.alignment_start, first_nodes, starts, lines
     )
+    return Lines(lines, starts)
 
 
 def strings(ranking: Ranking) -> dict[str, list[str]]:
@@ -52,7 +56,7 @@ def strings(ranking: Ranking) -> dict[str, list[str]]:
     names = (f"{model}_alignment", "middle_line", f"{sequence}_alignment", "posteriors")
     if not len(ranking.domains):
         return {name: [] for name in names}
-    lines, starts, _ = spell(ranking, ranking.domains)
+    lines, starts = lines_of(ranking)
     bounds = list(pairwise(starts.tolist()))
     texts = (line.tobytes().decode() for line in lines[: len(names)])
     return {name: [text[start:end] for start, end in bounds] for name, text in zip(names, texts, strict=True)}
@@ -62,24 +66,31 @@ def blocks(ranking: Ranking, models: list[bytes], sequences: list[bytes], line_w
     """Each reported domain's alignment as it is printed. `models` and `sequences` have a name for each hit."""
     domains = ranking.domains
     names = [name for pair in zip(models, sequences, strict=True) for name in pair]
-    lines, starts, annotated = spell(ranking, domains)
-    name_bounds = ragged.offsets(np.fromiter(map(len, names), np.int64, len(names)))[
-        2 * domains.hit[:, None] + np.arange(3)
-    ]
+    name_starts = ragged.offsets(np.fromiter(map(len, names), np.int64, len(names)))
+    model_rows = ranking.hits.model_row[domains.hit]
+    layouts = np.empty(len(domains), render_alignments.Layout)
+    layouts["model_name"] = name_starts[2 * domains.hit]
+    layouts["sequence_name"] = name_starts[2 * domains.hit + 1]
+    layouts["names_end"] = name_starts[2 * domains.hit + 2]
+    layouts["first_node"] = domains.hmm_from
+    layouts["first_residue"] = domains.ali_from
+    layouts["has_structure"] = np.array([bool(model.structure) for model in ranking.models])[model_rows]
+    layouts["has_reference"] = np.array([bool(model.reference) for model in ranking.models])[model_rows]
+
+    # The size of each alignment's text is worked out as `lay_out` describes it.
     digits = _POWERS_OF_TEN.searchsorted(np.maximum(domains.hmm_to, domains.ali_to), side="right")
-    margins = np.diff(name_bounds).max(axis=1) + digits + 4
-    annotations = annotated.sum(axis=1)
-    lengths = widths = domains.alignment_length
-    if line_width is not None:
-        widths = np.maximum(line_width - margins - digits - 1, _NARROWEST_BLOCK)
+    margins = np.diff(name_starts).reshape(-1, 2).max(axis=1)[domains.hit] + digits + 4
+    annotations = layouts["has_structure"].astype(np.int64) + layouts["has_reference"]
+    lengths = domains.alignment_length
+    widths = lengths if line_width is None else np.maximum(line_width - margins - digits - 1, _NARROWEST_BLOCK)
     per_block = (4 + annotations) * margins + 4 * annotations + 2 * digits + 10
     offsets = ragged.offsets(-(-lengths // widths) * per_block + (4 + annotations) * lengths)
-    layout = render.Layout(
-        *(_array(b"".join(names)), name_bounds, annotated),
-        *(domains.hmm_from.astype(np.int64), domains.ali_from.astype(np.int64), digits, widths, offsets),
-    )
+    layouts["digits"] = digits
+    layouts["width"] = widths
+    layouts["offset"] = offsets[:-1]
+
     text = np.full(offsets[-1], ord(" "), np.uint8)
-    render.lay_out(len(domains), lines, starts, layout, text)
+    render_alignments.lay_out(len(domains), *lines_of(ranking), _array(b"".join(names)), layouts, text)
     view = text.data
     return [view[start:end] for start, end in pairwise(offsets.tolist())]
 

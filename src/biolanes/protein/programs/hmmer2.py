@@ -10,6 +10,7 @@ from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein.formats.reading import decode
 from biolanes.protein.hits import Hits, Table
+from biolanes.protein.hmmer2.kernels.domains import MATCH_LINE, MODEL_LINE, TARGET_LINE
 from biolanes.protein.hmmer2.options import Options, validate
 from biolanes.protein.hmmer2.pipeline import HitTables, join
 from biolanes.protein.hmmer2.records import ModelInfo
@@ -19,7 +20,7 @@ from biolanes.protein.output.columns import text_column
 
 _HIT_COLUMNS = "evalue score domains"
 _DOMAIN_COLUMNS = "sequence_evalue sequence_score domain domains evalue score hmm_from hmm_to ali_from ali_to"
-_LINE_COLUMNS = {"model_line": 2, "match_line": 3, "sequence_line": 4}
+_LINE_COLUMNS = {"model_line": MODEL_LINE, "match_line": MATCH_LINE, "sequence_line": TARGET_LINE}
 
 
 def hmm2search(

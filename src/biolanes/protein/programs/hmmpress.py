@@ -1,7 +1,6 @@
 """hmmpress: HMMER's four binary files beside a file of models, which make a scan of few sequences fast."""
 
 import os
-from collections.abc import Iterator
 
 from biolanes import flow
 from biolanes.errors import InputError
@@ -15,7 +14,7 @@ from biolanes.protein.pipeline import run as pipeline
 from biolanes.protein.pipeline.pressing import Profiles, with_offsets
 from biolanes.protein.records import Model
 
-_SERIAL_BYTES = 1 << 18
+_SECONDS_PER_BYTE = 8e-9  # of the text, on one core
 _KINDS = (kinds.MODELS, kinds.PRESSED, kinds.PRESSED, kinds.INDEX)  # in the order of the endings
 
 
@@ -37,15 +36,13 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     targets = [name + ending for ending in PRESSED_ENDINGS]
     if not overwrite and (present := list(filter(os.path.lexists, targets))):
         raise InputError(f"{present[0]} exists already; -f (overwrite=True in Python) replaces the pressed files")
-    threads = threads if os.path.getsize(name) > _SERIAL_BYTES else 1
-    with flow.Runtime(threads=threads, device="cpu") as runtime, Outputs([name]) as outputs:
+    seconds = _SECONDS_PER_BYTE * os.path.getsize(name)
+    with flow.Runtime(threads=threads, device="cpu", seconds=seconds) as runtime, Outputs([name]) as outputs:
         # A scan that is running has the old files mapped, so they are swapped for the new ones, not written into.
         *files, index = (outputs.add("", *each, swap=True).stream for each in zip(targets, _KINDS, strict=True))
         keys = []
         offsets = [0, 0, 0]
-        for records in runtime.map(
-            lambda batch: list(_records(batch)), model_batches(name, complete=True), name="press"
-        ):
+        for records in runtime.map(_records, model_batches(name, complete=True), name="press"):
             for model, whole, first_filter, remainder in records:
                 keys.append(Key(model.name, model.accession, offsets[0]))
                 written = zip(files, (whole, with_offsets(first_filter, offsets), remainder), offsets, strict=True)
@@ -55,9 +52,11 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
     return Indexed.of(keys)
 
 
-def _records(models: list[Model]) -> Iterator[tuple[Model, bytes, bytes, bytes]]:
+def _records(models: list[Model]) -> list[tuple[Model, bytes, bytes, bytes]]:
     """Each calibrated model, with its records for the .h3m, .h3f and .h3p files."""
     models = pipeline.with_calibrations(models)
     profiles = Profiles(models)
-    for index, model in enumerate(models):
-        yield model, model_binary(model), profiles.first_filter(index), profiles.remainder(index)
+    return [
+        (model, model_binary(model), profiles.first_filter(index), profiles.remainder(index))
+        for index, model in enumerate(models)
+    ]

@@ -1,4 +1,7 @@
-"""From the rows of an alignment to weighted counts. A row holds symbols: residues, the gap, and "missing" last."""
+"""Counts the residues and transitions in the rows of an alignment.
+
+A row holds indices into the alphabet's symbols, of which the last is "missing" (~).
+"""
 
 import numpy as np
 
@@ -8,8 +11,14 @@ from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.kernels.scores import Symbols
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-FIRST, END, RESIDUES, HOLES = range(4)
-"""The columns of a row's extent: where its residues start and end, their number, and whether "missing" splits it."""
+
+class Extent(ln.Record):
+    """The columns that a row's residues span."""
+
+    first: int
+    end: int
+    residues: int  # how many it has
+    has_hole: bool  # whether "missing" stands between two of its other symbols
 
 
 def _is_residue(symbols: Symbols, symbol: int) -> bool:
@@ -17,7 +26,8 @@ def _is_residue(symbols: Symbols, symbol: int) -> bool:
 
 
 @ln.kernel()
-def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents: Array2[np.int64]) -> None:
+def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents: Array1[Extent]) -> None:
+    """Fill in one row's `Extent`."""
     line = codes[row]
     missing = len(symbols.stands_for) - 1
     first = 0
@@ -32,10 +42,11 @@ def measure_extents(row: int, codes: Array2[np.uint8], symbols: Symbols, extents
         residues += _is_residue(symbols, line[column])
     for column in range(len(line) - 1):
         pieces += (line[column] == missing) & (line[column + 1] != missing)
-    extents[row, FIRST] = first
-    extents[row, END] = end
-    extents[row, RESIDUES] = residues
-    extents[row, HOLES] = pieces > 1
+    extent = extents[row]
+    extent.first = first
+    extent.end = end
+    extent.residues = residues
+    extent.has_hole = pieces > 1
 
 
 @ln.kernel()
@@ -50,10 +61,10 @@ def checksum(item: int, codes: Array1[np.uint8], out: Array1[np.uint32]) -> None
 
 
 @ln.kernel()
-def tally(item: int, codes: Array2[np.uint8], spans: Array2[np.int64], counts: Array2[np.int64]) -> None:
-    """Adds to counts[column, symbol] each row's symbols from its span's first column up to its end."""
+def tally(item: int, codes: Array2[np.uint8], extents: Array1[Extent], counts: Array2[np.int64]) -> None:
+    """Add each row's symbols, within its extent, to counts[column, symbol]."""
     for row in range(len(codes)):
-        for column in range(spans[row, FIRST], spans[row, END]):
+        for column in range(extents[row].first, extents[row].end):
             counts[column, codes[row, column]] += 1
 
 
@@ -61,13 +72,13 @@ def tally(item: int, codes: Array2[np.uint8], spans: Array2[np.int64], counts: A
 def mean_shares(
     row: int, codes: Array2[np.uint8], columns: Array1[np.int64], shares: Array2[np.float64], out: Array1[np.float64]
 ) -> None:
-    """The mean of shares[j, the row's symbol in columns[j]], over those that are not 0."""
+    """A row's position-based weight: the mean of shares[j, its symbol in columns[j]], over the shares above 0."""
     total = 0.0
     count = 0
     for j in range(len(columns)):
         share = shares[j, codes[row, columns[j]]]
-        total = total + share
-        count = count + (share > 0)
+        total += share
+        count += share > 0
     out[row] = total / max(count, 1)
 
 
@@ -75,7 +86,7 @@ def mean_shares(
 def count_shared(
     item: int, codes: Array2[np.uint8], wanted: Array1[np.uint8], rows: Array1[np.int64], out: Array1[np.int64]
 ) -> None:
-    """In how many columns one of the `rows` has the `wanted` symbol. The columns fill whole vectors."""
+    """Count the columns in which row `rows[item]` has the `wanted` symbol. The columns must fill whole vectors."""
     line = codes[rows[item]]
     shared = 0
     for column in range(0, len(wanted), ln.count()):
@@ -92,7 +103,7 @@ def weigh_columns(
     filled: Array1[np.float32],
     present: Array1[np.float32],
 ) -> None:
-    """Adds to each column the weight of the rows with a residue there, and that of those with a residue or a gap."""
+    """For each column, add the weights of the rows with a residue to `filled`, and with a gap too to `present`."""
     for row in range(len(codes)):
         line = codes[row]
         weight = weights[row]
@@ -105,9 +116,10 @@ def weigh_columns(
 def follow_rows(
     row: int, codes: Array2[np.uint8], symbols: Symbols, slots: Array1[np.int32], repair: bool, paths: StatePaths
 ) -> None:
-    """Fills in a row's path, given each column's slot.
+    """Fill in a row's state path, given each column's slot.
 
-    No transition joins an insert and a delete state. With `repair`, such a residue moves into the deleted node.
+    Plan 7 has no transition between an insert and a delete state. With `repair`, the inserted residue at such a
+    junction moves into the deleted node's match state.
     """
     line = codes[row]
     at = paths.bounds[row]
@@ -129,10 +141,11 @@ def follow_rows(
             paths.slots[at] = slot
             paths.residues[at] = line[column]
             previous = MATCH if slot & 1 else INSERT
-            at = at + 1
+            at += 1
 
 
 def _count_emission(symbols: Symbols, symbol: int, weight: np.float32, counts: Array1[np.float32]) -> None:
+    """Count one emission. An ambiguous symbol is shared equally among the residues that it stands for."""
     if symbol < len(counts):
         counts[symbol] += weight
         return
@@ -144,7 +157,8 @@ def _count_emission(symbols: Symbols, symbol: int, weight: np.float32, counts: A
             counts[residue] += weight / np.float32(meanings)
 
 
-def _count_steps(slot: int, following: int, weight: np.float32, transitions: Array2[np.float32]) -> None:
+def _count_transitions(slot: int, following: int, weight: np.float32, transitions: Array2[np.float32]) -> None:
+    """Count the transitions from the state of one residue to that of the next, through any deletes."""
     node = (slot + 1) >> 1
     reached = (following + 1) >> 1
     if not following & 1:
@@ -168,9 +182,10 @@ def count_paths(
     inserts: Array2[np.float32],
     transitions: Array2[np.float32],
 ) -> None:
-    """Adds up repaired paths, which lead from the match state of node 0 to that of a node after the last.
+    """Add up the weighted emissions and transitions of repaired paths.
 
-    A fragment counts from its first match state, and up to but not including its last.
+    A path leads from the match state of node 0 to that of a node after the last. A fragment is counted from its first
+    match state, up to but not including its last.
     """
     for row in range(len(weights)):
         first = paths.bounds[row]
@@ -186,9 +201,9 @@ def count_paths(
         start = start if start < end else first
         stop = stop - paths.unknown_ends[row, 1] if stop > first else end
         if not paths.unknown_ends[row, 0]:
-            _count_steps(-1, paths.slots[first] if first < end else beyond, weight, transitions)
+            _count_transitions(-1, paths.slots[first] if first < end else beyond, weight, transitions)
         for i in range(start, stop):
             slot = paths.slots[i]
             _count_emission(symbols, paths.residues[i], weight, (match if slot & 1 else inserts)[(slot + 1) >> 1])
             if i + 1 < end or not paths.unknown_ends[row, 1]:
-                _count_steps(slot, paths.slots[i + 1] if i + 1 < end else beyond, weight, transitions)
+                _count_transitions(slot, paths.slots[i + 1] if i + 1 < end else beyond, weight, transitions)

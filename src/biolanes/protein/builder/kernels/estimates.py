@@ -1,12 +1,12 @@
-"""From counts to probabilities, and what follows from a model's probabilities."""
+"""Posterior mean emissions, and two properties of a finished model: its composition and its longest match."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Work2
+from biolanes.lanes import Array1, Array2, Work1, Work2
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 
@@ -16,6 +16,30 @@ class Mixture(NamedTuple):
     alphas: Array2[np.float64]  # (components, residues)
     sizes: Array1[np.float64]  # each component's sum of alphas
     logs: Array1[np.float64]  # log(its share / B(its alphas)), where B is the multivariate beta function
+
+
+class PosteriorWorkspace(NamedTuple):
+    """What `posterior_means` needs for one vector of nodes."""
+
+    counts: Work2[np.float64]  # (residues, lanes)
+    shares: Work2[np.float64]  # (components, lanes)
+
+    @classmethod
+    def sized(cls, prior: Mixture, lanes: int) -> Self:
+        components, residues = prior.alphas.shape
+        return cls(counts=ln.work(residues, lanes), shares=ln.work(components, lanes))
+
+
+class LengthWorkspace(NamedTuple):
+    """For `longest_emission`: the probability of each node's states after the current number of residues."""
+
+    match: Work1[np.float64]
+    insert: Work1[np.float64]
+    delete: Work1[np.float64]
+
+    @classmethod
+    def sized(cls, nodes: int) -> Self:
+        return cls(match=ln.work(nodes + 1), insert=ln.work(nodes + 1), delete=ln.work(nodes + 1))
 
 
 def _log_gamma(x: ln.Vector) -> tuple[ln.Vector, ln.Vector]:
@@ -50,28 +74,29 @@ def posterior_means(
     prior: Mixture,
     background: Array1[np.float32],
     observed: Array2[np.float32],
-    work: Work2[np.float64],
+    work: PosteriorWorkspace,
     means: Array2[np.float32],
     information: Array1[np.float64],
 ) -> None:
-    """A node in each lane (Sjolander et al. 1996, CABIOS 12:327):
+    """Posterior mean emissions under a Dirichlet mixture (Sjolander et al. 1996, CABIOS 12:327):
 
         mean(a) = the sum over components k of P(k | c) (c(a) + alpha(k, a)) / (|c| + |alpha(k)|)
 
-    `observed` and `means` are (residues, nodes), `information` gets each node's relative entropy in bits, and `work`
-    has a vector for each residue and each component.
+    Each lane takes a node, whose counts are c. `observed` and `means` are (residues, nodes), and `information` receives
+    each node's relative entropy in bits.
     """
     first = item * ln.count()
     residues = len(background)
-    shares = work[len(background) :]
+    counts = work.counts
+    shares = work.shares
     inside = ln.iota() < len(information) - first
     total = evidence = bits = ln.splat(0, np.float64)
     for residue in range(residues):
-        ln.store(work, residue, ln.convert(ln.load(observed, (residue, first), inside), np.float64))
-        total += ln.load(work, residue)
+        ln.store(counts, residue, ln.convert(ln.load(observed, (residue, first), inside), np.float64))
+        total += ln.load(counts, residue)
     likeliest = ln.splat(-np.inf, np.float64)
     for component in range(len(prior.sizes)):
-        ln.store(shares, component, _log_evidence(prior, component, work, total))
+        ln.store(shares, component, _log_evidence(prior, component, counts, total))
         likeliest = ln.maximum(likeliest, ln.load(shares, component))
     for component in range(len(prior.sizes)):
         share = ln.exp(ln.maximum(ln.load(shares, component) - likeliest, -600))
@@ -80,7 +105,7 @@ def posterior_means(
     for residue in range(residues):
         mean = ln.splat(0, np.float64)
         for component in range(len(prior.sizes)):
-            mean += ln.load(shares, component) * (ln.load(work, residue) + prior.alphas[component, residue])
+            mean += ln.load(shares, component) * (ln.load(counts, residue) + prior.alphas[component, residue])
         mean /= evidence
         ln.store(means, (residue, first), ln.convert(mean, np.float32), inside)
         bits += mean * ln.log(mean / np.float64(background[residue])) * (1 / math.log(2))
@@ -95,28 +120,31 @@ def sum_emissions(
     transitions: Array2[np.float32],
     out: Array1[np.float32],
 ) -> None:
-    """Adds to `out` each state's emissions, times how often a path through the whole model uses the state."""
-    used = np.float32(1)
+    """Add to `out` each state's emissions, times the expected number of visits by a path through the whole model.
+
+    occupancy(k + 1) = occupancy(k) (MM(k) + MI(k)) + (1 - occupancy(k)) DM(k)
+    """
+    occupancy = np.float32(1)
     for k in range(len(match)):
-        move = transitions[k]
-        inserted = used * move[MI] / move[IM]
+        t = transitions[k]
+        inserted = occupancy * t[MI] / t[IM]
         for residue in range(len(out)):
-            out[residue] += match[k, residue] * (used if k else np.float32(0))
+            out[residue] += match[k, residue] * (occupancy if k else np.float32(0))
             out[residue] += inserts[k, residue] * inserted
-        used = np.float32(used * (move[MM] + move[MI]) + (1.0 - used) * move[DM])
+        occupancy = np.float32(occupancy * (t[MM] + t[MI]) + (1.0 - occupancy) * t[DM])
 
 
 @ln.kernel()
 def longest_emission(
-    item: int, transitions: Array2[np.float32], tail: float, work: Work2[np.float64], out: Array1[np.int64]
+    item: int, transitions: Array2[np.float32], tail: float, work: LengthWorkspace, out: Array1[np.int64]
 ) -> None:
-    """Lowers `out` to the first length that all but `tail` of the paths from the first match state stay below.
+    """Find the length that all but the share `tail` of the paths from the first match state stay below.
 
-    `work` is (3, nodes + 1): the probability of each state once so many residues are emitted.
+    This is Forward over lengths, without emissions. `out[0]` arrives as the limit, and is lowered to the result.
     """
-    match = work[0]
-    insert = work[1]
-    delete = work[2]
+    match = work.match
+    insert = work.insert
+    delete = work.delete
     nodes = len(transitions) - 1
     ended = 0.0
     for k in range(nodes + 1):
@@ -125,13 +153,14 @@ def longest_emission(
         arriving = 1.0 * (length == 1)
         alive = 0.0
         for k in range(1, nodes + 1):
-            before = transitions[k - 1]
-            move = transitions[k]
-            onward = match[k] * move[MM] + delete[k] * move[DM] + insert[k] * move[IM]
-            match[k], insert[k] = arriving, (match[k] * move[MI] + insert[k] * move[II]) * (k < nodes)
-            delete[k] = match[k - 1] * before[MD] + delete[k - 1] * before[DD]
+            t_before = transitions[k - 1]
+            t = transitions[k]
+            onward = match[k] * t[MM] + delete[k] * t[DM] + insert[k] * t[IM]
+            insert[k] = (match[k] * t[MI] + insert[k] * t[II]) * (k < nodes)
+            match[k] = arriving
+            delete[k] = match[k - 1] * t_before[MD] + delete[k - 1] * t_before[DD]
             arriving = onward
-            alive += insert[k] + match[k] * (1 - move[MD]) + delete[k] * (1 - move[DD])
+            alive += insert[k] + match[k] * (1 - t[MD]) + delete[k] * (1 - t[DD])
         ended += match[nodes] + delete[nodes]
         if length > 2 and alive < tail * (alive + ended):
             out[0] = length

@@ -101,7 +101,7 @@ def _layout(version: bytes, residues: int, composition: bool, mapped: bool) -> k
         begin = [mark, emissions, end] * composition + [inserts, end, transitions, end]
         marks = [mark] * len(ANNOTATIONS[version])
         node = [number, emissions, (COLUMN, 1), *marks, rest, inserts, end, transitions, end]
-    return kernel.Layout(np.array(begin + node, np.int32), len(begin), version != HMMER2)
+    return kernel.Layout(np.array(begin + node, kernel.Run), len(begin), version != HMMER2)
 
 
 def _after_line(text: bytes, at: int) -> int:
@@ -133,7 +133,7 @@ def fill_tables(
     )
     # Not every form gives all of node 0.
     tables.emissions[rows[:-1]] = tables.transitions[rows[:-1]] = np.inf if layout.logarithms else 0
-    stops = np.array([(outline.start, 0, 0) for outline in outlines], np.int64)
+    stops = np.array([(outline.start, 0, 0) for outline in outlines], kernel.Stop)
     kernel.parse_nodes(len(outlines), np.frombuffer(outlines[0].header.text, np.uint8), layout, tables, stops)
     for outline, (at, status, node), first, last in zip(outlines, stops.tolist(), rows, rows[1:], strict=False):
         if status != kernel.DONE or at != outline.end or at == len(outline.header.text):

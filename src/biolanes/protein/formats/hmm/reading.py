@@ -1,5 +1,6 @@
 """Reads profile HMMs from HMMER3's text and binary files, and from HMMER2's text."""
 
+import math
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -21,7 +22,7 @@ BINARY_MARK = b"\xed\xed\xe8"
 """Follows the first byte of a binary model, which gives its version."""
 
 _PIECE_BYTES = 1 << 20
-_SERIAL_BYTES = 1 << 26  # a smaller file is read before threads would have paid for themselves
+_SECONDS_PER_BYTE = 3e-10  # the part of the parsing that runs without the GIL
 _AHEAD = 4  # headers are parsed under the GIL, so more threads than this would only wait
 
 
@@ -147,13 +148,9 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
             data += bytes(filled)
 
 
-def _is_small(stream: reading.Source) -> bool:
-    return stream.size is not None and stream.size < _SERIAL_BYTES
-
-
 def _opened(stream: reading.Source) -> reading.Window:
     """Open a window on a text file, and refuse one that does not hold models."""
-    window = reading.Window(stream, _PIECE_BYTES * (1 if _is_small(stream) else 4))
+    window = reading.Window(stream, _PIECE_BYTES * (4 if (stream.size or math.inf) > 64 * _PIECE_BYTES else 1))
     kind = window.recognise()
     if window.final and not window.end:
         raise InputError(f"{window.name}: is empty, and should hold {reading.MODELS}")
@@ -177,10 +174,11 @@ def _text_batches(
     line = window.first_line
     pieces = _pieces(window)
     parse = partial(_parse, read=read)
-    if window.final or _is_small(stream):
+    if window.final:
         parsed = (parse(piece) for piece in pieces)
     else:
-        parsed = flow.map(parse, pieces, ahead=_AHEAD, threads=threads)
+        seconds = None if stream.size is None else _SECONDS_PER_BYTE * stream.size
+        parsed = flow.map(parse, pieces, ahead=_AHEAD, threads=threads, seconds=seconds)
     with closing(parsed):
         for found, lines, error in parsed:
             line += lines

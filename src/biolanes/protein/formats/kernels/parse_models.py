@@ -15,18 +15,37 @@ NODE, EMISSION, TRANSITION, INSERTION, COLUMN, MARK, END, REST = range(8)
 end of the line, and whatever is left of it."""
 
 DONE, TOO_FEW, TOO_MANY, NOT_A_NUMBER, OUT_OF_RANGE, WRONG_NODE, NO_MORE_LINES = range(7)
+"""Why the parser stopped."""
 
 _NEWLINE, _SPACE, _HASH, _STAR, _PLUS, _MINUS, _POINT, _SLASH, _ZERO, _E = b"\n #*+-./0e"
 _LOWER_CASE = 32
 _EXACT = 10**14  # below it, one more digit still fits in a double
 _POWERS_OF_TEN = np.array([float(10**power) for power in range(41)])  # exact up to 22
 _FIELD = 9  # bytes
-_TIE, _NEAR_TIE = 1 << 28, 1 << 21  # a half and 0.004 of a float32's last place, in a float64's
+_TIE = 1 << 28  # half of a float32's last place, in units of a float64's
+_NEAR_TIE = 1 << 21  # 0.004 of that place
 _ROUNDED_ZERO = -0.001  # a negative log of a probability may be printed a little below zero
 
 
+class Run(ln.Record):
+    """Consecutive fields of one kind."""
+
+    kind: np.int32
+    count: np.int32
+
+
+class Stop(ln.Record):
+    """Where and why the parsing of a model's nodes stopped."""
+
+    position: int
+    status: int
+    node: int
+
+
 class Layout(NamedTuple):
-    runs: ln.Array2[np.int32]  # (runs, 2): a kind and a count; node 0's runs, then those of every other node
+    """The fields of a node, in one version of the format."""
+
+    runs: ln.Array1[Run]  # those of node 0, and then those of every other node
     repeat: int  # where the runs of the other nodes start
     logarithms: int  # whether numbers are negative natural logs, to be stored as probabilities
 
@@ -39,7 +58,7 @@ class Tables(NamedTuple):
     transitions: ln.Array2[np.float32]  # (rows, 7)
     marks: ln.Array2[np.uint8]  # (rows, annotations): the first byte of each word
     inserts: ln.Array2[np.float32]  # (rows, residues), or no rows if they are not wanted
-    columns: ln.Array1[np.int32]  # (rows,), or the same
+    columns: ln.Array1[np.int32]  # (rows,): the map, or no rows if it is not wanted
 
 
 def skip_spaces(text: ln.Array1[np.uint8], at: int) -> int:
@@ -101,38 +120,39 @@ def read_number(text: ln.Array1[np.uint8], start: int) -> tuple[int, float]:
 
 
 def fields_at(text: ln.Array1[np.uint8], at: int) -> ln.Vector:
-    """In each lane, as a little-endian integer, eight bytes that start `_FIELD` bytes after the last lane's."""
+    """Load eight bytes into each lane as a little-endian integer. Lane z starts `_FIELD` z bytes after `at`."""
     words = ln.view_as(text[at:], np.uint64)
     bits = ln.iota(np.uint64) * 8
     return ln.load(words, 0) >> bits | ln.load(words, 1) << 1 << 63 - bits
 
 
-def read_usual(text: ln.Array1[np.uint8], at: int, count: int, keep: bool, row: ln.Array1[np.float32]) -> bool:
-    """Whether there are `count` words such as 2.68618, each after two spaces, as HMMER writes nearly every line.
+def read_fixed_width(text: ln.Array1[np.uint8], at: int, count: int, keep: bool, row: ln.Array1[np.float32]) -> bool:
+    """Try to read `count` words such as 2.68618, each after two spaces, as HMMER writes nearly every line.
 
-    A word's neighbouring digits are joined in three steps.
+    Each lane converts one word, by joining neighbouring digits in three steps. Returns whether all had that form.
     """
-    odd = ln.iota() < 0
+    unusual = ln.iota() < 0
     for index in range(0, count, ln.count()):
         words = fields_at(text, at + _FIELD * index)
         wanted = ln.iota() < count - index
         digits = (words ^ 0x3030303030_2E_30) << 8 >> 8
-        strange = (digits | (digits + 0x7676767676_7F_76)) & 0x8080808080_80_80  # a digit above 9, or no point
-        strange |= (fields_at(text, at + _FIELD * index - 2) ^ 0x2020) & 0xFFFF
-        odd |= wanted & (strange != 0)
+        mismatch = (digits | (digits + 0x7676767676_7F_76)) & 0x8080808080_80_80  # a digit above 9, or no point
+        mismatch |= (fields_at(text, at + _FIELD * index - 2) ^ 0x2020) & 0xFFFF
+        unusual |= wanted & (mismatch != 0)
         if keep:
             digits = (digits & 0xFF) << 16 | (digits >> 16) << 24
             digits = (digits * 10 + (digits >> 8)) & 0x00FF_00FF_00FF_00FF
             digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF_0000FFFF
             number = ln.convert(digits, np.int32) * 10_000 + ln.convert(digits >> 32, np.int32)
             ln.store(row, index, ln.convert(ln.convert(number, np.float64) / 1e5, np.float32), wanted)
-    return not ln.any_of(odd) and text[at + _FIELD * count - 2] <= _SPACE
+    return not ln.any_of(unusual) and text[at + _FIELD * count - 2] <= _SPACE
 
 
 def read_numbers(
     text: ln.Array1[np.uint8], at: int, count: int, logarithms: int, keep: bool, row: ln.Array1[np.float32]
 ) -> tuple[int, int]:
-    if logarithms and at + _FIELD * (count + ln.count()) <= len(text) and read_usual(text, at, count, keep, row):
+    """Read `count` numbers, and store them in `row` if `keep`. Returns the new position and a status."""
+    if logarithms and at + _FIELD * (count + ln.count()) <= len(text) and read_fixed_width(text, at, count, keep, row):
         return at + _FIELD * count - 2, DONE
     for index in range(count):
         start = skip_spaces(text, at)
@@ -165,6 +185,7 @@ def to_probabilities(table: ln.Array2[np.float32]) -> None:
 
 
 def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tuple[int, int]:
+    """Skip a word, checking a node's number or an alignment column. Returns the new position and a status."""
     if text[start] == _NEWLINE:
         return start, TOO_FEW
     digits_end, number, _ = read_digits(text, start, 0)
@@ -181,12 +202,13 @@ def read_word(text: ln.Array1[np.uint8], start: int, kind: int, node: int) -> tu
 def read_node(
     text: ln.Array1[np.uint8], at: int, layout: Layout, tables: Tables, row: int, node: int
 ) -> tuple[int, int]:
+    """Read one node's lines into a row of the tables. Returns the new position and a status."""
     mark = 0
     end = len(text)
     for run in range(layout.repeat if node else 0, len(layout.runs) if node else layout.repeat):
         if at == end or (text[at] == _SLASH and text[at + 1] == _SLASH):
             return at, NO_MORE_LINES
-        kind = layout.runs[run, 0]
+        kind = layout.runs[run].kind
         status = DONE
         at = skip_spaces(text, at)
         if kind >= END:
@@ -198,7 +220,7 @@ def read_node(
             values = tables.transitions[row] if kind == TRANSITION else tables.emissions[row]
             if kind == INSERTION and keep:
                 values = tables.inserts[row]
-            at, status = read_numbers(text, at, layout.runs[run, 1], layout.logarithms, keep, values)
+            at, status = read_numbers(text, at, layout.runs[run].count, layout.logarithms, keep, values)
         else:
             if kind == MARK:
                 tables.marks[row, mark] = text[at]
@@ -212,21 +234,20 @@ def read_node(
 
 
 @ln.kernel(lanes=8)
-def parse_nodes(
-    model: int, text: ln.Array1[np.uint8], layout: Layout, tables: Tables, stops: ln.Array2[np.int64]
-) -> None:
+def parse_nodes(model: int, text: ln.Array1[np.uint8], layout: Layout, tables: Tables, stops: ln.Array1[Stop]) -> None:
     """Fill a model's rows of the tables from a text that ends in a line feed.
 
-    `stops[model]` gives the position at which to start, and receives the position, status and node of the stop.
+    Parsing starts at `stops[model].position`, and that record receives where and why it stopped.
     """
-    at = stops[model, 0]
+    stop = stops[model]
+    at = stop.position
     first = tables.first_rows[model]
     last = tables.first_rows[model + 1]
     for node in range(last - first):
         at, status = read_node(text, at, layout, tables, first + node, node)
-        stops[model, 0] = at
-        stops[model, 1] = status
-        stops[model, 2] = node
+        stop.position = at
+        stop.status = status
+        stop.node = node
         if status != DONE:
             return
     if layout.logarithms:

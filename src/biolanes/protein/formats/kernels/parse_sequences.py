@@ -15,15 +15,8 @@ from biolanes import lanes as ln
 BLANK, DIGIT, DASH, OTHER = range(128, 132)
 """The codes of the bytes that are not symbols of the alphabet. OTHER ends a run of residues."""
 
-CURSOR_SLOTS = 9
-STATUS, POSITION, LINE, RECORDS, RESIDUES, LABEL_BYTES, DROPPED, DROPPED_FROM, UNSEQUENCED = range(CURSOR_SLOTS)
-"""The slots of the cursor. POSITION and LINE are those of the next record, or of the fault.
-
-DROPPED holds HAS_DIGITS and HAS_DASHES for DROPPED_FROM, the first record that had either. UNSEQUENCED is the first
-flat-file record without a sequence. Records count from 1 in these two, and 0 is none.
-"""
-
 NEED_TEXT, NEED_ROOM, BLOCK_FULL, BAD_SYMBOL, NO_NAME, NO_START, NO_END = range(7)
+"""Why a call stopped. Those after BLOCK_FULL are faults of the text."""
 _ACCEPTED = -1
 
 HAS_DIGITS = 1
@@ -36,27 +29,56 @@ _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _SEMICOLON, _TITLE, _A, _NCBI_JOIN = b"\
 _UPPER_CASE = 0xDF
 
 
+class Cursor(ln.Record):
+    """The parser's state, which lasts from one call to the next."""
+
+    status: int
+    position: int  # of the next record, or of the fault
+    line: int  # likewise
+    records: int  # how many this call has accepted
+    residues: int  # how many the block has
+    label_bytes: int  # how many this call has written
+    dropped: int  # HAS_DIGITS and HAS_DASHES, for the first record that had either
+    dropped_from: int  # that record, counting from 1
+    unsequenced: int  # the first flat-file record without a sequence, counting from 1; 0 if there is none
+
+
+class Ends(ln.Record):
+    """Where a sequence's residues and its label end, and so where those of the next start."""
+
+    residues: int
+    label: int
+
+
 class Text(NamedTuple):
+    """The part of the file that is in memory."""
+
     data: ln.Array1[np.uint8]
     end: int  # just past a line feed
     final: int  # whether the file ends there
 
 
 class Coding(NamedTuple):
+    """What each byte of a sequence means."""
+
     codes: ln.Array1[np.uint8]  # (256,): a symbol of the alphabet, BLANK, DIGIT, DASH or OTHER
     gap: int  # this symbol and `missing` count as positions, except in a record that has a DASH
     missing: int
 
 
 class Output(NamedTuple):
-    residues: ln.Array1[np.uint8]  # filled on from cursor[RESIDUES]
+    """The block that is being filled."""
+
+    residues: ln.Array1[np.uint8]  # filled on from cursor.residues
     limit: int  # how many residues a block of several records may have
     labels: ln.Array1[np.uint8]
-    ends: ln.Array2[np.int64]  # (records, 2): where each record's residues and label end
-    cursor: ln.Array1[np.int64]
+    ends: ln.Array1[Ends]  # for each record
+    cursor: ln.Array1[Cursor]  # one
 
 
 class FlatSyntax(NamedTuple):
+    """What distinguishes UniProt and EMBL records from GenBank records."""
+
     keywords: ln.Array2[np.uint8]  # what the lines start with, each followed by a zero
     column: int  # where a description starts
     separator: int  # what ends a name or an accession, besides white space
@@ -98,6 +120,7 @@ def copy_letters(data: ln.Array1[np.uint8], at: int, coding: Coding, residues: l
 
 
 def line_end(data: ln.Array1[np.uint8], at: int) -> int:
+    """The position of the next line feed."""
     at = find_control(data, at)
     while data[at] != _NEWLINE:
         at = find_control(data, at + 1)
@@ -121,13 +144,13 @@ def copy_description(data: ln.Array1[np.uint8], at: int, labels: ln.Array1[np.ui
     """Copy up to the end of the line or of NCBI's first title. Returns the new `at` and `size`."""
     while True:
         count = copy_printable(data, at, labels, size, _SPACE)
-        at = at + count
-        size = size + count
+        at += count
+        size += count
         if data[at] == _NEWLINE or data[at] == _RETURN or data[at] <= _NCBI_JOIN:
             return at, size
         labels[size] = data[at]
-        at = at + 1
-        size = size + 1
+        at += 1
+        size += 1
 
 
 def read_residues(
@@ -137,8 +160,8 @@ def read_residues(
     dropped = 0
     while True:
         count = copy_letters(data, at, coding, residues, size)
-        at = at + count
-        size = size + count
+        at += count
+        size += count
         code = coding.codes[data[at]]
         while code >= BLANK:
             if code != OTHER:
@@ -150,16 +173,16 @@ def read_residues(
                 at = skip_invisible(data, at)
             code = coding.codes[data[at]]
         residues[size] = code
-        at = at + 1
-        size = size + 1
+        at += 1
+        size += 1
 
 
 def accept(coding: Coding, out: Output, at: int, line: int, size: int, label_end: int, dropped: int) -> int:
     """Add the record whose residues end at `size` to the block, if it fits. `at` and `line` are the next record's."""
-    cursor = out.cursor
+    cursor = out.cursor[0]
     residues = out.residues
-    first = cursor[RESIDUES]
-    record = cursor[RECORDS]
+    first = cursor.residues
+    record = cursor.records
     if dropped & HAS_DASHES:
         aligned = size
         size = first
@@ -168,34 +191,37 @@ def accept(coding: Coding, out: Output, at: int, line: int, size: int, label_end
             size += residues[index] != coding.gap and residues[index] != coding.missing
     if size > out.limit and first > 0:
         return BLOCK_FULL
-    if dropped and not cursor[DROPPED]:
-        cursor[DROPPED] = dropped
-        cursor[DROPPED_FROM] = record + 1
-    out.ends[record, 0] = size
-    out.ends[record, 1] = label_end
-    cursor[POSITION] = at
-    cursor[LINE] = line
-    cursor[RECORDS] = record + 1
-    cursor[RESIDUES] = size
-    cursor[LABEL_BYTES] = label_end
+    if dropped and not cursor.dropped:
+        cursor.dropped = dropped
+        cursor.dropped_from = record + 1
+    out.ends[record].residues = size
+    out.ends[record].label = label_end
+    cursor.position = at
+    cursor.line = line
+    cursor.records = record + 1
+    cursor.residues = size
+    cursor.label_bytes = label_end
     return _ACCEPTED
 
 
 def fault(out: Output, status: int, at: int, line: int) -> int:
-    out.cursor[POSITION] = at
-    out.cursor[LINE] = line
+    """Leave the cursor at a fault, and return its status."""
+    cursor = out.cursor[0]
+    cursor.position = at
+    cursor.line = line
     return status
 
 
 def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
+    """Parse the record at the cursor, and add it to the block. Returns a status."""
     data = text.data
     labels = out.labels
-    cursor = out.cursor
-    line = cursor[LINE]
-    size = cursor[RESIDUES]
-    label_end = cursor[LABEL_BYTES]
+    cursor = out.cursor[0]
+    line = cursor.line
+    size = cursor.residues
+    label_end = cursor.label_bytes
     dropped = 0
-    at = skip_indent(data, cursor[POSITION] + 1)
+    at = skip_indent(data, cursor.position + 1)
     count = copy_printable(data, at, labels, label_end, _SPACE + 1)
     labels[label_end + count] = labels[label_end + count + 1] = 0
     if count == 0:
@@ -205,8 +231,8 @@ def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
         at = find_control(data, at + 1)
     while data[at] != _TITLE:
         if data[at] == _NEWLINE:
-            at = at + 1
-            line = line + 1
+            at += 1
+            line += 1
             if at == text.end:
                 if not text.final:
                     return NEED_TEXT
@@ -222,16 +248,17 @@ def read_fasta_record(text: Text, coding: Coding, out: Output) -> int:
 
 @ln.kernel(lanes=64)
 def parse_fasta(item: int, text: Text, coding: Coding, out: Output) -> None:
-    """Parse the records from `cursor[POSITION]`, which is at a ">"."""
+    """Parse the records from `cursor.position`, which is at a ">"."""
+    cursor = out.cursor[0]
     status = _ACCEPTED
     while status == _ACCEPTED:
-        if out.cursor[POSITION] == text.end:
+        if cursor.position == text.end:
             status = NEED_TEXT
-        elif out.cursor[RECORDS] == len(out.ends):
+        elif cursor.records == len(out.ends):
             status = NEED_ROOM
         else:
             status = read_fasta_record(text, coding, out)
-    out.cursor[STATUS] = status
+    cursor.status = status
 
 
 def keyword_end(data: ln.Array1[np.uint8], at: int, syntax: FlatSyntax, keyword: int) -> int:
@@ -249,8 +276,8 @@ def copy_word(data: ln.Array1[np.uint8], at: int, separator: int, labels: ln.Arr
     at = skip_indent(data, at)
     while data[at] > _SPACE and data[at] != separator:
         labels[size] = data[at]
-        at = at + 1
-        size = size + 1
+        at += 1
+        size += 1
     labels[size] = 0
     return size + 1
 
@@ -275,15 +302,15 @@ def join_descriptions(
 
 
 def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output, name: int) -> int:
-    """`name` is where the keyword of the record's first line ends."""
+    """Parse one record and add it to the block. `name` is where its first keyword ends. Returns a status."""
     data = text.data
     labels = out.labels
-    cursor = out.cursor
-    line = cursor[LINE]
-    size = cursor[RESIDUES]
+    cursor = out.cursor[0]
+    line = cursor.line
+    size = cursor.residues
     dropped = 0
-    label_end = copy_word(data, name, syntax.separator, labels, cursor[LABEL_BYTES])
-    if label_end == cursor[LABEL_BYTES] + 1:
+    label_end = copy_word(data, name, syntax.separator, labels, cursor.label_bytes)
+    if label_end == cursor.label_bytes + 1:
         return fault(out, NO_NAME, name, line)
     accession = 0
     first_description = text.end
@@ -291,8 +318,8 @@ def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output
     in_sequence = False
     at = line_end(data, name)
     while True:
-        at = at + 1
-        line = line + 1
+        at += 1
+        line += 1
         if at == text.end:
             return fault(out, NO_END, at, line - 1) if text.final else NEED_TEXT
         if keyword_end(data, at, syntax, END):
@@ -316,36 +343,38 @@ def read_flat_record(text: Text, syntax: FlatSyntax, coding: Coding, out: Output
     label_end = copy_word(data, accession or text.end - 1, syntax.separator, labels, label_end)
     label_end = join_descriptions(data, first_description, last_description, syntax, labels, label_end)
     status = accept(coding, out, at + 2, line, size, label_end, dropped)
-    if status == _ACCEPTED and not in_sequence and not cursor[UNSEQUENCED]:
-        cursor[UNSEQUENCED] = cursor[RECORDS]
+    if status == _ACCEPTED and not in_sequence and not cursor.unsequenced:
+        cursor.unsequenced = cursor.records
     return status
 
 
 @ln.kernel(lanes=64)
 def parse_flat(item: int, text: Text, syntax: FlatSyntax, coding: Coding, out: Output) -> None:
-    """Parse the UniProt, EMBL or GenBank records from `cursor[POSITION]`, skipping the text between them."""
+    """Parse the UniProt, EMBL or GenBank records from `cursor.position`, skipping the text between them."""
     data = text.data
-    cursor = out.cursor
+    cursor = out.cursor[0]
     status = _ACCEPTED
     while status == _ACCEPTED:
-        if cursor[POSITION] == text.end:
+        if cursor.position == text.end:
             status = NEED_TEXT
             continue
-        at = skip_invisible(data, cursor[POSITION])
+        at = skip_invisible(data, cursor.position)
         name = keyword_end(data, at, syntax, START)
-        if cursor[RECORDS] == len(out.ends):
+        if cursor.records == len(out.ends):
             status = NEED_ROOM
         elif name:
             status = read_flat_record(text, syntax, coding, out, name)
         elif keyword_end(data, at, syntax, SEQUENCE) or keyword_end(data, at, syntax, END) or data[at] == _TITLE:
             status = NO_START
         else:
-            cursor[POSITION], cursor[LINE] = line_end(data, at) + 1, cursor[LINE] + 1
-    cursor[STATUS] = status
+            cursor.position = line_end(data, at) + 1
+            cursor.line += 1
+    cursor.status = status
 
 
 @ln.kernel(lanes=64)
 def count_lines(item: int, text: ln.Array1[np.uint8], count: ln.Array1[np.int64]) -> None:
+    """Count the line feeds of a text into `count[0]`."""
     whole = len(text) - len(text) % ln.count()
     lines = 0
     for at in range(0, whole, ln.count()):

@@ -1,4 +1,4 @@
-"""Prints the table of numbers that is the bulk of a model's text, into a text that is full of spaces."""
+"""Prints the table of numbers that is the bulk of a model's text, into a buffer that is filled with spaces."""
 
 import math
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _NEWLINE, _STAR, _MINUS, _POINT, _ZERO = b"\n*-.0"
 
 
 class Nodes(NamedTuple):
+    """What the lines of a model's nodes show."""
+
     match: ln.Array2[np.float32]  # (nodes + 1, residues); row 0 is the composition
     inserts: ln.Array2[np.float32]
     transitions: ln.Array2[np.float32]
@@ -24,18 +26,18 @@ class Nodes(NamedTuple):
 
 
 def print_digits(text: ln.Array1[np.uint8], end: int, value: np.uint32, least: int) -> int:
-    """At least `least` digits, up to `end`. Returns where they start. Unsigned division is the quickest."""
+    """Print at least `least` digits that end at `end`, and return where they start. Unsigned division is fastest."""
     at = end
     while value or end - at < least:
         rest = np.uint32(value // np.uint32(10))
-        at = at - 1
+        at -= 1
         text[at] = _ZERO + value - 10 * rest
         value = rest
     return at
 
 
 def print_integer(text: ln.Array1[np.uint8], at: int, value: int, width: int) -> int:
-    """Right-aligned in `width` columns, or in as many more as it needs. Returns where it ends."""
+    """Print right-aligned in `width` columns, or in more if the value needs them. Returns where it ends."""
     while value >= _POWERS[width]:
         width += 1
     print_digits(text, at + width, np.uint32(value), 1)
@@ -43,7 +45,7 @@ def print_integer(text: ln.Array1[np.uint8], at: int, value: int, width: int) ->
 
 
 def print_probabilities(text: ln.Array1[np.uint8], at: int, row: ln.Array1[np.float32]) -> int:
-    """Their negative logarithms, as " %8.5f" gives them: a float32 times 10^5 is exact in a double."""
+    """Print negative logarithms as " %8.5f" does. A float32 times 10^5 is exact in a double, so rounding agrees."""
     for index in range(len(row)):
         if not row[index] > 0:
             text[at + FIELD - 1] = _STAR
@@ -69,7 +71,7 @@ def end_line(text: ln.Array1[np.uint8], at: int) -> int:
 def print_nodes(
     item: int, nodes: Nodes, composition: bool, text: ln.Array1[np.uint8], end: ln.Array1[np.int64]
 ) -> None:
-    """The composition's line, without its title, and three lines for each node. `end[0]` is where they end."""
+    """Print the COMPO line, without its tag, and three lines for each node. `end[0]` receives the text's length."""
     at = 0
     for node in range(len(nodes.match)):
         if node:
@@ -110,18 +112,18 @@ def print_scored_nodes(
     item: int,
     match: ln.Array2[np.float64],
     inserts: ln.Array2[np.float64],
-    moves: ln.Array2[np.float64],
+    transitions: ln.Array2[np.float64],
     columns: ln.Array1[np.int32],
     marks: ln.Array2[np.uint8],
     text: ln.Array1[np.uint8],
     end: ln.Array1[np.int64],
 ) -> None:
-    """HMMER2's three lines for each node. `columns` is the map, or empty, and `marks` has the RF and CS lines."""
+    """Print HMMER2's three lines for each node. `columns` is the map, or empty. `marks` has the RF and CS lines."""
     at = 0
     for node in range(len(match)):
         at = print_scores(text, print_integer(text, at + 1, node + 1, 5) + 1, match[node])
         at = end_line(text, print_integer(text, at + 1, int(columns[node]), 5) if len(columns) else at)
         for line in range(2):
             text[at + 5] = marks[line, node]
-            at = end_line(text, print_scores(text, at + 7, moves[node] if line else inserts[node]))
+            at = end_line(text, print_scores(text, at + 7, transitions[node] if line else inserts[node]))
     end[0] = at

@@ -135,7 +135,7 @@ def _phylip(excerpt: reading.Excerpt, orders: list[int]) -> Alignment:
                 fitting += found
             except Fault as fault:
                 faults.append(fault)
-            if not parsed.tables.cursor[kernel.NOT_WORDS] and parsed.tables.cursor[kernel.STATUS] != kernel.NO_NAME:
+            if not parsed.cursor["not_words"] and parsed.cursor["status"] != kernel.NO_NAME:
                 break
     if not fitting:
         raise max(faults, key=lambda fault: fault.position or len(excerpt.text))  # of the reading that came furthest
@@ -167,15 +167,13 @@ def read_unaligned(window: reading.Window, kind: str, alphabet: Alphabet, limit:
         ends = tables.ends[: count + 1]
         kernel.drop_gaps(1, codes, tables.letters, ends)
         first = 0
-        sizes = ends.sum(axis=1)
+        sizes = ends["residues"] + ends["label"]
         while first < count:
             last = max(int(sizes.searchsorted(sizes[first] + limit, "right")) - 1, first + 1)
-            start, label_start = ends[first]
-            end, label_end = ends[last]
-            residues = np.concatenate([tables.letters[start:end], np.zeros(SEQUENCE_PADDING, np.uint8)])
-            starts, text_starts = (ends[first : last + 1] - ends[first]).T.copy()
-            yield SequenceBlock(
-                before + first, residues, starts, tables.labels[label_start:label_end].tobytes(), text_starts
-            )
+            starts = ends["residues"][first : last + 1]
+            label_starts = ends["label"][first : last + 1]
+            residues = np.concatenate([tables.letters[starts[0] : starts[-1]], np.zeros(SEQUENCE_PADDING, np.uint8)])
+            labels = tables.labels[label_starts[0] : label_starts[-1]].tobytes()
+            yield SequenceBlock(before + first, residues, starts - starts[0], labels, label_starts - label_starts[0])
             first = last
         before += count

@@ -1,4 +1,4 @@
-"""The rows and the markup of alignments, from the tables that the kernel makes of their text."""
+"""Turns the tables of the alignment parser into alignments, with their markup, or into error messages."""
 
 import math
 from collections import Counter, UserList
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.kernels import parse_alignments as kernel
+from biolanes.protein.formats.kernels.parse_sequences import Ends
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.reading import PADDING, Excerpt, decode, line_count, quote
 from biolanes.protein.formats.symbols import coding, describe_bad_symbol
@@ -23,6 +24,7 @@ _COLUMN_TAGS = {tag.encode(): tag for tag in (REFERENCE, MASK, STRUCTURE)}
 _SELEX_TAGS = {b"#=RF": REFERENCE, b"#=CS": STRUCTURE, b"#=MM": MASK}
 _FIELDS = {b"ID": "name", b"AC": "accession", b"DE": "description"}
 _CUTOFFS = {tag.encode(): kind for kind, tag in CUTOFFS.items()}
+_NO_BREAK_SPACE = b"\xc2\xa0"
 _NO_CUTOFF = -99999.0  # how HMMER writes a domain cutoff that was not given
 _FAULTS = {
     kernel.NO_NAME: "a record has no name",
@@ -34,13 +36,13 @@ _FAULTS = {
 
 
 class Fault(InputError):
-    """It knows how far the reading came."""
+    """A fault in an alignment's text, with the position that the parser had reached."""
 
     position = 0
 
 
 class Labels(UserList[Label]):
-    """A list that is decoded when it is first looked at, since that takes longer than reading the rows does."""
+    """A list of labels that is decoded on first use, since decoding takes longer than parsing the rows."""
 
     @classmethod
     def stored(cls, text: NDArray[np.uint8], bounds: NDArray[np.int64]) -> "Labels":
@@ -89,18 +91,19 @@ class Rows:
         text = np.frombuffer(excerpt.text, np.uint8)
         lines = excerpt.lines + 2
         tables = self.tables = kernel.Tables(
-            rows=np.empty((lines, kernel.ROW_FIELDS), np.int64),
-            ends=np.empty((lines, 2), np.int64),
-            notes=np.empty((lines, 3), np.int64),
-            alignments=np.empty((lines, 4), np.int64),
-            links=np.empty((lines, 2), np.int64),
+            rows=np.empty(lines, kernel.Row),
+            ends=np.empty(lines, Ends),
+            notes=np.empty(lines, kernel.Note),
+            alignments=np.empty(lines, kernel.Summary),
+            links=np.empty(lines, kernel.Link),
             slots=np.zeros(2 << lines.bit_length(), np.int32),
             letters=np.empty(len(text), np.uint8),
             labels=np.empty(len(text) + 2 * lines, np.uint8),
-            cursor=np.zeros(kernel.CURSOR_SLOTS, np.int64),
+            cursor=np.zeros(1, kernel.Cursor),
         )
         syntax = kernel.Syntax(format, _codes(alphabet, ignored, "?" * (format >= kernel.INTERLEAVED)), start, *phylip)
         kernel.parse_alignments(1, text, len(text) - PADDING, syntax, tables)
+        self.cursor = tables.cursor[0]
 
     def fault(self, position: int, cause: str) -> Fault:
         name, first_line, _, text = self.excerpt
@@ -109,39 +112,47 @@ class Rows:
         return fault
 
     def _name(self, row: int) -> str:
-        return decode(self.excerpt.text[self.tables.rows[row, kernel.NAME] : self.tables.rows[row, kernel.NAME_END]])
+        entry = self.tables.rows[row]
+        return decode(self.excerpt.text[entry["name"] : entry["name_end"]])
 
     def _ragged(self, first: int, widths: NDArray[np.int64], position: int | None, advice: str) -> Fault:
-        """Names the first row that differs from most, with its own line unless `position` gives one."""
+        """The error for the first row of an unusual width. It gives that row's line, or the line of `position`."""
         tally = Counter(widths.tolist())
         width = max(tally, key=lambda width: (tally[width], width))
         row = int(np.argmax(widths != width))
-        relation = "of" if (own := widths[row]) < width else "columns, which is more than"
-        cause = f"{self._name(first + row)} has {own} {relation} the alignment's {width}{' columns' * int(own < width)}"
-        return self.fault(position or int(self.tables.rows[first + row, kernel.LAST]), cause + advice)
+        if widths[row] < width:
+            cause = f"{self._name(first + row)} has {widths[row]} of the alignment's {width} columns"
+        else:
+            cause = f"{self._name(first + row)} has {widths[row]} columns, which is more than the alignment's {width}"
+        return self.fault(position or int(self.tables.rows["last"][first + row]), cause + advice)
 
-    def spans(self, advice: str | None = "") -> Iterator[tuple[int, int, list[list[int]], int, int]]:
-        """Each alignment's bounds among the rows, its notes, end and width. Without `advice` it may be ragged."""
+    def spans(self, advice: str | None = "") -> Iterator[tuple[int, int, list[tuple[int, int, int]], int, int]]:
+        """Yield each alignment's bounds among the rows, its notes, its end and its width. Then raise any fault.
+
+        Rows of unequal width are refused with `advice` after the message, unless `advice` is None.
+        """
         tables = self.tables
         first = 0
         first_note = 0
-        status, position, row, alignments, _, count = tables.cursor[: kernel.NOTES + 1].tolist()
-        notes = tables.notes[:count].tolist()
-        for last, last_note, end, width in tables.alignments[:alignments].tolist():
+        cursor = self.cursor
+        status = int(cursor["status"])
+        position = int(cursor["position"])
+        notes = tables.notes[: cursor["notes"]].tolist()
+        for last, last_note, end, width in tables.alignments[: cursor["alignments"]].tolist():
             if width < 0 and advice is not None:
                 closing = end if self.excerpt.text.startswith(b"//", end) else None
-                raise self._ragged(first, np.diff(tables.ends[first : last + 1, 0]), closing, advice)
+                raise self._ragged(first, np.diff(tables.ends["residues"][first : last + 1]), closing, advice)
             yield first, last, notes[first_note:last_note], end, width
             first = last
             first_note = last_note
         if status == kernel.BAD_SYMBOL:
-            stranger = describe_bad_symbol(self.excerpt.text[position : position + 4], self.alphabet)
-            raise self.fault(position, f"{self._name(row)} has {stranger}")
+            bad_symbol = describe_bad_symbol(self.excerpt.text[position : position + 4], self.alphabet)
+            raise self.fault(position, f"{self._name(cursor['row'])} has {bad_symbol}")
         if status != kernel.DONE:
             raise self.fault(position, _FAULTS[status])
 
     def _labels(self, first: int, last: int) -> Any:
-        bounds = self.tables.ends[first : last + 1, 1]
+        bounds = self.tables.ends["label"][first : last + 1]
         return Labels.stored(self.tables.labels[bounds[0] : bounds[-1]], bounds)
 
     def alignments(self, advice: str = "") -> Iterator[Alignment]:
@@ -156,30 +167,31 @@ class Rows:
             yield Alignment(self._labels(first, last), letters, annotation, **fields)
 
     def with_insertions(self) -> Alignment:
-        """In A2M, upper case and dashes are the model's columns, and the rows need not leave room for insertions."""
+        """Read the rows as A2M, in which upper case and dashes are consensus columns and insertions are unpadded."""
         ((_, rows, *_),) = self.spans(None)
         letters = self.tables.letters
         ends = self.tables.ends[: rows + 1]
-        room = np.zeros(np.diff(ends[:, 0]).max() + 1, np.int64)
+        room = np.zeros(np.diff(ends["residues"]).max() + 1, np.int64)
         nodes = np.empty(rows, np.int64)
         kernel.measure_insertions(rows, letters, ends, room, nodes)
         if nodes.min() < nodes.max():
             raise self._ragged(0, nodes, None, ", not counting insertions")
         columns = (room[: nodes[0] + 1] + 1).cumsum() - 1
         padded, reference = (np.full(shape, ord("."), np.uint8) for shape in ((rows, columns[-1]), columns[-1]))
-        kernel.spread(rows, letters, ends, columns, padded)
+        kernel.place_a2m_row(rows, letters, ends, columns, padded)
         reference[columns[:-1]] = ord("x")
         return Alignment(self._labels(0, rows), padded, {REFERENCE: reference.tobytes()})
 
-    def _markup(self, notes: list[list[int]], first: int, last: int) -> tuple[dict[str, bytes], dict[str, Any]]:
+    def _markup(
+        self, notes: list[tuple[int, int, int]], first: int, last: int
+    ) -> tuple[dict[str, bytes], dict[str, Any]]:
         """The annotation of the columns, and the other fields of an `Alignment`."""
         annotation: dict[str, bytes] = {}
         fields: dict[str, Any] = {}
         for start, end, row in notes:
             line = bytes(self.excerpt.text[start:end])
-            kind, tag, text = [*(line if line.isascii() else line.replace(b"\xc2\xa0", b" ")).split(None, 2), b"", b""][
-                :3
-            ]
+            words = line.replace(_NO_BREAK_SPACE, b" ").split(None, 2)
+            kind, tag, text = [*words, b"", b""][:3]
             if name := _COLUMN_TAGS.get(tag) if kind == b"#=GC" else _SELEX_TAGS.get(kind):
                 marks = text if kind == b"#=GC" else tag + text
                 annotation[name] = annotation.get(name, b"") + b"".join(marks.split())

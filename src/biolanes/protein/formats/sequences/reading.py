@@ -13,7 +13,6 @@ from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_sequences as kernel
-from biolanes.protein.formats.kernels.parse_sequences import LABEL_BYTES, LINE, POSITION, RECORDS, RESIDUES, STATUS
 from biolanes.protein.formats.reading import FORMATS
 from biolanes.protein.formats.symbols import coding, describe_bad_symbol
 from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
@@ -108,7 +107,7 @@ def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str 
 
 
 def _is_nucleotide(block: SequenceBlock) -> bool:
-    """Whether all four bases are common and there is next to nothing else, and nothing speaks for a protein."""
+    """Whether a block looks like DNA or RNA: it has all four bases, little else, and no sign of a protein."""
     residues = block.residues[: block.starts[-1]]
     sample = residues[:: len(residues) // _NUCLEOTIDE_SAMPLE | 1]
     counts = dict(zip(AMINO.symbols, np.bincount(sample, minlength=len(AMINO.symbols)).tolist(), strict=True))
@@ -125,14 +124,14 @@ def _is_nucleotide(block: SequenceBlock) -> bool:
 
 
 def _is_repeat(sample: NDArray[np.uint8]) -> bool:
-    """Whether most of its words have occurred before, leaving aside N and X."""
+    """Whether over half of the sample's 12-mers occur earlier in it, leaving aside N and X."""
     known = sample.tobytes().translate(None, bytes(map(AMINO.symbols.index, "NX-")))
     words = [known[start : start + _WORD] for start in range(len(known) - _WORD + 1)]
     return len(set(words)) < len(words) / 2
 
 
 class _Parser:
-    """Feeds the window to a kernel, and gathers what the kernel makes of it into blocks."""
+    """Feeds the window to a parsing kernel, and gathers the kernel's records into blocks."""
 
     def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None) -> None:
         self.window = window
@@ -145,11 +144,12 @@ class _Parser:
         ignored = {"afa": "-._~", "a2m": "-._~Oo"}.get(format or "", "0123456789" if self.syntax else "")
         self.coding = coding(alphabet, ignored)
         self.labels = np.empty(0, np.uint8)
-        self.ends = np.empty((_RECORDS_PER_CALL, 2), np.int64)
-        self.cursor = np.zeros(kernel.CURSOR_SLOTS, np.int64)
-        self.cursor[LINE] = window.first_line
+        self.ends = np.empty(_RECORDS_PER_CALL, kernel.Ends)
+        self.state = np.zeros(1, kernel.Cursor)
+        self.cursor = self.state[0]  # a view, through which the fields are read and written
+        self.cursor["line"] = window.first_line
         self.sequences = 0
-        self.warned: set[int] = set()
+        self.warned: set[str] = set()
 
     def read_block(self, limit: int) -> SequenceBlock:
         """The next block, which is empty at the end of the file."""
@@ -157,67 +157,74 @@ class _Parser:
         cursor = self.cursor
         residues = np.empty(min(limit, window.stream.size or limit) + len(window.text), np.uint8)
         labels = io.BytesIO()
-        ends = [np.zeros((1, 2), np.int64)]
-        count = cursor[RESIDUES] = 0
-        while labels.tell() + count * self.ends[0].nbytes < max(limit, _LEAST_LABEL_BYTES):
-            if len(residues) < cursor[RESIDUES] + len(window.text):  # the window has grown
-                residues, old = np.empty(max(limit, cursor[RESIDUES]) + len(window.text), np.uint8), residues
-                residues[: cursor[RESIDUES]] = old[: cursor[RESIDUES]]
+        ends = [np.zeros(1, kernel.Ends)]
+        count = 0
+        cursor["residues"] = 0
+        while labels.tell() + count * self.ends.itemsize < max(limit, _LEAST_LABEL_BYTES):
+            if len(residues) < cursor["residues"] + len(window.text):  # the window has grown
+                old = residues
+                residues = np.empty(max(limit, cursor["residues"]) + len(window.text), np.uint8)
+                residues[: cursor["residues"]] = old[: cursor["residues"]]
             self._parse(residues, limit)
-            ends.append(np.add(self.ends[: cursor[RECORDS]], (0, labels.tell())))
-            labels.write(self.labels[: cursor[LABEL_BYTES]].data)
-            count += cursor[RECORDS]
-            if cursor[STATUS] == kernel.BLOCK_FULL or (cursor[STATUS] == kernel.NEED_TEXT and window.final):
+            ends.append(self.ends[: cursor["records"]].copy())
+            ends[-1]["label"] += labels.tell()
+            labels.write(self.labels[: cursor["label_bytes"]].data)
+            count += cursor["records"]
+            if cursor["status"] == kernel.BLOCK_FULL or (cursor["status"] == kernel.NEED_TEXT and window.final):
                 break
-            if cursor[STATUS] == kernel.NEED_TEXT:
-                window.advance(int(cursor[POSITION]))
-                cursor[POSITION] = 0
-        residues = residues[: cursor[RESIDUES] + SEQUENCE_PADDING]
+            if cursor["status"] == kernel.NEED_TEXT:
+                window.advance(int(cursor["position"]))
+                cursor["position"] = 0
+        residues = residues[: cursor["residues"] + SEQUENCE_PADDING]
         residues[-SEQUENCE_PADDING:] = 0
-        starts, text_starts = np.concatenate(ends).T.copy()
+        starts = np.concatenate([part["residues"] for part in ends])
+        text_starts = np.concatenate([part["label"] for part in ends])
         block = SequenceBlock(self.sequences, residues, starts, labels.getvalue(), text_starts)
         self.sequences += len(block)
         return block
 
     def _parse(self, residues: NDArray[np.uint8], limit: int) -> None:
+        """Call the kernel once, raise its fault if it has one, and give its warnings."""
         window = self.window
         cursor = self.cursor
         if len(self.labels) < len(window.text):  # no label is longer than its record
             self.labels = np.empty(len(window.text), np.uint8)
-        cursor[[RECORDS, LABEL_BYTES]] = cursor[kernel.DROPPED :] = 0
+        for field in "records", "label_bytes", "dropped", "dropped_from", "unsequenced":
+            cursor[field] = 0
         source = kernel.Text(window.array, window.end, window.final)
-        output = kernel.Output(residues, limit, self.labels, self.ends, cursor)
+        output = kernel.Output(residues, limit, self.labels, self.ends, self.state)
         if self.syntax:
             kernel.parse_flat(1, source, self.syntax, self.coding, output)
         else:
             kernel.parse_fasta(1, source, self.coding, output)
-        if cursor[STATUS] > kernel.BLOCK_FULL:
-            raise InputError(f"{window.name}, line {cursor[LINE]}: {self._fault()}")
-        if dropped := cursor[kernel.DROPPED]:
+        if cursor["status"] > kernel.BLOCK_FULL:
+            raise InputError(f"{window.name}, line {cursor['line']}: {self._fault()}")
+        if dropped := cursor["dropped"]:
             what = {kernel.HAS_DIGITS: "digits", kernel.HAS_DASHES: "gaps"}.get(dropped, "gaps and digits")
-            self._warn_once(kernel.DROPPED_FROM, f"has {what}; gaps and digits are dropped from all sequences")
-        if cursor[kernel.UNSEQUENCED]:
-            self._warn_once(kernel.UNSEQUENCED, "has no sequence; all such records count as empty sequences")
+            self._warn_once("dropped_from", f"has {what}; gaps and digits are dropped from all sequences")
+        if cursor["unsequenced"]:
+            self._warn_once("unsequenced", "has no sequence; all such records count as empty sequences")
 
     def _name(self, record: int) -> str:
         """The name of a record of the latest call, or of the one at which it stopped."""
-        label = self.labels[self.ends[record - 1, 1] if record else 0 :].tobytes()
+        label = self.labels[self.ends["label"][record - 1] if record else 0 :].tobytes()
         return reading.decode(label[: label.index(0)])
 
-    def _warn_once(self, slot: int, message: str) -> None:
-        if slot not in self.warned:
-            self.warned.add(slot)
-            name = self._name(self.cursor[slot] - 1)
-            warnings.warn(InputWarning(f"{self.window.name}: {name} {message}", key=f"repair {slot}"), stacklevel=2)
+    def _warn_once(self, field: str, message: str) -> None:
+        """Warn about the record that this field of the cursor names, unless an earlier one was warned about."""
+        if field not in self.warned:
+            self.warned.add(field)
+            name = self._name(self.cursor[field] - 1)
+            warnings.warn(InputWarning(f"{self.window.name}: {name} {message}", key=f"repair {field}"), stacklevel=2)
 
     def _fault(self) -> str:
-        status = self.cursor[STATUS]
-        position = int(self.cursor[POSITION])
+        status = self.cursor["status"]
+        position = int(self.cursor["position"])
         if status == kernel.NO_NAME:
             return "a record has no name"
         if status == kernel.NO_START:
             return f"found {reading.quote(self.window.text, position)} outside any record"
-        name = self._name(self.cursor[RECORDS])
+        name = self._name(self.cursor["records"])
         if status == kernel.NO_END:
             return f"{name} is truncated: it does not end with //"
         return f"{name} has {describe_bad_symbol(self.window.text[position : position + 4], self.alphabet)}"

@@ -15,7 +15,7 @@ step to the next match state, and all the states of a node are offset so that a 
 sums don't depend on their order, so the result is exact.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -35,11 +35,12 @@ from biolanes.protein.hmmer2.kernels.scores import (
 )
 from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-_ENTRY, _INSERT_OPEN, _DELETE_OPEN, _EXIT, _IS_USUAL, FOLDED_TRANSITIONS = range(6)
+_X, _NEXT_INSERT = range(2)  # what a pass leaves at each node: the last row's X, and the next row's I before it emits
 
 RUN = 128
-MOST_LANES = 32
-"""How many sequences an item takes, and how many lanes any target has."""
+"""How many sequences an item takes."""
+
+_MOST_LANES = 32  # of any target
 
 _BARRED = -(1 << 27)  # an impossible entry, exit or emission
 LOWEST = _BARRED // 2
@@ -50,19 +51,39 @@ _SEPARATOR = SYMBOLS - 1  # follows each sequence, and scores so low that it cle
 _CLEARED = -(1 << 29)
 
 
+class FoldedNode(ln.Record):
+    """The four transitions of the recurrence."""
+
+    entry: np.int32
+    insert_open: np.int32
+    delete_open: np.int32
+    exit: np.int32
+    is_usual: np.int32  # whether the node's insert scores are those in row 0
+
+
+class Workspace(NamedTuple):
+    """What `best_domains` needs for one item, on a target with any number of lanes."""
+
+    cells: Work1[np.int32]
+
+    @classmethod
+    def sized(cls, nodes: int) -> Self:
+        return cls(cells=ln.work(nodes * 2 * _MOST_LANES))
+
+
 class FoldedProfiles(NamedTuple):
-    """Row for row with `Profiles`.
+    """Profiles with folded transitions, row for row with `Profiles`.
 
     Most nodes have the prior's insert scores, which then need no look-up. They are marked, and row 0 has those scores.
     """
 
     first: Array1[np.int64]
     emissions: Array3[np.int32]  # (rows, 2, SYMBOLS)
-    transitions: Array2[np.int32]  # (rows, FOLDED_STEPS)
+    nodes: Array1[FoldedNode]
 
 
 class Queue(NamedTuple):
-    """Sequences, the longest first."""
+    """The sequences that the lanes take in turn, the longest first."""
 
     residues: Array1[np.uint8]
     start: Array1[np.int32]
@@ -70,7 +91,10 @@ class Queue(NamedTuple):
 
 
 def _can_fold(emissions: Array3[np.int32], transitions: Array2[np.int32], specials: Array1[np.int32]) -> bool:
-    """The folded steps must be possible and no sum may come near `LOWEST`. C must loop as N does, and J no better."""
+    """Whether folding is exact for a model.
+
+    The folded transitions must be possible, and no sum may come near `LOWEST`. C must loop as N does, and J no better.
+    """
     nodes = len(transitions) - 1
     reach = 0
     for node in range(1, nodes):
@@ -87,20 +111,20 @@ def _can_fold(emissions: Array3[np.int32], transitions: Array2[np.int32], specia
     return reach < -LOWEST and specials[NN] == specials[CC] >= max(specials[JJ], LOWEST // 1024)
 
 
-def _mark_usual(emissions: Array3[np.int32], transitions: Array2[np.int32]) -> None:
-    """Boyer and Moore's vote finds the majority, if there is one."""
+def _mark_usual(emissions: Array3[np.int32], nodes: Array1[FoldedNode]) -> None:
+    """Mark the nodes with the commonest insert scores. Boyer and Moore's vote finds the majority, if there is one."""
     usual = lead = 0
-    for node in range(1, len(transitions)):
+    for node in range(1, len(nodes)):
         usual = usual if lead else node
         lead += 1 if are_equal(emissions[usual, INSERT], emissions[node, INSERT]) else -1
     copy(emissions[usual, INSERT], emissions[0, INSERT])
-    for node in range(1, len(transitions)):
-        transitions[node, _IS_USUAL] = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
+    for node in range(1, len(nodes)):
+        nodes[node].is_usual = are_equal(emissions[usual, INSERT], emissions[node, INSERT])
 
 
 @ln.kernel()
 def fold(model: int, profiles: Profiles, folded: FoldedProfiles, usable: Array1[np.uint8]) -> None:
-    """Every emission is charged the loop of N, so that the residues outside the domain cost nothing."""
+    """Fold a model's transitions. Every emission is charged N's loop, so residues outside the domain cost nothing."""
     first = profiles.first[model]
     last = profiles.first[model + 1]
     transitions = profiles.transitions
@@ -116,13 +140,13 @@ def fold(model: int, profiles: Profiles, folded: FoldedProfiles, usable: Array1[
             else offset
         )
         onward = transitions[row, MM] if inner else 0
-        out = folded.transitions[row]
-        out[_ENTRY] = max(transitions[row, BEGIN], _BARRED) - before
-        out[_EXIT] = max(transitions[row, END], _BARRED) - onward + offset
-        out[_INSERT_OPEN] = (
+        out = folded.nodes[row]
+        out.entry = max(transitions[row, BEGIN], _BARRED) - before
+        out.exit = max(transitions[row, END], _BARRED) - onward + offset
+        out.insert_open = (
             max(transitions[row, MI], _BARRED) + transitions[row, IM] - transitions[row, II] - onward if inner else 0
         )
-        out[_DELETE_OPEN] = (
+        out.delete_open = (
             max(transitions[row, MD], _BARRED) + transitions[row + 1, DM] - onward + offset - after if deletes else 0
         )
         given = profiles.emissions[row]
@@ -135,17 +159,17 @@ def fold(model: int, profiles: Profiles, folded: FoldedProfiles, usable: Array1[
         scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
         before = offset
         offset = after
-    _mark_usual(folded.emissions[first:last], folded.transitions[first:last])
+    _mark_usual(folded.emissions[first:last], folded.nodes[first:last])
 
 
 def _pass(
     emissions: Array3[np.int32],
-    transitions: Array2[np.int32],
+    nodes: Array1[FoldedNode],
     symbols: ln.Vector,
-    cells: Array1[np.int32],
+    cells: Array3[np.int32],
     best: ln.Vector,
 ) -> ln.Vector:
-    """Advance by `_ROWS` residues. For each node, `cells` has X of the last row, and the next row's I unemitted."""
+    """Advance every lane by `_ROWS` residues, and return its best score so far. `cells` is (nodes, 2, lanes)."""
     diagonal = ln.registers(np.int32, _ROWS)
     delete = ln.registers(np.int32, _ROWS)
     usual = ln.registers(np.int32, _ROWS)
@@ -153,21 +177,21 @@ def _pass(
     for row in range(_ROWS):
         diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
         usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
-    for node in range(1, len(transitions)):
-        if transitions[node, _IS_USUAL]:
+    for node in range(1, len(nodes)):
+        if nodes[node].is_usual:
             for row in range(_ROWS):
                 inserted[row] = usual[row]
         else:
             for row in range(_ROWS):
                 inserted[row] = ln.lookup(emissions, (node, INSERT, 0), symbols[row], SYMBOLS)
-        cell = 2 * (node - 1) * ln.count()
-        above = ln.load(cells, cell)
-        waiting = ln.load(cells, cell + ln.count())
-        entry = transitions[node, _ENTRY]
-        insert_open = transitions[node, _INSERT_OPEN]
-        delete_open = transitions[node, _DELETE_OPEN]
-        leave = transitions[node, _EXIT]
-        peak = best
+        cell = cells[node - 1]
+        above = ln.load(cell, _X)
+        waiting = ln.load(cell, _NEXT_INSERT)
+        entry = nodes[node].entry
+        insert_open = nodes[node].insert_open
+        delete_open = nodes[node].delete_open
+        to_end = nodes[node].exit
+        best_match = best
         for row in range(_ROWS):
             match = ln.maximum(diagonal[row], entry) + ln.lookup(emissions, (node, MATCH, 0), symbols[row], SYMBOLS)
             insert = waiting + inserted[row]
@@ -175,10 +199,10 @@ def _pass(
             above = ln.maximum(ln.maximum(match, delete[row]), insert)
             waiting = ln.maximum(match + insert_open, insert)
             delete[row] = ln.maximum(match + delete_open, delete[row])
-            peak = ln.maximum(peak, match) if row else match
-        best = ln.maximum(best, peak + leave)
-        ln.store(cells, cell, above)
-        ln.store(cells, cell + ln.count(), waiting)
+            best_match = ln.maximum(best_match, match) if row else match
+        best = ln.maximum(best, best_match + to_end)
+        ln.store(cell, _X, above)
+        ln.store(cell, _NEXT_INSERT, waiting)
     return best
 
 
@@ -188,18 +212,20 @@ def best_domains(
     folded: FoldedProfiles,
     models: Array1[np.int64],
     queue: Queue,
-    cells: Work1[np.int32],
+    work: Workspace,
     out: Array2[np.int32],
 ) -> None:
-    """out[j, s] is the score from B to E of model `models[j]` for sequence s. `cells` has two vectors for each node.
+    """Write to out[j, s] the best score from B to E of model `models[j]` for sequence s, in thousandths of a bit.
 
     An item is one model and `RUN` sequences. A lane whose sequence has ended takes the next.
     """
     run, which = divmod(item, len(models))
     first = folded.first[models[which]]
     last = folded.first[models[which] + 1]
-    for cell in range(2 * (last - first - 1)):
-        ln.store(cells, cell * ln.count(), _CLEARED)
+    cells = ln.reshape(work.cells, (last - first - 1, 2, ln.count()))
+    for node in range(len(cells)):
+        ln.store(cells, (node, _X), _CLEARED)
+        ln.store(cells, (node, _NEXT_INSERT), _CLEARED)
     taken = run * RUN
     stop = min((run + 1) * RUN, len(queue.start))
     sequence = at = end = best = ln.splat(0, np.int32)
@@ -220,6 +246,6 @@ def best_domains(
         residues = ln.gather_rows(queue.residues, at, _ROWS)
         for row in range(_ROWS):
             symbols[row] = ln.select(at + row < end, ln.convert(residues[row], np.int32), _SEPARATOR)
-        best = _pass(folded.emissions[first:last], folded.transitions[first:last], symbols, cells, best)
+        best = _pass(folded.emissions[first:last], folded.nodes[first:last], symbols, cells, best)
         at = ln.select(busy, at + _ROWS, 0)
         free = at > end

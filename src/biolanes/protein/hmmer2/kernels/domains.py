@@ -1,4 +1,4 @@
-"""What HMMER 2.3.2 makes of a path: domains with their own scores, the null2 correction, and alignments."""
+"""Splits a Viterbi path into domains, and scores, corrects and prints them as HMMER 2.3.2 does."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,13 @@ from biolanes.protein.hmmer2.kernels.forward import log_sum
 from biolanes.protein.hmmer2.kernels.scores import (
     BEGIN,
     BIT,
+    CS,
     CT,
     EC,
     END,
     LEFT_WING,
     NB,
+    RF,
     RIGHT_WING,
     SYMBOLS,
     Probabilities,
@@ -25,9 +27,6 @@ from biolanes.protein.hmmer2.kernels.scores import (
 from biolanes.protein.hmmer2.kernels.viterbi import IS_FIRST, IS_INSERT, PER_NODE, TracedPairs, sequence_of
 from biolanes.protein.records import DD, DM, II, IM, INSERT, MATCH, MD, MI, MM
 
-PAIR, NUMBER, SEQUENCE_FROM, SEQUENCE_TO, MODEL_FROM, MODEL_TO, COLUMNS, FIELDS = range(8)
-"""What is known of a domain. Coordinates count from 1, as does its number, which is 0 if it is dropped."""
-
 STRUCTURE_LINE, REFERENCE_LINE, MODEL_LINE, MATCH_LINE, TARGET_LINE, LINES = range(6)
 
 _NULL2_PRIOR = 8 * BIT
@@ -36,16 +35,30 @@ _LOWER_CASE = 32
 
 
 class Null2(NamedTuple):
-    members: Array1[np.int32]  # see `score_symbols`
+    """The tables that the null2 correction needs."""
+
+    residue_masks: Array1[np.int32]  # see `score_symbols`
     log_sums: Array1[np.int32]  # see `log_sum`; empty for no correction
 
 
+class Domain(ln.Record):
+    """One domain of a path. Coordinates count from 1 and include both ends."""
+
+    pair: int
+    number: int  # from 1 within its pair, or 0 if it is dropped
+    sequence_from: int
+    sequence_to: int
+    model_from: int
+    model_to: int
+    columns: int  # the length of its alignment
+    bits: np.float32  # after the null2 correction
+
+
 class Domains(NamedTuple):
-    """Pair p has those from first[p] up to first[p + 1]."""
+    """Pair p has the domains from first[p] up to first[p + 1]."""
 
     first: Array1[np.int64]
-    fields: Array2[np.int64]  # (domains, FIELDS)
-    bits: Array1[np.float32]
+    table: Array1[Domain]
 
 
 def _mean_emissions(models: Probabilities, model: int, path: Array1[np.int32], mean: Array1[np.float32]) -> None:
@@ -74,7 +87,7 @@ def _bias(
     composition = ln.scratch(np.float32, SYMBOLS)[: len(null)]
     _mean_emissions(models, model, path, composition)
     scores = ln.scratch(np.int32, SYMBOLS)
-    score_symbols(composition, null, null2.members, ln.scratch(np.float64, SYMBOLS), scores)
+    score_symbols(composition, null, null2.residue_masks, ln.scratch(np.float64, SYMBOLS), scores)
     log_odds = 0
     for i in range(len(path)):
         log_odds += scores[sequence[i]] if path[i] else 0
@@ -89,10 +102,13 @@ def _deletes(transitions: Array2[np.int32], before: int, last: int) -> int:
     return score
 
 
-def _measure(
-    profiles: Profiles, model: int, sequence: Array1[np.uint8], path: Array1[np.int32], fields: Array1[np.int64]
+def _score_domain(
+    profiles: Profiles, model: int, sequence: Array1[np.uint8], path: Array1[np.int32], domain: Domain
 ) -> int:
-    """The score of one domain as a sequence of its own. Folded deletes are scored step by step, and so rounded anew."""
+    """Score one domain as a sequence of its own, and fill in its nodes and its number of columns.
+
+    A wing's deletes are scored one transition at a time, so they round differently than in the profile.
+    """
     first = profiles.first[model]
     specials = profiles.specials[model]
     transitions = profiles.transitions[first : profiles.first[model + 1]]
@@ -106,22 +122,22 @@ def _measure(
         if transitions[node, LEFT_WING]
         else transitions[node, BEGIN]
     )
-    fields[MODEL_FROM] = 1 if transitions[node, LEFT_WING] else node
+    domain.model_from = 1 if transitions[node, LEFT_WING] else node
     for i in range(1, len(path)):
         before = node
-        was = state
+        previous_state = state
         node = path[i] // PER_NODE
         state = INSERT if path[i] & IS_INSERT else MATCH
         if state == INSERT:
-            score += transitions[node, II if was == INSERT else MI]
+            score += transitions[node, II if previous_state == INSERT else MI]
             inserts += 1
         elif node == before + 1:
-            score += transitions[before, IM if was == INSERT else MM]
+            score += transitions[before, IM if previous_state == INSERT else MM]
         else:
             score += _deletes(transitions, before, node - 1) + transitions[node - 1, DM]
         score += emissions[node, state, sequence[i]]
-    fields[MODEL_TO] = len(transitions) - 1 if transitions[node, RIGHT_WING] else node
-    fields[COLUMNS] = fields[MODEL_TO] - fields[MODEL_FROM] + 1 + inserts
+    domain.model_to = len(transitions) - 1 if transitions[node, RIGHT_WING] else node
+    domain.columns = domain.model_to - domain.model_from + 1 + inserts
     return score + (
         _deletes(transitions, node, len(transitions) - 1) if transitions[node, RIGHT_WING] else transitions[node, END]
     )
@@ -137,72 +153,76 @@ def split(
     out: Domains,
     totals: Array1[np.float32],
 ) -> None:
-    """A sequence keeps its domains that score above 0, or else its best one. Its score is their total."""
+    """Split a pair's path into domains, and keep those above 0 bits, or else the best. `totals` gets their sum."""
     model = pairs.model[pair]
     sequence = sequence_of(pairs, pair)
     path = pairs.paths[pairs.at[pair] :]
     end = kept = 0
     best = out.first[pair]
     totals[pair] = 0
-    for domain in range(out.first[pair], out.first[pair + 1]):
+    for index in range(out.first[pair], out.first[pair + 1]):
         start = end
-        fields = out.fields[domain]
+        domain = out.table[index]
         while not path[start]:
             start += 1
         end = start + 1
         while end < len(sequence) and path[end] and not path[end] & IS_FIRST:
             end += 1
-        bits = np.float32(np.float32(_measure(profiles, model, sequence[start:end], path[start:end], fields)) / BIT)
-        out.bits[domain] = bits - _bias(models, model, null2, sequence[start:end], path[start:end])
-        fields[PAIR] = pair
-        fields[NUMBER] = 0
-        fields[SEQUENCE_FROM] = start + 1
-        fields[SEQUENCE_TO] = end
-        if out.bits[domain] > 0:
+        bits = np.float32(
+            np.float32(_score_domain(profiles, model, sequence[start:end], path[start:end], domain)) / BIT
+        )
+        domain.bits = bits - _bias(models, model, null2, sequence[start:end], path[start:end])
+        domain.pair = pair
+        domain.number = 0
+        domain.sequence_from = start + 1
+        domain.sequence_to = end
+        if domain.bits > 0:
             kept += 1
-            fields[NUMBER] = kept
-            totals[pair] += out.bits[domain]
-        if out.bits[domain] > out.bits[best]:
-            best = domain
+            domain.number = kept
+            totals[pair] += domain.bits
+        if domain.bits > out.table[best].bits:
+            best = index
     if end and not kept:
-        out.fields[best, NUMBER], totals[pair] = 1, out.bits[best]
+        out.table[best].number = 1
+        totals[pair] = out.table[best].bits
 
 
 @ln.kernel()
 def correct(pair: int, models: Probabilities, null2: Null2, pairs: TracedPairs, bits: Array1[np.float32]) -> None:
-    """Take the correction of a whole path, which is what a Forward score gets, from `bits`."""
+    """Subtract from a Forward score, in `bits`, the null2 correction of the pair's whole Viterbi path."""
     path = pairs.paths[pairs.at[pair] : pairs.at[pair + 1]]
     bits[pair] -= _bias(models, pairs.model[pair], null2, sequence_of(pairs, pair), path)
 
 
 @ln.kernel()
 def render(
-    domain: int,
+    item: int,
     models: Probabilities,
     profiles: Profiles,
     pairs: TracedPairs,
-    fields: Array2[np.int64],
+    domains: Array1[Domain],
     letters: Array1[np.uint8],
     consensus: Array1[np.uint8],
     starts: Array1[np.int64],
     lines: Array2[np.uint8],
 ) -> None:
-    """Write a domain's alignment into `lines`, which is (LINES, columns) of spaces, from column starts[domain] on."""
-    pair = fields[domain, PAIR]
-    i = fields[domain, SEQUENCE_FROM] - 1
+    """Write a domain's alignment into `lines`, which is (LINES, columns) of spaces, from column starts[item] on."""
+    domain = domains[item]
+    pair = domain.pair
+    i = domain.sequence_from - 1
     sequence = sequence_of(pairs, pair)
     path = pairs.paths[pairs.at[pair] :]
     first = models.first[pairs.model[pair]]
-    row = first + fields[domain, MODEL_FROM] - 1
-    for column in range(starts[domain], starts[domain + 1]):
-        step = path[i] if i < fields[domain, SEQUENCE_TO] else 0
+    row = first + domain.model_from - 1
+    for column in range(starts[item], starts[item + 1]):
+        step = path[i] if i < domain.sequence_to else 0
         state = INSERT if step & IS_INSERT else MATCH
         if state == INSERT:
             lines[MODEL_LINE, column] = _DOT
         else:
             row += 1
-            lines[REFERENCE_LINE, column] = models.marks[row, 0]
-            lines[STRUCTURE_LINE, column] = models.marks[row, 1]
+            lines[REFERENCE_LINE, column] = models.marks[row, RF]
+            lines[STRUCTURE_LINE, column] = models.marks[row, CS]
             lines[MODEL_LINE, column] = consensus[row]
             lines[TARGET_LINE, column] = _DASH
         if first + step // PER_NODE == row:

@@ -5,13 +5,13 @@ each node waits for the one before it. So a lane holds a sequence.
 """
 
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Array2, Array3, Work2
+from biolanes.lanes import Array1, Array2, Array3, Work3
 from biolanes.protein.hmmer2.kernels.scores import (
     BEGIN,
     BIT,
@@ -42,14 +42,25 @@ def log_sums() -> NDArray[np.int32]:
 
 
 class SequenceGroups(NamedTuple):
-    """Sequences that meet one model together. An empty lane has no length."""
+    """Sequences that are scored against one model together, one in each lane. An empty lane has the length 0."""
 
     model: Array1[np.int64]
     start: Array2[np.int32]  # (groups, lanes)
     length: Array2[np.int32]
 
 
+class Workspace(NamedTuple):
+    """What `forward` needs for one group."""
+
+    row: Work3[np.int32]  # (nodes + 1, 3, lanes): M, I and D
+
+    @classmethod
+    def sized(cls, nodes: int, lanes: int) -> Self:
+        return cls(row=ln.work(nodes + 1, 3, lanes))
+
+
 def log_sum(table: Array1[np.int32], one: int, other: int) -> int:
+    """log2(2^one + 2^other), in thousandths of a bit, from the table of `log_sums`."""
     return max(one, other) + table[min(abs(one - other), _NEGLIGIBLE)]
 
 
@@ -65,26 +76,26 @@ def _advance(
     emissions: Array3[np.int32],
     symbols: ln.Vector,
     begin: ln.Vector,
-    row: Array2[np.int32],
+    row: Array3[np.int32],
 ) -> ln.Vector:
-    """One row. Returns E. The states are held above `IMPOSSIBLE`, so that no sum overflows."""
+    """Replace `row` with the next, and return its E. States are clamped at `IMPOSSIBLE`, so no sum overflows."""
     emitting = silent = delete = end = ln.splat(IMPOSSIBLE, np.int32)
     for node in range(1, len(transitions)):
-        step = transitions[node]
-        cell = row[3 * node :]
+        t = transitions[node]
+        cell = row[node]
         was_match = ln.load(cell, MATCH)
         was_insert = ln.load(cell, INSERT)
-        match = _sum(table, emitting, _sum(table, begin + step[BEGIN], silent))
-        insert = _sum(table, was_match + step[MI], was_insert + step[II])
+        match = _sum(table, emitting, _sum(table, begin + t[BEGIN], silent))
+        insert = _sum(table, was_match + t[MI], was_insert + t[II])
         match = ln.maximum(match + ln.lookup(emissions, (node, MATCH, 0), symbols, SYMBOLS), IMPOSSIBLE)
         insert = ln.maximum(insert + ln.lookup(emissions, (node, INSERT, 0), symbols, SYMBOLS), IMPOSSIBLE)
-        emitting = _sum(table, was_match + step[MM], was_insert + step[IM])
-        silent = ln.load(cell, DELETE) + step[DM]
+        emitting = _sum(table, was_match + t[MM], was_insert + t[IM])
+        silent = ln.load(cell, DELETE) + t[DM]
         ln.store(cell, MATCH, match)
         ln.store(cell, INSERT, insert)
         ln.store(cell, DELETE, delete)
-        delete = ln.maximum(_sum(table, match + step[MD], delete + step[DD]), IMPOSSIBLE)
-        end = _sum(table, end, match + step[END])
+        delete = ln.maximum(_sum(table, match + t[MD], delete + t[DD]), IMPOSSIBLE)
+        end = _sum(table, end, match + t[END])
     return end
 
 
@@ -95,29 +106,31 @@ def forward(
     table: Array1[np.int32],
     residues: Array1[np.uint8],
     groups: SequenceGroups,
-    row: Work2[np.int32],
+    work: Workspace,
     scores: Array2[np.int32],
 ) -> None:
-    """`row` has 3 vectors for each node, and for node 0. `scores` is (groups, lanes)."""
+    """Write a group's Forward scores, in thousandths of a bit, to `scores`, which is (groups, lanes)."""
     first = profiles.first[groups.model[group]]
     last = profiles.first[groups.model[group] + 1]
     specials = profiles.specials[groups.model[group]]
     start = ln.load(groups.start, group)
     length = ln.load(groups.length, group)
-    for cell in range(3 * (last - first)):
-        ln.store(row, cell, IMPOSSIBLE)
-    joined = closed = ln.splat(IMPOSSIBLE, np.int32)
+    row = ln.reshape(work.row, (last - first, 3, ln.count()))
+    for node in range(last - first):
+        for state in range(3):
+            ln.store(row, (node, state), IMPOSSIBLE)
+    j_score = c_score = ln.splat(IMPOSSIBLE, np.int32)
     begin = ln.splat(specials[NB], np.int32)
     for i in range(ln.largest(length)):
         symbols = ln.convert(ln.gather(residues, start + i, length > i), np.int32)
         end = _advance(table, profiles.transitions[first:last], profiles.emissions[first:last], symbols, begin, row)
-        joined = ln.maximum(_sum(table, joined + specials[JJ], end + specials[EJ]), IMPOSSIBLE)
-        closed = ln.select(
-            length > i, ln.maximum(_sum(table, closed + specials[CC], end + specials[EC]), IMPOSSIBLE), closed
+        j_score = ln.maximum(_sum(table, j_score + specials[JJ], end + specials[EJ]), IMPOSSIBLE)
+        c_score = ln.select(
+            length > i, ln.maximum(_sum(table, c_score + specials[CC], end + specials[EC]), IMPOSSIBLE), c_score
         )
-        unstarted = ln.splat(max((i + 1) * specials[NN] + specials[NB], IMPOSSIBLE), np.int32)
-        begin = _sum(table, unstarted, joined + specials[JB])
-    ln.store(scores, group, closed + specials[CT])
+        from_n = ln.splat(max((i + 1) * specials[NN] + specials[NB], IMPOSSIBLE), np.int32)
+        begin = _sum(table, from_n, j_score + specials[JB])
+    ln.store(scores, group, c_score + specials[CT])
 
 
 forward_alone = forward.with_lanes(1)

@@ -1,4 +1,4 @@
-"""Alignments as text. They are most of a search's output, so they are written without the GIL."""
+"""Prints alignments. They are most of a search's output, so kernels write them, without the GIL."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.protein.pipeline.kernels.scores import SYMBOLS, Symbols, score_symbols
-from biolanes.protein.records import DELETE, INSERT
+from biolanes.protein.records import DELETE, INSERT, Column
 
 MODEL, MIDDLE, TARGET, POSTERIOR, STRUCTURE, REFERENCE, LINES = range(7)
-"""The lines of a spelled alignment."""
+"""The lines of an alignment."""
 
 _NEWLINE, _SPACE, _PLUS, _DASH, _DOT, _ZERO = b"\n +-.0"
 _LOWER_CASE = 32  # the bit; the symbols that are not letters have it already
@@ -19,73 +19,74 @@ Bytes = ln.Array1[np.uint8]
 Integers = ln.Array1[np.int64]
 
 
-class Spelling(NamedTuple):
-    """How the nodes of some models, laid end to end, and their alphabet's symbols are shown."""
+class Letters(NamedTuple):
+    """The characters that show an alphabet's symbols, and the nodes of some models laid end to end."""
 
     symbols: Bytes  # upper case
-    nodes: ln.Array2[np.uint8]  # (3, nodes): the consensus, the structure and the reference
+    consensus: Bytes  # a character for each node
+    structure: Bytes
+    reference: Bytes
     match: ln.Array2[np.float32]  # (nodes, residues)
     meanings: Symbols
 
 
-def _favoured(spelling: Spelling, node: int, symbol: int, scores: ln.Array1[np.float32]) -> bool:
+def _scores_positive(letters: Letters, node: int, symbol: int, scores: ln.Array1[np.float32]) -> bool:
     """Whether the symbol's score is positive. Only an ambiguous one needs logarithms."""
-    if symbol < len(spelling.meanings.background):
-        return spelling.match[node, symbol] > spelling.meanings.background[symbol]
-    score_symbols(spelling.match[node], spelling.meanings, scores)
+    if symbol < len(letters.meanings.background):
+        return letters.match[node, symbol] > letters.meanings.background[symbol]
+    score_symbols(letters.match[node], letters.meanings, scores)
     return scores[symbol] > 0
 
 
 @ln.kernel()
-def spell(
+def fill_lines(
     domain: int,
-    spelling: Spelling,
-    columns: ln.Array2[np.uint8],
+    letters: Letters,
+    columns: ln.Array1[Column],
     sources: Integers,
     first_nodes: Integers,
     starts: Integers,
     lines: ln.Array2[np.uint8],
 ) -> None:
-    """Fill `lines[:, starts[domain]:starts[domain + 1]]` from the rows of `columns` that begin at `sources[domain]`.
-
-    A row of `columns` is a state, a residue and a posterior character.
-    """
+    """Fill `lines[:, starts[domain]:starts[domain + 1]]` from the `columns` that begin at `sources[domain]`."""
     node = first_nodes[domain] - 1
     scores = ln.scratch(np.float32, SYMBOLS)
     for at in range(starts[domain], starts[domain + 1]):
-        source = sources[domain] + at - starts[domain]
-        state = columns[source, 0]
-        residue = columns[source, 1]
-        letter = spelling.symbols[residue]
+        column = columns[sources[domain] + at - starts[domain]]
+        state = column.state
+        residue = column.residue
+        letter = letters.symbols[residue]
         lines[MIDDLE, at] = _SPACE
-        lines[POSTERIOR, at] = columns[source, 2]
+        lines[POSTERIOR, at] = column.posterior
         if state == INSERT:
             lines[MODEL, at] = _DOT
             lines[TARGET, at] = letter | _LOWER_CASE
         else:
             node += 1
-            consensus = spelling.nodes[0, node - 1]
+            consensus = letters.consensus[node - 1]
             lines[MODEL, at] = consensus
             lines[TARGET, at] = letter
             if (letter | _LOWER_CASE) == (consensus | _LOWER_CASE):
                 lines[MIDDLE, at] = consensus
-            elif state != DELETE and _favoured(spelling, node - 1, residue, scores):
+            elif state != DELETE and _scores_positive(letters, node - 1, residue, scores):
                 lines[MIDDLE, at] = _PLUS
-        for annotation in range(1, len(spelling.nodes)):
-            lines[POSTERIOR + annotation, at] = _DOT if state == INSERT else spelling.nodes[annotation, node - 1]
+        lines[STRUCTURE, at] = _DOT if state == INSERT else letters.structure[node - 1]
+        lines[REFERENCE, at] = _DOT if state == INSERT else letters.reference[node - 1]
 
 
-class Layout(NamedTuple):
-    """Where and how each domain's alignment is printed. All but `names` have an entry for each domain."""
+class Layout(ln.Record):
+    """Where and how one domain's alignment is printed."""
 
-    names: Bytes
-    name_bounds: ln.Array2[np.int64]  # where the model's name starts, and where the sequence's starts and ends
-    annotated: ln.Array2[np.bool_]  # whether the structure is shown, and the reference
-    first_nodes: Integers
-    first_residues: Integers
-    digits: Integers  # the width of a coordinate
-    widths: Integers  # how many alignment columns go in a block
-    offsets: Integers  # where in the text it starts
+    model_name: int  # where it starts among the names
+    sequence_name: int  # where it starts, and the model's ends
+    names_end: int
+    first_node: int
+    first_residue: int
+    digits: int  # the width of a coordinate
+    width: int  # how many alignment columns go in a block
+    offset: int  # where it starts in the text
+    has_structure: bool
+    has_reference: bool
 
 
 def _copy(text: Bytes, at: int, source: Bytes) -> int:
@@ -102,6 +103,7 @@ def _number_before(text: Bytes, end: int, value: int) -> None:
 
 
 def _tagged_line(text: Bytes, at: int, body: Bytes, first: int, second: int) -> int:
+    """Print a line that ends in a tag of two letters, such as PP, and return where it ends."""
     at = _copy(text, at, body)
     text[at + 1] = first
     text[at + 2] = second
@@ -110,7 +112,7 @@ def _tagged_line(text: Bytes, at: int, body: Bytes, first: int, second: int) -> 
 
 
 def _numbered_line(text: Bytes, at: int, name: Bytes, body: Bytes, first: int, last: int, digits: int) -> int:
-    """`at` is where the body goes; the name and the first coordinate stand before it. A `first` of 0 gives dashes."""
+    """Print `body` at `at`, between its coordinates and after its name. A `first` of 0 prints dashes for them."""
     _copy(text, at - digits - 2 - len(name), name)
     end = _copy(text, at, body)
     if first == 0:
@@ -120,8 +122,8 @@ def _numbered_line(text: Bytes, at: int, name: Bytes, body: Bytes, first: int, l
         stop = end + 2
         power = 10
         while power <= last:
-            stop = stop + 1
-            power = power * 10
+            stop += 1
+            power *= 10
         _number_before(text, stop, last)
     text[end + digits + 1] = _NEWLINE
     return end + digits + 2
@@ -135,29 +137,31 @@ def _count_others(line: Bytes, gap: int) -> int:
 
 
 @ln.kernel()
-def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: Layout, text: Bytes) -> None:
-    """Print a spelled alignment in blocks, with a blank line after each, into `text`, which holds spaces.
+def lay_out(
+    domain: int, lines: ln.Array2[np.uint8], starts: Integers, names: Bytes, layouts: ln.Array1[Layout], text: Bytes
+) -> None:
+    """Print a domain's lines in blocks, with a blank line after each, into `text`, which holds spaces.
 
     With a margin of `name + digits + 4`, each block takes, beside its letters, a margin for each line, 4 bytes for
     each annotation and `2 * digits + 10` more.
     """
-    bounds = layout.name_bounds[domain]
-    model_name = layout.names[bounds[0] : bounds[1]]
-    name = layout.names[bounds[1] : bounds[2]]
-    digits = layout.digits[domain]
+    layout = layouts[domain]
+    model_name = names[layout.model_name : layout.sequence_name]
+    name = names[layout.sequence_name : layout.names_end]
+    digits = layout.digits
     margin = max(len(model_name), len(name)) + digits + 4
-    at = layout.offsets[domain]
-    node = layout.first_nodes[domain]
-    residue = layout.first_residues[domain]
-    for start in range(starts[domain], starts[domain + 1], layout.widths[domain]):
-        end = min(start + layout.widths[domain], starts[domain + 1])
+    at = layout.offset
+    node = layout.first_node
+    residue = layout.first_residue
+    for start in range(starts[domain], starts[domain + 1], layout.width):
+        end = min(start + layout.width, starts[domain + 1])
         model = lines[MODEL][start:end]
         target = lines[TARGET][start:end]
         next_node = node + _count_others(model, _DOT)
         next_residue = residue + _count_others(target, _DASH)
-        if layout.annotated[domain, 0]:
+        if layout.has_structure:
             at = _tagged_line(text, at + margin, lines[STRUCTURE][start:end], _C, _S)
-        if layout.annotated[domain, 1]:
+        if layout.has_reference:
             at = _tagged_line(text, at + margin, lines[REFERENCE][start:end], _R, _F)
         at = _numbered_line(text, at + margin, model_name, model, node, next_node - 1, digits)
         at = _copy(text, at + margin, lines[MIDDLE][start:end])
@@ -166,6 +170,6 @@ def lay_out(domain: int, lines: ln.Array2[np.uint8], starts: Integers, layout: L
         at = _numbered_line(text, at + 1 + margin, name, target, first_residue, next_residue - 1, digits)
         at = _tagged_line(text, at + margin, lines[POSTERIOR][start:end], _PP, _PP)
         text[at] = _NEWLINE
-        at = at + 1
+        at += 1
         node = next_node
         residue = next_residue
