@@ -2,7 +2,7 @@ import pytest
 
 from biolanes import protein
 from biolanes.protein.formats.msa.writing import WRITERS
-from biolanes.protein.programs import hmmalign as aligning
+from biolanes.protein.programs import hmmalign
 from tests.cli.building import assert_same_files, biolanes, family, fasta, stockholm
 from tests.cli.commands import MODELS, hmmer, model_text, proteins
 
@@ -75,7 +75,7 @@ def test_bad_input_is_named(tmp_path, kinase, monkeypatch):
     ):
         status, errors = biolanes("hmmalign", *arguments)
         assert (status, cause in errors) == (1, True), errors
-    monkeypatch.setattr(aligning, "MOST_CELLS", 26_000)
+    monkeypatch.setattr(hmmalign, "MOST_CELLS", 26_000)
     assert "more than the limit of 100 residues" in biolanes("hmmalign", model, sequences)[1]
 
 

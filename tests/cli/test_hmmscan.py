@@ -11,14 +11,11 @@ from Bio import SearchIO
 
 from biolanes import flow, lanes, protein
 from biolanes.protein.alphabet import AMINO
-from biolanes.protein.pipeline import library
-from biolanes.protein.pipeline import prefilter as screening
-from biolanes.protein.pipeline import run as pipeline
-from biolanes.protein.pipeline import tophits as ranking
+from biolanes.protein.pipeline import library, prefilter, run, tophits
 from biolanes.protein.pipeline.database import read_blocks
 from biolanes.protein.pipeline.pressing import in_memory
 from biolanes.protein.pipeline.profile import ProfilePack
-from biolanes.protein.programs import hmmscan as scanning
+from biolanes.protein.programs import hmmscan
 from biolanes.protein.records import Filters
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
 from tests.cli.scans import ENDINGS, biolanes, invented_library, scanned
@@ -52,8 +49,8 @@ def same_as_hmmer(folder, *arguments):
 
 
 def test_the_example_in_several_blocks(tmp_path, pressed, monkeypatch):
-    monkeypatch.setattr(scanning, "_BLOCK_RESIDUES", 100_000)
-    monkeypatch.setattr(ranking, "_QUERIES_AT_ONCE", 70)
+    monkeypatch.setattr(hmmscan, "_BLOCK_RESIDUES", 100_000)
+    monkeypatch.setattr(tophits, "_QUERIES_AT_ONCE", 70)
     assert len(rows(same_as_hmmer(tmp_path, pressed[0], PROTEINS)["dom"])) > 150
 
 
@@ -83,7 +80,7 @@ def test_options(tmp_path, pressed, options):
 @pytest.mark.parametrize("screened", [True, False])
 @pytest.mark.parametrize("options", ["", "--F1 0.6 --F2 0.05"])
 def test_models_of_awkward_sizes(tmp_path, monkeypatch, screened, options):
-    monkeypatch.setattr(screening, "_MOST_RESIDUES", 10**9 * screened)
+    monkeypatch.setattr(prefilter, "_MOST_RESIDUES", 10**9 * screened)
     models, sequences = invented_library(tmp_path)
     hmmer("hmmpress", models)
     assert len(rows(same_as_hmmer(tmp_path, *options.split(), models, sequences)["dom"])) > 25
@@ -92,7 +89,7 @@ def test_models_of_awkward_sizes(tmp_path, monkeypatch, screened, options):
 @pytest.mark.parametrize("F1", [0.02, 0.6])
 def test_rough_scores_lose_no_model_that_passes(tmp_path, monkeypatch, F1):
     """Each sequence alone, so that a model that is left out is not kept for another's sake."""
-    monkeypatch.setattr(screening, "_MOST_RESIDUES", 10**9)
+    monkeypatch.setattr(prefilter, "_MOST_RESIDUES", 10**9)
     models, sequences = invented_library(tmp_path)
     hmmer("hmmpress", shutil.copy(models, tmp_path / "pressed.hmm"))
     expected = re.findall(
@@ -103,7 +100,7 @@ def test_rough_scores_lose_no_model_that_passes(tmp_path, monkeypatch, F1):
         for block in read_blocks(sequences, listed.alphabet, None, size=1):
             places = listed.screen(block, Filters(msv=F1), runtime).places
             left += (
-                pipeline.scan_library(listed, places, block, Filters(msv=F1), runtime, alignments=False)
+                run.scan_library(listed, places, block, Filters(msv=F1), runtime, alignments=False)
                 .passed[:, 0]
                 .tolist()
             )
@@ -132,10 +129,10 @@ def test_models_side_by_side_gain_what_they_gain_in_a_strip(tmp_path, target):
     models = protein.read_models(path) * 3
     (block,), tables = (
         read_blocks(sequences, AMINO, None),
-        screening.PressedTables(*in_memory(models), len(models), None),
+        prefilter.PressedTables(*in_memory(models), len(models), None),
     )
     with lanes.use(target):
-        _, gains = tables._first_filter.run(screening._targets(block, AMINO), 1)
+        _, gains = tables._first_filter.run(prefilter._targets(block, AMINO), 1)
     assert (gains == ProfilePack(models).best_diagonals(block, 0, len(block))).all()
 
 

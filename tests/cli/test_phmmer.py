@@ -4,10 +4,8 @@ import threading
 import pytest
 
 from biolanes import protein
-from biolanes.protein.pipeline import database
-from biolanes.protein.pipeline import run as pipeline
-from biolanes.protein.programs import jackhmmer as iterating
-from biolanes.protein.programs import phmmer as querying
+from biolanes.protein.pipeline import database, run
+from biolanes.protein.programs import jackhmmer, phmmer
 from tests.cli.building import assert_same_files, biolanes, fasta
 from tests.cli.commands import MODELS, PROTEINS, proteins
 
@@ -68,9 +66,9 @@ def test_batches_blocks_and_a_database_too_large_to_keep_change_nothing(tmp_path
     queries, targets = files
     once, rounds = protein.phmmer(*files, threads=1), protein.jackhmmer(*files, N=3, threads=1)
     for module, name, value in (
-        (querying, "BATCH_NODES", 100),
-        (iterating, "_BATCH_NODES", 100),
-        (pipeline, "BLOCK_RESIDUES", 9000),
+        (phmmer, "BATCH_NODES", 100),
+        (jackhmmer, "_BATCH_NODES", 100),
+        (run, "BLOCK_RESIDUES", 9000),
         (database, "_MOST_BYTES", 20_000),
     ):
         monkeypatch.setattr(module, name, value)

@@ -12,7 +12,7 @@ import pytest
 from biolanes import InputError, InputWarning, cli, protein
 from biolanes.flow.testing import SimulatedDevice
 from biolanes.protein.formats.hmm import reading as reader
-from biolanes.protein.hmmer2 import pipeline as comparing
+from biolanes.protein.hmmer2 import pipeline
 from biolanes.protein.hmmer2 import search as searching
 from biolanes.protein.hmmer2.histogram import draw
 from tests.protein.hmmer2 import reference
@@ -66,7 +66,7 @@ def test_blocks_packs_threads_and_devices_change_nothing(search, monkeypatch):
     assert all(len(sequences["score"]) > 10 for sequences, _ in wanted)
     for name in "_SEARCH_RESIDUES", "_SCAN_RESIDUES":
         monkeypatch.setattr(searching, name, 1000)
-    monkeypatch.setattr(comparing, "_TRACED_RESIDUES", 300)
+    monkeypatch.setattr(pipeline, "_TRACED_RESIDUES", 300)
     monkeypatch.setattr(reader, "_PIECE_BYTES", 30_000)
     assert [columns(search(*job, threads=2, device=SimulatedDevice(), alignments=True)) for job in jobs] == wanted
 

@@ -9,10 +9,8 @@ import pytest
 
 from biolanes import InputError, InputWarning, protein
 from biolanes.flow import coarse
-from biolanes.protein.pipeline import database
-from biolanes.protein.pipeline import distributed as sharding
-from biolanes.protein.pipeline import run as pipeline
-from biolanes.protein.programs import phmmer as querying
+from biolanes.protein.pipeline import database, distributed, run
+from biolanes.protein.programs import phmmer
 from tests.cli.commands import MODELS, PROTEINS
 
 RECORDS = [f">{record}" for record in PROTEINS.read_text().split(">")[1:]]
@@ -34,9 +32,9 @@ def rewrite_and_keep_the_date(path):
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "_MOST_BYTES", 0)
-    monkeypatch.setattr(sharding, "_LEAST_CELLS", 1)
-    monkeypatch.setattr(sharding, "_LEAST_STEPS", 3)
-    monkeypatch.setattr(querying, "BATCH_NODES", 1)
+    monkeypatch.setattr(distributed, "_LEAST_CELLS", 1)
+    monkeypatch.setattr(distributed, "_LEAST_STEPS", 3)
+    monkeypatch.setattr(phmmer, "BATCH_NODES", 1)
     (tmp_path / "queries.fa").write_text("".join(record[:300] + "\n" for record in RECORDS[:2]))
     (tmp_path / "db.fa").write_text(TEXT)
     return tmp_path / "queries.fa", tmp_path / "db.fa"
@@ -65,20 +63,20 @@ def before_second_call(owner, name, action):
 @pytest.mark.parametrize("change", [replace, rewrite_and_keep_the_date, Path.unlink])
 @pytest.mark.parametrize("name", ["phmmer", "jackhmmer"])
 def test_a_later_pass_does_not_read_another_database(files, name, change):
-    with before_second_call(pipeline, "compare", lambda: change(files[1])), pytest.raises(InputError, match=CHANGED):
+    with before_second_call(run, "compare", lambda: change(files[1])), pytest.raises(InputError, match=CHANGED):
         scores(name, *files)
 
 
 def test_a_new_link_or_mode_is_no_change(files):
     expected = scores("jackhmmer", *files)
-    with before_second_call(pipeline, "compare", lambda: (os.link(files[1], f"{files[1]}2"), files[1].chmod(0o400))):
+    with before_second_call(run, "compare", lambda: (os.link(files[1], f"{files[1]}2"), files[1].chmod(0o400))):
         assert scores("jackhmmer", *files) == expected
 
 
 def test_a_database_in_memory_may_be_replaced(files, monkeypatch):
     monkeypatch.setattr(database, "_MOST_BYTES", 1 << 20)
     expected = scores("jackhmmer", *files)
-    with before_second_call(pipeline, "compare", lambda: replace(files[1])):
+    with before_second_call(run, "compare", lambda: replace(files[1])):
         assert scores("jackhmmer", *files) == expected
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, protein
-from biolanes.protein.programs import hmmsearch as searching
+from biolanes.protein.programs import hmmsearch
 from tests.cli.commands import EXAMPLES, MODELS, PROTEINS, outputs, proteins, rows
 
 
@@ -131,5 +131,5 @@ def test_bad_models_and_calls(models):
 
 def test_the_documented_examples_run(monkeypatch):
     monkeypatch.chdir(EXAMPLES.parent)
-    for failed, attempted in (doctest.testmod(searching), doctest.testfile("docs/hmmsearch.md", module_relative=False)):
+    for failed, attempted in (doctest.testmod(hmmsearch), doctest.testfile("docs/hmmsearch.md", module_relative=False)):
         assert attempted and not failed

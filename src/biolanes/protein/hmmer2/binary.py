@@ -97,7 +97,8 @@ def _read_model(fields: _Fields) -> ModelPack:
     calibration = fields.pair() if flags & _CALIBRATED else None
     transitions = np.zeros((nodes + 1, FILE_TRANSITIONS), np.float32)
     transitions[0, MD] = fields.array("f4", 1)[0]
-    transitions[1:, BEGIN], transitions[1:, END] = (fields.array("f4", nodes + 1)[1:] for _ in range(2))
+    transitions[1:, BEGIN] = fields.array("f4", nodes + 1)[1:]
+    transitions[1:, END] = fields.array("f4", nodes + 1)[1:]
     match, inserts = np.zeros((2, nodes + 1, alphabet.size), np.float32)
     for part in match[1:], inserts[1:-1], transitions[1:-1, :BEGIN]:
         part[:] = fields.array("f4", part.size).reshape(part.shape)

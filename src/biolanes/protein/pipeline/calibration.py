@@ -21,7 +21,8 @@ from biolanes.protein.records import SEQUENCE_PADDING, Calibration, Model, Seque
 Doubles = NDArray[np.float64]
 
 _HIGHEST_BITS = (255 - 190) / 3, (32767 - 12000) / 500, math.inf  # where each stage's numbers overflow
-_STEP_NODES, _MOST_PARTS = 1000, 12  # a longer model has its sequences shared among the threads
+_STEP_NODES = 1000  # a longer model has its sequences shared among the threads
+_MOST_PARTS = 12
 
 
 class CalibrationOptions(NamedTuple):
@@ -44,7 +45,8 @@ def calibrate(models: Sequence[Model], options: CalibrationOptions) -> list[Mode
     lambda is log 2 + 1.44 / (the model's relative entropy). With it fixed, mu is fitted to the MSV and Viterbi scores
     by maximum likelihood. tau is placed so that the exponential tail meets a Gumbel fit of the Forward scores.
     """
-    pack, blocks = ProfilePack(models), _random_blocks(models[0].alphabet, options)
+    pack = ProfilePack(models)
+    blocks = _random_blocks(models[0].alphabet, options)
 
     def score(step: tuple[int, int, int]) -> Doubles:
         """The bit scores, as (models, sequences), of one stage on one part of that stage's sequences."""

@@ -17,7 +17,7 @@ from biolanes.protein.pipeline.database import Sequences, read_blocks
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL, Step, plan_steps, room_for_alignments, run_steps
 from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
-from biolanes.protein.pipeline.kernels import whole_targets as kernels
+from biolanes.protein.pipeline.kernels import whole_targets
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import joined, merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
@@ -119,9 +119,10 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
             log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
             align(item, item + 1)
 
+    lanes = whole_targets.align.lanes()
     for align_some, width in (
-        (partial(align_in_odds, True, kernels.align, kernels.align_alone), kernels.align.lanes()),
-        (partial(align_in_odds, False, kernels.align_again, kernels.align_again_alone), kernels.align.lanes()),
+        (partial(align_in_odds, True, whole_targets.align, whole_targets.align_alone), lanes),
+        (partial(align_in_odds, False, whole_targets.align_again, whole_targets.align_again_alone), lanes),
         (align_in_logs, 4),
     ):
         unaligned = (out.coordinates["columns"] == 0) & (out.score != -np.inf) & (targets.length > 0)

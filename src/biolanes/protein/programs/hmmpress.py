@@ -10,7 +10,7 @@ from biolanes.protein.formats.hmm.binary import model_binary
 from biolanes.protein.formats.hmm.freshness import Source
 from biolanes.protein.formats.hmm.index import PRESSED_ENDINGS, Indexed, Key, index_bytes
 from biolanes.protein.formats.hmm.reading import model_batches
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.pressing import Profiles, with_offsets
 from biolanes.protein.records import Model
 
@@ -54,7 +54,7 @@ def press(path: FilePath, *, overwrite: bool = False, threads: int | None = None
 
 def _records(models: list[Model]) -> list[tuple[Model, bytes, bytes, bytes]]:
     """Each calibrated model, with its records for the .h3m, .h3f and .h3p files."""
-    models = pipeline.with_calibrations(models)
+    models = run.with_calibrations(models)
     profiles = Profiles(models)
     return [
         (model, model_binary(model), profiles.first_filter(index), profiles.remainder(index))

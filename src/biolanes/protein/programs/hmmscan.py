@@ -10,7 +10,7 @@ from biolanes import flow
 from biolanes.files import FilePath
 from biolanes.protein.formats.hmm.sources import Models, refuse_lacking
 from biolanes.protein.options import Options, Settings, validate
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.library import Library, opened
@@ -69,7 +69,7 @@ class Scan:
         self._source, self._library = opened(models, sequences)
         self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
-        self._sweep: Callable[..., ScanResult] = pipeline.scan_library
+        self._sweep: Callable[..., ScanResult] = run.scan_library
         if runtime.is_distributed:
             from biolanes.protein.pipeline.distributed import library_scanner
 

@@ -11,7 +11,7 @@ from biolanes.errors import InputWarning
 from biolanes.files import FilePath
 from biolanes.protein.formats.hmm.sources import Models, models_of, refuse_lacking, source_of
 from biolanes.protein.options import Options, Settings, validate
-from biolanes.protein.pipeline import run as pipeline
+from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.tophits import Ranking, rank
 from biolanes.protein.records import Comparison
@@ -103,18 +103,18 @@ def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) ->
     The file is identified now, so a later pass fails if the file has changed.
     """
     if not runtime.is_distributed:
-        return pipeline.compare
-    from biolanes.protein.pipeline import distributed as sharding
+        return run.compare
+    from biolanes.protein.pipeline import distributed
 
-    file = flow.File(sequences) if sharding.is_read_by_steps(sequences) else None  # type: ignore[arg-type]
-    return partial(sharding.compare, file=file, format=format)
+    file = flow.File(sequences) if distributed.is_read_by_steps(sequences) else None  # type: ignore[arg-type]
+    return partial(distributed.compare, file=file, format=format)
 
 
 def checking_start(runtime: flow.Runtime, sequences: Sequences) -> AbstractContextManager[object]:
     """Suppress the warnings about a database's first block if coarse steps will read it, and warn, again."""
     if runtime.is_distributed:
-        from biolanes.protein.pipeline import distributed as sharding
+        from biolanes.protein.pipeline import distributed
 
-        if sharding.is_read_by_steps(sequences):
+        if distributed.is_read_by_steps(sequences):
             return warnings.catch_warnings(action="ignore", category=InputWarning)
     return nullcontext()
