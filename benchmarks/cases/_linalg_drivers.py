@@ -40,7 +40,7 @@ def _ggsvd(a: Any, b: Any) -> Any:
 def _ggglm(a: Any, b: Any, d: Any) -> Any:
     x = np.empty(a.shape[1])
     y = np.empty(b.shape[1])
-    fortran.lapack("ggglm", a.dtype, *a.shape, len(y), a.copy("F"), b.copy("F"), d.copy(), x, y, fortran.WORK)
+    fortran.run("ggglm", a.dtype, *a.shape, len(y), a.copy("F"), b.copy("F"), d.copy(), x, y, fortran.WORK)
     return x
 
 

@@ -9,9 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import InputError, linalg
 from biolanes.flow.testing import SimulatedDevice
-from biolanes.linalg import dispatch as stack
-from biolanes.linalg import replay
+from biolanes.linalg import dispatch, routines
 from biolanes.linalg.api import orthogonal
+from biolanes.linalg.stack import Stack
+from biolanes.linalg.tuning.table import packaged_table
 from tests.linalg.residuals import gaussian, hard
 
 each_method = pytest.mark.parametrize("method", ["lanes", "lapack"])
@@ -101,8 +102,7 @@ def test_a_repeated_row_is_singular(dtype, rng):
 
 @pytest.mark.parametrize(("method", "order"), [("lanes", 5), ("rows", 19)])
 @pytest.mark.parametrize("dtype", [np.float64, np.complex64])
-def test_any_layout_gives_the_same_bits(method, order, dtype, rng, monkeypatch):
-    monkeypatch.setattr(replay, "MOST_BYTES", 0)  # which would copy them
+def test_any_layout_gives_the_same_bits(method, order, dtype, rng):
     whole = gaussian(rng, (3, 4, 2 * order, 2 * order), dtype)
     square = whole[:, :, :order, :order]
     unaligned = np.zeros((3, 4), [("flag", "u1"), ("matrix", dtype, (order, order))])
@@ -132,10 +132,26 @@ def test_broadcasting_is_numpys(shapes, method, rng):
     assert_allclose(linalg.matmul(a, b, method=method), a @ b, strict=True)
 
 
+@pytest.mark.parametrize("name", ["solve", "inv", "det", "cholesky", "qr", "eigh", "svd"])
+def test_one_small_matrix_gives_numpys_bits(name, rng):
+    a = hard(rng, "random", (dispatch.LARGEST_SMALL,) * 2, np.float64, "definite")
+    operands = (a, a[0]) if name == "solve" else (a,)
+    found, expected = (arrays(getattr(module, name)(*operands)) for module in (linalg, np.linalg))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_array_equal(ours, theirs, strict=True)
+
+
+def test_the_tuner_and_the_routines_name_the_same_methods():
+    table = packaged_table()
+    for name, routine in routines.BY_NAME.items():
+        tuned = routine.tuned_as or name
+        assert ("rows" in routine.methods) == (tuned in table.rows), name
+        assert routine.methods.keys() - {"lanes", "rows", "strassen"} == {"lapack", *table.least.get(tuned, ())}, name
+
+
 def test_one_matrix_with_a_stack_of_sides(rng):
     a, b = gaussian(rng, (70, 70), np.float64), gaussian(rng, (2, 3, 70, 2), np.float64)
-    for _ in range(3):
-        assert_allclose(linalg.solve(a, b := b + 1), np.linalg.solve(a, b), atol=1e-9, strict=True)
+    assert_allclose(linalg.solve(a, b), np.linalg.solve(a, b), atol=1e-9, strict=True)
     b[1, 2, 5] = np.nan
     with pytest.raises(linalg.MatrixError) as caught:
         linalg.solve(a, b)
@@ -211,6 +227,6 @@ def test_shared_work_gives_the_same_bits(options, method, rng, monkeypatch):
     a = gaussian(rng, (333, 5, 4), np.float64)
     a[[40, 332], 0, 0] = np.nan
     expected = linalg.svd(a, errors="nan", method=method, threads=1)
-    monkeypatch.setattr(stack, "WORTH_SHARING", 0)
+    monkeypatch.setattr(Stack, "seconds", lambda stack: 0.1)
     for ours, theirs in zip(linalg.svd(a, errors="nan", method=method, **options), expected, strict=True):
         assert_array_equal(ours, theirs)

@@ -16,10 +16,10 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from biolanes.linalg.tuning import measuring
-    from biolanes.linalg.tuning import table as tuning
+    from biolanes.linalg.api.tuning import tune
+    from biolanes.linalg.tuning.table import table_path
 
     with flow.Runtime(options.threads, progress=not options.quiet):
-        table = measuring.tune(largest=options.largest, threads=options.threads)
+        table = tune(largest=options.largest, threads=options.threads)
     print(table.summary())
-    print(f"The table is in {tuning.path()}")
+    print(f"The table is in {table_path()}")

@@ -25,9 +25,9 @@ from biolanes.linalg.api.systems import matmul as matmul
 from biolanes.linalg.api.systems import slogdet as slogdet
 from biolanes.linalg.api.systems import solve as solve
 from biolanes.linalg.api.systems import solve_triangular as solve_triangular
+from biolanes.linalg.api.tuning import tune as tune
 from biolanes.linalg.api.updating import cholesky_downdate as cholesky_downdate
 from biolanes.linalg.api.updating import cholesky_update as cholesky_update
 from biolanes.linalg.errors import LinAlgError as LinAlgError
 from biolanes.linalg.errors import MatrixError as MatrixError
 from biolanes.linalg.errors import ShapeError as ShapeError
-from biolanes.linalg.tuning.measuring import tune as tune

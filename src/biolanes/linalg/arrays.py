@@ -1,21 +1,18 @@
-"""Turns what the caller gave into arrays that a routine can take, or says why it can't."""
+"""Turns the caller's arguments into arrays that a routine can take, and holds small helpers for such arrays."""
 
-import cmath
+import itertools
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes.errors import InputError
-from biolanes.linalg.batched.kernels.stacks import NOT_FINITE
-from biolanes.linalg.errors import ShapeError, failure
+from biolanes.linalg.errors import NOT_FINITE, ShapeError, failure
 
 Array: TypeAlias = NDArray[Any]
 
 REAL_TYPE = {np.dtype(code): np.dtype(code.lower()) for code in "fdFD"}
 """The four element types, each with that of its real part."""
-
-_THREADED_DOT = 10_000  # above this many elements, BLAS would wake its threads
 
 
 def inexact_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
@@ -65,8 +62,7 @@ def finite_matrices(routine: str, *given: ArrayLike) -> list[Array]:
 
 
 def all_finite(a: Array) -> bool:
-    # A sum of squares is several times quicker to ask for, and is misled only by its own overflow.
-    return (a.size <= _THREADED_DOT and cmath.isfinite(np.vdot(a, a))) or bool(np.isfinite(a).all())
+    return bool(np.isfinite(a).all())
 
 
 def rounding_level(real: np.dtype[Any], rows: int, columns: int) -> float:
@@ -83,8 +79,21 @@ def adjoint(a: Array) -> Array:
 
 
 def squared_lengths(a: Array) -> Array:
-    """Of the columns."""
+    """The squared length of each column."""
     return np.einsum("...ij,...ij->...j", a, a.conj()).real
+
+
+def cuts(first: int, last: int, width: int) -> list[slice]:
+    """Consecutive slices from `first` to `last`, all but the last of which are `width` long."""
+    return [slice(*ends) for ends in itertools.pairwise([*range(first, last, width), last])]
+
+
+def row_order(swaps: Array) -> Array:
+    """Which row ends in each place, when row i is exchanged with row swaps[i] in turn."""
+    order = list(range(len(swaps)))
+    for row, other in enumerate(swaps.tolist()):
+        order[row], order[other] = order[other], order[row]
+    return np.array(order)
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -1,4 +1,4 @@
-"""What `linalg` raises. Both errors are NumPy's `LinAlgError`."""
+"""Why a matrix can fail, and what `linalg` raises. Both errors derive from NumPy's `LinAlgError`."""
 
 from typing import Any
 
@@ -7,7 +7,13 @@ from numpy.linalg import LinAlgError
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.linalg.batched.kernels.stacks import INDEFINITE, NOT_CONVERGED, NOT_FINITE, SINGULAR
+
+# A matrix's status is 0, or one of these. One of LOW_RANK has not failed: `lstsq` solves it again, by the SVD.
+NOT_FINITE = 1
+SINGULAR = 2
+INDEFINITE = 3
+NOT_CONVERGED = 4
+LOW_RANK = 5
 
 REASONS = {
     NOT_FINITE: "has NaN or infinity",
@@ -27,7 +33,7 @@ class MatrixError(LinAlgError, InputError):
 
     Attributes:
         indices: Where each is in the stack: an int if the stack has one axis, and otherwise a tuple.
-        reasons: For each, why.
+        reasons: Why each of them failed.
     """
 
     def __init__(self, message: str, indices: list[Any], reasons: list[str]) -> None:
@@ -48,8 +54,10 @@ def failure(routine: str, status: NDArray[np.uint8] | int) -> MatrixError:
     places = [axis.tolist() for axis in codes.nonzero()]
     indices = places[0] if codes.ndim == 1 else list(zip(*places, strict=True))
     named = "; ".join(f"{index} {reason}" for index, reason in zip(indices[:_MOST_NAMED], reasons, strict=False))
+    if len(indices) > _MOST_NAMED:
+        named += "; ..."
     return MatrixError(
-        f"{routine}: {len(indices)} of {codes.size} matrices failed: {named}{'; ...' * (len(indices) > _MOST_NAMED)}. "
+        f"{routine}: {len(indices)} of {codes.size} matrices failed: {named}. "
         'With errors="nan" they give NaN, and the others their results.',
         indices,
         reasons,

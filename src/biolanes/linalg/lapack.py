@@ -1,6 +1,6 @@
-"""SciPy's BLAS and LAPACK, called in place on parts of arrays and without the GIL, as its own wrappers can't.
+"""Calls SciPy's BLAS and LAPACK in place on parts of arrays, and without the GIL. SciPy's own wrappers can do neither.
 
-Routines go by their complex names, less the letter of the type: "herk" is `dsyrk` for float64.
+Routines go by their complex names, without the letter of the type: "herk" is `dsyrk` for float64.
 """
 
 import ctypes
@@ -29,9 +29,14 @@ _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 )
 
 
+def load() -> None:
+    """Imports SciPy's BLAS before a job begins, since `flow` can hold only a loaded library to one thread."""
+    import scipy.linalg  # noqa: F401
+
+
 @functools.cache
 def address(name: str, code: str) -> int:
-    """Where the routine is, for the type with this NumPy code."""
+    """The address of the routine for the type with this NumPy code."""
     from scipy.linalg import cython_blas, cython_lapack
 
     if code.islower():
@@ -71,7 +76,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
     _function(name, dtype.char)(*passed)
 
 
-def lapack(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
+def run(name: str, dtype: np.dtype[Any], *arguments: Any) -> int:
     """Like `call`, for a routine whose last argument is `info`, which is left out and returned."""
     info = np.empty(1, np.int32)
     if arguments[-1] is WORK:
@@ -91,7 +96,7 @@ def empty(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
 
 
 def copy_into(target: Array, source: Array) -> None:
-    """`target[...] = source`, in blocks that stay in the cache if that turns the layout."""
+    """`target[...] = source`, in blocks that stay in the cache if the copy changes the memory order."""
     if source.strides[0] == source.itemsize:
         target[...] = source
         return
@@ -101,6 +106,7 @@ def copy_into(target: Array, source: Array) -> None:
 
 
 def copy(source: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    """A copy in Fortran's order."""
     target = empty(*source.shape, dtype or source.dtype)  # type: ignore[call-arg]
     copy_into(target, source)
     return target

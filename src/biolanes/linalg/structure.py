@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike
 
 from biolanes.errors import InputError
 from biolanes.linalg.arrays import Array, adjoint, all_finite, inexact_type
-from biolanes.linalg.batched.kernels.stacks import NOT_FINITE, SINGULAR
-from biolanes.linalg.errors import ShapeError, failure
+from biolanes.linalg.errors import NOT_FINITE, SINGULAR, ShapeError, failure
 
 Solver = Callable[[Array], object]
 """Overwrites right-hand sides, which are in Fortran's order, with the solutions."""
@@ -67,14 +66,14 @@ class Structured:
         return None
 
     def lower_triangle(self) -> Array:
-        """An array with at least that much of the matrix, which must be Hermitian."""
+        """A full array whose lower triangle is that of the matrix, which must be Hermitian."""
         a = self.dense()
         if np.abs(a - adjoint(a)).max(initial=0) > 30 * len(a) * np.finfo(a.dtype).eps * np.abs(a).max(initial=0):
             raise InputError("eigh needs a Hermitian matrix, and this one is not")
         return a
 
     def checked_copy(self, routine: str, *others: np.dtype[Any]) -> Array:
-        """The data, in a type that holds the other types too."""
+        """A copy of the data, in a type that holds the other types too. The data must be finite."""
         if not all_finite(self.data):
             raise failure(routine, NOT_FINITE)
         return self.data.astype(inexact_type(self.dtype, *others), order="F")

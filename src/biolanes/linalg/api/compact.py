@@ -1,4 +1,4 @@
-"""Packed and band matrices, and unitary ones as reflectors, in LAPACK's storage and on its routines."""
+"""Packed and band matrices, and unitary ones as reflectors. They use LAPACK's storage and its routines."""
 
 import math
 from typing import Any
@@ -8,13 +8,12 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from biolanes.errors import InputError
-from biolanes.linalg import lapack as fortran
+from biolanes.linalg import lapack
 from biolanes.linalg.api.systems import cholesky, lu_factor, solve
 from biolanes.linalg.arrays import Array, adjoint, check_choice, finite_matrices, inexact_type, matrices
-from biolanes.linalg.batched.kernels.stacks import INDEFINITE, SINGULAR
-from biolanes.linalg.dispatch import Stack
-from biolanes.linalg.errors import ShapeError, failure
-from biolanes.linalg.lapack import ADJOINT, WORK, lapack
+from biolanes.linalg.dispatch import checked_options
+from biolanes.linalg.errors import INDEFINITE, SINGULAR, ShapeError, failure
+from biolanes.linalg.lapack import ADJOINT, WORK
 from biolanes.linalg.plain import wrapper
 from biolanes.linalg.structure import Factorization, Solver, Structured
 
@@ -39,6 +38,8 @@ def _square(a: ArrayLike) -> Array:
 
 
 class _OneTriangle(Structured):
+    """A matrix of which only the lower or the upper triangle is stored."""
+
     def __init__(self, kind: str, lower: bool) -> None:
         check_choice("kind", kind, KINDS)
         self.kind = kind
@@ -96,15 +97,17 @@ class Packed(_OneTriangle):
         dtype = data.dtype
         side = self._side
         if self.kind == "triangular":
-            return lambda x: _require(lapack("tptrs", dtype, side, "N", "N", *x.shape, data, x), SINGULAR, "solve")
+            return lambda x: _require(lapack.run("tptrs", dtype, side, "N", "N", *x.shape, data, x), SINGULAR, "solve")
         family = {"symmetric": "sp", "hermitian": "hp", "positive definite": "pp"}[self.kind]
         factors = (data,) if family == "pp" else (data, np.empty(self.order, np.int32))
-        _require(lapack(f"{family}trf", dtype, side, self.order, *factors), INDEFINITE if family == "pp" else SINGULAR)
-        return lambda x: lapack(f"{family}trs", dtype, side, *x.shape, *factors, x)
+        _require(
+            lapack.run(f"{family}trf", dtype, side, self.order, *factors), INDEFINITE if family == "pp" else SINGULAR
+        )
+        return lambda x: lapack.run(f"{family}trs", dtype, side, *x.shape, *factors, x)
 
 
 def _unpacked(data: Array, order: int, side: str) -> Array:
-    """The triangle, and zeros."""
+    """A full array with the packed triangle, and zeros in the other."""
     return wrapper("tpttr", data.dtype)(order, data, side)[0] if order else np.empty((0, 0), data.dtype)
 
 
@@ -158,27 +161,30 @@ class Band(_OneTriangle):
         width = self.width
         if self.kind == "triangular":
             return lambda x: _require(
-                lapack("tbtrs", dtype, side, "N", "N", order, width, x.shape[1], data, x), SINGULAR, "solve"
+                lapack.run("tbtrs", dtype, side, "N", "N", order, width, x.shape[1], data, x), SINGULAR, "solve"
             )
         if self.kind == "positive definite" and width == 1:
-            d, e = self._diagonal(data, 0).real.copy(), self._diagonal(data, 1).copy()
-            _require(lapack("pttrf", dtype, order, d, e), INDEFINITE)
-            return lambda x: lapack("pttrs", dtype, *side * (dtype.kind == "c"), *x.shape, d, e, x)
+            d = self._diagonal(data, 0).real.copy()
+            e = self._diagonal(data, 1).copy()
+            _require(lapack.run("pttrf", dtype, order, d, e), INDEFINITE)
+            triangle = (side,) if dtype.kind == "c" else ()  # only the complex routine takes it
+            return lambda x: lapack.run("pttrs", dtype, *triangle, *x.shape, d, e, x)
         if self.kind == "positive definite":
-            _require(lapack("pbtrf", dtype, side, order, width, data), INDEFINITE)
-            return lambda x: lapack("pbtrs", dtype, side, order, width, x.shape[1], data, x)
+            _require(lapack.run("pbtrf", dtype, side, order, width, data), INDEFINITE)
+            return lambda x: lapack.run("pbtrs", dtype, side, order, width, x.shape[1], data, x)
         # Symmetric pivoting would widen the band without bound, so this is LU on both triangles.
         both = np.zeros((3 * width + 1, order), dtype, order="F")
         swaps = np.empty(order, np.int32)
         for offset in range(width + 1):
             own = self._diagonal(data, offset)
+            if self.kind == "hermitian" and not offset:
+                own = own.real
             other = own if self.kind == "symmetric" else own.conj()
-            own, other = (own, other) if offset or self.kind == "symmetric" else (own.real, own.real)
             below, above = (own, other) if self.lower else (other, own)
             both[2 * width + offset, : order - offset] = below
             both[2 * width - offset, offset:] = above
-        _require(lapack("gbtrf", dtype, order, order, width, width, both, swaps), SINGULAR)
-        return lambda x: lapack("gbtrs", dtype, "N", order, width, width, x.shape[1], both, swaps, x)
+        _require(lapack.run("gbtrf", dtype, order, order, width, width, both, swaps), SINGULAR)
+        return lambda x: lapack.run("gbtrs", dtype, "N", order, width, width, x.shape[1], both, swaps, x)
 
     def spectrum(self, vectors: bool) -> tuple[Array, ...] | None:
         if not self._promises_hermitian:
@@ -201,10 +207,10 @@ class Reflectors(Structured):
             raise ShapeError(f"h of shape {h.shape} doesn't hold {len(tau)} reflectors")
         # They are packed as LAPACK's `sptrd` packs those of a matrix one larger.
         self.order = order = h.shape[1]
-        turned = np.zeros((order + 1, order + 1), np.result_type(h, tau))
-        turned[: len(tau), 1:] = np.triu(h[: len(tau)], 1)
-        turned[range(len(tau)), range(len(tau))] = tau  # the diagonal is free
-        self.data = turned[_in_triangle(order + 1, True)]
+        transposed = np.zeros((order + 1, order + 1), np.result_type(h, tau))
+        transposed[: len(tau), 1:] = np.triu(h[: len(tau)], 1)
+        transposed[range(len(tau)), range(len(tau))] = tau  # the reflectors leave the diagonal free
+        self.data = transposed[_in_triangle(order + 1, True)]
         self.signs = np.broadcast_to(signs, order).astype(self.data.real.dtype)
 
     @classmethod
@@ -218,7 +224,7 @@ class Reflectors(Structured):
 
     def _reflect(self, data: Array, x: Array, op: str) -> None:
         full = _unpacked(data, self.order + 1, "L")
-        lapack("unmqr", x.dtype, "L", op, *x.shape, self.order, full[1:, :-1], full.diagonal().copy(), x, WORK)
+        lapack.run("unmqr", x.dtype, "L", op, *x.shape, self.order, full[1:, :-1], full.diagonal().copy(), x, WORK)
 
     def __matmul__(self, b: ArrayLike) -> Array:
         data = self.checked_copy("matmul", np.asarray(b).dtype)
@@ -254,16 +260,20 @@ def factor(a: Any, *, assume: str = "gen", **options: Any) -> Factorization:
     order = len(a)
     dtype = a.dtype
     if assume == "pos":
-        lower, potrs = np.asfortranarray(cholesky(a, **options)), wrapper("potrs", dtype)
+        lower = np.asfortranarray(cholesky(a, **options))
+        potrs = wrapper("potrs", dtype)
         return Factorization(order, dtype, lambda x: potrs(lower, x, 1, 1))
     if assume == "gen":
-        (factors, swaps), getrs = lu_factor(a, **options), wrapper("getrs", dtype)
+        factors, swaps = lu_factor(a, **options)
+        getrs = wrapper("getrs", dtype)
         _require(not factors.diagonal().all(), SINGULAR)
         factors = np.asfortranarray(factors)
         # The wrapper shifts the swaps in place while it runs, so each call has its own.
         return Factorization(order, dtype, lambda x: getrs(factors, swaps.copy(), x, 0, 1))
-    Stack("factor", (a,), **options)  # checks the options
-    factors = fortran.copy(a)
+    checked_options(options)
+    factors = lapack.copy(a)
     swaps = np.empty(order, np.int32)
-    _require(lapack(f"{assume[:2]}trf", dtype, "L", order, factors, swaps, WORK), SINGULAR)
-    return Factorization(order, dtype, lambda x: lapack(f"{assume[:2]}trs", dtype, "L", *x.shape, factors, swaps, x))
+    _require(lapack.run(f"{assume[:2]}trf", dtype, "L", order, factors, swaps, WORK), SINGULAR)
+    return Factorization(
+        order, dtype, lambda x: lapack.run(f"{assume[:2]}trs", dtype, "L", *x.shape, factors, swaps, x)
+    )

@@ -7,14 +7,14 @@ import scipy.linalg
 from numpy.typing import ArrayLike
 
 from biolanes.errors import InputError
-from biolanes.linalg import lapack as fortran
+from biolanes.linalg import lapack
 from biolanes.linalg.api.orthogonal import qr
 from biolanes.linalg.api.spectral import SVDResult, svd
 from biolanes.linalg.api.systems import solve_triangular
 from biolanes.linalg.arrays import Array, adjoint, finite_matrices, matrices, rounding_level
-from biolanes.linalg.dispatch import one_blas_thread
 from biolanes.linalg.errors import MatrixError, ShapeError
-from biolanes.linalg.lapack import WORK, lapack
+from biolanes.linalg.lapack import WORK
+from biolanes.linalg.plan import one_blas_thread
 from biolanes.linalg.tiled.values import bidiagonal_svd
 
 _SMALL = 24
@@ -37,7 +37,8 @@ class GSVDResult(NamedTuple):
             return self.C.sum(axis=0) / self.S.sum(axis=0)
 
 
-def _peak(a: Array) -> Any:
+def _max_abs(a: Array) -> Any:
+    """The largest magnitude, or 1 for a matrix of zeros."""
     return np.abs(a).max(initial=0) or a.real.dtype.type(1)
 
 
@@ -50,9 +51,11 @@ def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
     a, b = finite_matrices("gsvd", a, b)
     if a.shape[1] != b.shape[1] or not (a.size and b.size):
         raise ShapeError(f"gsvd needs matrices with the same columns, and not empty; these are {a.shape} and {b.shape}")
-    peaks = _peak(a), _peak(b)  # at the same size, neither is lost in the other's rounding
-    (left_a, top) = qr(a / peaks[0])
-    (left_b, bottom) = qr(b / peaks[1])
+    # Once both are scaled, neither is lost in the other's rounding.
+    a_scale = _max_abs(a)
+    b_scale = _max_abs(b)
+    left_a, top = qr(a / a_scale)
+    left_b, bottom = qr(b / b_scale)
     basis, sizes, rows = np.linalg.svd(np.vstack([top, bottom]))
     rank = int((sizes > sizes[0] * rounding_level(sizes.dtype, len(basis), len(rows))).sum())
     split = len(top)
@@ -62,8 +65,8 @@ def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
         left = np.eye(len(basis), dtype=a.dtype)
         middle = np.eye(len(basis), dtype=sizes.dtype)
         right = basis
-    c = middle[:split, :rank] * peaks[0]
-    s = middle[split:, :rank] * peaks[1]
+    c = middle[:split, :rank] * a_scale
+    s = middle[split:, :rank] * b_scale
     lengths = np.hypot(c.sum(axis=0), s.sum(axis=0))
     x = adjoint(right[:rank, :rank] @ (sizes[:rank, None] * rows[:rank])) * lengths
     return GSVDResult(left_a @ left[:split, :split], left_b @ left[split:, split:], x, c / lengths, s / lengths)
@@ -85,7 +88,7 @@ def svd_subset(
         by_value: Those above the first number and up to the second.
     """
     (a,) = finite_matrices("svd_subset", a)
-    (rows, order) = a.shape
+    rows, order = a.shape
     dtype = a.dtype
     if (by_index is None) == (by_value is None):
         raise InputError("svd_subset needs one of by_index and by_value")
@@ -96,23 +99,24 @@ def svd_subset(
         return SVDResult(vh.T, values, u.T)
     if order <= _SMALL:
         u, values, vh = svd(a, False)
-        return SVDResult(u[:, chosen := _chosen(values, by_index, by_value)], values[chosen], vh[chosen])
+        chosen = _chosen(values, by_index, by_value)
+        return SVDResult(u[:, chosen], values[chosen], vh[chosen])
     if rows >= 2 * order:
         q, r = qr(a)
         u, values, vh = svd_subset(r, by_index=by_index, by_value=by_value)
         return SVDResult(q @ u, values, vh)
-    reduced = fortran.copy(a / _peak(a))
-    (d, e) = np.zeros((2, order), a.real.dtype)
+    reduced = lapack.copy(a / _max_abs(a))
+    d, e = np.zeros((2, order), a.real.dtype)
     taus = np.empty((2, order), dtype)
-    lapack("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
+    lapack.run("gebrd", dtype, rows, order, reduced, d, e, *taus, WORK)
     left, right = bidiagonal_svd(d, e, True)
-    d *= _peak(a)
+    d *= _max_abs(a)
     chosen = _chosen(d, by_index, by_value)
     u = np.zeros((rows, len(chosen)), dtype, order="F")
-    v = fortran.copy(right[chosen].T, dtype)
+    v = lapack.copy(right[chosen].T, dtype)
     u[:order] = left[:, chosen]
-    lapack("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
-    lapack("unmbr", dtype, "P", "L", "N", *v.shape, rows, reduced, taus[1], v, WORK)
+    lapack.run("unmbr", dtype, "Q", "L", "N", *u.shape, order, reduced, taus[0], u, WORK)
+    lapack.run("unmbr", dtype, "P", "L", "N", *v.shape, rows, reduced, taus[1], v, WORK)
     return SVDResult(u, d[chosen], adjoint(v))
 
 
@@ -124,7 +128,7 @@ def _operands(routine: str, matrices: tuple[ArrayLike, ...], vectors: tuple[Arra
 
 
 def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
-    """A solve notices only a pivot that is exactly zero, and divides by one that is rounding."""
+    """Raises if a pivot is mere rounding. A solve would divide by it, and notice only one that is exactly zero."""
     if (np.abs(triangle.diagonal()) <= 8 * max(len(triangle), 4) * np.finfo(triangle.dtype).eps * sizes).any():
         raise MatrixError(complaint, [()], ["is singular"])
 
@@ -132,19 +136,20 @@ def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
 def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) -> Array:
     """The x that minimises |a @ x - b| subject to c @ x = d, in the null space of c. a is (m, n) and c is (p, n)."""
     a, c, b, d = _operands("constrained_lstsq", (a, c), (b, d))
-    (m, n) = a.shape
+    m, n = a.shape
     p = len(c)
-    peaks = (np.abs(c).max(axis=1, initial=0), _peak(a))
     if (len(b), len(d), c.shape[1]) != (m, p, n) or not p <= n <= m + p:
         raise ShapeError(
             f"shapes {a.shape}, {b.shape}, {c.shape}, {d.shape} are not (m, n), (m,), (p, n), (p,) with p <= n <= m + p"
         )
     basis, triangle = qr(adjoint(c), "complete")
-    _require_rank(triangle[:p], peaks[0], "constrained_lstsq: the constraints depend on each other")
+    _require_rank(
+        triangle[:p], np.abs(c).max(axis=1, initial=0), "constrained_lstsq: the constraints depend on each other"
+    )
     x = basis[:, :p] @ solve_triangular(triangle[:p], d, "C")
     free = basis[:, p:]
     triangle = qr(np.column_stack([a @ free, b - a @ x]), "r")[: n - p]
-    _require_rank(triangle[:, :-1], peaks[1], "constrained_lstsq: a and c together don't determine x")
+    _require_rank(triangle[:, :-1], _max_abs(a), "constrained_lstsq: a and c together don't determine x")
     return x + free @ solve_triangular(triangle[:, :-1], triangle[:, -1])
 
 
@@ -154,15 +159,19 @@ def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
     a is (n, m) and b is (n, p). With noise of covariance b @ b*, which may be singular, x is the best unbiased fit.
     """
     a, b, d = _operands("glm", (a, b), (d,))
-    (n, m) = a.shape
+    n, m = a.shape
     p = b.shape[1]
-    peaks = (np.abs(a).max(axis=0, initial=0), _peak(b))
+    a_scales = np.abs(a).max(axis=0, initial=0)
+    b_scale = _max_abs(b)
     if (len(b), len(d)) != (n, n) or not m <= n <= m + p:
         raise ShapeError(f"shapes {a.shape}, {b.shape}, {d.shape} are not (n, m), (n, p), (n,) with m <= n <= m + p")
-    a, b, x, y = a.copy("F"), b.copy("F"), np.zeros(m, a.dtype), np.zeros(p, a.dtype)
-    lapack("ggglm", a.dtype, n, m, p, a, b, d.copy(), x, y, WORK)
-    _require_rank(a[:m], peaks[0], "glm: the columns of a depend on each other")
-    _require_rank(b[m:, m + p - n :], peaks[1], "glm: a and b together can't give every d")
+    a = a.copy("F")
+    b = b.copy("F")
+    x = np.zeros(m, a.dtype)
+    y = np.zeros(p, a.dtype)
+    lapack.run("ggglm", a.dtype, n, m, p, a, b, d.copy(), x, y, WORK)
+    _require_rank(a[:m], a_scales, "glm: the columns of a depend on each other")
+    _require_rank(b[m:, m + p - n :], b_scale, "glm: a and b together can't give every d")
     return x, y
 
 
@@ -180,9 +189,9 @@ def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:
     degree = len(terms) - 1
     dtype = terms[0].dtype
     # The companion pencil keeps the backward error small only if the coefficients are near 1.
-    unit = _peak(terms[0]) ** (1 / degree) / _peak(terms[-1]) ** (1 / degree)
+    unit = _max_abs(terms[0]) ** (1 / degree) / _max_abs(terms[-1]) ** (1 / degree)
     scaled = np.hstack([term * unit**power for power, term in enumerate(terms)])
-    scaled /= _peak(scaled)
+    scaled /= _max_abs(scaled)
     a = np.eye(order * degree, k=order, dtype=dtype)
     b = np.eye(order * degree, dtype=dtype)
     a[-order:] = -scaled[:, :-order]

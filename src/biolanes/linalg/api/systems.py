@@ -1,24 +1,17 @@
 """Square systems: solutions, inverses, determinants, and the factorizations behind them."""
 
 import contextlib
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg import plain
-from biolanes.linalg import tiled as large
+from biolanes.linalg import dispatch, routines, unpacking
 from biolanes.linalg.arrays import Array, adjoint, check_choice, inexact_type, matrices, system
-from biolanes.linalg.batched.kernels import systems as kernels
-from biolanes.linalg.batched.kernels import unpacking
-from biolanes.linalg.batched.kernels.stacks import INDEFINITE, SINGULAR
-from biolanes.linalg.dispatch import Stack
 from biolanes.linalg.errors import MatrixError
-from biolanes.linalg.replay import replayed
+from biolanes.linalg.stack import Stack
 from biolanes.linalg.structure import Factorization, Structured
 
-_MODULES = {"tiles": "factorizations", "strips": "strips"}
 _FEWEST_PRODUCTS = 64
 """With fewer matrices, NumPy's product is done before another method could gain."""
 
@@ -40,7 +33,6 @@ class LDLResult(NamedTuple):
     perm: Array
 
 
-@replayed(2)
 def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array:
     """x such that a @ x = b, as `numpy.linalg.solve`.
 
@@ -53,51 +45,36 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
     if isinstance(a, Structured | Factorization):
         return _solve_factored(a, np.asarray(b), options)
     a, b, is_vector = system(matrices(a, square=True), b)
-    if definite := assume != "gen":
-        check_choice("assume", assume, ("gen", "pos"))
-    stack = Stack("solve_definite" if definite else "solve", (a, b), ("rows", "tiles", "strips", "mixed"), **options)
-    if a.ndim == 2 and stack.size > 1 and not (stack.method == "lanes" or stack.coarse or "method" in options):
-        with contextlib.suppress(MatrixError):  # the stack then finds which
+    check_choice("assume", assume, ("gen", "pos"))
+    stack = dispatch.prepare(routines.SOLVE if assume == "gen" else routines.SOLVE_DEFINITE, (a, b), options)
+    shares_one_matrix = a.ndim == 2 and stack.size > 1
+    if shares_one_matrix and stack.method != "lanes" and "method" not in options and not stack.options.is_distributed:
+        with contextlib.suppress(MatrixError):  # solving them as a stack then finds which failed
             return _solve_side_by_side(a, b, assume, stack)
-    order = stack.rows
-    reason = INDEFINITE if definite else SINGULAR
-    if stack.in_kernel:
-        x = stack.empty(order, stack.sides)
-        stack.launch(kernels.solve_definite if definite else kernels.solve, order * (order + stack.sides + 1), (x,))
-    elif stack.method != "lapack":
-        name = "solving.solve_mixed" if stack.method == "mixed" else "solving.solve"
-        (x,) = stack.apply(large.algorithm(name, stack, definite=definite), reason, stacked=False, checked=True)
-    else:
-        (x,) = stack.apply(
-            plain.solve_definite if definite else np.linalg.solve, reason, stacked=not definite, checked=True
-        )
-    stack.finish(x)
+    (x,) = dispatch.run(stack)
     return x[..., 0] if is_vector else x
 
 
 def _solve_side_by_side(a: Array, b: Array, assume: str, stack: Stack) -> Array:
-    """One matrix with a stack of right-hand sides is factored once."""
+    """Solves one matrix with a stack of right-hand sides, and factors it only once."""
     sides = np.moveaxis(b, -2, 0)
-    x = solve(
-        a, sides.reshape(len(a), stack.size * stack.sides), assume=assume, threads=stack.threads, device=stack.device
-    )
+    columns = sides.reshape(len(a), stack.size * stack.sides)
+    x = solve(a, columns, assume=assume, threads=stack.options.threads, device=stack.options.device)
     return np.ascontiguousarray(np.moveaxis(x.reshape(sides.shape), 0, -2))
 
 
 def _solve_factored(a: Structured | Factorization, b: Array, options: dict[str, Any]) -> Array:
     if b.ndim > 2:
         return np.array([_solve_factored(a, each, options) for each in b])
-    if options:
-        Stack("solve", (np.empty((0, 0), a.dtype),), **options)  # checks them
+    errors = dispatch.checked_options(options).errors
     try:
         return a.solve(b, **options) if isinstance(a, Structured) else a.solve(b)
     except MatrixError:
-        if options.get("errors") != "nan":
+        if errors == "raise":
             raise
         return np.full(b.shape, np.nan, inexact_type(a.dtype, b.dtype))
 
 
-@replayed(2)
 def solve_triangular(
     a: ArrayLike, b: ArrayLike, trans: int | str = 0, lower: bool = False, unit_diagonal: bool = False, **options: Any
 ) -> Array:
@@ -110,100 +87,38 @@ def solve_triangular(
     if trans not in (0, "N"):
         a = a.mT if trans in (1, "T") else adjoint(a)
         lower = not lower
-    stack = Stack("solve_triangular", (a, b), ("rows",), **options)
-    if stack.in_kernel:
-        x = stack.empty(stack.rows, stack.sides)
-        entries = stack.rows * (stack.rows + stack.sides)
-        stack.launch(kernels.solve_triangular, entries, (x,), bool(lower), bool(unit_diagonal))
-    else:
-        function = functools.partial(plain.solve_triangular, lower, unit_diagonal)
-        (x,) = stack.apply(function, SINGULAR, stacked=False, checked=True)
-    stack.finish(x)
+    stack = dispatch.prepare(routines.SOLVE_TRIANGULAR, (a, b), options)
+    (x,) = dispatch.run(stack, lower=bool(lower), unit=bool(unit_diagonal))
     return x[..., 0] if is_vector else x
 
 
-@replayed(1)
 def inv(a: ArrayLike, **options: Any) -> Array:
     """The inverse of each matrix, as `numpy.linalg.inv`."""
-    stack = Stack("inv", (matrices(a, square=True),), ("rows", "strips"), **options)
-    if stack.in_kernel:
-        x = stack.empty(stack.rows, stack.rows)
-        stack.launch(kernels.invert, stack.rows * (2 * stack.rows + 1), (x,))
-    elif stack.method == "strips":
-        (x,) = stack.apply(large.algorithm("strips.invert", stack), SINGULAR, stacked=False, checked=True)
-    else:
-        (x,) = stack.apply(np.linalg.inv, SINGULAR, checked=True)
-    stack.finish(x)
-    return x
+    (inverse,) = dispatch.run(dispatch.prepare(routines.INV, (matrices(a, square=True),), options))
+    return inverse
 
 
-@replayed(1)
 def cholesky(a: ArrayLike, /, *, upper: bool = False, **options: Any) -> Array:
     """L with a = L L*, from the lower triangle; or L* from the upper one. As `numpy.linalg.cholesky`."""
     a = matrices(a, square=True)
-    stack = Stack("cholesky", (a.mT if upper else a,), ("rows", "tiles", "strips"), **options)
-    if stack.in_kernel:
-        lower = stack.empty(stack.rows, stack.rows)
-        stack.launch(kernels.cholesky, stack.rows**2, (lower,))
-    elif stack.method in _MODULES:
-        (lower,) = stack.apply(large.algorithm(f"{_MODULES[stack.method]}.cholesky", stack), INDEFINITE, stacked=False)
-    else:
-        (lower,) = stack.apply(np.linalg.cholesky, INDEFINITE)
-    stack.finish(lower)
+    (lower,) = dispatch.run(dispatch.prepare(routines.CHOLESKY, (a.mT if upper else a,), options))
     return lower.mT if upper else lower
 
 
-@replayed(1)
 def lu_factor(a: ArrayLike, **options: Any) -> tuple[Array, Array]:
     """L and U in one matrix, and the row that each row was swapped with in turn, as `scipy.linalg.lu_factor`.
 
     A singular matrix has these too, so it does not fail.
     """
-    return _eliminated(a, options)[1:]
+    factors, swaps = dispatch.run(dispatch.prepare(routines.LU, (matrices(a),), options))
+    return factors, swaps
 
 
-def _eliminated(a: ArrayLike, options: dict[str, Any]) -> tuple[Stack, Array, Array]:
-    stack = Stack("lu", (matrices(a),), ("rows", "tiles", "strips"), **options)
-    if stack.in_kernel:
-        steps = min(stack.rows, stack.columns)
-        factors = stack.empty(stack.rows, stack.columns)
-        swaps = stack.empty(steps, dtype=np.int32)
-        stack.launch(kernels.lu, stack.rows * stack.columns + steps, (factors, swaps))
-    elif stack.method in _MODULES:
-        factors, swaps = stack.apply(large.algorithm(f"{_MODULES[stack.method]}.lu", stack), SINGULAR, stacked=False)
-        swaps -= 1
-    else:
-        factors, swaps = stack.apply(plain.lu, SINGULAR, stacked=False)
-    stack.finish(factors, swaps)
-    return stack, factors, swaps
-
-
-@replayed(1)
 def lu(a: ArrayLike, *, p_indices: bool = False, **options: Any) -> LUResult:
     """a = p @ l @ u with partial pivoting, as `scipy.linalg.lu`. With `p_indices`, p is such that a = (l @ u)[p]."""
-    stack, factors, swaps = _eliminated(a, options)
-    size = stack.size
-    rows = stack.rows
-    columns = stack.columns
-    steps = swaps.shape[-1]
-    is_turned = not factors.flags.c_contiguous and factors.mT.flags.c_contiguous  # as LAPACK leaves it
-    lower, upper = (
-        stack.empty(*shape[::-1]).mT if is_turned else stack.empty(*shape)
-        for shape in ((rows, steps), (steps, columns))
-    )
-    places = stack.empty(rows, dtype=np.int64)
-    p = stack.empty(rows * (not p_indices), rows, dtype=stack.real)
-    factors, *triangles = (stack.flat(each.mT if is_turned else each) for each in (factors, lower, upper))
-    stack.follow_with(
-        unpacking.unpack_lu,
-        np.ascontiguousarray(factors),
-        swaps.reshape(size, steps),
-        is_turned,
-        *(triangles[::-1] if is_turned else triangles),
-        places.reshape(size, rows),
-        stack.flat(p),
-    )
-    results = LUResult(places if p_indices else p, lower, upper)
+    stack = dispatch.prepare(routines.LU, (matrices(a),), options)
+    factors, swaps = dispatch.run(stack)
+    results = LUResult(*unpacking.lu(stack, factors, swaps, p_indices))
     stack.finish(*results)
     return results
 
@@ -214,20 +129,9 @@ def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any
     d has blocks of order 1 and 2 on its diagonal, and lu[perm] is triangular. `method` is "tiles" or "lapack".
     """
     a = matrices(a, square=True)
-    stack = Stack("ldl", (a if lower else a[..., ::-1, ::-1],), ("tiles",), **options)
-    if stack.method == "tiles":
-        function = large.algorithm("indefinite.ldl", stack, hermitian=hermitian)
-        outer, d, order = stack.apply(function, SINGULAR, stacked=False)
-    else:
-        columns, pivots = stack.apply(functools.partial(plain.ldl, hermitian), SINGULAR, stacked=False)
-        turned = np.zeros(columns.shape, a.dtype)
-        d = np.zeros(columns.shape, a.dtype)
-        order = np.empty(pivots.shape, np.int64)
-        rows = stack.size, stack.rows
-        packed = (stack.flat(columns), pivots.reshape(rows))
-        unpacked = (stack.flat(turned), stack.flat(d))
-        stack.follow_with(unpacking.unpack_ldl, *packed, bool(hermitian), *unpacked, order.reshape(rows))
-        outer = turned.mT
+    # Reversing the rows and the columns makes the upper triangle the lower one.
+    stack = dispatch.prepare(routines.LDL, (a if lower else a[..., ::-1, ::-1],), options)
+    outer, d, order = dispatch.compute(stack, hermitian=bool(hermitian))
     if not lower:
         outer = outer[..., ::-1, ::-1]
         d = d[..., ::-1, ::-1]
@@ -236,29 +140,16 @@ def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any
     return LDLResult(outer, d, order)
 
 
-@replayed(1)
-def _determinants(a: ArrayLike, logarithms: bool, **options: Any) -> Any:
-    stack = Stack("det", (matrices(a, square=True),), ("rows", "strips"), **options)
-    if stack.in_kernel:
-        results: tuple[Array, ...] = stack.empty(), stack.empty(*() if logarithms else (0,), dtype=stack.real)
-        stack.launch(kernels.determinant, stack.rows * (stack.rows + 1), results)
-    elif stack.method == "strips":
-        function = large.algorithm("strips.determinant", stack, logarithms=logarithms)
-        results = stack.apply(function, SINGULAR, stacked=False)
-    else:
-        results = stack.apply(np.linalg.slogdet if logarithms else np.linalg.det, SINGULAR)
-    stack.finish(*results)
-    return results if logarithms else results[0]
-
-
 def det(a: ArrayLike, **options: Any) -> Any:
     """The determinant of each matrix, as `numpy.linalg.det`. A singular matrix gives 0, and does not fail."""
-    return _determinants(a, False, **options)[()]
+    (values,) = dispatch.run(dispatch.prepare(routines.DET, (matrices(a, square=True),), options), logarithms=False)
+    return values[()]
 
 
 def slogdet(a: ArrayLike, **options: Any) -> SlogdetResult:
     """The sign and the logarithm of the magnitude of each determinant, as `numpy.linalg.slogdet`."""
-    signs, logarithms = _determinants(a, True, **options)
+    stack = dispatch.prepare(routines.DET, (matrices(a, square=True),), options)
+    signs, logarithms = dispatch.run(stack, logarithms=True)
     return SlogdetResult(signs[()], logarithms[()])
 
 
@@ -273,20 +164,5 @@ def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
     b = np.asarray(x2)
     if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
         return np.matmul(a, b)
-    return _product(a, b, **options)
-
-
-@replayed(2)
-def _product(a: Array, b: Array, **options: Any) -> Array:
-    stack = Stack("matmul", (matrices(a), matrices(b)), ("strassen",), **options)
-    if stack.coarse and not stack.in_kernel:
-        return stack.coarse.multiply(stack)
-    if stack.method == "lapack":
-        return np.matmul(a, b)
-    c = stack.empty(stack.rows, stack.sides)
-    if stack.in_kernel:
-        stack.launch(kernels.multiply, stack.rows * stack.columns + (stack.rows + stack.columns) * stack.sides, (c,))
-    else:
-        for operands in zip(*map(stack.flat, (*stack.operands, c)), strict=True):
-            large.algorithm("blas.matmul", stack)(*operands)
-    return c
+    (product,) = dispatch.run(dispatch.prepare(routines.MATMUL, (matrices(a), matrices(b)), options))
+    return product

@@ -1,0 +1,1 @@
+"""One matrix at a time, with each of its rows across the vector lanes."""

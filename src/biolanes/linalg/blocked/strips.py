@@ -8,17 +8,16 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from biolanes import flow, lanes
-from biolanes.lanes.matrices import COMPLEX
-from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite
-from biolanes.linalg.batched.kernels.stacks import TILE_FORM
+from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, cuts, row_order
 from biolanes.linalg.blocked.kernels import strips as kernels
-from biolanes.linalg.tiled import Plan, cuts, row_order
+from biolanes.linalg.blocked.kernels.views import form_of
+from biolanes.linalg.plan import Plan
 
 WIDTH = 192
-"""The columns of a tile. It must be whole vectors."""
+"""The columns in a tile. It must be a multiple of the number of lanes."""
 
 
-class _Sheet:
+class _Padded:
     """A matrix in the kernels' layout. With `upper`, only the tiles from the diagonal on count."""
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, plan: Plan, upper: bool = False) -> None:
@@ -28,22 +27,28 @@ class _Sheet:
         self.upper = upper
         real = REAL_TYPE[dtype]
         line = 64 // real.itemsize
-        parts = 1 + (dtype.kind == "c")
-        pitch = (-(-shape[1] // line) | 1) * line
+        parts = 2 if dtype.kind == "c" else 1
+        pitch = (-(-shape[1] // line) | 1) * line  # an odd number of cache lines spreads a column over the sets
         self.planes = lanes.empty((shape[0], parts, pitch), real)
-        self.form, self.stored = TILE_FORM + COMPLEX * (parts - 1), (self.planes.reshape(-1), *shape, pitch)
+        self.form = form_of(dtype)
+        self.stored = kernels.Stored(self.planes.reshape(-1), shape[0], shape[1], pitch)
         self.tiles = -(-shape[1] // WIDTH)
 
     def _by_rows(self, copy: Callable[[Array, Array], object], a: Array) -> None:
+        """Calls `copy(ours, theirs)` on the real and the imaginary part of each block of rows."""
+
         def step(at: slice) -> None:
             self.planes[at, :, self.shape[1] :] = 0
-            first = at.start * self.upper
+            first = at.start if self.upper else 0
             for plane, part in enumerate((a.real, a.imag) if self.dtype.kind == "c" else (a,)):
                 copy(self.planes[at, plane, first : self.shape[1]], part[at, first:])
 
-        self.plan.each(step, cuts(0, len(a), WIDTH)) if a.shape[1] > WIDTH else step(slice(0, len(a)))
+        if a.shape[1] > WIDTH:
+            self.plan.each(step, cuts(0, len(a), WIDTH))
+        else:
+            step(slice(0, len(a)))
 
-    def fill(self, a: Array) -> "_Sheet":
+    def fill(self, a: Array) -> "_Padded":
         def copy(own: Array, given: Array) -> None:
             for at in cuts(0, own.shape[1], 256 if given.strides[1] > given.strides[0] else own.shape[1]):
                 own[:, at] = given[:, at]
@@ -60,25 +65,26 @@ class _Sheet:
 
 
 class Factors:
-    """L and U of a's rows in the order of `swaps`; or, if `definite`, U of a's transpose. In the precision `dtype`."""
+    """The factors of `a` in the precision `dtype`: L and U with the `swaps` or, if `definite`, Cholesky's U of a^T."""
 
     def __init__(self, a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> None:
         if definite and not all(plan.each(lambda at: all_finite(a[at]), cuts(0, len(a), WIDTH))):
             raise LinAlgError
-        self.sheet = m = _Sheet(a.shape, dtype, plan, definite).fill(a.T if definite else a)
+        m = _Padded(a.shape, dtype, plan, definite).fill(a.T if definite else a)
+        self.matrix = m
         self.definite = definite
         self.swaps = np.zeros(min(a.shape), np.int32)
         if definite:
+            failed = np.zeros(1, np.int32)
             for panel in range(-1, m.tiles - 1):
                 items = m.tiles - 1 - panel if panel >= 0 else 1
-                flow.launch(kernels.cholesky_step, items, m.form, m.stored, panel, WIDTH, self.swaps)
-                if self.swaps[0]:
+                flow.launch(kernels.cholesky_step, items, m.form, m.stored, panel, WIDTH, failed)
+                if failed[0]:
                     raise LinAlgError
         else:
             for panel in range(-1, -(-min(a.shape) // WIDTH)):
-                flow.launch(
-                    kernels.lu_step, m.tiles - 1 if panel >= 0 else 1, m.form, m.stored, panel, WIDTH, self.swaps
-                )
+                items = m.tiles - 1 if panel >= 0 else 1
+                flow.launch(kernels.lu_step, items, m.form, m.stored, panel, WIDTH, self.swaps)
             self.swaps += np.arange(len(self.swaps), dtype=np.int32) // WIDTH * WIDTH
         self.pivots = m.planes.diagonal(0, 0, 2).T.copy().view(dtype).ravel()
 
@@ -86,10 +92,10 @@ class Factors:
     def _order(self) -> Array:
         return row_order(self.swaps)
 
-    def _solved(self, b: Array, zeros: bool) -> Array:
-        m = self.sheet
-        x = _Sheet(b.shape, m.dtype, m.plan).fill(b)
-        flow.launch(kernels.solve_tile, x.tiles, m.form, m.stored, x.stored, WIDTH, self.definite, zeros)
+    def _solved(self, b: Array, is_triangle: bool) -> Array:
+        m = self.matrix
+        x = _Padded(b.shape, m.dtype, m.plan).fill(b)
+        flow.launch(kernels.solve_tile, x.tiles, m.form, m.stored, x.stored, WIDTH, self.definite, is_triangle)
         return x.array()
 
     def solve(self, b: Array) -> Array:
@@ -99,27 +105,27 @@ class Factors:
         """U^-1 L^-1 P. With the swaps left to the end, the work with L's zeros is saved."""
         order = len(self.swaps)
         columns = self._order.argsort()
-        line = np.zeros(2 * order - 1, self.sheet.dtype)
+        line = np.zeros(2 * order - 1, self.matrix.dtype)
         line[order - 1] = 1
         x = self._solved(np.lib.stride_tricks.sliding_window_view(line, order)[::-1], True)  # the identity
 
         def reorder(at: slice) -> None:
             x[at] = x[at].take(columns, axis=1)
 
-        self.sheet.plan.each(reorder, cuts(0, order, 32))
+        self.matrix.plan.each(reorder, cuts(0, order, 32))
         return x
 
 
-def lu(a: Array, plan: Plan) -> tuple[Array, Array]:
-    """What LAPACK's `getrf` gives."""
+def lu_factor(a: Array, plan: Plan) -> tuple[Array, Array]:
+    """L and U in one matrix, and the swaps, counted from 0."""
     with plan.runtime():
         factors = Factors(a, False, plan, a.dtype)
-        return factors.sheet.array(), factors.swaps + 1
+        return factors.matrix.array(), factors.swaps
 
 
 def cholesky(a: Array, plan: Plan) -> Array:
     with plan.runtime():
-        return Factors(a, True, plan, a.dtype).sheet.array().T
+        return Factors(a, True, plan, a.dtype).matrix.array().T
 
 
 def invert(a: Array, plan: Plan) -> Array:
@@ -130,7 +136,8 @@ def invert(a: Array, plan: Plan) -> Array:
 def determinant(a: Array, logarithms: bool, plan: Plan) -> tuple[Any, ...]:
     with plan.runtime():
         factors = Factors(a, False, plan, a.dtype)
-        if overflowed := not np.abs(factors.pivots.view(a.real.dtype)).max() < np.finfo(a.dtype).max / 4:
+        overflowed = not np.abs(factors.pivots.view(a.real.dtype)).max() < np.finfo(a.dtype).max / 4
+        if overflowed:
             factors = Factors(a * 2.0**-32, False, plan, a.dtype)
     pivots = factors.pivots.astype(np.result_type(a, np.float64))
     sign = np.sign(pivots).prod() * (-1) ** np.count_nonzero(factors.swaps != np.arange(len(a)))

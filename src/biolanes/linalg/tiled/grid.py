@@ -1,4 +1,4 @@
-"""The graph of `tiles.sweep` on a grid of Dask workers, and its checkpoints.
+"""The graph of `tiles.factor_tiles` on a grid of Dask workers, and its checkpoints.
 
 The matrix is dealt out block-cyclically: block (i, j) is with worker (i mod P, j mod Q) of a P x Q grid. So a tile,
 which is whole columns, has P parts. For each k:
@@ -16,20 +16,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.linalg  # noqa: F401  (so that a worker has loaded this BLAS before a step holds it to one thread)
 
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.flow.coarse import checkpoints
 from biolanes.flow.coarse.checkpoints import LoopCheckpoint
-from biolanes.linalg.arrays import Array
-from biolanes.linalg.tiled import Plan, cuts
-from biolanes.linalg.tuning import table as tuning
+from biolanes.linalg.arrays import Array, cuts
+from biolanes.linalg.plan import Plan
+from biolanes.linalg.tuning.table import best_grid
 
-_NARROWEST = 64  # of the columns that one of a worker's threads updates
+_NARROWEST = 64  # each of a worker's threads updates at least this many columns
 
 
 class _Layout(NamedTuple):
-    """What every step knows. `shares` is that of `sweep`."""
+    """What every step knows. `shares` is that of `factor_tiles`."""
 
     height: int
     tile: int
@@ -72,7 +73,7 @@ def _factor(layout: _Layout, first: int, *parts: Array) -> _Factored:
 
 
 def _apply(layout: _Layout, panel: _Factored, tile: Array, panel_first: int, first: int) -> Array:
-    """In place, on all the threads."""
+    """Applies a panel to a tile in place, on all of the worker's threads."""
     with flow.Runtime() as runtime:
         spans = cuts(0, tile.shape[1], max(-(-tile.shape[1] // runtime.threads), _NARROWEST))
         given = layout.panel(panel)
@@ -81,7 +82,7 @@ def _apply(layout: _Layout, panel: _Factored, tile: Array, panel_first: int, fir
 
 
 def _update(layout: _Layout, panel_first: int, first: int, panel: _Factored, tile: Array) -> Array:
-    """Of a whole tile. Dask may need a step's inputs again, so they are not changed."""
+    """Applies a panel to a copy of a whole tile, since Dask may need a step's inputs again."""
     return _apply(layout, panel, tile.copy("F"), panel_first, first)
 
 
@@ -101,14 +102,18 @@ def _head(span: slice, panel: _Factored) -> tuple[Array, _Factored]:
 
 
 def _pick(layout: _Layout, number: int, head: tuple[Array, _Factored], part: Array) -> Array:
+    """Those of the shared rows that lie in this part."""
     return _take(part, np.flatnonzero(np.isin(layout.rows(number), head[0])))
 
 
 def _update_part(
     layout: _Layout, number: int, head: tuple[Array, _Factored], strip: Array, part: Array, *picked: Array
 ) -> Array:
-    """`picked` are the shared rows of every part. A corner is needed only by the part that has it."""
-    (shared, panel) = head
+    """Applies a panel to one part of a tile.
+
+    `picked` are the shared rows of every part. There are none for a corner, which only the part that has it needs.
+    """
+    shared, panel = head
     rows = layout.rows(number)
     owners = shared // layout.tile % layout.parts
     is_shared = np.isin(rows, shared)
@@ -135,7 +140,7 @@ class _Grid:
         self._workers = list(cluster.workers()) if cluster else []
         if asked and not (len(asked) == 2 and all(hasattr(each, "__index__") and each > 0 for each in asked)):
             raise InputError(f"grid must be the numbers of rows and of columns of workers, not {asked!r}")
-        rows, columns = map(int, asked or tuning.grid(max(len(self._workers), 1), *shape, tile, shares))
+        rows, columns = map(int, asked or best_grid(max(len(self._workers), 1), *shape, tile, shares))
         self.rows, self.columns = (rows, columns) if shares else (1, rows * columns)
 
     def submit(self, i: int, j: int, first: bool, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -169,8 +174,8 @@ def _eliminate(grid: _Grid, layout: _Layout, tiles: list[slice], k: int, parts: 
     return panel
 
 
-def sweep(a: Array, tiles: list[slice], count: int, plan: Plan, shares: str | None, *steps: Any) -> list[Any]:
-    """`tiles.sweep` of the first `count` tiles of a loaded matrix. `steps` are `factor_panel` and `apply_panel`.
+def factor_tiles(a: Array, tiles: list[slice], count: int, plan: Plan, shares: str | None, *steps: Any) -> list[Any]:
+    """`tiles.factor_tiles` of the first `count` tiles of a loaded matrix. `steps` are `factor_panel` and `apply_panel`.
 
     They travel with every step, so they must not capture a matrix.
     """
@@ -181,14 +186,15 @@ def sweep(a: Array, tiles: list[slice], count: int, plan: Plan, shares: str | No
     layout = _Layout(len(a), plan.tile, grid.rows, shares, *steps)
     rests: list[Any] = []
     if folder is None:
-        _carry_on(a, rests, tiles, count, grid, layout, None)
+        _factor_remaining(a, rests, tiles, count, grid, layout, None)
     else:
-        path = folder.path(sweep, (a.T, [at.stop for at in tiles], count, plan.strassen, list(map(_identity, steps))))
+        path = folder.path(factor_tiles, (a.T, [at.stop for at in tiles], count, list(map(_identity, steps))))
         milestones = LoopCheckpoint(path)
-        if kept := (whole := checkpoints.load(path)) or milestones.start():
+        whole = checkpoints.load(path)
+        if kept := whole or milestones.start():
             a[...], rests = kept
         if not whole:
-            _carry_on(a, rests, tiles, count, grid, layout, milestones)
+            _factor_remaining(a, rests, tiles, count, grid, layout, milestones)
             checkpoints.save(path, (a, rests))
             milestones.discard()
     return [layout.panel(_Factored(a[:, at], rest)) for at, rest in zip(tiles, rests, strict=False)]
@@ -200,7 +206,7 @@ def _identity(step: Any) -> tuple[Any, ...]:
     return step.__qualname__, [value for value in captured if not isinstance(value, Plan)]
 
 
-def _carry_on(
+def _factor_remaining(
     a: Array,
     rests: list[Any],
     tiles: list[slice],

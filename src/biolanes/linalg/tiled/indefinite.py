@@ -1,4 +1,4 @@
-"""P A P^T = L D L* for a Hermitian or symmetric matrix, with Bunch and Kaufman's pivots of one or two columns.
+"""P A P^T = L D L* for a Hermitian or symmetric matrix, with pivots of one or two columns (Bunch and Kaufman 1977).
 
 A pivot may come from any later column, so a panel waits for all updates of the one before it. Within a panel, only the
 columns that it looks at are brought up to date, from L and W = L D.
@@ -6,14 +6,13 @@ columns that it looks at are brought up to date, from L and W = L D.
 
 import numpy as np
 
-from biolanes.linalg import lapack as fortran
-from biolanes.linalg.arrays import Array
-from biolanes.linalg.dispatch import one_blas_thread
-from biolanes.linalg.lapack import call
-from biolanes.linalg.tiled import Plan, blas, cuts, row_order
+from biolanes.linalg import lapack
+from biolanes.linalg.arrays import Array, cuts, row_order
+from biolanes.linalg.plan import Plan, one_blas_thread
+from biolanes.linalg.tiled import blas
 
 ALPHA = (1 + 17**0.5) / 8
-"""Makes the bound on growth the same for one pivot of two columns as for two of one."""
+"""With this threshold, a pivot of two columns has the same bound on growth as two pivots of one."""
 PANEL = 64
 
 
@@ -28,6 +27,7 @@ class _Factorization:
         self.swaps = np.arange(1, len(a) + 1, dtype=np.int32)
 
     def mirrored(self, x: Array) -> Array:
+        """The entries that stand opposite these, across the diagonal."""
         return x.conj() if self.hermitian else x
 
     def column(self, j: int, k: int, first: int, w: Array) -> Array:
@@ -45,25 +45,30 @@ class _Factorization:
         """Moves row and column i to j. What belongs at i is about to be overwritten with L."""
         a = self.a
         self.swaps[i] = j + 1
-        a[j, j], a[j, i + 1 : j], a[j + 1 :, j] = a[i, i], self.mirrored(a[i + 1 : j, i]), a[j + 1 :, i]
+        a[j, j] = a[i, i]
+        a[j, i + 1 : j] = self.mirrored(a[i + 1 : j, i])
+        a[j + 1 :, j] = a[j + 1 :, i]
         for rows in (a[:, first:i], w):
             held = rows[i].copy()
             rows[i] = rows[j]
             rows[j] = held
 
     def pivot_columns(self, k: int, first: int, w: Array) -> list[Array]:
+        """Chooses the pivot of step k, moves it into place, and returns its one or two columns."""
         own = self.column(k, k, first, w)
         sizes = np.abs(own)
         corner = sizes[0]
         sizes[0] = 0
         far = int(sizes.argmax())
-        if corner >= ALPHA * (largest := sizes[far]):
+        largest = sizes[far]
+        if corner >= ALPHA * largest:
             return [own]
         other = self.column(k + far, k, first, w)
         sizes = np.abs(other)
         other_corner = sizes[far]
         sizes[far] = 0
-        if corner >= ALPHA * largest * (largest / (other_largest := max(sizes.max(), largest))):
+        other_largest = max(sizes.max(), largest)
+        if corner >= ALPHA * largest * (largest / other_largest):
             return [own]
         columns = [other] if other_corner >= ALPHA * other_largest else [own, other]
         if (near := len(columns) - 1) != far:
@@ -105,28 +110,23 @@ def ldl(a: Array, hermitian: bool, plan: Plan) -> tuple[Array, Array, Array]:
     """From the lower triangle, as `scipy.linalg.ldl`: a = outer @ d @ outer*, and outer[order] is triangular."""
     size = len(a)
     lower = np.zeros(a.shape, a.dtype, order="F")
-    state, w = (
-        _Factorization(lower, hermitian),
-        fortran.empty(size, (plan.strassen or min(plan.tile, PANEL)) + 1, a.dtype),
-    )
+    state = _Factorization(lower, hermitian)
+    w = lapack.empty(size, min(plan.tile, PANEL) + 1, a.dtype)
     panels: list[slice] = []
 
     def update(at: slice) -> None:
         left = lower[at.start :, panels[-1]]
         right = w[at, : panels[-1].stop - panels[-1].start]
-        if plan.strassen:  # its error goes by the factors' norms, and a column of L may be huge where W's is tiny
-            peaks = np.maximum(np.abs(left).max(axis=0), 1)
-            left = left / peaks
-            right = right * peaks
-        blas.multiply(lower[at.start :, at], left, fortran.copy(right.T), -1.0, True, strassen=plan.strassen)
+        blas.multiply(lower[at.start :, at], left, lapack.copy(right.T), -1.0, True)
 
     def finish(at: slice) -> None:
         """Puts a panel's rows back in their first order. It has seen only the swaps up to its own."""
-        lower[: at.start, at], lower[at, at] = 0, np.tril(lower[at, at])
-        call("laswp", a.dtype, at.stop - at.start, lower[:, at], 1, at.stop, state.swaps, -1)
+        lower[: at.start, at] = 0
+        lower[at, at] = np.tril(lower[at, at])
+        lapack.call("laswp", a.dtype, at.stop - at.start, lower[:, at], 1, at.stop, state.swaps, -1)
 
     with plan.runtime(), one_blas_thread():
-        plan.each(lambda at: fortran.copy_into(lower[at.start :, at], a[at.start :, at]), cuts(0, size, plan.tile))
+        plan.each(lambda at: lapack.copy_into(lower[at.start :, at], a[at.start :, at]), cuts(0, size, plan.tile))
         while (first := panels[-1].stop if panels else 0) < size:
             panels.append(slice(first, state.panel(first, w)))
             plan.each(update, cuts(panels[-1].stop, size, plan.tile))

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from biolanes.linalg import lapack as fortran
-from biolanes.linalg.arrays import Array, all_finite
+from biolanes.linalg import lapack
+from biolanes.linalg.arrays import Array, all_finite, cuts
 from biolanes.linalg.blocked import strips
-from biolanes.linalg.tiled import Plan, cuts, factorizations
+from biolanes.linalg.plan import Plan
+from biolanes.linalg.tiled import factorizations
 
 GAIN = 2.0**-29
 """How much smaller double precision's rounding errors are than single precision's."""
@@ -19,28 +20,29 @@ _SAFE_PIVOTS = (1e-18, 1e18)
 
 def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Callable[[Array], Array], Array]:
     """A function that solves with a's factors in that precision, and the magnitudes of their pivots."""
+    power = 2 if definite else 1  # the diagonal of a Cholesky factor has the square roots of the pivots
     if plan.by_strips:
-        found = strips.Factors(a, definite, plan, dtype)
-        return found.solve, np.abs(found.pivots) ** (1 + definite)
-    turned = not definite and a.strides[1] == a.itemsize  # then a's transpose is in Fortran's order already
+        by_strips = strips.Factors(a, definite, plan, dtype)
+        return by_strips.solve, np.abs(by_strips.pivots) ** power
+    transposed = not definite and a.strides[1] == a.itemsize  # then a's transpose is in Fortran's order already
     if definite:
         factors = factorizations.cholesky(a, plan, dtype)
         swaps = None
     else:
-        factors, swaps = factorizations.lu(a.T if turned else a, plan, dtype)
+        factors, swaps = factorizations.lu(a.T if transposed else a, plan, dtype)
 
     def solve(b: Array) -> Array:
-        x = fortran.copy(b, dtype)
+        x = lapack.copy(b, dtype)
         if not definite:
-            fortran.lapack("getrs", dtype, "NT"[turned], *x.shape, factors, swaps, x)
+            lapack.run("getrs", dtype, "T" if transposed else "N", *x.shape, factors, swaps, x)
         elif x.shape[1] > 1:
-            fortran.lapack("potrs", dtype, "L", *x.shape, factors, x)
+            lapack.run("potrs", dtype, "L", *x.shape, factors, x)
         else:  # `potrs` would copy the whole triangle into blocks, for one column
-            for op in ("N", fortran.ADJOINT):
-                fortran.call("trsv", dtype, "L", op, "N", len(x), factors, x[:, 0], 1)
+            for op in ("N", lapack.ADJOINT):
+                lapack.call("trsv", dtype, "L", op, "N", len(x), factors, x[:, 0], 1)
         return x
 
-    return solve, np.abs(factors.diagonal()) ** (1 + definite)
+    return solve, np.abs(factors.diagonal()) ** power
 
 
 def solve(a: Array, b: Array, definite: bool, plan: Plan) -> Array:

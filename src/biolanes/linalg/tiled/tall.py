@@ -1,4 +1,4 @@
-"""A matrix with many more rows than columns, by a tree of Householder QRs, so that it can be a file.
+"""QR of a tall matrix by a tree of Householder QRs (TSQR: Demmel et al. 2012). The matrix may be a mapped file.
 
 Each block of rows fits the cache and has a QR of its own, and their stacked triangles are a shorter matrix with the
 same R. The first rows are passed up as they are. They alone decide LAPACK's signs, so the signs come out the same.
@@ -10,22 +10,34 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from biolanes.linalg.api import orthogonal, spectral, systems
-from biolanes.linalg.arrays import Array, squared_lengths
-from biolanes.linalg.batched.kernels import orthogonal as kernels
-from biolanes.linalg.dispatch import Stack, one_blas_thread, source
-from biolanes.linalg.tiled import Plan, cuts
+from biolanes.linalg import in_kernels, plain
+from biolanes.linalg.arrays import Array, all_finite, cuts, squared_lengths
+from biolanes.linalg.blocked.kernels import orthogonal
+from biolanes.linalg.errors import ShapeError
+from biolanes.linalg.launches import launch, source
+from biolanes.linalg.plan import Plan, one_blas_thread
+from biolanes.linalg.stack import Options, Routine, Stack
 
 NARROW_BYTES = 12 << 10
 WIDE_BYTES = 192 << 10
-"""The size of a block whose rows are shorter than a cache line, and of any other."""
+"""The size of a block of rows: the first if a row is shorter than a cache line, and otherwise the second."""
 WHOLE_BYTES = 2 << 20
-"""Up to this size, Q is quicker as one block. R alone is up to an eighth of it."""
+"""A matrix up to this size is quicker as one block. If only R is wanted, the limit is an eighth of this."""
 TRIANGLE_BYTES = 512 << 10
-"""Without Q, no more than this waits to be reduced again."""
+"""If only R is wanted, the triangles that wait to be reduced again take no more than this."""
 STEP_BYTES = 1 << 20
 ORTHOGONAL_ENOUGH = 2.5
-"""A condition number, with columns of about one length."""
+"""Below this condition number, with the columns scaled alike, Q is found as a R^-1."""
+
+
+def _by_rows(plan: Plan, *operands: Array) -> Stack:
+    """Operands for the blocked kernels of QR."""
+    return Stack(Routine("qr", {}, cost=3), operands, Options(method="rows", threads=plan.threads, device="cpu"))
+
+
+def _require_tall(a: Array) -> None:
+    if len(a) < a.shape[1]:
+        raise ShapeError(f'method="tall" needs at least as many rows as columns, not {len(a)} x {a.shape[1]}')
 
 
 def _blocks(rows: int, columns: int, itemsize: int, whole: int) -> tuple[int, int]:
@@ -38,13 +50,13 @@ def _blocks(rows: int, columns: int, itemsize: int, whole: int) -> tuple[int, in
 def _triangles(parts: list[Array], count: int, q: Array, plan: Plan) -> Array:
     """The R of each of `count` blocks of the parts side by side, stacked. `q` gets each Q, if it has columns."""
     a, b = (part.reshape(count, -1, part.shape[1]) for part in (parts[0], parts[-1]))
-    stack = Stack("qr", (a,), ("rows",), method="rows", threads=plan.threads, device="cpu")
-    extra = b.shape[2] * (len(parts) > 1)
+    stack = _by_rows(plan, a)
+    extra = b.shape[2] if len(parts) > 1 else 0
     columns = stack.columns + extra
     r = np.empty((count * min(stack.rows, columns), columns), a.dtype)
     outputs = q, r, np.empty(0, np.int32)
-    stack.launch(kernels.qr, stack.rows * (columns + q.shape[1]), outputs, q.shape[1], source(b, stack.real), extra)
-    if stack.status is not None:
+    launch(orthogonal.qr, stack, stack.rows * (columns + q.shape[1]), outputs, q.shape[1], source(b), extra)
+    if stack.status is not None or not all_finite(r):
         raise LinAlgError
     return r
 
@@ -58,16 +70,16 @@ def _multiply(a: Array, right: Array, out: Array, plan: Plan) -> None:
 
 def _safe_inverse(r: Array) -> Array | None:
     """r^-1, if the columns are so near to orthogonal that a r^-1 is as good a Q as reflectors make."""
-    peaks = np.abs(r).max(axis=0)
+    scales = np.abs(r).max(axis=0)
     least = np.finfo(r.dtype).tiny ** 0.5
-    if least < peaks.min() and peaks.max() < 1 / least and spectral.cond(r / peaks) < ORTHOGONAL_ENOUGH:
-        return systems.inv(r / peaks) / peaks[:, None]
+    if least < scales.min() and scales.max() < 1 / least and np.linalg.cond(r / scales) < ORTHOGONAL_ENOUGH:
+        return np.linalg.inv(r / scales) / scales[:, None]
     return None
 
 
 def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
-    """`finish(q, r)` of the QR. It must only multiply q from the right, and return that first."""
-    (rows, order) = a.shape
+    """Returns `finish(q, r)` for the QR of `a`. Its first result must be q times some matrix on the right."""
+    rows, order = a.shape
     q = np.empty(a.shape, a.dtype)
     count, height = _blocks(rows, order, a.itemsize, WHOLE_BYTES)
     if not count:
@@ -93,45 +105,51 @@ def _triangle(parts: list[Array], plan: Plan) -> Array:
     """The R of the parts side by side."""
     rows = len(parts[0])
     columns = sum(part.shape[1] for part in parts)
-    none = parts[0][:0, :0]
-    count, height = _blocks(rows, columns, none.itemsize, WHOLE_BYTES // 8)
+    no_q = parts[0][:0, :0]
+    count, height = _blocks(rows, columns, no_q.itemsize, WHOLE_BYTES // 8)
     if not count:
-        return _triangles(parts, 1, none, plan)
+        return _triangles(parts, 1, no_q, plan)
     head = rows - count * height
-    most = max(32, TRIANGLE_BYTES // (columns * columns * none.itemsize))
+    most = max(32, TRIANGLE_BYTES // (columns * columns * no_q.itemsize))
     waiting: list[Array] = []
     with plan.runtime():
         for first in range(0, count, most):
             some = [part[head + first * height :][: most * height] for part in parts]
             waiting = [_triangle([np.concatenate(waiting)], plan)] if waiting else []
-            waiting.append(_triangles(some, len(some[0]) // height, none, plan))
+            waiting.append(_triangles(some, len(some[0]) // height, no_q, plan))
     return _triangle([np.concatenate([np.hstack([part[:head] for part in parts]), *waiting])], plan)
 
 
 def qr(a: Array, mode: str, plan: Plan) -> tuple[Array, ...]:
     """The reduced Q and R, or R alone."""
+    _require_tall(a)
     return (_triangle([a], plan),) if mode == "r" else _with_q(a, plan, lambda q, r: (q, r))
 
 
-def svd(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
+def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     """The reduced SVD, or the values alone. `a` may also be wide."""
+    assert not full
 
     def finish(q: Array, r: Array) -> tuple[Array, ...]:
-        u, values, vh = spectral.svd(r, threads=plan.threads)
+        u, values, vh = plain.svd(r, full=False, vectors=True)
         return q @ u, values, vh
 
     if len(a) < a.shape[1]:
-        return tuple(each.T for each in reversed(svd(a.T, vectors, plan)))
-    return _with_q(a, plan, finish) if vectors else (spectral.svdvals(_triangle([a], plan), threads=plan.threads),)
+        return tuple(each.T for each in reversed(svd(a.T, full, vectors, plan)))
+    return _with_q(a, plan, finish) if vectors else plain.svd(_triangle([a], plan), full=False, vectors=False)
 
 
 def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Any, ...]:
     """x, the squared residuals, the rank, and a triangle with a's singular values."""
+    _require_tall(a)
     order = a.shape[1]
     # Right-hand sides ride along as columns, a few at a time, since the cost grows with the square of their number.
     both = [_triangle([a, b[:, j : j + max(order, 8)]], plan) for j in range(0, b.shape[1], max(order, 8))]
     r = both[0][:order, :order]
     projected = np.hstack([each[:order, order:] for each in both])
-    fit = orthogonal.lstsq(r[None], projected[None], rcond, threads=plan.threads)
-    left = np.concatenate([squared_lengths(each[order:, order:]) for each in both])
-    return fit.x[0], left + fit.residuals[0], np.array(fit.rank[0]), r
+    outside = np.concatenate([squared_lengths(each[order:, order:]) for each in both])
+    triangular = _by_rows(plan, r, projected)
+    x, residuals, rank, _ = in_kernels.lstsq(orthogonal.least_squares, triangular, rcond)
+    if triangular.status is not None:  # the rank may be low
+        x, residuals, rank, _ = plain.lstsq(r, projected, rcond)
+    return x, outside + residuals, rank, r

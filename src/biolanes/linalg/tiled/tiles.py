@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow
-from biolanes.linalg.arrays import Array
-from biolanes.linalg.tiled import Plan, cuts
+from biolanes.linalg.arrays import Array, cuts
+from biolanes.linalg.plan import Plan
 
 
-def sweep(
+def factor_tiles(
     a: Array,
     steps: int,
     plan: Plan,
@@ -31,9 +31,10 @@ def sweep(
         factor_panel: Factors a tile, given its first column, and returns what updates need: a panel. Its arrays are in
             C's order, which is how they come back from a device.
         apply_panel: Updates a tile, given a panel, the tile, and the first columns of the panel and the tile.
-        shares: The only rows that the update of another row depends on: the tile's "corner", or those that the
-            "pivots" move. Then the panel is the transposed tile, or a tuple that starts with it and the swaps.
-            By default, all. It tells how a tile can be parted among workers.
+        shares: Which rows of a tile the update of its other rows depends on, and so how workers can share the tile.
+            With "corner" it is the diagonal block, and the panel must be the transposed tile. With "pivots" it is
+            the rows that the swaps move, and the panel must be a tuple that starts with the transposed tile and
+            the swaps. With None it is all of them.
     """
     panels = cuts(0, steps, plan.tile)
     tiles = panels + cuts(steps, a.shape[1], plan.tile)
@@ -42,9 +43,10 @@ def sweep(
 
         if load is not None:
             plan.each(load, tiles)
-        return grid.sweep(a, tiles, len(panels), plan, shares, factor_panel, apply_panel)
+        return grid.factor_tiles(a, tiles, len(panels), plan, shares, factor_panel, apply_panel)
     graph = flow.Graph("factorization")
-    tile, panel = graph.items("tile"), graph.items("panel")  # tile[k, j] is tile j, transposed, after k updates
+    tile = graph.items("tile")  # tile[k, j] is tile j, transposed, after k updates
+    panel = graph.items("panel")
 
     @graph.step(writes=lambda j: tile[0, j])
     def start(j: int) -> Array:

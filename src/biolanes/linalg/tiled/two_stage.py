@@ -1,4 +1,4 @@
-"""Hermitian eigenproblems and the SVD by successive band reduction.
+"""Hermitian eigenproblems and the SVD by successive band reduction (Bischof, Lang and Sun 2000).
 
 LAPACK reduces a matrix in one stage, half of whose work is matrix-vector products that wait for memory. Here the first
 stage stops at a band and is all products of matrices, and the second works in the cache. The vectors go back through
@@ -10,23 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from biolanes.linalg import lapack as fortran
-from biolanes.linalg.arrays import Array, adjoint
-from biolanes.linalg.dispatch import one_blas_thread
-from biolanes.linalg.lapack import lapack
-from biolanes.linalg.tiled import Plan, cuts, values
+from biolanes.linalg import lapack
+from biolanes.linalg.arrays import Array, adjoint, cuts
+from biolanes.linalg.plain import require
+from biolanes.linalg.plan import Plan, one_blas_thread
+from biolanes.linalg.tiled import values
 from biolanes.linalg.tiled.blas import Block, multiply, triangularise
 from biolanes.linalg.tiled.factorizations import apply_blocks
 from biolanes.linalg.tiled.kernels import chase
 
 TILE = 192
-"""Columns of a step in the first stage. `plan.tile` is the width of the band."""
+"""The columns that one step of the first stage updates. `plan.tile` is the width of the band."""
 SWEEPS_IN_BLOCK = 32
 """More would make the products larger, but a greater share of their entries zero."""
 
 
 def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
-    """In place, on the lower triangle and whole diagonal tiles.
+    """Reduces the lower triangle to a band in place, and returns the reflectors. Diagonal tiles must be whole.
 
     With x = A y and w = x - v (y* x) / 2, a panel's update is A -= v w* + w v*. The next panel goes first, so that one
     pass over each tile can both update it and add its share to the next x.
@@ -36,17 +36,19 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
     tiles = cuts(0, len(a), TILE)
     blocks: list[Block] = []
     vw, wv = (np.zeros((order, 2 * width), a.dtype, order="F") for _ in range(2))
-    y, shares = np.zeros_like(vw[:, :width]), [fortran.empty(order, width, a.dtype) for _ in range(threads)]
+    y = np.zeros_like(vw[:, :width])
+    shares = [lapack.empty(order, width, a.dtype) for _ in range(threads)]
 
     def update(at: slice) -> None:
         if blocks:
             multiply(a[at.start :, at], vw[at.start :], wv[at], -1.0, True, "NH")
 
-    def advance(turn: int) -> None:
-        x, remaining = shares[turn], [slice(max(at.start, row), at.stop) for at in tiles if at.stop > row]
+    def advance(thread: int) -> None:
+        x = shares[thread]
+        remaining = [slice(max(at.start, row), at.stop) for at in tiles if at.stop > row]
         x[row:] = 0
         # Dealing forwards and then backwards evens out tiles that get ever shorter.
-        for at in remaining[turn :: 2 * threads] + remaining[2 * threads - 1 - turn :: 2 * threads]:
+        for at in remaining[thread :: 2 * threads] + remaining[2 * threads - 1 - thread :: 2 * threads]:
             update(at)
             multiply(x[at.start :], a[at.start :, at], y[at], add=True)
             multiply(x[at], a[at.stop :, at], y[at.stop :], add=True, ops="HN")
@@ -62,7 +64,7 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
         w = shares[0][row:, :count]
         for other in shares[1:]:
             w += other[row:, :count]
-        overlap = multiply(fortran.empty(count, count, a.dtype), y[row:, :count], w, ops="HN")
+        overlap = multiply(lapack.empty(count, count, a.dtype), y[row:, :count], w, ops="HN")
         multiply(w, block.v_rows.T, overlap, -0.5, True)
         for pair, (left, right) in ((vw, (block.v_rows.T, w)), (wv, (w, block.v_rows.T))):
             pair[row:, :count] = left
@@ -73,7 +75,7 @@ def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
 
 
 def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
-    """In place, for a matrix that is not wide: QR of a block of columns and LQ of a block of rows, in turn."""
+    """Reduces a matrix that is not wide to an upper band in place, by QR of columns and LQ of rows in turn."""
     rows, columns = a.shape
     left: list[Block] = []
     right: list[Block] = []
@@ -81,16 +83,16 @@ def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
     def from_right(at: slice) -> None:
         c = a[at, right[-1].row :]
         block = right[-1]
-        w = multiply(fortran.empty(len(c), len(block.v_rows), a.dtype), c, block.y_rows.T)
+        w = multiply(lapack.empty(len(c), len(block.v_rows), a.dtype), c, block.y_rows.T)
         multiply(c, w, block.v_rows.T, -1.0, True, "NH")
 
     for panel in cuts(0, columns, plan.tile):
         left.append(triangularise(a[:, panel], panel.start))
         if panel.stop < columns:
             plan.each(lambda at: left[-1].apply(a[:, at], True), cuts(panel.stop, columns, TILE))
-            turned = fortran.copy(adjoint(a[panel, panel.stop :]))
-            right.append(triangularise(turned, 0)._replace(row=panel.stop))
-            a[panel, panel.stop :] = adjoint(turned)
+            conjugate = lapack.copy(adjoint(a[panel, panel.stop :]))
+            right.append(triangularise(conjugate, 0)._replace(row=panel.stop))
+            a[panel, panel.stop :] = adjoint(conjugate)
             plan.each(from_right, cuts(panel.stop, rows, TILE))
     return left, right
 
@@ -98,7 +100,7 @@ def _general_to_band(a: Array, plan: Plan) -> tuple[list[Block], list[Block]]:
 def _band(a: Array, width: int, diagonals: range) -> chase.Band:
     """These diagonals of `a`, counted downwards, with room for the bulges."""
     order = a.shape[1]
-    above = 2 * width * (diagonals.start < 0)
+    above = 2 * width if diagonals.start < 0 else 0
     storage = np.zeros((order + 2, 2 * width + above // 2 + 1), a.dtype)
     for offset in diagonals:
         values = a[:order].diagonal(-offset)
@@ -115,7 +117,7 @@ def _chased(kernel: Any, band: chase.Band, sides: int, vectors: bool) -> tuple[A
         chase.Reflectors(np.zeros((sweeps, order), dtype), np.zeros((sweeps, order // band.width + 1), dtype))
         for _ in range(sides)
     ]
-    routines = chase.Routines(*(fortran.address(name, dtype.char) for name in chase.Routines._fields))
+    routines = chase.Routines(*(lapack.address(name, dtype.char) for name in chase.Routines._fields))
     run = kernel.bind(routines, band, *kept, 2 * band.width)
     for at in cuts(0, order - 1, 64):  # in pieces, so that Ctrl-C is heard
         run(at.start, at.stop)
@@ -136,8 +138,9 @@ def _blocks_of(kept: chase.Reflectors, width: int) -> list[Block]:
         for step, row in reversed(list(enumerate(range(sweeps.start + 1, order, width)))):
             count = min(sweeps.stop - sweeps.start, order - row)
             some = kept.v[sweeps.start : sweeps.start + count, row : row + width + count - 1]
-            v, t = np.where(inside[:count, : some.shape[1]], some, 0).T, fortran.empty(count, count, some.dtype)
-            fortran.call("larft", v.dtype, "F", "C", *v.shape, v, kept.tau[sweeps, step].copy(), t)
+            v = np.where(inside[:count, : some.shape[1]], some, 0).T
+            t = lapack.empty(count, count, some.dtype)
+            lapack.call("larft", v.dtype, "F", "C", *v.shape, v, kept.tau[sweeps, step].copy(), t)
             yield Block.of(row, v, t)
 
     inside = np.tri(SWEEPS_IN_BLOCK, width + SWEEPS_IN_BLOCK, width - 1, bool)
@@ -145,20 +148,20 @@ def _blocks_of(kept: chase.Reflectors, width: int) -> list[Block]:
     return [block for sweeps in cuts(0, order - 1, SWEEPS_IN_BLOCK) for block in blocks(sweeps)]
 
 
-def _transformed(z: Array, first: list[Block], kept: chase.Reflectors, plan: Plan) -> Array:
+def _back_transformed(z: Array, first: list[Block], kept: chase.Reflectors, plan: Plan) -> Array:
     with one_blas_thread():
         blocks = first + _blocks_of(kept, plan.tile)
-    return apply_blocks(blocks, z, plan._replace(tile=512 if z.shape[1] > 2000 else 256, strassen=0))
+    return apply_blocks(blocks, z, plan._replace(tile=512 if z.shape[1] > 2000 else 256))
 
 
 def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
-    """From the lower triangle."""
+    """The eigenvalues, and the eigenvectors if they are wanted, from the lower triangle."""
     order = len(a)
     real = a.real.dtype
-    lower = fortran.empty(len(a), len(a), a.dtype)
+    lower = lapack.empty(len(a), len(a), a.dtype)
 
     def load(at: slice) -> None:
-        fortran.copy_into(lower[at.start :, at], a[at.start :, at])
+        lapack.copy_into(lower[at.start :, at], a[at.start :, at])
         corner = np.tril(lower[at, at], -1)
         lower[at, at] = corner + adjoint(corner) + np.diag(a[at, at].diagonal().real)
         lower[: at.start, at][-plan.tile :] = 0  # a panel that straddles two tiles updates some of this
@@ -170,18 +173,18 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
             d, e, (kept,) = _chased(chase.chase_hermitian, _band(lower, plan.tile, range(plan.tile + 1)), 1, vectors)
         if not vectors:
             return (values.of_tridiagonal(d, e, plan),)
-        z = fortran.empty(order, order, real)
+        z = lapack.empty(order, order, real)
         work = np.empty(order * (order + 4) + 16, real)
         places = np.empty(5 * order + 3, np.int32)
-        values.require(lapack("stedc", real, "I", order, d, e, z, work, len(work), places, len(places)))
-        return d, _transformed(z.astype(a.dtype, copy=False), first, kept, plan)
+        require(lapack.run("stedc", real, "I", order, d, e, z, work, len(work), places, len(places)))
+        return d, _back_transformed(z.astype(a.dtype, copy=False), first, kept, plan)
 
 
 def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     if len(a) < a.shape[1]:
         return tuple(each.T for each in reversed(svd(a.T, full, vectors, plan)))
-    (rows, order) = a.shape
-    reduced = fortran.copy(a)
+    rows, order = a.shape
+    reduced = lapack.copy(a)
     with plan.runtime():
         with one_blas_thread():
             left, right = _general_to_band(reduced, plan)
@@ -191,5 +194,5 @@ def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
         inner, vt = values.bidiagonal_svd(d, e, True)
         u = np.eye(rows, rows if full else order, dtype=a.dtype, order="F")
         u[:order, :order] = inner
-        v = _transformed(fortran.copy(vt.T, a.dtype), right, kept[1], plan)
-        return _transformed(u, left, kept[0], plan), d, adjoint(v)
+        v = _back_transformed(lapack.copy(vt.T, a.dtype), right, kept[1], plan)
+        return _back_transformed(u, left, kept[0], plan), d, adjoint(v)

@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
-from numpy.linalg import LinAlgError
 
 from biolanes import flow
-from biolanes.linalg import lapack as fortran
+from biolanes.linalg import lapack
 from biolanes.linalg.arrays import REAL_TYPE, Array
-from biolanes.linalg.tiled import Plan
+from biolanes.linalg.plain import require
+from biolanes.linalg.plan import Plan
 from biolanes.linalg.tiled.kernels.bisection import LEAST_COUPLING, RUN, bisect
 
-_SHARED_FROM = 1000
-_BLOCK = 64  # no less than LAPACK's own
+_SECONDS_PER_STEP = 2e-11  # of the recurrence, for one eigenvalue
+_BLOCK = 64  # the workspace is for blocks this wide, which is no less than LAPACK's own
 
 
 def _bisected(d: Array, e: Array, count: int, plan: Plan) -> Array | None:
@@ -23,41 +23,40 @@ def _bisected(d: Array, e: Array, count: int, plan: Plan) -> Array | None:
     if not sizes.min(initial=bound) > max(bound * LEAST_COUPLING, 1e-300) or order < 2 or bound > 1e300:
         return None
     lanes = bisect.lanes()
-    (own, squares) = np.zeros((2, order + -order % RUN))
-    own[:order], own[order:], squares[1:order] = d, 2 * bound, np.square(sizes / bound)  # the padding's come last
-    own /= bound
+    diagonal, squares = np.zeros((2, order + -order % RUN))
+    diagonal[:order] = d
+    diagonal[order:] = 2 * bound  # so the eigenvalues of the padding come last
+    squares[1:order] = np.square(sizes / bound)
+    diagonal /= bound
     values = np.empty(count + -count % lanes)
-    arguments = len(values) // lanes, own, squares, order - count, np.finfo(d.dtype).nmant + 3, values
-    flow.launch(bisect, *arguments, threads=plan.threads) if order >= _SHARED_FROM else bisect(*arguments)
+    halvings = np.finfo(d.dtype).nmant + 3
+    seconds = count * order * halvings * _SECONDS_PER_STEP
+    arguments = (diagonal, squares, order - count, halvings, values)
+    flow.launch(bisect, len(values) // lanes, *arguments, seconds=seconds, threads=plan.threads)
     return (values[:count] * bound).astype(d.dtype)
 
 
-def require(info: int) -> None:
-    if info:
-        raise LinAlgError
-
-
 def of_tridiagonal(d: Array, e: Array, plan: Plan) -> Array:
-    """Its eigenvalues, ascending. It may be overwritten."""
+    """The eigenvalues, ascending, of the matrix with d on its diagonal and e beside it. Both may be overwritten."""
     if (values := _bisected(d, e[: len(d) - 1], len(d), plan)) is None:
-        require(fortran.lapack("sterf", d.dtype, len(d), d, e))
+        require(lapack.run("sterf", d.dtype, len(d), d, e))
     return d if values is None else values
 
 
 def bidiagonal_svd(d: Array, e: Array, vectors: bool) -> tuple[Array, Array]:
-    """Of an upper bidiagonal matrix. Leaves the values in `d`, and returns u and v^T."""
+    """The SVD of an upper bidiagonal matrix. Leaves the values in `d`, and returns u and v^T."""
     order = len(d)
     kept = len(d) if vectors else 1
-    u, vt = (fortran.empty(kept, kept, d.dtype) for _ in range(2))
-    work = np.empty(order * (3 * order * vectors + 8), d.dtype)
+    u, vt = (lapack.empty(kept, kept, d.dtype) for _ in range(2))
+    work = np.empty(order * (3 * order + 8) if vectors else 8 * order, d.dtype)
     places = np.empty(8 * order, np.int32)
     job = "I" if vectors else "N"
-    require(fortran.lapack("bdsdc", d.dtype, "U", job, order, d, e, u, vt, work, places, work, places))
+    require(lapack.run("bdsdc", d.dtype, "U", job, order, d, e, u, vt, work, places, work, places))
     return u, vt
 
 
 def of_bidiagonal(d: Array, e: Array, plan: Plan) -> Array:
-    """Its singular values, descending: the positive eigenvalues of d[0], e[0], d[1], ... beside a zero diagonal."""
+    """The singular values, descending. They are eigenvalues of the matrix with d[0], e[0], d[1], ... beside zeros."""
     beside = np.empty(2 * len(d) - 1, d.dtype)
     beside[::2] = d
     beside[1::2] = e[: len(d) - 1]
@@ -67,9 +66,9 @@ def of_bidiagonal(d: Array, e: Array, plan: Plan) -> Array:
 
 
 def eigvalsh(a: Array, plan: Plan) -> Array:
-    """From the lower triangle."""
+    """The eigenvalues, ascending, from the lower triangle."""
     order = len(a)
-    (d, e) = np.empty((2, len(a)), REAL_TYPE[a.dtype])
+    d, e = np.empty((2, len(a)), REAL_TYPE[a.dtype])
     work = np.empty((_BLOCK + 1) * order, a.dtype)
-    fortran.call("hetrd", a.dtype, "L", order, fortran.copy(a), d, e, work, work[order:], _BLOCK * order, np.empty(1))
+    lapack.call("hetrd", a.dtype, "L", order, lapack.copy(a), d, e, work, work[order:], _BLOCK * order, np.empty(1))
     return of_tridiagonal(d, e, plan)

@@ -1,0 +1,1 @@
+"""The measurements from which each call's method and tile are chosen."""

@@ -1,17 +1,16 @@
-"""Chooses each call's algorithm, layout and tile from a table of measurements.
+"""The tuning table: the sizes at which each method wins, and the best tiles.
 
-`biolanes tune` measures the table on this machine. Until then, the one in `tuning.json` serves.
+`biolanes tune` measures the table on this machine. Until then, the one in `tuning.json` serves. The names of the
+fields are those of the stored file.
 """
 
-import bisect
 import functools
 import hashlib
 import itertools
 import json
-import math
 import os
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,32 +19,17 @@ from biolanes.errors import InputWarning
 from biolanes.flow.limits import default_threads
 from biolanes.lanes.link import cache
 
-if TYPE_CHECKING:
-    from biolanes.linalg.dispatch import Stack
-
 ORDERS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)
 """The sizes at which stacks are measured. Another size goes by the next one up."""
-
-WEIGHTS = {"inv": 2, "qr": 3, "lstsq": 3, "eigvalsh": 4, "eigh": 6, "svdvals": 8, "svd": 12}
-"""Roughly how many solves each routine costs."""
-
-TALL = 8
-WIDEST_TALL = 512
-"""A matrix counts as tall with that many rows for each column, and at most that many columns."""
-
-LONGEST_BY_ROWS = 1 << 18
-"""Each row is padded, so a very long and thin matrix would need many times its own memory."""
 
 MOST_BYTES = 1 << 20
 LARGEST_NUMBER = 1 << 31
 WIDEST_TILE = 1 << 14
 """Limits on a stored table."""
 
-_SAME_AS = {"cholesky_downdate": "cholesky_update"}
-
 
 class Table(NamedTuple):
-    """In `fewest` and `least`, 0 means never.
+    """The measurements of one machine. In `fewest` and `least`, 0 means never.
 
     Attributes:
         fewest: By routine, type code and place in ORDERS, the fewest matrices that are worth moving into the lanes.
@@ -53,7 +37,7 @@ class Table(NamedTuple):
         least: By routine and method, the least order (for "tall", entries) from which it beats plain LAPACK.
         tiles: Pairs of an order and the best width of a tile up to that order.
         band: The width of the band between the two stages of a reduction.
-        strassen: The least size at which a level of Strassen-Winograd gains.
+        strassen: The least size at which a level of Strassen-Winograd makes `matmul` faster.
     """
 
     fewest: dict[str, dict[str, list[int]]]
@@ -62,42 +46,6 @@ class Table(NamedTuple):
     tiles: list[list[int]]
     band: int
     strassen: int
-
-    def method(self, stack: "Stack", methods: tuple[str, ...], on_device: bool) -> str:
-        rows = stack.rows
-        columns = stack.columns
-        code = stack.dtype.char
-        routine = _SAME_AS.get(stack.routine, stack.routine)
-        place = bisect.bisect_left(ORDERS, math.isqrt(rows * (columns + stack.sides - 1)))
-        fewest = self.fewest[routine][code][place] if place < len(ORDERS) and routine in self.fewest else None
-        if fewest is not None and (on_device or 0 < fewest <= stack.size):
-            return "lanes"
-        order = min(rows, columns)
-        length = max(rows, columns)
-        least = self.least.get(routine, {})
-        is_tall = length >= TALL * order and order <= WIDEST_TALL and (rows > columns or routine.startswith("svd"))
-        if "tall" in methods and is_tall and 0 < least["tall"] <= rows * columns:
-            return "tall"
-        if "tiles" in methods and (stack.strassen or on_device):
-            return "tiles"
-        if "strassen" in methods and stack.strassen:
-            return "strassen"
-        if "rows" in methods and routine in self.rows:
-            largest = self.rows[routine][code]
-            steps = order * order * (length + stack.sides - 1)
-            if order <= largest and length <= LONGEST_BY_ROWS and steps <= 2 * largest**3:
-                return "rows"
-        return self._for_large(stack, methods, least) if least else "lapack"
-
-    def _for_large(self, stack: "Stack", methods: tuple[str, ...], least: dict[str, int]) -> str:
-        order, length = sorted((stack.rows, stack.columns))
-        # With many right-hand sides, refining costs more than the factorization saves.
-        refinable = stack.real.char == "d" and stack.sides <= stack.rows // 64
-        for method in reversed(methods):
-            first = least.get(method, 0) * (method != "tall" and (refinable or method != "mixed"))
-            if 0 < first**3 <= order * order * (length if method in ("tiles", "strips") else order):
-                return method
-        return "lapack"
 
     def summary(self) -> str:
         lines = []
@@ -118,7 +66,7 @@ class Table(NamedTuple):
         return next((width for most, width in self.tiles if order <= most), self.tiles[-1][1])
 
 
-def grid(workers: int, rows: int, columns: int, tile: int, shares: str | None) -> tuple[int, int]:
+def best_grid(workers: int, rows: int, columns: int, tile: int, shares: str | None) -> tuple[int, int]:
     """The P x Q grid of workers in which each receives the least of a factorization, by a model and not by measurement.
 
     For each panel, a worker gets 1/P of it. With P > 1 it also gets the shared rows of 1/Q of the tiles (twice as many
@@ -127,28 +75,34 @@ def grid(workers: int, rows: int, columns: int, tile: int, shares: str | None) -
 
     def traffic(shape: tuple[int, int]) -> float:
         height, width = shape
-        across = ((1 + (shares == "pivots")) * columns + rows / height) / width if height > 1 else 0
+        shared = 2 * columns if shares == "pivots" else columns
+        across = (shared + rows / height) / width if height > 1 else 0
         return (rows / height + across) * max(1, 2 * width * tile / columns) ** 2
 
-    heights = [height for height in range(1, workers + 1 if shares else 2) if workers % height * 8 <= workers]
+    tallest = workers if shares else 1
+    # A grid may leave up to an eighth of the workers idle.
+    heights = [height for height in range(1, tallest + 1) if workers % height * 8 <= workers]
     return min(((height, workers // height) for height in heights), key=traffic)
 
 
-def path() -> str:
+def table_path() -> str:
     """Where this machine's table is kept. Machines that share a home folder have one each."""
     name = hashlib.blake2b(repr(lanes.cpu_targets()[0]).encode(), digest_size=6).hexdigest()
     return os.path.join(cache.folder(), f"linalg-{lanes.host_target().name}-{name}.json")
 
 
-def packaged() -> Table:
+def packaged_table() -> Table:
+    """The table that comes with biolanes, cut back to what is safe to assume of this machine."""
     with open(os.path.join(os.path.dirname(__file__), "tuning.json"), "rb") as file:
         found = Table(**json.load(file))
-    # It was measured on two cores with AVX-512. With less, or against more of BLAS's threads, keep the large gains.
+    # It was measured on two cores with AVX-512. With narrower vectors, or more cores for BLAS, only large gains hold.
     register_bytes = lanes.host_target().register_bytes
     widest = {64: ORDERS[-1], 32: 96}.get(register_bytes, 16)
-    largest = LARGEST_NUMBER if register_bytes == 64 and default_threads() <= 2 else 512 if register_bytes >= 32 else 32
+    largest = 512 if register_bytes >= 32 else 32
+    if register_bytes == 64 and default_threads() <= 2:
+        largest = LARGEST_NUMBER
     for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
-        fewest[:] = [count * (order <= widest) for order, count in zip(ORDERS, fewest, strict=True)]
+        fewest[:] = [count if order <= widest else 0 for order, count in zip(ORDERS, fewest, strict=True)]
     for limits in found.rows.values():
         limits.update({code: min(order, largest) for code, order in limits.items()})
     for methods in found.least.values():
@@ -158,21 +112,23 @@ def packaged() -> Table:
 
 
 @functools.cache
-def table() -> Table:
-    default = packaged()
+def current_table() -> Table:
+    """The table that `biolanes tune` stored, or the packaged one if there is none or it is damaged."""
+    default = packaged_table()
     try:
-        with open(path(), "rb") as file:
+        with open(table_path(), "rb") as file:
             text = file.read(MOST_BYTES + 1)
         if len(text) > MOST_BYTES:
             raise ValueError(f"it has more than {MOST_BYTES} bytes")
         found = Table(**_completed(json.loads(text), default._asdict(), "the table"))
-        if min(widths := [found.band, *(width for _, width in found.tiles)]) < 2 or max(widths) > WIDEST_TILE:
+        widths = [found.band, *(width for _, width in found.tiles)]
+        if min(widths) < 2 or max(widths) > WIDEST_TILE:
             raise ValueError(f"a band or a tile must be from 2 to {WIDEST_TILE} wide")
         return found._replace(strassen=max(found.strassen, 2))
     except (FileNotFoundError, NotADirectoryError):
         return default
     except (OSError, ValueError, RecursionError) as error:
-        warnings.warn(f"{path()} is ignored: {error}. Run `biolanes tune` again.", InputWarning, stacklevel=2)
+        warnings.warn(f"{table_path()} is ignored: {error}. Run `biolanes tune` again.", InputWarning, stacklevel=2)
         return default
 
 

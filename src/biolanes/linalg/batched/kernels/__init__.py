@@ -1,1 +1,1 @@
-"""Kernels for stacks of small matrices, one in each lane, and for chasing bulges down a band."""
+"""Kernels in which every lane works on a matrix of its own."""

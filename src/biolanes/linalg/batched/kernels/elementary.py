@@ -32,14 +32,14 @@ def conjugate_all(m: Matrix) -> None:
                 m[i, j] = conjugate(m[i, j])
 
 
-def normalise(m: Matrix, peak: Vector) -> Vector:
+def normalise(m: Matrix, max_abs: Vector) -> Vector:
     """Divides `m` by the power of two that brings its largest magnitude near 1, and returns that power.
 
     Squares then neither overflow nor, where they matter, underflow. A matrix that is not finite becomes zero, so that
     it keeps no iteration going.
     """
-    exponent = mx.exponent_of(peak)
-    finite = is_finite(peak)
+    exponent = mx.exponent_of(max_abs)
+    finite = is_finite(max_abs)
     factor = mx.two_to(-exponent)
     for i in span(m, 0, m.shape[0]):
         for j in span(m, 0, m.shape[1]):
@@ -84,23 +84,28 @@ def substitute(lower: Matrix, b: Matrix, unit: bool) -> None:
 
 
 def largest_from(column: Matrix, k: int) -> Vector:
-    """Where the first of the largest magnitudes of `column[k:]` is, as a float."""
+    """In each lane, the row of the first largest magnitude in `column[k:]`, as a float."""
     best = mx.magnitude(column[k])
     place = ln.splat(k, column.dtype)
     for i in span(column, k + 1, column.shape[0]):
         size = mx.magnitude(column[i])
-        best, place = ln.maximum(size, best), ln.select(size > best, i, place)
+        place = ln.select(size > best, i, place)
+        best = ln.maximum(size, best)
     return place
 
 
-def candidate(m: Matrix, k: int, other: Vector, turn: int, by_lane: bool) -> tuple[int, Vector]:
-    """A row that `other` may name, and where it does: one lane's row, or one of those below k."""
+def candidate(m: Matrix, k: int, other: Vector, trial: int, by_lane: bool) -> tuple[int, Vector]:
+    """The row to try for a swap, and the mask of the lanes that want it.
+
+    With `by_lane` it is the row that lane number `trial` wants. Otherwise the rows below k are tried in order.
+    """
     if by_lane:
-        return int(ln.extract(other, turn)), ln.iota(m.dtype) == turn
-    return k + 1 + turn, other == k + 1 + turn
+        return int(ln.extract(other, trial)), ln.iota(m.dtype) == trial
+    return k + 1 + trial, other == k + 1 + trial
 
 
-def traded(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
+def exchanged(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
+    """Exchanges `m[i, j]` with `held` in the lanes of the mask, and returns the new `held`."""
     taken = m[i, j]
     m[i, j] = where(mask, held, taken)
     return where(mask, taken, held)
@@ -110,29 +115,29 @@ def swap_rows(m: Matrix, k: int, other: Vector) -> None:
     """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
     columns = m.shape[1]
     below = m.shape[0] - k - 1
-    by_lane = below > 2 * ln.count()  # such a turn takes twice as long, since its address is known late
-    turns = ln.count() if by_lane else below
+    by_lane = below > 2 * ln.count()  # a pass for one lane takes twice as long, since its row is known late
+    trials = ln.count() if by_lane else below
     for run in span(m, 0, columns >> 2):
         j = 4 * run
         w = m[k, j]
         x = m[k, j + 1]
         y = m[k, j + 2]
         z = m[k, j + 3]
-        for turn in span(m, 0, turns):
-            i, mask = candidate(m, k, other, turn, by_lane)
-            w = traded(m, i, j, mask, w)
-            x = traded(m, i, j + 1, mask, x)
-            y = traded(m, i, j + 2, mask, y)
-            z = traded(m, i, j + 3, mask, z)
+        for trial in span(m, 0, trials):
+            i, mask = candidate(m, k, other, trial, by_lane)
+            w = exchanged(m, i, j, mask, w)
+            x = exchanged(m, i, j + 1, mask, x)
+            y = exchanged(m, i, j + 2, mask, y)
+            z = exchanged(m, i, j + 3, mask, z)
         m[k, j] = w
         m[k, j + 1] = x
         m[k, j + 2] = y
         m[k, j + 3] = z
     for j in span(m, columns & -4, columns):
         w = m[k, j]
-        for turn in span(m, 0, turns):
-            i, mask = candidate(m, k, other, turn, by_lane)
-            w = traded(m, i, j, mask, w)
+        for trial in span(m, 0, trials):
+            i, mask = candidate(m, k, other, trial, by_lane)
+            w = exchanged(m, i, j, mask, w)
         m[k, j] = w
 
 
@@ -148,12 +153,12 @@ def make_reflector(x: Matrix) -> Entry:
         for i in span(x, 1, length):
             tail = mx.add_square(tail, x[i])
         square = mx.add_square(tail, mx.real(x[0]))
-        faint = (square < mx.tiny(x) / mx.epsilon(x)) & (boost == 1)
-        if not ln.any_of(faint):
+        underflows = (square < mx.tiny(x) / mx.epsilon(x)) & (boost == 1)
+        if not ln.any_of(underflows):
             break
         # The squares have lost digits to underflow, and H would not be unitary.
-        boost = ln.select(faint, boost / (ln.sqrt(mx.tiny(x)) * mx.epsilon(x)), boost)
-        multiply_by(x, ln.select(faint, boost, 1.0))
+        boost = ln.select(underflows, boost / (ln.sqrt(mx.tiny(x)) * mx.epsilon(x)), boost)
+        multiply_by(x, ln.select(underflows, boost, 1.0))
     alpha = x[0]
     needed = tail > 0
     beta = ln.select(needed, -ln.copysign(ln.sqrt(square), mx.real(alpha)), mx.real(alpha))
@@ -186,8 +191,10 @@ def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
         factor = mx.entry(m, 1.0)
         for i in span(m, 0, rows):
             factor = v[i] if i else factor
-            m[i, j], m[i, j + 1] = add_product(m[i, j], factor, w), add_product(m[i, j + 1], factor, x)
-            m[i, j + 2], m[i, j + 3] = add_product(m[i, j + 2], factor, y), add_product(m[i, j + 3], factor, z)
+            m[i, j] = add_product(m[i, j], factor, w)
+            m[i, j + 1] = add_product(m[i, j + 1], factor, x)
+            m[i, j + 2] = add_product(m[i, j + 2], factor, y)
+            m[i, j + 3] = add_product(m[i, j + 3], factor, z)
     for j in span(m, columns & -4, columns):
         w = m[0, j]
         for i in span(m, 1, rows):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Matrix, add_product, conjugate, flipped, following, part, real_following, span
 from biolanes.linalg.batched.kernels.elementary import (
@@ -19,19 +19,20 @@ from biolanes.linalg.batched.kernels.elementary import (
     swap_rows,
 )
 from biolanes.linalg.batched.kernels.stacks import (
-    LOW_RANK,
     Batch,
     Source,
+    Workspace,
+    batched_kernel,
     numbers,
     read,
     report,
     sizes,
-    stack_kernel,
     write,
 )
+from biolanes.linalg.errors import LOW_RANK
 
 
-@stack_kernel()
+@batched_kernel()
 def qr(
     item: int,
     form: int,
@@ -41,20 +42,20 @@ def qr(
     r: Array1[Real],
     order: Array1[np.int32],
     width: int,
-    work: Work2[Real],
+    work: Workspace,
 ) -> None:
     """a = q r, where q has `width` columns and r as many rows. With a width of 0, the reduced r alone.
 
     If there is room for their `order`, the columns are pivoted.
     """
-    (rows, columns, _) = sizes(batch, form)
+    rows, columns, _ = sizes(batch, form)
     number = numbers(item, batch)
     steps = ln.minimum(rows, columns)
     kept = rows if width > steps else steps
-    m = following(mx.storage(work, form), rows, columns)
+    m = following(mx.storage(work.reals, form), rows, columns)
     taus = following(m, steps, 1)
-    peak = read(m, a, number)
-    scale = normalise(m, peak)
+    max_abs = read(m, a, number)
+    scale = normalise(m, max_abs)
     lengths = real_following(taus, columns if len(order) else 0, 1)
     places = real_following(lengths, lengths.shape[0], 1)
     for j in span(m, 0, places.shape[0]):
@@ -73,7 +74,7 @@ def qr(
     clear_below_diagonal(triangle)
     multiply_by(triangle, scale)
     write(triangle, r, number)
-    report(item, batch, peak, peak == peak, 0)
+    report(item, batch, max_abs, max_abs == max_abs, 0)
 
 
 def squared_length(column: Matrix) -> Vector:
@@ -117,7 +118,7 @@ def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
 
 def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
     """With m P = Q R, sets the first rows of `b` to P R^-1 Q* b. The others have the residual's length."""
-    (rows, order) = m.shape
+    rows, order = m.shape
     sides = b.shape[1]
     for k in span(m, 0, order):
         reflect(part(m, k, k, rows - k, 1), conjugate(taus[k]), part(b, k, 0, rows - k, sides))
@@ -129,7 +130,7 @@ def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
 
 def solve_wide(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
     """With m P = Q R, sets `b` to the shortest x for which m^T x is its first rows: conj(x) = Q conj(R^-T P^T b)."""
-    (rows, order) = m.shape
+    rows, order = m.shape
     sides = b.shape[1]
     y = part(b, 0, 0, order, sides)
     for k in span(m, 0, order):
@@ -145,7 +146,7 @@ def solve_wide(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
     conjugate_all(b)
 
 
-@stack_kernel()
+@batched_kernel()
 def least_squares(
     item: int,
     form: int,
@@ -157,25 +158,25 @@ def least_squares(
     r: Array1[Real],
     rcond: Real,
     transposed: bool,
-    work: Work2[Real],
+    work: Workspace,
 ) -> None:
     """Minimises |a x - b| for an `a` that is not wide or, if `transposed`, finds the shortest x with a^T x = b.
 
     `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
     """
-    (rows, order, sides) = sizes(batch, form)
+    rows, order, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), rows, order)
+    m = following(mx.storage(work.reals, form), rows, order)
     right = following(m, rows, sides)
     taus = following(right, order, 1)
     trial = following(taus, order, 1)
     pivots = real_following(trial, order, 1)
     squares = real_following(pivots, sides, 1)
     given = part(right, 0, 0, order if transposed else rows, sides)
-    peak = read(m, a, number)
-    right_peak = read(given, b, number)
-    scale = normalise(m, peak)
-    right_scale = normalise(given, right_peak)
+    max_abs = read(m, a, number)
+    right_max_abs = read(given, b, number)
+    scale = normalise(m, max_abs)
+    right_scale = normalise(given, right_max_abs)
     for k in span(m, 0, order):
         pivots[k] = take_longest(m, k, pivots)
         taus[k] = annihilate(m, k, k)
@@ -190,8 +191,8 @@ def least_squares(
     solution = part(right, 0, 0, unknowns, sides)
     triangle = part(m, 0, 0, order, order)
     multiply_by(solution, right_scale / scale)
-    fine = has_full_rank(triangle, trial, rcond) & (write(solution, x, number) < np.inf)
-    report(item, batch, mx.larger_magnitude(peak, right_peak), fine, LOW_RANK)
+    succeeded = has_full_rank(triangle, trial, rcond) & (write(solution, x, number) < np.inf)
+    report(item, batch, mx.larger_magnitude(max_abs, right_max_abs), succeeded, LOW_RANK)
     clear_below_diagonal(triangle)
     multiply_by(triangle, scale)
     write(triangle, r, number)

@@ -1,13 +1,14 @@
 """Hermitian eigenproblems and singular values, one in each lane: Householder reduction, then implicit QR in lockstep.
 
-All lanes deflate the same row at the same time. A lane that is done turns by the identity, which is exact, so a result
-does not depend on the neighbours. Matrices are scaled to about 1 first.
+The steps are those of Golub and Van Loan, Matrix Computations, sections 8.3 and 8.6, with d for the diagonal and e
+for the entries beside it. Matrices are scaled to about 1 first. All lanes deflate the same row at the same time.
+A lane that is done rotates by the identity, which is exact, so a result does not depend on its neighbours.
 """
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import ORDER, Matrix, add_product, conjugate, following, part, real_following, span
 from biolanes.linalg.batched.kernels.elementary import (
@@ -20,19 +21,20 @@ from biolanes.linalg.batched.kernels.elementary import (
     swap_rows,
 )
 from biolanes.linalg.batched.kernels.stacks import (
-    NOT_CONVERGED,
     Batch,
     Source,
+    Workspace,
+    batched_kernel,
     numbers,
     read,
     report,
     sizes,
-    stack_kernel,
     write,
 )
+from biolanes.linalg.errors import NOT_CONVERGED
 
-MOST_SWEEPS = 60
-"""For one value. Two or three are usual."""
+MOST_STEPS = 60
+"""The most QR steps for one eigenvalue or singular value. Two or three are usual."""
 
 
 def negligible(d: Matrix, e: Matrix) -> Vector:
@@ -46,10 +48,10 @@ def negligible(d: Matrix, e: Matrix) -> Vector:
 def rotation(like: Matrix, x: Vector, z: Vector, active: Vector) -> tuple[Vector, Vector, Vector]:
     """c, s and r such that c x + s z = r and c z = s x. Lanes that are idle, or where both vanish, get 1, 0 and x."""
     square = add_product(z * z, x, x)
-    turns = active & (square > mx.tiny(like) / mx.epsilon(like))
+    rotates = active & (square > mx.tiny(like) / mx.epsilon(like))
     length = ln.sqrt(square)
     inverse = 1.0 / length
-    return ln.select(turns, x * inverse, 1.0), ln.select(turns, z * inverse, 0.0), ln.select(turns, length, x)
+    return ln.select(rotates, x * inverse, 1.0), ln.select(rotates, z * inverse, 0.0), ln.select(rotates, length, x)
 
 
 def rotate_columns(m: Matrix, k: int, c: Vector, s: Vector) -> None:
@@ -74,7 +76,8 @@ def sort_values(values: Matrix, sign: float, left: Matrix, right: Matrix) -> Non
         other = ln.splat(k, values.dtype)
         for i in span(values, k + 1, values.shape[0]):
             key = values[i] * sign
-            best, other = ln.minimum(key, best), ln.select(key < best, i, other)
+            other = ln.select(key < best, i, other)
+            best = ln.minimum(key, best)
         swap_rows(values, k, other)
         swap_rows(left.T, k, other)
         swap_rows(right.T, k, other)
@@ -85,13 +88,13 @@ def sort_values(values: Matrix, sign: float, left: Matrix, right: Matrix) -> Non
 
 def fill_upper_triangle(m: Matrix) -> Vector:
     """Makes `m` Hermitian from its lower triangle, and returns its largest magnitude."""
-    peak = ln.splat(0, m.dtype)
+    max_abs = ln.splat(0, m.dtype)
     for i in span(m, 0, m.shape[0]):
         m[i, i] = mx.real(m[i, i])
         for j in span(m, 0, i + 1):
             m[j, i] = conjugate(m[i, j])
-            peak = mx.larger_magnitude(peak, m[i, j])
-    return peak
+            max_abs = mx.larger_magnitude(max_abs, m[i, j])
+    return max_abs
 
 
 def tridiagonalise(m: Matrix, taus: Matrix, d: Matrix, e: Matrix, w: Matrix) -> None:
@@ -124,52 +127,52 @@ def tridiagonalise(m: Matrix, taus: Matrix, d: Matrix, e: Matrix, w: Matrix) -> 
     e[order - 1] = 0.0
 
 
-def sweep_tridiagonal(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
-    """One QR step on rows 0 to `last`. The bulge (x, z) starts afresh below each split."""
+def qr_step(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
+    """One implicit QR step with Wilkinson's shift, on rows 0 to `last`. The bulge (x, z) restarts below a split."""
     active = abs(e[last - 1]) > small
     shift = wilkinson_shift(d[last - 1], e[last - 1], d[last])
     diagonal = d[0]
     coupling = e[0]
-    fresh = active
+    restarts = active
     x = diagonal
     z = coupling
     for k in span(d, 0, last):
         split = abs(e[k]) <= small
         below = d[k + 1]
-        x = ln.select(fresh, diagonal - shift, x)
-        z = ln.select(fresh, coupling, z)
+        x = ln.select(restarts, diagonal - shift, x)
+        z = ln.select(restarts, coupling, z)
         c, s, r = rotation(d, x, z, active & ~split)
         if k:
-            e[k - 1] = ln.select(fresh, 0.0, r)
+            e[k - 1] = ln.select(restarts, 0.0, r)
         w = add_product(s * (below - diagonal), c, coupling + coupling)
         d[k] = add_product(diagonal, s, w)
         diagonal = add_product(below, -s, w)
         x = add_product(-coupling, c, w)
         z = s * e[k + 1]
         coupling = c * e[k + 1]
-        fresh = active & split
+        restarts = active & split
         rotate_columns(q, k, c, s)
     d[last] = diagonal
     e[last - 1] = x
 
 
 def diagonalise_tridiagonal(d: Matrix, e: Matrix, q: Matrix) -> Vector:
-    """Leaves the eigenvalues in `d`, turns the columns of `q` along, and returns where it converged."""
+    """Leaves the eigenvalues in `d`, rotates the columns of `q` with it, and returns where it converged."""
     order = d.shape[0]
     small = negligible(d, e)
     converged = ln.splat(True, np.bool_)
     for done in span(d, 1, order):
         last = order - done
-        sweeps = 0
-        while ln.any_of(abs(e[last - 1]) > small) and sweeps < MOST_SWEEPS:
-            sweep_tridiagonal(d, e, q, last, small)
-            sweeps += 1
+        steps = 0
+        while ln.any_of(abs(e[last - 1]) > small) and steps < MOST_STEPS:
+            qr_step(d, e, q, last, small)
+            steps += 1
         converged &= abs(e[last - 1]) <= small
     return converged
 
 
 def solve_hermitian(m: Matrix, q: Matrix, d: Matrix) -> Vector:
-    """Sets `d`, and `q` if it has rows, and returns where that converged. Working space follows `d`."""
+    """Sets `d`, and `q` if it has rows, and returns where that converged. It uses the memory behind `d`."""
     order = m.shape[0]
     e = real_following(d, order, 1)
     taus = following(e, order, 1)
@@ -182,29 +185,31 @@ def solve_hermitian(m: Matrix, q: Matrix, d: Matrix) -> Vector:
     return converged
 
 
-@stack_kernel(orders=(2, 3, 4), unroll=2)
+@batched_kernel(orders=(2, 3, 4), unroll=2)
 def eigh(
-    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], vectors: Array1[Real], work: Work2[Real]
+    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], vectors: Array1[Real], work: Workspace
 ) -> None:
-    """a = vectors diag(values) vectors*, from the lower triangle, with the values ascending. Empty outputs are left."""
+    """a = vectors diag(values) vectors*, from the lower triangle, with the values ascending. `vectors` may be empty."""
     order = sizes(batch, form)[0]
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
-    columns = following(m, order, order if len(vectors) or form >= ORDER else 0)  # each is turned whole
+    m = following(mx.storage(work.reals, form), order, order)
+    columns = following(
+        m, order, order if len(vectors) or form >= ORDER else 0
+    )  # each vector is contiguous, for the rotations
     q = columns.T
     d = real_following(columns, order, 1)
-    peak = read(m, a, number)
+    max_abs = read(m, a, number)
     converged = solve_hermitian(m, q, d)
     write(d, values, number)
     if len(vectors):
         write(q, vectors, number)
-    report(item, batch, peak, converged, NOT_CONVERGED)
+    report(item, batch, max_abs, converged, NOT_CONVERGED)
 
 
 # Singular values
 
 
-def sweep_bidiagonal(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, small: Vector) -> None:
+def golub_kahan_step(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, small: Vector) -> None:
     """One Golub-Kahan step on rows 0 to `last`. Where the bulge (x, z) dies out the matrix has split: start afresh.
 
     A zero on the diagonal would stop a shifted step. An unshifted one chases it to the end of its block.
@@ -222,21 +227,21 @@ def sweep_bidiagonal(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, smal
     x = small * 0
     z = small * 0
     for k in span(d, 0, last):
-        fresh = active & (add_product(z * z, x, x) <= small * small)
+        restarts = active & (add_product(z * z, x, x) <= small * small)
         below = d[k + 1]
         unshifted = has_zero | (abs(diagonal) <= small)
-        turns = active & (abs(e[k]) > small)
-        x = ln.select(fresh, ln.select(unshifted, diagonal, add_product(-shift, diagonal, diagonal)), x)
-        z = ln.select(fresh, ln.select(unshifted, coupling, diagonal * coupling), z)
-        c, s, r = rotation(d, x, z, turns)
+        rotates = active & (abs(e[k]) > small)
+        x = ln.select(restarts, ln.select(unshifted, diagonal, add_product(-shift, diagonal, diagonal)), x)
+        z = ln.select(restarts, ln.select(unshifted, coupling, diagonal * coupling), z)
+        c, s, r = rotation(d, x, z, rotates)
         if k:
-            e[k - 1] = ln.select(fresh, 0.0, r)
+            e[k - 1] = ln.select(restarts, 0.0, r)
         rotate_columns(v, k, c, s)
         x = add_product(s * coupling, c, diagonal)
         z = s * below
         coupling = add_product(c * coupling, -s, diagonal)
         below = c * below
-        c, s, d[k] = rotation(d, x, z, turns)
+        c, s, d[k] = rotation(d, x, z, rotates)
         rotate_columns(u, k, c, s)
         x = add_product(s * below, c, coupling)
         diagonal = add_product(c * below, -s, coupling)
@@ -265,10 +270,10 @@ def solve_singular(m: Matrix, u: Matrix, v: Matrix, d: Matrix) -> Vector:
     small = negligible(d, e) * 1.5  # the shift is made of squares, and is that much less exact
     for done in span(d, 1, order):
         last = order - done
-        sweeps = 0
-        while ln.any_of(abs(e[last - 1]) > small) and sweeps < MOST_SWEEPS:
-            sweep_bidiagonal(d, e, u, v, last, small)
-            sweeps += 1
+        steps = 0
+        while ln.any_of(abs(e[last - 1]) > small) and steps < MOST_STEPS:
+            golub_kahan_step(d, e, u, v, last, small)
+            steps += 1
         converged &= abs(e[last - 1]) <= small
     for k in span(d, 0, order):
         multiply_by(part(v, 0, k, v.shape[0], 1), ln.copysign(1.0, d[k]))
@@ -277,7 +282,7 @@ def solve_singular(m: Matrix, u: Matrix, v: Matrix, d: Matrix) -> Vector:
     return converged
 
 
-@stack_kernel(orders=(2, 3, 4), unroll=2)
+@batched_kernel(orders=(2, 3, 4), unroll=2)
 def svd(
     item: int,
     form: int,
@@ -288,24 +293,24 @@ def svd(
     vh: Array1[Real],
     width: int,
     transposed: bool,
-    work: Work2[Real],
+    work: Workspace,
 ) -> None:
     """a = u diag(values) vh for an `a` that is not wide, where u has `width` columns; or the values alone if that is 0.
 
     If `transposed`, it is the transposes of u and vh that are written.
     """
-    (rows, order, _) = sizes(batch, form)
+    rows, order, _ = sizes(batch, form)
     number = numbers(item, batch)
     wanted = width > 0 or form >= ORDER
-    m = following(mx.storage(work, form), rows, order)
+    m = following(mx.storage(work.reals, form), rows, order)
     left_columns = following(m, rows if width > order else order, rows if wanted else 0)
     right_columns = following(left_columns, order, order if wanted else 0)
     left = left_columns.T
     right = right_columns.T
     d = real_following(right_columns, order, 1)
-    peak = read(m, a, number)
-    scale = normalise(m, peak)
-    report(item, batch, peak, solve_singular(m, left, right, d), NOT_CONVERGED)
+    max_abs = read(m, a, number)
+    scale = normalise(m, max_abs)
+    report(item, batch, max_abs, solve_singular(m, left, right, d), NOT_CONVERGED)
     multiply_by(d, scale)
     write(d, values, number)
     if width and transposed:

@@ -5,7 +5,7 @@ last matrix, so that nothing needs a mask.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -13,22 +13,16 @@ from biolanes import lanes as ln
 from biolanes.lanes import Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import COMPLEX, ORDER, Matrix, span
+from biolanes.linalg.errors import NOT_FINITE
 
 Number = TypeVar("Number", np.float32, np.float64, np.complex64, np.complex128)
 
-NOT_FINITE = 1
-SINGULAR = 2
-INDEFINITE = 3
-NOT_CONVERGED = 4
-LOW_RANK = 5
-"""A matrix's status, if it is not 0."""
-
-TILE_FORM = 4 * ORDER
-"""The form of the kernels for one matrix at a time: registers that have room for a tile."""
-
 
 class Source(NamedTuple):
-    """Matrices at any steps, which count reals and are not negative."""
+    """A stack as it lies in memory. The steps count reals, and none is negative.
+
+    Entry (i, j) of matrix n is `data[n * step + i * row_step + j * column_step]`.
+    """
 
     data: ln.Array1[Real]  # type: ignore[valid-type]
     step: int
@@ -46,7 +40,18 @@ class Batch(NamedTuple):
     status: ln.Array1[np.uint8]
 
 
-def stack_kernel(orders: Sequence[int] = (), unroll: int = 1) -> Callable[[Callable[..., None]], ln.Kernel]:
+class Workspace(NamedTuple):
+    """The memory in which a kernel lays out its matrices, unless its form keeps them elsewhere."""
+
+    reals: ln.Work2[Real]  # type: ignore[valid-type]
+
+    @classmethod
+    def sized(cls, reals: int, lanes: int) -> Self:
+        """For so many reals in each lane."""
+        return cls(ln.work(reals, lanes))
+
+
+def batched_kernel(orders: Sequence[int] = (), unroll: int = 1) -> Callable[[Callable[..., None]], ln.Kernel]:
     """Declares a kernel with a `form`. On a CPU, real matrices of the given `orders` have a form of their own.
 
     A GPU has more forms, too many to compile ahead. Each takes a second at its first use.
@@ -79,9 +84,11 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
     """Fills `m`, and returns its largest magnitude, which is NaN or infinite if an entry is."""
     data, step, row_step, column_step = source
     index = number * step
-    peak = ln.splat(0, m.dtype)
+    max_abs = ln.splat(0, m.dtype)
     if m.shape[1] == 1:
-        m, row_step, column_step = m.T, 0, row_step
+        m = m.T
+        column_step = row_step
+        row_step = 0
     rows, columns = m.shape
     whole = columns & -4 if column_step == mx.parts(m) else 0
     # The processor can't foresee reads that hop from matrix to matrix, so the next group's are asked for in order.
@@ -100,12 +107,12 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
                 m[i, j + 2] = y
                 m[i, j + 3] = z
                 pair = mx.larger_magnitude(mx.magnitude(w), x)
-                peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
+                max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
         for j in span(m, 0, columns):
             if j >= whole:
                 m[i, j] = x = mx.gather_entries(m, data[i * row_step + j * column_step :], index, 1)[0]
-                peak = mx.larger_magnitude(peak, x)
-    return peak
+                max_abs = mx.larger_magnitude(max_abs, x)
+    return max_abs
 
 
 def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
@@ -114,7 +121,7 @@ def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
         m = m.T
     rows, columns = m.shape
     index = number * (rows * columns * mx.parts(m))
-    peak = ln.splat(0, m.dtype)
+    max_abs = ln.splat(0, m.dtype)
     for i in span(m, 0, rows):
         for run in span(m, 0, columns >> 2):
             j = 4 * run
@@ -124,18 +131,18 @@ def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
             z = m[i, j + 3]
             mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (w, x, y, z))
             pair = mx.larger_magnitude(mx.magnitude(w), x)
-            peak = mx.larger_magnitude(peak, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
+            max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
         for j in span(m, columns & -4, columns):
             mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (m[i, j],))
-            peak = mx.larger_magnitude(peak, m[i, j])
-    return peak
+            max_abs = mx.larger_magnitude(max_abs, m[i, j])
+    return max_abs
 
 
 def is_finite(x: Vector) -> Vector:
     return x - x == 0
 
 
-def report(item: int, batch: Batch, peak: Vector, fine: Vector, otherwise: int) -> None:
-    """Sets each matrix's status, from the largest magnitude of its input and from whether it went well."""
-    status = ln.select(is_finite(peak), ln.select(fine, 0, ln.splat(otherwise, np.int32)), NOT_FINITE)
+def report(item: int, batch: Batch, max_abs: Vector, succeeded: Vector, otherwise: int) -> None:
+    """Sets each matrix's status, from the largest magnitude of its input and from whether the routine succeeded."""
+    status = ln.select(is_finite(max_abs), ln.select(succeeded, 0, ln.splat(otherwise, np.int32)), NOT_FINITE)
     ln.store(batch.status, item * ln.count(), ln.convert(status, np.uint8))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, flipped, following, part, span, where
 from biolanes.linalg.batched.kernels.elementary import (
@@ -16,31 +16,33 @@ from biolanes.linalg.batched.kernels.elementary import (
     swap_rows,
 )
 from biolanes.linalg.batched.kernels.stacks import (
-    INDEFINITE,
-    SINGULAR,
     Batch,
     Source,
+    Workspace,
+    batched_kernel,
     is_finite,
     numbers,
     read,
     report,
     sizes,
-    stack_kernel,
     write,
 )
+from biolanes.linalg.errors import INDEFINITE, SINGULAR
+
+LOG_2 = 0.6931471805599453
 
 
-def shift_into_range(like: Matrix, peak: Vector) -> Vector:
-    """The power of two to multiply a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
-    exponent = mx.exponent_of(peak)
+def shift_into_range(like: Matrix, max_abs: Vector) -> Vector:
+    """The exponent of two to scale a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
+    exponent = mx.exponent_of(max_abs)
     small = ln.sqrt(mx.tiny(like))
     excess = exponent + mx.exponent_of(ln.splat(mx.tiny(like), like.dtype)) + 24
-    return ln.select((peak < small) & (peak > 0), -exponent, -ln.maximum(excess, 0))
+    return ln.select((max_abs < small) & (max_abs > 0), -exponent, -ln.maximum(excess, 0))
 
 
-def keep_in_range(m: Matrix, peak: Vector) -> Vector:
-    """Multiplies `m` by 2 ** e, and returns e."""
-    shift = shift_into_range(m, peak)
+def keep_in_range(m: Matrix, max_abs: Vector) -> Vector:
+    """Multiplies `m` by 2 ** e, where e is `shift_into_range`, and returns e."""
+    shift = shift_into_range(m, max_abs)
     if ln.any_of(shift != 0):
         multiply_by(m, mx.two_to(shift))
     return shift
@@ -53,9 +55,12 @@ def quotient(x: Entry, pivot: Entry, inverse: Entry) -> Entry:
 
 
 def eliminate(m: Matrix, pivots: Matrix) -> None:
-    """Crout's LU with partial pivoting, in place, with a step for each row of `pivots`.
+    """Crout's LU with partial pivoting, in place, with a step for each row of `pivots`. Step k sets
 
-    Columns beyond those steps become L^-1 P B. A subnormal pivot counts as zero, and its column of L is zero.
+        U[k, j] = A[k, j] - sum(L[k, t] U[t, j] for t < k)                  for j >= k
+        L[i, k] = (A[i, k] - sum(L[i, t] U[t, k] for t < k)) / U[k, k]      for i > k
+
+    Any further columns B become L^-1 P B. A subnormal pivot counts as zero, and its column of L is zero.
     """
     for k in span(m, 0, pivots.shape[0]):
         subtract_products(m.T, k, k, m.T, m.T, k)
@@ -69,55 +74,54 @@ def eliminate(m: Matrix, pivots: Matrix) -> None:
             m[i, k] = where(usable, quotient(m[i, k], pivot, inverse), 0.0)
 
 
-def solve_augmented(item: int, batch: Batch, m: Matrix, peak: Vector, checked: Vector, x: Array1[Real]) -> None:
-    """Writes A^-1 B for m = [A B]. `peak` is the largest magnitude of A, and `checked` that of both."""
+def solve_augmented(item: int, batch: Batch, m: Matrix, max_abs: Vector, checked: Vector, x: Array1[Real]) -> None:
+    """Writes A^-1 B for m = [A B]. `max_abs` is the largest magnitude of A, and `checked` that of both."""
     order = m.shape[0]
     sides = m.shape[1] - m.shape[0]
-    keep_in_range(m, peak)
+    keep_in_range(m, max_abs)
     eliminate(m, mx.real_following(m, order, 1))
     b = part(m, 0, order, order, sides)
     substitute(flipped(part(m, 0, 0, order, order)), flipped(b), False)
     report(item, batch, checked, is_finite(write(b, x, numbers(item, batch))), SINGULAR)
 
 
-@stack_kernel(orders=range(2, 9))
-def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]) -> None:
+@batched_kernel(orders=range(2, 9))
+def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1 b."""
-    (order, _, sides) = sizes(batch, form)
+    order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order + sides)
-    peak = read(part(m, 0, 0, order, order), a, number)
-    solve_augmented(
-        item, batch, m, peak, mx.larger_magnitude(peak, read(part(m, 0, order, order, sides), b, number)), x
-    )
+    m = following(mx.storage(work.reals, form), order, order + sides)
+    max_abs = read(part(m, 0, 0, order, order), a, number)
+    checked = mx.larger_magnitude(max_abs, read(part(m, 0, order, order, sides), b, number))
+    solve_augmented(item, batch, m, max_abs, checked, x)
 
 
-@stack_kernel(orders=range(2, 7))
-def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Work2[Real]) -> None:
+@batched_kernel(orders=range(2, 7))
+def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1."""
     order = sizes(batch, form)[0]
-    m = following(mx.storage(work, form), order, 2 * order)
-    peak = read(part(m, 0, 0, order, order), a, numbers(item, batch))
+    m = following(mx.storage(work.reals, form), order, 2 * order)
+    max_abs = read(part(m, 0, 0, order, order), a, numbers(item, batch))
     set_identity(part(m, 0, order, order, order))
-    solve_augmented(item, batch, m, peak, peak, x)
+    solve_augmented(item, batch, m, max_abs, max_abs, x)
 
 
-@stack_kernel()
+@batched_kernel()
 def lu(
-    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Work2[Real]
+    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Workspace
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
-    (rows, columns, _) = sizes(batch, form)
+    rows, columns, _ = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), rows, columns)
+    m = following(mx.storage(work.reals, form), rows, columns)
     pivots = mx.real_following(m, ln.minimum(rows, columns), 1)
-    peak = read(m, a, number)
-    restore = mx.two_to(-keep_in_range(m, peak))
+    max_abs = read(m, a, number)
+    restore = mx.two_to(-keep_in_range(m, max_abs))
     eliminate(m, pivots)
     for i in span(m, 0, pivots.shape[0]):
         multiply_by(part(m, i, i, 1, columns - i), restore)
         ln.scatter(swaps, number * pivots.shape[0] + i, ln.convert(pivots[i], np.int32))
-    report(item, batch, peak, is_finite(write(m, factors, number)), SINGULAR)
+    report(item, batch, max_abs, is_finite(write(m, factors, number)), SINGULAR)
 
 
 def multiply_in(mantissa: Entry, exponent: Vector, x: Entry) -> tuple[Entry, Vector]:
@@ -131,16 +135,15 @@ def multiply_in(mantissa: Entry, exponent: Vector, x: Entry) -> tuple[Entry, Vec
 def write_determinant(
     like: Matrix, mantissa: Entry, exponent: Vector, values: Array1[Real], logarithms: Array1[Real], number: Vector
 ) -> None:
+    """Stores `mantissa * 2 ** exponent`; or, if there is room for `logarithms`, its sign and its logarithm."""
     zero = ln.splat(0, like.dtype)
     if len(logarithms):
         size = ln.sqrt(mx.add_square(zero, mantissa)) if mx.parts(like) == 2 else mx.magnitude(mantissa)
         # Halving a mantissa near 2 keeps the logarithm of a determinant just below 1 from cancelling.
-        size, exponent, whole = (
-            ln.select(size > 1.5, size * 0.5, size),
-            ln.select(size > 1.5, exponent + 1, exponent),
-            size,
-        )
-        mx.scatter_entries(logarithms, number, (ln.log(size) + exponent * 0.6931471805599453,))
+        whole = size
+        size = ln.select(whole > 1.5, whole * 0.5, whole)
+        exponent = ln.select(whole > 1.5, exponent + 1, exponent)
+        mx.scatter_entries(logarithms, number, (ln.log(size) + exponent * LOG_2,))
         sign = mantissa * (1.0 / whole) if mx.parts(like) == 2 else mx.entry(like, ln.copysign(1.0, mx.real(mantissa)))
         mantissa = where(whole > 0, sign, 0.0)
     else:
@@ -150,23 +153,23 @@ def write_determinant(
     mx.scatter_entries(values, number * mx.parts(like), (mantissa + 0.0,))  # without a negative zero
 
 
-@stack_kernel(orders=(2, 3, 4))
+@batched_kernel(orders=(2, 3, 4))
 def determinant(
-    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Work2[Real]
+    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Workspace
 ) -> None:
     """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
     order = sizes(batch, form)[0]
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
+    m = following(mx.storage(work.reals, form), order, order)
     pivots = mx.real_following(m, order, 1)
-    peak = read(m, a, number)
-    exponent = -keep_in_range(m, peak) * order
+    max_abs = read(m, a, number)
+    exponent = -keep_in_range(m, max_abs) * order
     mantissa = mx.entry(m, 1.0)
     eliminate(m, pivots)
     for k in span(m, 0, order):
         mantissa, exponent = multiply_in(mantissa, exponent, where(pivots[k] == k, m[k, k], -m[k, k]))
     write_determinant(m, mantissa, exponent, values, logarithms, number)
-    report(item, batch, peak, is_finite(mx.magnitude(mantissa)), SINGULAR)
+    report(item, batch, max_abs, is_finite(mx.magnitude(mantissa)), SINGULAR)
 
 
 def factor_definite(m: Matrix) -> Vector:
@@ -185,35 +188,33 @@ def factor_definite(m: Matrix) -> Vector:
     return definite
 
 
-@stack_kernel()
-def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Work2[Real]) -> None:
+@batched_kernel()
+def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Workspace) -> None:
     """a = lower lower*."""
     order = sizes(batch, form)[0]
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
-    peak = read(m, a, number)
-    report(item, batch, peak, factor_definite(m), INDEFINITE)
+    m = following(mx.storage(work.reals, form), order, order)
+    max_abs = read(m, a, number)
+    report(item, batch, max_abs, factor_definite(m), INDEFINITE)
     clear_below_diagonal(m.T)
     write(m, lower, number)
 
 
-@stack_kernel(orders=range(2, 9))
-def solve_definite(
-    item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work2[Real]
-) -> None:
+@batched_kernel(orders=range(2, 9))
+def solve_definite(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1 b, by Cholesky."""
-    (order, _, sides) = sizes(batch, form)
+    order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
+    m = following(mx.storage(work.reals, form), order, order)
     right = following(m, order, sides)
-    peak = mx.larger_magnitude(read(m, a, number), read(right, b, number))
+    max_abs = mx.larger_magnitude(read(m, a, number), read(right, b, number))
     definite = factor_definite(m)
     substitute(m, right, False)
     substitute(flipped(m), flipped(right), False)
-    report(item, batch, peak, definite & is_finite(write(right, x, number)), INDEFINITE)
+    report(item, batch, max_abs, definite & is_finite(write(right, x, number)), INDEFINITE)
 
 
-@stack_kernel()
+@batched_kernel()
 def solve_triangular(
     item: int,
     form: int,
@@ -223,27 +224,27 @@ def solve_triangular(
     x: Array1[Real],
     lower: bool,
     unit: bool,
-    work: Work2[Real],
+    work: Workspace,
 ) -> None:
     """x = a^-1 b, from one triangle of a."""
-    (order, _, sides) = sizes(batch, form)
+    order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
+    m = following(mx.storage(work.reals, form), order, order)
     right = following(m, order, sides)
-    peak = mx.larger_magnitude(read(m, a, number), read(right, b, number))
+    max_abs = mx.larger_magnitude(read(m, a, number), read(right, b, number))
     if lower:
         substitute(m, right, unit)
     else:
         substitute(flipped(m), flipped(right), unit)
-    report(item, batch, peak, is_finite(write(right, x, number)), SINGULAR)
+    report(item, batch, max_abs, is_finite(write(right, x, number)), SINGULAR)
 
 
-@stack_kernel(orders=(2, 3, 4))
-def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Work2[Real]) -> None:
+@batched_kernel(orders=(2, 3, 4))
+def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Workspace) -> None:
     """c = a @ b. NaN and infinity pass through, as they do in any product."""
-    (rows, depth, sides) = sizes(batch, form)
+    rows, depth, sides = sizes(batch, form)
     number = numbers(item, batch)
-    left = following(mx.storage(work, form), rows, depth)
+    left = following(mx.storage(work.reals, form), rows, depth)
     right = following(left, depth, sides)
     product = following(right, rows, sides)
     read(left, a, number)

@@ -1,33 +1,34 @@
 """Changes of low rank to a Cholesky factor, one in each lane.
 
-Each column of the factor is turned against x until x is zero there. The hyperbolic turn of a downdate takes the new
-column to get the new x, which is the form that is stable.
+Each column of the factor is rotated against x so that x becomes zero in that column's row. An update uses Givens
+rotations. A downdate uses hyperbolic ones, and computes the new x from the new column, which is the stable form.
 """
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Vector, Work2
+from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, following, span, where
 from biolanes.linalg.batched.kernels.elementary import clear_below_diagonal
 from biolanes.linalg.batched.kernels.stacks import (
-    INDEFINITE,
     Batch,
     Source,
+    Workspace,
+    batched_kernel,
     numbers,
     read,
     report,
     sizes,
-    stack_kernel,
     write,
 )
+from biolanes.linalg.errors import INDEFINITE
 
-Turn = tuple[Entry, Entry, Entry, Entry]
+Rotation = tuple[Entry, Entry, Entry, Entry]
 
 
-def find_turn(like: Matrix, pivot: Entry, x: Entry, adds: bool) -> tuple[Turn, Vector]:
-    """The turn that clears x against the pivot, and where there is one."""
+def find_rotation(like: Matrix, pivot: Entry, x: Entry, adds: bool) -> tuple[Rotation, Vector]:
+    """The coefficients of the rotation that zeroes x against the pivot, and the lanes in which there is one."""
     scale = mx.two_to(-mx.exponent_of(mx.larger_magnitude(mx.magnitude(pivot), x)))
     zero = ln.splat(0, like.dtype)
     pivot = pivot * scale
@@ -46,29 +47,29 @@ def find_turn(like: Matrix, pivot: Entry, x: Entry, adds: bool) -> tuple[Turn, V
     return (mx.entry(like, 1.0 / shrink), -conjugate(s) * (1.0 / shrink), mx.entry(like, shrink), s), size > taken
 
 
-def apply_turn(turn: Turn, column: Entry, x: Entry, adds: bool) -> tuple[Entry, Entry]:
-    p, q, c, s = turn
+def apply_rotation(rotation: Rotation, column: Entry, x: Entry, adds: bool) -> tuple[Entry, Entry]:
+    p, q, c, s = rotation
     changed = add_product(p * column, q, x)
     return changed, add_product(c * x, -s, column if adds else changed)
 
 
-@stack_kernel()
+@batched_kernel()
 def change_factor(
-    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Work2[Real]
+    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Workspace
 ) -> None:
     """The transposed factor of a a* +- b b*, from the lower triangle of a."""
-    (order, _, sides) = sizes(batch, form)
+    order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work, form), order, order)
+    m = following(mx.storage(work.reals, form), order, order)
     x = following(m, order, sides)
-    fine = ln.splat(True, np.bool_)
-    peak = mx.larger_magnitude(read(m, a, number), read(x, b, number))
+    succeeded = ln.splat(True, np.bool_)
+    max_abs = mx.larger_magnitude(read(m, a, number), read(x, b, number))
     for j in span(m, 0, sides):
         for k in span(m, 0, order):
-            turn, possible = find_turn(m, m[k, k], x[k, j], adds)
-            fine &= possible
+            rotation, possible = find_rotation(m, m[k, k], x[k, j], adds)
+            succeeded &= possible
             for i in span(m, k, order):
-                m[i, k], x[i, j] = apply_turn(turn, m[i, k], x[i, j], adds)
+                m[i, k], x[i, j] = apply_rotation(rotation, m[i, k], x[i, j], adds)
     clear_below_diagonal(m.T)
     write(m.T, columns, number)
-    report(item, batch, peak, fine, INDEFINITE)
+    report(item, batch, max_abs, succeeded, INDEFINITE)

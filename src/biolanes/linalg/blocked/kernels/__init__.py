@@ -1,0 +1,1 @@
+"""Kernels in which all the lanes work on one matrix."""

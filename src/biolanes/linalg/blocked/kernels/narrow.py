@@ -1,6 +1,6 @@
 """Householder QR of one matrix whose rows are too short to fill the lanes. Its columns go across them instead.
 
-Row j of the sheet `t` is column j of the matrix. Each finished entry of R is moved out of it and leaves a zero, so
+`t` is the transpose of the matrix. Each finished entry of R is moved out of it and leaves a zero, so
 that no pass needs a mask. Row k ends as the u of the reflector I - g u u*, which is LAPACK's with another scaling.
 """
 
@@ -9,15 +9,15 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, add_product, conjugate, where
-from biolanes.linalg.blocked.kernels import views as sheets
-from biolanes.linalg.blocked.kernels.views import Sheet, load, part, spread, store
+from biolanes.linalg.blocked.kernels import views
+from biolanes.linalg.blocked.kernels.views import MatrixView, broadcast, load, part, store
 
 
 def is_narrow(rows: int, columns: int) -> bool:
     return columns <= max(2 * ln.count() - 4, 7) and rows >= 8 * (columns + 4)
 
 
-def overlap(u: Sheet, k: int, t: Sheet, j: int) -> Entry:
+def row_product(u: MatrixView, k: int, t: MatrixView, j: int) -> Entry:
     """The product of row k's conjugate with row j, in every lane."""
     w = x = y = z = mx.entry(t.kind, 0.0)
     step = ln.count()
@@ -32,54 +32,58 @@ def overlap(u: Sheet, k: int, t: Sheet, j: int) -> Entry:
     w = (w + x) + (y + z)
     real = ln.total(mx.real(w))
     imaginary = ln.total(mx.imaginary(w))
-    return sheets.joined(t.kind, ln.splat(real, t.kind.dtype), ln.splat(imaginary, t.kind.dtype))
+    return views.joined(t.kind, ln.splat(real, t.kind.dtype), ln.splat(imaginary, t.kind.dtype))
 
 
-def reflect(u: Sheet, k: int, g: Entry, t: Sheet, j: int) -> None:
-    factor = -g * overlap(u, k, t, j)
+def reflect(u: MatrixView, k: int, g: Entry, t: MatrixView, j: int) -> None:
+    """Applies I - g u u* to row j of `t`, where the vector is row k of `u`."""
+    factor = -g * row_product(u, k, t, j)
     for i in range(0, t.columns, ln.count()):
         store(t, j, i, add_product(load(t, j, i), factor, load(u, k, i)))
 
 
-def exchange(m: Sheet, i: int, j: int, value: Entry) -> Entry:
+def exchange(m: MatrixView, i: int, j: int, value: Entry) -> Entry:
     """Sets one entry, and returns what it was."""
-    before = spread(m, i, j)
+    before = broadcast(m, i, j)
     first = j & -ln.count()
     store(m, i, first, where(ln.iota(np.int32) == j - first, value, load(m, i, first)))
     return before
 
 
-def triangularise(t: Sheet, r: Sheet, gs: Sheet) -> None:
-    """Takes a step for each row of `r`, which gets R, and of `gs`. Further rows of `t` keep their residuals."""
+def triangularise(t: MatrixView, r: MatrixView, scales: MatrixView) -> None:
+    """Takes one step for each row of `r`, which gets R. `scales` gets each reflector's g.
+
+    Any further rows of `t` are right-hand sides, and are left with their residuals.
+    """
     zero = mx.entry(t.kind, 0.0)
-    sheets.set_diagonal(r, 0.0)
+    views.set_diagonal(r, 0.0)
     for k in range(r.rows):
         alpha = exchange(t, k, k, zero)
         shrink = ln.splat(1, t.kind.dtype)
         for attempt in range(3):
-            tail = mx.add_square(mx.real(overlap(t, k, t, k)), mx.imaginary(alpha))
-            boost = sheets.boost_for(t, mx.add_square(tail, mx.real(alpha)))
+            tail = mx.add_square(mx.real(row_product(t, k, t, k)), mx.imaginary(alpha))
+            boost = views.boost_for(t, mx.add_square(tail, mx.real(alpha)))
             if attempt == 2 or ln.all_of(boost == 1):
                 break
-            sheets.scale(part(t, k, 0, 1, t.columns), boost)
+            views.scale(part(t, k, 0, 1, t.columns), boost)
             alpha = alpha * boost
             shrink = shrink / boost
-        beta, inverse = sheets.reflector(alpha, tail)
+        beta, inverse = views.reflector(alpha, tail)
         g = where(tail > 0, -conjugate(inverse) * (1.0 / beta), 0.0)
         exchange(t, k, k, alpha - beta)
         exchange(r, k, k, mx.entry(t.kind, beta * shrink))
-        store(gs, k, 0, g)
+        store(scales, k, 0, g)
         for j in range(k + 1, t.rows):
             reflect(t, k, conjugate(g), t, j)
             exchange(r, k, j, exchange(t, j, k, zero))
 
 
-def form_product(t: Sheet, gs: Sheet, q: Sheet) -> None:
+def form_product(t: MatrixView, scales: MatrixView, q: MatrixView) -> None:
     """Sets the rows of `q` to the first columns of Q. There are no more of them than reflectors."""
     for k in range(q.rows - 1, -1, -1):
-        factor = -load(gs, k, 0) * conjugate(spread(t, k, k))
+        factor = -load(scales, k, 0) * conjugate(broadcast(t, k, k))
         for i in range(0, t.columns, ln.count()):
             store(q, k, i, factor * load(t, k, i))
-        exchange(q, k, k, spread(q, k, k) + 1.0)
+        exchange(q, k, k, broadcast(q, k, k) + 1.0)
         for j in range(k + 1, q.rows):
-            reflect(t, k, load(gs, k, 0), q, j)
+            reflect(t, k, load(scales, k, 0), q, j)

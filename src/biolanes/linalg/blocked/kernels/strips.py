@@ -1,4 +1,4 @@
-"""The steps of `row_systems.py` on parts of one large sheet, so that threads can share it.
+"""The steps of `systems.py` on parts of one large matrix, so that threads can share it.
 
 A tile is a block of `width` columns. One launch applies one panel, and the item that has the next panel's tile goes
 first and factors it, while the others are still at work.
@@ -12,16 +12,16 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Matrix
-from biolanes.linalg.blocked.kernels import views as sheets
+from biolanes.linalg.blocked.kernels import views
 from biolanes.linalg.blocked.kernels.systems import eliminate, factor_definite, swap_rows
 from biolanes.linalg.blocked.kernels.views import (
-    Sheet,
+    MatrixView,
+    adjoint,
+    blocked_kernel,
     flipped,
     part,
-    sheet_kernel,
     substitute,
     subtract,
-    turned,
     upside_down,
 )
 
@@ -30,7 +30,7 @@ ROWS_IN_CACHE = 192
 
 
 class Stored(NamedTuple):
-    """The memory of a sheet. A row has `pitch` reals, and then as many for its imaginary parts if it is complex."""
+    """A matrix in memory. A row has `pitch` reals, and then as many for its imaginary parts if it is complex."""
 
     data: Array1[Real]  # type: ignore[valid-type]
     rows: int
@@ -38,27 +38,27 @@ class Stored(NamedTuple):
     pitch: int
 
 
-def sheet_of(kind: Matrix, stored: Stored) -> Sheet:
-    return Sheet(
+def view_of(kind: Matrix, stored: Stored) -> MatrixView:
+    return MatrixView(
         kind, stored.data, 0, stored.pitch * mx.parts(kind), 1, stored.pitch, stored.rows, stored.columns, False
     )
 
 
-def beneath(m: Sheet) -> Sheet:
-    """It may lie outside the matrix, so it is only for prefetching."""
+def beneath(m: MatrixView) -> MatrixView:
+    """The block of the same size below `m`. It may lie outside the matrix, so it is only for prefetching."""
     return part(m, m.rows, 0, m.rows, m.columns)
 
 
-def prefetch_row(m: Sheet, i: int) -> None:
+def prefetch_row(m: MatrixView, i: int) -> None:
     for j in range(0, m.columns, ln.count()):
         for plane in range(mx.parts(m.kind)):
-            ln.prefetch(m.data, sheets.place(m, i, j) + plane * m.imaginary)
+            ln.prefetch(m.data, views.offset(m, i, j) + plane * m.imaginary)
 
 
-def subtract_ahead(c: Sheet, a: Sheet, b: Sheet, coming: Sheet, also: Sheet) -> None:
+def subtract_ahead(c: MatrixView, a: MatrixView, b: MatrixView, coming: MatrixView, also: MatrixView) -> None:
     """`c -= a @ b`, while the next product's new operands are fetched from memory, or from another core."""
     row = 0
-    height = sheets.tile_height(c.kind)
+    height = views.tile_height(c.kind)
     for j in range(0, c.columns, 2 * ln.count()):
         for i in range(0, c.rows, height):
             if row < coming.rows:
@@ -69,10 +69,13 @@ def subtract_ahead(c: Sheet, a: Sheet, b: Sheet, coming: Sheet, also: Sheet) -> 
             subtract(tile, part(a, i, 0, height, a.columns), part(b, 0, j, b.rows, tile.columns), False, False)
 
 
-@sheet_kernel
+@blocked_kernel
 def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps: Array1[np.int32]) -> None:
-    """Applies a panel to every other tile. Panel -1 starts it off. A swap counts from its panel's first row."""
-    m = sheet_of(mx.storage(stored.data, form), stored)
+    """Applies a panel to every other tile. Panel -1 only factors the first tile.
+
+    A swap is counted from the first row of its panel.
+    """
+    m = view_of(mx.storage(stored.data, form), stored)
     column = (panel + 1 + item) % -(-m.columns // width) * width
     tile = part(m, 0, column, m.rows, min(width, m.columns - column))
     first = max(panel, 0) * width
@@ -93,10 +96,10 @@ def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps:
         eliminate(part(tile, last, 0, m.rows - last, tile.columns), swaps[last:])
 
 
-@sheet_kernel
+@blocked_kernel
 def cholesky_step(item: int, form: int, stored: Stored, panel: int, width: int, failed: Array1[np.int32]) -> None:
-    """Finishes the panel's rows of U in the tiles to its right; in the first of them, also the next corner."""
-    m = sheet_of(mx.storage(stored.data, form), stored)
+    """Finishes the panel's rows of U in the tiles to its right. The first item also factors the next diagonal block."""
+    m = view_of(mx.storage(stored.data, form), stored)
     column = (panel + 1 + item) * width
     tile = part(m, 0, column, m.rows, min(width, m.columns - column))
     for first in range(max(panel, 0) * width, (panel + 1 + (item == 0)) * width, width):
@@ -105,14 +108,14 @@ def cholesky_step(item: int, form: int, stored: Stored, panel: int, width: int, 
         for k in range(0, first, width):
             left = part(m, k, first, width, rows)
             right = part(tile, k, 0, width, tile.columns)
-            subtract_ahead(block, turned(left, True), right, beneath(left), beneath(right))
+            subtract_ahead(block, adjoint(left), right, beneath(left), beneath(right))
         if first < column:
-            substitute(turned(part(m, first, first, rows, rows), True), block, False)
+            substitute(adjoint(part(m, first, first, rows, rows)), block, False)
         elif not factor_definite(block):
             failed[0] = 1
 
 
-def substitute_by_blocks(lower: Sheet, b: Sheet, unit: bool) -> None:
+def substitute_by_blocks(lower: MatrixView, b: MatrixView, unit: bool) -> None:
     for i in range(0, b.rows, ROWS_IN_CACHE):
         rows = min(ROWS_IN_CACHE, b.rows - i)
         block = part(b, i, 0, rows, b.columns)
@@ -123,16 +126,18 @@ def substitute_by_blocks(lower: Sheet, b: Sheet, unit: bool) -> None:
         substitute(part(lower, i, i, rows, rows), block, unit)
 
 
-@sheet_kernel
-def solve_tile(item: int, form: int, factors: Stored, sides: Stored, width: int, definite: bool, zeros: bool) -> None:
-    """Solves with L U or with U* U for one tile of the sides. With `zeros`, those are a lower triangle."""
+@blocked_kernel
+def solve_tile(
+    item: int, form: int, factors: Stored, sides: Stored, width: int, definite: bool, is_triangle: bool
+) -> None:
+    """Solves with L U or with U* U for one tile of the sides. `is_triangle` says they are lower triangular."""
     kind = mx.storage(factors.data, form)
-    m = sheet_of(kind, factors)
-    b = sheet_of(kind, sides)
+    m = view_of(kind, factors)
+    b = view_of(kind, sides)
     tile = part(b, 0, item * width, b.rows, min(width, b.columns - item * width))
-    first = item * width * zeros
+    first = item * width if is_triangle else 0
     corner = part(m, first, first, m.rows - first, m.rows - first)
     for upper in range(2):
-        lower = flipped(m) if upper else turned(corner, True) if definite else corner
+        lower = flipped(m) if upper else adjoint(corner) if definite else corner
         rest = upside_down(tile) if upper else part(tile, first, 0, corner.rows, tile.columns)
         substitute_by_blocks(lower, rest, not upper and not definite)

@@ -1,37 +1,39 @@
-"""The kernels of `systems.py` for one matrix at a time, with its rows across the lanes."""
+"""The kernels of `batched.kernels.systems`, for one matrix at a time, with its rows across the lanes."""
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Vector, Work1
+from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import add_product, conjugate, where
-from biolanes.linalg.batched.kernels.stacks import INDEFINITE, SINGULAR, Batch, Source
+from biolanes.linalg.batched.kernels.stacks import Batch, Source
 from biolanes.linalg.batched.kernels.systems import multiply_in, quotient, shift_into_range, write_determinant
-from biolanes.linalg.blocked.kernels import narrow
-from biolanes.linalg.blocked.kernels import views as sheets
+from biolanes.linalg.blocked.kernels import narrow, views
 from biolanes.linalg.blocked.kernels.views import (
-    Sheet,
+    MatrixView,
+    Workspace,
+    adjoint,
     after,
+    blocked_kernel,
+    broadcast,
+    first_view,
     flipped,
-    given,
     load,
+    operand,
     part,
     read,
     report,
     scale,
-    sheet_kernel,
-    spread,
     store,
     substitute,
-    turned,
+    transposed,
     upside_down,
-    workspace,
     write,
 )
+from biolanes.linalg.errors import INDEFINITE, SINGULAR
 
 
-def swap_rows(m: Sheet, i: int, other: int) -> None:
+def swap_rows(m: MatrixView, i: int, other: int) -> None:
     if other != i:
         for j in range(0, m.columns, ln.count()):
             held = load(m, i, j)
@@ -39,37 +41,46 @@ def swap_rows(m: Sheet, i: int, other: int) -> None:
             store(m, other, j, held)
 
 
-def eliminate_panel(m: Sheet, first: int, swaps: Array1[np.int32]) -> None:
-    """The steps of one vector of columns. Each pass also finds, in every lane, where its largest magnitude is."""
+def eliminate_panel(m: MatrixView, first: int, swaps: Array1[np.int32]) -> None:
+    """LU of the one vector of columns from `first` on.
+
+    Each pass down the rows also finds, in every lane, the largest magnitude (`best`) and its row (`at`), which give
+    the next pivot.
+    """
     lane = ln.iota(m.kind.dtype) + first
     best = lane * 0
     at = lane * 0 + first
     number = lane * 0 + first
     for i in range(first, m.rows):
         size = mx.magnitude(load(m, i, first))
-        best, at, number = ln.maximum(size, best), ln.select(size > best, number, at), number + 1
+        at = ln.select(size > best, number, at)
+        best = ln.maximum(size, best)
+        number = number + 1
     for k in range(first, min(first + ln.count(), m.rows, m.columns)):
         swaps[k] = int(ln.extract(at, k - first))
         swap_rows(m, k, swaps[k])
-        pivot = spread(m, k, k)
+        pivot = broadcast(m, k, k)
         own = lane == k
         later = lane > k
         inverse = where(mx.magnitude(pivot) >= mx.tiny(m.kind), mx.reciprocal(pivot), 0.0)
         row = where(later, -load(m, k, first), 0.0)
         best = ln.splat(0, m.kind.dtype)
-        at = number = best + (k + 1)
+        at = best + (k + 1)
+        number = at
         for i in range(k + 1, m.rows):
-            factor = quotient(spread(m, i, k), pivot, inverse)
+            factor = quotient(broadcast(m, i, k), pivot, inverse)
             values = add_product(load(m, i, first), factor, row)
             store(m, i, first, where(own, factor, values))
             size = mx.magnitude(values)
-            best, at, number = ln.maximum(size, best), ln.select(size > best, number, at), number + 1
+            at = ln.select(size > best, number, at)
+            best = ln.maximum(size, best)
+            number = number + 1
 
 
-def eliminate(m: Sheet, swaps: Array1[np.int32]) -> None:
+def eliminate(m: MatrixView, swaps: Array1[np.int32]) -> None:
     """Left-looking LU with partial pivoting, in place."""
     for first in range(0, m.columns, ln.count()):
-        start, width = sheets.strip_at(m, first)
+        start, width = views.strip_at(m, first)
         if first and start < m.rows:
             rows = m.rows - start
             lower = part(m, start, start, rows, min(first - start, rows))
@@ -77,30 +88,30 @@ def eliminate(m: Sheet, swaps: Array1[np.int32]) -> None:
         eliminate_panel(m, first, swaps)
 
 
-def eliminate_in_range(m: Sheet, peak: Vector, swaps: Array1[np.int32]) -> Vector:
-    """Of `m` times 2 ** e. Returns e."""
-    shift = shift_into_range(m.kind, peak)
+def eliminate_in_range(m: MatrixView, max_abs: Vector, swaps: Array1[np.int32]) -> Vector:
+    """Factors `m` times 2 ** e, where e keeps the pivots in range, and returns e."""
+    shift = shift_into_range(m.kind, max_abs)
     scale(m, mx.two_to(shift))
     eliminate(m, swaps)
     return shift
 
 
-def room_for_swaps(m: Sheet) -> Array1[np.int32]:
-    """Behind the last sheet."""
+def room_for_swaps(m: MatrixView) -> Array1[np.int32]:
+    """The rest of the workspace as integers. `m` must be the last matrix in it."""
     return ln.view_as(m.data[m.first + m.rows * m.row_step :], np.int32)
 
 
-@sheet_kernel
-def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work1[Real]) -> None:
+@blocked_kernel
+def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1 b."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(workspace(kind, work), order, order)
+    m = after(first_view(kind, work), order, order)
     right = after(m, order, batch.sides)
     swaps = room_for_swaps(right)
-    peak = read(m, given(kind, a, item, order, order))
-    checked = ln.maximum(peak, read(right, given(kind, b, item, order, batch.sides)))
-    scale(right, mx.two_to(eliminate_in_range(m, peak, swaps)))
+    max_abs = read(m, operand(kind, a, item, order, order))
+    checked = ln.maximum(max_abs, read(right, operand(kind, b, item, order, batch.sides)))
+    scale(right, mx.two_to(eliminate_in_range(m, max_abs, swaps)))
     for k in range(order):
         swap_rows(right, k, swaps[k])
     substitute(m, right, True)
@@ -108,75 +119,75 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
     report(item, batch, checked, write(right, x, item), SINGULAR)
 
 
-@sheet_kernel
-def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Work1[Real]) -> None:
+@blocked_kernel
+def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
     """x = U^-1 L^-1 P. With the swaps left to the end, a third of the work with L's zeros is saved."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(workspace(kind, work), order, order)
+    m = after(first_view(kind, work), order, order)
     inverse = after(m, order, order)
     swaps = room_for_swaps(inverse)
-    peak = read(m, given(kind, a, item, order, order))
-    shift = eliminate_in_range(m, peak, swaps)
-    sheets.invert_lower(m, inverse, True)
+    max_abs = read(m, operand(kind, a, item, order, order))
+    shift = eliminate_in_range(m, max_abs, swaps)
+    views.invert_lower(m, inverse, True)
     substitute(flipped(m), upside_down(inverse), False)
     scale(inverse, mx.two_to(shift))
     columns = swaps[order:]
-    out = sheets.result(inverse, x, item)
+    out = views.output(inverse, x, item)
     for k in range(order):
         columns[k] = k
     for k in range(order - 1, -1, -1):
         columns[k], columns[swaps[k]] = columns[swaps[k]], columns[k]
     for i in range(order):
         for j in range(order):
-            to = sheets.place(out, i, j)
-            at = sheets.place(inverse, i, columns[j])
+            to = views.offset(out, i, j)
+            at = views.offset(inverse, i, columns[j])
             for plane in range(mx.parts(kind)):
-                x[to + plane] = work[at + plane * inverse.imaginary]
-    report(item, batch, peak, ln.all_of(sheets.peak_of(out) < np.inf), SINGULAR)
+                x[to + plane] = work.reals[at + plane * inverse.imaginary]
+    report(item, batch, max_abs, ln.all_of(views.max_abs_of(out) < np.inf), SINGULAR)
 
 
-@sheet_kernel
+@blocked_kernel
 def lu(
-    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Work1[Real]
+    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Workspace
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     steps = min(batch.rows, batch.columns)
-    m = after(workspace(kind, work), batch.rows, batch.columns)
-    peak = read(m, given(kind, a, item, m.rows, m.columns))
-    shift = eliminate_in_range(m, peak, swaps[item * steps :])
+    m = after(first_view(kind, work), batch.rows, batch.columns)
+    max_abs = read(m, operand(kind, a, item, m.rows, m.columns))
+    shift = eliminate_in_range(m, max_abs, swaps[item * steps :])
     for i in range(steps if ln.any_of(shift != 0) else 0):
         for j in range(0, m.columns, ln.count()):
             store(m, i, j, load(m, i, j) * ln.select(ln.iota(kind.dtype) >= i - j, mx.two_to(-shift), 1.0))
-    report(item, batch, peak, write(m, factors, item), SINGULAR)
+    report(item, batch, max_abs, write(m, factors, item), SINGULAR)
 
 
-@sheet_kernel
+@blocked_kernel
 def determinant(
-    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Work1[Real]
+    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Workspace
 ) -> None:
     """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(workspace(kind, work), order, order)
+    m = after(first_view(kind, work), order, order)
     swaps = room_for_swaps(m)
-    peak = read(m, given(kind, a, item, order, order))
-    exponent = -eliminate_in_range(m, peak, swaps) * order
+    max_abs = read(m, operand(kind, a, item, order, order))
+    exponent = -eliminate_in_range(m, max_abs, swaps) * order
     mantissa = mx.entry(kind, 1.0)
     for k in range(order):
-        mantissa, exponent = multiply_in(mantissa, exponent, spread(m, k, k) * (1.0 if swaps[k] == k else -1.0))
+        mantissa, exponent = multiply_in(mantissa, exponent, broadcast(m, k, k) * (1.0 if swaps[k] == k else -1.0))
     write_determinant(kind, mantissa, exponent, values, logarithms, ln.splat(item, np.int64))
-    report(item, batch, peak, ln.all_of(mx.magnitude(mantissa) < np.inf), SINGULAR)
+    report(item, batch, max_abs, ln.all_of(mx.magnitude(mantissa) < np.inf), SINGULAR)
 
 
-def factor_definite(m: Sheet) -> bool:
+def factor_definite(m: MatrixView) -> bool:
     """Makes the upper triangle U, with m = U* U, and clears the lower. Returns whether all pivots are positive."""
     for first in range(0, m.rows, 2 * ln.count()):
         last = min(first + 2 * ln.count(), m.rows)
-        substitute(turned(part(m, 0, 0, first, last), True), part(m, 0, first, last, last - first), False)
+        substitute(adjoint(part(m, 0, 0, first, last)), part(m, 0, first, last, last - first), False)
         for k in range(first, last):
-            pivot = mx.real(spread(m, k, k))
+            pivot = mx.real(broadcast(m, k, k))
             if not ln.all_of(pivot > 0):
                 return False
             root = ln.sqrt(pivot)
@@ -188,54 +199,52 @@ def factor_definite(m: Sheet) -> bool:
                 row = where(lane > k, load(m, k, j) * (1.0 / root), ln.select(lane == k, root, 0.0))
                 store(m, k, j, row)
                 for i in range(k + 1, min(j + ln.count(), last)):
-                    store(m, i, j, add_product(load(m, i, j), -conjugate(spread(m, k, i)), row))
+                    store(m, i, j, add_product(load(m, i, j), -conjugate(broadcast(m, k, i)), row))
     return True
 
 
-@sheet_kernel
-def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Work1[Real]) -> None:
-    """a = lower lower*. It is the transposes that are worked on."""
-    kind = mx.storage(work, form)
+@blocked_kernel
+def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Workspace) -> None:
+    """a = lower lower*. The work is done on the transposes, whose rows are the columns of `lower`."""
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(workspace(kind, work), order, order)
-    peak = read(m, turned(given(kind, a, item, order, order), False))
-    report(item, batch, peak, factor_definite(m), INDEFINITE)
-    sheets.copy(sheets.result(m, lower, item), turned(m, False))
+    m = after(first_view(kind, work), order, order)
+    max_abs = read(m, transposed(operand(kind, a, item, order, order)))
+    report(item, batch, max_abs, factor_definite(m), INDEFINITE)
+    views.copy(views.output(m, lower, item), transposed(m))
 
 
-@sheet_kernel
-def solve_definite(
-    item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Work1[Real]
-) -> None:
+@blocked_kernel
+def solve_definite(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1 b, by Cholesky."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(workspace(kind, work), order, order)
+    m = after(first_view(kind, work), order, order)
     right = after(m, order, batch.sides)
-    peak = read(m, turned(given(kind, a, item, order, order), True))
-    peak = ln.maximum(peak, read(right, given(kind, b, item, order, batch.sides)))
+    max_abs = read(m, adjoint(operand(kind, a, item, order, order)))
+    max_abs = ln.maximum(max_abs, read(right, operand(kind, b, item, order, batch.sides)))
     definite = factor_definite(m)
-    substitute(turned(m, True), right, False)
+    substitute(adjoint(m), right, False)
     substitute(flipped(m), upside_down(right), False)
-    report(item, batch, peak, write(right, x, item) and definite, INDEFINITE)
+    report(item, batch, max_abs, write(right, x, item) and definite, INDEFINITE)
 
 
-def substitute_vector(m: Sheet, b: Sheet, x: Sheet, lower: bool, unit: bool) -> None:
+def substitute_vector(m: MatrixView, b: MatrixView, x: MatrixView, lower: bool, unit: bool) -> None:
     """Sets the row `x`, for a real matrix with contiguous rows, in one pass over it.
 
     Whole rows are multiplied by x, zeros included, so that NaN or infinity in the other triangle shows in x too.
     """
-    sheets.set_diagonal(x, 0.0)
+    views.set_diagonal(x, 0.0)
     whole = (m.columns - 1) & -ln.count()
     for step in range(m.rows):
         i = step if lower else m.rows - 1 - step
-        rest = ln.load(m.data, sheets.place(m, i, whole), ln.iota(np.int32) < m.columns - whole)
+        rest = ln.load(m.data, views.offset(m, i, whole), ln.iota(np.int32) < m.columns - whole)
         last = ln.splat(ln.total(rest * mx.real(load(x, 0, whole))), m.kind.dtype)
-        value = spread(b, i, 0) - narrow.overlap(m, i, part(x, 0, 0, 1, whole), 0) - last
-        narrow.exchange(x, 0, i, value if unit else value * mx.reciprocal(spread(m, i, i)))
+        value = broadcast(b, i, 0) - narrow.row_product(m, i, part(x, 0, 0, 1, whole), 0) - last
+        narrow.exchange(x, 0, i, value if unit else value * mx.reciprocal(broadcast(m, i, i)))
 
 
-@sheet_kernel
+@blocked_kernel
 def solve_triangular(
     item: int,
     form: int,
@@ -245,20 +254,20 @@ def solve_triangular(
     x: Array1[Real],
     lower: bool,
     unit: bool,
-    work: Work1[Real],
+    work: Workspace,
 ) -> None:
     """x = a^-1 b, from one triangle of a, which is used where it lies."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = given(kind, a, item, order, order)
-    right = after(workspace(kind, work), order, batch.sides)
+    m = operand(kind, a, item, order, order)
+    right = after(first_view(kind, work), order, batch.sides)
     if batch.sides == 1 and mx.parts(kind) == 1 and m.column_step == 1 and order >= 256:
-        found = after(workspace(kind, work), 1, order)
-        side = given(kind, b, item, order, 1)
+        found = after(first_view(kind, work), 1, order)
+        side = operand(kind, b, item, order, 1)
         substitute_vector(m, side, found, lower, unit)
         if write(found, x, item):
             batch.status[item] = 0
             return
-    peak = ln.maximum(sheets.peak_of(m), read(right, given(kind, b, item, order, batch.sides)))
+    max_abs = ln.maximum(views.max_abs_of(m), read(right, operand(kind, b, item, order, batch.sides)))
     substitute(m if lower else flipped(m), right if lower else upside_down(right), unit)
-    report(item, batch, peak, write(right, x, item), SINGULAR)
+    report(item, batch, max_abs, write(right, x, item), SINGULAR)

@@ -1,35 +1,46 @@
-"""The kernel of `updating.py` for one factor at a time, with its columns across the lanes."""
+"""The kernel of `batched.kernels.updating`, for one factor at a time, with its columns across the lanes."""
 
 from biolanes import lanes as ln
-from biolanes.lanes import Array1, Real, Work1
+from biolanes.lanes import Array1, Real
 from biolanes.lanes import matrices as mx
-from biolanes.linalg.batched.kernels.stacks import INDEFINITE, Batch, Source
-from biolanes.linalg.batched.kernels.updating import apply_turn, find_turn
-from biolanes.linalg.blocked.kernels import views as sheets
-from biolanes.linalg.blocked.kernels.views import after, given, load, read, sheet_kernel, spread, store, turned
+from biolanes.linalg.batched.kernels.stacks import Batch, Source
+from biolanes.linalg.batched.kernels.updating import apply_rotation, find_rotation
+from biolanes.linalg.blocked.kernels import views
+from biolanes.linalg.blocked.kernels.views import (
+    Workspace,
+    after,
+    blocked_kernel,
+    broadcast,
+    load,
+    operand,
+    read,
+    store,
+    transposed,
+)
+from biolanes.linalg.errors import INDEFINITE
 
 
-@sheet_kernel
+@blocked_kernel
 def change_factor(
-    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Work1[Real]
+    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Workspace
 ) -> None:
     """The transposed factor of a a* +- b b*, from the lower triangle of a."""
-    kind = mx.storage(work, form)
+    kind = mx.storage(work.reals, form)
     order = batch.rows
-    fine = True
-    m = after(sheets.workspace(kind, work), order, order)
+    succeeded = True
+    m = after(views.first_view(kind, work), order, order)
     x = after(m, batch.sides, order)
-    peak = read(m, turned(given(kind, a, item, order, order), False))
-    peak = ln.maximum(peak, read(x, turned(given(kind, b, item, order, batch.sides), False)))
+    max_abs = read(m, transposed(operand(kind, a, item, order, order)))
+    max_abs = ln.maximum(max_abs, read(x, transposed(operand(kind, b, item, order, batch.sides))))
     for k in range(order):
         for i in range(x.rows):
-            turn, possible = find_turn(kind, spread(m, k, k), spread(x, i, k), adds)
-            fine &= ln.all_of(possible)
+            rotation, possible = find_rotation(kind, broadcast(m, k, k), broadcast(x, i, k), adds)
+            succeeded &= ln.all_of(possible)
             for j in range(k & -ln.count(), order, ln.count()):
-                column, rest = apply_turn(turn, load(m, k, j), load(x, i, j), adds)
+                column, rest = apply_rotation(rotation, load(m, k, j), load(x, i, j), adds)
                 store(m, k, j, column)
                 store(x, i, j, rest)
         for j in range(0, k, ln.count()):
             store(m, k, j, mx.where(ln.iota(kind.dtype) >= k - j, load(m, k, j), 0.0))
-    sheets.copy(sheets.result(m, columns, item), m)
-    sheets.report(item, batch, peak, fine, INDEFINITE)
+    views.copy(views.output(m, columns, item), m)
+    views.report(item, batch, max_abs, succeeded, INDEFINITE)

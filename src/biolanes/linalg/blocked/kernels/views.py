@@ -5,27 +5,51 @@ factorizations go strip by strip, and spend their time in `subtract`.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
-from biolanes.lanes.matrices import COMPLEX, Entry, Matrix, add_product, following, span
-from biolanes.linalg.batched.kernels.stacks import NOT_FINITE, TILE_FORM, Batch, Source
+from biolanes.lanes.matrices import COMPLEX, ORDER, Entry, Matrix, add_product, following
+from biolanes.linalg.batched.kernels.stacks import Batch, Source
+from biolanes.linalg.errors import NOT_FINITE
+
+TILE_FORM = 4 * ORDER
+"""The form (see `lanes.matrices`) whose registers have room for a tile of the product."""
 
 
-def sheet_kernel(function: Callable[..., None]) -> Any:
-    """Declares a kernel whose item is one matrix. It takes the arguments of its namesake for the lanes."""
+def form_of(dtype: np.dtype[Any]) -> int:
+    return TILE_FORM + COMPLEX if dtype.kind == "c" else TILE_FORM
+
+
+def blocked_kernel(function: Callable[..., None]) -> Any:
+    """Declares a kernel whose item is one matrix. It takes the arguments of the batched kernel of the same name."""
     return ln.kernel(lanes=Real, cpu_only=True, constants={"form": (TILE_FORM, TILE_FORM + COMPLEX)})(function)
 
 
-class Sheet(NamedTuple):
-    """Entry (i, j) is at `data[first + i * row_step + j * column_step]`, and its imaginary part `imaginary` further.
+class Workspace(NamedTuple):
+    """The memory in which a kernel lays out its matrices, one `after` another."""
 
-    `kind` is the kernel's registers, which know the type of an entry. A sheet in the workspace has a column step of 1,
-    and its rows are padded to whole vectors. Only those can be used with `load` and `store`.
+    reals: ln.Work1[Real]  # type: ignore[valid-type]
+
+    @classmethod
+    def sized(cls, entries: int, length: int, dtype: np.dtype[Any]) -> Self:
+        """For matrices with so many entries in all, and no dimension above `length`.
+
+        Padding the rows can double the entries, and add up to eight cache lines to each row.
+        """
+        parts = 2 if dtype.kind == "c" else 1
+        padding = 512 * parts // dtype.itemsize * (length + 16)
+        return cls(ln.work((2 * entries + padding) * parts))
+
+
+class MatrixView(NamedTuple):
+    """Entry (i, j) is `data[first + i * row_step + j * column_step]`, and its imaginary part lies `imaginary` further.
+
+    `kind` is the kernel's registers, which carry the type of an entry. A matrix in the workspace has a column step of
+    1, and its rows are padded to whole vectors. Only such a matrix can be used with `load` and `store`.
     """
 
     kind: Matrix
@@ -46,83 +70,93 @@ def padded(columns: int) -> int:
     return (columns + ln.count() - 1) & -ln.count()
 
 
-def workspace(kind: Matrix, work: Array1[Real]) -> Sheet:
-    """An empty sheet, for others to follow."""
-    return Sheet(kind, work, 0, 0, 1, 0, 0, 0, False)
+def first_view(kind: Matrix, work: Workspace) -> MatrixView:
+    """An empty matrix at the start of the workspace, for others to come `after`."""
+    return MatrixView(kind, work.reals, 0, 0, 1, 0, 0, 0, False)
 
 
-def after(m: Sheet, rows: int, columns: int) -> Sheet:
-    """An uninitialised sheet behind `m`. An odd number of vectors in a row spreads a column over the cache's sets."""
+def after(m: MatrixView, rows: int, columns: int) -> MatrixView:
+    """An uninitialised matrix behind `m`. An odd number of vectors in a row spreads a column over the cache's sets."""
     pitch = padded(columns) | ln.count()
     first = m.first + m.rows * m.row_step
-    return Sheet(m.kind, m.data, first, pitch * mx.parts(m.kind), 1, pitch, rows, columns, False)
+    return MatrixView(m.kind, m.data, first, pitch * mx.parts(m.kind), 1, pitch, rows, columns, False)
 
 
-def given(kind: Matrix, source: Source, item: int, rows: int, columns: int) -> Sheet:
-    return Sheet(kind, source.data, item * source.step, source.row_step, source.column_step, 1, rows, columns, False)
+def operand(kind: Matrix, source: Source, item: int, rows: int, columns: int) -> MatrixView:
+    """Matrix number `item` of an operand, where it lies."""
+    return MatrixView(
+        kind, source.data, item * source.step, source.row_step, source.column_step, 1, rows, columns, False
+    )
 
 
-def part(m: Sheet, row: int, column: int, rows: int, columns: int) -> Sheet:
-    first = place(m, row, column)
-    return Sheet(m.kind, m.data, first, m.row_step, m.column_step, m.imaginary, rows, columns, m.conjugated)
+def part(m: MatrixView, row: int, column: int, rows: int, columns: int) -> MatrixView:
+    first = offset(m, row, column)
+    return MatrixView(m.kind, m.data, first, m.row_step, m.column_step, m.imaginary, rows, columns, m.conjugated)
 
 
-def turned(m: Sheet, conjugated: bool) -> Sheet:
-    """The transpose, or the conjugate transpose."""
-    conjugated = conjugated != m.conjugated
-    return Sheet(m.kind, m.data, m.first, m.column_step, m.row_step, m.imaginary, m.columns, m.rows, conjugated)
+def transposed(m: MatrixView) -> MatrixView:
+    return MatrixView(m.kind, m.data, m.first, m.column_step, m.row_step, m.imaginary, m.columns, m.rows, m.conjugated)
 
 
-def upside_down(m: Sheet) -> Sheet:
-    first = place(m, m.rows - 1, 0)
-    return Sheet(m.kind, m.data, first, -m.row_step, m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+def conjugated_if(m: MatrixView, condition: bool) -> MatrixView:
+    conjugated = m.conjugated != condition
+    return MatrixView(m.kind, m.data, m.first, m.row_step, m.column_step, m.imaginary, m.rows, m.columns, conjugated)
 
 
-def flipped(m: Sheet) -> Sheet:
+def adjoint(m: MatrixView) -> MatrixView:
+    return conjugated_if(transposed(m), True)
+
+
+def upside_down(m: MatrixView) -> MatrixView:
+    first = offset(m, m.rows - 1, 0)
+    return MatrixView(m.kind, m.data, first, -m.row_step, m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+
+
+def flipped(m: MatrixView) -> MatrixView:
     """`m[::-1, ::-1]`, which makes an upper triangle a lower one."""
-    first = place(m, m.rows - 1, m.columns - 1)
-    return Sheet(m.kind, m.data, first, -m.row_step, -m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+    first = offset(m, m.rows - 1, m.columns - 1)
+    return MatrixView(m.kind, m.data, first, -m.row_step, -m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
 
 
 # Entries
 
 
-def place(m: Sheet, i: int, j: int) -> int:
+def offset(m: MatrixView, i: int, j: int) -> int:
     return m.first + i * m.row_step + j * m.column_step
 
 
 def joined(kind: Matrix, real: Vector, imaginary: Vector) -> Entry:
-    """An entry from its parts, through registers that are seen first as the one and then as the other."""
-    parts = mx.real_following(kind, 2, 1)
+    """An entry of this kind from its parts. A real entry leaves out the imaginary one."""
+    parts = mx.real_following(kind, 2, 1)  # the same registers are read below as one entry
     parts[0] = real
     parts[1] = imaginary
     return following(kind, 1, 1)[0]
 
 
-def spread(m: Sheet, i: int, j: int) -> Entry:
+def broadcast(m: MatrixView, i: int, j: int) -> Entry:
     """Entry (i, j) in every lane."""
-    at = place(m, i, j)
+    at = offset(m, i, j)
     other = ln.splat(m.data[at + m.imaginary * (mx.parts(m.kind) - 1)], m.kind.dtype)
     return joined(m.kind, ln.splat(m.data[at], m.kind.dtype), -other if m.conjugated else other)
 
 
-def load(m: Sheet, i: int, j: int) -> Entry:
+def load(m: MatrixView, i: int, j: int) -> Entry:
     """The entries of row i from column j on."""
     at = m.first + i * m.row_step + j
     return joined(m.kind, ln.load(m.data, at), ln.load(m.data, at + m.imaginary * (mx.parts(m.kind) - 1)))
 
 
-def store(m: Sheet, i: int, j: int, value: Entry) -> None:
+def store(m: MatrixView, i: int, j: int, value: Entry) -> None:
     at = m.first + i * m.row_step + j
     ln.store(m.data, at, mx.real(value))
     if mx.parts(m.kind) == 2:
         ln.store(m.data, at + m.imaginary, mx.imaginary(value))
 
 
-# Whole sheets
+# Whole matrices
 
 
-def set_diagonal(m: Sheet, value: float) -> None:
+def set_diagonal(m: MatrixView, value: float) -> None:
     """Makes `m` that multiple of the identity."""
     for i in range(m.rows):
         for j in range(0, m.columns, ln.count()):
@@ -130,63 +164,68 @@ def set_diagonal(m: Sheet, value: float) -> None:
             store(m, i, j, mx.entry(m.kind, one))
 
 
-def scale(m: Sheet, factor: Vector) -> None:
+def scale(m: MatrixView, factor: Vector) -> None:
     if ln.any_of(factor != 1):
         for i in range(m.rows):
             for j in range(0, m.columns, ln.count()):
                 store(m, i, j, load(m, i, j) * factor)
 
 
-def peak_of(m: Sheet) -> Vector:
+def max_abs_of(m: MatrixView) -> Vector:
     """The largest magnitude, in every lane. It is NaN or infinite if an entry is."""
     rows = m.rows
     columns = m.columns
     row_step = m.row_step
     step = m.column_step
     if step > row_step and rows > 1:
-        rows, columns, row_step, step = columns, rows, step, row_step
+        rows, columns = columns, rows
+        row_step, step = step, row_step
     planes = mx.parts(m.kind)
-    peak = ln.splat(0, m.kind.dtype)
+    max_abs = ln.splat(0, m.kind.dtype)
     other = ln.splat(0, m.kind.dtype)
     if step == planes and m.imaginary == 1:
         columns = columns * planes
         step = 1
         planes = 1
     if step == 1 and row_step == columns:
-        rows, columns = 1, rows * columns
+        columns = rows * columns
+        rows = 1
     whole = columns & -2 * ln.count() if step == 1 else 0
     for plane in range(planes if columns else 0):
         for i in range(rows):
             at = m.first + i * row_step + plane * m.imaginary
             for j in range(0, whole, 2 * ln.count()):
-                peak = mx.larger_magnitude(peak, ln.load(m.data, at + j))
+                max_abs = mx.larger_magnitude(max_abs, ln.load(m.data, at + j))
                 other = mx.larger_magnitude(other, ln.load(m.data, at + j + ln.count()))
             for j in range(whole, columns, ln.count() if step == 1 else 1):
                 inside = ln.iota(np.int32) < (columns - j if step == 1 else 1)
-                peak = mx.larger_magnitude(peak, ln.load(m.data, at + j * step, inside))
-    peak = mx.larger_magnitude(peak, other)
-    return ln.splat(ln.largest(ln.select(peak == peak, peak, np.inf)), m.kind.dtype)
+                max_abs = mx.larger_magnitude(max_abs, ln.load(m.data, at + j * step, inside))
+    max_abs = mx.larger_magnitude(max_abs, other)
+    return ln.splat(ln.largest(ln.select(max_abs == max_abs, max_abs, np.inf)), m.kind.dtype)
 
 
-def store_rows(m: Sheet, i: int, j: int, values: tuple[Vector, ...]) -> None:
+def store_rows(m: MatrixView, i: int, j: int, values: tuple[Vector, ...]) -> None:
     for t in range(len(values)):
-        ln.store(m.data, place(m, i + t, j), values[t])
+        ln.store(m.data, offset(m, i + t, j), values[t])
 
 
-def copy(target: Sheet, source: Sheet) -> None:
+def copy(target: MatrixView, source: MatrixView) -> None:
     """Sets the entries of `target`, and not its padding."""
     rows = target.rows
     columns = target.columns
     step = source.column_step
     if columns == 1 and target.row_step == 1:  # a column is quicker as a row
-        target, source, rows, columns, step = turned(target, False), turned(source, False), 1, rows, source.row_step
+        target = transposed(target)
+        source = transposed(source)
+        rows, columns = columns, rows
+        step = source.column_step
     whole = columns & -ln.count()
     inside = ln.iota(np.int32) < columns - whole
     done = 0
     if mx.parts(target.kind) == 1 and step == 1:
         for i in range(rows):
-            to = place(target, i, 0)
-            at = place(source, i, 0)
+            to = offset(target, i, 0)
+            at = offset(source, i, 0)
             for j in range(0, whole, ln.count()):
                 ln.store(target.data, to + j, ln.load(source.data, at + j))
             if whole < columns:
@@ -198,8 +237,9 @@ def copy(target: Sheet, source: Sheet) -> None:
         index = ln.iota(np.int64) * step
         for below in range(0, rows, size):
             for beyond in range(0, columns, ln.count()):
-                i, j = min(below, rows - size), min(beyond, columns - ln.count())  # the last overlap those before
-                run = source.data[place(source, i, j) :]
+                i = min(below, rows - size)  # the last block in each direction overlaps the one before it
+                j = min(beyond, columns - ln.count())
+                run = source.data[offset(source, i, j) :]
                 if size == 4:
                     store_rows(target, i, j, ln.gather_rows(run, index, 4))
                 else:
@@ -207,78 +247,81 @@ def copy(target: Sheet, source: Sheet) -> None:
     target = part(target, done, 0, rows - done, columns)
     source = part(source, done, 0, rows - done, columns)
     if target.rows > 4 * columns:
-        target = turned(target, False)
-        source = turned(source, False)
+        target = transposed(target)
+        source = transposed(source)
     for i in range(target.rows):
-        for j in span(mx.storage(target.data, 0), 0, target.columns):
-            to = place(target, i, j)
-            at = place(source, i, j)
+        for j in ln.rolled(0, target.columns):
+            to = offset(target, i, j)
+            at = offset(source, i, j)
             target.data[to] = source.data[at]
             if mx.parts(target.kind) == 2:
                 other = source.data[at + source.imaginary]
                 target.data[to + target.imaginary] = -other if source.conjugated else other
 
 
-def clear_padding(m: Sheet) -> None:
+def clear_padding(m: MatrixView) -> None:
     if m.columns < padded(m.columns):
         for i in range(m.rows):
             store(m, i, m.columns & -ln.count(), mx.entry(m.kind, 0.0))
 
 
-def read(m: Sheet, source: Sheet) -> Vector:
-    """Fills `m`, and returns `peak_of` it."""
+def read(m: MatrixView, source: MatrixView) -> Vector:
+    """Fills `m`, and returns its largest magnitude."""
     clear_padding(m)
     copy(m, source)
-    return peak_of(part(m, 0, 0, m.rows, padded(m.columns)))
+    return max_abs_of(part(m, 0, 0, m.rows, padded(m.columns)))
 
 
-def result(m: Sheet, out: Array1[Real], item: int) -> Sheet:
-    """A matrix of m's shape in a contiguous stack."""
+def output(m: MatrixView, out: Array1[Real], item: int) -> MatrixView:
+    """Matrix number `item` of a contiguous stack of matrices with the shape of `m`."""
     step = mx.parts(m.kind)
-    return Sheet(m.kind, out, item * m.rows * m.columns * step, m.columns * step, step, 1, m.rows, m.columns, False)
+    return MatrixView(
+        m.kind, out, item * m.rows * m.columns * step, m.columns * step, step, 1, m.rows, m.columns, False
+    )
 
 
-def write_turned(m: Sheet, out: Array1[Real], item: int) -> None:
-    """Stores the transpose of a sheet with few rows."""
-    target = result(turned(m, False), out, item)
+def write_transposed(m: MatrixView, out: Array1[Real], item: int) -> None:
+    """Stores the transpose of a view with few rows."""
+    target = output(transposed(m), out, item)
     size = 4 if m.rows >= 4 else 2
     whole = m.columns & -ln.count() if mx.parts(m.kind) == 1 and m.rows > 1 else 0
     index = ln.iota(np.int64) * m.rows
     for j in range(0, whole, ln.count()):
         for below in range(0, m.rows, size):
             i = min(below, m.rows - size)
-            run = out[place(target, j, i) :]
+            run = out[offset(target, j, i) :]
             pair = (mx.real(load(m, i, j)), mx.real(load(m, i + 1, j)))
             if size == 4:
                 ln.scatter_rows(run, index, (pair[0], pair[1], mx.real(load(m, i + 2, j)), mx.real(load(m, i + 3, j))))
             else:
                 ln.scatter_rows(run, index, pair)
     rest = m.columns - whole
-    copy(part(target, whole, 0, rest, m.rows), turned(part(m, 0, whole, m.rows, rest), False))
+    copy(part(target, whole, 0, rest, m.rows), transposed(part(m, 0, whole, m.rows, rest)))
 
 
-def write(m: Sheet, out: Array1[Real], item: int) -> bool:
+def write(m: MatrixView, out: Array1[Real], item: int) -> bool:
     """Stores `m` in a contiguous stack, and returns whether it is finite."""
-    target = result(m, out, item)
+    target = output(m, out, item)
     copy(target, m)
-    return ln.all_of(peak_of(target) < np.inf)
+    return ln.all_of(max_abs_of(target) < np.inf)
 
 
-def report(item: int, batch: Batch, peak: Vector, fine: bool, otherwise: int) -> None:
-    batch.status[item] = (0 if fine else otherwise) if ln.all_of(peak < np.inf) else NOT_FINITE
+def report(item: int, batch: Batch, max_abs: Vector, succeeded: bool, otherwise: int) -> None:
+    """Sets the matrix's status, from the largest magnitude of its input and from whether the routine succeeded."""
+    batch.status[item] = (0 if succeeded else otherwise) if ln.all_of(max_abs < np.inf) else NOT_FINITE
 
 
 # Reflectors
 
 
-def boost_for(m: Sheet, square: Vector) -> Vector:
-    """1, or a factor for a column whose squares may have lost digits to underflow. Two boosts are always enough."""
+def boost_for(m: MatrixView, square: Vector) -> Vector:
+    """The factor for a column whose squares may have lost digits to underflow, or 1. Two boosts are always enough."""
     small = ln.sqrt(ln.splat(mx.tiny(m.kind), m.kind.dtype))
     return ln.select(square < small, 1.0 / small, 1.0)
 
 
 def reflector(alpha: Entry, tail: Vector) -> tuple[Vector, Entry]:
-    """LAPACK's beta and 1 / (alpha - beta), given the squared length of all but alpha's real part. It may be 0."""
+    """LAPACK's beta, and 1 / (alpha - beta). `tail` is the squared length of all but alpha's real part."""
     length = ln.sqrt(mx.add_square(tail, mx.real(alpha)))
     beta = ln.select(tail > 0, -ln.copysign(length, mx.real(alpha)), mx.real(alpha))
     return beta, mx.where(tail > 0, mx.reciprocal(alpha - beta), 0.0)
@@ -288,41 +331,46 @@ def reflector(alpha: Entry, tail: Vector) -> tuple[Vector, Entry]:
 
 
 def tile_height(kind: Matrix) -> int:
-    """So many rows of two vectors fill half of the registers. It divides the number of lanes."""
+    """The rows in a tile. At two vectors a row they fill half of the registers, and they divide the lanes."""
     return ln.count() // (1 if mx.epsilon(kind) < 1e-10 else 2) // mx.parts(kind)
 
 
-def subtract_in_tile(c: Sheet, a: Sheet, b: Sheet, i: int, j: int, vectors: int, solves: bool, unit: bool) -> None:
-    """Rows beyond the last repeat it, and are stored first, so that nothing needs a mask."""
+def subtract_in_tile(
+    c: MatrixView, a: MatrixView, b: MatrixView, i: int, j: int, vectors: int, solves: bool, unit: bool
+) -> None:
+    """`subtract` for the tile of `c` at (i, j), which is held in registers and is one or two `vectors` wide.
+
+    Rows beyond the last one repeat it, and are stored before it, so that nothing needs a mask.
+    """
     height = tile_height(c.kind)
     last = c.rows - 1
     tile = following(mx.real_following(c.kind, 2, 1), height, 2)
-    for r in span(tile, 0, height):
-        for v in span(tile, 0, vectors):
+    for r in ln.unrolled(0, height):
+        for v in ln.unrolled(0, vectors):
             tile[r, v] = load(c, min(i + r, last), j + v * ln.count())
-    for t in span(mx.storage(c.data, 0), 0, min(i, a.columns) if solves else a.columns):
-        for r in span(tile, 0, height):
-            factor = -spread(a, min(i + r, last), t)
-            for v in span(tile, 0, vectors):
+    for t in ln.rolled(0, min(i, a.columns) if solves else a.columns):
+        for r in ln.unrolled(0, height):
+            factor = -broadcast(a, min(i + r, last), t)
+            for v in ln.unrolled(0, vectors):
                 tile[r, v] = add_product(tile[r, v], factor, load(b, t, j + v * ln.count()))
     if solves and i < a.columns:
-        for t in span(tile, 0, height):
+        for t in ln.unrolled(0, height):
             row = min(i + t, last)
             if not unit:
-                inverse = mx.reciprocal(spread(a, row, row))
-                for v in span(tile, 0, vectors):
+                inverse = mx.reciprocal(broadcast(a, row, row))
+                for v in ln.unrolled(0, vectors):
                     tile[t, v] *= inverse
-            for r in span(tile, 0, height):
+            for r in ln.unrolled(0, height):
                 if r > t:
-                    factor = -spread(a, min(i + r, last), row)
-                    for v in span(tile, 0, vectors):
+                    factor = -broadcast(a, min(i + r, last), row)
+                    for v in ln.unrolled(0, vectors):
                         tile[r, v] = add_product(tile[r, v], factor, tile[t, v])
-    for back in span(tile, 0, height):
-        for v in span(tile, 0, vectors):
+    for back in ln.unrolled(0, height):
+        for v in ln.unrolled(0, vectors):
             store(c, min(i + height - 1 - back, last), j + v * ln.count(), tile[height - 1 - back, v])
 
 
-def subtract(c: Sheet, a: Sheet, b: Sheet, solves: bool, unit: bool) -> None:
+def subtract(c: MatrixView, a: MatrixView, b: MatrixView, solves: bool, unit: bool) -> None:
     """`c -= a @ b`, or with `solves` what `substitute` does. Each sum is taken in order, however the tiles fall."""
     for j in range(0, c.columns, 2 * ln.count()):
         for i in range(0, c.rows, tile_height(c.kind)):
@@ -332,7 +380,7 @@ def subtract(c: Sheet, a: Sheet, b: Sheet, solves: bool, unit: bool) -> None:
                 subtract_in_tile(c, a, b, i, j, 1, solves, unit)
 
 
-def substitute(lower: Sheet, b: Sheet, unit: bool) -> None:
+def substitute(lower: MatrixView, b: MatrixView, unit: bool) -> None:
     """Overwrites `b` with the solution of a lower triangular system.
 
     If `lower` has more rows than columns, those must be whole vectors, and the further rows of `b` get what is left.
@@ -340,7 +388,7 @@ def substitute(lower: Sheet, b: Sheet, unit: bool) -> None:
     subtract(b, lower, b, True, unit)
 
 
-def invert_lower(lower: Sheet, inverse: Sheet, unit: bool) -> None:
+def invert_lower(lower: MatrixView, inverse: MatrixView, unit: bool) -> None:
     order = lower.rows
     set_diagonal(inverse, 1.0)
     for j in range(0, order, 2 * ln.count()):
@@ -348,10 +396,10 @@ def invert_lower(lower: Sheet, inverse: Sheet, unit: bool) -> None:
         substitute(part(lower, j, j, rest, rest), part(inverse, j, j, rest, min(rest, 2 * ln.count())), unit)
 
 
-def strip_at(m: Sheet, first: int) -> tuple[int, int]:
-    """For the panel at column `first`: the first earlier column whose step it still lacks, and a width to bring up.
+def strip_at(m: MatrixView, first: int) -> tuple[int, int]:
+    """For the panel at column `first`, returns the first column whose step it still lacks, and the width to update.
 
-    Panels are one vector wide, and products are fastest with two. So every other panel takes the next one along.
+    Panels are one vector wide, but products are fastest with two. So every other panel updates the next one too.
     """
     if first & ln.count():
         return first - ln.count(), min(ln.count(), m.columns - first)

@@ -7,14 +7,15 @@ from biolanes.lanes import Array1, Vector
 from biolanes.lanes import matrices as mx
 
 RUN = 8
-"""Steps of the recurrence between rescalings."""
+"""The minors are rescaled after this many steps of the recurrence."""
 LEAST_COUPLING = 1e-12
-"""A step shrinks the minors by no more than this squared, so that a run can't underflow."""
+"""The least entry beside the diagonal. A step shrinks a minor by at most its square, so a run can't underflow."""
 
 
 def count_below(d: Array1[np.float64], squares: Array1[np.float64], x: Vector) -> Vector:
-    """The changes of sign among the leading minors p[k] = (d[k] - x) p[k - 1] - squares[k] p[k - 2].
+    """The number of eigenvalues below x, by Sturm's sequence.
 
+    That is the number of changes of sign among the leading minors p[k] = (d[k] - x) p[k - 1] - squares[k] p[k - 2].
     Their ratios would need no rescaling, but a division takes several times as long as this whole step.
     """
     before = ln.splat(0, np.float64)

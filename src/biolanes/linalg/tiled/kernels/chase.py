@@ -17,7 +17,7 @@ LOWER = ord("L")
 
 
 class Routines(NamedTuple):
-    """Their addresses."""
+    """The addresses of these routines of BLAS and LAPACK."""
 
     larfg: int
     larf: int
@@ -26,6 +26,8 @@ class Routines(NamedTuple):
 
 
 class Band(NamedTuple):
+    """A band of `width` diagonals beside the main one, with room for the bulges."""
+
     data: Array1[Number]  # type: ignore[valid-type]
     pitch: int
     order: int
@@ -43,7 +45,7 @@ class Reflectors(NamedTuple):
 
 
 def clear(routines: Routines, x: Array1[Number], step: int, v: Array1[Number], tau: Array1[Number]) -> None:
-    """Makes the reflector that leaves just the first of `len(v)` entries of x, and leaves it so."""
+    """Finds the reflector (v, tau) that zeroes all but the first of `len(v)` entries of x, and applies it to x."""
     call_fortran(routines.larfg, len(v), x, x[step:], step, tau)
     v[0] = 1
     for i in range(1, len(v)):
@@ -53,7 +55,7 @@ def clear(routines: Routines, x: Array1[Number], step: int, v: Array1[Number], t
 
 @ln.kernel()
 def chase_hermitian(item: int, routines: Routines, band: Band, kept: Reflectors, work: Work1[Number]) -> None:
-    """For the lower triangle. `work` has `width` entries."""
+    """One sweep towards a tridiagonal matrix, on the lower triangle. `work` has `width` entries."""
     data, pitch, order, width = band
     vs = kept.v[item % len(kept.v)]
     taus = kept.tau[item % len(kept.v)]
@@ -84,15 +86,15 @@ def chase_hermitian(item: int, routines: Routines, band: Band, kept: Reflectors,
         below = min(width, order - first - length)
         call_fortran(routines.larf, RIGHT, below, length, v, 1, tau, corner[length:], pitch, work)
         column = first
-        first = first + length
-        step = step + 1
+        first += length
+        step += 1
 
 
 @ln.kernel()
 def chase_upper(
     item: int, routines: Routines, band: Band, left: Reflectors, right: Reflectors, work: Work1[Number]
 ) -> None:
-    """For an upper band. `work` has twice `width` entries."""
+    """One sweep from an upper band towards a bidiagonal matrix. `work` has twice `width` entries."""
     data, pitch, order, width = band
     slot = item % len(left.v)
     scalar = ln.scratch(data.dtype, 1)
@@ -116,5 +118,5 @@ def chase_upper(
         beyond = min(length + width, order - first) - 1
         call_fortran(routines.larf, LEFT, length, beyond, v, 1, scalar, x[pitch:], pitch, work)
         row = first
-        first = first + length
-        step = step + 1
+        first += length
+        step += 1

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, linalg
-from biolanes.linalg import distributed as spreading
+from biolanes.flow import granularity
+from biolanes.linalg import dispatch, distributed
 from biolanes.linalg.tiled import grid as grids
-from biolanes.linalg.tuning import table as tuning
+from biolanes.linalg.tuning.table import best_grid
 from tests.flow import spread
 
 
 @pytest.fixture(autouse=True)
 def small_steps(monkeypatch):
-    monkeypatch.setattr(spreading, "SHORTEST", 1e-9)
-    monkeypatch.setattr(spreading, "LEAST_STEPS", 3)
+    monkeypatch.setattr(distributed, "SHORTEST", 1e-9)
+    monkeypatch.setattr(granularity, "COARSE_STEPS", 3)
 
 
 def close(found, expected):
@@ -72,10 +73,10 @@ def test_any_grid_gives_the_same_factors(tmp_path, rng, shape, grid):
 
 
 def test_a_large_matrix_goes_by_tiles_unasked(tmp_path, rng, monkeypatch):
-    monkeypatch.setattr(spreading, "TILED_FROM", 200)
+    monkeypatch.setattr(dispatch, "TILED_FROM", 200)
     a, b = matrix(rng, 200, 200), matrix(rng, 200, 200)
     close(linalg.solve(a, b, resume=tmp_path), np.linalg.solve(a, b))
-    assert [path.name.partition("-")[0] for path in tmp_path.iterdir()] == ["sweep"]
+    assert [path.name.partition("-")[0] for path in tmp_path.iterdir()] == ["factor_tiles"]
     close(linalg.solve(a + 1, b, resume=tmp_path, method="mixed"), np.linalg.solve(a + 1, b))
 
 
@@ -102,7 +103,7 @@ def test_faults_on_a_grid_are_named(cluster):
 
 
 def test_the_grid_grows_in_both_directions():
-    grid = partial(tuning.grid, rows=48_000, columns=48_000, tile=1000)
+    grid = partial(best_grid, rows=48_000, columns=48_000, tile=1000)
     assert grid(2, shares="pivots") == (1, 2)
     assert grid(16, shares=None) == (1, 16)
     for workers in 16, 61, 256:

@@ -13,7 +13,7 @@ from biolanes import InputError, flow
 from biolanes.files.writing import open_output
 from biolanes.linalg.api import orthogonal, spectral, systems, updating
 from biolanes.linalg.arrays import Array, adjoint
-from biolanes.linalg.tuning import table as tuning
+from biolanes.linalg.tuning.table import ORDERS, Table, current_table, packaged_table, table_path
 
 MARGIN = 1.1
 """How much faster than LAPACK a method must be, so that noise doesn't make it the default."""
@@ -27,7 +27,7 @@ def _with_side(function: Call, **fixed: Any) -> Call:
     return lambda a, **options: function(a, a[..., :1], **fixed, **options)
 
 
-ROUTINES: dict[str, Call] = {
+CALLS: dict[str, Call] = {
     "solve": _with_side(systems.solve),
     "solve_definite": _with_side(systems.solve, assume="pos"),
     "solve_triangular": _with_side(systems.solve_triangular),
@@ -57,10 +57,9 @@ def _seconds(call: Call, a: Array, **options: Any) -> float:
 
 
 def _sample(routine: str, shape: tuple[int, ...], code: str) -> Array:
-    a = np.random.default_rng(0).standard_normal(
-        (*shape[:-1], shape[-1] * (1 + code.isupper())), np.dtype(code.lower())
-    )
-    a = a.view(code)
+    """Random matrices of the type with this NumPy code, which are positive definite if the routine needs that."""
+    reals = shape[-1] * (2 if code.isupper() else 1)
+    a = np.random.default_rng(0).standard_normal((*shape[:-1], reals), np.dtype(code.lower())).view(code)
     if routine in ("solve_definite", "cholesky", "solve_triangular"):
         a = a + adjoint(a) + np.eye(shape[-1], dtype=code) * (8 * shape[-1] ** 0.5)
     return a
@@ -68,15 +67,16 @@ def _sample(routine: str, shape: tuple[int, ...], code: str) -> Array:
 
 def _compile(routine: str, code: str, *methods: str) -> None:
     for method in methods:
-        _seconds((ROUTINES | _ONLY_LARGE)[routine], _sample(routine, (1, 3, 3), code), method=method)
+        _seconds((CALLS | _ONLY_LARGE)[routine], _sample(routine, (1, 3, 3), code), method=method)
 
 
-def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
-    call = ROUTINES[routine]
-    found = [0] * len(tuning.ORDERS)
+def _fewest_for_lanes(routine: str, code: str, has_rows: bool) -> list[int]:
+    """For each of ORDERS, the fewest matrices from which the lanes win, or 0 if they never do."""
+    call = CALLS[routine]
+    found = [0] * len(ORDERS)
     rival = "rows" if has_rows else "lapack"
     _compile(routine, code, "lanes", rival)
-    for place, order in enumerate(tuning.ORDERS):
+    for place, order in enumerate(ORDERS):
         wins = []
         for size in BATCHES:
             a = _sample(routine, (size, order, order), code)
@@ -85,8 +85,10 @@ def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
             if (wins[-3:] == [True] * 3 and size > 16) or (plain > 0.001 and size > 64):
                 break
         if wins[-1]:
+            losses = [trial for trial, has_won in enumerate(wins) if not has_won]
+            fewest = BATCHES[losses[-1] + 1 if losses else 0]
             # Large matrices in a group that is mostly empty win narrowly, and lose if their shape is another.
-            found[place] = max(BATCHES[len(wins) - [*wins[::-1], False].index(False)], 7 * (order > 32))
+            found[place] = max(fewest, 7) if order > 32 else fewest
         elif order > 32 or (order >= 16 and not found[place - 1]):
             break
     return found
@@ -94,7 +96,7 @@ def _fewest(routine: str, code: str, has_rows: bool) -> list[int]:
 
 def _largest_by_rows(routine: str, code: str, largest: int) -> int:
     """The last order at which the rows are ahead of LAPACK. Below the first, they are always used."""
-    call = ROUTINES[routine]
+    call = CALLS[routine]
     found = 32
     _compile(routine, code, "rows")
     for order in (64, 128, 256, 384, 512, 768, 1024, 1280):
@@ -105,7 +107,7 @@ def _largest_by_rows(routine: str, code: str, largest: int) -> int:
     return found
 
 
-def _least(call: Call, method: str, rival: str, samples: Mapping[int, Callable[[], Array]]) -> int:
+def _first_winning_size(call: Call, method: str, rival: str, samples: Mapping[int, Callable[[], Array]]) -> int:
     """The first size from which the method wins at every size."""
     least = 0
     for size, make in reversed([*samples.items()]):
@@ -116,8 +118,9 @@ def _least(call: Call, method: str, rival: str, samples: Mapping[int, Callable[[
     return least
 
 
-def _large(routine: str, method: str, largest: int, has_rows: bool) -> int:
-    call = (ROUTINES | _ONLY_LARGE)[routine]
+def _least_size(routine: str, method: str, largest: int, has_rows: bool) -> int:
+    """The order, or for "tall" the number of entries, from which a method for large matrices wins."""
+    call = (CALLS | _ONLY_LARGE)[routine]
     _compile(routine, "d", method)
     if method == "bisection":
         largest = min(largest, 512)
@@ -127,57 +130,63 @@ def _large(routine: str, method: str, largest: int, has_rows: bool) -> int:
         shapes = {order: (order, order) for order in (max(2, largest * k // 16) for k in (3, 4, 6, 8, 12, 16))}
     samples = {size: functools.partial(_sample, routine, shape, "d") for size, shape in shapes.items()}
     rival = "bisection" if (routine, method) == ("eigvalsh", "two-stage") else "lapack"
-    return _least(call, method, "rows" if has_rows and method == "tall" else rival, samples)
+    return _first_winning_size(call, method, "rows" if has_rows and method == "tall" else rival, samples)
 
 
-def _best(call: Call, order: int, method: str, tiles: tuple[int, ...]) -> int:
+def _best_tile(call: Call, order: int, method: str, tiles: tuple[int, ...]) -> int:
     a = _sample("", (order, order), "d")
     return min(tiles, key=lambda tile: _seconds(call, a, method=method, tile=tile))
 
 
-def _strassen(largest: int, otherwise: int) -> int:
+def _least_for_strassen(largest: int, otherwise: int) -> int:
     for order in (largest // 4, largest // 2, largest):
         a = _sample("", (order, order), "d")
-        if _seconds(ROUTINES["matmul"], a, strassen=order) * 1.02 < _seconds(ROUTINES["matmul"], a):
+        if _seconds(CALLS["matmul"], a, strassen=order) * 1.02 < _seconds(CALLS["matmul"], a):
             return order
     return max(2 * largest, otherwise)
 
 
-def tune(*, largest: int = 4000, threads: int | None = None) -> tuning.Table:
+def _with_large_matrices(table: Table, largest: int, advance: Callable[[], object]) -> Table:
+    """The table with new measurements of all that concerns a single matrix."""
+    orders = (largest // 4, largest // 2, largest)
+    _compile("eigvalsh", "d", "two-stage")
+    table = table._replace(
+        tiles=[[order, _best_tile(systems.lu_factor, order, "tiles", (64, 128, 192, 256, 384))] for order in orders],
+        band=_best_tile(spectral.eigvalsh, largest * 3 // 4, "two-stage", (32, 48, 64, 96)),
+        strassen=_least_for_strassen(largest, table.strassen),
+    )
+    for routine, limits in table.rows.items():
+        limits.update({code: _largest_by_rows(routine, code, largest) for code in limits})
+        advance()
+    for routine, methods in table.least.items():
+        for method, least in methods.items():
+            # A method that has not won yet may still win beyond what was measured. "tall" always does.
+            beyond = 1 << 21 if method == "tall" else least if least > largest else 0
+            methods[method] = _least_size(routine, method, largest, routine in table.rows) or beyond
+            advance()
+    return table
+
+
+def tune(*, largest: int = 4000, threads: int | None = None) -> Table:
     """Measures this machine's table, with matrices up to the order `largest`, and keeps it for all later calls.
 
     With `largest=0`, only stacks are measured.
     """
     if 0 < largest < 16:
         raise InputError(f"the largest order must be 0, or at least 16, not {largest}")
-    table = tuning.packaged()
-    in_use = tuning.table()
-    methods = [(routine, method) for routine in table.least for method in table.least[routine]] if largest else []
-    with flow.progress("Tuning", total=len(ROUTINES) * 4 + len(methods) + len(table.rows) * bool(largest)) as bar:
+    table = packaged_table()
+    in_use = current_table()
+    large_steps = sum(map(len, table.least.values())) + len(table.rows) if largest else 0
+    with flow.progress("Tuning", total=len(CALLS) * 4 + large_steps) as bar:
         with flow.Runtime(threads=1):
-            for routine in ROUTINES:
+            for routine in CALLS:
                 for code in "fdFD":
-                    table.fewest[routine][code] = _fewest(routine, code, routine in table.rows)
+                    table.fewest[routine][code] = _fewest_for_lanes(routine, code, routine in table.rows)
                     bar.advance()
         if not largest:
             return _save(in_use._replace(fewest=table.fewest))
         with flow.Runtime(threads=threads), _blas_threads(threads):
-            orders = (largest // 4, largest // 2, largest)
-            _compile("eigvalsh", "d", "two-stage")
-            table = table._replace(
-                tiles=[[order, _best(systems.lu_factor, order, "tiles", (64, 128, 192, 256, 384))] for order in orders],
-                band=_best(spectral.eigvalsh, largest * 3 // 4, "two-stage", (32, 48, 64, 96)),
-                strassen=_strassen(largest, table.strassen),
-            )
-            for routine, limits in table.rows.items():
-                limits.update({code: _largest_by_rows(routine, code, largest) for code in limits})
-                bar.advance()
-            for routine, method in methods:
-                # A method that has not won yet may still win beyond what was measured. A tall one always does.
-                beyond = table.least[routine][method] * (table.least[routine][method] > largest)
-                beyond = 1 << 21 if method == "tall" else beyond
-                table.least[routine][method] = _large(routine, method, largest, routine in table.rows) or beyond
-                bar.advance()
+            table = _with_large_matrices(table, largest, bar.advance)
     return _save(table)
 
 
@@ -189,9 +198,9 @@ def _blas_threads(threads: int | None) -> Any:
     return threadpool_limits(threads or flow.default_threads(), "blas")
 
 
-def _save(table: tuning.Table) -> tuning.Table:
-    os.makedirs(os.path.dirname(tuning.path()), exist_ok=True)
-    with open_output(tuning.path(), swap=True) as file:
+def _save(table: Table) -> Table:
+    os.makedirs(os.path.dirname(table_path()), exist_ok=True)
+    with open_output(table_path(), swap=True) as file:
         file.write(json.dumps(table._asdict()).encode())
-    tuning.table.cache_clear()
+    current_table.cache_clear()
     return table

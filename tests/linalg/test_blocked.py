@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import linalg
 from tests.linalg import residuals as check
-from tests.linalg import test_stacks as stacks
+from tests.linalg import test_batched as stacks
 from tests.linalg.residuals import DTYPES, gaussian, mixture
 
 ROWS = {"method": "rows"}

@@ -6,7 +6,7 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import lanes, linalg
-from biolanes.linalg.dispatch import OWN_FORM_FROM
+from biolanes.linalg.launches import OWN_FORM_FROM
 from tests.linalg import residuals as check
 from tests.linalg.residuals import DTYPES, adjoint, gaussian, mixture, norm
 

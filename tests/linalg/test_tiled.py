@@ -13,7 +13,7 @@ from biolanes.flow.testing import SimulatedDevice
 from biolanes.linalg.blocked import strips
 from biolanes.linalg.tiled import solving, tall, two_stage
 from tests.linalg import residuals as check
-from tests.linalg import test_stacks as stacks
+from tests.linalg import test_batched as stacks
 from tests.linalg.residuals import DTYPES, KINDS, adjoint, gaussian, hard, mixture, norm
 
 TILES = {"method": "tiles", "tile": 8}
@@ -25,7 +25,7 @@ def test_tile_factorizations(name, dtype, rng):
     routine = getattr(stacks, f"check_{name}")
     routine(rng, 6, 27, dtype, **TILES)
     routine(rng, 2, 1, dtype, **TILES)
-    routine(rng, 2, 37, dtype, method="tiles", tile=9, strassen=4, threads=1)
+    routine(rng, 2, 37, dtype, method="tiles", tile=9, threads=1)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -60,7 +60,7 @@ def test_pivots_come_from_other_tiles(method, scale, layout, rng):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("options", [TILES, {"method": "lapack"}, {"strassen": 6}], ids=str)
+@pytest.mark.parametrize("options", [TILES, {"method": "lapack"}, {"method": "tiles", "tile": 5}], ids=str)
 def test_ldl(options, dtype, rng):
     a = mixture(rng, 6, (29, 29), dtype, "hermitian")
     a[0] -= np.diag(a[0].diagonal())  # so that pivots of two columns are needed
@@ -94,6 +94,11 @@ def test_strassen(dtype, rng):
         product = linalg.matmul(a, b, strassen=8)
         check.assert_small(product - check.wide(a) @ b, norm(a) * norm(b), dtype)
         assert np.array_equal(product, linalg.matmul(a, b, strassen=100)) == (rows < 8)
+
+
+def test_only_matmul_uses_strassen(rng):
+    a = gaussian(rng, (40, 40), np.float64)
+    assert_array_equal(linalg.solve(a, a, strassen=4, **TILES), linalg.solve(a, a, **TILES))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])

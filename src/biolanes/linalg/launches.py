@@ -1,0 +1,102 @@
+"""Runs a kernel over a stack: packs its operands, sizes its workspace, and collects the status of each matrix."""
+
+from typing import Any
+
+import numpy as np
+
+from biolanes import flow, lanes
+from biolanes.lanes.matrices import COMPLEX, ORDER, SHARED, SHARED_BYTES
+from biolanes.linalg.arrays import Array
+from biolanes.linalg.batched.kernels import stacks
+from biolanes.linalg.blocked.kernels import views
+from biolanes.linalg.stack import Results, Stack
+
+OWN_FORM_FROM = 1000
+"""With fewer matrices than this, a kernel for just their order could never repay its compilation."""
+_MOST_LANES = 32  # on any target; a slice that is a multiple of this is whole groups on all of them
+_LARGEST_IN_GPU_REGISTERS = 4  # the largest order at which every kernel fits a GPU's registers
+
+
+def is_batched(kernel: lanes.Kernel) -> bool:
+    """Whether the kernel has a matrix in each lane. The others have a row across the lanes, and need a CPU."""
+    return kernel.portable
+
+
+def launch(
+    kernel: lanes.Kernel, stack: Stack, entries: int, outputs: Results, *arguments: Any, transposed: bool = False
+) -> None:
+    """Runs `kernel(item, form, batch, *operands, *outputs, *arguments, work)`, and sets the stack's status.
+
+    Args:
+        entries: How many entries the kernel keeps in its workspace for each matrix.
+        outputs: Contiguous arrays with the stack's leading axes.
+        transposed: Whether the kernel gets the transposes of the first operand's matrices.
+    """
+    operands = [stack.flat(a) for a in stack.operands]
+    if transposed:
+        operands[0] = operands[0].mT
+    rows, columns = operands[0].shape[1:]
+    results = [_as_reals(out).reshape(stack.size, -1) for out in outputs] if stack.size else []
+    status = np.zeros(stack.size + _MOST_LANES, np.uint8)
+
+    def run(at: slice) -> None:
+        size = at.stop - at.start
+        group, form, work = (
+            _batched_layout(kernel, stack, entries) if is_batched(kernel) else _blocked_layout(stack, entries)
+        )
+        items = -(-size // group)
+        batch = stacks.Batch(size, rows, columns, stack.sides, status[at.start : at.start + items * group])
+        sources = [source(a[at]) for a in operands]
+        targets = [out[at].ravel() for out in results]
+        flow.launch(kernel, items, form, batch, *sources, *targets, *arguments, work, seconds=stack.seconds())
+
+    if stack.size:
+        with flow.Runtime(stack.options.threads, stack.options.device) as runtime:
+            if runtime.has_devices and is_batched(kernel):
+                # A device has another number of lanes, so the arguments are packed where each slice runs.
+                slices = stack.slices(runtime.threads, _MOST_LANES)
+                list(flow.map(run, slices, name=stack.routine.name, portable=True))
+            else:
+                run(slice(0, stack.size))
+    stack.record(status[: stack.size])
+
+
+def _batched_layout(kernel: Any, stack: Stack, entries: int) -> tuple[int, int, stacks.Workspace]:
+    """The number of matrices in an item, the kernel's form (see `lanes.matrices`), and its workspace."""
+    target = lanes.current_target()
+    is_complex = stack.dtype.kind == "c"
+    reals = entries * (2 if is_complex else 1)
+    group = kernel.lanes(target, stack.real)
+    if target.threads == 1:
+        has_own_form = stack.size >= OWN_FORM_FROM and stack.rows in kernel.orders
+    else:
+        has_own_form = 0 < stack.rows <= _LARGEST_IN_GPU_REGISTERS
+    if has_own_form and stack.rows == stack.columns and stack.sides == 1 and not is_complex:
+        return group, ORDER * stack.rows, stacks.Workspace.sized(0, group)
+    form = COMPLEX if is_complex else 0
+    if target.threads > 1 and reals * stack.real.itemsize <= SHARED_BYTES:
+        return group, form + SHARED, stacks.Workspace.sized(0, group)
+    return group, form, stacks.Workspace.sized(reals, group)
+
+
+def _blocked_layout(stack: Stack, entries: int) -> tuple[int, int, views.Workspace]:
+    return 1, views.form_of(stack.dtype), views.Workspace.sized(entries, stack.length, stack.dtype)
+
+
+def _as_reals(a: Array) -> Array:
+    """A contiguous array in one axis, with each complex number as two reals."""
+    return a.reshape(-1).view(a.real.dtype)
+
+
+def source(a: Array) -> stacks.Source:
+    """A stack with one leading axis, as kernels read it. It is copied only if a stride is negative or unaligned."""
+    real = a.real.dtype
+    if not a.flags.c_contiguous and a.flags.aligned:
+        strides = [stride if length > 1 else 0 for stride, length in zip(a.strides, a.shape, strict=True)]
+        if all(stride >= 0 and stride % a.itemsize == 0 for stride in strides):
+            extent = sum(stride * (length - 1) for stride, length in zip(strides, a.shape, strict=True))
+            data = np.lib.stride_tricks.as_strided(a, (extent // a.itemsize + 1,), (a.itemsize,), writeable=False)
+            return stacks.Source(data.view(real), *(stride // real.itemsize for stride in strides))
+    parts = a.itemsize // real.itemsize
+    _, rows, columns = a.shape
+    return stacks.Source(a.ravel().view(real), rows * columns * parts, columns * parts, parts)

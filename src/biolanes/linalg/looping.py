@@ -1,0 +1,131 @@
+"""Makes a method of a function of one matrix, which raises `LinAlgError` if the matrix fails.
+
+The method runs the function over a stack. If that fails, it goes through the matrices one by one to find which did.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from biolanes import flow
+from biolanes.linalg import lapack
+from biolanes.linalg.arrays import Array, all_finite
+from biolanes.linalg.errors import NOT_FINITE, ShapeError
+from biolanes.linalg.plan import Plan, one_blas_thread
+from biolanes.linalg.stack import Method, Results, Stack
+
+_FEWEST_SHARED = 4  # with fewer matrices, LAPACK's own threads do as well as slices
+_THREADED_BLAS = 64 * 64  # BLAS may use threads of its own for a matrix with this many entries
+
+
+def by_lapack(function: Callable[..., Any], *, takes_stacks: bool = False) -> Method:
+    """The method that calls `function(*matrices, **settings)`. Threads share the stack."""
+
+    def method(stack: Stack, **settings: Any) -> Results:
+        return Loop(stack, functools.partial(function, **settings), takes_stacks=takes_stacks).run(in_slices=True)
+
+    return method
+
+
+def by_plan(
+    function: Callable[..., Any], *, finds_nan: bool = False, uses_scipy: bool = True, in_slices: bool = False
+) -> Method:
+    """The method that calls `function(*matrices, plan=plan, **settings)`, an algorithm for one large matrix.
+
+    Args:
+        finds_nan: Whether the function itself fails on NaN and infinity, which saves a pass over the matrix.
+        uses_scipy: Whether its steps call SciPy's BLAS.
+        in_slices: Whether threads share the stack. Otherwise they share each matrix in turn.
+    """
+
+    def method(stack: Stack, **settings: Any) -> Results:
+        if uses_scipy:
+            lapack.load()
+        planned = functools.partial(function, plan=Plan.of(stack), **settings)
+        return Loop(stack, planned, finds_nan=finds_nan).run(in_slices)
+
+    return method
+
+
+class Loop:
+    """A function of the operands, and the stack that it is to run over."""
+
+    def __init__(
+        self, stack: Stack, function: Callable[..., Any], *, takes_stacks: bool = False, finds_nan: bool = False
+    ) -> None:
+        if stack.options.threads == 1 and stack.rows * stack.columns >= _THREADED_BLAS:
+            function = one_blas_thread()(function)
+        self._stack = stack
+        self._function = function
+        self._takes_stacks = takes_stacks
+        self._finds_nan = finds_nan
+        self._operands = [stack.flat(a) for a in stack.operands]
+        self._status = np.zeros(stack.size, np.uint8)
+
+    def run(self, in_slices: bool) -> Results:
+        stack = self._stack
+        if not stack.size:
+            return tuple(stack.empty(*result.shape, dtype=result.dtype) for result in self._placeholders())
+        if in_slices and stack.size >= _FEWEST_SHARED:
+            pieces = self._on_threads()
+        else:
+            pieces = [self._run_slice(slice(0, stack.size))]
+        stack.record(self._status)
+        stack.finish()
+        joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+        return tuple(result.reshape(stack.shape + result.shape[1:]) for result in joined)
+
+    def _on_threads(self) -> list[Results]:
+        stack = self._stack
+        with flow.Runtime(stack.options.threads, stack.options.device, seconds=stack.seconds()) as runtime:
+            if runtime.threads == 1 or stack.size < 2 * runtime.threads:
+                return [self._run_slice(slice(0, stack.size))]  # joining several pieces would cost a copy
+            return list(flow.map(self._run_slice, stack.slices(runtime.threads), name=stack.routine.name))
+
+    def _run_slice(self, at: slice) -> Results:
+        """The results of these matrices. There are none if one has failed and the call is going to raise."""
+        operands = [a[at] for a in self._operands]
+        if len(operands[0]) > 1 and (results := self._attempt(operands)) is not None:
+            return results
+        each = []
+        for index, matrices in enumerate(zip(*operands, strict=True), at.start):
+            each.append(self._attempt(matrices))
+            if each[-1] is None:
+                self._status[index] = self._stack.routine.failure if all(map(all_finite, matrices)) else NOT_FINITE
+        if self._status[at].any() and self._stack.options.errors == "raise":
+            return ()
+        filler = next(filter(None, each), None) or self._placeholders()
+        return _stacked([results or filler for results in each])
+
+    def _attempt(self, operands: Sequence[Array]) -> Results | None:
+        """The results for single matrices or for stacks, or None if any matrix fails."""
+        if not self._finds_nan and not all(map(all_finite, operands)):
+            return None
+        try:
+            if self._takes_stacks or operands[0].ndim == 2:
+                results = self._call(operands)
+            else:
+                results = _stacked([self._call(matrices) for matrices in zip(*operands, strict=True)])
+        except ShapeError:
+            raise
+        except LinAlgError:
+            return None
+        return None if self._stack.routine.checks_result and not all_finite(results[0]) else results
+
+    def _call(self, operands: Sequence[Array]) -> Results:
+        results = self._function(*operands)
+        return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+
+    def _placeholders(self) -> Results:
+        """Results of the right shapes and types for one matrix: those of the identity."""
+        return self._call([np.eye(*a.shape[-2:], dtype=a.dtype) for a in self._operands])
+
+
+def _stacked(each: list[Results]) -> Results:
+    """The results of several matrices as stacks. Those of a single matrix are not copied."""
+    if len(each) == 1:
+        return tuple(result[None] for result in each[0])
+    return tuple(map(np.array, zip(*each, strict=True)))
