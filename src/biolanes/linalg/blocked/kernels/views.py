@@ -127,10 +127,7 @@ def offset(m: MatrixView, i: int, j: int) -> int:
 
 def joined(kind: Matrix, real: Vector, imaginary: Vector) -> Entry:
     """An entry of this kind from its parts. A real entry leaves out the imaginary one."""
-    parts = mx.real_following(kind, 2, 1)  # the same registers are read below as one entry
-    parts[0] = real
-    parts[1] = imaginary
-    return following(kind, 1, 1)[0]
+    return mx.entry(kind, ln.complex(real, imaginary))
 
 
 def broadcast(m: MatrixView, i: int, j: int) -> Entry:
@@ -344,7 +341,7 @@ def subtract_in_tile(
     """
     height = tile_height(c.kind)
     last = c.rows - 1
-    tile = following(mx.real_following(c.kind, 2, 1), height, 2)
+    tile = following(c.kind, height, 2)
     for r in ln.unrolled(0, height):
         for v in ln.unrolled(0, vectors):
             tile[r, v] = load(c, min(i + r, last), j + v * ln.count())
