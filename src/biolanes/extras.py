@@ -38,7 +38,7 @@ def advice(error: ModuleNotFoundError) -> str:
 
 
 def _requirements(extra: str) -> list[str]:
-    """The extra of the very copy that is installed. The name alone would lead to PyPI, where it is not ours."""
+    """The arguments that install an extra of this very copy. The bare name would lead to PyPI, where it is not ours."""
     try:
         installed = metadata.distribution("biolanes")
     except metadata.PackageNotFoundError:  # run from a checkout's src
@@ -56,6 +56,6 @@ def _requirements(extra: str) -> list[str]:
 
 
 def _members(extra: str, requirements: list[str]) -> list[str]:
-    """Its packages, for when the wheel or the checkout is gone."""
+    """The packages of an extra, to install one by one when the wheel or the checkout is gone."""
     mark = f"extra == '{extra}'"
     return [line.removesuffix(mark).removesuffix("and ").rstrip("; ") for line in requirements if line.endswith(mark)]

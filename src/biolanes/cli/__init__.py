@@ -144,7 +144,7 @@ def _module_of(command: str) -> str:
 
 
 def _accept_any_text() -> None:
-    """Names in users' files may have any letter, and are printed and opened as paths whatever the locale."""
+    """Let names with any letter be printed, and opened as paths, whatever the locale."""
     if sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:
         # Python chooses the encoding of paths as it starts, and only then.
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
@@ -167,7 +167,7 @@ def _terminate(number: int, frame: object) -> NoReturn:
 
 
 def _unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """Python drops an interruption that lands in a finaliser or a C callback, and the compiler is full of both."""
+    """Repeat an interruption that Python has dropped in a finaliser or a C callback. The compiler is full of both."""
     if not isinstance(event.exc_value, KeyboardInterrupt):
         sys.__unraisablehook__(event)
         return

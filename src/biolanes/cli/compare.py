@@ -36,7 +36,7 @@ _CHOICES = {
 
 
 def _one_or_two(kind: type) -> Any:
-    """Makes an argument type for one value, or for two with a comma between them."""
+    """Make an argument type for one value, or for two with a comma between them."""
 
     def parse(text: str) -> Any:
         try:
@@ -103,7 +103,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _compute(options: argparse.Namespace, several: bool, folders: bool) -> Any:
-    """Calls `compare`, `study` or `rank`, as the inputs require."""
+    """Call `compare`, `study` or `rank`, as the inputs require."""
     from biolanes import pathology
 
     names = ("metrics", "radius", "scale", "offset", "within", *Choices._fields)
@@ -140,7 +140,7 @@ def _write(result: Any, streams: dict[str, BinaryIO], options: argparse.Namespac
 
 
 def _summary(result: Any) -> Iterator[str]:
-    """Yields the lines that the command prints."""
+    """Yield the lines that the command prints."""
     from biolanes.pathology.scores import summaries
 
     if hasattr(result, "outcomes"):
@@ -172,7 +172,7 @@ def _details(scores: Any) -> Iterator[str]:
 
 
 def _table_lines(table: Any) -> Iterator[str]:
-    """Yields an empty line and then a table, with text aligned to the left and numbers to the right."""
+    """Yield an empty line and then a table, with text aligned to the left and numbers to the right."""
     from biolanes.report.page import shown
 
     cells = [[_printable(shown(value)) for value in row] for row in [table.columns, *table.rows]]
@@ -184,5 +184,5 @@ def _table_lines(table: Any) -> Iterator[str]:
 
 
 def _printable(text: str) -> str:
-    """Escapes the control characters in a user's names, so that they don't reach the terminal."""
+    """Escape the control characters in a user's names, so that they don't reach the terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

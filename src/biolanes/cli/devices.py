@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
         facts = {"instruction_set": instruction_set, "threads": threads, "gpus": gpus, "places": _as_data(tree)}
         print(json.dumps(facts, indent=2))
         return
-    print(*_drawn(tree), "", sep="\n")
+    print(*_tree_lines(tree), "", sep="\n")
     print(f"Instruction set: {instruction_set}\nDefault threads: {threads}")
     for gpu in gpus:
         gibibytes = gpu["memory_bytes"] / 2**30
@@ -42,9 +42,9 @@ def _as_data(place: flow.Place) -> dict[str, Any]:
     return {"name": place.name, "kind": place.kind, "cpus": sorted(place.cpus), "children": children}
 
 
-def _drawn(place: flow.Place) -> Iterator[str]:
+def _tree_lines(place: flow.Place) -> Iterator[str]:
     yield place.name
     for child in place.children:
         first, later = ("`-- ", "    ") if child is place.children[-1] else ("|-- ", "|   ")
-        for number, line in enumerate(_drawn(child)):
+        for number, line in enumerate(_tree_lines(child)):
             yield (later if number else first) + line

@@ -39,7 +39,7 @@ def describe(error: Exception) -> str | None:
 
 
 def _limit_behind(error: BaseException | None) -> str | None:
-    """Libraries wrap these errors in their own, so the whole chain is read."""
+    """The limit of the process that caused an error, if any. Libraries wrap such errors, so the chain is followed."""
     seen = []
     while error is not None and error not in seen:
         if isinstance(error, MemoryError):

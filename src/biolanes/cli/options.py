@@ -36,7 +36,7 @@ class Parser(argparse.ArgumentParser):
         return super().parse_known_args(args, namespace)
 
     def _refuse_unknown_options(self, words: Sequence[str]) -> None:
-        """argparse would take an unknown option's value for a file, and then blame the last file."""
+        """Name an unknown option. argparse would take its value for a file, and then complain of the last file."""
         flags = self._option_string_actions
         for word in words:
             if word == "--" or (self._subparsers and not word.startswith("-")):
@@ -85,6 +85,7 @@ def whole_number(least: int) -> Callable[[str], int]:
 
 
 def lengths(text: str) -> list[float]:
+    """The type of an option that takes numbers with commas between them."""
     return [float(part) for part in text.split(",")]
 
 

@@ -1,4 +1,4 @@
-"""A command's output files, taken together."""
+"""Opens a command's outputs, so that each is checked against the inputs and against the others."""
 
 import argparse
 import os
@@ -53,6 +53,6 @@ def with_companions(*paths: str) -> list[str]:
 
 
 def summary_stream(outputs: Iterable[str]) -> TextIO:
-    """Standard output, unless an image goes there."""
+    """Where to print a command's summary: standard output, unless an image goes there."""
     piped = any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
     return sys.stderr if piped else sys.stdout

@@ -16,6 +16,7 @@ def input_name(path: FilePath) -> str:
 
 @contextmanager
 def blaming(name: str, action: str) -> Iterator[None]:
+    """Turn an `OSError` in the block into an `InputError` that says that the file can't be read, or written."""
     try:
         yield
     except BrokenPipeError:

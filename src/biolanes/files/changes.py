@@ -1,4 +1,4 @@
-"""Noticing that an input changes while a run depends on it."""
+"""Detects an input that changes while a run depends on it."""
 
 import os
 from collections.abc import Iterator
@@ -18,13 +18,14 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, file: str | int) -> "Stamp":
-        """Of a path or an open descriptor."""
+        """The stamp of a path or of an open descriptor."""
         status = os.stat(file)
         written = status.st_ino, status.st_size, status.st_mtime_ns
         return cls(written, status.st_ctime_ns, (status.st_nlink, status.st_mode, status.st_uid, status.st_gid))
 
 
 def changed(name: str) -> InputError:
+    """The error for an input that has changed during the run."""
     return InputError(f"{name}: has changed while it was in use; run again when nothing is writing to it")
 
 
@@ -37,7 +38,7 @@ def require_unwritten(name: str, descriptor: int, opened: os.stat_result) -> Non
 
 @contextmanager
 def unwritten(path: str) -> Iterator[None]:
-    """For a file that a library reads in parts. If it is written to within the block, that is the error raised."""
+    """Raise if the file is written to within the block, in place of any error that its new bytes cause."""
     with ExitStack() as stack:
         with blaming(path, "read"):
             descriptor = stack.enter_context(open(path, "rb", buffering=0)).fileno()

@@ -24,7 +24,9 @@ _HELD = (
 
 
 class Draft:
-    """`descriptor` is the file to write, and `place` is what to blame if that fails.
+    """The temporary file that holds an output until it is whole.
+
+    `descriptor` is the file to write, and `place` is what a message names if that fails.
 
     With `swap`, an old file is not written into but loses its name to the draft, so its readers keep the old content.
     """
@@ -61,6 +63,7 @@ class Draft:
             _allocate(self._old, self._old_status.st_size, os.fstat(self.descriptor).st_size)
 
     def deliver(self) -> None:
+        """Give the draft its destination's name, or copy it into the file that has that name."""
         if self._old is None:
             try:
                 return self._take_name()
@@ -112,6 +115,7 @@ class Draft:
         return os.open(self._new_name(), os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
 
     def _link(self, name: str) -> bool:
+        """Give the unnamed draft a name. Returns whether that was possible."""
         try:
             # Given a folder's descriptor, which an absolute path leaves unused, Python follows the link in /proc.
             os.link(f"/proc/self/fd/{self.descriptor}", name, src_dir_fd=self.descriptor)
@@ -138,7 +142,7 @@ class Draft:
 
 
 def deliver_all(drafts: Sequence[Draft]) -> None:
-    """No destination changes until all have their room, and a signal waits until all are written."""
+    """Deliver and close the drafts. Room is first reserved for all, and signals wait until all are written."""
     with _signals_held():
         try:
             for step in Draft.reserve, Draft.deliver:
@@ -152,7 +156,7 @@ def deliver_all(drafts: Sequence[Draft]) -> None:
 
 @contextmanager
 def _signals_held() -> Iterator[None]:
-    """Handlers are exchanged, because a mask would only send the signal to another thread."""
+    """Delay signals until the block ends. Handlers are exchanged, since a mask would send them to another thread."""
     arrived: list[int] = []
     handlers = {}
     try:
@@ -169,6 +173,7 @@ def _signals_held() -> Iterator[None]:
 
 
 def _allocate(descriptor: int, old_size: int, size: int) -> None:
+    """Reserve `size` bytes for a file on the disk, by writing zeros where the system can't allocate them."""
     if size and hasattr(os, "posix_fallocate"):
         try:
             return os.posix_fallocate(descriptor, 0, size)

@@ -48,7 +48,8 @@ class Guard:
 
     def claim_folder(self, option: str, path: FilePath) -> None:
         """Refuse a folder for outputs that is an input or an output file. Two options may share a folder."""
-        path, identity = os.fspath(path), _identity(path)
+        path = os.fspath(path)
+        identity = _identity(path)
         if identity in self._inputs:
             raise InputError(f"{option} {path} would write into the input {input_name(self._inputs[identity])}")
         if os.path.exists(path) and not os.path.isdir(path):
@@ -76,7 +77,7 @@ def own_descriptor(path: str) -> int | None:
 
 
 def _identity(path: FilePath | int) -> object:
-    """Equal for all the names of one file or folder, whether or not it exists yet. None for a device or a pipe."""
+    """A key that all the names of a file or folder share, even before it exists. A device or a pipe has None."""
     try:
         status = os.stat(path)
     except OSError:  # opening it will name the cause, if that is a fault

@@ -104,7 +104,7 @@ def _kind(start: bytes, end: bytes) -> str | None:
 
 
 def _gzipped_kind(start: bytes) -> str:
-    """Images are the only outputs that are compressed."""
+    """The kind of a gzip file. Only images are told apart, since no other output is compressed."""
     import zlib
 
     try:
@@ -139,7 +139,7 @@ def _text_kind(text: bytes, end: bytes) -> str | None:
 
 
 def _fasta_kind(text: bytes, whole: bool) -> str:
-    """The rows of an alignment have the same length or, in A2M and A3M, the same number of match columns."""
+    """Tell an alignment from sequences: its rows have the same length or, in A2M and A3M, as many match columns."""
     rows = [b"".join(record.partition(b"\n")[2].split()) for record in (b"\n" + text).split(b"\n>")[1:]]
     complete = rows if whole else rows[:-1]
     matches = {len(row.translate(None, b".abcdefghijklmnopqrstuvwxyz")) for row in complete}
@@ -158,6 +158,6 @@ def _is_table(lines: list[bytes]) -> bool:
 
 
 def _cells(line: bytes, separator: bytes) -> int:
-    """Several words after a separator and a space make the line a sentence, which is one cell."""
+    """Count a line's cells. Several words after a separator and a space make it a sentence, which is one cell."""
     cells = re.sub(rb'"[^"]*"', b"", line).split(separator)
     return 1 if any(cell.startswith(b" ") and len(cell.split()) > 1 for cell in cells[1:]) else len(cells)

@@ -59,7 +59,7 @@ class Mapped:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Raises if the file is written to before the block ends, in place of any error that its new bytes caused."""
+        """Raise if the file is written to before the block ends, in place of any error that its new bytes caused."""
         self.check()
         try:
             yield
@@ -93,7 +93,7 @@ def _forget(descriptor: int) -> None:
 
 @functools.cache
 def _handler() -> Any:
-    """Sets the handler of SIGBUS, and returns it so that it stays alive."""
+    """Set the handler of SIGBUS, and return it so that it stays alive."""
     libc = ctypes.CDLL(None)
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64

@@ -59,7 +59,8 @@ class Input(io.BufferedReader):
     """A binary stream of a file's content. `name` is what messages call it."""
 
     def __init__(self, path: FilePath) -> None:
-        self._stored = stored = _Stored(path)
+        stored = _Stored(path)
+        self._stored = stored
         compression = next((name for magic, name in _COMPRESSIONS.items() if stored.ahead.startswith(magic)), None)
         super().__init__(Decompressed(io.BufferedReader(stored), stored.name, compression) if compression else stored)
         self.size = None if compression else stored.size
@@ -101,7 +102,7 @@ def zeros_in_text(name: str, offset: int) -> InputError:
 
 
 def refuse_zeros(name: str, text: bytes, offset: int = 0) -> None:
-    """A parser would take zeros for part of a name or a comment, and so miss the records that they replaced."""
+    """Raise at a zero byte. A parser would take zeros for part of a name, and miss the records that they replaced."""
     if (place := text.find(0)) >= 0:
         raise zeros_in_text(name, offset + place)
 

@@ -10,4 +10,5 @@ _starts_like_formula = re.compile(FORMULA).match
 
 
 def as_text(cell: str) -> str:
+    """The cell, with an apostrophe before it if a spreadsheet would take it for a formula."""
     return "'" + cell if _starts_like_formula(cell) else cell

@@ -1,4 +1,4 @@
-"""The folder for temporary files. Users never named it, so a message has to."""
+"""Messages about the folder for temporary files, which say where it is, since the user never named it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,7 @@ def folder_name() -> str:
 
 @contextmanager
 def blaming_temporary_folder() -> Iterator[None]:
+    """Turn an `OSError` in the block into an `InputError` that names the temporary folder."""
     try:
         yield
     except OSError as error:

@@ -13,8 +13,8 @@ from biolanes.files.drafts import Draft, deliver_all
 from biolanes.files.guarding import Guard, own_descriptor
 
 
-class _Written(io.FileIO):
-    """Names the destination when a write fails, whichever other outputs are open around it."""
+class _NamedFile(io.FileIO):
+    """A file whose errors name its destination, whichever other outputs are open around it."""
 
     def __init__(self, descriptor: int, destination: str) -> None:
         super().__init__(descriptor, "w")
@@ -34,7 +34,7 @@ class Output(os.PathLike[str]):
 
     def __init__(self, path: str, descriptor: int, place: str) -> None:
         self.path = path
-        self.stream = io.BufferedWriter(_Written(descriptor, place), 1 << 16)
+        self.stream = io.BufferedWriter(_NamedFile(descriptor, place), 1 << 16)
 
     def __fspath__(self) -> str:
         return self.path
@@ -65,7 +65,8 @@ class Outputs(Guard):
         self.claim(option, name, *kinds)
         with blaming(name, "written"):
             if (descriptor := _open_directly(name)) is None:
-                self._drafts.append(draft := Draft(name, swap))
+                draft = Draft(name, swap)
+                self._drafts.append(draft)
                 descriptor = os.dup(draft.descriptor)
                 place = draft.place
         self._opened.append(Output(name, descriptor, place))

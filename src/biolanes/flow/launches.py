@@ -137,7 +137,7 @@ def _launch_bound(scope: Scope, kernel: Any, run: RunChunk, items: int, seconds:
         item_seconds = _Launch(scope, _name(kernel), run, range(first, items), item_seconds, most_threads).complete()
     if len(_seconds_per_item) > _MOST_REMEMBERED:
         _seconds_per_item.clear()
-    _seconds_per_item[history] = item_seconds
+    _seconds_per_item[history] = item_seconds or 0.0
 
 
 def _run_while_tiny(run: RunChunk, items: int, tiny: float) -> int:

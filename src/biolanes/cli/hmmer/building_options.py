@@ -59,7 +59,8 @@ ALPHABETS = (
 )
 
 
-def recipe(given: Given) -> BuilderOptions:
+def builder_options(given: Given) -> BuilderOptions:
+    """The library's options for building models, from those of the command line."""
     return validate_builder_options({name: given.get(f"--{name}") for name in BuilderOptions._fields}, "--{}".format)
 
 

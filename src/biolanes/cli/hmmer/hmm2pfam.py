@@ -1,4 +1,4 @@
-"""`biolanes hmm2pfam`."""
+"""`biolanes hmm2pfam`: look sequences up in a library of HMMER2 models."""
 
 import argparse
 from functools import partial

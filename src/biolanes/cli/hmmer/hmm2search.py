@@ -1,4 +1,4 @@
-"""`biolanes hmm2search`."""
+"""`biolanes hmm2search`: search a sequence database with a HMMER2 model."""
 
 import argparse
 from functools import partial

@@ -1,4 +1,4 @@
-"""`biolanes hmmalign`."""
+"""`biolanes hmmalign`: make a multiple alignment with a model as the guide."""
 
 import argparse
 from contextlib import ExitStack

@@ -1,4 +1,4 @@
-"""`biolanes hmmbuild`."""
+"""`biolanes hmmbuild`: make profile HMMs from multiple alignments."""
 
 import argparse
 import os
@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> None:
     started = time.perf_counter()
     given = hmmer_options.Given(options, _GROUPS)
     given.refuse_together("--fast", "--hand")
-    recipe = building_options.recipe(given)
+    builder_options = building_options.builder_options(given)
     alphabet = building_options.alphabet(given)
     paths = {"MODELS": options.models, "-o": "-"} | {flag: given[flag] for flag in ("-o", "-O") if flag in given}
     if options.models == paths["-o"] == "-":
@@ -97,7 +97,7 @@ def run(options: argparse.Namespace) -> None:
                 streams[flag].flush()
 
         choices = given.get("-n"), alphabet, given.get("--informat"), "-O" in streams
-        for number, product in enumerate(build_each(options.alignments, recipe, workers, *choices), 1):
+        for number, product in enumerate(build_each(options.alignments, builder_options, workers, *choices), 1):
             send("-o", _opening(options, given, product) if number == 1 else b"", _row(number, product))
             send("MODELS", model_text(product.model))
             send("-O", *stockholm.text(product.counted) if product.counted else ())

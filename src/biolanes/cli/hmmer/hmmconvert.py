@@ -1,4 +1,4 @@
-"""`biolanes hmmconvert`."""
+"""`biolanes hmmconvert`: write models in another of HMMER's formats."""
 
 import argparse
 

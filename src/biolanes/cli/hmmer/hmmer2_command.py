@@ -31,6 +31,8 @@ _OWN = (
 
 
 class Run(NamedTuple):
+    """A search that is ready to start, the style of its output, and the function that reports its progress."""
+
     search: Hmmer2Search
     style: text.Style
     advance: Callable[[float], None]

@@ -10,6 +10,8 @@ from biolanes.cli.options import Parser, whole_number
 
 
 class Option(NamedTuple):
+    """One row of a table of options."""
+
     flag: str
     value: str  # what the help calls its value, or "" for a switch. Those of `_READERS` are numbers
     help: str
@@ -80,11 +82,11 @@ _SHARED = (
 # fmt: on
 
 OPTIONS = {option.flag: option for option in _SHARED}
-"""What several commands take. Where one words a line otherwise, it uses `OPTIONS[flag]._replace(line=...)`."""
+"""The options that several commands take. One that words a line otherwise uses `OPTIONS[flag]._replace(line=...)`."""
 
 
 def pick(flags: str, *own: Option) -> tuple[Option, ...]:
-    """The options of these flags, which have spaces between them: from `own`, or else from `OPTIONS`."""
+    """Look up the space-separated `flags`, first among a command's `own` options and then in `OPTIONS`."""
     known = OPTIONS | {option.flag: option for option in own}
     return tuple(known[flag] for flag in flags.split())
 
@@ -102,7 +104,7 @@ FILTERS: Groups = {"filters": pick("--max --F1 --F2 --F3 --nobias")}
 
 
 def add_to(parser: Parser, groups: Groups) -> None:
-    """Options are parsed as text, which the output repeats; `Given` reads their values."""
+    """Add the options to the parser. They are parsed as text, which the output repeats, and `Given` converts them."""
     parser.check_values = lambda parsed: Given(parsed, groups)
     for title, options in groups.items():
         add = parser.add_argument_group(title).add_argument
@@ -117,7 +119,7 @@ def add_to(parser: Parser, groups: Groups) -> None:
 class Given(dict[str, Any]):
     """The values of the options that a command line has, by flag, in the table's order.
 
-    If the table has --cpu, making one also settles `parsed.threads`.
+    If the table has --cpu, making one also sets `parsed.threads`.
     """
 
     def __init__(self, parsed: argparse.Namespace, groups: Groups) -> None:
@@ -143,8 +145,8 @@ class Given(dict[str, Any]):
                 raise InputError("--cpu and --threads can't be used together")
             parsed.threads = max(1, self["--cpu"])
 
-    def refuse_together(self, *rivals: str) -> None:
-        if len(clash := [flag for flag in rivals if flag in self]) > 1:
+    def refuse_together(self, *exclusive: str) -> None:
+        if len(clash := [flag for flag in exclusive if flag in self]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
 
     def words(self) -> Iterator[str]:
@@ -152,7 +154,7 @@ class Given(dict[str, Any]):
         return (f"{option.flag} {text}" if option.value else option.flag for option, text in self._texts)
 
     def keywords(self, names: Iterable[str]) -> dict[str, Any]:
-        """Those of the library's keywords that the command line sets."""
+        """The values that the command line gives to these keywords of the library."""
         return {name: CUTOFF_FLAGS.get(flag, self[flag]) for name in names if (flag := self.flag(name)) in self}
 
     def flag(self, keyword: str) -> str:
@@ -162,7 +164,7 @@ class Given(dict[str, Any]):
         return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.replace('_', '-')}"
 
     def header(self) -> Iterator[str]:
-        """As in HMMER, an option has a line unless its text is that of its default."""
+        """The header's lines. As in HMMER, an option has one unless its text is that of its default."""
         for option, text in self._texts:
             if option.flag == "--seed" and self["--seed"] == 0:
                 yield "random number seed:              one-time arbitrary"

@@ -1,4 +1,4 @@
-"""`biolanes hmmfetch`."""
+"""`biolanes hmmfetch`: take models out of a library by name or accession."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""`biolanes hmmpress`."""
+"""`biolanes hmmpress`: prepare a library for scans of few sequences."""
 
 import argparse
 

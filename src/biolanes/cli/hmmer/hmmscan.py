@@ -1,4 +1,4 @@
-"""`biolanes hmmscan`."""
+"""`biolanes hmmscan`: look sequences up in a library of profile HMMs."""
 
 import argparse
 

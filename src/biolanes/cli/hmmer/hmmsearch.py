@@ -1,4 +1,4 @@
-"""`biolanes hmmsearch`."""
+"""`biolanes hmmsearch`: search a sequence database with profile HMMs."""
 
 import argparse
 

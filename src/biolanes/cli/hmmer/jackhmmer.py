@@ -1,4 +1,4 @@
-"""`biolanes jackhmmer`."""
+"""`biolanes jackhmmer`: search in rounds, each with a model of the last one's hits."""
 
 import argparse
 import os
@@ -54,19 +54,20 @@ configure = _PROGRAM.configure
 def run(options: argparse.Namespace) -> None:
     with running(_PROGRAM, options, _claim_checkpoints) as (writer, workers), ExitStack() as showing:
         given = writer.given
-        most, recipe = given.get("-N", _ROUNDS), building_options.recipe(given)
-        report = _Report(writer, most)
+        max_rounds = given.get("-N", _ROUNDS)
+        builder_options = building_options.builder_options(given)
+        report = _Report(writer, max_rounds)
         formats = given.get("--qformat"), given.get("--tformat")
         search = SequenceSearch(
-            options.queries, options.targets, writer.settings, recipe, workers, *formats, iterated=True
+            options.queries, options.targets, writer.settings, builder_options, workers, *formats, iterated=True
         )
         bar = showing.enter_context(flow.progress("Searching"))
 
         def advance(cells: int) -> None:
-            bar.total = search.cells and search.cells * most
+            bar.total = search.cells and search.cells * max_rounds
             bar.advance(cells)
 
-        for rounds in iterate(search, most, advance):
+        for rounds in iterate(search, max_rounds, advance):
             if any(stream.isatty() for stream in writer.streams.values()):
                 showing.close()  # the results would be printed through the bar
             report.write(rounds)
@@ -77,7 +78,7 @@ def _path(given: Given, flag: str, number: int) -> str:
 
 
 def _claim_checkpoints(writer: Writer) -> None:
-    """They are opened only when their round comes, but a bad path is refused before the search."""
+    """Refuse bad paths for --chkhmm and --chkali before the search. The files are opened when their rounds come."""
     given = writer.given
     for flag in (flag for flag in _ENDINGS if flag in given):
         first = _path(given, flag, 1)
@@ -90,10 +91,10 @@ def _claim_checkpoints(writer: Writer) -> None:
 class _Report:
     """Writes all the rounds of one query at a time."""
 
-    def __init__(self, writer: Writer, most: int) -> None:
+    def __init__(self, writer: Writer, max_rounds: int) -> None:
         self._writer = writer
         self._given = writer.given
-        self._most = most
+        self._max_rounds = max_rounds
         self._checkpoints: dict[str, BinaryIO] = {}
 
     def write(self, rounds: list[Round]) -> None:
@@ -104,7 +105,7 @@ class _Report:
             writer.say(_opening(each).encode())
             writer.findings(each.ranking, each.marks())
             writer.statistics(each.ranking)
-            writer.say(_closing(each, self._most).encode())
+            writer.say(_closing(each, self._max_rounds).encode())
             if "--chkhmm" in self._given:
                 from biolanes.protein.formats.hmm.text import model_text
 
@@ -125,22 +126,23 @@ class _Report:
         self._checkpoints[path].writelines(pieces)
 
 
-def _opening(this: Round) -> str:
-    if this.number == 1:
+def _opening(iteration: Round) -> str:
+    if iteration.number == 1:
         return ""
-    rows = this.rows_before
+    rows = iteration.rows_before
+    targets = len(iteration.before)
     return (
-        f"@@\n@@ Round:                  {this.number}\n"
-        f"@@ Included in MSA:        {rows} subsequences (query + {rows - 1} subseqs from {len(this.before)} targets)\n"
-        f"@@ Model size:             {this.ranking.model.nodes} positions\n@@\n\n"
+        f"@@\n@@ Round:                  {iteration.number}\n"
+        f"@@ Included in MSA:        {rows} subsequences (query + {rows - 1} subseqs from {targets} targets)\n"
+        f"@@ Model size:             {iteration.ranking.model.nodes} positions\n@@\n\n"
     )
 
 
-def _closing(this: Round, most: int) -> str:
+def _closing(iteration: Round, max_rounds: int) -> str:
     text = (
-        f"\n@@ New targets included:   {this.new}\n"
-        f"@@ New alignment includes: {this.rows} subseqs (was {this.rows_before}), including original query\n"
+        f"\n@@ New targets included:   {iteration.new}\n"
+        f"@@ New alignment includes: {iteration.rows} subseqs (was {iteration.rows_before}), including original query\n"
     )
-    if this.converged:
-        return text + f"@@\n@@ CONVERGED (in {this.number} rounds). \n@@\n\n"
-    return text + "@@ Continuing to next round.\n\n" * (this.number < most)
+    if iteration.converged:
+        return text + f"@@\n@@ CONVERGED (in {iteration.number} rounds). \n@@\n\n"
+    return text + "@@ Continuing to next round.\n\n" * (iteration.number < max_rounds)

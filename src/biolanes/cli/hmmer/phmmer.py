@@ -1,4 +1,4 @@
-"""`biolanes phmmer`."""
+"""`biolanes phmmer`: search a protein database with protein sequences."""
 
 import argparse
 
@@ -31,6 +31,8 @@ configure = _PROGRAM.configure
 def run(options: argparse.Namespace) -> None:
     with running(_PROGRAM, options) as (writer, workers):
         given = writer.given
-        recipe = building_options.recipe(given)
+        builder_options = building_options.builder_options(given)
         formats = (given.get("--qformat"), given.get("--tformat"))
-        writer.write_all(SequenceSearch(options.queries, options.targets, writer.settings, recipe, workers, *formats))
+        writer.write_all(
+            SequenceSearch(options.queries, options.targets, writer.settings, builder_options, workers, *formats)
+        )

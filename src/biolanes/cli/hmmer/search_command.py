@@ -30,6 +30,8 @@ _OUTPUTS = {
 
 
 class Argument(NamedTuple):
+    """One of the two files on a search's command line."""
+
     name: str
     help: str
     line: str  # in the output's header, with {} for the path
@@ -61,6 +63,8 @@ class Program(NamedTuple):
 
 
 class Searcher(Protocol):
+    """A search that yields its rankings in the order of the queries. `cells` is its total work, once that is known."""
+
     @property
     def cells(self) -> float | None: ...
 
@@ -87,7 +91,7 @@ def running(
 class Writer:
     """Sends results to every output as soon as they are known.
 
-    `write` does all that a ranking needs. A command with rounds calls the parts of it, and `say` between them.
+    `write` sends one ranking to all of them. jackhmmer calls its parts instead, and `say` between the rounds.
     """
 
     files: Outputs
@@ -95,7 +99,8 @@ class Writer:
     def __init__(self, program: Program, options: argparse.Namespace) -> None:
         self.program = program
         self._inputs = (options.queries, options.targets)
-        self.given = given = hmmer_options.Given(options, program.groups)
+        given = hmmer_options.Given(options, program.groups)
+        self.given = given
         defaults = {option.flag: option.default for group in program.groups.values() for option in group}
         inclusion = float(defaults["--incE"] or 0)
         self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
@@ -114,9 +119,11 @@ class Writer:
             from biolanes.protein.output.domain_report import Report
 
             self._report = Report(program.name, *self._inputs)
-        self._opened = self._tabled = False
+        self._wrote_header = False
+        self._wrote_table_headers = False
         self._cells = 0
-        self._started = self._last = _times()
+        self._started = _times()
+        self._last = self._started
 
     @property
     def needs_alignments(self) -> bool:
@@ -150,7 +157,7 @@ class Writer:
             self.say(main_text.alignment_note(ranking, self.given["-A"]))
 
     def findings(self, ranking: Ranking, marks: bytes | None = None) -> None:
-        """The hits and their domains. `marks` has a character to stand before each hit."""
+        """Write the hits and their domains. `marks` has a character to stand before each hit."""
         if "-o" in self.streams:
             self.say(main_text.findings(ranking, self.style, marks))
 
@@ -161,25 +168,28 @@ class Writer:
     def tables(self, ranking: Ranking) -> None:
         for flag, table in self._tables.items():
             if flag in self.streams:
-                self.send(flag, [table(ranking, not self._tabled)])
-        self._tabled = True
+                self.send(flag, [table(ranking, not self._wrote_table_headers)])
+        self._wrote_table_headers = True
         if self._report and "--report" in self.streams:
             self._report.add(ranking)
 
     def say(self, text: bytes) -> None:
-        """Add to the main output, below its header."""
-        if not self._opened:
-            self._opened, program = True, self.program
+        """Add text to the main output. The first call writes the header before it."""
+        if not self._wrote_header:
+            self._wrote_header = True
+            program = self.program
             files = [program.queries.line.format(self._inputs[0]), program.targets.line.format(self._inputs[1])]
             text = main_text.opening(banner(program.name, program.purpose), [*files, *self.given.header()]) + text
         self.send("-o", [text])
 
     def send(self, flag: str, pieces: Iterable[bytes]) -> None:
+        """Write to the output of this option, if it has one."""
         if flag in self.streams:
             self.streams[flag].writelines(pieces)
             self.streams[flag].flush()  # several outputs may lead to one pipe, and their lines must not mix
 
     def finish(self) -> None:
+        """Write the end of every output."""
         name = self.program.name
         files = self._inputs[:: -1 if self.program.scans else 1]
         command_line = " ".join(["biolanes", name, *self.given.words(), *files])
@@ -197,9 +207,17 @@ class Writer:
         user, system, elapsed = (
             (now - then) / max(1, len(ranking.queries)) for now, then in zip(self._last, before, strict=True)
         )
-        return main_text.Timing(user, system, elapsed, self._cells / (self._last[2] - self._started[2]))
+        return main_text.Timing(user, system, elapsed, self._cells / (self._last.wall - self._started.wall))
 
 
-def _times() -> tuple[float, float, float]:
+class _Times(NamedTuple):
+    """The process's clocks, in seconds."""
+
+    user: float
+    system: float
+    wall: float
+
+
+def _times() -> _Times:
     used = os.times()
-    return used.user, used.system, time.perf_counter()
+    return _Times(used.user, used.system, time.perf_counter())

@@ -19,7 +19,7 @@ from biolanes.imaging.raw import read_scan
 
 
 class _Node(argparse.Action):
-    """Without a number, it marks the last box before it; or with no such box, every lesion, which is noted as 0."""
+    """The action of --node. Without a number it marks the last box before it, or if there is none every lesion (0)."""
 
     def __call__(self, parser: Any, options: argparse.Namespace, label: Any, option: str | None = None) -> None:
         options.node = [*options.node, label or len(options.box)]

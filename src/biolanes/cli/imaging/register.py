@@ -70,5 +70,5 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _labels(path: str, moving: Volume) -> Volume:
-    """An image is sampled on its own grid, in one step. DICOM structures are first drawn on the moving scan's."""
+    """Read the labels. An image keeps its own grid, and DICOM structures are rasterised on that of the moving scan."""
     return imaging.read_mask(path, moving) if holds_dicom(path) else imaging.read(path)

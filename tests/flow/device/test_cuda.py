@@ -10,8 +10,8 @@ import pytest
 from biolanes import InputError, cli, flow, lanes, protein
 from biolanes.lanes import cuda
 from biolanes.protein.pipeline import batches, cascade, filters, forward
+from tests.flow.device.test_devices import on_device
 from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
-from tests.flow.test_devices import on_device
 from tests.lanes.emulator import Emulator
 from tests.protein.pipeline.test_run import invent
 
