@@ -16,7 +16,7 @@ SCATTERED = f"""
 import mmap, sys
 import numpy as np
 from biolanes import lanes as ln
-from biolanes.lanes import linker
+from biolanes.lanes.link import linker
 
 @ln.kernel(lanes=np.float32)
 def exp(item: int, a: ln.Array1[np.float32]):
