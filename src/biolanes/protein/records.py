@@ -1,8 +1,7 @@
 """The plain records that pass between the readers, the search and the writers."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -175,7 +174,7 @@ class Column(ln.Record):
     posterior: np.uint8  # the character that HMMER prints: 0 to 9, * or, under DELETE, a full stop
 
 
-COLUMN = np.dtype(Column)
+COLUMN: np.dtype[np.void] = np.dtype(Column)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -208,41 +207,3 @@ class ScanResult(NamedTuple):
     hits: NDArray[np.void]
     domains: NDArray[np.void]
     columns: NDArray[np.void]
-
-
-REFERENCE = "RF"
-MASK = "MM"
-STRUCTURE = "SS_cons"
-CERTAINTY = "PP_cons"
-"""Stockholm's tags for the annotation of columns."""
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class MSA:
-    """A multiple sequence alignment, with the annotation that HMMER uses. Missing text is empty."""
-
-    labels: Sequence[Label]
-    letters: NDArray[np.uint8]  # (rows, columns) of ASCII
-    annotation: dict[str, bytes] = field(default_factory=dict)  # by tag, a character for each column
-    posteriors: NDArray[np.uint8] | None = None  # like `letters`, but only for the last rows, if the first have none
-    weights: NDArray[np.float64] | None = None
-    name: str = ""
-    accession: str = ""
-    description: str = ""
-    author: str = ""
-    cutoffs: dict[str, tuple[float, float]] = field(default_factory=dict)  # as in `Model`
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __repr__(self) -> str:
-        return f"<Alignment of {len(self)} sequences in {self.letters.shape[1]} columns>"
-
-    @property
-    def names(self) -> list[str]:
-        return [label.name for label in self.labels]
-
-    @property
-    def rows(self) -> list[str]:
-        """The aligned sequences as text."""
-        return [row.tobytes().decode() for row in self.letters]

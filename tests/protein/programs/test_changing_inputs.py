@@ -33,7 +33,7 @@ def rewrite_and_keep_the_date(path):
 def files(tmp_path, monkeypatch):
     monkeypatch.setattr(database, "_MOST_BYTES", 0)
     monkeypatch.setattr(distributed, "_LEAST_CELLS", 1)
-    monkeypatch.setattr(distributed, "_LEAST_STEPS", 3)
+    monkeypatch.setattr("biolanes.flow.granularity.COARSE_STEPS", 3)
     monkeypatch.setattr(phmmer, "BATCH_NODES", 1)
     (tmp_path / "queries.fa").write_text("".join(record[:300] + "\n" for record in RECORDS[:2]))
     (tmp_path / "db.fa").write_text(TEXT)

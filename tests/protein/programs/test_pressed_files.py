@@ -143,11 +143,11 @@ sys.exit(cli.run(command))
 @pytest.mark.parametrize(
     ("moment", "ending", "command"),
     [
-        ("library PressedTables", ".h3f", "hmmscan"),
-        ("screening _targets", ".h3f", "hmmscan"),
-        ("screening _StoredPack", ".h3p", "hmmscan"),
-        ("library parse_binary", ".h3m", "hmmscan"),
-        ("fetching parse_binary", ".h3m", "hmmfetch"),
+        ("pipeline.library PressedTables", ".h3f", "hmmscan"),
+        ("pipeline.prefilter _targets", ".h3f", "hmmscan"),
+        ("pipeline.prefilter _StoredPack", ".h3p", "hmmscan"),
+        ("pipeline.library parse_binary", ".h3m", "hmmscan"),
+        ("programs.hmmfetch parse_binary", ".h3m", "hmmfetch"),
     ],
 )
 def test_truncation_in_the_middle_of_a_read_gives_a_message(tmp_path, moment, ending, command):

@@ -18,10 +18,11 @@ from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.weights import Codes, Doubles
 from biolanes.protein.formats.hmm.header import MOST_NODES
 from biolanes.protein.formats.msa.reading import GAPS, digitize
+from biolanes.protein.formats.msa.records import MASK, REFERENCE, STRUCTURE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.profile import symbols_of
-from biolanes.protein.records import DD, DM, II, IM, MASK, MD, MI, MM, REFERENCE, STRUCTURE, UNCALIBRATED, Model
+from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM, UNCALIBRATED, Model
 from biolanes.protein.statistics import Floats
 
 

@@ -7,13 +7,14 @@ from numpy.typing import NDArray
 
 from biolanes import ragged
 from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.formats.msa.records import CERTAINTY, REFERENCE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.writing import HMMER_VERSION
 from biolanes.protein.pipeline.kernels import merging
 from biolanes.protein.pipeline.kernels.merging import LEVELS
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.tophits import Ranking
-from biolanes.protein.records import CERTAINTY, DELETE, INSERT, REFERENCE, Label
+from biolanes.protein.records import DELETE, INSERT, Label
 
 # The probability that HMMER takes each printed posterior to stand for.
 _PROBABILITIES = np.zeros(256, np.float32)

@@ -12,6 +12,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
 from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.formats.msa.records import MASK, REFERENCE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences, read_blocks
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL, Step, plan_steps, room_for_alignments, run_steps
@@ -21,7 +22,7 @@ from biolanes.protein.pipeline.kernels import whole_targets
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import joined, merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
-from biolanes.protein.records import MASK, REFERENCE, Label, Model, SequenceBlock
+from biolanes.protein.records import Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
 """The limit on nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""

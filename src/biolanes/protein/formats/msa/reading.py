@@ -13,11 +13,12 @@ from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_alignments as kernel
+from biolanes.protein.formats.msa.records import REFERENCE
 from biolanes.protein.formats.msa.rows import Fault, Rows
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.reading import FORMATS
 from biolanes.protein.formats.symbols import coding, describe_bad_symbol
-from biolanes.protein.records import REFERENCE, SEQUENCE_PADDING, SequenceBlock
+from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
 
 GAPS = b"-._~"
 

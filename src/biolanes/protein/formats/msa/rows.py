@@ -14,11 +14,12 @@ from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.kernels import parse_alignments as kernel
 from biolanes.protein.formats.kernels.parse_sequences import Ends
+from biolanes.protein.formats.msa.records import MASK, REFERENCE, STRUCTURE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.reading import PADDING, Excerpt, decode, line_count, quote
 from biolanes.protein.formats.symbols import coding, describe_bad_symbol
 from biolanes.protein.options import CUTOFFS
-from biolanes.protein.records import MASK, REFERENCE, STRUCTURE, Label
+from biolanes.protein.records import Label
 
 _COLUMN_TAGS = {tag.encode(): tag for tag in (REFERENCE, MASK, STRUCTURE)}
 _SELEX_TAGS = {b"#=RF": REFERENCE, b"#=CS": STRUCTURE, b"#=MM": MASK}

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes.protein.formats.msa.records import CERTAINTY, MASK, MSA, REFERENCE, STRUCTURE
 from biolanes.protein.formats.writing import encode
-from biolanes.protein.records import CERTAINTY, MASK, MSA, REFERENCE, STRUCTURE
 
 _BLOCK = 200
 _PIECE_BYTES = 1 << 19

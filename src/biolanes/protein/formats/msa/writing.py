@@ -11,9 +11,9 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.protein.formats.msa import stockholm
+from biolanes.protein.formats.msa.records import MASK, MSA, REFERENCE, STRUCTURE
 from biolanes.protein.formats.reading import PHYLIP_NAME
 from biolanes.protein.formats.writing import encode, widest
-from biolanes.protein.records import MASK, MSA, REFERENCE, STRUCTURE
 
 Writer = Callable[[MSA], Iterator[bytes]]
 
