@@ -27,6 +27,7 @@ def available_memory() -> int:
 
 
 def require_memory(size: float, what: str, remedy: str = "") -> None:
+    """Raises an InputError, which names `what`, unless `size` bytes are available."""
     if size > (available := available_memory()):
         raise InputError(
             f"{what} is too large for memory: it needs about {size / 1e9:,.1f} GB, "

@@ -1,4 +1,7 @@
-"""The slabs or slices of a reconstruction as coarse steps. They are those of one machine, so the result is too."""
+"""Reconstructs the slabs or slices of a scan as coarse steps.
+
+The scan is cut in the same way as on one machine, so the result is the same too.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -16,7 +19,7 @@ def solve_part(solve: Callable[..., T], part: Any) -> T:
 
 
 def solve_parts(solve: Callable[..., T], parts: list[Any], advance: Callable[[], None]) -> Iterator[T]:
-    """`solve(part, advance, loop)` for each part, with a loop that keeps its state now and then."""
+    """Yields `solve(part, advance, loop)` for each part. The loop saves a checkpoint from time to time."""
     with flow.Runtime() as runtime:
         if runtime.cluster is not None and len(parts) == 1:
             notices.once("this scan is reconstructed in one piece, so it uses only one worker")

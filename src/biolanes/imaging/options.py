@@ -1,4 +1,4 @@
-"""Options as people type them."""
+"""Parses options as people type them."""
 
 import re
 from collections.abc import Sequence
@@ -7,12 +7,12 @@ from biolanes.errors import InputError
 
 
 def chosen(name: str, value: str, choices: Sequence[str]) -> str:
-    """One of the choices, in any letter case."""
+    """Returns the choice that `value` names, in any letter case."""
     if str(value).lower() not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     return value.lower()
 
 
 def numbers(text: str) -> list[float]:
-    """With commas, semicolons or spaces between them, and perhaps in brackets."""
+    """Parses numbers that are separated by commas, semicolons or spaces, and may stand in brackets."""
     return [float(part) for part in re.findall(r"[^\s,;()\[\]]+", text)]

@@ -7,7 +7,7 @@ import numpy as np
 from biolanes.imaging.volume import Volume
 from biolanes.report import plot
 
-_THIN = 8  # slices: a cut across fewer shows nothing
+_THIN = 8  # a cut across fewer slices than this shows nothing
 
 
 def write_preview(volume: Volume, stream: BinaryIO, unit: str) -> None:

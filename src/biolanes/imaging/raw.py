@@ -16,13 +16,13 @@ from biolanes.imaging.volume import Volume
 
 
 def geometry_beside(path: str) -> str | None:
-    """scan.toml for scan.h5, or for the folder scan, if there is one."""
+    """The geometry file of a CT scan, if it has one: scan.toml for scan.h5, or for the folder scan."""
     stem = os.path.normpath(path) if os.path.isdir(path) else os.path.splitext(path)[0]
     return beside(stem, ".toml")
 
 
 def raw_kind(path: FilePath) -> str | None:
-    """ "ct" or "mri" if the path is a raw scan, and None if it is anything else.
+    """Returns "ct" or "mri" if the path is a raw scan, and None if it is anything else.
 
     A bare array or TIFF stack of real numbers may be an image, so it counts as CT only with a geometry file beside it.
     """
@@ -61,7 +61,7 @@ def reconstruct(path: FilePath, **options: Any) -> Volume:
 
 
 def read_scan(path: FilePath, **reading: Any) -> Volume:
-    """An image as `read` gives it with these options, or a raw scan's reconstruction, for measuring in millimetres."""
+    """Reads an image, or reconstructs a raw scan. It warns if the voxels have no size in millimetres."""
     if (kind := raw_kind(path)) is None:
         return read(path, **reading)
     volume = reconstruct(path, frame=reading.get("frame")) if kind == "mri" else reconstruct(path)

@@ -1,4 +1,7 @@
-"""The one primal-dual solver behind denoising, deblurring, Chan-Vese and the TV steps of reconstruction."""
+"""The primal-dual solver of Chambolle and Pock (2011) for total variation.
+
+Denoising, deblurring, active contours and the regularisation of CT and MRI all use it.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,18 +12,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import lanes
-from biolanes.imaging.kernels import total_variation as kernels
-from biolanes.imaging.kernels.runs import RUN, runs
+from biolanes.imaging.kernels.chunks import CHUNK, chunk_count
+from biolanes.imaging.kernels.total_variation import (
+    LINEAR,
+    POISSON,
+    QUADRATIC,
+    DataTerm,
+    DualField,
+    dual_step,
+    primal_step,
+)
 from biolanes.imaging.launches import prepared
 from biolanes.imaging.volume import Floats
 
-_TERMS = {"quadratic": kernels.QUADRATIC, "poisson": kernels.POISSON, "linear": kernels.LINEAR}
+_TERMS = {"quadratic": QUADRATIC, "poisson": POISSON, "linear": LINEAR}
 _NOTHING = np.empty(0, np.float32)
 UNBOUNDED = (-math.inf, math.inf)
 NON_NEGATIVE = (0.0, math.inf)
 
 
 class Convergence(NamedTuple):
+    """How an iterative solver ended."""
+
     converged: bool
     steps: int
     residual: float  # what was compared with the tolerance
@@ -61,19 +74,21 @@ class TotalVariation:
         self._axes = max(2, len(coupled))
         size = math.prod(shape) * self._parts
         strides = np.zeros(self._axes, np.int64)
-        slopes = np.zeros(self._axes, np.float32)
-        links = np.zeros(runs(size) * RUN, np.uint8)
+        inverse_spacing = np.zeros(self._axes, np.float32)
+        links = np.zeros(chunk_count(size) * CHUNK, np.uint8)
         links[:size] = 2 ** len(coupled) - 1
         for bit, axis in enumerate(coupled):
             strides[bit] = math.prod(shape[axis + 1 :]) * self._parts
-            slopes[bit] = 1 / spacing[axis]
+            inverse_spacing[bit] = 1 / spacing[axis]
             links[:size].reshape(-1, shape[axis] * strides[bit])[:, -strides[bit] :] ^= 1 << bit
-        # The odd cache lines keep the components from falling into the same sets of the cache.
-        margin = runs(int(strides.max())) * RUN + 80
+        # Five more cache lines keep the components from falling into the same sets of the cache.
+        margin = chunk_count(int(strides.max())) * CHUNK + 80
         dual = lanes.full((self._axes, margin + len(links)), 0, np.float32)
-        self._field = kernels.Field(dual, margin, strides, slopes, links, self._per_element(edges), self._parts == 2)
-        self._change = np.zeros(runs(size), np.float32)
-        self.norm = 2 * float(np.linalg.norm(slopes)) or 1.0
+        self._field = DualField(
+            dual, margin, strides, inverse_spacing, links, self._per_element(edges), self._parts == 2
+        )
+        self._change = np.zeros(chunk_count(size), np.float32)
+        self.norm = 2 * float(np.linalg.norm(inverse_spacing)) or 1.0
         """A bound on the norm of the gradient operator."""
         self.extrapolated = lanes.empty(self.shape, self.dtype)
         """After a step from u to u', 2 u' - u."""
@@ -104,7 +119,7 @@ class TotalVariation:
         step = step or self._default_step(data_term, weight)
         residual = math.inf
         for done, residual in zip(range(steps), self.iterate(image, data_term, weight, step), strict=False):
-            # One still step proves nothing: a bound can hold the image while the dual field builds up.
+            # One small step proves nothing, since a bound can hold the image still while the dual field builds up.
             if residual <= tolerance and done >= 2:
                 return Convergence(True, done + 1, residual)
         return Convergence(False, steps, residual)
@@ -115,13 +130,16 @@ class TotalVariation:
         target: NDArray[Any],
         fidelity: NDArray[Any] | None = None,
         bounds: tuple[float, float] = UNBOUNDED,
-    ) -> kernels.Term:
-        """What `iterate` takes. It sees later changes to a `target` that is C-contiguous and of the solver's type."""
+    ) -> DataTerm:
+        """The data term for `iterate`.
+
+        It sees later changes to a `target` that is C-contiguous and of the solver's type.
+        """
         target = self._flat(np.ascontiguousarray(target, self.dtype))
-        return kernels.Term(_TERMS[term], target, self._per_element(fidelity), *map(np.float32, bounds))
+        return DataTerm(_TERMS[term], target, self._per_element(fidelity), *map(np.float32, bounds))
 
     def iterate(
-        self, image: NDArray[Any], term: kernels.Term, weight: float, step: float, share: float = 1.0
+        self, image: NDArray[Any], term: DataTerm, weight: float, step: float, share: float = 1.0
     ) -> Iterator[float]:
         """Takes a step each time that it is asked for the next residual.
 
@@ -131,24 +149,24 @@ class TotalVariation:
         flat = self._flat(image)
         extrapolated = self._flat(self.extrapolated)
         items = len(self._change)
-        dual_step = share / (step * weight * self.norm**2)
+        dual_size = share / (step * weight * self.norm**2)
         launch = partial(prepared, voxels=len(flat))
-        ascend = launch(kernels.ascend, items, self._axes, self._field, extrapolated, dual_step)
+        ascend = launch(dual_step, items, self._axes, self._field, extrapolated, dual_size)
         descend = launch(
-            kernels.descend, items, self._axes, self._field, term, step, weight, flat, extrapolated, self._change
+            primal_step, items, self._axes, self._field, term, step, weight, flat, extrapolated, self._change
         )
-        launch(kernels.ascend, items, self._axes, self._field, flat, dual_step)()
+        launch(dual_step, items, self._axes, self._field, flat, dual_size)()
         while True:
             descend()
             yield math.sqrt(np.add.reduce(self._change, dtype=np.float64) / image.size) / self.norm
             ascend()
 
-    def _default_step(self, term: kernels.Term, weight: float) -> float:
-        if term.kind == kernels.LINEAR:
+    def _default_step(self, term: DataTerm, weight: float) -> float:
+        if term.kind == LINEAR:
             extent = float(term.high - term.low)
             return 0.3 * (extent if math.isfinite(extent) else 1) / (weight * self.norm)
         curvature = float(term.fidelity.mean()) if len(term.fidelity) else 1.0
-        if term.kind == kernels.POISSON:
+        if term.kind == POISSON:
             curvature /= float(term.target.mean()) or 1.0
         return 0.25 / (curvature or 1.0)
 
@@ -158,6 +176,7 @@ class TotalVariation:
         return image.reshape(-1).view(np.float32)
 
     def _per_element(self, factors: NDArray[Any] | None) -> Floats:
+        """One factor for each float32 of the image, or an empty array if all are 1."""
         if factors is None:
             return _NOTHING
         flat = np.ascontiguousarray(np.broadcast_to(factors, self.shape), np.float32).reshape(-1)

@@ -4,22 +4,6 @@ A report is a list of `Section`s, each holding blocks: `Scores`, `Table`, `Notes
 as text, whatever it holds, and the page loads nothing and runs nothing.
 """
 
-from biolanes.report.page import Notes, Picture, Pictures, Score, Scores, Section, Table, render
-from biolanes.report.plots import BLUE, GREEN, GREY, ORANGE, Plot, plot
+from biolanes.exports import lazily
 
-__all__ = [
-    "BLUE",
-    "GREEN",
-    "GREY",
-    "ORANGE",
-    "Notes",
-    "Picture",
-    "Pictures",
-    "Plot",
-    "Score",
-    "Scores",
-    "Section",
-    "Table",
-    "plot",
-    "render",
-]
+__getattr__, __dir__, __all__ = lazily(__name__)

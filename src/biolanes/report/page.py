@@ -1,5 +1,6 @@
 """The blocks of a report, and the page that they make."""
 
+import base64
 import re
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -17,6 +18,8 @@ class Score(NamedTuple):
 
 
 class Scores(NamedTuple):
+    """A row of headline figures."""
+
     scores: Sequence[Score]
 
 
@@ -35,10 +38,15 @@ class Notes(NamedTuple):
 
 
 class Picture(NamedTuple):
-    """`address` is a data URL, as `Plot.picture` makes it."""
+    """A picture with its caption. `address` is a `data_url`."""
 
     address: str
     caption: str
+
+
+def data_url(media_type: str, content: bytes) -> str:
+    """The content as a URL, so that the page needs no other file."""
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
 class Pictures(NamedTuple):
@@ -49,6 +57,8 @@ class Pictures(NamedTuple):
 
 
 class Section(NamedTuple):
+    """A part of the page, under its own heading."""
+
     title: str
     blocks: Sequence[Scores | Table | Notes | Pictures]
     introduction: str = ""

@@ -1,31 +1,28 @@
 """Matplotlib figures in the reports' style. They use no global figure and need no display."""
 
-import base64
 import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from biolanes.report.page import Picture
-
-# Colours that stay apart for readers with any common kind of colour blindness.
-BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#667085"
+from biolanes.report import palette
+from biolanes.report.page import Picture, data_url
 
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
-    "axes.edgecolor": "#98a2b3",
-    "axes.labelcolor": "#344054",
-    "axes.prop_cycle": f"cycler(color={[BLUE, ORANGE, GREEN, GREY]})",
+    "axes.edgecolor": palette.AXES,
+    "axes.labelcolor": palette.TEXT,
+    "axes.prop_cycle": f"cycler(color={list(palette.SERIES)})",
     "axes.spines.right": False,
     "axes.spines.top": False,
     "font.size": 9,
-    "grid.color": "#eaecf0",
+    "grid.color": palette.GRID,
     "legend.frameon": False,
     "svg.hashsalt": "biolanes",  # the same figure gives the same bytes
     "text.parse_math": False,  # a dollar sign in a user's label is a dollar sign
-    "xtick.color": GREY,
-    "ytick.color": GREY,
+    "xtick.color": palette.GREY,
+    "ytick.color": palette.GREY,
 }
 
 
@@ -43,7 +40,7 @@ class Plot:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing from")
             self.figure.savefig(content, format=kind, dpi=160, metadata={"Date": None})
-        return Picture(f"data:{media};base64,{base64.b64encode(content.getvalue()).decode()}", caption)
+        return Picture(data_url(media, content.getvalue()), caption)
 
 
 @contextmanager

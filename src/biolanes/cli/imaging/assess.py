@@ -11,9 +11,10 @@ from biolanes.cli.imaging.register import add_start_option
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import of_command
 from biolanes.files import kinds
-from biolanes.imaging.assessment import Assessment, recist
+from biolanes.imaging.assessment import recist
 from biolanes.imaging.assessment.folders import SUMMARY, claim_report
-from biolanes.imaging.assessment.results import DISCLAIMER, visit_name
+from biolanes.imaging.assessment.records import DISCLAIMER, visit_name
+from biolanes.imaging.assessment.results import Assessment
 from biolanes.imaging.options import numbers
 from biolanes.imaging.raw import read_scan
 

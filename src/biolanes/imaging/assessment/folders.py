@@ -54,7 +54,10 @@ def remove_report(guard: Guard, folder: FilePath) -> None:
 
 
 def withdraw_summary(path: str) -> None:
-    """An earlier run's summary would make a killed run look complete. A file with other names is only emptied."""
+    """Removes an earlier run's summary, which would make a killed run look complete.
+
+    A file that has other names, through links, is only emptied.
+    """
     if os.path.isfile(path) and os.path.getsize(path):
         with suppress(OSError):  # it may be mounted by itself
             if os.stat(path).st_nlink == 1 and not os.path.islink(path):
@@ -64,7 +67,10 @@ def withdraw_summary(path: str) -> None:
 
 
 def _is_plain_mask(path: str) -> bool:
-    """Whether its header has the note of a mask that `assess` wrote. A copy of a user's file may have any date."""
+    """Whether the header says that `assess` wrote this mask.
+
+    The date alone does not tell, since a copy of a user's file may have any date.
+    """
     with suppress(InputError), open_input(path) as stream:
         return b"biolanes\0" in stream.read(348)
     return False

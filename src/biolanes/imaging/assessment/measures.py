@@ -1,4 +1,4 @@
-"""The size of one mask."""
+"""Measures the volume and the diameters of a lesion's mask."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,15 @@ from biolanes.imaging.segmentation.morphology import Mask, Pieces
 from biolanes.imaging.volume import spacing_of
 
 Points = NDArray[np.float64]
-LEAST_NOISE = 0.1  # of the volume
+LEAST_NOISE = 0.1  # the least uncertainty of a volume, as a share of it
 
 
 class Size(NamedTuple):
-    """Diameters run between voxel centres, in the axial slice where the longest is, within one piece of the mask.
+    """The size of a lesion.
 
-    The ends are in RAS millimetres. `noise_ml` is what moving the whole surface by half a voxel would add.
+    Diameters run between voxel centres, within one connected piece of the mask, in the axial slice that has the longest
+    one. Their ends are in RAS millimetres. `noise_ml` is the volume that moving the whole surface by half a voxel would
+    add.
     """
 
     volume_ml: float = 0.0
@@ -36,7 +38,7 @@ def axial_axis(affine: NDArray[np.float64], shape: tuple[int, ...]) -> int:
 
 
 def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
-    """Of a mask with three axes, of which `axis` counts the axial slices."""
+    """Measures a mask with three axes, whose axial slices are stacked along `axis`."""
     if not mask.any():
         return Size()
     voxel_ml = abs(np.linalg.det(affine[:3, :3])) / 1000
@@ -47,12 +49,12 @@ def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     order = np.argsort(groups, kind="stable")
     slices = np.split(voxels[order], np.flatnonzero(np.diff(groups[order])) + 1)
 
-    def placed(voxels: NDArray[np.intp]) -> Points:
+    def to_ras(voxels: NDArray[np.intp]) -> Points:
         return voxels @ affine[:3, :3].T + affine[:3, 3]
 
-    spans = [(_farthest(placed(_row_ends(voxels, axis))), voxels) for voxels in slices]
+    spans = [(_farthest_pair(to_ras(_row_ends(voxels, axis))), voxels) for voxels in slices]
     longest, voxels = max(spans, key=lambda span: (round(_length(span[0]), 6), len(span[1])))
-    across = _widest(placed(voxels), longest, np.cross(*np.delete(affine[:3, :3], axis, 1).T), step)
+    across = _perpendicular_diameter(to_ras(voxels), longest, np.cross(*np.delete(affine[:3, :3], axis, 1).T), step)
     faces = [
         np.count_nonzero(np.diff(mask, axis=a, prepend=False, append=False)) for a in range(3) if mask.shape[a] > 1
     ]
@@ -73,12 +75,12 @@ def _row_ends(voxels: NDArray[np.intp], axis: int) -> NDArray[np.intp]:
     return voxels[np.append(True, turns) | np.append(turns, True)]
 
 
-def _farthest(points: Points) -> Points:
+def _farthest_pair(points: Points) -> Points:
     squares = sum(np.subtract.outer(coordinate, coordinate) ** 2 for coordinate in points.T)
     return points[list(np.unravel_index(np.argmax(squares), (len(points),) * 2))]
 
 
-def _widest(points: Points, longest: Points, normal: Points, step: float) -> Points:
+def _perpendicular_diameter(points: Points, longest: Points, normal: Points, step: float) -> Points:
     """The longest chord at a right angle to `longest`, among those a voxel apart."""
     if not (length := _length(longest)):
         return longest

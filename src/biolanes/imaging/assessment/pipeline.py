@@ -18,14 +18,15 @@ import numpy as np
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.assessment import findings, recist, views
-from biolanes.imaging.assessment.findings import Start
+from biolanes.imaging.assessment.findings import InitialBox
 from biolanes.imaging.assessment.measures import axial_axis
-from biolanes.imaging.assessment.results import Assessment, Finding, Lesion, LesionVisit, Visit, visit_name
+from biolanes.imaging.assessment.records import Finding, Lesion, LesionVisit, Visit, visit_name
+from biolanes.imaging.assessment.results import Assessment
 from biolanes.imaging.formats.masks import read_mask
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
 from biolanes.imaging.raw import read_scan
-from biolanes.imaging.registration import register, stages, starts
+from biolanes.imaging.registration import initialisation, stages
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.segmentation.contours import checked_method
 from biolanes.imaging.segmentation.points import locate
@@ -36,9 +37,12 @@ MOST_LESIONS = 100
 
 
 class Plan(NamedTuple):
-    """`masks` are the user's labels for the first visits. Later visits are carried from the last of them."""
+    """How the lesions are to be found.
 
-    starts: dict[int, Start]
+    `masks` are the user's labels for the first visits. Later visits are tracked from the last of those.
+    """
+
+    initial_boxes: dict[int, InitialBox]
     masks: Sequence[Volume]
     method: str
     start: str
@@ -46,6 +50,7 @@ class Plan(NamedTuple):
 
     @property
     def reference(self) -> int:
+        """The last visit that has a mask, or else the baseline."""
         return max(len(self.masks) - 1, 0)
 
 
@@ -80,8 +85,8 @@ def assess(
     """
     if isinstance(scans, str | os.PathLike | Volume) or len(scans) < 2:
         raise InputError("an assessment needs a list of at least two scans: the baseline and a follow-up")
-    boxes = _listed(boxes)
-    points = _listed(points)
+    boxes = _as_list(boxes)
+    points = _as_list(points)
     masks = [masks] if isinstance(masks, str | os.PathLike | Volume | np.ndarray) else list(masks)
     if bool(masks) == bool(boxes or points):
         raise InputError("the lesions must be given either by boxes and points or by masks")
@@ -96,19 +101,19 @@ def assess(
         volumes = list(flow.map(_load, scans, name="read"))
         times = _days(volumes, days)
         given = [read_mask(mask, scan, structure=structures) for mask, scan in zip(masks, volumes, strict=False)]
-        plan = Plan(_starts(volumes[0], boxes, points, given, method), given, method, start, restore)
-        nodes = set(plan.starts if nodes is True else nodes or ())
-        if unknown := sorted(nodes - set(plan.starts)):
+        plan = Plan(_initial_boxes(volumes[0], boxes, points, given, method), given, method, start, restore)
+        nodes = set(plan.initial_boxes if nodes is True else nodes or ())
+        if unknown := sorted(nodes - set(plan.initial_boxes)):
             raise InputError(f"there is no lesion {unknown[0]} to be a node; the labels are {list(plan.starts)}")
-        found, overviews = _run(volumes, plan)
+        found, overviews = _run_graph(volumes, plan)
     result = _summarise(volumes, found, overviews, times, nodes)
     for note in result.notes:
         warnings.warn(note, InputWarning, stacklevel=2)
     return result
 
 
-def _listed(corners: Any) -> list[Any]:
-    """One box or point is as good as a list of one."""
+def _as_list(corners: Any) -> list[Any]:
+    """Takes a single box or point as a list of one."""
     return [corners] if len(corners) and np.isscalar(corners[0]) else list(corners)
 
 
@@ -119,6 +124,7 @@ def _load(source: Any) -> Volume:
 
 
 def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:
+    """Each visit's days from the baseline, as given or from the scans' dates. They are None where unknown."""
     if days is None:
         first = scans[0].date
         known = [None if first is None or scan.date is None else float((scan.date - first).days) for scan in scans]
@@ -139,13 +145,14 @@ def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:
     return [day - days[0] for day in days]
 
 
-def _starts(
+def _initial_boxes(
     baseline: Volume, boxes: list[Any], points: list[Any], masks: Sequence[Volume], method: str
-) -> dict[int, Start]:
+) -> dict[int, InitialBox]:
+    """The box of each lesion at the baseline, by its label."""
     if not masks:
-        boxed = [Start(checked_box(baseline, box)) for box in boxes]
+        boxed = [InitialBox(checked_box(baseline, box)) for box in boxes]
         located = [locate(baseline, point, method) for point in points]
-        return dict(enumerate(boxed + [Start(one.box, one.cautions) for one in located], 1))
+        return dict(enumerate(boxed + [InitialBox(one.box, one.cautions) for one in located], 1))
     labels = [np.unique(flat[flat > 0]).tolist() for flat in (mask.data.ravel("K") for mask in masks)]
     if not 0 < len(labels[0]) <= MOST_LESIONS:
         raise InputError(
@@ -157,13 +164,14 @@ def _starts(
             raise InputError(
                 f"{mask.name}: has the label {new[0]}, which the baseline's mask lacks, so it is no target lesion"
             )
-    return {label: Start(Box.around(masks[0].data == label)) for label in labels[0]}
+    return {label: InitialBox(Box.around(masks[0].data == label)) for label in labels[0]}
 
 
-def _run(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]], list[Any]]:
+def _run_graph(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]], list[Any]]:
+    """Returns each lesion's finding at every visit, and each visit's overview slice."""
     graph = flow.Graph("assess")
     scan, transform, finding, overview = (graph.items(name) for name in ("scan", "transform", "finding", "overview"))
-    first = next(iter(plan.starts))
+    first = next(iter(plan.initial_boxes))
     visits = range(len(scans))
     reference = plan.reference
 
@@ -172,45 +180,47 @@ def _run(scans: Sequence[Volume], plan: Plan) -> tuple[dict[int, list[Finding]],
         if not visit:
             return np.eye(4)
         if any(one.real().min() == one.real().max() for one in (baseline, later)):
-            return starts.by_headers(baseline, later, plan.start == "headers")
-        return register(baseline, later, transform="rigid", start=plan.start).affine
+            return initialisation.by_headers(baseline, later, plan.start == "headers")
+        return stages.register(baseline, later, transform="rigid", start=plan.start).affine
 
     @graph.step(reads=lambda label, visit: [scan[visit], transform[visit]], writes=lambda *tag: finding[tag])
     def outline(tag: tuple[int, int], volume: Volume, moved: Matrix) -> Finding:
         label, visit = tag
         if not plan.masks:
-            return findings.from_box(volume, plan.starts[label], plan.method, plan.restore)
+            return findings.from_box(volume, plan.initial_boxes[label], plan.method, plan.restore)
         labels = np.atleast_3d(plan.masks[visit].data)
-        mask = labels == label if len(plan.starts) > 1 else labels > 0
-        return findings.from_mask(volume, mask, plan.starts[label].box, moved @ scans[0].affine, plan.restore)
+        mask = labels == label if len(plan.initial_boxes) > 1 else labels > 0
+        return findings.from_mask(volume, mask, plan.initial_boxes[label].box, moved @ scans[0].affine, plan.restore)
 
     @graph.step(
         reads=lambda label, visit: [finding[label, reference], transform[reference], scan[visit], transform[visit]],
         writes=lambda *tag: finding[tag],
     )
-    def follow(tag: tuple[int, int], earlier: Finding, there: Matrix, volume: Volume, here: Matrix) -> Finding:
-        return findings.followed(
-            earlier, scans[reference], volume, here @ np.linalg.inv(there), plan.method, plan.restore
+    def follow(
+        tag: tuple[int, int], earlier: Finding, to_reference: Matrix, volume: Volume, to_visit: Matrix
+    ) -> Finding:
+        return findings.from_earlier_visit(
+            earlier, scans[reference], volume, to_visit @ np.linalg.inv(to_reference), plan.method, plan.restore
         )
 
     @graph.step(
         reads=lambda visit: [scan[visit], transform[visit], finding[first, 0]], writes=lambda visit: overview[visit]
     )
-    def look(visit: int, volume: Volume, moved: Matrix, lesion: Finding) -> Any:
+    def sample_overview(visit: int, volume: Volume, moved: Matrix, lesion: Finding) -> Any:
         return _overview_view(scans[0], lesion).sample(volume.data, np.linalg.solve(moved, volume.affine))
 
-    pairs = list(itertools.product(plan.starts, visits))
+    pairs = list(itertools.product(plan.initial_boxes, visits))
     values = graph.run(
         items={scan[visit]: scans[visit] for visit in visits},
         tags={
             align: visits,
             outline: [pair for pair in pairs if pair[1] <= reference],
             follow: [pair for pair in pairs if pair[1] > reference],
-            look: visits,
+            sample_overview: visits,
         },
         want=[*(finding[pair] for pair in pairs), *(overview[visit] for visit in visits)],
     )
-    found = {label: values[n * len(scans) : (n + 1) * len(scans)] for n, label in enumerate(plan.starts)}
+    found = {label: values[n * len(scans) : (n + 1) * len(scans)] for n, label in enumerate(plan.initial_boxes)}
     return found, values[len(pairs) :]
 
 
@@ -247,6 +257,7 @@ def _summarise(
 
 
 def _notes(lesions: Sequence[Lesion], scans: Sequence[Volume]) -> Iterable[str]:
+    """The cautions that the report shows, and that `assess` gives as warnings."""
     if len(lesions) > recist.MOST_TARGETS:
         yield f"RECIST allows {recist.MOST_TARGETS} target lesions, but the sum has all {len(lesions)}."
     if len({scan.modality for scan in scans} - {None}) > 1:

@@ -1,113 +1,26 @@
-"""What an assessment found."""
+"""The result of an assessment, and the files that it writes."""
 
 import json
-import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from biolanes import __version__
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import Outputs
-from biolanes.imaging.assessment import recist
+from biolanes.imaging.assessment import page, recist
 from biolanes.imaging.assessment.folders import REPORTS, make_folder, mask_name
-from biolanes.imaging.assessment.measures import Size
-from biolanes.imaging.registration.grids import Matrix
-from biolanes.imaging.segmentation.morphology import Mask
-from biolanes.imaging.segmentation.regions import Box
-from biolanes.imaging.volume import Floats, Volume
-
-DISCLAIMER = "This is research software, not a medical device. Do not use it to diagnose or to decide on treatment."
-
-
-class Finding(NamedTuple):
-    """One lesion on one scan. `patch` is the restored scan within `box`, and `mask` has its shape, with three axes."""
-
-    box: Box
-    patch: Volume
-    mask: Mask
-    size: Size
-    source: str  # how the mask came about
-    cautions: tuple[str, ...] = ()
-    converged: bool = True
-    in_view: bool = True
-    earlier: Floats | None = None  # the scan that the lesion was carried from, registered to the patch
-    correlation: float | None = None
-
-
-class LesionVisit(NamedTuple):
-    """Changes are from the baseline. A doubling time is negative for a lesion that shrinks: it is the time to halve."""
-
-    volume_ml: float
-    longest_diameter_mm: float
-    perpendicular_diameter_mm: float
-    volume_change_ml: float | None
-    volume_change_percent: float | None
-    diameter_change_mm: float | None
-    diameter_change_percent: float | None
-    within_noise: bool | None
-    noise_ml: float
-    doubling_time_days: float | None
-    finding: Finding
-
-    @classmethod
-    def of(cls, finding: Finding, baseline: Finding, days: float | None) -> "LesionVisit":
-        now = finding.size
-        first = baseline.size
-        sizes = now.volume_ml, now.longest_diameter_mm, now.perpendicular_diameter_mm
-        if finding is baseline or not finding.in_view:
-            return cls(*sizes, None, None, None, None, None, now.noise_ml, None, finding)
-        gained = now.volume_ml - first.volume_ml
-        longer = now.longest_diameter_mm - first.longest_diameter_mm
-        noise = max(first.noise_ml, now.noise_ml)
-        doubling = None
-        if days and now.volume_ml and not math.isclose(now.volume_ml, first.volume_ml, rel_tol=1e-5):
-            doubling = days * math.log(2) / math.log(now.volume_ml / first.volume_ml)
-        changes = gained, 100 * gained / first.volume_ml, longer, 100 * longer / first.longest_diameter_mm
-        return cls(*sizes, *changes, abs(gained) < noise, noise, doubling, finding)
-
-    def to_dict(self) -> dict[str, Any]:
-        finding = self.finding
-        ends = self.finding.size.longest_ends
-        return {name: value for name, value in self._asdict().items() if name != "finding"} | {
-            "longest_diameter_ends_ras_mm": None if ends is None else ends.round(3).tolist(),
-            "in_view": finding.in_view,
-            "mask": finding.source,
-            "restoration": finding.patch.history and str(finding.patch.history),
-            "registration_correlation": finding.correlation,
-            "converged": finding.converged,
-        }
-
-
-class Lesion(NamedTuple):
-    """`label` is the lesion's value in the masks."""
-
-    label: int
-    node: bool
-    visits: tuple[LesionVisit, ...]
-
-    def target(self, visit: int) -> recist.Target:
-        seen = self.visits[visit]
-        diameter = seen.perpendicular_diameter_mm if self.node else seen.longest_diameter_mm
-        return recist.Target(diameter, self.node, seen.finding.in_view)
-
-
-class Visit(NamedTuple):
-    """`days` count from the baseline. `shape` and `affine` are the scan's, and `overview` a slice for the report."""
-
-    days: float | None
-    sum_of_diameters_mm: float
-    response: str | None
-    shape: tuple[int, ...]
-    affine: Matrix
-    overview: Any
+from biolanes.imaging.assessment.records import DISCLAIMER, Lesion, Visit
+from biolanes.imaging.volume import Volume
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment:
+    """The measurements of each lesion, the response at each visit, and the notes that a reader should check."""
+
     lesions: Sequence[Lesion]
     visits: Sequence[Visit]
     notes: Sequence[str]
@@ -150,17 +63,15 @@ class Assessment:
 
     def write(self, folder: FilePath) -> None:
         """Write report.html, report.json and a mask for each visit into the folder, which is made if need be."""
-        from biolanes.imaging.assessment.page import render
         from biolanes.imaging.formats.volumes import write
 
-        texts = {"report.html": render(self), "report.json": json.dumps(self.to_dict(), indent=2).encode() + b"\n"}
+        texts = {
+            "report.html": page.render(self.lesions, self.visits, self.notes),
+            "report.json": json.dumps(self.to_dict(), indent=2).encode() + b"\n",
+        }
         make_folder(folder)
         with Outputs() as files:
             for number in range(len(self.visits)):
                 write(self.mask(number), files.add("", os.path.join(folder, mask_name(number)), kinds.IMAGE))
             for name, content in texts.items():  # the reports appear last, so they stand for a complete set
                 files.add("", os.path.join(folder, name), REPORTS[name]).stream.write(content)
-
-
-def visit_name(visit: int) -> str:
-    return f"follow-up {visit}" if visit else "baseline"

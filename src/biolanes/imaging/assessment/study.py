@@ -24,7 +24,7 @@ from biolanes.files.spreadsheets import as_text
 from biolanes.files.temporary import blaming_temporary_folder, folder_name
 from biolanes.files.writing import Outputs
 from biolanes.flow.coarse import distribute_cases
-from biolanes.imaging.assessment import cohort, folders
+from biolanes.imaging.assessment import folders, study_table
 from biolanes.imaging.assessment.folders import SUMMARY
 from biolanes.imaging.assessment.pipeline import assess
 from biolanes.imaging.formats import nifti, nrrd
@@ -59,9 +59,10 @@ def assess_study(
     Returns:
         For each patient, what report.json holds, or else the error, which is also warned of.
     """
-    patients, summary = cohort.read_table(table), os.path.join(folder, SUMMARY)
+    patients = study_table.read_table(table)
+    summary = os.path.join(folder, SUMMARY)
     home = os.path.dirname(os.path.abspath(table))
-    guard = Guard([table, *(path for rows in patients.values() for path in cohort.paths_in(rows, home))])
+    guard = Guard([table, *(path for rows in patients.values() for path in study_table.paths_in(rows, home))])
     guard.claim_folder("-o", folder)
     guard.claim("", summary, kinds.TABLE)
     folders.make_folder(folder)
@@ -69,7 +70,7 @@ def assess_study(
     options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
 
     def arguments_of(name: str) -> tuple[Any, ...]:
-        patient = cohort.patient_of(patients[name], home)
+        patient = study_table.patient_of(patients[name], home)
         if name.lower() == SUMMARY:
             raise InputError("that name is the summary's")
         inputs = [part for path in patient.scans + patient.masks for part in _parts(path)]
@@ -104,13 +105,17 @@ def assess_study(
 
 
 def assess_patient(
-    patient: cohort.Patient,
+    patient: study_table.Patient,
     scan_files: list[flow.File],
     mask_files: list[flow.File],
     reading: dict[str, Any],
     options: dict[str, Any],
 ) -> dict[str, bytes]:
-    """The content of each file of the report. The paths come apart from the patient, to count by content."""
+    """Assesses one patient, and returns the content of each file of the report.
+
+    The scans and masks are passed as `flow.File`s, so that a checkpoint depends on their content and not on their
+    paths.
+    """
     given = patient._replace(scans=list(map(str, scan_files)), masks=list(map(str, mask_files)))._asdict()
     try:
         scans = list(flow.map(lambda path: read_scan(path, **reading), given.pop("scans"), name="read"))
@@ -130,7 +135,10 @@ def assess_patient(
 
 
 def _parts(path: str) -> list[str]:
-    """A scan's files: a header may keep its voxels in another, and raw CT its geometry. A DICOMDIR means its folder."""
+    """All the files of one scan.
+
+    A header may keep its voxels in another file, and raw CT its geometry. A DICOMDIR stands for its folder.
+    """
     if os.path.basename(path).upper() == "DICOMDIR":
         return [os.path.dirname(path)]
     if stem := bart_stem(path):
@@ -150,7 +158,7 @@ def _parts(path: str) -> list[str]:
 
 
 def _write(folder: FilePath, files: dict[str, bytes]) -> None:
-    """In the order of their names, so that the reports come after the masks and stand for a complete set."""
+    """Writes the files in the order given. The reports come after the masks, so a report implies a complete set."""
     folders.make_folder(folder)
     with Outputs() as outputs:
         for name, content in files.items():
@@ -158,7 +166,9 @@ def _write(folder: FilePath, files: dict[str, bytes]) -> None:
 
 
 def _summary(outcomes: dict[str, dict[str, Any] | InputError]) -> bytes:
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    """The content of responses.csv."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     writer.writerow(["patient", "response", "baseline_sum_of_diameters_mm", "last_sum_of_diameters_mm"])
     for name, report in outcomes.items():
         if isinstance(report, InputError):

@@ -1,9 +1,11 @@
-"""Carries a lesion from one scan to a later one, and outlines it there on that scan's own grid.
+"""Tracks a lesion from one scan to a later one, and outlines it on the later scan's own grid.
 
-A fluid registration of the lesion's surroundings moves the earlier outline with the tissue, so the part of the outline
-that no edge marks is not guessed anew, which would be noise. Where the lesion has contrast, whatever the registration
-leaves unexplained (tissue that has become lesion, or has ceased to be) then moves the contour. A lesion that is even
-and stands out all round is simply outlined anew, in the box that this gives.
+A fluid registration of the lesion's surroundings moves the earlier outline with the tissue. The parts of the outline
+that no edge marks are therefore not guessed again, which would add noise to the change in size.
+
+Where the lesion has contrast, the differences that the registration leaves (tissue that has become lesion, or has
+ceased to be) then move the contour. A homogeneous lesion that stands out on all sides is segmented again, in the box of
+the tracked outline.
 """
 
 import itertools
@@ -17,22 +19,22 @@ from biolanes.imaging.registration.grids import NO_FIELD, Matrix
 from biolanes.imaging.registration.result import Registration, Stage
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.contours import Contour
+from biolanes.imaging.segmentation.lesion import surroundings
 from biolanes.imaging.segmentation.morphology import Mask, blank, cavities, dilated, touching
-from biolanes.imaging.segmentation.outlining import surroundings
 from biolanes.imaging.segmentation.regions import LIGHT_BLUR, Box, Region, crop
 from biolanes.imaging.volume import Floats, Volume, spacing_of
 
 MARGIN_MM = 15.0
-LEAST_VOXELS = 400  # a smaller lesion is mostly rim, and its own outline changes with the scan's blur
+LEAST_VOXELS = 400  # a smaller lesion is mostly rim, so its outline changes with the scan's blur
 SMOOTHING = 0.55  # voxels
-FADED = 0.35  # with less than this of its contrast left, a lesion's tissue counts as normal
-SIGNIFICANT = (0.35, 0.6)  # of its contrast: a difference counts from the first, and fully from the second
+FADED_CONTRAST = 0.35  # with less than this of its contrast left, a lesion's tissue counts as normal
+SIGNIFICANT_CHANGE = (0.35, 0.6)  # shares of the contrast at which a difference begins to count, and counts fully
 
 
-class Carried(NamedTuple):
+class Tracked(NamedTuple):
     mask: Mask
     earlier: Floats  # the earlier scan, registered
-    correlation: float  # of that with the later scan, in and around the lesion
+    correlation: float  # of the registered scan with the later one, in and around the lesion
     converged: bool
     by_image: bool  # whether the lesion had the contrast to correct the carried outline
 
@@ -54,15 +56,16 @@ def neighbourhood(box: Box, source: Matrix, scan: Volume, transform: Matrix, rea
 
 
 def share_in_view(mask: Mask, source: Matrix, scan: Volume, transform: Matrix) -> float:
+    """The share of a mask's voxels that the transform puts inside the scan."""
     matrix = np.linalg.solve(scan.affine, transform @ source)
     voxels = np.argwhere(mask) @ matrix[:3, :3].T + matrix[:3, 3]
     return float(((voxels >= -0.5) & (voxels <= np.array((*scan.shape, 1)[:3]) - 0.5)).all(axis=1).mean())
 
 
 def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
-    """From the later surroundings to the earlier ones, where `transform` goes the other way.
+    """Registers the earlier surroundings to the later ones. `transform` maps the earlier scan to the later.
 
-    They are the scans' own voxels, smoothed alike: denoising depends on each scan's noise, and would shift edges.
+    It uses the scans' own voxels, smoothed alike, because denoising depends on each scan's noise and would shift edges.
     """
     back = np.linalg.inv(transform)
     earlier, later = (scan.with_data(gaussian(scan.data.T, SMOOTHING).T) for scan in (earlier, later))
@@ -71,49 +74,52 @@ def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
     return Registration(later, earlier, back, NO_FIELD, "ncc", (Stage("given", min(later.spacing), 0, True),))
 
 
-def carry(earlier: Volume, mask: Mask, later: Volume, found: Registration, method: str) -> Carried:
-    """`earlier` and `later` are the restored surroundings, and `mask` is the lesion in the first."""
+def track(earlier: Volume, mask: Mask, later: Volume, found: Registration, method: str) -> Tracked:
+    """Moves the lesion's mask to the later scan, and corrects it by what that scan shows.
+
+    `earlier` and `later` are the restored surroundings, and `mask` is the lesion in the first.
+    """
     region = Region.of(later)
     share, before = (np.atleast_3d(found.apply(image, np.nan).data) for image in (mask.reshape(earlier.shape), earlier))
     known = np.isfinite(before)
     share = np.nan_to_num(share)
     before = np.where(known, before, region.values)
-    carried = _of_same_volume(share, np.ones(share.shape, bool))
-    if not carried.any():
-        carried = share >= (share.max() or 1)
-    near = dilated(carried, 3) & known
+    tracked = _threshold_by_volume(share, np.ones(share.shape, bool))
+    if not tracked.any():
+        tracked = share >= (share.max() or 1)
+    near = dilated(tracked, 3) & known
     correlation = _correlation(before[near], region.values[near])
-    if carried.any() and _has_gone(Region.of(earlier), mask, region, carried):
-        return Carried(np.zeros_like(carried), before, correlation, found.converged, True)
-    change = _unexplained(region, before, carried, known) if carried.any() else None
+    if tracked.any() and _has_gone(Region.of(earlier), mask, region, tracked):
+        return Tracked(np.zeros_like(tracked), before, correlation, found.converged, True)
+    change = _residual_change(region, before, tracked, known) if tracked.any() else None
     if change is None:
-        return Carried(carried, before, correlation, found.converged, False)
+        return Tracked(tracked, before, correlation, found.converged, False)
     corrected = np.clip(share + change, 0, 1)
-    contour = Contour(region, carried, method)
-    lesion = touching(contour.solve(2 * corrected - 1, 0.1 * region.step), carried)
-    necrotic = cavities(lesion) & carried
-    outline = _of_same_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
-    if outline.any() and _outlines_itself(earlier, mask, method):
-        anew = _distinct(later, outline, method)
+    contour = Contour(region, tracked, method)
+    lesion = touching(contour.solve(2 * corrected - 1, 0.1 * region.step), tracked)
+    necrotic = cavities(lesion) & tracked
+    outline = _threshold_by_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
+    if outline.any() and _is_reproducible(earlier, mask, method):
+        anew = _segment_again(later, outline, method)
         outline = anew if (anew & outline).any() else outline
-    return Carried(outline, before, correlation, found.converged and contour.converged, True)
+    return Tracked(outline, before, correlation, found.converged and contour.converged, True)
 
 
-def _has_gone(earlier: Region, mask: Mask, later: Region, carried: Mask) -> bool:
-    """Whether a lesion that stood out has left nothing that does. The fluid would keep a speck of it regardless."""
-    bands = contrast.band_of(mask), contrast.band_of(carried)
+def _has_gone(earlier: Region, mask: Mask, later: Region, tracked: Mask) -> bool:
+    """Whether a lesion that stood out has vanished. The registration would keep a speck of it regardless."""
+    bands = contrast.band_of(mask), contrast.band_of(tracked)
     if not (bands[0].any() and bands[1].any()):
         return False
     old = earlier.smooth
     new = later.smooth
     sign = 1 if np.median(old[mask]) > np.median(old[bands[0]]) else -1
     was = contrast.phases_of(sign * old, mask, bands[0])
-    now = contrast.phases_of(sign * new, carried, bands[1])
-    peak = float((sign * new)[dilated(carried)].max()) - now.outside
+    now = contrast.phases_of(sign * new, tracked, bands[1])
+    peak = float((sign * new)[dilated(tracked)].max()) - now.outside
     return was.contrast > 2 * contrast.CLARITY * was.spread and peak <= contrast.CLARITY * now.spread
 
 
-def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:
+def _segment_again(patch: Volume, rough: Mask, method: str) -> Mask:
     """What stands out in the box of a rough mask, if anything does."""
     box = Box.around(rough)
     mask = blank(rough.shape)
@@ -123,14 +129,14 @@ def _distinct(patch: Volume, rough: Mask, method: str) -> Mask:
     return mask
 
 
-def _outlines_itself(patch: Volume, mask: Mask, method: str) -> bool:
-    """Whether the image alone gives this mask so surely that it is better to ask it again than to carry the mask."""
-    if mask.sum() < LEAST_VOXELS or not contrast.is_even(Region.of(patch), mask):
+def _is_reproducible(patch: Volume, mask: Mask, method: str) -> bool:
+    """Whether segmenting the image gives this mask again. If so, that is more accurate than tracking it."""
+    if mask.sum() < LEAST_VOXELS or not contrast.is_homogeneous(Region.of(patch), mask):
         return False
-    return bool(np.count_nonzero(_distinct(patch, mask, method) ^ mask) < 0.03 * mask.sum())
+    return bool(np.count_nonzero(_segment_again(patch, mask, method) ^ mask) < 0.03 * mask.sum())
 
 
-def _of_same_volume(share: Floats, where: Mask) -> Mask:
+def _threshold_by_volume(share: Floats, where: Mask) -> Mask:
     """The voxels with the largest shares, as many as the shares add up to. Cutting at 0.5 would shrink thin parts."""
     candidates = np.flatnonzero(where & (share > 0))
     shares = share.ravel()[candidates]
@@ -143,31 +149,31 @@ def _correlation(a: Floats, b: Floats) -> float:
     return float(np.corrcoef(a, b)[0, 1]) if a.size and np.ptp(a) and np.ptp(b) else 0.0
 
 
-def _unexplained(region: Region, before: Floats, carried: Mask, known: Mask) -> Floats | None:
+def _residual_change(region: Region, before: Floats, tracked: Mask, known: Mask) -> Floats | None:
     """The change in each voxel's share of lesion, from -1 to 1; or None if the lesion has too little contrast."""
     old = region.smoothed(LIGHT_BLUR * region.step, before)
     new = region.smooth
-    band = contrast.band_of(carried)
+    band = contrast.band_of(tracked)
     if not band.any():
         return None
-    sign = 1 if np.median(old[carried]) > np.median(old[band]) else -1
+    sign = 1 if np.median(old[tracked]) > np.median(old[band]) else -1
     old = sign * old
     new = sign * new
-    was = contrast.phases_of(old, carried, band)
-    far = known & ~dilated(carried, 2)
+    was = contrast.phases_of(old, tracked, band)
+    far = known & ~dilated(tracked, 2)
     if was.contrast <= contrast.CLARITY * was.spread or not far.any():
         return None
     # Scanners' units differ between visits, and a lesion's own intensity may change while its size does not.
-    gain = 1.0 if np.quantile(before[far], 0.1) < 0 else _gain(old[far], new[far])
+    gain = 1.0 if np.quantile(before[far], 0.1) < 0 else _intensity_gain(old[far], new[far])
     base = np.median(new[far]) + gain * (was.outside - np.median(old[far]))
     expected = gain * was.contrast
-    now = float(np.median(new[contrast.core_of(carried)])) - base
-    scale = now if now > FADED * expected else expected
+    now = float(np.median(new[contrast.core_of(tracked)])) - base
+    scale = now if now > FADED_CONTRAST * expected else expected
     difference = np.clip((new - base) / scale, 0, 1) - np.clip((old - was.outside) / was.contrast, 0, 1)
-    return difference * np.interp(np.abs(difference), SIGNIFICANT, (0, 1)).astype(np.float32)
+    return difference * np.interp(np.abs(difference), SIGNIFICANT_CHANGE, (0, 1)).astype(np.float32)
 
 
-def _gain(old: Floats, new: Floats) -> float:
+def _intensity_gain(old: Floats, new: Floats) -> float:
     """The ratio of two images' units. Those with negative values, such as CT, have fixed units and need none."""
     means = float(old.mean()), float(new.mean())
     return means[1] / means[0] if means[0] * means[1] > 0 else 1.0

@@ -37,7 +37,7 @@ class View(NamedTuple):
         return Grid((PIXELS, PIXELS, 1), affine)
 
     def sample(self, data: NDArray[Any], affine: Matrix) -> Floats:
-        """`[row, column]` from the bottom left, with NaN beyond the data."""
+        """Resamples a scan as `[row, column]` from the bottom left, with NaN outside the scan."""
         grid = self.grid
         scan = Volume(np.atleast_3d(data), np.asarray(affine, np.float64))
         corners = np.linalg.solve(affine, grid.affine @ [[0, 0, PIXELS, PIXELS], [0, PIXELS] * 2, [0] * 4, [1] * 4])[:3]
@@ -47,7 +47,7 @@ class View(NamedTuple):
         return np.where(inside[0], values[0], np.nan)
 
     def project(self, points: Vector) -> Vector:
-        """The column and the row of each."""
+        """The column and the row of each point, which is given in RAS."""
         return ((points - self.centre) @ np.array([self.right, self.up]).T / self.width + 0.5) * (PIXELS - 1)
 
     @property

@@ -1,8 +1,8 @@
 """Finds the detector column of the rotation axis.
 
-A first guess comes from the shadow's centre of mass or from opposite rays. Then a small slice is reconstructed about
-sixteen candidates at once, one in each lane, and the one whose projections best match the data wins. That is skipped
-where a parallel beam's centres of mass are so consistent that they leave no doubt.
+A first guess comes from the projections' centres of mass, or from matching opposite rays. A small slice is then
+reconstructed about sixteen candidate axes at once, one in each lane, and the candidate whose projections best match the
+data wins. That step is skipped if a parallel beam's centres of mass are consistent enough to leave no doubt.
 """
 
 import math
@@ -21,73 +21,82 @@ Doubles = NDArray[np.float64]
 _LEAST_ARC = 60  # degrees: over less, a shift of the axis looks like a shift of the object
 _MOST_VIEWS = 90
 _CANDIDATES = 48
-_LEAST_OVERLAP = 0.04  # of the detector's width, on each side of the axis
-_FINE_STEP = 1.5  # degrees: views this close tell what lies between them
+_LEAST_OVERLAP = 0.04  # the share of the detector's width that must lie on each side of the axis
+_FINE_STEP = 1.5  # degrees: views this close together can be interpolated
 _TRIALS = 16
 _TRIAL_COLUMNS = 128
 _TRIAL_VIEWS = 32
 _TRIAL_SWEEPS = 6
 _TRIAL_ROUNDS = 6
 _PRECISION = 0.1  # columns: an axis found this near the middle is in the middle
-_GROUPS, _STRAY, _BIAS = 10, 0.02, 0.05  # of views; and the columns by which their centres may stray, or be biased
+_VIEW_GROUPS = 10  # views are averaged in this many groups before their centres of mass are fitted
+_MOST_SCATTER = 0.02  # columns, between a group's centre of mass and the fitted sinusoid
+_MOST_BIAS = 0.05  # columns by which uneven air may have moved the axis
 
 
 def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
-    """The column, from line integrals `[view, row, column]`; None if the data doesn't tell."""
+    """Finds the column from line integrals `[view, row, column]`, or returns None if the data doesn't tell."""
     if geometry.beam == "cone":  # near the source's plane, a cone is a fan
         level = min(max(round(geometry.level_row), 0), geometry.rows - 1)
         integrals = integrals[:, max(level - geometry.rows // 16, 0) : level + geometry.rows // 16 + 1]
     sinogram = integrals.mean(axis=1, dtype=np.float64)
-    turn = orbit(geometry.angles)
-    if len(sinogram) < 3 or geometry.columns < 8 or turn.arc < _LEAST_ARC or not sinogram.max() > sinogram.min():
+    circle = orbit(geometry.angles)
+    if len(sinogram) < 3 or geometry.columns < 8 or circle.arc < _LEAST_ARC or not sinogram.max() > sinogram.min():
         return None
     profile = sinogram.mean(axis=0)
     found = None
-    if (truncated := profile[[0, -1]].max() > 0.1 * profile.max()) and turn.arc + turn.step / 2 >= 180:
-        found = _by_opposite_rays(sinogram, geometry, turn)
-    if found is None or not (turn.closed or turn.step <= _FINE_STEP):
+    truncated = profile[[0, -1]].max() > 0.1 * profile.max()
+    if truncated and circle.arc + circle.step / 2 >= 180:
+        found = _by_opposite_rays(sinogram, geometry, circle)
+    if found is None or not (circle.closed or circle.step <= _FINE_STEP):
         guess = _by_centres_of_mass(sinogram, geometry.angles) if found is None else found
-        found = None if truncated or geometry.beam != "parallel" else _by_moments(sinogram, turn)
-        found = _by_trials(sinogram, geometry, turn, guess) if found is None else found
-        found = guess if found is None and not truncated else found
+        found = None if truncated or geometry.beam != "parallel" else _by_consistent_centres(sinogram, circle)
+        if found is None:
+            found = _by_trial_slices(sinogram, geometry, circle, guess)
+        if found is None and not truncated:
+            found = guess
     middle = (geometry.columns - 1) / 2
     return middle if found is not None and abs(found - middle) < _PRECISION else found
 
 
 def _by_centres_of_mass(sinogram: Doubles, angles: Doubles) -> float:
-    """In a parallel beam, the centre of mass of a whole shadow follows a sinusoid about the axis."""
-    shadow = np.maximum(sinogram - min(sinogram[:, 0].mean(), sinogram[:, -1].mean()), 1e-30)
-    centres = shadow @ np.arange(shadow.shape[1]) / shadow.sum(axis=1)
+    """In a parallel beam, the centre of mass of an untruncated view follows a sinusoid about the axis."""
+    mass = np.maximum(sinogram - min(sinogram[:, 0].mean(), sinogram[:, -1].mean()), 1e-30)
+    centres = mass @ np.arange(mass.shape[1]) / mass.sum(axis=1)
     radians = np.radians(angles)
     terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], axis=1)
-    return float(np.clip(np.linalg.lstsq(terms, centres)[0][0], 0, shadow.shape[1] - 1))
+    return float(np.clip(np.linalg.lstsq(terms, centres)[0][0], 0, mass.shape[1] - 1))
 
 
-def _by_moments(sinogram: Doubles, turn: Orbit) -> float | None:
-    """The same, but only if all views have one mass, their centres do follow it, and air is the same on both sides.
+def _by_consistent_centres(sinogram: Doubles, circle: Orbit) -> float | None:
+    """Like `_by_centres_of_mass`, but returns None unless the fit is beyond doubt.
 
-    Drift, beam hardening, truncation and a poor flat field each break one of these. Views are averaged, for the noise.
+    All views must have the same mass, their centres must follow the sinusoid, and air must read the same on both sides.
+    Drift, beam hardening, truncation and a poor flat field each break one of these conditions.
     """
     columns = sinogram.shape[1]
-    masses = sinogram.sum(axis=1)[turn.order]
-    if len(sinogram) < _GROUPS or turn.arc < 170 or not masses.min() > 0:
+    masses = sinogram.sum(axis=1)[circle.order]
+    if len(sinogram) < _VIEW_GROUPS or circle.arc < 170 or not masses.min() > 0:
         return None
-    centres = (sinogram @ np.arange(columns))[turn.order] / masses
-    radians = np.radians(turn.angles)
-    shifts = (masses / masses.mean() - 1) * columns / 4  # of the centre, by the mass that a view gains or lacks
+    centres = (sinogram @ np.arange(columns))[circle.order] / masses
+    radians = np.radians(circle.angles)
+    shifts = (masses / masses.mean() - 1) * columns / 4  # how far a view's excess mass could move its centre
     measures = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians), centres, shifts], axis=1)
-    groups = np.stack([group.mean(axis=0) for group in np.array_split(measures, _GROUPS)])
+    groups = np.stack([group.mean(axis=0) for group in np.array_split(measures, _VIEW_GROUPS)])
     fit = np.linalg.lstsq(groups[:, :3], groups[:, 3])[0]
-    strays = np.square([groups[:, :3] @ fit - groups[:, 3], groups[:, 4]]).mean(axis=1)
+    scatter = np.square([groups[:, :3] @ fit - groups[:, 3], groups[:, 4]]).mean(axis=1)
     left = sinogram[:, 0].mean()
     right = sinogram[:, -1].mean()
     lever = columns / masses.mean()
     bias = lever * (abs(left - right) * columns / 12 + abs((left + right) / 2 * (fit[0] - (columns - 1) / 2)))
-    return float(fit[0]) if strays.max() < _STRAY**2 and bias < _BIAS and 0 <= fit[0] <= columns - 1 else None
+    return (
+        float(fit[0]) if scatter.max() < _MOST_SCATTER**2 and bias < _MOST_BIAS and 0 <= fit[0] <= columns - 1 else None
+    )
 
 
-def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float) -> float | None:
-    chosen = turn.order[:: math.ceil(len(sinogram) / _TRIAL_VIEWS)]
+def _by_trial_slices(sinogram: Doubles, geometry: Geometry, circle: Orbit, guess: float) -> float | None:
+    """Searches near `guess` for the axis about which a binned slice best explains the data."""
+    chosen = circle.order[:: math.ceil(len(sinogram) / _TRIAL_VIEWS)]
     columns = min(geometry.columns, _TRIAL_COLUMNS)
     binning = geometry.columns / columns
     places = (np.arange(columns) + 0.5) * binning - 0.5
@@ -101,17 +110,23 @@ def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float)
     )
     trials = shifted.astype(np.float32).reshape(len(chosen), _TRIALS, columns)
     small = Geometry(
-        geometry.angles[chosen], columns, _TRIALS, "parallel" if geometry.beam == "parallel" else "fan",
-        geometry.pixel_size * binning, None, geometry.source_distance, geometry.detector_distance, size=1,
-    )  # fmt: skip
+        geometry.angles[chosen],
+        columns,
+        rows=_TRIALS,
+        beam="parallel" if geometry.beam == "parallel" else "fan",
+        pixel_size=geometry.pixel_size * binning,
+        source_distance=geometry.source_distance,
+        detector_distance=geometry.detector_distance,
+        size=1,
+    )
     for _ in range(_TRIAL_ROUNDS):
         if not 0 <= guess <= geometry.columns - 1:
             break
         misfits = _misfits(trials, replace(small, axis=(guess + 0.5) / binning - 0.5))
         best = int(misfits.argmin())
         if 2 <= best < _TRIALS - 2:
-            bend, slope, _ = np.polyfit(shifts[best - 2 : best + 3], misfits[best - 2 : best + 3], 2)
-            least = np.clip(-slope / (2 * bend), *shifts[[best - 1, best + 1]]) if bend > 0 else shifts[best]
+            quadratic, slope, _ = np.polyfit(shifts[best - 2 : best + 3], misfits[best - 2 : best + 3], 2)
+            least = np.clip(-slope / (2 * quadratic), *shifts[[best - 1, best + 1]]) if quadratic > 0 else shifts[best]
             return float(np.clip(guess + least, 0, geometry.columns - 1))
         guess += shifts[best] * (1.6 if best in (0, _TRIALS - 1) else 1)
     return None
@@ -120,25 +135,28 @@ def _by_trials(sinogram: Doubles, geometry: Geometry, turn: Orbit, guess: float)
 def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
     """For each row, how much of the data a non-negative slice fails to explain."""
     grid = planning.grid_around_object(trials, geometry, share=0.01)
-    plan = planning.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(layer=math.inf)
+    plan = planning.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(slice_spacing=math.inf)
     image, _ = iterative.iterate(trials, geometry, grid, plan, False, lambda: None)
     projected = Projector(replace(geometry, size=grid.size)).forward(image.T)
     return np.square(projected - trials).sum(axis=(0, 2), dtype=np.float64)
 
 
-def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> float | None:
+def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, circle: Orbit) -> float | None:
     """The column about which rays best match those that run the other way along the same line."""
-    views = sinogram[turn.order]
-    angles = turn.angles
-    if turn.closed:
+    views = sinogram[circle.order]
+    angles = circle.angles
+    if circle.closed:
         views = np.concatenate([views, views[:1]])
         angles = np.append(angles, angles[0] + 360)
     else:  # half a turn stops a step short of the first view's opposite
         views = np.concatenate([2 * views[:1] - views[1:2], views, 2 * views[-1:] - views[-2:-1]])
         angles = np.concatenate([[2 * angles[0] - angles[1]], angles, [2 * angles[-1] - angles[-2]]])
-    chosen = np.linspace(0, len(sinogram) - 1, min(len(sinogram), _MOST_VIEWS)).round().astype(int) + (not turn.closed)
+    chosen = np.linspace(0, len(sinogram) - 1, min(len(sinogram), _MOST_VIEWS)).round().astype(int) + (
+        not circle.closed
+    )
 
     def mismatch(doubled: int) -> float:
+        """The normalised squared difference between opposite rays, for the axis at `doubled / 2`."""
         columns = np.arange(max(0, doubled - geometry.columns + 1), min(doubled, geometry.columns - 1) + 1)
         fan = np.degrees(np.arctan((columns - doubled / 2) * geometry.pitch * geometry.convergence))
         opposite = (angles[chosen, None] + 180 - 2 * fan - angles[0] + 1e-6) % 360 + angles[0] - 1e-6
@@ -152,7 +170,7 @@ def _by_opposite_rays(sinogram: Doubles, geometry: Geometry, turn: Orbit) -> flo
         return float(np.square(own - other).mean() / spread) if spread > 1e-6 * views.var() else np.inf
 
     # Mirroring about a whole or half column needs no interpolation, which would smooth the noise and so bias the match.
-    margin = max(round(2 * geometry.columns * (_LEAST_OVERLAP if turn.closed else 0.2)), 3)
+    margin = max(round(2 * geometry.columns * (_LEAST_OVERLAP if circle.closed else 0.2)), 3)
     low = margin
     high = 2 * (geometry.columns - 1) - margin
     stride = 2

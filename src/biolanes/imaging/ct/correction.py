@@ -1,4 +1,4 @@
-"""From what the detector read to line integrals, with its faults mended."""
+"""Turns detector readings into line integrals, and interpolates the faulty ones."""
 
 import warnings
 from typing import Any
@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.solvers.proximal import median
+from biolanes.imaging.statistics import upper_median
 from biolanes.imaging.volume import Floats, shape_text
 
 VALUES = ("counts", "integrals")
-_DEAD = 0.2
+_DEAD_SHARE = 0.2
 """A pixel that gives less than this share of its neighbours' signal all through the scan is dead."""
 
 
@@ -31,14 +31,16 @@ def line_integrals(
         values == "counts" or flat is not None or dark is not None or (not values and _look_like_counts(integrals))
     )
     with np.errstate(all="ignore"):
-        frozen = integrals.min(axis=0) == integrals.max(axis=0)
+        constant = integrals.min(axis=0) == integrals.max(axis=0)
         if counted:
-            _take_logarithm(integrals, _field(flat, data, "flat", name), _field(dark, data, "dark", name), name)
+            _take_logarithm(
+                integrals, _mean_frame(flat, data, "flat", name), _mean_frame(dark, data, "dark", name), name
+            )
         bad = ~np.isfinite(integrals)
         if bad.all():
             raise InputError(f"{name}: has no usable reading: all are NaN, infinite or no brighter than the dark field")
         _interpolate(integrals, bad)
-        faulty = _faulty_pixels(integrals, frozen, counted)
+        faulty = _faulty_pixels(integrals, constant, counted)
     if faulty.any():
         bad |= faulty
         _interpolate(integrals, bad)
@@ -54,10 +56,10 @@ def line_integrals(
 
 
 def _look_like_counts(data: Floats) -> bool:
-    """Air is at the ends of the detector. It is the brightest of counts, and the least of integrals."""
+    """Guesses from the ends of the detector, which see air: the highest counts, but the lowest integrals."""
     sample = data[:: -(-len(data) // 16)]
     ends = max(1, data.shape[2] // 16)
-    left, right = (median(part[np.isfinite(part)]) for part in (sample[..., :ends], sample[..., -ends:]))
+    left, right = (upper_median(part[np.isfinite(part)]) for part in (sample[..., :ends], sample[..., -ends:]))
     finite = sample[np.isfinite(sample)]
     return bool(
         finite.size
@@ -67,8 +69,8 @@ def _look_like_counts(data: Floats) -> bool:
     )
 
 
-def _field(frames: NDArray[Any] | None, data: NDArray[Any], kind: str, name: str) -> Floats | None:
-    """The mean of the frames, `[row, column]`."""
+def _mean_frame(frames: NDArray[Any] | None, data: NDArray[Any], kind: str, name: str) -> Floats | None:
+    """The mean of the flat or dark frames, as `[row, column]`."""
     if frames is None or not frames.size:
         return None
     detector = data.shape[1:]
@@ -82,47 +84,50 @@ def _field(frames: NDArray[Any] | None, data: NDArray[Any], kind: str, name: str
     usable = np.isfinite(stack)
     if kind == "flat":  # a frame taken while the shutter was closed would darken the mean
         brightness = np.where(usable, stack, 0).mean(axis=(1, 2))
-        usable &= (brightness >= 0.5 * median(brightness))[:, None, None]
+        usable &= (brightness >= 0.5 * upper_median(brightness))[:, None, None]
     return (stack.sum(axis=0, where=usable, dtype=np.float64) / usable.sum(axis=0)).astype(np.float32)
 
 
 def _take_logarithm(counts: Floats, flat: Floats | None, dark: Floats | None, name: str) -> None:
+    """Replaces the counts with -log((counts - dark) / (flat - dark))."""
     offset = np.float32(0) if dark is None else dark
     counts -= offset
     if flat is None:
         ends = max(1, counts.shape[2] // 32)
-        air = max(median(part[np.isfinite(part)]) for part in (counts[..., :ends], counts[..., -ends:]))
+        air = max(upper_median(part[np.isfinite(part)]) for part in (counts[..., :ends], counts[..., -ends:]))
         message = f"{name}: holds counts but no flat field, so the {air:.6g} at the detector's edge is taken for air"
         warnings.warn(message, InputWarning, stacklevel=3)
         gain = np.full(counts.shape[1:], air, np.float32)
     else:
         gain = flat - offset
-        if median(gain[np.isfinite(gain)]) <= 0:
+        if upper_median(gain[np.isfinite(gain)]) <= 0:
             raise InputError(f"{name}: the flat field is no brighter than the dark field; are they swapped?")
-        gain[~(gain > np.maximum(_DEAD * _local_median(gain), 0.01 * median(gain[np.isfinite(gain)])))] = np.nan
+        gain[~(gain > np.maximum(_DEAD_SHARE * _local_median(gain), 0.01 * upper_median(gain[np.isfinite(gain)])))] = (
+            np.nan
+        )
     np.divide(gain, counts, out=counts)
     np.log(counts, out=counts)
 
 
 def _local_median(image: Floats) -> Floats:
-    """Of seven columns."""
+    """The median of the seven columns around each pixel."""
     padded = np.pad(image, ((0, 0), (3, 3)), mode="edge")
     return np.sort(np.lib.stride_tricks.sliding_window_view(padded, 7, axis=1))[..., 3]
 
 
-def _faulty_pixels(integrals: Floats, frozen: NDArray[np.bool_], counted: bool) -> NDArray[np.bool_]:
-    """`[row, column]`: pixels that stand out from their neighbours all through the scan, as no object makes them do.
+def _faulty_pixels(integrals: Floats, constant: NDArray[np.bool_], counted: bool) -> NDArray[np.bool_]:
+    """Marks the pixels `[row, column]` that differ from their neighbours throughout the scan.
 
-    A wire on the axis or a centred tube stands out too, so a pixel must also be nearly black, or never change.
+    A wire on the axis or a centred tube does that too, so a faulty pixel must also be nearly black, or never change.
     """
     profile = integrals.mean(axis=0)
     usual = _local_median(profile)
     excess = profile - usual
     peak = np.abs(usual).max()
-    alone = _local_median(frozen.astype(np.float32)) == 0
-    stuck = frozen & ((excess < -0.1 * peak) | (excess > peak) | (alone & (np.abs(excess) > 0.02 * peak)))
+    alone = _local_median(constant.astype(np.float32)) == 0
+    stuck = constant & ((excess < -0.1 * peak) | (excess > peak) | (alone & (np.abs(excess) > 0.02 * peak)))
     stuck &= (len(integrals) > 1) & (peak > 0)
-    return stuck | (counted & (excess > -np.log(_DEAD)))
+    return stuck | (counted & (excess > -np.log(_DEAD_SHARE)))
 
 
 def _interpolate(integrals: Floats, bad: NDArray[np.bool_]) -> None:

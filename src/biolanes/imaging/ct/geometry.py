@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes.errors import InputError
 
 BEAMS = ("parallel", "fan", "cone")
-MOST_REACH = 0.9
-_MOST_RATIO = 32
+MOST_REACH = 0.9  # the greatest `Geometry.reach`: the source must stay outside the volume
+_MOST_RATIO = 32  # between the sizes of a voxel and of a detector pixel, either way
 
 
 class Grid(NamedTuple):
@@ -84,11 +84,12 @@ class Geometry:
 
     @property
     def magnification(self) -> float:
-        """Of the axis on the detector."""
+        """How much larger an object on the axis appears on the detector."""
         return 1 + (self.detector_distance or 0) * self.convergence
 
     @property
     def convergence(self) -> float:
+        """The reciprocal of the source's distance from the axis, which is 0 for a parallel beam."""
         return 1 / self.source_distance if self.source_distance else 0.0
 
     @property
@@ -98,6 +99,7 @@ class Geometry:
 
     @property
     def row_pitch(self) -> float:
+        """The distance between rows as seen on the axis."""
         return (self.pixel_height or self.pixel_size) / self.magnification
 
     @property
@@ -106,6 +108,7 @@ class Geometry:
 
     @property
     def level_row(self) -> float:
+        """The row that is level with the source."""
         return (self.rows - 1) / 2 if self.centre_row is None else self.centre_row
 
     @property
@@ -127,16 +130,16 @@ class Geometry:
         return grid.size * grid.voxel * math.sqrt(0.5) * self.convergence
 
     def tangents(self) -> NDArray[np.float64]:
-        """Of the angle between each column's rays and the ray through the axis."""
+        """The tangent of each column's fan angle, which is measured from the ray through the axis."""
         return (np.arange(self.columns) - self.axis_column) * self.pitch * self.convergence
 
     def slant(self) -> NDArray[np.float32]:
-        """`[row, column]`: how much longer each ray is than the one that meets the detector squarely."""
+        """For each ray `[row, column]`, its length over that of the ray that is normal to the detector."""
         heights = (np.arange(self.rows) - self.level_row) * self.row_pitch * self.convergence * (self.beam == "cone")
         return np.sqrt(1 + self.tangents() ** 2 + heights[:, None] ** 2).astype(np.float32)
 
     def affine(self) -> NDArray[np.float64]:
-        """Of the volume `[x, y, z]`, with the origin on the axis and level with the source."""
+        """The affine of the volume `[x, y, z]`. Its origin is on the axis, level with the source."""
         grid = self.grid
         steps = np.array([grid.voxel, grid.voxel, grid.thickness])
         affine = np.diag([*steps, 1.0])
@@ -175,6 +178,7 @@ class Orbit(NamedTuple):
 
     @property
     def arc(self) -> float:
+        """The degrees that the views cover."""
         return float(self.angles[-1] - self.angles[0]) + self.step
 
 

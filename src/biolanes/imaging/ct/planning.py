@@ -1,4 +1,4 @@
-"""What the data says of how to iterate: the grid to work on, the weight of the regulariser, and the sweeps."""
+"""Chooses from the data the grid to iterate on, the weight of the regulariser, and the number of sweeps."""
 
 import math
 from dataclasses import replace
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.imaging.ct.geometry import MOST_REACH, Geometry, Grid
-from biolanes.imaging.solvers.proximal import median
+from biolanes.imaging.statistics import upper_median
 from biolanes.imaging.volume import Floats
 
-_MODEL_ERROR = 0.0015  # of the typical line integral: what voxels can't represent acts as noise
+_MODEL_ERROR = 0.0015  # the share of the typical line integral that voxels can't represent, and that acts as noise
 _SAMPLED_VIEWS = 32
 _COARSE_SIZE = 80
 _COARSE_SLICES = 4
@@ -21,9 +21,9 @@ _WIDER = 1.3
 
 
 def subdivided(geometry: Geometry) -> Geometry:
-    """With each voxel cut into 2 x 2, if the slices are so coarse that their voxels' corners are the largest error.
+    """Cuts each voxel into 2 x 2, if the slices are so coarse that the voxels' corners are the largest error.
 
-    In a stack, the neighbouring slices make up for that.
+    A stack of many slices is left as it is, since neighbouring slices make up for that error.
     """
     grid = geometry.grid
     small = max(grid.size, geometry.columns * geometry.pitch / grid.voxel) <= _COARSE_SIZE
@@ -33,9 +33,10 @@ def subdivided(geometry: Geometry) -> Geometry:
 
 
 def grid_around_object(integrals: Floats, geometry: Geometry, share: float = 0.05) -> Grid:
-    """The volume's grid, grown until it holds all that the rays pass through, or that would be piled up inside it.
+    """Grows the volume's grid until it holds the whole object.
 
-    The object is where the mean view has more than `share` of its peak.
+    Attenuation outside the grid would otherwise pile up inside it. The object is where the mean view has more than
+    `share` of its peak.
     """
     grid = geometry.grid
     mean = integrals.mean(axis=0)
@@ -60,18 +61,19 @@ def grid_around_object(integrals: Floats, geometry: Geometry, share: float = 0.0
 
 
 class Plan(NamedTuple):
-    """What the data says of how to regularise. All the slabs of a stack share it."""
+    """How to regularise a scan. All the slabs of a stack share one plan."""
 
     level: float  # the typical line integral
     attenuation: float  # the typical value of a voxel
-    weight: float  # of the variation, beside half the mean over the views of the squared residual over L
-    layer: float  # how far apart slices count in the variation, in voxels: more where they are less alike
+    weight: float  # the weight of the variation; the data term is the mean over the views of residual^2 / 2L
+    slice_spacing: float  # in voxels, as the variation counts it: larger where the slices are less alike
     strength: float
     sweeps: int
-    subdivided: bool = False  # then an edge can be sharp, so the variation spares those that the first image shows
+    subdivided: bool = False  # if so, edges can be sharp, and the variation spares those of the initial image
 
 
 def make_plan(integrals: Floats, geometry: Geometry, grid: Grid, strength: float, sweeps: int | None) -> Plan:
+    """Sets the weight from the noise and the number of views. `sweeps` overrides the usual number."""
     views = len(integrals)
     sample = integrals[:: math.ceil(views / _SAMPLED_VIEWS)]
     positive = np.maximum(sample, 0)
@@ -81,35 +83,38 @@ def make_plan(integrals: Floats, geometry: Geometry, grid: Grid, strength: float
     sparseness = grid.size / views
     noise, edges = _roughness(sample, inside, level, width)
     mismatch = _MODEL_ERROR * level * math.sqrt(sparseness / 8)
-    layer = _layer(sample, inside, grid, geometry, math.hypot(noise, mismatch))
+    slice_spacing = _slice_spacing(sample, inside, grid, geometry, math.hypot(noise, mismatch))
     # Slices that are alike average their noise away, but share their other errors.
-    noise = math.hypot(noise / (1 + 0.3 / layer**2), edges, mismatch)
+    noise = math.hypot(noise / (1 + 0.3 / slice_spacing**2), edges, mismatch)
     rays_in_voxel = views * grid.voxel / geometry.pitch * grid.thickness / geometry.row_pitch
     weight = strength * noise * (noise / (0.01 * level)) ** 0.25 / (grid.size * grid.voxel * math.sqrt(rays_in_voxel))
     weight *= 0.9 * math.sqrt(max(sparseness / 8, 1))  # very few views leave more room for streaks
     sweeps = sweeps or min(max(round(9.5 * math.sqrt(sparseness)), 10), 30)
-    return Plan(level, level / (width * geometry.pitch), weight, layer, strength, sweeps)
+    return Plan(level, level / (width * geometry.pitch), weight, slice_spacing, strength, sweeps)
 
 
 def _roughness(sample: Floats, inside: NDArray[np.bool_], level: float, width: float) -> tuple[float, float]:
-    """The noise behind an object that is `width` columns wide, and the error of putting its sharp edges into voxels.
+    """Estimates the noise, and the error of putting sharp edges into voxels, for an object `width` columns wide.
 
-    Both come from fourth differences, which leave little of a smooth profile. Their median is noise, less the detail
-    that any object has when it spans few columns; what their mean has beyond that is edges. The factors were fitted to
-    the best weights for phantoms and real slices, 32 to 256 pixels wide.
+    Both come from fourth differences, which leave little of a smooth profile. Their median is the noise, less the
+    detail that any object has when it spans few columns. The excess of their mean over their median is due to edges.
+    The factors were fitted to the best weights for phantoms and real slices, 32 to 256 pixels wide.
     """
     differences = np.abs(np.diff(sample, 4, axis=2))[inside[..., 2:-2]] / math.sqrt(70)
     if not differences.size:
         return 0.0, 0.0
-    by_median = median(differences) / 0.6745
+    by_median = upper_median(differences) / 0.6745
     by_mean = float(differences.mean()) * math.sqrt(math.pi / 2)
     detail = 0.006 * level * (128 / width) ** 1.6
     noise = math.sqrt(max(by_median**2 - detail**2, (0.35 * by_median) ** 2))
     return noise, 1.5 * min(width / 128, 2) ** 0.8 * max(by_mean - by_median, 0)
 
 
-def _layer(sample: Floats, inside: NDArray[np.bool_], grid: Grid, geometry: Geometry, noise: float) -> float:
-    """The ratio of the projections' slopes across rows and along them, beyond the noise. It parts unrelated slices."""
+def _slice_spacing(sample: Floats, inside: NDArray[np.bool_], grid: Grid, geometry: Geometry, noise: float) -> float:
+    """How far apart the variation should take slices to be, so that it does not blend unrelated ones.
+
+    It grows with the ratio of the projections' slopes across the rows and along them, after the noise is taken off.
+    """
     if min(sample.shape[1:]) < 2:
         return math.inf
     across, along = (

@@ -28,7 +28,7 @@ class Projector:
     def forward(self, volume: ArrayLike) -> Floats:
         """Each detector pixel's mean line integral."""
         given = np.asarray(volume)
-        voxels = _fitted(given, self.volume_shape, 2, "volume")
+        voxels = _with_shape(given, self.volume_shape, 2, "volume")
         rays = rays_through(self.geometry, self.geometry.grid)
         packed = rays.new_volume()
         views = rays.new_views(len(self.geometry.angles))
@@ -42,7 +42,7 @@ class Projector:
         """The transpose of `forward`."""
         given = np.asarray(projections)
         rays = rays_through(self.geometry, self.geometry.grid)
-        views = rays.pack(_fitted(given, self.projection_shape, 1, "projections"), self._lengths())
+        views = rays.pack(_with_shape(given, self.projection_shape, 1, "projections"), self._lengths())
         packed = rays.new_volume()
         with flow.Runtime(*self._runtime):
             for batch in rays.batches():
@@ -51,10 +51,12 @@ class Projector:
         return volume[..., 0] if given.ndim == 2 and rays.grid.slices == 1 else volume
 
     def _lengths(self) -> Floats:
+        """The factor `[row, column]` from the kernels' sums to millimetres along each ray."""
         return self.geometry.slant() * np.float32(self.geometry.grid.voxel)
 
 
-def _fitted(array: NDArray[Any], shape: tuple[int, ...], optional: int, what: str) -> NDArray[Any]:
+def _with_shape(array: NDArray[Any], shape: tuple[int, ...], optional: int, what: str) -> NDArray[Any]:
+    """Checks an array's shape and type. A 2D array gains the axis `optional`."""
     full = np.expand_dims(array, optional) if array.ndim == 2 else array
     if full.shape != shape or full.dtype.kind not in "biuf":
         raise InputError(

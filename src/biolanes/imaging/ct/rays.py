@@ -125,7 +125,7 @@ class _AlongTheAxis(Rays):
         )
 
     def projection(self, volume: Floats, beam: Beam, out: Floats) -> Pass:
-        (columns, rows) = self.view_shape
+        columns, rows = self.view_shape
         taps = self._taps
         work = (taps + 2, self._lanes), (projection.BAND + 2 * taps, rows), volume.shape[2] + 2 * self._up.margin
         items = len(out) * math.ceil(columns / projection.BAND)
@@ -138,7 +138,7 @@ class _AlongTheAxis(Rays):
         return run
 
     def back_projection(self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD) -> Pass:
-        (size, _, slices) = self.volume_shape
+        size, _, slices = self.volume_shape
         taps = self._taps
         work = (taps + 2, self._lanes), (self._lanes, slices), self.view_shape[1] + 2 * self._up.margin
         items = size * math.ceil(size / projection.RUN)

@@ -1,4 +1,4 @@
-"""`reconstruct_ct`: settles the geometry, corrects the data, and reconstructs the volume slab by slab."""
+"""`reconstruct_ct`: works out the geometry, corrects the data, and reconstructs the volume slab by slab."""
 
 import math
 import os
@@ -16,22 +16,22 @@ from biolanes.imaging.capacity import available_memory, require_memory
 from biolanes.imaging.ct import iterative, planning
 from biolanes.imaging.ct.axis import find_axis
 from biolanes.imaging.ct.correction import line_integrals
-from biolanes.imaging.ct.filtered import filtered_back_projection
+from biolanes.imaging.ct.fbp import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
 from biolanes.imaging.ct.rays import rays_through
-from biolanes.imaging.formats import projections as files
+from biolanes.imaging.formats import projections
 from biolanes.imaging.formats.arrays import arranged
-from biolanes.imaging.solvers.proximal import Loop, Reconstruction, afresh, check_options
+from biolanes.imaging.solvers.iteration import Loop, Reconstruction, check_options, plain_loop
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Floats, Volume, shape_text
 
 METHODS = ("sart-tv", "em-tv", "fbp", "fdk")
 AXES = ("view", "row", "column")
 
-_SLAB, _HALO = 64, 3  # slices
-_NEGLIGIBLE = 1 << 20  # bytes of result, which are made faster than the free memory is found out
+_SLAB = 64  # slices that are reconstructed together
+_HALO = 3  # slices at each end of a slab that only support the regularisation of the others
 _ALONE = 1 << 18  # voxels, whose passes are shorter than moving them between two cores' caches
-_COPIED_AT_ONCE = 1 << 14  # voxels, which stay in the cache while their order of axes changes
+_COPIED_AT_ONCE = 1 << 14  # this many voxels stay in the cache while their axes are reordered
 
 
 def reconstruct_ct(
@@ -70,9 +70,13 @@ def reconstruct_ct(
     detector = None
     if isinstance(geometry, Geometry):
         detector = (geometry.rows, geometry.columns)
-        own = {field.name: getattr(geometry, field.name) for field in fields(geometry) if field.name in files.SETTINGS}
+        own = {
+            field.name: getattr(geometry, field.name)
+            for field in fields(geometry)
+            if field.name in projections.SETTINGS
+        }
         geometry = own | {"axis": geometry.axis_column, "angle_unit": "degrees"}
-    scan = files.load(raw, geometry, settings | {"angles": angles})
+    scan = projections.load(raw, geometry, settings | {"angles": angles})
     data = arranged(scan.data, scan.settings.get("order"), AXES, scan.name, optional=("row",))
     if detector and detector != data.shape[1:]:
         raise InputError(
@@ -80,16 +84,18 @@ def reconstruct_ct(
         )
     layout = _geometry(data.shape, scan)
     iterates = method in ("sart-tv", "em-tv")
-    _slab_count(layout, layout.grid, iterates, scan.name, extra=6 * data.size)
+    _slabs_in_memory(layout, layout.grid, iterates, scan.name, extra=6 * data.size)
     with flow.Runtime(threads, device, cluster=cluster, resume=resume):
         flat, dark, values = (scan.settings.get(key) for key in ("flat", "dark", "values"))
         integrals = line_integrals(data, flat, dark, values, scan.name)
         if layout.axis is None:
             layout = replace(layout, axis=_axis(integrals, layout, scan.name))
         if iterates:
-            planes, plan, convergence = _iterated(integrals, layout, method == "em-tv", strength, iterations, scan.name)
+            planes, plan, convergence = _reconstruct_iteratively(
+                integrals, layout, method == "em-tv", strength, iterations, scan.name
+            )
         else:
-            (planes, convergence) = _by_slabs(integrals, layout, layout.grid, None, False, scan.name)
+            planes, convergence = _reconstruct_slabs(integrals, layout, layout.grid, None, False, scan.name)
             plan = None
     unit = f"attenuation per {'mm' if 'pixel_size' in scan.settings else 'pixel'}"
     history = Reconstruction(method, unit, plan and plan.weight, convergence, axis=layout.axis)
@@ -98,7 +104,7 @@ def reconstruct_ct(
     )
 
 
-def _geometry(shape: tuple[int, ...], scan: files.Scan) -> Geometry:
+def _geometry(shape: tuple[int, ...], scan: projections.Scan) -> Geometry:
     views, rows, columns = shape
     given = {field.name: scan.settings[field.name] for field in fields(Geometry) if field.name in scan.settings}
     try:
@@ -110,7 +116,8 @@ def _geometry(shape: tuple[int, ...], scan: files.Scan) -> Geometry:
         raise InputError(f"{scan.name}: {error}") from None
 
 
-def _angles(views: int, scan: files.Scan) -> NDArray[np.float64]:
+def _angles(views: int, scan: projections.Scan) -> NDArray[np.float64]:
+    """The angle of each view in degrees, from a list of angles or from an arc."""
     unit = scan.settings.get("angle_unit")
     arc = scan.settings.get("arc")
     if unit not in (None, "degrees", "radians"):
@@ -149,13 +156,13 @@ def _axis(integrals: Floats, geometry: Geometry, name: str) -> float:
     return geometry.axis_column
 
 
-def _iterated(
+def _reconstruct_iteratively(
     integrals: Floats, geometry: Geometry, em: bool, strength: float, sweeps: int | None, name: str
 ) -> tuple[Floats, planning.Plan, Convergence | None]:
     fine = planning.subdivided(geometry) if strength else geometry
     grid = planning.grid_around_object(integrals, fine)
     plan = planning.make_plan(integrals, fine, grid, strength, sweeps)._replace(subdivided=fine is not geometry)
-    planes, convergence = _by_slabs(integrals, fine, grid, plan, em, name)
+    planes, convergence = _reconstruct_slabs(integrals, fine, grid, plan, em, name)
     if plan.subdivided:
         pairs = np.add(planes[:, ::2], planes[:, 1::2])
         planes = np.add(pairs[..., ::2], pairs[..., 1::2])
@@ -164,7 +171,7 @@ def _iterated(
 
 
 def _slabs(geometry: Geometry, grid: Grid, halo: int) -> list[tuple[slice, slice]]:
-    """For each slab, the rows that it reads and the slices that it gives. A cone beam's slices can't be parted."""
+    """For each slab, the rows that it reads and the slices that it gives. A cone beam is always one slab."""
     depth = _SLAB if grid.size <= 1024 else _SLAB // 2
     if geometry.beam == "cone":
         return [(slice(0, geometry.rows), slice(0, geometry.grid.slices))]
@@ -175,16 +182,14 @@ def _slabs(geometry: Geometry, grid: Grid, halo: int) -> list[tuple[slice, slice
     ]
 
 
-def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra: int = 0) -> int:
+def _slabs_in_memory(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra: int = 0) -> int:
     """How many slabs fit in memory at once, beside the result and `extra` bytes. It refuses if none does."""
     shape = (geometry.grid.size, geometry.grid.size, geometry.grid.slices)
     whole = 4 * math.prod(shape) + extra
     remedy = "Choose a larger voxel size, or fewer rows"
     what = f"{name}: a volume of {shape_text(shape)} voxels"
-    if whole < _NEGLIGIBLE and grid.size <= 2 * shape[0]:
-        return geometry.rows
     require_memory(whole, what, remedy)
-    rays = rays_through(*_part(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
+    rays = rays_through(*_slab_geometry(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
     volume = math.prod(rays.volume_shape)
     views = len(geometry.angles) * math.prod(rays.view_shape)
     each = 4 * ((iterative.COPIES + (rays.slice_axis == 0)) * volume + 2.2 * views if iterates else volume)
@@ -192,7 +197,7 @@ def _slab_count(geometry: Geometry, grid: Grid, iterates: bool, name: str, extra
     return max(int((available_memory() - whole) / 2 // each), 1)
 
 
-def _part(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
+def _slab_geometry(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
     if geometry.beam == "cone":
         return geometry, grid
     count = rows.stop - rows.start
@@ -200,6 +205,8 @@ def _part(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
 
 
 class Slab(NamedTuple):
+    """All that is needed to reconstruct one slab, on this machine or on another."""
+
     integrals: Floats
     geometry: Geometry
     grid: Grid
@@ -209,7 +216,7 @@ class Slab(NamedTuple):
 
 
 def reconstruct_slab(
-    slab: Slab, advance: Callable[..., None], loop: Loop = afresh
+    slab: Slab, advance: Callable[..., None], loop: Loop = plain_loop
 ) -> tuple[Floats, Convergence | None]:
     if slab.plan is None:
         rays = rays_through(slab.geometry, slab.grid)
@@ -217,23 +224,28 @@ def reconstruct_slab(
         convergence = None
     else:
         with flow.Runtime(1 if slab.grid.size**2 * slab.grid.slices <= _ALONE else None):
-            image, convergence = iterative.iterate(*slab[:3], slab.plan, slab.em, advance, loop)
+            image, convergence = iterative.iterate(
+                slab.integrals, slab.geometry, slab.grid, slab.plan, slab.em, advance, loop
+            )
     return image[tuple(slice(*ends) for ends in slab.region)], convergence
 
 
-def _by_slabs(
+def _reconstruct_slabs(
     integrals: Floats, geometry: Geometry, grid: Grid, plan: planning.Plan | None, em: bool, name: str
 ) -> tuple[Floats, Convergence | None]:
-    """The volume `[z, y, x]`, reconstructed on `grid` and cut to the geometry's own, and the worst convergence."""
+    """Reconstructs on `grid`, and cuts the volume `[z, y, x]` to the geometry's own grid.
+
+    It also returns the worst convergence of any slab.
+    """
     wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
-    at_once = _slab_count(geometry, grid, plan is not None, name)
+    at_once = _slabs_in_memory(geometry, grid, plan is not None, name)
     inner = ((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2)
     work = plan.sweeps if plan else len(integrals)
 
     def part(rows: slice, kept: slice) -> Slab:
         first = kept.start - rows.start + (grid.slices - wanted.slices) // 2
         region = (first, first + kept.stop - kept.start), inner, inner
-        return Slab(integrals[:, rows], *_part(geometry, grid, rows), plan, em, region)
+        return Slab(integrals[:, rows], *_slab_geometry(geometry, grid, rows), plan, em, region)
 
     parts = [part(*slab) for slab in slabs]
     planes = np.empty((wanted.slices, wanted.size, wanted.size), np.float32)
@@ -251,5 +263,6 @@ def _by_slabs(
             step = max(_COPIED_AT_ONCE // image[:, 0].size, 1)
             for y in range(0, wanted.size, step):
                 planes[kept, y : y + step] = image[:, y : y + step]
-            outcomes += [convergence] if convergence else []
+            if convergence:
+                outcomes.append(convergence)
     return planes, max(outcomes, key=lambda outcome: outcome.residual, default=None)

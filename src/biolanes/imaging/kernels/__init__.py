@@ -1,1 +1,1 @@
-"""The kernels of the imaging toolkit. These modules import only NumPy and `lanes`."""
+"""The kernels that several parts of the imaging toolkit share."""

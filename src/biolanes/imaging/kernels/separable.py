@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.kernels.runs import RUN, put, take
+from biolanes.imaging.kernels.chunks import CHUNK, load_masked, store_masked
 from biolanes.lanes import Array1, Array3, Vector, Work1
 
 
@@ -32,7 +32,7 @@ def filter_planes(
                 total = ln.fma(ln.load(source, taps.mirror[k + tap] * plane + at), taps.weights[tap], total)
         else:
             for tap in range(len(taps.weights)):
-                total = ln.fma(take(source, taps.mirror[k + tap] * plane + at), taps.weights[tap], total)
+                total = ln.fma(load_masked(source, taps.mirror[k + tap] * plane + at), taps.weights[tap], total)
         ln.store(out, at - start, total)
 
 
@@ -70,10 +70,10 @@ def correlate(
         j = along_j.mirror[first + row]
         if j != first + row - reach_j:
             for i in range(0, width, ln.count()):
-                put(
+                store_masked(
                     rows[row * width : (row + 1) * width],
                     i,
-                    take(inside[: (j - low + 1) * width], (j - low) * width + i),
+                    load_masked(inside[: (j - low + 1) * width], (j - low) * width + i),
                 )
     ln.sync()
     pitch = width + 2 * reach_i + ln.count()
@@ -88,7 +88,7 @@ def correlate(
             line[reach_i + width + i] = line[reach_i + along_i.mirror[reach_i + width + i]]
     for row in range(count):
         for i in range(0, width, ln.count()):
-            put(out[k, first + row], i, weighted_sum(padded, row * pitch + i, 1, along_i.weights))
+            store_masked(out[k, first + row], i, weighted_sum(padded, row * pitch + i, 1, along_i.weights))
     ln.sync()
 
 
@@ -101,12 +101,12 @@ def add_taps(
     out: Array1[np.float32],
 ) -> None:
     """out[at] = sum of weights[tap] source[at + offsets[tap]]. No offset is negative, and none leads past the end."""
-    for at in range(item * RUN, min((item + 1) * RUN, len(out)), ln.count()):
+    for at in range(item * CHUNK, min((item + 1) * CHUNK, len(out)), ln.count()):
         total = ln.splat(0, np.float32)
         if at + ln.count() <= len(out):
             for tap in range(len(weights)):
                 total = ln.fma(ln.load(source, at + offsets[tap]), weights[tap], total)
         else:
             for tap in range(len(weights)):
-                total = ln.fma(take(source, at + offsets[tap]), weights[tap], total)
-        put(out, at, total)
+                total = ln.fma(load_masked(source, at + offsets[tap]), weights[tap], total)
+        store_masked(out, at, total)

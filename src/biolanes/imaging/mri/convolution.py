@@ -41,7 +41,7 @@ class Convolution:
             image *= self._spectrum
             return image
         across = [axis for axis in self._plans if axis != -1]
-        (last, spectra) = self._along_lines(image.shape)
+        last, spectra = self._along_lines(image.shape)
         for axis in across:
             self._transform(image, axis, inverse=False)
         lines = image.reshape(-1, image.shape[-1]).view(np.float32)

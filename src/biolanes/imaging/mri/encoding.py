@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging.mri.convolution import Convolution
-from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, pattern_of
+from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, sampling_pattern
 
-_PIECE = 1 << 16  # pixels that are transformed together, in the cache
-_PROBES = 4096  # places at which noise is measured
+_PIECE_PIXELS = 1 << 16  # this many are transformed together, and stay in the cache
+_NOISE_SAMPLES = 4096  # the number of points at which noise is measured
 
 
 def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
@@ -24,10 +24,10 @@ def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
 
 
 class Encoding:
-    """What the solvers need of A and the data k.
+    """The encoding operator A and the data k, in the form that the solvers use.
 
     A'A is a circular convolution between the sensitivities, so it needs no shifts, and no FFT along an axis that is
-    sampled all the way. If the first axis is such a one, its planes are separate pieces of work.
+    sampled all the way. If the first axis is fully sampled, its planes are separate pieces of work.
 
     Attributes:
         adjoint: A'k, the zero-filled image.
@@ -35,7 +35,7 @@ class Encoding:
     """
 
     def __init__(self, kspace: Complex, maps: Complex) -> None:
-        sampled = pattern_of(kspace)
+        sampled = sampling_pattern(kspace)
         self.shape = sampled.shape
         self.maps = maps
         self.samples = int(np.count_nonzero(sampled))
@@ -43,7 +43,7 @@ class Encoding:
         pattern = np.fft.ifftshift(sampled)
         self._pattern = pattern[tuple(slice(None if axis in axes else 1) for axis in range(-sampled.ndim, 0))]
         self._sampling = Convolution(self._pattern)
-        depth = len(sampled) if -sampled.ndim in axes else max(1, _PIECE * len(sampled) // sampled.size)
+        depth = len(sampled) if -sampled.ndim in axes else max(1, _PIECE_PIXELS * len(sampled) // sampled.size)
         self._pieces = [slice(first, first + depth) for first in range(0, len(sampled), depth)]
         # The phase that moves the image's centre from element 0 to the middle.
         centring = outer([np.exp(-2j * np.pi * np.fft.fftfreq(n) * (n // 2)).astype(np.complex64) for n in self.shape])
@@ -57,7 +57,7 @@ class Encoding:
         for coil, image in enumerate(flow.map(zero_filled, range(len(maps)))):
             self._measured[coil] = image[self._middle]
             self.adjoint += image * maps[coil].conj()
-        self._prepare_probes(kspace, sampled, pattern)
+        self._prepare_noise_estimate(kspace, sampled, pattern)
 
     def normal(self, image: Complex) -> Complex:
         """A'A image."""
@@ -66,35 +66,35 @@ class Encoding:
 
             def fill(piece: slice) -> None:
                 for coil in range(len(self.maps)):
-                    result[piece] += self._through(image, coil, piece)
+                    result[piece] += self._normal_of_coil(image, coil, piece)
 
             list(flow.map(fill, self._pieces, name="encode", ahead=len(self._pieces)))
         elif len(self.maps) > 1:
             for part in flow.map(
-                lambda coil: self._through(image, coil, slice(None)), range(len(self.maps)), name="encode"
+                lambda coil: self._normal_of_coil(image, coil, slice(None)), range(len(self.maps)), name="encode"
             ):
                 result += part
         else:
-            return self._through(image, 0, slice(None))
+            return self._normal_of_coil(image, 0, slice(None))
         return result
 
-    def _through(self, image: Complex, coil: int, piece: slice) -> Complex:
+    def _normal_of_coil(self, image: Complex, coil: int, piece: slice) -> Complex:
         sensitivity = self.maps[coil, piece]
-        seen = self._sampling.apply(np.multiply(image[piece], sensitivity, order="C"))
-        seen *= sensitivity.conj()
-        return seen
+        coil_image = self._sampling.apply(np.multiply(image[piece], sensitivity, order="C"))
+        coil_image *= sensitivity.conj()
+        return coil_image
 
-    def _prepare_probes(self, kspace: Complex, sampled: NDArray[np.bool_], pattern: NDArray[np.bool_]) -> None:
+    def _prepare_noise_estimate(self, kspace: Complex, sampled: NDArray[np.bool_], pattern: NDArray[np.bool_]) -> None:
         radii = sum(np.ix_(*(np.square(np.fft.fftshift(np.fft.fftfreq(n)), dtype=np.float32) for n in self.shape)))
-        places = np.flatnonzero(sampled)[:: self.samples // (16 * _PROBES) + 1]
-        places = places[np.argsort(-np.ravel(radii)[places])[: len(places) // 16 + 1]]
-        self.noise_ceiling = _rayleigh_scale(np.abs(kspace.reshape(len(kspace), -1)[:, places]), 0.5)
+        positions = np.flatnonzero(sampled)[:: self.samples // (16 * _NOISE_SAMPLES) + 1]
+        positions = positions[np.argsort(-np.ravel(radii)[positions])[: len(positions) // 16 + 1]]
+        self.noise_ceiling = _rayleigh_scale(np.abs(kspace.reshape(len(kspace), -1)[:, positions]), 0.5)
         """The level of the outermost samples, which are noise and some signal."""
         gains = outer([np.square(np.sin(np.pi * np.fft.fftfreq(n)), dtype=np.float32) * 4 for n in self.shape])
         self._checkerboard_gain = math.sqrt(gains.mean(where=pattern) * pattern.mean())
 
     def noise(self, image: Complex, stepped: Complex) -> float:
-        """The root mean square of the noise in a sample, as judged from an image and that image after a gradient step.
+        """Estimates the root mean square of a sample's noise, from an image before and after a gradient step.
 
         Several coils measure more than an image can explain, and what is left over is noise. One coil's data can be
         explained entirely, so there the noise is read from the finest detail of the image's flattest parts.
@@ -102,11 +102,11 @@ class Encoding:
         if len(self.maps) > 2:
             piece = self._middle
             coils = slice(None, None, math.ceil(len(self.maps) / 2))
-            seen = np.multiply(self.maps[coils, piece], image[piece], order="C")
-            left = self._measured[coils] - self._sampling.apply(seen)
-            level = _rayleigh_scale(np.abs(left), 0.5) / math.sqrt(self._pattern.mean())
+            coil_image = np.multiply(self.maps[coils, piece], image[piece], order="C")
+            residual = self._measured[coils] - self._sampling.apply(coil_image)
+            level = _rayleigh_scale(np.abs(residual), 0.5) / math.sqrt(self._pattern.mean())
         else:
-            stride = max(2, round((stepped.size / _PROBES) ** (1 / stepped.ndim)))
+            stride = max(2, round((stepped.size / _NOISE_SAMPLES) ** (1 / stepped.ndim)))
             detail = stepped
             for axis, size in enumerate(self.shape):
                 corners = np.arange(0, size - 1, stride)

@@ -1,4 +1,4 @@
-"""Coil sensitivities from the calibration region, by ESPIRiT.
+"""Estimates coil sensitivities from the calibration region, by ESPIRiT (Uecker and others, 2014).
 
 The patches of calibration data span a subspace. Projecting each patch of k-space on it is a convolution, and so at
 each place in the image a small matrix over the coils. The sensitivities there are its eigenvector of eigenvalue 1.
@@ -13,20 +13,28 @@ from numpy.typing import NDArray
 
 from biolanes import flow, linalg
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.mri.sampling import Complex, along_axes, calibration_region, pattern_of, pixel_places, waves
+from biolanes.imaging.mri.sampling import (
+    Complex,
+    along_axes,
+    calibration_region,
+    fourier_matrix,
+    pixel_positions,
+    sampling_pattern,
+)
 from biolanes.imaging.volume import shape_text
 
 _LONGEST_REGION = 24
 _SHORTEST_REGION = 6
-_COARSE = {1: 128, 2: 64, 3: 28}  # points along an axis, by the number of axes
-_SIGNAL = 0.02  # of the largest singular value
-_OBJECT = 0.9  # the least eigenvalue where there is something to see
-_MOST_OVERLAP = 0.25  # of the object, where a second eigenvalue is as large
-_MOST_UNKNOWNS = 800  # in a patch, of all coils: the time to find the subspace goes with the cube
+_COARSE_POINTS = {1: 128, 2: 64, 3: 28}  # points along an axis, by the number of axes
+_LEAST_SINGULAR_VALUE = 0.02  # in the subspace of the signal, as a share of the largest
+_LEAST_EIGENVALUE = 0.9  # inside the object
+_MOST_OVERLAP = 0.25  # the share of the object in which a second eigenvalue may be that large
+_MOST_UNKNOWNS = 800  # in a patch of all the coils; finding the subspace takes time cubic in this
 
 
 def calibration_data(kspace: Complex, name: str) -> Complex:
-    sampled = pattern_of(kspace)
+    """The fully sampled centre of each coil's k-space. It raises an InputError if that is too small."""
+    sampled = sampling_pattern(kspace)
     region = (slice(None), *calibration_region(sampled, _LONGEST_REGION))
     data = kspace[region]
     if any(length < min(_SHORTEST_REGION, size) for length, size in zip(data.shape[1:], sampled.shape, strict=True)):
@@ -39,20 +47,20 @@ def calibration_data(kspace: Complex, name: str) -> Complex:
 
 
 def principal_coils(data: Complex) -> tuple[NDArray[np.float32], Complex]:
-    """The energies, falling, and the rows `[virtual coil, coil]` that give those orthogonal mixtures."""
+    """The coils' principal components: their energies, falling, and the matrix `[virtual coil, coil]`."""
     samples = data.reshape(len(data), -1)
     energies, vectors = np.linalg.eigh(samples @ samples.conj().T)
     return energies[::-1], vectors[:, ::-1].conj().T
 
 
 def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
-    """`[coil, *shape]` from calibration data: of norm 1 over the coils inside the object, and 0 outside."""
-    lags = _lags(data)
-    coarse = [pixel_places(min(size, _COARSE[len(shape)])) for size in shape]
-    reaches = [np.arange(length) - length // 2 for length in lags.shape[2:]]
-    matrices = along_axes(lags, [waves(places, reach) for places, reach in zip(coarse, reaches, strict=True)])
+    """The coil maps `[coil, *shape]`. Their norm over the coils is 1 inside the object, and 0 outside."""
+    kernel = _convolution_kernel(data)
+    coarse = [pixel_positions(min(size, _COARSE_POINTS[len(shape)])) for size in shape]
+    lags = [np.arange(length) - length // 2 for length in kernel.shape[2:]]
+    matrices = along_axes(kernel, [fourier_matrix(positions, lag) for positions, lag in zip(coarse, lags, strict=True)])
     values, vectors = linalg.eigh(np.ascontiguousarray(np.moveaxis(matrices, (0, 1), (-2, -1))))
-    seen, seen_twice = (np.count_nonzero(values[..., rank] > _OBJECT) for rank in (-1, -2))
+    seen, seen_twice = (np.count_nonzero(values[..., rank] > _LEAST_EIGENVALUE) for rank in (-1, -2))
     if seen_twice > _MOST_OVERLAP * seen:
         warnings.warn(
             f"{name}: its {len(data)} coils don't seem to see one image. If they are slices, give the order of the "
@@ -63,8 +71,8 @@ def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
     leading = np.moveaxis(vectors[..., -1], -1, 0)
     leading = leading * np.exp(-1j * np.angle(np.tensordot(principal_coils(data)[1][0], leading, 1)))
 
-    cubics = [_cubic(len(places), size) for places, size in zip(coarse, shape, strict=True)]
-    inside = along_axes(values[..., -1], cubics) > _OBJECT
+    cubics = [_cubic_interpolation(len(positions), size) for positions, size in zip(coarse, shape, strict=True)]
+    inside = along_axes(values[..., -1], cubics) > _LEAST_EIGENVALUE
     maps = np.empty((len(data), *shape), np.complex64)
     power = np.zeros(shape, np.float32)
     for coil, fine in enumerate(flow.map(lambda vector: along_axes(vector, cubics), leading, name="interpolate")):
@@ -74,8 +82,8 @@ def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
     return maps
 
 
-def _lags(data: Complex) -> Complex:
-    """The convolution, `[coil, coil, *lag]`, with lag 0 in the middle."""
+def _convolution_kernel(data: Complex) -> Complex:
+    """The projection on the signal's subspace as a kernel `[coil, coil, *lag]`, with lag 0 in the middle."""
     coils = len(data)
     axes = data.ndim - 1
     width = min(6, max(3, int((_MOST_UNKNOWNS / coils) ** (1 / axes)))) if axes > 2 else 6
@@ -83,18 +91,18 @@ def _lags(data: Complex) -> Complex:
     windows = np.lib.stride_tricks.sliding_window_view(data, patch, axis=tuple(range(1, data.ndim)))
     patches = np.moveaxis(windows, 0, axes).reshape(-1, coils * math.prod(patch))
     energies, vectors = np.linalg.eigh(patches.T @ patches.conj())
-    basis = vectors[:, energies > _SIGNAL**2 * energies[-1]]
+    basis = vectors[:, energies > _LEAST_SINGULAR_VALUE**2 * energies[-1]]
     projector = (basis @ basis.conj().T).reshape(coils, *patch, coils, *patch)
-    lags = np.zeros((coils, coils, *(2 * length - 1 for length in patch)), np.complex64)
+    kernel = np.zeros((coils, coils, *(2 * length - 1 for length in patch)), np.complex64)
     for source in np.ndindex(patch):
         targets = tuple(slice(length - 1 - at, 2 * length - 1 - at) for at, length in zip(source, patch, strict=True))
-        lags[:, :, *targets] += np.moveaxis(projector[(..., *source)], -1, 1)
-    return lags / np.float32(math.prod(patch))
+        kernel[:, :, *targets] += np.moveaxis(projector[(..., *source)], -1, 1)
+    return kernel / np.float32(math.prod(patch))
 
 
-def _cubic(coarse: int, fine: int) -> NDArray[np.float32]:
-    """`[fine, coarse]`: Catmull-Rom interpolation around a circle."""
-    distance = np.abs((pixel_places(fine)[:, None] - pixel_places(coarse) + 0.5) % 1 - 0.5) * coarse
+def _cubic_interpolation(coarse: int, fine: int) -> NDArray[np.float32]:
+    """The matrix `[fine, coarse]` of periodic Catmull-Rom interpolation."""
+    distance = np.abs((pixel_positions(fine)[:, None] - pixel_positions(coarse) + 0.5) % 1 - 0.5) * coarse
     near = (1.5 * distance - 2.5) * distance**2 + 1
     far = -0.5 * (distance - 1) * (distance - 2) ** 2
     return np.select([distance < 1, distance < 2], [near, far]).astype(np.float32)

@@ -10,11 +10,11 @@ import numpy as np
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.capacity import available_memory, require_memory
-from biolanes.imaging.formats import kspace as files
+from biolanes.imaging.formats.kspace import KSpace, load
 from biolanes.imaging.mri import espirit, sampling, solvers
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
-from biolanes.imaging.solvers.proximal import Loop, Reconstruction, afresh, check_options
+from biolanes.imaging.solvers.iteration import Loop, Reconstruction, check_options, plain_loop
 from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Volume, shape_text
 
@@ -23,9 +23,9 @@ PARTS = {"magnitude": np.abs, "complex": np.asarray, "phase": np.angle}
 
 _ITERATIONS = {"tv": (80, 40), "wavelet": (60, 40), "iht": (40, 30), "cosamp": (8, 6)}  # in 2D and in 3D
 _FEWEST_VIRTUAL_COILS = 12
-_LOST_ENERGY = 0.002
+_LOST_ENERGY = 0.002  # the share that coil compression may discard
 _PHASE_REGION = 33  # samples along an axis
-_COPIES = 18  # of a complex image, beside three of each coil's
+_COPIES = 18  # the peak memory in complex images, besides three for each coil
 
 
 class _Options(NamedTuple):
@@ -75,7 +75,7 @@ def reconstruct_mri(
         raise InputError(f"the part must be one of {', '.join(PARTS)}, not {part!r}")
     if sparsity is not None and not (hasattr(sparsity, "__index__") and sparsity >= 1):
         raise InputError(f"the sparsity must be a whole number of at least 1, not {sparsity!r}")
-    scan = files.load(raw, maps, order, frame, voxel_size)
+    scan = load(raw, maps, order, frame, voxel_size)
     slices, coils, *shape = scan.data.shape
     each = 8 * math.prod(shape) * (3 * coils + _COPIES)
     whole = 12 * slices * math.prod(shape)
@@ -104,26 +104,26 @@ def reconstruct_mri(
     )
 
 
-def _slice_of(scan: files.KSpace, index: int) -> files.KSpace:
+def _slice_of(scan: KSpace, index: int) -> KSpace:
     data, maps, calibration = (
         None if array is None else array[index] for array in (scan.data, scan.maps, scan.calibration)
     )
     return scan._replace(data=data, maps=maps, calibration=calibration)  # type: ignore[arg-type]
 
 
-def _solve(part: tuple[files.KSpace, _Options], advance: Callable[[], None], loop: Loop = afresh) -> solvers.Outcome:
-    """One slice, or the volume."""
+def _solve(part: tuple[KSpace, _Options], advance: Callable[[], None], loop: Loop = plain_loop) -> solvers.Solution:
+    """Reconstructs one slice, or the whole of a 3D scan."""
     scan, options = part
     kspace = scan.data
     given = scan.maps
     reference = scan.calibration
     if not kspace.any():
-        return solvers.Outcome(np.zeros(scan.shape, np.complex64), None, Convergence(True, 0, 0.0))
-    sampled = sampling.pattern_of(kspace)
+        return solvers.Solution(np.zeros(scan.shape, np.complex64), None, Convergence(True, 0, 0.0))
+    sampled = sampling.sampling_pattern(kspace)
     uniform = [sampling.is_uniform(sampled, axis) for axis in range(sampled.ndim)]
     if given is None and reference is None:
         kspace = _without_oversampling(kspace, scan.shape, uniform)
-    # The FFTs are fastest along the last axes, and a fully sampled first axis parts the work.
+    # The FFTs are fastest along the last axes, and the planes of a fully sampled first axis are independent.
     axes = sorted(range(sampled.ndim), key=lambda axis: not uniform[axis])
     order = (0, *(axis + 1 for axis in axes))
     scale = np.abs(kspace).max()
@@ -162,7 +162,7 @@ def _without_oversampling(kspace: Complex, shape: tuple[int, ...], uniform: list
 
 
 def _with_maps(kspace: Complex, reference: Complex | None, name: str) -> tuple[Complex, Complex]:
-    """The k-space, with a large array's coils mixed into fewer, and their sensitivities."""
+    """Returns the k-space, compressed to fewer virtual coils if it has many, and the coils' sensitivities."""
     if len(kspace) == 1:
         return kspace, np.ones_like(kspace)
     data = espirit.calibration_data(kspace if reference is None else reference, name)
@@ -176,8 +176,8 @@ def _with_maps(kspace: Complex, reference: Complex | None, name: str) -> tuple[C
 
 
 def _smooth_phase(kspace: Complex, maps: Complex, name: str) -> Complex:
-    """The phase, as unit numbers, of the image that the fully sampled centre gives."""
-    region = sampling.calibration_region(sampling.pattern_of(kspace), _PHASE_REGION)
+    """The phase of the low-resolution image from the fully sampled centre, as complex numbers of modulus 1."""
+    region = sampling.calibration_region(sampling.sampling_pattern(kspace), _PHASE_REGION)
     if region[0].start == region[0].stop:
         message = f"{name}: has no calibration region: the centre of k-space is not sampled, so contrast will be wrong"
         warnings.warn(message, InputWarning, stacklevel=2)
@@ -187,7 +187,9 @@ def _smooth_phase(kspace: Complex, maps: Complex, name: str) -> Complex:
         frequencies = np.arange(span.start, span.stop) - size // 2
         # A triangle's transform is nowhere negative, so a positive image stays positive beside its edges.
         window = np.maximum(1 - np.abs(frequencies) / (min(-frequencies[0], frequencies[-1]) + 1), 0)
-        matrices.append(sampling.waves(sampling.pixel_places(size), frequencies) * window.astype(np.float32))
+        matrices.append(
+            sampling.fourier_matrix(sampling.pixel_positions(size), frequencies) * window.astype(np.float32)
+        )
     image = sum(
         sampling.along_axes(coil[region], matrices) * weights.conj() for coil, weights in zip(kspace, maps, strict=True)
     )

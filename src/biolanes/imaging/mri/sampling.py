@@ -20,12 +20,12 @@ def to_kspace(image: Complex, axes: Sequence[int]) -> Complex:
 
 
 def middle(size: int, length: int) -> slice:
-    """That many points, with the centre of the axis at their own centre."""
+    """The `length` points around the centre of an axis of `size` points."""
     return slice(size // 2 - length // 2, size // 2 - length // 2 + length)
 
 
-def pattern_of(kspace: Complex) -> NDArray[np.bool_]:
-    """Where any coil has a sample."""
+def sampling_pattern(kspace: Complex) -> NDArray[np.bool_]:
+    """Marks the points at which any coil has a sample."""
     return np.asarray(kspace.any(axis=0))
 
 
@@ -59,12 +59,13 @@ def along_axes(array: NDArray[Any], matrices: Sequence[NDArray[Any]]) -> NDArray
     return array
 
 
-def waves(places: NDArray[Any], frequencies: NDArray[Any]) -> Complex:
-    """`[place, frequency]`, for places as shares of the field of view from its centre."""
-    return np.exp(2j * np.pi * np.outer(places, frequencies)).astype(np.complex64)
+def fourier_matrix(positions: NDArray[Any], frequencies: NDArray[Any]) -> Complex:
+    """The inverse DFT as `[position, frequency]`. Positions are those of `pixel_positions`."""
+    return np.exp(2j * np.pi * np.outer(positions, frequencies)).astype(np.complex64)
 
 
-def pixel_places(size: int) -> NDArray[np.float64]:
+def pixel_positions(size: int) -> NDArray[np.float64]:
+    """The position of each pixel from the centre, as a share of the field of view."""
     return (np.arange(size) - size // 2) / size
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow
-from biolanes.imaging.mri.kernels import wavelets as kernels
+from biolanes.imaging.mri.kernels.wavelets import filter_across, filter_along
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.volume import Floats
 
@@ -15,7 +15,7 @@ _MOST_LANES = 32
 
 
 def daubechies(moments: int) -> Any:
-    """The smoothing filter with that many vanishing moments, from the roots inside the unit circle."""
+    """Daubechies' low-pass filter with that many vanishing moments, by spectral factorisation."""
     roots = np.roots([math.comb(moments - 1 + k, k) for k in reversed(range(moments))])
     inner = [min(np.roots([1, 4 * root - 2, 1]), key=abs) for root in roots]
     taps = np.poly([*[-1] * moments, *inner]).real
@@ -23,9 +23,9 @@ def daubechies(moments: int) -> Any:
 
 
 class Wavelets:
-    """Images are padded with zeros to whole blocks. Each coefficient lies where its wavelet does, in a padded image.
+    """A periodic Daubechies transform whose coefficients stay in place: each lies where its wavelet does.
 
-    `shift`, from 0 to `block` along each axis, moves the whole basis.
+    Images are padded with zeros to whole blocks. `shift`, from 0 to `block` along each axis, moves the whole basis.
     """
 
     def __init__(self, shape: tuple[int, ...], moments: int = 2) -> None:
@@ -42,7 +42,7 @@ class Wavelets:
         self._analysis, self._synthesis = ((taps, taps[::-1].copy()) for taps in (analysis, synthesis))
 
     def coarse(self, shift: Any = (0, 0, 0), step: int | None = None) -> tuple[slice, ...]:
-        """Where the coefficients that are left smooth lie."""
+        """The index of the approximation coefficients, which lie `step` apart: by default, those of the last level."""
         step = step or self.block
         return tuple(
             slice(shift[axis] % step, None, step) if axis in self._axes else slice(None)
@@ -50,27 +50,31 @@ class Wavelets:
         )
 
     def analyse(self, image: Complex, shift: Any = (0, 0, 0)) -> Complex:
+        """The coefficients of an image, in an array of the padded shape."""
         if self.padded != self.shape or not self._levels:
-            image, given = np.zeros(self.padded, np.complex64), image
-            image[tuple(map(slice, self.shape))] = given
-        return self._down(image, np.asarray(shift), self._levels)
+            padded = np.zeros(self.padded, np.complex64)
+            padded[tuple(map(slice, self.shape))] = image
+            image = padded
+        return self._analyse_levels(image, np.asarray(shift), self._levels)
 
     def synthesise(self, coefficients: Complex, shift: Any = (0, 0, 0)) -> Complex:
         """The transpose of `analyse`."""
-        return self._up(coefficients.reshape(self.padded), np.asarray(shift), self._levels)[*map(slice, self.shape)]
+        return self._synthesise_levels(coefficients.reshape(self.padded), np.asarray(shift), self._levels)[
+            *map(slice, self.shape)
+        ]
 
-    def _down(self, image: Complex, shift: Any, levels: int) -> Complex:
+    def _analyse_levels(self, image: Complex, shift: Any, levels: int) -> Complex:
         coefficients = self._filtered(image, self._analysis, shift) if levels else image
         if levels > 1:
             smooth = self.coarse(shift, 2)
-            coefficients[smooth] = self._down(coefficients[smooth], shift // 2, levels - 1)
+            coefficients[smooth] = self._analyse_levels(coefficients[smooth], shift // 2, levels - 1)
         return coefficients
 
-    def _up(self, coefficients: Complex, shift: Any, levels: int) -> Complex:
+    def _synthesise_levels(self, coefficients: Complex, shift: Any, levels: int) -> Complex:
         if levels > 1:
             smooth = self.coarse(shift, 2)
             coefficients = coefficients.copy()
-            coefficients[smooth] = self._up(coefficients[smooth], shift // 2, levels - 1)
+            coefficients[smooth] = self._synthesise_levels(coefficients[smooth], shift // 2, levels - 1)
         return self._filtered(coefficients, self._synthesis, shift) if levels else coefficients
 
     def _filtered(self, image: Complex, taps_by_parity: tuple[Floats, Floats], shift: Any) -> Complex:
@@ -85,8 +89,8 @@ class Wavelets:
             values = np.empty_like(values)
             if axis == len(shape) - 1:
                 arrays = source.reshape(outer, -1), values.reshape(outer, -1)
-                flow.launch(kernels.filter_along, outer, reach, taps, *arrays, 2 * length + 4 * reach + _MOST_LANES)
+                flow.launch(filter_along, outer, reach, taps, *arrays, 2 * length + 4 * reach + _MOST_LANES)
             else:
                 stacks = source.reshape(outer, length, -1), values.reshape(outer, length, -1)
-                flow.launch(kernels.filter_across, outer * length, reach, taps, *stacks)
+                flow.launch(filter_across, outer * length, reach, taps, *stacks)
         return values.view(np.complex64).reshape(shape)

@@ -1,8 +1,8 @@
-"""Viscous-fluid registration.
+"""Viscous-fluid registration (Christensen, Rabbitt and Miller, 1996).
 
-The similarity's slope is a body force. Smoothing it with a Gaussian stands for solving the fluid's equation, and gives
-the velocity v, which moves the displacement by du/dt = v + (grad u) v. The force is divided by the smoothed curvature
-and the fluid has inertia, so a level needs a third of the steps that plain gradient ascent does.
+The gradient of the similarity is a body force. Smoothing it with a Gaussian approximates the solution of the fluid's
+equation, and gives the velocity v, which moves the displacement by du/dt = v + (grad u) v. The force is divided by the
+smoothed curvature and the fluid has inertia, so a level needs a third of the steps of plain gradient ascent.
 """
 
 import itertools
@@ -23,11 +23,13 @@ from biolanes.imaging.volume import Floats
 
 
 class Schedule(NamedTuple):
-    """A level ends when the similarity gains less than `tolerance` of itself in a step.
+    """The number of steps and the smoothing at one level. Sigmas are in voxels.
 
-    Sigmas are in voxels. A Gaussian averages fewer voxels in one slice than in a volume, so against the same noise
-    the velocity's must be wider there. In a volume, the first `least_steps` have the `opening_sigma` instead, unless
-    one gains much: scans of one anatomy converge in those, and would follow their noise with a narrower one.
+    A level ends when a step raises the similarity by less than `tolerance` of itself.
+
+    A Gaussian averages fewer voxels in one slice than in a volume, so against the same noise the velocity's must be
+    wider there. In a volume, the first `least_steps` use `opening_sigma` instead, unless one of them gains much. Scans
+    of the same anatomy converge within those steps, and would follow their noise with a narrower Gaussian.
     """
 
     least_steps: int
@@ -39,15 +41,32 @@ class Schedule(NamedTuple):
     opening_sigma: float
 
 
-FINEST = Schedule(6, 25, 0.01, 1.7, 4.1, 0.62, 2.6)
-AROUND_A_LESION = Schedule(6, 25, 0.01, 1.95, 4.1, 0.62, 1.95)  # its change is local, however well the rest matches
-COARSE = Schedule(6, 100, 0.001, 1.9, 3.1, 0.78, 1.9)
+FINEST = Schedule(
+    least_steps=6,
+    most_steps=25,
+    tolerance=0.01,
+    velocity_sigma=1.7,
+    slice_velocity_sigma=4.1,
+    field_sigma=0.62,
+    opening_sigma=2.6,
+)
+COARSE = Schedule(
+    least_steps=6,
+    most_steps=100,
+    tolerance=0.001,
+    velocity_sigma=1.9,
+    slice_velocity_sigma=3.1,
+    field_sigma=0.78,
+    opening_sigma=1.9,
+)
+# A lesion's change is local, however well the rest matches, so the opening steps are no smoother than the others.
+AROUND_A_LESION = FINEST._replace(velocity_sigma=1.95, opening_sigma=1.95)
 GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
 INERTIA = 0.7
-DAMPING = 0.03  # of the typical curvature: it keeps flat regions from moving on noise
+DAMPING = 0.03  # as a share of the typical curvature; it keeps noise from moving flat regions
 LEAST_JACOBIAN = 0.02
-_UNLIKE = 0.03  # of the similarity: scans of one anatomy gain less in a step at the finest level
-_THICK = 7  # planes, which the velocity's Gaussian spans
+_LARGE_GAIN = 0.03  # at the finest level, a step raises the similarity of one anatomy's scans by a smaller share
+_VOLUME_PLANES = 7  # a grid with this many planes is as thick as the velocity's Gaussian
 _LOCAL_ROUNDS = 24
 _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 
@@ -55,56 +74,65 @@ _NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
 def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
     """Improves the comparison's field in place. Returns whether it converged, and after how many steps."""
     grid = comparison.grid
-    pool = comparison.pool
+    scratch = comparison.scratch
     field = comparison.field
     elastic = _gaussian(grid, schedule.field_sigma)
     momentum = lanes.full(field.shape, 0, np.int16)
     gain = GAINS[comparison.metric]
     damping = 0.0
-    settle = [bind(pool[k], elastic, field[k]) for k in range(len(grid.axes))]
-    push = _pushing(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
+    smooth_field = [bind(scratch[k], elastic, field[k]) for k in range(len(grid.axes))]
+    compute_force = _force_launches(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
-    values: list[float] = []
+    similarities: list[float] = []
     for step in range(1, schedule.most_steps + 1):
         comparison.warp(matrix)
-        values.append(comparison.measure())
-        if opening and (step > schedule.least_steps or values[-1] - values[-2:][0] > _UNLIKE * abs(values[-1])):
+        similarities.append(comparison.measure())
+        if opening and (
+            step > schedule.least_steps or similarities[-1] - similarities[-2:][0] > _LARGE_GAIN * abs(similarities[-1])
+        ):
             opening = False
-            push = _pushing(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
-        for launch in push:
+            compute_force = _force_launches(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
+        for launch in compute_force:
             launch()
-        damping = damping or DAMPING * _typical(pool[3]) + 1e-12
-        if step > 1 and values[-1] < values[-2]:
+        damping = damping or DAMPING * _typical_curvature(scratch[3]) + 1e-12
+        if step > 1 and similarities[-1] < similarities[-2]:
             gain *= 0.8
         fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
-        for launch in (comparison.prepare(deformation.advance, field, fluid, momentum, pool), *settle):
+        for launch in (comparison.prepare(deformation.advance, field, fluid, momentum, scratch), *smooth_field):
             launch()
-        if step >= schedule.least_steps and max(values) - max(values[:-2]) <= 2 * schedule.tolerance * abs(values[-1]):
+        if step >= schedule.least_steps and max(similarities) - max(similarities[:-2]) <= 2 * schedule.tolerance * abs(
+            similarities[-1]
+        ):
             return True, step
     return False, schedule.most_steps
 
 
-def _pushing(comparison: Comparison, in_volume: float, in_slice: float) -> list[Launch]:
-    """From a measurement to the smoothed force and curvature in `pool[:4]`, with a sigma between those two."""
+def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -> list[Launch]:
+    """The launches that turn a measurement into the smoothed force and curvature, in `scratch[:4]`.
+
+    The sigma lies between `in_volume` and `in_slice`, according to the grid's thickness.
+    """
     grid = comparison.grid
-    pool = comparison.pool
-    viscous = _gaussian(grid, float(np.interp(min(grid.size) ** -0.5, (_THICK**-0.5, 1), (in_volume, in_slice))))
+    scratch = comparison.scratch
+    viscous = _gaussian(
+        grid, float(np.interp(min(grid.size) ** -0.5, (_VOLUME_PLANES**-0.5, 1), (in_volume, in_slice)))
+    )
     inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
-    launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, pool)]
+    launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, scratch)]
     for k in range(4):
         still = k == len(grid.axes) == 2  # a slice has no third component
-        launches.append(partial(pool[k].fill, 0) if still else bind(pool[k + 1], viscous, pool[k]))
+        launches.append(partial(scratch[k].fill, 0) if still else bind(scratch[k + 1], viscous, scratch[k]))
     return launches
 
 
 def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:
-    """Weights for `[z, y, x]` that are round in space. `sigma` is in the grid's mean steps."""
+    """The weights along `[z, y, x]` of a Gaussian that is isotropic in space. `sigma` is in mean voxel sizes."""
     sigmas = [sigma * grid.step / grid.spacing[axis] if axis in grid.axes else 0 for axis in (2, 1, 0)]
     return [gaussian_weights(sigma, 2.5) for sigma in sigmas]
 
 
-def _typical(curvature: Floats) -> float:
-    """The mean weighted by itself, which no amount of empty background changes."""
+def _typical_curvature(curvature: Floats) -> float:
+    """The mean curvature, weighted by itself, so that an empty background does not change it."""
     sample = curvature.ravel()[:: curvature.size >> 16 | 1].astype(np.float64)
     return float(np.square(sample).sum() / (sample.sum() or 1))
 
@@ -130,7 +158,7 @@ def determinants(field: Floats, grid: Grid) -> tuple[Floats, Floats]:
 def unfold(field: Floats, grid: Grid) -> None:
     """Smooths the field around any corner that is folded or nearly so, until none is.
 
-    Should that not do, the whole field is smoothed and shrunk, which must end with no fold.
+    If that fails, the whole field is smoothed and shrunk, which removes every fold in the end.
     """
     for attempt in itertools.count():
         folded = determinants(field, grid)[1] < LEAST_JACOBIAN
@@ -145,7 +173,9 @@ def unfold(field: Floats, grid: Grid) -> None:
 
 
 def _smooth_near(field: Floats, voxels: NDArray[np.intp], sweeps: int) -> None:
-    shape, flat = field.shape[1:], field.reshape(3, -1)
+    """Replaces the field around those voxels with the mean of its 27 neighbours, `sweeps` times."""
+    shape = field.shape[1:]
+    flat = field.reshape(3, -1)
 
     def around(indices: NDArray[np.intp]) -> NDArray[np.intp]:
         places = np.stack(np.unravel_index(indices, shape))[:, :, None] + _NEIGHBOURS.T[:, None]

@@ -1,4 +1,4 @@
-"""Images as the registration kernels want them, and their pyramids."""
+"""Images in the layout of the registration kernels, and their pyramids."""
 
 from typing import Any, NamedTuple
 
@@ -35,12 +35,15 @@ class Grid(NamedTuple):
 
     @property
     def axes(self) -> list[int]:
-        """Those along which there is more than one voxel."""
+        """The axes along which there is more than one voxel."""
         return [axis for axis in range(3) if self.size[axis] > 1]
 
     @property
     def long_axes(self) -> list[int]:
-        """Those with voxels enough to show a turn or a stretch. A thin slab would tilt out of its few slices."""
+        """The axes that are long enough to show a rotation or a stretch.
+
+        A thin slab that was free to tilt would leave its few slices.
+        """
         return [axis for axis in range(3) if self.size[axis] >= SHORTEST_HALVED // 2]
 
     @property
@@ -54,11 +57,11 @@ class Grid(NamedTuple):
 
     @property
     def centre(self) -> NDArray[np.float64]:
-        """In voxels."""
+        """The centre of the grid, in voxels."""
         return (np.array(self.size) - 1) / 2
 
     def matrix_to(self, other: "Grid", transform: Matrix | None = None) -> Matrix:
-        """From these voxels to the other grid's, through a transform of RAS."""
+        """The matrix from this grid's voxels to the other's, through a transform of RAS."""
         return np.linalg.solve(other.affine, self.affine if transform is None else transform @ self.affine)
 
     def halved(self) -> "Grid":
@@ -73,7 +76,7 @@ class Grid(NamedTuple):
 
 
 class Image(NamedTuple):
-    """The padding repeats each row's last value."""
+    """Voxels `[z, y, x]` on a grid. The padding repeats each row's last value."""
 
     values: Floats
     grid: Grid
@@ -86,6 +89,7 @@ class Image(NamedTuple):
         return out, inside
 
     def sample(self, matrix: Matrix, field: Floats, out: Floats, inside: NDArray[np.bool_]) -> None:
+        """Like `resampled`, into the given arrays."""
         where = positions(matrix, field, self.grid.size[0])
         flow.launch(warping.interpolate, band_count(out.shape), self.values, where, out, inside)
 
@@ -125,7 +129,7 @@ def from_grid(volume: Volume, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def image_of(volume: Volume) -> Image:
-    """A copy of the voxels, which must be finite."""
+    """Copies a volume, whose voxels must be finite, into the kernels' layout."""
     grid = grid_of(volume)
     values = lanes.empty(grid.shape, np.float32)
     width = grid.size[0]
@@ -135,7 +139,7 @@ def image_of(volume: Volume) -> Image:
 
 
 def finite(volume: Volume) -> Volume:
-    """The volume, with a warning and their neighbours' values for any NaN voxels."""
+    """Fills any NaN voxels from their neighbours, with a warning."""
     if volume.data.dtype.kind in "biu":
         return volume
     filled, missing = fill_missing(volume.planes(), volume.name)

@@ -13,7 +13,7 @@ from biolanes.imaging.registration.metrics import Comparison
 MOST_STEPS = 60
 LONGEST_STEP = 2.0  # voxels that a corner of the grid may move in one step
 _PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
-_POWERS = np.eye(4, 3, dtype=int)  # of x, y and z in each entry of (x, y, z, 1)
+_POWERS = np.eye(4, 3, dtype=int)  # the powers of x, y and z in each entry of (x, y, z, 1)
 
 
 class Fit(NamedTuple):
@@ -41,35 +41,35 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
 
     comparison.warp(matrix)
     value = comparison.measure()
-    sums = moments.take()
-    slope = basis @ _slopes(sums)
+    sums = moments.compute()
+    gradient = basis @ _gradient(sums)
     curvature = basis @ _curvature(sums) @ basis.T
     if not np.trace(curvature) > 0:
         return Fit(transform, True, 0)
     inverse = np.linalg.inv(curvature + 1e-4 * np.trace(curvature) / len(basis) * np.eye(len(basis)))
-    reach = LONGEST_STEP
+    trust_radius = LONGEST_STEP
     converged = False
     steps = 0
     while steps < MOST_STEPS and not converged:
         steps += 1
-        step = inverse @ slope
+        step = inverse @ gradient
         length = np.abs(corners @ (generators.T @ step)).max()
-        if length > reach:
-            step = step * reach / length
-            length = reach
+        if length > trust_radius:
+            step = step * trust_radius / length
+            length = trust_radius
         trial = matrix @ centring @ exponential((generators.T @ step).T) @ uncentring
         comparison.warp(trial, keep_overlap=True)
         if (trial_value := comparison.measure()) > value:
-            trial_slope = basis @ _slopes(moments.take())
-            inverse = _bfgs(inverse, step, slope - trial_slope, steps == 1)
+            trial_gradient = basis @ _gradient(moments.compute())
+            inverse = _bfgs(inverse, step, gradient - trial_gradient, steps == 1)
             matrix = trial
             value = trial_value
-            slope = trial_slope
-            reach = min(2 * reach, LONGEST_STEP)
+            gradient = trial_gradient
+            trust_radius = min(2 * trust_radius, LONGEST_STEP)
             converged = steps > 1 and length < tolerance
         else:
-            reach = length / 4
-            converged = reach < tolerance
+            trust_radius = length / 4
+            converged = trust_radius < tolerance
     return Fit(moving.affine @ matrix @ np.linalg.inv(grid.affine), converged, steps)
 
 
@@ -90,20 +90,23 @@ def translation(offset: NDArray[np.float64]) -> Matrix:
 
 
 def exponential(generator: Matrix) -> Matrix:
-    """Of a small matrix. Importing SciPy's would take longer than the whole linear stage."""
+    """The exponential of a small matrix, by scaling and squaring.
+
+    Importing SciPy for it would take longer than the whole linear stage.
+    """
     small = generator / 64
     identity = np.eye(len(generator))
     return np.linalg.matrix_power(identity + small @ (identity + small @ (identity + small / 3) / 2), 64)
 
 
 def rotation_generators(grid: Grid) -> list[Matrix]:
-    """Turns of one radian in RAS, to first order, in each plane of the grid."""
+    """The generators, in RAS, of the rotations in each plane of the grid."""
     frame = np.linalg.qr(grid.affine[:3, :3])[0]
     generators: list[Matrix] = []
     for a, b in itertools.combinations(grid.long_axes, 2):
-        turn = np.zeros((4, 4))
-        turn[:3, :3] = np.outer(frame[:, a], frame[:, b]) - np.outer(frame[:, b], frame[:, a])
-        generators.append(turn)
+        rotation = np.zeros((4, 4))
+        rotation[:3, :3] = np.outer(frame[:, a], frame[:, b]) - np.outer(frame[:, b], frame[:, a])
+        generators.append(rotation)
     return generators
 
 
@@ -115,9 +118,9 @@ def _generators(grid: Grid, rigid: bool) -> NDArray[np.float64]:
     shifts = [np.outer(units[a], units[3]) / spacing[a] for a in grid.axes if grid.size[a] > 3 or not grid.long_axes]
     if rigid:
         linear = grid.affine * [1, 1, 1, 0] + np.diag(units[3])
-        others = [np.linalg.solve(linear, turn @ linear) for turn in rotation_generators(grid)]
-        for turn in others:
-            turn[:, len(grid.axes) : 3] = 0
+        others = [np.linalg.solve(linear, rotation @ linear) for rotation in rotation_generators(grid)]
+        for rotation in others:
+            rotation[:, len(grid.axes) : 3] = 0
     else:
         others = [
             np.outer(units[a], units[b]) * spacing[b] / spacing[a] for a in grid.long_axes for b in grid.long_axes
@@ -130,26 +133,27 @@ class _Moments:
 
     def __init__(self, comparison: Comparison) -> None:
         grid = comparison.grid
-        arrays = (comparison.pair.warped, *comparison.pool[:2])
+        arrays = (comparison.pair.warped, *comparison.scratch[:2])
         self._rows = np.empty((*grid.shape[:2], deformation.MOMENTS), np.float32)
         self._launch = comparison.prepare(deformation.row_moments, *arrays, grid.centre[0], self._rows)
         self._y, self._z = (np.vander(np.arange(grid.size[a]) - grid.centre[a], 3, increasing=True) for a in (1, 2))
 
-    def take(self) -> NDArray[np.float64]:
-        """Those of the last measurement, as [the kernel's sum, power of y, power of z]."""
+    def compute(self) -> NDArray[np.float64]:
+        """The moments of the last measurement, as `[sum of row_moments, power of y, power of z]`."""
         self._launch()
         return np.einsum("zc,zbm->mbc", self._z, self._y.T @ self._rows)
 
 
-def _slopes(sums: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Of the similarity, in the 12 entries of a motion's 3 x 4 matrix."""
+def _gradient(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The gradient of the similarity in the 12 entries of a motion's 3 x 4 matrix."""
     x, y, z = _POWERS.T
     return sums[np.add.outer((0, 2, 4), x), y, z].ravel()
 
 
 def _curvature(sums: NDArray[np.float64]) -> Matrix:
+    """The Gauss-Newton matrix for the same 12 entries."""
     curvature = np.zeros((3, 4, 3, 4))
-    (x, y, z) = (_POWERS[:, None] + _POWERS).T
+    x, y, z = (_POWERS[:, None] + _POWERS).T
     for pair, (i, j) in enumerate(_PAIRS):
         curvature[i, :, j] = curvature[j, :, i] = sums[6 + 3 * pair + x, y, z]
     return curvature.reshape(12, 12)

@@ -14,17 +14,17 @@ from biolanes.imaging.registration.kernels.similarity import BINS
 from biolanes.imaging.volume import Floats
 
 VARIANCE_FLOOR = 3e-6
-"""Of intensities from 0 to 1. It keeps flat regions, and rounding errors, from counting as correlated."""
+"""It keeps flat regions and rounding errors from counting as correlated. Intensities run from 0 to 1."""
 _VOXELS_PER_HISTOGRAM = 1 << 16
 _MOST_HISTOGRAMS = 256
 _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) ** 2)) / np.sqrt(np.pi)
 
 
 class Comparison:
-    """The arrays of one level. The moving image is displaced by `field`, as that is at the time.
+    """Measures the similarity of two images. The moving one is displaced by the present values of `field`.
 
-    `measure` leaves the slope in `pool[0]` and the weight in `pool[1]` (see `kernels.similarity`). The whole pool
-    is the caller's to overwrite between measurements, which keeps the peak memory down.
+    `measure` leaves the slope in `scratch[0]` and the weight in `scratch[1]` (see `kernels.similarity`). The caller may
+    overwrite all of `scratch` between measurements, which keeps the peak memory down.
     """
 
     def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
@@ -36,7 +36,7 @@ class Comparison:
         shape = fixed.grid.shape
         self.items = band_count(shape)
         self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
-        self.pool = lanes.empty((5, *shape), np.float32)
+        self.scratch = lanes.empty((5, *shape), np.float32)
         self._totals = np.empty(self.items, np.float32)
         self._inside = lanes.empty(shape, np.bool_)
         self._positions = positions(np.eye(4), field, moving.grid.size[0])
@@ -47,7 +47,7 @@ class Comparison:
         return prepared(kernel, self.items, *arguments, voxels=self.fixed.values.size)
 
     def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
-        """Samples the moving image."""
+        """Resamples the moving image on the fixed grid. With `keep_overlap`, the same voxels count as before."""
         self._positions.matrix[...] = matrix[:3]
         self._warp()
         if not keep_overlap:
@@ -57,16 +57,16 @@ class Comparison:
     def measure(self) -> float:
         """The similarity of the last warp, summed over the overlap."""
         if self.metric == "mi":
-            return self._information()
-        for launch in self._measuring:
+            return self._mutual_information()
+        for launch in self._measuring_launches:
             launch()
         return float(self._totals.sum(dtype=np.float64))
 
     @cached_property
-    def _measuring(self) -> list[Launch]:
-        slope = self.pool[0]
-        weight = self.pool[1]
-        terms = self.pool[2:]
+    def _measuring_launches(self) -> list[Launch]:
+        slope = self.scratch[0]
+        weight = self.scratch[1]
+        terms = self.scratch[2:]
         if self.metric == "ssd":
             return [self.prepare(similarity.difference_slope, self.pair, slope, weight, self._totals)]
         work = similarity.window_workspace(self.grid.shape[2])
@@ -75,7 +75,7 @@ class Comparison:
             self.prepare(similarity.correlation_slope, self.pair, terms, slope, weight, *work),
         ]
 
-    def _information(self) -> float:
+    def _mutual_information(self) -> float:
         """The mutual information times the number of voxels, from a smoothed joint histogram."""
         parts = np.zeros((min(self.grid.voxels // _VOXELS_PER_HISTOGRAM + 1, _MOST_HISTOGRAMS), BINS, BINS + 1))
         flow.launch(similarity.joint_histogram, len(parts), self.pair, parts)
@@ -85,7 +85,7 @@ class Comparison:
         slopes = np.gradient(_PARZEN[:BINS, :BINS] @ pointwise @ _PARZEN, 1 / (BINS - 1), axis=1)
         fisher = (joint * np.gradient(pointwise, 1 / (BINS - 1), axis=1) ** 2).sum(axis=1) / joint.sum(axis=1)
         tables = slopes.astype(np.float32), fisher.astype(np.float32)
-        flow.launch(similarity.information_slope, self.items, self.pair, *tables, self.pool[0], self.pool[1])
+        flow.launch(similarity.information_slope, self.items, self.pair, *tables, self.scratch[0], self.scratch[1])
         return float((joint * pointwise).sum())
 
 
@@ -102,6 +102,7 @@ def normalise(fixed: Floats, moving: Floats, metric: str) -> None:
 
 
 def _usual_range(values: Floats) -> tuple[float, float]:
+    """The range of the intensities without the 0.05% at each end."""
     sample = np.sort(values.ravel()[:: values.size >> 16 | 1])
     low = float(sample[len(sample) // 2000])
     high = float(sample[-1 - len(sample) // 2000])

@@ -1,4 +1,4 @@
-"""What a registration found, and all that can be made of it."""
+"""The result of a registration: warped images, the displacement field and its Jacobian."""
 
 import functools
 import os
@@ -87,7 +87,7 @@ class Registration:
 
     @property
     def jacobian(self) -> Volume:
-        """For each fixed voxel, the volume that it takes in the moving image over its own: above 1 it has grown."""
+        """For each fixed voxel, its volume in the moving image over its own. Above 1, the tissue has grown."""
         grid = grid_of(self.fixed)
         values = fluid.determinants(self.field, grid)[0] if len(self.field) else lanes.full(grid.shape, 1, np.float32)
         values *= np.float32(np.linalg.det(self.affine))
@@ -119,7 +119,7 @@ class Registration:
         return from_grid(self.fixed, out)
 
     def _in_moving_space(self, image: Any) -> Volume:
-        """A bare array of the moving image's shape is on its grid."""
+        """Reads an image. A bare array of the moving image's shape is taken to lie on its grid."""
         if isinstance(image, np.ndarray) and image.shape == self.moving.shape:
             return Volume(image, self.moving.affine)
         return as_volume(image).measurable()

@@ -9,7 +9,7 @@ from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
-from biolanes.imaging.registration import fluid, linear, starts
+from biolanes.imaging.registration import fluid, initialisation, linear
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, finite, image_of, pyramid
 from biolanes.imaging.registration.metrics import Comparison, normalise
 from biolanes.imaging.registration.result import Registration, Stage
@@ -63,12 +63,12 @@ def run_stages(
     transform = chosen("transform", transform, TRANSFORMS)
     metric = chosen("metric", metric, METRICS)
     if isinstance(start, str):
-        guess = starts.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
+        guess = initialisation.by_headers(fixed, moving, chosen("start", start, STARTS) == "headers")
     levels = _levels(fixed, moving, metric)
     if isinstance(start, str):
         affine, stages = _linear_stages(levels, guess, transform, metric)
     else:
-        affine = starts.checked(start)
+        affine = initialisation.checked(start)
         stages = [Stage("given", levels[0][0].grid.step, 0, True)]
     field = _fluid_stages(levels, affine, metric, finest, stages) if transform == "fluid" else NO_FIELD
     return Registration(fixed, moving, affine, field, metric, tuple(stages))
@@ -82,7 +82,7 @@ def _levels(fixed: Volume, moving: Volume, metric: str) -> list[tuple[Image, Ima
     for volume, image in zip((fixed, moving), images, strict=True):
         if not image.grid.axes[1:] or not image.values.any():
             raise InputError(f"{volume.name}: has nothing to register: it is one line of voxels, or they are all equal")
-    # The finer of two is preferred, since it loses nothing.
+    # Of two levels that are about as near, the finer is preferred, since it loses no detail.
     return [
         (image, min(pyramids[1], key=lambda other: abs(np.log(1.15 * other.grid.step / image.grid.step))))
         for image in pyramids[0]
@@ -92,9 +92,10 @@ def _levels(fixed: Volume, moving: Volume, metric: str) -> list[tuple[Image, Ima
 def _linear_stages(
     levels: list[tuple[Image, Image]], guess: Matrix, transform: str, metric: str
 ) -> tuple[Matrix, list[Stage]]:
+    """Runs the rigid and affine stages from coarse to fine, and returns the transform and their records."""
     most = LINEAR_VOXELS * (1 if transform == "fluid" else 30)
     used = [level for level in levels[:-1] if level[0].grid.voxels <= most] + levels[-1:]
-    affine = starts.best(used, guess, metric)
+    affine = initialisation.best(used, guess, metric)
     stages = []
     for number, (fixed, moving) in enumerate(used[-2::-1] or used):
         comparison = Comparison(fixed, moving, metric)
@@ -107,7 +108,10 @@ def _linear_stages(
 def _fluid_stages(
     levels: list[tuple[Image, Image]], affine: Matrix, metric: str, finest: fluid.Schedule, stages: list[Stage]
 ) -> Floats:
-    """Takes each level out of the list when its turn comes, so that its memory is free for the next."""
+    """Runs the fluid stage from coarse to fine, appends to `stages`, and returns the field.
+
+    It removes each level from the list in turn, so that the level's memory is free for the next.
+    """
     grid = levels[-1][0].grid
     field = lanes.full((3, *grid.shape), 0, np.float32)
     with flow.progress("Registering", sum(fixed.grid.voxels for fixed, _ in levels)) as bar:

@@ -9,35 +9,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.imaging import filters
-from biolanes.imaging.kernels.runs import runs
+from biolanes.imaging.kernels.chunks import chunk_count
 from biolanes.imaging.kernels.separable import add_taps
 from biolanes.imaging.launches import Launch, prepared
 from biolanes.imaging.volume import Floats
 
 Weights = NDArray[np.floating[Any]]
-_NEGLIGIBLE = 0.002  # of a kernel's weight: less than a measured one is off by
+_NEGLIGIBLE = 0.002  # this share of a kernel's weight is less than the error of a measured kernel
 _NEARLY_SEPARABLE = 0.19  # the largest error of the separable part, at any frequency
-_EXACT_EVERY, _EXACT_FROM = 8, 120  # steps
-_FEW_TAPS = 50  # so many take as long as the separable part
-_MOST_TAPS = 360  # so many take as long as two Fourier transforms
+_EXACT_EVERY = 8  # steps between two exact applications of a nearly separable kernel
+_EXACT_FROM = 120  # from this step on, every application is exact
+_FEW_TAPS = 50  # this many take as long as the separable part
+_MOST_TAPS = 360  # this many take as long as two Fourier transforms
 
 
 class Blur(Protocol):
+    """A linear blur. `norm` bounds its operator norm."""
+
     padding: Sequence[tuple[int, int]]
     """The voxels before and after the image, on each axis, that the solver must find too. No data lie there."""
     norm: float
 
     def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        """The adjoint's source must be 0 in the padding, and lie in the middle of an array from `guarded`."""
+        """Prepares the launch that writes the blur of `source`, or its adjoint, into `out`.
+
+        The adjoint's source must come from `guarded`, and be 0 in the padding.
+        """
 
 
 def guarded(shape: tuple[int, ...]) -> Floats:
-    """Zeros, with as many again on either side. Pages that are only read take no memory."""
+    """An array of zeros that may be read past either end, by its own size. Pages that are only read take no memory."""
     return np.zeros((3, *shape), np.float32)[1]
 
 
 class GaussianBlur(Blur):
-    """With a boundary that reflects, it is its own adjoint and needs no padding."""
+    """A Gaussian whose boundary reflects, so that it is its own adjoint and needs no padding."""
 
     padding = ((0, 0),) * 3
     norm = 1.0
@@ -62,21 +68,21 @@ class KernelBlur(Blur):
         separable = np.abs(rest).sum() < _NEGLIGIBLE
         faintest = np.argsort(np.abs(kernel), axis=None)
         self._taps = np.sort(faintest[np.cumsum(np.abs(kernel.flat[faintest])) > _NEGLIGIBLE])
-        self.way = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
+        self.method = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
         costly = not separable and len(self._taps) > _FEW_TAPS
         self.lags = costly and _largest_gain(rest) < _NEARLY_SEPARABLE
-        if self.way == "fft":
+        if self.method == "fft":
             from scipy.fft import next_fast_len
 
             sides = zip(shape, self.padding, strict=True)
             self.padding = [(half, next_fast_len(size + 2 * half, True) - size - half) for size, (half, _) in sides]
 
     def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        exact = {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.way](source, out, adjoint)
+        exact = {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.method](source, out, adjoint)
         return _lagging(exact, self._by_rows(source, out, adjoint), out) if self.lags else exact
 
     def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        """On the flat arrays. What wraps around the end of a row falls into the padding."""
+        """Sums the taps over the flat arrays. What wraps around the end of a row falls into the padding."""
         kernel = self._kernel
         strides = np.array(source.strides) // source.itemsize
         reach = int(np.array(kernel.shape) // 2 @ strides)
@@ -91,7 +97,7 @@ class KernelBlur(Blur):
             written = out.reshape(-1)[reach : out.size - reach]
             offsets = 2 * reach - offsets
         return prepared(
-            add_taps, runs(len(written)), flat, offsets, weights, written, voxels=out.size * len(weights) // 8
+            add_taps, chunk_count(len(written)), flat, offsets, weights, written, voxels=out.size * len(weights) // 8
         )
 
     def _by_rows(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
@@ -115,24 +121,26 @@ class KernelBlur(Blur):
 
 
 def _largest_gain(kernel: Weights) -> float:
+    """The largest magnitude of a kernel's frequency response."""
     return float(np.abs(np.fft.rfftn(kernel, [2 * size for size in kernel.shape], range(3))).max())
 
 
-def _lagging(exact: Launch, rough: Launch, out: Floats) -> Launch:
-    """`rough`, plus what it lacked when it was last compared with `exact`.
+def _lagging(exact: Launch, approximate: Launch, out: Floats) -> Launch:
+    """Applies `approximate`, plus its difference from `exact` when the two were last compared.
 
-    That changes slowly, so the solver takes as many steps to the same image. Should it not settle, all become exact.
+    That difference changes slowly, so the solver reaches the same image in as many steps. If the solver does not
+    settle, every step becomes exact.
     """
     steps = itertools.count()
-    lack = np.zeros_like(out)
+    correction = np.zeros_like(out)
 
     def run() -> None:
-        rough()
+        approximate()
         if (step := next(steps)) % _EXACT_EVERY == _EXACT_EVERY // 2 or step >= _EXACT_FROM:
-            lack[...] = out
+            correction[...] = out
             exact()
-            np.subtract(out, lack, out=lack)
+            np.subtract(out, correction, out=correction)
         else:
-            np.add(out, lack, out=out)
+            np.add(out, correction, out=out)
 
     return run

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels.runs import runs
+from biolanes.imaging.kernels.chunks import chunk_count
 from biolanes.imaging.launches import prepared
 from biolanes.imaging.restoration.blurs import Blur, guarded
 from biolanes.imaging.restoration.kernels import likelihoods
@@ -16,7 +16,7 @@ from biolanes.imaging.volume import Floats
 _MODELS = {"gaussian": likelihoods.GAUSSIAN, "rician": likelihoods.RICIAN, "poisson": likelihoods.POISSON}
 # A long primal step with a short dual one gives the iteration momentum, which is what sharpens fine detail quickly.
 _STEP = 2.0
-_DATA_SHARE = 0.8  # of the product of step sizes that convergence allows; the variation has the rest
+_DATA_SHARE = 0.8  # the data term's share of the steps that convergence allows; the variation has the rest
 _MOST_STEPS = 500
 _TOLERANCE = 0.015  # sigmas: the root mean square of the force that is left on a voxel
 
@@ -26,8 +26,8 @@ def deblur(
 ) -> tuple[Floats, Convergence]:
     """Minimises the noise's negative log-likelihood of `blur(u)`, plus the total variation of u.
 
-    That is weighted by `edges`, and by `weight` over the norm of the gradient. `data` is in units of the noise's sigma,
-    which for Poisson noise is that at the intensity `mean`.
+    The variation is weighted by `edges`, and by `weight` over the norm of the gradient. `data` is in units of the
+    noise's sigma, which for Poisson noise is the sigma at the intensity `mean`.
     """
     seen = tuple(slice(before, before + size) for (before, _), size in zip(blur.padding, data.shape, strict=True))
     if np.any(blur.padding):
@@ -44,7 +44,7 @@ def deblur(
     arguments = _MODELS[noise], force.ravel(), data.ravel(), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.ravel()
     launches = (
         blur.bind(solver.extrapolated, force, False),
-        prepared(likelihoods.ascend_data, runs(data.size), *arguments, voxels=data.size),
+        prepared(likelihoods.ascend_data, chunk_count(data.size), *arguments, voxels=data.size),
         blur.bind(dual, force, True),
     )
     steps = solver.iterate(image, term, weight / solver.norm, _STEP, 1 - _DATA_SHARE)

@@ -13,11 +13,11 @@ from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging import filters
 from biolanes.imaging.formats.volumes import as_volume
-from biolanes.imaging.kernels.runs import runs
+from biolanes.imaging.kernels.chunks import chunk_count
 from biolanes.imaging.options import chosen
 from biolanes.imaging.restoration import blurs, deblurring
-from biolanes.imaging.restoration import noise as noises
 from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
+from biolanes.imaging.restoration.noise import MODELS, choose_model, estimate_variance, sample_blocks
 from biolanes.imaging.restoration.nonlocal_means import is_planar, nonlocal_means
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
@@ -31,7 +31,7 @@ _DENOISING_WEIGHT = {2: 2.0, 3: 1.75}  # by the number of axes
 _DEBLURRING_WEIGHT = {2: 0.3, 3: 0.22}
 _USUAL_CONTRAST = 12  # the standard deviation, in sigmas, of an image for which the deblurring weight is best
 _BACKGROUND_CUT = {"nlm": 4.0, "tv": 6.0}  # total variation leaves more noise in the background
-_FAINTEST_NOISE = 1e-6  # of the image's range: float32 holds no less
+_FAINTEST_NOISE = 1e-6  # as a share of the image's range; float32 can't hold less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
 _SHORT_ROW = 32  # voxels
 
@@ -81,7 +81,7 @@ def denoise(
         A float32 volume on the same grid, whose `history` is a `Restoration`. NaN voxels stay NaN, and no others are.
     """
     deblurs = kernel is not None or bool(np.any(blur))
-    noise = _choice("noise", noise, noises.MODELS)
+    noise = _choice("noise", noise, MODELS)
     method = _choice("method", method, METHODS) or ("tv" if deblurs else "nlm")
     if deblurs and method != "tv":
         raise InputError("only the method tv can undo a blur")
@@ -90,8 +90,8 @@ def denoise(
     layout = _Layout.of(volume)
     with flow.Runtime(threads, device):
         image, missing = fill_missing(layout.arrange(volume.real()), volume.name)
-        operator = _blur(volume, layout, blur, kernel) if deblurs else None
-        noise, level, mean = _measure(image, missing, volume, layout, noise, sigma, deblurs)
+        operator = _blur_operator(volume, layout, blur, kernel) if deblurs else None
+        noise, level, mean = _measure_noise(image, missing, volume, layout, noise, sigma, deblurs)
         convergence = None
         if level == 0:
             message = f"{volume.name}: no noise was found, so it is unchanged; give a sigma to smooth it regardless"
@@ -105,7 +105,9 @@ def denoise(
             else:
                 restored, convergence = _by_variation(scaled, layout.spacing, noise, mean / level, strength, operator)
             if noise == "rician" and not deblurs:
-                flow.launch(remove_rician_bias, runs(restored.size), _BACKGROUND_CUT[method], restored.reshape(-1))
+                flow.launch(
+                    remove_rician_bias, chunk_count(restored.size), _BACKGROUND_CUT[method], restored.reshape(-1)
+                )
             restored *= np.float32(level)
     if missing is not None:
         restored[missing] = np.nan
@@ -128,7 +130,10 @@ def _check_positive(**numbers: Any) -> None:
 
 
 class _Layout(NamedTuple):
-    """The order in which kernels see the axes: that of memory, unless slices or short rows would come last."""
+    """The order in which the kernels see the axes.
+
+    It is their order in memory, unless that would put the axis of thick slices, or a short axis, along the lanes.
+    """
 
     axes: tuple[int, ...]
     spacing: tuple[float, ...]  # in units of the finest
@@ -141,9 +146,9 @@ class _Layout(NamedTuple):
         finest = min(*steps, 1e30)
         steps = [min(step / finest, 1e6) for step in steps]
         axes = sorted(range(3), key=lambda axis: -abs(strides[axis]))
-        turns = [[first, *(axis for axis in axes if axis != first)] for first in sorted(axes, key=shape.__getitem__)]
-        planar = [turn for turn in turns if is_planar([shape[a] for a in turn], [steps[a] for a in turn])]
-        axes = planar[0] if planar else turns[0] if shape[axes[2]] < _SHORT_ROW else axes
+        orders = [[first, *(axis for axis in axes if axis != first)] for first in sorted(axes, key=shape.__getitem__)]
+        planar = [order for order in orders if is_planar([shape[a] for a in order], [steps[a] for a in order])]
+        axes = planar[0] if planar else orders[0] if shape[axes[2]] < _SHORT_ROW else axes
         return cls(tuple(axes), tuple(steps[axis] for axis in axes))
 
     def arrange(self, data: NDArray[Any]) -> Floats:
@@ -153,7 +158,7 @@ class _Layout(NamedTuple):
         return image.transpose(np.argsort(self.axes)).reshape(shape)
 
 
-def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) -> blurs.Blur:
+def _blur_operator(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) -> blurs.Blur:
     shape = tuple((*volume.shape, 1)[axis] for axis in layout.axes)
     if kernel is None:
         widths = np.atleast_1d(np.asarray(blur, np.float64))
@@ -175,7 +180,7 @@ def _blur(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike | None) 
     return blurs.KernelBlur(layout.arrange(weights / weights.sum()), shape)
 
 
-def _measure(
+def _measure_noise(
     image: Floats,
     missing: NDArray[np.bool_] | None,
     volume: Volume,
@@ -184,7 +189,7 @@ def _measure(
     sigma: float | None,
     deblurs: bool,
 ) -> tuple[str, float, float]:
-    """The noise's model and its sigma and, for Poisson noise, the image's mean."""
+    """Returns the noise's model, its sigma and, for Poisson noise, the image's mean."""
     low = float(image.min())
     high = float(image.max())
     if low < 0:
@@ -194,11 +199,11 @@ def _measure(
         noise = "gaussian"
     if noise is None or sigma is None:
         known = image if missing is None else np.where(missing, np.nan, image)
-        blocks = noises.sample_blocks(known, is_planar(image.shape, layout.spacing))
-        noise = noise or noises.choose_model(blocks, volume.modality)
+        blocks = sample_blocks(known, is_planar(image.shape, layout.spacing))
+        noise = noise or choose_model(blocks, volume.modality)
     mean = float(image.mean(dtype=np.float64)) if noise == "poisson" else 1.0
     if sigma is None:
-        sigma = math.sqrt(noises.estimate_variance(blocks, noise) * mean)
+        sigma = math.sqrt(estimate_variance(blocks, noise) * mean)
     if deblurs:
         sigma = max(sigma, _FAINTEST_DEBLURRED_NOISE * (high - low))
     return noise, float(sigma) if high > low and sigma > _FAINTEST_NOISE * (high - low) else 0.0, mean

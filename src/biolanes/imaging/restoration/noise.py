@@ -1,12 +1,12 @@
 """Measures an image's noise, and tells which model it follows.
 
-Small blocks are taken from all over the image and split into cosines. Their coarsest cosines show which blocks are
-flat, and the next finer ones give the noise there. For white noise the two sets are independent, so choosing by one
-does not bias the other. The finest cosines are left out: scanners' interpolation and kernels remove most of the noise
-from them.
+Small blocks from all over the image go through a discrete cosine transform. The coarsest coefficients show which blocks
+are flat, and the next finer ones give the noise there. For white noise the two sets are independent, so choosing blocks
+by one does not bias the other. The finest coefficients are left out, because scanners' interpolation and reconstruction
+kernels remove most of their noise.
 
-An edge has fine cosines too. Unlike noise, it leaves most neighbours alike and makes no specks, which tells them apart
-where no block is flat.
+An edge has fine coefficients too. Unlike noise, it leaves most neighbouring voxels alike and makes no specks (local
+extremes), which tells the two apart where no block is flat.
 """
 
 import functools
@@ -16,63 +16,61 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes.imaging.statistics import upper_median
+
 MODELS = ("rician", "poisson", "gaussian")
 _BY_MODALITY = {"MR": "rician", "PT": "poisson", "NM": "poisson"}
 _FEWEST_BLOCKS = 512
 _MOST_BLOCKS = 4096
 _FLAT_SHARE = 0.25
 _FEWEST_IN_A_GROUP = 8
-_FEWEST_SPECKS = 0.025  # of the voxels. White noise makes 22% of them specks, and 0.1 counts a voxel 4%.
+_FEWEST_SPECKS = 0.025  # a share of the voxels: white noise gives 22%, and 0.1 counts a voxel give 4%
 _FEW_LEVELS = 7
 _FEW_COUNTS = 30
-_EDGE = 5  # the mean square of the steps between neighbours, over what their median would give for noise
+_EDGE_RATIO = 5  # at an edge, the steps' mean square is this many times what their median implies for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
 _RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
 _RICIAN_SHARES = (0.4292, 0.6019, 0.7346, 0.8363, 0.9348, 0.9663, 0.9921)
 
 
-class Blocks(NamedTuple):
-    """Of each block that isn't constant: its least and mean value, and its coarse and fine cosines' mean squares."""
+class BlockStatistics(NamedTuple):
+    """The statistics of each sampled block that is not constant."""
 
     least: NDArray[np.float64]
     mean: NDArray[np.float64]
-    coarse: NDArray[np.float64]
-    fine: NDArray[np.float64]
+    coarse: NDArray[np.float64]  # the mean square of the coarse coefficients
+    fine: NDArray[np.float64]  # the mean square of the fine coefficients
     grain: NDArray[np.float64]  # the least difference between two of its values
-    clear: NDArray[np.bool_]  # of what is masked, padded or clipped
+    unmasked: NDArray[np.bool_]  # whether the block is free of masking, padding and clipping
 
-    def where(self, chosen: NDArray[Any]) -> "Blocks":
-        return Blocks(*(column[chosen] for column in self))
+    def where(self, chosen: NDArray[Any]) -> "BlockStatistics":
+        return BlockStatistics(*(column[chosen] for column in self))
 
-    def flattest(self) -> "Blocks":
-        """A quarter of them, or fewer if edges are so common that even those are not alike."""
+    def flattest(self) -> "BlockStatistics":
+        """The flattest quarter of the blocks, or fewer if edges are so common that even those differ."""
         order = np.argsort(self.coarse, kind="stable")[: math.ceil(_FLAT_SHARE * len(self.mean))]
         typical = self.coarse[order[min(max(len(order) // 5, _FEWEST_IN_A_GROUP), len(order) - 1)]]
         return self.where(order[self.coarse[order] <= 2.5 * typical])
 
-    def darkest(self) -> "Blocks":
-        """Those near the lowest level that is not a rare one. Its whole spread is kept, or the mean would be biased."""
+    def darkest(self) -> "BlockStatistics":
+        """The blocks near the lowest common intensity. All are kept, or their mean would be biased."""
         rank = min(max(len(self.mean) // 50, _FEWEST_IN_A_GROUP), len(self.mean) - 1)
         return self.where(self.mean <= 1.4 * np.sort(self.mean)[rank])
 
-    def brightest(self) -> "Blocks":
+    def brightest(self) -> "BlockStatistics":
         return self.where(self.mean >= 0.7 * np.sort(self.mean)[-_FEWEST_IN_A_GROUP])
 
-    def per_count(self) -> "Blocks":
-        """With the squares divided by the mean, which under Poisson noise makes them the same everywhere."""
+    def per_count(self) -> "BlockStatistics":
+        """Divides the squares by the mean, which under Poisson noise makes them the same everywhere."""
         lit = self.where(self.mean > 0)
         return lit._replace(coarse=lit.coarse / lit.mean, fine=lit.fine / lit.mean)
 
     def variance(self) -> float:
-        return _median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
+        return upper_median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
 
 
-def _median(values: NDArray[np.float64]) -> float:
-    return float(np.sort(values)[len(values) // 2])  # np.median imports np.ma, which takes longer than all of this
-
-
-def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
-    """Blocks of a `[k, j, i]` image: cubes, or with `planar` squares."""
+def sample_blocks(image: NDArray[Any], planar: bool) -> BlockStatistics:
+    """Samples a `[k, j, i]` image in cubes or, if it is `planar`, in squares."""
     shape = tuple(np.minimum((1, 8, 8) if planar else (4, 4, 4), image.shape).tolist())
     windows = np.lib.stride_tricks.sliding_window_view(image, shape)
     count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
@@ -82,34 +80,43 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> Blocks:
     cubes = windows[tuple(corners.T)]
     ranked = np.sort(cubes.reshape(count, -1))
     varied = ranked[:, 0] < ranked[:, -1]
-    cubes, ranked, quarter = cubes[varied], ranked[varied], max(ranked.shape[1] // 4, 1)
+    cubes = cubes[varied]
+    ranked = ranked[varied]
+    quarter = max(ranked.shape[1] // 4, 1)
     plateau = (ranked[:, quarter:] == ranked[:, :-quarter]).any(axis=1)  # a quarter of the block has one value
     if plateau.sum() > 0.7 * len(cubes) and (_is_binary(ranked) or _speck_share(cubes) < _FEWEST_SPECKS):
-        cubes, ranked, plateau = cubes[:0], ranked[:0], plateau[:0]  # a drawing, such as a phantom or a mask
+        # The image is a drawing, such as a phantom or a mask, and has no noise.
+        cubes = cubes[:0]
+        ranked = ranked[:0]
+        plateau = plateau[:0]
     gaps = ranked[:, 1:] - ranked[:, :-1]
     means = ranked.mean(axis=1, dtype=np.float64)
-    clear = _clear(gaps[plateau], plateau)
+    unmasked = _unmasked(gaps[plateau], plateau)
     gaps[gaps == 0] = np.inf
-    return Blocks(ranked[:, 0], means, *_squares(cubes), gaps.min(axis=1, initial=np.inf), clear)
+    return BlockStatistics(ranked[:, 0], means, *_band_energies(cubes), gaps.min(axis=1, initial=np.inf), unmasked)
 
 
-def _squares(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    basis = _basis(cubes.shape[1:])
+def _band_energies(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The mean squares of each block's coarse and fine DCT coefficients."""
+    basis = _dct_basis(cubes.shape[1:])
     voxels = cubes.reshape(len(cubes), len(basis)).astype(np.float64)
     # One large product would wake BLAS's own threads, which then spin on the cores that the kernels need.
     cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, len(voxels) or 1, 64)])
     squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2)], axis=1)
     coarse, fine = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
     flattest = np.argsort(coarse)[: math.ceil(_FLAT_SHARE * len(coarse)) : 1 + len(coarse) // 128]
-    if len(flattest) and np.isfinite(_beside_edges(cubes[flattest])).mean() > 0.25:
-        np.minimum(fine, _beside_edges(cubes), out=fine)
+    if len(flattest) and np.isfinite(_variance_beside_edges(cubes[flattest])).mean() > 0.25:
+        np.minimum(fine, _variance_beside_edges(cubes), out=fine)
     return coarse, fine
 
 
-def _clear(gaps: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Noise makes a plateau only where it has few levels, as counts do. Beside many, the image has been overwritten."""
-    clear = ~plateau | (np.count_nonzero(gaps) < _FEW_LEVELS * len(gaps))
-    return clear if clear.sum() >= _FEWEST_IN_A_GROUP else np.ones_like(clear)
+def _unmasked(gaps: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Marks the blocks that have not been overwritten with a constant.
+
+    Noise makes a plateau only where it has few levels, as counts do. A plateau beside many levels is a mask.
+    """
+    unmasked = ~plateau | (np.count_nonzero(gaps) < _FEW_LEVELS * len(gaps))
+    return unmasked if unmasked.sum() >= _FEWEST_IN_A_GROUP else np.ones_like(unmasked)
 
 
 def _is_binary(ranked: NDArray[Any]) -> bool:
@@ -117,7 +124,7 @@ def _is_binary(ranked: NDArray[Any]) -> bool:
 
 
 def _speck_share(cubes: NDArray[Any]) -> float:
-    """Of the voxels that have eight neighbours in their plane, those that are brighter or darker than all eight."""
+    """The share of voxels that are brighter or darker than all eight neighbours in their plane."""
     if min(cubes.shape[2:]) < 3:
         return 1.0
     around = np.lib.stride_tricks.sliding_window_view(np.moveaxis(cubes, 0, -1).copy(), (3, 3), axis=(1, 2))
@@ -126,93 +133,101 @@ def _speck_share(cubes: NDArray[Any]) -> float:
     return float(np.mean((middle > np.maximum.reduce(others)) | (middle < np.minimum.reduce(others))))
 
 
-def _beside_edges(cubes: NDArray[Any]) -> NDArray[np.float64]:
-    """For a block with an edge, the variance that the median step between unequal neighbours shows; else infinity."""
+def _variance_beside_edges(cubes: NDArray[Any]) -> NDArray[np.float64]:
+    """For a block with an edge, the variance that the median step between unequal neighbours implies.
+
+    It is infinite for a block without an edge.
+    """
     steps = np.hstack([np.diff(cubes, axis=axis).reshape(len(cubes), -1) for axis in (1, 2, 3)], dtype=np.float64)
     squares = np.sort(np.square(steps))
     unequal = np.count_nonzero(steps, axis=1)
     median = squares[np.arange(len(squares)), -1 - unequal // 2] / 0.455  # the median of chi-squared
-    return np.where(squares.sum(axis=1) > _EDGE * median * unequal, median / 2, np.inf)
+    return np.where(squares.sum(axis=1) > _EDGE_RATIO * median * unequal, median / 2, np.inf)
 
 
 @functools.cache
-def _basis(shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """`[voxel, cosine]`: the 31 coarsest after the constant."""
+def _dct_basis(shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """The 31 coarsest basis functions after the constant, as `[voxel, function]`."""
     ranked = np.argsort(np.indices(shape).sum(axis=0).ravel(), kind="stable")[1:32]
-    return np.kron(np.kron(_cosines(shape[0]), _cosines(shape[1])), _cosines(shape[2]))[ranked].T
+    return np.kron(np.kron(_dct_matrix(shape[0]), _dct_matrix(shape[1])), _dct_matrix(shape[2]))[ranked].T
 
 
-def _cosines(size: int) -> NDArray[np.float64]:
+def _dct_matrix(size: int) -> NDArray[np.float64]:
     basis = np.cos(np.pi / size * np.outer(np.arange(size), np.arange(size) + 0.5))
     return basis / np.linalg.norm(basis, axis=1, keepdims=True)
 
 
-def _rician_variance(flat: Blocks) -> float:
-    """A magnitude's variance is sigma^2 in bright tissue, and falls to (2 - pi / 2) sigma^2 without a signal."""
+def _rician_variance(flat: BlockStatistics) -> float:
+    """Estimates sigma^2 from flat blocks of a magnitude image.
+
+    A magnitude's variance is sigma^2 in bright tissue, and falls to (2 - pi / 2) sigma^2 without a signal.
+    """
     shares = np.interp(flat.mean**2 / (flat.variance() or 1), _RICIAN_RATIOS, _RICIAN_SHARES)
     return flat._replace(fine=flat.fine / shares).variance()
 
 
-def _background_variance(blocks: Blocks) -> float | None:
+def _background_variance(blocks: BlockStatistics) -> float | None:
     """sigma^2 from the darkest blocks, if they are white Rayleigh noise: a magnitude without any signal."""
     dark = blocks.darkest()
-    if len(dark.mean) < max(2 * _FEWEST_IN_A_GROUP, len(blocks.mean) / 25) or _median(dark.least) <= 0:
+    if len(dark.mean) < max(2 * _FEWEST_IN_A_GROUP, len(blocks.mean) / 25) or upper_median(dark.least) <= 0:
         return None  # three or four counts have Rayleigh's ratio of mean to variance too, but they have zeros
-    square = _median(dark.mean) ** 2
+    square = upper_median(dark.mean) ** 2
     variance = dark.variance()
-    is_rayleigh = abs(square - _RICIAN_RATIOS[0] * variance) < 0.15 * square and _median(dark.coarse) < 1.5 * variance
+    is_rayleigh = (
+        abs(square - _RICIAN_RATIOS[0] * variance) < 0.15 * square and upper_median(dark.coarse) < 1.5 * variance
+    )
     return square * 2 / math.pi if is_rayleigh else None
 
 
-def estimate_variance(blocks: Blocks, model: str) -> float:
+def estimate_variance(blocks: BlockStatistics, model: str) -> float:
     """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen."""
     blocks = blocks.per_count() if model == "poisson" else blocks
-    # A mask's edge passes for noise; but with it may go the flattest blocks, so leaving it out can raise the result.
-    samples = [blocks] if blocks.clear.all() else [blocks, blocks.where(blocks.clear)]
+    # A mask's edge passes for noise. But the masked blocks may also be the flattest, so both samples are tried.
+    samples = [blocks] if blocks.unmasked.all() else [blocks, blocks.where(blocks.unmasked)]
     return min((_variance(sample, model) for sample in samples if len(sample.mean)), default=0.0)
 
 
-def _variance(blocks: Blocks, model: str) -> float:
+def _variance(blocks: BlockStatistics, model: str) -> float:
     levels = np.sort(blocks.mean)
     air = levels[len(levels) // 50]
     brightest = levels[-1 - len(levels) // 50]
     quiet = blocks.flattest()
     tissue = blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
-    low, high = map(_rician_variance if model == "rician" else Blocks.variance, (quiet, tissue))
+    low, high = map(_rician_variance if model == "rician" else BlockStatistics.variance, (quiet, tissue))
     if model == "rician" and (background := _background_variance(blocks)):
-        return min(background, high)  # a faint signal can only raise the one, and texture the other
+        return min(background, high)  # a faint signal can only raise the first, and texture the second
     # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered,
     # so those of tissue decide if they are flat too, and much noisier.
-    untouched = _median(quiet.least) > quiet.least.min() and _median(quiet.coarse) < quiet.variance()
-    return high if high > (6 if untouched else 2) * low and _median(tissue.coarse) < 4 * tissue.variance() else low
+    untouched = upper_median(quiet.least) > quiet.least.min() and upper_median(quiet.coarse) < quiet.variance()
+    return high if high > (6 if untouched else 2) * low and upper_median(tissue.coarse) < 4 * tissue.variance() else low
 
 
-def _looks_counted(white: Blocks) -> bool:
+def _looks_poisson(white: BlockStatistics) -> bool:
     """Whether Poisson's law explains the variances of dark and of bright blocks much better than Rice's."""
     if len(white.mean) < 2 * _FEWEST_IN_A_GROUP:
         return False
     dark = white.darkest()
     bright = white.brightest()
     low, usual, high = (part.per_count().variance() for part in (dark, white, bright))
-    count = _median(white.grain)
-    if _median(bright.mean) < _FEW_COUNTS * count and max(abs(usual - count), abs(high - count)) < 0.25 * count:
+    count = upper_median(white.grain)
+    if upper_median(bright.mean) < _FEW_COUNTS * count and max(abs(usual - count), abs(high - count)) < 0.25 * count:
         return True  # small whole numbers, in any unit, whose variance is their mean
-    if _median(bright.mean) < 1.8 * _median(dark.mean):
+    if upper_median(bright.mean) < 1.8 * upper_median(dark.mean):
         return False
     return abs(math.log(high / low)) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)
 
 
-def choose_model(blocks: Blocks, modality: str | None) -> str:
+def choose_model(blocks: BlockStatistics, modality: str | None) -> str:
     """The model for an image with no negative voxel. With no modality, it is Poisson if noise grows with intensity."""
     if modality not in (None, "OT"):
         return _BY_MODALITY.get(modality, "gaussian")
-    blocks = blocks.where(blocks.clear)
+    blocks = blocks.where(blocks.unmasked)
     if not len(blocks.mean) or _background_variance(blocks):
         return "rician"
     white = blocks.where(blocks.coarse < 2 * blocks.fine)
-    if len(white.mean) > len(blocks.mean) / 8 and _looks_counted(white):
+    if len(white.mean) > len(blocks.mean) / 8 and _looks_poisson(white):
         return "poisson"
-    # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero are let off, since masks make those.
+    # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero don't count, since masks make those.
     squares = np.sort(np.where(blocks.least > 0, blocks.mean**2, np.inf))
     faint = squares[len(squares) // 20]
     return "poisson" if faint < 2 * blocks.variance() and faint < estimate_variance(blocks, "rician") / 2 else "rician"

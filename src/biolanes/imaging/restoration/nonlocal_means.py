@@ -1,4 +1,7 @@
-"""Non-local means: each voxel becomes the mean of those neighbours whose surroundings look like its own."""
+"""Non-local means (Buades, Coll and Morel, 2005).
+
+Each voxel becomes the weighted mean of those neighbours whose surrounding patches look like its own.
+"""
 
 import math
 from collections.abc import Sequence
@@ -38,7 +41,7 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     padding[2] = (margins[2], margins[2] + average.lanes())
     patches = np.pad(filters.gaussian(guide, blurs), padding, "reflect")
     strides = np.array(patches.strides) // patches.itemsize
-    # (1 - x / 4)^4 is exp(-x) without its tail. Equal patches differ by twice the variance, which is forgiven.
+    # (1 - x / 4)^4 is exp(-x) without its tail. Noise alone adds twice the variance to a distance, which is taken off.
     span = 4 * (strength * _TOLERANCE[across]) ** 2
     voxels = (2 * across + 1) * (2 * reach + 1) ** 2
     start = np.float32(1 + 2 * variance / span)

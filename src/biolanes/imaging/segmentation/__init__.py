@@ -1,5 +1,1 @@
 """Lesion segmentation by active contours."""
-
-from biolanes.imaging.segmentation.outlining import Outline, segment
-
-__all__ = ["Outline", "segment"]

@@ -1,4 +1,7 @@
-"""Active contours in their convex form, which has no time to stop at and no local minimum to stall in."""
+"""Active contours in their convex form (Chan, Esedoglu and Nikolova, 2006).
+
+Unlike a level set, this form needs no stopping time and has no local minimum to stall in.
+"""
 
 from typing import Any
 
@@ -32,7 +35,10 @@ class Contour:
         self.converged = False
 
     def solve(self, evidence: NDArray[Any], weight: float) -> Mask:
-        """`weight` is in millimetres: a ball of radius r needs a mean evidence of 3 weight / r to survive."""
+        """Returns the mask that the evidence supports.
+
+        `weight` is in millimetres: a ball of radius r needs a mean evidence of 3 weight / r to survive.
+        """
         cost = np.negative(evidence.T, dtype=np.float32, order="C")
         options: dict[str, Any] = {"term": "linear", "bounds": (0, 1), "steps": 2000, "tolerance": 0.002}
         self.converged = self._solver.minimise(self.membership, cost, weight, **options).converged
@@ -40,7 +46,10 @@ class Contour:
 
 
 def _edge_function(region: Region, start: Mask) -> NDArray[np.float32]:
-    """2 where the image is flat, and towards 0.2 where it is steep by the standard of the starting shape."""
-    slope = region.slope(region.smoothed(0.7 * region.step))
-    scale = quantiles(slope, start, 0.7)[0] or float(slope.max()) / 10 or 1.0
-    return 0.2 + 1.8 / (1 + (slope / np.float32(scale)) ** 2)
+    """The geodesic weight: 2 where the image is flat, falling to 0.2 where it is steep.
+
+    Steepness is measured against the gradients within the starting shape.
+    """
+    gradient_norm = region.gradient_norm(region.smoothed(0.7 * region.step))
+    scale = quantiles(gradient_norm, start, 0.7)[0] or float(gradient_norm.max()) / 10 or 1.0
+    return 0.2 + 1.8 / (1 + (gradient_norm / np.float32(scale)) ** 2)

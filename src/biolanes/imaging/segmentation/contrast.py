@@ -1,4 +1,4 @@
-"""A lesion that stands out from all around it, whatever its shape: brighter or darker, and contained by its box."""
+"""Segments a lesion of any shape that is brighter or darker than all around it, and that its box contains."""
 
 from typing import NamedTuple
 
@@ -10,15 +10,16 @@ from biolanes.imaging.segmentation.regions import Box, Region
 from biolanes.imaging.segmentation.shapes import SURFACE, ellipsoid
 from biolanes.imaging.volume import Floats
 
-LEVELS = (0.15, 0.3, 0.45, 0.6, 0.8)
+THRESHOLDS = (0.15, 0.3, 0.45, 0.6, 0.8)
 """Thresholds to try, from the surroundings' intensity to the box's extreme."""
-SLACK = 0.1  # of its size, by which a box may be off
+BOX_SLACK = 0.1  # the share of its size by which a box may be off
 CONTAINED = 0.85  # the least share of a piece that must lie in the box
 CLARITY = 3.5  # the least contrast, over the distance from the surroundings' median to their 90th percentile
-HOPELESS = 2.4  # a piece that is no clearer than this does not become clear at a nearby threshold
-FILLED = 0.35  # of its box: with more, a bright lesion leaves no room for a dark one
-UNEVEN = (0.15, 0.22)  # from where, and up to where, the lesion's own spread over its contrast gives the box a say
-FRINGE = (0.7, 1.0)  # the same for the millimetres in which its edge fades from a half to a quarter
+LEAST_TRIAL_CLARITY = 2.4  # a piece that is less clear does not become clear at a nearby threshold
+FILLED = 0.35  # a bright lesion that fills more of its box than this leaves no room for a dark one
+# Over each of these ranges, the box goes from having no influence on the outline to having its full influence.
+HETEROGENEITY_RANGE = (0.15, 0.22)  # the lesion's own spread, over its contrast
+FRINGE_RANGE_MM = (0.7, 1.0)  # the distance in which its edge fades from half of the contrast to a quarter
 
 
 class Phases(NamedTuple):
@@ -29,7 +30,7 @@ class Phases(NamedTuple):
     inside: float
     outside: float
     spread: float  # from the median outside to the 90th percentile
-    unevenness: float  # from the median inside to the nearer of the 10th and the 90th
+    heterogeneity: float  # from the median inside to the nearer of the 10th and the 90th
 
     @property
     def contrast(self) -> float:
@@ -37,6 +38,8 @@ class Phases(NamedTuple):
 
 
 class Distinct(NamedTuple):
+    """A lesion that stands out from its surroundings."""
+
     mask: Mask
     converged: bool
     sure: bool  # it neither fades out nor runs on into a neighbour, such as a vessel
@@ -45,55 +48,57 @@ class Distinct(NamedTuple):
 def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> Distinct | None:
     """The lesion, or None if nothing stands out. It must hold `seed`, if that is given."""
     inner = box.mask(region.shape)
-    allowed = box.grown(SLACK * box.size, region.shape).mask(region.shape)
+    allowed = box.grown(BOX_SLACK * box.size, region.shape).mask(region.shape)
     (base,) = quantiles(region.smooth, inner if inner.all() else ~inner, 0.5)
     rare = 0 if seed else min(box.size.prod() // 500, 8) / max(box.size.prod() - 1, 1)  # a few voxels may be outliers
     extremes = quantiles(region.smooth, seed.mask(region.shape) if seed else inner, 1 - rare, rare)
     found = []
     for sign, peak in zip((1, -1), extremes, strict=True):
         bright = region if sign > 0 else region.negative()
-        if phases := _search(bright.smooth, sign * base, sign * peak, box, allowed, seed):
+        if phases := _try_thresholds(bright.smooth, sign * base, sign * peak, box, allowed, seed):
             found.append((phases, bright))
             if np.count_nonzero(phases.mask) > FILLED * box.size.prod():
                 break
     if not found:
         return None
     phases, bright = max(found, key=lambda pair: np.count_nonzero(pair[0].mask) * pair[0].contrast)
-    doubt = _doubt(bright, phases)
-    mask, converged = _outline(bright, phases, box, allowed, doubt, method)
+    box_weight = _box_weight(bright, phases)
+    mask, converged = _outline(bright, phases, box, allowed, box_weight, method)
     beyond = dilated(phases.mask) & ~allowed & (bright.smooth > (phases.inside + phases.outside) / 2)
-    return Distinct(mask, converged, doubt < 0.5 and not beyond.any()) if mask.any() else None
+    return Distinct(mask, converged, box_weight < 0.5 and not beyond.any()) if mask.any() else None
 
 
-def is_even(region: Region, mask: Mask) -> bool:
+def is_homogeneous(region: Region, mask: Mask) -> bool:
     """Whether the lesion has one intensity, well apart from that around it."""
     if not (band := band_of(mask)).any():
         return False
     phases = phases_of(region.smooth, mask, band)
-    return phases.unevenness < UNEVEN[0] * abs(phases.contrast)
+    return phases.heterogeneity < HETEROGENEITY_RANGE[0] * abs(phases.contrast)
 
 
-def _search(values: Floats, base: float, peak: float, box: Box, allowed: Mask, seed: Box | None) -> Phases | None:
-    """The largest clear candidate."""
-    for level in LEVELS if peak > base else ():
-        phases = _settle(values, base + level * (peak - base), box, allowed, seed)
+def _try_thresholds(
+    values: Floats, base: float, peak: float, box: Box, allowed: Mask, seed: Box | None
+) -> Phases | None:
+    """The largest candidate that stands out clearly, if there is one."""
+    for level in THRESHOLDS if peak > base else ():
+        phases = _iterate_threshold(values, base + level * (peak - base), box, allowed, seed)
         if phases and phases.contrast > CLARITY * phases.spread and (seed or _is_whole(values, phases, box)):
             return phases
     return None
 
 
-def _settle(values: Floats, threshold: float, box: Box, allowed: Mask, seed: Box | None) -> Phases | None:
+def _iterate_threshold(values: Floats, threshold: float, box: Box, allowed: Mask, seed: Box | None) -> Phases | None:
     """Moves the threshold to halfway between the two phases, for as long as the lesion stays contained."""
     phases = None
     before = 0
     for _ in range(4):
-        mask = _contained(values > threshold, box, allowed, seed)
+        mask = _contained_pieces(values > threshold, box, allowed, seed)
         size = int(np.count_nonzero(mask))
         if not size or abs(size - before) <= size // 100 or not (band := band_of(mask)).any():
             break
         phases = phases_of(values, mask, band)
         before = size
-        if phases.contrast < HOPELESS * phases.spread:
+        if phases.contrast < LEAST_TRIAL_CLARITY * phases.spread:
             break
         threshold = (phases.inside + phases.outside) / 2
     return phases
@@ -106,18 +111,18 @@ def phases_of(values: Floats, mask: Mask, band: Mask) -> Phases:
 
 
 def core_of(mask: Mask) -> Mask:
-    """The mask without its rim of mixed voxels, unless little else is left."""
+    """The mask without its rim of partial-volume voxels, unless little else is left."""
     core = eroded(mask)
     return core if 10 * np.count_nonzero(core) > np.count_nonzero(mask) else mask
 
 
 def band_of(mask: Mask) -> Mask:
-    """The voxels around the mask, beyond that rim."""
+    """The band of voxels around the mask, beyond its rim of partial-volume voxels."""
     rim = dilated(mask)
     return dilated(rim, 2) & ~(rim | cavities(mask))
 
 
-def _contained(above: Mask, box: Box, allowed: Mask, seed: Box | None) -> Mask:
+def _contained_pieces(above: Mask, box: Box, allowed: Mask, seed: Box | None) -> Mask:
     """The largest piece that keeps to the box; and other sizeable ones, if it does not span the box alone."""
     pieces = Pieces(above)
     sizes = pieces.voxels_in(above)
@@ -128,7 +133,7 @@ def _contained(above: Mask, box: Box, allowed: Mask, seed: Box | None) -> Mask:
     main = candidates.argmax()
     mask = pieces.mask(np.arange(pieces.count) == main)
     sizeable = sizes > 0.1 * sizes[main]
-    if not seed and sizeable.sum() > 1 and span(mask, box).min() < 1 - 3 * SLACK:
+    if not seed and sizeable.sum() > 1 and span(mask, box).min() < 1 - 3 * BOX_SLACK:
         mask = pieces.mask(sizeable)
     return mask & allowed
 
@@ -155,19 +160,24 @@ def _is_whole(values: Floats, phases: Phases, box: Box) -> bool:
     return bool(phases.contrast > 2 * CLARITY * phases.spread and offset < max((high - low) / 2, phases.contrast / 200))
 
 
-def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, doubt: float, method: str) -> tuple[Mask, bool]:
-    """The contour on the unsmoothed image, halfway between the lesion and the tissue that is next to it there."""
-    near = Box.around(phases.mask).grown(5 if doubt else 3, region.shape)  # it holds the band, and all that may change
-    part, start, band = region.part(near), *(np.asfortranarray(mask[near.slices]) for mask in phases[:2])
+def _outline(
+    region: Region, phases: Phases, box: Box, allowed: Mask, box_weight: float, method: str
+) -> tuple[Mask, bool]:
+    """Fits a contour to the unsmoothed image, halfway between the lesion and the tissue beside each part of it."""
+    # This box holds the band, and every voxel that may change sides.
+    near = Box.around(phases.mask).grown(5 if box_weight else 3, region.shape)
+    part = region.part(near)
+    start = np.asfortranarray(phases.mask[near.slices])
+    band = np.asfortranarray(phases.band[near.slices])
     values = part.values
     reach = 2 * float(region.spacing[region.axes].max())
     outside = (part.smoothed(reach, values * band) + 1e-3 * phases.outside) / (part.smoothed(reach, band) + 1e-3)
     inside = float(values.T[start.T].mean())
     half = np.maximum(inside - outside, phases.contrast / 4) / 2
     evidence = np.clip((values - inside) / half + 1, -2, 2)
-    if doubt:
-        evidence += doubt * (_uneven_evidence(region, phases, box)[near.slices] - evidence)
-    np.copyto(evidence, -2, where=~(dilated(start, 4 if doubt else 2) & allowed[near.slices]))
+    if box_weight:
+        evidence += box_weight * (_heterogeneous_evidence(region, phases, box)[near.slices] - evidence)
+    np.copyto(evidence, -2, where=~(dilated(start, 4 if box_weight else 2) & allowed[near.slices]))
     noise = quantiles(np.abs(values - part.smoothed(region.step)), band, 0.5)[0] / (phases.contrast / 2)
     contour = Contour(part, start, method)
     mask = blank(region.shape)
@@ -182,19 +192,26 @@ def _outline(region: Region, phases: Phases, box: Box, allowed: Mask, doubt: flo
     return mask, contour.converged
 
 
-def _doubt(region: Region, phases: Phases) -> float:
-    """0 for a lesion that is even inside or has a sharp edge, and up to 1 for one that is patchy and fades out."""
-    if not (patchy := float(np.interp(phases.unevenness / phases.contrast, UNEVEN, (0, 1)))):
+def _box_weight(region: Region, phases: Phases) -> float:
+    """How much the box guides the outline.
+
+    It is 0 for a lesion that is homogeneous or has a sharp edge, and rises to 1 for one that is heterogeneous and fades
+    out.
+    """
+    if not (heterogeneous := float(np.interp(phases.heterogeneity / phases.contrast, HETEROGENEITY_RANGE, (0, 1)))):
         return 0.0
     above = region.smooth > phases.outside + phases.contrast / 4
     fringe = above & dilated(phases.mask, 4) & ~phases.mask
     faces = [np.count_nonzero(np.diff(phases.mask, axis=axis)) / region.spacing[axis] for axis in region.axes]
     thickness = np.count_nonzero(fringe) / max(sum(faces), 1e-9)
-    return patchy * float(np.interp(thickness, FRINGE, (0, 1)))
+    return heterogeneous * float(np.interp(thickness, FRINGE_RANGE_MM, (0, 1)))
 
 
-def _uneven_evidence(region: Region, phases: Phases, box: Box) -> Floats:
-    """A patchy lesion has no one level to halve. Its dim parts count too, the more the deeper they lie in the box."""
+def _heterogeneous_evidence(region: Region, phases: Phases, box: Box) -> Floats:
+    """The evidence for a lesion that has no single intensity.
+
+    Its dim parts count too, and they count more the deeper they lie in the box.
+    """
     share = np.clip((region.values - phases.outside) / phases.contrast, 0, 0.7)
     share[cavities(phases.mask)] = 0.7
     depth = np.clip(1.6 * (SURFACE - ellipsoid(region, box)(None)), -0.3, 0.16) - 0.13 * ~box.mask(share.shape)

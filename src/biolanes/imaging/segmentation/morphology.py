@@ -1,6 +1,5 @@
-"""Masks with three axes. They are kept in Fortran order, as scans are, and any other is copied."""
+"""Binary morphology of masks with three axes. Masks are in Fortran order, as scans are; any other is copied."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ def _spread(mask: Mask, value: int) -> Mask:
 
 
 def dilated(mask: Mask, steps: int = 1) -> Mask:
-    """With each voxel's neighbours across faces, so many times."""
+    """Adds each voxel's six face neighbours to the mask, `steps` times."""
     for _ in range(steps):
         mask = _spread(mask, 1)
     return mask
@@ -45,7 +44,10 @@ def bounds(mask: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
 
 
 class Pieces:
-    """The connected pieces of a mask or, with `value` false, of the rest. With `corners`, those connect voxels too."""
+    """The connected components of a mask or, if `value` is false, of its complement.
+
+    Voxels are connected across faces and, with `corners`, across edges and corners too.
+    """
 
     def __init__(self, mask: Mask, value: bool = True, corners: bool = False) -> None:
         self._shape = mask.shape
@@ -57,7 +59,7 @@ class Pieces:
         self.count = int(counts[1])
 
     def voxels_in(self, mask: Mask) -> NDArray[np.int64]:
-        """For each piece."""
+        """For each piece, the number of its voxels that lie in the mask."""
         totals = np.zeros(self.count, np.int64)
         kernels.overlap(1, self._runs, _planes(mask), totals)
         return totals
@@ -81,20 +83,20 @@ def touching(mask: Mask, other: Mask) -> Mask:
 
 
 def cavities(mask: Mask) -> Mask:
-    """What the mask encloses. In a single slice, that is within the slice."""
+    """The holes that the mask encloses. For a single slice, they are the holes within its plane."""
     gaps = Pieces(mask, False)
     return gaps.mask(gaps.voxels_in(_faces(mask.shape)) == 0)
 
 
-@functools.lru_cache(maxsize=2)
 def _faces(shape: tuple[int, ...]) -> Mask:
+    """The voxels on the outside of an image."""
     inner = blank(shape)
     inner[tuple(slice(1, -1) if size > 1 else slice(None) for size in shape)] = True
     return ~inner
 
 
 def quantiles(values: NDArray[Any], where: Mask, *shares: float) -> list[float]:
-    """Those of `numpy.quantile(values[where], shares)`, which takes many times as long."""
+    """The same as `numpy.quantile(values[where], shares)`, which takes many times as long."""
     ranked = values.T[where.T]
     ranked.sort()
     found = []

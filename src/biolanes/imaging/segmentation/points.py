@@ -1,4 +1,4 @@
-"""A box for the lesion at a point."""
+"""Finds a box around the lesion at a point."""
 
 from typing import Any, NamedTuple
 
@@ -9,14 +9,14 @@ from biolanes.imaging.segmentation.regions import Box, Region, checked_point, cr
 from biolanes.imaging.volume import Volume, spacing_of
 
 REACHES = (10.0, 20.0, 40.0, 80.0)  # millimetres from the point, tried in turn
-_LEAST_VOXELS = 20  # fewer may stand out by noise
-_THIN = 8  # slices, which a lesion may well span
+_LEAST_VOXELS = 20  # fewer voxels than this may stand out by chance
+_THIN = 8  # a lesion may well span all of so few slices
 _RAYS = 300
 _SAMPLES = 120
 
 
 class Located(NamedTuple):
-    """`lesion`, whose mask has the box's shape, is there if it clearly stands out. Otherwise the box is a guess."""
+    """The box of a lesion, with its mask in that box if it clearly stands out. Otherwise the box is a guess."""
 
     box: Box
     lesion: contrast.Distinct | None = None
@@ -28,7 +28,7 @@ class Located(NamedTuple):
 
 
 def locate(volume: Volume, point: Any, method: str) -> Located:
-    """If nothing stands out at the point, the nearest edges give the box."""
+    """Looks for a lesion that stands out, in ever larger regions. If there is none, the nearest edges give the box."""
     voxel = checked_point(volume, point)
     spacing = spacing_of(volume.affine)
     doubtful = None
@@ -52,7 +52,10 @@ def locate(volume: Volume, point: Any, method: str) -> Located:
 
 
 def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:
-    """Voxels from the point to the box's corners. Rays run until the intensity leaves that around the point."""
+    """The offsets in voxels from the point to the two corners of a box.
+
+    Rays run from the point until the intensity differs from that around the point.
+    """
     from scipy import ndimage
 
     values = region.smoothed(max(region.step, 1.0))

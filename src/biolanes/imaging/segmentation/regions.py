@@ -12,7 +12,7 @@ from biolanes.imaging.filters import gaussian
 from biolanes.imaging.segmentation.morphology import Mask, blank, bounds
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text, spacing_of
 
-LIGHT_BLUR = 0.6  # of the finest spacing
+LIGHT_BLUR = 0.6  # the sigma of `Region.smooth`, in units of the finest spacing
 
 
 class Box(NamedTuple):
@@ -35,7 +35,7 @@ class Box(NamedTuple):
         return tuple(map(slice, self.low.tolist(), self.high.tolist()))
 
     def grown(self, voxels: Any, shape: tuple[int, ...]) -> "Box":
-        """Wider by so many voxels on each side, as far as an image of that shape goes."""
+        """Widens the box by so many voxels on each side, but not beyond an image of that shape."""
         margin = np.ceil(voxels).astype(np.int64)
         return Box(np.maximum(self.low - margin, 0), np.minimum(self.high + margin, (*shape, 1)[:3]))
 
@@ -57,7 +57,10 @@ def crop(volume: Volume, box: Box) -> Volume:
 
 
 def checked_box(volume: Volume, corners: Any) -> Box:
-    """From I0, J0, K0, I1, J1, K1 (or I0, J0, I1, J1 for one slice). A box that only pokes out is cut to the image."""
+    """Parses I0, J0, K0, I1, J1, K1, or I0, J0, I1, J1 for one slice.
+
+    A box that lies mostly inside the image is cut to it, and any other is refused.
+    """
     values = _indices(volume, corners, "box", "I0,J0,K0,I1,J1,K1", 2)
     shape = (*volume.shape, 1)[:3]
     low, high = values.reshape(2, -1)
@@ -109,7 +112,7 @@ class Region:
         self.spacing = spacing
         self.shape = values.shape
         self.axes = [axis for axis, size in enumerate(values.shape) if size > 1]
-        """Those along which there is more than one voxel."""
+        """The axes along which there is more than one voxel."""
         self.step = float(spacing[self.axes or 0].min())
         """The finest spacing."""
 
@@ -130,14 +133,15 @@ class Region:
         return float(np.exp(np.log((box.size * self.spacing / 2)[self.axes or 0]).mean()))
 
     def smoothed(self, sigma: float, values: NDArray[Any] | None = None) -> Floats:
+        """The region's voxels, or other values on its grid, after a Gaussian of `sigma` millimetres."""
         return gaussian((self.values if values is None else values).T, (sigma / self.spacing[::-1]).tolist()).T
 
     @functools.cached_property
     def smooth(self) -> Floats:
-        """With less noise, and with edges that are about as sharp."""
+        """The voxels after a light blur, which lowers the noise and keeps edges about as sharp."""
         return self.smoothed(LIGHT_BLUR * self.step)
 
-    def slope(self, values: Floats) -> Floats:
+    def gradient_norm(self, values: Floats) -> Floats:
         """The length of the gradient, per millimetre."""
         squares = ((np.gradient(values, axis=axis) / np.float32(self.spacing[axis])) ** 2 for axis in self.axes)
         return np.sqrt(sum(squares, np.zeros_like(values)))

@@ -1,4 +1,4 @@
-"""A lesion that merges with some of its neighbours, where the image alone would let a contour leak.
+"""Segments a lesion that merges with its neighbours, where the image alone would let a contour leak.
 
 The evidence at a voxel, in log odds, has two parts. One is how much commoner its intensity is in the lesion than
 around it. The other is how deep it lies in the expected shape: the user's mask, or an ellipsoid that touches the box's
@@ -16,25 +16,28 @@ from biolanes.imaging.segmentation.regions import Box, Region
 from biolanes.imaging.volume import Floats
 
 ROUNDS = 3
-SMOOTHING = 0.02  # of the lesion's radius, as are the next two
+SMOOTHING = 0.02  # this and the next two are shares of the lesion's radius
 NEIGHBOURHOOD = 0.2
 AREA_WEIGHT = 0.17
 SURFACE = 0.97  # of the ellipsoid's radius: a lesion is not smooth, so it is a little smaller than its box allows
 SHAPE_ODDS = 6.7  # for each radius of depth
 OUTSIDE_ODDS = 12.0  # for each radius beyond the box
-UNLIKE_ODDS, ALIKE_ODDS = 2.5, 0.8  # the wrong intensity says more than the right one, which neighbours may share
+UNLIKE_ODDS = 2.5  # the most that the wrong intensity counts against a voxel
+ALIKE_ODDS = 0.8  # the right intensity counts for less, since neighbouring tissue may share it
 DISTINCT_ODDS = 2.2  # for the right intensity, if the lesion stands out
 CONTRAST_ODDS = 0.5
 EDGE_ODDS = 0.6
-CORE, AROUND = 0.83, 1.75  # radii within which the lesion's, and its surroundings', intensities are sampled
+CORE = 0.83  # the radius within which the lesion's intensities are sampled
+AROUND = 1.75  # the radius within which those of its surroundings are sampled
 WALL = 0.97  # where the box begins to hold the contour back
-TILT, DRIFT = 1.2, 0.2  # how far the ellipsoid follows the lesion's correlations, and its centre
-_REACH = 0.12  # of the box's size: no evidence carries the contour further beyond it
+TILT = 1.2  # how far the ellipsoid follows the correlations of the lesion's coordinates
+DRIFT = 0.2  # how far it follows the lesion's centre
+_REACH = 0.12  # the contour can leave the box by this share of its size at most
 _BINS = 97
 _KERNEL = gaussian_weights(3, 4)
 
 Shape = Callable[[Mask | None], Floats]
-"""From the lesion so far to each voxel's distance from the middle, which is 1 on the expected surface."""
+"""Given the lesion so far, returns each voxel's distance from the middle, which is 1 on the expected surface."""
 
 
 def offsets(region: Region, box: Box) -> tuple[Floats, ...]:
@@ -44,7 +47,10 @@ def offsets(region: Region, box: Box) -> tuple[Floats, ...]:
 
 
 def ellipsoid(region: Region, box: Box) -> Shape:
-    """x' C^-1 x = 1 touches all the box's faces for any correlation matrix C, so the lesion's own is used."""
+    """An ellipsoid that touches all the faces of the box.
+
+    x' C^-1 x = 1 does so for any correlation matrix C, so that of the lesion's coordinates is used.
+    """
     coordinates = offsets(region, box)
 
     def radii(lesion: Mask | None) -> Floats:
@@ -75,6 +81,7 @@ def _moments(mask: Mask, coordinates: tuple[Floats, ...]) -> tuple[np.ndarray, n
 
 
 def drawn(region: Region, mask: Mask) -> Shape:
+    """The expected shape that a user's rough mask gives."""
     depth = region.depth(mask)
     radii = SURFACE - depth / max(float(depth.max()), 2 * region.step)
     return lambda lesion: radii
@@ -87,10 +94,12 @@ def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool
     lesion = radii <= max(CORE, radii.min())
     levels = _levels(region.smoothed(SMOOTHING * radius), lesion)
     bins = np.clip(np.rint(8 * levels + _BINS // 2), 0, _BINS - 1).astype(np.uint8)
-    slope = region.slope(levels)
-    slope /= quantiles(slope, lesion | (radii < 1.3), 0.7)[0] + 1e-6
+    gradient_norm = region.gradient_norm(levels)
+    gradient_norm /= quantiles(gradient_norm, lesion | (radii < 1.3), 0.7)[0] + 1e-6
     x, y, z = (OUTSIDE_ODDS * np.maximum(np.abs(axis) - WALL, 0) for axis in offsets(region, box))
-    against = np.maximum(np.asfortranarray(np.maximum(x, y)), z, order="F") + EDGE_ODDS * (np.minimum(slope, 3) - 0.7)
+    against = np.maximum(np.asfortranarray(np.maximum(x, y)), z, order="F") + EDGE_ODDS * (
+        np.minimum(gradient_norm, 3) - 0.7
+    )
     near = box.grown(_REACH * box.size + 1, region.shape)
     contour = Contour(region.part(near), (radii <= max(0.9, radii.min()))[near.slices], method)
     most = DISTINCT_ODDS if stands_out else ALIKE_ODDS
@@ -110,12 +119,13 @@ def guided(region: Region, box: Box, shape: Shape, method: str, stands_out: bool
 
 
 def _levels(values: Floats, core: Mask) -> Floats:
-    """Intensities in the core's standard deviations from its median, with the far ones drawn in."""
+    """Intensities in the core's standard deviations from its median, compressed by arcsinh."""
     low, middle, high = quantiles(values, core, 0.16, 0.5, 0.84)
     return 2 * np.arcsinh((values - middle) / (max(high - low, 1e-3 * float(np.ptp(values))) or 1))
 
 
 def _density(bins: np.ndarray, where: Mask) -> np.ndarray:
+    """The smoothed histogram of the voxels in a mask, as probabilities."""
     counts = np.bincount(bins.T[where.T], minlength=_BINS)
     reach = len(_KERNEL) // 2
     mirrored = np.concatenate([counts[:reach][::-1], counts, counts[-reach:][::-1]])

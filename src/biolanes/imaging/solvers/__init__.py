@@ -1,0 +1,1 @@
+"""The iterative methods that CT and MRI share, and sparse recovery."""

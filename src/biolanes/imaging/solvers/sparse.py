@@ -1,6 +1,7 @@
 """Greedy recovery of a sparse x from y = A x: iterative hard thresholding and CoSaMP.
 
-Both see A only as the map x -> A'A x, and the residual only as the gradient A'(y - A x).
+The methods are those of Blumensath and Davies (2009) and of Needell and Tropp (2009). Both see A only as the map
+x -> A'A x, and the residual only as the gradient A'(y - A x).
 """
 
 import functools
@@ -18,36 +19,38 @@ from biolanes.imaging.volume import shape_text
 
 Signal = NDArray[Any]
 Indices = NDArray[np.intp]
-_DETOURS = (1.5, 2.0, 1.25, 2.5)  # times the sparsity
-_PATIENCE = 12  # rounds of CoSaMP without a better fit
-_ROUGH = 1e-3  # of the squared gradient, which a rough fit leaves
+_RESTART_FACTORS = (1.5, 2.0, 1.25, 2.5)  # a restart allows this many times the sparsity
+_PATIENCE = 12  # CoSaMP stops after this many iterations without a better fit
+_ROUGH_TOLERANCE = 1e-3  # the share of the squared gradient that a rough fit leaves
 
 
 class Problem(NamedTuple):
+    """A sparse recovery problem, in the form of its normal equations."""
+
     normal: Callable[[Signal], Signal]  # x -> A'A x, in a new array
     correlation: Signal  # A'y
     sparsity: int
     iterations: int
-    tolerance: float  # of the change in x, relative to x
-    inner_steps: int = 200  # of each least-squares fit
+    tolerance: float  # the relative change in x at which to stop
+    inner_steps: int = 200  # the most steps of each least-squares fit
     advance: Callable[[], None] = lambda: None  # called in each iteration
-    columns: Callable[[Indices], Signal] | None = None  # of A, if they are at hand
+    columns: Callable[[Indices], Signal] | None = None  # gives columns of A, if it is a dense matrix
 
     def normal_within(self, support: Indices) -> Callable[[Signal], Signal]:
-        """The same map among those entries alone."""
+        """The map A'A, restricted to the entries of `support`."""
         if self.columns:
             block = self.columns(support)
             return lambda values: ((block @ values).conj() @ block).conj()
-        return lambda values: self.normal(self.spread(values, support))[support]
+        return lambda values: self.normal(self.scatter(values, support))[support]
 
-    def spread(self, values: Signal, support: Indices) -> Signal:
+    def scatter(self, values: Signal, support: Indices) -> Signal:
         x = np.zeros_like(self.correlation)
         x[support] = values
         return x
 
 
 Method = Callable[[Problem, Signal], tuple[Signal, Convergence]]
-"""From a problem and a sparse start to the solution."""
+"""Solves a problem from a sparse starting point."""
 
 
 def iht(
@@ -70,7 +73,7 @@ def iht(
         tolerance: It stops when an iteration changes x by less than this share, and warns if none has.
     """
     with flow.Runtime(threads, device):
-        return _recover(threshold_iteratively, matrix, measurements, sparsity, iterations, tolerance)
+        return _recover(solve_iht, matrix, measurements, sparsity, iterations, tolerance)
 
 
 def cosamp(
@@ -89,7 +92,7 @@ def cosamp(
     least squares, keeps the largest entries of the fit, and fits those again.
     """
     with flow.Runtime(threads, device):
-        return _recover(pursue, matrix, measurements, sparsity, iterations, tolerance)
+        return _recover(solve_cosamp, matrix, measurements, sparsity, iterations, tolerance)
 
 
 def _recover(
@@ -100,6 +103,7 @@ def _recover(
     iterations: int,
     tolerance: float,
 ) -> Signal:
+    """Checks the arguments, scales A's columns to unit length, and solves."""
     implicit = hasattr(matrix, "rmatvec")
     matrix = matrix if implicit or hasattr(matrix, "tocsr") else np.asarray(matrix)
     y = np.asarray(measurements)
@@ -133,7 +137,7 @@ def _recover(
         problem = problem._replace(
             normal=lambda x: adjoint(columns(used := np.flatnonzero(x)) @ x[used]), columns=columns
         )
-    x, outcome = _with_detours(method, problem, matrix.shape[0])
+    x, outcome = _with_restarts(method, problem, matrix.shape[0])
     if not outcome.converged:
         warnings.warn(
             f"sparse recovery had not converged after {outcome.steps} iterations", RuntimeWarning, stacklevel=3
@@ -142,34 +146,38 @@ def _recover(
 
 
 def _columns_of(matrix: Signal, scales: Signal) -> Callable[[Indices], Signal]:
-    """A sparse x needs few columns, and mostly those that it needed last time."""
+    """Gives scaled columns of a dense matrix. It keeps the last set, since the support seldom changes."""
 
     @functools.lru_cache(maxsize=1)
     def scaled(support: bytes) -> Signal:
-        block = matrix[:, chosen := np.frombuffer(support, np.intp)]
+        chosen = np.frombuffer(support, np.intp)
+        block = matrix[:, chosen]
         block *= scales[chosen]
         return block
 
     return lambda support: scaled(support.tobytes())
 
 
-def _with_detours(method: Method, problem: Problem, rows: int) -> tuple[Signal, Convergence]:
-    """Either method can settle on a wrong support. Allowing more entries for a while usually frees it."""
+def _with_restarts(method: Method, problem: Problem, rows: int) -> tuple[Signal, Convergence]:
+    """Solves, and restarts from a larger support while the fit is not exact.
+
+    Either method can settle on a wrong support. Allowing more entries for a while usually frees it.
+    """
     x, outcome = method(problem, np.zeros_like(problem.correlation))
-    for factor in _DETOURS:
+    for factor in _RESTART_FACTORS:
         gradient = problem.correlation - problem.normal(x)
         exact = np.linalg.norm(gradient) <= 1e3 * problem.tolerance * np.linalg.norm(problem.correlation)
         if exact or not outcome.converged or (wider := round(factor * problem.sparsity + 1)) >= rows:
             break
-        detour, _ = method(problem._replace(sparsity=wider, tolerance=1e-4, iterations=100), x)
-        other, ending = method(problem, detour * _largest(detour, problem.sparsity))
+        relaxed, _ = method(problem._replace(sparsity=wider, tolerance=1e-4, iterations=100), x)
+        other, ending = method(problem, relaxed * _largest_entries(relaxed, problem.sparsity))
         if ending.converged and _dot(other - x, gradient + problem.correlation - problem.normal(other)) > 0:
             x = other
             outcome = ending
     return x, outcome
 
 
-def _largest(x: Signal, count: int) -> NDArray[np.bool_]:
+def _largest_entries(x: Signal, count: int) -> NDArray[np.bool_]:
     chosen = np.zeros(len(x), bool)
     chosen[np.argpartition(np.abs(x), -min(count, len(x)))[-count:]] = True
     return chosen
@@ -179,37 +187,40 @@ def _dot(x: Signal, y: Signal) -> float:
     return float(np.vdot(x, y).real)
 
 
-def _change(old: Signal, new: Signal) -> float:
+def _relative_change(old: Signal, new: Signal) -> float:
     return float(np.linalg.norm(new - old) / (np.linalg.norm(new) or 1))
 
 
-def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
+def solve_iht(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
+    """Iterative hard thresholding from x: x <- the largest entries of x + step * direction."""
     gradient = problem.correlation - problem.normal(x)
-    support = _largest(x if x.any() else gradient, problem.sparsity)
+    support = _largest_entries(x if x.any() else gradient, problem.sparsity)
     direction = gradient
     before = 0.0
     change = np.inf
     for done in range(problem.iterations):
         problem.advance()
-        slope = _dot(gradient[support], gradient[support])
-        direction = gradient + slope / before * direction if before else gradient
-        chosen = np.flatnonzero(support | (not slope))
+        gradient_square = _dot(gradient[support], gradient[support])
+        direction = gradient + gradient_square / before * direction if before else gradient
+        chosen = np.flatnonzero(support | (not gradient_square))
         within = direction[chosen]
         curvature = _dot(within, problem.normal_within(chosen)(within))
         step = _dot(within, gradient[chosen]) / curvature if curvature > 0 else 0.0
         while True:
             moved = x + step * direction
-            kept = _largest(moved, problem.sparsity)
+            kept = _largest_entries(moved, problem.sparsity)
             moved *= kept
-            if problem.columns and before and np.array_equal(kept, support):  # steps on it no longer need all of A
-                moved = _fit(problem, moved, kept)
+            if problem.columns and before and np.array_equal(kept, support):  # the support has settled
+                moved = _least_squares(problem, moved, kept)
             following = problem.correlation - problem.normal(moved)
             # The fall in the squared residual, in a form that doesn't cancel.
-            if (change := _change(x, moved)) <= problem.tolerance or not _dot(moved - x, gradient + following) < 0:
+            if (change := _relative_change(x, moved)) <= problem.tolerance or not _dot(
+                moved - x, gradient + following
+            ) < 0:
                 break
             step = step / 2
             direction = gradient
-        before = slope * np.array_equal(kept, support)
+        before = gradient_square * np.array_equal(kept, support)
         x = moved
         gradient = following
         support = kept
@@ -218,30 +229,35 @@ def threshold_iteratively(problem: Problem, x: Signal) -> tuple[Signal, Converge
     return x, Convergence(False, problem.iterations, change)
 
 
-def _fit(problem: Problem, start: Signal, support: NDArray[np.bool_], rough: bool = False) -> Signal:
+def _least_squares(problem: Problem, start: Signal, support: NDArray[np.bool_], rough: bool = False) -> Signal:
     """Least squares on the support, by conjugate gradients. A rough fit only has to show which entries are large."""
     chosen = np.flatnonzero(support)
     normal = problem.normal_within(chosen)
     x = start[chosen]
     gradient = problem.correlation[chosen] - normal(x)
     direction = gradient
-    slope = _dot(gradient, gradient)
+    gradient_square = _dot(gradient, gradient)
     enough = max(
-        (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation), rough * _ROUGH * slope
+        (0.01 * problem.tolerance) ** 2 * _dot(problem.correlation, problem.correlation),
+        rough * _ROUGH_TOLERANCE * gradient_square,
     )
     for _ in range(problem.inner_steps):
-        if slope <= enough or (curvature := _dot(direction, bent := normal(direction))) <= 0:
+        if gradient_square <= enough:
             break
-        x = x + slope / curvature * direction
-        gradient = gradient - slope / curvature * bent
-        before = slope
-        slope = _dot(gradient, gradient)
-        direction = gradient + slope / before * direction
-    return problem.spread(x, chosen)
+        product = normal(direction)
+        curvature = _dot(direction, product)
+        if curvature <= 0:
+            break
+        x = x + gradient_square / curvature * direction
+        gradient = gradient - gradient_square / curvature * product
+        before = gradient_square
+        gradient_square = _dot(gradient, gradient)
+        direction = gradient + gradient_square / before * direction
+    return problem.scatter(x, chosen)
 
 
-def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
-    """CoSaMP's residual need not fall, and under noise it wanders, so the best fit is kept."""
+def solve_cosamp(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
+    """CoSaMP from x. It returns the best fit, since the residual need not fall, and wanders under noise."""
     gradient = problem.correlation - problem.normal(x)
     best = x
     best_gradient = gradient
@@ -253,11 +269,13 @@ def pursue(problem: Problem, x: Signal) -> tuple[Signal, Convergence]:
         # After a setback it joins fewer entries: with few measurements, three times the sparsity can't be fitted.
         joined = max(2 * problem.sparsity >> min(done - 1 - best_at, 2), 1)
         rough = rough and done - 1 == best_at
-        wide = _fit(problem, x, (x != 0) | _largest(gradient, joined), rough=rough)
-        kept = _largest(wide, problem.sparsity)
-        moved = _fit(problem, wide, kept, rough=rough and not np.array_equal(kept, x != 0))
-        x, change, gradient = moved, _change(x, moved), problem.correlation - problem.normal(moved)
-        if _dot(x - best, gradient + best_gradient) > 0 and _change(best, x) > problem.tolerance:
+        wide = _least_squares(problem, x, (x != 0) | _largest_entries(gradient, joined), rough=rough)
+        kept = _largest_entries(wide, problem.sparsity)
+        moved = _least_squares(problem, wide, kept, rough=rough and not np.array_equal(kept, x != 0))
+        change = _relative_change(x, moved)
+        x = moved
+        gradient = problem.correlation - problem.normal(x)
+        if _dot(x - best, gradient + best_gradient) > 0 and _relative_change(best, x) > problem.tolerance:
             best = x
             best_gradient = gradient
             best_at = done

@@ -24,7 +24,7 @@ from biolanes.imaging.ct.kernels.footprints import (
     shadows,
     updated,
 )
-from biolanes.imaging.kernels.runs import put, take
+from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Vector, Work2
 
 GROUP = 12
@@ -91,7 +91,7 @@ def trace(
     sums: Floats2,
 ) -> None:
     """Sums a span of steep rays. `turn` has the view's cosine and sine, and the way that y goes from line to line."""
-    (cos, sin, way) = turn
+    cos, sin, way = turn
     count = columns[1] - columns[0]
     size = planes.shape[1]
     middle = np.float32(size - 1) * HALF
@@ -152,7 +152,7 @@ def project(
         trace(beam, fan, taps, turn, (start, stop), volume[low:high] if steep else transposed[low:high], paths, sums)
         for z in range(low, high):
             for at in range(0, stop - start, ln.count()):
-                put(projections[view, z][start:stop], at, ln.load(sums, (z - low, at)))
+                store_masked(projections[view, z][start:stop], at, ln.load(sums, (z - low, at)))
         start = stop
 
 
@@ -172,7 +172,7 @@ def back_project(
 
     Work: coverage `(1, BAND)`, work `(GROUP, BAND)`.
     """
-    (slices, size, _) = volume.shape
+    slices, size, _ = volume.shape
     columns = projections.shape[2]
     bands = (size + BAND - 1) // BAND
     low = item // (size * bands) * GROUP
@@ -204,7 +204,7 @@ def back_project(
         gain = update.gain / ln.load(coverage, (0, at)) if update.normalised else ln.splat(update.gain, np.float32)
         for z in range(len(sums)):
             voxels = volume[low + z, j][start : start + count]
-            put(voxels, at, updated(update, take(voxels, at), ln.load(sums, (z, at)) * gain))
+            store_masked(voxels, at, updated(update, load_masked(voxels, at), ln.load(sums, (z, at)) * gain))
 
 
 @ln.kernel(lanes=np.float32)
@@ -220,7 +220,7 @@ def transpose(item: int, volume: Floats3, transposed: Floats3) -> None:
         if start + TILE <= size:
             lines = ln.gather_rows(plane, index, TILE)
             for i in range(TILE):
-                put(out[start + i], j, lines[i])
+                store_masked(out[start + i], j, lines[i])
         else:
             for i in range(size - start):
-                put(out[start + i], j, ln.gather(plane, index + i))
+                store_masked(out[start + i], j, ln.gather(plane, index + i))

@@ -1,0 +1,1 @@
+"""The Fourier and wavelet kernels of MRI reconstruction."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.kernels.runs import put, take
+from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Array1, Array2, Array3, Vector, Work3
 
 Rows = Array2[np.float32]
@@ -42,17 +42,17 @@ def keep(plan: Plan, re: Rows, im: Rows, at: int, turn: int, x: Vector, y: Vecto
 
 def butterfly_of_2(plan: Plan, re: Rows, im: Rows, at: int, span: int, before: int, after: int) -> None:
     """The transform of elements `span` apart. Number k is turned by `k * before` first, and by `k * after` last."""
-    (a, b) = fetch(plan, re, im, at, 0)
-    (c, d) = fetch(plan, re, im, at + span, before)
+    a, b = fetch(plan, re, im, at, 0)
+    c, d = fetch(plan, re, im, at + span, before)
     keep(plan, re, im, at, 0, a + c, b + d)
     keep(plan, re, im, at + span, after, a - c, b - d)
 
 
 def butterfly_of_4(plan: Plan, re: Rows, im: Rows, at: int, span: int, before: int, after: int) -> None:
-    (x0, y0) = fetch(plan, re, im, at, 0)
-    (x1, y1) = fetch(plan, re, im, at + span, before)
-    (x2, y2) = fetch(plan, re, im, at + 2 * span, 2 * before)
-    (x3, y3) = fetch(plan, re, im, at + 3 * span, 3 * before)
+    x0, y0 = fetch(plan, re, im, at, 0)
+    x1, y1 = fetch(plan, re, im, at + span, before)
+    x2, y2 = fetch(plan, re, im, at + 2 * span, 2 * before)
+    x3, y3 = fetch(plan, re, im, at + 3 * span, 3 * before)
     keep(plan, re, im, at, 0, (x0 + x2) + (x1 + x3), (y0 + y2) + (y1 + y3))
     keep(plan, re, im, at + span, after, (x0 - x2) + (y1 - y3), (y0 - y2) - (x1 - x3))
     keep(plan, re, im, at + 2 * span, 2 * after, (x0 + x2) - (x1 + x3), (y0 + y2) - (y1 + y3))
@@ -63,7 +63,7 @@ def odd_butterfly(
     plan: Plan, radix: int, re: Rows, im: Rows, at: int, span: int, before: int, after: int, pairs: Rows
 ) -> None:
     """Elements k and `radix - k` share a cosine, and their sines differ in sign."""
-    (x0, y0) = fetch(plan, re, im, at, 0)
+    x0, y0 = fetch(plan, re, im, at, 0)
     half = radix // 2
     length = len(plan.cos)
     total_x = x0
@@ -136,13 +136,13 @@ def transform_across(item: int, inverse: int, plan: Plan, image: Array3[np.float
     at = item % blocks * 2 * ln.count()
     for i in range(len(plane)):
         ln.prefetch(plane, (i, at + 2 * ln.count()))
-        x, y = regrouped(take(plane[i], at), take(plane[i], at + ln.count()))
+        x, y = regrouped(load_masked(plane[i], at), load_masked(plane[i], at + ln.count()))
         keep(plan, work[0], work[1], i, 0, x, y)
     transform(plan, inverse != 0, work)
     for i in range(len(plane)):
         first, second = regrouped(ln.load(work, (0, i)), ln.load(work, (1, i)))
-        put(plane[i], at, first)
-        put(plane[i], at + ln.count(), second)
+        store_masked(plane[i], at, first)
+        store_masked(plane[i], at + ln.count(), second)
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)

@@ -8,7 +8,7 @@ Smooth and detail coefficients alternate where their samples were, so both direc
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.kernels.runs import put, take
+from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Array2, Array3, Work1
 
 
@@ -25,8 +25,8 @@ def filter_across(
         for k in range(2 * reach + 1):
             source = i + k - reach
             source += length if source < 0 else -length if source >= length else 0
-            total = ln.fma(take(values[outer, source], at), taps[i % 2, k], total)
-        put(out[outer, i], at, total)
+            total = ln.fma(load_masked(values[outer, source], at), taps[i % 2, k], total)
+        store_masked(out[outer, i], at, total)
 
 
 @ln.kernel(lanes=np.float32, constants={"reach": (2, 4)})
@@ -42,7 +42,7 @@ def filter_along(
     count = values.shape[1]
     margin = 2 * reach
     for at in range(0, count, ln.count()):
-        ln.store(line, margin + at, take(values[item], at))
+        ln.store(line, margin + at, load_masked(values[item], at))
     ln.sync()
     for at in range(margin):
         line[at] = values[item, count - margin + at]
@@ -51,4 +51,4 @@ def filter_along(
         total = ln.splat(0, np.float32)
         for k in range(2 * reach + 1):
             total = ln.fma(ln.load(line, at + 2 * k), ln.select(ln.iota() & 2 == 0, taps[0, k], taps[1, k]), total)
-        put(out[item], at, total)
+        store_masked(out[item], at, total)

@@ -1,0 +1,1 @@
+"""The kernels that warp images, compare them and update displacement fields."""

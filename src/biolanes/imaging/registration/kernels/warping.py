@@ -73,9 +73,9 @@ def interpolate(
     for y in range(first, last):
         for x in range(0, out.shape[2], ln.count()):
             px, py, pz = _position(positions, z, y, x)
-            (ix, wx) = _cell(px, positions.width)
-            (iy, wy) = _cell(py, rows)
-            (iz, wz) = _cell(pz, planes)
+            ix, wx = _cell(px, positions.width)
+            iy, wy = _cell(py, rows)
+            iz, wz = _cell(pz, planes)
             index = (iz * rows + iy) * stride + ix
             value = _between(_along_row(source, index, wx), _along_row(source, index + down, wx), wy)
             if deeper:

@@ -1,0 +1,1 @@
+"""The kernels of non-local means and of the noise models."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.kernels.runs import put, take
+from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Array1, Array2, Array3, Work1
 
 LANES = 64  # a voxel for each bit of a word
@@ -13,7 +13,7 @@ START, STOP, PIECE = range(3)
 
 def _bits(voxels: Array1[np.uint8], at: int, count: int, value: int) -> np.uint64:
     """Which of the `count` voxels from `at` on, or of the first 64, have the value."""
-    bits = ln.bits_of(take(voxels, at) == value)
+    bits = ln.bits_of(load_masked(voxels, at) == value)
     return bits if count >= LANES else bits & ((np.uint64(1) << np.uint64(count)) - np.uint64(1))
 
 
@@ -28,13 +28,13 @@ def spread(item: int, mask: Array3[np.bool_], value: int, out: Array3[np.bool_])
         for y in range(rows):
             for x in range(0, width, LANES):
                 at = z * plane + y * width + x
-                here = take(old, at)
+                here = load_masked(old, at)
                 found = (here == value) | (ln.shift(here, old[at - min(x, 1)]) == value)
-                found |= (take(old, at + 1) == value) & (ln.iota(np.uint8) < min(width - x - 1, LANES))
+                found |= (load_masked(old, at + 1) == value) & (ln.iota(np.uint8) < min(width - x - 1, LANES))
                 for step in (-width * (y > 0), width * (y < rows - 1), -plane * (z > 0), plane * (z < planes - 1)):
-                    found |= take(old, at + step) == value
+                    found |= load_masked(old, at + step) == value
                 # What falls beyond the row is put right when the next rows have their turn.
-                put(new, at, ln.convert(found, np.uint8) ^ np.uint8(1 - value))
+                store_masked(new, at, ln.convert(found, np.uint8) ^ np.uint8(1 - value))
 
 
 @ln.kernel(lanes=LANES)

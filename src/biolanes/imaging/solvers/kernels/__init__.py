@@ -1,0 +1,1 @@
+"""The kernels of momentum and of the proximal steps."""

@@ -10,12 +10,12 @@ from biolanes.imaging.restoration.kernels import likelihoods
 
 
 @pytest.mark.parametrize("size", [(3, 5, 3), (1, 4, 2), (6, 1, 7)])
-@pytest.mark.parametrize("way", ["rows", "taps", "fft"])
-def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, way, monkeypatch):
+@pytest.mark.parametrize("method", ["rows", "taps", "fft"])
+def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, method, monkeypatch):
     random, shape = np.random.default_rng(0), (6, 9, 31)
-    kernel = math.prod(np.ix_(*map(random.random, size))) if way == "rows" else 0.2 + random.random(size) ** 4
+    kernel = math.prod(np.ix_(*map(random.random, size))) if method == "rows" else 0.2 + random.random(size) ** 4
     kernel /= kernel.sum()
-    monkeypatch.setattr(blurs, "_MOST_TAPS", 100 * (way == "taps"))
+    monkeypatch.setattr(blurs, "_MOST_TAPS", 100 * (method == "taps"))
     monkeypatch.setattr(blurs, "_NEARLY_SEPARABLE", 0)
     blur, (x, y) = blurs.KernelBlur(kernel, shape), random.standard_normal((2, *shape), np.float32)
     padded = np.pad(x, blur.padding, "symmetric")
@@ -23,7 +23,7 @@ def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, way, monkeyp
     dual[seen], (forward, back) = y.ravel(), np.zeros((2, *padded.shape), np.float32)
     blur.bind(padded, forward, False)()
     blur.bind(dual, back, True)()
-    assert blur.way == way
+    assert blur.method == method
     np.testing.assert_allclose(forward[seen], ndimage.convolve(x, kernel).ravel(), atol=1e-5)
     assert np.vdot(forward[seen], y) == pytest.approx(np.vdot(padded, back), abs=1e-4)
 

@@ -17,7 +17,7 @@ from biolanes.imaging.options import numbers
 MOST_BYTES = 16 << 20
 MOST_LINES = 200_000
 LONGEST_LINE = 20_000
-_LATEST_HEADER = 100  # lines
+_LATEST_HEADER = 100  # the header must be among this many lines
 _COLUMN = re.compile(r"(patient|scan|day|mask|node)(?:s|(?<=patient)[ _]?id)?|(box|point)(?:e?s)?[ _]?\d*")
 _FOLDER_NAME = re.compile(r'\w[^\x00-\x1f\x7f-\x9f/\\:*?"<>|]*')
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # before three digits, it may as well mark thousands
@@ -28,13 +28,16 @@ _ALL_NODES = ("all", "yes", "true")
 
 
 class Row(NamedTuple):
-    place: str  # for messages
+    """One line of the table."""
+
+    place: str  # the file and the line, for messages
     cells: dict[str, list[str]]  # those that are not empty, by their kind of column
 
     def text(self, column: str) -> str:
         return self.cells.get(column, [""])[0]
 
     def numbers(self, column: str) -> list[list[float]]:
+        """The numbers in each cell of that kind of column."""
         cells = self.cells.get(column, [])
         try:
             return [
@@ -98,6 +101,7 @@ def _lines(path: FilePath, name: str) -> list[str]:
 
 
 def _kind(heading: str) -> str | None:
+    """The kind of column that a heading names, or None if it names none."""
     found = _COLUMN.fullmatch(heading.lower())
     return found and (found[1] or found[2])
 
@@ -132,7 +136,7 @@ def _row(place: str, kinds: list[str | None], cells: list[str]) -> Row:
 
 
 def patient_of(rows: list[Row], folder: str) -> Patient:
-    """Paths are taken from `folder`, which is the table's."""
+    """Checks one patient's rows, and turns them into arguments. Relative paths start at `folder`."""
     baseline = rows[0]
     masked = sum("mask" in row.cells for row in rows)
     dated = any("day" in row.cells for row in rows[1:])
@@ -165,6 +169,6 @@ def paths_in(rows: list[Row], folder: str) -> list[str]:
 
 
 def _path(folder: str, text: str) -> str:
-    """A table from Windows has backslashes."""
+    """Resolves a cell's path, which has backslashes if the table was made on Windows."""
     path = os.path.join(folder, text)
     return path if os.path.lexists(path) else os.path.join(folder, text.replace("\\", "/"))

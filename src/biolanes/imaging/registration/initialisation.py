@@ -1,4 +1,4 @@
-"""Where a registration starts."""
+"""Chooses the transform from which a registration starts."""
 
 from typing import Any
 
@@ -11,10 +11,10 @@ from biolanes.imaging.registration.grids import Grid, Image, Matrix, grid_of
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Volume
 
-TURNS = np.radians([-50, -25, 25, 50])
+TRIAL_ANGLES = np.radians([-50, -25, 25, 50])
 _SAMPLES = 16  # along each axis, to see whether two grids overlap
-_KEPT = 2  # of the turned starts
-_HANDICAP = 1.1  # a start far from the headers' must be clearly better, since on noise or symmetry it may be by chance
+_ROTATIONS_KEPT = 2  # this many of the rotated starts are optimised
+_MARGIN = 1.1  # a start far from the headers' must win by this factor, since noise or symmetry may favour it
 
 
 def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
@@ -38,7 +38,7 @@ def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
         transform = frames[1] @ flat @ np.linalg.inv(frames[0])
     if _overlap(grid, other, transform) or _overlap(other, grid, np.linalg.inv(transform)):
         return transform
-    apart = _world(other, other.centre) - (transform @ [*_world(grid, grid.centre), 1])[:3]
+    apart = _to_ras(other, other.centre) - (transform @ [*_to_ras(grid, grid.centre), 1])[:3]
     if must_overlap:
         raise InputError(
             f"{fixed.name} and {moving.name} don't overlap: their headers put them {np.linalg.norm(apart):.0f} mm "
@@ -55,44 +55,48 @@ def checked(start: Any) -> Matrix:
 
 
 def best(levels: list[tuple[Image, Image]], guess: Matrix, metric: str) -> Matrix:
-    """The best rigid fit at the coarsest level, from the guess, from matched centres of mass, and from turns of that.
+    """Returns the best of several rigid fits at the coarsest level.
 
-    The fits are judged a level up, by local correlation, which is the surest sign of the same anatomy.
+    They start from the guess, from matched centres of mass, and from rotations of the latter. They are judged one level
+    finer, by local correlation, which is the surest sign of the same anatomy.
     """
     fixed, moving = levels[-1]
     comparison = Comparison(fixed, moving, metric)
     pivot = linear.translation(_centre_of_mass(fixed))
     centred = linear.translation(_centre_of_mass(moving) - (guess @ pivot)[:3, 3]) @ guess
-    turned = [
-        centred @ pivot @ linear.exponential(angle * turn) @ np.linalg.inv(pivot)
-        for turn in linear.rotation_generators(fixed.grid)
-        for angle in TURNS
+    rotated = [
+        centred @ pivot @ linear.exponential(angle * generator) @ np.linalg.inv(pivot)
+        for generator in linear.rotation_generators(fixed.grid)
+        for angle in TRIAL_ANGLES
     ]
-    coarse, finer = Comparison(fixed, moving, "ncc"), Comparison(*levels[max(len(levels) - 2, 0)], "ncc")
-    turned.sort(key=lambda transform: -_likeness(coarse, transform))
-    fits = [linear.ascend(comparison, start, True, 0.05).transform for start in (guess, centred, *turned[:_KEPT])]
-    scores = np.array([_likeness(finer, transform) for transform in (guess, *fits)])
-    scores[2:] /= _HANDICAP
+    coarse = Comparison(fixed, moving, "ncc")
+    finer = Comparison(*levels[max(len(levels) - 2, 0)], "ncc")
+    rotated.sort(key=lambda transform: -_similarity(coarse, transform))
+    fits = [
+        linear.ascend(comparison, start, True, 0.05).transform for start in (guess, centred, *rotated[:_ROTATIONS_KEPT])
+    ]
+    scores = np.array([_similarity(finer, transform) for transform in (guess, *fits)])
+    scores[2:] /= _MARGIN
     return (guess, *fits)[int(scores.argmax())]
 
 
-def _likeness(comparison: Comparison, transform: Matrix) -> float:
+def _similarity(comparison: Comparison, transform: Matrix) -> float:
     comparison.warp(comparison.grid.matrix_to(comparison.moving.grid, transform))
     return comparison.measure()
 
 
-def _world(grid: Grid, voxel: NDArray[np.float64]) -> NDArray[np.float64]:
+def _to_ras(grid: Grid, voxel: NDArray[np.float64]) -> NDArray[np.float64]:
     return grid.affine[:3, :3] @ voxel + grid.affine[:3, 3]
 
 
 def _centre_of_mass(image: Image) -> NDArray[np.float64]:
     mass = np.maximum(image.values[..., : image.grid.size[0]], 1e-6).T.astype(np.float64)
-    return _world(image.grid, np.tensordot(np.indices(mass.shape), mass, 3) / mass.sum())
+    return _to_ras(image.grid, np.tensordot(np.indices(mass.shape), mass, 3) / mass.sum())
 
 
 def _plane_frame(grid: Grid) -> Matrix:
     """Right-handed unit axes at a slice's centre, the first two in its plane."""
-    frame = linear.translation(_world(grid, grid.centre))
+    frame = linear.translation(_to_ras(grid, grid.centre))
     frame[:3, :2] = np.linalg.qr(grid.affine[:3, :2])[0]
     frame[:3, 2] = np.cross(frame[:3, 0], frame[:3, 1])
     return frame

@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from biolanes import flow
-from biolanes.imaging.solvers.proximal import Curvature, Momentum, Variation
+from biolanes.imaging.solvers.proximal import CurvaturePenalty, Momentum, VariationPenalty
 from biolanes.imaging.total_variation import TotalVariation
 
 
@@ -15,7 +15,7 @@ def test_curvature_steps_down_the_huber_norm_of_the_laplacian(any_target):
     image = np.pad(images(1)[0], ((2, 2), (2, 2), (0, 0)))
     expected = image - 0.5 / 64 * ndimage.laplace(ndimage.laplace(image, axes=(0, 1)).clip(-2, 2), axes=(0, 1))
     with flow.Runtime(1):
-        Curvature(image, (0, 1)).reduce(image, 2, 0.5)
+        CurvaturePenalty(image, (0, 1)).reduce(image, 2, 0.5)
     np.testing.assert_allclose(image, expected, atol=1e-6)
 
 
@@ -33,7 +33,7 @@ def test_momentum_extrapolates_and_measures_the_change(any_target, keep):
 
 def test_repeated_short_steps_reach_the_exact_minimum(any_target):
     (target,) = images(1, (5, 7))
-    variation, expected = Variation(TotalVariation(target.shape)), target.copy()
+    variation, expected = VariationPenalty(TotalVariation(target.shape)), target.copy()
     with flow.Runtime(1):
         TotalVariation(target.shape).minimise(expected, target, 0.2, steps=80, tolerance=0)
         for _ in range(20):

@@ -19,7 +19,7 @@ import pytest
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.flow import coarse
-from biolanes.imaging.assessment import cohort
+from biolanes.imaging.assessment import study_table
 from biolanes.imaging.assessment.study import _parts
 from tests.flow import spread
 from tests.imaging.lesions import lesion
@@ -126,7 +126,7 @@ def test_a_raw_scans_geometry_counts_as_input(tmp_path):
 
 def patients(tmp_path, text):
     (tmp_path / "table").write_bytes(text.encode())
-    return {name: cohort.patient_of(rows, "") for name, rows in cohort.read_table(tmp_path / "table").items()}
+    return {name: study_table.patient_of(rows, "") for name, rows in study_table.read_table(tmp_path / "table").items()}
 
 
 @pytest.mark.parametrize(

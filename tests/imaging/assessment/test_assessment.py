@@ -20,7 +20,7 @@ from biolanes.imaging.assessment.measures import axial_axis, measure
 from biolanes.imaging.assessment.recist import Target, responses
 from tests.imaging.lesions import box_of, dice, grown, lesion, pattern
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SPACING = (1.25, 1.25, 2)
 pytestmark = pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
 

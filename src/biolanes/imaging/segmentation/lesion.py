@@ -14,8 +14,8 @@ from biolanes.imaging.segmentation.morphology import Mask, dilated, quantiles
 from biolanes.imaging.segmentation.regions import Box, Region, checked_box, crop
 from biolanes.imaging.volume import Volume
 
-MARGIN = 0.35  # of a box's size, on each side: the surroundings that the lesion is told from
-COMPACT = (0.27, 0.8)  # the shares of its box that a lesion fills, if an ellipsoid is a fair guide to it
+MARGIN = 0.35  # the surroundings reach this share of a box's size beyond each of its sides
+COMPACT = (0.27, 0.8)  # a lesion that fills a share of its box in this range is roughly an ellipsoid
 OPEN_SHARE = 0.25
 """With more of its surface than this on no edge, a contour is said to leak."""
 
@@ -26,7 +26,7 @@ class Outline(NamedTuple):
     method: str
     distinct: bool  # the lesion stands out all round, so the image alone gave its shape
     converged: bool
-    open_share: float  # of its surface, where the tissue outside looks like the lesion
+    open_share: float  # the share of its surface beyond which the tissue looks like the lesion
     cautions: tuple[str, ...]
 
     def __str__(self) -> str:
@@ -72,7 +72,7 @@ def segment(
             box = Box.around(rough)
         elif point is not None:
             located = points.locate(volume, point, method)
-            (box, clear) = located
+            box, clear = located
             cautions = located.cautions
         else:
             box = checked_box(volume, box)
@@ -99,11 +99,12 @@ def segment(
 
 
 def surroundings(box: Box, shape: tuple[int, ...]) -> Box:
+    """The box with the margin of normal tissue that the lesion is compared with."""
     return box.grown(MARGIN * box.size + 3, shape)
 
 
 def outline(region: Region, box: Box, method: str, rough: Mask | None = None) -> tuple[Mask, Outline]:
-    """The lesion in a box of the region."""
+    """Segments the lesion in a box: by the image alone if it stands out, and otherwise with an expected shape."""
     clear = contrast.distinct(region, box, method)
     if clear and rough is not None and not (clear.mask & rough).any():
         clear = None
@@ -113,7 +114,7 @@ def outline(region: Region, box: Box, method: str, rough: Mask | None = None) ->
         by_image = True
     else:
         shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
-        (mask, converged) = shapes.guided(region, box, shape, method, clear is not None)
+        mask, converged = shapes.guided(region, box, shape, method, clear is not None)
         by_image = False
     share = 0.0 if clear else _open_share(region, mask)
     cautions = []
@@ -130,6 +131,7 @@ def outline(region: Region, box: Box, method: str, rough: Mask | None = None) ->
 
 
 def _open_share(region: Region, mask: Mask) -> float:
+    """The share of the voxels just outside the mask whose intensity is within the lesion's own range."""
     rim = dilated(mask)
     outside = dilated(rim) & ~rim
     if not outside.any():

@@ -1,0 +1,14 @@
+from biolanes.report.page import Notes as Notes
+from biolanes.report.page import Picture as Picture
+from biolanes.report.page import Pictures as Pictures
+from biolanes.report.page import Score as Score
+from biolanes.report.page import Scores as Scores
+from biolanes.report.page import Section as Section
+from biolanes.report.page import Table as Table
+from biolanes.report.page import render as render
+from biolanes.report.palette import BLUE as BLUE
+from biolanes.report.palette import GREEN as GREEN
+from biolanes.report.palette import GREY as GREY
+from biolanes.report.palette import ORANGE as ORANGE
+from biolanes.report.plots import Plot as Plot
+from biolanes.report.plots import plot as plot
