@@ -12,7 +12,7 @@ from biolanes.imaging.raw import reconstruct as reconstruct
 from biolanes.imaging.registration.result import Registration as Registration
 from biolanes.imaging.registration.stages import register as register
 from biolanes.imaging.restoration.denoising import denoise as denoise
-from biolanes.imaging.segmentation.outlining import segment as segment
+from biolanes.imaging.segmentation.lesion import segment as segment
 from biolanes.imaging.solvers.sparse import cosamp as cosamp
 from biolanes.imaging.solvers.sparse import iht as iht
 from biolanes.imaging.volume import Volume as Volume

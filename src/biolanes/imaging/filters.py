@@ -1,29 +1,18 @@
 """Separable filters of float32 arrays. Boundaries reflect, so a symmetric filter is its own adjoint."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels.separable import Taps, correlate
-from biolanes.imaging.launches import Launch, prepared
+from biolanes.imaging.kernels.separable import Taps, Workspace, correlate
 from biolanes.imaging.volume import Floats
 
-_BAND_VOXELS = 1 << 13  # in an item, so that its sources stay in the second-level cache
-_MOST_LANES = 32
-
-
-class _Plan(NamedTuple):
-    """The launch of a filter on one volume. It is kept, since on a small image it takes as long to make as to run."""
-
-    shape: tuple[int, int, int]
-    items: int
-    taps: list[Taps]
-    band: int
-    work: tuple[int, int]
+_BAND_VOXELS = 1 << 13  # an item has about this many, so that its sources stay in the second-level cache
+_SECONDS_PER_VOXEL = 4e-9
 
 
 def gaussian(
@@ -31,7 +20,8 @@ def gaussian(
 ) -> Floats:
     """Like `scipy.ndimage.gaussian_filter`. `sigma` is in voxels: one number, or one for each axis, which may be 0."""
     sigmas = np.ravel(sigma).tolist()
-    return _run(_gaussian_plan(image.shape, tuple(sigmas * (image.ndim // len(sigmas))), truncate), image, out)
+    weights = [gaussian_weights(each, truncate) for each in sigmas]
+    return separable(image, weights * (image.ndim // len(sigmas)), out=out)
 
 
 def gaussian_weights(sigma: float, truncate: float = 3.0) -> NDArray[np.float64]:
@@ -46,37 +36,9 @@ def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats 
     The image has two or three axes, or more, of which all but the last three must have the one weight 1. `out` is
     C-contiguous; it may be `image`, at the cost of a copy.
     """
-    return _run(_plan(image.shape, weights), image, out)
-
-
-def bind(image: Floats, weights: Sequence[ArrayLike], out: Floats) -> Launch:
-    """`separable`, for a solver to repeat on two C-contiguous arrays of three axes that don't overlap."""
-    plan = _plan(image.shape, weights)
-    return prepared(correlate, plan.items, image, *plan.taps, plan.band, out, *plan.work, voxels=image.size)
-
-
-@functools.lru_cache(maxsize=64)
-def _gaussian_plan(shape: tuple[int, ...], sigmas: tuple[float, ...], truncate: float) -> _Plan:
-    return _plan(shape, [gaussian_weights(sigma, truncate) for sigma in sigmas])
-
-
-def _plan(shape: tuple[int, ...], weights: Sequence[ArrayLike]) -> _Plan:
-    rows = [np.ascontiguousarray(row, np.float32) for row in [[1], [1], *weights]]
-    if len(weights) != len(shape) or any(len(row) % 2 == 0 for row in rows) or any((r != 1).any() for r in rows[:-3]):
+    odd = all(np.size(row) % 2 for row in weights)
+    if len(weights) != image.ndim or not odd or any(np.not_equal(row, 1).any() for row in weights[:-3]):
         raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
-    depth, height, width = (1, 1, *shape)[-3:]
-    taps = [
-        Taps(row, _mirror(size, len(row) // 2)) for row, size in zip(rows[-3:], (depth, height, width), strict=True)
-    ]
-    halo_j = len(rows[-2]) - 1
-    halo_i = len(rows[-1]) - 1
-    bands = max(1, height // max(_BAND_VOXELS // width, 4 * halo_j, 1))
-    band = -(-height // bands)
-    work = (band + halo_j) * width + _MOST_LANES, band * (width + halo_i + _MOST_LANES) + _MOST_LANES
-    return _Plan((depth, height, width), depth * -(-height // band), taps, band, work)
-
-
-def _run(plan: _Plan, image: NDArray[Any], out: Floats | None) -> Floats:
     source = np.ascontiguousarray(image, np.float32)
     if out is None:
         out = lanes.empty(source.shape, np.float32)
@@ -84,12 +46,27 @@ def _run(plan: _Plan, image: NDArray[Any], out: Floats | None) -> Floats:
         raise ValueError(f"out must be a C-contiguous array of shape {source.shape}")
     elif np.may_share_memory(source, out):
         source = source.copy()
-    for one, result in zip(source.reshape(-1, *plan.shape), out.reshape(-1, *plan.shape), strict=True):
-        flow.launch(correlate, plan.items, one, *plan.taps, plan.band, result, *plan.work)
+    shape = (1, 1, *source.shape)[-3:]
+    for volume, result in zip(source.reshape(-1, *shape), out.reshape(-1, *shape), strict=True):
+        prepare(volume, [[1], [1], *weights][-3:], result)()
     return out
 
 
-@functools.lru_cache(maxsize=64)
+def prepare(image: Floats, weights: Sequence[ArrayLike], out: Floats) -> Callable[[], None]:
+    """Prepares `separable` for a solver to repeat, on two C-contiguous arrays of three axes that don't overlap."""
+    depth, height, width = image.shape
+    rows = [np.ascontiguousarray(row, np.float32) for row in weights]
+    radii = [len(row) // 2 for row in rows]
+    taps = [Taps(row, _mirror(size, radius)) for row, size, radius in zip(rows, image.shape, radii, strict=True)]
+    _, radius_j, radius_i = radii
+    bands = max(1, height // max(_BAND_VOXELS // width, 8 * radius_j, 1))
+    band = math.ceil(height / bands)
+    items = depth * math.ceil(height / band)
+    work = Workspace.sized(band, width, radius_j, radius_i, correlate.lanes())
+    return flow.prepare(correlate, items, image, *taps, band, out, work, seconds=_SECONDS_PER_VOXEL * image.size)
+
+
 def _mirror(size: int, radius: int) -> NDArray[np.int64]:
+    """For each index from -radius to size + radius, the index that lies there after reflection."""
     around = np.arange(-radius, size + radius, dtype=np.int64) % (2 * size)
     return np.minimum(around, 2 * size - 1 - around)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes
-from biolanes.imaging.kernels.chunks import CHUNK, chunk_count
+from biolanes import flow, lanes
+from biolanes.imaging.kernels.chunks import CHUNK, chunk_count, pass_seconds
 from biolanes.imaging.kernels.total_variation import (
     LINEAR,
     POISSON,
@@ -22,7 +22,6 @@ from biolanes.imaging.kernels.total_variation import (
     dual_step,
     primal_step,
 )
-from biolanes.imaging.launches import prepared
 from biolanes.imaging.volume import Floats
 
 _TERMS = {"quadratic": QUADRATIC, "poisson": POISSON, "linear": LINEAR}
@@ -150,12 +149,12 @@ class TotalVariation:
         extrapolated = self._flat(self.extrapolated)
         items = len(self._change)
         dual_size = share / (step * weight * self.norm**2)
-        launch = partial(prepared, voxels=len(flat))
-        ascend = launch(dual_step, items, self._axes, self._field, extrapolated, dual_size)
-        descend = launch(
+        prepare = partial(flow.prepare, seconds=pass_seconds(len(flat)))
+        ascend = prepare(dual_step, items, self._axes, self._field, extrapolated, dual_size)
+        descend = prepare(
             primal_step, items, self._axes, self._field, term, step, weight, flat, extrapolated, self._change
         )
-        launch(dual_step, items, self._axes, self._field, flat, dual_size)()
+        prepare(dual_step, items, self._axes, self._field, flat, dual_size)()
         while True:
             descend()
             yield math.sqrt(np.add.reduce(self._change, dtype=np.float64) / image.size) / self.norm

@@ -65,10 +65,10 @@ def local_correlation(fixed, warped, inside):
 
 def correlation_and_slope(pair):
     shape = pair.fixed.shape
-    items, work = band_count(shape), similarity.window_workspace(shape[2])
+    items, work = band_count(shape), similarity.Workspace.sized(shape[2])
     (terms,), (totals,), (slope, weight) = outputs(1, 3, *shape), outputs(1, items), outputs(2, *shape)
-    similarity.correlate(items, pair, 1e-3, terms, totals, *work)
-    similarity.correlation_slope(items, pair, terms, slope, weight, *work)
+    similarity.correlate(items, pair, 1e-3, terms, totals, work)
+    similarity.correlation_slope(items, pair, terms, slope, weight, work)
     return totals.sum(), terms, slope, weight
 
 

@@ -21,8 +21,8 @@ def test_a_kernel_convolves_as_scipy_does_and_has_its_adjoint(size, method, monk
     padded = np.pad(x, blur.padding, "symmetric")
     seen, dual = np.pad(np.ones(shape, bool), blur.padding), blurs.guarded(padded.shape)
     dual[seen], (forward, back) = y.ravel(), np.zeros((2, *padded.shape), np.float32)
-    blur.bind(padded, forward, False)()
-    blur.bind(dual, back, True)()
+    blur.prepare(padded, forward, False)()
+    blur.prepare(dual, back, True)()
     assert blur.method == method
     np.testing.assert_allclose(forward[seen], ndimage.convolve(x, kernel).ravel(), atol=1e-5)
     assert np.vdot(forward[seen], y) == pytest.approx(np.vdot(padded, back), abs=1e-4)

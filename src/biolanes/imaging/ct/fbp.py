@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.imaging.ct.geometry import Geometry, orbit
-from biolanes.imaging.ct.wide_rays import ADD, Rays, rays_through
+from biolanes.imaging.ct.rays import ADD, Rays, rays_through
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
 from biolanes.imaging.volume import Floats
 
 OFFSET_DETECTOR = 0.25
 """A detector whose axis is nearer than this share of its width to an edge sees half the object at a time."""
 
+_SECONDS_PER_FREQUENCY = 2e-8
 _FILTERED_AT_ONCE = 1 << 15  # this many frequencies stay in the cache
 
 
@@ -63,7 +64,8 @@ def filtered_back_projection(
             (slice(first, min(first + step, batch.stop)), wide_rays.measured(views)[first - batch.start :][:step])
             for first in range(batch.start, batch.stop, step)
         ]
-        list((flow.map if len(parts) > 2 else map)(lambda part: filter_views(*part), parts))
+        seconds = _SECONDS_PER_FREQUENCY * len(views) * geometry.rows * len(ramp)
+        list(flow.map(lambda part: filter_views(*part), parts, name="filter", seconds=seconds))
         wide_rays.back_projection(views, wide_rays.beam(batch), volume, update)()
         advance(len(views))
     return volume

@@ -20,7 +20,7 @@ from biolanes.imaging.ct.fbp import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
 from biolanes.imaging.ct.kernels.footprints import Update
 from biolanes.imaging.ct.planning import Plan
-from biolanes.imaging.ct.rays import ADD, Pass, Rays, rays_through
+from biolanes.imaging.ct.rays import ADD, Rays, rays_through
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
 from biolanes.imaging.solvers.proximal import CurvaturePenalty, Momentum, VariationPenalty
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
@@ -48,8 +48,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 class _Subset(NamedTuple):
     """A subset of the views, with its prepared passes."""
 
-    project: Pass  # writes the subset's projections into `residual`
-    back_project: Pass  # updates the image from `residual`
+    project: Callable[[], None]  # writes the subset's projections into `residual`
+    back_project: Callable[[], None]  # updates the image from `residual`
     residual: Floats  # this and the next two are in the layout of `Rays`
     measured: Floats
     per_length: Floats  # 1 / L, which is the same for every row

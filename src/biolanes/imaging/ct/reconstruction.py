@@ -30,7 +30,6 @@ AXES = ("view", "row", "column")
 
 _SLAB = 64  # slices that are reconstructed together
 _HALO = 3  # slices at each end of a slab that only support the regularisation of the others
-_ALONE = 1 << 18  # voxels, whose passes are shorter than moving them between two cores' caches
 _COPIED_AT_ONCE = 1 << 14  # this many voxels stay in the cache while their axes are reordered
 
 
@@ -223,10 +222,9 @@ def reconstruct_slab(
         image = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop))
         convergence = None
     else:
-        with flow.Runtime(1 if slab.grid.size**2 * slab.grid.slices <= _ALONE else None):
-            image, convergence = iterative.iterate(
-                slab.integrals, slab.geometry, slab.grid, slab.plan, slab.em, advance, loop
-            )
+        image, convergence = iterative.iterate(
+            slab.integrals, slab.geometry, slab.grid, slab.plan, slab.em, advance, loop
+        )
     return image[tuple(slice(*ends) for ends in slab.region)], convergence
 
 

@@ -9,6 +9,11 @@ CHUNK = 4096
 """The number of elements in an item. It is a multiple of every lane count."""
 
 
+def pass_seconds(size: int) -> float:
+    """Estimates one core's time for a simple pass over `size` elements. `flow` chooses the threads by it."""
+    return 2e-9 * size
+
+
 def chunk_count(size: int) -> int:
     """The number of items that cover `size` elements."""
     return -(-size // CHUNK)

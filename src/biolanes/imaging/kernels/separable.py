@@ -1,17 +1,32 @@
 """Linear filters. A separable one takes one pass over memory, and its boundaries reflect."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.imaging.kernels.chunks import CHUNK, load_masked, store_masked
-from biolanes.lanes import Array1, Array3, Vector, Work1
+from biolanes.lanes import Array1, Array3, Vector, Work1, Work2
 
 
 class Taps(NamedTuple):
+    """A filter along one axis."""
+
     weights: Array1[np.float32]  # 2 radius + 1 of them
     mirror: Array1[np.int64]  # [radius + index] is the index that lies there after reflection
+
+
+class Workspace(NamedTuple):
+    """A band of rows between the three passes of `correlate`."""
+
+    rows: Work1[np.float32]  # filtered along k: the band, and `radius_j` more rows on each side
+    padded: Work2[np.float32]  # filtered along j too: each row, and `radius_i` more columns on each side
+
+    @classmethod
+    def sized(cls, band: int, width: int, radius_j: int, radius_i: int, lanes: int) -> Self:
+        return cls(
+            rows=ln.work((band + 2 * radius_j) * width + lanes), padded=ln.work(band, width + 2 * radius_i + lanes)
+        )
 
 
 def weighted_sum(values: Array1[np.float32], at: int, stride: int, weights: Array1[np.float32]) -> Vector:
@@ -45,30 +60,29 @@ def correlate(
     along_i: Taps,
     band: int,
     out: Array3[np.float32],
-    rows: Work1[np.float32],
-    padded: Work1[np.float32],
+    work: Workspace,
 ) -> None:
     """out[k, j, i] = sum of weights_k[a] weights_j[b] weights_i[c] source[k + a - r, j + b - r, i + c - r].
 
     An item is `band` rows of a plane, and the next item is the same rows of the next plane, whose sources are mostly
-    in the cache. `rows` holds band + 2 r_j rows, and `padded` holds `band` rows of width + 2 r_i + count(); each has
-    count() elements to spare.
+    in the cache.
     """
     depth, height, width = source.shape
     k = item % depth
     first = item // depth * band
     count = min(band, height - first)
-    reach_j = len(along_j.weights) >> 1
-    reach_i = len(along_i.weights) >> 1
-    low = max(first - reach_j, 0)
-    high = min(first + count + reach_j, height)
-    flat = ln.view_as(source, np.float32)
-    inside = rows[(low - first + reach_j) * width :]
+    radius_j = len(along_j.weights) >> 1
+    radius_i = len(along_i.weights) >> 1
+    low = max(first - radius_j, 0)
+    high = min(first + count + radius_j, height)
+    rows = work.rows
+    flat = ln.reshape(source, (-1,))
+    inside = rows[(low - first + radius_j) * width :]
     filter_planes(flat, low * width, high * width, height * width, k, along_k, inside)
     ln.sync()
-    for row in range(count + 2 * reach_j):
+    for row in range(count + 2 * radius_j):
         j = along_j.mirror[first + row]
-        if j != first + row - reach_j:
+        if j != first + row - radius_j:
             for i in range(0, width, ln.count()):
                 store_masked(
                     rows[row * width : (row + 1) * width],
@@ -76,19 +90,18 @@ def correlate(
                     load_masked(inside[: (j - low + 1) * width], (j - low) * width + i),
                 )
     ln.sync()
-    pitch = width + 2 * reach_i + ln.count()
     for row in range(count):
         for i in range(0, width, ln.count()):
-            ln.store(padded, row * pitch + reach_i + i, weighted_sum(rows, row * width + i, width, along_j.weights))
+            ln.store(work.padded, (row, radius_i + i), weighted_sum(rows, row * width + i, width, along_j.weights))
     ln.sync()
     for row in range(count):
-        line = padded[row * pitch :]
-        for i in range(reach_i):
-            line[i] = line[reach_i + along_i.mirror[i]]
-            line[reach_i + width + i] = line[reach_i + along_i.mirror[reach_i + width + i]]
+        line = work.padded[row]
+        for i in range(radius_i):
+            line[i] = line[radius_i + along_i.mirror[i]]
+            line[radius_i + width + i] = line[radius_i + along_i.mirror[radius_i + width + i]]
     for row in range(count):
         for i in range(0, width, ln.count()):
-            store_masked(out[k, first + row], i, weighted_sum(padded, row * pitch + i, 1, along_i.weights))
+            store_masked(out[k, first + row], i, weighted_sum(work.padded[row], i, 1, along_i.weights))
     ln.sync()
 
 

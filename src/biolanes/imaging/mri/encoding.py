@@ -6,21 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.mri.convolution import Convolution
+from biolanes.imaging.mri.convolution import SLAB_PIXELS, Convolution
 from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, sampling_pattern
 
-_PIECE_PIXELS = 1 << 16  # this many are transformed together, and stay in the cache
 _NOISE_SAMPLES = 4096  # the number of points at which noise is measured
 
 
 def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
-    """The root mean square of complex noise, from the smallest `share` of its magnitudes."""
+    """The root mean square of complex noise, from the quantile `share` of its magnitudes."""
+    if not magnitudes.size:
+        return 0.0
     rank = int(share * magnitudes.size)
-    return (
-        float(np.partition(magnitudes, rank, axis=None)[rank]) / math.sqrt(-math.log(1 - share))
-        if magnitudes.size
-        else 0.0
-    )
+    return float(np.partition(magnitudes, rank, axis=None)[rank]) / math.sqrt(-math.log(1 - share))
 
 
 class Encoding:
@@ -43,8 +40,8 @@ class Encoding:
         pattern = np.fft.ifftshift(sampled)
         self._pattern = pattern[tuple(slice(None if axis in axes else 1) for axis in range(-sampled.ndim, 0))]
         self._sampling = Convolution(self._pattern)
-        depth = len(sampled) if -sampled.ndim in axes else max(1, _PIECE_PIXELS * len(sampled) // sampled.size)
-        self._pieces = [slice(first, first + depth) for first in range(0, len(sampled), depth)]
+        depth = len(sampled) if -sampled.ndim in axes else max(1, SLAB_PIXELS * len(sampled) // sampled.size)
+        self._slabs = [slice(first, first + depth) for first in range(0, len(sampled), depth)]
         # The phase that moves the image's centre from element 0 to the middle.
         centring = outer([np.exp(-2j * np.pi * np.fft.fftfreq(n) * (n // 2)).astype(np.complex64) for n in self.shape])
 
@@ -52,7 +49,7 @@ class Encoding:
             return np.fft.ifftn(np.fft.ifftshift(kspace[coil]) * centring, norm="ortho")
 
         self.adjoint = lanes.full(self.shape, 0, np.complex64)
-        self._middle = self._pieces[len(self._pieces) // 2]
+        self._middle = self._slabs[len(self._slabs) // 2]
         self._measured = np.empty((len(maps), *self.adjoint[self._middle].shape), np.complex64)
         for coil, image in enumerate(flow.map(zero_filled, range(len(maps)))):
             self._measured[coil] = image[self._middle]
@@ -62,25 +59,24 @@ class Encoding:
     def normal(self, image: Complex) -> Complex:
         """A'A image."""
         result = np.zeros_like(image)
-        if len(self._pieces) > 1:
+        if len(self._slabs) > 1:
 
-            def fill(piece: slice) -> None:
+            def fill(slab: slice) -> None:
                 for coil in range(len(self.maps)):
-                    result[piece] += self._normal_of_coil(image, coil, piece)
+                    result[slab] += self._normal_of_coil(image, coil, slab)
 
-            list(flow.map(fill, self._pieces, name="encode", ahead=len(self._pieces)))
+            list(flow.map(fill, self._slabs, name="encode", ahead=len(self._slabs)))
         elif len(self.maps) > 1:
-            for part in flow.map(
-                lambda coil: self._normal_of_coil(image, coil, slice(None)), range(len(self.maps)), name="encode"
-            ):
+            coils = range(len(self.maps))
+            for part in flow.map(lambda coil: self._normal_of_coil(image, coil, slice(None)), coils, name="encode"):
                 result += part
         else:
             return self._normal_of_coil(image, 0, slice(None))
         return result
 
-    def _normal_of_coil(self, image: Complex, coil: int, piece: slice) -> Complex:
-        sensitivity = self.maps[coil, piece]
-        coil_image = self._sampling.apply(np.multiply(image[piece], sensitivity, order="C"))
+    def _normal_of_coil(self, image: Complex, coil: int, slab: slice) -> Complex:
+        sensitivity = self.maps[coil, slab]
+        coil_image = self._sampling.apply(np.multiply(image[slab], sensitivity, order="C"))
         coil_image *= sensitivity.conj()
         return coil_image
 
@@ -100,9 +96,9 @@ class Encoding:
         explained entirely, so there the noise is read from the finest detail of the image's flattest parts.
         """
         if len(self.maps) > 2:
-            piece = self._middle
+            slab = self._middle
             coils = slice(None, None, math.ceil(len(self.maps) / 2))
-            coil_image = np.multiply(self.maps[coils, piece], image[piece], order="C")
+            coil_image = np.multiply(self.maps[coils, slab], image[slab], order="C")
             residual = self._measured[coils] - self._sampling.apply(coil_image)
             level = _rayleigh_scale(np.abs(residual), 0.5) / math.sqrt(self._pattern.mean())
         else:

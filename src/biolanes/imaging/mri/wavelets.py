@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow
-from biolanes.imaging.mri.kernels.wavelets import filter_across, filter_along
+from biolanes.imaging.kernels.chunks import pass_seconds
+from biolanes.imaging.mri.kernels.wavelets import Workspace, filter_across, filter_along
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.volume import Floats
 
 _MOST_LEVELS = 4
-_MOST_LANES = 32
 
 
 def daubechies(moments: int) -> Any:
@@ -89,8 +89,9 @@ class Wavelets:
             values = np.empty_like(values)
             if axis == len(shape) - 1:
                 arrays = source.reshape(outer, -1), values.reshape(outer, -1)
-                flow.launch(filter_along, outer, reach, taps, *arrays, 2 * length + 4 * reach + _MOST_LANES)
+                work = Workspace.sized(length, reach, filter_along.lanes())
+                flow.launch(filter_along, outer, reach, taps, *arrays, work, seconds=pass_seconds(values.size))
             else:
                 stacks = source.reshape(outer, length, -1), values.reshape(outer, length, -1)
-                flow.launch(filter_across, outer * length, reach, taps, *stacks)
+                flow.launch(filter_across, outer * length, reach, taps, *stacks, seconds=pass_seconds(values.size))
         return values.view(np.complex64).reshape(shape)

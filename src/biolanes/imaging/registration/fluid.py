@@ -6,6 +6,7 @@ smoothed curvature and the fluid has inertia, so a level needs a third of the st
 """
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.filters import bind, gaussian_weights, separable
-from biolanes.imaging.launches import Launch
+from biolanes.imaging import filters
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
 from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.kernels.bands import band_count
@@ -80,7 +80,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     momentum = lanes.full(field.shape, 0, np.int16)
     gain = GAINS[comparison.metric]
     damping = 0.0
-    smooth_field = [bind(scratch[k], elastic, field[k]) for k in range(len(grid.axes))]
+    smooth_field = [filters.prepare(scratch[k], elastic, field[k]) for k in range(len(grid.axes))]
     compute_force = _force_launches(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
     similarities: list[float] = []
@@ -107,7 +107,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     return False, schedule.most_steps
 
 
-def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -> list[Launch]:
+def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -> list[Callable[[], None]]:
     """The launches that turn a measurement into the smoothed force and curvature, in `scratch[:4]`.
 
     The sigma lies between `in_volume` and `in_slice`, according to the grid's thickness.
@@ -121,14 +121,14 @@ def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -
     launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, scratch)]
     for k in range(4):
         still = k == len(grid.axes) == 2  # a slice has no third component
-        launches.append(partial(scratch[k].fill, 0) if still else bind(scratch[k + 1], viscous, scratch[k]))
+        launches.append(partial(scratch[k].fill, 0) if still else filters.prepare(scratch[k + 1], viscous, scratch[k]))
     return launches
 
 
 def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:
     """The weights along `[z, y, x]` of a Gaussian that is isotropic in space. `sigma` is in mean voxel sizes."""
     sigmas = [sigma * grid.step / grid.spacing[axis] if axis in grid.axes else 0 for axis in (2, 1, 0)]
-    return [gaussian_weights(sigma, 2.5) for sigma in sigmas]
+    return [filters.gaussian_weights(sigma, 2.5) for sigma in sigmas]
 
 
 def _typical_curvature(curvature: Floats) -> float:
@@ -169,7 +169,9 @@ def unfold(field: Floats, grid: Grid) -> None:
             _smooth_near(field, np.flatnonzero(folded), 1 + attempt // 4)
         else:
             for component in field:
-                component[:] = separable(component, _gaussian(grid, 0.8)) * (1 if attempt < _LOCAL_ROUNDS else 0.98)
+                component[:] = filters.separable(component, _gaussian(grid, 0.8)) * (
+                    1 if attempt < _LOCAL_ROUNDS else 0.98
+                )
 
 
 def _smooth_near(field: Floats, voxels: NDArray[np.intp], sweeps: int) -> None:

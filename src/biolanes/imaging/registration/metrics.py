@@ -1,12 +1,12 @@
 """Compares a fixed image with a moving one, at one level of their pyramids."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from biolanes import flow, lanes
-from biolanes.imaging.launches import Launch, prepared
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, positions
 from biolanes.imaging.registration.kernels import similarity, warping
 from biolanes.imaging.registration.kernels.bands import band_count
@@ -15,6 +15,7 @@ from biolanes.imaging.volume import Floats
 
 VARIANCE_FLOOR = 3e-6
 """It keeps flat regions and rounding errors from counting as correlated. Intensities run from 0 to 1."""
+_SECONDS_PER_VOXEL = 5e-9  # in one pass, on one core
 _VOXELS_PER_HISTOGRAM = 1 << 16
 _MOST_HISTOGRAMS = 256
 _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) ** 2)) / np.sqrt(np.pi)
@@ -42,9 +43,9 @@ class Comparison:
         self._positions = positions(np.eye(4), field, moving.grid.size[0])
         self._warp = self.prepare(warping.interpolate, moving.values, self._positions, self.pair.warped, self._inside)
 
-    def prepare(self, kernel: Any, *arguments: Any) -> Launch:
+    def prepare(self, kernel: Any, *arguments: Any) -> Callable[[], None]:
         """A launch over the bands of the fixed image."""
-        return prepared(kernel, self.items, *arguments, voxels=self.fixed.values.size)
+        return flow.prepare(kernel, self.items, *arguments, seconds=_SECONDS_PER_VOXEL * self.fixed.values.size)
 
     def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
         """Resamples the moving image on the fixed grid. With `keep_overlap`, the same voxels count as before."""
@@ -63,16 +64,16 @@ class Comparison:
         return float(self._totals.sum(dtype=np.float64))
 
     @cached_property
-    def _measuring_launches(self) -> list[Launch]:
+    def _measuring_launches(self) -> list[Callable[[], None]]:
         slope = self.scratch[0]
         weight = self.scratch[1]
         terms = self.scratch[2:]
         if self.metric == "ssd":
             return [self.prepare(similarity.difference_slope, self.pair, slope, weight, self._totals)]
-        work = similarity.window_workspace(self.grid.shape[2])
+        work = similarity.Workspace.sized(self.grid.shape[2])
         return [
-            self.prepare(similarity.correlate, self.pair, VARIANCE_FLOOR, terms, self._totals, *work),
-            self.prepare(similarity.correlation_slope, self.pair, terms, slope, weight, *work),
+            self.prepare(similarity.correlate, self.pair, VARIANCE_FLOOR, terms, self._totals, work),
+            self.prepare(similarity.correlation_slope, self.pair, terms, slope, weight, work),
         ]
 
     def _mutual_information(self) -> float:

@@ -2,16 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import flow
 from biolanes.imaging import filters
-from biolanes.imaging.kernels.chunks import chunk_count
+from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.kernels.separable import add_taps
-from biolanes.imaging.launches import Launch, prepared
 from biolanes.imaging.volume import Floats
 
 Weights = NDArray[np.floating[Any]]
@@ -30,7 +30,7 @@ class Blur(Protocol):
     """The voxels before and after the image, on each axis, that the solver must find too. No data lie there."""
     norm: float
 
-    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
         """Prepares the launch that writes the blur of `source`, or its adjoint, into `out`.
 
         The adjoint's source must come from `guarded`, and be 0 in the padding.
@@ -51,8 +51,8 @@ class GaussianBlur(Blur):
     def __init__(self, sigmas: Sequence[float]) -> None:
         self._weights = [filters.gaussian_weights(sigma, 3.5) for sigma in sigmas]
 
-    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        return filters.bind(source, self._weights, out)
+    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
+        return filters.prepare(source, self._weights, out)
 
 
 class KernelBlur(Blur):
@@ -77,11 +77,11 @@ class KernelBlur(Blur):
             sides = zip(shape, self.padding, strict=True)
             self.padding = [(half, next_fast_len(size + 2 * half, True) - size - half) for size, (half, _) in sides]
 
-    def bind(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
         exact = {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.method](source, out, adjoint)
         return _lagging(exact, self._by_rows(source, out, adjoint), out) if self.lags else exact
 
-    def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+    def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
         """Sums the taps over the flat arrays. What wraps around the end of a row falls into the padding."""
         kernel = self._kernel
         strides = np.array(source.strides) // source.itemsize
@@ -96,14 +96,20 @@ class KernelBlur(Blur):
             flat = source.reshape(-1)
             written = out.reshape(-1)[reach : out.size - reach]
             offsets = 2 * reach - offsets
-        return prepared(
-            add_taps, chunk_count(len(written)), flat, offsets, weights, written, voxels=out.size * len(weights) // 8
+        return flow.prepare(
+            add_taps,
+            chunk_count(len(written)),
+            flat,
+            offsets,
+            weights,
+            written,
+            seconds=pass_seconds(out.size * len(weights) // 4),
         )
 
-    def _by_rows(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
-        return filters.bind(source, [row if adjoint else row[::-1] for row in self._rows], out)
+    def _by_rows(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
+        return filters.prepare(source, [row if adjoint else row[::-1] for row in self._rows], out)
 
-    def _by_fft(self, source: Floats, out: Floats, adjoint: bool) -> Launch:
+    def _by_fft(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
         from scipy import fft
 
         centred = np.zeros(source.shape, np.float32)
@@ -125,7 +131,7 @@ def _largest_gain(kernel: Weights) -> float:
     return float(np.abs(np.fft.rfftn(kernel, [2 * size for size in kernel.shape], range(3))).max())
 
 
-def _lagging(exact: Launch, approximate: Launch, out: Floats) -> Launch:
+def _lagging(exact: Callable[[], None], approximate: Callable[[], None], out: Floats) -> Callable[[], None]:
     """Applies `approximate`, plus its difference from `exact` when the two were last compared.
 
     That difference changes slowly, so the solver reaches the same image in as many steps. If the solver does not

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels.chunks import chunk_count
-from biolanes.imaging.launches import prepared
+from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.restoration.blurs import Blur, guarded
 from biolanes.imaging.restoration.kernels import likelihoods
 from biolanes.imaging.total_variation import NON_NEGATIVE, UNBOUNDED, Convergence, TotalVariation
@@ -43,9 +42,9 @@ def deblur(
     term = solver.data_term("linear", force, bounds=UNBOUNDED if noise == "gaussian" else NON_NEGATIVE)
     arguments = _MODELS[noise], force.ravel(), data.ravel(), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.ravel()
     launches = (
-        blur.bind(solver.extrapolated, force, False),
-        prepared(likelihoods.ascend_data, chunk_count(data.size), *arguments, voxels=data.size),
-        blur.bind(dual, force, True),
+        blur.prepare(solver.extrapolated, force, False),
+        flow.prepare(likelihoods.ascend_data, chunk_count(data.size), *arguments, seconds=pass_seconds(data.size)),
+        blur.prepare(dual, force, True),
     )
     steps = solver.iterate(image, term, weight / solver.norm, _STEP, 1 - _DATA_SHARE)
     residual = math.inf

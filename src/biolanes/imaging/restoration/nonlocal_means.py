@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging import filters
-from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, average
+from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, Workspace, average
 from biolanes.imaging.volume import Floats
 
 _GUIDE_BLUR = 0.45  # voxels. Patches are compared after this much smoothing, which makes the weights less noisy.
@@ -51,7 +51,7 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     items = depth * -(-height // BAND) * -(-width // (average.lanes() - 2 * reach))
     out = lanes.empty(values.shape, np.float32)
     padded = np.pad(values, padding, "reflect")
-    flow.launch(average, items, across, patches, padded, search, out, (2 * BAND, average.lanes()))
+    flow.launch(average, items, across, patches, padded, search, out, Workspace.sized(average.lanes()))
     return out
 
 

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes.imaging.segmentation.kernels import morphology as kernels
+from biolanes.imaging.segmentation.kernels.morphology import (
+    Counts,
+    Run,
+    Workspace,
+    bounding_box,
+    dilate,
+    label,
+    overlap,
+    paint,
+)
 
 Mask = NDArray[np.bool_]
 
@@ -18,28 +27,28 @@ def _planes(mask: Mask) -> Mask:
     return np.ascontiguousarray(mask.T)
 
 
-def _spread(mask: Mask, value: int) -> Mask:
+def _dilate_value(mask: Mask, value: int) -> Mask:
     out = np.empty(mask.shape, bool, order="F")
-    kernels.spread(1, _planes(mask), value, out.T)
+    dilate(1, _planes(mask), value, out.T)
     return out
 
 
 def dilated(mask: Mask, steps: int = 1) -> Mask:
     """Adds each voxel's six face neighbours to the mask, `steps` times."""
     for _ in range(steps):
-        mask = _spread(mask, 1)
+        mask = _dilate_value(mask, 1)
     return mask
 
 
 def eroded(mask: Mask) -> Mask:
-    return _spread(mask, 0)
+    return _dilate_value(mask, 0)
 
 
 def bounds(mask: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The first index of the mask along each axis, and the one after its last."""
     low = np.array(mask.shape, np.int64)
     high = np.zeros(3, np.int64)
-    kernels.bound(1, _planes(mask), low, high)
+    bounding_box(1, _planes(mask), low, high)
     return low, high
 
 
@@ -52,28 +61,27 @@ class Pieces:
     def __init__(self, mask: Mask, value: bool = True, corners: bool = False) -> None:
         self._shape = mask.shape
         rows = mask.shape[1] * mask.shape[2]
-        runs = np.empty((rows * ((mask.shape[0] + 1) // 2), 3), np.int64)
-        counts = np.empty(2, np.int64)
-        kernels.connect(1, _planes(mask), int(value), int(corners), runs, counts, rows + 1)
-        self._runs = runs[: counts[0]]
-        self.count = int(counts[1])
+        runs = np.empty(rows * ((mask.shape[0] + 1) // 2), Run)
+        counts = np.empty(1, Counts)
+        label(1, _planes(mask), int(value), int(corners), runs, counts, Workspace.sized(rows))
+        self._runs = runs[: counts["runs"].item()]
+        self.count: int = counts["pieces"].item()
 
     def voxels_in(self, mask: Mask) -> NDArray[np.int64]:
         """For each piece, the number of its voxels that lie in the mask."""
         totals = np.zeros(self.count, np.int64)
-        kernels.overlap(1, self._runs, _planes(mask), totals)
+        overlap(1, self._runs, _planes(mask), totals)
         return totals
 
     def mask(self, chosen: NDArray[np.bool_]) -> Mask:
         """The pieces for which `chosen` is true."""
         out = blank(self._shape)
-        kernels.paint(1, self._runs, chosen, out.T)
+        paint(1, self._runs, chosen, out.T)
         return out
 
     def of_voxels(self) -> NDArray[np.int64]:
         """The piece of each of their voxels, in Fortran order."""
-        starts, stops, pieces = self._runs.T
-        return np.repeat(pieces, stops - starts)
+        return np.repeat(self._runs["piece"], self._runs["stop"] - self._runs["start"])
 
 
 def touching(mask: Mask, other: Mask) -> Mask:

@@ -8,8 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.kernels.chunks import chunk_count
-from biolanes.imaging.solvers.kernels.proximal import clipped_laplacian, extrapolate, subtract_laplacian, warm_start
+from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
+from biolanes.imaging.solvers.kernels.proximal import (
+    SquaredNorms,
+    clipped_laplacian,
+    extrapolate,
+    subtract_laplacian,
+    warm_start,
+)
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
@@ -20,6 +26,10 @@ CONVERGED_CHANGE = 0.01
 def flat_floats(image: NDArray[Any]) -> Floats:
     """A flat float32 view of a real or complex image."""
     return image.reshape(-1).view(np.float32)
+
+
+def _over_chunks(kernel: Any, size: int, *arguments: Any) -> None:
+    flow.launch(kernel, chunk_count(size), *arguments, seconds=pass_seconds(size))
 
 
 class Momentum:
@@ -36,20 +46,23 @@ class Momentum:
         self._most = most
         self._t = 1.0
         self._steps = 0
-        self._sums = np.zeros((chunk_count(flat_floats(image).size), 2), np.float32)
+        self._norms = np.zeros(chunk_count(flat_floats(image).size), SquaredNorms)
 
     def advance(self, image: NDArray[Any]) -> None:
         """Moves the image on, in place, along its change since the last call."""
         previous_t = self._t
         self._t = (1 + math.sqrt(1 + 4 * previous_t**2)) / 2
         self._steps += 1
-        arrays = flat_floats(image), flat_floats(self.last), self._sums.reshape(-1)
+        values = flat_floats(image)
         momentum = min((previous_t - 1) / self._t, self._most)
         offset = 0.0 if self._keep else -math.inf
-        flow.launch(extrapolate, len(self._sums), momentum, self._keep, offset, *arrays)
+        _over_chunks(
+            extrapolate, values.size, momentum, self._keep, offset, values, flat_floats(self.last), self._norms
+        )
 
     def convergence(self) -> Convergence:
-        moved, size = self._sums.sum(axis=0, dtype=np.float64)
+        moved = self._norms["change"].sum(dtype=np.float64)
+        size = self._norms["image"].sum(dtype=np.float64)
         change = math.sqrt(moved / size) if size else 0.0
         return Convergence(change < CONVERGED_CHANGE, self._steps, change)
 
@@ -71,9 +84,9 @@ class CurvaturePenalty:
         if self._reach:
             values = flat_floats(image)
             inner = self._laplacian[2 * self._reach : -2 * self._reach]
-            flow.launch(clipped_laplacian, chunk_count(inner.size), values, self._strides, limit, inner)
+            _over_chunks(clipped_laplacian, inner.size, values, self._strides, limit, inner)
             step = share / (4 * len(self._strides)) ** 2
-            flow.launch(subtract_laplacian, chunk_count(values.size), self._laplacian, self._strides, step, values)
+            _over_chunks(subtract_laplacian, values.size, self._laplacian, self._strides, step, values)
 
 
 class VariationPenalty:
@@ -91,7 +104,7 @@ class VariationPenalty:
         """
         values = flat_floats(image)
         change = flat_floats(self._change)
-        flow.launch(warm_start, chunk_count(values.size), min(weight / self._weight, 1), values, change)
+        _over_chunks(warm_start, values.size, min(weight / self._weight, 1), values, change)
         self.solver.minimise(image, self._change, weight, steps=steps, tolerance=0, **options)
         np.subtract(image, self._change, out=self._change)
         self._weight = weight

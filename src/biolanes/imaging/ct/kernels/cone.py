@@ -1,15 +1,22 @@
 """The matched CT projectors for a circular cone beam, and for parallel and fan beams whose slices fill the lanes.
 
-A line of voxels along the axis casts its shadow on a few neighbouring columns of the detector, and that shadow is the
-same all the way up. So the lanes run along the axis: a volume is `[y, x, z]` and projections are `[view, column, row]`,
-with the last axis a multiple of the lane count. In a cone beam, both kernels compute the same edges along the axis.
+With the factors W and H of `footprints`, and for each view:
+
+    project        p[column, row] = sum over x, y of  W[column; x, y]  *  sum over z of  H[row; z] f[y, x, z]
+    back_project   s[y, x, z]     = sum over rows of  H[row; z]  *  sum over columns of  W[column; x, y] p[column, row]
+
+W is the same for a whole line of voxels along the axis, and is not 0 in at most `taps` columns. So each kernel first
+tabulates W for a vector of neighbouring lines, with a line in each lane. It then takes those lines in turn, with the
+lanes along the axis. A volume is `[y, x, z]` and projections are `[view, column, row]`, with the last axis a multiple
+of the lane count.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
+from biolanes.imaging.ct.kernels.axial import AxialGeometry, covering_vectors, magnified, rows_to_slices, slices_to_rows
 from biolanes.imaging.ct.kernels.footprints import (
     HALF,
     ONE,
@@ -19,86 +26,39 @@ from biolanes.imaging.ct.kernels.footprints import (
     Floats2,
     Floats3,
     Update,
-    shadows,
+    clamp,
+    footprint,
     updated,
 )
-from biolanes.lanes import Array1, Vector, Work1, Work2
+from biolanes.lanes import Vector, Work1, Work2
 
 BAND = 32
-"""Detector columns in an item of `project`."""
-RUN = 32
-"""Lines of voxels in an item of `back_project`."""
-WINDOW = 32
-"""Elements that one look-up can choose from."""
+"""The number of detector columns in an item of `project`."""
+LINES = 32
+"""The number of lines of voxels in an item of `back_project`."""
 
 
-class Heights(NamedTuple):
-    """Where a cone beam throws the slices. Row r covers the coordinates r to r + 1."""
+class Workspace(NamedTuple):
+    """The footprints of a vector of lines of voxels, and the sums that they add to."""
 
-    rise: np.float32  # rows that a voxel on the axis covers
-    bottom: np.float32  # the row coordinate of the volume's lower face, on the axis, from the source's plane
-    level: np.float32  # the row coordinate of the source's plane
-    margin: int  # zeros at each end of `line`: more than a vector can reach beyond the volume or the detector
+    first_column: Work1[np.int32]  # [lane]
+    weights: Work2[np.float32]  # [tap, lane] is W[first_column + tap]
+    magnification: Work1[np.float32]  # [lane]
+    gain: Work1[np.float32]  # [lane], the factor on a back-projected sum
+    sums: Work2[np.float32]  # p[column, row] of a band with `taps` more columns on each side, or s[lane, z]
+    line: Work1[np.float32]  # what H is applied to, between two margins of zeros
 
-
-def tabulate(left: Vector, right: Vector, chord: Vector, first: Vector, taps: int, weights: Floats2) -> None:
-    """The weights in the `taps` columns from `first` on."""
-    edge = ln.minimum(ln.maximum(first, left), right)
-    for tap in range(taps):
-        following = ln.minimum(ln.maximum(first + np.float32(tap + 1), left), right)
-        ln.store(weights, tap, (following - edge) * chord)
-        edge = following
-
-
-def fetch(line: Floats1, base: int, offsets: Vector, near: bool | np.bool_) -> Vector:
-    """`line[base + offsets]`, by a look-up if the offsets are all within a window."""
-    if near:
-        return ln.lookup(line, base, offsets, WINDOW)
-    return ln.gather(line[base:], offsets)
-
-
-def covered(start: np.float32, stop: np.float32, length: int) -> tuple[int, int]:
-    """The whole vectors of a line of `length` that cover the coordinates from start to stop."""
-    first = int(ln.minimum(ln.maximum(start, ZERO), np.float32(length)))
-    return first - first % ln.count(), int(ln.minimum(ln.maximum(stop + ONE, ZERO), np.float32(length)))
-
-
-def slices_to_rows(line: Floats1, margin: int, start: np.float32, rise: np.float32, row: int) -> Vector:
-    """A vector of rows, from slices k whose shadows reach from `start + k * rise` to the next one's."""
-    step = ONE / rise
-    edge = ln.iota(np.float32) + np.float32(row)
-    top = edge + ONE
-    voxel = ln.floor((edge - start) * step)
-    index = ln.convert(voxel, np.int32)
-    base = ln.extract(index, 0)
-    offsets = index - base
-    near = step * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
-    total = ln.splat(0, np.float32)
-    for tap in range(int(step) + 2):
-        voxel = voxel + ONE
-        following = ln.minimum(ln.fma(voxel, rise, start), top)
-        total = ln.fma(following - edge, fetch(line, margin + base + tap, offsets, near), total)
-        edge = following
-    return total
-
-
-def rows_to_slices(line: Floats1, margin: int, start: np.float32, rise: np.float32, z: int) -> Vector:
-    """A vector of slices: the transpose of `slices_to_rows`."""
-    voxel = ln.iota(np.float32) + np.float32(z)
-    edge = ln.fma(voxel, rise, start)
-    top = ln.fma(voxel + ONE, rise, start)
-    row = ln.floor(edge)
-    index = ln.convert(row, np.int32)
-    base = ln.extract(index, 0)
-    offsets = index - base
-    near = rise * np.float32(ln.count() - 1) < np.float32(WINDOW - 2)
-    total = ln.splat(0, np.float32)
-    for tap in range(int(rise) + 2):
-        row = row + ONE
-        following = ln.minimum(row, top)
-        total = ln.fma(following - edge, fetch(line, margin + base + tap, offsets, near), total)
-        edge = following
-    return total
+    @classmethod
+    def sized(cls, taps: int, lanes: int, rows: int, slices: int, margin: int, *, back: bool) -> Self:
+        """For `project` or, with `back`, for `back_project`."""
+        return cls(
+            first_column=ln.work(lanes),
+            weights=ln.work(taps, lanes),
+            magnification=ln.work(lanes),
+            gain=ln.work(lanes),
+            sums=ln.work(lanes, slices) if back else ln.work(BAND + 2 * taps, rows),
+            line=ln.work((rows if back else slices) + 2 * margin),
+        )
 
 
 def clear(array: Floats1) -> None:
@@ -106,15 +66,27 @@ def clear(array: Floats1) -> None:
         ln.store(array, at, ZERO)
 
 
-def beyond(
+def tabulate(left: Vector, right: Vector, chord: Vector, first: Vector, taps: int, weights: Floats2) -> None:
+    """weights[tap] = W[first + tap] = chord * |[left, right] & [first + tap, first + tap + 1]|."""
+    lower = clamp(first, left, right)
+    for tap in range(taps):
+        upper = clamp(first + np.float32(tap + 1), left, right)
+        ln.store(weights, tap, (upper - lower) * chord)
+        lower = upper
+
+
+def clip_to_side(
     beam: Beam, view: int, y: np.float32, column: np.float32, side: np.float32, low: np.float32, high: np.float32
 ) -> tuple[np.float32, np.float32]:
-    """The part of a row's interval of x that projects to the right (side 1) or left (-1) of a column."""
-    cos = beam.directions[view, 0]
-    sin = beam.directions[view, 1]
-    away = column - beam.axis
-    slope = side * (beam.scale * cos + away * beam.convergence * sin)
-    offset = side * (beam.scale * y * sin - away * (ONE + beam.convergence * y * cos))
+    """Cuts the interval of x from `low` to `high` to what projects right (`side` 1) or left (-1) of a column.
+
+    The condition is linear in x: slope * x + offset >= 0. An empty interval comes back with `high` below `low`.
+    """
+    cos = beam.directions[view].cos
+    sin = beam.directions[view].sin
+    from_axis = column - beam.axis
+    slope = side * (beam.scale * cos + from_axis * beam.convergence * sin)
+    offset = side * (beam.scale * y * sin - from_axis * (ONE + beam.convergence * y * cos))
     if slope * low + offset >= ZERO and slope * high + offset >= ZERO:
         return low, high
     if slope * low + offset < ZERO and slope * high + offset < ZERO:
@@ -123,32 +95,42 @@ def beyond(
     return (crossing, high) if slope > ZERO else (low, crossing)
 
 
-def splash(lines: Floats2, columns: Array1[np.int32], taps: int, weights: Floats2, band: Floats2) -> None:
-    """Adds each line of voxels to its columns, each slice to its own row."""
+def lines_in_band(beam: Beam, view: int, y: np.float32, start: int, taps: int, middle: np.float32) -> tuple[int, int]:
+    """The start and the stop of the lines of voxels at y whose footprints may touch the band from column `start` on."""
+    reach = np.float32(taps) * HALF
+    low, high = clip_to_side(beam, view, y, np.float32(start) - reach, ONE, -middle, middle)
+    if low <= high:
+        low, high = clip_to_side(beam, view, y, np.float32(start + BAND) + reach, -ONE, low, high)
+    stop = int(high + middle) + 1 if low <= high else 0
+    return int(low + middle), stop
+
+
+def splat(work: Workspace, taps: int, lane: int, first: int, row: int, value: Vector) -> None:
+    """p[column, row] += W[column] * value, in the columns from `first` on, for a vector of rows."""
+    for tap in range(taps):
+        pixels = (first + tap, row)
+        ln.store(work.sums, pixels, ln.fma(value, work.weights[tap, lane], ln.load(work.sums, pixels)))
+
+
+def project_planar(lines: Floats2, taps: int, work: Workspace) -> None:
+    """Adds some lines of voxels to the band where H is the identity: each slice has its own row."""
     for z in range(0, lines.shape[1], ln.count()):
         for lane in range(len(lines)):
-            value = ln.load(lines, (lane, z))
-            first = columns[lane]
-            for tap in range(taps):
-                ln.store(band, (first + tap, z), ln.fma(value, weights[tap, lane], ln.load(band, (first + tap, z))))
+            splat(work, taps, lane, work.first_column[lane], z, ln.load(lines, (lane, z)))
 
 
-def splash_cone(
-    up: Heights, voxels: Floats1, lane: int, first: int, taps: int, weights: Floats2, band: Floats2, line: Floats1
-) -> None:
-    """Like `splash`, magnified along the axis by `weights[taps]`."""
+def project_cone(axial: AxialGeometry, voxels: Floats1, lane: int, taps: int, work: Workspace) -> None:
+    """Adds one line of voxels f to the band: p[column, row] += W[column] * (H f)[row]."""
+    first = work.first_column[lane]
     ln.sync()
     for z in range(0, len(voxels), ln.count()):
-        ln.store(line, up.margin + z, ln.load(voxels, z))
+        ln.store(work.line, axial.margin + z, ln.load(voxels, z))
     ln.sync()
-    rise = up.rise * weights[taps, lane]
-    start = up.bottom * weights[taps, lane] + up.level
-    lowest, highest = covered(start, start + rise * np.float32(len(voxels)), band.shape[1])
-    for row in range(lowest, highest, ln.count()):
-        ln.prefetch(voxels, 2 * len(voxels) + row)
-        value = slices_to_rows(line, up.margin, start, rise, row)
-        for tap in range(taps):
-            ln.store(band, (first + tap, row), ln.fma(value, weights[tap, lane], ln.load(band, (first + tap, row))))
+    base, height = magnified(axial, work.magnification[lane])
+    start, stop = covering_vectors(base, base + height * np.float32(len(voxels)), work.sums.shape[1])
+    for row in range(start, stop, ln.count()):
+        ln.prefetch(voxels, 2 * len(voxels) + row)  # the line after the next
+        splat(work, taps, lane, first, row, slices_to_rows(work.line, axial.margin, base, height, row))
 
 
 @ln.kernel(lanes=np.float32, constants={"taps": (2, 3), "cone": (0, 1)}, flush_to_zero=True)
@@ -157,84 +139,77 @@ def project(
     taps: int,
     cone: int,
     beam: Beam,
-    up: Heights,
+    axial: AxialGeometry,
     volume: Floats3,
     projections: Floats3,
-    weights: Work2[np.float32],
-    band: Work2[np.float32],
-    line: Work1[np.float32],
+    work: Workspace,
 ) -> None:
-    """Writes one band of one view. A shadow touches at most `taps` columns.
-
-    Work: weights `(taps + 2, lanes)`, band `(BAND + 2 * taps, rows)`, line `slices + 2 * margin`.
-    """
-    height, width, _ = volume.shape
-    bands = (projections.shape[1] + BAND - 1) // BAND
+    """p = A f, in one band of columns of one view."""
+    _, columns, rows = projections.shape
+    bands = (columns + BAND - 1) // BAND
     view = item // bands
     start = item % bands * BAND
-    clear(ln.view_as(band, np.float32))
-    clear(line)
-    middle = np.float32(width - 1) * HALF
-    reach = np.float32(taps) * HALF
-    for j in range(height):
-        y = np.float32(j) - np.float32(height - 1) * HALF
-        low, high = beyond(beam, view, y, np.float32(start) - reach, ONE, -middle, middle)
-        if low <= high:
-            low, high = beyond(beam, view, y, np.float32(start + BAND) + reach, -ONE, low, high)
-        stop = int(high + middle) + 1 if low <= high else 0
-        for i in range(int(low + middle), stop, ln.count()):
+    cos = beam.directions[view].cos
+    sin = beam.directions[view].sin
+    middle = np.float32(len(volume) - 1) * HALF
+    clear(ln.reshape(work.sums, (-1,)))
+    clear(work.line)
+    for j in range(len(volume)):
+        y = np.float32(j) - middle
+        first_line, stop = lines_in_band(beam, view, y, start, taps, middle)
+        for i in range(first_line, stop, ln.count()):
             x = ln.minimum(ln.iota(np.float32) + (np.float32(i) - middle), middle)
-            left, right, chord, magnification = shadows(
-                beam, 1, beam.directions[view, 0], beam.directions[view, 1], x, y
-            )
-            first = ln.minimum(ln.maximum(ln.floor(left), np.float32(start - taps)), np.float32(start + BAND))
+            left, right, chord, magnification = footprint(beam, 1, cos, sin, x, y)
+            first = clamp(ln.floor(left), np.float32(start - taps), np.float32(start + BAND))
             ln.sync()
-            tabulate(left, right, chord, first, taps, weights)
-            ln.store(weights, taps, magnification)
-            columns = ln.view_as(weights[taps + 1], np.int32)
-            ln.store(columns, 0, ln.convert(first, np.int32) - (start - taps))
+            tabulate(left, right, chord, first, taps, work.weights)
+            ln.store(work.magnification, 0, magnification)
+            ln.store(work.first_column, 0, ln.convert(first, np.int32) - (start - taps))
             ln.sync()
             lines = volume[j][i : min(i + ln.count(), stop)]
             if cone:
                 for lane in range(len(lines)):
-                    splash_cone(up, lines[lane], lane, columns[lane], taps, weights, band, line)
+                    project_cone(axial, lines[lane], lane, taps, work)
             else:
-                splash(lines, columns, taps, weights, band)
-    for column in range(min(BAND, projections.shape[1] - start)):
-        for row in range(0, projections.shape[2], ln.count()):
-            ln.store(projections, (view, start + column, row), ln.load(band, (taps + column, row)))
+                project_planar(lines, taps, work)
+    for column in range(min(BAND, columns - start)):
+        for row in range(0, rows, ln.count()):
+            ln.store(projections, (view, start + column, row), ln.load(work.sums, (taps + column, row)))
 
 
-def blend(view: Floats2, row: int, lane: int, first: int, taps: int, weights: Floats2, total: Vector) -> Vector:
-    """`total` plus the weighted columns from `first` on."""
+def sum_columns(view: Floats2, work: Workspace, taps: int, lane: int, first: int, row: int, total: Vector) -> Vector:
+    """`total` plus the sum of W[column] * p[column, row] over the columns from `first` on: the transpose of `splat`."""
     for tap in range(taps):
-        total = ln.fma(ln.load(view, (first + tap, row)), weights[tap, lane], total)
+        total = ln.fma(ln.load(view, (first + tap, row)), work.weights[tap, lane], total)
     return total
 
 
-def collect(view: Floats2, columns: Array1[np.int32], taps: int, weights: Floats2, sums: Floats2) -> None:
-    """The transpose of `splash`."""
-    for z in range(0, sums.shape[1], ln.count()):
+def back_project_planar(view: Floats2, taps: int, work: Workspace) -> None:
+    """Adds a view to the sums of a vector of lines where H is the identity."""
+    for z in range(0, work.sums.shape[1], ln.count()):
         for lane in range(ln.count()):
-            ln.store(sums, (lane, z), blend(view, z, lane, columns[lane], taps, weights, ln.load(sums, (lane, z))))
+            total = ln.load(work.sums, (lane, z))
+            ln.store(work.sums, (lane, z), sum_columns(view, work, taps, lane, work.first_column[lane], z, total))
 
 
-def collect_cone(
-    up: Heights, view: Floats2, lane: int, first: int, taps: int, weights: Floats2, sums: Floats1, line: Floats1
-) -> None:
-    """The transpose of `splash_cone`."""
+def back_project_cone(axial: AxialGeometry, view: Floats2, lane: int, taps: int, work: Workspace) -> None:
+    """Adds a view p to the sums of one line of voxels: s[z] += (H' (W' p))[z]."""
+    rows = view.shape[1]
+    sums = work.sums[lane]
+    first = work.first_column[lane]
     ln.sync()
-    for row in range(0, view.shape[1], ln.count()):
-        ln.store(line, up.margin + row, blend(view, row, lane, first, taps, weights, ln.splat(0, np.float32)))
+    for row in range(0, rows, ln.count()):
+        ln.store(
+            work.line, axial.margin + row, sum_columns(view, work, taps, lane, first, row, ln.splat(0, np.float32))
+        )
     ln.sync()
-    rise = up.rise * weights[taps, lane]
-    start = up.bottom * weights[taps, lane] + up.level
-    lowest, highest = covered(-start / rise, (np.float32(view.shape[1]) - start) / rise, len(sums))
-    for z in range(lowest, highest, ln.count()):
-        ln.store(sums, z, ln.load(sums, z) + rows_to_slices(line, up.margin, start, rise, z))
+    base, height = magnified(axial, work.magnification[lane])
+    start, stop = covering_vectors(-base / height, (np.float32(rows) - base) / height, len(sums))
+    for z in range(start, stop, ln.count()):
+        ln.store(sums, z, ln.load(sums, z) + rows_to_slices(work.line, axial.margin, base, height, z))
 
 
-def apply(update: Update, gain: np.float32, sums: Floats1, voxels: Floats1) -> None:
+def update_line(update: Update, gain: np.float32, sums: Floats1, voxels: Floats1) -> None:
     for z in range(0, len(voxels), ln.count()):
         ln.store(voxels, z, updated(update, ln.load(voxels, z), ln.load(sums, z) * gain))
 
@@ -245,52 +220,46 @@ def back_project(
     taps: int,
     cone: int,
     beam: Beam,
-    up: Heights,
+    axial: AxialGeometry,
     projections: Floats3,
     update: Update,
     volume: Floats3,
-    weights: Work2[np.float32],
-    sums: Work2[np.float32],
-    line: Work1[np.float32],
+    work: Workspace,
 ) -> None:
-    """Updates a run of lines of voxels from every view. The detector has at least `taps` columns.
-
-    Work: weights `(taps + 2, lanes)`, sums `(lanes, slices)`, line `rows + 2 * margin`.
-    """
-    height, width, _ = volume.shape
-    runs = (width + RUN - 1) // RUN
-    j = item // runs
-    start = item % runs * RUN
-    middle = np.float32(width - 1) * HALF
-    y = np.float32(j) - np.float32(height - 1) * HALF
-    columns = ln.view_as(weights[taps + 1], np.int32)
-    clear(line)
-    for i in range(start, min(start + RUN, width), ln.count()):
+    """Updates `LINES` lines of voxels with s = A' p, summed over all the views. There are at least `taps` columns."""
+    views, columns, _ = projections.shape
+    size = len(volume)
+    groups = (size + LINES - 1) // LINES
+    j = item // groups
+    start = item % groups * LINES
+    middle = np.float32(size - 1) * HALF
+    y = np.float32(j) - middle
+    clear(work.line)
+    for i in range(start, min(start + LINES, size), ln.count()):
         x = ln.minimum(ln.iota(np.float32) + (np.float32(i) - middle), middle)
-        lines = min(ln.count(), width - i)
-        coverage = ln.splat(0, np.float32)
-        clear(ln.view_as(sums, np.float32))
-        for view in range(len(projections)):
-            left, right, chord, magnification = shadows(
-                beam, 1, beam.directions[view, 0], beam.directions[view, 1], x, y
-            )
-            chord = chord * magnification if update.magnified else chord
-            coverage = ln.fma(
-                (right - left) * chord, magnification * up.rise if cone else ln.splat(1, np.float32), coverage
-            )
-            first = ln.minimum(ln.maximum(ln.floor(left), ZERO), np.float32(projections.shape[1] - taps))
+        lines = min(ln.count(), size - i)
+        total_weight = ln.splat(0, np.float32)
+        clear(ln.reshape(work.sums, (-1,)))
+        for view in range(views):
+            direction = beam.directions[view]
+            left, right, chord, magnification = footprint(beam, 1, direction.cos, direction.sin, x, y)
+            if update.magnified:
+                chord = chord * magnification
+            height = magnification * axial.slice_height if cone else ln.splat(1, np.float32)
+            total_weight = ln.fma((right - left) * chord, height, total_weight)
+            first = clamp(ln.floor(left), ZERO, np.float32(columns - taps))
             ln.sync()
-            tabulate(left, right, chord, first, taps, weights)
-            ln.store(weights, taps, magnification)
-            ln.store(columns, 0, ln.convert(first, np.int32))
+            tabulate(left, right, chord, first, taps, work.weights)
+            ln.store(work.magnification, 0, magnification)
+            ln.store(work.first_column, 0, ln.convert(first, np.int32))
             ln.sync()
             if cone:
                 for lane in range(lines):
-                    collect_cone(up, projections[view], lane, columns[lane], taps, weights, sums[lane], line)
+                    back_project_cone(axial, projections[view], lane, taps, work)
             else:
-                collect(projections[view], columns, taps, weights, sums)
+                back_project_planar(projections[view], taps, work)
         ln.sync()
-        ln.store(weights, 0, update.gain / coverage if update.normalised else ln.splat(update.gain, np.float32))
+        ln.store(work.gain, 0, update.gain / total_weight if update.normalised else ln.splat(update.gain, np.float32))
         ln.sync()
         for lane in range(lines):
-            apply(update, weights[0, lane], sums[lane], volume[j, i + lane])
+            update_line(update, work.gain[lane], work.sums[lane], volume[j, i + lane])

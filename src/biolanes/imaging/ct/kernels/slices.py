@@ -1,13 +1,20 @@
 """The matched CT projectors for parallel and fan beams, in which each slice has a detector row of its own.
 
-A volume is `[z, y, x]` and projections are `[view, row, column]`, without padding, so one slice fills the lanes as well
-as many do. The slices of a group share the weights, which come from `shadows`.
+With the factor W of `footprints`, and for each view:
+
+    project        p[z, column] = sum over x, y of     W[column; x, y] f[z, y, x]
+    back_project   s[z, y, x]   = sum over columns of  W[column; x, y] p[z, column]
+
+The arrays have no padding, and the lanes run within a slice, so one slice fills them as well as many do. The slices of
+a group share their weights.
 
 Neither direction scatters. In `back_project` the lanes are neighbouring voxels, which look up the columns under their
-shadows. In `project` they are neighbouring rays, which cross each line of voxels and look up those around the crossing.
-Rays that run more along x than along y go through the transposed volume, where they are steep too.
-No line or detector may be shorter than `taps`.
+footprints. In `project` they are neighbouring rays, which cross each line of voxels and look up those around the
+crossing. Rays that run more along x than along y go through the transposed volume, where they are steep too. Neither a
+line nor the detector may be shorter than `taps`.
 """
+
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,11 +28,12 @@ from biolanes.imaging.ct.kernels.footprints import (
     Floats2,
     Floats3,
     Update,
-    shadows,
+    clamp,
+    footprint,
     updated,
 )
 from biolanes.imaging.kernels.chunks import load_masked, store_masked
-from biolanes.lanes import Vector, Work2
+from biolanes.lanes import Vector, Work1, Work2
 
 GROUP = 12
 """Slices in an item."""
@@ -33,6 +41,30 @@ BAND = 256
 """Detector columns in an item of `project`, and voxels of a line in one of `back_project`: whole vectors."""
 TILE = 8
 """Lines that `transpose` writes at once."""
+
+
+class ProjectionWorkspace(NamedTuple):
+    """A band of rays. The first voxel that a ray may meet in the line at y is floor(intercept + slope * y)."""
+
+    column: Work1[np.float32]
+    intercept: Work1[np.float32]
+    slope: Work1[np.float32]
+    sums: Work2[np.float32]  # [slice, ray]
+
+    @classmethod
+    def sized(cls) -> Self:
+        return cls(column=ln.work(BAND), intercept=ln.work(BAND), slope=ln.work(BAND), sums=ln.work(GROUP, BAND))
+
+
+class BackProjectionWorkspace(NamedTuple):
+    """A band of one line of voxels."""
+
+    total_weight: Work1[np.float32]
+    sums: Work2[np.float32]  # [slice, voxel]
+
+    @classmethod
+    def sized(cls) -> Self:
+        return cls(total_weight=ln.work(BAND), sums=ln.work(GROUP, BAND))
 
 
 def nearby(line: Floats1, base: int, offsets: Vector) -> Vector:
@@ -45,7 +77,10 @@ def nearby(line: Floats1, base: int, offsets: Vector) -> Vector:
 def accumulate(
     lines: Floats1, step: int, length: int, first: Vector, taps: int, weights: Vector, at: int, sums: Floats2
 ) -> None:
-    """`sums[z, at] += weights[tap] * lines[z * step + first + tap]`. From lane to lane, `first` rises or falls."""
+    """sums[z, at] += the sum of weights[tap] * lines[z * step + first + tap], for each slice z.
+
+    `first` must be monotonic across the lanes.
+    """
     index = ln.convert(first, np.int32)
     window = 32 if ln.count() > 8 else 16
     one = ln.extract(index, 0)
@@ -74,46 +109,50 @@ def clear(sums: Floats2, count: int) -> None:
 
 def is_steep(beam: Beam, view: int, column: int) -> bool:
     """Whether the column's ray runs at least as much along y as along x."""
-    cos = beam.directions[view, 0]
-    sin = beam.directions[view, 1]
+    cos = beam.directions[view].cos
+    sin = beam.directions[view].sin
     tangent = (np.float32(column) + HALF - beam.axis) / beam.scale * beam.convergence
     return abs(cos + tangent * sin) >= abs(sin - tangent * cos)
 
 
-def trace(
+def sum_rays(
     beam: Beam,
     fan: int,
     taps: int,
-    turn: tuple[np.float32, np.float32, np.float32],
-    columns: tuple[int, int],
+    frame: tuple[np.float32, np.float32, np.float32],
+    start: int,
+    stop: int,
     planes: Floats3,
-    paths: Floats2,
+    work: ProjectionWorkspace,
     sums: Floats2,
 ) -> None:
-    """Sums a span of steep rays. `turn` has the view's cosine and sine, and the way that y goes from line to line."""
-    cos, sin, way = turn
-    count = columns[1] - columns[0]
+    """Sums the steep rays of the columns `start` to `stop`.
+
+    `frame` has the view's cosine and sine in the axes of `planes`, and the step of y from one line to the next.
+    """
+    cos, sin, y_step = frame
+    count = stop - start
     size = planes.shape[1]
     middle = np.float32(size - 1) * HALF
     weights = ln.registers(np.float32, taps)
     for at in range(0, count, ln.count()):
-        edge = ln.minimum(ln.iota(np.float32) + np.float32(columns[0] + at), np.float32(columns[1] - 1))
-        offset = (edge + (HALF - beam.axis)) / beam.scale
+        column = ln.minimum(ln.iota(np.float32) + np.float32(start + at), np.float32(stop - 1))
+        offset = (column + (HALF - beam.axis)) / beam.scale
         across = cos + offset * (beam.convergence * sin)
-        ln.store(paths, (0, at), edge)
-        ln.store(paths, (1, at), offset / across + (middle + ONE - np.float32(taps) * HALF))
-        ln.store(paths, (2, at), (offset * (beam.convergence * cos) - sin) / across)
+        ln.store(work.column, at, column)
+        ln.store(work.intercept, at, offset / across + (middle + ONE - np.float32(taps) * HALF))
+        ln.store(work.slope, at, (offset * (beam.convergence * cos) - sin) / across)
     clear(sums, count)
     for j in range(size):
-        y = (np.float32(j) - middle) * way
+        y = (np.float32(j) - middle) * y_step
         lines = ln.view_as(planes, np.float32)[j * size :]
         for at in range(0, count, ln.count()):
-            edge = ln.load(paths, (0, at))
-            first = ln.floor(ln.fma(ln.load(paths, (2, at)), y, ln.load(paths, (1, at))))
-            first = ln.minimum(ln.maximum(first, ZERO), np.float32(size - taps))
+            column = ln.load(work.column, at)
+            first = ln.floor(ln.fma(ln.load(work.slope, at), y, ln.load(work.intercept, at)))
+            first = clamp(first, ZERO, np.float32(size - taps))
             for tap in range(taps):
-                left, right, chord, _ = shadows(beam, fan, cos, sin, first + (np.float32(tap) - middle), y)
-                weights[tap] = ln.maximum(ln.minimum(right, edge + ONE) - ln.maximum(left, edge), ZERO) * chord
+                left, right, chord, _ = footprint(beam, fan, cos, sin, first + (np.float32(tap) - middle), y)
+                weights[tap] = ln.maximum(ln.minimum(right, column + ONE) - ln.maximum(left, column), ZERO) * chord
             accumulate(lines, size * size, size, first, taps, weights, at, sums)
 
 
@@ -126,13 +165,9 @@ def project(
     volume: Floats3,
     transposed: Floats3,
     projections: Floats3,
-    paths: Work2[np.float32],
-    work: Work2[np.float32],
+    work: ProjectionWorkspace,
 ) -> None:
-    """Writes one band of one view of a group of slices. A ray meets at most `taps` shadows of a line's voxels.
-
-    Work: paths `(3, BAND)`, work `(GROUP, BAND)`.
-    """
+    """p = A f, in one band of one view of a group of slices. A ray meets at most `taps` voxels of a line."""
     views, rows, columns = projections.shape
     bands = (columns + BAND - 1) // BAND
     low = item // (views * bands) * GROUP
@@ -140,16 +175,17 @@ def project(
     start = item % bands * BAND
     high = min(low + GROUP, rows)
     end = min(start + BAND, columns)
-    cos = beam.directions[view, 0]
-    sin = beam.directions[view, 1]
-    sums = work[: high - low]
+    cos = beam.directions[view].cos
+    sin = beam.directions[view].sin
+    sums = work.sums[: high - low]
     while start < end:
         steep = is_steep(beam, view, start)
         stop = start + 1 if fan else end
         while stop < end and is_steep(beam, view, stop) == steep:
             stop += 1
-        turn = (cos, sin, ONE) if steep else (sin, -cos, -ONE)
-        trace(beam, fan, taps, turn, (start, stop), volume[low:high] if steep else transposed[low:high], paths, sums)
+        frame = (cos, sin, ONE) if steep else (sin, -cos, -ONE)
+        planes = volume[low:high] if steep else transposed[low:high]
+        sum_rays(beam, fan, taps, frame, start, stop, planes, work, sums)
         for z in range(low, high):
             for at in range(0, stop - start, ln.count()):
                 store_masked(projections[view, z][start:stop], at, ln.load(sums, (z - low, at)))
@@ -165,43 +201,40 @@ def back_project(
     projections: Floats3,
     update: Update,
     volume: Floats3,
-    coverage: Work2[np.float32],
-    work: Work2[np.float32],
+    work: BackProjectionWorkspace,
 ) -> None:
-    """Updates a band of one line of a group of slices. A shadow touches at most `taps` columns.
-
-    Work: coverage `(1, BAND)`, work `(GROUP, BAND)`.
-    """
+    """Updates a band of one line of a group of slices with s = A' p. A footprint touches at most `taps` columns."""
     slices, size, _ = volume.shape
     columns = projections.shape[2]
     bands = (size + BAND - 1) // BAND
     low = item // (size * bands) * GROUP
     j = item // bands % size
     start = item % bands * BAND
-    sums = work[: min(GROUP, slices - low)]
+    sums = work.sums[: min(GROUP, slices - low)]
     count = min(BAND, size - start)
     middle = np.float32(size - 1) * HALF
     weights = ln.registers(np.float32, taps)
     clear(sums, count)
-    clear(coverage, count)
+    for at in range(0, count, ln.count()):
+        ln.store(work.total_weight, at, ZERO)
     for view in range(len(projections)):
-        cos = beam.directions[view, 0]
-        sin = beam.directions[view, 1]
+        cos = beam.directions[view].cos
+        sin = beam.directions[view].sin
         lines = ln.view_as(projections[view][low:], np.float32)
         for at in range(0, count, ln.count()):
             x = ln.minimum(ln.iota(np.float32) + (np.float32(start + at) - middle), middle)
-            left, right, chord, magnification = shadows(beam, fan, cos, sin, x, np.float32(j) - middle)
+            left, right, chord, magnification = footprint(beam, fan, cos, sin, x, np.float32(j) - middle)
             chord = chord * magnification if update.magnified else chord
-            ln.store(coverage, (0, at), ln.fma(right - left, chord, ln.load(coverage, (0, at))))
-            first = ln.minimum(ln.maximum(ln.floor(left), ZERO), np.float32(columns - taps))
-            edge = ln.minimum(ln.maximum(first, left), right)
+            ln.store(work.total_weight, at, ln.fma(right - left, chord, ln.load(work.total_weight, at)))
+            first = clamp(ln.floor(left), ZERO, np.float32(columns - taps))
+            lower = clamp(first, left, right)
             for tap in range(taps):
-                following = ln.minimum(ln.maximum(first + np.float32(tap + 1), left), right)
-                weights[tap] = (following - edge) * chord
-                edge = following
+                upper = clamp(first + np.float32(tap + 1), left, right)
+                weights[tap] = (upper - lower) * chord
+                lower = upper
             accumulate(lines, columns, columns, first, taps, weights, at, sums)
     for at in range(0, count, ln.count()):
-        gain = update.gain / ln.load(coverage, (0, at)) if update.normalised else ln.splat(update.gain, np.float32)
+        gain = update.gain / ln.load(work.total_weight, at) if update.normalised else ln.splat(update.gain, np.float32)
         for z in range(len(sums)):
             voxels = volume[low + z, j][start : start + count]
             store_masked(voxels, at, updated(update, load_masked(voxels, at), ln.load(sums, (z, at)) * gain))

@@ -1,1 +1,1 @@
-"""The Fourier and wavelet kernels of MRI reconstruction."""
+"""The wavelet kernels of MRI reconstruction."""

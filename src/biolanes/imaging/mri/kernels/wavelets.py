@@ -5,6 +5,8 @@ Smooth and detail coefficients alternate where their samples were, so both direc
     out[i] = sum over k of taps[i % 2, k] * values[(i + k - reach) % length]
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from biolanes import lanes as ln
@@ -12,11 +14,21 @@ from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Array2, Array3, Work1
 
 
+class Workspace(NamedTuple):
+    """One line of real and imaginary parts, with its periodic continuation at each end."""
+
+    line: Work1[np.float32]
+
+    @classmethod
+    def sized(cls, length: int, reach: int, lanes: int) -> Self:
+        return cls(line=ln.work(2 * (length + 2 * reach) + lanes))
+
+
 @ln.kernel(lanes=np.float32, constants={"reach": (2, 4)})
 def filter_across(
     item: int, reach: int, taps: Array2[np.float32], values: Array3[np.float32], out: Array3[np.float32]
 ) -> None:
-    """Along the middle axis, for one line of the last."""
+    """Filters along the middle axis. An item is one line of the last axis."""
     length = values.shape[1]
     outer = item // length
     i = item % length
@@ -36,9 +48,10 @@ def filter_along(
     taps: Array2[np.float32],
     values: Array2[np.float32],
     out: Array2[np.float32],
-    line: Work1[np.float32],
+    work: Workspace,
 ) -> None:
-    """Along one line of real and imaginary parts. Work: `line` is longer by `4 * reach` and a vector."""
+    """Filters along the last axis, whose real and imaginary parts alternate. An item is one line."""
+    line = work.line
     count = values.shape[1]
     margin = 2 * reach
     for at in range(0, count, ln.count()):

@@ -3,12 +3,16 @@
 Rows are a multiple of `ROW_MULTIPLE` long, so no vector needs a mask. Beyond an edge, an array repeats its last value.
 """
 
-from typing import Any
+import numpy as np
 
 from biolanes import lanes as ln
+from biolanes.lanes import Vector
 
 ROW_MULTIPLE = 32
 BAND = 32
+
+Triple = tuple[Vector, Vector, Vector]
+"""A value for each of x, y and z."""
 
 
 def band_count(shape: tuple[int, ...]) -> int:
@@ -24,11 +28,11 @@ def band_of(item: int, rows: int) -> tuple[int, int, int]:
     return z, first, min(first + BAND, rows)
 
 
-def within(index: int, size: int) -> int:
+def clamp_index(index: int, size: int) -> int:
     return min(max(index, 0), size - 1)
 
 
-def differences(image: Any, z: int, y: int, x: int) -> tuple[Any, Any, Any]:
+def differences(image: ln.Array3[np.float32], z: int, y: int, x: int) -> tuple[Vector, Triple, Triple]:
     """The values, and their backward and forward differences along x, y and z."""
     planes, rows, width = image.shape
     here = ln.load(image, (z, y, x))
@@ -45,7 +49,7 @@ def differences(image: Any, z: int, y: int, x: int) -> tuple[Any, Any, Any]:
     return here, backward, forward
 
 
-def gradient(image: Any, z: int, y: int, x: int) -> tuple[Any, Any, Any]:
+def gradient(image: ln.Array3[np.float32], z: int, y: int, x: int) -> Triple:
     """Central differences along x, y and z."""
     _, backward, forward = differences(image, z, y, x)
     return (backward[0] + forward[0]) * 0.5, (backward[1] + forward[1]) * 0.5, (backward[2] + forward[2]) * 0.5

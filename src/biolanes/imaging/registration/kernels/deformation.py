@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.registration.kernels.bands import band_of, differences, gradient
+from biolanes.imaging.registration.kernels.bands import Triple, band_of, differences, gradient
+from biolanes.lanes import Vector
 
-MOMENTS = 24
-_FIXED_POINT = 2**14
+MOMENTS = 24  # the number of sums that `row_moments` takes: 3 x 2 of the slope, and 6 x 3 of the weight
+_FIXED_POINT = 2**14  # the value of one voxel in `momentum`
 
 
 class Fluid(NamedTuple):
+    """The coefficients of the velocity in `advance`."""
+
     gain: np.float32
     damping: np.float32
     inertia: np.float32
@@ -55,7 +58,7 @@ def row_moments(
             out[z, y, k] = ln.total(sums[k])
 
 
-def _add_powers(sums: Any, at: int, value: Any, t: Any) -> None:
+def _add_powers(sums: Any, at: int, value: Vector, t: Vector) -> None:
     sums[at] += value
     sums[at + 1] += value * t
     sums[at + 2] += value * t * t
@@ -84,7 +87,7 @@ def body_force(
             ln.store(force, (4, z, y, x), weight * (gx * dx + gy * dy + gz * dz))
 
 
-def _upwind(speed: Any, backward: Any, forward: Any) -> Any:
+def _upwind(speed: Vector, backward: Vector, forward: Vector) -> Vector:
     return speed * ln.select(speed > 0, forward, backward)
 
 
@@ -111,11 +114,13 @@ def advance(
                 ln.store(momentum, (k, z, y, x), ln.convert(v[k] * _FIXED_POINT, np.int16))
             for k in range(3):
                 here, back, ahead = differences(field[k], z, y, x)
-                carried = _upwind(v[0], back[0], ahead[0]) + _upwind(v[1], back[1], ahead[1])
-                ln.store(force, (k, z, y, x), here + v[k] + carried + _upwind(v[2], back[2], ahead[2]))
+                advected = _upwind(v[0], back[0], ahead[0]) + _upwind(v[1], back[1], ahead[1])
+                ln.store(force, (k, z, y, x), here + v[k] + advected + _upwind(v[2], back[2], ahead[2]))
 
 
-def _edges(field: Any, z: int, y: int, x: int, width: int) -> tuple[Any, Any]:
+def _edges(
+    field: ln.Array4[np.float32], z: int, y: int, x: int, width: int
+) -> tuple[tuple[Triple, ...], tuple[Triple, ...]]:
     """The images of the backward and the forward edges at a voxel, each as [axis][component]."""
     _, xb, xf = differences(field[0], z, y, x)
     _, yb, yf = differences(field[1], z, y, x)
@@ -124,8 +129,8 @@ def _edges(field: Any, z: int, y: int, x: int, width: int) -> tuple[Any, Any]:
     forward = ((xf[0] + 1, yf[0], zf[0]), (xf[1], yf[1] + 1, zf[1]), (xf[2], yf[2], zf[2] + 1))
     # On the border only the inner edge exists.
     column = ln.iota() + x
-    x_back = _either(column > 0, backward[0], forward[0])
-    x_ahead = _either(column < width - 1, forward[0], backward[0])
+    x_back = _select_triple(column > 0, backward[0], forward[0])
+    x_ahead = _select_triple(column < width - 1, forward[0], backward[0])
     y_back = backward[1] if y > 0 else forward[1]
     y_ahead = forward[1] if y < field.shape[2] - 1 else backward[1]
     z_back = backward[2] if z > 0 else forward[2]
@@ -133,11 +138,11 @@ def _edges(field: Any, z: int, y: int, x: int, width: int) -> tuple[Any, Any]:
     return (x_back, y_back, z_back), (x_ahead, y_ahead, z_ahead)
 
 
-def _either(mask: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+def _select_triple(mask: Vector, a: Triple, b: Triple) -> Triple:
     return ln.select(mask, a[0], b[0]), ln.select(mask, a[1], b[1]), ln.select(mask, a[2], b[2])
 
 
-def _corners(back: Any, ahead: Any, b: Any, c: Any) -> tuple[Any, Any]:
+def _determinants(back: Triple, ahead: Triple, b: Triple, c: Triple) -> tuple[Vector, Vector]:
     """The sum and the lesser of the determinants of (back, b, c) and (ahead, b, c)."""
     x = b[1] * c[2] - b[2] * c[1]
     y = b[2] * c[0] - b[0] * c[2]
@@ -159,12 +164,14 @@ def jacobian(
     for y in range(first, last):
         for x in range(0, field.shape[3], ln.count()):
             back, ahead = _edges(field, z, y, x, width)
-            a = _corners(back[0], ahead[0], back[1], back[2])
-            b = _corners(back[0], ahead[0], back[1], ahead[2])
-            c = _corners(back[0], ahead[0], ahead[1], back[2])
-            d = _corners(back[0], ahead[0], ahead[1], ahead[2])
-            ln.store(mean, (z, y, x), (a[0] + b[0] + c[0] + d[0]) * 0.125)
-            ln.store(least, (z, y, x), ln.minimum(ln.minimum(a[1], b[1]), ln.minimum(c[1], d[1])))
+            x_back, y_back, z_back = back
+            x_ahead, y_ahead, z_ahead = ahead
+            sum_a, least_a = _determinants(x_back, x_ahead, y_back, z_back)
+            sum_b, least_b = _determinants(x_back, x_ahead, y_back, z_ahead)
+            sum_c, least_c = _determinants(x_back, x_ahead, y_ahead, z_back)
+            sum_d, least_d = _determinants(x_back, x_ahead, y_ahead, z_ahead)
+            ln.store(mean, (z, y, x), (sum_a + sum_b + sum_c + sum_d) * 0.125)
+            ln.store(least, (z, y, x), ln.minimum(ln.minimum(least_a, least_b), ln.minimum(least_c, least_d)))
 
 
 @ln.kernel(lanes=np.float32)

@@ -4,33 +4,45 @@ Each measure gives, for each voxel, the `slope` of the similarity in W and a `we
 that a change dW gains about slope dW - weight dW^2 / 2. Both are zero where the images don't overlap.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from biolanes import lanes as ln
-from biolanes.imaging.registration.kernels.bands import BAND, ROW_MULTIPLE, band_of, within
+from biolanes.imaging.registration.kernels.bands import BAND, ROW_MULTIPLE, band_of, clamp_index
+from biolanes.lanes import Vector
 
 RADIUS = 2
 _WINDOW = 2 * RADIUS + 1
 _VOXELS = _WINDOW**3
 BINS = 32
 
+# The images whose window sums `correlate` takes: F, W, F^2, W^2 and F W.
+_F, _W, _FF, _WW, _FW = range(5)
+# The images of `terms`.
+_A, _B, _C = range(3)
+
 
 class Pair(NamedTuple):
-    """Intensities run from 0 to 1."""
+    """The two images, with intensities from 0 to 1, and the voxels in which they overlap."""
 
     fixed: ln.Array3[np.float32]
     warped: ln.Array3[np.float32]
     inside: ln.Array3[np.bool_]
 
 
-def window_workspace(width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shapes of `lines` and `sums`."""
-    return (5, width + 2 * ROW_MULTIPLE), (BAND + 2 * RADIUS, 5, width)
+class Workspace(NamedTuple):
+    """The window sums of up to five images, which are taken along z, then x, then y."""
+
+    lines: ln.Work2[np.float32]  # [image, ROW_MULTIPLE + x]: one row, summed along z
+    sums: ln.Work3[np.float32]  # [row, image, x]: the rows of a band and its margins, summed along x too
+
+    @classmethod
+    def sized(cls, width: int) -> Self:
+        return cls(lines=ln.work(5, width + 2 * ROW_MULTIPLE), sums=ln.work(BAND + 2 * RADIUS, 5, width))
 
 
-def _sum_along(lines: Any, sums: Any, count: int) -> None:
+def _sum_along(lines: ln.Array2[np.float32], sums: ln.Array2[np.float32], count: int) -> None:
     """Window sums along x of the first `count` lines, which start at ROW_MULTIPLE."""
     width = sums.shape[1]
     ln.sync()
@@ -47,7 +59,7 @@ def _sum_along(lines: Any, sums: Any, count: int) -> None:
     ln.sync()
 
 
-def _window_mean(sums: Any, row: int, k: int, x: int) -> Any:
+def _window_mean(sums: ln.Array3[np.float32], row: int, k: int, x: int) -> Vector:
     total = ln.load(sums, (row, k, x))
     for offset in range(1, _WINDOW):
         total += ln.load(sums, (row + offset, k, x))
@@ -61,22 +73,23 @@ def correlate(
     floor: np.float32,
     terms: ln.Array4[np.float32],
     totals: ln.Array1[np.float32],
-    lines: ln.Work2[np.float32],
-    sums: ln.Work3[np.float32],
+    work: Workspace,
 ) -> None:
     """The squared correlation r = cov^2 / (var F var W) in the window around each voxel, summed for each item.
 
     `floor` is added to both variances. The slope of r in any W of the window is proportional to a F - b W + c,
     and `terms` gets a, b and c.
     """
+    lines = work.lines
+    sums = work.sums
     planes, rows, width = pair.fixed.shape
     z, first, last = band_of(item, rows)
     for row in range(last - first + 2 * RADIUS):
-        y = within(first + row - RADIUS, rows)
+        y = clamp_index(first + row - RADIUS, rows)
         for x in range(0, width, ln.count()):
             f = w = ff = ww = fw = ln.splat(0, np.float32)
             for offset in range(-RADIUS, RADIUS + 1):
-                at = (within(z + offset, planes), y, x)
+                at = (clamp_index(z + offset, planes), y, x)
                 fixed = ln.load(pair.fixed, at)
                 warped = ln.load(pair.warped, at)
                 f = f + fixed
@@ -84,29 +97,29 @@ def correlate(
                 ff = ln.fma(fixed, fixed, ff)
                 ww = ln.fma(warped, warped, ww)
                 fw = ln.fma(fixed, warped, fw)
-            ln.store(lines, (0, ROW_MULTIPLE + x), f)
-            ln.store(lines, (1, ROW_MULTIPLE + x), w)
-            ln.store(lines, (2, ROW_MULTIPLE + x), ff)
-            ln.store(lines, (3, ROW_MULTIPLE + x), ww)
-            ln.store(lines, (4, ROW_MULTIPLE + x), fw)
+            ln.store(lines, (_F, ROW_MULTIPLE + x), f)
+            ln.store(lines, (_W, ROW_MULTIPLE + x), w)
+            ln.store(lines, (_FF, ROW_MULTIPLE + x), ff)
+            ln.store(lines, (_WW, ROW_MULTIPLE + x), ww)
+            ln.store(lines, (_FW, ROW_MULTIPLE + x), fw)
         _sum_along(lines, sums[row], 5)
 
     total = ln.splat(0, np.float32)
     for y in range(first, last):
         row = y - first
         for x in range(0, width, ln.count()):
-            f = _window_mean(sums, row, 0, x)
-            w = _window_mean(sums, row, 1, x)
-            fixed_variance = _window_mean(sums, row, 2, x) - f * f + floor
-            warped_variance = _window_mean(sums, row, 3, x) - w * w + floor
-            covariance = _window_mean(sums, row, 4, x) - f * w
+            f = _window_mean(sums, row, _F, x)
+            w = _window_mean(sums, row, _W, x)
+            fixed_variance = _window_mean(sums, row, _FF, x) - f * f + floor
+            warped_variance = _window_mean(sums, row, _WW, x) - w * w + floor
+            covariance = _window_mean(sums, row, _FW, x) - f * w
             scale = ln.select(ln.load(pair.inside, (z, y, x)), 1 / (fixed_variance * warped_variance), 0.0)
             a = covariance * scale
             b = a * a * fixed_variance
             total += a * covariance
-            ln.store(terms, (0, z, y, x), a)
-            ln.store(terms, (1, z, y, x), b)
-            ln.store(terms, (2, z, y, x), b * w - a * f)
+            ln.store(terms, (_A, z, y, x), a)
+            ln.store(terms, (_B, z, y, x), b)
+            ln.store(terms, (_C, z, y, x), b * w - a * f)
     totals[item] = ln.total(total)
 
 
@@ -117,19 +130,20 @@ def correlation_slope(
     terms: ln.Array4[np.float32],
     slope: ln.Array3[np.float32],
     weight: ln.Array3[np.float32],
-    lines: ln.Work2[np.float32],
-    sums: ln.Work3[np.float32],
+    work: Workspace,
 ) -> None:
     """Adds up the terms that `correlate` left in all the windows that hold a voxel."""
+    lines = work.lines
+    sums = work.sums
     planes, rows, width = pair.fixed.shape
     z, first, last = band_of(item, rows)
     for row in range(last - first + 2 * RADIUS):
-        y = within(first + row - RADIUS, rows)
+        y = clamp_index(first + row - RADIUS, rows)
         for k in range(3):
             for x in range(0, width, ln.count()):
                 total = ln.splat(0, np.float32)
                 for offset in range(-RADIUS, RADIUS + 1):
-                    total += ln.load(terms, (k, within(z + offset, planes), y, x))
+                    total += ln.load(terms, (k, clamp_index(z + offset, planes), y, x))
                 ln.store(lines, (k, ROW_MULTIPLE + x), total)
         _sum_along(lines, sums[row], 3)
 
@@ -137,9 +151,9 @@ def correlation_slope(
         row = y - first
         for x in range(0, width, ln.count()):
             at = (z, y, x)
-            a = _window_mean(sums, row, 0, x)
-            b = _window_mean(sums, row, 1, x)
-            c = _window_mean(sums, row, 2, x)
+            a = _window_mean(sums, row, _A, x)
+            b = _window_mean(sums, row, _B, x)
+            c = _window_mean(sums, row, _C, x)
             twice = ln.select(ln.load(pair.inside, at), ln.splat(2, np.float32), 0.0)
             ln.store(slope, at, twice * (a * ln.load(pair.fixed, at) - b * ln.load(pair.warped, at) + c))
             ln.store(weight, at, twice * b)
@@ -149,7 +163,7 @@ def correlation_slope(
 def difference_slope(
     item: int, pair: Pair, slope: ln.Array3[np.float32], weight: ln.Array3[np.float32], totals: ln.Array1[np.float32]
 ) -> None:
-    """For the similarity -(F - W)^2 / 2, which is summed for each item."""
+    """The slope and the weight of the similarity -(F - W)^2 / 2, which is also summed for each item."""
     z, first, last = band_of(item, pair.fixed.shape[1])
     total = ln.splat(0, np.float32)
     for y in range(first, last):
@@ -167,7 +181,7 @@ def difference_slope(
 def joint_histogram(item: int, pair: Pair, counts: ln.Array3[np.float64]) -> None:
     """Counts the item's share of the rows into BINS x (BINS + 1) cells. A voxel of W is split between two bins."""
     planes, rows, width = pair.fixed.shape
-    mine = counts[item]
+    histogram = counts[item]
     for row in range(item * planes * rows // len(counts), (item + 1) * planes * rows // len(counts)):
         z = row // rows
         y = row % rows
@@ -176,8 +190,8 @@ def joint_histogram(item: int, pair: Pair, counts: ln.Array3[np.float64]) -> Non
                 position = pair.warped[z, y, x] * np.float32(BINS - 1)
                 i = int(pair.fixed[z, y, x] * np.float32(BINS - 1) + np.float32(0.5))
                 j = int(position)
-                mine[i, j] += j + 1 - position
-                mine[i, j + 1] += position - j
+                histogram[i, j] += j + 1 - position
+                histogram[i, j + 1] += position - j
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)

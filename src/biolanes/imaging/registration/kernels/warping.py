@@ -1,11 +1,12 @@
 """Samples an image at displaced and transformed positions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.imaging.registration.kernels.bands import band_of
+from biolanes.lanes import Vector
 
 
 class Positions(NamedTuple):
@@ -16,7 +17,8 @@ class Positions(NamedTuple):
     width: int  # of the source, which may have more columns as padding
 
 
-def _position(positions: Positions, z: int, y: int, x: int) -> tuple[Any, Any, Any]:
+def _position(positions: Positions, z: int, y: int, x: int) -> tuple[Vector, Vector, Vector]:
+    """Where a vector of the output's voxels lies in the source, along x, y and z."""
     m = positions.matrix
     field = positions.field
     px = ln.iota(np.float32) + np.float32(x)
@@ -29,32 +31,32 @@ def _position(positions: Positions, z: int, y: int, x: int) -> tuple[Any, Any, A
     return _row_times(m[0], px, py, pz), _row_times(m[1], px, py, pz), _row_times(m[2], px, py, pz)
 
 
-def _row_times(row: Any, x: Any, y: Any, z: Any) -> Any:
+def _row_times(row: ln.Array1[np.float32], x: Vector, y: Vector, z: Vector) -> Vector:
     return x * row[0] + y * row[1] + (z * row[2] + row[3])
 
 
-def _clamped(position: Any, size: int) -> Any:
+def _clamped(position: Vector, size: int) -> Vector:
     return ln.minimum(ln.maximum(position, 0.0), np.float32(size - 1))
 
 
-def _covered(position: Any, size: int) -> Any:
+def _is_inside(position: Vector, size: int) -> Vector:
     return (position >= -0.5) & (position < np.float32(size) - np.float32(0.5))
 
 
-def _cell(position: Any, size: int) -> tuple[Any, Any]:
+def _cell(position: Vector, size: int) -> tuple[Vector, Vector]:
     """The first of the two voxels to interpolate between, and the weight of the second."""
     position = _clamped(position, size)
     first = ln.minimum(ln.floor(position), np.float32(max(size - 2, 0)))
     return ln.convert(first, np.int32), position - first
 
 
-def _between(first: Any, second: Any, weight: Any) -> Any:
+def _lerp(first: Vector, second: Vector, weight: Vector) -> Vector:
     return ln.fma(second - first, weight, first)
 
 
-def _along_row(source: Any, index: Any, weight: Any) -> Any:
+def _along_row(source: ln.Array3[np.float32], index: Vector, weight: Vector) -> Vector:
     left, right = ln.gather_rows(source, index, 2)
-    return _between(left, right, weight)
+    return _lerp(left, right, weight)
 
 
 @ln.kernel(lanes=np.float32)
@@ -67,8 +69,8 @@ def interpolate(
 ) -> None:
     """Trilinear samples, and whether each lies in one of the source's voxels. The source has at least two columns."""
     planes, rows, stride = source.shape
-    down = stride * min(rows - 1, 1)
-    deeper = rows * stride * min(planes - 1, 1)
+    row_step = stride * min(rows - 1, 1)
+    plane_step = rows * stride * min(planes - 1, 1)
     z, first, last = band_of(item, out.shape[1])
     for y in range(first, last):
         for x in range(0, out.shape[2], ln.count()):
@@ -77,13 +79,13 @@ def interpolate(
             iy, wy = _cell(py, rows)
             iz, wz = _cell(pz, planes)
             index = (iz * rows + iy) * stride + ix
-            value = _between(_along_row(source, index, wx), _along_row(source, index + down, wx), wy)
-            if deeper:
-                index += deeper
-                far = _between(_along_row(source, index, wx), _along_row(source, index + down, wx), wy)
-                value = _between(value, far, wz)
+            value = _lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
+            if plane_step:
+                index += plane_step
+                far = _lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
+                value = _lerp(value, far, wz)
             ln.store(out, (z, y, x), value)
-            ln.store(inside, (z, y, x), _covered(px, positions.width) & _covered(py, rows) & _covered(pz, planes))
+            ln.store(inside, (z, y, x), _is_inside(px, positions.width) & _is_inside(py, rows) & _is_inside(pz, planes))
 
 
 @ln.kernel(lanes=np.float32)
@@ -95,10 +97,9 @@ def locate(item: int, planes: int, rows: int, positions: Positions, out: ln.Arra
         for x in range(0, out.shape[2], ln.count()):
             px, py, pz = _position(positions, z, y, x)
             index = (_nearest(pz, planes) * rows + _nearest(py, rows)) * width + _nearest(px, width)
-            ln.store(
-                out, (z, y, x), ln.select(_covered(px, width) & _covered(py, rows) & _covered(pz, planes), index, -1)
-            )
+            inside = _is_inside(px, width) & _is_inside(py, rows) & _is_inside(pz, planes)
+            ln.store(out, (z, y, x), ln.select(inside, index, -1))
 
 
-def _nearest(position: Any, size: int) -> Any:
+def _nearest(position: Vector, size: int) -> Vector:
     return ln.convert(_clamped(position, size) + 0.5, np.int32)

@@ -1,6 +1,6 @@
 """Non-local means, with the patch distances of a whole strip of voxels shared through running sums."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,6 +19,17 @@ class Search(NamedTuple):
     start: np.float32
     fall: np.float32
     origin: int  # where the first voxel lies in the padded arrays
+
+
+class Workspace(NamedTuple):
+    """The numerator and the denominator of the mean, as `[row, lane]`."""
+
+    weighted_sum: Work2[np.float32]
+    total_weight: Work2[np.float32]
+
+    @classmethod
+    def sized(cls, lanes: int) -> Self:
+        return cls(weighted_sum=ln.work(BAND, lanes), total_weight=ln.work(BAND, lanes))
 
 
 def row_distance(guide: Array1[np.float32], at: int, offset: int, plane: int, across: int) -> Vector:
@@ -46,14 +57,13 @@ def average(
     values: Array3[np.float32],
     search: Search,
     out: Array3[np.float32],
-    sums: Work2[np.float32],
+    work: Workspace,
 ) -> None:
     """out = (values + sum of weight * neighbour's value) / (1 + sum of weight).
 
     A neighbour's distance is the sum of squared differences between its patch of `guide` and the voxel's. Patches are
     3 x 3 x 3 if `across` is 1, and 1 x 5 x 5 if it is 0. `guide` and `values` are padded alike, by the search and the
     patch, and their rows by count() more. An item is BAND rows of as many columns as a vector has valid lanes.
-    `sums` is (2 BAND, count()).
     """
     depth, height, width = out.shape
     reach = 2 - across
@@ -69,8 +79,8 @@ def average(
     patches = ln.view_as(guide, np.float32)
     voxels = ln.view_as(values, np.float32)
     for row in range(rows):
-        ln.store(sums, 2 * row, ln.load(voxels, corner + row * pitch))
-        ln.store(sums, 2 * row + 1, ln.splat(1, np.float32))
+        ln.store(work.weighted_sum, row, ln.load(voxels, corner + row * pitch))
+        ln.store(work.total_weight, row, ln.splat(1, np.float32))
     partial = ln.registers(np.float32, 4)  # [n] is the sum of the last n + 1 rows' distances
     for neighbour in range(len(search.offsets)):
         offset = search.offsets[neighbour]
@@ -89,10 +99,14 @@ def average(
             if row >= 0:
                 weight = ln.minimum(ln.maximum(ln.fma(distance, fall, start), 0), most)
                 weight = (weight * weight) * (weight * weight)
-                ln.store(sums, 2 * row, ln.fma(weight, ln.load(voxels, at + offset), ln.load(sums, 2 * row)))
-                ln.store(sums, 2 * row + 1, ln.load(sums, 2 * row + 1) + weight)
+                ln.store(
+                    work.weighted_sum,
+                    row,
+                    ln.fma(weight, ln.load(voxels, at + offset), ln.load(work.weighted_sum, row)),
+                )
+                ln.store(work.total_weight, row, ln.load(work.total_weight, row) + weight)
     for row in range(rows):
-        mean = ln.load(sums, 2 * row) / ln.load(sums, 2 * row + 1)
+        mean = ln.load(work.weighted_sum, row) / ln.load(work.total_weight, row)
         for _ in range(reach):
             mean = ln.shift(mean, 0, by=-1)
         ln.store(out, (k, j + row, i), mean, ln.iota() < min(columns, width - i))

@@ -7,6 +7,13 @@ from biolanes.imaging.kernels.chunks import CHUNK, load_masked, store_masked
 from biolanes.lanes import Array1, Vector
 
 
+class SquaredNorms(ln.Record):
+    """The sums of squares over one chunk that tell whether an iteration has converged."""
+
+    change: np.float32
+    image: np.float32
+
+
 def laplacian(image: Array1[np.float32], at: int, strides: Array1[np.int64]) -> Vector:
     twice = load_masked(image, at) * 2
     total = ln.splat(0, np.float32)
@@ -47,12 +54,9 @@ def extrapolate(
     offset: np.float32,
     image: Array1[np.float32],
     last: Array1[np.float32],
-    sums: Array1[np.float32],
+    norms: Array1[SquaredNorms],
 ) -> None:
-    """last, image = image, image + momentum (image - last), but not below keep image + offset.
-
-    `sums[2 item]` and the next get the squared norms of the difference and of the image.
-    """
+    """last <- image, and image <- max(image + momentum (image - last), keep image + offset)."""
     moved = ln.splat(0, np.float32)
     size = ln.splat(0, np.float32)
     for at in range(item * CHUNK, min((item + 1) * CHUNK, len(image)), ln.count()):
@@ -63,8 +67,8 @@ def extrapolate(
         store_masked(image, at, ln.maximum(ahead, ln.fma(value, keep, offset)))
         moved = ln.fma(change, change, moved)
         size = ln.fma(value, value, size)
-    sums[2 * item] = ln.total(moved)
-    sums[2 * item + 1] = ln.total(size)
+    norms[item].change = ln.total(moved)
+    norms[item].image = ln.total(size)
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
