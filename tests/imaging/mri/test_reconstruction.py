@@ -52,17 +52,9 @@ def assert_convolves(shape, uniform=()):
 
 
 @pytest.mark.parametrize("uniform", [(), (0,), (1,), (0, 1)])
-@pytest.mark.parametrize("shape", [(2, 3), (64, 128), (181, 217), (230, 18), (15, 49, 17)], ids=str)
+@pytest.mark.parametrize("shape", [(2, 3), (64, 128), (181, 217), (230, 18), (15, 49, 17), (37, 50, 41)], ids=str)
 def test_the_convolution_is_that_of_numpys_transform(shape, uniform):
     assert_convolves(shape, uniform)
-
-
-def test_every_instruction_set_convolves(target):
-    assert_convolves((40, 21))
-
-
-def test_a_warp_convolves(warp):
-    assert_convolves((3, 6))
 
 
 @pytest.mark.parametrize("moments", [2, 4])

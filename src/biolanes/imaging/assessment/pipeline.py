@@ -104,7 +104,7 @@ def assess(
         plan = Plan(_initial_boxes(volumes[0], boxes, points, given, method), given, method, start, restore)
         nodes = set(plan.initial_boxes if nodes is True else nodes or ())
         if unknown := sorted(nodes - set(plan.initial_boxes)):
-            raise InputError(f"there is no lesion {unknown[0]} to be a node; the labels are {list(plan.starts)}")
+            raise InputError(f"there is no lesion {unknown[0]} to be a node; the labels are {list(plan.initial_boxes)}")
         found, overviews = _run_graph(volumes, plan)
     result = _summarise(volumes, found, overviews, times, nodes)
     for note in result.notes:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.imaging.ct.geometry import Geometry, orbit
+from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
 from biolanes.imaging.ct.rays import ADD, Rays, rays_through
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
 from biolanes.imaging.volume import Floats
@@ -30,35 +30,34 @@ def filtered_back_projection(
     """Reconstructs attenuation, in the layout of `rays`, from line integrals `[view, row, column]`."""
     geometry = rays.geometry
     grid = rays.grid
-    # A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
-    columns = geometry.columns
-    axis = geometry.axis_column
-    corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
-    before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * columns) for side in (axis, columns - 1 - axis))
-    wide = replace(geometry, columns=before + columns + after, axis=axis + before, size=geometry.grid.size)
+    before, after = _extra_columns(geometry, grid)
+    columns = before + geometry.columns + after
+    wide = replace(geometry, columns=columns, axis=geometry.axis_column + before, size=geometry.grid.size)
     if extra_rows := _extra_rows(integrals, rays):
         wide = replace(wide, rows=geometry.rows + 2 * extra_rows, centre_row=geometry.level_row + extra_rows)
     wide_rays = rays_through(wide, grid)
-    ramp = _ramp_filter(_fast_length(2 * columns + before + after))
+    length = _fast_length(columns + geometry.columns)
+    ramp = _ramp_filter(length)
     redundancy = _redundancy_weights(geometry)
     cosines = 1 / geometry.slant()
 
     def filter_views(views: slice, out: Floats) -> None:
-        padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, 2 * (len(ramp) - 1))
+        padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, length)
         spectra = np.fft.rfft(padded)
         spectra *= ramp
-        rows = np.fft.irfft(spectra, out=padded)[..., : wide.columns]
+        rows = np.fft.irfft(spectra, out=padded)[..., :columns]
         out[:, :extra_rows] = rows[:, :1]
         out[:, extra_rows : extra_rows + geometry.rows] = rows
         out[:, extra_rows + geometry.rows :] = rows[:, -1:]
 
-    gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if wide_rays.cone else 1)
+    gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
     volume = wide_rays.new_volume()
     batches = wide_rays.batches()
     packed = wide_rays.new_views(batches[0].stop)
     step = max(_FILTERED_AT_ONCE // (geometry.rows * len(ramp)), 1)
-    for batch in (batches[number] for number in loop(len(batches), volume)):
+    for number in loop(len(batches), volume):
+        batch = batches[number]
         views = packed[: batch.stop - batch.start]
         parts = [
             (slice(first, min(first + step, batch.stop)), wide_rays.measured(views)[first - batch.start :][:step])
@@ -69,6 +68,17 @@ def filtered_back_projection(
         wide_rays.back_projection(views, wide_rays.beam(batch), volume, update)()
         advance(len(views))
     return volume
+
+
+def _extra_columns(geometry: Geometry, grid: Grid) -> tuple[int, int]:
+    """How many columns to add before and after the detector's own.
+
+    A filtered view is not 0 beyond the detector, and the corners of a slice need those values.
+    """
+    corner = grid.size * grid.voxel * math.sqrt(0.5) / geometry.pitch / math.sqrt(1 - geometry.reach(grid) ** 2)
+    sides = geometry.axis_column, geometry.columns - 1 - geometry.axis_column
+    before, after = (min(max(math.ceil(corner - side) + 1, 0), 2 * geometry.columns) for side in sides)
+    return before, after
 
 
 def _extra_rows(integrals: Floats, rays: Rays) -> int:

@@ -235,7 +235,8 @@ def _reconstruct_slabs(
 
     It also returns the worst convergence of any slab.
     """
-    wanted, slabs = geometry.grid, _slabs(geometry, grid, _HALO if plan else 0)
+    wanted = geometry.grid
+    slabs = _slabs(geometry, grid, _HALO if plan else 0)
     at_once = _slabs_in_memory(geometry, grid, plan is not None, name)
     inner = ((grid.size - wanted.size) // 2, (grid.size + wanted.size) // 2)
     work = plan.sweeps if plan else len(integrals)
