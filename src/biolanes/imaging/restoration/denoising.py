@@ -13,7 +13,7 @@ from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging import filters
 from biolanes.imaging.formats.volumes import as_volume
-from biolanes.imaging.kernels.chunks import chunk_count
+from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.options import chosen
 from biolanes.imaging.restoration import blurs, deblurring
 from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
@@ -105,8 +105,9 @@ def denoise(
             else:
                 restored, convergence = _by_variation(scaled, layout.spacing, noise, mean / level, strength, operator)
             if noise == "rician" and not deblurs:
+                arguments = _BACKGROUND_CUT[method], restored.reshape(-1)
                 flow.launch(
-                    remove_rician_bias, chunk_count(restored.size), _BACKGROUND_CUT[method], restored.reshape(-1)
+                    remove_rician_bias, chunk_count(restored.size), *arguments, seconds=pass_seconds(restored.size)
                 )
             restored *= np.float32(level)
     if missing is not None:
