@@ -110,7 +110,8 @@ def test_bad_patients_are_reported_and_the_rest_finish(study, cluster, capsys):
     ("header", "voxels"), [("scan.hdr", "scan.img"), ("scan.nhdr", "été 1.raw"), ("A.CFL", "A.HDR")]
 )
 def test_voxels_in_a_file_of_their_own_count_as_input(tmp_path, header, voxels):
-    (tmp_path / header).write_text("NRRD0004\nData File: été 1.raw\n" if "nhdr" in header else "header")
+    nrrd = "NRRD0004\ntype: uchar\ndimension: 2\nsizes: 1 1\nencoding: raw\nData File: été 1.raw\n"
+    (tmp_path / header).write_text(nrrd if "nhdr" in header else "header")
     (tmp_path / voxels).touch()
     assert _parts(str(tmp_path / header)) == [str(tmp_path / header), str(tmp_path / voxels)]
 
