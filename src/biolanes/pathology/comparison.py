@@ -192,7 +192,7 @@ def compare(
         choices: As for `read`. Each is one value for both sides, or a pair.
     """
     options = checked_options(metrics, radius, scale, offset, **choices)
-    with runtime_for((reference, prediction, within), threads, device):
+    with runtime_for((reference, prediction, within), threads, device, len(options.extras)):
         result = run(reference, prediction, within, options)
     already_issued = {
         message for side in (reference, prediction) if isinstance(side, Segmentation) for message in side.warnings

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from biolanes import InputError, InputWarning, flow
 from biolanes.files import input_name
 from biolanes.pathology.choices import Choices, ask, checked
-from biolanes.pathology.formats.kernels.json_records import ANNOTATION, CELL, DETECTION, HAS_NUCLEUS
+from biolanes.pathology.formats.kernels.words import ANNOTATION, CELL, DETECTION, HAS_NUCLEUS
 from biolanes.pathology.formats.opening import estimated_seconds, is_path, open_source
 from biolanes.pathology.formats.source import Batch, OutlineSource
 from biolanes.pathology.geometry.kernels.layout import Rings, Shapes
@@ -31,6 +31,8 @@ REPAIRED = "of its outlines self-intersected, and had to be repaired by filling 
 _OBJECTS_PER_STEP = 1 << 13
 _MANY_PARTS = 50
 """Objects with more parts than this, on average, are probably whole classes of cells."""
+_COST_OF_EXTRA = 4
+"""What an optional metric may cost, as a multiple of the default ones."""
 _KEPT_BYTES = 31 << 20
 
 
@@ -81,10 +83,12 @@ def read(
     return segmentation
 
 
-def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto") -> flow.Runtime:
-    """Makes a runtime with no more threads than work on these sources can use."""
+def runtime_for(sources: Iterable[Any], threads: int | None, device: Any = "auto", extras: int = 0) -> flow.Runtime:
+    """Makes a runtime with no more threads than these sources can use, with so many optional metrics."""
     estimates = [estimated_seconds(source) for source in sources]
-    return flow.Runtime(threads, device, seconds=None if None in estimates else sum(filter(None, estimates)))
+    if None in estimates:
+        return flow.Runtime(threads, device)
+    return flow.Runtime(threads, device, seconds=sum(filter(None, estimates)) * (1 + _COST_OF_EXTRA * extras))
 
 
 def warn(messages: Iterable[str]) -> None:

@@ -173,16 +173,16 @@ def _study(
     if not keys:
         raise InputError(f"{reference} and {prediction} have no segmentations of the same name, apart from its suffix")
     own_regions = _listing(within)[0] if is_folder(within) else None
-    shared_regions = None if own_regions is not None else comparison.regions_of(within)
+    shared_regions: Any = None if own_regions is not None else comparison.regions_of(within)
+    if distributed:
+        shared_regions = within  # each step reads the file for itself
 
     def sources(key: str) -> tuple[str, str, Any] | str:
+        """Returns an image's reference, prediction and regions, or the reason why it can't be scored."""
         if own_regions is not None and key not in own_regions:
             return f"{within} has no regions for {references[key].name}"
-        return (
-            references[key].path,
-            predictions[key].path,
-            own_regions[key].path if own_regions else within if distributed else shared_regions,
-        )
+        regions = shared_regions if own_regions is None else own_regions[key].path
+        return references[key].path, predictions[key].path, regions
 
     def compare_image(image: tuple[str, str, Any] | str) -> Outcome | str:
         try:
@@ -209,12 +209,8 @@ def _study(
             bar.advance(1)
     if not outcomes:
         raise InputError(failures[0])
-    unpaired = [
-        path
-        for side in (references, predictions)
-        for key, (_, path) in side.items()
-        if key not in references or key not in predictions
-    ]
+    unpaired = [entry.path for key, entry in references.items() if key not in predictions]
+    unpaired += [entry.path for key, entry in predictions.items() if key not in references]
     unpaired += reference_strays + prediction_strays
     result = Study(outcomes, (os.fspath(reference), os.fspath(prediction)), unpaired, options.radius)
     result.failures = failures

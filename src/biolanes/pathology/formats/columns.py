@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from biolanes import ragged
 from biolanes.pathology.formats.kernels import parsing, well_known
-from biolanes.pathology.formats.kernels.json_records import ANNOTATION, CELL, DETECTION
+from biolanes.pathology.formats.kernels.words import ANNOTATION, CELL, DETECTION
 from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, empty_rings, padded
 from biolanes.pathology.geometry.kernels.layout import Rings
 from biolanes.pathology.geometry.shapes import OutlineError, simple_rings, used_part

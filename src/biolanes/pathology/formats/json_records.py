@@ -14,6 +14,7 @@ from biolanes import InputError
 from biolanes.files.reading import TextInput
 from biolanes.pathology.formats.kernels import json_records as kernels
 from biolanes.pathology.formats.kernels import parsing
+from biolanes.pathology.formats.kernels.words import VOCABULARY
 from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, OutlineSource, empty_rings, next_size, padded
 from biolanes.pathology.geometry.shapes import OutlineError, used_part
 
@@ -45,7 +46,7 @@ def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
     depth, key = min(((_scan_braces(text, key.start(), 0, 0)[0], key[1]) for key in keys), key=lambda found: found[0])
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
-    dialect = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, kernels.VOCABULARY)
+    dialect = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, VOCABULARY)
     return OutlineSource(
         _FORMATS.get(key, "GeoJSON"), _batches(stream, head, dialect), _names, centres=key == b"contour"
     )

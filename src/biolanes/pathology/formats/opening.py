@@ -68,7 +68,7 @@ def estimated_seconds(source: Any) -> float | None:
         is_short = os.path.isfile(source) and os.path.getsize(source) <= HEAD_BYTES
         return os.path.getsize(source) * _SECONDS_PER_BYTE if is_short else None
     if isinstance(source, Segmentation):
-        vertices = 0 if source.mask is not None else len(source.shapes.x)
+        vertices = len(source.shapes.x) if source.mask is None else len(source.mask.runs.rows)
         return max(len(source) * _SECONDS_PER_OBJECT, vertices * _SECONDS_PER_VERTEX)
     if isinstance(source, np.ndarray) and source.dtype != object:
         return math.prod(sorted(source.shape)[-2:]) * _SECONDS_PER_PIXEL

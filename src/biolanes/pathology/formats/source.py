@@ -34,7 +34,7 @@ class Batch(NamedTuple):
 
     rings: Rings
     names: Any = None  # for `OutlineSource.names`
-    flags: NDArray[np.uint8] | None = None  # the bits that `kernels.json_records` defines
+    flags: NDArray[np.uint8] | None = None  # the bits that `kernels.words` defines
     fraction: float | None = None  # how much of the file ends with this batch
 
 

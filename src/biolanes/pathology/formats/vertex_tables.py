@@ -18,7 +18,8 @@ FORMATS = {
     ("x", "y"): "table of vertices",
 }
 _OBJECTS_PER_BATCH = 1 << 11
-_KEYS = (("fov",), ("cell_id", "object_id", "id", "label", "label_id"), ("label_id",))
+_ID_KEYS = ("cell_id", "object_id", "id", "label", "label_id")
+_KEYS = (("fov",), _ID_KEYS, ("label_id",))
 """CosMx numbers cells within each field of view, and Xenium gives each nucleus of a cell its own label."""
 
 
@@ -52,9 +53,12 @@ def find_columns(name: str, names: Sequence[str]) -> VertexColumns | None:
     """Returns the columns to read, or None if this is not a table of vertices."""
     if not (found := find_axes(names)):
         return None
-    if not columns.find(names, _KEYS[1]):
-        raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(_KEYS[1])}")
-    return VertexColumns(*found, columns.among(names, *_KEYS), found[1] + columns.among(names, columns.CLASSES, *_KEYS))
+    if not columns.find(names, _ID_KEYS):
+        raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(_ID_KEYS)}")
+    format, axes = found
+    return VertexColumns(
+        format, axes, columns.among(names, *_KEYS), axes + columns.among(names, columns.CLASSES, *_KEYS)
+    )
 
 
 def vertex_groups(schema: VertexColumns, rows: Any) -> VertexGroups:
@@ -68,6 +72,12 @@ def vertex_groups(schema: VertexColumns, rows: Any) -> VertexGroups:
     x, y = (columns.numbers(rows[axis]) for axis in schema.axes)
     labels = rows.drop_columns(schema.axes).take(columns.to_arrow(firsts))
     return VertexGroups(x, y, np.diff(firsts, append=len(rows)), labels)
+
+
+def _slice_of_parts(parts: list[NDArray[Any]], part_starts: NDArray[np.int64], start: int, end: int) -> NDArray[Any]:
+    """Returns `np.concatenate(parts)[start:end]`, without joining the parts outside that range."""
+    spanned = range(np.searchsorted(part_starts, start, "right") - 1, np.searchsorted(part_starts, end))
+    return np.concatenate([parts[at][max(start - part_starts[at], 0) : end - part_starts[at]] for at in spanned])
 
 
 def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
@@ -97,22 +107,12 @@ def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
     part_starts = ragged.offsets(list(map(len, x)))
 
     def batch(first: int) -> Batch:
-        batch_starts = starts[first : first + _OBJECTS_PER_BATCH + 1]
-        spanned = range(
-            np.searchsorted(part_starts, batch_starts[0], "right") - 1, np.searchsorted(part_starts, batch_starts[-1])
-        )
-        batch_x, batch_y = (
-            np.concatenate(
-                [
-                    axis[at][max(batch_starts[0] - part_starts[at], 0) : batch_starts[-1] - part_starts[at]]
-                    for at in spanned
-                ]
-            )
-            for axis in (x, y)
-        )
-        return Batch(
-            simple_rings(batch_x, batch_y, batch_starts - batch_starts[0]), fraction=batch_starts[-1] / starts[-1]
-        )
+        offsets = starts[first : first + _OBJECTS_PER_BATCH + 1]
+        start = offsets[0]
+        end = offsets[-1]
+        batch_x = _slice_of_parts(x, part_starts, start, end)
+        batch_y = _slice_of_parts(y, part_starts, start, end)
+        return Batch(simple_rings(batch_x, batch_y, offsets - start), fraction=end / starts[-1])
 
     def names(_: list[Any]) -> tuple[Any, Any]:
         rows = labels.take(columns.to_arrow(firsts))
@@ -120,6 +120,5 @@ def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
         ids = keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
         return ids, columns.names_in(rows)[1]
 
-    return OutlineSource(
-        schema.format, [partial(batch, first) for first in range(0, len(firsts), _OBJECTS_PER_BATCH)], names
-    )
+    batches = [partial(batch, first) for first in range(0, len(firsts), _OBJECTS_PER_BATCH)]
+    return OutlineSource(schema.format, batches, names)

@@ -10,7 +10,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.pathology.formats.kernels import parsing
+from biolanes.pathology.formats.kernels import parsing, words
 from biolanes.pathology.formats.kernels.parsing import State
 from biolanes.pathology.geometry.kernels.layout import Rings, as_int64
 
@@ -18,53 +18,11 @@ DEEPEST = 200
 """The most levels of objects within objects."""
 _STACK = DEEPEST + 1
 
-# The flags of a record: which of QuPath's object types it has, and whether it has a nucleus outline
-CELL = 1
-DETECTION = 2
-ANNOTATION = 4
-HAS_NUCLEUS = 8
 
 # The roles that a JSON object can have
 _IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION = range(5)
 
-# What a key, or a string, means
-_UNKNOWN, _GEOMETRY_KEY, _NUCLEUS_KEY, _COORDINATES, _GEOMETRIES, _FEATURES, _CONTOUR, _PROPERTIES_KEY = range(8)
-_TYPE, _ID, _NAME, _CLASS, _CLASSIFICATION_KEY, _OBJECT_TYPE, _WITHOUT_AREA, _MULTIPOLYGON = range(8, 16)
-_CHILDREN = 16
-_FLAG = 17  # a word that names an object type means this plus its flag
-
-_WORDS = {
-    _GEOMETRY_KEY: "geometry",
-    _NUCLEUS_KEY: "nucleusGeometry",
-    _GEOMETRIES: "geometries",
-    _FEATURES: "features",
-    _COORDINATES: "coordinates",
-    _CONTOUR: "contour path_points",
-    _PROPERTIES_KEY: "properties",
-    _CHILDREN: "childObjects",
-    _TYPE: "type",
-    _ID: "id cell_id",
-    _NAME: "name names",
-    _CLASS: "class class_name cell_type",
-    _CLASSIFICATION_KEY: "classification",
-    _OBJECT_TYPE: "objectType object_type",
-    _WITHOUT_AREA: "Point MultiPoint LineString MultiLineString",
-    _MULTIPOLYGON: "MultiPolygon",
-    _FLAG + CELL: "cell PathCellObject",
-    _FLAG + DETECTION: "detection PathDetectionObject",
-    _FLAG + ANNOTATION: "annotation tile tmaCore tma_core PathAnnotationObject PathTileObject TMACoreObject",
-}
-_SLOTS = 256
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_ARRAY, _CLOSE_ARRAY, _COMMA, _COLON = b'"\\{}[],:'
-
-
-class Word(ln.Record):
-    """A slot of the vocabulary's hash table."""
-
-    head: int  # the word's first eight bytes
-    tail: int  # its last eight
-    length: int  # 0 in an empty slot
-    meaning: int
 
 
 class BraceScan(ln.Record):
@@ -99,31 +57,13 @@ def _set_span(span: _Span, start: int, end: int) -> None:
     span.end = end
 
 
-def _vocabulary() -> np.ndarray:
-    """Builds a hash table of the words, with linear probing."""
-    table = np.zeros(_SLOTS, Word)
-    for meaning, words in _WORDS.items():
-        spellings = f"{words} {words.lower()} {words.upper()}" if meaning in (_WITHOUT_AREA, _MULTIPOLYGON) else words
-        for word in spellings.encode().split():
-            head = int.from_bytes(word[:8], "little")
-            tail = int.from_bytes(word[-8:], "little")
-            slot = (head ^ head >> 21 ^ len(word)) % _SLOTS
-            while table[slot]["length"]:
-                slot = (slot + 1) % _SLOTS
-            table[slot] = head, tail, len(word), meaning
-    return table
-
-
-VOCABULARY = _vocabulary()
-
-
 class Dialect(NamedTuple):
     """How to read one file."""
 
     level: int  # how many objects enclose a record
     contours: bool  # whether a record holds a bare list of points, and not a GeoJSON geometry
     nucleus: bool  # whether a nucleusGeometry takes the place of a geometry
-    vocabulary: Array1[Word]
+    vocabulary: Array1[words.Word]
 
 
 class Metadata(NamedTuple):
@@ -159,21 +99,6 @@ def find_cut(item: int, text: Array1[np.uint8], end: int, level: int, scans: Arr
             if closes & (depth == level):
                 scans[0].cut = at + 1
     scans[0].depth = depth
-
-
-def _meaning(text: Array1, start: int, length: int, vocabulary: Array1) -> int:
-    """Looks up a word of the text in the vocabulary."""
-    head = tail = as_int64(parsing.word_at(text, start))
-    if length < 8:
-        head = tail = head & ((1 << 8 * length) - 1)
-    else:
-        tail = as_int64(parsing.word_at(text, start + length - 8))
-    slot = (head ^ head >> 21 ^ length) & (_SLOTS - 1)
-    while vocabulary[slot].length:
-        if vocabulary[slot].head == head and vocabulary[slot].tail == tail and vocabulary[slot].length == length:
-            return vocabulary[slot].meaning
-        slot = (slot + 1) & (_SLOTS - 1)
-    return _UNKNOWN
 
 
 def _string_end(text: Array1, at: int, end: int) -> int:
@@ -251,14 +176,14 @@ def _read_arrays(text: Array1, at: int, end: int, out: Rings, state: State) -> t
 def _inner_role(role: int, key: int, nucleus: bool, flags: int) -> int:
     """Returns the role of the object under a key, given the role of the object that has the key."""
     if role == _RECORD:
-        if key in (_GEOMETRY_KEY, _GEOMETRIES):
-            return _IGNORED if nucleus and flags & HAS_NUCLEUS else _GEOMETRY
-        if key == _NUCLEUS_KEY and nucleus:
+        if key in (words.GEOMETRY_KEY, words.GEOMETRIES):
+            return _IGNORED if nucleus and flags & words.HAS_NUCLEUS else _GEOMETRY
+        if key == words.NUCLEUS_KEY and nucleus:
             return _GEOMETRY
-        return _PROPERTIES if key == _PROPERTIES_KEY else _IGNORED
-    if role == _GEOMETRY and key == _GEOMETRIES:
+        return _PROPERTIES if key == words.PROPERTIES_KEY else _IGNORED
+    if role == _GEOMETRY and key == words.GEOMETRIES:
         return _GEOMETRY
-    return _CLASSIFICATION if role == _PROPERTIES and key == _CLASSIFICATION_KEY else _IGNORED
+    return _CLASSIFICATION if role == _PROPERTIES and key == words.CLASSIFICATION_KEY else _IGNORED
 
 
 def _copy(text: Array1, start: int, end: int, out: Array1, to: int) -> int:
@@ -280,12 +205,12 @@ def _open_object(
         _set_span(feature.class_text, 0, 0)
         feature.object_flags = 0
         feature.outlined = 0
-    elif role == _RECORD and key == _NUCLEUS_KEY:
-        feature.object_flags |= HAS_NUCLEUS
+    elif role == _RECORD and key == words.NUCLEUS_KEY:
+        feature.object_flags |= words.HAS_NUCLEUS
         if dialect.nucleus:
             parsing.go_back(out, state, out.object_starts[state.objects])
     if inner in (_RECORD, _GEOMETRY):
-        feature.shape_type = _UNKNOWN
+        feature.shape_type = words.UNKNOWN
         feature.shape_start = state.rings
         feature.point_depth = 0
     return inner
@@ -297,9 +222,9 @@ def _close_object(text: Array1, role: int, feature: _Feature, out: Rings, metada
     A geometry's type may follow its coordinates, so the two are checked against each other only here.
     """
     if role in (_RECORD, _GEOMETRY) and feature.point_depth:
-        if feature.shape_type == _MULTIPOLYGON and feature.point_depth < 4:
+        if feature.shape_type == words.MULTIPOLYGON and feature.point_depth < 4:
             return False
-        if feature.shape_type == _WITHOUT_AREA:
+        if feature.shape_type == words.WITHOUT_AREA:
             parsing.go_back(out, state, feature.shape_start)
         feature.point_depth = 0
     if role == _RECORD and feature.outlined:
@@ -314,32 +239,32 @@ def _close_object(text: Array1, role: int, feature: _Feature, out: Rings, metada
 
 def _note_key(key: int, beyond_level: int, contours: bool, feature: _Feature) -> bool:
     """Notes whether a key holds an outline. Returns False if it shows a record at another depth than the first's."""
-    holds_outline = key == _CONTOUR if contours else _UNKNOWN < key <= _GEOMETRIES
+    holds_outline = key == words.CONTOUR if contours else words.UNKNOWN < key <= words.GEOMETRIES
     if beyond_level == 1:
         feature.outlined |= holds_outline
-        return contours or key != _FEATURES
-    return beyond_level > 1 or not holds_outline or key == _GEOMETRIES
+        return contours or key != words.FEATURES
+    return beyond_level > 1 or not holds_outline or key == words.GEOMETRIES
 
 
 def _note_value(span: tuple[int, int], meaning: int, role: int, key: int, contours: bool, feature: _Feature) -> None:
     """Notes a string or a number that gives a record's id, class or type."""
     start, end = span
-    if key == _ID and role in (_RECORD, _PROPERTIES):
-        if meaning > _FLAG:  # before version 0.3, QuPath gave the kind of object as its id
-            feature.object_flags |= meaning - _FLAG
+    if key == words.ID and role in (_RECORD, _PROPERTIES):
+        if meaning > words.FLAG:  # before version 0.3, QuPath gave the kind of object as its id
+            feature.object_flags |= meaning - words.FLAG
         elif role == _PROPERTIES or feature.id_text.start == feature.id_text.end:
             _set_span(feature.id_text, start, end)
     elif role == _CLASSIFICATION:
-        if key == _NAME:  # a derived class has a list of names
+        if key == words.NAME:  # a derived class has a list of names
             _set_span(feature.class_text, feature.class_text.start or start, end)
     elif role == _PROPERTIES:
-        if key == _CLASSIFICATION_KEY or (key == _CLASS and not feature.class_text.start):
+        if key == words.CLASSIFICATION_KEY or (key == words.CLASS and not feature.class_text.start):
             _set_span(feature.class_text, start, end)
-        elif key == _OBJECT_TYPE and meaning > _FLAG:
-            feature.object_flags |= meaning - _FLAG
-    elif contours and key in (_TYPE, _NAME):
+        elif key == words.OBJECT_TYPE and meaning > words.FLAG:
+            feature.object_flags |= meaning - words.FLAG
+    elif contours and key in (words.TYPE, words.NAME):
         _set_span(feature.class_text, start, end)
-    elif key == _TYPE:
+    elif key == words.TYPE:
         feature.shape_type = meaning
 
 
@@ -355,10 +280,10 @@ def _parse(text: Array1, end: int, dialect: Dialect, out: Rings, metadata: Metad
     feature = ln.scratch(_Feature)
     at = 0
     depth = state.depth
-    outline_key = _CONTOUR if dialect.contours else _COORDINATES
+    outline_key = words.CONTOUR if dialect.contours else words.COORDINATES
     for outer in range(depth + 1):
         roles[outer] = _IGNORED
-        keys[outer] = _UNKNOWN
+        keys[outer] = words.UNKNOWN
     _set_span(feature.key_text, 0, 0)
     while 0 <= at < end:
         start = at
@@ -374,7 +299,7 @@ def _parse(text: Array1, end: int, dialect: Dialect, out: Rings, metadata: Metad
             if depth > DEEPEST:
                 return parsing.TOO_DEEP
             roles[depth] = _open_object(role, key, depth == dialect.level + 1, dialect, feature, out, state)
-            keys[depth] = _UNKNOWN
+            keys[depth] = words.UNKNOWN
             if roles[depth] == _CLASSIFICATION:
                 _set_span(feature.class_text, 0, 0)
         elif letter == _CLOSE:
@@ -392,16 +317,18 @@ def _parse(text: Array1, end: int, dialect: Dialect, out: Rings, metadata: Metad
             if at > end:
                 return parsing.TRUNCATED
             after = parsing.after_spaces(text, at)
-            if text[after] == _COLON or (role != _IGNORED and key != _UNKNOWN):
+            if text[after] == _COLON or (role != _IGNORED and key != words.UNKNOWN):
                 meaning = (
-                    _meaning(text, start + 1, at - start - 2, dialect.vocabulary) if letter == _QUOTE else _UNKNOWN
+                    words.meaning_of(text, start + 1, at - start - 2, dialect.vocabulary)
+                    if letter == _QUOTE
+                    else words.UNKNOWN
                 )
                 if text[after] != _COLON:
                     _note_value((start, at), meaning, role, key, dialect.contours, feature)
                     continue
                 if depth == dialect.level and dialect.contours:
                     _set_span(feature.key_text, start, at)
-                if meaning == _CHILDREN:
+                if meaning == words.CHILDREN:
                     return parsing.HIERARCHY
                 keys[depth] = meaning
                 at = (

@@ -247,9 +247,9 @@ def _rasterise_box(x: Array1, y: Array1, length: int, box: Box, rows: Array1) ->
         if y[at] < box.bottom and abs(x[at + 1] - x[at]) > 0:
             start = min(max(x[at], box.left), box.right)
             end = min(max(x[at + 1], box.left), box.right)
-            rows[int(max(y[at] - box.top, 0.0))] ^= ((1 << int(start - box.left)) - 1) ^ (
-                (1 << int(end - box.left)) - 1
-            )
+            before_start = (1 << int(start - box.left)) - 1
+            before_end = (1 << int(end - box.left)) - 1
+            rows[int(max(y[at] - box.top, 0.0))] ^= before_start ^ before_end
     for row in range(1, int(box.bottom - box.top)):
         rows[row] ^= rows[row - 1]
 

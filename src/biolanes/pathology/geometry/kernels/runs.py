@@ -82,10 +82,12 @@ def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel]
 def measure(item: int, runs: Runs, moments: Array1[Moments]) -> None:
     """Adds run `item` to its object's moments."""
     sums = moments[runs.owners[item]]
-    length = runs.ends[item] - runs.starts[item]
+    row = runs.rows[item]
+    start = runs.starts[item]
+    length = runs.ends[item] - start
     sums.area += length
-    sums.x += length * (runs.starts[item] + length / 2)
-    sums.y += length * (runs.rows[item] + 0.5)
+    sums.x += length * (start + length / 2)
+    sums.y += length * (row + 0.5)
 
 
 def _is_before(runs: Runs, at: int, row: int, x: int) -> bool:

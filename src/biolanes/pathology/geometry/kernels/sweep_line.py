@@ -152,6 +152,7 @@ def _change_side(edges: Array1, number: int, side: int, x: float, pieces: Array1
             piece.from_y = _y_at(edge, start)
             piece.to_x = end
             piece.to_y = _y_at(edge, end)
+            # Sorting by this puts edges in the path's order, and an edge's pieces in the direction that it runs.
             places[count] = number + (0.4 if edge.weight > 0 else -0.4) * (x - edge.x0) / (edge.x1 - edge.x0)
         count += 1
     edge.side = side
@@ -210,7 +211,8 @@ def _sweep_line(work: Workspace, count: int, low: float, high: float, covered: b
         while admitted < count and edges[order[admitted]].x0 <= here:
             number = order[admitted]
             to = active
-            height = edges[number].y_here = _y_at(edges[number], here)
+            height = _y_at(edges[number], here)
+            edges[number].y_here = height
             while to and edges[cut_edges[to - 1]].y_here > height:
                 cut_edges[to] = cut_edges[to - 1]
                 to -= 1
