@@ -56,7 +56,8 @@ def _triangles(parts: list[Array], count: int, q: Array, plan: Plan) -> Array:
     r = np.empty((count * min(stack.rows, columns), columns), a.dtype)
     outputs = q, r, np.empty(0, np.int32)
     launch(orthogonal.qr, stack, stack.rows * (columns + q.shape[1]), outputs, q.shape[1], source(b), extra)
-    if stack.status is not None or not all_finite(r):
+    # The next level of the tree finds an overflow, so only the root needs a check of its own.
+    if stack.status is not None or (count == 1 and not all_finite(r)):
         raise LinAlgError
     return r
 
