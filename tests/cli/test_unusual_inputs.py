@@ -43,7 +43,7 @@ def test_the_extras_of_a3m_do_not_change_the_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [(STRUCTURE, "holds no alignment"), (STRUCTURE + A3M + "\0" + A3M, r"line 17: .* '\\x00'")]
+    ("text", "cause"), [(STRUCTURE, "holds no alignment"), (STRUCTURE + A3M + "\0" + A3M, "holds several alignments")]
 )
 def test_a3m_with_no_alignment_or_several(tmp_path, text, cause):
     (tmp_path / "family.a3m").write_text(text)
@@ -91,3 +91,12 @@ def test_dicom_without_pixel_spacing_still_gives_its_pixels(unspaced):
         _ = volume.voxel_ml
     with pytest.warns(InputWarning, match="is written with no pixel spacing"):
         imaging.write(volume, "copy.nii")
+
+
+@pytest.mark.parametrize("length", [30, 50_000])
+def test_one_sequence_is_not_taken_for_an_earlier_alignment(tmp_path, capsys, length):
+    (query := tmp_path / "query.fa").write_text(text := f">query\n{'MKVLAW' * length}\n")
+    (tmp_path / "more.fa").write_text(">more\nMKVLAW\n")
+    assert cli.run(["hmmalign", "--outformat", "afa", "-o", "query.fa", str(MODELS), "more.fa"]) == 1
+    assert "holds sequences" in capsys.readouterr().err
+    assert query.read_text() == text

@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 from biolanes.errors import InputError, InputWarning
 
+_FIRST_BYTES = {"gz": 0x1F, "bz2": ord("B"), "xz": 0xFD}
 _PIECE_BYTES = 1 << 18
 _MOST_BYTES_AT_ONCE = 1 << 20
 _TAPE_RECORD_BYTES = 10_240  # tar's default, to which a file may have been padded
@@ -72,6 +73,8 @@ class _Streams:
                 break
         if zeros:
             self._check_padding(zeros)
+        if self.pending and self.pending[0] != _FIRST_BYTES[self.compression]:
+            raise ValueError("a whole stream is followed by something else, such as plain text or a damaged stream")
         self.stream = _decompressor(self.compression) if self.pending else None
 
     def _check_padding(self, zeros: int) -> None:

@@ -34,7 +34,9 @@ class Guard:
             return
         name = "standard output" if path == "-" else f"{option} {path}".lstrip()
         if identity in self._inputs:
-            raise InputError(f"{name} would overwrite the input {input_name(self._inputs[identity])}")
+            source = self._inputs[identity]
+            called = "the file that standard input reads" if source == "-" else f"the input {input_name(source)}"
+            raise InputError(f"{name} would overwrite {called}")
         first, first_path = self._outputs.setdefault(identity, (option, path))
         # Outputs may share one of the process's own streams: they are written in turn, through one descriptor.
         if (first, first_path) != (option, path) and None in (own, own_descriptor(first_path)):

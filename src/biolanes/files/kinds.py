@@ -145,7 +145,9 @@ def _fasta_kind(text: bytes, whole: bool) -> str:
     matches = {len(row.translate(None, b".abcdefghijklmnopqrstuvwxyz")) for row in complete}
     if len(set(map(len, complete))) > 1 and (len(matches) > 1 or matches == {0}):
         return SEQUENCES
-    return ALIGNMENT if any(b"-" in row or b"." in row for row in rows) else GAPLESS
+    if any(b"-" in row or b"." in row for row in rows):
+        return ALIGNMENT
+    return GAPLESS if len(complete) > 1 else SEQUENCES
 
 
 def _is_table(lines: list[bytes]) -> bool:

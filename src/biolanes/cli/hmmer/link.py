@@ -29,6 +29,7 @@ def run(options: argparse.Namespace) -> None:
     tell(
         f"{folder} has {', '.join(LINKED)}.\n"
         f'To use them in place of HMMER\'s: export PATH={shlex.quote(folder)}:"$PATH"\n'
+        "Run `biolanes warm` first. Otherwise a pipeline's first call compiles its kernels, slowly and in silence.\n"
     )
 
 

@@ -90,6 +90,8 @@ def _without_structure(excerpt: reading.Excerpt) -> reading.Excerpt:
     end = len(text) - reading.PADDING
     if (closing := text.rfind(0, max(end - 3, 0), end)) >= 0 and text[closing + 1 : end].isspace():
         text[closing] = ord(" ")
+    if text.find(b"\0>", 0, end) >= 0:
+        raise InputError(f"{excerpt.name}: holds several alignments with NUL bytes between them; give each a file")
     for row in list(re.finditer(_STRUCTURE_ROW, text)):
         text[row.start() : row.end()] = re.sub(rb".", b" ", row[0])
     return excerpt
