@@ -236,7 +236,9 @@ class _Map(Job):
     def _has_room(self) -> bool:
         if self.exhausted or self.cancelled or self.failed is not None:
             return False
-        width = min(self.scheduler.width if self.portable else self.scheduler.threads, self.most_threads)
+        width = self.scheduler.width if self.portable else self.scheduler.threads
+        if width > self.most_threads:  # this runs thrice for each item, and `min` is slower
+            width = self.most_threads
         ahead = self.ahead or AHEAD_PER_THREAD * width
         if self.overtakers and self.overtaker_bytes < OVERTAKING_BYTES and self.held_up:
             ahead += min(self.overtakers, OVERTAKING_PER_THREAD * width)

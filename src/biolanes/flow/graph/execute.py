@@ -52,6 +52,7 @@ class Execution(Job):
         self.lock = threading.Lock()
         self.own_queue: deque[Instance] | None = deque()  # until there are workers to give steps to
         self.error: BaseException | None = None
+        self.has_devices = self.scheduler.has_devices  # false for a graph that is nested in a device's step
         self.has_readers = any(step.reads or step.consumes for step in graph.steps)
 
     def complete(self, tags: Mapping[Step, Iterable[Hashable]]) -> list[Any]:
@@ -168,7 +169,7 @@ class Execution(Job):
         step = instance.step
         tag = instance.tag
         values = [self._argument(entry, instance) for entry in instance.inputs]
-        if self._is_on_own_device():
+        if self.has_devices and is_on_device():
             for entry, value in zip(instance.inputs, values, strict=True):
                 HERE.executor.note_item(value, entry)
         blas.catch_up()
@@ -194,10 +195,6 @@ class Execution(Job):
         kept = [executor.to_host(value) if item.collection.total else executor.keep(value) for item, value in outputs]
         return kept, emitted
 
-    def _is_on_own_device(self) -> bool:
-        """Whether this run gave the calling step to a device. A graph nested in such a step has no devices itself."""
-        return self.scheduler.portable_tasks is not None and is_on_device()
-
     def _argument(self, entry: Entry, instance: Instance) -> Any:
         """An item's value on the side where the step runs. Its host arrays are read-only unless it is consumed."""
         value = entry.value
@@ -220,7 +217,7 @@ class Execution(Job):
         step = instance.step
         emitted.clear()
         EMITTED.set((self.graph, emitted) if step.emits else None)
-        may_repeat = step.retries or self._is_on_own_device()
+        may_repeat = step.retries or (self.has_devices and is_on_device())
         arguments = list(values)
         for position, entry in enumerate(instance.inputs):
             if entry.item in instance.consumed:
@@ -283,7 +280,7 @@ class Execution(Job):
             (self.own_queue.extend if after_step else self.own_queue.extendleft)(ready)
             return
         scheduler = self.scheduler
-        seat = scheduler.seat() if after_step and not is_on_device() else None
+        seat = scheduler.seat() if after_step and HERE.executor.device is None else None
         takes_next = seat is not None  # this worker is about to look for a task itself
         for instance in ready:
             step = instance.step
