@@ -22,7 +22,6 @@ PROTEINS = ROOT / "examples" / "proteins.fa"
 def small_steps(monkeypatch):
     monkeypatch.setattr(distributed, "_LEAST_CELLS", 1)
     monkeypatch.setattr(distributed, "_LEAST_NODES", 300)
-    monkeypatch.setattr(distributed, "_LEAST_STEPS", 12)
     monkeypatch.setattr(run, "BLOCK_RESIDUES", 200_000)
 
 
@@ -89,7 +88,6 @@ def check_command(capfd, cluster, folder, steps, *command):
 
 @pytest.mark.parametrize("command", [["phmmer"], ["jackhmmer", "-N", 2]])
 def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command):
-    monkeypatch.setattr(distributed, "_LEAST_STEPS", 3)
     clock = itertools.count()
     monkeypatch.setattr("time.ctime", lambda *_: str(next(clock)))
     files = some_proteins(tmp_path / "queries", 2), some_proteins(tmp_path / "targets", 60)
@@ -99,7 +97,6 @@ def test_searches_with_sequences(cluster, tmp_path, capfd, monkeypatch, command)
 @pytest.mark.parametrize(("pressed", "queries"), [(False, 90), (True, 220), (True, 70)])
 def test_a_scan(cluster, tmp_path, capfd, monkeypatch, pressed, queries):
     monkeypatch.setattr("biolanes.protein.programs.hmmscan._BLOCK_RESIDUES", 60_000)
-    monkeypatch.setattr(distributed, "_LEAST_STEPS", 6)
     models = shutil.copy(MODELS, tmp_path)
     if pressed:
         assert cli.run(["hmmpress", models]) == 0
