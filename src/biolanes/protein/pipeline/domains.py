@@ -113,7 +113,7 @@ def _split_regions(
 
     width = stochastic_trace.split_regions.lanes()
     run_steps(sample_paths, plan_steps(pack, regions, chosen, width, runtime.threads), runtime)
-    return out.envelopes[: out.count[0]]
+    return out.envelopes[: out.filled[0]]
 
 
 def _align(

@@ -70,7 +70,7 @@ class Ensembles(NamedTuple):
     first: Array1[np.int64]  # where each region's residues start in `corrections`
     corrections: Array1[np.float32]  # each residue's log-odds under null2, in nats
     envelopes: Array1[Envelope]  # in no particular order
-    count: Array1[np.int64]  # one number: how many envelopes there are so far
+    filled: Array1[np.int64]  # one number: how many envelopes there are so far
 
 
 class _Memos(NamedTuple):
@@ -369,7 +369,7 @@ def split_regions(
             out.corrections[out.first[region] + i] = math.log(work.summed_odds[i] / np.float32(SAMPLES))
         found = clusters.find_envelopes(segments, reach, work.clustering)
         for c in range(len(found)):
-            envelope = out.envelopes[ln.atomic_add(out.count, 0, 1)]
+            envelope = out.envelopes[ln.atomic_add(out.filled, 0, 1)]
             envelope.region = region
             envelope.first = found[c].first
             envelope.last = found[c].last
