@@ -132,7 +132,7 @@ def test_models_side_by_side_gain_what_they_gain_in_a_strip(tmp_path, target):
         prefilter.PressedTables(*in_memory(models), len(models), None),
     )
     with lanes.use(target):
-        _, gains = tables._first_filter.run(prefilter._targets(block, AMINO), 1)
+        _, gains = tables._ssv.run(prefilter._targets(block, AMINO), 1)
     assert (gains == ProfilePack(models).best_diagonals(block, 0, len(block))).all()
 
 
