@@ -230,7 +230,7 @@ def scan_shard(
             library: Listed | Pressed = Pressed(os.path.splitext(source[0])[0])
             own = places
         else:
-            library = Listed(source)  # type: ignore[arg-type]
+            library = Listed(source)
             own = np.arange(len(places))
         found = run.scan_library(library, own, block, filters, runtime, alignments=alignments)
     found.hits["target"] = places[own.searchsorted(found.hits["target"])]

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice, pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -146,7 +146,9 @@ def scan_library(
     frozen(block.residues)
     passed = np.zeros((len(block), 4), np.int64)
     models: dict[int, Model] = {}
-    parts = [(np.zeros(0, np.intp), np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))]
+    parts: list[tuple[NDArray[Any], ...]] = [
+        (np.zeros(0, np.intp), np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
+    ]
     with closing(runtime.map(search, _packs(library.nodes[places]), ahead=runtime.threads + 1)) as searched:
         for outcome, hit_places, hit_models in searched:
             passed += outcome.passed_by_target

@@ -151,5 +151,5 @@ def score_hits(
 
     kept = hits["domains"] > 0
     labels = [block.label(target) for target in pairs.target[kept].tolist()]
-    columns = _columns(envelopes, aligned) if alignments else np.empty(0, COLUMN)
+    columns: NDArray[Any] = _columns(envelopes, aligned) if alignments else np.empty(0, COLUMN)
     return PackHits(pairs.model[kept], labels, hits[kept], domains, columns)

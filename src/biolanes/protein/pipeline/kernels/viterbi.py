@@ -34,7 +34,6 @@ from biolanes.protein.pipeline.kernels.scores import (
     LOWEST,
     MATCH_ON,
     START,
-    VITERBI_COLUMNS,
 )
 
 _ENTRY, _X, _I, _CELL_VECTORS = range(4)
@@ -203,7 +202,7 @@ def _advance(
 def _model_of(striped: StripedScores, model: int, gapped: int) -> _Model:
     first = striped.first[model]
     Q = striped.first[model + 1] - first
-    transitions = ln.reshape(striped.transitions[first:], (Q, VITERBI_COLUMNS, ln.count()))
+    transitions = striped.transitions[first:]
     across = ln.splat(0, np.int16)
     to_last = across
     for q in range(Q if gapped else 0):
@@ -271,7 +270,7 @@ def best_paths(
     """
     waiting = bounds[item]
     model = _model_of(striped, targets.model[waiting], gapped)
-    row = ln.reshape(work.row, (model.Q, interleave, _CELL_VECTORS, ln.count()))
+    row = work.row[: model.Q]  # With the constant strides of `ln.reshape`, the filter is about 15% slower.
     state = _new_state(interleave)
     cursors = ln.scratch(_Cursor, interleave)
     for slot in range(interleave):
