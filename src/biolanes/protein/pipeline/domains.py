@@ -15,11 +15,11 @@ from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import optimal_accuracy, stochastic_trace
 from biolanes.protein.pipeline.kernels.clusters import LEAST_SUPPORT, SAMPLES
 from biolanes.protein.pipeline.kernels.layout import STRIPES, Batches
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments, Column, Coordinates
+from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments, Coordinates
 from biolanes.protein.pipeline.kernels.rng import Generator, first_random_state
 from biolanes.protein.pipeline.kernels.stochastic_trace import Ensembles, Envelope
 from biolanes.protein.pipeline.profile import ProfilePack
-from biolanes.protein.records import SequenceBlock
+from biolanes.protein.records import Column, SequenceBlock
 
 SECONDS_PER_CELL = 1e-9
 """About how long one core takes to align a node to a residue."""

@@ -10,9 +10,8 @@ from biolanes.protein import statistics
 from biolanes.protein.pipeline.domains import Envelopes
 from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import sums
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Column
 from biolanes.protein.pipeline.profile import ProfilePack
-from biolanes.protein.records import COLUMN, DOMAIN, HIT, Label, SequenceBlock
+from biolanes.protein.records import COLUMN, DOMAIN, HIT, Column, Label, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, null2_bias
 
 
@@ -80,7 +79,7 @@ def _columns(envelopes: Envelopes, aligned: NDArray[np.bool_]) -> NDArray[np.voi
     bounds = ragged.offsets(sizes)
     columns = np.empty(bounds[-1], Column)
     sums.copy_columns(len(sizes), alignments.columns, alignments.column_end[aligned] - sizes, bounds, columns)
-    return columns.view(COLUMN)
+    return columns
 
 
 def _hit_table(

@@ -14,7 +14,7 @@ carried into the next row's pass.
 """
 
 import math
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -47,7 +47,7 @@ from biolanes.protein.pipeline.kernels.layout import (
     transition,
 )
 from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS
-from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM
+from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM, Column
 
 # The bits of the choices at (i, k).
 _BEFORE_NEXT_MATCH = 3  # the state of (i-1, k) that leads to M(i, k+1)
@@ -84,14 +84,6 @@ class Coordinates(ln.Record):
     hmm_from: Int32
     hmm_to: Int32
     columns: Int32  # 0 if there is no alignment, because the posteriors overflowed
-
-
-class Column(ln.Record):
-    """A column of an alignment, laid out as `records.COLUMN`."""
-
-    state: Annotated[int, np.uint8]
-    residue: Annotated[int, np.uint8]
-    posterior: Annotated[int, np.uint8]
 
 
 class Alignments(NamedTuple):
@@ -279,9 +271,9 @@ def fill_choices(batch: Batch, tables: Tables) -> Optimum:
 
 
 def _write_column(column: Column, state: int, residue: int, posterior: int) -> None:
-    column.state = state
-    column.residue = residue
-    column.posterior = posterior
+    column.state = np.uint8(state)
+    column.residue = np.uint8(residue)
+    column.posterior = np.uint8(posterior)
 
 
 def _write_flanks(

@@ -4,7 +4,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
-from biolanes.protein.pipeline.kernels.optimal_accuracy import Column
+from biolanes.protein.records import Column
 
 
 @ln.kernel()
