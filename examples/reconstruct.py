@@ -7,7 +7,9 @@ import numpy as np
 
 from biolanes import imaging
 
-SIZE, PIXEL, PHOTONS = 128, 0.5, 100_000  # pixels, mm, counts in air
+SIZE = 128  # pixels
+PIXEL = 0.5  # mm
+PHOTONS = 100_000  # counts in air
 DISCS = [(0, 0, 26, 0.02), (9, 5, 7, 0.02), (-10, -8, 4, -0.01)]  # x, y and radius in mm, attenuation per mm
 
 random = np.random.default_rng(0)

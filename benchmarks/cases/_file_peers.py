@@ -37,7 +37,8 @@ def read_with_pydicom(path: str) -> np.ndarray:
         return np.cross(along, down) @ dataset.ImagePositionPatient
 
     def values(dataset: Any) -> np.ndarray:
-        slope, intercept = float(dataset.get("RescaleSlope", 1)), float(dataset.get("RescaleIntercept", 0))
+        slope = float(dataset.get("RescaleSlope", 1))
+        intercept = float(dataset.get("RescaleIntercept", 0))
         return dataset.pixel_array * np.float32(slope) + np.float32(intercept)
 
     datasets = [pydicom.dcmread(entry.path) for entry in os.scandir(path)]

@@ -75,7 +75,8 @@ def _drivers(name: str, n: int, rng: Any) -> tuple[Any, dict[str, Any]]:
                 "SciPy": lambda: np.sort(abs(_by_companion(*terms)))
             }
         case "factor":
-            ours, theirs = linalg.factor(square), scipy.linalg.lu_factor(square)
+            ours = linalg.factor(square)
+            theirs = scipy.linalg.lu_factor(square)
             return lambda: ours.solve(b), {"SciPy": lambda: scipy.linalg.lu_solve(theirs, b, **UNCHECKED)}
     h, tau = np.linalg.qr(square, "raw")
     q = linalg.Reflectors(h, tau)
@@ -99,7 +100,8 @@ def _compact(name: str, n: int, rng: Any) -> tuple[Any, dict[str, Any]]:
             "SciPy, unpacked": lambda: lapack.dposv(unpacked(), b, lower=1, overwrite_a=1)[1],
         }
     width, order = (int(name.split()[-1]), n * n) if "solve" in name else (5, 3 * n)
-    data, b = rng.random((width + 1, order)), gaussian(rng, (order,))
+    data = rng.random((width + 1, order))
+    b = gaussian(rng, (order,))
     data[0] += 2 * width
     band = linalg.Band(data, "positive definite")
     if name == "Band eigvalsh":

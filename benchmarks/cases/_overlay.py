@@ -117,7 +117,8 @@ def areas_inside(objects: Any, region: Any) -> Any:
     region = shapely.transform(region, lambda points: points)  # a copy, or the next run would find it prepared
     shapely.prepare(region)
     inside = shapely.contains_properly(region, objects)
-    areas, boxes = shapely.area(objects) * inside, shapely.bounds(objects)
+    areas = shapely.area(objects) * inside
+    boxes = shapely.bounds(objects)
 
     def descend(piece: Any, chosen: Any) -> None:
         piece = shapely.clip_by_rect(piece, *boxes[chosen, :2].min(axis=0) - 1, *boxes[chosen, 2:].max(axis=0) + 1)

@@ -158,7 +158,8 @@ def as_field(displacement: np.ndarray, image: sitk.Image) -> sitk.Image:
 
 def calls(case: Pair, metric: str, threads: int) -> tuple[Callable[[], np.ndarray], Callable[[], sitk.Image]]:
     """The fluid registration by biolanes, and greedy's."""
-    volumes, size = (as_volume(case.fixed), as_volume(case.moving)), case.fixed.GetSize()
+    volumes = (as_volume(case.fixed), as_volume(case.moving))
+    size = case.fixed.GetSize()
 
     def deform(fixed: sitk.Image, moving: sitk.Image) -> sitk.Image:
         words = f"{greedy_options(fixed.GetSize(), 'fluid', metric)} -i fixed moving -o field"

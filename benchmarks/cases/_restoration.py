@@ -60,7 +60,8 @@ def spoil(scan: imaging.Volume, method: str, noise: str, share: float, seed: int
         options = {"kernel": kernel}
     random = np.random.default_rng(seed)
     if noise == "poisson":
-        gain, options = sigma**2 / signal.mean(), options | {"noise": noise}  # a masked brain doesn't show its model
+        gain = sigma**2 / signal.mean()
+        options = options | {"noise": noise}  # a masked brain doesn't show its model
         values = gain * random.poisson(signal / gain)
     else:
         real, imaginary = sigma * random.standard_normal((2, *clean.shape), np.float32)

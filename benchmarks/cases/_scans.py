@@ -13,7 +13,8 @@ sys.path.insert(0, str(ROOT))
 
 from tests.imaging import phantoms
 
-PHOTONS, WATER = 1e5, 0.02  # for each ray; the attenuation of a pixel of a slice that is 256 wide
+PHOTONS = 1e5  # for each ray
+WATER = 0.02  # the attenuation of a pixel of a slice that is 256 wide
 
 
 class CT(NamedTuple):

@@ -113,8 +113,10 @@ def build_calls(setting: Setting, alignments: Maker) -> Trial:
 
     from biolanes import protein
 
-    amino, ours = easel.Alphabet.amino(), list(protein.read_alignments(alignments()))
-    theirs, builder = list(easel.MSAFile(alignments(), digital=True, alphabet=amino)), plan7.Builder(amino)
+    amino = easel.Alphabet.amino()
+    ours = list(protein.read_alignments(alignments()))
+    theirs = list(easel.MSAFile(alignments(), digital=True, alphabet=amino))
+    builder = plan7.Builder(amino)
 
     def build_with_pyhmmer() -> list[Any]:
         return [builder.build_msa(each.copy(), plan7.Background(amino))[0] for each in theirs]  # it changes its input
@@ -170,7 +172,9 @@ def search_calls(setting: Setting, name: str, queries: Maker, sequences: Maker) 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
     inputs = Families(setting)
-    drawn, kinase, titin = inputs.drawn, inputs.real("hmm/Pkinase.hmm"), inputs.drawn(1, "titin")
+    drawn = inputs.drawn
+    kinase = inputs.real("hmm/Pkinase.hmm")
+    titin = inputs.drawn(1, "titin")
     for shape, alignments in {
         "3 rows of a 5-node motif": inputs.family(3, "XYPPX"),
         "3 rows of 71 nodes": inputs.family(3, "RRM_1"),

@@ -56,7 +56,9 @@ def cases(setting: Setting) -> Iterator[Case | Growth]:
         return
     inputs = Libraries(setting)
     peptides = 200 if setting.large else 10
-    drawn, esterase, short = inputs.drawn, inputs.real("hmm2/Thioesterase.hmm2"), inputs.real("hmm2/class1.hmm2")
+    drawn = inputs.drawn
+    esterase = inputs.real("hmm2/Thioesterase.hmm2")
+    short = inputs.real("hmm2/class1.hmm2")
     many = partial(inputs.library, 179, "hmmer2")
     motifs = partial(inputs.library, 99, "hmmer2", "hmm/abmotifs.hmm")
     kinase, fn3, longest = (

@@ -50,7 +50,9 @@ def scan_calls(setting: Setting, models: Maker, sequences: Maker, held: str) -> 
 
     from biolanes import protein
 
-    path, texts, amino = models(), shared.texts_of(sequences()), easel.Alphabet.amino()
+    path = models()
+    texts = shared.texts_of(sequences())
+    amino = easel.Alphabet.amino()
     ours: Any = {"path": Path, "list": protein.read_models, "library": getattr(protein, "Library", Path)}[held](path)
     theirs: Any = None
     if held != "path":
@@ -58,7 +60,8 @@ def scan_calls(setting: Setting, models: Maker, sequences: Maker, held: str) -> 
         theirs = list(file) if held == "list" else plan7.OptimizedProfileBlock(amino, file.optimized_profiles())
 
     def scan_with_pyhmmer() -> list[tuple]:
-        queries, profiles = shared.digital(texts), theirs or plan7.HMMPressedFile(path)
+        queries = shared.digital(texts)
+        profiles = theirs or plan7.HMMPressedFile(path)
         if len(queries) == 1 and held != "list":
             return shared.their_domains([plan7.Pipeline(amino).scan_seq(queries[0], profiles)], texts)
         return shared.their_domains(pyhmmer.hmmscan(queries, profiles, cpus=min(setting.threads, len(texts))), texts)

@@ -59,7 +59,8 @@ def as_library(setting: Setting, models: Maker, sequences: Maker) -> Trial:
 
     from biolanes import protein
 
-    texts, ours = shared.texts_of(sequences()), protein.read_models(models())
+    texts = shared.texts_of(sequences())
+    ours = protein.read_models(models())
     with pyhmmer.plan7.HMMFile(models()) as file:
         theirs = list(file)
 

@@ -142,7 +142,8 @@ def masking(setting: Setting) -> Trial:
     import SimpleITK as sitk
 
     scan, mask = (str(setting.data(f"imaging/tumours/sts042_{name}.nii.gz")) for name in ("ct", "mr_t1_mask"))
-    like, image = imaging.read(scan), sitk.ReadImage(scan)
+    like = imaging.read(scan)
+    image = sitk.ReadImage(scan)
     theirs = lambda: sitk.Resample(sitk.ReadImage(mask), image, interpolator=sitk.sitkNearestNeighbor)  # noqa: E731
     return Trial(lambda: imaging.read_mask(mask, like).data, {"SimpleITK": theirs}, same)
 

@@ -105,7 +105,8 @@ def registering(setting: Setting, shape: str, transform: str, metric: str, inter
     pair = _pair(setting, shape, transform, metric)
     threads = setting.threads
     scratch = setting.scratch
-    volumes, axes = [registration.as_volume(image) for image in pair[:2]], pair.fixed.GetDimension()
+    volumes = [registration.as_volume(image) for image in pair[:2]]
+    axes = pair.fixed.GetDimension()
     options = peers.greedy_options(pair.fixed.GetSize(), transform, metric)
     their_threads = peers.worthwhile(threads, pair.fixed)
 
@@ -223,7 +224,8 @@ def covering(truth: np.ndarray) -> Callable[[Any, Any], bool]:
 def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) -> Trial:
 
     scan, truth = LESIONS[lesion](setting)
-    ratio, box = np.random.default_rng(setting.seed).uniform(0.6, 1.6), lesions.box_of(truth).tolist()
+    ratio = np.random.default_rng(setting.seed).uniform(0.6, 1.6)
+    box = lesions.box_of(truth).tolist()
     visits = lesions.grown(scan, truth, ratio, setting.seed)
     threads = setting.threads
 

@@ -174,7 +174,8 @@ class Bench:
     def within(self) -> Trial:
         import shapely
 
-        (a, b), region = self.slide(5000), slides.tissue(self.random(), 100_000, 100, 0.9 * slides.TILE)
+        a, b = self.slide(5000)
+        region = slides.tissue(self.random(), 100_000, 100, 0.9 * slides.TILE)
 
         def theirs() -> float:
             kept = (side[peers.areas_inside(side, region) >= shapely.area(side) / 2] for side in (a, b))
@@ -216,7 +217,8 @@ class Bench:
 
     def mask_and_outlines(self) -> Trial:
         """The peer is spared the tracing: it gets the mask's outlines."""
-        mask, (a, b) = self.masks()[0], slides.tile_pair(self.setting.data("pathology"), "staircase", 0)
+        mask = self.masks()[0]
+        a, b = slides.tile_pair(self.setting.data("pathology"), "staircase", 0)
         theirs = partial(peers.mean_pair_iou, a, b, self.threads)
         return Trial(lambda: self.compare(mask, b).mean_pair_iou, {"shapely": theirs}, close)
 

@@ -59,7 +59,8 @@ def mapping(setting: Setting, draw: Callable[[np.random.Generator], Any]) -> Tri
 
 def repeated(times: int, call: Callable[..., None], *arguments: Any) -> Callable[[], Any]:
     """The last argument is the output, of which each contestant has its own."""
-    *inputs, out = *arguments[:-1], np.empty_like(arguments[-1])
+    inputs = arguments[:-1]
+    out = np.empty_like(arguments[-1])
 
     def run() -> Any:
         for _ in range(times):

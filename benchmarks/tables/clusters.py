@@ -17,7 +17,8 @@ from biolanes import flow, protein
 from biolanes.protein.pipeline import distributed as sharding
 from biolanes.protein.records import Filters
 
-PFAM_NODES, UNIREF50_RESIDUES = 4e6, 2e10  # roughly
+PFAM_NODES = 4e6
+UNIREF50_RESIDUES = 2e10  # roughly
 COPIES = 18
 
 
