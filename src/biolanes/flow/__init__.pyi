@@ -23,4 +23,5 @@ from biolanes.flow.maps import map as map
 from biolanes.flow.maps import stream as stream
 from biolanes.flow.places import Place as Place
 from biolanes.flow.places import machine as machine
+from biolanes.flow.processes import Processes as Processes
 from biolanes.flow.runtime import Runtime as Runtime

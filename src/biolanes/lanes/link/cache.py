@@ -23,6 +23,13 @@ MOST_BYTES = 256 << 20
 _CHECKSUM_BYTES = 16
 _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 
+may_make = True
+"""False in a worker process, which leaves compiling to its parent."""
+
+
+class Missing(BaseException):
+    """An entry is not there, and this process may not make it. It is no `Exception`, so that no step swallows it."""
+
 
 def _spare() -> str:
     """The user's private temporary folder, which serves where the cache can't."""
@@ -134,6 +141,8 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     for place in _folders(create=False):
         if (code := _read(place, name)) is not None:
             return code
+    if not may_make:
+        raise Missing(name)
     code = make()
     _write(name, code)
     return code

@@ -1,0 +1,150 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.flow.probes import eventually
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="worker processes are forked only on Linux")
+
+# The test runner may have threads of its own, so each program is a process.
+_PRELUDE = "import os, signal, sys, threading, time, warnings\nfrom biolanes import flow\n"
+
+
+def command(program):
+    return [sys.executable, "-c", _PRELUDE + textwrap.dedent(program)]
+
+
+def printed(program, **variables):
+    done = subprocess.run(command(program), capture_output=True, text=True, timeout=100, env=os.environ | variables)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def is_alive(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
+def test_chained_maps_keep_their_order_and_leave_no_process(tmp_path):
+    program = f"""
+        import numpy as np
+        table = np.arange(100_000)
+        def scaled(n):
+            time.sleep(0.002 * (n % 3))
+            with flow.Runtime(threads=8) as inner:
+                assert inner.threads == 1
+            return table * n, os.getpid()
+        def total(pair):
+            pair[0][0] = 1
+            return int(pair[0].sum()), pair[1]
+        print("once")
+        with flow.Runtime(5, trace={str(tmp_path / "trace.json")!r}), flow.Processes(scaled, total) as workers:
+            sums, processes = zip(*workers.map(total, workers.map(scaled, range(40))))
+        print(list(sums) == [n * table.sum() + 1 for n in range(40)], os.getpid() in processes)
+        print(any(os.path.exists(f"/proc/{{each}}") for each in processes))
+    """
+    assert printed(program) == ["once", "True False", "False"]
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert sum(event["name"] == "scaled" for event in events) >= 40
+
+
+def test_warnings_and_errors_reach_the_consumer_in_order():
+    program = """
+        from biolanes import InputError
+        from biolanes.errors import InputWarning
+        class Odd(Exception):
+            def __init__(self, first, second):
+                super().__init__(first + second)
+        def step(n):
+            time.sleep(0.02 * (n == 0))
+            if n == 3:
+                raise InputError("bad input")
+            if n == 4:
+                raise Odd("un", "picklable")
+            if n == 5:
+                return lambda: n
+            if n == 6:
+                os.kill(os.getpid(), signal.SIGKILL)
+            warnings.warn(InputWarning(f"case {n}", key="k"))
+        warnings.showwarning = lambda message, *_, **__: print(message, message.key)
+        with flow.Runtime(4), flow.Processes(step) as workers:
+            for items in range(4), [4], [5], [6]:
+                try:
+                    list(workers.map(step, items))
+                except Exception as error:
+                    print(type(error).__name__, str(error)[:20])
+    """
+    *warned, bad, odd, unpicklable, died = printed(program)
+    assert warned == ["case 0 k", "case 1 k", "case 2 k"]
+    assert (bad, odd) == ("InputError bad input", "RuntimeError Odd: unpicklable")
+    assert unpicklable.startswith(("PicklingError", "AttributeError"))
+    assert died == "ChildProcessError a worker process has"
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_busy_processes_end_with_their_parent(number):
+    program = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def step(n):
+            os.write(1, b"%d\\n" % os.getpid())
+            time.sleep(60)
+        with flow.Runtime(5), flow.Processes(step) as workers:
+            list(workers.map(step, range(5)))
+    """
+    with subprocess.Popen(command(program), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        processes = [int(parent.stdout.readline()) for _ in range(5)]
+        started = time.monotonic()
+        parent.send_signal(number)
+        assert parent.wait(30) == -number
+    assert eventually(lambda: not any(map(is_alive, processes)))
+    assert time.monotonic() - started < 30
+
+
+def test_threads_take_the_steps_where_forking_is_unsafe_or_refused():
+    program = """
+        import resource
+        def forked(**options):
+            with flow.Processes(abs, **options) as workers:
+                assert list(workers.map(abs, range(-9, 0))) == list(range(9, 0, -1))
+                return workers.forked
+        with flow.Runtime(16):
+            print(forked(), forked(), forked(seconds=0.1), *flow.map(lambda _: forked(), [0]))
+            real = os.fork
+            parent = os.getpid()
+            def refuse_later_forks():
+                if os.getpid() != parent:
+                    raise BlockingIOError
+                return real()
+            os.fork = refuse_later_forks
+            print(forked())
+            os.fork = real
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (20, limits[1]))
+            print(forked())
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+            threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+            print(forked())
+    """
+    assert printed(program) == ["True True False False", "False", "False", "False"]
+
+
+def test_only_the_parent_compiles(tmp_path):
+    program = """
+        from biolanes.lanes.link import cache
+        def maker(_):
+            return int(cache.fetch("entry", lambda: b"%d" % os.getpid())), os.getpid()
+        with flow.Runtime(4), flow.Processes(maker) as workers:
+            for _ in range(2):
+                (made_by, run_by), = workers.map(maker, [0])
+                print(made_by == os.getpid(), run_by == os.getpid())
+    """
+    assert printed(program, BIOLANES_CACHE=str(tmp_path / "cache")) == ["True True", "True False"]
