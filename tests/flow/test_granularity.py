@@ -51,8 +51,8 @@ def test_seconds_bound_the_threads_of_a_map_and_of_a_runtime(seconds, threads):
 def test_seconds_bound_the_threads_of_a_launch(seconds, threads):
     crowd = Crowd(threads)
     with flow.Runtime(6):
-        flow.launch(PythonKernel(crowd.__call__), 60, seconds=seconds)
         assert flow.threads_for(seconds) == threads
+        flow.launch(PythonKernel(crowd.__call__), 60, seconds=seconds)
     assert (crowd.calls, len(crowd.threads)) == (60, threads)
 
 

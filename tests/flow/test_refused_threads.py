@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from biolanes import flow
+from biolanes.flow import crew
 from biolanes.flow.scheduler import Worker
 from tests.flow.probes import stencil
 
@@ -12,14 +13,18 @@ from tests.flow.probes import stencil
 @pytest.fixture(autouse=True, params=[0, 1, 2, 5])
 def allowed(request, monkeypatch):
     """Only this many threads start, as under `ulimit -u`, which does not hold for root."""
-    attempts, start = itertools.count(), Worker.start
+    attempts = itertools.count()
 
-    def start_or_refuse(worker):
-        if next(attempts) >= request.param:
-            raise RuntimeError("can't start new thread")
-        start(worker)
+    def limited(start):
+        def start_or_refuse(*arguments):
+            if next(attempts) >= request.param:
+                raise RuntimeError("can't start new thread")
+            start(*arguments)
 
-    monkeypatch.setattr(Worker, "start", start_or_refuse)
+        return start_or_refuse
+
+    monkeypatch.setattr(Worker, "start", limited(Worker.start))
+    monkeypatch.setattr(crew, "start_new_thread", limited(crew.start_new_thread))
 
 
 def test_chained_and_nested_maps_finish_in_order():
@@ -45,14 +50,15 @@ def test_graphs_finish_alone_and_inside_steps():
         assert list(flow.map(relaxed, range(20))) == [expected] * 20
 
 
-def test_a_launch_runs_every_item_once():
+@pytest.mark.parametrize("seconds", [None, 0.04, 100])
+def test_a_launch_runs_every_item_once(seconds):
     done = []
 
     class Kernel:
         def bind(self):
             return lambda first, last: done.extend(range(first, last))
 
-    flow.launch(Kernel(), 1000, threads=16)
+    flow.launch(Kernel(), 1000, threads=16, seconds=seconds)
     assert sorted(done) == list(range(1000))
 
 

@@ -15,6 +15,8 @@ from biolanes.flow.graph.items import Items as Items
 from biolanes.flow.graph.items import Reduction as Reduction
 from biolanes.flow.graph.steps import Step as Step
 from biolanes.flow.graph.tiles import Tiles as Tiles
+from biolanes.flow.launches import by_rows as by_rows
+from biolanes.flow.launches import each as each
 from biolanes.flow.launches import launch as launch
 from biolanes.flow.launches import prepare as prepare
 from biolanes.flow.launches import threads_for as threads_for

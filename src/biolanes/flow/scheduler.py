@@ -18,6 +18,8 @@ Pushes and pops are atomic, so a busy worker takes no lock. The lock guards seat
 wake-up is lost because each side writes before it reads: a producer queues its task and then looks for a vacant
 seat, while a worker vacates its seat and then looks at the queues.
 
+A launch borrows the vacant seats for the `crew`, and queues a task only if it wants more than those.
+
 If the system refuses a thread, the run goes on with those that it has. A lent seat may then find no worker, so from
 there on a waiting thread also runs the tasks of the job that it waits for, as it would in a serial run.
 """
@@ -33,6 +35,7 @@ from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
+from biolanes.flow.crew import Crew
 from biolanes.flow.limits import has_room_for
 from biolanes.flow.places import Place, machine
 from biolanes.flow.seats import Layout, Seat
@@ -103,7 +106,8 @@ class Scheduler:
         self.portable_tasks: TaskSource | None = None  # set if there are devices
         self.layout: Layout | None = None
         self.shows_progress = False
-        self.unshared_seconds = 0.0  # of launches that were too short to start a thread for
+        self.launched_seconds = 0.0  # the work of its launches so far, on one core
+        self.crew = Crew()
         self.urgent: list[tuple[float, int, Task]] = []  # a heap
         self.root: deque[Task] = deque()
         self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point
@@ -112,6 +116,7 @@ class Scheduler:
         self._seats: list[Seat] = []
         self._vacant: list[Seat] = []
         self._queues: list[Any] = [self.urgent, self.root]
+        self._lent = 0  # the seats that the crew has
         self._callers_seat: Seat | None = None
         self._resumable: deque[Waiter] = deque()
         self._workers: list[Worker] = []
@@ -133,6 +138,10 @@ class Scheduler:
         return bool(self._vacant)
 
     @property
+    def uses_places(self) -> bool:
+        return self.layout is not None and self.layout.in_use
+
+    @property
     def width(self) -> int:
         """How many steps can be under way at once, on workers and devices together."""
         return self.threads + (self.portable_tasks.width if self.portable_tasks else 0)
@@ -152,6 +161,9 @@ class Scheduler:
                 queue.clear()
             parked = self._parked
             self._parked = []
+            crew = self.crew
+            self.crew = Crew()
+        crew.dismiss(0.0 if self._lent else GRACE_SECONDS)
         if self.portable_tasks is not None:
             self.portable_tasks.stop()
         for worker in parked:
@@ -208,10 +220,10 @@ class Scheduler:
         worker = THREAD.worker
         return worker.seat if worker is not None and worker.scheduler is self else self._callers_seat
 
-    def span(self, name: str, tag: object) -> AbstractContextManager[None]:
+    def span(self, name: str, tag: object, track: str | None = None) -> AbstractContextManager[None]:
         """Record the calling thread's step in the trace, which the scheduler must have."""
         assert self.trace is not None
-        return self.trace.span(name, tag, self._track())
+        return self.trace.span(name, tag, track or self._track())
 
     def _track(self) -> str:
         seat = self.seat()
@@ -241,6 +253,33 @@ class Scheduler:
                 if self._vacant:
                     index = -1 if near is None or self.layout is None else self.layout.nearest(self._vacant, near)
                     self._employ(self._vacant.pop(index))
+
+    def lend_seats(self, most: int) -> list[Seat]:
+        """Vacant seats for the crew. It is not bound to cores, so it gets none while places are in use."""
+        self.seat_workers()
+        if self.uses_places:
+            return []
+        with self._lock:
+            count = min(most, len(self._vacant))
+            if self._lent + count > self.crew.size:
+                self.crew.grow_to(self._lent + count, len(self._workers))
+                count = min(count, self.crew.size - self._lent)
+            if count <= 0:
+                return []
+            seats = self._vacant[-count:]
+            del self._vacant[-count:]
+            self._lent += count
+        return seats
+
+    def take_back(self, seats: list[Seat]) -> None:
+        """Undo `lend_seats`. The seats are vacant again at once, and passed on only while someone is waiting."""
+        with self._lock:
+            self._lent -= len(seats)
+            self._vacant += [seat for seat in seats if not seat.retired]
+            for _ in seats:
+                if not (self._vacant and (self._resumable or self._has_tasks())):
+                    break
+                self._vacate(self._vacant.pop())
 
     def next_task(self, seat: Seat) -> Task | None:
         """The task that the holder of `seat` should run, or None if it should give the seat up."""
@@ -329,8 +368,9 @@ class Scheduler:
             sleep(0.0005)
 
     def _is_running(self, job: TaskGroup) -> bool:
-        on_cpu = any(worker.job is job and worker is not THREAD.worker for worker in self._workers.copy())
-        return on_cpu or (self.portable_tasks is not None and self.portable_tasks.is_running(job))
+        if job.crew_seats or any(worker.job is job and worker is not THREAD.worker for worker in self._workers.copy()):
+            return True
+        return self.portable_tasks is not None and self.portable_tasks.is_running(job)
 
     def _run_task_of(self, job: TaskGroup) -> bool:
         """Run one of the job's queued tasks in the calling thread. Returns whether there was one."""
@@ -409,8 +449,11 @@ class Scheduler:
             waiter.wake()
         else:
             self._vacant.append(seat)
-            if self._users and (any(self._queues) or (self.portable_tasks and self.portable_tasks.suits_cpu())):
+            if self._has_tasks():
                 self._employ(self._vacant.pop())
+
+    def _has_tasks(self) -> bool:
+        return bool(self._users and (any(self._queues) or (self.portable_tasks and self.portable_tasks.suits_cpu())))
 
     def _employ(self, seat: Seat) -> None:
         """Give a seat to a parked worker, or to a new one."""

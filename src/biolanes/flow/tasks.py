@@ -49,6 +49,7 @@ class TaskGroup:
         self.cancelled = False
         self.waiter: Waiter | None = None  # the caller, asleep until there is a result
         self.sleepers: set[Waiter] = set()  # every thread to wake on cancellation
+        self.crew_seats: set[Any] = set()  # of the crew's threads that are working for it
 
     def cancel(self) -> None:
         """Drop the tasks that have not begun, and unwind the steps that wait for jobs of their own."""
