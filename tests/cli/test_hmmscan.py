@@ -50,7 +50,7 @@ def same_as_hmmer(folder, *arguments):
 
 def test_the_example_in_several_blocks(tmp_path, pressed, monkeypatch):
     monkeypatch.setattr(hmmscan, "_BLOCK_RESIDUES", 100_000)
-    monkeypatch.setattr(tophits, "_QUERIES_AT_ONCE", 70)
+    monkeypatch.setattr(tophits, "QUERIES_AT_ONCE", 70)
     assert len(rows(same_as_hmmer(tmp_path, pressed[0], PROTEINS)["dom"])) > 150
 
 
@@ -80,7 +80,7 @@ def test_options(tmp_path, pressed, options):
 @pytest.mark.parametrize("screened", [True, False])
 @pytest.mark.parametrize("options", ["", "--F1 0.6 --F2 0.05"])
 def test_models_of_awkward_sizes(tmp_path, monkeypatch, screened, options):
-    monkeypatch.setattr(prefilter, "_MOST_RESIDUES", 10**9 * screened)
+    monkeypatch.setattr(prefilter, "MOST_SCREENED", 10**9 * screened)
     models, sequences = invented_library(tmp_path)
     hmmer("hmmpress", models)
     assert len(rows(same_as_hmmer(tmp_path, *options.split(), models, sequences)["dom"])) > 25
@@ -89,7 +89,7 @@ def test_models_of_awkward_sizes(tmp_path, monkeypatch, screened, options):
 @pytest.mark.parametrize("F1", [0.02, 0.6])
 def test_rough_scores_lose_no_model_that_passes(tmp_path, monkeypatch, F1):
     """Each sequence alone, so that a model that is left out is not kept for another's sake."""
-    monkeypatch.setattr(prefilter, "_MOST_RESIDUES", 10**9)
+    monkeypatch.setattr(prefilter, "MOST_SCREENED", 10**9)
     models, sequences = invented_library(tmp_path)
     hmmer("hmmpress", shutil.copy(models, tmp_path / "pressed.hmm"))
     expected = re.findall(

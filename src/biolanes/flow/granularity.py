@@ -26,6 +26,10 @@ WAKING_SECONDS = 20e-6
 STEP_THREAD_SECONDS = 500e-6
 """The cost of a thread that runs Python steps, which hold the GIL between their kernels."""
 
+LEAST_PROCESSES = 3
+LEAST_PROCESS_SECONDS = 0.15
+"""Two threads seldom wait for each other's GIL, and a shorter job would end before its processes had warmed up."""
+
 COARSE_STEPS = 32
 """The number of coarse steps that a job is cut into, unless they would then be too small or too large."""
 

@@ -19,7 +19,7 @@ from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from biolanes.flow import blas, maps
-from biolanes.flow.granularity import STEP_THREAD_SECONDS, useful_threads
+from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES, STEP_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import Job, name_of
 from biolanes.flow.scheduler import Worker
 from biolanes.flow.scopes import open_scope, scope_for, within
@@ -30,10 +30,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-LEAST_PROCESSES = 3
-LEAST_SECONDS = 0.15
-"""Two threads seldom wait for each other's GIL, and a shorter job would end before its processes had warmed up."""
 
 _SETTLING_SECONDS = 0.02  # how long the threads of a map that has just ended may take to come to rest
 
@@ -63,6 +59,8 @@ class Processes:
         self._scope = scope_for(None, "auto")
         self.count = min(self._scope.scheduler.threads, useful_threads(seconds, STEP_THREAD_SECONDS))
         """How many steps run at once."""
+        if self.count < self._scope.scheduler.threads and not self._scope.scheduler.has_devices:
+            self._scope = open_scope(self.count, "auto", None)  # chained maps then share that many seats
         self._forks: Forks | None = None
         self._idle: list[tuple[int, Channel]] = []
         self._warned: dict[Any, Any] = {}
@@ -122,7 +120,7 @@ class Processes:
             warnings.warn_explicit(warning, type(warning), file, line, registry=self._warned)
 
     def _pays(self) -> bool:
-        return self.count >= LEAST_PROCESSES and (self._seconds is None or self._seconds >= LEAST_SECONDS)
+        return self.count >= LEAST_PROCESSES and (self._seconds is None or self._seconds >= LEAST_PROCESS_SECONDS)
 
     def _is_safe(self) -> bool:
         """Whether to fork. A lock that another thread holds would stay locked for ever in the child.

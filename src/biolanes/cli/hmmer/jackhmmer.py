@@ -2,13 +2,14 @@
 
 import argparse
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from functools import partial
 from typing import BinaryIO
 
-from biolanes import InputError, flow
+from biolanes import InputError
 from biolanes.cli.hmmer import building_options
 from biolanes.cli.hmmer.hmmer_options import FILTERS, OPTIONS, Given, Option, pick, thresholds
+from biolanes.cli.hmmer.printer import Printed, Text
 from biolanes.cli.hmmer.search_command import QUERY_SEQUENCES, TARGET_SEQUENCES, Program, Writer, running
 from biolanes.files import kinds
 from biolanes.protein.formats.msa import stockholm
@@ -52,25 +53,23 @@ configure = _PROGRAM.configure
 
 
 def run(options: argparse.Namespace) -> None:
-    with running(_PROGRAM, options, _claim_checkpoints) as (writer, workers), ExitStack() as showing:
+    with running(_PROGRAM, options, _claim_checkpoints) as (writer, workers):
         given = writer.given
         max_rounds = given.get("-N", _ROUNDS)
         builder_options = building_options.builder_options(given)
         report = _Report(writer, max_rounds)
         formats = given.get("--qformat"), given.get("--tformat")
         search = SequenceSearch(
-            options.queries, options.targets, writer.settings, builder_options, workers, *formats, iterated=True
+            options.queries,
+            options.targets,
+            writer.settings,
+            builder_options,
+            workers,
+            *formats,
+            iterated=max_rounds > 1,
         )
-        bar = showing.enter_context(flow.progress("Searching"))
-
-        def advance(cells: int) -> None:
-            bar.total = search.cells and search.cells * max_rounds
-            bar.advance(cells)
-
-        for rounds in iterate(search, max_rounds, advance):
-            if any(stream.isatty() for stream in writer.streams.values()):
-                showing.close()  # the results would be printed through the bar
-            report.write(rounds)
+        results = partial(iterate, search, max_rounds, report.texts)
+        writer.write_under_bar(results, lambda: search.cells and search.cells * max_rounds, report.write)
 
 
 def _path(given: Given, flag: str, number: int) -> str:
@@ -89,7 +88,7 @@ def _claim_checkpoints(writer: Writer) -> None:
 
 
 class _Report:
-    """Writes all the rounds of one query at a time."""
+    """Formats and writes all the rounds of one query at a time."""
 
     def __init__(self, writer: Writer, max_rounds: int) -> None:
         self._writer = writer
@@ -97,33 +96,40 @@ class _Report:
         self._max_rounds = max_rounds
         self._checkpoints: dict[str, BinaryIO] = {}
 
-    def write(self, rounds: list[Round]) -> None:
-        writer = self._writer
+    def texts(self, rounds: list[Round], first: bool) -> Iterator[Printed]:
+        """All the outputs of one query. It writes nothing, so worker processes may call it."""
+        printer = self._writer.printer
         last = rounds[-1]
-        writer.say(main_text.heading(last.query.label, len(last.query.residues), True) + b"\n")
+        yield Text("-o", main_text.heading(last.query.label, len(last.query.residues), True) + b"\n")
         for each in rounds:
-            writer.say(_opening(each).encode())
-            writer.findings(each.ranking, each.marks())
-            writer.statistics(each.ranking)
-            writer.say(_closing(each, self._max_rounds).encode())
+            if "-o" in printer.flags:
+                yield Text("-o", _opening(each).encode())
+                yield from printer.findings(each.ranking, each.marks())
+                yield Text("-o", _closing(each, self._max_rounds).encode())
             if "--chkhmm" in self._given:
                 from biolanes.protein.formats.hmm.text import model_text
 
-                self._save("--chkhmm", each.number, [model_text(each.ranking.model)])
+                yield Text("--chkhmm", model_text(each.ranking.model), each.number)
             if "--chkali" in self._given:
-                self._save("--chkali", each.number, stockholm.text(each.saved_alignment(), wrap=False))
-        writer.tables(last.ranking)
-        if "-A" in writer.streams:
-            writer.send("-A", stockholm.text(last.saved_alignment(), wrap=writer.style.width is not None))
+                pieces = stockholm.text(each.saved_alignment(), wrap=False)
+                yield from (Text("--chkali", piece, each.number) for piece in pieces)
+        yield from printer.tables(last.ranking, first)
+        if "-A" in printer.flags:
+            pieces = stockholm.text(last.saved_alignment(), wrap=printer.style.width is not None)
+            yield from (Text("-A", piece) for piece in pieces)
         if "-A" in self._given:
             path = one_line(self._given["-A"])
-            writer.say(encode(f"# Alignment of {last.rows} hits satisfying inclusion thresholds saved to: {path}\n"))
-        writer.say(main_text.END_OF_QUERY)
+            note = f"# Alignment of {last.rows} hits satisfying inclusion thresholds saved to: {path}\n"
+            yield Text("-o", encode(note))
+        yield Text("-o", main_text.END_OF_QUERY)
 
-    def _save(self, flag: str, number: int, pieces: Iterable[bytes]) -> None:
-        if (path := _path(self._given, flag, number)) not in self._checkpoints:
-            self._checkpoints[path] = self._writer.files.add(flag, path, _KINDS[flag]).stream
-        self._checkpoints[path].writelines(pieces)
+    def write(self, printed: Printed) -> None:
+        if not (isinstance(printed, Text) and printed.round):
+            self._writer.write(printed)
+            return
+        if (path := _path(self._given, printed.flag, printed.round)) not in self._checkpoints:
+            self._checkpoints[path] = self._writer.files.add(printed.flag, path, _KINDS[printed.flag]).stream
+        self._checkpoints[path].write(printed.data)
 
 
 def _opening(iteration: Round) -> str:

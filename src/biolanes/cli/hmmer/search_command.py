@@ -1,8 +1,6 @@
 """What HMMER's search commands share: their arguments, and the writing of their results to every output."""
 
 import argparse
-import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -11,19 +9,19 @@ from typing import BinaryIO, NamedTuple, Protocol
 from biolanes import InputError, flow
 from biolanes.cli import outputs
 from biolanes.cli.hmmer import hmmer_options
+from biolanes.cli.hmmer.printer import TABLES, Printed, Printer, Text
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs
 from biolanes.protein.formats.writing import banner
 from biolanes.protein.options import Options, validate
 from biolanes.protein.output import main_text, tables
-from biolanes.protein.pipeline.tophits import Ranking
+from biolanes.protein.pipeline.tophits import Report
 
-_TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
 _OUTPUTS = {
     "-o": (kinds.RESULTS,),
     "-A": (kinds.ALIGNMENT,),
-    **dict.fromkeys(_TABLES, (kinds.RESULTS,)),
+    **dict.fromkeys(TABLES, (kinds.RESULTS,)),
     "--tsv": (kinds.TABLE,),
     "--report": (kinds.PAGE,),
 }
@@ -63,12 +61,14 @@ class Program(NamedTuple):
 
 
 class Searcher(Protocol):
-    """A search that yields its rankings in the order of the queries. `cells` is its total work, once that is known."""
+    """A search that reports its rankings in the order of the queries. `cells` is its total work, once that is known."""
 
     @property
     def cells(self) -> float | None: ...
 
-    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]: ...
+    def results(
+        self, report: Report[Printed], alignments: bool, advance: Callable[[int], None] | None = None
+    ) -> Iterator[Printed]: ...
 
 
 @contextmanager
@@ -81,6 +81,7 @@ def running(
     inputs = filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
     with outputs.of_command(options, outputs.with_companions(*inputs)) as writer.files:
         writer.streams = outputs.streams(writer.files, paths, _OUTPUTS)
+        writer.printer = Printer(program.name, writer.given, writer.settings, writer.streams)
         if claim_more:
             claim_more(writer)
         with runtime(options) as workers:
@@ -89,12 +90,10 @@ def running(
 
 
 class Writer:
-    """Sends results to every output as soon as they are known.
-
-    `write` sends one ranking to all of them. jackhmmer calls its parts instead, and `say` between the rounds.
-    """
+    """Sends what its `printer` makes to every output, as soon as it is known."""
 
     files: Outputs
+    printer: Printer
 
     def __init__(self, program: Program, options: argparse.Namespace) -> None:
         self.program = program
@@ -106,72 +105,47 @@ class Writer:
         self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
         if "--tsvali" in given and "--tsv" not in given:
             raise InputError("--tsvali needs --tsv")
-        width = None if "--notextw" in given else min(given.get("--textw", 120), 2**31)
-        self.style = main_text.Style("--acc" in given, "--noali" not in given, width)
         self.streams: dict[str, BinaryIO] = {}
-        self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(_TABLES)
-        if "--tsv" in given:
-            from biolanes.protein.output import tsv
-
-            self._tables["--tsv"] = partial(tsv.domains, alignments="--tsvali" in given)
-        self._report = None
+        self._page = None
         if "--report" in given:
-            from biolanes.protein.output.domain_report import Report
+            from biolanes.protein.output import domain_report
 
-            self._report = Report(program.name, *self._inputs)
+            self._page = domain_report.Report(program.name, *self._inputs)
         self._wrote_header = False
-        self._wrote_table_headers = False
-        self._cells = 0
-        self._started = _times()
-        self._last = self._started
-
-    @property
-    def needs_alignments(self) -> bool:
-        return ("-o" in self.streams and self.style.alignments) or "-A" in self.streams or "--tsvali" in self.given
 
     def write_all(self, search: Searcher) -> None:
-        """Run a search under a progress bar, and write all that it finds."""
+        """Run a search, and write all that it finds."""
+        results = partial(search.results, self.printer.texts, self.printer.needs_alignments)
+        self.write_under_bar(results, lambda: search.cells, self.write)
+
+    def write_under_bar(
+        self,
+        results: Callable[[Callable[[int], None]], Iterator[Printed]],
+        total: Callable[[], float | None],
+        write: Callable[[Printed], None],
+    ) -> None:
+        """Call `results` with a function that advances a progress bar, and `write` each."""
         with ExitStack() as showing:
             bar = showing.enter_context(flow.progress("Searching"))
 
             def advance(cells: int) -> None:
-                bar.total = search.cells
+                bar.total = total()
                 bar.advance(cells)
 
             to_terminal = any(stream.isatty() for stream in self.streams.values())
-            for ranking in search.rankings(self.needs_alignments, advance):
+            for printed in results(advance):
                 if to_terminal:
                     showing.close()  # the results would be printed through the bar
-                self.write(ranking)
+                write(printed)
 
-    def write(self, ranking: Ranking) -> None:
-        if "-o" in self.streams:
-            self.say(main_text.reports(ranking, self.style, self.settings, self._timing(ranking)))
-        self.tables(ranking)
-        if "-A" in self.streams and len(ranking.included):
-            from biolanes.protein.formats.msa import stockholm
-            from biolanes.protein.pipeline.msa import included
-
-            self.send("-A", stockholm.text(included(ranking, self.program.name), wrap=self.style.width is not None))
-        if "-A" in self.given:
-            self.say(main_text.alignment_note(ranking, self.given["-A"]))
-
-    def findings(self, ranking: Ranking, marks: bytes | None = None) -> None:
-        """Write the hits and their domains. `marks` has a character to stand before each hit."""
-        if "-o" in self.streams:
-            self.say(main_text.findings(ranking, self.style, marks))
-
-    def statistics(self, ranking: Ranking) -> None:
-        if "-o" in self.streams:
-            self.say(main_text.statistics(ranking, self.settings, self._timing(ranking)))
-
-    def tables(self, ranking: Ranking) -> None:
-        for flag, table in self._tables.items():
-            if flag in self.streams:
-                self.send(flag, [table(ranking, not self._wrote_table_headers)])
-        self._wrote_table_headers = True
-        if self._report and "--report" in self.streams:
-            self._report.add(ranking)
+    def write(self, printed: Printed) -> None:
+        if not isinstance(printed, Text):
+            assert self._page is not None
+            self._page.add(printed)
+        elif printed.flag == "-o":
+            self.say(printed.data)
+        else:
+            self.send(printed.flag, [printed.data])
 
     def say(self, text: bytes) -> None:
         """Add text to the main output. The first call writes the header before it."""
@@ -179,7 +153,7 @@ class Writer:
             self._wrote_header = True
             program = self.program
             files = [program.queries.line.format(self._inputs[0]), program.targets.line.format(self._inputs[1])]
-            text = main_text.opening(banner(program.name, program.purpose), [*files, *self.given.header()]) + text
+            self.send("-o", [main_text.opening(banner(program.name, program.purpose), [*files, *self.given.header()])])
         self.send("-o", [text])
 
     def send(self, flag: str, pieces: Iterable[bytes]) -> None:
@@ -193,31 +167,9 @@ class Writer:
         name = self.program.name
         files = self._inputs[:: -1 if self.program.scans else 1]
         command_line = " ".join(["biolanes", name, *self.given.words(), *files])
-        for flag in _TABLES:
+        for flag in TABLES:
             scanned = self.program.scans and flag != "--pfamtblout"  # which HMMER always calls a search
             self.send(flag, [tables.ending(name, *self._inputs, command_line, scanned)])
-        if self._report:
-            self.send("--report", [self._report.page()])
+        if self._page:
+            self.send("--report", [self._page.page()])
         self.say(main_text.END)
-
-    def _timing(self, ranking: Ranking) -> main_text.Timing:
-        before = self._last
-        self._last = _times()
-        self._cells += sum(query.length for query in ranking.queries) * ranking.counts.residues
-        user, system, elapsed = (
-            (now - then) / max(1, len(ranking.queries)) for now, then in zip(self._last, before, strict=True)
-        )
-        return main_text.Timing(user, system, elapsed, self._cells / (self._last.wall - self._started.wall))
-
-
-class _Times(NamedTuple):
-    """The process's clocks, in seconds."""
-
-    user: float
-    system: float
-    wall: float
-
-
-def _times() -> _Times:
-    used = os.times()
-    return _Times(used.user, used.system, time.perf_counter())

@@ -13,15 +13,21 @@ from biolanes.protein.pipeline.tophits import Query, Ranking
 
 def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
     """Join the rankings of one or more queries."""
-    sequences: list[Table] = []
-    domains: list[Table] = []
-    for ranking in rankings:
-        if ranking.labels:
-            sequences.append(sequence_table(ranking))
-            domains.append(domain_table(ranking, alignments))
-    if not sequences:  # empty tables, whose columns have their types
-        return Hits(sequence_table(ranking), domain_table(ranking, alignments))
-    return Hits(_concatenate(sequences), _concatenate(domains))
+    return joined(tables(list(rankings), True, alignments))
+
+
+def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[Hits]:
+    """The tables of consecutive rankings, unless they are empty. The `first` always have them, for their types."""
+    kept = [ranking for ranking in rankings if ranking.labels] or rankings[:first]
+    parts = [Hits(sequence_table(ranking), domain_table(ranking, alignments)) for ranking in kept]
+    return parts if len(parts) < 2 else [joined(parts)]
+
+
+def joined(parts: Iterable[Hits]) -> Hits:
+    """The rows of one or more results, in order."""
+    first, *others = parts
+    filled = [part for part in (first, *others) if len(part.sequences)] or [first]
+    return Hits(_concatenate([part.sequences for part in filled]), _concatenate([part.domains for part in filled]))
 
 
 def sequence_table(ranking: Ranking) -> Table:

@@ -2,22 +2,25 @@
 
 import os
 import pickle
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
 from biolanes import flow
+from biolanes.errors import InputWarning
 from biolanes.files import FilePath
 from biolanes.files.temporary import blaming_temporary_folder
 from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.formats.sequences.reading import read_sequences
+from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
+from biolanes.protein.formats.sequences.reading import Warn, give_warning, read_sequences
 from biolanes.protein.pipeline import run
 from biolanes.protein.records import SequenceBlock
 
 Sequences = FilePath | Mapping[str, Any]
 
-_MOST_BYTES = 1 << 28  # of a database that stays in memory between passes
+_MOST_BYTES = 96 << 20  # of a database that stays in memory between passes
 
 
 def read_blocks(
@@ -26,11 +29,12 @@ def read_blocks(
     format: str | None,
     progress: Callable[[float], None] | None = None,
     size: int | None = None,
+    warn: Warn = give_warning,
 ) -> Iterator[SequenceBlock]:
     """Read a file or a mapping in blocks of `size` residues. The default is the size that a search uses."""
     size = size or run.BLOCK_RESIDUES
     if isinstance(sequences, str | os.PathLike):
-        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress)
+        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress, warn=warn)
     if not isinstance(sequences, Mapping):
         raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
     from biolanes.protein.formats.sequences.in_memory import read_mapping
@@ -54,7 +58,13 @@ class Database:
         size: int | None = None,
         reused: bool = False,
     ) -> None:
-        self._read = partial(read_blocks, sequences, alphabet, format, size=size)
+        self.alphabet = alphabet
+        self.format = format
+        self._size = size or run.BLOCK_RESIDUES
+        self._warned: set[str | None] = set()
+        self._read = partial(
+            read_blocks, sequences, alphabet, format, size=size, warn=partial(_warn_once, self._warned)
+        )
         self._reused = reused
         self._is_pipe = False
         self._file: flow.File | None = None
@@ -69,6 +79,8 @@ class Database:
         blocks = self._read_first()
         # An iterator lets go of its list, and so of the first block, once it is spent.
         self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, 1))), blocks)
+        self.file = RecordFile.of(sequences, FASTA_RECORD)
+        """The database, if it is a plain FASTA file, of which workers can read their own parts."""
 
     def __del__(self) -> None:
         if self._copy:
@@ -78,6 +90,27 @@ class Database:
     def residues(self) -> float | None:
         """The number of residues. Before the first pass has ended it is an estimate, or None for a pipe."""
         return self._residues / self._fraction if self._fraction else None
+
+    @property
+    def expected_residues(self) -> float:
+        """`residues`, or for a pipe a guess."""
+        return self.residues or self._residues * (1 if 2 * self._residues < self._size else 10)
+
+    def shared_file(self) -> RecordFile | None:
+        """`file`, for a pass that does not iterate over the blocks."""
+        if self._file:
+            self._file.verify()
+        return self.file
+
+    def load(self) -> bool:
+        """Read a database that is to be reused, if it is small. Returns whether it is now all in memory."""
+        if self._unread and self._reused and 2 * self.expected_residues < _MOST_BYTES:
+            deque(self, 0)
+        return self._unread is None and self._kept is not None
+
+    def warn(self, warning: InputWarning) -> None:
+        """Give a warning about a record, unless one of its kind was given before."""
+        _warn_once(self._warned, warning)
 
     def __iter__(self) -> Iterator[SequenceBlock]:
         unread = self._unread
@@ -125,3 +158,9 @@ class Database:
             for block in blocks:
                 pickle.dump(block, self._copy)
             self._copy.flush()
+
+
+def _warn_once(given: set[str | None], warning: InputWarning) -> None:
+    if warning.key not in given:
+        given.add(warning.key)
+        give_warning(warning)

@@ -6,7 +6,6 @@ be resumed with other threads or workers.
 """
 
 import dataclasses
-import io
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,18 +18,16 @@ import numpy as np
 
 from biolanes import flow, ragged
 from biolanes.errors import InputError
-from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.formats.sequences.reading import read_continuation, read_sequences
+from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.library import Listed, Pressed
 from biolanes.protein.pipeline.profile import cut_targets
+from biolanes.protein.pipeline.sharding.shards import ShardHits, merged, piece_of, read_shard
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.records import (
-    SEQUENCE_PADDING,
     Comparison,
     Counts,
     Filters,
-    Label,
     Model,
     ScanResult,
     SequenceBlock,
@@ -44,8 +41,6 @@ MOST_CELLS = 2e12
 _LEAST_NODES = 4000
 MOST_NODES = 16_000
 
-_PROBE_BYTES = 1 << 16
-
 
 class Shard(NamedTuple):
     """Whole records of a FASTA file."""
@@ -56,57 +51,16 @@ class Shard(NamedTuple):
     format: str | None
 
 
-ShardHits = tuple[Counts, list[str], Any, Any, Any]
-"""A `Comparison` without its model, and with its labels' fields in one list. Targets count from the shard's first."""
-
-
-class _Range(io.FileIO):
-    """The bytes of a shard, as a stream."""
-
-    def __init__(self, shard: Shard) -> None:
-        super().__init__(shard.file.path)
-        self.size = shard.end - shard.start
-        self._end = shard.end
-        self.seek(shard.start)
-
-    def readinto(self, buffer: Any) -> int:
-        wanted = buffer[: self._end - self.tell()]
-        filled = 0
-        while filled < len(wanted) and (count := super().readinto(wanted[filled:])):
-            filled += count
-        return filled
-
-
-def _read(shard: Shard, alphabet: Alphabet) -> Iterator[SequenceBlock]:
-    try:
-        with _Range(shard) as stream:
-            yield from read_continuation(stream, alphabet, run.BLOCK_RESIDUES, shard.format)
-    except InputError:
-        # Only reading from the start gives the fault its line number.
-        deque(read_sequences(shard.file, alphabet, block_residues=run.BLOCK_RESIDUES, format=shard.format), 0)
-        raise
-
-
-def search_shard(
-    models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool
-) -> list[ShardHits]:
-    """One coarse step of a search. It gives the hits of each model."""
-    blocks = _read(source, models[0].alphabet) if isinstance(source, Shard) else [dataclasses.replace(source, first=0)]
+def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool) -> ShardHits:
+    """One coarse step of a search."""
+    blocks: Iterable[SequenceBlock]
+    if isinstance(source, Shard):
+        file = RecordFile(source.file, FASTA_RECORD)
+        blocks = read_shard(file, (source.start, source.end), models[0].alphabet, source.format, run.BLOCK_RESIDUES)
+    else:
+        blocks = [dataclasses.replace(source, first=0)]
     with flow.Runtime() as runtime:
-        return [
-            (each.counts, [text for label in each.labels for text in label], each.hits, each.domains, each.columns)
-            for each in run.compare(models, blocks, filters, runtime, alignments=alignments)
-        ]
-
-
-def _record_after(file: Any, place: int, size: int) -> int:
-    """The offset of the first FASTA record that starts after `place`, or else the size of the file."""
-    while place < size:
-        file.seek(place)
-        if (found := file.read(_PROBE_BYTES + 1).find(b"\n>")) >= 0:
-            return place + found + 1
-        place += _PROBE_BYTES
-    return size
+        return ShardHits.of(list(run.compare(models, blocks, filters, runtime, alignments=alignments)))
 
 
 def is_read_by_steps(path: Any) -> bool:
@@ -126,10 +80,10 @@ def _plan(nodes: int, residues: int) -> tuple[float, int]:
 
 def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
     try:
-        with open(file, "rb") as stream:
-            size = os.fstat(stream.fileno()).st_size
-            group, count = _plan(nodes, size)
-            cuts = sorted({0, size, *(_record_after(stream, size * n // count, size) for n in range(1, count))})
+        opened = RecordFile(file, FASTA_RECORD)
+        size = opened.size
+        group, count = _plan(nodes, size)
+        cuts = sorted({0, size, *(opened.record_from(size * n // count, size) for n in range(1, count))})
     finally:
         file.verify()
     return group, [Shard(file, start, end, format and format.lower()) for start, end in pairwise(cuts)]
@@ -144,15 +98,8 @@ def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[floa
 
 def pieces_of(block: SequenceBlock, count: int) -> list[SequenceBlock]:
     """Cut a block into about `count` smaller ones."""
-    pieces = []
-    for start, end in pairwise(cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()):
-        starts = block.starts[start : end + 1]
-        text_starts = block.text_starts[start : end + 1]
-        residues = np.pad(block.residues[starts[0] : starts[-1]], (0, SEQUENCE_PADDING))
-        text = block.text[text_starts[0] : text_starts[-1]]
-        first = block.first + start
-        pieces.append(SequenceBlock(first, residues, starts - starts[0], text, text_starts - text_starts[0]))
-    return pieces
+    bounds = cut_targets(block.starts, int(block.starts[-1]) // count + 1).tolist()
+    return [piece_of(block, start, end) for start, end in pairwise(bounds)]
 
 
 def _spans(lengths: Any, nodes: float) -> list[slice]:
@@ -163,17 +110,6 @@ def _spans(lengths: Any, nodes: float) -> list[slice]:
 def _undated(models: list[Model]) -> list[Model]:
     """Drop the date and the command line of a model built for this run, which no resumed run would share."""
     return [dataclasses.replace(model, date=None, commands=()) for model in models]
-
-
-def _merged(model: Model, shards: Iterable[ShardHits]) -> Comparison:
-    counts, texts, hits, domains, columns = zip(*shards, strict=True)
-    first_targets = ragged.offsets([each.targets for each in counts])[:-1]
-    all_hits = np.concatenate(hits)
-    all_hits["target"] += np.repeat(first_targets, [len(each) for each in hits])
-    fields = [text for part in texts for text in part]
-    labels = list(map(Label, fields[::3], fields[1::3], fields[2::3]))
-    total = Counts(*map(sum, zip(*counts, strict=True)))
-    return Comparison(model, total, labels, all_hits, np.concatenate(domains), np.concatenate(columns))
 
 
 def compare(
@@ -208,15 +144,15 @@ def compare(
                 yield group, source, filters, alignments
             source = following
 
-    earlier: SpillFile[list[ShardHits]] = SpillFile()
+    earlier: SpillFile[ShardHits] = SpillFile()
     with closing(earlier), closing(runtime.distribute(search_shard, calls())) as parts:
         for part in parts:
             number, last = sent.popleft()
             if advance:
-                counts, *_ = part[0]
+                counts = Counts(*part.counts[0])
                 advance(sum(model.nodes for model in groups[number]) * counts.residues)
             if last:
-                yield from map(_merged, groups[number], zip(*earlier.take(number), part, strict=True))
+                yield from merged(groups[number], [*earlier.take(number), part])
             else:
                 earlier.put(number, part)
 

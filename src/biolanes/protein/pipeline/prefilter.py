@@ -22,7 +22,7 @@ from biolanes.protein.pipeline.profile import FilterPack, symbols_of
 from biolanes.protein.records import Filters, Model, SequenceBlock
 from biolanes.protein.statistics import gumbel_threshold
 
-_MOST_RESIDUES = 60_000
+MOST_SCREENED = 60_000
 _USUAL_SHARE = 1e-3
 """Screening so many residues saves about what it costs, if each sequence leaves this share of the models."""
 
@@ -46,7 +46,7 @@ class Screened(NamedTuple):
 def _pays(block: SequenceBlock, thresholds: Filters, share: float) -> bool:
     """Whether screening saves time, if it is expected to leave this share of the models for each sequence."""
     residues = block.starts[-1] * max(share / _USUAL_SHARE, 1)
-    return residues < _MOST_RESIDUES and len(block) <= _MOST_SEQUENCES and thresholds.msv < 1
+    return residues < MOST_SCREENED and len(block) <= _MOST_SEQUENCES and thresholds.msv < 1
 
 
 def _vectors(nodes: NDArray[np.int32]) -> NDArray[np.int64]:

@@ -123,6 +123,25 @@ def _compare(
                         earlier.put(number, part)
 
 
+def compare_alone(
+    models: list[Model], blocks: Iterable[SequenceBlock], filters: Filters, *, alignments: bool
+) -> list[Comparison]:
+    """`compare` for one pack of calibrated models, on this thread alone. The pack is not kept."""
+    pack = ProfilePack(models)
+    blocks = iter(blocks)
+    parts = []
+    targets = 0
+    residues = 0
+    with flow.Runtime(threads=1) as alone:
+        for block in chain(iter([next(blocks, NO_TARGETS)]), blocks):
+            _check_lengths(block)
+            targets += len(block)
+            residues += int(block.starts[-1])
+            outcome = search_pack(pack, block, filters, alone, alignments, None)
+            parts.append((outcome.found, outcome.passed))
+    return list(_comparisons(models, parts, targets, residues))
+
+
 def scan_library(
     library: ModelSource,
     places: NDArray[np.intp],

@@ -5,10 +5,10 @@ domain's independent E-value, and domZ, the number of reported hits, for a domai
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +18,10 @@ from biolanes.protein.hits import Table
 from biolanes.protein.options import Settings, Threshold
 from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model, ScanResult
 
+T = TypeVar("T")
+
 _SMALLEST_LOG = math.log(2.0**-1022)
-_QUERIES_AT_ONCE = 512  # enough to hide the cost of NumPy's calls, and few enough for their text to stay small
+QUERIES_AT_ONCE = 512  # enough to hide the cost of NumPy's calls, and few enough for their text to stay small
 
 
 class Query(NamedTuple):
@@ -97,6 +99,21 @@ class Ranking(NamedTuple):
         return [self.model.label] * len(self.labels), self.labels
 
 
+Report = Callable[[list[Ranking], bool], Iterable[T]]
+"""Makes the results of consecutive rankings, and is told whether they are the first. It may run in a worker process."""
+
+
+def unchanged(rankings: list[Ranking], first: bool) -> list[Ranking]:
+    """The `Report` that gives the rankings themselves."""
+    return rankings
+
+
+def report_each(rankings: Iterable[Ranking], report: Report[T]) -> Iterator[T]:
+    """Report the rankings one by one, as they come."""
+    for number, ranking in enumerate(rankings):
+        yield from report([ranking], not number)
+
+
 class _UnrankedHits(NamedTuple):
     """Hits before any threshold. Each field but `domains` has an entry for each hit."""
 
@@ -158,8 +175,8 @@ def rank_scan(scan: ScanResult, settings: Settings) -> Iterator[Ranking]:
     first_domains = _run_starts(scan.hits["domains"])
     owners = scan.sequence[order]
     lengths = np.diff(block.starts).tolist()
-    for first in range(0, len(block), _QUERIES_AT_ONCE):
-        last = min(first + _QUERIES_AT_ONCE, len(block))
+    for first in range(0, len(block), QUERIES_AT_ONCE):
+        last = min(first + QUERIES_AT_ONCE, len(block))
         rows = order[slice(*owners.searchsorted([first, last]))]
         hits = scan.hits[rows]
         models = [scan.models[place] for place in sorted(set(hits["target"].tolist()))]

@@ -27,6 +27,9 @@ T = TypeVar("T")
 Alignments = FilePath | Alignment | Iterable[Alignment]
 
 ALPHABETS = {"amino": AMINO, "dna": DNA, "rna": RNA}
+SECONDS_PER_COLUMN = 2e-5
+"""About how long one core takes to build and calibrate a node."""
+
 _BATCH_COLUMNS = 2000
 _LEAST_COLUMNS = 100  # a shorter model counts as this long, because calibration keeps 0.6 MB for each model
 

@@ -1,10 +1,12 @@
 """hmmscan: sequences against a library of profile HMMs. It runs the search's pipeline, and groups hits by sequence."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Unpack
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.files import FilePath
@@ -14,11 +16,15 @@ from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.library import Library, opened
-from biolanes.protein.pipeline.tophits import Ranking, rank_scan
+from biolanes.protein.pipeline.prefilter import MOST_SCREENED
+from biolanes.protein.pipeline.sharding.plan import is_worthwhile
+from biolanes.protein.pipeline.tophits import Ranking, Report, rank_scan, report_each
 from biolanes.protein.records import ScanResult
 
 if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
+
+T = TypeVar("T")
 
 _BLOCK_RESIDUES = 4_000_000
 """The size of a block of queries. It bounds the hits held in memory, but each block builds the profiles again."""
@@ -46,11 +52,12 @@ def scan(
     sequences and the targets are the models, so E-values count models. Pressed files beside `models` are used. For
     many calls with a few sequences each, make a `Library` of the models first.
     """
-    from biolanes.protein.output.columns import gather
+    from biolanes.protein.output.columns import joined, tables
 
     settings = validate(options)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        return gather(Scan(models, sequences, settings, runtime, qformat).rankings(alignments), alignments)
+        report = partial(tables, alignments=alignments)
+        return joined(Scan(models, sequences, settings, runtime, qformat).results(report, alignments))
 
 
 class Scan:
@@ -80,8 +87,27 @@ class Scan:
         """The total work in nodes times residues: an estimate until the queries are read, and None for a pipe."""
         return (residues := self._queries.residues) and self._nodes * residues
 
-    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
+    def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
         """Run the scan, which can be done only once. `advance` is called with each further number of cells done."""
+        settings = self._settings
+        if settings.best_per_region:
+            report = partial(_without_overlaps, report)
+        residues = self._queries.expected_residues
+        if residues <= MOST_SCREENED or not is_worthwhile(self._runtime, self._nodes, residues, settings.filters):
+            return report_each(self._rankings(alignments, advance), report)
+        from biolanes.protein.pipeline.sharding.scan import ShardedScan
+
+        self._check_cutoffs(np.arange(len(self._library.nodes)))
+        return ShardedScan(self._library, self._queries, settings, alignments, report).results(advance)
+
+    def _check_cutoffs(self, places: NDArray[np.intp]) -> None:
+        """Refuse the library if a model at one of these places lacks the cutoff that was asked for."""
+        library = self._library
+        if (cutoff := self._settings.cutoff) and library.lacking(cutoff, places):
+            lacking = library.lacking(cutoff, np.arange(len(library.nodes)))
+            refuse_lacking(self._source, cutoff, library.load(lacking[:1])[0], len(lacking), len(library.nodes))
+
+    def _rankings(self, alignments: bool, advance: run.Advance | None) -> Iterator[Ranking]:
         library = self._library
         settings = self._settings
         runtime = self._runtime
@@ -91,11 +117,7 @@ class Scan:
             if screened and screened.passed is not None and len(block) == 1:
                 filters = replace(filters, msv=1, viterbi=1)  # every model that is left has passed them
             places = screened.places if screened else np.arange(len(library.nodes))
-            if settings.cutoff and library.lacking(settings.cutoff, places):
-                lacking = library.lacking(settings.cutoff, np.arange(len(library.nodes)))
-                refuse_lacking(
-                    self._source, settings.cutoff, library.load(lacking[:1])[0], len(lacking), len(library.nodes)
-                )
+            self._check_cutoffs(places)
             nodes = int(library.nodes[places].sum())
             residues = int(block.starts[-1])
             if advance:
@@ -104,9 +126,10 @@ class Scan:
                 found = self._sweep(library, places, block, filters, own, alignments=alignments, advance=advance)
             if screened and screened.passed is not None:
                 found.passed[:, :3] = screened.passed
-            for ranking in rank_scan(found, settings):
-                if settings.best_per_region:
-                    from biolanes.protein.pipeline.overlaps import best_per_region
+            yield from rank_scan(found, settings)
 
-                    (ranking,) = best_per_region([ranking])
-                yield ranking
+
+def _without_overlaps(report: Report[T], rankings: list[Ranking], first: bool) -> Iterable[T]:
+    from biolanes.protein.pipeline.overlaps import best_per_region
+
+    return report([best_per_region([ranking])[0] for ranking in rankings], first)

@@ -4,20 +4,27 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from biolanes import flow
 from biolanes.errors import InputWarning
 from biolanes.files import FilePath
 from biolanes.protein.formats.hmm.sources import Models, models_of, refuse_lacking, source_of
+from biolanes.protein.formats.ranges import MODEL_RECORD, RecordFile
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
-from biolanes.protein.pipeline.tophits import Ranking, rank
-from biolanes.protein.records import Comparison
+from biolanes.protein.pipeline.sharding.plan import is_wide, is_worthwhile
+from biolanes.protein.pipeline.tophits import Report, rank, report_each, unchanged
+from biolanes.protein.records import Comparison, Model
 
 if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
+    from biolanes.protein.pipeline.sharding.groups import ModelFile
+
+T = TypeVar("T")
+
+_LARGE_FILE_BYTES = 16 << 20
 
 
 def search(
@@ -54,46 +61,79 @@ def search(
     Raises:
         InputError: A file, a model or an option can't be used.
     """
-    from biolanes.protein.output.columns import gather
+    from biolanes.protein.output.columns import joined, tables
 
     settings = validate(options)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        return gather(Search(models, sequences, settings, runtime, tformat).rankings(alignments), alignments)
+        report = partial(tables, alignments=alignments)
+        return joined(Search(models, sequences, settings, runtime, tformat).results(report, alignments))
 
 
 class Search:
-    """One run of hmmsearch. The constructor reads the models and the first targets, so bad input fails early."""
+    """One run of hmmsearch. The constructor reads the first models and targets, so most bad input fails early."""
 
     def __init__(
         self, models: Models, sequences: Sequences, settings: Settings, runtime: flow.Runtime, format: str | None
     ) -> None:
         self._settings = settings
         self._runtime = runtime
-        self._models = models_of(models, sequences)
-        if settings.cutoff and (lacking := [model for model in self._models if settings.cutoff not in model.cutoffs]):
-            refuse_lacking(source_of(models), settings.cutoff, lacking[0], len(lacking), len(self._models))
-        self._nodes = sum(model.nodes for model in self._models)
+        self._source = source_of(models)
+        self._models = self._large_file(models) or self._prepared(models_of(models, sequences))
+        if isinstance(self._models, list):
+            alphabet = self._models[0].alphabet
+            self._nodes = sum(model.nodes for model in self._models)
+        else:
+            alphabet = self._models.alphabet
+            self._nodes = self._models.nodes
         self._compare = comparer(runtime, sequences, format)
         with checking_start(runtime, sequences):
-            self._database = Database(sequences, self._models[0].alphabet, format)
+            self._database = Database(sequences, alphabet, format)
+
+    def _large_file(self, models: Models) -> "ModelFile | None":
+        """The models' file, if the workers had better parse it themselves."""
+        if not (is_wide(self._runtime) and (file := RecordFile.of(models, MODEL_RECORD))):
+            return None
+        if file.size < _LARGE_FILE_BYTES:
+            return None
+        from biolanes.protein.pipeline.sharding.groups import ModelFile
+
+        return ModelFile(file, self._prepared)
+
+    def _prepared(self, models: list[Model]) -> list[Model]:
+        """Check any run of the models against the options."""
+        cutoff = self._settings.cutoff
+        if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
+            refuse_lacking(self._source, cutoff, lacking[0], len(lacking), len(models))
+        return models
 
     @property
     def cells(self) -> float | None:
         """The total work in nodes times residues: an estimate until the database is read, and None for a pipe."""
         return (residues := self._database.residues) and self._nodes * residues
 
-    def rankings(self, alignments: bool, advance: Callable[[int], None] | None = None) -> Iterator[Ranking]:
+    def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
         """Run the search, which can be done only once. `advance` is called with each further number of cells done."""
-        filters = self._settings.filters
-        found = self._compare(
-            self._models, self._database, filters, self._runtime, alignments=alignments, advance=advance
-        )
-        rankings = (rank(comparison, self._settings) for comparison in found)
-        if self._settings.best_per_region:
-            from biolanes.protein.pipeline.overlaps import best_per_region
+        if not self._settings.best_per_region:
+            return self._results(report, alignments, advance)
+        from biolanes.protein.pipeline.overlaps import best_per_region
 
-            return iter(best_per_region(list(rankings)))  # the last model may displace a domain of the first
-        return rankings
+        # The last model may displace a domain of the first.
+        return report_each(best_per_region(list(self._results(unchanged, alignments, advance))), report)
+
+    def _results(self, report: Report[T], alignments: bool, advance: run.Advance | None) -> Iterator[T]:
+        settings = self._settings
+        models = self._models
+        if is_worthwhile(self._runtime, self._nodes, self._database.expected_residues, settings.filters):
+            from biolanes.protein.pipeline.sharding.groups import ModelList
+            from biolanes.protein.pipeline.sharding.search import ShardedSearch
+
+            queries = ModelList(models) if isinstance(models, list) else models
+            return ShardedSearch(queries, self._database, settings, alignments, report).results(advance)
+        listed = models if isinstance(models, list) else models.read_all()
+        found = self._compare(
+            listed, self._database, settings.filters, self._runtime, alignments=alignments, advance=advance
+        )
+        return report_each((rank(comparison, settings) for comparison in found), report)
 
 
 def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:

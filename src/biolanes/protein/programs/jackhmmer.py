@@ -1,9 +1,11 @@
 """jackhmmer: each round searches with a model of the last round's hits. A batch of queries shares each pass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,12 +20,16 @@ from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import included
-from biolanes.protein.pipeline.tophits import Ranking
+from biolanes.protein.pipeline.sharding.plan import is_wide, seconds_for
+from biolanes.protein.pipeline.tophits import Ranking, unchanged
+from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN
 from biolanes.protein.programs.phmmer import Advance, QuerySequence, SequenceSearch, split_options
 from biolanes.protein.records import Model
 
 if TYPE_CHECKING:
     from biolanes.protein.hits import Hits
+
+T = TypeVar("T")
 
 INCLUSION = 0.001
 FOR_MODELS = (
@@ -33,6 +39,9 @@ FOR_MODELS = (
 )
 
 _BATCH_NODES = 48_000  # a batch's hits in every round are held until its last round has ended
+_QUERIES_PER_WORKER = 8
+_LEAST_QUERIES = 24
+"""So many queries each go to one worker, which spares the waits between rounds. Fewer share all the workers."""
 
 
 class Round(NamedTuple):
@@ -80,6 +89,10 @@ class Round(NamedTuple):
         return replace(alignment, letters=np.frombuffer(AMINO.symbols.encode(), np.uint8)[digitize(alignment, AMINO)])
 
 
+RoundsReport = Callable[[list[Round], bool], Iterable[T]]
+"""Makes the results of one query's rounds, and is told whether it is the first. It may run in a worker process."""
+
+
 class Iterated(NamedTuple):
     """What jackhmmer found for one query."""
 
@@ -111,39 +124,87 @@ def jackhmmer(
     """
     from biolanes.protein.output.columns import gather
 
+    def result(rounds: list[Round], first: bool) -> list[Iterated]:
+        last = rounds[-1]
+        hits = [gather([each.ranking], alignments) for each in rounds]
+        return [Iterated(last.query.label.name, hits, last.converged, last.ranking.model, last.alignment())]
+
     settings, builder_options = split_options(options, FOR_MODELS, INCLUSION)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
-        search = SequenceSearch(queries, sequences, settings, builder_options, runtime, qformat, tformat, iterated=True)
-        return [
-            Iterated(
-                last.query.label.name,
-                [gather([each.ranking], alignments) for each in (*earlier, last)],
-                last.converged,
-                last.ranking.model,
-                last.alignment(),
-            )
-            for *earlier, last in iterate(search, N)
-        ]
+        formats = qformat, tformat
+        search = SequenceSearch(queries, sequences, settings, builder_options, runtime, *formats, iterated=N != 1)
+        return list(iterate(search, N, result))
 
 
-def iterate(search: SequenceSearch, max_rounds: int, advance: Advance = None) -> Iterator[list[Round]]:
-    """Yield each query's rounds, in the queries' order. Progress also counts the rounds that convergence saves."""
+def iterate(search: SequenceSearch, max_rounds: int, report: RoundsReport[T], advance: Advance = None) -> Iterator[T]:
+    """Yield what `report` makes of each query, in order. Progress counts the rounds that convergence saves."""
     if not isinstance(max_rounds, Integral) or max_rounds < 1:
         raise InputError(f"the number of rounds must be a whole number above 0, not {max_rounds!r}")
-    for batch in search.batches(_BATCH_NODES):
-        query_models = search.first_models(batch)
-        histories = [
-            [_round(query, ranking, None)]
-            for query, ranking in zip(batch, search.search(batch, query_models, True, advance), strict=True)
-        ]
-        while unconverged := [
-            history for history in histories if len(history) < max_rounds and not history[-1].converged
-        ]:
-            _next_round(search, unconverged, advance)
-        if advance:
-            skipped = sum((max_rounds - len(history)) * len(history[0].query.residues) for history in histories)
-            advance(skipped * int(search.database.residues or 0))
-        yield from histories
+    if max_rounds == 1:
+        return _one_round(search, report, advance)
+    if is_wide(search.runtime) and len(search.queries) >= _LEAST_QUERIES and search.database.load():
+        return _query_by_query(search, max_rounds, report, advance)
+    histories = (
+        history for batch in search.batches(_BATCH_NODES) for history in _histories(search, batch, max_rounds, advance)
+    )
+    return (result for number, history in enumerate(histories) for result in report(history, not number))
+
+
+def _one_round(search: SequenceSearch, report: RoundsReport[T], advance: Advance) -> Iterator[T]:
+    """This is phmmer's search, so it keeps neither the database nor any query's hits."""
+
+    def as_rounds(rankings: list[Ranking], first: bool) -> Iterator[T]:
+        for number, ranking in enumerate(rankings):
+            query = by_label[id(ranking.query)]
+            yield from report([_round(query, ranking, None)], first and not number)
+
+    # Names may repeat, and a worker process inherits the very labels that the queries have.
+    by_label = {id(query.label): query for query in search.queries}
+    return search.results(as_rounds, True, advance)
+
+
+def _query_by_query(search: SequenceSearch, max_rounds: int, report: RoundsReport[T], advance: Advance) -> Iterator[T]:
+    """Give each query, with all its rounds, to one worker. They all share the database in memory."""
+    queries = search.queries
+    residues = search.database.expected_residues
+
+    def run_query(number: int) -> list[T]:
+        alone = copy(search)
+        with flow.Runtime(threads=1) as alone.runtime:
+            (history,) = _histories(alone, [queries[number]], max_rounds, None)
+        return list(report(history, not number))
+
+    seconds = max_rounds * (
+        seconds_for(search.nodes, residues, search.settings.filters) + SECONDS_PER_COLUMN * search.nodes
+    )
+    with flow.Processes(run_query, seconds=seconds) as workers:
+        # The longest of each run of queries start first, so that the job does not end with a wait for one of them.
+        size = _QUERIES_PER_WORKER * workers.count
+        order = sorted(range(len(queries)), key=lambda number: (number // size, -len(queries[number].residues)))
+        waiting = {}
+        due = 0
+        with closing(workers.map(run_query, order, ahead=size)) as results:
+            for number, result in zip(order, results, strict=True):
+                waiting[number] = result
+                if advance:
+                    advance(int(max_rounds * len(queries[number].residues) * residues))
+                while due in waiting:
+                    yield from waiting.pop(due)
+                    due += 1
+
+
+def _histories(
+    search: SequenceSearch, batch: list[QuerySequence], max_rounds: int, advance: Advance
+) -> list[list[Round]]:
+    """The rounds of each query. The queries share each pass over the database."""
+    rankings = search.search(batch, search.first_models(batch), unchanged, True, advance)
+    histories = [[_round(query, ranking, None)] for query, ranking in zip(batch, rankings, strict=True)]
+    while unconverged := [history for history in histories if len(history) < max_rounds and not history[-1].converged]:
+        _next_round(search, unconverged, advance)
+    if advance:
+        skipped = sum((max_rounds - len(history)) * len(history[0].query.residues) for history in histories)
+        advance(skipped * int(search.database.residues or 0))
+    return histories
 
 
 def _next_round(search: SequenceSearch, histories: list[list[Round]], advance: Advance) -> None:
@@ -158,7 +219,7 @@ def _next_round(search: SequenceSearch, histories: list[list[Round]], advance: A
 
     latest = [history[-1] for history in histories]
     query_models = search.models(latest, next_model, lambda last: last.ranking.model.nodes)
-    rankings = search.search([last.query for last in latest], query_models, True, advance)
+    rankings = search.search([last.query for last in latest], query_models, unchanged, True, advance)
     for history, ranking in zip(histories, rankings, strict=True):
         history.append(_round(history[-1].query, ranking, history[-1]))
 

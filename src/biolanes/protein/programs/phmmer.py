@@ -1,7 +1,8 @@
 """phmmer: sequences against a database, each query as a model of its own. jackhmmer shares `SequenceSearch`."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -18,8 +19,9 @@ from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
-from biolanes.protein.pipeline.tophits import Ranking, rank
-from biolanes.protein.programs.hmmbuild import calibration_batches, runs_of
+from biolanes.protein.pipeline.sharding.plan import is_worthwhile
+from biolanes.protein.pipeline.tophits import Ranking, Report, rank, report_each
+from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN, calibration_batches, runs_of
 from biolanes.protein.programs.hmmsearch import checking_start, comparer
 from biolanes.protein.records import Label, Model
 
@@ -67,14 +69,14 @@ def phmmer(
     Raises:
         InputError: A file or an option can't be used.
     """
-    from biolanes.protein.output.columns import gather
+    from biolanes.protein.output.columns import joined, tables
 
     settings, builder_options = split_options(options, FOR_SEQUENCES, 0.01)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = SequenceSearch(queries, sequences, settings, builder_options, runtime, qformat, tformat)
         if not search.queries:
             raise InputError("there are no queries to search with")
-        return gather(search.rankings(alignments), alignments)
+        return joined(search.results(partial(tables, alignments=alignments), alignments))
 
 
 def split_options(
@@ -127,10 +129,11 @@ class SequenceSearch:
         """Consecutive queries that have about `nodes` residues in all."""
         return runs_of(self.queries, lambda query: len(query.residues), nodes)
 
-    def rankings(self, alignments: bool, advance: Advance = None) -> Iterator[Ranking]:
+    def results(self, report: Report[T], alignments: bool, advance: Advance = None) -> Iterator[T]:
         """Run the search, which can be done only once. `advance` is called with each further number of cells done."""
-        for batch in self.batches(BATCH_NODES):
-            yield from self.search(batch, self.first_models(batch), alignments, advance)
+        for number, batch in enumerate(self.batches(BATCH_NODES)):
+            own = partial(_after_others, report) if number else report
+            yield from self.search(batch, self.first_models(batch), own, alignments, advance)
 
     def first_models(self, queries: list[QuerySequence]) -> list[Model]:
         """Build each query's model from the substitution matrix."""
@@ -145,20 +148,41 @@ class SequenceSearch:
     def models(self, sources: list[T], make: Callable[[T], Model], nodes: Callable[[T], int]) -> list[Model]:
         """Build a model from each source with `make`, and calibrate it, in parallel."""
 
-        def build_some(step: list[T]) -> list[Model]:
-            return calibrate([make(source) for source in step], self.builder_options.calibration)
+        def build_some(step: list[int]) -> list[Model]:
+            return calibrate([make(sources[number]) for number in step], self.builder_options.calibration)
 
-        return list(chain.from_iterable(self.runtime.map(build_some, calibration_batches(sources, nodes))))
+        steps = list(calibration_batches(range(len(sources)), lambda number: nodes(sources[number])))
+        if len(steps) == 1:
+            return build_some(steps[0])
+        with flow.Processes(build_some, seconds=SECONDS_PER_COLUMN * sum(map(nodes, sources))) as workers:
+            return list(chain.from_iterable(workers.map(build_some, steps)))
 
     def search(
-        self, queries: list[QuerySequence], query_models: list[Model], alignments: bool, advance: Advance
-    ) -> Iterator[Ranking]:
+        self,
+        queries: list[QuerySequence],
+        query_models: list[Model],
+        report: Report[T],
+        alignments: bool,
+        advance: Advance,
+    ) -> Iterator[T]:
         """Search with each query's model, in one pass over the database."""
-        filters = self.settings.filters
+        settings = self.settings
+        labels = [query.label for query in queries]
+        nodes = sum(model.nodes for model in query_models)
+        if is_worthwhile(self.runtime, nodes, self.database.expected_residues, settings.filters):
+            from biolanes.protein.pipeline.sharding.groups import ModelList
+            from biolanes.protein.pipeline.sharding.search import ShardedSearch
+
+            listed = ModelList(query_models, labels)
+            return ShardedSearch(listed, self.database, settings, alignments, report).results(advance)
         found = self._compare(
-            query_models, self.database, filters, self.runtime, alignments=alignments, advance=advance
+            query_models, self.database, settings.filters, self.runtime, alignments=alignments, advance=advance
         )
-        return (rank(comparison, self.settings, query.label) for comparison, query in zip(found, queries, strict=True))
+        return report_each((rank(each, settings, label) for each, label in zip(found, labels, strict=True)), report)
+
+
+def _after_others(report: Report[T], rankings: list[Ranking], first: bool) -> Iterable[T]:
+    return report(rankings, False)
 
 
 def _read_queries(source: Sequences, format: str | None) -> list[QuerySequence]:

@@ -31,6 +31,12 @@ _FEWEST_NUCLEOTIDES = 40
 _ONLY_IN_PROTEINS = "EFIJLOPQZ"
 _WORD = 12  # bases, which are too many to recur in a sample by chance
 
+Warn = Callable[[InputWarning], None]
+
+
+def give_warning(warning: InputWarning) -> None:
+    warnings.warn(warning, stacklevel=2)
+
 
 def checked_format(format: str | None) -> str | None:
     """The key of `FORMATS` that the user means."""
@@ -49,27 +55,33 @@ def read_sequences(
     block_residues: int,
     format: str | None = None,
     progress: Callable[[float], None] | None = None,
+    warn: Warn = give_warning,
 ) -> Iterator[SequenceBlock]:
     """Read a database once, from start to end. Nothing is opened or checked until the first block is asked for.
 
     A block has at most `block_residues` residues, unless it is one longer sequence, and about as many bytes of labels
     at most. An empty database has no blocks. `format` is one of `FORMATS`, and is detected if it is None. `progress` is
-    told before each block what fraction of the file has been read, unless the file is a pipe.
+    told before each block what fraction of the file has been read, unless the file is a pipe. `warn` gets the warnings
+    about repaired records.
     """
     format = checked_format(format)
     with open_input(path) as stream, reading.within_memory(stream.name):
-        for block in read_stream(stream, alphabet, block_residues, format):
+        for block in read_stream(stream, alphabet, block_residues, format, warn):
             if progress and (fraction := stream.fraction_read()) is not None:
                 progress(fraction)
             yield block
 
 
 def read_stream(
-    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None = None
+    stream: reading.Source,
+    alphabet: Alphabet,
+    block_residues: int,
+    format: str | None = None,
+    warn: Warn = give_warning,
 ) -> Iterator[SequenceBlock]:
     """`read_sequences` for text that is already open."""
     empty = True
-    for block in _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format):
+    for block in _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format, warn):
         if empty and alphabet == AMINO and _is_nucleotide(block):
             raise InputError(f"{stream.name}: holds nucleotide sequences, but the models are of proteins")
         empty = False
@@ -79,13 +91,15 @@ def read_stream(
 
 
 def read_continuation(
-    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None
+    stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None, warn: Warn
 ) -> Iterator[SequenceBlock]:
     """`read_stream` for some records of a database whose start has been checked."""
-    return _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format)
+    return _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format, warn)
 
 
-def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str | None) -> Iterator[SequenceBlock]:
+def _blocks(
+    window: reading.Window, alphabet: Alphabet, limit: int, format: str | None, warn: Warn
+) -> Iterator[SequenceBlock]:
     format = checked_format(format)
     kind = window.recognise()
     if window.final and not window.end:
@@ -101,7 +115,7 @@ def _blocks(window: reading.Window, alphabet: Alphabet, limit: int, format: str 
 
         yield from read_unaligned(window, kind, alphabet, limit)
     else:
-        parser = _Parser(window, kind, alphabet, format)
+        parser = _Parser(window, kind, alphabet, format, warn)
         while len(block := parser.read_block(limit)):
             yield block
 
@@ -133,8 +147,9 @@ def _is_repeat(sample: NDArray[np.uint8]) -> bool:
 class _Parser:
     """Feeds the window to a parsing kernel, and gathers the kernel's records into blocks."""
 
-    def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None) -> None:
+    def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None, warn: Warn) -> None:
         self.window = window
+        self.warn = warn
         self.alphabet = alphabet
         self.syntax = None
         if kind in _FLAT_SYNTAX:
@@ -215,7 +230,7 @@ class _Parser:
         if field not in self.warned:
             self.warned.add(field)
             name = self._name(self.cursor[field] - 1)
-            warnings.warn(InputWarning(f"{self.window.name}: {name} {message}", key=f"repair {field}"), stacklevel=2)
+            self.warn(InputWarning(f"{self.window.name}: {name} {message}", key=f"repair {field}"))
 
     def _fault(self) -> str:
         status = self.cursor["status"]

@@ -1,0 +1,79 @@
+"""How a search is cut into steps. The cut never changes a result.
+
+Steps start large, which is efficient, and shrink with the work that is left, so that the workers end together (guided
+self-scheduling; Polychronopoulos and Kuck 1987). A step lays out its models and parses its sequences anew, so it is
+cheapest in the shape that makes those two costs equal.
+"""
+
+import math
+
+from biolanes import flow
+from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES
+from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
+from biolanes.protein.records import Filters
+
+_SECONDS_PER_FILTERED_CELL = 1e-11
+_SECONDS_PER_NODE = 1.5e-6  # to read it and to lay it out
+_SECONDS_PER_RESIDUE = 1e-9  # to read it
+
+_STEPS_PER_WORKER = 3
+"""A step takes a third of a worker's share of what is left, since one with many hits outlasts its estimate."""
+
+_LEAST_SECONDS = 0.02
+_MOST_SECONDS = 1.0
+
+LEAST_NODES = 1000  # fewer would leave much of SSV's last tile empty
+_MOST_NODES = 8000  # whose tables take 10 MB
+
+
+def seconds_for(nodes: float, residues: float, filters: Filters) -> float:
+    """About how long one core takes to search so many residues with so many nodes."""
+    return nodes * residues * _per_cell(filters) + nodes * _SECONDS_PER_NODE + residues * _SECONDS_PER_RESIDUE
+
+
+def _per_cell(filters: Filters) -> float:
+    return _SECONDS_PER_FILTERED_CELL + SECONDS_PER_CELL * min(filters.msv, filters.viterbi, 1)
+
+
+def is_wide(runtime: flow.Runtime) -> bool:
+    """Whether a runtime has many cores, and nothing else to share the work with."""
+    return runtime.threads >= LEAST_PROCESSES and not (runtime.has_devices or runtime.is_distributed)
+
+
+def is_worthwhile(runtime: flow.Runtime, nodes: float, residues: float, filters: Filters) -> bool:
+    """Whether to shard a job. If not, threads share each stage of the cascade, and a GPU may take some."""
+    return is_wide(runtime) and seconds_for(nodes, residues, filters) >= LEAST_PROCESS_SECONDS
+
+
+class Plan:
+    """The sizes of the steps of a job of so many seconds, for so many workers."""
+
+    def __init__(self, seconds: float, workers: int, filters: Filters) -> None:
+        self.workers = workers
+        self._per_cell = _per_cell(filters)
+        self._least = min(seconds / (2 * workers), _LEAST_SECONDS)
+
+    def cells(self, left: float) -> float:
+        """The nodes times residues of the next step, when so many are left."""
+        seconds = left * self._per_cell / (_STEPS_PER_WORKER * self.workers)
+        return min(max(seconds, self._least), _MOST_SECONDS) / self._per_cell
+
+    def nodes(self, left: float, residues: float, *, whole: bool) -> int:
+        """The nodes of the next group of models, whose steps each search the `whole` of these residues, or a shard."""
+        cells = self.cells(left)
+        balanced = 0 if whole else math.sqrt(cells * _SECONDS_PER_RESIDUE / _SECONDS_PER_NODE)
+        return int(min(max(cells / max(residues, 1), balanced, LEAST_NODES), _MOST_NODES))
+
+    def needs_shards(self, nodes: float, residues: float) -> bool:
+        """Whether even the smallest groups would take too long on these residues, towards the end of the job."""
+        return LEAST_NODES * residues > self.cells(nodes * residues / 5)
+
+    def cuts(self, nodes: int, residues: float, later: float) -> list[float]:
+        """Where to cut these residues into shards for one group, from 0 to 1. `later` cells follow the group's."""
+        cells = (nodes + _SECONDS_PER_RESIDUE / self._per_cell) * residues
+        cuts = [0.0]
+        left = cells
+        while left > 1.5 * (step := self.cells(left + later)):
+            left -= step
+            cuts.append(1 - left / cells)
+        return [*cuts, 1.0]
