@@ -3,7 +3,7 @@
 import datetime
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,24 @@ Floats = NDArray[np.float32]
 
 LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """Turns an affine to RAS into one to LPS, the axes of DICOM and ITK, and back."""
+
+
+class Pseudonym(NamedTuple):
+    """Digests of what identifies a DICOM scan's patient. They can be compared only under the same `key`."""
+
+    key: bytes | None
+    identifier: bytes | None
+    name: bytes | None
+    birth: bytes | None
+
+    def contradicts(self, other: "Pseudonym") -> bool:
+        """Whether these are two patients. Names change, so they count only where an identifier is missing."""
+        by_name = not (self.identifier and other.identifier)
+        pairs = [
+            (self.name, other.name) if by_name else (self.identifier, other.identifier),
+            (self.birth, other.birth),
+        ]
+        return self.key == other.key and any(one and two and one != two for one, two in pairs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +48,8 @@ class Volume:
         history: What was done to the image, with the choices made and whether the solver converged.
         has_spacing: False if the file states no pixel spacing. `affine` then counts pixels.
         has_thickness: False for a single slice whose file states no thickness. It has lengths, but no volume.
+        patient: For DICOM, what tells this patient from another without saying who either is.
+        dicom_files: For DICOM, the files that hold the slices.
 
     Kernels index voxels `[k, j, i]`. `planes` and `with_planes` convert, without a copy where they can.
     """
@@ -42,6 +62,8 @@ class Volume:
     history: Any = None
     has_spacing: bool = True
     has_thickness: bool = True
+    patient: Pseudonym | None = None
+    dicom_files: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)

@@ -99,6 +99,7 @@ def assess(
     with flow.Runtime(threads, device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(no noise was found|did not converge)", InputWarning)  # the notes say it
         volumes = list(flow.map(_load, scans, name="read"))
+        _require_one_patient(volumes)
         times = _days(volumes, days)
         given = [read_mask(mask, scan, structure=structures) for mask, scan in zip(masks, volumes, strict=False)]
         plan = Plan(_initial_boxes(volumes[0], boxes, points, given, method), given, method, start, restore)
@@ -121,6 +122,12 @@ def _load(source: Any) -> Volume:
     return finite(read_scan(source) if isinstance(source, str | os.PathLike) else as_volume(source)).measurable(
         volumes=True
     )
+
+
+def _require_one_patient(scans: Sequence[Volume]) -> None:
+    for (first, one), (second, other) in itertools.combinations(enumerate(scans), 2):
+        if one.patient and other.patient and one.patient.contradicts(other.patient):
+            raise InputError(f"the {visit_name(first)} and {visit_name(second)} are scans of different patients")
 
 
 def _days(scans: Sequence[Volume], days: Any) -> list[float | None]:

@@ -14,6 +14,7 @@ from pydicom.tag import Tag
 
 from biolanes.errors import InputError
 from biolanes.files.changes import require_unwritten, unwritten
+from biolanes.imaging.formats.dicom import identity
 
 MOST_INFLATED_BYTES = 1 << 28  # of a file that is deflated whole
 
@@ -124,6 +125,7 @@ class Header(Attributes):
         self.byte_order = "<"
         self.pixels: Pixels | None = None
         self.is_whole = True
+        self.patient_digests: dict[str, bytes | None] = {}
         self._inflated: bytes | None = None
         with unwritten(path), open(path, "rb") as file:
             self._opened = os.fstat(file.fileno())
@@ -167,7 +169,7 @@ class Header(Attributes):
         is_implicit = not (start[4:].isalpha() and start[4:].isupper())
         is_little_endian = self.byte_order == "<"
         yield from filereader.data_element_generator(
-            stream, is_implicit, is_little_endian, stop_when, specific_tags=list(_TAGS)
+            stream, is_implicit, is_little_endian, stop_when, specific_tags=[*_TAGS, *identity.TAGS]
         )
         if stream.tell() > self.size:  # a value that was passed over runs beyond the end
             raise EOFError
@@ -177,7 +179,10 @@ class Header(Attributes):
             is_raw = isinstance(element, RawDataElement)
             if is_raw and element.length != _UNDEFINED_LENGTH and len(element.value or b"") < element.length:
                 raise EOFError
-            self._dataset[element.tag] = element
+            if element.tag not in identity.TAGS:
+                self._dataset[element.tag] = element
+            elif is_raw:
+                self.patient_digests[identity.TAGS[element.tag]] = identity.digest(element.value or b"")
 
     def _inflate(self, stream: BinaryIO) -> BinaryIO:
         """pydicom would inflate the rest of the file without a limit."""

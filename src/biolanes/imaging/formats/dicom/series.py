@@ -16,6 +16,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.dicom import pixels, stacking
 from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, slices
 from biolanes.imaging.formats.dicom.header import Header
+from biolanes.imaging.formats.dicom.identity import pseudonym
 from biolanes.imaging.formats.voxels import checked_frame, require_room
 from biolanes.imaging.volume import LPS, Volume
 
@@ -50,6 +51,8 @@ def read_series(path: str, series: int | str | None, frame: int | None, fill_gap
             name=path,
             has_spacing=all(one.has_spacing for one in stack),
             has_thickness=len(stack) > 1 or stack[0].thickness > 0,
+            patient=pseudonym(header.patient_digests),
+            dicom_files=tuple(dict.fromkeys(one.path for one in stack)),
         )
 
 
