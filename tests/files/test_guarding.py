@@ -163,7 +163,7 @@ def test_an_alignment_in_any_format_yields_only_to_another(format, capfd):
     hmmer("hmmalign", "--outformat", format, "-o", "out", "m.hmm", "db.fa")
     assert "holds an alignment" in refused(["hmmbuild", "out", "family.sto"], capfd)
     for _ in range(2):
-        assert cli.run(["hmmalign", "--outformat", format, "-o", "out", "m.hmm", "q.fa"]) == 0
+        assert cli.run(["hmmalign", "--outformat", format, "-o", "out", "m.hmm", "db.fa"]) == 0
 
 
 @pytest.mark.parametrize(
