@@ -3,6 +3,8 @@ from biolanes.protein.formats.msa.reading import read_alignments as read_alignme
 from biolanes.protein.formats.msa.writing import Alignment as Alignment
 from biolanes.protein.hits import Hits as Hits
 from biolanes.protein.hits import Table as Table
+from biolanes.protein.pipeline.database import LoadedDatabase as LoadedDatabase
+from biolanes.protein.pipeline.database import read_database as read_database
 from biolanes.protein.pipeline.library import Library as Library
 from biolanes.protein.programs.hmmalign import align as align
 from biolanes.protein.programs.hmmbuild import build as build
@@ -13,6 +15,7 @@ from biolanes.protein.programs.hmmfetch import fetch as fetch
 from biolanes.protein.programs.hmmpress import press as press
 from biolanes.protein.programs.hmmscan import scan as scan
 from biolanes.protein.programs.hmmsearch import search as search
+from biolanes.protein.programs.hmmsearch import search_each as search_each
 from biolanes.protein.programs.jackhmmer import Iterated as Iterated
 from biolanes.protein.programs.jackhmmer import jackhmmer as jackhmmer
 from biolanes.protein.programs.phmmer import phmmer as phmmer

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, KeysView
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Protocol
 
 from numpy.typing import NDArray
+
+from biolanes.files import FilePath
 
 if TYPE_CHECKING:
     import pandas
@@ -59,16 +61,54 @@ class Table:
         return pandas.DataFrame(plain)
 
 
-class Hits(NamedTuple):
+class _Tables(NamedTuple):
+    sequences: Table
+    domains: Table
+
+
+class Origin(Protocol):
+    """The rankings that `Hits` were made of, which hold more than its columns do."""
+
+    def queries(self) -> list[str]: ...
+
+    def by_query(self, hits: "Hits") -> Iterator["Hits"]: ...
+
+    def write(self, file: FilePath | BinaryIO, format: str, header: bool) -> None: ...
+
+
+class Hits(_Tables):
     """What a search reported: query by query, and for each query the best target first.
 
     `sequences` has a row for each query and target, as --tblout has, and `domains` one for each domain, as --domtblout
     has. docs/hmmsearch.md describes the columns.
     """
 
-    sequences: Table
-    domains: Table
+    origin: Origin | None = None
+
+    @property
+    def query(self) -> str:
+        """The name of the query, if there is only one."""
+        name, *others = self._origin().queries()
+        if others:
+            raise AttributeError(f"these are the hits of {len(others) + 1} queries; see by_query()")
+        return name
+
+    def by_query(self) -> Iterator["Hits"]:
+        """The hits of each query in turn, also of those that have none."""
+        return self._origin().by_query(self)
+
+    def write(self, file: FilePath | BinaryIO, format: str = "tblout", *, header: bool = True) -> None:
+        """Write one of HMMER's tables, without the closing comments, to a path or to a binary stream.
+
+        `format` is "tblout", "domtblout" or "pfamtblout", or pyhmmer's word for it: "targets", "domains" or "pfam".
+        """
+        self._origin().write(file, format, header)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """The domains as a DataFrame."""
         return self.domains.to_pandas()
+
+    def _origin(self) -> Origin:
+        if self.origin is None:
+            raise AttributeError("only hits as a HMMER3 search returned them can be written or split by query")
+        return self.origin

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from biolanes.errors import InputError
+from biolanes.files import FilePath
 from biolanes.protein.records import Filters
+
+if TYPE_CHECKING:
+    from biolanes.protein.cutoffs import Cutoffs
 
 CUTOFFS = {"gathering": "GA", "noise": "NC", "trusted": "TC"}
 """The kinds of score cutoff that a model may carry, and their tags in its file."""
@@ -24,6 +28,8 @@ class Options(TypedDict, total=False):
     incdomE: float | None
     incdomT: float | None
     cutoff: Literal["gathering", "noise", "trusted"] | None
+    thresholds: FilePath | Mapping[str, Any] | None
+    cut_fallback: bool
     max: bool
     F1: float | None
     F2: float | None
@@ -34,34 +40,43 @@ class Options(TypedDict, total=False):
     domZ: float | None
     seed: int | None
     best_per_region: bool
+    seq_limit: int | None
+
+
+BY_MODEL = ("cutoff", "thresholds", "cut_fallback")
+"""The options that choose a cutoff for each model."""
 
 
 class Threshold(NamedTuple):
     """A reporting or inclusion threshold: at least `value` bits if `by_score`, else an E-value of at most `value`."""
 
-    value: Any  # a number, or an array with one for each hit
-    by_score: bool
+    value: Any  # each is one value, or an array with one for each hit
+    by_score: Any
 
 
 class Settings(NamedTuple):
     """The options of a search, validated and with their defaults filled in."""
 
     filters: Filters
-    thresholds: tuple[
-        Threshold, ...
-    ]  # to report a target, to report a domain, to include a target, to include a domain
-    cutoff: str | None  # if given, each model's own cutoff of this kind replaces the thresholds
+    thresholds: tuple[Threshold, ...]  # to report a target and a domain, then to include a target and a domain
+    cutoff: str | None  # the kind of cutoff that every model must carry, if any
     Z: float | None  # the search spaces, where they are not to be counted
     domZ: float | None
     best_per_region: bool = False
+    seq_limit: int | None = None
+    cutoffs: "Cutoffs | None" = None  # if given, a model's cutoff replaces the thresholds
 
 
 _THRESHOLDS = (("E", "T"), ("domE", "domT"), ("incE", "incT"), ("incdomE", "incdomT"))
 _POSITIVE = ("Z", "domZ", *(by_evalue for by_evalue, _ in _THRESHOLDS))
 _NUMBERS = (*_POSITIVE, "F1", "F2", "F3", *(by_score for _, by_score in _THRESHOLDS))
 _EXCLUSIVE = (
-    *((by_evalue, by_score, "cutoff") for by_evalue, by_score in _THRESHOLDS),
+    *_THRESHOLDS,
     *(("max", other) for other in ("F1", "F2", "F3", "nobias")),
+)
+_EXCLUSIVE_WITHOUT_FALLBACK = (
+    *((name, "cutoff") for pair in _THRESHOLDS for name in pair),
+    *((name, "thresholds") for name in ("E", "T", "incE", "incT")),
 )
 
 
@@ -78,13 +93,27 @@ def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, incl
     passes = [given.get("F1", defaults.msv), given.get("F2", defaults.viterbi), given.get("F3", defaults.forward)]
     msv, viterbi, forward = (1.0 if given.get("max") else min(1.0, float(value)) for value in passes)
     bias = not (given.get("max") or given.get("nobias"))
-    filters = Filters(msv, viterbi, forward, bias, not given.get("nonull2"), int(given.get("seed", defaults.seed)))
+    seed = int(given.get("seed", defaults.seed))
+    limit = given.get("seq_limit")
+    # A table may judge hits by their best domains, and then the first N that are reported need not be the best N.
+    filters = Filters(
+        msv, viterbi, forward, bias, not given.get("nonull2"), seed, None if "thresholds" in given else limit
+    )
     thresholds = tuple(
         Threshold(float(given.get(by_score, given.get(by_evalue, default))), by_score in given)
         for (by_evalue, by_score), default in zip(_THRESHOLDS, (10.0, 10.0, inclusion, inclusion), strict=True)
     )
     spaces = given.get("Z"), given.get("domZ")
-    return Settings(filters, thresholds, given.get("cutoff"), *spaces, bool(given.get("best_per_region")))
+    required = None if "thresholds" in given or "cut_fallback" in given else given.get("cutoff")
+    return Settings(filters, thresholds, required, *spaces, bool(given.get("best_per_region")), limit, _cutoffs(given))
+
+
+def _cutoffs(given: Mapping[str, Any]) -> "Cutoffs | None":
+    if "cutoff" not in given and "thresholds" not in given:
+        return None
+    from biolanes.protein.cutoffs import Cutoffs
+
+    return Cutoffs(given.get("cutoff"), given.get("thresholds"), "cut_fallback" in given)
 
 
 def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:
@@ -102,6 +131,10 @@ def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:
         raise refuse("seed", f"a whole number from 0 to {2**32 - 1}")
     if "cutoff" in given and given["cutoff"] not in CUTOFFS:
         raise refuse("cutoff", f"one of {', '.join(map(repr, CUTOFFS))}")
-    for exclusive in _EXCLUSIVE:
+    if "seq_limit" in given and not (isinstance(given["seq_limit"], Integral) and int(given["seq_limit"]) > 0):
+        raise refuse("seq_limit", "a whole number above 0")
+    if "cut_fallback" in given and "cutoff" not in given and "thresholds" not in given:
+        raise InputError(f"{spell('cut_fallback')} needs {spell('thresholds')}, or a kind of cutoff such as GA")
+    for exclusive in _EXCLUSIVE + (() if "cut_fallback" in given else _EXCLUSIVE_WITHOUT_FALLBACK):
         if len(clash := [spell(name) for name in exclusive if name in given]) > 1:
             raise InputError(f"{clash[0]} and {clash[1]} can't be used together")

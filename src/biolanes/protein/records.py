@@ -1,7 +1,7 @@
 """The plain records that pass between the readers, the search and the writers."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +118,7 @@ class Filters:
     bias: bool = True  # --nobias turns it off
     null2: bool = True  # --nonull2 turns it off
     seed: int = 42  # 0 asks for an arbitrary one
+    seq_limit: int | None = None  # if given, only a model's best so many hits need be held
 
 
 class Counts(NamedTuple):
@@ -191,6 +192,8 @@ class Comparison:
     hits: NDArray[np.void]  # HIT
     domains: NDArray[np.void]  # DOMAIN
     columns: NDArray[np.void]  # COLUMN
+    # The scores of the hits that `Filters.seq_limit` has dropped.
+    surplus: NDArray[np.float32] = field(default_factory=lambda: np.zeros(0, np.float32))
 
 
 class ScanResult(NamedTuple):

@@ -37,6 +37,7 @@ CUTOFF_FLAGS = {"--cut_ga": "gathering", "--cut_nc": "noise", "--cut_tc": "trust
 _SHARED = (
     Option("-o", "FILE", "write the main output here, not to standard output", "output directed to file:         {}"),
     Option("-A", "FILE", "write the included domains as a Stockholm alignment", "MSA of all hits saved to file:   {}"),
+    Option("--a3m", "FILE", "write the same alignment as A3M; there must be only one query"),
     Option("--tblout", "FILE", "write a table with a row for each hit", "per-seq hits tabular output:     {}"),
     Option("--domtblout", "FILE", "write a table with a row for each domain", "per-dom hits tabular output:     {}"),
     Option("--pfamtblout", "FILE", "write hits and domains in Pfam's layout", "pfam-style tabular hit output:   {}"),
@@ -49,6 +50,7 @@ _SHARED = (
     Option("--noali", "", "leave alignments out of the main output", "show alignments in output:       no"),
     Option("--notextw", "", "let lines be of any length", "max ASCII text line length:      unlimited"),
     Option("--textw", "WIDTH", "wrap lines at this width, 120 or more", "max ASCII text line length:      {}", "120"),
+    Option("--seq_limit", "N", "keep only the best N hits of each query", "set max sequence hits to return: {}"),
     Option("-E", "X", "hits with an E-value of at most X", "sequence reporting threshold:    E-value <= {:g}", "10.0"),
     Option("-T", "X", "hits that score at least X bits", "sequence reporting threshold:    score >= {:g}"),
     Option("--domE", "X", "domains with a c-Evalue of at most X",
@@ -63,6 +65,10 @@ _SHARED = (
     Option("--cut_ga", "", "its gathering (GA) scores", "model-specific thresholding:     GA cutoffs"),
     Option("--cut_nc", "", "its noise (NC) scores", "model-specific thresholding:     NC cutoffs"),
     Option("--cut_tc", "", "its trusted (TC) scores", "model-specific thresholding:     TC cutoffs"),
+    Option("--thresholds", "FILE", "its score in this table: KOfam's ko_list, or names and scores",
+           "model-specific thresholding:     {}"),
+    Option("--cut_fallback", "", "let the thresholds above judge the models that have no cutoff",
+           "models without a cutoff:         judged by the other thresholds"),
     Option("--max", "", "use no filter: slow, and most sensitive",
            "Max sensitivity mode:            on [all heuristic filters off]"),
     Option("--F1", "X", "the largest P-value that passes MSV", "MSV filter P threshold:       <= {:g}", "0.02"),
@@ -99,7 +105,11 @@ def thresholds(*own: Option) -> Groups:
     }
 
 
-CUTOFFS: Groups = {"each model's own cutoffs, in place of all the thresholds above": pick(" ".join(CUTOFF_FLAGS))}
+CUTOFFS: Groups = {
+    "each model's own cutoffs, in place of the thresholds above": pick(
+        " ".join([*CUTOFF_FLAGS, "--thresholds", "--cut_fallback"])
+    )
+}
 FILTERS: Groups = {"filters": pick("--max --F1 --F2 --F3 --nobias")}
 
 
@@ -161,6 +171,8 @@ class Given(dict[str, Any]):
         """The option that stands for a keyword of the library."""
         if keyword == "cutoff":
             return next((flag for flag in CUTOFF_FLAGS if flag in self), "")
+        if keyword in ("seq_limit", "cut_fallback"):  # these follow HMMER's spelling
+            return f"--{keyword}"
         return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.replace('_', '-')}"
 
     def header(self) -> Iterator[str]:

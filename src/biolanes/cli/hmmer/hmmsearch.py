@@ -9,12 +9,14 @@ from biolanes.protein.programs.hmmsearch import Search
 _PROGRAM = Program(
     "hmmsearch",
     "search profile(s) against a sequence database",
-    Argument("MODELS", "profile HMMs, as text or binary; - is standard input", "query HMM file:                  {}"),
+    Argument(
+        "MODELS", "a file or a folder of profile HMMs; - is standard input", "query HMM file:                  {}"
+    ),
     TARGET_SEQUENCES,
     {
         "output": pick(
-            "-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --report --best-per-region "
-            "--acc --noali --notextw --textw"
+            "-o -A --a3m --tblout --domtblout --pfamtblout --tsv --tsvali --report --best-per-region "
+            "--acc --noali --notextw --textw --seq_limit"
         ),
         **thresholds(),
         **CUTOFFS,
@@ -31,4 +33,6 @@ configure = _PROGRAM.configure
 def run(options: argparse.Namespace) -> None:
     with running(_PROGRAM, options) as (writer, workers):
         format = writer.given.get("--tformat")
-        writer.write_all(Search(options.queries, options.targets, writer.settings, workers, format))
+        search = Search(options.queries, options.targets, writer.settings, workers, format)
+        writer.expect(search.least_queries)
+        writer.write_all(search)

@@ -37,7 +37,9 @@ _PROGRAM = Program(
     {
         "rounds": pick("-N", *_OWN),
         "output": pick(
-            "-o -A --tblout --domtblout --tsv --tsvali --chkhmm --chkali --acc --noali --notextw --textw", *_OWN
+            "-o -A --a3m --tblout --domtblout --tsv --tsvali --chkhmm --chkali --acc --noali --notextw --textw "
+            "--seq_limit",
+            *_OWN,
         ),
         **building_options.SCORING,
         **thresholds(*_OWN),
@@ -68,6 +70,7 @@ def run(options: argparse.Namespace) -> None:
             *formats,
             iterated=max_rounds > 1,
         )
+        writer.expect(len(search.queries))
         results = partial(iterate, search, max_rounds, report.texts)
         writer.write_under_bar(results, lambda: search.cells and search.cells * max_rounds, report.write)
 
@@ -114,9 +117,8 @@ class _Report:
                 pieces = stockholm.text(each.saved_alignment(), wrap=False)
                 yield from (Text("--chkali", piece, each.number) for piece in pieces)
         yield from printer.tables(last.ranking, first)
-        if "-A" in printer.flags:
-            pieces = stockholm.text(last.saved_alignment(), wrap=printer.style.width is not None)
-            yield from (Text("-A", piece) for piece in pieces)
+        if printer.saves_alignment:
+            yield from printer.alignment(last.saved_alignment())
         if "-A" in self._given:
             path = one_line(self._given["-A"])
             note = f"# Alignment of {last.rows} hits satisfying inclusion thresholds saved to: {path}\n"

@@ -14,7 +14,7 @@ _PROGRAM = Program(
     TARGET_SEQUENCES,
     {
         "output": pick(
-            "-o -A --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw",
+            "-o -A --a3m --tblout --domtblout --pfamtblout --tsv --tsvali --acc --noali --notextw --textw --seq_limit",
             OPTIONS["-A"]._replace(line="MSA of hits saved to file:       {}"),
         ),
         **building_options.SCORING,
@@ -33,6 +33,6 @@ def run(options: argparse.Namespace) -> None:
         given = writer.given
         builder_options = building_options.builder_options(given)
         formats = (given.get("--qformat"), given.get("--tformat"))
-        writer.write_all(
-            SequenceSearch(options.queries, options.targets, writer.settings, builder_options, workers, *formats)
-        )
+        search = SequenceSearch(options.queries, options.targets, writer.settings, builder_options, workers, *formats)
+        writer.expect(len(search.queries))
+        writer.write_all(search)

@@ -5,12 +5,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import combinations
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from biolanes.cli.hmmer.hmmer_options import Given
 from biolanes.protein.options import Settings
 from biolanes.protein.output import main_text, tables
 from biolanes.protein.pipeline.tophits import Ranking
+
+if TYPE_CHECKING:
+    from biolanes.protein.formats.msa.records import MSA
 
 TABLES = {"--tblout": tables.hit_table, "--domtblout": tables.domain_table, "--pfamtblout": tables.pfam_table}
 
@@ -47,7 +50,11 @@ class Printer:
 
     @property
     def needs_alignments(self) -> bool:
-        return ("-o" in self.flags and self.style.alignments) or "-A" in self.flags or "--tsvali" in self._given
+        return ("-o" in self.flags and self.style.alignments) or self.saves_alignment or "--tsvali" in self._given
+
+    @property
+    def saves_alignment(self) -> bool:
+        return "-A" in self.flags or "--a3m" in self.flags
 
     def texts(self, rankings: list[Ranking], first: bool) -> Iterable[Printed]:
         """All the outputs of consecutive rankings. The tables get their headings if these are the `first`."""
@@ -71,14 +78,19 @@ class Printer:
         if "-o" in self.flags:
             yield Text("-o", main_text.reports(ranking, self.style, self._settings, self._clock.timing(ranking)))
         yield from self.tables(ranking, first)
-        if "-A" in self.flags and len(ranking.included):
-            from biolanes.protein.formats.msa import stockholm
+        if self.saves_alignment and len(ranking.included):
             from biolanes.protein.pipeline.msa import included
 
-            pieces = stockholm.text(included(ranking, self._program), wrap=self.style.width is not None)
-            yield from (Text("-A", piece) for piece in pieces)
+            yield from self.alignment(included(ranking, self._program))
         if "-A" in self._given:
             yield Text("-o", main_text.alignment_note(ranking, self._given["-A"]))
+
+    def alignment(self, alignment: "MSA") -> Iterator[Text]:
+        from biolanes.protein.formats.msa.writing import WRITERS
+
+        for flag, format in ("-A", "stockholm" if self.style.width else "pfam"), ("--a3m", "a3m"):
+            if flag in self.flags:
+                yield from (Text(flag, piece) for piece in WRITERS[format](alignment))
 
     def findings(self, ranking: Ranking, marks: bytes) -> Iterator[Text]:
         """The hits, their domains and the statistics of one query. `marks` has a character to stand before each hit."""

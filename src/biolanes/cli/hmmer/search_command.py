@@ -21,6 +21,7 @@ from biolanes.protein.pipeline.tophits import Report
 _OUTPUTS = {
     "-o": (kinds.RESULTS,),
     "-A": (kinds.ALIGNMENT,),
+    "--a3m": (kinds.ALIGNMENT, kinds.GAPLESS),
     **dict.fromkeys(TABLES, (kinds.RESULTS,)),
     "--tsv": (kinds.TABLE,),
     "--report": (kinds.PAGE,),
@@ -78,7 +79,7 @@ def running(
     """Check the options and open the outputs, which are finished if the block ends well."""
     writer = Writer(program, options)
     paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
-    inputs = filter(None, [options.queries, options.targets, writer.given.get("--mxfile")])
+    inputs = filter(None, [options.queries, options.targets, *map(writer.given.get, ("--mxfile", "--thresholds"))])
     with outputs.of_command(options, outputs.with_companions(*inputs)) as writer.files:
         writer.streams = outputs.streams(writer.files, paths, _OUTPUTS)
         writer.printer = Printer(program.name, writer.given, writer.settings, writer.streams)
@@ -102,6 +103,8 @@ class Writer:
         self.given = given
         defaults = {option.flag: option.default for group in program.groups.values() for option in group}
         inclusion = float(defaults["--incE"] or 0)
+        if given.get("--thresholds") == "-" and "-" in self._inputs:
+            raise InputError("the thresholds and another input can't both come from standard input")
         self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
         if "--tsvali" in given and "--tsv" not in given:
             raise InputError("--tsvali needs --tsv")
@@ -112,6 +115,11 @@ class Writer:
 
             self._page = domain_report.Report(program.name, *self._inputs)
         self._wrote_header = False
+
+    def expect(self, queries: int) -> None:
+        """Refuse an output that can't hold the results of so many queries."""
+        if queries > 1 and "--a3m" in self.given:
+            raise InputError("--a3m holds one alignment, but there are several queries; -A holds any number")
 
     def write_all(self, search: Searcher) -> None:
         """Run a search, and write all that it finds."""

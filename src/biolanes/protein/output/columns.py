@@ -1,14 +1,22 @@
 """Turns rankings into the tables of `Hits`, in which each row names its own query and target."""
 
-from collections.abc import Iterable
-from typing import Any
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import chain
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes.errors import InputError
+from biolanes.files import FilePath
 from biolanes.protein.formats.writing import encode
 from biolanes.protein.hits import Hits, Table
 from biolanes.protein.pipeline.tophits import Query, Ranking
+from biolanes.protein.records import COLUMN
+
+_NO_COLUMNS = np.zeros(0, COLUMN)
 
 
 def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
@@ -16,18 +24,72 @@ def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
     return joined(tables(list(rankings), True, alignments))
 
 
-def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[Hits]:
+class _Part(NamedTuple):
+    """Some consecutive queries of a search."""
+
+    sequences: list[Table]
+    domains: list[Table]
+    rankings: list[Ranking]  # without what is large, and of no use to HMMER's tables
+
+
+def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part]:
     """The tables of consecutive rankings, unless they are empty. The `first` always have them, for their types."""
     kept = [ranking for ranking in rankings if ranking.labels] or rankings[:first]
-    parts = [Hits(sequence_table(ranking), domain_table(ranking, alignments)) for ranking in kept]
-    return parts if len(parts) < 2 else [joined(parts)]
+    sequences = [_concatenate([sequence_table(ranking) for ranking in kept])] if kept else []
+    domains = [_concatenate([domain_table(ranking, alignments) for ranking in kept])] if kept else []
+    return [_Part(sequences, domains, [ranking._replace(models=[], columns=_NO_COLUMNS) for ranking in rankings])]
 
 
-def joined(parts: Iterable[Hits]) -> Hits:
+def joined(parts: Iterable[_Part]) -> Hits:
     """The rows of one or more results, in order."""
-    first, *others = parts
-    filled = [part for part in (first, *others) if len(part.sequences)] or [first]
-    return Hits(_concatenate([part.sequences for part in filled]), _concatenate([part.domains for part in filled]))
+    sequences, domains, rankings = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
+    hits = Hits(_concatenate(sequences), _concatenate(domains))
+    hits.origin = _Rankings(rankings)
+    return hits
+
+
+class _Rankings:
+    """The `Origin` of gathered hits."""
+
+    def __init__(self, rankings: list[Ranking]) -> None:
+        self._rankings = rankings
+
+    def queries(self) -> list[str]:
+        return [query.label.name for ranking in self._rankings for query in ranking.queries]
+
+    def by_query(self, hits: Hits) -> Iterator[Hits]:
+        rows = slice(0, 0)
+        domains = slice(0, 0)
+        for ranking in (each for whole in self._rankings for each in _each_query(whole)):
+            rows = slice(rows.stop, rows.stop + len(ranking.hits))
+            domains = slice(domains.stop, domains.stop + len(ranking.domains))
+            own = Hits(hits.sequences[rows], hits.domains[domains])
+            own.origin = _Rankings([ranking])
+            yield own
+
+    def write(self, file: FilePath | BinaryIO, format: str, header: bool) -> None:
+        from biolanes.files import kinds
+        from biolanes.files.writing import open_output
+        from biolanes.protein.output.tables import FORMATS
+
+        if format not in FORMATS:
+            raise InputError(f"{format!r} is not a table that can be written; these are: {', '.join(FORMATS)}")
+        with open_output(file, kinds.RESULTS) if isinstance(file, str | os.PathLike) else nullcontext(file) as stream:
+            for number, ranking in enumerate(self._rankings):
+                stream.write(FORMATS[format](ranking, header and number == 0))
+
+
+def _each_query(ranking: Ranking) -> Iterator[Ranking]:
+    """Split a scan's ranking into one for each query, with what HMMER's tables need."""
+    if len(ranking.queries) == 1:
+        yield ranking
+        return
+    first_domains = ranking.first_domains()
+    for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
+        hits = ranking.hits[first:last].replace(query_row=np.zeros(last - first, np.intp))
+        domains = ranking.domains[first_domains[first] : first_domains[last]]
+        domains = domains.replace(hit=domains.hit - first)
+        yield ranking._replace(queries=[query], labels=ranking.labels[first:last], hits=hits, domains=domains)
 
 
 def sequence_table(ranking: Ranking) -> Table:

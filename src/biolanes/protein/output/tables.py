@@ -138,6 +138,14 @@ def pfam_table(ranking: Ranking, first: bool) -> bytes:
     return b"".join(pieces)
 
 
+FORMATS = {
+    **dict.fromkeys(("tblout", "targets"), hit_table),
+    **dict.fromkeys(("domtblout", "domains"), domain_table),
+    **dict.fromkeys(("pfamtblout", "pfam"), pfam_table),
+}
+"""The tables under HMMER's names and under pyhmmer's."""
+
+
 def ending(program: str, queries: str, targets: str, command_line: str, scanned: bool = False) -> bytes:
     """The comments that close each table."""
     folder = "[unknown]"

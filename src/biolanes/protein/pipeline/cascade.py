@@ -32,7 +32,7 @@ _MOST_CELLS = 8e9
 
 _STEPS_PER_THREAD = 3
 _DEVICE_SCALE = 8  # Steps may be this much larger if a GPU takes some, since each must give it thousands of warps.
-_NO_HITS = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
+NO_HITS = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
 
 Advance = Callable[[int], None]
 """A function that is told of progress, in nodes times residues."""
@@ -128,7 +128,7 @@ def search_pack(
 ) -> Outcome:
     """Run the whole cascade. The alignments' columns are kept only if `alignments` asks for them."""
     survivors = _filter(pack, block, filters, runtime, advance)
-    outcome = Outcome(_NO_HITS, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
+    outcome = Outcome(NO_HITS, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
     outcome.passed[:, :3] = survivors.passed
     outcome.passed_by_target[:, :3] = survivors.passed_by_target
     if not len(survivors.null):

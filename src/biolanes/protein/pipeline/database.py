@@ -3,24 +3,53 @@
 import os
 import pickle
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
 from biolanes import flow
-from biolanes.errors import InputWarning
-from biolanes.files import FilePath
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import FilePath, keeping
 from biolanes.files.temporary import blaming_temporary_folder
-from biolanes.protein.alphabet import Alphabet
+from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.formats.sequences.reading import Warn, give_warning, read_sequences
 from biolanes.protein.pipeline import run
 from biolanes.protein.records import SequenceBlock
 
-Sequences = FilePath | Mapping[str, Any]
+
+class LoadedDatabase:
+    """Sequences that are held in memory for many searches, from `read_database`. Threads may share one."""
+
+    def __init__(self, blocks: list[SequenceBlock], alphabet: Alphabet) -> None:
+        self.blocks = blocks
+        self.alphabet = alphabet
+
+    def __len__(self) -> int:
+        return sum(map(len, self.blocks))
+
+    def __repr__(self) -> str:
+        return f"<LoadedDatabase of {len(self):,} sequences>"
+
+
+Sequences = FilePath | Mapping[str, Any] | LoadedDatabase | Iterable[Any]
 
 _MOST_BYTES = 96 << 20  # of a database that stays in memory between passes
+
+
+def read_database(sequences: Sequences, *, alphabet: str = "amino", format: str | None = None) -> LoadedDatabase:
+    """Read sequences once, to search them many times. They take a byte for each residue, and their labels.
+
+    >>> read_database("examples/proteins.fa")
+    <LoadedDatabase of 1,000 sequences>
+
+    `alphabet` is "amino", "dna" or "rna", and `format` that of a file, which is otherwise recognised.
+    """
+    known = {each.name.lower(): each for each in (AMINO, DNA, RNA)}
+    if (chosen := known.get(alphabet.lower())) is None:
+        raise InputError(f"alphabet needs one of {', '.join(map(repr, known))}, not {alphabet!r}")
+    return LoadedDatabase(list(read_blocks(sequences, chosen, format)), chosen)
 
 
 def read_blocks(
@@ -31,15 +60,52 @@ def read_blocks(
     size: int | None = None,
     warn: Warn = give_warning,
 ) -> Iterator[SequenceBlock]:
-    """Read a file or a mapping in blocks of `size` residues. The default is the size that a search uses."""
+    """Read a file, or sequences in memory, in blocks of `size` residues. The default is the size that a search uses."""
     size = size or run.BLOCK_RESIDUES
     if isinstance(sequences, str | os.PathLike):
-        return read_sequences(sequences, alphabet, block_residues=size, format=format, progress=progress, warn=warn)
+        read = partial(read_sequences, sequences, alphabet, block_residues=size, format=format)
+        key = "sequences", sequences, alphabet.name, format, size
+        kept = keeping.shelf and keeping.shelf.get(key, [sequences], partial(_within, sequences, read))
+        return _from_memory(kept, progress) if kept else read(progress=progress, warn=warn)
+    if isinstance(sequences, LoadedDatabase):
+        if sequences.alphabet.size != alphabet.size:
+            raise InputError(
+                f"the sequences were read as {sequences.alphabet.name}, but the models are {alphabet.name}"
+            )
+        return _from_memory(sequences.blocks, progress)
     if not isinstance(sequences, Mapping):
-        raise TypeError(f"sequences must be a path or a mapping from names, not {type(sequences).__name__}")
+        from biolanes.protein.formats.sequences.objects import read_objects
+
+        return read_objects(sequences, alphabet, size)
     from biolanes.protein.formats.sequences.in_memory import read_mapping
 
     return read_mapping(sequences, alphabet, size)
+
+
+def _from_memory(blocks: list[SequenceBlock], progress: Callable[[float], None] | None) -> Iterator[SequenceBlock]:
+    for number, block in enumerate(blocks, 1):
+        if progress:
+            progress(number / len(blocks))
+        yield block
+
+
+def _bytes_of(block: SequenceBlock) -> int:
+    return block.residues.nbytes + len(block.text) + 2 * block.starts.nbytes
+
+
+def _within(
+    path: FilePath, read: Callable[[], Iterator[SequenceBlock]], room: int
+) -> tuple[list[SequenceBlock], int] | None:
+    """All the blocks of a file and their size in bytes, unless that is more than `room`."""
+    if os.path.getsize(path) > room:
+        return None
+    blocks = []
+    size = 0
+    for block in read():
+        blocks.append(block)
+        if (size := size + _bytes_of(block)) > room:
+            return None
+    return blocks, size
 
 
 class Database:
@@ -66,7 +132,7 @@ class Database:
             read_blocks, sequences, alphabet, format, size=size, warn=partial(_warn_once, self._warned)
         )
         self._reused = reused
-        self._is_pipe = False
+        self._is_pipe = not isinstance(sequences, Sized | str | os.PathLike)  # it may be read only once
         self._file: flow.File | None = None
         if reused and isinstance(sequences, str | os.PathLike):
             self._is_pipe = not (flow.File.can_be(sequences) and os.path.isfile(sequences))
@@ -140,7 +206,7 @@ class Database:
         for block in self._read(self._note_fraction):
             self._blocks += 1
             self._residues += int(block.starts[-1])
-            size += block.residues.nbytes + len(block.text) + 2 * block.starts.nbytes
+            size += _bytes_of(block)
             if self._kept is not None and self._reused and size <= _MOST_BYTES:
                 self._kept.append(block)
             else:

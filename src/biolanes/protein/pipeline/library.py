@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.files import keeping
 from biolanes.files.mapping import Mapped
 from biolanes.protein.formats.hmm.binary import CUTOFF_BITS, parse_binary
 from biolanes.protein.formats.hmm.freshness import is_pressed
@@ -54,7 +55,12 @@ def opened(models: Models | Library, sequences: Sequences) -> tuple[str, "Listed
     if isinstance(models, str | os.PathLike):
         path = os.fspath(models)
         if is_pressed(path, PRESSED_ENDINGS):
-            return path, Pressed(path)
+            files = [path + ending for ending in PRESSED_ENDINGS]
+            # Mapped files take no memory of the process's own, but each library holds eight descriptors.
+            kept = keeping.shelf and keeping.shelf.get(
+                ("pressed", path), files, lambda room: (Pressed(path), room // 16)
+            )
+            return path, kept or Pressed(path)
     return source_of(models), Listed(models_of(models, sequences))
 
 

@@ -9,14 +9,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, islice, pairwise
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes.errors import InputError
-from biolanes.protein.pipeline.cascade import Advance, Outcome, search_pack
+from biolanes.protein.pipeline.cascade import NO_HITS, Advance, Outcome, search_pack
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
 from biolanes.protein.pipeline.scores import PackHits
@@ -34,6 +34,9 @@ from biolanes.protein.records import (
     ScanResult,
     SequenceBlock,
 )
+
+if TYPE_CHECKING:
+    from biolanes.protein.pipeline.shortlist import Shortlist
 
 BLOCK_RESIDUES = 12_000_000
 LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
@@ -101,6 +104,7 @@ def _compare(
         pack = kept_pack(models) if len(packs) <= KEPT_PACKS else ProfilePack(models)
         return search_pack(pack, block, filters, runtime, alignments, advance)
 
+    shortlists = [_shortlists(pack, filters) for pack in packs]
     targets = 0
     residues = 0
     earlier: SpillFile[tuple[PackHits, NDArray[np.int64]]] = SpillFile()
@@ -114,11 +118,15 @@ def _compare(
             searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
             with closing(searched):
                 for number, outcome in enumerate(searched):
-                    part = outcome.found, outcome.passed
+                    part = _shortlisted(outcome.found, shortlists[number]), outcome.passed
                     if number == 0:  # By now the next block has had time to be read.
                         block = next(stream, None)
                     if block is None:
-                        yield from _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
+                        found = _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
+                        yield from (
+                            shortlists[number].pop(0).comparison(each.counts) if filters.seq_limit else each
+                            for each in found
+                        )
                     else:
                         earlier.put(number, part)
 
@@ -140,6 +148,24 @@ def compare_alone(
             outcome = search_pack(pack, block, filters, alone, alignments, None)
             parts.append((outcome.found, outcome.passed))
     return list(_comparisons(models, parts, targets, residues))
+
+
+def _shortlists(models: list[Model], filters: Filters) -> "list[Shortlist]":
+    """A shortlist for each model, or none if all hits are wanted."""
+    if filters.seq_limit is None:
+        return []
+    from biolanes.protein.pipeline.shortlist import Shortlist
+
+    return [Shortlist(model, filters.seq_limit) for model in models]
+
+
+def _shortlisted(found: PackHits, shortlists: "list[Shortlist]") -> PackHits:
+    """Hand the hits to their models' shortlists, if there are any. Returns the hits that are left."""
+    if not shortlists:
+        return found
+    for shortlist, own in zip(shortlists, _by_model(found, len(shortlists)), strict=True):
+        shortlist.add(own)
+    return NO_HITS
 
 
 def scan_library(

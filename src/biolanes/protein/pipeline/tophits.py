@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
+from biolanes.protein import statistics
 from biolanes.protein.hits import Table
 from biolanes.protein.options import Settings, Threshold
 from biolanes.protein.records import DOMAIN, HIT, Comparison, Counts, Label, Model, ScanResult
@@ -115,7 +116,7 @@ def report_each(rankings: Iterable[Ranking], report: Report[T]) -> Iterator[T]:
 
 
 class _UnrankedHits(NamedTuple):
-    """Hits before any threshold. Each field but `domains` has an entry for each hit."""
+    """Hits before any threshold. Each field before `domains` has an entry for each hit."""
 
     hits: NDArray[np.void]
     labels: list[Label]
@@ -123,6 +124,7 @@ class _UnrankedHits(NamedTuple):
     model_rows: NDArray[np.intp]
     first_domains: NDArray[np.int64]
     domains: NDArray[np.void]
+    unlisted: int = 0  # how many more hits are reported, but were dropped as beyond the limit
 
 
 class _Tables(NamedTuple):
@@ -147,6 +149,7 @@ class _Thresholds(NamedTuple):
     report_domain: Threshold
     include: Threshold
     include_domain: Threshold
+    best_domain: NDArray[np.float32] | None = None  # the bits that each hit's best domain needs, if any does
 
 
 def rank(comparison: Comparison, settings: Settings, query: Label | None = None) -> Ranking:
@@ -156,7 +159,8 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     labels = comparison.labels
     Z = float(settings.Z or comparison.counts.targets)
     zeros = np.zeros(len(hits), np.intp)
-    found = _UnrankedHits(hits, labels, zeros, zeros, _run_starts(hits["domains"]), comparison.domains)
+    unlisted = _reported_surplus(comparison, Z, settings)
+    found = _UnrankedHits(hits, labels, zeros, zeros, _run_starts(hits["domains"]), comparison.domains, unlisted)
     thresholded = _apply_thresholds(found, [model], 1, Z, settings)
     candidates = [labels[row] for row in thresholded.candidates.tolist()]
     reported = [labels[row] for row in thresholded.reported.tolist()]
@@ -165,6 +169,16 @@ def rank(comparison: Comparison, settings: Settings, query: Label | None = None)
     return Ranking(
         [only], [model], from_sequence, False, Z, _by_score(settings), comparison.columns, reported, *thresholded.tables
     )
+
+
+def _reported_surplus(comparison: Comparison, Z: float, settings: Settings) -> int:
+    """How many of the hits that the limit has dropped meet the reporting threshold."""
+    if not len(scores := comparison.surplus):
+        return 0
+    fit = comparison.model.calibration
+    log_p = statistics.log_p(scores, np.array([fit.forward_tau]), np.array([fit.forward_lambda]))
+    report = _thresholds([comparison.model], np.zeros(1, np.intp), settings).report
+    return int(np.count_nonzero(_meets(report, scores, _p_values(log_p) * Z)))
 
 
 def rank_scan(scan: ScanResult, settings: Settings) -> Iterator[Ranking]:
@@ -223,7 +237,7 @@ def _run_starts(counts: NDArray[Any]) -> NDArray[np.int64]:
 
 def _by_score(settings: Settings) -> bool:
     """HMMER sorts by score if hits are included by score, and otherwise by E-value."""
-    return settings.cutoff is not None or _Thresholds(*settings.thresholds).include.by_score
+    return settings.cutoffs is not None or _Thresholds(*settings.thresholds).include.by_score
 
 
 def _reportable(
@@ -232,9 +246,14 @@ def _reportable(
     """The rows of the candidates, and of the hits that are reported."""
     if not found.labels:  # as for most of Pfam's models, in a proteome
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    p_value = _p_values(found.hits)
+    p_value = _p_values(found.hits["log_p"])
     score = found.hits["score"]
-    report = _thresholds(models, found.model_rows, settings).report
+    thresholds = _thresholds(models, found.model_rows, settings)
+    report = thresholds.report
+    if thresholds.best_domain is not None:
+        counts = found.hits["domains"]
+        scores = found.domains["score"][ragged.ranges(found.first_domains, found.first_domains + counts)]
+        score = np.where(np.maximum.reduceat(scores, _run_starts(counts)) >= thresholds.best_domain, score, np.nan)
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
     candidates = _meets(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
     return candidates, _meets(report, score, p_value * Z).nonzero()[0]
@@ -247,18 +266,29 @@ def _apply_thresholds(
     if not len(order):
         return _Thresholded(candidates, order, [float(settings.domZ or 0)] * queries, _no_hits())
     owners = found.query_rows[order]
-    domZ = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries), np.float64)
-    names = [found.labels[index].name for index in order.tolist()]
-    starts = found.domains["ali_from"][found.first_domains[order]]
-    score = found.hits["score"][order]
-    log_p = found.hits["log_p"][order]
-    order = order[best_first(owners, score, log_p, names, starts, _by_score(settings))]
+    domZ = np.full(queries, settings.domZ or np.bincount(owners, minlength=queries) + found.unlisted, np.float64)
+    order = _first_of_each_query(found, order, settings)
+    if settings.seq_limit:
+        candidates = _first_of_each_query(found, candidates, settings)
     owners = found.query_rows[order]
     model_rows = found.model_rows[order]
     hits = _hit_table(found.hits[order], owners, model_rows, Z, _thresholds(models, model_rows, settings).include)
     domains = _domain_table(found.domains, found.first_domains[order], hits.domains, Z, domZ[owners])
     tables = _apply_domain_thresholds(hits, domains, _thresholds(models, model_rows[domains.hit], settings))
     return _Thresholded(candidates, order, domZ.tolist(), tables)
+
+
+def _first_of_each_query(found: _UnrankedHits, rows: NDArray[np.intp], settings: Settings) -> NDArray[np.intp]:
+    """These rows in the order of the tables, with no more for a query than the limit allows."""
+    names = [found.labels[row].name for row in rows.tolist()]
+    starts = found.domains["ali_from"][found.first_domains[rows]]
+    score = found.hits["score"][rows]
+    log_p = found.hits["log_p"][rows]
+    rows = rows[best_first(found.query_rows[rows], score, log_p, names, starts, _by_score(settings))]
+    if settings.seq_limit is None:
+        return rows
+    owners = found.query_rows[rows]
+    return rows[np.arange(len(rows)) - owners.searchsorted(owners) < settings.seq_limit]
 
 
 def _apply_domain_thresholds(hits: Table, domains: Table, thresholds: _Thresholds) -> _Tables:
@@ -306,21 +336,23 @@ def best_first(
 
 def _thresholds(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> _Thresholds:
     """The thresholds for hits or domains whose models are these rows of `models`."""
-    if settings.cutoff is None or not len(rows):
+    if settings.cutoffs is None or not len(rows):
         return _Thresholds(*settings.thresholds)
     # Scores are float32, so a cutoff that was set at some sequence's score has to be rounded as that score was.
-    cutoffs = np.array([model.cutoffs[settings.cutoff] for model in models], np.float32)[rows]
-    for_hits, for_domains = (Threshold(bits, by_score=True) for bits in cutoffs.T)
-    return _Thresholds(for_hits, for_domains, for_hits, for_domains)
+    for_hits, for_domains, for_best = np.array([settings.cutoffs.of(model) for model in models], np.float32)[rows].T
+    report, report_domain, include, include_domain = (
+        Threshold(np.where(np.isnan(bits), np.float64(usual.value), bits), ~np.isnan(bits) | usual.by_score)
+        for bits, usual in zip((for_hits, for_domains) * 2, settings.thresholds, strict=True)
+    )
+    return _Thresholds(report, report_domain, include, include_domain, for_best if for_best.max() > -np.inf else None)
 
 
 def _meets(threshold: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return scores >= np.asarray(threshold.value, np.float64) if threshold.by_score else evalues <= threshold.value
+    return np.where(threshold.by_score, scores >= np.asarray(threshold.value, np.float64), evalues <= threshold.value)
 
 
-def _p_values(records: NDArray[np.void]) -> NDArray[np.float64]:
+def _p_values(log_p: NDArray[np.float64]) -> NDArray[np.float64]:
     """As in HMMER on x86, what would be a denormal number is 0."""
-    log_p = records["log_p"]
     return np.exp(np.where(log_p < _SMALLEST_LOG, -np.inf, log_p))
 
 
@@ -331,7 +363,7 @@ def _hit_table(
     Z: float,
     include: Threshold,
 ) -> Table:
-    p_value = _p_values(found)
+    p_value = _p_values(found["log_p"])
     return Table(
         query_row=query_rows,
         model_row=model_rows,
@@ -358,7 +390,7 @@ def _domain_table(
     owners = np.arange(len(counts)).repeat(counts)
     rows = ragged.ranges(firsts, firsts + counts)
     found = everything[rows]
-    p_value = _p_values(found)
+    p_value = _p_values(found["log_p"])
     return Table(
         hit=owners,
         c_evalue=p_value * domZ[owners],

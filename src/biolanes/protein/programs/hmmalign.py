@@ -12,6 +12,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.lanes import Kernel
 from biolanes.protein.formats.hmm.reading import read_models
+from biolanes.protein.formats.hmm.sources import as_model
 from biolanes.protein.formats.msa.records import MASK, REFERENCE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences, read_blocks
@@ -53,7 +54,7 @@ def align(
     if isinstance(model, str | os.PathLike):
         model = only_model(model, sequences)
     with flow.Runtime(threads=threads, device="cpu") as runtime:
-        return align_with(model, sequences, runtime, trim, mapali, informat)
+        return align_with(as_model(model), sequences, runtime, trim, mapali, informat)
 
 
 def only_model(path: FilePath, sequences: Sequences) -> Model:

@@ -46,8 +46,9 @@ def search(
     (83, 138)
 
     Args:
-        models: A file of models, or models from `read_models`.
-        sequences: A sequence file, which may be compressed, or a mapping from names to sequences.
+        models: A file of models, a folder of such files, or models from `read_models` or from pyhmmer.
+        sequences: A sequence file, which may be compressed, a mapping from names to sequences, pyhmmer's sequences, or
+            what `read_database` gave.
         alignments: Whether `domains` gets each alignment's four lines as columns.
         tformat: The sequence file's format, which is otherwise recognised.
         threads: By default, as many as this process may use. The result does not depend on it.
@@ -55,7 +56,8 @@ def search(
         cluster: A Dask client, a scheduler's address or file, or "local:N".
         resume: A folder in which finished steps are kept, so that the same call carries on after a kill.
         **options: HMMER's options under their own names: E, T, domE, domT, incE, incT, incdomE, incdomT, Z, domZ,
-            max, F1, F2, F3, nobias, nonull2 and seed. `cutoff` is "gathering", "noise" or "trusted".
+            max, F1, F2, F3, nobias, nonull2, seed and seq_limit. `cutoff` is "gathering", "noise" or "trusted".
+            `thresholds` is a file or a mapping with a score for each model, and `cut_fallback` allows models with none.
             `best_per_region` keeps only the best of the domains that overlap in a sequence.
 
     Raises:
@@ -67,6 +69,31 @@ def search(
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         report = partial(tables, alignments=alignments)
         return joined(Search(models, sequences, settings, runtime, tformat).results(report, alignments))
+
+
+def search_each(
+    models: Models,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    tformat: str | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Unpack[Options],
+) -> Iterator["Hits"]:
+    """`search`, which yields each model's hits as soon as they are known, also for a model that has none.
+
+    >>> [(hits.query, len(hits.sequences)) for hits in search_each("examples/models.hmm", {"a": "MKV"})][0]
+    ('Pkinase', 0)
+    """
+    from biolanes.protein.output.columns import gather
+
+    settings = validate(options)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        for ranking in Search(models, sequences, settings, runtime, tformat).results(unchanged, alignments):
+            yield gather([ranking], alignments)
 
 
 class Search:
@@ -82,6 +109,8 @@ class Search:
         if isinstance(self._models, list):
             alphabet = self._models[0].alphabet
             self._nodes = sum(model.nodes for model in self._models)
+            if settings.cutoffs:
+                settings.cutoffs.check(self._models)
         else:
             alphabet = self._models.alphabet
             self._nodes = self._models.nodes
@@ -93,7 +122,7 @@ class Search:
         """The models' file, if the workers had better parse it themselves."""
         if not (is_wide(self._runtime) and (file := RecordFile.of(models, MODEL_RECORD))):
             return None
-        if file.size < _LARGE_FILE_BYTES:
+        if file.size < _LARGE_FILE_BYTES or (self._settings.cutoffs and not self._settings.cutoff):  # see `check`
             return None
         from biolanes.protein.pipeline.sharding.groups import ModelFile
 
@@ -105,6 +134,11 @@ class Search:
         if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
             refuse_lacking(self._source, cutoff, lacking[0], len(lacking), len(models))
         return models
+
+    @property
+    def least_queries(self) -> int:
+        """The number of models, or 2 for a large file of them that is not read yet."""
+        return len(self._models) if isinstance(self._models, list) else 2
 
     @property
     def cells(self) -> float | None:

@@ -16,7 +16,7 @@ from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
 from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
-from biolanes.protein.options import Options, Settings, validate
+from biolanes.protein.options import BY_MODEL, Options, Settings, validate
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
 from biolanes.protein.pipeline.sharding.plan import is_worthwhile
@@ -64,7 +64,7 @@ def phmmer(
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
         cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
-        **options: Those of `search` but for `cutoff`, and popen, pextend, mx, mxfile and those of calibration.
+        **options: Those of `search` but for models' cutoffs, and popen, pextend, mx, mxfile and those of calibration.
 
     Raises:
         InputError: A file or an option can't be used.
@@ -83,7 +83,7 @@ def split_options(
     options: Mapping[str, Any], for_models: Sequence[str], inclusion: float
 ) -> tuple[Settings, BuilderOptions]:
     """Validate a library call's keywords, and split them into those of the search and those of the model builder."""
-    for_search = [name for name in Options.__annotations__ if name != "cutoff"]
+    for_search = [name for name in Options.__annotations__ if name not in BY_MODEL]
     if unknown := options.keys() - {*for_search, *for_models}:
         raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join([*for_search, *for_models])}")
     search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))

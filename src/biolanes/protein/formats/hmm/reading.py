@@ -36,13 +36,21 @@ class Entry(NamedTuple):
 
 
 def read_models(path: FilePath, *, complete: bool = False, threads: int | None = None) -> list[Model]:
-    """Read all the models of a file, which may mix versions of the format but not alphabets.
+    """Read all the models of a file, or of a folder's .hmm files. They may mix versions of the format, not alphabets.
 
     HMMER2 models are converted as HMMER 3 converts them. They, and HMMER3 models without STATS lines, have
     `calibration is UNCALIBRATED`, and are calibrated when a search starts. Unless `complete`, what a search does
     without is left out: insert emissions, the map, and the lines on how a model was made.
     """
-    return [model for batch in model_batches(path, complete=complete, threads=threads) for model in batch]
+
+    def read_file(file: FilePath) -> list[Model]:
+        return [model for batch in model_batches(file, complete=complete, threads=threads) for model in batch]
+
+    if os.fspath(path) != "-" and os.path.isdir(path):
+        from biolanes.protein.formats.hmm.folders import read_folder
+
+        return read_folder(os.fspath(path), read_file)
+    return read_file(path)
 
 
 def stored_at(path: FilePath) -> str:

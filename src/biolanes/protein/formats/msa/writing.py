@@ -58,11 +58,18 @@ def _blocks(names: list[str], letters: NDArray[np.uint8], margin: int) -> Iterat
         yield from stockholm.lines((margins, letters[:, start : start + _WIDTH]))
 
 
-def _by_case(alignment: MSA, inserted_gap: bytes) -> NDArray[np.uint8]:
-    """The letters with upper case and dashes in the consensus columns, and lower case in the others."""
+def _is_node(alignment: MSA) -> NDArray[np.bool_]:
     marks = alignment.annotation.get(REFERENCE) or alignment.letters[:1].tobytes()
-    is_node = np.array([bytes([mark]).isalnum() for mark in marks], np.bool_)
-    upper = _translated(alignment.letters, _LOWER + b"._~*", _UPPER + b"----")
+    return np.array([bytes([mark]).isalnum() for mark in marks], np.bool_)
+
+
+def _by_case(alignment: MSA, inserted_gap: bytes) -> NDArray[np.uint8]:
+    return _cased(alignment.letters, _is_node(alignment), inserted_gap)
+
+
+def _cased(letters: NDArray[np.uint8], is_node: NDArray[np.bool_], inserted_gap: bytes) -> NDArray[np.uint8]:
+    """The letters with upper case and dashes in the consensus columns, and lower case in the others."""
+    upper = _translated(letters, _LOWER + b"._~*", _UPPER + b"----")
     return np.where(is_node, upper, _translated(upper, _UPPER + b"-", _LOWER + inserted_gap))
 
 
@@ -73,6 +80,15 @@ def _afa(alignment: MSA) -> Iterator[bytes]:
 def _a2m(alignment: MSA) -> Iterator[bytes]:
     table = bytes.maketrans(b"O", b"X")  # in this format, O is no residue
     return _records(alignment, (row.tobytes().translate(table, b".") for row in _by_case(alignment, b".")))
+
+
+def _a3m(alignment: MSA) -> Iterator[bytes]:
+    """A2M with each row on one line, as HH-suite and AlphaFold write it."""
+    is_node = _is_node(alignment)
+    for label, row in zip(alignment.labels, alignment.letters, strict=True):
+        kept = is_node | _IS_LETTER[row]  # a deep alignment is mostly gaps between the nodes
+        letters = _cased(row[kept], is_node[kept], b".")
+        yield b">%s\n%s\n" % (encode(f"{label.name} {label.description}".rstrip()), letters.tobytes())
 
 
 def _psiblast(alignment: MSA) -> Iterator[bytes]:
@@ -110,6 +126,7 @@ WRITERS: dict[str, Writer] = {
     "pfam": partial(stockholm.text, wrap=False),
     "afa": _afa,
     "a2m": _a2m,
+    "a3m": _a3m,
     "psiblast": _psiblast,
     "clustal": partial(_clustal, b"CLUSTAL 2.1"),
     "clustallike": partial(_clustal, b"EASEL (0.49)"),
@@ -128,4 +145,4 @@ def writer_of(format: str) -> Writer:
 
 def kinds_of(format: str) -> tuple[str, ...]:
     """The kinds of file that an alignment in this format may overwrite."""
-    return (kinds.ALIGNMENT, kinds.GAPLESS) if format.lower() in ("afa", "a2m") else (kinds.ALIGNMENT,)
+    return (kinds.ALIGNMENT, kinds.GAPLESS) if format.lower() in ("afa", "a2m", "a3m") else (kinds.ALIGNMENT,)

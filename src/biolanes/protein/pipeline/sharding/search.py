@@ -28,6 +28,7 @@ from biolanes.protein.records import Comparison, Model, SequenceBlock
 T = TypeVar("T")
 
 SLAB_BYTES = 1 << 29
+LEAST_CUT_BYTES = 1 << 22
 _BLOCK_RESIDUES = 5_000_000  # of what each worker holds at a time
 _AHEAD_PER_WORKER = 8
 
@@ -94,10 +95,10 @@ class ShardedSearch(Generic[T]):
                 if whole:
                     yield from chain.from_iterable(reported for _, reported in found)
                 elif len(groups) == 1:
-                    (everything,) = _by_group(found)
+                    (everything,) = self._by_group(found)
                     yield from self._merged(*everything)
                 else:
-                    with closing(workers.map(self.merge, _by_group(found), ahead=2 * workers.count)) as reports:
+                    with closing(workers.map(self.merge, self._by_group(found), ahead=2 * workers.count)) as reports:
                         yield from chain.from_iterable(reports)
 
     def _slabs(self) -> Iterator[_Slab]:
@@ -147,6 +148,26 @@ class ShardedSearch(Generic[T]):
                 advance(progress.cells)
             yield progress, result
 
+    def _by_group(self, found: Iterable[tuple[_Progress, bytes]]) -> Iterator[tuple[Group, list[bytes]]]:
+        limit = self._settings.filters.seq_limit
+        return _all_by_group(found) if limit is None else self._best_by_group(found, limit)
+
+    def _best_by_group(
+        self, found: Iterable[tuple[_Progress, bytes]], limit: int
+    ) -> Iterator[tuple[Group, list[bytes]]]:
+        """`_all_by_group`, but the shards so far are replaced by their best hits whenever they have grown enough."""
+        from biolanes.protein.pipeline.shortlist import Shortlist
+
+        held: dict[int, list[bytes]] = {}
+        for (group, _, ends_slab, in_last_slab), hits in found:
+            shards = held.setdefault(group.start, [])
+            shards.append(hits)
+            if ends_slab and in_last_slab:
+                yield group, held.pop(group.start)
+            elif sum(map(len, shards)) > 2 * len(shards[0]) + LEAST_CUT_BYTES:
+                comparisons = merged(self._queries.load(group), list(map(pickle.loads, shards)))
+                shards[:] = [pickle.dumps(ShardHits.of([Shortlist.cut(each, limit) for each in comparisons]))]
+
     def search(self, step: _Step) -> tuple[bytes, list[InputWarning]]:
         """The hits in a shard. They are pickled here, so that the parent need not take them apart."""
         repairs: list[InputWarning] = []
@@ -182,7 +203,7 @@ class ShardedSearch(Generic[T]):
         return self._report(rankings, not group.start) if rankings else ()
 
 
-def _by_group(found: Iterable[tuple[_Progress, bytes]]) -> Iterator[tuple[Group, list[bytes]]]:
+def _all_by_group(found: Iterable[tuple[_Progress, bytes]]) -> Iterator[tuple[Group, list[bytes]]]:
     """Each group with its hits in all the shards, as soon as it has met the last."""
     earlier: SpillFile[list[bytes]] = SpillFile()
     shards = []

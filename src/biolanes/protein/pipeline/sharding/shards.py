@@ -67,19 +67,20 @@ class ShardHits(NamedTuple):
     """The `Comparison`s of a group's models with a shard, end to end, in a form that is quick to send and to store."""
 
     counts: list[list[int]]  # each model's `Counts`
-    bounds: list[list[int]]  # where each model's part of the next four fields starts, and where the last one's ends
+    bounds: list[list[int]]  # where each model's part of the next five fields starts, and where the last one's ends
     labels: list[str]  # three for each hit
     hits: bytes
     domains: bytes
     columns: bytes
+    surplus: bytes
 
     @classmethod
     def of(cls, comparisons: list[Comparison]) -> "ShardHits":
         labels = [text for each in comparisons for label in each.labels for text in label]
-        tables = [(each.hits, each.domains, each.columns) for each in comparisons]
-        sizes = [(3 * len(hits), hits.nbytes, domains.nbytes, columns.nbytes) for hits, domains, columns in tables]
-        bounds = np.cumsum([(0, 0, 0, 0), *sizes], axis=0).tolist()
-        joined = (b"".join(own[kind].tobytes() for own in tables) for kind in range(3))
+        tables = [(each.hits, each.domains, each.columns, each.surplus) for each in comparisons]
+        sizes = [(3 * len(own[0]), *(table.nbytes for table in own)) for own in tables]
+        bounds = np.cumsum([(0,) * 5, *sizes], axis=0).tolist()
+        joined = (b"".join(own[kind].tobytes() for own in tables) for kind in range(4))
         return cls([list(map(int, each.counts)) for each in comparisons], bounds, labels, *joined)
 
 
@@ -92,9 +93,9 @@ def merged(models: list[Model], shards: list[ShardHits]) -> Iterator[Comparison]
             [field[own[kind]] for field, own in zip(fields, spans, strict=True)]
             for kind, fields in enumerate(zip(*(shard[2:] for shard in shards), strict=True))
         )
-        hits, domains, columns = map(np.frombuffer, map(bytearray().join, tables), (HIT, DOMAIN, COLUMN))
+        hits, *others = map(np.frombuffer, map(bytearray().join, tables), (HIT, DOMAIN, COLUMN, np.float32))
         first_targets = ragged.offsets([targets for targets, *_ in counts])[:-1]
         hits["target"] += first_targets.repeat([len(own) // 3 for own in texts])
         fields = [text for own in texts for text in own]
         labels = list(map(Label, fields[::3], fields[1::3], fields[2::3]))
-        yield Comparison(model, Counts(*map(sum, zip(*counts, strict=True))), labels, hits, domains, columns)
+        yield Comparison(model, Counts(*map(sum, zip(*counts, strict=True))), labels, hits, *others)
