@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
+from biolanes.imaging import arrays
 from biolanes.imaging.kernels.chunks import CHUNK, chunk_count, pass_seconds
 from biolanes.imaging.kernels.total_variation import (
     LINEAR,
@@ -75,14 +76,14 @@ class TotalVariation:
         strides = np.zeros(self._axes, np.int64)
         inverse_spacing = np.zeros(self._axes, np.float32)
         links = np.zeros(chunk_count(size) * CHUNK, np.uint8)
-        links[:size] = 2 ** len(coupled) - 1
+        flow.by_rows(np.ndarray.fill, links[:size], 2 ** len(coupled) - 1, passes=0.5)
         for bit, axis in enumerate(coupled):
             strides[bit] = math.prod(shape[axis + 1 :]) * self._parts
             inverse_spacing[bit] = 1 / spacing[axis]
             links[:size].reshape(-1, shape[axis] * strides[bit])[:, -strides[bit] :] ^= 1 << bit
         # Five more cache lines keep the components from falling into the same sets of the cache.
         margin = chunk_count(int(strides.max())) * CHUNK + 80
-        dual = lanes.full((self._axes, margin + len(links)), 0, np.float32)
+        dual = arrays.zeros((self._axes, margin + len(links)))
         self._field = DualField(
             dual, margin, strides, inverse_spacing, links, self._per_element(edges), self._parts == 2
         )
@@ -111,7 +112,7 @@ class TotalVariation:
         the largest that the variation can exert. `step` is the primal step size; the default suits the term.
         """
         if np.may_share_memory(image, target):
-            target = target.copy()
+            target = arrays.copy_of(target)
         data_term = self.data_term(term, target, fidelity, bounds)
         if not weight > 0:
             raise ValueError(f"the weight of the total variation must be positive, not {weight}")

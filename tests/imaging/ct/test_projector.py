@@ -118,3 +118,10 @@ def test_an_impossible_geometry_is_refused(settings, cause):
 def test_an_array_of_another_shape_is_refused():
     with pytest.raises(InputError, match="must be 8 x 8 x 1 real numbers, not 8 x 9"):
         imaging.Projector(imaging.Geometry([0], 8)).forward(np.ones((8, 9)))
+
+
+def test_many_threads_get_narrower_bands_and_the_same_projections():
+    geometry = imaging.Geometry([10.0, 55.0, 200.0], 100, 100, "cone", source_distance=250, detector_distance=80)
+    volume = np.random.default_rng(0).random(imaging.Projector(geometry).volume_shape, np.float32)
+    one, many = (imaging.Projector(geometry, threads=threads).forward(volume) for threads in (1, 64))
+    np.testing.assert_array_equal(one, many)

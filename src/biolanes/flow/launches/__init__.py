@@ -37,6 +37,9 @@ TINY_AT_FIRST = 500e-6
 SLAB_ELEMENTS = 1 << 17
 """A slab of this size stays in a core's cache from one NumPy call to the next, and takes far longer than the call."""
 
+MOST_SLABS_OF_ONE_PASS = 32
+"""A single pass gains nothing from the cache, and this many cores take all of a machine's memory bandwidth."""
+
 _SECONDS_PER_ELEMENT = 1e-9
 _MOST_REMEMBERED = 4096
 
@@ -124,6 +127,8 @@ def by_rows(function: Callable[..., R], array: Any, *others: Any, passes: float 
     of that of one simple ufunc.
     """
     rows = max(1, SLAB_ELEMENTS * len(array) // max(array.size, 1))
+    if passes <= 1:
+        rows = max(rows, -(-len(array) // MOST_SLABS_OF_ONE_PASS))
     if rows >= len(array):
         return [function(array, *others)]
     arguments = (array, *others)

@@ -1,12 +1,15 @@
 """Turns detector readings into line integrals, and interpolates the faulty ones."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import flow
 from biolanes.errors import InputError, InputWarning
+from biolanes.imaging import arrays
 from biolanes.imaging.statistics import upper_median
 from biolanes.imaging.volume import Floats, shape_text
 
@@ -26,17 +29,18 @@ def line_integrals(
         raise InputError(f"values must be {' or '.join(VALUES)}, not {values!r}")
     if values == "integrals" and (flat is not None or dark is not None):
         raise InputError(f"{name}: has flat or dark fields, so its values are counts, not integrals")
-    integrals = np.array(data, np.float32, order="C")
+    integrals = arrays.copy_of(data, np.float32)
     counted = (
         values == "counts" or flat is not None or dark is not None or (not values and _look_like_counts(integrals))
     )
     with np.errstate(all="ignore"):
-        constant = integrals.min(axis=0) == integrals.max(axis=0)
+        constant = _by_pixel(lambda rows: rows.min(axis=1) == rows.max(axis=1), integrals)
         if counted:
             _take_logarithm(
                 integrals, _mean_frame(flat, data, "flat", name), _mean_frame(dark, data, "dark", name), name
             )
-        bad = ~np.isfinite(integrals)
+        bad = np.empty(integrals.shape, np.bool_)
+        flow.by_rows(lambda values, out: np.logical_not(np.isfinite(values), out=out), integrals, bad)
         if bad.all():
             raise InputError(f"{name}: has no usable reading: all are NaN, infinite or no brighter than the dark field")
         _interpolate(integrals, bad)
@@ -53,6 +57,11 @@ def line_integrals(
             stacklevel=2,
         )
     return integrals
+
+
+def _by_pixel(reduce: Callable[[Floats], NDArray[Any]], integrals: Floats) -> NDArray[Any]:
+    """An image `[row, column]`, from a function that reduces the views of some rows `[row, view, column]`."""
+    return np.concatenate(flow.by_rows(reduce, integrals.swapaxes(0, 1)))
 
 
 def _look_like_counts(data: Floats) -> bool:
@@ -91,7 +100,7 @@ def _mean_frame(frames: NDArray[Any] | None, data: NDArray[Any], kind: str, name
 def _take_logarithm(counts: Floats, flat: Floats | None, dark: Floats | None, name: str) -> None:
     """Replaces the counts with -log((counts - dark) / (flat - dark))."""
     offset = np.float32(0) if dark is None else dark
-    counts -= offset
+    flow.by_rows(np.subtract, counts, offset, counts)
     if flat is None:
         ends = max(1, counts.shape[2] // 32)
         air = max(upper_median(part[np.isfinite(part)]) for part in (counts[..., :ends], counts[..., -ends:]))
@@ -105,8 +114,7 @@ def _take_logarithm(counts: Floats, flat: Floats | None, dark: Floats | None, na
         gain[~(gain > np.maximum(_DEAD_SHARE * _local_median(gain), 0.01 * upper_median(gain[np.isfinite(gain)])))] = (
             np.nan
         )
-    np.divide(gain, counts, out=counts)
-    np.log(counts, out=counts)
+    flow.by_rows(lambda views: np.log(np.divide(gain, views, out=views), out=views), counts, passes=3)
 
 
 def _local_median(image: Floats) -> Floats:
@@ -120,7 +128,7 @@ def _faulty_pixels(integrals: Floats, constant: NDArray[np.bool_], counted: bool
 
     A wire on the axis or a centred tube does that too, so a faulty pixel must also be nearly black, or never change.
     """
-    profile = integrals.mean(axis=0)
+    profile = _by_pixel(lambda rows: rows.mean(axis=1), integrals)
     usual = _local_median(profile)
     excess = profile - usual
     peak = np.abs(usual).max()
@@ -132,6 +140,8 @@ def _faulty_pixels(integrals: Floats, constant: NDArray[np.bool_], counted: bool
 
 def _interpolate(integrals: Floats, bad: NDArray[np.bool_]) -> None:
     """Fills bad readings from the good ones along their row, or else their column, or else from other views."""
+    if not bad.any():
+        return
     bad = bad.copy()
     for axis in (2, 1, 0):
         values = np.moveaxis(integrals, axis, -1)

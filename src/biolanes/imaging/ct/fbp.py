@@ -41,8 +41,11 @@ def filtered_back_projection(
     redundancy = _redundancy_weights(geometry)
     cosines = 1 / geometry.slant()
 
-    def filter_views(views: slice, out: Floats) -> None:
-        padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, length)
+    fade = np.cos(np.linspace(0, np.pi / 2, geometry.columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
+
+    def filter_views(part: tuple[slice, Floats]) -> None:
+        views, out = part
+        padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, length, fade)
         spectra = np.fft.rfft(padded)
         spectra *= ramp
         rows = np.fft.irfft(spectra, out=padded)[..., :columns]
@@ -64,7 +67,7 @@ def filtered_back_projection(
             for first in range(batch.start, batch.stop, step)
         ]
         seconds = _SECONDS_PER_FREQUENCY * len(views) * geometry.rows * len(ramp)
-        list(flow.map(lambda part: filter_views(*part), parts, name="filter", seconds=seconds))
+        flow.each(filter_views, parts, seconds=seconds)
         wide_rays.back_projection(views, wide_rays.beam(batch), volume, update)()
         advance(len(views))
     return volume
@@ -110,13 +113,12 @@ def _ramp_filter(length: int) -> Floats:
     return np.fft.rfft(taps).real.astype(np.float32)
 
 
-def _padded_views(views: NDArray[Any], before: int, length: int) -> NDArray[Any]:
+def _padded_views(views: NDArray[Any], before: int, length: int, fade: Floats) -> NDArray[Any]:
     """Pads each row with zeros to `length`, with its first column at `before`.
 
-    The ends fade out instead of stopping, in case the object is wider than the detector.
+    The ends `fade` out instead of stopping, in case the object is wider than the detector.
     """
     columns = views.shape[-1]
-    fade = np.cos(np.linspace(0, np.pi / 2, columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
     padded = np.zeros((*views.shape[:-1], length), np.float32)
     padded[..., before : before + columns] = views
     padded[..., before + columns : before + columns + len(fade)] = views[..., -1:] * fade

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from biolanes import flow
 from biolanes.imaging.ct.fbp import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
 from biolanes.imaging.ct.kernels.footprints import Update
@@ -105,6 +106,10 @@ def _initial_image(integrals: Floats, rays: Rays, plan: Plan) -> tuple[Floats, T
     return image, solver
 
 
+def _raise_to(image: Floats, floor: np.float32) -> None:
+    flow.by_rows(lambda slab: np.maximum(slab, floor, out=slab), image)
+
+
 def iterate(
     integrals: Floats,
     geometry: Geometry,
@@ -127,7 +132,7 @@ def iterate(
         rays = rays_through(replace(geometry, rows=depth, slices=None), grid._replace(slices=depth))
     image, solver = _initial_image(integrals, rays, plan)
     floor = np.float32(1e-4 * plan.attenuation * em)
-    np.maximum(image, floor * 50, out=image)  # EM can only scale what is there
+    _raise_to(image, floor * 50)  # EM can only scale what is there
     subsets = _subsets(integrals, rays, image, ADD._replace(floor=floor, normalised=True, multiplicative=em))
     weight = plan.weight * len(subsets) * ((1 + _EM_IN_STACKS / plan.slice_spacing) / plan.attenuation if em else 1)
     curvature = CurvaturePenalty(image, () if plan.subdivided else rays.slice_plane)
@@ -138,7 +143,7 @@ def iterate(
             subset.correct(_EM_BACKGROUND * plan.level / grid.voxel if em else None)
         if weight:
             curvature.reduce(image, _CURVATURE_LIMIT * plan.attenuation * plan.strength, _CURVATURE_STEP)
-            np.maximum(image, floor, out=image)
+            _raise_to(image, floor)
             term = "poisson" if em else "quadratic"
             step = _TV_STEP * plan.attenuation if em else _TV_STEP
             variation.reduce(image, weight, _TV_STEPS, term=term, step=step, bounds=(float(floor), math.inf))

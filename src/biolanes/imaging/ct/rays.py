@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
+from biolanes.imaging import arrays
 from biolanes.imaging.ct.geometry import Geometry, Grid
 from biolanes.imaging.ct.kernels import cone, slices
 from biolanes.imaging.ct.kernels.axial import WINDOW, AxialGeometry
@@ -23,6 +24,8 @@ _PADDING = 16  # the same on every instruction set, so that the result is too
 _LEAST_FILLED = 0.75  # the lanes run along the axis if the slices fill this share of them
 _CACHED = 1 << 16  # this many detector readings stay in the cache
 _SECONDS_PER_VOXEL = 5e-10  # for each view, on one core
+_SECONDS_IN_A_CONE = 2e-9
+_NARROWEST_BAND = 8
 
 
 def rays_through(geometry: Geometry, grid: Grid) -> "Rays":
@@ -58,10 +61,10 @@ class Rays(ABC):
         self._taps = math.ceil(self._scale / (1 - self._reach) / math.sqrt(1 - self._reach**2) - 1e-6) + 1
 
     def new_volume(self) -> Floats:
-        return lanes.full(self.volume_shape, 0, np.float32)
+        return arrays.zeros(self.volume_shape)
 
     def new_views(self, count: int) -> Floats:
-        return lanes.full((count, *self.view_shape), 0, np.float32)
+        return arrays.zeros((count, *self.view_shape))
 
     def planes(self, volume: Floats) -> Floats:
         """A volume as `[z, y, x]`, without its padding."""
@@ -75,7 +78,7 @@ class Rays(ABC):
     def pack(self, projections: NDArray[Any], factor: Any = 1.0) -> Floats:
         """Copies projections `[view, row, column]` into the kernels' layout, times a factor."""
         packed = self.new_views(len(projections))
-        np.multiply(projections, factor, out=self.measured(packed), casting="same_kind")
+        flow.by_rows(np.multiply, projections, factor, self.measured(packed), passes=3)
         return packed
 
     def batches(self) -> list[slice]:
@@ -108,8 +111,10 @@ class Rays(ABC):
         """Prepares a pass that updates the volume from the beam's views."""
 
     def _prepare(self, views: int, kernel: Any, items: int, *arguments: Any) -> Callable[[], None]:
-        seconds = _SECONDS_PER_VOXEL * math.prod(self.volume_shape) * views
-        return flow.prepare(kernel, items, *arguments, seconds=seconds)
+        return flow.prepare(kernel, items, *arguments, seconds=self._seconds(views))
+
+    def _seconds(self, views: int) -> float:
+        return (_SECONDS_IN_A_CONE if self.cone else _SECONDS_PER_VOXEL) * math.prod(self.volume_shape) * views
 
 
 class _AxialRays(Rays):
@@ -133,8 +138,9 @@ class _AxialRays(Rays):
         )
 
     def projection(self, volume: Floats, beam: Beam, out: Floats) -> Callable[[], None]:
-        items = len(out) * math.ceil(self.view_shape[0] / cone.BAND)
-        arguments = self._taps, self.cone, beam, self._axial, volume, out, self._workspace(back=False)
+        band = self._band(len(out))
+        items = len(out) * math.ceil(self.view_shape[0] / band)
+        arguments = self._taps, self.cone, band, beam, self._axial, volume, out, self._workspace(back=False)
         project = self._prepare(len(out), cone.project, items, *arguments)
 
         def run() -> None:
@@ -150,6 +156,14 @@ class _AxialRays(Rays):
         items = self.grid.size * math.ceil(self.grid.size / cone.LINES)
         arguments = self._taps, self.cone, beam, self._axial, projections, update, volume, self._workspace(back=True)
         return self._prepare(len(projections), cone.back_project, items, *arguments)
+
+    def _band(self, views: int) -> int:
+        """The columns in an item. Narrow bands share more voxels, so they are used only to give each thread work."""
+        threads = flow.threads_for(self._seconds(views))
+        band = cone.BAND
+        while band > _NARROWEST_BAND and views * self.view_shape[0] < 2 * threads * band:
+            band //= 2
+        return band
 
     def _workspace(self, *, back: bool) -> cone.Workspace:
         rows = self.view_shape[-1]

@@ -228,6 +228,13 @@ def reconstruct_slab(
     return image[tuple(slice(*ends) for ends in slab.region)], convergence
 
 
+def _copy_lines(out: Floats, source: Floats) -> None:
+    """Copies `[y, z, x]` a few y at a time, since one of the two has z as its fastest axis."""
+    step = max(_COPIED_AT_ONCE // source[0].size, 1)
+    for y in range(0, len(source), step):
+        out[y : y + step] = source[y : y + step]
+
+
 def _reconstruct_slabs(
     integrals: Floats, geometry: Geometry, grid: Grid, plan: planning.Plan | None, em: bool, name: str
 ) -> tuple[Floats, Convergence | None]:
@@ -259,9 +266,7 @@ def _reconstruct_slabs(
         else:
             results = flow.map(lambda slab: reconstruct_slab(slab, bar.advance), parts, name="slab", ahead=at_once)
         for (_, kept), (image, convergence) in zip(slabs, results, strict=True):
-            step = max(_COPIED_AT_ONCE // image[:, 0].size, 1)
-            for y in range(0, wanted.size, step):
-                planes[kept, y : y + step] = image[:, y : y + step]
+            flow.by_rows(_copy_lines, planes[kept].swapaxes(0, 1), image.swapaxes(0, 1), passes=3)
             if convergence:
                 outcomes.append(convergence)
     return planes, max(outcomes, key=lambda outcome: outcome.residual, default=None)

@@ -120,8 +120,8 @@ class KernelBlur(Blur):
 
         def run() -> None:
             product = fft.rfftn(source, axes=axes)
-            product *= spectrum
-            out[...] = fft.irfftn(product, [source.shape[axis] for axis in axes], axes, overwrite_x=True)
+            flow.by_rows(np.multiply, product, spectrum, product)
+            flow.by_rows(np.copyto, out, fft.irfftn(product, [source.shape[a] for a in axes], axes, overwrite_x=True))
 
         return run
 
@@ -143,10 +143,10 @@ def _lagging(exact: Callable[[], None], approximate: Callable[[], None], out: Fl
     def run() -> None:
         approximate()
         if (step := next(steps)) % _EXACT_EVERY == _EXACT_EVERY // 2 or step >= _EXACT_FROM:
-            correction[...] = out
+            flow.by_rows(np.copyto, correction, out)
             exact()
-            np.subtract(out, correction, out=correction)
+            flow.by_rows(np.subtract, out, correction, correction)
         else:
-            np.add(out, correction, out=out)
+            flow.by_rows(np.add, out, correction, out)
 
     return run

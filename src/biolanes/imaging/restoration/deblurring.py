@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from biolanes import flow, lanes
+from biolanes import flow
+from biolanes.imaging import arrays
 from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.restoration.blurs import Blur, guarded
 from biolanes.imaging.restoration.kernels import likelihoods
@@ -34,11 +35,11 @@ def deblur(
         data = np.pad(data, blur.padding, constant_values=np.nan)
         edges = None if edges is None else np.pad(edges, blur.padding, "symmetric")
     else:
-        image = data.copy()
+        image = arrays.copy_of(data)
     solver = TotalVariation(image.shape, spacing, edges=edges)
-    solver.extrapolated[...] = image
+    flow.by_rows(np.copyto, solver.extrapolated, image)
     dual = guarded(image.shape)
-    force = lanes.full(image.shape, 0, np.float32)
+    force = arrays.zeros(image.shape)
     term = solver.data_term("linear", force, bounds=UNBOUNDED if noise == "gaussian" else NON_NEGATIVE)
     arguments = _MODELS[noise], force.ravel(), data.ravel(), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.ravel()
     launches = (

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from biolanes import flow
+from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging import filters
+from biolanes.imaging import arrays, filters
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.options import chosen
@@ -98,7 +98,8 @@ def denoise(
             warnings.warn(message, InputWarning, stacklevel=2)
             restored = image.copy()
         else:
-            scaled = image / np.float32(level)
+            scaled = lanes.empty(image.shape, np.float32)
+            flow.by_rows(np.divide, image, np.float32(level), scaled)
             del image
             if method == "nlm":
                 restored = _by_nonlocal_means(scaled, layout.spacing, noise, mean / level, strength)
@@ -109,7 +110,7 @@ def denoise(
                 flow.launch(
                     remove_rician_bias, chunk_count(restored.size), *arguments, seconds=pass_seconds(restored.size)
                 )
-            restored *= np.float32(level)
+            flow.by_rows(np.multiply, restored, np.float32(level), restored)
     if missing is not None:
         restored[missing] = np.nan
     if convergence and not convergence.converged:
@@ -153,7 +154,7 @@ class _Layout(NamedTuple):
         return cls(tuple(axes), tuple(steps[axis] for axis in axes))
 
     def arrange(self, data: NDArray[Any]) -> Floats:
-        return np.ascontiguousarray(np.atleast_3d(data).transpose(self.axes), np.float32)
+        return arrays.contiguous(np.atleast_3d(data).transpose(self.axes))
 
     def restore(self, image: Floats, shape: tuple[int, ...]) -> Floats:
         return image.transpose(np.argsort(self.axes)).reshape(shape)
@@ -191,8 +192,7 @@ def _measure_noise(
     deblurs: bool,
 ) -> tuple[str, float, float]:
     """Returns the noise's model, its sigma and, for Poisson noise, the image's mean."""
-    low = float(image.min())
-    high = float(image.max())
+    low, high = arrays.extremes(image)
     if low < 0:
         if noise in ("rician", "poisson"):
             message = f"has values down to {low:.4g}, and {noise.title()} noise is never negative, so Gaussian is used"
@@ -211,8 +211,14 @@ def _measure_noise(
 
 
 def _by_nonlocal_means(image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float) -> Floats:
-    # Anscombe's transform evens out Poisson noise. Only the weights use it, so the counts need no inverse.
-    guide = 2 * np.sqrt(image * np.float32(mean) + np.float32(3 / 8)) if noise == "poisson" else image
+    def stabilise(counts: Floats, out: Floats) -> None:
+        """Anscombe's transform evens out Poisson noise. Only the weights use it, so the counts need no inverse."""
+        np.multiply(2, np.sqrt(counts * np.float32(mean) + np.float32(3 / 8)), out=out)
+
+    guide = image
+    if noise == "poisson":
+        guide = lanes.empty(image.shape, np.float32)
+        flow.by_rows(stabilise, image, guide, passes=2)
     return nonlocal_means(image, guide, spacing, strength)
 
 
@@ -222,16 +228,15 @@ def _by_variation(
     edges = None
     if noise == "poisson":
         # With one weight everywhere, Poisson's likelihood smooths in proportion to the intensity, not to its noise.
-        edges = np.sqrt(
-            np.float32(mean) / (filters.gaussian(image, [1.5 / s for s in spacing]) + np.float32(0.5 / mean))
-        )
+        edges = filters.gaussian(image, [1.5 / s for s in spacing])
+        flow.by_rows(lambda part: np.sqrt(np.float32(mean) / (part + np.float32(0.5 / mean)), out=part), edges)
     axes = 3 if min(image.shape) > 1 else 2
     if blur is not None:
         contrast = float(image.reshape(-1)[:: 1 + 2 * (image.size >> 18)].std())
         strength *= min(max(_USUAL_CONTRAST / max(contrast, 1), 0.2) ** 0.4, 2.5)
         return deblurring.deblur(image, blur, noise, spacing, edges, strength * _DEBLURRING_WEIGHT[axes], mean)
     solver = TotalVariation(image.shape, spacing, edges=edges)
-    restored = image.copy()
+    restored = arrays.copy_of(image)
     weight = strength * _DENOISING_WEIGHT[axes] / solver.norm
     if noise == "poisson":
         return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)

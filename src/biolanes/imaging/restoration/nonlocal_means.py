@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging import filters
-from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, Workspace, average
+from biolanes.imaging import arrays, filters
+from biolanes.imaging.kernels.chunks import pass_seconds
+from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, Workspace, average, pick
 from biolanes.imaging.volume import Floats
 
 _GUIDE_BLUR = 0.45  # voxels. Patches are compared after this much smoothing, which makes the weights less noisy.
@@ -19,6 +20,7 @@ _NEIGHBOURS = {0: 96, 1: 124}  # at most, for flat and for cubic patches
 _TOLERANCE = {0: 1.0, 1: 0.9}  # the difference between patches, in sigmas, at which a neighbour's weight is about 1/e
 _THICK = 2.0  # slices this many times as far apart as pixels have too little in common to share a patch
 _FARTHEST = 5  # voxels along an axis
+_SECONDS_PER_NEIGHBOUR = 8e-10  # for each voxel, on one core
 
 
 def is_planar(shape: Sequence[int], spacing: Sequence[float]) -> bool:
@@ -39,7 +41,7 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     margins = np.abs(offsets).max(axis=0, initial=0) + np.array([across, reach, reach])
     padding = [(margin, margin) for margin in margins.tolist()]
     padding[2] = (margins[2], margins[2] + average.lanes())
-    patches = np.pad(filters.gaussian(guide, blurs), padding, "reflect")
+    patches = _reflected(filters.gaussian(guide, blurs), padding)
     strides = np.array(patches.strides) // patches.itemsize
     # (1 - x / 4)^4 is exp(-x) without its tail. Noise alone adds twice the variance to a distance, which is taken off.
     span = 4 * (strength * _TOLERANCE[across]) ** 2
@@ -50,8 +52,17 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     depth, height, width = values.shape
     items = depth * -(-height // BAND) * -(-width // (average.lanes() - 2 * reach))
     out = lanes.empty(values.shape, np.float32)
-    padded = np.pad(values, padding, "reflect")
-    flow.launch(average, items, across, patches, padded, search, out, Workspace.sized(average.lanes()))
+    padded = _reflected(values, padding)
+    seconds = _SECONDS_PER_NEIGHBOUR * len(offsets) * values.size
+    flow.launch(average, items, across, patches, padded, search, out, Workspace.sized(average.lanes()), seconds=seconds)
+    return out
+
+
+def _reflected(image: Floats, padding: Sequence[tuple[int, int]]) -> Floats:
+    """`np.pad(image, padding, "reflect")`, on all threads."""
+    indices = [np.pad(np.arange(size), ends, "reflect") for size, ends in zip(image.shape, padding, strict=True)]
+    out = lanes.empty(tuple(map(len, indices)), np.float32)
+    flow.launch(pick, len(out) * out.shape[1], arrays.contiguous(image), *indices, out, seconds=pass_seconds(out.size))
     return out
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
+from biolanes import flow
+from biolanes.imaging import arrays
 from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.solvers.kernels.proximal import (
     SquaredNorms,
@@ -40,8 +41,7 @@ class Momentum:
     """
 
     def __init__(self, image: NDArray[Any], keep: float = 0.0, most: float = 1.0) -> None:
-        self.last = lanes.empty(image.shape, image.dtype)
-        self.last[...] = image
+        self.last = arrays.copy_of(image)
         self._keep = keep
         self._most = most
         self._t = 1.0
@@ -77,7 +77,7 @@ class CurvaturePenalty:
     def __init__(self, image: NDArray[Any], axes: Sequence[int]) -> None:
         self._strides = np.array([image.strides[axis] // 4 for axis in axes if image.shape[axis] > 2], np.int64)
         self._reach = int(self._strides.max(initial=0))
-        self._laplacian = lanes.full(flat_floats(image).size + 2 * self._reach, 0, np.float32)
+        self._laplacian = arrays.zeros(flat_floats(image).size + 2 * self._reach)
 
     def reduce(self, image: NDArray[Any], limit: float, share: float) -> None:
         """Takes one gradient step in place, which removes `share` of the highest frequency."""
@@ -94,7 +94,7 @@ class VariationPenalty:
 
     def __init__(self, solver: TotalVariation) -> None:
         self.solver = solver
-        self._change = lanes.full(solver.shape, 0, np.float32)
+        self._change = arrays.zeros(solver.shape)
         self._weight = math.inf
 
     def reduce(self, image: Floats, weight: float, steps: int, **options: Any) -> None:
@@ -106,5 +106,5 @@ class VariationPenalty:
         change = flat_floats(self._change)
         _over_chunks(warm_start, values.size, min(weight / self._weight, 1), values, change)
         self.solver.minimise(image, self._change, weight, steps=steps, tolerance=0, **options)
-        np.subtract(image, self._change, out=self._change)
+        flow.by_rows(np.subtract, image, self._change, self._change)
         self._weight = weight

@@ -33,7 +33,7 @@ from biolanes.imaging.ct.kernels.footprints import (
 from biolanes.lanes import Vector, Work1, Work2
 
 BAND = 32
-"""The number of detector columns in an item of `project`."""
+"""The most detector columns in an item of `project`."""
 LINES = 32
 """The number of lines of voxels in an item of `back_project`."""
 
@@ -95,12 +95,14 @@ def clip_to_side(
     return (crossing, high) if slope > ZERO else (low, crossing)
 
 
-def lines_in_band(beam: Beam, view: int, y: np.float32, start: int, taps: int, middle: np.float32) -> tuple[int, int]:
+def lines_in_band(
+    beam: Beam, view: int, y: np.float32, start: int, band: int, taps: int, middle: np.float32
+) -> tuple[int, int]:
     """The start and the stop of the lines of voxels at y whose footprints may touch the band from column `start` on."""
     reach = np.float32(taps) * HALF
     low, high = clip_to_side(beam, view, y, np.float32(start) - reach, ONE, -middle, middle)
     if low <= high:
-        low, high = clip_to_side(beam, view, y, np.float32(start + BAND) + reach, -ONE, low, high)
+        low, high = clip_to_side(beam, view, y, np.float32(start + band) + reach, -ONE, low, high)
     stop = int(high + middle) + 1 if low <= high else 0
     return int(low + middle), stop
 
@@ -138,17 +140,18 @@ def project(
     item: int,
     taps: int,
     cone: int,
+    band: int,
     beam: Beam,
     axial: AxialGeometry,
     volume: Floats3,
     projections: Floats3,
     work: Workspace,
 ) -> None:
-    """p = A f, in one band of columns of one view."""
+    """p = A f, in one band of columns of one view. A pixel adds its voxels in the same order whatever the band."""
     _, columns, rows = projections.shape
-    bands = (columns + BAND - 1) // BAND
+    bands = (columns + band - 1) // band
     view = item // bands
-    start = item % bands * BAND
+    start = item % bands * band
     cos = beam.directions[view].cos
     sin = beam.directions[view].sin
     middle = np.float32(len(volume) - 1) * HALF
@@ -156,11 +159,11 @@ def project(
     clear(work.line)
     for j in range(len(volume)):
         y = np.float32(j) - middle
-        first_line, stop = lines_in_band(beam, view, y, start, taps, middle)
+        first_line, stop = lines_in_band(beam, view, y, start, band, taps, middle)
         for i in range(first_line, stop, ln.count()):
             x = ln.minimum(ln.iota(np.float32) + (np.float32(i) - middle), middle)
             left, right, chord, magnification = footprint(beam, 1, cos, sin, x, y)
-            first = clamp(ln.floor(left), np.float32(start - taps), np.float32(start + BAND))
+            first = clamp(ln.floor(left), np.float32(start - taps), np.float32(start + band))
             ln.sync()
             tabulate(left, right, chord, first, taps, work.weights)
             ln.store(work.magnification, 0, magnification)
@@ -172,7 +175,7 @@ def project(
                     project_cone(axial, lines[lane], lane, taps, work)
             else:
                 project_planar(lines, taps, work)
-    for column in range(min(BAND, columns - start)):
+    for column in range(min(band, columns - start)):
         for row in range(0, rows, ln.count()):
             ln.store(projections, (view, start + column, row), ln.load(work.sums, (taps + column, row)))
 
