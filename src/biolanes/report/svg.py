@@ -117,11 +117,12 @@ def charts(row: Sequence[Chart], x_label: str, x_ticks: dict[float, str], captio
     """Draws charts side by side. Both axes of each start at 0."""
     keys = max(sum(bool(line.label) for line in chart.lines) for chart in row)
     top = _TOP_MARGIN + _LEGEND_ENTRY_HEIGHT * -(-keys // (_AXES_WIDTH // _LEGEND_ENTRY_WIDTH))
+    last = max(max(line.x) for chart in row for line in chart.lines)
     pitch = _LEFT_MARGIN + _AXES_WIDTH + 2 * _GAP
     svg = _canvas(len(row) * pitch, top + _AXES_HEIGHT + _BOTTOM_MARGIN)
     for number, chart in enumerate(row):
         axes = _add(svg, "g", transform=f"translate({number * pitch + _LEFT_MARGIN} {top + _AXES_HEIGHT})")
-        _chart(axes, chart, x_ticks)
+        _chart(axes, chart, x_ticks, last)
         _add(axes, "text", x_label, x=_AXES_WIDTH // 2, y=_BOTTOM_MARGIN - 6)
         _add(axes, "text", chart.y_label, x=_AXES_HEIGHT // 2, y=14 - _LEFT_MARGIN, transform="rotate(-90)")
         for place, line in enumerate(line for line in chart.lines if line.label):
@@ -137,9 +138,8 @@ def _stroke(axes: ElementTree.Element, points: Any, line: Line, dots: float) -> 
     _polyline(axes, points, line.colour, dots * (not line.dashed), stroke_width=1.7, **style)
 
 
-def _chart(axes: ElementTree.Element, chart: Chart, x_ticks: dict[float, str]) -> None:
-    """Draws the grid, the axes and the lines, with the origin at the lower left corner."""
-    last = max(max(line.x) for line in chart.lines)
+def _chart(axes: ElementTree.Element, chart: Chart, x_ticks: dict[float, str], last: float) -> None:
+    """Draws the grid, the axes and the lines, with the origin at the lower left corner and x up to `last`."""
     highest = 1.1 * max(
         sum(pair) for line in chart.lines for pair in itertools.zip_longest(line.y, line.errors, fillvalue=0)
     )

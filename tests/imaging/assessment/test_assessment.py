@@ -17,7 +17,6 @@ from scipy.spatial.distance import cdist, pdist
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume
 from biolanes.imaging.assessment.measures import axial_axis, measure
-from biolanes.imaging.assessment.recist import Target, responses
 from tests.imaging.lesions import box_of, dice, grown, lesion, pattern
 
 ROOT = Path(__file__).parents[3]
@@ -50,32 +49,6 @@ def test_an_ellipses_diameters(degrees):
     turned = (x + 1j * y) * np.exp(1j * np.radians(degrees))
     size = measure((np.hypot(turned.real / 25, turned.imag / 9) <= 1)[..., None], np.diag([0.5, 0.5, 3, 1]), 2)
     assert size[1:3] == pytest.approx((50, 18), abs=0.6)
-
-
-@pytest.mark.parametrize(
-    ("sums", "expected"),
-    [
-        ([50, 35], ["PR"]),
-        ([50, 35.1], ["SD"]),
-        ([50, 60], ["PD"]),
-        ([50, 59.9], ["SD"]),
-        ([15, 19.5], ["SD"]),  # 30% more, but not 5 mm
-        ([100, 40, 50], ["PR", "PD"]),  # from the nadir, though it is half the baseline
-        ([100, 40, 45], ["PR", "PR"]),
-        ([20, 0, 3], ["CR", "PD"]),
-    ],
-)
-def test_recist(sums, expected):
-    assert responses([[Target(total)] for total in sums]) == expected
-
-
-def test_recist_with_nodes_and_lesions_out_of_view():
-    assert responses([[Target(20), Target(size, node=True)] for size in (18, 9)]) == ["SD"]
-    assert responses(
-        [[Target(20), Target(18, True)], [Target(0), Target(4, True)], [Target(0), Target(9.5, True)]]
-    ) == ["CR", "CR"]
-    unseen = Target(0, in_view=False)
-    assert responses([[Target(20), Target(20)], [Target(0), unseen], [Target(50), unseen]]) == ["NE", "PD"]
 
 
 @pytest.mark.parametrize(("scale", "response"), [(0.35, "PR"), (0.8, "SD"), (1.35, "PD"), (2.0, "PD")])

@@ -103,7 +103,7 @@ def test_bad_patients_are_reported_and_the_rest_finish(study, cluster, capsys):
     assert [line.split()[1] for line in out.splitlines()] == ["failed", "PR", "failed", "failed"]
     for words in "ames_1.nii: is not a", "gone.nii: can't be read", "line 7: box must be numbers", "3 of the 4":
         assert words in said
-    assert sorted(path.name for path in Path("out").iterdir()) == ["Bloggs", "responses.csv"]
+    assert sorted(path.name for path in Path("out").iterdir()) == ["Bloggs", "lesions.csv", "responses.csv"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,9 @@ def patients(tmp_path, text):
     ],
 )
 def test_a_table_as_people_save_it(tmp_path, text):
-    assert patients(tmp_path, text) == {"A": (["a", "b"], [], [[1, 2, 3, 4], [5, 6, 7, 8]], [], [0, 9], [2])}
+    assert patients(tmp_path, text) == {
+        "A": (["a", "b"], [], [[1, 2, 3, 4], [5, 6, 7, 8]], [], [0, 9], [2], False, {}, {})
+    }
 
 
 @pytest.mark.parametrize(
@@ -148,8 +150,6 @@ def test_a_table_as_people_save_it(tmp_path, text):
         ("../A,a", "line 2: a patient needs a name"),
         ("A,a\na,b", "line 3: it is not clear"),
         ("A,a,1,2,3,4,5,6", "line 2: has more cells"),
-        ("A,a\nA,b,1 2 3 4", "line 3: a box belongs"),
-        ("A,a\nA,b,,m", "line 2: has no mask"),
         ("A,a\nA,b\nA,c,,,9", "line 3: has no days"),
         ('A,a\nA,b,,,"1,090"', "line 3: days must be one number"),
     ],
@@ -170,7 +170,7 @@ def test_any_way_of_saving_a_table_gives_its_patients(tmp_path, seed):
         rows.append([name, f"é{slash}a b.nii", between.join(map(str, box)), pick.choice(["0", missing]), missing])
         rows.append([name, "/b.nii", missing, str(day).replace(".", point), missing])
         rows += pick.choice([[], [[]], [[""] * 5], [header]])
-        expected[name] = (["é/a b.nii", "/b.nii"], [], [box], [], [0, day], False)
+        expected[name] = (["é/a b.nii", "/b.nii"], [], [box], [], [0, day], False, False, {}, {})
     order, text = pick.sample(range(5), 5), io.StringIO(newline="")
     text.write(pick.choice(["", "\ufeff"]) + pick.choice(["", "sep=;\n", 'The "first trial\n\n']))
     style = {"lineterminator": pick.choice(["\n", "\r\n", "\r"]), "quoting": pick.choice([0, csv.QUOTE_ALL])}
@@ -197,6 +197,15 @@ def test_a_table_beyond_the_limits_is_refused_in_little_memory(tmp_path):
             timeout=60,
         )
         assert done.returncode == 1 and cause in done.stderr
+
+
+def test_later_boxes_masks_and_judgements(tmp_path):
+    header = "patient,scan,box,box 2,mask,Non-Targets,progression"
+    (patient,) = patients(tmp_path, f"{header}\nA,a,1 2,3 4,,2\nA,b,1 2,5 6,,,No\nA,c,,,m,,YES\n").values()
+    assert (patient.masks, patient.non_targets) == ([None, None, "m"], [2])
+    assert (patient.followup_boxes, patient.progression) == ({(1, 2): [5, 6]}, {1: False, 2: True})
+    with pytest.raises(InputError, match="line 3: progression must be yes or no"):
+        patients(tmp_path, "patient,scan,progression\nA,a,\nA,b,perhaps\n")
 
 
 def test_an_unknown_column_is_warned_of(tmp_path):

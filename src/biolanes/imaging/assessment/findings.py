@@ -1,33 +1,44 @@
-"""Finds one lesion on one scan: from a box, from the user's mask, or from an earlier visit."""
+"""Finds lesions on one scan: from a box, from the user's mask, or from an earlier visit."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from biolanes.imaging.assessment import tracking
-from biolanes.imaging.assessment.measures import axial_axis, measure
-from biolanes.imaging.assessment.records import Finding
+from biolanes.imaging.assessment import labels, tracking
+from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment
+from biolanes.imaging.assessment.labels import Known
+from biolanes.imaging.assessment.measures import Voxels, axial_axis, measure, to_ras
+from biolanes.imaging.assessment.records import Finding, Flag
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.restoration.denoising import denoise
 from biolanes.imaging.segmentation.lesion import outline, surroundings
-from biolanes.imaging.segmentation.morphology import Mask
+from biolanes.imaging.segmentation.morphology import Mask, dilated
 from biolanes.imaging.segmentation.regions import Box, Region, crop
 from biolanes.imaging.volume import Volume
 
-LEAST_SHARE_IN_VIEW = 0.9  # the share of a lesion that a later scan must cover
-POOR_CORRELATION = 0.6
+GIVEN = "given"
 _EARLIER_REACH = 1.3  # the earlier patch has a wider margin, so that it covers the later one
 
 
-class InitialBox(NamedTuple):
-    """The box around a lesion at the baseline, with any doubts about how it was found."""
+class Drawn(NamedTuple):
+    """The box around a lesion, with any doubts about how it was found."""
 
     box: Box
     cautions: tuple[str, ...] = ()
 
 
-def from_box(scan: Volume, start: InitialBox, method: str, restore: bool) -> Finding:
+class Scene(NamedTuple):
+    """What one scan shows: the baseline's lesions and any new ones, by their labels."""
+
+    lesions: dict[int, Finding]
+    new: dict[int, Finding]
+    flags: list[Flag]
+
+
+def from_box(scan: Volume, start: Drawn, method: str, restore: bool) -> Finding:
     """Segments the lesion in its box."""
     box = _patch_box(start.box, scan.affine, scan)
     patch = _patch(scan, box, restore)
@@ -35,60 +46,94 @@ def from_box(scan: Volume, start: InitialBox, method: str, restore: bool) -> Fin
     near = surroundings(inner, patch.shape)
     mask = np.zeros(box.size, bool)
     mask[near.slices], how = outline(Region.of(crop(patch, near)), inner.within(near), method)
-    return _finding(scan, box, patch, mask, str(how), start.cautions + how.cautions, converged=how.converged)
+    flags = tuple(Flag("doubtful_outline", text) for text in start.cautions + how.cautions)
+    return _finding(scan, box, patch, mask, str(how))._replace(flags=flags, converged=how.converged)
 
 
-def from_mask(scan: Volume, mask: Mask, baseline: Box, baseline_affine: Matrix, restore: bool) -> Finding:
-    """Measures the user's mask. If it is empty, the patch lies where the baseline's box has moved to."""
-    box = _patch_box(Box.around(mask), scan.affine, scan) if mask.any() else _patch_box(baseline, baseline_affine, scan)
-    return _finding(scan, box, _patch(scan, box, restore), mask[box.slices].copy(), "given", ())
+def from_voxels(scan: Volume, voxels: Voxels, restore: bool, source: str = GIVEN) -> Finding:
+    """Measures a lesion whose voxels are known."""
+    box = _patch_box(Box(voxels.min(axis=0), voxels.max(axis=0) + 1), scan.affine, scan)
+    mask = np.zeros(box.size, bool)
+    mask[tuple((voxels - box.low).T)] = True
+    return _finding(scan, box, _patch(scan, box, restore), mask, source)
+
+
+def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bool, restore: bool) -> Scene:
+    """Measures the user's mask of a follow-up. A lesion that it lacks is gone only if the scan covers its place."""
+    assigned = labels.assign(mask, lesions, trusted)
+    scene = Scene({}, {}, [])
+    for label, lesion in lesions.items():
+        earlier, alignment = lesion.findings[-1]
+        share = alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
+        if pieces := assigned.pieces[label]:
+            found = from_voxels(scan, np.vstack(pieces), restore)
+            if _is_cut(found, scan):
+                found = _cut_off(found, share)
+        else:
+            found = _absent(scan, earlier, alignment.transform, GIVEN, restore)
+            if label in assigned.merged:
+                found = _merged(found, assigned.merged[label])
+            elif share < LEAST_SHARE_IN_VIEW:
+                found = _out_of_view(found._replace(source="none"), share)
+            elif label in assigned.unmatched:
+                text = "the mask has a piece far from its place, and the scans align too poorly to say if it is new"
+                found = found._replace(source="none", evaluable=False).flagged(Flag("not_matched", text))
+        scene.lesions[label] = found.flagged(*dict.fromkeys(assigned.flags[label]))
+    for value, voxels in assigned.new:
+        taken = {*lesions, *scene.new}
+        scene.new[max(taken) + 1 if value in taken else value] = from_voxels(scan, voxels, restore)
+    if assigned.specks:
+        text = "the mask has specks under 5 mm away from every lesion; if one is a new lesion, give it a new label"
+        scene.flags.append(Flag("equivocal_new_lesion", text))
+    return scene
 
 
 def from_earlier_visit(
-    earlier: Finding, earlier_scan: Volume, scan: Volume, transform: Matrix, method: str, restore: bool
+    earlier: Finding, earlier_scan: Volume, scan: Volume, alignment: Alignment, method: str, restore: bool
 ) -> Finding:
-    """Tracks the lesion to a later scan. `transform` maps the earlier scan's RAS to the later one's."""
+    """Follows the lesion to a later scan."""
     source = earlier.patch.affine
-    if not earlier.mask.any():
-        middle = _patch_box(
-            Box(earlier.box.size // 3, earlier.box.size - earlier.box.size // 3), transform @ source, scan
-        )
-        caution = "the last mask given is empty, so there is nothing to follow; give a mask for this visit too"
-        return _not_evaluable(scan, middle, caution)
+    transform = alignment.transform
     box = tracking.neighbourhood(Box.around(earlier.mask), source, scan, transform)
-    share = tracking.share_in_view(earlier.mask, source, scan, transform)
-    if box is None or not share:
-        return _not_evaluable(
-            scan, _patch_box(Box.around(earlier.mask), transform @ source, scan), "it is outside the scan"
-        )
+    share = alignment.coverage(to_ras(np.argwhere(earlier.mask), source), scan)
+    if box is None or share < LEAST_SHARE_IN_VIEW:
+        return _out_of_view(_absent(scan, earlier, transform, "none", False), share)
     patch = _patch(scan, box, restore)
     matched = tracking.match(crop(earlier_scan, earlier.box), crop(scan, box), transform)
     tracked = tracking.track(earlier.patch, earlier.mask, patch, matched, method)
-    cautions = {
-        f"only {share:.0%} of it is inside the scan": share < LEAST_SHARE_IN_VIEW,
-        "it has grown to the edge of the region that was searched; give a mask": _at_edge(tracked.mask, box, scan),
-        "it was not found; check that it has gone, and has not just lost its contrast": not tracked.mask.any(),
-        "it looks unlike the earlier scan, and has too little contrast to be outlined anew; check the mask": (
-            not tracked.by_image and tracked.correlation < POOR_CORRELATION
-        ),
-        "a solver did not converge": not tracked.converged,
-    }
-    how = "carried over" + f", then {method}" * tracked.by_image
-    found = _finding(scan, box, patch, tracked.mask, how, tuple(text for text, holds in cautions.items() if holds))
-    return found._replace(
-        converged=tracked.converged,
-        in_view=share >= LEAST_SHARE_IN_VIEW,
-        earlier=tracked.earlier,
-        correlation=tracked.correlation,
-    )
+    found = _finding(scan, box, patch, tracked.mask, "carried over" + f", then {method}" * tracked.by_image)
+    return found._replace(converged=tracked.converged, earlier=tracked.earlier, correlation=tracked.correlation)
 
 
-def overlap(one: Finding, other: Finding) -> bool:
-    """Whether two lesions on one scan share a voxel."""
+def merge_touching(
+    scan: Volume, found: dict[int, Finding], baseline: dict[int, Finding], order: Sequence[int], restore: bool
+) -> None:
+    """Measures as one the lesions whose outlines have run together. The first in `order` takes in the others.
+
+    Labels that the user has kept apart stay apart, as do lesions that touched at the baseline.
+    """
+    for first, second in itertools.combinations(order, 2):
+        first = found[first].merged_into or first
+        one = found[first]
+        other = found[second]
+        if first == second or one.source == other.source == GIVEN or not (one.evaluable and other.evaluable):
+            continue
+        if overlap(one, other, 1) and not overlap(baseline[first], baseline[second], 1):
+            voxels = np.vstack([np.argwhere(each.mask) + each.box.low for each in (one, other)])
+            found[first] = from_voxels(scan, voxels, restore, one.source).flagged(*one.flags)
+            found[second] = _merged(
+                _finding(scan, other.box, other.patch, np.zeros_like(other.mask), other.source), first
+            )
+
+
+def overlap(one: Finding, other: Finding, reach: int = 0) -> bool:
+    """Whether two lesions on one scan share a voxel, once the first is widened by `reach` voxels."""
     both = Box(np.maximum(one.box.low, other.box.low), np.minimum(one.box.high, other.box.high))
     if (both.size <= 0).any():
         return False
-    return bool((one.mask[both.within(one.box).slices] & other.mask[both.within(other.box).slices]).any())
+    return bool(
+        (dilated(one.mask[both.within(one.box).slices], reach) & other.mask[both.within(other.box).slices]).any()
+    )
 
 
 def _patch_box(box: Box, affine: Matrix, scan: Volume) -> Box:
@@ -105,26 +150,37 @@ def _patch(scan: Volume, box: Box, restore: bool) -> Volume:
     return denoise(part) if restore else replace(part, data=part.real().astype(np.float32))
 
 
-def _finding(
-    scan: Volume, box: Box, patch: Volume, mask: Mask, source: str, cautions: tuple[str, ...], **more: Any
-) -> Finding:
-    size = measure(mask, patch.affine, axial_axis(scan.affine, scan.shape))
-    if size.pieces > 1:
-        cautions += (
-            f"its mask has {size.pieces} separate pieces, which count as one lesion with the longest's diameter",
-        )
-    return Finding(box, patch, mask, size, source, cautions, **more)
+def _finding(scan: Volume, box: Box, patch: Volume, mask: Mask, source: str) -> Finding:
+    return Finding(box, patch, mask, measure(mask, patch.affine, axial_axis(scan.affine, scan.shape)), source)
 
 
-def _not_evaluable(scan: Volume, box: Box, caution: str) -> Finding:
-    """A finding without a mask, for a lesion that can't be looked for in this scan."""
-    return _finding(scan, box, _patch(scan, box, False), np.zeros(box.size, bool), "none", (caution,), in_view=False)
+def _absent(scan: Volume, earlier: Finding, transform: Matrix, source: str, restore: bool) -> Finding:
+    """A finding with an empty mask, at the place where the lesion was."""
+    box = _patch_box(Box.around(earlier.mask), transform @ earlier.patch.affine, scan)
+    return _finding(scan, box, _patch(scan, box, restore), np.zeros(box.size, bool), source)
 
 
-def _at_edge(mask: Mask, box: Box, scan: Volume) -> bool:
-    """Whether the mask reaches a side of the box that is not a side of the scan."""
-    if not mask.any():
-        return False
-    tight = Box.around(mask)
-    shape = (*scan.shape, 1)[:3]
-    return bool((((tight.low == 0) & (box.low > 0)) | ((tight.high == box.size) & (box.high < shape))).any())
+def _merged(finding: Finding, into: int) -> Finding:
+    flag = Flag("merged", f"it has merged with lesion {into}, and the two are measured once")
+    return finding._replace(merged_into=into).flagged(flag)
+
+
+def _out_of_view(finding: Finding, share: float) -> Finding:
+    text = f"only {share:.0%} of its place is inside the scan" if share else "it is outside the scan"
+    return finding._replace(in_view=False, evaluable=False).flagged(
+        Flag("out_of_view", f"{text}, so it is not evaluable")
+    )
+
+
+def _is_cut(finding: Finding, scan: Volume) -> bool:
+    """Whether the lesion reaches a side of the scan."""
+    tight = Box.around(finding.mask)
+    shape = np.array((*scan.shape, 1)[:3])
+    return bool((((tight.low + finding.box.low == 0) | (tight.high + finding.box.low == shape)) & (shape > 1)).any())
+
+
+def _cut_off(finding: Finding, share: float) -> Finding:
+    """Marks a lesion that reaches a side of the scan, of whose earlier extent the scan covers that share."""
+    if share < LEAST_SHARE_IN_VIEW:
+        return _out_of_view(finding, share)
+    return finding.flagged(Flag("at_the_edge", "it reaches the edge of the scan, and may go on beyond it"))

@@ -10,6 +10,8 @@ from biolanes.files.guarding import Guard
 from biolanes.files.reading import open_input
 
 SUMMARY = "responses.csv"
+LONG_TABLE = "lesions.csv"
+TABLES = (LONG_TABLE, SUMMARY)
 REPORTS = {"report.html": kinds.PAGE, "report.json": kinds.JSON}
 
 

@@ -1,6 +1,6 @@
 """Measures the volume and the diameters of a lesion's mask."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,10 @@ from biolanes.imaging.segmentation.morphology import Mask, Pieces
 from biolanes.imaging.volume import spacing_of
 
 Points = NDArray[np.float64]
+Voxels = NDArray[np.intp]
 LEAST_NOISE = 0.1  # the least uncertainty of a volume, as a share of it
+SPECK_MM = 10  # a speck is shorter than this, and has less than the next share of the largest piece's volume
+SPECK_SHARE = 0.03
 
 
 class Size(NamedTuple):
@@ -24,9 +27,17 @@ class Size(NamedTuple):
     longest_diameter_mm: float = 0.0
     perpendicular_diameter_mm: float = 0.0
     noise_ml: float = 0.0
-    pieces: int = 0
-    longest_ends: Points | None = None
-    perpendicular_ends: Points | None = None
+    fragments: tuple["Diameters", ...] = ()  # of each piece that is no speck, the longest first
+    pixel_mm: float = 0.0
+
+
+class Diameters(NamedTuple):
+    """The longest diameter of a piece and the longest at a right angle to it, with their ends."""
+
+    longest_mm: float
+    perpendicular_mm: float
+    longest_ends: Points
+    perpendicular_ends: Points
 
 
 def axial_axis(affine: NDArray[np.float64], shape: tuple[int, ...]) -> int:
@@ -37,39 +48,65 @@ def axial_axis(affine: NDArray[np.float64], shape: tuple[int, ...]) -> int:
     return int(np.argmax(np.abs(normals[:, 2]) / np.linalg.norm(normals, axis=1)))
 
 
+def pieces_of(mask: Mask, axis: int) -> list[Voxels]:
+    """The voxels of each connected piece, the largest first. One blank slice does not cut a piece in two."""
+    bridged = mask.copy()
+    slices = np.moveaxis(bridged, axis, 0)
+    slices[1:-1] |= slices[:-2] & slices[2:]
+    labels = Pieces(bridged.T, corners=True).of_voxels()[mask[bridged]]
+    return sorted(_grouped(np.argwhere(mask), labels), key=len, reverse=True) if len(labels) else []
+
+
+def diameters(voxels: Voxels, affine: NDArray[np.float64], axis: int) -> Diameters:
+    """Measures one piece."""
+    step = float(np.delete(spacing_of(affine), axis).min())
+    spans = [(_farthest_pair(to_ras(_row_ends(one, axis), affine)), one) for one in _grouped(voxels, voxels[:, axis])]
+    longest, widest = max(spans, key=lambda span: (round(_length(span[0]), 6), len(span[1])))
+    normal = np.cross(*np.delete(affine[:3, :3], axis, 1).T)
+    across = _perpendicular_diameter(to_ras(widest, affine), longest, normal, step)
+    return Diameters(max(_length(longest), step), max(_length(across), step), longest, across)
+
+
+def is_speck(piece: Voxels, beside: Voxels, affine: NDArray[np.float64], axis: int) -> bool:
+    """Whether a piece is too slight, beside a larger one, to be a lesion or a fragment of its own."""
+    if len(piece) >= SPECK_SHARE * len(beside):
+        return False
+    return len(piece) == 1 or diameters(piece, affine, axis).longest_mm < SPECK_MM
+
+
 def measure(mask: Mask, affine: NDArray[np.float64], axis: int) -> Size:
     """Measures a mask with three axes, whose axial slices are stacked along `axis`."""
-    if not mask.any():
+    if not (pieces := pieces_of(mask, axis)):
         return Size()
-    voxel_ml = abs(np.linalg.det(affine[:3, :3])) / 1000
-    step = np.delete(spacing_of(affine), axis).min()
-    pieces = Pieces(mask.T, corners=True)
-    voxels = np.argwhere(mask)
-    groups = pieces.of_voxels() * mask.shape[axis] + voxels[:, axis]
-    order = np.argsort(groups, kind="stable")
-    slices = np.split(voxels[order], np.flatnonzero(np.diff(groups[order])) + 1)
-
-    def to_ras(voxels: NDArray[np.intp]) -> Points:
-        return voxels @ affine[:3, :3].T + affine[:3, 3]
-
-    spans = [(_farthest_pair(to_ras(_row_ends(voxels, axis))), voxels) for voxels in slices]
-    longest, voxels = max(spans, key=lambda span: (round(_length(span[0]), 6), len(span[1])))
-    across = _perpendicular_diameter(to_ras(voxels), longest, np.cross(*np.delete(affine[:3, :3], axis, 1).T), step)
+    sizeable = (piece for piece in pieces if not is_speck(piece, pieces[0], affine, axis))
+    fragments = sorted((diameters(piece, affine, axis) for piece in sizeable), key=lambda one: -one.longest_mm)
     faces = [
         np.count_nonzero(np.diff(mask, axis=a, prepend=False, append=False)) for a in range(3) if mask.shape[a] > 1
     ]
+    voxel_ml = abs(float(np.linalg.det(affine[:3, :3]))) / 1000
+    volume = sum(map(len, pieces)) * voxel_ml
     # Voxels' faces have half as much area again as the smooth surface that they stand for.
-    volume = mask.sum() * voxel_ml
-    shell = sum(faces) / 1.5 * voxel_ml / 2
-    length, width = (float(max(_length(ends), step)) for ends in (longest, across))
-    return Size(float(volume), length, width, float(max(shell, LEAST_NOISE * volume)), pieces.count, longest, across)
+    shell = float(sum(faces)) / 1.5 * voxel_ml / 2
+    pixel = float(np.delete(spacing_of(affine), axis).max())
+    return Size(volume, *fragments[0][:2], max(shell, LEAST_NOISE * volume), tuple(fragments), pixel)
+
+
+def to_ras(voxels: NDArray[Any], affine: NDArray[Any]) -> Points:
+    """Applies an affine to rows of coordinates."""
+    return voxels @ affine[:3, :3].T + affine[:3, 3]
+
+
+def _grouped(voxels: Voxels, keys: NDArray[Any]) -> list[Voxels]:
+    """The voxels that have each key, in their order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(voxels[order], np.flatnonzero(np.diff(keys[order])) + 1)
 
 
 def _length(ends: Points) -> float:
     return float(np.linalg.norm(ends[1] - ends[0]))
 
 
-def _row_ends(voxels: NDArray[np.intp], axis: int) -> NDArray[np.intp]:
+def _row_ends(voxels: Voxels, axis: int) -> Voxels:
     """The first and last voxel of each row of a slice, which come in order. Only those can end a diameter."""
     turns = np.diff(voxels[:, int(axis == 0)]) != 0
     return voxels[np.append(True, turns) | np.append(turns, True)]

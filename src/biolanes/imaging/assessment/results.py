@@ -24,38 +24,55 @@ class Assessment:
     lesions: Sequence[Lesion]
     visits: Sequence[Visit]
     notes: Sequence[str]
+    stable_days: float = recist.STABLE_DAYS
 
     def __repr__(self) -> str:
         return f"<Assessment of {len(self.lesions)} lesion(s) at {len(self.visits)} visits: {self.response}>"
 
     @property
     def response(self) -> str:
-        """The RECIST 1.1 category of the target lesions at the last visit: CR, PR, SD, PD or NE."""
+        """The overall RECIST 1.1 category at the last visit: CR, PR, SD, PD, NE or, with no target, non-CR/non-PD."""
         return self.visits[-1].response or "NE"
+
+    @property
+    def target_response(self) -> str | None:
+        """The category of the target lesions alone, at the last visit."""
+        return self.visits[-1].categories and self.visits[-1].categories.target
+
+    @property
+    def best_response(self) -> str:
+        """The best overall response up to progression."""
+        return self._best(confirmed=False)
+
+    @property
+    def confirmed_response(self) -> str:
+        """The best overall response, for a trial in which CR and PR must be seen again four weeks later."""
+        return self._best(confirmed=True)
+
+    def _best(self, confirmed: bool) -> str:
+        later = self.visits[1:]
+        categories = [visit.response or "NE" for visit in later]
+        return recist.best_response(categories, [visit.days for visit in later], confirmed, self.stable_days)
 
     def mask(self, visit: int) -> Volume:
         """Each lesion's label, on the grid of that visit's scan. The baseline is visit 0."""
         shape = self.visits[visit].shape
-        dtype = np.min_scalar_type(max(lesion.label for lesion in self.lesions))
-        labels = np.zeros((*shape, 1)[:3], dtype, order="F")
-        for lesion in self.lesions:
-            finding = lesion.visits[visit].finding
-            labels[finding.box.slices][finding.mask] = lesion.label
+        found = {lesion.label: lesion.visits[visit].finding for lesion in self.lesions} | self.visits[visit].new_lesions
+        labels = np.zeros((*shape, 1)[:3], np.min_scalar_type(max(found)), order="F")
+        for label, finding in found.items():
+            labels[finding.box.slices][finding.mask] = label
         return Volume(labels.reshape(shape, order="F"), np.asarray(self.visits[visit].affine, np.float64))
 
     def to_dict(self) -> dict[str, Any]:
         """What report.json holds."""
         return {
-            "lesions": [
-                {"label": lesion.label, "node": lesion.node, "visits": [visit.to_dict() for visit in lesion.visits]}
-                for lesion in self.lesions
-            ],
+            "lesions": [one._asdict() | {"visits": [seen.to_dict() for seen in one.visits]} for one in self.lesions],
             "response": self.response,
             "response_name": recist.NAMES[self.response],
-            "visits": [
-                {"days": days, "sum_of_diameters_mm": total, "response": response, "mask_file": mask_name(number)}
-                for number, (days, total, response, *_) in enumerate(self.visits)
-            ],
+            "target_response": self.target_response,
+            "best_response": self.best_response,
+            "confirmed_response": self.confirmed_response,
+            "visits": [visit.to_dict() | {"mask_file": mask_name(number)} for number, visit in enumerate(self.visits)],
             "notes": list(self.notes),
             "disclaimer": DISCLAIMER,
             "biolanes": __version__,
@@ -66,7 +83,9 @@ class Assessment:
         from biolanes.imaging.formats.volumes import write
 
         texts = {
-            "report.html": page.render(self.lesions, self.visits, self.notes),
+            "report.html": page.render(
+                self.lesions, self.visits, self.notes, self.best_response, self.confirmed_response
+            ),
             "report.json": json.dumps(self.to_dict(), indent=2).encode() + b"\n",
         }
         make_folder(folder)

@@ -4,8 +4,6 @@ A step's result is the files that `Assessment.write` makes, which name no patien
 named by a digest, and leaves out the words of warnings.
 """
 
-import csv
-import io
 import json
 import os
 import tempfile
@@ -20,12 +18,11 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, kinds
 from biolanes.files.guarding import Guard
 from biolanes.files.reading import open_input
-from biolanes.files.spreadsheets import as_text
 from biolanes.files.temporary import blaming_temporary_folder, folder_name
 from biolanes.files.writing import Outputs
 from biolanes.flow.coarse import distribute_cases
-from biolanes.imaging.assessment import folders, study_table
-from biolanes.imaging.assessment.folders import SUMMARY
+from biolanes.imaging.assessment import folders, recist, study_results, study_table
+from biolanes.imaging.assessment.folders import TABLES
 from biolanes.imaging.assessment.pipeline import assess
 from biolanes.imaging.formats import nifti, nrrd
 from biolanes.imaging.formats.kspace import bart_files, bart_stem
@@ -39,6 +36,8 @@ def assess_study(
     folder: FilePath,
     *,
     structures: Sequence[str | int] | None = None,
+    stable_days: float = recist.STABLE_DAYS,
+    same_patient: bool = False,
     method: str = "chan-vese",
     start: str = "headers",
     restore: bool = True,
@@ -50,33 +49,39 @@ def assess_study(
     cluster: Any = None,
     resume: FilePath | None = None,
 ) -> dict[str, dict[str, Any] | InputError]:
-    """Assess each patient of a table, and write their reports into `folder`, with responses.csv beside them.
+    """Assess each patient of a table, and write their reports into `folder`, with two tables beside them.
 
     Args:
         table: CSV, with a row for each scan in the order of the visits. Its columns are patient and scan; box, point or
-            mask; and, if wanted, days and node. The other options are those of `assess` and `read`.
+            mask; and, if wanted, days, node, non-target and progression.
+            The other options are those of `assess` and `read`.
 
     Returns:
         For each patient, what report.json holds, or else the error, which is also warned of.
     """
     patients = study_table.read_table(table)
-    summary = os.path.join(folder, SUMMARY)
+    tables = [os.path.join(folder, name) for name in TABLES]
     home = os.path.dirname(os.path.abspath(table))
     guard = Guard([table, *(path for rows in patients.values() for path in study_table.paths_in(rows, home))])
     guard.claim_folder("-o", folder)
-    guard.claim("", summary, kinds.TABLE)
+    for path in tables:
+        guard.claim("", path, kinds.TABLE)
     folders.make_folder(folder)
     reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
     options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
+    options |= {"stable_days": stable_days, "same_patient": same_patient}
 
     def arguments_of(name: str) -> tuple[Any, ...]:
         patient = study_table.patient_of(patients[name], home)
-        if name.lower() == SUMMARY:
-            raise InputError("that name is the summary's")
-        inputs = [part for path in patient.scans + patient.masks for part in _parts(path)]
+        if name.lower() in TABLES:
+            raise InputError("that name is kept for a table of the results")
+        inputs = [part for path in (*patient.scans, *patient.masks) if path for part in _parts(path)]
         guard.add_inputs(inputs)
         folders.claim_report(guard, os.path.join(folder, name), len(patient.scans))
-        scans, masks = ([flow.File(path, _parts(path)) for path in paths] for paths in (patient.scans, patient.masks))
+        scans, masks = (
+            [flow.File(path, _parts(path)) if path else None for path in paths]
+            for paths in (patient.scans, patient.masks)
+        )
         return patient._replace(scans=[], masks=[]), scans, masks, reading, options
 
     outcomes: dict[str, dict[str, Any] | InputError] = {}
@@ -85,7 +90,8 @@ def assess_study(
         flow.progress("Assessing", total=len(patients)) as bar,
         closing(distribute_cases(assess_patient, arguments_of, list(patients), private=True)) as results,
     ):
-        folders.withdraw_summary(summary)
+        for path in tables:
+            folders.withdraw_summary(path)
         for name, result in zip(patients, results, strict=True):
             own = os.path.join(folder, name)
             if isinstance(result, InputError):
@@ -100,14 +106,14 @@ def assess_study(
             for message in messages:
                 warnings.warn(f"patient {name}: {message}", InputWarning, stacklevel=2)
             bar.advance()
-    _write(folder, {SUMMARY: _summary(outcomes)})
+    _write(folder, study_results.tables(outcomes))
     return outcomes
 
 
 def assess_patient(
     patient: study_table.Patient,
     scan_files: list[flow.File],
-    mask_files: list[flow.File],
+    mask_files: list[flow.File | None],
     reading: dict[str, Any],
     options: dict[str, Any],
 ) -> dict[str, bytes]:
@@ -116,7 +122,8 @@ def assess_patient(
     The scans and masks are passed as `flow.File`s, so that a checkpoint depends on their content and not on their
     paths.
     """
-    given = patient._replace(scans=list(map(str, scan_files)), masks=list(map(str, mask_files)))._asdict()
+    masks = [None if file is None else str(file) for file in mask_files]
+    given = patient._replace(scans=list(map(str, scan_files)), masks=masks)._asdict()
     try:
         scans = list(flow.map(lambda path: read_scan(path, **reading), given.pop("scans"), name="read"))
         with warnings.catch_warnings(record=True) as caught:
@@ -163,17 +170,3 @@ def _write(folder: FilePath, files: dict[str, bytes]) -> None:
     with Outputs() as outputs:
         for name, content in files.items():
             outputs.add("", os.path.join(folder, name)).stream.write(content)
-
-
-def _summary(outcomes: dict[str, dict[str, Any] | InputError]) -> bytes:
-    """The content of responses.csv."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["patient", "response", "baseline_sum_of_diameters_mm", "last_sum_of_diameters_mm"])
-    for name, report in outcomes.items():
-        if isinstance(report, InputError):
-            writer.writerow([as_text(name), "failed", "", ""])
-        else:
-            sums = (f"{report['visits'][at]['sum_of_diameters_mm']:.2f}" for at in (0, -1))
-            writer.writerow([as_text(name), report["response"], *sums])
-    return text.getvalue().encode()

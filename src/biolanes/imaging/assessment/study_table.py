@@ -18,13 +18,15 @@ MOST_BYTES = 16 << 20
 MOST_LINES = 200_000
 LONGEST_LINE = 20_000
 _LATEST_HEADER = 100  # the header must be among this many lines
-_COLUMN = re.compile(r"(patient|scan|day|mask|node)(?:s|(?<=patient)[ _]?id)?|(box|point)(?:e?s)?[ _]?\d*")
+_COLUMN = re.compile(
+    r"(patient|scan|day|mask|node|non[ _-]?target|progression)(?:s|(?<=patient)[ _]?id)?|(box|point)(?:e?s)?[ _]?\d*"
+)
 _FOLDER_NAME = re.compile(r'\w[^\x00-\x1f\x7f-\x9f/\\:*?"<>|]*')
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?!\d{3}$)\d+")  # before three digits, it may as well mark thousands
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-")  # as R, pandas, spreadsheets and people leave a cell empty
 _NEEDED = ["patient", "scan"]
-_NO_NODES = ("", "0", "no", "false", "none")
-_ALL_NODES = ("all", "yes", "true")
+_NO = ("", "0", "no", "false", "none")
+_ALL = ("all", "yes", "true")
 
 
 class Row(NamedTuple):
@@ -32,6 +34,7 @@ class Row(NamedTuple):
 
     place: str  # the file and the line, for messages
     cells: dict[str, list[str]]  # those that are not empty, by their kind of column
+    box_columns: list[int]  # for each of its boxes, which of the columns for boxes it is in, from 1
 
     def text(self, column: str) -> str:
         return self.cells.get(column, [""])[0]
@@ -52,11 +55,14 @@ class Patient(NamedTuple):
     """The arguments of `assess`."""
 
     scans: list[str]
-    masks: list[str]
+    masks: list[str | None]
     boxes: list[list[float]]
     points: list[list[float]]
     days: list[float] | None
     nodes: list[float] | bool
+    non_targets: list[float] | bool
+    followup_boxes: dict[tuple[int, int], list[float]]
+    progression: dict[int, bool]
 
 
 def read_table(path: FilePath) -> dict[str, list[Row]]:
@@ -103,7 +109,7 @@ def _lines(path: FilePath, name: str) -> list[str]:
 def _kind(heading: str) -> str | None:
     """The kind of column that a heading names, or None if it names none."""
     found = _COLUMN.fullmatch(heading.lower())
-    return found and (found[1] or found[2])
+    return found and re.sub("non.?t", "non-t", found[1] or found[2])
 
 
 def _header(lines: list[str], name: str) -> tuple[int, str, list[str | None]]:
@@ -128,39 +134,67 @@ def _header(lines: list[str], name: str) -> tuple[int, str, list[str | None]]:
 def _row(place: str, kinds: list[str | None], cells: list[str]) -> Row:
     if any(map(str.strip, cells[len(kinds) :])):
         raise InputError(f"{place}: has more cells than the header; write a box with spaces, or in quotes")
-    row = Row(place, {})
-    for kind, cell in zip(kinds, map(str.strip, cells), strict=False):
+    row = Row(place, {}, [])
+    for number, (kind, cell) in enumerate(zip(kinds, map(str.strip, cells), strict=False), 1):
         if kind and (cell if kind in _NEEDED else cell.lower() not in _MISSING):
             row.cells.setdefault(kind, []).append(cell)
+            if kind == "box":
+                row.box_columns.append(kinds[:number].count("box"))
     return row
 
 
 def patient_of(rows: list[Row], folder: str) -> Patient:
     """Checks one patient's rows, and turns them into arguments. Relative paths start at `folder`."""
     baseline = rows[0]
-    masked = sum("mask" in row.cells for row in rows)
+    masked = max((number for number, row in enumerate(rows, 1) if "mask" in row.cells), default=0)
     dated = any("day" in row.cells for row in rows[1:])
     for number, row in enumerate(rows):
         if "scan" not in row.cells:
             raise InputError(f"{row.place}: names no scan")
-        if number < masked and "mask" not in row.cells:
-            raise InputError(f"{row.place}: has no mask, though a later visit has one")
         if dated and number and "day" not in row.cells:
             raise InputError(f"{row.place}: has no days, though another follow-up has")
         if any(len(day) != 1 for day in row.numbers("day")):
             raise InputError(f"{row.place}: days must be one number, not {row.text('day')!r}")
-        for column in ("box", "point", "node"):
+        for column in ("point", "node", "non-target"):
             if column in row.cells and row.cells[column] != baseline.cells.get(column):
                 raise InputError(f"{row.place}: a {column} belongs in the patient's first row, which is the baseline")
-    node = baseline.text("node").lower()
     return Patient(
         [_path(folder, row.text("scan")) for row in rows],
-        [_path(folder, row.text("mask")) for row in rows[:masked]],
+        [_path(folder, row.text("mask")) if "mask" in row.cells else None for row in rows[:masked]],
         baseline.numbers("box"),
         baseline.numbers("point"),
         [(row.numbers("day") or [[0.0]])[0][0] for row in rows] if dated else None,
-        node in _ALL_NODES if node in _ALL_NODES + _NO_NODES else baseline.numbers("node")[0],
+        _labels(baseline, "node"),
+        _labels(baseline, "non-target"),
+        _followup_boxes(rows),
+        {visit: _yes_or_no(row) for visit, row in enumerate(rows) if visit and "progression" in row.cells},
     )
+
+
+def _labels(row: Row, column: str) -> list[float] | bool:
+    text = row.text(column).lower()
+    return text in _ALL if text in _ALL + _NO else row.numbers(column)[0]
+
+
+def _yes_or_no(row: Row) -> bool:
+    text = row.text("progression").lower()
+    if text not in ("yes", "true", "1", *_NO):
+        raise InputError(f"{row.place}: progression must be yes or no, not {row.text('progression')!r}")
+    return text not in _NO
+
+
+def _followup_boxes(rows: list[Row]) -> dict[tuple[int, int], list[float]]:
+    """A box is for the lesion that has its column in the first row, or else for the label that is the column's number.
+
+    A copy of the baseline's box, as filling a column down leaves, says nothing about the follow-up.
+    """
+    first = dict(zip(rows[0].box_columns, rows[0].numbers("box"), strict=True))
+    return {
+        (visit, list(first).index(column) + 1 if column in first else column): box
+        for visit, row in enumerate(rows[1:], 1)
+        for column, box in zip(row.box_columns, row.numbers("box"), strict=True)
+        if box != first.get(column)
+    }
 
 
 def paths_in(rows: list[Row], folder: str) -> list[str]:
