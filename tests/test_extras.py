@@ -63,7 +63,7 @@ def test_without_pip_it_uses_uv(command, monkeypatch):
 
 def test_each_extra_has_the_packages_that_it_is_named_for():
     declared = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    spelt = {"PIL": "pillow", "dask": "distributed", "nrrd": "pynrrd"}
+    spelt = {"PIL": "pillow", "dask": "distributed", "nrrd": "pynrrd", "SimpleITK": "simpleitk"}
     for package, extra in extras.EXTRAS.items():
         assert any(line.startswith(spelt.get(package, package)) for line in declared["optional-dependencies"][extra])
 

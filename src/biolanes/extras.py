@@ -12,7 +12,8 @@ _PACKAGES = {
     "report": "PIL contourpy jinja2 matplotlib pandas",
     "cuda12": "cupy",
     "cluster": "cryptography dask distributed",
-    "imaging": "h5py nibabel nrrd pydicom",
+    "imaging": "dcm2niix finufft h5py nibabel nrrd pydicom",
+    "metaimage": "SimpleITK",
     "pathology": "imagecodecs pyarrow roifile shapely tifffile zarr",
 }
 EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}

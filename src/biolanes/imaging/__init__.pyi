@@ -4,8 +4,10 @@ from biolanes.imaging.assessment.study import assess_study as assess_study
 from biolanes.imaging.ct.geometry import Geometry as Geometry
 from biolanes.imaging.ct.projector import Projector as Projector
 from biolanes.imaging.ct.reconstruction import reconstruct_ct as reconstruct_ct
+from biolanes.imaging.formats.contents import info as info
 from biolanes.imaging.formats.masks import read_mask as read_mask
 from biolanes.imaging.formats.volumes import read as read
+from biolanes.imaging.formats.volumes import read_series as read_series
 from biolanes.imaging.formats.volumes import write as write
 from biolanes.imaging.mri.reconstruction import reconstruct_mri as reconstruct_mri
 from biolanes.imaging.raw import reconstruct as reconstruct
@@ -13,6 +15,8 @@ from biolanes.imaging.registration.result import Registration as Registration
 from biolanes.imaging.registration.stages import register as register
 from biolanes.imaging.restoration.denoising import denoise as denoise
 from biolanes.imaging.segmentation.lesion import segment as segment
+from biolanes.imaging.series import Gradients as Gradients
+from biolanes.imaging.series import Series as Series
 from biolanes.imaging.solvers.sparse import cosamp as cosamp
 from biolanes.imaging.solvers.sparse import iht as iht
 from biolanes.imaging.volume import Volume as Volume

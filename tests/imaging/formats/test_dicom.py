@@ -118,7 +118,7 @@ def test_repeated_positions_are_4d(tmp_path):
         one.InstanceNumber = one.InstanceNumber + 6
         one.RescaleIntercept = -90
     save(later + series(EVEN), tmp_path)
-    with pytest.raises(InputError, match="is 4D, with 2 slices at each of 6 positions"):
+    with pytest.raises(InputError, match=r"is 4D \(40 x 36 x 6 x 2\)"):
         imaging.read(tmp_path)
     assert errors(imaging.read(tmp_path, frame=1)).mean() == pytest.approx(10, abs=0.1)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from biolanes import InputError, flow, imaging
 from biolanes.cli.imaging import segment
-from biolanes.cli.imaging.image_options import add_reading_options
+from biolanes.cli.imaging.image_options import add_scan_options, scan_readings
 from biolanes.cli.imaging.register import add_start_option
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import of_command
@@ -15,6 +15,7 @@ from biolanes.imaging.assessment import recist
 from biolanes.imaging.assessment.folders import TABLES, claim_report
 from biolanes.imaging.assessment.records import DISCLAIMER, LesionVisit, visit_name
 from biolanes.imaging.assessment.results import Assessment
+from biolanes.imaging.formats.volumes import read_one_of_several
 from biolanes.imaging.options import numbers
 from biolanes.imaging.raw import read_scan
 
@@ -72,7 +73,7 @@ def configure(parser: Parser) -> None:
     add("--no-restore", action="store_true", help="don't denoise the scans")
     segment.add_contour_options(parser)
     add_start_option(parser)
-    add_reading_options(parser)
+    add_scan_options(parser)
     add_coarse_options(add_runtime_options(parser))
 
 
@@ -91,8 +92,10 @@ def run(options: argparse.Namespace) -> None:
     with of_command(options, paths + masks) as files:
         claim_report(files, folder, len(paths))
         with runtime(options):
-            reading = {name: getattr(options, name) for name in ("series", "frame", "fill_gaps")}
-            scans = list(flow.map(lambda path: read_scan(path, **reading), paths, name="read"))
+            readings = zip(paths, scan_readings(options, len(paths)), strict=True)
+            scans = list(
+                flow.map(lambda scan: read_one_of_several(scan[0], read_scan, **scan[1]), readings, name="read")
+            )
             result = imaging.assess(
                 scans,
                 boxes=options.box,
@@ -119,7 +122,7 @@ def _run_study(options: argparse.Namespace) -> None:
     own = "baseline", "box", "point", "mask", "followup_box", "days", "node", "non_target", "progression"
     if any(getattr(options, name) for name in own):
         raise InputError("with --study, the table gives the scans, the lesions and all that is known of them")
-    reading = {name: getattr(options, name) for name in ("series", "frame", "fill_gaps")}
+    (reading,) = scan_readings(options, 1)
     with of_command(options, [options.study]) as files:
         files.claim_folder("-o", options.output)
         for name in TABLES:

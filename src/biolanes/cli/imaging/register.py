@@ -30,7 +30,7 @@ def configure(parser: Parser) -> None:
         help="local correlation, mutual information or squared differences (default: ncc; mi between modalities)",
     )
     add_start_option(parser)
-    add_reading_options(parser)
+    add_reading_options(parser, "fixed", "moving")
     add_runtime_options(parser)
 
 
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
         opened = {option: files.add(option, path, kinds.IMAGE) for option, path in outputs.items()}
         with runtime(options):
             fixed, moving = flow.map(
-                lambda path: read_image(path, options), (options.fixed, options.moving), name="read"
+                lambda name: read_image(getattr(options, name), options, name), ("fixed", "moving"), name="read"
             )
             labels = options.labels and _labels(options.labels, moving)
             found = imaging.register(

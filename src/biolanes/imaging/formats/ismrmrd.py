@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 from biolanes.imaging.formats.arrays import Arrays, text_of
-from biolanes.imaging.formats.voxels import checked_frame, require_room
+from biolanes.imaging.formats.stored import checked_frame
+from biolanes.imaging.formats.voxels import require_room
 from biolanes.imaging.volume import LPS, shape_text
 
 Complex = NDArray[np.complex64]

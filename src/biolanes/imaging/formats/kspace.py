@@ -12,7 +12,8 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files.mapping import Mapped
 from biolanes.files.reading import TextInput, open_input
 from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
-from biolanes.imaging.formats.voxels import beside, checked_frame, require_room
+from biolanes.imaging.formats.stored import checked_frame
+from biolanes.imaging.formats.voxels import beside, require_room
 from biolanes.imaging.volume import shape_text
 
 Complex = NDArray[np.complex64]

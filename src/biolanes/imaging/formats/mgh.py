@@ -1,13 +1,14 @@
 """FreeSurfer's MGH, and MGZ, which is the same compressed. nibabel reads the header."""
 
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
 
 from biolanes.errors import InputError
 from biolanes.imaging.formats.arrays import blaming
-from biolanes.imaging.formats.voxels import read_frame
-from biolanes.imaging.volume import Volume
+from biolanes.imaging.formats.stored import Stored
+from biolanes.imaging.formats.voxels import read_frames
 
 
 def recognises(start: bytes) -> bool:
@@ -15,7 +16,7 @@ def recognises(start: bytes) -> bool:
     return start.startswith(b"\0\0\0\1\0")
 
 
-def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
+def read_header(path: str, stream: BinaryIO) -> Stored:
     from nibabel.freesurfer import mghformat
 
     block = stream.read(mghformat.DATA_OFFSET)
@@ -25,7 +26,9 @@ def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
         header = mghformat.MGHHeader(block[: mghformat.header_dtype.itemsize])
         dtype = header.get_data_dtype()
         affine = header.get_affine()
-    data = read_frame(path, stream, tuple(header["dims"].tolist()), dtype, frame)
+    sizes = tuple(header["dims"].tolist())
     # Without this flag the header holds no geometry, and nibabel has filled in voxels of 1 mm.
     has_spacing = bool(np.frombuffer(block, mghformat.header_dtype, 1)["goodRASFlag"][0])
-    return Volume(data, affine, name=path, has_spacing=has_spacing)
+    return Stored(
+        path, sizes, affine, partial(read_frames, path, stream, sizes, dtype), (has_spacing, has_spacing, True)
+    )

@@ -15,13 +15,15 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError, InputWarning
 from biolanes.files.reading import open_input
 from biolanes.imaging.formats.arrays import blaming
-from biolanes.imaging.formats.voxels import beside, modality_in, read_frame, rescaled, write_voxels
+from biolanes.imaging.formats.stored import Stored
+from biolanes.imaging.formats.voxels import beside, modality_in, read_frames, rescaled, write_voxels
 from biolanes.imaging.volume import Volume, spacing_of
 
 _HEADER_BYTES = {size.to_bytes(4, order): size for size in (348, 540) for order in ("little", "big")}
 """A header starts with its own size, which tells NIfTI-1 and Analyze from NIfTI-2."""
 _EXTENSION_FLAG_BYTES = 4
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by the code of the unit: metres and micrometres
+_SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}  # by the code of the unit
 _MOST_MAT_BYTES = 1 << 20
 
 
@@ -45,25 +47,32 @@ def mat_file(path: str) -> str | None:
     return beside(found[1], ".mat") if found else None
 
 
-def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
-    header = _read_header(path, stream)
-    is_nifti = "magic" in header
-    data = _read_data(path, stream, header, frame)
+def read_header(path: str, stream: BinaryIO) -> Stored:
+    header = _parse_header(path, stream)
+    interval = None
     with blaming(path), np.errstate(all="ignore"):  # Volume refuses an affine that is not finite
-        if is_nifti:
+        sizes = header.get_data_shape()
+        if "magic" in header:
             affine, stated = _nifti_affine(header)
             slope = float(header["scl_slope"])
             intercept = float(header["scl_inter"])
+            step = float(header["pixdim"][4]) * _SECONDS.get(int(header["xyzt_units"]) & 56, 1)
+            interval = step if len(sizes) == 4 and 0 < step < np.inf else None
         else:
             affine, stated = _analyze_affine(path, header)
             slope, intercept = header.get_slope_inter()
-    if slope and np.isfinite(slope):
-        data = rescaled(data, slope, intercept if intercept and np.isfinite(intercept) else 0)
+
+    def voxels(frames: range) -> NDArray[Any]:
+        data = _read_data(path, stream, header, frames)
+        if not slope or not np.isfinite(slope):
+            return data
+        return rescaled(data, slope, intercept if intercept and np.isfinite(intercept) else 0)
+
     modality = modality_in(header["descrip"].item().decode("latin-1"))
-    return Volume(data, affine, modality, name=path).with_stated_steps(stated)
+    return Stored(path, sizes, affine, voxels, stated, modality, interval=interval)
 
 
-def _read_header(path: str, stream: BinaryIO) -> Any:
+def _parse_header(path: str, stream: BinaryIO) -> Any:
     """nibabel's header, without the repairs that it would make: they put 1 mm in place of a missing voxel size."""
     import nibabel
 
@@ -84,7 +93,7 @@ def _read_header(path: str, stream: BinaryIO) -> Any:
     return header
 
 
-def _read_data(path: str, stream: BinaryIO, header: Any, frame: int | None) -> NDArray[Any]:
+def _read_data(path: str, stream: BinaryIO, header: Any, frames: range) -> NDArray[Any]:
     """The stored values, from the rest of the stream or from the other half of a pair."""
     with blaming(path):
         dtype = header.get_data_dtype()
@@ -93,11 +102,11 @@ def _read_data(path: str, stream: BinaryIO, header: Any, frame: int | None) -> N
         raise InputError(f"{path}: its voxels have the NIfTI data type {header['datatype']}, which is not supported")
     offset = header.get_data_offset()
     if "magic" in header and header["magic"].item().startswith(b"n+"):
-        return read_frame(path, stream, sizes, dtype, frame, max(offset - header.sizeof_hdr, _EXTENSION_FLAG_BYTES))
+        return read_frames(path, stream, sizes, dtype, frames, max(offset - header.sizeof_hdr, _EXTENSION_FLAG_BYTES))
     if other_half(path) == path:
         raise InputError(f"{path}: is a NIfTI header without voxels; its name must end in .hdr, beside an .img file")
     with open_input(other_half(path)) as voxels:
-        return read_frame(path, voxels, sizes, dtype, frame, offset)
+        return read_frames(path, voxels, sizes, dtype, frames, offset)
 
 
 def _fill_in_steps(header: Any) -> NDArray[np.bool_]:
@@ -156,7 +165,9 @@ def is_sheared(affine: NDArray[np.float64]) -> bool:
     return bool(np.abs(directions.T @ directions - np.eye(3)).max() > 2e-3)
 
 
-def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str, intent: str = "none") -> None:
+def write(
+    stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str, intent: str = "none", interval: float | None = None
+) -> None:
     """Writes voxels of any number of axes under a new header, which takes nothing from `grid` but its geometry.
 
     A voxel size that is unknown is written as 0. An sform can't say that, so the qform then stands alone.
@@ -168,7 +179,9 @@ def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str, intent:
     header.set_data_dtype(data.dtype)
     header.set_slope_inter(1, 0)
     header.set_intent(intent)
-    header.set_xyzt_units("mm" if grid.has_spacing else "unknown")
+    header.set_xyzt_units("mm" if grid.has_spacing else "unknown", "sec" if interval else "unknown")
+    if data.ndim == 4:
+        header["pixdim"][4] = interval or 0
     header["descrip"] = note.encode()[:79]
     header.set_qform(grid.affine, "unknown" if is_sheared(grid.affine) else "scanner")  # a qform can't hold shear
     if not grid.has_spacing:

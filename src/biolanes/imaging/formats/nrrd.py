@@ -5,6 +5,7 @@ stream, so they go through `read_voxels` instead.
 """
 
 import io
+import itertools
 import math
 import os
 import re
@@ -19,13 +20,15 @@ from biolanes.files.changes import unwritten
 from biolanes.files.decompressing import Decompressed
 from biolanes.files.reading import refuse_zeros
 from biolanes.imaging.formats.arrays import blaming
-from biolanes.imaging.formats.voxels import choose_frame, modality_in, read_voxels, require_room, write_voxels
+from biolanes.imaging.formats.stored import Stored
+from biolanes.imaging.formats.voxels import modality_in, read_voxels, require_room, write_voxels
+from biolanes.imaging.series import Gradients
 from biolanes.imaging.volume import LPS, Volume
 
 MOST_HEADER_BYTES = 1 << 24
 
 _FIELDS = "content,data file,dimension,type,sizes,kinds,encoding,endian,line skip,byte skip,spacings"
-_FIELDS += ",space,space directions,space origin,space units"
+_FIELDS += ",space,space directions,space origin,space units,measurement frame"
 _SPELLINGS = {name.replace(" ", ""): name for name in _FIELDS.split(",")}
 """The fields that are read. The format allows their names in either case, and with or without spaces."""
 _SIGNS_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # ITK takes every other space for LPS
@@ -44,27 +47,50 @@ def recognises(start: bytes) -> bool:
     return start.upper().startswith((b"NRRD", b"\xef\xbb\xbfNRR"))  # a peek may give as few as six bytes
 
 
-def read(path: str, stream: BinaryIO, frame: int | None) -> Volume:
-    header = _read_header(path, stream)
+def read_header(path: str, stream: BinaryIO) -> Stored:
+    header = _parse_header(path, stream)
     with blaming(path), np.errstate(all="ignore"):  # Volume refuses an affine that is not finite
         spatial_axes, affine, stated = _geometry(header)
-        data = np.moveaxis(_read_data(path, stream, header), spatial_axes, range(len(spatial_axes)))
-    sizes = data.shape if len(spatial_axes) == 3 or data.ndim <= 2 else (*data.shape[:2], 1, *data.shape[2:])
-    shape, index = choose_frame(path, sizes, frame)
-    data = np.asfortranarray(data.reshape(*shape, -1, order="F")[..., index])
-    return Volume(data, affine, modality_in(header.get("content", "")), name=path).with_stated_steps(stated)
+        order = [*spatial_axes, *(axis for axis in range(header["dimension"]) if axis not in spatial_axes)]
+        sizes = tuple(header["sizes"][order].tolist())
+        if len(spatial_axes) < 3 <= len(sizes):
+            sizes = (*sizes[:2], 1, *sizes[2:])
+        gradients = _gradients(header, math.prod(sizes[3:]))
+
+    def voxels(frames: range) -> NDArray[Any]:
+        with blaming(path):
+            data = _read_data(path, stream, header).transpose(order)
+        wanted = data.reshape(*(*sizes, 1)[:3], -1, order="F")[..., frames.start : frames.stop]
+        return np.asfortranarray(wanted)
+
+    return Stored(path, sizes, affine, voxels, stated, modality_in(header.get("content", "")), gradients=gradients)
+
+
+def _gradients(header: Header, frames: int) -> Gradients | None:
+    """3D Slicer's table: the greatest b-value, and vectors whose squared lengths are in proportion to the others."""
+    if "DWMRI_b-value" not in header or "DWMRI_gradient_0000" not in header or frames == 1:
+        return None
+    keys = [f"DWMRI_gradient_{frame:04}" for frame in range(min(frames, len(header)))]
+    # A frame without a vector repeats the one before.
+    texts = list(itertools.accumulate((header.get(key) for key in keys), lambda before, own: own or before))
+    texts += texts[-1:] * min(frames - len(keys), MOST_HEADER_BYTES)
+    vectors = np.array([text.split() for text in texts], np.float64)
+    lengths = np.linalg.norm(vectors, axis=1)
+    directions = vectors / np.where(lengths > 0, lengths, 1)[:, None] @ header.get("measurement frame", np.eye(3))
+    bvalues = float(header["DWMRI_b-value"]) * np.square(lengths / (lengths.max() or 1))
+    return Gradients(bvalues, directions * _signs_to_ras(header))
 
 
 def data_file(path: str, stream: BinaryIO) -> str:
     """The file that holds the voxels, which is `path` unless its header names another."""
-    return _data_file(path, _read_header(path, stream))
+    return _data_file(path, _parse_header(path, stream))
 
 
 def _data_file(path: str, header: Header) -> str:
     return os.path.join(os.path.dirname(path), header["data file"]) if "data file" in header else path
 
 
-def _read_header(path: str, stream: BinaryIO) -> Header:
+def _parse_header(path: str, stream: BinaryIO) -> Header:
     import nrrd
 
     fields = _read_fields(path, stream)
@@ -100,6 +126,8 @@ def _read_fields(path: str, stream: BinaryIO) -> dict[str, str]:
         word, colon, value = os.fsdecode(line).partition(":")
         if not colon:
             raise InputError(f"{path}: line {number} of its NRRD header is not a field, as it has no colon")
+        if word.startswith("DWMRI_") and value.startswith("="):
+            fields[word] = value[1:].strip()
         name = _SPELLINGS.get("".join(word.lower().split()))
         if name is None or value.startswith("=") or (":=" in value and name != "content"):  # a key of the user's own
             continue
@@ -145,13 +173,17 @@ def _geometry(header: Header) -> tuple[list[int], NDArray[np.float64], list[bool
     if len(spatial) == 2:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (math.hypot(*normal) or 1)
-    space = header.get("space", "")
-    words = re.findall("[a-z]+", space)
-    initials = "".join(word[0] for word in words) if len(words) > 2 else space
-    affine[:3] *= np.array(_SIGNS_TO_RAS.get(initials[:3], (-1, -1, 1)))[:, None]
+    affine[:3] *= _signs_to_ras(header)[:, None]
     stated = [*stated, True, True][:3]  # a 2D image counts as a slice of 1 mm
     stated[2] &= not header.get("content", "").endswith(_NO_THICKNESS)
     return spatial, affine + 0.0, [False] * 3 if unit in _NO_LENGTHS else stated
+
+
+def _signs_to_ras(header: Header) -> NDArray[np.int64]:
+    space = header.get("space", "")
+    words = re.findall("[a-z]+", space)
+    initials = "".join(word[0] for word in words) if len(words) > 2 else space
+    return np.array(_SIGNS_TO_RAS.get(initials[:3], (-1, -1, 1)))
 
 
 def _data_type(header: Header) -> np.dtype[Any]:
@@ -220,7 +252,7 @@ def _parse_numbers(stream: BinaryIO, count: int, dtype: np.dtype[Any]) -> bytes:
     return np.array(words, dtype).tobytes()
 
 
-def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str) -> None:
+def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str, gradients: Gradients | None = None) -> None:
     """Writes the voxels compressed, in LPS. pynrrd's own writer would stamp each file with the time."""
     import nrrd
     from xopen import xopen
@@ -231,22 +263,40 @@ def write(stream: BinaryIO, data: NDArray[Any], grid: Volume, note: str) -> None
     # ITK wants as many axes as the space has, and only a third axis can carry a slice's thickness.
     if data.ndim == 2 and (affine[2, (0, 1, 3)].any() or abs(affine[2, 2]) != 1):
         data = data[..., None]
-    axes = data.ndim
+    axes = min(data.ndim, 3)
+    lists = data.ndim - axes
     lines = [
         "NRRD0004",
         f"content: {note}" if grid.has_thickness else f"content: {note} {_NO_THICKNESS}",
         f"type: {_FLOAT_NAMES.get(data.dtype.name, data.dtype.name)}",
-        f"dimension: {axes}",
+        f"dimension: {data.ndim}",
         "space: left-posterior-superior" if axes == 3 else "space dimension: 2",
         f"sizes: {nrrd.format_number_list(np.array(data.shape))}",
-        f"space directions: {nrrd.format_matrix(affine[:axes, :axes].T)}",
-        f"kinds:{' domain' * axes}",
+        f"space directions: {nrrd.format_matrix(affine[:axes, :axes].T)}{' none' * lists}",
+        f"kinds:{' domain' * axes}{' list' * lists}",
         f"endian: {'little' if np.little_endian else 'big'}",
         "encoding: gzip",
         f"space origin: {nrrd.format_vector(affine[:axes, 3])}",
     ]
     if not grid.has_spacing:
         lines.append("space units:" + ' "pixels"' * axes)
+    if gradients is not None:
+        lines += _gradient_lines(gradients)
     stream.write("\n".join([*lines, "", ""]).encode())
     with xopen(stream, "wb", compresslevel=1, threads=0, format="gz") as compressed:
         write_voxels(compressed, data)
+
+
+def _gradient_lines(table: Gradients) -> list[str]:
+    greatest = table.bvalues.max()
+    lengths = np.linalg.norm(table.directions, axis=1)
+    if (table.bvalues[lengths == 0] > 0).any():
+        raise InputError("NRRD can't hold the b-value of a frame that has no gradient direction: write NIfTI")
+    scales = np.sqrt(table.bvalues / (greatest or 1)) / np.where(lengths > 0, lengths, 1)
+    vectors = table.directions @ LPS[:3, :3] * scales[:, None] + 0.0
+    return [
+        "measurement frame: (1,0,0) (0,1,0) (0,0,1)",
+        "modality:=DWMRI",
+        f"DWMRI_b-value:={greatest:.10g}",
+        *(f"DWMRI_gradient_{frame:04}:={x:.12g} {y:.12g} {z:.12g}" for frame, (x, y, z) in enumerate(vectors)),
+    ]

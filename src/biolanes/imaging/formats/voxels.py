@@ -35,38 +35,21 @@ def modality_in(note: str) -> str | None:
     return found[1] if found else None
 
 
-def choose_frame(path: str, shape: tuple[int, ...], frame: int | None) -> tuple[tuple[int, ...], int]:
-    """The shape of the one volume to read, and how many volumes come before it."""
-    if len(shape) < 2 or min(shape) < 1:
-        raise InputError(f"{path}: the header gives a size of {shape_text(shape) or 0}, not that of a 2D or 3D image")
-    frames = math.prod(shape[3:])
-    if frames > 1 and frame is None:
-        raise InputError(
-            f"{path}: is {len(shape)}D ({shape_text(shape)}), but a 2D or 3D image is needed. "
-            f"Choose one of its {frames} volumes with --frame, or frame="
-        )
-    return shape[:3], checked_frame(path, frame, frames)
-
-
-def checked_frame(path: str, frame: int | None, frames: int) -> int:
-    """The index of the frame that was asked for, or 0 if none was."""
-    if not 0 <= (frame or 0) < frames:
-        raise InputError(f"{path}: has no frame {frame}; its frames are 0 to {frames - 1}")
-    return frame or 0
-
-
 def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     """Refuses an array that would not fit in the free memory."""
     if (size := math.prod(shape) * dtype.itemsize) > _UNCHECKED_BYTES:
         require_memory(size, f"{path}: an array of {shape_text(shape)} values")
 
 
-def read_frame(
-    path: str, stream: BinaryIO, sizes: tuple[int, ...], dtype: np.dtype[Any], frame: int | None, gap: int = 0
+def read_frames(
+    path: str, stream: BinaryIO, sizes: tuple[int, ...], dtype: np.dtype[Any], frames: range, gap: int = 0
 ) -> NDArray[Any]:
-    """One of the volumes that follow each other after `gap` bytes. `sizes` is the shape of them all."""
-    shape, index = choose_frame(path, sizes, frame)
-    return read_voxels(path, stream, shape, dtype, gap, skipped=index, following=math.prod(sizes[3:]) - index - 1)
+    """Some of the volumes that follow each other after `gap` bytes, as `[i, j, k, t]`. `sizes` is that of them all."""
+    shape = sizes[:3] if len(frames) == 1 else (*sizes[:3], len(frames))
+    size = math.prod(sizes[:3]) * dtype.itemsize
+    following = math.prod(sizes[3:]) - frames.stop
+    data = read_voxels(path, stream, shape, dtype, gap, frames.start * size, following * size)
+    return data.reshape(*(*sizes, 1)[:3], -1, order="F")
 
 
 def read_voxels(
@@ -78,7 +61,7 @@ def read_voxels(
     skipped: int = 0,
     following: int = 0,
 ) -> NDArray[Any]:
-    """Reads the volume that comes after `gap` bytes and `skipped` volumes, and before `following` ones.
+    """Reads the voxels after `gap` bytes. Those of other frames take `skipped` more, and `following` bytes after them.
 
     The size that the header claims is checked first, and memory is touched only as the data arrives. The array is in
     Fortran order and in the machine's byte order.
@@ -100,9 +83,9 @@ def read_voxels(
         )
     if size > _UNCHECKED_BYTES:
         require_memory(size, f"{claim}, which")
-    raw = _read_bytes(stream, gap + skipped * size, size, claim)
+    raw = _read_bytes(stream, gap + skipped, size, claim)
     if stored is None:  # it is compressed, or a pipe
-        _read_to_end(path, stream, following * size)
+        _read_to_end(path, stream, following)
     data = raw.view(dtype).reshape(shape, order="F")
     return data if dtype.isnative else data.byteswap(inplace=True).view(dtype.newbyteorder())
 

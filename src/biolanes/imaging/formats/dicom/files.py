@@ -35,13 +35,19 @@ def blaming(path: str) -> Iterator[None]:
         raise InputError(f"{path}: the DICOM file is truncated, corrupt or unsupported: {cause}") from error
 
 
-def headers(path: str) -> list[Header]:
-    """The header of each DICOM file at or below the path. A damaged one is refused if it may be part of a scan."""
+def file_names(path: str) -> list[str]:
+    """The files at or below the path. A DICOMDIR stands for its folder."""
     if os.path.basename(path).upper() == "DICOMDIR":
         path = os.path.dirname(path) or "."
-    names = sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    if not os.path.isdir(path):
+        return [path]
+    return sorted(os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+
+
+def headers(path: str) -> list[Header]:
+    """The header of each DICOM file at or below the path. A damaged one is refused if it may be part of a scan."""
     found = []
-    for name in filter(holds_dicom, names if os.path.isdir(path) else [path]):
+    for name in filter(holds_dicom, file_names(path)):
         with blaming(name):
             found.append(Header(name))
     image_classes = {_class_of(header) for header in found if "Rows" in header}
@@ -75,6 +81,10 @@ class Slice(NamedTuple):
     @property
     def path(self) -> str:
         return self.header.path
+
+
+Stack = list[Slice]
+"""Parallel slices of one series and one size."""
 
 
 def frame_values(header: Header, frame: int) -> Callable[[str, str], Any]:

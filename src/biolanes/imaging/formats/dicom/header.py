@@ -21,8 +21,8 @@ MOST_INFLATED_BYTES = 1 << 28  # of a file that is deflated whole
 _KEYWORDS = """
     MediaStorageSOPClassUID TransferSyntaxUID SpecificCharacterSet ImageType SOPClassUID SOPInstanceUID Modality
     StudyDate SeriesDate AcquisitionDate AcquisitionDateTime ContentDate
-    SeriesInstanceUID SeriesNumber SeriesDescription
-    InstanceNumber AcquisitionNumber EchoNumbers TemporalPositionIdentifier
+    SeriesInstanceUID SeriesNumber SeriesDescription Manufacturer AcquisitionMatrix
+    InstanceNumber AcquisitionNumber EchoNumbers TemporalPositionIdentifier DiffusionBValue DiffusionGradientOrientation
     ImagePositionPatient ImageOrientationPatient PixelSpacing ImagerPixelSpacing SliceThickness SpacingBetweenSlices
     GridFrameOffsetVector DetectorInformationSequence SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     PlanePositionSequence PlaneOrientationSequence PixelMeasuresSequence PixelValueTransformationSequence

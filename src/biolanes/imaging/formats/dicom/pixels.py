@@ -35,6 +35,14 @@ def stored_type(header: Header) -> np.dtype[Any]:
     return np.dtype(f"{'i' if header.get('PixelRepresentation') and bits > 1 else 'u'}{(bits + 7) // 8}")
 
 
+def require_whole(header: Header) -> None:
+    """Refuses, without reading them, pixels that `frames` would refuse as colours or as cut short."""
+    stored_type(header)
+    assert header.pixels is not None
+    for fragment in header.pixels.fragments[-1:]:
+        header.read(fragment.offset + fragment.length, 0)
+
+
 def frames(header: Header, numbers: Iterable[int]) -> Iterator[NDArray[Any]]:
     """The stored values of each of the numbered frames, as `[row, column]`. The arrays may be read-only."""
     dtype = stored_type(header)

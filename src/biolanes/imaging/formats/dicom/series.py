@@ -1,210 +1,174 @@
-"""Finds the series in a folder, and reads it as one volume."""
+"""Opens a series of a folder.
+
+A plain stack of slices is assembled here. One of several frames, a mosaic or a grid goes to dcm2niix, and so does
+Philips' MR, whose true scale is in private attributes. Its result is checked against the standard attributes.
+"""
 
 import datetime
-import itertools
+import os
 import re
 import warnings
-from collections import defaultdict
+from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.formats.dicom import pixels, stacking
-from biolanes.imaging.formats.dicom.files import Slice, blaming, headers, slices
+from biolanes.imaging.formats.dicom import converting, frames, pixels, stacking
+from biolanes.imaging.formats.dicom.choosing import choose_stack, find_stacks
+from biolanes.imaging.formats.dicom.converting import Part
+from biolanes.imaging.formats.dicom.files import Stack, blaming, file_names
 from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.formats.dicom.identity import pseudonym
-from biolanes.imaging.formats.voxels import checked_frame, require_room
-from biolanes.imaging.volume import LPS, Volume
+from biolanes.imaging.formats.dicom.planes import read_planes
+from biolanes.imaging.formats.stored import Stored
+from biolanes.imaging.formats.voxels import require_room
+from biolanes.imaging.series import Gradients
+from biolanes.imaging.volume import LPS
 
-Stack = list[Slice]
-"""Parallel slices of one series and one size."""
-
-_SAME_PLACE_MM = 0.01
-_SECONDS_TO_COPY = 1e-9  # for a pixel
-_SECONDS_TO_DECODE = 3e-8
-_STEPS_OF_A_FILE = 64  # about; each step of a multi-frame file sorts all its fragments into frames
-_TIME_KEYWORDS = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
+_KEPT_CONVERSIONS = 2
 
 
-def read_series(path: str, series: int | str | None, frame: int | None, fill_gaps: bool) -> Volume:
-    """The scan in a file or a folder. `imaging.read` describes the options."""
-    with blaming(path):
-        stack = _choose_stack(path, _find_stacks(path), series)
-        header = stack[0].header
-        if "MOSAIC" in (header.get("ImageType") or ()):
-            raise InputError(f"{path}: is a Siemens mosaic, with many slices in each image; convert it with dcm2niix")
-        stack = _choose_volume(path, stack, frame)
-        if not fill_gaps:
-            stacking.refuse_gaps(path, stack)
-        planes, affine = stacking.regular_grid(path, stack, _read_planes(path, stack))
-        modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
-        data = planes.T if len(planes) > 1 else planes[0].T
-        return Volume(
-            data,
-            LPS @ affine,
-            modality[0] if modality else None,
-            _date(header),
-            name=path,
-            has_spacing=all(one.has_spacing for one in stack),
-            has_thickness=len(stack) > 1 or stack[0].thickness > 0,
-            patient=pseudonym(header.patient_digests),
-            dicom_files=tuple(dict.fromkeys(one.path for one in stack)),
-        )
+class Opened(NamedTuple):
+    """A series, and how many of its first frames belong together. The rest are other components, such as the phase."""
+
+    stored: Stored
+    alike: int
+    is_converted: bool = False
 
 
-def _find_stacks(path: str) -> list[Stack]:
-    """All the image slices at or below the path, grouped by series, size, orientation and spacing."""
-    by_series: defaultdict[Any, list[Stack]] = defaultdict(list)
-    seen = set()
-    for header in headers(path):
-        if "Rows" not in header or header.get("Modality") == "SEG":
-            continue
-        for one in slices(header):
-            series = header.get("SeriesInstanceUID")
-            instance = header.get("SOPInstanceUID") or one.path
-            identity = series, instance, _instance_number(header), one.frame, one.position
-            if identity in seen:  # a copy of a file
-                continue
-            seen.add(identity)
-            stacks = by_series[series]
-            if stack := next((stack for stack in stacks if _are_alike(stack[0], one)), None):
-                stack.append(one)
-            else:
-                stacks.append([one])
-    if not by_series:
-        raise InputError(f"{path}: holds no DICOM image")
-    return [stack for stacks in by_series.values() for stack in stacks]
+_conversions: OrderedDict[Any, Opened] = OrderedDict()
+"""The latest, by the state of their files, so that a loop over a series' frames converts it once."""
 
 
-def _instance_number(header: Header) -> str:
-    """The instance number as text. It serves only to recognise copies, so one that is no number is ignored."""
-    with suppress(ValueError):
-        return str(header.get("InstanceNumber"))
-    return ""
+def open_series(path: str, series: int | str | None, fill_gaps: bool, whole: bool) -> Stored:
+    """The scan in a file or a folder. `open_stored` describes the options."""
+    key = path, str(series), tuple(map(_state, file_names(path)))
+    if (opened := _conversions.get(key)) is None:
+        with blaming(path):
+            opened = open_stack(path, choose_stack(path, find_stacks(path), series), fill_gaps)
+        if opened.is_converted:
+            _conversions[key] = opened
+            if len(_conversions) > _KEPT_CONVERSIONS:
+                _conversions.popitem(last=False)
+    stored = opened.stored
+    if whole and 1 < stored.frames != opened.alike:
+        left_out = f"frames {opened.alike} to {stored.frames - 1}"
+        _warn(f"{path}: {left_out} are another component, such as the phase, and are left out of the series")
+        return stored._replace(sizes=(*stored.sizes[:3], opened.alike))
+    return stored
 
 
-def _are_alike(one: Slice, other: Slice) -> bool:
-    if one.directions is other.directions and (one.shape, one.spacing) == (other.shape, other.spacing):
-        return True
-    differences = np.abs(one.directions - other.directions).max(), *np.abs(np.divide(one.spacing, other.spacing) - 1)
-    return one.shape == other.shape and max(differences) < 1e-3
+def _state(name: str) -> Any:
+    with suppress(OSError):
+        status = os.stat(name)
+        return name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return name
 
 
-def _is_companion(stack: Stack) -> bool:
-    """Whether the stack is a localizer, a screenshot or a dose, which are often stored beside a scan."""
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)
+
+
+def open_stack(path: str, stack: Stack, fill_gaps: bool) -> Opened:
+    if converting.is_tiled(stack[0]):
+        parts = converting.convert_tiled(path, stack)
+        if not all(_lies_on(part, parts[0].stored.shape[:3], parts[0].affine) for part in parts):
+            raise InputError(f"{path}: its frames do not lie on one grid")
+        return _of_parts(path, stack, parts, len(stack))
+    places = frames.by_place(path, stack)
+    volumes = frames.into_frames(places)
+    if not fill_gaps:
+        stacking.refuse_gaps(path, volumes[0])
+    grid = stacking.plan_grid(path, volumes[0])
     header = stack[0].header
+    is_mr = header.get("Modality") == "MR"
+    is_philips = is_mr and len(places) > 1 and "philips" in str(header.get("Manufacturer")).lower()
+    if len(volumes) == 1 and not is_philips:
+        return _of_slices(path, volumes, grid)
+    parts = converting.convert(path, stack) if grid.is_as_stored and stack[0].has_spacing else []
+    parts = [part for part in parts if _lies_on(part, grid.sizes, LPS @ grid.affine)]
+    # dcm2niix leaves out the trace image that a scanner appends to a diffusion series, but nothing else.
+    fewest = len(volumes) // 2 + 1 if parts and parts[0].gradients else len(volumes)
+    is_complete = fewest <= sum(part.stored.shape[3] for part in parts) <= len(volumes)
+    if is_complete and not _mixes_weightings(parts, places):
+        return _of_parts(path, stack, [part._replace(affine=LPS @ grid.affine) for part in parts], len(volumes))
+    if is_mr and not is_complete:
+        _warn(f"{path}: dcm2niix can't assemble it, so its order, scale and gradients follow standard attributes alone")
+    return _of_slices(path, volumes, grid)
+
+
+def _lies_on(part: Part, sizes: tuple[int, ...], affine: NDArray[np.float64]) -> bool:
+    """Whether the part has that size, and its corners are within a fifth of a voxel of that grid's."""
+    corners = np.vstack([np.indices((2, 2, 2)).reshape(3, -1) * (np.array(sizes)[:, None] - 1), np.ones(8)])
     return (
-        stack[0].position is None
-        or header.get("Modality") == "RTDOSE"
-        or header.get("SamplesPerPixel", 1) != 1
-        or "LOCALIZER" in (header.get("ImageType") or ())
+        part.stored.shape[:3] == sizes and np.abs(np.linalg.solve(affine, part.affine @ corners) - corners).max() < 0.2
     )
 
 
-def _choose_stack(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
-    """The stack that `series` names, or else the only one that is a scan."""
-    numbers = [str(stack[0].header.get("SeriesNumber")) for stack in stacks]
-    if len(set(numbers) - {"None"}) < len(stacks):
-        numbers = [str(number + 1) for number in range(len(stacks))]
-    named = dict(zip(numbers, stacks, strict=True))
-    if series is not None:
-        chosen = [
-            stack for name, stack in named.items() if str(series) in (name, stack[0].header.get("SeriesInstanceUID"))
-        ]
-    else:
-        chosen = [stack for stack in stacks if not _is_companion(stack)] or stacks
-    if len(chosen) != 1:
-        listed = "; ".join(f"{name}: {_describe(stack)}" for name, stack in named.items())
-        fault = f"holds {len(stacks)} series" if chosen else f"has no series {series}"
-        raise InputError(f"{path}: {fault} ({listed}). Choose one with --series, or series=")
-    if series is None and len(stacks) > 1:
-        message = f"{path}: {len(stacks) - 1} series of localizers, screenshots or doses left out"
-        warnings.warn(message, InputWarning, stacklevel=2)
-    return chosen[0]
+def _mixes_weightings(parts: list[Part], places: list[Stack]) -> bool:
+    """Whether a frame has slices of different b-values or directions, as it does if dcm2niix misses a vendor's marks.
+
+    A plane is traced to its file by the sum of its stored values.
+    """
+    if not frames.are_shuffled(places):
+        return False
+    sums = np.hstack([part.stored.sum(axis=(0, 1), dtype=np.float64) for part in parts])
+    possible = [set(map(frames.weighting, places[0])) for _ in sums.T]
+    for place, converted in zip(places, sums, strict=True):
+        sources = np.array([next(pixels.frames(one.header, [one.frame])).sum(dtype=np.float64) for one in place])
+        for weightings, total in zip(possible, converted, strict=True):
+            weightings &= {frames.weighting(place[index]) for index in np.flatnonzero(sources == total)} or weightings
+    return not all(possible)
 
 
-def _describe(stack: Stack) -> str:
+def _of_parts(path: str, stack: Stack, parts: list[Part], expected: int) -> Opened:
+    members = [(part, index) for part in parts for index in range(part.stored.shape[3])]
+    if len(members) < expected:
+        _warn(f"{path}: {expected - len(members)} of its {expected} frames left out, as derived or repeated images")
+    first = parts[0]
+    alike = [part for part in parts if part.component == first.component]
+    tables = [part.gradients for part in alike if part.gradients]
+    table = Gradients(*map(np.concatenate, zip(*tables, strict=True))) if len(tables) == len(alike) else None
+    sizes = (*first.stored.shape[:3], len(members))
+    stored = _stored(path, stack, sizes, first.affine, lambda index: members[index][0].frame(members[index][1]))
+    stored = stored._replace(gradients=table, interval=first.interval if len(alike) == 1 else None)
+    return Opened(stored, sum(part.stored.shape[3] for part in alike), is_converted=True)
+
+
+def _of_slices(path: str, volumes: list[Stack], grid: stacking.Grid) -> Opened:
+    def frame(index: int) -> NDArray[Any]:
+        with blaming(path):
+            return grid.resampled(read_planes(path, volumes[index])).T
+
+    stored = _stored(
+        path, [one for volume in volumes for one in volume], (*grid.sizes, len(volumes)), LPS @ grid.affine, frame
+    )
+    return Opened(stored._replace(gradients=frames.gradients(volumes)), len(volumes))
+
+
+def _stored(
+    path: str, stack: Stack, sizes: tuple[int, ...], affine: NDArray[np.float64], frame: Callable[[int], NDArray[Any]]
+) -> Stored:
+    """`sizes` has all four axes, and `frame` reads a volume."""
+
+    def voxels(wanted: range) -> NDArray[Any]:
+        if len(wanted) == 1:
+            return frame(wanted.start)[..., None]
+        require_room(path, (*sizes[:3], 2 * len(wanted)), np.dtype(np.float32))
+        return np.stack([frame(index).T for index in wanted]).T
+
     header = stack[0].header
-    rows, columns = stack[0].shape
-    words = header.get("Modality"), header.get("SeriesDescription"), f"{columns} x {rows} x {len(stack)}"
-    return ", ".join(str(word) for word in words if word)
-
-
-def _choose_volume(path: str, stack: Stack, frame: int | None) -> Stack:
-    """One slice for each position, in order along the normal. If positions repeat, `frame` says which time point."""
-    unplaced = next((one for one in stack if one.position is None), None)
-    if unplaced and len(stack) > 1:
-        raise InputError(f"{unplaced.path}: has no ImagePositionPatient, so the slices can't be put in order")
-    heights = stacking.offsets(stack)[:, 2]
-    order = np.argsort(heights, kind="stable")
-    cuts = [0, *(np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1).tolist(), len(order)]
-    places = [order[start:stop] for start, stop in itertools.pairwise(cuts)]
-    fewest = min(map(len, places))
-    most = max(map(len, places))
-    if fewest < most:
-        first, second = (stack[index].path for index in max(places, key=len)[:2])
-        raise InputError(
-            f"{path}: some positions have {most} slices and others {fewest}, so slices are missing or duplicated: "
-            f"{first} and {second} lie in the same place"
-        )
-    if most > 1 and frame is None:
-        raise InputError(
-            f"{path}: is 4D, with {most} slices at each of {len(places)} positions, but a 2D or 3D image is needed. "
-            f"Choose one of its {most} volumes with --frame, or frame="
-        )
-    index = checked_frame(path, frame, most)
-    if most == 1:
-        return [stack[member] for member in order]
-    return [sorted((stack[member] for member in place), key=_time_order)[index] for place in places]
-
-
-def _time_order(one: Slice) -> list[float]:
-    return [*(float(np.ravel(one.header.get(keyword) or 0)[0]) for keyword in _TIME_KEYWORDS), one.frame]
-
-
-def _read_planes(path: str, stack: Stack) -> NDArray[Any]:
-    """The voxels as `[slice, row, column]`. Each slice is rescaled by its own slope and intercept."""
-    by_file = defaultdict(list)
-    for index, one in enumerate(stack):
-        by_file[one.header].append(index)
-    types = set(map(_type_of, by_file))
-    as_stored = len(types) == 1 and all((one.slope, one.intercept) == (1, 0) for one in stack)
-    shape = (len(stack), *stack[0].shape)
-    dtype = types.pop() if as_stored else np.dtype(np.float32)
-    require_room(path, shape, dtype)
-    planes = np.empty(shape, dtype)
-
-    def decode(part: tuple[Header, list[int]]) -> None:
-        header, indices = part
-        with blaming(header.path):
-            frames = pixels.frames(header, [stack[index].frame for index in indices])
-            for index, values in zip(indices, frames, strict=True):
-                _rescale(pixels.apply_modality_lut(header, values), stack[index], planes[index])
-
-    length = max(len(stack) // _STEPS_OF_A_FILE, 1)
-    parts = [(header, own[at : at + length]) for header, own in by_file.items() for at in range(0, len(own), length)]
-    is_compressed = any(header.pixels and header.pixels.encapsulated for header in by_file)
-    seconds = planes.size * (_SECONDS_TO_DECODE if is_compressed else _SECONDS_TO_COPY)
-    list(flow.map(decode, parts, name="decode", seconds=seconds))
-    return planes
-
-
-def _type_of(header: Header) -> np.dtype[Any]:
-    with blaming(header.path):
-        return np.dtype(np.uint16) if header.get("ModalityLUTSequence") else pixels.stored_type(header)
-
-
-def _rescale(values: NDArray[Any], one: Slice, out: NDArray[Any]) -> None:
-    if (one.slope, one.intercept) == (1, 0):
-        out[...] = values
-    elif one.slope == 1 and one.intercept.is_integer() and values.itemsize <= 2:  # single precision is then exact
-        np.add(values, np.float32(one.intercept), out=out)
-    else:
-        out[...] = values * one.slope + one.intercept
+    modality = re.fullmatch(r"[A-Z]{2,8}", str(header.get("Modality", "")).strip().upper())
+    has_spacing = all(one.has_spacing for one in stack)
+    stated = has_spacing, has_spacing, sizes[2] > 1 or stack[0].thickness > 0
+    shown = sizes if sizes[3] > 1 else sizes[:3] if sizes[2] > 1 else sizes[:2]
+    files = tuple(dict.fromkeys(one.path for one in stack))
+    patient = pseudonym(header.patient_digests)
+    return Stored(path, shown, affine, voxels, stated, modality[0] if modality else None, _date(header), patient, files)
 
 
 def _date(header: Header) -> datetime.date | None:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,8 +50,25 @@ def refuse_gaps(path: str, stack: list[Slice]) -> None:
             )
 
 
-def regular_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
-    """The planes, resampled if they are tilted or uneven, and their affine to LPS."""
+class Grid(NamedTuple):
+    """Where a stack's voxels go."""
+
+    sizes: tuple[int, ...]  # along i, j and k
+    affine: NDArray[np.float64]  # to LPS
+    shifts: NDArray[np.float64] | None  # of each slice of a tilted stack, in columns and rows
+    levels: NDArray[np.float64] | None  # of each plane, in slices, if these are unevenly spaced
+
+    @property
+    def is_as_stored(self) -> bool:
+        return self.shifts is None and self.levels is None
+
+    def resampled(self, planes: NDArray[Any]) -> NDArray[Any]:
+        planes = planes if self.shifts is None else _shifted(planes, self.shifts)
+        return planes if self.levels is None else _interpolated(planes, self.levels)
+
+
+def plan_grid(path: str, stack: list[Slice]) -> Grid:
+    """The grid for one slice at each position. It warns if they are tilted or uneven, and so must be resampled."""
     first = stack[0]
     positions = offsets(stack)
     shifts = positions[:, :2] / first.spacing
@@ -64,21 +81,23 @@ def regular_grid(path: str, stack: list[Slice], planes: NDArray[Any]) -> tuple[N
         steps = np.diff(heights)
         levels = np.linspace(0, heights[-1], round(heights[-1] / max(steps.min(), np.median(steps) / 4)) + 1)
         step = levels[1]
-    if len(levels) * np.prod(np.ptp(shifts, axis=0) + first.shape[::-1]) > min(MOST_VOXELS, 64 * planes.size):
+    most = min(MOST_VOXELS, 64 * len(stack) * math.prod(first.shape))
+    if len(levels) * np.prod(np.ptp(shifts, axis=0) + first.shape[::-1]) > most:
         raise InputError(f"{path}: the slices' positions are too scattered to be those of one scan")
-    if np.abs(shifts).max() > _TOLERANCE:
+    if tilted := np.abs(shifts).max() > _TOLERANCE:
         tilt = math.degrees(math.atan2(np.hypot(*positions[-1, :2]), heights[-1]))
         _warn(f"{path}: the slices are offset by a gantry tilt of {tilt:.1f} degrees, and were put on a square grid")
         corner = np.floor(shifts.min(axis=0) + _TOLERANCE)
-        planes = _shifted(planes, np.maximum(shifts - corner, 0))
+        shifts = np.maximum(shifts - corner, 0)
     if not even:
         apart = f"{steps.min():.3g} to {steps.max():.3g} mm apart"
         _warn(f"{path}: the slices are unevenly spaced, {apart}, and were interpolated to a step of {step:.3g} mm")
-        planes = _interpolated(planes, np.interp(levels, heights, np.arange(len(heights))))
     affine = np.eye(4)
     affine[:3, :3] = first.directions.T * (*first.spacing, step)
     affine[:3, 3] = (0 if first.position is None else first.position) + affine[:3, :2] @ corner
-    return planes, affine
+    in_plane = np.rint(shifts.max(axis=0)).astype(int) + first.shape[::-1]
+    among_slices = None if even else np.interp(levels, heights, np.arange(len(heights)))
+    return Grid((*in_plane.tolist(), len(levels)), affine, shifts if tilted else None, among_slices)
 
 
 def _warn(message: str) -> None:

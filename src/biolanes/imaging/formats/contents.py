@@ -1,0 +1,74 @@
+"""`info`: what a file or a folder holds."""
+
+import os
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes.errors import InputError, InputWarning
+from biolanes.files import FilePath
+from biolanes.imaging.formats.dicom.signature import holds_dicom
+from biolanes.imaging.formats.stored import Stored
+from biolanes.imaging.formats.volumes import open_stored
+
+
+class Entry(NamedTuple):
+    """One image, or one series of a folder. A series that can't be read has a `fault`, and its slices as its size."""
+
+    size: tuple[int, ...]  # voxels along i, j and k
+    frames: int = 1
+    spacing: tuple[float, ...] | None = None  # in millimetres
+    axes: str | None = None  # where i, j and k point most nearly, such as "LPS"
+    modality: str | None = None
+    interval: float | None = None  # seconds between frames
+    bvalues: tuple[float, ...] | None = None  # one for each frame
+    series: str | None = None  # what `series=` takes
+    uid: str | None = None
+    description: str | None = None
+    fault: str | None = None
+
+
+def info(path: FilePath) -> list[Entry]:
+    """The series, frames, size and spacing that a file or a folder holds, as `read` would give them."""
+    name = os.fspath(path)
+    if holds_dicom(name):
+        return _dicom_entries(name)
+    with open_stored(name, whole=True) as stored:
+        return [_entry(stored)]
+
+
+def _entry(stored: Stored) -> Entry:
+    from nibabel import aff2axcodes
+
+    stored.check_sizes()
+    size = stored.sizes[:3]
+    grid = stored.grid(np.zeros(np.minimum(size, 2)))
+    return Entry(
+        size,
+        stored.frames,
+        grid.spacing[: 3 if grid.has_thickness else 2] if grid.has_spacing else None,
+        "".join(aff2axcodes(grid.affine)) if grid.has_spacing else None,
+        stored.modality,
+        stored.interval,
+        tuple(stored.gradients.bvalues.tolist()) if stored.gradients else None,
+    )
+
+
+def _dicom_entries(path: str) -> list[Entry]:
+    from biolanes.imaging.formats.dicom import choosing, files, series
+
+    with files.blaming(path):
+        stacks = choosing.named(choosing.find_stacks(path))
+    entries = []
+    for number, stack in stacks.items():
+        get = stack[0].header.get
+        try:
+            with files.blaming(path), warnings.catch_warnings(action="ignore", category=InputWarning):
+                entry = _entry(series.open_stack(path, stack, fill_gaps=False).stored)
+        except InputError as error:
+            size = (*stack[0].shape[::-1], len(stack))
+            entry = Entry(size, modality=get("Modality"), fault=str(error).removeprefix(f"{path}: "))
+        description = str(get("SeriesDescription", "")) or None
+        entries.append(entry._replace(series=number, uid=get("SeriesInstanceUID"), description=description))
+    return entries
