@@ -19,6 +19,9 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
+_M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
+_M_MMAP_THRESHOLD = -3
+_KEPT_BYTES = 32 << 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LEAST_APART = 1 << 16  # an array of so many bytes is sent from where it lies, and not copied into the pickle
 
@@ -148,7 +151,11 @@ def _live(
         signal.set_wakeup_fd(-1)
         for number in _STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        libc = ctypes.CDLL(None)
+        libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        if hasattr(libc, "mallopt"):  # one step's memory is kept for the next, since new pages are slow to touch
+            libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+            libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
         if os.getppid() != parent:  # it died before that call
             os._exit(1)
         for end in foreign:

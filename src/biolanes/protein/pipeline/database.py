@@ -14,7 +14,7 @@ from biolanes.files import FilePath, keeping
 from biolanes.files.temporary import blaming_temporary_folder
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
-from biolanes.protein.formats.sequences.reading import Warn, give_warning, read_sequences
+from biolanes.protein.formats.sequences.reading import Warn, give_warning, read_sequences, read_stream
 from biolanes.protein.pipeline import run
 from biolanes.protein.records import SequenceBlock
 
@@ -36,6 +36,8 @@ class LoadedDatabase:
 Sequences = FilePath | Mapping[str, Any] | LoadedDatabase | Iterable[Any]
 
 _MOST_BYTES = 96 << 20  # of a database that stays in memory between passes
+_LEAST_SAMPLED_BYTES = 4 << 20
+_SAMPLE_BYTES = 1 << 18
 
 
 def read_database(sequences: Sequences, *, alphabet: str = "amino", format: str | None = None) -> LoadedDatabase:
@@ -111,7 +113,7 @@ def _within(
 class Database:
     """Target sequences. Each iteration gives all the blocks, and must end before the next one starts.
 
-    The constructor reads the first block. If the database is to be `reused`, a small one stays in memory, a large file
+    The constructor reads the start. If the database is to be `reused`, a small one stays in memory, a large file
     is read again, and a large pipe is copied to a temporary file, which has no name and is deleted with this object.
     A file that has changed is not read again.
     """
@@ -142,11 +144,26 @@ class Database:
         self._blocks = 0
         self._residues = 0
         self._fraction = 0.0
-        blocks = self._read_first()
-        # An iterator lets go of its list, and so of the first block, once it is spent.
-        self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, 1))), blocks)
         self.file = RecordFile.of(sequences, FASTA_RECORD)
         """The database, if it is a plain FASTA file, of which workers can read their own parts."""
+        self._sampled = self._sample()
+        blocks = self._read_first()
+        # An iterator lets go of its list, and so of the first block, once it is spent.
+        self._unread: Iterator[SequenceBlock] | None = chain(iter(list(islice(blocks, not self._sampled))), blocks)
+
+    def _sample(self) -> float | None:
+        """The residues of a large file, judged by its start, if many cores would otherwise wait for a whole block."""
+        if self.file is None or self.file.size < _LEAST_SAMPLED_BYTES:
+            return None
+        with flow.Runtime() as runtime:
+            if not run.is_wide(runtime):
+                return None
+        start = self.file.records(0, _SAMPLE_BYTES)
+        try:
+            blocks = read_stream(start, self.alphabet, self._size, self.format, self.warn)
+            return sum(int(block.starts[-1]) for block in blocks) * self.file.size / start.size
+        except InputError:  # the first block decides whether it holds nucleotides
+            return None
 
     def __del__(self) -> None:
         if self._copy:
@@ -155,7 +172,7 @@ class Database:
     @property
     def residues(self) -> float | None:
         """The number of residues. Before the first pass has ended it is an estimate, or None for a pipe."""
-        return self._residues / self._fraction if self._fraction else None
+        return self._residues / self._fraction if self._fraction else self._sampled
 
     @property
     def expected_residues(self) -> float:

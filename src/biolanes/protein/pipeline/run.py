@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes.errors import InputError
+from biolanes.flow.granularity import LEAST_PROCESSES
 from biolanes.protein.pipeline.cascade import NO_HITS, Advance, Outcome, search_pack
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
@@ -52,6 +53,11 @@ class ModelSource(Protocol):
     nodes: NDArray[np.int64]  # each model's length
 
     def load(self, places: Iterable[int]) -> list[Model]: ...
+
+
+def is_wide(runtime: flow.Runtime) -> bool:
+    """Whether a runtime has many cores, and nothing else to share the work with. `sharding` then takes large jobs."""
+    return runtime.threads >= LEAST_PROCESSES and not (runtime.has_devices or runtime.is_distributed)
 
 
 def compare(
@@ -147,6 +153,7 @@ def compare_alone(
             residues += int(block.starts[-1])
             outcome = search_pack(pack, block, filters, alone, alignments, None)
             parts.append((outcome.found, outcome.passed))
+            del block  # before the next one is read
     return list(_comparisons(models, parts, targets, residues))
 
 

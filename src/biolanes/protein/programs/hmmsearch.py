@@ -14,7 +14,7 @@ from biolanes.protein.formats.ranges import MODEL_RECORD, RecordFile
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
-from biolanes.protein.pipeline.sharding.plan import is_wide, is_worthwhile
+from biolanes.protein.pipeline.sharding.plan import is_worthwhile
 from biolanes.protein.pipeline.tophits import Report, rank, report_each, unchanged
 from biolanes.protein.records import Comparison, Model
 
@@ -120,7 +120,7 @@ class Search:
 
     def _large_file(self, models: Models) -> "ModelFile | None":
         """The models' file, if the workers had better parse it themselves."""
-        if not (is_wide(self._runtime) and (file := RecordFile.of(models, MODEL_RECORD))):
+        if not (run.is_wide(self._runtime) and (file := RecordFile.of(models, MODEL_RECORD))):
             return None
         if file.size < _LARGE_FILE_BYTES or (self._settings.cutoffs and not self._settings.cutoff):  # see `check`
             return None

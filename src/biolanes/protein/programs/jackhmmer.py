@@ -20,7 +20,8 @@ from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import included
-from biolanes.protein.pipeline.sharding.plan import is_wide, seconds_for
+from biolanes.protein.pipeline.run import is_wide
+from biolanes.protein.pipeline.sharding.plan import seconds_for
 from biolanes.protein.pipeline.tophits import Ranking, unchanged
 from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN
 from biolanes.protein.programs.phmmer import Advance, QuerySequence, SequenceSearch, split_options

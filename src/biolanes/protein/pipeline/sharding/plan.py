@@ -8,8 +8,9 @@ cheapest in the shape that makes those two costs equal.
 import math
 
 from biolanes import flow
-from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES
+from biolanes.flow.granularity import LEAST_PROCESS_SECONDS
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
+from biolanes.protein.pipeline.run import is_wide
 from biolanes.protein.records import Filters
 
 _SECONDS_PER_FILTERED_CELL = 1e-11
@@ -19,7 +20,7 @@ _SECONDS_PER_RESIDUE = 1e-9  # to read it
 _STEPS_PER_WORKER = 3
 """A step takes a third of a worker's share of what is left, since one with many hits outlasts its estimate."""
 
-_LEAST_SECONDS = 0.02
+_LEAST_SECONDS = 0.008
 _MOST_SECONDS = 1.0
 
 LEAST_NODES = 1000  # fewer would leave much of SSV's last tile empty
@@ -33,11 +34,6 @@ def seconds_for(nodes: float, residues: float, filters: Filters) -> float:
 
 def _per_cell(filters: Filters) -> float:
     return _SECONDS_PER_FILTERED_CELL + SECONDS_PER_CELL * min(filters.msv, filters.viterbi, 1)
-
-
-def is_wide(runtime: flow.Runtime) -> bool:
-    """Whether a runtime has many cores, and nothing else to share the work with."""
-    return runtime.threads >= LEAST_PROCESSES and not (runtime.has_devices or runtime.is_distributed)
 
 
 def is_worthwhile(runtime: flow.Runtime, nodes: float, residues: float, filters: Filters) -> bool:

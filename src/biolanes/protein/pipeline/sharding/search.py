@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 SLAB_BYTES = 1 << 29
 LEAST_CUT_BYTES = 1 << 22
-_BLOCK_RESIDUES = 5_000_000  # of what each worker holds at a time
+_BLOCK_RESIDUES = 8_000_000  # of what each worker holds at a time
 _AHEAD_PER_WORKER = 8
 
 Shard = tuple[int, int] | SequenceBlock
