@@ -89,18 +89,24 @@ def run(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         files = stack.enter_context(outputs.of_command(options, [options.alignments, given.get("--mxfile")]))
         streams = outputs.streams(files, paths, _KINDS)
-        workers = stack.enter_context(runtime(options))
+        stack.enter_context(runtime(options))
 
         def send(flag: str, *pieces: bytes) -> None:
             if flag in streams:
                 streams[flag].writelines(pieces)
                 streams[flag].flush()
 
+        def texts(number: int, product: BuildResult) -> dict[str, list[bytes]]:
+            return {
+                "-o": [_opening(options, given, product) if number == 1 else b"", _row(number, product)],
+                "MODELS": [model_text(product.model)],
+                "-O": list(stockholm.text(product.counted)) if product.counted else [],
+            }
+
         choices = given.get("-n"), alphabet, given.get("--informat"), "-O" in streams
-        for number, product in enumerate(build_each(options.alignments, builder_options, workers, *choices), 1):
-            send("-o", _opening(options, given, product) if number == 1 else b"", _row(number, product))
-            send("MODELS", model_text(product.model))
-            send("-O", *stockholm.text(product.counted) if product.counted else ())
+        for printed in build_each(options.alignments, builder_options, texts, *choices):
+            for flag, pieces in printed.items():
+                send(flag, *pieces)
         used = os.times()
         send("-o", f"\n{main_text.cpu_time(used.user, used.system, time.perf_counter() - started)}\n".encode())
 

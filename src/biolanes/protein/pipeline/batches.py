@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import ragged
+from biolanes.flow.granularity import STEP_THREAD_SECONDS, useful_threads
 from biolanes.protein.pipeline.kernels.layout import STRIPES, Batches
 
 _LEAST_WORK = 30_000
@@ -15,6 +16,7 @@ _MOST_WORK = 2_000_000
 
 _ROW_OVERHEAD = 24  # A row counts as this many more vectors, for the time and the memory of its special states.
 _STEPS_PER_THREAD = 6
+_SECONDS_PER_VECTOR = 5e-9
 
 Slots = NDArray[np.int32]
 """(batches, quads): the number of the subsequence in each quad of each vector, or -1 in a quad that is not used."""
@@ -63,10 +65,16 @@ def work_of(subsequences: Subsequences, slots: Slots, Q: NDArray[np.int64]) -> N
     return (Q[subsequences.model[longest]] + _ROW_OVERHEAD) * (subsequences.length[longest] + 1)
 
 
+def step_count(seconds: float, threads: int, per_thread: int) -> int:
+    """How many steps to cut a stage into. Past the threads that it is worth, more threads do not make more steps."""
+    useful = useful_threads(seconds, STEP_THREAD_SECONDS)
+    return 1 if threads == 1 else min(per_thread * threads, 2 * useful)
+
+
 def steps_of(slots: Slots, work: NDArray[np.int64], threads: int, scale: int = 1) -> Iterator[Slots]:
     """Runs of batches, enough of them to keep the threads busy. `scale` multiplies the size of the largest step."""
     done = ragged.offsets(work)
-    share = done[-1] if threads == 1 else done[-1] // (_STEPS_PER_THREAD * threads)
+    share = done[-1] // step_count(done[-1] * _SECONDS_PER_VECTOR, threads, _STEPS_PER_THREAD)
     size = min(max(share, _LEAST_WORK), _MOST_WORK * scale)
     if len(slots):
         yield from np.split(slots, np.flatnonzero(np.diff(done[:-1] // size)) + 1)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes.protein.pipeline import forward
-from biolanes.protein.pipeline.batches import Slots, assign_slots, steps_of, work_of
+from biolanes.protein.pipeline.batches import Slots, assign_slots, step_count, steps_of, work_of
 from biolanes.protein.pipeline.domains import find_envelopes
 from biolanes.protein.pipeline.filters import Survivors, apply_filters
 from biolanes.protein.pipeline.forward import Candidates
@@ -25,6 +25,8 @@ from biolanes.protein.pipeline.kernels.forward import forward_parser
 from biolanes.protein.pipeline.profile import ProfilePack, cut_targets
 from biolanes.protein.pipeline.scores import PackHits, score_hits
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, Filters, SequenceBlock
+
+SECONDS_PER_FILTERED_CELL = 1e-11
 
 _LEAST_CELLS = 2e8
 _MOST_CELLS = 8e9
@@ -62,7 +64,8 @@ def _filter(
     def filter_targets(span: tuple[int, int]) -> Survivors:
         return apply_filters(pack, block, *span, filters)
 
-    share = cells((0, len(block))) / (1 if runtime.threads == 1 else _STEPS_PER_THREAD * runtime.threads)
+    total = cells((0, len(block)))
+    share = total / step_count(total * SECONDS_PER_FILTERED_CELL, runtime.threads, _STEPS_PER_THREAD)
     size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
     spans = list(pairwise(cut_targets(block.starts, size).tolist()))
     parts = []

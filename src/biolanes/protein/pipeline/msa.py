@@ -1,11 +1,12 @@
 """Merges paths through a model into a multiple alignment: what hmmalign and -A write, and jackhmmer builds on."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import ragged
+from biolanes import flow, ragged
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.msa.records import CERTAINTY, REFERENCE
 from biolanes.protein.formats.msa.writing import Alignment
@@ -15,6 +16,8 @@ from biolanes.protein.pipeline.kernels.merging import LEVELS
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import DELETE, INSERT, Label
+
+_SECONDS_PER_LETTER = 2e-9
 
 # The probability that HMMER takes each printed posterior to stand for.
 _PROBABILITIES = np.zeros(256, np.float32)
@@ -47,24 +50,15 @@ def included(ranking: Ranking, program: str, query: StatePaths | None = None) ->
     for hit, start, end in zip(*ranking.included.lists("hit ali_from ali_to"), strict=True):
         name, accession, description = ranking.labels[hit]
         labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
-    paths = joined([*parts, _domain_paths(ranking)])
     model = ranking.model
-    merged = merge(paths, labels, model.alphabet, model.nodes, unscored=len(parts))
+    merged = merge([*parts, _domain_paths(ranking)], labels, model.alphabet, model.nodes, unscored=len(parts))
     name, accession, description = ranking.query
     author = f"{program} (HMMER {HMMER_VERSION})"
     return replace(merged, name=name, accession=accession, description=description, author=author)
 
 
-def joined(parts: list[StatePaths]) -> StatePaths:
-    """The rows of several sets of paths, in order."""
-    if len(parts) == 1:
-        return parts[0]
-    bounds = ragged.offsets(np.concatenate([np.diff(part.bounds) for part in parts]))
-    return StatePaths(bounds, *(np.concatenate(column) for column in zip(*(part[1:] for part in parts), strict=True)))
-
-
 def merge(
-    paths: StatePaths,
+    parts: list[StatePaths],
     labels: list[Label],
     alphabet: Alphabet,
     nodes: int,
@@ -75,13 +69,15 @@ def merge(
 ) -> Alignment:
     """Each node gets a column, and after it come as many as the longest insertion there needs.
 
-    The first `unscored` paths have no posteriors. `trim` drops what lies before the first node and after the last.
-    Unless `every_node`, a node that no path uses has no column.
+    The rows are the paths of each part in turn. The first `unscored` paths have no posteriors. `trim` drops
+    what lies before the first node and after the last. Unless `every_node`, a node that no path uses has no column.
     """
     widths = np.zeros(2 * nodes + 1, np.int64)
     visits = np.zeros(nodes, np.int64)
     totals = np.zeros(nodes)
-    merging.measure(1, paths, unscored, widths, visits, totals)
+    rows = list(pairwise(ragged.offsets([len(paths.bounds) - 1 for paths in parts]).tolist()))
+    for paths, (first, _) in zip(parts, rows, strict=True):
+        merging.measure(1, paths, unscored - first, widths, visits, totals)
     widths[1::2] |= every_node
     widths[[0, -1]] *= not trim
     starts = ragged.offsets(widths)
@@ -95,7 +91,10 @@ def merge(
     letters = np.empty((len(labels), starts[-1]), np.uint8)
     posteriors = np.empty((len(labels) - unscored, starts[-1]), np.uint8)
     spelling = np.frombuffer((alphabet.symbols.lower() + alphabet.symbols).encode(), np.uint8).reshape(2, -1)
-    merging.place(len(labels), paths, starts, spelling, line(ord("-")), letters, posteriors)
+    for paths, (first, last) in zip(parts, rows, strict=True):
+        own = letters[first:last], posteriors[max(first - unscored, 0) : max(last - unscored, 0)]
+        seconds = own[0].size * _SECONDS_PER_LETTER
+        flow.launch(merging.place, last - first, paths, starts, spelling, line(ord("-")), *own, seconds=seconds)
     annotation = {REFERENCE: line(ord("x")).tobytes()}
     if not len(posteriors):
         return Alignment(labels, letters, annotation)

@@ -16,12 +16,12 @@ from biolanes.protein.formats.hmm.sources import as_model
 from biolanes.protein.formats.msa.records import MASK, REFERENCE
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.pipeline.database import Sequences, read_blocks
-from biolanes.protein.pipeline.domains import SECONDS_PER_CELL, Step, plan_steps, room_for_alignments, run_steps
+from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignments, run_steps
 from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
 from biolanes.protein.pipeline.kernels import whole_targets
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
-from biolanes.protein.pipeline.msa import joined, merge
+from biolanes.protein.pipeline.msa import merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
 from biolanes.protein.records import Label, Model, SequenceBlock
 
@@ -79,16 +79,20 @@ def align_with(
     labels, parts = ([], []) if mapali is None else _source_rows(model, mapali)
     unscored = len(labels)
     pack = kept_pack([model])
-    for block in read_blocks(sequences, model.alphabet, format):
+
+    def align_block(block: SequenceBlock) -> tuple[SequenceBlock, StatePaths]:
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
-        with flow.Runtime(seconds=model.nodes * block.starts[-1] * SECONDS_PER_CELL) as own:
-            parts.append(_paths(pack, block, own))
+        return block, _paths(pack, block, runtime)
+
+    # The next block keeps the workers busy while one ends and while its labels are decoded.
+    for block, paths in runtime.map(align_block, read_blocks(sequences, model.alphabet, format), ahead=2):
+        parts.append(paths)
         labels += map(block.label, range(len(block)))
     if not parts:
         return Alignment([], np.zeros((0, 0), np.uint8))
-    merged = merge(joined(parts), labels, model.alphabet, model.nodes, unscored=unscored, trim=trim)
+    merged = merge(parts, labels, model.alphabet, model.nodes, unscored=unscored, trim=trim)
     if not model.mask:
         return merged
     mask = np.frombuffer(merged.annotation[REFERENCE], np.uint8).copy()

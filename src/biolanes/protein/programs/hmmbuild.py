@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -25,12 +26,16 @@ from biolanes.protein.statistics import Floats
 
 T = TypeVar("T")
 Alignments = FilePath | Alignment | Iterable[Alignment]
+_Batch = list[tuple[int, Alignment]]  # each with its number in the file
 
 ALPHABETS = {"amino": AMINO, "dna": DNA, "rna": RNA}
 SECONDS_PER_COLUMN = 2e-5
 """About how long one core takes to build and calibrate a node."""
 
 _BATCH_COLUMNS = 2000
+_SECONDS_PER_BATCH = SECONDS_PER_COLUMN * _BATCH_COLUMNS
+_SAMPLED_BATCHES = 4
+_COMPRESSION = 3  # a file may hold this many letters in each byte
 _LEAST_COLUMNS = 100  # a shorter model counts as this long, because calibration keeps 0.6 MB for each model
 
 
@@ -66,20 +71,27 @@ def build(
         InputError: An alignment or an option can't be used.
     """
     builder_options = validate_builder_options(options)
-    with flow.Runtime(threads=threads, device="cpu") as runtime:
-        return [result.model for result in build_each(alignments, builder_options, runtime, name, alphabet, informat)]
+    with flow.Runtime(threads=threads, device="cpu"):
+        return list(build_each(alignments, builder_options, _model_of, name, alphabet, informat))
+
+
+def _model_of(number: int, result: BuildResult) -> Model:
+    return result.model
 
 
 def build_each(
     alignments: Alignments,
     builder_options: BuilderOptions,
-    runtime: flow.Runtime,
+    report: Callable[[int, BuildResult], T],
     name: str | None,
     alphabet_name: str | None,
     format: str | None,
     resave: bool = False,
-) -> Iterator[BuildResult]:
-    """Yield the alignments' models in order. Only a few alignments are in memory at a time."""
+) -> Iterator[T]:
+    """Yield what `report` makes of each model and its number, in order. It may run in a worker process.
+
+    Only a few alignments are in memory at a time.
+    """
     if alphabet_name is not None and alphabet_name.lower() not in ALPHABETS:
         raise InputError(f"the alphabet must be one of {', '.join(ALPHABETS)}, not {alphabet_name!r}")
     if name is not None and name.split() != [name]:
@@ -98,20 +110,41 @@ def build_each(
     alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else _alphabet_of(first, source)
     scores = substitutions(alphabet, builder_options) if builder_options.singlemx else None
 
-    def build_some(step: list[Alignment]) -> Iterator[BuildResult]:
+    def build_some(step: _Batch) -> list[T]:
         results = []
-        for alignment in step:
+        for _, alignment in step:
             try:
                 results.append(_build_one(alignment, alphabet, builder_options, scores, name, resave))
             except InputError as error:
                 raise InputError(f"{source}: can't build a model of {alignment.name}: {error}") from None
         fitted = calibrate([result.model for result in results], builder_options.calibration)
-        return iter(
-            [p._replace(model=_adjusted(model, builder_options)) for p, model in zip(results, fitted, strict=True)]
-        )
+        return [
+            report(number, result._replace(model=_adjusted(model, builder_options)))
+            for (number, _), result, model in zip(step, results, fitted, strict=True)
+        ]
 
-    steps = calibration_batches(chain([first], named), lambda alignment: alignment.letters.shape[1])
-    return chain.from_iterable(runtime.map(build_some, steps, ahead=2 * runtime.threads))
+    numbered = enumerate(chain([first], named), 1)
+    steps = calibration_batches(numbered, lambda pair: pair[1].letters.shape[1])
+    return _shared_out(build_some, steps, alignments)
+
+
+def _shared_out(build_some: Callable[[_Batch], list[T]], steps: Iterator[_Batch], source: Alignments) -> Iterator[T]:
+    """Build the batches in parallel. The first few, and the size of the file, tell how long that will take."""
+    opening = list(islice(steps, _SAMPLED_BATCHES))
+    sampled = [alignment.letters for step in opening for _, alignment in step]
+    letters = sum(each.size for each in sampled)
+    seconds: float | None = None
+    if len(opening) < _SAMPLED_BATCHES:
+        seconds = 0 if len(opening) == 1 else _SECONDS_PER_BATCH
+    elif isinstance(source, str | os.PathLike) and os.path.isfile(source):
+        seconds = _SECONDS_PER_BATCH * len(opening) * max(_COMPRESSION * os.path.getsize(source) / max(letters, 1), 1)
+    steps = chain(iter(opening), steps)
+    del opening, sampled
+    with (
+        flow.Processes(build_some, seconds=seconds) as workers,
+        closing(workers.map(build_some, steps, ahead=3 * workers.count)) as built,
+    ):
+        yield from chain.from_iterable(built)
 
 
 def calibration_batches(items: Iterable[T], columns: Callable[[T], int]) -> Iterator[list[T]]:
@@ -192,7 +225,7 @@ def _build_one(
         len(labels) > 1 and not (builder_options.wnone or builder_options.wgiven)
     )
     counted = replace(
-        merge(paths, labels, alphabet, model.nodes, unscored=len(labels), every_node=False),
+        merge([paths], labels, alphabet, model.nodes, unscored=len(labels), every_node=False),
         weights=weights if weighted else None,
         **source._asdict(),
     )

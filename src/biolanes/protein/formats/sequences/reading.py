@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import repeat, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,8 +118,7 @@ def _blocks(
         yield from read_unaligned(window, kind, alphabet, limit)
     else:
         parser = _Parser(window, kind, alphabet, format, warn)
-        while len(block := parser.read_block(limit)):
-            yield block
+        yield from takewhile(len, map(parser.read_block, repeat(limit)))  # no block is held while the next is read
 
 
 def _is_nucleotide(block: SequenceBlock) -> bool:

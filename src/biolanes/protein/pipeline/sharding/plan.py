@@ -9,11 +9,11 @@ import math
 
 from biolanes import flow
 from biolanes.flow.granularity import LEAST_PROCESS_SECONDS
+from biolanes.protein.pipeline.cascade import SECONDS_PER_FILTERED_CELL
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.run import is_wide
 from biolanes.protein.records import Filters
 
-_SECONDS_PER_FILTERED_CELL = 1e-11
 _SECONDS_PER_NODE = 1.5e-6  # to read it and to lay it out
 _SECONDS_PER_RESIDUE = 1e-9  # to read it
 
@@ -33,7 +33,7 @@ def seconds_for(nodes: float, residues: float, filters: Filters) -> float:
 
 
 def _per_cell(filters: Filters) -> float:
-    return _SECONDS_PER_FILTERED_CELL + SECONDS_PER_CELL * min(filters.msv, filters.viterbi, 1)
+    return SECONDS_PER_FILTERED_CELL + SECONDS_PER_CELL * min(filters.msv, filters.viterbi, 1)
 
 
 def is_worthwhile(runtime: flow.Runtime, nodes: float, residues: float, filters: Filters) -> bool:
