@@ -21,14 +21,15 @@ def threads_here(_=None):
         return runtime.threads
 
 
+@pytest.mark.parametrize("batch_system", ["SLURM_CPUS_PER_TASK", "NSLOTS"])
 @pytest.mark.parametrize(
-    ("slurm", "openmp", "quota", "expected"),
+    ("slots", "openmp", "quota", "expected"),
     [("", "", None, 16), ("4", "6", None, 4), ("9", "3,2", 5, 3), ("many", "0", 5, 5), ("64", " 32 ", 99, 16)],
 )
-def test_the_default_thread_count(monkeypatch, slurm, openmp, quota, expected):
+def test_the_default_thread_count(monkeypatch, batch_system, slots, openmp, quota, expected):
     monkeypatch.setattr(limits, "usable_cpus", lambda: set(range(16)))
     monkeypatch.setattr(limits, "cgroup_quota", lambda: quota)
-    monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
+    monkeypatch.setenv(batch_system, slots)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     assert flow.default_threads() == threads_here() == expected
 

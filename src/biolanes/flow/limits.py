@@ -1,4 +1,4 @@
-"""How many threads this process may keep busy, and how much memory a result holds."""
+"""How many threads and how much memory this process may use, and how much memory a result holds."""
 
 import math
 import os
@@ -11,14 +11,38 @@ THREAD_BYTES = 32 << 20
 
 
 def default_threads() -> int:
-    """The least of the CPU affinity, the cgroup's quota, `SLURM_CPUS_PER_TASK` and `OMP_NUM_THREADS`."""
-    least = len(usable_cpus())
-    for name in ("SLURM_CPUS_PER_TASK", "OMP_NUM_THREADS"):
-        # OpenMP allows a list, with one count for each level of nesting.
-        outermost = os.environ.get(name, "").partition(",")[0].strip()
-        if outermost.isdecimal() and int(outermost) > 0:
-            least = min(least, int(outermost))
-    return min(least, cgroup_quota() or least)
+    """The least of the CPU affinity, the cgroup's quota, `SLURM_CPUS_PER_TASK`, `NSLOTS` and `OMP_NUM_THREADS`."""
+    return min(allotted_threads(), _count_in("OMP_NUM_THREADS") or sys.maxsize)
+
+
+def allotted_threads() -> int:
+    """The same without `OMP_NUM_THREADS`: what the system has given to this process and its siblings."""
+    limits = len(usable_cpus()), cgroup_quota(), _count_in("SLURM_CPUS_PER_TASK"), _count_in("NSLOTS")
+    return min(filter(None, limits))
+
+
+def _count_in(variable: str) -> int | None:
+    outermost = os.environ.get(variable, "").partition(",")[0].strip()  # OpenMP allows a count for each level
+    return int(outermost) if outermost.isdecimal() else None
+
+
+def available_memory() -> int:
+    """The bytes that this process may still take: the least of the machine's, its cgroup's and its own limit's."""
+    page = os.sysconf("SC_PAGE_SIZE")
+    fields = dict(line.split()[:2] for line in read_setting("/proc/meminfo").splitlines())
+    limits = [int(fields["MemAvailable:"]) << 10 if "MemAvailable:" in fields else os.sysconf("SC_PHYS_PAGES") * page]
+    mapped, resident = (int(pages) * page for pages in (read_setting("/proc/self/statm") or "0 0").split()[:2])
+    for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            limits.append(limit - (mapped if kind == resource.RLIMIT_AS else resident))
+    for line in read_setting("/proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        names = group.split("/")
+        for depth in range(1, len(names) + 1) if controllers in ("", "memory") else ():
+            file = "memory.limit_in_bytes" if controllers else "memory.max"
+            if (text := read_setting(os.path.join("/sys/fs/cgroup", controllers, *names[:depth], file))).isdecimal():
+                limits.append(int(text) - resident)
+    return max(min(limits), 0)
 
 
 def has_room_for(workers: int) -> bool:

@@ -26,9 +26,9 @@ def test_steps_run_on_every_worker_with_the_threads_asked_for(cluster, tmp_path)
     assert cluster.status == "running"
 
 
-def test_a_worker_shares_its_hosts_cores_whatever_dask_sets(cluster, monkeypatch):
+def test_a_worker_shares_its_jobs_cores_whatever_dask_sets(cluster, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    expected = min(flow.default_threads(), max(1, os.cpu_count() // 2))
+    expected = max(1, flow.default_threads() // 2)
     with flow.Runtime(cluster=cluster):
         assert list(flow.distribute(steps.threads, [()])) == [expected]
     with flow.Runtime(cluster="local:1") as runtime:

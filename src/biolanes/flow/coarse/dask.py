@@ -8,7 +8,7 @@ import signal
 import threading
 import time
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -20,6 +20,7 @@ from distributed.comm import get_address_host
 from biolanes import __version__
 from biolanes.errors import InputError
 from biolanes.flow.coarse.files import File
+from biolanes.flow.coarse.shares import Allotment, Share, own_allotment, shares_of
 from biolanes.flow.coarse.tls import Security
 from biolanes.flow.device import leaves
 from biolanes.flow.limits import default_threads
@@ -43,12 +44,6 @@ def _keeping_environment() -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
-
-
-def _share_of_cores(workers_here: int) -> int:
-    with _keeping_environment():
-        os.environ.pop("OMP_NUM_THREADS", None)  # Dask sets it to 1 for every worker
-        return min(default_threads(), max(1, (os.cpu_count() or 1) // workers_here))
 
 
 @contextmanager
@@ -108,6 +103,13 @@ async def _shut_down(workers: distributed.SpecCluster) -> None:
         nanny.status = distributed.Status.closed
 
 
+async def _allotments(client: distributed.Client, workers: list[str]) -> dict[str, Allotment]:
+    try:
+        return await asyncio.wait_for(client.run(own_allotment, workers=workers, on_error="ignore"), _CONNECT_SECONDS)
+    except OSError:  # which a timeout is too
+        return {}
+
+
 class _Call:
     """A step as it is sent to a worker. It is a class because Dask takes tuples apart in search of its own tasks."""
 
@@ -117,10 +119,10 @@ class _Call:
         arguments: tuple[Any, ...],
         threads: int | None,
         device: Any,
-        crowded: dict[str, int],
+        shares: dict[str, Share],
     ) -> None:
-        """`crowded` has the number of workers on each host that has several."""
-        self.crowded = crowded
+        """`shares` has those of the workers whose host has several."""
+        self.shares = shares
         self.quiet = notices.announce is notices.ignore
         self.function = function
         self.threads = threads
@@ -138,10 +140,10 @@ class _Call:
             file.check(worker.address)
         for place, result in zip(self.future_places, results, strict=True):
             arguments[place] = result
-        here = self.crowded.get(get_address_host(worker.address), 1)
+        share = self.shares.get(worker.address, Share())
         announce = notices.ignore if self.quiet else notices.announce  # local workers share the terminal
         with _one_step_at_a_time, notices.sent_to(announce):
-            scope = open_scope(self.threads or _share_of_cores(here), self.device, None)
+            scope = open_scope(self.threads or share.threads(), share.device(self.device), None)
             scope.scheduler.retain()
             try:
                 return within(scope, self.function, *arguments)
@@ -159,7 +161,8 @@ class Cluster:
         self._threads = threads
         self._device = device
         self._step_finished = threading.Event()
-        self._crowded: dict[str, int] = {}
+        self._allotments: dict[str, Allotment] = {}
+        self._shares: dict[str, Share] = {}
         self._workers: dict[str, int] = {}
         self._refreshed_at = -_REFRESH_SECONDS
         with ExitStack() as opened:
@@ -202,11 +205,24 @@ class Cluster:
                 raise InputError("the connection to the Dask scheduler was lost")
             self._refreshed_at = time.monotonic()
             self._workers = dict(sorted(self.client.nthreads().items()))
-            hosts = Counter(map(get_address_host, self._workers))
-            self._crowded = {host: count for host, count in hosts.items() if count > 1}
+            self._shares = self._share_out()
             if not self._workers:
                 notices.once("the cluster has no workers; waiting for one")
         return self._workers
+
+    def _share_out(self) -> dict[str, Share]:
+        """Ask the new workers of each host that has several what they were given, and work out their shares."""
+        hosts = defaultdict(list)
+        for address in self._workers:
+            hosts[get_address_host(address)].append(address)
+        shares = {}
+        crowds = [addresses for addresses in hosts.values() if len(addresses) > 1]
+        if new := [address for crowd in crowds for address in crowd if address not in self._allotments]:
+            # Those that don't answer count as one job.
+            self._allotments |= dict.fromkeys(new, Allotment()) | self.client.sync(_allotments, self.client, new)
+        for crowd in crowds:
+            shares |= shares_of({address: self._allotments[address] for address in crowd})
+        return shares
 
     def slots(self) -> int:
         """The number of steps that can run at once, which counts as one while there are no workers."""
@@ -221,7 +237,7 @@ class Cluster:
         """
         key = f"{getattr(function, '__name__', 'step').strip('_')}-{os.urandom(12).hex()}"
         hints = {"priority": int(first)} | ({"workers": [near], "allow_other_workers": True} if near else {})
-        call = _Call(function, arguments, self._threads, self._device, self._crowded)
+        call = _Call(function, arguments, self._threads, self._device, self._shares)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # input that only the client has must be sent
             future = self.client.submit(call, *(arguments[place] for place in call.future_places), key=key, **hints)
@@ -239,7 +255,10 @@ class Cluster:
         try:
             return future.result()
         except distributed.KilledWorker as error:
-            raise InputError("a step ended every worker that tried it; they may be short of memory") from error
+            raise InputError(
+                f"{error.allowed_failures + 1} workers in turn ended while they held one step. They may have been "
+                "pre-empted, or be short of memory; Dask's distributed.scheduler.allowed-failures allows more tries"
+            ) from error
         except distributed.CancelledError as error:
             raise InputError(f"the Dask scheduler dropped a step: {str(error).splitlines()[0]}") from error
 

@@ -125,6 +125,10 @@ def describe_gpus() -> list[dict[str, Any]]:
     return gpus
 
 
+def gpu_count() -> int:
+    return _find_gpus("cuda")[1]
+
+
 def _find_gpus(wanted: str) -> tuple[Any, int]:
     try:
         import cupy

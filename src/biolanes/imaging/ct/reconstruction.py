@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.capacity import available_memory, require_memory
+from biolanes.flow.limits import available_memory
+from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.ct import iterative, planning
 from biolanes.imaging.ct.axis import find_axis
 from biolanes.imaging.ct.correction import line_integrals

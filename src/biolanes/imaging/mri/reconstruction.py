@@ -9,7 +9,8 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging.capacity import available_memory, require_memory
+from biolanes.flow.limits import available_memory
+from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.formats.kspace import KSpace, load
 from biolanes.imaging.mri import espirit, sampling, solvers
 from biolanes.imaging.mri.encoding import Encoding
