@@ -77,3 +77,9 @@ def cluster():
         workers = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **quiet)
     with workers, distributed.Client(workers, set_as_default=False) as client:
         yield client
+
+
+@pytest.fixture(autouse=True)
+def _commands_compile_alone(monkeypatch):
+    """This process has imported every kernel, so a command that runs in it would set helpers to compiling them all."""
+    monkeypatch.setattr("biolanes.cli.compiling._MOST_HELPERS", 0)

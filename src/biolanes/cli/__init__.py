@@ -105,7 +105,7 @@ def run(arguments: list[str], linked: bool = False) -> int:
 
 
 def _dispatch(arguments: list[str], linked: bool) -> None:
-    from biolanes.cli import messages
+    from biolanes.cli import compiling, messages
     from biolanes.cli.options import Parser
 
     name = arguments[0] if arguments else "--help"
@@ -132,7 +132,8 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
             return
         # Some pipelines take any text on HMMER's standard error for a failure.
         as_hmmer = linked and not sys.stderr.isatty()
-        with messages.reporting(quiet=getattr(options, "quiet", False), as_hmmer=as_hmmer):
+        cores = 1 if name == "warm" else getattr(options, "threads", None)  # `warm` has helpers of its own
+        with messages.reporting(getattr(options, "quiet", False), as_hmmer), compiling.on_spare_cores(cores):
             command.run(options)
 
 

@@ -5,11 +5,13 @@ import re
 from pathlib import Path
 
 from biolanes import InputError, lanes
-from biolanes.cli.options import Parser
+from biolanes.cli.compiling import helpers_for
+from biolanes.cli.options import Parser, whole_number
 from biolanes.files import kinds
 from biolanes.files.guarding import Guard
 from biolanes.files.writing import open_output
 from biolanes.lanes import catalogue
+from biolanes.lanes.ahead import entries_of
 from biolanes.lanes.link import cache
 
 
@@ -19,6 +21,9 @@ def configure(parser: Parser) -> None:
         "--target", default="cpu", metavar="T", help="cpu, cuda (this machine's GPU) or such as cuda:90"
     )
     parser.add_argument("--emit", metavar="DIR", help="also write each GPU kernel to DIR, as NAME.ptx")
+    parser.add_argument(
+        "--threads", type=whole_number(1), metavar="N", help="cores to compile on (default: every one that it may use)"
+    )
     parser.add_argument("--quiet", action="store_true", help="show no notices")
 
 
@@ -40,12 +45,20 @@ def run(options: argparse.Namespace) -> None:
             raise InputError("--emit writes PTX, so it needs a GPU target, such as --target cuda:90")
         Guard().claim_folder("--emit", options.emit)
         Path(options.emit).mkdir(parents=True, exist_ok=True)
-    for toolkit in options.only or catalogue.toolkits():
-        kernels = [kernel for kernel in catalogue.kernels(toolkit) if kernel.portable or target.threads == 1]
-        for kernel in kernels:
+    kernels = {
+        toolkit: [kernel for kernel in catalogue.kernels(toolkit) if kernel.portable or target.threads == 1]
+        for toolkit in options.only or catalogue.toolkits()
+    }
+    entries = [entry for own in kernels.values() for kernel in own for entry in entries_of(kernel, target)]
+    with helpers_for(options.threads) as helpers:
+        helpers.give(entries)
+        helpers.take_part(entries)
+        for entry in entries:
+            with helpers.claim(entry.name):
+                entry.kernel.build(entry.recipe)
+    for toolkit, own in kernels.items():
+        for kernel in own if options.emit else ():
             for name, recipe in catalogue.recipes(kernel, target):
-                code = kernel.build(recipe)
-                if options.emit:
-                    with open_output(Path(options.emit, f"{name}.ptx"), kinds.PTX) as stream:
-                        stream.write(code)
-        print(f"{toolkit}: {len(kernels)} kernels are ready for {target.name} in {cache.folder()}", flush=True)
+                with open_output(Path(options.emit, f"{name}.ptx"), kinds.PTX) as stream:
+                    stream.write(kernel.build(recipe))
+        print(f"{toolkit}: {len(own)} kernels are ready for {target.name} in {cache.folder()}", flush=True)

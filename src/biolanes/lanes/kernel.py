@@ -7,7 +7,8 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,6 +31,9 @@ class _Linked(NamedTuple):
 
 class Kernel:
     """A function under `@kernel`. Each variant is compiled for each target when it is first called there."""
+
+    while_compiling: ClassVar[Callable[[str], AbstractContextManager[object]]] = nullcontext
+    """Gives the context in which a missing entry of the cache is made. `ahead` waits there for another process."""
 
     def __init__(
         self,
@@ -116,14 +120,20 @@ class Kernel:
     def cached(self, recipe: Recipe, make: Callable[[], bytes], extra: bytes = b"") -> bytes:
         """Caches what `make` derives from this kernel, the recipe and `extra`. Only one thing is made at a time."""
 
-        def announce_and_make() -> bytes:
-            notices.once("compiling kernels for this machine; later runs reuse them")
-            return make()
-
         with _building:
-            source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
-            digest = cache.blake2b(source + extra, digest_size=16).hexdigest()
-            return cache.fetch(f"{self.function.__name__}-{recipe.target.name}-{digest}", announce_and_make)
+            name = self.cache_name(recipe, extra)
+            if (code := cache.read(name)) is not None:
+                return code
+            if not cache.may_make:
+                raise cache.Missing(name)
+            notices.once("compiling kernels for this machine; later runs reuse them")
+            with Kernel.while_compiling(name):
+                return cache.fetch(name, make)
+
+    def cache_name(self, recipe: Recipe, extra: bytes = b"") -> str:
+        source = fingerprint.of_compiler() + fingerprint.of_function(self.function) + repr(recipe).encode()
+        digest = cache.blake2b(source + extra, digest_size=16).hexdigest()
+        return f"{self.function.__name__}-{recipe.target.name}-{digest}"
 
     def _link(self, target: Target, variant: Variant) -> _Linked:
         key = (target, *variant.values())

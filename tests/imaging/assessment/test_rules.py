@@ -136,7 +136,7 @@ def test_a_study_has_follow_up_boxes_a_long_table_and_its_doubts_in_the_summary(
         ("NE", "", "out_of_view"),
     ]
     assert [row["recist_diameter_mm"] for row in lesions] == ["30.0", "16.0", "30.0", ""]
-    line = "assess a.nii b.nii --mask mask.nii -o one --followup-box".split()
+    line = ["assess", "a.nii", "b.nii", "--mask", "mask.nii", "-o", "one", "--followup-box"]
     assert cli.run([*line, f"1:1:{box}", "--progression", "1:Yes"]) == 0
     report = json.loads(Path("one/report.json").read_text())
     assert (report["response"], report["target_response"]) == ("PD", "PR")

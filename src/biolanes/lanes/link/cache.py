@@ -136,11 +136,18 @@ def _write(name: str, code: bytes) -> None:
     notices.once(f"can't write to {folder()}, so every run will compile; set BIOLANES_CACHE to a writable folder")
 
 
-def fetch(name: str, make: Callable[[], bytes]) -> bytes:
-    """The entry of this name, made and stored if it is missing or damaged."""
+def read(name: str) -> bytes | None:
+    """The entry of this name, unless it is missing or damaged."""
     for place in _folders(create=False):
         if (code := _read(place, name)) is not None:
             return code
+    return None
+
+
+def fetch(name: str, make: Callable[[], bytes]) -> bytes:
+    """The entry of this name, made and stored if it is missing or damaged."""
+    if (code := read(name)) is not None:
+        return code
     if not may_make:
         raise Missing(name)
     code = make()
