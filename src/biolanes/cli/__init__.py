@@ -14,9 +14,12 @@ import os
 import signal
 import sys
 from importlib import import_module
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from biolanes import InputError, __version__
+
+if TYPE_CHECKING:
+    from biolanes.cli.options import Parser
 
 _HMMER_COMMANDS = {
     "hmmsearch": "search a sequence database with profile HMMs",
@@ -42,6 +45,7 @@ _IMAGING_COMMANDS = {
 }
 COMMANDS = {
     **_HMMER_COMMANDS,
+    "run": "run a pipeline whose calls of HMMER go to warm biolanes processes",
     **_IMAGING_COMMANDS,
     "compare": "score segmentations of a slide against a reference",
     "devices": "show the cores, caches, instruction set and GPUs of this machine",
@@ -53,6 +57,7 @@ LINKED = tuple(name for name in COMMANDS if "hmm" in name)
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
 _M_ARENA_MAX = -8  # from glibc's malloc.h
+_parsers: "dict[tuple[str, bool], Parser]" = {}  # A worker of `biolanes run` parses many command lines.
 
 
 def main() -> NoReturn:
@@ -71,17 +76,17 @@ def main() -> NoReturn:
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it; print would then use standard output
     status = 1
     atexit.register(lambda: os._exit(status))  # registered first, so it runs after every other handler
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _terminate)
+            signal.signal(number, terminate)
     sys.unraisablehook = _unraisable
     try:
         name = os.path.basename(sys.argv[0])
         status = run([name, *sys.argv[1:]], linked=True) if name in LINKED else run(sys.argv[1:])
     except KeyboardInterrupt as interruption:
-        _die_of(interruption.args[0] if interruption.args else signal.SIGINT)
+        die_of(interruption.args[0] if interruption.args else signal.SIGINT)
     except BrokenPipeError:
-        _die_of(signal.SIGPIPE)
+        die_of(signal.SIGPIPE)
     sys.exit(status)
 
 
@@ -120,9 +125,13 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
         raise InputError(f"there is no command {name!r}; the commands are {', '.join(COMMANDS)}")
     else:
         command = import_module(_module_of(name))
-        parser = Parser(name if linked else f"biolanes {name}", COMMANDS[name])
-        command.configure(parser)
-        options = parser.parse_args(arguments[1:])
+        if not (parser := _parsers.pop((name, linked), None)):
+            parser = Parser(name if linked else f"biolanes {name}", COMMANDS[name])
+            command.configure(parser)
+        words = arguments[1:]
+        if name == "run":  # what follows the pipeline's program is that program's
+            words = words[: 2 if words[:1] == ["--"] else 1]
+        options = parser.parse_args(words)
         options.command_line = ["biolanes", *arguments]
         options.linked = linked
         if "help" in options:
@@ -130,6 +139,7 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
                 parser.check_values(options)
             print(options.help, end="")
             return
+        _parsers[name, linked] = parser  # -h would have changed it
         # Some pipelines take any text on HMMER's standard error for a failure.
         as_hmmer = linked and not sys.stderr.isatty()
         cores = 1 if name == "warm" else getattr(options, "threads", None)  # `warm` has helpers of its own
@@ -142,7 +152,7 @@ def _module_of(command: str) -> str:
         return f"{__name__}.hmmer.{command}"
     if command in _IMAGING_COMMANDS:
         return f"{__name__}.imaging.{command}"
-    return f"{__name__}.{command}"
+    return f"{__name__}.pool.run" if command == "run" else f"{__name__}.{command}"
 
 
 def _accept_any_text() -> None:
@@ -163,7 +173,7 @@ def _overview() -> str:
     )
 
 
-def _terminate(number: int, frame: object) -> NoReturn:
+def terminate(number: int, frame: object) -> NoReturn:
     """Unwind as Ctrl-C does, so that unfinished output files are removed."""
     raise KeyboardInterrupt(number)
 
@@ -174,12 +184,13 @@ def _unraisable(event: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(event)
         return
     number = event.exc_value.args[0] if event.exc_value.args else signal.SIGINT
-    signal.signal(signal.SIGALRM, lambda *_: _terminate(number, None))
+    signal.signal(signal.SIGALRM, lambda *_: terminate(number, None))
     signal.setitimer(signal.ITIMER_REAL, 0.01)
 
 
-def _die_of(number: int) -> NoReturn:
+def die_of(number: int) -> NoReturn:
     """End by the signal itself: that is how a calling shell knows to stop its loop, or to stay silent."""
-    signal.signal(number, signal.SIG_DFL)
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     os._exit(128 + number)  # the signal may be blocked, and process 1 of a container ignores it

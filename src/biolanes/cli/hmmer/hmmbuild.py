@@ -79,6 +79,7 @@ def configure(parser: Parser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     started = time.perf_counter()
+    used = os.times()
     given = hmmer_options.Given(options, _GROUPS)
     given.refuse_together("--fast", "--hand")
     builder_options = building_options.builder_options(given)
@@ -107,8 +108,8 @@ def run(options: argparse.Namespace) -> None:
         for printed in build_each(options.alignments, builder_options, texts, *choices):
             for flag, pieces in printed.items():
                 send(flag, *pieces)
-        used = os.times()
-        send("-o", f"\n{main_text.cpu_time(used.user, used.system, time.perf_counter() - started)}\n".encode())
+        user, system = (now - then for now, then in zip(os.times()[:2], used[:2], strict=True))
+        send("-o", f"\n{main_text.cpu_time(user, system, time.perf_counter() - started)}\n".encode())
 
 
 def _opening(options: argparse.Namespace, given: hmmer_options.Given, first: BuildResult) -> bytes:
