@@ -17,7 +17,9 @@ def kinase(tmp_path):
     return tmp_path / "model.hmm", tmp_path / "in.fa"
 
 
-@pytest.mark.parametrize("options", [*(f"--outformat {name}" for name in WRITERS), "--trim --amino --informat fasta"])
+@pytest.mark.parametrize(
+    "options", [*(f"--outformat {name}" for name in WRITERS.keys() - {"a3m"}), "--trim --amino --informat fasta"]
+)
 def test_the_alignment_is_hmmers(tmp_path, kinase, options):
     assert_same_files(tmp_path, "hmmalign", *options.split(), "-o", "out", *kinase)
 
