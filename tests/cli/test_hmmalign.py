@@ -18,7 +18,7 @@ def kinase(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [*(f"--outformat {name}" for name in WRITERS.keys() - {"a3m"}), "--trim --amino --informat fasta"]
+    "options", [*(f"--outformat {name}" for name in WRITERS if name != "a3m"), "--trim --amino --informat fasta"]
 )
 def test_the_alignment_is_hmmers(tmp_path, kinase, options):
     assert_same_files(tmp_path, "hmmalign", *options.split(), "-o", "out", *kinase)
