@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from biolanes.imaging.registration.kernels import deformation, similarity, warping
+from biolanes.imaging.registration.kernels import deformation, planes, similarity, structure, warping
 from biolanes.imaging.registration.kernels.bands import band_count
 
 SHAPE = (2, 3, 64)
@@ -167,3 +167,60 @@ def test_world_displacements(any_target):
     deformation.to_world(ITEMS, field, of_voxel, of_field, out)
     expected = np.indices(SHAPE)[::-1].T @ of_voxel[:, :3].T + of_voxel[:, 3] + field.T @ of_field[:, :3].T
     np.testing.assert_allclose(out, expected.T, rtol=1e-5)
+
+
+def directions(image, edges):
+    g = np.tensordot(edges.to_space, gradient(image), 1)
+    return g / np.sqrt((g * g).sum(axis=0) + edges.floor)
+
+
+def test_the_product_of_descriptors_depends_on_the_angle_between_edges(any_target, pair):
+    edges = structure.Edges(values(3, 3, low=-1), np.float32(0.01))
+    fixed, warped = outputs(2, structure.CHANNELS, *SHAPE)
+    (sums,) = outputs(1, ITEMS, structure.SUMS)
+    structure.describe(ITEMS, pair.fixed, edges, fixed)
+    structure.describe(ITEMS, pair.warped, edges, warped)
+    structure.agreement(ITEMS, pair, edges, edges, sums)
+    f = directions(pair.fixed, edges)
+    w = directions(pair.warped, edges)
+    cosine = (f * w).sum(axis=0)
+    product = 1.5 * cosine**2 - 0.5 * (f * f).sum(axis=0) * (w * w).sum(axis=0)
+    np.testing.assert_allclose((fixed * warped).sum(axis=0), product, atol=1e-5)
+    expected = {
+        structure.COUNT: 1,
+        structure.SUM_FW: product,
+        structure.SUM_WW: (w * w).sum(axis=0) ** 2,
+        structure.SIGNED: cosine**7,
+        structure.UNSIGNED: np.abs(cosine) ** 7,
+        structure.VALUE_FW: pair.fixed * pair.warped,
+        structure.SUM_W + 2: warped[2],
+    }
+    for index, term in expected.items():
+        assert sums[:, index].sum() == pytest.approx(np.sum(term * pair.inside), abs=1e-3)
+
+
+def test_the_shared_force(any_target, pair):
+    fixed = values(2, *SHAPE)
+    warped = values(2, *SHAPE, seed=1)
+    scales = np.array([1, 2, 0.25], np.float32)
+    (scratch,) = outputs(1, planes.PLANES, *SHAPE)
+    (totals,) = outputs(1, ITEMS)
+    structure.shared_force(ITEMS, structure.Descriptors(fixed, warped, pair.inside), scales, scratch, totals)
+    force = sum(f * gradient(w) - w * gradient(f) for f, w in zip(fixed, warped, strict=True)) / 2
+    squares = sum(gradient(channel) ** 2 for channel in (*fixed, *warped)) / 2
+    np.testing.assert_allclose(scratch[planes.RAW_FORCE :][:3], pair.inside * (force.T * scales).T, atol=1e-5)
+    np.testing.assert_allclose(scratch[planes.RAW_CURVATURE], pair.inside * (squares.T @ scales).T, atol=1e-5)
+    assert totals.sum() == pytest.approx(np.sum(fixed * warped * pair.inside), rel=1e-5)
+
+
+def test_cubic_samples(any_target):
+    coefficients = values(8, 11, 44)
+    margins = np.array([2, 3, 2], np.int32)
+    field = values(3, *SHAPE, low=-0.5, high=0.5)
+    matrix = np.diag([0.6, 1, 1, 1]).astype(np.float32)[:3]
+    (out,) = outputs(1, *SHAPE)
+    (inside,) = outputs(1, *SHAPE, dtype=bool)
+    warping.interpolate_cubic(ITEMS, coefficients, margins, warping.Positions(matrix, field, 40), out, inside)
+    places = ((np.indices(SHAPE) + field[::-1]).T * (1, 1, 0.6) + margins).T
+    np.testing.assert_allclose(out, ndimage.map_coordinates(coefficients, places, prefilter=False), atol=1e-5)
+    assert inside.all()

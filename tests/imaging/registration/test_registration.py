@@ -1,52 +1,12 @@
 import numpy as np
 import pytest
-from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume
 from biolanes.imaging.registration import fluid
 from biolanes.imaging.registration.grids import Grid
 from tests.imaging.lesions import dice, pattern
-
-
-def motion(degrees, shift=(0, 0, 0)):
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix(), shift
-    return matrix
-
-
-def scan(shape=(44, 40, 22), spacing=(1.2, 1.2, 2.4), degrees=(0, 0, 0)):
-    """Textured anatomy, centred on the origin."""
-    affine = motion(degrees) @ np.diag([*spacing, 1])
-    affine[:3, 3] = -affine[:3, :3] @ (np.array((*shape, 1)[:3]) - 1) / 2
-    sigmas = 1 / np.array(spacing[: len(shape)])
-    return Volume(100 + 20 * pattern(shape, 2 * sigmas) + 20 * pattern(shape, 5 * sigmas, 1), affine)
-
-
-def places(volume):
-    return np.moveaxis(np.indices((*volume.shape, 1)[:3]), 0, -1) @ volume.affine[:3, :3].T + volume.affine[:3, 3]
-
-
-def displaced(moving, displacement):
-    """The fixed image whose voxels match the moving image's at that displacement."""
-    inverse = np.linalg.inv(moving.affine)
-    voxels = np.moveaxis((places(moving) + displacement) @ inverse[:3, :3].T + inverse[:3, 3], -1, 0)
-    values = ndimage.map_coordinates(np.atleast_3d(moving.data), voxels, order=3, mode="nearest")
-    return moving.with_data(values.reshape(moving.shape))
-
-
-def waves(volume, millimetres=2.0):
-    """A smooth displacement within the image's own axes that have some length."""
-    long = np.array((*volume.shape, 1)[:3]) > 8
-    axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
-    along = places(volume) @ axes
-    return (millimetres * np.sin((along + np.roll(along, 1, axis=-1)) / 12) * long) @ axes.T
-
-
-def error(found, truth):
-    inner = tuple(slice(size // 6, size - size // 6) for size in truth.shape[:3])
-    return np.linalg.norm(found.displacement.reshape(truth.shape) - truth, axis=-1)[inner].mean()
+from tests.imaging.scans import displaced, error, motion, places, scan, waves
 
 
 @pytest.mark.parametrize("metric", ["ncc", "mi", "ssd"])
@@ -72,12 +32,13 @@ def test_a_known_warp_is_recovered_at_any_shape(shape):
     assert found.jacobian.data.min() > 0
 
 
-def test_mutual_information_is_the_default_between_modalities():
+@pytest.mark.parametrize(("metric", "chosen"), [(None, "edges"), ("mi", "mi")])
+def test_a_warp_is_recovered_between_modalities(metric, chosen):
     moving = scan()
     truth = waves(moving)
     fixed = Volume(np.abs(displaced(moving, truth).data - 100), moving.affine, "CT")
-    found = imaging.register(fixed, Volume(moving.data, moving.affine, "MR"))
-    assert found.metric == "mi" and error(found, truth) < 0.5
+    found = imaging.register(fixed, Volume(moving.data, moving.affine, "MR"), metric=metric)
+    assert found.metric == chosen and error(found, truth) < 0.5
 
 
 def test_the_result_is_the_same_for_any_threads_and_memory_order():
@@ -96,7 +57,8 @@ def test_the_same_anatomy_on_a_flipped_and_turned_grid_does_not_move():
 
 
 def test_unrelated_images_and_wild_fields_end_without_a_fold():
-    found = imaging.register(pattern((40, 36, 30), 1), pattern((40, 36, 30), 1, 5), metric="ssd")
+    with pytest.warns(InputWarning, match="may not show the same anatomy"):
+        found = imaging.register(pattern((40, 36, 30), 1), pattern((40, 36, 30), 1, 5), metric="ssd")
     slopes = np.stack(np.gradient(found.displacement, axis=(0, 1, 2)), axis=-1) + np.eye(3)
     np.testing.assert_allclose(found.jacobian.data, np.linalg.det(slopes), atol=1e-3)
     assert found.jacobian.data.min() > 0
@@ -123,7 +85,7 @@ def test_simpleitk_applies_the_commands_field_to_the_same_result(tmp_path, monke
     imaging.write(moving.with_data((moving.data // 20 * 1000).astype(np.int32)), "labels.nii")
     line = "register fixed.nii moving.nii.gz -o warped.nii --field u.nii.gz --jacobian j.nii --labels labels.nii"
     assert cli.run([*line.split(), "--warped-labels", "moved.nii"]) == 0
-    assert capsys.readouterr().out == "fluid registration by ncc, converged\n"
+    assert capsys.readouterr().out.startswith("fluid registration by ncc, converged\nfit 0.9")
     transform = sitk.DisplacementFieldTransform(sitk.ReadImage("u.nii.gz", sitk.sitkVectorFloat64))
     for source, ours, how in (
         ("moving.nii.gz", "warped.nii", sitk.sitkLinear),
@@ -164,6 +126,9 @@ def test_scans_that_do_not_overlap_are_refused_unless_told_to_start_from_their_c
         (np.ones((4, 4, 4, 4)), {}, "4D"),
         (scan().data * 1j, {}, "complex"),
         (scan(), {"metric": "best"}, "metric must be one of"),
+        (scan(), {"smoothness": 0}, "smoothness must be from"),
+        (scan(), {"fixed_mask": np.zeros((44, 40, 22))}, "marks no voxel"),
+        (scan(), {"moving_mask": np.ones((4, 4, 4))}, "that scan's shape"),
         (scan(), {"start": -np.eye(3)}, "4 x 4"),
     ],
 )

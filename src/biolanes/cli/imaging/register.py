@@ -10,6 +10,7 @@ from biolanes.files import kinds
 from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.registration import result, stages
+from biolanes.imaging.registration.resampling import INTERPOLATIONS
 from biolanes.imaging.volume import Volume
 
 
@@ -27,11 +28,24 @@ def configure(parser: Parser) -> None:
         "--metric",
         type=str.lower,
         choices=stages.METRICS,
-        help="local correlation, mutual information or squared differences (default: ncc; mi between modalities)",
+        help="local correlation, directions of edges, mutual information or squared differences "
+        "(default: ncc if the scans have the same contrast, and otherwise edges)",
     )
+    add("--fixed-mask", metavar="FILE", help="compare only the voxels of the fixed scan that this marks")
+    add("--moving-mask", metavar="FILE", help="the same for the moving scan")
+    add("--smoothness", type=float, default=1.0, metavar="S", help="of the fluid, from 0.25 to 10 (default: 1)")
+    add_resampling_options(parser)
     add_start_option(parser)
     add_reading_options(parser, "fixed", "moving")
     add_runtime_options(parser)
+
+
+def add_resampling_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("--interpolation", type=str.lower, choices=INTERPOLATIONS, default="linear", help="(default: linear)")
+    add(
+        "--outside", type=float, metavar="VALUE", help="where the scan doesn't reach (default: air for a CT, or else 0)"
+    )
 
 
 def add_start_option(parser: Parser) -> None:
@@ -48,7 +62,8 @@ def run(options: argparse.Namespace) -> None:
         check_destination(path)
     if options.field:
         result.check_field_name(options.field)
-    with of_command(options, [options.fixed, options.moving, options.labels]) as files:
+    inputs = [options.fixed, options.moving, options.labels, options.fixed_mask, options.moving_mask]
+    with of_command(options, inputs) as files:
         opened = {option: files.add(option, path, kinds.IMAGE) for option, path in outputs.items()}
         with runtime(options):
             fixed, moving = flow.map(
@@ -56,19 +71,30 @@ def run(options: argparse.Namespace) -> None:
             )
             labels = options.labels and _labels(options.labels, moving)
             found = imaging.register(
-                fixed, moving, transform=options.transform, metric=options.metric, start=options.start
+                fixed,
+                moving,
+                transform=options.transform,
+                metric=options.metric,
+                start=options.start,
+                fixed_mask=options.fixed_mask and _labels(options.fixed_mask, fixed),
+                moving_mask=options.moving_mask and _labels(options.moving_mask, moving),
+                smoothness=options.smoothness,
             )
             writers = {
                 "--field": found.write_field,
-                "-o": lambda path: imaging.write(found.apply(found.moving), path),
+                "-o": lambda path: imaging.write(
+                    found.apply(found.moving, options.outside, interpolation=options.interpolation), path
+                ),
                 "--warped-labels": lambda path: imaging.write(found.apply_to_labels(labels), path),
                 "--jacobian": lambda path: imaging.write(found.jacobian, path),
             }
             # Two at a time, since each holds a few copies of the volume.
             list(flow.map(lambda option: writers[option](opened[option]), opened, ahead=2, name="write"))
-    print(found, file=summary_stream(outputs.values()))
+    print(
+        f"{found}\nfit {found.fit:.2f}, from {found.start_fit:.2f} at the start", file=summary_stream(outputs.values())
+    )
 
 
-def _labels(path: str, moving: Volume) -> Volume:
-    """Read the labels. An image keeps its own grid, and DICOM structures are rasterised on that of the moving scan."""
-    return imaging.read_mask(path, moving) if holds_dicom(path) else imaging.read(path)
+def _labels(path: str, scan: Volume) -> Volume:
+    """Read labels or a mask. An image keeps its own grid, and DICOM structures are rasterised on that of the scan."""
+    return imaging.read_mask(path, scan) if holds_dicom(path) else imaging.read(path)

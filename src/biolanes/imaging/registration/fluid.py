@@ -18,6 +18,7 @@ from biolanes.imaging import filters
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
 from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.kernels.planes import CURVATURE, FORCE, NEXT_FIELD, RAW_CURVATURE, RAW_FORCE
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Floats
 
@@ -39,6 +40,16 @@ class Schedule(NamedTuple):
     slice_velocity_sigma: float
     field_sigma: float
     opening_sigma: float
+    damping: float = 0.03  # as a share of the typical curvature; it keeps noise from moving flat regions
+
+    def smoothed(self, smoothness: float) -> "Schedule":
+        """The same schedule, with every Gaussian so many times as wide."""
+        return self._replace(
+            velocity_sigma=smoothness * self.velocity_sigma,
+            slice_velocity_sigma=smoothness * self.slice_velocity_sigma,
+            field_sigma=smoothness * self.field_sigma,
+            opening_sigma=smoothness * self.opening_sigma,
+        )
 
 
 FINEST = Schedule(
@@ -61,9 +72,19 @@ COARSE = Schedule(
 )
 # A lesion's change is local, however well the rest matches, so the opening steps are no smoother than the others.
 AROUND_A_LESION = FINEST._replace(velocity_sigma=1.95, opening_sigma=1.95)
-GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0}
+# Across contrasts the field is stiffer, and the strong damping makes each part move in proportion to its evidence.
+ACROSS_CONTRASTS = Schedule(
+    least_steps=6,
+    most_steps=30,
+    tolerance=0.003,
+    velocity_sigma=2.0,
+    slice_velocity_sigma=4.0,
+    field_sigma=1.4,
+    opening_sigma=2.0,
+    damping=1.0,
+)
+GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0, "edges": 2.5}
 INERTIA = 0.7
-DAMPING = 0.03  # as a share of the typical curvature; it keeps noise from moving flat regions
 LEAST_JACOBIAN = 0.02
 _LARGE_GAIN = 0.03  # at the finest level, a step raises the similarity of one anatomy's scans by a smaller share
 _VOLUME_PLANES = 7  # a grid with this many planes is as thick as the velocity's Gaussian
@@ -80,7 +101,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     momentum = lanes.full(field.shape, 0, np.int16)
     gain = GAINS[comparison.metric]
     damping = 0.0
-    smooth_field = [filters.prepare(scratch[k], elastic, field[k]) for k in range(len(grid.axes))]
+    smooth_field = [filters.prepare(scratch[NEXT_FIELD + k], elastic, field[k]) for k in range(len(grid.axes))]
     compute_force = _force_launches(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
     similarities: list[float] = []
@@ -94,7 +115,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
             compute_force = _force_launches(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         for launch in compute_force:
             launch()
-        damping = damping or DAMPING * _typical_curvature(scratch[3]) + 1e-12
+        damping = damping or schedule.damping * _typical_curvature(scratch[CURVATURE]) + 1e-12
         if step > 1 and similarities[-1] < similarities[-2]:
             gain *= 0.8
         fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
@@ -108,7 +129,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
 
 
 def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -> list[Callable[[], None]]:
-    """The launches that turn a measurement into the smoothed force and curvature, in `scratch[:4]`.
+    """The launches that turn a measurement into the smoothed force and curvature.
 
     The sigma lies between `in_volume` and `in_slice`, according to the grid's thickness.
     """
@@ -117,12 +138,12 @@ def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -
     viscous = _gaussian(
         grid, float(np.interp(min(grid.size) ** -0.5, (_VOLUME_PLANES**-0.5, 1), (in_volume, in_slice)))
     )
-    inverse_squares = ((grid.step / grid.spacing) ** 2).astype(np.float32)
-    launches = [comparison.prepare(deformation.body_force, comparison.pair.warped, inverse_squares, scratch)]
-    for k in range(4):
+    launches = comparison.force_launches()
+    for k in range(3):
+        force = scratch[FORCE + k]
         still = k == len(grid.axes) == 2  # a slice has no third component
-        launches.append(partial(scratch[k].fill, 0) if still else filters.prepare(scratch[k + 1], viscous, scratch[k]))
-    return launches
+        launches.append(partial(force.fill, 0) if still else filters.prepare(scratch[RAW_FORCE + k], viscous, force))
+    return [*launches, filters.prepare(scratch[RAW_CURVATURE], viscous, scratch[CURVATURE])]
 
 
 def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:

@@ -60,6 +60,11 @@ class Grid(NamedTuple):
         """The centre of the grid, in voxels."""
         return (np.array(self.size) - 1) / 2
 
+    @property
+    def extent(self) -> NDArray[np.float64]:
+        """Millimetres along each axis."""
+        return self.spacing * self.size
+
     def matrix_to(self, other: "Grid", transform: Matrix | None = None) -> Matrix:
         """The matrix from this grid's voxels to the other's, through a transform of RAS."""
         return np.linalg.solve(other.affine, self.affine if transform is None else transform @ self.affine)
@@ -76,10 +81,14 @@ class Grid(NamedTuple):
 
 
 class Image(NamedTuple):
-    """Voxels `[z, y, x]` on a grid. The padding repeats each row's last value."""
+    """Voxels `[z, y, x]` on a grid. The padding repeats each row's last value.
+
+    `mask`, if there is one, is the share of each voxel that counts in a comparison.
+    """
 
     values: Floats
     grid: Grid
+    mask: Floats | None = None
 
     def resampled(self, grid: Grid, matrix: Matrix, field: Floats = NO_FIELD) -> tuple[Floats, NDArray[np.bool_]]:
         """The values at the voxels of another grid, and which of those lie inside this image."""
@@ -151,7 +160,9 @@ def pyramid(image: Image) -> list[Image]:
     levels = [image]
     while max(image.grid.size) > COARSEST_SIDE:
         grid = image.grid.halved()
-        image = Image(image.resampled(grid, grid.matrix_to(image.grid))[0], grid)
+        matrix = grid.matrix_to(image.grid)
+        mask = None if image.mask is None else Image(image.mask, image.grid).resampled(grid, matrix)[0]
+        image = Image(image.resampled(grid, matrix)[0], grid, mask)
         image.values[..., grid.size[0] :] = image.values[..., grid.size[0] - 1 : grid.size[0]]
         levels.append(image)
     return levels

@@ -1,5 +1,6 @@
 """Chooses the transform from which a registration starts."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,24 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError
 from biolanes.imaging.registration import linear
 from biolanes.imaging.registration.grids import Grid, Image, Matrix, grid_of
+from biolanes.imaging.registration.levels import Level
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Volume
 
 TRIAL_ANGLES = np.radians([-50, -25, 25, 50])
 _SAMPLES = 16  # along each axis, to see whether two grids overlap
-_ROTATIONS_KEPT = 2  # this many of the rotated starts are optimised
+_KEPT = 2  # this many starts of each kind are optimised
+_POSES = 8  # and this many at right angles
+_POSE_VOXELS = 50_000
+_SLAB_SHARE = 0.45
+_LEVELS = 40  # at which a slab is tried
 _MARGIN = 1.1  # a start far from the headers' must win by this factor, since noise or symmetry may favour it
+_SIGNED_PERMUTATIONS = [
+    np.diag([*signs, 1.0])[[*order, 3]]
+    for order in itertools.permutations(range(3))
+    for signs in itertools.product((1, -1), repeat=3)
+]
+_CUBE_TURNS = [matrix for matrix in _SIGNED_PERMUTATIONS[1:] if np.linalg.det(matrix) > 0]
 
 
 def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
@@ -54,30 +66,71 @@ def checked(start: Any) -> Matrix:
     return matrix
 
 
-def best(levels: list[tuple[Image, Image]], guess: Matrix, metric: str) -> Matrix:
-    """Returns the best of several rigid fits at the coarsest level.
+def best(levels: list[Level], guess: Matrix, metric: str) -> Matrix:
+    """Returns the best of several rigid fits at the coarsest levels.
 
-    They start from the guess, from matched centres of mass, and from rotations of the latter. They are judged one level
-    finer, by local correlation, which is the surest sign of the same anatomy.
+    They start from the guess, from matched centres of mass, from turns of the latter and, for a slab, from places all
+    along the other scan. They are judged one level finer, by local correlation, the surest sign of the same anatomy.
     """
     fixed, moving = levels[-1]
     comparison = Comparison(fixed, moving, metric)
-    pivot = linear.translation(_centre_of_mass(fixed))
-    centred = linear.translation(_centre_of_mass(moving) - (guess @ pivot)[:3, 3]) @ guess
-    rotated = [
-        centred @ pivot @ linear.exponential(angle * generator) @ np.linalg.inv(pivot)
-        for generator in linear.rotation_generators(fixed.grid)
-        for angle in TRIAL_ANGLES
-    ]
-    coarse = Comparison(fixed, moving, "ncc")
     finer = Comparison(*levels[max(len(levels) - 2, 0)], "ncc")
-    rotated.sort(key=lambda transform: -_similarity(coarse, transform))
-    fits = [
-        linear.ascend(comparison, start, True, 0.05).transform for start in (guess, centred, *rotated[:_ROTATIONS_KEPT])
-    ]
-    scores = np.array([_similarity(finer, transform) for transform in (guess, *fits)])
+    generators = linear.rotation_generators(fixed.grid)
+    turns = [linear.exponential(angle * generator) for generator in generators for angle in TRIAL_ANGLES]
+    centred, *turned = _about_centres(levels[-1], guess, [np.eye(4), *turns])
+    starts = [guess, centred, *_most_similar(Comparison(fixed, moving, "ncc"), turned, _KEPT)]
+    slid = _most_similar(finer, _slid(finer.grid, moving.grid, [guess, centred]), _KEPT)
+    fits = [guess]
+    fits += [linear.ascend(comparison, start, True, 0.05).transform for start in starts]
+    fits += [linear.ascend(finer, start, True, 0.05).transform for start in slid]
+    scores = np.array([_similarity(finer, fit) for fit in fits])
     scores[2:] /= _MARGIN
-    return (guess, *fits)[int(scores.argmax())]
+    return fits[int(scores.argmax())]
+
+
+def other_poses(levels: list[Level], guess: Matrix) -> list[Matrix]:
+    """Rigid fits from the likeliest of the starts at which the moving scan lies on its side or upside down."""
+    level = next((level for level in levels[-2:] if level.fixed.grid.voxels <= _POSE_VOXELS), levels[-1])
+    comparison = Comparison(*level, "ncc")
+    starts = _most_similar(comparison, _about_centres(level, guess, _right_angles(comparison.grid)), _POSES)
+    return [linear.ascend(comparison, start, True, 0.05).transform for start in starts]
+
+
+def _about_centres(level: Level, guess: Matrix, turns: list[Matrix]) -> list[Matrix]:
+    """For each turn, the guess with the centres of mass matched, and turned about them."""
+    pivot = linear.translation(_centre_of_mass(level.fixed))
+    centred = linear.translation(_centre_of_mass(level.moving) - (guess @ pivot)[:3, 3]) @ guess
+    return [centred @ pivot @ turn @ np.linalg.inv(pivot) for turn in turns]
+
+
+def _most_similar(comparison: Comparison, starts: list[Matrix], count: int) -> list[Matrix]:
+    return sorted(starts, key=lambda start: -_similarity(comparison, start))[:count]
+
+
+def is_slab(grid: Grid, other: Grid) -> bool:
+    """Whether a grid is so much thinner than the other that their centres say nothing of where it belongs."""
+    return len(grid.axes) == 3 and bool(grid.extent.min() < _SLAB_SHARE * other.extent.min())
+
+
+def _right_angles(grid: Grid) -> list[Matrix]:
+    """The rotations, in RAS, by which a scan lies on its side or upside down. A slice stays in its plane."""
+    frame = np.eye(4)
+    frame[:3, :3] = np.linalg.qr(grid.affine[:3, :3])[0]
+    return [frame @ turn @ frame.T for turn in _CUBE_TURNS if len(grid.axes) == 3 or turn[2, 2] == 1]
+
+
+def _slid(grid: Grid, other: Grid, starts: list[Matrix]) -> list[Matrix]:
+    """Each start with a slab slid along its normal to every level of the other grid. Other scans have none."""
+    if not is_slab(grid, other):
+        return []
+    axis = int(grid.extent.argmin())
+    slid = []
+    for start in starts:
+        normal = start[:3, :3] @ grid.affine[:3, axis] / grid.spacing[axis]
+        middle = normal @ (_to_ras(other, other.centre) - (start @ [*_to_ras(grid, grid.centre), 1])[:3])
+        reach = np.abs(normal @ other.affine[:3, :3]) @ other.size / 2
+        slid += [linear.translation((middle + way) * normal) @ start for way in np.linspace(-reach, reach, _LEVELS)]
+    return slid
 
 
 def _similarity(comparison: Comparison, transform: Matrix) -> float:

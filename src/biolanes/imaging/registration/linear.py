@@ -12,7 +12,6 @@ from biolanes.imaging.registration.metrics import Comparison
 
 MOST_STEPS = 60
 LONGEST_STEP = 2.0  # voxels that a corner of the grid may move in one step
-_PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
 _POWERS = np.eye(4, 3, dtype=int)  # the powers of x, y and z in each entry of (x, y, z, 1)
 
 
@@ -133,9 +132,8 @@ class _Moments:
 
     def __init__(self, comparison: Comparison) -> None:
         grid = comparison.grid
-        arrays = (comparison.pair.warped, *comparison.scratch[:2])
-        self._rows = np.empty((*grid.shape[:2], deformation.MOMENTS), np.float32)
-        self._launch = comparison.prepare(deformation.row_moments, *arrays, grid.centre[0], self._rows)
+        self._rows = np.zeros((*grid.shape[:2], deformation.MOMENTS), np.float32)
+        self._launch = comparison.moments_launch(self._rows)
         self._y, self._z = (np.vander(np.arange(grid.size[a]) - grid.centre[a], 3, increasing=True) for a in (1, 2))
 
     def compute(self) -> NDArray[np.float64]:
@@ -147,13 +145,13 @@ class _Moments:
 def _gradient(sums: NDArray[np.float64]) -> NDArray[np.float64]:
     """The gradient of the similarity in the 12 entries of a motion's 3 x 4 matrix."""
     x, y, z = _POWERS.T
-    return sums[np.add.outer((0, 2, 4), x), y, z].ravel()
+    return sums[np.add.outer(deformation.SLOPES, x), y, z].ravel()
 
 
 def _curvature(sums: NDArray[np.float64]) -> Matrix:
     """The Gauss-Newton matrix for the same 12 entries."""
     curvature = np.zeros((3, 4, 3, 4))
     x, y, z = (_POWERS[:, None] + _POWERS).T
-    for pair, (i, j) in enumerate(_PAIRS):
-        curvature[i, :, j] = curvature[j, :, i] = sums[6 + 3 * pair + x, y, z]
+    for i, j in np.ndindex(3, 3):
+        curvature[i, :, j] = sums[deformation.WEIGHTS[i][j] + x, y, z]
     return curvature.reshape(12, 12)

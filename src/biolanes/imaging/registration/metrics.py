@@ -1,15 +1,17 @@
 """Compares a fixed image with a moving one, at one level of their pyramids."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, positions
-from biolanes.imaging.registration.kernels import similarity, warping
+from biolanes.imaging.registration.kernels import deformation, similarity, warping
 from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.kernels.planes import PLANES, SLOPE, TERMS, WEIGHT
 from biolanes.imaging.registration.kernels.similarity import BINS
 from biolanes.imaging.volume import Floats
 
@@ -21,27 +23,20 @@ _MOST_HISTOGRAMS = 256
 _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) ** 2)) / np.sqrt(np.pi)
 
 
-class Comparison:
-    """Measures the similarity of two images. The moving one is displaced by the present values of `field`.
+class Overlay:
+    """A moving image laid over a fixed one. It is displaced by the present values of `field`."""
 
-    `measure` leaves the slope in `scratch[0]` and the weight in `scratch[1]` (see `kernels.similarity`). The caller may
-    overwrite all of `scratch` between measurements, which keeps the peak memory down.
-    """
-
-    def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
+    def __init__(self, fixed: Image, moving: Image, field: Floats = NO_FIELD) -> None:
         self.fixed = fixed
         self.moving = moving
         self.grid = fixed.grid
-        self.metric = metric
         self.field = field
         shape = fixed.grid.shape
         self.items = band_count(shape)
         self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
-        self.scratch = lanes.empty((5, *shape), np.float32)
-        self._totals = np.empty(self.items, np.float32)
-        self._inside = lanes.empty(shape, np.bool_)
         self._positions = positions(np.eye(4), field, moving.grid.size[0])
-        self._warp = self.prepare(warping.interpolate, moving.values, self._positions, self.pair.warped, self._inside)
+        self._ignored = lanes.empty(shape, np.bool_)
+        self._warps: dict[bool, list[Callable[[], None]]] = {}
 
     def prepare(self, kernel: Any, *arguments: Any) -> Callable[[], None]:
         """A launch over the bands of the fixed image."""
@@ -50,10 +45,62 @@ class Comparison:
     def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
         """Resamples the moving image on the fixed grid. With `keep_overlap`, the same voxels count as before."""
         self._positions.matrix[...] = matrix[:3]
-        self._warp()
+        inside = self.pair.inside
+        if not keep_overlap and self.moving.mask is not None:
+            self.prepare(warping.interpolate, self.moving.mask, self._positions, self.pair.warped, inside)()
+            np.greater(self.pair.warped, 0.5, out=self._in_moving_mask)
+        if keep_overlap not in self._warps:
+            self._warps[keep_overlap] = [
+                self.prepare(
+                    warping.interpolate, source, self._positions, out, self._ignored if keep_overlap else inside
+                )
+                for source, out in self._channels()
+            ]
+        for launch in self._warps[keep_overlap]:
+            launch()
         if not keep_overlap:
-            self._inside[..., self.grid.size[0] :] = False
-            self.pair.inside[...] = self._inside
+            inside[..., self.grid.size[0] :] = False
+            if self.fixed.mask is not None:
+                inside &= self.fixed.mask > 0.5
+            if self.moving.mask is not None:
+                inside &= self._in_moving_mask
+
+    @cached_property
+    def _in_moving_mask(self) -> NDArray[np.bool_]:
+        return np.empty(self.grid.shape, np.bool_)
+
+    def _channels(self) -> Iterable[tuple[Floats, Floats]]:
+        """Each array on the moving grid that `warp` resamples, and where to."""
+        return [(self.moving.values, self.pair.warped)]
+
+
+class Comparison(Overlay):
+    """Measures the similarity of two images' intensities, and finds the motion that raises it.
+
+    `measure` leaves its slope and weight in `scratch` (see `kernels.planes`). The caller may overwrite all of `scratch`
+    between measurements.
+    """
+
+    def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
+        super().__init__(fixed, moving, field)
+        self.metric = metric
+        self.scratch = lanes.empty((PLANES, *self.grid.shape), np.float32)
+        self._totals = np.empty(self.items, np.float32)
+
+    @cached_property
+    def inverse_squares(self) -> Floats:
+        """1 / spacing^2 along x, y and z, in mean voxel sizes."""
+        return ((self.grid.step / self.grid.spacing) ** 2).astype(np.float32)
+
+    def force_launches(self) -> list[Callable[[], None]]:
+        """The launches that turn a measurement into the raw force and curvature of a fluid."""
+        return [self.prepare(deformation.body_force, self.pair.warped, self.inverse_squares, self.scratch)]
+
+    def moments_launch(self, out: Floats) -> Callable[[], None]:
+        """The launch that sums a measurement along the rows, as `deformation.row_moments` describes."""
+        slope = self.scratch[SLOPE]
+        weight = self.scratch[WEIGHT]
+        return self.prepare(deformation.row_moments, self.pair.warped, slope, weight, self.grid.centre[0], out)
 
     def measure(self) -> float:
         """The similarity of the last warp, summed over the overlap."""
@@ -65,9 +112,9 @@ class Comparison:
 
     @cached_property
     def _measuring_launches(self) -> list[Callable[[], None]]:
-        slope = self.scratch[0]
-        weight = self.scratch[1]
-        terms = self.scratch[2:]
+        slope = self.scratch[SLOPE]
+        weight = self.scratch[WEIGHT]
+        terms = self.scratch[TERMS:]
         if self.metric == "ssd":
             return [self.prepare(similarity.difference_slope, self.pair, slope, weight, self._totals)]
         work = similarity.Workspace.sized(self.grid.shape[2])
@@ -86,24 +133,27 @@ class Comparison:
         slopes = np.gradient(_PARZEN[:BINS, :BINS] @ pointwise @ _PARZEN, 1 / (BINS - 1), axis=1)
         fisher = (joint * np.gradient(pointwise, 1 / (BINS - 1), axis=1) ** 2).sum(axis=1) / joint.sum(axis=1)
         tables = slopes.astype(np.float32), fisher.astype(np.float32)
-        flow.launch(similarity.information_slope, self.items, self.pair, *tables, self.scratch[0], self.scratch[1])
+        flow.launch(
+            similarity.information_slope, self.items, self.pair, *tables, self.scratch[SLOPE], self.scratch[WEIGHT]
+        )
         return float((joint * pointwise).sum())
 
 
-def normalise(fixed: Floats, moving: Floats, metric: str) -> None:
+def normalise(fixed: Image, moving: Image, metric: str) -> None:
     """Scales the intensities to about 0 to 1, in place: together for squared differences, and otherwise apart."""
     ranges = [_usual_range(fixed), _usual_range(moving)]
     if metric == "ssd":
         ranges = [(min(low for low, _ in ranges), max(high for _, high in ranges))] * 2
     margin = 0 if metric == "mi" else 2  # a small, bright lesion is no outlier, but a histogram has no room for it
-    for values, (low, high) in zip((fixed, moving), ranges, strict=True):
+    for values, (low, high) in zip((fixed.values, moving.values), ranges, strict=True):
         values -= np.float32(low)
         values *= np.float32(1 / (high - low or 1))
         np.clip(values, -margin, 1 + margin, out=values)
 
 
-def _usual_range(values: Floats) -> tuple[float, float]:
-    """The range of the intensities without the 0.05% at each end."""
+def _usual_range(image: Image) -> tuple[float, float]:
+    """The range of the intensities that count, without the 0.05% at each end."""
+    values = image.values if image.mask is None else image.values[image.mask > 0.5]
     sample = np.sort(values.ravel()[:: values.size >> 16 | 1])
     low = float(sample[len(sample) // 2000])
     high = float(sample[-1 - len(sample) // 2000])

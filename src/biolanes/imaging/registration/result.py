@@ -1,6 +1,7 @@
 """The result of a registration: warped images, the displacement field and its Jacobian."""
 
 import functools
+import math
 import os
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,10 +14,13 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.registration import fluid
-from biolanes.imaging.registration.grids import Matrix, finite, from_grid, grid_of, image_of, positions, to_grid
-from biolanes.imaging.registration.kernels import deformation, warping
+from biolanes.imaging.registration.grids import Matrix, from_grid, grid_of
+from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.resampling import Mapping
 from biolanes.imaging.volume import LPS, Floats, Volume
+
+LEAST_GAIN = 0.001  # a fit that has risen by less is no better than its start
 
 
 class Stage(NamedTuple):
@@ -35,7 +39,10 @@ class Registration:
     Attributes:
         affine: Its rigid or affine part, 4 x 4, in RAS millimetres.
         field: The fluid's displacement, which comes before `affine`, in the kernels' layout. See `displacement`.
-        stages: The solvers that ran, in order.
+        stages: The solvers that made it, in order.
+        fit: How well the scans' edges agree under it: 1 if exactly, and about 0 for unrelated scans.
+        start_fit: The same, where the registration started.
+        doubt: Why it is not to be trusted, if it is not.
     """
 
     fixed: Volume
@@ -44,46 +51,48 @@ class Registration:
     field: Floats
     metric: str
     stages: tuple[Stage, ...]
+    fit: float = math.nan
+    start_fit: float = math.nan
+    doubt: str | None = None
 
     def __repr__(self) -> str:
         return f"<Registration: {self}>"
 
     def __str__(self) -> str:
         outcome = "converged" if self.converged else "did not converge"
+        if self.converged and self.fit < self.start_fit + LEAST_GAIN:
+            outcome = "already aligned"
         return f"{self.stages[-1].name} registration by {self.metric}, {outcome}"
 
     @property
     def converged(self) -> bool:
-        """Whether the last level met its tolerance. The levels before it only give it a start."""
-        return self.stages[-1].converged
+        """Whether the last level met its tolerance, and the fit leaves no `doubt`."""
+        return self.stages[-1].converged and self.doubt is None
 
     @functools.cached_property
     def warped(self) -> Volume:
         """The moving image on the fixed image's grid."""
         return self.apply(self.moving)
 
-    def apply(self, image: Any, outside: float = 0.0) -> Volume:
-        """Any image in the moving image's space, on the fixed image's grid, by linear interpolation."""
-        volume = finite(self._in_moving_space(image))
-        source = image_of(volume)
-        grid = grid_of(self.fixed)
-        values, inside = source.resampled(grid, grid.matrix_to(source.grid, self.affine), self.field)
-        np.copyto(values, outside, where=~inside)
-        return self._on_fixed(volume, values)
+    def apply(self, image: Any, outside: float | None = None, *, interpolation: str = "linear") -> Volume:
+        """Any image in the moving image's space, on the fixed image's grid.
+
+        Args:
+            outside: The value where the image doesn't reach. The default is air for a CT, and otherwise 0.
+            interpolation: "linear", or "cubic" for B-splines, which blur less.
+        """
+        volume = self._in_moving_space(image)
+        return self._on_fixed(volume, self._mapping.image(volume, interpolation, outside))
 
     def apply_to_labels(self, labels: Any) -> Volume:
         """Like `apply`, from the nearest voxel, in the labels' own type."""
         volume = self._in_moving_space(labels)
-        source = grid_of(volume)
+        return self._on_fixed(volume, self._mapping.labels(volume))
+
+    @property
+    def _mapping(self) -> Mapping:
         grid = grid_of(self.fixed)
-        index = lanes.empty(grid.shape, np.int32)
-        where = positions(grid.matrix_to(source, self.affine), self.field, source.size[0])
-        flow.launch(warping.locate, band_count(grid.shape), source.size[2], source.size[1], where, index)
-        table = np.append(to_grid(volume, volume.data), volume.data.dtype.type(0))
-        values = np.empty(grid.shape, table.dtype)
-        for plane, indices in zip(values, index, strict=True):  # by planes, since NumPy widens the indices
-            np.take(table, indices, out=plane, mode="wrap")
-        return self._on_fixed(volume, values)
+        return Mapping(grid, self.affine @ grid.affine, self.field)
 
     @property
     def jacobian(self) -> Volume:

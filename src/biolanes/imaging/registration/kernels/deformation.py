@@ -6,9 +6,23 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.imaging.registration.kernels.bands import Triple, band_of, differences, gradient
+from biolanes.imaging.registration.kernels.planes import (
+    CURVATURE,
+    FORCE,
+    NEXT_FIELD,
+    RAW_CURVATURE,
+    RAW_FORCE,
+    SLOPE,
+    WEIGHT,
+)
 from biolanes.lanes import Vector
 
-MOMENTS = 24  # the number of sums that `row_moments` takes: 3 x 2 of the slope, and 6 x 3 of the weight
+# Where each group of the sums of `row_moments` starts. Within a group, the power of t rises from 0.
+SLOPE_X, SLOPE_Y, SLOPE_Z = range(0, 6, 2)
+WEIGHT_XX, WEIGHT_XY, WEIGHT_XZ, WEIGHT_YY, WEIGHT_YZ, WEIGHT_ZZ = range(6, 24, 3)
+MOMENTS = 24
+SLOPES = (SLOPE_X, SLOPE_Y, SLOPE_Z)
+WEIGHTS = ((WEIGHT_XX, WEIGHT_XY, WEIGHT_XZ), (WEIGHT_XY, WEIGHT_YY, WEIGHT_YZ), (WEIGHT_XZ, WEIGHT_YZ, WEIGHT_ZZ))
 _FIXED_POINT = 2**14  # the value of one voxel in `momentum`
 
 
@@ -36,39 +50,42 @@ def row_moments(
     """
     z, first, last = band_of(item, warped.shape[1])
     sums = ln.registers(np.float32, MOMENTS)
-    g = ln.registers(np.float32, 3)
     for y in range(first, last):
         for k in range(MOMENTS):
             sums[k] = ln.splat(0, np.float32)
         for x in range(0, warped.shape[2], ln.count()):
-            g[0], g[1], g[2] = gradient(warped, z, y, x)
+            gx, gy, gz = gradient(warped, z, y, x)
             s = ln.load(slope, (z, y, x))
             w = ln.load(weight, (z, y, x))
             t = ln.iota(np.float32) + (np.float32(x) - centre)
-            for i in range(3):
-                sums[2 * i] += s * g[i]
-                sums[2 * i + 1] += s * g[i] * t
-            _add_powers(sums, 6, w * g[0] * g[0], t)
-            _add_powers(sums, 9, w * g[0] * g[1], t)
-            _add_powers(sums, 12, w * g[0] * g[2], t)
-            _add_powers(sums, 15, w * g[1] * g[1], t)
-            _add_powers(sums, 18, w * g[1] * g[2], t)
-            _add_powers(sums, 21, w * g[2] * g[2], t)
+            _add_linear(sums, SLOPE_X, s * gx, t)
+            _add_linear(sums, SLOPE_Y, s * gy, t)
+            _add_linear(sums, SLOPE_Z, s * gz, t)
+            _add_quadratic(sums, WEIGHT_XX, w * gx * gx, t)
+            _add_quadratic(sums, WEIGHT_XY, w * gx * gy, t)
+            _add_quadratic(sums, WEIGHT_XZ, w * gx * gz, t)
+            _add_quadratic(sums, WEIGHT_YY, w * gy * gy, t)
+            _add_quadratic(sums, WEIGHT_YZ, w * gy * gz, t)
+            _add_quadratic(sums, WEIGHT_ZZ, w * gz * gz, t)
         for k in range(MOMENTS):
             out[z, y, k] = ln.total(sums[k])
 
 
-def _add_powers(sums: Any, at: int, value: Vector, t: Vector) -> None:
+def _add_linear(sums: Any, at: int, value: Vector, t: Vector) -> None:
     sums[at] += value
     sums[at + 1] += value * t
+
+
+def _add_quadratic(sums: Any, at: int, value: Vector, t: Vector) -> None:
+    _add_linear(sums, at, value, t)
     sums[at + 2] += value * t * t
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
 def body_force(
-    item: int, warped: ln.Array3[np.float32], inverse_squares: ln.Array1[np.float32], force: ln.Array4[np.float32]
+    item: int, warped: ln.Array3[np.float32], inverse_squares: ln.Array1[np.float32], scratch: ln.Array4[np.float32]
 ) -> None:
-    """From the slope and the weight in force[:2], writes slope g to force[1:4] and weight |g|^2 to force[4].
+    """Turns the slope and the weight into the raw force, slope g, and the raw curvature, weight |g|^2.
 
     g is the image's gradient in space: `inverse_squares` has 1 / spacing^2 for each axis.
     """
@@ -79,12 +96,12 @@ def body_force(
             gx = dx * inverse_squares[0]
             gy = dy * inverse_squares[1]
             gz = dz * inverse_squares[2]
-            slope = ln.load(force, (0, z, y, x))
-            weight = ln.load(force, (1, z, y, x))
-            ln.store(force, (1, z, y, x), slope * gx)
-            ln.store(force, (2, z, y, x), slope * gy)
-            ln.store(force, (3, z, y, x), slope * gz)
-            ln.store(force, (4, z, y, x), weight * (gx * dx + gy * dy + gz * dz))
+            slope = ln.load(scratch, (SLOPE, z, y, x))
+            weight = ln.load(scratch, (WEIGHT, z, y, x))
+            ln.store(scratch, (RAW_FORCE, z, y, x), slope * gx)
+            ln.store(scratch, (RAW_FORCE + 1, z, y, x), slope * gy)
+            ln.store(scratch, (RAW_FORCE + 2, z, y, x), slope * gz)
+            ln.store(scratch, (RAW_CURVATURE, z, y, x), weight * (gx * dx + gy * dy + gz * dz))
 
 
 def _upwind(speed: Vector, backward: Vector, forward: Vector) -> Vector:
@@ -93,21 +110,21 @@ def _upwind(speed: Vector, backward: Vector, forward: Vector) -> Vector:
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
 def advance(
-    item: int, field: ln.Array4[np.float32], fluid: Fluid, momentum: ln.Array4[np.int16], force: ln.Array4[np.float32]
+    item: int, field: ln.Array4[np.float32], fluid: Fluid, momentum: ln.Array4[np.int16], scratch: ln.Array4[np.float32]
 ) -> None:
-    """One step, u + v + (grad u) v with upwind differences, written over the first three components of `force`.
+    """One step: the next field is u + v + (grad u) v, with upwind differences.
 
-    The velocity v is gain force[:3] / (force[3] + damping) + inertia v', shortened to less than a voxel. `momentum`
+    The velocity v is gain force / (curvature + damping) + inertia v', shortened to less than a voxel. `momentum`
     holds the last step's v', in fixed point to save memory.
     """
     z, first, last = band_of(item, field.shape[2])
     v = ln.registers(np.float32, 3)
     for y in range(first, last):
         for x in range(0, field.shape[3], ln.count()):
-            mobility = fluid.gain / (ln.load(force, (3, z, y, x)) + fluid.damping)
+            mobility = fluid.gain / (ln.load(scratch, (CURVATURE, z, y, x)) + fluid.damping)
             for k in range(3):
                 before = ln.convert(ln.load(momentum, (k, z, y, x)), np.float32) * (1 / _FIXED_POINT)
-                v[k] = ln.load(force, (k, z, y, x)) * mobility + before * fluid.inertia
+                v[k] = ln.load(scratch, (FORCE + k, z, y, x)) * mobility + before * fluid.inertia
             scale = 1 / ln.sqrt(1 + v[0] * v[0] + v[1] * v[1] + v[2] * v[2])
             for k in range(3):
                 v[k] *= scale
@@ -115,7 +132,7 @@ def advance(
             for k in range(3):
                 here, back, ahead = differences(field[k], z, y, x)
                 advected = _upwind(v[0], back[0], ahead[0]) + _upwind(v[1], back[1], ahead[1])
-                ln.store(force, (k, z, y, x), here + v[k] + advected + _upwind(v[2], back[2], ahead[2]))
+                ln.store(scratch, (NEXT_FIELD + k, z, y, x), here + v[k] + advected + _upwind(v[2], back[2], ahead[2]))
 
 
 def _edges(

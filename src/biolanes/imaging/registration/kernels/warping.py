@@ -88,6 +88,46 @@ def interpolate(
             ln.store(inside, (z, y, x), _is_inside(px, positions.width) & _is_inside(py, rows) & _is_inside(pz, planes))
 
 
+def _spline_cell(position: Vector, size: int) -> tuple[Vector, tuple[Vector, Vector, Vector, Vector]]:
+    """The first of the four coefficients around a position, and their weights in a cubic B-spline."""
+    position = ln.minimum(ln.maximum(position, -0.5), np.float32(size) - np.float32(0.5))
+    second = ln.floor(position)
+    t = position - second
+    s = 1 - t
+    weights = (s * s * s * (1 / 6), (t * 0.5 - 1) * t * t + 2 / 3, (s * 0.5 - 1) * s * s + 2 / 3, t * t * t * (1 / 6))
+    return ln.convert(second, np.int32) - 1, weights
+
+
+@ln.kernel(lanes=np.float32)
+def interpolate_cubic(
+    item: int,
+    coefficients: ln.Array3[np.float32],
+    margins: ln.Array1[np.int32],
+    positions: Positions,
+    out: ln.Array3[np.float32],
+    inside: ln.Array3[np.bool_],
+) -> None:
+    """Like `interpolate`, from a cubic B-spline. Its coefficients have `margins` along z, y and x, each at least 2."""
+    _, height, stride = coefficients.shape
+    planes = len(coefficients) - 2 * margins[0]
+    rows = height - 2 * margins[1]
+    z, first, last = band_of(item, out.shape[1])
+    for y in range(first, last):
+        for x in range(0, out.shape[2], ln.count()):
+            px, py, pz = _position(positions, z, y, x)
+            ix, wx = _spline_cell(px, positions.width)
+            iy, wy = _spline_cell(py, rows)
+            iz, wz = _spline_cell(pz, planes)
+            corner = ((iz + margins[0]) * height + iy + margins[1]) * stride + ix + margins[2]
+            value = ln.splat(0, np.float32)
+            for k in range(4):
+                for j in range(4):
+                    a, b, c, d = ln.gather_rows(coefficients, corner + (k * height + j) * stride, 4)
+                    value += (a * wx[0] + b * wx[1] + c * wx[2] + d * wx[3]) * (wy[j] * wz[k])
+            ln.store(out, (z, y, x), value)
+            ln.store(inside, (z, y, x), _is_inside(px, positions.width) & _is_inside(py, rows) & _is_inside(pz, planes))
+
+
 @ln.kernel(lanes=np.float32)
 def locate(item: int, planes: int, rows: int, positions: Positions, out: ln.Array3[np.int32]) -> None:
     """The flat index of the source's nearest voxel, or -1 outside the source."""

@@ -1,0 +1,131 @@
+"""What two scans have in common whatever their contrasts: the metric "edges", and the measure of fit.
+
+`kernels.structure` defines the descriptor of an edge.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes import flow, lanes
+from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix
+from biolanes.imaging.registration.kernels import deformation, structure
+from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.kernels.planes import RAW_CURVATURE, RAW_FORCE
+from biolanes.imaging.registration.kernels.structure import CHANNELS
+from biolanes.imaging.registration.metrics import Comparison, Overlay
+from biolanes.imaging.volume import Floats
+
+FLOOR = 0.1  # an edge counts half if its squared gradient is this share of the square of the image's mean gradient
+_SAMPLED_ROWS = 256
+
+
+class EdgeComparison(Comparison):
+    """A comparison of descriptors. The moving image's are turned by `transform`, which must be nearly the right one."""
+
+    def __init__(self, fixed: Image, moving: Image, transform: Matrix, field: Floats = NO_FIELD) -> None:
+        super().__init__(fixed, moving, "edges", field)
+        warped = lanes.empty((CHANNELS, *self.grid.shape), np.float32)
+        self._moving = _descriptor(moving, transform)
+        self._descriptors = structure.Descriptors(_descriptor(fixed, np.eye(4)), warped, self.pair.inside)
+        self._measure = self.prepare(
+            structure.shared_force, self._descriptors, self.inverse_squares, self.scratch, self._totals
+        )
+
+    def _channels(self) -> Iterable[tuple[Floats, Floats]]:
+        return zip(self._moving, self._descriptors.warped, strict=True)
+
+    def measure(self) -> float:
+        self._measure()
+        return float(self._totals.sum(dtype=np.float64))
+
+    def force_launches(self) -> list[Callable[[], None]]:
+        return []  # the measurement leaves the force
+
+    def moments_launch(self, out: Floats) -> Callable[[], None]:
+        """The curvature is taken to be the same in every direction, which the quasi-Newton steps then correct."""
+        powers = np.vander(np.arange(self.grid.shape[2]) - self.grid.centre[0], 3, increasing=True).astype(np.float32)
+
+        def launch() -> None:
+            curvature = self.scratch[RAW_CURVATURE] @ powers / 6
+            for axis, scale in enumerate(self.inverse_squares):
+                slope = deformation.SLOPES[axis]
+                weight = deformation.WEIGHTS[axis][axis]
+                out[..., slope : slope + 2] = self.scratch[RAW_FORCE + axis] @ powers[:, :2] / scale
+                out[..., weight : weight + 3] = curvature / scale
+
+        return launch
+
+
+class Agreement(NamedTuple):
+    """How alike two images are where they overlap. Each number is 1 for equal images, and about 0 for unrelated ones.
+
+    Attributes:
+        fit: The correlation of their descriptors.
+        polarity: Among their common edges, the share that are brighter on the same side, less the share that are not.
+        correlation: That of their intensities.
+    """
+
+    fit: float
+    polarity: float
+    correlation: float
+
+
+class Judge:
+    """Measures the agreement of two images at one level."""
+
+    def __init__(self, fixed: Image, moving: Image) -> None:
+        self._overlay = Overlay(fixed, moving)
+        self.grid = fixed.grid
+        fixed_edges = _edges(fixed, np.eye(4))
+        self._edges = fixed_edges, fixed_edges._replace(floor=_edges(moving, np.eye(4)).floor)
+
+    def __call__(self, transform: Matrix, field: Floats = NO_FIELD) -> Agreement:
+        overlay = Overlay(self._overlay.fixed, self._overlay.moving, field) if len(field) else self._overlay
+        overlay.warp(self.grid.matrix_to(overlay.moving.grid, transform))
+        parts = np.empty((overlay.items, structure.SUMS), np.float32)
+        overlay.prepare(structure.agreement, overlay.pair, *self._edges, parts)()
+        sums = parts.sum(axis=0, dtype=np.float64)
+        mean = sums / (sums[structure.COUNT] or 1)
+        fixed = mean[structure.SUM_F : structure.SUM_F + CHANNELS]
+        warped = mean[structure.SUM_W : structure.SUM_W + CHANNELS]
+        f = mean[structure.VALUE_F]
+        w = mean[structure.VALUE_W]
+        return Agreement(
+            fit=_correlation(
+                mean[structure.SUM_FW] - fixed @ warped,
+                mean[structure.SUM_FF] - fixed @ fixed,
+                mean[structure.SUM_WW] - warped @ warped,
+            ),
+            polarity=float(mean[structure.SIGNED] / (mean[structure.UNSIGNED] or 1)),
+            correlation=_correlation(
+                mean[structure.VALUE_FW] - f * w, mean[structure.VALUE_FF] - f * f, mean[structure.VALUE_WW] - w * w
+            ),
+        )
+
+
+def _correlation(covariance: float, variance: float, other_variance: float) -> float:
+    return float(covariance / np.sqrt(max(variance * other_variance, 1e-18)))
+
+
+def _edges(image: Image, transform: Matrix) -> structure.Edges:
+    """The scaling of an image's gradient, if `transform` maps the fixed image to it."""
+    grid = image.grid
+    planes, rows, _ = grid.shape
+    z, y = np.divmod(np.arange(0, planes * rows, planes * rows // _SAMPLED_ROWS | 1), rows)
+    values = image.values[..., : grid.size[0]]
+    differences = [
+        np.gradient(values[z, y], axis=1),
+        (values[z, np.minimum(y + 1, rows - 1)] - values[z, np.maximum(y - 1, 0)]) / 2,
+        (values[np.minimum(z + 1, planes - 1), y] - values[np.maximum(z - 1, 0), y]) / 2,
+    ]
+    to_space = np.linalg.solve(grid.affine, transform)[:3, :3].T.astype(np.float32, order="C")
+    typical = np.linalg.norm(np.tensordot(to_space, differences, 1), axis=0).mean()
+    return structure.Edges(to_space, np.float32(FLOOR * typical**2 + 1e-12))
+
+
+def _descriptor(image: Image, transform: Matrix) -> Floats:
+    out = lanes.empty((CHANNELS, *image.grid.shape), np.float32)
+    flow.launch(structure.describe, band_count(image.grid.shape), image.values, _edges(image, transform), out)
+    return out
