@@ -184,11 +184,13 @@ class Runtime:
 
         self._call(launch, kernel, items, *arguments, **options)
 
-    def distribute(self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Generator[T, None, None]:
+    def distribute(
+        self, function: Callable[..., T], calls: Iterable[tuple[Any, ...]], **options: Any
+    ) -> Generator[T, None, None]:
         """`flow.distribute` on this runtime."""
         from biolanes.flow.coarse import distribute
 
-        return within(self._still_open(), distribute, function, calls)
+        return within(self._still_open(), distribute, function, calls, **options)
 
     def run(self, graph: Graph, **options: Any) -> list[Any]:
         """`graph.run` on this runtime."""

@@ -114,3 +114,11 @@ def test_hmmer2s_searches(cluster, tmp_path, capfd, monkeypatch, command, models
     (tmp_path / "proteins").write_text("".join(f">{name}\n{letters}\n" for name, letters in sequences.items()))
     text = check_command(capfd, cluster, tmp_path, 3, command, tmp_path / "models", tmp_path / "proteins")
     assert "domain 2 of" in text
+
+
+def test_many_threads_keep_the_checkpoints_of_one(tmp_path):
+    expected = output(tmp_path, PROTEINS, "--resume", tmp_path / "one", "--threads", 1)
+    assert output(tmp_path, PROTEINS, "--resume", tmp_path / "many", "--threads", 9) == expected
+    one, many = (sorted(path.name for path in (tmp_path / name).iterdir()) for name in ("one", "many"))
+    assert len(one) > 9
+    assert many == one

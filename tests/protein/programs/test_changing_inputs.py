@@ -84,7 +84,7 @@ def test_a_database_in_memory_may_be_replaced(files, monkeypatch):
 @pytest.mark.parametrize("name", ["search", "phmmer", "jackhmmer"])
 def test_no_checkpoint_is_kept_of_a_changed_database(files, tmp_path, name, change):
     with before_second_call(coarse, "perform", lambda: change(files[1])), pytest.raises(InputError, match=CHANGED):
-        scores(name, *files, resume=tmp_path / "steps")
+        scores(name, *files, resume=tmp_path / "steps", threads=1)
     assert len(list((tmp_path / "steps").iterdir())) == 1
     files[1].write_text(TEXT)
     assert scores(name, *files, resume=tmp_path / "steps") == scores(name, *files)

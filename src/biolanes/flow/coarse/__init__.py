@@ -10,10 +10,12 @@ from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar, cast
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.flow import maps
 from biolanes.flow.coarse import checkpoints
 from biolanes.flow.coarse.checkpoints import CURRENT_LOOP, Checkpoints, LoopCheckpoint
 from biolanes.flow.coarse.files import File, files_in, with_paths, without_paths
-from biolanes.flow.jobs import current_scope
+from biolanes.flow.jobs import current_scope, name_of
+from biolanes.flow.scopes import scope_for, within
 
 if TYPE_CHECKING:
     from biolanes.flow.coarse.dask import Cluster
@@ -22,6 +24,7 @@ T = TypeVar("T")
 Case = TypeVar("Case")
 
 _WAITING_PER_SLOT = 8  # finished steps that may wait behind a slow one
+_MOST_SHARING_THREADS = 8  # so few lose less to the GIL than processes would in waiting for the last steps
 _WITHHELD = "the run that computed this gave a warning about its input, which checkpoints don't keep"
 
 
@@ -51,8 +54,12 @@ def _call_step(loop: LoopCheckpoint | None, function: Callable[..., T], argument
         CURRENT_LOOP.reset(before)
 
 
-def perform(function: Callable[..., Any], arguments: tuple[Any, ...], loop: LoopCheckpoint | None) -> Done:
-    """Run one step in this process, and record its warnings about the input."""
+def perform(
+    function: Callable[..., Any], arguments: tuple[Any, ...], loop: LoopCheckpoint | None, silent: bool = False
+) -> Done:
+    """Run one step in this process, and record its warnings about the input, which only one thread can do at a time."""
+    if silent:
+        return Done(_call_step(loop, function, arguments), [])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", InputWarning)
         value = _call_step(loop, function, arguments)
@@ -112,6 +119,32 @@ class _Job:
                 self._finish(step, perform, self._function, step.arguments, step.loop)
             yield step
 
+    def side_by_side(self, calls: Iterable[tuple[Any, ...]]) -> Generator[_Step, None, None]:
+        """Recall or run several steps at once on this machine, and yield all in order.
+
+        A step has one thread, which is the most efficient, but the last ones share all that come free.
+        """
+        threads = scope_for(None, "auto").scheduler.threads
+
+        def complete(call: tuple[tuple[Any, ...], bool]) -> _Step:
+            arguments, is_late = call
+            if not (step := self.recall(arguments)).is_over:
+                scope = scope_for(None if is_late else 1, "auto")
+                within(scope, self._finish, step, perform, self._function, step.arguments, step.loop, True)
+            if step.error is not None:
+                raise step.error
+            return _Step((), done=step.done)
+
+        name = name_of(self._function)
+        marked = _marked(calls, threads)
+        if min(threads, length_hint(calls, threads)) <= _MOST_SHARING_THREADS:
+            yield from maps.map(complete, marked, name=name)
+            return
+        from biolanes.flow.processes import Processes
+
+        with Processes(complete) as workers:
+            yield from workers.map(complete, marked, ahead=_WAITING_PER_SLOT * threads, name=name)
+
     def _finish(self, step: _Step, outcome: Callable[..., Done], *arguments: Any) -> None:
         try:
             step.done = outcome(*arguments)
@@ -168,7 +201,9 @@ class _Job:
             cluster.cancel(running)
 
 
-def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> Generator[T, None, None]:
+def distribute(
+    function: Callable[..., T], calls: Iterable[tuple[Any, ...]], *, side_by_side: bool = False
+) -> Generator[T, None, None]:
     """Yield `function(*arguments)` for each of the calls, in order.
 
     With the runtime's `cluster`, the calls run on its workers; otherwise here, one after another, each with all the
@@ -177,11 +212,28 @@ def distribute(function: Callable[..., T], calls: Iterable[tuple[Any, ...]]) -> 
     `function` must be importable and pure. Arguments and results are plain data: None, numbers, text, bytes, arrays,
     and lists, tuples, dicts, NamedTuples and dataclasses of those. A file that it reads must be a `File` argument,
     and its result must not depend on the file's path. A step should take from a tenth of a second to a minute.
+
+    With `side_by_side`, the steps of a run that has a folder and no cluster run several at once, so that no core waits
+    between them. They must then give no warnings, and be small enough in memory for each thread to have one.
     """
     job = _Job(function, length_hint(calls, 1))
     if job.cluster is None and job.folder is None:
         return (_call_step(None, function, arguments) for arguments in calls)
+    if side_by_side and job.cluster is None and not scope_for(None, "auto").scheduler.has_devices:
+        return _values(job.side_by_side(calls))
     return _values(job.finished(map(job.recall, calls)))
+
+
+def _marked(calls: Iterable[tuple[Any, ...]], late: int) -> Iterator[tuple[tuple[Any, ...], bool]]:
+    """Each call, and whether it is among the `late` last. Its files are hashed here, and not by every worker."""
+    held: deque[tuple[Any, ...]] = deque()
+    for arguments in calls:
+        for file in files_in(arguments):
+            _ = file.digest
+        held.append(arguments)
+        if len(held) > late:
+            yield held.popleft(), False
+    yield from ((arguments, True) for arguments in held)
 
 
 def _values(steps: Generator[_Step, None, None]) -> Generator[Any, None, None]:

@@ -7,6 +7,7 @@ be resumed with other threads or workers.
 
 import dataclasses
 import os
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes import flow, ragged
-from biolanes.errors import InputError
+from biolanes.errors import InputError, InputWarning
 from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.library import Listed, Pressed
@@ -33,8 +34,8 @@ from biolanes.protein.records import (
     SequenceBlock,
 )
 
-# The nodes times residues of a step. The most take about 20 s on one core.
-_LEAST_CELLS = 2e8
+# The nodes times residues of a step. The least hide the cost of a checkpoint, and the most take about 20 s on one core.
+_LEAST_CELLS = 4e10
 MOST_CELLS = 2e12
 
 # The nodes of a group of models. Fewer would leave much of SSV's last tile empty.
@@ -51,16 +52,24 @@ class Shard(NamedTuple):
     format: str | None
 
 
-def search_shard(models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool) -> ShardHits:
-    """One coarse step of a search."""
+def search_shard(
+    models: list[Model], source: Shard | SequenceBlock, filters: Filters, alignments: bool
+) -> tuple[ShardHits, dict[str | None, str]]:
+    """One coarse step of a search. It gives the hits, and by key the words of each warning after the file's name."""
+    repairs: dict[str | None, str] = {}
+
+    def note(warning: InputWarning) -> None:
+        repairs[warning.key] = str(warning).removeprefix(file.name)
+
     blocks: Iterable[SequenceBlock]
     if isinstance(source, Shard):
         file = RecordFile(source.file, FASTA_RECORD)
-        blocks = read_shard(file, (source.start, source.end), models[0].alphabet, source.format, run.BLOCK_RESIDUES)
+        span = source.start, source.end
+        blocks = read_shard(file, span, models[0].alphabet, source.format, run.BLOCK_RESIDUES, note)
     else:
         blocks = [dataclasses.replace(source, first=0)]
     with flow.Runtime() as runtime:
-        return ShardHits.of(list(run.compare(models, blocks, filters, runtime, alignments=alignments)))
+        return ShardHits.of(list(run.compare(models, blocks, filters, runtime, alignments=alignments))), repairs
 
 
 def is_read_by_steps(path: Any) -> bool:
@@ -75,7 +84,7 @@ def _plan(nodes: int, residues: int) -> tuple[float, int]:
     """How to cut a job: the nodes in a group of models, and the number of shards."""
     cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS, most=MOST_CELLS)
     group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
-    return group, max(1, int(np.ceil(residues * group / cells)))
+    return group, max(1, round(residues * group / cells))
 
 
 def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
@@ -145,8 +154,13 @@ def compare(
             source = following
 
     earlier: SpillFile[ShardHits] = SpillFile()
-    with closing(earlier), closing(runtime.distribute(search_shard, calls())) as parts:
-        for part in parts:
+    warned = set()
+    steps = list(calls()) if file else calls()
+    with closing(earlier), closing(runtime.distribute(search_shard, steps, side_by_side=True)) as parts:
+        for part, repairs in parts:
+            for key in [key for key in repairs if key not in warned]:
+                warned.add(key)
+                warnings.warn(InputWarning(f"{file}{repairs[key]}", key=key), stacklevel=2)
             number, last = sent.popleft()
             if advance:
                 counts = Counts(*part.counts[0])
@@ -210,7 +224,7 @@ def _scan_library(
     ]
     passed = np.zeros((len(block), 4), np.int64)
     parts = []
-    with closing(runtime.distribute(scan_shard, calls)) as found:
+    with closing(runtime.distribute(scan_shard, calls, side_by_side=True)) as found:
         for (_, group, piece, *_), (counts, *tables) in zip(calls, found, strict=True):
             passed[piece.first - block.first :][: len(piece)] += counts
             parts.append(tables)

@@ -15,7 +15,7 @@ from biolanes.protein.pipeline.run import is_wide
 from biolanes.protein.records import Filters
 
 _SECONDS_PER_NODE = 1.5e-6  # to read it and to lay it out
-_SECONDS_PER_RESIDUE = 1e-9  # to read it
+_SECONDS_PER_RESIDUE = 1.5e-9  # to read it
 
 _STEPS_PER_WORKER = 3
 """A step takes a third of a worker's share of what is left, since one with many hits outlasts its estimate."""

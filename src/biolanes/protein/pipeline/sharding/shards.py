@@ -11,7 +11,7 @@ from biolanes import ragged
 from biolanes.errors import InputError, InputWarning
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.ranges import RecordFile
-from biolanes.protein.formats.sequences.reading import give_warning, read_continuation
+from biolanes.protein.formats.sequences.reading import read_continuation
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -31,7 +31,7 @@ def read_shard(
     alphabet: Alphabet,
     format: str | None,
     block_residues: int,
-    warn: Callable[[InputWarning], None] = give_warning,
+    warn: Callable[[InputWarning], None],
 ) -> Iterator[SequenceBlock]:
     """The FASTA records that start in this span of bytes. Targets count from the first of them."""
     if not (text := file.records(*span)).size:
