@@ -14,7 +14,7 @@ _PACKAGES = {
     "cluster": "cryptography dask distributed",
     "imaging": "dcm2niix finufft h5py nibabel nrrd pydicom",
     "metaimage": "SimpleITK",
-    "pathology": "imagecodecs pyarrow roifile shapely tifffile zarr",
+    "pathology": "imagecodecs openslide pyarrow roifile shapely tifffile zarr",
 }
 EXTRAS = {package: extra for extra, packages in _PACKAGES.items() for package in packages.split()}
 """The extra that installs each optional package."""

@@ -59,16 +59,14 @@ other.sum()
 
 
 def test_a_mask_that_is_written_over_gives_an_error(tmp_path):
-    from biolanes.pathology.formats.images import read_npy
+    from biolanes.pathology.choices import Choices
+    from biolanes.pathology.formats.opening import open_source
+    from biolanes.pathology.label_images import segment
 
     np.save(path := tmp_path / "mask.npy", np.ones((300, 300), np.int32))
-    with open(path, "rb") as file:
-        (load,) = read_npy(str(path), file, None).tiles
-    tile = load()
-    os.truncate(path, 0)
-    assert tile[2].sum() == 300 * 300
-    with pytest.raises(InputError, match=r"mask\.npy: has changed"):
-        load()
+    with pytest.raises(InputError, match=r"mask\.npy: has changed"), open_source(str(path), path, Choices()) as image:
+        os.truncate(path, 0)
+        segment(str(path), image, None)
 
 
 def test_raw_data_outlives_its_file(tmp_path):

@@ -7,7 +7,7 @@ import zarr
 from scipy import ndimage
 
 from biolanes import InputError, InputWarning, pathology
-from biolanes.pathology.formats import images
+from biolanes.pathology.formats import arrays
 from tests.pathology.outlines import label_mask, mask_polygons, reference_scores
 
 MASK = label_mask(np.random.default_rng(0))
@@ -39,7 +39,7 @@ def test_noise_is_traced_exactly(width):
 
 @pytest.mark.parametrize("dtype", ["u2", ">u2", "i4", "u8", "f4", "f8"])
 def test_any_type_and_layout(dtype, monkeypatch):
-    monkeypatch.setattr(images, "TILE_PIXELS", 500)
+    monkeypatch.setattr(arrays, "TILE_PIXELS", 500)
     assert same(np.asfortranarray(MASK.astype(dtype))[None, :, :, None]).ids.tolist() == np.unique(MASK)[1:].tolist()
 
 
@@ -81,7 +81,7 @@ def test_png_npy_and_colours(tmp_path):
 
 @pytest.mark.parametrize("version", [2, 3])
 def test_ome_zarr(tmp_path, version, monkeypatch):
-    monkeypatch.setattr(images, "TILE_PIXELS", 500)
+    monkeypatch.setattr(arrays, "TILE_PIXELS", 500)
     root = zarr.open_group(tmp_path / "m.zarr", mode="w", zarr_format=version)
     labels = root.create_group("labels")
     scales = {"multiscales": [{"datasets": [{"path": "full"}, {"path": "half"}]}]}

@@ -22,6 +22,7 @@ PICTURE = "a PNG picture"
 PRESSED = "pressed profiles"
 PTX = "PTX"
 RESULTS = "the output of a search or of hmmbuild"
+SCORES = "a table of scores"
 SEQUENCES = "sequences"
 TABLE = "a table"
 TRACE = "a trace"
@@ -64,7 +65,8 @@ _TEXT_PATTERNS = (
     (rb'(?s)[\[{\x1e].*?"type"\s*:\s*"Feature(Collection)?"', OUTLINES),
     (rb'(?s)[\[{].*?"(coordinates|contour|segmentation|points)"\s*:\s*(\[\s*\[|\{\s*"(size|counts)")', OUTLINES),
     (rb'\{\s*"|\[\s*[\[{"]', JSON),
-    (rb'("\w+"[,\t])?"reference_id"[,\t]', PAIRS),
+    (rb'("\w+"[,\t]){0,2}"reference_id"[,\t]', PAIRS),
+    (rb'("\w+"[,\t]){1,3}"reference_objects"[,\t]', SCORES),
     (rb"(?s).*?POLYGON[ ZM]*\(\s*\(", OUTLINES),
     (rb"@.*\n[A-Za-z]+\n\+", SEQUENCES),  # FASTQ
     (rb"\d+[ \t]+\d+[ \t]*\n.{10} ?[A-Za-z?*-]", ALIGNMENT),  # PHYLIP
@@ -91,7 +93,7 @@ def _kind(start: bytes, end: bytes) -> str | None:
     if start.startswith(b"\x1f\x8b"):
         return _gzipped_kind(start)
     if start.startswith(b"PAR1"):
-        return PAIRS if b"prediction_class" in end else "a Parquet table"
+        return PAIRS if b"prediction_class" in end else SCORES if b"aji_plus" in end else "a Parquet table"
     for kind, signatures in _SIGNATURES.items():
         if start.startswith(signatures):
             return kind

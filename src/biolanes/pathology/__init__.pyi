@@ -1,11 +1,11 @@
 from biolanes.pathology.comparison import Comparison as Comparison
-from biolanes.pathology.comparison import compare as compare
+from biolanes.pathology.dispatch import compare as compare
+from biolanes.pathology.geometry.segmentation import Segmentation as Segmentation
 from biolanes.pathology.intersection import intersection_area as intersection_area
 from biolanes.pathology.loading import read as read
-from biolanes.pathology.segmentation import Segmentation as Segmentation
-from biolanes.pathology.studies import Ranking as Ranking
-from biolanes.pathology.studies import Study as Study
-from biolanes.pathology.studies import rank as rank
-from biolanes.pathology.studies import study as study
+from biolanes.pathology.studies.ranking import Ranking as Ranking
+from biolanes.pathology.studies.ranking import rank as rank
+from biolanes.pathology.studies.study import Study as Study
+from biolanes.pathology.studies.study import study as study
 from biolanes.pathology.voting import Consensus as Consensus
 from biolanes.pathology.voting import consensus as consensus

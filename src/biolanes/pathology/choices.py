@@ -1,6 +1,8 @@
 """The options that settle what a file leaves open, such as which of a cell's two outlines to score."""
 
-from numbers import Integral
+import math
+from collections.abc import Sized
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from biolanes import InputError
@@ -23,9 +25,13 @@ class Choices(NamedTuple):
     outline: str | None = None  # of QuPath's cells
     objects: str | None = None  # of a QuPath file; by default its cells if it has any, and otherwise its annotations
     mask: str | None = None  # whether a mask's values number objects or classes
-    z_plane: int | None = None  # of MERSCOPE's outlines or of a stack of masks, from 0
+    z_plane: int | None = None  # of outlines on several planes or of a stack of masks, from 0
     vertices: str | None = None  # whether outlines pass through pixels' corners or centres; by default as the format's
     parts: str | None = None  # whether a multipolygon is one object, as by default, or an object for each part
+    axes: str | None = None  # of an array: Y and X, with Z for a volume, N for patches and C for channels
+    spacing: tuple[float, float, float] | None = None  # of a volume's voxels, along z, y and x
+    variable: str | None = None  # the array to read from a MATLAB or npz file
+    exclusions: str | None = None  # the groups of XML annotations to cut out of the others, joined by "+"; or "none"
 
 
 def checked(options: dict[str, Any]) -> Choices:
@@ -36,12 +42,25 @@ def checked(options: dict[str, Any]) -> Choices:
             raise InputError(f"{name} must be {' or '.join(allowed)}, not {getattr(choices, name)!r}")
     if choices.z_plane is not None and not (isinstance(choices.z_plane, Integral) and choices.z_plane >= 0):
         raise InputError(f"z_plane must be a whole number from 0, not {choices.z_plane!r}")
+    if choices.axes is not None:
+        axes = str(choices.axes).upper()
+        if not set("YX") <= set(axes) <= set("NZYXC") or len(set(axes)) < len(axes) or set("NZ") <= set(axes):
+            raise InputError(f"axes must be such as ZYX, NYX, YXC or NYXC, not {choices.axes!r}")
+        choices = choices._replace(axes=axes)
+    if (spacing := choices.spacing) is not None:
+        is_triple = isinstance(spacing, Sized) and len(spacing) == 3
+        if not is_triple or not all(isinstance(size, Real) and 0 < float(size) < math.inf for size in spacing):
+            raise InputError(f"spacing must be three numbers above 0, for z, y and x, not {spacing!r}")
+        choices = choices._replace(spacing=(float(spacing[0]), float(spacing[1]), float(spacing[2])))
     return choices
 
 
 def for_both_sides(options: dict[str, Any]) -> tuple[Choices, Choices]:
     """Returns the reference's choices and the prediction's. Each option is one value for both, or a pair."""
-    pairs = {name: value if isinstance(value, tuple | list) else (value, value) for name, value in options.items()}
+    pairs = {
+        name: value if isinstance(value, tuple | list) and name != "spacing" else (value, value)
+        for name, value in options.items()
+    }
     for name, pair in pairs.items():
         if len(pair) != 2:
             raise InputError(f"{name} takes one value, or one for the reference and one for the prediction")

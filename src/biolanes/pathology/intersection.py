@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError, flow
-from biolanes.pathology import loading
+from biolanes.pathology import batches, loading
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats import in_memory
 from biolanes.pathology.geometry.areas import plan_areas, planned_areas, shared_areas
@@ -43,13 +43,13 @@ def _operand(name: str, source: Any) -> tuple[Shapes, NDArray[np.int32]]:
     flat = geometries.ravel()
     distinct, indices = _distinct_objects(flat)
     try:
-        found = loading.join_batches(name, in_memory.from_shapely(None, flat[distinct]), Choices())
+        found = batches.join_batches(name, in_memory.from_shapely(None, flat[distinct]), Choices())
     except InputError:
-        found = loading.join_batches(
+        found = batches.join_batches(
             name, in_memory.from_shapely(None, flat), Choices()
         )  # fails at the caller's number
     if found.repairs:
-        loading.warn([f"{name}: {found.repairs:,} {loading.REPAIRED}"])
+        loading.warn([f"{name}: {found.repairs:,} {batches.REPAIRED}"])
     return found.shapes, indices.reshape(geometries.shape)
 
 

@@ -1,132 +1,209 @@
-"""From a label image to a `Segmentation`. The image is run-length encoded a tile at a time, and never held whole."""
+"""From a label image to a `Segmentation`: the objects that its values, or its channels, stand for."""
 
-from collections.abc import Callable
-from itertools import groupby
-from typing import Any, NamedTuple
+from enum import StrEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import InputError, flow, ragged
+from biolanes import InputError
 from biolanes.pathology.choices import ask
-from biolanes.pathology.formats.source import MaskSource, Tile
-from biolanes.pathology.geometry.kernels import runs as kernels
+from biolanes.pathology.formats.arrays import ask_for_axes
+from biolanes.pathology.formats.source import MaskSource
 from biolanes.pathology.geometry.kernels.layout import Runs
-from biolanes.pathology.geometry.masks import Mask, blank_runs, connected_components
-from biolanes.pathology.geometry.segmentation import Segmentation
+from biolanes.pathology.geometry.masks import Mask, connected_components, shared_pixels
+from biolanes.pathology.geometry.segmentation import UNCLASSIFIED, Coded, Segmentation
+from biolanes.pathology.run_lengths import ValueRuns, labelled, merged, numbered, read_runs
 
 MOST_CLASSES = 64
 """A mask with more values than this is taken to number objects."""
 
+_FEW_VALUES = 16
 _SMALLEST_PIECE = 16
 """A connected component of fewer pixels is a speck, and is no sign that a value stands for a class."""
+_PANNUKE_CHANNELS = 6
 
 
-class _ValueRuns(NamedTuple):
-    """Runs with their pixel values, before those are numbered as objects."""
+class Sign(StrEnum):
+    """What a mask's values seem to number."""
 
-    rows: NDArray[np.int32]
-    starts: NDArray[np.int32]
-    ends: NDArray[np.int32]
-    values: NDArray[Any]
+    OBJECTS = "objects"  # there are too many for classes
+    DOUBT = "doubt"
+    SEVERAL = "several"  # a few, each of which looks like an object
+    BINARY = "binary"  # one, in several pieces
+    NONE = ""
 
 
-def _row_major(pixels: NDArray[Any]) -> NDArray[Any]:
-    """Returns the pixels in row-major order and native byte order.
+def doubt(name: str) -> InputError:
+    return InputError(
+        f"{name}: a mask has few values, which lie in many pieces or leave little background, so they may be classes "
+        f"and not objects. Say which with {ask('mask', 'classes', 'objects')}"
+    )
 
-    An array that is stored by columns, as MATLAB's are, is transposed a few columns at a time.
+
+def _sign(mask: Mask) -> tuple[Sign, tuple[Mask, NDArray[np.int32]] | None]:
+    """Judges a mask by its most telling patch. Also returns its connected components, if it needed them."""
+
+    def in_each_patch(objects: Mask, values: NDArray[Any] | None = None) -> NDArray[Any]:
+        if objects.patches is None:
+            return np.array([len(objects.areas) if values is None else values.sum()])
+        return np.bincount(objects.patches, values, objects.planes.number)
+
+    values = in_each_patch(mask)
+    if not 0 < values.max() <= MOST_CLASSES:
+        return Sign.OBJECTS if values.any() else Sign.NONE, None
+    pieces, _ = components = connected_components(mask)
+    if values.max() == 1:
+        return Sign.BINARY if len(pieces.areas) > len(mask.areas) else Sign.NONE, components
+    pixels = mask.size[0] * mask.size[1] * (mask.planes.number if mask.planes.kind == "volume" else 1)
+    covered = in_each_patch(mask, mask.areas) / mask.pixel_area / pixels
+    is_scattered = in_each_patch(pieces, pieces.areas >= _SMALLEST_PIECE * mask.pixel_area) >= 2 * values + 4
+    is_full = (values <= _FEW_VALUES) & (covered > (0.5 if pixels >= 1024 else 0.9))
+    if ((values > _FEW_VALUES) & ~is_scattered).any():
+        return Sign.OBJECTS, components
+    return Sign.DOUBT if ((values > 1) & (is_scattered | is_full)).any() else Sign.SEVERAL, components
+
+
+def _is_continuous(mask: Mask) -> bool:
+    """Whether a stack's labels carry on from each plane into the next, as those of separate patches don't."""
+    runs = mask.runs
+    pairs, pixels = shared_pixels(runs, runs._replace(rows=runs.rows + mask.plane_rows), 2 * len(mask.areas))
+    return bool(len(mask.areas) > 1 and pixels[pairs[:, 0] == pairs[:, 1]].sum() > 0.6 * pixels.sum())
+
+
+def _mask_of(image: MaskSource, runs: ValueRuns) -> tuple[Mask, NDArray[Any]]:
+    """Makes an object of each value, in each patch. Returns the mask, and each object's value."""
+    labels, owners = numbered(runs.values)
+    if image.planes.kind == "patches":
+        keys, owners = numbered((runs.rows // (image.size[0] + 1)).astype(np.int64) * len(labels) + owners)
+        labels = labels[keys % max(len(labels), 1)]
+    return Mask(Runs(runs.rows, runs.starts, runs.ends, owners), len(labels), image.size, image.planes), labels
+
+
+def _segmentation(name: str, format: str, mask: Mask, ids: Any, classes: NDArray[Any] | None) -> Segmentation:
+    """`classes` has a whole number for each object, and 0 for none."""
+    coded = None
+    if classes is not None:
+        values, codes = numbered(classes)
+        coded = Coded([str(value or UNCLASSIFIED) for value in values.tolist()], codes)
+    return Segmentation(name, format, mask, lambda field: ids if field == "ids" else coded, np.arange(len(mask.areas)))
+
+
+def _described(image: MaskSource, content: str) -> str:
+    if image.planes.kind != "volume":
+        return f"{image.format} {content}"
+    spacing = image.planes.spacing
+    voxels = f", voxels {' by '.join(f'{size:g}' for size in spacing)}" if spacing else ""
+    return f"{image.format} {content}, a volume of {image.planes.number:,} planes{voxels}"
+
+
+def commonest(owners: NDArray[Any], values: NDArray[Any], amounts: NDArray[Any], objects: int) -> NDArray[Any]:
+    """Returns the value of which each object has the greatest amount, or 0 if it has none. Ties go to the lowest."""
+    distinct, codes = numbered(values)
+    keys, cells = numbered(owners.astype(np.int64) * len(distinct) + codes)
+    keys = keys[np.lexsort((-keys, np.bincount(cells, amounts, len(keys))))]
+    found = np.zeros(objects, distinct.dtype)
+    found[keys // max(len(distinct), 1)] = distinct[keys % max(len(distinct), 1)]  # the last for each object stays
+    return found
+
+
+def _by_class(name: str, image: MaskSource, parts: list[tuple[int, ValueRuns]]) -> Segmentation:
+    """Makes each class's own objects. The classes lie one below another, so only objects of one class can overlap."""
+    class_rows = image.planes.number * (image.size[0] + 1)
+    if (max((value for value, _ in parts), default=0) + 1) * class_rows >= 2**31:
+        raise InputError(f"{name}: it is too large to be scored one class at a time")
+    columns = [np.empty((4, 0), np.int32)]
+    classes = [np.empty(0, np.int64)]
+    patches = [np.empty(0, np.int64)]
+    for value, runs in parts:
+        mask, labels = _mask_of(image, runs)
+        rows, starts, ends, owners = mask.runs
+        columns.append(np.array([rows + value * class_rows, starts, ends, owners + sum(map(len, classes))], np.int32))
+        classes.append(np.full(len(labels), value))
+        patches.append(np.zeros(len(labels), np.int64) if mask.patches is None else mask.patches)
+    mask = Mask(Runs(*np.hstack(columns)), sum(map(len, classes)), image.size, image.planes)
+    mask.patches = np.concatenate(patches)
+    return _segmentation(name, "", mask, None, np.concatenate(classes))
+
+
+def _from_instances_and_classes(name: str, image: MaskSource, runs: ValueRuns) -> Segmentation:
+    """Reads CoNIC's layout, in which one channel numbers the objects and the other gives each pixel's class."""
+    lengths = runs.ends - runs.starts
+    instances, classes = runs.values.T
+    stray = lengths[(instances == 0) != (classes == 0)].sum() > 0.2 * lengths.sum()
+    if classes.max(initial=0) > MOST_CLASSES or (image.presumed and stray):
+        raise ask_for_axes(name, "its two channels don't look like objects and their classes")
+    mask, labels = _mask_of(image, merged(labelled(runs._replace(values=instances))))
+    classed = labelled(runs._replace(values=instances * (classes > 0)))
+    classes = classes[(instances > 0) & (classes > 0)]
+    starts = mask.runs.rows.astype(np.int64) << 32 | mask.runs.starts
+    owners = mask.runs.owners[
+        np.searchsorted(starts, classed.rows.astype(np.int64) << 32 | classed.starts, "right") - 1
+    ]
+    majority = commonest(owners, classes, classed.ends - classed.starts, len(labels))
+    objects = _segmentation(name, _described(image, "mask of objects and their classes"), mask, labels, majority)
+    objects.by_class = lambda: _by_class(
+        name, image, [(value, classed.where(classes == value)) for value in numbered(classes)[0].tolist()]
+    )
+    return objects
+
+
+def _from_class_channels(name: str, image: MaskSource, runs: ValueRuns) -> Segmentation:
+    """Reads PanNuke's layout, in which each class has a channel that numbers its objects. Later ones lie on top."""
+    channels = runs.values
+    lengths = runs.ends - runs.starts
+    is_background = ~channels[:, :-1].any(axis=1)
+    pixels = image.planes.number * image.size[0] * image.size[1]
+    if image.presumed and channels[:, -1].max(initial=0) > 1:
+        raise ask_for_axes(name, "its last channel is not the background, as PanNuke's is")
+    if image.channels == _PANNUKE_CHANNELS or (lengths.sum() == pixels and (channels[:, -1] == is_background).all()):
+        runs = runs._replace(values=channels[:, :-1]).where(~is_background)
+        channels = runs.values
+    count = channels.shape[1]
+    top = count - 1 - (channels[:, ::-1] != 0).argmax(axis=1)
+    labels, codes = numbered(channels[np.arange(len(top)), top])
+    mask, keys = _mask_of(image, merged(runs._replace(values=top * len(labels) + codes)))
+    classes, places = np.divmod(keys, max(len(labels), 1))
+    format = _described(image, f"mask with a channel for each of {count} classes")
+    objects = _segmentation(name, format, mask, labels[places], classes + 1)
+    objects.by_class = lambda: _by_class(
+        name, image, [(at + 1, labelled(runs._replace(values=channels[:, at]))) for at in range(count)]
+    )
+    return objects
+
+
+def read_values(name: str, image: MaskSource) -> Segmentation:
+    """Reads a mask with one object for each value, which is also its id."""
+    if image.channels > 1:
+        raise InputError(f"{name}: it has {image.channels} channels, and should have one")
+    mask, labels = _mask_of(image, read_runs(name, image))
+    return _segmentation(name, _described(image, "label mask"), mask, labels, None)
+
+
+def segment(name: str, image: MaskSource, kind: str | None, provisional: bool = False) -> Segmentation:
+    """Finds the objects of a mask. `kind` says what its values number: "objects", "classes", or None if unknown.
+
+    A mask that leaves doubt is refused or, if `provisional`, read as objects. Its `sign` then lets a study decide.
     """
-    dtype = pixels.dtype.newbyteorder("=")
-    if abs(pixels.strides[1]) <= abs(pixels.strides[0]):
-        return np.ascontiguousarray(pixels, dtype)
-    copy = np.empty(pixels.shape, dtype)
-    for left in range(0, pixels.shape[1], 64):
-        # The padded copy keeps the columns from falling into the same few sets of the cache.
-        copy[:, left : left + 64] = np.pad(pixels[:, left : left + 64].T, ((0, 0), (0, 8))).T[:-8]
-    return copy
-
-
-def _tile_runs(load: Callable[[], Tile]) -> tuple[int, _ValueRuns]:
-    """Loads a tile, and returns its top row and its runs in the image's coordinates."""
-    top, left, pixels = load()
-    pixels = _row_major(pixels)
-    bits = pixels.view(f"u{pixels.itemsize}")
-    capacity = pixels.size // 32 + 1
-    while True:
-        runs = blank_runs(capacity)
-        values = np.empty(capacity, bits.dtype)
-        used = np.zeros(1, np.int64)
-        kernels.find_runs(len(bits), bits, runs, values, used)
-        if (count := int(used[0])) < capacity:
-            rows = runs.rows[:count] + top
-            starts = runs.starts[:count] + left
-            ends = runs.ends[:count] + left
-            return top, _ValueRuns(rows, starts, ends, values[:count].view(pixels.dtype).copy())
-        capacity = count + 1
-
-
-def _stitched(tiles: list[_ValueRuns]) -> _ValueRuns:
-    """Joins the runs of a row of tiles in raster order, and merges those that a tile's border cut in two."""
-    if len(tiles) == 1:
-        return tiles[0]
-    value_runs = ragged.concatenate(tiles)
-    order = np.argsort(value_runs.rows, kind="stable")
-    rows, starts, ends, values = (column[order] for column in value_runs)
-    cut = np.ones(len(rows) + 1, bool)
-    cut[1:-1] = (starts[1:] != ends[:-1]) | (rows[1:] != rows[:-1]) | (values[1:] != values[:-1])
-    return _ValueRuns(rows[cut[:-1]], starts[cut[:-1]], ends[cut[1:]], values[cut[:-1]])
-
-
-def _read_runs(image: MaskSource) -> _ValueRuns:
-    tiles = flow.map(_tile_runs, image.tiles, name="find runs")
-    bands = [_stitched([value_runs for _, value_runs in band]) for _, band in groupby(tiles, lambda tile: tile[0])]
-    return ragged.concatenate(bands or [_ValueRuns(*np.empty((4, 0), np.int32))])
-
-
-def _number_values(name: str, value_runs: _ValueRuns) -> tuple[NDArray[Any], Runs]:
-    """Returns the mask's distinct values in order, and the runs with each value replaced by its index."""
-    if value_runs.values.dtype.kind in "fi":
-        with np.errstate(invalid="ignore"):
-            whole = value_runs.values.astype(np.int64)
-        if (bad := (whole != value_runs.values) | (whole < 0)).any():
-            at = bad.argmax()
-            raise InputError(
-                f"{name}: the pixel at x = {value_runs.starts[at]}, y = {value_runs.rows[at]} is "
-                f"{value_runs.values[at]}, but a label is a whole number, and 0 for the background"
-            )
-        value_runs = value_runs._replace(values=whole)
-        if not whole.all():  # a float's negative zero
-            value_runs = _ValueRuns(*(column[whole != 0] for column in value_runs))
-    values = value_runs.values.view(np.uint8) if value_runs.values.dtype == bool else value_runs.values
-    owners: NDArray[Any]
-    if (greatest := int(values.max(initial=0))) > 8 * len(values) + 65536:
-        labels, owners = np.unique(values, return_inverse=True)
-    else:
-        present = np.zeros(greatest + 1, bool)
-        present[values] = True
-        labels = np.flatnonzero(present)
-        owners = (np.cumsum(present, dtype=np.int32) - 1)[values]
-    return labels, Runs(value_runs.rows, value_runs.starts, value_runs.ends, owners.astype(np.int32, copy=False))
-
-
-def segment(name: str, image: MaskSource, kind: str | None) -> Segmentation:
-    """Finds the objects of a mask. `kind` says what its values number: "objects", "classes", or None if unknown."""
-    labels, runs = _number_values(name, _read_runs(image))
-    if kind == "classes" or (kind is None and 0 < len(labels) <= MOST_CLASSES):
-        components, owners = connected_components(runs, image.size)
-        count = len(owners)
-        sizable = int((components.areas >= _SMALLEST_PIECE).sum())
-        if kind == "classes" or (len(labels) == 1 and count > 1):
-            classes = labels[owners] if kind == "classes" else None
-            description = f"{image.format} mask of {kind or 'one value'}, split into 4-connected objects"
-            split = Segmentation(name, description, components, lambda: (None, classes), np.arange(count))
-            if kind is None:
-                split.warnings.append(f"{name} is a binary mask, so it was split into {count:,} connected objects")
-            return split
-        if sizable >= 2 * len(labels) + 4:
-            raise InputError(
-                f"{name}: its {len(labels)} values lie in {count:,} separate pieces, so they may be classes and not "
-                f"objects. Say which with {ask('mask', 'classes', 'objects')}"
-            )
-    mask = Mask(runs, len(labels), image.size)
-    return Segmentation(name, f"{image.format} label mask", mask, lambda: (labels, None), np.arange(len(labels)))
+    if image.channels > 1:
+        reader = _from_instances_and_classes if image.channels == 2 else _from_class_channels
+        return reader(name, image, read_runs(name, image))
+    objects = read_values(name, image)
+    mask = objects.mask
+    assert mask is not None
+    if image.presumed and len(objects):
+        if kind == "classes" or not _is_continuous(mask):
+            raise ask_for_axes(name, f"its {image.planes.number:,} planes may be a volume or separate patches")
+        if not image.format.startswith("TIFF"):
+            objects.warnings.append(f"{name} was read as a volume. If it holds patches, use {ask('axes', 'NYX')}")
+    sign, components = (Sign.NONE, None) if kind else _sign(mask)
+    if sign == Sign.DOUBT and not provisional:
+        raise doubt(name)
+    if kind == "classes" or sign == Sign.BINARY:
+        pieces, owners = components or connected_components(mask)
+        content = f"mask of {kind or 'one value'}, split into {6 if objects.is_volume else 4}-connected objects"
+        objects = _segmentation(name, _described(image, content), pieces, None, objects.ids[owners] if kind else None)
+        if kind is None:
+            objects.warnings.append(f"{name} is a binary mask, so it was split into {len(owners):,} connected objects")
+    objects.sign = sign.value
+    return objects

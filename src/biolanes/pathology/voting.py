@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 from biolanes import InputError, flow, ragged
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
-from biolanes.pathology import comparison
 from biolanes.pathology.choices import checked
 from biolanes.pathology.geometry import overlaps
 from biolanes.pathology.geometry.segmentation import Segmentation
-from biolanes.pathology.loading import load, transform_of
-from biolanes.pathology.scores import metrics
-from biolanes.pathology.studies import named
+from biolanes.pathology.loading import load
+from biolanes.pathology.options import transform_of
+from biolanes.pathology.placing import on_planes
+from biolanes.pathology.regions import clipped, regions_of
+from biolanes.pathology.scores.agreement import Agreement, Rule
+from biolanes.pathology.scores.classes import class_names
+from biolanes.pathology.studies.ranking import named
 
 
 class Consensus(NamedTuple):
@@ -29,7 +32,7 @@ class Consensus(NamedTuple):
         from biolanes.pathology.formats.geojson_writer import Layer, write_layers
 
         layers = [
-            Layer(objects, metrics.class_names(objects), {"Votes": self.votes[name]}, {"source": name})
+            Layer(objects, class_names(objects), {"Votes": self.votes[name]}, {"source": name})
             for name, objects in self.objects.items()
         ]
         write_layers(stream, layers)
@@ -45,6 +48,7 @@ def consensus(
     *,
     scale: Any = None,
     offset: Any = None,
+    affine: Any = None,
     within: Any = None,
     threads: int | None = None,
     device: Any = "auto",
@@ -59,15 +63,12 @@ def consensus(
 
     sources = named(segmentations)
     checked_choices = checked(choices)
-    transform = transform_of(scale, offset)
+    transform = transform_of(scale, offset, affine)
     if len(sources) < 2:
         raise InputError("a consensus needs at least two predictions")
     with flow.Runtime(threads, device):
-        regions = comparison.regions_of(within)
-        sets = [
-            comparison.restrict_to_regions(load(source, name, checked_choices, transform), regions)
-            for name, source in sources.items()
-        ]
+        regions = regions_of(within)
+        sets = [clipped(load(source, name, checked_choices, transform), regions) for name, source in sources.items()]
         starts = ragged.offsets([len(objects) for objects in sets])
         matches = [_matches(sets, starts, a, b) for a, b in combinations(range(len(sets)), 2)]
         links, ious = map(np.concatenate, zip(*matches, strict=True))
@@ -88,5 +89,5 @@ def consensus(
 
 def _matches(sets: list[Segmentation], starts: NDArray[np.int64], a: int, b: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Returns the matches between two of the sets, and their IoUs. Objects are numbered through all the sets."""
-    agreement = metrics.Agreement(overlaps.find(sets[a], sets[b]), metrics.RADIUS)
+    agreement = Agreement(on_planes(overlaps.find(sets[a], sets[b])), Rule())
     return agreement.pairs[agreement.matches] + starts[[a, b]], agreement.ious[agreement.matches]

@@ -1,3 +1,4 @@
+from biolanes.report.page import Legend as Legend
 from biolanes.report.page import Notes as Notes
 from biolanes.report.page import Picture as Picture
 from biolanes.report.page import Pictures as Pictures
@@ -7,6 +8,7 @@ from biolanes.report.page import Section as Section
 from biolanes.report.page import Table as Table
 from biolanes.report.page import render as render
 from biolanes.report.palette import BLUE as BLUE
+from biolanes.report.palette import CLASSES as CLASSES
 from biolanes.report.palette import GREEN as GREEN
 from biolanes.report.palette import GREY as GREY
 from biolanes.report.palette import ORANGE as ORANGE

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -37,6 +37,12 @@ class Notes(NamedTuple):
     lines: Sequence[str]
 
 
+class Legend(NamedTuple):
+    """Names, each with its colour from the palette. With none, nothing is shown."""
+
+    colours: Mapping[str, str]
+
+
 class Picture(NamedTuple):
     """A picture with its caption. `address` is a `data_url`."""
 
@@ -60,7 +66,7 @@ class Section(NamedTuple):
     """A part of the page, under its own heading."""
 
     title: str
-    blocks: Sequence[Scores | Table | Notes | Pictures]
+    blocks: Sequence[Scores | Table | Notes | Legend | Pictures]
     introduction: str = ""
 
 

@@ -7,6 +7,9 @@ GREEN = "#009e73"
 GREY = "#667085"
 SERIES = (BLUE, ORANGE, GREEN, GREY)
 
+# The classes of outlines. The first stand out against the pink and purple of haematoxylin and eosin.
+CLASSES = (GREEN, ORANGE, BLUE, "#b8a000", "#000000", "#00b4d8", "#cc79a7", "#7cb518", "#8c510a", "#6a3d9a")
+
 # The parts of a chart.
 TEXT = "#344054"
 AXES = "#98a2b3"

@@ -90,7 +90,7 @@ def test_hostile_files_are_refused_in_bounded_memory(tmp_path):
         ("source.MOST_UNPACKED_BYTES", b'id,geometry\n1,"POLYGON ((0 0', b" ", "no object ends in"),
         ("opening.MOST_HELD_BYTES", b"PAR1", b"\0", "must be unpacked"),
         ("opening.MOST_HELD_BYTES", b'{"elements": [', b" ", "must be unpacked"),
-        ("xml_annotations.MOST_ELEMENTS", b"<Annotations>", b"<a/>", "no object ends in"),
+        ("drawn.xml_annotations.MOST_ELEMENTS", b"<Annotations>", b"<a/>", "no object ends in"),
     ],
 )
 def test_what_has_no_end_meets_a_limit(tmp_path, monkeypatch, limit, start, filler, cause):

@@ -149,12 +149,12 @@ def test_empty_sides(empty):
         assert (result.fp + result.fn, result.mean_hausdorff, len(result.pairs())) == (1, None, 1)
 
 
-def test_within_keeps_objects_that_are_mostly_inside_the_union_of_the_regions():
+def test_within_clips_both_sides_to_the_union_of_the_regions():
     random = np.random.default_rng(8)
     a = nuclei(random, 120, 200)
     regions = [blob(random, (60, 60), 60, 400, 0.05), blob(random, (90, 90), 60)]
     b = nudged(random, a)
-    inside = [side[shapely.area(side & shapely.union_all(regions)) >= shapely.area(side) / 2] for side in (a, b)]
+    inside = [cut[shapely.area(cut) > 0] for cut in (side & shapely.union_all(regions) for side in (a, b))]
     agree(pathology.compare(a, b, within=regions), outlines.reference_scores(*inside))
 
 

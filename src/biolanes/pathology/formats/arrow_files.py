@@ -11,6 +11,7 @@ import pyarrow as pa
 from biolanes import InputError, flow
 from biolanes.pathology.formats import columns, merscope, vertex_tables
 from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, OutlineSource
+from biolanes.pathology.geometry.segmentation import Field
 from biolanes.pathology.geometry.shapes import MOST_VERTICES
 
 _BATCH_BYTES = 1 << 21
@@ -121,8 +122,9 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
             done += len(rows)
             yield partial(columns.geometry_batch, rows, geometry, encoding, stored.rows and done / stored.rows)
 
-    def names(_: list[Any]) -> tuple[Any, Any]:
+    def names(_: list[Any], field: Field) -> Any:
+        wanted = columns.among(stored.schema.names, columns.IDS if field == "ids" else columns.CLASSES)
         with _decoding(name):
-            return columns.names_in(stored.table(labels)) if labels else (None, None)
+            return columns.names_in(stored.table(wanted), field) if wanted else None
 
     return OutlineSource("GeoParquet" if is_parquet else "Feather", batches(), names)

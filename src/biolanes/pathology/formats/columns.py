@@ -16,6 +16,7 @@ from biolanes.pathology.formats.kernels import parsing, well_known
 from biolanes.pathology.formats.kernels.words import ANNOTATION, CELL, DETECTION
 from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, empty_rings, padded
 from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.segmentation import Coded, Field
 from biolanes.pathology.geometry.shapes import OutlineError, simple_rings, used_part
 
 # The names that columns go by, in lower case and in order of preference
@@ -203,18 +204,21 @@ def class_name(value: Any) -> Any:
     return value
 
 
-def names_in(table: Any) -> tuple[list[Any] | None, list[Any] | None]:
-    """Returns the ids and the classes of a table's rows, or None for either if no column has them."""
-    ids = find(table.column_names, IDS)
-    classes = find(table.column_names, CLASSES)
-    return (
-        None if ids is None else table[table.column_names.index(ids)].to_pylist(),
-        None if classes is None else list(map(class_name, table[table.column_names.index(classes)].to_pylist())),
-    )
+def names_in(table: Any, field: Field) -> Any:
+    """Returns the ids or the classes of a table's rows, or None if no column has them."""
+    if (name := find(table.column_names, IDS if field == "ids" else CLASSES)) is None:
+        return None
+    column = table[table.column_names.index(name)]
+    if field == "ids":
+        return column.to_pylist()
+    if pa.types.is_nested(column.type) or pa.types.is_null(column.type):
+        return map(class_name, column.to_pylist())
+    coded = contiguous(column).dictionary_encode(null_encoding="encode")
+    return Coded(list(map(class_name, coded.dictionary.to_pylist())), buffer(coded.indices, 1, np.int32, len(coded)))
 
 
-def names_of_batches(batches: list[Any]) -> tuple[list[Any] | None, list[Any] | None]:
-    return names_in(stacked(batches))
+def names_of_batches(batches: list[Any], field: Field) -> Any:
+    return names_in(stacked(batches), field) if batches else None
 
 
 def geometry_batch(rows: Any, geometry: str, encoding: str, fraction: float | None, names: Any = None) -> Batch:

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.polygons import filled
 from biolanes.pathology.geometry.segmentation import UNCLASSIFIED, Segmentation
 from biolanes.pathology.geometry.shapes import rings_of, take_rings, take_shapes
-from biolanes.pathology.scores.metrics import Agreement
+from biolanes.pathology.scores.agreement import Agreement
 
 COLOURS = {"matched": [0, 158, 115], "missed": [0, 114, 178], "extra": [213, 94, 0]}
 
@@ -29,33 +30,6 @@ class Layer(NamedTuple):
     classes: NDArray[np.object_]
     measurements: dict[str, NDArray[Any]]
     metadata: dict[str, str]
-
-
-def _winding_numbers(rings: Rings, points: NDArray[np.float64]) -> NDArray[np.int64]:
-    """Counts how often closed rings wind round each point."""
-    joined = np.ones(len(rings.x), bool)
-    joined[rings.ring_starts[1:] - 1] = False
-    at = np.flatnonzero(joined)
-    x0 = rings.x[at]
-    y0 = rings.y[at]
-    x1 = rings.x[at + 1]
-    y1 = rings.y[at + 1]
-    numbers = []
-    for x, y in points:
-        side = (x1 - x0) * (y - y0) - (x - x0) * (y1 - y0)
-        numbers.append(
-            np.count_nonzero((y0 <= y) & (y1 > y) & (side > 0)) - np.count_nonzero((y0 > y) & (y1 <= y) & (side < 0))
-        )
-    return np.array(numbers)
-
-
-def _valid_geometry(rings: Rings) -> str:
-    """Returns one object as valid GeoJSON: the faces between its edges that it winds round, or else a point."""
-    points = np.column_stack([rings.x, rings.y])
-    lines = shapely.linestrings(points, indices=np.repeat(np.arange(len(rings.holes)), np.diff(rings.ring_starts)))
-    faces = shapely.get_parts(shapely.polygonize(shapely.get_parts(shapely.union_all(lines))))
-    faces = faces[_winding_numbers(rings, shapely.get_coordinates(shapely.point_on_surface(faces))) != 0]
-    return shapely.to_geojson(shapely.union_all(faces) if len(faces) else shapely.points(points[0]))
 
 
 def _joined(*parts: Any) -> Any:
@@ -79,7 +53,7 @@ def _geometries(rings: Rings) -> Any:
     )
     points = pa.LargeListArray.from_arrays(starts, _joined("[", _text(rings.x), ",", _text(rings.y), "]"))
     texts = _joined('{"type":"Polygon","coordinates":[[', pc.binary_join(points, ","), "]]}")
-    others = [_valid_geometry(take_rings(rings, np.array([number]))) for number in np.flatnonzero(~simple)]
+    others = [shapely.to_geojson(filled(take_rings(rings, np.array([number])))) for number in np.flatnonzero(~simple)]
     return pc.replace_with_mask(texts, ~simple, pa.array(others, pa.string()))
 
 

@@ -1,11 +1,10 @@
-"""Label masks: arrays, npy, PNG, TIFF and OME-Zarr. All but PNG are read a tile at a time."""
+"""Files of label masks: npy, npz, MATLAB, PNG and TIFF. An npy or TIFF file is read a tile at a time."""
 
 import io
-import math
+import mmap
 import struct
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from typing import Any, BinaryIO
@@ -16,49 +15,17 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.files.mapping import Mapped
 from biolanes.pathology.choices import ask
-from biolanes.pathology.formats.source import MaskSource, Tile
+from biolanes.pathology.formats.arrays import StoredArray, check_piece, decoding
 
-TILE_PIXELS = 1 << 22
-"""About how many pixels a step takes on."""
-MOST_PIXELS = 1 << 38
-MOST_PIECE_PIXELS = 1 << 31
-"""The limit on what has to be decoded at once: a PNG, or one tile, strip or chunk."""
+# The variables of the files of HoVer-Net, CoNSeP and Lizard
+_INSTANCE_MAPS = ("inst_map", "instance_map", "masks")
+_CLASS_MAPS = ("type_map", "class_map")
+_CLASS_LISTS = (("inst_uid", "inst_type"), ("id", "class"))
 
 # Two of PNG's colour types
 _GREY = 0
 _PALETTE = 3
 _DEFLATE_RATIO = 1032  # the most that it can compress
-
-
-@contextmanager
-def _decoding(name: str) -> Iterator[None]:
-    """Turns any error of a library into an `InputError` that names the file."""
-    try:
-        yield
-    except (InputError, MemoryError, ModuleNotFoundError):
-        raise
-    except Exception as error:  # each library and codec has exception classes of its own
-        raise InputError(f"{name}: the image is truncated, corrupt or of an unknown kind ({error})") from error
-
-
-def _plane(name: str, planes: int, z_plane: int | None, shape: Sequence[int]) -> tuple[int, str]:
-    """Returns the plane of a stack to read, and a remark that says which it is."""
-    if planes == 1:
-        return 0, ""
-    if z_plane is None or z_plane >= planes:
-        raise InputError(
-            f"{name}: its shape is {tuple(shape)}, but a mask is one plane. Choose among its {planes} "
-            f"with {ask('z_plane', f'0..{planes - 1}')}"
-        )
-    return z_plane, f" (plane {z_plane} of {planes})"
-
-
-def _check_piece(name: str, shape: Sequence[int]) -> None:
-    if math.prod(shape) > MOST_PIECE_PIXELS:
-        raise InputError(
-            f"{name}: it is stored in a piece of shape {tuple(shape)}, and the limit is {MOST_PIECE_PIXELS:,} pixels. "
-            "Save a larger mask as a tiled TIFF"
-        )
 
 
 def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
@@ -75,75 +42,92 @@ def _without_colour(pixels: NDArray[Any]) -> NDArray[Any]:
     return np.where((red == green) & (green == blue), red, 1 << 3 * bits | red << 2 * bits | green << bits | blue)
 
 
-def from_array(
-    name: str, format: str, array: Any, z_plane: int | None, chunks: Sequence[int] | None = None
-) -> MaskSource:
-    """Makes a source of anything that is sliced like a NumPy array. Axes of length 1 are ignored."""
-    if array.dtype.kind not in "buif" or array.dtype.itemsize > 8:
-        raise InputError(f"{name}: a mask holds whole numbers, not {array.dtype}")
-    _check_piece(name, chunks or ())
-    if array.ndim < 2:
-        raise InputError(f"{name}: a mask has two axes, but its shape is {array.shape}")
-    long_axes = [axis for axis, size in enumerate(array.shape) if size != 1]
-    axes = long_axes[-2:] if len(long_axes) >= 2 else [array.ndim - 2, array.ndim - 1]
-    if len(long_axes) == 3 and array.shape[-1] <= 4 < array.shape[long_axes[0]]:  # channels last
-        axes = long_axes[:2]
-    stack = [1 if axis in axes else size for axis, size in enumerate(array.shape)]
-    plane, chosen = _plane(name, math.prod(stack), z_plane, array.shape)
-    height, width = (array.shape[axis] for axis in axes)
-    if height * width > MOST_PIXELS or max(height, width) >= 2**31:
-        raise InputError(f"{name}: it is {width} by {height} pixels, and a mask may have {MOST_PIXELS:,}")
-    rows, columns = (chunks[axis] for axis in axes) if chunks else (1, 1)
-    columns = min(columns * max(TILE_PIXELS // (rows * columns), 1), max(width, 1))
-    rows *= max(TILE_PIXELS // (rows * columns), 1)
-
-    def load(top: int, left: int) -> Tile:
-        index: list[Any] = [int(place) for place in np.unravel_index(plane, stack)]
-        index[axes[0]] = slice(top, top + rows)
-        index[axes[1]] = slice(left, left + columns)
-        with _decoding(name):
-            return Tile(top, left, np.asarray(array[tuple(index)]))
-
-    tiles = (partial(load, top, left) for top in range(0, height, rows) for left in range(0, width, columns))
-    return MaskSource(format + chosen, (height, width), tiles)
+def _release(content: mmap.mmap, pixels: NDArray[Any]) -> None:
+    """Unmaps the pages under a tile, which would otherwise count as the process's memory until the end."""
+    start = pixels.ctypes.data - np.frombuffer(content, np.uint8).ctypes.data
+    if pixels.flags.c_contiguous and 0 <= start < len(content):
+        content.madvise(mmap.MADV_DONTNEED, start - start % mmap.PAGESIZE, pixels.nbytes)
 
 
-class _MappedArray:
-    """An array in a mapped file. Its slices are copies, so that writing over the file can't change them."""
-
-    def __init__(self, file: Mapped, array: NDArray[Any]) -> None:
-        self._file = file
-        self._array = array
-        self.dtype = array.dtype
-        self.ndim = array.ndim
-        self.shape = array.shape
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        with self._file.unchanged():
-            return np.array(self._array[index])
-
-
-def read_npy(name: str, file: BinaryIO, z_plane: int | None) -> MaskSource:
-    with _decoding(name):
+def read_npy(name: str, file: BinaryIO, guards: ExitStack) -> StoredArray:
+    """Maps the file. What is computed from it holds only if `guards` closes without finding that it has changed."""
+    with decoding(name):
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version[0] == 1 else np.lib.format.read_array_header_2_0
         shape, by_columns, dtype = read_header(file)
         if dtype.hasobject:
             raise InputError(
-                f"{name}: it holds pickled Python objects, as Cellpose's _seg.npy does, and not a plain mask"
+                f"{name}: it holds pickled Python objects, as Cellpose's _seg.npy does, and loading them could run any "
+                "code. If you trust the file, convert it in Python: "
+                'np.save("masks.npy", np.load(FILE, allow_pickle=True).item()["masks"])'
             )
         start = file.tell()
-        mapped = None if isinstance(file, io.BytesIO) else Mapped(name, file.fileno())
-        content = mapped.data if mapped else file.getvalue()  # type: ignore[attr-defined]
-        array = np.ndarray(shape, dtype, content, start, order="F" if by_columns else "C")
-    return from_array(name, "npy", _MappedArray(mapped, array) if mapped else array, z_plane)
+
+        def view(content: Any) -> NDArray[Any]:
+            return np.ndarray(shape, dtype, content, start, order="F" if by_columns else "C")
+
+        if isinstance(file, io.BytesIO):
+            return StoredArray("npy", view(file.getvalue()))
+        mapped = Mapped(name, file.fileno())
+        guards.enter_context(mapped.unchanged())
+        release = partial(_release, mapped.data) if isinstance(mapped.data, mmap.mmap) else None
+        return StoredArray("npy", view(mapped.data), release=release)
 
 
-def read_png(name: str, file: BinaryIO) -> MaskSource:
-    with _decoding(name):
+def read_npz(name: str, file: BinaryIO, variable: str | None) -> StoredArray:
+    with decoding(name), np.load(file) as archive:
+        return _chosen_variable(name, "npz", archive, variable)
+
+
+def read_matlab(name: str, file: BinaryIO, variable: str | None) -> StoredArray:
+    from scipy.io import loadmat
+    from scipy.io.matlab import matfile_version
+
+    with decoding(name):
+        if matfile_version(file)[0] < 2:
+            variables = {key: value for key, value in loadmat(file).items() if not key.startswith("__")}
+        else:  # version 7.3 is HDF5, with the axes reversed
+            import h5py
+
+            with h5py.File(file) as hdf:
+                variables = {key: item[()].T for key, item in hdf.items() if isinstance(item, h5py.Dataset)}
+        return _chosen_variable(name, "MATLAB", variables, variable)
+
+
+def _chosen_variable(name: str, format: str, variables: Any, wanted: str | None) -> StoredArray:
+    """Picks the mask among a file's arrays. A map or a list of the objects' classes becomes its second channel."""
+    if wanted is None:
+        candidates = [key for key in _INSTANCE_MAPS if key in variables][:1] or list(variables)
+        if len(candidates) > 1:
+            candidates = [key for key in candidates if sum(size > 4 for size in variables[key].shape) >= 2]
+        wanted = candidates[0] if len(candidates) == 1 else None
+    if wanted not in variables:
+        raise InputError(f"{name}: choose among its arrays, {', '.join(variables)}, with {ask('variable', 'NAME')}")
+    mask = variables[wanted]
+    classes = _class_channel(mask, variables) if wanted in _INSTANCE_MAPS and mask.ndim == 2 else None
+    if classes is None:
+        return StoredArray(f"{format} ({wanted})", mask)
+    return StoredArray(f"{format} ({wanted})", np.stack([mask, classes], axis=-1), axes="YXC")
+
+
+def _class_channel(instances: NDArray[Any], variables: Any) -> NDArray[Any] | None:
+    for key in _CLASS_MAPS:
+        if key in variables and variables[key].shape == instances.shape:
+            return variables[key]
+    for id_key, class_key in _CLASS_LISTS:
+        if class_key in variables and (classes := variables[class_key].ravel()).size:
+            ids = variables[id_key].ravel() if id_key in variables else np.arange(1, len(classes) + 1)
+            order = np.argsort(ids)
+            places = order[np.searchsorted(ids[order], instances).clip(max=len(ids) - 1)]
+            return np.where(ids[places] == instances, classes[places], 0)
+    return None
+
+
+def read_png(name: str, file: BinaryIO) -> StoredArray:
+    with decoding(name):
         content = file.read()
         width, height, bits, colours = struct.unpack_from(">IIBB", content, 16)
-        _check_piece(name, (height, width))
+        check_piece(name, (height, width))
         if width * height * bits > 8 * _DEFLATE_RATIO * len(content):
             raise ValueError(f"its {len(content):,} bytes can't hold {width} by {height} pixels")
         if colours == _PALETTE:  # its labels are the indices into the palette, which only Pillow gives
@@ -156,19 +140,17 @@ def read_png(name: str, file: BinaryIO) -> MaskSource:
             pixels = png_decode(content)
             pixels = pixels != 0 if bits == 1 else pixels
     if colours in (_GREY, _PALETTE):  # a value that is shown as clear gets a second channel, and is still a label
-        return from_array(name, "PNG", pixels if pixels.ndim == 2 else pixels[..., 0], None)
+        return StoredArray("PNG", pixels if pixels.ndim == 2 else pixels[..., 0])
     pixels = _without_colour(pixels)
     if pixels.all():
         raise InputError(f"{name}: it is a colour picture with no black background, not a label mask")
-    return from_array(name, "colour PNG", pixels, None)
+    return StoredArray("colour PNG", pixels)
 
 
 class _TiffPlane:
     """A page of a TIFF file that is sliced like an array, along the edges of its tiles or strips."""
 
-    ndim = 2
-
-    def __init__(self, file: BinaryIO, page: Any) -> None:
+    def __init__(self, file: BinaryIO, page: Any, lock: threading.Lock) -> None:
         key = page.keyframe
         self.shape = key.shaped[2:4]
         self.dtype = key.dtype
@@ -181,7 +163,7 @@ class _TiffPlane:
         self._decode = key.decode
         self._samples = key.shaped[4]
         self._size = file.seek(0, io.SEEK_END)
-        self._lock = threading.Lock()
+        self._lock = lock
 
     def _read(self, offset: int, size: int) -> bytes:
         with self._lock:
@@ -204,38 +186,59 @@ class _TiffPlane:
         return _without_colour(pixels)
 
 
-def read_tiff(name: str, file: BinaryIO, z_plane: int | None) -> MaskSource:
+class _TiffStack:
+    """The pages of a TIFF series, which are sliced like one array."""
+
+    def __init__(self, file: BinaryIO, series: Any, leading_shape: tuple[int, ...]) -> None:
+        lock = threading.Lock()
+        self._pages: Any = np.empty(len(series), object)
+        for number, page in enumerate(series):
+            self._pages[number] = _TiffPlane(file, page, lock)
+        first = self._pages[0]
+        self._pages = self._pages.reshape(leading_shape)
+        self.shape = (*leading_shape, *first.shape)
+        self.chunks = (*(1 for _ in leading_shape), *first.chunks)
+        self.dtype = first.dtype
+
+    def __getitem__(self, index: tuple[slice, ...]) -> NDArray[Any]:
+        pages = self._pages[(*index[:-2], ...)]
+        planes = [page[index[-2:]] for page in pages.flat]
+        return (planes[0] if len(planes) == 1 else np.stack(planes)).reshape(pages.shape + planes[0].shape)
+
+
+def _voxel_size(tiff: Any) -> tuple[float, float, float] | None:
+    """Returns the spacing along z, y and x that OME's or ImageJ's metadata give."""
+    if tiff.is_ome:
+        from xml.etree import ElementTree
+
+        pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
+        sizes = [None if pixels is None else pixels.get(f"PhysicalSize{axis}") for axis in "ZYX"]
+    else:
+        x, y = tiff.pages.first.resolution
+        sizes = [(tiff.imagej_metadata or {}).get("spacing"), y and 1 / y, x and 1 / x]
+    depth, height, width = (float(size or 0) for size in sizes)
+    return (depth, height, width) if min(depth, height, width) > 0 else None
+
+
+def read_tiff(name: str, file: BinaryIO) -> StoredArray:
     import tifffile
 
-    with _decoding(name):
-        series = tifffile.TiffFile(file).series[0]  # the full resolution of a pyramid
+    with decoding(name):
+        tiff = tifffile.TiffFile(file)
+        series = tiff.series[0]  # the full resolution of a pyramid
         page: Any = series.keyframe
         coloured = page.photometric == tifffile.PHOTOMETRIC.RGB and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
         separate, depth, _, _, samples = page.shaped
         if page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):
             raise InputError(f"{name}: JPEG compression changes pixels' values, so this can't be a label mask")
-        if separate > 1 or depth > 1 or (samples > 1 and not coloured) or series.is_truncated:
-            _check_piece(name, series.shape)
-            return from_array(name, "TIFF", series.asarray(maxworkers=1), z_plane)
-        plane, chosen = _plane(name, len(series), z_plane, series.shape)
-        pixels = _TiffPlane(file, series[plane])
-        return from_array(name, ("colour TIFF" if coloured else "TIFF") + chosen, pixels, None, pixels.chunks)
-
-
-def read_zarr(name: str, z_plane: int | None) -> MaskSource:
-    import zarr
-
-    with _decoding(name):
-        node: Any = zarr.open(store=zarr.storage.LocalStore(name, read_only=True), mode="r")
-        if isinstance(node, zarr.Group) and "labels" in node:
-            node = node["labels"]
-        while isinstance(node, zarr.Group):
-            attributes: Any = node.attrs.get("ome", node.attrs)
-            if "multiscales" in attributes:
-                node = node[attributes["multiscales"][0]["datasets"][0]["path"]]
-            elif len(members := attributes.get("labels") or sorted(node)) == 1:
-                node = node[members[0]]
-            else:
-                inside = ", ".join(f"{node.path}/{member}".lstrip("/") for member in members) or "nothing"
-                raise InputError(f"{name}: name the folder of one mask inside it. It holds {inside}")
-    return from_array(name, "Zarr", node, z_plane, node.chunks)
+        spacing = _voxel_size(tiff) if "Z" in series.axes else None
+        leading_shape = series.shape[: -3 if coloured else -2]
+        is_paged = series.shape[len(leading_shape) :] == page.shape
+        has_planar_pages = separate == depth == 1 and (samples == 1 or coloured)
+        if not has_planar_pages or series.is_truncated or not (is_paged or len(series) == 1):
+            check_piece(name, series.shape)
+            return StoredArray("TIFF", series.asarray(maxworkers=1), axes=series.axes, spacing=spacing)
+        leading_shape = leading_shape if is_paged else ()
+        pages = _TiffStack(file, series, leading_shape)
+        axes = series.axes[: len(leading_shape)] + "YX"
+        return StoredArray("colour TIFF" if coloured else "TIFF", pages, pages.chunks, axes, spacing)

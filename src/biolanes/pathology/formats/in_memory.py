@@ -10,13 +10,12 @@ from numpy.typing import NDArray
 from biolanes import InputError, ragged
 from biolanes.pathology.formats.source import Batch, OutlineSource, listed_source
 from biolanes.pathology.geometry.kernels.layout import Rings
-from biolanes.pathology.geometry.shapes import simple_rings, split_points
+from biolanes.pathology.geometry.segmentation import Field
+from biolanes.pathology.geometry.shapes import simple_rings
 
 OBJECTS_PER_BATCH = 1 << 11
 
-# Shapely's type ids. Every type from MULTIPOINT on has parts.
-_POLYGON = 3
-_MULTIPOINT = 4
+_POINT = 0  # among shapely's type ids
 
 
 def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
@@ -38,42 +37,15 @@ def geometries_of(name: str, source: Any) -> NDArray[np.object_] | None:
     return array
 
 
-def shapely_rings(geometries: NDArray[np.object_]) -> Rings:
-    """Extracts the rings of polygons, through any nesting of collections. Points and lines give none."""
-    import shapely
-
-    parts = geometries
-    owners = None
-    while ((types := shapely.get_type_id(parts)) >= _MULTIPOINT).any():
-        parts, parents = shapely.get_parts(parts, return_index=True)
-        owners = parents if owners is None else owners[parents]
-    lengths = shapely.get_num_coordinates(parts)
-    if not (is_polygon := (types == _POLYGON) & (lengths > 0)).all():
-        parts = parts[is_polygon]
-        lengths = lengths[is_polygon]
-        owners = np.flatnonzero(is_polygon) if owners is None else owners[is_polygon]
-    x, y = split_points(shapely.get_coordinates(parts))
-    rings = simple_rings(x, y, ragged.offsets(lengths))
-    if (holed := (ring_counts := shapely.get_num_interior_rings(parts) + 1) > 1).any():
-        lengths = np.repeat(lengths, ring_counts)
-        # Asking for rings makes an object of each, so only the polygons with holes are asked.
-        lengths[np.repeat(holed, ring_counts)] = shapely.get_num_coordinates(shapely.get_rings(parts[holed]))
-        holes = np.ones(len(lengths), bool)
-        part_starts = ragged.offsets(ring_counts)
-        holes[part_starts[:-1]] = False
-        rings = Rings(rings.x, rings.y, ragged.offsets(lengths), holes, part_starts)
-    if owners is None:
-        return rings
-    return rings._replace(
-        object_starts=rings.object_starts[ragged.offsets(np.bincount(owners, minlength=len(geometries)))]
-    )
-
-
 def from_shapely(source: Any, geometries: NDArray[np.object_]) -> OutlineSource:
     """Makes a source of geometries.
 
     A GeoDataFrame's columns give ids, classes and QuPath's object types. Its index stands in for a column of ids.
     """
+    import shapely
+
+    from biolanes.pathology.geometry.polygons import shapely_rings
+
     flags = ids = classes = None
     if hasattr(source, "to_numpy") and hasattr(source, "index"):
         ids = source.index
@@ -91,14 +63,23 @@ def from_shapely(source: Any, geometries: NDArray[np.object_]) -> OutlineSource:
             else np.array([columns.OBJECT_TYPE_FLAGS.get(str(k).lower(), 0) for k in kinds], np.uint8)
         )
 
+    are_points = source is not None and bool((shapely.get_type_id(geometries) == _POINT).all())
+
+    def rings_of(some: NDArray[np.object_]) -> Rings:
+        if not are_points:
+            return shapely_rings(some)
+        x, y = shapely.get_coordinates(some).T
+        return simple_rings(x, y, ragged.offsets(shapely.get_num_coordinates(some)))
+
     def batch(first: int) -> Batch:
         block = np.s_[first : first + OBJECTS_PER_BATCH]
         fraction = min((first + OBJECTS_PER_BATCH) / len(geometries), 1)
-        return Batch(shapely_rings(geometries[block]), None, None if flags is None else flags[block], fraction)
+        return Batch(rings_of(geometries[block]), None, None if flags is None else flags[block], fraction)
 
-    def names(_: list[Any]) -> tuple[Any, Any]:
-        known = None if classes is None else classes.astype(object).where(classes.notna(), None)
-        return None if ids is None else ids.tolist(), None if known is None else list(map(columns.class_name, known))
+    def names(_: list[Any], field: Field) -> Any:
+        if field == "ids":
+            return None if ids is None else ids.tolist()
+        return None if classes is None else map(columns.class_name, classes.astype(object).where(classes.notna(), None))
 
     return OutlineSource(
         "shapely", [partial(batch, first) for first in range(0, len(geometries), OBJECTS_PER_BATCH)], names

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -13,9 +14,19 @@ from numpy.typing import NDArray
 from biolanes import InputError
 from biolanes.files.reading import TextInput
 from biolanes.pathology.formats.kernels import json_records as kernels
-from biolanes.pathology.formats.kernels import parsing
+from biolanes.pathology.formats.kernels import parsing, well_known
 from biolanes.pathology.formats.kernels.words import VOCABULARY
-from biolanes.pathology.formats.source import FAULT_MESSAGES, Batch, OutlineSource, empty_rings, next_size, padded
+from biolanes.pathology.formats.source import (
+    FAULT_MESSAGES,
+    OBJECTS_PER_BATCH,
+    Batch,
+    NestedObjectsError,
+    OutlineSource,
+    empty_rings,
+    next_size,
+    padded,
+)
+from biolanes.pathology.geometry.segmentation import Coded, Field
 from biolanes.pathology.geometry.shapes import OutlineError, used_part
 
 BLOCK_BYTES = 1 << 21
@@ -23,7 +34,9 @@ MOST_PREAMBLE_BYTES = 1 << 25
 
 _OUTLINE_KEY = re.compile(rb'"(geometry|nucleusGeometry|coordinates|contour|path_points)"\s*:')
 _FORMATS = {b"contour": "HoVer-Net JSON", b"path_points": "Grand Challenge JSON"}
-_CONTAINERS = {"features", "geometries", "nuc", "polygons"}
+_TYPE_MAP = re.compile(rb'"type_map"\s*:\s*(\{[^{}]*\})')
+_TAIL_BYTES = 1 << 14
+_CONTAINERS = {"features", "geometries", "nuc", "cells", "polygons"}
 
 
 def _scan_braces(text: NDArray[np.uint8], end: int, depth: int, level: int) -> tuple[int, int]:
@@ -47,9 +60,20 @@ def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
     dialect = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, VOCABULARY)
-    return OutlineSource(
-        _FORMATS.get(key, "GeoJSON"), _batches(stream, head, dialect), _names, centres=key == b"contour"
-    )
+    ends = [head] if key == b"contour" else []  # where a table of the classes' names may stand
+    batches = _batches(stream, head, dialect, ends)
+    return OutlineSource(_FORMATS.get(key, "GeoJSON"), batches, partial(_names, ends), centres=key == b"contour")
+
+
+def from_features(features: list[Any], nucleus: bool) -> OutlineSource:
+    """Makes a source of GeoJSON features that have been decoded already."""
+
+    def batch(first: int) -> Batch:
+        text = json.dumps(features[first : first + OBJECTS_PER_BATCH]).encode()
+        return _parse(_Block(padded(text), len(text), 0, None, False), kernels.Dialect(0, False, nucleus, VOCABULARY))
+
+    batches = [partial(batch, first) for first in range(0, len(features), OBJECTS_PER_BATCH)]
+    return OutlineSource("GeoJSON with nested objects", batches, partial(_names, []))
 
 
 def _without_records(name: str, text: bytes) -> OutlineSource:
@@ -59,7 +83,9 @@ def _without_records(name: str, text: bytes) -> OutlineSource:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name}: the JSON is truncated or malformed before its first outline: {error}") from error
     if content and not (isinstance(content, dict) and any(not content[key] for key in _CONTAINERS & content.keys())):
-        raise InputError(f"{name}: the JSON has no outlines in the form of GeoJSON, HoVer-Net, DSA or Grand Challenge")
+        raise InputError(
+            f"{name}: the JSON has no outlines in the form of GeoJSON, HoVer-Net, COCO, LabelMe, DSA or Grand Challenge"
+        )
     return OutlineSource("JSON", [])
 
 
@@ -73,7 +99,10 @@ class _Block(NamedTuple):
     truncated: bool
 
 
-def _batches(stream: TextInput, head: bytes, dialect: kernels.Dialect) -> Iterator[Callable[[], Batch]]:
+def _batches(
+    stream: TextInput, head: bytes, dialect: kernels.Dialect, ends: list[bytes]
+) -> Iterator[Callable[[], Batch]]:
+    """Cuts the text between records. The file's last bytes are appended to `ends`, unless that is empty."""
     depth = 0
     is_list = head.lstrip().startswith(b"[")
     rest = memoryview(head)
@@ -84,6 +113,8 @@ def _batches(stream: TextInput, head: bytes, dialect: kernels.Dialect) -> Iterat
         text[end : end + parsing.TEXT_PADDING] = 0
         final_depth, cut = _scan_braces(text, end, depth, dialect.level)
         if end < size:
+            if ends:
+                ends.append(text[max(end - _TAIL_BYTES, 0) : end].tobytes())
             truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
             yield partial(_parse, _Block(text, end, depth, 1.0, truncated), dialect)
             return
@@ -100,7 +131,7 @@ def _parse(block: _Block, dialect: kernels.Dialect) -> Batch:
     states = np.zeros(1, parsing.State)
     state = states[0]
     ids, classes = np.empty((2, end + parsing.TEXT_PADDING), np.uint8)
-    metadata = kernels.Metadata(ids, classes, np.empty(end // 8 + 1, np.uint8))
+    metadata = kernels.Metadata(ids, classes, np.empty(end // 8 + 1, np.uint8), np.empty(end // 8 + 1, np.int64))
     state["depth"] = block.depth
     kernels.parse_records(1, text, end, dialect, rings, metadata, states)
     count = int(state["objects"])
@@ -108,11 +139,25 @@ def _parse(block: _Block, dialect: kernels.Dialect) -> Batch:
     place = int(state["place"])
     if block.truncated and (not fault or end - place < parsing.TEXT_PADDING or fault == parsing.TRUNCATED):
         raise OutlineError(count, "the file is truncated there, or a closing bracket is missing")
+    if fault == parsing.HIERARCHY:
+        raise NestedObjectsError(count, FAULT_MESSAGES[fault])
     if fault:
         near = " ".join(text[place : min(place + 40, end)].tobytes().decode(errors="replace").split())
         raise OutlineError(count, f"{FAULT_MESSAGES[fault]}, at {near!r}")
-    names = metadata.ids[: state["id_bytes"]].tobytes(), metadata.classes[: state["class_bytes"]].tobytes()
-    return Batch(used_part(rings, count), names, metadata.flags[:count].copy(), block.fraction)
+    names = metadata.ids[: state["id_bytes"]].tobytes(), _coded(metadata.classes[: state["class_bytes"]], count)
+    planes = metadata.planes[:count].copy() if metadata.planes[:count].max(initial=-1) >= 0 else None
+    return Batch(used_part(rings, count), names, metadata.flags[:count].copy(), block.fraction, planes)
+
+
+def _coded(text: NDArray[np.uint8], count: int) -> Coded:
+    """Finds the distinct tokens among `count`, each of which ends with a zero byte, by their digests."""
+    if len(text) == count:
+        return Coded([b""], np.zeros(count, np.uint8))
+    starts = np.append(0, np.flatnonzero(text == 0) + 1)
+    digests = np.empty(count, np.uint64)
+    well_known.digest(count, text, starts, digests)
+    _, firsts, codes = np.unique(digests, return_index=True, return_inverse=True)
+    return Coded([text[starts[first] : starts[first + 1] - 1].tobytes() for first in firsts], codes)
 
 
 def _value(token: bytes) -> Any:
@@ -128,6 +173,19 @@ def _value(token: bytes) -> Any:
     return ": ".join(str(value) for value in values if value is not None).encode(errors="replace").decode() or None
 
 
-def _names(batches: list[tuple[bytes, bytes]]) -> tuple[list[Any], list[Any]]:
-    ids, classes = (b"".join(batch[column] for batch in batches).split(b"\0")[:-1] for column in (0, 1))
-    return [_value(token) if token else None for token in ids], list(map(cache(_value), classes))
+def _type_map(ends: list[bytes]) -> dict[str, Any]:
+    """Returns the names that CellViT's file gives to the numbers of its classes."""
+    for match in filter(None, map(_TYPE_MAP.search, ends)):
+        with suppress(ValueError):
+            return json.loads(match[1])
+    return {}
+
+
+def _names(ends: list[bytes], batches: list[tuple[bytes, Coded]], field: Field) -> Any:
+    if field == "ids":
+        return [_value(token) if token else None for token in b"".join(ids for ids, _ in batches).split(b"\0")[:-1]]
+    if not any(token for _, classes in batches for token in classes.values):
+        return None
+    type_map = _type_map(ends)
+    classes = Coded.joined([classes for _, classes in batches]).renamed(_value)
+    return classes.renamed(lambda value: str(type_map.get(str(value), value)))

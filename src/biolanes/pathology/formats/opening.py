@@ -1,14 +1,13 @@
 """Recognising a source's format by its content, and handing it to that format's reader."""
 
 import io
-import math
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, islice
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from biolanes import InputError
 from biolanes.files.changes import unwritten
 from biolanes.files.reading import Input, TextInput, open_input
 from biolanes.pathology.choices import Choices
-from biolanes.pathology.formats.source import MOST_HELD_BYTES, MaskSource, OutlineSource
+from biolanes.pathology.formats.source import MOST_HELD_BYTES, MaskSource, OutlineSource, PatchSource, Source
 from biolanes.pathology.geometry.segmentation import Segmentation
 
 HEAD_BYTES = 1 << 18
@@ -35,14 +34,24 @@ _SIGNATURES = {
     "tiff": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
     "zip": (b"PK\3\4", b"PK\5\6"),
     "roi": (b"Iout",),
+    "matlab": (b"MATLAB",),
 }
 _REFUSED = {
     (b"\xff\xd8\xff",): "JPEG changes pixels' values, so it can't hold a label mask",
     (b"\xff\xfe", b"\xfe\xff"): "it is UTF-16 text. Save it as UTF-8",
-    (b"\x89HDF", b"MATLAB"): "HDF5 and MATLAB files can't be read. Save the mask as npy or TIFF",
+    (b"\x89HDF",): "HDF5 files can't be read. Save the mask as npy or TIFF",
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
+        "it is a pickle, and loading one could run any code. If you trust the file, load it in Python and save its "
+        "mask with numpy.save"
+    ),
     (b"\xac\xed",): "it is QuPath's own data. Export the objects as GeoJSON",
 }
-_FIRST_KEY = re.compile(rb'"(elements|features|geometry|coordinates|contour|path_points)"\s*:')
+_FIRST_KEY = re.compile(
+    rb'"(elements|features|geometry|coordinates|contour|path_points|shapes|segmentation|images|categories|annotations)"\s*:'
+)
+_COCO_KEYS = (b"segmentation", b"images", b"categories", b"annotations")
+_OTHER_OUTLINES = re.compile(rb'"(elements|coordinates|contour|path_points)"\s*:')
+_NDPA = re.compile(rb"<annotations[\s/>]")
 
 
 def is_path(source: Any) -> bool:
@@ -71,7 +80,7 @@ def estimated_seconds(source: Any) -> float | None:
         vertices = len(source.shapes.x) if source.mask is None else len(source.mask.runs.rows)
         return max(len(source) * _SECONDS_PER_OBJECT, vertices * _SECONDS_PER_VERTEX)
     if isinstance(source, np.ndarray) and source.dtype != object:
-        return math.prod(sorted(source.shape)[-2:]) * _SECONDS_PER_PIXEL
+        return source.size * _SECONDS_PER_PIXEL
     if (shapely := sys.modules.get("shapely")) and isinstance(source, np.ndarray | list | shapely.Geometry):
         with suppress(TypeError, ValueError):  # it holds something else
             counts = shapely.get_num_coordinates(source)
@@ -80,29 +89,31 @@ def estimated_seconds(source: Any) -> float | None:
 
 
 @contextmanager
-def open_source(name: str, source: Any, choices: Choices) -> Iterator[OutlineSource | MaskSource]:
-    """Opens a path or an object in memory. A file stays open until the `with` block ends."""
-    if not is_path(source):
+def open_source(name: str, source: Any, choices: Choices, as_document: bool = False) -> Iterator[Source]:
+    """Opens a path or an object in memory. A file stays open, and must stay unchanged, until the `with` block ends.
+
+    With `as_document`, GeoJSON is decoded whole, which is slower but gives its points and its nested objects.
+    """
+    if isinstance(source, OutlineSource | MaskSource | PatchSource):
+        yield source
+    elif not is_path(source):
         yield _from_memory(name, source, choices)
     elif is_zarr(source):
-        from biolanes.pathology.formats import images
+        from biolanes.pathology.formats import ngff
 
-        yield images.read_zarr(name, choices.z_plane)
+        yield ngff.read(name, choices)
     else:
-        with open_input(source) as stream:
+        with open_input(source) as stream, ExitStack() as guards:
             head = stream.read(HEAD_BYTES)
             kind = next((kind for kind, starts in _SIGNATURES.items() if head.startswith(starts)), None)
             if kind is None:
-                yield _from_text(stream, head, choices)
+                yield _from_text(stream, head, choices, as_document)
+            elif stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-":
+                # Binary formats are read out of order, which only a plain file allows.
+                guards.enter_context(unwritten(name))
+                yield _from_binary(name, kind, name, choices, guards)
             else:
-                # These are read out of order, which only a plain file allows.
-                seekable = stream.size is not None and stream.size > HEAD_BYTES and os.fspath(source) != "-"
-                file = name if seekable else _whole(stream, head)
-                with (
-                    unwritten(name) if seekable else nullcontext(),
-                    open(file, "rb") if isinstance(file, str) else io.BytesIO(file) as opened,
-                ):
-                    yield _from_binary(name, kind, file, opened, choices)
+                yield _from_binary(name, kind, _whole(stream, head), choices, guards)
 
 
 def _whole(stream: Input | TextInput, head: bytes) -> bytes:
@@ -114,23 +125,38 @@ def _whole(stream: Input | TextInput, head: bytes) -> bytes:
     return b"".join(parts)
 
 
-def _from_binary(name: str, kind: str, file: str | bytes, opened: Any, choices: Choices) -> OutlineSource | MaskSource:
+def _from_binary(name: str, kind: str, file: str | bytes, choices: Choices, guards: ExitStack) -> Source:
+    """Reads a binary format from its path or its content. What must be closed or checked later goes into `guards`."""
     if kind in ("parquet", "feather"):
-        from biolanes.pathology.formats import arrow_files
+        from biolanes.pathology.formats import arrow_files, ngff
 
+        if os.path.basename(name) == ngff.SHAPES_FILE and is_zarr(folder := os.path.dirname(name) or "."):
+            return ngff.read(folder, choices)
         return arrow_files.read(name, file, kind == "parquet", choices.z_plane)
-    if kind in ("zip", "roi"):
-        from biolanes.pathology.formats import imagej
+    opened: Any = guards.enter_context(open(file, "rb") if isinstance(file, str) else io.BytesIO(file))  # noqa: SIM115
+    if kind == "roi" or (kind == "zip" and not _holds_arrays(opened)):
+        from biolanes.pathology.formats.drawn import imagej
 
         return imagej.read(name, opened, zipped=kind == "zip")
-    from biolanes.pathology.formats import images
+    from biolanes.pathology.formats import arrays, images
 
     if kind == "npy":
-        return images.read_npy(name, opened, choices.z_plane)
-    return images.read_png(name, opened) if kind == "png" else images.read_tiff(name, opened, choices.z_plane)
+        stored = images.read_npy(name, opened, guards)
+    elif kind in ("zip", "matlab"):
+        stored = (images.read_npz if kind == "zip" else images.read_matlab)(name, opened, choices.variable)
+    else:
+        stored = (images.read_png if kind == "png" else images.read_tiff)(name, opened)
+    return arrays.source_of(name, stored, choices)
 
 
-def _from_text(file: Input, head: bytes, choices: Choices) -> OutlineSource:
+def _holds_arrays(archive: BinaryIO) -> bool:
+    """Whether a zip file is an npz, by the name in the header of its first member."""
+    header = archive.read(1 << 10)
+    archive.seek(0)
+    return header[30:][: int.from_bytes(header[26:28], "little")].endswith(b".npy")
+
+
+def _from_text(file: Input, head: bytes, choices: Choices, as_document: bool) -> OutlineSource:
     for starts, cause in _REFUSED.items():
         if head.startswith(starts):
             raise InputError(f"{file.name}: {cause}")
@@ -139,33 +165,57 @@ def _from_text(file: Input, head: bytes, choices: Choices) -> OutlineSource:
     text = head.lstrip(b" \t\r\n\x1e")
     if not text:
         raise InputError(f"{stream.name}: the file is empty")
-    key = _FIRST_KEY.search(text) if text.startswith((b"{", b"[")) else None
+    if text.startswith(b"<") and _NDPA.search(text[:1000]):
+        from biolanes.pathology.formats.drawn import ndpa
+
+        return ndpa.read(stream.name, _whole(stream, text))
     if text.startswith(b"<"):
-        from biolanes.pathology.formats import xml_annotations
+        from biolanes.pathology.formats.drawn import xml_annotations
 
-        return xml_annotations.read(stream.name, chain([text], iter(lambda: stream.read(HEAD_BYTES), b"")))
-    if key and key[1] == b"elements":
-        from biolanes.pathology.formats import dsa
-
-        return dsa.read(stream.name, _whole(stream, text))
+        chunks = chain([text], iter(lambda: stream.read(HEAD_BYTES), b""))
+        return xml_annotations.read(stream.name, chunks, choices.exclusions)
     if text.startswith((b"{", b"[")):
-        from biolanes.pathology.formats import json_records
-
-        return json_records.read(stream, text, choices.outline == "nucleus")
+        return _from_json(stream, text, choices, as_document)
     from biolanes.pathology.formats import text_tables
 
     return text_tables.read(stream, head, choices.z_plane)
 
 
-def _from_memory(name: str, source: Any, choices: Choices) -> OutlineSource | MaskSource:
+def _from_json(stream: TextInput, head: bytes, choices: Choices, as_document: bool) -> OutlineSource:
+    """Tells the dialect by the first key that only one of them has."""
+    key = match[1] if (match := _FIRST_KEY.search(head)) else None
+    if key in (b"shapes", *_COCO_KEYS) and (match := _OTHER_OUTLINES.search(head)):
+        key = match[1]
+    if key == b"elements":
+        from biolanes.pathology.formats.drawn import dsa
+
+        return dsa.read(stream.name, _whole(stream, head))
+    if key in _COCO_KEYS:
+        from biolanes.pathology.formats.drawn import coco
+
+        return coco.read(stream.name, _whole(stream, head))
+    from biolanes.pathology.formats import json_records
+
+    if key == b"shapes" or as_document:
+        from biolanes.pathology.formats.drawn import json_documents
+
+        if key == b"shapes":
+            return json_documents.read_labelme(stream.name, _whole(stream, head))
+        return json_documents.read_geojson(stream.name, _whole(stream, head), choices.outline == "nucleus")
+    return json_records.read(stream, head, choices.outline == "nucleus")
+
+
+def _from_memory(name: str, source: Any, choices: Choices) -> Source:
     from biolanes.pathology.formats import in_memory
 
+    if isinstance(source, list | tuple) and not source:
+        return OutlineSource("an empty list", [])
     if (geometries := in_memory.geometries_of(name, source)) is not None:
         return in_memory.from_shapely(source, geometries.ravel())
     if isinstance(source, list | tuple):
         return in_memory.from_vertices(name, source)
     if not hasattr(source, "dtype") or not hasattr(source, "shape"):
         raise InputError(f"{name} must be a path, a label array or shapely geometries, not {type(source).__name__}")
-    from biolanes.pathology.formats import images
+    from biolanes.pathology.formats import arrays
 
-    return images.from_array(name, "array", source, choices.z_plane)
+    return arrays.source_of(name, arrays.StoredArray("array", source), choices)

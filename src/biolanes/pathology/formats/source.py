@@ -11,7 +11,10 @@ from biolanes import InputError
 from biolanes.files.reading import TextInput
 from biolanes.pathology.formats.kernels import parsing
 from biolanes.pathology.geometry.kernels.layout import Rings
-from biolanes.pathology.geometry.shapes import listed_rings
+from biolanes.pathology.geometry.masks import Planes
+from biolanes.pathology.geometry.segmentation import Field
+from biolanes.pathology.geometry.shapes import OutlineError, listed_rings
+from biolanes.pathology.geometry.transforms import Transform
 
 MOST_HELD_BYTES = (1 << 31) - (1 << 22)
 """The limit on what has to be held whole: one object's text, or a compressed file that is read out of order."""
@@ -25,21 +28,30 @@ FAULT_MESSAGES = {
     parsing.TRUNCATED: "it is truncated",
     parsing.TOO_DEEP: "it is nested too deeply",
     parsing.CURVED: "it has curves or surfaces, and only polygons can be scored",
-    parsing.HIERARCHY: "it holds other objects. Export them from QuPath as one FeatureCollection",
+    parsing.HIERARCHY: "it holds other objects. Such a file can't be read from a pipe",
 }
 
 
+class SeveralImagesError(InputError):
+    """A source that holds many images, where one was expected. It can be one side of a study."""
+
+
+class NestedObjectsError(OutlineError):
+    """An object of QuPath's hierarchy that holds others, which only the reader of whole documents can follow."""
+
+
 class Batch(NamedTuple):
-    """Consecutive objects of a file. An object that can have no area, such as a point, has no rings."""
+    """Consecutive objects of a file. A line has no rings, and a point has none or a ring of one vertex."""
 
     rings: Rings
     names: Any = None  # for `OutlineSource.names`
     flags: NDArray[np.uint8] | None = None  # the bits that `kernels.words` defines
     fraction: float | None = None  # how much of the file ends with this batch
+    planes: NDArray[np.int64] | None = None  # each object's z + t * PLANES_PER_FRAME, or -1
 
 
-def no_names(batches: list[Any]) -> tuple[None, None]:
-    return None, None
+def no_names(batches: list[Any], field: Field) -> None:
+    return None
 
 
 class OutlineSource(NamedTuple):
@@ -47,16 +59,20 @@ class OutlineSource(NamedTuple):
 
     format: str
     batches: Iterable[Callable[[], Batch]]
-    names: Callable[[list[Any]], tuple[Any, Any]] = no_names  # from each batch's names to all ids and all classes
+    names: Callable[[list[Any], Field], Any] = no_names  # from each batch's names to all ids, or to all classes
     centres: bool = False  # whether the format's outlines pass through pixel centres
+    placement: Transform | None = None
+    warnings: Sequence[str] = ()
+    dataset: Any = None  # the COCO file that this is the only image of
 
 
 class Tile(NamedTuple):
-    """A rectangle of a mask, and where its corner lies."""
+    """A block of a mask, and where its corner lies."""
 
+    plane: int
     top: int
     left: int
-    pixels: NDArray[Any]  # (rows, columns)
+    pixels: NDArray[Any]  # (planes, rows, columns, channels)
 
 
 class MaskSource(NamedTuple):
@@ -65,19 +81,40 @@ class MaskSource(NamedTuple):
     format: str
     size: tuple[int, int]  # rows, columns
     tiles: Iterable[Callable[[], Tile]]
+    planes: Planes = Planes()
+    channels: int = 1
+    presumed: bool = False  # whether the axes were taken from the shape alone, so that the content must bear them out
+    placement: Transform | None = None
+    release: Callable[[NDArray[Any]], None] | None = None  # called with a tile's pixels once they have been used
+
+
+class PatchSource(NamedTuple):
+    """An array of patches, each of which is an image of a study."""
+
+    patches: int
+    size: tuple[int, int]
+    block: Callable[[range], MaskSource]
+
+
+Source = OutlineSource | MaskSource | PatchSource
 
 
 def listed_source(
-    format: str, objects: Sequence[Any], ids: Sequence[Any] | None, classes: Sequence[Any] | None
+    format: str,
+    objects: Sequence[Any],
+    ids: Sequence[Any] | None,
+    classes: Sequence[Any] | None,
+    planes: Sequence[int] = (),
 ) -> OutlineSource:
     """Makes a source of objects that have been read already, each in the form that `listed_rings` takes."""
 
     def batch(first: int) -> Batch:
         last = min(first + OBJECTS_PER_BATCH, len(objects))
-        return Batch(listed_rings(objects[first:last]), fraction=last / len(objects))
+        own_planes = np.array(planes[first:last], np.int64) if planes else None
+        return Batch(listed_rings(objects[first:last]), fraction=last / len(objects), planes=own_planes)
 
     batches = [partial(batch, first) for first in range(0, len(objects), OBJECTS_PER_BATCH)]
-    return OutlineSource(format, batches, lambda _: (ids, classes))
+    return OutlineSource(format, batches, lambda _, field: ids if field == "ids" else classes)
 
 
 def padded(content: bytes | memoryview, size: int | None = None) -> NDArray[np.uint8]:

@@ -10,15 +10,19 @@ from numpy.typing import NDArray
 from biolanes import InputError, ragged
 from biolanes.pathology.formats import columns
 from biolanes.pathology.formats.source import Batch, OutlineSource
+from biolanes.pathology.geometry.segmentation import Field
 from biolanes.pathology.geometry.shapes import simple_rings
 
 FORMATS = {
     ("vertex_x", "vertex_y"): "Xenium table",
     ("x_global_px", "y_global_px"): "CosMx table (global pixels)",
     ("x", "y"): "table of vertices",
+    ("x_centroid", "y_centroid"): "table of centroids",
+    ("centroid_x", "centroid_y"): "table of centroids",
 }
+_WITHOUT_KEYS = ("table of vertices", "table of centroids")
 _OBJECTS_PER_BATCH = 1 << 11
-_ID_KEYS = ("cell_id", "object_id", "id", "label", "label_id")
+_ID_KEYS = ("cell_id", "object_id", "id", "label", "label_id", "selection")
 _KEYS = (("fov",), _ID_KEYS, ("label_id",))
 """CosMx numbers cells within each field of view, and Xenium gives each nucleus of a cell its own label."""
 
@@ -53,9 +57,11 @@ def find_columns(name: str, names: Sequence[str]) -> VertexColumns | None:
     """Returns the columns to read, or None if this is not a table of vertices."""
     if not (found := find_axes(names)):
         return None
-    if not columns.find(names, _ID_KEYS):
-        raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(_ID_KEYS)}")
     format, axes = found
+    if not columns.find(names, _ID_KEYS):
+        if format not in _WITHOUT_KEYS:
+            raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(_ID_KEYS)}")
+        return VertexColumns(format, axes, [], axes + columns.among(names, columns.CLASSES))
     return VertexColumns(
         format, axes, columns.among(names, *_KEYS), axes + columns.among(names, columns.CLASSES, *_KEYS)
     )
@@ -65,11 +71,13 @@ def vertex_groups(schema: VertexColumns, rows: Any) -> VertexGroups:
     """Divides a block of rows wherever a key changes."""
     import pyarrow.compute as pc
 
+    x, y = (columns.numbers(rows[axis]) for axis in schema.axes)
+    if not schema.keys:
+        return VertexGroups(x, y, np.ones(len(x), np.int64), rows.drop_columns(schema.axes))
     keys = [columns.contiguous(rows[key]) for key in schema.keys]
     changes = reduce(pc.or_, (pc.not_equal(key[1:], key[:-1]) for key in keys))
     found = pc.indices_nonzero(pc.or_kleene(changes, pc.is_null(changes)))
     firsts = np.append(0, columns.buffer(found, 1, np.int64, len(found)) + 1)[: len(rows)]
-    x, y = (columns.numbers(rows[axis]) for axis in schema.axes)
     labels = rows.drop_columns(schema.axes).take(columns.to_arrow(firsts))
     return VertexGroups(x, y, np.diff(firsts, append=len(rows)), labels)
 
@@ -80,12 +88,25 @@ def _slice_of_parts(parts: list[NDArray[Any]], part_starts: NDArray[np.int64], s
     return np.concatenate([parts[at][max(start - part_starts[at], 0) : end - part_starts[at]] for at in spanned])
 
 
+def _without_keys(parts: list[VertexGroups]) -> OutlineSource:
+    """Reads rows that end where they start as one outline, as in Xenium Explorer's selections, and others as points."""
+    x = np.concatenate([part.x for part in parts])
+    y = np.concatenate([part.y for part in parts])
+    if len(x) > 3 and (x[0], y[0]) == (x[-1], y[-1]):
+        return OutlineSource("table of one outline", [partial(Batch, simple_rings(x, y, [0, len(x)]))])
+    points = simple_rings(x, y, np.arange(len(x) + 1))
+    labels = columns.stacked([part.labels for part in parts])
+    return OutlineSource("table of x and y", [partial(Batch, points, labels)], columns.names_of_batches)
+
+
 def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
     """Makes an object of all the groups that have the same keys. They may lie apart, and are joined in their order."""
     import pyarrow.compute as pc
 
     if not (parts := [part for part in parts if len(part.x)]):
         return OutlineSource(schema.format, [])
+    if not schema.keys:
+        return _without_keys(parts)
     labels = columns.stacked([part.labels for part in parts])
     owners = np.zeros(1, np.int64)
     for key in schema.keys:
@@ -114,11 +135,12 @@ def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
         batch_y = _slice_of_parts(y, part_starts, start, end)
         return Batch(simple_rings(batch_x, batch_y, offsets - start), fraction=end / starts[-1])
 
-    def names(_: list[Any]) -> tuple[Any, Any]:
+    def names(_: list[Any], field: Field) -> Any:
         rows = labels.take(columns.to_arrow(firsts))
+        if field == "classes":
+            return columns.names_in(rows, field)
         keys = [rows[key].to_pylist() for key in schema.keys]
-        ids = keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
-        return ids, columns.names_in(rows)[1]
+        return keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
 
     batches = [partial(batch, first) for first in range(0, len(firsts), _OBJECTS_PER_BATCH)]
     return OutlineSource(schema.format, batches, names)

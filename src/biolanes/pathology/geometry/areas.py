@@ -7,13 +7,11 @@ from numpy.typing import NDArray
 
 from biolanes import InputError, flow
 from biolanes.pathology.geometry.kernels import areas as kernels
-from biolanes.pathology.geometry.kernels.layout import MOST_ROWS, OFF_GRID, ROW_BITS, SHORT, Shapes
+from biolanes.pathology.geometry.kernels.layout import MOST_ROWS, OFF_GRID, ROW_BITS, Shapes
 
 METHODS = {"bitmask": kernels.BITMASK, "pixelbox": kernels.PIXELBOX, "edges": kernels.EDGES, "index": kernels.INDEX}
 
-_PAIRS_PER_BLOCK = 1 << 16
-"""Only a pile of objects gives one block more pairs than this."""
-_SECONDS_PER_VERTEX = 3e-9
+_SECONDS_PER_VERTEX = 1e-9
 """What a pair costs one core, for each vertex of the longest path."""
 
 
@@ -80,9 +78,7 @@ def planned_areas(a: Shapes, b: Shapes, plan: AreaPlan) -> NDArray[np.float64]:
     arguments = flow.resident((a, b, plan.pairs))
     for method, chosen, longest in plan.groups:
         kernel, *work = _kernel_for(method, longest)
-        # Callers already run their blocks of pairs in parallel, so an ordinary block is not shared out again.
-        is_ordinary = longest <= SHORT and len(chosen) < _PAIRS_PER_BLOCK
-        seconds = 0.0 if is_ordinary else len(chosen) * longest * _SECONDS_PER_VERTEX
+        seconds = len(chosen) * longest * _SECONDS_PER_VERTEX
         flow.launch(kernel, len(chosen), *arguments, flow.resident(chosen), out, *work, seconds=seconds)
     return flow.to_host(out)
 

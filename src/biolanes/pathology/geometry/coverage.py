@@ -121,19 +121,15 @@ def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess 
     return np.concatenate([np.empty(0), *flow.map(correct_areas, range(0, len(between.areas), _PAIRS_PER_STEP))])
 
 
-def covered_areas(overlaps: Overlaps) -> tuple[float, float, float]:
-    """Returns the areas that the first set covers, that the second covers, and that both cover."""
+def covered_areas(overlaps: Overlaps) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """Returns the terms of the areas that the first set, the second and both cover: one for each object or pair."""
     sides = (overlaps.first, overlaps.within_first), (overlaps.second, overlaps.within_second)
     excesses = [excess_of(*side) for side in sides]
     first, second = (
-        float(objects.areas.sum() - (0 if excess is None else excess.shapes.areas.sum()))
+        objects.areas if excess is None else objects.areas - np.append(excess.shapes.areas, 0)[excess.indices]
         for (objects, _), excess in zip(sides, excesses, strict=True)
     )
-    both = float(counted_once(overlaps, *excesses).sum())
-    least = min(first, second)
-    if max(first, second) - both <= 1e-13 * least:  # equal sets score exactly 1, in whatever order they were added up
-        return least, least, least
-    return first, second, min(max(both, 0.0), least)
+    return first, second, counted_once(overlaps, *excesses)
 
 
 def share_inside(overlaps: Overlaps) -> NDArray[np.float64]:

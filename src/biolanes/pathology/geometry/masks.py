@@ -1,5 +1,8 @@
 """Run-length encoded label masks. Pixel (row, column) is the square from (column, row) to (column + 1, row + 1)."""
 
+import math
+from typing import Literal, NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,16 +17,52 @@ MOST_CONTOUR_PIXELS = 1 << 28
 _RUNS_PER_STEP = 1 << 17
 
 
-class Mask:
-    """A label mask, with each object's area and centroid. The runs' owners are numbered from 0 without gaps."""
+Spacing = tuple[float, float, float]
+"""A voxel's size along z, y and x."""
 
-    def __init__(self, runs: Runs, objects: int, size: tuple[int, int]) -> None:
+
+class Planes(NamedTuple):
+    """What a mask's planes are. They lie one below another in its rows, with a blank row after each."""
+
+    kind: Literal["image", "volume", "patches"] = "image"
+    number: int = 1
+    spacing: Spacing | None = None
+
+
+class Mask:
+    """A label mask, with each object's area and centroid. The runs' owners are numbered from 0 without gaps.
+
+    Attributes:
+        size: The rows and columns of one plane.
+        patches: The patch that each object lies in, if the planes are patches.
+    """
+
+    def __init__(self, runs: Runs, objects: int, size: tuple[int, int], planes: Planes) -> None:
         self.runs = runs
         self.size = size
+        self.planes = planes
+        self.plane_rows = 0 if planes.kind == "image" else size[0] + 1
         moments = np.zeros(objects, kernels.Moments)
-        kernels.measure(len(runs.rows), runs, moments)
+        kernels.measure(len(runs.rows), runs, self.plane_rows, moments)
         self.areas = moments["area"].copy()
-        self.centroids = np.column_stack([moments["x"], moments["y"]]) / self.areas[:, None]
+        x, y, z = (moments[axis] / self.areas for axis in ("x", "y", "z"))
+        self.centroids = np.column_stack([x, y])
+        self.patches = np.rint(z).astype(np.int64) if planes.kind == "patches" else None
+        self.pixel_area = math.prod(planes.spacing or [1.0])
+        if planes.kind == "volume":
+            self.centroids = np.column_stack([x, y - z * self.plane_rows, z + 0.5]) * (planes.spacing or [1.0])[::-1]
+            self.areas *= self.pixel_area
+
+    def with_spacing(self, spacing: Spacing) -> "Mask":
+        return Mask(self.runs, len(self.areas), self.size, self.planes._replace(spacing=spacing))
+
+    def plane(self, number: int) -> "tuple[Mask, NDArray[np.int32]]":
+        """Returns one plane as an image, and the objects that it cuts."""
+        first, last = np.searchsorted(self.runs.rows, [number * self.plane_rows, (number + 1) * self.plane_rows])
+        rows, starts, ends, owners = (column[first:last] for column in self.runs)
+        objects, numbers = np.unique(owners, return_inverse=True)
+        runs = Runs(rows - number * self.plane_rows, starts, ends, numbers.astype(np.int32))
+        return Mask(runs, len(objects), self.size, Planes()), objects
 
     def traced(self) -> Shapes:
         """Traces each object's outline along the edges of its pixels."""
@@ -35,7 +74,7 @@ class Mask:
             block_starts = starts[cuts[block] : cuts[block + 1] + 1]
             chosen = order[block_starts[0] : block_starts[-1]]
             return prepare_shapes(
-                _trace(Runs(*(column[chosen] for column in self.runs)), block_starts - block_starts[0])
+                trace_rings(Runs(*(column[chosen] for column in self.runs)), block_starts - block_starts[0])
             ).shapes
 
         buffer = ShapeBuffer()
@@ -48,7 +87,7 @@ def blank_runs(count: int) -> Runs:
     return Runs(*np.empty((4, count), np.int32))
 
 
-def _trace(runs: Runs, starts: NDArray[np.int64]) -> Rings:
+def trace_rings(runs: Runs, starts: NDArray[np.int64]) -> Rings:
     """Traces rings round the objects. Object i has the runs from `starts[i]` to `starts[i + 1]`."""
     count = int(starts[-1])
     x, y = np.empty((2, 4 * count))
@@ -79,27 +118,28 @@ def covered_pixels(contours: Rings) -> Rings:
         runs = blank_runs(capacity)
         kernels.paint(count, contours, boxes, runs, starts, kernels.PaintWorkspace.sized(most))
         if starts[-1] < capacity:
-            return _trace(runs, starts)
+            return trace_rings(runs, starts)
         capacity = int(starts[-1]) + 1
 
 
-def connected_components(runs: Runs, size: tuple[int, int]) -> tuple[Mask, NDArray[np.int32]]:
-    """Splits each object into its 4-connected components. Returns them, and the object that each came from."""
+def connected_components(mask: Mask) -> tuple[Mask, NDArray[np.int32]]:
+    """Splits each object into its connected components. Returns them, and the object that each came from."""
+    runs = mask.runs
     roots = np.empty(len(runs.rows), np.int64)
-    kernels.connect(1, runs, roots)
+    kernels.connect(1, runs, mask.plane_rows if mask.planes.kind == "volume" else 0, roots)
     is_first = roots == np.arange(len(roots))
     owners = (np.cumsum(is_first, dtype=np.int32) - 1)[roots]
-    return Mask(runs._replace(owners=owners), int(is_first.sum()), size), runs.owners[is_first]
+    return Mask(runs._replace(owners=owners), int(is_first.sum()), mask.size, mask.planes), runs.owners[is_first]
 
 
-def shared_pixels(a: Mask, b: Mask) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    """Returns the (n, 2) pairs of objects that share pixels, and how many each pair shares."""
-    slots = 4 << (len(a.areas) + len(b.areas)).bit_length()
+def shared_pixels(a: Runs, b: Runs, objects: int) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """Returns the (n, 2) pairs of objects that share pixels, and how many. Both sets have `objects` in all."""
+    slots = 4 << objects.bit_length()
     while True:
         keys = np.empty(slots, np.int64)
         pixels = np.zeros(slots)
         used = np.zeros(1, np.int64)
-        kernels.count_shared(1, a.runs, b.runs, keys, pixels, used)
+        kernels.count_shared(1, a, b, keys, pixels, used)
         if 2 * used[0] <= slots:
             filled = np.flatnonzero(pixels != 0)
             return np.column_stack([keys[filled] >> 32, keys[filled] & 0xFFFFFFFF]).astype(np.int32), pixels[filled]

@@ -6,7 +6,7 @@ The index needs both sets whole. From there on blocks flow independently, so fin
 collecting them overlap. Two masks need no outlines: their runs are counted instead.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,19 @@ class Overlaps(NamedTuple):
     within_first: Pairs
     between: Pairs  # in the order of the first set's objects
     within_second: Pairs
+
+    def among_equals(self, of_first: NDArray[Any], of_second: NDArray[Any]) -> "Overlaps":
+        """Keeps the pairs whose two objects have equal values, such as their classes or their planes."""
+
+        def kept(pairs: Pairs, one: NDArray[Any], other: NDArray[Any]) -> Pairs:
+            equal = one.take(pairs.objects[:, 0]) == other.take(pairs.objects[:, 1])
+            return Pairs(pairs.objects.compress(equal, axis=0), pairs.areas[equal])
+
+        return self._replace(
+            within_first=kept(self.within_first, of_first, of_first),
+            between=kept(self.between, of_first, of_second),
+            within_second=kept(self.within_second, of_second, of_second),
+        )
 
 
 class _StripIndex(NamedTuple):
@@ -168,6 +181,9 @@ def find(first: Segmentation, second: Segmentation) -> Overlaps:
     if first.mask is not None and second.mask is not None:
         from biolanes.pathology.geometry.masks import shared_pixels
 
-        between = _grouped([Pairs(*shared_pixels(first.mask, second.mask))], len(first))
+        pairs, pixels = shared_pixels(first.mask.runs, second.mask.runs, len(first) + len(second))
+        between = _grouped([Pairs(pairs, pixels * first.mask.pixel_area)], len(first))
         return Overlaps(first, second, _NO_PAIRS, between, _NO_PAIRS)
+    if any(a.mask is not None and not len(b) for a, b in ((first, second), (second, first))):
+        return Overlaps(first, second, _NO_PAIRS, _NO_PAIRS, _NO_PAIRS)
     return GRAPH.run({_objects[0]: first, _objects[1]: second}, {index: (0,)}, [_result[0]])[0]

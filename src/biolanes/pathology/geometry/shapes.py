@@ -169,7 +169,7 @@ def clip_shapes(
         out.paths[:] = -1
         work = sweep_line.Workspace.sized(capacity)
         sweep_line.fill(len(counts), clipping, out._replace(x=out.x[:-PADDING]), progress, work)
-        written, needed = progress.item()
+        written, needed = progress[0].tolist()
         if not needed:
             return _trimmed(out, written, 0)
         if needed > MOST_PIECES:
@@ -281,6 +281,6 @@ class ShapeBuffer:
         packing.append(len(block.areas), block, self._shapes, self._usage)
 
     def joined(self) -> Shapes:
-        objects, vertices, codes, rows = self._usage.item()
+        objects, vertices, codes, rows = self._usage[0].tolist()
         whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
         return take_shapes(whole, np.s_[:objects])

@@ -45,12 +45,21 @@ def maximum_cardinality(pairs: NDArray[np.int32], merits: NDArray[np.float64]) -
     return maximum_weight(pairs, merits + len(pairs))
 
 
-def rows_above(ious: NDArray[np.float64], threshold: float) -> NDArray[np.int64]:
-    """Chooses every pair whose IoU is above the threshold."""
-    return (ious > threshold + _ROUNDING).nonzero()[0]
+def passes(ious: NDArray[np.float64], threshold: float, inclusive: bool = False) -> NDArray[np.bool_]:
+    """Returns a mask of the IoUs that are above the threshold or, if `inclusive`, at least as high."""
+    return ious > threshold + (-_ROUNDING if inclusive else _ROUNDING)
 
 
-def match_above(pairs: NDArray[np.int32], ious: NDArray[np.float64], threshold: float) -> NDArray[np.int64]:
-    """Finds the one-to-one matching with the most pairs whose IoU is above the threshold."""
-    rows = rows_above(ious, threshold)
-    return rows[maximum_cardinality(pairs.take(rows, axis=0), ious[rows])]
+def split_contested(pairs: NDArray[np.int32], rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Divides some rows into those that share no object with another of them, and the rest."""
+    first, second = pairs.take(rows, axis=0).T
+    is_contested = (np.bincount(first)[first] > 1) | (np.bincount(second)[second] > 1)
+    return rows[~is_contested], rows[is_contested]
+
+
+def one_to_one(pairs: NDArray[np.int32], ious: NDArray[np.float64], rows: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Finds the one-to-one matching with the most of these rows, and then the greatest total IoU."""
+    chosen = pairs.take(rows, axis=0)
+    if len(chosen) and 16 * len(chosen) < chosen[-1, 0]:  # a few pairs among many objects are quicker renumbered
+        chosen = np.column_stack([np.unique(side, return_inverse=True)[1] for side in chosen.T]).astype(np.int32)
+    return rows[maximum_cardinality(chosen, ious[rows])]

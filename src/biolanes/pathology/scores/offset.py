@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.pathology.geometry.neighbours import Grid, Points
-from biolanes.pathology.scores.metrics import Agreement
+from biolanes.pathology.scores.agreement import Agreement
 
 _FEWEST_OBJECTS = 5
 _SAMPLE = 2000

@@ -20,9 +20,10 @@ _STACK = DEEPEST + 1
 
 
 # The roles that a JSON object can have
-_IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION = range(5)
+_IGNORED, _RECORD, _GEOMETRY, _PROPERTIES, _CLASSIFICATION, _PLANE = range(6)
 
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _OPEN_ARRAY, _CLOSE_ARRAY, _COMMA, _COLON = b'"\\{}[],:'
+_ZERO, _NINE = b"09"
 
 
 class BraceScan(ln.Record):
@@ -46,6 +47,7 @@ class _Feature(ln.Record):
     id_text: _Span
     class_text: _Span
     object_flags: int
+    plane: int  # -1 if it has none
     outlined: int  # whether it has a key that holds an outline
     shape_type: int  # the meaning of its geometry's "type"
     shape_start: int  # that geometry's first ring
@@ -67,11 +69,12 @@ class Dialect(NamedTuple):
 
 
 class Metadata(NamedTuple):
-    """Each record's id, class and flags. An id or a class is its JSON text, followed by a zero byte."""
+    """Each record's id, class, flags and plane. An id or a class is its JSON text, followed by a zero byte."""
 
     ids: Array1[np.uint8]
     classes: Array1[np.uint8]
     flags: Array1[np.uint8]
+    planes: Array1[np.int64]
 
 
 @ln.kernel(lanes=64)
@@ -183,6 +186,8 @@ def _inner_role(role: int, key: int, nucleus: bool, flags: int) -> int:
         return _PROPERTIES if key == words.PROPERTIES_KEY else _IGNORED
     if role == _GEOMETRY and key == words.GEOMETRIES:
         return _GEOMETRY
+    if role == _GEOMETRY and key == words.PLANE_KEY:
+        return _PLANE
     return _CLASSIFICATION if role == _PROPERTIES and key == words.CLASSIFICATION_KEY else _IGNORED
 
 
@@ -205,6 +210,9 @@ def _open_object(
         _set_span(feature.class_text, 0, 0)
         feature.object_flags = 0
         feature.outlined = 0
+        feature.plane = -1
+    elif inner == _PLANE:
+        feature.plane = 0
     elif role == _RECORD and key == words.NUCLEUS_KEY:
         feature.object_flags |= words.HAS_NUCLEUS
         if dialect.nucleus:
@@ -229,6 +237,7 @@ def _close_object(text: Array1, role: int, feature: _Feature, out: Rings, metada
         feature.point_depth = 0
     if role == _RECORD and feature.outlined:
         metadata.flags[state.objects] = feature.object_flags
+        metadata.planes[state.objects] = feature.plane
         state.id_bytes = _copy(text, feature.id_text.start, feature.id_text.end, metadata.ids, state.id_bytes)
         state.class_bytes = _copy(
             text, feature.class_text.start, feature.class_text.end, metadata.classes, state.class_bytes
@@ -266,6 +275,15 @@ def _note_value(span: tuple[int, int], meaning: int, role: int, key: int, contou
         _set_span(feature.class_text, start, end)
     elif key == words.TYPE:
         feature.shape_type = meaning
+
+
+def _note_plane(text: Array1, at: int, role: int, key: int, feature: _Feature) -> None:
+    """Notes QuPath's z or t, or Proseg's layer."""
+    is_layer = role == _PROPERTIES and key == words.LAYER
+    if (is_layer or (role == _PLANE and key in (words.Z, words.T))) and _ZERO <= text[at] <= _NINE:
+        value, _ = parsing.read_number(text, at)
+        number = as_int64(min(value, words.PLANES_PER_FRAME - 1))
+        feature.plane = max(feature.plane, 0) + number * (words.PLANES_PER_FRAME if key == words.T else 1)
 
 
 def _word_end(text: Array1, at: int) -> int:
@@ -325,6 +343,7 @@ def _parse(text: Array1, end: int, dialect: Dialect, out: Rings, metadata: Metad
                 )
                 if text[after] != _COLON:
                     _note_value((start, at), meaning, role, key, dialect.contours, feature)
+                    _note_plane(text, start, role, key, feature)
                     continue
                 if depth == dialect.level and dialect.contours:
                     _set_span(feature.key_text, start, at)

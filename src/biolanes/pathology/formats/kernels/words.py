@@ -13,11 +13,14 @@ DETECTION = 2
 ANNOTATION = 4
 HAS_NUCLEUS = 8
 
+PLANES_PER_FRAME = 1 << 20
+"""An object's plane is its z plus this many times its time point."""
+
 # What a key, or a string, means
 UNKNOWN, GEOMETRY_KEY, NUCLEUS_KEY, COORDINATES, GEOMETRIES, FEATURES, CONTOUR, PROPERTIES_KEY = range(8)
 TYPE, ID, NAME, CLASS, CLASSIFICATION_KEY, OBJECT_TYPE, WITHOUT_AREA, MULTIPOLYGON = range(8, 16)
-CHILDREN = 16
-FLAG = 17  # a word that names an object type means this plus its flag
+CHILDREN, PLANE_KEY, Z, T, LAYER = range(16, 21)
+FLAG = 21  # a word that names an object type means this plus its flag
 
 _WORDS = {
     GEOMETRY_KEY: "geometry",
@@ -28,6 +31,10 @@ _WORDS = {
     CONTOUR: "contour path_points",
     PROPERTIES_KEY: "properties",
     CHILDREN: "childObjects",
+    PLANE_KEY: "plane",
+    Z: "z",
+    T: "t",
+    LAYER: "layer",
     TYPE: "type",
     ID: "id cell_id",
     NAME: "name names",

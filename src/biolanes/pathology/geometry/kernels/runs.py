@@ -12,11 +12,12 @@ Pixel = TypeVar("Pixel", np.uint8, np.uint16, np.uint32, np.uint64)
 
 
 class Moments(ln.Record):
-    """An object's area, and the sums of x and of y over its pixels' centres."""
+    """An object's area, and the sums of x, of the row and of the plane over its pixels' centres."""
 
     area: float
     x: float
     y: float
+    z: float
 
 
 class PixelRectangle(ln.Record):
@@ -78,9 +79,34 @@ def find_runs(item: int, image: Array2[Pixel], runs: Runs, values: Array1[Pixel]
     used[0] = count
 
 
+@ln.kernel(lanes=32)
+def find_channel_runs(item: int, image: Array2[Pixel], channels: int, runs: Runs, used: Array1[np.int64]) -> None:
+    """Appends all the runs of row `item` in which no channel changes. A pixel's channels lie side by side."""
+    row = image[item]
+    compared = image.shape[1] - channels
+    start = 0
+    count = used[0]
+    for at in range(0, compared, 32):
+        changes = 0
+        if at + 32 <= compared:
+            changes = as_int64(ln.bits_of(ln.load(row, at) != ln.load(row, at + channels)))
+        else:
+            for place in range(at, compared):
+                changes |= as_int64(row[place] != row[place + channels]) << (place - at)
+        while changes:
+            end = (at + ln.trailing_zeros(changes)) // channels + 1
+            changes &= changes - 1
+            if end > start:
+                _append(runs, min(count, len(runs.rows) - 1), item, start, end)
+                count += 1
+                start = end
+    _append(runs, min(count, len(runs.rows) - 1), item, start, image.shape[1] // channels)
+    used[0] = count + 1
+
+
 @ln.kernel()
-def measure(item: int, runs: Runs, moments: Array1[Moments]) -> None:
-    """Adds run `item` to its object's moments."""
+def measure(item: int, runs: Runs, plane_rows: int, moments: Array1[Moments]) -> None:
+    """Adds run `item` to its object's moments. A plane starts every `plane_rows` rows; with 0 there is only one."""
     sums = moments[runs.owners[item]]
     row = runs.rows[item]
     start = runs.starts[item]
@@ -88,6 +114,8 @@ def measure(item: int, runs: Runs, moments: Array1[Moments]) -> None:
     sums.area += length
     sums.x += length * (start + length / 2)
     sums.y += length * (row + 0.5)
+    if plane_rows:
+        sums.z += length * (row // plane_rows)
 
 
 def _is_before(runs: Runs, at: int, row: int, x: int) -> bool:
@@ -101,16 +129,11 @@ def _root(parents: Array1, run: int) -> int:
     return run
 
 
-@ln.kernel()
-def connect(item: int, runs: Runs, roots: Array1[np.int64]) -> None:
-    """Labels the 4-connected components of each object, by union-find. There is one item.
-
-    `roots[i]` becomes the first run of the component that holds run i.
-    """
+def _join_rows(runs: Runs, step: int, roots: Array1) -> None:
+    """Unites each run with those of its object that it touches, `step` rows before it."""
     above = 0
     for run in range(len(roots)):
-        roots[run] = run
-        row = runs.rows[run] - 1
+        row = runs.rows[run] - step
         while _is_before(runs, above, row, runs.starts[run]):
             above += 1
         other = above
@@ -120,6 +143,19 @@ def connect(item: int, runs: Runs, roots: Array1[np.int64]) -> None:
                 two = _root(roots, other)
                 roots[max(one, two)] = min(one, two)
             other += 1
+
+
+@ln.kernel()
+def connect(item: int, runs: Runs, plane_rows: int, roots: Array1[np.int64]) -> None:
+    """Labels each object's components, by union-find: 4-connected, or 6-connected with `plane_rows`. There is one item.
+
+    `roots[i]` becomes the first run of the component that holds run i.
+    """
+    for run in range(len(roots)):
+        roots[run] = run
+    _join_rows(runs, 1, roots)
+    if plane_rows:
+        _join_rows(runs, plane_rows, roots)
     for run in range(len(roots)):
         roots[run] = roots[roots[run]]
 

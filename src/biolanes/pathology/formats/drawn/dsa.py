@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from biolanes import InputError
-from biolanes.pathology.formats.annotations import (
+from biolanes.pathology.formats.drawn.annotations import (
     FIELD_ERRORS,
     Annotation,
     Points,
@@ -22,13 +22,15 @@ def _points(values: Any) -> Points:
 
 
 def _element(element: dict[str, Any]) -> Annotation:
-    """Converts one element. An open polyline or a point has no rings."""
+    """Converts one element. An open polyline has no rings."""
     kind = element["type"].strip().lower()
     rings = []
     if kind == "polyline":
         points = _points(element["points"])
         if len(points) and (element.get("closed") or (points[0] == points[-1]).all()):
             rings = [(points, False), *((_points(hole), True) for hole in element.get("holes", ()))]
+    elif kind == "point":
+        rings = [(_points([element["center"]]), False)]
     elif kind == "circle":
         rings = [(ellipse(element["center"][:2], 2 * element["radius"], 2 * element["radius"]), False)]
     elif kind in ("rectangle", "ellipse"):

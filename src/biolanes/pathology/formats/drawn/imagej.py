@@ -8,15 +8,17 @@ import numpy as np
 from roifile import ImagejRoi
 
 from biolanes import InputError
-from biolanes.pathology.formats.annotations import (
+from biolanes.pathology.formats.drawn.annotations import (
     Annotation,
     Points,
     annotation_source,
     ellipse,
     enclosing,
     in_box,
+    point_annotations,
     rectangle,
 )
+from biolanes.pathology.formats.kernels.words import PLANES_PER_FRAME
 from biolanes.pathology.formats.source import MOST_UNPACKED_BYTES, OutlineSource
 
 _one_reader = threading.Lock()
@@ -36,6 +38,13 @@ def _roi_rings(roi: Any) -> list[tuple[Points, bool]]:
     return [(np.asarray(roi.coordinates(), float), False)] if kind in ("POLYGON", "FREEHAND", "TRACED") else []
 
 
+def _plane(roi: Any) -> int:
+    """ImageJ numbers slices and frames from 1, and gives 0 to an ROI that belongs to all."""
+    if roi.z_position or roi.t_position:
+        return max(roi.z_position - 1, 0) + PLANES_PER_FRAME * max(roi.t_position - 1, 0)
+    return roi.position - 1
+
+
 def read(name: str, file: BinaryIO, zipped: bool) -> OutlineSource:
     with _one_reader:
         return annotation_source("ImageJ ROIs", _annotations(name, file, zipped))
@@ -52,7 +61,11 @@ def _annotations(name: str, file: BinaryIO, zipped: bool) -> list[Annotation]:
             if archive and archive.getinfo(member).file_size > MOST_UNPACKED_BYTES:
                 raise ValueError(f"an ROI may have {MOST_UNPACKED_BYTES:,} bytes")
             roi = ImagejRoi.frombytes(archive.read(member) if archive else file.read())
-            annotations.append(Annotation(_roi_rings(roi), roi.name or member[:-4], roi.group or None))
+            names = roi.name or member[:-4], roi.group or None, _plane(roi)
+            if roi.roitype.name == "POINT":
+                annotations += point_annotations(roi.coordinates(), *names)
+            else:
+                annotations.append(Annotation(_roi_rings(roi), *names))
     except MemoryError:
         raise
     except Exception as error:  # zipfile, its decompressors and roifile have no class of errors in common

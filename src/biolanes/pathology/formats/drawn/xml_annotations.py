@@ -1,4 +1,4 @@
-"""The XML annotations of Aperio ImageScope and of ASAP."""
+"""The XML annotations of Aperio ImageScope, of HALO and of ASAP."""
 
 from array import array
 from collections.abc import Iterator
@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.pathology.formats.annotations import (
+from biolanes.pathology.formats.drawn.annotations import (
     FIELD_ERRORS,
     Annotation,
     annotation_source,
     ellipse,
     enclosing,
     in_box,
+    point_annotations,
     rectangle,
 )
+from biolanes.pathology.formats.drawn.exclusions import excluded_groups, without_exclusions
 from biolanes.pathology.formats.source import OutlineSource
 
 DEEPEST = 200
@@ -25,29 +27,37 @@ MOST_TAG_BYTES = 1 << 24
 MOST_ELEMENTS = 1 << 21
 """The most elements, other than vertices, that may lie in one object or between two."""
 _FORMATS = {"Annotations": "Aperio XML", "ASAP_Annotations": "ASAP XML"}
+_HALO_TYPES = {"polygon": "0", "rectangle": "1", "ellipse": "2", "pin": "pin"}
 _VERTEX_LISTS = ("Vertices", "Coordinates")
 
 Vertices = NDArray[np.float64]
 """An (n, 3) array of x, y and ASAP's `Order`."""
 
 
-def _asap(element: Any, vertices: Vertices) -> Annotation:
+def _asap(element: Any, vertices: Vertices) -> list[Annotation]:
     """Converts ASAP's <Annotation>. Its vertices are joined by their `Order`, whatever their order in the file."""
     points = vertices.take(vertices[:, 2].argsort(kind="stable"), axis=0)[:, :2]
     closed = element.get("Type", "Polygon").lower() in ("polygon", "rectangle", "spline") and len(points)
     group = element.get("PartOfGroup")
-    return Annotation([(points, False)] if closed else [], element.get("Name"), None if group == "None" else group)
+    names = element.get("Name"), None if group == "None" else group
+    if element.get("Type", "").lower() in ("dot", "pointset"):
+        return point_annotations(points, *names)
+    return [Annotation([(points, False)] if closed else [], *names)]
 
 
 def _aperio(region: Any, vertices: Vertices) -> Annotation:
-    """Converts Aperio's <Region>, whose `Type` is 0 for a polygon, 1 for a rectangle and 2 for an ellipse."""
+    """Converts Aperio's <Region>, whose `Type` is 0 for a polygon, 1 for a rectangle and 2 for an ellipse.
+
+    HALO's is the same, with a word for its `Type`.
+    """
     points = vertices[:, :2]
     kind = region.get("Type", "0")
+    kind = _HALO_TYPES.get(kind.lower(), kind)
     if kind == "2" and len(points):
         points = in_box(ellipse, points)
     elif kind == "1" and len(points) == 2:
         points = in_box(rectangle, points)
-    closed = kind in ("0", "1", "2") and len(points)  # the others are arrows, rulers and counters
+    closed = kind in ("0", "1", "2", "pin") and len(points)  # the others are arrows, rulers and counters
     return Annotation(
         [(points, region.get("NegativeROA") == "1")] if closed else [], region.get("Id"), region.get("Text")
     )
@@ -63,7 +73,7 @@ def _aperio_layer(layer: Any, regions: list[Annotation]) -> list[Annotation]:
     group = layer.get("Name") or (attribute.get("Name") if named else None)
     negatives = [region for region in regions if region.rings and region.rings[0][1]]
     kept = [region for region in regions if not (region.rings and region.rings[0][1])]
-    shells = [region.rings for region in kept if region.rings and negatives]
+    shells = [region.rings for region in kept if negatives and region.rings and len(region.rings[0][0]) > 2]
     enclosers = enclosing([rings[0][0] for rings in shells], [negative.rings[0][0] for negative in negatives])
     for negative, around in zip(negatives, enclosers, strict=True):
         if around:
@@ -99,7 +109,7 @@ def _elements(name: str, chunks: Iterator[bytes]) -> Iterator[tuple[Any, Vertice
     for event, element in _events(name, chunks):
         if event == "start":
             if not ancestors and element.tag not in _FORMATS:
-                raise InputError(f"{name}: this XML is neither Aperio's nor ASAP's annotations")
+                raise InputError(f"{name}: this XML is neither Aperio's, HALO's, ASAP's nor NDP.view's annotations")
             ancestors.append(element)
             if len(ancestors) > DEEPEST:
                 raise InputError(f"{name}: the XML is nested too deeply")
@@ -123,20 +133,22 @@ def _elements(name: str, chunks: Iterator[bytes]) -> Iterator[tuple[Any, Vertice
                 yield element, np.empty((0, 3))
 
 
-def read(name: str, chunks: Iterator[bytes]) -> OutlineSource:
-    """Reads either format, as the root element says."""
+def read(name: str, chunks: Iterator[bytes], exclusions: str | None) -> OutlineSource:
+    """Reads the format that the root element names."""
+    is_halo = False
     annotations: list[Annotation] = []
     regions: list[Annotation] = []
     try:
         for element, vertices in _elements(name, chunks):
             if element.tag == "Region":
                 regions.append(_aperio(element, vertices))
+                is_halo |= element.get("Type", "0").isalpha()
                 element.clear()
             elif element.tag == "Annotation":
                 if element.find("Coordinates") is None:
                     annotations += _aperio_layer(element, regions)
                 else:
-                    annotations.append(_asap(element, vertices))
+                    annotations += _asap(element, vertices)
                 regions = []
                 element.clear()
     except InputError:
@@ -145,4 +157,8 @@ def read(name: str, chunks: Iterator[bytes]) -> OutlineSource:
         broken = isinstance(error, ElementTree.ParseError)
         cause = "the XML is truncated or malformed" if broken else "a vertex is missing or is not a number"
         raise InputError(f"{name}: object {len(annotations) + len(regions) + 1:,}: {cause} ({error})") from error
-    return annotation_source(_FORMATS[element.tag], annotations)
+    format = "HALO XML" if is_halo else _FORMATS[element.tag]
+    if groups := excluded_groups(annotations, exclusions, format == "ASAP XML"):
+        format += f", with {' and '.join(sorted(groups))} cut out"
+        annotations = without_exclusions(annotations, groups)
+    return annotation_source(format, annotations)

@@ -1,12 +1,14 @@
 """What the formats of hand-drawn annotations share: rectangles and ellipses as polygons, and the nesting of rings."""
 
 import math
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.pathology.formats.source import OutlineSource, listed_source
+from biolanes.pathology.geometry.kernels.layout import Rings
 
 Points = NDArray[np.float64]
 """(n, 2)."""
@@ -19,14 +21,27 @@ FIELD_ERRORS = (OverflowError, ValueError, TypeError, KeyError, IndexError, Attr
 class Annotation(NamedTuple):
     """One drawn object, with its id and its class."""
 
-    rings: list[tuple[Points, bool]]  # each with whether it is a hole; a point or a line has none
+    rings: list[tuple[Points, bool]]  # each with whether it is a hole; a line has none, and a point has one vertex
     id: Any
     group: Any
+    plane: int = -1
 
 
 def annotation_source(format: str, annotations: list[Annotation]) -> OutlineSource:
-    rings, ids, groups = zip(*annotations, strict=True) if annotations else ((), (), ())
-    return listed_source(format, rings, ids, groups)
+    rings, ids, groups, planes = zip(*annotations, strict=True) if annotations else ((), (), (), ())
+    return listed_source(format, rings, ids, groups, planes if max(planes, default=-1) >= 0 else ())
+
+
+def point_annotations(points: Any, id: Any, group: Any, plane: int = -1) -> list[Annotation]:
+    """Makes an object of each point."""
+    return [Annotation([(np.array([point[:2]], float), False)], id, group, plane) for point in points]
+
+
+def listed(rings: Rings) -> list[list[tuple[Points, bool]]]:
+    """Returns each object's rings in the form that an `Annotation` has."""
+    arrays = np.split(np.column_stack([rings.x, rings.y]), rings.ring_starts[1:-1])
+    flat = list(zip(arrays, rings.holes.tolist(), strict=False))
+    return [flat[first:last] for first, last in pairwise(rings.object_starts.tolist())]
 
 
 def _placed(unit_shape: Points, centre: Any, width: float, height: float, angle: float = 0.0) -> Points:

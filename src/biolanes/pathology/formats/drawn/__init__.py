@@ -1,0 +1,1 @@
+"""Formats that a library parses whole, one drawn object at a time."""

@@ -1,0 +1,1 @@
+"""The HTML reports of a comparison, a study and a ranking."""
