@@ -1,6 +1,6 @@
 """What stands on a pipeline's PATH under each of HMMER's names. `commands.py` copies it there, with a call of `main`.
 
-It is compiled and run for every call, and importing `os`, `socket` or `signal` would double its time.
+It is run for every call, and importing `os`, `socket` or `signal` would double its time.
 """
 
 import _signal  # type: ignore[import-not-found]

@@ -109,7 +109,7 @@ class _Worker:
                     os.dup2(self._vacant, number, inheritable=False)
                 os.chdir("/")
             self._channel.send(b"done")
-            gc.collect()
+            gc.collect(0)
         return 0
 
     def _take(self, connection: socket.socket) -> _Call | None:
