@@ -83,8 +83,7 @@ def read_thresholds(path: FilePath) -> dict[str, Cutoff | None]:
     rows = list(_rows(path))
     top = [[cell.lower() for cell in cells] for _, cells in rows[: _MOST_TITLE_LINES + 1]]
     header = next((row for row, cells in enumerate(top) if {"threshold", "score_type"} <= set(cells)), None)
-    first_entry = next((row for row, cells in enumerate(top) if _is_entry(cells)), 0)
-    for place, cells in rows[first_entry if header is None else header + 1 :]:
+    for place, cells in rows[_first_entry(top) if header is None else header + 1 :]:
         if header is None:
             name = cells[0]
             cutoff = _cutoff(cells[1:], place)
@@ -107,11 +106,11 @@ def _rows(path: FilePath) -> Iterator[tuple[str, list[str]]]:
     if len(data) > _LARGEST_TABLE:
         raise InputError(f"{name}: is longer than the limit of {_LARGEST_TABLE:,} bytes for a table of thresholds")
     refuse_zeros(name, data)
-    for number, line in enumerate(re.split(r"\r\n?|\n", data.decode("utf-8-sig", "surrogateescape")), 1):
+    lines = re.split(r"\r\n?|\n", data.decode("utf-8-sig", "surrogateescape"))
+    filled = [line for line in lines if line.strip() and not line.startswith("#")]
+    separator = next((mark for mark in "\t;," if 2 * sum(mark in line for line in filled) > len(filled)), None)
+    for number, line in enumerate(lines, 1):
         place = f"{name}, line {number}"
-        # The separator is whatever follows the first cell, since later ones may hold any text.
-        after_name = re.match(r'\s*(?:"[^"]*"|[^\s,;]*) *([\t,;]?)', line)
-        separator = after_name[1] if after_name else ""
         try:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
         except csv.Error as error:
@@ -119,13 +118,17 @@ def _rows(path: FilePath) -> Iterator[tuple[str, list[str]]]:
         cells = [cell.strip().strip('"') for cell in cells]
         while len(cells) > 2 and not cells[-1]:
             cells.pop()
-        if any(cells) and (not cells[0].startswith("#") or "score_type" in cells):
+        if cells and cells[0] and (not cells[0].startswith("#") or "score_type" in cells):
             yield place, cells
 
 
-def _is_entry(cells: list[str]) -> bool:
-    """Whether a row is meant to give a threshold, and so is not a title or a header."""
-    return len(cells) > 1 and (cells[1] in ("-", "na", "n/a") or bool(re.match(r"[-+.]*\d", cells[1])))
+def _first_entry(top: list[list[str]]) -> int:
+    """How many of the first rows are titles or the header."""
+    scored = (row for row, cells in enumerate(top) if cells[1:] and re.match(r"[-+.]*\d|(-|na|n/a)$", cells[1]))
+    first = next(scored, 0)
+    # A title has no second column. A row between the header and this one is an entry with a faulty score.
+    columned = [row for row in range(first) if len(top[row]) == len(top[first]) and top[row][1]]
+    return columned[0] + 1 if columned else first
 
 
 def _score(text: str, place: str) -> float:

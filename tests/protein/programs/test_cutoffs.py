@@ -106,6 +106,7 @@ def test_tables_as_people_save_them(tmp_path, text):
     [
         ("a;25,5\n", "line 1: expected a score in bits"),
         ("a\t1\nb\tnan\n", "line 2: expected a score in bits"),
+        ("model,score\na,#REF!\nb,2\n", "line 2: expected a score in bits"),
         ("a\t1\na\t2\n", "line 2: a already has another threshold"),
         ("K1\t25.5\tfull\tall\n", "or the header of KOfam's ko_list"),
         (HEADER + "K1\t25.5\tboth\n", "line 2: the score_type must be full or domain"),
