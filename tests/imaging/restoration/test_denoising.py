@@ -87,6 +87,35 @@ def test_a_few_counts_are_noisy_and_keep_their_mean(mean):
     assert np.std(restored.data[lit]) < 0.6 * mean**0.5 and restored.data.sum() == pytest.approx(mean * lit.sum(), 0.1)
 
 
+@pytest.mark.parametrize("contrast", [10, 25, 40])
+@pytest.mark.parametrize("air", ["rounded", "rayleigh"])
+def test_a_suppressed_background_is_not_taken_for_the_noise(contrast, air):
+    random = np.random.default_rng(contrast)
+    texture, tissue_noise, real, imaginary = random.standard_normal((4, 60, 60, 40))
+    texture = ndimage.gaussian_filter(texture, 1.2)
+    head = np.linalg.norm(np.indices(texture.shape).T - (30, 30, 20), axis=-1).T < 19
+    background = np.rint(np.abs(1 + 0.6 * real)) if air == "rounded" else 0.6 * np.hypot(real, imaginary)
+    image = np.where(head, np.abs(120 + contrast * texture / texture.std() + 15 * tissue_noise), background)
+    restored = imaging.denoise(Volume(image, modality="MR"))
+    assert restored.history.sigma == pytest.approx(15, rel=0.2)
+    assert (restored.data[head] > 0.5 * ndimage.minimum_filter(image, 3)[head]).all()
+
+
+def test_removing_the_bias_leaves_no_zero():
+    assert imaging.denoise(noisy(phantom(), "rician", 0.2), noise="rician").data.min() > 0
+
+
+@pytest.mark.parametrize("mean", [100, 20_000])
+def test_many_counts_in_an_even_tissue_are_poisson(mean):
+    restored = imaging.denoise(np.random.default_rng(0).poisson(mean, (30, 30, 30)))
+    assert restored.history[1:3] == ("poisson", pytest.approx(mean**0.5, rel=0.1))
+
+
+@pytest.mark.parametrize(("kind", "noise"), [("pet", "poisson"), ("mr_t1", "rician")])
+def test_real_scans_without_a_modality_get_their_model(shared, kind, noise):
+    assert imaging.denoise(shared / f"imaging/sarcomas/sts002_{kind}.nii.gz").history.noise == noise
+
+
 def test_negative_values_are_never_rician():
     image = Volume(noisy(phantom() - 1, "gaussian"), modality="MR")
     restored = imaging.denoise(image)

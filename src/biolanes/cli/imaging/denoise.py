@@ -2,43 +2,61 @@
 
 import argparse
 
-from biolanes.cli.imaging.image_options import add_reading_options, read_image
-from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime
+from biolanes.cli.imaging.image_options import add_reading_options, check_tables, read_image, write_series
+from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime, whole_number
 from biolanes.cli.outputs import of_command, summary_stream
+from biolanes.errors import InputError
 from biolanes.files import kinds
-from biolanes.imaging.formats.volumes import check_destination, read, write
+from biolanes.imaging.formats.volumes import check_destination, read, read_any, write
 from biolanes.imaging.restoration.denoising import METHODS, Restoration, denoise
 from biolanes.imaging.restoration.noise import MODELS
+
+_METHOD_NAMES = {"nlm": "non-local means", "tv": "total variation", "mppca": "Marchenko-Pastur PCA"}
 
 
 def configure(parser: Parser) -> None:
     add = parser.add_argument
-    add("volume", metavar="VOLUME", help="NIfTI, NRRD, MGZ, Analyze, or a DICOM file or folder")
+    add("volume", metavar="VOLUME", help="an image or a 4D series: NIfTI, NRRD, MGZ, Analyze, MetaImage, or DICOM")
     add("-o", "--output", required=True, metavar="OUT", help="the restored image: .nii, .nii.gz or .nrrd")
     add("--noise", type=str.lower, choices=MODELS, help="the noise model (default: by the modality, or the data)")
-    add("--method", type=str.lower, choices=METHODS, help="non-local means (the default), or total variation")
+    add("--method", type=str.lower, choices=METHODS, help="(default: nlm, or mppca for a series)")
     add("--sigma", type=float, metavar="S", help="the noise's standard deviation (default: measured)")
     add("--strength", type=float, default=1.0, metavar="X", help="above 1 smooths more, below 1 less (default: 1)")
     add("--blur", type=lengths, metavar="MM", help="undo a Gaussian blur of this sigma, or of I,J,K, by tv")
     add("--kernel", metavar="FILE", help="undo this blur, an image sampled at the volume's voxels, by tv")
+    add("--patch", type=whole_number(3), metavar="N", help="the side of mppca's patches, in voxels (default: 5)")
+    add("--noise-map", metavar="FILE", help="write the sigma that mppca finds at each voxel")
     add_reading_options(parser)
     add_runtime_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    check_destination(options.output)
+    paths = list(filter(None, (options.output, options.noise_map)))
+    for path in paths:
+        check_destination(path)
     with of_command(options, [options.volume, options.kernel]) as files:
         output = files.add("-o", options.output, kinds.IMAGE)
+        noise_map = options.noise_map and files.add("--noise-map", options.noise_map, kinds.IMAGE)
         with runtime(options):
-            choices = {name: getattr(options, name) for name in ("noise", "method", "sigma", "strength", "blur")}
+            names = "noise", "method", "sigma", "strength", "blur", "patch"
+            choices = {name: getattr(options, name) for name in names}
             kernel = read(options.kernel).real() if options.kernel else None
-            restored = denoise(read_image(options.volume, options), kernel=kernel, **choices)
-            write(restored, output)
-    print(_summary(restored.history), file=summary_stream([options.output]))
+            if options.frame is None:
+                image = read_any(options.volume, series=options.series, fill_gaps=options.fill_gaps)
+            else:
+                image = read_image(options.volume, options)
+            check_tables(image, output, files)
+            restored = denoise(image, kernel=kernel, **choices)
+            if noise_map:
+                if restored.history.noise_map is None:
+                    raise InputError("only the method mppca gives a --noise-map")
+                write(restored.history.noise_map, noise_map)
+            write_series(restored, output, files)
+    print(_summary(restored.history), file=summary_stream(paths))
 
 
 def _summary(done: Restoration) -> str:
-    method = "non-local means" if done.method == "nlm" else "total variation"
+    method = _METHOD_NAMES[done.method]
     lines = [
         f"method: {done.method} ({method}{', with deblurring' if done.deblurred else ''})",
         f"noise: {done.noise}",

@@ -12,25 +12,31 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging import arrays, filters
-from biolanes.imaging.formats.volumes import as_volume
+from biolanes.imaging.capacity import require_memory
+from biolanes.imaging.formats.volumes import as_image
 from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.options import chosen
-from biolanes.imaging.restoration import blurs, deblurring
+from biolanes.imaging.restoration import blurs, deblurring, mppca
 from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
-from biolanes.imaging.restoration.noise import MODELS, choose_model, estimate_variance, sample_blocks
+from biolanes.imaging.restoration.noise import MODELS, choose_model, estimate_variance, has_noise_floor, sample_blocks
 from biolanes.imaging.restoration.nonlocal_means import is_planar, nonlocal_means
+from biolanes.imaging.series import Series
+from biolanes.imaging.statistics import upper_median
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
 if TYPE_CHECKING:
     from biolanes.flow.scopes import Devices
 
-METHODS = ("nlm", "tv")
+METHODS = ("nlm", "tv", "mppca")
 # The weight of the variation, in sigmas, times the norm of the gradient, which makes it hold at any spacing.
 _DENOISING_WEIGHT = {2: 2.0, 3: 1.75}  # by the number of axes
 _DEBLURRING_WEIGHT = {2: 0.3, 3: 0.22}
 _USUAL_CONTRAST = 12  # the standard deviation, in sigmas, of an image for which the deblurring weight is best
 _BACKGROUND_CUT = {"nlm": 4.0, "tv": 6.0}  # total variation leaves more noise in the background
+# The least share of a voxel that removing the bias leaves, by whether the image has the noise floor of Rice's law.
+_LEAST_SIGNAL = {True: 0.04, False: 0.7}
+_FEWEST_FRAMES = 5  # with fewer, MP-PCA can't tell noise from signal
 _FAINTEST_NOISE = 1e-6  # as a share of the image's range; float32 can't hold less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
 _SHORT_ROW = 32  # voxels
@@ -46,6 +52,7 @@ class Restoration(NamedTuple):
     deblurred: bool
     missing_voxels: int
     convergence: Convergence | None  # None for non-local means, which does not iterate
+    noise_map: Volume | None = None  # MP-PCA's sigma at each voxel
 
     def __str__(self) -> str:
         converged = self.convergence is None or self.convergence.converged
@@ -62,63 +69,161 @@ def denoise(
     blur: float | Sequence[float] | None = None,
     kernel: ArrayLike | None = None,
     strength: float = 1.0,
+    patch: int | None = None,
     threads: int | None = None,
     device: "Devices" = "auto",
-) -> Volume:
-    """Remove noise from a 2D or 3D image and, if its blur is given, sharpen it.
+) -> Any:
+    """Remove noise from a 2D or 3D image or from a series and, if its blur is given, sharpen it.
 
     Args:
-        volume: A `Volume`, a path or an array.
+        volume: A `Volume`, a `Series`, a path or an array.
         noise: "rician", "poisson" or "gaussian". By default it follows the modality or, without one, the data.
-        method: "nlm" (non-local means, the default) or "tv" (total variation, the default with a blur).
+        method: "nlm" (non-local means, the default), "tv" (total variation, the default with a blur) or "mppca"
+            (local principal components, the default for a series of MR).
         sigma: The noise's standard deviation, in the image's units; for Poisson noise, at the image's mean intensity.
             By default it is measured.
         blur: The sigma in millimetres of a Gaussian blur to undo: one number, or one for each axis.
         kernel: Any other blur to undo, sampled at the image's voxels, as `scipy.ndimage.convolve` takes it.
         strength: More than 1 smooths more, and less than 1 less.
+        patch: The side of MP-PCA's patches in voxels, by default 5.
 
     Returns:
-        A float32 volume on the same grid, whose `history` is a `Restoration`. NaN voxels stay NaN, and no others are.
+        A float32 volume or series on the same grid, whose `history` is a `Restoration`. NaN voxels stay NaN, and no
+        others are.
     """
     deblurs = kernel is not None or bool(np.any(blur))
     noise = _choice("noise", noise, MODELS)
-    method = _choice("method", method, METHODS) or ("tv" if deblurs else "nlm")
-    if deblurs and method != "tv":
+    method = _choice("method", method, METHODS)
+    if deblurs and method not in (None, "tv"):
         raise InputError("only the method tv can undo a blur")
     _check_positive(strength=strength, **({} if sigma is None else {"sigma": sigma}))
-    volume = as_volume(volume)
-    layout = _Layout.of(volume)
+    image = as_image(volume)
+    method = method or ("tv" if deblurs else "mppca" if _suits_mppca(image) and noise in (None, "gaussian") else "nlm")
+    if patch is not None and method != "mppca":
+        raise InputError("only the method mppca has a patch to choose")
+    settings = _Settings(method, noise, sigma, strength, blur, kernel, deblurs)
     with flow.Runtime(threads, device):
-        image, missing = fill_missing(layout.arrange(volume.real()), volume.name)
-        operator = _blur_operator(volume, layout, blur, kernel) if deblurs else None
-        noise, level, mean = _measure_noise(image, missing, volume, layout, noise, sigma, deblurs)
-        convergence = None
-        if level == 0:
-            message = f"{volume.name}: no noise was found, so it is unchanged; give a sigma to smooth it regardless"
-            warnings.warn(message, InputWarning, stacklevel=2)
-            restored = image.copy()
+        if method == "mppca":
+            return _by_components(image, settings, 5 if patch is None else patch)
+        return _by_frames(image, settings) if isinstance(image, Series) else _restore(image, settings)
+
+
+class _Settings(NamedTuple):
+    method: str
+    noise: str | None
+    sigma: float | None
+    strength: float
+    blur: Any
+    kernel: ArrayLike | None
+    deblurs: bool
+
+
+class _Noise(NamedTuple):
+    model: str
+    sigma: float  # 0 if there is no noise
+    mean: float  # the image's, under Poisson noise, and otherwise 1
+    has_floor: bool
+
+
+def _suits_mppca(image: Volume | Series) -> bool:
+    """MP-PCA takes a voxel's noise to be the same in every frame, which in PET and SPECT it is not."""
+    return isinstance(image, Series) and len(image) >= _FEWEST_FRAMES and image.modality not in ("PT", "NM")
+
+
+def _by_components(series: Volume | Series, settings: _Settings, side: int) -> Series:
+    if not isinstance(series, Series) or len(series) < _FEWEST_FRAMES:
+        raise InputError(f"{series.name}: the method mppca needs a series of at least {_FEWEST_FRAMES} frames")
+    if settings.noise not in (None, "gaussian"):
+        raise InputError(f"the method mppca takes the noise to be Gaussian, not {settings.noise}")
+    if not hasattr(side, "__index__") or not 3 <= side <= 15:
+        raise InputError(f"the patch must be a whole number from 3 to 15, not {side!r}")
+    require_memory(9 * series.data.size, f"{series.name}: a series of {shape_text(series.shape)} voxels")
+    frames = series.planes()
+    patch = mppca.patch_shape(frames.shape[1:], side)
+    if math.prod(patch) < 3**3:
+        raise InputError(f"{series.name}: has too few voxels for the method mppca")
+    low, high = arrays.extremes(frames)
+    missing = 0
+    if not np.isfinite((low, high)).all():
+        missing = np.count_nonzero(~np.isfinite(frames).all(axis=0))
+        if missing == frames[0].size:
+            raise InputError(f"{series.name}: every voxel is NaN or infinite in some frame")
+        _warn(f"{series.name}: voxels that are NaN or infinite in some frame are left as they are ({missing:,})")
+        finite = frames[np.isfinite(frames)]
+        low, high = arrays.extremes(finite)
+    # A power of two keeps the squares within single precision, and changes no digit.
+    unit = 2.0 ** math.frexp(max(-low, high))[1]
+    threshold = mppca.Threshold(settings.sigma and (settings.sigma / unit) ** 2, settings.strength)
+    restored, sigmas = mppca.mppca(frames, patch, threshold, unit, lowest=0 if low >= 0 else -np.inf)
+    brightness = np.abs(np.nan_to_num(frames[:: len(frames) // 8 + 1], posinf=0, neginf=0)).mean(axis=0)
+    level = settings.sigma or upper_median(sigmas[brightness >= min(brightness.mean(), brightness.max())])
+    noise_map = series[0].with_planes(sigmas)
+    history = Restoration("mppca", "gaussian", level, settings.sigma is None, False, int(missing), None, noise_map)
+    return series.with_data(restored.T, history)
+
+
+def _by_frames(series: Series, settings: _Settings) -> Series:
+    """Restores each frame alone. In MR they share one noise level: a low one of theirs, as anatomy only raises it."""
+
+    def measure(frame: Volume, noise: str | None) -> _Noise:
+        layout = _Layout.of(frame)
+        image = layout.arrange(frame.real())
+        missing = ~np.isfinite(image)
+        return _measure_noise(np.where(missing, 0, image), missing, frame, layout, settings._replace(noise=noise))
+
+    some = list(series)[:: len(series) // 16 + 1]
+    models = [measure(frame, settings.noise).model for frame in some]
+    shared = settings._replace(noise=max(models, key=models.count))
+    if shared.noise == "rician":
+        levels = sorted(level for frame in some if (level := measure(frame, "rician").sigma))
+        shared = shared._replace(sigma=levels[len(levels) // 4] if levels else None)
+    restored = np.empty(series.shape, np.float32, order="F")
+    histories = []
+    for index, frame in enumerate(flow.map(lambda frame: _restore(frame, shared), series, name="frame")):
+        restored[..., index] = frame.data
+        histories.append(frame.history)
+    worst = max(histories, key=lambda done: done.convergence.residual if done.convergence else 0)
+    level = upper_median(np.array([done.sigma for done in histories]))
+    missing = sum(done.missing_voxels for done in histories)
+    return series.with_data(
+        restored, worst._replace(sigma=level, estimated=settings.sigma is None, missing_voxels=missing)
+    )
+
+
+def _restore(volume: Volume, settings: _Settings) -> Volume:
+    layout = _Layout.of(volume)
+    image, missing = fill_missing(layout.arrange(volume.real()), volume.name)
+    operator = _blur_operator(volume, layout, settings.blur, settings.kernel) if settings.deblurs else None
+    noise, level, mean, has_floor = _measure_noise(image, missing, volume, layout, settings)
+    method = settings.method
+    convergence = None
+    if level == 0:
+        _warn(f"{volume.name}: no noise was found, so it is unchanged; give a sigma to smooth it regardless")
+        restored = image.copy()
+    else:
+        scaled = lanes.empty(image.shape, np.float32)
+        flow.by_rows(np.divide, image, np.float32(level), scaled)
+        del image
+        problem = scaled, layout.spacing, noise, mean / level, settings.strength
+        if method == "nlm":
+            restored = _by_nonlocal_means(*problem)
         else:
-            scaled = lanes.empty(image.shape, np.float32)
-            flow.by_rows(np.divide, image, np.float32(level), scaled)
-            del image
-            if method == "nlm":
-                restored = _by_nonlocal_means(scaled, layout.spacing, noise, mean / level, strength)
-            else:
-                restored, convergence = _by_variation(scaled, layout.spacing, noise, mean / level, strength, operator)
-            if noise == "rician" and not deblurs:
-                arguments = _BACKGROUND_CUT[method], restored.reshape(-1)
-                flow.launch(
-                    remove_rician_bias, chunk_count(restored.size), *arguments, seconds=pass_seconds(restored.size)
-                )
-            flow.by_rows(np.multiply, restored, np.float32(level), restored)
+            restored, convergence = _by_variation(*problem, operator)
+        if noise == "rician" and not settings.deblurs:
+            arguments = _BACKGROUND_CUT[method], _LEAST_SIGNAL[has_floor], restored.reshape(-1)
+            flow.launch(remove_rician_bias, chunk_count(restored.size), *arguments, seconds=pass_seconds(restored.size))
+        flow.by_rows(np.multiply, restored, np.float32(level), restored)
     if missing is not None:
         restored[missing] = np.nan
     if convergence and not convergence.converged:
-        message = f"{volume.name}: the solver had not converged after {convergence.steps} steps"
-        warnings.warn(message, InputWarning, stacklevel=2)
+        _warn(f"{volume.name}: the solver had not converged after {convergence.steps} steps")
     missed = 0 if missing is None else int(missing.sum())
-    history = Restoration(method, noise, level, sigma is None, deblurs, missed, convergence)
+    history = Restoration(method, noise, level, settings.sigma is None, settings.deblurs, missed, convergence)
     return volume.with_data(layout.restore(restored, volume.shape), history)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=4)
 
 
 def _choice(name: str, value: str | None, choices: tuple[str, ...]) -> str | None:
@@ -183,31 +288,27 @@ def _blur_operator(volume: Volume, layout: _Layout, blur: Any, kernel: ArrayLike
 
 
 def _measure_noise(
-    image: Floats,
-    missing: NDArray[np.bool_] | None,
-    volume: Volume,
-    layout: _Layout,
-    noise: str | None,
-    sigma: float | None,
-    deblurs: bool,
-) -> tuple[str, float, float]:
-    """Returns the noise's model, its sigma and, for Poisson noise, the image's mean."""
+    image: Floats, missing: NDArray[np.bool_] | None, volume: Volume, layout: _Layout, settings: _Settings
+) -> _Noise:
+    noise = settings.noise
+    sigma = settings.sigma
     low, high = arrays.extremes(image)
     if low < 0:
         if noise in ("rician", "poisson"):
             message = f"has values down to {low:.4g}, and {noise.title()} noise is never negative, so Gaussian is used"
             warnings.warn(f"{volume.name}: {message}", InputWarning, stacklevel=3)
         noise = "gaussian"
-    if noise is None or sigma is None:
+    if noise in (None, "rician") or sigma is None:
         known = image if missing is None else np.where(missing, np.nan, image)
         blocks = sample_blocks(known, is_planar(image.shape, layout.spacing))
         noise = noise or choose_model(blocks, volume.modality)
     mean = float(image.mean(dtype=np.float64)) if noise == "poisson" else 1.0
     if sigma is None:
         sigma = math.sqrt(estimate_variance(blocks, noise) * mean)
-    if deblurs:
+    if settings.deblurs:
         sigma = max(sigma, _FAINTEST_DEBLURRED_NOISE * (high - low))
-    return noise, float(sigma) if high > low and sigma > _FAINTEST_NOISE * (high - low) else 0.0, mean
+    sigma = float(sigma) if high > low and sigma > _FAINTEST_NOISE * (high - low) else 0.0
+    return _Noise(noise, sigma, mean, noise == "rician" and has_noise_floor(blocks, sigma))
 
 
 def _by_nonlocal_means(image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float) -> Floats:

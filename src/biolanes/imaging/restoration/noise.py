@@ -2,8 +2,9 @@
 
 Small blocks from all over the image go through a discrete cosine transform. The coarsest coefficients show which blocks
 are flat, and the next finer ones give the noise there. For white noise the two sets are independent, so choosing blocks
-by one does not bias the other. The finest coefficients are left out, because scanners' interpolation and reconstruction
-kernels remove most of their noise.
+by one does not bias the other. The finest coefficients serve only as a check, because scanners' interpolation and
+reconstruction kernels remove much of their noise. But they also hold the least anatomy. So if they are far stronger in
+tissue than the noise of the air, the scanner has suppressed the background, and tissue decides.
 
 An edge has fine coefficients too. Unlike noise, it leaves most neighbouring voxels alike and makes no specks (local
 extremes), which tells the two apart where no block is flat.
@@ -20,13 +21,15 @@ from biolanes.imaging.statistics import upper_median
 
 MODELS = ("rician", "poisson", "gaussian")
 _BY_MODALITY = {"MR": "rician", "PT": "poisson", "NM": "poisson"}
-_FEWEST_BLOCKS = 512
+_FEWEST_BLOCKS = 1536
 _MOST_BLOCKS = 4096
 _FLAT_SHARE = 0.25
 _FEWEST_IN_A_GROUP = 8
 _FEWEST_SPECKS = 0.025  # a share of the voxels: white noise gives 22%, and 0.1 counts a voxel give 4%
 _FEW_LEVELS = 7
-_FEW_COUNTS = 30
+_FINEST_SHARE = 0.02  # of the tissue's blocks, in which the finest coefficients are measured
+_FINEST_LOSS = 1.1  # the noise's variance is taken to be at most this many times what they show
+_LEAST_MOTTLE = 0.2  # the power with which noise grows, times the noise's share of the intensity, in PET
 _EDGE_RATIO = 5  # at an edge, the steps' mean square is this many times what their median implies for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
 _RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
@@ -40,6 +43,7 @@ class BlockStatistics(NamedTuple):
     mean: NDArray[np.float64]
     coarse: NDArray[np.float64]  # the mean square of the coarse coefficients
     fine: NDArray[np.float64]  # the mean square of the fine coefficients
+    finest: NDArray[np.float64]  # and of the finest
     grain: NDArray[np.float64]  # the least difference between two of its values
     unmasked: NDArray[np.bool_]  # whether the block is free of masking, padding and clipping
 
@@ -52,6 +56,16 @@ class BlockStatistics(NamedTuple):
         typical = self.coarse[order[min(max(len(order) // 5, _FEWEST_IN_A_GROUP), len(order) - 1)]]
         return self.where(order[self.coarse[order] <= 2.5 * typical])
 
+    def tissue(self, least: float = 0.15) -> "BlockStatistics":
+        """The blocks that are brighter than the air by that share of the image's range."""
+        air, brightest = np.sort(self.mean)[[len(self.mean) // 50, -1 - len(self.mean) // 50]]
+        return self.where(self.mean >= air + least * (brightest - air))
+
+    def finest_variance(self) -> float:
+        """The variance that the finest coefficients show, in the blocks that all the others show to be flattest."""
+        count = max(round(_FINEST_SHARE * len(self.mean)), _FEWEST_IN_A_GROUP)
+        return upper_median(self.finest[np.argsort(self.coarse + 2 * self.fine, kind="stable")[:count]])
+
     def darkest(self) -> "BlockStatistics":
         """The blocks near the lowest common intensity. All are kept, or their mean would be biased."""
         rank = min(max(len(self.mean) // 50, _FEWEST_IN_A_GROUP), len(self.mean) - 1)
@@ -63,7 +77,7 @@ class BlockStatistics(NamedTuple):
     def per_count(self) -> "BlockStatistics":
         """Divides the squares by the mean, which under Poisson noise makes them the same everywhere."""
         lit = self.where(self.mean > 0)
-        return lit._replace(coarse=lit.coarse / lit.mean, fine=lit.fine / lit.mean)
+        return lit._replace(coarse=lit.coarse / lit.mean, fine=lit.fine / lit.mean, finest=lit.finest / lit.mean)
 
     def variance(self) -> float:
         return upper_median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
@@ -96,18 +110,20 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> BlockStatistics:
     return BlockStatistics(ranked[:, 0], means, *_band_energies(cubes), gaps.min(axis=1, initial=np.inf), unmasked)
 
 
-def _band_energies(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The mean squares of each block's coarse and fine DCT coefficients."""
+def _band_energies(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """The mean squares of each block's coarse, fine and finest DCT coefficients."""
     basis = _dct_basis(cubes.shape[1:])
     voxels = cubes.reshape(len(cubes), len(basis)).astype(np.float64)
     # One large product would wake BLAS's own threads, which then spin on the cores that the kernels need.
     cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, len(voxels) or 1, 64)])
-    squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2)], axis=1)
-    coarse, fine = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
+    squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2), 31], axis=1)
+    coarse, fine, finest = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
+    if not squares[2].size:
+        finest = fine
     flattest = np.argsort(coarse)[: math.ceil(_FLAT_SHARE * len(coarse)) : 1 + len(coarse) // 128]
     if len(flattest) and np.isfinite(_variance_beside_edges(cubes[flattest])).mean() > 0.25:
         np.minimum(fine, _variance_beside_edges(cubes), out=fine)
-    return coarse, fine
+    return coarse, fine, finest
 
 
 def _unmasked(gaps: NDArray[Any], plateau: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -147,8 +163,8 @@ def _variance_beside_edges(cubes: NDArray[Any]) -> NDArray[np.float64]:
 
 @functools.cache
 def _dct_basis(shape: tuple[int, ...]) -> NDArray[np.float64]:
-    """The 31 coarsest basis functions after the constant, as `[voxel, function]`."""
-    ranked = np.argsort(np.indices(shape).sum(axis=0).ravel(), kind="stable")[1:32]
+    """The basis functions after the constant, from the coarsest on, as `[voxel, function]`."""
+    ranked = np.argsort(np.indices(shape).sum(axis=0).ravel(), kind="stable")[1:]
     return np.kron(np.kron(_dct_matrix(shape[0]), _dct_matrix(shape[1])), _dct_matrix(shape[2]))[ranked].T
 
 
@@ -188,33 +204,56 @@ def estimate_variance(blocks: BlockStatistics, model: str) -> float:
 
 
 def _variance(blocks: BlockStatistics, model: str) -> float:
-    levels = np.sort(blocks.mean)
-    air = levels[len(levels) // 50]
-    brightest = levels[-1 - len(levels) // 50]
     quiet = blocks.flattest()
-    tissue = blocks.where(blocks.mean >= air + 0.15 * (brightest - air)).flattest()
-    low, high = map(_rician_variance if model == "rician" else BlockStatistics.variance, (quiet, tissue))
-    if model == "rician" and (background := _background_variance(blocks)):
+    tissue = blocks.tissue()
+    flat = tissue.flattest()
+    low, high = map(_rician_variance if model == "rician" else BlockStatistics.variance, (quiet, flat))
+    finest = min(high, _FINEST_LOSS * tissue.finest_variance())
+    background = _background_variance(blocks) if model == "rician" else None
+    # Fine anatomy can pass for a few times the noise. Beyond that, or if it is as white as noise, it is noise.
+    if background and finest < (6 if finest > high / 2 else 36) * background:
         return min(background, high)  # a faint signal can only raise the first, and texture the second
-    # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered,
-    # so those of tissue decide if they are flat too, and much noisier.
+    # What makes the fine coefficients stronger than the finest is anatomy in MR, whose noise is nearly white. In CT and
+    # PET it is the reconstruction's kernel, unless the tissue is far from flat.
+    texture = 1 if model == "rician" else np.interp(upper_median(flat.coarse) / (flat.variance() or 1), (4, 8), (0, 1))
+    in_tissue = float(finest**texture * high ** (1 - texture))
+    # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered.
     untouched = upper_median(quiet.least) > quiet.least.min() and upper_median(quiet.coarse) < quiet.variance()
-    return high if high > (6 if untouched else 2) * low and upper_median(tissue.coarse) < 4 * tissue.variance() else low
+    return in_tissue if in_tissue > (6 if untouched else 2) * low else low
 
 
-def _looks_poisson(white: BlockStatistics) -> bool:
-    """Whether Poisson's law explains the variances of dark and of bright blocks much better than Rice's."""
-    if len(white.mean) < 2 * _FEWEST_IN_A_GROUP:
+def _are_counts(blocks: BlockStatistics) -> bool:
+    """Whether the voxels are whole numbers, in any unit, whose variance is their mean."""
+    white = blocks.where(blocks.coarse < 2 * blocks.fine)
+    if len(white.mean) < max(2 * _FEWEST_IN_A_GROUP, len(blocks.mean) / 8):
         return False
-    dark = white.darkest()
-    bright = white.brightest()
-    low, usual, high = (part.per_count().variance() for part in (dark, white, bright))
     count = upper_median(white.grain)
-    if upper_median(bright.mean) < _FEW_COUNTS * count and max(abs(usual - count), abs(high - count)) < 0.25 * count:
-        return True  # small whole numbers, in any unit, whose variance is their mean
-    if upper_median(bright.mean) < 1.8 * upper_median(dark.mean):
+    return all(abs(part.per_count().variance() - count) < 0.25 * count for part in (white, white.brightest()))
+
+
+def _grows_as_emission(blocks: BlockStatistics) -> bool:
+    """Whether the noise grows with the tissue's intensity, as in PET. Air is left out, as it may have been suppressed.
+
+    The texture of MR grows too. But unlike counts it is not white, and unlike the mottle of PET it is faint or sharp.
+    """
+    tissue = blocks.tissue(0.04)
+    if len(tissue.mean) < 8 * _FEWEST_IN_A_GROUP:
         return False
-    return abs(math.log(high / low)) < min(0.7, math.log(_rician_variance(bright) / _rician_variance(dark)) / 2)
+    groups = [tissue.where(ranks).flattest() for ranks in np.array_split(np.argsort(tissue.mean), 6)]
+    means, fine, finest = np.array([[upper_median(each) for each in (g.mean, g.fine, g.finest)] for g in groups]).T
+    if means[-1] < 1.8 * means[0] or not finest.all():
+        return False
+    power = np.polyfit(np.log(means), np.log(finest), 1)[0]  # 1 for counts, and more in PET
+    whiteness = np.median(finest / fine)
+    if whiteness > 0.7:
+        return bool(power > 0.6)
+    return bool(power > 1 and whiteness < 0.4 and power * np.median(np.sqrt(fine) / means) > _LEAST_MOTTLE)
+
+
+def has_noise_floor(blocks: BlockStatistics, sigma: float) -> bool:
+    """Whether the darkest parts are as bright as Rice's law makes them, which is 1.25 sigma without any signal."""
+    blocks = blocks.where(blocks.unmasked)
+    return bool(np.count_nonzero(blocks.mean < 0.9 * sigma) <= len(blocks.mean) / 100)
 
 
 def choose_model(blocks: BlockStatistics, modality: str | None) -> str:
@@ -224,10 +263,4 @@ def choose_model(blocks: BlockStatistics, modality: str | None) -> str:
     blocks = blocks.where(blocks.unmasked)
     if not len(blocks.mean) or _background_variance(blocks):
         return "rician"
-    white = blocks.where(blocks.coarse < 2 * blocks.fine)
-    if len(white.mean) > len(blocks.mean) / 8 and _looks_poisson(white):
-        return "poisson"
-    # Rician noise keeps a region's mean above 1.25 sigma. Blocks with a zero don't count, since masks make those.
-    squares = np.sort(np.where(blocks.least > 0, blocks.mean**2, np.inf))
-    faint = squares[len(squares) // 20]
-    return "poisson" if faint < 2 * blocks.variance() and faint < estimate_variance(blocks, "rician") / 2 else "rician"
+    return "poisson" if _are_counts(blocks) or _grows_as_emission(blocks) else "rician"

@@ -53,8 +53,8 @@ def ascend_data(
 
 
 @ln.kernel(lanes=np.float32)
-def remove_rician_bias(item: int, cut: np.float32, image: Array1[np.float32]) -> None:
-    """Replaces the mean m of a magnitude with its signal a, by a^2 = max(m^2 - 1 - cut / m^4, 0).
+def remove_rician_bias(item: int, cut: np.float32, least: np.float32, image: Array1[np.float32]) -> None:
+    """Replaces the mean m of a magnitude with its signal a, by a^2 = max(m^2 - 1 - cut / m^4, (least m)^2).
 
     With a cut of 4 to 8, this is within 0.04 of the exact inverse from a = 2 up. Below that it leans to 0: the exact
     inverse is so steep there that it would turn what noise is left in the background into signal.
@@ -62,4 +62,4 @@ def remove_rician_bias(item: int, cut: np.float32, image: Array1[np.float32]) ->
     for at in range(item * CHUNK, min((item + 1) * CHUNK, len(image)), ln.count()):
         mean = load_masked(image, at)
         square = ln.maximum(mean * mean, 1)
-        store_masked(image, at, ln.sqrt(ln.maximum(square - 1 - cut / (square * square), 0)))
+        store_masked(image, at, ln.maximum(ln.sqrt(ln.maximum(square - 1 - cut / (square * square), 0)), mean * least))

@@ -1,0 +1,159 @@
+"""Denoises a series by local principal components and the Marchenko-Pastur law (Veraart and others, 2016).
+
+A patch is a matrix of voxels by frames. A few of its components are signal. The eigenvalues of the rest, which are
+noise of variance sigma^2, have the mean sigma^2 and span 4 sqrt(gamma) sigma^2, where gamma is the ratio of the
+matrix's sides. The noise is the most components that span no more. Those above it are kept, each shrunk by the factor
+that minimises the squared error (Gavish and Donoho, 2017). Overlapping patches are averaged, the more the lower their
+rank.
+
+Patches start at every second voxel. With the shrinkage, that is more accurate than plain truncation at every voxel.
+"""
+
+import itertools
+import math
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import flow, linalg
+from biolanes.imaging.restoration.kernels.patches import add_patches
+from biolanes.imaging.volume import Floats
+
+_STRIDE = 2
+_VALUES_OF_A_STEP = 1 << 20  # in all its patches
+_SINGLE_PRECISION_RANGE = 2e5  # beyond this many times the noise, the first eigenvalue's rounding swamps the last ones
+
+Box = tuple[slice, ...]
+
+
+class Threshold(NamedTuple):
+    """What overrides the noise level that each patch shows."""
+
+    variance: float | None = None
+    strength: float = 1.0
+
+
+def patch_shape(shape: tuple[int, ...], side: int) -> tuple[int, ...]:
+    """A cube of that side or, where the image is too thin for it, a slab of as many voxels."""
+    for width in range(side, max(side, *shape) + 1):
+        patch = tuple(min(width, size) for size in shape)
+        if math.prod(patch) >= side**3:
+            break
+    return patch
+
+
+def mppca(
+    frames: Floats, patch: tuple[int, ...], threshold: Threshold, unit: float, lowest: float
+) -> tuple[Floats, Floats]:
+    """Denoises `[t, k, j, i]`, and returns it with the noise's sigma at each `[k, j, i]`.
+
+    A voxel that is 0 in every frame is masked, and one with a NaN is missing. Neither is used or changed. The work, and
+    the `threshold`, are in multiples of `unit`. No result is below `lowest`.
+    """
+    count, *shape = frames.shape
+    lasts = np.subtract(shape, patch)
+    starts = [np.unique([*range(0, last, _STRIDE), last]) for last in lasts]
+    axes = sum(len(along) > 1 for along in starts) or 1
+    across = max(round((_VALUES_OF_A_STEP / (count * math.prod(patch))) ** (1 / axes) / 2) * 2, 2)
+    tiles = itertools.product(*(np.split(along, range(across, len(along), across)) for along in starts))
+    restored = np.zeros_like(frames)
+    weights, variances = totals = np.zeros((2, *shape), np.float32)
+    step = partial(_denoise_tile, frames, patch, threshold, unit)
+    for box, sums, tallies in flow.map(step, tiles, name="mppca"):
+        restored[:, *box] += sums
+        totals[:, *box] += tallies
+    used = weights > 0
+    shares = np.float32(unit) / np.where(used, weights, 1)
+
+    def finish(frame: int) -> None:
+        restored[frame] = np.where(used, np.maximum(restored[frame] * shares, lowest), frames[frame])
+
+    flow.each(finish, range(count), seconds=2e-9 * frames.size)
+    return restored, np.sqrt(variances / np.where(used, weights, 1)) * np.float32(unit)
+
+
+def _denoise_tile(
+    frames: Floats, patch: tuple[int, ...], threshold: Threshold, unit: float, starts: tuple[NDArray[np.int64], ...]
+) -> tuple[Box, Floats, Floats]:
+    """The box that some patches cover, their weighted sums `[t, k, j, i]`, and the sums of weights and of variances."""
+    box = tuple(slice(along[0], along[-1] + side) for along, side in zip(starts, patch, strict=True))
+    block = np.divide(np.moveaxis(frames[:, *box], 0, -1), np.float32(unit), order="C")
+    valid = np.isfinite(block).all(axis=-1) & block.any(axis=-1)
+    block[~valid] = 0
+    corners = np.stack(np.meshgrid(*(along - along[0] for along in starts), indexing="ij"), axis=-1).reshape(-1, 3)
+    members = _cut(valid[..., None], corners, patch)
+    populated = members.sum(axis=(1, 2)) > min(8, math.prod(patch) - 1)
+    if not populated.any():
+        return box, np.zeros((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.float32)
+    corners = corners[populated]
+    estimates, ranks, variances = _denoise_patches(_cut(block, corners, patch), members[populated], threshold)
+    weights = (1 / (1 + ranks)).astype(np.float32)
+    tallies = members[populated] * np.stack([np.ones_like(variances), variances], axis=-1)[:, None]
+    sums, totals = (_paste(each, corners, patch, weights, valid.shape) for each in (estimates, tallies))
+    return box, sums, totals
+
+
+def _cut(block: NDArray[Any], corners: NDArray[np.int64], patch: tuple[int, ...]) -> NDArray[Any]:
+    """The patches of a block `[k, j, i, t]`, as `[patch, voxel, t]`."""
+    count = block.shape[-1]
+    windows = np.lib.stride_tricks.sliding_window_view(block, (*patch, count))
+    return windows[*corners.T, 0].reshape(len(corners), -1, count)
+
+
+def _paste(
+    patches: Floats, corners: NDArray[np.int64], patch: tuple[int, ...], weights: Floats, shape: tuple[int, ...]
+) -> Floats:
+    """The weighted sum of patches `[patch, voxel, t]`, as `[t, k, j, i]`."""
+    count = patches.shape[-1]
+    block = np.zeros((*shape, count), np.float32)
+    rows = patches.reshape(len(patches), *patch[:2], -1)
+    add_patches(len(block), rows, corners * (1, 1, count), weights, block.reshape(*shape[:2], -1))
+    return np.moveaxis(block, -1, 0).copy()
+
+
+def _denoise_patches(
+    patches: Floats, members: NDArray[np.bool_], threshold: Threshold
+) -> tuple[Floats, NDArray[np.int64], Floats]:
+    """The estimate, the rank and the noise's variance of each patch `[voxel, t]`. It overwrites `patches`."""
+    voxels = members.sum(axis=(1, 2))
+    inside = members.astype(np.float32)
+    means = inside.mT @ patches / voxels[:, None, None].astype(np.float32)
+    patches -= means if members.all() else inside * means
+    tall = patches if patches.shape[1] >= patches.shape[2] else patches.mT
+    values, vectors = linalg.eigh(tall.mT @ tall)
+    sides = np.sort(np.stack([voxels - 1, np.full_like(voxels, patches.shape[2])]), axis=0)
+    ranks, variances, gains = _split_spectrum(values, *sides, threshold)
+    if (doubtful := values[:, -1] > _SINGLE_PRECISION_RANGE * variances * sides[1]).any():
+        precise = tall[doubtful].astype(np.float64)
+        values, vectors[doubtful] = linalg.eigh(precise.mT @ precise)
+        ranks[doubtful], variances[doubtful], gains[doubtful] = _split_spectrum(values, *sides[:, doubtful], threshold)
+    kept = slice(-max(ranks.max(), 1), None)
+    basis = np.ascontiguousarray(vectors[..., kept])
+    scaled = basis * gains[:, None, kept]
+    estimates = (patches @ scaled) @ basis.mT if tall is patches else scaled @ (basis.mT @ patches)
+    estimates += means
+    return estimates, ranks, variances
+
+
+def _split_spectrum(
+    ascending: NDArray[Any], short: NDArray[np.int64], long: NDArray[np.int64], threshold: Threshold
+) -> tuple[NDArray[np.int64], Floats, Floats]:
+    """The rank and the noise's variance of each matrix, and the gain of each of its components.
+
+    `ascending` has the eigenvalues of X'X, and `short` and `long` are X's sides, without what is masked or centred.
+    """
+    rows = np.arange(len(ascending))
+    remaining = short[:, None] - np.arange(ascending.shape[1])  # the components of noise, at each possible rank
+    values = np.where(remaining > 0, np.maximum(ascending[:, ::-1], 0) / long[:, None], 0)
+    remaining = np.maximum(remaining, 1)
+    means = values[:, ::-1].cumsum(axis=1)[:, ::-1] / remaining
+    spans = values - values[rows, short - 1, None]
+    ranks = (spans <= 4 * np.sqrt(remaining / long[:, None]) * means).argmax(axis=1)
+    variances = means[rows, ranks] if threshold.variance is None else np.full(len(rows), threshold.variance)
+    ratio = (short / long)[:, None]
+    levels = values / np.maximum(variances * threshold.strength**2, 1e-30)[:, None]
+    signal = levels > (1 + np.sqrt(ratio)) ** 2
+    gains = np.where(signal, np.sqrt(np.maximum((levels - ratio - 1) ** 2 - 4 * ratio, 0)) / np.maximum(levels, 1), 0)
+    return signal.sum(axis=1), variances.astype(np.float32), gains[:, ::-1].astype(np.float32)
