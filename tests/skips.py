@@ -9,6 +9,7 @@ ALLOWED_IN_CI = {
     r"needs \.\./shared/data": "the public data is not part of the repository",
     "has no wheel for this Python": "pyproject.toml leaves such references out",
     "needs two instruction sets": "some processors have only one",
+    "long double is no wider than double": "some processors have no extended precision for a reference",
 }
 """The skips that CI accepts, each with its reason."""
 

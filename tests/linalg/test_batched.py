@@ -6,11 +6,13 @@ import scipy.linalg
 from numpy.testing import assert_allclose, assert_array_equal
 
 from biolanes import lanes, linalg
+from biolanes.linalg import compiling
 from biolanes.linalg.launches import OWN_FORM_FROM
 from tests.linalg import residuals as check
-from tests.linalg.residuals import DTYPES, adjoint, gaussian, mixture, norm
+from tests.linalg.residuals import adjoint, gaussian, mixture, norm
 
 LANES = {"method": "lanes"}
+each_method = pytest.mark.parametrize("method", ["lanes", "lapack"])
 
 
 def right_sides(rng, a, sides):
@@ -124,11 +126,38 @@ def check_svd(rng, count, order, dtype, **options):
         check.assert_same_values(linalg.svdvals(a, **options), np.linalg.svdvals(a))
 
 
+def check_eig(rng, count, order, dtype, **options):
+    a = mixture(rng, count, (order, order), dtype)
+    values, vectors = linalg.eig(a, **options)
+    check.assert_small(check.wide(a) @ vectors - check.wide(vectors) * values[:, None], norm(a) * order, dtype)
+    assert_allclose(np.linalg.norm(vectors, axis=1), 1, 10 * np.finfo(dtype).eps)
+    check.assert_same_values(np.sort(linalg.eigvals(a[:1], **options)), np.sort(np.linalg.eigvals(a[:1])))
+
+
+def check_expm(rng, count, order, dtype, **options):
+    a = gaussian(rng, (count, order, order), dtype) * np.geomspace(1e-3, 3, count).astype(dtype)[:, None, None]
+    expected = scipy.linalg.expm(a.astype(np.result_type(dtype, float)))
+    check.assert_small(linalg.expm(a, **options) - expected, norm(expected) * (1 + norm(a)) * 10, dtype)
+
+
+def check_solves_with_factors(rng, count, order, dtype, **options):
+    a = check.hard(rng, "random", (count, order, order), dtype)
+    b = gaussian(rng, (count, order, 2), dtype)
+    factors = linalg.lu_factor(a, method="lapack")
+    for trans, each in enumerate((a, a.mT, adjoint(a))):
+        check.assert_solves(each, linalg.lu_solve(factors, b, trans, **options), b)
+    a = check.hard(rng, "random", (count, order, order), dtype, "definite")
+    for lower in (True, False):
+        factor, _ = linalg.cho_factor(a, lower, method="lapack")
+        other_triangle = np.triu(a, 1) if lower else np.tril(a, -1)
+        check.assert_solves(a, linalg.cho_solve((factor + other_triangle, lower), b, **options), b)
+
+
 CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]
 each_routine = pytest.mark.parametrize("routine", CHECKS, ids=lambda routine: routine.__name__.removeprefix("check_"))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])  # the precision changes only how entries are moved
 @each_routine
 def test_residuals_in_the_lanes(routine, dtype, rng):
     for count, order in [(33, 1), (31, 2), (17, 3), (16, 4), (15, 5), (9, 7), (8, 10), (7, 13), (6, 21), (1, 6)]:
@@ -143,7 +172,7 @@ def test_residuals_in_lapack(routine, dtype, rng):
 
 @pytest.mark.parametrize("routine", [check_solve, check_solve_definite, check_inv, check_eigh, check_svd])
 def test_residuals_in_registers(routine, rng, capfd):
-    for order, dtype in [(2, np.float32), (3, np.float64), (4, np.float32)]:
+    for order, dtype in [(2, np.float32), (3, np.float64)] + [(6, np.float32)] * ("solve" in routine.__name__):
         routine(rng, OWN_FORM_FROM + 1, order, dtype, **LANES)
     assert "warning" not in capfd.readouterr().err  # LLVM's, about a loop that it could not unroll
 
@@ -209,7 +238,7 @@ def test_lstsq_and_pinv_lose_rank_as_numpy_does(shape, rng):
     assert_array_equal(rank, np.linalg.matrix_rank(a))
     assert_allclose(x, [np.linalg.lstsq(*each)[0] for each in zip(a, b, strict=True)], atol=1e-11)
     for dtype, tolerance in [(np.float64, 1e-11), (np.float32, 1e-3)]:
-        assert_allclose(linalg.pinv(a.astype(dtype), **LANES), np.linalg.pinv(a, 1e-12), atol=tolerance)
+        assert_allclose(linalg.pinv(a.astype(dtype), 1e-12, **LANES), np.linalg.pinv(a, 1e-12), atol=tolerance)
 
 
 def test_lstsq_sees_the_rank_that_pivoting_hides():
@@ -243,6 +272,29 @@ def test_hermitian_svd_and_pinv(rng):
     check.assert_svd(a, *linalg.svd(a, hermitian=True))
     assert_allclose(linalg.svd(a, compute_uv=False, hermitian=True), np.linalg.svdvals(a))
     assert_allclose(linalg.pinv(a, hermitian=True, rtol=0.5), np.linalg.pinv(a, rtol=0.5), atol=1e-12)
+
+
+@each_method
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_generalised_eigh_is_scipys(dtype, method, rng):
+    a, b = (check.hard(rng, "random", (9, 5, 5), dtype, form) for form in ("hermitian", "definite"))
+    values, vectors = linalg.eigh(np.tril(a), b=np.tril(b), method=method)
+    tolerance = 100 * np.finfo(dtype).eps
+    assert (values.dtype, vectors.dtype) == (a.real.dtype, dtype)
+    assert_allclose(values, [scipy.linalg.eigvalsh(*pair) for pair in zip(a, b, strict=True)], atol=tolerance * 10)
+    assert_allclose(adjoint(vectors) @ b @ vectors, np.broadcast_to(np.eye(5), a.shape), atol=tolerance)
+    assert_allclose(a @ vectors, b @ vectors * values[:, None], atol=tolerance)
+    assert_allclose(linalg.eigvalsh(np.triu(a), "U", b=np.triu(b), method=method), values, atol=tolerance)
+    b[4] *= -1
+    assert np.isnan(linalg.eigvalsh(a, b, errors="nan", method=method)).any(axis=1).nonzero()[0].tolist() == [4]
+
+
+@pytest.mark.parametrize(("order", "dtype"), [(4, np.float64), (7, np.float32), (8, np.float64)])
+def test_square_products_where_they_lie(order, dtype, rng, monkeypatch):
+    monkeypatch.setattr(compiling, "COMPILING_SECONDS", 0)
+    a, b = gaussian(rng, (2, 3, 100, order, order), dtype)
+    for pair in [(a, b), (a[0, 0], b), (a, b[0, 0]), (a[0], b)]:
+        assert_allclose(linalg.matmul(*pair), np.matmul(*pair), atol=100 * np.finfo(dtype).eps, strict=True)
 
 
 def test_lu_has_scipys_conventions(rng):

@@ -11,7 +11,8 @@ from tests.linalg import test_batched as stacks
 from tests.linalg.residuals import DTYPES, gaussian, mixture
 
 ROWS = {"method": "rows"}
-CHECKS = [each for each in stacks.CHECKS if each not in (stacks.check_eigh, stacks.check_svd, stacks.check_matmul)]
+NAMES = "solve solve_definite inv cholesky solve_triangular lu det qr lstsq"
+CHECKS = [getattr(stacks, f"check_{name}") for name in NAMES.split()]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -59,10 +60,10 @@ def test_the_pivots_are_lapacks(rng):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_repeated_row_is_singular_in_any_strip(dtype, rng):
+def test_a_repeated_row_gives_numpys_answer_in_any_strip(dtype, rng):
     a = gaussian(rng, (50, 50, 50), dtype)
     a[range(1, 50), range(1, 50)] = a[1:, 0]
-    assert np.isnan(linalg.inv(a, errors="nan", **ROWS)).all(axis=(1, 2)).tolist() == [False] + [True] * 49
+    assert_array_equal(np.isnan(linalg.inv(a, errors="nan", **ROWS)).all(axis=(1, 2)), np.linalg.slogdet(a).sign == 0)
 
 
 @pytest.mark.parametrize("shape", [(4, 4), (100, 4), (30, 20)])

@@ -1,12 +1,16 @@
+import itertools
 import json
+import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from biolanes import InputWarning, cli, linalg
-from biolanes.linalg import dispatch, routines
+from biolanes.lanes.link import cache
+from biolanes.linalg import compiling, dispatch, routines
 from biolanes.linalg.api import tuning as measuring
 from biolanes.linalg.tuning import table as tuning
 
@@ -28,14 +32,13 @@ def chosen(routine, shape, dtype=float, sides=1, **options):
 
 def test_the_packaged_table_chooses_by_size(table_file):
     assert chosen("eigh", (100, 300, 300)) == "lapack"
-    assert chosen("solve", (40, 40)) == chosen("solve", (1000, 30, 30), sides=900) == "rows"
+    assert chosen("solve", (60, 60)) == chosen("solve", (1000, 30, 30), sides=900) == "rows"
     assert chosen("solve", (30, 30)) == chosen("eigh", (1, 3, 3)) == "lapack"
     assert chosen("solve", (10_000, 3, 3)) == chosen("lstsq", (1000, 30, 7)) == "lanes"
     assert chosen("qr", (10**6, 20)) == "tall"
     assert chosen("eigvalsh", (4000, 4000)) == "two-stage"
-    solve = ("solve", (4000, 4000))
-    assert chosen(*solve) == "mixed"
-    assert "mixed" not in (chosen(*solve, np.float32), chosen(*solve, sides=4000))
+    assert chosen("solve", (4000, 4000)) == "strips"
+    assert chosen("inv", (20, 3, 3)) == "lapack"
     product = ("matmul", (20_000, 20_000), float, 20_000)
     assert (chosen(*product), chosen(*product, strassen=True)) == ("lapack", "strassen")
 
@@ -53,7 +56,7 @@ def test_tune_keeps_what_it_measures(table_file, monkeypatch, capsys):
     assert cli.run(["tune", "--largest", "64", "--quiet"]) == 0
     assert "cholesky: tiles from order 32" in capsys.readouterr().out
     assert json.loads(table_file.read_text())["fewest"]["inv"]["D"][:3] == [9, 9, 0]
-    assert [chosen("inv", (count, 3, 3)) for count in (8, 9)] == ["rows", "lanes"]
+    assert [chosen("inv", (100, order, order)) for order in (3, 4)] == ["lanes", "rows"]
     assert tuning.current_table().rows["inv"]["f"] == 64
     assert chosen("lu", (200, 200)) == "strips"
 
@@ -90,6 +93,7 @@ resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2); tuning.curren
 def test_an_edited_table_of_an_older_version_opens(encoding, table_file):
     old = json.loads(STORED)
     del old["rows"], old["least"]["inv"], old["least"]["svd"]["tall"], old["fewest"]["pivoted_qr"]
+    old["least"]["solve"]["mixed"] = 1500
     table_file.parent.mkdir()
     table_file.write_text(json.dumps(old, indent="\t"), encoding, newline="\r\n")
     assert tuning.current_table() == tuning.packaged_table()._replace(band=40)
@@ -108,3 +112,40 @@ def test_any_table_chooses_a_method(table_file, rng):
 def test_a_small_call_needs_neither_scipy_nor_the_compiler():
     code = "import sys; from biolanes.linalg import inv; inv([[2]]); print({'scipy', 'numba'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+FIRST_CALLS = """
+import sys, numpy as np
+from biolanes import linalg
+for shape in (5, 5), (90, 90), (300, 4, 4):
+    a = np.random.default_rng(0).standard_normal(shape)
+    a = a @ a.mT + np.eye(shape[-1])
+    for name in "inv det cholesky qr eigh eigvalsh eig svd pinv expm lu lu_factor ldl".split():
+        getattr(linalg, name)(a)
+    for name in "solve lstsq matmul solve_triangular cholesky_update".split():
+        getattr(linalg, name)(a, a)
+print("numba" in sys.modules)
+"""
+
+
+def test_no_small_call_waits_for_the_compiler(tmp_path):
+    code = "from biolanes.linalg import compiling; compiling.LONG_CALL_SECONDS = compiling.COMPILING_SECONDS = 60\n"
+    environment = os.environ | {"BIOLANES_CACHE": str(tmp_path), "OPENBLAS_NUM_THREADS": "1"}
+    assert subprocess.check_output([sys.executable, "-c", code + FIRST_CALLS], env=environment).strip() == b"False"
+
+
+def test_calls_that_add_up_get_their_kernel(monkeypatch):
+    compiled = []
+
+    def by_kernel(stack):
+        cache.fetch("no such entry", lambda: compiled.append(1) or b"")
+        return (stack.operands[0],)
+
+    monkeypatch.setattr(cache, "_write", lambda name, code: None)
+    monkeypatch.setattr(compiling, "time", SimpleNamespace(perf_counter=itertools.count(step=0.3).__next__))
+    routine = routines.INV._replace(name="slow", methods={**routines.INV.methods, "lanes": by_kernel}, lanes_up_to=4)
+    waited = []
+    for _ in range(5):
+        dispatch.run(dispatch.prepare(routine, (np.tile(np.eye(3), (100, 1, 1)),), {}))
+        waited.append(len(compiled))
+    assert waited == [0, 0, 0, 0, 1]

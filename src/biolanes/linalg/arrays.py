@@ -74,6 +74,23 @@ def rounding_level(real: np.dtype[Any], rows: int, columns: int) -> float:
     return size * 2.0**-52 if real.char == "d" else min(size, 32) * 2.0**-23
 
 
+def in_double(a: Array) -> Array:
+    return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+
+
+def in_precision(real: np.dtype[Any], a: Array) -> Array:
+    """A result in double precision, rounded to that of `real`. Whole numbers stay as they are."""
+    if real.char == "d" or a.dtype.char not in "dD":
+        return a
+    with np.errstate(over="ignore"):
+        return a.astype("f" if a.dtype.char == "d" else "F")
+
+
+def wrapped(given: Any, result: Array) -> Any:
+    """The result as the kind of array that was given, such as a `numpy.matrix` or a tensor. NumPy does the same."""
+    return result if type(given) is np.ndarray or not hasattr(given, "__array_wrap__") else given.__array_wrap__(result)
+
+
 def adjoint(a: Array) -> Array:
     return a.mT.conj() if a.dtype.kind == "c" else a.mT
 

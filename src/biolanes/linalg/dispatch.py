@@ -5,14 +5,23 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from biolanes import flow
-from biolanes.linalg import distributed
+from biolanes.linalg import compiling, distributed, running
 from biolanes.linalg.arrays import Array, check_choice
+from biolanes.linalg.plain import MANY_SIDES
 from biolanes.linalg.stack import Options, Results, Routine, Stack
 from biolanes.linalg.tuning.table import ORDERS, Table, current_table
 
 LARGEST_SMALL = 32
 """One matrix with no dimension above this goes to LAPACK, which takes microseconds and needs no compilation."""
+
+SHORTEST_IN_KERNELS = 1e-5
+"""A stack that LAPACK is expected to finish in fewer seconds would not repay the launch of a kernel."""
+
+LARGEST_REFACTORED = 4
+"""Up to this order, factoring one matrix again in each lane costs less than rearranging its right-hand sides."""
 
 TALL = 8
 WIDEST_TALL = 512
@@ -29,10 +38,16 @@ def checked_options(keywords: dict[str, Any], methods: Collection[str] = ("lanes
     options = Options(**keywords)
     check_choice("errors", options.errors, ("raise", "nan"))
     check_choice("method", options.method, ("auto", *methods))
+    check_choice("precision", options.precision, ("double", "single"))
     if (options.threads is not None or options.names_device) and options.cluster is None:
         with flow.Runtime(options.threads, options.device):  # it names what is wrong with them
             pass
     return options
+
+
+def placement(keywords: dict[str, Any]) -> dict[str, Any]:
+    """The options that a routine hands on to those that it is made of."""
+    return {name: keywords[name] for name in ("threads", "device") if name in keywords}
 
 
 def prepare(routine: Routine, operands: tuple[Array, ...], keywords: dict[str, Any], without: str = "") -> Stack:
@@ -44,7 +59,7 @@ def prepare(routine: Routine, operands: tuple[Array, ...], keywords: dict[str, A
     elif stack.method == "auto":
         stack.method = _tuned_method(stack, methods, current_table())
         is_large = stack.size == 1 and stack.order >= TILED_FROM
-        if stack.options.is_distributed and routine.on_grid and is_large and stack.method not in ("mixed", "tall"):
+        if stack.options.is_distributed and routine.on_grid and is_large and stack.method != "tall":
             stack.method = "tiles"
     return stack
 
@@ -53,7 +68,10 @@ def compute(stack: Stack, **settings: Any) -> Results:
     """The results of the stack's method. Those of the matrices that have a status are meaningless."""
     if stack.options.is_distributed and not stack.is_empty:
         return distributed.compute(stack, settings)
-    return stack.routine.methods[stack.method](stack, **settings)
+    needs_kernels = stack.method != "lapack" or stack.routine.without_kernels
+    if needs_kernels and stack.options.method == "auto" and not stack.options.names_device:
+        return compiling.run_without_waiting(stack, settings)
+    return running.run(stack, settings)
 
 
 def run(stack: Stack, **settings: Any) -> Results:
@@ -63,12 +81,36 @@ def run(stack: Stack, **settings: Any) -> Results:
     return results
 
 
+def shares_one_matrix(stack: Stack) -> bool:
+    """Whether a stack of right-hand sides is best solved `side_by_side`. The smallest are quicker in the lanes."""
+    others = (stack.operands[0], *stack.operands[2:])
+    if stack.size < 2 or stack.is_empty or any(math.prod(a.shape[:-2]) > 1 for a in others):
+        return False
+    is_tiny = stack.method == "lanes" and stack.length <= LARGEST_REFACTORED
+    return not is_tiny and stack.options.method == "auto" and not stack.options.is_distributed
+
+
+def side_by_side(stack: Stack) -> Stack:
+    """One matrix, with all the stack's right-hand sides as the columns of one. If it fails, that raises."""
+    a, b, *more = stack.operands
+    columns = np.moveaxis(b, -2, 0).reshape(stack.rows, -1)
+    a, *more = (each.reshape(each.shape[-2:]) for each in (a, *more))
+    return prepare(stack.routine, (a, columns, *more), stack.options._replace(errors="raise")._asdict())
+
+
+def restacked(stack: Stack, columns: Array) -> Array:
+    """A result of `side_by_side` with the stack's leading axes."""
+    return np.ascontiguousarray(np.moveaxis(columns.reshape(len(columns), *stack.shape, stack.sides), 0, -2))
+
+
 def _tuned_method(stack: Stack, methods: list[str], table: Table) -> str:
     name = stack.routine.tuned_as or stack.routine.name
     options = stack.options
     if "strassen" in methods and options.strassen and not _suits_lanes(stack, name, table):
         return "strassen"
     if stack.size == 1 and max(stack.length, stack.sides) <= LARGEST_SMALL:
+        return "lapack"
+    if not options.names_device and (stack.lapack_seconds() < SHORTEST_IN_KERNELS or _is_mostly_sides(stack)):
         return "lapack"
     if _suits_lanes(stack, name, table):
         return "lanes"
@@ -85,9 +127,16 @@ def _tuned_method(stack: Stack, methods: list[str], table: Table) -> str:
 def _suits_lanes(stack: Stack, name: str, table: Table) -> bool:
     """Whether there are enough matrices of this size. The size counts the further right-hand sides too."""
     place = bisect.bisect_left(ORDERS, math.isqrt(stack.rows * (stack.columns + stack.sides - 1)))
-    if name not in table.fewest or place == len(ORDERS):
+    if name not in table.fewest:
+        return stack.size > 1 and max(stack.rows, stack.sides) <= stack.routine.lanes_up_to
+    if place == len(ORDERS):
         return False
     return stack.options.names_device or 0 < table.fewest[name][stack.dtype.char][place] <= stack.size
+
+
+def _is_mostly_sides(stack: Stack) -> bool:
+    """Whether it is one least-squares problem with so many right-hand sides that BLAS's products decide the time."""
+    return stack.routine.name == "lstsq" and stack.size == 1 and stack.sides >= max(MANY_SIDES, 4 * stack.order)
 
 
 def _is_tall(stack: Stack) -> bool:
@@ -105,9 +154,6 @@ def _suits_rows(stack: Stack, largest: int) -> bool:
 def _repays(stack: Stack, method: str, least: int) -> bool:
     """Whether a method for large matrices, which beats LAPACK from order `least` on, suits this one."""
     if method == "tall":
-        return False
-    # With many right-hand sides, refining costs more than the factorization saves.
-    if method == "mixed" and (stack.real.char != "d" or stack.sides > stack.rows // 64):
         return False
     depth = stack.length if method in ("tiles", "strips") else stack.order
     return 0 < least**3 <= stack.order**2 * depth

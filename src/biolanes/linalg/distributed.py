@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from biolanes import flow
-from biolanes.linalg import routines
+from biolanes.linalg import routines, running
 from biolanes.linalg.arrays import Array
 from biolanes.linalg.stack import Options, Results, Stack
 
@@ -22,7 +22,7 @@ def compute(stack: Stack, settings: dict[str, Any]) -> Results:
     options = stack.options
     with flow.Runtime(options.threads, options.device, cluster=options.cluster, resume=options.resume) as runtime:
         if stack.size == 1 and stack.routine.on_grid and stack.method in ("tiles", "mixed"):
-            return stack.routine.methods[stack.method](stack, **settings)  # its plan has the grid
+            return running.run(stack, settings)  # its plan has the grid
         return _by_slices(stack, settings, runtime)
 
 
@@ -32,7 +32,9 @@ def _by_slices(stack: Stack, settings: dict[str, Any], runtime: flow.Runtime) ->
     seconds = stack.seconds()
     longest = min(LONGEST, seconds * MOST_BYTES / sum(a.nbytes for a in operands))
     slices = flow.partition(np.full(stack.size, seconds / stack.size), least=SHORTEST, most=longest)
-    options = {"method": stack.method, "tile": stack.options.tile, "strassen": stack.options.strassen}
+    options = {name: getattr(stack.options, name) for name in ("precision", "tile", "strassen")} | {
+        "method": stack.method
+    }
     calls = [(stack.routine.name, tuple(a[at] for a in operands), options, settings) for at in slices]
     outputs: Results = ()
     status = np.zeros(stack.size, np.uint8)
@@ -51,5 +53,5 @@ def _run_slice(
 ) -> tuple[Results, Array | None]:
     """A step. It takes the threads and the device of the runtime that it is in, and leaves failures to the caller."""
     stack = Stack(routines.BY_NAME[name], operands, Options(errors="nan", **options))
-    results = stack.routine.methods[stack.method](stack, **settings)
+    results = running.run(stack, settings)
     return results, stack.status

@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError
 
-# A matrix's status is 0, or one of these. One of LOW_RANK has not failed: `lstsq` solves it again, by the SVD.
+# A matrix's status is 0, or one of these. A DOUBTFUL one has not failed yet: LAPACK does it again.
 NOT_FINITE = 1
 SINGULAR = 2
 INDEFINITE = 3
 NOT_CONVERGED = 4
-LOW_RANK = 5
+DOUBTFUL = 5
 
 REASONS = {
     NOT_FINITE: "has NaN or infinity",

@@ -5,14 +5,16 @@ A routine's batched and blocked kernels take the same arguments, so one function
 
 import numpy as np
 
+from biolanes import flow
 from biolanes.lanes import Kernel
 from biolanes.linalg.launches import is_batched, launch, source
+from biolanes.linalg.limits import GRADED
 from biolanes.linalg.stack import Results, Stack
 
 
 def solve(kernel: Kernel, stack: Stack) -> Results:
     x = stack.empty(stack.rows, stack.sides)
-    launch(kernel, stack, stack.rows * (stack.rows + stack.sides + 1), (x,))
+    launch(kernel, stack, stack.rows * (stack.rows + stack.sides + 2), (x,))
     return (x,)
 
 
@@ -22,15 +24,21 @@ def solve_triangular(kernel: Kernel, stack: Stack, lower: bool, unit: bool) -> R
     return (x,)
 
 
+def solve_by_lu(kernel: Kernel, stack: Stack, transposed: bool) -> Results:
+    x = stack.empty(stack.rows, stack.sides)
+    launch(kernel, stack, stack.rows * (stack.rows + stack.sides + 1), (x,), transposed)
+    return (x,)
+
+
 def invert(kernel: Kernel, stack: Stack) -> Results:
     inverse = stack.empty(stack.rows, stack.rows)
-    launch(kernel, stack, stack.rows * (2 * stack.rows + 1), (inverse,))
+    launch(kernel, stack, stack.rows * (2 * stack.rows + 2), (inverse,))
     return (inverse,)
 
 
 def cholesky(kernel: Kernel, stack: Stack) -> Results:
     lower = stack.empty(stack.rows, stack.rows)
-    launch(kernel, stack, stack.rows**2, (lower,))
+    launch(kernel, stack, stack.rows * (stack.rows + 2), (lower,))
     return (lower,)
 
 
@@ -62,6 +70,25 @@ def multiply(kernel: Kernel, stack: Stack) -> Results:
     return (product,)
 
 
+def multiply_in_place(kernel: Kernel, stack: Stack) -> Results:
+    product = stack.empty(stack.rows, stack.rows)
+    shape = (-1, stack.rows, stack.rows)
+    a, b = (
+        np.ascontiguousarray(x if x.size == stack.rows**2 else stack.flat(x)).reshape(shape) for x in stack.operands
+    )
+    seconds = stack.size * stack.rows**2 * 1e-9
+    flow.launch(
+        kernel, stack.size, stack.rows, a, b, product.reshape(shape), threads=stack.options.threads, seconds=seconds
+    )
+    return (product,)
+
+
+def exponential(kernel: Kernel, stack: Stack) -> Results:
+    result = stack.empty(stack.rows, stack.rows)
+    launch(kernel, stack, 6 * stack.rows**2, (result,))
+    return (result,)
+
+
 def qr(kernel: Kernel, stack: Stack, mode: str, pivoting: bool = False) -> Results:
     """Q unless `mode` is "r", then R, and with `pivoting` the order of the columns."""
     kept = stack.rows if mode == "complete" else stack.order
@@ -78,10 +105,7 @@ def qr(kernel: Kernel, stack: Stack, mode: str, pivoting: bool = False) -> Resul
 
 
 def lstsq(kernel: Kernel, stack: Stack, rcond: float) -> Results:
-    """x, the squared residuals, the ranks, and triangles that have the matrices' singular values.
-
-    A matrix whose rank may be low gets the status LOW_RANK, and only its triangle is right.
-    """
+    """x, the squared residuals, the ranks, and triangles that have the matrices' singular values."""
     order = stack.order
     sides = stack.sides
     is_wide = stack.rows < stack.columns
@@ -100,7 +124,18 @@ def eigh(kernel: Kernel, stack: Stack, vectors: bool) -> Results:
     kept = order if vectors else 0
     values = stack.empty(order, dtype=stack.real)
     columns = stack.empty(kept, order)
-    launch(kernel, stack, order * (order + kept + 4), (values, columns))
+    launch(kernel, stack, order * (order + kept + 4), (values, columns), GRADED[stack.real.char])
+    return (values, columns) if vectors else (values,)
+
+
+def eig(kernel: Kernel, stack: Stack, vectors: bool) -> Results:
+    """The results are complex, whatever the matrices are."""
+    order = stack.rows
+    kept = order if vectors else 0
+    dtype = np.result_type(stack.dtype, np.complex64)
+    values = stack.empty(order, dtype=dtype)
+    columns = stack.empty(kept, order, dtype=dtype)
+    launch(kernel, stack, order * (order + 7 * kept + 4), (values, columns), GRADED[stack.real.char])
     return (values, columns) if vectors else (values,)
 
 
@@ -115,7 +150,9 @@ def svd(kernel: Kernel, stack: Stack, full: bool, vectors: bool) -> Results:
     values = stack.empty(order, dtype=stack.real)
     shorter = stack.empty(kept, order)
     entries = length * (order + width) + order * (kept + 4)
-    launch(kernel, stack, entries, (longer, values, shorter), width, is_wide, transposed=is_wide)
+    launch(
+        kernel, stack, entries, (longer, values, shorter), width, is_wide, GRADED[stack.real.char], transposed=is_wide
+    )
     if not vectors:
         return (values,)
     return (shorter, values, longer) if is_wide else (longer, values, shorter)

@@ -66,15 +66,15 @@ def _batched_layout(kernel: Any, stack: Stack, entries: int) -> tuple[int, int, 
     target = lanes.current_target()
     is_complex = stack.dtype.kind == "c"
     reals = entries * (2 if is_complex else 1)
-    group = kernel.lanes(target, stack.real)
+    group = kernel.lanes(target)
     if target.threads == 1:
         has_own_form = stack.size >= OWN_FORM_FROM and stack.rows in kernel.orders
     else:
-        has_own_form = 0 < stack.rows <= _LARGEST_IN_GPU_REGISTERS
+        has_own_form = 0 < stack.rows <= _LARGEST_IN_GPU_REGISTERS and not kernel.in_workspace
     if has_own_form and stack.rows == stack.columns and stack.sides == 1 and not is_complex:
         return group, ORDER * stack.rows, stacks.Workspace.sized(0, group)
     form = COMPLEX if is_complex else 0
-    if target.threads > 1 and reals * stack.real.itemsize <= SHARED_BYTES:
+    if target.threads > 1 and reals * 8 <= SHARED_BYTES and not kernel.in_workspace:
         return group, form + SHARED, stacks.Workspace.sized(0, group)
     return group, form, stacks.Workspace.sized(reals, group)
 

@@ -1,6 +1,7 @@
 """Makes a method of a function of one matrix, which raises `LinAlgError` if the matrix fails.
 
-The method runs the function over a stack. If that fails, it goes through the matrices one by one to find which did.
+The method runs the function over a stack. If that fails, it finds which matrices did. Only those that fail in
+LAPACK have failed: after any other function they are DOUBTFUL.
 """
 
 import functools
@@ -13,7 +14,7 @@ from numpy.linalg import LinAlgError
 from biolanes import flow
 from biolanes.linalg import lapack
 from biolanes.linalg.arrays import Array, all_finite
-from biolanes.linalg.errors import NOT_FINITE, ShapeError
+from biolanes.linalg.errors import DOUBTFUL, NOT_FINITE, ShapeError
 from biolanes.linalg.plan import Plan, one_blas_thread
 from biolanes.linalg.stack import Method, Results, Stack
 
@@ -21,11 +22,16 @@ _FEWEST_SHARED = 4  # with fewer matrices, LAPACK's own threads do as well as sl
 _THREADED_BLAS = 64 * 64  # BLAS may use threads of its own for a matrix with this many entries
 
 
-def by_lapack(function: Callable[..., Any], *, takes_stacks: bool = False) -> Method:
+Screen = Callable[[Array], Array]
+"""Tells which matrices of a finite stack would fail, far sooner than trying each one does."""
+
+
+def by_lapack(function: Callable[..., Any], *, takes_stacks: bool = False, screen: Screen | None = None) -> Method:
     """The method that calls `function(*matrices, **settings)`. Threads share the stack."""
 
     def method(stack: Stack, **settings: Any) -> Results:
-        return Loop(stack, functools.partial(function, **settings), takes_stacks=takes_stacks).run(in_slices=True)
+        settled = functools.partial(function, **settings)
+        return Loop(stack, settled, takes_stacks=takes_stacks, screen=screen).run(in_slices=True)
 
     return method
 
@@ -54,7 +60,13 @@ class Loop:
     """A function of the operands, and the stack that it is to run over."""
 
     def __init__(
-        self, stack: Stack, function: Callable[..., Any], *, takes_stacks: bool = False, finds_nan: bool = False
+        self,
+        stack: Stack,
+        function: Callable[..., Any],
+        *,
+        takes_stacks: bool = False,
+        finds_nan: bool = False,
+        screen: Screen | None = None,
     ) -> None:
         if stack.options.threads == 1 and stack.rows * stack.columns >= _THREADED_BLAS:
             function = one_blas_thread()(function)
@@ -62,6 +74,9 @@ class Loop:
         self._function = function
         self._takes_stacks = takes_stacks
         self._finds_nan = finds_nan
+        self._screen = screen
+        self._is_final = stack.method == "lapack"
+        self._spares_sides = self._is_final and stack.routine.has_sides
         self._operands = [stack.flat(a) for a in stack.operands]
         self._status = np.zeros(stack.size, np.uint8)
 
@@ -74,7 +89,10 @@ class Loop:
         else:
             pieces = [self._run_slice(slice(0, stack.size))]
         stack.record(self._status)
-        stack.finish()
+        if self._is_final:
+            stack.finish()
+        elif self._status.all():
+            return ()
         joined = pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
         return tuple(result.reshape(stack.shape + result.shape[1:]) for result in joined)
 
@@ -86,23 +104,45 @@ class Loop:
             return list(flow.map(self._run_slice, stack.slices(runtime.threads), name=stack.routine.name))
 
     def _run_slice(self, at: slice) -> Results:
-        """The results of these matrices. There are none if one has failed and the call is going to raise."""
+        """The results of these matrices. There are none if some have failed and the results will not be used."""
         operands = [a[at] for a in self._operands]
-        if len(operands[0]) > 1 and (results := self._attempt(operands)) is not None:
-            return results
+        status = self._status[at]
+        if len(status) > 1:
+            if (results := self._attempt(operands)) is not None:
+                return results
+            if self._takes_stacks and (results := self._attempt(self._screened(operands, status))) is not None:
+                return results
         each = []
-        for index, matrices in enumerate(zip(*operands, strict=True), at.start):
-            each.append(self._attempt(matrices))
+        for index, matrices in enumerate(zip(*operands, strict=True)):
+            each.append(None if status[index] else self._attempt(matrices))
             if each[-1] is None:
-                self._status[index] = self._stack.routine.failure if all(map(all_finite, matrices)) else NOT_FINITE
-        if self._status[at].any() and self._stack.options.errors == "raise":
+                status[index] = self._reason(matrices)
+        if status.any() and (self._stack.options.errors == "raise" if self._is_final else self._status.all()):
             return ()
         filler = next(filter(None, each), None) or self._placeholders()
         return _stacked([results or filler for results in each])
 
+    def _screened(self, operands: list[Array], status: Array) -> list[Array]:
+        """Sets the status of the matrices that are sure to fail, and puts the identity in their places."""
+        a = operands[0].copy()
+        status[~np.isfinite(a).all(axis=(1, 2))] = NOT_FINITE
+        a[status != 0] = np.eye(*a.shape[1:])
+        if self._screen:
+            status[self._screen(a)] = self._stack.routine.failure
+            a[status != 0] = np.eye(*a.shape[1:])
+        return [a, *operands[1:]]
+
+    def _is_finite(self, operands: Sequence[Array]) -> bool:
+        return all(map(all_finite, operands[:1] if self._spares_sides else operands))
+
+    def _reason(self, matrices: Sequence[Array]) -> int:
+        if not self._is_final:
+            return DOUBTFUL
+        return self._stack.routine.failure if self._is_finite(matrices) else NOT_FINITE
+
     def _attempt(self, operands: Sequence[Array]) -> Results | None:
         """The results for single matrices or for stacks, or None if any matrix fails."""
-        if not self._finds_nan and not all(map(all_finite, operands)):
+        if not self._finds_nan and not self._is_finite(operands):
             return None
         try:
             if self._takes_stacks or operands[0].ndim == 2:
@@ -113,7 +153,11 @@ class Loop:
             raise
         except LinAlgError:
             return None
-        return None if self._stack.routine.checks_result and not all_finite(results[0]) else results
+        if not self._stack.routine.checks_result or all_finite(results[0]):
+            return results
+        if self._spares_sides and (np.isfinite(results[0]).all(axis=-2) >= np.isfinite(operands[1]).all(axis=-2)).all():
+            return results
+        return None
 
     def _call(self, operands: Sequence[Array]) -> Results:
         results = self._function(*operands)

@@ -1,16 +1,16 @@
 """The plain LAPACK call for each routine whose results no function of `numpy.linalg` gives as they are."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from biolanes.linalg.arrays import Array, squared_lengths
+from biolanes.linalg.arrays import REAL_TYPE, Array, adjoint, all_finite, cuts, in_double, in_precision, squared_lengths
 
-_SINGLE_PRECISION_FROM = 32
-"""NumPy computes in double precision. From this order on, SciPy's single precision repays its slower call."""
+MANY_SIDES = 64
+"""From this many right-hand sides on, least squares is quickest as products with the singular vectors."""
+_CACHED_ENTRIES = 1 << 15
 
 
 @functools.cache
@@ -28,38 +28,29 @@ def require(info: int) -> None:
 
 
 def eigh(a: Array, vectors: bool) -> tuple[Array, ...]:
-    """The eigenvalues, and the eigenvectors if they are wanted, of one matrix or of a stack."""
-
-    def by_scipy(matrix: Array) -> tuple[Array, ...]:
-        values, columns, info = wrapper("heevd" if a.dtype.kind == "c" else "syevd", a.dtype)(matrix, vectors, 1)
-        require(info)
-        return (values, columns) if vectors else (values,)
-
-    if _stays_single(a):
-        return _for_each(by_scipy, a)
     return np.linalg.eigh(a) if vectors else (np.linalg.eigvalsh(a),)
 
 
+def eig(a: Array, vectors: bool) -> tuple[Array, ...]:
+    """NumPy's results, but complex even if they are all real."""
+    found = np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),)
+    return tuple(each.astype(np.promote_types(a.dtype, np.complex64), copy=False) for each in found)
+
+
 def svd(a: Array, full: bool, vectors: bool) -> tuple[Array, ...]:
-    """U, S and V*, or S alone, of one matrix or of a stack."""
-
-    def by_scipy(matrix: Array) -> tuple[Array, ...]:
-        import scipy.linalg
-
-        found = scipy.linalg.svd(matrix, full, vectors, check_finite=False)
-        return found if vectors else (found,)
-
-    if _stays_single(a):
-        return _for_each(by_scipy, a)
     return np.linalg.svd(a, full) if vectors else (np.linalg.svdvals(a),)
 
 
-def _stays_single(a: Array) -> bool:
-    return a.dtype.char in "fF" and min(a.shape[-2:]) >= _SINGLE_PRECISION_FROM
+def expm(a: Array) -> Array:
+    import scipy.linalg
+
+    return scipy.linalg.expm(a) if a.size else a.copy()
 
 
-def _for_each(function: Callable[[Array], tuple[Array, ...]], a: Array) -> tuple[Array, ...]:
-    return function(a) if a.ndim == 2 else tuple(map(np.array, zip(*map(function, a), strict=True)))
+def is_singular(a: Array) -> Array:
+    """Which matrices NumPy's `solve` and `inv` refuse."""
+    with np.errstate(all="ignore"):
+        return np.linalg.slogdet(a).sign == 0
 
 
 def determinant(a: Array, logarithms: bool) -> Any:
@@ -69,9 +60,35 @@ def determinant(a: Array, logarithms: bool) -> Any:
 def solve_definite(a: Array, b: Array) -> Array:
     if not b.size:
         return b.copy()
-    _, x, info = wrapper("posv", a.dtype)(a, b, lower=1)
+    wide = in_double(a)
+    _, x, info = wrapper("posv", wide.dtype)(wide, b, lower=1)
     require(info)
-    return x
+    return in_precision(REAL_TYPE[a.dtype], x)
+
+
+def solve_by_cholesky(lower: Array, b: Array) -> Array:
+    if not b.size:
+        return b.copy()
+    return wrapper("potrs", lower.dtype)(lower, b, lower=1)[0]
+
+
+def solve_by_lu(factors: Array, b: Array, swaps: Array, transposed: bool) -> Array:
+    if not b.size:
+        return b.copy()
+    return wrapper("getrs", factors.dtype)(factors, swaps[:, 0].astype(np.int32), b, trans=int(transposed))[0]
+
+
+def change_factor(lower: Array, x: Array, adds: bool) -> Array:
+    """The transposed factor of lower lower* +- x x*, in O(n^3)."""
+    real = REAL_TYPE[lower.dtype]
+    lower = np.tril(in_double(lower))
+    if adds:
+        factor = adjoint(np.linalg.qr(adjoint(np.concatenate([lower, x], axis=-1)), "r"))
+    else:
+        inside = np.linalg.solve(lower, x)
+        factor = lower @ np.linalg.cholesky(np.eye(lower.shape[-1]) - inside @ adjoint(inside))
+    phases = np.sign(factor.diagonal(0, -2, -1)).conj()
+    return in_precision(real, (factor * np.where(phases == 0, 1, phases)[..., None, :]).mT)
 
 
 def solve_triangular(a: Array, b: Array, lower: bool, unit: bool) -> Array:
@@ -97,12 +114,35 @@ def pivoted_qr(a: Array, mode: str) -> tuple[Array, ...]:
     return (results[0][: min(a.shape)], results[1]) if mode == "r" else results
 
 
-def lstsq(a: Array, b: Array, rcond: float) -> tuple[Array, Array, Array, Array]:
-    """NumPy's results, except that the residuals are never empty."""
+def lstsq(a: Array, b: Array, rcond: float) -> tuple[Array, ...]:
+    """NumPy's results, for a stack too, except that the residuals are never empty."""
+    if a.ndim > 2 or b.shape[1] >= MANY_SIDES or not all_finite(b):
+        with np.errstate(all="ignore"):
+            return tuple(in_precision(REAL_TYPE[a.dtype], each) for each in _lstsq_by_svd(in_double(a), b, rcond))
     x, residuals, rank, values = np.linalg.lstsq(a, b, rcond)
     if len(residuals) != b.shape[1]:
         residuals = squared_lengths(b - a @ x if rank < len(a) else b[:0])
     return x, residuals, np.array(rank, np.int32), values
+
+
+def _lstsq_by_svd(a: Array, b: Array, rcond: float) -> tuple[Array, ...]:
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    kept = values > rcond * values[..., :1]
+    u *= kept[..., None, :]
+    sides = b.shape[-1]
+    projected = np.empty((*values.shape, sides), a.dtype)
+    residuals = np.empty((*values.shape[:-1], sides))
+    for at in cuts(0, sides, max(MANY_SIDES, _CACHED_ENTRIES // max(a.shape[-2], 1))):
+        # The transposes have each right-hand side in a row, which is how a stack of them lies in memory.
+        rows = b[..., at].mT
+        projected[..., at] = (inside := rows @ u.conj()).mT
+        outside = inside @ u.mT
+        outside -= rows
+        residuals[..., at] = np.vecdot(outside, outside).real
+    rank = kept.sum(axis=-1, dtype=np.int32)
+    residuals *= np.asarray(rank < a.shape[-2])[..., None]
+    projected /= np.where(kept, values, np.inf)[..., None]
+    return adjoint(vh) @ projected, residuals, np.asarray(rank), values
 
 
 def ldl(a: Array, hermitian: bool) -> tuple[Array, Array]:
@@ -112,3 +152,24 @@ def ldl(a: Array, hermitian: bool) -> tuple[Array, Array]:
     name = "hetrf" if hermitian and a.dtype.kind == "c" else "sytrf"
     factors, pivots, _ = wrapper(name, a.dtype)(a, lower=1, lwork=64 * len(a))
     return factors.T, pivots
+
+
+def unpacked_lu(a: Array, p_indices: bool) -> tuple[Array, ...]:
+    import scipy.linalg
+
+    if not a.size:
+        rows = len(a)
+        p = np.arange(rows) if p_indices else np.eye(rows, dtype=REAL_TYPE[a.dtype])
+        return p, a[:, :0].copy(), a[:0].copy()
+    p, lower, upper = scipy.linalg.lu(a, check_finite=False, p_indices=p_indices)
+    return p.astype(np.int64 if p_indices else REAL_TYPE[a.dtype]), lower, upper
+
+
+def unpacked_ldl(a: Array, hermitian: bool) -> tuple[Array, ...]:
+    import scipy.linalg
+
+    if hermitian and a.dtype.kind == "c":
+        a = a.copy()
+        np.fill_diagonal(a, a.diagonal().real)  # SciPy warns of what LAPACK ignores
+    outer, d, order = scipy.linalg.ldl(a, hermitian=hermitian, check_finite=False)
+    return outer, d, order.astype(np.int64)

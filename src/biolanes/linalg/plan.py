@@ -26,6 +26,7 @@ class Plan(NamedTuple):
         grid: If it is not None, the tiles go to the runtime's cluster and checkpoints. It has the rows and columns
             of the workers, or is empty for the tuner to choose them.
         by_strips: Whether a solve factors its matrix by the method "strips", and not by "tiles".
+        widens: Whether the method "tall" computes single precision in double.
     """
 
     tile: int
@@ -33,6 +34,7 @@ class Plan(NamedTuple):
     device: Any = "auto"
     grid: tuple[int, ...] | None = None
     by_strips: bool = False
+    widens: bool = False
 
     @classmethod
     def of(cls, stack: Stack) -> "Plan":
@@ -50,7 +52,7 @@ class Plan(NamedTuple):
         by_strips = stack.method == "strips"
         if stack.method == "mixed" and not options.names_device:
             by_strips = table.least[stack.routine.name]["strips"] > 0
-        return cls(tile, options.threads, options.device, by_strips=by_strips)
+        return cls(tile, options.threads, options.device, by_strips=by_strips, widens=stack.widens)
 
     def runtime(self) -> flow.Runtime:
         return flow.Runtime(self.threads, self.device)

@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from biolanes.linalg import in_kernels, plain, unpacking
+from biolanes.linalg import in_kernels, plain, signs, unpacking
+from biolanes.linalg.batched.kernels import eigen, products
 from biolanes.linalg.batched.kernels import orthogonal as batched_orthogonal
 from biolanes.linalg.batched.kernels import spectral as batched_spectral
 from biolanes.linalg.batched.kernels import systems as batched_systems
@@ -32,11 +33,12 @@ SOLVE = Routine(
         "tiles": by_plan(partial(solving.solve, definite=False)),
         "strips": _by_kernels(partial(solving.solve, definite=False)),
         "mixed": by_plan(partial(solving.solve_mixed, definite=False), finds_nan=True),
-        "lapack": by_lapack(np.linalg.solve, takes_stacks=True),
+        "lapack": by_lapack(np.linalg.solve, takes_stacks=True, screen=plain.is_singular),
     },
     SINGULAR,
     checks_result=True,
     on_grid=True,
+    has_sides=True,
 )
 
 SOLVE_DEFINITE = Routine(
@@ -52,6 +54,7 @@ SOLVE_DEFINITE = Routine(
     INDEFINITE,
     checks_result=True,
     on_grid=True,
+    has_sides=True,
 )
 
 SOLVE_TRIANGULAR = Routine(
@@ -63,6 +66,25 @@ SOLVE_TRIANGULAR = Routine(
     },
     SINGULAR,
     checks_result=True,
+    has_sides=True,
+    widens=False,
+)
+
+LU_SOLVE = SOLVE_TRIANGULAR._replace(
+    name="lu_solve",
+    methods={
+        "lanes": partial(in_kernels.solve_by_lu, batched_systems.solve_by_lu),
+        "lapack": by_lapack(plain.solve_by_lu),
+    },
+    lanes_up_to=48,
+)
+
+CHO_SOLVE = LU_SOLVE._replace(
+    name="cho_solve",
+    methods={
+        "lanes": partial(in_kernels.solve, batched_systems.solve_by_cholesky),
+        "lapack": by_lapack(plain.solve_by_cholesky),
+    },
 )
 
 INV = Routine(
@@ -71,7 +93,7 @@ INV = Routine(
         "lanes": partial(in_kernels.invert, batched_systems.invert),
         "rows": partial(in_kernels.invert, blocked_systems.invert),
         "strips": _by_kernels(strips.invert),
-        "lapack": by_lapack(np.linalg.inv, takes_stacks=True),
+        "lapack": by_lapack(np.linalg.inv, takes_stacks=True, screen=plain.is_singular),
     },
     SINGULAR,
     checks_result=True,
@@ -99,6 +121,8 @@ CHOLESKY_UPDATE = Routine(
         "lapack": partial(in_kernels.change_factor, blocked_updating.change_factor),  # LAPACK has no such routine
     },
     INDEFINITE,
+    widens=False,
+    without_kernels=by_lapack(plain.change_factor),
 )
 
 CHOLESKY_DOWNDATE = CHOLESKY_UPDATE._replace(name="cholesky_downdate", tuned_as="cholesky_update")
@@ -114,9 +138,23 @@ LU = Routine(
     },
     SINGULAR,
     on_grid=True,
+    widens=False,
 )
 
-LDL = Routine("ldl", {"tiles": by_plan(indefinite.ldl), "lapack": unpacking.ldl}, SINGULAR)
+UNPACKED_LU = LU._replace(
+    name="unpacked_lu",
+    methods={name: partial(unpacking.lu, method) for name, method in LU.methods.items()},
+    tuned_as="lu",
+    without_kernels=by_lapack(plain.unpacked_lu),
+)
+
+LDL = Routine(
+    "ldl",
+    {"tiles": by_plan(indefinite.ldl), "lapack": unpacking.ldl},
+    SINGULAR,
+    widens=False,
+    without_kernels=by_lapack(plain.unpacked_ldl),
+)
 
 DET = Routine(
     "det",
@@ -132,10 +170,27 @@ DET = Routine(
 MATMUL = Routine(
     "matmul",
     {
-        "lanes": partial(in_kernels.multiply, batched_systems.multiply),
+        "lanes": partial(in_kernels.multiply, products.multiply),
         "strassen": strassen.matmul,
         "lapack": lambda stack: (np.matmul(*stack.operands),),
     },
+    widens=False,
+)
+
+SQUARE_MATMUL = Routine(
+    "square_matmul",
+    {"lanes": partial(in_kernels.multiply_in_place, products.multiply_in_place), "lapack": MATMUL.methods["lapack"]},
+    lanes_up_to=8,
+)
+
+EXPM = Routine(
+    "expm",
+    {
+        "lanes": partial(in_kernels.exponential, products.exponential),
+        "lapack": by_lapack(plain.expm, takes_stacks=True),
+    },
+    cost=16,
+    lanes_up_to=32,
 )
 
 QR = Routine(
@@ -162,6 +217,7 @@ PIVOTED_QR = Routine(
         "lapack": by_lapack(plain.pivoted_qr),
     },
     cost=3,
+    widens=False,
     on_grid=True,
 )
 
@@ -172,9 +228,10 @@ LSTSQ = Routine(
         "rows": partial(in_kernels.lstsq, blocked_orthogonal.least_squares),
         "tiles": by_plan(least_squares.lstsq),
         "tall": _by_kernels(tall.lstsq),
-        "lapack": by_lapack(plain.lstsq),
+        "lapack": by_lapack(plain.lstsq, takes_stacks=True),
     },
     cost=3,
+    has_sides=True,
 )
 
 EIGH = Routine(
@@ -185,6 +242,7 @@ EIGH = Routine(
         "lapack": by_lapack(partial(plain.eigh, vectors=True), takes_stacks=True),
     },
     cost=6,
+    turn=signs.turn_eigenvectors,
 )
 
 EIGVALSH = Routine(
@@ -207,9 +265,31 @@ SVD = Routine(
         "lapack": by_lapack(plain.svd, takes_stacks=True),
     },
     cost=12,
+    turn=signs.turn_singular_vectors,
 )
 
-SVDVALS = SVD._replace(name="svdvals", cost=8)
+SVDVALS = SVD._replace(name="svdvals", cost=8, turn=None)
+
+EIG = Routine(
+    "eig",
+    {
+        "lanes": partial(in_kernels.eig, eigen.eig, vectors=True),
+        "lapack": by_lapack(partial(plain.eig, vectors=True), takes_stacks=True),
+    },
+    cost=24,
+    lanes_up_to=32,
+    turn=signs.turn_eigenvectors,
+)
+
+EIGVALS = Routine(
+    "eigvals",
+    {
+        "lanes": partial(in_kernels.eig, eigen.eig, vectors=False),
+        "lapack": by_lapack(partial(plain.eig, vectors=False), takes_stacks=True),
+    },
+    cost=12,
+    lanes_up_to=32,
+)
 
 BY_NAME = {routine.name: routine for routine in list(globals().values()) if isinstance(routine, Routine)}
 """A coarse step names its routine, since a worker has its own copy of the table."""

@@ -29,6 +29,11 @@ class Routine(NamedTuple):
         cost: Roughly how many times as long it takes as `solve`.
         on_grid: Whether the tiles of one matrix can be spread over a grid of workers.
         tuned_as: The routine whose entries in the tuning table it shares, if it has none of its own.
+        lanes_up_to: For a routine that the table lacks, the largest order at which a stack goes into the lanes.
+        has_sides: Whether the second operand is right-hand sides, of which one that is not finite spoils no other.
+        widens: Whether single precision is computed in double, as NumPy does. SciPy's routines don't.
+        without_kernels: What serves until the kernels are compiled, if the method "lapack" needs one too.
+        turn: Gives the vectors among the results the signs that the lanes give them, in place.
     """
 
     name: str
@@ -38,6 +43,11 @@ class Routine(NamedTuple):
     cost: int = 1
     on_grid: bool = False
     tuned_as: str = ""
+    lanes_up_to: int = 0
+    has_sides: bool = False
+    widens: bool = True
+    without_kernels: Method | None = None
+    turn: Callable[..., None] | None = None
 
 
 class Options(NamedTuple):
@@ -46,6 +56,7 @@ class Options(NamedTuple):
     Attributes:
         errors: "raise" for a `MatrixError` that lists the failed matrices, or "nan" to give NaN for those alone.
         method: "auto" for the tuner's choice, or the name of one of the routine's methods.
+        precision: "double", or "single" to let large matrices of single precision be computed in it.
         tile: The width of a tile, for the methods that have tiles.
         strassen: Whether `matmul` uses Strassen-Winograd for large products; or the least size at which it does.
         threads, device: As for `flow.Runtime`.
@@ -55,6 +66,7 @@ class Options(NamedTuple):
 
     errors: str = "raise"
     method: str = "auto"
+    precision: str = "double"
     tile: int | None = None
     strassen: bool | int = False
     threads: int | None = None
@@ -73,7 +85,7 @@ class Options(NamedTuple):
 
 
 class Stack:
-    """One or two operands, whose leading axes broadcast against each other.
+    """The operands, whose leading axes broadcast against each other.
 
     Attributes:
         method: The name of the method that is to run.
@@ -90,7 +102,7 @@ class Stack:
         self.operands = operands
         self.options = options
         self.method = options.method
-        self.shape = _leading_axes(a, operands[-1])
+        self.shape = _leading_axes(operands)
         self.size = math.prod(self.shape)
         self.rows, self.columns = a.shape[-2:]
         self.sides = operands[1].shape[-1] if len(operands) > 1 else 1
@@ -112,6 +124,11 @@ class Stack:
     def is_empty(self) -> bool:
         return not all(a.size for a in self.operands)
 
+    @property
+    def widens(self) -> bool:
+        """Whether the operands have single precision, and the work is to be done in double."""
+        return self.real.char == "f" and self.routine.widens and self.options.precision == "double"
+
     def empty(self, *shape: int, dtype: Any = None) -> Array:
         """An uninitialised result that has this shape for each matrix."""
         return np.empty(self.shape + shape, dtype or self.dtype)
@@ -124,10 +141,14 @@ class Stack:
 
     def seconds(self) -> float:
         """A rough estimate of the time on one core."""
-        steps = self.rows * (self.columns + self.sides) * (self.order + 8) * self.routine.cost
-        if self.method in ("lanes", "rows"):
-            return self.size * steps * self.dtype.itemsize * 5e-12
-        return self.size * (steps * 6e-11 + 1e-7)
+        return self.lapack_seconds() if self.method not in ("lanes", "rows") else self.size * self._steps() * 5e-11
+
+    def lapack_seconds(self) -> float:
+        return self.size * (self._steps() * 6e-11 + self.routine.cost * 2e-7)
+
+    def _steps(self) -> int:
+        parts = 3 if self.dtype.kind == "c" else 1
+        return self.rows * (self.columns + self.sides) * (self.order + 8) * self.routine.cost * parts
 
     def slices(self, threads: int, multiple: int = 1) -> list[slice]:
         """Cuts the stack into at least two slices for each thread, whose lengths are multiples of `multiple`."""
@@ -143,15 +164,14 @@ class Stack:
             return
         status = self.status.reshape(self.shape)
         if self.options.errors == "raise":
-            raise failure(self.routine.name, status)
+            raise failure(self.routine.name.removeprefix("unpacked_"), status)
         for result in results:
             result[status != 0] = {"f": np.nan, "c": complex(np.nan, np.nan)}.get(result.dtype.kind, -1)
 
 
-def _leading_axes(a: Array, b: Array) -> tuple[int, ...]:
-    if a.shape[:-2] == b.shape[:-2]:
-        return a.shape[:-2]
+def _leading_axes(operands: tuple[Array, ...]) -> tuple[int, ...]:
+    shapes = {a.shape[:-2] for a in operands}
     try:
-        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     except ValueError:
-        raise ShapeError(f"stacks of shapes {a.shape} and {b.shape} don't broadcast") from None
+        raise ShapeError(f"stacks of shapes {' and '.join(str(a.shape) for a in operands)} don't broadcast") from None

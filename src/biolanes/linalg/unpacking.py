@@ -7,14 +7,17 @@ import numpy as np
 from biolanes import flow
 from biolanes.lanes import Kernel
 from biolanes.linalg import plain
-from biolanes.linalg.arrays import Array
 from biolanes.linalg.batched.kernels.unpacking import unpack_ldl, unpack_lu
 from biolanes.linalg.looping import by_lapack
-from biolanes.linalg.stack import Results, Stack
+from biolanes.linalg.stack import Method, Results, Stack
 
 
-def lu(stack: Stack, factors: Array, swaps: Array, p_indices: bool) -> Results:
-    """P, as a matrix or as indices, and L and U. They keep the memory order of `factors`, which is quicker to copy."""
+def lu(factorise: Method, stack: Stack, p_indices: bool) -> Results:
+    """A method of `lu`, from one of `lu_factor`: P, as a matrix or as indices, and L and U."""
+    if not (packed := factorise(stack)):
+        return ()
+    factors, swaps = packed
+    # L and U keep the memory order of the factors, which is quicker to copy.
     in_fortran_order = not factors.flags.c_contiguous and factors.mT.flags.c_contiguous  # as LAPACK leaves it
     if in_fortran_order:
         factors = factors.mT

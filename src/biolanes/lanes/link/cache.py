@@ -8,6 +8,7 @@ Entries are executed, so one is loaded only if both it and its folder are `_trus
 """
 
 import contextlib
+import contextvars
 import functools
 import os
 import re
@@ -26,9 +27,11 @@ _OTHERS_WRITE = stat.S_IWGRP | stat.S_IWOTH
 may_make = True
 """False in a worker process, which leaves compiling to its parent."""
 
+_may_make_here = contextvars.ContextVar("may_make_here", default=True)
+
 
 class Missing(BaseException):
-    """An entry is not there, and this process may not make it. It is no `Exception`, so that no step swallows it."""
+    """An entry is not there, and may not be made. It is no `Exception`, so that no step swallows it."""
 
 
 def _spare() -> str:
@@ -136,6 +139,16 @@ def _write(name: str, code: bytes) -> None:
     notices.once(f"can't write to {folder()}, so every run will compile; set BIOLANES_CACHE to a writable folder")
 
 
+@contextlib.contextmanager
+def without_compiling() -> Iterator[None]:
+    """A kernel that is not in the cache raises `Missing` here, and in the steps that start from here."""
+    token = _may_make_here.set(False)
+    try:
+        yield
+    finally:
+        _may_make_here.reset(token)
+
+
 def read(name: str) -> bytes | None:
     """The entry of this name, unless it is missing or damaged."""
     for place in _folders(create=False):
@@ -148,7 +161,7 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     """The entry of this name, made and stored if it is missing or damaged."""
     if (code := read(name)) is not None:
         return code
-    if not may_make:
+    if not (may_make and _may_make_here.get()):
         raise Missing(name)
     code = make()
     _write(name, code)

@@ -1,5 +1,6 @@
 """QR factorizations and least squares."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,10 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import dispatch, routines
-from biolanes.linalg.api.spectral import svd, svdvals
-from biolanes.linalg.arrays import Array, adjoint, check_choice, matrices, rounding_level, squared_lengths, system
-from biolanes.linalg.errors import LOW_RANK, NOT_CONVERGED
-from biolanes.linalg.stack import Stack
+from biolanes.linalg.api.spectral import svdvals
+from biolanes.linalg.arrays import Array, check_choice, matrices, system, wrapped
+from biolanes.linalg.errors import MatrixError
+from biolanes.linalg.stack import Results, Stack
+
+_EPSILON = 2.0**-52
 
 
 class QRResult(NamedTuple):
@@ -33,10 +36,14 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
     With `pivoting`, the longest remaining column goes first, and the order of the columns is a further result.
     `method` may also be "rows", "tiles", or "tall" for many more rows than columns, which may be memory-mapped.
     """
+    if mode in ("full", "f", "economic", "e") and not pivoting:  # NumPy warns that these are deprecated
+        return np.linalg.qr(a, mode)  # type: ignore[call-overload]
     check_choice("mode", mode, ("reduced", "complete", "r") if pivoting else ("reduced", "complete", "r", "raw"))
     routine = routines.PIVOTED_QR if pivoting else routines.RAW_QR if mode == "raw" else routines.QR
     stack = dispatch.prepare(routine, (matrices(a),), options, without="tall" if mode == "complete" else "")
     results = dispatch.run(stack, mode=mode)
+    if mode != "raw":
+        results = tuple(each if each.dtype.kind == "i" else wrapped(a, each) for each in results)
     if mode in ("r", "raw"):
         return results if len(results) > 1 else results[0]
     return PivotedQRResult(*results) if pivoting else QRResult(*results)
@@ -97,51 +104,47 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     Args:
         a: (..., m, n). `method="tall"` streams a memory-mapped one.
         b: (..., m) with just a's other axes, or (m,), or (..., m, k).
-        rcond: Singular values up to this fraction of the largest count as zero; by default max(m, n) epsilons,
-            and in single precision at most 32.
+        rcond: Singular values up to this fraction of the largest count as zero; by default max(m, n) epsilons of
+            double precision, whatever the type.
 
     Returns:
-        x, squared residuals, ranks, and singular values, which are computed only when they are used. For a single
-        matrix whose rank is low, or which is not tall, the residuals are empty as in NumPy; in a stack they never are.
+        x, squared residuals, ranks, and singular values, which may be computed only when they are used. For a
+        single matrix whose rank is low, or which is not tall, the residuals are empty as in NumPy; in a stack never.
     """
     a = matrices(a)
-    b = np.asarray(b)
-    are_vectors = b.shape == a.shape[:-1]
-    a, sides, _ = system(a, b[..., None] if are_vectors else b)
+    given = np.asarray(b)
+    are_vectors = given.shape == a.shape[:-1]
+    a, sides, _ = system(a, given[..., None] if are_vectors else given)
     stack = dispatch.prepare(routines.LSTSQ, (a, sides), options)
     if rcond is None:
-        rcond = rounding_level(stack.real, stack.rows, stack.columns)
-    elif rcond < 0:  # as in NumPy, this asks for one epsilon
-        rcond = rounding_level(stack.real, 1, 1)
+        rcond = stack.length * _EPSILON
+    elif rcond < 0:  # as in NumPy, this asks for LAPACK's own epsilon
+        rcond = _EPSILON / 2
     values: Any
-    x, residuals, rank, values = dispatch.compute(stack, rcond=float(rcond))
-    _solve_those_of_low_rank(stack, rcond, x, residuals, rank)
-    stack.finish(x, residuals, rank, values)
+    x, residuals, rank, values = _least_squares(stack, float(rcond))
     if values.ndim > rank.ndim + 1:
         # The method gave triangles that have the singular values. Unlike a, they can't change before they are read.
-        shared = {name: options[name] for name in ("threads", "device") if name in options}
-        values = Deferred(functools.partial(svdvals, values, errors="nan", **shared))
-    if are_vectors or b.ndim == 1:
+        values = Deferred(functools.partial(svdvals, values, errors="nan", **dispatch.placement(options)))
+    if are_vectors or given.ndim == 1:
         x = x[..., 0]
         residuals = residuals[..., 0] if rank.ndim else residuals
     if not rank.ndim:
         rank = rank[()]
         if a.shape[0] <= a.shape[1] or 0 <= rank < a.shape[1]:
             residuals = residuals[:0]
-    return LstsqResult(x, residuals, rank, values)
+    return LstsqResult(wrapped(b, x), wrapped(b, residuals), rank, values)
 
 
-def _solve_those_of_low_rank(stack: Stack, rcond: float, x: Array, residuals: Array, rank: Array) -> None:
-    """Solves by the SVD the problems that a kernel has marked LOW_RANK, and puts their results in place."""
-    if stack.status is None or not len(low := np.flatnonzero(stack.status == LOW_RANK)):
-        return
-    a, b = (stack.flat(operand)[low] for operand in stack.operands)
-    options = stack.options
-    u, values, vh = svd(a, full_matrices=False, errors="nan", threads=options.threads, device=options.device)
-    kept = values > rcond * values[:, :1]
-    solutions = adjoint(vh) @ ((adjoint(u) @ b) / np.where(kept, values, np.inf)[..., None])
-    stack.flat(x)[low] = solutions
-    residuals.reshape(stack.size, stack.sides)[low] = squared_lengths(b - a @ solutions)
-    rank.reshape(stack.size)[low] = kept.sum(axis=1)
-    stack.status[low] = np.where(np.isnan(solutions).any(axis=(1, 2)), NOT_CONVERGED, 0)
-    stack.record(stack.status)
+def _least_squares(stack: Stack, rcond: float) -> Results:
+    """One matrix with a stack of right-hand sides is factored only once."""
+    if dispatch.shares_one_matrix(stack):
+        with contextlib.suppress(MatrixError):  # solving them as a stack then names those that failed
+            x, residuals, rank, values = dispatch.run(dispatch.side_by_side(stack), rcond=rcond)
+            values = svdvals(values) if values.ndim == 2 else values
+            return (
+                dispatch.restacked(stack, x),
+                residuals.reshape(*stack.shape, stack.sides),
+                np.full(stack.shape, rank),
+                np.tile(values, (*stack.shape, 1)),
+            )
+    return dispatch.run(stack, rcond=rcond)

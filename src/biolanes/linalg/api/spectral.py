@@ -1,4 +1,4 @@
-"""Hermitian eigenproblems, singular values, and what is made of them."""
+"""Eigenproblems, singular values, and what is made of them."""
 
 from typing import Any, NamedTuple
 
@@ -6,11 +6,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from biolanes.linalg import dispatch, routines
-from biolanes.linalg.api.systems import inv, matmul
-from biolanes.linalg.arrays import Array, adjoint, all_finite, check_choice, matrices, rounding_level
-from biolanes.linalg.errors import NOT_FINITE, ShapeError
-from biolanes.linalg.stack import Options, Routine, Stack
+from biolanes.linalg.api.products import matmul
+from biolanes.linalg.api.systems import cholesky, inv, solve_triangular
+from biolanes.linalg.arrays import (
+    REAL_TYPE,
+    Array,
+    adjoint,
+    all_finite,
+    check_choice,
+    in_double,
+    in_precision,
+    matrices,
+    wrapped,
+)
+from biolanes.linalg.errors import ShapeError
+from biolanes.linalg.stack import Routine
 from biolanes.linalg.structure import Structured
+
+_UNSET: Any = object()
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
 
 
 class EighResult(NamedTuple):
@@ -40,17 +58,67 @@ def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) ->
     return dispatch.run(dispatch.prepare(routines.EIGH if vectors else routines.EIGVALSH, (lower,), options))
 
 
-def eigh(a: Any, UPLO: str = "L", **options: Any) -> EighResult:
+def _generalised(a: Any, b: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
+    """With b = L L*, the values of a x = z b x are those of L^-1 a L^-*, and x is L^-* times its vectors."""
+    check_choice("UPLO", triangle.upper(), ("L", "U"))
+    a, b = (matrices(each, square=True) for each in (a, b))
+    if a.shape[-1] != b.shape[-1]:
+        raise ShapeError(f"a of shape {a.shape} and b of shape {b.shape} differ in their order")
+    dtype = np.result_type(a, b)
+    a, b = (in_double(adjoint(each) if triangle.upper() == "U" else each) for each in (a, b))
+    steps = dispatch.placement(options) | {name: options[name] for name in ("errors",) if name in options}
+    if options.get("method") in ("lanes", "lapack"):
+        steps["method"] = options["method"]
+    lower = cholesky(b, **steps)
+    whole = np.where(np.tri(a.shape[-1], dtype=bool), a, adjoint(a))
+    if dtype.kind == "c":
+        np.einsum("...ii->...i", whole)[...] = whole.diagonal(0, -2, -1).real
+    half = solve_triangular(lower, whole, lower=True, **steps)
+    values, *columns = _hermitian(solve_triangular(lower, adjoint(half), lower=True, **steps), "L", vectors, options)
+    columns = [solve_triangular(lower, each, "C", lower=True, **steps) for each in columns]
+    return tuple(in_precision(REAL_TYPE[dtype], each) for each in (values, *columns))
+
+
+def _spectrum(a: Any, second: Any, b: Any, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
+    """The second argument is UPLO to NumPy, and b to SciPy."""
+    if not isinstance(second, str):
+        return _spectrum(a, "L", second if b is None else b, vectors, options)
+    return _hermitian(a, second, vectors, options) if b is None else _generalised(a, b, second, vectors, options)
+
+
+def eigh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> EighResult:
     """Ascending eigenvalues and their vectors, in columns, from one triangle of each matrix. As `numpy.linalg.eigh`.
 
-    `a` may be a Hermitian `Packed` or `Band`. `method` may also be "two-stage". A vector's sign or phase is arbitrary.
+    With a positive definite `b`, which may also stand second, it solves a x = z b x with x* b x = 1, as SciPy does.
+    `a` may be a Hermitian `Packed` or `Band`. `method` may also be "two-stage".
     """
-    return EighResult(*_hermitian(a, UPLO, True, options))
+    values, vectors = _spectrum(a, UPLO, b, True, options)
+    return EighResult(values, wrapped(a, vectors))
 
 
-def eigvalsh(a: Any, UPLO: str = "L", **options: Any) -> Array:
+def eigvalsh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> Array:
     """The eigenvalues of `eigh` alone. `method` may also be "bisection"."""
-    return _hermitian(a, UPLO, False, options)[0]
+    return _spectrum(a, UPLO, b, False, options)[0]
+
+
+def _general(routine: Routine, a: ArrayLike, options: dict[str, Any]) -> tuple[Array, ...]:
+    a = matrices(a, square=True)
+    results = dispatch.run(dispatch.prepare(routine, (a,), options))
+    imaginary = results[0].imag
+    if a.dtype.kind == "c" or imaginary.any(where=imaginary == imaginary):  # a matrix that failed has NaN
+        return results
+    return tuple(each.real.copy() for each in results)
+
+
+def eig(a: ArrayLike, **options: Any) -> EigResult:
+    """Eigenvalues and their right vectors, in columns, as `numpy.linalg.eig`. They are real if all of them are."""
+    values, vectors = _general(routines.EIG, a, options)
+    return EigResult(values, wrapped(a, vectors))
+
+
+def eigvals(a: ArrayLike, **options: Any) -> Array:
+    """The eigenvalues of `eig` alone."""
+    return _general(routines.EIGVALS, a, options)[0]
 
 
 def svd(
@@ -60,18 +128,18 @@ def svd(
 
     `method` may also be "two-stage", or "tall" for a matrix that is far from square, without `full_matrices`.
     """
-    if hermitian:
-        return _svd_by_eigh(a, compute_uv, options)
     if not compute_uv:
-        return svdvals(a, **options)
-    stack = dispatch.prepare(routines.SVD, (matrices(a),), options, without="tall" if full_matrices else "")
-    return SVDResult(*dispatch.run(stack, full=bool(full_matrices), vectors=True))
+        return -np.sort(-np.abs(eigvalsh(a, **options))) if hermitian else svdvals(a, **options)
+    if hermitian:
+        u, values, vh = _svd_by_eigh(matrices(a), options)
+    else:
+        stack = dispatch.prepare(routines.SVD, (matrices(a),), options, without="tall" if full_matrices else "")
+        u, values, vh = dispatch.run(stack, full=bool(full_matrices), vectors=True)
+    return SVDResult(wrapped(a, u), values, wrapped(a, vh))
 
 
-def _svd_by_eigh(a: ArrayLike, vectors: bool, options: dict[str, Any]) -> Any:
+def _svd_by_eigh(a: Array, options: dict[str, Any]) -> SVDResult:
     """A Hermitian matrix's singular values are the magnitudes of its eigenvalues."""
-    if not vectors:
-        return -np.sort(-np.abs(eigvalsh(a, **options)))
     values, u = eigh(a, **options)
     order = np.argsort(-np.abs(values))
     values = np.take_along_axis(values, order, -1)
@@ -86,28 +154,39 @@ def svdvals(x: ArrayLike, /, **options: Any) -> Array:
 
 
 def pinv(
-    a: ArrayLike,
-    rcond: ArrayLike | None = None,
+    a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: Any = _UNSET, **options: Any
+) -> Array:
+    """The pseudo-inverse, as `numpy.linalg.pinv`.
+
+    Singular values up to `rcond` (or `rtol`) times the largest count as zero. By default that is 1e-15, and with
+    `rtol=None` it is max(m, n) epsilons of the array's type.
+    """
+    given = matrices(a)
+    if rcond is not None and rtol is not _UNSET and rtol is not None:
+        raise ValueError("`rtol` and `rcond` can't both be set")
+    if rcond is None:
+        rcond = 1e-15 if rtol is _UNSET else max(given.shape[-2:]) * np.finfo(given.dtype).eps if rtol is None else rtol
+    u, values, vh = svd(given, full_matrices=False, hermitian=hermitian, **options)
+    values[values <= np.asarray(rcond)[..., None] * values[..., :1]] = np.inf
+    u *= np.reciprocal(values)[..., None, :]
+    return wrapped(a, matmul(adjoint(vh), adjoint(u), **dispatch.placement(options)))
+
+
+def matrix_rank(
+    A: ArrayLike,
+    tol: ArrayLike | None = None,
     hermitian: bool = False,
     *,
     rtol: ArrayLike | None = None,
     **options: Any,
-) -> Array:
-    """The pseudo-inverse, as `numpy.linalg.pinv`.
-
-    Singular values up to `rcond` (or `rtol`) times the largest count as zero. By default that is 1e-15, or the
-    default of `lstsq` if that is more, since rounding makes smaller values out of nothing.
-    """
-    if rcond is not None and rtol is not None:
-        raise ValueError("`rtol` and `rcond` can't both be set")
-    u, values, vh = svd(a, full_matrices=False, hermitian=hermitian, **options)
-    cutoff = rtol if rcond is None else rcond
-    if cutoff is None:
-        cutoff = max(1e-15, rounding_level(values.dtype, u.shape[-2], vh.shape[-1]))
-    values[values <= np.asarray(cutoff)[..., None] * values[..., :1]] = np.inf
-    u *= np.reciprocal(values)[..., None, :]
-    shared = {name: options[name] for name in ("threads", "device") if name in options}
-    return matmul(adjoint(vh), adjoint(u), **shared)
+) -> Any:
+    """How many singular values are above `tol`, or `rtol` times the largest, as `numpy.linalg.matrix_rank`."""
+    if np.ndim(A) < 2 or not np.size(A) or (tol is not None and rtol is not None):
+        return np.linalg.matrix_rank(A, tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
+    values = svd(A, compute_uv=False, hermitian=hermitian, **options)
+    if tol is None:
+        tol = values[..., 0] * np.asarray(max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol)
+    return np.count_nonzero(values > np.asarray(tol)[..., None], axis=-1) - np.isnan(values[..., 0])
 
 
 def cond(x: ArrayLike, p: Any = None, **options: Any) -> Any:
@@ -129,12 +208,11 @@ def cond(x: ArrayLike, p: Any = None, **options: Any) -> Any:
 
 
 def _cond_by_inverse(a: Array, p: Any, options: dict[str, Any]) -> Any:
+    """As in NumPy, a matrix with NaN gives NaN, and no error."""
+    dispatch.checked_options(options, routines.INV.methods)
     inverse = inv(a, **options | {"errors": "nan"})
     with np.errstate(all="ignore"):
         ratios = np.asarray(np.linalg.norm(a, p, (-2, -1)) * np.linalg.norm(inverse, p, (-2, -1)))
     if (failed := np.isnan(ratios)).any():
-        ratios[failed] = np.inf  # a singular matrix has not failed, but one with NaN or infinity has
-        stack = Stack(Routine("cond", {}), (a,), Options(**options))
-        stack.record(~np.isfinite(a).all(axis=(-2, -1)).ravel() * np.uint8(NOT_FINITE))
-        stack.finish(ratios)
+        ratios[failed & np.isfinite(a).all(axis=(-2, -1))] = np.inf
     return ratios[()]

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg import dispatch, routines, unpacking
-from biolanes.linalg.arrays import Array, adjoint, check_choice, inexact_type, matrices, system
-from biolanes.linalg.errors import MatrixError
-from biolanes.linalg.stack import Stack
+from biolanes.errors import InputError
+from biolanes.linalg import dispatch, routines
+from biolanes.linalg.arrays import Array, adjoint, check_choice, inexact_type, matrices, system, wrapped
+from biolanes.linalg.errors import MatrixError, ShapeError
+from biolanes.linalg.stack import Routine
 from biolanes.linalg.structure import Factorization, Structured
-
-_FEWEST_PRODUCTS = 64
-"""With fewer matrices, NumPy's product is done before another method could gain."""
 
 
 class SlogdetResult(NamedTuple):
@@ -44,23 +42,20 @@ def solve(a: Any, b: ArrayLike, *, assume: str = "gen", **options: Any) -> Array
     """
     if isinstance(a, Structured | Factorization):
         return _solve_factored(a, np.asarray(b), options)
-    a, b, is_vector = system(matrices(a, square=True), b)
     check_choice("assume", assume, ("gen", "pos"))
-    stack = dispatch.prepare(routines.SOLVE if assume == "gen" else routines.SOLVE_DEFINITE, (a, b), options)
-    shares_one_matrix = a.ndim == 2 and stack.size > 1
-    if shares_one_matrix and stack.method != "lanes" and "method" not in options and not stack.options.is_distributed:
-        with contextlib.suppress(MatrixError):  # solving them as a stack then finds which failed
-            return _solve_side_by_side(a, b, assume, stack)
-    (x,) = dispatch.run(stack)
-    return x[..., 0] if is_vector else x
+    return _solved(routines.SOLVE if assume == "gen" else routines.SOLVE_DEFINITE, matrices(a, square=True), b, options)
 
 
-def _solve_side_by_side(a: Array, b: Array, assume: str, stack: Stack) -> Array:
-    """Solves one matrix with a stack of right-hand sides, and factors it only once."""
-    sides = np.moveaxis(b, -2, 0)
-    columns = sides.reshape(len(a), stack.size * stack.sides)
-    x = solve(a, columns, assume=assume, threads=stack.options.threads, device=stack.options.device)
-    return np.ascontiguousarray(np.moveaxis(x.reshape(sides.shape), 0, -2))
+def _solved(routine: Routine, a: Array, b: Any, options: dict[str, Any], *more: Array, **settings: Any) -> Any:
+    """The solution, in the form of `b`. One matrix with a stack of right-hand sides is factored only once."""
+    a, sides, is_vector = system(a, b)
+    stack = dispatch.prepare(routine, (a, sides, *(each.astype(a.real.dtype) for each in more)), options)
+    if dispatch.shares_one_matrix(stack):
+        with contextlib.suppress(MatrixError):  # solving them as a stack then names those that failed
+            (x,) = dispatch.run(dispatch.side_by_side(stack), **settings)
+            return wrapped(b, dispatch.restacked(stack, x))
+    (x,) = dispatch.run(stack, **settings)
+    return wrapped(b, x[..., 0] if is_vector else x)
 
 
 def _solve_factored(a: Structured | Factorization, b: Array, options: dict[str, Any]) -> Array:
@@ -83,26 +78,52 @@ def solve_triangular(
     `trans` is 0 or "N" for that, 1 or "T" for a's transpose, and 2 or "C" for its conjugate transpose.
     """
     check_choice("trans", trans, (0, 1, 2, "N", "T", "C"))
-    a, b, is_vector = system(matrices(a, square=True), b)
+    a = matrices(a, square=True)
     if trans not in (0, "N"):
         a = a.mT if trans in (1, "T") else adjoint(a)
         lower = not lower
-    stack = dispatch.prepare(routines.SOLVE_TRIANGULAR, (a, b), options)
-    (x,) = dispatch.run(stack, lower=bool(lower), unit=bool(unit_diagonal))
-    return x[..., 0] if is_vector else x
+    return _solved(routines.SOLVE_TRIANGULAR, a, b, options, lower=bool(lower), unit=bool(unit_diagonal))
+
+
+def lu_solve(lu_and_piv: tuple[ArrayLike, ArrayLike], b: ArrayLike, trans: int = 0, **options: Any) -> Array:
+    """x such that a @ x = b, from what `lu_factor` gave for a, as `scipy.linalg.lu_solve`.
+
+    `trans` is 0 for that, 1 for a's transpose, and 2 for its conjugate transpose.
+    """
+    check_choice("trans", trans, (0, 1, 2))
+    factors = matrices(lu_and_piv[0], square=True)
+    swaps = np.asarray(lu_and_piv[1])
+    if swaps.shape[-1:] != factors.shape[-1:] or swaps.dtype.kind not in "iu":
+        raise ShapeError(f"the pivots must be {factors.shape[-1]} whole numbers for each matrix, not {swaps.shape}")
+    if swaps.max(initial=-1) >= swaps.shape[-1] or swaps.min(initial=0) < -1:
+        raise InputError("a pivot is not the number of a row; they count from 0, as `lu_factor` gives them")
+    rows = np.maximum(swaps, 0)[..., None]  # a matrix that failed has -1, and factors of NaN
+    return _solved(routines.LU_SOLVE, factors.conj() if trans == 2 else factors, b, options, rows, transposed=trans > 0)
+
+
+def cho_factor(a: ArrayLike, lower: bool = False, **options: Any) -> tuple[Array, bool]:
+    """The Cholesky factor from one triangle, and `lower`, as `scipy.linalg.cho_factor`. The other triangle is zero."""
+    return cholesky(a, upper=not lower, **options), lower
+
+
+def cho_solve(c_and_lower: tuple[ArrayLike, Any], b: ArrayLike, **options: Any) -> Array:
+    """x such that a @ x = b, from a's Cholesky factor and whether it is the lower one, as `scipy.linalg.cho_solve`."""
+    factor = matrices(c_and_lower[0], square=True)
+    is_lower = np.all(c_and_lower[1])  # for a stack, SciPy's `cho_factor` repeats it
+    return _solved(routines.CHO_SOLVE, factor if is_lower else adjoint(factor), b, options)
 
 
 def inv(a: ArrayLike, **options: Any) -> Array:
     """The inverse of each matrix, as `numpy.linalg.inv`."""
     (inverse,) = dispatch.run(dispatch.prepare(routines.INV, (matrices(a, square=True),), options))
-    return inverse
+    return wrapped(a, inverse)
 
 
 def cholesky(a: ArrayLike, /, *, upper: bool = False, **options: Any) -> Array:
     """L with a = L L*, from the lower triangle; or L* from the upper one. As `numpy.linalg.cholesky`."""
-    a = matrices(a, square=True)
-    (lower,) = dispatch.run(dispatch.prepare(routines.CHOLESKY, (a.mT if upper else a,), options))
-    return lower.mT if upper else lower
+    square = matrices(a, square=True)
+    (lower,) = dispatch.run(dispatch.prepare(routines.CHOLESKY, (square.mT if upper else square,), options))
+    return wrapped(a, lower.mT if upper else lower)
 
 
 def lu_factor(a: ArrayLike, **options: Any) -> tuple[Array, Array]:
@@ -116,11 +137,7 @@ def lu_factor(a: ArrayLike, **options: Any) -> tuple[Array, Array]:
 
 def lu(a: ArrayLike, *, p_indices: bool = False, **options: Any) -> LUResult:
     """a = p @ l @ u with partial pivoting, as `scipy.linalg.lu`. With `p_indices`, p is such that a = (l @ u)[p]."""
-    stack = dispatch.prepare(routines.LU, (matrices(a),), options)
-    factors, swaps = dispatch.run(stack)
-    results = LUResult(*unpacking.lu(stack, factors, swaps, p_indices))
-    stack.finish(*results)
-    return results
+    return LUResult(*dispatch.run(dispatch.prepare(routines.UNPACKED_LU, (matrices(a),), options), p_indices=p_indices))
 
 
 def ldl(a: ArrayLike, lower: bool = True, hermitian: bool = True, **options: Any) -> LDLResult:
@@ -151,18 +168,3 @@ def slogdet(a: ArrayLike, **options: Any) -> SlogdetResult:
     stack = dispatch.prepare(routines.DET, (matrices(a, square=True),), options)
     signs, logarithms = dispatch.run(stack, logarithms=True)
     return SlogdetResult(signs[()], logarithms[()])
-
-
-def matmul(x1: ArrayLike, x2: ArrayLike, /, **options: Any) -> Array:
-    """x1 @ x2, as `numpy.linalg.matmul`. NaN and infinity pass through; nothing fails.
-
-    With `strassen=True`, large products use Strassen-Winograd, whose error is bounded only in norm.
-    """
-    if not options and type(x1) is np.ndarray and (x1.ndim < 3 or (x1.ndim == 3 and len(x1) < _FEWEST_PRODUCTS)):
-        return np.matmul(x1, x2)
-    a = np.asarray(x1)
-    b = np.asarray(x2)
-    if a.ndim < 2 or b.ndim < 2 or a.dtype.char not in "fdFD" or a.shape[-1] != b.shape[-2] or a.dtype != b.dtype:
-        return np.matmul(a, b)
-    (product,) = dispatch.run(dispatch.prepare(routines.MATMUL, (matrices(a), matrices(b)), options))
-    return product

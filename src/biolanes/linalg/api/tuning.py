@@ -11,7 +11,7 @@ import numpy as np
 
 from biolanes import InputError, flow
 from biolanes.files.writing import open_output
-from biolanes.linalg.api import orthogonal, spectral, systems, updating
+from biolanes.linalg.api import orthogonal, products, spectral, systems, updating
 from biolanes.linalg.arrays import Array, adjoint
 from biolanes.linalg.tuning.table import ORDERS, Table, current_table, packaged_table, table_path
 
@@ -33,7 +33,7 @@ CALLS: dict[str, Call] = {
     "solve_triangular": _with_side(systems.solve_triangular),
     "lstsq": _with_side(orthogonal.lstsq),
     "cholesky_update": _with_side(updating.cholesky_update),
-    "matmul": lambda a, **options: systems.matmul(a, a, **options),
+    "matmul": lambda a, **options: products.matmul(a, a, **options),
     "lu": systems.lu_factor,
     "qr": orthogonal.qr,
     "pivoted_qr": functools.partial(orthogonal.qr, pivoting=True),

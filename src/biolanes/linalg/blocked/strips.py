@@ -11,6 +11,7 @@ from biolanes import flow, lanes
 from biolanes.linalg.arrays import REAL_TYPE, Array, all_finite, cuts, row_order
 from biolanes.linalg.blocked.kernels import strips as kernels
 from biolanes.linalg.blocked.kernels.views import form_of
+from biolanes.linalg.limits import TINY_PIVOT
 from biolanes.linalg.plan import Plan
 
 WIDTH = 192
@@ -88,6 +89,13 @@ class Factors:
             self.swaps += np.arange(len(self.swaps), dtype=np.int32) // WIDTH * WIDTH
         self.pivots = m.planes.diagonal(0, 0, 2).T.copy().view(dtype).ravel()
 
+    def trusted(self) -> "Factors":
+        """Raises if a pivot is so small that rounding may decide whether the matrix is singular."""
+        sizes = np.abs(self.pivots) ** (2 if self.definite else 1)
+        if not sizes.min() > TINY_PIVOT * sizes.max():
+            raise LinAlgError
+        return self
+
     @functools.cached_property
     def _order(self) -> Array:
         return row_order(self.swaps)
@@ -125,12 +133,12 @@ def lu_factor(a: Array, plan: Plan) -> tuple[Array, Array]:
 
 def cholesky(a: Array, plan: Plan) -> Array:
     with plan.runtime():
-        return Factors(a, True, plan, a.dtype).matrix.array().T
+        return Factors(a, True, plan, a.dtype).trusted().matrix.array().T
 
 
 def invert(a: Array, plan: Plan) -> Array:
     with plan.runtime():
-        return Factors(a, False, plan, a.dtype).inverse()
+        return Factors(a, False, plan, a.dtype).trusted().inverse()
 
 
 def determinant(a: Array, logarithms: bool, plan: Plan) -> tuple[Any, ...]:
@@ -139,7 +147,7 @@ def determinant(a: Array, logarithms: bool, plan: Plan) -> tuple[Any, ...]:
         overflowed = not np.abs(factors.pivots.view(a.real.dtype)).max() < np.finfo(a.dtype).max / 4
         if overflowed:
             factors = Factors(a * 2.0**-32, False, plan, a.dtype)
-    pivots = factors.pivots.astype(np.result_type(a, np.float64))
+    pivots = factors.trusted().pivots.astype(np.result_type(a, np.float64))
     sign = np.sign(pivots).prod() * (-1) ** np.count_nonzero(factors.swaps != np.arange(len(a)))
     with np.errstate(divide="ignore", over="ignore"):
         logarithm = np.log(np.abs(pivots)).sum() + overflowed * len(a) * np.log(2.0**32)

@@ -4,6 +4,7 @@ import numpy as np
 
 from biolanes.linalg import lapack, plain
 from biolanes.linalg.arrays import Array, adjoint, cuts, squared_lengths
+from biolanes.linalg.limits import DOUBTFUL_RANK
 from biolanes.linalg.plan import Plan
 from biolanes.linalg.tiled import factorizations
 
@@ -19,7 +20,7 @@ def _has_full_rank(r: Array, rcond: float) -> bool:
                 size = np.hypot.reduce(np.abs(x))
                 x /= size
         sizes.append(float(size))
-    return 2 * sizes[0] * sizes[1] * max(rcond, float(np.finfo(r.dtype).eps)) < 1
+    return 2 * sizes[0] * sizes[1] * max(rcond, float(np.finfo(r.dtype).eps), DOUBTFUL_RANK) < 1
 
 
 def lstsq(a: Array, b: Array, rcond: float, plan: Plan) -> tuple[Array, ...]:

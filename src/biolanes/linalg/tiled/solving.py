@@ -8,6 +8,7 @@ from numpy.linalg import LinAlgError
 from biolanes.linalg import lapack
 from biolanes.linalg.arrays import Array, all_finite, cuts
 from biolanes.linalg.blocked import strips
+from biolanes.linalg.limits import TINY_PIVOT
 from biolanes.linalg.plan import Plan
 from biolanes.linalg.tiled import factorizations
 
@@ -48,7 +49,7 @@ def _factored(a: Array, definite: bool, plan: Plan, dtype: np.dtype) -> tuple[Ca
 def solve(a: Array, b: Array, definite: bool, plan: Plan) -> Array:
     with plan.runtime():
         solver, pivots = _factored(a, definite, plan, a.dtype)
-        if not pivots.all():
+        if not pivots.min() > TINY_PIVOT * pivots.max():
             raise LinAlgError
         return solver(b)
 

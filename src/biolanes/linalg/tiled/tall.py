@@ -11,7 +11,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from biolanes.linalg import in_kernels, plain
-from biolanes.linalg.arrays import Array, all_finite, cuts, squared_lengths
+from biolanes.linalg.arrays import Array, all_finite, cuts, in_double, squared_lengths
 from biolanes.linalg.blocked.kernels import orthogonal
 from biolanes.linalg.errors import ShapeError
 from biolanes.linalg.launches import launch, source
@@ -25,6 +25,8 @@ WHOLE_BYTES = 2 << 20
 """A matrix up to this size is quicker as one block. If only R is wanted, the limit is an eighth of this."""
 TRIANGLE_BYTES = 512 << 10
 """If only R is wanted, the triangles that wait to be reduced again take no more than this."""
+WIDENED_BYTES = 2 << 20
+"""So much of a matrix is copied into double precision at a time."""
 STEP_BYTES = 1 << 20
 ORTHOGONAL_ENOUGH = 2.5
 """Below this condition number, with the columns scaled alike, Q is found as a R^-1."""
@@ -49,12 +51,14 @@ def _blocks(rows: int, columns: int, itemsize: int, whole: int) -> tuple[int, in
 
 def _triangles(parts: list[Array], count: int, q: Array, plan: Plan) -> Array:
     """The R of each of `count` blocks of the parts side by side, stacked. `q` gets each Q, if it has columns."""
-    a, b = (part.reshape(count, -1, part.shape[1]) for part in (parts[0], parts[-1]))
+    blocks = [(in_double(part) if plan.widens else part).reshape(count, -1, part.shape[1]) for part in parts]
+    a = blocks[0]
+    b = blocks[-1]
     stack = _by_rows(plan, a)
     extra = b.shape[2] if len(parts) > 1 else 0
     columns = stack.columns + extra
     r = np.empty((count * min(stack.rows, columns), columns), a.dtype)
-    outputs = q, r, np.empty(0, np.int32)
+    outputs = q if q.size else r[:0], r, np.empty(0, np.int32)
     launch(orthogonal.qr, stack, stack.rows * (columns + q.shape[1]), outputs, q.shape[1], source(b), extra)
     # The next level of the tree finds an overflow, so only the root needs a check of its own.
     if stack.status is not None or (count == 1 and not all_finite(r)):
@@ -81,7 +85,7 @@ def _safe_inverse(r: Array) -> Array | None:
 def _with_q(a: Array, plan: Plan, finish: Callable[..., tuple[Array, ...]]) -> tuple[Array, ...]:
     """Returns `finish(q, r)` for the QR of `a`. Its first result must be q times some matrix on the right."""
     rows, order = a.shape
-    q = np.empty(a.shape, a.dtype)
+    q = np.empty(a.shape, np.promote_types(a.dtype, np.float64) if plan.widens else a.dtype)
     count, height = _blocks(rows, order, a.itemsize, WHOLE_BYTES)
     if not count:
         return finish(q, _triangles([a], 1, q, plan))
@@ -112,6 +116,8 @@ def _triangle(parts: list[Array], plan: Plan) -> Array:
         return _triangles(parts, 1, no_q, plan)
     head = rows - count * height
     most = max(32, TRIANGLE_BYTES // (columns * columns * no_q.itemsize))
+    if plan.widens and no_q.real.itemsize == 4:
+        most = min(most, max(2, WIDENED_BYTES // (height * columns * no_q.itemsize)))
     waiting: list[Array] = []
     with plan.runtime():
         for first in range(0, count, most):

@@ -120,7 +120,7 @@ def current_table() -> Table:
             text = file.read(MOST_BYTES + 1)
         if len(text) > MOST_BYTES:
             raise ValueError(f"it has more than {MOST_BYTES} bytes")
-        found = Table(**_completed(json.loads(text), default._asdict(), "the table"))
+        found = Table(**_completed(json.loads(text, object_hook=_without_mixed), default._asdict(), "the table"))
         widths = [found.band, *(width for _, width in found.tiles)]
         if min(widths) < 2 or max(widths) > WIDEST_TILE:
             raise ValueError(f"a band or a tile must be from 2 to {WIDEST_TILE} wide")
@@ -130,6 +130,11 @@ def current_table() -> Table:
     except (OSError, ValueError, RecursionError) as error:
         warnings.warn(f"{table_path()} is ignored: {error}. Run `biolanes tune` again.", InputWarning, stacklevel=2)
         return default
+
+
+def _without_mixed(stored: dict[str, Any]) -> dict[str, Any]:
+    """Earlier versions chose mixed precision from some order on. It loses small components, so it is never chosen."""
+    return {key: value for key, value in stored.items() if key != "mixed"}
 
 
 def _completed(found: Any, model: Any, name: str) -> Any:

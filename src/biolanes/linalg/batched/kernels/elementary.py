@@ -6,6 +6,11 @@ from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, part, span, where
 from biolanes.linalg.batched.kernels.stacks import is_finite
 
+PANEL = 4
+"""Factorizations take this many steps on a few columns, and then update the rest of the matrix in one pass."""
+
+Four = tuple[Entry, Entry, Entry, Entry]
+
 
 def set_identity(m: Matrix) -> None:
     for i in span(m, 0, m.shape[0]):
@@ -73,14 +78,62 @@ def subtract_products(target: Matrix, i: int, first: int, left: Matrix, right: M
         target[i, j] = w
 
 
+def panel_product(value: Entry, row: Four, column: Four) -> Entry:
+    """`value - row @ column`."""
+    value = add_product(add_product(value, -row[0], column[0]), -row[1], column[1])
+    return add_product(add_product(value, -row[2], column[2]), -row[3], column[3])
+
+
+def panel_row(m: Matrix, i: int) -> Four:
+    return m[i, 0], m[i, 1], m[i, 2], m[i, 3]
+
+
+def subtract_panel(target: Matrix, left: Matrix, right: Matrix, lower: bool) -> None:
+    """`target -= left @ right`, where `left` is a PANEL wide; with `lower`, only as far as the diagonal.
+
+    Two rows of `left` wait in registers while the rows of `right` stream past.
+    """
+    rows, columns = target.shape
+    for pair in span(target, 0, rows >> 1):
+        i = 2 * pair
+        above = panel_row(left, i)
+        below = panel_row(left, i + 1)
+        for j in span(target, 0, i + 2 if lower else columns):
+            column = panel_row(right.T, j)
+            target[i, j] = panel_product(target[i, j], above, column)
+            target[i + 1, j] = panel_product(target[i + 1, j], below, column)
+    if rows & 1:
+        last = panel_row(left, rows - 1)
+        for j in span(target, 0, columns):
+            target[rows - 1, j] = panel_product(target[rows - 1, j], last, panel_row(right.T, j))
+
+
+def reduced(target: Matrix, i: int, j: int, left: Matrix, right: Matrix, depth: int) -> Entry:
+    """`target[i, j] - left[i, :depth] @ right[:depth, j]`, for a depth that is known when the kernel is compiled."""
+    value = target[i, j]
+    for t in ln.unrolled(0, depth):
+        value = add_product(value, -left[i, t], right[t, j])
+    return value
+
+
+def corner(m: Matrix, row: int, column: int) -> Matrix:
+    """The view `m[row:, column:]`."""
+    return part(m, row, column, m.shape[0] - row, m.shape[1] - column)
+
+
 def substitute(lower: Matrix, b: Matrix, unit: bool) -> None:
     """Overwrites `b` with the solution of a lower triangular system. `flipped` views solve an upper one."""
-    for i in span(b, 0, b.shape[0]):
-        subtract_products(b, i, 0, lower, b, i)
-        if not unit:
-            inverse = mx.reciprocal(lower[i, i])
-            for j in span(b, 0, b.shape[1]):
-                b[i, j] *= inverse
+    order = b.shape[0]
+    for panel in span(b, 0, (order + PANEL - 1) // PANEL):
+        triangle = corner(lower, panel * PANEL, panel * PANEL)
+        rest = corner(b, panel * PANEL, 0)
+        for i in ln.unrolled(0, PANEL):
+            if i < rest.shape[0]:
+                inverse = mx.entry(b, 1.0) if unit else mx.reciprocal(triangle[i, i])
+                for j in span(b, 0, b.shape[1]):
+                    rest[i, j] = reduced(rest, i, j, triangle, rest, i) * inverse
+        if rest.shape[0] > PANEL:
+            subtract_panel(corner(rest, PANEL, 0), corner(triangle, PANEL, 0), rest, False)
 
 
 def largest_from(column: Matrix, k: int) -> Vector:
@@ -115,7 +168,7 @@ def swap_rows(m: Matrix, k: int, other: Vector) -> None:
     """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
     columns = m.shape[1]
     below = m.shape[0] - k - 1
-    by_lane = below > 2 * ln.count()  # a pass for one lane takes twice as long, since its row is known late
+    by_lane = below > 2 * ln.count()  # a pass for one lane takes longer, since its row is known late
     trials = ln.count() if by_lane else below
     for run in span(m, 0, columns >> 2):
         j = 4 * run

@@ -29,7 +29,8 @@ from biolanes.linalg.batched.kernels.stacks import (
     sizes,
     write,
 )
-from biolanes.linalg.errors import LOW_RANK
+from biolanes.linalg.batched.kernels.trust import diagonal_range
+from biolanes.linalg.limits import DOUBTFUL_RANK
 
 
 @batched_kernel()
@@ -71,10 +72,10 @@ def qr(
         form_product(product, m, taus, 0)
         write(product, q, number)
     triangle = part(m, 0, 0, kept, columns)
+    least, most = diagonal_range(triangle)
     clear_below_diagonal(triangle)
     multiply_by(triangle, scale)
-    write(triangle, r, number)
-    report(item, batch, max_abs, max_abs == max_abs, 0)
+    report(item, batch, max_abs, write(triangle, r, number) & (least >= most * DOUBTFUL_RANK))
 
 
 def squared_length(column: Matrix) -> Vector:
@@ -99,7 +100,7 @@ def take_longest(m: Matrix, k: int, lengths: Matrix) -> Vector:
     return other
 
 
-def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
+def has_full_rank(r: Matrix, y: Matrix, rcond: float) -> Vector:
     """Where the condition of the triangle is safely below 1 / rcond.
 
     Pivoting can hide a small singular value, so this solves r y = (+-1, ...) with the signs that make y grow.
@@ -113,7 +114,7 @@ def has_full_rank(r: Matrix, y: Matrix, rcond: Real) -> Vector:
             total = add_product(total, -r[i, j], y[j])
         y[i] = (total + ln.copysign(1.0, mx.real(total))) * (1.0 / mx.real(r[i, i]))
         growth = mx.larger_magnitude(growth, y[i])
-    return growth * mx.magnitude(r[0, 0]) * ln.maximum(rcond, mx.epsilon(r)) * (2 * order) < 1
+    return growth * mx.magnitude(r[0, 0]) * ln.maximum(rcond, DOUBTFUL_RANK) * (2 * order) < 1
 
 
 def solve_tall(m: Matrix, taus: Matrix, pivots: Matrix, b: Matrix) -> None:
@@ -156,13 +157,13 @@ def least_squares(
     x: Array1[Real],
     residuals: Array1[Real],
     r: Array1[Real],
-    rcond: Real,
+    rcond: float,
     transposed: bool,
     work: Workspace,
 ) -> None:
     """Minimises |a x - b| for an `a` that is not wide or, if `transposed`, finds the shortest x with a^T x = b.
 
-    `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
+    `residuals` are squared, and the triangle `r` has the singular values of a.
     """
     rows, order, sides = sizes(batch, form)
     number = numbers(item, batch)
@@ -191,8 +192,8 @@ def least_squares(
     solution = part(right, 0, 0, unknowns, sides)
     triangle = part(m, 0, 0, order, order)
     multiply_by(solution, right_scale / scale)
-    succeeded = has_full_rank(triangle, trial, rcond) & (write(solution, x, number) < np.inf)
-    report(item, batch, mx.larger_magnitude(max_abs, right_max_abs), succeeded, LOW_RANK)
+    succeeded = has_full_rank(triangle, trial, rcond) & write(solution, x, number)
+    report(item, batch, mx.larger_magnitude(max_abs, right_max_abs), succeeded)
     clear_below_diagonal(triangle)
     multiply_by(triangle, scale)
     write(triangle, r, number)

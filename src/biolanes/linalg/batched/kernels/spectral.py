@@ -13,6 +13,7 @@ from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import ORDER, Matrix, add_product, conjugate, following, part, real_following, span
 from biolanes.linalg.batched.kernels.elementary import (
     annihilate,
+    exchanged,
     form_product,
     make_reflector,
     multiply_by,
@@ -31,18 +32,28 @@ from biolanes.linalg.batched.kernels.stacks import (
     sizes,
     write,
 )
-from biolanes.linalg.errors import NOT_CONVERGED
+from biolanes.linalg.batched.kernels.trust import diagonal_range, row_spread, turn_upright
+from biolanes.linalg.limits import DOUBTFUL_RANK
 
-MOST_STEPS = 60
+MOST_STEPS = 30
 """The most QR steps for one eigenvalue or singular value. Two or three are usual."""
 
 
-def negligible(d: Matrix, e: Matrix) -> Vector:
-    """What counts as zero off the diagonal. Below an epsilon of the diagonal, a shift would be lost in rounding."""
+FLOOR = 2.0**-16
+"""An entry below this many epsilons of the whole matrix counts as zero, whatever its neighbours are."""
+
+
+def rounding_of(d: Matrix, e: Matrix) -> Vector:
+    """An epsilon of the whole matrix."""
     size = ln.splat(0, d.dtype)
     for k in span(d, 0, d.shape[0]):
         size = ln.maximum(size, abs(d[k]) + abs(e[k]))
     return size * mx.epsilon(d)
+
+
+def is_split(d: Matrix, e: Matrix, k: int, floor: Vector) -> Vector:
+    """Whether e[k] is negligible beside the geometric mean of its two neighbours on the diagonal."""
+    return e[k] * e[k] <= add_product(floor * floor, abs(d[k] * d[k + 1]), mx.epsilon(d) * mx.epsilon(d))
 
 
 def rotation(like: Matrix, x: Vector, z: Vector, active: Vector) -> tuple[Vector, Vector, Vector]:
@@ -127,9 +138,9 @@ def tridiagonalise(m: Matrix, taus: Matrix, d: Matrix, e: Matrix, w: Matrix) -> 
     e[order - 1] = 0.0
 
 
-def qr_step(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
+def qr_step(d: Matrix, e: Matrix, q: Matrix, last: int, floor: Vector) -> None:
     """One implicit QR step with Wilkinson's shift, on rows 0 to `last`. The bulge (x, z) restarts below a split."""
-    active = abs(e[last - 1]) > small
+    active = ~is_split(d, e, last - 1, floor)
     shift = wilkinson_shift(d[last - 1], e[last - 1], d[last])
     diagonal = d[0]
     coupling = e[0]
@@ -137,7 +148,7 @@ def qr_step(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
     x = diagonal
     z = coupling
     for k in span(d, 0, last):
-        split = abs(e[k]) <= small
+        split = is_split(d, e, k, floor)
         below = d[k + 1]
         x = ln.select(restarts, diagonal - shift, x)
         z = ln.select(restarts, coupling, z)
@@ -156,57 +167,91 @@ def qr_step(d: Matrix, e: Matrix, q: Matrix, last: int, small: Vector) -> None:
     e[last - 1] = x
 
 
+def reverse_rows(m: Matrix, mask: Vector) -> None:
+    last = m.shape[0] - 1
+    for i in span(m, 0, m.shape[0] >> 1):
+        for j in span(m, 0, m.shape[1]):
+            m[last - i, j] = exchanged(m, i, j, mask, m[last - i, j])
+
+
+def put_larger_end_first(d: Matrix, e: Matrix, q: Matrix) -> None:
+    """Reverses a matrix that grows downwards. The QR steps keep small eigenvalues' digits only if they start large."""
+    order = d.shape[0]
+    grows = abs(d[0]) < abs(d[order - 1])
+    reverse_rows(d, grows)
+    reverse_rows(part(e, 0, 0, order - 1, 1), grows)
+    reverse_rows(q.T, grows)
+
+
 def diagonalise_tridiagonal(d: Matrix, e: Matrix, q: Matrix) -> Vector:
     """Leaves the eigenvalues in `d`, rotates the columns of `q` with it, and returns where it converged."""
     order = d.shape[0]
-    small = negligible(d, e)
+    put_larger_end_first(d, e, q)
+    floor = rounding_of(d, e) * FLOOR
     converged = ln.splat(True, np.bool_)
     for done in span(d, 1, order):
         last = order - done
         steps = 0
-        while ln.any_of(abs(e[last - 1]) > small) and steps < MOST_STEPS:
-            qr_step(d, e, q, last, small)
+        while not ln.all_of(is_split(d, e, last - 1, floor)) and steps < MOST_STEPS:
+            qr_step(d, e, q, last, floor)
             steps += 1
-        converged &= abs(e[last - 1]) <= small
+        converged &= is_split(d, e, last - 1, floor)
     return converged
 
 
-def solve_hermitian(m: Matrix, q: Matrix, d: Matrix) -> Vector:
-    """Sets `d`, and `q` if it has rows, and returns where that converged. It uses the memory behind `d`."""
+def solve_hermitian(m: Matrix, q: Matrix, d: Matrix, graded: float) -> Vector:
+    """Sets `d`, and `q` if it has rows, and returns where they can be trusted. It uses the memory behind `d`."""
     order = m.shape[0]
     e = real_following(d, order, 1)
     taus = following(e, order, 1)
     scale = normalise(m, fill_upper_triangle(m))
+    least, most = diagonal_range(m)
     tridiagonalise(m, taus, d, e, following(taus, order, 1))
     form_product(q, m, taus, 1)
     converged = diagonalise_tridiagonal(d, e, q)
     sort_values(d, 1.0, q, part(q, 0, 0, 0, order))
+    for j in span(q, 0, order if q.shape[0] else 0):
+        turn_upright(q, j)
+    largest = ln.maximum(-d[0], d[order - 1])
+    smallest = largest
+    for k in span(d, 0, order):
+        smallest = ln.minimum(abs(d[k]), smallest)
     multiply_by(d, scale)
-    return converged
+    return converged & ((least >= most * graded) | (smallest >= largest * graded))
 
 
 @batched_kernel(orders=(2, 3, 4), unroll=2)
 def eigh(
-    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], vectors: Array1[Real], work: Workspace
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    values: Array1[Real],
+    vectors: Array1[Real],
+    graded: float,
+    work: Workspace,
 ) -> None:
     """a = vectors diag(values) vectors*, from the lower triangle, with the values ascending. `vectors` may be empty."""
     order = sizes(batch, form)[0]
     number = numbers(item, batch)
     m = following(mx.storage(work.reals, form), order, order)
-    columns = following(
-        m, order, order if len(vectors) or form >= ORDER else 0
-    )  # each vector is contiguous, for the rotations
-    q = columns.T
+    columns = following(m, order, order if len(vectors) or form >= ORDER else 0)
+    q = columns.T  # so each vector is contiguous, for the rotations
     d = real_following(columns, order, 1)
     max_abs = read(m, a, number)
-    converged = solve_hermitian(m, q, d)
-    write(d, values, number)
+    trusted = solve_hermitian(m, q, d, graded)
+    trusted &= write(d, values, number)
     if len(vectors):
         write(q, vectors, number)
-    report(item, batch, max_abs, converged, NOT_CONVERGED)
+    report(item, batch, max_abs, trusted)
 
 
 # Singular values
+
+
+def is_coupled(d: Matrix, e: Matrix, k: int, floor: Vector) -> Vector:
+    """Whether e[k] counts beside its neighbours. The shift is made of squares, and would not see a smaller one."""
+    return abs(e[k]) > add_product(floor, abs(d[k]) + abs(d[k + 1]), mx.epsilon(d))
 
 
 def golub_kahan_step(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, small: Vector) -> None:
@@ -214,10 +259,11 @@ def golub_kahan_step(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, smal
 
     A zero on the diagonal would stop a shifted step. An unshifted one chases it to the end of its block.
     """
-    active = abs(e[last - 1]) > small
+    floor = small * FLOOR
+    active = is_coupled(d, e, last - 1, floor)
     has_zero = abs(d[0]) <= small
     for k in span(d, 0, last):
-        has_zero = (has_zero & (abs(e[k]) > small)) | (abs(d[k + 1]) <= small)
+        has_zero = (has_zero & is_coupled(d, e, k, floor)) | (abs(d[k + 1]) <= small)
     above = e[last - 2] if last > 1 else small * 0
     before = add_product(above * above, d[last - 1], d[last - 1])
     coupling = e[last - 1]
@@ -226,11 +272,12 @@ def golub_kahan_step(d: Matrix, e: Matrix, u: Matrix, v: Matrix, last: int, smal
     coupling = e[0]
     x = small * 0
     z = small * 0
+    rotates = ln.splat(False, np.bool_)
     for k in span(d, 0, last):
-        restarts = active & (add_product(z * z, x, x) <= small * small)
+        restarts = active & (~rotates | (add_product(z * z, x, x) <= floor * floor))
         below = d[k + 1]
         unshifted = has_zero | (abs(diagonal) <= small)
-        rotates = active & (abs(e[k]) > small)
+        rotates = active & is_coupled(d, e, k, floor)
         x = ln.select(restarts, ln.select(unshifted, diagonal, add_product(-shift, diagonal, diagonal)), x)
         z = ln.select(restarts, ln.select(unshifted, coupling, diagonal * coupling), z)
         c, s, r = rotation(d, x, z, rotates)
@@ -267,18 +314,23 @@ def solve_singular(m: Matrix, u: Matrix, v: Matrix, d: Matrix) -> Vector:
             e[k] = mx.real(m[k, k + 1])
     form_product(u, m, left_taus, 0)
     form_product(v, m.T, right_taus, 1)
-    small = negligible(d, e) * 1.5  # the shift is made of squares, and is that much less exact
+    small = rounding_of(d, e)
     for done in span(d, 1, order):
         last = order - done
         steps = 0
-        while ln.any_of(abs(e[last - 1]) > small) and steps < MOST_STEPS:
+        while ln.any_of(is_coupled(d, e, last - 1, small * FLOOR)) and steps < MOST_STEPS:
             golub_kahan_step(d, e, u, v, last, small)
             steps += 1
-        converged &= abs(e[last - 1]) <= small
+        converged &= ~is_coupled(d, e, last - 1, small * FLOOR)
     for k in span(d, 0, order):
         multiply_by(part(v, 0, k, v.shape[0], 1), ln.copysign(1.0, d[k]))
         d[k] = abs(d[k])
     sort_values(d, -1.0, part(u, 0, 0, u.shape[0], order), v)
+    for j in span(u, 0, u.shape[1] if u.shape[0] else 0):
+        if j < order:
+            multiply_by(part(u, 0, j, u.shape[0], 1), conjugate(turn_upright(v, j)))
+        else:
+            turn_upright(u, j)
     return converged
 
 
@@ -293,6 +345,7 @@ def svd(
     vh: Array1[Real],
     width: int,
     transposed: bool,
+    graded: float,
     work: Workspace,
 ) -> None:
     """a = u diag(values) vh for an `a` that is not wide, where u has `width` columns; or the values alone if that is 0.
@@ -310,9 +363,11 @@ def svd(
     d = real_following(right_columns, order, 1)
     max_abs = read(m, a, number)
     scale = normalise(m, max_abs)
-    report(item, batch, max_abs, solve_singular(m, left, right, d), NOT_CONVERGED)
+    is_even = ln.minimum(row_spread(m), row_spread(m.T)) >= graded
+    trusted = solve_singular(m, left, right, d)
+    trusted &= d[order - 1] >= d[0] * ln.select(is_even, DOUBTFUL_RANK, ln.splat(graded, m.dtype))
     multiply_by(d, scale)
-    write(d, values, number)
+    report(item, batch, max_abs, trusted & write(d, values, number))
     if width and transposed:
         write(left.T, u, number)
         write(right, vh, number)

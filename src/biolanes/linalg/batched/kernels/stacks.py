@@ -1,7 +1,7 @@
 """How a group of matrices gets from a stack in memory into the lanes, and back.
 
 Item g of a kernel is the `count()` matrices from number g * count() on. In the last group the spare lanes repeat the
-last matrix, so that nothing needs a mask.
+last matrix, so that nothing needs a mask. `Real` is the type in memory. As in NumPy, the arithmetic is always float64.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,8 +12,8 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Real, Vector
 from biolanes.lanes import matrices as mx
-from biolanes.lanes.matrices import COMPLEX, ORDER, Matrix, span
-from biolanes.linalg.errors import NOT_FINITE
+from biolanes.lanes.matrices import COMPLEX, ORDER, Entry, Matrix, span
+from biolanes.linalg.errors import DOUBTFUL, NOT_FINITE
 
 Number = TypeVar("Number", np.float32, np.float64, np.complex64, np.complex128)
 
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
 class Workspace(NamedTuple):
     """The memory in which a kernel lays out its matrices, unless its form keeps them elsewhere."""
 
-    reals: ln.Work2[Real]  # type: ignore[valid-type]
+    reals: ln.Work2[np.float64]
 
     @classmethod
     def sized(cls, reals: int, lanes: int) -> Self:
@@ -51,18 +51,22 @@ class Workspace(NamedTuple):
         return cls(ln.work(reals, lanes))
 
 
-def batched_kernel(orders: Sequence[int] = (), unroll: int = 1) -> Callable[[Callable[..., None]], ln.Kernel]:
+def batched_kernel(
+    orders: Sequence[int] = (), unroll: int = 1, in_workspace: bool = False
+) -> Callable[[Callable[..., None]], ln.Kernel]:
     """Declares a kernel with a `form`. On a CPU, real matrices of the given `orders` have a form of their own.
 
-    A GPU has more forms, too many to compile ahead. Each takes a second at its first use.
+    A GPU has more forms, too many to compile ahead. Each takes a second at its first use. A kernel that is
+    `in_workspace` gets none of them.
     """
 
     def forms(target: ln.Target) -> Sequence[int]:
         return (0, COMPLEX, *(ORDER * order for order in orders if target.threads == 1 or order == 3))
 
     def declare(function: Callable[..., None]) -> Any:
-        kernel: Any = ln.kernel(lanes=Real, unroll=unroll, constants={"form": forms})(function)
+        kernel: Any = ln.kernel(lanes=np.float64, unroll=unroll, constants={"form": forms})(function)
         kernel.orders = orders
+        kernel.in_workspace = in_workspace
         return kernel
 
     return declare
@@ -78,6 +82,30 @@ def sizes(batch: Batch, form: int) -> tuple[int, int, int]:
 def numbers(item: int, batch: Batch) -> Vector:
     """Which matrix of the stack each lane has."""
     return ln.minimum(ln.iota(np.int64) + item * ln.count(), batch.size - 1)
+
+
+def widened(like: Matrix, x: Entry) -> Entry:
+    """An entry from memory, in the precision of `like`."""
+    return mx.entry(like, ln.complex(ln.convert(mx.real(x), like.dtype), ln.convert(mx.imaginary(x), like.dtype)))
+
+
+def gather_four(like: Matrix, data: ln.Array1[Real], index: Vector) -> tuple[Entry, ...]:
+    w, x, y, z = mx.gather_entries(like, data, index, 4)
+    return widened(like, w), widened(like, x), widened(like, y), widened(like, z)
+
+
+def scatter_one(like: Matrix, out: ln.Array1[Real], index: Vector, x: Entry) -> None:
+    """Stores an entry of the kind of `like`, rounded to the type of `out`."""
+    real = ln.convert(mx.real(x), out.dtype)
+    if mx.parts(like) == 2:
+        ln.scatter_rows(out, index, (real, ln.convert(mx.imaginary(x), out.dtype)))
+    else:
+        ln.scatter_rows(out, index, (real,))
+
+
+def scatter_reals(out: ln.Array1[Real], index: Vector, w: Vector, x: Vector, y: Vector, z: Vector) -> None:
+    kind = out.dtype
+    ln.scatter_rows(out, index, (ln.convert(w, kind), ln.convert(x, kind), ln.convert(y, kind), ln.convert(z, kind)))
 
 
 def read(m: Matrix, source: Source, number: Vector) -> Vector:
@@ -99,8 +127,8 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
             for run in span(m, 0, columns >> 2):
                 j = 4 * run
                 at = i * row_step + j * column_step
-                w, x, y, z = mx.gather_entries(m, data[at:], index, 4)
-                for t in range(4):
+                w, x, y, z = gather_four(m, data[at:], index)
+                for t in range(0, 4 * mx.parts(m), 2):
                     ln.prefetch(data, ahead + (at + t) * line)
                 m[i, j] = w
                 m[i, j + 1] = x
@@ -110,13 +138,15 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
                 max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
         for j in span(m, 0, columns):
             if j >= whole:
-                m[i, j] = x = mx.gather_entries(m, data[i * row_step + j * column_step :], index, 1)[0]
+                at = i * row_step + j * column_step
+                m[i, j] = x = widened(m, mx.gather_entries(m, data[at:], index, 1)[0])
+                ln.prefetch(data, ahead + at * line)
                 max_abs = mx.larger_magnitude(max_abs, x)
     return max_abs
 
 
 def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
-    """Stores `m` in a contiguous stack, and returns its largest magnitude."""
+    """Stores `m` in a contiguous stack, and returns the lanes in which all that was stored is finite."""
     if m.shape[1] == 1:
         m = m.T
     rows, columns = m.shape
@@ -129,20 +159,30 @@ def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
             x = m[i, j + 1]
             y = m[i, j + 2]
             z = m[i, j + 3]
-            mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (w, x, y, z))
+            place = out[(i * columns + j) * mx.parts(m) :]
+            if mx.parts(m) == 2:
+                scatter_reals(place, index, mx.real(w), mx.imaginary(w), mx.real(x), mx.imaginary(x))
+                scatter_reals(place[4:], index, mx.real(y), mx.imaginary(y), mx.real(z), mx.imaginary(z))
+            else:
+                scatter_reals(place, index, mx.real(w), mx.real(x), mx.real(y), mx.real(z))
             pair = mx.larger_magnitude(mx.magnitude(w), x)
             max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
         for j in span(m, columns & -4, columns):
-            mx.scatter_entries(out[(i * columns + j) * mx.parts(m) :], index, (m[i, j],))
+            scatter_one(m, out[(i * columns + j) * mx.parts(m) :], index, m[i, j])
             max_abs = mx.larger_magnitude(max_abs, m[i, j])
-    return max_abs
+    return is_finite(ln.convert(ln.convert(max_abs, out.dtype), m.dtype))
 
 
 def is_finite(x: Vector) -> Vector:
     return x - x == 0
 
 
-def report(item: int, batch: Batch, max_abs: Vector, succeeded: Vector, otherwise: int) -> None:
-    """Sets each matrix's status, from the largest magnitude of its input and from whether the routine succeeded."""
-    status = ln.select(is_finite(max_abs), ln.select(succeeded, 0, ln.splat(otherwise, np.int32)), NOT_FINITE)
-    ln.store(batch.status, item * ln.count(), ln.convert(status, np.uint8))
+def report(item: int, batch: Batch, max_abs: Vector, trusted: Vector) -> None:
+    """Sets each matrix's status, from the largest magnitude of its input and from whether its result is trusted."""
+    report_failures(item, batch, max_abs, trusted, ln.splat(False, np.bool_), DOUBTFUL)
+
+
+def report_failures(item: int, batch: Batch, max_abs: Vector, trusted: Vector, hopeless: Vector, reason: int) -> None:
+    """Like `report`. The `hopeless` matrices fail for this reason, since LAPACK could only confirm it."""
+    status = ln.select(hopeless, reason, ln.select(trusted, 0, ln.splat(DOUBTFUL, np.int32)))
+    ln.store(batch.status, item * ln.count(), ln.convert(ln.select(is_finite(max_abs), status, NOT_FINITE), np.uint8))

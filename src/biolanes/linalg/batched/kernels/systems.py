@@ -1,18 +1,21 @@
-"""Linear systems, one in each lane: LU with partial pivoting, Cholesky, triangular solves and products."""
+"""Linear systems, one in each lane: LU with partial pivoting, Cholesky, and solves with their factors."""
 
 import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
-from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, flipped, following, part, span, where
+from biolanes.lanes.matrices import Entry, Matrix, conjugate, flipped, following, part, span, where
 from biolanes.linalg.batched.kernels.elementary import (
+    PANEL,
     clear_below_diagonal,
+    conjugate_all,
+    corner,
     largest_from,
-    multiply_by,
+    reduced,
     set_identity,
     substitute,
-    subtract_products,
+    subtract_panel,
     swap_rows,
 )
 from biolanes.linalg.batched.kernels.stacks import (
@@ -20,69 +23,72 @@ from biolanes.linalg.batched.kernels.stacks import (
     Source,
     Workspace,
     batched_kernel,
-    is_finite,
     numbers,
     read,
     report,
+    report_failures,
+    scatter_one,
     sizes,
     write,
 )
+from biolanes.linalg.batched.kernels.trust import has_clear_pivots
 from biolanes.linalg.errors import INDEFINITE, SINGULAR
+from biolanes.linalg.limits import TINY_PIVOT
 
 LOG_2 = 0.6931471805599453
 
 
-def shift_into_range(like: Matrix, max_abs: Vector) -> Vector:
-    """The exponent of two to scale a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
-    exponent = mx.exponent_of(max_abs)
-    small = ln.sqrt(mx.tiny(like))
-    excess = exponent + mx.exponent_of(ln.splat(mx.tiny(like), like.dtype)) + 24
-    return ln.select((max_abs < small) & (max_abs > 0), -exponent, -ln.maximum(excess, 0))
+def is_in_range(like: Matrix, max_abs: Vector) -> Vector:
+    """Where elimination can't overflow, and neither a clear pivot nor its reciprocal can be subnormal."""
+    least = mx.tiny(like) / TINY_PIVOT
+    return (max_abs > least) & (max_abs < 1 / least)
 
 
-def keep_in_range(m: Matrix, max_abs: Vector) -> Vector:
-    """Multiplies `m` by 2 ** e, where e is `shift_into_range`, and returns e."""
-    shift = shift_into_range(m, max_abs)
-    if ln.any_of(shift != 0):
-        multiply_by(m, mx.two_to(shift))
-    return shift
-
-
-def quotient(x: Entry, pivot: Entry, inverse: Entry) -> Entry:
-    """`x / pivot`, corrected so that it is exact if it can be: then a repeated real row is found to be singular."""
-    guess = x * inverse
-    return add_product(guess, add_product(x, -guess, pivot), inverse)
-
-
-def eliminate(m: Matrix, pivots: Matrix) -> None:
-    """Crout's LU with partial pivoting, in place, with a step for each row of `pivots`. Step k sets
+def eliminate(m: Matrix, pivots: Matrix, keeps_lower: bool) -> None:
+    """LU with partial pivoting, in place, with a step for each row of `pivots`. Step k sets
 
         U[k, j] = A[k, j] - sum(L[k, t] U[t, j] for t < k)                  for j >= k
         L[i, k] = (A[i, k] - sum(L[i, t] U[t, k] for t < k)) / U[k, k]      for i > k
 
-    Any further columns B become L^-1 P B. A subnormal pivot counts as zero, and its column of L is zero.
+    The terms of a panel are taken from all the later entries when it ends. Any further columns B become L^-1 P B.
+    Unless it `keeps_lower`, the columns of L that are done are left out of the swaps.
     """
-    for k in span(m, 0, pivots.shape[0]):
-        subtract_products(m.T, k, k, m.T, m.T, k)
-        pivots[k] = other = largest_from(part(m, 0, k, m.shape[0], 1), k)
-        swap_rows(m, k, other)
-        usable = mx.magnitude(m[k, k]) >= mx.tiny(m)
-        pivot = m[k, k]
-        inverse = mx.reciprocal(m[k, k])
-        subtract_products(m, k, k + 1, m, m, k)
-        for i in span(m, k + 1, m.shape[0]):
-            m[i, k] = where(usable, quotient(m[i, k], pivot, inverse), 0.0)
+    steps = pivots.shape[0]
+    for panel in span(m, 0, (steps + PANEL - 1) // PANEL):
+        first = panel * PANEL
+        rest = corner(m, first, first)
+        rows, columns = rest.shape
+        for k in ln.unrolled(0, PANEL):
+            if first + k < steps:
+                for i in span(m, k, rows if k else 0):
+                    rest[i, k] = reduced(rest, i, k, rest, rest, k)
+                other = largest_from(part(rest, 0, k, rows, 1), k)
+                pivots[first + k] = other + first
+                swap_rows(corner(m, first, 0 if keeps_lower else first), k, other)
+                inverse = mx.reciprocal(rest[k, k])
+                for j in span(m, k + 1, columns if k else 0):
+                    rest[k, j] = reduced(rest, k, j, rest, rest, k)
+                for i in span(m, k + 1, rows):
+                    rest[i, k] *= inverse
+        if rows > PANEL and columns > PANEL:
+            subtract_panel(corner(rest, PANEL, PANEL), corner(rest, PANEL, 0), corner(rest, 0, PANEL), False)
 
 
-def solve_augmented(item: int, batch: Batch, m: Matrix, max_abs: Vector, checked: Vector, x: Array1[Real]) -> None:
-    """Writes A^-1 B for m = [A B]. `max_abs` is the largest magnitude of A, and `checked` that of both."""
+def room_for_system(work: Workspace, form: int, order: int, sides: int) -> tuple[Matrix, Matrix]:
+    """Room for [A B] and for the pivots. An odd number of entries in a row spreads a column over the cache's sets."""
+    padded = following(mx.storage(work.reals, form), order, (order + sides) | 1)
+    return part(padded, 0, 0, order, order + sides), mx.real_following(padded, order, 1)
+
+
+def solve_augmented(item: int, batch: Batch, m: Matrix, pivots: Matrix, max_abs: Vector, x: Array1[Real]) -> None:
+    """Writes A^-1 B for m = [A B]. `max_abs` is the largest magnitude of A."""
     order = m.shape[0]
-    sides = m.shape[1] - m.shape[0]
-    keep_in_range(m, max_abs)
-    eliminate(m, mx.real_following(m, order, 1))
-    b = part(m, 0, order, order, sides)
-    substitute(flipped(part(m, 0, 0, order, order)), flipped(b), False)
-    report(item, batch, checked, is_finite(write(b, x, numbers(item, batch))), SINGULAR)
+    eliminate(m, pivots, False)
+    u = part(m, 0, 0, order, order)
+    b = corner(m, 0, order)
+    trusted = has_clear_pivots(u, max_abs) & is_in_range(m, max_abs)
+    substitute(flipped(u), flipped(b), False)
+    report_failures(item, batch, max_abs, trusted & write(b, x, numbers(item, batch)), max_abs == 0, SINGULAR)
 
 
 @batched_kernel(orders=range(2, 9))
@@ -90,20 +96,20 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
     """x = a^-1 b."""
     order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work.reals, form), order, order + sides)
+    m, pivots = room_for_system(work, form, order, sides)
     max_abs = read(part(m, 0, 0, order, order), a, number)
-    checked = mx.larger_magnitude(max_abs, read(part(m, 0, order, order, sides), b, number))
-    solve_augmented(item, batch, m, max_abs, checked, x)
+    read(corner(m, 0, order), b, number)
+    solve_augmented(item, batch, m, pivots, max_abs, x)
 
 
 @batched_kernel(orders=range(2, 7))
 def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
     """x = a^-1."""
     order = sizes(batch, form)[0]
-    m = following(mx.storage(work.reals, form), order, 2 * order)
+    m, pivots = room_for_system(work, form, order, order)
     max_abs = read(part(m, 0, 0, order, order), a, numbers(item, batch))
-    set_identity(part(m, 0, order, order, order))
-    solve_augmented(item, batch, m, max_abs, max_abs, x)
+    set_identity(corner(m, 0, order))
+    solve_augmented(item, batch, m, pivots, max_abs, x)
 
 
 @batched_kernel()
@@ -116,12 +122,10 @@ def lu(
     m = following(mx.storage(work.reals, form), rows, columns)
     pivots = mx.real_following(m, ln.minimum(rows, columns), 1)
     max_abs = read(m, a, number)
-    restore = mx.two_to(-keep_in_range(m, max_abs))
-    eliminate(m, pivots)
+    eliminate(m, pivots, True)
     for i in span(m, 0, pivots.shape[0]):
-        multiply_by(part(m, i, i, 1, columns - i), restore)
         ln.scatter(swaps, number * pivots.shape[0] + i, ln.convert(pivots[i], np.int32))
-    report(item, batch, max_abs, is_finite(write(m, factors, number)), SINGULAR)
+    report(item, batch, max_abs, has_clear_pivots(m, max_abs) & is_in_range(m, max_abs) & write(m, factors, number))
 
 
 def multiply_in(mantissa: Entry, exponent: Vector, x: Entry) -> tuple[Entry, Vector]:
@@ -143,14 +147,14 @@ def write_determinant(
         whole = size
         size = ln.select(whole > 1.5, whole * 0.5, whole)
         exponent = ln.select(whole > 1.5, exponent + 1, exponent)
-        mx.scatter_entries(logarithms, number, (ln.log(size) + exponent * LOG_2,))
+        ln.scatter(logarithms, number, ln.convert(ln.log(size) + exponent * LOG_2, logarithms.dtype))
         sign = mantissa * (1.0 / whole) if mx.parts(like) == 2 else mx.entry(like, ln.copysign(1.0, mx.real(mantissa)))
         mantissa = where(whole > 0, sign, 0.0)
     else:
         least = mx.exponent_of(zero)
         half = ln.minimum(ln.maximum(ln.floor(exponent * 0.5), least), -least)
         mantissa = mantissa * mx.two_to(half) * mx.two_to(ln.minimum(ln.maximum(exponent - half, least), -least))
-    mx.scatter_entries(values, number * mx.parts(like), (mantissa + 0.0,))  # without a negative zero
+    scatter_one(like, values, number * mx.parts(like), mantissa + 0.0)  # without a negative zero
 
 
 @batched_kernel(orders=(2, 3, 4))
@@ -163,29 +167,42 @@ def determinant(
     m = following(mx.storage(work.reals, form), order, order)
     pivots = mx.real_following(m, order, 1)
     max_abs = read(m, a, number)
-    exponent = -keep_in_range(m, max_abs) * order
+    exponent = ln.splat(0, m.dtype)
     mantissa = mx.entry(m, 1.0)
-    eliminate(m, pivots)
+    eliminate(m, pivots, False)
     for k in span(m, 0, order):
         mantissa, exponent = multiply_in(mantissa, exponent, where(pivots[k] == k, m[k, k], -m[k, k]))
     write_determinant(m, mantissa, exponent, values, logarithms, number)
-    report(item, batch, max_abs, is_finite(mx.magnitude(mantissa)), SINGULAR)
+    report(item, batch, max_abs, has_clear_pivots(m, max_abs) & is_in_range(m, max_abs))
 
 
-def factor_definite(m: Matrix) -> Vector:
-    """From the lower triangle, puts L below the diagonal and L* above it. Returns where all pivots are positive."""
+def factor_definite(m: Matrix, margins: Matrix) -> tuple[Vector, Vector]:
+    """From the lower triangle, puts L below the diagonal and L* above it. `margins` is working space.
+
+    Returns where all the pivots are clearly positive, and where the first that is not is clearly not positive.
+    """
     order = m.shape[0]
     definite = ln.splat(True, np.bool_)
+    indefinite = ln.splat(False, np.bool_)
     for k in span(m, 0, order):
-        subtract_products(m.T, k, k, m.T, m.T, k)
-        pivot = mx.real(m[k, k])
-        definite &= pivot > 0
-        m[k, k] = root = ln.sqrt(pivot)
-        inverse = 1.0 / root
-        for i in span(m, k + 1, order):
-            m[i, k] = value = m[i, k] * inverse
-            m[k, i] = conjugate(value)
-    return definite
+        margins[k] = abs(mx.real(m[k, k])) * TINY_PIVOT
+    for panel in span(m, 0, (order + PANEL - 1) // PANEL):
+        rest = corner(m, panel * PANEL, panel * PANEL)
+        rows = rest.shape[0]
+        for k in ln.unrolled(0, PANEL):
+            if k < rows:
+                pivot = mx.real(reduced(rest, k, k, rest, rest, k))
+                margin = margins[panel * PANEL + k]
+                indefinite |= definite & (pivot <= -margin)
+                definite &= pivot > margin + mx.tiny(m)
+                rest[k, k] = root = ln.sqrt(pivot)
+                inverse = 1.0 / root
+                for i in span(m, k + 1, rows):
+                    rest[i, k] = value = reduced(rest, i, k, rest, rest, k) * inverse
+                    rest[k, i] = conjugate(value)
+        if rows > PANEL:
+            subtract_panel(corner(rest, PANEL, PANEL), corner(rest, PANEL, 0), corner(rest, 0, PANEL), True)
+    return definite, indefinite
 
 
 @batched_kernel()
@@ -193,9 +210,10 @@ def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real],
     """a = lower lower*."""
     order = sizes(batch, form)[0]
     number = numbers(item, batch)
-    m = following(mx.storage(work.reals, form), order, order)
+    m, margins = room_for_system(work, form, order, 0)
     max_abs = read(m, a, number)
-    report(item, batch, max_abs, factor_definite(m), INDEFINITE)
+    definite, indefinite = factor_definite(m, margins)
+    report_failures(item, batch, max_abs, definite, indefinite, INDEFINITE)
     clear_below_diagonal(m.T)
     write(m, lower, number)
 
@@ -205,13 +223,15 @@ def solve_definite(item: int, form: int, batch: Batch, a: Source, b: Source, x: 
     """x = a^-1 b, by Cholesky."""
     order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
-    m = following(mx.storage(work.reals, form), order, order)
-    right = following(m, order, sides)
-    max_abs = mx.larger_magnitude(read(m, a, number), read(right, b, number))
-    definite = factor_definite(m)
+    both, margins = room_for_system(work, form, order, sides)
+    m = part(both, 0, 0, order, order)
+    right = corner(both, 0, order)
+    max_abs = read(m, a, number)
+    read(right, b, number)
+    definite, indefinite = factor_definite(m, margins)
     substitute(m, right, False)
     substitute(flipped(m), flipped(right), False)
-    report(item, batch, max_abs, definite & is_finite(write(right, x, number)), INDEFINITE)
+    report_failures(item, batch, max_abs, definite & write(right, x, number), indefinite, INDEFINITE)
 
 
 @batched_kernel()
@@ -231,27 +251,55 @@ def solve_triangular(
     number = numbers(item, batch)
     m = following(mx.storage(work.reals, form), order, order)
     right = following(m, order, sides)
-    max_abs = mx.larger_magnitude(read(m, a, number), read(right, b, number))
-    if lower:
-        substitute(m, right, unit)
-    else:
-        substitute(flipped(m), flipped(right), unit)
-    report(item, batch, max_abs, is_finite(write(right, x, number)), SINGULAR)
-
-
-@batched_kernel(orders=(2, 3, 4))
-def multiply(item: int, form: int, batch: Batch, a: Source, b: Source, c: Array1[Real], work: Workspace) -> None:
-    """c = a @ b. NaN and infinity pass through, as they do in any product."""
-    rows, depth, sides = sizes(batch, form)
-    number = numbers(item, batch)
-    left = following(mx.storage(work.reals, form), rows, depth)
-    right = following(left, depth, sides)
-    product = following(right, rows, sides)
-    read(left, a, number)
+    max_abs = read(m, a, number)
     read(right, b, number)
-    multiply_by(right, ln.splat(-1, left.dtype))
-    for i in span(left, 0, rows):
-        for j in span(left, 0, sides):
-            product[i, j] = 0.0
-        subtract_products(product, i, 0, left, right, depth)
-    write(product, c, number)
+    substitute(m if lower else flipped(m), right if lower else flipped(right), unit)
+    report(item, batch, max_abs, write(right, x, number))
+
+
+@batched_kernel()
+def solve_by_cholesky(
+    item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace
+) -> None:
+    """x = (L L*)^-1 b, where L is the lower triangle of a."""
+    order, _, sides = sizes(batch, form)
+    number = numbers(item, batch)
+    m = following(mx.storage(work.reals, form), order, order)
+    right = following(m, order, sides)
+    max_abs = read(m, a, number)
+    read(right, b, number)
+    substitute(m, right, False)
+    conjugate_all(m)
+    substitute(flipped(m.T), flipped(right), False)
+    report(item, batch, max_abs, write(right, x, number))
+
+
+@batched_kernel()
+def solve_by_lu(
+    item: int,
+    form: int,
+    batch: Batch,
+    a: Source,
+    b: Source,
+    swaps: Source,
+    x: Array1[Real],
+    transposed: bool,
+    work: Workspace,
+) -> None:
+    """x = A^-1 b or, if `transposed`, A^-T b, where `a` and the column of `swaps` are what `lu` gives for A."""
+    order, _, sides = sizes(batch, form)
+    number = numbers(item, batch)
+    m = following(mx.storage(work.reals, form), order, order)
+    right = following(m, order, sides)
+    pivots = mx.real_following(right, order, 1)
+    max_abs = read(m, a, number)
+    read(right, b, number)
+    read(pivots, swaps, number)
+    for k in span(m, 0, 0 if transposed else order):
+        swap_rows(right, k, pivots[k])
+    both = m.T if transposed else m
+    substitute(both, right, not transposed)
+    substitute(flipped(both), flipped(right), transposed)
+    for back in span(m, 0, order if transposed else 0):
+        swap_rows(right, order - 1 - back, pivots[order - 1 - back])
+    report(item, batch, max_abs, write(right, x, number))

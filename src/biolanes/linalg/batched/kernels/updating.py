@@ -18,7 +18,7 @@ from biolanes.linalg.batched.kernels.stacks import (
     batched_kernel,
     numbers,
     read,
-    report,
+    report_failures,
     sizes,
     write,
 )
@@ -72,4 +72,4 @@ def change_factor(
                 m[i, k], x[i, j] = apply_rotation(rotation, m[i, k], x[i, j], adds)
     clear_below_diagonal(m.T)
     write(m.T, columns, number)
-    report(item, batch, max_abs, succeeded, INDEFINITE)
+    report_failures(item, batch, max_abs, succeeded, ~succeeded, INDEFINITE)

@@ -36,7 +36,8 @@ from biolanes.linalg.blocked.kernels.views import (
     upside_down,
     write,
 )
-from biolanes.linalg.errors import LOW_RANK
+from biolanes.linalg.errors import DOUBTFUL
+from biolanes.linalg.limits import DOUBTFUL_RANK
 
 
 def column_products(v: MatrixView, k: int) -> Entry:
@@ -219,7 +220,7 @@ def has_full_rank(r: MatrixView, inverse: MatrixView, rcond: Real) -> bool:
     for j in range(0, r.columns, ln.count()):
         own = own + squared_lengths(r, j)
         other = other + squared_lengths(inverse, j)
-    return np.sqrt(ln.total(own) * ln.total(other)) * max(rcond, mx.epsilon(r.kind)) < 1
+    return np.sqrt(ln.total(own) * ln.total(other)) * max(rcond, mx.epsilon(r.kind), DOUBTFUL_RANK) < 1
 
 
 @blocked_kernel
@@ -238,7 +239,7 @@ def least_squares(
 ) -> None:
     """Minimises |a x - b| for an `a` that is not wide or, if `is_wide`, finds the shortest x with a^T x = b.
 
-    `residuals` are squared, and the triangle `r` has the singular values of a. The caller solves those of LOW_RANK.
+    `residuals` are squared, and the triangle `r` has the singular values of a.
     """
     kind = mx.storage(work.reals, form)
     rows = batch.rows
@@ -287,6 +288,6 @@ def least_squares(
         substitute(flipped(triangle), upside_down(solution), False)
     scale(solution, right_size / size)
     succeeded = has_full_rank(triangle, inverse, rcond) and write(solution, x, item)
-    report(item, batch, ln.maximum(max_abs, right_max_abs), succeeded, LOW_RANK)
+    report(item, batch, ln.maximum(max_abs, right_max_abs), succeeded, DOUBTFUL)
     scale(triangle, size)
     views.copy(views.output(triangle, r, item), triangle)

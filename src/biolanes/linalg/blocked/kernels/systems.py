@@ -5,9 +5,9 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
-from biolanes.lanes.matrices import add_product, conjugate, where
+from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, where
 from biolanes.linalg.batched.kernels.stacks import Batch, Source
-from biolanes.linalg.batched.kernels.systems import multiply_in, quotient, shift_into_range, write_determinant
+from biolanes.linalg.batched.kernels.systems import multiply_in, write_determinant
 from biolanes.linalg.blocked.kernels import narrow, views
 from biolanes.linalg.blocked.kernels.views import (
     MatrixView,
@@ -30,7 +30,37 @@ from biolanes.linalg.blocked.kernels.views import (
     upside_down,
     write,
 )
-from biolanes.linalg.errors import INDEFINITE, SINGULAR
+from biolanes.linalg.errors import DOUBTFUL
+from biolanes.linalg.limits import TINY_PIVOT
+
+
+def shift_into_range(like: Matrix, max_abs: Vector) -> Vector:
+    """The exponent of two to scale a matrix by: 0, unless pivots might be subnormal or elimination might overflow."""
+    exponent = mx.exponent_of(max_abs)
+    small = ln.sqrt(mx.tiny(like))
+    excess = exponent + mx.exponent_of(ln.splat(mx.tiny(like), like.dtype)) + 24
+    return ln.select((max_abs < small) & (max_abs > 0), -exponent, -ln.maximum(excess, 0))
+
+
+def quotient(x: Entry, pivot: Entry, inverse: Entry) -> Entry:
+    """`x / pivot`, corrected so that it is exact if it can be: then a repeated real row gives a zero pivot."""
+    guess = x * inverse
+    return add_product(guess, add_product(x, -guess, pivot), inverse)
+
+
+def has_clear_pivots(u: MatrixView, limit: float) -> bool:
+    """Whether each entry on the diagonal is above this fraction of the largest in its column of the triangle."""
+    clear = True
+    for first in range(0, u.rows, ln.count()):
+        lane = ln.iota(u.kind.dtype) + first
+        above = ln.splat(mx.tiny(u.kind), u.kind.dtype)
+        pivots = above
+        for i in range(min(first + ln.count(), u.rows)):
+            size = mx.magnitude(load(u, i, first))
+            above = ln.select(lane > i, ln.maximum(size, above), above)
+            pivots = ln.select(lane == i, size, pivots)
+        clear &= ln.all_of((pivots > above * limit) | (lane >= u.rows))
+    return clear
 
 
 def swap_rows(m: MatrixView, i: int, other: int) -> None:
@@ -116,7 +146,7 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
         swap_rows(right, k, swaps[k])
     substitute(m, right, True)
     substitute(flipped(m), upside_down(right), False)
-    report(item, batch, checked, write(right, x, item), SINGULAR)
+    report(item, batch, checked, write(right, x, item) and has_clear_pivots(m, TINY_PIVOT), DOUBTFUL)
 
 
 @blocked_kernel
@@ -144,7 +174,8 @@ def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work:
             at = views.offset(inverse, i, columns[j])
             for plane in range(mx.parts(kind)):
                 x[to + plane] = work.reals[at + plane * inverse.imaginary]
-    report(item, batch, max_abs, ln.all_of(views.max_abs_of(out) < np.inf), SINGULAR)
+    trusted = ln.all_of(views.max_abs_of(out) < np.inf) and has_clear_pivots(m, TINY_PIVOT)
+    report(item, batch, max_abs, trusted, DOUBTFUL)
 
 
 @blocked_kernel
@@ -160,7 +191,7 @@ def lu(
     for i in range(steps if ln.any_of(shift != 0) else 0):
         for j in range(0, m.columns, ln.count()):
             store(m, i, j, load(m, i, j) * ln.select(ln.iota(kind.dtype) >= i - j, mx.two_to(-shift), 1.0))
-    report(item, batch, max_abs, write(m, factors, item), SINGULAR)
+    report(item, batch, max_abs, write(m, factors, item), DOUBTFUL)
 
 
 @blocked_kernel
@@ -178,7 +209,9 @@ def determinant(
     for k in range(order):
         mantissa, exponent = multiply_in(mantissa, exponent, broadcast(m, k, k) * (1.0 if swaps[k] == k else -1.0))
     write_determinant(kind, mantissa, exponent, values, logarithms, ln.splat(item, np.int64))
-    report(item, batch, max_abs, ln.all_of(mx.magnitude(mantissa) < np.inf), SINGULAR)
+    report(
+        item, batch, max_abs, ln.all_of(mx.magnitude(mantissa) < np.inf) and has_clear_pivots(m, TINY_PIVOT), DOUBTFUL
+    )
 
 
 def factor_definite(m: MatrixView) -> bool:
@@ -210,7 +243,7 @@ def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real],
     order = batch.rows
     m = after(first_view(kind, work), order, order)
     max_abs = read(m, transposed(operand(kind, a, item, order, order)))
-    report(item, batch, max_abs, factor_definite(m), INDEFINITE)
+    report(item, batch, max_abs, factor_definite(m) and has_clear_pivots(m, TINY_PIVOT**0.5), DOUBTFUL)
     views.copy(views.output(m, lower, item), transposed(m))
 
 
@@ -223,10 +256,10 @@ def solve_definite(item: int, form: int, batch: Batch, a: Source, b: Source, x: 
     right = after(m, order, batch.sides)
     max_abs = read(m, adjoint(operand(kind, a, item, order, order)))
     max_abs = ln.maximum(max_abs, read(right, operand(kind, b, item, order, batch.sides)))
-    definite = factor_definite(m)
+    definite = factor_definite(m) and has_clear_pivots(m, TINY_PIVOT**0.5)
     substitute(adjoint(m), right, False)
     substitute(flipped(m), upside_down(right), False)
-    report(item, batch, max_abs, write(right, x, item) and definite, INDEFINITE)
+    report(item, batch, max_abs, write(right, x, item) and definite, DOUBTFUL)
 
 
 def substitute_vector(m: MatrixView, b: MatrixView, x: MatrixView, lower: bool, unit: bool) -> None:
@@ -270,4 +303,4 @@ def solve_triangular(
             return
     max_abs = ln.maximum(views.max_abs_of(m), read(right, operand(kind, b, item, order, batch.sides)))
     substitute(m if lower else flipped(m), right if lower else upside_down(right), unit)
-    report(item, batch, max_abs, write(right, x, item), SINGULAR)
+    report(item, batch, max_abs, write(right, x, item), DOUBTFUL)
