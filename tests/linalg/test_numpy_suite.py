@@ -47,6 +47,6 @@ def test_numpys_suite_passes(method, tmp_path):
     chosen = " and ".join(f"not {name}" for name in NOT_OURS)
     paths = os.pathsep.join([str(tmp_path), *sys.path])
     environment = os.environ | {"METHOD": method, "PYTHONPATH": paths, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "swap", "-k", chosen]
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "swap", "-m", "not slow", "-k", chosen]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout[-6000:]

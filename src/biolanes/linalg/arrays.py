@@ -45,7 +45,7 @@ def system(a: Array, b: ArrayLike) -> tuple[Array, Array, bool]:
     is_vector = b.ndim == 1
     if b.ndim == 0 or b.shape[0 if is_vector else -2] != a.shape[-2]:
         hint = "; a stack of vectors is given as b[..., None]" * (b.shape == a.shape[:-1])
-        raise ShapeError(f"a of shape {a.shape} and b of shape {b.shape} differ in their number of rows{hint}")
+        raise ShapeError(f"Incompatible dimensions: a is {a.shape} and b is {b.shape}, so their rows differ{hint}")
     return a, b[:, None] if is_vector else b, is_vector
 
 

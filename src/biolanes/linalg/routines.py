@@ -277,7 +277,7 @@ EIG = Routine(
         "lapack": by_lapack(partial(plain.eig, vectors=True), takes_stacks=True),
     },
     cost=24,
-    lanes_up_to=32,
+    lanes_up_to=16,
     turn=signs.turn_eigenvectors,
 )
 
@@ -288,7 +288,7 @@ EIGVALS = Routine(
         "lapack": by_lapack(partial(plain.eig, vectors=False), takes_stacks=True),
     },
     cost=12,
-    lanes_up_to=32,
+    lanes_up_to=16,
 )
 
 BY_NAME = {routine.name: routine for routine in list(globals().values()) if isinstance(routine, Routine)}

@@ -68,7 +68,7 @@ class Deferred(np.lib.mixins.NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*_values(inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
+        if name.startswith("_") and name != "__array_wrap__":
             raise AttributeError(name)
         return getattr(self.value, name)
 

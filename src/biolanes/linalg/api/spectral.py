@@ -163,7 +163,7 @@ def pinv(
     """
     given = matrices(a)
     if rcond is not None and rtol is not _UNSET and rtol is not None:
-        raise ValueError("`rtol` and `rcond` can't both be set")
+        raise ValueError("`rtol` and `rcond` can't be both set.")
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else max(given.shape[-2:]) * np.finfo(given.dtype).eps if rtol is None else rtol
     u, values, vh = svd(given, full_matrices=False, hermitian=hermitian, **options)
