@@ -136,8 +136,14 @@ def check_eig(rng, count, order, dtype, **options):
 
 def check_expm(rng, count, order, dtype, **options):
     a = gaussian(rng, (count, order, order), dtype) * np.geomspace(1e-3, 3, count).astype(dtype)[:, None, None]
-    expected = scipy.linalg.expm(a.astype(np.result_type(dtype, float)))
-    check.assert_small(linalg.expm(a, **options) - expected, norm(expected) * (1 + norm(a)) * 10, dtype)
+    small = a.astype(np.result_type(dtype, np.longdouble)) / 256
+    expected = np.eye(order)
+    for power in range(14, 0, -1):
+        expected = np.eye(order) + small @ expected / power
+    for _ in range(8):
+        expected = expected @ expected
+    limit = 1 if options == LANES else 30  # SciPy's errors are larger
+    check.assert_small(linalg.expm(a, **options) - expected, norm(expected) * (1 + norm(a)) * limit, dtype)
 
 
 def check_solves_with_factors(rng, count, order, dtype, **options):

@@ -1,4 +1,4 @@
-"""Dense linear algebra with `numpy.linalg`'s signatures: stacks of small matrices, one in each lane, and large ones.
+"""Dense linear algebra in place of `numpy.linalg`: stacks of small matrices, one in each lane, and large ones.
 
 Every routine for stacks takes `errors`, `method`, `threads` and `device`. docs/linalg.md is the manual.
 """
