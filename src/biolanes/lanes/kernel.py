@@ -124,7 +124,7 @@ class Kernel:
             name = self.cache_name(recipe, extra)
             if (code := cache.read(name)) is not None:
                 return code
-            if not cache.may_make:
+            if not cache.may_make_now():
                 raise cache.Missing(name)
             notices.once("compiling kernels for this machine; later runs reuse them")
             with Kernel.while_compiling(name):

@@ -59,7 +59,8 @@ def sensitivities(data: Complex, shape: tuple[int, ...], name: str) -> Complex:
     coarse = [pixel_positions(min(size, _COARSE_POINTS[len(shape)])) for size in shape]
     lags = [np.arange(length) - length // 2 for length in kernel.shape[2:]]
     matrices = along_axes(kernel, [fourier_matrix(positions, lag) for positions, lag in zip(coarse, lags, strict=True)])
-    values, vectors = linalg.eigh(np.ascontiguousarray(np.moveaxis(matrices, (0, 1), (-2, -1))))
+    # With a method named, the bits don't depend on what has been compiled.
+    values, vectors = linalg.eigh(np.ascontiguousarray(np.moveaxis(matrices, (0, 1), (-2, -1))), method="lanes")
     seen, seen_twice = (np.count_nonzero(values[..., rank] > _LEAST_EIGENVALUE) for rank in (-1, -2))
     if seen_twice > _MOST_OVERLAP * seen:
         warnings.warn(

@@ -139,6 +139,10 @@ def _write(name: str, code: bytes) -> None:
     notices.once(f"can't write to {folder()}, so every run will compile; set BIOLANES_CACHE to a writable folder")
 
 
+def may_make_now() -> bool:
+    return may_make and _may_make_here.get()
+
+
 @contextlib.contextmanager
 def without_compiling() -> Iterator[None]:
     """A kernel that is not in the cache raises `Missing` here, and in the steps that start from here."""
@@ -161,7 +165,7 @@ def fetch(name: str, make: Callable[[], bytes]) -> bytes:
     """The entry of this name, made and stored if it is missing or damaged."""
     if (code := read(name)) is not None:
         return code
-    if not (may_make and _may_make_here.get()):
+    if not may_make_now():
         raise Missing(name)
     code = make()
     _write(name, code)
