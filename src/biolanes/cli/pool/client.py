@@ -3,7 +3,7 @@
 It is run for every call, and importing `os`, `socket` or `signal` would double its time.
 """
 
-import _signal  # type: ignore[import-not-found]
+import _signal
 import _socket
 import marshal
 import posix

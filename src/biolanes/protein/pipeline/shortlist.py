@@ -54,8 +54,8 @@ class Shortlist:
             self._cut()
 
     def comparison(self, counts: Counts) -> Comparison:
-        tables = map(np.concatenate, (self._hits, self._domains, self._columns, self._surplus))
-        return Comparison(self._model, counts, self._labels, *tables)
+        hits, domains, columns = self._tables()
+        return Comparison(self._model, counts, self._labels, hits, domains, columns, np.concatenate(self._surplus))
 
     @classmethod
     def cut(cls, comparison: Comparison, limit: int) -> Comparison:
@@ -65,10 +65,11 @@ class Shortlist:
         shortlist.add(comparison)
         return shortlist.comparison(comparison.counts)
 
+    def _tables(self) -> list[NDArray[np.void]]:
+        return [np.concatenate(parts) for parts in (self._hits, self._domains, self._columns)]
+
     def _cut(self) -> None:
-        hits = np.concatenate(self._hits)
-        domains = np.concatenate(self._domains)
-        columns = np.concatenate(self._columns)
+        hits, domains, columns = self._tables()
         names = [label.name for label in self._labels]
         starts = domains["ali_from"][ragged.offsets(hits["domains"])[:-1]]
         order = best_first(np.zeros(len(hits), np.intp), hits["score"], hits["log_p"], names, starts, by_score=True)
