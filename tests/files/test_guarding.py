@@ -158,7 +158,7 @@ def test_slips_of_the_hand(line, cause, capfd):
     assert cause in refused(line.split(), capfd)
 
 
-@pytest.mark.parametrize("format", WRITERS)
+@pytest.mark.parametrize("format", [format for format in WRITERS if format != "a3m"])  # which HMMER does not write
 def test_an_alignment_in_any_format_yields_only_to_another(format, capfd):
     hmmer("hmmalign", "--outformat", format, "-o", "out", "m.hmm", "db.fa")
     assert "holds an alignment" in refused(["hmmbuild", "out", "family.sto"], capfd)

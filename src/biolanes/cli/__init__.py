@@ -130,7 +130,8 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
             command.configure(parser)
         words = arguments[1:]
         if name == "run":  # what follows the pipeline's program is that program's
-            words = words[: 2 if words[:1] == ["--"] else 1]
+            program = next((at for at, word in enumerate(words) if not word.startswith("-")), len(words))
+            words = words[: program + 1]
         options = parser.parse_args(words)
         options.command_line = ["biolanes", *arguments]
         options.linked = linked

@@ -26,8 +26,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(options: argparse.Namespace) -> NoReturn:
-    words = options.command_line[2:]
-    words = words[1:] if words[0] == "--" else words
+    words = options.command_line[options.command_line.index(options.program, 2) :]
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
     with blaming_temporary_folder():
