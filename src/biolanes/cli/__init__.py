@@ -40,6 +40,8 @@ _IMAGING_COMMANDS = {
     "reconstruct": "turn raw CT projections or MRI k-space into a volume",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",
+    "apply": "carry an image, labels or points through a saved transform",
+    "realign": "undo the motion between the frames of a 4D series",
     "segment": "outline a lesion from a box, a point or a rough mask",
     "assess": "measure tumour response over two or more scans, and write a report",
 }

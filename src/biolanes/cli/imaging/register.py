@@ -20,6 +20,11 @@ def configure(parser: Parser) -> None:
     add("moving", metavar="MOVING", help="the scan that is moved onto it")
     add("-o", "--output", required=True, metavar="WARPED", help="the moving scan on the fixed scan's grid")
     add("--field", metavar="FILE", help="write the displacement field, as ITK and 3D Slicer read it (NIfTI)")
+    add(
+        "--save-transform",
+        metavar="FILE",
+        help="write the linear stages for ITK (.tfm, .mat), or all as a field (.nii)",
+    )
     add("--jacobian", metavar="FILE", help="write each voxel's volume in the moving scan over that in the fixed one")
     add("--labels", metavar="FILE", help="a label image of the moving scan")
     add("--warped-labels", metavar="FILE", help="write those labels on the fixed scan's grid")
@@ -65,6 +70,9 @@ def run(options: argparse.Namespace) -> None:
     inputs = [options.fixed, options.moving, options.labels, options.fixed_mask, options.moving_mask]
     with of_command(options, inputs) as files:
         opened = {option: files.add(option, path, kinds.IMAGE) for option, path in outputs.items()}
+        if saved := options.save_transform:
+            kind = kinds.TRANSFORM if result.is_linear_name(saved) else kinds.IMAGE
+            opened["--save-transform"] = files.add("--save-transform", saved, kind)
         with runtime(options):
             fixed, moving = flow.map(
                 lambda name: read_image(getattr(options, name), options, name), ("fixed", "moving"), name="read"
@@ -82,6 +90,7 @@ def run(options: argparse.Namespace) -> None:
             )
             writers = {
                 "--field": found.write_field,
+                "--save-transform": found.save_transform,
                 "-o": lambda path: imaging.write(
                     found.apply(found.moving, options.outside, interpolation=options.interpolation), path
                 ),
@@ -91,7 +100,8 @@ def run(options: argparse.Namespace) -> None:
             # Two at a time, since each holds a few copies of the volume.
             list(flow.map(lambda option: writers[option](opened[option]), opened, ahead=2, name="write"))
     print(
-        f"{found}\nfit {found.fit:.2f}, from {found.start_fit:.2f} at the start", file=summary_stream(outputs.values())
+        f"{found}\nfit {found.fit:.2f}, from {found.start_fit:.2f} at the start",
+        file=summary_stream(output.path for output in opened.values()),
     )
 
 

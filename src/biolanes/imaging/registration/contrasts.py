@@ -17,6 +17,7 @@ from biolanes.imaging.registration.levels import Level, judged
 from biolanes.imaging.registration.result import Stage
 from biolanes.imaging.volume import Floats
 
+LEAST_FIT = 0.2  # scans of different anatomy stay below this
 SURE_FIT = 0.45  # above this, the scans share enough edges to be followed by however little they differ
 _RIGID_GAIN = 0.06  # a weaker fit must beat that of the start by this much
 _AFFINE_GAIN = 0.04
@@ -103,7 +104,7 @@ def _finer(levels: list[Level]) -> list[Level]:
 
 
 def _ascended(level: Level, judge: Judge, transform: Matrix, name: str) -> Alignment:
-    fit = linear.ascend(EdgeComparison(*level, transform), transform, name == "rigid", 0.02)
+    fit = linear.ascend(EdgeComparison(*level), transform, name == "rigid", 0.02)
     stage = Stage(name, level.fixed.grid.step, fit.iterations, fit.converged)
     return Alignment(fit.transform, [stage], judge(fit.transform))
 
@@ -114,7 +115,7 @@ def _relaxed(level: Level, start: Alignment, smoothness: float) -> Alignment:
         field = lanes.full((3, *grid.shape), 0, np.float32)
     else:
         field = fluid.refined(start.field, start.grid, grid)
-    comparison = EdgeComparison(*level, start.affine, field)
+    comparison = EdgeComparison(*level, field)
     matrix = grid.matrix_to(level.moving.grid, start.affine)
     converged, iterations = fluid.relax(comparison, matrix, fluid.ACROSS_CONTRASTS.smoothed(smoothness))
     fluid.unfold(field, grid)

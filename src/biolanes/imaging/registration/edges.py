@@ -3,15 +3,14 @@
 `kernels.structure` defines the descriptor of an edge.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from biolanes import flow, lanes
+from biolanes import lanes
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix
 from biolanes.imaging.registration.kernels import deformation, structure
-from biolanes.imaging.registration.kernels.bands import band_count
 from biolanes.imaging.registration.kernels.planes import RAW_CURVATURE, RAW_FORCE
 from biolanes.imaging.registration.kernels.structure import CHANNELS
 from biolanes.imaging.registration.metrics import Comparison, Overlay
@@ -22,22 +21,23 @@ _SAMPLED_ROWS = 256
 
 
 class EdgeComparison(Comparison):
-    """A comparison of descriptors. The moving image's are turned by `transform`, which must be nearly the right one."""
+    """A comparison of descriptors. The moving image is described after each warp, so that its edges turn with it."""
 
-    def __init__(self, fixed: Image, moving: Image, transform: Matrix, field: Floats = NO_FIELD) -> None:
+    def __init__(self, fixed: Image, moving: Image, field: Floats = NO_FIELD) -> None:
         super().__init__(fixed, moving, "edges", field)
-        warped = lanes.empty((CHANNELS, *self.grid.shape), np.float32)
-        self._moving = _descriptor(moving, transform)
-        self._descriptors = structure.Descriptors(_descriptor(fixed, np.eye(4)), warped, self.pair.inside)
-        self._measure = self.prepare(
-            structure.shared_force, self._descriptors, self.inverse_squares, self.scratch, self._totals
+        fixed_edges, warped_edges = _edges(fixed, moving)
+        of_fixed = lanes.empty((CHANNELS, *self.grid.shape), np.float32)
+        of_warped = lanes.empty(of_fixed.shape, np.float32)
+        descriptors = structure.Descriptors(of_fixed, of_warped, self.pair.inside)
+        self.prepare(structure.describe, fixed.values, fixed_edges, of_fixed)()
+        self._describe = self.prepare(structure.describe, self.pair.warped, warped_edges, of_warped)
+        self._compare = self.prepare(
+            structure.shared_force, descriptors, self.inverse_squares, self.scratch, self._totals
         )
 
-    def _channels(self) -> Iterable[tuple[Floats, Floats]]:
-        return zip(self._moving, self._descriptors.warped, strict=True)
-
     def measure(self) -> float:
-        self._measure()
+        self._describe()
+        self._compare()
         return float(self._totals.sum(dtype=np.float64))
 
     def force_launches(self) -> list[Callable[[], None]]:
@@ -78,8 +78,7 @@ class Judge:
     def __init__(self, fixed: Image, moving: Image) -> None:
         self._overlay = Overlay(fixed, moving)
         self.grid = fixed.grid
-        fixed_edges = _edges(fixed, np.eye(4))
-        self._edges = fixed_edges, fixed_edges._replace(floor=_edges(moving, np.eye(4)).floor)
+        self._edges = _edges(fixed, moving)
 
     def __call__(self, transform: Matrix, field: Floats = NO_FIELD) -> Agreement:
         overlay = Overlay(self._overlay.fixed, self._overlay.moving, field) if len(field) else self._overlay
@@ -109,8 +108,13 @@ def _correlation(covariance: float, variance: float, other_variance: float) -> f
     return float(covariance / np.sqrt(max(variance * other_variance, 1e-18)))
 
 
-def _edges(image: Image, transform: Matrix) -> structure.Edges:
-    """The scaling of an image's gradient, if `transform` maps the fixed image to it."""
+def _edges(fixed: Image, moving: Image) -> tuple[structure.Edges, structure.Edges]:
+    """The scaling of each image's gradient on the fixed grid."""
+    to_space = np.linalg.inv(fixed.grid.affine)[:3, :3].T.astype(np.float32, order="C")
+    return structure.Edges(to_space, _floor(fixed)), structure.Edges(to_space, _floor(moving))
+
+
+def _floor(image: Image) -> np.float32:
     grid = image.grid
     planes, rows, _ = grid.shape
     z, y = np.divmod(np.arange(0, planes * rows, planes * rows // _SAMPLED_ROWS | 1), rows)
@@ -120,12 +124,6 @@ def _edges(image: Image, transform: Matrix) -> structure.Edges:
         (values[z, np.minimum(y + 1, rows - 1)] - values[z, np.maximum(y - 1, 0)]) / 2,
         (values[np.minimum(z + 1, planes - 1), y] - values[np.maximum(z - 1, 0), y]) / 2,
     ]
-    to_space = np.linalg.solve(grid.affine, transform)[:3, :3].T.astype(np.float32, order="C")
+    to_space = np.linalg.inv(grid.affine)[:3, :3].T
     typical = np.linalg.norm(np.tensordot(to_space, differences, 1), axis=0).mean()
-    return structure.Edges(to_space, np.float32(FLOOR * typical**2 + 1e-12))
-
-
-def _descriptor(image: Image, transform: Matrix) -> Floats:
-    out = lanes.empty((CHANNELS, *image.grid.shape), np.float32)
-    flow.launch(structure.describe, band_count(image.grid.shape), image.values, _edges(image, transform), out)
-    return out
+    return np.float32(FLOOR * typical**2 + 1e-12)

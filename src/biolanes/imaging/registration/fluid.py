@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.imaging import filters
-from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix
+from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix, over_bands
 from biolanes.imaging.registration.kernels import deformation
-from biolanes.imaging.registration.kernels.bands import band_count
 from biolanes.imaging.registration.kernels.planes import CURVATURE, FORCE, NEXT_FIELD, RAW_CURVATURE, RAW_FORCE
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Floats
@@ -98,7 +97,8 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     scratch = comparison.scratch
     field = comparison.field
     elastic = _gaussian(grid, schedule.field_sigma)
-    momentum = lanes.full(field.shape, 0, np.int16)
+    momentum = lanes.empty(field.shape, np.int16)
+    flow.by_rows(np.copyto, momentum.reshape(-1, *grid.shape[1:]), 0)
     gain = GAINS[comparison.metric]
     damping = 0.0
     smooth_field = [filters.prepare(scratch[NEXT_FIELD + k], elastic, field[k]) for k in range(len(grid.axes))]
@@ -163,8 +163,10 @@ def refined(field: Floats, coarse: Grid, fine: Grid) -> Floats:
     matrix = fine.matrix_to(coarse)
     out = lanes.empty((3, *fine.shape), np.float32)
     inside = lanes.empty(fine.shape, np.bool_)
+    scaled = lanes.empty(coarse.shape, np.float32)
     for k in range(3):
-        Image(field[k] / np.float32(matrix[k, k]), coarse).sample(matrix, NO_FIELD, out[k], inside)
+        flow.by_rows(np.divide, field[k], np.float32(matrix[k, k]), scaled)
+        Image(scaled, coarse).sample(matrix, NO_FIELD, out[k], inside)
     return out
 
 
@@ -172,7 +174,7 @@ def determinants(field: Floats, grid: Grid) -> tuple[Floats, Floats]:
     """The Jacobian determinant at each voxel, and the least among the eight corners that meet there."""
     mean = lanes.empty(grid.shape, np.float32)
     least = lanes.empty(grid.shape, np.float32)
-    flow.launch(deformation.jacobian, band_count(grid.shape), field, grid.size[0], mean, least)
+    over_bands(grid.shape, deformation.jacobian, field, grid.size[0], mean, least)
     return mean, least
 
 
@@ -182,10 +184,12 @@ def unfold(field: Floats, grid: Grid) -> None:
     If that fails, the whole field is smoothed and shrunk, which removes every fold in the end.
     """
     for attempt in itertools.count():
-        folded = determinants(field, grid)[1] < LEAST_JACOBIAN
-        folded[..., grid.size[0] :] = False
-        if not (count := np.count_nonzero(folded)):
+        least = determinants(field, grid)[1]
+        if not min(flow.by_rows(np.min, least[..., : grid.size[0]])) < LEAST_JACOBIAN:
             return
+        folded = least < LEAST_JACOBIAN
+        folded[..., grid.size[0] :] = False
+        count = np.count_nonzero(folded)
         if attempt < _LOCAL_ROUNDS and count < 100 + grid.voxels // 1000:
             _smooth_near(field, np.flatnonzero(folded), 1 + attempt // 4)
         else:

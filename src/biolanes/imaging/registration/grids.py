@@ -1,5 +1,6 @@
 """Images in the layout of the registration kernels, and their pyramids."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +101,17 @@ class Image(NamedTuple):
     def sample(self, matrix: Matrix, field: Floats, out: Floats, inside: NDArray[np.bool_]) -> None:
         """Like `resampled`, into the given arrays."""
         where = positions(matrix, field, self.grid.size[0])
-        flow.launch(warping.interpolate, band_count(out.shape), self.values, where, out, inside)
+        over_bands(out.shape, warping.interpolate, self.values, where, out, inside)
+
+
+def pass_seconds(shape: tuple[int, ...]) -> float:
+    """About one core's time for a kernel's pass over an array. `flow` chooses the threads by it."""
+    return 5e-9 * math.prod(shape)
+
+
+def over_bands(shape: tuple[int, ...], kernel: Any, *arguments: Any) -> None:
+    """Launches a kernel whose items are the bands of an array of that shape."""
+    flow.launch(kernel, band_count(shape), *arguments, seconds=pass_seconds(shape))
 
 
 def positions(matrix: Matrix, field: Floats, width: int) -> warping.Positions:
@@ -142,7 +153,7 @@ def image_of(volume: Volume) -> Image:
     grid = grid_of(volume)
     values = lanes.empty(grid.shape, np.float32)
     width = grid.size[0]
-    values[..., :width] = to_grid(volume, volume.data)
+    flow.by_rows(np.copyto, values[..., :width], to_grid(volume, volume.real()), passes=2)
     values[..., width:] = values[..., width - 1 : width]
     return Image(values, grid)
 

@@ -48,7 +48,7 @@ def by_headers(fixed: Volume, moving: Volume, must_overlap: bool) -> Matrix:
         flat[:2, :2] = left @ right
         flat[:2, 3] = within[:2, 3]
         transform = frames[1] @ flat @ np.linalg.inv(frames[0])
-    if _overlap(grid, other, transform) or _overlap(other, grid, np.linalg.inv(transform)):
+    if overlap(grid, other, transform) or overlap(other, grid, np.linalg.inv(transform)):
         return transform
     apart = _to_ras(other, other.centre) - (transform @ [*_to_ras(grid, grid.centre), 1])[:3]
     if must_overlap:
@@ -155,7 +155,7 @@ def _plane_frame(grid: Grid) -> Matrix:
     return frame
 
 
-def _overlap(grid: Grid, other: Grid, transform: Matrix) -> bool:
+def overlap(grid: Grid, other: Grid, transform: Matrix) -> bool:
     """Whether some of a lattice of points in one grid lies in the other."""
     spanning = np.diag([*(np.array(grid.size) - 1) / (_SAMPLES - 1), 1])
     matrix = grid.matrix_to(other, transform) @ spanning

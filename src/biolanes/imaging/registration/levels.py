@@ -42,7 +42,7 @@ def pyramids_of(fixed: Volume, moving: Volume, metric: str, masks: tuple[Any, An
     """The pyramids of two finite scans, each with its mask or None."""
     volumes = (fixed, moving)
     images = [image_of(volume)._replace(mask=_mask(mask, volume)) for volume, mask in zip(volumes, masks, strict=True)]
-    normalise(images[0], images[1], metric)
+    normalise(images, metric)
     pyramids = Pyramids(pyramid(images[0]), pyramid(images[1]))
     for volume, levels in zip(volumes, pyramids, strict=True):
         if not levels[0].grid.axes[1:] or not (levels[-1].values.any() or levels[0].values.any()):

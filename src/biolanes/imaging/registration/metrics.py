@@ -1,6 +1,6 @@
 """Compares a fixed image with a moving one, at one level of their pyramids."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, positions
+from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, pass_seconds, positions
 from biolanes.imaging.registration.kernels import deformation, similarity, warping
 from biolanes.imaging.registration.kernels.bands import band_count
 from biolanes.imaging.registration.kernels.planes import PLANES, SLOPE, TERMS, WEIGHT
@@ -17,7 +17,6 @@ from biolanes.imaging.volume import Floats
 
 VARIANCE_FLOOR = 3e-6
 """It keeps flat regions and rounding errors from counting as correlated. Intensities run from 0 to 1."""
-_SECONDS_PER_VOXEL = 5e-9  # in one pass, on one core
 _VOXELS_PER_HISTOGRAM = 1 << 16
 _MOST_HISTOGRAMS = 256
 _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) ** 2)) / np.sqrt(np.pi)
@@ -35,43 +34,34 @@ class Overlay:
         self.items = band_count(shape)
         self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
         self._positions = positions(np.eye(4), field, moving.grid.size[0])
-        self._ignored = lanes.empty(shape, np.bool_)
-        self._warps: dict[bool, list[Callable[[], None]]] = {}
+        self._warp = self._sampling(moving.values, self.pair.inside)
 
     def prepare(self, kernel: Any, *arguments: Any) -> Callable[[], None]:
         """A launch over the bands of the fixed image."""
-        return flow.prepare(kernel, self.items, *arguments, seconds=_SECONDS_PER_VOXEL * self.fixed.values.size)
+        return flow.prepare(kernel, self.items, *arguments, seconds=pass_seconds(self.grid.shape))
 
     def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
         """Resamples the moving image on the fixed grid. With `keep_overlap`, the same voxels count as before."""
         self._positions.matrix[...] = matrix[:3]
+        if keep_overlap:
+            self._warp_alone()
+            return
         inside = self.pair.inside
-        if not keep_overlap and self.moving.mask is not None:
-            self.prepare(warping.interpolate, self.moving.mask, self._positions, self.pair.warped, inside)()
-            np.greater(self.pair.warped, 0.5, out=self._in_moving_mask)
-        if keep_overlap not in self._warps:
-            self._warps[keep_overlap] = [
-                self.prepare(
-                    warping.interpolate, source, self._positions, out, self._ignored if keep_overlap else inside
-                )
-                for source, out in self._channels()
-            ]
-        for launch in self._warps[keep_overlap]:
-            launch()
-        if not keep_overlap:
-            inside[..., self.grid.size[0] :] = False
-            if self.fixed.mask is not None:
-                inside &= self.fixed.mask > 0.5
-            if self.moving.mask is not None:
-                inside &= self._in_moving_mask
+        masks = [] if self.fixed.mask is None else [self.fixed.mask > 0.5]
+        if self.moving.mask is not None:
+            self._sampling(self.moving.mask, inside)()
+            masks.append(self.pair.warped > 0.5)
+        self._warp()
+        inside[..., self.grid.size[0] :] = False
+        for mask in masks:
+            inside &= mask
 
     @cached_property
-    def _in_moving_mask(self) -> NDArray[np.bool_]:
-        return np.empty(self.grid.shape, np.bool_)
+    def _warp_alone(self) -> Callable[[], None]:
+        return self._sampling(self.moving.values, lanes.empty(self.grid.shape, np.bool_))
 
-    def _channels(self) -> Iterable[tuple[Floats, Floats]]:
-        """Each array on the moving grid that `warp` resamples, and where to."""
-        return [(self.moving.values, self.pair.warped)]
+    def _sampling(self, source: Floats, inside: NDArray[np.bool_]) -> Callable[[], None]:
+        return self.prepare(warping.interpolate, source, self._positions, self.pair.warped, inside)
 
 
 class Comparison(Overlay):
@@ -126,29 +116,31 @@ class Comparison(Overlay):
     def _mutual_information(self) -> float:
         """The mutual information times the number of voxels, from a smoothed joint histogram."""
         parts = np.zeros((min(self.grid.voxels // _VOXELS_PER_HISTOGRAM + 1, _MOST_HISTOGRAMS), BINS, BINS + 1))
-        flow.launch(similarity.joint_histogram, len(parts), self.pair, parts)
+        flow.launch(similarity.joint_histogram, len(parts), self.pair, parts, seconds=pass_seconds(self.grid.shape))
         counts = parts.sum(axis=0)
         joint = _PARZEN[:BINS, :BINS] @ counts @ _PARZEN + 1e-6 * (counts.sum() + 1) / BINS
         pointwise = np.log(joint * joint.sum() / np.outer(joint.sum(axis=1), joint.sum(axis=0)))
         slopes = np.gradient(_PARZEN[:BINS, :BINS] @ pointwise @ _PARZEN, 1 / (BINS - 1), axis=1)
         fisher = (joint * np.gradient(pointwise, 1 / (BINS - 1), axis=1) ** 2).sum(axis=1) / joint.sum(axis=1)
         tables = slopes.astype(np.float32), fisher.astype(np.float32)
-        flow.launch(
-            similarity.information_slope, self.items, self.pair, *tables, self.scratch[SLOPE], self.scratch[WEIGHT]
-        )
+        self.prepare(similarity.information_slope, self.pair, *tables, self.scratch[SLOPE], self.scratch[WEIGHT])()
         return float((joint * pointwise).sum())
 
 
-def normalise(fixed: Image, moving: Image, metric: str) -> None:
+def normalise(images: Sequence[Image], metric: str) -> None:
     """Scales the intensities to about 0 to 1, in place: together for squared differences, and otherwise apart."""
-    ranges = [_usual_range(fixed), _usual_range(moving)]
+    ranges = [_usual_range(image) for image in images]
     if metric == "ssd":
-        ranges = [(min(low for low, _ in ranges), max(high for _, high in ranges))] * 2
+        ranges = [(min(low for low, _ in ranges), max(high for _, high in ranges))] * len(images)
     margin = 0 if metric == "mi" else 2  # a small, bright lesion is no outlier, but a histogram has no room for it
-    for values, (low, high) in zip((fixed.values, moving.values), ranges, strict=True):
-        values -= np.float32(low)
-        values *= np.float32(1 / (high - low or 1))
-        np.clip(values, -margin, 1 + margin, out=values)
+    for image, (low, high) in zip(images, ranges, strict=True):
+        flow.by_rows(_rescale, image.values, low, 1 / (high - low or 1), margin, passes=2)
+
+
+def _rescale(values: Floats, low: float, scale: float, margin: float) -> None:
+    values -= np.float32(low)
+    values *= np.float32(scale)
+    np.clip(values, -margin, 1 + margin, out=values)
 
 
 def _usual_range(image: Image) -> tuple[float, float]:

@@ -9,9 +9,18 @@ from biolanes import flow, lanes
 from biolanes.errors import InputError
 from biolanes.imaging import filters
 from biolanes.imaging.options import chosen
-from biolanes.imaging.registration.grids import MOST_VOXELS, Grid, Matrix, finite, grid_of, image_of, positions, to_grid
-from biolanes.imaging.registration.kernels import warping
-from biolanes.imaging.registration.kernels.bands import band_count
+from biolanes.imaging.registration.grids import (
+    MOST_VOXELS,
+    Grid,
+    Matrix,
+    finite,
+    grid_of,
+    image_of,
+    over_bands,
+    positions,
+    to_grid,
+)
+from biolanes.imaging.registration.kernels import deformation, warping
 from biolanes.imaging.volume import Floats, Volume
 
 INTERPOLATIONS = ("linear", "cubic")
@@ -39,15 +48,15 @@ class Mapping(NamedTuple):
         inside = lanes.empty(self.grid.shape, np.bool_)
         kernel = warping.interpolate_cubic if cubic else warping.interpolate
         source = _spline(volume) if cubic else (image_of(volume).values,)
-        flow.launch(kernel, band_count(self.grid.shape), *source, self._positions(volume), values, inside)
-        np.copyto(values, background(volume) if outside is None else outside, where=~inside)
+        over_bands(self.grid.shape, kernel, *source, self._positions(volume), values, inside)
+        flow.by_rows(_fill_outside, values, inside, background(volume) if outside is None else outside)
         return values
 
     def labels(self, volume: Volume) -> NDArray[Any]:
         """The nearest voxel's value, in the volume's own type, and 0 where it doesn't reach."""
         _, rows, planes = grid_of(volume).size
         index = lanes.empty(self.grid.shape, np.int32)
-        flow.launch(warping.locate, band_count(self.grid.shape), planes, rows, self._positions(volume), index)
+        over_bands(self.grid.shape, warping.locate, planes, rows, self._positions(volume), index)
         table = np.append(to_grid(volume, volume.data), volume.data.dtype.type(0))
         values = np.empty(self.grid.shape, table.dtype)
         for plane, indices in zip(values, index, strict=True):  # by planes, since NumPy widens the indices
@@ -57,6 +66,18 @@ class Mapping(NamedTuple):
     def _positions(self, volume: Volume) -> warping.Positions:
         source = grid_of(volume)
         return positions(np.linalg.solve(source.affine, self.to_ras), self.field, source.size[0])
+
+
+def _fill_outside(values: Floats, inside: NDArray[np.bool_], value: float) -> None:
+    np.copyto(values, value, where=~inside)
+
+
+def combined(shape: tuple[int, int, int], of_voxel: Matrix, of_field: Matrix, field: Floats) -> Floats:
+    """The field `of_voxel @ (x, y, z, 1) + of_field @ field`, on a grid of that shape."""
+    out = lanes.empty((3, *shape), np.float32)
+    matrices = (matrix[:3].astype(np.float32) for matrix in (of_voxel, of_field))
+    over_bands(shape, deformation.to_world, field, *matrices, out)
+    return out
 
 
 def background(volume: Volume) -> float:

@@ -3,21 +3,22 @@
 import functools
 import math
 import os
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
-from biolanes.errors import InputError
+from biolanes import lanes
+from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.registration import fluid
 from biolanes.imaging.registration.grids import Matrix, from_grid, grid_of
-from biolanes.imaging.registration.kernels import deformation
-from biolanes.imaging.registration.kernels.bands import band_count
-from biolanes.imaging.registration.resampling import Mapping
+from biolanes.imaging.registration.resampling import Mapping, combined
+from biolanes.imaging.registration.transforms import itk
+from biolanes.imaging.registration.transforms.steps import Field, Transform
 from biolanes.imaging.volume import LPS, Floats, Volume
 
 LEAST_GAIN = 0.001  # a fit that has risen by less is no better than its start
@@ -109,6 +110,23 @@ class Registration:
         """`[i, j, k, 3]`: RAS millimetres from each fixed voxel to its match in the moving image, all stages in one."""
         return self._displacement(np.eye(4))
 
+    @property
+    def transform(self) -> Transform:
+        """The map itself, which can be inverted and used on points."""
+        fluid_part = [Field(grid_of(self.fixed), self.field, "the registration")] if len(self.field) else []
+        return Transform((*fluid_part, self.affine))
+
+    def save_transform(self, path: FilePath) -> None:
+        """Write `affine` as ITK's text (.tfm, .txt) or as ANTs does (.mat); or all stages as a field (.nii)."""
+        if not is_linear_name(path):
+            self.write_field(path)
+            return
+        if len(self.field):
+            message = f"{os.fspath(path)}: holds only the rigid and affine stages; the whole transform is the field"
+            warnings.warn(f"{message}, which is saved under a name that ends in .nii.gz", InputWarning, stacklevel=2)
+        in_plane = self.fixed.ndim == 2 and not self.fixed.affine[2, :2].any()
+        itk.write_linear(self.affine, path, 2 if in_plane else 3)
+
     def write_field(self, path: FilePath) -> None:
         """Write the displacement as ITK and 3D Slicer read a transform: NIfTI vectors, in LPS millimetres."""
         from biolanes.imaging.formats import nifti, volumes
@@ -122,10 +140,7 @@ class Registration:
     def _displacement(self, axes: Matrix) -> NDArray[np.float32]:
         grid = grid_of(self.fixed)
         of_field = axes @ self.affine @ grid.affine
-        matrices = (matrix[:3].astype(np.float32) for matrix in (of_field - axes @ grid.affine, of_field))
-        out = lanes.empty((3, *grid.shape), np.float32)
-        flow.launch(deformation.to_world, band_count(grid.shape), self.field, *matrices, out)
-        return from_grid(self.fixed, out)
+        return from_grid(self.fixed, combined(grid.shape, of_field - axes @ grid.affine, of_field, self.field))
 
     def _in_moving_space(self, image: Any) -> Volume:
         """Reads an image. A bare array of the moving image's shape is taken to lie on its grid."""
@@ -141,6 +156,16 @@ class Registration:
             history=str(self),
             has_thickness=self.fixed.has_thickness,
         )
+
+
+def is_linear_name(path: FilePath) -> bool:
+    """Whether a name for a transform is that of a linear file, and not of a field. Any other name is refused."""
+    name = os.fspath(path)
+    if not name.lower().endswith((*itk.LINEAR_SUFFIXES, ".nii", ".nii.gz")) and not name.startswith("/dev/"):
+        raise InputError(
+            f"{name}: the name of a transform must end in .tfm, .txt or .mat, or for a field .nii or .nii.gz"
+        )
+    return not name.lower().endswith((".nii", ".nii.gz"))
 
 
 def check_field_name(path: FilePath) -> None:

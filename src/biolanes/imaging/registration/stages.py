@@ -10,7 +10,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import contrasts, fluid, initialisation, linear
-from biolanes.imaging.registration.contrasts import Alignment
+from biolanes.imaging.registration.contrasts import LEAST_FIT, Alignment
 from biolanes.imaging.registration.edges import Judge
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.registration.levels import Level, Pyramids, judged, pyramids_of
@@ -25,8 +25,6 @@ SMOOTHNESS_RANGE = (0.25, 10)
 
 LINEAR_VOXELS = 150_000
 """Before a fluid stage, the linear ones stop at this size; on their own, at 30 times as many."""
-LEAST_FIT = 0.2
-"""Scans of different anatomy reach up to half of this."""
 _SURE_FIT_OF_ONE_CONTRAST = 0.3  # which two people's brains reach
 _RIVAL_SHARE = 0.8  # of the best fit; a pose that has it is a rival
 _FAR_TRACE = 2.0  # that of a turn by 60 degrees

@@ -39,24 +39,24 @@ def _clamped(position: Vector, size: int) -> Vector:
     return ln.minimum(ln.maximum(position, 0.0), np.float32(size - 1))
 
 
-def _is_inside(position: Vector, size: int) -> Vector:
+def is_inside(position: Vector, size: int) -> Vector:
     return (position >= -0.5) & (position < np.float32(size) - np.float32(0.5))
 
 
-def _cell(position: Vector, size: int) -> tuple[Vector, Vector]:
+def cell(position: Vector, size: int) -> tuple[Vector, Vector]:
     """The first of the two voxels to interpolate between, and the weight of the second."""
     position = _clamped(position, size)
     first = ln.minimum(ln.floor(position), np.float32(max(size - 2, 0)))
     return ln.convert(first, np.int32), position - first
 
 
-def _lerp(first: Vector, second: Vector, weight: Vector) -> Vector:
+def lerp(first: Vector, second: Vector, weight: Vector) -> Vector:
     return ln.fma(second - first, weight, first)
 
 
 def _along_row(source: ln.Array3[np.float32], index: Vector, weight: Vector) -> Vector:
     left, right = ln.gather_rows(source, index, 2)
-    return _lerp(left, right, weight)
+    return lerp(left, right, weight)
 
 
 @ln.kernel(lanes=np.float32)
@@ -75,17 +75,17 @@ def interpolate(
     for y in range(first, last):
         for x in range(0, out.shape[2], ln.count()):
             px, py, pz = _position(positions, z, y, x)
-            ix, wx = _cell(px, positions.width)
-            iy, wy = _cell(py, rows)
-            iz, wz = _cell(pz, planes)
+            ix, wx = cell(px, positions.width)
+            iy, wy = cell(py, rows)
+            iz, wz = cell(pz, planes)
             index = (iz * rows + iy) * stride + ix
-            value = _lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
+            value = lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
             if plane_step:
                 index += plane_step
-                far = _lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
-                value = _lerp(value, far, wz)
+                far = lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
+                value = lerp(value, far, wz)
             ln.store(out, (z, y, x), value)
-            ln.store(inside, (z, y, x), _is_inside(px, positions.width) & _is_inside(py, rows) & _is_inside(pz, planes))
+            ln.store(inside, (z, y, x), is_inside(px, positions.width) & is_inside(py, rows) & is_inside(pz, planes))
 
 
 def _spline_cell(position: Vector, size: int) -> tuple[Vector, tuple[Vector, Vector, Vector, Vector]]:
@@ -125,7 +125,7 @@ def interpolate_cubic(
                     a, b, c, d = ln.gather_rows(coefficients, corner + (k * height + j) * stride, 4)
                     value += (a * wx[0] + b * wx[1] + c * wx[2] + d * wx[3]) * (wy[j] * wz[k])
             ln.store(out, (z, y, x), value)
-            ln.store(inside, (z, y, x), _is_inside(px, positions.width) & _is_inside(py, rows) & _is_inside(pz, planes))
+            ln.store(inside, (z, y, x), is_inside(px, positions.width) & is_inside(py, rows) & is_inside(pz, planes))
 
 
 @ln.kernel(lanes=np.float32)
@@ -137,7 +137,7 @@ def locate(item: int, planes: int, rows: int, positions: Positions, out: ln.Arra
         for x in range(0, out.shape[2], ln.count()):
             px, py, pz = _position(positions, z, y, x)
             index = (_nearest(pz, planes) * rows + _nearest(py, rows)) * width + _nearest(px, width)
-            inside = _is_inside(px, width) & _is_inside(py, rows) & _is_inside(pz, planes)
+            inside = is_inside(px, width) & is_inside(py, rows) & is_inside(pz, planes)
             ln.store(out, (z, y, x), ln.select(inside, index, -1))
 
 
