@@ -42,7 +42,7 @@ def is_one_contrast(agreement: Agreement, *, surely: bool = False) -> bool:
 
     Edges that meet by chance have either polarity, so the worse the fit, the less is asked, unless `surely`.
     """
-    least = np.clip(0.6 + 0.55 * agreement.fit, 0.9 if surely else 0.8, 0.95)
+    least = np.clip(0.6 + 0.55 * agreement.fit, 0.85 if surely else 0.8, 0.95)
     return bool(agreement.polarity > least and agreement.correlation > 0.6)
 
 
