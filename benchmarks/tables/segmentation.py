@@ -1,19 +1,22 @@
-"""The accuracy of `imaging.segment` and `imaging.assess`, beside the peers."""
+"""The accuracy of `imaging.segment` and `imaging.assess`, beside a plain ellipsoid and the known truth."""
 
 import warnings
-from collections.abc import Callable
 
 import numpy as np
 from cases import _imaging_peers as peers
+from cases import _weights
+from cases._followups import KINDS, RESPONSES, follow_up
+from cases._sarcomas import Case, cases, drawn_box
 from cases._tumours import lesions, tumour
 from harness import Rows, Setting, table
 
-from biolanes import InputWarning, imaging
+from biolanes import InputWarning, flow, imaging
+from biolanes.imaging.segmentation.lesion import outline, surroundings
+from biolanes.imaging.segmentation.regions import Box, Region, crop
 
 warnings.simplefilter("ignore", InputWarning)  # that a contour may leak
 
-Segmenter = Callable[[imaging.Volume, np.ndarray], np.ndarray]
-DRAWS = 3
+FOLDS = 7
 RATIOS = (0.5, 0.75, 1.0, 1.3, 1.8)  # of a lesion's volume at two visits
 APPEARANCES = {
     "Sharp": {},
@@ -27,45 +30,62 @@ TUMOURS = ("brain1_mr", "breast1_mr", "sts019_ct", "sts019_mr_t1", "sts019_pet",
 TUMOURS += ("sts042_ct", "sts042_mr_t1", "sts042_pet")
 
 
-def boxes(mask: np.ndarray) -> dict[str, list[np.ndarray]]:
-    exact = lesions.box_of(mask).reshape(2, 3)
-    random = np.random.default_rng(7)
-    tenth = (exact[1] - exact[0]) / 10
-    moves = {
-        "Exact": [0],
-        "10% larger": [tenth * [[-0.5], [0.5]]],
-        "10% smaller": [tenth * [[0.5], [-0.5]]],
-        "Each face within 10%": tenth * random.uniform(-1, 1, (DRAWS, 2, 3)),
-        "Moved 10%, one axis": tenth * np.eye(3) * random.choice([-1, 1], 3),
-        "Moved 10%, all axes": tenth * random.choice([-1, 1], (DRAWS, 3)),
-        "Each face 10% out": [tenth * [[-1], [1]]],
-    }
-    return {name: [np.clip(np.rint(exact + move), 0, mask.shape).astype(int) for move in moves[name]] for name in moves}
-
-
-def others() -> dict[str, Segmenter]:
-    return {"An ellipsoid in the box": lambda scan, box: peers.inscribed(scan.shape, box)} | {
-        name: lambda scan, box, name=name: peers.segment(scan.data, scan.spacing, box, name) for name in peers.CONTOURS
-    }
-
-
-def ours() -> dict[str, Segmenter]:
-    return {
-        f"biolanes {method}": lambda scan, box, method=method: imaging.segment(scan, box, method=method).data
-        for method in ("chan-vese", "geodesic")
-    }
-
-
-@table(" | ".join(["Mean Dice, by box", *boxes(np.ones((1, 1, 1), bool))]))
+@table(
+    "Dice, cross-validated by patient | Scans | Exact box | Faces within 10% | Faces 10% off | "
+    "Over 0.15 below the ellipsoid | Under 0.5, unflagged | Over 0.8, flagged"
+)
 def tumours(setting: Setting) -> Rows:
-    """The real tumours, from their own boxes and from boxes that are off."""
-    cases = [(scan, mask, boxes(mask)) for scan, mask in (tumour(setting, name) for name in TUMOURS)]
-    for title, run in (ours() | others()).items():
-        scores = [
-            [np.mean([lesions.dice(run(scan, box), mask) for box in kind]) for kind in kinds.values()]
-            for scan, mask, kinds in cases
+    """Each real tumour is outlined with weights that were fitted without its patient."""
+    known = cases(setting.data("imaging/sarcomas").parent)
+    patients = sorted({case.patient for case in known})
+    examples = _weights.examples(known)
+    weights = [
+        _weights.fit([one for one in examples if one.patient not in patients[fold::FOLDS]]) for fold in range(FOLDS)
+    ]
+    random = np.random.default_rng(setting.seed + 1)
+
+    def scores(case: Case, error: float, exactly: bool) -> tuple[float, float, bool]:
+        box = Box(*drawn_box(case.mask, error, random, exactly))
+        outer = surroundings(box, case.scan.shape)
+        own = weights[patients.index(case.patient) % FOLDS]
+        mask, how = outline(Region.of(crop(case.scan, outer)), box.within(outer), "chan-vese", weights=own)
+        plain = peers.inscribed(case.mask.shape, np.array(box))
+        return lesions.dice(mask, case.mask[outer.slices]), lesions.dice(plain, case.mask), bool(how.cautions)
+
+    found = np.array([[scores(case, *box) for box in ((0, False), (0.1, False), (0.1, True))] for case in known])
+    for title, chosen in (("all", found), ("held out", found[[case.held_out for case in known]])):
+        dice, plain, flagged = chosen.T
+        poor = dice < 0.5
+        counts = [
+            f"{np.sum(dice[0] < plain[0] - 0.15)}",
+            f"{np.sum(poor & (flagged == 0))} of {poor.sum()}",
+            f"{flagged[0][dice[0] > 0.8].mean():.0%}",
         ]
-        yield [title, *(f"{mean:.3f}" for mean in np.mean(scores, axis=0))]
+        yield [f"biolanes, {title}", len(chosen), *(f"{mean:.3f}" for mean in dice.mean(axis=1)), *counts]
+        yield [f"The ellipsoid, {title}", len(chosen), *(f"{mean:.3f}" for mean in plain.mean(axis=1)), "", "", ""]
+
+
+@table("Follow-ups of held-out patients | Cases | Right | Not evaluable | Wrong | False CR")
+def responses(setting: Setting) -> Rows:
+    """The category of made follow-ups, given the baseline's mask alone."""
+    held_out = [case for case in cases(setting.data("imaging/sarcomas").parent) if case.held_out]
+    trials = [
+        (case, kind, (number + turn) % 2) for number, case in enumerate(held_out) for turn, kind in enumerate(KINDS)
+    ]
+    trials += [(case, "shrunk", number % 2) for number, case in enumerate(held_out) if len(trials) + number < 204]
+
+    def outcome(trial: tuple[Case, str, int]) -> tuple[str, bool, str]:
+        scans, _, in_view = follow_up(*trial)
+        return trial[1], in_view, imaging.assess(scans, masks=[trial[0].mask], restore=False).response
+
+    with flow.Runtime():
+        outcomes = list(flow.map(outcome, trials))
+    groups = {kind.capitalize(): [one for one in outcomes if one[0] == kind] for kind in KINDS}
+    groups |= {"All": outcomes, "All that are wholly in view": [one for one in outcomes if one[1]]}
+    for title, group in groups.items():
+        right = sum(category == RESPONSES[kind] for kind, _, category in group)
+        wrong = [category for kind, _, category in group if category not in ("NE", RESPONSES[kind])]
+        yield [title, len(group), right, len(group) - right - len(wrong), len(wrong), wrong.count("CR")]
 
 
 @table(" | ".join(["Volume error", "Share of box", *APPEARANCES, "Box twice as wide"]))

@@ -12,7 +12,7 @@ _PACKAGES = {
     "report": "PIL contourpy jinja2 matplotlib pandas",
     "cuda12": "cupy",
     "cluster": "cryptography dask distributed",
-    "imaging": "dcm2niix finufft h5py nibabel nrrd pydicom",
+    "imaging": "dcm2niix finufft h5py highdicom nibabel nrrd pydicom",
     "metaimage": "SimpleITK",
     "pathology": "imagecodecs openslide pyarrow roifile shapely tifffile zarr",
 }

@@ -13,7 +13,7 @@ import shapely
 
 from benchmarks.cases._slides import WRITERS
 from biolanes import InputError, cli, imaging, pathology, protein
-from biolanes.imaging.assessment.study_table import read_table
+from biolanes.imaging.assessment.studies.table import read_table
 from biolanes.imaging.formats.projections import read_angles
 from biolanes.pathology.formats import json_records, opening, text_tables
 from biolanes.protein.alphabet import AMINO

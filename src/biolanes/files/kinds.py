@@ -23,6 +23,7 @@ PRESSED = "pressed profiles"
 PTX = "PTX"
 RESULTS = "the output of a search or of hmmbuild"
 SCORES = "a table of scores"
+SEGMENTS = "a DICOM segmentation"
 SEQUENCES = "sequences"
 TABLE = "a table"
 TRACE = "a trace"
@@ -90,7 +91,7 @@ def kind_of(path: str) -> str | None:
 
 def _kind(start: bytes, end: bytes) -> str | None:
     if start[128:132] == b"DICM":
-        return DICOM
+        return SEGMENTS if b"1.2.840.10008.5.1.4.1.1.66.4" in start[:256] else DICOM  # its class comes first
     if start.startswith(b"\x1f\x8b"):
         return _gzipped_kind(start)
     if start.startswith(b"PAR1"):

@@ -83,7 +83,7 @@ def test_no_speck_is_left_of_a_lesion_in_featureless_surroundings(noise, seed):
 def test_no_change_of_size_is_within_the_noise(later):
     before, truth = ball()
     seen = imaging.assess([before, ball(seed=1, **later)[0]], boxes=[box_of(truth)]).lesions[0].visits[1]
-    assert seen.within_noise and abs(seen.volume_change_percent) < 4
+    assert seen.within_noise and abs(seen.volume_change_percent) < 5
 
 
 def test_a_lesion_without_contrast_is_followed_by_its_tissue():

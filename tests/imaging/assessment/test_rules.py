@@ -1,15 +1,19 @@
 """RECIST's special cases, from scans and masks."""
 
+import base64
 import csv
+import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from biolanes import InputError, cli, imaging
 from tests.imaging.formats import dicom_files
-from tests.imaging.lesions import box_of, pattern
+from tests.imaging.lesions import box_of, dice, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
 SHAPE = (140, 56, 50)
@@ -163,3 +167,56 @@ def test_scans_of_two_patients_are_refused_without_naming_them(tmp_path, change,
             imaging.assess(scans, masks=[mask, mask])
         assert not any(word in str(caught.value) for word in ("MRN", "Doe", "Roe", "19"))
     assert imaging.assess(scans, masks=[mask, mask], same_patient=refused, restore=False).response == "SD"
+
+
+@pytest.mark.parametrize("shift", [12, 16, 20, 29])
+def test_a_lesion_that_has_moved_is_followed(shift):
+    result = assess(at(60, 6), at(60 + shift, 6), given=1)
+    assert result.response == "SD" and dice(result.mask(1).data, at(60 + shift, 6)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("second", "response", "total"),
+    [(at(60, 6), "PR", 12), (at(70, 2), "PR", 4), (at(49, 9) | at(71, 9), "SD", 36), (NOTHING, "CR", 0)],
+)
+def test_what_is_left_of_a_lesion_is_outlined_from_the_follow_up(second, response, total):
+    result = assess(at(60, 20), second, given=1)
+    assert (result.response, sums(result)[1]) == (response, pytest.approx(total, abs=2))
+
+
+@pytest.mark.parametrize(("radius", "response"), [(0, "CR"), (7, "PR")])
+def test_a_lesion_beside_a_bright_membrane(radius, response):
+    rest = 115 + 20 * pattern(SHAPE, 2, 1) + 110 * (abs(np.indices(SHAPE)[0] - 47) < 2)
+    random = np.random.default_rng(0)
+    scans = [np.where(mask, 230, rest) + random.normal(0, 4, SHAPE) for mask in (at(60, 15), at(60, radius) * radius)]
+    assert imaging.assess(scans, masks=[at(60, 15)], restore=False).response == response
+
+
+def test_a_neighbour_is_not_taken_for_a_lesion_that_has_gone():
+    result = imaging.assess(scans_of(at(60, 7) | at(85, 7), at(85, 7)), masks=[at(60, 7)], restore=False)
+    assert result.response == "CR"
+
+
+@pytest.mark.parametrize(("before", "after"), [(90, 25), (90, -60), (8, 0)])
+def test_a_lesion_that_has_faded_or_never_stood_out_is_not_said_to_be_gone(before, after):
+    random = np.random.default_rng(0)
+    tissues = TISSUE, np.where(at(60, 12), TISSUE[::-1], TISSUE)
+    scans = [
+        tissue + step * (at(60, 12) > 0) + random.normal(0, 5, SHAPE)
+        for tissue, step in zip(tissues, (before, after), strict=True)
+    ]
+    result = imaging.assess(scans, masks=[at(60, 12)], restore=False)
+    assert result.response == "NE" and "give a box or a mask" in result.notes[-1]
+
+
+def test_the_report_has_one_grey_window_and_the_growth_since_the_last_visit(tmp_path):
+    masks = at(60, 16), at(60, 8), at(60, 12)
+    scans = scans_of(*masks)
+    scans[2] -= 45 * masks[2]
+    imaging.assess(scans, masks=masks, days=[50, 100], restore=False).write(tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert re.findall("halves|doubles", page) == ["halves", "doubles"]
+    drawings = [base64.b64decode(one).decode() for one in re.findall(r"svg\+xml;base64,([^\"]*)", page)[1:4]]
+    pictures = [Image.open(io.BytesIO(base64.b64decode(re.search(r"png;base64,([^\"]*)", one)[1]))) for one in drawings]
+    first, second, third = (np.mean(np.array(picture)[118:138, 118:138]) for picture in pictures)
+    assert abs(first - second) < 10 and third < first - 40

@@ -19,8 +19,8 @@ import pytest
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.flow import coarse
-from biolanes.imaging.assessment import study_table
-from biolanes.imaging.assessment.study import _parts
+from biolanes.imaging.assessment.studies import table as study_table
+from biolanes.imaging.assessment.studies.running import _parts
 from tests.flow import spread
 from tests.imaging.lesions import lesion
 

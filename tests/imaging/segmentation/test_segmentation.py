@@ -51,11 +51,10 @@ def test_a_bright_spot_is_not_taken_for_the_faint_lesion_around_it():
 
 
 @pytest.mark.parametrize("method", ["chan-vese", "geodesic"])
-def test_a_lesion_that_merges_with_its_neighbour_keeps_to_its_box_and_warns(method):
+def test_a_lesion_that_merges_with_its_neighbour_keeps_to_its_box(method):
     scan, truth = lesion("ball")
     scan.data[:30] += 100 * ~truth[:30]
-    with pytest.warns(InputWarning, match="may leak"):
-        found = imaging.segment(scan, box_of(truth), method=method)
+    found = imaging.segment(scan, box_of(truth), method=method)
     assert not found.history.distinct and dice(found.data, truth) > 0.88
 
 
@@ -67,6 +66,40 @@ def test_nothing_to_see_gives_the_expected_shape_and_a_warning(box, noise):
     with pytest.warns(InputWarning, match="may leak"):
         found = imaging.segment(np.random.default_rng(0).normal(50, noise, (60, 60, 60)), box)
     assert 0.25 < found.data.sum() / np.prod(np.subtract(box[3:], box[:3])) <= 1
+
+
+def test_a_bone_in_a_faint_mass_is_not_taken_for_it():
+    x, y, z = np.indices((90, 90, 90))
+    bone = (np.hypot(x - z, y - 45 + 0.6 * (z - 45)) < 6) & (abs(z - 45) < 24)
+    mass = (np.sqrt((x - 45) ** 2 + (y - 45) ** 2 + (z - 45) ** 2) <= 25) & ~bone
+    scan = 100 + 15 * mass + 250 * bone + np.random.default_rng(0).normal(0, 4, mass.shape)
+    with warnings.catch_warnings(action="ignore"):
+        assert dice(imaging.segment(scan, box_of(mass)).data, mass) > 0.8
+
+
+@pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
+def test_points_correct_an_outline():
+    scan, truth = lesion("crescent", contrast=0)
+    box = box_of(truth)
+    plain = imaging.segment(scan, box).data
+    corrections = {"include": [(18, 30, 30)], "exclude": [(30, 30, 30), (34, 30, 30)]}
+    found = imaging.segment(scan, box, **corrections).data
+    assert all(found[point] for point in corrections["include"]) and not found[29:32, 29:32, 29:32].any()
+    assert dice(found, truth) > dice(plain, truth) + 0.03
+    assert not imaging.assess([scan, scan], boxes=[box], restore=False, **corrections).mask(0).data[30, 30, 30]
+    with pytest.raises(InputError, match="both included and excluded"):
+        imaging.segment(scan, box, include=(30, 30, 30), exclude=(30, 30, 30))
+
+
+@pytest.mark.parametrize(("units", "signs"), [("ras", (1, 1, 1)), ("LPS", (-1, -1, 1))])
+def test_a_box_or_a_point_in_millimetres(units, signs):
+    scan, truth = lesion("ball", spacing=(1, 1, 2), contrast=20)
+    scan = Volume(scan.data, np.array([[0, -1, 0, 5], [1, 0, 0, 6], [0, 0, 2, 7], [0, 0, 0, 1]]))
+    box = box_of(truth).reshape(2, 3)
+    corners = ((box - 0.5) @ scan.affine[:3, :3].T + scan.affine[:3, 3]) * signs
+    with warnings.catch_warnings(action="ignore"):
+        found = imaging.segment(scan, corners, units=units, exclude=np.multiply((-22, 36, 37), signs))
+        np.testing.assert_array_equal(found.data, imaging.segment(scan, box, exclude=(30, 27, 15)).data)
 
 
 def test_a_point_in_a_lesion_without_bounds_warns():

@@ -70,6 +70,7 @@ def configure(parser: Parser) -> None:
     stable = "stable disease is a best response from day D on (default: %(default)s)"
     add("--stable-days", type=whole_number(0), default=recist.STABLE_DAYS, metavar="D", help=stable)
     add("--same-patient", action="store_true", help="accept DICOM scans whose headers name different patients")
+    add("--seg", action="store_true", help="also write the masks as DICOM SEG, which names the patient")
     add("--no-restore", action="store_true", help="don't denoise the scans")
     segment.add_contour_options(parser)
     add_start_option(parser)
@@ -90,7 +91,7 @@ def run(options: argparse.Namespace) -> None:
     if any(masks[:1]) == bool(options.box or options.point):
         raise InputError("give the lesions either with --box and --point, or with --mask")
     with of_command(options, paths + masks) as files:
-        claim_report(files, folder, len(paths))
+        claim_report(files, folder, len(paths), options.seg)
         with runtime(options):
             readings = zip(paths, scan_readings(options, len(paths)), strict=True)
             scans = list(
@@ -101,6 +102,8 @@ def run(options: argparse.Namespace) -> None:
                 boxes=options.box,
                 points=options.point,
                 masks=masks,
+                include=options.include,
+                exclude=options.exclude,
                 followup_boxes=dict(options.followup_box),
                 days=options.days and [day for days in options.days for day in days],
                 nodes=True if 0 in options.node else options.node,
@@ -108,13 +111,13 @@ def run(options: argparse.Namespace) -> None:
                 progression=dict(options.progression),
                 **_settings(options),
             )
-            result.write(folder)
+            result.write(folder, seg_of=scans if options.seg else ())
     print(_summary(result), f"report: {os.path.join(folder, 'report.html')}", sep="\n")
 
 
 def _settings(options: argparse.Namespace) -> dict[str, Any]:
     """The keywords that one patient and a study share."""
-    named = {name: getattr(options, name) for name in ("method", "start", "stable_days", "same_patient")}
+    named = {name: getattr(options, name) for name in ("units", "method", "start", "stable_days", "same_patient")}
     return named | {"structures": options.structure, "restore": not options.no_restore}
 
 
@@ -122,6 +125,8 @@ def _run_study(options: argparse.Namespace) -> None:
     own = "baseline", "box", "point", "mask", "followup_box", "days", "node", "non_target", "progression"
     if any(getattr(options, name) for name in own):
         raise InputError("with --study, the table gives the scans, the lesions and all that is known of them")
+    if options.seg or options.include or options.exclude:
+        raise InputError("--seg, --include and --exclude are for one patient, not for --study")
     (reading,) = scan_readings(options, 1)
     with of_command(options, [options.study]) as files:
         files.claim_folder("-o", options.output)

@@ -1,6 +1,7 @@
 """`biolanes segment`: outline a lesion."""
 
 import argparse
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from biolanes.files import kinds
 from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.options import numbers
 from biolanes.imaging.segmentation.contours import METHODS
+from biolanes.imaging.segmentation.regions import UNITS
 
 BOX = "I0,J0,K0,I1,J1,K1"
 POINT = "I,J,K"
@@ -22,6 +24,11 @@ POINT_HELP = "a voxel of a lesion that stands out from all around it"
 def add_contour_options(parser: Parser) -> None:
     add = parser.add_argument
     add("--structure", action="append", metavar="NAME", help="which structure of an RTSTRUCT or SEG mask; repeatable")
+    several: dict[str, Any] = {"type": numbers, "action": "append", "default": [], "metavar": POINT}
+    add("--include", help="a point that the outline must hold; repeatable", **several)
+    add("--exclude", help="a point that the outline must leave out; repeatable", **several)
+    units = "of boxes and points: indices (the default), or millimetres in the patient; write --box=-40,... for a minus"
+    add("--units", type=str.lower, choices=UNITS, default=UNITS[0], help=units)
     add("--method", type=str.lower, choices=METHODS, default=METHODS[0], help="the active contour (default: chan-vese)")
 
 
@@ -32,6 +39,7 @@ def configure(parser: Parser) -> None:
     add("--box", type=numbers, metavar=BOX, help=BOX_HELP)
     add("--point", type=numbers, metavar=POINT, help=POINT_HELP)
     add("--mask", metavar="FILE", help="a rough outline to improve")
+    parser.add_argument("--seg", metavar="FILE", help="also write the mask as DICOM SEG, which names the patient")
     add_contour_options(parser)
     add_reading_options(parser)
     add_runtime_options(parser)
@@ -41,17 +49,22 @@ def run(options: argparse.Namespace) -> None:
     check_destination(options.output)
     with of_command(options, [options.volume, options.mask]) as files:
         output = files.add("-o", options.output, kinds.IMAGE)
+        seg = files.add("--seg", options.seg, kinds.SEGMENTS) if options.seg else None
         with runtime(options):
             volume = read_image(options.volume, options)
             rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
-            mask = imaging.segment(volume, options.box, point=options.point, mask=rough, method=options.method)
+            settings = {name: getattr(options, name) for name in ("point", "include", "exclude", "units", "method")}
+            mask = imaging.segment(volume, options.box, mask=rough, **settings)
             imaging.write(mask, output)
+            if seg:
+                imaging.write_seg(mask, volume, seg)
     voxels = np.count_nonzero(mask.data)
     converged = "yes" if mask.history.converged else "no"
     size = f"{voxels * mask.voxel_ml:.4g} mL" if mask.has_thickness else "not evaluable, as the slice has no thickness"
     lines = (
         f"method: {mask.history}",
         f"converged: {converged}",
+        f"confidence: {mask.history.confidence:.2f}",
         f"volume: {size} ({voxels} voxels)",
     )
-    print(*lines, sep="\n", file=summary_stream([options.output]))
+    print(*lines, sep="\n", file=summary_stream([options.output, options.seg or ""]))

@@ -89,6 +89,12 @@ def _gain(baseline: Volume, later: Volume, transform: Matrix) -> float:
     old, new = _paired_values(baseline, later, transform)
     if len(old) < 100 or "CT" in (baseline.modality, later.modality):
         return 1.0
-    least, low, high = np.quantile(old, (0.03, 0.3, 0.8))
-    tissue = (old >= max(low, high / 3)) & (old <= high) & (old > 0) & (new > 0)
-    return float(np.median(new[tissue] / old[tissue])) if least > -0.3 * high and tissue.any() else 1.0
+    least, high = np.quantile(old, (0.03, 0.8))
+    tissue = (old > high / 10) & (old <= high) & (new > 0)
+    if least <= -0.3 * high or tissue.sum() < 100:
+        return 1.0
+    # The ratios crowd together where nothing has changed, so the densest quarter of them is taken.
+    ratios = np.sort(np.log(new[tissue] / old[tissue]))
+    quarter = len(ratios) // 4
+    first = int((ratios[quarter:] - ratios[:-quarter]).argmin())
+    return float(np.exp(ratios[first : first + quarter].mean()))

@@ -1,4 +1,4 @@
-"""Finds lesions on one scan: from a box, from the user's mask, or from an earlier visit."""
+"""Measures the lesions on one scan, from boxes or from the user's mask."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,27 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biolanes.imaging.assessment import labels, tracking
-from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment
+from biolanes.imaging.assessment import labels
+from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW
 from biolanes.imaging.assessment.labels import Known
 from biolanes.imaging.assessment.measures import Voxels, axial_axis, measure, to_ras
 from biolanes.imaging.assessment.records import Finding, Flag
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.restoration.denoising import denoise
+from biolanes.imaging.segmentation.hints import Hints
 from biolanes.imaging.segmentation.lesion import outline, surroundings
 from biolanes.imaging.segmentation.morphology import Mask, dilated
 from biolanes.imaging.segmentation.regions import Box, Region, crop
-from biolanes.imaging.volume import Volume
+from biolanes.imaging.volume import Volume, spacing_of
 
 GIVEN = "given"
+MARGIN_MM = (15.0, 45.0)  # a patch reaches as far beyond a lesion as that is wide, within these limits
 _EARLIER_REACH = 1.3  # the earlier patch has a wider margin, so that it covers the later one
 
 
 class Drawn(NamedTuple):
-    """The box around a lesion, with any doubts about how it was found."""
+    """The box around a lesion, with any doubts about how it was found, and any points that correct its outline."""
 
     box: Box
     cautions: tuple[str, ...] = ()
+    hints: Hints = Hints()
 
 
 class Scene(NamedTuple):
@@ -40,22 +43,27 @@ class Scene(NamedTuple):
 
 def from_box(scan: Volume, start: Drawn, method: str, restore: bool) -> Finding:
     """Segments the lesion in its box."""
-    box = _patch_box(start.box, scan.affine, scan)
-    patch = _patch(scan, box, restore)
+    box = patch_box(start.box, scan.affine, scan)
+    patch = restored(scan, box, restore)
     inner = start.box.within(box)
     near = surroundings(inner, patch.shape)
     mask = np.zeros(box.size, bool)
-    mask[near.slices], how = outline(Region.of(crop(patch, near)), inner.within(near), method)
-    flags = tuple(Flag("doubtful_outline", text) for text in start.cautions + how.cautions)
-    return _finding(scan, box, patch, mask, str(how))._replace(flags=flags, converged=how.converged)
+    mask[near.slices], how = outline(
+        Region.of(crop(patch, near)), inner.within(near), method, hints=start.hints.within(box).within(near)
+    )
+    how = how.doubted(start.cautions)
+    flags = tuple(Flag("doubtful_outline", text) for text in how.cautions)
+    return measured(scan, box, patch, mask, str(how))._replace(
+        flags=flags, converged=how.converged, confidence=round(how.confidence, 2)
+    )
 
 
 def from_voxels(scan: Volume, voxels: Voxels, restore: bool, source: str = GIVEN) -> Finding:
     """Measures a lesion whose voxels are known."""
-    box = _patch_box(Box(voxels.min(axis=0), voxels.max(axis=0) + 1), scan.affine, scan)
+    box = patch_box(Box(voxels.min(axis=0), voxels.max(axis=0) + 1), scan.affine, scan)
     mask = np.zeros(box.size, bool)
     mask[tuple((voxels - box.low).T)] = True
-    return _finding(scan, box, _patch(scan, box, restore), mask, source)
+    return measured(scan, box, restored(scan, box, restore), mask, source)
 
 
 def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bool, restore: bool) -> Scene:
@@ -67,14 +75,14 @@ def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bo
         share = alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
         if pieces := assigned.pieces[label]:
             found = from_voxels(scan, np.vstack(pieces), restore)
-            if _is_cut(found, scan):
+            if is_cut(found, scan):
                 found = _cut_off(found, share)
         else:
-            found = _absent(scan, earlier, alignment.transform, GIVEN, restore)
+            found = absent(scan, earlier, alignment.transform, GIVEN, restore)
             if label in assigned.merged:
                 found = _merged(found, assigned.merged[label])
             elif share < LEAST_SHARE_IN_VIEW:
-                found = _out_of_view(found._replace(source="none"), share)
+                found = out_of_view(found._replace(source="none"), share)
             elif label in assigned.unmatched:
                 text = "the mask has a piece far from its place, and the scans align too poorly to say if it is new"
                 found = found._replace(source="none", evaluable=False).flagged(Flag("not_matched", text))
@@ -86,23 +94,6 @@ def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bo
         text = "the mask has specks under 5 mm away from every lesion; if one is a new lesion, give it a new label"
         scene.flags.append(Flag("equivocal_new_lesion", text))
     return scene
-
-
-def from_earlier_visit(
-    earlier: Finding, earlier_scan: Volume, scan: Volume, alignment: Alignment, method: str, restore: bool
-) -> Finding:
-    """Follows the lesion to a later scan."""
-    source = earlier.patch.affine
-    transform = alignment.transform
-    box = tracking.neighbourhood(Box.around(earlier.mask), source, scan, transform)
-    share = alignment.coverage(to_ras(np.argwhere(earlier.mask), source), scan)
-    if box is None or share < LEAST_SHARE_IN_VIEW:
-        return _out_of_view(_absent(scan, earlier, transform, "none", False), share)
-    patch = _patch(scan, box, restore)
-    matched = tracking.match(crop(earlier_scan, earlier.box), crop(scan, box), transform)
-    tracked = tracking.track(earlier.patch, earlier.mask, patch, matched, method)
-    found = _finding(scan, box, patch, tracked.mask, "carried over" + f", then {method}" * tracked.by_image)
-    return found._replace(converged=tracked.converged, earlier=tracked.earlier, correlation=tracked.correlation)
 
 
 def merge_touching(
@@ -122,7 +113,7 @@ def merge_touching(
             voxels = np.vstack([np.argwhere(each.mask) + each.box.low for each in (one, other)])
             found[first] = from_voxels(scan, voxels, restore, one.source).flagged(*one.flags)
             found[second] = _merged(
-                _finding(scan, other.box, other.patch, np.zeros_like(other.mask), other.source), first
+                measured(scan, other.box, other.patch, np.zeros_like(other.mask), other.source), first
             )
 
 
@@ -136,28 +127,36 @@ def overlap(one: Finding, other: Finding, reach: int = 0) -> bool:
     )
 
 
-def _patch_box(box: Box, affine: Matrix, scan: Volume) -> Box:
-    """The part of the scan around a box, whose grid has that affine.
+def box_in(scan: Volume, box: Box, affine: Matrix) -> Box:
+    """The voxels of the scan that hold a box of a grid with that affine. Out of view, it is the nearest voxel."""
+    corners = np.array(list(itertools.product(*zip(box.low - 0.5, box.high - 0.5, strict=True))))
+    voxels = to_ras(corners, np.linalg.solve(scan.affine, affine)) + 0.5
+    shape = np.array((*scan.shape, 1)[:3])
+    low = np.clip(np.floor(voxels.min(axis=0) + 1e-6), 0, shape - 1).astype(np.int64)
+    return Box(low, np.clip(np.ceil(voxels.max(axis=0) - 1e-6), low + 1, shape).astype(np.int64))
 
-    For a box that is out of view, it is the scan's first few voxels.
-    """
-    corner = Box(np.zeros(3, np.int64), np.ones(3, np.int64)).grown(3, scan.shape)
-    return tracking.neighbourhood(box, affine, scan, np.eye(4), _EARLIER_REACH) or corner
+
+def patch_box(box: Box, affine: Matrix, scan: Volume, reach: float = _EARLIER_REACH) -> Box:
+    """The part of the scan around a box of a grid with that affine."""
+    inner = box_in(scan, box, affine)
+    spacing = spacing_of(scan.affine)
+    margin = reach * np.clip(np.median(inner.size * spacing), *MARGIN_MM)
+    return inner.grown(np.maximum(margin / spacing, 4), scan.shape)
 
 
-def _patch(scan: Volume, box: Box, restore: bool) -> Volume:
+def restored(scan: Volume, box: Box, restore: bool) -> Volume:
     part = crop(scan, box)
     return denoise(part) if restore else replace(part, data=part.real().astype(np.float32))
 
 
-def _finding(scan: Volume, box: Box, patch: Volume, mask: Mask, source: str) -> Finding:
+def measured(scan: Volume, box: Box, patch: Volume, mask: Mask, source: str) -> Finding:
     return Finding(box, patch, mask, measure(mask, patch.affine, axial_axis(scan.affine, scan.shape)), source)
 
 
-def _absent(scan: Volume, earlier: Finding, transform: Matrix, source: str, restore: bool) -> Finding:
+def absent(scan: Volume, earlier: Finding, transform: Matrix, source: str, restore: bool) -> Finding:
     """A finding with an empty mask, at the place where the lesion was."""
-    box = _patch_box(Box.around(earlier.mask), transform @ earlier.patch.affine, scan)
-    return _finding(scan, box, _patch(scan, box, restore), np.zeros(box.size, bool), source)
+    box = patch_box(Box.around(earlier.mask), transform @ earlier.patch.affine, scan)
+    return measured(scan, box, restored(scan, box, restore), np.zeros(box.size, bool), source)
 
 
 def _merged(finding: Finding, into: int) -> Finding:
@@ -165,14 +164,14 @@ def _merged(finding: Finding, into: int) -> Finding:
     return finding._replace(merged_into=into).flagged(flag)
 
 
-def _out_of_view(finding: Finding, share: float) -> Finding:
+def out_of_view(finding: Finding, share: float) -> Finding:
     text = f"only {share:.0%} of its place is inside the scan" if share else "it is outside the scan"
     return finding._replace(in_view=False, evaluable=False).flagged(
         Flag("out_of_view", f"{text}, so it is not evaluable")
     )
 
 
-def _is_cut(finding: Finding, scan: Volume) -> bool:
+def is_cut(finding: Finding, scan: Volume) -> bool:
     """Whether the lesion reaches a side of the scan."""
     tight = Box.around(finding.mask)
     shape = np.array((*scan.shape, 1)[:3])
@@ -182,5 +181,5 @@ def _is_cut(finding: Finding, scan: Volume) -> bool:
 def _cut_off(finding: Finding, share: float) -> Finding:
     """Marks a lesion that reaches a side of the scan, of whose earlier extent the scan covers that share."""
     if share < LEAST_SHARE_IN_VIEW:
-        return _out_of_view(finding, share)
+        return out_of_view(finding, share)
     return finding.flagged(Flag("at_the_edge", "it reaches the edge of the scan, and may go on beyond it"))

@@ -19,6 +19,10 @@ def mask_name(visit: int) -> str:
     return f"mask_{visit}.nii.gz"
 
 
+def seg_name(visit: int) -> str:
+    return f"mask_{visit}.dcm"
+
+
 def make_folder(folder: FilePath) -> None:
     try:
         os.makedirs(folder, exist_ok=True)
@@ -26,10 +30,12 @@ def make_folder(folder: FilePath) -> None:
         raise InputError(f"{os.fspath(folder)}: can't be made a folder: {error.strerror}") from error
 
 
-def claim_report(guard: Guard, folder: FilePath, visits: int) -> None:
+def claim_report(guard: Guard, folder: FilePath, visits: int, seg: bool = False) -> None:
     """Refuse, before the work, a folder in which the results would take the place of data."""
     guard.claim_folder("-o", folder)
-    for name, kind in ({mask_name(visit): kinds.IMAGE for visit in range(visits)} | REPORTS).items():
+    masks = {mask_name(visit): kinds.IMAGE for visit in range(visits)}
+    masks |= {seg_name(visit): kinds.SEGMENTS for visit in range(visits) if seg}
+    for name, kind in (masks | REPORTS).items():
         guard.claim("-o's", os.path.join(folder, name), kind)
 
 

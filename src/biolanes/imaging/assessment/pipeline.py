@@ -16,7 +16,8 @@ from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.assessment import findings, labels, plan, recist, views
 from biolanes.imaging.assessment.alignment import SAME, Alignment, align
-from biolanes.imaging.assessment.findings import Drawn, Scene
+from biolanes.imaging.assessment.findings import Scene
+from biolanes.imaging.assessment.following import deciding
 from biolanes.imaging.assessment.labels import Known, Marked
 from biolanes.imaging.assessment.measures import axial_axis
 from biolanes.imaging.assessment.plan import Plan
@@ -30,6 +31,8 @@ from biolanes.imaging.raw import read_scan
 from biolanes.imaging.registration import stages
 from biolanes.imaging.registration.grids import finite
 from biolanes.imaging.segmentation.contours import checked_method
+from biolanes.imaging.segmentation.hints import Hints
+from biolanes.imaging.segmentation.regions import UNITS, as_list
 from biolanes.imaging.volume import Volume, spacing_of
 
 
@@ -40,6 +43,9 @@ def assess(
     points: Sequence[Any] = (),
     masks: Sequence[Any] = (),
     followup_boxes: Mapping[Any, Any] | None = None,
+    include: Any = (),
+    exclude: Any = (),
+    units: str = "voxels",
     structures: Sequence[str | int] | None = None,
     days: Sequence[float] | None = None,
     nodes: Iterable[int] | bool = (),
@@ -61,6 +67,7 @@ def assess(
         masks: The user's labels, which are measured as they are: for the baseline, instead of boxes and points, and
             then for the next visits. A visit without a mask has None.
         followup_boxes: Boxes on follow-ups, by (visit, label). The first follow-up is visit 1.
+        include, exclude, units: As in `segment`. The points are on the baseline.
         structures: Which structures of RTSTRUCT or SEG masks are the lesions, as `read_mask` takes them.
         days: For each scan, or for each follow-up from the baseline. By default they come from DICOM's dates.
         nodes, non_targets: The labels of the lymph nodes, and of the non-target lesions; or True for all.
@@ -73,11 +80,12 @@ def assess(
     """
     if isinstance(scans, str | os.PathLike | Volume) or len(scans) < 2:
         raise InputError("an assessment needs a list of at least two scans: the baseline and a follow-up")
-    boxes = plan.as_list(boxes)
-    points = plan.as_list(points)
+    boxes = as_list(boxes)
+    points = as_list(points)
     masks = plan.checked_masks(masks, len(scans), bool(boxes or points))
     plan.checked_visits(progression or (), len(scans))
     method = checked_method(method)
+    units = chosen("units", units, UNITS)
     start = chosen("start", start, stages.STARTS)
     with flow.Runtime(threads, device), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(no noise was found|did not converge)", InputWarning)  # the notes say it
@@ -88,14 +96,15 @@ def assess(
         given = {
             n: read_mask(mask, volumes[n], structure=structures) for n, mask in enumerate(masks) if mask is not None
         }
-        lesions: dict[int, Drawn | Marked] = plan.drawn_lesions(volumes[0], boxes, points, method)
+        hints = Hints.checked(volumes[0], include, exclude, units)
+        lesions = plan.drawn_lesions(volumes[0], boxes, points, hints, method, units)
         if 0 in given:
             lesions.update(labels.baseline_lesions(given.pop(0)))
         spare = {label for label, lesion in lesions.items() if isinstance(lesion, Marked) and not lesion.target}
         how = Plan(
             lesions,
             given,
-            plan.later_boxes(volumes, followup_boxes or {}, lesions),
+            plan.later_boxes(volumes, followup_boxes or {}, lesions, units),
             plan.checked_labels(nodes, lesions, "a node"),
             plan.checked_labels(non_targets, lesions, "a non-target") | spare,
             method,
@@ -146,7 +155,7 @@ def _find_lesions(scans: Sequence[Volume], alignments: Sequence[Alignment], how:
         last = marked_before(visit, label)[-1]
         moved = alignments[visit].since(alignments[last])
         earlier = scenes[last].lesions[label]
-        return findings.from_earlier_visit(earlier, scans[last], scans[visit], moved, how.method, how.restore)
+        return deciding.follow(deciding.Question(earlier, scans[last], scans[visit], moved, how.method, how.restore))
 
     drawn = [*((0, label) for label in how.lesions), *how.boxes]
     for (visit, label), finding in zip(drawn, list(flow.map(outline, drawn, name="outline")), strict=True):

@@ -13,6 +13,7 @@ from biolanes.imaging.assessment import labels
 from biolanes.imaging.assessment.findings import Drawn
 from biolanes.imaging.assessment.labels import Marked
 from biolanes.imaging.assessment.records import visit_name
+from biolanes.imaging.segmentation.hints import Hints
 from biolanes.imaging.segmentation.points import locate
 from biolanes.imaging.segmentation.regions import checked_box
 from biolanes.imaging.volume import Volume
@@ -30,11 +31,6 @@ class Plan(NamedTuple):
     restore: bool
 
 
-def as_list(corners: Any) -> list[Any]:
-    """Takes a single box or point as a list of one."""
-    return [corners] if len(corners) and np.isscalar(corners[0]) else list(corners)
-
-
 def checked_masks(masks: Any, scans: int, drawn: bool) -> list[Any]:
     """The masks as a list. `drawn` says whether boxes or points give the baseline's lesions."""
     masks = [masks] if isinstance(masks, str | os.PathLike | Volume | np.ndarray) else list(masks)
@@ -47,17 +43,32 @@ def checked_masks(masks: Any, scans: int, drawn: bool) -> list[Any]:
     return masks
 
 
-def drawn_lesions(baseline: Volume, boxes: list[Any], points: list[Any], method: str) -> dict[int, Drawn | Marked]:
-    """The box of each lesion at the baseline, labelled from 1."""
+def drawn_lesions(
+    baseline: Volume, boxes: list[Any], points: list[Any], hints: Hints, method: str, units: str
+) -> dict[int, Drawn | Marked]:
+    """The box of each lesion at the baseline, labelled from 1. A point to include is the nearest box's."""
     if len(boxes) + len(points) > labels.MOST_LESIONS:
         raise InputError(f"there may be {labels.MOST_LESIONS} lesions at most")
-    boxed = [Drawn(checked_box(baseline, box)) for box in boxes]
-    located = [locate(baseline, point, method) for point in points]
-    return dict(enumerate(boxed + [Drawn(one.box, one.cautions) for one in located], 1))
+    drawn = [Drawn(checked_box(baseline, box, units)) for box in boxes]
+    drawn += [Drawn(one.box, one.cautions) for one in (locate(baseline, point, method, units) for point in points)]
+    if hints and not drawn:
+        raise InputError(
+            "points to include and exclude correct an outline from a box or a point; a mask is taken as given"
+        )
+
+    def nearest(voxel: tuple[int, ...]) -> int:
+        offsets = ((2 * np.array(voxel) + 1 - one.box.low - one.box.high) / one.box.size for one in drawn)
+        return int(np.argmin([np.linalg.norm(offset) for offset in offsets]))
+
+    lesions: dict[int, Drawn | Marked] = {}
+    for number, one in enumerate(drawn):
+        own = Hints(tuple(voxel for voxel in hints.include if nearest(voxel) == number), hints.exclude)
+        lesions[number + 1] = Drawn(own.widened(one.box), one.cautions, own)
+    return lesions
 
 
 def later_boxes(
-    scans: Sequence[Volume], boxes: Mapping[Any, Any], known: Iterable[int]
+    scans: Sequence[Volume], boxes: Mapping[Any, Any], known: Iterable[int], units: str
 ) -> dict[tuple[int, int], Drawn]:
     """The boxes on follow-ups. A key is a visit and a label or, if there is one lesion, the visit alone."""
     known = list(known)
@@ -68,7 +79,7 @@ def later_boxes(
             raise InputError(f"the box on follow-up {visit} must say which lesion it is for; the labels are {known}")
         checked_visits([visit], len(scans))
         checked_labels([label], known, "boxed on a follow-up")
-        found[visit, label] = Drawn(checked_box(scans[visit], box))
+        found[visit, label] = Drawn(checked_box(scans[visit], box, units))
     return found
 
 

@@ -12,7 +12,7 @@ from biolanes import __version__
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import Outputs
 from biolanes.imaging.assessment import page, recist
-from biolanes.imaging.assessment.folders import REPORTS, make_folder, mask_name
+from biolanes.imaging.assessment.folders import REPORTS, make_folder, mask_name, seg_name
 from biolanes.imaging.assessment.records import DISCLAIMER, Lesion, Visit
 from biolanes.imaging.volume import Volume
 
@@ -78,8 +78,11 @@ class Assessment:
             "biolanes": __version__,
         }
 
-    def write(self, folder: FilePath) -> None:
-        """Write report.html, report.json and a mask for each visit into the folder, which is made if need be."""
+    def write(self, folder: FilePath, seg_of: Sequence[Any] = ()) -> None:
+        """Write report.html, report.json and a mask for each visit into the folder, which is made if need be.
+
+        Given the DICOM scans as `seg_of`, it writes the masks as DICOM SEG too.
+        """
         from biolanes.imaging.formats.volumes import write
 
         texts = {
@@ -92,5 +95,11 @@ class Assessment:
         with Outputs() as files:
             for number in range(len(self.visits)):
                 write(self.mask(number), files.add("", os.path.join(folder, mask_name(number)), kinds.IMAGE))
+            for number, scan in enumerate(seg_of):
+                from biolanes.imaging.formats.dicom.seg import write_seg
+
+                write_seg(
+                    self.mask(number), scan, files.add("", os.path.join(folder, seg_name(number)), kinds.SEGMENTS)
+                )
             for name, content in texts.items():  # the reports appear last, so they stand for a complete set
                 files.add("", os.path.join(folder, name), REPORTS[name]).stream.write(content)

@@ -7,7 +7,6 @@ import numpy as np
 from biolanes.imaging.segmentation.contours import Contour
 from biolanes.imaging.segmentation.morphology import Mask, Pieces, blank, cavities, dilated, eroded, quantiles, touching
 from biolanes.imaging.segmentation.regions import Box, Region
-from biolanes.imaging.segmentation.shapes import SURFACE, ellipsoid
 from biolanes.imaging.volume import Floats
 
 THRESHOLDS = (0.15, 0.3, 0.45, 0.6, 0.8)
@@ -16,6 +15,7 @@ BOX_SLACK = 0.1  # the share of its size by which a box may be off
 CONTAINED = 0.85  # the least share of a piece that must lie in the box
 CLARITY = 3.5  # the least contrast, over the distance from the surroundings' median to their 90th percentile
 LEAST_TRIAL_CLARITY = 2.4  # a piece that is less clear does not become clear at a nearby threshold
+PLAIN = 0.5  # the widest range of a plain background, as a share of the contrast
 FILLED = 0.35  # a bright lesion that fills more of its box than this leaves no room for a dark one
 # Over each of these ranges, the box goes from having no influence on the outline to having its full influence.
 HETEROGENEITY_RANGE = (0.15, 0.22)  # the lesion's own spread, over its contrast
@@ -66,6 +66,26 @@ def distinct(region: Region, box: Box, method: str, seed: Box | None = None) -> 
     mask, converged = _outline(bright, phases, box, allowed, box_weight, method)
     beyond = dilated(phases.mask) & ~allowed & (bright.smooth > (phases.inside + phases.outside) / 2)
     return Distinct(mask, converged, box_weight < 0.5 and not beyond.any()) if mask.any() else None
+
+
+def explains_the_box(region: Region, box: Box, mask: Mask) -> bool:
+    """Whether the rest of the box is plain background, like that beyond it.
+
+    Otherwise what stands out may be a bone or some fat, in or beside a fainter lesion that the box was drawn for.
+    """
+    clear = ~(dilated(mask, 3) | cavities(mask))
+    radii = box.radii(region.shape)
+    rest = clear & (radii < 0.9)
+    beyond = clear & (radii > 1.15)
+    if not beyond.any():
+        return True
+    low, first, middle, third, high = quantiles(region.smooth, beyond, 0.1, 0.25, 0.5, 0.75, 0.9)
+    contrast = abs(quantiles(region.smooth, core_of(mask), 0.5)[0] - middle)
+    if high - low > PLAIN * contrast:
+        return False
+    if np.count_nonzero(rest) < 0.2 * np.count_nonzero(mask):
+        return True
+    return abs(quantiles(region.smooth, rest, 0.5)[0] - middle) <= max(third - first, contrast / 100)
 
 
 def is_homogeneous(region: Region, mask: Mask) -> bool:
@@ -214,5 +234,5 @@ def _heterogeneous_evidence(region: Region, phases: Phases, box: Box) -> Floats:
     """
     share = np.clip((region.values - phases.outside) / phases.contrast, 0, 0.7)
     share[cavities(phases.mask)] = 0.7
-    depth = np.clip(1.6 * (SURFACE - ellipsoid(region, box)(None)), -0.3, 0.16) - 0.13 * ~box.mask(share.shape)
+    depth = np.clip(1.6 * (0.97 - box.radii(region.shape)), -0.3, 0.16) - 0.13 * ~box.mask(share.shape)
     return (region.smoothed(0.05 * region.radius(box), share) + depth) / 0.27 - 1

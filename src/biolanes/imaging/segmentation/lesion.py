@@ -8,16 +8,20 @@ import numpy as np
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.volumes import as_volume
-from biolanes.imaging.segmentation import contrast, points, shapes
+from biolanes.imaging.options import chosen
+from biolanes.imaging.segmentation import contrast, evidence, points, shapes
 from biolanes.imaging.segmentation.contours import checked_method
-from biolanes.imaging.segmentation.morphology import Mask, dilated, quantiles
-from biolanes.imaging.segmentation.regions import Box, Region, checked_box, crop
+from biolanes.imaging.segmentation.hints import Hints
+from biolanes.imaging.segmentation.morphology import Mask
+from biolanes.imaging.segmentation.regions import UNITS, Box, Region, checked_box, crop
 from biolanes.imaging.volume import Volume
 
 MARGIN = 0.35  # the surroundings reach this share of a box's size beyond each of its sides
-COMPACT = (0.27, 0.8)  # a lesion that fills a share of its box in this range is roughly an ellipsoid
-OPEN_SHARE = 0.25
-"""With more of its surface than this on no edge, a contour is said to leak."""
+AGREEMENT = 0.8  # the Dice from which the image's own outline is borne out by the box
+DOUBTFUL = 0.77  # an outline with less confidence than this is warned of
+CLEAR = 0.95  # the confidence of a lesion that stands out alone
+UNEVEN = 0.25  # the most by which the shares of its box that it spans may differ between axes
+GUESSED = 0.5  # the most confidence of an outline whose box is a guess
 
 
 class Outline(NamedTuple):
@@ -26,8 +30,13 @@ class Outline(NamedTuple):
     method: str
     distinct: bool  # the lesion stands out all round, so the image alone gave its shape
     converged: bool
-    open_share: float  # the share of its surface beyond which the tissue looks like the lesion
+    confidence: float  # the Dice that it can be expected to have with a reader's outline
     cautions: tuple[str, ...]
+
+    def doubted(self, cautions: tuple[str, ...]) -> "Outline":
+        """The same, with any doubts about the box that it started from."""
+        confidence = min(self.confidence, GUESSED) if cautions else self.confidence
+        return self._replace(confidence=confidence, cautions=cautions + self.cautions)
 
     def __str__(self) -> str:
         leader = "image" if self.distinct else "shape"
@@ -40,6 +49,9 @@ def segment(
     *,
     point: Any = None,
     mask: Any = None,
+    include: Any = (),
+    exclude: Any = (),
+    units: str = "voxels",
     method: str = "chan-vese",
     threads: int | None = None,
     device: Any = "auto",
@@ -51,13 +63,17 @@ def segment(
         box: (i0, j0, k0, i1, j1, k1), or four numbers in 2D: voxel indices, ends exclusive, close around the lesion.
         point: A voxel of the lesion. That is enough if the lesion stands out from all around it.
         mask: A rough outline, as `read_mask` takes it.
+        include, exclude: Points that the outline must hold, and must leave out.
+        units: Of the box and the points: "voxels", or millimetres in the patient, as "ras" or "lps".
         method: "chan-vese" (two phases) or "geodesic" (which is also drawn to edges).
 
     Returns:
-        A mask of 0 and 1 on the image's grid, whose `history` is an `Outline`. A likely leak gives an `InputWarning`.
+        A mask of 0 and 1 on the image's grid, whose `history` is an `Outline`. Low confidence gives an `InputWarning`.
     """
     volume = as_volume(volume).measurable()
     method = checked_method(method)
+    units = chosen("units", units, UNITS)
+    hints = Hints.checked(volume, include, exclude, units)
     if sum(start is not None for start in (box, point, mask)) != 1:
         raise InputError("a segmentation starts from one of a box, a point and a mask")
     rough = clear = None
@@ -71,20 +87,23 @@ def segment(
                 raise InputError(f"{volume.name}: the mask to start from is empty")
             box = Box.around(rough)
         elif point is not None:
-            located = points.locate(volume, point, method)
+            located = points.locate(volume, point, method, units)
             box, clear = located
             cautions = located.cautions
         else:
-            box = checked_box(volume, box)
-        if clear and clear.converged:
+            box = checked_box(volume, box, units)
+        if clear and clear.converged and not hints:
             outer = box
             found = clear.mask
-            history = Outline(method, True, True, 0.0, ())
+            history = Outline(method, True, True, CLEAR, ())
         else:
+            box = hints.widened(box)
             outer = surroundings(box, volume.shape)
             rough = None if rough is None else rough[outer.slices] > 0
-            found, history = outline(Region.of(crop(volume, outer)), box.within(outer), method, rough)
-    history = history._replace(cautions=cautions + history.cautions)
+            found, history = outline(
+                Region.of(crop(volume, outer)), box.within(outer), method, rough, hints.within(outer)
+            )
+    history = history.doubted(cautions)
     for caution in history.cautions:
         warnings.warn(f"{volume.name}: {caution}", InputWarning, stacklevel=2)
     labels = np.zeros((*volume.shape, 1)[:3], np.uint8, order="F")
@@ -103,39 +122,43 @@ def surroundings(box: Box, shape: tuple[int, ...]) -> Box:
     return box.grown(MARGIN * box.size + 3, shape)
 
 
-def outline(region: Region, box: Box, method: str, rough: Mask | None = None) -> tuple[Mask, Outline]:
-    """Segments the lesion in a box: by the image alone if it stands out, and otherwise with an expected shape."""
+def outline(
+    region: Region,
+    box: Box,
+    method: str,
+    rough: Mask | None = None,
+    hints: Hints | None = None,
+    weights: evidence.Weights | None = None,
+) -> tuple[Mask, Outline]:
+    """Segments the lesion in a box: by the image alone if it stands out, and otherwise with the box's evidence too."""
+    hints = hints or Hints()
+    weights = weights or evidence.fitted()
     clear = contrast.distinct(region, box, method)
-    if clear and rough is not None and not (clear.mask & rough).any():
+    if clear and not (clear.sure and hints.are_met_by(clear.mask) and (rough is None or (clear.mask & rough).any())):
         clear = None
-    if clear and (clear.sure or not COMPACT[0] < np.count_nonzero(clear.mask) / box.size.prod() < COMPACT[1]):
-        mask = clear.mask
-        converged = clear.converged
+    if clear and contrast.explains_the_box(region, box, clear.mask):
         by_image = True
+        # A box may be loose all round. One that is loose along one axis only was perhaps drawn for something else.
+        confidence = CLEAR if np.ptp(contrast.span(clear.mask, box)) < UNEVEN else GUESSED
     else:
-        shape = shapes.ellipsoid(region, box) if rough is None else shapes.drawn(region, rough)
-        mask, converged = shapes.guided(region, box, shape, method, clear is not None)
-        by_image = False
-    share = 0.0 if clear else _open_share(region, mask)
+        mask, converged, signs = shapes.guided(region, box, method, weights, rough, hints)
+        confidence = float(np.clip(weights.confidence @ signs, 0, CLEAR))
+        by_image = bool(clear and _dice(clear.mask, mask) > AGREEMENT)
+    if clear and by_image:
+        mask, converged, _ = clear
     cautions = []
-    if share > OPEN_SHARE:
+    if confidence < DOUBTFUL:
         cautions.append(
-            f"the contour may leak: over {share:.0%} of its surface the tissue outside looks like the lesion, "
-            "so the expected shape decided there. Check the mask"
+            f"the contour may leak or fall short: its confidence is {confidence:.2f}. "
+            "Check the mask, and correct it with points to include or exclude"
         )
     if contrast.span(mask, box).mean() < 0.5:
+        confidence = min(confidence, GUESSED)
         cautions.append("what was found spans less than half of its box; check that it is the whole lesion")
     if not converged:
         cautions.append("the contour did not converge")
-    return mask, Outline(method, by_image, converged, share, tuple(cautions))
+    return hints.enforced(mask), Outline(method, by_image, converged, confidence, tuple(cautions))
 
 
-def _open_share(region: Region, mask: Mask) -> float:
-    """The share of the voxels just outside the mask whose intensity is within the lesion's own range."""
-    rim = dilated(mask)
-    outside = dilated(rim) & ~rim
-    if not outside.any():
-        return 0.0
-    low, high = quantiles(region.smooth, contrast.core_of(mask), 0.05, 0.95)
-    values = region.smooth.T[outside.T]
-    return float(np.mean((values >= low) & (values <= high)))
+def _dice(one: Mask, other: Mask) -> float:
+    return 2 * np.count_nonzero(one & other) / (np.count_nonzero(one) + np.count_nonzero(other))

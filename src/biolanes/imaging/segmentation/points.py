@@ -27,9 +27,9 @@ class Located(NamedTuple):
         return () if self.lesion else (guess,)
 
 
-def locate(volume: Volume, point: Any, method: str) -> Located:
+def locate(volume: Volume, point: Any, method: str, units: str = "voxels") -> Located:
     """Looks for a lesion that stands out, in ever larger regions. If there is none, the nearest edges give the box."""
-    voxel = checked_point(volume, point)
+    voxel = checked_point(volume, point, units)
     spacing = spacing_of(volume.affine)
     doubtful = None
     for reach in REACHES:

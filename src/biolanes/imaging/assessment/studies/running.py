@@ -21,9 +21,11 @@ from biolanes.files.reading import open_input
 from biolanes.files.temporary import blaming_temporary_folder, folder_name
 from biolanes.files.writing import Outputs
 from biolanes.flow.coarse import distribute_cases
-from biolanes.imaging.assessment import folders, recist, study_results, study_table
+from biolanes.imaging.assessment import folders, recist
 from biolanes.imaging.assessment.folders import TABLES
 from biolanes.imaging.assessment.pipeline import assess
+from biolanes.imaging.assessment.studies import table as study_table
+from biolanes.imaging.assessment.studies.results import tables as result_tables
 from biolanes.imaging.formats import nifti, nrrd
 from biolanes.imaging.formats.kspace import bart_files, bart_stem
 from biolanes.imaging.formats.projections import read_settings
@@ -36,6 +38,7 @@ def assess_study(
     folder: FilePath,
     *,
     structures: Sequence[str | int] | None = None,
+    units: str = "voxels",
     stable_days: float = recist.STABLE_DAYS,
     same_patient: bool = False,
     method: str = "chan-vese",
@@ -69,7 +72,7 @@ def assess_study(
     folders.make_folder(folder)
     reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
     options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
-    options |= {"stable_days": stable_days, "same_patient": same_patient}
+    options |= {"units": units, "stable_days": stable_days, "same_patient": same_patient}
 
     def arguments_of(name: str) -> tuple[Any, ...]:
         patient = study_table.patient_of(patients[name], home)
@@ -106,7 +109,7 @@ def assess_study(
             for message in messages:
                 warnings.warn(f"patient {name}: {message}", InputWarning, stacklevel=2)
             bar.advance()
-    _write(folder, study_results.tables(outcomes))
+    _write(folder, result_tables(outcomes))
     return outcomes
 
 

@@ -1,4 +1,4 @@
-"""Tracks a lesion from one scan to a later one, and outlines it on the later scan's own grid.
+"""Outlines a lesion on a later scan's own grid, once the search has found its place and size there.
 
 A fluid registration of the lesion's surroundings moves the earlier outline with the tissue. The parts of the outline
 that no edge marks are therefore not guessed again, which would add noise to the change in size.
@@ -8,23 +8,22 @@ ceased to be) then move the contour. A homogeneous lesion that stands out on all
 the tracked outline.
 """
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
 
+from biolanes.imaging.assessment.following import search
 from biolanes.imaging.filters import gaussian
 from biolanes.imaging.registration import fluid, stages
-from biolanes.imaging.registration.grids import NO_FIELD, Matrix
+from biolanes.imaging.registration.grids import NO_FIELD, Matrix, from_grid, grid_of, image_of
 from biolanes.imaging.registration.result import Registration, Stage
 from biolanes.imaging.segmentation import contrast
 from biolanes.imaging.segmentation.contours import Contour
 from biolanes.imaging.segmentation.lesion import surroundings
 from biolanes.imaging.segmentation.morphology import Mask, blank, cavities, dilated, touching
 from biolanes.imaging.segmentation.regions import LIGHT_BLUR, Box, Region, crop
-from biolanes.imaging.volume import Floats, Volume, spacing_of
+from biolanes.imaging.volume import Floats, Volume
 
-MARGIN_MM = 15.0
 LEAST_VOXELS = 400  # a smaller lesion is mostly rim, so its outline changes with the scan's blur
 SMOOTHING = 0.55  # voxels
 FADED_CONTRAST = 0.35  # with less than this of its contrast left, a lesion's tissue counts as normal
@@ -36,30 +35,23 @@ class Tracked(NamedTuple):
     earlier: Floats  # the earlier scan, registered
     correlation: float  # of the registered scan with the later one, in and around the lesion
     converged: bool
-    by_image: bool  # whether the lesion had the contrast to correct the carried outline
+    by_image: bool = False  # whether the lesion had the contrast to correct the carried outline
+    anew: bool = False  # whether it stood out so well that it was segmented again
 
 
-def neighbourhood(box: Box, source: Matrix, scan: Volume, transform: Matrix, reach: float = 1.0) -> Box | None:
-    """The voxels of the scan where a box of another grid may have grown to, or None if it is out of view."""
-    corners = np.array([(*corner, 1) for corner in itertools.product(*zip(box.low - 0.5, box.high - 0.5, strict=True))])
-    voxels = (corners @ np.linalg.solve(scan.affine, transform @ source).T)[:, :3] + 0.5
-    low = voxels.min(axis=0)
-    high = voxels.max(axis=0)
-    shape = (*scan.shape, 1)[:3]
-    if (high <= 0).any() or (low >= shape).any():
-        return None
-    spacing = spacing_of(scan.affine)
-    margin = reach * np.clip(np.median((high - low) * spacing), MARGIN_MM, 3 * MARGIN_MM)
-    return Box(np.floor(low).astype(np.int64), np.ceil(high).astype(np.int64)).grown(
-        np.maximum(margin / spacing, 4), shape
-    )
+def resampled(earlier: Volume, later: Volume, transform: Matrix) -> Floats:
+    """An earlier image on a later one's grid, with three axes, and NaN where it has no values."""
+    source = image_of(earlier)
+    grid = grid_of(later)
+    values, inside = source.resampled(grid, grid.matrix_to(source.grid, np.linalg.inv(transform)))
+    return np.asfortranarray(np.atleast_3d(from_grid(later, np.where(inside, values, np.float32(np.nan)))))
 
 
-def share_in_view(mask: Mask, source: Matrix, scan: Volume, transform: Matrix) -> float:
-    """The share of a mask's voxels that the transform puts inside the scan."""
-    matrix = np.linalg.solve(scan.affine, transform @ source)
-    voxels = np.argwhere(mask) @ matrix[:3, :3].T + matrix[:3, 3]
-    return float(((voxels >= -0.5) & (voxels <= np.array((*scan.shape, 1)[:3]) - 0.5)).all(axis=1).mean())
+def carried(mask: Volume, later: Volume, transform: Matrix) -> Mask:
+    """An earlier mask on a later scan's grid, with the volume that the transform gives it."""
+    share = np.nan_to_num(resampled(mask, later, transform))
+    moved = _threshold_by_volume(share, share > 0)
+    return moved if moved.any() else share >= (share.max() or 1)
 
 
 def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
@@ -89,35 +81,21 @@ def track(earlier: Volume, mask: Mask, later: Volume, found: Registration, metho
     if not tracked.any():
         tracked = share >= (share.max() or 1)
     near = dilated(tracked, 3) & known
-    correlation = _correlation(before[near], region.values[near])
-    if tracked.any() and _has_gone(Region.of(earlier), mask, region, tracked):
-        return Tracked(np.zeros_like(tracked), before, correlation, found.converged, True)
+    correlation = search.correlation(before, region.values, near)
     change = _residual_change(region, before, tracked, known) if tracked.any() else None
     if change is None:
-        return Tracked(tracked, before, correlation, found.converged, False)
+        return Tracked(tracked, before, correlation, found.converged)
     corrected = np.clip(share + change, 0, 1)
     contour = Contour(region, tracked, method)
     lesion = touching(contour.solve(2 * corrected - 1, 0.1 * region.step), tracked)
     necrotic = cavities(lesion) & tracked
     outline = _threshold_by_volume(np.where(necrotic, 1, corrected), dilated(lesion | necrotic))
+    converged = found.converged and contour.converged
     if outline.any() and _is_reproducible(earlier, mask, method):
         anew = _segment_again(later, outline, method)
-        outline = anew if (anew & outline).any() else outline
-    return Tracked(outline, before, correlation, found.converged and contour.converged, True)
-
-
-def _has_gone(earlier: Region, mask: Mask, later: Region, tracked: Mask) -> bool:
-    """Whether a lesion that stood out has vanished. The registration would keep a speck of it regardless."""
-    bands = contrast.band_of(mask), contrast.band_of(tracked)
-    if not (bands[0].any() and bands[1].any()):
-        return False
-    old = earlier.smooth
-    new = later.smooth
-    sign = 1 if np.median(old[mask]) > np.median(old[bands[0]]) else -1
-    was = contrast.phases_of(sign * old, mask, bands[0])
-    now = contrast.phases_of(sign * new, tracked, bands[1])
-    peak = float((sign * new)[dilated(tracked)].max()) - now.outside
-    return was.contrast > 2 * contrast.CLARITY * was.spread and peak <= contrast.CLARITY * now.spread
+        if (anew & outline).any():
+            return Tracked(anew, before, correlation, converged, True, True)
+    return Tracked(outline, before, correlation, converged, True)
 
 
 def _segment_again(patch: Volume, rough: Mask, method: str) -> Mask:
@@ -144,10 +122,6 @@ def _threshold_by_volume(share: Floats, where: Mask) -> Mask:
     mask = np.zeros(share.shape, bool)
     mask.flat[candidates[np.argsort(-shares, kind="stable")[: round(float(shares.sum(dtype=np.float64)))]]] = True
     return mask
-
-
-def _correlation(a: Floats, b: Floats) -> float:
-    return float(np.corrcoef(a, b)[0, 1]) if a.size and np.ptp(a) and np.ptp(b) else 0.0
 
 
 def _residual_change(region: Region, before: Floats, tracked: Mask, known: Mask) -> Floats | None:

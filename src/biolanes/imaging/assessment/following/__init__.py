@@ -1,0 +1,1 @@
+"""Following a lesion to a scan on which the user has not marked it."""

@@ -1,0 +1,224 @@
+"""Decides what has become of a lesion on a later scan: it is measured, or gone, or not evaluable.
+
+| The search finds                    | The lesion's old place                                    | Outcome         |
+| one place and size                  | holds nothing else like the lesion                        | measured        |
+| anything                            | holds pieces of a lesion that stood out alone             | those measured  |
+| nothing, and nothing new is like it | looks like its surroundings, though the lesion stood out  | gone            |
+| anything else                       |                                                           | not evaluable   |
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from biolanes.imaging.assessment import findings
+from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment, differ_in_modality
+from biolanes.imaging.assessment.following import outlining, search
+from biolanes.imaging.assessment.following.remains import Remains, remains
+from biolanes.imaging.assessment.following.search import Match, Scan
+from biolanes.imaging.assessment.labels import MOTION_MM
+from biolanes.imaging.assessment.measures import to_ras
+from biolanes.imaging.assessment.records import Finding, Flag
+from biolanes.imaging.registration.grids import Matrix
+from biolanes.imaging.segmentation.morphology import Mask, dilated, eroded, touching
+from biolanes.imaging.segmentation.regions import Box, Region, crop
+from biolanes.imaging.volume import Volume, spacing_of
+
+FOUND = 1.0  # the log odds from which a match counts
+SURE = 4.0
+POSSIBLE = 0.0  # with a match as likely as this, a lesion is not said to be gone
+SAME_SIZE = 1.15  # diameters within this factor agree
+EXACT = 0.97  # with correlations as high as this, the outline has kept its shape
+SCALED = (0.95, 0.85)  # and with these of texture and of detail, the inside has
+LEAST_OUTLINE = 0.65
+LEFT_OVER = 0.1  # the share of a lesion's earlier volume that may stay unexplained in its place
+
+
+class Question(NamedTuple):
+    """An earlier finding, and the later scan to find it in."""
+
+    earlier: Finding
+    earlier_scan: Volume
+    scan: Volume
+    alignment: Alignment
+    method: str
+    restore: bool
+
+    @property
+    def mask(self) -> Volume:
+        patch = self.earlier.patch
+        return patch.with_data(self.earlier.mask.reshape(patch.shape))
+
+    def around(self, scan: Volume, transform: Matrix, growth: float = 0.0) -> Box:
+        """The part of a scan that the lesion may have moved to, and grown to by that share of its size."""
+        size = Box.around(self.earlier.mask).size * spacing_of(self.earlier.patch.affine)
+        moved = findings.box_in(scan, Box.around(self.earlier.mask), transform @ self.earlier.patch.affine)
+        return moved.grown((MOTION_MM + 5 + growth * size.max()) / spacing_of(scan.affine), scan.shape)
+
+    def matches(self) -> list[Match]:
+        transform = self.alignment.transform
+        before = Scan(crop(self.earlier_scan, self.around(self.earlier_scan, np.eye(4))))
+        after = Scan(crop(self.scan, self.around(self.scan, transform, 0.4)), self.alignment.gain)
+        return search.matches(before, self.mask, after, transform)
+
+    def absent(self, source: str) -> Finding:
+        return findings.absent(self.scan, self.earlier, self.alignment.transform, source, self.restore)
+
+    def undecided(self, reason: str) -> Finding:
+        flag = Flag("not_followed", f"{reason}, so it is not evaluable; give a box or a mask for this visit")
+        return self.absent("none")._replace(evaluable=False).flagged(flag)
+
+
+def follow(question: Question) -> Finding:
+    """The lesion on the later scan.
+
+    A lesion that fills much of its scans, and has changed, can mislead their alignment. So one that is not evaluable is
+    also looked for where the headers put it.
+    """
+    found = _follow(question)
+    alignment = question.alignment
+    middle = to_ras(question.earlier.box.size / 2, question.earlier.patch.affine)
+    apart = np.linalg.norm(to_ras(middle, alignment.transform) - to_ras(middle, alignment.by_headers))
+    if found.evaluable or apart < MOTION_MM / 2:
+        return found
+    again = _follow(question._replace(alignment=alignment._replace(transform=alignment.by_headers)), least=SURE)
+    return again if again.evaluable and again.mask.any() else found
+
+
+def _follow(question: Question, least: float = -np.inf) -> Finding:
+    """One attempt, which gives up if the best match has lower odds than `least`."""
+    earlier, earlier_scan, scan, alignment, *_ = question
+    share = alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
+    if share < 0.5:
+        return findings.out_of_view(question.absent("none"), share)
+    if differ_in_modality(earlier_scan, scan):
+        return question.undecided("the scans are of different modalities")
+    matches = question.matches()
+    match = _chosen(matches)
+    if (match.odds if match else -np.inf) < least:
+        return question.undecided("it was not found")
+    if match and match.odds > SURE:
+        share = match.in_view  # wherever its old place now is
+    share = min(share, match.in_view if match else 1)
+    if share < LEAST_SHARE_IN_VIEW and not (match and match.scale > 1):
+        return findings.out_of_view(question.absent("none"), share)
+    found = _outlined(question, match) if match else None
+    if found and share < LEAST_SHARE_IN_VIEW:
+        return findings.out_of_view(found, share)  # the part in view may be enough to show progression
+    if found and match and _is_exact(match):
+        return found
+    box = question.around(scan, alignment.transform)
+    left = _remains(question, box)
+    if found:
+        return _with_the_rest(question, found, left, box) if left else found
+    if left and left.pieces is not None and left.pieces.any() and not left.elsewhere:
+        return _from_pieces(question, np.argwhere(left.pieces) + box.low)
+    if match:
+        return question.undecided("its outline on this scan is uncertain")
+    if reason := _doubt_that_it_is_gone(question, matches, left):
+        return question.undecided(reason)
+    return question.absent("not found").flagged(Flag("gone", "nothing like it was found; check that it has gone"))
+
+
+def _chosen(matches: Sequence[Match]) -> Match | None:
+    """The best match, unless none is good or another of a different size is about as good."""
+    by_tissue = max(matches, key=lambda match: match.odds, default=None)
+    by_contrast = max((one for one in matches if one.stands_out_still), key=lambda one: one.outline, default=None)
+    if by_tissue is None or by_tissue.odds < FOUND or (by_contrast and by_tissue.odds < SURE):
+        return by_contrast
+    rivals = (one for one in matches if not _agree(one.scale, by_tissue.scale, SAME_SIZE**2))
+    return None if any(rival.odds > by_tissue.odds - 2 for rival in rivals) else by_tissue
+
+
+def _agree(one: float, other: float, factor: float = SAME_SIZE) -> bool:
+    return one <= factor * other and other <= factor * one
+
+
+def _is_exact(match: Match) -> bool:
+    return min(match.outline, match.texture) > EXACT and match.edges > 0.9
+
+
+def _outlined(question: Question, match: Match) -> Finding | None:
+    """Outlines the lesion at a match. It is None if the scan's edges contradict a weak match."""
+    earlier, earlier_scan, scan, _, method, restore = question
+    box = findings.patch_box(Box.around(earlier.mask), match.transform @ earlier.patch.affine, scan, 1.0)
+    patch = findings.restored(scan, box, restore)
+    scaled = findings.measured(
+        scan, box, patch, outlining.carried(question.mask, patch, match.transform), "carried over"
+    )
+    scaled = scaled._replace(
+        earlier=outlining.resampled(earlier.patch, patch, match.transform), correlation=match.outline
+    )
+    found = scaled
+    # Tissue that has only been scaled needs no fluid, and a rim that matches nothing would mislead one.
+    if not (match.texture > SCALED[0] and match.detail > SCALED[1]) and match.outline > LEAST_OUTLINE:
+        registration = outlining.match(crop(earlier_scan, earlier.box), crop(scan, box), match.transform)
+        tracked = outlining.track(earlier.patch, earlier.mask, patch, registration, method)
+        found = findings.measured(
+            scan, box, patch, tracked.mask, "carried over" + f", then {method}" * tracked.by_image
+        )
+        found = found._replace(converged=tracked.converged, earlier=tracked.earlier, correlation=tracked.correlation)
+        if not (tracked.anew or _agree(found.diameter(False), scaled.diameter(False))):
+            if match.odds < SURE and not (match.stands_out_still and match.outline > search.SAME_SHAPE):
+                return None
+            text = "its edges suggest another size than its tissue, which was followed; check the mask"
+            found = scaled.flagged(Flag("doubtful_outline", text))
+    if not found.mask.any():
+        return None
+    if match.odds < SURE and not match.stands_out_still:
+        if match.odds < (FOUND + SURE) / 2 and match.outline <= LEAST_OUTLINE:
+            return None
+        found = found.flagged(Flag("weak_match", "it is only faintly like the earlier lesion; check the mask"))
+    return found
+
+
+def _remains(question: Question, box: Box) -> Remains | None:
+    transform = question.alignment.transform
+    part = crop(question.scan, box)
+    after = Region.of(part.with_data(part.data / np.float32(question.alignment.gain)))
+    earlier = crop(question.earlier_scan, question.around(question.earlier_scan, np.eye(4)))
+    before = outlining.resampled(earlier, part, transform)
+    known = np.isfinite(before)
+    site = outlining.carried(question.mask, part, transform)
+    return remains(Region(np.where(known, before, after.values), after.spacing), after, site, known)
+
+
+def _with_the_rest(question: Question, found: Finding, left: Remains, box: Box) -> Finding:
+    """Adds the fragments that the outline missed. Other tissue like the lesion in its old place is a doubt."""
+    voxels = np.argwhere(found.mask) + found.box.low
+    inside = ((voxels >= box.low) & (voxels < box.high)).all(axis=1)
+    outline: Mask = np.zeros(box.size, bool, order="F")
+    outline[tuple((voxels[inside] - box.low).T)] = True
+    if left.pieces is not None:
+        missed = left.pieces & ~outline
+        if eroded(missed).any() and touching(missed, eroded(missed)).sum() > LEFT_OVER / 2 * len(voxels):
+            return _from_pieces(question, np.vstack([voxels, np.argwhere(missed) + box.low]))
+        return found
+    unexplained = np.count_nonzero(left.lesion_like & ~dilated(outline, 2)) * question.scan.voxel_ml
+    if unexplained > LEFT_OVER * question.earlier.size.volume_ml:
+        return question.undecided("tissue like it lies beside what was found")
+    return found
+
+
+def _from_pieces(question: Question, voxels: np.ndarray) -> Finding:
+    found = findings.from_voxels(question.scan, voxels, question.restore, "by its contrast")
+    return found.flagged(Flag("changed_shape", "it has changed its shape; check the mask"))
+
+
+def _doubt_that_it_is_gone(question: Question, matches: Sequence[Match], left: Remains | None) -> str | None:
+    """Why a lesion that was not found can't be said to be gone, if there is a reason."""
+    if left is None:
+        return "it was not found, and had too little contrast to tell whether it has gone"
+    if left.in_place.any() or not left.normal:
+        return "it was not found, but its place does not look like its surroundings"
+    if left.elsewhere or any(match.odds > POSSIBLE for match in matches):
+        return "it is not in its place, but something like it lies nearby"
+    scan = question.scan
+    place = findings.box_in(
+        scan, Box.around(question.earlier.mask), question.alignment.transform @ question.mask.affine
+    )
+    room = np.minimum(place.high, (*scan.shape, 1)[:3] - place.low) * spacing_of(scan.affine)
+    if room.min() < MOTION_MM - 5 or 1 in (*scan.shape, 1)[:3]:
+        return "it was not found, but may have moved out of the scan"
+    return None

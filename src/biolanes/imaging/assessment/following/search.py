@@ -1,0 +1,312 @@
+"""Searches a later scan for a lesion, at every size and over the distance that organs move.
+
+The earlier lesion is a template. Masked correlation by FFT (Padfield, 2012) proposes places and sizes on a coarse
+grid, and Gauss-Newton steps (Baker and Matthews, 2004) refine the best on a finer one. A proposal has only seven
+degrees of freedom, so how well it fits is honest evidence; a fluid registration can make anything look like the lesion.
+"""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes.imaging.assessment.labels import MOTION_MM
+from biolanes.imaging.filters import gaussian
+from biolanes.imaging.registration.grids import Grid, Matrix, image_of, pyramid
+from biolanes.imaging.segmentation.regions import Box
+from biolanes.imaging.volume import Floats, Volume, spacing_of
+
+SCALES = 1.15 ** np.arange(-11, 7)  # of the lesion's diameter
+COARSE_CELLS = 8  # across the lesion
+FINE_CELLS = 18
+SMALLEST_MM = 4.0
+PROPOSALS = 3  # of each kind
+WEIGHTS = (-6.85, 1.62, 2.36, -3.71, 0.54, -0.42, 1.21, -6.28, 6.77)
+"""Of `Match.cues`, by logistic regression on made follow-ups of real scans; benchmarks/fit_weights.py prints them."""
+STANDS_OUT = 0.8  # the separation from which a lesion can be known by its contrast alone
+SAME_SHAPE = 0.86  # the correlation over such a lesion and its rim from which it has kept its shape
+_STEPS = 12
+
+
+class Scan:
+    """A part of a scan, in the baseline's units, that can be sampled on a grid of any step without aliasing."""
+
+    def __init__(self, volume: Volume, gain: float = 1.0) -> None:
+        self._levels = pyramid(image_of(volume))
+        self._gain = np.float32(gain)
+        self.grid = self._levels[0].grid
+
+    def sample(self, grid: Grid, transform: Matrix) -> tuple[Floats, NDArray[np.bool_]]:
+        """The values `[z, y, x]` at the transformed cells of a grid, and which of those lie in the scan."""
+        step = Grid(grid.size, transform @ grid.affine).step
+        image = next((level for level in self._levels[::-1] if level.grid.step <= 1.1 * step), self._levels[0])
+        values, inside = image.resampled(grid, grid.matrix_to(image.grid, transform))
+        return values[..., : grid.size[0]] / self._gain, inside[..., : grid.size[0]]
+
+
+class Match(NamedTuple):
+    """A place and size for the lesion, and the evidence for them."""
+
+    transform: Matrix  # from the earlier scan's RAS to the later one's
+    scale: float
+    in_view: float  # the share of the lesion that the scan covers there
+    outline: float  # the correlation over the lesion and a rim around it
+    texture: float  # that within the lesion
+    detail: float  # that of the fine detail within the lesion
+    edges: float  # that of the fine detail along its surface
+    level: float  # how far the lesion's mean intensity has moved, in units of the template's range
+    separation: float  # of its intensities from those of the rim, as a share of the earlier one
+    voxels: float  # how many of the later scan's the lesion covers
+    stood_out: bool
+
+    @property
+    def cues(self) -> list[float]:
+        outline, texture, detail, edges = np.arctanh(
+            np.clip([self.outline, self.texture, self.detail, self.edges], 0, 0.98)
+        )
+        size = np.log(np.clip(self.voxels * self.in_view, 1, 3000) / 300)
+        return [
+            1,
+            outline,
+            texture,
+            detail,
+            edges,
+            size,
+            size * texture,
+            min(abs(self.level), 0.6),
+            min(texture, detail),
+        ]
+
+    @property
+    def odds(self) -> float:
+        """The log odds that this is the lesion, by the pattern of its tissue."""
+        return float(np.dot(WEIGHTS, self.cues))
+
+    @property
+    def stands_out_still(self) -> bool:
+        """Whether this has the earlier lesion's contrast and outline, whatever has become of its inside."""
+        kept = self.separation > 0.9 and abs(self.level) < 0.5
+        shaped = self.outline > SAME_SHAPE or (self.outline > 0.8 and self.edges > 0.55)
+        return self.stood_out and kept and shaped and self.voxels >= 30
+
+
+class Template:
+    """The earlier lesion on a grid with so many `cells` across it, which are no smaller than `finest` millimetres."""
+
+    def __init__(self, scan: Scan, mask: Volume, cells: int, finest: NDArray[np.float64]) -> None:
+        box = Box.around(mask.data)
+        self.flat = np.array((*mask.shape, 1)[:3]) == 1
+        spacing = spacing_of(mask.affine)
+        self.steps = np.where(self.flat, spacing, np.maximum(box.size * spacing / cells, finest))
+        half = np.where(self.flat, 0, np.ceil(box.size * spacing / self.steps / 2) + 1 + cells // 8).astype(int)
+        self.frame = mask.affine @ _scaling(1 / spacing, (box.low + box.high - 1) / 2)
+        """From millimetres along the mask's axes, counted from the lesion's middle, to RAS."""
+        self.grid = self.grid_with(half)
+        self.share = np.multiply(*Scan(mask).sample(self.grid, np.eye(4)))
+        values, self.known = scan.sample(self.grid, np.eye(4))
+        self.zone = (gaussian(self.share, cells / 14) > 0.06) & self.known
+        self.core = self.share >= min(0.85, 0.9 * self.share.max())
+        depth = gaussian(self.share, 1)
+        self.heart = depth >= np.quantile(depth[self.core], 0.4)
+        """The part of the core into which no tissue from outside is blurred."""
+        low, high = np.quantile(values[self.zone], (0.15, 0.85))
+        self._middle = np.float32(np.median(values[self.core]))
+        self._range = np.float32(max(high - low, 0.05 * np.ptp(values[self.zone])) or 1)
+        self.levels = self.levels_of(values)
+
+    def grid_with(self, half: NDArray[np.int_]) -> Grid:
+        """A grid of the template's cells, with so many on each side of the lesion's middle."""
+        return Grid(tuple((2 * half + 1).tolist()), self.frame @ _scaling(self.steps, -half * self.steps))
+
+    def levels_of(self, values: Floats) -> Floats:
+        """Compresses intensities far from the lesion's, so that bone and air don't decide a correlation."""
+        return np.arcsinh(2 * (gaussian(values, 0.5) - self._middle) / self._range) / 2
+
+    def moved(self, transform: Matrix, scale: float, shift: NDArray[np.float64]) -> Matrix:
+        """The transform after scaling the lesion about its middle, and shifting it by millimetres."""
+        return transform @ self.frame @ _scaling(np.where(self.flat, 1, scale), shift) @ np.linalg.inv(self.frame)
+
+
+def _scaling(factors: NDArray[np.float64], shift: NDArray[np.float64]) -> Matrix:
+    matrix = np.diag([*factors, 1.0])
+    matrix[:3, 3] = shift
+    return matrix
+
+
+def proposals(earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> Iterator[Matrix]:
+    """The best places and sizes for the lesion with its rim, and for its inside alone."""
+    extent = Box.around(mask.data).size * spacing_of(mask.affine)
+    finest = np.full(3, max(later.grid.spacing[later.grid.axes].min(), 1.5))
+    usual = Template(earlier, mask, COARSE_CELLS, finest)
+    found: list[list[tuple[float, Matrix]]] = [[], []]
+    for scale in SCALES[SCALES * extent.max() >= min(max(SMALLEST_MM, 2.5 * finest[0]), extent.max())]:
+        template = (
+            usual if (scale * usual.steps >= finest).all() else Template(earlier, mask, COARSE_CELLS, finest / scale)
+        )
+        # A lesion that has shrunk may lie anywhere in its old place.
+        reach = np.where(template.flat, 0, MOTION_MM + max(1 - scale, 0) * extent / 4)
+        margin = np.ceil(reach / (scale * template.steps)).astype(int)
+        grid = template.grid_with(np.array(template.grid.size) // 2 + margin)
+        values, inside = later.sample(grid, template.moved(transform, scale, np.zeros(3)))
+        levels = template.levels_of(values)
+        shifts = [
+            np.arange(-cells, cells + 1) * step * scale for cells, step in zip(margin, template.steps, strict=True)
+        ]
+        x, y, z = (shift / max(limit, 1) for shift, limit in zip(shifts, reach, strict=True))
+        distance = np.sqrt(x**2 + y[:, None] ** 2 + z[:, None, None] ** 2)
+        covered = inside[
+            tuple(
+                slice(size // 2, size // 2 + 2 * m + 1)
+                for size, m in zip(template.levels.shape, margin[::-1], strict=True)
+            )
+        ]
+        for best, scores in zip(found, _agreements(levels, template), strict=True):
+            scores = np.where(covered & (distance < 1.25), scores - 0.05 * distance, -1)
+            peak = np.unravel_index(scores.argmax(), scores.shape)
+            shift = np.array([along[at] for along, at in zip(shifts, peak[::-1], strict=True)])
+            best.append((float(scores[peak]), template.moved(transform, scale, shift)))
+    for best in found:
+        # Neighbouring sizes lead to the same place, so only those that beat their neighbours are kept.
+        scores = np.array([-1, *(score for score, _ in best), -1])
+        peaks = np.flatnonzero((scores[1:-1] >= scores[:-2]) & (scores[1:-1] > scores[2:]))
+        yield from (best[peak][1] for peak in sorted(peaks, key=lambda peak: -best[peak][0])[:PROPOSALS])
+
+
+def _agreements(levels: Floats, template: Template) -> Iterator[Floats]:
+    """For the zone and for the heart, at every shift: the mean of Pearson's correlation and Lin's concordance."""
+    shape = [_smooth_size(size) for size in levels.shape]
+    valid = tuple(slice(size - own + 1) for size, own in zip(levels.shape, template.levels.shape, strict=True))
+    plain, squares = (np.fft.rfftn(each, shape, (0, 1, 2)) for each in (levels, levels**2))
+    for where in (template.zone, template.heart):
+        weights = where / np.float32(where.sum())
+        own_mean = float((weights * template.levels).sum())
+        centred = template.levels - own_mean
+        own_variance = float((weights * centred**2).sum()) + 1e-6
+        window, pattern = (np.fft.rfftn(each, shape, (0, 1, 2)).conj() for each in (weights, weights * centred))
+        products = plain * window, squares * window, plain * pattern
+        mean, mean_square, covariance = (np.fft.irfftn(each, shape, (0, 1, 2))[valid] for each in products)
+        variance = np.maximum(mean_square - mean**2, 0.01 * own_variance)
+        concordance = 2 * covariance / (variance + own_variance + (mean - own_mean) ** 2)
+        yield (covariance / np.sqrt(variance * own_variance) + concordance) / 2
+
+
+def _smooth_size(size: int) -> int:
+    """The next length whose FFT is quick."""
+    return next(each for each in itertools.count(size) if 30**8 % each == 0)
+
+
+class Fitter:
+    """Refines and judges proposals with a fine template."""
+
+    def __init__(self, earlier: Scan, mask: Volume) -> None:
+        self.template = template = Template(earlier, mask, FINE_CELLS, 0.7 * spacing_of(mask.affine))
+        self.rim = template.zone & (template.share < 0.15)
+        self.surface = template.zone & ~template.core
+        self.details = _details(template.levels)
+        self.separation = _separation(template.levels, template.core, self.rim)
+        self._voxels = float(template.share.sum() * abs(np.linalg.det(template.grid.affine)))
+        smooth = gaussian(template.levels, 0.5)
+        axes = zip(template.steps, template.flat, strict=True)
+        gx, gy, gz = (
+            0 * smooth if flat else np.gradient(smooth, step, axis=2 - n) for n, (step, flat) in enumerate(axes)
+        )
+        offsets = (
+            (np.arange(size) - size // 2) * step for size, step in zip(template.grid.size, template.steps, strict=True)
+        )
+        z, y, x = np.ix_(*list(offsets)[::-1])
+        turns = y * gz - z * gy, z * gx - x * gz, x * gy - y * gx
+        self._slopes = np.stack([gx, gy, gz, x * gx + y * gy + z * gz, *turns], axis=-1)
+
+    def refined(self, later: Scan, transform: Matrix, where: NDArray[np.bool_]) -> Matrix:
+        """The nearest shift, scale and rotation under which those cells correlate best."""
+        template = self.template
+        own = template.levels[where]
+        slopes = self._slopes[where]
+        slopes = slopes - slopes.mean(axis=0)
+        curvature = slopes.T @ slopes
+        # A ball looks the same however it is turned, so rotation is damped the most.
+        damping = 0.01 * np.diag(curvature)
+        damping[4:] += 0.03 * curvature[3, 3]
+        solver = np.linalg.solve(curvature + np.diag(damping + 1e-9), slopes.T)
+        for _ in range(_STEPS):
+            values, inside = later.sample(template.grid, transform)
+            seen = template.levels_of(values)[where]
+            known = inside[where]
+            if known.mean() < 0.3 or not seen[known].std():
+                break
+            errors = (seen - seen[known].mean()) * (own[known].std() / seen[known].std()) - (own - own[known].mean())
+            change = solver @ (errors * known)
+            cells = max(np.abs(change[:3] / template.steps).max(), FINE_CELLS / 2 * np.abs(change[3:]).max())
+            change /= max(cells, 1)
+            step = _scaling(np.where(template.flat, 1, 1 + change[3]), change[:3])
+            step[:3, :3] += np.cross(np.eye(3), change[4:])
+            transform = transform @ template.frame @ np.linalg.inv(template.frame @ step)
+            if cells < 0.02:
+                break
+        return transform
+
+    def judged(self, later: Scan, transform: Matrix) -> Match:
+        template = self.template
+        values, inside = later.sample(template.grid, transform)
+        levels = template.levels_of(values)
+        details = _details(levels)
+        core = template.core & inside
+        growth = abs(float(np.linalg.det(transform)))
+        return Match(
+            transform,
+            growth ** (1 / np.count_nonzero(~template.flat)),
+            float(np.average(inside, weights=template.share)),
+            correlation(template.levels, levels, template.zone & inside),
+            correlation(template.levels, levels, core),
+            correlation(self.details, details, core),
+            correlation(self.details, details, self.surface & inside),
+            float((levels - template.levels)[core].mean()) if core.any() else 0.0,
+            _separation(levels, core, self.rim & inside) / (self.separation or 1),
+            self._voxels * growth / abs(float(np.linalg.det(later.grid.affine))),
+            abs(self.separation) >= STANDS_OUT,
+        )
+
+
+def matches(earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> list[Match]:
+    """The places and sizes that fit best. A lesion that is plainly where it was is not looked for elsewhere."""
+    fitter = Fitter(earlier, mask)
+    zone = fitter.template.zone
+    found = [fitter.judged(later, fitter.refined(later, transform, zone))]
+    if found[0].outline > 0.95 and (found[0].odds > 6 or found[0].stands_out_still):
+        return found
+    found.append(fitter.judged(later, fitter.refined(later, transform, fitter.template.heart)))
+    for start, where in itertools.product(proposals(earlier, mask, later, transform), (zone, fitter.template.heart)):
+        found.append(fitter.judged(later, fitter.refined(later, start, where)))
+    middle = fitter.template.frame[:, 3]
+
+    def is_a_neighbour(match: Match) -> bool:
+        """Whether it lies clear of the lesion's place, where the earlier scan had something as like the lesion."""
+        back = np.linalg.solve(transform, match.transform)
+        cell = np.rint(np.linalg.solve(fitter.template.grid.affine, back @ middle)[2::-1]).astype(int)
+        in_place = ((cell >= 0) & (cell < zone.shape)).all() and zone[tuple(cell)]
+        return not in_place and match.outline > 0.5 and fitter.judged(earlier, back).outline > match.outline - 0.12
+
+    return [match for match in found if match.in_view > 0.3 and not is_a_neighbour(match)]
+
+
+def _details(levels: Floats) -> Floats:
+    return levels - gaussian(levels, 1.2)
+
+
+def _separation(levels: Floats, core: NDArray[np.bool_], rim: NDArray[np.bool_]) -> float:
+    """From -1 to 1: the chance that a cell of the core is brighter than one of the rim, less that it is darker."""
+    if not (core.any() and rim.any()):
+        return 0.0
+    around = np.sort(levels[rim])
+    ranks = sum(np.searchsorted(around, levels[core], side).mean() for side in ("left", "right"))
+    return float(ranks / len(around) - 1)
+
+
+def correlation(one: Floats, other: Floats, where: NDArray[np.bool_]) -> float:
+    """Pearson's correlation over some cells, or 0 if it is undefined."""
+    if np.count_nonzero(where) < 3:
+        return 0.0
+    a, b = (values - values.mean() for values in (one[where], other[where]))
+    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) + 1e-12))

@@ -1,0 +1,1 @@
+"""Assessing the patients of a table."""
