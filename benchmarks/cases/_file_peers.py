@@ -16,18 +16,6 @@ def read_with_simpleitk(path: str) -> Any:
     return sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(path) if os.path.isdir(path) else path)
 
 
-def read_with_nibabel(path: str) -> np.ndarray:
-    import nibabel
-
-    return np.asarray(nibabel.load(path, mmap=False).dataobj)
-
-
-def read_with_pynrrd(path: str) -> np.ndarray:
-    import nrrd
-
-    return nrrd.read(path)[0]
-
-
 def read_with_pydicom(path: str) -> np.ndarray:
     """The usual few lines, which sort and rescale the slices and check nothing."""
     import pydicom
@@ -60,18 +48,6 @@ def write_with_simpleitk(image: Any, path: str) -> None:
     import SimpleITK as sitk
 
     sitk.WriteImage(image, path, useCompression=not path.endswith(".nii"), compressionLevel=1)
-
-
-def write_with_nibabel(data: np.ndarray, path: str) -> None:
-    import nibabel
-
-    nibabel.save(nibabel.Nifti1Image(data, np.eye(4)), path)
-
-
-def write_with_pynrrd(data: np.ndarray, path: str) -> None:
-    import nrrd
-
-    nrrd.write(path, data, compression_level=1)
 
 
 if __name__ == "__main__":

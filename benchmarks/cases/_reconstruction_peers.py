@@ -147,6 +147,31 @@ def bart(stem: Path, shape: tuple[int, ...], penalty: str, weight: float, thread
     )  # its centre of an odd axis is later
 
 
+def write_radial(stem: Path, samples: np.ndarray, positions: np.ndarray) -> None:
+    """From `[coil, spoke, sample]` and `[spoke, sample, 2]`."""
+    trajectory = np.pad(positions, [(0, 0), (0, 0), (0, 1)]).astype(np.complex64)
+    for name, array in ((stem, samples[..., None]), (f"{stem}-trajectory", trajectory)):
+        Path(f"{name}.hdr").write_text(f"# Dimensions\n{' '.join(map(str, array.shape[::-1]))}\n")
+        array.tofile(f"{name}.cfl")
+
+
+def bart_radial(stem: Path, size: int, penalty: str, weight: float, iterations: int, threads: int) -> np.ndarray:
+    """`pics`, with `ecalib`'s maps from the centre of the inverse `nufft`."""
+    trajectory = f"{stem}-trajectory"
+    low, centre, padded, maps, image = (f"{stem}-{name}" for name in ("low", "centre", "padded", "maps", "image"))
+    steps = [
+        ["nufft", "-i", "-t", "-d", "24:24:1", f"{stem}-near-trajectory", f"{stem}-near", low],
+        ["fft", "-u", 3, low, centre],
+        ["resize", "-c", 0, size, 1, size, centre, padded],
+        ["ecalib", "-m1", padded, maps],
+        ["pics", "-S", "-e", "-i", iterations, "-R", f"{penalty}:3:0:{weight}", "-t", trajectory, stem, maps, image],
+    ]
+    for words in steps:
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        subprocess.run(["bart", *map(str, words)], check=True, capture_output=True, env=environment)
+    return np.fromfile(f"{image}.cfl", np.complex64).reshape(size, size, order="F")
+
+
 def sigpy(kspace: np.ndarray, weight: float, share: float | None = None) -> np.ndarray:
     """Its L1-wavelet reconstruction, or IHT from its operators, which keeps `share` wavelets for each sample."""
     import sigpy

@@ -1,6 +1,7 @@
-"""Reading and writing images beside SimpleITK, nibabel, pynrrd and pydicom, and reading k-space beside ismrmrd.
+"""Reading DICOM, compressed images, masks and k-space beside SimpleITK, a plain pydicom script and ismrmrd.
 
-No command only converts an image, so the processes are scripts that read one and write it again.
+nibabel and pynrrd are part of biolanes's readers, so they are not raced. No command only converts an image, so the
+processes are scripts that read one and write it again.
 """
 
 import sys
@@ -18,13 +19,11 @@ from harness import Case, Growth, Process, Setting, Trial
 
 from biolanes import imaging
 
-LIBRARIES = {".nii": "nibabel", ".nii.gz": "nibabel", ".nrrd": "pynrrd"}
 CONVERT = "import sys; from biolanes import imaging; imaging.write(imaging.read(sys.argv[1]), sys.argv[2])"
-SCANS = [((181, 217), "f4"), ((33, 41, 7), "u1"), ((256, 256, 150), "i2"), ((257, 199, 163), "f4")]
+SCAN = (256, 256, 150), "i2"
 SERIES = [  # the transfer syntax, and the shape
     ("ExplicitVRLittleEndian", (512, 512, 120)),
     ("ImplicitVRLittleEndian", (64, 64, 400)),
-    ("ExplicitVRLittleEndian", (301, 255, 1)),
     ("JPEGLosslessSV1", (512, 512, 24)),
     ("JPEGLSLossless", (512, 512, 24)),
     ("JPEG2000Lossless", (512, 512, 8)),
@@ -85,7 +84,7 @@ def real_series(setting: Setting, name: str) -> str:
     return str(max(Path(folder).glob("**"), key=lambda inner: len(list(inner.iterdir()))))
 
 
-def reading(setting: Setting, library: str, make: Any) -> Trial:
+def reading(setting: Setting, make: Any, *libraries: str) -> Trial:
     from biolanes import flow
 
     path = make()
@@ -94,7 +93,7 @@ def reading(setting: Setting, library: str, make: Any) -> Trial:
         with flow.Runtime(setting.threads):
             return imaging.read(path).data
 
-    rivals = {name: partial(getattr(peers, f"read_with_{name.lower()}"), path) for name in ("SimpleITK", library)}
+    rivals = {name: partial(getattr(peers, f"read_with_{name.lower()}"), path) for name in libraries}
     return Trial(ours, rivals, same)
 
 
@@ -103,7 +102,6 @@ def writing(setting: Setting, suffix: str, *layout: Any) -> Trial:
     from biolanes import flow
 
     data = voxels(setting, *layout)
-    library = LIBRARIES[suffix]
 
     def contestant(write: Any, image: Any) -> Any:
         path = Path(tempfile.mkdtemp(dir=setting.scratch), f"out{suffix}")
@@ -120,10 +118,7 @@ def writing(setting: Setting, suffix: str, *layout: Any) -> Trial:
         small = ours.stat().st_size <= 1.15 * theirs.stat().st_size
         return small and same(*(peers.read_with_simpleitk(str(path)) for path in (ours, theirs)))
 
-    rivals = {
-        "SimpleITK": contestant(peers.write_with_simpleitk, as_simpleitk(setting, data)),
-        library: contestant(getattr(peers, f"write_with_{library}"), data),
-    }
+    rivals = {"SimpleITK": contestant(peers.write_with_simpleitk, as_simpleitk(setting, data))}
     return Trial(contestant(imaging.write, imaging.Volume(data)), rivals, agree)
 
 
@@ -171,22 +166,17 @@ def acquisitions(setting: Setting) -> Trial:
 
 
 def cases(setting: Setting) -> Iterator[Case | Growth]:
-    for suffix, library in LIBRARIES.items():
-        for shape, dtype in SCANS[: None if setting.large else -1]:
-            name = f"{'x'.join(map(str, shape))} {np.dtype(dtype)}"
-            make = partial(stored, setting, suffix, shape, dtype)
-            yield Case(f"read {suffix}", name, "library", partial(reading, setting, library, make))
-            yield Case(f"write {suffix}", name, "library", partial(writing, setting, suffix, shape, dtype))
-        make = partial(stored, setting, suffix, *SCANS[2])
-        prepare = partial(converting, setting, make, suffix, "SimpleITK", library)
-        yield Case(f"copy {suffix}", "256x256x150 int16", "command", prepare)
+    for suffix in (".nii.gz", ".nrrd"):
+        make = partial(stored, setting, suffix, *SCAN)
+        yield Case(f"read {suffix}", "256x256x150 int16", "library", partial(reading, setting, make, "SimpleITK"))
+        yield Case(f"write {suffix}", "256x256x150 int16", "library", partial(writing, setting, suffix, *SCAN))
     makers = {
         f"{'x'.join(map(str, shape))}, {syntax}": partial(series, setting, syntax, shape) for syntax, shape in SERIES
     }
     makers |= {f"real {name}": partial(real_series, setting, f"sts042_{name}") for name in ("mr_t1", "pet")}
     for index, (name, make) in enumerate(makers.items()):
-        yield Case("read DICOM", name, "library", partial(reading, setting, "pydicom", make))
-        if index in (3, 7) or (index == 0 and setting.large):
+        yield Case("read DICOM", name, "library", partial(reading, setting, make, "SimpleITK", "pydicom"))
+        if index in (2, 6) or (index == 0 and setting.large):
             yield Case("DICOM to .nii.gz", name, "command", partial(converting, setting, make, ".nii.gz", "SimpleITK"))
     yield Case("read a mask", "from an MR's grid onto a CT's", "library", partial(masking, setting))
     yield Case("read ISMRMRD", "12 slices of 256x192, 8 coils", "library", partial(acquisitions, setting))

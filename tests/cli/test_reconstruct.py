@@ -87,12 +87,22 @@ def test_an_assessment_takes_raw_scans(tmp_path, monkeypatch, capsys, kind):
             Path(f"{name}.toml").write_text("pixel_size = 2")
         else:
             image = phantoms.voxels((48, 48, 40), (1, 1, 1), 22, parts=parts)
-            np.savez(name, kspace=phantoms.kspace(image, 1, phantoms.pattern((48, 40), 3, 10), 0.01)[0])
+            np.savez(name, kspace=phantoms.kspace(image, 1, phantoms.pattern((48, 40), 3, 10), 0.01)[0], voxel_size=1)
     assert cli.run(["assess", "before.npz", "after.npz", "--box", "20,22,14,32,34,26", "-o", "report"]) == 0
     visits = json.loads(Path("report/report.json").read_text())["lesions"][0]["visits"]
     expected = 4 / 3 * np.pi * (np.array([0.25, 0.32]) * (4.4 if kind == "ct" else 2.2)) ** 3
     assert [visit["volume_ml"] for visit in visits] == pytest.approx(expected, rel=0.1)
-    assert ("gives no pixel size" in capsys.readouterr().err) == (kind == "mri")
     if kind == "ct":
         result = imaging.assess(["before.npz", "after.npz"], boxes=[(20, 22, 14, 32, 34, 26)])
         assert result.lesions[0].visits[1].volume_ml == pytest.approx(visits[1]["volume_ml"], rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["ct", "mri"])
+def test_a_scan_without_a_pixel_size_cannot_be_measured(tmp_path, monkeypatch, capsys, kind):
+    monkeypatch.chdir(tmp_path)
+    geometry = imaging.Geometry(np.arange(20) * 9.0, 24, 2)
+    np.savez("ct", sinogram=phantoms.integrals(geometry, 10), theta=geometry.angles)
+    np.savez("mri", kspace=phantoms.kspace(phantoms.head_image((24, 24)))[0])
+    assert run(f"{kind} {kind}.npz -o out.nii") == 0 and not imaging.read("out.nii").has_spacing
+    assert cli.run(["assess", f"{kind}.npz", f"{kind}.npz", "--box", "8,8,0,16,16,1", "-o", "report"]) == 1
+    assert "has no pixel spacing" in capsys.readouterr().err

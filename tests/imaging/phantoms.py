@@ -108,6 +108,28 @@ def pattern(shape, acceleration=4, centre=16, seed=0):
     return priority >= np.quantile(priority, 1 - 1 / acceleration)
 
 
+def spokes(count, size, axes=2):
+    """Positions `[spoke, sample, axis]` in cycles across the field of view, along lines oversampled twice."""
+    turns = np.arange(count) * np.pi * (1 / count if axes == 2 else 3 - 5**0.5)
+    height = (np.arange(count) + 0.5) / count * (axes == 3)
+    directions = np.c_[np.sqrt(1 - height**2)[:, None] * np.c_[np.cos(turns), np.sin(turns)], height][:, :axes]
+    return directions[:, None] * (np.arange(2 * size)[:, None] / 2 - size / 2 + 0.25)
+
+
+def samples_at(positions, image, coils=1, noise=0.0, seed=0):
+    """`[coil, ...]`: the plain sum of the Fourier transform at each position, on the scale of `kspace`."""
+    points = positions.reshape(-1, image.ndim)
+    waves = [np.exp(-2j * np.pi * np.outer(points[:, a], np.arange(n) - n // 2) / n) for a, n in enumerate(image.shape)]
+    data = []
+    for seen in coil_maps(image.shape, coils) * image / np.sqrt(image.size):
+        sums = np.tensordot(waves[0], seen, 1)
+        for wave in waves[1:]:
+            sums = np.einsum("si,si...->s...", wave, sums)
+        data.append(sums.reshape(positions.shape[:-1]))
+    real, imaginary = np.random.default_rng(seed).normal(0, noise / np.sqrt(2), (2, *np.shape(data)))
+    return (np.array(data) + real + 1j * imaginary).astype(np.complex64)
+
+
 def kspace(image, coils=1, sampled=True, noise=0.0, seed=0):
     """`[coil, ...]`, centred and unitary. `noise` is the root mean square of a complex sample's."""
     axes = range(1, image.ndim + 1)

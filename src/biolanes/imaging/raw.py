@@ -1,12 +1,9 @@
 """Tells raw scans from images, and CT from MRI, for callers that take any of them."""
 
 import os
-import warnings
 from typing import Any
 
-import numpy as np
-
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError
 from biolanes.files import FilePath
 from biolanes.imaging.formats import kspace, projections
 from biolanes.imaging.formats.arrays import container, open_arrays
@@ -61,10 +58,7 @@ def reconstruct(path: FilePath, **options: Any) -> Volume:
 
 
 def read_scan(path: FilePath, **reading: Any) -> Volume:
-    """Reads an image, or reconstructs a raw scan. It warns if the voxels have no size in millimetres."""
+    """Reads an image, or reconstructs a raw scan."""
     if (kind := raw_kind(path)) is None:
         return read(path, **reading)
-    volume = reconstruct(path, frame=reading.get("frame")) if kind == "mri" else reconstruct(path)
-    if volume.history.unit.endswith("pixel") or (kind == "mri" and (volume.affine == np.eye(4)).all()):
-        warnings.warn(f"{volume.name}: gives no pixel size, so lengths count 1 mm a voxel", InputWarning, stacklevel=2)
-    return volume
+    return reconstruct(path, frame=reading.get("frame")) if kind == "mri" else reconstruct(path)

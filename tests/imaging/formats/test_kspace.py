@@ -102,7 +102,7 @@ def test_a_separate_calibration_scan_gives_only_the_maps(tmp_path):
 @pytest.mark.parametrize(
     ("y", "options", "cause"),
     [
-        (3, {"trajectory": "radial"}, "only Cartesian"),
+        (3, {"trajectory": "radial"}, "have no positions"),
         (30, {}, "acquisition 0 lies outside"),
         (3, {"more": "<"}, "corrupt"),
     ],

@@ -6,7 +6,7 @@ import threadpoolctl
 from biolanes import InputError, InputWarning, flow, imaging, lanes
 from biolanes.imaging.mri import espirit, sampling
 from biolanes.imaging.mri.convolution import Convolution
-from biolanes.imaging.mri.encoding import Encoding
+from biolanes.imaging.mri.encoding import Cartesian
 from biolanes.imaging.mri.wavelets import Wavelets
 from tests.imaging import phantoms
 from tests.imaging.phantoms import psnr, relative_error
@@ -37,7 +37,7 @@ def test_the_encoding_is_the_centred_unitary_transform(shape, axes):
     image = (random.normal(size=shape) + 1j * random.normal(size=shape)).astype(np.complex64)
     kspace = phantoms.kspace(image, 3, sampled)
     expected = (maps.conj() * sampling.to_image(kspace, spatial)).sum(axis=0)
-    encoding = Encoding(kspace, maps)
+    encoding = Cartesian(kspace, maps)
     assert relative_error(encoding.adjoint, expected) < 1e-5
     assert relative_error(encoding.normal(image), expected) < 1e-5
 

@@ -12,7 +12,7 @@ from biolanes.files import kinds
 if TYPE_CHECKING:
     from biolanes.imaging.volume import Volume
 
-_INPUTS = ("geometry", "angles", "flat", "dark", "maps")
+_INPUTS = ("geometry", "angles", "flat", "dark", "maps", "trajectory")
 
 
 class _KindParser(Parser):
@@ -24,7 +24,12 @@ def configure(parser: Parser) -> None:
     choices = parser.add_subparsers(dest="kind", required=True, metavar="ct|mri", parser_class=_KindParser)
     for kind, summary, raw, add_own in (
         ("ct", "reconstruct CT projections", "Data Exchange HDF5, a TIFF stack or folder, npy or npz", _add_ct),
-        ("mri", "reconstruct Cartesian k-space", "ISMRMRD, fastMRI HDF5, BART cfl, npy or npz", _add_mri),
+        (
+            "mri",
+            "reconstruct k-space, Cartesian or along a trajectory",
+            "ISMRMRD, fastMRI HDF5, BART cfl, npy or npz",
+            _add_mri,
+        ),
     ):
         own = choices.add_parser(kind, help=summary, description=summary)
         add = own.add_argument
@@ -69,9 +74,11 @@ def _add_mri(parser: Parser) -> None:
     add("--part", type=str.lower, choices=("magnitude", "phase", "complex"), help="what to write (default: magnitude)")
     add("--complex", dest="part", action="store_const", const="complex", help="the same as --part complex")
     add("--maps", metavar="FILE", help="coil sensitivities (default: estimated by ESPIRiT)")
+    add("-t", "--trajectory", metavar="FILE", help="non-Cartesian samples' positions: BART cfl, npy, npz or HDF5")
+    add("--size", type=lengths, metavar="N", help="the image of a trajectory: N or I,J,K (default: what just holds it)")
     add("--order", metavar="AXES", help="an array's axes, such as coil,x,y or slice,coil,x,y (default: by the data)")
     add("--frame", type=whole_number(0), metavar="N", help="which echo, phase or repetition, counted from 0")
-    add("--voxel-size", type=lengths, metavar="MM", help="one number, or I,J,K (default: the file's, or 1)")
+    add("--voxel-size", type=lengths, metavar="MM", help="one number, or I,J,K (default: the file's, or unknown)")
 
 
 def run(options: argparse.Namespace) -> None:

@@ -99,9 +99,8 @@ def reconstruct_ct(
             plan = None
     unit = f"attenuation per {'mm' if 'pixel_size' in scan.settings else 'pixel'}"
     history = Reconstruction(method, unit, plan and plan.weight, convergence, axis=layout.axis)
-    return Volume(
-        planes[0].T if scan.data.ndim == 2 else planes.T, layout.affine(), "CT", name=scan.name, history=history
-    )
+    data = planes[0].T if scan.data.ndim == 2 else planes.T
+    return Volume(data, layout.affine(), "CT", name=scan.name, history=history, has_spacing=unit.endswith("mm"))
 
 
 def _geometry(shape: tuple[int, ...], scan: projections.Scan) -> Geometry:

@@ -1,13 +1,14 @@
-"""Cartesian acquisitions in ISMRMRD's HDF5 files, and the XML header that fastMRI's files carry too."""
+"""Acquisitions in ISMRMRD's HDF5 files, and the XML header that fastMRI's files carry too."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.imaging.formats import trajectories
 from biolanes.imaging.formats.arrays import Arrays, text_of
 from biolanes.imaging.formats.stored import checked_frame
 from biolanes.imaging.formats.voxels import require_room
@@ -35,8 +36,12 @@ class Header:
 
     def __init__(self, arrays: Arrays, name: str) -> None:
         self._root = ElementTree.fromstring(text_of(arrays.read(name)).strip("\0 \r\n"))
-        if (trajectory := self.text("trajectory") or "cartesian").lower() != "cartesian":
-            raise InputError(f"{arrays.path}: its trajectory is {trajectory}, but only Cartesian k-space is supported")
+        self._path = arrays.path
+        self.trajectory = self.text("trajectory").lower() or "cartesian"
+
+    def require_cartesian(self) -> None:
+        if self.trajectory != "cartesian":
+            raise InputError(f"{self._path}: its trajectory is {self.trajectory}, but its samples have no positions")
 
     def text(self, path: str) -> str:
         """The text of an element below the encoding, in any namespace, or "" if there is none."""
@@ -47,11 +52,18 @@ class Header:
         """An element's x, y and z, with 0 for any that the header lacks."""
         return np.array([float(self.text(f"{path}/{axis}") or 0) for axis in "xyz"])
 
+    def _steps(self) -> NDArray[np.float64]:
+        """A voxel's millimetres, or 0. Off the grid, the encoded matrix often counts samples and spokes instead."""
+        space = "encodedSpace" if self.trajectory == "cartesian" else "reconSpace"
+        matrix = self.triple(f"{space}/matrixSize")
+        return np.where(matrix > 0, self.triple(f"{space}/fieldOfView_mm") / np.maximum(matrix, 1), 0)
+
     def spacing(self) -> NDArray[np.float64]:
         """The size of a voxel in millimetres, with 1 where the header does not give it."""
-        field = self.triple("encodedSpace/fieldOfView_mm")
-        matrix = self.triple("encodedSpace/matrixSize")
-        return np.where((field > 0) & (matrix > 0), field / np.maximum(matrix, 1), 1)
+        return np.where(self._steps() > 0, self._steps(), 1)
+
+    def stated(self) -> tuple[bool, ...]:
+        return tuple((self._steps() > 0).tolist())
 
     def shape(self, encoded: tuple[int, ...]) -> tuple[int, ...]:
         """The pixels that cover the field of view of the image, which leaves out oversampling."""
@@ -61,8 +73,19 @@ class Header:
         return tuple(max(round(size * share), 1) for size, share in zip(encoded, shares, strict=False))
 
 
-def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Complex | None, Header, NDArray[np.float64]]:
-    """K-space `[slice, coil, x, y, z]`, a separate calibration scan if there is one, the header, and the affine."""
+class Scan(NamedTuple):
+    """Fields of a `KSpace`. Cartesian data still has all three spatial axes."""
+
+    data: Complex
+    shape: tuple[int, ...]
+    affine: NDArray[np.float64]
+    stated: tuple[bool, ...]
+    calibration: Complex | None = None
+    positions: NDArray[np.float32] | None = None
+
+
+def read(arrays: Arrays, group: str, frame: int | None, size: Any) -> Scan:
+    """One frame. `size` replaces the header's matrix for a non-Cartesian scan, in the same field of view."""
     header = Header(arrays, f"{group}xml")
     acquisitions = arrays.stored(f"{group}data")
     require_room(arrays.path, acquisitions.shape, acquisitions.dtype)
@@ -86,6 +109,12 @@ def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Comple
     reference = wanted & reference
     reference &= in_frame | ~(reference & in_frame).any()
     slices, affine = _slice_geometry(heads[imaging], header)
+    if header.trajectory != "cartesian":
+        data, positions, matrix = _off_grid(arrays.path, header, acquisitions, heads, imaging, slices)
+        shape = trajectories.image_shape(arrays.path, positions, matrix if size is None else size)
+        affine[:3, : len(shape)] *= np.divide(matrix, shape)
+        affine[:3, 3] -= affine[:3, : len(shape)] @ (np.array(shape) // 2)
+        return Scan(data, shape, affine, header.stated(), positions=positions)
     separate = header.text("parallelImaging/calibrationMode") in ("separate", "external")
     data = _fill_kspace(arrays.path, header, acquisitions, heads, imaging if separate else imaging | reference, slices)
     calibration = (
@@ -93,9 +122,65 @@ def read(arrays: Arrays, group: str, frame: int | None) -> tuple[Complex, Comple
         if separate and reference.any()
         else None
     )
-    centre = [size // 2 for size in header.shape(data.shape[2:])]
-    affine[:3, 3] -= affine[:3, :3] @ centre
-    return data, calibration, header, affine
+    shape = header.shape(data.shape[2:])
+    affine[:3, 3] -= affine[:3, :3] @ (np.array(shape) // 2)
+    return Scan(data, shape, affine, header.stated(), calibration)
+
+
+def _off_grid(
+    path: str, header: Header, acquisitions: Any, heads: NDArray[Any], chosen: NDArray[np.bool_], slices: list[int]
+) -> tuple[Complex, NDArray[np.float32], tuple[int, ...]]:
+    """The samples `[slice, coil, sample]`, their positions `[slice, sample, axis]`, and the image's matrix."""
+    if header.trajectory == "epi":
+        raise InputError(f"{path}: its trajectory is epi, whose corrections are not supported")
+    if heads["trajectory_dimensions"][chosen].min() < 2:
+        header.require_cartesian()
+    matrix = tuple(header.triple("reconSpace/matrixSize").astype(int).tolist())
+    if min(matrix[:2]) < 2:
+        raise InputError(f"{path}: its header gives no matrix to reconstruct")
+    matrix = matrix if matrix[2] > 1 else matrix[:2]
+    coils = int(heads["active_channels"][chosen][0])
+    lengths = np.bincount(heads["idx"]["slice"][chosen], heads["number_of_samples"][chosen])
+    require_room(path, (len(slices), coils + 2, int(lengths.max())), np.dtype(np.complex64))
+    data = np.zeros((len(slices), coils, int(lengths.max())), np.complex64)
+    positions = np.zeros((len(slices), data.shape[2], len(matrix)), np.float32)
+    # A stack of stars or spirals has two coordinates, and counts its partitions. In 2D a third one is a weight.
+    is_stack = len(matrix) == 3 and heads["trajectory_dimensions"][chosen].min() == 2
+    axes = 2 if is_stack else len(matrix)
+    middle = int(header.text("encodingLimits/kspace_encoding_step_2/center") or matrix[-1] // 2)
+    filled = dict.fromkeys(slices, 0)
+    for number in np.flatnonzero(chosen).tolist():
+        head, course, values = (acquisitions[number][field] for field in ("head", "traj", "data"))
+        count = int(head["number_of_samples"])
+        if values.size != 2 * coils * count or course.size != count * int(head["trajectory_dimensions"]):
+            raise InputError(f"{path}: acquisition {number} lacks some of its {count} positions or samples")
+        kept = slice(int(head["discard_pre"]), max(count - int(head["discard_post"]), 0))
+        line = values.astype(np.float32).view(np.complex64).reshape(coils, count)[:, kept]
+        plane = int(head["idx"]["slice"])
+        span = slice(filled[plane], filled[plane] + line.shape[1])
+        filled[plane] = span.stop
+        data[slices.index(plane), :, span] = line
+        positions[slices.index(plane), span, :axes] = course.reshape(count, -1)[kept, :axes]
+        if is_stack:
+            positions[0, span, 2] = int(head["idx"]["kspace_encode_step_2"]) - middle
+    if not np.isfinite(positions).all() or (len(slices) > 1 and len(matrix) > 2):
+        raise InputError(f"{path}: its trajectory is not finite, or it holds several slabs")
+    positions[..., :axes] = _in_cycles(path, header, positions[..., :axes], matrix[:axes])
+    if is_stack:  # oversampled partitions are that much closer
+        encoded, wanted = (header.triple(f"{space}Space/fieldOfView_mm")[2] for space in ("encoded", "recon"))
+        positions[..., 2] *= wanted / encoded if encoded > 0 < wanted else 1
+    return data, positions, matrix
+
+
+def _in_cycles(path: str, header: Header, positions: NDArray[np.float32], matrix: tuple[int, ...]) -> NDArray[Any]:
+    """ISMRMRD leaves the unit open. It is whichever ends the trajectory near the edge of the matrix's k-space."""
+    positions = trajectories.in_cycles(path, positions, matrix)
+    reach = np.abs(positions).max() / (max(matrix) / 2)
+    oversampling = header.triple("encodedSpace/matrixSize")[0] / matrix[0]
+    for unit in (1, oversampling):
+        if 0.5 * unit < reach < 1.1 * unit:
+            return positions / unit
+    raise InputError(f"{path}: its trajectory reaches {reach:.3g} times its matrix's k-space, so its unit is unknown")
 
 
 def _slice_geometry(heads: NDArray[Any], header: Header) -> tuple[list[int], NDArray[np.float64]]:

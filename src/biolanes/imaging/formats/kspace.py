@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError, InputWarning
 from biolanes.files.mapping import Mapped
 from biolanes.files.reading import TextInput, open_input
+from biolanes.imaging.formats import trajectories
 from biolanes.imaging.formats.arrays import Arrays, arranged, blaming, container, is_path, open_arrays
 from biolanes.imaging.formats.stored import checked_frame
 from biolanes.imaging.formats.voxels import beside, require_room
@@ -28,24 +29,36 @@ _BART_AXES = 16
 
 
 class KSpace(NamedTuple):
-    """A scan's centred Cartesian k-space, in which a point that was not sampled is 0."""
+    """A scan's centred Cartesian k-space, in which a point that was not sampled is 0; or its samples and positions."""
 
     name: str
-    data: Complex  # [slice, coil, x, y], or [1, coil, x, y, z]
+    data: Complex  # [slice, coil, x, y], [1, coil, x, y, z], or with positions [slice, coil, sample]
     shape: tuple[int, ...]  # of a slice or the volume, cut from the middle of the field of view
     affine: NDArray[np.float64]
-    maps: Complex | None = None  # like data
+    maps: Complex | None = None  # [slice, coil, x, y] or [1, coil, x, y, z]
     calibration: Complex | None = None  # like data, from a scan of its own
+    positions: NDArray[np.float32] | None = None  # [slice, sample, axis], in cycles across the field of view
+    stated: tuple[bool, ...] = (False, False, False)  # whether each step of the affine is in millimetres
 
 
-def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: Any) -> KSpace:
+def load(
+    raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: Any, trajectory: Any = None, size: Any = None
+) -> KSpace:
     """The k-space in a file or an array. `reconstruct_mri` describes the options."""
-    path = os.fspath(raw) if is_path(raw) else None
-    if path is None:
+    is_vouched_for = order is not None
+    trajectory = _within(raw, *trajectories.NAMES) if trajectory is None else trajectory
+    voxel_size = _within(raw, "voxel_size") if voxel_size is None else voxel_size
+    if trajectory is not None:
+        if is_vouched_for:
+            raise InputError("with a trajectory, the k-space has its layout, and no order is needed")
+        scan = _with_trajectory(raw, trajectory, frame, size)
+    elif is_path(raw):
+        scan, order = _read(os.fspath(raw), order, frame, size)
+    else:
         checked_frame("the k-space", frame, 1)
         scan, order = _from_array("the k-space", np.asarray(raw), order)
-    else:
-        scan, order = _read(path, order, frame)
+    if size is not None and scan.positions is None:
+        raise InputError(f"{scan.name}: is Cartesian, so its image's size can't be chosen")
     parts = scan.data.ravel("K").view(np.float32)
     with np.errstate(all="ignore"):
         energy = np.einsum("i,i", parts, parts)  # one quick pass, which shows that most scans need no closer look
@@ -55,9 +68,58 @@ def load(raw: Any, maps: Any, order: str | None, frame: int | None, voxel_size: 
         scan = scan._replace(data=np.where(lost, np.complex64(0), scan.data))
     if not 0 < energy < np.inf and not scan.data.any():
         raise InputError(f"{scan.name}: every sample is 0")
+    if scan.data.ndim == 4 and trajectories.lacks_trajectory(scan.data[len(scan.data) // 2]):
+        fault = f"{scan.name}: looks radial or spiral, not Cartesian: each of its lines passes the centre of k-space"
+        if not is_vouched_for:
+            raise InputError(f"{fault}. Give its --trajectory or, if it is Cartesian after all, its --order")
+        warnings.warn(fault, InputWarning, stacklevel=3)
     if voxel_size is not None:
-        scan = scan._replace(affine=_with_voxel_size(scan.affine, voxel_size))
+        affine = _with_voxel_size(scan.affine, voxel_size)
+        scan = scan._replace(affine=affine, stated=(True, True, np.size(voxel_size) != 2))
     return scan if maps is None else scan._replace(maps=_load_maps(maps, scan, order))
+
+
+def _within(raw: Any, *names: str) -> NDArray[Any] | None:
+    """The array of one of these names, if the source is an npz or HDF5 file that has it beside its samples."""
+    if not is_path(raw) or bart_stem(path := os.fspath(raw)) or (kind := container(path)) not in ("npz", "hdf5"):
+        return None
+    with open_arrays(path, kind or "") as arrays:
+        return arrays.read(name) if (name := arrays.find(*names)) else None
+
+
+def _read_array(source: Any, names: tuple[str, ...], what: str) -> tuple[str, NDArray[Any]]:
+    """What messages call an array or a file other than BART's, and its values."""
+    if not is_path(source):
+        return f"the {what}", np.asarray(source)
+    if (kind := container(name := os.fspath(source))) in (None, "tiff"):
+        raise InputError(f"{name}: is not {what} in BART's cfl, HDF5, npy or npz")
+    with open_arrays(name, kind or "") as arrays:
+        return name, arrays.read(arrays.main(names, what))
+
+
+def _with_trajectory(raw: Any, trajectory: Any, frame: int | None, size: Any) -> KSpace:
+    """Samples and positions from two sources. BART's layouts are [1, sample, spoke, coil] and [3, sample, spoke]."""
+    if is_path(trajectory) and (stem := bart_stem(source := os.fspath(trajectory))):
+        # One trajectory may serve every frame, and every slice.
+        given = [np.moveaxis(each[0], 0, -1) for each in _read_bart(stem, frame, shared=True)]
+    else:
+        source, array = _read_array(trajectory, trajectories.NAMES, "trajectory")
+        given = [array]
+    positions = np.stack([trajectories.coordinates(source, each) for each in given])
+    if is_path(raw) and (stem := bart_stem(name := os.fspath(raw))):
+        slices = _read_bart(stem, frame)
+    else:
+        name, array = _read_array(raw, (*NAMES, "data"), "k-space")
+        checked_frame(name, frame, 1)
+        slices = _as_complex(name, array)[None]
+    data = np.stack([trajectories.by_coil(name, each, positions[0]) for each in slices])
+    if data.shape[1] > _MOST_COILS:
+        raise InputError(f"{name}: would have {data.shape[1]} coils, over the limit of {_MOST_COILS}")
+    shape = trajectories.image_shape(source, positions, size)
+    if len(positions) not in (1, len(data)) or (len(data) > 1 and len(shape) > 2):
+        raise InputError(f"{name}: has {len(data)} slices, for {len(positions)} trajectories in {len(shape)}D")
+    positions = trajectories.in_cycles(source, positions, shape).reshape(len(positions), -1, len(shape))
+    return KSpace(name, data, shape, np.eye(4), positions=np.broadcast_to(positions, (len(data), *positions.shape[1:])))
 
 
 def bart_stem(path: str) -> str | None:
@@ -68,7 +130,7 @@ def bart_stem(path: str) -> str | None:
     return path if not os.path.exists(path) and beside(path, ".cfl") else None
 
 
-def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str | None]:
+def _read(path: str, order: str | None, frame: int | None, size: Any) -> tuple[KSpace, str | None]:
     """The scan, and the order of the file's axes, which separate coil maps are taken to share."""
     if stem := bart_stem(path):
         return _from_array(path, _read_bart(stem, frame), ",".join(AXES))
@@ -78,8 +140,9 @@ def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str 
         if group := ismrmrd_group(arrays):
             from biolanes.imaging.formats import ismrmrd
 
-            data, calibration, header, affine = ismrmrd.read(arrays, group, frame)
-            return _squeezed(KSpace(path, data, header.shape(data.shape[2:]), affine, None, calibration)), order
+            found = ismrmrd.read(arrays, group, frame, size)
+            scan = KSpace(path, **found._asdict())
+            return scan if scan.positions is not None else _squeezed(scan), order
         checked_frame(path, frame, 1)
         array = arrays.read(arrays.main((*NAMES, "data"), "k-space"))
         if arrays.find("ismrmrd_header"):
@@ -87,7 +150,9 @@ def _read(path: str, order: str | None, frame: int | None) -> tuple[KSpace, str 
 
             header = ismrmrd.Header(arrays, "ismrmrd_header")
             scan, order = _from_array(path, array, order or ("slice,coil,x,y" if array.ndim == 4 else "slice,x,y"))
-            return scan._replace(shape=header.shape(scan.shape), affine=np.diag([*header.spacing(), 1])), order
+            header.require_cartesian()
+            affine = np.diag([*header.spacing(), 1])
+            return scan._replace(shape=header.shape(scan.shape), affine=affine, stated=header.stated()), order
         return _from_array(path, array, order, "slice" if kind == "hdf5" else "coil")
 
 
@@ -182,26 +247,21 @@ def _with_voxel_size(affine: NDArray[np.float64], voxel_size: Any) -> NDArray[np
 
 def _load_maps(source: Any, scan: KSpace, order: str | None) -> Complex:
     """Coil sensitivities from a file or an array, in the shape of the scan's k-space."""
-    name = os.fspath(source) if is_path(source) else "the coil maps"
-    if is_path(source) and (stem := bart_stem(name)):
-        source = _read_bart(stem, 0)
+    if is_path(source) and (stem := bart_stem(name := os.fspath(source))):
+        given = _read_bart(stem, 0)
         order = ",".join(AXES)
-    elif is_path(source):
-        if (kind := container(name)) in (None, "tiff"):
-            raise InputError(f"{name}: is not coil maps in BART's cfl, HDF5, npy or npz")
-        with open_arrays(name, kind or "") as arrays:
-            source = arrays.read(arrays.main(_MAPS, "coil maps"))
-    given = np.asarray(source)
+    else:
+        name, given = _read_array(source, _MAPS, "coil maps")
     if given.dtype.kind not in "iufc" or not np.isfinite(given).all() or not given.any():
         raise InputError(f"{name}: must be finite numbers, and not all 0")
     maps = given
     if order is not None and given.ndim == order.count(",") + 1:
         maps = arranged(given, order, AXES, name, optional=("slice", "z", "coil"))
-    if maps.squeeze().shape != scan.data.squeeze().shape:
-        raise InputError(
-            f"{name}: are {shape_text(given.shape)}, for k-space of {shape_text(scan.data.squeeze().shape)}"
-        )
-    return maps.astype(np.complex64).reshape(scan.data.shape)
+    shape = scan.data.shape if scan.positions is None else (*scan.data.shape[:2], *scan.shape)
+    if maps.squeeze().shape != (needed := tuple(size for size in shape if size > 1)):
+        what = "k-space" if scan.positions is None else "coils and an image"
+        raise InputError(f"{name}: are {shape_text(given.shape)}, for {what} of {shape_text(needed)}")
+    return maps.astype(np.complex64).reshape(shape)
 
 
 def bart_files(stem: str) -> list[str]:
@@ -209,8 +269,11 @@ def bart_files(stem: str) -> list[str]:
     return [beside(stem, ending) or stem + ending for ending in (".cfl", ".hdr")]
 
 
-def _read_bart(stem: str, frame: int | None) -> Complex:
-    """One frame as `[slice, coil, x, y, z]`. The frames are numbered over all of BART's other axes."""
+def _read_bart(stem: str, frame: int | None, shared: bool = False) -> Complex:
+    """One frame as `[slice, coil, x, y, z]`. The frames are numbered over all of BART's other axes.
+
+    If it is `shared`, a file's only frame stands for any.
+    """
     values, header = bart_files(stem)
     with open_input(header) as stream:
         text = TextInput(stream, b"").read(1 << 16).decode("utf-8-sig", errors="replace")
@@ -233,6 +296,8 @@ def _read_bart(stem: str, frame: int | None) -> Complex:
     axes = (_BART_SLICE_AXIS, _BART_COIL_AXIS, 0, 1, 2)
     others = [axis for axis in range(len(shape)) if axis not in axes]
     frames = [shape[axis] for axis in others]
+    if shared and math.prod(frames) == 1:
+        frame = 0
     if frame is None and math.prod(frames) > 1:
         raise InputError(f"{values}: holds {math.prod(frames)} frames; choose one with --frame, or frame=")
     require_room(values, tuple(shape[axis] for axis in axes), np.dtype(np.complex64))

@@ -16,9 +16,9 @@ SLAB_PIXELS = 1 << 16
 class Convolution:
     """`pattern` has frequency 0 first. Along an axis over which it is uniform, it has one element and needs no FFT."""
 
-    def __init__(self, pattern: NDArray[np.bool_]) -> None:
+    def __init__(self, pattern: NDArray[Any]) -> None:
         self._axes = [axis for axis, size in enumerate(pattern.shape, -pattern.ndim) if size > 1]
-        self._pattern = pattern.astype(np.float32)
+        self._pattern = pattern.astype(np.complex64)  # NumPy multiplies by it faster than by a real array
 
     def apply(self, image: Complex) -> Complex:
         """Convolves the last axes of the image in place, and returns it."""
@@ -33,12 +33,26 @@ class Convolution:
         _in_slabs(image, -3, lambda slab: _transform(np.fft.ifftn, image[slab], in_plane))
         return image
 
+    def apply_padded(self, image: Complex) -> Complex:
+        """Convolves an image as if zeros padded it to the pattern's size. Lines of zeros are never transformed."""
+        sizes = self._pattern.shape
+        padded = np.zeros(sizes, np.complex64)
+        padded[*map(slice, image.shape)] = image
+        # Along each axis, only the lines that pass through the image on all the axes before it hold anything.
+        lines = [padded[*map(slice, image.shape[:axis])] for axis in range(image.ndim)]
+        for axis in reversed(range(image.ndim)):
+            _transform(np.fft.fftn, lines[axis], [axis])
+        padded *= self._pattern
+        for axis in range(image.ndim):
+            _transform(np.fft.ifftn, lines[axis], [axis])
+        return padded[*map(slice, image.shape)]
+
 
 def _transform(fft: Callable[..., Any], image: Complex, axes: Sequence[int]) -> None:
     fft(image, axes=axes, norm="ortho", out=image)
 
 
-def _convolve(image: Complex, axes: Sequence[int], pattern: NDArray[np.float32]) -> None:
+def _convolve(image: Complex, axes: Sequence[int], pattern: Complex) -> None:
     _transform(np.fft.fftn, image, axes)
     image *= pattern
     _transform(np.fft.ifftn, image, axes)

@@ -1,15 +1,20 @@
 """The scanner as a linear map: A x = M F S x, for coil sensitivities S, the unitary FFT F and the sampling M."""
 
 import math
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
+from biolanes.imaging.mri import gridding
 from biolanes.imaging.mri.convolution import SLAB_PIXELS, Convolution
 from biolanes.imaging.mri.sampling import Complex, is_uniform, outer, sampling_pattern
+from biolanes.imaging.volume import Floats
 
 _NOISE_SAMPLES = 4096  # the number of points at which noise is measured
+_NORM_STEPS = 8
+_NORM_MARGIN = 1.05  # the power method approaches the norm from below
 
 
 def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
@@ -20,15 +25,27 @@ def _rayleigh_scale(magnitudes: NDArray[np.float32], share: float) -> float:
     return float(np.partition(magnitudes, rank, axis=None)[rank]) / math.sqrt(-math.log(1 - share))
 
 
-class Encoding:
-    """The encoding operator A and the data k, in the form that the solvers use.
+class Encoding(Protocol):
+    """The encoding operator A and the data k, in the form that the solvers use. The norm of A is at most about 1."""
+
+    shape: tuple[int, ...]
+    maps: Complex
+    adjoint: Complex  # A'k, the zero-filled image
+    samples: int  # how many independent points of k-space were measured
+    noise_ceiling: float  # the level of the outermost samples, which are noise and some signal
+
+    def normal(self, image: Complex) -> Complex:
+        """A'A image."""
+
+    def noise(self, image: Complex, gradient: Complex) -> float:
+        """The root mean square of a sample's noise, as an image and the data term's gradient there show it."""
+
+
+class Cartesian:
+    """An `Encoding` on the grid.
 
     A'A is a circular convolution between the sensitivities, so it needs no shifts, and no FFT along an axis that is
     sampled all the way. If the first axis is fully sampled, its planes are separate pieces of work.
-
-    Attributes:
-        adjoint: A'k, the zero-filled image.
-        samples: How many points of k-space were measured.
     """
 
     def __init__(self, kspace: Complex, maps: Complex) -> None:
@@ -57,7 +74,6 @@ class Encoding:
         self._prepare_noise_estimate(kspace, sampled, pattern)
 
     def normal(self, image: Complex) -> Complex:
-        """A'A image."""
         result = np.zeros_like(image)
         if len(self._slabs) > 1:
 
@@ -85,15 +101,14 @@ class Encoding:
         positions = np.flatnonzero(sampled)[:: self.samples // (16 * _NOISE_SAMPLES) + 1]
         positions = positions[np.argsort(-np.ravel(radii)[positions])[: len(positions) // 16 + 1]]
         self.noise_ceiling = _rayleigh_scale(np.abs(kspace.reshape(len(kspace), -1)[:, positions]), 0.5)
-        """The level of the outermost samples, which are noise and some signal."""
         gains = outer([np.square(np.sin(np.pi * np.fft.fftfreq(n)), dtype=np.float32) * 4 for n in self.shape])
         self._checkerboard_gain = math.sqrt(gains.mean(where=pattern) * pattern.mean())
 
-    def noise(self, image: Complex, stepped: Complex) -> float:
-        """Estimates the root mean square of a sample's noise, from an image before and after a gradient step.
+    def noise(self, image: Complex, gradient: Complex) -> float:
+        """Several coils measure more than an image can explain, and what is left over is noise.
 
-        Several coils measure more than an image can explain, and what is left over is noise. One coil's data can be
-        explained entirely, so there the noise is read from the finest detail of the image's flattest parts.
+        One coil's data can be explained entirely, so there the noise is read from the finest detail of the image's
+        flattest parts, after a gradient step.
         """
         if len(self.maps) > 2:
             slab = self._middle
@@ -102,10 +117,64 @@ class Encoding:
             residual = self._measured[coils] - self._sampling.apply(coil_image)
             level = _rayleigh_scale(np.abs(residual), 0.5) / math.sqrt(self._pattern.mean())
         else:
-            stride = max(2, round((stepped.size / _NOISE_SAMPLES) ** (1 / stepped.ndim)))
-            detail = stepped
+            stride = max(2, round((image.size / _NOISE_SAMPLES) ** (1 / image.ndim)))
+            detail = image - gradient
             for axis, size in enumerate(self.shape):
                 corners = np.arange(0, size - 1, stride)
                 detail = detail.take(corners + 1, axis) - detail.take(corners, axis)
             level = _rayleigh_scale(np.abs(detail[detail != 0]), 0.25) / (self._checkerboard_gain or 1)
         return min(level, self.noise_ceiling)
+
+
+class NonCartesian:
+    """An `Encoding` at any positions, in which M is the square root of the density weights.
+
+    With them the crowded centre of k-space counts no more than a full Cartesian grid would. So the solver converges as
+    fast as on a grid, where unweighted samples take hundreds of iterations.
+    """
+
+    def __init__(self, samples: Complex, positions: Floats, weights: Floats, maps: Complex) -> None:
+        self.shape = maps.shape[1:]
+        self.maps = maps
+        self.samples = round(float(weights.sum()))
+        self._sampling = gridding.toeplitz(gridding.point_spread(positions, weights, self.shape))
+        self._gain = np.float32(1 / self._norm())
+
+        def zero_filled(coil: int) -> Complex:
+            return gridding.Nufft(positions, self.shape).to_image(samples[coil] * weights) * maps[coil].conj()
+
+        self.adjoint = lanes.full(self.shape, 0, np.complex64)
+        for image in flow.map(zero_filled, range(len(maps)), name="grid"):
+            self.adjoint += image * self._gain
+        radii = np.square(positions / self.shape).sum(axis=1)
+        rim = np.flatnonzero(radii >= np.quantile(radii, 15 / 16))
+        rim = rim[:: len(rim) // _NOISE_SAMPLES + 1]
+        self._rim = gridding.Nufft(positions[rim], self.shape)
+        self._rim_samples = samples[0, rim]
+        self._rim_weights = np.sqrt(weights[rim] * self._gain)
+        self.noise_ceiling = _rayleigh_scale(np.abs(samples[:, rim]) * self._rim_weights, 0.5)
+
+    def _norm(self) -> float:
+        """The largest eigenvalue of F'W F where the coils see anything, by the power method."""
+        inside = self.maps.any(axis=0)
+        vector = np.random.default_rng(0).standard_normal(self.shape, np.float32) * inside
+        norm = 1.0
+        for _ in range(_NORM_STEPS):
+            vector = self._sampling.apply_padded(vector / (np.linalg.norm(vector) or 1)) * inside
+            norm = float(np.linalg.norm(vector)) or 1.0
+        return _NORM_MARGIN * norm
+
+    def normal(self, image: Complex) -> Complex:
+        def of_coil(sensitivity: Complex) -> Complex:
+            return self._sampling.apply_padded(image * sensitivity) * sensitivity.conj()
+
+        result = np.zeros_like(image)
+        for part in flow.map(of_coil, self.maps, name="encode"):
+            result += part
+        result *= self._gain
+        return result
+
+    def noise(self, image: Complex, gradient: Complex) -> float:
+        """What the image leaves unexplained of the first coil's outermost samples."""
+        residual = self._rim_samples - self._rim.to_samples(image * self.maps[0])
+        return min(_rayleigh_scale(np.abs(residual) * self._rim_weights, 0.5), self.noise_ceiling)

@@ -88,6 +88,8 @@ def _convolution_kernel(data: Complex) -> Complex:
     coils = len(data)
     axes = data.ndim - 1
     width = min(6, max(3, int((_MOST_UNKNOWNS / coils) ** (1 / axes)))) if axes > 2 else 6
+    if axes > 2:  # a small cube has too few wide patches to span the signal, and the maps would cut into the object
+        width = min(width, max((min(data.shape[1:]) + 2) // 3, 3))
     patch = tuple(max(min(width, (length + 1) // 2), 1) for length in data.shape[1:])
     windows = np.lib.stride_tricks.sliding_window_view(data, patch, axis=tuple(range(1, data.ndim)))
     patches = np.moveaxis(windows, 0, axes).reshape(-1, coils * math.prod(patch))

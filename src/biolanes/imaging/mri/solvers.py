@@ -35,6 +35,8 @@ _NOISE_POWER = 0.55
 _LEAST_WEIGHT = 0.0003  # this, the next and _USUAL_NOISE are shares of the typical magnitude
 _FIRST_WEIGHT = 0.02
 _DETAIL_POWER = 0.55
+_SETTLED = 0.002  # the share of its norm by which the last image may differ from the mean
+_JITTER = 3  # and this many times the weight more, as the penalty's inexact steps keep it trembling
 _FALLING = 0.6  # the share of the iterations over which the weight falls
 
 # These are factors on the weight.
@@ -49,6 +51,10 @@ _TV_STEPS = 4
 _TV_STEP = 0.25
 _MOST_MOMENTUM = 0.85
 _CURVATURE_STEP = 0.6
+# The step down the gradient. With the momentum m, those below (2 + 2 m) / (1 + 2 m) are stable, which is 1.37. A heavy
+# penalty needs no long step, and its inexact proximal steps would keep the image trembling.
+_STEPS = (0.6, 1.3)
+_STEADY_WEIGHT = 0.005  # the most for a step of 1, as a share of the typical magnitude
 
 # The wavelets' vanishing moments. The greedy methods don't shift the basis, and do better with smoother wavelets.
 _SHRINKAGE_MOMENTS = 2
@@ -102,11 +108,19 @@ def wavelet_step(image: Complex, spacing: tuple[float, ...]) -> ProximalStep:
     return partial(shrink, random)
 
 
+class Schedule(NamedTuple):
+    """How long to iterate."""
+
+    iterations: int
+    averaged: float = 0.0  # the result is the mean of this share of them, which evens out a penalty that varies
+    longer: int = 0  # the iterations of a second descent of the weight, if the first leaves the image still moving
+
+
 def regularised(
     encoding: Encoding,
     shrink: ProximalStep,
     strength: float,
-    iterations: int,
+    schedule: Schedule,
     advance: Callable[[], None],
     loop: Loop = plain_loop,
 ) -> Solution:
@@ -119,27 +133,41 @@ def regularised(
     magnitudes = np.abs(image)
     typical = float(np.square(magnitudes).sum() / (magnitudes.sum() or 1)) or 1.0
     momentum = Momentum(image, most=_MOST_MOMENTUM)
-    weight = 0.0
-    latest = {"noise": 0.0}
-    per_noise = _PER_NOISE_OF_ONE_COIL if len(encoding.maps) == 1 else _PER_NOISE_OF_COILS
-    falling = round(_FALLING * iterations)
-    for done in loop(iterations, image, momentum, shrink, latest):
-        image -= encoding.normal(image)
-        image += encoding.adjoint
+    latest = {"weight": 0.0}
+    first = schedule.iterations
+    stretch = max(round(schedule.averaged * first), 1)
+    mean = np.zeros_like(image)
+    for total in loop(first + schedule.longer, image, momentum, shrink, latest, mean):
+        done, iterations = (total, first) if total < first else (total - first, schedule.longer)
+        falling = round(_FALLING * iterations)
+        gradient = encoding.normal(image)
+        gradient -= encoding.adjoint
         if not done or (done <= falling and (falling - done) % 4 == 0):
-            noise = encoding.noise(momentum.last, image)
-            # Where the edge of k-space is mostly signal, some of what looks like noise is aliasing of fine detail.
-            latest["noise"] = noise * (noise / (encoding.noise_ceiling or 1)) ** _DETAIL_POWER
-        noise = latest["noise"]
-        wanted = strength * (
-            per_noise * noise * (noise / (_USUAL_NOISE * typical)) ** _NOISE_POWER + _LEAST_WEIGHT * typical
-        )
+            latest["weight"] = strength * _weight_for(encoding, encoding.noise(image, gradient), typical)
+        wanted = latest["weight"]
+        step = float(np.clip(_STEADY_WEIGHT * typical / (wanted or 1e-30), *_STEPS))
+        gradient *= np.float32(step)
+        image -= gradient
         if wanted:
-            weight = wanted * max(_FIRST_WEIGHT * typical / wanted, 1) ** max(1 - done / max(falling, 1), 0)
-            shrink(image, weight)
+            excess = max(_FIRST_WEIGHT * typical / wanted, 1) ** max(1 - done / max(falling, 1), 0)
+            shrink(image, step * wanted * excess)
+        if (count := done + 1 - (iterations - stretch)) > 0:
+            mean += (image - mean) / np.float32(count)
         momentum.advance(image)
-        advance()
-    return Solution(momentum.last, weight, momentum.convergence())
+        if total < first:
+            advance()
+        if schedule.longer and total == first - 1:
+            drift = np.linalg.norm(momentum.last - mean) / (np.linalg.norm(mean) or 1)
+            if drift < _SETTLED + _JITTER * wanted / typical:
+                break
+    return Solution(mean, latest["weight"], momentum.convergence())
+
+
+def _weight_for(encoding: Encoding, noise: float, typical: float) -> float:
+    # Where the edge of k-space is mostly signal, some of what looks like noise is aliasing of fine detail.
+    noise *= (noise / (encoding.noise_ceiling or 1)) ** _DETAIL_POWER
+    per_noise = _PER_NOISE_OF_ONE_COIL if len(encoding.maps) == 1 else _PER_NOISE_OF_COILS
+    return per_noise * noise * (noise / (_USUAL_NOISE * typical)) ** _NOISE_POWER + _LEAST_WEIGHT * typical
 
 
 def greedy(
