@@ -21,7 +21,8 @@ from typing import Any, NoReturn
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
-_KEPT_BYTES = 32 << 20
+_KEPT_BYTES = 8 << 20
+_MAPPED_BYTES = 4 << 20  # NumPy asks for huge pages from here on, which are quick to touch
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _LEAST_APART = 1 << 16  # an array of so many bytes is sent from where it lies, and not copied into the pickle
 
@@ -155,7 +156,7 @@ def _live(
         libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         if hasattr(libc, "mallopt"):  # one step's memory is kept for the next, since new pages are slow to touch
             libc.mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
-            libc.mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
+            libc.mallopt(_M_MMAP_THRESHOLD, _MAPPED_BYTES)
         if os.getppid() != parent:  # it died before that call
             os._exit(1)
         for end in foreign:

@@ -23,6 +23,7 @@ from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES, ST
 from biolanes.flow.jobs import Job, name_of
 from biolanes.flow.scheduler import Worker
 from biolanes.flow.scopes import open_scope, scope_for, within
+from biolanes.lanes import memory
 from biolanes.lanes.link import cache
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 R = TypeVar("R")
 
+_KEPT_WORKSPACE_BYTES = 16 << 20
 _SETTLING_SECONDS = 0.02  # how long the threads of a map that has just ended may take to come to rest
 
 
@@ -190,6 +192,9 @@ class Processes:
                 reply = pack(_Outcome(error=_portable(error)))
             channel.send(reply)
             del item, outcome, reply
+            if (workspace := memory.borrow(0)).size <= _KEPT_WORKSPACE_BYTES:  # or each would hoard the largest one
+                memory.give_back(workspace)
+            del workspace
 
 
 def _attempt(function: Callable[[Any], Any], item: Any) -> _Outcome:

@@ -23,6 +23,7 @@ from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.library import Listed, Pressed
 from biolanes.protein.pipeline.profile import cut_targets
+from biolanes.protein.pipeline.sharding.plan import seconds_per_cell
 from biolanes.protein.pipeline.sharding.shards import ShardHits, merged, piece_of, read_shard
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.records import (
@@ -80,28 +81,31 @@ def is_read_by_steps(path: Any) -> bool:
         return file.read(1) == b">"
 
 
-def _plan(nodes: int, residues: int) -> tuple[float, int]:
+def _plan(nodes: int, residues: int, filters: Filters) -> tuple[float, int]:
     """How to cut a job: the nodes in a group of models, and the number of shards."""
-    cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS, most=MOST_CELLS)
+    slowness = max(seconds_per_cell(filters) / seconds_per_cell(Filters()), 1)  # as with --max
+    cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS / slowness, most=MOST_CELLS / slowness)
     group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
     return group, max(1, round(residues * group / cells))
 
 
-def _shards_of_file(file: flow.File, format: str | None, nodes: int) -> tuple[float, Iterable[Shard]]:
+def _shards_of_file(file: flow.File, format: str | None, nodes: int, filters: Filters) -> tuple[float, Iterable[Shard]]:
     try:
         opened = RecordFile(file, FASTA_RECORD)
         size = opened.size
-        group, count = _plan(nodes, size)
+        group, count = _plan(nodes, size, filters)
         cuts = sorted({0, size, *(opened.record_from(size * n // count, size) for n in range(1, count))})
     finally:
         file.verify()
     return group, [Shard(file, start, end, format and format.lower()) for start, end in pairwise(cuts)]
 
 
-def _shards_of_stream(blocks: Iterator[SequenceBlock], nodes: int) -> tuple[float, Iterable[SequenceBlock]]:
+def _shards_of_stream(
+    blocks: Iterator[SequenceBlock], nodes: int, filters: Filters
+) -> tuple[float, Iterable[SequenceBlock]]:
     """Each block is a shard, but the first is cut up, since it may be the only one."""
     first = next(blocks, run.NO_TARGETS)
-    group, count = _plan(nodes, int(first.starts[-1]))
+    group, count = _plan(nodes, int(first.starts[-1]), filters)
     return group, chain(pieces_of(first, count), blocks)
 
 
@@ -138,7 +142,9 @@ def compare(
     """
     models = run.with_calibrations(models)
     nodes = sum(model.nodes for model in models)
-    size, sources = _shards_of_file(file, format, nodes) if file else _shards_of_stream(iter(blocks), nodes)
+    size, sources = (
+        _shards_of_file(file, format, nodes, filters) if file else _shards_of_stream(iter(blocks), nodes, filters)
+    )
     groups = [models[span] for span in _spans([model.nodes for model in models], size)]
     sent = deque[tuple[int, bool]]()  # for each step under way: its group, and whether its shard is the last
     undated = list(map(_undated, groups))
@@ -214,7 +220,7 @@ def _scan_library(
 ) -> ScanResult:
     if not len(places) or not len(block):
         return run.scan_library(library, places, block, filters, runtime, alignments=alignments)
-    size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]))
+    size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]), filters)
     groups = [places[span] for span in _spans(library.nodes[places], size)]
     sources = [files or library.load(group.tolist()) for group in groups]
     calls = [

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LARGE_FILE_BYTES = 16 << 20
+_HUGE_FILE_BYTES = 256 << 20
 
 
 def search(
@@ -119,10 +120,13 @@ class Search:
             self._database = Database(sequences, alphabet, format)
 
     def _large_file(self, models: Models) -> "ModelFile | None":
-        """The models' file, if the workers had better parse it themselves."""
-        if not (run.is_wide(self._runtime) and (file := RecordFile.of(models, MODEL_RECORD))):
+        """The models' file, if it is better parsed group by group: to share that work out, or to save memory."""
+        runtime = self._runtime
+        if runtime.has_devices or runtime.is_distributed or not (file := RecordFile.of(models, MODEL_RECORD)):
             return None
-        if file.size < _LARGE_FILE_BYTES or (self._settings.cutoffs and not self._settings.cutoff):  # see `check`
+        if file.size < (_LARGE_FILE_BYTES if run.is_wide(runtime) else _HUGE_FILE_BYTES):
+            return None
+        if self._settings.cutoffs and not self._settings.cutoff:  # `check` needs all the models
             return None
         from biolanes.protein.pipeline.sharding.groups import ModelFile
 
@@ -157,15 +161,15 @@ class Search:
     def _results(self, report: Report[T], alignments: bool, advance: run.Advance | None) -> Iterator[T]:
         settings = self._settings
         models = self._models
-        if is_worthwhile(self._runtime, self._nodes, self._database.expected_residues, settings.filters):
+        residues = self._database.expected_residues
+        if not isinstance(models, list) or is_worthwhile(self._runtime, self._nodes, residues, settings.filters):
             from biolanes.protein.pipeline.sharding.groups import ModelList
             from biolanes.protein.pipeline.sharding.search import ShardedSearch
 
             queries = ModelList(models) if isinstance(models, list) else models
             return ShardedSearch(queries, self._database, settings, alignments, report).results(advance)
-        listed = models if isinstance(models, list) else models.read_all()
         found = self._compare(
-            listed, self._database, settings.filters, self._runtime, alignments=alignments, advance=advance
+            models, self._database, settings.filters, self._runtime, alignments=alignments, advance=advance
         )
         return report_each((rank(comparison, settings) for comparison in found), report)
 

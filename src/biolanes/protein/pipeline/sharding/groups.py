@@ -78,14 +78,14 @@ class ModelFile:
         """The models that start in the group's bytes, of which there may be none."""
         models = self._parse(group)
         if any(model.alphabet != self.alphabet for model in models):
-            self.read_all()
+            self._read_all()
             raise InputError(f"{self._file.name}: has models of several alphabets")
         return with_calibrations(models)
 
     def sequences(self, group: Group) -> None:
         return None
 
-    def read_all(self) -> list[Model]:
+    def _read_all(self) -> list[Model]:
         """All the models. Only this gives a fault its line number, and counts all the models that lack a cutoff."""
         return self._prepare(read_models(self._file.path))
 
@@ -94,5 +94,5 @@ class ModelFile:
         try:
             return self._prepare(read_text(text, parse_models, threads=1)) if text.size else []
         except InputError:
-            self.read_all()
+            self._read_all()
             raise

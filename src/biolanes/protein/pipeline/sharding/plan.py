@@ -29,10 +29,11 @@ _MOST_NODES = 8000  # whose tables take 10 MB
 
 def seconds_for(nodes: float, residues: float, filters: Filters) -> float:
     """About how long one core takes to search so many residues with so many nodes."""
-    return nodes * residues * _per_cell(filters) + nodes * _SECONDS_PER_NODE + residues * _SECONDS_PER_RESIDUE
+    return nodes * residues * seconds_per_cell(filters) + nodes * _SECONDS_PER_NODE + residues * _SECONDS_PER_RESIDUE
 
 
-def _per_cell(filters: Filters) -> float:
+def seconds_per_cell(filters: Filters) -> float:
+    """The filters' time, and that of the later stages for the share that passes them by chance."""
     return SECONDS_PER_FILTERED_CELL + SECONDS_PER_CELL * min(filters.msv, filters.viterbi, 1)
 
 
@@ -46,7 +47,7 @@ class Plan:
 
     def __init__(self, seconds: float, workers: int, filters: Filters) -> None:
         self.workers = workers
-        self._per_cell = _per_cell(filters)
+        self._per_cell = seconds_per_cell(filters)
         self._least = min(seconds / (2 * workers), _LEAST_SECONDS)
 
     def cells(self, left: float) -> float:
