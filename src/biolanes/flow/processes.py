@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from biolanes.flow import blas, maps
 from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES, STEP_THREAD_SECONDS, useful_threads
-from biolanes.flow.jobs import Job, name_of
+from biolanes.flow.jobs import Job, current_scope, name_of
 from biolanes.flow.scheduler import Worker
 from biolanes.flow.scopes import open_scope, scope_for, within
 from biolanes.lanes import memory
@@ -106,10 +106,16 @@ class Processes:
         def step(item: T) -> _Outcome:
             return self._perform(number, item)
 
-        name = name or name_of(function)
-        return self._values(
-            within(self._scope, maps.map, step, iterable, ahead=ahead, name=name, seconds=self._seconds)
-        )
+        return self._values(self.lead(step, iterable, ahead=ahead, name=name or name_of(function)))
+
+    def lead(
+        self, function: Callable[[T], R], iterable: Iterable[T], *, ahead: int | None = None, name: str | None = None
+    ) -> Generator[R, None, None]:
+        """`flow.map` of a function that stays in this process, and that gives the workers their steps with `map`."""
+        scope = current_scope()
+        if scope is None or scope.scheduler is not self._scope.scheduler:
+            scope = self._scope
+        return within(scope, maps.map, function, iterable, ahead=ahead, name=name)
 
     def _values(self, outcomes: Generator[_Outcome, None, None]) -> Generator[Any, None, None]:
         with closing(outcomes):

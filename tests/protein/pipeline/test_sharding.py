@@ -12,7 +12,7 @@ from biolanes.flow import processes
 from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.sharding import plan, scan, search
-from biolanes.protein.programs import hmmscan, hmmsearch, jackhmmer
+from biolanes.protein.programs import hmmscan, hmmsearch, jackhmmer, unpaced
 from tests.cli.commands import MODELS, PROTEINS
 
 RECORDS = [f">{record}" for record in PROTEINS.read_text().split(">")[1:]]
@@ -41,9 +41,8 @@ def outputs(tmp_path, threads, command, flags, *words):
 def assert_same(tmp_path, owner, command, flags, *words):
     calls = []
     with pytest.MonkeyPatch.context() as patch:
-        name = "results" if isinstance(owner, type) else "_query_by_query"
-        original = getattr(owner, name)
-        patch.setattr(owner, name, lambda *arguments: calls.append(1) or original(*arguments))
+        original = owner.results
+        patch.setattr(owner, "results", lambda *arguments: calls.append(1) or original(*arguments))
         expected = outputs(tmp_path, 1, command, flags, *words)
         assert not calls
         assert outputs(tmp_path, 4, command, flags, *words) == expected
@@ -79,11 +78,14 @@ def test_hmmscan(tmp_path, monkeypatch, switches):
         ("phmmer", [], search.ShardedSearch),
         ("jackhmmer", ["-N", 1], search.ShardedSearch),
         ("jackhmmer", ["-N", 2], search.ShardedSearch),
-        ("jackhmmer", ["-N", 3], jackhmmer),
+        ("jackhmmer", ["-N", 3], unpaced.UnpacedRounds),
     ],
 )
 def test_sequences_as_queries(tmp_path, monkeypatch, command, rounds, owner):
-    monkeypatch.setattr(jackhmmer, "_LEAST_QUERIES", 1 if owner is jackhmmer else 100)
+    monkeypatch.setattr(jackhmmer, "_LEAST_QUERIES", 1 if owner is unpaced.UnpacedRounds else 100)
+    monkeypatch.setattr(unpaced, "_LEAST_SECONDS", 1e-5)
+    monkeypatch.setattr(unpaced, "_STEPS_PER_WORKER", 50)
+    monkeypatch.setattr(run, "BLOCK_RESIDUES", 30_000)
     (tmp_path / "queries.fa").write_text("".join(f">same\n{record.split()[-2]}\n" for record in RECORDS[:5]))
     assert_same(tmp_path, owner, command, ["-o", "--domtblout", "-A"], *rounds, "queries.fa", PROTEINS)
 

@@ -15,8 +15,9 @@ from biolanes.files import kinds
 from biolanes.protein.formats.msa import stockholm
 from biolanes.protein.formats.writing import encode, one_line
 from biolanes.protein.output import main_text
-from biolanes.protein.programs.jackhmmer import INCLUSION, Round, iterate
+from biolanes.protein.programs.jackhmmer import INCLUSION, iterate
 from biolanes.protein.programs.phmmer import SequenceSearch
+from biolanes.protein.programs.rounds import Round
 
 _ROUNDS = 5
 _ENDINGS = {"--chkhmm": "hmm", "--chkali": "sto"}
