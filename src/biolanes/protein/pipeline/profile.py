@@ -16,7 +16,6 @@ from biolanes.protein.pipeline.kernels.layout import STRIPES, StripedOdds
 from biolanes.protein.pipeline.kernels.scores import (
     ENTER,
     LOWEST,
-    POSSIBLE,
     SYMBOLS,
     TRANSITION_COLUMNS,
     VITERBI_COLUMNS,
@@ -149,7 +148,7 @@ class ProfilePack(FilterPack):
             odds=table(SYMBOLS, np.float32, 0),
             transition_scores=table(ENTER + 1, np.int16, LOWEST),
             viterbi_transitions=table(VITERBI_COLUMNS, np.int16, scores.VITERBI_PADDING),
-            transitions=table(TRANSITION_COLUMNS, np.float32, np.repeat([0, -np.inf], POSSIBLE)),
+            transitions=table(TRANSITION_COLUMNS, np.float32, 0),
         )
         work = scores.Workspace.sized(int(self.nodes.max()))
         scores.score_nodes(len(self.models), match, transitions, self.first_nodes, self.symbols, tables, work)
@@ -178,14 +177,13 @@ class ProfilePack(FilterPack):
 
     def _strip(self, width: int, largest_Q: int) -> tuple[int, ssv.Strip]:
         """SSV's Q and its table. Row -1 of the node tables is the padding between the models."""
-        Q, tiles, widths = ssv.lay_out(self.nodes, width, largest_Q)
-        first_lanes = ragged.offsets(widths)
+        Q, tiles, spans, chained = ssv.lay_out(self.nodes, width, largest_Q)
         rows = np.full(tiles * width * Q, -1)
         nodes = np.arange(self.first_nodes[-1])
-        rows[nodes + np.repeat(first_lanes[:-1] * Q - self.first_nodes[:-1], self.nodes)] = nodes
+        rows[nodes + np.repeat(spans[:, 0] * Q - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
         tiled = table.take(rows, axis=0).reshape(tiles, width, Q, SYMBOLS)[..., : len(self.symbols.stands_for)]
-        return Q, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), first_lanes)
+        return Q, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), spans, chained)
 
     def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Stripe the models (Farrar 2007) over vectors of `width` lanes, with a Q of at least `least`.

@@ -55,13 +55,26 @@ def test_msv_at_each_depth_of_the_strip(target, case):
     models, block, _, expected = case
     by_model = expected(reference.msv).reshape(len(models), -1)
     width = ssv.best_diagonals.lanes()
+    largest_Q = ssv.largest_Q_on(target)
     depths = set()
-    for copies in range(1, 24):
-        pack = ProfilePack([models[4]] * copies)
-        depths.add(ssv.lay_out(pack.nodes, width, ssv.largest_Q_on(target))[0])
+    for copies in range(1, 2 * width * largest_Q // 17):
+        pack = ProfilePack([models[2]] * copies)
+        layout = ssv.lay_out(pack.nodes, width, largest_Q)
+        depths.add(layout.Q)
         scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
-        assert_allclose(scores, np.tile(by_model[4], copies), atol=1e-5)
-    assert depths == {6, 8, 12, ssv.largest_Q_on(target)}
+        assert_allclose(scores, np.tile(by_model[2], copies), atol=1e-5)
+    assert depths == set(range(2, largest_Q + 1, 2))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_models_never_overlap_in_the_strip_and_cross_only_chained_tiles(seed):
+    rng = np.random.default_rng(seed)
+    nodes = rng.lognormal(5, 1, rng.integers(1, 100)).astype(np.int32) + 1
+    Q, tiles, spans, chained = ssv.lay_out(nodes, 32, 12)
+    first, end = spans.T
+    assert ((end - first) * Q >= nodes + 2).all()
+    assert (np.diff(np.append(spans[first.argsort()], 32 * tiles)) >= 0).all()
+    assert (end[first // 32 != (end - 1) // 32] <= 32 * chained).all()
 
 
 def test_msv_drops_only_what_is_below_the_threshold(case):

@@ -36,6 +36,7 @@ from biolanes.protein.pipeline.kernels.layout import (
     FACTOR,
     SCALE,
     STRIPES,
+    UNROLL,
     Batch,
     Batches,
     Specials,
@@ -92,12 +93,16 @@ def row_of(matrix: Matrix, i: int) -> Row:
     return Row(matrix.cells[i if len(matrix.cells) > 1 else 0], matrix.deletes[i if len(matrix.deletes) > 1 else 0])
 
 
+def _store_cell(row: Row, q: int, match: ln.Vector, insert: ln.Vector, delete: ln.Vector) -> None:
+    ln.store(row.cells, (q, MATCH), match)
+    ln.store(row.cells, (q, INSERT), insert)
+    ln.store(row.deletes, q, delete)
+
+
 def _clear(row: Row) -> None:
     zero = ln.splat(0, np.float32)
     for q in range(len(row.deletes)):
-        ln.store(row.cells, (q, MATCH), zero)
-        ln.store(row.cells, (q, INSERT), zero)
-        ln.store(row.deletes, q, zero)
+        _store_cell(row, q, zero, zero, zero)
 
 
 def _carry_deletes(batch: Batch, deletes: Array2[np.float32], carry: ln.Vector, backward: bool) -> None:
@@ -136,27 +141,24 @@ def _forward_row(
     last = batch.Q - 1
     from_match, from_insert, from_delete, _ = _leaving(batch, above, factor, last - 1)
     arriving = begin * transition(batch, last, ENTER) + from_match + from_insert + from_delete
-    opened = shift_up(arriving * emission(odds, emissions, last) * transition(batch, last, MD))
-    extended = ln.splat(0, np.float32)
+    last_match = arriving * emission(odds, emissions, last)
+    delete = shift_up(last_match * transition(batch, last, MD))
     end = ln.splat(0, np.float32)
 
-    from_match, from_insert, from_delete, _ = _leaving(batch, above, factor, last)
-    from_match = shift_up(from_match)
-    from_insert = shift_up(from_insert)
-    from_delete = shift_up(from_delete)
-    for q in range(batch.Q):
-        arriving = begin * transition(batch, q, ENTER) + from_match + from_insert + from_delete
+    from_match, from_insert, from_delete, last_insert = _leaving(batch, above, factor, last)
+    arriving = begin * transition(batch, 0, ENTER) + shift_up(from_match)
+    arriving = arriving + shift_up(from_insert) + shift_up(from_delete)
+    for q in range(last):
         match = arriving * emission(odds, emissions, q)
         from_match, from_insert, from_delete, insert = _leaving(batch, above, factor, q)
-        delete = opened + extended
-        opened = match * transition(batch, q, MD)
-        extended = delete * transition(batch, q, DD)
+        _store_cell(row, q, match, insert, delete)
+        arriving = begin * transition(batch, q + 1, ENTER) + from_match + from_insert + from_delete
+        delete = match * transition(batch, q, MD) + delete * transition(batch, q, DD)
         end += match
-        ln.store(row.cells, (q, MATCH), match)
-        ln.store(row.cells, (q, INSERT), insert)
-        ln.store(row.deletes, q, delete)
+    _store_cell(row, last, last_match, last_insert, delete)
+    end += last_match
 
-    _carry_deletes(batch, row.deletes, extended, False)
+    _carry_deletes(batch, row.deletes, delete * transition(batch, last, DD), False)
     for q in range(batch.Q):
         end += ln.load(row.deletes, q)
     return ln.total(end, STRIPES)
@@ -178,6 +180,7 @@ def fill_forward(
     c = zero
     b = batch.p_move
     factor = one
+    is_rescaled = False
     log_scale = zero
     last_c = zero
     _clear(row_of(matrix, 0))
@@ -185,14 +188,19 @@ def fill_forward(
     emissions = emission_row(odds, residues, batch, 1)
     for i in range(1, batch.L + 1):
         next_emissions = emission_row(odds, residues, batch, i + 1)
-        e = _forward_row(odds, batch, emissions, b, factor, row_of(matrix, i - 1), row_of(matrix, i))
+        above = row_of(matrix, i - 1)
+        if is_rescaled:
+            e = _forward_row(odds, batch, emissions, b, factor, above, row_of(matrix, i))
+        else:  # A constant factor saves a quarter of the multiplications.
+            e = _forward_row(odds, batch, emissions, b, ln.splat(1, np.float32), above, row_of(matrix, i))
         n = n * p_loop
         c = c * p_loop + e * (np.float32(1) - batch.p_loop_j)
         j = j * p_loop + e * batch.p_loop_j
         b = j * batch.p_move + n * batch.p_move
         scale = one
         factor = one
-        if ln.any_of(e > _RESCALE_ABOVE):
+        is_rescaled = ln.any_of(e > _RESCALE_ABOVE)
+        if is_rescaled:
             scale = ln.select(e > _RESCALE_ABOVE, e, one)
             n, j, c, b, e = _divided((n, j, c, b, e), scale)
             factor = 1 / scale
@@ -220,9 +228,7 @@ def _backward_row(batch: Batch, end: ln.Vector, factor: ln.Vector, row: Row) -> 
         insert = inserted * transition(batch, q, II) + emitted * transition(batch, q, IM)
         delete = emitted * transition(batch, q, DM) + (extended + end)
         emitted = ln.load(row.cells, (q, MATCH))
-        ln.store(row.cells, (q, MATCH), match)
-        ln.store(row.cells, (q, INSERT), insert)
-        ln.store(row.deletes, q, delete)
+        _store_cell(row, q, match, insert, delete)
     _carry_deletes(batch, row.deletes, extended, True)
 
 
@@ -307,7 +313,7 @@ def fill_backward(
     store_specials(backward, 0, (b * batch.p_move + n * p_loop, zero, zero, b, zero, one, one))
 
 
-@ln.kernel(lanes=np.float32, flush_to_zero=True)
+@ln.kernel(lanes=np.float32, unroll=UNROLL, flush_to_zero=True)
 def forward_parser(
     item: int,
     odds: StripedOdds,
@@ -323,7 +329,7 @@ def forward_parser(
     ln.store(scores, item, fill_forward(odds, residues, batch, matrix, forward[batches.first_row[item] :]))
 
 
-@ln.kernel(lanes=np.float32, flush_to_zero=True)
+@ln.kernel(lanes=np.float32, unroll=UNROLL, flush_to_zero=True)
 def backward_parser(
     item: int,
     odds: StripedOdds,

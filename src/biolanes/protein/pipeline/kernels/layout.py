@@ -16,6 +16,9 @@ from biolanes.protein.pipeline.kernels.scores import TRANSITION_COLUMNS, Symbols
 
 STRIPES = 4
 
+UNROLL = {"avx2": 2}
+"""A row is one chain of dependent operations, which leaves a core half idle unless a vector has about four quads."""
+
 Int32 = Annotated[int, np.int32]
 """A field of a record."""
 

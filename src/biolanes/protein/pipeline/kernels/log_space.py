@@ -26,7 +26,7 @@ from biolanes.protein.pipeline.kernels.layout import (
     store_specials,
 )
 from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments, fill_choices, tables_in, trace_back
-from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS, NodeTables
+from biolanes.protein.pipeline.kernels.scores import ENTER, SYMBOLS, NodeTables
 from biolanes.protein.records import DD, DM, II, IM, MD, MI, MM
 
 _NEVER = np.float32(-np.inf)
@@ -217,7 +217,7 @@ def find_posteriors(
     p_move = np.float32(2) / np.float32(length + 2)
     rows = np.minimum(np.arange(-1, width - 1), nodes)  # the tables' last row is padding
     with np.errstate(divide="ignore"):
-        transitions = np.log(tables.transitions[rows, :POSSIBLE].T.copy())
+        transitions = np.log(tables.transitions[rows].T.copy())
     log_loop, log_move = np.log([1 - p_move, p_move], dtype=np.float64).astype(np.float32)
     loops = np.full(length - 1, log_loop)
     begins = np.cumsum([0, *loops], dtype=np.float32) + log_move
@@ -272,6 +272,6 @@ def align(
             for state in (_M, _I):
                 posterior = ln.gather(cells[i:], (2 * k + state) * width + k, k <= nodes)  # cells[i + k, state, k]
                 ln.store(tables.products, (i, q, state), posterior)
-    optimum = fill_choices(batch, tables)
+    optimum = fill_choices(batch, tables, nodes)
     if abs(ln.extract(optimum.accuracy, 0)) < np.inf:
         trace_back(odds, residues, batches, item, 0, optimum, tables, out)

@@ -32,6 +32,7 @@ from biolanes.protein.pipeline.kernels.forward import (
 from biolanes.protein.pipeline.kernels.layout import (
     SCALE,
     STRIPES,
+    UNROLL,
     Batch,
     Batches,
     C,
@@ -46,7 +47,7 @@ from biolanes.protein.pipeline.kernels.layout import (
     shift_up,
     transition,
 )
-from biolanes.protein.pipeline.kernels.scores import ENTER, POSSIBLE, SYMBOLS
+from biolanes.protein.pipeline.kernels.scores import ENTER, SYMBOLS
 from biolanes.protein.records import DD, DELETE, DM, II, IM, INSERT, MATCH, MD, MI, MM, Column
 
 # The bits of the choices at (i, k).
@@ -169,32 +170,56 @@ def posterior_character(posterior: np.float32) -> int:
 
 def _allowed(batch: Batch, q: int, column: int) -> ln.Vector:
     """0 where a transition is possible, and -inf where it is not."""
-    return transition(batch, q, POSSIBLE + column)
+    return ln.select(transition(batch, q, column) > 0, 0, ln.splat(-np.inf, np.float32))
 
 
-def _leaving(batch: Batch, row: Array3[np.float32], q: int, carry: ln.Vector) -> tuple[ln.Vector, ...]:
+def _via(score: ln.Vector, batch: Batch, q: int, column: int, restricted: bool) -> ln.Vector:
+    return score + _allowed(batch, q, column) if restricted else score
+
+
+def _is_restricted(batch: Batch, nodes: int) -> bool:
+    """Whether a transition is impossible. Those out of the last node lead only to padding, and don't count."""
+    first_node = (ln.iota() & 3) * batch.Q
+    restricted = False
+    for q in range(batch.Q):
+        for column in range(ENTER + 1):
+            is_inside = first_node + q < (nodes if column == ENTER else nodes - 1)
+            restricted |= ln.any_of(is_inside & (transition(batch, q, column) == 0))
+    return restricted
+
+
+def _leaving(
+    batch: Batch, row: Array3[np.float32], q: int, carry: ln.Vector, restricted: bool
+) -> tuple[ln.Vector, ...]:
     """From the cell (i-1, k): the maxima of M(i, k+1) and of I(i, k), and the choices that give them."""
     match = ln.load(row, (q, MATCH))
     insert = ln.load(row, (q, INSERT))
     delete = ln.maximum(ln.load(row, (q, DELETE)), carry)
 
-    by_match = match + _allowed(batch, q, MM)
-    by_insert = insert + _allowed(batch, q, IM)
-    by_delete = delete + _allowed(batch, q, DM)
+    by_match = _via(match, batch, q, MM, restricted)
+    by_insert = _via(insert, batch, q, IM, restricted)
+    by_delete = _via(delete, batch, q, DM, restricted)
     by_emitting = ln.maximum(by_match, by_insert)
     choices = ln.select(by_delete > by_emitting, DELETE, ln.select(by_insert > by_match, INSERT, MATCH))
 
-    opened = match + _allowed(batch, q, MI)
-    extended = insert + _allowed(batch, q, II)
+    opened = _via(match, batch, q, MI, restricted)
+    extended = _via(insert, batch, q, II, restricted)
     choices = ln.select(extended > opened, choices | _INSERT_EXTENDS, choices)
 
-    delete_extends = delete + _allowed(batch, q, DD) > match + _allowed(batch, q, MD)
+    delete_extends = _via(delete, batch, q, DD, restricted) > _via(match, batch, q, MD, restricted)
     choices = ln.select(delete_extends, choices | _DELETE_EXTENDS, choices)
     return ln.maximum(by_emitting, by_delete), ln.maximum(opened, extended), choices
 
 
 def _fill_row(
-    batch: Batch, tables: Tables, i: int, weight: ln.Vector, n: ln.Vector, diagonal: ln.Vector, carry: ln.Vector
+    batch: Batch,
+    tables: Tables,
+    i: int,
+    weight: ln.Vector,
+    n: ln.Vector,
+    diagonal: ln.Vector,
+    carry: ln.Vector,
+    restricted: bool,
 ) -> tuple[ln.Vector, ...]:
     """Replace row i - 1 by row i. Returns each stripe's best M, the last q that has it, and the D that leaves it.
 
@@ -208,12 +233,13 @@ def _fill_row(
     for q in range(batch.Q):
         p_match = ln.load(tables.products, (i, q, MATCH)) * weight
         p_insert = ln.load(tables.products, (i, q, INSERT)) * weight
-        entered = n + _allowed(batch, q, ENTER)
+        entered = _via(n, batch, q, ENTER, restricted)
         enters = entered > diagonal
-        match = ln.maximum(diagonal, entered) + p_match
-        diagonal, inserted, choices = _leaving(batch, row, q, carry)
-        carry += _allowed(batch, q, DD)
-        next_delete = ln.maximum(match + _allowed(batch, q, MD), delete + _allowed(batch, q, DD))
+        # Nothing can enter the padding, and where transitions are not looked at, that alone keeps paths out of it.
+        match = _via(ln.maximum(diagonal, entered) + p_match, batch, q, ENTER, not restricted)
+        diagonal, inserted, choices = _leaving(batch, row, q, carry, restricted)
+        carry = _via(carry, batch, q, DD, restricted)
+        next_delete = ln.maximum(_via(match, batch, q, MD, restricted), _via(delete, batch, q, DD, restricted))
         best_q = ln.select(match >= best, this_q, best_q)
         best = ln.maximum(best, match)
         this_q += 1
@@ -227,7 +253,7 @@ def _fill_row(
     return best, best_q, delete
 
 
-def fill_choices(batch: Batch, tables: Tables) -> Optimum:
+def fill_choices(batch: Batch, tables: Tables, nodes: int) -> Optimum:
     """Run the recurrence on the products and the special states, and fill `choices` and `flanks`."""
     never = ln.splat(-np.inf, np.float32)
     zero = ln.splat(0, np.float32)
@@ -238,6 +264,7 @@ def fill_choices(batch: Batch, tables: Tables) -> Optimum:
         across = across + _allowed(batch, q, DD)
         for vector in range(_CELL_VECTORS):
             ln.store(tables.row, (q, vector), never if vector <= DELETE else zero)
+    restricted = _is_restricted(batch, nodes)
     c = never
     carry = never
     flank_sums = zero
@@ -247,8 +274,12 @@ def fill_choices(batch: Batch, tables: Tables) -> Optimum:
     for i in range(1, batch.L + 1):
         scale = load_special(tables.forward, i, SCALE)
         weight = norm * scale
-        diagonal = shift_up(_leaving(batch, tables.row, batch.Q - 1, carry + to_last)[0], -np.inf)
-        best, best_q, delete = _fill_row(batch, tables, i, weight, broadcast(flank_sums, N), diagonal, carry)
+        diagonal = shift_up(_leaving(batch, tables.row, batch.Q - 1, carry + to_last, True)[0], -np.inf)
+        n = broadcast(flank_sums, N)
+        if restricted:  # Each case gets code of its own.
+            best, best_q, delete = _fill_row(batch, tables, i, weight, n, diagonal, carry, True)
+        else:
+            best, best_q, delete = _fill_row(batch, tables, i, weight, n, diagonal, carry, False)
         carry = shift_up(delete, -np.inf)
         for _ in range(STRIPES - 2):
             carry = ln.maximum(carry, shift_up(carry + across, -np.inf))
@@ -374,7 +405,7 @@ def _null2_by_expectation(
         corrections[i] = table[sequence[i]]
 
 
-@ln.kernel(lanes=np.float32, flush_to_zero=True, cpu_only=True)
+@ln.kernel(lanes=np.float32, unroll=UNROLL, flush_to_zero=True, cpu_only=True)
 def align_envelopes(
     item: int, odds: StripedOdds, residues: Array1[np.uint8], batches: Batches, work: Workspace, out: Alignments
 ) -> None:
@@ -387,7 +418,8 @@ def align_envelopes(
     fill_backward(
         odds, residues, batch, tables.forward, origins, row_of(one_row, 0), tables.backward, tables.products, True
     )
-    optimum = fill_choices(batch, tables)
+    model = batches.model[item]
+    optimum = fill_choices(batch, tables, odds.first_nodes[model + 1] - odds.first_nodes[model])
     for lane in range(0, ln.count(), STRIPES):
         envelope = batches.member[item, lane]
         if envelope < 0:
@@ -402,7 +434,6 @@ def align_envelopes(
             sequence = residues[batches.start[item, lane] :][: batches.length[item, lane]]
             corrections = out.corrections[out.first_correction[envelope] :]
             flank_usage = ln.extract(optimum.flank_usage, lane)
-            model = batches.model[item]
             _null2_by_expectation(odds, model, lane, tables.row, flank_usage, work.usage, sequence, corrections)
 
 

@@ -19,10 +19,7 @@ SYMBOLS = 32
 ENTER = 7
 """The column of the local entry into a node's match state, after the seven transitions out of the node."""
 
-POSSIBLE = ENTER + 1
-"""Added to a transition's column, gives the column that is 0 where it is possible and -inf where it is not."""
-
-TRANSITION_COLUMNS = 2 * POSSIBLE
+TRANSITION_COLUMNS = ENTER + 1
 
 LOWEST = -32768
 MSV_SCALE = np.float32(3 / math.log(2))  # units in a nat
@@ -49,7 +46,7 @@ class NodeTables(NamedTuple):
     odds: Array2[np.float32]  # and as odds
     transition_scores: Array2[np.int16]  # (rows, ENTER + 1): the transitions and the entry, in 1/500 bit
     viterbi_transitions: Array2[np.int16]  # (rows, VITERBI_COLUMNS): the same, as the Viterbi filter combines them
-    transitions: Array2[np.float32]  # (rows, TRANSITION_COLUMNS): the same as probabilities, and which are possible
+    transitions: Array2[np.float32]  # (rows, TRANSITION_COLUMNS): the same as probabilities
 
 
 class Workspace(NamedTuple):
@@ -172,9 +169,7 @@ def score_nodes(
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
-            probability = _odds(logs[k, t])
-            tables.transitions[first + k, t] = probability
-            tables.transitions[first + k, POSSIBLE + t] = 0.0 if probability > 0 else -np.inf
+            tables.transitions[first + k, t] = _odds(logs[k, t])
             # An insert that loops for free would never end.
             tables.transition_scores[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
     fill_viterbi_transitions(tables.transition_scores[first : first + nodes], tables.viterbi_transitions[first:])
