@@ -12,11 +12,11 @@ from biolanes.imaging.formats.volumes import read_series as read_series
 from biolanes.imaging.formats.volumes import write as write
 from biolanes.imaging.mri.reconstruction import reconstruct_mri as reconstruct_mri
 from biolanes.imaging.raw import reconstruct as reconstruct
+from biolanes.imaging.registration.applying import apply as apply
 from biolanes.imaging.registration.realignment import Realignment as Realignment
 from biolanes.imaging.registration.realignment import realign as realign
 from biolanes.imaging.registration.result import Registration as Registration
 from biolanes.imaging.registration.stages import register as register
-from biolanes.imaging.registration.transforms.applying import apply as apply
 from biolanes.imaging.registration.transforms.itk import read_transform as read_transform
 from biolanes.imaging.registration.transforms.points import Points as Points
 from biolanes.imaging.registration.transforms.steps import Transform as Transform

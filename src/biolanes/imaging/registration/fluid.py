@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging import filters
+from biolanes.imaging import arrays, filters
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix, over_bands
 from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.kernels.planes import CURVATURE, FORCE, NEXT_FIELD, RAW_CURVATURE, RAW_FORCE
@@ -97,8 +97,7 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
     scratch = comparison.scratch
     field = comparison.field
     elastic = _gaussian(grid, schedule.field_sigma)
-    momentum = lanes.empty(field.shape, np.int16)
-    flow.by_rows(np.copyto, momentum.reshape(-1, *grid.shape[1:]), 0)
+    momentum = arrays.zeros(field.shape, np.int16)
     gain = GAINS[comparison.metric]
     damping = 0.0
     smooth_field = [filters.prepare(scratch[NEXT_FIELD + k], elastic, field[k]) for k in range(len(grid.axes))]

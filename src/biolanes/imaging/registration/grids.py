@@ -153,7 +153,7 @@ def image_of(volume: Volume) -> Image:
     grid = grid_of(volume)
     values = lanes.empty(grid.shape, np.float32)
     width = grid.size[0]
-    flow.by_rows(np.copyto, values[..., :width], to_grid(volume, volume.real()), passes=2)
+    flow.by_rows(np.copyto, values[..., :width], to_grid(volume, volume.real()))
     values[..., width:] = values[..., width - 1 : width]
     return Image(values, grid)
 

@@ -134,7 +134,7 @@ def normalise(images: Sequence[Image], metric: str) -> None:
         ranges = [(min(low for low, _ in ranges), max(high for _, high in ranges))] * len(images)
     margin = 0 if metric == "mi" else 2  # a small, bright lesion is no outlier, but a histogram has no room for it
     for image, (low, high) in zip(images, ranges, strict=True):
-        flow.by_rows(_rescale, image.values, low, 1 / (high - low or 1), margin, passes=2)
+        flow.by_rows(_rescale, image.values, low, 1 / (high - low or 1), margin)
 
 
 def _rescale(values: Floats, low: float, scale: float, margin: float) -> None:
