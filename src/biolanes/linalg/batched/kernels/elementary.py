@@ -9,6 +9,8 @@ from biolanes.linalg.batched.kernels.stacks import is_finite
 PANEL = 4
 """Factorizations take this many steps on a few columns, and then update the rest of the matrix in one pass."""
 
+LARGEST_IN_REGISTERS = 8
+
 Four = tuple[Entry, Entry, Entry, Entry]
 
 
@@ -147,16 +149,6 @@ def largest_from(column: Matrix, k: int) -> Vector:
     return place
 
 
-def candidate(m: Matrix, k: int, other: Vector, trial: int, by_lane: bool) -> tuple[int, Vector]:
-    """The row to try for a swap, and the mask of the lanes that want it.
-
-    With `by_lane` it is the row that lane number `trial` wants. Otherwise the rows below k are tried in order.
-    """
-    if by_lane:
-        return int(ln.extract(other, trial)), ln.iota(m.dtype) == trial
-    return k + 1 + trial, other == k + 1 + trial
-
-
 def exchanged(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
     """Exchanges `m[i, j]` with `held` in the lanes of the mask, and returns the new `held`."""
     taken = m[i, j]
@@ -164,34 +156,41 @@ def exchanged(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
     return where(mask, taken, held)
 
 
+def candidate(m: Matrix, k: int, other: Vector, trial: int, by_lane: bool) -> int:
+    """A row to try for a swap: the one that lane number `trial` wants or, if not `by_lane`, each below k in turn."""
+    if by_lane:
+        return int(ln.extract(other, ln.minimum(trial, ln.count() - 1)))
+    return ln.minimum(k + 1 + trial, m.shape[0] - 1)
+
+
 def swap_rows(m: Matrix, k: int, other: Vector) -> None:
-    """Exchanges row k with row `other`, which is each lane's own and not above k. Row k waits in registers."""
-    columns = m.shape[1]
+    """Exchanges row k with row `other`, which is each lane's own and not above k."""
+    swap_rows_of_part(m, k, other, m.shape[0])
+
+
+def swap_rows_of_part(m: Matrix, k: int, other: Vector, whole_rows: int) -> None:
+    """`swap_rows`, in a part of a matrix with so many rows. Each pass tries four rows, of which some may be the same.
+
+    A matrix that may be in registers needs rows that are known when the kernel is compiled.
+    """
     below = m.shape[0] - k - 1
-    by_lane = below > 2 * ln.count()  # a pass for one lane takes longer, since its row is known late
-    trials = ln.count() if by_lane else below
-    for run in span(m, 0, columns >> 2):
-        j = 4 * run
-        w = m[k, j]
-        x = m[k, j + 1]
-        y = m[k, j + 2]
-        z = m[k, j + 3]
-        for trial in span(m, 0, trials):
-            i, mask = candidate(m, k, other, trial, by_lane)
-            w = exchanged(m, i, j, mask, w)
-            x = exchanged(m, i, j + 1, mask, x)
-            y = exchanged(m, i, j + 2, mask, y)
-            z = exchanged(m, i, j + 3, mask, z)
-        m[k, j] = w
-        m[k, j + 1] = x
-        m[k, j + 2] = y
-        m[k, j + 3] = z
-    for j in span(m, columns & -4, columns):
-        w = m[k, j]
-        for trial in span(m, 0, trials):
-            i, mask = candidate(m, k, other, trial, by_lane)
-            w = exchanged(m, i, j, mask, w)
-        m[k, j] = w
+    by_lane = whole_rows > LARGEST_IN_REGISTERS and below > ln.count()
+    for run in span(m, 0, ((ln.count() if by_lane else below) + 3) >> 2):
+        a = candidate(m, k, other, 4 * run, by_lane)
+        b = candidate(m, k, other, 4 * run + 1, by_lane)
+        c = candidate(m, k, other, 4 * run + 2, by_lane)
+        d = candidate(m, k, other, 4 * run + 3, by_lane)
+        wants = other == a, other == b, other == c, other == d
+        for j in span(m, 0, m.shape[1]):
+            own = m[k, j]
+            found = m[a, j], m[b, j], m[c, j], m[d, j]
+            m[a, j] = where(wants[0], own, found[0])
+            m[b, j] = where(wants[1], own, found[1])
+            m[c, j] = where(wants[2], own, found[2])
+            m[d, j] = where(wants[3], own, found[3])
+            own = where(wants[1], found[1], where(wants[0], found[0], own))
+            m[k, j] = where(wants[3], found[3], where(wants[2], found[2], own))
+        other = ln.select(wants[0] | wants[1] | wants[2] | wants[3], k, other)
 
 
 def make_reflector(x: Matrix) -> Entry:

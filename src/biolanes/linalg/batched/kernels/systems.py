@@ -17,6 +17,7 @@ from biolanes.linalg.batched.kernels.elementary import (
     substitute,
     subtract_panel,
     swap_rows,
+    swap_rows_of_part,
 )
 from biolanes.linalg.batched.kernels.stacks import (
     Batch,
@@ -64,7 +65,7 @@ def eliminate(m: Matrix, pivots: Matrix, keeps_lower: bool) -> None:
                     rest[i, k] = reduced(rest, i, k, rest, rest, k)
                 other = largest_from(part(rest, 0, k, rows, 1), k)
                 pivots[first + k] = other + first
-                swap_rows(corner(m, first, 0 if keeps_lower else first), k, other)
+                swap_rows_of_part(corner(m, first, 0 if keeps_lower else first), k, other, m.shape[0])
                 inverse = mx.reciprocal(rest[k, k])
                 for j in span(m, k + 1, columns if k else 0):
                     rest[k, j] = reduced(rest, k, j, rest, rest, k)
