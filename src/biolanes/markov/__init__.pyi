@@ -1,5 +1,11 @@
 from biolanes.markov.decoding import viterbi as viterbi
+from biolanes.markov.families import Gaussian as Gaussian
+from biolanes.markov.families import GaussianMixture as GaussianMixture
+from biolanes.markov.families import Poisson as Poisson
+from biolanes.markov.sampling import sample as sample
 from biolanes.markov.smoothing import forward as forward
 from biolanes.markov.smoothing import posteriors as posteriors
+from biolanes.markov.starting import train as train
 from biolanes.markov.training import Fit as Fit
 from biolanes.markov.training import baum_welch as baum_welch
+from biolanes.markov.training import transition_counts as transition_counts

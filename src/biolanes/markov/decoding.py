@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, ragged
+from biolanes import lanes as ln
+from biolanes.markov.checks import Floats
 from biolanes.markov.distributed import run_sharded
+from biolanes.markov.graph import Graph, graph_of
 from biolanes.markov.kernels.layout import Sequences
 from biolanes.markov.kernels.viterbi import (
     FEW_STATES,
@@ -18,20 +21,22 @@ from biolanes.markov.kernels.viterbi import (
     TiledLogModel,
     across_sequences,
     across_states,
+    along_edges,
     few_states,
     few_states_alone,
 )
-from biolanes.markov.model import Floats, checked_model, estimated_seconds, logarithms, padded, tiled
+from biolanes.markov.model import checked_model, estimated_seconds, logarithms, padded, symbol_table, tiled
 from biolanes.markov.observations import Batch, Observations
 
 _BATCH_CELLS = 1 << 23  # steps times states
+_BATCH_CELLS_OF_ROWS = 1 << 18  # their log-likelihoods stay in the cache
 _CACHED_STATES = 350  # with more, the matrix no longer fits in a core's own cache
 
 
 def viterbi(
     start: ArrayLike,
-    transitions: ArrayLike,
-    emissions: ArrayLike | None,
+    transitions: Any,
+    emissions: Any,
     sequences: Any,
     *,
     lengths: ArrayLike | None = None,
@@ -48,10 +53,12 @@ def viterbi(
 
     Args:
         start: The probability of each state at the first step: hmmlearn's `startprob_`.
-        transitions: (states, states). Row i has the probabilities of the state after i: `transmat_`.
-        emissions: (states, symbols): `emissionprob_`. If it is None, each step of a sequence is not a symbol but a row
-            with the natural log-likelihood of the observation under each state.
+        transitions: (states, states). Row i has the probabilities of the state after i: `transmat_`. It may be one of
+            SciPy's sparse matrices; or (steps - 1, states, states), where matrix t leads from step t to the next.
+        emissions: (states, symbols): `emissionprob_`. Or a `Gaussian`, `GaussianMixture` or `Poisson`, for which a step
+            is a row of features. If it is None, a step is a row with the natural log-likelihood under each state.
         sequences: A list of sequences, an array with one in each row, or a single sequence.
+            Masked steps are missing.
         lengths: The lengths of sequences that are given end to end in one array, as hmmlearn takes them.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
@@ -68,25 +75,41 @@ def viterbi(
     observations = Observations(model, sequences, lengths)
     if cluster is not None or resume is not None:
         return run_sharded(viterbi, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    paths = np.empty(len(observations.symbols), np.int32)
+    paths = np.empty(len(observations.steps), np.int32)
     log_p = np.zeros(len(observations.lengths))
-    decode = partial(_decode, logarithms(model.start), logarithms(model.transitions), paths, log_p)
+    log_start = logarithms(model.start)
+    log_table = symbol_table(model, log_space=True)
+    if (graph := graph_of(model.transitions)) is None:
+        launch = partial(_launch_dense, log_start, logarithms(model.transitions))
+    else:
+        launch = partial(_launch_along_edges, log_start, graph)
+
+    def decode(batch: Batch) -> None:
+        scores = np.empty(len(batch.members))
+        launch(observations.in_logs(model, batch, log_table), Paths(paths[batch.steps], scores))
+        log_p[batch.members] = scores
+
     with flow.Runtime(threads=threads, device=device) as runtime:
-        list(observations.map(decode, observations.log_table(model), runtime, _BATCH_CELLS))
+        list(observations.map(decode, runtime, _BATCH_CELLS if log_table is not None else _BATCH_CELLS_OF_ROWS))
     observations.mark_impossible(paths, log_p, -1)
     return observations.per_step(paths), observations.per_sequence(log_p)
 
 
-def _decode(log_start: Floats, log_transitions: Floats, paths: NDArray[np.int32], log_p: Floats, batch: Batch) -> None:
-    """Fills in the batch's part of `paths` and `log_p`."""
-    sequences = batch.sequences
-    scores = np.empty(len(batch.members))
+def _launch_along_edges(log_start: Floats, graph: Graph, sequences: Sequences, out: Paths) -> None:
+    lanes = along_edges.lanes()
+    start = padded(log_start, lanes).reshape(-1, lanes)
+    into = graph.edges(lanes, len(start), into=True, log_space=True)
+    work = ln.work(2, start.size), ln.work(int(sequences.length[0]), start.size)
+    seconds = estimated_seconds(graph.states, int(sequences.length.sum()), 4 * len(graph.sources) // graph.states)
+    flow.launch(along_edges, len(out.log_p), graph.states, start, into, sequences, *work, out, seconds=seconds)
+
+
+def _launch_dense(log_start: Floats, log_transitions: Floats, sequences: Sequences, out: Paths) -> None:
     alone = _count_alone(sequences.length, len(log_start), across_sequences.lanes())
     for part, together in (slice(alone), False), (slice(alone, None), True):
         chosen = sequences._replace(first=sequences.first[part], length=sequences.length[part])
         if len(chosen.length):
-            _launch(log_start, log_transitions, chosen, Paths(paths[batch.steps], scores[part]), together)
-    log_p[batch.members] = scores
+            _launch(log_start, log_transitions, chosen, Paths(out.states, out.log_p[part]), together)
 
 
 def _tiled_model(log_start: Floats, log_transitions: Floats, width: int) -> TiledLogModel:

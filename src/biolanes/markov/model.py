@@ -3,63 +3,63 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from biolanes import lanes as ln
 from biolanes.errors import InputError
-from biolanes.markov.kernels.layout import PADDING, take_logs
+from biolanes.markov.checks import Floats, distributions, numbers, sparse_distributions
+from biolanes.markov.families import Family, new_logs
+from biolanes.markov.kernels.layout import take_logs
 
 MOST_STATES = 2**15
-_TOLERANCE = 1e-4  # of a distribution's total, so that float32 and a table printed to five digits pass
 _SECONDS_PER_TRANSITION = 1.5e-10
 _EMISSION_COST = 16  # a state's other work at each step, in transitions
-
-Floats = NDArray[np.float64]
 
 
 class Model(NamedTuple):
     """A hidden Markov model, as probabilities."""
 
     start: Floats  # (states,)
-    transitions: Floats  # (states, states): row i has the probabilities of the state after i
-    emissions: Floats | None  # (states, symbols)
+    transitions: Any  # (states, states), dense or CSR, or (steps - 1, states, states). Row i is for the state after i.
+    emissions: Floats | Family | None  # (states, symbols)
 
 
-def estimated_seconds(states: int, steps: int) -> float:
-    """About how long one core takes for one pass over so many steps."""
-    return steps * states * (states + _EMISSION_COST) * _SECONDS_PER_TRANSITION
+def estimated_seconds(states: int, steps: int, width: int | None = None) -> float:
+    """About how long one core takes for one pass over so many steps, if a state has `width` transitions."""
+    return steps * states * ((states if width is None else width) + _EMISSION_COST) * _SECONDS_PER_TRANSITION
 
 
-def checked_model(start: ArrayLike, transitions: ArrayLike, emissions: ArrayLike | None) -> Model:
+def width_of(model: Model) -> int:
+    """About what a state's transitions cost, as a number of dense ones."""
+    states = len(model.start)
+    return states if isinstance(model.transitions, np.ndarray) else 4 * model.transitions.nnz // states
+
+
+def checked_model(start: ArrayLike, transitions: Any, emissions: Any) -> Model:
     """Raises `InputError` unless the shapes agree and every row is a probability distribution."""
-    start = _distributions("start", start, (None,))
-    if (states := len(start)) > MOST_STATES:
-        raise InputError(f"the model has {states:,} states, and the limit is {MOST_STATES:,}")
-    transitions = _distributions("transitions", transitions, (states, states))
-    if emissions is None:
-        return Model(start, transitions, None)
-    return Model(start, transitions, _distributions("emissions", emissions, (states, None)))
+    start = distributions("start", start, (None,))
+    states = len(start)
+    if hasattr(transitions, "tocsr"):
+        transitions = sparse_distributions("transitions", transitions, states)
+    elif states > MOST_STATES:
+        raise InputError(f"the model has {states:,} states, and the limit is {MOST_STATES:,} unless it is sparse")
+    else:
+        transitions = numbers("transitions", transitions)
+        transitions = distributions("transitions", transitions, (None,) * (transitions.ndim == 3) + (states, states))
+    if isinstance(emissions, Family):
+        if emissions.states != states:
+            raise InputError(f"the emissions have {emissions.states} states, and start has {states}")
+    elif emissions is not None:
+        emissions = distributions("emissions", emissions, (states, None))
+    return Model(start, transitions, emissions)
 
 
-def _distributions(name: str, given: Any, shape: tuple[int | None, ...]) -> Floats:
-    """An array whose rows each add up to 1. A size of None may be any."""
-    try:
-        values = np.ascontiguousarray(given.toarray() if hasattr(given, "toarray") else given, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be an array of numbers") from None
-    if values.ndim != len(shape) or any(size not in (None, had) for size, had in zip(shape, values.shape, strict=True)):
-        wanted = " x ".join(str(size or ("symbols" if axis else "states")) for axis, size in enumerate(shape))
-        raise InputError(f"{name} must have the shape {wanted}, not {values.shape}")
-    if not values.min(initial=0) >= 0:
-        hint = "; give probabilities, not their logarithms" if values.max() <= 0 else ""
-        where = np.argwhere(~(values >= 0))[0]
-        raise InputError(f"{name}{where.tolist()} is {values[*where]}, which is not a probability{hint}")
-    totals = values.sum(axis=-1, keepdims=True).ravel().tolist()
-    if wrong := [row for row, total in enumerate(totals) if abs(total - 1) > _TOLERANCE]:
-        subject = name if values.ndim == 1 else f"row {wrong[0]} of {name}"
-        hint = "; is it transposed?" if values.ndim == 2 and abs(values.sum(axis=0) - 1).max() <= _TOLERANCE else ""
-        raise InputError(f"{subject} adds up to {totals[wrong[0]]:.6g}, not 1{hint}")
-    return values
+def check_steps(model: Model, longest: int) -> None:
+    """Transitions that vary must reach to the end of the longest sequence."""
+    if model.transitions.ndim == 3 and len(model.transitions) < longest - 1:
+        raise InputError(
+            f"a sequence of {longest:,} steps needs {longest - 1:,} transition matrices, not {len(model.transitions):,}"
+        )
 
 
 def logarithms(linear: Floats) -> Floats:
@@ -70,11 +70,18 @@ def logarithms(linear: Floats) -> Floats:
     return logs
 
 
-def emission_table(emissions: Floats) -> Floats:
-    """Lays out an array of (states, symbols) as `Sequences.emissions`."""
-    table = np.zeros(emissions.size + PADDING)
-    table[:-PADDING].reshape(emissions.shape[::-1])[:] = emissions.T
-    return table
+def symbol_table(model: Model, *, log_space: bool) -> Floats | None:
+    """`Sequences.emissions`, if the model has symbols. A further one, which all states emit, is for missing steps."""
+    if not isinstance(model.emissions, np.ndarray):
+        return None
+    states, symbols = model.emissions.shape
+    rows = new_logs(symbols + 1, states)
+    rows[:-1] = model.emissions.T
+    rows[-1] = 1
+    if log_space:
+        with np.errstate(divide="ignore"):
+            np.log(rows, out=rows)
+    return rows.base
 
 
 def padded(logs: Floats, width: int) -> Floats:

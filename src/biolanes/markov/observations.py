@@ -1,7 +1,6 @@
 """The sequences that a caller gives, laid end to end, and results put back into the same form."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,13 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, ragged
 from biolanes.errors import InputError
+from biolanes.markov.checks import Floats
+from biolanes.markov.families import Family, new_logs
 from biolanes.markov.kernels.layout import Sequences
-from biolanes.markov.model import Floats, Model, emission_table, estimated_seconds
+from biolanes.markov.model import Model, check_steps, estimated_seconds, width_of
 
 T = TypeVar("T")
 
 _LARGEST_BATCH_CELLS = 1 << 24  # steps times states
-_BATCH_SEQUENCES = 64  # enough to fill the lanes
+_LARGEST_FEATURE = 1e150  # whose square is finite
 
 
 class Batch(NamedTuple):
@@ -24,19 +25,30 @@ class Batch(NamedTuple):
 
     steps: slice  # their steps, among those of all sequences
     members: NDArray[np.int64]  # the numbers of those that are not empty, the longest first
-    sequences: Sequences  # the members, with `first` counted from the start of `steps`
+    first: NDArray[np.int64]  # each member's first step, counted from the start of `steps`
+    length: NDArray[np.int64]
 
 
 class Observations:
     """Checked sequences, laid end to end.
 
-    A step is a symbol, or a row of log-likelihoods if the model has no emissions. The sequences' form is remembered:
-    a "single" one, a "list", a "stack" of equally long ones, or "joined" in one array.
+    A step is a symbol, a row of features for a `Family`, or a row of log-likelihoods if the model has no emissions. The
+    sequences' form is remembered: a "single" one, a "list", a "stack" of equally long ones, or "joined" in one array.
+
+    Attributes:
+        steps: The symbols or the rows. A missing step has the symbol after the last one, or a row of zeros.
+        missing: Which steps were masked, or None if none was.
     """
 
     def __init__(self, model: Model, given: Any, lengths: ArrayLike | None) -> None:
+        emissions = model.emissions
         self._states = len(model.start)
-        self._is_discrete = model.emissions is not None
+        self._width = width_of(model)
+        self._step_shape: tuple[int, ...] = (self._states,)
+        if emissions is not None:
+            self._step_shape = (emissions.features,) if isinstance(emissions, Family) else ()
+        self._row_name = "log-likelihoods" if emissions is None else "numbers"
+        self._takes_numbers = emissions is not None and self._step_shape in ((), (1,))
         self._form = "single"
         steps, sizes = self._parse(given)
         if lengths is not None:
@@ -44,48 +56,66 @@ class Observations:
             self._form = "joined"
         self.lengths = sizes
         self.starts = ragged.offsets(sizes)
-        if model.emissions is None:
-            self.symbols = np.arange(len(steps))
-            self.likelihoods = self._checked_likelihoods(steps)
+        check_steps(model, sizes.max(initial=0))
+        self.missing = self._missing_steps(steps)
+        steps = steps.filled(0) if hasattr(steps, "filled") else steps
+        if emissions is None:
+            self.steps: NDArray[Any] = self._checked_likelihoods(steps)
+        elif isinstance(emissions, Family):
+            self.steps = self._checked_features(steps, emissions)
         else:
-            self.symbols = self._checked_symbols(steps, model.emissions.shape[1])
+            self.steps = self._checked_symbols(steps, emissions.shape[1])
+            if self.missing is not None:
+                self.steps = np.where(self.missing, emissions.shape[1], self.steps)
 
-    def log_table(self, model: Model) -> Floats:
-        """`Sequences.emissions`, in logarithms."""
-        if model.emissions is None:
-            return self._padded_likelihoods
-        with np.errstate(divide="ignore"):
-            return emission_table(np.log(model.emissions))
+    def log_likelihoods(self, model: Model, batch: Batch) -> Floats:
+        """The batch's (steps, states) from `new_logs`, for a model that has no table of symbols."""
+        rows = self.steps[batch.steps]
+        if not isinstance(model.emissions, Family):
+            return np.positive(rows, out=new_logs(*rows.shape))
+        logs = model.emissions.log_likelihoods(rows)
+        if self.missing is not None:
+            logs[self.missing[batch.steps]] = 0
+        return logs
 
-    @cached_property
-    def _padded_likelihoods(self) -> Floats:
-        return emission_table(self.likelihoods.T)
+    def sequences(self, batch: Batch, table: Floats) -> Sequences:
+        """The batch for a kernel. The table has a row for each symbol or, if there are none, for each of its steps."""
+        steps = self.steps[batch.steps]
+        return Sequences(table, np.arange(len(steps)) if self._step_shape else steps, batch.first, batch.length)
 
-    def map(self, step: Callable[[Batch], T], emissions: Floats, runtime: flow.Runtime, cells: int) -> Iterator[T]:
+    def in_logs(self, model: Model, batch: Batch, log_table: Floats | None) -> Sequences:
+        """`sequences`, with the log-likelihoods of the batch's steps if there is no table of symbols."""
+        table: Any = self.log_likelihoods(model, batch).base if log_table is None else log_table
+        return self.sequences(batch, table)
+
+    def map(self, step: Callable[[Batch], T], runtime: flow.Runtime, cells: int, fewest: int = 64) -> Iterator[T]:
         """Runs a portable step for each batch of about `cells` steps times states."""
-        seconds = estimated_seconds(self._states, len(self.symbols))
-        return runtime.map(step, self._batches(emissions, cells), portable=True, seconds=seconds)
+        seconds = estimated_seconds(self._states, len(self.steps), self._width)
+        return runtime.map(step, self._batches(cells, fewest), portable=True, seconds=seconds)
 
-    def _batches(self, emissions: Floats, cells: int) -> Iterator[Batch]:
-        """A batch passes `cells` where that is needed to fill the lanes. The cut depends on the input alone."""
+    def _batches(self, cells: int, fewest: int) -> Iterator[Batch]:
+        """A batch passes `cells` to have `fewest` sequences for the lanes. The cut depends on the input alone."""
         first = 0
         while first < len(self.lengths):
             limits = (self.starts[first] + size // self._states for size in (cells, _LARGEST_BATCH_CELLS))
             usual, most = (self.starts.searchsorted(limit, "right") - 1 for limit in limits)
-            last = max(usual, min(first + _BATCH_SEQUENCES, most), first + 1)
+            last = max(usual, min(first + fewest, most), first + 1)
             lengths = self.lengths[first:last]
             steps = slice(self.starts[first], self.starts[last])
             keys = ~lengths.astype(np.uint16) if lengths.max() < 2**16 else -lengths  # short keys get a radix sort
             members = first + keys.argsort(kind="stable")[: np.count_nonzero(lengths)]
             if len(members):
-                places = self.starts[members] - steps.start
-                yield Batch(steps, members, Sequences(emissions, self.symbols[steps], places, self.lengths[members]))
+                yield Batch(steps, members, self.starts[members] - steps.start, self.lengths[members])
             first = last
 
-    def steps_of(self, sequences: slice) -> NDArray[Any]:
-        """The symbols or log-likelihoods of some sequences, end to end."""
-        whole = self.symbols if self._is_discrete else self.likelihoods
-        return whole[self.starts[sequences.start] : self.starts[sequences.stop]]
+    def steps_of(self, sequences: slice) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """The steps of some sequences, end to end, and which of them are missing."""
+        at = slice(self.starts[sequences.start], self.starts[sequences.stop])
+        return self.steps[at], None if self.missing is None else self.missing[at]
+
+    def observed(self) -> NDArray[Any]:
+        """All the steps that are not missing."""
+        return self.steps if self.missing is None else self.steps[~self.missing]
 
     def mark_impossible(self, values: NDArray[Any], log_p: Floats, mark: float) -> None:
         """Overwrites the values for the steps of the sequences that the model can't emit."""
@@ -104,37 +134,65 @@ class Observations:
 
     def _parse(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Finds the form of what was given, and returns all its steps and each sequence's length."""
-        axes = 1 if self._is_discrete else 2
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise InputError(f"sequences must be arrays of numbers, not {type(given).__name__}")
-        if hasattr(given, "__array__") and (array := np.asarray(given)).dtype != object:
-            if array.ndim == axes + 1 and not (self._is_discrete and array.shape[1] == 1):
+        axes = len(self._step_shape) + 1
+        if hasattr(given, "__array__") and (array := _array(given)).dtype != object:
+            if self._takes_numbers and array.ndim == 2:
+                axes = 2 if array.shape[1] == 1 else 1  # hmmlearn's column is one sequence
+            if array.ndim == axes + 1:
                 self._form = "stack"
                 self._stack_shape = array.shape[:2]
                 count, length, *step = array.shape
-                return array.reshape(count * length, *step), np.full(count, length)
+                return self._concatenated([array.reshape(count * length, *step)])[0], np.full(count, length)
             return self._concatenated([array])
         parts = list(given)
-        if parts and np.ndim(parts[0]) == axes - 1 and np.size(parts[0]) and not isinstance(parts[0], str | bytes):
-            return self._concatenated([parts])
+        if parts and np.size(parts[0]) and not isinstance(parts[0], str | bytes):
+            is_row = np.shape(parts[0]) == self._step_shape
+            if is_row or (self._takes_numbers and not np.ndim(parts[0])):
+                return self._concatenated([parts])
         self._form = "list"
         return self._concatenated(parts)
 
     def _concatenated(self, parts: list[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        step = () if self._is_discrete else (self._states,)
+        step = self._step_shape
         try:
             lengths = np.fromiter(map(len, parts), np.int64, len(parts))
             filled = parts if lengths.all() else [part for part in parts if len(part)]
             filled = filled or [np.empty((0, *step))]
-            steps = np.concatenate(filled) if len(filled) > 1 else np.asarray(filled[0])
-            steps = steps[:, 0] if self._is_discrete and steps.shape[1:] == (1,) else steps  # hmmlearn's column
+            join = (
+                np.ma.concatenate if any(hasattr(kind, "filled") for kind in set(map(type, filled))) else np.concatenate
+            )
+            steps = join(filled) if len(filled) > 1 else _array(filled[0])
+            if self._takes_numbers and steps.shape[1:] in ((), (1,)):
+                steps = steps.reshape(len(steps), *step)
             if steps.shape[1:] == step and steps.dtype.kind in "biuf":
                 return steps, lengths
         except (TypeError, ValueError):
             pass
-        wanted = f"log-likelihoods of the shape steps x {self._states}" if step else "a row of whole numbers"
+        wanted = f"{self._row_name} of the shape steps x {step[0]}" if step else "a row of whole numbers"
         culprit = next((number for number, part in enumerate(parts) if not _has_steps(part, step)), 0)
         raise InputError(f"sequence {culprit} must be {wanted}")
+
+    def _missing_steps(self, steps: Any) -> NDArray[np.bool_] | None:
+        if not hasattr(steps, "filled") or not steps.mask.any():
+            return None
+        masks = steps.mask.reshape(len(steps), -1)
+        missing = masks.all(axis=1)
+        if (is_partial := masks.any(axis=1) & ~missing).any():
+            raise InputError(f"{self._place(is_partial.argmax())} is partly masked; mask all of a step or none of it")
+        return missing
+
+    def _checked_features(self, steps: NDArray[Any], family: Family) -> Floats:
+        rows = np.ascontiguousarray(steps, np.float64)
+        if not (is_usable := np.abs(rows) < _LARGEST_FEATURE).all():
+            at = is_usable.argmin()
+            hint = "; to skip such steps, mask them with numpy.ma.masked_invalid"
+            raise InputError(f"{self._place(at // family.features)} has {rows.flat[at]}{hint}")
+        if (is_wrong := family.check_observations(rows)) is not None and is_wrong.any():
+            at = is_wrong.argmax()
+            raise InputError(f"{self._place(at // family.features)} has {rows.flat[at]}, which is not a count")
+        return rows
 
     def _checked_lengths(self, given: ArrayLike, steps: int) -> NDArray[np.int64]:
         lengths = np.asarray(given)
@@ -165,6 +223,11 @@ class Observations:
     def _place(self, step: Any) -> str:
         sequence = np.searchsorted(self.starts, step, "right") - 1
         return f"step {step - self.starts[sequence]} of sequence {sequence}"
+
+
+def _array(given: Any) -> NDArray[Any]:
+    """A masked array stays one."""
+    return given if isinstance(given, np.ndarray) and hasattr(given, "filled") else np.asarray(given)
 
 
 def _has_steps(part: Any, step: tuple[int, ...]) -> bool:

@@ -1,6 +1,7 @@
-"""The Baum-Welch algorithm."""
+"""The Baum-Welch algorithm, and the expected counts behind it."""
 
 import math
+import operator
 from collections.abc import Iterable
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,18 +11,20 @@ from numpy.typing import ArrayLike
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.markov.checks import Floats
 from biolanes.markov.distributed import Shard, shards
-from biolanes.markov.model import Floats, Model, checked_model
+from biolanes.markov.families import Family
+from biolanes.markov.model import Model, checked_model
 from biolanes.markov.observations import Batch, Observations
-from biolanes.markov.smoothing import Smoother
+from biolanes.markov.smoother import Smoother
 
 
 class Fit(NamedTuple):
     """A trained model. Its first three fields are the arguments of `viterbi`."""
 
     start: Floats
-    transitions: Floats
-    emissions: Floats | None
+    transitions: Any
+    emissions: Any
     history: Floats
     """For each iteration, the log-likelihood of all the sequences under the model that it started from."""
     converged: bool
@@ -29,8 +32,8 @@ class Fit(NamedTuple):
 
 def baum_welch(
     start: ArrayLike,
-    transitions: ArrayLike,
-    emissions: ArrayLike | None,
+    transitions: Any,
+    emissions: Any,
     sequences: Any,
     *,
     lengths: ArrayLike | None = None,
@@ -61,62 +64,124 @@ def baum_welch(
         raise InputError(f"pseudocount and tolerance need to be 0 or more, not {pseudocount!r} and {tolerance!r}")
     model = checked_model(start, transitions, emissions)
     observations = Observations(model, sequences, lengths)
-    if not len(observations.symbols):
+    if not len(observations.steps) or (observations.missing is not None and observations.missing.all()):
         raise InputError("there are no observations to train with")
+    variances = feature_variances(observations.observed()) if isinstance(model.emissions, Family) else np.empty(0)
     history: list[float] = []
     converged = False
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         while len(history) < iterations and not converged:
             if cluster is None and resume is None:
-                log_p, counts = _expected_counts(model, observations, 0, runtime)
+                expected = _expectations(model, observations, 0, runtime)
             else:
                 calls = [(model, shard) for shard in shards(model, observations)]
-                log_p, counts = _summed(runtime.distribute(_counts_of_shard, calls))
-            history.append(log_p)
-            model = _reestimated(model, counts, pseudocount)
+                expected = _summed(runtime.distribute(_expectations_of_shard, calls))
+            history.append(expected.log_p)
+            model = _reestimated(model, expected, pseudocount, variances)
             converged = len(history) > 1 and abs(history[-1] - history[-2]) < tolerance
     return Fit(*model, np.array(history), converged)
 
 
-def _summed(parts: Iterable[tuple[float, Any]]) -> tuple[float, Any]:
-    """Adds up log-likelihoods and counts, in order. The counts are None if all the sequences are empty."""
-    total = 0.0
-    counts = None
-    for log_p, part in parts:
-        if part is not None:
-            total += log_p
-            counts = part if counts is None else counts + part
-    return total, counts
+def transition_counts(
+    start: ArrayLike,
+    transitions: Any,
+    emissions: Any,
+    sequences: Any,
+    *,
+    lengths: ArrayLike | None = None,
+    threads: int | None = None,
+    device: str = "auto",
+) -> Any:
+    """How often each transition is expected to have been taken, over all the steps of all the sequences.
+
+    The arguments are those of `viterbi`. The result is (states, states), and sparse if `transitions` is.
+
+    Raises:
+        InputError: As `viterbi` does, or if the model can't emit one of the sequences.
+    """
+    model = checked_model(start, transitions, emissions)
+    with flow.Runtime(threads=threads, device=device) as runtime:
+        counts = _expectations(model, Observations(model, sequences, lengths), 0, runtime).transitions
+    if isinstance(model.transitions, np.ndarray):
+        return np.zeros(model.transitions.shape[-2:]) + counts
+    model.transitions.data[:] = counts  # it is a copy of the caller's
+    return model.transitions
 
 
-def _counts_of_shard(model: Model, shard: Shard) -> tuple[float, Floats]:
+def feature_variances(x: Floats) -> Floats:
+    return np.array([column.var() for column in x.T])
+
+
+class Expectations(NamedTuple):
+    """The results of an expectation step. Without sequences, each is the number 0."""
+
+    log_p: Any = 0.0
+    start: Any = 0.0
+    transitions: Any = 0.0  # (states, states), or for a sparse matrix like its `data`
+    emissions: Any = 0.0  # (states, symbols), or a family's statistics
+
+
+def _summed(parts: Iterable[Expectations]) -> Expectations:
+    total = Expectations()
+    for part in parts:
+        total = Expectations(*map(operator.add, total, part))
+    return total
+
+
+def _expectations_of_shard(model: Model, shard: Shard) -> Expectations:
     with flow.Runtime() as runtime:
-        return _expected_counts(model, Observations(model, shard.steps, shard.lengths), shard.first, runtime)
+        return _expectations(model, Observations(model, shard.masked_steps(), shard.lengths), shard.first, runtime)
 
 
-def _expected_counts(
-    model: Model, observations: Observations, first: int, runtime: flow.Runtime
-) -> tuple[float, Floats]:
-    """The expectation step: the log-likelihood and expected counts of sequences that are numbered from `first`."""
+def _expectations(model: Model, observations: Observations, first: int, runtime: flow.Runtime) -> Expectations:
+    """The expectation step, for sequences that are numbered from `first`."""
     smoother = Smoother(model, observations)
+    family = model.emissions if isinstance(model.emissions, Family) else None
+    width = smoother.width
 
-    def count(batch: Batch) -> tuple[float, Floats]:
-        log_p, counts = smoother.count(batch)
+    def expect(batch: Batch) -> Expectations:
+        rows = observations.steps[batch.steps]
+        posteriors = np.empty((len(rows) if family else 0, len(model.start)))
+        log_p, counts = smoother.smooth(batch, posteriors, counts=True)
         if (total := sum(log_p.tolist())) == -math.inf:
             raise InputError(f"the model can't emit sequence {first + batch.members[log_p == log_p.min()].min()}")
-        return total, counts
+        if family and observations.missing is not None:
+            posteriors[observations.missing[batch.steps]] = 0
+        emitted = family.statistics(rows, posteriors) if family else counts[:, width + 1 : -1]
+        return Expectations(total, counts[:, width], counts[:, :width], emitted)
 
-    return _summed(smoother.map(count, runtime))
+    expected = _summed(smoother.map(expect, runtime))
+    if (graph := smoother.graph) is None or not np.ndim(expected.transitions):
+        return expected
+    by_edge = expected.transitions[graph.sources, graph.ranks()]
+    if not isinstance(model.transitions, np.ndarray):
+        return expected._replace(transitions=by_edge)
+    dense = np.zeros((graph.states, graph.states))
+    dense[graph.sources, graph.targets] = by_edge
+    return expected._replace(transitions=dense)
 
 
-def _reestimated(model: Model, counts: Floats, pseudocount: float) -> Model:
-    """The maximisation step. A row of `counts` has a state's transitions, its starts, and then its emissions."""
-    states = len(model.start)
-    start = _normalised(counts[:, states], pseudocount, model.start)
-    transitions = _normalised(counts[:, :states], pseudocount, model.transitions)
-    if model.emissions is None:
-        return Model(start, transitions, None)
-    return Model(start, transitions, _normalised(counts[:, states + 1 :], pseudocount, model.emissions))
+def _reestimated(model: Model, expected: Expectations, pseudocount: float, variances: Floats) -> Model:
+    """The maximisation step. Transitions that vary with the step stay as they were given."""
+    transitions = model.transitions
+    if not isinstance(transitions, np.ndarray):
+        transitions = _normalised_sparse(expected.transitions + pseudocount, transitions)
+    elif transitions.ndim == 2:
+        transitions = _normalised(expected.transitions, pseudocount, transitions)
+    emissions = model.emissions
+    if isinstance(emissions, Family):
+        emissions = emissions.reestimated(expected.emissions, variances)
+    elif emissions is not None:
+        emissions = _normalised(expected.emissions, pseudocount, emissions)
+    return Model(_normalised(expected.start, pseudocount, model.start), transitions, emissions)
+
+
+def _normalised_sparse(counts: Floats, old: Any) -> Any:
+    counts = np.where(old.data > 0, counts, 0.0)
+    totals = np.repeat(np.add.reduceat(counts, old.indptr[:-1]), np.diff(old.indptr))
+    new = old.copy()
+    np.divide(counts, totals, out=new.data, where=totals > 0)
+    return new
 
 
 def _normalised(counts: Floats, pseudocount: float, old: Floats) -> Floats:

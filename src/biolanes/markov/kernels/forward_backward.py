@@ -18,15 +18,17 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Array4, Work1, Work2
-from biolanes.markov.kernels.layout import PADDING, Sequences, emissions_of
+from biolanes.markov.kernels.layout import PADDING, Edges, Sequences, emissions_of, weights_after
 
 PARTIAL_SUMS = 4
 """A sum over the states is split into this many independent ones. The states are padded to a multiple of it."""
 
+SAFE = 2.0**-400
+"""Whatever has underflowed is negligible beside a value above this."""
+
 _RESCALE_BELOW = 2.0**-128  # the likeliest state's alpha is kept between these two
 _RESCALE_ABOVE = 2.0**8
 _LOG_RESCALE_BELOW = math.log(_RESCALE_BELOW)
-_SAFE = 2.0**-400  # whatever has underflowed is negligible beside a value above this
 _UNDERFLOW_BOUND = 2.0**-960  # more than an underflow can take from a state in one step
 _ROUNDING = 1e-15  # the relative error of one step
 _LOWEST = -1e308  # stands for minus infinity where it is subtracted, which would give NaN
@@ -34,20 +36,25 @@ _NEGLIGIBLE = -40.0  # the logarithm of a share that changes no bit of a sum
 
 
 class TiledModel(NamedTuple):
-    """Probabilities or their logarithms, padded to whole vectors with states that can't be reached."""
+    """Probabilities or their logarithms, padded to whole vectors with states that can't be reached.
+
+    The transitions are either dense or `Edges`. The other form is empty.
+    """
 
     states: int
+    width: int  # the most transitions that a state has
     start: Array2[np.float64]  # (tiles, lanes)
     into: Array3[np.float64]  # [j // lanes, i, j % lanes] is the transition from i to j
     out_of: Array3[np.float64]  # [i // lanes, j, i % lanes] is the same transition
-    log_scales: Array1[np.float64]  # the logarithm of what each symbol's emissions were divided by, or empty
+    edges_into: Edges
+    edges_out_of: Edges
 
 
 class Results(NamedTuple):
     """The kernel's outputs. One that is not wanted has no rows.
 
-    The expected counts are added to. A state's events are its transition to each state, then being the first state,
-    then its emission of each symbol.
+    The expected counts are added to. A state's events are its `width` transitions, then being the first state, then its
+    emission of each symbol.
     """
 
     log_p: Array1[np.float64]  # NaN where the sequence needs log space
@@ -111,6 +118,28 @@ def _sum_of_products(log_space: int, tile: Array2[np.float64], row: Array1[np.fl
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
+def _sum_along_edges(log_space: int, edges: Edges, t: int, tile: int, row: Array1[np.float64]) -> ln.Vector:
+    """The sum over each lane's edges of their weights after step t, times the row's values at their other ends."""
+    weights = weights_after(edges, t)
+    largest = ln.splat(_LOWEST, np.float64)
+    for slot in range(edges.first[tile], edges.first[tile + 1] if log_space else 0):
+        largest = ln.maximum(ln.load(weights, slot) + ln.gather(row, ln.load(edges.others, slot)), largest)
+    total = ln.splat(0, np.float64)
+    for slot in ln.rolled(edges.first[tile], edges.first[tile + 1]):
+        term = _times(log_space, ln.load(weights, slot), ln.gather(row, ln.load(edges.others, slot)))
+        total += ln.exp(term - largest) if log_space else term
+    return largest + ln.log(total) if log_space else total
+
+
+def _step(
+    log_space: int, dense: Array3[np.float64], edges: Edges, t: int, tile: int, row: Array1[np.float64], states: int
+) -> ln.Vector:
+    """The row times the transitions between steps t and t + 1, for one vector of states."""
+    if len(dense):
+        return _sum_of_products(log_space, dense[tile], row, states)
+    return _sum_along_edges(log_space, edges, t, tile, row)
+
+
 def _forward(
     log_space: int, model: TiledModel, sequences: Sequences, symbols: Array1[np.int64], added: float, work: Workspace
 ) -> tuple[float, float, bool]:
@@ -128,10 +157,10 @@ def _forward(
         row = work.rows[t & 1]
         emissions = emissions_of(sequences, symbols[t], states)
         peak = ln.splat(zero, np.float64)
-        for tile in range(len(model.into)):
+        for tile in range(len(model.start)):
             j = tile * ln.count()
             if t:
-                reached = _sum_of_products(log_space, model.into[tile], previous, states)
+                reached = _step(log_space, model.into, model.edges_into, t - 1, tile, previous, states)
                 is_state = ln.iota(np.int64) < states - j
                 least_reached = ln.select(is_state, ln.minimum(reached, least_reached), least_reached)
             else:
@@ -149,7 +178,7 @@ def _forward(
             if largest == zero:
                 return 0.0, 0.0, False
             factor = -largest if log_space else 1 / largest
-            safe = safe and largest > _SAFE
+            safe = safe and largest > SAFE
             log_scale += largest if log_space else ln.log(largest)
             for j in range(0, len(row), ln.count()):
                 ln.store(row, j, _times(log_space, ln.load(row, j), factor))
@@ -160,11 +189,32 @@ def _forward(
     for j in range(0, states, ln.count()):
         total += _linear(log_space, ln.load(work.rows[~len(symbols) & 1], j))
     ln.sync()
-    return ln.total(total), log_scale, safe and ln.smallest(least_reached) > _SAFE
+    return ln.total(total), log_scale, safe and ln.smallest(least_reached) > SAFE
 
 
 def _add(counts: Array2[np.float64], event: int, value: ln.Vector) -> None:
     ln.store(counts, event, ln.load(counts, event) + value)
+
+
+def _count_transitions(
+    log_space: int,
+    model: TiledModel,
+    t: int,
+    tile: int,
+    alpha: ln.Vector,
+    following: Array1[np.float64],
+    counts: Array2[np.float64],
+) -> None:
+    if len(model.out_of):
+        for j in range(model.states):
+            onward = _times(log_space, ln.load(model.out_of, (tile, j)), following[j])
+            _add(counts, j, _linear(log_space, _times(log_space, alpha, onward)))
+        return
+    edges = model.edges_out_of
+    weights = weights_after(edges, t)
+    for slot in range(edges.first[tile], edges.first[tile + 1]):
+        onward = _times(log_space, ln.load(weights, slot), ln.gather(following, ln.load(edges.others, slot)))
+        _add(counts, slot - edges.first[tile], _linear(log_space, _times(log_space, alpha, onward)))
 
 
 def _backward(
@@ -192,29 +242,27 @@ def _backward(
         symbol = sequences.symbols[first + t]
         emissions = emissions_of(sequences, symbol, states)
         posterior_sum = ln.splat(0, np.float64)
-        for tile in range(len(model.out_of)):
+        for tile in range(len(model.start)):
             i = tile * ln.count()
-            transitions = model.out_of[tile]
             alpha = _times(log_space, ln.load(work.alphas, t * states + i), factor)
             alpha = ln.select(ln.iota(np.int64) < states - i, alpha, zero)
             emitted = _times(log_space, ln.load(emissions, i), factor)
             if t == last:
                 beta = ln.splat(-ln.log(total) if log_space else 1 / total, np.float64)
             else:
-                beta = _sum_of_products(log_space, transitions, following, states)
+                beta = _step(log_space, model.out_of, model.edges_out_of, t, tile, following, states)
             ln.store(row, i, _times(log_space, ln.select(alpha > zero, emitted, zero), beta))
             posterior = _linear(log_space, _times(log_space, alpha, beta))
             ln.store(work.posterior, i, posterior)
             posterior_sum += posterior
             if len(out.counts):
                 counts = out.counts[item, tile]
-                for j in range(states if t < last else 0):
-                    onward = _times(log_space, ln.load(transitions, j), following[j])
-                    _add(counts, j, _linear(log_space, _times(log_space, alpha, onward)))
+                if t < last:
+                    _count_transitions(log_space, model, t, tile, alpha, following, counts)
                 if t == 0:
-                    _add(counts, states, posterior)
-                if len(counts) > states + 1:
-                    _add(counts, states + 1 + symbol, posterior)
+                    _add(counts, model.width, posterior)
+                if len(counts) > model.width + 1:
+                    _add(counts, model.width + 1 + symbol, posterior)
         if len(out.posteriors):
             norm = ln.total(posterior_sum)  # differs from 1 by the rounding of all the later steps
             for i in range(0, states, ln.count()):
@@ -240,8 +288,6 @@ def forward_backward(
                 log_p = math.nan
         if len(work.alphas) and log_p > -math.inf:
             _backward(log_space, model, sequences, sequence, total, work, item, out)
-        for t in range(len(symbols) if len(model.log_scales) else 0):
-            log_p += model.log_scales[symbols[t]]
         out.log_p[sequence] = log_p
 
 

@@ -4,7 +4,7 @@
     best(t, j) = max over i of (best(t - 1, i) + transition(i, j)) + emission(t, j)
 
 The i that gives the maximum is j's backpointer. Of equal paths, the one that is found ends in the lowest state and goes
-back through the highest, as in hmmlearn. The three kernels suit different shapes of job, and give the same bits.
+back through the highest, as in hmmlearn. The kernels suit different shapes of job, and give the same bits.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Work1, Work2, Work3
-from biolanes.markov.kernels.layout import PADDING, Sequences, emissions_of
+from biolanes.markov.kernels.layout import PADDING, Edges, Sequences, emissions_of, weights_after
 
 FEW_STATES = 6
 """The scores of up to this many states fit in registers."""
@@ -275,6 +275,45 @@ def across_states(
         state = j if scores[j] > scores[state] else state
     out.log_p[item] = scores[state]
     backpointers = ln.reshape(work.backpointers, (length, states))
+    for t in range(length - 1, -1, -1):
+        out.states[first + t] = state
+        state = backpointers[t, state]
+    ln.sync()
+
+
+@ln.kernel(lanes=np.float64)
+def along_edges(
+    item: int,
+    states: int,
+    start: Array2[np.float64],
+    into: Edges,
+    sequences: Sequences,
+    rows: Work2[np.float64],
+    backpointers: Work2[np.int32],
+    out: Paths,
+) -> None:
+    """One state in each lane, for transitions that are sparse or vary with the step. An item is a sequence."""
+    first = sequences.first[item]
+    length = sequences.length[item]
+    for t in range(length):
+        emissions = emissions_of(sequences, sequences.symbols[first + t], states)
+        weights = weights_after(into, max(t - 1, 0))
+        for tile in range(len(start)):
+            best = ln.splat(-math.inf, np.float64) if t else ln.load(start, tile)
+            backpointer = ln.splat(0, np.int32)
+            for slot in ln.rolled(into.first[tile], into.first[tile + 1] if t else 0):
+                others = ln.load(into.others, slot)
+                candidate = ln.gather(rows[~t & 1], others) + ln.load(weights, slot)
+                backpointer = ln.select(candidate >= best, others, backpointer)
+                best = ln.maximum(candidate, best)
+            ln.store(rows, (t & 1, tile * ln.count()), best + ln.load(emissions, tile * ln.count()))
+            ln.store(backpointers, (t, tile * ln.count()), backpointer)
+        ln.sync()
+    scores = rows[~length & 1]
+    state = 0
+    for j in range(1, states):
+        state = j if scores[j] > scores[state] else state
+    out.log_p[item] = scores[state]
     for t in range(length - 1, -1, -1):
         out.states[first + t] = state
         state = backpointers[t, state]
