@@ -22,13 +22,30 @@ import scipy.linalg
 from harness import Trial
 
 from biolanes import linalg
+from biolanes.linalg import compiling
+
+compiling.COMPILING_SECONDS = 0  # as after `biolanes warm`
 
 Call = Callable[..., Any]
 
 WITH_SIDES = ("solve", "solve pos", "solve_triangular", "lstsq", "matmul", "cholesky_update", "cholesky_downdate")
 DEFINITE = ("solve pos", "cholesky", "solve_triangular", "cholesky_update", "cholesky_downdate")
 HERMITIAN = ("eigh", "eigvalsh", "ldl", *DEFINITE)
-_SHARED = ("solve", "inv", "det", "slogdet", "cholesky", "qr", "eigh", "eigvalsh", "svdvals", "pinv", "cond", "matmul")
+_SHARED = (
+    "solve",
+    "inv",
+    "det",
+    "slogdet",
+    "cholesky",
+    "qr",
+    "eigh",
+    "eigvalsh",
+    "svdvals",
+    "pinv",
+    "cond",
+    "matmul",
+    "eig",
+)
 _SCIPYS = ("lu", "lu_factor", "ldl", "solve_triangular")
 
 LAYOUTS: dict[str, Call] = {
@@ -85,7 +102,7 @@ def _refactored(cholesky: Call) -> dict[str, Call]:
 
 @functools.cache
 def ours() -> dict[str, Call]:
-    names = (*_SCIPYS, "lstsq", "cholesky_update", "cholesky_downdate")
+    names = (*_SCIPYS, "expm", "lstsq", "cholesky_update", "cholesky_downdate")
     return {name: getattr(linalg, name) for name in names} | {
         **_variants(linalg),
         "solve pos": functools.partial(linalg.solve, assume="pos"),
@@ -105,6 +122,7 @@ def _scipy(threads: int) -> dict[str, Call]:
         return functools.partial(getattr(scipy.linalg, name), check_finite=False, **options)
 
     return {name: call(name) for name in (*_SCIPYS, "det", "svdvals", "pinv")} | {
+        "expm": scipy.linalg.expm,
         "solve": call("solve", assume_a="gen"),
         "solve pos": call("solve", assume_a="pos"),
         "inv": call("inv", assume_a="gen"),
@@ -143,6 +161,7 @@ def _torch(threads: int) -> dict[str, Call]:
         "solve_triangular": functools.partial(torch.linalg.solve_triangular, upper=True),
         "lstsq": functools.partial(torch.linalg.lstsq, driver="gels"),
         "qr r": lambda a: torch.linalg.qr(a, "r").R,
+        "expm": torch.linalg.matrix_exp,
         "lu": torch.linalg.lu,
         "lu_factor": lu_factor,
     }
@@ -157,7 +176,7 @@ def _jax(threads: int) -> dict[str, Call]:
 
     jax.config.update("jax_enable_x64", True)
     found = _variants(jax.numpy.linalg) | _refactored(jax.numpy.linalg.cholesky)
-    found |= {name: getattr(jax.scipy.linalg, name) for name in ("lu", "lu_factor", "solve_triangular")}
+    found |= {name: getattr(jax.scipy.linalg, name) for name in ("lu", "lu_factor", "solve_triangular", "expm")}
     found["solve pos"] = functools.partial(jax.scipy.linalg.solve, assume_a="pos")
     found["qr pivoted"] = functools.partial(jax.scipy.linalg.qr, mode="economic", pivoting=True)
     return {name: through_jax(jax.jit(function)) for name, function in found.items()}
@@ -225,6 +244,10 @@ def _errors(routine: str, a: Any, b: Any, x: Any, *rest: Any) -> Any:
             return _product_error(a, x, np.triu(rest[0])) + _product_error(rest[0], adjoint(x), a).max()
         case "eigh":
             return _product_error(a, rest[0] * x[:, None], adjoint(rest[0]))
+        case "eig":
+            return (a @ rest[0] - rest[0] * x[:, None]) / _size(a) / a.shape[-1]
+        case "expm":
+            return (x - scipy.linalg.expm(a)) / _size(x) / 100  # SciPy's own error is up to thousands of epsilons
         case "svd":
             return _product_error(a, x * rest[0][:, None], rest[1])
         case "eigvalsh" | "svdvals":  # the first moments of the spectrum

@@ -5,9 +5,10 @@ from typing import Any
 from cases import _linalg_problems as problems
 from harness import Rows, Setting, compete, table
 
-STACK_ORDERS = (2, 3, 4, 8, 12, 16, 32)
+STACK_ORDERS = (2, 4, 8, 9, 16, 32)
 STACK_BYTES = 8 << 20  # in float64
-ORDERS = (4, 16, 64, 200, 500, 1000, 2000)
+SLOW_STACK_BYTES = 1 << 20  # for the routines whose peers take ten times as long
+ORDERS = (4, 16, 64, 200, 500, 1000)
 TALL = ((1_000_000, 4), (200_000, 8), (100_000, 32), (100_000, 128))
 METHODS = {
     "solve": "mixed",
@@ -21,7 +22,7 @@ def gains(setting: Setting, routine: str, shape: tuple[int, ...], codes: str, pe
     """A cell, with the gain in each of NumPy's types that `codes` names."""
     cells = []
     for code in codes:
-        given = problems.operands(routine, shape, code, "", shape[0] if routine == "matmul" else 1, setting.seed)
+        given = problems.operands(routine, shape, code, "", shape[-1] if routine == "matmul" else 1, setting.seed)
         trial = problems.trial(routine, given, peers, setting.threads, device=setting.device, **options)
         cells.append(compete(trial, 0.05, setting.rounds).verdict())
     return " / ".join(cells)
@@ -32,20 +33,22 @@ def stacks(setting: Setting) -> Rows:
     """SciPy, and NumPy's lstsq, go through Python for each matrix. They would take minutes, and never win."""
 
     def cell(routine: str, order: int) -> str:
-        count = min(100_000, STACK_BYTES // 8 // order**2)
+        is_quick = routine in ("solve", "solve pos", "inv", "matmul")
+        count = min(100_000, (STACK_BYTES if is_quick else SLOW_STACK_BYTES) // 8 // order**2)
         if routine == "lstsq":
-            return gains(setting, routine, (count, 2 * order, order), "df", ["PyTorch"])
-        return gains(setting, routine, (count, order, order), "df", ["NumPy", "PyTorch", "JAX"])
+            return gains(setting, routine, (count, 2 * order, order), "d", ["PyTorch"])
+        codes = "df" if routine == "solve" else "d"
+        return gains(setting, routine, (count, order, order), codes, ["NumPy", "PyTorch", "JAX"])
 
-    for routine in "solve", "solve pos", "inv", "qr", "lstsq", "eigh", "svd":
-        yield [routine, *(cell(routine, order) for order in STACK_ORDERS)]
+    for routine in "solve", "solve pos", "inv", "matmul", "qr", "lstsq", "eigh", "svd", "eig", "expm":
+        yield [f"`{routine}`".replace(" pos`", '`, `assume="pos"`'), *(cell(routine, order) for order in STACK_ORDERS)]
 
 
 @table(" | ".join(["Order", *(f"{order:,}" for order in ORDERS)]))
 def one_matrix(setting: Setting) -> Rows:
     for routine in "solve", "inv", "cholesky", "qr", "lstsq", "eigvalsh", "eigh":
         peers = ["PyTorch"] if routine == "lstsq" else ["NumPy", "SciPy", "PyTorch"]
-        yield [routine, *(gains(setting, routine, (order, order), "d", peers) for order in ORDERS)]
+        yield [f"`{routine}`", *(gains(setting, routine, (order, order), "d", peers) for order in ORDERS)]
 
 
 @table(" | ".join(["Shape", *(f"{rows:,} x {columns}" for rows, columns in TALL)]))

@@ -9,7 +9,7 @@ from biolanes import InputError, markov
 from tests.markov import reference
 
 START = np.array([0.5, 0.3, 0.2])
-TRANSITIONS = np.array([[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]])
+TRANSITIONS = np.array([[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.04, 0.13, 0.83]])
 MEANS = np.array([[0.0, 0, 1], [3, -2, 0], [-3, 1, 4]])
 ROOTS = np.eye(3) + np.random.default_rng(0).normal(0, 0.3, (3, 3, 3))
 FAMILIES = {
@@ -72,7 +72,9 @@ def test_training_is_hmmlearns(name, lengths):
         assert_allclose(fit.emissions.rates, peer.lambdas_, 1e-8)
     else:
         assert_allclose(fit.emissions.means, peer.means_, atol=1e-8)
-        assert_allclose(fit.emissions.covariances, peer.covars_ if name == "full" else peer.covars_.diagonal(0, 1, 2), atol=1e-8)
+        assert_allclose(
+            fit.emissions.covariances, peer.covars_ if name == "full" else peer.covars_.diagonal(0, 1, 2), atol=1e-8
+        )
 
 
 @each_family

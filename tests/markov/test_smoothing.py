@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, markov
-from biolanes.markov import observations, smoothing
+from biolanes.markov import observations, smoother
 from biolanes.markov.kernels.forward_backward import forward_backward
 from tests.markov import reference
 
@@ -72,7 +72,7 @@ def test_a_state_that_is_far_behind_from_both_ends_can_still_win():
 
 
 def test_underflow_that_changes_nothing_needs_no_logarithms(monkeypatch):
-    monkeypatch.delattr(observations.Observations, "log_table")
+    monkeypatch.delattr(observations.Observations, "in_logs")
     model = ([1, 0], [[0.99, 0.01], [0, 1]], [[0.9, 0.1], [0.1, 0.9]])
     sequence = np.repeat([0, 1], [50, 1500])
     wanted = reference.smooth(*model[:2], np.log(model[2]).T[sequence])[1]
@@ -107,7 +107,7 @@ def test_training_agrees_with_hmmlearn():
 
 
 def test_training_climbs_and_is_the_same_on_any_threads(monkeypatch):
-    monkeypatch.setattr(smoothing, "_BATCH_CELLS", 500)
+    monkeypatch.setattr(smoother, "_BATCH_CELLS", 500)
     model, sequences = reference.invent(6, 3, np.arange(300) % 20)
     one, two = (markov.baum_welch(*model, sequences, iterations=5, threads=threads) for threads in (1, 2))
     assert all(np.array_equal(first, second) for first, second in zip(one, two, strict=True))
