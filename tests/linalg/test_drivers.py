@@ -165,3 +165,18 @@ def test_factor(assume, dtype, rng):
     check.assert_solves(a, linalg.solve(linalg.factor(a if assume == "gen" else np.tril(a), assume=assume), b), b)
     with pytest.raises(linalg.MatrixError):
         linalg.factor(0 * a, assume=assume)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64])
+@pytest.mark.parametrize(
+    "leading", [[2, 2, 2, 1.5], [1e7, 2, 2, 1.5], [0, 0, 0, 0]], ids=["repeated", "graded", "rest"]
+)
+def test_the_largest_few_singular_values(leading, dtype, rng):
+    u, v = (np.linalg.qr(gaussian(rng, (rows, 60), dtype)).Q for rows in (90, 60))
+    a = ((u * np.r_[leading, rng.random(56)]) @ adjoint(v)).astype(dtype)
+    left, values, right = linalg.svd_subset(a, by_index=(1, 3))
+    expected = np.linalg.svdvals(a)
+    tolerance = 50 * np.finfo(dtype).eps * expected[0]
+    assert_allclose(values, expected[1:4], rtol=0, atol=tolerance)
+    assert_allclose(a @ adjoint(right), left * values, rtol=0, atol=tolerance)
+    assert_allclose(adjoint(left) @ a, values[:, None] * right, rtol=0, atol=tolerance)

@@ -83,7 +83,7 @@ def change_factor(lower: Array, x: Array, adds: bool) -> Array:
     real = REAL_TYPE[lower.dtype]
     lower = np.tril(in_double(lower))
     if adds:
-        factor = adjoint(np.linalg.qr(adjoint(np.concatenate([lower, x], axis=-1)), "r"))
+        factor = adjoint(np.asarray(np.linalg.qr(adjoint(np.concatenate([lower, x], axis=-1)), "r")))
     else:
         inside = np.linalg.solve(lower, x)
         factor = lower @ np.linalg.cholesky(np.eye(lower.shape[-1]) - inside @ adjoint(inside))

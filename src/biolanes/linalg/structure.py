@@ -32,8 +32,8 @@ class Factorization:
         x = np.array(b, self.dtype, order="F")
         if x.size:
             self._solver(x if x.ndim == 2 else x[:, None])
-        if not all_finite(x):
-            raise failure("solve", SINGULAR if all_finite(b) else NOT_FINITE)
+        if not all_finite(x) and (np.isfinite(x).all(axis=0) < np.isfinite(b).all(axis=0)).any():
+            raise failure("solve", SINGULAR)
         return x
 
 
@@ -54,7 +54,7 @@ class Structured:
     def dense(self) -> Array:
         raise NotImplementedError
 
-    def solve(self, b: Array, **options: Any) -> Array:
+    def solve(self, b: Array) -> Array:
         return self.factor(b.dtype).solve(b)
 
     def solver(self, data: Array) -> Solver:

@@ -38,8 +38,8 @@ class Family:
         """Which of these finite numbers could never be observed."""
         return None
 
-    def log_likelihoods(self, x: Floats) -> Floats:
-        """(steps, states), from `new_logs`."""
+    def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
+        """Fills in `logs`, which is (steps, states), and returns it."""
         raise NotImplementedError
 
     def statistics(self, x: Floats, posteriors: Floats) -> Floats:
@@ -98,8 +98,7 @@ class Gaussian(Family):
         seconds = len(x) * self.states * self._terms() * _SECONDS_PER_TERM
         flow.launch(kernel, -(-len(x) // densities.STEPS), x, self.means, *arguments, seconds=seconds)
 
-    def log_likelihoods(self, x: Floats) -> Floats:
-        logs = new_logs(len(x), self.states)
+    def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
         work = ln.work(self.features, densities.log_densities.lanes())
         self._launch(densities.log_densities, x, self._whitening, self._constants, work, logs)
         return logs
@@ -148,7 +147,7 @@ def _square_roots(covariances: Floats) -> Floats:
     if (np.abs(covariances - covariances.mT) > 1e-5 * deviations[:, :, None] * deviations[:, None]).any():
         raise InputError("the covariances must be symmetric")
     try:
-        return np.linalg.cholesky(covariances)
+        return np.linalg.cholesky(covariances).astype(np.float64)
     except np.linalg.LinAlgError:
         raise InputError("the covariances must be positive definite") from None
 
@@ -179,16 +178,17 @@ class GaussianMixture(Family):
 
     def _shares(self, x: Floats) -> tuple[Floats, Floats]:
         """The weighted densities over their state's largest, as (components, steps, states); and that one's log."""
-        logs = self._components.log_likelihoods(x).reshape(len(x), *self.weights.shape)
+        logs = np.empty((len(x), *self.weights.shape))
+        self._components.log_likelihoods(x, logs.reshape(len(x), -1))
         with np.errstate(divide="ignore"):
             logs = np.add(logs.transpose(2, 0, 1), np.log(self.weights.T)[:, None], order="C")
         largest = logs.max(axis=0)
         logs -= largest
         return np.exp(logs, out=logs), largest
 
-    def log_likelihoods(self, x: Floats) -> Floats:
+    def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
         shares, largest = self._shares(x)
-        return np.add(largest, np.log(shares.sum(axis=0)), out=new_logs(len(x), self.states))
+        return np.add(largest, np.log(shares.sum(axis=0)), out=logs)
 
     def statistics(self, x: Floats, posteriors: Floats) -> Floats:
         shares, _ = self._shares(x)
@@ -219,11 +219,11 @@ class Poisson(Family):
     def check_observations(self, x: Floats) -> NDArray[np.bool_]:
         return (x < 0) | (x != np.floor(x))
 
-    def log_likelihoods(self, x: Floats) -> Floats:
+    def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
         from scipy.special import gammaln
 
         is_silent = self.rates == 0
-        logs = np.matmul(x, np.log(np.where(is_silent, 1, self.rates)).T, out=new_logs(len(x), self.states))
+        np.matmul(x, np.log(np.where(is_silent, 1, self.rates)).T, out=logs)
         logs -= self.rates.sum(axis=1)
         logs -= gammaln(x + 1).sum(axis=1, keepdims=True)
         if is_silent.any():

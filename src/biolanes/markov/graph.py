@@ -32,7 +32,7 @@ class Graph(NamedTuple):
             sources = np.repeat(np.arange(rows), np.diff(transitions.indptr))
             return cls(rows, sources, transitions.indices.astype(np.int64), transitions.data[None])
         matrices = transitions.reshape(-1, rows * columns) if transitions.size else np.eye(rows).reshape(1, -1)
-        (places,) = (matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0)).nonzero()
+        places = np.flatnonzero(matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0))
         return cls(rows, places // columns, places % columns, matrices[:, places])
 
     def ranks(self) -> NDArray[np.int64]:

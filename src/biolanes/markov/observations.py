@@ -1,5 +1,6 @@
 """The sequences that a caller gives, laid end to end, and results put back into the same form."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, ragged
+from biolanes import lanes as ln
 from biolanes.errors import InputError
 from biolanes.markov.checks import Floats
 from biolanes.markov.families import Family, new_logs
@@ -50,6 +52,7 @@ class Observations:
         self._row_name = "log-likelihoods" if emissions is None else "numbers"
         self._takes_numbers = emissions is not None and self._step_shape in ((), (1,))
         self._form = "single"
+        self._scratch = threading.local()
         steps, sizes = self._parse(given)
         if lengths is not None:
             sizes = self._checked_lengths(lengths, len(steps))
@@ -68,20 +71,31 @@ class Observations:
             if self.missing is not None:
                 self.steps = np.where(self.missing, emissions.shape[1], self.steps)
 
+    def scratch(self, make: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
+        """`make(*arguments)`, or what it gave this thread last time. Fresh memory takes as long as the kernels do."""
+        kept = vars(self._scratch)
+        key = make.__name__
+        if kept.get(key, (None,))[0] != arguments or ln.current_target().threads > 1:
+            kept[key] = arguments, make(*arguments)
+        return kept[key][1]
+
     def log_likelihoods(self, model: Model, batch: Batch) -> Floats:
         """The batch's (steps, states) from `new_logs`, for a model that has no table of symbols."""
         rows = self.steps[batch.steps]
+        logs = self.scratch(new_logs, len(rows), self._states)
         if not isinstance(model.emissions, Family):
-            return np.positive(rows, out=new_logs(*rows.shape))
-        logs = model.emissions.log_likelihoods(rows)
+            return np.positive(rows, out=logs)
+        model.emissions.log_likelihoods(rows, logs)
         if self.missing is not None:
             logs[self.missing[batch.steps]] = 0
         return logs
 
-    def sequences(self, batch: Batch, table: Floats) -> Sequences:
+    def sequences(self, batch: Batch, table: Any) -> Sequences:
         """The batch for a kernel. The table has a row for each symbol or, if there are none, for each of its steps."""
         steps = self.steps[batch.steps]
-        return Sequences(table, np.arange(len(steps)) if self._step_shape else steps, batch.first, batch.length)
+        return Sequences(
+            table, self.scratch(np.arange, len(steps)) if self._step_shape else steps, batch.first, batch.length
+        )
 
     def in_logs(self, model: Model, batch: Batch, log_table: Floats | None) -> Sequences:
         """`sequences`, with the log-likelihoods of the batch's steps if there is no table of symbols."""

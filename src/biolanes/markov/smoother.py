@@ -10,7 +10,6 @@ from biolanes import flow
 from biolanes import lanes as ln
 from biolanes.markov import products
 from biolanes.markov.checks import Floats
-from biolanes.markov.families import new_logs
 from biolanes.markov.graph import NO_EDGES, graph_of
 from biolanes.markov.kernels import few_states
 from biolanes.markov.kernels.forward_backward import (
@@ -77,8 +76,8 @@ class Smoother:
         log_p = np.full(len(batch.members), np.nan)
         if self._table is None:
             logs = self._observations.log_likelihoods(self._model, batch)
-            table, log_scales = _scaled_emissions(logs)
-            sequences = self._observations.sequences(batch, table)
+            log_scales = _exponentiate(logs)
+            sequences = self._observations.sequences(batch, logs.base)
         else:
             sequences = self._observations.sequences(batch, self._table)
         for method in (*self._quick_methods(batch), partial(self._by_states, log_space=False)):
@@ -98,8 +97,10 @@ class Smoother:
         side_by_side = batch.length.sum() / batch.length[0]
         if self._suits_products and side_by_side >= products.FEWEST_SEQUENCES:
             return [self._by_products]
+        if not 1 < self._states <= few_states.MOST_STATES:
+            return []
         suits_lanes = side_by_side >= _FEWEST_IN_LANES and batch.length[0] <= _LONGEST_IN_LANES
-        return [self._by_sequences] if 1 < self._states <= few_states.MOST_STATES and suits_lanes else []
+        return [partial(self._by_sequences, few_states.across_sequences if suits_lanes else few_states.one_by_one)]
 
     def _results(
         self, sequences: Sequences, posteriors: Floats, events: int, most: int, tiles: tuple[int, int]
@@ -123,8 +124,7 @@ class Smoother:
         products.smooth(self._model, sequences, out)
         return out
 
-    def _by_sequences(self, sequences: Sequences, posteriors: Floats, events: int) -> Results:
-        kernel = few_states.across_sequences
+    def _by_sequences(self, kernel: ln.Kernel, sequences: Sequences, posteriors: Floats, events: int) -> Results:
         vectors = -(-len(sequences.first) // kernel.lanes())
         items, out = self._results(sequences, posteriors, events, vectors, (1, self._states))
         steps, seconds = self._kept_steps(sequences, out)
@@ -181,12 +181,10 @@ def _run_where_unsure(method: Method, sequences: Sequences, posteriors: Floats, 
         counts += out.counts.sum(axis=0).swapaxes(1, 2).reshape(-1, events)[:states]
 
 
-def _scaled_emissions(log_likelihoods: Floats) -> tuple[Floats, Floats]:
-    """`Sequences.emissions` with each step divided by its largest, and the logarithms of those divisors."""
-    steps, states = log_likelihoods.shape
+def _exponentiate(logs: Floats) -> Floats:
+    """Makes each step's log-likelihoods likelihoods, divided by the largest, and returns the divisors' logarithms."""
+    steps, states = logs.shape
     rows = _ITEM_CELLS // states + 1
-    emissions = new_logs(steps, states).base
     log_scales = np.empty(steps)
-    seconds = log_likelihoods.size * 3e-9
-    flow.launch(exponentiate, -(-steps // rows), rows, log_likelihoods, emissions, log_scales, seconds=seconds)
-    return emissions, log_scales
+    flow.launch(exponentiate, -(-steps // rows), rows, logs, log_scales, seconds=logs.size * 3e-9)
+    return log_scales

@@ -141,7 +141,7 @@ def _expectations(model: Model, observations: Observations, first: int, runtime:
 
     def expect(batch: Batch) -> Expectations:
         rows = observations.steps[batch.steps]
-        posteriors = np.empty((len(rows) if family else 0, len(model.start)))
+        posteriors = observations.scratch(np.empty, (len(rows) if family else 0, len(model.start)))
         log_p, counts = smoother.smooth(batch, posteriors, counts=True)
         if (total := sum(log_p.tolist())) == -math.inf:
             raise InputError(f"the model can't emit sequence {first + batch.members[log_p == log_p.min()].min()}")

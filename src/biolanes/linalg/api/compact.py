@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from biolanes.errors import InputError
 from biolanes.linalg import lapack
-from biolanes.linalg.api.systems import cholesky, lu_factor, solve
+from biolanes.linalg.api.systems import cholesky, lu_factor
 from biolanes.linalg.arrays import Array, adjoint, check_choice, finite_matrices, inexact_type, matrices
 from biolanes.linalg.dispatch import checked_options
 from biolanes.linalg.errors import INDEFINITE, SINGULAR, ShapeError, failure
@@ -87,11 +87,15 @@ class Packed(_OneTriangle):
     def _triangle(self) -> Array:
         return _unpacked(self.data, self.order, self._side)
 
-    def solve(self, b: Array, **options: Any) -> Array:
+    def solve(self, b: Array) -> Array:
         # LAPACK's packed routines have no products of matrices, so a full copy is faster while it is small.
-        if self.kind == "positive definite" and self.order <= LARGEST_UNPACKED:
-            return solve(self.lower_triangle(), b, assume="pos", **options)
-        return super().solve(b)
+        if self.kind != "positive definite" or not 0 < self.order <= LARGEST_UNPACKED:
+            return super().solve(b)
+        full = _unpacked(self.checked_copy("solve", b.dtype), self.order, self._side)
+        factor, info = wrapper("potrf", full.dtype)(full, self.lower, clean=0, overwrite_a=1)
+        _require(info, INDEFINITE, "solve")
+        potrs = wrapper("potrs", full.dtype)
+        return Factorization(self.order, full.dtype, lambda x: potrs(factor, x, self.lower, overwrite_b=1)).solve(b)
 
     def solver(self, data: Array) -> Solver:
         dtype = data.dtype

@@ -11,13 +11,13 @@ from biolanes.linalg import lapack
 from biolanes.linalg.api.orthogonal import qr
 from biolanes.linalg.api.spectral import SVDResult, svd
 from biolanes.linalg.api.systems import solve_triangular
-from biolanes.linalg.arrays import Array, adjoint, finite_matrices, matrices, rounding_level
+from biolanes.linalg.arrays import Array, adjoint, finite_matrices, in_double, matrices, rounding_level
 from biolanes.linalg.errors import MatrixError, ShapeError
 from biolanes.linalg.lapack import WORK
 from biolanes.linalg.plan import one_blas_thread
 from biolanes.linalg.tiled.values import bidiagonal_svd
 
-_SMALL = 24
+_SMALL = 48
 """Up to this order, all the singular vectors take less time than choosing some."""
 
 
@@ -78,6 +78,24 @@ def _chosen(values: Array, by_index: Any, by_value: Any) -> Array:
     return np.flatnonzero((by_value[0] < values) & (values <= by_value[1]))
 
 
+def _largest_triplets(a: Array, count: int) -> SVDResult | None:
+    """From the leading eigenvectors of a* a; or None if squaring has cost them digits, as their residuals show."""
+    scale = _max_abs(a)
+    scaled = in_double(a) / scale
+    order = a.shape[1]
+    basis = scipy.linalg.eigh(adjoint(scaled) @ scaled, subset_by_index=(order - count, order - 1), overwrite_a=True)[1]
+    u, values, rotation = np.linalg.svd(scaled @ basis, full_matrices=False)
+    vh = rotation @ adjoint(basis)
+    residual = np.linalg.norm(adjoint(u) @ scaled - values[:, None] * vh, axis=1).max(initial=0)
+    if (
+        len(values) < count
+        or values[-1] <= 1e-4 * values[0]
+        or residual > 4 * order**0.5 * np.finfo(a.dtype).eps * values[0]
+    ):
+        return None
+    return SVDResult(u.astype(a.dtype), (values * scale).astype(a.real.dtype), vh.astype(a.dtype))
+
+
 def svd_subset(
     a: ArrayLike, *, by_index: tuple[int, int] | None = None, by_value: tuple[float, float] | None = None
 ) -> SVDResult:
@@ -101,6 +119,8 @@ def svd_subset(
         u, values, vh = svd(a, False)
         chosen = _chosen(values, by_index, by_value)
         return SVDResult(u[:, chosen], values[chosen], vh[chosen])
+    if by_index is not None and by_index[1] < order // 8 and (found := _largest_triplets(a, by_index[1] + 1)):
+        return SVDResult(found.U[:, by_index[0] :], found.S[by_index[0] :], found.Vh[by_index[0] :])
     if rows >= 2 * order:
         q, r = qr(a)
         u, values, vh = svd_subset(r, by_index=by_index, by_value=by_value)

@@ -61,9 +61,9 @@ def _solved(routine: Routine, a: Array, b: Any, options: dict[str, Any], *more: 
 def _solve_factored(a: Structured | Factorization, b: Array, options: dict[str, Any]) -> Array:
     if b.ndim > 2:
         return np.array([_solve_factored(a, each, options) for each in b])
-    errors = dispatch.checked_options(options).errors
+    errors = dispatch.checked_options(options).errors if options else "raise"
     try:
-        return a.solve(b, **options) if isinstance(a, Structured) else a.solve(b)
+        return a.solve(b)
     except MatrixError:
         if errors == "raise":
             raise

@@ -30,6 +30,7 @@ def _backward(
     transitions: Array2[np.float64],
     length: ln.Vector,
     trusted: ln.Vector,
+    last_inverse: ln.Vector,
     lattice: Array3[np.float64],
     counts: ln.Vector,
 ) -> None:
@@ -37,6 +38,7 @@ def _backward(
 
     Given the next state, the present one is independent of all later steps. So the posterior of the transition from i
     to j is alpha(t, i) transition(i, j) / reached(t + 1, j) times the posterior of j, and no emission is needed.
+    `last_inverse` is 1 over the sum of the last step's alpha.
     """
     posterior = ln.registers(np.float64, states)
     alpha = ln.registers(np.float64, states)
@@ -51,10 +53,10 @@ def _backward(
             reached = alpha[0] * transitions[0, j]
             for i in ln.unrolled(1, states):
                 reached = ln.fma(alpha[i], transitions[i, j], reached)
-            share[j] = ln.select(continues, posterior[j] / reached, 0.0)
+            share[j] = ln.select(continues, posterior[j] * (1.0 / reached), 0.0)  # so no step waits for a division
         total = ln.splat(0, np.float64)
         for i in ln.unrolled(0, states):
-            posterior[i] = ln.select(continues, 0.0, alpha[i])
+            posterior[i] = ln.select(continues, 0.0, alpha[i] * last_inverse)
             for j in ln.unrolled(0, states):
                 pair = alpha[i] * transitions[i, j] * share[j]
                 counts[i * states + j] += pair
@@ -62,8 +64,7 @@ def _backward(
             total += posterior[i]
         inverse = 1.0 / total
         for i in ln.unrolled(0, states):
-            posterior[i] *= inverse
-            ln.store(lattice, (t, i), posterior[i])
+            ln.store(lattice, (t, i), posterior[i] * inverse)
 
 
 def _hand_out(
@@ -132,14 +133,19 @@ def across_sequences(
                 if len(lattice):
                     ln.store(lattice, (t, j), alpha[j] * factor)
             trusted &= is_over | (least > SAFE)
+            if not ln.any_of(trusted):
+                break
         ln.store(out.log_p, base, ln.select(trusted, exponent * _LOG_2 + ln.log(last_total), math.nan), occupied)
-        if len(lattice):
+        if len(lattice) and ln.any_of(trusted):
             for event in ln.unrolled(0, states * states):
                 counts[event] = ln.splat(0, np.float64)
-            _backward(states, transitions, length, trusted, lattice, counts)
+            _backward(states, transitions, length, trusted, 1.0 / last_total, lattice, counts)
             for event in ln.unrolled(0, states * states):
                 if len(out.counts):
                     out.counts[item, 0, event % states, event // states] += ln.total(counts[event])
             for lane in range(min(ln.count(), len(sequences.first) - base)):
                 if not math.isnan(out.log_p[base + lane]):
                     _hand_out(states, sequences, base + lane, lane, lattice, item, out)
+
+
+one_by_one = across_sequences.with_lanes(1)

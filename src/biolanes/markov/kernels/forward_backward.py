@@ -291,26 +291,24 @@ def forward_backward(
         out.log_p[sequence] = log_p
 
 
-@ln.kernel(lanes=np.float64)
-def exponentiate(
-    item: int, rows: int, logs: Array2[np.float64], emissions: Array1[np.float64], log_scales: Array1[np.float64]
-) -> None:
-    """emissions(t, j) = exp(logs(t, j) - log_scales(t)), where the scale is the row's largest. An item is `rows` rows.
-
-    `logs` is (steps, states), and `emissions` is the same flattened, as `Sequences` has it.
-    """
+@ln.kernel(lanes=np.float64, unroll=2)
+def exponentiate(item: int, rows: int, logs: Array2[np.float64], log_scales: Array1[np.float64]) -> None:
+    """logs(t, j) becomes exp(logs(t, j) - log_scales(t)), the scale being the row's largest. An item is `rows` rows."""
     states = logs.shape[1]
     first = item * rows
     last = min(first + rows, len(logs))
-    scaled = ln.reshape(emissions, logs.shape)
     for t in range(first, last):
         largest = _LOWEST
-        for j in range(states):
-            largest = max(logs[t, j], largest)
-        for j in range(states):
-            scaled[t, j] = logs[t, j] - largest
+        for j in ln.rolled(0, states):
+            largest = ln.maximum(logs[t, j], largest)
+        for j in ln.rolled(0, states):
+            logs[t, j] -= largest
         log_scales[t] = largest
     ln.sync()
-    for cell in range(first * states, last * states, ln.count()):
-        inside = ln.iota(np.int64) < last * states - cell
-        ln.store(emissions, cell, ln.exp(ln.load(emissions, cell, inside)), inside)
+    cells = ln.reshape(logs[first:last], (-1,))
+    whole = len(cells) & -ln.count()
+    for cell in range(0, whole, ln.count()):
+        ln.store(cells, cell, ln.exp(ln.load(cells, cell)))
+    inside = ln.iota(np.int64) < len(cells) - whole
+    if whole < len(cells):
+        ln.store(cells, whole, ln.exp(ln.load(cells, whole, inside)), inside)
