@@ -24,8 +24,10 @@ from biolanes.markov.kernels.layout import Sequences
 from biolanes.markov.model import Model, estimated_seconds, logarithms, symbol_table, tiled
 from biolanes.markov.observations import Batch, Observations, T
 
-_BATCH_CELLS = 1 << 18  # steps times states
+_BATCH_CELLS = 1 << 23  # steps times states. Threads share a batch's launches, so few batches leave little to Python.
+_SMALL_BATCH_CELLS = 1 << 19  # where a batch has a table of its own, or is one thread's work
 _ITEM_CELLS = 1 << 13
+_MOST_COUNTING_ITEMS = 256
 _BACKWARD_COST = 3  # the time with Backward, as a multiple of Forward's alone
 _LOG_SPACE_COST = 8  # likewise for log space
 _FEWEST_IN_LANES = 4  # sequences at an average step
@@ -66,7 +68,7 @@ class Smoother:
 
     def map(self, step: Callable[[Batch], T], runtime: flow.Runtime) -> Iterator[T]:
         fewest = 128 if self._suits_products else 16 if self._states <= few_states.MOST_STATES else 1
-        cells = _BATCH_CELLS if self._table is not None else _BATCH_CELLS // 2
+        cells = _SMALL_BATCH_CELLS if self._table is None or self._suits_products else _BATCH_CELLS
         return self._observations.map(step, runtime, cells, fewest)
 
     def smooth(self, batch: Batch, posteriors: Floats = _NO_POSTERIORS, *, counts: bool = False) -> Smoothed:
@@ -109,7 +111,9 @@ class Smoother:
         log_p = np.empty(len(sequences.first))
         if not events:
             return most, Results(log_p, posteriors, _NO_COUNTS)
-        items = min(most, 1 + int(sequences.length.sum()) // (_ITEM_CELLS // self._states + events))
+        items = min(
+            most, _MOST_COUNTING_ITEMS, 1 + int(sequences.length.sum()) // (_ITEM_CELLS // self._states + events)
+        )
         return items, Results(log_p, posteriors, ln.full((items, tiles[0], events, tiles[1]), 0, np.float64))
 
     def _kept_steps(self, sequences: Sequences, out: Results) -> tuple[int, float]:
