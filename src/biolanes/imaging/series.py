@@ -72,14 +72,16 @@ class Series:
         cls, grid: Volume, data: NDArray[Any], gradients: Gradients | None = None, interval: float | None = None
     ) -> "Series":
         """A series of frames that lie where `grid` does."""
-        return cls(**vars(grid) | {"data": data}, gradients=gradients, interval=interval)
+        attributes: dict[str, Any] = vars(grid) | {"data": data}
+        return cls(**attributes, gradients=gradients, interval=interval)
 
     def __len__(self) -> int:
         return self.data.shape[3]
 
     def __getitem__(self, frame: int) -> Volume:
         shared = {each.name: getattr(self, each.name) for each in fields(Volume)}
-        return Volume(**shared | {"data": self.data[..., frame]})
+        shared["data"] = self.data[..., frame]
+        return Volume(**shared)
 
     def __iter__(self) -> Iterator[Volume]:
         return (self[frame] for frame in range(len(self)))

@@ -72,7 +72,7 @@ def _gradients(header: Header, frames: int) -> Gradients | None:
         return None
     keys = [f"DWMRI_gradient_{frame:04}" for frame in range(min(frames, len(header)))]
     # A frame without a vector repeats the one before.
-    texts = list(itertools.accumulate((header.get(key) for key in keys), lambda before, own: own or before))
+    texts: list[Any] = list(itertools.accumulate((header.get(key) for key in keys), lambda before, own: own or before))
     texts += texts[-1:] * min(frames - len(keys), MOST_HEADER_BYTES)
     vectors = np.array([text.split() for text in texts], np.float64)
     lengths = np.linalg.norm(vectors, axis=1)

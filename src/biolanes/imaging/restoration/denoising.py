@@ -145,7 +145,7 @@ def _by_components(series: Volume | Series, settings: _Settings, side: int) -> S
     low, high = arrays.extremes(frames)
     missing = 0
     if not np.isfinite((low, high)).all():
-        missing = np.count_nonzero(~np.isfinite(frames).all(axis=0))
+        missing = int(np.count_nonzero(~np.isfinite(frames).all(axis=0)))
         if missing == frames[0].size:
             raise InputError(f"{series.name}: every voxel is NaN or infinite in some frame")
         _warn(f"{series.name}: voxels that are NaN or infinite in some frame are left as they are ({missing:,})")
@@ -158,7 +158,7 @@ def _by_components(series: Volume | Series, settings: _Settings, side: int) -> S
     brightness = np.abs(np.nan_to_num(frames[:: len(frames) // 8 + 1], posinf=0, neginf=0)).mean(axis=0)
     level = settings.sigma or upper_median(sigmas[brightness >= min(brightness.mean(), brightness.max())])
     noise_map = series[0].with_planes(sigmas)
-    history = Restoration("mppca", "gaussian", level, settings.sigma is None, False, int(missing), None, noise_map)
+    history = Restoration("mppca", "gaussian", level, settings.sigma is None, False, missing, None, noise_map)
     return series.with_data(restored.T, history)
 
 

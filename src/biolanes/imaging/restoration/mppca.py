@@ -6,7 +6,7 @@ matrix's sides. The noise is the most components that span no more. Those above 
 that minimises the squared error (Gavish and Donoho, 2017). Overlapping patches are averaged, the more the lower their
 rank.
 
-Patches start at every second voxel. With the shrinkage, that is more accurate than plain truncation at every voxel.
+Patches lie half their width apart. With the shrinkage, that is more accurate than plain truncation at every voxel.
 """
 
 import itertools
@@ -21,9 +21,8 @@ from biolanes import flow, linalg
 from biolanes.imaging.restoration.kernels.patches import add_patches
 from biolanes.imaging.volume import Floats
 
-_STRIDE = 2
-_VALUES_OF_A_STEP = 1 << 20  # in all its patches
-_SINGLE_PRECISION_RANGE = 2e5  # beyond this many times the noise, the first eigenvalue's rounding swamps the last ones
+_VALUES_OF_A_STEP = 1 << 19  # in all its patches
+_LARGEST_IN_LANES = 128  # the order of a matrix
 
 Box = tuple[slice, ...]
 
@@ -54,7 +53,8 @@ def mppca(
     """
     count, *shape = frames.shape
     lasts = np.subtract(shape, patch)
-    starts = [np.unique([*range(0, last, _STRIDE), last]) for last in lasts]
+    counts = np.ceil(2 * lasts / patch).astype(int) + 1
+    starts = [np.unique(np.linspace(0, last, n, dtype=np.int64)) for last, n in zip(lasts, counts, strict=True)]
     axes = sum(len(along) > 1 for along in starts) or 1
     across = max(round((_VALUES_OF_A_STEP / (count * math.prod(patch))) ** (1 / axes) / 2) * 2, 2)
     tiles = itertools.product(*(np.split(along, range(across, len(along), across)) for along in starts))
@@ -80,7 +80,7 @@ def _denoise_tile(
     """The box that some patches cover, their weighted sums `[t, k, j, i]`, and the sums of weights and of variances."""
     box = tuple(slice(along[0], along[-1] + side) for along, side in zip(starts, patch, strict=True))
     block = np.divide(np.moveaxis(frames[:, *box], 0, -1), np.float32(unit), order="C")
-    valid = np.isfinite(block).all(axis=-1) & block.any(axis=-1)
+    valid = np.asarray(np.isfinite(block).all(axis=-1) & block.any(axis=-1))
     block[~valid] = 0
     corners = np.stack(np.meshgrid(*(along - along[0] for along in starts), indexing="ij"), axis=-1).reshape(-1, 3)
     members = _cut(valid[..., None], corners, patch)
@@ -121,20 +121,29 @@ def _denoise_patches(
     inside = members.astype(np.float32)
     means = inside.mT @ patches / voxels[:, None, None].astype(np.float32)
     patches -= means if members.all() else inside * means
-    tall = patches if patches.shape[1] >= patches.shape[2] else patches.mT
-    values, vectors = linalg.eigh(tall.mT @ tall)
-    sides = np.sort(np.stack([voxels - 1, np.full_like(voxels, patches.shape[2])]), axis=0)
-    ranks, variances, gains = _split_spectrum(values, *sides, threshold)
-    if (doubtful := values[:, -1] > _SINGLE_PRECISION_RANGE * variances * sides[1]).any():
-        precise = tall[doubtful].astype(np.float64)
-        values, vectors[doubtful] = linalg.eigh(precise.mT @ precise)
-        ranks[doubtful], variances[doubtful], gains[doubtful] = _split_spectrum(values, *sides[:, doubtful], threshold)
+    is_tall = patches.shape[1] >= patches.shape[2]
+    values, vectors = _spectra(patches if is_tall else patches.mT)
+    short = np.minimum(voxels - 1, patches.shape[2])
+    long = np.maximum(voxels - 1, patches.shape[2])
+    ranks, variances, gains = _split_spectrum(values, short, long, threshold)
     kept = slice(-max(ranks.max(), 1), None)
-    basis = np.ascontiguousarray(vectors[..., kept])
+    basis = np.ascontiguousarray(vectors[..., kept], np.float32)
     scaled = basis * gains[:, None, kept]
-    estimates = (patches @ scaled) @ basis.mT if tall is patches else scaled @ (basis.mT @ patches)
+    estimates = (patches @ scaled) @ basis.mT if is_tall else scaled @ (basis.mT @ patches)
     estimates += means
     return estimates, ranks, variances
+
+
+def _spectra(matrices: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The eigenvalues and vectors of each X'X. In single precision, the anatomy's rounding would swamp the noise."""
+    wide = matrices.astype(np.float64)
+    grams = wide.mT @ wide
+    # A shift evens out the diagonal. `eigh` would otherwise leave a patch with one bright frame to LAPACK.
+    diagonals = np.einsum("pii->pi", grams)
+    shifts = diagonals.mean(axis=1, keepdims=True)
+    diagonals += shifts
+    values, vectors = linalg.eigh(grams, method="lanes" if grams.shape[1] <= _LARGEST_IN_LANES else "lapack")
+    return values - shifts, vectors
 
 
 def _split_spectrum(
