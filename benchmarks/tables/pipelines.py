@@ -131,7 +131,7 @@ def alphafold(setting: Setting) -> Rows:
         nearest = sorted(proteins, key=lambda text: abs(len(text) - length))[setting.seed].rstrip("*")
         query.write_text(f">query\n{nearest}\n")
         command = [BIOLANES, "jackhmmer", *_ALPHAFOLD.split(), "--cpu", 1, "--seq_limit", 10_000, "-A", ours, query]
-        seconds = min(measure([*command, database]).seconds for _ in range(2))
+        seconds = min(measure([*command, database]).seconds for _ in range(setting.rounds))
         peer = measure([hmmer("jackhmmer"), *_ALPHAFOLD.split(), "--cpu", 0, "-A", theirs, query, database])
         our_rows, their_rows = (aligned_rows(path) for path in (ours, theirs))
         targets = {name.partition(b"/")[0] for name, _ in our_rows[1:]}
