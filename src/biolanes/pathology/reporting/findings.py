@@ -65,10 +65,11 @@ def of_regions(errors: Errors) -> Iterator[str]:
             inside = patch_of == patch + 1
             # Among thousands of tiles, one or two are that bad by chance.
             if wrong[patch] >= 4 * _FEWEST_OBJECTS and (among & ~inside).any():
-                left, top = errors.points[inside, :2].min(axis=0)
-                right, bottom = errors.points[inside, :2].max(axis=0)
+                decimals = max(0, 1 - int(np.log10(errors.width) // 1))
+                left, top = errors.points[inside, :2].min(axis=0).round(decimals)
+                right, bottom = errors.points[inside, :2].max(axis=0).round(decimals)
                 yield (
-                    f"In the region from x = {left:,.6g} to {right:,.6g} and y = {top:,.6g} to {bottom:,.6g}, "
+                    f"In the region from x = {left:,.9g} to {right:,.9g} and y = {top:,.9g} to {bottom:,.9g}, "
                     f"{errors.unmatched[inside].mean():.0%} of {np.count_nonzero(inside):,} objects are {what}. "
                     f"Elsewhere {errors.unmatched[among & ~inside].mean():.0%} are."
                 )

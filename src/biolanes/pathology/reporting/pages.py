@@ -124,7 +124,7 @@ def _worst_images(study: Any, score: str, colours: dict[str, str]) -> list[repor
     for name, agreement, image in study.revisit(summaries.worst_images(study)[: maps.WORST_TILES]):
         if any(map(len, agreement.sides)):
             errors = maps.Errors(agreement)
-            title = f"Image {name}, {HEADINGS[score]} {study.images[name][score]:.2f}."
+            title = f"Image {name}, {HEADINGS[score]} {study.images[name][score] or 0:.2f}."
             with open_tissue(image) as tissue:
                 pictures.append(maps.outlines_picture(errors, errors.overview(), tissue, colours, title))
     return pictures
@@ -134,7 +134,7 @@ def study_page(study: Any) -> bytes:
     """Renders the report of a `Study`."""
     scores = study.pooled
     colours = _colours(scores)
-    score = "dq" if summaries.has_points(scores) else "pq"
+    score = summaries.main_score(study)
     columns = study.tally.of_images
     values = np.where(columns["reference_objects"] + columns["prediction_objects"], columns[score], np.nan)
     spread = report.Pictures([charts.histogram_of_images(values, HEADINGS[score])], 2)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from biolanes.pathology.scores.agreement import Rule
 from biolanes.pathology.scores.formulas import meanings
 from biolanes.pathology.scores.protocols import PROTOCOLS
@@ -145,13 +147,18 @@ def side_by_side(heading: str, entries: list[tuple[str, Nested]], caption: str =
     return Rows([heading, *(HEADINGS.get(key, key) for key in (*keys, *of_protocol))], rows, caption)
 
 
+def main_score(study: Any) -> str:
+    """Names the score by which a study's images are judged."""
+    if study.get("class_dice") and any(choices.mask == "classes" for choices in study.options.choices):
+        return "mean_class_dice"
+    return "dq" if has_points(study) else "pq"
+
+
 def worst_images(study: Any) -> list[str]:
-    """Orders a study's images from the worst: by class Dice where it is lower than PQ, and then by their errors."""
+    """Orders a study's images from the worst. Of those that score the same, the one with more errors is worse."""
     columns = study.tally.of_images
-    known = [columns[key].tolist() for key in ("dq", "pq", "mean_class_dice") if key in columns]
-    lowest = [min(value for value in values if value == value) for values in zip(*known, strict=True)]
-    errors = (-columns["fp"] - columns["fn"]).tolist()
-    return [name for *_, name in sorted(zip(lowest, errors, range(len(errors)), study.images, strict=True))]
+    names = list(study.images)
+    return [names[row] for row in np.lexsort((-columns["fp"] - columns["fn"], columns[main_score(study)]))]
 
 
 def image_scores(study: Any) -> Rows:
