@@ -13,8 +13,9 @@ from biolanes.pathology.formats.source import Batch, NestedObjectsError, Outline
 from biolanes.pathology.geometry.kernels.layout import Shapes
 from biolanes.pathology.geometry.shapes import (
     OutlineError,
-    PreparedShapes,
+    PackedBlock,
     ShapeBuffer,
+    packed_block,
     prepare_shapes,
     rings_of,
     take_shapes,
@@ -43,7 +44,8 @@ def ring_batches(shapes: Shapes) -> list[Callable[[], Batch]]:
 class _PreparedBatch(NamedTuple):
     """A batch whose outlines are ready for the area kernels."""
 
-    prepared: PreparedShapes
+    block: PackedBlock
+    repairs: int
     batch: Batch  # without its rings
     numbers: NDArray[np.int64]  # of each shape's object in the batch
     objects: int
@@ -74,7 +76,8 @@ def _prepare(centres: bool, apart: bool, transform: Transform | None, parse: Cal
     except OutlineError as fault:
         fault.number = fault.number if numbers is None else int(numbers[fault.number])
         return fault
-    return _PreparedBatch(prepared, batch._replace(rings=None), numbers, objects, shells)  # type: ignore[arg-type]
+    rest = batch._replace(rings=None)  # type: ignore[arg-type]
+    return _PreparedBatch(packed_block(prepared.shapes), prepared.repairs, rest, numbers, objects, shells)
 
 
 class JoinedBatches(NamedTuple):
@@ -111,13 +114,13 @@ def join_batches(
             for ready in flow.map(prepare, source.batches, name="parse"):
                 if isinstance(ready, OutlineError):
                     raise ready
-                buffer.add(ready.prepared.shapes, ready.batch.fraction)
+                buffer.add(ready.block, ready.batch.fraction)
                 numbers.append(ready.numbers + objects)
                 flags.append(np.zeros(ready.objects, np.uint8) if ready.batch.flags is None else ready.batch.flags)
                 names.append(ready.batch.names)
                 planes.append((objects, ready.batch.planes))
                 objects += ready.objects
-                repairs += ready.prepared.repairs
+                repairs += ready.repairs
                 shells += ready.shells
                 bar.advance((ready.batch.fraction or bar.completed) - bar.completed)
         except OutlineError as fault:

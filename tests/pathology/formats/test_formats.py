@@ -10,7 +10,7 @@ import roifile
 import shapely
 
 from biolanes import InputError, InputWarning, pathology
-from biolanes.pathology.formats import json_records, text_tables
+from biolanes.pathology.formats import json_records, parquet_pages, text_tables
 from biolanes.pathology.geometry import shapes
 from tests.pathology.outlines import feature, nuclei, write_geojson
 
@@ -363,3 +363,28 @@ def spoiled(text, word):
 def test_bad_files_name_the_object_and_the_cause(file, content, cause):
     with pytest.raises(InputError, match=f"file: .*{cause}"):
         pathology.read(file(content))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": "zstd", "data_page_version": "2.0", "row_group_size": 1500},
+        {"compression": "none", "use_dictionary": False},
+        {"compression": "gzip", "use_dictionary": False, "data_page_version": "2.0"},
+    ],
+)
+def test_parquet_pages_are_decoded_as_arrow_does(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(parquet_pages, "_RUN_BYTES", 20_000)
+    boxes = shapely.box(*np.random.default_rng(0).uniform(0, 1e4, (4, 4000)))
+    path = str(tmp_path / "f")
+    for values in (shapely.to_wkb(boxes), shapely.to_wkt(boxes, -1)):
+        table = pa.table({"id": np.arange(4000), "geometry": values})
+        pyarrow.parquet.write_table(table, path, data_page_size=5000, dictionary_pagesize_limit=5000, **options)
+        runs = parquet_pages.runs_of(path, pyarrow.parquet.ParquetFile(path), "geometry")
+        assert [value for run in runs for value in run.decode().to_pylist()] == values.tolist()
+        assert pathology.read(path, threads=4).areas == pytest.approx(shapely.area(boxes))
+    values[3000] = None
+    pyarrow.parquet.write_table(pa.table({"geometry": values}), path, **options)
+    with pytest.warns(InputWarning, match="1 of its objects"):
+        assert pathology.read(path).areas == pytest.approx(shapely.area(np.delete(boxes, 3000)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from biolanes import InputError, flow
+from biolanes import InputError, flow, ragged
 from biolanes.pathology.formats import columns, merscope, vertex_tables
 from biolanes.pathology.formats.source import OBJECTS_PER_BATCH, Batch, OutlineSource
 from biolanes.pathology.geometry.segmentation import Field
@@ -83,6 +83,18 @@ class _Feather:
             yield from pa.Table.from_batches([reader.get_batch(number)]).to_batches(most)
 
 
+def _batches_of_runs(name: str, runs: list[Any], flags: Any) -> list[Callable[[], Batch]]:
+    starts = ragged.offsets([run.rows for run in runs]).tolist()
+
+    def batch(number: int) -> Batch:
+        with _decoding(name):
+            geometries = runs[number].decode()
+        own_flags = None if flags is None else flags[starts[number] : starts[number + 1]]
+        return Batch(columns.geometry_rings(geometries), None, own_flags, starts[number + 1] / starts[-1])
+
+    return [partial(batch, number) for number in range(len(runs))]
+
+
 def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) -> OutlineSource:
     """Reads a table of geometries or of vertices. `file` is its path, or its content."""
     with _decoding(name):
@@ -116,9 +128,11 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
         with _decoding(name):
             return merscope.read(name, stored.table(depths)[0], parts([geometry, *labels]), geometry, z_plane)
 
+    kinds = columns.among(stored.schema.names, columns.OBJECT_TYPES)
+
     def batches() -> Iterator[Callable[[], Batch]]:
         done = 0
-        for rows in parts([geometry, *columns.among(stored.schema.names, columns.OBJECT_TYPES)]):
+        for rows in parts([geometry, *kinds]):
             done += len(rows)
             yield partial(columns.geometry_batch, rows, geometry, encoding, stored.rows and done / stored.rows)
 
@@ -127,4 +141,11 @@ def read(name: str, file: str | bytes, is_parquet: bool, z_plane: int | None) ->
         with _decoding(name):
             return columns.names_in(stored.table(wanted), field) if wanted else None
 
+    if isinstance(stored, _Parquet) and isinstance(file, str):
+        from biolanes.pathology.formats.parquet_pages import runs_of
+
+        with _decoding(name):
+            if runs := runs_of(file, stored.file, geometry):
+                flags = columns.object_flags(stored.table(kinds)[0]) if kinds else None
+                return OutlineSource("GeoParquet", _batches_of_runs(name, runs, flags), names)
     return OutlineSource("GeoParquet" if is_parquet else "Feather", batches(), names)

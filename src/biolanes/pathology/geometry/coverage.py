@@ -20,11 +20,19 @@ from biolanes.pathology.geometry.areas import shared_areas
 from biolanes.pathology.geometry.kernels.layout import Shapes
 from biolanes.pathology.geometry.overlaps import Overlaps, Pairs
 from biolanes.pathology.geometry.segmentation import Segmentation
-from biolanes.pathology.geometry.shapes import OutlineError, ShapeBuffer, clip_shapes, filled_by_winding, take_shapes
+from biolanes.pathology.geometry.shapes import (
+    OutlineError,
+    ShapeBuffer,
+    clip_shapes,
+    filled_by_winding,
+    packed_block,
+    take_shapes,
+)
 
 _CLIPPERS_PER_SWEEP = 4
 _OBJECTS_PER_STEP = 1 << 12
-_PAIRS_PER_STEP = 1 << 16
+_PAIRS_PER_STEP = 1 << 15
+_SECONDS_PER_EXCESS = 4e-6
 
 
 class Excess(NamedTuple):
@@ -82,7 +90,8 @@ def excess_of(objects: Segmentation, within: Pairs) -> Excess | None:
 
     def find_excess(first: int) -> list[Any]:
         last = first + _OBJECTS_PER_STEP
-        return list(_excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1]))
+        found = _excesses(objects.shapes, owners[first:last], larger, starts[first : last + 1])
+        return [(some, packed_block(shapes)) for some, shapes in found]
 
     buffer = ShapeBuffer()
     indices = np.full(len(objects), -1, np.int32)
@@ -124,7 +133,8 @@ def counted_once(overlaps: Overlaps, of_first: Excess | None, of_second: Excess 
 def covered_areas(overlaps: Overlaps) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
     """Returns the terms of the areas that the first set, the second and both cover: one for each object or pair."""
     sides = (overlaps.first, overlaps.within_first), (overlaps.second, overlaps.within_second)
-    excesses = [excess_of(*side) for side in sides]
+    seconds = _SECONDS_PER_EXCESS * sum(len(within.areas) for _, within in sides)
+    excesses = list(flow.map(lambda side: excess_of(*side), sides, name="excess", seconds=seconds))
     first, second = (
         objects.areas if excess is None else objects.areas - np.append(excess.shapes.areas, 0)[excess.indices]
         for (objects, _), excess in zip(sides, excesses, strict=True)

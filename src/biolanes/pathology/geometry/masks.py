@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from biolanes import flow, ragged
 from biolanes.pathology.geometry.kernels import runs as kernels
 from biolanes.pathology.geometry.kernels.layout import Rings, Runs, Shapes
-from biolanes.pathology.geometry.shapes import OutlineError, ShapeBuffer, out_of_range, prepare_shapes, used_part
+from biolanes.pathology.geometry.shapes import (
+    OutlineError,
+    PackedBlock,
+    ShapeBuffer,
+    out_of_range,
+    packed_block,
+    prepare_shapes,
+    used_part,
+)
 
 MOST_CONTOUR_PIXELS = 1 << 28
 """The most pixels in the bounding box of a contour through pixel centres."""
@@ -70,12 +78,11 @@ class Mask:
         starts = ragged.offsets(np.bincount(self.runs.owners, minlength=len(self.areas)))
         cuts = np.unique([0, *np.searchsorted(starts, np.arange(0, len(order), _RUNS_PER_STEP)), len(self.areas)])
 
-        def trace_objects(block: int) -> Shapes:
+        def trace_objects(block: int) -> PackedBlock:
             block_starts = starts[cuts[block] : cuts[block + 1] + 1]
             chosen = order[block_starts[0] : block_starts[-1]]
-            return prepare_shapes(
-                trace_rings(Runs(*(column[chosen] for column in self.runs)), block_starts - block_starts[0])
-            ).shapes
+            rings = trace_rings(Runs(*(column[chosen] for column in self.runs)), block_starts - block_starts[0])
+            return packed_block(prepare_shapes(rings).shapes)
 
         buffer = ShapeBuffer()
         for block, shapes in enumerate(flow.map(trace_objects, range(len(cuts) - 1))):

@@ -21,6 +21,8 @@ MOST_PAIRS_PER_BLOCK = 20_000_000
 """The most pairs of overlapping boxes in a block. It takes thousands of objects on one spot to reach this."""
 
 _SAMPLE = 2048
+_BOXES_PER_STEP = 1 << 17
+_SECONDS_PER_BOX = 2e-8
 _SIDES = {kernels.WITHIN_FIRST: (0, 0), kernels.BETWEEN: (0, 1), kernels.WITHIN_SECOND: (1, 1)}
 
 
@@ -84,17 +86,26 @@ def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _St
     if max(len(first), len(second)) > kernels.SECOND:
         raise InputError(f"a set may have at most {kernels.SECOND:,} objects")
     strips = _strips_for([first, second])
-    capacity = 2 * (len(first) + len(second))
-    while True:
-        entries = np.empty(capacity, np.int64)
-        used = np.zeros(1, np.int64)
-        kernels.enter(len(first), first, 0, strips, entries, used)
-        kernels.enter(len(second), second, kernels.SECOND, strips, entries, used)
-        if used[0] <= capacity:
-            entries = entries[: used[0]]
-            entries.sort()
-            return _StripIndex(strips, entries)
-        capacity = int(used[0])
+
+    def entries_of(part: tuple[NDArray[np.float64], int]) -> NDArray[np.int64]:
+        boxes, base = part
+        capacity = 2 * len(boxes)
+        while True:
+            entries = np.empty(capacity, np.int64)
+            used = np.zeros(1, np.int64)
+            kernels.enter(len(boxes), boxes, base, strips, entries, used)
+            if used[0] <= capacity:
+                return entries[: used[0]]
+            capacity = int(used[0])
+
+    parts = [
+        (boxes[start : start + _BOXES_PER_STEP], base + start)
+        for boxes, base in ((first, 0), (second, kernels.SECOND))
+        for start in range(0, len(boxes) or 1, _BOXES_PER_STEP)
+    ]
+    entries = np.concatenate(flow.each(entries_of, parts, seconds=_SECONDS_PER_BOX * (len(first) + len(second))))
+    entries.sort()
+    return _StripIndex(strips, entries)
 
 
 def _find_pairs(index: _StripIndex, block: int, first: Segmentation, second: Segmentation) -> list[NDArray[np.int32]]:

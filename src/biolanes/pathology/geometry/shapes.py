@@ -1,12 +1,13 @@
 """Making `Shapes` from `Rings` and back, and joining and selecting them."""
 
 from collections.abc import Iterable, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import ragged
+from biolanes import flow, ragged
 from biolanes.pathology.geometry.areas import plan_edges, planned_areas
 from biolanes.pathology.geometry.kernels import packing, sweep_line, tiles
 from biolanes.pathology.geometry.kernels import prepare as kernels
@@ -16,6 +17,10 @@ from biolanes.pathology.geometry.kernels.packing import Usage
 MOST_VERTICES = 2**31 - 1 - PADDING
 MOST_PIECES = 20_000_000
 """The most pieces in the boundary of a self-intersecting outline, or of one object's overlaps within its set."""
+
+_SECONDS_PER_ELEMENT = 1e-8
+"""What a core takes to write a vertex, a code or a row into fresh memory."""
+_MOST_WAITING_SECONDS = 0.05
 
 _PER_OBJECT = ("packed", "paths", "drawn", "boxes", "areas", "bitmask_starts")
 
@@ -247,40 +252,73 @@ def rings_of(shapes: Shapes) -> Rings:
     return Rings(x, y, ring_starts, holes, objects)
 
 
-class ShapeBuffer:
-    """Joins blocks of shapes as they arrive, so that each block's memory can be reused for the next."""
+class PackedBlock(NamedTuple):
+    """Shapes that are ready to be added to a `ShapeBuffer`."""
 
-    # The field of `Usage` that counts each array's elements
-    _COUNTERS = dict.fromkeys(_PER_OBJECT, "objects") | {
-        "x": "vertices",
-        "y": "vertices",
-        "codes": "codes",
-        "rows": "rows",
-    }
+    shapes: Shapes  # as `packing.append` takes them
+    needs: tuple[int, ...]  # the fields of `Usage`
+
+
+def packed_block(shapes: Shapes) -> PackedBlock:
+    """Packs the paths that can be packed. None is so far."""
+    codes = np.empty(len(shapes.x) + PADDING, np.uint32)
+    packed = np.empty(len(shapes.areas), bool)
+    needs = np.zeros(1, Usage)
+    packing.pack(len(packed), shapes, codes, packed, needs)
+    objects, vertices, used_codes, rows = needs[0].tolist()
+    if not vertices:  # so that a block which waits holds little memory
+        shapes = shapes._replace(x=np.empty(PADDING), y=np.empty(PADDING))
+    # A vector store may run past a block's end, while another thread writes the next block.
+    room = (count and count + PADDING for count in (vertices, used_codes, rows))
+    return PackedBlock(shapes._replace(codes=codes[:used_codes], packed=packed), (objects, *room))
+
+
+class ShapeBuffer:
+    """Joins blocks of shapes as they arrive, a few at a time and in parallel, so that their memory can be reused."""
+
+    # The place in `Usage` of the count of each array's elements
+    _COUNTERS = dict.fromkeys(_PER_OBJECT, 0) | {"x": 1, "y": 1, "codes": 2, "rows": 3}
 
     def __init__(self) -> None:
         self._shapes = _empty_shapes(0, 0, 0)
-        self._usage = np.zeros(1, Usage)
+        self._used: tuple[int, ...] = (0, 0, 0, 0)
+        self._written = self._used
+        self._waiting: list[tuple[PackedBlock, tuple[int, ...]]] = []
+        self._blocks_at_once = flow.threads_for(_MOST_WAITING_SECONDS)
+        self._growth = 3.0
 
     def __len__(self) -> int:
-        return int(self._usage[0]["objects"])
+        return self._used[0]
 
-    def add(self, block: Shapes, fraction: float | None = None) -> None:
+    def add(self, block: PackedBlock, fraction: float | None = None) -> None:
         """Appends a block. `fraction` is how much of the whole will then have arrived, if that is known."""
-        coming = {"objects": len(block.areas), "vertices": len(block.x), "codes": len(block.x), "rows": len(block.rows)}
-        if max(self._usage.item()) + max(coming.values()) > MOST_VERTICES:
+        self._waiting.append((block, self._used))
+        self._used = tuple(map(add, self._used, block.needs))
+        if max(self._used) > MOST_VERTICES:
             raise OutlineError(0, f"a set may have at most {MOST_VERTICES:,} vertices")
-        growth = min(2 / fraction, 1000) if fraction else 3  # memory that is reserved and never touched costs nothing
+        self._growth = min(1.5 / fraction, 1000) if fraction else 3  # memory that is never touched costs nothing
+        if len(self._waiting) >= self._blocks_at_once:
+            self._write_waiting()
+
+    def _write(self, waiting: tuple[PackedBlock, tuple[int, ...]]) -> None:
+        (block, _), starts = waiting
+        first_code = starts[self._COUNTERS["codes"]]
+        self._shapes.codes[first_code : first_code + len(block.codes)] = block.codes
+        packing.append(len(block.areas), block, self._shapes, np.array([starts], Usage))
+
+    def _write_waiting(self) -> None:
         for name, counter in self._COUNTERS.items():
             array = getattr(self._shapes, name)
-            used = self._usage[counter].item()
-            if used + coming[counter] > len(array):
-                larger = np.empty((int(used * growth) + coming[counter], *array.shape[1:]), array.dtype)
-                larger[:used] = array[:used]
+            if self._used[counter] + (PADDING if counter else 0) > len(array):
+                larger = np.empty((int(self._used[counter] * self._growth) + PADDING, *array.shape[1:]), array.dtype)
+                larger[: self._written[counter]] = array[: self._written[counter]]
                 self._shapes = self._shapes._replace(**{name: larger})
-        packing.append(len(block.areas), block, self._shapes, self._usage)
+        flow.each(self._write, self._waiting, seconds=(sum(self._used) - sum(self._written)) * _SECONDS_PER_ELEMENT)
+        self._written = self._used
+        self._waiting = []
 
     def joined(self) -> Shapes:
-        objects, vertices, codes, rows = self._usage[0].tolist()
+        self._write_waiting()
+        objects, vertices, codes, rows = self._used
         whole = _trimmed(self._shapes, vertices, rows)._replace(codes=self._shapes.codes[: codes + PADDING])
         return take_shapes(whole, np.s_[:objects])

@@ -41,7 +41,6 @@ class Agreement:
 
     Attributes:
         images: How many images the sets span.
-        matches: The rows of the pairs that match one to one.
     """
 
     def __init__(self, overlaps: Overlaps, rule: Rule) -> None:
@@ -57,15 +56,23 @@ class Agreement:
             overlaps = overlaps._replace(between=Pairs(*self.near_pairs(np.array([rule.radius]))))
         self.overlaps = overlaps
         self.pairs, self.intersections = overlaps.between
-        self.unions = self.reference.areas.take(self.pairs[:, 0]) + self.prediction.areas.take(self.pairs[:, 1])
-        self.unions -= self.intersections
-        if self.has_points:
-            self.ious = np.ones(len(self.pairs))
-            self.matches = matching.maximum_cardinality(self.pairs, self.intersections.clip(0, 1))
-        else:
-            self.ious = np.minimum(self.intersections / self.unions, 1)
-            self.matches = self.matches_at(rule.iou)
+        self.unions, self.ious = np.empty((2, len(self.pairs)))
+        flow.by_rows(self._measure, self.ious, self.unions, self.intersections, *self.pairs.T, passes=10)
+        self._matches: NDArray[np.int64] | None = None
         self._best: NDArray[np.int64] | None = None
+
+    def _measure(self, ious: Any, unions: Any, intersections: Any, first: Any, second: Any) -> None:
+        np.subtract(self.reference.areas.take(first) + self.prediction.areas.take(second), intersections, out=unions)
+        ious[:] = 1 if self.has_points else np.minimum(intersections / unions, 1)
+
+    @property
+    def matches(self) -> NDArray[np.int64]:
+        """The rows of the pairs that match one to one."""
+        if self._matches is None and self.has_points:
+            self._matches = matching.maximum_cardinality(self.pairs, self.intersections.clip(0, 1))
+        if self._matches is None:
+            self._matches = self.matches_at(self.rule.iou)
+        return self._matches
 
     def _is_unambiguous(self, threshold: float) -> bool:
         """Above an IoU of a half, an object can have two candidates only if they overlap each other."""

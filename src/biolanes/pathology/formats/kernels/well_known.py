@@ -194,3 +194,32 @@ def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Ar
         at += 8 if whole else 1
         state = (state ^ word ^ state >> np.uint64(29)) * SCATTER
     out[item] = state ^ state >> np.uint64(32)
+
+
+@ln.kernel(lanes=32)
+def without_lengths(item: int, page: Array1[np.uint8], data: Array1[np.uint8], offsets: Array1[np.int64]) -> None:
+    """Copies the values of a Parquet page, each of which follows its length in four bytes. There is one item.
+
+    They go end to end into `data`, from `offsets[0]` on. The last offset becomes -1 if they don't just fill the page.
+    """
+    at = 0
+    for row in range(len(offsets) - 1):
+        length = len(page)
+        if at + 4 <= len(page):
+            length = 0
+            for byte in range(4):
+                length |= as_int64(page[at + byte]) << 8 * byte
+        at += 4
+        if at + length > len(page):
+            at = -1
+            break
+        to = offsets[row]
+        copied = length if at + length + 32 <= len(page) else 0
+        for place in range(0, copied, 32):
+            ln.store(data, to + place, ln.load(page, at + place))
+        for place in range(copied, length):
+            data[to + place] = page[at + place]
+        at += length
+        offsets[row + 1] = to + length
+    if at != len(page):
+        offsets[len(offsets) - 1] = -1

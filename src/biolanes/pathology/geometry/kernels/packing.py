@@ -63,15 +63,34 @@ def copy_path(path: Path, x: Array1, y: Array1, to: int) -> int:
 
 
 @ln.kernel(lanes=8)
+def pack(item: int, block: Shapes, codes: Array1[np.uint32], packed: Array1[np.bool_], needs: Array1[Usage]) -> None:
+    """Appends a shape's codes, if it can be packed, and counts the room that `append` needs. Items run in order."""
+    needed = needs[0]
+    first, last = vertex_range(block.paths, item)
+    drawn_first, drawn_last = vertex_range(block.drawn, item)
+    packed[item] = _pack(block, item, codes, needed.codes)
+    needed.objects += 1
+    if packed[item]:
+        needed.codes += last - first
+    else:
+        needed.vertices += last - first + (drawn_last - drawn_first if drawn_first != first else 0)
+    if block.bitmask_starts[item] >= 0:
+        box = box_of(block.boxes, item)
+        needed.rows += int(box.bottom - box.top)
+
+
+@ln.kernel(lanes=8)
 def append(item: int, block: Shapes, buffer: Shapes, usage: Array1[Usage]) -> None:
-    """Appends a shape to the buffer, packed if it can be. Nothing in the block is packed. Items run in order."""
+    """Appends a shape to the buffer, where the block's codes are already. Items run in order.
+
+    The block's paths are ranges of its vertices, also where `packed` says that the buffer's will be ranges of codes.
+    """
     used = usage[0]
     to = used.objects
     first, last = vertex_range(block.paths, item)
     drawn_first, drawn_last = vertex_range(block.drawn, item)
-    packed = _pack(block, item, buffer.codes, used.codes)
-    buffer.packed[to] = packed
-    if packed:
+    buffer.packed[to] = block.packed[item]
+    if block.packed[item]:
         start = used.codes
         end = start + last - first
         used.codes = end
