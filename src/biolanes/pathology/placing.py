@@ -9,6 +9,7 @@ from biolanes import InputError
 from biolanes.pathology.choices import ask
 from biolanes.pathology.geometry import overlaps
 from biolanes.pathology.geometry.kernels.layout import Rings
+from biolanes.pathology.geometry.neighbours import Grid
 from biolanes.pathology.geometry.overlaps import Overlaps
 from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.geometry.shapes import prepare_shapes
@@ -17,7 +18,7 @@ from biolanes.pathology.loading import transformed
 from biolanes.pathology.scores.agreement import Agreement, Rule, radii_of
 from biolanes.pathology.scores.offset import misalignment
 
-_SAMPLE = 2000
+_SAMPLE = 500
 _POINT_SIDE = 1e-3
 """A point is looked for as a square of this side, in radii of the objects that may hold it."""
 _STACKED = 0.1
@@ -26,9 +27,15 @@ _STACKED = 0.1
 
 def _fit(reference: Segmentation, prediction: Segmentation, transform: Transform) -> float:
     """Returns the mean best IoU that a sample of the predictions has under a transform."""
-    sample = prediction.take(np.arange(0, len(prediction), len(prediction) // _SAMPLE + 1))
-    agreement = Agreement(overlaps.find(transformed(sample, transform), reference), Rule())
+    sample = transformed(prediction.take(np.arange(0, len(prediction), len(prediction) // _SAMPLE + 1)), transform)
     possible = len(sample) * min(1, len(reference) / len(prediction))
+    if len(reference) > 4 * _SAMPLE:  # of a whole slide, only the objects near the sample and the large ones are needed
+        radii = radii_of(reference)
+        reach = 3 * float(radii.mean()) or 1.0
+        is_needed = radii > reach
+        is_needed[Grid(reference.centroids(), reach).near(sample.centroids(), reach)[1]] = True
+        reference = reference.take(np.flatnonzero(is_needed))
+    agreement = Agreement(overlaps.find(sample, reference), Rule())
     return float(agreement.ious[agreement.best].sum()) / possible
 
 

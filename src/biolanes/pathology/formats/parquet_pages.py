@@ -16,8 +16,9 @@ from pyarrow.parquet import ParquetFile
 
 from biolanes import ragged
 from biolanes.pathology.formats.kernels import parsing, well_known
+from biolanes.pathology.formats.source import batch_bytes
 
-_RUN_BYTES = 3 << 20
+_RUN_BYTES = 2 << 20
 _MOST_PAGE_BYTES = 1 << 24
 _MOST_HEADER_BYTES = 1 << 14
 _CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
@@ -128,6 +129,7 @@ def _runs(path: str, descriptor: int, file: Any, name: str) -> Iterator[Run]:
     place = [column.path for column in file.schema].index(name)
     column = file.schema.column(place)
     kind = pa.large_string() if column.converted_type == "UTF8" else pa.large_binary()
+    run_bytes = batch_bytes(os.fstat(descriptor).st_size, _RUN_BYTES)
     for group in range(metadata.num_row_groups):
         chunk = metadata.row_group(group).column(place)
         if column.physical_type != "BYTE_ARRAY" or (column.max_definition_level and chunk.statistics.null_count != 0):
@@ -148,7 +150,7 @@ def _runs(path: str, descriptor: int, file: Any, name: str) -> Iterator[Run]:
         if first_rows:
             yield Run(first_rows, partial(_decode_first_rows, path, metadata, name, group, first_rows))
         sizes = np.array([page.size for page in plain], np.int64)
-        for run in ragged.equal_runs(sizes, sizes.sum() / _RUN_BYTES):
+        for run in ragged.equal_runs(sizes, sizes.sum() / run_bytes):
             yield Run(sum(page.rows for page in plain[run]), partial(_decode_pages, path, plain[run], kind))
 
 

@@ -125,6 +125,11 @@ def padded(content: bytes | memoryview, size: int | None = None) -> NDArray[np.u
     return array
 
 
+def batch_bytes(file_size: int | None, least: int) -> int:
+    """Returns the size of a file's batches. Each holds the GIL for a while, so a large file has large ones."""
+    return min(max((file_size or 0) // 32, least), 6 * least)
+
+
 def next_size(stream: TextInput, held: int, least: int) -> int:
     """Returns how much more to read after `held` bytes in which no object ended.
 
@@ -136,7 +141,7 @@ def next_size(stream: TextInput, held: int, least: int) -> int:
         raise InputError(
             f"{stream.name}: no object ends in {most:,} bytes. Look for a missing quote or bracket{advice}"
         )
-    return min(max(least, min(held, most - held)), (stream.size or most) + 1)
+    return min(max(batch_bytes(stream.size, least), min(held, most - held)), (stream.size or most) + 1)
 
 
 def empty_rings(vertices: int, objects: int) -> Rings:

@@ -30,8 +30,8 @@ from biolanes.pathology.geometry.shapes import (
 )
 
 _CLIPPERS_PER_SWEEP = 4
-_OBJECTS_PER_STEP = 1 << 12
-_PAIRS_PER_STEP = 1 << 15
+_OBJECTS_PER_STEP = 1 << 13
+_PAIRS_PER_STEP = 1 << 16
 _SECONDS_PER_EXCESS = 4e-6
 
 

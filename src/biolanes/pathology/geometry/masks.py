@@ -64,6 +64,14 @@ class Mask:
     def with_spacing(self, spacing: Spacing) -> "Mask":
         return Mask(self.runs, len(self.areas), self.size, self.planes._replace(spacing=spacing))
 
+    def of_objects(self, objects: NDArray[np.int64]) -> "Mask":
+        """Returns the mask of some objects, which are given in order."""
+        numbers = np.full(len(self.areas), -1, np.int32)
+        numbers[objects] = np.arange(len(objects))
+        owners = numbers.take(self.runs.owners)
+        kept = np.flatnonzero(owners >= 0)
+        return Mask(Runs(*(column[kept] for column in (*self.runs[:3], owners))), len(objects), self.size, self.planes)
+
     def plane(self, number: int) -> "tuple[Mask, NDArray[np.int32]]":
         """Returns one plane as an image, and the objects that it cuts."""
         first, last = np.searchsorted(self.runs.rows, [number * self.plane_rows, (number + 1) * self.plane_rows])

@@ -16,7 +16,7 @@ from biolanes.pathology.geometry.areas import AreaPlan, plan_areas, planned_area
 from biolanes.pathology.geometry.kernels import pairs as kernels
 from biolanes.pathology.geometry.segmentation import Segmentation
 
-ENTRIES_PER_BLOCK = 1 << 15
+ENTRIES_PER_BLOCK = 1 << 16
 MOST_PAIRS_PER_BLOCK = 20_000_000
 """The most pairs of overlapping boxes in a block. It takes thousands of objects on one spot to reach this."""
 

@@ -188,4 +188,7 @@ class Segmentation:
 
     def take(self, objects: NDArray[Any]) -> "Segmentation":
         """Returns the objects with these indices."""
+        if self._shapes is None and self.mask is not None and not self.is_volume and 4 * len(objects) < len(self):
+            distinct, places = np.unique(objects, return_inverse=True)
+            return self.with_content(take_shapes(self.mask.of_objects(distinct).traced(), places), objects)
         return self.with_content(take_shapes(self.shapes, objects), objects)

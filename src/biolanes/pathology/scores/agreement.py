@@ -92,19 +92,16 @@ class Agreement:
         contested = rows[:0]
         if not self._is_unambiguous(thresholds[0]):
             rows, contested = matching.split_contested(self.pairs, rows)
-        ious = self.ious[rows]
-        patches = None if self._patches[0] is None else self._patches[0][self.pairs[rows, 0]]
-        counts = []
-        for threshold in thresholds:
-            passing = matching.passes(ious, threshold, self.rule.inclusive)
-            count = (
-                [np.count_nonzero(passing)] if patches is None else np.bincount(patches[passing], minlength=self.images)
-            )
+        # Each pair is counted under the number of thresholds that it passes.
+        passed = matching.thresholds_passed(self.ious[rows], thresholds, self.rule.inclusive)
+        if self._patches[0] is not None:
+            passed = passed * self.images + self._patches[0][self.pairs[rows, 0]]
+        table = np.bincount(passed, minlength=(len(thresholds) + 1) * self.images).reshape(-1, self.images)
+        counts = table[:0:-1].cumsum(axis=0)[::-1]
+        for place, threshold in enumerate(thresholds if len(contested) else ()):
             contested = contested[matching.passes(self.ious[contested], threshold, self.rule.inclusive)]
-            if len(contested):
-                count = np.add(count, self.pair_sums(matching.one_to_one(self.pairs, self.ious, contested)))
-            counts.append(list(map(int, count)))
-        return counts
+            counts[place] += self.pair_sums(matching.one_to_one(self.pairs, self.ious, contested))
+        return counts.tolist()
 
     @property
     def best(self) -> NDArray[np.int64]:

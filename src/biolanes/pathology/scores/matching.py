@@ -3,6 +3,8 @@
 Pairs are an (n, 2) array, sorted by their first objects. Each function returns the rows of the pairs that it chooses.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -48,6 +50,11 @@ def maximum_cardinality(pairs: NDArray[np.int32], merits: NDArray[np.float64]) -
 def passes(ious: NDArray[np.float64], threshold: float, inclusive: bool = False) -> NDArray[np.bool_]:
     """Returns a mask of the IoUs that are above the threshold or, if `inclusive`, at least as high."""
     return ious > threshold + (-_ROUNDING if inclusive else _ROUNDING)
+
+
+def thresholds_passed(ious: NDArray[np.float64], thresholds: Sequence[float], inclusive: bool) -> NDArray[np.int64]:
+    """Counts how many of some rising thresholds each IoU passes."""
+    return np.searchsorted(np.add(thresholds, -_ROUNDING if inclusive else _ROUNDING), ious)
 
 
 def split_contested(pairs: NDArray[np.int32], rows: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
