@@ -41,7 +41,7 @@ def text_of(path: Any) -> str:
 
 def rows_of(text: str) -> list[list[str]]:
     """Splits a small table by the commonest of the usual separators, without its empty rows."""
-    rows = csv.reader(text.splitlines(), delimiter=max(",\t;|", key=text.count), skipinitialspace=True)
+    rows = csv.reader(text.splitlines(keepends=True), delimiter=max(",\t;|", key=text.count), skipinitialspace=True)
     return [cells for row in rows if any(cells := [cell.strip() for cell in row])]
 
 

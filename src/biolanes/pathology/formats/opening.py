@@ -25,6 +25,7 @@ _SECONDS_PER_BYTE = 8e-9
 _SECONDS_PER_OBJECT = 1e-6
 _SECONDS_PER_VERTEX = 3e-8
 _SECONDS_PER_PIXEL = 1e-9
+_PLAIN_OUTLINES = (".geojson", ".json", ".parquet", ".csv", ".tsv")
 
 _SIGNATURES = {
     "parquet": (b"PAR1",),
@@ -73,9 +74,11 @@ def estimated_seconds(source: Any) -> float | None:
     if source is None:
         return 0.0
     if is_path(source):
-        # The size of a longer file says too little: compressed, a few megabytes can hold the mask of a whole slide.
-        is_short = os.path.isfile(source) and os.path.getsize(source) <= HEAD_BYTES
-        return os.path.getsize(source) * _SECONDS_PER_BYTE if is_short else None
+        if not os.path.isfile(source):
+            return None
+        # Compressed, a few megabytes can hold the mask of a whole slide.
+        is_telling = os.path.getsize(source) <= HEAD_BYTES or os.fspath(source).lower().endswith(_PLAIN_OUTLINES)
+        return os.path.getsize(source) * _SECONDS_PER_BYTE if is_telling else None
     if isinstance(source, Segmentation):
         vertices = len(source.shapes.x) if source.mask is None else len(source.mask.runs.rows)
         return max(len(source) * _SECONDS_PER_OBJECT, vertices * _SECONDS_PER_VERTEX)

@@ -19,6 +19,13 @@ from biolanes.pathology.studies.manifests import Manifest
 from biolanes.pathology.studies.pairing import Member
 
 _PIXELS_PER_CASE = 1 << 22
+_COMPANIONS = (
+    (("within", "regions"), "regions"),
+    (("reference_classes",), "class mask"),
+    (("prediction_classes",), "class mask"),
+    (("slide", "picture"), None),
+)
+"""The manifest's headings for each of an image's other files, and what to call it if the image can't do without it."""
 
 
 class Design(NamedTuple):
@@ -101,26 +108,28 @@ def _companions(source: Any) -> Callable[[str], Any]:
 
 def _file_cases(design: Design, pairs: list[tuple[Member, Member | None]]) -> list[Case]:
     """Adds each image's regions, class masks and picture, from the manifest's columns or from folders."""
-    given = *design.inputs[2:], design.image
-    headings = ("within", "regions"), ("reference_classes",), ("prediction_classes",), ("slide", "picture")
     manifest = design.manifest if design.manifest and design.manifest.column(manifests.REFERENCES) else None
-    columns = [manifest.paths(names) if manifest else [None] * len(pairs) for names in headings]
-    lookups = list(map(_companions, given))
+    names = [reference.name for reference, _ in pairs]
+    faults: list[str | None] = [None] * len(pairs)
+    columns = []
+    for source, (headings, content) in zip((*design.inputs[2:], design.image), _COMPANIONS, strict=True):
+        column: list[Any] = manifest.paths(headings) if manifest else [None] * len(pairs)
+        if source is not None:
+            lookup = _companions(source)
+            column = [listed or lookup(name) for listed, name in zip(column, names, strict=True)]
+            for row, (reference, prediction) in enumerate(pairs):
+                if column[row] is None and content and (prediction or headings != ("prediction_classes",)):
+                    faults[row] = f"{source} has no {content} for {reference.name}"
+        columns.append(column)
     cases = []
-    for row, (reference, prediction) in enumerate(pairs):
-        *others, picture = (
-            column[row] or lookup(reference.name) for column, lookup in zip(columns, lookups, strict=True)
-        )
-        inputs = Inputs(reference.source, prediction and prediction.source, *others)
-        needed = zip(given, others[: 3 if prediction else 2], ("regions", "class mask", "class mask"), strict=False)
-        faults = (
-            f"{folder} has no {what} for {reference.name}"
-            for folder, own, what in needed
-            if own is None and folder is not None
+    for (reference, prediction), fault, within, true_classes, classes, picture in zip(
+        pairs, faults, *columns, strict=True
+    ):
+        inputs = Inputs(
+            reference.source, prediction and prediction.source, within, true_classes, prediction and classes
         )
         roles = reference.path, prediction.path if prediction else "the absent prediction"
-        inputs = inputs if prediction else inputs._replace(prediction_classes=None)
-        cases.append(Case([reference.name], inputs, roles, next(faults, None), picture))
+        cases.append(Case([reference.name], inputs, roles, fault, picture))
     return cases
 
 

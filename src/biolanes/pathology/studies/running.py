@@ -25,7 +25,9 @@ _SECONDS_PER_BYTE = 4e-9
 _COMPRESSION = 50
 _COMPRESSED = re.compile(r"\.(png|tiff?|npz|mat|zip|gz|bz2|xz|zst)$", re.IGNORECASE)
 
-_STEP_SECONDS = 0.015
+_STEPS = 160
+_LEAST_STEP_SECONDS = 0.015
+_MOST_STEP_SECONDS = 0.2
 _SAMPLE = 64
 
 
@@ -95,7 +97,8 @@ def _in_steps(cases: Sequence[Case], options: CompareOptions, pairs: bool) -> It
         yield from map(compare_cases, singly)
         return
     each = _INTERPRETER_SECONDS + float(np.mean(sizes)) * _SECONDS_PER_BYTE
-    count = max(round(_STEP_SECONDS / each), 1)
+    step_seconds = min(max(each * len(cases) / _STEPS, _LEAST_STEP_SECONDS), _MOST_STEP_SECONDS)
+    count = max(round(step_seconds / each), 1)
     yield compare_cases(singly[0])  # so that the processes inherit the readers and kernels that it loads
     steps = [slice(first, first + count) for first in range(1, len(cases), count)]
     with flow.Processes(compare_cases, seconds=each * len(cases)) as workers:
