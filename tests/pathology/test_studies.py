@@ -109,3 +109,12 @@ def test_worker_processes_give_the_same_study():
     assert (
         pathology.study("truth", "model", threads=4).to_dict() == pathology.study("truth", "model", threads=1).to_dict()
     )
+
+
+def test_class_masks_in_folders():
+    save("truth", [TWO, TWO], "_masks")
+    save("classes", [TWO, 3 * (TWO > 0)], "_class")
+    save("some", [TWO])
+    assert pathology.study("truth", "truth", class_masks=("classes", "classes")).class_dice == dict.fromkeys("123", 1)
+    study = pathology.study("truth", "truth", class_masks=("classes", "some"))
+    assert study.failures == ["some has no class mask for 1_masks"]

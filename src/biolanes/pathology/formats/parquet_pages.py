@@ -24,11 +24,23 @@ _MOST_HEADER_BYTES = 1 << 14
 _CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd", "GZIP": "gzip", "BROTLI": "brotli"}
 
 # From parquet.thrift: the fields of a PageHeader, and of the headers of the two versions of a data page
-_SIZE, _STORED_SIZE, _VERSION_1, _VERSION_2 = 2, 3, 5, 8
-_ROWS, _ENCODING_1, _ENCODING_2, _LEVELS_SIZE, _IS_COMPRESSED = 1, 2, 4, 5, 7
+_SIZE = 2
+_STORED_SIZE = 3
+_VERSION_1 = 5
+_VERSION_2 = 8
+_ROWS = 1
+_ENCODING_1 = 2
+_ENCODING_2 = 4
+_LEVELS_SIZE = 5
+_IS_COMPRESSED = 7
 _PLAIN = 0
+
 # The types of Thrift's compact protocol that a page header uses
-_TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
+_TRUE = 1
+_FALSE = 2
+_INTEGERS = (4, 5, 6)
+_BINARY = 8
+_STRUCT = 12
 
 
 class _Page(NamedTuple):

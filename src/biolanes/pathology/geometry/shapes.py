@@ -282,7 +282,7 @@ class ShapeBuffer:
     def __init__(self) -> None:
         self._shapes = _empty_shapes(0, 0, 0)
         self._used: tuple[int, ...] = (0, 0, 0, 0)
-        self._written = self._used
+        self._written: tuple[int, ...] = self._used
         self._waiting: list[tuple[PackedBlock, tuple[int, ...]]] = []
         self._blocks_at_once = flow.threads_for(_MOST_WAITING_SECONDS)
         self._growth = 3.0
