@@ -124,7 +124,7 @@ def _slid(grid: Grid, other: Grid, starts: list[Matrix]) -> list[Matrix]:
     if not is_slab(grid, other):
         return []
     axis = int(grid.extent.argmin())
-    slid = []
+    slid: list[Matrix] = []
     for start in starts:
         normal = start[:3, :3] @ grid.affine[:3, axis] / grid.spacing[axis]
         middle = normal @ (_to_ras(other, other.centre) - (start @ [*_to_ras(grid, grid.centre), 1])[:3])

@@ -131,7 +131,7 @@ def realign(
             return found
 
         found = list(flow.map(realign_frame, range(len(series)), name="realign"))
-    transforms = np.array([each.transform for each in found])
+    transforms = np.array([each.transform for each in found], np.float64)
     failed = tuple(index for index, each in enumerate(found) if each.failed)
     if failed:
         listed = ", ".join(map(str, failed[:10])) + ", ..." * (len(failed) > 10)

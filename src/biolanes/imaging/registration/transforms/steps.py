@@ -45,7 +45,7 @@ class Field(NamedTuple):
         x, y, z = (axis.ravel() for axis in np.meshgrid(*axes))
         matrix = np.eye(4)
         lattice = np.stack([x, y, z, np.ones(len(x))], axis=1)
-        matrix[:3] += np.linalg.lstsq(lattice, self.voxels[:, z, y, x].T, rcond=None)[0].T
+        matrix[:3] += np.linalg.lstsq(lattice, self.voxels[:, z, y, x].T, rcond=None)[0].real.T
         return matrix
 
     def inverse(self) -> tuple["Step", ...]:
