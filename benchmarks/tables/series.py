@@ -57,7 +57,7 @@ def mppca(setting: Setting) -> Rows:
 
 @table("Radial, 1% noise, whole commands | BART, s | biolanes, s | Gain | PSNR in dB, BART | biolanes")
 def radial(setting: Setting) -> Rows:
-    for size, coils, spokes in ((192, 8, 48), (256, 8, 96)):
+    for size, coils, spokes in [(192, 8, 48)]:
         truth = scans.brain(setting, (size, size), 0.1)
         truth /= truth.max()
         positions = phantoms.spokes(spokes, size)

@@ -6,7 +6,7 @@ matrix's sides. The noise is the most components that span no more. Those above 
 that minimises the squared error (Gavish and Donoho, 2017). Overlapping patches are averaged, the more the lower their
 rank.
 
-Patches lie half their width apart. With the shrinkage, that is more accurate than plain truncation at every voxel.
+Patches lie half their width apart. With the shrinkage, that is as accurate as plain truncation at every voxel.
 """
 
 import itertools
