@@ -82,7 +82,9 @@ class Smoother:
             sequences = self._observations.sequences(batch, logs.base)
         else:
             sequences = self._observations.sequences(batch, self._table)
-        for method in (*self._quick_methods(batch), partial(self._by_states, log_space=False)):
+        methods = self._quick_methods(batch)
+        methods.append(partial(self._by_states, log_space=False))
+        for method in methods:
             _run_where_unsure(method, sequences, posteriors, log_p, total)
         if self._table is None:
             order = batch.first.argsort()

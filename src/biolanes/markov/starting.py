@@ -63,7 +63,7 @@ def train(
     for _ in range(starts):
         some = x[random.choice(len(x), min(len(x), _MOST_CLUSTERED), replace=False)]
         emissions = _first_emissions(some, states, family, covariance == "full", components, random)
-        brief = options | {"iterations": _TRIAL_ITERATIONS}
+        brief: dict[str, Any] = options | {"iterations": _TRIAL_ITERATIONS}
         trials.append(baum_welch(start, transitions, emissions, sequences, lengths=lengths, **brief))
     best = max(trials, key=lambda fit: fit.history[-1])
     return baum_welch(*best[:3], sequences, lengths=lengths, **options)
