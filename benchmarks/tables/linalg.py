@@ -54,7 +54,10 @@ def one_matrix(setting: Setting) -> Rows:
 @table(" | ".join(["Shape", *(f"{rows:,} x {columns}" for rows, columns in TALL)]))
 def tall(setting: Setting) -> Rows:
     for routine in "qr", "lstsq", "svd":
-        yield [routine, *(gains(setting, routine, shape, "df", ["SciPy", "PyTorch"]) for shape in TALL)]
+        yield [
+            routine,
+            *(gains(setting, routine, shape, "df", ["SciPy", "PyTorch"], precision="single") for shape in TALL),
+        ]
 
 
 @table("Routine | Method | Gain")
