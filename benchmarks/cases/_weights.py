@@ -15,7 +15,7 @@ from biolanes.imaging.segmentation.regions import Box, Region, crop
 
 BOXES = ((0.0, False, 2400), (0.1, False, 700), (0.1, False, 700), (0.1, True, 700), (0.1, True, 700))
 """For each box of a case: how far its faces are off, whether by exactly so much, and how many cells are drawn."""
-MADE = 14
+MADE = 24
 UNITS = 16
 DECAY = 2e-3
 STEPS = 2500
@@ -43,7 +43,7 @@ def made(number: int) -> Case:
 
     places = np.moveaxis(np.indices(shape) - 21.5, 0, -1)
     stretched = places @ (np.eye(3) + 0.2 * random.normal(size=(3, 3)))
-    mask = np.linalg.norm(stretched, axis=-1) < 11 + random.uniform(0, 1.5) * field(4)
+    mask = np.linalg.norm(stretched, axis=-1) < 11 + random.uniform(0, 3.5) * field(4)
     way = random.normal(size=3)
     neighbour = places @ way / np.linalg.norm(way) + 2 * field(5) > random.uniform(0, 9)
     inside = 1 + random.uniform(0, 0.25) * field(1.5)

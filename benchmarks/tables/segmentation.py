@@ -109,9 +109,11 @@ def change(setting: Setting) -> Rows:
         scan, mask = tumour(setting, name)
         visits = lesions.grown(scan, mask, ratio, seed=setting.seed + TUMOURS.index(name))
         found = (imaging.assess(visits, **start) for start in ({"boxes": [lesions.box_of(mask)]}, {"masks": [mask]}))
-        return [one.lesions[0].visits[1].volume_change_percent - 100 * (ratio - 1) for one in found]
+        changes = (one.lesions[0].visits[1].volume_change_percent for one in found)
+        return [np.nan if change is None else change - 100 * (ratio - 1) for change in changes]
 
     sizes = np.abs([[error for name in TUMOURS for error in errors(name, ratio)] for ratio in RATIOS])
-    yield ["Mean error, percentage points", *sizes.mean(axis=1).round(1)]
-    yield ["Largest", *sizes.max(axis=1).round(1)]
+    yield ["Mean error, percentage points", *np.nanmean(sizes, axis=1).round(1)]
+    yield ["Largest", *np.nanmax(sizes, axis=1).round(1)]
     yield ["Runs within 5 points", *(sizes <= 5).sum(axis=1)]
+    yield ["Not evaluable", *np.isnan(sizes).sum(axis=1)]

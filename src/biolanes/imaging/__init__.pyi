@@ -5,8 +5,8 @@ from biolanes.imaging.ct.geometry import Geometry as Geometry
 from biolanes.imaging.ct.projector import Projector as Projector
 from biolanes.imaging.ct.reconstruction import reconstruct_ct as reconstruct_ct
 from biolanes.imaging.formats.contents import info as info
-from biolanes.imaging.formats.dicom.seg import write_seg as write_seg
 from biolanes.imaging.formats.masks import read_mask as read_mask
+from biolanes.imaging.formats.seg import write_seg as write_seg
 from biolanes.imaging.formats.volumes import read as read
 from biolanes.imaging.formats.volumes import read_series as read_series
 from biolanes.imaging.formats.volumes import write as write

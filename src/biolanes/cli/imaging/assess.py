@@ -136,7 +136,8 @@ def _run_study(options: argparse.Namespace) -> None:
             outcomes = imaging.assess_study(options.study, options.output, **_settings(options), **reading)
     failed = [name for name, outcome in outcomes.items() if isinstance(outcome, InputError)]
     for name, outcome in outcomes.items():
-        print(f"{name}: " + ("failed" if name in failed else f"{outcome['response']} ({outcome['response_name']})"))
+        said = "failed" if isinstance(outcome, InputError) else f"{outcome['response']} ({outcome['response_name']})"
+        print(f"{name}: {said}")
     if failed:
         count = f"{len(failed)} of the {len(outcomes)} patients"
         raise InputError(f"{count} could not be assessed. The first, {failed[0]}: {outcomes[failed[0]]}")

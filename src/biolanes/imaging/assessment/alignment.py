@@ -1,6 +1,6 @@
 """The rigid alignment of two visits, and what it says of the part of the patient that a later scan covers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def share_in_view(points: Points, scan: Volume) -> float:
     return float(_nearest_voxels(points, scan)[1].mean())
 
 
-def _nearest_voxels(points: Points, scan: Volume) -> tuple[np.ndarray, np.ndarray]:
+def _nearest_voxels(points: Points, scan: Volume) -> tuple[Any, Any]:
     """The voxel at each point, and whether the scan has it."""
     voxels = np.rint(to_ras(points, np.linalg.inv(scan.affine))).astype(np.intp)
     return voxels, ((voxels >= 0) & (voxels < (*scan.shape, 1)[:3])).all(axis=1)
@@ -81,7 +81,7 @@ def _rank_correlation(baseline: Volume, later: Volume, transform: Matrix) -> flo
     values = _paired_values(baseline, later, transform)
     if len(values[0]) < 100 or not all(map(np.ptp, values)):
         return 0.0
-    return float(np.corrcoef([np.searchsorted(np.sort(one), one) for one in values])[0, 1])
+    return float(np.asarray(np.corrcoef([np.searchsorted(np.sort(one), one) for one in values]))[0, 1])
 
 
 def _gain(baseline: Volume, later: Volume, transform: Matrix) -> float:

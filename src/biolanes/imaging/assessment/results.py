@@ -96,7 +96,7 @@ class Assessment:
             for number in range(len(self.visits)):
                 write(self.mask(number), files.add("", os.path.join(folder, mask_name(number)), kinds.IMAGE))
             for number, scan in enumerate(seg_of):
-                from biolanes.imaging.formats.dicom.seg import write_seg
+                from biolanes.imaging.formats.seg import write_seg
 
                 write_seg(
                     self.mask(number), scan, files.add("", os.path.join(folder, seg_name(number)), kinds.SEGMENTS)

@@ -58,7 +58,7 @@ def fitted() -> Weights:
     return Weights(*(np.array(stored[name], np.float32) for name in Weights._fields))
 
 
-def probability(odds: Floats) -> Floats:
+def probability(odds: NDArray[Any]) -> NDArray[Any]:
     return 0.5 + 0.5 * np.tanh(odds / 2)
 
 
@@ -77,6 +77,7 @@ class Cube:
         ]
         x, y, z = np.ix_(*axes)
         self.radius = np.sqrt(x**2 + y**2 + z**2)
+        self.ellipsoid = probability(10 * (0.9 - self.radius))
         self._beyond = np.maximum(np.maximum(np.maximum(abs(x), abs(y)), abs(z)) - 0.9, 0)
         self._height = abs(z)
 
@@ -96,7 +97,7 @@ class Cube:
     def cues(self, inside: Floats | None = None) -> Floats:
         """Each of `CUES` at every cell. `inside` is a better first guess than the ellipsoid, from 0 to 1."""
         region = self._region
-        inside = probability(10 * (0.9 - self.radius)) if inside is None else inside
+        inside = self.ellipsoid if inside is None else inside
         around = (1 - inside) * (self.radius < 1.5)
         core = inside >= min(0.88, inside.max())
         values = self.cells_of(region.values)
@@ -108,7 +109,7 @@ class Cube:
         fit = np.average(nearby, weights=inside + 1e-9) - np.average(nearby, weights=around + 1e-9)
         local = (gaussian(inside * levels, 3) + 1e-3 * levels) / (gaussian(inside, 3) + 1e-3)
         glow = _glow(values, self.radius)
-        cues = [self.radius, self._beyond, self._height, fit]
+        cues: list[Any] = [self.radius, self._beyond, self._height, fit]
         cues += [
             unlike,
             likeness - unlike,

@@ -52,7 +52,7 @@ class Hints:
 
     def pull(self, region: Region, box: Box) -> Floats:
         """On the region's grid: 1 at an included voxel, -1 at an excluded one, and 0 far from both."""
-        return sum(sign * _bump(region, box, voxel) for voxel, sign in self._signed())
+        return np.sum([sign * _bump(region, box, voxel) for voxel, sign in self._signed()], axis=0)
 
     def applied(self, odds: Floats, region: Region, box: Box, part: Box) -> Floats:
         """The log odds in a part of the region, bent as far as it takes to put each point on its side."""

@@ -34,8 +34,7 @@ def guided(region: Region, box: Box, method: str, weights: Weights, rough: Mask 
     drawn = None if rough is None else gaussian(cube.cells_of(rough), 1)
     guess = drawn
     if hints:
-        start = probability(10 * (0.9 - cube.radius)) if drawn is None else drawn
-        guess = np.clip(start + cube.cells_of(hints.pull(region, box)), 0, 1)
+        guess = np.clip((cube.ellipsoid if drawn is None else drawn) + cube.cells_of(hints.pull(region, box)), 0, 1)
     cues = cube.cues(guess)
     odds = weights.odds(cues)
     if drawn is not None:

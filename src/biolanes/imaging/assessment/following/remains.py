@@ -16,6 +16,7 @@ LEAST_CONTRAST = 2.0  # in standard deviations of the surroundings; a fainter le
 RARE = 4.0  # normal tissue is within this many of them
 LESION_LIKE = (0.2, 0.75)  # the shares of the contrast between which `RARE` sets the threshold
 FAINTEST = (0.07, 0.25)  # likewise for the mean of the whole place, which must be far nearer to normal
+NEIGHBOUR = 0.6  # the share from which tissue beside the lesion was a thing of its own, and not the lesion's glow
 LEAST_NEW_MM3 = 30.0  # a smaller spot away from the lesion's place is not taken for the lesion
 SHEET_BLUR_MM = 2.5
 SHEET = 0.6  # a sheet or a vessel keeps less of its height under that blur than a lump does
@@ -52,9 +53,11 @@ def remains(before: Region, after: Region, site: Mask, known: Mask) -> Remains |
     new = (after.smooth - np.float32(outside)) / np.float32(contrast)
     threshold = np.clip(RARE * max(deviation, noise) / abs(contrast), *LESION_LIKE)
     lookalikes = (old > threshold) & ~dilated(site)
+    neighbours = lookalikes & (old > NEIGHBOUR)
     alike = new > threshold
-    in_place = _without_sheets(after, alike & site, alike, lookalikes)
-    appeared = alike & ~site & ~dilated(lookalikes, 2)
+    in_place = _without_sheets(after, alike & site, alike, neighbours)
+    # A neighbour may run on beyond the earlier scan's edge.
+    appeared = alike & ~site & ~dilated(lookalikes, 2) & ~touching(alike & ~known, dilated(neighbours, 2))
     pieces = Pieces(appeared)
     large = pieces.voxels_in(appeared) >= max(LEAST_NEW_MM3 / after.spacing.prod(), 4)
     elsewhere = bool((large & (pieces.voxels_in(new > LESION_LIKE[1]) > 0)).any())
@@ -71,16 +74,16 @@ def _level(region: Region, where: Mask) -> tuple[float, float]:
     return middle, (high - low) / 1.35
 
 
-def _without_sheets(region: Region, found: Mask, alike: Mask, lookalikes: Mask) -> Mask:
+def _without_sheets(region: Region, found: Mask, alike: Mask, neighbours: Mask) -> Mask:
     """Drops the pieces that only continue a thin neighbour, such as a membrane, through the lesion's place."""
     if not found.any():
         return found
     pieces = Pieces(found)
-    continued = pieces.voxels_in(dilated(lookalikes, 2)) > 0
+    continued = pieces.voxels_in(dilated(neighbours, 2) & touching(alike, neighbours)) > 0
     if not continued.any():
         return found
     bulk = region.smoothed(SHEET_BLUR_MM, alike)
-    thickest = min(quantiles(bulk, lookalikes & dilated(found, 4), 1)[0] + 0.05, SHEET)
+    thickest = min(quantiles(bulk, neighbours & dilated(found, 4), 1)[0] + 0.05, SHEET)
     return pieces.mask(~continued | (pieces.voxels_in(bulk > thickest) > 0))
 
 

@@ -7,7 +7,7 @@ degrees of freedom, so how well it fits is honest evidence; a fluid registration
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,14 +122,14 @@ class Template:
 
     def levels_of(self, values: Floats) -> Floats:
         """Compresses intensities far from the lesion's, so that bone and air don't decide a correlation."""
-        return np.arcsinh(2 * (gaussian(values, 0.5) - self._middle) / self._range) / 2
+        return np.arcsinh(2 * (gaussian(values, 0.5) - self._middle) / self._range) * np.float32(0.5)
 
     def moved(self, transform: Matrix, scale: float, shift: NDArray[np.float64]) -> Matrix:
         """The transform after scaling the lesion about its middle, and shifting it by millimetres."""
         return transform @ self.frame @ _scaling(np.where(self.flat, 1, scale), shift) @ np.linalg.inv(self.frame)
 
 
-def _scaling(factors: NDArray[np.float64], shift: NDArray[np.float64]) -> Matrix:
+def _scaling(factors: NDArray[Any], shift: NDArray[Any]) -> Matrix:
     matrix = np.diag([*factors, 1.0])
     matrix[:3, 3] = shift
     return matrix
@@ -174,7 +174,7 @@ def proposals(earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> It
         yield from (best[peak][1] for peak in sorted(peaks, key=lambda peak: -best[peak][0])[:PROPOSALS])
 
 
-def _agreements(levels: Floats, template: Template) -> Iterator[Floats]:
+def _agreements(levels: Floats, template: Template) -> Iterator[NDArray[Any]]:
     """For the zone and for the heart, at every shift: the mean of Pearson's correlation and Lin's concordance."""
     shape = [_smooth_size(size) for size in levels.shape]
     valid = tuple(slice(size - own + 1) for size, own in zip(levels.shape, template.levels.shape, strict=True))
@@ -274,7 +274,7 @@ def matches(earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> list
     fitter = Fitter(earlier, mask)
     zone = fitter.template.zone
     found = [fitter.judged(later, fitter.refined(later, transform, zone))]
-    if found[0].outline > 0.95 and (found[0].odds > 6 or found[0].stands_out_still):
+    if (found[0].outline > 0.85 and found[0].odds > 5) or (found[0].outline > 0.95 and found[0].stands_out_still):
         return found
     found.append(fitter.judged(later, fitter.refined(later, transform, fitter.template.heart)))
     for start, where in itertools.product(proposals(earlier, mask, later, transform), (zone, fitter.template.heart)):

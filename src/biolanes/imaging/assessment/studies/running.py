@@ -71,7 +71,12 @@ def assess_study(
         guard.claim("", path, kinds.TABLE)
     folders.make_folder(folder)
     reading = {"series": series, "frame": frame, "fill_gaps": fill_gaps}
-    options = {"structures": structures, "method": checked_method(method), "start": start, "restore": restore}
+    options: dict[str, Any] = {
+        "structures": structures,
+        "method": checked_method(method),
+        "start": start,
+        "restore": restore,
+    }
     options |= {"units": units, "stable_days": stable_days, "same_patient": same_patient}
 
     def arguments_of(name: str) -> tuple[Any, ...]:

@@ -87,7 +87,9 @@ def _source(path: str) -> Any:
     dataset = dcmread(path, stop_before_pixels=True, force=True)
     if missing := [keyword for keyword in _NEEDED if not dataset.get(keyword)]:
         raise InputError(f"{path}: has no {missing[0]}, by which a DICOM segmentation would refer to it")
-    dataset.update({keyword: None for keyword in (*_MAY_BE_EMPTY, "SliceThickness") if keyword not in dataset})
+    for keyword in (*_MAY_BE_EMPTY, "SliceThickness"):
+        if keyword not in dataset:
+            setattr(dataset, keyword, None)
     return dataset
 
 
