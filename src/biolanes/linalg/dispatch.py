@@ -14,8 +14,8 @@ from biolanes.linalg.plain import MANY_SIDES
 from biolanes.linalg.stack import Options, Results, Routine, Stack
 from biolanes.linalg.tuning.table import ORDERS, Table, current_table
 
-LARGEST_SMALL = 32
-"""One matrix with no dimension above this goes to LAPACK, which takes microseconds and needs no compilation."""
+LARGEST_SMALL = 96
+"""One matrix with no dimension above this goes to LAPACK, which is done by the time that a kernel has started."""
 
 SHORTEST_IN_KERNELS = 1e-5
 """A stack that LAPACK is expected to finish in fewer seconds would not repay the launch of a kernel."""

@@ -103,10 +103,12 @@ def packaged_table() -> Table:
         largest = LARGEST_NUMBER
     for fewest in (each for by_type in found.fewest.values() for each in by_type.values()):
         fewest[:] = [count if order <= widest else 0 for order, count in zip(ORDERS, fewest, strict=True)]
-    for limits in found.rows.values():
-        limits.update({code: min(order, largest) for code, order in limits.items()})
+    for routine, limits in found.rows.items():
+        # With AVX2, OpenBLAS's own LU and Cholesky are as fast as the rows are.
+        most = largest if register_bytes == 64 or routine in ("qr", "lstsq", "cholesky_update") else min(largest, 96)
+        limits.update({code: min(order, most) for code, order in limits.items()})
     for methods in found.least.values():
-        if "strips" in methods and register_bytes < 32:
+        if "strips" in methods and register_bytes < 64:
             methods["strips"] = 0
     return found
 
