@@ -4,14 +4,16 @@ The database is uniprot20k repeated, so that one worker takes a minute or more. 
 start of the workers.
 """
 
-import math
 import random
 import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
+from cases._hmmer import texts_of
+from cases.building import Families
 from harness import BIOLANES, DIFFERS, Rows, Setting, measure, table
+from tables import scaling
 
 from biolanes import flow, protein
 from biolanes.protein.pipeline import distributed as sharding
@@ -69,23 +71,38 @@ def resuming(setting: Setting) -> Rows:
     yield [steps, f"{plain:.1f}", f"{whole:.1f}", f"{spent + rest:.1f}" if rows == expected else DIFFERS]
 
 
-@table("Nodes of 32 cores | Projected time | Bound by")
-def projection(setting: Setting) -> Rows:
-    """A step's cost to the client and scheduler is measured on full-size groups of models with nothing to search."""
-    folder = prepared(setting)
-    models = protein.read_models(folder / "models.hmm")
-    residues = sum(len(line) for line in (folder / "once.fa").read_text().splitlines() if not line.startswith(">"))
-    rate = residues * sum(model.nodes for model in models) / min(timed(folder, "once.fa")[0] for _ in range(2))
+def step_overhead(setting: Setting) -> float:
+    """A step's cost to the client and scheduler, measured on full-size groups of models with nothing to search."""
+    models = protein.read_models(setting.data("protein/hmm/pfam179.hmm"))
     group = models[: np.searchsorted(np.cumsum([model.nodes for model in models]), sharding.MOST_NODES)]
-    (folder / "tiny.fa").write_text(">one\nW\n")
-    calls = [(group, sharding.Shard(flow.File(folder / "tiny.fa"), 0, 7, None), Filters(), False)] * 100
+    (tiny := setting.scratch / "tiny.fa").write_text(">one\nW\n")
+    calls = [(group, sharding.Shard(flow.File(tiny), 0, 7, None), Filters(), False)] * 100
     with flow.Runtime(threads=1, cluster="local:2"):
         for _ in range(2):  # the first round starts the workers; the scheduler runs in this process
             started = time.process_time()
             sum(1 for _ in flow.distribute(sharding.search_shard, calls))
-            overhead = (time.process_time() - started) / len(calls)
-    steps = PFAM_NODES * UNIREF50_RESIDUES / sharding.MOST_CELLS
-    step = sharding.MOST_CELLS / rate
+    return (time.process_time() - started) / len(calls)
+
+
+def projected(cells_per_second: float, overhead: float) -> Rows:
+    """From the rate of one node, and a step's cost to the scheduler."""
+    cells = PFAM_NODES * UNIREF50_RESIDUES
     for nodes in (1, 16, 256):
-        seconds, bound = max((math.ceil(steps / nodes) * step / 32, "the cores"), (steps * overhead, "the scheduler"))
-        yield [nodes, f"{seconds / 60:.0f} min", bound]
+        limits = (
+            (cells / (nodes * cells_per_second), "The cores"),
+            (cells / sharding.MOST_CELLS * overhead, "The scheduler"),
+        )
+        seconds, bound = max(limits)
+        yield [nodes, f"{seconds / 3600:.1f} hours" if seconds > 3600 else f"{seconds / 60:.0f} minutes", bound]
+
+
+@table("Nodes of 32 cores | Projected time | Bound by")
+def projection(setting: Setting) -> Rows:
+    """A node's rate is that of the first job of `scaling.protein`, on 32 emulated cores."""
+    inputs = Families(setting)
+    search = scaling.JOBS[0]
+    *_, models, database = search.words(inputs, setting.scratch)
+    nodes = sum(model.nodes for model in protein.read_models(models))
+    residues = sum(map(len, texts_of(database).values()))
+    cost, _ = scaling.timed(inputs, search, 32)
+    return projected(nodes * residues / cost.seconds, step_overhead(setting))

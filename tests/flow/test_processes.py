@@ -148,3 +148,23 @@ def test_only_the_parent_compiles(tmp_path):
                 print(made_by == os.getpid(), run_by == os.getpid())
     """
     assert printed(program, BIOLANES_CACHE=str(tmp_path / "cache")) == ["True True", "True False"]
+
+
+@pytest.mark.parametrize("processes", ["0", "1"])
+def test_the_end_of_the_block_cancels_a_map_that_feeds_another(processes):
+    program = """
+        import itertools
+        pulled = itertools.count()
+        def slow(n):
+            time.sleep(0.01)
+        with flow.Runtime(4):
+            with flow.Processes(slow, str) as workers:
+                feeding = workers.map(slow, pulled)
+                fed = workers.map(str, (each for n, each in enumerate(feeding) if not n))
+                next(fed)
+            time.sleep(0.5)
+            before = next(pulled)
+            time.sleep(0.3)
+            print(next(pulled) - before)
+    """
+    assert printed(program, BIOLANES_PROCESSES=processes) == ["1"]

@@ -52,7 +52,7 @@ class Channel:
     def send(self, parts: Packed) -> None:
         sizes = array("q", [len(parts), *(part.nbytes for part in parts)])
         try:
-            for part in sizes, *parts:
+            for part in memoryview(sizes), *parts:
                 self._socket.sendall(part, socket.MSG_NOSIGNAL)
         except OSError:
             raise EOFError from None

@@ -51,6 +51,8 @@ class Processes:
     The functions, and all that they refer to, are inherited as they are when the block is entered. Items and results
     are pickled. A step must be pure, since what it changes in memory may be lost, and it may be run twice.
 
+    The end of the block cancels the maps that have not ended.
+
     Args:
         seconds: An estimate of all the steps' time on one core. A small job gets few processes, or none.
     """
@@ -58,11 +60,10 @@ class Processes:
     def __init__(self, *functions: Callable[[Any], Any], seconds: float | None = None) -> None:
         self._functions = functions
         self._seconds = seconds
-        self._scope = scope_for(None, "auto")
-        self.count = min(self._scope.scheduler.threads, useful_threads(seconds, STEP_THREAD_SECONDS))
-        """How many steps run at once."""
-        if self.count < self._scope.scheduler.threads and not self._scope.scheduler.has_devices:
-            self._scope = open_scope(self.count, "auto", None)  # chained maps then share that many seats
+        scheduler = scope_for(None, "auto").scheduler
+        self.count = min(scheduler.threads, useful_threads(seconds, STEP_THREAD_SECONDS))
+        """How many steps run at once, of all the maps together."""
+        self._scope = open_scope(None if scheduler.has_devices else self.count, "auto", None)
         self._forks: Forks | None = None
         self._idle: list[tuple[int, Channel]] = []
         self._warned: dict[Any, Any] = {}
@@ -87,6 +88,7 @@ class Processes:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._scope.cancel_jobs()  # a map that feeds another may be running on a worker, where it can't be closed
         forks = self._forks
         idle = self._idle
         self._forks = None
@@ -113,7 +115,7 @@ class Processes:
     ) -> Generator[R, None, None]:
         """`flow.map` of a function that stays in this process, and that gives the workers their steps with `map`."""
         scope = current_scope()
-        if scope is None or scope.scheduler is not self._scope.scheduler:
+        if scope is None or scope.scheduler is not self._scope.scheduler or scope.job is self._scope.job:
             scope = self._scope
         return within(scope, maps.map, function, iterable, ahead=ahead, name=name)
 

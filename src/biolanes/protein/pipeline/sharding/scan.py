@@ -7,7 +7,6 @@ When a piece has met the last group, a step for each bin merges, ranks and repor
 import pickle
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import chain, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,7 +17,7 @@ from biolanes.protein.options import Settings
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database
 from biolanes.protein.pipeline.sharding.plan import Plan, seconds_for
-from biolanes.protein.pipeline.sharding.shards import piece_of, pieces_at
+from biolanes.protein.pipeline.sharding.shards import piece_of, pieces_at, table_of
 from biolanes.protein.pipeline.tophits import QUERIES_AT_ONCE, Report, rank_scan
 from biolanes.protein.records import COLUMN, DOMAIN, HIT, ScanResult, SequenceBlock
 
@@ -27,6 +26,7 @@ T = TypeVar("T")
 _LEAST_QUERIES = 16  # in a bin
 _AHEAD_PER_WORKER = 8
 _PASSED = np.dtype(np.uint16)  # a group has fewer models than this can count
+_TABLES = (_PASSED, np.dtype(np.int64), HIT, DOMAIN, COLUMN)  # those of `_binned`
 
 
 class _Step(NamedTuple):
@@ -60,11 +60,8 @@ class ShardedScan(Generic[T]):
         seconds = seconds_for(self._nodes, self._queries.expected_residues, self._settings.filters)
         with flow.Processes(self.scan, self.merge, seconds=seconds) as workers:
             steps = self._steps(Plan(seconds, workers.count, self._settings.filters))
-            with (
-                closing(workers.map(self.scan, steps, ahead=_AHEAD_PER_WORKER * workers.count)) as found,
-                closing(workers.map(self.merge, self._bins(found, advance), ahead=2 * workers.count)) as reports,
-            ):
-                yield from chain.from_iterable(reports)
+            bins = self._bins(workers.map(self.scan, steps, ahead=_AHEAD_PER_WORKER * workers.count), advance)
+            yield from chain.from_iterable(workers.map(self.merge, bins, ahead=2 * workers.count))
 
     def _pieces(self, plan: Plan) -> Iterator[tuple[SequenceBlock, float]]:
         """The pieces of the queries, each with the residues that are expected after it."""
@@ -112,9 +109,9 @@ class ShardedScan(Generic[T]):
         return list(map(pickle.dumps, _binned(found, step.bins)))
 
     def merge(self, bin: _Bin) -> list[T]:
-        passed, *tables = map(bytearray().join, zip(*map(pickle.loads, bin.found), strict=True))
-        sequence, hits, domains, columns = map(np.frombuffer, tables, (np.int64, HIT, DOMAIN, COLUMN))
-        totals = np.frombuffer(passed, _PASSED).reshape(len(bin.found), -1, 4).sum(axis=0, dtype=np.int64)
+        tables = zip(*map(pickle.loads, bin.found), strict=True)
+        passed, sequence, hits, domains, columns = map(table_of, tables, _TABLES)
+        totals = passed.reshape(len(bin.found), -1, 4).sum(axis=0, dtype=np.int64)
         places = sorted(set(hits["target"].tolist()))
         models = dict(zip(places, self._library.load(places), strict=True))
         size = len(self._library.nodes), self._nodes

@@ -7,7 +7,7 @@ hits. If the database is so small that it needs no shards, one step does both.
 
 import pickle
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, pairwise
@@ -23,7 +23,7 @@ from biolanes.protein.pipeline.sharding.plan import Plan, seconds_for
 from biolanes.protein.pipeline.sharding.shards import ShardHits, merged, pieces_at, read_shard
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.pipeline.tophits import Report, rank
-from biolanes.protein.records import Comparison, Model, SequenceBlock
+from biolanes.protein.records import Comparison, Label, Model, SequenceBlock
 
 T = TypeVar("T")
 
@@ -90,16 +90,14 @@ class ShardedSearch(Generic[T]):
             steps = self._steps(plan, groups, chain(iter([first]), slabs), whole)
             del first
             function = self.search_and_report if whole else self.search
-            with closing(workers.map(function, steps, ahead=_AHEAD_PER_WORKER * workers.count)) as outcomes:
-                found = self._noted(outcomes, advance)
-                if whole:
-                    yield from chain.from_iterable(reported for _, reported in found)
-                elif len(groups) == 1:
-                    (everything,) = self._by_group(found)
-                    yield from self._merged(*everything)
-                else:
-                    with closing(workers.map(self.merge, self._by_group(found), ahead=2 * workers.count)) as reports:
-                        yield from chain.from_iterable(reports)
+            found = self._noted(workers.map(function, steps, ahead=_AHEAD_PER_WORKER * workers.count), advance)
+            if whole:
+                yield from chain.from_iterable(reported for _, reported in found)
+            elif len(groups) == 1:
+                (everything,) = self._by_group(found)
+                yield from self._merged(*everything)
+            else:
+                yield from chain.from_iterable(workers.map(self.merge, self._by_group(found), ahead=2 * workers.count))
 
     def _slabs(self) -> Iterator[_Slab]:
         if (file := self._database.shared_file()) is not None:
@@ -198,7 +196,7 @@ class ShardedSearch(Generic[T]):
         return self._reported(group, list(merged(self._queries.load(group), list(map(pickle.loads, shards)))))
 
     def _reported(self, group: Group, comparisons: list[Comparison]) -> Iterable[T]:
-        sequences = self._queries.sequences(group) or [None] * len(comparisons)
+        sequences: Sequence[Label | None] = self._queries.sequences(group) or [None] * len(comparisons)
         rankings = [rank(each, self._settings, label) for each, label in zip(comparisons, sequences, strict=True)]
         return self._report(rankings, not group.start) if rankings else ()
 

@@ -3,9 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from biolanes import ragged
 from biolanes.errors import InputError, InputWarning
@@ -84,6 +85,11 @@ class ShardHits(NamedTuple):
         return cls([list(map(int, each.counts)) for each in comparisons], bounds, labels, *joined)
 
 
+def table_of(parts: Iterable[bytes], dtype: DTypeLike) -> NDArray[Any]:
+    """A writable array of the rows that these bytes hold."""
+    return np.frombuffer(bytearray().join(parts), dtype)
+
+
 def merged(models: list[Model], shards: list[ShardHits]) -> Iterator[Comparison]:
     """Each model's comparison with the whole database, whose shards these are, in order."""
     for number, model in enumerate(models):
@@ -93,7 +99,7 @@ def merged(models: list[Model], shards: list[ShardHits]) -> Iterator[Comparison]
             [field[own[kind]] for field, own in zip(fields, spans, strict=True)]
             for kind, fields in enumerate(zip(*(shard[2:] for shard in shards), strict=True))
         )
-        hits, *others = map(np.frombuffer, map(bytearray().join, tables), (HIT, DOMAIN, COLUMN, np.float32))
+        hits, *others = map(table_of, tables, (HIT, DOMAIN, COLUMN, np.float32))
         first_targets = ragged.offsets([targets for targets, *_ in counts])[:-1]
         hits["target"] += first_targets.repeat([len(own) // 3 for own in texts])
         fields = [text for own in texts for text in own]
