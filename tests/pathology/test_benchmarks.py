@@ -65,7 +65,7 @@ def test_patches_score_as_separate_images_do():
     study = pathology.compare(*sides, metrics="all", pairs=True)
     pairs = study.pairs().to_pandas()
     for number, scores in enumerate(study.images.values()):
-        alone = pathology.compare(sides[0][number], sides[1][number], metrics="all")
+        alone = pathology.compare(sides[0][number], sides[1][number], metrics="all", axes="YXC")
         for key, value in alone.items():
             if isinstance(value, list):
                 assert scores[key] == value
@@ -189,7 +189,7 @@ def test_volumes_in_every_container(tmp_path):
     np.save(tmp_path / "c.npy", np.asfortranarray(truth))
     zarr.create_array(tmp_path / "d.zarr", data=truth, chunks=(5, 16, 16))
     for name in ("a.tif", "b.tif", "c.npy", "d.zarr"):
-        found = pathology.compare(tmp_path / name, model, metrics="all")
+        found = pathology.compare(tmp_path / name, model, metrics="all", axes="ZYX")
         assert (found.tp, found.pq) == (counts[0], pytest.approx(pq_of(counts)))
         assert found.reference_area == np.count_nonzero(truth) * (0.75 if name == "a.tif" else 1)
     assert b"z = " in found.report_page()

@@ -1,9 +1,11 @@
 """Classes, planes, exclusions, points and coordinate frames: what a file means beyond its outlines."""
 
+import base64
 import json
 import re
 
 import geopandas
+import imagecodecs
 import numpy as np
 import pytest
 import roifile
@@ -62,14 +64,64 @@ def test_spellings_and_maps_of_classes(file):
         assert pathology.compare(truth, numbered, class_map=mapping).mean_class_dice == 1
 
 
-def test_cellvit_multipolygons_are_cells_but_regions_stay_whole(file):
+def test_a_multipolygon_for_each_class_may_be_cells_or_tissue(file):
     parts = [shapely.multipolygons(CELLS[start::2]) for start in (0, 1)]
     path = file([feature(part, classification=name) for part, name in zip(parts, "AB", strict=True)])
-    with pytest.warns(InputWarning, match="read as a cell"):
-        assert pathology.compare(CELLS, path).pq == 1
     tumour = shapely.multipolygons([*CELLS, shapely.box(0, 20, 500, 500)])
-    with pytest.warns(InputWarning, match="--parts apart"):
-        assert len(pathology.read(file([feature(tumour, classification="Tumor")]))) == 1
+    for either in (path, file([feature(tumour, classification="Tumor")], "tumour")):
+        with pytest.raises(InputError, match="--parts apart or --parts together"):
+            pathology.read(either)
+        assert pathology.compare(CELLS, CELLS, within=either).tp == 12
+    assert pathology.compare(CELLS, path, parts="apart").tp == 12
+    assert pathology.read(path, parts="together").areas.tolist() == [600, 600]
+
+
+def test_a_stack_is_no_volume_unless_it_says_so(tmp_path):
+    frames = np.stack([MASK] * 5).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "plain.tif", frames)
+    tifffile.imwrite(tmp_path / "imagej.tif", frames, description="ImageJ=1.54f\nimages=5\nslices=5\n", metadata=None)
+    tifffile.imwrite(tmp_path / "named.tif", frames, imagej=True, metadata={"axes": "ZYX"})
+    objects = len(np.unique(MASK)) - 1
+    for stack in (frames, tmp_path / "plain.tif", tmp_path / "imagej.tif"):
+        with pytest.raises(InputError, match="--axes ZYX"):
+            pathology.compare(stack, stack)
+        assert pathology.compare(stack, stack, axes="NYX").tp == 5 * objects
+        assert pathology.compare(stack, tmp_path / "named.tif", axes="ZYX").tp == objects
+    assert pathology.read(tmp_path / "named.tif").is_volume
+    for planes_last in (np.dstack([MASK, MASK]), np.dstack([*frames, 0 * MASK])):
+        with pytest.raises(InputError, match="--axes ZYX"):
+            pathology.read(planes_last)
+        assert len(pathology.read(planes_last, axes="YXZ")) == objects
+
+
+def test_a_transform_on_one_side_is_not_guessed(tmp_path):
+    shifted = ome_zarr(tmp_path / "a", MASK, [1, 1], [0, 1])
+    outlines = shapely.transform(mask_polygons(MASK), lambda points: points + np.array([1, 0]))
+    for prediction in (outlines, shapely.centroid(outlines)):
+        with pytest.raises(InputError, match="--offset -1,0 to apply it, or --offset 0,0"):
+            pathology.compare(shifted, prediction)
+    assert pathology.compare(shifted, outlines, offset=(-1, 0)).pq == pytest.approx(1)
+    with pytest.warns(InputWarning, match="shifted"):
+        assert pathology.compare(shifted, outlines, offset=(0, 0)).pq < 0.9
+    assert pathology.compare(shifted, MASK).pq == 1
+
+
+def test_labelme_masks_and_ignored_shapes(file):
+    ring = np.ones((4, 6), np.uint8)
+    ring[1:3, 1:3] = 0
+    painted = {"label": "a", "shape_type": "mask", "points": [[10.4, 20], [15.4, 23]]}
+    painted["mask"] = base64.b64encode(imagecodecs.png_encode(ring)).decode()
+    ignored = {"label": "__ignore__", "shape_type": "rectangle", "points": [[0, 0], [5, 5]]}
+    expected = shapely.box(10, 20, 16, 24) - shapely.box(11, 21, 13, 23)
+    assert pathology.compare(file({"shapes": [painted, ignored]}), [expected]).pq == 1
+
+
+def test_an_open_line_of_halo_has_no_area(file):
+    vertices = '<Vertices><V X="0" Y="0"/><V X="4" Y="0"/><V X="4" Y="4"/></Vertices>'
+    regions = "".join(f'<Region Type="Polygon" HasEndcaps="{caps}">{vertices}</Region>' for caps in (0, 1))
+    path = file(f"<Annotations><Annotation><Regions>{regions}</Regions></Annotation></Annotations>")
+    with pytest.warns(InputWarning, match="1 of its objects had to be left out"):
+        assert pathology.read(path).areas.tolist() == [8]
 
 
 def test_only_objects_on_one_plane_match(file, tmp_path):

@@ -77,6 +77,34 @@ def test_a_manifest_with_groups_and_two_models():
     assert worst["against_best"]["interval"][1] < 0 and worst["against_best"]["p"] < 0.01
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_manifest_as_a_spreadsheet_saves_it(encoding):
+    save("truth", {"001": TWO, "002": TWO})
+    save("model", {"001": TWO, "002": TWO * (TWO == 1)})
+    Path("truth/001.jpg").touch()
+    paths = (
+        "reference\tprediction\ttissue\ntruth\\001.npy\tmodel\\001.npy\tCôlon\ntruth\\002.npy\tmodel\\002.npy\tcôlon"
+    )
+    Path("m.csv").write_text(paths, encoding)
+    assert {name: group.tp for name, group in pathology.study(manifest="m.csv").groups.items()} == {"Côlon": 3}
+    Path("left.wkt").write_text("POLYGON ((0 0, 6 0, 6 6, 0 6, 0 0))")
+    Path("m.csv").write_text("image,tissue,patient,within\n2,B,,left.wkt\n1,A,,", encoding)
+    study = pathology.study("truth", "model", manifest="m.csv")
+    assert (study.groups["A"].tp, study.groups["B"].tp, study.fn) == (2, 1, 0)
+    assert (study.resampled, study.unpaired) == ("images", [])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [("a,P1\nb,", "no patient for the image b"), ("a,P1\nb,P2\na,P3", "2 different rows"), ("a,Mü\nb,Mö", "UTF-8")],
+)
+def test_a_manifest_that_leaves_the_patients_in_doubt(rows, message):
+    save("truth", {"a": TWO, "b": TWO})
+    Path("m.csv").write_text("image,patient\n" + rows, "cp1252")
+    with pytest.raises(InputError, match=message):
+        pathology.study("truth", "truth", manifest="m.csv")
+
+
 def test_intervals_are_those_of_a_plain_bootstrap():
     model = [mask * (mask % (2 + number) > 0) for number, mask in enumerate(MASKS)]
     study = pathology.compare(np.array(MASKS), np.array(model), axes="NYX")

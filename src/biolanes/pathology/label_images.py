@@ -11,7 +11,7 @@ from biolanes.pathology.choices import ask
 from biolanes.pathology.formats.arrays import ask_for_axes
 from biolanes.pathology.formats.source import MaskSource
 from biolanes.pathology.geometry.kernels.layout import Runs
-from biolanes.pathology.geometry.masks import Mask, connected_components, shared_pixels
+from biolanes.pathology.geometry.masks import Mask, connected_components
 from biolanes.pathology.geometry.segmentation import UNCLASSIFIED, Coded, Segmentation
 from biolanes.pathology.run_lengths import ValueRuns, labelled, merged, numbered, read_runs
 
@@ -62,13 +62,6 @@ def _sign(mask: Mask) -> tuple[Sign, tuple[Mask, NDArray[np.int32]] | None]:
     if ((values > _FEW_VALUES) & ~is_scattered).any():
         return Sign.OBJECTS, components
     return Sign.DOUBT if ((values > 1) & (is_scattered | is_full)).any() else Sign.SEVERAL, components
-
-
-def _is_continuous(mask: Mask) -> bool:
-    """Whether a stack's labels carry on from each plane into the next, as those of separate patches don't."""
-    runs = mask.runs
-    pairs, pixels = shared_pixels(runs, runs._replace(rows=runs.rows + mask.plane_rows), 2 * len(mask.areas))
-    return bool(len(mask.areas) > 1 and pixels[pairs[:, 0] == pairs[:, 1]].sum() > 0.6 * pixels.sum())
 
 
 def _mask_of(image: MaskSource, runs: ValueRuns) -> tuple[Mask, NDArray[Any]]:
@@ -131,7 +124,9 @@ def _from_instances_and_classes(name: str, image: MaskSource, runs: ValueRuns) -
     lengths = runs.ends - runs.starts
     instances, classes = runs.values.T
     stray = lengths[(instances == 0) != (classes == 0)].sum() > 0.2 * lengths.sum()
-    if classes.max(initial=0) > MOST_CLASSES or (image.presumed and stray):
+    # Two planes, or two readers' masks, have about as many values in the one channel as in the other.
+    is_second_mask = image.planes.kind == "image" and len(np.unique(classes)) > 0.75 * len(np.unique(instances)) > 2
+    if classes.max(initial=0) > MOST_CLASSES or (image.presumed and (stray or is_second_mask)):
         raise ask_for_axes(name, "its two channels don't look like objects and their classes")
     mask, labels = _mask_of(image, merged(labelled(runs._replace(values=instances))))
     classed = labelled(runs._replace(values=instances * (classes > 0)))
@@ -156,6 +151,10 @@ def _from_class_channels(name: str, image: MaskSource, runs: ValueRuns) -> Segme
     pixels = image.planes.number * image.size[0] * image.size[1]
     if image.presumed and channels[:, -1].max(initial=0) > 1:
         raise ask_for_axes(name, "its last channel is not the background, as PanNuke's is")
+    if image.presumed and image.planes.kind == "image":
+        carries_on = ((channels[:, :-2] == channels[:, 1:-1]) & (channels[:, :-2] != 0)).any(axis=1)
+        if lengths[carries_on].sum() > 0.2 * lengths[~is_background].sum():
+            raise ask_for_axes(name, "its labels carry on from one channel into the next, as those of a volume do")
     if image.channels == _PANNUKE_CHANNELS or (lengths.sum() == pixels and (channels[:, -1] == is_background).all()):
         runs = runs._replace(values=channels[:, :-1]).where(~is_background)
         channels = runs.values
@@ -191,11 +190,6 @@ def segment(name: str, image: MaskSource, kind: str | None, provisional: bool = 
     objects = read_values(name, image)
     mask = objects.mask
     assert mask is not None
-    if image.presumed and len(objects):
-        if kind == "classes" or not _is_continuous(mask):
-            raise ask_for_axes(name, f"its {image.planes.number:,} planes may be a volume or separate patches")
-        if not image.format.startswith("TIFF"):
-            objects.warnings.append(f"{name} was read as a volume. If it holds patches, use {ask('axes', 'NYX')}")
     sign, components = (Sign.NONE, None) if kind else _sign(mask)
     if sign == Sign.DOUBT and not provisional:
         raise doubt(name)

@@ -36,7 +36,11 @@ class CompareOptions(NamedTuple):
 def text_of(path: Any) -> str:
     """Reads a small file of text."""
     with open_input(path) as stream:
-        return stream.read().decode("utf-8-sig", errors="replace")
+        content = stream.read()
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: it is not Unicode text. Save it as UTF-8, which Excel calls CSV UTF-8") from error
 
 
 def rows_of(text: str) -> list[list[str]]:

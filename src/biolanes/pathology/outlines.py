@@ -17,8 +17,6 @@ from biolanes.pathology.geometry.transforms import Transform
 _MANY_PARTS = 5
 """Objects with more parts than this, on average, may be whole classes of cells."""
 _MOST_CLASSES = 64
-_LARGEST_CELL = 30
-"""No cell has more than this many times the median area."""
 
 
 def _scorable(name: str, source: OutlineSource, found: JoinedBatches) -> tuple[NDArray[np.bool_], bool]:
@@ -69,34 +67,30 @@ def from_outlines(name: str, source: OutlineSource, choices: Choices, transform:
         "of its outlines enclosed no area, and so can match nothing": 0 if are_points else np.sum(shapes.areas == 0),
     }
     objects.warnings += [*source.warnings, *(f"{name}: {count:,} {what}" for what, count in counts.items() if count)]
-    if choices.parts is None and len(objects) and found.shells - len(found.flags) > (_MANY_PARTS - 1) * len(objects):
-        return _with_cells_apart(objects)
+    parts_are_open = choices.parts is None and choices.objects != "regions"  # `within` needs only their union
+    if parts_are_open and len(objects) and found.shells - len(found.flags) > (_MANY_PARTS - 1) * len(objects):
+        _check_parts(objects)
     return objects
 
 
-def _with_cells_apart(objects: Segmentation) -> Segmentation:
-    """Splits CellViT's multipolygons, of which each class has one. Other objects of many parts only get a warning.
+def _check_parts(objects: Segmentation) -> None:
+    """Refuses one multipolygon for each class. Other objects of many parts stay whole, with a warning.
 
-    Regions of tissue may be stored in the same way, but their parts are not all of a size.
+    CellViT stores a class's cells in that way, and QuPath a class's tissue, and nothing in the file tells which it is.
     """
     classes = objects.coded_classes
     count = len(objects)
     split = join_batches(objects.name, OutlineSource("", ring_batches(objects.shapes)), Choices(parts="apart"))
-    areas = np.sort(split.shapes.areas)
-    found = f"{objects.name}: its {count:,} objects have {len(areas):,} parts"
-    if len(areas) <= _MANY_PARTS * count:
-        return objects
-    is_by_class = classes is not None and count <= _MOST_CLASSES and len(set(classes.codes.tolist())) == count
-    if is_by_class and areas[-1] <= _LARGEST_CELL * areas[len(areas) // 2]:
-        objects = objects.with_content(split.shapes, split.numbers)
-        objects.format += ", an object for each part"
-        objects.warnings.append(
-            f"{found}, and there is one object for each class, as CellViT writes. So each part was read as a cell. To "
-            f"keep them whole, use {ask('parts', 'together')}"
+    if (parts := len(split.numbers)) <= _MANY_PARTS * count:
+        return
+    found = f"{objects.name}: its {count:,} objects have {parts:,} parts"
+    if classes is not None and count <= _MOST_CLASSES and len(set(classes.codes.tolist())) == count:
+        raise InputError(
+            f"{found}, and each class has one object. Say whether each part is an object, as CellViT's cells are, with "
+            f"{ask('parts', 'apart', 'together')}"
         )
-    elif count > 1 or classes is not None:
+    if count > 1:
         objects.warnings.append(f"{found}. If each part is a cell, use {ask('parts', 'apart')}")
-    return objects
 
 
 def _select_qupath_objects(

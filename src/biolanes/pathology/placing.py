@@ -19,6 +19,8 @@ from biolanes.pathology.scores.agreement import Agreement, Rule, radii_of
 from biolanes.pathology.scores.offset import misalignment
 
 _SAMPLE = 500
+_CLEAR_FIT = 0.5
+"""A mean best IoU that densely packed cells don't reach by chance."""
 _POINT_SIDE = 1e-3
 """A point is looked for as a square of this side, in radii of the objects that may hold it."""
 _STACKED = 0.1
@@ -49,24 +51,33 @@ def in_frame_of(reference: Segmentation, other: Segmentation) -> Segmentation:
 def placed(reference: Segmentation, prediction: Segmentation) -> Segmentation:
     """Returns the prediction in the reference's coordinates, as far as the files' own transforms tell.
 
-    If only one file has a transform, the other may be in its pixels or in the units that it leads to. It is applied
-    only if that brings together objects which are apart without it.
+    If only one file has a transform, the other may be in its pixels or in the units that it leads to. Masks of one size
+    share their pixels. Otherwise the objects must clearly meet in the one frame and not in the other.
     """
     sides = reference, prediction
     if all(side.placement for side in sides):
         return in_frame_of(reference, prediction)
     transform = reference.placement.inverse() if reference.placement else prediction.placement
-    if transform is None or transform.is_identity or not all(side.areas.any() and not side.is_volume for side in sides):
+    if transform is None or transform.is_identity or any(side.is_volume or not len(side) for side in sides):
         return prediction
-    if (before := _fit(reference, prediction, Transform())) > 0.5:
+    if reference.mask is not None and prediction.mask is not None and reference.mask.size == prediction.mask.size:
         return prediction
-    source = reference if reference.placement else prediction
-    if _fit(reference, prediction, transform) > max(2 * before, 0.2):
-        prediction = transformed(prediction, transform)
-        prediction.warnings.append(
-            f"{source.name} has a coordinate transform, which was applied: the sides meet only so"
-        )
-    return prediction
+    source, other = sides if reference.placement else sides[::-1]
+    if all(side.areas.any() for side in sides):
+        unmoved = _fit(reference, prediction, Transform())
+        moved = _fit(reference, prediction, transform)
+        if unmoved > max(2 * moved, _CLEAR_FIT):
+            return prediction
+        if moved > max(2 * unmoved, _CLEAR_FIT):
+            prediction = transformed(prediction, transform)
+            prediction.warnings.append(
+                f"{source.name} has a coordinate transform, which was applied: the sides meet only so"
+            )
+            return prediction
+    raise InputError(
+        f"{source.name} has a coordinate transform, but {other.name} has none, and their overlap does not show whether "
+        f"it applies. Give {_as_options(transform)} to apply it, or --offset 0,0 to ignore it"
+    )
 
 
 def on_one_grid(reference: Segmentation, prediction: Segmentation) -> tuple[Segmentation, Segmentation]:

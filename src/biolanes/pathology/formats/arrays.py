@@ -76,7 +76,8 @@ def ask_for_axes(name: str, cause: str) -> InputError:
 def _named_axes(name: str, stored: StoredArray, given: str | None) -> tuple[dict[str, int], bool]:
     """Names the axes that are longer than 1, by the option, the file or the shape. Also says if it was by the shape.
 
-    An array whose axes are unknown gets only Y and X.
+    An array whose axes are unknown gets only Y and X. No volume is presumed, because a time series, or cells above
+    their nuclei, can't be told from one.
     """
     shape = stored.array.shape
     long_axes = [axis for axis, size in enumerate(shape) if size != 1]
@@ -94,9 +95,7 @@ def _named_axes(name: str, stored: StoredArray, given: str | None) -> tuple[dict
     *_, rows, columns, last = (shape[axis] for axis in long_axes)
     if last <= _MOST_CHANNELS < min(rows, columns) and len(long_axes) <= 4:
         return dict(zip("NYXC"[-len(long_axes) :], long_axes, strict=True)), True
-    if len(long_axes) == 3 and not set(declared) & set("CTS"):
-        return dict(zip("ZYX", long_axes, strict=True)), True
-    return {"Y": long_axes[-2], "X": long_axes[-1]}, True
+    return {"Y": long_axes[-2], "X": long_axes[-1]}, False
 
 
 def _layout(name: str, stored: StoredArray, choices: Choices) -> _Layout:

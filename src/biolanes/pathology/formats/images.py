@@ -220,6 +220,13 @@ def _voxel_size(tiff: Any) -> tuple[float, float, float] | None:
     return (depth, height, width) if min(depth, height, width) > 0 else None
 
 
+def _declared_axes(tiff: Any) -> str:
+    """ImageJ calls the images of any plain stack slices, so they count as z planes only if they have a spacing."""
+    axes: str = tiff.series[0].axes
+    is_plain = tiff.is_imagej and not tiff.is_ome and not {"hyperstack", "spacing"} & set(tiff.imagej_metadata)
+    return axes.replace("Z", "Q") if is_plain else axes
+
+
 def read_tiff(name: str, file: BinaryIO) -> StoredArray:
     import tifffile
 
@@ -231,14 +238,15 @@ def read_tiff(name: str, file: BinaryIO) -> StoredArray:
         separate, depth, _, _, samples = page.shaped
         if page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):
             raise InputError(f"{name}: JPEG compression changes pixels' values, so this can't be a label mask")
-        spacing = _voxel_size(tiff) if "Z" in series.axes else None
+        axes = _declared_axes(tiff)
+        spacing = _voxel_size(tiff) if "Z" in axes else None
         leading_shape = series.shape[: -3 if coloured else -2]
         is_paged = series.shape[len(leading_shape) :] == page.shape
         has_planar_pages = separate == depth == 1 and (samples == 1 or coloured)
         if not has_planar_pages or series.is_truncated or not (is_paged or len(series) == 1):
             check_piece(name, series.shape)
-            return StoredArray("TIFF", series.asarray(maxworkers=1), axes=series.axes, spacing=spacing)
+            return StoredArray("TIFF", series.asarray(maxworkers=1), axes=axes, spacing=spacing)
         leading_shape = leading_shape if is_paged else ()
         pages = _TiffStack(file, series, leading_shape)
-        axes = series.axes[: len(leading_shape)] + "YX"
+        axes = axes[: len(leading_shape)] + "YX"
         return StoredArray("colour TIFF" if coloured else "TIFF", pages, pages.chunks, axes, spacing)

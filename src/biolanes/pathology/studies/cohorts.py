@@ -108,12 +108,15 @@ def _companions(source: Any) -> Callable[[str], Any]:
 
 def _file_cases(design: Design, pairs: list[tuple[Member, Member | None]]) -> list[Case]:
     """Adds each image's regions, class masks and picture, from the manifest's columns or from folders."""
-    manifest = design.manifest if design.manifest and design.manifest.column(manifests.REFERENCES) else None
+    manifest = design.manifest
     names = [reference.name for reference, _ in pairs]
     faults: list[str | None] = [None] * len(pairs)
     columns = []
     for source, (headings, content) in zip((*design.inputs[2:], design.image), _COMPANIONS, strict=True):
-        column: list[Any] = manifest.paths(headings) if manifest else [None] * len(pairs)
+        column: list[Any] = [None] * len(pairs)
+        if manifest and manifest.column(headings):
+            paths = manifest.paths(headings)
+            column = [paths[row] for row in manifest.rows_for(names)]
         if source is not None:
             lookup = _companions(source)
             column = [listed or lookup(name) for listed, name in zip(column, names, strict=True)]
@@ -219,25 +222,18 @@ def labels_of(design: Design, images: list[str]) -> tuple[dict[str, str] | None,
         if design.group_by:
             raise InputError("group_by names a column of the manifest, so it needs a manifest")
         return None, None
-    groups = manifest.column([design.group_by] if design.group_by else (*manifests.GROUPS, *manifests.PATIENTS))
+    groups = manifest.labels([design.group_by] if design.group_by else (*manifests.GROUPS, *manifests.PATIENTS))
     if design.group_by and groups is None:
         raise InputError(f"{manifest.path} has no column {design.group_by}. It has {', '.join(manifest.columns)}")
-    rows: Any = range(len(images))
-    if (names := manifest.column(manifests.NAMES)) and not manifest.column(manifests.REFERENCES):
-        row_of = {
-            key(name): row
-            for key in (lambda name: pairing.image_key(pairing.stem(name)), str.casefold)
-            for row, name in enumerate(names)
-        }
-        rows = [row_of.get(image.casefold(), row_of.get(pairing.image_key(image))) for image in images]
-        if None in rows:
-            raise InputError(f"{manifest.path} has no row for the image {images[rows.index(None)]}")
-    elif manifest.rows != len(images):
-        raise InputError(f"{manifest.path} has {manifest.rows:,} rows, but there are {len(images):,} images")
+    rows = manifest.rows_for(images)
     groups_of, patients_of = (
         column and {image: column[row] for image, row in zip(images, rows, strict=True)}
-        for column in (groups, manifest.column(manifests.PATIENTS))
+        for column in (groups, manifest.labels(manifests.PATIENTS))
     )
+    if patients_of and (blank := [image for image, patient in patients_of.items() if not patient]):
+        if len(blank) < len(images):
+            raise InputError(f"{manifest.path} has no patient for the image {blank[0]}. Give one in every row")
+        patients_of = None
     return groups_of or None, patients_of or None
 
 

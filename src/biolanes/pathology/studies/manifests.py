@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from biolanes import InputError
 from biolanes.files import FilePath
 from biolanes.pathology.formats.arrays import decoding
 from biolanes.pathology.options import rows_of, text_of
+from biolanes.pathology.studies import pairing
 
 NAMES = ("image", "name", "image_id", "id")
 REFERENCES = ("reference", "truth", "ground_truth", "gt")
@@ -23,6 +25,18 @@ _PREDICTION = re.compile(r"pred(iction)?(?!_classes$)(_.+)?")
 
 def _normalised(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.strip().lower())
+
+
+def _path(start: FilePath, cell: str) -> str:
+    """A backslash separates folders, as on Windows, unless a file has it in its name."""
+    path = os.path.join(start, cell)
+    return path if os.path.lexists(path) else os.path.join(start, cell.replace("\\", "/"))
+
+
+def _keys(name: str, stem: str) -> tuple[str, ...]:
+    """Returns ever looser forms of an image's name. The last allows for a spreadsheet, which turns 007 into 7."""
+    key = pairing.image_key(stem)
+    return name.casefold(), stem.casefold(), key, key.lstrip("0") or "0" if key.isdecimal() else key
 
 
 class Manifest(NamedTuple):
@@ -47,7 +61,34 @@ class Manifest(NamedTuple):
     def paths(self, headings: Sequence[str], folder: FilePath | None = None) -> list[str | None]:
         """Returns a column's paths, which start from the folder or else from the manifest's. An empty cell has None."""
         start = os.path.dirname(self.path) if folder is None else folder
-        return [os.path.join(start, cell) if cell else None for cell in self.column(headings) or [""] * self.rows]
+        return [_path(start, cell) if cell else None for cell in self.column(headings) or [""] * self.rows]
+
+    def labels(self, headings: Sequence[str]) -> list[str] | None:
+        """Returns a column of groups or patients. Those that differ only in letter case get the first's spelling."""
+        spellings: dict[str, str] = {}
+        column = self.column(headings)
+        return column and [spellings.setdefault(cell.casefold(), cell) for cell in column]
+
+    def rows_for(self, images: list[str]) -> list[int]:
+        """Finds each image's row: by its name if the manifest has no paths, and otherwise by its place."""
+        names = self.column(NAMES)
+        if names is None or self.column(REFERENCES):
+            if self.rows != len(images):
+                raise InputError(f"{self.path} has {self.rows:,} rows, but there are {len(images):,} images")
+            return list(range(self.rows))
+        rows_by_key = defaultdict(list)
+        for row, name in enumerate(names):
+            for key in enumerate(_keys(name, pairing.stem(name))):
+                rows_by_key[key].append(row)
+        found = []
+        for image in images:
+            rows = next(filter(None, map(rows_by_key.get, enumerate(_keys(image, image)))), None)
+            if rows is None:
+                raise InputError(f"{self.path} has no row for the image {image}")
+            if len(rows) > 1 and any(len({column[row] for row in rows}) > 1 for column in self.columns.values()):
+                raise InputError(f"{self.path} has {len(rows)} different rows for the image {image}")
+            found.append(rows[0])
+        return found
 
 
 def read_manifest(source: FilePath | Manifest, group_by: str | None = None) -> Manifest:

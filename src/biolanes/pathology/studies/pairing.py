@@ -13,6 +13,7 @@ _EXTENSIONS = re.compile(
     r"roi|png|np[yz]|mat|(ome\.)?(tiff?|btf|zarr))(\.(gz|bz2|xz|zst))?$",
     re.IGNORECASE,
 )
+_JPEG = re.compile(r"\.jpe?g$", re.IGNORECASE)
 _ROLE_SUFFIXES = re.compile(
     r"([_ .-](cp_masks|masks?|seg|segmentation|labels?|inst|instances?|pred|prediction|gt|truth|annotations?|rois|"
     r"roiset|cells|nuclei|class|classes|types?))+$"
@@ -40,7 +41,7 @@ def image_key(name: str) -> str:
 
 
 def folder_members(folder: FilePath) -> tuple[list[Member], list[str]]:
-    """Returns a folder's segmentations, and the paths of its other files."""
+    """Returns a folder's segmentations, and the paths of its other files, apart from their pictures."""
     members = []
     others = []
     start = os.path.join(folder, "")
@@ -51,7 +52,8 @@ def folder_members(folder: FilePath) -> tuple[list[Member], list[str]]:
             others.append(start + entry)
         else:
             members.append(Member(name, start + entry, start + entry))
-    return members, others
+    names = {member.name for member in members}  # LabelMe keeps a.jpg beside a.json
+    return members, [path for path in others if not (_JPEG.search(path) and stem(path) in names)]
 
 
 def by_key(members: Iterable[Member], exact: bool) -> tuple[dict[str, Member], list[str]]:

@@ -94,6 +94,8 @@ def read(name: str, text: bytes) -> OutlineSource:
         categories = {category["id"]: category["name"] for category in content.get("categories", ())}
         annotations = defaultdict(list)
         for item in content["annotations"]:
+            if "segmentation" not in item:
+                raise InputError(f"{name}: an annotation has no segmentation, so it is only a box, or this is not COCO")
             annotations[item.get("image_id")].append(item)
     if unknown := images and annotations.keys() - images.keys():
         raise InputError(f"{name}: an annotation belongs to the image {unknown.pop()}, which it does not list")

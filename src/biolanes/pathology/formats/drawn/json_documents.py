@@ -1,5 +1,7 @@
 """JSON that is decoded whole: LabelMe's shapes, and GeoJSON that holds points or QuPath's nested objects."""
 
+import base64
+import io
 import json
 import math
 from collections.abc import Iterator
@@ -13,13 +15,17 @@ from biolanes.pathology.formats import json_records
 from biolanes.pathology.formats.drawn.annotations import (
     FIELD_ERRORS,
     Annotation,
+    Points,
     annotation_source,
     ellipse,
     in_box,
+    listed,
     point_annotations,
     rectangle,
 )
 from biolanes.pathology.formats.source import OutlineSource
+from biolanes.pathology.geometry.kernels.layout import Runs
+from biolanes.pathology.geometry.masks import trace_rings
 
 
 @contextmanager
@@ -35,14 +41,25 @@ def decoding(name: str, format: str) -> Iterator[None]:
         raise InputError(f"{name}: a field is missing or is not as {format} has it ({error!r})") from error
 
 
-def _labelme_shapes(shape: dict[str, Any]) -> list[Annotation]:
+def _painted_rings(name: str, png: str, corner: Points) -> list[tuple[Points, bool]]:
+    """Traces LabelMe's mask, which is a PNG in base 64 whose first pixel lies at `corner`."""
+    from biolanes.pathology.formats.images import read_png
+
+    pixels = read_png(name, io.BytesIO(base64.b64decode(png))).array != 0
+    rows, edges = np.nonzero(np.diff(np.pad(pixels, ((0, 0), (1, 1)))))
+    runs = Runs(*np.array([rows[::2], edges[::2], edges[1::2], 0 * rows[::2]], np.int32))
+    (rings,) = listed(trace_rings(runs, np.array([0, len(runs.rows)])))
+    return [(points + corner, hole) for points, hole in rings]
+
+
+def _labelme_shapes(name: str, shape: dict[str, Any]) -> list[Annotation]:
     kind = shape.get("shape_type") or "polygon"
     points = np.array(shape["points"], float).reshape(-1, 2)
     names = shape.get("group_id"), shape.get("label")
     if kind in ("point", "points"):
         return point_annotations(points, *names)
     if kind == "mask":
-        raise ValueError("its shapes of the type mask can't be read")
+        return [Annotation(_painted_rings(name, shape["mask"], points[0].astype(int)), *names)]
     if kind == "rectangle":
         points = in_box(rectangle, points)
     elif kind == "circle":
@@ -55,12 +72,15 @@ def read_labelme(name: str, text: bytes) -> OutlineSource:
     """Shapes that share a label and a `group_id` are the parts of one object."""
     objects: dict[Any, Annotation] = {}
     with decoding(name, "LabelMe"):
-        parts = (part for shape in json.loads(text)["shapes"] for part in _labelme_shapes(shape))
+        shapes = json.loads(text)["shapes"]
+        kept = [shape for shape in shapes if shape.get("label") != "__ignore__"]
+        parts = (part for shape in kept for part in _labelme_shapes(name, shape))
         for number, part in enumerate(parts):
             whole = objects.setdefault(number if part.id is None else (part.id, part.group), part)
             if whole is not part:
                 whole.rings.extend(part.rings)
-    return annotation_source("LabelMe JSON", list(objects.values()))
+    remark = f", shapes labelled __ignore__ set aside: {len(shapes) - len(kept):,}" if len(kept) < len(shapes) else ""
+    return annotation_source("LabelMe JSON" + remark, list(objects.values()))
 
 
 def _features(node: Any) -> Iterator[dict[str, Any]]:

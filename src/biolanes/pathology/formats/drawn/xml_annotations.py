@@ -58,6 +58,8 @@ def _aperio(region: Any, vertices: Vertices) -> Annotation:
     elif kind == "1" and len(points) == 2:
         points = in_box(rectangle, points)
     closed = kind in ("0", "1", "2", "pin") and len(points)  # the others are arrows, rulers and counters
+    if closed and kind == "0" and region.get("HasEndcaps") == "1":  # HALO's open line
+        closed = bool((points[0] == points[-1]).all())
     return Annotation(
         [(points, region.get("NegativeROA") == "1")] if closed else [], region.get("Id"), region.get("Text")
     )
