@@ -351,7 +351,7 @@ def spoiled(text, word):
         ('{"type": "linestring", "coordinates": [[0, 0], [2, 0], [2, 2]]}', "none of its objects encloses an area"),
         ("id,x,y\n1,0,0\n1,5,5\n", "none of its objects encloses an area"),
         ('{"a":' * 500 + GEOJSON["list"], "nested too deeply"),
-        ('{"images": [], "annotations": [{"bbox": []}]}', "is not as COCO has it"),
+        ('{"images": [], "annotations": [{"bbox": []}]}', "has no segmentation"),
         ("AreaInPixels,Polygon\n5,[0:0:3:0:3:3]\n5,[0:0:3:x:3:3]", "object 2: a coordinate is NaN"),
         ("<html></html>", "neither Aperio"),
         ("PAR1 and no more", "truncated or corrupt"),
