@@ -74,7 +74,7 @@ def test_a_manifest_with_groups_and_two_models():
     assert (best["name"], best["resampled"], len(table)) == ("prediction_good", "patients", 24)
     assert best["groups"]["A"]["recall"] == pytest.approx(own.tp.sum() / own.reference_objects.sum())
     assert worst["against_best"]["difference"] == pytest.approx(worst["recall"] - best["recall"])
-    assert worst["against_best"]["interval"][1] < 0 and worst["against_best"]["p"] < 0.01
+    assert worst["against_best"]["interval"][1] < 0 and worst["against_best"]["p"] == 2 / 2**4  # of four patients
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

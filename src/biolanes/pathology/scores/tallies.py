@@ -89,6 +89,7 @@ class Tally:
         self.protocol = protocol
         self.groups = groups
         self._units = np.arange(self.images) if units is None else units.codes
+        self.units = int(self._units.max(initial=0)) + 1
         self.of_images = formulas.scores_of(self.totals)
 
     def of_protocol(self, weights: Weights) -> Columns:
@@ -126,7 +127,7 @@ class Tally:
     @cached_property
     def resampled(self) -> Columns:
         """The scores of bootstrap resamples, which are the same for any tally of the same images. One unit has none."""
-        if (units := int(self._units.max()) + 1) < 2:
+        if (units := self.units) < 2:
             return {}
         random = np.random.default_rng(0)
         parts = []

@@ -98,7 +98,7 @@ class Ranking:
         elif order[0] in resampled:
             for name in list(resampled)[1:]:
                 self.differences[name] = _difference(
-                    values[name] - values[order[0]], resampled[name] - resampled[order[0]]
+                    values[name] - values[order[0]], resampled[name] - resampled[order[0]], studies[name].tally.units
                 )
 
     @property
@@ -147,13 +147,17 @@ class Ranking:
             stream.write(self.report_page())
 
 
-def _difference(observed: float, resampled: Any) -> dict[str, Any]:
-    """The p-value is twice the share of the resamples on the rarer side of 0."""
+def _difference(observed: float, resampled: Any, units: int) -> dict[str, Any]:
+    """The p-value is twice the share of the resamples on the rarer side of 0.
+
+    It is at least the chance that all the images or patients favour the same one of two equally good predictions.
+    """
     known = resampled[~np.isnan(resampled)].astype(float)
     if not len(known) or np.isnan(observed):
         return {"difference": None, "interval": None, "p": None}
     rarer = min(np.count_nonzero(known <= 0), np.count_nonzero(known >= 0))
-    return {"difference": observed, "interval": interval(known), "p": min(2 * (int(rarer) + 1) / (len(known) + 1), 1.0)}
+    p = max(2 * (int(rarer) + 1) / (len(known) + 1), 2 * 0.5**units)
+    return {"difference": observed, "interval": interval(known), "p": min(p, 1.0)}
 
 
 def named(sources: Mapping[str, Any] | Iterable[Any]) -> dict[str, Any]:
