@@ -97,3 +97,25 @@ def test_a_warm_search_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"numba", "scipy", "rich", "pandas", "xopen", "threadpoolctl"}
+
+
+@pytest.mark.parametrize("module", ["argparse", "biolanes.cli.pool.run"])
+def test_an_interruption_during_the_imports_ends_the_run_quietly(module):
+    program = f"""
+import signal, sys
+
+class Interrupting:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("as NumPy reports it") from None
+
+sys.meta_path.insert(0, Interrupting())
+signal.signal(signal.SIGINT, signal.default_int_handler)
+from biolanes.cli import main
+main()
+"""
+    done = subprocess.run([sys.executable, "-c", program, "run", "true"], capture_output=True, check=False)
+    assert (done.returncode, done.stderr) == (-signal.SIGINT, b"")

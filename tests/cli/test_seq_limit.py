@@ -60,7 +60,7 @@ def test_only_twice_the_limit_is_held(inputs, monkeypatch):
     whole = protein.search("model", "db.fa", alignments=True)
     assert len(held[0].hits) < 10 < 100 < len(held[0].surplus)
     count = len(limited.domains)
-    assert all(limited.domains[name].tolist() == whole.domains[name][:count].tolist() for name in whole.domains)
+    assert all(limited.domains[name].tolist() == whole.domains[name][:count].tolist() for name in vars(whole.domains))
 
 
 @pytest.mark.parametrize("way", ["shards", "checkpoints"])
@@ -70,7 +70,7 @@ def test_the_limit_holds_across_the_steps_of_a_divided_search(inputs, monkeypatc
     monkeypatch.setattr(search, "SLAB_BYTES", 20_000)
     monkeypatch.setattr(search, "LEAST_CUT_BYTES", 0)
     found = protein.search("model", "db.fa", E=1e-40, seq_limit=4, resume=None if way == "shards" else "steps").domains
-    assert all(found[name].tolist() == expected[name].tolist() for name in expected)
+    assert all(found[name].tolist() == expected[name].tolist() for name in vars(expected))
 
 
 def test_the_next_round_is_built_from_the_limited_hits(inputs):
@@ -100,3 +100,20 @@ def test_what_is_refused(tmp_path, capsys):
     assert "there are several queries" in capsys.readouterr().err
     with pytest.raises(InputError, match="seq_limit needs a whole number above 0"):
         protein.search(MODELS, PROTEINS, seq_limit=0)
+
+
+@pytest.mark.parametrize("name", ["orphan.a3m", "orphan.fa"])
+def test_the_a3m_of_a_query_with_no_hits_can_be_written_again(tmp_path, name, capsys):
+    (tmp_path / "query.fa").write_text(">query of its own\nMWWHHCCW\nPPWWHCMM*\n")
+    (tmp_path / "other.fa").write_text(">other\nMWWHHCCWPPWWHCMA\n")
+
+    def jackhmmer(output):
+        files = tmp_path / output, tmp_path / "query.fa", PROTEINS
+        return cli.run(["jackhmmer", "-o", "/dev/null", "--a3m", *map(str, files)])
+
+    assert [jackhmmer(name), jackhmmer(name)] == [0, 0]
+    assert (tmp_path / name).read_text().count(">") == 1
+    assert [jackhmmer("other.fa"), jackhmmer("query.fa")] == [1, 1]
+    assert (tmp_path / "other.fa").read_text() == ">other\nMWWHHCCWPPWWHCMA\n"
+    (tmp_path / "other.fa").rename(tmp_path / "other.A3M")
+    assert jackhmmer("other.A3M") == 0

@@ -5,9 +5,7 @@ has `configure(parser)`, which adds its options, and `run(options)`, which calls
 input by raising `InputError`.
 """
 
-import argparse
 import atexit
-import ctypes
 import gc
 import io
 import os
@@ -19,6 +17,8 @@ from typing import TYPE_CHECKING, NoReturn
 from biolanes import InputError, __version__
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from biolanes.cli.options import Parser
 
 _HMMER_COMMANDS = {
@@ -58,6 +58,7 @@ COMMANDS = {
 LINKED = tuple(name for name in COMMANDS if "hmm" in name)
 """The commands that `biolanes link` offers under HMMER's names. Called so, their `options.linked` is true."""
 
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if sys.platform != "win32" else ()
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 _parsers: "dict[tuple[str, bool], Parser]" = {}  # A worker of `biolanes run` parses many command lines.
 
@@ -66,6 +67,10 @@ def main() -> NoReturn:
     """Run the command on `sys.argv` as a process of its own, which ends here."""
     if sys.platform == "win32":
         sys.exit("biolanes: error: on Windows, biolanes runs only inside WSL")
+    _handle_stops(_end_at_once)
+    import argparse
+    import ctypes
+
     _accept_any_text()
     # A short search takes a tenth of a second. OpenBLAS's idle threads, collecting garbage during imports and
     # taking the interpreter apart would add a third to that. Threads are `flow`'s job in any case.
@@ -78,9 +83,6 @@ def main() -> NoReturn:
     sys.stderr = sys.stderr or io.StringIO()  # None if the caller closed it; print would then use standard output
     status = 1
     atexit.register(lambda: os._exit(status))  # registered first, so it runs after every other handler
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, terminate)
     sys.unraisablehook = _unraisable
     try:
         name = os.path.basename(sys.argv[0])
@@ -143,6 +145,8 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
             print(options.help, end="")
             return
         _parsers[name, linked] = parser  # -h would have changed it
+        if _end_at_once in map(signal.getsignal, _STOPS):
+            _handle_stops(terminate)
         # Some pipelines take any text on HMMER's standard error for a failure.
         as_hmmer = linked and not sys.stderr.isatty()
         cores = 1 if name == "warm" else getattr(options, "threads", None)  # `warm` has helpers of its own
@@ -174,6 +178,17 @@ def _overview() -> str:
         "Usage: biolanes COMMAND [options]\n       biolanes --version\n\n"
         f"Commands:\n{commands}\n`biolanes COMMAND --help` lists a command's options."
     )
+
+
+def _handle_stops(handler: "Callable[[int, object], NoReturn]") -> None:
+    for number in _STOPS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, handler)
+
+
+def _end_at_once(number: int, frame: object) -> NoReturn:
+    """While a command is imported there is nothing to clean up, and a library may turn an exception into its own."""
+    die_of(number)
 
 
 def terminate(number: int, frame: object) -> NoReturn:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
-from biolanes.files.kinds import kind_of
+from biolanes.files.kinds import GAPLESS, SEQUENCES, is_lone_row, kind_of
 
 _MOST_LINKS = 40  # Linux's own limit
 
@@ -43,6 +43,8 @@ class Guard:
             first = "standard output" if first_path == "-" else first or first_path
             raise InputError(f"{first} and {name} are the same file")
         if kinds and own is None and os.path.isfile(path) and (found := kind_of(path)) not in (None, *kinds):
+            if found == SEQUENCES and GAPLESS in kinds and is_lone_row(path, self._inputs.values()):
+                return
             raise InputError(
                 f"{name} would overwrite a file that holds {found}, not {kinds[0]}; "
                 "check the order of the arguments, or remove the file"

@@ -5,7 +5,10 @@ A kind is the phrase that a message uses for it. Plain text of no known format h
 
 import os
 import re
+from collections.abc import Iterable
 from itertools import pairwise
+
+from biolanes.files import FilePath
 
 ALIGNMENT = "an alignment"
 ARRAY = "a NumPy array"
@@ -34,6 +37,7 @@ UNFINISHED = b"\0unfinished\0"
 """Stands at the start of a file while it is overwritten. A file that is left so is of no use, and has no kind."""
 
 _SAMPLE_BYTES = 1 << 14
+_LONGEST_RECORD = 1 << 20
 _MGH_BYTES = 24
 _BINARY = "binary data"
 _COMPRESSED = "compressed data"
@@ -87,6 +91,29 @@ def kind_of(path: str) -> str | None:
     except OSError:
         return None
     return _kind(start, end) if start and not start.startswith(UNFINISHED) else None
+
+
+def is_lone_row(path: str, inputs: Iterable[FilePath]) -> bool:
+    """Whether a FASTA file is an alignment of one row, which its content alone can't tell from a query.
+
+    It is if its name says so, or if it only repeats one of the `inputs`, as the alignment of a query with no hits does.
+    """
+    if (record := _only_record(path)) is None:
+        return False
+    return path.lower().endswith((".a3m", ".a2m", ".afa")) or record in map(_only_record, inputs)
+
+
+def _only_record(path: FilePath) -> tuple[list[bytes], bytes] | None:
+    """The name and the residues in a regular file of one FASTA record."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > _LONGEST_RECORD:
+            return None
+        with open(path, "rb") as file:
+            title, *lines = file.read().removeprefix(b"\xef\xbb\xbf").strip().splitlines() or [b""]
+    except OSError:
+        return None
+    residues = b"".join(b"".join(lines).split()).upper().rstrip(b"*")
+    return (title[1:].split()[:1], residues) if title.startswith(b">") and b">" not in residues else None
 
 
 def _kind(start: bytes, end: bytes) -> str | None:

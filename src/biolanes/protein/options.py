@@ -1,7 +1,7 @@
 """The options of a search, under HMMER's names, and what they ask of the pipeline and of the ranking."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
@@ -80,13 +80,31 @@ _EXCLUSIVE_WITHOUT_FALLBACK = (
 )
 
 
+OF_EVERY_SEARCH = ("alignments", "threads", "device", "cluster", "resume")
+"""The keywords that the calls take beside `Options`."""
+
+_FROM_PYHMMER = {
+    "cpus": "threads=",
+    "bit_cutoffs": "cutoff=",
+    "bias_filter": "nobias=, with the opposite value",
+    "null2": "nonull2=, with the opposite value",
+    "max_iterations": "N=, in jackhmmer",
+}
+
+
+def refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
+    """Raise for a keyword that is not known. For one of pyhmmer's, say what stands for it."""
+    for name in sorted(options.keys() - set(known)):
+        advice = f"for pyhmmer's {name}, use {_FROM_PYHMMER[name]}; " if name in _FROM_PYHMMER else ""
+        raise TypeError(f"there is no option {name!r}; {advice}the options are {', '.join(known)}")
+
+
 def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclusion: float = 0.01) -> Settings:
     """Check `Options` and fill in the defaults.
 
     `spell` gives an option's name as the user wrote it, for messages. `inclusion` is the default of incE and incdomE.
     """
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Options.__annotations__)}")
+    refuse_unknown(options, [*Options.__annotations__, *OF_EVERY_SEARCH])
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     _check(given, spell)
     defaults = Filters()

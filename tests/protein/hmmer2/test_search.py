@@ -24,7 +24,7 @@ CONSENSUS = "".join(reference.RESIDUES[best] for best in MODEL.match.argmax(axis
 
 
 def columns(hits):
-    return [{name: table[name].tolist() for name in table} for table in hits]
+    return [{name: column.tolist() for name, column in table.items()} for table in (hits.sequences, hits.domains)]
 
 
 @pytest.fixture

@@ -43,7 +43,9 @@ def printed(table, names):
 )
 def test_columns_are_hmmers(tmp_path, keywords, flags):
     expected = outputs(tmp_path / "hmmer", *flags.split(), MODELS, PROTEINS, peer=True)
-    sequences, domains = protein.search(MODELS, PROTEINS, **keywords)
+    found = protein.search(MODELS, PROTEINS, **keywords)
+    sequences = found.sequences
+    domains = found.domains
     names = "target query query_accession evalue score bias best_evalue best_score best_bias expected regions clustered"
     names += " overlaps envelopes domains reported_domains included_domains"
     assert printed(sequences, names) == [[row[0], *row[2:18]] for row in rows(expected["tbl"])]
@@ -55,7 +57,8 @@ def test_columns_are_hmmers(tmp_path, keywords, flags):
 
 
 def test_evalues_follow_from_p_values(hits):
-    sequences, domains = hits
+    sequences = hits.sequences
+    domains = hits.domains
     assert (sequences.Z == 1000).all()
     assert (sequences.domZ[sequences.query == "fn3"] == (sequences.query == "fn3").sum()).all()
     np.testing.assert_array_equal(sequences.evalue, sequences.p_value * sequences.Z)
@@ -65,8 +68,7 @@ def test_evalues_follow_from_p_values(hits):
 
 def test_alignments_spell_the_target_and_the_model(hits, models):
     letters, consensus = list(proteins().values()), {model.name: model.consensus for model in models}
-    for row in zip(*hits.domains.lists(" ".join(hits.domains)), strict=True):
-        d = dict(zip(hits.domains, row, strict=True))
+    for d in map(vars, hits.domains):
         target = letters[d["target_index"]][d["ali_from"] - 1 : d["ali_to"]]
         assert d["target_alignment"].replace("-", "").upper() == target
         assert d["query_alignment"].replace(".", "") == consensus[d["query"]][d["hmm_from"] - 1 : d["hmm_to"]]
@@ -77,7 +79,7 @@ def test_models_and_sequences_in_memory(hits, models):
     forms = [str, str.lower, str.encode]
     sequences = {name: forms[len(letters) % 3](letters) for name, letters in proteins().items()}
     domains = protein.search(iter(models), sequences, threads=2).domains
-    for name in set(domains) - {"description"}:
+    for name in domains.keys() - {"description"}:
         np.testing.assert_array_equal(domains[name], hits.domains[name])
     assert set(protein.search(models[1], sequences).sequences.query.tolist()) == {"fn3"}
 
@@ -95,9 +97,11 @@ def test_tables_select_rows_and_become_data_frames(hits):
 def test_no_hits_give_empty_columns_of_the_same_types(hits, models):
     with pytest.warns(InputWarning):
         nothing = protein.search(models, {}, alignments=True)
-    for empty, full in zip(nothing, hits, strict=True):
+    for empty, full in (nothing.sequences, hits.sequences), (nothing.domains, hits.domains):
         assert len(empty) == 0
-        assert [(name, empty[name].dtype) for name in empty] == [(name, full[name].dtype) for name in full]
+        assert [(name, each.dtype) for name, each in empty.items()] == [
+            (name, each.dtype) for name, each in full.items()
+        ]
 
 
 @pytest.mark.parametrize(

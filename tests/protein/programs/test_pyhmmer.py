@@ -73,3 +73,45 @@ def test_what_is_refused():
         protein.search(MODELS, protein.read_database([dna], alphabet="dna"))
     with pytest.raises(TypeError, match="not OptimizedProfile"):
         protein.search(their_models()[0].to_profile().to_optimized(), PROTEINS)
+
+
+def test_a_loop_over_hits_and_their_domains_is_pyhmmers():
+    (theirs,) = pyhmmer.hmmsearch(their_models()[1], their_sequences(), cpus=1)
+    ours = protein.search(their_models()[1], their_sequences())
+    expected = [(hit.name, [each.env_from for each in hit.domains.reported]) for hit in theirs.reported]
+    assert len(ours) == len(expected) > 2
+    for hits in ours, ours[:], [ours[row - len(ours)] for row in range(len(ours))]:
+        assert [(hit.target, [each.env_from for each in hit.domains]) for hit in hits] == expected
+    assert [each.score for each in ours.domains] == ours.domains.score.tolist()
+
+
+@pytest.mark.parametrize("call", [protein.search, protein.scan])
+def test_each_hit_has_its_own_domains_after_overlaps_are_dropped(call):
+    hits = call([MODELS, str(MODELS)], PROTEINS, best_per_region=True, domE=1e-3)
+    pairs = [((hit.query, hit.target), (each.query, each.target)) for hit in hits for each in hit.domains]
+    assert len(pairs) == len(hits.domains) > 100
+    assert all(hit == domain for hit, domain in pairs)
+
+
+def test_a_list_of_paths_is_their_models_in_order():
+    once = protein.search(MODELS, PROTEINS).domains.score.tolist()
+    assert protein.search([MODELS, str(MODELS)], PROTEINS).domains.score.tolist() == 2 * once
+
+
+@pytest.mark.parametrize("digital", [False, True])
+def test_build_takes_pyhmmers_alignments(tmp_path, digital):
+    (tmp_path / "a.sto").write_text("# STOCKHOLM 1.0\n#=GF ID own\na MKVLEF-W\nb MRVLEYAW\n#=GC RF xxxxx..x\n//\n")
+    (expected,) = protein.build(tmp_path / "a.sto", hand=True)
+    with pyhmmer.easel.MSAFile(
+        tmp_path / "a.sto", digital=digital, alphabet=their_models()[0].alphabet if digital else None
+    ) as file:
+        alignment = file.read()
+    for given in alignment, [alignment]:
+        (model,) = protein.build(given, hand=True)
+        assert (model.name, model.nodes, model.match.tolist()) == ("own", 6, expected.match.tolist())
+
+
+@pytest.mark.parametrize("call", [protein.search, protein.scan, protein.jackhmmer])
+def test_pyhmmers_keywords_are_answered_with_ours(call):
+    with pytest.raises(TypeError, match=r"for pyhmmer's cpus, use threads=; the options are .*threads"):
+        call(MODELS, PROTEINS, cpus=2)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath
+from biolanes.protein.options import refuse_unknown
 from biolanes.protein.pipeline.calibration import CalibrationOptions
 
 
@@ -85,8 +86,7 @@ _NEEDS = {"wid": "wblosum", "eid": "eclust"}
 
 def validate_builder_options(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> BuilderOptions:
     """Check options and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
-    if unknown := options.keys() - BuilderOptions._fields:
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(BuilderOptions._fields)}")
+    refuse_unknown(options, [*BuilderOptions._fields, "name", "alphabet", "informat", "threads"])
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     for name, (wanted, kind, holds) in _RANGES.items():
         if name in given and not (isinstance(given[name], kind) and holds(given[name])):

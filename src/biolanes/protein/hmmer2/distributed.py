@@ -29,7 +29,7 @@ def compare_shard(pack: ModelPack, first: int, block: SequenceBlock, settings: S
     """One coarse step. Returns the two tables' columns as plain data and, for one model, every sequence's bits."""
     pack_search = PackSearch(Scorer(pack, settings.forward), first, block, settings, *rest)
     columns = [
-        {name: table[name].tolist() if table[name].dtype.hasobject else table[name] for name in table}
+        {name: column.tolist() if column.dtype.hasobject else column for name, column in table.items()}
         for table in join(pack_search.run(SortedSequences(block)))
     ]
     return columns, pack_search.bits if len(pack.infos) == 1 else None

@@ -45,8 +45,7 @@ def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> S
 
     `spell` gives an option's name as the user wrote it, for messages.
     """
-    if unknown := options.keys() - Settings._fields:
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join(Settings._fields)}")
+    hmmer3.refuse_unknown(options, [*Settings._fields, *hmmer3.OF_EVERY_SEARCH])
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() & hmmer3.Options.__optional_keys__:
         hmmer3.validate({name: given[name]}, spell)

@@ -38,7 +38,7 @@ def join(parts: list[HitTables]) -> HitTables:
     """Concatenate the tables of one or more parts."""
     sides = zip(*parts, strict=True)
     return HitTables(
-        *(Table(**{name: np.concatenate([each[name] for each in side]) for name in side[0]}) for side in sides)
+        *(Table(**{name: np.concatenate([each[name] for each in side]) for name in vars(side[0])}) for side in sides)
     )
 
 

@@ -43,9 +43,7 @@ def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part
 def joined(parts: Iterable[_Part]) -> Hits:
     """The rows of one or more results, in order."""
     sequences, domains, rankings = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
-    hits = Hits(_concatenate(sequences), _concatenate(domains))
-    hits.origin = _Rankings(rankings)
-    return hits
+    return Hits(_concatenate(sequences), _concatenate(domains), _Rankings(rankings))
 
 
 class _Rankings:
@@ -63,9 +61,7 @@ class _Rankings:
         for ranking in (each for whole in self._rankings for each in _each_query(whole)):
             rows = slice(rows.stop, rows.stop + len(ranking.hits))
             domains = slice(domains.stop, domains.stop + len(ranking.domains))
-            own = Hits(hits.sequences[rows], hits.domains[domains])
-            own.origin = _Rankings([ranking])
-            yield own
+            yield Hits(hits.sequences[rows], hits.domains[domains], _Rankings([ranking]))
 
     def write(self, file: FilePath | BinaryIO, format: str, header: bool) -> None:
         from biolanes.files import kinds
@@ -95,7 +91,7 @@ def _each_query(ranking: Ranking) -> Iterator[Ranking]:
 def sequence_table(ranking: Ranking) -> Table:
     """The table with a row for each reported hit."""
     hits = np.arange(len(ranking.labels))
-    numbers = {name: ranking.hits[name] for name in ranking.hits if not name.endswith("_row")}
+    numbers = {name: column for name, column in ranking.hits.items() if not name.endswith("_row")}
     return Table(**(_names(ranking, hits) | numbers | _context(ranking, hits)))
 
 
@@ -106,7 +102,7 @@ def domain_table(ranking: Ranking, alignments: bool) -> Table:
     columns = _names(ranking, hits)
     columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
     columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
-    columns |= {name: domains[name] for name in domains if name != "hit" and not name.startswith("alignment_")}
+    columns |= {name: each for name, each in domains.items() if name != "hit" and not name.startswith("alignment_")}
     if alignments:
         from biolanes.protein.output.alignment_text import strings
 
@@ -152,5 +148,5 @@ def text_column(texts: list[str]) -> NDArray[Any]:
 
 def _concatenate(tables: list[Table]) -> Table:
     if len(tables) == 1:
-        return Table(**{name: np.ascontiguousarray(tables[0][name]) for name in tables[0]})
-    return Table(**{name: np.concatenate([table[name] for table in tables]) for name in tables[0]})
+        return Table(**{name: np.ascontiguousarray(column) for name, column in tables[0].items()})
+    return Table(**{name: np.concatenate([table[name] for table in tables]) for name in vars(tables[0])})

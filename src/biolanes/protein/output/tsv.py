@@ -22,8 +22,8 @@ def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, dialect="excel-tab", lineterminator="\n")
     if first:
-        writer.writerow(table)
-    writer.writerows(zip(*(_cells(name, table[name]) for name in table), strict=True))
+        writer.writerow(table.keys())
+    writer.writerows(zip(*(_cells(name, column) for name, column in table.items()), strict=True))
     return text.getvalue().encode()
 
 

@@ -82,6 +82,10 @@ class Listed:
     def load(self, places: Iterable[int]) -> list[Model]:
         return [self._models[place] for place in places]
 
+    def names(self) -> Iterator[tuple[str, str]]:
+        """Each model's name and accession, in any order."""
+        return ((model.name, model.accession) for model in self._models)
+
     def lacking(self, cutoff: str, places: NDArray[np.intp]) -> list[int]:
         """Those of the places whose models have no score cutoff of this kind."""
         return [place for place in places.tolist() if cutoff not in self._models[place].cutoffs]
@@ -107,6 +111,7 @@ class Pressed:
         index = Index(f"{path}.h3i")
         self.files = whole, first, remainder, index.file
         self._models = whole.data
+        self._index = index
         with self._unchanged():
             profiles = np.frombuffer(first.data, np.uint8), np.frombuffer(remainder.data, np.uint8)
             tables = PressedTables(*profiles, len(index), damage)
@@ -129,6 +134,10 @@ class Pressed:
     def load(self, places: Iterable[int]) -> list[Model]:
         with self.files[0].unchanged():
             return self._parsed(places)
+
+    def names(self) -> Iterator[tuple[str, str]]:
+        with self._unchanged():
+            yield from self._index.models()
 
     def _parsed(self, places: Iterable[int]) -> list[Model]:
         models = []

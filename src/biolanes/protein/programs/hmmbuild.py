@@ -60,7 +60,8 @@ def build(
     """Make a calibrated profile HMM from each alignment, as HMMER 3.4's hmmbuild does.
 
     Args:
-        alignments: A Stockholm, aligned FASTA, A2M or Clustal file, or alignments from `align` or `read_alignments`.
+        alignments: A Stockholm, aligned FASTA, A2M or Clustal file, or alignments from `align`, `read_alignments` or
+            pyhmmer.
         name: For the only model. By default it has its alignment's name, or else its file's.
         alphabet: "amino", "dna" or "rna". By default the first alignment shows it.
         informat: The file's format, which is otherwise recognised.
@@ -104,7 +105,8 @@ def build_each(
     else:
         source = "alignments"
         fallback = "model"
-        each = iter([alignments] if isinstance(alignments, Alignment) else alignments)
+        is_one = hasattr(alignments, "names") or not isinstance(alignments, Iterable)
+        each = map(_as_alignment, [alignments] if is_one else alignments)  # type: ignore[arg-type]
     named = _named(each, source, name, fallback)
     first = next(named)
     alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else _alphabet_of(first, source)
@@ -126,6 +128,24 @@ def build_each(
     numbered = enumerate(chain([first], named), 1)
     steps = calibration_batches(numbered, lambda pair: pair[1].letters.shape[1])
     return _shared_out(build_some, steps, alignments)
+
+
+def _as_alignment(alignment: Any) -> Alignment:
+    """An alignment of biolanes as it is, or one of pyhmmer by way of Stockholm, which keeps its annotation."""
+    if isinstance(alignment, Alignment):
+        return alignment
+    if not (hasattr(alignment, "names") and hasattr(alignment, "write")):
+        raise TypeError(
+            "alignments must be a path, or alignments from protein.align, protein.read_alignments or pyhmmer, "
+            f"not {type(alignment).__name__}"
+        )
+    import tempfile
+
+    with tempfile.NamedTemporaryFile(prefix="pyhmmer-", suffix=".sto") as file:
+        alignment.write(file, "stockholm")
+        file.flush()
+        (read,) = read_alignments(file.name, format="stockholm")
+    return read
 
 
 def _shared_out(build_some: Callable[[_Batch], list[T]], steps: Iterator[_Batch], source: Alignments) -> Iterator[T]:

@@ -74,6 +74,8 @@ class Scan:
         self._settings = settings
         self._runtime = runtime
         self._source, self._library = opened(models, sequences)
+        if settings.cutoffs:
+            settings.cutoffs.check_rows(self._library.names())
         self._queries = Database(sequences, self._library.alphabet, format, _BLOCK_RESIDUES)
         self._nodes = int(self._library.nodes.sum())
         self._sweep: Callable[..., ScanResult] = run.scan_library

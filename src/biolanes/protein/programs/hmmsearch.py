@@ -47,7 +47,7 @@ def search(
     (83, 138)
 
     Args:
-        models: A file of models, a folder of such files, or models from `read_models` or from pyhmmer.
+        models: A file of models, a folder or a list of such files, or models from `read_models` or from pyhmmer.
         sequences: A sequence file, which may be compressed, a mapping from names to sequences, pyhmmer's sequences, or
             what `read_database` gave.
         alignments: Whether `domains` gets each alignment's four lines as columns.

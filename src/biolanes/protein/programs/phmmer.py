@@ -16,7 +16,7 @@ from biolanes.protein.alphabet import AMINO
 from biolanes.protein.builder import models
 from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
-from biolanes.protein.options import BY_MODEL, Options, Settings, validate
+from biolanes.protein.options import BY_MODEL, OF_EVERY_SEARCH, Options, Settings, refuse_unknown, validate
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
 from biolanes.protein.pipeline.sharding.plan import is_worthwhile
@@ -84,8 +84,7 @@ def split_options(
 ) -> tuple[Settings, BuilderOptions]:
     """Validate a library call's keywords, and split them into those of the search and those of the model builder."""
     for_search = [name for name in Options.__annotations__ if name not in BY_MODEL]
-    if unknown := options.keys() - {*for_search, *for_models}:
-        raise TypeError(f"there is no option {min(unknown)!r}; the options are {', '.join([*for_search, *for_models])}")
+    refuse_unknown(options, [*for_search, *for_models, *OF_EVERY_SEARCH])
     search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))
     return validate(search, inclusion=inclusion), validate_builder_options(model)
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from biolanes.errors import InputError
@@ -89,6 +90,13 @@ class Index:
         """The names, and then the accessions."""
         for count, width, size, start in self._names, self._aliases:
             yield from (decode(self._key_at(start + row * size, width)) for row in range(count))
+
+    def models(self) -> Iterator[tuple[str, str]]:
+        """Each model's name and accession, which is empty if it has none."""
+        count, width, size, start = self._aliases
+        places = (start + row * size for row in range(count))
+        accessions = {decode(self._key_at(at + width, size - width)): decode(self._key_at(at, width)) for at in places}
+        return ((name, accessions.get(name, "")) for name in islice(self, len(self)))
 
     def _key_at(self, at: int, width: int) -> bytes:
         return self._data[at : at + width].partition(b"\0")[0]

@@ -17,13 +17,15 @@ Models = FilePath | Model | Iterable[Any]
 
 
 def models_of(models: Models, sequences: object) -> list[Model]:
-    """Read the models at a path, or check those that were given. `sequences` is the program's other input."""
+    """Read the models at one or more paths, or check those that were given. `sequences` is the other input."""
     if isinstance(models, str | os.PathLike):
         if models == sequences == "-":
             raise InputError("the models and the sequences can't both come from standard input")
         kept = keeping.shelf and keeping.shelf.get(("models", models), [models], partial(_within, models))
         return kept or read_models(models)
-    listed = [as_model(model) for model in (models if isinstance(models, Iterable) else [models])]
+    listed: list[Model] = []
+    for each in models if isinstance(models, Iterable) else [models]:
+        listed += models_of(each, sequences) if isinstance(each, str | os.PathLike) else [as_model(each)]
     if not listed:
         raise InputError("there are no models to search with")
     if len(alphabets := {model.alphabet.name for model in listed}) > 1:
