@@ -49,7 +49,7 @@ def title(models: str | Path, sequences: str | Path, *switches: str) -> str:
 @table("Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
 def speed(setting: Setting) -> Rows:
     real = Inputs(setting).real
-    headline = 6 if instruction_set().startswith("avx512") else 3.5
+    headline = 9 if instruction_set().startswith("avx512") else 5.5
     jobs = [(headline, MANY, DATABASE), (2, MANY, PROTEOME), (0, KINASE, DATABASE), (2, KINASE, DATABASE, "--max")]
     for target, models, sequences, *switches in jobs:
         for threads in sorted({1, setting.threads}):

@@ -1,13 +1,21 @@
 """What the tests of flow use to watch a run."""
 
 import itertools
+import sys
 import threading
 import time
 from contextlib import contextmanager
 
+import pytest
+
 from biolanes import flow
 
 PATIENCE = 20  # seconds after which a wait that should end counts as a hang
+
+frees_at_once = pytest.mark.skipif(
+    not getattr(sys, "_is_gil_enabled", lambda: True)(),
+    reason="without the GIL, an object is freed only when the thread that made it next runs",
+)
 
 
 class Gauge:

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, flow
-from tests.flow.probes import PATIENCE, Census, Gauge, PythonKernel, eventually, flow_threads
+from tests.flow.probes import PATIENCE, Census, Gauge, PythonKernel, eventually, flow_threads, frees_at_once
 
 THREADS = pytest.mark.parametrize("threads", [1, 2, 8])
 
@@ -38,6 +38,7 @@ def test_one_thread_is_the_callers():
 
 
 @THREADS
+@frees_at_once
 def test_an_endless_source_is_pulled_lazily_and_results_are_not_kept(threads):
     pulled, census = [], Census()
     source = (pulled.append(x) for x in itertools.count())
@@ -187,7 +188,7 @@ def test_closing_cancels_a_chain_and_closes_its_source():
         assert next(results)
         results.close()
         release.set()
-        assert closed.wait(PATIENCE)
+        assert eventually(closed.is_set)
     assert eventually(lambda: not flow_threads())
     assert len(started) <= 51
 

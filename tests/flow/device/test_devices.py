@@ -9,7 +9,7 @@ import pytest
 from biolanes import flow
 from biolanes.flow.device import balance
 from biolanes.flow.testing import SimulatedDevice
-from tests.flow.probes import PATIENCE, PythonKernel, eventually
+from tests.flow.probes import PATIENCE, PythonKernel, eventually, frees_at_once
 
 
 def work(seconds):
@@ -110,6 +110,7 @@ def test_small_steps_are_batched():
     assert device.calls["synchronize"] < 1500
 
 
+@frees_at_once
 def test_a_table_is_copied_once_and_dropped_with_its_array():
     device, tables = SimulatedDevice(), {"table": np.arange(100.0)}
     with flow.Runtime(2, device) as runtime:

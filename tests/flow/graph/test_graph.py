@@ -12,7 +12,7 @@ import pytest
 from biolanes import flow
 from biolanes.flow.device import leaves
 from biolanes.flow.testing import SimulatedDevice
-from tests.flow.probes import PATIENCE, Census, Gauge, flow_threads, stencil
+from tests.flow.probes import PATIENCE, Census, Gauge, flow_threads, frees_at_once, stencil
 
 THREADS = pytest.mark.parametrize("threads", [1, 2, 8])
 
@@ -132,6 +132,7 @@ def test_an_error_stops_an_endless_run(threads):
 
 @THREADS
 @pytest.mark.parametrize("counted", [False, True])
+@frees_at_once
 def test_items_are_freed_after_their_last_read(threads, counted):
     census = Census()
     graph, arguments = stencil(10, 300, lambda *_: census.make(), counted)
@@ -177,6 +178,7 @@ def test_a_fast_reader_waits_for_a_slow_consumer(threads, readers):
 
 @THREADS
 @pytest.mark.parametrize("readers", [None, 10])
+@frees_at_once
 def test_a_reader_waits_for_a_consumer_that_has_more_tags(threads, readers):
     census, graph = Census(), flow.Graph()
     block = graph.items("block", readers=readers)

@@ -5,6 +5,7 @@ here it runs as little as can be: the chunks are equal, a counter hands them out
 """
 
 import itertools
+import math
 import threading
 from time import thread_time
 
@@ -40,10 +41,11 @@ def try_burst(scheduler: Scheduler, name: str, run: RunChunk, items: int, second
 
 
 def _chunk_size(items: int, seconds: float, threads: int) -> int:
+    """With k chunks each, threads end 1 / k of their time apart and take the GIL k times. A root balances both."""
     if threads == 1:
         return items
     shortest = max(SHORTEST_CHUNK, SHORTEST_CHUNK_PER_THREAD * threads)
-    chunks_per_thread = min(max(int(seconds / threads / shortest), 1), MOST_CHUNKS_PER_THREAD)
+    chunks_per_thread = min(max(round(math.sqrt(seconds / threads / shortest)), 1), MOST_CHUNKS_PER_THREAD)
     return -(-items // (threads * chunks_per_thread))
 
 
