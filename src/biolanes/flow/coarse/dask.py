@@ -215,7 +215,7 @@ class Cluster:
         hosts = defaultdict(list)
         for address in self._workers:
             hosts[get_address_host(address)].append(address)
-        shares = {}
+        shares: dict[str, Share] = {}
         crowds = [addresses for addresses in hosts.values() if len(addresses) > 1]
         if new := [address for crowd in crowds for address in crowd if address not in self._allotments]:
             # Those that don't answer count as one job.
