@@ -100,6 +100,8 @@ def test_models_without_a_cutoff_fall_back_on_the_evalue():
         "# model length score\na 86 25.5\nb 70 -\n",
         "# a score threshold for each model\na 25.5\nb -\n",
         "Model Score Notes\na 25.5 type 3 domain\nb - none\n",
+        'Model,Notes,Score\na,"two\nlines",25.5\nb,none,-\n',
+        'Model\tScore\tNotes\na\t25.5\t"open\nb\t-\tnone\n',
         "a;25,5\nb;-\n",
         "a 25,5\nb -\n",
         "a,25.5,checked,by eye\nb,-,no cutoff\n",
@@ -141,6 +143,7 @@ def test_a_misspelt_row_is_named_but_spare_rows_and_overrides_are_not(call, recw
 @pytest.mark.parametrize(
     "text, message",
     [
+        ("a,1\n,2\n", "line 2: has a score, but names no model"),
         ("a;1,234\n", "line 1: expected a score in bits"),
         ("Model,E-value\na,1\n", "line 1: the column 'E-value' holds E-values"),
         ("#model\tscore\tdomE\na\t30\t1\n", "the column 'domE' holds E-values"),

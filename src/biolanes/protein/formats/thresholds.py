@@ -7,6 +7,8 @@ score for domains, and then any notes.
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +68,8 @@ def read_thresholds(path: FilePath) -> dict[str, Cutoff | None]:
     table: dict[str, Cutoff | None] = {}
     for row in entries:
         if not (name := row.at(columns.model)):
+            if row.at(columns.sequence):
+                raise InputError(f"{row.place}: has a score, but names no model")
             continue
         _check_width(row, columns, header)
         if columns.score_type is None:
@@ -86,8 +90,6 @@ def cutoff_of(sequence: str, domain: str, place: str) -> Cutoff | None:
 
 def _rows(path: FilePath) -> Iterator[_Row]:
     """The lines that have any text, cut into cells."""
-    import csv
-
     with open_input(path) as stream:
         data = stream.read(_LARGEST_TABLE + 1)
         name = stream.name
@@ -98,12 +100,8 @@ def _rows(path: FilePath) -> Iterator[_Row]:
     refuse_zeros(name, data)
     lines = re.split(r"\r\n?|\n", data.decode("utf-8-sig", "surrogateescape"))
     separator = _separator([line for line in lines if line.strip() and not line.startswith("#")])
-    for number, line in enumerate(lines, 1):
+    for number, cells in _records(name, lines, separator):
         place = f"{name}, line {number}"
-        try:
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if separator else line.split()
-        except csv.Error as error:
-            raise InputError(f"{place}: {error}") from None
         cells = [cell.strip().strip('"') for cell in cells]
         if is_comment := any(cells) and cells[0].startswith("#"):
             cells[0] = cells[0].lstrip("# ")
@@ -113,6 +111,22 @@ def _rows(path: FilePath) -> Iterator[_Row]:
             cells.pop()
         if any(cells):
             yield _Row(place, cells, width, is_comment)
+
+
+def _records(name: str, lines: list[str], separator: str | None) -> list[tuple[int, list[str]]]:
+    """Each record's last line and its cells. A quoted note may span lines, unless the file has stray quotes."""
+    import csv
+
+    if separator is None:
+        return [(number, line.split()) for number, line in enumerate(lines, 1)]
+    read = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):
+        records = read((line + "\n" for line in lines), strict=True)
+        return [(records.line_num, cells) for cells in records]
+    try:
+        return [(number, next(read([line]))) for number, line in enumerate(lines, 1)]
+    except csv.Error as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def _separator(lines: list[str]) -> str | None:
