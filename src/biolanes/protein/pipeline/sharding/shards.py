@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from biolanes import ragged
 from biolanes.errors import InputError, InputWarning
@@ -85,7 +85,7 @@ class ShardHits(NamedTuple):
         return cls([list(map(int, each.counts)) for each in comparisons], bounds, labels, *joined)
 
 
-def table_of(parts: Iterable[bytes], dtype: DTypeLike) -> NDArray[Any]:
+def table_of(parts: Iterable[bytes], dtype: Any) -> NDArray[Any]:
     """A writable array of the rows that these bytes hold."""
     return np.frombuffer(bytearray().join(parts), dtype)
 
