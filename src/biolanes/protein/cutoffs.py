@@ -10,8 +10,8 @@ import numpy as np
 
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
-from biolanes.protein.formats.thresholds import Cutoff, cutoff_of, read_thresholds
 from biolanes.protein.records import Model
+from biolanes.protein.thresholds import Cutoff, cutoff_of, read_thresholds
 
 _MOST_NAMED = 3
 
@@ -54,7 +54,7 @@ class Cutoffs:
             )
         self.check_rows((model.name, model.accession) for model in models)
 
-    def check_rows(self, models: Iterable[tuple[str, str]]) -> None:
+    def check_rows(self, models: Iterable[tuple[str, str | None]]) -> None:
         """Warn of what may be a misspelling: a model, given by name and accession, has no row, and a row has no model.
 
         Either is usual by itself, since a table may cover a whole library, or override a few of its cutoffs.
@@ -81,7 +81,7 @@ class Cutoffs:
         return Cutoff(*model.cutoffs[self._kind]) if self._kind in model.cutoffs else None
 
 
-def _keys(name: str, accession: str) -> tuple[str, ...]:
+def _keys(name: str, accession: str | None) -> tuple[str, ...]:
     """What a table may call a model, in the order in which it is looked up."""
     return (name, accession, accession.partition(".")[0]) if accession else (name, name.partition(".")[0])
 

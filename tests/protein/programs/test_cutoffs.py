@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, InputWarning, cli, protein
-from biolanes.protein.formats.thresholds import Cutoff, read_thresholds
+from biolanes.protein.thresholds import Cutoff, read_thresholds
 
 MODELS, PROTEINS = (Path(__file__).parents[3] / "examples" / name for name in ("models.hmm", "proteins.fa"))
 HEADER = "knum\tthreshold\tscore_type\tprofile_type\tF-measure\tdefinition\n"

@@ -82,7 +82,7 @@ class Listed:
     def load(self, places: Iterable[int]) -> list[Model]:
         return [self._models[place] for place in places]
 
-    def names(self) -> Iterator[tuple[str, str]]:
+    def names(self) -> Iterator[tuple[str, str | None]]:
         """Each model's name and accession, in any order."""
         return ((model.name, model.accession) for model in self._models)
 
@@ -135,7 +135,7 @@ class Pressed:
         with self.files[0].unchanged():
             return self._parsed(places)
 
-    def names(self) -> Iterator[tuple[str, str]]:
+    def names(self) -> Iterator[tuple[str, str | None]]:
         with self._unchanged():
             yield from self._index.models()
 
