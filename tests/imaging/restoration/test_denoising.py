@@ -101,6 +101,18 @@ def test_a_suppressed_background_is_not_taken_for_the_noise(contrast, air):
     assert (restored.data[head] > 0.5 * ndimage.minimum_filter(image, 3)[head]).all()
 
 
+@pytest.mark.parametrize("ceiling", [np.inf, 1.0])
+def test_anatomy_in_coarse_voxels_is_not_taken_for_noise(ceiling):
+    random = np.random.default_rng(0)
+    field = ndimage.gaussian_filter(random.standard_normal((96, 96, 80)), 2.6)
+    clean = downscale_local_mean(np.array([0.4, 0.7, 1])[np.digitize(field, np.quantile(field, [0.3, 0.6]))], 2)
+    head = np.linalg.norm(np.indices(clean.shape).T - (24, 24, 20), axis=-1).T < 21
+    image = np.where(head, np.minimum(noisy(clean, "rician", 0.01), ceiling), noisy(0 * clean, "rician", 1e-4))
+    restored = imaging.denoise(Volume(image, modality="MR"))
+    assert restored.history.sigma == pytest.approx(0.01, rel=0.25)
+    assert psnr(restored.data[head], clean[head]) > psnr(image[head], clean[head])
+
+
 def test_removing_the_bias_leaves_no_zero():
     assert imaging.denoise(noisy(phantom(), "rician", 0.2), noise="rician").data.min() > 0
 

@@ -18,7 +18,8 @@ def test_it_finds_dipys_noise_level_and_leaves_no_more_error():
     clean, image = scan()
     peer, levels = mppca(image, return_sigma=True)
     restored = imaging.denoise(image)
-    assert restored.history[:3] == ("mppca", "gaussian", pytest.approx(np.median(levels), rel=0.02))
+    assert restored.history[:3] == ("mppca", "gaussian", pytest.approx(np.median(levels), rel=0.05))
+    assert abs(restored.history.sigma - 3) <= abs(np.median(levels) - 3)
     np.testing.assert_allclose(restored.history.noise_map.data, 3, rtol=0.1)
     assert np.std(restored.data - clean) < 1.02 * np.std(peer - clean)
 
@@ -28,6 +29,24 @@ def test_thin_and_long_series_are_denoised(shape, frames):
     clean, image = scan(shape, frames)
     restored = imaging.denoise(image)
     assert restored.history.sigma == pytest.approx(3, rel=0.07) and np.std(restored.data - clean) < 2
+
+
+@pytest.mark.parametrize(("frames", "rank"), [(32, 28), (64, 56), (120, 40), (124, 80), (200, 110)])
+def test_the_level_is_right_at_a_high_rank_and_in_a_square_patch(frames, rank):
+    random = np.random.default_rng(0)
+    maps = random.standard_normal((7, 7, 7, rank)) * np.geomspace(10, 2, rank)
+    clean = maps @ random.standard_normal((rank, frames))
+    restored = imaging.denoise(clean + random.standard_normal(clean.shape))
+    assert restored.history.sigma == pytest.approx(1, rel=0.07)
+    assert np.std(restored.data - clean) < 1
+
+
+def test_a_real_series_of_nearly_square_patches_has_the_level_that_regression_finds(shared):
+    """What the other frames can't predict of a frame is its noise, and a little of theirs."""
+    series = imaging.read_series(shared / "linalg/dwi/small_101D.nii.gz")
+    voxels = series.data.reshape(-1, len(series))
+    unexplained = 1 / np.diag(np.linalg.inv(np.cov(voxels.T, ddof=len(series))))
+    assert 0.75 < imaging.denoise(series).history.sigma / np.median(unexplained) ** 0.5 < 1
 
 
 def test_strong_anatomy_does_not_swamp_the_noise_in_single_precision():

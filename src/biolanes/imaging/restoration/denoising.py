@@ -300,11 +300,12 @@ def _measure_noise(
         noise = "gaussian"
     if noise in (None, "rician") or sigma is None:
         known = image if missing is None else np.where(missing, np.nan, image)
-        blocks = sample_blocks(known, is_planar(image.shape, layout.spacing))
+        planar = is_planar(image.shape, layout.spacing)
+        blocks = sample_blocks(known, planar)
         noise = noise or choose_model(blocks, volume.modality)
     mean = float(image.mean(dtype=np.float64)) if noise == "poisson" else 1.0
     if sigma is None:
-        sigma = math.sqrt(estimate_variance(blocks, noise) * mean)
+        sigma = math.sqrt(estimate_variance(blocks, noise, None if planar else known) * mean)
     if settings.deblurs:
         sigma = max(sigma, _FAINTEST_DEBLURRED_NOISE * (high - low))
     sigma = float(sigma) if high > low and sigma > _FAINTEST_NOISE * (high - low) else 0.0

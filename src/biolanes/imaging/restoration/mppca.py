@@ -1,10 +1,12 @@
 """Denoises a series by local principal components and the Marchenko-Pastur law (Veraart and others, 2016).
 
-A patch is a matrix of voxels by frames. A few of its components are signal. The eigenvalues of the rest, which are
-noise of variance sigma^2, have the mean sigma^2 and span 4 sqrt(gamma) sigma^2, where gamma is the ratio of the
-matrix's sides. The noise is the most components that span no more. Those above it are kept, each shrunk by the factor
-that minimises the squared error (Gavish and Donoho, 2017). Overlapping patches are averaged, the more the lower their
-rank.
+A patch is an m x n matrix of voxels by frames. Some p of its components are signal, and leave the noise a matrix of
+(m - p) x (n - p). With A for its area, the noise's eigenvalues sum to A sigma^2 and span 4 sqrt(A) sigma^2. The noise
+is the most components that span no more. Taking p from one side only, as the paper does, makes sigma too low, and
+lets it collapse where the rank is high or the matrix is nearly square.
+
+The components above the noise are kept, each shrunk by the factor that minimises the squared error (Gavish and Donoho,
+2017). Overlapping patches are averaged, the more the lower their rank.
 
 Patches lie half their width apart. With the shrinkage, that is as accurate as plain truncation at every voxel.
 """
@@ -155,14 +157,15 @@ def _split_spectrum(
     """
     rows = np.arange(len(ascending))
     remaining = short[:, None] - np.arange(ascending.shape[1])  # the components of noise, at each possible rank
-    values = np.where(remaining > 0, np.maximum(ascending[:, ::-1], 0) / long[:, None], 0)
+    values = np.where(remaining > 0, np.maximum(ascending[:, ::-1], 0), 0)
     remaining = np.maximum(remaining, 1)
-    means = values[:, ::-1].cumsum(axis=1)[:, ::-1] / remaining
+    length = remaining + (long - short)[:, None]  # the other side of the matrix that is left to the noise
+    means = values[:, ::-1].cumsum(axis=1)[:, ::-1] / (remaining * length)
     spans = values - values[rows, short - 1, None]
-    ranks = (spans <= 4 * np.sqrt(remaining / long[:, None]) * means).argmax(axis=1)
+    ranks = (spans <= 4 * np.sqrt(remaining * length) * means).argmax(axis=1)
     variances = means[rows, ranks] if threshold.variance is None else np.full(len(rows), threshold.variance)
-    ratio = (short / long)[:, None]
-    levels = values / np.maximum(variances * threshold.strength**2, 1e-30)[:, None]
+    ratio = (remaining / length)[rows, ranks, None]
+    levels = values / np.maximum(length[rows, ranks] * variances * threshold.strength**2, 1e-30)[:, None]
     signal = levels > (1 + np.sqrt(ratio)) ** 2
     gains = np.where(signal, np.sqrt(np.maximum((levels - ratio - 1) ** 2 - 4 * ratio, 0)) / np.maximum(levels, 1), 0)
     return signal.sum(axis=1), variances.astype(np.float32), gains[:, ::-1].astype(np.float32)

@@ -6,6 +6,9 @@ by one does not bias the other. The finest coefficients serve only as a check, b
 reconstruction kernels remove much of their noise. But they also hold the least anatomy. So if they are far stronger in
 tissue than the noise of the air, the scanner has suppressed the background, and tissue decides.
 
+Where the voxels of MR are coarse, anatomy reaches even those in nearly every block. It is patchy, though, and noise is
+not, so many smaller cubes are then searched for the few that lie within one tissue.
+
 An edge has fine coefficients too. Unlike noise, it leaves most neighbouring voxels alike and makes no specks (local
 extremes), which tells the two apart where no block is flat.
 """
@@ -29,6 +32,10 @@ _FEWEST_SPECKS = 0.025  # a share of the voxels: white noise gives 22%, and 0.1 
 _FEW_LEVELS = 7
 _FINEST_SHARE = 0.02  # of the tissue's blocks, in which the finest coefficients are measured
 _FINEST_LOSS = 1.1  # the noise's variance is taken to be at most this many times what they show
+_SMALL_CUBES = 1 << 15
+_EVEN_SHARE = 0.004  # of the small cubes in tissue, which are taken to hold no anatomy
+_FEWEST_EVEN_CUBES = 24
+_MOST_ANATOMY = 8  # times the noise's variance; a patch that is quieter still has been painted over
 _LEAST_MOTTLE = 0.2  # the power with which noise grows, times the noise's share of the intensity, in PET
 _EDGE_RATIO = 5  # at an edge, the steps' mean square is this many times what their median implies for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
@@ -89,9 +96,7 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> BlockStatistics:
     windows = np.lib.stride_tricks.sliding_window_view(image, shape)
     count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
     count = min(count, 64 + (image.size >> 5))  # more would only hold the same voxels again
-    # Multiples of these irrationals spread evenly over a cube, and fall in with no pattern of the image.
-    corners = (np.outer(np.arange(count), 1.2207440846 ** -np.arange(1.0, 4)) % 1 * windows.shape[:3]).astype(np.intp)
-    cubes = windows[tuple(corners.T)]
+    cubes = windows[*_spread(count, windows.shape[:3])]
     ranked = np.sort(cubes.reshape(count, -1))
     varied = ranked[:, 0] < ranked[:, -1]
     cubes = cubes[varied]
@@ -110,13 +115,24 @@ def sample_blocks(image: NDArray[Any], planar: bool) -> BlockStatistics:
     return BlockStatistics(ranked[:, 0], means, *_band_energies(cubes), gaps.min(axis=1, initial=np.inf), unmasked)
 
 
-def _band_energies(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
-    """The mean squares of each block's coarse, fine and finest DCT coefficients."""
+def _spread(count: int, shape: tuple[int, ...]) -> NDArray[np.intp]:
+    """Indices `[axis, point]`. Multiples of these irrationals spread evenly, and follow no pattern of an image."""
+    multiples = np.outer(1.2207440846 ** -np.arange(1.0, 4), np.arange(count))
+    return np.asarray((multiples - np.floor(multiples)) * np.array(shape)[:, None], np.intp)
+
+
+def _cosines(cubes: NDArray[Any]) -> NDArray[np.float64]:
+    """The DCT coefficients of each block after the constant, from the coarsest on."""
     basis = _dct_basis(cubes.shape[1:])
     voxels = cubes.reshape(len(cubes), len(basis)).astype(np.float64)
     # One large product would wake BLAS's own threads, which then spin on the cores that the kernels need.
-    cosines = np.concatenate([voxels[start : start + 64] @ basis for start in range(0, len(voxels) or 1, 64)])
-    squares = np.split(np.square(cosines), [min(9, basis.shape[1] // 2), 31], axis=1)
+    return np.concatenate([voxels[start : start + 64] @ basis for start in range(0, len(voxels) or 1, 64)])
+
+
+def _band_energies(cubes: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    """The mean squares of each block's coarse, fine and finest DCT coefficients."""
+    cosines = _cosines(cubes)
+    squares = np.split(np.square(cosines), [min(9, cosines.shape[1] // 2), 31], axis=1)
     coarse, fine, finest = (part.sum(axis=1) / max(part.shape[1], 1) for part in squares)
     if not squares[2].size:
         finest = fine
@@ -195,15 +211,37 @@ def _background_variance(blocks: BlockStatistics) -> float | None:
     return square * 2 / math.pi if is_rayleigh else None
 
 
-def estimate_variance(blocks: BlockStatistics, model: str) -> float:
-    """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen."""
+def _variance_in_even_tissue(image: NDArray[Any], dimmest: float) -> float:
+    """The variance in the most even cubes of 3 x 3 x 3 voxels that are at least that bright; infinite if there are few.
+
+    The coefficients of degree 2 and 3 choose the cubes, and the ten above them give the variance. A slope is allowed.
+    """
+    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3, 3))
+    corners = _spread(min(_SMALL_CUBES, math.prod(windows.shape[:3])), windows.shape[:3])
+    cubes = windows[*corners[:, image[*corners + 1] >= dimmest]]
+    voxels = cubes.reshape(-1, 27)
+    highest = voxels.max(axis=1)
+    cubes = cubes[(voxels.min(axis=1) < highest) & (highest < np.fmax.reduce(highest, initial=0))]  # not clipped
+    if len(cubes) < 20 * _FEWEST_EVEN_CUBES:
+        return math.inf
+    _, curves, finest = np.split(np.square(_cosines(cubes)), [3, 16], axis=1)
+    count = max(round(_EVEN_SHARE * len(cubes)), _FEWEST_EVEN_CUBES)
+    even = np.argpartition(curves.sum(axis=1), count)[:count]
+    return upper_median(finest[even].mean(axis=1)) / 0.934  # the median of a mean of ten squares is this much too low
+
+
+def estimate_variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None = None) -> float:
+    """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen.
+
+    `volume` is the image, if it was sampled in cubes.
+    """
     blocks = blocks.per_count() if model == "poisson" else blocks
     # A mask's edge passes for noise. But the masked blocks may also be the flattest, so both samples are tried.
     samples = [blocks] if blocks.unmasked.all() else [blocks, blocks.where(blocks.unmasked)]
-    return min((_variance(sample, model) for sample in samples if len(sample.mean)), default=0.0)
+    return min((_variance(sample, model, volume) for sample in samples if len(sample.mean)), default=0.0)
 
 
-def _variance(blocks: BlockStatistics, model: str) -> float:
+def _variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None) -> float:
     quiet = blocks.flattest()
     tissue = blocks.tissue()
     flat = tissue.flattest()
@@ -219,7 +257,12 @@ def _variance(blocks: BlockStatistics, model: str) -> float:
     in_tissue = float(finest**texture * high ** (1 - texture))
     # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered.
     untouched = upper_median(quiet.least) > quiet.least.min() and upper_median(quiet.coarse) < quiet.variance()
-    return in_tissue if in_tissue > (6 if untouched else 2) * low else low
+    if in_tissue <= (6 if untouched else 2) * low:
+        return low
+    if model != "rician" or volume is None or min(volume.shape) < 3 or finest > high / 2:
+        return in_tissue
+    even = _FINEST_LOSS * _variance_in_even_tissue(volume, tissue.mean.min())
+    return min(max(even, low, in_tissue / _MOST_ANATOMY), in_tissue)
 
 
 def _are_counts(blocks: BlockStatistics) -> bool:
