@@ -261,7 +261,8 @@ def _variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None) 
         return low
     if model != "rician" or volume is None or min(volume.shape) < 3 or finest > high / 2:
         return in_tissue
-    even = _FINEST_LOSS * _variance_in_even_tissue(volume, tissue.mean.min())
+    # The dim rim of the tissue is left out, as its noise is suppressed along with the background.
+    even = _FINEST_LOSS * _variance_in_even_tissue(volume, 0.75 * upper_median(tissue.mean))
     return min(max(even, low, in_tissue / _MOST_ANATOMY), in_tissue)
 
 
