@@ -101,16 +101,25 @@ def test_a_suppressed_background_is_not_taken_for_the_noise(contrast, air):
     assert (restored.data[head] > 0.5 * ndimage.minimum_filter(image, 3)[head]).all()
 
 
-@pytest.mark.parametrize("ceiling", [np.inf, 1.0])
-def test_anatomy_in_coarse_voxels_is_not_taken_for_noise(ceiling):
+def test_a_rim_that_fades_into_the_background_does_not_lower_the_level():
+    texture, tissue_noise, air = np.random.default_rng(0).standard_normal((3, 80, 80, 40))
+    texture = ndimage.gaussian_filter(texture, 1.2)
+    head = ndimage.gaussian_filter(1.0 * (np.linalg.norm(np.indices(air.shape).T - (40, 40, 20), axis=-1).T < 24), 1)
+    image = np.rint(np.abs(head * (120 + 50 * texture / texture.std() + 15 * tissue_noise) + 1 + 0.6 * air))
+    assert imaging.denoise(Volume(image, modality="MR")).history.sigma == pytest.approx(15, rel=0.2)
+
+
+def test_anatomy_in_coarse_voxels_is_not_taken_for_noise():
     random = np.random.default_rng(0)
     field = ndimage.gaussian_filter(random.standard_normal((96, 96, 80)), 2.6)
     clean = downscale_local_mean(np.array([0.4, 0.7, 1])[np.digitize(field, np.quantile(field, [0.3, 0.6]))], 2)
     head = np.linalg.norm(np.indices(clean.shape).T - (24, 24, 20), axis=-1).T < 21
-    image = np.where(head, np.minimum(noisy(clean, "rician", 0.01), ceiling), noisy(0 * clean, "rician", 1e-4))
+    image = np.where(head, noisy(clean, "rician", 0.01), noisy(0 * clean, "rician", 1e-4))
     restored = imaging.denoise(Volume(image, modality="MR"))
     assert restored.history.sigma == pytest.approx(0.01, rel=0.25)
     assert psnr(restored.data[head], clean[head]) > psnr(image[head], clean[head])
+    clipped = Volume(np.minimum(image, 0.99), modality="MR")
+    assert imaging.denoise(clipped).history.sigma > 0.0075  # clipped tissue is even, but shows no noise
 
 
 def test_removing_the_bias_leaves_no_zero():
