@@ -270,3 +270,21 @@ def test_shared_work_gives_the_same_bits(options, method, rng, monkeypatch):
     monkeypatch.setattr(Stack, "seconds", lambda stack: 0.1)
     for ours, theirs in zip(linalg.svd(a, errors="nan", method=method, **options), expected, strict=True):
         assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    "name", ["det", "slogdet", "eig", "eigvals", "eigh", "eigvalsh", "svd", "svdvals", "pinv", "cond", "qr", "inv"]
+)
+def test_ours_can_be_assigned_to_the_names_in_numpy(name, monkeypatch):
+    a = np.array([[2.0, 1], [1, 3]])
+    expected = getattr(linalg, name)(a)
+    for each in np.linalg.__all__:
+        monkeypatch.setattr(np.linalg, each, getattr(linalg, each))
+    np.testing.assert_equal(getattr(np.linalg, name)(a), expected)
+    assert np.linalg.matrix_rank(a[0]) == 1
+    assert np.allclose(np.linalg.lstsq(a, a)[0], np.eye(2))
+
+
+def test_an_unknown_keyword_is_named_beside_the_options():
+    with pytest.raises(TypeError, match=r"argument 'assume_a'; the options .* errors"):
+        linalg.solve(np.eye(2), np.ones(2), assume_a="pos")

@@ -35,7 +35,12 @@ TILED_FROM = 1024
 
 
 def checked_options(keywords: dict[str, Any], methods: Collection[str] = ("lanes", "lapack")) -> Options:
-    options = Options(**keywords)
+    try:
+        options = Options(**keywords)
+    except TypeError:
+        unknown = next(name for name in keywords if name not in Options._fields)
+        known = ", ".join(Options._fields)
+        raise TypeError(f"unexpected keyword argument {unknown!r}; the options of all routines are {known}") from None
     check_choice("errors", options.errors, ("raise", "nan"))
     check_choice("method", options.method, ("auto", *methods))
     check_choice("precision", options.precision, ("double", "single"))

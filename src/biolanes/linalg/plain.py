@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
+from biolanes.linalg import originals
 from biolanes.linalg.arrays import REAL_TYPE, Array, adjoint, all_finite, cuts, in_double, in_precision, squared_lengths
 
 MANY_SIDES = 64
@@ -28,17 +29,17 @@ def require(info: int) -> None:
 
 
 def eigh(a: Array, vectors: bool) -> tuple[Array, ...]:
-    return np.linalg.eigh(a) if vectors else (np.linalg.eigvalsh(a),)
+    return originals.eigh(a) if vectors else (originals.eigvalsh(a),)
 
 
 def eig(a: Array, vectors: bool) -> tuple[Array, ...]:
     """NumPy's results, but complex even if they are all real."""
-    found = np.linalg.eig(a) if vectors else (np.linalg.eigvals(a),)
+    found = originals.eig(a) if vectors else (originals.eigvals(a),)
     return tuple(each.astype(np.promote_types(a.dtype, np.complex64), copy=False) for each in found)
 
 
 def svd(a: Array, full: bool, vectors: bool) -> tuple[Array, ...]:
-    return np.linalg.svd(a, full) if vectors else (np.linalg.svdvals(a),)
+    return originals.svd(a, full) if vectors else (originals.svdvals(a),)
 
 
 def expm(a: Array) -> Array:
@@ -50,11 +51,11 @@ def expm(a: Array) -> Array:
 def is_singular(a: Array) -> Array:
     """Which matrices NumPy's `solve` and `inv` refuse."""
     with np.errstate(all="ignore"):
-        return np.linalg.slogdet(a).sign == 0
+        return originals.slogdet(a).sign == 0
 
 
 def determinant(a: Array, logarithms: bool) -> Any:
-    return np.linalg.slogdet(a) if logarithms else np.linalg.det(a)
+    return originals.slogdet(a) if logarithms else originals.det(a)
 
 
 def solve_definite(a: Array, b: Array) -> Array:
@@ -83,10 +84,10 @@ def change_factor(lower: Array, x: Array, adds: bool) -> Array:
     real = REAL_TYPE[lower.dtype]
     lower = np.tril(in_double(lower))
     if adds:
-        factor = adjoint(np.asarray(np.linalg.qr(adjoint(np.concatenate([lower, x], axis=-1)), "r")))
+        factor = adjoint(np.asarray(originals.qr(adjoint(np.concatenate([lower, x], axis=-1)), "r")))
     else:
-        inside = np.linalg.solve(lower, x)
-        factor = lower @ np.linalg.cholesky(np.eye(lower.shape[-1]) - inside @ adjoint(inside))
+        inside = originals.solve(lower, x)
+        factor = lower @ originals.cholesky(np.eye(lower.shape[-1]) - inside @ adjoint(inside))
     phases = np.sign(factor.diagonal(0, -2, -1)).conj()
     return in_precision(real, (factor * np.where(phases == 0, 1, phases)[..., None, :]).mT)
 
@@ -119,14 +120,14 @@ def lstsq(a: Array, b: Array, rcond: float) -> tuple[Array, ...]:
     if a.ndim > 2 or b.shape[1] >= MANY_SIDES or not all_finite(b):
         with np.errstate(all="ignore"):
             return tuple(in_precision(REAL_TYPE[a.dtype], each) for each in _lstsq_by_svd(in_double(a), b, rcond))
-    x, residuals, rank, values = np.linalg.lstsq(a, b, rcond)
+    x, residuals, rank, values = originals.lstsq(a, b, rcond)
     if len(residuals) != b.shape[1]:
         residuals = squared_lengths(b - a @ x if rank < len(a) else b[:0])
     return x, residuals, np.array(rank, np.int32), values
 
 
 def _lstsq_by_svd(a: Array, b: Array, rcond: float) -> tuple[Array, ...]:
-    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    u, values, vh = originals.svd(a, full_matrices=False)
     kept = values > rcond * values[..., :1]
     u *= kept[..., None, :]
     sides = b.shape[-1]

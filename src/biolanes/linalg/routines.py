@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from biolanes.linalg import in_kernels, plain, signs, unpacking
+from biolanes.linalg import in_kernels, originals, plain, signs, unpacking
 from biolanes.linalg.batched.kernels import eigen, products
 from biolanes.linalg.batched.kernels import orthogonal as batched_orthogonal
 from biolanes.linalg.batched.kernels import spectral as batched_spectral
@@ -33,7 +33,7 @@ SOLVE = Routine(
         "tiles": by_plan(partial(solving.solve, definite=False)),
         "strips": _by_kernels(partial(solving.solve, definite=False)),
         "mixed": by_plan(partial(solving.solve_mixed, definite=False), finds_nan=True),
-        "lapack": by_lapack(np.linalg.solve, takes_stacks=True, screen=plain.is_singular),
+        "lapack": by_lapack(originals.solve, takes_stacks=True, screen=plain.is_singular),
     },
     SINGULAR,
     checks_result=True,
@@ -93,7 +93,7 @@ INV = Routine(
         "lanes": partial(in_kernels.invert, batched_systems.invert),
         "rows": partial(in_kernels.invert, blocked_systems.invert),
         "strips": _by_kernels(strips.invert),
-        "lapack": by_lapack(np.linalg.inv, takes_stacks=True, screen=plain.is_singular),
+        "lapack": by_lapack(originals.inv, takes_stacks=True, screen=plain.is_singular),
     },
     SINGULAR,
     checks_result=True,
@@ -107,7 +107,7 @@ CHOLESKY = Routine(
         "rows": partial(in_kernels.cholesky, blocked_systems.cholesky),
         "tiles": by_plan(factorizations.cholesky),
         "strips": _by_kernels(strips.cholesky),
-        "lapack": by_lapack(np.linalg.cholesky, takes_stacks=True),
+        "lapack": by_lapack(originals.cholesky, takes_stacks=True),
     },
     INDEFINITE,
     on_grid=True,
@@ -200,7 +200,7 @@ QR = Routine(
         "rows": partial(in_kernels.qr, blocked_orthogonal.qr),
         "tiles": by_plan(factorizations.qr),
         "tall": _by_kernels(tall.qr),
-        "lapack": by_lapack(np.linalg.qr, takes_stacks=True),
+        "lapack": by_lapack(originals.qr, takes_stacks=True),
     },
     cost=3,
     on_grid=True,

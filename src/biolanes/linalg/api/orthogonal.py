@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg import dispatch, routines
+from biolanes.linalg import dispatch, originals, routines
 from biolanes.linalg.api.spectral import svdvals
 from biolanes.linalg.arrays import Array, check_choice, matrices, system, wrapped
 from biolanes.linalg.errors import MatrixError
@@ -37,7 +37,7 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
     `method` may also be "rows", "tiles", or "tall" for many more rows than columns, which may be memory-mapped.
     """
     if mode in ("full", "f", "economic", "e") and not pivoting:  # NumPy warns that these are deprecated
-        return np.linalg.qr(a, mode)  # type: ignore[call-overload]
+        return originals.qr(a, mode)  # type: ignore[call-overload]
     check_choice("mode", mode, ("reduced", "complete", "r") if pivoting else ("reduced", "complete", "r", "raw"))
     routine = routines.PIVOTED_QR if pivoting else routines.RAW_QR if mode == "raw" else routines.QR
     stack = dispatch.prepare(routine, (matrices(a),), options, without="tall" if mode == "complete" else "")

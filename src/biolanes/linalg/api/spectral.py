@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from biolanes.linalg import dispatch, routines
+from biolanes.linalg import dispatch, originals, routines
 from biolanes.linalg.api.products import matmul
 from biolanes.linalg.api.systems import cholesky, inv, solve_triangular
 from biolanes.linalg.arrays import (
@@ -182,7 +182,7 @@ def matrix_rank(
 ) -> Any:
     """How many singular values are above `tol`, or `rtol` times the largest, as `numpy.linalg.matrix_rank`."""
     if np.ndim(A) < 2 or not np.size(A) or (tol is not None and rtol is not None):
-        return np.linalg.matrix_rank(A, tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
+        return originals.matrix_rank(A, tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
     values = svd(A, compute_uv=False, hermitian=hermitian, **options)
     if tol is None:
         tol = values[..., 0] * np.asarray(max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol)
