@@ -120,3 +120,24 @@ def test_missing_steps_are_left_out_of_training():
 def test_bad_input_names_the_cause(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("covariance", ["diag", "full"])
+@pytest.mark.parametrize("level", [0.0, 0.1, 3.0])
+def test_a_constant_feature_changes_no_state(covariance, level):
+    x, _ = markov.sample([1, 0], [[0.95, 0.05], [0.2, 0.8]], markov.Gaussian([0, 2], [1, 1]), 300, seed=0)
+    alone = markov.train(x, 2, covariance=covariance, starts=1)
+    beside = markov.train(np.column_stack([x, np.full(300, level)]), 2, covariance=covariance, starts=1)
+    assert_allclose(beside.emissions.means[:, 0], alone.emissions.means[:, 0], atol=1e-6)
+    assert_allclose(beside.transitions, alone.transitions, atol=1e-6)
+
+
+def test_a_data_frame_of_nullable_counts_is_one_sequence():
+    pandas = pytest.importorskip("pandas")
+    counts, _ = drawn("poisson", 20)
+    frame = pandas.DataFrame(counts).astype("Int64")
+    model = START, TRANSITIONS, FAMILIES["poisson"]
+    assert markov.forward(*model, frame) == markov.forward(*model, counts)
+    frame.iloc[3, 1] = pandas.NA
+    with pytest.raises(InputError, match="step 3 of sequence 0 has nan"):
+        markov.forward(*model, frame)

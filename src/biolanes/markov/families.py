@@ -117,8 +117,11 @@ class Gaussian(Family):
         is_visited = statistics[:, 0] > _LEAST_WEIGHT
         weights = np.where(is_visited, statistics[:, 0], 1)[:, None]
         shifts = statistics[:, firsts] / weights
-        prior = np.where(variances > 0, np.minimum(variances, SCATTER_PRIOR), SCATTER_PRIOR)
+        prior = np.minimum(variances, SCATTER_PRIOR)
         covariances = np.maximum(statistics[:, firsts + 1] / weights - shifts**2, 0) + prior / weights
+        # A constant feature says nothing of the state. Were its variance divided by the weight, the largest state would
+        # fit it best, and take all the steps.
+        covariances[:, variances == 0] = SCATTER_PRIOR
         if self._is_full:
             f, g = np.tril_indices(self.features, -1)
             below = (statistics[:, firsts[f] + 2 + g] + np.sqrt(prior[f] * prior[g])) / weights

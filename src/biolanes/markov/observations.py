@@ -194,7 +194,8 @@ class Observations:
         masks = steps.mask.reshape(len(steps), -1)
         missing = masks.all(axis=1)
         if (is_partial := masks.any(axis=1) & ~missing).any():
-            raise InputError(f"{self._place(is_partial.argmax())} is partly masked; mask all of a step or none of it")
+            hint = "mask all of a step or none of it, as numpy.ma.mask_rows does"
+            raise InputError(f"{self._place(is_partial.argmax())} is partly masked; {hint}")
         return missing
 
     def _checked_features(self, steps: NDArray[Any], family: Family) -> Floats:
@@ -240,7 +241,9 @@ class Observations:
 
 
 def _array(given: Any) -> NDArray[Any]:
-    """A masked array stays one."""
+    """A masked array stays one. A data frame of nullable numbers, which NumPy takes as objects, becomes floats."""
+    if hasattr(given, "iloc") and given.ndim == 2 and all(dtype.kind in "biuf" for dtype in given.dtypes):
+        return given.to_numpy(np.float64, na_value=np.nan)
     return given if isinstance(given, np.ndarray) and hasattr(given, "filled") else np.asarray(given)
 
 

@@ -12,7 +12,7 @@ from biolanes.markov.checks import Floats
 from biolanes.markov.families import Family, Gaussian, GaussianMixture, Poisson
 from biolanes.markov.model import Model
 from biolanes.markov.observations import Observations
-from biolanes.markov.training import Fit, baum_welch
+from biolanes.markov.training import Fit, baum_welch, feature_variances
 
 _MOST_CLUSTERED = 5000  # steps
 _CLUSTERING_ROUNDS = 20
@@ -84,9 +84,10 @@ def _first_emissions(
         return Poisson([(x[group].sum(axis=0) + 0.5) / len(group) for group in groups])
     if family == "mixture":
         groups = [group[part] for group in groups for part in _clusters(x[group], components, random)]
-    spread = np.where(x.var(axis=0) > 0, x.var(axis=0), 1)
+    spread = feature_variances(x)
     means = np.array([x[group].mean(axis=0) for group in groups])
     covariances = np.array([x[group].var(axis=0) + spread / len(group) for group in groups])
+    covariances[:, spread == 0] = 1
     if full:
         covariances = covariances[:, :, None] * np.eye(x.shape[1])
     if family == "gaussian":

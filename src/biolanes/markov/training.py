@@ -109,7 +109,8 @@ def transition_counts(
 
 
 def feature_variances(x: Floats) -> Floats:
-    return np.array([column.var() for column in x.T])
+    """Exactly zero for a constant feature, whose mean may have been rounded."""
+    return np.array([column.var() if np.ptp(column) else 0.0 for column in x.T])
 
 
 class Expectations(NamedTuple):
