@@ -1,5 +1,6 @@
 """hmmsearch beside HMMER 3.4 and pyhmmer. Every line of HMMER's outputs must be matched, comments apart."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -41,7 +42,12 @@ def search_process(setting: Setting, program: str, models: Path, sequences: Path
 
     def read() -> dict[str, Any]:
         hits = shared.hits_in(outputs["--domtblout"])
-        return hits if program == "pyhmmer" else hits | {flag: shared.content(path) for flag, path in outputs.items()}
+        if program == "pyhmmer":
+            return hits
+        texts = {flag: shared.content(path) for flag, path in outputs.items()}
+        if threads > 1:  # HMMER's threads change the widths of the main text's columns
+            texts["-o"] = re.sub(rb" +", b" ", re.sub(rb"--+", b"-", texts["-o"]))
+        return hits | texts
 
     return Process(command, read, removes=list(outputs.values()))
 

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from cases._hmmer import DATABASE, KINASE, MANY, PROTEOME
+from cases._hmmer import DATABASE, KINASE, MANY, PROTEOME, content
 from cases._proteins import Inputs
 from cases.hmmsearch import as_command, search_process
 from harness import (
@@ -85,9 +85,10 @@ def agreement(setting: Setting) -> Rows:
         files = [setting.data(f"protein/{name}") for name in names]
         answers = []
         for program, threads in ("HMMER", 1), ("biolanes", 1), ("biolanes", setting.threads):
-            _, read = run_once(search_process(replace(setting, threads=threads), program, *files))
-            answers.append(read())
-        counts = (answers[0][flag].count(b"\n") for flag in ("--tblout", "--domtblout"))
+            process = search_process(replace(setting, threads=threads), program, *files)
+            run_once(process)
+            answers.append([content(path) for path in process.removes])
+        counts = (text.count(b"\n") for text in answers[0][1:])
         same = all(answer == answers[0] for answer in answers)
         yield [title(*names), *(f"{count:,}" for count in counts), "The same" if same else DIFFERS]
 

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -175,7 +175,7 @@ class Column(ln.Record):
     posterior: np.uint8  # the character that HMMER prints: 0 to 9, * or, under DELETE, a full stop
 
 
-COLUMN: np.dtype[np.void] = np.dtype(Column)
+COLUMN: np.dtype[Any] = np.dtype(Column)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -66,7 +66,7 @@ def read_blocks(
     size = size or run.BLOCK_RESIDUES
     if isinstance(sequences, str | os.PathLike):
         read = partial(read_sequences, sequences, alphabet, block_residues=size, format=format)
-        key = "sequences", sequences, alphabet.name, format, size
+        key = "sequences", os.fspath(sequences), alphabet.name, format, size
         kept = keeping.shelf and keeping.shelf.get(key, [sequences], partial(_within, sequences, read))
         return _from_memory(kept, progress) if kept else read(progress=progress, warn=warn)
     if isinstance(sequences, LoadedDatabase):

@@ -151,6 +151,11 @@ class _Thresholds(NamedTuple):
     include_domain: Threshold
     best_domain: NDArray[np.float32] | None = None  # the bits that each hit's best domain needs, if any does
 
+    @classmethod
+    def of(cls, settings: Settings) -> "_Thresholds":
+        report, report_domain, include, include_domain = settings.thresholds
+        return cls(report, report_domain, include, include_domain)
+
 
 def rank(comparison: Comparison, settings: Settings, query: Label | None = None) -> Ranking:
     """Apply thresholds to a comparison with the whole database. `query` is the sequence that the model stands for."""
@@ -237,7 +242,7 @@ def _run_starts(counts: NDArray[Any]) -> NDArray[np.int64]:
 
 def _by_score(settings: Settings) -> bool:
     """HMMER sorts by score if hits are included by score, and otherwise by E-value."""
-    return settings.cutoffs is not None or _Thresholds(*settings.thresholds).include.by_score
+    return settings.cutoffs is not None or _Thresholds.of(settings).include.by_score
 
 
 def _reportable(
@@ -337,7 +342,7 @@ def best_first(
 def _thresholds(models: list[Model], rows: NDArray[np.intp], settings: Settings) -> _Thresholds:
     """The thresholds for hits or domains whose models are these rows of `models`."""
     if settings.cutoffs is None or not len(rows):
-        return _Thresholds(*settings.thresholds)
+        return _Thresholds.of(settings)
     # Scores are float32, so a cutoff that was set at some sequence's score has to be rounded as that score was.
     for_hits, for_domains, for_best = np.array([settings.cutoffs.of(model) for model in models], np.float32)[rows].T
     report, report_domain, include, include_domain = (

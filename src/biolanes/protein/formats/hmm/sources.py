@@ -21,7 +21,7 @@ def models_of(models: Models, sequences: object) -> list[Model]:
     if isinstance(models, str | os.PathLike):
         if models == sequences == "-":
             raise InputError("the models and the sequences can't both come from standard input")
-        kept = keeping.shelf and keeping.shelf.get(("models", models), [models], partial(_within, models))
+        kept = keeping.shelf and keeping.shelf.get(("models", os.fspath(models)), [models], partial(_within, models))
         return kept or read_models(models)
     listed: list[Model] = []
     for each in models if isinstance(models, Iterable) else [models]:
