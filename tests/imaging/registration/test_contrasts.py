@@ -61,6 +61,31 @@ def test_other_anatomy_does_not_converge():
     assert not found.converged and found.fit < 0.2 and "converged" not in str(found)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_chance_fit_of_a_few_voxels_does_not_converge(seed):
+    crop = Volume(pattern((8, 10, 10), 1.5, seed), motion((0, 0, 0), (-8, -10, -10)) @ np.diag([2, 2, 2, 1]))
+    with pytest.warns(InputWarning, match="did not converge"):
+        assert not imaging.register(head(), crop).converged
+
+
+def test_a_weak_fit_across_contrasts_is_not_called_converged():
+    moving = head(OTHER_CONTRAST)
+    texture = pattern(moving.shape, 1.5, 3)
+    blurred = ndimage.gaussian_filter(moving.data, 1.5) + 6.5 * texture / texture.std()
+    with pytest.warns(InputWarning, match="several millimetres off"):
+        found = imaging.register(head(), Volume(blurred, motion((0, 0, 0), (8, 0, 6)) @ moving.affine), metric="edges")
+    assert 0.2 < found.fit < 0.3
+
+
+def test_a_noisy_warp_of_one_contrast_is_not_registered_by_edges_first(monkeypatch):
+    monkeypatch.delattr("biolanes.imaging.registration.contrasts.deform")
+    moving = head()
+    fixed = displaced(moving, waves(moving, 5))
+    noise = np.random.default_rng(0).normal(0, 5, (2, *moving.shape))
+    found = imaging.register(fixed.with_data(fixed.data + noise[0]), moving.with_data(moving.data + noise[1]))
+    assert found.metric == "ncc" and found.converged
+
+
 def test_a_scan_is_already_aligned_with_itself():
     found = imaging.register(scan(), scan())
     assert str(found) == "fluid registration by ncc, already aligned" and found.fit > 0.99

@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from biolanes import InputError, InputWarning, cli, imaging
+from tests.imaging.lesions import pattern
 from tests.imaging.scans import displaced, head, motion, places, shift_of
 
 SHAPE = (40, 44, 30)
@@ -55,6 +56,21 @@ def test_a_frame_without_the_anatomy_is_left_and_named(tmp_path, noise):
     found.write_motion(tmp_path / "motion.tsv")
     assert (tmp_path / "motion.tsv").read_text().splitlines()[2].startswith("n/a\t")
     np.testing.assert_allclose(found.series[1].data, series[1].data, atol=1e-6)
+
+
+def test_a_small_crop_is_not_moved_to_fit_by_chance():
+    frames = np.stack([pattern((10, 10, 10), 0.7, seed) for seed in (0, 0, 1, 2, 3, 4)], axis=-1)
+    with pytest.warns(InputWarning, match="were not moved: 2, 3, 4, 5$"):
+        found = imaging.realign(frames)
+    assert np.abs(found.motion).max() < 0.01
+
+
+@pytest.mark.filterwarnings("ignore:.*were not moved")
+def test_a_crop_of_one_tract_is_not_turned_about_it():
+    x, y, _ = np.indices((10, 10, 10)) - 4.5
+    tract = 100 * np.exp(-(x**2 + y**2) / 12)
+    frames = tract[..., None] + np.random.default_rng(0).normal(0, 6, (10, 10, 10, 12))
+    assert np.abs(imaging.realign(frames).motion[:, 3:]).max() < 0.25
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,11 @@ from biolanes.imaging.registration.result import Stage
 from biolanes.imaging.volume import Floats
 
 LEAST_FIT = 0.2  # scans of different anatomy stay below this
+EXACT_FIT = 0.3  # below this, as between PET and CT, the best fit can lie several millimetres from the truth
 SURE_FIT = 0.45  # above this, the scans share enough edges to be followed by however little they differ
 _RIGID_GAIN = 0.06  # a weaker fit must beat that of the start by this much
 _AFFINE_GAIN = 0.04
 _FLUID_GAIN = 0.08  # the fluid gains up to half as much on an aligned PET and CT, and twice as much on a true warp
-_DEFORMABLE_FIT = 0.3  # no stretch and no flow is believed that ends below this
 _COARSE_STIFFNESS = 1.6  # large voxels blend tissues, whose common edge then lies elsewhere in each contrast
 _MOST_VOXELS = 2_000_000  # finer levels add nothing to so smooth a field
 
@@ -46,6 +46,21 @@ def is_one_contrast(agreement: Agreement, *, surely: bool = False) -> bool:
     return bool(agreement.polarity > least and agreement.correlation > 0.6)
 
 
+def proves_one_contrast(levels: list[Level], judge: Judge, found: Alignment) -> bool:
+    """Whether the scans surely have one contrast, as they lie or after a quick, coarse flow by edges.
+
+    A warp that the linear stages left lowers the polarity. The flow restores it in one contrast, but not between two.
+    """
+    if is_one_contrast(found.agreement, surely=True):
+        return True
+    coarser = levels[judged(levels) + 1 :]
+    if not coarser:
+        return False
+    flowed = _relaxed(coarser[0], found, 1.0)
+    field = fluid.refined(flowed.field, coarser[0].fixed.grid, judge.grid)
+    return is_one_contrast(judge(found.affine, field), surely=True)
+
+
 def align_linearly(levels: list[Level], judge: Judge, start: Alignment, trial: Alignment, transform: str) -> Alignment:
     """The rigid or affine map by edges, from the start or from `trial`, which local correlation has found."""
     level = levels[judged(levels)]
@@ -58,7 +73,7 @@ def align_linearly(levels: list[Level], judge: Judge, start: Alignment, trial: A
         source = trial if trial.agreement.fit > best.agreement.fit else best
         stretched = _ascended(level, judge, source.affine, "affine")
         asked_for = transform == "affine" and best.agreement.fit > SURE_FIT
-        if asked_for or stretched.agreement.fit > max(best.agreement.fit + _AFFINE_GAIN, _DEFORMABLE_FIT):
+        if asked_for or stretched.agreement.fit > max(best.agreement.fit + _AFFINE_GAIN, EXACT_FIT):
             best = stretched._replace(stages=best.stages + stretched.stages)
     if transform != "fluid" and best.agreement.fit > SURE_FIT:
         for finer in _finer(levels):
@@ -80,7 +95,7 @@ def deform(levels: list[Level], judge: Judge, start: Alignment, smoothness: floa
 def is_supported(deformed: Alignment, start: Alignment) -> bool:
     """Whether the evidence is strong enough to keep what `deform` has found."""
     fit = deformed.agreement.fit
-    return fit > SURE_FIT or fit > max(start.agreement.fit + _FLUID_GAIN, _DEFORMABLE_FIT)
+    return fit > SURE_FIT or fit > max(start.agreement.fit + _FLUID_GAIN, EXACT_FIT)
 
 
 def finish(levels: list[Level], found: Alignment, smoothness: float) -> Alignment:

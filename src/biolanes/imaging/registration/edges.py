@@ -18,6 +18,9 @@ from biolanes.imaging.volume import Floats
 
 FLOOR = 0.1  # an edge counts half if its squared gradient is this share of the square of the image's mean gradient
 _SAMPLED_ROWS = 256
+_CHANCE = 16  # a search brings unrelated images of n voxels to a fit of nearly this over the root of n
+_MOST_CHANCE = 0.8
+_ALWAYS_BELIEVED = 0.95
 
 
 class EdgeComparison(Comparison):
@@ -59,17 +62,24 @@ class EdgeComparison(Comparison):
 
 
 class Agreement(NamedTuple):
-    """How alike two images are where they overlap. Each number is 1 for equal images, and about 0 for unrelated ones.
+    """How alike two images are where they overlap. The first three are 1 if they are equal, and about 0 if unrelated.
 
     Attributes:
         fit: The correlation of their descriptors.
         polarity: Among their common edges, the share that are brighter on the same side, less the share that are not.
         correlation: That of their intensities.
+        chance: The fit that unrelated images can reach in so small an overlap.
     """
 
     fit: float
     polarity: float
     correlation: float
+    chance: float
+
+    @property
+    def beyond_chance(self) -> float:
+        """The fit that is believed even of a fluid, or of a far move."""
+        return min(2 * self.chance, _ALWAYS_BELIEVED)
 
 
 class Judge:
@@ -79,6 +89,8 @@ class Judge:
         self._overlay = Overlay(fixed, moving)
         self.grid = fixed.grid
         self._edges = _edges(fixed, moving)
+        # The overlap is counted in the larger voxels, since interpolation adds no evidence.
+        self._voxel_share = min(fixed.grid.step / moving.grid.step, 1) ** len(fixed.grid.axes)
 
     def __call__(self, transform: Matrix, field: Floats = NO_FIELD) -> Agreement:
         overlay = Overlay(self._overlay.fixed, self._overlay.moving, field) if len(field) else self._overlay
@@ -91,6 +103,7 @@ class Judge:
         warped = mean[structure.SUM_W : structure.SUM_W + CHANNELS]
         f = mean[structure.VALUE_F]
         w = mean[structure.VALUE_W]
+        voxels = min(float(sums[structure.COUNT]) * self._voxel_share, overlay.moving.grid.voxels)
         return Agreement(
             fit=_correlation(
                 mean[structure.SUM_FW] - fixed @ warped,
@@ -101,6 +114,7 @@ class Judge:
             correlation=_correlation(
                 mean[structure.VALUE_FW] - f * w, mean[structure.VALUE_FF] - f * f, mean[structure.VALUE_WW] - w * w
             ),
+            chance=min(_CHANCE / (voxels + 1) ** 0.5, _MOST_CHANCE),
         )
 
 

@@ -17,7 +17,17 @@ from biolanes.imaging.formats.volumes import as_series
 from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import contrasts, initialisation, linear
 from biolanes.imaging.registration.edges import Agreement, EdgeComparison, Judge
-from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, finite, from_grid, grid_of, image_of, pyramid
+from biolanes.imaging.registration.grids import (
+    NO_FIELD,
+    Grid,
+    Image,
+    Matrix,
+    finite,
+    from_grid,
+    grid_of,
+    image_of,
+    pyramid,
+)
 from biolanes.imaging.registration.levels import Level, judged
 from biolanes.imaging.registration.metrics import Comparison, normalise
 from biolanes.imaging.registration.resampling import INTERPOLATIONS, Mapping
@@ -29,6 +39,8 @@ HEAD_RADIUS = 50  # millimetres, at which the framewise displacement measures a 
 _SMOOTHING = 0.7  # voxels. Interpolation averages noise, which would otherwise draw a frame to half a voxel's shift.
 _MOST_VOXELS = 1_000_000  # of the finest level that is used
 _SAME_SIGNAL = 0.97  # the correlation above which frames differ only by noise and gain
+_FAR = 0.25  # radii; a turn by 14 degrees
+_FAR_GAIN = 0.05  # of fit, by which so far a move must beat none
 _TOLERANCE = 0.005  # voxels
 
 
@@ -178,8 +190,20 @@ def _align(fixed: list[Image], moving: list[Image]) -> _Found:
             transform = other
             agreement = rival
     transform = _refine(levels[0], transform, agreement)
-    fit = judge(transform).fit
-    return _Found(transform, fit) if fit >= contrasts.LEAST_FIT else _Found(np.eye(4), fit, failed=True)
+    agreement = judge(transform)
+    least = max(contrasts.LEAST_FIT, agreement.chance)
+    if _is_far(transform, judge.grid):  # in a small crop, one tract can fit as well when it is turned round
+        least = max(least, agreement.beyond_chance, judge(np.eye(4)).fit + _FAR_GAIN)
+    if agreement.fit < least:
+        return _Found(np.eye(4), agreement.fit, failed=True)
+    return _Found(transform, agreement.fit)
+
+
+def _is_far(transform: Matrix, grid: Grid) -> bool:
+    """Whether a rigid map moves the grid's rim by a large share of its radius."""
+    centre = grid.affine @ [*grid.centre, 1]
+    shift = np.linalg.norm(transform @ centre - centre) / np.linalg.norm(grid.extent / 2)
+    return bool(shift + np.linalg.norm(transform[:3, :3] - np.eye(3), 2) > _FAR)
 
 
 def _approach(levels: list[Level], transform: Matrix) -> Matrix:

@@ -11,7 +11,7 @@ from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import contrasts, fluid, initialisation, linear
 from biolanes.imaging.registration.contrasts import LEAST_FIT, Alignment
-from biolanes.imaging.registration.edges import Judge
+from biolanes.imaging.registration.edges import Agreement, Judge
 from biolanes.imaging.registration.grids import Matrix, finite
 from biolanes.imaging.registration.levels import Level, Pyramids, judged, pyramids_of
 from biolanes.imaging.registration.metrics import Comparison
@@ -101,7 +101,7 @@ def run_stages(
     del pyramids  # so that the fluid can free each level
     linear_fit = found.agreement.fit
 
-    if metric is None and contrasts.is_one_contrast(found.agreement, surely=True):
+    if metric is None and contrasts.proves_one_contrast(levels, judge, found):
         metric = "ncc"
     if metric is None or metric == "edges":
         by_edges = first if found is first else contrasts.align_linearly(levels, judge, first, found, transform)
@@ -115,18 +115,24 @@ def run_stages(
         schedules = finest.smoothed(smoothness), fluid.COARSE.smoothed(smoothness)
         found = _fluid_stages(levels, judge, found, metric, *schedules)
     fits = found.agreement.fit, first.agreement.fit
-    doubt = _doubt(*fits, linear_fit, rival)
+    agreement = found.agreement if isinstance(start, str) else found.agreement._replace(chance=0)  # with no search
+    doubt = _doubt(agreement, first.agreement.fit, linear_fit, rival, metric)
     return Registration(fixed, moving, found.affine, found.field, metric, tuple(found.stages), *fits, doubt)
 
 
-def _doubt(fit: float, start_fit: float, linear_fit: float, rival_fit: float) -> str | None:
+def _doubt(agreement: Agreement, start_fit: float, linear_fit: float, rival_fit: float, metric: str) -> str | None:
     """Why a result with these fits is not to be trusted. A fluid can force a middling fit on any two scans."""
+    fit = agreement.fit
     if fit < start_fit + LEAST_GAIN and (fit < contrasts.SURE_FIT or fit < 0.95 * start_fit):
         return f"its fit of {fit:.2f} is no better than its start"
     if fit < LEAST_FIT or (linear_fit < LEAST_FIT / 2 and fit < 3 * LEAST_FIT):
         return f"the scans have few edges in common (fit {fit:.2f}), and may not show the same anatomy"
+    if min(fit, linear_fit) < agreement.chance and fit < agreement.beyond_chance:
+        return f"the scans overlap in so few voxels that a fit of {fit:.2f} may be chance"
     if rival_fit > _RIVAL_SHARE * linear_fit:
         return "the scans fit nearly as well with one of them turned round"
+    if metric == "edges" and fit < contrasts.EXACT_FIT:
+        return f"the scans have few edges in common (fit {fit:.2f}), so it may be several millimetres off"
     return None
 
 
