@@ -231,15 +231,17 @@ def assessing(setting: Setting, lesion: str, interface: str, patients: int = 0) 
 
     def agree(*volumes: Any) -> bool:
         mine, other = (abs(after / before - ratio) for before, after in volumes)
-        return mine <= other + 0.05
+        return mine <= other + 0.05  # a lesion that is not evaluable has the volume NaN, so it never agrees
 
     def call() -> list[float]:
-        return [visit.volume_ml for visit in imaging.assess(visits, boxes=[box], threads=threads).lesions[0].visits]
+        seen = imaging.assess(visits, boxes=[box], threads=threads).lesions[0].visits
+        return [visit.volume_ml if visit.finding.evaluable else np.nan for visit in seen]
 
     def reporting(folder: Path, command: list[Any]) -> Process:
         def read() -> list[float]:
             report = json.loads((folder / "report.json").read_text())
-            return [visit["volume_ml"] for visit in report["lesions"][0]["visits"]]
+            seen = report["lesions"][0]["visits"]
+            return [visit["volume_ml"] if visit.get("evaluable", True) else np.nan for visit in seen]
 
         names = "report.json", "report.html", "report.png", "mask_0.nii.gz", "mask_1.nii.gz"
         return Process(command, read, removes=[folder / name for name in names])

@@ -7,7 +7,7 @@ from cases import _imaging_peers as peers
 from cases import _weights
 from cases._followups import KINDS, RESPONSES, follow_up
 from cases._sarcomas import Case, cases, drawn_box
-from cases._tumours import lesions, tumour
+from cases._tumours import lesions
 from harness import Rows, Setting, table
 
 from biolanes import InputWarning, flow, imaging
@@ -17,7 +17,6 @@ from biolanes.imaging.segmentation.regions import Box, Region, crop
 warnings.simplefilter("ignore", InputWarning)  # that a contour may leak
 
 FOLDS = 7
-RATIOS = (0.5, 0.75, 1.0, 1.3, 1.8)  # of a lesion's volume at two visits
 APPEARANCES = {
     "Sharp": {},
     "Dark": {"contrast": -100},
@@ -26,8 +25,6 @@ APPEARANCES = {
     "3 mm slices": {"spacing": (0.8, 0.8, 3)},
     "Textured": {"texture": 0.2},
 }
-TUMOURS = ("brain1_mr", "breast1_mr", "sts019_ct", "sts019_mr_t1", "sts019_pet", "sts025_mr_t1")
-TUMOURS += ("sts042_ct", "sts042_mr_t1", "sts042_pet")
 
 
 @table(
@@ -99,21 +96,3 @@ def shapes(setting: Setting) -> Rows:
             errors.append(f"{found.sum() / mask.sum() - 1:+.0%}")
         box = lesions.box_of(mask)
         yield [name, f"{mask.sum() / np.prod(box[3:] - box[:3]):.2f}", *errors]
-
-
-@table(" | ".join(["True change", *(f"{ratio - 1:+.0%}" for ratio in RATIOS)]))
-def change(setting: Setting) -> Rows:
-    """Real lesions that are grown or shrunk by a known warp, moved, and given new noise."""
-
-    def errors(name: str, ratio: float) -> list[float]:
-        scan, mask = tumour(setting, name)
-        visits = lesions.grown(scan, mask, ratio, seed=setting.seed + TUMOURS.index(name))
-        found = (imaging.assess(visits, **start) for start in ({"boxes": [lesions.box_of(mask)]}, {"masks": [mask]}))
-        changes = (one.lesions[0].visits[1].volume_change_percent for one in found)
-        return [np.nan if change is None else change - 100 * (ratio - 1) for change in changes]
-
-    sizes = np.abs([[error for name in TUMOURS for error in errors(name, ratio)] for ratio in RATIOS])
-    yield ["Mean error, percentage points", *np.nanmean(sizes, axis=1).round(1)]
-    yield ["Largest", *np.nanmax(sizes, axis=1).round(1)]
-    yield ["Runs within 5 points", *(sizes <= 5).sum(axis=1)]
-    yield ["Not evaluable", *np.isnan(sizes).sum(axis=1)]
