@@ -135,7 +135,8 @@ def test_the_command_with_several_lesions_a_node_and_masks_on_another_grid(tmp_p
         imaging.write(Volume(truths[-1][::-1], scan.affine @ flip), f"mask{visit}.nii")
     line = ["assess", *(f"scan {visit}.nii" for visit in range(3)), "-o", "out/put", "--mask", "mask0.nii", "mask1.nii"]
     assert cli.run([*line, "--node", "7", "--days", "10,50,100"]) == 0
-    assert "response: PR" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "response: PR" in printed and "new lesions: not looked for" in printed
     report = json.loads(Path("out/put/report.json").read_text())
     assert [(one["label"], one["node"]) for one in report["lesions"]] == [(2, False), (7, True)]
     assert [(visit["days"], visit["response"]) for visit in report["visits"]] == [(0, None), (40, "SD"), (90, "PR")]

@@ -220,3 +220,39 @@ def test_the_report_has_one_grey_window_and_the_growth_since_the_last_visit(tmp_
     pictures = [Image.open(io.BytesIO(base64.b64decode(re.search(r"png;base64,([^\"]*)", one)[1]))) for one in drawings]
     first, second, third = (np.mean(np.array(picture)[118:138, 118:138]) for picture in pictures)
     assert abs(first - second) < 10 and third < first - 40
+
+
+def on_thick_slices(array):
+    return imaging.Volume(array[..., 1::6], np.diag([1.0, 1, 6, 1]))
+
+
+def enhancing_on_thick_slices(*masks):
+    return [on_thick_slices(scan + np.float32(210) * mask) for scan, mask in zip(scans_of(*masks), masks, strict=True)]
+
+
+def test_fragments_in_one_thick_slice_are_followed():
+    scans = enhancing_on_thick_slices(at(60, 12), at(52, 5) | at(68, 5))
+    result = imaging.assess(scans, masks=[on_thick_slices(at(60, 12))], restore=False)
+    assert (result.response, sums(result)) == ("SD", [24, 20])
+
+
+def test_bright_tissue_at_the_end_of_the_search_has_not_appeared():
+    walls = NOTHING.copy()
+    walls[[14, 106]] = 1
+    scans = enhancing_on_thick_slices(at(60, 10) | walls, walls)
+    assert imaging.assess(scans, masks=[on_thick_slices(at(60, 10))], restore=False).response == "CR"
+
+
+def test_a_thick_slice_to_spare_is_no_doubt():
+    (scan,) = enhancing_on_thick_slices(at(60, 11))
+    assert imaging.segment(scan, (49, 17, 2, 72, 40, 7)).history.confidence > 0.9
+
+
+def test_growth_of_non_targets_is_flagged_though_the_targets_shrink():
+    result = assess(at(40, 20) + 2 * at(100, 6), at(40, 10) + 2 * at(100, 15), non_targets=[2])
+    assert (result.response, [flag.name for flag in result.visits[1].flags]) == ("PR", ["non_target_growth"])
+
+
+def test_progression_by_a_node_after_a_complete_response_is_explained():
+    result = assess(at(40, 10), at(40, 4), at(40, 5), nodes=True)
+    assert (result.response, [flag.name for flag in result.visits[2].flags]) == ("PD", ["back_after_cr"])

@@ -12,6 +12,7 @@ from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options
 from biolanes.cli.outputs import of_command
 from biolanes.files import kinds
 from biolanes.imaging.assessment import recist
+from biolanes.imaging.assessment.findings import GIVEN
 from biolanes.imaging.assessment.folders import TABLES, claim_report
 from biolanes.imaging.assessment.records import DISCLAIMER, LesionVisit, visit_name
 from biolanes.imaging.assessment.results import Assessment
@@ -152,6 +153,10 @@ def _summary(result: Assessment) -> str:
     for number, visit in enumerate(result.visits):
         for label, new in visit.new_lesions.items():
             lines.append(f"new lesion {label}, {visit_name(number)}: {_size(LesionVisit.of(new, new, None, False))}")
+    if not any(visit.new_lesions for visit in result.visits) and all(
+        lesion.visits[-1].finding.source != GIVEN for lesion in result.lesions
+    ):
+        lines.append("new lesions: not looked for; only a follow-up's mask shows them")
     if len(result.visits) > 2:
         lines.append(
             f"best of all visits: {result.best_response} ({result.confirmed_response} if it must be confirmed)"

@@ -83,10 +83,21 @@ def _follow_up_flags(
     if categories.needs_judgement:
         text = "the non-target lesions have grown much; say with --progression whether that is unequivocal"
         yield Flag("non_target_growth", text)
+    elif categories.overall != "PD" and now.unequivocal is None and _have_grown(now.non_targets, baseline.non_targets):
+        text = "the non-target lesions have grown, though the whole burden has not grown much"
+        yield Flag("non_target_growth", f"{text}; if that is unequivocal progression, say so with --progression")
     total = recist.total(now.targets)
     limits = recist.PARTIAL * recist.total(baseline.targets), recist.progression_from(categories.nadir_mm)
+    if categories.target == "PD" and total < (1 - NEAR_A_LIMIT) * limits[1]:
+        text = f"a target is back, or a node is {recist.NORMAL_NODE_MM} mm or more again, after a complete response"
+        yield Flag("back_after_cr", f"{text}; that is progression, however little the sum has grown")
     if categories.target in ("PR", "SD", "PD") and any(abs(total - limit) < NEAR_A_LIMIT * total for limit in limits):
         yield Flag("near_a_limit", f"the sum of diameters is within {NEAR_A_LIMIT:.0%} of another category")
+
+
+def _have_grown(now: Sequence[recist.Measurement], before: Sequence[recist.Measurement]) -> bool:
+    """Whether lesions have grown by as much as would be progression in targets."""
+    return any(one.remains for one in now) and recist.total(now) >= recist.progression_from(recist.total(before))
 
 
 def _notes(lesions: Sequence[Lesion], visits: Sequence[Visit]) -> Iterator[str]:

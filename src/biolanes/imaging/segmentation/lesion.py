@@ -138,8 +138,7 @@ def outline(
         clear = None
     if clear and contrast.explains_the_box(region, box, clear.mask):
         by_image = True
-        # A box may be loose all round. One that is loose along one axis only was perhaps drawn for something else.
-        confidence = CLEAR if np.ptp(contrast.span(clear.mask, box)) < UNEVEN else GUESSED
+        confidence = CLEAR if _is_evenly_loose(region, box, clear.mask) else GUESSED
     else:
         mask, converged, signs = shapes.guided(region, box, method, weights, rough, hints)
         confidence = float(np.clip(weights.confidence @ signs, 0, CLEAR))
@@ -158,6 +157,16 @@ def outline(
     if not converged:
         cautions.append("the contour did not converge")
     return hints.enforced(mask), Outline(method, by_image, converged, confidence, tuple(cautions))
+
+
+def _is_evenly_loose(region: Region, box: Box, mask: Mask) -> bool:
+    """A box may be loose all round. One that is loose along one axis only was perhaps drawn for something else.
+
+    A thick slice to spare at each end is no sign of that.
+    """
+    spans = contrast.span(mask, box)
+    spare = (2 * (region.spacing > 2 * region.step) / box.size)[region.axes or slice(None)]
+    return bool(spans.max() - (spans + spare).min() < UNEVEN)
 
 
 def _dice(one: Mask, other: Mask) -> float:

@@ -15,7 +15,7 @@ import numpy as np
 from biolanes.imaging.assessment import findings
 from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment, differ_in_modality
 from biolanes.imaging.assessment.following import outlining, search
-from biolanes.imaging.assessment.following.remains import Remains, remains
+from biolanes.imaging.assessment.following.remains import LEAST_NEW_MM3, Remains, remains
 from biolanes.imaging.assessment.following.search import Match, Scan
 from biolanes.imaging.assessment.labels import MOTION_MM
 from biolanes.imaging.assessment.measures import to_ras
@@ -66,7 +66,8 @@ class Question(NamedTuple):
         return findings.absent(self.scan, self.earlier, self.alignment.transform, source, self.restore)
 
     def undecided(self, reason: str) -> Finding:
-        flag = Flag("not_followed", f"{reason}, so it is not evaluable; give a box or a mask for this visit")
+        advice = "give a box or a mask for this visit. If it has gone, give a mask without it"
+        flag = Flag("not_followed", f"{reason}, so it is not evaluable; {advice}")
         return self.absent("none")._replace(evaluable=False).flagged(flag)
 
 
@@ -177,7 +178,9 @@ def _remains(question: Question, box: Box) -> Remains | None:
     transform = question.alignment.transform
     part = crop(question.scan, box)
     after = Region.of(part.with_data(part.data / np.float32(question.alignment.gain)))
-    earlier = crop(question.earlier_scan, question.around(question.earlier_scan, np.eye(4)))
+    # The earlier part covers all of the later one, since anything bright beyond it would seem to have appeared.
+    same_part = findings.box_in(question.earlier_scan, box, np.linalg.solve(transform, question.scan.affine))
+    earlier = crop(question.earlier_scan, same_part.grown(np.ones(3), question.earlier_scan.shape))
     before = outlining.resampled(earlier, part, transform)
     known = np.isfinite(before)
     site = outlining.carried(question.mask, part, transform)
@@ -190,13 +193,19 @@ def _with_the_rest(question: Question, found: Finding, left: Remains, box: Box) 
     inside = ((voxels >= box.low) & (voxels < box.high)).all(axis=1)
     outline: Mask = np.zeros(box.size, bool, order="F")
     outline[tuple((voxels[inside] - box.low).T)] = True
+
+    def has_a_fragment(tissue: Mask) -> bool:
+        """Whether enough of it lies apart from the outline to matter. A fragment may be only one slice thick."""
+        apart = np.count_nonzero(tissue & ~touching(tissue, dilated(outline)))
+        return bool(apart > max(LEFT_OVER * len(voxels), LEAST_NEW_MM3 / 1000 / question.scan.voxel_ml))
+
     if left.pieces is not None:
         missed = left.pieces & ~outline
-        if eroded(missed).any() and touching(missed, eroded(missed)).sum() > LEFT_OVER / 2 * len(voxels):
+        if has_a_fragment(left.pieces) or touching(missed, eroded(missed)).sum() > LEFT_OVER / 2 * len(voxels):
             return _from_pieces(question, np.vstack([voxels, np.argwhere(missed) + box.low]))
         return found
     unexplained = np.count_nonzero(left.lesion_like & ~dilated(outline, 2)) * question.scan.voxel_ml
-    if unexplained > LEFT_OVER * question.earlier.size.volume_ml:
+    if unexplained > LEFT_OVER * question.earlier.size.volume_ml or has_a_fragment(left.lesion_like):
         return question.undecided("tissue like it lies beside what was found")
     return found
 
