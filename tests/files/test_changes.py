@@ -66,7 +66,7 @@ def test_a_mask_that_is_written_over_gives_an_error(tmp_path):
     np.save(path := tmp_path / "mask.npy", np.ones((300, 300), np.int32))
     with pytest.raises(InputError, match=r"mask\.npy: has changed"), open_source(str(path), path, Choices()) as image:
         os.truncate(path, 0)
-        segment(str(path), image, None)
+        segment(str(path), image, Choices())
 
 
 def test_raw_data_outlives_its_file(tmp_path):

@@ -118,6 +118,7 @@ def configure(parser: Parser) -> None:
     add(
         "--exclusions", type=_one_or_two(str), metavar="GROUP", help="XML annotations to cut out of the others, or none"
     )
+    add("--void", type=_one_or_two(str), metavar="N|none", help="a mask's value for pixels to leave out, such as 255")
     add_coarse_options(add_runtime_options(parser))
 
 

@@ -16,6 +16,10 @@ ALLOWED = {
 }
 
 
+class OpenChoiceError(InputError):
+    """A doubt that an option must settle. It stops a study, whose other images might be misread without a sign."""
+
+
 class Choices(NamedTuple):
     """How to read one file. A file ignores the choices that don't apply to it.
 
@@ -32,6 +36,7 @@ class Choices(NamedTuple):
     spacing: tuple[float, float, float] | None = None  # of a volume's voxels, along z, y and x
     variable: str | None = None  # the array to read from a MATLAB or npz file
     exclusions: str | None = None  # the groups of XML annotations to cut out of the others, joined by "+"; or "none"
+    void: int | str | None = None  # the value of a mask's pixels that were not annotated, or "none"
 
 
 def checked(options: dict[str, Any]) -> Choices:
@@ -52,6 +57,10 @@ def checked(options: dict[str, Any]) -> Choices:
         if not is_triple or not all(isinstance(size, Real) and 0 < float(size) < math.inf for size in spacing):
             raise InputError(f"spacing must be three numbers above 0, for z, y and x, not {spacing!r}")
         choices = choices._replace(spacing=(float(spacing[0]), float(spacing[1]), float(spacing[2])))
+    if choices.void not in (None, "none"):
+        if not str(choices.void).isdecimal() or not int(str(choices.void)):
+            raise InputError(f"void must be a whole number from 1, or none, not {choices.void!r}")
+        choices = choices._replace(void=int(str(choices.void)))
     return choices
 
 

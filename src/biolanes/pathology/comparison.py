@@ -17,7 +17,7 @@ from biolanes.pathology.geometry.segmentation import UNCLASSIFIED, Coded, Segmen
 from biolanes.pathology.geometry.transforms import Transform
 from biolanes.pathology.loading import load, name_of, transformed
 from biolanes.pathology.options import CompareOptions
-from biolanes.pathology.regions import clipped, regions_of
+from biolanes.pathology.regions import clipped, outside_ignored, regions_of
 from biolanes.pathology.scores import classes, formulas, metrics
 from biolanes.pathology.scores.agreement import Agreement, Totals
 from biolanes.pathology.scores.protocols import PROTOCOLS
@@ -55,12 +55,15 @@ def _with_class_mask(objects: Segmentation, source: Any, choices: Choices, trans
     ) as image:
         if not isinstance(image, MaskSource):
             raise InputError(f"{name}: it is not a mask of the same shape as {objects.name}")
-        painted = transformed(read_values(name, image), transform)
+        painted = transformed(read_values(name, image, choices.void, "classes"), transform)
     pairs, areas = overlaps.find(*placing.on_one_grid(objects, painted)).between
     values = commonest(pairs[:, 0], painted.ids[pairs[:, 1]], areas, len(objects))
     distinct, codes = np.unique(values, return_inverse=True)
     objects = objects.with_classes(Coded([str(value or UNCLASSIFIED) for value in distinct.tolist()], codes))
     objects.format += f", with classes from {name}"
+    if objects.ignored and painted.ignored:
+        raise InputError(f"{objects.name} and {name} both have regions to ignore. Keep them in only one of the two")
+    objects.ignored = objects.ignored or painted.ignored
     return objects
 
 
@@ -91,6 +94,7 @@ def agreement_of(inputs: Inputs, options: CompareOptions, roles: Sequence[str] =
         raise InputError(f"both sides are points, so say how far apart two may be with {ask('radius', 'R')}")
     regions = regions and placing.in_frame_of(reference, regions)
     sides = placing.as_squares(reference, prediction), placing.as_squares(prediction, reference)
+    sides = outside_ignored(*sides, options)
     found = overlaps.find(*(clipped(side, regions) for side in sides))
     is_one_plane = options.choices[0].z_plane == options.choices[1].z_plane
     return Agreement(placing.on_planes(found) if is_one_plane else found, options.rule)
@@ -126,6 +130,8 @@ def class_warnings(totals: Totals, names: Sequence[str]) -> Iterator[str]:
 def _suspicions(agreement: Agreement, options: CompareOptions) -> Iterator[str]:
     """Yields warnings of an empty side, or of two sides that seem to be in different coordinates."""
     reference, prediction = agreement.sides
+    if prediction.ignored and not reference.ignored:
+        yield f"{prediction.name}: its regions to ignore count as empty, because only a reference's are ignored"
     if not len(reference) and not len(prediction):
         yield f"{reference.name} and {prediction.name} are both empty, which scores 1"
     elif not len(reference) or not len(prediction):

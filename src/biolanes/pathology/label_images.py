@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.pathology.choices import ask
+from biolanes.pathology.choices import Choices, OpenChoiceError, ask
 from biolanes.pathology.formats.arrays import ask_for_axes
 from biolanes.pathology.formats.source import MaskSource
 from biolanes.pathology.geometry.kernels.layout import Runs
@@ -22,6 +22,7 @@ _FEW_VALUES = 16
 _SMALLEST_PIECE = 16
 """A connected component of fewer pixels is a speck, and is no sign that a value stands for a class."""
 _PANNUKE_CHANNELS = 6
+_USUAL_VOID = 255
 
 
 class Sign(StrEnum):
@@ -171,23 +172,41 @@ def _from_class_channels(name: str, image: MaskSource, runs: ValueRuns) -> Segme
     return objects
 
 
-def read_values(name: str, image: MaskSource) -> Segmentation:
-    """Reads a mask with one object for each value, which is also its id."""
+def read_values(name: str, image: MaskSource, void: int | str | None, kind: str | None) -> Segmentation:
+    """Reads a mask with one object for each value, which is also its id. The void's pixels are a region to ignore."""
     if image.channels > 1:
         raise InputError(f"{name}: it has {image.channels} channels, and should have one")
-    mask, labels = _mask_of(image, read_runs(name, image))
-    return _segmentation(name, _described(image, "label mask"), mask, labels, None)
+    runs = read_runs(name, image)
+    ignored = None
+    if isinstance(void, int) and (is_void := runs.values == void).any():
+        ignored = _segmentation(name, f"void {void}", *_mask_of(image, runs.where(is_void)), None)
+        runs = runs.where(~is_void)
+    mask, labels = _mask_of(image, runs)
+    if void is None and kind != "objects" and labels.max(initial=0) == _USUAL_VOID:
+        greatest = labels[labels != _USUAL_VOID].max(initial=0)
+        if 0 < greatest <= (MOST_CLASSES if kind else _FEW_VALUES):
+            raise OpenChoiceError(
+                f"{name}: it has {_USUAL_VOID} beside values up to {greatest}, so that may mark pixels which were not "
+                f"annotated. Say whether to leave them out with {ask('void', _USUAL_VOID, 'none')}"
+            )
+    objects = _segmentation(name, _described(image, "label mask"), mask, labels, None)
+    objects.ignored = ignored
+    return objects
 
 
-def segment(name: str, image: MaskSource, kind: str | None, provisional: bool = False) -> Segmentation:
-    """Finds the objects of a mask. `kind` says what its values number: "objects", "classes", or None if unknown.
+def segment(name: str, image: MaskSource, choices: Choices, provisional: bool = False) -> Segmentation:
+    """Finds the objects of a mask. `choices.mask` says what its values number, if that is known.
 
     A mask that leaves doubt is refused or, if `provisional`, read as objects. Its `sign` then lets a study decide.
     """
+    kind = choices.mask
     if image.channels > 1:
+        if isinstance(choices.void, int):
+            raise InputError(f"{name}: it has {image.channels} channels, and only a mask of one can have a void value")
         reader = _from_instances_and_classes if image.channels == 2 else _from_class_channels
         return reader(name, image, read_runs(name, image))
-    objects = read_values(name, image)
+    objects = read_values(name, image, choices.void, kind)
+    ignored = objects.ignored
     mask = objects.mask
     assert mask is not None
     sign, components = (Sign.NONE, None) if kind else _sign(mask)
@@ -200,4 +219,5 @@ def segment(name: str, image: MaskSource, kind: str | None, provisional: bool = 
         if kind is None:
             objects.warnings.append(f"{name} is a binary mask, so it was split into {len(owners):,} connected objects")
     objects.sign = sign.value
+    objects.ignored = ignored
     return objects

@@ -36,8 +36,8 @@ def read(
             (n, 2) arrays of vertices.
         scale, offset: Coordinates are multiplied by the one, and the other is then added. Each may be an (x, y) pair.
         affine: A 2 by 3 matrix, which is applied after those.
-        choices: `outline`, `objects`, `mask`, `z_plane`, `vertices`, `parts`, `axes`, `spacing`, `variable` and
-            `exclusions`, where the file leaves them open.
+        choices: `outline`, `objects`, `mask`, `z_plane`, `vertices`, `parts`, `axes`, `spacing`, `variable`,
+            `exclusions` and `void`, where the file leaves them open.
     """
     with runtime_for([source], threads):
         segmentation = load(source, "the segmentation", checked(choices), transform_of(scale, offset, affine))
@@ -81,7 +81,7 @@ def load(
                 )
             from biolanes.pathology.label_images import segment
 
-            objects = segment(name, opened, choices.mask, provisional)
+            objects = segment(name, opened, choices, provisional)
     except NeedsDocumentError:
         if not is_path(source) or not os.path.isfile(source):
             raise
@@ -102,4 +102,5 @@ def transformed(objects: Segmentation, transform: Transform | None) -> Segmentat
     moved = objects.with_content(join_batches(objects.name, source, Choices(), transform).shapes)
     moved.format += f", {transform}"
     moved.placement = None
+    moved.ignored = objects.ignored and transformed(objects.ignored, transform)
     return moved

@@ -6,17 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import InputError
-from biolanes.pathology.batches import REPAIRED, JoinedBatches, NeedsDocumentError, join_batches, ring_batches
+from biolanes.pathology.batches import REPAIRED, JoinedBatches, NeedsDocumentError, join_batches
 from biolanes.pathology.choices import Choices, ask
 from biolanes.pathology.formats.kernels.words import ANNOTATION, CELL, DETECTION, HAS_NUCLEUS
 from biolanes.pathology.formats.source import OutlineSource
 from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.geometry.shapes import take_shapes
 from biolanes.pathology.geometry.transforms import Transform
-
-_MANY_PARTS = 5
-"""Objects with more parts than this, on average, may be whole classes of cells."""
-_MOST_CLASSES = 64
+from biolanes.pathology.multipolygons import with_parts_settled
 
 
 def _scorable(name: str, source: OutlineSource, found: JoinedBatches) -> tuple[NDArray[np.bool_], bool]:
@@ -67,30 +64,18 @@ def from_outlines(name: str, source: OutlineSource, choices: Choices, transform:
         "of its outlines enclosed no area, and so can match nothing": 0 if are_points else np.sum(shapes.areas == 0),
     }
     objects.warnings += [*source.warnings, *(f"{name}: {count:,} {what}" for what, count in counts.items() if count)]
+    if source.ignored is not None:
+        regions = join_batches(name, source.ignored, Choices(vertices=choices.vertices), transform)
+        with_area = regions.shapes.areas > 0
+        if with_area.any():
+            shapes = take_shapes(regions.shapes, with_area)
+            objects.ignored = Segmentation(
+                name, source.ignored.format, shapes, lambda _: None, regions.numbers[with_area]
+            )
     parts_are_open = choices.parts is None and choices.objects != "regions"  # `within` needs only their union
-    if parts_are_open and len(objects) and found.shells - len(found.flags) > (_MANY_PARTS - 1) * len(objects):
-        _check_parts(objects)
+    if parts_are_open and len(objects) and found.shells > len(found.flags):
+        return with_parts_settled(objects, source, choices, transform, found.shells - len(found.flags))
     return objects
-
-
-def _check_parts(objects: Segmentation) -> None:
-    """Refuses one multipolygon for each class. Other objects of many parts stay whole, with a warning.
-
-    CellViT stores a class's cells in that way, and QuPath a class's tissue, and nothing in the file tells which it is.
-    """
-    classes = objects.coded_classes
-    count = len(objects)
-    split = join_batches(objects.name, OutlineSource("", ring_batches(objects.shapes)), Choices(parts="apart"))
-    if (parts := len(split.numbers)) <= _MANY_PARTS * count:
-        return
-    found = f"{objects.name}: its {count:,} objects have {parts:,} parts"
-    if classes is not None and count <= _MOST_CLASSES and len(set(classes.codes.tolist())) == count:
-        raise InputError(
-            f"{found}, and each class has one object. Say whether each part is an object, as CellViT's cells are, with "
-            f"{ask('parts', 'apart', 'together')}"
-        )
-    if count > 1:
-        objects.warnings.append(f"{found}. If each part is a cell, use {ask('parts', 'apart')}")
 
 
 def _select_qupath_objects(

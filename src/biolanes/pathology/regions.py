@@ -1,5 +1,6 @@
-"""`within`: scoring only what lies inside some regions. Both sides are clipped to them, as if they were cropped."""
+"""Scoring only what lies `within` some regions, or outside those to ignore. Both sides are clipped, as if cropped."""
 
+import copy
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,11 @@ from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats.source import Batch, OutlineSource
 from biolanes.pathology.geometry import coverage, overlaps
 from biolanes.pathology.geometry.kernels.layout import Shapes
+from biolanes.pathology.geometry.masks import connected_components
 from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.geometry.shapes import rings_of, take_shapes
 from biolanes.pathology.loading import load
+from biolanes.pathology.options import CompareOptions
 
 _ROUNDING = 1e-9
 """An object with less than this share on one side of a region's edge lies wholly on the other."""
@@ -31,8 +34,8 @@ def regions_of(within: Any) -> Segmentation | None:
     return regions
 
 
-def _cut_batches(shapes: Shapes, regions: Shapes) -> list[Any]:
-    """Returns batches with the part of each shape that the regions cover."""
+def _cut_batches(shapes: Shapes, regions: Shapes, outside: bool) -> list[Any]:
+    """Returns batches with the part of each shape that the regions cover, or that lies outside them."""
     import shapely
 
     from biolanes.pathology.geometry.polygons import shapely_rings, valid_polygons
@@ -44,31 +47,80 @@ def _cut_batches(shapes: Shapes, regions: Shapes) -> list[Any]:
         polygons = valid_polygons(rings_of(take_shapes(shapes, np.s_[first : first + _OBJECTS_PER_STEP])))
         owners, near = tree.query(polygons)
         cut = np.full(len(polygons), None, object)
+        if outside:
+            shapely.multipolygons(parts[near], indices=owners, out=cut)
+            return Batch(shapely_rings(shapely.difference(polygons, cut)))
         shapely.geometrycollections(shapely.intersection(polygons[owners], parts[near]), indices=owners, out=cut)
         return Batch(shapely_rings(cut))
 
     return [partial(batch, first) for first in range(0, len(shapes.areas), _OBJECTS_PER_STEP)]
 
 
-def clipped(objects: Segmentation, regions: Segmentation | None) -> Segmentation:
-    """Keeps the part of each object that lies inside the regions."""
+def clipped(objects: Segmentation, regions: Segmentation | None, outside: bool = False) -> Segmentation:
+    """Keeps the part of each object that lies inside the regions, or outside them."""
     if regions is None:
         return objects
     if objects.mask is not None and objects.mask.planes.kind != "image":
         raise InputError(f"{objects.name}: a volume or an array of patches can't be clipped to regions")
     found = overlaps.find(objects, regions)
     shares = coverage.share_inside(found)
+    shares = 1 - shares if outside else shares
     is_whole = shares >= (0.5 if objects.are_points else 1 - _ROUNDING)
     whole = np.flatnonzero(is_whole)
     cut: NDArray[Any] = np.flatnonzero(~is_whole & (shares > _ROUNDING) & (not objects.are_points))
     if len(cut):
         touched = np.unique(found.between.objects[np.isin(found.between.objects[:, 0], cut), 1])
         batches = ring_batches(take_shapes(objects.shapes, whole))
-        batches += _cut_batches(take_shapes(objects.shapes, cut), take_shapes(regions.shapes, touched))
+        batches += _cut_batches(take_shapes(objects.shapes, cut), take_shapes(regions.shapes, touched), outside)
         shapes = join_batches(objects.name, OutlineSource("", batches), Choices()).shapes
         order = np.argsort(members := np.append(whole, cut))
         kept = objects.with_content(take_shapes(shapes, order), members[order])
     else:
         kept = objects.take(whole)
-    kept.format += f", {len(kept):,} of {len(objects):,} objects within {regions.name}, {len(cut):,} of them clipped"
+    place = f"outside the {regions.format} regions" if outside else f"within {regions.name}"
+    kept.format += f", {len(kept):,} of {len(objects):,} objects {place}, {len(cut):,} of them clipped"
     return kept
+
+
+def _without(objects: Segmentation, ignored: Segmentation, are_classes: bool) -> Segmentation:
+    """Cuts the regions to ignore out of one side. A mask of classes is then split into its pieces anew."""
+    if not len(objects):
+        return objects
+    if objects.mask is None or ignored.mask is None or objects.mask.size != ignored.mask.size:
+        return clipped(objects, ignored, outside=True)
+    mask, members = objects.mask.without(ignored.mask)
+    if are_classes:
+        mask, owners = connected_components(mask)
+        members = members[owners]
+    kept = objects.with_content(mask, members)
+    kept.format += f", outside the {ignored.format} regions"
+    return kept
+
+
+def outside_ignored(
+    reference: Segmentation, prediction: Segmentation, options: CompareOptions
+) -> tuple[Segmentation, Segmentation]:
+    """Cuts the reference's regions to ignore out of both sides.
+
+    As in panoptic quality, a prediction that lay mostly in them and matches nothing is dropped. Tissue is only cut.
+    """
+    if (ignored := reference.ignored) is None:
+        return reference, prediction
+    are_classes = [choices.mask == "classes" for choices in options.choices]
+    reference = _without(reference, ignored, are_classes[0])
+    if not any(are_classes) and len(prediction) and not prediction.are_points:
+        # The parts of a multipolygon share their number, so each object is followed through the cut by its place.
+        counted = copy.copy(prediction)
+        counted.numbers = np.arange(len(prediction))
+        cut = _without(counted, ignored, False)
+        pairs, shared = overlaps.find(reference, cut).between
+        unions = reference.areas[pairs[:, 0]] + cut.areas[pairs[:, 1]] - shared
+        is_kept = cut.areas >= prediction.areas[cut.numbers] / 2
+        exceeds = np.greater_equal if options.rule.inclusive else np.greater
+        is_kept[pairs[exceeds(shared, options.rule.iou * unions) | reference.are_points, 1]] = True
+        kept = np.flatnonzero(is_kept)
+        content = cut.mask.of_objects(kept) if cut.mask else take_shapes(cut.shapes, kept)
+        left = prediction.with_content(content, cut.numbers[kept])
+        left.format += f", {len(left):,} of {len(prediction):,} objects outside the {ignored.format} regions"
+        return reference, left
+    return reference, _without(prediction, ignored, are_classes[1])

@@ -60,9 +60,11 @@ def read(stream: TextInput, head: bytes, nucleus: bool) -> OutlineSource:
     if not 0 < depth <= kernels.DEEPEST:
         raise InputError(f"{stream.name}: its first outline is {'nested too deeply' if depth > 0 else 'malformed'}")
     dialect = kernels.Dialect(depth - 1, key in _FORMATS, nucleus, VOCABULARY)
-    ends = [head] if key == b"contour" else []  # where a table of the classes' names may stand
+    centres = key == b"contour"
+    ends = [head]  # where the classes' names and colours may stand
     batches = _batches(stream, head, dialect, ends)
-    return OutlineSource(_FORMATS.get(key, "GeoJSON"), batches, partial(_names, ends), centres=key == b"contour")
+    names = partial(_names, ends if centres else [])
+    return OutlineSource(_FORMATS.get(key, "GeoJSON"), batches, names, centres, ends=ends)
 
 
 def from_features(features: list[Any], nucleus: bool) -> OutlineSource:
@@ -102,7 +104,7 @@ class _Block(NamedTuple):
 def _batches(
     stream: TextInput, head: bytes, dialect: kernels.Dialect, ends: list[bytes]
 ) -> Iterator[Callable[[], Batch]]:
-    """Cuts the text between records. The file's last bytes are appended to `ends`, unless that is empty."""
+    """Cuts the text between records. The file's last bytes are appended to `ends`."""
     depth = 0
     is_list = head.lstrip().startswith(b"[")
     rest = memoryview(head)
@@ -113,8 +115,7 @@ def _batches(
         text[end : end + parsing.TEXT_PADDING] = 0
         final_depth, cut = _scan_braces(text, end, depth, dialect.level)
         if end < size:
-            if ends:
-                ends.append(text[max(end - _TAIL_BYTES, 0) : end].tobytes())
+            ends.append(text[max(end - _TAIL_BYTES, 0) : end].tobytes())
             truncated = final_depth > 0 or (is_list and not text[cut:end].tobytes().rstrip().endswith(b"]"))
             yield partial(_parse, _Block(text, end, depth, 1.0, truncated), dialect)
             return

@@ -64,6 +64,8 @@ class OutlineSource(NamedTuple):
     placement: Transform | None = None
     warnings: Sequence[str] = ()
     dataset: Any = None  # the COCO file that this is the only image of
+    ignored: "OutlineSource | None" = None  # the regions that the file says are not to be scored
+    ends: Sequence[bytes] = ()  # text from the ends of a JSON file, once its batches have been read
 
 
 class Tile(NamedTuple):

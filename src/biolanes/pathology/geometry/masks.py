@@ -72,6 +72,28 @@ class Mask:
         kept = np.flatnonzero(owners >= 0)
         return Mask(Runs(*(column[kept] for column in (*self.runs[:3], owners))), len(objects), self.size, self.planes)
 
+    def without(self, other: "Mask") -> "tuple[Mask, NDArray[np.int32]]":
+        """Removes the pixels of another mask on the same grid. Also returns the objects of which something is left."""
+
+        def places(runs: Runs) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+            rows = runs.rows.astype(np.int64) << 32
+            return rows | runs.starts, rows | runs.ends
+
+        starts, ends = places(self.runs)
+        other_starts, other_ends = places(other.runs)
+        gap_starts = np.append(0, other_ends)
+        gap_ends = np.append(other_starts, np.iinfo(np.int64).max)
+        first_gaps = np.searchsorted(gap_ends, starts, "right")
+        last_gaps = np.searchsorted(gap_starts, ends)
+        gaps = ragged.ranges(first_gaps, last_gaps)
+        cut = np.repeat(np.arange(len(starts)), last_gaps - first_gaps)
+        lefts = np.maximum(starts[cut], gap_starts[gaps]) & 0xFFFFFFFF
+        rights = np.minimum(ends[cut], gap_ends[gaps]) & 0xFFFFFFFF
+        kept = lefts < rights
+        objects, owners = np.unique(self.runs.owners[cut[kept]], return_inverse=True)
+        runs = Runs(*np.array([self.runs.rows[cut[kept]], lefts[kept], rights[kept], owners], np.int32))
+        return Mask(runs, len(objects), self.size, self.planes), objects
+
     def plane(self, number: int) -> "tuple[Mask, NDArray[np.int32]]":
         """Returns one plane as an image, and the objects that it cuts."""
         first, last = np.searchsorted(self.runs.rows, [number * self.plane_rows, (number + 1) * self.plane_rows])

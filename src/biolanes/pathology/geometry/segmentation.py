@@ -72,6 +72,7 @@ class Segmentation:
         numbers: Each object's place in the source, from 0.
         are_points: Whether the objects are point annotations, which have no area.
         placement: The map that the file gives from its coordinates to those of the slide, if any.
+        ignored: The regions that the file says are not to be scored, if any.
     """
 
     def __init__(self, name: str, format: str, content: "Shapes | Mask", names: Names, numbers: NDArray[Any]) -> None:
@@ -82,9 +83,10 @@ class Segmentation:
         self.repairs = 0
         self.are_points = False
         self.placement: Transform | None = None
+        self.ignored: Segmentation | None = None
         self.is_from_qupath = False
         self.source_planes: NDArray[np.int64] | None = None  # of every object of the source
-        self.sign = ""  # what a mask's values seem to number, as `label_images.Sign` says
+        self.sign = ""  # for a study to decide by: a `label_images.Sign`, or what `multipolygons` found
         self.by_class: Callable[[], Segmentation] | None = None  # each class's own objects, where channels give them
         self._names = names
         self._hold(content)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from biolanes import InputError, flow, ragged
+from biolanes.pathology.choices import OpenChoiceError
 from biolanes.pathology.comparison import Outcome, outcome_of
 from biolanes.pathology.formats.opening import is_path
 from biolanes.pathology.loading import runtime_for
@@ -67,6 +68,8 @@ def _outcome(case: Case, options: CompareOptions, pairs: bool) -> Outcome | str:
         with runtime_for(inputs, None):
             return outcome_of(inputs, options, case.images if pairs else None, case.roles)
     except InputError as error:
+        if isinstance(error, OpenChoiceError):
+            raise
         if len(case.images) > 1 or not any(map(is_path, case.inputs[:2])):  # the fault is that of a whole array
             raise
         return str(error)

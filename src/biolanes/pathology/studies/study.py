@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from biolanes import InputError, flow
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
+from biolanes.pathology import multipolygons
 from biolanes.pathology.comparison import Inputs, agreement_of, class_warnings
 from biolanes.pathology.formats.opening import is_folder
 from biolanes.pathology.loading import warn
@@ -151,7 +152,7 @@ class Study(Scores):
 
 
 def _settled(options: CompareOptions, results: Results, names: tuple[str, str]) -> tuple[CompareOptions, bool]:
-    """Decides once for each side what its masks' values number. Also says whether any was read in another way."""
+    """Decides once for each side how its masks and multipolygons are read. Also says whether any was misread."""
     choices = list(options.choices)
     misread = False
     for side, name in enumerate(names):
@@ -163,6 +164,9 @@ def _settled(options: CompareOptions, results: Results, names: tuple[str, str]) 
         if signs["objects"] or signs["several"]:
             choices[side] = choices[side]._replace(mask="objects")
             misread |= signs["binary"] > 0
+        if signs[multipolygons.CELLS]:
+            choices[side] = choices[side]._replace(parts="apart")
+            misread |= signs[multipolygons.WHOLE] > 0
     return options._replace(choices=(choices[0], choices[1])), misread
 
 

@@ -25,12 +25,16 @@ class Dataset(NamedTuple):
     annotations: dict[Any, list[dict[str, Any]]]  # by their image's id
 
     def source(self, image: Any) -> OutlineSource:
+        items = self.annotations.get(image, ())
         with decoding(self.name, "COCO"):
+            crowds = [Annotation(_rings(item["segmentation"]), None, None) for item in items if _is_crowd(item)]
             objects = [
                 Annotation(_rings(item["segmentation"]), item.get("id"), self._category(item.get("category_id")))
-                for item in self.annotations.get(image, ())
+                for item in items
+                if not _is_crowd(item)
             ]
-        return annotation_source("COCO JSON", objects)
+        source = annotation_source("COCO JSON", objects)
+        return source._replace(ignored=annotation_source("iscrowd", crowds)) if crowds else source
 
     def _category(self, number: Any) -> Any:
         return self.categories.get(number, number)
@@ -42,6 +46,10 @@ class SeveralCocoImagesError(SeveralImagesError):
     def __init__(self, dataset: Dataset, count: int) -> None:
         super().__init__(f"{dataset.name}: it holds {count:,} images, so it can only be one side of a study")
         self.dataset = dataset
+
+
+def _is_crowd(annotation: dict[str, Any]) -> bool:
+    return annotation.get("iscrowd") in (1, "1")
 
 
 def _run_lengths(text: str) -> list[int]:
@@ -99,6 +107,10 @@ def read(name: str, text: bytes) -> OutlineSource:
             annotations[item.get("image_id")].append(item)
     if unknown := images and annotations.keys() - images.keys():
         raise InputError(f"{name}: an annotation belongs to the image {unknown.pop()}, which it does not list")
+    if annotations and all(_is_crowd(item) for items in annotations.values() for item in items):
+        raise InputError(
+            f"{name}: every annotation has iscrowd 1, which marks a region to ignore. If they are objects, set it to 0"
+        )
     dataset = Dataset(name, images, categories, annotations)
     if (count := len(images or annotations)) > 1:
         raise SeveralCocoImagesError(dataset, count)

@@ -75,12 +75,14 @@ def read_labelme(name: str, text: bytes) -> OutlineSource:
         shapes = json.loads(text)["shapes"]
         kept = [shape for shape in shapes if shape.get("label") != "__ignore__"]
         parts = (part for shape in kept for part in _labelme_shapes(name, shape))
+        regions = (shape for shape in shapes if shape.get("label") == "__ignore__")
+        ignored = [part for shape in regions for part in _labelme_shapes(name, shape)]
         for number, part in enumerate(parts):
             whole = objects.setdefault(number if part.id is None else (part.id, part.group), part)
             if whole is not part:
                 whole.rings.extend(part.rings)
-    remark = f", shapes labelled __ignore__ set aside: {len(shapes) - len(kept):,}" if len(kept) < len(shapes) else ""
-    return annotation_source("LabelMe JSON" + remark, list(objects.values()))
+    source = annotation_source("LabelMe JSON", list(objects.values()))
+    return source._replace(ignored=annotation_source("__ignore__", ignored)) if ignored else source
 
 
 def _features(node: Any) -> Iterator[dict[str, Any]]:
