@@ -61,7 +61,9 @@ class Pool:
     def busy(self):
         """A client whose call waits for standard input, and its worker."""
         words = ["hmmsearch", "--tblout", "table", "model", "-"]
-        client = subprocess.Popen(words, env=self.environment, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+        options = {"env": self.environment, "stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
+        client = subprocess.Popen(words, **options)
         pipe = os.readlink(f"/proc/self/fd/{client.stdin.fileno()}")
         reading = eventually(
             lambda: [w for w in children(self.keeper) if os.path.realpath(f"/proc/{w}/fd/0").endswith(pipe)]

@@ -53,5 +53,5 @@ def test_the_dual_step_solves_its_equation(any_target):
 def test_the_rician_bias_is_removed(any_target, cut):
     signals = np.array([0, 2, 2.5, 3, 5, 10, 20])
     means = stats.rice(signals).mean().astype(np.float32)
-    likelihoods.remove_rician_bias(1, cut, means)
+    likelihoods.remove_rician_bias(1, cut, 0, means)
     np.testing.assert_allclose(means, signals, atol=0.04)

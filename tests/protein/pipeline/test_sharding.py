@@ -96,7 +96,7 @@ def test_library_calls(call):
     for name in "sequences", "domains":
         expected, found = getattr(alone, name), getattr(shared, name)
         assert list(found) == list(expected)
-        assert all(np.array_equal(found[column], expected[column]) for column in expected)
+        assert all(np.array_equal(found[column], expected[column]) for column in expected.keys())  # noqa: SIM118
 
 
 def test_a_repair_is_reported_once_and_for_the_first_record(tmp_path, monkeypatch):

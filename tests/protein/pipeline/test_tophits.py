@@ -20,7 +20,8 @@ def ranked(targets, **options):
         for row, fields in zip(table, rows, strict=True):
             for name, value in fields.items():
                 row[name] = value
-    model = SimpleNamespace(label=Label("model", "", ""), nodes=10, cutoffs={"gathering": (25.1, 20.3)})
+    cutoffs = {"gathering": (25.1, 20.3)}
+    model = SimpleNamespace(name="model", accession="", label=Label("model", "", ""), nodes=10, cutoffs=cutoffs)
     labels = [Label(name, "", "") for name, _, _ in targets]
     return rank(
         Comparison(model, Counts(1000, *[0] * 5), labels, hits, domains, np.zeros(0, COLUMN)), validate(options)
