@@ -30,11 +30,20 @@ def children(parent):
     return [int(child) for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split()]
 
 
-def is_gone(process):
+def state(process):
     try:
-        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] == "Z"
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0]
     except OSError:
-        return True
+        return "Z"
+
+
+def is_gone(process):
+    return state(process) == "Z"
+
+
+def in_foreground():
+    for number in signal.SIGINT, signal.SIGTSTP:  # which background jobs ignore
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Pool:
@@ -62,8 +71,7 @@ class Pool:
         """A client whose call waits for standard input, and its worker."""
         words = ["hmmsearch", "--tblout", "table", "model", "-"]
         options = {"env": self.environment, "stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
-        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
-        client = subprocess.Popen(words, **options)
+        client = subprocess.Popen(words, preexec_fn=in_foreground, process_group=0, **options)
         pipe = os.readlink(f"/proc/self/fd/{client.stdin.fileno()}")
         reading = eventually(
             lambda: [w for w in children(self.keeper) if os.path.realpath(f"/proc/{w}/fd/0").endswith(pipe)]
@@ -169,6 +177,25 @@ def test_a_killed_client_takes_its_call_with_it(pool, expected, number):
         assert client.stderr.read() == b""
     assert sorted(os.listdir()) == ["db", "expected", "model"]
     assert pool.hits() == expected
+
+
+def paused(pool):
+    client, worker = pool.busy()
+    eventually(lambda: state(client.pid) == "S")
+    client.send_signal(signal.SIGTSTP)
+    eventually(lambda: state(client.pid) == state(worker) == "T")
+    return client, worker
+
+
+def test_ctrl_z_pauses_a_call_until_it_is_continued_or_killed(pool, expected):
+    client, _ = paused(pool)
+    client.send_signal(signal.SIGCONT)
+    assert client.communicate(Path("db").read_bytes(), timeout=60) == (None, b"")
+    assert rows(Path("table").read_bytes().split(b"\n")) == expected
+    client, worker = paused(pool)
+    with client:
+        client.kill()
+        eventually(lambda: is_gone(worker))
 
 
 def test_a_workers_crash_fails_only_its_call(pool, expected):

@@ -25,36 +25,56 @@ def main(name: str, path: list[str]) -> None:
 
 
 def _call(address: bytes) -> None:
-    """End this process as the call ends. It returns only if no worker has taken the call."""
+    """End this process as the call ends. It returns only if no worker has taken the call.
+
+    The answer has two lines: `TAKEN` and the worker's process group; and then the call's status.
+    """
     try:
         connection = _submit(address)
     except OSError:
         return
     caught = []
+    answer = b""
 
     def interrupt(number: int, frame: object) -> None:
         caught.append(number)
         connection.shutdown(_socket.SHUT_WR)  # The keeper stops the worker, and answers when that has cleaned up.
 
-    stops = [each for each in (_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP) if not _signal.getsignal(each)]
-    for number in stops:
-        _signal.signal(number, interrupt)
-    answer = b""
+    def pause(number: int, frame: object) -> None:
+        _relay(answer, _signal.SIGSTOP)
+        _signal.signal(number, _signal.SIG_DFL)
+        _signal.raise_signal(number)  # This returns when the client is continued.
+        _signal.signal(number, pause)
+        _relay(answer, _signal.SIGCONT)
+
+    handlers = dict.fromkeys((_signal.SIGINT, _signal.SIGTERM, _signal.SIGHUP), interrupt) | {_signal.SIGTSTP: pause}
+    handled = [number for number in handlers if not _signal.getsignal(number)]
+    for number in handled:
+        _signal.signal(number, handlers[number])
     try:
-        while not answer.endswith(b"\n") and (more := connection.recv(16)):
+        while answer.count(b"\n") < 2 and (more := connection.recv(32)):
             answer += more
     except OSError:
         pass
-    for number in stops:
+    for number in handled:
         _signal.signal(number, _signal.SIG_DFL)
     connection.close()
     if caught:
         _end(-caught[0])
-    if answer == TAKEN:
+    if not answer.startswith(TAKEN):
+        return
+    if not (status := answer.partition(b"\n")[2]):
         posix.write(2, b"biolanes: error: `biolanes run` or its pool ended during this call\n")
-        _end(1)
-    if answer.startswith(TAKEN):
-        _end(int(answer[1:]))
+    _end(int(status or 1))
+
+
+def _relay(answer: bytes, number: int) -> None:
+    """Send a signal to the worker and its own processes, if the answer so far says that the call is under way."""
+    if answer.startswith(TAKEN) and answer.count(b"\n") == 1:
+        try:  # noqa: SIM105
+            posix.killpg(int(answer), number)
+        except ProcessLookupError:
+            pass
 
 
 def _submit(address: bytes) -> _socket.socket:

@@ -127,6 +127,8 @@ class _Pool:
     def _stop(self, chosen: _Worker) -> None:
         if not chosen.is_stopping:
             os.kill(chosen.pid, signal.SIGTERM if chosen.call else signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(chosen.pid, signal.SIGCONT)  # Its client may have paused it.
             chosen.is_stopping = True
             chosen.deadline = time.monotonic() + _GRACE_SECONDS
 

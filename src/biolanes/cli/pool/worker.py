@@ -67,6 +67,7 @@ def serve(channel: socket.socket, keeper: int) -> NoReturn:
     status = 1
     try:
         die_with(keeper)
+        os.setpgid(0, 0)  # so that a client can pause it together with the processes that it starts
         signal.signal(signal.SIGTERM, cli.terminate)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         worker = _Worker(channel)  # It must last until the exit: the keeper kills a worker whose channel has closed.
@@ -125,7 +126,7 @@ class _Worker:
             if len(files) != 1 + len(call.numbers) or not self._suits(call, process, files[1]):
                 return None
             os.fchdir(files[0])
-            connection.sendall(client.TAKEN)
+            connection.sendall(b"%s%d\n" % (client.TAKEN, os.getpid()))
             for number, file in zip(call.numbers, files[1:], strict=True):
                 os.dup2(file, number)
         except (OSError, EOFError):  # the client has gone
@@ -182,7 +183,7 @@ def _circumstances(process: int) -> list[object]:
     ]
     found += [resource.prlimit(process, limit) for limit in _LIMITS]
     found += [os.getpriority(os.PRIO_PROCESS, process), read_setting(f"{folder}/cgroup")]
-    for link in "root", "ns/mnt", "ns/user":
+    for link in "root", "ns/mnt", "ns/user", "ns/pid":
         with suppress(OSError):
             found.append(os.readlink(f"{folder}/{link}"))
     return found
