@@ -7,7 +7,7 @@ import pytest
 from biolanes import lanes
 from tests import skips
 from tests.lanes.emulator import EMULATED, emulated
-from tests.lanes.fake_cupy import real_cupy
+from tests.lanes.fake_cupy import pretend_cupy, real_cupy
 
 ROOT = Path(__file__).parent.parent
 
@@ -31,6 +31,18 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs ../shared/data")
     return folder
+
+
+@pytest.fixture
+def fake_cupy(monkeypatch):
+    """A stand-in for CuPy, with which `device="cuda"` is the emulated GPU."""
+    return pretend_cupy(monkeypatch)
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """CuPy or its stand-in, so that `device="cuda"` works."""
+    return real_cupy() if request.param == "real" else request.getfixturevalue("fake_cupy")
 
 
 def _gpu():

@@ -4,13 +4,17 @@ The kernel is optimised and checked for NVIDIA's chip, as it would be for PTX. T
 replaced by those of warp.ll, and the rest is compiled for this CPU. It is launched by the product's own launcher.
 
 A thread runs undisturbed from one shuffle, vote or sync to the next, so a missing `sync` shows in one of the two orders
-of the threads. Threads that come to different sites raise `Divergence`. Workspace starts as garbage.
+of the threads. Threads that come to different sites raise `Divergence`. The device has memory of its own,
+which starts as garbage and has garbage around each array, so a bad copy or a stray write shows.
 """
 
 import functools
+import inspect
 import itertools
+import math
 import re
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -108,14 +112,40 @@ def _compile(kernel, recipe):
 
 
 @functools.cache
+def _compilers_source():
+    return _REDUCTION + "".join(map(inspect.getsource, (_for_this_cpu, _renamed, _callers, _compile)))
+
+
+@functools.cache
 def _linked(kernel, recipe):
-    source = (Path(__file__).read_text() + _RUNTIME + repr(lanes.host_target())).encode()
+    source = (_compilers_source() + _RUNTIME + repr(lanes.host_target())).encode()
     code = kernel.cached(recipe, lambda: _compile(kernel, recipe), source)
     return code, linker.link(code.partition(b"\n")[2])
 
 
+GARBAGE = 0xFF  # NaN in a float, and -1 in an integer
+_MARGIN = 256
+_margins = {}
+
+
+def device_memory(shape, dtype):
+    """A new array of garbage, between two margins that every launch checks."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = lanes.full(size + 2 * _MARGIN, GARBAGE, np.uint8)
+    array = np.ndarray(shape, dtype, raw, _MARGIN)
+    _margins[address_of(array)] = (weakref.ref(array.base), address_of(raw) - address_of(array.base), size)
+    weakref.finalize(array.base, _margins.pop, address_of(array), None)
+    return array
+
+
+def _check_margins(name, words):
+    for block, start, size in filter(None, map(_margins.get, words)):
+        raw = block()[start : start + size + 2 * _MARGIN]
+        assert min(raw[:_MARGIN].min(), raw[-_MARGIN:].min()) == GARBAGE, f"{name} wrote outside {size} bytes"
+
+
 class Emulator(cuda.Driver):
-    """A small device that shares the host's memory."""
+    """A small device."""
 
     def __init__(self, descending):
         self.descending = descending
@@ -137,25 +167,23 @@ class Emulator(cuda.Driver):
             with _running:
                 if entry(0, 0, words.tobytes(), address_of(_stacks)):
                     raise Divergence(f"the threads of {kernel.name} diverge")
+            _check_margins(kernel.name, words.tolist())
 
         return cuda.Program.of(code, launch)
 
-    def allocate(self, size):
-        return lanes.full(size, 0xFF, np.uint8)
+    def allocate(self, shape, dtype):
+        return device_memory(shape, dtype)
 
     def address(self, array):
         return address_of(array)
 
     def copy_in(self, array, written):
-        if address_of(array) % 16 == 0:
-            return array
-        copy = lanes.empty(array.shape, array.dtype)
+        copy = device_memory(array.shape, array.dtype)
         copy[...] = array
         return copy
 
     def copy_out(self, copy, array):
-        if copy is not array:
-            array[...] = copy
+        array[...] = copy
 
 
 def emulated(capability=90, descending=False):

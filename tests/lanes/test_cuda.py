@@ -59,7 +59,7 @@ def test_the_grid_is_bounded_by_the_device_and_by_the_workspace(cupy):
         work[0] = item
 
     before = np.zeros(20, np.int32)
-    remember(20, 50_000, before)
+    remember(20, 3_200_000, before)
     assert cupy.launches == [((128,), (32, 4)), ((2,), (32, 4))]
     assert before[5:].tolist() == list(range(15))  # five workspaces fit, and no two slots share one
 
@@ -124,7 +124,7 @@ def test_wrong_device_arrays_are_refused(cupy):
         ln.store(rows, item, 0)
 
     with pytest.raises(TypeError, match="multiple of 4 bytes"):
-        clear(1, cupy.ndarray(cupy, ln.empty(129, np.int8)[1:].reshape(1, 128)))
+        clear(1, ln.DeviceArray.of(cupy.empty(129, np.int8))[1:].reshape(1, 128))
 
 
 def test_a_dlpack_array_on_the_host_serves_the_cpu():

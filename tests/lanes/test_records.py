@@ -95,7 +95,7 @@ def test_fields_are_read_and_written_by_name(any_target):
         revise(5, given, Workspace.sized(3), out)
 
 
-def test_records_reach_a_gpu_as_bytes(any_cupy):
+def test_records_reach_a_gpu_as_bytes(gpu):
     given = segments((5, 3))
     out = np.zeros(5, Segment)
     revise(5, given, Workspace.sized(3), out, target=ln.cuda_target())

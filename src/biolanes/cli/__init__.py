@@ -151,7 +151,7 @@ def _dispatch(arguments: list[str], linked: bool) -> None:
         as_hmmer = linked and not sys.stderr.isatty()
         cores = 1 if name == "warm" else getattr(options, "threads", None)  # `warm` has helpers of its own
         with messages.reporting(getattr(options, "quiet", False), as_hmmer), compiling.on_spare_cores(cores):
-            command.run(options)
+            messages.minding_device(command.run, options)
 
 
 def _module_of(command: str) -> str:

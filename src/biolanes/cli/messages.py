@@ -1,8 +1,9 @@
 """What commands say on standard error."""
 
+import argparse
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from biolanes.errors import InputError, InputWarning, LeniencyWarning
@@ -50,6 +51,21 @@ def _limit_behind(error: BaseException | None) -> str | None:
         seen.append(error)
         error = error.__cause__ or error.__context__
     return None
+
+
+def minding_device(run: Callable[[argparse.Namespace], object], options: argparse.Namespace) -> None:
+    """Run a command, and warn if it was given a GPU but launched nothing there."""
+    device = getattr(options, "device", "auto")
+    if device in ("auto", "cpu") or getattr(options, "cluster", None):  # a cluster's workers warn of their own GPUs
+        run(options)
+        return
+    from biolanes.lanes import traffic
+
+    with traffic() as seen:
+        run(options)
+    if not seen.launches:
+        reasons = "; ".join(seen.reasons) or "this job has no step that runs on a GPU"
+        say(f"warning: {device} was not used, and the CPU did all the work: {reasons}")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from biolanes.flow.coarse.files import File as File
 from biolanes.flow.device import Device as Device
 from biolanes.flow.device import current_device as current_device
 from biolanes.flow.device import empty as empty
+from biolanes.flow.device import kept_on_cpu as kept_on_cpu
 from biolanes.flow.device import resident as resident
 from biolanes.flow.device import to_host as to_host
 from biolanes.flow.granularity import partition as partition
@@ -23,6 +24,9 @@ from biolanes.flow.launches import threads_for as threads_for
 from biolanes.flow.limits import default_threads as default_threads
 from biolanes.flow.maps import map as map
 from biolanes.flow.maps import stream as stream
+from biolanes.flow.offloading import least_items as least_items
+from biolanes.flow.offloading import offload as offload
+from biolanes.flow.offloading import on_host as on_host
 from biolanes.flow.places import Place as Place
 from biolanes.flow.places import machine as machine
 from biolanes.flow.processes import Processes as Processes

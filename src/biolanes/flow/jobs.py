@@ -63,7 +63,8 @@ def current_job() -> Job | None:
     return None if scope is None else scope.job
 
 
-_numbers = itertools.count(1)
+next_number = itertools.count(1).__next__
+"""Gives each job a number of its own."""
 
 
 class Job(TaskGroup):
@@ -75,7 +76,7 @@ class Job(TaskGroup):
         self.in_block = not scope.is_suspended()
         self.scheduler = scope.scheduler
         self.name = name
-        self.number = next(_numbers)
+        self.number = next_number()
         self.urgency: float = scope.job.urgency + 1 if scope.job else 0  # deepest first, so few steps are left waiting
         self.context: Context = copy_context()  # steps see the caller's context variables, such as np.errstate
         self.target = _chosen_target()

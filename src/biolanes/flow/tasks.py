@@ -145,6 +145,8 @@ class Executor:
     """Where a thread's steps run. This class is the CPU, and a device's stream overrides all of it."""
 
     device: Any = None
+    host_scope: Any = None
+    """Inside an `offload`, the scope that called it, whose threads are still there for the CPU's work."""
     track: str | None = None
     """The thread's track in a trace. A worker has none of its own: it uses its seat's."""
 

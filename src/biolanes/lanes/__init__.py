@@ -6,7 +6,9 @@ on disk as object code, and linked on later runs without importing the compiler.
 
 from biolanes.lanes import notices
 from biolanes.lanes.arguments import Array1, Array2, Array3, Array4, Real, Work1, Work2, Work3, Work4, work
+from biolanes.lanes.device_array import DeviceArray, output
 from biolanes.lanes.kernel import Kernel, kernel
+from biolanes.lanes.ledger import traffic
 from biolanes.lanes.memory import empty, full
 from biolanes.lanes.operations import *  # noqa: F403
 from biolanes.lanes.operations import __all__ as _operations
@@ -19,6 +21,7 @@ __all__ = [
     "Array2",
     "Array3",
     "Array4",
+    "DeviceArray",
     "Kernel",
     "KernelError",
     "Real",
@@ -36,6 +39,8 @@ __all__ = [
     "host_target",
     "kernel",
     "notices",
+    "output",
+    "traffic",
     "use",
     "work",
 ]

@@ -1,7 +1,8 @@
 """Launches kernels on an NVIDIA GPU, through CuPy, on its current device and stream.
 
 CuPy and DLPack arrays are used where they lie, and a launch with only those returns without waiting. NumPy arrays are
-copied in for each run, and those that the kernel writes are copied back whole. `transferring` changes how.
+copied in for each run, unless they are marked as `output`, and those that the kernel writes are copied back whole.
+`transferring` changes how.
 """
 
 import contextlib
@@ -17,7 +18,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes.lanes import ledger
 from biolanes.lanes.arguments import PackedArguments, array_places, word_format
+from biolanes.lanes.device_array import DeviceArray, Output, plain
 from biolanes.lanes.memory import address_of
 from biolanes.lanes.recipe import Buildable, Recipe, Run
 from biolanes.lanes.targets import Target, import_cupy
@@ -35,10 +38,12 @@ class Transfers:
 
     def copy_in(self, array: NDArray[Any], written: bool) -> Any:
         """A device array with the same bytes, aligned to 16. If it is not `written`, an earlier copy may serve."""
-        return import_cupy().asarray(array)
+        ledger.note_copy(up=array.nbytes)
+        return import_cupy().asarray(plain(array))
 
     def copy_out(self, copy: Any, array: NDArray[Any]) -> None:
         """Called after the launch, for each array that the kernel writes. The caller reads the array next."""
+        ledger.note_copy(down=array.nbytes)
         copy.get(out=array)
 
 
@@ -92,20 +97,25 @@ class Driver(Transfers):
         module.load(code)
         return Program.of(code, module.get_function("entry"))
 
-    def adopt(self, array: Any) -> Any:
-        """A view of an array in a device's memory."""
-        cupy = import_cupy()
-        array = array if isinstance(array, cupy.ndarray) else cupy.from_dlpack(array)
-        if array.device.id != self.device():
-            raise TypeError(f"an array is on GPU {array.device.id}, but the kernel runs on GPU {self.device()}")
-        return array
+    def adopt(self, array: Any) -> DeviceArray:
+        """A view of an array in the current device's memory."""
+        view = view_of(array)
+        if view.base.device.id != self.device():
+            raise TypeError(f"an array is on GPU {view.base.device.id}, but the kernel runs on GPU {self.device()}")
+        return view
 
-    def allocate(self, size: int) -> Any:
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Any:
         # CuPy's pool gives a freed block only to later work of the same stream, so it may be dropped at once.
-        return import_cupy().empty(size, np.uint8)
+        return import_cupy().empty(shape, dtype)
 
     def address(self, array: Any) -> int:
-        return int(array.data.ptr)
+        return array.address if isinstance(array, DeviceArray) else int(array.data.ptr)
+
+
+def view_of(array: Any) -> DeviceArray:
+    """Any library's array in a GPU's memory, with no copy."""
+    cupy = import_cupy()
+    return DeviceArray.of(array if isinstance(array, DeviceArray | cupy.ndarray) else cupy.from_dlpack(array))
 
 
 CUPY = Driver()
@@ -141,10 +151,10 @@ class _Block(NamedTuple):
     written: bool
     offsets: dict[int, int]  # a parameter that points into it -> bytes from its start
 
-
-def _without_fields(array: NDArray[Any]) -> NDArray[Any]:
-    """CuPy has no structured types, so records travel as bytes."""
-    return array.reshape(-1).view(np.uint8) if array.dtype.names else array
+    def on_device(self, driver: Driver, transfers: Transfers) -> Any:
+        if self.written and isinstance(self.array, Output):
+            return driver.allocate(self.array.shape, self.array.dtype)
+        return transfers.copy_in(self.array, self.written)
 
 
 def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterator[_Block]:
@@ -161,7 +171,9 @@ def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterato
     for group, end in zip(groups, ends, strict=True):
         writes = any(place in written and arrays[place].flags.writeable for place in group)
         if len(group) == 1 or not writes:
-            yield from (_Block(_without_fields(arrays[place]), writes, {place: 0}) for place in group)
+            yield from (
+                _Block(plain(arrays[place]) if writes else arrays[place], writes, {place: 0}) for place in group
+            )
         else:
             start = address_of(arrays[group[0]])
             whole = np.ctypeslib.as_array((ctypes.c_uint8 * (end - start)).from_address(start))
@@ -182,9 +194,10 @@ class _Binding:
         self.work_bytes = packed.work_bytes
         self.arrays = {place: word for place, word in enumerate(self.words) if getattr(word, "ndim", 0)}
         on_host = {place: array for place, array in self.arrays.items() if isinstance(array, np.ndarray)}
-        self.blocks = list(_blocks(on_host, self.loaded.program.written))
-        for place in self.arrays.keys() - on_host.keys():
-            self.words[place] = self.driver.address(self.arrays[place])
+        filled = {place: array for place, array in on_host.items() if array.size}
+        self.blocks = list(_blocks(filled, self.loaded.program.written))
+        for place in self.arrays.keys() - filled.keys():
+            self.words[place] = 0 if place in on_host else self.driver.address(self.arrays[place])
         self.lock = threading.Lock()  # one run's copy back would undo what another has written
 
     def _check_alignment(self, words: list[Any]) -> None:
@@ -206,20 +219,21 @@ class _Binding:
         program, layout, _, most_warps, most_work_bytes, _ = self.loaded
         transfers = _choice.transfers or driver
         slots = max(1, min(last - first, most_warps, most_work_bytes // max(1, self.work_bytes)))
-        workspaces = driver.allocate(slots * self.work_bytes)
+        workspaces = driver.allocate((slots * self.work_bytes,), np.uint8) if self.work_bytes else None
         fault = np.zeros(_FAULT_BYTES, np.uint8) if FIXED_PARAMETERS.index("fault") in program.written else None
         fault_copy = None if fault is None else driver.copy_in(fault, True)
         words = self.words.copy()
         addresses = (0 if array is None else driver.address(array) for array in (workspaces, fault_copy))
         words[: len(FIXED_PARAMETERS)] = first, last, slots, self.work_bytes, *addresses
         with self.lock:
-            copies = [transfers.copy_in(block.array, block.written) for block in self.blocks]
+            copies = [block.on_device(driver, transfers) for block in self.blocks]
             for block, copy in zip(self.blocks, copies, strict=True):
                 for place, offset in block.offsets.items():
                     words[place] = driver.address(copy) + offset
             self._check_alignment(words)
             # CuPy hands on each scalar's bytes as they are, and every parameter has eight.
             parameters = tuple(np.frombuffer(layout.pack(*words), np.int64))
+            ledger.note_launch(self.name, slots)
             program.launch((-(-slots // program.warps),), (32, program.warps), parameters)
             for block, copy in zip(self.blocks, copies, strict=True):
                 if block.written:

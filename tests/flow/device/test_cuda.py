@@ -1,5 +1,6 @@
 """The CUDA device. Without a GPU, CuPy is a fake and kernels run on the emulated warp."""
 
+import functools
 import json
 import sys
 import time
@@ -8,11 +9,9 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, cli, flow, lanes, protein
-from biolanes.lanes import cuda
 from biolanes.protein.pipeline import batches, cascade, filters, forward
 from tests.flow.device.test_devices import on_device
-from tests.flow.fake_cupy import CUDARuntimeError, fake_cupy
-from tests.lanes.emulator import Emulator
+from tests.lanes.fake_cupy import CUDARuntimeError, pretend_cupy
 from tests.protein.pipeline.test_run import invent
 
 
@@ -24,23 +23,7 @@ def scale(item: int, table: lanes.Array1[np.float32], rows: lanes.Array2[np.floa
 
 @pytest.fixture
 def install(monkeypatch):
-    def install(**facts):
-        cupy, cupyx = fake_cupy(**facts)
-        monkeypatch.setitem(sys.modules, "cupy", cupy)
-        monkeypatch.setitem(sys.modules, "cupyx", cupyx)
-        driver = type("Driver", (cuda.Driver,), {"load": Emulator.load, "descending": False})()
-        monkeypatch.setattr(cuda, "CUPY", driver)
-        return cupy
-
-    return install
-
-
-@pytest.fixture(params=["fake", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request, install):
-    if request.param == "fake":
-        install()
-    elif not pytest.importorskip("cupy").cuda.is_available():
-        pytest.skip("needs an NVIDIA GPU")
+    return functools.partial(pretend_cupy, monkeypatch)
 
 
 def scaled(table, n):
@@ -98,7 +81,7 @@ def test_only_arrays_that_cannot_change_stay_resident(install):
 
 @pytest.mark.parametrize("how", ["pool", "runtime"])
 def test_a_step_that_does_not_fit_runs_on_the_cpu(install, how):
-    cupy = install(memory=500)
+    cupy = install(free_bytes=500)
 
     def step(n):
         if how == "runtime" and flow.current_device():

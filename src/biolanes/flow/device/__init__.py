@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -27,6 +28,8 @@ class Device(ABC):
     """As a multiple of one core's. It stands in until a step has been measured."""
     resident_bytes = 1 << 30
     """The most memory to spend on copies of inputs that are kept between steps."""
+    least_items = 1
+    """A launch of fewer items leaves too much of it idle to be worth sending."""
 
     def start(self) -> None:  # noqa: B027
         """Get ready. If this raises, there is a warning and the CPU does the work."""
@@ -34,6 +37,10 @@ class Device(ABC):
     @abstractmethod
     def stream(self) -> AbstractContextManager[object]:
         """While it is entered, the calling thread's kernels and copies go to a new stream of this device."""
+
+    def visit(self) -> AbstractContextManager[object]:
+        """Like `stream`, for a thread that has other work before and after. It may keep the stream that it has."""
+        return self.stream()
 
     @abstractmethod
     def synchronize(self) -> None:
@@ -59,6 +66,14 @@ class Device(ABC):
         """Whether a step that raised `error` here should run on the CPU instead."""
         return isinstance(error, MemoryError)
 
+    def missing_library(self, error: BaseException) -> str | None:
+        """If `error` means that a library of the device's is not installed, what it says. The CPU then takes over."""
+        return None
+
+    def free_bytes(self) -> float:
+        """The memory that new arrays can have."""
+        return math.inf
+
     def release_memory(self) -> None:  # noqa: B027
         """Give back memory that the device's allocator keeps for reuse."""
 
@@ -66,6 +81,13 @@ class Device(ABC):
 def current_device() -> Device | None:
     """The device that the calling step runs on, or None on the CPU."""
     return HERE.executor.device
+
+
+def kept_on_cpu(reason: str) -> None:
+    """Record why some work is not given to a device. A command whose device stays idle shows the reasons."""
+    from biolanes.lanes import ledger
+
+    ledger.note_reason(reason)
 
 
 def resident(value: T) -> T:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from biolanes.flow.device import Device
+from biolanes.flow.device import Device, kept_on_cpu
 from biolanes.flow.device.residency import Residents
 from biolanes.flow.places import Place
 from biolanes.flow.tasks import PortableTask, Task, TaskGroup
@@ -48,15 +49,21 @@ class Agent:
         self._started = False
         self._starting = threading.Lock()
 
-    def start(self) -> None:
+    def try_to_start(self) -> bool:
+        """Start the device, unless that has been tried. Returns whether it can be used."""
         with self._starting:
             if not self._started and not self.broken:
                 try:
                     self.device.start()
-                except Exception:
-                    self.broken = True
-                    raise
-                self._started = True
+                    self._started = True
+                except Exception as error:
+                    self.fail(error)
+        return not self.broken
+
+    def fail(self, error: Exception) -> None:
+        self.broken = True
+        kept_on_cpu(str(error))
+        warnings.warn(f"{self.device.name} can't be used, so the CPU does its work: {error}", stacklevel=1)
 
 
 class Throughput:

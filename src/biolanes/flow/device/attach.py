@@ -13,14 +13,15 @@ def attach_devices(scheduler: Scheduler) -> None:
     """Give the scheduler a queue of portable tasks, which it shares with each of its devices."""
     wanted: Any = scheduler.device
     if isinstance(wanted, str):
-        wanted = _named(wanted)
+        wanted = named(wanted)
     devices = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
     if not all(isinstance(device, Device) for device in devices):
         raise InputError(f"the device must be auto, cpu, cuda, cuda:N or a flow.Device, not {wanted!r}")
     scheduler.portable_tasks = Balancer(scheduler, devices, Stream)
 
 
-def _named(name: str) -> Device:
+def named(name: str) -> Device:
+    """The GPU of a name such as "cuda:1", started."""
     from biolanes.flow.device.cuda import CudaDevice
 
     kind, colon, number = name.partition(":")

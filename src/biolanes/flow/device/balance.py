@@ -17,7 +17,7 @@ from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from biolanes.flow.device import Device
+from biolanes.flow.device import Device, kept_on_cpu
 from biolanes.flow.device.agent import RETRY_AFTER, Agent, Offer, StreamThread, Throughput
 from biolanes.flow.places import Place, unknown_place
 from biolanes.flow.scheduler import GRACE_SECONDS, Scheduler
@@ -101,6 +101,7 @@ class Balancer:
             if not self._suits(None):
                 return None
             offer = self._take(self._queue, None, self._on_cpu)
+        kept_on_cpu("the CPU was expected to finish each step sooner")
         self._wake_cpu()
         return offer
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,11 +13,19 @@ from numpy.typing import NDArray
 
 from biolanes import lanes
 from biolanes.errors import InputError
-from biolanes.flow.device import Device, copy_in
+from biolanes.flow.device import Device, copy_in, memory
+from biolanes.lanes import DeviceArray, ledger
 from biolanes.lanes.cuda import Transfers, transferring
+from biolanes.lanes.device_array import plain
 
 ALLOCATION_FAILED = 2
 """The status cudaErrorMemoryAllocation of the runtime, and CUDA_ERROR_OUT_OF_MEMORY of the driver."""
+
+LEAST_WARPS_PER_MULTIPROCESSOR = 16
+"""Each of its four schedulers needs about four warps to have one ready while the others wait."""
+
+_LIBRARY = re.compile(r"nvrtc|cublas|cusolver|cusparse|cufft|nvjitlink|CUDA headers", re.IGNORECASE)
+_NOT_FOUND = re.compile(r"cannot open|fail(ed|ure) (to load|to find|finding)|not found", re.IGNORECASE)
 
 
 class CudaDevice(Device):
@@ -39,22 +49,24 @@ class CudaDevice(Device):
             gpu = cupy.cuda.Device(self.index)
             capability = int(gpu.compute_capability)
             free_bytes, _ = gpu.mem_info
+            multiprocessors = gpu.attributes["MultiProcessorCount"]
         except RuntimeError as error:  # it may be full, or reserved for another process
             raise InputError(f"{self.name} can't be used: {_first_line(error)}") from error
         self._target = lanes.cuda_target(capability)
         self.resident_bytes = free_bytes // 2
+        self.least_items = multiprocessors * LEAST_WARPS_PER_MULTIPROCESSOR
         self.startup_seconds = 0.0
         self._cupy = cupy
 
     @contextmanager
     def stream(self) -> Iterator[None]:
-        cuda = self._cupy.cuda
-        with (
-            cuda.Device(self.index),
-            cuda.Stream(non_blocking=True),
-            lanes.use(self._target),
-            transferring(_PinnedTransfers(self)),
-        ):
+        with self.visit(), self._cupy.cuda.Stream(non_blocking=True):
+            yield
+
+    @contextmanager
+    def visit(self) -> Iterator[None]:
+        # The caller's own stream orders the work after whatever made the caller's CuPy arrays.
+        with self._cupy.cuda.Device(self.index), lanes.use(self._target), transferring(_PinnedTransfers(self)):
             yield
 
     def synchronize(self) -> None:
@@ -64,22 +76,35 @@ class CudaDevice(Device):
         event.synchronize()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        if dtype.names:
+            return DeviceArray(self._cupy.empty((math.prod(shape) * dtype.itemsize,), np.uint8), shape, dtype)
         return self._cupy.empty(shape, dtype)
 
     def holds(self, value: object) -> bool:
-        return isinstance(value, self._cupy.ndarray) and value.device.id == self.index
+        array: Any = value.base if isinstance(value, DeviceArray) else value
+        return isinstance(array, self._cupy.ndarray) and array.device.id == self.index
 
     def upload(self, array: NDArray[Any]) -> Any:
-        return self._cupy.asarray(array)  # CuPy stages it in pinned memory, and copies on the current stream
+        ledger.note_copy(up=array.nbytes)
+        # CuPy stages it in pinned memory, and copies on the current stream.
+        copy = self._cupy.asarray(plain(np.asarray(array)))
+        return DeviceArray(copy, array.shape, array.dtype) if array.dtype.names else copy
 
     def download(self, array: Any) -> NDArray[Any]:
-        return self.download_into(np.empty(array.shape, array.dtype), array)
+        view = DeviceArray.of(array)
+        if not view.is_whole:
+            with self.visit():
+                view = memory.copy_of(self, view)
+        out = lanes.empty(view.shape, view.dtype)
+        self.download_into(out.reshape(-1).view(view.base.dtype).reshape(view.base.shape), view.base)
+        return out
 
     def download_into(self, out: NDArray[Any], array: Any) -> NDArray[Any]:
         """Copy out through pinned memory, which lets the copy overlap other streams but is too scarce to keep."""
         import cupyx
 
         if out.size:
+            ledger.note_copy(down=out.nbytes)
             with self._cupy.cuda.Device(self.index):
                 staged = cupyx.empty_pinned(array.shape, array.dtype)
                 array.get(out=staged, blocking=False)
@@ -91,8 +116,17 @@ class CudaDevice(Device):
         of_cuda = isinstance(error, self._cupy.cuda.runtime.CUDARuntimeError | self._cupy.cuda.driver.CUDADriverError)
         return isinstance(error, MemoryError) or (of_cuda and getattr(error, "status", None) == ALLOCATION_FAILED)
 
+    def missing_library(self, error: BaseException) -> str | None:
+        text = str(error)
+        is_missing = isinstance(error, ImportError | OSError | RuntimeError) and _NOT_FOUND.search(text)
+        return _first_line(error) if is_missing and _LIBRARY.search(text) else None
+
+    def free_bytes(self) -> float:
+        return self._cupy.cuda.Device(self.index).mem_info[0]
+
     def release_memory(self) -> None:
-        self._cupy.get_default_memory_pool().free_all_blocks()
+        with self._cupy.cuda.Device(self.index):
+            self._cupy.get_default_memory_pool().free_all_blocks()
 
 
 class _PinnedTransfers(Transfers):
@@ -147,6 +181,6 @@ def _find_gpus(wanted: str) -> tuple[Any, int]:
     return cupy, count
 
 
-def _first_line(error: Exception) -> str:
+def _first_line(error: BaseException) -> str:
     """CuPy frames its import errors with rules of equals signs."""
     return next((line.strip() for line in str(error).splitlines() if line.strip("= ")), type(error).__name__)

@@ -18,9 +18,10 @@ from biolanes.flow.granularity import KERNEL_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import Job, Scope, current_job, name_of
 from biolanes.flow.launches.bursts import try_burst
 from biolanes.flow.launches.sharing import RunChunk, SharedItems, threads_worth
+from biolanes.flow.offloading import on_host
 from biolanes.flow.scheduler import Scheduler
 from biolanes.flow.scopes import scope_for, within
-from biolanes.flow.tasks import is_on_device, stop_if_cancelled
+from biolanes.flow.tasks import HERE, is_on_device, stop_if_cancelled
 
 if TYPE_CHECKING:
     from biolanes.flow.scopes import Devices
@@ -64,8 +65,7 @@ def launch(
     promises that the items and arguments don't depend on the number of lanes.
     """
     if is_on_device():
-        if items > 0:
-            kernel.bind(*arguments)(0, items)
+        prepare(kernel, items, *arguments, seconds=seconds)()
         return
     scope = scope_for(threads, device)
     if portable and scope.scheduler.has_devices and items > 0 and _can_move(kernel, arguments):
@@ -82,7 +82,9 @@ def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = No
     run = kernel.bind(*arguments)
     if items <= 0:
         return lambda: None
-    if is_on_device() or useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
+    if is_on_device() and not _is_host_work(kernel):
+        return partial(_launch_on_device, run, items)
+    if useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
         return partial(run, 0, items)
     name = _name(kernel)
 
@@ -90,7 +92,7 @@ def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = No
         nonlocal seconds
         seconds = _share(scope_for(None, "auto"), name, run, items, seconds)
 
-    return launch_again
+    return on_host()(launch_again) if is_on_device() else launch_again
 
 
 def each(function: Callable[[T], R], items: Sequence[T], *, seconds: float | None = None) -> list[R]:
@@ -131,6 +133,9 @@ def by_rows(function: Callable[..., R], array: Any, *others: Any, passes: float 
         rows = max(rows, -(-len(array) // MOST_SLABS_OF_ONE_PASS))
     if rows >= len(array):
         return [function(array, *others)]
+    if HERE.executor.host_scope is not None and hasattr(array, "__array_interface__"):
+        with on_host():
+            return by_rows(function, array, *others, passes=passes)
     arguments = (array, *others)
     is_cut = [getattr(value, "ndim", 0) == array.ndim and len(value) == len(array) for value in arguments]
 
@@ -147,6 +152,16 @@ def threads_for(seconds: float) -> int:
     if useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
         return 1
     return threads_worth(scope_for(None, "auto").scheduler, seconds)
+
+
+def _is_host_work(kernel: Any) -> bool:
+    """Whether this is a kernel for the CPU alone, inside an `offload`, which has left the workers free for it."""
+    return HERE.executor.host_scope is not None and not getattr(kernel, "portable", True)
+
+
+def _launch_on_device(run: RunChunk, items: int) -> None:
+    stop_if_cancelled(current_job())
+    run(0, items)
 
 
 def _can_move(kernel: Any, arguments: tuple[Any, ...]) -> bool:

@@ -1,0 +1,100 @@
+"""Runs a whole function, such as a solver, on a device, so that its arrays stay there from launch to launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from biolanes.flow.jobs import SCOPE, current_scope, next_number
+from biolanes.flow.tasks import HERE, Executor, is_on_device
+
+if TYPE_CHECKING:
+    from biolanes.flow.device.agent import Agent
+    from biolanes.flow.device.executor import DeviceExecutor
+
+T = TypeVar("T")
+
+
+def offload(function: Callable[..., T], /, *arguments: Any, nbytes: int = 0, download: bool = True) -> T:
+    """`function(*arguments)`, with its launches and its `flow.arrays` on a device of the runtime, if there is one.
+
+    If no device has `nbytes` free, or the function runs out of memory there or lacks a library, it is called on the
+    CPU. So it must not change its arguments while it can still fail. With `download`, device arrays in the result
+    become NumPy's. A call from a thread that is already on a device is a plain call, whose result stays there.
+    """
+    for agent in () if is_on_device() else _agents():
+        from biolanes.flow.device.executor import DeviceExecutor
+
+        executor = DeviceExecutor(agent, next_number())
+        if not _is_ready(executor, nbytes):
+            continue
+        try:
+            with _on_device(executor):
+                result = function(*arguments)
+                return executor.to_host(result) if download else result
+        except Exception as error:
+            if not executor.falls_back(error):
+                raise
+        executor.make_room()
+    return function(*arguments)
+
+
+def least_items() -> int:
+    """The items that a launch needs to be worth sending to the runtime's device, or 0 if there is no device."""
+    devices = [HERE.executor.device] if is_on_device() else [agent.device for agent in _agents()]
+    return max((device.least_items for device in devices), default=0)
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Inside an `offload`, a block whose work is the CPU's, on all of the runtime's threads."""
+    if not is_on_device():
+        yield
+        return
+    from biolanes import lanes
+
+    executor = HERE.executor
+    scope = SCOPE.get()
+    if executor.host_scope is not None:  # a stream's thread has no seat among the workers, so it works alone
+        HERE.executor = Executor()
+        SCOPE.set(executor.host_scope)
+    try:
+        with lanes.use(lanes.host_target()):
+            yield
+    finally:
+        HERE.executor = executor
+        SCOPE.set(scope)
+
+
+def _agents() -> list[Agent]:
+    scope = current_scope()
+    return [] if scope is None else getattr(scope.scheduler.portable_tasks, "agents", [])
+
+
+def _is_ready(executor: DeviceExecutor, nbytes: int) -> bool:
+    """Whether the device has started, and has room."""
+    from biolanes.flow.device import kept_on_cpu
+
+    if not executor.agent.try_to_start():
+        return False
+    if nbytes and nbytes > executor.device.free_bytes():
+        executor.make_room()
+        if nbytes > (free := executor.device.free_bytes()):
+            kept_on_cpu(f"the job needs {nbytes / 1e6:,.0f} MB, and the device has {free / 1e6:,.0f} MB free")
+            return False
+    return True
+
+
+@contextmanager
+def _on_device(executor: DeviceExecutor) -> Iterator[None]:
+    before = HERE.executor
+    executor.host_scope = current_scope()
+    with executor.device.visit():
+        HERE.executor = executor
+        try:
+            yield
+        finally:
+            HERE.executor = before
+            if executor.in_use:
+                executor.device.synchronize()

@@ -1,0 +1,48 @@
+"""What this process gives its GPUs: launches and copies, and the reasons why other work stays on the CPU."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Traffic:
+    """The record of one `traffic` block."""
+
+    def __init__(self) -> None:
+        self.launches: list[tuple[str, int]] = []  # each kernel's name, and its warps
+        self.bytes_up = 0
+        self.bytes_down = 0
+        self.reasons: list[str] = []  # each stands once
+
+
+_open: list[Traffic] = []
+_lock = threading.Lock()
+
+
+@contextmanager
+def traffic() -> Iterator[Traffic]:
+    """Records what all threads do during the block."""
+    record = Traffic()
+    _open.append(record)
+    try:
+        yield record
+    finally:
+        _open.remove(record)
+
+
+def note_launch(kernel: str, warps: int) -> None:
+    for record in _open.copy():
+        record.launches.append((kernel, warps))
+
+
+def note_copy(*, up: int = 0, down: int = 0) -> None:
+    with _lock:
+        for record in _open.copy():
+            record.bytes_up += up
+            record.bytes_down += down
+
+
+def note_reason(reason: str) -> None:
+    for record in _open.copy():
+        if reason not in record.reasons:
+            record.reasons.append(reason)
