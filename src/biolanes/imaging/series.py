@@ -1,15 +1,14 @@
 """Volumes of one grid that were scanned in turn, and the diffusion gradients that they were scanned with."""
 
-import datetime
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from biolanes.errors import InputError
-from biolanes.imaging.volume import Floats, Pseudonym, Volume, shape_text
+from biolanes.imaging.volume import Raster, Volume, shape_text
 
 
 class Gradients(NamedTuple):
@@ -31,7 +30,7 @@ def nearest_orthogonal(matrices: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Series:
+class Series(Raster):
     """A 4D image, such as a diffusion or a functional scan. `series[t]` is a `Volume`.
 
     Attributes:
@@ -39,19 +38,10 @@ class Series:
         gradients: The table of a diffusion scan.
         interval: Seconds from a frame to the next, if the file states them.
 
-    The other attributes are those of a `Volume`.
+    The other attributes are those of any `Raster`.
     """
 
-    data: NDArray[Any]
-    affine: NDArray[np.float64] = field(default_factory=lambda: np.eye(4))
-    modality: str | None = None
-    date: datetime.date | None = None
     name: str = "the series"
-    history: Any = None
-    has_spacing: bool = True
-    has_thickness: bool = True
-    patient: Pseudonym | None = None
-    dicom_files: tuple[str, ...] = ()
     gradients: Gradients | None = None
     interval: float | None = None
 
@@ -88,24 +78,3 @@ class Series:
 
     def __repr__(self) -> str:
         return f"<Series of {len(self)} frames{repr(self[0]).removeprefix('<Volume')}"
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.data, dtype, copy=copy)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
-
-    @property
-    def spacing(self) -> tuple[float, ...]:
-        """Millimetres from a voxel to the next, along i, j and k."""
-        return self[0].spacing
-
-    def planes(self) -> Floats:
-        """The voxels as a C-contiguous float32 array `[t, k, j, i]`. It may be `data`'s own memory."""
-        self[0].real()
-        return np.ascontiguousarray(self.data.T, np.float32)
-
-    def with_data(self, data: ArrayLike, history: Any = None) -> "Series":
-        """A series with the same grid, gradients and interval, and other voxels, which are indexed like `data`."""
-        return replace(self, data=np.asarray(data), history=history)

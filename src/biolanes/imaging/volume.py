@@ -3,7 +3,7 @@
 import datetime
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,12 +35,12 @@ class Pseudonym(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Volume:
-    """A 2D or 3D image.
+class Raster:
+    """What a `Volume` and a `Series` share: voxels, their place in the patient, and where they came from.
 
     Attributes:
-        data: The voxels, indexed `[i, j]` or `[i, j, k]` as nibabel and ITK number them. Files store i fastest, so
-            what is read is in Fortran order; it has the stored type, or float32 if the file rescales its values.
+        data: The voxels, indexed from i on as nibabel and ITK number them. Files store i fastest, so what is read is in
+            Fortran order; it has the stored type, or float32 if the file rescales its values.
         affine: 4 x 4, from (i, j, k, 1) to millimetres towards the right, the front and the head (RAS). In 2D, k is 0.
         modality: DICOM's code, such as "MR", "CT" or "PT", if the file names one.
         date: The day of the scan, if the file has it. It identifies the patient, so it is never written or shown.
@@ -50,8 +50,6 @@ class Volume:
         has_thickness: False for a single slice whose file states no thickness. It has lengths, but no volume.
         patient: For DICOM, what tells this patient from another without saying who either is.
         dicom_files: For DICOM, the files that hold the slices.
-
-    Kernels index voxels `[k, j, i]`. `planes` and `with_planes` convert, without a copy where they can.
     """
 
     data: NDArray[Any]
@@ -64,6 +62,40 @@ class Volume:
     has_thickness: bool = True
     patient: Pseudonym | None = None
     dicom_files: tuple[str, ...] = ()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self.data, dtype, copy=copy)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """Millimetres from a voxel to the next, along each axis of `data` that lies in space."""
+        return tuple(spacing_of(self.affine)[: self.data.ndim].tolist())
+
+    def real(self) -> NDArray[Any]:
+        """Returns `data`, after refusing complex voxels."""
+        if self.data.dtype.kind == "c":
+            raise InputError(f"{self.name}: its voxels are complex numbers; take their magnitude first")
+        return self.data
+
+    def planes(self) -> Floats:
+        """The voxels as kernels index them: C-contiguous float32 `[k, j, i]`, or `[t, k, j, i]` for a series.
+
+        A 2D image has one plane. It may be `data`'s own memory.
+        """
+        return np.ascontiguousarray(np.atleast_3d(self.real()).T, np.float32)
+
+    def with_data(self, data: ArrayLike, history: Any = None) -> Self:
+        """The same image with other voxels, which are indexed like `data`."""
+        return replace(self, data=np.asarray(data), history=history)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Volume(Raster):
+    """A 2D or 3D image, whose `data` is indexed `[i, j]` or `[i, j, k]`. `Raster` describes the attributes."""
 
     def __post_init__(self) -> None:
         data = np.asarray(self.data)
@@ -82,21 +114,9 @@ class Volume:
         size = f"each {spacing} mm" if self.has_spacing else "of unknown size"
         return f"<Volume of {shape_text(self.shape)} {self.data.dtype} voxels, {size}>"
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.array(self.data, dtype, copy=copy)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.data.shape
-
     @property
     def ndim(self) -> int:
         return self.data.ndim
-
-    @property
-    def spacing(self) -> tuple[float, ...]:
-        """Millimetres from a voxel to the next, along each axis of `data`."""
-        return tuple(spacing_of(self.affine)[: self.ndim].tolist())
 
     @property
     def voxel_ml(self) -> float:
@@ -118,23 +138,9 @@ class Volume:
         has_spacing = along_i and along_j and (along_k or is_one_slice)
         return replace(self, has_spacing=has_spacing, has_thickness=along_k or not is_one_slice)
 
-    def real(self) -> NDArray[Any]:
-        """Returns `data`, after refusing complex voxels."""
-        if self.data.dtype.kind == "c":
-            raise InputError(f"{self.name}: its voxels are complex numbers; take their magnitude first")
-        return self.data
-
-    def planes(self) -> Floats:
-        """The voxels as a C-contiguous float32 array `[k, j, i]`, of one plane in 2D. It may be `data`'s own memory."""
-        return np.ascontiguousarray(np.atleast_3d(self.real()).T, np.float32)
-
     def with_planes(self, planes: NDArray[Any]) -> "Volume":
         """A volume on the same grid with other voxels, which are indexed `[k, j, i]`."""
         return self.with_data(planes.T.reshape(self.shape))
-
-    def with_data(self, data: ArrayLike, history: Any = None) -> "Volume":
-        """A volume on the same grid with other voxels, which are indexed like `data`."""
-        return replace(self, data=np.asarray(data), history=history)
 
 
 def spacing_of(affine: NDArray[np.floating[Any]]) -> NDArray[np.float64]:

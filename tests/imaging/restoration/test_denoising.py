@@ -109,11 +109,23 @@ def test_a_rim_that_fades_into_the_background_does_not_lower_the_level():
     assert imaging.denoise(Volume(image, modality="MR")).history.sigma == pytest.approx(15, rel=0.2)
 
 
-def test_anatomy_in_coarse_voxels_is_not_taken_for_noise():
-    random = np.random.default_rng(0)
-    field = ndimage.gaussian_filter(random.standard_normal((96, 96, 80)), 2.6)
+def coarse_head():
+    """Three tissues whose borders cross nearly every block, and the ball that stands for the head."""
+    field = ndimage.gaussian_filter(np.random.default_rng(0).standard_normal((96, 96, 80)), 2.6)
     clean = downscale_local_mean(np.array([0.4, 0.7, 1])[np.digitize(field, np.quantile(field, [0.3, 0.6]))], 2)
-    head = np.linalg.norm(np.indices(clean.shape).T - (24, 24, 20), axis=-1).T < 21
+    return clean, np.linalg.norm(np.indices(clean.shape).T - (24, 24, 20), axis=-1).T < 21
+
+
+@pytest.mark.parametrize(("slices", "thickness"), [(slice(None), 3), (slice(None), 6), (20, 3)])
+def test_anatomy_is_not_taken_for_noise_when_the_air_is_masked(slices, thickness):
+    clean, head = coarse_head()
+    image = (noisy(clean, "rician", 0.01) * head)[..., slices]
+    restored = imaging.denoise(Volume(image, np.diag([3, 3, thickness, 1]), modality="MR"))
+    assert 0.007 < restored.history.sigma < 0.02
+
+
+def test_anatomy_in_coarse_voxels_is_not_taken_for_noise():
+    clean, head = coarse_head()
     image = np.where(head, noisy(clean, "rician", 0.01), noisy(0 * clean, "rician", 1e-4))
     restored = imaging.denoise(Volume(image, modality="MR"))
     assert restored.history.sigma == pytest.approx(0.01, rel=0.25)

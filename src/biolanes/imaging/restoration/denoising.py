@@ -18,7 +18,14 @@ from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.options import chosen
 from biolanes.imaging.restoration import blurs, deblurring, mppca
 from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
-from biolanes.imaging.restoration.noise import MODELS, choose_model, estimate_variance, has_noise_floor, sample_blocks
+from biolanes.imaging.restoration.noise import (
+    MODELS,
+    Sampled,
+    choose_model,
+    estimate_variance,
+    has_noise_floor,
+    sample_blocks,
+)
 from biolanes.imaging.restoration.nonlocal_means import is_planar, nonlocal_means
 from biolanes.imaging.series import Series
 from biolanes.imaging.statistics import upper_median
@@ -39,6 +46,8 @@ _LEAST_SIGNAL = {True: 0.04, False: 0.7}
 _FEWEST_FRAMES = 5  # with fewer, MP-PCA can't tell noise from signal
 _FAINTEST_NOISE = 1e-6  # as a share of the image's range; float32 can't hold less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
+_COARSE_MM = 1.5
+_COARSE_MATRIX = 128
 _SHORT_ROW = 32  # voxels
 
 
@@ -300,16 +309,23 @@ def _measure_noise(
         noise = "gaussian"
     if noise in (None, "rician") or sigma is None:
         known = image if missing is None else np.where(missing, np.nan, image)
-        planar = is_planar(image.shape, layout.spacing)
-        blocks = sample_blocks(known, planar)
+        sampled = Sampled(known, is_planar(image.shape, layout.spacing), _is_coarse(volume))
+        blocks = sample_blocks(sampled)
         noise = noise or choose_model(blocks, volume.modality)
     mean = float(image.mean(dtype=np.float64)) if noise == "poisson" else 1.0
     if sigma is None:
-        sigma = math.sqrt(estimate_variance(blocks, noise, None if planar else known) * mean)
+        sigma = math.sqrt(estimate_variance(blocks, noise, sampled) * mean)
     if settings.deblurs:
         sigma = max(sigma, _FAINTEST_DEBLURRED_NOISE * (high - low))
     sigma = float(sigma) if high > low and sigma > _FAINTEST_NOISE * (high - low) else 0.0
     return _Noise(noise, sigma, mean, noise == "rician" and has_noise_floor(blocks, sigma))
+
+
+def _is_coarse(volume: Volume) -> bool:
+    """Whether the voxels are as large as those of echo-planar scans. Without a spacing, a small matrix shows it."""
+    if volume.has_spacing and not np.array_equal(volume.affine, np.eye(4)):
+        return sorted(volume.spacing)[1] >= _COARSE_MM
+    return max(volume.shape) <= _COARSE_MATRIX
 
 
 def _by_nonlocal_means(image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float) -> Floats:

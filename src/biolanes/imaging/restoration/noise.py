@@ -7,7 +7,7 @@ reconstruction kernels remove much of their noise. But they also hold the least 
 tissue than the noise of the air, the scanner has suppressed the background, and tissue decides.
 
 Where the voxels of MR are coarse, anatomy reaches even those in nearly every block. It is patchy, though, and noise is
-not, so many smaller cubes are then searched for the few that lie within one tissue.
+not, so many smaller blocks are then searched for the few that lie within one tissue.
 
 An edge has fine coefficients too. Unlike noise, it leaves most neighbouring voxels alike and makes no specks (local
 extremes), which tells the two apart where no block is flat.
@@ -35,12 +35,21 @@ _FINEST_LOSS = 1.1  # the noise's variance is taken to be at most this many time
 _SMALL_CUBES = 1 << 15
 _EVEN_SHARE = 0.004  # of the small cubes in tissue, which are taken to hold no anatomy
 _FEWEST_EVEN_CUBES = 24
+_MOST_SPREAD = 2.2  # between the first and the fourth quintile of blocks' variances; white noise gives 1.7
 _MOST_ANATOMY = 8  # times the noise's variance; a patch that is quieter still has been painted over
 _LEAST_MOTTLE = 0.2  # the power with which noise grows, times the noise's share of the intensity, in PET
 _EDGE_RATIO = 5  # at an edge, the steps' mean square is this many times what their median implies for noise
 # A magnitude's mean^2 / variance, and its variance / sigma^2, at signals of 0, 1, 1.5, 2, 3, 4 and 8 sigmas.
 _RICIAN_RATIOS = (3.660, 3.984, 4.785, 6.175, 10.77, 17.63, 65.53)
 _RICIAN_SHARES = (0.4292, 0.6019, 0.7346, 0.8363, 0.9348, 0.9663, 0.9921)
+
+
+class Sampled(NamedTuple):
+    """The image that the blocks come from."""
+
+    voxels: NDArray[Any]  # [k, j, i]
+    is_planar: bool  # whether its blocks are squares, not cubes
+    is_coarse: bool  # whether its voxels are so large that anatomy varies from each to the next
 
 
 class BlockStatistics(NamedTuple):
@@ -86,13 +95,19 @@ class BlockStatistics(NamedTuple):
         lit = self.where(self.mean > 0)
         return lit._replace(coarse=lit.coarse / lit.mean, fine=lit.fine / lit.mean, finest=lit.finest / lit.mean)
 
+    def is_steady(self) -> bool:
+        """Whether the fine coefficients are about as strong in every block, as noise is and anatomy is not."""
+        ranked = np.sort(self.fine[self.unmasked] if self.unmasked.any() else self.fine)
+        weak, strong = ranked[[len(ranked) // 5, -1 - len(ranked) // 5]]
+        return bool(strong <= _MOST_SPREAD * weak)
+
     def variance(self) -> float:
         return upper_median(self.fine) / 0.965  # the median of a mean of about twenty squares is this much too low
 
 
-def sample_blocks(image: NDArray[Any], planar: bool) -> BlockStatistics:
-    """Samples a `[k, j, i]` image in cubes or, if it is `planar`, in squares."""
-    shape = tuple(np.minimum((1, 8, 8) if planar else (4, 4, 4), image.shape).tolist())
+def sample_blocks(sampled: Sampled) -> BlockStatistics:
+    image = sampled.voxels
+    shape = tuple(np.minimum((1, 8, 8) if sampled.is_planar else (4, 4, 4), image.shape).tolist())
     windows = np.lib.stride_tricks.sliding_window_view(image, shape)
     count = min(max(image.size >> 9, _FEWEST_BLOCKS), _MOST_BLOCKS, math.prod(windows.shape[:3]))
     count = min(count, 64 + (image.size >> 5))  # more would only hold the same voxels again
@@ -211,37 +226,46 @@ def _background_variance(blocks: BlockStatistics) -> float | None:
     return square * 2 / math.pi if is_rayleigh else None
 
 
-def _variance_in_even_tissue(image: NDArray[Any], dimmest: float) -> float:
-    """The variance in the most even cubes of 3 x 3 x 3 voxels that are at least that bright; infinite if there are few.
+def _variance_in_even_tissue(sampled: Sampled, dimmest: float) -> float:
+    """The variance in the most even small blocks that are at least that bright; infinite if there are few.
 
-    The coefficients of degree 2 and 3 choose the cubes, and the ten above them give the variance. A slope is allowed.
+    The blocks are cubes of 3 x 3 x 3 voxels, or squares of 4 x 4. The coefficients of degree 2 and 3
+    choose them, and those above give the variance. A slope is allowed.
     """
-    windows = np.lib.stride_tricks.sliding_window_view(image, (3, 3, 3))
+    image = sampled.voxels
+    shape = (1, 4, 4) if sampled.is_planar else (3, 3, 3)
+    if np.less(image.shape, shape).any():
+        return math.inf
+    windows = np.lib.stride_tricks.sliding_window_view(image, shape)
     corners = _spread(min(_SMALL_CUBES, math.prod(windows.shape[:3])), windows.shape[:3])
-    cubes = windows[*corners[:, image[*corners + 1] >= dimmest]]
-    voxels = cubes.reshape(-1, 27)
+    middles = corners + np.array(shape)[:, None] // 2
+    cubes = windows[*corners[:, image[*middles] >= dimmest]]
+    voxels = cubes.reshape(-1, math.prod(shape))
     highest = voxels.max(axis=1)
     cubes = cubes[(voxels.min(axis=1) < highest) & (highest < np.fmax.reduce(highest, initial=0))]  # not clipped
     if len(cubes) < 20 * _FEWEST_EVEN_CUBES:
         return math.inf
-    _, curves, finest = np.split(np.square(_cosines(cubes)), [3, 16], axis=1)
+    degrees = np.sort(np.indices(shape).sum(axis=0), axis=None)[1:]
+    _, curves, finest = np.split(np.square(_cosines(cubes)), np.searchsorted(degrees, [2, 4]), axis=1)
     count = max(round(_EVEN_SHARE * len(cubes)), _FEWEST_EVEN_CUBES)
     even = np.argpartition(curves.sum(axis=1), count)[:count]
-    return upper_median(finest[even].mean(axis=1)) / 0.934  # the median of a mean of ten squares is this much too low
+    return upper_median(finest[even].mean(axis=1)) / _median_share(finest.shape[1])
 
 
-def estimate_variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None = None) -> float:
-    """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen.
+def _median_share(count: int) -> float:
+    """The median of a mean of that many squares of noise, over their variance (Wilson and Hilferty)."""
+    return (1 - 2 / (9 * count)) ** 3
 
-    `volume` is the image, if it was sampled in cubes.
-    """
+
+def estimate_variance(blocks: BlockStatistics, model: str, sampled: Sampled) -> float:
+    """sigma^2, or under Poisson noise the variance per unit of intensity. It is 0 if there is no noise to be seen."""
     blocks = blocks.per_count() if model == "poisson" else blocks
     # A mask's edge passes for noise. But the masked blocks may also be the flattest, so both samples are tried.
     samples = [blocks] if blocks.unmasked.all() else [blocks, blocks.where(blocks.unmasked)]
-    return min((_variance(sample, model, volume) for sample in samples if len(sample.mean)), default=0.0)
+    return min((_variance(sample, model, sampled) for sample in samples if len(sample.mean)), default=0.0)
 
 
-def _variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None) -> float:
+def _variance(blocks: BlockStatistics, model: str, sampled: Sampled) -> float:
     quiet = blocks.flattest()
     tissue = blocks.tissue()
     flat = tissue.flattest()
@@ -257,12 +281,16 @@ def _variance(blocks: BlockStatistics, model: str, volume: NDArray[Any] | None) 
     in_tissue = float(finest**texture * high ** (1 - texture))
     # The flattest blocks have the least texture to mistake for noise. But those of air are often clipped or filtered.
     untouched = upper_median(quiet.least) > quiet.least.min() and upper_median(quiet.coarse) < quiet.variance()
+    is_all_anatomy = model == "rician" and sampled.is_coarse and low > in_tissue and not quiet.is_steady()
+    if is_all_anatomy:
+        low = 0  # There is no air, as in a masked image, and even the flattest blocks hold anatomy.
     if in_tissue <= (6 if untouched else 2) * low:
         return low
-    if model != "rician" or volume is None or min(volume.shape) < 3 or finest > high / 2:
+    is_textured = finest <= high / 2 and (sampled.is_coarse or not sampled.is_planar)
+    if model != "rician" or not (is_textured or is_all_anatomy):
         return in_tissue
     # The dim rim of the tissue is left out, as its noise is suppressed along with the background.
-    even = _FINEST_LOSS * _variance_in_even_tissue(volume, 0.75 * upper_median(tissue.mean))
+    even = _FINEST_LOSS * _variance_in_even_tissue(sampled, 0.75 * upper_median(tissue.mean))
     return min(max(even, low, in_tissue / _MOST_ANATOMY), in_tissue)
 
 
