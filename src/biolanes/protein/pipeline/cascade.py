@@ -8,7 +8,7 @@ Each stage is cut into steps, which the workers share:
     scores.py    null2, bit scores, P-values               all at once              CPU
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,12 +47,22 @@ class Outcome(NamedTuple):
     passed: NDArray[np.int64]  # (models, 4): how many targets passed MSV, the bias filter, Viterbi and Forward
     passed_by_target: NDArray[np.int64]  # (targets, 4): how many models did
 
+    @classmethod
+    def empty(cls, models: int, targets: int) -> "Outcome":
+        return cls(NO_HITS, np.zeros((models, 4), np.int64), np.zeros((targets, 4), np.int64))
+
+    def with_counts_of(self, survivors: Survivors) -> "Outcome":
+        """Fill in the counts of the filters before Forward."""
+        self.passed[:, :3] = survivors.passed
+        self.passed_by_target[:, :3] = survivors.passed_by_target
+        return self
+
 
 def _scale(runtime: flow.Runtime) -> int:
     return _DEVICE_SCALE if runtime.has_devices else 1
 
 
-def _filter(
+def filter_pack(
     pack: ProfilePack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
 ) -> Survivors:
     """Run the filters up to Viterbi."""
@@ -113,7 +123,7 @@ def _narrowed(pack: ProfilePack, survivors: Survivors) -> tuple[ProfilePack, NDA
 
     Returns the new pack, the row that each of its models had in the old one, and the survivors with their new rows.
     """
-    alive = survivors.passed[:, -1] > 0
+    alive = np.bincount(survivors.pairs.model, minlength=len(pack.nodes)) > 0
     if 3 * pack.nodes[alive].sum() > pack.first_nodes[-1]:
         return pack, np.arange(len(alive), dtype=np.int32), survivors
     rows = np.flatnonzero(alive).astype(np.int32)
@@ -121,19 +131,24 @@ def _narrowed(pack: ProfilePack, survivors: Survivors) -> tuple[ProfilePack, NDA
     return ProfilePack([pack.models[row] for row in rows.tolist()]), rows, survivors._replace(pairs=pairs)
 
 
-def search_pack(
+def split_by_target(survivors: Survivors, costs: NDArray[np.integer], count: float) -> Iterator[Survivors]:
+    """Cut the survivors, which have these costs, into about `count` parts. The parts' targets follow one another."""
+    target = survivors.pairs.target
+    for run in ragged.equal_runs(np.bincount(target, costs).astype(np.int64), count):
+        chosen = (run.start <= target) & (target < run.stop)
+        yield survivors._replace(pairs=survivors.pairs.take(chosen), null=survivors.null[chosen])
+
+
+def score_survivors(
     pack: ProfilePack,
     block: SequenceBlock,
+    survivors: Survivors,
     filters: Filters,
     runtime: flow.Runtime,
     alignments: bool,
-    advance: Advance | None,
 ) -> Outcome:
-    """Run the whole cascade. The alignments' columns are kept only if `alignments` asks for them."""
-    survivors = _filter(pack, block, filters, runtime, advance)
-    outcome = Outcome(NO_HITS, np.zeros((len(pack.nodes), 4), np.int64), np.zeros((len(block), 4), np.int64))
-    outcome.passed[:, :3] = survivors.passed
-    outcome.passed_by_target[:, :3] = survivors.passed_by_target
+    """Run the stages from Forward on, for all the survivors or some. Only Forward's counts are filled in."""
+    outcome = Outcome.empty(len(pack.nodes), len(block))
     if not len(survivors.null):
         return outcome
     pack, rows, survivors = _narrowed(pack, survivors)
@@ -145,3 +160,16 @@ def search_pack(
     envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
     found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
     return outcome._replace(found=found._replace(model=rows[found.model]))
+
+
+def search_pack(
+    pack: ProfilePack,
+    block: SequenceBlock,
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
+) -> Outcome:
+    """Run the whole cascade. The alignments' columns are kept only if `alignments` asks for them."""
+    survivors = filter_pack(pack, block, filters, runtime, advance)
+    return score_survivors(pack, block, survivors, filters, runtime, alignments).with_counts_of(survivors)

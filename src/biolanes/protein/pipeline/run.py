@@ -17,7 +17,15 @@ from numpy.typing import NDArray
 from biolanes import flow, ragged
 from biolanes.errors import InputError
 from biolanes.flow.granularity import LEAST_PROCESSES
-from biolanes.protein.pipeline.cascade import NO_HITS, Advance, Outcome, search_pack
+from biolanes.protein.pipeline.cascade import (
+    NO_HITS,
+    Advance,
+    Outcome,
+    filter_pack,
+    score_survivors,
+    search_pack,
+    split_by_target,
+)
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
 from biolanes.protein.pipeline.scores import PackHits
@@ -43,6 +51,10 @@ BLOCK_RESIDUES = 12_000_000
 LONGEST_TARGET = 30_000_000  # Forward and Backward keep 76 bytes for each residue of a target
 _PACK_NODES = 16_000
 _FILTERED_PER_ALIGNED = 100  # how many cells the filters take in the time that one is aligned
+_SHORTLISTED_SIZE = 500_000  # the residues and nodes, for each thread, of the pairs that are scored before a cut
+
+_Part = tuple[PackHits, NDArray[np.int64]]
+"""A pack's hits in one block, and each model's filter counts."""
 
 NO_TARGETS = SequenceBlock(0, np.zeros(SEQUENCE_PADDING, np.uint8), np.zeros(1, np.int64), b"", np.zeros(1, np.int64))
 
@@ -106,33 +118,29 @@ def _compare(
     alignments: bool,
     advance: Advance | None,
 ) -> Iterator[Comparison]:
-    def search(block: SequenceBlock, models: list[Model]) -> Outcome:
-        pack = kept_pack(models) if len(packs) <= KEPT_PACKS else ProfilePack(models)
-        return search_pack(pack, block, filters, runtime, alignments, advance)
+    def search(block: SequenceBlock, number: int) -> _Part:
+        pack = kept_pack(packs[number]) if len(packs) <= KEPT_PACKS else ProfilePack(packs[number])
+        return _search(pack, block, shortlists[number], filters, runtime, alignments, advance)
 
     shortlists = [_shortlists(pack, filters) for pack in packs]
     targets = 0
     residues = 0
-    earlier: SpillFile[tuple[PackHits, NDArray[np.int64]]] = SpillFile()
+    earlier: SpillFile[_Part] = SpillFile()
     with closing(earlier), closing(runtime.stream(blocks, name="read sequences")) as stream:
         block: SequenceBlock | None = next(stream)
         while block is not None:
-            _check_lengths(block)
+            check_lengths(block)
             frozen(block.residues)
             targets += len(block)
             residues += int(block.starts[-1])
-            searched = runtime.map(functools.partial(search, block), packs, ahead=runtime.threads + 1, name="search")
-            with closing(searched):
-                for number, outcome in enumerate(searched):
-                    part = _shortlisted(outcome.found, shortlists[number]), outcome.passed
+            step = functools.partial(search, block)
+            with closing(runtime.map(step, range(len(packs)), ahead=runtime.threads + 1, name="search")) as searched:
+                for number, part in enumerate(searched):
                     if number == 0:  # By now the next block has had time to be read.
                         block = next(stream, None)
                     if block is None:
-                        found = _comparisons(packs[number], [*earlier.take(number), part], targets, residues)
-                        yield from (
-                            shortlists[number].pop(0).comparison(each.counts) if filters.seq_limit else each
-                            for each in found
-                        )
+                        parts = [*earlier.take(number), part]
+                        yield from _comparisons(packs[number], parts, shortlists[number], targets, residues)
                     else:
                         earlier.put(number, part)
 
@@ -142,19 +150,19 @@ def compare_alone(
 ) -> list[Comparison]:
     """`compare` for one pack of calibrated models, on this thread alone. The pack is not kept."""
     pack = ProfilePack(models)
+    shortlists = _shortlists(models, filters)
     blocks = iter(blocks)
     parts = []
     targets = 0
     residues = 0
     with flow.Runtime(threads=1) as alone:
         for block in chain(iter([next(blocks, NO_TARGETS)]), blocks):
-            _check_lengths(block)
+            check_lengths(block)
             targets += len(block)
             residues += int(block.starts[-1])
-            outcome = search_pack(pack, block, filters, alone, alignments, None)
-            parts.append((outcome.found, outcome.passed))
+            parts.append(_search(pack, block, shortlists, filters, alone, alignments, None))
             del block  # before the next one is read
-    return list(_comparisons(models, parts, targets, residues))
+    return list(_comparisons(models, parts, shortlists, targets, residues))
 
 
 def _shortlists(models: list[Model], filters: Filters) -> "list[Shortlist]":
@@ -166,13 +174,27 @@ def _shortlists(models: list[Model], filters: Filters) -> "list[Shortlist]":
     return [Shortlist(model, filters.seq_limit) for model in models]
 
 
-def _shortlisted(found: PackHits, shortlists: "list[Shortlist]") -> PackHits:
-    """Hand the hits to their models' shortlists, if there are any. Returns the hits that are left."""
+def _search(
+    pack: ProfilePack,
+    block: SequenceBlock,
+    shortlists: "list[Shortlist]",
+    filters: Filters,
+    runtime: flow.Runtime,
+    alignments: bool,
+    advance: Advance | None,
+) -> _Part:
+    """Run the cascade. If there are shortlists they get the hits, a few at a time, and only the counts are returned."""
     if not shortlists:
-        return found
-    for shortlist, own in zip(shortlists, _by_model(found, len(shortlists)), strict=True):
-        shortlist.add(own)
-    return NO_HITS
+        return search_pack(pack, block, filters, runtime, alignments, advance)[:2]
+    survivors = filter_pack(pack, block, filters, runtime, advance)
+    passed = np.pad(survivors.passed, ((0, 0), (0, 1)))
+    sizes = survivors.pairs.length + pack.nodes[survivors.pairs.model]
+    for some in split_by_target(survivors, sizes, sizes.sum() / (_SHORTLISTED_SIZE * runtime.threads)):
+        outcome = score_survivors(pack, block, some, filters, runtime, alignments)
+        passed += outcome.passed
+        for shortlist, own in zip(shortlists, _by_model(outcome.found, len(shortlists)), strict=True):
+            shortlist.add(own)
+    return NO_HITS, passed
 
 
 def scan_library(
@@ -194,7 +216,7 @@ def scan_library(
         rows = outcome.found.model
         return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
 
-    _check_lengths(block)
+    check_lengths(block)
     frozen(block.residues)
     passed = np.zeros((len(block), 4), np.int64)
     models: dict[int, Model] = {}
@@ -213,7 +235,7 @@ def scan_library(
     return ScanResult(block, size, passed, models, sequences, hits, domains, columns)
 
 
-def _check_lengths(block: SequenceBlock) -> None:
+def check_lengths(block: SequenceBlock) -> None:
     for target in np.flatnonzero(np.diff(block.starts) > LONGEST_TARGET).tolist():
         raise InputError(f"sequence {block.label(target).name} has more than the limit of {LONGEST_TARGET:,} residues")
 
@@ -250,13 +272,15 @@ def _slices(bounds: NDArray[np.integer]) -> list[slice]:
 
 
 def _comparisons(
-    models: list[Model], parts: list[tuple[PackHits, NDArray[np.int64]]], targets: int, residues: int
+    models: list[Model], parts: list[_Part], shortlists: "list[Shortlist]", targets: int, residues: int
 ) -> Iterator[Comparison]:
-    """Join a pack's hits and filter counts from all the blocks, model by model."""
+    """Join a pack's hits and filter counts from all the blocks, model by model. The shortlists are used up."""
     passed = np.sum([counts for _, counts in parts], axis=0).tolist()
     by_block = [_by_model(found, len(models)) for found, _ in parts]
-    for model, counts, *own in zip(models, passed, *by_block, strict=True):
-        found = ragged.concatenate(own)
-        yield Comparison(
-            model, Counts(targets, residues, *counts), found.labels, found.hits, found.domains, found.columns
-        )
+    for model, own_passed, *own in zip(models, passed, *by_block, strict=True):
+        counts = Counts(targets, residues, *own_passed)
+        if shortlists:
+            yield shortlists.pop(0).comparison(counts)
+        else:
+            found = ragged.concatenate(own)
+            yield Comparison(model, counts, found.labels, found.hits, found.domains, found.columns)
