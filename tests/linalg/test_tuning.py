@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -87,6 +88,24 @@ used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + (300 << 20),) * 2); tuning.current_table()"""
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=60)
     assert "more than 1048576 bytes" in done.stderr
+
+
+def numbers_in(table, *path):
+    if isinstance(table, dict):
+        return {place: n for key, each in table.items() for place, n in numbers_in(each, *path, key).items()}
+    return {path: table}
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_the_table_of_a_release_opens_whole(release, table_file):
+    """Mixed precision is no longer chosen, so its two thresholds have no use."""
+    text = Path(__file__).with_name(f"tuning-{release}.json").read_text()
+    table_file.parent.mkdir()
+    table_file.write_text(text)
+    opened = numbers_in(tuning.current_table()._asdict())
+    lost = [place for place, stored in numbers_in(json.loads(text)).items() if opened.get(place) != stored]
+    assert [place[-1] for place in lost] == ["mixed", "mixed"]
+    assert table_file.read_text() == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

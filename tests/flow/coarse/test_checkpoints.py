@@ -118,13 +118,15 @@ def test_a_compressed_file_is_not_unpacked(tmp_path):
     assert checkpoints.load(path) is None
 
 
-@pytest.mark.parametrize("version", ["0.1.0", "99"])
-def test_a_folder_of_the_first_release_opens(version, tmp_path, monkeypatch):
-    """Version 0.1.0 wrote steps-0.1.0/ for these calls. Another version computes its own, and leaves those alone."""
-    folder = shutil.copytree(Path(__file__).with_name("steps-0.1.0"), tmp_path / "steps")
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+@pytest.mark.parametrize("is_later", [False, True])
+def test_a_folder_of_a_release_opens(release, is_later, tmp_path, monkeypatch):
+    """Each release wrote its folder for two of these calls. A later one computes its own, and leaves those alone."""
+    folder = shutil.copytree(Path(__file__).with_name(f"steps-{release}"), tmp_path / "steps")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(checkpoints, "__version__", version)
+    if not is_later:
+        monkeypatch.setattr(checkpoints, "__version__", release)
     steps.check(run(folder, steps.square, [(n, "log") for n in range(3)]), 3)
-    assert [number for number, _ in steps.starts(tmp_path / "log")] == ([2] if version == "0.1.0" else [0, 1, 2])
+    assert [number for number, _ in steps.starts(tmp_path / "log")] == ([0, 1, 2] if is_later else [2])
     assert before == {path: path.read_bytes() for path in before}
