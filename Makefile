@@ -3,8 +3,10 @@ BIN := .venv/bin
 
 .PHONY: example test lint installs clean
 
+# The command compiles the kernels on every core, and says so. The script then sums up the same search.
 example: .venv/installed
-	$(BIN)/biolanes hmmsearch --cut_ga -o /dev/null --tblout /dev/stdout examples/models.hmm examples/proteins.fa
+	$(BIN)/biolanes hmmsearch --cut_ga -o /dev/null examples/models.hmm examples/proteins.fa
+	$(BIN)/python examples/search.py
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile

@@ -11,6 +11,7 @@ is missed.
 
 import argparse
 import importlib
+import itertools
 import json
 import os
 import re
@@ -74,9 +75,12 @@ def take_tables(setting: Setting, options: argparse.Namespace) -> bool:
     tables = {name: each for name, each in found.items() if isinstance(each, Table) and wanted in ("", name)}
     if not tables:
         sys.exit(f"there is no table {options.worker}")
-    passed = [
-        show(f"{module}.{name}", markdown(heading, rows(setting)), options) for name, (heading, rows) in tables.items()
-    ]
+    passed = []
+    for name, (heading, take, draw) in tables.items():
+        rows, kept = itertools.tee(take(setting))
+        passed.append(show(f"{module}.{name}", markdown(heading, rows), options))
+        if draw and options.write:
+            PAGE.with_name(f"{module}-{name}.svg").write_bytes(draw(list(kept)))
     return all(passed)
 
 

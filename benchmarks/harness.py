@@ -200,8 +200,11 @@ class Table(NamedTuple):
 
     heading: str
     rows: Callable[[Setting], Rows]
+    draw: Callable[[list[Any]], bytes] | None = None  # makes an SVG chart of the rows, for docs/MODULE-TABLE.svg
 
 
-def table(heading: str) -> Callable[[Callable[[Setting], Rows]], Table]:
+def table(
+    heading: str, draw: Callable[[list[Any]], bytes] | None = None
+) -> Callable[[Callable[[Setting], Rows]], Table]:
     """Makes a table of a function in tables/ that yields its rows. The runner names it `module.function`."""
-    return lambda rows: Table(heading, rows)
+    return lambda rows: Table(heading, rows, draw)
