@@ -27,6 +27,8 @@ from biolanes.flow.maps import stream as stream
 from biolanes.flow.offloading import least_items as least_items
 from biolanes.flow.offloading import offload as offload
 from biolanes.flow.offloading import on_host as on_host
+from biolanes.flow.offloading.merging import longest_first as longest_first
+from biolanes.flow.offloading.merging import map_merged as map_merged
 from biolanes.flow.places import Place as Place
 from biolanes.flow.places import machine as machine
 from biolanes.flow.processes import Processes as Processes

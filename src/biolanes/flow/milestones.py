@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from biolanes import lanes
+from biolanes.flow import arrays
 from biolanes.flow.coarse.checkpoints import current_loop
 
 
@@ -20,7 +22,7 @@ def iterations(count: int, *state: Any) -> Iterator[int]:
         return
     first, values = loop.start() or (0, [])
     slots = list(_slots(state))
-    if list(map(np.shape, values)) == [np.shape(owner[key]) for owner, key in slots]:
+    if values and list(map(np.shape, values)) == [np.shape(owner[key]) for owner, key in slots]:
         for (owner, key), value in zip(slots, values, strict=True):
             owner[key] = value
     else:  # nothing was saved, or another commit of the same version saved state of other shapes
@@ -44,11 +46,26 @@ class _RandomState:
         self._bits.state = state
 
 
+class _OnDevice:
+    """The same for an array in a device's memory."""
+
+    def __init__(self, array: lanes.DeviceArray) -> None:
+        self._array = array
+
+    def __getitem__(self, _: None) -> Any:
+        return arrays.get(self._array)
+
+    def __setitem__(self, _: None, value: Any) -> None:
+        arrays.assign(self._array, value)
+
+
 def _slots(part: Any) -> Iterator[tuple[Any, Any]]:
     """Pairs for which `owner[key]` gets or sets a piece of the state."""
     if isinstance(part, np.ndarray):
         if part.flags.writeable:
             yield part, ...
+    elif isinstance(part, lanes.DeviceArray):
+        yield _OnDevice(part), None
     elif hasattr(part, "bit_generator"):
         yield _RandomState(part), None
     elif isinstance(part, tuple | list | partial):

@@ -183,6 +183,9 @@ def _blocks(arrays: dict[int, NDArray[Any]], written: frozenset[int]) -> Iterato
 class _Binding:
     """A kernel with its arguments, for the device that was current when they were bound."""
 
+    is_on_gpu = True
+    """Tells `flow` to run all the items in one launch. Each launch copies back all of an array that it writes."""
+
     def __init__(self, kernel: Buildable, target: Target, args: tuple[Any, ...]) -> None:
         self.name = kernel.name
         self.driver = target.driver or CUPY

@@ -17,7 +17,7 @@ class Output(np.ndarray):
 def output(array: NDArray[Any]) -> NDArray[Any]:
     """Marks a kernel's argument whose contents don't matter, so that a GPU needs no copy of them.
 
-    The elements that the kernel leaves unwritten may then hold anything.
+    The elements that a launch leaves unwritten may then hold anything.
     """
     return array.view(Output)
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from biolanes import lanes
+from biolanes import flow, lanes
 from biolanes.protein.alphabet import AMINO
 from biolanes.protein.formats.sequences.in_memory import read_mapping
 from biolanes.protein.hmmer2 import scoring
-from biolanes.protein.hmmer2.kernels.best_domain import RUN
+from biolanes.protein.hmmer2.kernels.best_domain import LOWEST, RUN
 from biolanes.protein.hmmer2.kernels.viterbi import TracedPairs
 from biolanes.protein.hmmer2.reading import read_packs
 from tests.protein.hmmer2 import reference
@@ -61,10 +61,30 @@ def test_forward_is_the_same_in_lanes_and_alone(tmp_path, monkeypatch):
     assert (together == scorer.forward(pairs)).all() and len(set(together.tolist())) > 60
 
 
-def test_lanes_on_each_target(tmp_path, any_target):
+def test_lanes_on_each_target(tmp_path, target):
     models = [reference.invent(0, 5), reference.invent(1, 3, local=True)]
     with lanes.use(lanes.host_target()):
-        assert compare_kernels(tmp_path, models, reference.sample(models[0], 0, 70, 10), any_target).mean() > 0.7
+        assert compare_kernels(tmp_path, models, reference.sample(models[0], 0, 70, 10), target).mean() > 0.7
+
+
+def test_stripes_give_the_scores_of_the_lanes(tmp_path, any_target):
+    models = [reference.invent(nodes, nodes, **KINDS[kind]) for nodes, kind in zip((70, 33, 1, 32), KINDS, strict=True)]
+    with lanes.use(lanes.host_target()):
+        scorer, block, _ = prepare(tmp_path, models, reference.sample(models[0], 0, 9, 10) | {"odd": "XBZU*JO"})
+        queue = scoring.SortedSequences(block).queue
+        wanted = scorer._best_in_lanes(queue)
+    assert wanted.shape[0] == 4 and wanted.min() > LOWEST
+    np.testing.assert_array_equal(scorer._best_in_stripes(queue), wanted)
+
+
+def test_a_gpu_gets_one_full_launch_and_the_cpu_the_longest_sequences(tmp_path, gpu):
+    model = reference.invent(0, 9)
+    with flow.Runtime(4, "cuda"), lanes.traffic() as seen:
+        count = 3 * flow.least_items()
+        sequences = reference.sample(model, 0, count, 10) | {f"long{n}": "ACDEFGHIK" * 90 for n in range(4)}
+        known = compare_kernels(tmp_path, [model], sequences)
+    assert known.mean() > 0.5
+    assert {warps for _, warps in seen.launches} == {sum(map(bool, sequences.values())) - 4}
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -44,6 +44,7 @@ class Agent:
         self.running: list[Offer] = []
         self.progressed = 0.0  # when it last finished a step, or stopped being idle
         self.streams: list[StreamThread] = []
+        self.free_streams = threading.Semaphore(device.streams)  # for merged steps, which their workers run
         self.usable = False  # it has started, and may be given steps
         self.broken = False  # it has failed to start
         self._started = False

@@ -38,6 +38,7 @@ class CudaDevice(Device):
         self.index = index
         self.name = f"cuda:{index}"
         self._cupy: Any = None
+        self._idle_streams: list[Any] = []  # CuPy pools memory by stream, so a new one would start with none
 
     def start(self) -> None:
         if self._cupy is not None:
@@ -60,8 +61,14 @@ class CudaDevice(Device):
 
     @contextmanager
     def stream(self) -> Iterator[None]:
-        with self.visit(), self._cupy.cuda.Stream(non_blocking=True):
-            yield
+        with self.visit():
+            try:
+                stream = self._idle_streams.pop()
+            except IndexError:
+                stream = self._cupy.cuda.Stream(non_blocking=True)
+            with stream:
+                yield
+            self._idle_streams.append(stream)
 
     @contextmanager
     def visit(self) -> Iterator[None]:

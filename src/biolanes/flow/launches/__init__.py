@@ -82,7 +82,7 @@ def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = No
     run = kernel.bind(*arguments)
     if items <= 0:
         return lambda: None
-    if is_on_device() and not _is_host_work(kernel):
+    if hasattr(run, "is_on_gpu") or (is_on_device() and not _is_host_work(kernel)):
         return partial(_launch_on_device, run, items)
     if useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1:
         return partial(run, 0, items)
@@ -189,7 +189,9 @@ def _launch_as_portable_step(kernel: Any, items: int, arguments: tuple[Any, ...]
 def _launch_bound(scope: Scope, kernel: Any, run: RunChunk, items: int, seconds: float | None) -> None:
     if items <= 0:
         return
-    if seconds is None:
+    if hasattr(run, "is_on_gpu"):
+        _launch_on_device(run, items)
+    elif seconds is None:
         _launch_as_before(scope, kernel, run, items)
     elif useful_threads(seconds, KERNEL_THREAD_SECONDS) == 1 and scope.scheduler.trace is None:
         run(0, items)

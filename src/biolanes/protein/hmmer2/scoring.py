@@ -1,6 +1,7 @@
 """Viterbi and Forward scores for a pack of models: builds the kernels' arrays, and chooses the kernel for each pair."""
 
-from functools import cached_property
+import threading
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 
 from biolanes import flow, ragged
 from biolanes import lanes as ln
-from biolanes.protein.hmmer2.kernels import best_domain, forward, viterbi
-from biolanes.protein.hmmer2.kernels.best_domain import LOWEST, RUN, FoldedNode, FoldedProfiles, Queue
+from biolanes.protein.hmmer2.kernels import best_domain, forward, striped_domain, viterbi
+from biolanes.protein.hmmer2.kernels.best_domain import BARRED, LOWEST, RUN, FoldedNode, FoldedProfiles, Queue
 from biolanes.protein.hmmer2.kernels.scores import CT, EC, EJ, JB, NB, NN, SYMBOLS, TRANSITIONS, Profiles, to_scores
+from biolanes.protein.hmmer2.kernels.striped_domain import StripedFolded
 from biolanes.protein.hmmer2.kernels.viterbi import (
     CELLS,
     LANES,
@@ -21,7 +23,7 @@ from biolanes.protein.hmmer2.kernels.viterbi import (
 from biolanes.protein.hmmer2.records import ModelPack, symbols
 from biolanes.protein.records import SequenceBlock
 
-Arrays = TypeVar("Arrays", Queue, FoldedProfiles)
+Arrays = TypeVar("Arrays", Queue, StripedFolded)
 
 UNKNOWN = np.iinfo(np.int32).max
 """Stands for a score that only `Scorer.trace` can find."""
@@ -48,7 +50,9 @@ class SortedSequences:
 def _frozen(arrays: Arrays) -> Arrays:
     """Make the arrays read-only, so that a device may keep its copy of them."""
     for array in arrays:
-        array.flags.writeable = False
+        while isinstance(array, np.ndarray):
+            array.flags.writeable = False
+            array = array.base
     return arrays
 
 
@@ -63,6 +67,8 @@ class Scorer:
         tables = ln.empty((rows, 2, SYMBOLS), np.int32), np.empty((rows, TRANSITIONS), np.int32)
         self.profiles = Profiles(pack.models.first, *tables, np.empty((count, 8), np.int32))
         to_scores(count, pack.models, symbols(pack.alphabet)[1], summed, self.profiles)
+        self._by_lanes: dict[int, StripedFolded] = {}
+        self._lock = threading.Lock()
 
     @cached_property
     def _folded(self) -> tuple[FoldedProfiles, NDArray[np.int64]]:
@@ -70,9 +76,9 @@ class Scorer:
         first = self.profiles.first
         usable = np.empty(len(self.nodes), np.uint8)
         emissions = ln.empty(self.profiles.emissions.shape, np.int32)
-        folded = FoldedProfiles(first.copy(), emissions, np.empty(len(emissions), FoldedNode))
+        folded = FoldedProfiles(first, emissions, np.empty(len(emissions), FoldedNode))
         best_domain.fold(len(usable), self.profiles, folded, usable)
-        return _frozen(folded), np.flatnonzero(usable)
+        return folded, np.flatnonzero(usable)
 
     @cached_property
     def _stripes(self) -> StripedProfiles:
@@ -90,11 +96,16 @@ class Scorer:
         """Fill `scores`, which is (models, sequences), with the Viterbi scores of the paths that have one domain."""
         if not len(by_length.order):
             return
-        folded, models = self._folded
-        best = np.empty((len(models), len(by_length.order)), np.int32)
-        items = len(models) * -(-len(by_length.order) // RUN)
-        work = best_domain.Workspace.sized(int(self.nodes.max()))
-        flow.launch(best_domain.best_domains, items, folded, models, by_length.queue, work, best, portable=True)
+        models = self._folded[1]
+        if not len(models):
+            return
+        count = len(by_length.order)
+        if flow.least_items():
+            bounds = [*range(0, count, RUN), count]
+            parts = flow.map_merged(partial(self._best_of_run, by_length.queue), bounds, np.diff(bounds) * len(models))
+            best = np.concatenate(parts, axis=1)
+        else:
+            best = self._best_in_lanes(by_length.queue)
         specials = self.profiles.specials[models].T[:, :, None].astype(np.int64)
         is_single = (
             (best > LOWEST)
@@ -103,6 +114,51 @@ class Scorer:
         )
         whole = best + specials[NB] + specials[EC] + specials[CT] + by_length.lengths * specials[NN]
         scores[models[:, None], by_length.order] = np.where(is_single, whole, UNKNOWN)
+
+    def _best_of_run(self, queue: Queue, first: int, last: int) -> NDArray[np.int32]:
+        """(models that fold, sequences): the best domains of a run of the queue, on the side where this step is."""
+        if flow.current_device() is None:
+            return self._best_in_lanes(queue.take(slice(first, last)))
+        lengths = queue.end[first:last] - queue.start[first:last]
+        return flow.longest_first(
+            lambda chosen: self._best_in_stripes(queue.take(first + chosen)), lengths, len(self._folded[1])
+        )
+
+    def _best_in_lanes(self, queue: Queue) -> NDArray[np.int32]:
+        folded, models = self._folded
+        best = np.empty((len(models), len(queue.start)), np.int32)
+        items = len(models) * -(-len(queue.start) // RUN)
+        work = best_domain.Workspace.sized(int(self.nodes.max()), best_domain.best_domains.lanes())
+        flow.launch(best_domain.best_domains, items, folded, models, queue, work, best)
+        return best
+
+    def _best_in_stripes(self, queue: Queue) -> NDArray[np.int32]:
+        lanes = striped_domain.best_domains.lanes()
+        with self._lock:
+            if lanes not in self._by_lanes:
+                self._by_lanes[lanes] = _frozen(self._fold_in_stripes(lanes))
+        striped = self._by_lanes[lanes]
+        best = np.empty((len(striped.first) - 1, len(queue.start)), np.int32)
+        work = striped_domain.Workspace.sized(int(np.diff(striped.first).max()), lanes)
+        flow.launch(striped_domain.best_domains, best.size, striped, queue, work, ln.output(best))
+        return best
+
+    def _fold_in_stripes(self, lanes: int) -> StripedFolded:
+        """The models that fold. No path gains from the lanes after a model's last node."""
+        folded, models = self._folded
+        Q = -(-self.nodes[models] // lanes)
+        first = ragged.offsets(Q)
+        owner = np.repeat(np.arange(len(Q)), Q)[:, None]
+        node = np.arange(first[-1])[:, None] - first[owner] + Q[owner] * np.arange(lanes)
+        is_node = node < self.nodes[models[owner]]
+        rows = folded.first[models[owner]] + 1 + node * is_node
+        symbols = len(self.pack.alphabet.symbols)
+        emissions = ln.full((symbols, len(rows), 2, lanes), BARRED, np.int32)
+        np.copyto(emissions, folded.emissions[rows, :, :symbols].transpose(3, 0, 2, 1), where=is_node[:, None])
+        transitions = ln.empty((len(rows), len(striped_domain.TRANSITIONS), lanes), np.int32)
+        for column, name in enumerate(striped_domain.TRANSITIONS):
+            transitions[:, column] = np.where(is_node, folded.nodes[name][rows], BARRED)
+        return StripedFolded(first, emissions, transitions)
 
     def forward(self, pairs: TracedPairs) -> NDArray[np.int64]:
         """Each pair's Forward score. Sequences share a vector where they can fill enough of its lanes."""

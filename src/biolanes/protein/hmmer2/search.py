@@ -30,6 +30,7 @@ Sequences = FilePath | Mapping[str, Any]
 
 _SEARCH_RESIDUES = 1 << 21  # in a block of hmm2search
 _SCAN_RESIDUES = 1 << 19  # in a block of hmm2pfam
+_DEVICE_SCALE = 8  # A GPU needs thousands of sequences in a block, and gets each model once for each block.
 
 
 class RankedHits(NamedTuple):
@@ -78,7 +79,8 @@ class Hmmer2Search:
         self.histogram: Counter[int] = Counter()
         """How many of them have each whole number of bits, in `rank_sequences`."""
         self._fraction_read = 0.0
-        blocks = self._read(sequences, format, _SCAN_RESIDUES if scans else _SEARCH_RESIDUES)
+        size = _SCAN_RESIDUES if scans else _SEARCH_RESIDUES
+        blocks = self._read(sequences, format, size * _DEVICE_SCALE if runtime.has_devices else size)
         self._blocks = chain(iter(list(islice(blocks, 1))), blocks)
 
     def rank_sequences(self, aligned: bool, advance: Callable[[float], None] = lambda _: None) -> RankedHits:

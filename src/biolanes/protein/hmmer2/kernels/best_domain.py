@@ -15,7 +15,7 @@ step to the next match state, and all the states of a node are offset so that a 
 sums don't depend on their order, so the result is exact.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,15 +40,13 @@ _X, _NEXT_INSERT = range(2)  # what a pass leaves at each node: the last row's X
 RUN = 128
 """How many sequences an item takes."""
 
-_MOST_LANES = 32  # of any target
-
-_BARRED = -(1 << 27)  # an impossible entry, exit or emission
-LOWEST = _BARRED // 2
+BARRED = -(1 << 27)  # an impossible entry, exit or emission
+LOWEST = BARRED // 2
 """A result below this may have taken an impossible step."""
 
 _ROWS = 4
 _SEPARATOR = SYMBOLS - 1  # follows each sequence, and scores so low that it clears the lane for the next
-_CLEARED = -(1 << 29)
+CLEARED = -(1 << 29)
 
 
 class FoldedNode(ln.Record):
@@ -62,13 +60,13 @@ class FoldedNode(ln.Record):
 
 
 class Workspace(NamedTuple):
-    """What `best_domains` needs for one item, on a target with any number of lanes."""
+    """What `best_domains` needs for one item."""
 
     cells: Work1[np.int32]
 
     @classmethod
-    def sized(cls, nodes: int) -> Self:
-        return cls(cells=ln.work(nodes * 2 * _MOST_LANES))
+    def sized(cls, nodes: int, lanes: int) -> Self:
+        return cls(cells=ln.work(nodes * 2 * lanes))
 
 
 class FoldedProfiles(NamedTuple):
@@ -88,6 +86,9 @@ class Queue(NamedTuple):
     residues: Array1[np.uint8]
     start: Array1[np.int32]
     end: Array1[np.int32]
+
+    def take(self, chosen: Any) -> "Queue":
+        return Queue(self.residues, self.start[chosen], self.end[chosen])
 
 
 def _can_fold(emissions: Array3[np.int32], transitions: Array2[np.int32], specials: Array1[np.int32]) -> bool:
@@ -141,22 +142,22 @@ def fold(model: int, profiles: Profiles, folded: FoldedProfiles, usable: Array1[
         )
         onward = transitions[row, MM] if inner else 0
         out = folded.nodes[row]
-        out.entry = max(transitions[row, BEGIN], _BARRED) - before
-        out.exit = max(transitions[row, END], _BARRED) - onward + offset
+        out.entry = max(transitions[row, BEGIN], BARRED) - before
+        out.exit = max(transitions[row, END], BARRED) - onward + offset
         out.insert_open = (
-            max(transitions[row, MI], _BARRED) + transitions[row, IM] - transitions[row, II] - onward if inner else 0
+            max(transitions[row, MI], BARRED) + transitions[row, IM] - transitions[row, II] - onward if inner else 0
         )
         out.delete_open = (
-            max(transitions[row, MD], _BARRED) + transitions[row + 1, DM] - onward + offset - after if deletes else 0
+            max(transitions[row, MD], BARRED) + transitions[row + 1, DM] - onward + offset - after if deletes else 0
         )
         given = profiles.emissions[row]
         scores = folded.emissions[row]
         for symbol in range(SYMBOLS):
-            scores[MATCH, symbol] = max(given[MATCH, symbol], _BARRED) - loop + onward + before - offset
+            scores[MATCH, symbol] = max(given[MATCH, symbol], BARRED) - loop + onward + before - offset
             scores[INSERT, symbol] = (
-                max(given[INSERT, symbol], _BARRED) - loop + transitions[row, II] if inner else _BARRED
+                max(given[INSERT, symbol], BARRED) - loop + transitions[row, II] if inner else BARRED
             )
-        scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = _CLEARED
+        scores[MATCH, _SEPARATOR] = scores[INSERT, _SEPARATOR] = CLEARED
         before = offset
         offset = after
     _mark_usual(folded.emissions[first:last], folded.nodes[first:last])
@@ -175,7 +176,7 @@ def _pass(
     usual = ln.registers(np.int32, _ROWS)
     inserted = ln.registers(np.int32, _ROWS)
     for row in range(_ROWS):
-        diagonal[row] = delete[row] = ln.splat(_CLEARED, np.int32)
+        diagonal[row] = delete[row] = ln.splat(CLEARED, np.int32)
         usual[row] = ln.lookup(emissions, (0, INSERT, 0), symbols[row], SYMBOLS)
     for node in range(1, len(nodes)):
         if nodes[node].is_usual:
@@ -206,7 +207,7 @@ def _pass(
     return best
 
 
-@ln.kernel(lanes=np.int32)
+@ln.kernel(lanes=np.int32, cpu_only=True)
 def best_domains(
     item: int,
     folded: FoldedProfiles,
@@ -224,8 +225,8 @@ def best_domains(
     last = folded.first[models[which] + 1]
     cells = ln.reshape(work.cells, (last - first - 1, 2, ln.count()))
     for node in range(len(cells)):
-        ln.store(cells, (node, _X), _CLEARED)
-        ln.store(cells, (node, _NEXT_INSERT), _CLEARED)
+        ln.store(cells, (node, _X), CLEARED)
+        ln.store(cells, (node, _NEXT_INSERT), CLEARED)
     taken = run * RUN
     stop = min((run + 1) * RUN, len(queue.start))
     sequence = at = end = best = ln.splat(0, np.int32)
@@ -242,7 +243,7 @@ def best_domains(
                 return
             at = ln.select(free, ln.gather(queue.start, sequence, busy), at)
             end = ln.gather(queue.end, sequence, busy)
-            best = ln.select(free, _CLEARED, best)
+            best = ln.select(free, CLEARED, best)
         residues = ln.gather_rows(queue.residues, at, _ROWS)
         for row in range(_ROWS):
             symbols[row] = ln.select(at + row < end, ln.convert(residues[row], np.int32), _SEPARATOR)

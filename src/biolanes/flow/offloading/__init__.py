@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from biolanes.flow.jobs import SCOPE, current_scope, next_number
+from biolanes.flow.jobs import SCOPE, current_scope, name_of, next_number
 from biolanes.flow.tasks import HERE, Executor, is_on_device
 
 if TYPE_CHECKING:
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from biolanes.flow.device.executor import DeviceExecutor
 
 T = TypeVar("T")
+
+STAYS: Any = object()
+"""The result of a call that a device could not run."""
 
 
 def offload(function: Callable[..., T], /, *arguments: Any, nbytes: int = 0, download: bool = True) -> T:
@@ -23,26 +26,35 @@ def offload(function: Callable[..., T], /, *arguments: Any, nbytes: int = 0, dow
     CPU. So it must not change its arguments while it can still fail. With `download`, device arrays in the result
     become NumPy's. A call from a thread that is already on a device is a plain call, whose result stays there.
     """
-    for agent in () if is_on_device() else _agents():
-        from biolanes.flow.device.executor import DeviceExecutor
-
-        executor = DeviceExecutor(agent, next_number())
-        if not _is_ready(executor, nbytes):
-            continue
-        try:
-            with _on_device(executor):
-                result = function(*arguments)
-                return executor.to_host(result) if download else result
-        except Exception as error:
-            if not executor.falls_back(error):
-                raise
-        executor.make_room()
+    for agent in () if is_on_device() else agents():
+        if (result := try_on(agent, function, arguments, nbytes, download)) is not STAYS:
+            return result
     return function(*arguments)
+
+
+def try_on(
+    agent: Agent, function: Callable[..., T], arguments: tuple[Any, ...], nbytes: int = 0, download: bool = True
+) -> T:
+    """`offload` for one device, which returns `STAYS` in place of calling the function on the CPU."""
+    from biolanes.flow.device.executor import DeviceExecutor
+
+    executor = DeviceExecutor(agent, next_number())
+    if not _is_ready(executor, nbytes):
+        return STAYS
+    try:
+        with _on_device(executor, name_of(function), leaves_arrays=not download):
+            result = function(*arguments)
+            return executor.to_host(result) if download else result
+    except Exception as error:
+        if not executor.falls_back(error):
+            raise
+    executor.make_room()
+    return STAYS
 
 
 def least_items() -> int:
     """The items that a launch needs to be worth sending to the runtime's device, or 0 if there is no device."""
-    devices = [HERE.executor.device] if is_on_device() else [agent.device for agent in _agents()]
+    devices = [HERE.executor.device] if is_on_device() else [agent.device for agent in agents()]
     return max((device.least_items for device in devices), default=0)
 
 
@@ -67,7 +79,8 @@ def on_host() -> Iterator[None]:
         SCOPE.set(scope)
 
 
-def _agents() -> list[Agent]:
+def agents() -> list[Agent]:
+    """The agent of each device of the current runtime."""
     scope = current_scope()
     return [] if scope is None else getattr(scope.scheduler.portable_tasks, "agents", [])
 
@@ -87,14 +100,19 @@ def _is_ready(executor: DeviceExecutor, nbytes: int) -> bool:
 
 
 @contextmanager
-def _on_device(executor: DeviceExecutor) -> Iterator[None]:
+def _on_device(executor: DeviceExecutor, name: str, leaves_arrays: bool) -> Iterator[None]:
+    """Steps run side by side, so each gets a stream of its own, unless its arrays are to be used after it."""
     before = HERE.executor
-    executor.host_scope = current_scope()
-    with executor.device.visit():
+    device = executor.device
+    scope = executor.host_scope = current_scope()
+    assert scope is not None
+    has_own_stream = scope.job is not None and not leaves_arrays
+    traced = scope.scheduler.span(name, device.name) if scope.scheduler.trace else nullcontext()
+    with traced, device.stream() if has_own_stream else device.visit():
         HERE.executor = executor
         try:
             yield
         finally:
             HERE.executor = before
-            if executor.in_use:
-                executor.device.synchronize()
+            if scope.job is not None or executor.in_use:
+                device.synchronize()
