@@ -1,4 +1,4 @@
-"""What biolanes raises and warns about."""
+"""What biolanes raises and warns about, and how it shows a user's text."""
 
 
 class InputError(ValueError):
@@ -19,3 +19,8 @@ class InputWarning(UserWarning):
 
 class LeniencyWarning(InputWarning):
     """Input that was used although HMMER refuses it. Under HMMER's names, pipelines are shown only these warnings."""
+
+
+def printable(text: str) -> str:
+    """Escape the control characters in a user's text, so that they are shown and don't act on a terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -36,7 +36,7 @@ _HMMER_COMMANDS = {
     "link": "put the commands in a folder under HMMER's names",
 }
 _IMAGING_COMMANDS = {
-    "info": "list the series, frames, size and spacing of an image or a DICOM folder",
+    "info": "list the series, frames, size and spacing of an image or of a folder's images",
     "reconstruct": "turn raw CT projections or MRI k-space into a volume",
     "denoise": "remove noise and blur from a scan",
     "register": "align one scan with another: rigid, affine, then fluid",

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from biolanes.errors import InputError, InputWarning, LeniencyWarning
+from biolanes.errors import InputError, InputWarning, LeniencyWarning, printable
 
 _NO_MEMORY = "there is not enough memory for this input"
 _NO_THREAD = "the system lets this process start no more threads; see `ulimit -u` and `ulimit -v`"
@@ -19,9 +19,8 @@ _LIMITS = {
 
 
 def say(message: str) -> None:
-    """Print one line. Control characters from a user's file are shown, not sent to the terminal."""
-    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in message)
-    print(f"biolanes: {shown}", file=sys.stderr, flush=True)
+    """Print one line."""
+    print(f"biolanes: {printable(message)}", file=sys.stderr, flush=True)
 
 
 def describe(error: Exception) -> str | None:

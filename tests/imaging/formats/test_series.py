@@ -190,6 +190,24 @@ def test_info_describes_a_file_and_names_a_series_that_cannot_be_read(tmp_path, 
     assert "missing" in gapped["fault"] and "Doe" not in text
 
 
+def test_info_lists_the_image_files_of_a_folder_without_dicom(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert cli.run(["info", "."]) == 1 and "no other image file" in capsys.readouterr().err
+    (tmp_path / "anat").mkdir()
+    imaging.write(imaging.Volume(DATA[..., 0], AFFINE), "anat/T1.NII.GZ")
+    nibabel.save(nibabel.Nifti1Pair(DATA, AFFINE), "pair.img")
+    for name in ("broken.nrrd", "notes.txt", "._T1.nii"):
+        (tmp_path / name).write_text("text")
+    listed = [(entry.file, entry.size, entry.frames, bool(entry.fault)) for entry in imaging.info(".")]
+    assert listed == [
+        ("./anat/T1.NII.GZ", (5, 6, 7), 1, False),
+        ("./broken.nrrd", (), 1, True),
+        ("./pair.hdr", (5, 6, 7), 4, False),
+    ]
+    assert cli.run(["info", "anat"]) == 0
+    assert capsys.readouterr().out.startswith("file: anat/T1.NII.GZ\nsize: 5 x 6 x 7\n")
+
+
 @pytest.mark.parametrize(("name", "compressed"), [("scan.mha", True), ("scan.mhd", False)])
 def test_metaimage_equals_its_nifti(tmp_path, name, compressed):
     nibabel.save(nibabel.Nifti1Image(DATA[..., 0], AFFINE), tmp_path / "scan.nii")

@@ -1,17 +1,18 @@
-"""`biolanes info`: list what an image file or a DICOM folder holds."""
+"""`biolanes info`: list what an image file or a folder holds."""
 
 import argparse
 import json
 from collections import Counter
 
 from biolanes.cli.options import Parser
+from biolanes.errors import printable
 from biolanes.imaging.formats.contents import Entry, info
 from biolanes.imaging.volume import shape_text
 
 
 def configure(parser: Parser) -> None:
-    parser.add_argument("path", metavar="PATH", help="an image, or a DICOM file or folder")
-    parser.add_argument("--json", action="store_true", help="print a list of objects, one for each series")
+    parser.add_argument("path", metavar="PATH", help="an image, a DICOM file, or a folder of either")
+    parser.add_argument("--json", action="store_true", help="print a list of objects, one for each series or file")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -27,6 +28,7 @@ def _text(entry: Entry) -> str:
     shells = Counter(map(round, entry.bvalues or ()))
     weightings = ", ".join(f"{bvalue} (x{count})" for bvalue, count in sorted(shells.items()))
     fields = {
+        "file": entry.file,
         "series": entry.series,
         "description": entry.description,
         "uid": entry.uid,
@@ -38,5 +40,4 @@ def _text(entry: Entry) -> str:
         "b-values": f"{min(shells)} to {max(shells)}" if len(shells) > 8 else weightings,
         "can't be read": entry.fault,
     }
-    lines = (f"{name}: {value}" for name, value in fields.items() if value)
-    return "\n".join("".join(letter if letter.isprintable() else " " for letter in line) for line in lines)
+    return "\n".join(printable(f"{name}: {value}") for name, value in fields.items() if value)

@@ -1,20 +1,25 @@
 """`info`: what a file or a folder holds."""
 
 import os
+import re
 import warnings
 from typing import NamedTuple
 
 import numpy as np
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.extras import advice
 from biolanes.files import FilePath
 from biolanes.imaging.formats.dicom.signature import holds_dicom
+from biolanes.imaging.formats.kspace import bart_stem
 from biolanes.imaging.formats.stored import Stored
 from biolanes.imaging.formats.volumes import open_stored
 
+_IMAGE_NAME = re.compile(r"(?is)[^.].*\.(nii|hdr|mgh|mgz|nrrd|nhdr|mha|mhd)(\.(gz|bz2|xz|zst))?")
+
 
 class Entry(NamedTuple):
-    """One image, or one series of a folder. A series that can't be read has a `fault`, and its slices as its size."""
+    """An image, or a DICOM series. One that can't be read has a `fault`, and as its size its slices, if any."""
 
     size: tuple[int, ...]  # voxels along i, j and k
     frames: int = 1
@@ -27,15 +32,43 @@ class Entry(NamedTuple):
     uid: str | None = None
     description: str | None = None
     fault: str | None = None
+    file: str | None = None  # its path, if it is one of a folder's image files
 
 
 def info(path: FilePath) -> list[Entry]:
-    """The series, frames, size and spacing that a file or a folder holds, as `read` would give them."""
+    """The series, frames, size and spacing that a file or a folder holds, as `read` would give them.
+
+    Of a folder with no DICOM image, it describes each file at any depth that is named as an image is.
+    """
     name = os.fspath(path)
-    if holds_dicom(name):
-        return _dicom_entries(name)
-    with open_stored(name, whole=True) as stored:
-        return [_entry(stored)]
+    if not holds_dicom(name):
+        return [_file_entry(name)]
+    if entries := _dicom_entries(name) or _folder_entries(name):
+        return entries
+    raise InputError(f"{name}: holds no DICOM image{', and no other image file' * os.path.isdir(name)}")
+
+
+def _file_entry(path: str) -> Entry:
+    with open_stored(path, whole=True) as stored:
+        return _entry(stored)
+
+
+def _folder_entries(folder: str) -> list[Entry]:
+    from biolanes.imaging.formats.dicom.files import file_names
+
+    entries = []
+    for path in file_names(folder) if os.path.isdir(folder) else ():
+        if not _IMAGE_NAME.fullmatch(os.path.basename(path)) or bart_stem(path):
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore", category=InputWarning):
+                entry = _file_entry(path)
+        except InputError as error:
+            entry = Entry((), fault=str(error).removeprefix(f"{path}: "))
+        except ModuleNotFoundError as error:
+            entry = Entry((), fault=f"it needs {advice(error)}")
+        entries.append(entry._replace(file=path))
+    return entries
 
 
 def _entry(stored: Stored) -> Entry:

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from biolanes import report
+from biolanes.errors import printable
 from biolanes.files import input_name
 from biolanes.protein.formats.writing import encode
 from biolanes.protein.pipeline.tophits import Ranking
@@ -114,8 +115,7 @@ class Report:
 
 def _printable(text: str) -> str:
     """Escape control characters and bytes that are not UTF-8, since SVG can hold neither."""
-    text = encode(text).decode(errors="backslashreplace")
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return printable(encode(text).decode(errors="backslashreplace"))
 
 
 def _rows(domains: list[_Domain]) -> list[int]:

@@ -32,8 +32,6 @@ def find_stacks(path: str) -> list[Stack]:
                 stack.append(one)
             else:
                 stacks.append([one])
-    if not by_series:
-        raise InputError(f"{path}: holds no DICOM image")
     return [stack for stacks in by_series.values() for stack in stacks]
 
 
@@ -83,6 +81,8 @@ def named(stacks: list[Stack]) -> dict[str, Stack]:
 
 def choose_stack(path: str, stacks: list[Stack], series: int | str | None) -> Stack:
     """The only scan among the stacks that `series` names, or among them all."""
+    if not stacks:
+        raise InputError(f"{path}: holds no DICOM image")
     names = named(stacks)
     wanted = str(series).strip()
     wanted = str(int(wanted)) if wanted.isdecimal() else wanted
