@@ -56,7 +56,7 @@ class _Stored(io.RawIOBase):
 
 
 class Input(io.BufferedReader):
-    """A binary stream of a file's content. `name` is what messages call it."""
+    """A binary stream of a file's content. `name` is what messages call it. `peek` may give as few as six bytes."""
 
     def __init__(self, path: FilePath) -> None:
         stored = _Stored(path)
@@ -113,3 +113,12 @@ def open_input(path: FilePath) -> Input:
     gzip, bzip2, xz and Zstandard are recognised by content and decompressed in the calling thread.
     """
     return Input(path)
+
+
+def read_whole(path: FilePath, most: int, what: str) -> bytes:
+    """The content of a small input, such as a table. One of over `most` bytes is refused as too long for `what`."""
+    with open_input(path) as stream:
+        content = stream.read(most + 1)
+    if len(content) > most:
+        raise InputError(f"{stream.name}: is longer than the limit of {most:,} bytes for {what}")
+    return content

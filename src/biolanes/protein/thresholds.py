@@ -15,7 +15,7 @@ import numpy as np
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
-from biolanes.files.reading import open_input, refuse_zeros
+from biolanes.files.reading import read_whole, refuse_zeros
 
 _NO_SCORE = ("-", "", "na", "n/a")
 _MOST_TITLE_LINES = 5
@@ -90,11 +90,8 @@ def cutoff_of(sequence: str, domain: str, place: str) -> Cutoff | None:
 
 def _rows(path: FilePath) -> Iterator[_Row]:
     """The lines that have any text, cut into cells."""
-    with open_input(path) as stream:
-        data = stream.read(_LARGEST_TABLE + 1)
-        name = stream.name
-    if len(data) > _LARGEST_TABLE:
-        raise InputError(f"{name}: is longer than the limit of {_LARGEST_TABLE:,} bytes for a table of thresholds")
+    name = input_name(path)
+    data = read_whole(path, _LARGEST_TABLE, "a table of thresholds")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError(f"{name}: is UTF-16 text; save it as UTF-8")
     refuse_zeros(name, data)

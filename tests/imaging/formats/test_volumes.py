@@ -227,3 +227,10 @@ def test_neither_name_nor_date_is_written(tmp_path, name):
     imaging.write(Volume(DATA, date=datetime.date(1987, 6, 5), name="Doe_Jane"), tmp_path / name)
     imaging.write(Volume(DATA), tmp_path / f"plain-{name}")
     assert (tmp_path / name).read_bytes() == (tmp_path / f"plain-{name}").read_bytes()
+
+
+@pytest.mark.parametrize(("unit", "spacing"), [("mm", 2), ("nm", 2e-6), ("micrometer", 2e-3), ("Centimetres", 20)])
+def test_nrrd_s_unit_of_length_becomes_millimetres(tmp_path, unit, spacing):
+    header = "NRRD0004\ntype: uchar\ndimension: 2\nsizes: 2 2\nencoding: raw\nspace dimension: 2\n"
+    (tmp_path / "a.nrrd").write_text(f'{header}space directions: (2,0) (0,2)\nspace units: "{unit}" "{unit}"\n\nabcd')
+    assert imaging.read(tmp_path / "a.nrrd").spacing == pytest.approx((spacing, spacing))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
-from biolanes.files.reading import open_input, refuse_zeros
+from biolanes.files.reading import read_whole, refuse_zeros
 from biolanes.imaging.formats.voxels import beside
 from biolanes.imaging.series import Gradients, nearest_orthogonal
 from biolanes.imaging.volume import spacing_of
@@ -69,11 +69,8 @@ def _to_patient(affine: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _read_numbers(path: str) -> NDArray[np.float64]:
-    with open_input(path) as stream:
-        content = stream.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise InputError(f"{path}: is too large to be a gradient table")
-    refuse_zeros(path, content, 0)
+    content = read_whole(path, _MOST_BYTES, "a gradient table")
+    refuse_zeros(path, content)
     rows = []
     for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
         if words := re.findall(r'[^\s,;"]+', line.partition("#")[0]):

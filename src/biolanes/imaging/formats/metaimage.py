@@ -18,7 +18,7 @@ _HEADER_BYTES = 1 << 16
 
 
 def recognises(start: bytes) -> bool:
-    return start.startswith((b"Object", b"NDims", b"Commen"))  # a peek may give as few as six bytes
+    return start.startswith((b"Object", b"NDims", b"Commen"))  # `start` may have as few as six bytes
 
 
 def read_header(path: str, stream: BinaryIO) -> Stored:

@@ -21,7 +21,7 @@ from biolanes.files.decompressing import Decompressed
 from biolanes.files.reading import refuse_zeros
 from biolanes.imaging.formats.arrays import blaming
 from biolanes.imaging.formats.stored import Stored
-from biolanes.imaging.formats.voxels import modality_in, read_voxels, require_room, write_voxels
+from biolanes.imaging.formats.voxels import millimetres_in, modality_in, read_voxels, require_room, write_voxels
 from biolanes.imaging.series import Gradients
 from biolanes.imaging.volume import LPS, Volume
 
@@ -32,7 +32,6 @@ _FIELDS += ",space,space directions,space origin,space units,measurement frame"
 _SPELLINGS = {name.replace(" ", ""): name for name in _FIELDS.split(",")}
 """The fields that are read. The format allows their names in either case, and with or without spaces."""
 _SIGNS_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # ITK takes every other space for LPS
-_MILLIMETRES = {"m": 1000, "cm": 10, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
 _NO_LENGTHS = ("pixel", "pixels", "px", "voxel", "voxels")
 _NO_THICKNESS = "(of unknown thickness)"  # ends the content field, since NRRD has no other way to say it
 _FLOAT_NAMES = {"float32": "float", "float64": "double"}
@@ -44,7 +43,7 @@ Header = dict[str, Any]
 
 
 def recognises(start: bytes) -> bool:
-    return start.upper().startswith((b"NRRD", b"\xef\xbb\xbfNRR"))  # a peek may give as few as six bytes
+    return start.upper().startswith((b"NRRD", b"\xef\xbb\xbfNRR"))  # `start` may have as few as six bytes
 
 
 def read_header(path: str, stream: BinaryIO) -> Stored:
@@ -168,8 +167,8 @@ def _geometry(header: Header) -> tuple[list[int], NDArray[np.float64], list[bool
     affine[: steps.shape[1], : len(steps)] = steps.T
     origin = header.get("space origin", np.zeros(3))[:3]
     affine[: len(origin), 3] = np.where(np.isnan(origin), 0, origin)
-    unit = (header.get("space units") or ["mm"])[0].replace("\udcb5", "µ").replace("\N{GREEK SMALL LETTER MU}", "µ")
-    affine[:3] *= _MILLIMETRES.get(unit, 1)
+    unit = (header.get("space units") or ["mm"])[0]
+    affine[:3] *= millimetres_in(unit) or 1
     if len(spatial) == 2:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (math.hypot(*normal) or 1)

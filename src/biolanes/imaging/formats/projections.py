@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files.reading import open_input, refuse_zeros
+from biolanes.files.reading import read_whole, refuse_zeros
 from biolanes.imaging.formats.arrays import Arrays, blaming, container, is_path, open_arrays, text_of
-from biolanes.imaging.formats.voxels import require_room
+from biolanes.imaging.formats.voxels import millimetres_in, require_room
 from biolanes.imaging.volume import shape_text
 
 _LENGTHS = ("pixel_size", "pixel_height", "source_distance", "detector_distance", "voxel_size")
@@ -28,7 +28,6 @@ _FIELDS = {
 }
 _FIELD_FILES = {"flat": re.compile(r"(?i)(?<![a-z])(flat|white)"), "dark": re.compile(r"(?i)(?<![a-z])dark")}
 _PIXEL_SIZES = [f"measurement/instrument/detector/{name}" for name in ("actual_pixel_size_x", "x_actual_pixel_size")]
-_MILLIMETRES = {"m": 1e3, "cm": 10, "mm": 1, "um": 1e-3, "micron": 1e-3, "microns": 1e-3, "nm": 1e-6}
 _EXCHANGE_AXES = {"theta": "view", "y": "row", "x": "column"}
 _MOST_TEXT = 16 << 20  # bytes
 _MOST_TITLES = 20  # lines
@@ -103,8 +102,8 @@ def _own_settings(arrays: Arrays) -> dict[str, Any]:
         # Writers of Data Exchange label angles as degrees whatever they are, so only radians are taken at their word.
         if name.endswith("_rad") or arrays.attribute(name, "units").startswith("rad"):
             settings["angle_unit"] = "radians"
-    if (name := arrays.find(*_PIXEL_SIZES)) and (unit := arrays.attribute(name, "units")) in _MILLIMETRES:
-        settings["pixel_size"] = arrays.read(name).item() * _MILLIMETRES[unit] or None
+    if (name := arrays.find(*_PIXEL_SIZES)) and (unit := millimetres_in(arrays.attribute(name, "units"))):
+        settings["pixel_size"] = arrays.read(name).item() * unit or None
     for key in (*_WORDS, *_NUMBERS):
         if (name := arrays.find(key, f"{key}_mm")) and arrays.stored(name).size == 1:
             settings[key] = text_of(arrays.read(name)) if key in _WORDS else arrays.read(name).item()
@@ -169,10 +168,7 @@ def _read_stack(folder: str, names: list[str]) -> NDArray[Any]:
 
 
 def _read_text(path: str) -> str:
-    with open_input(path) as stream:
-        content = stream.read(_MOST_TEXT + 1)
-    if len(content) > _MOST_TEXT:
-        raise InputError(f"{path}: is over {_MOST_TEXT >> 20} MB, too large for settings or angles")
+    content = read_whole(path, _MOST_TEXT, "settings or angles")
     refuse_zeros(path, content)
     return content.decode("utf-8-sig", errors="replace")
 

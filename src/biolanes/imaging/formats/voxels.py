@@ -16,6 +16,9 @@ MOST_VOXELS = 2**32
 MOST_GAP_BYTES = 1 << 28  # between a header and its voxels, or after them
 _PIECE_BYTES = 1 << 22
 _UNCHECKED_BYTES = 1 << 26  # so little is read without asking how much memory is free
+_PREFIXES = {"": 1e3, "c": 10, "centi": 10, "m": 1, "milli": 1, "n": 1e-6, "nano": 1e-6}  # of the metre, in millimetres
+# Micro is also the micro sign, in UTF-8 or as the byte of Latin-1, and the Greek letter.
+_PREFIXES |= dict.fromkeys(("u", "micro", "\N{MICRO SIGN}", "\udcb5", "\N{GREEK SMALL LETTER MU}"), 1e-3)
 
 
 def beside(stem: str, ending: str) -> str | None:
@@ -33,6 +36,12 @@ def modality_in(note: str) -> str | None:
     """The modality that `note_for` put into a header's text, if it did."""
     found = re.match(r"biolanes modality=([A-Z]{2,8})\b", note)
     return found[1] if found else None
+
+
+def millimetres_in(unit: str) -> float | None:
+    """The size of a unit of length that a header names in lower case, or None if it is no such unit."""
+    found = re.fullmatch(r"(.*?)(m|meters?|metres?|(?<=micro)ns?)", unit)
+    return _PREFIXES.get(found[1]) if found else None
 
 
 def require_room(path: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files import FilePath, input_name
-from biolanes.files.reading import open_input
+from biolanes.files.reading import read_whole
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.pipeline.profile import frozen, symbols_of
@@ -40,12 +40,10 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     """Read a matrix in NCBI's layout: a line of letters, then a row of scores for each, which may start with its
     letter.
     """
-    with open_input(path) as stream:
-        content = stream.read(_LONGEST_FILE + 1)
-    if len(content) > _LONGEST_FILE:
-        raise InputError(f"{stream.name}: is longer than the limit of {_LONGEST_FILE:,} bytes for a matrix")
+    name = input_name(path)
+    content = read_whole(path, _LONGEST_FILE, "a matrix")
     if b"\0" in content:
-        raise InputError(f"{stream.name}: is not a matrix in UTF-8 text")
+        raise InputError(f"{name}: is not a matrix in UTF-8 text")
     text = content.decode("utf-8-sig", "replace").upper().translate(_PLAIN)
     text = text if alphabet == AMINO else text.replace("U", "T").replace("T", alphabet.symbols[3])
     lines = [
@@ -57,20 +55,20 @@ def _read(path: FilePath, alphabet: Alphabet) -> NDArray[np.float64]:
     (_, heading), *rows = lines[start:] or [(0, [])]
     letters = list(dropwhile(lambda word: len(word) > 1, heading))  # the corner may have a name
     if lacking := [residue for residue in residues if residue not in letters]:
-        raise InputError(f"{stream.name}: the first line must name the matrix's columns, but lacks {lacking[0]}")
+        raise InputError(f"{name}: the first line must name the matrix's columns, but lacks {lacking[0]}")
     if start:
-        warnings.warn(f"{stream.name}, line {lines[0][0]}: skipped the title", LeniencyWarning, stacklevel=2)
+        warnings.warn(f"{name}, line {lines[0][0]}: skipped the title", LeniencyWarning, stacklevel=2)
     if len(rows) != len(letters):
-        raise InputError(f"{stream.name}: the matrix has {len(letters)} columns, but {len(rows)} rows")
+        raise InputError(f"{name}: the matrix has {len(letters)} columns, but {len(rows)} rows")
     scores = {}
     for letter, (number, words) in zip(letters, rows, strict=True):
         letter, words = (words[0], words[1:]) if words[0] in letters else (letter, words)
         if letter in scores or letters.count(letter) > 1:
-            raise InputError(f"{stream.name}, line {number}: {letter} has more than one row or column")
+            raise InputError(f"{name}, line {number}: {letter} has more than one row or column")
         try:
             scores[letter] = np.asarray_chkfinite(words, float).reshape(len(letters))
         except ValueError:
-            raise InputError(f"{stream.name}, line {number}: expected the {len(letters)} scores of {letter}") from None
+            raise InputError(f"{name}, line {number}: expected the {len(letters)} scores of {letter}") from None
     return np.array([scores[residue] for residue in residues])[:, [letters.index(residue) for residue in residues]]
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name, kinds
 from biolanes.files.mapping import Mapped
-from biolanes.files.reading import open_input
+from biolanes.files.reading import open_input, read_whole
 from biolanes.files.writing import open_output
 from biolanes.protein.formats.hmm.binary import parse_binary
 from biolanes.protein.formats.hmm.freshness import Source, index_matches, is_indexed, is_pressed
@@ -52,20 +52,17 @@ def fetch_each(path: FilePath, keys: list[str], *, lenient: bool) -> Iterator[Mo
 
 def read_keys(path: FilePath) -> list[str]:
     """Read a list of keys: the first word of each line that is not a comment."""
-    with open_input(path) as stream:
-        content = stream.read(_LONGEST_KEYS + 1)
-    if len(content) > _LONGEST_KEYS:
-        raise InputError(f"{stream.name}: is longer than the limit of {_LONGEST_KEYS:,} bytes for a list of keys")
+    content = read_whole(path, _LONGEST_KEYS, "a list of keys")
     if b"\0" in content:
-        raise InputError(f"{stream.name}: is not a list of keys in UTF-8 text")
+        raise InputError(f"{input_name(path)}: is not a list of keys in UTF-8 text")
     keys: dict[str, None] = {}
     for word in _FIRST_WORD.finditer(content.decode("utf-8-sig", "surrogateescape").replace("\r", "\n")):
         if word[1] in keys:
-            raise InputError(f"{stream.name}: has the key {word[1]} more than once")
+            raise InputError(f"{input_name(path)}: has the key {word[1]} more than once")
         if _first_cell(word[1]):  # a spreadsheet saves an empty row as separators
             keys[word[1]] = None
     if not keys:
-        warnings.warn(f"{stream.name}: holds no keys", InputWarning, stacklevel=2)
+        warnings.warn(f"{input_name(path)}: holds no keys", InputWarning, stacklevel=2)
     return list(keys)
 
 
