@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -146,6 +147,30 @@ def test_points_go_where_the_image_goes(table, expected):
     Path("in.csv").write_text(table)
     run("apply t.tfm in.csv -o out.csv")
     assert Path("out.csv").read_text() == expected
+
+
+@pytest.mark.parametrize("name", ["field.nii", "field.nii.gz"])
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_a_field_s_intent_says_whether_its_vectors_are_in_ras(name, kind):
+    field = kind(np.broadcast_to(np.float32([1, 2, 3]), (8, 8, 8, 1, 3)), np.eye(4))
+    for intent, expected in (("displacement vector", [4, 5, 6]), ("vector", [2, 1, 6])):
+        field.header.set_intent(intent)
+        nibabel.save(field, name)
+        np.testing.assert_allclose(imaging.read_transform(name)([3, 3, 3]), [expected], atol=1e-4)
+    field.header.set_intent("vector", name="NREG_TRANS")
+    nibabel.save(field, name)
+    with pytest.raises(InputError, match="NiftyReg have other conventions"):
+        imaging.read_transform(name)
+
+
+def test_slicer_s_fiducials_are_refused_unless_x_y_and_z_are_lps():
+    table = "# CoordinateSystem = {}\n# columns = id,x,y,z\n1,10,20,30\n"
+    Path("in.csv").write_text(table.format("LPS"))
+    assert imaging.apply(np.eye(4), "in.csv").ras.tolist() == [[-10, -20, 30]]
+    for system in ("RAS", "0", "IJK"):
+        Path("in.csv").write_text(table.format(system))
+        with pytest.raises(InputError, match="line 1: its coordinate system is"):
+            imaging.apply(np.eye(4), "in.csv")
 
 
 def test_a_series_keeps_its_gradients_with_its_anatomy():

@@ -48,7 +48,11 @@ def mat_file(path: str) -> str | None:
 
 
 def read_header(path: str, stream: BinaryIO) -> Stored:
-    header = _parse_header(path, stream)
+    return stored_with(path, stream, parse_header(path, stream))
+
+
+def stored_with(path: str, stream: BinaryIO, header: Any) -> Stored:
+    """The image whose header `parse_header` has taken from the stream."""
     interval = None
     with blaming(path), np.errstate(all="ignore"):  # Volume refuses an affine that is not finite
         sizes = header.get_data_shape()
@@ -72,7 +76,7 @@ def read_header(path: str, stream: BinaryIO) -> Stored:
     return Stored(path, sizes, affine, voxels, stated, modality, interval=interval)
 
 
-def _parse_header(path: str, stream: BinaryIO) -> Any:
+def parse_header(path: str, stream: BinaryIO) -> Any:
     """nibabel's header, without the repairs that it would make: they put 1 mm in place of a missing voxel size."""
     import nibabel
 

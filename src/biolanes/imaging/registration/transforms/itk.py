@@ -25,8 +25,7 @@ from biolanes.imaging.volume import LPS, Volume, shape_text
 LINEAR_SUFFIXES = (".tfm", ".txt", ".mat")
 MOST_LINEAR_BYTES = 1 << 20
 _TYPE = re.compile(r"(\w+?)_(?:double|float)_([23])_\2")
-_INTENT = slice(68, 70)  # of a NIfTI-1 header
-_RAS_VECTORS = ((1006).to_bytes(2, "little"), (1006).to_bytes(2, "big"))  # the intent "displacement vector"
+_RAS_VECTORS = 1006  # NIfTI's intent "displacement vector". Under any other, ITK takes the vectors for LPS
 _HDF5_PARTS = ("parameters", "fixedparameters")
 _NOT_A_TRANSFORM = "is not a transform of ITK's: text (.tfm), MATLAB (.mat), HDF5 (.h5) or a NIfTI field"
 
@@ -78,15 +77,16 @@ def write_linear(matrix: Matrix, path: FilePath, dimensions: int = 3) -> None:
 
 
 def _nifti_field(name: str, stream: Input) -> Field:
-    header = stream.peek(348)[:348]
-    stored = nifti.read_header(name, stream)
-    if stored.sizes[3:] not in ((1, 2), (1, 3)) or b"NREG_TRANS" in header:
+    header = nifti.parse_header(name, stream)
+    stored = nifti.stored_with(name, stream, header)
+    is_nifti = "intent_code" in header  # and not Analyze
+    if not is_nifti or stored.sizes[3:] not in ((1, 2), (1, 3)) or header["intent_name"] == b"NREG_TRANS":
         raise InputError(
             f"{name}: is an image of {shape_text(stored.sizes)}, and not a displacement field of ITK's, which has "
             "the size X x Y x Z x 1 x 3. The fields of FSL, SPM and NiftyReg have other conventions"
         )
     components = [component.measurable() for component in stored.series()]
-    return Field.of(components, np.eye(4) if header[_INTENT] in _RAS_VECTORS else LPS)
+    return Field.of(components, np.eye(4) if header["intent_code"] == _RAS_VECTORS else LPS)
 
 
 def _small_records(name: str, stream: Input) -> list[Record]:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
-from biolanes.files import FilePath, kinds
-from biolanes.files.reading import open_input, refuse_zeros
+from biolanes.files import FilePath, input_name, kinds
+from biolanes.files.reading import read_whole, refuse_zeros
 from biolanes.files.spreadsheets import as_text
 from biolanes.files.writing import open_output
 
@@ -21,6 +21,7 @@ MOST_BYTES = 1 << 28
 _LATEST_HEADER = 50  # lines
 _TO_RAS = {"xyz": (-1, -1, 1), "lps": (-1, -1, 1), "ras": (1, 1, 1), "xy": (-1, -1)}  # x, y and z are ITK's, so LPS
 _HEADING = re.compile(r"(?i)\W*([a-z])(?:[\W_]+mm)?\W*")
+_SLICER_SYSTEM = re.compile(r"(?i)\W*CoordinateSystem\s*=\s*(RAS|IJK|0|2)\b")  # of fiducials that are not in LPS
 _NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 
 
@@ -55,11 +56,8 @@ def names_a_table(source: Any) -> bool:
 
 
 def read_points(path: FilePath) -> Points:
-    with open_input(path) as stream:
-        name = stream.name
-        content = stream.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{name}: a table of points may have {MOST_BYTES >> 20} MB at most")
+    name = input_name(path)
+    content = read_whole(path, MOST_BYTES, "a table of points")
     try:
         lines = io.StringIO(content.decode("utf-8-sig"), newline="").readlines()
         refuse_zeros(name, content)
@@ -91,9 +89,21 @@ def _header(name: str, lines: list[str]) -> tuple[int, Points]:
             if len(named) > 1 or any(letters.count(letter) > 1 for axes in named for letter in axes):
                 raise InputError(f"{name}, line {number}: has more than one set of coordinates")
             if named:
+                if "x" in named[0]:
+                    _require_lps(name, lines[:number])
                 columns = [letters.index(letter) for letter in named[0]]
                 return number, Points(np.zeros((0, 3)), headings, [], columns, named[0], separator)
     raise InputError(f"{name}: needs a header that names the columns x, y, z or l, p, s (both LPS), or r, a, s")
+
+
+def _require_lps(name: str, titles: list[str]) -> None:
+    """3D Slicer's lists of fiducials call their columns x, y and z in any coordinate system, and name that above."""
+    for number, line in enumerate(titles, 1):
+        if system := _SLICER_SYSTEM.match(line):
+            raise InputError(
+                f"{name}, line {number}: its coordinate system is {system[1]}, but columns named x, y, z are LPS. "
+                "If they are RAS, name them r, a, s"
+            )
 
 
 def _point(place: str, cells: list[str], table: Points) -> list[float]:
