@@ -49,3 +49,17 @@ def test_the_commands_write_it_and_never_over_a_scan(tmp_path, monkeypatch, caps
     np.testing.assert_array_equal(imaging.read_mask("out/mask_1.dcm", "b").data, imaging.read("mask.nii").data)
     with pytest.raises(InputError, match="is not DICOM"):
         imaging.write_seg("mask.nii", "mask.nii", "other.dcm")
+
+
+def test_a_scan_whose_voxels_are_not_where_its_slices_are_is_refused(tmp_path):
+    scan = imaging.read(dicom_files.save(dicom_files.series(range(8)), tmp_path / "scan"))
+    moved = imaging.apply(np.eye(4) + 5 * np.eye(4, k=3), scan, scan)
+    with pytest.raises(InputError, match="no slices to refer to"):
+        imaging.write_seg(np.ones(moved.shape), moved, tmp_path / "mask.dcm")
+
+    (mosaic,) = dicom_files.series([0])
+    mosaic.update({"Modality": "MR", "Manufacturer": "SIEMENS", "ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]})
+    mosaic.private_block(0x19, "SIEMENS MR HEADER", create=True).add_new(0x0A, "US", 4)
+    scan = imaging.read(dicom_files.save([mosaic], tmp_path / "mosaic"))
+    with pytest.raises(InputError, match="many slices in each image"):
+        imaging.write_seg(np.ones(scan.shape), scan, tmp_path / "mask.dcm")

@@ -11,6 +11,7 @@ from biolanes import __version__
 from biolanes.errors import InputError
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
+from biolanes.imaging.formats.dicom.converting import is_tiled
 from biolanes.imaging.formats.dicom.files import Slice, blaming, slices
 from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.formats.masks import read_mask
@@ -34,7 +35,7 @@ def write_seg(mask: Any, scan: Any, path: FilePath) -> None:
     """
     scan = as_volume(scan)
     if not scan.dicom_files:
-        raise InputError(f"{scan.name}: is not DICOM, so a DICOM segmentation has no slices to refer to")
+        raise InputError(f"{scan.name}: is not DICOM or was moved, so a segmentation has no slices to refer to")
     labels = read_mask(mask, scan)
     content = _encoded(labels, scan)
     with open_output(path, kinds.SEGMENTS) as stream:
@@ -95,6 +96,8 @@ def _source(path: str) -> Any:
 
 def _on_slice(labels: Volume, one: Slice) -> NDArray[Any]:
     """The labels at a slice's pixels, as `[row, column]`. A scan with uneven steps was resampled when it was read."""
+    if is_tiled(one):
+        raise InputError(f"{one.path}: has many slices in each image, so a DICOM segmentation can't be placed on it")
     if one.position is None:
         raise InputError(f"{one.path}: has no ImagePositionPatient, so a DICOM segmentation can't be placed on it")
     to_voxels = np.linalg.solve(labels.affine, LPS)

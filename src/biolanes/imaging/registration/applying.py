@@ -74,8 +74,12 @@ def as_transform(source: Any) -> Transform:
     return Transform((matrix,))
 
 
+def _is_2d(transform: Transform) -> bool:
+    return np.allclose(transform.affine[2], [0, 0, 1, 0], atol=1e-4)
+
+
 def _moved_table(move: Transform, table: Points) -> Points:
-    if len(table.axes) == 2 and not np.allclose(move.affine[2], [0, 0, 1, 0], atol=1e-4):
+    if len(table.axes) == 2 and not _is_2d(move):
         raise InputError("the table has only the columns x and y, but the transform is 3D; name its third column z")
     return table._replace(ras=move(table.ras))
 
@@ -85,12 +89,11 @@ def _resampled(
 ) -> Volume | Series:
     grid = grid_of(like)
     first = (image[0] if isinstance(image, Series) else image).measurable()
-    if first.ndim == like.ndim == 2 and np.allclose(chain.affine[2], [0, 0, 1, 0], atol=1e-4):
-        lift = np.eye(4)  # a 2D transform says nothing of the slices' heights
+    are_axial = first.ndim == like.ndim == 2 and not (first.affine[2, :2].any() or like.affine[2, :2].any())
+    if are_axial and _is_2d(chain):  # it says nothing of the slices' heights
+        lift = np.eye(4)
         lift[2, 3] = first.affine[2, 3] - like.affine[2, 3]
-        chain = (
-            Transform((*chain.steps, lift)) if not (first.affine[2, :2].any() or like.affine[2, :2].any()) else chain
-        )
+        chain = Transform((*chain.steps, lift))
     if not initialisation.overlap(grid, grid_of(first), chain.affine):
         message = f"{image.name}: the transform puts it outside {like.name}; it may be for the other direction"
         warnings.warn(message, InputWarning, stacklevel=3)
@@ -100,6 +103,7 @@ def _resampled(
         return from_grid(like, mapping.labels(volume) if labels else mapping.image(volume, interpolation, outside))
 
     placed: dict[str, Any] = {"affine": like.affine, "has_thickness": like.has_thickness, "history": "transformed"}
+    placed["dicom_files"] = ()  # it no longer lies on their slices
     if isinstance(image, Volume):
         return replace(image, data=resample(image), **placed)
     frames = np.stack([np.atleast_3d(frame).T for frame in flow.map(resample, image, name="frame")]).T

@@ -13,6 +13,7 @@ from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
 from biolanes.imaging import filters
 from biolanes.imaging.capacity import require_memory
+from biolanes.imaging.formats.stored import checked_frame
 from biolanes.imaging.formats.volumes import as_series
 from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import contrasts, initialisation, linear
@@ -120,8 +121,7 @@ def realign(
         series = as_series(series)
         if len(series) < 2:
             raise InputError(f"{series.name}: has only one frame, so there is nothing to realign")
-        if not 0 <= reference < len(series):
-            raise InputError(f"{series.name}: has no frame {reference}; its frames are 0 to {len(series) - 1}")
+        checked_frame(series.name, reference, len(series))
         require_memory(4 * series.data.size, f"{series.name}: its realigned copy")
         fixed = _pyramid(finite(series[reference].measurable()))
         if not fixed[0].grid.axes[1:] or not fixed[0].values.any():

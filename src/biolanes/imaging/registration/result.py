@@ -155,6 +155,7 @@ class Registration:
             affine=self.fixed.affine,
             history=str(self),
             has_thickness=self.fixed.has_thickness,
+            dicom_files=(),  # it no longer lies on their slices
         )
 
 
