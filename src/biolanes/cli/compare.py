@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from biolanes import InputError
 from biolanes.cli import outputs
 from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime
+from biolanes.errors import printable
 from biolanes.files import kinds
 from biolanes.pathology.choices import ALLOWED, Choices, for_both_sides
 
@@ -160,8 +161,8 @@ def run(options: argparse.Namespace) -> None:
         with runtime(options):
             result = _compute(options, several, manifest)
             _write(result, streams, options)
-    if not {"-", "/dev/stdout"} & set(wanted.values()):
-        print("\n".join(_printable(line).rstrip() for line in _summary(result)))
+    if not outputs.use_stdout(wanted.values()):
+        print("\n".join(printable(line).rstrip() for line in _summary(result)))
     if failures := getattr(result, "failures", None):
         raise InputError(
             f"{len(failures)} of the images could not be scored, or had no prediction. The first: {failures[0]}"
@@ -238,16 +239,9 @@ def _table_lines(table: Any) -> Iterator[str]:
     """Yield an empty line and then a table, with text aligned to the left and numbers to the right."""
     from biolanes.report.page import shown
 
-    cells = [[_printable(shown(value)) for value in row] for row in [table.columns, *table.rows]]
+    cells = [[printable(shown(value)) for value in row] for row in [table.columns, *table.rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    sides = [
-        "<" if any(isinstance(value, str) for value in column) else ">" for column in zip(*table.rows, strict=True)
-    ]
+    sides = ["<" if any(isinstance(row[at], str) for row in table.rows) else ">" for at in range(len(widths))]
     yield from ("", table.caption) if table.caption else ("",)
     for row in cells:
         yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True))
-
-
-def _printable(text: str) -> str:
-    """Escape the control characters in a user's names, so that they don't reach the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

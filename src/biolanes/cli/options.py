@@ -84,11 +84,6 @@ def whole_number(least: int) -> Callable[[str], int]:
     return parse
 
 
-def lengths(text: str) -> list[float]:
-    """The type of an option that takes numbers with commas between them."""
-    return [float(part) for part in text.split(",")]
-
-
 def add_runtime_options(parser: Parser) -> argparse._ArgumentGroup:
     """Add --threads, --device, --trace and --quiet, which every command that computes takes."""
     group = parser.add_argument_group("where and how to run")

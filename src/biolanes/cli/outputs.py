@@ -52,7 +52,11 @@ def with_companions(*paths: str) -> list[str]:
     return [*paths, *filter(os.path.exists, beside)]
 
 
+def use_stdout(outputs: Iterable[str]) -> bool:
+    """Whether any of these outputs goes to standard output, under whichever name."""
+    return any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
+
+
 def summary_stream(outputs: Iterable[str]) -> TextIO:
     """Where to print a command's summary: standard output, unless an image goes there."""
-    piped = any(path == "-" or os.path.realpath(path) == os.path.realpath("/dev/stdout") for path in outputs)
-    return sys.stderr if piped else sys.stdout
+    return sys.stderr if use_stdout(outputs) else sys.stdout

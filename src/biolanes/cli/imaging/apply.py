@@ -3,7 +3,7 @@
 import argparse
 
 from biolanes import InputError, imaging
-from biolanes.cli.imaging.image_options import add_reading_options, check_tables, read_image, write_series
+from biolanes.cli.imaging.image_options import add_reading_options, check_tables, read_volume_or_series, write_series
 from biolanes.cli.imaging.register import add_resampling_options
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.cli.outputs import of_command
@@ -43,10 +43,7 @@ def run(options: argparse.Namespace) -> None:
             raise InputError("an image needs --like, the image whose grid it is to get")
         volumes.check_destination(options.output)
         output = files.add("-o", options.output, kinds.IMAGE)
-        if options.frame is None:
-            image = volumes.read_any(options.input, series=options.series, fill_gaps=options.fill_gaps)
-        else:
-            image = read_image(options.input, options)
+        image = read_volume_or_series(options.input, options)
         check_tables(image, output, files)
         settings = {name: getattr(options, name) for name in ("inverse", "labels", "interpolation", "outside")}
         write_series(imaging.apply(options.transforms, image, _reference(options), **settings), output, files)

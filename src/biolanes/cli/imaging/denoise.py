@@ -2,12 +2,13 @@
 
 import argparse
 
-from biolanes.cli.imaging.image_options import add_reading_options, check_tables, read_image, write_series
-from biolanes.cli.options import Parser, add_runtime_options, lengths, runtime, whole_number
+from biolanes.cli.imaging.image_options import add_reading_options, check_tables, read_volume_or_series, write_series
+from biolanes.cli.options import Parser, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.errors import InputError
 from biolanes.files import kinds
-from biolanes.imaging.formats.volumes import check_destination, read, read_any, write
+from biolanes.imaging.formats.volumes import check_destination, read, write
+from biolanes.imaging.options import numbers
 from biolanes.imaging.restoration.denoising import METHODS, Restoration, denoise
 from biolanes.imaging.restoration.noise import MODELS
 
@@ -22,7 +23,7 @@ def configure(parser: Parser) -> None:
     add("--method", type=str.lower, choices=METHODS, help="(default: nlm, or mppca for a series)")
     add("--sigma", type=float, metavar="S", help="the noise's standard deviation (default: measured)")
     add("--strength", type=float, default=1.0, metavar="X", help="above 1 smooths more, below 1 less (default: 1)")
-    add("--blur", type=lengths, metavar="MM", help="undo a Gaussian blur of this sigma, or of I,J,K, by tv")
+    add("--blur", type=numbers, metavar="MM", help="undo a Gaussian blur of this sigma, or of I,J,K, by tv")
     add("--kernel", metavar="FILE", help="undo this blur, an image sampled at the volume's voxels, by tv")
     add("--patch", type=whole_number(3), metavar="N", help="the side of mppca's patches, in voxels (default: 5)")
     add("--noise-map", metavar="FILE", help="write the sigma that mppca finds at each voxel")
@@ -41,10 +42,7 @@ def run(options: argparse.Namespace) -> None:
             names = "noise", "method", "sigma", "strength", "blur", "patch"
             choices = {name: getattr(options, name) for name in names}
             kernel = read(options.kernel).real() if options.kernel else None
-            if options.frame is None:
-                image = read_any(options.volume, series=options.series, fill_gaps=options.fill_gaps)
-            else:
-                image = read_image(options.volume, options)
+            image = read_volume_or_series(options.volume, options)
             check_tables(image, output, files)
             restored = denoise(image, kernel=kernel, **choices)
             if noise_map:

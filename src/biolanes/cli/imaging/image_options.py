@@ -63,6 +63,13 @@ def read_image(path: str, options: argparse.Namespace, name: str | None = None) 
     return volumes.read_one_of_several(path, partial(volumes.read, **own), **shared)
 
 
+def read_volume_or_series(path: str, options: argparse.Namespace) -> Volume | Series:
+    """All the frames of the command's only image, unless --frame chooses one."""
+    if options.frame is not None:
+        return read_image(path, options)
+    return volumes.read_any(path, series=options.series, fill_gaps=options.fill_gaps)
+
+
 def read_whole_series(path: str, options: argparse.Namespace) -> Series:
     return volumes.read_series(path, series=options.series, fill_gaps=options.fill_gaps)
 

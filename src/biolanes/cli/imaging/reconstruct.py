@@ -5,9 +5,10 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from biolanes import InputError
-from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, lengths, runtime, whole_number
+from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options, runtime, whole_number
 from biolanes.cli.outputs import of_command, summary_stream
 from biolanes.files import kinds
+from biolanes.imaging.options import numbers
 
 if TYPE_CHECKING:
     from biolanes.imaging.volume import Volume
@@ -75,10 +76,10 @@ def _add_mri(parser: Parser) -> None:
     add("--complex", dest="part", action="store_const", const="complex", help="the same as --part complex")
     add("--maps", metavar="FILE", help="coil sensitivities (default: estimated by ESPIRiT)")
     add("-t", "--trajectory", metavar="FILE", help="non-Cartesian samples' positions: BART cfl, npy, npz or HDF5")
-    add("--size", type=lengths, metavar="N", help="the image of a trajectory: N or I,J,K (default: what just holds it)")
+    add("--size", type=numbers, metavar="N", help="the image of a trajectory: N or I,J,K (default: what just holds it)")
     add("--order", metavar="AXES", help="an array's axes, such as coil,x,y or slice,coil,x,y (default: by the data)")
     add("--frame", type=whole_number(0), metavar="N", help="which echo, phase or repetition, counted from 0")
-    add("--voxel-size", type=lengths, metavar="MM", help="one number, or I,J,K (default: the file's, or unknown)")
+    add("--voxel-size", type=numbers, metavar="MM", help="one number, or I,J,K (default: the file's, or unknown)")
 
 
 def run(options: argparse.Namespace) -> None:

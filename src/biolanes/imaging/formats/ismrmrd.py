@@ -1,5 +1,6 @@
 """Acquisitions in ISMRMRD's HDF5 files, and the XML header that fastMRI's files carry too."""
 
+import operator
 import os
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -89,9 +90,8 @@ def read(arrays: Arrays, group: str, frame: int | None, size: Any) -> Scan:
     header = Header(arrays, f"{group}xml")
     acquisitions = arrays.stored(f"{group}data")
     require_room(arrays.path, acquisitions.shape, acquisitions.dtype)
-    if (
-        os.path.getsize(arrays.path) < _MOST_BYTES_IN_MEMORY
-    ):  # HDF5 reads the samples even if only the heads are asked for
+    # HDF5 reads the samples even if only the heads are asked for, so a small file is read just once.
+    if os.path.getsize(arrays.path) < _MOST_BYTES_IN_MEMORY:
         acquisitions = acquisitions[...]
     heads = acquisitions["head"]
     wanted = (heads["flags"] & _NOT_IMAGING == 0) & (heads["encoding_space_ref"] == 0)
@@ -150,9 +150,9 @@ def _off_grid(
     middle = int(header.text("encodingLimits/kspace_encoding_step_2/center") or matrix[-1] // 2)
     filled = dict.fromkeys(slices, 0)
     for number in np.flatnonzero(chosen).tolist():
-        head, course, values = (acquisitions[number][field] for field in ("head", "traj", "data"))
+        head, trajectory, values = operator.itemgetter("head", "traj", "data")(acquisitions[number])
         count = int(head["number_of_samples"])
-        if values.size != 2 * coils * count or course.size != count * int(head["trajectory_dimensions"]):
+        if values.size != 2 * coils * count or trajectory.size != count * int(head["trajectory_dimensions"]):
             raise InputError(f"{path}: acquisition {number} lacks some of its {count} positions or samples")
         kept = slice(int(head["discard_pre"]), max(count - int(head["discard_post"]), 0))
         line = values.astype(np.float32).view(np.complex64).reshape(coils, count)[:, kept]
@@ -160,7 +160,7 @@ def _off_grid(
         span = slice(filled[plane], filled[plane] + line.shape[1])
         filled[plane] = span.stop
         data[slices.index(plane), :, span] = line
-        positions[slices.index(plane), span, :axes] = course.reshape(count, -1)[kept, :axes]
+        positions[slices.index(plane), span, :axes] = trajectory.reshape(count, -1)[kept, :axes]
         if is_stack:
             positions[0, span, 2] = int(head["idx"]["kspace_encode_step_2"]) - middle
     if not np.isfinite(positions).all() or (len(slices) > 1 and len(matrix) > 2):

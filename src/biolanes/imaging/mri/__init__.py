@@ -1,1 +1,1 @@
-"""Magnetic resonance: from undersampled Cartesian k-space to images."""
+"""Magnetic resonance: from undersampled k-space, Cartesian or not, to images."""

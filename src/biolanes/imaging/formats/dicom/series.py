@@ -5,7 +5,6 @@ Philips' MR, whose true scale is in private attributes. Its result is checked ag
 """
 
 import datetime
-import os
 import re
 import warnings
 from collections import OrderedDict
@@ -17,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError, InputWarning
+from biolanes.files.changes import Stamp
 from biolanes.imaging.formats.dicom import converting, frames, pixels, stacking
 from biolanes.imaging.formats.dicom.choosing import choose_stack, find_stacks
 from biolanes.imaging.formats.dicom.converting import Part
@@ -64,8 +64,7 @@ def open_series(path: str, series: int | str | None, fill_gaps: bool, whole: boo
 
 def _state(name: str) -> Any:
     with suppress(OSError):
-        status = os.stat(name)
-        return name, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return name, Stamp.of(name)
     return name
 
 
