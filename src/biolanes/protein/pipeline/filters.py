@@ -12,7 +12,7 @@ from biolanes import lanes, ragged
 from biolanes.protein import statistics
 from biolanes.protein.pipeline.kernels import bias, viterbi
 from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.pipeline.profile import FilterPack
+from biolanes.protein.pipeline.profile import FilterPack, LeastGains
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
@@ -23,6 +23,7 @@ _MSV_CEILING = 255
 VITERBI_BASE = 12000
 VITERBI_EXIT = 500
 _VITERBI_CEILING = 32767
+_FEW_PASS = 0.05  # Up to this P-value it pays to score only the diagonals that may pass.
 _LOOP_NATS = 3  # N, J and C loop for free in these filters, and this is taken off the score instead.
 
 
@@ -102,14 +103,14 @@ def entry_costs(nodes: NDArray[Any]) -> NDArray[np.int32]:
     return _cost(2 / (count * (count + 1)), MSV_SCALE)
 
 
-def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[np.float64]) -> NDArray[np.int16]:
-    """(models, targets): what the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
+def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[np.float64]) -> LeastGains:
+    """What the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
     flank = flank_costs(lengths, MSV_SCALE)
     # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
     least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
     margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
     by_model = (entry_costs(nodes) + MSV_EXIT + margin).astype(np.int16)
-    return by_model[:, None] + np.where(lengths > 0, flank, 2000).astype(np.int16)
+    return LeastGains(by_model, np.where(lengths > 0, flank, 2000).astype(np.int16))
 
 
 def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_]) -> Floats:
@@ -149,12 +150,15 @@ def msv_scores(
 
     The best single diagonal is the whole score, unless it gains more than starting a second one would cost.
     """
-    diagonals = pack.best_diagonals(block, first, last)
     lengths = np.diff(block.starts[first : last + 1])
     entry = entry_costs(pack.nodes)
     flank = flank_costs(lengths, MSV_SCALE)
-    cut = least_gains(pack.nodes, lengths, needs)
-    model, target = np.divmod(np.flatnonzero(diagonals >= cut), max(last - first, 1))
+    least = least_gains(pack.nodes, lengths, needs)
+    if (needs >= gumbel_threshold(_FEW_PASS, pack.calibration.msv_mu, pack.calibration.msv_lambda)).all():
+        diagonals = pack.high_diagonals(block, first, last, least)
+    else:
+        diagonals = pack.best_diagonals(block, first, last)
+    model, target = np.divmod(np.flatnonzero(least.met_by(diagonals)), max(last - first, 1))
 
     pairs = ModelTargetPairs.of(block, model, target + first)
     flank = flank[target]

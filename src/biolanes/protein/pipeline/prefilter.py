@@ -95,7 +95,7 @@ class _SSVFilter:
         seconds = self._nodes * len(targets.residues) * _SECONDS_PER_CELL
         flow.launch(kernels.best_diagonals, len(groups), self._costs, groups, targets, work, gains, seconds=seconds)
         least = filters.least_gains(self._costs.nodes, lengths, gumbel_threshold(threshold, *self._fits))
-        chosen = np.flatnonzero((gains >= least).any(axis=1))
+        chosen = np.flatnonzero(least.met_by(gains).any(axis=1))
         return chosen, gains[chosen]
 
 

@@ -4,14 +4,14 @@ import functools
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import lanes, ragged
 from biolanes.protein.alphabet import Alphabet
-from biolanes.protein.pipeline.kernels import scores, ssv, viterbi
+from biolanes.protein.pipeline.kernels import paired_ssv, scores, ssv, viterbi
 from biolanes.protein.pipeline.kernels.layout import STRIPES, StripedOdds
 from biolanes.protein.pipeline.kernels.scores import (
     ENTER,
@@ -63,6 +63,17 @@ def cut_targets(starts: NDArray[np.int64], residues: int) -> NDArray[np.int64]:
     return np.concatenate([[0], np.flatnonzero(np.diff(cost[:-1] // residues)) + 1, [len(starts) - 1]])
 
 
+class LeastGains(NamedTuple):
+    """What the best diagonal of a comparison must gain to matter: the sum of its model's part and its target's."""
+
+    by_model: NDArray[np.int16]
+    by_target: NDArray[np.int16]
+
+    def met_by(self, gains: NDArray[np.uint8]) -> NDArray[np.bool_]:
+        """`gains` and the result are (models, targets)."""
+        return gains >= self.by_model[:, None] + self.by_target
+
+
 class FilterPack(ABC):
     """Models of one alphabet, as the filters up to Viterbi need them. Each table is made on first use."""
 
@@ -81,6 +92,10 @@ class FilterPack(ABC):
     @abstractmethod
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
         """(models, targets): the gain of the best ungapped diagonal, for the targets from `first` up to `last`."""
+
+    def high_diagonals(self, block: SequenceBlock, first: int, last: int, least: LeastGains) -> NDArray[np.uint8]:
+        """Like `best_diagonals`, but a gain below `least` may come out lower still. It is for gains that few reach."""
+        return self.best_diagonals(block, first, last)
 
     @abstractmethod
     def striped_scores(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
@@ -168,6 +183,21 @@ class ProfilePack(FilterPack):
         ssv.best_diagonals(len(bounds) - 1, largest_Q, Q, strip, block.residues, starts, bounds, work, best)
         return best
 
+    def high_diagonals(self, block: SequenceBlock, first: int, last: int, least: LeastGains) -> NDArray[np.uint8]:
+        starts = block.starts[first : last + 1]
+        pays = paired_ssv.pays(lanes.current_target(), int(starts[-1] - starts[0]))
+        if not (pays and least.by_model.min() + least.by_target.min() > 2 * paired_ssv.SLACK):
+            return self.best_diagonals(block, first, last)
+        strip = self._once(self._paired_strip, paired_ssv.high_diagonals.lanes())
+        tiles, _, Q, _ = strip.scores.shape
+        by_stripe = least.by_model[strip.owners].reshape(tiles, -1, 2 * Q).min(axis=2)
+        thresholds = paired_ssv.Thresholds(least.by_target, by_stripe.repeat(2, axis=1))
+        bounds = cut_targets(starts, paired_ssv.RUN_RESIDUES)
+        work = paired_ssv.Workspace.sized(strip, int(np.diff(starts[bounds] + bounds).max()) // 2)
+        best = np.zeros((last - first, len(self.nodes)), np.uint8)
+        paired_ssv.high_diagonals(len(bounds) - 1, strip, thresholds, block.residues, starts, bounds, work, best)
+        return best.T
+
     def striped_scores(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         return self._once(self._striped_scores, viterbi.best_paths.lanes(), gapped)
 
@@ -184,6 +214,19 @@ class ProfilePack(FilterPack):
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
         tiled = table.take(rows, axis=0).reshape(tiles, width, Q, SYMBOLS)[..., : len(self.symbols.stands_for)]
         return Q, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), spans, chained)
+
+    def _paired_strip(self, width: int) -> paired_ssv.Strip:
+        first = ragged.offsets(self.nodes + paired_ssv.PADDING)
+        tiles, Q = paired_ssv.lay_out(int(first[-1]), width)
+        by_node = np.full((tiles * width * Q, SYMBOLS), ssv.ZERO, np.int8)
+        by_node[ragged.ranges(first[:-1], first[:-1] + self.nodes)] = np.clip(self.tables.msv[:-1], ssv.ZERO, 127)
+        owners = first[1:-1].searchsorted(np.arange(len(by_node)), "right").astype(np.int32)
+
+        def tiled(table: NDArray[np.int8]) -> NDArray[np.int8]:
+            stripes = table.reshape(tiles, width // 2, Q, 2, SYMBOLS)[..., : len(self.symbols.stands_for)]
+            return _aligned(stripes.transpose(0, 4, 2, 1, 3)).reshape(tiles, -1, Q, width)
+
+        return paired_ssv.Strip(tiled(by_node), tiled(np.roll(by_node, 1, axis=0)), by_node, owners)
 
     def striped(self, width: int, least: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Stripe the models (Farrar 2007) over vectors of `width` lanes, with a Q of at least `least`.

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from biolanes import lanes
 from biolanes.protein import read_models
 from biolanes.protein.pipeline import filters, forward
-from biolanes.protein.pipeline.kernels import ssv
-from biolanes.protein.pipeline.profile import ProfilePack
+from biolanes.protein.pipeline.kernels import paired_ssv, ssv
+from biolanes.protein.pipeline.profile import LeastGains, ProfilePack
 from tests.protein import inventions
 from tests.protein.pipeline.kernels import reference
 
@@ -84,6 +84,27 @@ def test_msv_drops_only_what_is_below_the_threshold(case):
         found, _ = filters.msv_scores(ProfilePack(models), block, 0, len(block), np.full(len(models), needs))
         assert set(np.flatnonzero(bits >= needs)) <= set(found.model * len(block) + found.target)
     assert len(found.model) < len(bits) / 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_paired_ssv_finds_every_diagonal_that_reaches_its_threshold(target, case, seed, monkeypatch):
+    monkeypatch.setattr(paired_ssv, "pays", lambda *_: True)
+    monkeypatch.setattr(paired_ssv, "RUN_RESIDUES", 3000)
+    rng = np.random.default_rng(seed)
+    models, homologues, *_ = case
+    pack = ProfilePack([models[m] for m in rng.integers(len(models) - (seed < 9), size=1 + seed)])
+    letters = list("ACDEFGHIKLMNPQRSTVWY" * 9 + "XB*")
+    randoms = {f"r{n}": "".join(rng.choice(letters, rng.integers(1, 60))) for n in range(300)}
+    for block in homologues, inventions.block_of(randoms):
+        exact = pack.best_diagonals(block, 0, len(block))
+        # For one model at a time, each threshold is the gain itself, which leaves the bound no room.
+        for model in range(len(exact)):
+            by_model = np.where(np.arange(len(exact)) == model, 0, rng.integers(30, size=len(exact))).astype(np.int16)
+            least = LeastGains(by_model, np.maximum(exact[model], 2 * paired_ssv.SLACK + 1).astype(np.int16))
+            found = pack.high_diagonals(block, 0, len(block), least)
+            assert_array_equal(found[least.met_by(exact)], exact[least.met_by(exact)])
+            assert (found <= exact).all()
+    assert not pack.high_diagonals(block, 0, len(block), least._replace(by_model=by_model + 200)).any()
 
 
 def test_viterbi(any_target, case):
