@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from biolanes import flow, lanes
+from biolanes import flow
+from biolanes.flow import arrays
 from biolanes.imaging.kernels.separable import Taps, Workspace, correlate
+from biolanes.imaging.passes import overlap
 from biolanes.imaging.volume import Floats
 
 _BAND_VOXELS = 1 << 13  # an item has about this many, so that its sources stay in the second-level cache
@@ -39,31 +41,33 @@ def separable(image: NDArray[Any], weights: Sequence[ArrayLike], *, out: Floats 
     odd = all(np.size(row) % 2 for row in weights)
     if len(weights) != image.ndim or not odd or any(np.not_equal(row, 1).any() for row in weights[:-3]):
         raise ValueError("each axis needs an odd number of weights, and only the last three can be filtered")
-    source = np.ascontiguousarray(image, np.float32)
+    source = arrays.put(image, np.float32)
     if out is None:
-        out = lanes.empty(source.shape, np.float32)
+        out = arrays.empty(source.shape)
     elif out.shape != source.shape or not out.flags.c_contiguous:
         raise ValueError(f"out must be a C-contiguous array of shape {source.shape}")
-    elif np.may_share_memory(source, out):
-        source = source.copy()
-    shape = (1, 1, *source.shape)[-3:]
-    for volume, result in zip(source.reshape(-1, *shape), out.reshape(-1, *shape), strict=True):
-        prepare(volume, [[1], [1], *weights][-3:], result)()
+    elif overlap(source, out):
+        source = arrays.copy_of(source)
+    prepare(source, [[1], [1], *weights][-3:], out)()
     return out
 
 
 def prepare(image: Floats, weights: Sequence[ArrayLike], out: Floats) -> Callable[[], None]:
-    """Prepares `separable` for a solver to repeat, on two C-contiguous arrays of three axes that don't overlap."""
-    depth, height, width = image.shape
-    rows = [np.ascontiguousarray(row, np.float32) for row in weights]
+    """Prepares `separable` of the last three axes for a solver to repeat, on C-contiguous arrays that don't overlap."""
+    shape = (1, 1, *image.shape)[-3:]
+    depth, height, width = shape
+    rows = [np.asarray(row, np.float32) for row in weights]
     radii = [len(row) // 2 for row in rows]
-    taps = [Taps(row, _mirror(size, radius)) for row, size, radius in zip(rows, image.shape, radii, strict=True)]
+    axes = zip(rows, shape, radii, strict=True)
+    taps = [Taps(arrays.put(row), arrays.put(_mirror(size, radius))) for row, size, radius in axes]
     _, radius_j, radius_i = radii
     bands = max(1, height // max(_BAND_VOXELS // width, 8 * radius_j, 1))
     band = math.ceil(height / bands)
-    items = depth * math.ceil(height / band)
+    sources = image.reshape(-1, *shape)
+    items = len(sources) * depth * math.ceil(height / band)
     work = Workspace.sized(band, width, radius_j, radius_i, correlate.lanes())
-    return flow.prepare(correlate, items, image, *taps, band, out, work, seconds=_SECONDS_PER_VOXEL * image.size)
+    arguments = sources, *taps, band, out.reshape(sources.shape), work
+    return flow.prepare(correlate, items, *arguments, seconds=_SECONDS_PER_VOXEL * image.size)
 
 
 def _mirror(size: int, radius: int) -> NDArray[np.int64]:

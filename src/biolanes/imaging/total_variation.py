@@ -5,15 +5,14 @@ Denoising, deblurring, active contours and the regularisation of CT and MRI all 
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
-from biolanes.imaging import arrays
-from biolanes.imaging.kernels.chunks import CHUNK, chunk_count, pass_seconds
+from biolanes import flow
+from biolanes.flow import arrays
+from biolanes.imaging.kernels.chunks import CHUNK, chunk_count
 from biolanes.imaging.kernels.total_variation import (
     LINEAR,
     POISSON,
@@ -23,12 +22,15 @@ from biolanes.imaging.kernels.total_variation import (
     dual_step,
     primal_step,
 )
+from biolanes.imaging.passes import flat_floats, overlap, prepare_over_chunks
 from biolanes.imaging.volume import Floats
 
 _TERMS = {"quadratic": QUADRATIC, "poisson": POISSON, "linear": LINEAR}
 _NOTHING = np.empty(0, np.float32)
 UNBOUNDED = (-math.inf, math.inf)
 NON_NEGATIVE = (0.0, math.inf)
+COPIES = 4.25
+"""The memory of a solver for three axes, in copies of the image."""
 
 
 class Convergence(NamedTuple):
@@ -49,7 +51,7 @@ class TotalVariation:
 
     The gradient is of forward differences, and the boundary reflects. The dual field is kept from one call to the
     next, also if the weight changes, so an outer loop needs only a few steps each time. The solver holds one float32
-    array for each axis, and one more.
+    array for each axis, and one more. Within `flow.offload`, these and the images lie on the device.
 
     Args:
         shape: Of the C-contiguous images, with up to three axes in any order.
@@ -84,13 +86,12 @@ class TotalVariation:
         # Five more cache lines keep the components from falling into the same sets of the cache.
         margin = chunk_count(int(strides.max())) * CHUNK + 80
         dual = arrays.zeros((self._axes, margin + len(links)))
-        self._field = DualField(
-            dual, margin, strides, inverse_spacing, links, self._per_element(edges), self._parts == 2
-        )
-        self._change = np.zeros(chunk_count(size), np.float32)
+        tables = map(arrays.put, (strides, inverse_spacing, links))
+        self._field = DualField(dual, margin, *tables, self._per_element(edges), self._parts == 2)
+        self._change = arrays.zeros(chunk_count(size))
         self.norm = 2 * float(np.linalg.norm(inverse_spacing)) or 1.0
         """A bound on the norm of the gradient operator."""
-        self.extrapolated = lanes.empty(self.shape, self.dtype)
+        self.extrapolated = arrays.empty(self.shape, self.dtype)
         """After a step from u to u', 2 u' - u."""
 
     def minimise(
@@ -111,18 +112,21 @@ class TotalVariation:
         It stops after `steps`, or when the forces on a voxel balance to within `tolerance` (as a root mean square) of
         the largest that the variation can exert. `step` is the primal step size; the default suits the term.
         """
-        if np.may_share_memory(image, target):
+        if overlap(image, target):
             target = arrays.copy_of(target)
         data_term = self.data_term(term, target, fidelity, bounds)
         if not weight > 0:
             raise ValueError(f"the weight of the total variation must be positive, not {weight}")
         step = step or self._default_step(data_term, weight)
-        residual = math.inf
-        for done, residual in zip(range(steps), self.iterate(image, data_term, weight, step), strict=False):
+        for done, _ in zip(range(1, steps + 1), self.iterate(image, data_term, weight, step), strict=False):
             # One small step proves nothing, since a bound can hold the image still while the dual field builds up.
-            if residual <= tolerance and done >= 2:
-                return Convergence(True, done + 1, residual)
-        return Convergence(False, steps, residual)
+            if tolerance and done >= 3 and (residual := self.residual()) <= tolerance:
+                return Convergence(True, done, residual)
+        return Convergence(False, steps, self.residual() if steps else math.inf)
+
+    def residual(self) -> float:
+        """What `minimise` compares with its tolerance, after the last step."""
+        return math.sqrt(arrays.total(self._change) / math.prod(self.shape)) / self.norm
 
     def data_term(
         self,
@@ -135,49 +139,49 @@ class TotalVariation:
 
         It sees later changes to a `target` that is C-contiguous and of the solver's type.
         """
-        target = self._flat(np.ascontiguousarray(target, self.dtype))
+        target = self._flat(arrays.put(target, self.dtype))
         return DataTerm(_TERMS[term], target, self._per_element(fidelity), *map(np.float32, bounds))
 
     def iterate(
         self, image: NDArray[Any], term: DataTerm, weight: float, step: float, share: float = 1.0
-    ) -> Iterator[float]:
-        """Takes a step each time that it is asked for the next residual.
+    ) -> Iterator[None]:
+        """Takes a step each time that it is advanced.
 
         A caller with a dual variable of its own, for an operator K and with a step size s, leaves the variation a
         `share` of 1 - step s |K|^2.
         """
         flat = self._flat(image)
         extrapolated = self._flat(self.extrapolated)
-        items = len(self._change)
         dual_size = share / (step * weight * self.norm**2)
-        prepare = partial(flow.prepare, seconds=pass_seconds(len(flat)))
-        ascend = prepare(dual_step, items, self._axes, self._field, extrapolated, dual_size)
-        descend = prepare(
-            primal_step, items, self._axes, self._field, term, step, weight, flat, extrapolated, self._change
-        )
-        prepare(dual_step, items, self._axes, self._field, flat, dual_size)()
+        both = len(flat), self._axes, self._field
+        ascend = prepare_over_chunks(dual_step, *both, extrapolated, dual_size)
+        descend = prepare_over_chunks(primal_step, *both, term, step, weight, flat, extrapolated, self._change)
+        prepare_over_chunks(dual_step, *both, flat, dual_size)()
         while True:
             descend()
-            yield math.sqrt(np.add.reduce(self._change, dtype=np.float64) / image.size) / self.norm
+            yield
             ascend()
 
     def _default_step(self, term: DataTerm, weight: float) -> float:
         if term.kind == LINEAR:
             extent = float(term.high - term.low)
             return 0.3 * (extent if math.isfinite(extent) else 1) / (weight * self.norm)
-        curvature = float(term.fidelity.mean()) if len(term.fidelity) else 1.0
+        curvature = arrays.total(term.fidelity) / len(term.fidelity) if len(term.fidelity) else 1.0
         if term.kind == POISSON:
-            curvature /= float(term.target.mean()) or 1.0
+            curvature /= arrays.total(term.target) / len(term.target) or 1.0
         return 0.25 / (curvature or 1.0)
 
     def _flat(self, image: NDArray[Any]) -> Floats:
         if image.shape != self.shape or image.dtype != self.dtype or not image.flags.c_contiguous:
             raise ValueError(f"this solver takes C-contiguous {self.dtype} arrays of shape {self.shape}")
-        return image.reshape(-1).view(np.float32)
+        return flat_floats(image)
 
     def _per_element(self, factors: NDArray[Any] | None) -> Floats:
         """One factor for each float32 of the image, or an empty array if all are 1."""
         if factors is None:
             return _NOTHING
-        flat = np.ascontiguousarray(np.broadcast_to(factors, self.shape), np.float32).reshape(-1)
-        return flat.repeat(2) if self._parts == 2 else flat
+        if factors.shape == self.shape and self._parts == 1:
+            return arrays.put(factors, np.float32).reshape(-1)
+        spread = arrays.empty((*self.shape, self._parts))
+        arrays.assign(spread, factors[..., None])
+        return spread.reshape(-1)

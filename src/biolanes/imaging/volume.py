@@ -158,7 +158,7 @@ def fill_missing(values: Floats, name: str) -> tuple[Floats, NDArray[np.bool_] |
 
     Returns the filled array and where those voxels are, or the array itself and None.
     """
-    from biolanes.imaging.arrays import extremes  # reading a file needs neither threads nor kernels
+    from biolanes.flow.arrays import extremes  # reading a file needs neither threads nor kernels
 
     if np.isfinite(extremes(values)).all():
         return values, None

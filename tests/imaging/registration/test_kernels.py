@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from biolanes.imaging.registration.kernels import deformation, planes, similarity, structure, warping
+from biolanes.imaging.registration.kernels import deformation, folds, planes, similarity, structure, warping
 from biolanes.imaging.registration.kernels.bands import band_count
 
 SHAPE = (2, 3, 64)
@@ -123,11 +123,11 @@ def test_row_moments(any_target):
 
 
 def test_body_force(any_target):
-    warped, pool, scales = values(*SHAPE), values(5, *SHAPE, seed=1), np.array([1, 2, 0.25], np.float32)
-    (slope, weight), g = pool[:2].copy(), gradient(warped)
+    warped, pool, scales = values(*SHAPE), values(planes.PLANES, *SHAPE, seed=1), np.array([1, 2, 0.25], np.float32)
+    (slope, weight), g = pool[[planes.SLOPE, planes.WEIGHT]], gradient(warped)
     deformation.body_force(ITEMS, warped, scales, pool)
-    np.testing.assert_allclose(pool[1:4], slope * (g.T * scales).T, atol=1e-6)
-    np.testing.assert_allclose(pool[4], weight * ((g * g).T @ scales).T, atol=1e-6)
+    np.testing.assert_allclose(pool[planes.RAW_FORCE :][:3], slope * (g.T * scales).T, atol=1e-6)
+    np.testing.assert_allclose(pool[planes.RAW_CURVATURE], weight * ((g * g).T @ scales).T, atol=1e-6)
 
 
 def test_a_step_along_one_axis_composes_the_field_with_the_velocity(any_target):
@@ -224,3 +224,32 @@ def test_cubic_samples(any_target):
     places = ((np.indices(SHAPE) + field[::-1]).T * (1, 1, 0.6) + margins).T
     np.testing.assert_allclose(out, ndimage.map_coordinates(coefficients, places, prefilter=False), atol=1e-5)
     assert inside.all()
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(2, 0.5), (0.5, -0.25)])
+def test_a_parallel_grid_is_sampled(any_target, scale, shift):
+    source, (out,) = values(3, 5, 64), outputs(1, *SHAPE)
+    axes = np.array([[scale, shift], [scale, shift], [1, 0]], np.float32)
+    warping.rescale(ITEMS, source, 61, axes, 3, out, (64,))
+    places = (np.indices(SHAPE).T * axes[::-1, 0] + axes[::-1, 1]).T
+    expected = ndimage.map_coordinates(source[..., :61], places, order=1, mode="nearest")
+    np.testing.assert_allclose(out, 3 * expected, atol=1e-5)
+
+
+def test_the_field_is_smoothed_around_its_folds_alone(any_target):
+    field = np.zeros((3, *SHAPE), np.float32)
+    field[0, 0, 0, [0, 31]] = 3
+    field[1:] = values(2, *SHAPE, high=0.1)
+    rows = np.arange(6, dtype=np.int32)
+    marks, mean, least = outputs(3, *SHAPE)
+    (counts,), (smoothed,) = outputs(1, 6), outputs(1, 6, 3, 64)
+    deformation.jacobian(ITEMS, field, 64, mean, least)
+    folds.mark(6, rows, field, 64, 0.02, marks, counts)
+    np.testing.assert_array_equal(marks, least < 0.02)
+    np.testing.assert_array_equal(counts, marks.sum(axis=2).ravel())
+    near = ndimage.maximum_filter(marks, 3) > 0
+    expected = np.where(near, ndimage.uniform_filter(field, (1, 3, 3, 3), mode="nearest"), field)
+    folds.smooth(6, rows, marks, field, smoothed)
+    folds.replace(6, rows, smoothed, field)
+    assert 0 < near.mean() < 0.2
+    np.testing.assert_allclose(field, expected, atol=1e-6)

@@ -3,7 +3,7 @@ import pytest
 
 from biolanes import InputError, InputWarning, cli, imaging
 from biolanes.imaging import Volume
-from biolanes.imaging.registration import fluid
+from biolanes.imaging.registration import folding
 from biolanes.imaging.registration.grids import Grid
 from tests.imaging.lesions import dice, pattern
 from tests.imaging.scans import displaced, error, motion, places, scan, waves
@@ -68,8 +68,8 @@ def test_unrelated_images_and_wild_fields_end_without_a_fold():
         np.pad([[[[3]]]], [(0, 2), (4, 5), (9, 10), (9, 22)]),
     ):
         field = field.astype(np.float32)
-        fluid.unfold(field, grid)
-        assert fluid.determinants(field, grid)[1].min() >= fluid.LEAST_JACOBIAN
+        folding.unfold(field, grid)
+        assert folding.determinants(field, grid)[1].min() >= folding.LEAST_JACOBIAN
 
 
 @pytest.mark.parametrize(

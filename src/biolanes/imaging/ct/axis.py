@@ -137,7 +137,7 @@ def _misfits(trials: Floats, geometry: Geometry) -> Doubles:
     grid = planning.grid_around_object(trials, geometry, share=0.01)
     plan = planning.make_plan(trials, geometry, grid, 1.0, _TRIAL_SWEEPS)._replace(slice_spacing=math.inf)
     image, _ = iterative.iterate(trials, geometry, grid, plan, False, lambda: None)
-    projected = Projector(replace(geometry, size=grid.size)).forward(image.T)
+    projected = Projector(replace(geometry, size=grid.size), device="cpu").forward(image.T)
     return np.square(projected - trials).sum(axis=(0, 2), dtype=np.float64)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging import arrays
+from biolanes.flow import arrays
 from biolanes.imaging.statistics import upper_median
 from biolanes.imaging.volume import Floats, shape_text
 

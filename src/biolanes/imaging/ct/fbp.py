@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
+from biolanes.flow import arrays
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
 from biolanes.imaging.ct.rays import ADD, Rays, rays_through
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
@@ -27,7 +28,10 @@ def filtered_back_projection(
     advance: Callable[[int], None] = lambda views: None,
     loop: Loop = plain_loop,
 ) -> Floats:
-    """Reconstructs attenuation, in the layout of `rays`, from line integrals `[view, row, column]`."""
+    """Reconstructs attenuation, in the layout of `rays`, from line integrals `[view, row, column]`.
+
+    The host filters the views, a batch at a time, also for a volume that lies on a device.
+    """
     geometry = rays.geometry
     grid = rays.grid
     before, after = _extra_columns(geometry, grid)
@@ -43,34 +47,51 @@ def filtered_back_projection(
 
     fade = np.cos(np.linspace(0, np.pi / 2, geometry.columns // 4 + 2, dtype=np.float32)[1:-1]) ** 2
 
-    def filter_views(part: tuple[slice, Floats]) -> None:
-        views, out = part
+    def filtered(views: slice) -> Floats:
         padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, length, fade)
         spectra = np.fft.rfft(padded)
         spectra *= ramp
-        rows = np.fft.irfft(spectra, out=padded)[..., :columns]
-        out[:, :extra_rows] = rows[:, :1]
-        out[:, extra_rows : extra_rows + geometry.rows] = rows
-        out[:, extra_rows + geometry.rows :] = rows[:, -1:]
+        return np.fft.irfft(spectra, out=padded)[..., :columns]
 
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
     volume = wide_rays.new_volume()
     batches = wide_rays.batches()
     packed = wide_rays.new_views(batches[0].stop)
-    step = max(_FILTERED_AT_ONCE // (geometry.rows * len(ramp)), 1)
     for number in loop(len(batches), volume):
         batch = batches[number]
         views = packed[: batch.stop - batch.start]
-        parts = [
-            (slice(first, min(first + step, batch.stop)), wide_rays.measured(views)[first - batch.start :][:step])
-            for first in range(batch.start, batch.stop, step)
-        ]
-        seconds = _SECONDS_PER_FREQUENCY * len(views) * geometry.rows * len(ramp)
-        flow.each(filter_views, parts, seconds=seconds)
+        _filter_batch(filtered, batch, geometry.rows * len(ramp), wide_rays.measured(views), extra_rows)
         wide_rays.back_projection(views, wide_rays.beam(batch), volume, update)()
         advance(len(views))
     return volume
+
+
+def _filter_batch(
+    filtered: Callable[[slice], Floats], batch: slice, frequencies: int, out: Floats, extra_rows: int
+) -> None:
+    """Filters the views, which have so many frequencies each, into `out`, and repeats their first and last rows.
+
+    A worker places its views while they are in its cache. A device is sent them without the repeats.
+    """
+    step = max(_FILTERED_AT_ONCE // frequencies, 1)
+    parts = [slice(first, min(first + step, batch.stop)) for first in range(batch.start, batch.stop, step)]
+    seconds = _SECONDS_PER_FREQUENCY * len(out) * frequencies
+
+    def place(part: slice, rows: Floats) -> None:
+        views = out[part.start - batch.start : part.stop - batch.start]
+        end = extra_rows + rows.shape[1]
+        arrays.assign(views[:, extra_rows:end], rows)
+        if extra_rows:
+            arrays.assign(views[:, :extra_rows], rows[:, :1])
+            arrays.assign(views[:, end:], rows[:, -1:])
+
+    if flow.current_device() is None:
+        flow.each(lambda part: place(part, filtered(part)), parts, seconds=seconds)
+        return
+    with flow.on_host():
+        rows = np.concatenate(flow.each(filtered, parts, seconds=seconds))
+    place(batch, rows)
 
 
 def _extra_columns(geometry: Geometry, grid: Grid) -> tuple[int, int]:

@@ -12,16 +12,21 @@ start from a smoothed filtered back-projection, and carry momentum from one swee
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow
+from biolanes.flow import arrays
 from biolanes.imaging.ct.fbp import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, orbit
+from biolanes.imaging.ct.kernels import residuals
 from biolanes.imaging.ct.kernels.footprints import Update
 from biolanes.imaging.ct.planning import Plan
 from biolanes.imaging.ct.rays import ADD, Rays, rays_through
+from biolanes.imaging.kernels.chunks import pass_seconds
+from biolanes.imaging.passes import raise_to
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
 from biolanes.imaging.solvers.proximal import CurvaturePenalty, Momentum, VariationPenalty
 from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
@@ -46,48 +51,51 @@ _EM_IN_STACKS = 0.6  # EM's weight grows by up to this share where neighbouring 
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class _Subset(NamedTuple):
-    """A subset of the views, with its prepared passes."""
-
-    project: Callable[[], None]  # writes the subset's projections into `residual`
-    back_project: Callable[[], None]  # updates the image from `residual`
-    residual: Floats  # this and the next two are in the layout of `Rays`
-    measured: Floats
-    per_length: Floats  # 1 / L, which is the same for every row
-
-    def correct(self, em_background: float | None) -> None:
-        """Updates the image from this subset: by EM if there is a background, and otherwise by SART."""
-        self.project()
-        residual = self.residual
-        factor = self.per_length if em_background is None else 1 / (residual + np.float32(em_background))
-        np.subtract(self.measured, residual, out=residual)
-        residual *= factor
-        if em_background is not None:
-            np.maximum(residual, -1, out=residual)
-        self.back_project()
-
-
-def _subsets(integrals: Floats, rays: Rays, image: Floats, update: Update) -> list[_Subset]:
+def _subsets(geometry: Geometry) -> list[NDArray[np.intp]]:
     """Cuts the views into subsets. Each is spread over the orbit, and lies far from those just before it."""
-    geometry = rays.geometry
-    grid = rays.grid
     order = orbit(geometry.angles, 180).order
     count = min(max(len(order) // _VIEWS_IN_SUBSET, _FEWEST_SUBSETS), _MOST_SUBSETS, len(order))
-    cos = np.cos(np.radians(geometry.angles))[:, None]
-    sin = np.sin(np.radians(geometry.angles))[:, None]
-    tangents = np.resize(geometry.tangents(), rays.view_shape[rays.slice_axis + 1])
-    steepest = np.maximum(np.abs(tangents * cos - sin), np.abs(tangents * sin + cos)) / grid.size
-    per_length = np.expand_dims(steepest.astype(np.float32), rays.slice_axis or 1)
-    per_voxel = 1 / (geometry.slant() * np.float32(grid.voxel))
-    residuals = rays.new_views(math.ceil(len(order) / count))
-    subsets = []
-    for first in np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1)):
-        views = order[first::count]
+    return [order[first::count] for first in np.argsort(np.argsort(np.arange(count) * _GOLDEN % 1))]
+
+
+def _per_length(rays: Rays) -> Floats:
+    """1 / L as `[view, column]`, since it is the same for every row."""
+    radians = np.radians(rays.geometry.angles)[:, None]
+    cos = np.cos(radians)
+    sin = np.sin(radians)
+    tangents = np.resize(rays.geometry.tangents(), rays.view_shape[rays.slice_axis + 1])
+    steepest = np.maximum(np.abs(tangents * cos - sin), np.abs(tangents * sin + cos))
+    return (steepest / rays.grid.size).astype(np.float32)
+
+
+def _sweep(
+    integrals: Floats, rays: Rays, image: Floats, update: Update, background: float
+) -> tuple[list[Callable[[], None]], int]:
+    """The launches that correct the image by each subset in turn, and the number of subsets."""
+    subsets = _subsets(rays.geometry)
+    per_length = _per_length(rays)
+    per_voxel = 1 / (rays.geometry.slant() * np.float32(rays.grid.voxel))
+    with flow.on_host():
+        seconds = pass_seconds(2 * integrals.size)
+        packed = flow.each(lambda views: rays.pack(integrals[views], per_voxel), subsets, seconds=seconds)
+    room = rays.new_views(max(map(len, subsets)))
+    launches = []
+    for views, measured in zip(subsets, map(arrays.put, packed), strict=True):
         beam = rays.beam(views)
-        residual = residuals[: len(views)]
-        passes = rays.projection(image, beam, residual), rays.back_projection(residual, beam, image, update)
-        subsets.append(_Subset(*passes, residual, rays.pack(integrals[views], per_voxel), per_length[views]))
-    return subsets
+        residual = room[: len(views)]
+        prepare = partial(flow.prepare, seconds=pass_seconds(residual.size // 4))
+        lines = len(views) * rays.view_shape[0]
+        if update.multiplicative:
+            compare = prepare(residuals.em, lines, measured, background, residual)
+        else:
+            factors = arrays.put(per_length[views])
+            compare = prepare(residuals.sart, lines, measured, factors, rays.slice_axis == 0, residual)
+        launches += [
+            rays.projection(image, beam, residual),
+            compare,
+            rays.back_projection(residual, beam, image, update),
+        ]
+    return launches, len(subsets)
 
 
 def _initial_image(integrals: Floats, rays: Rays, plan: Plan) -> tuple[Floats, TotalVariation]:
@@ -104,10 +112,6 @@ def _initial_image(integrals: Floats, rays: Rays, plan: Plan) -> tuple[Floats, T
         )
         solver = TotalVariation(image.shape, spacing, edges=edges)
     return image, solver
-
-
-def _raise_to(image: Floats, floor: np.float32) -> None:
-    flow.by_rows(lambda slab: np.maximum(slab, floor, out=slab), image)
 
 
 def iterate(
@@ -132,18 +136,19 @@ def iterate(
         rays = rays_through(replace(geometry, rows=depth, slices=None), grid._replace(slices=depth))
     image, solver = _initial_image(integrals, rays, plan)
     floor = np.float32(1e-4 * plan.attenuation * em)
-    _raise_to(image, floor * 50)  # EM can only scale what is there
-    subsets = _subsets(integrals, rays, image, ADD._replace(floor=floor, normalised=True, multiplicative=em))
-    weight = plan.weight * len(subsets) * ((1 + _EM_IN_STACKS / plan.slice_spacing) / plan.attenuation if em else 1)
+    if em:
+        raise_to(image, float(floor * 50))  # EM can only scale what is there
+    update = ADD._replace(floor=floor, normalised=True, multiplicative=em)
+    sweep, subsets = _sweep(integrals, rays, image, update, _EM_BACKGROUND * plan.level / grid.voxel)
+    weight = plan.weight * subsets * ((1 + _EM_IN_STACKS / plan.slice_spacing) / plan.attenuation if em else 1)
     curvature = CurvaturePenalty(image, () if plan.subdivided else rays.slice_plane)
     momentum = Momentum(image, keep=0.5 * em)
     variation = VariationPenalty(solver)
     for _ in loop(plan.sweeps, image, momentum, variation):
-        for subset in subsets:
-            subset.correct(_EM_BACKGROUND * plan.level / grid.voxel if em else None)
+        for launch in sweep:
+            launch()
         if weight:
-            curvature.reduce(image, _CURVATURE_LIMIT * plan.attenuation * plan.strength, _CURVATURE_STEP)
-            _raise_to(image, floor)
+            curvature.reduce(image, _CURVATURE_LIMIT * plan.attenuation * plan.strength, _CURVATURE_STEP, float(floor))
             term = "poisson" if em else "quadratic"
             step = _TV_STEP * plan.attenuation if em else _TV_STEP
             variation.reduce(image, weight, _TV_STEPS, term=term, step=step, bounds=(float(floor), math.inf))

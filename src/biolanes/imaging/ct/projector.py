@@ -1,5 +1,7 @@
 """A scan's forward projector and its transpose."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError
+from biolanes.flow import arrays
 from biolanes.imaging.ct.geometry import Geometry
 from biolanes.imaging.ct.rays import rays_through
 from biolanes.imaging.volume import Floats, shape_text
@@ -29,26 +32,35 @@ class Projector:
         """Each detector pixel's mean line integral."""
         given = np.asarray(volume)
         voxels = _with_shape(given, self.volume_shape, 2, "volume")
-        rays = rays_through(self.geometry, self.geometry.grid)
-        packed = rays.new_volume()
-        views = rays.new_views(len(self.geometry.angles))
-        rays.planes(packed)[...] = voxels.T
-        with flow.Runtime(*self._runtime):
-            rays.projection(packed, rays.beam(slice(None)), views)()
-        projections = np.multiply(rays.measured(views), self._lengths(), order="C")
+        projections = np.multiply(self._offload(self._project, voxels), self._lengths(), order="C")
         return projections[:, 0] if given.ndim == 2 and self.geometry.rows == 1 else projections
 
     def back(self, projections: ArrayLike) -> Floats:
         """The transpose of `forward`."""
         given = np.asarray(projections)
-        rays = rays_through(self.geometry, self.geometry.grid)
-        views = rays.pack(_with_shape(given, self.projection_shape, 1, "projections"), self._lengths())
-        packed = rays.new_volume()
+        volume = self._offload(self._back_project, _with_shape(given, self.projection_shape, 1, "projections")).T
+        return volume[..., 0] if given.ndim == 2 and self.volume_shape[2] == 1 else volume
+
+    def _offload(self, function: Callable[[NDArray[Any]], Floats], array: NDArray[Any]) -> Floats:
+        nbytes = 8 * (math.prod(self.volume_shape) + math.prod(self.projection_shape))  # each in two layouts
         with flow.Runtime(*self._runtime):
-            for batch in rays.batches():
-                rays.back_projection(views[batch], rays.beam(batch), packed)()
-        volume = rays.planes(packed).T
-        return volume[..., 0] if given.ndim == 2 and rays.grid.slices == 1 else volume
+            return flow.offload(function, array, nbytes=nbytes)
+
+    def _project(self, voxels: NDArray[Any]) -> Floats:
+        rays = rays_through(self.geometry, self.geometry.grid)
+        volume = rays.new_volume()
+        views = rays.new_views(len(self.geometry.angles))
+        arrays.assign(rays.planes(volume), voxels.T)
+        rays.projection(volume, rays.beam(slice(None)), views)()
+        return rays.measured(views)
+
+    def _back_project(self, projections: NDArray[Any]) -> Floats:
+        rays = rays_through(self.geometry, self.geometry.grid)
+        views = rays.pack(projections, self._lengths())
+        volume = rays.new_volume()
+        for batch in rays.batches():
+            rays.back_projection(views[batch], rays.beam(batch), volume)()
+        return rays.planes(volume)
 
     def _lengths(self) -> Floats:
         """The factor `[row, column]` from the kernels' sums to millimetres along each ray."""

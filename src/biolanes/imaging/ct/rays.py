@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
-from biolanes.imaging import arrays
+from biolanes.flow import arrays
 from biolanes.imaging.ct.geometry import Geometry, Grid
 from biolanes.imaging.ct.kernels import cone, slices
 from biolanes.imaging.ct.kernels.axial import WINDOW, AxialGeometry
@@ -20,7 +20,6 @@ ADD = Update(np.float32(1), np.float32(-np.inf), normalised=False, multiplicativ
 VIEWS_AT_ONCE = 16
 """A deep stack is back-projected from this many views at a time. More would not stay in the cache."""
 
-_PADDING = 16  # the same on every instruction set, so that the result is too
 _LEAST_FILLED = 0.75  # the lanes run along the axis if the slices fill this share of them
 _CACHED = 1 << 16  # this many detector readings stay in the cache
 _SECONDS_PER_VOXEL = 5e-10  # for each view, on one core
@@ -30,7 +29,7 @@ _NARROWEST_BAND = 8
 
 def rays_through(geometry: Geometry, grid: Grid) -> "Rays":
     """Chooses the projectors whose layout suits the scan."""
-    deep = geometry.beam == "cone" or grid.slices >= _LEAST_FILLED * _rounded_up(grid.slices, _PADDING)
+    deep = geometry.beam == "cone" or grid.slices >= _LEAST_FILLED * _rounded_up(grid.slices, cone.PADDING)
     return (_AxialRays if deep else _InPlaneRays)(geometry, grid)
 
 
@@ -68,7 +67,7 @@ class Rays(ABC):
 
     def planes(self, volume: Floats) -> Floats:
         """A volume as `[z, y, x]`, without its padding."""
-        return np.moveaxis(volume, self.slice_axis, 0)[: self.grid.slices]
+        return volume.transpose(self.slice_axis % 3, *self.slice_plane)[: self.grid.slices]
 
     def measured(self, views: Floats) -> Floats:
         """Projections as `[view, row, column]`, without their padding."""
@@ -76,8 +75,8 @@ class Rays(ABC):
         return arranged[:, : self.geometry.rows, : self.geometry.columns]
 
     def pack(self, projections: NDArray[Any], factor: Any = 1.0) -> Floats:
-        """Copies projections `[view, row, column]` into the kernels' layout, times a factor."""
-        packed = self.new_views(len(projections))
+        """Copies projections `[view, row, column]` into the kernels' layout, times a factor, in the host's memory."""
+        packed = lanes.full((len(projections), *self.view_shape), 0, np.float32)
         flow.by_rows(np.multiply, projections, factor, self.measured(packed), passes=3)
         return packed
 
@@ -94,7 +93,7 @@ class Rays(ABC):
         directions["cos"] = np.cos(radians)
         directions["sin"] = np.sin(radians)
         return Beam(
-            directions,
+            arrays.put(directions),
             convergence=np.float32(self.grid.voxel * geometry.convergence),
             scale=np.float32(self._scale),
             axis=np.float32(geometry.axis_column + 0.5),
@@ -125,13 +124,13 @@ class _AxialRays(Rays):
 
     def __init__(self, geometry: Geometry, grid: Grid) -> None:
         super().__init__(geometry, grid)
+        self.volume_shape = (grid.size, grid.size, _rounded_up(grid.slices, cone.PADDING))
+        self.view_shape = (max(geometry.columns, self._taps), _rounded_up(geometry.rows, cone.PADDING))
         self._lanes = cone.project.lanes()
-        padding = max(_PADDING, self._lanes)
         slice_height = grid.thickness / geometry.row_pitch
-        self.volume_shape = (grid.size, grid.size, _rounded_up(grid.slices, padding))
-        self.view_shape = (max(geometry.columns, self._taps), _rounded_up(geometry.rows, padding))
         longest_step = max(slice_height / (1 - self._reach), (1 + self._reach) / slice_height)
-        margin = _rounded_up(math.ceil((self._lanes + 2) * longest_step) + WINDOW + 4, padding) * self.cone
+        reach = math.ceil((self._lanes + 2) * longest_step) + WINDOW + 4
+        margin = _rounded_up(reach, max(cone.PADDING, self._lanes)) * self.cone
         bottom = geometry.lift / geometry.row_pitch - slice_height * grid.slices / 2
         self._axial = AxialGeometry(
             np.float32(slice_height), np.float32(bottom), np.float32(geometry.level_row + 0.5), margin
@@ -140,15 +139,9 @@ class _AxialRays(Rays):
     def projection(self, volume: Floats, beam: Beam, out: Floats) -> Callable[[], None]:
         band = self._band(len(out))
         items = len(out) * math.ceil(self.view_shape[0] / band)
-        arguments = self._taps, self.cone, band, beam, self._axial, volume, out, self._workspace(back=False)
-        project = self._prepare(len(out), cone.project, items, *arguments)
-
-        def run() -> None:
-            project()
-            out[:, self.geometry.columns :] = 0
-            out[..., self.geometry.rows :] = 0
-
-        return run
+        detector = cone.Detector(self.geometry.columns, self.geometry.rows)
+        arguments = self._taps, self.cone, band, beam, self._axial, volume, out, detector, self._workspace(back=False)
+        return self._prepare(len(out), cone.project, items, *arguments)
 
     def back_projection(
         self, projections: Floats, beam: Beam, volume: Floats, update: Update = ADD
@@ -158,10 +151,11 @@ class _AxialRays(Rays):
         return self._prepare(len(projections), cone.back_project, items, *arguments)
 
     def _band(self, views: int) -> int:
-        """The columns in an item. Narrow bands share more voxels, so they are used only to give each thread work."""
-        threads = flow.threads_for(self._seconds(views))
+        """The columns in an item. Narrow bands share more voxels, so they are used only to fill threads or a device."""
+        warps = flow.least_items() if flow.current_device() else 0
+        items = warps or 2 * flow.threads_for(self._seconds(views))
         band = cone.BAND
-        while band > _NARROWEST_BAND and views * self.view_shape[0] < 2 * threads * band:
+        while band > (1 if warps else _NARROWEST_BAND) and views * self.view_shape[0] < items * band:
             band //= 2
         return band
 
@@ -194,7 +188,7 @@ class _InPlaneRays(Rays):
 
     def projection(self, volume: Floats, beam: Beam, out: Floats) -> Callable[[], None]:
         if self._transposed is None:
-            self._transposed = lanes.empty(volume.shape, np.float32)
+            self._transposed = arrays.empty(volume.shape)
         tiles = len(volume) * math.ceil(self.grid.size / slices.TILE)
         transpose = self._prepare(len(out), slices.transpose, tiles, volume, self._transposed)
         items = self._groups * len(out) * math.ceil(self.geometry.columns / slices.BAND)

@@ -188,12 +188,17 @@ def _slabs_in_memory(geometry: Geometry, grid: Grid, iterates: bool, name: str, 
     remedy = "Choose a larger voxel size, or fewer rows"
     what = f"{name}: a volume of {shape_text(shape)} voxels"
     require_memory(whole, what, remedy)
-    rays = rays_through(*_slab_geometry(geometry, grid, _slabs(geometry, grid, 0)[0][0]))
-    volume = math.prod(rays.volume_shape)
-    views = len(geometry.angles) * math.prod(rays.view_shape)
-    each = 4 * ((iterative.COPIES + (rays.slice_axis == 0)) * volume + 2.2 * views if iterates else volume)
+    each = _slab_bytes(*_slab_geometry(geometry, grid, _slabs(geometry, grid, 0)[0][0]), iterates)
     require_memory(whole + each, what, remedy)
     return max(int((available_memory() - whole) / 2 // each), 1)
+
+
+def _slab_bytes(geometry: Geometry, grid: Grid, iterates: bool) -> int:
+    """The peak memory of one slab's reconstruction."""
+    rays = rays_through(geometry, grid)
+    volume = math.prod(rays.volume_shape)
+    views = len(geometry.angles) * math.prod(rays.view_shape)
+    return int(4 * ((iterative.COPIES + (rays.slice_axis == 0)) * volume + 2.2 * views if iterates else volume))
 
 
 def _slab_geometry(geometry: Geometry, grid: Grid, rows: slice) -> tuple[Geometry, Grid]:
@@ -217,6 +222,15 @@ class Slab(NamedTuple):
 def reconstruct_slab(
     slab: Slab, advance: Callable[..., None], loop: Loop = plain_loop
 ) -> tuple[Floats, Convergence | None]:
+    """Reconstructs the slab's region, on a device if there is one that holds it."""
+    if slab.plan and slab.plan.subdivided:
+        flow.kept_on_cpu("the slices are too small for it")
+        return _reconstruct_region(slab, advance, loop)
+    nbytes = _slab_bytes(slab.geometry, slab.grid, slab.plan is not None)
+    return flow.offload(_reconstruct_region, slab, advance, loop, nbytes=nbytes)
+
+
+def _reconstruct_region(slab: Slab, advance: Callable[..., None], loop: Loop) -> tuple[Floats, Convergence | None]:
     if slab.plan is None:
         rays = rays_through(slab.geometry, slab.grid)
         image = rays.planes(filtered_back_projection(slab.integrals, rays, advance, loop))

@@ -6,7 +6,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.imaging.kernels.chunks import CHUNK, load_masked, store_masked
-from biolanes.lanes import Array1, Array3, Vector, Work1, Work2
+from biolanes.lanes import Array1, Array4, Vector, Work1, Work2
 
 
 class Taps(NamedTuple):
@@ -54,22 +54,25 @@ def filter_planes(
 @ln.kernel(lanes=np.float32, unroll={"avx512": 2, "avx2": 4, "neon": 4, "generic": 4}, flush_to_zero=True)
 def correlate(
     item: int,
-    source: Array3[np.float32],
+    sources: Array4[np.float32],
     along_k: Taps,
     along_j: Taps,
     along_i: Taps,
     band: int,
-    out: Array3[np.float32],
+    results: Array4[np.float32],
     work: Workspace,
 ) -> None:
     """out[k, j, i] = sum of weights_k[a] weights_j[b] weights_i[c] source[k + a - r, j + b - r, i + c - r].
 
-    An item is `band` rows of a plane, and the next item is the same rows of the next plane, whose sources are mostly
-    in the cache.
+    It does so for each source and its result. An item is `band` rows of a plane, and the next item is the same rows of
+    the next plane, whose sources are mostly in the cache.
     """
-    depth, height, width = source.shape
+    _, depth, height, width = sources.shape
+    bands = (height + band - 1) // band
+    source = sources[item // (depth * bands)]
+    out = results[item // (depth * bands)]
     k = item % depth
-    first = item // depth * band
+    first = item // depth % bands * band
     count = min(band, height - first)
     radius_j = len(along_j.weights) >> 1
     radius_i = len(along_i.weights) >> 1

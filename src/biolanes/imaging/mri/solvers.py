@@ -16,6 +16,7 @@ from biolanes import lanes
 from biolanes.imaging.mri.encoding import Encoding
 from biolanes.imaging.mri.sampling import Complex
 from biolanes.imaging.mri.wavelets import Wavelets
+from biolanes.imaging.passes import flat_floats
 from biolanes.imaging.solvers import sparse
 from biolanes.imaging.solvers.iteration import Loop, plain_loop
 from biolanes.imaging.solvers.proximal import (
@@ -23,7 +24,6 @@ from biolanes.imaging.solvers.proximal import (
     CurvaturePenalty,
     Momentum,
     VariationPenalty,
-    flat_floats,
 )
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biolanes import lanes
-from biolanes.imaging.registration import fluid, linear
+from biolanes.imaging.registration import fluid, folding, linear
 from biolanes.imaging.registration.edges import Agreement, EdgeComparison, Judge
 from biolanes.imaging.registration.grids import NO_FIELD, Grid, Matrix
 from biolanes.imaging.registration.levels import Level, judged
@@ -105,7 +104,7 @@ def finish(levels: list[Level], found: Alignment, smoothness: float) -> Alignmen
     grid = levels[0].fixed.grid
     if found.grid is not None and found.grid is not grid:
         found = found._replace(field=fluid.refined(found.field, found.grid, grid), grid=grid)
-        fluid.unfold(found.field, grid)
+        folding.unfold(found.field, grid)
     return found
 
 
@@ -126,14 +125,8 @@ def _ascended(level: Level, judge: Judge, transform: Matrix, name: str) -> Align
 
 def _relaxed(level: Level, start: Alignment, smoothness: float) -> Alignment:
     grid = level.fixed.grid
-    if start.grid is None:
-        field = lanes.full((3, *grid.shape), 0, np.float32)
-    else:
-        field = fluid.refined(start.field, start.grid, grid)
-    comparison = EdgeComparison(*level, field)
-    matrix = grid.matrix_to(level.moving.grid, start.affine)
-    converged, iterations = fluid.relax(comparison, matrix, fluid.ACROSS_CONTRASTS.smoothed(smoothness))
-    fluid.unfold(field, grid)
+    schedule = fluid.ACROSS_CONTRASTS.smoothed(smoothness)
+    field, converged, iterations = fluid.solve(EdgeComparison, level, start.affine, start.field, start.grid, schedule)
     stage = Stage("fluid", grid.step, iterations, converged)
     return start._replace(stages=[*start.stages, stage], field=field, grid=grid)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from biolanes import lanes
+from biolanes.flow import arrays
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix
 from biolanes.imaging.registration.kernels import deformation, structure
 from biolanes.imaging.registration.kernels.planes import RAW_CURVATURE, RAW_FORCE
@@ -29,10 +29,10 @@ class EdgeComparison(Comparison):
     def __init__(self, fixed: Image, moving: Image, field: Floats = NO_FIELD) -> None:
         super().__init__(fixed, moving, "edges", field)
         fixed_edges, warped_edges = _edges(fixed, moving)
-        of_fixed = lanes.empty((CHANNELS, *self.grid.shape), np.float32)
-        of_warped = lanes.empty(of_fixed.shape, np.float32)
+        of_fixed = arrays.empty((CHANNELS, *self.grid.shape))
+        of_warped = arrays.empty(of_fixed.shape)
         descriptors = structure.Descriptors(of_fixed, of_warped, self.pair.inside)
-        self.prepare(structure.describe, fixed.values, fixed_edges, of_fixed)()
+        self.prepare(structure.describe, self.pair.fixed, fixed_edges, of_fixed)()
         self._describe = self.prepare(structure.describe, self.pair.warped, warped_edges, of_warped)
         self._compare = self.prepare(
             structure.shared_force, descriptors, self.inverse_squares, self.scratch, self._totals
@@ -41,7 +41,7 @@ class EdgeComparison(Comparison):
     def measure(self) -> float:
         self._describe()
         self._compare()
-        return float(self._totals.sum(dtype=np.float64))
+        return arrays.total(self._totals)
 
     def force_launches(self) -> list[Callable[[], None]]:
         return []  # the measurement leaves the force

@@ -5,19 +5,20 @@ equation, and gives the velocity v, which moves the displacement by du/dt = v + 
 smoothed curvature and the fluid has inertia, so a level needs a third of the steps of plain gradient ascent.
 """
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from biolanes import flow, lanes
-from biolanes.imaging import arrays, filters
-from biolanes.imaging.registration.grids import NO_FIELD, Grid, Image, Matrix, over_bands
+from biolanes import flow
+from biolanes.flow import arrays
+from biolanes.imaging import filters
+from biolanes.imaging.registration.folding import unfold
+from biolanes.imaging.registration.grids import Grid, Matrix, rescale
 from biolanes.imaging.registration.kernels import deformation
 from biolanes.imaging.registration.kernels.planes import CURVATURE, FORCE, NEXT_FIELD, RAW_CURVATURE, RAW_FORCE
+from biolanes.imaging.registration.levels import Level
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.volume import Floats
 
@@ -84,23 +85,54 @@ ACROSS_CONTRASTS = Schedule(
 )
 GAINS = {"ncc": 2.5, "mi": 2.5, "ssd": 2.0, "edges": 2.5}
 INERTIA = 0.7
-LEAST_JACOBIAN = 0.02
 _LARGE_GAIN = 0.03  # at the finest level, a step raises the similarity of one anatomy's scans by a smaller share
 _VOLUME_PLANES = 7  # a grid with this many planes is as thick as the velocity's Gaussian
-_LOCAL_ROUNDS = 24
-_NEIGHBOURS = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+_COPIES = 13  # of the fixed image: the level's peak memory, without the moving image and the descriptors of edges
 
 
-def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
+class Relaxed(NamedTuple):
+    """The field at one level, and whether it converged after so many steps."""
+
+    field: Floats
+    converged: bool
+    steps: int
+
+
+def solve(
+    compare: Callable[..., Comparison],
+    level: Level,
+    affine: Matrix,
+    start: Floats,
+    grid: Grid | None,
+    schedule: Schedule,
+) -> Relaxed:
+    """Finds a field without folds that comes before `affine`, on a device if there is one that holds the level.
+
+    It begins with `start`, which lies on a coarser `grid`; or, with no grid, with no displacement. `compare` takes the
+    level's images and a `field`.
+    """
+    fixed, moving = level
+    matrix = fixed.grid.matrix_to(moving.grid, affine)
+
+    def relax_and_unfold() -> Relaxed:
+        field = arrays.zeros((3, *fixed.grid.shape)) if grid is None else refined(start, grid, fixed.grid)
+        converged, steps = _relax(compare(fixed, moving, field=field), matrix, schedule)
+        unfold(field, fixed.grid)
+        return Relaxed(field, converged, steps)
+
+    return flow.offload(relax_and_unfold, nbytes=_COPIES * fixed.values.nbytes + moving.values.nbytes)
+
+
+def _relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[bool, int]:
     """Improves the comparison's field in place. Returns whether it converged, and after how many steps."""
     grid = comparison.grid
     scratch = comparison.scratch
     field = comparison.field
-    elastic = _gaussian(grid, schedule.field_sigma)
+    axes = len(grid.axes)
     momentum = arrays.zeros(field.shape, np.int16)
     gain = GAINS[comparison.metric]
     damping = 0.0
-    smooth_field = [filters.prepare(scratch[NEXT_FIELD + k], elastic, field[k]) for k in range(len(grid.axes))]
+    smooth_field = filters.prepare(scratch[NEXT_FIELD:][:axes], grid.gaussian(schedule.field_sigma), field[:axes])
     compute_force = _force_launches(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
     similarities: list[float] = []
@@ -114,15 +146,14 @@ def relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[b
             compute_force = _force_launches(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         for launch in compute_force:
             launch()
-        damping = damping or schedule.damping * _typical_curvature(scratch[CURVATURE]) + 1e-12
+        damping = damping or schedule.damping * _typical_curvature(comparison) + 1e-12
         if step > 1 and similarities[-1] < similarities[-2]:
             gain *= 0.8
         fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
-        for launch in (comparison.prepare(deformation.advance, field, fluid, momentum, scratch), *smooth_field):
-            launch()
-        if step >= schedule.least_steps and max(similarities) - max(similarities[:-2]) <= 2 * schedule.tolerance * abs(
-            similarities[-1]
-        ):
+        comparison.prepare(deformation.advance, field, fluid, momentum, scratch)()
+        smooth_field()
+        enough = 2 * schedule.tolerance * abs(similarities[-1])
+        if step >= schedule.least_steps and max(similarities) - max(similarities[:-2]) <= enough:
             return True, step
     return False, schedule.most_steps
 
@@ -134,81 +165,29 @@ def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -
     """
     grid = comparison.grid
     scratch = comparison.scratch
-    viscous = _gaussian(
-        grid, float(np.interp(min(grid.size) ** -0.5, (_VOLUME_PLANES**-0.5, 1), (in_volume, in_slice)))
-    )
-    launches = comparison.force_launches()
-    for k in range(3):
-        force = scratch[FORCE + k]
-        still = k == len(grid.axes) == 2  # a slice has no third component
-        launches.append(partial(force.fill, 0) if still else filters.prepare(scratch[RAW_FORCE + k], viscous, force))
-    return [*launches, filters.prepare(scratch[RAW_CURVATURE], viscous, scratch[CURVATURE])]
+    viscous = grid.gaussian(float(np.interp(min(grid.size) ** -0.5, (_VOLUME_PLANES**-0.5, 1), (in_volume, in_slice))))
+
+    def smoothing(source: int, target: int, count: int) -> Callable[[], None]:
+        return filters.prepare(scratch[source : source + count], viscous, scratch[target : target + count])
+
+    # Two planes go at a time, since the second pair takes the place of the first one's source.
+    launches = [*comparison.force_launches(), smoothing(RAW_FORCE, FORCE, 2)]
+    if len(grid.axes) == 3:
+        return [*launches, smoothing(RAW_FORCE + 2, FORCE + 2, 2)]
+    return [*launches, partial(arrays.assign, scratch[FORCE + 2], 0), smoothing(RAW_CURVATURE, CURVATURE, 1)]
 
 
-def _gaussian(grid: Grid, sigma: float) -> list[NDArray[np.float64]]:
-    """The weights along `[z, y, x]` of a Gaussian that is isotropic in space. `sigma` is in mean voxel sizes."""
-    sigmas = [sigma * grid.step / grid.spacing[axis] if axis in grid.axes else 0 for axis in (2, 1, 0)]
-    return [filters.gaussian_weights(sigma, 2.5) for sigma in sigmas]
-
-
-def _typical_curvature(curvature: Floats) -> float:
+def _typical_curvature(comparison: Comparison) -> float:
     """The mean curvature, weighted by itself, so that an empty background does not change it."""
-    sample = curvature.ravel()[:: curvature.size >> 16 | 1].astype(np.float64)
-    return float(np.square(sample).sum() / (sample.sum() or 1))
+    sums = arrays.empty((2, comparison.items))
+    comparison.prepare(deformation.power_sums, comparison.scratch[CURVATURE], sums)()
+    return arrays.total(sums[1]) / (arrays.total(sums[0]) or 1)
 
 
 def refined(field: Floats, coarse: Grid, fine: Grid) -> Floats:
     """The same displacements on a finer grid."""
-    matrix = fine.matrix_to(coarse)
-    out = lanes.empty((3, *fine.shape), np.float32)
-    inside = lanes.empty(fine.shape, np.bool_)
-    scaled = lanes.empty(coarse.shape, np.float32)
-    for k in range(3):
-        flow.by_rows(np.divide, field[k], np.float32(matrix[k, k]), scaled)
-        Image(scaled, coarse).sample(matrix, NO_FIELD, out[k], inside)
+    field = arrays.put(field)
+    out = arrays.empty((3, *fine.shape))
+    for k, gain in enumerate(coarse.matrix_to(fine).diagonal()[:3]):
+        rescale(field[k], coarse, fine, out[k], gain)
     return out
-
-
-def determinants(field: Floats, grid: Grid) -> tuple[Floats, Floats]:
-    """The Jacobian determinant at each voxel, and the least among the eight corners that meet there."""
-    mean = lanes.empty(grid.shape, np.float32)
-    least = lanes.empty(grid.shape, np.float32)
-    over_bands(grid.shape, deformation.jacobian, field, grid.size[0], mean, least)
-    return mean, least
-
-
-def unfold(field: Floats, grid: Grid) -> None:
-    """Smooths the field around any corner that is folded or nearly so, until none is.
-
-    If that fails, the whole field is smoothed and shrunk, which removes every fold in the end.
-    """
-    for attempt in itertools.count():
-        least = determinants(field, grid)[1]
-        if not min(flow.by_rows(np.min, least[..., : grid.size[0]])) < LEAST_JACOBIAN:
-            return
-        folded = least < LEAST_JACOBIAN
-        folded[..., grid.size[0] :] = False
-        count = np.count_nonzero(folded)
-        if attempt < _LOCAL_ROUNDS and count < 100 + grid.voxels // 1000:
-            _smooth_near(field, np.flatnonzero(folded), 1 + attempt // 4)
-        else:
-            for component in field:
-                component[:] = filters.separable(component, _gaussian(grid, 0.8)) * (
-                    1 if attempt < _LOCAL_ROUNDS else 0.98
-                )
-
-
-def _smooth_near(field: Floats, voxels: NDArray[np.intp], sweeps: int) -> None:
-    """Replaces the field around those voxels with the mean of its 27 neighbours, `sweeps` times."""
-    shape = field.shape[1:]
-    flat = field.reshape(3, -1)
-
-    def around(indices: NDArray[np.intp]) -> NDArray[np.intp]:
-        places = np.stack(np.unravel_index(indices, shape))[:, :, None] + _NEIGHBOURS.T[:, None]
-        return np.ravel_multi_index(tuple(places), shape, mode="clip")
-
-    near = np.unique(around(voxels))
-    neighbours = around(near)
-    for _ in range(sweeps):
-        for component in flat:
-            component[near] = component[neighbours].mean(axis=1)

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError
+from biolanes.flow import arrays
+from biolanes.imaging import filters
 from biolanes.imaging.registration.kernels import warping
 from biolanes.imaging.registration.kernels.bands import ROW_MULTIPLE, band_count
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text, spacing_of
@@ -70,6 +72,11 @@ class Grid(NamedTuple):
         """The matrix from this grid's voxels to the other's, through a transform of RAS."""
         return np.linalg.solve(other.affine, self.affine if transform is None else transform @ self.affine)
 
+    def gaussian(self, sigma: float) -> list[NDArray[np.float64]]:
+        """The weights along `[z, y, x]` of a Gaussian that is isotropic in space. `sigma` is in mean voxel sizes."""
+        sigmas = sigma * self.step / self.spacing
+        return [filters.gaussian_weights(sigmas[axis] if self.size[axis] > 1 else 0, 2.5) for axis in (2, 1, 0)]
+
     def halved(self) -> "Grid":
         """The next level of a pyramid. The finest axes go first, so voxels become about cubic."""
         size = np.array(self.size)
@@ -95,13 +102,17 @@ class Image(NamedTuple):
         """The values at the voxels of another grid, and which of those lie inside this image."""
         out = lanes.empty(grid.shape, np.float32)
         inside = lanes.empty(grid.shape, np.bool_)
-        self.sample(matrix, field, out, inside)
-        return out, inside
-
-    def sample(self, matrix: Matrix, field: Floats, out: Floats, inside: NDArray[np.bool_]) -> None:
-        """Like `resampled`, into the given arrays."""
         where = positions(matrix, field, self.grid.size[0])
         over_bands(out.shape, warping.interpolate, self.values, where, out, inside)
+        return out, inside
+
+
+def rescale(values: Floats, source: Grid, grid: Grid, out: Floats, gain: float = 1.0) -> Floats:
+    """Writes `gain` times the values, which lie on `source`, into `out`, which lies on another level of its pyramid."""
+    matrix = grid.matrix_to(source)
+    axes = np.stack([matrix.diagonal()[:3], matrix[:3, 3]], axis=1, dtype=np.float32)
+    over_bands(out.shape, warping.rescale, values, source.size[0], axes, gain, out, lanes.work(values.shape[2]))
+    return out
 
 
 def pass_seconds(shape: tuple[int, ...]) -> float:
@@ -171,9 +182,8 @@ def pyramid(image: Image) -> list[Image]:
     levels = [image]
     while max(image.grid.size) > COARSEST_SIDE:
         grid = image.grid.halved()
-        matrix = grid.matrix_to(image.grid)
-        mask = None if image.mask is None else Image(image.mask, image.grid).resampled(grid, matrix)[0]
-        image = Image(image.resampled(grid, matrix)[0], grid, mask)
+        mask = None if image.mask is None else rescale(image.mask, image.grid, grid, arrays.empty(grid.shape))
+        image = Image(rescale(image.values, image.grid, grid, arrays.empty(grid.shape)), grid, mask)
         image.values[..., grid.size[0] :] = image.values[..., grid.size[0] - 1 : grid.size[0]]
         levels.append(image)
     return levels

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes
+from biolanes.flow import arrays
 from biolanes.imaging.registration.grids import NO_FIELD, Image, Matrix, pass_seconds, positions
 from biolanes.imaging.registration.kernels import deformation, similarity, warping
 from biolanes.imaging.registration.kernels.bands import band_count
-from biolanes.imaging.registration.kernels.planes import PLANES, SLOPE, TERMS, WEIGHT
+from biolanes.imaging.registration.kernels.planes import PLANES, SLOPE, TERMS, WARPED, WEIGHT
 from biolanes.imaging.registration.kernels.similarity import BINS
 from biolanes.imaging.volume import Floats
 
@@ -19,22 +20,35 @@ VARIANCE_FLOOR = 3e-6
 """It keeps flat regions and rounding errors from counting as correlated. Intensities run from 0 to 1."""
 _VOXELS_PER_HISTOGRAM = 1 << 16
 _MOST_HISTOGRAMS = 256
+_NOWHERE = np.zeros((0, 1, 1), np.bool_)
 _PARZEN = np.exp(-(np.subtract.outer(np.arange(BINS + 1), np.arange(BINS + 1)) ** 2)) / np.sqrt(np.pi)
 
 
 class Overlay:
-    """A moving image laid over a fixed one. It is displaced by the present values of `field`."""
+    """A moving image laid over a fixed one. It is displaced by the present values of `field`.
 
-    def __init__(self, fixed: Image, moving: Image, field: Floats = NO_FIELD) -> None:
+    Within `flow.offload` it puts both images on the device, where `field` must lie too.
+    """
+
+    def __init__(self, fixed: Image, moving: Image, field: Floats = NO_FIELD, warped: Floats | None = None) -> None:
         self.fixed = fixed
         self.moving = moving
         self.grid = fixed.grid
         self.field = field
         shape = fixed.grid.shape
         self.items = band_count(shape)
-        self.pair = similarity.Pair(fixed.values, lanes.empty(shape, np.float32), lanes.empty(shape, np.bool_))
-        self._positions = positions(np.eye(4), field, moving.grid.size[0])
-        self._warp = self._sampling(moving.values, self.pair.inside)
+        warped = arrays.empty(shape) if warped is None else warped
+        inside = arrays.empty(shape, np.bool_)
+        self.pair = similarity.Pair(arrays.put(fixed.values), warped, inside)
+        self._positions = positions(np.eye(4), field, moving.grid.size[0])._replace(columns=fixed.grid.size[0])
+        self._source = arrays.put(moving.values)
+        if moving.mask is None:
+            self._warp = [self._sampling(self._source, inside)]
+        else:
+            by_mask = self._sampling(arrays.put(moving.mask), inside), self.prepare(warping.keep_masked, warped, inside)
+            self._warp = [*by_mask, self._warp_alone]
+        if fixed.mask is not None:
+            self._warp.append(self.prepare(warping.keep_masked, arrays.put(fixed.mask), inside))
 
     def prepare(self, kernel: Any, *arguments: Any) -> Callable[[], None]:
         """A launch over the bands of the fixed image."""
@@ -43,22 +57,12 @@ class Overlay:
     def warp(self, matrix: Matrix, *, keep_overlap: bool = False) -> None:
         """Resamples the moving image on the fixed grid. With `keep_overlap`, the same voxels count as before."""
         self._positions.matrix[...] = matrix[:3]
-        if keep_overlap:
-            self._warp_alone()
-            return
-        inside = self.pair.inside
-        masks = [] if self.fixed.mask is None else [self.fixed.mask > 0.5]
-        if self.moving.mask is not None:
-            self._sampling(self.moving.mask, inside)()
-            masks.append(self.pair.warped > 0.5)
-        self._warp()
-        inside[..., self.grid.size[0] :] = False
-        for mask in masks:
-            inside &= mask
+        for launch in [self._warp_alone] if keep_overlap else self._warp:
+            launch()
 
     @cached_property
     def _warp_alone(self) -> Callable[[], None]:
-        return self._sampling(self.moving.values, lanes.empty(self.grid.shape, np.bool_))
+        return self._sampling(self._source, _NOWHERE)
 
     def _sampling(self, source: Floats, inside: NDArray[np.bool_]) -> Callable[[], None]:
         return self.prepare(warping.interpolate, source, self._positions, self.pair.warped, inside)
@@ -68,14 +72,14 @@ class Comparison(Overlay):
     """Measures the similarity of two images' intensities, and finds the motion that raises it.
 
     `measure` leaves its slope and weight in `scratch` (see `kernels.planes`). The caller may overwrite all of `scratch`
-    between measurements.
+    before the next `warp`.
     """
 
     def __init__(self, fixed: Image, moving: Image, metric: str, field: Floats = NO_FIELD) -> None:
-        super().__init__(fixed, moving, field)
+        self.scratch = arrays.empty((PLANES, *fixed.grid.shape))
+        super().__init__(fixed, moving, field, self.scratch[WARPED])
         self.metric = metric
-        self.scratch = lanes.empty((PLANES, *self.grid.shape), np.float32)
-        self._totals = np.empty(self.items, np.float32)
+        self._totals = arrays.empty(self.items)
 
     @cached_property
     def inverse_squares(self) -> Floats:
@@ -98,7 +102,7 @@ class Comparison(Overlay):
             return self._mutual_information()
         for launch in self._measuring_launches:
             launch()
-        return float(self._totals.sum(dtype=np.float64))
+        return arrays.total(self._totals)
 
     @cached_property
     def _measuring_launches(self) -> list[Callable[[], None]]:
@@ -115,8 +119,9 @@ class Comparison(Overlay):
 
     def _mutual_information(self) -> float:
         """The mutual information times the number of voxels, from a smoothed joint histogram."""
-        parts = np.zeros((min(self.grid.voxels // _VOXELS_PER_HISTOGRAM + 1, _MOST_HISTOGRAMS), BINS, BINS + 1))
-        flow.launch(similarity.joint_histogram, len(parts), self.pair, parts, seconds=pass_seconds(self.grid.shape))
+        parts = np.empty((min(self.grid.voxels // _VOXELS_PER_HISTOGRAM + 1, _MOST_HISTOGRAMS), BINS, BINS + 1))
+        seconds = pass_seconds(self.grid.shape)
+        flow.launch(similarity.joint_histogram, len(parts), self.pair, lanes.output(parts), seconds=seconds)
         counts = parts.sum(axis=0)
         joint = _PARZEN[:BINS, :BINS] @ counts @ _PARZEN + 1e-6 * (counts.sum() + 1) / BINS
         pointwise = np.log(joint * joint.sum() / np.outer(joint.sum(axis=1), joint.sum(axis=0)))

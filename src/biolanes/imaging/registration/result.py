@@ -14,7 +14,7 @@ from biolanes import lanes
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.imaging.formats.volumes import as_volume
-from biolanes.imaging.registration import fluid
+from biolanes.imaging.registration import folding
 from biolanes.imaging.registration.grids import Matrix, from_grid, grid_of
 from biolanes.imaging.registration.resampling import Mapping, combined
 from biolanes.imaging.registration.transforms import itk
@@ -99,7 +99,7 @@ class Registration:
     def jacobian(self) -> Volume:
         """For each fixed voxel, its volume in the moving image over its own. Above 1, the tissue has grown."""
         grid = grid_of(self.fixed)
-        values = fluid.determinants(self.field, grid)[0] if len(self.field) else lanes.full(grid.shape, 1, np.float32)
+        values = folding.determinants(self.field, grid)[0] if len(self.field) else lanes.full(grid.shape, 1, np.float32)
         values *= np.float32(np.linalg.det(self.affine))
         return Volume(
             from_grid(self.fixed, values), self.fixed.affine, history=str(self), has_thickness=self.fixed.has_thickness

@@ -1,11 +1,12 @@
 """`register`: the stages of a registration, from the coarsest level to the finest, and the verdict on its result."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from biolanes import flow, lanes
+from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.formats.volumes import as_volume
 from biolanes.imaging.options import chosen
@@ -59,6 +60,7 @@ def register(
         smoothness: The width of the fluid's smoothing, as a multiple of the default.
     """
     with flow.Runtime(threads, device):
+        flow.kept_on_cpu("of a registration's stages, only the fluid runs there")
         fixed, moving = (finite(as_volume(image).measurable()) for image in (fixed, moving))
         result = run_stages(
             fixed, moving, transform, metric, start, fluid.FINEST, (fixed_mask, moving_mask), smoothness
@@ -187,20 +189,17 @@ def _fluid_stages(
 
     It removes each level from the list in turn, so that the level's memory is free for the next.
     """
-    grid = levels[-1].fixed.grid
-    field = lanes.full((3, *grid.shape), 0, np.float32)
+    compare = partial(Comparison, metric=metric)
+    field = start.field
+    grid = start.grid
     stages = list(start.stages)
     agreement = start.agreement
     with flow.progress("Registering", sum(fixed.grid.voxels for fixed, _ in levels)) as bar:
         while levels:
-            fixed, moving = levels.pop()
-            if fixed.grid is not grid:
-                field = fluid.refined(field, grid, fixed.grid)
-                grid = fixed.grid
-            matrix = grid.matrix_to(moving.grid, start.affine)
+            level = levels.pop()
             schedule = coarse if levels else finest
-            converged, iterations = fluid.relax(Comparison(fixed, moving, metric, field), matrix, schedule)
-            fluid.unfold(field, grid)
+            field, converged, iterations = fluid.solve(compare, level, start.affine, field, grid, schedule)
+            grid = level.fixed.grid
             stages.append(Stage("fluid", grid.step, iterations, converged))
             if grid is judge.grid:
                 agreement = judge(start.affine, field)

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow
-from biolanes.imaging import filters
-from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
+from biolanes.flow import arrays
+from biolanes.imaging import filters, passes
+from biolanes.imaging.kernels.chunks import CHUNK, chunk_count, pass_seconds
 from biolanes.imaging.kernels.separable import add_taps
 from biolanes.imaging.volume import Floats
 
@@ -23,23 +24,25 @@ _FEW_TAPS = 50  # this many take as long as the separable part
 _MOST_TAPS = 360  # this many take as long as two Fourier transforms
 
 
+class Launches(NamedTuple):
+    """A blur and its adjoint, which both write into one array."""
+
+    forward: Callable[[], None]
+    adjoint: Callable[[], None]
+    dual: Floats  # what the adjoint reads; it starts as 0, and must stay so in the padding
+
+
 class Blur(Protocol):
     """A linear blur. `norm` bounds its operator norm."""
 
     padding: Sequence[tuple[int, int]]
     """The voxels before and after the image, on each axis, that the solver must find too. No data lie there."""
     norm: float
+    portable: bool
+    """Whether a device can apply it."""
 
-    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
-        """Prepares the launch that writes the blur of `source`, or its adjoint, into `out`.
-
-        The adjoint's source must come from `guarded`, and be 0 in the padding.
-        """
-
-
-def guarded(shape: tuple[int, ...]) -> Floats:
-    """An array of zeros that may be read past either end, by its own size. Pages that are only read take no memory."""
-    return np.zeros((3, *shape), np.float32)[1]
+    def prepare(self, image: Floats, out: Floats) -> Launches:
+        """Prepares the launches that write the blur of `image`, and the adjoint's of the dual, into `out`."""
 
 
 class GaussianBlur(Blur):
@@ -47,12 +50,14 @@ class GaussianBlur(Blur):
 
     padding = ((0, 0),) * 3
     norm = 1.0
+    portable = True
 
     def __init__(self, sigmas: Sequence[float]) -> None:
         self._weights = [filters.gaussian_weights(sigma, 3.5) for sigma in sigmas]
 
-    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
-        return filters.prepare(source, self._weights, out)
+    def prepare(self, image: Floats, out: Floats) -> Launches:
+        dual = arrays.zeros(image.shape)
+        return Launches(filters.prepare(image, self._weights, out), filters.prepare(dual, self._weights, out), dual)
 
 
 class KernelBlur(Blur):
@@ -69,6 +74,7 @@ class KernelBlur(Blur):
         faintest = np.argsort(np.abs(kernel), axis=None)
         self._taps = np.sort(faintest[np.cumsum(np.abs(kernel.flat[faintest])) > _NEGLIGIBLE])
         self.method = "rows" if separable else "taps" if len(self._taps) <= _MOST_TAPS else "fft"
+        self.portable = self.method != "fft"
         costly = not separable and len(self._taps) > _FEW_TAPS
         self.lags = costly and _largest_gain(rest) < _NEARLY_SEPARABLE
         if self.method == "fft":
@@ -77,34 +83,31 @@ class KernelBlur(Blur):
             sides = zip(shape, self.padding, strict=True)
             self.padding = [(half, next_fast_len(size + 2 * half, True) - size - half) for size, (half, _) in sides]
 
-    def prepare(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
-        exact = {"taps": self._by_taps, "rows": self._by_rows, "fft": self._by_fft}[self.method](source, out, adjoint)
-        return _lagging(exact, self._by_rows(source, out, adjoint), out) if self.lags else exact
-
-    def _by_taps(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
-        """Sums the taps over the flat arrays. What wraps around the end of a row falls into the padding."""
-        kernel = self._kernel
-        strides = np.array(source.strides) // source.itemsize
-        reach = int(np.array(kernel.shape) // 2 @ strides)
-        offsets = strides @ np.unravel_index(self._taps, kernel.shape)
-        weights = (kernel.flat[self._taps] / kernel.flat[self._taps].sum()).astype(np.float32)
-        if adjoint:
-            assert source.base is not None
-            flat = source.base.reshape(-1)[source.size - reach :]
-            written = out.reshape(-1)
+    def prepare(self, image: Floats, out: Floats) -> Launches:
+        strides = np.array(image.strides) // image.itemsize
+        reach = int(np.array(self._kernel.shape) // 2 @ strides)
+        guard = chunk_count(reach) * CHUNK  # the taps read past both ends of the dual
+        guarded = arrays.zeros(image.size + 2 * guard)
+        dual = guarded[guard : guard + image.size].reshape(image.shape)
+        if self.method == "taps":
+            # The taps are summed over the flat arrays. What wraps around the end of a row falls into the padding.
+            offsets = strides @ np.unravel_index(self._taps, self._kernel.shape)
+            forward = self._by_taps(image.reshape(-1), 2 * reach - offsets, out.reshape(-1)[reach : out.size - reach])
+            adjoint = self._by_taps(guarded[guard - reach :], offsets, out.reshape(-1))
         else:
-            flat = source.reshape(-1)
-            written = out.reshape(-1)[reach : out.size - reach]
-            offsets = 2 * reach - offsets
-        return flow.prepare(
-            add_taps,
-            chunk_count(len(written)),
-            flat,
-            offsets,
-            weights,
-            written,
-            seconds=pass_seconds(out.size * len(weights) // 4),
-        )
+            exactly = self._by_rows if self.method == "rows" else self._by_fft
+            forward = exactly(image, out, False)
+            adjoint = exactly(dual, out, True)
+        if self.lags:
+            forward = _lagging(forward, self._by_rows(image, out, False), out)
+            adjoint = _lagging(adjoint, self._by_rows(dual, out, True), out)
+        return Launches(forward, adjoint, dual)
+
+    def _by_taps(self, source: Floats, offsets: NDArray[np.int64], out: Floats) -> Callable[[], None]:
+        weights = self._kernel.flat[self._taps]
+        taps = arrays.put(offsets), arrays.put(weights / weights.sum(), np.float32)
+        seconds = pass_seconds(len(out) * len(weights) // 4)
+        return flow.prepare(add_taps, chunk_count(len(out)), source, *taps, out, seconds=seconds)
 
     def _by_rows(self, source: Floats, out: Floats, adjoint: bool) -> Callable[[], None]:
         return filters.prepare(source, [row if adjoint else row[::-1] for row in self._rows], out)
@@ -138,15 +141,15 @@ def _lagging(exact: Callable[[], None], approximate: Callable[[], None], out: Fl
     settle, every step becomes exact.
     """
     steps = itertools.count()
-    correction = np.zeros_like(out)
+    correction = arrays.zeros(out.shape)
 
     def run() -> None:
         approximate()
         if (step := next(steps)) % _EXACT_EVERY == _EXACT_EVERY // 2 or step >= _EXACT_FROM:
-            flow.by_rows(np.copyto, correction, out)
+            arrays.assign(correction, out)
             exact()
-            flow.by_rows(np.subtract, out, correction, correction)
+            passes.add(out, -1, correction, correction)
         else:
-            flow.by_rows(np.add, out, correction, out)
+            passes.add(out, 1, correction, out)
 
     return run

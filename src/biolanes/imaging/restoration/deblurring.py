@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from biolanes import flow
-from biolanes.imaging import arrays
-from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
-from biolanes.imaging.restoration.blurs import Blur, guarded
+from biolanes.flow import arrays
+from biolanes.imaging.passes import padded, prepare_over_chunks
+from biolanes.imaging.restoration.blurs import Blur
 from biolanes.imaging.restoration.kernels import likelihoods
 from biolanes.imaging.total_variation import NON_NEGATIVE, UNBOUNDED, Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
@@ -31,29 +31,28 @@ def deblur(
     """
     seen = tuple(slice(before, before + size) for (before, _), size in zip(blur.padding, data.shape, strict=True))
     if np.any(blur.padding):
-        image = np.pad(data, blur.padding, "symmetric")
-        data = np.pad(data, blur.padding, constant_values=np.nan)
-        edges = None if edges is None else np.pad(edges, blur.padding, "symmetric")
+        image = padded(data, blur.padding, "symmetric")
+        data = arrays.full(image.shape, math.nan)
+        arrays.assign(data[seen], image[seen])
+        edges = None if edges is None else padded(edges, blur.padding, "symmetric")
     else:
         image = arrays.copy_of(data)
     solver = TotalVariation(image.shape, spacing, edges=edges)
-    flow.by_rows(np.copyto, solver.extrapolated, image)
-    dual = guarded(image.shape)
+    arrays.assign(solver.extrapolated, image)
     force = arrays.zeros(image.shape)
     term = solver.data_term("linear", force, bounds=UNBOUNDED if noise == "gaussian" else NON_NEGATIVE)
-    arguments = _MODELS[noise], force.ravel(), data.ravel(), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.ravel()
-    launches = (
-        blur.prepare(solver.extrapolated, force, False),
-        flow.prepare(likelihoods.ascend_data, chunk_count(data.size), *arguments, seconds=pass_seconds(data.size)),
-        blur.prepare(dual, force, True),
-    )
+    forward, adjoint, dual = blur.prepare(solver.extrapolated, force)
+    arguments = force.reshape(-1), data.reshape(-1), mean, _DATA_SHARE / (_STEP * blur.norm**2), dual.reshape(-1)
+    ascend = prepare_over_chunks(likelihoods.ascend_data, data.size, _MODELS[noise], *arguments)
     steps = solver.iterate(image, term, weight / solver.norm, _STEP, 1 - _DATA_SHARE)
     residual = math.inf
     with flow.progress("Deblurring") as bar:
         for done in range(_MOST_STEPS):
-            for launch in launches:
-                launch()
-            if (residual := next(steps) * weight) <= _TOLERANCE and done >= 2:
+            forward()
+            ascend()
+            adjoint()
+            next(steps)
+            if (residual := solver.residual() * weight) <= _TOLERANCE and done >= 2:
                 return image[seen], Convergence(True, done + 1, residual)
             bar.advance()
     return image[seen], Convergence(False, _MOST_STEPS, residual)

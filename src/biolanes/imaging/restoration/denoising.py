@@ -11,13 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes import flow, lanes
 from biolanes.errors import InputError, InputWarning
-from biolanes.imaging import arrays, filters
+from biolanes.flow import arrays
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.formats.volumes import as_image
-from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
 from biolanes.imaging.options import chosen
-from biolanes.imaging.restoration import blurs, deblurring, mppca
-from biolanes.imaging.restoration.kernels.likelihoods import remove_rician_bias
+from biolanes.imaging.restoration import blurs, methods, mppca
 from biolanes.imaging.restoration.noise import (
     MODELS,
     Sampled,
@@ -26,23 +24,16 @@ from biolanes.imaging.restoration.noise import (
     has_noise_floor,
     sample_blocks,
 )
-from biolanes.imaging.restoration.nonlocal_means import is_planar, nonlocal_means
+from biolanes.imaging.restoration.nonlocal_means import is_planar
 from biolanes.imaging.series import Series
 from biolanes.imaging.statistics import upper_median
-from biolanes.imaging.total_variation import NON_NEGATIVE, Convergence, TotalVariation
+from biolanes.imaging.total_variation import Convergence
 from biolanes.imaging.volume import Floats, Volume, fill_missing, shape_text
 
 if TYPE_CHECKING:
     from biolanes.flow.scopes import Devices
 
 METHODS = ("nlm", "tv", "mppca")
-# The weight of the variation, in sigmas, times the norm of the gradient, which makes it hold at any spacing.
-_DENOISING_WEIGHT = {2: 2.0, 3: 1.75}  # by the number of axes
-_DEBLURRING_WEIGHT = {2: 0.3, 3: 0.22}
-_USUAL_CONTRAST = 12  # the standard deviation, in sigmas, of an image for which the deblurring weight is best
-_BACKGROUND_CUT = {"nlm": 4.0, "tv": 6.0}  # total variation leaves more noise in the background
-# The least share of a voxel that removing the bias leaves, by whether the image has the noise floor of Rice's law.
-_LEAST_SIGNAL = {True: 0.04, False: 0.7}
 _FEWEST_FRAMES = 5  # with fewer, MP-PCA can't tell noise from signal
 _FAINTEST_NOISE = 1e-6  # as a share of the image's range; float32 can't hold less
 _FAINTEST_DEBLURRED_NOISE = 2e-3  # no blur is known better than this, and its error acts as noise
@@ -213,14 +204,8 @@ def _restore(volume: Volume, settings: _Settings) -> Volume:
         scaled = lanes.empty(image.shape, np.float32)
         flow.by_rows(np.divide, image, np.float32(level), scaled)
         del image
-        problem = scaled, layout.spacing, noise, mean / level, settings.strength
-        if method == "nlm":
-            restored = _by_nonlocal_means(*problem)
-        else:
-            restored, convergence = _by_variation(*problem, operator)
-        if noise == "rician" and not settings.deblurs:
-            arguments = _BACKGROUND_CUT[method], _LEAST_SIGNAL[has_floor], restored.reshape(-1)
-            flow.launch(remove_rician_bias, chunk_count(restored.size), *arguments, seconds=pass_seconds(restored.size))
+        problem = methods.Problem(scaled, layout.spacing, noise, mean / level, has_floor, settings.strength, operator)
+        restored, convergence = methods.solve(problem, method)
         flow.by_rows(np.multiply, restored, np.float32(level), restored)
     if missing is not None:
         restored[missing] = np.nan
@@ -268,7 +253,7 @@ class _Layout(NamedTuple):
         return cls(tuple(axes), tuple(steps[axis] for axis in axes))
 
     def arrange(self, data: NDArray[Any]) -> Floats:
-        return arrays.contiguous(np.atleast_3d(data).transpose(self.axes))
+        return arrays.put(np.atleast_3d(data).transpose(self.axes), np.float32)
 
     def restore(self, image: Floats, shape: tuple[int, ...]) -> Floats:
         return image.transpose(np.argsort(self.axes)).reshape(shape)
@@ -326,36 +311,3 @@ def _is_coarse(volume: Volume) -> bool:
     if volume.has_spacing and not np.array_equal(volume.affine, np.eye(4)):
         return sorted(volume.spacing)[1] >= _COARSE_MM
     return max(volume.shape) <= _COARSE_MATRIX
-
-
-def _by_nonlocal_means(image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float) -> Floats:
-    def stabilise(counts: Floats, out: Floats) -> None:
-        """Anscombe's transform evens out Poisson noise. Only the weights use it, so the counts need no inverse."""
-        np.multiply(2, np.sqrt(counts * np.float32(mean) + np.float32(3 / 8)), out=out)
-
-    guide = image
-    if noise == "poisson":
-        guide = lanes.empty(image.shape, np.float32)
-        flow.by_rows(stabilise, image, guide, passes=2)
-    return nonlocal_means(image, guide, spacing, strength)
-
-
-def _by_variation(
-    image: Floats, spacing: Sequence[float], noise: str, mean: float, strength: float, blur: blurs.Blur | None
-) -> tuple[Floats, Convergence]:
-    edges = None
-    if noise == "poisson":
-        # With one weight everywhere, Poisson's likelihood smooths in proportion to the intensity, not to its noise.
-        edges = filters.gaussian(image, [1.5 / s for s in spacing])
-        flow.by_rows(lambda part: np.sqrt(np.float32(mean) / (part + np.float32(0.5 / mean)), out=part), edges)
-    axes = 3 if min(image.shape) > 1 else 2
-    if blur is not None:
-        contrast = float(image.reshape(-1)[:: 1 + 2 * (image.size >> 18)].std())
-        strength *= min(max(_USUAL_CONTRAST / max(contrast, 1), 0.2) ** 0.4, 2.5)
-        return deblurring.deblur(image, blur, noise, spacing, edges, strength * _DEBLURRING_WEIGHT[axes], mean)
-    solver = TotalVariation(image.shape, spacing, edges=edges)
-    restored = arrays.copy_of(image)
-    weight = strength * _DENOISING_WEIGHT[axes] / solver.norm
-    if noise == "poisson":
-        return restored, solver.minimise(restored, image, weight / mean, term="poisson", bounds=NON_NEGATIVE)
-    return restored, solver.minimise(restored, image, weight, step=0.45, tolerance=0.03)

@@ -9,10 +9,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, lanes
-from biolanes.imaging import arrays, filters
-from biolanes.imaging.kernels.chunks import pass_seconds
-from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, Workspace, average, pick
+from biolanes import flow
+from biolanes.flow import arrays
+from biolanes.imaging import filters
+from biolanes.imaging.passes import padded
+from biolanes.imaging.restoration.kernels.nonlocal_means import BAND, Search, Workspace, average
 from biolanes.imaging.volume import Floats
 
 _GUIDE_BLUR = 0.45  # voxels. Patches are compared after this much smoothing, which makes the weights less noisy.
@@ -41,28 +42,20 @@ def nonlocal_means(values: Floats, guide: Floats, spacing: Sequence[float], stre
     margins = np.abs(offsets).max(axis=0, initial=0) + np.array([across, reach, reach])
     padding = [(margin, margin) for margin in margins.tolist()]
     padding[2] = (margins[2], margins[2] + average.lanes())
-    patches = _reflected(filters.gaussian(guide, blurs), padding)
+    patches = padded(filters.gaussian(guide, blurs), padding, "reflect")
     strides = np.array(patches.strides) // patches.itemsize
     # (1 - x / 4)^4 is exp(-x) without its tail. Noise alone adds twice the variance to a distance, which is taken off.
     span = 4 * (strength * _TOLERANCE[across]) ** 2
-    voxels = (2 * across + 1) * (2 * reach + 1) ** 2
+    patch_size = (2 * across + 1) * (2 * reach + 1) ** 2
     start = np.float32(1 + 2 * variance / span)
-    fall = np.float32(1 / (voxels * span))
+    fall = np.float32(1 / (patch_size * span))
     search = Search(offsets @ strides, nearness, start, fall, int(margins @ strides))
     depth, height, width = values.shape
     items = depth * -(-height // BAND) * -(-width // (average.lanes() - 2 * reach))
-    out = lanes.empty(values.shape, np.float32)
-    padded = _reflected(values, padding)
+    out = arrays.empty(values.shape)
+    voxels = padded(values, padding, "reflect")
     seconds = _SECONDS_PER_NEIGHBOUR * len(offsets) * values.size
-    flow.launch(average, items, across, patches, padded, search, out, Workspace.sized(average.lanes()), seconds=seconds)
-    return out
-
-
-def _reflected(image: Floats, padding: Sequence[tuple[int, int]]) -> Floats:
-    """`np.pad(image, padding, "reflect")`, on all threads."""
-    indices = [np.pad(np.arange(size), ends, "reflect") for size, ends in zip(image.shape, padding, strict=True)]
-    out = lanes.empty(tuple(map(len, indices)), np.float32)
-    flow.launch(pick, len(out) * out.shape[1], arrays.contiguous(image), *indices, out, seconds=pass_seconds(out.size))
+    flow.launch(average, items, across, patches, voxels, search, out, Workspace.sized(average.lanes()), seconds=seconds)
     return out
 
 

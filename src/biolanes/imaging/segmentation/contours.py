@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import flow
+from biolanes.flow import arrays
 from biolanes.imaging.options import chosen
 from biolanes.imaging.segmentation.morphology import Mask, quantiles
 from biolanes.imaging.segmentation.regions import Region
-from biolanes.imaging.total_variation import TotalVariation
+from biolanes.imaging.total_variation import COPIES, Convergence, TotalVariation
+from biolanes.imaging.volume import Floats
 
 METHODS = ("chan-vese", "geodesic")
 
@@ -24,14 +27,13 @@ class Contour:
     """Minimises `weight * area - the sum of the evidence inside`, over memberships from 0 to 1.
 
     That is Chan and Vese's two-phase model. A geodesic contour weights the area by an edge function, so that it
-    costs little on an edge and much elsewhere, and the evidence is its balloon force. Each `solve` starts from the
-    last one's result.
+    costs little on an edge and much elsewhere, and the evidence is its balloon force.
     """
 
     def __init__(self, region: Region, start: Mask, method: str) -> None:
-        edges = _edge_function(region, start).T if method == "geodesic" else None
-        self._solver = TotalVariation(region.shape[::-1], region.spacing[::-1].tolist(), edges=edges)
-        self.membership = np.array(start.T, np.float32, order="C")
+        self._edges = _edge_function(region, start).T if method == "geodesic" else None
+        self._spacing = region.spacing[::-1].tolist()
+        self._start = start.T
         self.converged = False
 
     def solve(self, evidence: NDArray[Any], weight: float) -> Mask:
@@ -40,9 +42,15 @@ class Contour:
         `weight` is in millimetres: a ball of radius r needs a mean evidence of 3 weight / r to survive.
         """
         cost = np.negative(evidence.T, dtype=np.float32, order="C")
+        membership, convergence = flow.offload(self._minimise, cost, weight, nbytes=int((COPIES + 3) * cost.nbytes))
+        self.converged = convergence.converged
+        return membership.T > 0.5
+
+    def _minimise(self, cost: Floats, weight: float) -> tuple[Floats, Convergence]:
+        solver = TotalVariation(cost.shape, self._spacing, edges=self._edges)
+        membership = arrays.copy_of(self._start, np.float32)
         options: dict[str, Any] = {"term": "linear", "bounds": (0, 1), "steps": 2000, "tolerance": 0.002}
-        self.converged = self._solver.minimise(self.membership, cost, weight, **options).converged
-        return self.membership.T > 0.5
+        return membership, solver.minimise(membership, cost, weight, **options)
 
 
 def _edge_function(region: Region, start: Mask) -> NDArray[np.float32]:

@@ -7,30 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow
-from biolanes.imaging import arrays
-from biolanes.imaging.kernels.chunks import chunk_count, pass_seconds
-from biolanes.imaging.solvers.kernels.proximal import (
-    SquaredNorms,
-    clipped_laplacian,
-    extrapolate,
-    subtract_laplacian,
-    warm_start,
-)
+from biolanes.flow import arrays
+from biolanes.imaging.kernels.chunks import chunk_count
+from biolanes.imaging.passes import add, flat_floats, over_chunks
+from biolanes.imaging.solvers.kernels.proximal import clipped_laplacian, extrapolate, subtract_laplacian, warm_start
 from biolanes.imaging.total_variation import Convergence, TotalVariation
 from biolanes.imaging.volume import Floats
 
 CONVERGED_CHANGE = 0.01
 """A reconstruction has converged if its last iteration changed the image by less than this share of its norm."""
-
-
-def flat_floats(image: NDArray[Any]) -> Floats:
-    """A flat float32 view of a real or complex image."""
-    return image.reshape(-1).view(np.float32)
-
-
-def _over_chunks(kernel: Any, size: int, *arguments: Any) -> None:
-    flow.launch(kernel, chunk_count(size), *arguments, seconds=pass_seconds(size))
 
 
 class Momentum:
@@ -46,7 +31,7 @@ class Momentum:
         self._most = most
         self._t = 1.0
         self._steps = 0
-        self._norms = np.zeros(chunk_count(flat_floats(image).size), SquaredNorms)
+        self._norms = arrays.zeros((2, chunk_count(flat_floats(image).size)))
 
     def advance(self, image: NDArray[Any]) -> None:
         """Moves the image on, in place, along its change since the last call."""
@@ -56,13 +41,11 @@ class Momentum:
         values = flat_floats(image)
         momentum = min((previous_t - 1) / self._t, self._most)
         offset = 0.0 if self._keep else -math.inf
-        _over_chunks(
-            extrapolate, values.size, momentum, self._keep, offset, values, flat_floats(self.last), self._norms
-        )
+        over_chunks(extrapolate, values.size, momentum, self._keep, offset, values, flat_floats(self.last), self._norms)
 
     def convergence(self) -> Convergence:
-        moved = self._norms["change"].sum(dtype=np.float64)
-        size = self._norms["image"].sum(dtype=np.float64)
+        moved = arrays.total(self._norms[0])
+        size = arrays.total(self._norms[1])
         change = math.sqrt(moved / size) if size else 0.0
         return Convergence(change < CONVERGED_CHANGE, self._steps, change)
 
@@ -75,18 +58,19 @@ class CurvaturePenalty:
     """
 
     def __init__(self, image: NDArray[Any], axes: Sequence[int]) -> None:
-        self._strides = np.array([image.strides[axis] // 4 for axis in axes if image.shape[axis] > 2], np.int64)
-        self._reach = int(self._strides.max(initial=0))
+        strides = [image.strides[axis] // 4 for axis in axes if image.shape[axis] > 2]
+        self._strides = arrays.put(np.array(strides, np.int64))
+        self._reach = max(strides, default=0)
         self._laplacian = arrays.zeros(flat_floats(image).size + 2 * self._reach)
 
-    def reduce(self, image: NDArray[Any], limit: float, share: float) -> None:
-        """Takes one gradient step in place, which removes `share` of the highest frequency."""
+    def reduce(self, image: NDArray[Any], limit: float, share: float, floor: float = -math.inf) -> None:
+        """Takes one gradient step in place, which removes `share` of the highest frequency, and stops at `floor`."""
         if self._reach:
             values = flat_floats(image)
             inner = self._laplacian[2 * self._reach : -2 * self._reach]
-            _over_chunks(clipped_laplacian, inner.size, values, self._strides, limit, inner)
+            over_chunks(clipped_laplacian, inner.size, values, self._strides, limit, inner)
             step = share / (4 * len(self._strides)) ** 2
-            _over_chunks(subtract_laplacian, values.size, self._laplacian, self._strides, step, values)
+            over_chunks(subtract_laplacian, values.size, self._laplacian, self._strides, step, floor, values)
 
 
 class VariationPenalty:
@@ -104,7 +88,7 @@ class VariationPenalty:
         """
         values = flat_floats(image)
         change = flat_floats(self._change)
-        _over_chunks(warm_start, values.size, min(weight / self._weight, 1), values, change)
+        over_chunks(warm_start, values.size, min(weight / self._weight, 1), values, change)
         self.solver.minimise(image, self._change, weight, steps=steps, tolerance=0, **options)
-        flow.by_rows(np.subtract, image, self._change, self._change)
+        add(image, -1, self._change, self._change)
         self._weight = weight

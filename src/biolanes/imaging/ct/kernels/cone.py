@@ -8,7 +8,7 @@ With the factors W and H of `footprints`, and for each view:
 W is the same for a whole line of voxels along the axis, and is not 0 in at most `taps` columns. So each kernel first
 tabulates W for a vector of neighbouring lines, with a line in each lane. It then takes those lines in turn, with the
 lanes along the axis. A volume is `[y, x, z]` and projections are `[view, column, row]`, with the last axis a multiple
-of the lane count.
+of `PADDING`.
 """
 
 from typing import NamedTuple, Self
@@ -30,12 +30,22 @@ from biolanes.imaging.ct.kernels.footprints import (
     footprint,
     updated,
 )
+from biolanes.imaging.kernels.chunks import load_masked, store_masked
 from biolanes.lanes import Vector, Work1, Work2
 
+PADDING = 16
+"""It is the same on every target, so that the result is too. A GPU's last vector of a line may be half empty."""
 BAND = 32
 """The most detector columns in an item of `project`."""
 LINES = 32
 """The number of lines of voxels in an item of `back_project`."""
+
+
+class Detector(NamedTuple):
+    """Its size without the padding, in which a projection is 0."""
+
+    columns: int
+    rows: int
 
 
 class Workspace(NamedTuple):
@@ -51,6 +61,8 @@ class Workspace(NamedTuple):
     @classmethod
     def sized(cls, taps: int, lanes: int, rows: int, slices: int, margin: int, *, back: bool) -> Self:
         """For `project` or, with `back`, for `back_project`."""
+        rows += -rows % lanes
+        slices += -slices % lanes
         return cls(
             first_column=ln.work(lanes),
             weights=ln.work(taps, lanes),
@@ -59,6 +71,20 @@ class Workspace(NamedTuple):
             sums=ln.work(lanes, slices) if back else ln.work(BAND + 2 * taps, rows),
             line=ln.work((rows if back else slices) + 2 * margin),
         )
+
+
+def load_along(line: Floats1, at: int) -> Vector:
+    """A vector of a line along the axis."""
+    if ln.count() > PADDING:
+        return load_masked(line, at)
+    return ln.load(line, at)
+
+
+def store_along(line: Floats1, at: int, value: Vector) -> None:
+    if ln.count() > PADDING:
+        store_masked(line, at, value)
+    else:
+        ln.store(line, at, value)
 
 
 def clear(array: Floats1) -> None:
@@ -118,7 +144,7 @@ def project_planar(lines: Floats2, taps: int, work: Workspace) -> None:
     """Adds some lines of voxels to the band where H is the identity: each slice has its own row."""
     for z in range(0, lines.shape[1], ln.count()):
         for lane in range(len(lines)):
-            splat(work, taps, lane, work.first_column[lane], z, ln.load(lines, (lane, z)))
+            splat(work, taps, lane, work.first_column[lane], z, load_along(lines[lane], z))
 
 
 def project_cone(axial: AxialGeometry, voxels: Floats1, lane: int, taps: int, work: Workspace) -> None:
@@ -126,7 +152,7 @@ def project_cone(axial: AxialGeometry, voxels: Floats1, lane: int, taps: int, wo
     first = work.first_column[lane]
     ln.sync()
     for z in range(0, len(voxels), ln.count()):
-        ln.store(work.line, axial.margin + z, ln.load(voxels, z))
+        ln.store(work.line, axial.margin + z, load_along(voxels, z))
     ln.sync()
     base, height = magnified(axial, work.magnification[lane])
     start, stop = covering_vectors(base, base + height * np.float32(len(voxels)), work.sums.shape[1])
@@ -145,6 +171,7 @@ def project(
     axial: AxialGeometry,
     volume: Floats3,
     projections: Floats3,
+    detector: Detector,
     work: Workspace,
 ) -> None:
     """p = A f, in one band of columns of one view. A pixel adds its voxels in the same order whatever the band."""
@@ -176,14 +203,16 @@ def project(
             else:
                 project_planar(lines, taps, work)
     for column in range(min(band, columns - start)):
+        measured = detector.rows if start + column < detector.columns else 0
         for row in range(0, rows, ln.count()):
-            ln.store(projections, (view, start + column, row), ln.load(work.sums, (taps + column, row)))
+            value = ln.select(ln.iota() + row < measured, ln.load(work.sums, (taps + column, row)), ZERO)
+            store_along(projections[view, start + column], row, value)
 
 
 def sum_columns(view: Floats2, work: Workspace, taps: int, lane: int, first: int, row: int, total: Vector) -> Vector:
     """`total` plus the sum of W[column] * p[column, row] over the columns from `first` on: the transpose of `splat`."""
     for tap in range(taps):
-        total = ln.fma(ln.load(view, (first + tap, row)), work.weights[tap, lane], total)
+        total = ln.fma(load_along(view[first + tap], row), work.weights[tap, lane], total)
     return total
 
 
@@ -214,7 +243,7 @@ def back_project_cone(axial: AxialGeometry, view: Floats2, lane: int, taps: int,
 
 def update_line(update: Update, gain: np.float32, sums: Floats1, voxels: Floats1) -> None:
     for z in range(0, len(voxels), ln.count()):
-        ln.store(voxels, z, updated(update, ln.load(voxels, z), ln.load(sums, z) * gain))
+        store_along(voxels, z, updated(update, load_along(voxels, z), ln.load(sums, z) * gain))
 
 
 @ln.kernel(lanes=np.float32, constants={"taps": (2, 3), "cone": (0, 1)}, flush_to_zero=True)

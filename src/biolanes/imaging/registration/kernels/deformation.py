@@ -104,6 +104,21 @@ def body_force(
             ln.store(scratch, (RAW_CURVATURE, z, y, x), weight * (gx * dx + gy * dy + gz * dz))
 
 
+@ln.kernel(lanes=np.float32, flush_to_zero=True)
+def power_sums(item: int, image: ln.Array3[np.float32], sums: ln.Array2[np.float32]) -> None:
+    """`sums[:, item]` gets the sum of the band's values, and that of their squares."""
+    z, first, last = band_of(item, image.shape[1])
+    values = ln.splat(0, np.float32)
+    squares = ln.splat(0, np.float32)
+    for y in range(first, last):
+        for x in range(0, image.shape[2], ln.count()):
+            value = ln.load(image, (z, y, x))
+            values += value
+            squares = ln.fma(value, value, squares)
+    sums[0, item] = ln.total(values)
+    sums[1, item] = ln.total(squares)
+
+
 def _upwind(speed: Vector, backward: Vector, forward: Vector) -> Vector:
     return speed * ln.select(speed > 0, forward, backward)
 
@@ -169,26 +184,33 @@ def _determinants(back: Triple, ahead: Triple, b: Triple, c: Triple) -> tuple[Ve
     return one + other, ln.minimum(one, other)
 
 
-@ln.kernel(lanes=np.float32)
-def jacobian(
-    item: int, field: ln.Array4[np.float32], width: int, mean: ln.Array3[np.float32], least: ln.Array3[np.float32]
-) -> None:
+def corner_determinants(field: ln.Array4[np.float32], z: int, y: int, x: int, width: int) -> tuple[Vector, Vector]:
     """The determinant of I + grad u with each of the eight choices of one-sided differences: the mean and the least.
 
     The mean is the determinant with central differences. Columns from `width` on are padding.
     """
+    back, ahead = _edges(field, z, y, x, width)
+    x_back, y_back, z_back = back
+    x_ahead, y_ahead, z_ahead = ahead
+    sum_a, least_a = _determinants(x_back, x_ahead, y_back, z_back)
+    sum_b, least_b = _determinants(x_back, x_ahead, y_back, z_ahead)
+    sum_c, least_c = _determinants(x_back, x_ahead, y_ahead, z_back)
+    sum_d, least_d = _determinants(x_back, x_ahead, y_ahead, z_ahead)
+    least = ln.minimum(ln.minimum(least_a, least_b), ln.minimum(least_c, least_d))
+    return (sum_a + sum_b + sum_c + sum_d) * 0.125, least
+
+
+@ln.kernel(lanes=np.float32)
+def jacobian(
+    item: int, field: ln.Array4[np.float32], width: int, mean: ln.Array3[np.float32], least: ln.Array3[np.float32]
+) -> None:
+    """Both results of `corner_determinants`, at every voxel."""
     z, first, last = band_of(item, field.shape[2])
     for y in range(first, last):
         for x in range(0, field.shape[3], ln.count()):
-            back, ahead = _edges(field, z, y, x, width)
-            x_back, y_back, z_back = back
-            x_ahead, y_ahead, z_ahead = ahead
-            sum_a, least_a = _determinants(x_back, x_ahead, y_back, z_back)
-            sum_b, least_b = _determinants(x_back, x_ahead, y_back, z_ahead)
-            sum_c, least_c = _determinants(x_back, x_ahead, y_ahead, z_back)
-            sum_d, least_d = _determinants(x_back, x_ahead, y_ahead, z_ahead)
-            ln.store(mean, (z, y, x), (sum_a + sum_b + sum_c + sum_d) * 0.125)
-            ln.store(least, (z, y, x), ln.minimum(ln.minimum(least_a, least_b), ln.minimum(least_c, least_d)))
+            central, smallest = corner_determinants(field, z, y, x, width)
+            ln.store(mean, (z, y, x), central)
+            ln.store(least, (z, y, x), smallest)
 
 
 @ln.kernel(lanes=np.float32)

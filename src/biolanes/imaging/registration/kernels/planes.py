@@ -1,22 +1,25 @@
-"""The planes of `scratch`, the five arrays on the fixed grid that the passes of one step hand on to each other.
+"""The planes of `scratch`, the six arrays on the fixed grid that the passes of one step hand on to each other.
 
 Each pass overwrites what no later one needs, which keeps the peak memory down:
 
-    pass              0       1        2        3          4
-    measure           slope   weight   terms ...
-    body_force                raw force, x to z            raw curvature
-    smoothing         force, x to z             curvature
-    advance           next field, x to z
+    pass          0        1       2        3          4     5
+    warp          warped
+    measure                slope   weight   terms ...
+    body_force                     raw force, x to z         raw curvature
+    smoothing     force, x to z             curvature
+    advance       next field, x to z
 """
 
-PLANES = 5
+PLANES = 6
 
-SLOPE = 0
-WEIGHT = 1
-TERMS = 2
+WARPED = 0
 
-RAW_FORCE = 1
-RAW_CURVATURE = 4
+SLOPE = 1
+WEIGHT = 2
+TERMS = 3
+
+RAW_FORCE = 2
+RAW_CURVATURE = 5
 
 FORCE = 0
 CURVATURE = 3

@@ -16,6 +16,7 @@ RADIUS = 2
 _WINDOW = 2 * RADIUS + 1
 _VOXELS = _WINDOW**3
 BINS = 32
+_COLUMNS = BINS + 1  # of a joint histogram
 
 # The images whose window sums `correlate` takes: F, W, F^2, W^2 and F W.
 _F, _W, _FF, _WW, _FW = range(5)
@@ -177,11 +178,14 @@ def difference_slope(
     totals[item] = ln.total(total)
 
 
-@ln.kernel()
+@ln.kernel(lanes=np.float32)
 def joint_histogram(item: int, pair: Pair, counts: ln.Array3[np.float64]) -> None:
     """Counts the item's share of the rows into BINS x (BINS + 1) cells. A voxel of W is split between two bins."""
     planes, rows, width = pair.fixed.shape
-    histogram = counts[item]
+    histogram = ln.scratch(np.float64, (BINS, _COLUMNS))
+    for i in range(BINS):
+        for j in range(_COLUMNS):
+            histogram[i, j] = 0
     for row in range(item * planes * rows // len(counts), (item + 1) * planes * rows // len(counts)):
         z = row // rows
         y = row % rows
@@ -192,6 +196,9 @@ def joint_histogram(item: int, pair: Pair, counts: ln.Array3[np.float64]) -> Non
                 j = int(position)
                 histogram[i, j] += j + 1 - position
                 histogram[i, j + 1] += position - j
+    for i in range(BINS):
+        for j in range(_COLUMNS):
+            counts[item, i, j] = histogram[i, j]
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)

@@ -15,6 +15,7 @@ class Positions(NamedTuple):
     matrix: ln.Array2[np.float32]  # 3 x 4
     field: ln.Array4[np.float32]  # voxels; with no components, it is zero
     width: int  # of the source, which may have more columns as padding
+    columns: int = 2**31 - 1  # of the output; `interpolate` takes any further ones to lie outside
 
 
 def _position(positions: Positions, z: int, y: int, x: int) -> tuple[Vector, Vector, Vector]:
@@ -67,7 +68,10 @@ def interpolate(
     out: ln.Array3[np.float32],
     inside: ln.Array3[np.bool_],
 ) -> None:
-    """Trilinear samples, and whether each lies in one of the source's voxels. The source has at least two columns."""
+    """Trilinear samples and, unless `inside` is empty, whether each lies in one of the source's voxels.
+
+    The source has at least two columns.
+    """
     planes, rows, stride = source.shape
     row_step = stride * min(rows - 1, 1)
     plane_step = rows * stride * min(planes - 1, 1)
@@ -85,7 +89,56 @@ def interpolate(
                 far = lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
                 value = lerp(value, far, wz)
             ln.store(out, (z, y, x), value)
-            ln.store(inside, (z, y, x), is_inside(px, positions.width) & is_inside(py, rows) & is_inside(pz, planes))
+            if len(inside):
+                covered = is_inside(px, positions.width) & is_inside(py, rows) & is_inside(pz, planes)
+                ln.store(inside, (z, y, x), covered & (ln.iota() + x < positions.columns))
+
+
+@ln.kernel(lanes=np.float32)
+def keep_masked(item: int, mask: ln.Array3[np.float32], inside: ln.Array3[np.bool_]) -> None:
+    """inside &= mask > 0.5."""
+    z, first, last = band_of(item, mask.shape[1])
+    for y in range(first, last):
+        for x in range(0, mask.shape[2], ln.count()):
+            ln.store(inside, (z, y, x), ln.load(inside, (z, y, x)) & (ln.load(mask, (z, y, x)) > 0.5))
+
+
+def _scalar_cell(line: ln.Array1[np.float32], index: int, size: int) -> tuple[int, int, np.float32]:
+    """The two voxels around the position `line[0] * index + line[1]`, and the weight of the second."""
+    position = min(max(line[0] * np.float32(index) + line[1], np.float32(0)), np.float32(size - 1))
+    first = int(position)
+    return first, min(first + 1, size - 1), position - np.float32(first)
+
+
+@ln.kernel(lanes=np.float32)
+def rescale(
+    item: int,
+    source: ln.Array3[np.float32],
+    width: int,
+    axes: ln.Array2[np.float32],
+    gain: np.float32,
+    out: ln.Array3[np.float32],
+    line: ln.Work1[np.float32],
+) -> None:
+    """`gain` times trilinear samples on a parallel grid, whose voxel i along axis a lies at axes[a, 0] i + axes[a, 1].
+
+    Whole rows are blended first, so it needs a quarter of the gathers of `interpolate`. `line` holds a row.
+    """
+    planes, rows, stride = source.shape
+    z, first, last = band_of(item, out.shape[1])
+    near, far, wz = _scalar_cell(axes[2], z, planes)
+    for y in range(first, last):
+        upper, lower, wy = _scalar_cell(axes[1], y, rows)
+        for x in range(0, stride, ln.count()):
+            in_near = lerp(ln.load(source, (near, upper, x)), ln.load(source, (near, lower, x)), wy)
+            in_far = lerp(ln.load(source, (far, upper, x)), ln.load(source, (far, lower, x)), wy)
+            ln.store(line, x, lerp(in_near, in_far, wz) * gain)
+        ln.sync()
+        for x in range(0, out.shape[2], ln.count()):
+            ix, wx = cell((ln.iota(np.float32) + np.float32(x)) * axes[0, 0] + axes[0, 1], width)
+            left, right = ln.gather_rows(line, ix, 2)
+            ln.store(out, (z, y, x), lerp(left, right, wx))
+        ln.sync()
 
 
 def _spline_cell(position: Vector, size: int) -> tuple[Vector, tuple[Vector, Vector, Vector, Vector]]:

@@ -63,3 +63,17 @@ def remove_rician_bias(item: int, cut: np.float32, least: np.float32, image: Arr
         mean = load_masked(image, at)
         square = ln.maximum(mean * mean, 1)
         store_masked(image, at, ln.maximum(ln.sqrt(ln.maximum(square - 1 - cut / (square * square), 0)), mean * least))
+
+
+@ln.kernel(lanes=np.float32)
+def stabilise(item: int, counts: Array1[np.float32], mean: np.float32, out: Array1[np.float32]) -> None:
+    """Anscombe's transform, 2 sqrt(mean counts + 3 / 8), which gives Poisson noise a variance of 1."""
+    for at in range(item * CHUNK, min((item + 1) * CHUNK, len(counts)), ln.count()):
+        store_masked(out, at, ln.sqrt(load_masked(counts, at) * mean + 0.375) * 2)
+
+
+@ln.kernel(lanes=np.float32)
+def poisson_precision(item: int, mean: np.float32, image: Array1[np.float32]) -> None:
+    """Replaces each intensity with 1 / the sigma of Poisson noise there. Half a count keeps it finite."""
+    for at in range(item * CHUNK, min((item + 1) * CHUNK, len(image)), ln.count()):
+        store_masked(image, at, ln.sqrt(mean / (load_masked(image, at) + np.float32(0.5) / mean)))

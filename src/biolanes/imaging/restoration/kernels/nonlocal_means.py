@@ -110,20 +110,3 @@ def average(
         for _ in range(reach):
             mean = ln.shift(mean, 0, by=-1)
         ln.store(out, (k, j + row, i), mean, ln.iota() < min(columns, width - i))
-
-
-@ln.kernel()
-def pick(
-    item: int,
-    image: Array3[np.float32],
-    planes: Array1[np.int64],
-    rows: Array1[np.int64],
-    columns: Array1[np.int64],
-    out: Array3[np.float32],
-) -> None:
-    """out = image[np.ix_(planes, rows, columns)]. An item is a row."""
-    k = item // len(rows)
-    j = item % len(rows)
-    source = image[planes[k]][rows[j]]
-    for i in range(len(columns)):
-        out[k, j, i] = source[columns[i]]

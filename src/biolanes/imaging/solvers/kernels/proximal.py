@@ -4,14 +4,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.imaging.kernels.chunks import CHUNK, load_masked, store_masked
-from biolanes.lanes import Array1, Vector
-
-
-class SquaredNorms(ln.Record):
-    """The sums of squares over one chunk that tell whether an iteration has converged."""
-
-    change: np.float32
-    image: np.float32
+from biolanes.lanes import Array1, Array2, Vector
 
 
 def laplacian(image: Array1[np.float32], at: int, strides: Array1[np.int64]) -> Vector:
@@ -36,14 +29,20 @@ def clipped_laplacian(
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
 def subtract_laplacian(
-    item: int, clipped: Array1[np.float32], strides: Array1[np.int64], step: np.float32, image: Array1[np.float32]
+    item: int,
+    clipped: Array1[np.float32],
+    strides: Array1[np.int64],
+    step: np.float32,
+    floor: np.float32,
+    image: Array1[np.float32],
 ) -> None:
-    """image <- image - step laplacian(clipped), a gradient step on the Huber norm of the Laplacian.
+    """image <- max(image - step laplacian(clipped), floor), a gradient step on the Huber norm of the Laplacian.
 
     `clipped` has `strides[0]` more elements than `image` at each end.
     """
     for at in range(item * CHUNK, min((item + 1) * CHUNK, len(image)), ln.count()):
-        store_masked(image, at, load_masked(image, at) - laplacian(clipped, strides[0] + at, strides) * step)
+        moved = load_masked(image, at) - laplacian(clipped, strides[0] + at, strides) * step
+        store_masked(image, at, ln.maximum(floor, moved))
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
@@ -54,9 +53,12 @@ def extrapolate(
     offset: np.float32,
     image: Array1[np.float32],
     last: Array1[np.float32],
-    norms: Array1[SquaredNorms],
+    norms: Array2[np.float32],
 ) -> None:
-    """last <- image, and image <- max(image + momentum (image - last), keep image + offset)."""
+    """last <- image, and image <- max(image + momentum (image - last), keep image + offset).
+
+    `norms[:, item]` gets the sums of the squares of the change, and of the image.
+    """
     moved = ln.splat(0, np.float32)
     size = ln.splat(0, np.float32)
     for at in range(item * CHUNK, min((item + 1) * CHUNK, len(image)), ln.count()):
@@ -67,8 +69,8 @@ def extrapolate(
         store_masked(image, at, ln.maximum(ahead, ln.fma(value, keep, offset)))
         moved = ln.fma(change, change, moved)
         size = ln.fma(value, value, size)
-    norms[item].change = ln.total(moved)
-    norms[item].image = ln.total(size)
+    norms[0, item] = ln.total(moved)
+    norms[1, item] = ln.total(size)
 
 
 @ln.kernel(lanes=np.float32, flush_to_zero=True)
