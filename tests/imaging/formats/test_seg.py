@@ -51,11 +51,15 @@ def test_the_commands_write_it_and_never_over_a_scan(tmp_path, monkeypatch, caps
         imaging.write_seg("mask.nii", "mask.nii", "other.dcm")
 
 
-def test_a_scan_whose_voxels_are_not_where_its_slices_are_is_refused(tmp_path):
+def test_a_scan_that_has_no_slice_of_its_own_for_each_plane_is_refused(tmp_path):
     scan = imaging.read(dicom_files.save(dicom_files.series(range(8)), tmp_path / "scan"))
     moved = imaging.apply(np.eye(4) + 5 * np.eye(4, k=3), scan, scan)
     with pytest.raises(InputError, match="no slices to refer to"):
         imaging.write_seg(np.ones(moved.shape), moved, tmp_path / "mask.dcm")
+
+    frame = imaging.read(dicom_files.save(dicom_files.series([0, 1, 0, 1]), tmp_path / "frames"), frame=1)
+    with pytest.raises(InputError, match="series of several volumes"):
+        imaging.write_seg(np.ones(frame.shape), frame, tmp_path / "mask.dcm")
 
     (mosaic,) = dicom_files.series([0])
     mosaic.update({"Modality": "MR", "Manufacturer": "SIEMENS", "ImageType": ["ORIGINAL", "PRIMARY", "M", "MOSAIC"]})

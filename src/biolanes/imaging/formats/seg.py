@@ -46,7 +46,10 @@ def _encoded(labels: Volume, scan: Volume) -> bytes:
     import highdicom
     from pydicom.sr.codedict import codes
 
-    frames = np.stack([_on_slice(labels, one) for path in scan.dicom_files for one in slices(Header(path))])
+    stack = [one for path in scan.dicom_files for one in slices(Header(path))]
+    frames = np.stack([_on_slice(labels, one) for one in stack])
+    if len({one.position for one in stack}) < len(stack):
+        raise InputError(f"{scan.name}: is a series of several volumes, but a DICOM segmentation needs one of its own")
     values = np.unique(frames[frames > 0]).tolist() or [1]
     algorithm = highdicom.AlgorithmIdentificationSequence("biolanes", codes.cid7162.DeformableModels, __version__)
     segments = [
