@@ -12,16 +12,18 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
-from biolanes import cli, imaging, linalg, markov, pathology, protein
+from biolanes import InputWarning, cli, imaging, linalg, markov, pathology, protein
 
 MODELS, PROTEINS = "examples/models.hmm", "examples/proteins.fa"
 COMMAND = Path(sys.executable).with_name("biolanes")
 LABELS = np.kron(np.arange(1, 17, dtype=np.uint16).reshape(4, 4), np.pad(np.ones((10, 10), np.uint16), 3))
+HAS_HDF5 = sys.version_info < (3, 15) or find_spec("h5py") is not None  # as in pyproject.toml
 
 
 def biolanes(line: str) -> None:
@@ -79,7 +81,10 @@ def plain_files() -> None:
     header = (
         b"NRRD0004\ntype: double\ndimension: 3\nsizes: 32 32 32\nspacings: 1 1 1\nendian: little\nencoding: raw\n\n"
     )
-    Path("image.nrrd").write_bytes(header + np.random.default_rng(0).normal(100 + 80 * ball, 5).astype("<f8").tobytes())
+    voxels = np.random.default_rng(0).normal(100 + 80 * ball, 5).astype("<f8").tobytes()
+    Path("image.nrrd").write_bytes(header + voxels)
+    header = b"ObjectType = Image\nNDims = 3\nDimSize = 32 32 32\nElementSpacing = 1 1 1\nElementType = MET_DOUBLE\n"
+    Path("image.mha").write_bytes(header + b"ElementDataFile = LOCAL\n" + voxels)
 
 
 def report() -> None:
@@ -128,6 +133,22 @@ def slides() -> None:
     biolanes("compare truths models --report study.html --pairs study.csv")
 
 
+def matlab_masks() -> None:
+    from scipy.io import savemat
+
+    savemat("mask.mat", {"inst_map": LABELS})
+    assert pathology.compare(LABELS, "mask.mat").tp == 16
+    if not HAS_HDF5:
+        return
+    import h5py
+
+    with h5py.File("large.mat", "w", userblock_size=512) as file:
+        file["inst_map"] = LABELS.T
+    with open("large.mat", "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    assert pathology.compare(LABELS, "large.mat").tp == 16
+
+
 def write_dicom(path: str, pixels: np.ndarray, syntax: str) -> None:
     """The encoders are imagecodecs's, so that pydicom needs nothing here that a reader doesn't."""
     import imagecodecs
@@ -169,7 +190,7 @@ def scans() -> None:
     counts = raw["counts"].astype(np.float32)[:, None].repeat(2, axis=1)
     tifffile.imwrite("ct.tif", -np.log(counts / raw["flat"]), compression="lzw", photometric="minisblack")
     biolanes("reconstruct ct ct.tif --arc 180 --method fbp -o tiff.nii")
-    if sys.version_info >= (3, 15) and not find_spec("h5py"):
+    if not HAS_HDF5:
         Path("ct.h5").write_bytes(b"\x89HDF\r\n\x1a\n".ljust(512))
         assert refusal("reconstruct ct ct.h5 -o hdf5.nii").endswith(" h5py\n")
         return
@@ -180,6 +201,49 @@ def scans() -> None:
         file["exchange/data_white"] = np.full_like(counts[:1], raw["flat"])
     biolanes("reconstruct ct ct.h5 --method fbp -o hdf5.nii")
     assert np.corrcoef(*(imaging.read(name).data.ravel() for name in ("tiff.nii", "hdf5.nii")))[0, 1] > 0.99
+
+
+def write_mr_series(folder: str, data: np.ndarray) -> None:
+    """A file for each slice of each frame of `[i, j, k, t]`."""
+    from pydicom import Dataset, FileMetaDataset, uid
+
+    os.mkdir(folder)
+    shared = {name: uid.generate_uid() for name in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")}
+    shared |= {"SOPClassUID": uid.MRImageStorage, "Modality": "MR", "SeriesNumber": 1, "SliceThickness": 2}
+    shared |= {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "PixelSpacing": [1, 1]}
+    for number, (frame, plane) in enumerate(np.ndindex(data.T.shape[:2]), 1):
+        image = Dataset()
+        image.update(shared | {"InstanceNumber": number, "ImagePositionPatient": [0, 0, 2 * plane]})
+        image.file_meta = FileMetaDataset()
+        image.set_pixel_data(np.ascontiguousarray(data.T[frame, plane]), "MONOCHROME2", 16)
+        image.save_as(f"{folder}/{number}.dcm", enforce_file_format=True)
+
+
+def dicom_series() -> None:
+    """Several frames, which dcm2niix assembles, and a segmentation, which highdicom writes."""
+    data = np.random.default_rng(0).integers(1, 1000, (16, 12, 4, 3), np.uint16)
+    write_mr_series("frames", data)
+    with warnings.catch_warnings(action="error", category=InputWarning):  # a dcm2niix that fails gives only a warning
+        assert np.array_equal(imaging.read_series("frames").data, data)
+    write_mr_series("volume", data[..., :1])
+    mask = data[..., 0] > 500
+    imaging.write_seg(mask, "volume", "mask.dcm")
+    assert np.array_equal(imaging.read_mask("mask.dcm", "volume").data, mask)
+
+
+def radial_mri() -> None:
+    """Spokes through the k-space of a Gaussian blob, for FINUFFT."""
+    angles = np.linspace(0, np.pi, 50, endpoint=False)
+    trajectory = np.arange(-16, 16)[:, None, None] * np.stack([np.cos(angles), np.sin(angles)], axis=-1)
+    np.savez("radial.npz", kspace=np.exp(-np.square(trajectory).sum(axis=-1) / 18) + 0j, trajectory=trajectory)
+    biolanes("reconstruct mri radial.npz -o radial.npy --size 32 --method wavelet --iterations 5")
+    blob = np.exp(-18 * np.square(np.pi * (np.indices((32, 32)) - 16) / 32).sum(axis=0))
+    assert np.corrcoef(np.load("radial.npy").ravel(), blob.ravel())[0, 1] > 0.99
+
+
+def metaimage() -> None:
+    plain_files()
+    assert np.array_equal(imaging.read("image.mha").data, imaging.read("image.nrrd").data)
 
 
 def cluster() -> None:
@@ -195,9 +259,10 @@ def gpu() -> None:
         assert count_domains(MODELS, PROTEINS) == 138
 
 
-TRIALS = {trial.__name__: trial for trial in (core, caches, plain_files, report, cluster, gpu)}
-TRIALS |= {"pathology": slides, "imaging": scans}
+TRIALS = {trial.__name__: [trial] for trial in (core, caches, plain_files, report, metaimage, cluster, gpu)}
+TRIALS |= {"pathology": [slides, matlab_masks], "imaging": [scans, dicom_series, radial_mri]}
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        TRIALS[name]()
+        for trial in TRIALS[name]:
+            trial()
