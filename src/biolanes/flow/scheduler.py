@@ -1,18 +1,10 @@
-"""Worker threads, and the order in which they take tasks.
+"""Worker threads, and how they share a runtime's seats. `seats` has the order in which they take tasks.
 
 There are as many *seats* as the run may use cores, and a thread computes only while it holds one. The caller holds
 one too. A thread that has to wait, for a map's next result or for a nested graph, gives its seat to a worker, and
 is given one back by the worker that produces what it waits for. So jobs chain and nest to any depth with no
 deadlock, no oversubscription, and no idle core while a task is ready. A waiting thread never picks up an unrelated
 task, which could keep it from its own work, and from Ctrl-C, for as long as that task lasts.
-
-A worker looks for its next task in this order:
-1. urgent tasks, which other threads are waiting on: launches and pulls from a map's source, then nested jobs, deepest
-   first, and the later maps of a chain;
-2. its seat's own queue, newest first, since that task's inputs are still in the cache;
-3. the queues of its place and that place's ancestors, oldest first;
-4. the steps that it shares with devices (before 3 if they are nested, so that few steps are left half done);
-5. the queues of other seats and places, nearest first.
 
 Pushes and pops are atomic, so a busy worker takes no lock. The lock guards seats and sleepers. No
 wake-up is lost because each side writes before it reads: a producer queues its task and then looks for a vacant
@@ -26,19 +18,17 @@ there on a waiting thread also runs the tasks of the job that it waits for, as i
 
 from __future__ import annotations
 
-import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from heapq import heappop, heappush
 from time import perf_counter, sleep
 from typing import TYPE_CHECKING, Any
 
 from biolanes.flow.crew import Crew
 from biolanes.flow.limits import has_room_for
 from biolanes.flow.places import Place, machine
-from biolanes.flow.seats import Layout, Seat
+from biolanes.flow.seats import Layout, Queues, Seat
 from biolanes.flow.tasks import HERE, Task, TaskGroup, TaskSource, Waiter, is_on_device
 
 if TYPE_CHECKING:
@@ -108,14 +98,11 @@ class Scheduler:
         self.shows_progress = False
         self.launched_seconds = 0.0  # the work of its launches so far, on one core
         self.crew = Crew()
-        self.urgent: list[tuple[float, int, Task]] = []  # a heap
-        self.root: deque[Task] = deque()
+        self.queues = Queues()
         self._lock = threading.RLock()  # re-entrant, since the garbage collector can close a map at any point
         self._users = 0
-        self._arrivals = itertools.count()
         self._seats: list[Seat] = []
         self._vacant: list[Seat] = []
-        self._queues: list[Any] = [self.urgent, self.root]
         self._lent = 0  # the seats that the crew has
         self._callers_seat: Seat | None = None
         self._resumable: deque[Waiter] = deque()
@@ -157,8 +144,7 @@ class Scheduler:
             self._users -= 1
             if self._users or not self._seats:
                 return
-            for queue in self._queues:
-                queue.clear()
+            self.queues.clear()
             parked = self._parked
             self._parked = []
             crew = self.crew
@@ -187,12 +173,8 @@ class Scheduler:
             added = [Seat(f"worker {index}") for index in range(len(self._seats), threads)]
             if not self._seats:
                 self._callers_seat = added[0]
-            self._seats = seats = self._seats[:threads] + added
-            for index, seat in enumerate(seats):
-                seat.ancestors = [self.root]
-                seat.victims = [other.queue for other in seats[index + 1 :] + seats[:index]]
-            placed = self.layout.route(seats) if self.layout else []
-            self._queues = [self.urgent, self.root, *placed, *(seat.queue for seat in seats)]
+            self._seats = self._seats[:threads] + added
+            self.queues.route(self._seats, self.layout)
             vacant = self._vacant
             self._vacant = []
             for seat in vacant + added:
@@ -203,7 +185,7 @@ class Scheduler:
         """The tree of places. The machine's is read only when it is first needed."""
         if self.layout is None:
             devices = self.portable_tasks.places if self.portable_tasks else ()
-            layout = Layout(tree or machine(), devices, self.root)
+            layout = Layout(tree or machine(), devices, self.queues.root)
             with self._lock:
                 self.layout = self.layout or layout
         return self.layout
@@ -231,11 +213,7 @@ class Scheduler:
 
     def submit(self, task: Task, urgency: float = 0, first: bool = False) -> None:
         """Queue a task behind those that are as urgent, or with `first` and some urgency, before them."""
-        if urgency:
-            arrival = next(self._arrivals)
-            heappush(self.urgent, (-urgency, -arrival if first else arrival, task))
-        else:
-            self.root.append(task)
+        self.queues.push(task, urgency, first)
         self.wake_worker()
 
     def send(self, task: Task, place: Place) -> None:
@@ -285,26 +263,7 @@ class Scheduler:
         """The task that the holder of `seat` should run, or None if it should give the seat up."""
         if seat.retired or (self._resumable and self._someone_is_due()):
             return None
-        portable = self.portable_tasks
-        while True:
-            try:
-                if self.urgent:
-                    return heappop(self.urgent)[2]
-                if seat.queue:
-                    return seat.queue.pop()
-                if portable is not None and portable.is_awaited() and (task := portable.take_for_cpu()):
-                    return task
-                for queue in seat.ancestors:
-                    if queue:
-                        return queue.popleft()
-                if portable is not None and (task := portable.take_for_cpu()):
-                    return task
-                for queue in seat.victims:
-                    if queue:
-                        return queue.popleft()
-                return None
-            except IndexError:  # another worker emptied the queue between the test and the pop
-                continue
+        return self.queues.take_for(seat, self.portable_tasks)
 
     def park(self, worker: Worker) -> None:
         """Sleep until `worker` has a seat again. It has none on return if the runtime has ended."""
@@ -376,10 +335,10 @@ class Scheduler:
         """Run one of the job's queued tasks in the calling thread. Returns whether there was one."""
         if is_on_device():
             return False
-        task = next(filter(None, (_take_task_of(job, queue) for queue in self._queues if queue)), None)
+        task = self.queues.take_of(job)
         if task is None and self.portable_tasks is not None:
             task = self.portable_tasks.take_for_cpu()
-        if any(self._queues):
+        if self.queues.have_tasks():
             # A worker may have parked while the tasks that were passed over were out of their queues.
             self.wake_worker()
         if task is None:
@@ -453,7 +412,9 @@ class Scheduler:
                 self._employ(self._vacant.pop())
 
     def _has_tasks(self) -> bool:
-        return bool(self._users and (any(self._queues) or (self.portable_tasks and self.portable_tasks.suits_cpu())))
+        if not self._users:
+            return False
+        return self.queues.have_tasks() or (self.portable_tasks is not None and self.portable_tasks.suits_cpu())
 
     def _employ(self, seat: Seat) -> None:
         """Give a seat to a parked worker, or to a new one."""
@@ -481,27 +442,6 @@ class Scheduler:
             self._workers.remove(worker)
             return False
         return True
-
-
-def _take_task_of(job: TaskGroup, queue: Any) -> Task | None:
-    """Take the job's first task out of a deque, or out of the urgent heap, by the atomic pops that workers use."""
-    is_heap = isinstance(queue, list)
-    passed_over = []
-    try:
-        while True:
-            entry = heappop(queue) if is_heap else queue.popleft()
-            task = entry[2] if is_heap else entry
-            if task.job is job:
-                return task
-            passed_over.append(entry)
-    except IndexError:
-        return None
-    finally:
-        for entry in reversed(passed_over):
-            if is_heap:
-                heappush(queue, entry)
-            else:
-                queue.appendleft(entry)
 
 
 _ASLEEP = Seat("", retired=True)

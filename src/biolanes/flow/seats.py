@@ -1,12 +1,24 @@
-"""Seats, which are the rights to compute on a core, and the order in which each searches a tree of places for tasks."""
+"""Seats, which are the rights to compute on a core, and the queues in which their holders look for tasks.
+
+A worker looks for its next task in this order:
+1. urgent tasks, which other threads are waiting on: launches and pulls from a map's source, then nested jobs, deepest
+   first, and the later maps of a chain;
+2. its seat's own queue, newest first, since that task's inputs are still in the cache;
+3. the queues of its place and that place's ancestors, oldest first;
+4. the steps that it shares with devices (before 3 if they are nested, so that few steps are left half done);
+5. the queues of other seats and places, nearest first.
+"""
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
+from heapq import heappop, heappush
+from typing import Any
 
 from biolanes.flow.places import Place, unknown_place
-from biolanes.flow.tasks import Task
+from biolanes.flow.tasks import Task, TaskGroup, TaskSource
 
 
 class Seat:
@@ -71,3 +83,82 @@ class Layout:
         self._paths[path[-1]] = path
         for child in path[-1].children:
             self._add_paths([*path, child])
+
+
+class Queues:
+    """All the queues of a runtime. Pushes and pops are atomic, so they take no lock."""
+
+    def __init__(self) -> None:
+        self.urgent: list[tuple[float, int, Task]] = []  # a heap
+        self.root: deque[Task] = deque()
+        self._all: list[Any] = [self.urgent, self.root]
+        self._arrivals = itertools.count()
+
+    def route(self, seats: list[Seat], layout: Layout | None) -> None:
+        """Tell each seat where to look for tasks."""
+        for index, seat in enumerate(seats):
+            seat.ancestors = [self.root]
+            seat.victims = [other.queue for other in seats[index + 1 :] + seats[:index]]
+        placed = layout.route(seats) if layout else []
+        self._all = [self.urgent, self.root, *placed, *(seat.queue for seat in seats)]
+
+    def have_tasks(self) -> bool:
+        return any(self._all)
+
+    def clear(self) -> None:
+        for queue in self._all:
+            queue.clear()
+
+    def push(self, task: Task, urgency: float, first: bool) -> None:
+        if urgency:
+            arrival = next(self._arrivals)
+            heappush(self.urgent, (-urgency, -arrival if first else arrival, task))
+        else:
+            self.root.append(task)
+
+    def take_for(self, seat: Seat, portable: TaskSource | None) -> Task | None:
+        """The next task for the holder of a seat, if there is any."""
+        while True:
+            try:
+                if self.urgent:
+                    return heappop(self.urgent)[2]
+                if seat.queue:
+                    return seat.queue.pop()
+                if portable is not None and portable.is_awaited() and (task := portable.take_for_cpu()):
+                    return task
+                for queue in seat.ancestors:
+                    if queue:
+                        return queue.popleft()
+                if portable is not None and (task := portable.take_for_cpu()):
+                    return task
+                for queue in seat.victims:
+                    if queue:
+                        return queue.popleft()
+                return None
+            except IndexError:  # another worker emptied the queue between the test and the pop
+                continue
+
+    def take_of(self, job: TaskGroup) -> Task | None:
+        """One of the job's tasks, if any is queued."""
+        return next(filter(None, (_take_task_of(job, queue) for queue in self._all if queue)), None)
+
+
+def _take_task_of(job: TaskGroup, queue: Any) -> Task | None:
+    """Take the job's first task out of a deque, or out of the urgent heap, by the atomic pops that workers use."""
+    is_heap = isinstance(queue, list)
+    passed_over = []
+    try:
+        while True:
+            entry = heappop(queue) if is_heap else queue.popleft()
+            task = entry[2] if is_heap else entry
+            if task.job is job:
+                return task
+            passed_over.append(entry)
+    except IndexError:
+        return None
+    finally:
+        for entry in reversed(passed_over):
+            if is_heap:
+                heappush(queue, entry)
+            else:
+                queue.appendleft(entry)
