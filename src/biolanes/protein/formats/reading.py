@@ -148,7 +148,7 @@ class Window:
             if cut or self.final:
                 text += bytes(PADDING)
                 yield Excerpt(self.name, line, lines, text)
-                line = line + lines
+                line += lines
                 text = bytearray()
                 lines = 0
             if self.final:

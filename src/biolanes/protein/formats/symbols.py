@@ -14,10 +14,9 @@ _WHITE_SPACE = " \t\r\v\f\x1a"  # the last is the end-of-file mark of DOS
 
 @cache
 def coding(alphabet: Alphabet, ignored: str) -> Coding:
-    """The code of each byte. It is HMMER's, except that digits and dashes, which HMMER refuses, have codes of their
-    own.
+    """The code of each byte. The characters of `ignored` count as white space.
 
-    The characters of `ignored` count as white space.
+    The codes are HMMER's, except that digits and dashes, which HMMER refuses, have their own.
     """
     symbols = {symbol: code for code, symbol in enumerate(alphabet.symbols)}
     symbols |= {synonym: symbols[symbol] for synonym, symbol in _SYNONYMS.get(alphabet.name, {}).items()}

@@ -112,8 +112,8 @@ def model_entries(path: FilePath) -> Iterator[Entry]:
                 yield entry
             if error:
                 raise InputError(f"{stream.name}, line {line + reading.line_count(piece, error.position)}: {error}")
-            line = line + reading.line_count(piece, len(piece))
-            offset = offset + len(piece)
+            line += reading.line_count(piece, len(piece))
+            offset += len(piece)
 
 
 def _itself(model: Model) -> Model:
@@ -148,8 +148,8 @@ def _binary_parts(stream: Input, complete: bool) -> Iterator[list[tuple[int, Mod
         yield part
         if not more:
             return
-        filled = filled - at
-        offset = offset + at
+        filled -= at
+        offset += at
         if at:
             data[:filled] = data[at:]
         else:

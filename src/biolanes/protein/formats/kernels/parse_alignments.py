@@ -18,7 +18,7 @@ DONE, BAD_SYMBOL, NO_NAME, NO_END, NO_ROW, SPACES, TOO_MUCH = range(7)
 """Why the parser stopped."""
 
 _NEWLINE, _SPACE, _HASH, _EQUALS, _SLASH, _SEMICOLON, _TITLE, _STAR, _COLON, _POINT, _DASH = b"\n #=/;>*:.-"
-_QUERY, _TILDE, _UNDERSCORE, _A, _SMALL_A, _SMALL_Z, _NO_BREAK = b"?~_Aaz\xc2"
+_QUERY, _TILDE, _UNDERSCORE, _A, _NO_BREAK = b"?~_A\xc2"
 _GS, _GF, _GC, _AC, _DE, _WT, _RF, _MM, _CS, _SS, _ID, _GA, _NC, _TC, _HEADING = (
     int.from_bytes(word, "little") for word in b"#=GS #=GF #=GC AC DE WT RF MM CS SS_cons ID GA NC TC STOCKHO".split()
 )
@@ -422,51 +422,3 @@ def parse_alignments(item: int, text: ln.Array1[np.uint8], end: int, syntax: Syn
     if status == DONE and cursor.rows > cursor.first:
         status = NO_END if syntax.format == STOCKHOLM else finish_alignment(text, syntax, out, end - 1)
     cursor.status = status
-
-
-@ln.kernel()
-def measure_insertions(
-    row: int,
-    letters: ln.Array1[np.uint8],
-    ends: ln.Array1[Ends],
-    room: ln.Array1[np.int64],
-    nodes: ln.Array1[np.int64],
-) -> None:
-    """Count an A2M row's nodes, and widen the room before each to hold its lower case. Rows must not run at once."""
-    node = run = 0
-    for at in range(ends[row].residues, ends[row + 1].residues):
-        inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)
-        run = (run + 1) * inserted
-        room[node] = max(room[node], run)
-        node += 1 - inserted
-    nodes[row] = node
-
-
-@ln.kernel()
-def place_a2m_row(
-    row: int,
-    letters: ln.Array1[np.uint8],
-    ends: ln.Array1[Ends],
-    columns: ln.Array1[np.int64],
-    out: ln.Array2[np.uint8],
-) -> None:
-    """Put an A2M row's nodes in their `columns`, of which there is one more, and each insertion after its node."""
-    node = column = 0
-    for at in range(ends[row].residues, ends[row + 1].residues):
-        inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)
-        column = ln.select(inserted > 0, column, columns[node])
-        out[row, column] = letters[at]
-        node = node + 1 - inserted
-        column += 1
-
-
-@ln.kernel()
-def drop_gaps(item: int, codes: ln.Array1[np.uint8], letters: ln.Array1[np.uint8], ends: ln.Array1[Ends]) -> None:
-    """Turn the rows into their codes, in place, without those that are BLANK."""
-    start = size = 0
-    for row in range(1, len(ends)):
-        for at in range(start, ends[row].residues):
-            code = letters[size] = codes[letters[at]]
-            size += code != BLANK
-        start = ends[row].residues
-        ends[row].residues = size

@@ -13,6 +13,7 @@ from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.kernels import parse_alignments as kernel
+from biolanes.protein.formats.kernels.gaps import drop_gaps
 from biolanes.protein.formats.msa.records import REFERENCE
 from biolanes.protein.formats.msa.rows import Fault, Rows
 from biolanes.protein.formats.msa.writing import Alignment
@@ -168,7 +169,7 @@ def read_unaligned(window: reading.Window, kind: str, alphabet: Alphabet, limit:
         count = max((span[1] for span in rows.spans()), default=0)
         tables = rows.tables
         ends = tables.ends[: count + 1]
-        kernel.drop_gaps(1, codes, tables.letters, ends)
+        drop_gaps(1, codes, tables.letters, ends)
         first = 0
         sizes = ends["residues"] + ends["label"]
         while first < count:

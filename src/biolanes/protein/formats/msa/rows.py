@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.kernels import parse_alignments as kernel
+from biolanes.protein.formats.kernels.gaps import measure_insertions, place_a2m_row
 from biolanes.protein.formats.kernels.parse_sequences import Ends
 from biolanes.protein.formats.msa.records import MASK, REFERENCE, STRUCTURE
 from biolanes.protein.formats.msa.writing import Alignment
@@ -174,12 +175,12 @@ class Rows:
         ends = self.tables.ends[: rows + 1]
         room = np.zeros(np.diff(ends["residues"]).max() + 1, np.int64)
         nodes = np.empty(rows, np.int64)
-        kernel.measure_insertions(rows, letters, ends, room, nodes)
+        measure_insertions(rows, letters, ends, room, nodes)
         if nodes.min() < nodes.max():
             raise self._ragged(0, nodes, None, ", not counting insertions")
         columns = (room[: nodes[0] + 1] + 1).cumsum() - 1
         padded, reference = (np.full(shape, ord("."), np.uint8) for shape in ((rows, columns[-1]), columns[-1]))
-        kernel.place_a2m_row(rows, letters, ends, columns, padded)
+        place_a2m_row(rows, letters, ends, columns, padded)
         reference[columns[:-1]] = ord("x")
         return Alignment(self._labels(0, rows), padded, {REFERENCE: reference.tobytes()})
 
