@@ -23,6 +23,11 @@ class Stamp(NamedTuple):
         written = status.st_ino, status.st_size, status.st_mtime_ns
         return cls(written, status.st_ctime_ns, (status.st_nlink, status.st_mode, status.st_uid, status.st_gid))
 
+    @property
+    def tick(self) -> float:
+        """The seconds within which a second change may leave the stamp as it is. Some file systems count in twos."""
+        return 0.03 if self.changed % 10**9 else 2.1
+
 
 def changed(name: str) -> InputError:
     """The error for an input that has changed during the run."""

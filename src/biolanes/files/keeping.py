@@ -18,16 +18,13 @@ from biolanes.files.changes import Stamp
 
 T = TypeVar("T")
 
-_FINE_STEP = 0.03  # seconds, on a file system whose times have fractions of a second
-_COARSE_STEP = 2.1
 _MOST_ENTRIES = 64
 
 
 class _Entry:
     def __init__(self, stamps: list[tuple[int, Stamp]]) -> None:
         self.stamps = stamps
-        is_fine = all(stamp.changed % 10**9 for _, stamp in stamps)
-        self.settled = time.monotonic() + (_FINE_STEP if is_fine else _COARSE_STEP)
+        self.settled = time.monotonic() + max(stamp.tick for _, stamp in stamps)
         self.value: Any = None
         self.size = 0
         self.warnings: list[warnings.WarningMessage] = []

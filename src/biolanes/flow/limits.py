@@ -4,10 +4,14 @@ import math
 import os
 import resource
 import sys
+from collections.abc import Iterator
 from functools import cache
 
 THREAD_BYTES = 32 << 20
 """The address space that is kept free for each worker: four times a usual stack."""
+
+_MEMBERSHIP = "/proc/self/cgroup"
+_MOUNT = "/sys/fs/cgroup"
 
 
 def default_threads() -> int:
@@ -35,13 +39,10 @@ def available_memory() -> int:
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             limits.append(limit - (mapped if kind == resource.RLIMIT_AS else resident))
-    for line in read_setting("/proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
-        names = group.split("/")
-        for depth in range(1, len(names) + 1) if controllers in ("", "memory") else ():
-            file = "memory.limit_in_bytes" if controllers else "memory.max"
-            if (text := read_setting(os.path.join("/sys/fs/cgroup", controllers, *names[:depth], file))).isdecimal():
-                limits.append(int(text) - resident)
+    for folder, is_version_1 in _cgroups("memory"):
+        text = read_setting(os.path.join(folder, "memory.limit_in_bytes" if is_version_1 else "memory.max"))
+        if text.isdecimal():
+            limits.append(int(text) - resident)
     return max(min(limits), 0)
 
 
@@ -61,21 +62,25 @@ def usable_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-@cache
-def cgroup_quota(membership: str = "/proc/self/cgroup", mount: str = "/sys/fs/cgroup") -> int | None:
-    """The tightest CPU quota of this process's cgroup and its ancestors, rounded up to whole CPUs."""
-    quotas = []
+def _cgroups(controller: str, membership: str = _MEMBERSHIP, mount: str = _MOUNT) -> Iterator[tuple[str, bool]]:
+    """The folder of this process's cgroup and of each ancestor, and whether it is of cgroups' version 1."""
     for line in read_setting(membership).splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = [name for name in group.split("/") if name]
-        for depth in range(len(names) + 1):
-            folder = os.path.join(mount, controllers, *names[:depth])
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            fields = [field for file in files for field in read_setting(os.path.join(folder, file)).split()]
-            if len(fields) == 2 and fields[0].isdecimal():  # no limit is "max", or -1 in version 1
-                quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
+        if not controllers or controller in controllers.split(","):
+            names = [name for name in group.split("/") if name]
+            for depth in range(len(names) + 1):
+                yield os.path.join(mount, controllers, *names[:depth]), bool(controllers)
+
+
+@cache
+def cgroup_quota(membership: str = _MEMBERSHIP, mount: str = _MOUNT) -> int | None:
+    """The tightest CPU quota of this process's cgroup and its ancestors, rounded up to whole CPUs."""
+    quotas = []
+    for folder, is_version_1 in _cgroups("cpu", membership, mount):
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if is_version_1 else ("cpu.max",)
+        fields = [field for file in files for field in read_setting(os.path.join(folder, file)).split()]
+        if len(fields) == 2 and fields[0].isdecimal():  # no limit is "max", or -1 in version 1
+            quotas.append(math.ceil(int(fields[0]) / int(fields[1])))
     return min(quotas, default=None)
 
 

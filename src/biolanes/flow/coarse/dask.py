@@ -19,10 +19,9 @@ from distributed.comm import get_address_host
 
 from biolanes import __version__
 from biolanes.errors import InputError
-from biolanes.flow.coarse.files import File
+from biolanes.flow.coarse.files import files_in
 from biolanes.flow.coarse.shares import Allotment, Share, own_allotment, shares_of
 from biolanes.flow.coarse.tls import Security
-from biolanes.flow.device import leaves
 from biolanes.flow.limits import default_threads
 from biolanes.flow.scopes import open_scope, within
 from biolanes.lanes import notices
@@ -136,7 +135,7 @@ class _Call:
         arguments = list(self.arguments)
         if self.version != __version__:
             raise InputError(f"worker {worker.address} has biolanes {__version__}, but the client has {self.version}")
-        for file in (leaf for leaf in leaves(arguments) if isinstance(leaf, File)):
+        for file in files_in(arguments):
             file.check(worker.address)
         for place, result in zip(self.future_places, results, strict=True):
             arguments[place] = result

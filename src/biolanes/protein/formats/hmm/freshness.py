@@ -27,7 +27,6 @@ from biolanes.protein.records import UNCALIBRATED, Model
 
 _NOTED_BYTES = 1 << 18  # a smaller file is compared in a millisecond or two
 _TOLERANCE = 4e-6  # relative: more than exp differs by between machines, and less than the text's last digit
-_SECOND = 10**9
 
 
 def is_pressed(path: str, endings: Sequence[str]) -> bool:
@@ -70,9 +69,7 @@ class Source:
     def __init__(self, path: str) -> None:
         self._path = path
         self._stamp = Stamp.of(path)
-        # A second change within one tick of the file system's clock would leave the stamp as it is.
-        tick = _SECOND // 50 if self._stamp.changed % _SECOND else 2 * _SECOND
-        is_settled = abs(time.time_ns() - self._stamp.changed) > tick
+        is_settled = abs(time.time_ns() - self._stamp.changed) / 1e9 > self._stamp.tick
         self._is_worth_caching = is_settled and os.path.getsize(path) > _NOTED_BYTES
 
     def matches(self, ending: str, compare: Callable[[str], bool]) -> bool:
