@@ -44,7 +44,7 @@ class Model:
     """A profile HMM, as probabilities. Row 0 of each table is the begin state and rows 1 to `nodes` are the nodes.
 
     The annotation strings have one character for each node, node 1 first. A search needs none of the fields from
-    `inserts` on, so they are read only on request.
+    `inserts` to `commands`, so they are read only on request.
     """
 
     name: str

@@ -218,7 +218,7 @@ def _consensus(match: Floats, symbols: NDArray[Any], alphabet: Alphabet) -> str:
     return spelling[symbols + likely * len(alphabet.symbols)].tobytes().decode()
 
 
-def _max_length(transitions: Floats, options: BuilderOptions) -> int:
+def longest_match(transitions: Floats, options: BuilderOptions) -> int:
     """A nucleotide model's MAXL: the length that all but the share w_beta of its matches stay below."""
     nodes = len(transitions) - 1
     if options.w_length or not options.w_beta or nodes == 1:
@@ -248,5 +248,5 @@ def _model(
         inserts=tables.inserts,
         sequences=1,
         date=time.ctime(),
-        max_length=None if alphabet == AMINO else _max_length(tables.transitions, options),
+        max_length=None if alphabet == AMINO else longest_match(tables.transitions, options),
     )

@@ -87,7 +87,7 @@ def filter_pack(
     return ragged.concatenate(parts)._replace(passed=np.sum([part.passed for part in parts], axis=0))
 
 
-def _candidates(
+def candidates_among(
     pack: ProfilePack, block: SequenceBlock, survivors: Survivors, threshold: float, runtime: flow.Runtime
 ) -> Candidates:
     """Run Forward and Backward. The candidates come in order of model, and then of target."""
@@ -152,7 +152,7 @@ def score_survivors(
     if not len(survivors.null):
         return outcome
     pack, rows, survivors = _narrowed(pack, survivors)
-    candidates = _candidates(pack, block, survivors, filters.forward, runtime)
+    candidates = candidates_among(pack, block, survivors, filters.forward, runtime)
     if not len(candidates.score):
         return outcome
     outcome.passed[:, 3] = np.bincount(rows[candidates.pairs.model], minlength=len(outcome.passed))

@@ -154,10 +154,13 @@ def _as_envelopes(regions: Subsequences, chosen: NDArray[Any]) -> NDArray[Envelo
     return envelopes
 
 
-def find_envelopes(
+def delimit_envelopes(
     pack: ProfilePack, block: SequenceBlock, candidates: Candidates, seed: int, runtime: flow.Runtime
-) -> Envelopes:
-    """Find the envelopes and align them. A region that seems to hold one domain is its own envelope."""
+) -> tuple[Subsequences, NDArray[Envelope], NDArray[np.float32]]:
+    """The regions, their envelopes in order, and the null2 corrections of the regions that were sampled.
+
+    A region that seems to hold one domain is its own envelope.
+    """
     pairs = candidates.pairs.take(candidates.regions["candidate"])
     first = candidates.regions["first"]
     is_multidomain = candidates.regions["is_multidomain"]
@@ -167,7 +170,17 @@ def find_envelopes(
 
     split = _split_regions(pack, block, regions, np.flatnonzero(is_multidomain), seed, bounds, corrections, runtime)
     found = np.concatenate([split, _as_envelopes(regions, np.flatnonzero(~is_multidomain))])
-    found = found[np.lexsort((found["first"], found["region"]))]
+    return regions, found[np.lexsort((found["first"], found["region"]))], corrections
+
+
+def find_envelopes(
+    pack: ProfilePack, block: SequenceBlock, candidates: Candidates, seed: int, runtime: flow.Runtime
+) -> Envelopes:
+    """Find the envelopes and align them."""
+    regions, found, corrections = delimit_envelopes(pack, block, candidates, seed, runtime)
+    first = candidates.regions["first"]
+    is_multidomain = candidates.regions["is_multidomain"]
+    bounds = ragged.offsets(regions.length)
     region = found["region"]
     offset = found["first"] - 1
     length = found["last"] - offset

@@ -19,12 +19,12 @@ from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 # For each filter: the integer that stands for a score of 0, the cost of E -> J or C, and the integer that overflows.
 MSV_BASE = 190
 MSV_EXIT = 3
-_MSV_CEILING = 255
+MSV_CEILING = 255
 VITERBI_BASE = 12000
 VITERBI_EXIT = 500
 _VITERBI_CEILING = 32767
 _FEW_PASS = 0.05  # Up to this P-value it pays to score only the diagonals that may pass.
-_LOOP_NATS = 3  # N, J and C loop for free in these filters, and this is taken off the score instead.
+LOOP_NATS = 3  # N, J and C loop for free in these filters, and this is taken off the score instead.
 
 
 class ModelTargetPairs(NamedTuple):
@@ -107,7 +107,7 @@ def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[
     """What the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
     flank = flank_costs(lengths, MSV_SCALE)
     # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
-    least_extra = (flank + MSV_SCALE * (_LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
+    least_extra = (flank + MSV_SCALE * (LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
     margin = np.floor(np.fmin(3 * needs + least_extra - 0.01, 1).clip(-1000))
     by_model = (entry_costs(nodes) + MSV_EXIT + margin).astype(np.int16)
     return LeastGains(by_model, np.where(lengths > 0, flank, 2000).astype(np.int16))
@@ -115,7 +115,7 @@ def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[
 
 def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_]) -> Floats:
     """A filter's score in nats. One that overflowed is infinite, and so passes."""
-    return np.where(overflowed, np.float32(np.inf), units.astype(np.float32) / scale - _LOOP_NATS)
+    return np.where(overflowed, np.float32(np.inf), units.astype(np.float32) / scale - LOOP_NATS)
 
 
 def _best_paths(
@@ -132,7 +132,7 @@ def _best_paths(
     bounds = ragged.offsets(counts[counts > 0]) if interleave > 1 else np.arange(len(order) + 1)
     striped = pack.striped_scores(pairs.model, gapped=gapped)
     restart = VITERBI_BASE + VITERBI_EXIT if gapped else MSV_BASE + MSV_EXIT
-    ceiling = _VITERBI_CEILING if gapped else _MSV_CEILING
+    ceiling = _VITERBI_CEILING if gapped else MSV_CEILING
     work = viterbi.Workspace.sized(int(np.diff(striped.first).max()), interleave, viterbi.best_paths.lanes())
     in_order = np.empty_like(best)
     items = len(bounds) - 1
@@ -167,8 +167,23 @@ def msv_scores(
     best = begin + gain
     unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # SSV's bytes can't hold a drop of more than 128.
     best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], gapped=False)
-    overflowed = best >= _MSV_CEILING - pack.best_emissions()[model]
+    overflowed = best >= MSV_CEILING - pack.best_emissions()[model]
     return pairs, _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, overflowed)
+
+
+def msv_scores_of(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
+    """The MSV scores in nats of comparisons that SSV has not seen."""
+    flank = flank_costs(pairs.length, MSV_SCALE)
+    best = _best_paths(pack, block, pairs, MSV_BASE - entry_costs(pack.nodes)[pairs.model] - flank, gapped=False)
+    overflowed = best >= MSV_CEILING - pack.best_emissions()[pairs.model]
+    return _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, overflowed)
+
+
+def viterbi_reaches(
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], needs: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Whether Viterbi's E reaches `needs`, in the filter's integers. `begin` is each comparison's first B."""
+    return _best_paths(pack, block, pairs, begin, gapped=True) >= needs
 
 
 def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:

@@ -51,7 +51,7 @@ def frozen(value: T) -> T:
     return value
 
 
-def _aligned(array: NDArray[Any]) -> NDArray[Any]:
+def aligned(array: NDArray[Any]) -> NDArray[Any]:
     copy = lanes.empty(array.shape, array.dtype)
     copy[...] = array
     return copy
@@ -213,7 +213,7 @@ class ProfilePack(FilterPack):
         rows[nodes + np.repeat(spans[:, 0] * Q - self.first_nodes[:-1], self.nodes)] = nodes
         table = np.clip(self.tables.msv, ssv.ZERO, 127).astype(np.int8)
         tiled = table.take(rows, axis=0).reshape(tiles, width, Q, SYMBOLS)[..., : len(self.symbols.stands_for)]
-        return Q, ssv.Strip(_aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), spans, chained)
+        return Q, ssv.Strip(aligned(tiled.transpose(0, 3, 2, 1)).reshape(tiles, -1, width), spans, chained)
 
     def _paired_strip(self, width: int) -> paired_ssv.Strip:
         first = ragged.offsets(self.nodes + paired_ssv.PADDING)
@@ -224,7 +224,7 @@ class ProfilePack(FilterPack):
 
         def tiled(table: NDArray[np.int8]) -> NDArray[np.int8]:
             stripes = table.reshape(tiles, width // 2, Q, 2, SYMBOLS)[..., : len(self.symbols.stands_for)]
-            return _aligned(stripes.transpose(0, 4, 2, 1, 3)).reshape(tiles, -1, Q, width)
+            return aligned(stripes.transpose(0, 4, 2, 1, 3)).reshape(tiles, -1, Q, width)
 
         return paired_ssv.Strip(tiled(by_node), tiled(np.roll(by_node, 1, axis=0)), by_node, owners)
 
@@ -241,11 +241,11 @@ class ProfilePack(FilterPack):
 
     def _by_column(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         """A node table as (vectors, columns, lanes)."""
-        return _aligned(table.take(rows, axis=0).transpose(0, 2, 1))
+        return aligned(table.take(rows, axis=0).transpose(0, 2, 1))
 
     def _by_symbol(self, table: NDArray[Any], rows: NDArray[np.int64]) -> NDArray[Any]:
         """A node table as (symbols, vectors, lanes)."""
-        return _aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
+        return aligned(table.take(rows, axis=0).transpose(2, 0, 1)[: len(self.symbols.stands_for)])
 
     def _striped_scores(self, width: int, gapped: bool) -> viterbi.StripedScores:
         first, rows = self.striped(width, 1)

@@ -34,6 +34,7 @@ class Query(NamedTuple):
     counts: Counts
     domZ: float
     candidates: list[Label]  # the targets whose names HMMER's tables leave room for
+    farthest: int = 0  # the largest coordinate that they leave room for, if the targets are long
 
 
 class Ranking(NamedTuple):
@@ -56,6 +57,7 @@ class Ranking(NamedTuple):
     hits: Table
     domains: Table  # the reported ones
     included: Table  # the included domains, which an odd choice of thresholds may leave unreported
+    long_targets: bool = False  # as in nhmmer: a hit is one domain, which runs backwards on the bottom strand
 
     @property
     def model(self) -> Model:
@@ -183,7 +185,7 @@ def _reported_surplus(comparison: Comparison, Z: float, settings: Settings) -> i
     fit = comparison.model.calibration
     log_p = statistics.log_p(scores, np.array([fit.forward_tau]), np.array([fit.forward_lambda]))
     report = _thresholds([comparison.model], np.zeros(1, np.intp), settings).report
-    return int(np.count_nonzero(_meets(report, scores, _p_values(log_p) * Z)))
+    return int(np.count_nonzero(meets(report, scores, p_values(log_p) * Z)))
 
 
 def rank_scan(scan: ScanResult, settings: Settings) -> Iterator[Ranking]:
@@ -251,7 +253,7 @@ def _reportable(
     """The rows of the candidates, and of the hits that are reported."""
     if not found.labels:  # as for most of Pfam's models, in a proteome
         return np.zeros(0, np.intp), np.zeros(0, np.intp)
-    p_value = _p_values(found.hits["log_p"])
+    p_value = p_values(found.hits["log_p"])
     score = found.hits["score"]
     thresholds = _thresholds(models, found.model_rows, settings)
     report = thresholds.report
@@ -260,8 +262,8 @@ def _reportable(
         scores = found.domains["score"][ragged.ranges(found.first_domains, found.first_domains + counts)]
         score = np.where(np.maximum.reduceat(scores, _run_starts(counts)) >= thresholds.best_domain, score, np.nan)
     # HMMER keeps a hit if it would be reported were the database to end there, and sizes its columns for all of those.
-    candidates = _meets(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
-    return candidates, _meets(report, score, p_value * Z).nonzero()[0]
+    candidates = meets(report, score, p_value * (settings.Z or found.hits["target"] + 1)).nonzero()[0]
+    return candidates, meets(report, score, p_value * Z).nonzero()[0]
 
 
 def _apply_thresholds(
@@ -300,8 +302,8 @@ def _apply_domain_thresholds(hits: Table, domains: Table, thresholds: _Threshold
     """Choose the reported and the included domains, and add their counts and the best domain to each hit."""
     owners = domains.hit
     visible = ~_duplicates(domains, hits.overlaps)
-    shown = visible & _meets(thresholds.report_domain, domains.score, domains.c_evalue)
-    included = visible & _meets(thresholds.include_domain, domains.score, domains.c_evalue) & hits.included[owners]
+    shown = visible & meets(thresholds.report_domain, domains.score, domains.c_evalue)
+    included = visible & meets(thresholds.include_domain, domains.score, domains.c_evalue) & hits.included[owners]
     best = np.lexsort((-domains.score, owners))[_run_starts(hits.domains)]
     hits = Table(
         **hits,
@@ -352,11 +354,11 @@ def _thresholds(models: list[Model], rows: NDArray[np.intp], settings: Settings)
     return _Thresholds(report, report_domain, include, include_domain, for_best if for_best.max() > -np.inf else None)
 
 
-def _meets(threshold: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
+def meets(threshold: Threshold, scores: NDArray[np.float32], evalues: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.where(threshold.by_score, scores >= np.asarray(threshold.value, np.float64), evalues <= threshold.value)
 
 
-def _p_values(log_p: NDArray[np.float64]) -> NDArray[np.float64]:
+def p_values(log_p: NDArray[np.float64]) -> NDArray[np.float64]:
     """As in HMMER on x86, what would be a denormal number is 0."""
     return np.exp(np.where(log_p < _SMALLEST_LOG, -np.inf, log_p))
 
@@ -368,7 +370,7 @@ def _hit_table(
     Z: float,
     include: Threshold,
 ) -> Table:
-    p_value = _p_values(found["log_p"])
+    p_value = p_values(found["log_p"])
     return Table(
         query_row=query_rows,
         model_row=model_rows,
@@ -379,7 +381,7 @@ def _hit_table(
         log_p=found["log_p"],
         score=found["score"],
         bias=found["uncorrected"] - found["score"],
-        included=_meets(include, found["score"], p_value * Z),
+        included=meets(include, found["score"], p_value * Z),
         **{name: found[name] for name in ("expected", "regions", "clustered", "overlaps", "envelopes", "domains")},
     )
 
@@ -395,7 +397,7 @@ def _domain_table(
     owners = np.arange(len(counts)).repeat(counts)
     rows = ragged.ranges(firsts, firsts + counts)
     found = everything[rows]
-    p_value = _p_values(found["log_p"])
+    p_value = p_values(found["log_p"])
     return Table(
         hit=owners,
         c_evalue=p_value * domZ[owners],

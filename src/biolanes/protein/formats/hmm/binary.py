@@ -83,6 +83,7 @@ def parse_binary(data: Any, at: int, complete: bool) -> tuple[Model, int]:
     fields: dict[str, Any] = {line: cursor.line(nodes) for line, bit in _LINE_BITS.items() if flags & bit}
     cursor.skip(nodes + 2 if flags & _ACCESSIBILITY else 0)
     history = _history(cursor, version, flags, nodes)
+    fields["max_length"] = history.pop("max_length")
     fit = cursor.numbers("<3f" if version == "3/a" else "<6f")
     fit = (fit[1], fit[0], fit[1], fit[0], fit[2], fit[0]) if version == "3/a" else fit
     bits = cursor.numbers("<6f")

@@ -139,7 +139,6 @@ class Header:
             "checksum": None if self.version == HMMER2 else self.count(b"CKSUM", 2**32 - 1),
             "date": decode(self.values.get(b"DATE", b"").rstrip()) or None,
             "commands": tuple(map(decode, commands)),
-            "max_length": self.count(b"MAXL"),
         }
 
     def calibration(self) -> Calibration:

@@ -201,5 +201,6 @@ def _model(
         reference=annotations.get(b"RF"),
         structure=annotations.get(b"CS"),
         mask=annotations.get(b"MM"),
+        max_length=header.count(b"MAXL"),
         **extras,
     )

@@ -83,7 +83,7 @@ def read_stream(
 ) -> Iterator[SequenceBlock]:
     """`read_sequences` for text that is already open."""
     empty = True
-    for block in _blocks(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format, warn):
+    for block in blocks_in(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format, warn):
         if empty and alphabet == AMINO and _is_nucleotide(block):
             raise InputError(f"{stream.name}: holds nucleotide sequences, but the models are of proteins")
         empty = False
@@ -96,10 +96,10 @@ def read_continuation(
     stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None, warn: Warn
 ) -> Iterator[SequenceBlock]:
     """`read_stream` for some records of a database whose start has been checked."""
-    return _blocks(reading.Window(stream, _SHARD_WINDOW_BYTES), alphabet, block_residues, format, warn)
+    return blocks_in(reading.Window(stream, _SHARD_WINDOW_BYTES), alphabet, block_residues, format, warn)
 
 
-def _blocks(
+def blocks_in(
     window: reading.Window, alphabet: Alphabet, limit: int, format: str | None, warn: Warn
 ) -> Iterator[SequenceBlock]:
     format = checked_format(format)
@@ -117,7 +117,7 @@ def _blocks(
 
         yield from read_unaligned(window, kind, alphabet, limit)
     else:
-        parser = _Parser(window, kind, alphabet, format, warn)
+        parser = Parser(window, kind, alphabet, format, warn)
         yield from takewhile(len, map(parser.read_block, repeat(limit)))  # no block is held while the next is read
 
 
@@ -145,7 +145,7 @@ def _is_repeat(sample: NDArray[np.uint8]) -> bool:
     return len(set(words)) < len(words) / 2
 
 
-class _Parser:
+class Parser:
     """Feeds the window to a parsing kernel, and gathers the kernel's records into blocks."""
 
     def __init__(self, window: reading.Window, kind: str, alphabet: Alphabet, format: str | None, warn: Warn) -> None:

@@ -65,7 +65,7 @@ def _rounded(score: np.float32, scale: np.float32) -> np.float64:
     return ln.minimum(ln.maximum(ln.copysign(ln.floor(abs(scaled) + 0.5), scaled), LOWEST), -LOWEST - 1)
 
 
-def _odds(score: np.float32) -> np.float32:
+def odds_of(score: np.float32) -> np.float32:
     """The exponential by the polynomial of the Cephes library, whose last bit Forward's results depend on."""
     held = ln.maximum(score, np.float32(-88))
     whole = ln.floor(held * np.float32(1 / math.log(2)) + np.float32(0.5))
@@ -104,7 +104,7 @@ def _score_emissions(match: Array1[np.float32], symbols: Symbols, tables: NodeTa
     for x in range(SYMBOLS):
         tables.msv[row, x] = _rounded(scores[x], MSV_SCALE)
         tables.viterbi[row, x] = _rounded(scores[x], VITERBI_SCALE)
-        tables.odds[row, x] = _odds(scores[x])
+        tables.odds[row, x] = odds_of(scores[x])
 
 
 def _score_transitions(transitions: Array2[np.float32], logs: Array2[np.float32]) -> None:
@@ -169,7 +169,7 @@ def score_nodes(
     for k in range(nodes):
         _score_emissions(match[begin + 1 + k], symbols, tables, first + k)
         for t in range(ENTER + 1):
-            tables.transitions[first + k, t] = _odds(logs[k, t])
+            tables.transitions[first + k, t] = odds_of(logs[k, t])
             # An insert that loops for free would never end.
             tables.transition_scores[first + k, t] = min(_rounded(logs[k, t], VITERBI_SCALE), -1.0 if t == II else 0.0)
     fill_viterbi_transitions(tables.transition_scores[first : first + nodes], tables.viterbi_transitions[first:])

@@ -39,6 +39,9 @@ from biolanes.protein.pipeline.kernels.scores import (
 _ENTRY, _X, _I, _CELL_VECTORS = range(4)
 """What the row keeps of each cell. ENTRY is B + start(k). MSV uses only X, for its M."""
 
+KEPT_MATCH = _CELL_VECTORS
+"""One more vector of each cell, for a caller that needs to see M."""
+
 _IDLE = -1  # A slot with this target runs along any residues, and its result is dropped.
 
 
@@ -126,8 +129,8 @@ def _msv_row(model: _Model, symbol: int, row: Array4[np.int16], slot: int, state
     state.E[slot] = end
 
 
-def _viterbi_cell(score: ln.Vector, t: _Transitions, cell: Array2[np.int16], slot: int, state: _State) -> None:
-    """Replace the cell of the row above by this row's."""
+def _viterbi_cell(score: ln.Vector, t: _Transitions, cell: Array2[np.int16], slot: int, state: _State) -> ln.Vector:
+    """Replace the cell of the row above by this row's, and return its M."""
     match = ln.add_saturated(ln.maximum(state.diagonal[slot], ln.load(cell, _ENTRY)), score)
     insert = ln.load(cell, _I)
     delete = state.D[slot]
@@ -138,6 +141,7 @@ def _viterbi_cell(score: ln.Vector, t: _Transitions, cell: Array2[np.int16], slo
     state.D[slot] = ln.maximum(ln.add_saturated(match, t.delete_open), ln.add_saturated(delete, t.delete_on))
     ln.store(cell, _X, state.X[slot])
     ln.store(cell, _I, ln.maximum(ln.add_saturated(match, t.insert_open), ln.add_saturated(insert, t.insert_on)))
+    return match
 
 
 def _carry_deletes(leaving: ln.Vector, across: ln.Vector, matters: ln.Vector) -> ln.Vector:
@@ -150,8 +154,10 @@ def _carry_deletes(leaving: ln.Vector, across: ln.Vector, matters: ln.Vector) ->
         carry = ln.maximum(carry, farther)
 
 
-def _viterbi_rows(model: _Model, symbols: tuple[int, int], row: Array4[np.int16], busy: int, state: _State) -> None:
-    """One row for each of the first `busy` slots."""
+def viterbi_rows(
+    model: _Model, symbols: tuple[int, int], row: Array4[np.int16], busy: int, state: _State, keep: bool
+) -> None:
+    """One row for each of the first `busy` slots. With `keep`, the cells get their KEPT_MATCH."""
     for slot in range(busy):
         state.D[slot] = LOWEST
         state.X[slot] = LOWEST
@@ -165,7 +171,9 @@ def _viterbi_rows(model: _Model, symbols: tuple[int, int], row: Array4[np.int16]
         )
         for slot in range(busy):
             score = ln.load(model.emissions[symbols[slot]], model.first + q)
-            _viterbi_cell(score, transitions, row[q][slot], slot, state)
+            match = _viterbi_cell(score, transitions, row[q][slot], slot, state)
+            if keep:
+                ln.store(row, (q, slot, KEPT_MATCH), match)
     for slot in range(busy):
         state.carry[slot] = _carry_deletes(state.D[slot], model.across, state.matters[slot])
         last = ln.maximum(state.X[slot], ln.add_saturated(state.carry[slot], model.to_last))
@@ -189,7 +197,7 @@ def _advance(
     while i < min(len(one), len(other)) and not risen:
         symbols = int(one[i]), int(other[i])
         if gapped:
-            _viterbi_rows(model, symbols, row, busy, state)
+            viterbi_rows(model, symbols, row, busy, state, False)
         for slot in range(busy):
             if not gapped:
                 _msv_row(model, symbols[slot], row, slot, state)
@@ -199,7 +207,7 @@ def _advance(
         cursors[slot].at += i
 
 
-def _model_of(striped: StripedScores, model: int, gapped: int) -> _Model:
+def model_of(striped: StripedScores, model: int, gapped: int) -> _Model:
     first = striped.first[model]
     Q = striped.first[model + 1] - first
     transitions = striped.transitions[first:]
@@ -211,7 +219,7 @@ def _model_of(striped: StripedScores, model: int, gapped: int) -> _Model:
     return _Model(first, Q, striped.emissions, transitions, across, to_last)
 
 
-def _new_state(interleave: int) -> _State:
+def new_state(interleave: int) -> _State:
     E = ln.registers(np.int16, interleave)
     B = ln.registers(np.int16, interleave)
     D = ln.registers(np.int16, interleave)
@@ -223,7 +231,7 @@ def _new_state(interleave: int) -> _State:
     return _State(E, B, D, X, diagonal, carry, limit, matters)
 
 
-def _clear(row: Array4[np.int16], slot: int, state: _State) -> None:
+def clear_row(row: Array4[np.int16], slot: int, state: _State) -> None:
     """Set up row 0, in which no state can be reached."""
     state.E[slot] = LOWEST
     state.diagonal[slot] = LOWEST
@@ -233,7 +241,7 @@ def _clear(row: Array4[np.int16], slot: int, state: _State) -> None:
         ln.store(row, (q, slot, _I), LOWEST)
 
 
-def _set_begin(
+def set_begin(
     gapped: int, model: _Model, begin: int, limit: int, row: Array4[np.int16], slot: int, state: _State
 ) -> None:
     """Set B, and all that is derived from it."""
@@ -269,9 +277,9 @@ def best_paths(
     These targets must have the same model. One whose E reaches `ceiling` has overflowed, and is not scored further.
     """
     waiting = bounds[item]
-    model = _model_of(striped, targets.model[waiting], gapped)
+    model = model_of(striped, targets.model[waiting], gapped)
     row = work.row[: model.Q]  # With the constant strides of `ln.reshape`, the filter is about 15% slower.
-    state = _new_state(interleave)
+    state = new_state(interleave)
     cursors = ln.scratch(_Cursor, interleave)
     for slot in range(interleave):
         _point(cursors[slot], _IDLE, 0, 0)
@@ -288,11 +296,11 @@ def best_paths(
                     waiting += 1
                 else:
                     _point(cursor, _IDLE, 0, len(residues))
-                _clear(row, slot, state)
+                clear_row(row, slot, state)
                 end = restart
             limit = max(end, restart)
             begin = LOWEST if cursor.target == _IDLE else targets.begin[cursor.target] + limit - restart
-            _set_begin(gapped, model, begin, limit, row, slot, state)
+            set_begin(gapped, model, begin, limit, row, slot, state)
         if cursors[interleave - 1].target != _IDLE:
             _advance(gapped, model, residues, row, interleave, state, cursors)
         elif interleave > 1 and cursors[0].target != _IDLE:
