@@ -4,7 +4,7 @@ import pytest
 
 from biolanes import InputError, cli, protein
 from biolanes.protein.pipeline import run, shortlist
-from biolanes.protein.pipeline.sharding import search
+from biolanes.protein.pipeline.sharding import search, slabs
 from biolanes.protein.programs import hmmsearch
 from tests.cli.commands import MODELS, PROTEINS, hmmer, model_text, proteins, rows
 
@@ -67,7 +67,7 @@ def test_only_twice_the_limit_is_held(inputs, monkeypatch):
 def test_the_limit_holds_across_the_steps_of_a_divided_search(inputs, monkeypatch, way):
     expected = protein.search("model", "db.fa", threads=1, E=1e-40, seq_limit=4).domains
     monkeypatch.setattr(hmmsearch, "is_worthwhile", lambda *_: way == "shards")
-    monkeypatch.setattr(search, "SLAB_BYTES", 20_000)
+    monkeypatch.setattr(slabs, "SLAB_BYTES", 20_000)
     monkeypatch.setattr(search, "LEAST_CUT_BYTES", 0)
     found = protein.search("model", "db.fa", E=1e-40, seq_limit=4, resume=None if way == "shards" else "steps").domains
     assert all(found[name].tolist() == expected[name].tolist() for name in vars(expected))

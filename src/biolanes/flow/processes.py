@@ -13,10 +13,11 @@ import pickle
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing, suppress
+from functools import partial
 from time import perf_counter, sleep
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from biolanes.flow import blas, maps
 from biolanes.flow.granularity import LEAST_PROCESS_SECONDS, LEAST_PROCESSES, STEP_THREAD_SECONDS, useful_threads
@@ -35,14 +36,22 @@ R = TypeVar("R")
 _KEPT_WORKSPACE_BYTES = 16 << 20
 _SETTLING_SECONDS = 0.02  # how long the threads of a map that has just ended may take to come to rest
 
+_Warning = tuple[Warning, str, int]  # with its file and line
+
 
 class _Outcome(NamedTuple):
     """What came of one step."""
 
     value: Any = None
     error: BaseException | None = None
-    warnings: tuple[tuple[Warning, str, int], ...] = ()  # each with its file and line
+    warnings: Sequence[_Warning] = ()
     needs_compiling: bool = False
+
+
+class _Leading(threading.local):
+    """The warnings of the step of `lead` that this thread is running, which wait for that step's turn."""
+
+    warnings: list[_Warning] | None = None
 
 
 class Processes:
@@ -67,6 +76,7 @@ class Processes:
         self._forks: Forks | None = None
         self._idle: list[tuple[int, Channel]] = []
         self._warned: dict[Any, Any] = {}
+        self._leading = _Leading()
 
     @property
     def forked(self) -> bool:
@@ -101,23 +111,43 @@ class Processes:
         self, function: Callable[[T], R], iterable: Iterable[T], *, ahead: int | None = None, name: str | None = None
     ) -> Generator[R, None, None]:
         """`flow.map` of one of the functions. A process's warnings are given again, in the order of the items."""
-        if function not in self._functions:
-            raise ValueError(f"{name_of(function)} is not among the functions that the processes were made for")
-        number = self._functions.index(function)
-
-        def step(item: T) -> _Outcome:
-            return self._perform(number, item)
-
-        return self._values(self.lead(step, iterable, ahead=ahead, name=name or name_of(function)))
+        step = partial(self._perform, self._number_of(function))
+        return self._values(self._map(step, iterable, ahead, name or name_of(function)))
 
     def lead(
         self, function: Callable[[T], R], iterable: Iterable[T], *, ahead: int | None = None, name: str | None = None
     ) -> Generator[R, None, None]:
-        """`flow.map` of a function that stays in this process, and that gives the workers their steps with `map`."""
+        """`flow.map` of a function that stays in this process, and gives the workers steps with `call` and `map`."""
+
+        def step(item: T) -> _Outcome:
+            outer = self._leading.warnings
+            held: list[_Warning] = []
+            self._leading.warnings = held
+            try:
+                return _Outcome(function(item), warnings=held)
+            finally:
+                self._leading.warnings = outer
+
+        return self._values(self._map(step, iterable, ahead, name or name_of(function)))
+
+    def call(self, function: Callable[[T], R], item: T) -> R:
+        """In a step of `lead`: run one of the functions in a worker at once, on the seat of the calling thread."""
+        outcome = self._perform(self._number_of(function), item)
+        self._warn(outcome)
+        return cast(R, outcome.value)
+
+    def _number_of(self, function: Callable[[Any], Any]) -> int:
+        if function not in self._functions:
+            raise ValueError(f"{name_of(function)} is not among the functions that the processes were made for")
+        return self._functions.index(function)
+
+    def _map(
+        self, step: Callable[[T], _Outcome], iterable: Iterable[T], ahead: int | None, name: str
+    ) -> Generator[_Outcome, None, None]:
         scope = current_scope()
         if scope is None or scope.scheduler is not self._scope.scheduler or scope.job is self._scope.job:
             scope = self._scope
-        return within(scope, maps.map, function, iterable, ahead=ahead, name=name)
+        return within(scope, maps.map, step, iterable, ahead=ahead, name=name)
 
     def _values(self, outcomes: Generator[_Outcome, None, None]) -> Generator[Any, None, None]:
         with closing(outcomes):
@@ -126,6 +156,9 @@ class Processes:
                 yield outcome.value
 
     def _warn(self, outcome: _Outcome) -> None:
+        if (held := self._leading.warnings) is not None:
+            held.extend(outcome.warnings)
+            return
         for warning, file, line in outcome.warnings:
             warnings.warn_explicit(warning, type(warning), file, line, registry=self._warned)
 

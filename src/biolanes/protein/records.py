@@ -95,7 +95,7 @@ class SequenceBlock:
     """
 
     first: int  # how many sequences of the database come before this block
-    residues: NDArray[np.uint8]  # indices into alphabet.symbols, followed by SEQUENCE_PADDING zeros
+    residues: NDArray[np.uint8]  # indices into alphabet.symbols, followed by SEQUENCE_PADDING more that mean nothing
     starts: NDArray[np.int64]
     text: bytes
     text_starts: NDArray[np.int64]

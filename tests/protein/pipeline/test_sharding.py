@@ -7,12 +7,14 @@ import warnings
 import numpy as np
 import pytest
 
-from biolanes import InputError, InputWarning, cli, protein
+from biolanes import InputError, InputWarning, cli, protein, ragged
 from biolanes.flow import processes
 from biolanes.protein.formats.ranges import FASTA_RECORD, RecordFile
 from biolanes.protein.pipeline import run
-from biolanes.protein.pipeline.sharding import plan, scan, search
+from biolanes.protein.pipeline.profile import ProfilePack
+from biolanes.protein.pipeline.sharding import backlog, plan, scan, search, slabs
 from biolanes.protein.programs import hmmscan, hmmsearch, jackhmmer, unpaced
+from biolanes.protein.records import Filters
 from tests.cli.commands import MODELS, PROTEINS
 
 RECORDS = [f">{record}" for record in PROTEINS.read_text().split(">")[1:]]
@@ -25,7 +27,7 @@ def tiny_jobs_are_sharded(monkeypatch, tmp_path):
         monkeypatch.setattr(module, "LEAST_PROCESS_SECONDS", 0)
     monkeypatch.setattr(processes, "useful_threads", lambda *_: 4)
     monkeypatch.setattr(plan, "LEAST_NODES", 150)
-    monkeypatch.setattr(plan, "_LEAST_SECONDS", 1e-5)
+    monkeypatch.setattr(plan, "_LEAST_SECONDS", 2e-4)
     monkeypatch.setattr(hmmsearch, "_LARGE_FILE_BYTES", 0)
     monkeypatch.setattr(hmmscan, "MOST_SCREENED", 0)
     monkeypatch.chdir(tmp_path)
@@ -49,14 +51,17 @@ def assert_same(tmp_path, owner, command, flags, *words):
     assert calls
 
 
-@pytest.mark.parametrize("form", ["one slab", "slabs", "no shards", "gzip", "best per region"])
+@pytest.mark.parametrize("form", ["parsed once", "slabs", "no shards", "no backlogs", "gzip", "best per region"])
 def test_hmmsearch(tmp_path, monkeypatch, form):
     database = PROTEINS
     if form == "slabs":
-        monkeypatch.setattr(search, "SLAB_BYTES", 30_000)
-        monkeypatch.setattr(search, "_BLOCK_RESIDUES", 3000)
-    if form == "no shards":
-        monkeypatch.setattr(plan.Plan, "needs_shards", lambda *_: False)
+        monkeypatch.setattr(slabs, "SLAB_BYTES", 30_000)
+        monkeypatch.setattr(slabs, "BLOCK_RESIDUES", 3000)
+    if form in ("no shards", "no backlogs"):
+        monkeypatch.setattr(plan.Plan, "cuts", lambda *_: [0.0, 1.0])
+    if form == "no backlogs":
+        monkeypatch.setattr(plan.Plan, "patience", lambda *_: 100.0)
+    monkeypatch.setattr(plan.Plan, "parses_once", lambda *_: form == "parsed once")
     if form == "gzip":
         monkeypatch.setattr(run, "BLOCK_RESIDUES", 20_000)
         (database := tmp_path / "db.gz").write_bytes(gzip.compress(PROTEINS.read_bytes()))
@@ -83,11 +88,24 @@ def test_hmmscan(tmp_path, monkeypatch, switches):
 )
 def test_sequences_as_queries(tmp_path, monkeypatch, command, rounds, owner):
     monkeypatch.setattr(jackhmmer, "_LEAST_QUERIES", 1 if owner is unpaced.UnpacedRounds else 100)
-    monkeypatch.setattr(unpaced, "_LEAST_SECONDS", 1e-5)
+    monkeypatch.setattr(unpaced, "_LEAST_SECONDS", 2e-4)
     monkeypatch.setattr(unpaced, "_STEPS_PER_WORKER", 50)
     monkeypatch.setattr(run, "BLOCK_RESIDUES", 30_000)
     (tmp_path / "queries.fa").write_text("".join(f">same\n{record.split()[-2]}\n" for record in RECORDS[:5]))
     assert_same(tmp_path, owner, command, ["-o", "--domtblout", "-A"], *rounds, "queries.fa", PROTEINS)
+
+
+def test_a_step_with_many_hits_leaves_them_as_backlogs():
+    pack = ProfilePack(protein.read_models(MODELS))
+    (block,) = protein.read_database(PROTEINS).blocks
+    whole, none = backlog.search_or_defer(pack, block, Filters(), True, 100)
+    begun, backlogs = backlog.search_or_defer(pack, block, Filters(), True, 0.005)
+    assert not none and not begun.found.labels and len(backlogs) > 2
+    cleared = [backlog.clear(each, Filters(), True) for each in backlogs]
+    assert np.array_equal(sum(each.passed for each in [begun, *cleared]), whole.passed)
+    assert np.array_equal(sum(each.passed_by_target for each in [begun, *cleared]), whole.passed_by_target)
+    found = ragged.concatenate([each.found for each in cleared])
+    assert np.array_equal(found.hits[found.model.argsort(kind="stable")], whole.found.hits)
 
 
 @pytest.mark.parametrize("call", [protein.search, protein.scan])

@@ -134,6 +134,7 @@ class Database:
             read_blocks, sequences, alphabet, format, size=size, warn=partial(_warn_once, self._warned)
         )
         self._reused = reused
+        self._is_loaded = isinstance(sequences, LoadedDatabase)
         self._is_pipe = not isinstance(sequences, Sized | str | os.PathLike)  # it may be read only once
         self._file: flow.File | None = None
         if reused and isinstance(sequences, str | os.PathLike):
@@ -189,7 +190,12 @@ class Database:
         """Read a database that is to be reused, if it is small. Returns whether it is now all in memory."""
         if self._unread and self._reused and 2 * self.expected_residues < _MOST_BYTES:
             deque(self, 0)
-        return self._unread is None and self._kept is not None
+        return self.is_in_memory
+
+    @property
+    def is_in_memory(self) -> bool:
+        """Whether holding all the blocks would take no more memory."""
+        return self._is_loaded or (self._unread is None and self._kept is not None)
 
     def warn(self, warning: InputWarning) -> None:
         """Give a warning about a record, unless one of its kind was given before."""

@@ -1,24 +1,22 @@
 """jackhmmer on many cores, for a database in memory: each query goes through its rounds without waiting for the others.
 
 One query can take a hundred times as long as the next. So a thread of the parent leads each query, and gives the
-workers its steps: to build a model, to search each shard with it, and to rank the hits. A round that looks costly gets
-many shards. The parent passes rounds on as bytes.
+workers its steps: to build a model, to search each shard with it, and to rank the hits. A round with many hits gets
+many steps, by its backlogs. The parent passes rounds on as bytes.
 """
 
-import math
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from itertools import chain
+from typing import Generic, NamedTuple, TypeVar
 
 from biolanes import flow
-from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.calibration import calibrate
-from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.sharding.plan import seconds_for
-from biolanes.protein.pipeline.sharding.shards import ShardHits, merged, piece_of
+from biolanes.protein.pipeline.sharding.slabs import Shard, Slabs
+from biolanes.protein.pipeline.sharding.steps import Begun, ShardSteps, comparisons_of
 from biolanes.protein.pipeline.tophits import rank
 from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN
 from biolanes.protein.programs.phmmer import Advance, SequenceSearch
@@ -30,21 +28,6 @@ T = TypeVar("T")
 _QUERIES_PER_WORKER = 8
 _STEPS_PER_WORKER = 20
 _LEAST_SECONDS = 0.06  # of a step
-_PASSES_PER_HIT = 4  # Forward, Backward, sampling and alignment each take about as long
-
-
-class _Next(NamedTuple):
-    """A query's next round."""
-
-    model: Model
-    seconds: float  # an estimate of its search
-
-
-class _Shard(NamedTuple):
-    model: Model
-    block: int
-    start: float  # as shares of the block's residues
-    end: float
 
 
 class _Searched(NamedTuple):
@@ -61,22 +44,24 @@ class UnpacedRounds(Generic[T]):
         self._search = search
         self._max_rounds = max_rounds
         self._report = report
-        self._blocks = list(search.database) or [run.NO_TARGETS]
-        self._residues = sum(int(block.starts[-1]) for block in self._blocks)
+        self._slabs = Slabs(search.database, by_workers=False)
+        self._residues = int(search.database.expected_residues)
+        self._shard_steps = ShardSteps(search.settings.filters, True)
+        seconds = max_rounds * (self._filtering(search.nodes) + SECONDS_PER_COLUMN * search.nodes)
+        steps = self.begin, self.search, self._shard_steps.clear, self.conclude, self.report
+        self._workers = flow.Processes(*steps, seconds=seconds)
+        self._step_seconds = max(seconds / (_STEPS_PER_WORKER * self._workers.count), _LEAST_SECONDS)
 
     def results(self, advance: Advance) -> Iterator[T]:
         """Yield what `report` makes of each query, in order."""
         queries = self._search.queries
-        nodes = self._search.nodes
-        seconds = self._max_rounds * (self._filtering(nodes) + SECONDS_PER_COLUMN * nodes)
-        with flow.Processes(self.begin, self.search, self.conclude, self.report, seconds=seconds) as workers:
-            step = max(seconds / (_STEPS_PER_WORKER * workers.count), _LEAST_SECONDS)
+        with self._workers as workers:
             # The longest of each run of queries start first, so that the job does not end with a wait for one of them.
             size = _QUERIES_PER_WORKER * workers.count
             order = sorted(range(len(queries)), key=lambda number: (number // size, -len(queries[number].residues)))
             waiting = {}
             due = 0
-            with closing(workers.lead(partial(self._lead, workers, step), order, ahead=size)) as results:
+            with closing(workers.lead(self._lead, order, ahead=size, name="query")) as results:
                 for number, result in zip(order, results, strict=True):
                     waiting[number] = result
                     if advance:
@@ -88,52 +73,46 @@ class UnpacedRounds(Generic[T]):
     def _filtering(self, nodes: int) -> float:
         return seconds_for(nodes, self._residues, self._search.settings.filters)
 
-    def _lead(self, workers: flow.Processes, step_seconds: float, query: int) -> list[T]:
+    def _lead(self, query: int) -> list[T]:
         """In the parent: take one query through its rounds."""
-
-        def call(function: Callable[[Any], Any], item: Any) -> Any:
-            (result,) = workers.map(function, [item])
-            return result
-
+        workers = self._workers
         rounds: list[bytes] = []
-        following: _Next | None = call(self.begin, query)
-        while following is not None:
-            shards = list(workers.map(self.search, self._shards(following, step_seconds), ahead=4 * workers.count))
+        model: Model | None = workers.call(self.begin, query)
+        while model is not None:
+            searched = workers.lead(partial(self._lead_shard, model), self._shards(model.nodes), name="search")
+            shards = list(chain.from_iterable(searched))
             last = rounds[-1] if rounds else None
-            ended, following = call(self.conclude, _Searched(query, following.model, shards, last))
+            ended, model = workers.call(self.conclude, _Searched(query, model, shards, last))
             rounds.append(ended)
-        results: list[T] = call(self.report, (query, rounds))
-        return results
+        return workers.call(self.report, (query, rounds))
 
-    def _shards(self, following: _Next, step_seconds: float) -> Iterator[_Shard]:
-        for number, block in enumerate(self._blocks):
-            count = math.ceil(following.seconds / step_seconds * (block.starts[-1] + 1) / (self._residues + 1))
-            count = max(min(count, len(block)), 1)
-            yield from (_Shard(following.model, number, part / count, (part + 1) / count) for part in range(count))
+    def _shards(self, nodes: int) -> Iterator[Shard]:
+        for slab in self._slabs:
+            count = max(round(seconds_for(nodes, slab.residues, self._search.settings.filters) / self._step_seconds), 1)
+            yield from slab.shards(part / count for part in range(count + 1))
 
-    def begin(self, query: int) -> _Next:
+    def _lead_shard(self, model: Model, shard: Shard) -> list[bytes]:
+        return self._shard_steps.complete(self._workers, self._workers.call(self.search, (model, shard)))
+
+    def begin(self, query: int) -> Model:
         (model,) = self._search.first_models([self._search.queries[query]])
-        return _Next(model, self._filtering(model.nodes) + _PASSES_PER_HIT * SECONDS_PER_CELL * model.nodes**2)
+        return model
 
-    def search(self, shard: _Shard) -> bytes:
-        block = self._blocks[shard.block]
-        start, end = block.starts.searchsorted([shard.start * block.starts[-1], shard.end * block.starts[-1]])
-        piece = replace(piece_of(block, start, len(block) if shard.end == 1 else end), first=0)
-        found = run.compare_alone([shard.model], [piece], self._search.settings.filters, alignments=True)
-        return pickle.dumps(ShardHits.of(found))
+    def search(self, task: tuple[Model, Shard]) -> list[Begun]:
+        model, shard = task
+        return self._shard_steps.begin([model], [self._slabs.block(shard)], 2 * self._step_seconds)
 
-    def conclude(self, searched: _Searched) -> tuple[bytes, _Next | None]:
-        """The round, and the next one unless this was the last."""
+    def conclude(self, searched: _Searched) -> tuple[bytes, Model | None]:
+        """The round, and the model for the next one unless this was the last."""
         search = self._search
         query = search.queries[searched.query]
-        (found,) = merged([searched.model], list(map(pickle.loads, searched.shards)))
+        (found,) = comparisons_of([searched.model], searched.shards)
         last = pickle.loads(searched.last) if searched.last else None
         ended = round_of(query, rank(found, search.settings, query.label), last)
         if ended.converged or ended.number == self._max_rounds:
             return pickle.dumps(ended), None
         (model,) = calibrate([ended.next_model(search.builder_options)], search.builder_options.calibration)
-        hits = _PASSES_PER_HIT * SECONDS_PER_CELL * model.nodes * int(found.hits["length"].sum())
-        return pickle.dumps(ended), _Next(model, self._filtering(model.nodes) + hits)
+        return pickle.dumps(ended), model
 
     def report(self, ended: tuple[int, list[bytes]]) -> list[T]:
         query, rounds = ended

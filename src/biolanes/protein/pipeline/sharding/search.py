@@ -1,16 +1,13 @@
 """Models against a database, on many cores.
 
-The database is taken in *slabs*, so that a large one is read from the disk once. For each slab and each group of
-models, steps search the slab's shards. When a group has met the last slab, another step merges, ranks and reports its
-hits. If the database is so small that it needs no shards, one step does both.
+For each slab and each group of models, steps search the slab's shards. When a group has met the last slab, another step
+merges, ranks and reports its hits. A step that finds all of its group's hits does that itself.
 """
 
 import pickle
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from biolanes import flow
@@ -20,48 +17,35 @@ from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database
 from biolanes.protein.pipeline.sharding.groups import Group, Queries
 from biolanes.protein.pipeline.sharding.plan import Plan, seconds_for
-from biolanes.protein.pipeline.sharding.shards import ShardHits, merged, pieces_at, read_shard
+from biolanes.protein.pipeline.sharding.shards import ShardHits
+from biolanes.protein.pipeline.sharding.slabs import Shard, Slab, Slabs
+from biolanes.protein.pipeline.sharding.steps import Begun, ShardSteps, comparisons_of
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.pipeline.tophits import Report, rank
-from biolanes.protein.records import Comparison, Label, Model, SequenceBlock
+from biolanes.protein.records import Label, Model
 
 T = TypeVar("T")
 
-SLAB_BYTES = 1 << 29
 LEAST_CUT_BYTES = 1 << 22
-_BLOCK_RESIDUES = 8_000_000  # of what each worker holds at a time
 _AHEAD_PER_WORKER = 8
-
-Shard = tuple[int, int] | SequenceBlock
-"""A span of the file's bytes, or else sequences that the parent has read."""
-
-
-class _Slab(NamedTuple):
-    """A part of the database that every group searches before any goes on."""
-
-    whole: Shard
-    residues: float
-    later: float  # the residues that are known to follow
-
-    def shards(self, cuts: list[float]) -> Iterator[Shard]:
-        if isinstance(self.whole, SequenceBlock):
-            return pieces_at(self.whole, cuts)
-        start, end = self.whole
-        return pairwise(start + round(cut * (end - start)) for cut in cuts)
 
 
 class _Step(NamedTuple):
     group: Group
-    shard: Shard
-
-
-class _Progress(NamedTuple):
-    """What the parent keeps of a step that is under way."""
-
-    group: Group
     cells: int
+    patience: float  # as for `ShardSteps.begin`
     ends_slab: bool  # for this group
     in_last_slab: bool
+    is_whole: bool  # whether its shard is the whole database
+
+
+class _Searched(NamedTuple):
+    """The hits of one step, or of a group's steps up to that one. Or else what `report` has made of them."""
+
+    step: _Step
+    shards: list[bytes]
+    reported: list[Any]
+    repairs: list[InputWarning]
 
 
 class ShardedSearch(Generic[T]):
@@ -73,144 +57,123 @@ class ShardedSearch(Generic[T]):
         self._queries = queries
         self._database = database
         self._settings = settings
-        self._alignments = alignments
         self._report = report
-        self._under_way: deque[_Progress] = deque()
+        self._shard_steps = ShardSteps(settings.filters, alignments)
+        seconds = seconds_for(queries.nodes, database.expected_residues, settings.filters)
+        self._workers = flow.Processes(self.search, self._shard_steps.clear, self.merge, seconds=seconds)
+        self._plan = Plan(seconds, self._workers.count, settings.filters)
+        self._slabs = Slabs(database, by_workers=not self._plan.parses_once(queries.nodes, database.expected_residues))
 
     def results(self, advance: run.Advance | None) -> Iterator[T]:
         """Run the search, and yield what `report` gives, in the order of the queries."""
-        residues = self._database.expected_residues
-        seconds = seconds_for(self._queries.nodes, residues, self._settings.filters)
-        slabs = self._slabs()
+        slabs = iter(self._slabs)
         first = next(slabs)
-        with flow.Processes(self.search, self.merge, self.search_and_report, seconds=seconds) as workers:
-            plan = Plan(seconds, workers.count, self._settings.filters)
-            whole = not (first.later or plan.needs_shards(self._queries.nodes, residues))
-            groups = list(self._groups(plan, first.residues, whole))
-            steps = self._steps(plan, groups, chain(iter([first]), slabs), whole)
-            del first
-            function = self.search_and_report if whole else self.search
-            found = self._noted(workers.map(function, steps, ahead=_AHEAD_PER_WORKER * workers.count), advance)
-            if whole:
-                yield from chain.from_iterable(reported for _, reported in found)
-            elif len(groups) == 1:
-                (everything,) = self._by_group(found)
-                yield from self._merged(*everything)
+        groups = list(self._groups(first.residues))
+        steps = self._steps(groups, chain([first], slabs))
+        # Each waiting step of a lone group may hold a block of its own.
+        ahead = min(1 + len(groups), _AHEAD_PER_WORKER) if self._slabs.is_parsed else _AHEAD_PER_WORKER
+        with self._workers as workers:
+            searched = workers.lead(self._lead, steps, ahead=ahead * workers.count, name="search")
+            by_group = self._by_group(self._noted(searched, advance))
+            if len(groups) == 1:  # here the report has all the threads
+                (found,) = by_group
+                yield from found.reported
+                yield from self._reported(groups[0], self._queries.load(groups[0]), found.shards)
             else:
-                yield from chain.from_iterable(workers.map(self.merge, self._by_group(found), ahead=2 * workers.count))
+                reported = workers.lead(self._conclude, by_group, ahead=2 * workers.count, name="merge")
+                yield from chain.from_iterable(reported)
 
-    def _slabs(self) -> Iterator[_Slab]:
-        if (file := self._database.shared_file()) is not None:
-            density = self._database.expected_residues / file.size
-            for start in range(0, file.size, SLAB_BYTES):
-                end = min(start + SLAB_BYTES, file.size)
-                yield _Slab((start, end), density * (end - start), density * (file.size - end))
-            return
-        blocks = iter(self._database)
-        block: SequenceBlock | None = next(blocks, run.NO_TARGETS)
-        while block is not None:
-            following = next(blocks, None)
-            yield _Slab(block, int(block.starts[-1]), 0 if following is None else int(following.starts[-1]) + 1)
-            block = following
-
-    def _groups(self, plan: Plan, residues: float, whole: bool) -> Iterator[Group]:
+    def _groups(self, residues: float) -> Iterator[Group]:
+        """The groups, for slabs of so many residues."""
         left = self._queries.nodes
         start = 0
         while start < self._queries.end:
-            nodes = plan.nodes(left * self._database.expected_residues, residues, whole=whole)
+            nodes = self._plan.nodes(left * self._database.expected_residues, residues, parsed=self._slabs.is_parsed)
             yield (group := self._queries.group(start, nodes))
             left -= group.nodes
             start = group.end
 
-    def _steps(self, plan: Plan, groups: list[Group], slabs: Iterable[_Slab], whole: bool) -> Iterator[_Step]:
-        for slab in slabs:
+    def _steps(self, groups: list[Group], slabs: Iterable[Slab]) -> Iterator[tuple[_Step, Shard]]:
+        for number, slab in enumerate(slabs):
             left = self._queries.nodes
             for group in groups:
                 left -= group.nodes
                 later = left * slab.residues + self._queries.nodes * slab.later
-                shards = [slab.whole] if whole else list(slab.shards(plan.cuts(group.nodes, slab.residues, later)))
+                shards = slab.shards(self._plan.cuts(group.nodes, slab.residues, later))
                 cells = int(group.nodes * slab.residues / len(shards))
-                for number, shard in enumerate(shards, 1):
-                    self._under_way.append(_Progress(group, cells, number == len(shards), not slab.later))
-                    yield _Step(group, shard)
+                is_whole = len(shards) == 1 and not (number or slab.later)
+                for following, shard in zip(reversed(range(len(shards))), shards, strict=True):
+                    patience = self._plan.patience((later + (following + 1) * cells) / slab.blocks_in(len(shards)))
+                    yield _Step(group, cells, patience, not following, not slab.later, is_whole), shard
 
-    def _noted(
-        self, outcomes: Iterable[tuple[Any, list[InputWarning]]], advance: run.Advance | None
-    ) -> Iterator[tuple[_Progress, Any]]:
+    def _lead(self, task: tuple[_Step, Shard]) -> _Searched:
+        """In the parent: see one step through, with its backlogs."""
+        begun, reported, repairs = self._workers.call(self.search, task)
+        return _Searched(task[0], self._shard_steps.complete(self._workers, begun), reported, repairs)
+
+    def _noted(self, searched: Iterable[_Searched], advance: run.Advance | None) -> Iterator[_Searched]:
         """Give the steps' warnings and their progress, in order, and pass their results on."""
-        for result, repairs in outcomes:
-            progress = self._under_way.popleft()
-            for warning in repairs:
+        for each in searched:
+            for warning in each.repairs:
                 self._database.warn(warning)
             if advance:
-                advance(progress.cells)
-            yield progress, result
+                advance(each.step.cells)
+            yield each
 
-    def _by_group(self, found: Iterable[tuple[_Progress, bytes]]) -> Iterator[tuple[Group, list[bytes]]]:
-        limit = self._settings.filters.seq_limit
-        return _all_by_group(found) if limit is None else self._best_by_group(found, limit)
+    def _by_group(self, searched: Iterable[_Searched]) -> Iterator[_Searched]:
+        """Each group with its hits in all the shards, as soon as it has met the last."""
+        is_limited = self._settings.filters.seq_limit is not None
+        earlier: SpillFile[list[bytes]] = SpillFile()
+        shards: list[bytes] = []
+        with closing(earlier):
+            for each in searched:
+                step = each.step
+                shards += each.shards
+                if step.ends_slab and (is_limited or step.in_last_slab):
+                    shards = list(chain(*earlier.take(step.group.start), shards))
+                if step.ends_slab and step.in_last_slab:
+                    yield each._replace(shards=shards)
+                    shards = []
+                    continue
+                if is_limited:
+                    shards = self._shortened(step.group, shards)
+                if step.ends_slab:
+                    earlier.put(step.group.start, shards)
+                    shards = []
 
-    def _best_by_group(
-        self, found: Iterable[tuple[_Progress, bytes]], limit: int
-    ) -> Iterator[tuple[Group, list[bytes]]]:
-        """`_all_by_group`, but the shards so far are replaced by their best hits whenever they have grown enough."""
+    def _shortened(self, group: Group, shards: list[bytes]) -> list[bytes]:
+        """The shards or, if they have grown enough, one with only their best hits."""
         from biolanes.protein.pipeline.shortlist import Shortlist
 
-        held: dict[int, list[bytes]] = {}
-        for (group, _, ends_slab, in_last_slab), hits in found:
-            shards = held.setdefault(group.start, [])
-            shards.append(hits)
-            if ends_slab and in_last_slab:
-                yield group, held.pop(group.start)
-            elif sum(map(len, shards)) > 2 * len(shards[0]) + LEAST_CUT_BYTES:
-                comparisons = merged(self._queries.load(group), list(map(pickle.loads, shards)))
-                shards[:] = [pickle.dumps(ShardHits.of([Shortlist.cut(each, limit) for each in comparisons]))]
+        limit = self._settings.filters.seq_limit
+        if not (limit and shards and sum(map(len, shards)) > 2 * len(shards[0]) + LEAST_CUT_BYTES):
+            return shards
+        comparisons = comparisons_of(self._queries.load(group), shards)
+        return [pickle.dumps(ShardHits.of([Shortlist.cut(each, limit) for each in comparisons]))]
 
-    def search(self, step: _Step) -> tuple[bytes, list[InputWarning]]:
-        """The hits in a shard. They are pickled here, so that the parent need not take them apart."""
+    def _conclude(self, found: _Searched) -> list[T]:
+        """In the parent: have a worker report a group, unless one has."""
+        return self._workers.call(self.merge, (found.step.group, found.shards)) if found.shards else found.reported
+
+    def search(self, task: tuple[_Step, Shard]) -> tuple[list[Begun], list[T], list[InputWarning]]:
+        """The hits in a shard or, if they are all the group's, their report; and the warnings about its records."""
+        step, shard = task
         repairs: list[InputWarning] = []
-        return pickle.dumps(ShardHits.of(self._compare(step, repairs))), repairs
+        if not (models := self._queries.load(step.group)):
+            return [], [], repairs
+        begun = self._shard_steps.begin(models, self._slabs.blocks(shard, repairs.append), step.patience)
+        if not step.is_whole or any(block.backlogs for block in begun):
+            return begun, [], repairs
+        return [], list(self._reported(step.group, models, [block.hits for block in begun])), repairs
 
     def merge(self, found: tuple[Group, list[bytes]]) -> list[T]:
-        return list(self._merged(*found))
+        group, shards = found
+        return list(self._reported(group, self._queries.load(group), shards))
 
-    def search_and_report(self, step: _Step) -> tuple[list[T], list[InputWarning]]:
-        repairs: list[InputWarning] = []
-        return list(self._reported(step.group, self._compare(step, repairs))), repairs
-
-    def _compare(self, step: _Step, repairs: list[InputWarning]) -> list[Comparison]:
-        models: list[Model] = self._queries.load(step.group)
-        if not models:
-            return []
-        database = self._database
-        blocks: Iterable[SequenceBlock]
-        if isinstance(step.shard, SequenceBlock):
-            blocks = [replace(step.shard, first=0)]
-        else:
-            assert database.file is not None
-            arguments = database.alphabet, database.format, _BLOCK_RESIDUES, repairs.append
-            blocks = read_shard(database.file, step.shard, *arguments)
-        return run.compare_alone(models, blocks, self._settings.filters, alignments=self._alignments)
-
-    def _merged(self, group: Group, shards: list[bytes]) -> Iterable[T]:
-        return self._reported(group, list(merged(self._queries.load(group), list(map(pickle.loads, shards)))))
-
-    def _reported(self, group: Group, comparisons: list[Comparison]) -> Iterable[T]:
-        sequences: Sequence[Label | None] = self._queries.sequences(group) or [None] * len(comparisons)
+    def _reported(self, group: Group, models: list[Model], shards: list[bytes]) -> Iterable[T]:
+        if not shards:
+            return ()
+        comparisons = comparisons_of(models, shards)
+        sequences: Sequence[Label | None] = self._queries.sequences(group) or [None] * len(models)
         rankings = [rank(each, self._settings, label) for each, label in zip(comparisons, sequences, strict=True)]
-        return self._report(rankings, not group.start) if rankings else ()
-
-
-def _all_by_group(found: Iterable[tuple[_Progress, bytes]]) -> Iterator[tuple[Group, list[bytes]]]:
-    """Each group with its hits in all the shards, as soon as it has met the last."""
-    earlier: SpillFile[list[bytes]] = SpillFile()
-    shards = []
-    with closing(earlier):
-        for (group, _, ends_slab, in_last_slab), hits in found:
-            shards.append(hits)
-            if ends_slab and in_last_slab:
-                yield group, list(chain(*earlier.take(group.start), shards))
-            elif ends_slab:
-                earlier.put(group.start, shards)
-            if ends_slab:
-                shards = []
+        return self._report(rankings, not group.start)

@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.ranges import RecordFile
 from biolanes.protein.formats.sequences.reading import read_continuation
+from biolanes.protein.pipeline.scores import PackHits
 from biolanes.protein.records import (
     COLUMN,
     DOMAIN,
@@ -46,22 +46,14 @@ def read_shard(
 
 
 def piece_of(block: SequenceBlock, start: int, end: int) -> SequenceBlock:
-    """The block's sequences from `start` up to `end`."""
+    """The block's sequences from `start` up to `end`. It shares the block's residues, also for its padding."""
+    if end - start == len(block):
+        return block
     starts = block.starts[start : end + 1]
     text_starts = block.text_starts[start : end + 1]
-    residues = np.zeros(starts[-1] - starts[0] + SEQUENCE_PADDING, np.uint8)
-    residues[:-SEQUENCE_PADDING] = block.residues[starts[0] : starts[-1]]
+    residues = block.residues[starts[0] : starts[-1] + SEQUENCE_PADDING]
     text = block.text[text_starts[0] : text_starts[-1]]
     return SequenceBlock(block.first + start, residues, starts - starts[0], text, text_starts - text_starts[0])
-
-
-def pieces_at(block: SequenceBlock, cuts: Iterable[float]) -> Iterator[SequenceBlock]:
-    """Cut a block at these shares of its residues. No piece is empty, unless the block is."""
-    inner = block.starts.searchsorted([cut * block.starts[-1] for cut in cuts if 0 < cut < 1])
-    bounds = sorted({0, *inner.tolist(), len(block)})
-    if len(bounds) < 3:
-        return iter([block])
-    return (piece_of(block, start, end) for start, end in pairwise(bounds))
 
 
 class ShardHits(NamedTuple):
@@ -83,6 +75,18 @@ class ShardHits(NamedTuple):
         bounds = np.cumsum([(0,) * 5, *sizes], axis=0).tolist()
         joined = (b"".join(own[kind].tobytes() for own in tables) for kind in range(4))
         return cls([list(map(int, each.counts)) for each in comparisons], bounds, labels, *joined)
+
+    @classmethod
+    def of_pack(cls, found: PackHits, passed: NDArray[np.int64], targets: int, residues: int) -> "ShardHits":
+        """`passed` has each model's filter counts, among so many targets and residues."""
+        hits = found.model.searchsorted(np.arange(len(passed) + 1))
+        domains = ragged.offsets(found.hits["domains"])[hits]
+        columns = ragged.offsets(found.domains["columns"])[domains]
+        bounds = 3 * hits, HIT.itemsize * hits, DOMAIN.itemsize * domains, COLUMN.itemsize * columns, 0 * hits
+        counts = [[targets, residues, *own] for own in passed.tolist()]
+        labels = [text for label in found.labels for text in label]
+        tables = found.hits.tobytes(), found.domains.tobytes(), found.columns.tobytes(), b""
+        return cls(counts, np.transpose(bounds).tolist(), labels, *tables)
 
 
 def table_of(parts: Iterable[bytes], dtype: Any) -> NDArray[Any]:
