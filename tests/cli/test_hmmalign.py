@@ -1,7 +1,9 @@
 import pytest
 
-from biolanes import protein
+from biolanes import flow, protein
+from biolanes.protein.formats.msa import writing
 from biolanes.protein.formats.msa.writing import WRITERS
+from biolanes.protein.pipeline import msa
 from biolanes.protein.programs import hmmalign
 from tests.cli.building import assert_same_files, biolanes, family, fasta, stockholm
 from tests.cli.commands import MODELS, hmmer, model_text, proteins
@@ -85,3 +87,16 @@ def test_no_sequences_give_no_alignment_and_a_warning(tmp_path, kinase):
     kinase[1].write_text("")
     status, errors = biolanes("hmmalign", "-o", tmp_path / "out", *kinase)
     assert (status, "holds no sequences" in errors, (tmp_path / "out").read_text()) == (0, True, "")
+
+
+@pytest.mark.parametrize("mode", ["wb", "ab"])
+def test_threads_write_their_own_pieces_after_what_a_file_holds(tmp_path, kinase, monkeypatch, mode):
+    expected = b"".join(WRITERS["stockholm"](protein.align(*kinase, threads=1)))
+    monkeypatch.setattr(msa, "_ROWS_PER_RUN", 3)
+    monkeypatch.setattr(writing.stockholm, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(writing.stockholm, "_SECONDS_PER_BYTE", 1)
+    with flow.Runtime(threads=4), open(tmp_path / "out", mode) as stream:
+        stream.write(b"before\n")
+        writing.write_to(stream, protein.align(*kinase), "stockholm")
+        stream.write(b"after\n")
+    assert (tmp_path / "out").read_bytes() == b"before\n" + expected + b"after\n"

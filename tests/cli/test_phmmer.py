@@ -68,6 +68,7 @@ def test_batches_blocks_and_a_database_too_large_to_keep_change_nothing(tmp_path
     for module, name, value in (
         (phmmer, "BATCH_NODES", 100),
         (jackhmmer, "_BATCH_NODES", 100),
+        (jackhmmer, "_BATCH_NODES_IN_MEMORY", 100),
         (run, "BLOCK_RESIDUES", 9000),
         (database, "_MOST_BYTES", 20_000),
     ):

@@ -168,3 +168,19 @@ def test_the_end_of_the_block_cancels_a_map_that_feeds_another(processes):
             print(next(pulled) - before)
     """
     assert printed(program, BIOLANES_PROCESSES=processes) == ["1"]
+
+
+def test_a_leading_step_calls_workers_and_its_warnings_wait_for_its_turn():
+    program = """
+        def slow_first(n):
+            time.sleep(0.05 * (n == 0))
+            warnings.warn(f"about {n}")
+            return n, os.getpid()
+        def lead(n):
+            return [workers.call(slow_first, n), *workers.map(slow_first, [n + 10])]
+        with flow.Runtime(4), flow.Processes(slow_first) as workers, warnings.catch_warnings(record=True) as caught:
+            found = [pair for pairs in workers.lead(lead, range(3)) for pair in pairs]
+        print(*(n for n, _ in found), any(process == os.getpid() for _, process in found))
+        print(*(each.message for each in caught))
+    """
+    assert printed(program) == ["0 10 1 11 2 12 False", "about 0 about 10 about 1 about 11 about 2 about 12"]

@@ -3,7 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, Self
 
@@ -98,6 +98,28 @@ def open_output(path: FilePath, *kinds: str, inputs: Iterable[FilePath] = (), sw
         return
     with Outputs(inputs) as outputs:
         yield outputs.add("", path, *kinds, swap=swap).stream
+
+
+def reserved(stream: BinaryIO, size: int) -> Callable[[memoryview, int], None] | None:
+    """Skip `size` bytes of an output, and return a function with which any thread fills them in, at an offset from 0.
+
+    It is None, and nothing is skipped, unless the output is a regular file that is not being appended to.
+    """
+    import fcntl
+
+    descriptor = stream.fileno()
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode) or fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_APPEND:
+        return None
+    stream.flush()
+    start = stream.seek(size, os.SEEK_CUR) - size
+
+    def write_at(data: memoryview, offset: int) -> None:
+        written = 0
+        with blaming(stream.name, "written"):
+            while written < len(data):
+                written += os.pwrite(descriptor, data[written:], start + offset + written)
+
+    return write_at
 
 
 def _open_directly(path: str) -> int | None:

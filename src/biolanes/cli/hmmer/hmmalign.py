@@ -9,7 +9,7 @@ from biolanes.cli.hmmer import building_options, hmmer_options
 from biolanes.cli.hmmer.hmmer_options import OPTIONS, Option
 from biolanes.cli.options import Parser, add_runtime_options, runtime
 from biolanes.files import input_name
-from biolanes.protein.formats.msa.writing import WRITERS, kinds_of, writer_of
+from biolanes.protein.formats.msa.writing import WRITERS, kinds_of, write_to, writer_of
 from biolanes.protein.formats.writing import banner
 from biolanes.protein.programs.hmmalign import align_with, only_model
 
@@ -41,7 +41,7 @@ def configure(parser: Parser) -> None:
 def run(options: argparse.Namespace) -> None:
     given = hmmer_options.Given(options, _GROUPS)
     format = given.get("--outformat", "stockholm")
-    writer = writer_of(format)
+    writer_of(format)  # a wrong format is refused before the work
     alphabet = building_options.alphabet(given)
     path = given.get("-o", "-")
     source = given.get("--mapali")
@@ -53,4 +53,5 @@ def run(options: argparse.Namespace) -> None:
         if alphabet not in (None, model.alphabet.name.lower()):
             raise InputError(f"{input_name(options.model)}: has the {model.alphabet.name} alphabet, not --{alphabet}")
         alignment = align_with(model, options.sequences, workers, "--trim" in given, source, given.get("--informat"))
-        stream.writelines(writer(alignment) if len(alignment) else ())
+        if len(alignment):
+            write_to(stream, alignment, format)

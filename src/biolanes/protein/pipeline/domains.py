@@ -69,7 +69,7 @@ def _go_alone(subsequences: Subsequences, slots: Slots, cells: NDArray[np.int64]
 
 
 def plan_steps(
-    pack: ProfilePack, subsequences: Subsequences, chosen: NDArray[Any], width: int, threads: int
+    pack: ProfilePack, subsequences: Subsequences, chosen: NDArray[Any], width: int, threads: int, scale: int = 1
 ) -> Iterator[Step]:
     """The steps for the chosen subsequences: first those with vectors of one quad, then those of `width` lanes."""
     Q = np.diff(pack.odds().first)
@@ -77,7 +77,7 @@ def plan_steps(
     alone = _go_alone(subsequences, slots, work_of(subsequences, slots, Q) * width)
     singles = slots[alone].reshape(-1, 1)
     for part in filter(len, (singles[singles[:, 0] >= 0], slots[~alone])):
-        for step in steps_of(part, work_of(subsequences, part, Q), threads):
+        for step in steps_of(part, work_of(subsequences, part, Q), threads, scale):
             batches = batches_of(subsequences, step)
             rows = np.diff(batches.first_row)
             own_Q = Q[batches.model]

@@ -1,7 +1,6 @@
 """Merges paths through a model into a multiple alignment: what hmmalign and -A write, and jackhmmer builds on."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +17,12 @@ from biolanes.protein.pipeline.tophits import Ranking
 from biolanes.protein.records import DELETE, INSERT, Label
 
 _SECONDS_PER_LETTER = 2e-9
+_ROWS_PER_RUN = 1024
+
+_Run = tuple[int, StatePaths]
+"""Consecutive paths, with the row of the first."""
+
+_Measures = tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]]
 
 # The probability that HMMER takes each printed posterior to stand for.
 _PROBABILITIES = np.zeros(256, np.float32)
@@ -57,6 +62,39 @@ def included(ranking: Ranking, program: str, query: StatePaths | None = None) ->
     return replace(merged, name=name, accession=accession, description=description, author=author)
 
 
+def _runs_of(parts: list[StatePaths]) -> list[_Run]:
+    """Cut the paths into runs for the threads. The cut depends on the parts alone, and so do the sums over it."""
+    runs = []
+    before = 0
+    for paths in parts:
+        rows = len(paths.bounds) - 1
+        for first in range(0, rows, _ROWS_PER_RUN):
+            end = first + _ROWS_PER_RUN
+            own = paths._replace(bounds=paths.bounds[first : end + 1], unknown_ends=paths.unknown_ends[first:end])
+            runs.append((before + first, own))
+        before += rows
+    return runs
+
+
+def _measured(runs: list[_Run], unscored: int, nodes: int) -> _Measures:
+    """What `merging.measure` finds in all the runs."""
+
+    def nothing() -> _Measures:
+        return np.zeros(2 * nodes + 1, np.int64), np.zeros(nodes, np.int64), np.zeros(nodes)
+
+    def measure(run: _Run) -> _Measures:
+        first, paths = run
+        found = nothing()
+        merging.measure(1, paths, unscored - first, *found)
+        return found
+
+    residues = sum(int(paths.bounds[-1] - paths.bounds[0]) for _, paths in runs)
+    widths, visits, totals = zip(
+        nothing(), *flow.each(measure, runs, seconds=residues * _SECONDS_PER_LETTER), strict=True
+    )
+    return np.max(widths, axis=0), np.sum(visits, axis=0), np.sum(totals, axis=0)
+
+
 def merge(
     parts: list[StatePaths],
     labels: list[Label],
@@ -72,12 +110,8 @@ def merge(
     The rows are the paths of each part in turn. The first `unscored` paths have no posteriors. `trim` drops
     what lies before the first node and after the last. Unless `every_node`, a node that no path uses has no column.
     """
-    widths = np.zeros(2 * nodes + 1, np.int64)
-    visits = np.zeros(nodes, np.int64)
-    totals = np.zeros(nodes)
-    rows = list(pairwise(ragged.offsets([len(paths.bounds) - 1 for paths in parts]).tolist()))
-    for paths, (first, _) in zip(parts, rows, strict=True):
-        merging.measure(1, paths, unscored - first, widths, visits, totals)
+    runs = _runs_of(parts)
+    widths, visits, totals = _measured(runs, unscored, nodes)
     widths[1::2] |= every_node
     widths[[0, -1]] *= not trim
     starts = ragged.offsets(widths)
@@ -91,10 +125,15 @@ def merge(
     letters = np.empty((len(labels), starts[-1]), np.uint8)
     posteriors = np.empty((len(labels) - unscored, starts[-1]), np.uint8)
     spelling = np.frombuffer((alphabet.symbols.lower() + alphabet.symbols).encode(), np.uint8).reshape(2, -1)
-    for paths, (first, last) in zip(parts, rows, strict=True):
+    blank = line(ord("-"))
+
+    def place(run: _Run) -> None:
+        first, paths = run
+        last = first + len(paths.bounds) - 1
         own = letters[first:last], posteriors[max(first - unscored, 0) : max(last - unscored, 0)]
-        seconds = own[0].size * _SECONDS_PER_LETTER
-        flow.launch(merging.place, last - first, paths, starts, spelling, line(ord("-")), *own, seconds=seconds)
+        merging.place(last - first, paths, starts, spelling, blank, *own)
+
+    flow.each(place, runs, seconds=letters.size * _SECONDS_PER_LETTER)
     annotation = {REFERENCE: line(ord("x")).tobytes()}
     if not len(posteriors):
         return Alignment(labels, letters, annotation)

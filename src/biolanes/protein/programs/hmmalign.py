@@ -3,9 +3,9 @@
 import os
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.errors import InputError
@@ -20,6 +20,7 @@ from biolanes.protein.pipeline.domains import Step, plan_steps, room_for_alignme
 from biolanes.protein.pipeline.filters import ModelTargetPairs
 from biolanes.protein.pipeline.forward import whole
 from biolanes.protein.pipeline.kernels import whole_targets
+from biolanes.protein.pipeline.kernels.layout import STRIPES
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
@@ -27,6 +28,10 @@ from biolanes.protein.records import Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
 """The limit on nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
+
+_BLOCKS_AT_ONCE = 3
+_STEPS_PER_LAUNCH = 1000  # of a search's size: threads share a launch's batches with almost no Python between them
+_SECONDS_PER_CELL = 2e-9
 
 
 def align(
@@ -86,8 +91,9 @@ def align_with(
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
         return block, _paths(pack, block, runtime)
 
-    # The next block keeps the workers busy while one ends and while its labels are decoded.
-    for block, paths in runtime.map(align_block, read_blocks(sequences, model.alphabet, format), ahead=2):
+    # The next blocks keep the workers busy while one ends and while its labels are decoded.
+    blocks = read_blocks(sequences, model.alphabet, format)
+    for block, paths in runtime.map(align_block, blocks, ahead=_BLOCKS_AT_ONCE):
         parts.append(paths)
         labels += map(block.label, range(len(block)))
     if not parts:
@@ -111,9 +117,15 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
     targets = whole(ModelTargetPairs.of(block, np.zeros(count), np.arange(count)))
     out = room_for_alignments(np.zeros(count, np.int64), np.full(count, -1), np.zeros(0, np.float32), size)
 
-    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel, step: Step) -> None:
-        arguments = flushed, pack.odds(), block.residues, step.batches, step.alignment_work(), out
-        (alone if step.lanes == 4 else together)(len(step.batches.model), *arguments)
+    def unaligned() -> NDArray[np.intp]:
+        return np.flatnonzero((out.coordinates["columns"] == 0) & (out.score != -np.inf) & (targets.length > 0))
+
+    def align_in_odds(flushed: bool, together: Kernel, alone: Kernel) -> None:
+        for step in plan_steps(pack, targets, unaligned(), together.lanes(), 1, _STEPS_PER_LAUNCH):
+            kernel = alone if step.lanes == STRIPES else together
+            arguments = flushed, pack.odds(), block.residues, step.batches, step.alignment_work(), out
+            seconds = int(step.batches.length[:, ::STRIPES].sum()) * int(pack.nodes[0]) * _SECONDS_PER_CELL
+            runtime.launch(kernel, len(step.batches.model), *arguments, seconds=seconds)
 
     def align_in_logs(step: Step) -> None:
         from biolanes.protein.pipeline.kernels import log_space
@@ -125,16 +137,11 @@ def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> St
             log_space.find_posteriors(pack.tables, block.residues[start:][:length], gap, *room)
             align(item, item + 1)
 
-    lanes = whole_targets.align.lanes()
-    for align_some, width in (
-        (partial(align_in_odds, True, whole_targets.align, whole_targets.align_alone), lanes),
-        (partial(align_in_odds, False, whole_targets.align_again, whole_targets.align_again_alone), lanes),
-        (align_in_logs, 4),
-    ):
-        unaligned = (out.coordinates["columns"] == 0) & (out.score != -np.inf) & (targets.length > 0)
-        if not unaligned.any():
-            break
-        run_steps(align_some, plan_steps(pack, targets, unaligned.nonzero()[0], width, runtime.threads), runtime)
+    align_in_odds(True, whole_targets.align, whole_targets.align_alone)
+    if len(unaligned()):
+        align_in_odds(False, whole_targets.align_again, whole_targets.align_again_alone)
+    if len(left := unaligned()):
+        run_steps(align_in_logs, plan_steps(pack, targets, left, STRIPES, runtime.threads), runtime)
     return StatePaths(block.starts, out.slots, block.residues[:size], out.posteriors, np.zeros((count, 2), np.bool_))
 
 

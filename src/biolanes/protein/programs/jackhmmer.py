@@ -28,7 +28,10 @@ FOR_MODELS = (
     *("eent", "eentexp", "eclust", "enone", "eset", "ere", "esigma", "eid"),
 )
 
-_BATCH_NODES = 48_000  # a batch's hits in every round are held until its last round has ended
+_BATCH_NODES = 48_000
+_BATCH_NODES_IN_MEMORY = 8000
+"""A batch's hits in every round are held until its last has ended. A large batch only saves reading the database."""
+
 _LEAST_QUERIES = 4  # that are worth letting run at their own pace
 
 
@@ -85,9 +88,8 @@ def iterate(search: SequenceSearch, max_rounds: int, report: RoundsReport[T], ad
         from biolanes.protein.programs.unpaced import UnpacedRounds
 
         return UnpacedRounds(search, max_rounds, report).results(advance)
-    histories = (
-        history for batch in search.batches(_BATCH_NODES) for history in _histories(search, batch, max_rounds, advance)
-    )
+    batches = search.batches(_BATCH_NODES_IN_MEMORY if search.database.load() else _BATCH_NODES)
+    histories = (history for batch in batches for history in _histories(search, batch, max_rounds, advance))
     return (result for number, history in enumerate(histories) for result in report(history, not number))
 
 

@@ -3,6 +3,7 @@
 import string
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,9 +26,9 @@ class Alignment(MSA):
 
     def write(self, path: FilePath, format: str = "stockholm") -> None:
         """Save it in one of the formats of `hmmalign --outformat`."""
-        writer = writer_of(format)
+        writer_of(format)
         with open_output(path, *kinds_of(format)) as stream:
-            stream.writelines(writer(self))
+            write_to(stream, self, format)
 
 
 _WIDTH = 60
@@ -55,7 +56,7 @@ def _blocks(names: list[str], letters: NDArray[np.uint8], margin: int) -> Iterat
     margins = stockholm.margins_of([encode(name) for name in names], margin)
     for start in range(0, letters.shape[1], _WIDTH):
         yield b"\n" * (start > 0)
-        yield from stockholm.lines((margins, letters[:, start : start + _WIDTH]))
+        yield from map(bytes, stockholm.lines((margins, letters[:, start : start + _WIDTH])))
 
 
 def _is_node(alignment: MSA) -> NDArray[np.bool_]:
@@ -141,6 +142,13 @@ def writer_of(format: str) -> Writer:
     if format.lower() not in WRITERS:
         raise InputError(f"{format!r} is not an alignment format that can be written; these are: {', '.join(WRITERS)}")
     return WRITERS[format.lower()]
+
+
+def write_to(stream: BinaryIO, alignment: MSA, format: str) -> None:
+    if format.lower() in ("stockholm", "pfam"):
+        stockholm.write(alignment, stream, wrap=format.lower() == "stockholm")
+    else:
+        stream.writelines(writer_of(format)(alignment))
 
 
 def kinds_of(format: str) -> tuple[str, ...]:

@@ -18,7 +18,7 @@ _SECONDS_PER_NODE = 3e-6  # to read it and to lay it out
 _SECONDS_PER_RESIDUE = 1.5e-9  # to read it
 
 _STEPS_PER_WORKER = 2
-"""A step takes half of a worker's share of what is left, and its hits may take the other half."""
+"""A step takes half of a worker's share of what is left, and its hits may take somewhat more than that."""
 
 _LEAST_SECONDS = 0.025  # a step spends 2 to 3 ms in Python, whatever its size
 _MOST_SECONDS = 1.0
@@ -62,7 +62,7 @@ class Plan:
 
     def patience(self, left: float) -> float:
         """The seconds that the next step may spend on its hits without holding up the end of the job."""
-        return max(self._share(left), _LEAST_SECONDS)
+        return max(1.5 * self._share(left), 2 * _LEAST_SECONDS)
 
     def _share(self, left: float) -> float:
         return left * self._per_cell / (_STEPS_PER_WORKER * self.workers)
