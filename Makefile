@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test lint installs clean
+.PHONY: example test gpu lint installs clean
 
 # The command compiles the kernels on every core, and says so. The script then sums up the same search.
 example: .venv/installed
@@ -10,6 +10,10 @@ example: .venv/installed
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+# On a machine with an NVIDIA GPU. It installs nothing, so PYTHON needs CuPy and pytest: see docs/gpu.md.
+gpu:
+	$(PYTHON) .ci/gpu $(OPTIONS)
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check

@@ -17,6 +17,7 @@ def pytest_runtest_makereport():
     report = yield
     if not report.passed:
         skips.skip_without_wheel(report)
+        skips.skip_without_package(report)
         skips.fail_in_ci(report)
     return report
 

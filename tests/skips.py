@@ -1,5 +1,6 @@
 """When a test may skip. Elsewhere a skip is harmless, but in CI it would hide a reference that failed to install."""
 
+import importlib.util
 import os
 import re
 import sys
@@ -24,6 +25,14 @@ def skip_without_wheel(report):
             report.outcome = "skipped"
             report.longrepr = (report.fspath, 0, f"{found[1]} has no wheel for this Python")
             return
+
+
+def skip_without_package(report):
+    """So does one that needs any other package that is not installed, as on a machine that is lent for `make gpu`."""
+    found = re.search(r"(?:No module named '|needs )(\w+)(?:'|, which is not installed)", report.longreprtext)
+    if report.failed and found and found[1] not in ("biolanes", "tests") and not importlib.util.find_spec(found[1]):
+        report.outcome = "skipped"
+        report.longrepr = (report.fspath, 0, f"{found[1]} is not installed")
 
 
 def fail_in_ci(report):

@@ -50,7 +50,7 @@ COMMANDS = {
     "run": "run a pipeline whose calls of HMMER go to warm biolanes processes",
     **_IMAGING_COMMANDS,
     "compare": "score segmentations of a slide against a reference",
-    "devices": "show the cores, caches, instruction set and GPUs of this machine",
+    "devices": "show the cores, caches, instruction set and GPUs of this machine, or check a GPU",
     "tune": "measure which linear-algebra method is fastest at each size on this machine",
     "warm": "compile every kernel ahead of use",
 }

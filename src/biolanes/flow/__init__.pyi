@@ -4,6 +4,7 @@ from biolanes.flow.coarse.files import File as File
 from biolanes.flow.device import Device as Device
 from biolanes.flow.device import current_device as current_device
 from biolanes.flow.device import empty as empty
+from biolanes.flow.device import kept as kept
 from biolanes.flow.device import kept_on_cpu as kept_on_cpu
 from biolanes.flow.device import resident as resident
 from biolanes.flow.device import to_host as to_host

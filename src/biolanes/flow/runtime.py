@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -171,6 +171,12 @@ class Runtime:
         from biolanes.flow.maps import map
 
         return self._call(map, function, iterable, **options)
+
+    def map_merged(self, function: Callable[[int, int], T], bounds: Sequence[int], warps: Any) -> list[T]:
+        """`flow.map_merged` on this runtime."""
+        from biolanes.flow.offloading.merging import map_merged
+
+        return self._call(map_merged, function, bounds, warps)
 
     def stream(self, iterable: Iterable[T], **options: Any) -> Generator[T, None, None]:
         """`flow.stream` on this runtime."""

@@ -7,7 +7,7 @@ devices, and a step learns where it is running from its thread's `Executor`.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
@@ -153,6 +153,10 @@ class Executor:
     def resident(self, value: T) -> T:
         """`value`, with its arrays where the step's kernels run."""
         return value
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gives, or gave for this key before."""
+        return make()
 
     def copy_in(self, array: Any) -> Any:
         """An array for a kernel to read."""

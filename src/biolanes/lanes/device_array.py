@@ -108,6 +108,14 @@ class DeviceArray:
         dense = self.flags.c_contiguous and self.base.flags.c_contiguous
         return dense and not self.offset and self.nbytes == self.base.nbytes
 
+    def narrowed(self) -> DeviceArray:
+        """The same view. If it is a run of a flat base, it is now the whole of a slice of that."""
+        first, rest = divmod(self.offset, self.base.itemsize)
+        count, more = divmod(self.nbytes, self.base.itemsize)
+        if rest or more or self.base.ndim != 1 or not (self.flags.c_contiguous and self.base.flags.c_contiguous):
+            return self
+        return DeviceArray(self.base[first : first + count], self.shape, self.dtype)
+
     def _outline(self) -> NDArray[np.bool_]:
         """A NumPy array of this shape with no memory to speak of, which applies NumPy's rules to shapes."""
         return np.broadcast_to(np.False_, self.shape)

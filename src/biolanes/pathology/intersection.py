@@ -9,7 +9,7 @@ from biolanes import InputError, flow
 from biolanes.pathology import batches, loading
 from biolanes.pathology.choices import Choices
 from biolanes.pathology.formats import in_memory
-from biolanes.pathology.geometry.areas import plan_areas, planned_areas, shared_areas
+from biolanes.pathology.geometry.areas import shared_areas
 from biolanes.pathology.geometry.kernels.layout import Shapes
 from biolanes.pathology.geometry.segmentation import Segmentation
 
@@ -83,7 +83,9 @@ def intersection_area(
         pair_list = np.column_stack([i.ravel(), j.ravel()])
         if len(pair_list) <= _PAIRS_PER_STEP and not runtime.has_devices:
             return shared_areas(first, second, pair_list, method).reshape(i.shape)[()]
-        starts = range(0, max(len(pair_list), 1), _PAIRS_PER_STEP)
-        plans = (plan_areas(first, second, pair_list[start : start + _PAIRS_PER_STEP], method) for start in starts)
-        blocks = flow.map(lambda plan: planned_areas(first, second, plan), plans, name="areas", portable=True)
-        return np.concatenate(list(blocks)).reshape(i.shape)[()]
+        bounds = [*range(0, max(len(pair_list), 1), _PAIRS_PER_STEP), len(pair_list)]
+
+        def areas(start: int, stop: int) -> NDArray[np.float64]:
+            return shared_areas(first, second, pair_list[start:stop], method)
+
+        return np.concatenate(flow.map_merged(areas, bounds, np.diff(bounds))).reshape(i.shape)[()]

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from biolanes import InputError, cli, flow, lanes, protein
-from biolanes.protein.pipeline import batches, cascade, filters, forward
+from biolanes.protein.pipeline import cascade, run
+from biolanes.protein.records import Filters
 from tests.flow.device.test_devices import on_device
 from tests.lanes.fake_cupy import CUDARuntimeError, pretend_cupy
+from tests.protein.inventions import block_of
 from tests.protein.pipeline.test_run import invent
 
 
@@ -122,25 +124,30 @@ def test_the_devices_command_lists_gpus(install, capsys):
     assert json.loads(capsys.readouterr().out)["places"]["children"][-1]["name"] == "cuda:1"
 
 
-def test_a_search_shared_with_the_gpu_gives_the_cpus_result(gpu, tmp_path, monkeypatch):
-    path, sequences = invent(4, tmp_path, [30, 60], 24)
-    expected = protein.search(path, sequences, device="cpu").domains
-    sides = set()
-
-    def noting(stage):
-        def noted(*arguments):
-            sides.add((stage.__name__, lanes.current_target().name))
-            if flow.current_device() is None:
-                time.sleep(0.2)  # or the CPU would be done before the GPU had a turn
-            return stage(*arguments)
-
-        return noted
-
-    monkeypatch.setattr(cascade, "apply_filters", noting(filters.apply_filters))
-    monkeypatch.setattr(forward, "find_candidates", noting(forward.find_candidates))
-    monkeypatch.setattr(cascade, "_MOST_CELLS", 8000)
-    monkeypatch.setattr(batches, "_MOST_WORK", 1)
-    found = protein.search(path, sequences, device="cuda", threads=1).domains
-    assert {("apply_filters", "cuda"), ("find_candidates", "cuda")} <= sides
+@pytest.mark.parametrize("threads", [1, 5])
+def test_a_search_gives_the_cpus_result_from_full_launches(gpu, tmp_path, monkeypatch, threads):
+    with flow.Runtime(threads, "cuda"):
+        least = flow.least_items()
+        path, sequences = invent(4, tmp_path, [30, 60, 20, 9], 5 * least)
+        sequences = dict(sequences) | {"long": "".join(dict(sequences).values())[:3000], "empty": ""}
+        loose = {"F1": 0.6, "F2": 0.01}
+        expected = protein.search(path, sequences, device="cpu", **loose).domains
+        monkeypatch.setattr(cascade, "_MOST_CELLS", 80_000)
+        with lanes.traffic() as seen:
+            found = protein.search(path, sequences, **loose).domains
+    assert {"passing_diagonals", "best_paths"} <= {name.split(".")[-1] for name, _ in seen.launches}
+    assert all(warps >= least for _, warps in seen.launches)
     assert len(expected) > 5
-    assert found.to_pandas().equals(expected.to_pandas())
+    for name, column in expected.items():
+        np.testing.assert_array_equal(found[name], column)
+
+
+def test_the_models_stay_on_the_gpu_from_block_to_block(fake_cupy, tmp_path, monkeypatch):
+    path, sequences = invent(4, tmp_path, [30], 50)
+    block = block_of(sequences)
+    monkeypatch.setattr(run, "KEPT_PACKS", 0)
+    with flow.Runtime(2, "cuda") as runtime:
+        list(run.compare(protein.read_models(path), [block] * 3, Filters(), runtime, alignments=False))
+    assert len(fake_cupy.launches) >= 3
+    assert sum(len(shape) == 3 and shape[-1] == 128 for shape in fake_cupy.copied_in) == 1
+    assert fake_cupy.copied_in.count(block.residues.shape) == 1

@@ -182,3 +182,15 @@ def test_the_hosts_work_inside_keeps_its_threads(on_gpu):
 def test_the_emulator_sees_a_stray_write(fake_cupy):
     with pytest.raises(AssertionError, match="wrote outside"):
         halve(1, np.ones((1, 64), np.float32), np.ones((1, 40), np.float32), target=lanes.cuda_target())
+
+
+def test_a_kept_table_is_made_once_until_its_room_is_needed(fake_cupy):
+    fake_cupy.free_bytes = 3 * IMAGE.nbytes
+    made = []
+
+    def look_up(key):
+        return flow.kept(key, lambda: made.append(key) or (key, arrays.put(IMAGE)))[0]
+
+    with flow.Runtime(1, "cuda"):
+        assert [flow.offload(look_up, key) for key in "aaba"] == list("aaba")
+    assert made == list("aba")

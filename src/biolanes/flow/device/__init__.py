@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
@@ -96,6 +96,11 @@ def resident(value: T) -> T:
     A device keeps its copy for later steps, for as long as the array lives, so the array must never change again.
     """
     return HERE.executor.resident(value)
+
+
+def kept(key: Hashable, make: Callable[[], T]) -> T:
+    """`make()`, whose arrays a device keeps under `key` for the rest of the runtime, while it has room for them."""
+    return HERE.executor.kept(key, make)
 
 
 def copy_in(array: NDArray[Any]) -> Any:

@@ -98,7 +98,7 @@ class CudaDevice(Device):
         return DeviceArray(copy, array.shape, array.dtype) if array.dtype.names else copy
 
     def download(self, array: Any) -> NDArray[Any]:
-        view = DeviceArray.of(array)
+        view = DeviceArray.of(array).narrowed()
         if not view.is_whole:
             with self.visit():
                 view = memory.copy_of(self, view)

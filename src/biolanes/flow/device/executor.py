@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,11 @@ class DeviceExecutor(Executor):
 
     def resident(self, value: Any) -> Any:
         return with_leaves(value, lambda leaf: self._copy_of(leaf, constant=True) if self._is_on_host(leaf) else leaf)
+
+    def kept(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        value = self.agent.residents.kept(key, make)
+        self.in_use[id(value)] = value
+        return value
 
     def to_host(self, value: Any) -> Any:
         return downloaded(self.device, value)

@@ -59,9 +59,12 @@ def longest_first(
     `function(chosen)` runs the items that have these numbers, on the calling thread's side, and returns an array with
     their results on its last axis. They all stay on the CPU if they are too few. The results are in the items' order.
     """
+    from biolanes.flow.device import kept_on_cpu
+
     order = np.argsort(-sizes, kind="stable")
     outliers = np.count_nonzero(sizes > OUTLIER * sizes.mean()) if len(sizes) else 0
     if (len(order) - outliers) * warps_each < least_items():
+        kept_on_cpu("too few items were left for a launch that would fill the GPU")
         outliers = len(order)
     parts = [function(order[outliers:])] if outliers < len(order) else []
     if outliers or not parts:

@@ -3,13 +3,12 @@
 Each stage is cut into steps, which the workers share:
 
     filters.py   SSV, MSV, the bias filter, Viterbi        slices of the block      CPU or GPU
-    forward.py   Forward, Backward, regions                batches of survivors     CPU or GPU
+    forward.py   Forward, Backward, regions                batches of survivors     CPU
     domains.py   stochastic traceback, optimal accuracy    batches of regions       CPU
     scores.py    null2, bit scores, P-values               all at once              CPU
 """
 
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +32,6 @@ _MOST_CELLS = 8e9
 """Nodes times residues in one step of the filters, which then takes about 1 to 40 ms."""
 
 _STEPS_PER_THREAD = 3
-_DEVICE_SCALE = 8  # Steps may be this much larger if a GPU takes some, since each must give it thousands of warps.
 NO_HITS = PackHits(np.zeros(0, np.int32), [], np.zeros(0, HIT), np.zeros(0, DOMAIN), np.zeros(0, COLUMN))
 
 Advance = Callable[[int], None]
@@ -58,31 +56,22 @@ class Outcome(NamedTuple):
         return self
 
 
-def _scale(runtime: flow.Runtime) -> int:
-    return _DEVICE_SCALE if runtime.has_devices else 1
-
-
 def filter_pack(
     pack: ProfilePack, block: SequenceBlock, filters: Filters, runtime: flow.Runtime, advance: Advance | None
 ) -> Survivors:
     """Run the filters up to Viterbi."""
     nodes = int(pack.first_nodes[-1])
 
-    def cells(span: tuple[int, int]) -> int:
-        return nodes * int(block.starts[span[1]] - block.starts[span[0]])
-
-    def filter_targets(span: tuple[int, int]) -> Survivors:
-        return apply_filters(pack, block, *span, filters)
-
-    total = cells((0, len(block)))
-    share = total / step_count(total * SECONDS_PER_FILTERED_CELL, runtime.threads, _STEPS_PER_THREAD)
-    size = int(min(max(share, _LEAST_CELLS), _MOST_CELLS * _scale(runtime)) / nodes * 1.1) + 1
-    spans = list(pairwise(cut_targets(block.starts, size).tolist()))
-    parts = []
-    for part, span in zip(runtime.map(filter_targets, spans, portable=True, cost=cells), spans, strict=True):
-        parts.append(part)
+    def filter_targets(first: int, last: int) -> Survivors:
+        survivors = apply_filters(pack, block, first, last, filters)
         if advance:
-            advance(cells(span))
+            advance(nodes * int(block.starts[last] - block.starts[first]))
+        return survivors
+
+    total = nodes * int(block.starts[-1] - block.starts[0])
+    share = total / step_count(total * SECONDS_PER_FILTERED_CELL, runtime.threads, _STEPS_PER_THREAD)
+    bounds = cut_targets(block.starts, int(min(max(share, _LEAST_CELLS), _MOST_CELLS) / nodes * 1.1) + 1)
+    parts = runtime.map_merged(filter_targets, bounds.tolist(), np.diff(bounds))  # A GPU gives each target a warp.
     # Each part has its own targets, but counts for all the models.
     return ragged.concatenate(parts)._replace(passed=np.sum([part.passed for part in parts], axis=0))
 
@@ -94,16 +83,13 @@ def candidates_among(
     targets = forward.whole(survivors.pairs)
     Q = np.diff(pack.odds().first)
     slots = assign_slots(targets, np.arange(len(survivors.null)), forward_parser.lanes())
-    steps = list(steps_of(slots, work_of(targets, slots, Q), runtime.threads, _scale(runtime)))
+    steps = list(steps_of(slots, work_of(targets, slots, Q), runtime.threads))
 
     def forward_and_backward(step: Slots) -> Candidates:
         chosen = step[step >= 0]
         return forward.find_candidates(pack, block, survivors.pairs.take(chosen), survivors.null[chosen], threshold)
 
-    def work(step: Slots) -> int:
-        return int(work_of(targets, step, Q).sum())
-
-    found = ragged.concatenate(list(runtime.map(forward_and_backward, steps, portable=True, cost=work)))
+    found = ragged.concatenate(list(runtime.map(forward_and_backward, steps)))
     order = np.lexsort((found.pairs.target, found.pairs.model))
     owners = np.repeat(np.argsort(order), found.region_count)
     by_candidate = np.argsort(owners, kind="stable")

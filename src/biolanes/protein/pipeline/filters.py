@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes, ragged
+from biolanes import flow, lanes, ragged
 from biolanes.protein import statistics
 from biolanes.protein.pipeline.kernels import bias, viterbi
 from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, VITERBI_SCALE
-from biolanes.protein.pipeline.profile import FilterPack, LeastGains
+from biolanes.protein.pipeline.profile import FilterPack, LeastGains, ProfilePack
 from biolanes.protein.records import Filters, SequenceBlock
 from biolanes.protein.statistics import Floats, bits, gumbel_threshold
 
@@ -122,11 +122,23 @@ def _best_paths(
     pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], *, gapped: bool
 ) -> NDArray[np.int32]:
     """E of each comparison in the filter's integers, by Viterbi if `gapped` and else by MSV. `begin` is its first B."""
+    if flow.current_device() is None:
+        return _launch_best_paths(pack, block, pairs, begin, gapped)
+    cells = pairs.length * pack.nodes[pairs.model].astype(np.int64)
+    return flow.longest_first(
+        lambda some: _launch_best_paths(pack, block, pairs.take(some), begin[some], gapped), cells
+    )
+
+
+def _launch_best_paths(
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], gapped: bool
+) -> NDArray[np.int32]:
     best = np.empty(len(begin), np.int32)
     if not len(best):
         return best
     interleave = viterbi.interleave_on(lanes.current_target())
-    order = np.lexsort((-pairs.length, pairs.model))  # With the shortest last, interleaved targets finish together.
+    # With the shortest last, interleaved targets finish together.
+    order = np.lexsort((-pairs.length, pairs.model)) if interleave > 1 else np.arange(len(best))
     targets = viterbi.ViterbiTargets(pairs.model[order], pairs.start[order], pairs.length[order], begin[order])
     counts = np.bincount(targets.model)
     bounds = ragged.offsets(counts[counts > 0]) if interleave > 1 else np.arange(len(order) + 1)
@@ -134,7 +146,7 @@ def _best_paths(
     restart = VITERBI_BASE + VITERBI_EXIT if gapped else MSV_BASE + MSV_EXIT
     ceiling = _VITERBI_CEILING if gapped else MSV_CEILING
     work = viterbi.Workspace.sized(int(np.diff(striped.first).max()), interleave, viterbi.best_paths.lanes())
-    in_order = np.empty_like(best)
+    in_order = lanes.output(np.empty_like(best))
     items = len(bounds) - 1
     viterbi.best_paths(
         items, gapped, interleave, striped, block.residues, targets, bounds, restart, ceiling, work, in_order
@@ -154,7 +166,11 @@ def msv_scores(
     entry = entry_costs(pack.nodes)
     flank = flank_costs(lengths, MSV_SCALE)
     least = least_gains(pack.nodes, lengths, needs)
-    if (needs >= gumbel_threshold(_FEW_PASS, pack.calibration.msv_mu, pack.calibration.msv_lambda)).all():
+    if flow.current_device() is not None and isinstance(pack, ProfilePack):
+        from biolanes.protein.pipeline import device
+
+        diagonals = device.high_diagonals(pack, block, first, last, least)
+    elif (needs >= gumbel_threshold(_FEW_PASS, pack.calibration.msv_mu, pack.calibration.msv_lambda)).all():
         diagonals = pack.high_diagonals(block, first, last, least)
     else:
         diagonals = pack.best_diagonals(block, first, last)
@@ -195,6 +211,13 @@ def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPai
 
 def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     """The score of a null model that allows for biased composition, in nats."""
+    if flow.current_device() is None:
+        return _launch_bias(pack, block, pairs)
+    warps_each = 1 / bias.composition_scores.lanes()
+    return flow.longest_first(lambda some: _launch_bias(pack, block, pairs.take(some)), pairs.length, warps_each)
+
+
+def _launch_bias(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     order = np.argsort(-pairs.length)
     width = bias.composition_scores.lanes()
     scores = np.empty(len(order), np.float32)
@@ -203,7 +226,7 @@ def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs)
     model = pairs.model[slots]
     found = np.empty(slots.shape, np.float32)
     comparisons = bias.BiasTargets(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
-    bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, found)
+    bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, lanes.output(found))
     scores[slots] = found
     stay = np.minimum(statistics.stay_probability(pairs.length, 1), np.nextafter(np.float32(1), np.float32(0)))
     staying = statistics.log(stay).astype(np.float32)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import lanes, ragged
+from biolanes import flow, lanes, ragged
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.pipeline.kernels import paired_ssv, scores, ssv, viterbi
 from biolanes.protein.pipeline.kernels.layout import STRIPES, StripedOdds
@@ -135,6 +135,13 @@ def _probabilities_of(models: Sequence[Model]) -> list[NDArray[np.float32]]:
     return [np.concatenate(arrays) for arrays in zip(*tables, strict=True)]
 
 
+def _on_device(tables: T) -> T:
+    """Move the tables that are laid out in lanes. Those with fewer axes are small, and the CPU reads them too."""
+    from biolanes.flow import arrays, device
+
+    return device.with_leaves(tables, lambda leaf: arrays.put(leaf) if getattr(leaf, "ndim", 0) >= 3 else leaf)
+
+
 class ProfilePack(FilterPack):
     """Whole models, with the tables of every stage."""
 
@@ -149,6 +156,21 @@ class ProfilePack(FilterPack):
     def is_current(self) -> bool:
         """Whether the models' arrays still hold the values that the pack was made from."""
         return all(map(np.array_equal, self._probabilities, _probabilities_of(self.models)))
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        import hashlib
+
+        digest = hashlib.sha256(self.nodes)
+        for table in self._probabilities:
+            digest.update(table)
+        return digest.digest()
+
+    def _once(self, make: Callable[..., T], *arguments: Any) -> T:
+        """A device knows its tables by the models' content, so it keeps them though a pack is made for each block."""
+        if flow.current_device() is None:
+            return super()._once(make, *arguments)
+        return flow.kept((self._digest, make.__name__, arguments), lambda: _on_device(frozen(make(*arguments))))
 
     def _score(self, match: NDArray[np.float32], transitions: NDArray[np.float32]) -> NodeTables:
         def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:
@@ -171,11 +193,9 @@ class ProfilePack(FilterPack):
 
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:
         width = ssv.best_diagonals.lanes()
-        largest_Q = ssv.largest_Q_on(lanes.current_target())
-        Q, strip = self._once(self._strip, width, largest_Q)
+        largest_Q, Q, strip = self.strip()
         starts = block.starts[first : last + 1]
-        # A core keeps a tile in its cache for many targets. A GPU needs thousands of items, and has no such cache.
-        bounds = cut_targets(starts, 16384 if lanes.current_target().threads == 1 else 256)
+        bounds = cut_targets(starts, 16384)  # A core keeps a tile in its cache for many targets.
         work = ssv.Workspace.sized(
             int(np.diff(starts[bounds]).max()), int(np.diff(bounds).max()), len(strip.scores), width
         )
@@ -200,6 +220,11 @@ class ProfilePack(FilterPack):
 
     def striped_scores(self, wanted: NDArray[np.int32], *, gapped: bool) -> viterbi.StripedScores:
         return self._once(self._striped_scores, viterbi.best_paths.lanes(), gapped)
+
+    def strip(self) -> tuple[int, int, ssv.Strip]:
+        """For the current target: the largest Q that SSV is compiled for, this pack's Q, and its table."""
+        largest_Q = ssv.largest_Q_on(lanes.current_target())
+        return largest_Q, *self._once(self._strip, ssv.best_diagonals.lanes(), largest_Q)
 
     def odds(self) -> StripedOdds:
         """The tables of Forward and of the stages after it."""
