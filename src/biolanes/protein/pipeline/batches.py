@@ -71,10 +71,10 @@ def step_count(seconds: float, threads: int, per_thread: int) -> int:
     return 1 if threads == 1 else min(per_thread * threads, 2 * useful)
 
 
-def steps_of(slots: Slots, work: NDArray[np.int64], threads: int) -> Iterator[Slots]:
-    """Runs of batches, enough of them to keep the threads busy."""
+def steps_of(slots: Slots, work: NDArray[np.int64], threads: int, scale: int = 1) -> Iterator[Slots]:
+    """Runs of batches, enough of them to keep the threads busy. `scale` multiplies the size of the largest step."""
     done = ragged.offsets(work)
     share = done[-1] // step_count(done[-1] * _SECONDS_PER_VECTOR, threads, _STEPS_PER_THREAD)
-    size = min(max(share, _LEAST_WORK), _MOST_WORK)
+    size = min(max(share, _LEAST_WORK), _MOST_WORK * scale)
     if len(slots):
         yield from np.split(slots, np.flatnonzero(np.diff(done[:-1] // size)) + 1)
