@@ -149,7 +149,7 @@ FILES = {
     ),
     "raw-pages.tif": (tiff, "too large for memory"),
     "raw.cfl": (bart, "too large for memory"),
-    "angles.txt": (lambda _: ZEROS, "over 16 MB"),
+    "angles.txt": (lambda _: ZEROS, "limit of 16,777,216 bytes"),
     "nested.toml": (lambda _: b"angles = " + b"[" * 100_000, "recursion"),
 }
 
