@@ -17,7 +17,9 @@ def one_slice(folder, thickness):
     return save([one], folder)
 
 
-@pytest.mark.parametrize("line", ["", "spacings: 2 2 nan\n", 'spacings: 1 1 1\nspace units: "px" "px" "px"\n'])
+@pytest.mark.parametrize(
+    "line", ["", "spacings: 2 2 nan\n", *(f"spacings: 1 1 1\nspace units: {u} {u} {u}\n" for u in ('"px"', '"a.u."'))]
+)
 def test_nrrd_with_no_voxel_size_is_not_measured(tmp_path, line):
     (path := tmp_path / "a.nrrd").write_bytes(NRRD.format(line).encode() + VOXELS)
     with pytest.raises(InputError, match=r"a\.nrrd: has no pixel spacing"):

@@ -9,7 +9,7 @@ from biolanes.errors import InputError
 from biolanes.files import kinds
 from biolanes.imaging.formats.volumes import check_destination, read, write
 from biolanes.imaging.options import numbers
-from biolanes.imaging.restoration.denoising import METHODS, Restoration, denoise
+from biolanes.imaging.restoration.denoising import METHODS, Restoration, default_method, denoise
 from biolanes.imaging.restoration.noise import MODELS
 
 _METHOD_NAMES = {"nlm": "non-local means", "tv": "total variation", "mppca": "Marchenko-Pastur PCA"}
@@ -44,10 +44,11 @@ def run(options: argparse.Namespace) -> None:
             kernel = read(options.kernel).real() if options.kernel else None
             image = read_volume_or_series(options.volume, options)
             check_tables(image, output, files)
+            deblurs = kernel is not None or any(options.blur or ())
+            if noise_map and (options.method or default_method(image, options.noise, deblurs)) != "mppca":
+                raise InputError("only the method mppca gives a --noise-map")
             restored = denoise(image, kernel=kernel, **choices)
             if noise_map:
-                if restored.history.noise_map is None:
-                    raise InputError("only the method mppca gives a --noise-map")
                 write(restored.history.noise_map, noise_map)
             write_series(restored, output, files)
     print(_summary(restored.history), file=summary_stream(paths))

@@ -35,14 +35,17 @@ def container(path: str) -> str | None:
 
 
 @contextmanager
-def blaming(path: str) -> Iterator[None]:
+def blaming(path: str, fault: str = "can't be read; it may be truncated or corrupt") -> Iterator[None]:
     """Turns whatever a library raises on reading a file into an InputError that names the file."""
     try:
         yield
     except (InputError, ImportError, Warning):
         raise
+    except MemoryError:
+        raise InputError(f"{path}: is too large for memory, unless it is truncated or corrupt") from None
     except Exception as error:
-        raise InputError(f"{path}: can't be read; it may be truncated or corrupt ({error})") from error
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise InputError(f"{path}: {fault} ({cause})") from error
 
 
 class Arrays:

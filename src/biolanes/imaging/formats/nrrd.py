@@ -32,7 +32,6 @@ _FIELDS += ",space,space directions,space origin,space units,measurement frame"
 _SPELLINGS = {name.replace(" ", ""): name for name in _FIELDS.split(",")}
 """The fields that are read. The format allows their names in either case, and with or without spaces."""
 _SIGNS_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # ITK takes every other space for LPS
-_NO_LENGTHS = ("pixel", "pixels", "px", "voxel", "voxels")
 _NO_THICKNESS = "(of unknown thickness)"  # ends the content field, since NRRD has no other way to say it
 _FLOAT_NAMES = {"float32": "float", "float64": "double"}
 _COMPRESSIONS = {"gzip": "gz", "gz": "gz", "bzip2": "bz2", "bz2": "bz2"}
@@ -167,15 +166,15 @@ def _geometry(header: Header) -> tuple[list[int], NDArray[np.float64], list[bool
     affine[: steps.shape[1], : len(steps)] = steps.T
     origin = header.get("space origin", np.zeros(3))[:3]
     affine[: len(origin), 3] = np.where(np.isnan(origin), 0, origin)
-    unit = (header.get("space units") or ["mm"])[0]
-    affine[:3] *= millimetres_in(unit) or 1
+    unit = millimetres_in((header.get("space units") or [""])[0] or "mm")  # None for pixels, or any unknown word
+    affine[:3] *= unit or 1
     if len(spatial) == 2:
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (math.hypot(*normal) or 1)
     affine[:3] *= _signs_to_ras(header)[:, None]
     stated = [*stated, True, True][:3]  # a 2D image counts as a slice of 1 mm
     stated[2] &= not header.get("content", "").endswith(_NO_THICKNESS)
-    return spatial, affine + 0.0, [False] * 3 if unit in _NO_LENGTHS else stated
+    return spatial, affine + 0.0, stated if unit else [False] * 3
 
 
 def _signs_to_ras(header: Header) -> NDArray[np.int64]:

@@ -98,7 +98,7 @@ def denoise(
         raise InputError("only the method tv can undo a blur")
     _check_positive(strength=strength, **({} if sigma is None else {"sigma": sigma}))
     image = as_image(volume)
-    method = method or ("tv" if deblurs else "mppca" if _suits_mppca(image) and noise in (None, "gaussian") else "nlm")
+    method = method or default_method(image, noise, deblurs)
     if patch is not None and method != "mppca":
         raise InputError("only the method mppca has a patch to choose")
     settings = _Settings(method, noise, sigma, strength, blur, kernel, deblurs)
@@ -125,9 +125,12 @@ class _Noise(NamedTuple):
     has_floor: bool
 
 
-def _suits_mppca(image: Volume | Series) -> bool:
+def default_method(image: Volume | Series, noise: str | None, deblurs: bool) -> str:
     """MP-PCA takes a voxel's noise to be the same in every frame, which in PET and SPECT it is not."""
-    return isinstance(image, Series) and len(image) >= _FEWEST_FRAMES and image.modality not in ("PT", "NM")
+    if deblurs:
+        return "tv"
+    is_long = isinstance(image, Series) and len(image) >= _FEWEST_FRAMES
+    return "mppca" if is_long and image.modality not in ("PT", "NM") and noise in (None, "gaussian") else "nlm"
 
 
 def _by_components(series: Volume | Series, settings: _Settings, side: int) -> Series:

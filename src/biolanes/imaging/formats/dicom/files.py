@@ -3,14 +3,14 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.errors import InputError
+from biolanes.imaging.formats import arrays
 from biolanes.imaging.formats.dicom.header import Header
 from biolanes.imaging.formats.dicom.signature import holds_dicom
 from biolanes.imaging.formats.voxels import MOST_VOXELS
@@ -18,21 +18,8 @@ from biolanes.imaging.formats.voxels import MOST_VOXELS
 _AXIAL = (1, 0, 0, 0, 1, 0)
 
 
-@contextmanager
-def blaming(path: str) -> Iterator[None]:
-    """Turns any error in the block into an InputError that names the file.
-
-    A value is parsed only when it is first used, and each decoder has exception classes of its own.
-    """
-    try:
-        yield
-    except (InputError, ModuleNotFoundError, Warning):
-        raise
-    except MemoryError:
-        raise InputError(f"{path}: is too large for memory") from None
-    except Exception as error:
-        cause = " ".join(str(error).split()) or type(error).__name__
-        raise InputError(f"{path}: the DICOM file is truncated, corrupt or unsupported: {cause}") from error
+blaming = functools.partial(arrays.blaming, fault="the DICOM file is truncated, corrupt or unsupported")
+"""A value is parsed only when it is first used, and each decoder has exception classes of its own."""
 
 
 def file_names(path: str) -> list[str]:
