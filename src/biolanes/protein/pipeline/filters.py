@@ -3,6 +3,7 @@
 They drop all but a few comparisons in a thousand. MSV starts with the faster SSV, which is nearly always enough.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,8 +24,12 @@ MSV_CEILING = 255
 VITERBI_BASE = 12000
 VITERBI_EXIT = 500
 _VITERBI_CEILING = 32767
+_ROUNDING_NATS = 0.01  # more than float32 can lose of any score that Viterbi can hold
 _FEW_PASS = 0.05  # Up to this P-value it pays to score only the diagonals that may pass.
 LOOP_NATS = 3  # N, J and C loop for free in these filters, and this is taken off the score instead.
+
+_Units = NDArray[np.int32]
+"""Scores in a filter's integers."""
 
 
 class ModelTargetPairs(NamedTuple):
@@ -56,7 +61,6 @@ class Survivors(NamedTuple):
 def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int, filters: Filters) -> Survivors:
     """Run every model against the targets from `first` up to `last`."""
     fit = pack.calibration
-    passed = []
     msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)
     if filters.msv >= 1 and filters.viterbi >= 1:  # no score can matter
         model, target = np.nonzero(np.tile(np.diff(block.starts[first : last + 1]) > 0, (len(pack.nodes), 1)))
@@ -67,24 +71,44 @@ def apply_filters(pack: FilterPack, block: SequenceBlock, first: int, last: int,
     null = statistics.null_score(pairs.length)
     if not len(null):
         return Survivors(pairs, null, np.zeros((len(pack.nodes), 3), np.int64), np.zeros((last - first, 3), np.int64))
-    for stage in ("msv", "bias"):
-        if stage == "bias" and filters.bias:
-            null = bias_scores(pack, block, pairs)
-        kept = bits(score, null) >= msv_needs[pairs.model]
-        pairs = pairs.take(kept)
-        score = score[kept]
-        null = null[kept]
-        passed.append(pairs)
+    kept = bits(score, null) >= msv_needs[pairs.model]
+    pairs = pairs.take(kept)
+    null, past_bias, past_viterbi = _bias_and_viterbi(pack, block, pairs, score[kept], null[kept], filters)
+    stages = slice(None), past_bias, past_viterbi
+    by_model = np.array([np.bincount(pairs.model[kept], minlength=len(pack.nodes)) for kept in stages])
+    by_target = np.array([np.bincount(pairs.target[kept] - first, minlength=last - first) for kept in stages])
+    return Survivors(pairs.take(past_viterbi), null[past_viterbi], by_model.T, by_target.T)
 
+
+def _bias_and_viterbi(
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, msv: Floats, null: Floats, filters: Filters
+) -> tuple[Floats, NDArray[np.bool_], NDArray[np.bool_]]:
+    """The null scores, of which only the survivors' are sure to be exact, and which comparisons pass each filter.
+
+    A higher null score never lets more pass. So bounds on the bias filter's score settle nearly all that fail.
+    """
+    fit = pack.calibration
+    msv_needs = gumbel_threshold(filters.msv, fit.msv_mu, fit.msv_lambda)[pairs.model]
     # As in HMMER, an MSV score that already meets Viterbi's P-value skips Viterbi.
-    kept = bits(score, null) >= gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
-    doubtful = pairs.take(~kept)
-    viterbi_needs = gumbel_threshold(filters.viterbi, fit.viterbi_mu, fit.viterbi_lambda)
-    kept[~kept] = bits(viterbi_scores(pack, block, doubtful), null[~kept]) >= viterbi_needs[doubtful.model]
-    passed.append(pairs.take(kept))
-    by_model = np.array([np.bincount(each.model, minlength=len(pack.nodes)) for each in passed])
-    by_target = np.array([np.bincount(each.target - first, minlength=last - first) for each in passed])
-    return Survivors(passed[-1], null[kept], by_model.T, by_target.T)
+    skipping_needs = gumbel_threshold(filters.viterbi, fit.msv_mu, fit.msv_lambda)[pairs.model]
+    viterbi_needs = gumbel_threshold(filters.viterbi, fit.viterbi_mu, fit.viterbi_lambda)[pairs.model]
+    null, highest = bias_bounds(pack, block, pairs) if filters.bias else (null, null)
+
+    past_bias = bits(msv, null) >= msv_needs
+    at_worst = bits(msv, highest)
+    gapped = np.full_like(msv, -np.inf)
+    needed = np.flatnonzero(past_bias & ~(at_worst >= skipping_needs))
+    enough = highest[needed] + viterbi_needs[needed] * math.log(2) + _ROUNDING_NATS
+    gapped[needed] = viterbi_scores(pack, block, pairs.take(needed), enough)
+
+    def passes_viterbi() -> NDArray[np.bool_]:
+        return past_bias & ((bits(msv, null) >= skipping_needs) | (bits(gapped, null) >= viterbi_needs))
+
+    if filters.bias:
+        unsettled = np.flatnonzero(passes_viterbi() | (past_bias & (at_worst < msv_needs)))
+        null[unsettled] = bias_scores(pack, block, pairs.take(unsettled))
+        past_bias = bits(msv, null) >= msv_needs
+    return null, past_bias, passes_viterbi()
 
 
 def _cost(probability: Any, scale: np.float32) -> NDArray[np.int32]:
@@ -119,20 +143,23 @@ def _nats(units: NDArray[Any], scale: np.float32, overflowed: NDArray[np.bool_])
 
 
 def _best_paths(
-    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], *, gapped: bool
-) -> NDArray[np.int32]:
-    """E of each comparison in the filter's integers, by Viterbi if `gapped` and else by MSV. `begin` is its first B."""
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: _Units, ceiling: _Units, *, gapped: bool
+) -> _Units:
+    """E of each comparison in the filter's integers, by Viterbi if `gapped` and else by MSV.
+
+    `begin` is its first B. An E that reaches `ceiling` may come out too low, though not below that.
+    """
     if flow.current_device() is None:
-        return _launch_best_paths(pack, block, pairs, begin, gapped)
+        return _launch_best_paths(pack, block, pairs, begin, ceiling, gapped)
     cells = pairs.length * pack.nodes[pairs.model].astype(np.int64)
     return flow.longest_first(
-        lambda some: _launch_best_paths(pack, block, pairs.take(some), begin[some], gapped), cells
+        lambda some: _launch_best_paths(pack, block, pairs.take(some), begin[some], ceiling[some], gapped), cells
     )
 
 
 def _launch_best_paths(
-    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], gapped: bool
-) -> NDArray[np.int32]:
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: _Units, ceiling: _Units, gapped: bool
+) -> _Units:
     best = np.empty(len(begin), np.int32)
     if not len(best):
         return best
@@ -144,12 +171,11 @@ def _launch_best_paths(
     bounds = ragged.offsets(counts[counts > 0]) if interleave > 1 else np.arange(len(order) + 1)
     striped = pack.striped_scores(pairs.model, gapped=gapped)
     restart = VITERBI_BASE + VITERBI_EXIT if gapped else MSV_BASE + MSV_EXIT
-    ceiling = _VITERBI_CEILING if gapped else MSV_CEILING
     work = viterbi.Workspace.sized(int(np.diff(striped.first).max()), interleave, viterbi.best_paths.lanes())
     in_order = lanes.output(np.empty_like(best))
     items = len(bounds) - 1
     viterbi.best_paths(
-        items, gapped, interleave, striped, block.residues, targets, bounds, restart, ceiling, work, in_order
+        items, gapped, interleave, striped, block.residues, targets, bounds, restart, ceiling[order], work, in_order
     )
     best[order] = in_order
     return best
@@ -182,42 +208,67 @@ def msv_scores(
     begin = MSV_BASE - entry[model] - flank
     best = begin + gain
     unsure = (best > MSV_BASE + MSV_EXIT) | (gain > 127)  # SSV's bytes can't hold a drop of more than 128.
-    best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], gapped=False)
-    overflowed = best >= MSV_CEILING - pack.best_emissions()[model]
-    return pairs, _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, overflowed)
+    ceiling = MSV_CEILING - pack.best_emissions()[model].astype(np.int32)
+    best[unsure] = _best_paths(pack, block, pairs.take(unsure), begin[unsure], ceiling[unsure], gapped=False)
+    return pairs, _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= ceiling)
 
 
 def msv_scores_of(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     """The MSV scores in nats of comparisons that SSV has not seen."""
     flank = flank_costs(pairs.length, MSV_SCALE)
-    best = _best_paths(pack, block, pairs, MSV_BASE - entry_costs(pack.nodes)[pairs.model] - flank, gapped=False)
-    overflowed = best >= MSV_CEILING - pack.best_emissions()[pairs.model]
-    return _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, overflowed)
+    begin = MSV_BASE - entry_costs(pack.nodes)[pairs.model] - flank
+    ceiling = MSV_CEILING - pack.best_emissions()[pairs.model].astype(np.int32)
+    best = _best_paths(pack, block, pairs, begin, ceiling, gapped=False)
+    return _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= ceiling)
 
 
 def viterbi_reaches(
-    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: NDArray[np.int32], needs: NDArray[Any]
+    pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: _Units, needs: NDArray[Any]
 ) -> NDArray[np.bool_]:
     """Whether Viterbi's E reaches `needs`, in the filter's integers. `begin` is each comparison's first B."""
-    return _best_paths(pack, block, pairs, begin, gapped=True) >= needs
+    return _best_paths(pack, block, pairs, begin, _viterbi_ceiling(needs), gapped=True) >= needs
 
 
-def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
-    """The Viterbi filter's scores in nats. They are infinite where 16 bits can't hold them."""
+def _viterbi_ceiling(enough: NDArray[Any]) -> _Units:
+    return np.fmin(np.ceil(enough), _VITERBI_CEILING).clip(0).astype(np.int32)
+
+
+def viterbi_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, enough: Any = np.inf) -> Floats:
+    """The Viterbi filter's scores in nats. They are infinite where they reach `enough`, or 16 bits can't hold them."""
     flank = flank_costs(pairs.length, VITERBI_SCALE)
-    best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, gapped=True)
-    return _nats(best - VITERBI_EXIT - flank - VITERBI_BASE, VITERBI_SCALE, best >= _VITERBI_CEILING)
+    zero = VITERBI_BASE + VITERBI_EXIT + flank
+    ceiling = _viterbi_ceiling(zero + (enough + LOOP_NATS) * VITERBI_SCALE)
+    best = _best_paths(pack, block, pairs, VITERBI_BASE - flank, ceiling, gapped=True)
+    return _nats(best - zero, VITERBI_SCALE, best >= ceiling)
 
 
 def bias_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
     """The score of a null model that allows for biased composition, in nats."""
+    return _with_length_model(_composition_scores(pack, block, pairs, exact=True), pairs.length)
+
+
+def bias_bounds(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
+    """(2, pairs): the lowest and the highest that `bias_scores` can be, in a fraction of its time."""
+    estimate = _composition_scores(pack, block, pairs, exact=False)
+    error = bias.error_bound(estimate, pairs.length)
+    return _with_length_model(np.array([estimate - error, estimate + error]), pairs.length)
+
+
+def _with_length_model(scores: Floats, length: NDArray[np.int32]) -> Floats:
+    stay = np.minimum(statistics.stay_probability(length, 1), np.nextafter(np.float32(1), np.float32(0)))
+    staying = statistics.log(stay).astype(np.float32)
+    leaving = statistics.log(1 - stay).astype(np.float32)
+    return scores + length.astype(np.float32) * staying + leaving
+
+
+def _composition_scores(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, *, exact: bool) -> Floats:
     if flow.current_device() is None:
-        return _launch_bias(pack, block, pairs)
+        return _launch_bias(pack, block, pairs, exact)
     warps_each = 1 / bias.composition_scores.lanes()
-    return flow.longest_first(lambda some: _launch_bias(pack, block, pairs.take(some)), pairs.length, warps_each)
+    return flow.longest_first(lambda some: _launch_bias(pack, block, pairs.take(some), exact), pairs.length, warps_each)
 
 
-def _launch_bias(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs) -> Floats:
+def _launch_bias(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, exact: bool) -> Floats:
     order = np.argsort(-pairs.length)
     width = bias.composition_scores.lanes()
     scores = np.empty(len(order), np.float32)
@@ -226,9 +277,8 @@ def _launch_bias(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs
     model = pairs.model[slots]
     found = np.empty(slots.shape, np.float32)
     comparisons = bias.BiasTargets(model, pairs.start[slots], pairs.length[slots], pack.nodes[model])
-    bias.composition_scores(len(slots), pack.composition_odds(), block.residues, comparisons, lanes.output(found))
+    bias.composition_scores(
+        len(slots), exact, pack.composition_odds(), block.residues, comparisons, lanes.output(found)
+    )
     scores[slots] = found
-    stay = np.minimum(statistics.stay_probability(pairs.length, 1), np.nextafter(np.float32(1), np.float32(0)))
-    staying = statistics.log(stay).astype(np.float32)
-    leaving = statistics.log(1 - stay).astype(np.float32)
-    return scores + pairs.length.astype(np.float32) * staying + leaving
+    return scores

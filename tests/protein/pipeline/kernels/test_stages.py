@@ -1,5 +1,6 @@
 """Each filter against its plain recurrence, on every instruction set and on the emulated warp."""
 
+import dataclasses
 import functools
 
 import numpy as np
@@ -127,7 +128,31 @@ def test_bias(any_target, case):
     assert_allclose(filters.bias_scores(ProfilePack(models), block, pairs), expected(reference.bias), atol=1e-4)
 
 
-def test_forward_and_backward(any_target, case):
+def test_the_bounds_hold_the_bias_filters_score(any_target, case):
+    models, *_ = case
+    rng = np.random.default_rng(5)
+    letters = np.array(list("ACDEFGHIKLMNPQRSTVWYXB*"))
+    patches = ["".join(rng.choice(letters, 40, p=rng.dirichlet(np.full(23, spread)))) for spread in [0.02, 0.3, 9] * 9]
+    texts = ["".join(rng.choice(patches, 8))[: rng.integers(1, 320)] for _ in range(18)]
+    block = inventions.block_of({f"t{n}": text for n, text in enumerate([*texts, "W" * 300])})
+    pairs = filters.ModelTargetPairs.of(block, *np.divmod(np.arange(len(models) * len(block)), len(block)))
+    pack = ProfilePack([dataclasses.replace(m, composition=rng.dirichlet([0.1] * 20).astype("f4")) for m in models])
+    lowest, highest = filters.bias_bounds(pack, block, pairs)
+    exact = filters.bias_scores(pack, block, pairs)
+    assert ((lowest < exact) & (exact < highest)).all()
+    assert exact.max() > 50
+    assert np.median(highest - lowest) < 0.01
+
+
+def test_viterbi_stops_only_at_a_score_that_is_enough(target, case):
+    models, block, pairs, expected = case
+    scores = expected(reference.viterbi)
+    enough = np.minimum(scores, 15) + np.random.default_rng(4).choice([-9, -0.01, 0.01, 9], len(scores))
+    found = filters.viterbi_scores(ProfilePack(models), block, pairs, enough)
+    assert_allclose(found, np.where(scores >= enough, np.inf, scores), atol=1e-5)
+
+
+def test_forward_and_backward(target, case):
     models, block, pairs, expected = case
     pack = ProfilePack(models)
     null = np.zeros(len(pairs.model), np.float32)

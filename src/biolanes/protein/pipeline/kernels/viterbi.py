@@ -268,13 +268,13 @@ def best_paths(
     targets: ViterbiTargets,
     bounds: Array1[np.int64],
     restart: int,
-    ceiling: int,
+    ceilings: Array1[np.int32],
     work: Workspace,
     best: Array1[np.int32],
 ) -> None:
     """best[t] = E, by Viterbi if `gapped` and else by MSV, for each t from bounds[item] up to bounds[item + 1].
 
-    These targets must have the same model. One whose E reaches `ceiling` has overflowed, and is not scored further.
+    These targets must have the same model. One whose E reaches its ceiling may not be scored further.
     """
     waiting = bounds[item]
     model = model_of(striped, targets.model[waiting], gapped)
@@ -288,7 +288,7 @@ def best_paths(
         for slot in range(interleave):
             cursor = cursors[slot]
             end = int(ln.largest(state.E[slot]))
-            if cursor.at == cursor.end or end >= ceiling:
+            if cursor.at == cursor.end or (cursor.target != _IDLE and end >= ceilings[cursor.target]):
                 if cursor.target != _IDLE:
                     best[cursor.target] = end
                 if waiting < bounds[item + 1]:
