@@ -136,10 +136,13 @@ class FakeCuPy:
 
     ndarray = Array
 
-    def __init__(self, monkeypatch, gpus=1, capability="90", free_bytes=1 << 30, multiprocessors=2):
+    def __init__(
+        self, monkeypatch, gpus=1, capability="90", free_bytes=1 << 30, total_bytes=1 << 30, multiprocessors=2
+    ):
         self.gpus = gpus
         self.capability = capability
         self.free_bytes = free_bytes
+        self.total_bytes = total_bytes
         self.multiprocessors = multiprocessors
         self.here = Here()
         self.launches = []
@@ -183,7 +186,7 @@ class FakeCuPy:
 
     def _properties(self, number):
         major, minor = divmod(int(self.capability), 10)
-        return {"name": b"Fake GPU", "major": major, "minor": minor, "totalGlobalMem": 1 << 30}
+        return {"name": b"Fake GPU", "major": major, "minor": minor, "totalGlobalMem": self.total_bytes}
 
     def _device(self, device=None):
         return Setting(
@@ -192,7 +195,7 @@ class FakeCuPy:
             id=self.current if device is None else device,
             compute_capability=self.capability,
             attributes={"MultiProcessorCount": self.multiprocessors},
-            mem_info=(self.free_bytes, 1 << 30),
+            mem_info=(self.free_bytes, self.total_bytes),
         )
 
     def _module(self):

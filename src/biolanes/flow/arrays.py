@@ -106,6 +106,15 @@ def extremes(array: Any) -> tuple[float, float]:
     return float(found.min()), float(found.max())
 
 
+def flatnonzero(flags: Any) -> NDArray[np.int64]:
+    """Like NumPy's, for booleans or bytes. Only the places come back from a GPU."""
+    if isinstance(flags, np.ndarray):
+        return np.flatnonzero(flags)
+    if flags.itemsize != 1:
+        raise TypeError(f"flags must be booleans or bytes, not {flags.dtype}")
+    return _memory().flatnonzero(_gpu(), put(flags).reshape(-1), flags.size // 8)
+
+
 def device_of(*values: Any) -> str | None:
     """The name, such as "cuda:0", of the GPU that holds any of the values; None if all are in the CPU's memory."""
     for value in values:

@@ -125,6 +125,12 @@ def test_reductions(on_either, size):
     assert np.isnan(on_either(reduce, x)).all()
 
 
+@pytest.mark.parametrize("share", [0, 0.02, 0.7])
+def test_flatnonzero(on_either, share):
+    flags = np.random.default_rng(0).random((3, 1001)) < share
+    assert_array_equal(on_either(lambda: arrays.flatnonzero(arrays.put(flags))), np.flatnonzero(flags))
+
+
 def test_records_live_on_either_side(on_either):
     pairs = np.zeros(3, Pair)
     pairs["weight"] = 1, 2, 3

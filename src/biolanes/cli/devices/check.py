@@ -106,7 +106,7 @@ def _largest_outcome(job: Job, device: str, least: int, seconds: float) -> Outco
             preparing = perf_counter() - started
             cpu = _timed(trial, "cpu")
             gpu = _timed(trial, device)
-        outcome = Outcome(trial.size, cpu, gpu, _difference(cpu.answer, gpu.answer))
+        outcome = Outcome(trial.size, cpu, gpu, difference_between(cpu.answer, gpu.answer))
         # The first size is the one that waits for the compiler, which says nothing of the next size's time.
         taken = 2 * (cpu.seconds + gpu.seconds) + (preparing if factor > 1 else 0)
         seconds -= taken
@@ -125,7 +125,7 @@ def _timed(trial: Trial, device: str) -> Run:
             return Run(perf_counter() - started, answer, traffic)
 
 
-def _difference(wanted: Sequence[Any], found: Sequence[Any]) -> float:
+def difference_between(wanted: Sequence[Any], found: Sequence[Any]) -> float:
     """The largest difference between two answers, as a share of its array's largest magnitude. NaN is a failure."""
     differences = [0.0]
     for first, second in zip(map(np.asarray, wanted), map(np.asarray, found), strict=True):

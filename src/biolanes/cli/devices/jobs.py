@@ -64,19 +64,21 @@ def _families(scale: Scale, count: int) -> tuple[list[protein.Model], Path, str]
     return protein.build(alignments, alphabet="amino"), proteins, f"{count} x {len(lengths):,} proteins"
 
 
-def _columns(hits: protein.Hits) -> list[NDArray[Any]]:
+def columns_of(hits: protein.Hits) -> list[NDArray[Any]]:
     return [column for table in (hits.sequences, hits.domains) for _, column in table.items()]
 
 
 def _hmmsearch(scale: Scale) -> Trial:
     models, proteins, size = _families(scale, min(2 * scale.factor, 128))
-    return Trial(size, lambda: _columns(protein.search(models, proteins)))
+    return Trial(size, lambda: columns_of(protein.search(models, proteins)))
 
 
 def _hmm2search(scale: Scale) -> Trial:
     models, proteins, size = _families(scale, 1)
     protein.convert(models, scale.folder / "family.hmm2", format="hmmer2")
-    return Trial(size, lambda: _columns(protein.hmm2search(scale.folder / "family.hmm2", proteins, T=-20, E=math.inf)))
+    return Trial(
+        size, lambda: columns_of(protein.hmm2search(scale.folder / "family.hmm2", proteins, T=-20, E=math.inf))
+    )
 
 
 def _markov(function: Callable[..., Sequence[Any]], per_item: int, scale: Scale) -> Trial:
@@ -107,11 +109,14 @@ def _outlines(scale: Scale) -> Trial:
     return Trial(f"{pairs.shape[1]:,} pairs", lambda: [pathology.intersection_area(outlines, outlines, pairs=pairs)])
 
 
-def _ball(scale: Scale, shift: float = 0.0, noise: float = 5.0) -> NDArray[np.float32]:
-    side = round(16 * scale.factor ** (1 / 3))
+def ball_of(side: int, shift: float = 0.0, noise: float = 5.0) -> NDArray[np.float32]:
     x, y, z = np.ogrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j, -1 : 1 : side * 1j]
     ball = 100 + 100 * np.clip(4 - 8 * np.sqrt((x - shift) ** 2 + 1.3 * y**2 + 0.8 * z**2), 0, 1)
     return (ball + _random().normal(0, noise, ball.shape)).astype(np.float32)
+
+
+def _ball(scale: Scale, **options: float) -> NDArray[np.float32]:
+    return ball_of(round(16 * scale.factor ** (1 / 3)), **options)
 
 
 def _voxels(volume: NDArray[Any]) -> str:

@@ -14,7 +14,7 @@ To = TypeVar(
 )
 
 RUN = 512
-"""The elements that one warp copies or reduces."""
+"""The elements that one warp reduces, and the most that it copies."""
 
 
 class Extent(NamedTuple):
@@ -23,6 +23,7 @@ class Extent(NamedTuple):
     planes: int
     rows: int
     columns: int
+    run: int  # the columns of an item
 
 
 class Walk(NamedTuple):
@@ -38,16 +39,31 @@ class Walk(NamedTuple):
 @ln.kernel(lanes=np.float32)
 def copy(item: int, extent: Extent, source: ln.Array1[From], reading: Walk, out: ln.Array1[To], writing: Walk) -> None:
     """Copies one strided view to another, and converts its elements. An item is a run of a row."""
-    line, run = divmod(item, (extent.columns + RUN - 1) // RUN)
+    line, run = divmod(item, (extent.columns + extent.run - 1) // extent.run)
     sheet, row = divmod(line, extent.rows)
     block, plane = divmod(sheet, extent.planes)
     read = reading.start + block * reading.block + plane * reading.plane + row * reading.row
     write = writing.start + block * writing.block + plane * writing.plane + row * writing.row
-    for first in ln.rolled(0, (min(RUN, extent.columns - run * RUN) + ln.count() - 1) // ln.count()):
-        column = ln.iota(np.int64) + (run * RUN + first * ln.count())
-        inside = column < extent.columns
+    end = min(extent.columns, (run + 1) * extent.run)
+    for first in range(run * extent.run, end, ln.count()):
+        column = ln.iota(np.int64) + first
+        inside = column < end
         value = ln.gather(source, column * reading.column + read, inside)
         ln.scatter(out, column * writing.column + write, ln.convert(value, out.dtype), inside)
+
+
+@ln.kernel(lanes=np.float32)
+def list_set(
+    item: int, run: int, flags: ln.Array1[np.uint8], places: ln.Array1[np.int64], count: ln.Array1[np.int64]
+) -> None:
+    """Append the places of the flags that are not 0 to the count[0] so far. If room runs out, only the count goes on."""
+    end = min(len(flags), (item + 1) * run)
+    for first in range(item * run, end, ln.count()):
+        is_set = ln.load(flags, first, ln.iota() < end - first) != 0
+        if ln.any_of(is_set):
+            at = ln.atomic_add(count, 0, ln.total(is_set))
+            if at + ln.total(is_set) <= len(places):
+                ln.store_selected(places, at, ln.iota(np.int64) + first, is_set)
 
 
 @ln.kernel(lanes=np.float32)

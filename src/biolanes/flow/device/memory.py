@@ -7,12 +7,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from biolanes.flow.device import Device, kernels
 from biolanes.lanes import DeviceArray
 
 _KERNEL_AXES = 4
+_LANES = 32
 
 
 class _Axis(NamedTuple):
@@ -41,13 +42,13 @@ def assign(device: Device, out: DeviceArray, source: DeviceArray) -> None:
     if source.dtype == out.dtype:
         places = (out.address, source.address, *out.strides, *source.strides)
         word = np.dtype(f"u{math.gcd(8, out.itemsize, *places)}")
-        _copy(out[..., None].view(word), source[..., None].view(word))
+        _copy(device, out[..., None].view(word), source[..., None].view(word))
     elif out.dtype.kind == "c":
         zero = DeviceArray.of(device.upload(np.zeros(1, out.real.dtype)))[0]
         assign(device, out.real, source.real)
         assign(device, out.imag, source.imag if source.dtype.kind == "c" else zero)
     elif out.dtype.kind in "iuf" and source.dtype.kind in "biuf":
-        _copy(out, _as_numbers(source))
+        _copy(device, out, _as_numbers(source))
     else:
         raise TypeError(f"a GPU can't convert {source.dtype} to {out.dtype}")
 
@@ -77,6 +78,22 @@ def extremes(device: Device, values: DeviceArray) -> tuple[float, float]:
             return low, high
 
 
+def flatnonzero(device: Device, flags: DeviceArray, room: int) -> NDArray[np.int64]:
+    """The places of the flat bytes that are not 0. If they are more than `room`, they are sought again."""
+    places = empty(device, (room,), np.int64)
+    count = np.zeros(1, np.int64)
+    run = _run_length(device, len(flags))
+    kernels.list_set(-(-len(flags) // run), run, flags.view(np.uint8), places, count)
+    if count[0] > room:
+        return flatnonzero(device, flags, int(count[0]))
+    return np.sort(device.download(places[: count[0]]))
+
+
+def _run_length(device: Device, size: int) -> int:
+    """The elements for each warp: whole vectors, and few enough to fill the device."""
+    return max(_LANES, min(kernels.RUN, size // device.least_items // _LANES * _LANES))
+
+
 def _as_numbers(array: DeviceArray) -> DeviceArray:
     return array.view(np.uint8) if array.dtype.kind == "b" else array
 
@@ -103,21 +120,22 @@ def _axes(out: DeviceArray, source: DeviceArray) -> list[_Axis]:
             axes[-1] = axis._replace(size=size * axes[-1].size)
         elif size > 1:
             axes.append(axis)
-    axes.sort(key=lambda axis: min(axis.size, 32))
+    axes.sort(key=lambda axis: min(axis.size, _LANES))
     return [_Axis(1, 0, 0)] * (_KERNEL_AXES - len(axes)) + axes
 
 
-def _copy(out: DeviceArray, source: DeviceArray) -> None:
+def _copy(device: Device, out: DeviceArray, source: DeviceArray) -> None:
     axes = _axes(out, source)
     outer = axes[:-_KERNEL_AXES]
     sizes, source_strides, out_strides = zip(*axes[-_KERNEL_AXES:], strict=True)
-    items = math.prod(sizes[:-1]) * -(-sizes[-1] // kernels.RUN)
+    run = _run_length(device, out.size)
+    items = math.prod(sizes[:-1]) * -(-sizes[-1] // run)
     flat_source = _span(source)
     flat_out = _span(out)
     for index in itertools.product(*(range(axis.size) for axis in outer)):
         reading = _walk(source, flat_source, index, [axis.source_stride for axis in outer], source_strides)
         writing = _walk(out, flat_out, index, [axis.out_stride for axis in outer], out_strides)
-        kernels.copy(items, kernels.Extent(*sizes[1:]), flat_source, reading, flat_out, writing)
+        kernels.copy(items, kernels.Extent(sizes[1], sizes[2], sizes[3], run), flat_source, reading, flat_out, writing)
 
 
 def _walk(view: DeviceArray, flat: DeviceArray, index: tuple[int, ...], outer: list[int], inner: Any) -> kernels.Walk:

@@ -164,6 +164,7 @@ class ProfilePack(FilterPack):
         digest = hashlib.sha256(self.nodes)
         for table in self._probabilities:
             digest.update(table)
+        digest.update(repr([(model.calibration, model.max_length) for model in self.models]).encode())
         return digest.digest()
 
     def _once(self, make: Callable[..., T], *arguments: Any) -> T:
