@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from biolanes.errors import InputError, InputWarning, LeniencyWarning, printable
 
+_MOST_REASONS = 3
 _NO_MEMORY = "there is not enough memory for this input"
 _NO_THREAD = "the system lets this process start no more threads; see `ulimit -u` and `ulimit -v`"
 _LIMITS = {
@@ -53,9 +54,9 @@ def _limit_behind(error: BaseException | None) -> str | None:
 
 
 def minding_device(run: Callable[[argparse.Namespace], object], options: argparse.Namespace) -> None:
-    """Run a command, and warn if it was given a GPU but launched nothing there."""
+    """Run a command, and warn if it was given a GPU but launched nothing there, or had to take work back."""
     device = getattr(options, "device", "auto")
-    if device in ("auto", "cpu") or getattr(options, "cluster", None):  # a cluster's workers warn of their own GPUs
+    if device in ("auto", "cpu"):
         run(options)
         return
     from biolanes.lanes import traffic
@@ -63,8 +64,10 @@ def minding_device(run: Callable[[argparse.Namespace], object], options: argpars
     with traffic() as seen:
         run(options)
     if not seen.launches:
-        reasons = "; ".join(seen.reasons) or "this job has no step that runs on a GPU"
+        reasons = "; ".join(seen.reasons[:_MOST_REASONS]) or "no step that was run has code for a GPU"
         say(f"warning: {device} was not used, and the CPU did all the work: {reasons}")
+    elif seen.fallbacks:
+        say(f"warning: the CPU did part of the work of {device}: {seen.fallbacks[0]}")
 
 
 @contextmanager

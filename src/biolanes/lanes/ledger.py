@@ -13,6 +13,7 @@ class Traffic:
         self.bytes_up = 0
         self.bytes_down = 0
         self.reasons: list[str] = []  # each stands once
+        self.fallbacks: list[str] = []  # those among them for which the GPU gave up work that suits it
 
 
 _open: list[Traffic] = []
@@ -42,7 +43,18 @@ def note_copy(*, up: int = 0, down: int = 0) -> None:
             record.bytes_down += down
 
 
-def note_reason(reason: str) -> None:
-    for record in _open.copy():
-        if reason not in record.reasons:
-            record.reasons.append(reason)
+def note_reason(reason: str, *, is_fallback: bool = False) -> None:
+    with _lock:
+        for record in _open.copy():
+            if reason not in record.reasons:
+                record.reasons.append(reason)
+                record.fallbacks += [reason] * is_fallback
+
+
+def note_all(other: Traffic) -> None:
+    """Adds the record of another process."""
+    for launch in other.launches:
+        note_launch(*launch)
+    note_copy(up=other.bytes_up, down=other.bytes_down)
+    for reason in other.reasons:
+        note_reason(reason, is_fallback=reason in other.fallbacks)

@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
-from typing import Any
+from typing import Any, NamedTuple
 
 import distributed
 from distributed.comm import get_address_host
@@ -24,7 +24,7 @@ from biolanes.flow.coarse.shares import Allotment, Share, own_allotment, shares_
 from biolanes.flow.coarse.tls import Security
 from biolanes.flow.limits import default_threads
 from biolanes.flow.scopes import open_scope, within
-from biolanes.lanes import notices
+from biolanes.lanes import ledger, notices
 
 _CONNECT_SECONDS = 5
 _MOST_LOCAL_WORKERS = 256
@@ -109,6 +109,13 @@ async def _allotments(client: distributed.Client, workers: list[str]) -> dict[st
         return {}
 
 
+class _FromDevice(NamedTuple):
+    """The result of a step that was offered a device, and what the device did."""
+
+    value: Any
+    traffic: ledger.Traffic
+
+
 class _Call:
     """A step as it is sent to a worker. It is a class because Dask takes tuples apart in search of its own tasks."""
 
@@ -138,14 +145,15 @@ class _Call:
         for file in files_in(arguments):
             file.check(worker.address)
         for place, result in zip(self.future_places, results, strict=True):
-            arguments[place] = result
+            arguments[place] = result.value if isinstance(result, _FromDevice) else result
         share = self.shares.get(worker.address, Share())
         announce = notices.ignore if self.quiet else notices.announce  # local workers share the terminal
-        with _one_step_at_a_time, notices.sent_to(announce):
+        with _one_step_at_a_time, notices.sent_to(announce), ledger.traffic() as traffic:
             scope = open_scope(self.threads or share.threads(), share.device(self.device), None)
             scope.scheduler.retain()
             try:
-                return within(scope, self.function, *arguments)
+                value = within(scope, self.function, *arguments)
+                return _FromDevice(value, traffic) if scope.scheduler.has_devices else value
             except BaseException:
                 scope.cancel_jobs()
                 raise
@@ -252,7 +260,7 @@ class Cluster:
 
     def result(self, future: Any) -> Any:
         try:
-            return future.result()
+            result = future.result()
         except distributed.KilledWorker as error:
             raise InputError(
                 f"{error.allowed_failures + 1} workers in turn ended while they held one step. They may have been "
@@ -260,6 +268,10 @@ class Cluster:
             ) from error
         except distributed.CancelledError as error:
             raise InputError(f"the Dask scheduler dropped a step: {str(error).splitlines()[0]}") from error
+        if not isinstance(result, _FromDevice):
+            return result
+        ledger.note_all(result.traffic)
+        return result.value
 
     def cancel(self, futures: Collection[Any]) -> None:
         for future in futures:

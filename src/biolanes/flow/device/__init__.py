@@ -83,11 +83,14 @@ def current_device() -> Device | None:
     return HERE.executor.device
 
 
-def kept_on_cpu(reason: str) -> None:
-    """Record why some work is not given to a device. A command whose device stays idle shows the reasons."""
+def kept_on_cpu(reason: str, *, is_fallback: bool = False) -> None:
+    """Record why some work is not given to a device.
+
+    A command shows all the reasons if its device stays idle, and the first fall-back in any case.
+    """
     from biolanes.lanes import ledger
 
-    ledger.note_reason(reason)
+    ledger.note_reason(reason, is_fallback=is_fallback)
 
 
 def resident(value: T) -> T:

@@ -50,9 +50,9 @@ class DeviceExecutor(Executor):
 
     def falls_back(self, error: BaseException) -> bool:
         if self.device.is_out_of_memory(error):
-            kept_on_cpu("the device ran out of memory")
+            kept_on_cpu("the device ran out of memory", is_fallback=True)
         elif library := self.device.missing_library(error):
-            kept_on_cpu(f"a library is missing ({library})")
+            kept_on_cpu(f"a library is missing ({library})", is_fallback=True)
         else:
             return False
         return True

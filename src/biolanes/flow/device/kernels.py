@@ -56,7 +56,7 @@ def copy(item: int, extent: Extent, source: ln.Array1[From], reading: Walk, out:
 def list_set(
     item: int, run: int, flags: ln.Array1[np.uint8], places: ln.Array1[np.int64], count: ln.Array1[np.int64]
 ) -> None:
-    """Append the places of the flags that are not 0 to the count[0] so far. If room runs out, only the count goes on."""
+    """Append the places of the flags that are not 0 to the count[0] so far. Past the room, only the count goes on."""
     end = min(len(flags), (item + 1) * run)
     for first in range(item * run, end, ln.count()):
         is_set = ln.load(flags, first, ln.iota() < end - first) != 0

@@ -94,7 +94,8 @@ def _is_ready(executor: DeviceExecutor, nbytes: int) -> bool:
     if nbytes and nbytes > executor.device.free_bytes():
         executor.make_room()
         if nbytes > (free := executor.device.free_bytes()):
-            kept_on_cpu(f"the job needs {nbytes / 1e6:,.0f} MB, and the device has {free / 1e6:,.0f} MB free")
+            reason = f"the job needs {nbytes / 1e6:,.0f} MB, and the device has {free / 1e6:,.0f} MB free"
+            kept_on_cpu(reason, is_fallback=True)
             return False
     return True
 
