@@ -1,5 +1,6 @@
 """Separable filters of float32 arrays. Boundaries reflect, so a symmetric filter is its own adjoint."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -70,6 +71,7 @@ def prepare(image: Floats, weights: Sequence[ArrayLike], out: Floats) -> Callabl
     return flow.prepare(correlate, items, *arguments, seconds=_SECONDS_PER_VOXEL * image.size)
 
 
+@functools.lru_cache(64)
 def _mirror(size: int, radius: int) -> NDArray[np.int64]:
     """For each index from -radius to size + radius, the index that lies there after reflection."""
     around = np.arange(-radius, size + radius, dtype=np.int64) % (2 * size)

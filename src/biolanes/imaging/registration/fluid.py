@@ -7,9 +7,10 @@ smoothed curvature and the fluid has inertia, so a level needs a third of the st
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from biolanes import flow
 from biolanes.flow import arrays
@@ -131,7 +132,6 @@ def _relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[
     axes = len(grid.axes)
     momentum = arrays.zeros(field.shape, np.int16)
     gain = GAINS[comparison.metric]
-    damping = 0.0
     smooth_field = filters.prepare(scratch[NEXT_FIELD:][:axes], grid.gaussian(schedule.field_sigma), field[:axes])
     compute_force = _force_launches(comparison, schedule.opening_sigma, schedule.slice_velocity_sigma)
     opening = schedule.opening_sigma != schedule.velocity_sigma
@@ -146,16 +146,23 @@ def _relax(comparison: Comparison, matrix: Matrix, schedule: Schedule) -> tuple[
             compute_force = _force_launches(comparison, schedule.velocity_sigma, schedule.slice_velocity_sigma)
         for launch in compute_force:
             launch()
-        damping = damping or schedule.damping * _typical_curvature(comparison) + 1e-12
-        if step > 1 and similarities[-1] < similarities[-2]:
+        if step == 1:
+            damping = schedule.damping * _typical_curvature(comparison) + 1e-12
+            advance = _advance_launch(comparison, gain, damping, momentum)
+        elif similarities[-1] < similarities[-2]:
             gain *= 0.8
-        fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
-        comparison.prepare(deformation.advance, field, fluid, momentum, scratch)()
+            advance = _advance_launch(comparison, gain, damping, momentum)
+        advance()
         smooth_field()
         enough = 2 * schedule.tolerance * abs(similarities[-1])
         if step >= schedule.least_steps and max(similarities) - max(similarities[:-2]) <= enough:
             return True, step
     return False, schedule.most_steps
+
+
+def _advance_launch(comparison: Comparison, gain: float, damping: float, momentum: NDArray[Any]) -> Callable[[], None]:
+    fluid = deformation.Fluid(np.float32(gain), np.float32(damping), np.float32(INERTIA))
+    return comparison.prepare(deformation.advance, comparison.field, fluid, momentum, comparison.scratch)
 
 
 def _force_launches(comparison: Comparison, in_volume: float, in_slice: float) -> list[Callable[[], None]]:

@@ -52,7 +52,9 @@ class Grid(NamedTuple):
     @property
     def step(self) -> float:
         """The geometric mean of the spacings, in millimetres."""
-        return float(np.exp(np.log(self.spacing[self.axes]).mean()))
+        columns = self.affine[:3].T.tolist()
+        axes = self.axes
+        return math.pow(math.prod(math.hypot(*columns[axis]) for axis in axes), 1 / len(axes)) if axes else math.nan
 
     @property
     def voxels(self) -> int:

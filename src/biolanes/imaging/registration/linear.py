@@ -12,7 +12,16 @@ from biolanes.imaging.registration.metrics import Comparison
 
 MOST_STEPS = 60
 LONGEST_STEP = 2.0  # voxels that a corner of the grid may move in one step
+_CORNERS = np.array([(*signs, 1) for signs in itertools.product((-1, 1), repeat=3)])
 _POWERS = np.eye(4, 3, dtype=int)  # the powers of x, y and z in each entry of (x, y, z, 1)
+_PRODUCTS = _POWERS[:, None] + _POWERS  # and in the product of two entries
+# Where the entries of the gradient `[i, entry]` and of the curvature `[i, entry, j, entry]` lie among the moments.
+_GRADIENT_AT = np.add.outer(deformation.SLOPES, _POWERS[:, 0]), _POWERS[:, 1], _POWERS[:, 2]
+_CURVATURE_AT = (
+    np.array(deformation.WEIGHTS)[:, None, :, None] + _PRODUCTS[:, None, :, 0],
+    _PRODUCTS[:, None, :, 1],
+    _PRODUCTS[:, None, :, 2],
+)
 
 
 class Fit(NamedTuple):
@@ -34,7 +43,7 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
     matrix = grid.matrix_to(moving, transform)
     centring = translation(grid.centre)
     uncentring = translation(-grid.centre)
-    corners = np.array([(*signs, 1) for signs in itertools.product((-1, 1), repeat=3)]) * [*grid.centre, 1]
+    corners = _CORNERS * [*grid.centre, 1]
     basis = generators[:, :3].reshape(-1, 12)
     moments = _Moments(comparison)
 
@@ -59,13 +68,14 @@ def ascend(comparison: Comparison, transform: Matrix, rigid: bool, tolerance: fl
         trial = matrix @ centring @ exponential((generators.T @ step).T) @ uncentring
         comparison.warp(trial, keep_overlap=True)
         if (trial_value := comparison.measure()) > value:
-            trial_gradient = basis @ _gradient(moments.compute())
-            inverse = _bfgs(inverse, step, gradient - trial_gradient, steps == 1)
             matrix = trial
             value = trial_value
-            gradient = trial_gradient
             trust_radius = min(2 * trust_radius, LONGEST_STEP)
             converged = steps > 1 and length < tolerance
+            if not converged:
+                trial_gradient = basis @ _gradient(moments.compute())
+                inverse = _bfgs(inverse, step, gradient - trial_gradient, steps == 1)
+                gradient = trial_gradient
         else:
             trust_radius = length / 4
             converged = trust_radius < tolerance
@@ -144,14 +154,9 @@ class _Moments:
 
 def _gradient(sums: NDArray[np.float64]) -> NDArray[np.float64]:
     """The gradient of the similarity in the 12 entries of a motion's 3 x 4 matrix."""
-    x, y, z = _POWERS.T
-    return sums[np.add.outer(deformation.SLOPES, x), y, z].ravel()
+    return sums[_GRADIENT_AT].ravel()
 
 
 def _curvature(sums: NDArray[np.float64]) -> Matrix:
     """The Gauss-Newton matrix for the same 12 entries."""
-    curvature = np.zeros((3, 4, 3, 4))
-    x, y, z = (_POWERS[:, None] + _POWERS).T
-    for i, j in np.ndindex(3, 3):
-        curvature[i, :, j] = sums[deformation.WEIGHTS[i][j] + x, y, z]
-    return curvature.reshape(12, 12)
+    return sums[_CURVATURE_AT].reshape(12, 12)

@@ -55,9 +55,12 @@ def lerp(first: Vector, second: Vector, weight: Vector) -> Vector:
     return ln.fma(second - first, weight, first)
 
 
-def _along_row(source: ln.Array3[np.float32], index: Vector, weight: Vector) -> Vector:
-    left, right = ln.gather_rows(source, index, 2)
-    return lerp(left, right, weight)
+def _bilinear(voxels: ln.Array1[np.float32], row_step: int, index: Vector, wx: Vector, wy: Vector) -> Vector:
+    """The second row is reached by moving the array, so that all rows share one set of the lanes' addresses."""
+    left, right = ln.gather_rows(voxels, index, 2)
+    upper = lerp(left, right, wx)
+    left, right = ln.gather_rows(voxels[row_step:], index, 2)
+    return lerp(upper, lerp(left, right, wx), wy)
 
 
 @ln.kernel(lanes=np.float32)
@@ -73,6 +76,7 @@ def interpolate(
     The source has at least two columns.
     """
     planes, rows, stride = source.shape
+    voxels = ln.reshape(source, (-1,))
     row_step = stride * min(rows - 1, 1)
     plane_step = rows * stride * min(planes - 1, 1)
     z, first, last = band_of(item, out.shape[1])
@@ -83,11 +87,9 @@ def interpolate(
             iy, wy = cell(py, rows)
             iz, wz = cell(pz, planes)
             index = (iz * rows + iy) * stride + ix
-            value = lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
+            value = _bilinear(voxels, row_step, index, wx, wy)
             if plane_step:
-                index += plane_step
-                far = lerp(_along_row(source, index, wx), _along_row(source, index + row_step, wx), wy)
-                value = lerp(value, far, wz)
+                value = lerp(value, _bilinear(voxels[plane_step:], row_step, index, wx, wy), wz)
             ln.store(out, (z, y, x), value)
             if len(inside):
                 covered = is_inside(px, positions.width) & is_inside(py, rows) & is_inside(pz, planes)
