@@ -249,7 +249,9 @@ def test_the_field_is_smoothed_around_its_folds_alone(any_target):
     np.testing.assert_array_equal(counts, marks.sum(axis=2).ravel())
     near = ndimage.maximum_filter(marks, 3) > 0
     expected = np.where(near, ndimage.uniform_filter(field, (1, 3, 3, 3), mode="nearest"), field)
-    folds.smooth(6, rows, marks, field, smoothed)
-    folds.replace(6, rows, smoothed, field)
+    chosen = np.zeros((6, 64), bool)
+    folds.surround(6, rows, marks, chosen)
+    folds.average(6, rows, chosen, field, smoothed)
+    folds.replace(6, rows, chosen, smoothed, field)
     assert 0 < near.mean() < 0.2
     np.testing.assert_allclose(field, expected, atol=1e-6)

@@ -48,13 +48,13 @@ def unfold(field: Floats, grid: Grid) -> None:
             unchecked[...] = True
 
 
-def _mark(field: Floats, grid: Grid, chosen: NDArray[np.bool_], marks: Floats) -> NDArray[np.int64]:
+def _mark(field: Floats, grid: Grid, chosen: NDArray[np.bool_], marks: Floats) -> NDArray[np.int32]:
     """Marks the folded voxels in the chosen rows `[z, y]`, and returns their number in each row."""
     rows = np.flatnonzero(chosen).astype(np.int32)
     found = np.empty(len(rows), np.float32)
     arguments = rows, field, grid.size[0], LEAST_JACOBIAN, marks, lanes.output(found)
     flow.launch(folds.mark, len(rows), *arguments, seconds=pass_seconds((len(rows), grid.shape[2])))
-    counts = np.zeros(chosen.shape, np.int64)
+    counts = np.zeros(chosen.shape, np.int32)
     counts[chosen] = found
     return counts
 
@@ -62,11 +62,15 @@ def _mark(field: Floats, grid: Grid, chosen: NDArray[np.bool_], marks: Floats) -
 def _smooth_near(field: Floats, marks: Floats, chosen: NDArray[np.bool_], sweeps: int) -> None:
     """Within a voxel of each mark, replaces the field with the mean of the 27 voxels around, `sweeps` times."""
     rows = arrays.put(np.flatnonzero(chosen), np.int32)
-    smoothed = arrays.empty((len(rows), 3, marks.shape[2]))
-    seconds = pass_seconds((len(rows), marks.shape[2]))
+    near = arrays.empty((len(rows), marks.shape[2]), np.bool_)
+    means = arrays.empty((len(rows), 3, marks.shape[2]))
+    seconds = pass_seconds(near.shape)
+    flow.launch(folds.surround, len(rows), rows, marks, near, seconds=seconds)
+    average = flow.prepare(folds.average, len(rows), rows, near, field, means, seconds=seconds / 4)
+    replace = flow.prepare(folds.replace, len(rows), rows, near, means, field, seconds=seconds / 8)
     for _ in range(sweeps):
-        flow.launch(folds.smooth, len(rows), rows, marks, field, smoothed, seconds=seconds)
-        flow.launch(folds.replace, len(rows), rows, smoothed, field, seconds=seconds / 4)
+        average()
+        replace()
 
 
 def _widened(chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -178,7 +178,9 @@ def project(
     _, columns, rows = projections.shape
     bands = (columns + band - 1) // band
     view = item // bands
-    start = item % bands * band
+    # The halves of the detector take turns, which pairs each long band with a short one and evens out the threads.
+    turn = item % bands
+    start = (turn // 2 + turn % 2 * ((bands + 1) // 2)) * band
     cos = beam.directions[view].cos
     sin = beam.directions[view].sin
     middle = np.float32(len(volume) - 1) * HALF

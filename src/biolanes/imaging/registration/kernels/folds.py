@@ -19,8 +19,7 @@ def mark(
     counts: ln.Array1[np.float32],
 ) -> None:
     """Marks with 1, and counts, the voxels at which a corner's determinant is below `limit`. Padding gets 0."""
-    z = rows[item] // marks.shape[1]
-    y = rows[item] % marks.shape[1]
+    z, y = divmod(rows[item], marks.shape[1])
     count = ln.splat(0, np.float32)
     for x in range(0, marks.shape[2], ln.count()):
         _, least = corner_determinants(field, z, y, x, width)
@@ -46,30 +45,41 @@ def _sum_around(image: ln.Array3[np.float32], z: int, y: int, x: int) -> Vector:
 
 
 @ln.kernel(lanes=np.float32)
-def smooth(
-    item: int,
-    rows: ln.Array1[np.int32],
-    marks: ln.Array3[np.float32],
-    field: ln.Array4[np.float32],
-    out: ln.Array3[np.float32],
-) -> None:
-    """out[item] is the row of the field, but within a voxel of a mark it has the mean of the 27 voxels around."""
-    z = rows[item] // marks.shape[1]
-    y = rows[item] % marks.shape[1]
+def surround(item: int, rows: ln.Array1[np.int32], marks: ln.Array3[np.float32], near: ln.Array2[np.bool_]) -> None:
+    """near[item] tells which voxels of the row lie within one voxel of a mark."""
+    z, y = divmod(rows[item], marks.shape[1])
     for x in range(0, marks.shape[2], ln.count()):
-        near = _sum_around(marks, z, y, x) > 0
-        for k in range(3):
-            value = ln.load(field, (k, z, y, x))
-            if ln.any_of(near):
-                value = ln.select(near, _sum_around(field[k], z, y, x) * (1 / 27), value)
-            ln.store(out, (item, k, x), value)
+        ln.store(near, (item, x), _sum_around(marks, z, y, x) > 0)
 
 
 @ln.kernel(lanes=np.float32)
-def replace(item: int, rows: ln.Array1[np.int32], source: ln.Array3[np.float32], field: ln.Array4[np.float32]) -> None:
-    """Writes what `smooth` has made into the field."""
-    z = rows[item] // field.shape[2]
-    y = rows[item] % field.shape[2]
-    for k in range(3):
-        for x in range(0, field.shape[3], ln.count()):
-            ln.store(field, (k, z, y, x), ln.load(source, (item, k, x)))
+def average(
+    item: int,
+    rows: ln.Array1[np.int32],
+    near: ln.Array2[np.bool_],
+    field: ln.Array4[np.float32],
+    means: ln.Array3[np.float32],
+) -> None:
+    """At the voxels that are `near`, means[item, component] is the field's mean over the 27 voxels around."""
+    z, y = divmod(rows[item], field.shape[2])
+    for x in range(0, field.shape[3], ln.count()):
+        if ln.any_of(ln.load(near, (item, x))):
+            for k in range(3):
+                ln.store(means, (item, k, x), _sum_around(field[k], z, y, x) * (1 / 27))
+
+
+@ln.kernel(lanes=np.float32)
+def replace(
+    item: int,
+    rows: ln.Array1[np.int32],
+    near: ln.Array2[np.bool_],
+    means: ln.Array3[np.float32],
+    field: ln.Array4[np.float32],
+) -> None:
+    """Writes those means into the field."""
+    z, y = divmod(rows[item], field.shape[2])
+    for x in range(0, field.shape[3], ln.count()):
+        chosen = ln.load(near, (item, x))
+        if ln.any_of(chosen):
+            for k in range(3):
+                ln.store(field, (k, z, y, x), ln.load(means, (item, k, x)), chosen)
