@@ -20,8 +20,8 @@ MOST_THREADS = 4096
 KERNEL_THREAD_SECONDS = 150e-6
 """The cost of a new thread that runs chunks of one kernel."""
 
-WAKING_SECONDS = 20e-6
-"""The same for a thread that has been started already."""
+WAKING_SECONDS = 45e-6
+"""The same for a thread that has been started already: it holds the GIL twice, with cold caches."""
 
 STEP_THREAD_SECONDS = 500e-6
 """The cost of a thread that runs Python steps, which hold the GIL between their kernels."""

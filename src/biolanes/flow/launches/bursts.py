@@ -13,8 +13,8 @@ from biolanes.flow.jobs import label
 from biolanes.flow.launches.sharing import LONGEST_CHUNK, SHORTEST_CHUNK, RunChunk, threads_worth
 from biolanes.flow.scheduler import GRACE_SECONDS, Scheduler
 
-SHORTEST_CHUNK_PER_THREAD = 8e-6
-"""In seconds: a few times as long as a thread holds the GIL between two chunks."""
+SHORTEST_CHUNK_PER_THREAD = 24e-6
+"""In seconds: about as long as a thread holds the GIL between two chunks."""
 
 MOST_CHUNKS_PER_THREAD = 16
 
