@@ -234,6 +234,7 @@ class FakeCuPy:
         return device_memory(shape, dtype).view(Pinned)
 
     def asarray(self, array):
+        assert array.ndim, "CuPy would fill it with a kernel, which needs NVRTC"
         copy = self.empty(array.shape, array.dtype)
         copy.memory[...] = array
         self.copied_in.append(array.shape)

@@ -93,9 +93,9 @@ class CudaDevice(Device):
 
     def upload(self, array: NDArray[Any]) -> Any:
         ledger.note_copy(up=array.nbytes)
-        # CuPy stages it in pinned memory, and copies on the current stream.
-        copy = self._cupy.asarray(plain(np.asarray(array)))
-        return DeviceArray(copy, array.shape, array.dtype) if array.dtype.names else copy
+        # CuPy stages it in pinned memory, and copies on the current stream. For no axes it would need NVRTC.
+        copy = self._cupy.asarray(plain(np.atleast_1d(np.asarray(array))))
+        return DeviceArray(copy, array.shape, array.dtype) if array.dtype.names or not array.ndim else copy
 
     def download(self, array: Any) -> NDArray[Any]:
         view = DeviceArray.of(array).narrowed()
