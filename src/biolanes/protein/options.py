@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.records import Filters
+from biolanes.protein.records import Filters, Model
 
 if TYPE_CHECKING:
     from biolanes.protein.cutoffs import Cutoffs
@@ -52,6 +53,24 @@ class Threshold(NamedTuple):
 
     value: Any  # each is one value, or an array with one for each hit
     by_score: Any
+
+
+class _LeastScore(NamedTuple):
+    """Gives the bit score below which a model's hits are not reported, however small the database is."""
+
+    report: Threshold
+    Z: float  # at least
+    cutoffs: "Cutoffs | None"
+
+    def __call__(self, model: Model) -> float:
+        if self.cutoffs and not math.isnan((cutoff := self.cutoffs.of(model)).sequence):
+            return cutoff.sequence
+        if self.report.by_score:
+            return float(self.report.value)
+        # A P-value below about exp(-700) counts as 0, and so meets any threshold.
+        rarity = min(math.log(self.Z) - math.log(self.report.value), 700)
+        fit = model.calibration
+        return fit.forward_tau + rarity / fit.forward_lambda if min(rarity, fit.forward_lambda) > 0 else -math.inf
 
 
 class Settings(NamedTuple):
@@ -123,7 +142,10 @@ def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, incl
     )
     spaces = given.get("Z"), given.get("domZ")
     required = None if "thresholds" in given or "cut_fallback" in given else given.get("cutoff")
-    return Settings(filters, thresholds, required, *spaces, bool(given.get("best_per_region")), limit, _cutoffs(given))
+    cutoffs = _cutoffs(given)
+    if cutoffs or "T" in given or "E" in given:
+        filters = replace(filters, least_score=_LeastScore(thresholds[0], given.get("Z", 1), cutoffs))
+    return Settings(filters, thresholds, required, *spaces, bool(given.get("best_per_region")), limit, cutoffs)
 
 
 def _cutoffs(given: Mapping[str, Any]) -> "Cutoffs | None":

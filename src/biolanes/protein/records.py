@@ -1,6 +1,7 @@
 """The plain records that pass between the readers, the search and the writers."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -119,6 +120,7 @@ class Filters:
     null2: bool = True  # --nonull2 turns it off
     seed: int = 42  # 0 asks for an arbitrary one
     seq_limit: int | None = None  # if given, only a model's best so many hits need be held
+    least_score: Callable[[Model], float] | None = None  # if given, a model's hits of fewer bits may be left out
 
 
 class Counts(NamedTuple):

@@ -141,3 +141,27 @@ def test_a_target_past_the_limit_is_named(tmp_path, monkeypatch):
     path, _ = invent(8, tmp_path, [20], 1)
     with pytest.raises(InputError, match="sequence giant has more than the limit of 99"):
         compare(path, {"fine": "W" * 99, "giant": "W" * 100}, Filters())
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_least_score_leaves_out_only_hits_below_it(tmp_path, seed):
+    path, sequences = invent(seed, tmp_path, [3, 12, 40], 50)
+    sequences |= {f"short{n}": text[: n % 25 + 1] for n, text in enumerate(sequences.values())}
+    everything = [summary(each) for each in compare(path, sequences, NO_FILTERS)]
+    scores = [rows[0] for _, found in everything for rows in found.values()]
+    for least in np.quantile(scores, np.linspace(0.6, 1, 12), method="nearest"):
+        filters = dataclasses.replace(NO_FILTERS, least_score=lambda _, least=least: least)
+        some = [summary(each) for each in compare(path, sequences, filters)]
+        for (counts, found), (all_counts, all_found) in zip(some, everything, strict=True):
+            assert counts == all_counts
+            assert found == {name: rows for name, rows in all_found.items() if name in found or rows[0] >= least}
+    assert sum(len(found) for _, found in some) < len(scores) / 4
+
+
+@pytest.mark.parametrize("options", [{"T": 20}, {"E": 1e-7}, {"E": 1e-4, "Z": 1e3}, {"E": 1e-320}])
+def test_thresholds_report_the_hits_that_meet_them(tmp_path, options):
+    path, sequences = invent(2, tmp_path, [12, 40, 400], 60)
+    hits = search(path, sequences, E=1e9, Z=options.get("Z")).sequences
+    wanted = hits.score >= options["T"] if "T" in options else hits.evalue <= options["E"]
+    assert search(path, sequences, **options).sequences.score.tolist() == hits.score[wanted].tolist()
+    assert not wanted.all()

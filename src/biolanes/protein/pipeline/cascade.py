@@ -143,7 +143,7 @@ def score_survivors(
         return outcome
     outcome.passed[:, 3] = np.bincount(rows[candidates.pairs.model], minlength=len(outcome.passed))
     outcome.passed_by_target[:, 3] = np.bincount(candidates.pairs.target, minlength=len(block))
-    envelopes = find_envelopes(pack, block, candidates, filters.seed, runtime)
+    envelopes = find_envelopes(pack, block, candidates, filters, runtime)
     found = score_hits(pack, block, candidates, envelopes, null2=filters.null2, alignments=alignments)
     return outcome._replace(found=found._replace(model=rows[found.model]))
 

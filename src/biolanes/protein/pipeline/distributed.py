@@ -81,6 +81,11 @@ def is_read_by_steps(path: Any) -> bool:
         return file.read(1) == b">"
 
 
+def _for_any_threshold(filters: Filters) -> Filters:
+    """A step finds all its hits, so that its checkpoint serves a search with other thresholds too."""
+    return dataclasses.replace(filters, least_score=None)
+
+
 def _plan(nodes: int, residues: int, filters: Filters) -> tuple[float, int]:
     """How to cut a job: the nodes in a group of models, and the number of shards."""
     slowness = max(seconds_per_cell(filters) / seconds_per_cell(Filters()), 1)  # as with --max
@@ -140,6 +145,7 @@ def compare(
 
     If the database is a plain FASTA `file`, each step reads its own shard of it. Otherwise `blocks` are sent.
     """
+    filters = _for_any_threshold(filters)
     models = run.with_calibrations(models)
     nodes = sum(model.nodes for model in models)
     size, sources = (
@@ -220,6 +226,7 @@ def _scan_library(
 ) -> ScanResult:
     if not len(places) or not len(block):
         return run.scan_library(library, places, block, filters, runtime, alignments=alignments)
+    filters = _for_any_threshold(filters)
     size, count = _plan(int(library.nodes[places].sum()), int(block.starts[-1]), filters)
     groups = [places[span] for span in _spans(library.nodes[places], size)]
     sources = [files or library.load(group.tolist()) for group in groups]

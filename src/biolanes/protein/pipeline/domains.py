@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, ragged
+from biolanes.protein import statistics
 from biolanes.protein.pipeline.batches import Slots, Subsequences, assign_slots, batches_of, steps_of, work_of
 from biolanes.protein.pipeline.forward import Candidates
 from biolanes.protein.pipeline.kernels import optimal_accuracy, stochastic_trace
@@ -19,7 +20,8 @@ from biolanes.protein.pipeline.kernels.optimal_accuracy import Alignments, Coord
 from biolanes.protein.pipeline.kernels.rng import Generator, first_random_state
 from biolanes.protein.pipeline.kernels.stochastic_trace import Ensembles, Envelope
 from biolanes.protein.pipeline.profile import ProfilePack
-from biolanes.protein.records import Column, SequenceBlock
+from biolanes.protein.records import Column, Filters, SequenceBlock
+from biolanes.protein.statistics import Floats
 
 SECONDS_PER_CELL = 1e-9
 """About how long one core takes to align a node to a residue."""
@@ -173,11 +175,34 @@ def delimit_envelopes(
     return regions, found[np.lexsort((found["first"], found["region"]))], corrections
 
 
+def highest_scores(candidates: Candidates, owner: NDArray[Any], first: NDArray[Any], length: NDArray[Any]) -> Floats:
+    """The most bits that each candidate's hit can get, given the owner, start and length of each envelope, in order.
+
+    A hit scores Forward's score, or else the sum of some of its envelopes', less a null2 correction that is never
+    negative. If the n envelopes do not overlap, each choice of a path through each is also one of Forward's paths. The
+    sum weighs that path more only by its special states. It lets them loop with L / (L + 2) and not L / (L + 3), which
+    adds less than 1 / L for each residue in an envelope. And it moves with (2 / (L + 2))^2n and not
+    (3 / (L + 3))^(n + 1) / 2^n, which adds less than 2 / L + log(8 / 9). That logarithm and L / 10^6 cover the
+    rounding. Envelopes that overlap can count a domain twice, so there is then no bound.
+    """
+    L = candidates.pairs.length
+    extra = (np.bincount(owner, length, len(L)) + 2) / L + L / 1e6
+    overlaps = (owner[1:] == owner[:-1]) & (first[1:] < (first + length)[:-1])
+    extra[owner[1:][overlaps]] = np.inf
+    return statistics.bits(candidates.score + extra, statistics.null_score(L))
+
+
 def find_envelopes(
-    pack: ProfilePack, block: SequenceBlock, candidates: Candidates, seed: int, runtime: flow.Runtime
+    pack: ProfilePack, block: SequenceBlock, candidates: Candidates, filters: Filters, runtime: flow.Runtime
 ) -> Envelopes:
-    """Find the envelopes and align them."""
-    regions, found, corrections = delimit_envelopes(pack, block, candidates, seed, runtime)
+    """Find the envelopes and align them. Those of a hit that can't reach `filters.least_score` are left out."""
+    regions, found, corrections = delimit_envelopes(pack, block, candidates, filters.seed, runtime)
+    if filters.least_score:
+        own = candidates.regions[found["region"]]
+        sizes = found["last"] - found["first"] + 1
+        highest = highest_scores(candidates, own["candidate"], own["first"] + found["first"], sizes)
+        least = np.array([filters.least_score(model) for model in pack.models])[candidates.pairs.model]
+        found = found[~(highest < least)[own["candidate"]]]
     first = candidates.regions["first"]
     is_multidomain = candidates.regions["is_multidomain"]
     bounds = ragged.offsets(regions.length)
