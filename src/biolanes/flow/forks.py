@@ -18,6 +18,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import numpy as np
+
 _PR_SET_PDEATHSIG = 1  # from linux/prctl.h
 _M_TRIM_THRESHOLD = -1  # from glibc's malloc.h
 _M_MMAP_THRESHOLD = -3
@@ -58,8 +60,8 @@ class Channel:
             raise EOFError from None
 
     def receive(self) -> Any:
-        (count,) = array("q", self._read(8))
-        body, *apart = map(self._read, array("q", self._read(8 * count)))
+        (count,) = self._read(8).cast("q")
+        body, *apart = map(self._read, self._read(8 * count).cast("q"))
         return pickle.loads(body, buffers=apart)
 
     def close(self) -> None:
@@ -68,9 +70,9 @@ class Channel:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        rest = memoryview(data)
+    def _read(self, size: int) -> memoryview:
+        data = np.empty(size, np.uint8).data  # a bytearray would be zeroed first, under the GIL
+        rest = data
         with suppress(OSError):
             while rest and (count := self._socket.recv_into(rest, 0, socket.MSG_WAITALL)):
                 rest = rest[count:]

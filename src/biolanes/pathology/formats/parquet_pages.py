@@ -113,13 +113,15 @@ def _pages(descriptor: int, chunk: Any, is_optional: bool) -> Iterator[_Page]:
 def _decode_pages(path: str, pages: list[_Page], kind: Any) -> Any:
     with pa.OSFile(path) as file:
         file.seek(pages[0].start)
-        content = file.read_buffer(pages[-1].start + pages[-1].stored_size - pages[0].start)
+        content = memoryview(file.read_buffer(pages[-1].start + pages[-1].stored_size - pages[0].start))
+    codecs = {name: pa.Codec(name) for name in {page.codec for page in pages} if name}
     data = np.empty(sum(page.size for page in pages) + parsing.TEXT_PADDING, np.uint8)
     offsets = np.zeros(sum(page.rows for page in pages) + 1, np.int64)
     row = 0
     for page in pages:
-        stored = content.slice(page.start - pages[0].start, page.stored_size)
-        values = np.frombuffer(pa.decompress(stored, page.size, page.codec) if page.codec else stored, np.uint8)
+        stored = content[page.start - pages[0].start :][: page.stored_size]
+        text = codecs[page.codec].decompress(stored, page.size, asbytes=True) if page.codec else stored
+        values = np.frombuffer(text, np.uint8)
         if page.has_levels:
             values = values[4 + int.from_bytes(values[:4], "little") :]
         well_known.without_lengths(1, values, data, offsets[row : row + page.rows + 1])
