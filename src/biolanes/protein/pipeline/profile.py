@@ -212,7 +212,7 @@ class ProfilePack(FilterPack):
         strip = self._once(self._paired_strip, paired_ssv.high_diagonals.lanes())
         tiles, _, Q, _ = strip.scores.shape
         by_stripe = least.by_model[strip.owners].reshape(tiles, -1, 2 * Q).min(axis=2)
-        thresholds = paired_ssv.Thresholds(least.by_target, by_stripe.repeat(2, axis=1))
+        thresholds = paired_ssv.Thresholds(*least, by_stripe.repeat(2, axis=1))
         bounds = cut_targets(starts, paired_ssv.RUN_RESIDUES)
         work = paired_ssv.Workspace.sized(strip, int(np.diff(starts[bounds] + bounds).max()) // 2)
         best = np.zeros((last - first, len(self.nodes)), np.uint8)

@@ -22,7 +22,7 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Array4, Work1, Work2, Work4
 from biolanes.protein.pipeline.kernels.ssv import ZERO
 
-SLACK = 5
+SLACK = 6
 """In thirds of a bit. Less slack raises the scores of more pairs, and more slack lowers the threshold."""
 
 RUN_RESIDUES = 1 << 20
@@ -31,7 +31,9 @@ RUN_RESIDUES = 1 << 20
 PADDING = 2  # So many nodes of -128 follow each model, and end any segment.
 _LEAST_RESIDUES = 20_000  # Making a table takes as long as scanning about 5,000.
 _LARGEST_Q = 10
-_STEP_COST = 2.5  # The shift and the test cost a step as much as this many more registers.
+_STEP_COSTS = {Q: 2.5 + Q + 0.7 * max(Q - 8, 0) for Q in range(1, _LARGEST_Q + 1)}
+"""In registers. The shift and the test count too, and so do the cache misses of a larger table."""
+
 _HIGHEST = 255
 
 
@@ -47,6 +49,7 @@ class Strip(NamedTuple):
 class Thresholds(NamedTuple):
     """A comparison's threshold is the sum of its model's part and its target's, and must be above 2 SLACK."""
 
+    by_model: Array1[np.int16]
     by_target: Array1[np.int16]
     by_lane: Array2[np.int16]  # (tiles, lanes): the lowest part of any model that has nodes in the lane
 
@@ -78,7 +81,7 @@ def pays(target: ln.Target, residues: int) -> bool:
 def lay_out(nodes: int, width: int) -> tuple[int, int]:
     """The number of tiles, and the Q, with which a strip of so many nodes is scanned fastest."""
     layouts = ((-(-nodes // (Q * width)), Q) for Q in range(1, _LARGEST_Q + 1))
-    return min(layouts, key=lambda layout: layout[0] * (layout[1] + _STEP_COST))
+    return min(layouts, key=lambda layout: layout[0] * _STEP_COSTS[layout[1]])
 
 
 def _fill_places(residues: Array1[np.uint8], starts: Array1[np.int64], work: Workspace) -> int:
@@ -137,17 +140,20 @@ def _advance(
     return step
 
 
-def _best_segment(by_node: Array2[np.int8], k: int, sequence: Array1[np.uint8], i: int) -> int:
-    """The score of the comparison's best segment, if that ends in cell (i, k) or the one before. Never more than it.
+def _best_segment(by_node: Array2[np.int8], k: int, sequence: Array1[np.uint8], i: int, U: int, least: int) -> int:
+    """The score of the comparison's best segment, if that ends in the pair at (i, k) and reaches `least`. Never more.
 
     That segment leaves out no cell after it that gains, and each of its tails gains, or it would be better without.
     """
-    if i == len(sequence) or by_node[k, sequence[i]] <= 0:
-        i -= 1
-        k -= 1
+    a = int(by_node[k - 1, sequence[i - 1]]) if k else ZERO
+    b = int(by_node[k, sequence[i]]) if i < len(sequence) else ZERO
+    # With the last pair's true scores, only the slack of the first is left. Most places fail by that.
+    before = U - max(a + b, max(a, b) - SLACK) + SLACK
+    if U < _HIGHEST and max(before + max(a, a + b), b) < least:
+        return 0
     best = 0
     tail = 0
-    for back in range(min(i, k) + 1):
+    for back in range(int(b <= 0), min(i, k) + 1):
         tail += by_node[k - back, sequence[i - back]]
         best = max(best, tail)
         if not 0 < tail < _HIGHEST:
@@ -162,6 +168,8 @@ def _score_segments(
     limit: ln.Vector,
     sequence: Array1[np.uint8],
     i: int,
+    by_model: Array1[np.int16],
+    by_target: int,
     best: Array1[np.uint8],
 ) -> None:
     """Raise each model's `best` by the segments that end in the pairs whose U exceeds the limit in row i."""
@@ -178,8 +186,9 @@ def _score_segments(
             lanes &= lanes - 1
             k = (tile * ln.count() + (lane & ~1)) * Q + 2 * q + (lane & 1)
             model = strip.owners[k]
-            if best[model] < min(row[q, lane] - ZERO + 2 * SLACK, _HIGHEST):
-                best[model] = max(best[model], _best_segment(strip.by_node, k, sequence, i))
+            if best[model] < _HIGHEST:
+                least = max(best[model] + 1, by_model[model] + by_target)
+                best[model] = max(best[model], _best_segment(strip.by_node, k, sequence, i, row[q, lane] - ZERO, least))
 
 
 @ln.kernel(lanes=np.int8, cpu_only=True)
@@ -208,7 +217,8 @@ def high_diagonals(
         step = 0
         for target in range(bounds[item], bounds[item + 1]):
             sequence = residues[starts[target] : starts[target + 1]]
-            least = ln.load(thresholds.by_lane, tile) + (thresholds.by_target[target] - 2 * SLACK)
+            own = thresholds.by_target[target]
+            least = ln.load(thresholds.by_lane, tile) + (own - 2 * SLACK)
             limit = ln.convert(ln.minimum(least, _HIGHEST) + (ZERO - 1), np.int8)
             for q in range(Q):
                 ln.store(work.row, q, ZERO)
@@ -219,5 +229,6 @@ def high_diagonals(
                     if depth == Q:
                         step = _advance(depth, tile, is_last, step, end, limit, work, row)
                 if step < end:
-                    _score_segments(strip, tile, work.row, limit, sequence, 2 * (step - first) + 1, best[target])
+                    i = 2 * (step - first) + 1
+                    _score_segments(strip, tile, work.row, limit, sequence, i, thresholds.by_model, own, best[target])
                     step += 1
