@@ -129,6 +129,10 @@ def entry_costs(nodes: NDArray[Any]) -> NDArray[np.int32]:
 
 def least_gains(nodes: NDArray[Any], lengths: NDArray[np.int64], needs: NDArray[np.float64]) -> LeastGains:
     """What the best diagonal must gain for the MSV score to have a chance of `needs` bits."""
+    longest = int(lengths.max(initial=0))
+    if longest + 1 < len(lengths):  # A large block has far fewer lengths than targets.
+        by_model, by_length = least_gains(nodes, np.arange(longest + 1), needs)
+        return LeastGains(by_model, by_length[lengths])
     flank = flank_costs(lengths, MSV_SCALE)
     # Once entry, exit and one flank are paid for, what a target's length does to its score is almost a constant.
     least_extra = (flank + MSV_SCALE * (LOOP_NATS + statistics.null_score(np.maximum(lengths, 1)))).min(initial=np.inf)
@@ -190,7 +194,6 @@ def msv_scores(
     """
     lengths = np.diff(block.starts[first : last + 1])
     entry = entry_costs(pack.nodes)
-    flank = flank_costs(lengths, MSV_SCALE)
     least = least_gains(pack.nodes, lengths, needs)
     if flow.current_device() is not None and isinstance(pack, ProfilePack):
         from biolanes.protein.pipeline import device
@@ -203,7 +206,7 @@ def msv_scores(
     model, target = np.divmod(np.flatnonzero(least.met_by(diagonals)), max(last - first, 1))
 
     pairs = ModelTargetPairs.of(block, model, target + first)
-    flank = flank[target]
+    flank = flank_costs(pairs.length, MSV_SCALE)
     gain = diagonals[model, target]
     begin = MSV_BASE - entry[model] - flank
     best = begin + gain

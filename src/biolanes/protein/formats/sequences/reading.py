@@ -24,8 +24,7 @@ _FLAT_SYNTAX = {
     reading.GENBANK: ((b"LOCUS ", b"VERSION ", b"DEFINITION ", b"ORIGIN", b"//"), 12, " "),
 }
 
-_WINDOW_BYTES = 1 << 18
-_SHARD_WINDOW_BYTES = 1 << 20
+_WINDOW_BYTES = 1 << 20
 _RECORDS_PER_CALL = 4096
 _LEAST_LABEL_BYTES = 1 << 20
 _NUCLEOTIDE_SAMPLE = 4096
@@ -96,7 +95,7 @@ def read_continuation(
     stream: reading.Source, alphabet: Alphabet, block_residues: int, format: str | None, warn: Warn
 ) -> Iterator[SequenceBlock]:
     """`read_stream` for some records of a database whose start has been checked."""
-    return blocks_in(reading.Window(stream, _SHARD_WINDOW_BYTES), alphabet, block_residues, format, warn)
+    return blocks_in(reading.Window(stream, _WINDOW_BYTES), alphabet, block_residues, format, warn)
 
 
 def blocks_in(
