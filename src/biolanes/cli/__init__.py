@@ -29,6 +29,8 @@ _HMMER_COMMANDS = {
     "hmmconvert": "write models in another of HMMER's formats",
     "phmmer": "search a protein database with protein sequences",
     "jackhmmer": "search in rounds, each with a model of the last one's hits",
+    "nhmmer": "search genomes with DNA or RNA models, alignments or sequences",
+    "nhmmscan": "look DNA or RNA sequences up in a library of models",
     "hmmbuild": "make profile HMMs from multiple alignments",
     "hmmalign": "make a multiple alignment with a model as the guide",
     "hmm2search": "search a sequence database with a HMMER2 model",

@@ -18,5 +18,7 @@ from biolanes.protein.programs.hmmsearch import search as search
 from biolanes.protein.programs.hmmsearch import search_each as search_each
 from biolanes.protein.programs.jackhmmer import Iterated as Iterated
 from biolanes.protein.programs.jackhmmer import jackhmmer as jackhmmer
+from biolanes.protein.programs.nhmmer import nhmmer as nhmmer
+from biolanes.protein.programs.nhmmer import nhmmscan as nhmmscan
 from biolanes.protein.programs.phmmer import phmmer as phmmer
 from biolanes.protein.records import Model as Model

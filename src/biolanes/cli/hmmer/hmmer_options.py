@@ -31,6 +31,7 @@ def _number(text: str) -> float:
 
 
 _READERS: dict[str, Callable[[str], Any]] = {"X": _number, "N": whole_number(0), "WIDTH": whole_number(120)}
+_WITH_UNDERSCORES = ("seq_limit", "cut_fallback", "w_beta", "w_length", "block_length", "qsingle_seqs")
 CUTOFF_FLAGS = {"--cut_ga": "gathering", "--cut_nc": "noise", "--cut_tc": "trusted"}
 
 # fmt: off
@@ -89,6 +90,16 @@ _SHARED = (
 
 OPTIONS = {option.flag: option for option in _SHARED}
 """The options that several commands take. One that words a line otherwise uses `OPTIONS[flag]._replace(line=...)`."""
+
+OF_SCANS = (
+    *(
+        OPTIONS[flag]._replace(line=OPTIONS[flag].line.replace("sequence", "profile").replace(": ", ":  "))
+        for flag in ("-E", "-T", "--incE", "--incT")
+    ),
+    OPTIONS["--qformat"]._replace(line="input seqfile format asserted:   {}"),
+    OPTIONS["--cpu"]._replace(line="multithread parallelization:     {} workers", default="0"),
+)
+"""The options whose lines differ where the targets are models."""
 
 
 def pick(flags: str, *own: Option) -> tuple[Option, ...]:
@@ -171,7 +182,7 @@ class Given(dict[str, Any]):
         """The option that stands for a keyword of the library."""
         if keyword == "cutoff":
             return next((flag for flag in CUTOFF_FLAGS if flag in self), "")
-        if keyword in ("seq_limit", "cut_fallback"):  # these follow HMMER's spelling
+        if keyword in _WITH_UNDERSCORES:  # these follow HMMER's spelling
             return f"--{keyword}"
         return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.replace('_', '-')}"
 

@@ -2,18 +2,10 @@
 
 import argparse
 
-from biolanes.cli.hmmer.hmmer_options import CUTOFFS, FILTERS, OPTIONS, pick, thresholds
+from biolanes.cli.hmmer.hmmer_options import CUTOFFS, FILTERS, OF_SCANS, pick, thresholds
 from biolanes.cli.hmmer.search_command import QUERY_SEQUENCES, Argument, Program, running
 from biolanes.protein.programs.hmmscan import Scan
 
-_OWN = (
-    *(
-        OPTIONS[flag]._replace(line=OPTIONS[flag].line.replace("sequence", "profile").replace(": ", ":  "))
-        for flag in ("-E", "-T", "--incE", "--incT")
-    ),
-    OPTIONS["--qformat"]._replace(line="input seqfile format asserted:   {}"),
-    OPTIONS["--cpu"]._replace(line="multithread parallelization:     {} workers", default="0"),
-)
 _PROGRAM = Program(
     "hmmscan",
     "search sequence(s) against a profile database",
@@ -24,10 +16,10 @@ _PROGRAM = Program(
             "-o --tblout --domtblout --pfamtblout --tsv --tsvali --report --best-per-region "
             "--acc --noali --notextw --textw"
         ),
-        **thresholds(*_OWN),
+        **thresholds(*OF_SCANS),
         **CUTOFFS,
         **FILTERS,
-        "other settings": pick("--nonull2 -Z --domZ --seed --qformat --cpu", *_OWN),
+        "other settings": pick("--nonull2 -Z --domZ --seed --qformat --cpu", *OF_SCANS),
     },
     scans=True,
 )

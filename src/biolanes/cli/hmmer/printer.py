@@ -33,7 +33,9 @@ Printed = Text | Ranking
 class Printer:
     """Formats results for the outputs that are open."""
 
-    def __init__(self, program: str, given: Given, settings: Settings, streams: Mapping[str, BinaryIO]) -> None:
+    def __init__(
+        self, program: str, given: Given, settings: Settings, streams: Mapping[str, BinaryIO], is_long: bool = False
+    ) -> None:
         self._program = program
         self._given = given
         self._settings = settings
@@ -41,6 +43,14 @@ class Printer:
         width = None if "--notextw" in given else min(given.get("--textw", 120), 2**31)
         self.style = main_text.Style("--acc" in given, "--noali" not in given, width)
         self._tables: dict[str, Callable[[Ranking, bool], bytes]] = dict(TABLES)
+        self._reports = main_text.reports
+        if is_long:
+            from biolanes.protein.output import long_targets
+
+            self._reports = long_targets.reports
+            self._tables["--tblout"] = long_targets.hit_table
+            self._tables["--dfamtblout"] = long_targets.dfam_table
+            self._tables["--aliscoresout"] = long_targets.column_scores
         if "--tsv" in given:
             from biolanes.protein.output import tsv
 
@@ -50,7 +60,8 @@ class Printer:
 
     @property
     def needs_alignments(self) -> bool:
-        return ("-o" in self.flags and self.style.alignments) or self.saves_alignment or "--tsvali" in self._given
+        in_tables = "--tsvali" in self._given or "--aliscoresout" in self.flags
+        return ("-o" in self.flags and self.style.alignments) or self.saves_alignment or in_tables
 
     @property
     def saves_alignment(self) -> bool:
@@ -76,7 +87,7 @@ class Printer:
 
     def _texts(self, ranking: Ranking, first: bool) -> Iterator[Printed]:
         if "-o" in self.flags:
-            yield Text("-o", main_text.reports(ranking, self.style, self._settings, self._clock.timing(ranking)))
+            yield Text("-o", self._reports(ranking, self.style, self._settings, self._clock.timing(ranking)))
         yield from self.tables(ranking, first)
         if self.saves_alignment and len(ranking.included):
             from biolanes.protein.pipeline.msa import included

@@ -14,7 +14,7 @@ from biolanes.cli.options import Parser, add_coarse_options, add_runtime_options
 from biolanes.files import kinds
 from biolanes.files.writing import Outputs
 from biolanes.protein.formats.writing import banner
-from biolanes.protein.options import Options, validate
+from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.output import main_text, tables
 from biolanes.protein.pipeline.tophits import Report
 
@@ -22,7 +22,8 @@ _OUTPUTS = {
     "-o": (kinds.RESULTS,),
     "-A": (kinds.ALIGNMENT,),
     "--a3m": (kinds.ALIGNMENT, kinds.GAPLESS),
-    **dict.fromkeys(TABLES, (kinds.RESULTS,)),
+    **dict.fromkeys((*TABLES, "--dfamtblout", "--aliscoresout"), (kinds.RESULTS,)),
+    "--hmmout": (kinds.MODELS,),
     "--tsv": (kinds.TABLE,),
     "--report": (kinds.PAGE,),
 }
@@ -50,6 +51,7 @@ class Program(NamedTuple):
     targets: Argument
     groups: hmmer_options.Groups
     scans: bool = False  # whether the targets are models, which are then named first
+    long_settings: Callable[[hmmer_options.Given], Settings] | None = None  # of a program for long targets
 
     def configure(self, parser: Parser) -> None:
         arguments = [("queries", self.queries), ("targets", self.targets)][:: -1 if self.scans else 1]
@@ -79,10 +81,14 @@ def running(
     """Check the options and open the outputs, which are finished if the block ends well."""
     writer = Writer(program, options)
     paths = {"-o": "-"} | {flag: writer.given[flag] for flag in _OUTPUTS if flag in writer.given}
-    inputs = filter(None, [options.queries, options.targets, *map(writer.given.get, ("--mxfile", "--thresholds"))])
+    inputs = filter(
+        None, [options.queries, options.targets, *map(writer.given.get, ("--mxfile", "--thresholds", "--bgfile"))]
+    )
     with outputs.of_command(options, outputs.with_companions(*inputs)) as writer.files:
         writer.streams = outputs.streams(writer.files, paths, _OUTPUTS)
-        writer.printer = Printer(program.name, writer.given, writer.settings, writer.streams)
+        writer.printer = Printer(
+            program.name, writer.given, writer.settings, writer.streams, bool(program.long_settings)
+        )
         if claim_more:
             claim_more(writer)
         with runtime(options) as workers:
@@ -105,7 +111,10 @@ class Writer:
         inclusion = float(defaults["--incE"] or 0)
         if given.get("--thresholds") == "-" and "-" in self._inputs:
             raise InputError("the thresholds and another input can't both come from standard input")
-        self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
+        if program.long_settings:
+            self.settings = program.long_settings(given)
+        else:
+            self.settings = validate(given.keywords(Options.__annotations__), given.flag, inclusion)
         if "--tsvali" in given and "--tsv" not in given:
             raise InputError("--tsvali needs --tsv")
         self.streams: dict[str, BinaryIO] = {}

@@ -11,6 +11,7 @@ from biolanes import ragged
 from biolanes.protein.output.kernels import render_alignments
 from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.pipeline.tophits import Ranking
+from biolanes.protein.records import Model
 
 _NARROWEST_BLOCK = 40
 _POWERS_OF_TEN = 10 ** np.arange(19)
@@ -28,6 +29,7 @@ def lines_of(ranking: Ranking) -> Lines:
     models = ranking.models
     domains = ranking.domains
     alphabet = models[0].alphabet
+    background, stands_for = symbols_of(alphabet)
 
     def joined(texts: Iterable[str]) -> NDArray[np.uint8]:
         return _array("".join(texts).encode("ascii", "replace"))
@@ -37,8 +39,9 @@ def lines_of(ranking: Ranking) -> Lines:
         consensus=joined(model.consensus for model in models),
         structure=joined(model.structure or model.consensus for model in models),
         reference=joined(model.reference or model.consensus for model in models),
-        match=np.concatenate([model.match[1:] for model in models]),
-        meanings=symbols_of(alphabet),
+        match=np.concatenate([_unmasked(model) if ranking.long_targets else model.match[1:] for model in models]),
+        stands_for=stands_for,
+        backgrounds=np.ascontiguousarray(domains.background) if ranking.long_targets else background[None],
     )
     starts = ragged.offsets(domains.alignment_length)
     lines = np.empty((render_alignments.LINES, starts[-1]), np.uint8)
@@ -48,6 +51,11 @@ def lines_of(ranking: Ranking) -> Lines:
         len(domains), letters, ranking.columns, domains.alignment_start, first_nodes, starts, lines
     )
     return Lines(lines, starts)
+
+
+def _unmasked(model: Model) -> NDArray[np.float32]:
+    """The match emissions, with 0 at masked nodes, which score no more than any background."""
+    return model.match[1:] * np.array([[mark != "m"] for mark in model.mask]) if model.mask else model.match[1:]
 
 
 def strings(ranking: Ranking) -> dict[str, list[str]]:
@@ -74,11 +82,14 @@ def blocks(ranking: Ranking, models: list[bytes], sequences: list[bytes], line_w
     layouts["names_end"] = name_starts[2 * domains.hit + 2]
     layouts["first_node"] = domains.hmm_from
     layouts["first_residue"] = domains.ali_from
+    layouts["direction"] = np.where(domains.ali_from > domains.ali_to, -1, 1)
     layouts["has_structure"] = np.array([bool(model.structure) for model in ranking.models])[model_rows]
     layouts["has_reference"] = np.array([bool(model.reference) for model in ranking.models])[model_rows]
 
     # The size of each alignment's text is worked out as `lay_out` describes it.
-    digits = _POWERS_OF_TEN.searchsorted(np.maximum(domains.hmm_to, domains.ali_to), side="right")
+    digits = _POWERS_OF_TEN.searchsorted(
+        np.max([domains.hmm_to, domains.ali_from, domains.ali_to], axis=0), side="right"
+    )
     margins = np.diff(name_starts).reshape(-1, 2).max(axis=1)[domains.hit] + digits + 4
     annotations = layouts["has_structure"].astype(np.int64) + layouts["has_reference"]
     lengths = domains.alignment_length

@@ -17,6 +17,7 @@ from biolanes.protein.pipeline.tophits import Query, Ranking
 from biolanes.protein.records import COLUMN
 
 _NO_COLUMNS = np.zeros(0, COLUMN)
+_INTERNAL = ("hit", "alignment_start", "alignment_length", "background")
 
 
 def gather(rankings: Iterable[Ranking], alignments: bool) -> Hits:
@@ -35,8 +36,8 @@ class _Part(NamedTuple):
 def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part]:
     """The tables of consecutive rankings, unless they are empty. The `first` always have them, for their types."""
     kept = [ranking for ranking in rankings if ranking.labels] or rankings[:first]
-    sequences = [_concatenate([sequence_table(ranking) for ranking in kept])] if kept else []
     domains = [_concatenate([domain_table(ranking, alignments) for ranking in kept])] if kept else []
+    sequences = [_concatenate(list(map(sequence_table, kept)))] if kept and not kept[0].long_targets else domains
     return [_Part(sequences, domains, [ranking._replace(models=[], columns=_NO_COLUMNS) for ranking in rankings])]
 
 
@@ -66,7 +67,11 @@ class _Rankings:
     def write(self, file: FilePath | BinaryIO, format: str, header: bool) -> None:
         from biolanes.files import kinds
         from biolanes.files.writing import open_output
-        from biolanes.protein.output.tables import FORMATS
+
+        if self._rankings[0].long_targets:
+            from biolanes.protein.output.long_targets import FORMATS
+        else:
+            from biolanes.protein.output.tables import FORMATS
 
         if format not in FORMATS:
             raise InputError(f"{format!r} is not a table that can be written; these are: {', '.join(FORMATS)}")
@@ -100,9 +105,13 @@ def domain_table(ranking: Ranking, alignments: bool) -> Table:
     domains = ranking.domains
     hits = ranking.domains.hit
     columns = _names(ranking, hits)
-    columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
-    columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
-    columns |= {name: each for name, each in domains.items() if name != "hit" and not name.startswith("alignment_")}
+    if ranking.long_targets:
+        columns |= {name: ranking.hits[name] for name in ("evalue", "score", "bias", "p_value", "log_p", "included")}
+        columns["strand"] = np.where(domains.ali_from > domains.ali_to, "-", "+").astype(np.dtypes.StringDType())
+    else:
+        columns |= {f"sequence_{name}": ranking.hits[name][hits] for name in ("evalue", "score", "bias")}
+        columns |= {"domain": domains.domain, "reported_domains": ranking.hits.reported_domains[hits]}
+    columns |= {name: each for name, each in domains.items() if name not in _INTERNAL}
     if alignments:
         from biolanes.protein.output.alignment_text import strings
 
@@ -133,7 +142,7 @@ def _context(ranking: Ranking, hits: NDArray[np.intp]) -> dict[str, NDArray[Any]
     queries = _queries(ranking, hits)
     return {
         "Z": np.full(len(hits), ranking.Z),
-        "domZ": np.array([query.domZ for query in queries], np.float64),
+        **({} if ranking.long_targets else {"domZ": np.array([query.domZ for query in queries], np.float64)}),
         **({"query_index": np.array([query.place for query in queries], np.int64)} if ranking.scanned else {}),
         "target_index": ranking.hits.target_index[hits],
         "description": text_column([ranking.labels[hit].description for hit in hits.tolist()]),

@@ -24,10 +24,11 @@ _DOMAINS_HEADING = b"""\
    #    score  bias  c-Evalue  i-Evalue hmmfrom  hmm to    alifrom  ali to    envfrom  env to     acc
  ---   ------ ----- --------- --------- ------- -------    ------- -------    ------- -------    ----
 """
-_NO_HITS = b"\n   [No hits detected that satisfy reporting thresholds]\n"
-_NO_TARGETS = b"\n   [No targets detected that satisfy reporting thresholds]\n"
+NO_HITS = b"\n   [No hits detected that satisfy reporting thresholds]\n"
+NO_TARGETS = b"\n   [No targets detected that satisfy reporting thresholds]\n"
+INCLUSION_RULE = b"  ------ inclusion threshold ------\n"
 _NO_DOMAINS = b"   [No individual domains that satisfy reporting thresholds (although complete target did)]\n\n"
-_ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
+ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
 _COUNTS = b"""\
 Internal pipeline statistics summary:
 -------------------------------------
@@ -78,18 +79,18 @@ def findings(ranking: Ranking, style: Style, marks: bytes | None = None) -> byte
 def reports(ranking: Ranking, style: Style, settings: Settings, timing: Timing) -> bytes:
     """The whole report of each of a ranking's queries. `timing` is the share of one query."""
     pieces: Pieces = []
-    ending = _timing_lines(timing) + END_OF_QUERY
+    ending = timing_lines(timing) + END_OF_QUERY
     for query, found in zip(ranking.queries, _findings(ranking, style, None), strict=True):
         top = heading(query.label, query.length, ranking.from_sequence)
         pieces += [top, *found, _counts(ranking, query, settings), ending]
     return b"".join(pieces)
 
 
-def _shown_name(label: Label, style: Style) -> str:
+def shown_name(label: Label, style: Style) -> str:
     return label.accession if style.accessions and label.accession else label.name
 
 
-def _description_width(style: Style, taken: int) -> int | None:
+def description_width(style: Style, taken: int) -> int | None:
     """How many bytes of a description fit on a line that has `taken` columns before it. None is no limit."""
     return style.width and max(_SHORTEST_DESCRIPTION, style.width - taken)
 
@@ -104,24 +105,24 @@ def _headings(scanned: bool, alignments: bool, width: int) -> tuple[bytes, bytes
 
 def _findings(ranking: Ranking, style: Style, marks: bytes | None) -> Iterator[Pieces]:
     """Yield each query's hits and domains. The numbers of all queries are formatted together, which is faster."""
-    names = [encode(_shown_name(label, style)) for label in ranking.labels]
+    names = [encode(shown_name(label, style)) for label in ranking.labels]
     descriptions = [encode(label.description) for label in ranking.labels]
     scores = _hit_scores(ranking, marks) if names else []
     annotations = _annotations(ranking, style, names, descriptions) if names else []
     included = ranking.hits.included.tolist()
     for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
-        width = widest([_shown_name(label, style) for label in query.candidates], 8)
+        width = widest([shown_name(label, style) for label in query.candidates], 8)
         above_hits, above_domains = _headings(ranking.scanned, style.alignments, width)
         if first == last:
-            yield [above_hits, _NO_HITS, above_domains, _NO_TARGETS, b"\n\n"]
+            yield [above_hits, NO_HITS, above_domains, NO_TARGETS, b"\n\n"]
             continue
-        room = _description_width(style, width + 61)
+        room = description_width(style, width + 61)
         rows = [
             b"%s%s  %s\n" % (scores[hit], names[hit].ljust(width), shorten(descriptions[hit], room))
             for hit in range(first, last)
         ]
         if not all(included[first:last]):
-            rows.insert(included.index(False, first) - first, b"  ------ inclusion threshold ------\n")
+            rows.insert(included.index(False, first) - first, INCLUSION_RULE)
         yield [above_hits, *rows, above_domains, *chain.from_iterable(annotations[first:last]), b"\n\n"]
 
 
@@ -139,7 +140,7 @@ def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     for part, length in (("hmm", nodes), ("ali", lengths), ("env", lengths)):
         start = domains[f"{part}_from"]
         end = domains[f"{part}_to"]
-        spans += [start.tolist(), end.tolist(), [_ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
+        spans += [start.tolist(), end.tolist(), [ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
     numbers, bias, independent, accuracy = domains.lists("domain bias i_evalue accuracy")
     scores = [b"%.1f" % score for score in domains.score.tolist()]
     conditional = [b"%.2g" % evalue for evalue in domains.c_evalue.tolist()]
@@ -150,22 +151,26 @@ def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     return [row % values for values in cells], [title % v for v in zip(numbers, scores, conditional, strict=True)]
 
 
+def alignments_of(ranking: Ranking, style: Style) -> list[memoryview]:
+    """Each reported domain's alignment as it is printed."""
+    from biolanes.protein.output.alignment_text import blocks
+
+    models, sequences = (
+        [encode(shown_name(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()
+    )
+    return blocks(ranking, models, sequences, style.width)
+
+
 def _annotations(ranking: Ranking, style: Style, names: list[bytes], descriptions: list[bytes]) -> list[Pieces]:
     """Each hit's table of domains, and their alignments."""
     rows, titles = _domain_rows(ranking)
     alignments: Pieces = []
     if style.alignments and rows:
-        from biolanes.protein.output.alignment_text import blocks
-
-        models, sequences = (
-            [encode(_shown_name(label, style)) for label in labels] for labels in ranking.model_and_sequence_labels()
-        )
-        texts = blocks(ranking, models, sequences, style.width)
-        alignments = [piece for pair in zip(titles, texts, strict=True) for piece in pair]
+        alignments = [piece for pair in zip(titles, alignments_of(ranking, style), strict=True) for piece in pair]
     between = b"\n  Alignments for each domain:\n" if style.alignments else b"\n"
     hits: list[Pieces] = []
     for name, description, (first, last) in zip(names, descriptions, pairwise(ranking.first_domains()), strict=True):
-        title = b">> %s  %s\n" % (name, shorten(description, _description_width(style, len(name) + 5)))
+        title = b">> %s  %s\n" % (name, shorten(description, description_width(style, len(name) + 5)))
         if first < last:
             hits.append([title, _DOMAINS_HEADING, *rows[first:last], between, *alignments[2 * first : 2 * last]])
         else:
@@ -175,7 +180,7 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
 
 def statistics(ranking: Ranking, settings: Settings, timing: Timing) -> bytes:
     """The pipeline's counts and the timing, which close the report of a ranking with one query."""
-    return _counts(ranking, ranking.queries[0], settings) + _timing_lines(timing)
+    return _counts(ranking, ranking.queries[0], settings) + timing_lines(timing)
 
 
 @lru_cache(maxsize=4096)
@@ -208,7 +213,7 @@ def _counts(ranking: Ranking, query: Query, settings: Settings) -> bytes:
     )
 
 
-def _timing_lines(timing: Timing) -> bytes:
+def timing_lines(timing: Timing) -> bytes:
     user, system, elapsed, rate = timing
     return f"{cpu_time(user, system, elapsed)}\n# Mc/sec: {rate / 1e6:.2f}\n".encode()
 

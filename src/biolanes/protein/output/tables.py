@@ -41,7 +41,7 @@ def _padded(labels: list[Label], widths: tuple[int, int]) -> list[bytes]:
     return [form % (encode(label.name), encode(label.accession or "-")) for label in labels]
 
 
-def _names(ranking: Ranking) -> _Names:
+def names_of(ranking: Ranking) -> _Names:
     targets = []
     queries = []
     for query, (first, last) in zip(ranking.queries, ranking.spans(), strict=True):
@@ -61,7 +61,7 @@ def _names(ranking: Ranking) -> _Names:
     )
 
 
-def _descriptions(ranking: Ranking) -> list[bytes]:
+def descriptions_of(ranking: Ranking) -> list[bytes]:
     return [encode(label.description or "-") for label in ranking.labels]
 
 
@@ -69,7 +69,7 @@ def hit_table(ranking: Ranking, first: bool) -> bytes:
     """--tblout: a row for each hit, under a heading if this is the `first` ranking."""
     if not (first or ranking.labels):
         return b""
-    names = _names(ranking)
+    names = names_of(ranking)
     heading = (
         b"#%*s --- full sequence ---- --- best 1 domain ---- --- domain number estimation ----\n"
         b"%s %s   E-value  score  bias   E-value  score  bias   exp reg clu  ov env dom rep inc description of target\n"
@@ -78,7 +78,7 @@ def hit_table(ranking: Ranking, first: bool) -> bytes:
     row = b"%s %s %9.2g %6.1f %5.1f %9.2g %6.1f %5.1f %5.1f %3d %3d %3d %3d %3d %3d %3d %s\n"
     scores = ranking.hits.lists("evalue score bias best_evalue best_score best_bias expected")
     counts = ranking.hits.lists("regions clustered overlaps envelopes domains reported_domains included_domains")
-    cells = zip(names.targets, names.queries, *scores, *counts, _descriptions(ranking), strict=True)
+    cells = zip(names.targets, names.queries, *scores, *counts, descriptions_of(ranking), strict=True)
     return b"".join([heading if first else b"", *(row % values for values in cells)])
 
 
@@ -86,7 +86,7 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
     """--domtblout: a row for each domain, under a heading if this is the `first` ranking."""
     if not (first or ranking.labels):
         return b""
-    names = _names(ranking)
+    names = names_of(ranking)
     heading = (
         b"#%*s  --- full sequence --- -------------- this domain -------------   hmm coord   ali coord   env coord\n"
         b"%s  tlen %s  qlen   E-value  score  bias   #  of  c-Evalue  i-Evalue  score  bias"
@@ -99,7 +99,7 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
         names.targets, lengths, names.queries, [ranking.queries[row].length for row in rows], *scores, strict=True
     )
     starts = [b"%s %5d %s %5d %9.2g %6.1f %5.1f" % values for values in hits]
-    descriptions = _descriptions(ranking)
+    descriptions = descriptions_of(ranking)
     owners, numbers = ranking.domains.lists("hit domain")
     cells = zip(
         [starts[hit] for hit in owners],
@@ -116,7 +116,7 @@ def domain_table(ranking: Ranking, first: bool) -> bytes:
 def pfam_table(ranking: Ranking, first: bool) -> bytes:
     """--pfamtblout: for each query its hits, and then its domains, best first. Headings are repeated for each query."""
     labels = ranking.labels
-    descriptions = _descriptions(ranking)
+    descriptions = descriptions_of(ranking)
     domains = ranking.domains
     cells = zip(*ranking.hits.lists("score evalue domains expected bias"), descriptions, strict=True)
     hit_rows = [b"  %6.1f %9.2g %3d %5.1f %5.1f    %s\n" % values for values in cells]

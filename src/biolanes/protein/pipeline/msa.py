@@ -40,7 +40,7 @@ def _domain_paths(ranking: Ranking) -> StatePaths:
     passed = is_node.cumsum(dtype=np.int32)
     node = passed + (domains.hmm_from - passed[starts[:-1]]).repeat(lengths)
     return StatePaths(
-        ragged.offsets(domains.ali_to - domains.ali_from + 1),
+        ragged.offsets(abs(domains.ali_to - domains.ali_from) + 1),
         (2 * node - is_node)[emits],
         columns["residue"][emits],
         _PROBABILITIES.take(columns["posterior"][emits]),
@@ -56,7 +56,7 @@ def included(ranking: Ranking, program: str, query: StatePaths | None = None) ->
         name, accession, description = ranking.labels[hit]
         labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
     model = ranking.model
-    merged = merge([*parts, _domain_paths(ranking)], labels, model.alphabet, model.nodes, unscored=len(parts))
+    merged = merge([*parts, _domain_paths(ranking)], labels, model.alphabet, model.nodes, unscored=len(parts), every_node=not ranking.long_targets)
     name, accession, description = ranking.query
     author = f"{program} (HMMER {HMMER_VERSION})"
     return replace(merged, name=name, accession=accession, description=description, author=author)

@@ -87,7 +87,7 @@ class FilterPack(ABC):
         self.calibration: Any = Calibration(*calibrations.T)  # with an array for each field
         self._compositions = compositions
         self._layouts: dict[Any, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @abstractmethod
     def best_diagonals(self, block: SequenceBlock, first: int, last: int) -> NDArray[np.uint8]:

@@ -106,10 +106,10 @@ def build_each(
         source = "alignments"
         fallback = "model"
         is_one = hasattr(alignments, "names") or not isinstance(alignments, Iterable)
-        each = map(_as_alignment, [alignments] if is_one else alignments)  # type: ignore[arg-type]
-    named = _named(each, source, name, fallback)
-    first = next(named)
-    alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else _alphabet_of(first, source)
+        each = map(as_alignment, [alignments] if is_one else alignments)  # type: ignore[arg-type]
+    with_names = named(each, source, name, fallback)
+    first = next(with_names)
+    alphabet = ALPHABETS[alphabet_name.lower()] if alphabet_name else alphabet_of(first, source)
     scores = substitutions(alphabet, builder_options) if builder_options.singlemx else None
 
     def build_some(step: _Batch) -> list[T]:
@@ -121,16 +121,16 @@ def build_each(
                 raise InputError(f"{source}: can't build a model of {alignment.name}: {error}") from None
         fitted = calibrate([result.model for result in results], builder_options.calibration)
         return [
-            report(number, result._replace(model=_adjusted(model, builder_options)))
+            report(number, result._replace(model=adjusted(model, builder_options)))
             for (number, _), result, model in zip(step, results, fitted, strict=True)
         ]
 
-    numbered = enumerate(chain([first], named), 1)
+    numbered = enumerate(chain([first], with_names), 1)
     steps = calibration_batches(numbered, lambda pair: pair[1].letters.shape[1])
     return _shared_out(build_some, steps, alignments)
 
 
-def _as_alignment(alignment: Any) -> Alignment:
+def as_alignment(alignment: Any) -> Alignment:
     """An alignment of biolanes as it is, or one of pyhmmer by way of Stockholm, which keeps its annotation."""
     if isinstance(alignment, Alignment):
         return alignment
@@ -186,7 +186,7 @@ def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterat
         yield run
 
 
-def _named(each: Iterator[Alignment], source: str, name: str | None, fallback: str) -> Iterator[Alignment]:
+def named(each: Iterator[Alignment], source: str, name: str | None, fallback: str) -> Iterator[Alignment]:
     """Give each alignment the name that its model will have. Only a lone alignment may lack one of its own."""
     opening = list(islice(each, 2))
     if not opening:
@@ -204,7 +204,7 @@ def _named(each: Iterator[Alignment], source: str, name: str | None, fallback: s
         yield alignment
 
 
-def _alphabet_of(alignment: Alignment, source: str) -> Alphabet:
+def alphabet_of(alignment: Alignment, source: str) -> Alphabet:
     """Guess the alphabet from the composition of about a million letters."""
     sample = alignment.letters[:: alignment.letters.size // 1_000_000 + 1].tobytes().upper()
     counts = np.bincount(np.frombuffer(sample, np.uint8), minlength=128)
@@ -252,7 +252,7 @@ def _build_one(
     return BuildResult(model, source, columns, counted)
 
 
-def _adjusted(model: Model, builder_options: BuilderOptions) -> Model:
+def adjusted(model: Model, builder_options: BuilderOptions) -> Model:
     """Apply the changes that HMMER makes after calibration.
 
     Masked nodes, except the last node, emit the background. --popen and --pextend set the gap probabilities.

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from biolanes import flow
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
-from biolanes.protein.alphabet import AMINO
+from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder import models
 from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
@@ -113,7 +113,7 @@ class SequenceSearch:
         self.builder_options = builder_options
         self.runtime = runtime
         self._substitutions = substitutions(AMINO, builder_options)
-        self.queries = _read_queries(queries, qformat)
+        self.queries = read_queries(queries, qformat, AMINO)
         self.nodes = sum(len(query.residues) for query in self.queries)
         self._compare = comparer(runtime, sequences, tformat)
         with checking_start(runtime, sequences):
@@ -184,10 +184,10 @@ def _after_others(report: Report[T], rankings: list[Ranking], first: bool) -> It
     return report(rankings, False)
 
 
-def _read_queries(source: Sequences, format: str | None) -> list[QuerySequence]:
+def read_queries(source: Sequences, format: str | None, alphabet: Alphabet) -> list[QuerySequence]:
     every = [
         QuerySequence(block.label(index), block.residues[block.starts[index] : block.starts[index + 1]])
-        for block in read_blocks(source, AMINO, format)
+        for block in read_blocks(source, alphabet, format)
         for index in range(len(block))
     ]
     for query in every:

@@ -43,6 +43,8 @@ def checked_format(format: str | None) -> str | None:
     """The key of `FORMATS` that the user means."""
     if format is None or (format := format.lower()) in FORMATS:
         return format
+    if format == "fmindex":
+        raise InputError("an FM-index from makehmmerdb is not supported; search the sequences that it was made of")
     if format == "ncbi":
         advice = "write it as FASTA with `blastdbcmd -db NAME -entry all`"
         raise InputError(f"the format 'ncbi', a binary database of BLAST, is not supported; {advice}")
@@ -88,7 +90,11 @@ def read_stream(
         empty = False
         yield block
     if empty:
-        warnings.warn(f"{stream.name}: holds no sequences", LeniencyWarning, stacklevel=2)
+        warn_of_emptiness(stream.name)
+
+
+def warn_of_emptiness(name: str) -> None:
+    warnings.warn(f"{name}: holds no sequences", LeniencyWarning, stacklevel=3)
 
 
 def read_continuation(

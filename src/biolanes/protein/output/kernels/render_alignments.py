@@ -27,14 +27,17 @@ class Letters(NamedTuple):
     structure: Bytes
     reference: Bytes
     match: ln.Array2[np.float32]  # (nodes, residues)
-    meanings: Symbols
+    stands_for: ln.Array2[np.bool_]  # as in `Symbols`
+    backgrounds: ln.Array2[np.float32]  # one row for all domains, or one for each
 
 
-def _scores_positive(letters: Letters, node: int, symbol: int, scores: ln.Array1[np.float32]) -> bool:
+def _scores_positive(
+    letters: Letters, meanings: Symbols, node: int, symbol: int, scores: ln.Array1[np.float32]
+) -> bool:
     """Whether the symbol's score is positive. Only an ambiguous one needs logarithms."""
-    if symbol < len(letters.meanings.background):
-        return letters.match[node, symbol] > letters.meanings.background[symbol]
-    score_symbols(letters.match[node], letters.meanings, scores)
+    if symbol < len(meanings.background):
+        return letters.match[node, symbol] > meanings.background[symbol]
+    score_symbols(letters.match[node], meanings, scores)
     return scores[symbol] > 0
 
 
@@ -51,6 +54,7 @@ def fill_lines(
     """Fill `lines[:, starts[domain]:starts[domain + 1]]` from the `columns` that begin at `sources[domain]`."""
     node = first_nodes[domain] - 1
     scores = ln.scratch(np.float32, SYMBOLS)
+    meanings = Symbols(letters.backgrounds[min(domain, len(letters.backgrounds) - 1)], letters.stands_for)
     for at in range(starts[domain], starts[domain + 1]):
         column = columns[sources[domain] + at - starts[domain]]
         state = column.state
@@ -68,7 +72,7 @@ def fill_lines(
             lines[TARGET, at] = letter
             if (letter | _LOWER_CASE) == (consensus | _LOWER_CASE):
                 lines[MIDDLE, at] = consensus
-            elif state != DELETE and _scores_positive(letters, node - 1, residue, scores):
+            elif state != DELETE and _scores_positive(letters, meanings, node - 1, residue, scores):
                 lines[MIDDLE, at] = _PLUS
         lines[STRUCTURE, at] = _DOT if state == INSERT else letters.structure[node - 1]
         lines[REFERENCE, at] = _DOT if state == INSERT else letters.reference[node - 1]
@@ -82,6 +86,7 @@ class Layout(ln.Record):
     names_end: int
     first_node: int
     first_residue: int
+    direction: int  # of the residues' numbers: 1, or -1 on the bottom strand
     digits: int  # the width of a coordinate
     width: int  # how many alignment columns go in a block
     offset: int  # where it starts in the text
@@ -158,7 +163,7 @@ def lay_out(
         model = lines[MODEL][start:end]
         target = lines[TARGET][start:end]
         next_node = node + _count_others(model, _DOT)
-        next_residue = residue + _count_others(target, _DASH)
+        next_residue = residue + layout.direction * _count_others(target, _DASH)
         if layout.has_structure:
             at = _tagged_line(text, at + margin, lines[STRUCTURE][start:end], _C, _S)
         if layout.has_reference:
@@ -166,8 +171,8 @@ def lay_out(
         at = _numbered_line(text, at + margin, model_name, model, node, next_node - 1, digits)
         at = _copy(text, at + margin, lines[MIDDLE][start:end])
         text[at] = _NEWLINE
-        first_residue = residue if next_residue > residue else 0
-        at = _numbered_line(text, at + 1 + margin, name, target, first_residue, next_residue - 1, digits)
+        first_residue = residue if next_residue != residue else 0
+        at = _numbered_line(text, at + 1 + margin, name, target, first_residue, next_residue - layout.direction, digits)
         at = _tagged_line(text, at + margin, lines[POSTERIOR][start:end], _PP, _PP)
         text[at] = _NEWLINE
         at += 1

@@ -1,0 +1,136 @@
+"""The tables that a pack of nucleotide models needs for long targets, beside those of every search."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from biolanes import ragged
+from biolanes.protein import statistics
+from biolanes.protein.pipeline.filters import LOOP_NATS, MSV_BASE, MSV_CEILING, MSV_EXIT, entry_costs, flank_costs
+from biolanes.protein.pipeline.genomes.kernels.seeds import Reach
+from biolanes.protein.pipeline.genomes.kernels.words import ANY_BASE, WORD, WORDS, Diagonals, WordStrip
+from biolanes.protein.pipeline.kernels import ssv
+from biolanes.protein.pipeline.kernels.layout import STRIPES
+from biolanes.protein.pipeline.kernels.scores import MSV_SCALE
+from biolanes.protein.pipeline.profile import ProfilePack, aligned
+from biolanes.protein.records import II, MI
+
+_RARE_INSERT = 1e-7  # Each node is given room for the insertion that is this unlikely.
+_SPARE_ROOM = 0.1  # of MAXL, on each side of a seed
+_LEAST_WORD_GAIN = 12
+"""If words need to gain less than this many thirds of a bit, too many would be looked at, and SSV takes everything."""
+
+
+def gumbel_score(p: float, mu: Any, slope: Any) -> NDArray[np.float64]:
+    """The bit score that has this P-value, rounded as HMMER's filters for long targets round it."""
+    reduced = math.inf if p >= 1 else math.log(-math.log1p(-p)) if p > 0 else math.nan
+    return (mu - reduced / slope).astype(np.float32).astype(np.float64)
+
+
+def rounded_up(threshold: NDArray[np.float64], dtype: Any) -> NDArray[np.int32]:
+    """A threshold in a filter's integers. As in HMMER, it wraps round, and one that is not finite is 0."""
+    return np.where(np.isfinite(threshold), np.ceil(threshold), 0).astype(np.int64).astype(dtype).astype(np.int32)
+
+
+class GenomePack(ProfilePack):
+    """Nucleotide models that have their MAXL."""
+
+    @property
+    def longest(self) -> NDArray[np.int64]:
+        """Each model's MAXL."""
+        return self.reach().longest
+
+    def reach(self) -> Reach:
+        return self._once(self._reach)
+
+    def diagonals(self, p: float) -> Diagonals:
+        """For SSV with this P-value as its threshold."""
+        return self._once(self._diagonals, p)
+
+    def is_screened(self, p: float) -> NDArray[np.bool_]:
+        """Whether each model's threshold is high enough for its words to be of use."""
+        return self._word_gains(p) >= _LEAST_WORD_GAIN
+
+    def word_strip(self, p: float, width: int, largest_Q: int) -> WordStrip:
+        return self._once(self._word_strip, p, width, largest_Q)
+
+    def masked(self) -> NDArray[np.bool_]:
+        """Whether each cell of `odds` is of a masked node."""
+        marks = "".join(model.mask or "-" * model.nodes for model in self.models) + "-"
+        return (np.frombuffer(marks.encode("ascii", "replace"), np.uint8) == ord("m"))[
+            self.striped(STRIPES, 2)[1].ravel()
+        ]
+
+    def ssv_ceilings(self) -> NDArray[np.int32]:
+        """The most that a diagonal can gain in HMMER's bytes."""
+        return (MSV_CEILING - self.best_emissions() - self._ssv_begin()).astype(np.int32)
+
+    def _ssv_begin(self) -> NDArray[np.int32]:
+        return MSV_BASE - flank_costs(self.longest, MSV_SCALE) - entry_costs(self.nodes)
+
+    def _diagonals(self, p: float) -> Diagonals:
+        """The threshold is the score that has this P-value in a target of MAXL residues."""
+        bits = gumbel_score(p, self.calibration.msv_mu, self.calibration.msv_lambda)
+        nats = statistics.null_score(self.longest) + bits * math.log(2) + LOOP_NATS
+        threshold = nats * MSV_SCALE + MSV_BASE + MSV_EXIT + flank_costs(self.longest, MSV_SCALE)
+        gains = rounded_up(threshold, np.uint8) - self._ssv_begin()
+        return Diagonals(self.tables.msv, self.first_nodes, gains, self.best_emissions())
+
+    def _word_gains(self, p: float) -> NDArray[np.int32]:
+        diagonals = self.diagonals(p)
+        return diagonals.gains - 2 * (WORD - 1) * diagonals.best.astype(np.int32)
+
+    def _word_strip(self, p: float, width: int, largest_Q: int) -> WordStrip:
+        model, frame = np.divmod(np.arange(WORD * len(self.nodes)), WORD)
+        counts = np.maximum((self.nodes[model] - frame) // WORD, 0)
+        Q, tiles, spans, chained = ssv.lay_out(counts.astype(np.int32), width, largest_Q)
+        owner = np.arange(len(counts)).repeat(counts)
+        place = ragged.ranges(np.zeros_like(counts), counts)
+        firsts = (self.first_nodes[model] + frame)[owner] + WORD * place
+        cells = spans[owner, 0] * Q + place
+        scores = np.full((tiles * width * Q, WORDS), ssv.ZERO, np.int8)
+        scores[cells] = self._word_scores(firsts)
+        nodes = np.full(len(scores), -1, np.int32)
+        nodes[cells] = firsts + WORD - 1
+        models = np.zeros(tiles * width, np.int32)
+        models[cells // Q] = model[owner]
+        limits = np.where(self.is_screened(p), np.minimum(self._word_gains(p) - 1 + ssv.ZERO, 126), 127)
+        return WordStrip(
+            aligned(scores.reshape(tiles, width, Q, WORDS).transpose(0, 3, 2, 1)).reshape(tiles, -1, width),
+            aligned(limits[models].astype(np.int8).reshape(tiles, width)),
+            models.reshape(tiles, width),
+            aligned(nodes.reshape(tiles, width, Q).transpose(0, 2, 1)),
+            chained,
+        )
+
+    def _word_scores(self, firsts: NDArray[np.int64]) -> NDArray[np.int16]:
+        """(words, WORDS), for the words whose first nodes have these rows."""
+        by_base = [np.maximum(self.tables.msv[firsts + step], 2 * ssv.ZERO) for step in range(WORD)]
+        sums = reduce(
+            lambda start, last: (start[:, :, None] + last[:, None, :4]).reshape(len(firsts), 4 * start.shape[1]),
+            by_base,
+            np.zeros((len(firsts), 1), np.int16),
+        )
+        unknown = sum(each[:, ANY_BASE] for each in by_base)
+        return np.column_stack([sums, unknown, sums.max(axis=1)]).clip(ssv.ZERO, 127)
+
+    def _reach(self) -> Reach:
+        """A model's MAXL is shared among its nodes, in proportion to the longest insertion that each is likely to have."""
+        opening, extending = self.tables.transitions[:-1, [MI, II]].astype(np.float64).T
+        with np.errstate(divide="ignore", invalid="ignore"):
+            lengths = np.nan_to_num(np.trunc(np.log(_RARE_INSERT / opening) / np.log(extending)), posinf=0, neginf=0)
+        room = (1 + lengths).astype(np.float32)
+        longest = np.array([model.max_length for model in self.models], np.int64)
+        before = np.zeros(len(room))
+        after = np.zeros(len(room))
+        for first, end in zip(self.first_nodes[:-1].tolist(), self.first_nodes[1:].tolist(), strict=True):
+            if end - first > 1:
+                shares = room[first : end - 1] / room[first : end - 1].cumsum()[-1]
+                before[first : end - 1] = shares.cumsum()  # HMMER gives the last node none.
+                after[first + 1 : end] = shares[::-1].cumsum()[::-1]
+                after[first] = after[first + 1]
+        scale = longest.repeat(self.nodes)
+        return Reach(self.first_nodes, scale * (_SPARE_ROOM + before), scale * (_SPARE_ROOM + after), longest)

@@ -1,0 +1,204 @@
+"""Runs the steps of nhmmer and nhmmscan: each group of models against each piece of the sequences.
+
+The sequences are read once, whatever the number of models. On many cores the steps run in worker processes, and if the
+targets are a plain FASTA file, these read it too: first to outline it, so that it can be cut where HMMER would cut it,
+and then each step its own piece. The hits of earlier pieces wait in a temporary file.
+"""
+
+import dataclasses
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from biolanes import flow, ragged
+from biolanes.protein.formats.sequences.fragments import Span
+from biolanes.protein.options import Settings
+from biolanes.protein.pipeline.genomes.hits import Found, Task, search_piece
+from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks, Cutter, Piece
+from biolanes.protein.pipeline.genomes.ranking import rank_scan, rank_search
+from biolanes.protein.pipeline.genomes.targets import Targets
+from biolanes.protein.pipeline.run import Advance
+from biolanes.protein.pipeline.spill import SpillFile
+from biolanes.protein.pipeline.tophits import Report, report_each
+from biolanes.protein.records import Model, SequenceBlock
+
+T = TypeVar("T")
+
+SECONDS_PER_CELL = 1.5e-11
+"""About how long one core takes for a node and both strands of a residue."""
+
+MOST_RESIDUES = 4_000_000
+_MOST_NODES = 4000
+_LEAST_NODES = 700
+_MOST_MODELS = 64  # Each takes a byte for every 16 residues.
+_LEAST_CELLS = 1e9
+_LEAST_COARSE_CELLS = 2e10
+_STEPS_PER_THREAD = 8
+"""A step has many residues and few models, so that each model has enough windows to fill Forward's vectors."""
+
+_Step = tuple[int, Piece]  # with the number of a group
+
+
+class Plan(NamedTuple):
+    """How a job is cut."""
+
+    groups: list[slice]  # of the models
+    residues: int  # in a piece
+    seconds: float
+
+
+def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
+    """Coarse steps don't depend on the threads, so that a run can be resumed with others."""
+    nodes = np.array([model.nodes for model in models])
+    total = float(nodes.sum()) * residues
+    if runtime.is_distributed:
+        cells = flow.step_cost(total, least=_LEAST_COARSE_CELLS, most=10 * _MOST_NODES * MOST_RESIDUES)
+        most_nodes = 10 * _MOST_NODES
+    else:
+        cells = max(total / (_STEPS_PER_THREAD * runtime.threads), _LEAST_CELLS) if runtime.threads > 1 else np.inf
+        most_nodes = _MOST_NODES
+    size = np.clip(cells / np.clip(residues, 1, MOST_RESIDUES), _LEAST_NODES, most_nodes)
+    weights = np.maximum(nodes, size / _MOST_MODELS)
+    groups = ragged.equal_runs(weights, -(-weights.sum() // size))
+    largest = max(int(nodes[group].sum()) for group in groups)
+    return Plan(groups, int(np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES)), total * SECONDS_PER_CELL)
+
+
+class _Steps:
+    """Runs steps, here or on a cluster. `read` loads a span of the targets' file."""
+
+    def __init__(
+        self, models: list[Model], cut: Plan, task: Task, runtime: flow.Runtime, read: Callable[[Span], Any] | None
+    ) -> None:
+        self.groups = [models[group] for group in cut.groups]
+        self._task = task
+        self._runtime = runtime
+        self._read = read
+
+    def search(self, step: _Step) -> Found:
+        number, piece = step
+        return search_piece(self.groups[number], piece.loaded(self._read) if self._read else piece, self._task)
+
+    def results(
+        self, pieces: Iterable[Piece], workers: flow.Processes, advance: Advance | None
+    ) -> Iterator[tuple[int, Found]]:
+        """What each group finds in each piece, with the group's number."""
+        under_way = deque[tuple[int, int]]()
+
+        def steps() -> Iterator[_Step]:
+            for piece in pieces:
+                for number in range(len(self.groups)):
+                    under_way.append((number, piece.residues))
+                    yield number, piece
+
+        if self._runtime.is_distributed:
+            # No resumed run would share the date and the command line of a model that was built for this one.
+            undated = [[dataclasses.replace(each, date=None, commands=()) for each in group] for group in self.groups]
+            calls = ((undated[number], piece, self._task) for number, piece in steps())
+            results = self._runtime.distribute(search_piece, calls, side_by_side=True)
+        else:
+            results = workers.map(self.search, steps(), ahead=None if workers.forked else 2 * workers.count)
+        with closing(results):
+            for found in results:
+                number, residues = under_way.popleft()
+                if advance:
+                    advance(residues * sum(model.nodes for model in self.groups[number]))
+                yield number, found
+
+
+class _Extent:
+    """Takes note of the database's size as its pieces go by."""
+
+    def __init__(self) -> None:
+        self.targets = 0
+        self.residues = 0
+        self.lengths: dict[int, int] = {}  # of the sequences that span pieces
+
+    def noting(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        for piece in pieces:
+            self.targets = piece.first_target + len(piece.starts) - 1
+            self.residues += piece.residues
+            if piece.overlap:
+                self.lengths[piece.first_target] = piece.offset + int(piece.starts[1])
+            yield piece
+
+
+def search(
+    models: list[Model],
+    targets: Targets,
+    blocks: Blocks,
+    settings: Settings,
+    task: Task,
+    runtime: flow.Runtime,
+    report: Report[T],
+    advance: Advance | None,
+) -> Iterator[T]:
+    """nhmmer: report each model's hits."""
+    cut = plan(models, targets.expected_residues, runtime)
+    steps = _Steps(models, cut, task, runtime, targets.read)
+
+    def rank_and_report(item: tuple[int, Found, _Extent]) -> list[T]:
+        number, found, extent = item
+        for target in extent.lengths.keys() & set(found.hits["target"].tolist()):
+            found.hits["length"][found.hits["target"] == target] = extent.lengths[target]
+        rankings = rank_search(steps.groups[number], found, extent.targets, extent.residues, settings)
+        return list(report(list(rankings), not number))
+
+    with ExitStack() as stack:
+        seconds = 0 if runtime.is_distributed else cut.seconds
+        functions = steps.search, targets.outline, rank_and_report
+        workers = stack.enter_context(flow.Processes(*functions, seconds=seconds))
+        earlier = stack.enter_context(closing(SpillFile[Found]()))
+        extent = _Extent()
+        cutter = Cutter(blocks, cut.residues, max(model.max_length or 0 for model in models))
+        passed = [np.zeros((len(group), 4), np.int64) for group in steps.groups]
+        for number, found in steps.results(extent.noting(cutter.pieces(targets.outlines(workers))), workers, advance):
+            passed[number] += found.passed
+            if len(found.hits):
+                earlier.put(number, found)
+        merged = ((number, _joined(earlier.take(number), each), extent) for number, each in enumerate(passed))
+        yield from chain.from_iterable(workers.map(rank_and_report, merged, ahead=workers.count + 1))
+
+
+def _joined(parts: list[Found], passed: Any) -> Found:
+    return ragged.concatenate(parts or [Found.nothing()])._replace(passed=passed)
+
+
+def scan(
+    models: list[Model],
+    queries: Iterable[SequenceBlock],
+    cut: Plan,
+    settings: Settings,
+    task: Task,
+    runtime: flow.Runtime,
+    report: Report[T],
+    advance: Advance | None,
+) -> Iterator[T]:
+    """nhmmscan: report each sequence's hits. HMMER does not cut its queries, so each step takes whole ones."""
+    steps = _Steps(models, cut, task, runtime, None)
+    waiting = deque[SequenceBlock]()
+
+    def pieces() -> Iterator[Piece]:
+        for block in queries:
+            waiting.append(block)
+            yield Piece.whole(block)
+
+    def rankings(workers: flow.Processes) -> Iterator[Any]:
+        parts = []
+        passed: Any = 0
+        for number, found in steps.results(pieces(), workers, advance):
+            hits = found.hits.copy()
+            hits["model"] += cut.groups[number].start
+            parts.append(found._replace(hits=hits, passed=found.passed[:0]))
+            passed = passed + found.passed
+            if len(parts) == len(cut.groups):
+                yield from rank_scan(models, _joined(parts, passed), waiting.popleft(), settings)
+                parts = []
+                passed = 0
+
+    with flow.Processes(steps.search, seconds=0 if runtime.is_distributed else cut.seconds) as workers:
+        yield from report_each(rankings(workers), report)

@@ -1,0 +1,219 @@
+"""nhmmer and nhmmscan: nucleotide models against sequences of any length. Commands and library calls share these."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from biolanes import flow
+from biolanes.errors import InputError
+from biolanes.files import FilePath, input_name
+from biolanes.protein.alphabet import DNA, RNA
+from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
+from biolanes.protein.formats.hmm.sources import Models, refuse_lacking
+from biolanes.protein.options import OF_EVERY_SEARCH, Settings, refuse_unknown, validate
+from biolanes.protein.pipeline import run
+from biolanes.protein.pipeline.database import Database, Sequences
+from biolanes.protein.pipeline.genomes import search
+from biolanes.protein.pipeline.genomes.hits import Task
+from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks
+from biolanes.protein.pipeline.genomes.targets import Targets
+from biolanes.protein.pipeline.genomes.windows import LongFilters
+from biolanes.protein.pipeline.tophits import Report
+from biolanes.protein.programs.nucleotide_queries import QueryOptions, prepared, query_models, searchable
+from biolanes.protein.records import Model
+
+if TYPE_CHECKING:
+    from biolanes.protein.hits import Hits
+    from biolanes.protein.pipeline.library import Library
+
+T = TypeVar("T")
+
+_SHARED = ("E", "T", "incE", "incT", "cutoff", "max", "F1", "F2", "F3", "nobias", "nonull2", "Z", "seed")
+_BIAS_LENGTHS = ("B1", "B2", "B3")
+_BUILDING = ("singlemx", "popen", "pextend", "mx", "mxfile", "w_beta", "w_length")
+SCAN_OPTIONS = (*_SHARED, *_BIAS_LENGTHS, "bgfile", "watson", "crick", "w_beta", "w_length", "qformat")
+SEARCH_OPTIONS = tuple(
+    dict.fromkeys(
+        (*SCAN_OPTIONS, *_BUILDING, "dna", "rna", "qsingle_seqs", "tformat", "block_length", "serial", "seq_limit")
+    )
+)
+_LEAST = {"w_length": 4, "block_length": 50_000, **dict.fromkeys(_BIAS_LENGTHS, 0)}
+_MOST_RESIDUES = 1_000_000_000  # in a block or a query, whose two strands must have 32-bit positions
+_EXCLUSIVE = (
+    ("watson", "crick"),
+    ("dna", "rna"),
+    *((switch, length) for switch in ("max", "nobias") for length in _BIAS_LENGTHS),
+)
+_SCAN_MAX_MSV = 0.3  # Without SSV there would be no windows, so --max keeps it: nhmmer as it is, nhmmscan at this.
+
+
+class LongSettings(NamedTuple):
+    """The validated options of either program."""
+
+    search: Settings
+    filters: LongFilters
+    queries: QueryOptions
+    blocks: Blocks
+    format: str | None  # of nhmmer's targets
+
+
+def validate_long(options: Mapping[str, Any], spell: Callable[[str], str] = str, *, scans: bool) -> LongSettings:
+    """Check the options and fill in the defaults. `spell` gives an option's name as the user wrote it."""
+    refuse_unknown(options, [*(SCAN_OPTIONS if scans else SEARCH_OPTIONS), *OF_EVERY_SEARCH])
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    for name, least in _LEAST.items():
+        if name in given and not (isinstance(given[name], Integral) and least <= given[name] <= _MOST_RESIDUES // 2):
+            raise InputError(
+                f"{spell(name)} needs a whole number from {least} to {_MOST_RESIDUES // 2}, not {given[name]!r}"
+            )
+    for pair in _EXCLUSIVE:
+        if all(name in given for name in pair):
+            raise InputError(f"{spell(pair[0])} and {spell(pair[1])} can't be used together")
+    usual = LongFilters()
+    defaults = {} if "max" in given else {"F2": usual.viterbi, "F3": usual.forward}
+    settings = validate(defaults | {name: given[name] for name in (*_SHARED, "seq_limit") if name in given}, spell)
+    fields = asdict(settings.filters) | ({"msv": _SCAN_MAX_MSV if scans else usual.msv} if "max" in given else {})
+    lengths = tuple(
+        int(given.get(name, length)) for name, length in zip(_BIAS_LENGTHS, usual.bias_lengths, strict=True)
+    )
+    filters = LongFilters(**fields, bias_lengths=lengths, top="crick" not in given, bottom="watson" not in given)
+    queries = QueryOptions(
+        given.get("qformat"),
+        DNA if "dna" in given else RNA if "rna" in given else None,
+        "qsingle_seqs" in given,
+        validate_builder_options({name: given.get(name) for name in _BUILDING}, spell),
+        given.get("w_beta"),
+        given.get("bgfile"),
+    )
+    blocks = Blocks(int(given.get("block_length", BLOCK_LENGTH)), "serial" in given)
+    return LongSettings(settings._replace(filters=filters), filters, queries, blocks, given.get("tformat"))
+
+
+def nhmmer(
+    queries: Any,
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Any,
+) -> "Hits":
+    """Search DNA or RNA on both strands, and get what HMMER 3.4's nhmmer reports as columns (docs/nhmmer.md).
+
+    >>> gene = "ATGGCTAGCAAAGGAGAAGAACTTTTCACTGGAGTTGTCCCAATTCTTGTTGAATTAGAT"
+    >>> hit = nhmmer({"gene": gene}, {"contig": "CA" * 50 + gene + "GT" * 50})[0]
+    >>> hit.target, hit.strand, hit.ali_from, hit.ali_to
+    ('contig', '+', 101, 160)
+
+    Args:
+        queries: A file of models, alignments or sequences; models or alignments that were read; or a mapping from
+            names to sequences.
+        sequences: A sequence file, which may be compressed, a mapping, or what `read_database` gave.
+        alignments: Whether each hit gets its alignment's four lines as columns.
+        threads: By default, as many as this process may use. The result does not depend on it.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
+        **options: The command's options under their own names, such as E=1e-5, watson=True or qformat="afa".
+            `cutoff` is "gathering", "noise" or "trusted". `serial` cuts the targets as HMMER's --cpu 0 does.
+
+    Raises:
+        InputError: A file, a model or an option can't be used.
+    """
+    settings = validate_long(options, scans=False)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        return _gathered(GenomeSearch(queries, sequences, settings, runtime), alignments)
+
+
+def nhmmscan(
+    models: "Models | Library",
+    sequences: Sequences,
+    *,
+    alignments: bool = False,
+    threads: int | None = None,
+    device: str = "auto",
+    cluster: Any = None,
+    resume: FilePath | None = None,
+    **options: Any,
+) -> "Hits":
+    """Look DNA or RNA up in a library of models, pressed or not, and get what HMMER 3.4's nhmmscan reports as columns.
+
+    The other arguments are those of `nhmmer`. Here the queries are the sequences, and the targets are the models.
+    """
+    settings = validate_long(options, scans=True)
+    with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        return _gathered(GenomeScan(models, sequences, settings, runtime), alignments)
+
+
+def _gathered(searcher: "GenomeSearch | GenomeScan", alignments: bool) -> "Hits":
+    from biolanes.protein.output.columns import joined, tables
+
+    if not (parts := list(searcher.results(partial(tables, alignments=alignments), alignments))):
+        raise InputError("there are no queries to search with")
+    return joined(parts)
+
+
+def _checked(models: list[Model], source: str, settings: Settings) -> list[Model]:
+    """Refuse models that lack the cutoff that was asked for, and calibrate those that need it."""
+    cutoff = settings.cutoff
+    if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
+        refuse_lacking(source, cutoff, lacking[0], len(lacking), len(models))
+    return run.with_calibrations(models)
+
+
+class GenomeSearch:
+    """One run of nhmmer. The constructor makes the models and reads the first targets, so bad input fails early."""
+
+    def __init__(self, queries: Any, sequences: Sequences, settings: LongSettings, runtime: flow.Runtime) -> None:
+        if isinstance(queries, str) and queries == sequences == "-":
+            raise InputError("the queries and the database can't both come from standard input")
+        self._settings = settings
+        self._runtime = runtime
+        source = input_name(queries) if isinstance(queries, str) else "queries"
+        self.models = _checked(query_models(queries, settings.queries), source, settings.search)
+        self._targets = Targets(sequences, self.models[0].alphabet, settings.format)
+
+    @property
+    def cells(self) -> float | None:
+        """The total work in nodes times residues: an estimate, and None for a pipe."""
+        return self._targets.residues and self._targets.residues * sum(model.nodes for model in self.models)
+
+    def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
+        """Run the search, which can be done only once. `advance` is called with each further number of cells done."""
+        settings = self._settings
+        task = Task(settings.filters, alignments, scans=False)
+        return search.search(
+            self.models, self._targets, settings.blocks, settings.search, task, self._runtime, report, advance
+        )
+
+
+class GenomeScan:
+    """One run of nhmmscan. The constructor reads the library and the first queries, so bad input fails early."""
+
+    def __init__(
+        self, models: "Models | Library", sequences: Sequences, settings: LongSettings, runtime: flow.Runtime
+    ) -> None:
+        from biolanes.protein.pipeline.library import opened
+
+        self._settings = settings
+        self._runtime = runtime
+        source, library = opened(models, sequences)
+        alphabet = searchable(library.alphabet, source, settings.queries.background)
+        loaded = library.load(range(len(library.nodes)))
+        loaded = [prepared(model, alphabet, None if model.max_length else BuilderOptions()) for model in loaded]
+        self._models = _checked(loaded, source, settings.search)
+        self._queries = Database(sequences, alphabet, settings.queries.format, search.MOST_RESIDUES)
+
+    @property
+    def cells(self) -> float | None:
+        return self._queries.residues and self._queries.residues * sum(model.nodes for model in self._models)
+
+    def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
+        task = Task(self._settings.filters, alignments, scans=True)
+        cut = search.plan(self._models, self._queries.expected_residues, self._runtime)
+        return search.scan(
+            self._models, self._queries, cut, self._settings.search, task, self._runtime, report, advance
+        )
