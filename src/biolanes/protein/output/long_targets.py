@@ -128,7 +128,7 @@ def _counts(ranking: Ranking, query: Query, settings: Settings, hits: int, cover
 
 
 def _cells(ranking: Ranking) -> Iterator[tuple[Any, ...]]:
-    """For each hit: the width of coordinates, the scores, the model's range, the sequence's, the strand and the text."""
+    """For each hit: its scores, its nodes, its padded coordinates, its strand and its description."""
     widths = np.array([_position_width(query, 7) for query in ranking.queries])[ranking.hits.query_row].tolist()
     domains = ranking.domains
     scores = zip(*ranking.hits.lists("evalue score bias"), strict=True)

@@ -56,7 +56,14 @@ def included(ranking: Ranking, program: str, query: StatePaths | None = None) ->
         name, accession, description = ranking.labels[hit]
         labels.append(Label(f"{name}/{start}-{end}", accession, f"[subseq from] {description or name}"))
     model = ranking.model
-    merged = merge([*parts, _domain_paths(ranking)], labels, model.alphabet, model.nodes, unscored=len(parts), every_node=not ranking.long_targets)
+    merged = merge(
+        [*parts, _domain_paths(ranking)],
+        labels,
+        model.alphabet,
+        model.nodes,
+        unscored=len(parts),
+        every_node=not ranking.long_targets,
+    )
     name, accession, description = ranking.query
     author = f"{program} (HMMER {HMMER_VERSION})"
     return replace(merged, name=name, accession=accession, description=description, author=author)

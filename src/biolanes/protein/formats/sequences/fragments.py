@@ -17,7 +17,14 @@ from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats import reading
 from biolanes.protein.formats.ranges import RecordFile
-from biolanes.protein.formats.sequences.reading import Parser, Warn, blocks_in, checked_format, give_warning, warn_of_emptiness
+from biolanes.protein.formats.sequences.reading import (
+    Parser,
+    Warn,
+    blocks_in,
+    checked_format,
+    give_warning,
+    warn_of_emptiness,
+)
 from biolanes.protein.formats.writing import encode
 from biolanes.protein.records import Label, SequenceBlock
 
@@ -77,7 +84,11 @@ def fragments_of(block: SequenceBlock) -> Iterator[Fragment]:
 
 
 def read_fragments(
-    path: FilePath, alphabet: Alphabet, format: str | None, progress: Callable[[float], None] | None = None, warn: Warn = give_warning
+    path: FilePath,
+    alphabet: Alphabet,
+    format: str | None,
+    progress: Callable[[float], None] | None = None,
+    warn: Warn = give_warning,
 ) -> Generator[Fragment, None, None]:
     """`read_sequences`, in fragments."""
     format = checked_format(format)

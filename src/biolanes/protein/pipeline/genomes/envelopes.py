@@ -1,4 +1,4 @@
-"""From the windows that passed Viterbi to scored alignments. Forward and domain definition are those of every search."""
+"""From the windows that passed Viterbi to scored alignments, by the stages that every search has."""
 
 from typing import Any, NamedTuple
 

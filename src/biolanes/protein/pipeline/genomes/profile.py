@@ -118,7 +118,7 @@ class GenomePack(ProfilePack):
         return np.column_stack([sums, unknown, sums.max(axis=1)]).clip(ssv.ZERO, 127)
 
     def _reach(self) -> Reach:
-        """A model's MAXL is shared among its nodes, in proportion to the longest insertion that each is likely to have."""
+        """A model's MAXL is shared among its nodes, in proportion to the longest insertion that each may have."""
         opening, extending = self.tables.transitions[:-1, [MI, II]].astype(np.float64).T
         with np.errstate(divide="ignore", invalid="ignore"):
             lengths = np.nan_to_num(np.trunc(np.log(_RARE_INSERT / opening) / np.log(extending)), posinf=0, neginf=0)

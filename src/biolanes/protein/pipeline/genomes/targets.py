@@ -61,7 +61,7 @@ class Targets:
             yield from outlines
 
     def outline(self, start: int) -> tuple[list[Outline], set[str | None]]:
-        """Outline the bytes of one step. Also returns the keys of the warnings that they need, and None for an error."""
+        """Outline the bytes of one step. Also returns the keys of their warnings, and None for an error."""
         assert self._file is not None
         faults: set[str | None] = set()
         outlines = []

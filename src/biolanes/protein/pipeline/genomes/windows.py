@@ -1,4 +1,4 @@
-"""The filters for long targets. SSV seeds windows, MSV and the bias filter test them, and Viterbi seeds smaller ones."""
+"""The filters for long targets: SSV seeds windows, MSV and the bias filter test them, and Viterbi seeds others."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class LongFilters(Filters):
 
 
 class Filtered(NamedTuple):
-    """SSV's windows, with how far each came, and those that Viterbi found in them. Their `source` is a row of `tested`."""
+    """SSV's windows and how far each came, and Viterbi's, whose `source` is a row of `tested`."""
 
     tested: NDArray[Window]
     past_msv: NDArray[np.bool_]

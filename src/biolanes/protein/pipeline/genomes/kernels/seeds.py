@@ -1,8 +1,8 @@
 """SSV and Viterbi as they run on long targets (Wheeler and Eddy 2013), where they give windows and not scores.
 
-The recurrences are those of `ssv.py` and `viterbi.py`. When a row's best cell reaches the threshold it becomes a *seed*,
-and the row is cleared. A seed is widened by the room that the rest of the model may need on each side, and the windows
-that overlap are joined. Cells that tie are taken in the order of HMMER's stripes, on which the joining depends.
+The recurrences are those of `ssv.py` and `viterbi.py`. When a row's best cell reaches the threshold it becomes a
+*seed*, and the row is cleared. A seed is widened by the room that the rest of the model may need on each side, and
+windows that overlap are joined. Cells that tie are taken in the order of HMMER's stripes, which the joining depends on.
 """
 
 from typing import NamedTuple, Self

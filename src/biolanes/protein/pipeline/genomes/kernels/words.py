@@ -7,9 +7,9 @@ A *word* is three bases from a position that is a multiple of 3. Along a diagona
 Nodes that differ modulo 3 never meet, so a model falls into three *frames*, each a third as long. They lie in tiles as
 the models of `ssv.py` do, and the work is a third of SSV's.
 
-The whole words of a segment leave out at most two bases at each of its ends. So a segment that reaches the threshold has
-a cell within four best scores of it. Each such cell is looked at base by base, and if a segment does reach the threshold
-there, its stretches are marked. `seeds.py` then runs SSV itself on those alone.
+The whole words of a segment leave out at most two bases at each of its ends. So a segment that reaches the threshold
+has a cell within four best scores of it. Each such cell is looked at base by base, and if a segment does reach the
+threshold there, its stretches are marked. `seeds.py` then runs SSV itself on those alone.
 """
 
 from typing import NamedTuple, Self
