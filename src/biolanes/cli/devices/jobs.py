@@ -81,6 +81,23 @@ def _hmm2search(scale: Scale) -> Trial:
     )
 
 
+def _nhmmer(scale: Scale) -> Trial:
+    random = _random()
+    bases = np.frombuffer(b"ACGT", np.uint8)
+    genes = random.choice(bases, (min(scale.factor, 64), min(60 * scale.factor, 600)))
+    genome = bases[random.integers(0, 4, 384 * scale.items * max(1, scale.factor // 16), np.uint8)]
+    for number, place in enumerate(random.integers(0, len(genome) - genes.shape[1], 20).tolist()):
+        genome[place : place + genes.shape[1]] = genes[number % len(genes)]
+    (scale.folder / "genome.fa").write_bytes(b">genome\n%b\n" % genome.tobytes())
+    alignments = (
+        f"# STOCKHOLM 1.0\n#=GF ID gene{n}\ncopy {row.tobytes().decode()}\n//\n" for n, row in enumerate(genes)
+    )
+    (scale.folder / "genes.sto").write_text("".join(alignments))
+    models = protein.build(scale.folder / "genes.sto", alphabet="dna")
+    size = f"{len(genes)} x {len(genome):,} bases"
+    return Trial(size, lambda: columns_of(protein.nhmmer(models, scale.folder / "genome.fa")))
+
+
 def _markov(function: Callable[..., Sequence[Any]], per_item: int, scale: Scale) -> Trial:
     random = _random()
     states = 8
@@ -151,6 +168,7 @@ def _ct(scale: Scale) -> Trial:
 JOBS = (
     Job("hmmsearch", _hmmsearch, 1024),
     Job("hmm2search", _hmm2search, 1024),
+    Job("nhmmer", _nhmmer, 1024),
     Job("markov.viterbi", partial(_markov, markov.viterbi, 32), 256),
     Job("markov.posteriors", partial(_markov, markov.posteriors, 1), 1024, 1e-12),
     Job("linalg.solve, small", partial(_solve, 3, 32), 256, 1e-12),

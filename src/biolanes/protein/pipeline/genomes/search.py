@@ -59,7 +59,8 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
         cells = flow.step_cost(total, least=_LEAST_COARSE_CELLS, most=10 * _MOST_NODES * MOST_RESIDUES)
         most_nodes = 10 * _MOST_NODES
     else:
-        cells = max(total / (_STEPS_PER_THREAD * runtime.threads), _LEAST_CELLS) if runtime.threads > 1 else np.inf
+        is_shared = runtime.threads > 1 and not runtime.has_devices  # A GPU needs the largest steps.
+        cells = max(total / (_STEPS_PER_THREAD * runtime.threads), _LEAST_CELLS) if is_shared else np.inf
         most_nodes = _MOST_NODES
     size = np.clip(cells / np.clip(residues, 1, MOST_RESIDUES), _LEAST_NODES, most_nodes)
     weights = np.maximum(nodes, size / _MOST_MODELS)

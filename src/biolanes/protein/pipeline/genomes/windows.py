@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, lanes, ragged
+from biolanes.flow import arrays
 from biolanes.protein import statistics
 from biolanes.protein.pipeline import filters
 from biolanes.protein.pipeline.filters import LOOP_NATS, VITERBI_BASE, VITERBI_EXIT, ModelTargetPairs
@@ -29,7 +30,7 @@ _MOST_OVERLAP = 40_000
 _SCREENED_RESIDUES = (WORD * STRETCH) << 17  # in one step of the screen
 _TESTED_CELLS = 2e8  # in one step of the later filters
 _CPU_WORDS = 1 << 16
-_GPU_WORDS = 1 << 9
+_GPU_WORDS = 1 << 8
 """The least words in an item of the screen. A core reloads its tiles for each, and a GPU needs thousands of items."""
 
 
@@ -90,32 +91,46 @@ def _marks(pack: GenomePack, block: SequenceBlock, p: float, runtime: flow.Runti
     total = int(block.starts[-1])
     run_up = int(pack.nodes.max()) // WORD + 1
     margin = -(-run_up // STRETCH) * STRETCH * WORD
-    spans = [
-        (max(start - margin, 0), min(start + _SCREENED_RESIDUES, total))
-        for start in range(0, total, _SCREENED_RESIDUES)
-    ]
+    bounds = [*range(0, total, _SCREENED_RESIDUES), total]
 
-    def screen(span: tuple[int, int]) -> NDArray[np.uint8]:
-        start, end = span
-        target = lanes.current_target()
-        width = words.mark_stretches.lanes()
-        largest_Q = words.largest_Q_on(target)
-        residues = block.residues[start : end + WORD]
-        spelled = np.empty((end - start) // WORD, np.uint8)
-        words.spell(1, residues, spelled)
-        size = max(_CPU_WORDS, 32 * run_up) if target.threads == 1 else max(_GPU_WORDS, 2 * run_up)
-        tables = pack.word_strip(p, width, largest_Q), pack.diagonals(p)
-        work = words.Workspace.sized(size + run_up, width)
-        own = np.zeros((len(pack.nodes), (end - start) // STRETCH + 2), np.uint8)
-        words.mark_stretches(-(-len(spelled) // size), largest_Q, *tables, residues, spelled, size, run_up, work, own)
-        return own
+    def screen(first: int, last: int) -> tuple[int, NDArray[np.uint8]]:
+        start = max(first - margin, 0)
+        return start, _screened(pack, block.residues[start : last + WORD], p, run_up)
 
     marks = np.zeros((len(pack.nodes), total // STRETCH + 2), np.uint8)
     marks[~pack.is_screened(p)] = 1
-    parts = runtime.map(screen, spans, portable=True, cost=lambda span: int(pack.first_nodes[-1]) * (span[1] - span[0]))
-    for (start, _), part in zip(spans, parts, strict=True):
+    for start, part in runtime.map_merged(screen, bounds, np.diff(bounds) // (WORD * max(_GPU_WORDS, run_up))):
         marks[:, start // STRETCH :][:, : part.shape[1]] |= part
     return marks
+
+
+def _screened(pack: GenomePack, residues: NDArray[np.uint8], p: float, run_up: int) -> NDArray[np.uint8]:
+    """The marks of all but the last word of the residues. Few are set, so only their places come back from a GPU."""
+    target = lanes.current_target()
+    width = words.mark_stretches.lanes()
+    largest_Q = words.largest_Q_on(target)
+    size = max(_CPU_WORDS, 32 * run_up) if target.threads == 1 else max(_GPU_WORDS, run_up)
+    tables = pack.word_strip(p, width, largest_Q), pack.diagonals(p)
+    work = words.Workspace.sized(size + run_up, width)
+    marks = np.zeros((len(pack.nodes), (len(residues) - WORD) // STRETCH + 2), np.uint8)
+    if flow.current_device() is None:
+        residues, spelled = _with_words(residues)
+        out = marks
+    else:  # Each group of models lays the strands out anew, so the device knows them by their content.
+        import hashlib
+
+        residues, spelled = flow.kept(hashlib.sha256(residues).digest(), lambda: _with_words(residues))
+        out = arrays.zeros(marks.shape, np.uint8)
+    words.mark_stretches(-(-len(spelled) // size), largest_Q, *tables, residues, spelled, size, run_up, work, out)
+    if out is not marks:
+        marks.flat[arrays.flatnonzero(out)] = 1
+    return marks
+
+
+def _with_words(residues: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    spelled = np.empty(len(residues) // WORD - 1, np.uint8)
+    words.spell(1, residues, spelled)
+    return arrays.put(residues), arrays.put(spelled)
 
 
 def _collected(fill: Callable[[seeds.Windows], None], room: int) -> NDArray[Window]:
