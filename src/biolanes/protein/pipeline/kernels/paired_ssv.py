@@ -29,7 +29,7 @@ RUN_RESIDUES = 1 << 20
 """A tile's table of pairs is made anew for each run of targets, which has about so many residues."""
 
 PADDING = 2  # So many nodes of -128 follow each model, and end any segment.
-_LEAST_RESIDUES = 20_000  # Making a table takes as long as scanning about 5,000.
+_LEAST_RESIDUES = 40_000  # With fewer, making the tables takes much of what they save.
 _LARGEST_Q = 10
 _STEP_COSTS = {Q: 2.5 + Q + 0.7 * max(Q - 8, 0) for Q in range(1, _LARGEST_Q + 1)}
 """In registers. The shift and the test count too, and so do the cache misses of a larger table."""
@@ -74,7 +74,7 @@ class Workspace(NamedTuple):
 
 
 def pays(target: ln.Target, residues: int) -> bool:
-    """The table comes from the second level of cache, which is too slow for wider vectors to gain by it."""
+    """Wider vectors keep to `ssv.py`. Their table would come almost wholly from the second level of cache."""
     return target.threads == 1 and target.register_bytes <= 32 and residues >= _LEAST_RESIDUES
 
 
