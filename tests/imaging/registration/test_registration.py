@@ -6,7 +6,7 @@ from biolanes.imaging import Volume
 from biolanes.imaging.registration import folding
 from biolanes.imaging.registration.grids import Grid
 from tests.imaging.lesions import dice, pattern
-from tests.imaging.scans import displaced, error, motion, places, scan, waves
+from tests.imaging.scans import displaced, error, head, motion, places, scan, waves
 
 
 @pytest.mark.parametrize("metric", ["ncc", "mi", "ssd"])
@@ -54,6 +54,17 @@ def test_the_same_anatomy_on_a_flipped_and_turned_grid_does_not_move():
     reorder = np.array([[0, 0, -1, 43], [1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1]])
     found = imaging.register(fixed, Volume(fixed.data[::-1].transpose(1, 2, 0), fixed.affine @ reorder))
     assert np.linalg.norm(found.displacement, axis=-1).mean() < 0.05
+
+
+def test_a_coils_shading_does_not_pull_aligned_scans_apart():
+    brain = head((50, 60, 70), (100, 100, 64))
+    radius = np.linalg.norm(places(brain) / np.multiply(brain.shape, 0.85), axis=-1)
+    skull = np.exp(-(((radius - 0.85) / 0.04) ** 2))
+    scalp = np.exp(-(((radius - 0.95) / 0.03) ** 2))
+    even = brain.with_data(brain.data * (1 - 0.9 * skull) + 60 * scalp)
+    found = imaging.register(even.with_data(even.data * np.exp(radius.clip(0, 1.2) ** 2)), even)
+    assert found.converged and found.metric == "ncc"
+    assert np.percentile(np.linalg.norm(found.displacement, axis=-1)[radius < 1], 99) < 3
 
 
 def test_unrelated_images_and_wild_fields_end_without_a_fold():

@@ -13,11 +13,11 @@ from biolanes.imaging.options import chosen
 from biolanes.imaging.registration import contrasts, fluid, initialisation, linear
 from biolanes.imaging.registration.contrasts import LEAST_FIT, Alignment
 from biolanes.imaging.registration.edges import Agreement, Judge
-from biolanes.imaging.registration.grids import Matrix, finite
+from biolanes.imaging.registration.grids import Grid, Matrix, finite
 from biolanes.imaging.registration.levels import Level, Pyramids, judged, pyramids_of
 from biolanes.imaging.registration.metrics import Comparison
 from biolanes.imaging.registration.result import LEAST_GAIN, Registration, Stage
-from biolanes.imaging.volume import Volume
+from biolanes.imaging.volume import Floats, Volume
 
 TRANSFORMS = ("rigid", "affine", "fluid")
 METRICS = ("ncc", "edges", "mi", "ssd")
@@ -28,6 +28,7 @@ LINEAR_VOXELS = 150_000
 """Before a fluid stage, the linear ones stop at this size; on their own, at 30 times as many."""
 _SURE_FIT_OF_ONE_CONTRAST = 0.3  # which two people's brains reach
 _RIVAL_SHARE = 0.8  # of the best fit; a pose that has it is a rival
+_SPOILT_SHARE = 0.9  # of a sure fit; a coarse level of the fluid that leaves less is undone
 _FAR_TRACE = 2.0  # that of a turn by 60 degrees
 
 
@@ -198,10 +199,24 @@ def _fluid_stages(
         while levels:
             level = levels.pop()
             schedule = coarse if levels else finest
-            field, converged, iterations = fluid.solve(compare, level, start.affine, field, grid, schedule)
+            relaxed = fluid.solve(compare, level, start.affine, field, grid, schedule)
+            bar.advance(level.fixed.grid.voxels)
+            if _spoils(judge, start, relaxed.field, level.fixed.grid):
+                continue
+            field = relaxed.field
             grid = level.fixed.grid
-            stages.append(Stage("fluid", grid.step, iterations, converged))
+            stages.append(Stage("fluid", grid.step, relaxed.steps, relaxed.converged))
             if grid is judge.grid:
                 agreement = judge(start.affine, field)
-            bar.advance(grid.voxels)
     return Alignment(start.affine, stages, agreement, field, grid)
+
+
+def _spoils(judge: Judge, start: Alignment, field: Floats, grid: Grid) -> bool:
+    """Whether a field that is coarser than the judged level pulls apart edges that were together.
+
+    The windows of such a level are wide enough to take a coil's shading for anatomy, and the finer levels can't
+    bring back what it has moved far.
+    """
+    if grid.voxels >= judge.grid.voxels or start.agreement.fit < contrasts.SURE_FIT:
+        return False
+    return judge(start.affine, fluid.refined(field, grid, judge.grid)).fit < _SPOILT_SHARE * start.agreement.fit
