@@ -244,3 +244,12 @@ def test_a_geometry_must_fit_the_data():
     data, geometry, _ = scan()
     with pytest.raises(InputError, match="detector of 1 x 60"):
         imaging.reconstruct_ct(data, geometry=replace(geometry, columns=60))
+
+
+@pytest.mark.parametrize("arc", [180, 360])
+@pytest.mark.parametrize("axis", [31.5, 34])
+def test_without_angles_a_full_turn_is_told_from_half_of_one(arc, axis):
+    data, _, truth = scan(120, arc, radius=26, axis=axis)
+    with pytest.warns(InputWarning, match=f"over {arc} degrees"):
+        found = imaging.reconstruct_ct(counted(data), flat=1e5, method="fbp")
+    assert relative_error(found, truth) < 0.15

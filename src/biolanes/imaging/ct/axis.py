@@ -32,6 +32,8 @@ _PRECISION = 0.1  # columns: an axis found this near the middle is in the middle
 _VIEW_GROUPS = 10  # views are averaged in this many groups before their centres of mass are fitted
 _MOST_SCATTER = 0.02  # columns, between a group's centre of mass and the fitted sinusoid
 _MOST_BIAS = 0.05  # columns by which uneven air may have moved the axis
+_LEAST_MISFIT = 0.1  # columns: centres of mass that stray less from half a turn's sinusoid don't speak against it
+_MISFIT_RATIO = 3  # a full turn must fit them this many times better
 
 
 def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
@@ -43,9 +45,8 @@ def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
     circle = orbit(geometry.angles)
     if len(sinogram) < 3 or geometry.columns < 8 or circle.arc < _LEAST_ARC or not sinogram.max() > sinogram.min():
         return None
-    profile = sinogram.mean(axis=0)
     found = None
-    truncated = profile[[0, -1]].max() > 0.1 * profile.max()
+    truncated = _is_truncated(sinogram)
     if truncated and circle.arc + circle.step / 2 >= 180:
         found = _by_opposite_rays(sinogram, geometry, circle)
     if found is None or not (circle.closed or circle.step <= _FINE_STEP):
@@ -59,13 +60,35 @@ def find_axis(integrals: Floats, geometry: Geometry) -> float | None:
     return middle if found is not None and abs(found - middle) < _PRECISION else found
 
 
+def is_full_turn(integrals: Floats) -> bool:
+    """Whether a parallel beam's evenly spaced views plainly go all the way round, and not half of it."""
+    sinogram = integrals.mean(axis=1, dtype=np.float64)
+    if len(sinogram) < _VIEW_GROUPS or _is_truncated(sinogram):
+        return False
+    half, full = (_sinusoid(sinogram, np.linspace(0, arc, len(sinogram), endpoint=False))[1] for arc in (180, 360))
+    return half > max(_MISFIT_RATIO * full, _LEAST_MISFIT)
+
+
+def _is_truncated(sinogram: Doubles) -> bool:
+    profile = sinogram.mean(axis=0)
+    return bool(profile[[0, -1]].max() > 0.1 * profile.max())
+
+
 def _by_centres_of_mass(sinogram: Doubles, angles: Doubles) -> float:
-    """In a parallel beam, the centre of mass of an untruncated view follows a sinusoid about the axis."""
+    return float(np.clip(_sinusoid(sinogram, angles)[0], 0, sinogram.shape[1] - 1))
+
+
+def _sinusoid(sinogram: Doubles, angles: Doubles) -> tuple[float, float]:
+    """In a parallel beam, the centre of mass of an untruncated view follows a sinusoid about the axis.
+
+    Returns the column about which the best one swings, and the centres' root-mean-square distance from it.
+    """
     mass = np.maximum(sinogram - min(sinogram[:, 0].mean(), sinogram[:, -1].mean()), 1e-30)
     centres = mass @ np.arange(mass.shape[1]) / mass.sum(axis=1)
     radians = np.radians(angles)
     terms = np.stack([np.ones_like(radians), np.cos(radians), np.sin(radians)], axis=1)
-    return float(np.clip(np.linalg.lstsq(terms, centres)[0][0], 0, mass.shape[1] - 1))
+    fit = np.linalg.lstsq(terms, centres)[0]
+    return float(fit[0]), float(np.std(terms @ fit - centres))
 
 
 def _by_consistent_centres(sinogram: Doubles, circle: Orbit) -> float | None:

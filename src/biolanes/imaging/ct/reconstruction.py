@@ -15,7 +15,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.flow.limits import available_memory
 from biolanes.imaging.capacity import require_memory
 from biolanes.imaging.ct import iterative, planning
-from biolanes.imaging.ct.axis import find_axis
+from biolanes.imaging.ct.axis import find_axis, is_full_turn
 from biolanes.imaging.ct.correction import line_integrals
 from biolanes.imaging.ct.fbp import filtered_back_projection
 from biolanes.imaging.ct.geometry import Geometry, Grid, checked_angles
@@ -88,6 +88,8 @@ def reconstruct_ct(
     with flow.Runtime(threads, device, cluster=cluster, resume=resume):
         flat, dark, values = (scan.settings.get(key) for key in ("flat", "dark", "values"))
         integrals = line_integrals(data, flat, dark, values, scan.name)
+        if "angles" not in scan.settings and scan.settings.get("arc") is None:
+            layout = _with_likely_arc(integrals, layout, scan.name)
         if layout.axis is None:
             layout = replace(layout, axis=_axis(integrals, layout, scan.name))
         if iterates:
@@ -125,10 +127,8 @@ def _angles(views: int, scan: projections.Scan) -> NDArray[np.float64]:
         angles = checked_angles(scan.settings["angles"])
     else:
         if arc is None:
-            arc = 180 if scan.settings.get("beam", "parallel") == "parallel" else 360
+            arc = 360  # until `_with_likely_arc` has seen the data
             unit = "degrees"
-            message = f"{scan.name}: gives no angles, so the {views} views are taken to be spread over {arc} degrees"
-            warnings.warn(message, InputWarning, stacklevel=4)
         if not isinstance(arc, int | float | np.number) or not arc:
             raise InputError(f"arc must be a number of degrees other than 0, not {arc!r}")
         angles = checked_angles(np.arange(views) * arc / views)
@@ -145,6 +145,15 @@ def _angles(views: int, scan: projections.Scan) -> NDArray[np.float64]:
             "expected. Say which they are with --angle-unit, or angle_unit="
         )
     return np.degrees(angles) if unit == "radians" else angles
+
+
+def _with_likely_arc(integrals: Floats, geometry: Geometry, name: str) -> Geometry:
+    """Spreads the views of a scan that gives no angles over half a turn or a full one."""
+    views = len(integrals)
+    arc = 180 if geometry.beam == "parallel" and not is_full_turn(integrals) else 360
+    message = f"{name}: gives no angles, so the {views} views are taken to be spread over {arc} degrees"
+    warnings.warn(f"{message}. If they are not, give --arc or --angles", InputWarning, stacklevel=3)
+    return replace(geometry, angles=np.arange(views) * arc / views)
 
 
 def _axis(integrals: Floats, geometry: Geometry, name: str) -> float:
