@@ -77,4 +77,4 @@ class Series(Raster):
         return (self[frame] for frame in range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<Series of {len(self)} frames{repr(self[0]).removeprefix('<Volume')}"
+        return f"<Series of {len(self)} frame{'s' * (len(self) != 1)}{repr(self[0]).removeprefix('<Volume')}"

@@ -164,3 +164,17 @@ def test_a_slice_that_changes_after_its_header_was_read_is_noticed(tmp_path):
     with pytest.raises(InputError, match="IM0: has changed"):
         next(pixels.frames(header, [0]))
     assert "PatientName" not in header and "PatientID" not in header
+
+
+def test_a_damaged_dicomdir_does_not_matter(tmp_path):
+    folder = save(series(EVEN), tmp_path / "scan")
+    (folder / "DICOMDIR").write_bytes(next(folder.iterdir()).read_bytes()[:400])
+    assert errors(imaging.read(folder / "DICOMDIR")).max() < 1
+
+
+def test_info_names_the_pixels_that_read_refuses(tmp_path):
+    coloured = series(EVEN, number=2)
+    for one in coloured:
+        one.set_pixel_data(np.zeros((ROWS, COLUMNS, 3), np.uint8), "RGB", 8)
+    grey, colour = imaging.info(save([*series(EVEN), *coloured], tmp_path / "scan"))
+    assert grey.fault is None and "colour image" in colour.fault

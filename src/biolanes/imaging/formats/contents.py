@@ -89,7 +89,7 @@ def _entry(stored: Stored) -> Entry:
 
 
 def _dicom_entries(path: str) -> list[Entry]:
-    from biolanes.imaging.formats.dicom import choosing, files, series
+    from biolanes.imaging.formats.dicom import choosing, files, pixels, series
 
     with files.blaming(path):
         stacks = choosing.named(choosing.find_stacks(path))
@@ -98,6 +98,8 @@ def _dicom_entries(path: str) -> list[Entry]:
         get = stack[0].header.get
         try:
             with files.blaming(path), warnings.catch_warnings(action="ignore", category=InputWarning):
+                for one in stack:
+                    pixels.require_whole(one.header)
                 entry = _entry(series.open_stack(path, stack, fill_gaps=False).stored)
         except InputError as error:
             size = (*stack[0].shape[::-1], len(stack))

@@ -22,9 +22,13 @@ blaming = functools.partial(arrays.blaming, fault="the DICOM file is truncated, 
 """A value is parsed only when it is first used, and each decoder has exception classes of its own."""
 
 
+def _is_index(path: str) -> bool:
+    return os.path.basename(path).upper() == "DICOMDIR"
+
+
 def file_names(path: str) -> list[str]:
     """The files at or below the path. A DICOMDIR stands for its folder."""
-    if os.path.basename(path).upper() == "DICOMDIR":
+    if _is_index(path):
         path = os.path.dirname(path) or "."
     if not os.path.isdir(path):
         return [path]
@@ -35,8 +39,9 @@ def headers(path: str) -> list[Header]:
     """The header of each DICOM file at or below the path. A damaged one is refused if it may be part of a scan."""
     found = []
     for name in filter(holds_dicom, file_names(path)):
-        with blaming(name):
-            found.append(Header(name))
+        if not _is_index(name):
+            with blaming(name):
+                found.append(Header(name))
     image_classes = {_class_of(header) for header in found if "Rows" in header}
     for header in found:
         kind = _class_of(header)

@@ -56,8 +56,7 @@ def open_series(path: str, series: int | str | None, fill_gaps: bool, whole: boo
                 _conversions.popitem(last=False)
     stored = opened.stored
     if whole and 1 < stored.frames != opened.alike:
-        left_out = f"frames {opened.alike} to {stored.frames - 1}"
-        _warn(f"{path}: {left_out} are another component, such as the phase, and are left out of the series")
+        _warn(f"{path}: from frame {opened.alike} on it holds another component, such as the phase, which is left out")
         return stored._replace(sizes=(*stored.sizes[:3], opened.alike))
     return stored
 
