@@ -2,6 +2,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import shapely
+import SimpleITK as sitk
 import tifffile
 import zarr
 from scipy import ndimage
@@ -137,3 +138,24 @@ def test_truncated_images(tmp_path, name):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(InputError, match=f"{name}: .*truncated"):
         pathology.read(path)
+
+
+def test_a_picture_is_not_scored_as_a_mask():
+    picture = np.random.default_rng(0).normal(100, 20, (128, 160)).astype(np.uint8)
+    with pytest.raises(InputError, match="looks like a picture"):
+        pathology.read(picture)
+    assert len(pathology.read(picture, mask="objects")) == len(np.unique(picture[picture > 0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [("a.nii.gz", "NIfTI"), ("a.nrrd", "NRRD"), ("a.mha", "MetaImage"), ("a.bmp", "BMP"), ("a.gif", "GIF")],
+)
+def test_a_mask_in_another_format_is_not_called_damaged(tmp_path, name, format):
+    pixels = MASK.astype(np.uint8)
+    if name == "a.gif":
+        PIL.Image.fromarray(pixels).save(tmp_path / name)
+    else:
+        sitk.WriteImage(sitk.GetImageFromArray(pixels), tmp_path / name)
+    with pytest.raises(InputError, match=f"{format}.*Save the mask as"):
+        pathology.read(tmp_path / name)

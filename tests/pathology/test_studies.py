@@ -58,6 +58,14 @@ def test_names_pair_despite_suffixes():
     assert (study.pq, list(study.images), study.unpaired) == (1, ["0_masks", "1_masks"], ["truth/0.npy", "truth/1.npy"])
 
 
+@pytest.mark.parametrize(("ours", "theirs"), [("man_seg00", "mask00"), ("GT_slide", "pred-slide"), ("", "mask_")])
+def test_names_pair_despite_prefixes(ours, theirs):
+    save("truth", {f"{ours}{at}": MASKS[at] for at in (1, 2)})
+    save("model", {f"{theirs}{at}": MASKS[at] for at in range(3)})
+    study = pathology.study("truth", "model")
+    assert (study.pq, len(study.images), study.unpaired) == (1, 2, [f"model/{theirs}0.npy"])
+
+
 def test_a_manifest_with_groups_and_two_models():
     save("truth", MASKS)
     save("good", [mask * (mask % 9 > 0) for mask in MASKS])

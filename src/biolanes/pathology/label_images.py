@@ -21,6 +21,7 @@ MOST_CLASSES = 64
 _FEW_VALUES = 16
 _SMALLEST_PIECE = 16
 """A connected component of fewer pixels is a speck, and is no sign that a value stands for a class."""
+_SMALLEST_PICTURE = 128 * 128
 _PANNUKE_CHANNELS = 6
 _USUAL_VOID = 255
 
@@ -63,6 +64,12 @@ def _sign(mask: Mask) -> tuple[Sign, tuple[Mask, NDArray[np.int32]] | None]:
     if ((values > _FEW_VALUES) & ~is_scattered).any():
         return Sign.OBJECTS, components
     return Sign.DOUBT if ((values > 1) & (is_scattered | is_full)).any() else Sign.SEVERAL, components
+
+
+def _is_picture(mask: Mask) -> bool:
+    """Whether so many values change so often along the rows that they are intensities, and not labels."""
+    pixels = mask.size[0] * mask.size[1] * mask.planes.number
+    return len(mask.areas) > MOST_CLASSES and pixels >= _SMALLEST_PICTURE and len(mask.runs.rows) > pixels / 2
 
 
 def _mask_of(image: MaskSource, runs: ValueRuns) -> tuple[Mask, NDArray[Any]]:
@@ -209,6 +216,11 @@ def segment(name: str, image: MaskSource, choices: Choices, provisional: bool = 
     ignored = objects.ignored
     mask = objects.mask
     assert mask is not None
+    if kind is None and _is_picture(mask):
+        raise InputError(
+            f"{name}: most of its pixels differ from their neighbours, so it looks like a picture and not a label "
+            f"mask. If it is one, say so with {ask('mask', 'objects')}"
+        )
     sign, components = (Sign.NONE, None) if kind else _sign(mask)
     if sign == Sign.DOUBT and not provisional:
         raise doubt(name)

@@ -40,6 +40,10 @@ _SIGNATURES = {
 _REFUSED = {
     (b"\xff\xd8\xff",): "JPEG changes pixels' values, so it can't hold a label mask",
     (b"\xff\xfe", b"\xfe\xff"): "it is UTF-16 text. Save it as UTF-8",
+    (b"\x5c\1\0\0", b"\0\0\1\x5c", b"\x1c\2\0\0", b"\0\0\2\x1c", b"NRRD0", b"ObjectType ="): (
+        "NIfTI, NRRD and MetaImage files can't be compared. Save the mask as npy or TIFF"
+    ),
+    (b"GIF87a", b"GIF89a"): "GIF files can't be read. Save the mask as PNG or TIFF",
     (b"\x89HDF",): "HDF5 files can't be read. Save the mask as npy or TIFF",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): (
         "it is a pickle, and loading one could run any code. If you trust the file, load it in Python and save its "
@@ -163,6 +167,8 @@ def _from_text(file: Input, head: bytes, choices: Choices, as_document: bool) ->
     for starts, cause in _REFUSED.items():
         if head.startswith(starts):
             raise InputError(f"{file.name}: {cause}")
+    if head.startswith(b"BM") and head[6:10] == bytes(4):  # a table may start with those letters too
+        raise InputError(f"{file.name}: BMP files can't be read. Save the mask as PNG or TIFF")
     stream = TextInput(file, head)
     head = head.removeprefix(b"\xef\xbb\xbf")
     text = head.lstrip(b" \t\r\n\x1e")

@@ -192,7 +192,10 @@ def _cohort(design: Design, options: CompareOptions, files: ExitStack) -> Cohort
         pairs, left_over = pairing.paired(*members)
         unpaired[:0] = left_over
         if not any(prediction for _, prediction in pairs):
-            raise InputError(f"{names[0]} and {names[1]} have no segmentations of the same name, apart from its suffix")
+            raise InputError(
+                f"{names[0]} and {names[1]} have no segmentations of the same name, apart from its suffix. "
+                "List the pairs in a manifest, under reference and prediction"
+            )
     cases = _file_cases(design, pairs)
     return Cohort(names, cases, unpaired, {case.images[0]: case for case in cases}.__getitem__)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from biolanes import InputError
@@ -19,6 +19,8 @@ _ROLE_SUFFIXES = re.compile(
     r"roiset|cells|nuclei|class|classes|types?))+$"
 )
 """What programs append to an image's name, to say what a file holds."""
+_ROLE_PREFIX = re.compile(r"^(man_seg|masks?|seg|segmentation|labels?|pred|prediction|gt|truth)([_ .-]|(?=\d))")
+"""What others put before it. The Cell Tracking Challenge has man_seg000 and mask000."""
 
 
 class Member(NamedTuple):
@@ -40,6 +42,10 @@ def image_key(name: str) -> str:
     return _ROLE_SUFFIXES.sub("", name.casefold())
 
 
+def _unprefixed_key(name: str) -> str:
+    return image_key(_ROLE_PREFIX.sub("", name.casefold()))
+
+
 def folder_members(folder: FilePath) -> tuple[list[Member], list[str]]:
     """Returns a folder's segmentations, and the paths of its other files, apart from their pictures."""
     members = []
@@ -56,15 +62,15 @@ def folder_members(folder: FilePath) -> tuple[list[Member], list[str]]:
     return members, [path for path in others if not (_JPEG.search(path) and stem(path) in names)]
 
 
-def by_key(members: Iterable[Member], exact: bool) -> tuple[dict[str, Member], list[str]]:
-    """Indexes members by their names in lower case, or by `image_key`. Also returns the paths of those passed over.
+def by_key(members: Iterable[Member], key_of: Callable[[str], str]) -> tuple[dict[str, Member], list[str]]:
+    """Indexes members by the keys of their names. Also returns the paths of those passed over.
 
     Of `a.png` and `a_masks.png`, which Cellpose keeps side by side, the first is the picture and is passed over.
     """
     found: dict[str, Member] = {}
     pictures = []
     for member in members:
-        key = member.name.casefold() if exact else image_key(member.name)
+        key = key_of(member.name)
         if (earlier := found.setdefault(key, member)) is member:
             continue
         bare, suffixed = sorted((earlier, member), key=lambda either: len(either.name))
@@ -78,12 +84,16 @@ def by_key(members: Iterable[Member], exact: bool) -> tuple[dict[str, Member], l
 def paired(references: list[Member], predictions: list[Member]) -> tuple[list[tuple[Member, Member | None]], list[str]]:
     """Gives each reference its prediction, if there is one. Also returns the paths of the members that are left over.
 
-    Suffixes such as `_masks` are ignored, unless the names pair without that.
+    Suffixes such as `_masks` are ignored, unless the names pair without that. Prefixes such as `gt_` are ignored
+    only if no names pair otherwise.
     """
     sides = references, predictions
     names = [{member.name.casefold() for member in side} for side in sides]
     exact = names[1] <= names[0] and not (names[0] - names[1]) & set(map(image_key, names[1]))
     exact = exact and not set(map(image_key, names[0] - names[1])) & names[1]
-    (first, first_over), (second, second_over) = (by_key(side, exact) for side in sides)
+    key_of: Callable[[str], str] = str.casefold if exact else image_key
+    if set(map(key_of, names[0])).isdisjoint(map(key_of, names[1])):
+        key_of = _unprefixed_key
+    (first, first_over), (second, second_over) = (by_key(side, key_of) for side in sides)
     unpaired = [member.path for key, member in second.items() if key not in first]
     return [(member, second.get(key)) for key, member in first.items()], unpaired + first_over + second_over
