@@ -8,15 +8,16 @@ prints `WEIGHTS` for assessment/following/search.py, from the patients that are 
 
 import json
 import sys
+import warnings
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 from cases import _weights
-from cases._followups import KINDS, follow_up
+from cases._followups import Recipe, follow_up, usual
 from cases._sarcomas import Case, cases
 
-from biolanes import flow
+from biolanes import InputWarning, flow
 from biolanes.imaging.assessment.alignment import align
 from biolanes.imaging.assessment.following import search
 from biolanes.imaging.assessment.measures import to_ras
@@ -33,12 +34,15 @@ def fit_outline(known: list[Case]) -> None:
     Path(str(resources.files("biolanes.imaging.segmentation") / "weights.json")).write_text(text)
 
 
-def judged_matches(case: Case, kind: str, draw: int) -> list[tuple[list[float], bool]]:
+def judged_matches(recipe: Recipe) -> list[tuple[list[float], bool]]:
     """The cues of each match in a made follow-up, and whether it is right. Near misses are left out."""
-    (before, after), truth, _ = follow_up(case, kind, draw)
+    case = recipe.case
+    (before, after), truth, _ = follow_up(*recipe)
     alignment = align(before, after, "headers")
     scans = search.Scan(before), before.with_data(case.mask), search.Scan(after, alignment.gain)
-    matches = [match for match in search.matches(*scans, alignment.transform) if match.in_view > 0.5]
+    searching = search.Search(*scans, alignment.transform)
+    # Every candidate is taken, so the fit does not depend on the weights that it replaces.
+    matches = [match for match in (*searching.in_place(), *searching.elsewhere()) if match.in_view > 0.5]
     if not truth.any():
         return [(match.cues, False) for match in matches]
     was, now = (to_ras(np.argwhere(mask), before.affine).mean(axis=0) for mask in (case.mask, truth))
@@ -53,12 +57,8 @@ def judged_matches(case: Case, kind: str, draw: int) -> list[tuple[list[float], 
 
 def fit_match(known: list[Case]) -> None:
     tuning = [case for case in known if not case.held_out]
-    rows = [
-        row
-        for number, case in enumerate(tuning)
-        for turn, kind in enumerate(KINDS[:-1])
-        for row in judged_matches(case, kind, (number + turn) % 2)
-    ]
+    recipes = [recipe for recipe in usual(tuning) if recipe.kind != "out of view"]
+    rows = [row for found in flow.map(judged_matches, recipes) for row in found]
     cues, right = (np.array(column, float) for column in zip(*rows, strict=True))
     weights = np.zeros(cues.shape[1])
     for _ in range(25):  # Newton's method
@@ -69,5 +69,6 @@ def fit_match(known: list[Case]) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", InputWarning)  # that a changed lesion makes an alignment doubtful
     with flow.Runtime():
         {"outline": fit_outline, "match": fit_match}[sys.argv[1]](cases(Path(sys.argv[2])))

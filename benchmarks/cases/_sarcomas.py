@@ -27,10 +27,15 @@ class Case(NamedTuple):
 
 
 def cases(folder: Path) -> list[Case]:
-    """The scans of `sarcomas` and `tumours` in that folder. Of a mask with two lesions, the larger is taken."""
+    """The scans of `sarcomas` and `tumours` in that folder. Of a mask with two lesions, the larger is taken.
+
+    Odd-numbered sarcoma patients are left unopened, for others to check the results on.
+    """
     found = []
     for path in sorted(path for part in ("sarcomas", "tumours") for path in (folder / part).glob("*_mask.nii.gz")):
         name = path.name.removesuffix("_mask.nii.gz")
+        if name.startswith("sts") and int(name[3:6]) % 2:
+            continue
         labels = ndimage.label(imaging.read(path).data, np.ones((3, 3, 3)))[0]
         mask = labels == np.bincount(labels[labels > 0]).argmax()
         found.append(Case(name, imaging.read(path.with_name(f"{name}.nii.gz")), mask))

@@ -13,12 +13,12 @@ from biolanes.imaging.segmentation.evidence import Cube, Weights, probability
 from biolanes.imaging.segmentation.lesion import surroundings
 from biolanes.imaging.segmentation.regions import Box, Region, crop
 
-BOXES = ((0.0, False, 2400), (0.1, False, 700), (0.1, False, 700), (0.1, True, 700), (0.1, True, 700))
+BOXES = ((0.0, False, 2400), (0.1, False, 900), (0.1, True, 700), (0.1, True, 700), (0.1, True, 700))
 """For each box of a case: how far its faces are off, whether by exactly so much, and how many cells are drawn."""
-MADE = 24
-UNITS = 16
-DECAY = 2e-3
-STEPS = 2500
+MADE = 40
+UNITS = 6
+DECAY = 4e-4
+STEPS = 5000
 BATCH = 512
 
 

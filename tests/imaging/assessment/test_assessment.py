@@ -174,7 +174,7 @@ def test_bad_input_names_its_cause_and_writes_nothing(tmp_path, monkeypatch, cap
     assert cause in capsys.readouterr().err and not Path("out").exists()
 
 
-@pytest.mark.parametrize(("name", "ratio"), [("sts025_mr_t1", 1.5), ("brain1_mr", 0.6)])
+@pytest.mark.parametrize(("name", "ratio"), [("sts042_mr_t1", 1.5), ("brain1_mr", 0.6)])
 def test_a_real_lesion_with_a_known_change(shared, name, ratio):
     scan, mask = (imaging.read(shared / "imaging" / "tumours" / f"{name}{end}.nii.gz") for end in ("", "_mask"))
     result = imaging.assess(grown(scan, mask.data > 0, ratio), boxes=[box_of(mask.data)])

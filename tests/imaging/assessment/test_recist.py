@@ -66,6 +66,19 @@ def test_a_lesion_that_reappears_beside_others_only_joins_the_sum():
     assert course([50, 20], [40, 0], [40, 5], [40, 9]) == ["PR", "PR", "PD"]
 
 
+def test_a_lesion_that_is_back_is_progression_only_after_an_overall_complete_response():
+    visits = [TimePoint(measured([target]), measured([8])) for target in (20, 0, 3)]
+    assert course(*visits) == ["PR", "PR"]
+
+
+def test_a_confirmed_partial_response_lasts_until_progression():
+    assert course([100], [70], [70], [80], [80], [84]) == ["PR", "PR", "PR", "PR", "PD"]  # the working group's examples
+    assert course([165], [63], [65]) == ["PR", "PR"]
+    assert course([100], [70], [80]) == ["PR", "SD"]
+    too_soon = (TimePoint(measured([total]), day=day) for total, day in ((100, 0), (70, 50), (70, 60), (80, 100)))
+    assert course(*too_soon) == ["PR", "PR", "SD"]
+
+
 def test_table_1():
     others = "CR", NEITHER, "NE"
     assert [overall_response("CR", other, False) for other in (None, *others)] == ["CR", "CR", "PR", "PR"]

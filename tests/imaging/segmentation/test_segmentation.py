@@ -149,7 +149,7 @@ def test_the_command_writes_a_mask_on_the_scans_grid(tmp_path, capsys):
 @pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
 def test_real_tumours(shared):
     scores = []
-    for path in (shared / "imaging" / "tumours").glob("[sb][tr][se]*_mask.nii.gz"):
+    for path in (shared / "imaging" / "sarcomas").glob("sts00[246]*_mask.nii.gz"):
         truth = imaging.read(path).data
         scores.append(dice(imaging.segment(str(path).replace("_mask", ""), box_of(truth)).data, truth))
-    assert len(scores) == 8 and np.mean(scores) >= 0.8
+    assert len(scores) == 9 and np.mean(scores) >= 0.8

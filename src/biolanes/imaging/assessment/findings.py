@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes.imaging.assessment import labels
-from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW
+from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment
 from biolanes.imaging.assessment.labels import Known
 from biolanes.imaging.assessment.measures import Voxels, axial_axis, measure, to_ras
-from biolanes.imaging.assessment.records import Finding, Flag
+from biolanes.imaging.assessment.records import Finding, Flag, Spread
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.restoration.denoising import denoise
 from biolanes.imaging.segmentation.hints import Hints
@@ -22,6 +22,9 @@ from biolanes.imaging.volume import Volume, spacing_of
 
 GIVEN = "given"
 MARGIN_MM = (15.0, 45.0)  # a patch reaches as far beyond a lesion as that is wide, within these limits
+BY_SHAPE = Spread(0.97, 1.1)  # of an outline that the box and the scan gave together; it tends to fall short
+BY_BOX_ALONE = Spread(0.5, 1.15)  # where the scan shows nothing, the box is only a bound
+GUESSED = Spread(0.5, 3.0)  # and a point is not even that
 _EARLIER_REACH = 1.3  # the earlier patch has a wider margin, so that it covers the later one
 
 
@@ -31,6 +34,7 @@ class Drawn(NamedTuple):
     box: Box
     cautions: tuple[str, ...] = ()
     hints: Hints = Hints()
+    guessed: bool = False  # the box comes from a point, around which nothing stood out
 
 
 class Scene(NamedTuple):
@@ -53,8 +57,10 @@ def from_box(scan: Volume, start: Drawn, method: str, restore: bool) -> Finding:
     )
     how = how.doubted(start.cautions)
     flags = tuple(Flag("doubtful_outline", text) for text in how.cautions)
+    guessed = start.guessed and not how.distinct
+    spread = Spread() if how.distinct else GUESSED if guessed else BY_SHAPE if how.visible else BY_BOX_ALONE
     return measured(scan, box, patch, mask, str(how))._replace(
-        flags=flags, converged=how.converged, confidence=round(how.confidence, 2)
+        flags=flags, converged=how.converged, confidence=round(how.confidence, 2), spread=spread, guessed=guessed
     )
 
 
@@ -72,11 +78,9 @@ def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bo
     scene = Scene({}, {}, [])
     for label, lesion in lesions.items():
         earlier, alignment = lesion.findings[-1]
-        share = alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
+        share = share_in_view(earlier, alignment, scan)
         if pieces := assigned.pieces[label]:
-            found = from_voxels(scan, np.vstack(pieces), restore)
-            if is_cut(found, scan):
-                found = _cut_off(found, share)
+            found = with_any_cut(from_voxels(scan, np.vstack(pieces), restore), scan, share)
         else:
             found = absent(scan, earlier, alignment.transform, GIVEN, restore)
             if label in assigned.merged:
@@ -111,7 +115,8 @@ def merge_touching(
             continue
         if overlap(one, other, 1) and not overlap(baseline[first], baseline[second], 1):
             voxels = np.vstack([np.argwhere(each.mask) + each.box.low for each in (one, other)])
-            found[first] = from_voxels(scan, voxels, restore, one.source).flagged(*one.flags)
+            both = from_voxels(scan, voxels, restore, one.source).flagged(*one.flags)
+            found[first] = both._replace(spread=one.spread.including(other.spread))
             found[second] = _merged(
                 measured(scan, other.box, other.patch, np.zeros_like(other.mask), other.source), first
             )
@@ -171,15 +176,17 @@ def out_of_view(finding: Finding, share: float) -> Finding:
     )
 
 
-def is_cut(finding: Finding, scan: Volume) -> bool:
-    """Whether the lesion reaches a side of the scan."""
+def share_in_view(earlier: Finding, alignment: Alignment, scan: Volume) -> float:
+    """The share of a lesion's earlier place that a later scan covers."""
+    return alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
+
+
+def with_any_cut(finding: Finding, scan: Volume, share: float) -> Finding:
+    """Marks a lesion if it reaches a side of the scan, which covers that share of its earlier place."""
     tight = Box.around(finding.mask)
     shape = np.array((*scan.shape, 1)[:3])
-    return bool((((tight.low + finding.box.low == 0) | (tight.high + finding.box.low == shape)) & (shape > 1)).any())
-
-
-def _cut_off(finding: Finding, share: float) -> Finding:
-    """Marks a lesion that reaches a side of the scan, of whose earlier extent the scan covers that share."""
+    if not (((tight.low + finding.box.low == 0) | (tight.high + finding.box.low == shape)) & (shape > 1)).any():
+        return finding
     if share < LEAST_SHARE_IN_VIEW:
         return out_of_view(finding, share)
     return finding.flagged(Flag("at_the_edge", "it reaches the edge of the scan, and may go on beyond it"))

@@ -7,7 +7,7 @@ searched, so the cost barely depends on the scans' size.
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.imaging.assessment import findings, labels, plan, recist, views
 from biolanes.imaging.assessment.alignment import SAME, Alignment, align
 from biolanes.imaging.assessment.findings import Scene
+from biolanes.imaging.assessment.following import boxes as boxed
 from biolanes.imaging.assessment.following import deciding
 from biolanes.imaging.assessment.labels import Known, Marked
 from biolanes.imaging.assessment.measures import axial_axis
@@ -134,7 +135,7 @@ def _find_lesions(scans: Sequence[Volume], alignments: Sequence[Alignment], how:
 
     def outline(pair: tuple[int, int]) -> Finding:
         visit, label = pair
-        start = how.boxes[pair] if visit else how.lesions[label]
+        start = how.lesions[label]
         if isinstance(start, Marked):
             return findings.from_voxels(scans[visit], start.voxels, how.restore).flagged(*start.flags)
         return findings.from_box(scans[visit], start, how.method, how.restore)
@@ -155,18 +156,24 @@ def _find_lesions(scans: Sequence[Volume], alignments: Sequence[Alignment], how:
         last = marked_before(visit, label)[-1]
         moved = alignments[visit].since(alignments[last])
         earlier = scenes[last].lesions[label]
-        return deciding.follow(deciding.Question(earlier, scans[last], scans[visit], moved, how.method, how.restore))
+        question = deciding.Question(earlier, scans[last], scans[visit], moved, how.method, how.restore, last)
+        if drawn := how.boxes.get(pair):
+            return boxed.checked(question, drawn.box, findings.from_box(scans[visit], drawn, how.method, how.restore))
+        return deciding.follow(question)
 
-    drawn = [*((0, label) for label in how.lesions), *how.boxes]
-    for (visit, label), finding in zip(drawn, list(flow.map(outline, drawn, name="outline")), strict=True):
-        scenes[visit].lesions[label] = finding
-    for visit, mask in sorted(how.masks.items()):
+    def fill(find: Callable[[tuple[int, int]], Finding], pairs: list[tuple[int, int]]) -> None:
+        for (visit, label), finding in zip(pairs, list(flow.map(find, pairs, name=find.__name__)), strict=True):
+            scenes[visit].lesions[label] = finding
+
+    fill(outline, [(0, label) for label in how.lesions])
+    for visit in range(1, len(scans)):
+        fill(follow, [pair for pair in how.boxes if pair[0] == visit])
+        if (mask := how.masks.get(visit)) is None:
+            continue
         lesions = {label: known(visit, label) for label in how.lesions}
         scene = findings.from_mask(scans[visit], mask, lesions, alignments[visit].trusted, how.restore)
         scenes[visit] = scene._replace(lesions=scene.lesions | scenes[visit].lesions)
-    rest = [(visit, label) for visit, scene in enumerate(scenes) for label in how.lesions if label not in scene.lesions]
-    for (visit, label), finding in zip(rest, list(flow.map(follow, rest, name="follow")), strict=True):
-        scenes[visit].lesions[label] = finding
+    fill(follow, [(n, label) for n, scene in enumerate(scenes) for label in how.lesions if label not in scene.lesions])
     order = sorted(how.lesions, key=lambda label: (label in how.non_targets, label in how.nodes, label))
     for visit in range(1, len(scans)):
         findings.merge_touching(scans[visit], scenes[visit].lesions, scenes[0].lesions, order, how.restore)

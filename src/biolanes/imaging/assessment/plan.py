@@ -50,7 +50,8 @@ def drawn_lesions(
     if len(boxes) + len(points) > labels.MOST_LESIONS:
         raise InputError(f"there may be {labels.MOST_LESIONS} lesions at most")
     drawn = [Drawn(checked_box(baseline, box, units)) for box in boxes]
-    drawn += [Drawn(one.box, one.cautions) for one in (locate(baseline, point, method, units) for point in points)]
+    located = (locate(baseline, point, method, units) for point in points)
+    drawn += [Drawn(one.box, one.cautions, guessed=not one.stood_out) for one in located]
     if hints and not drawn:
         raise InputError(
             "points to include and exclude correct an outline from a box or a point; a mask is taken as given"
@@ -63,7 +64,7 @@ def drawn_lesions(
     lesions: dict[int, Drawn | Marked] = {}
     for number, one in enumerate(drawn):
         own = Hints(tuple(voxel for voxel in hints.include if nearest(voxel) == number), hints.exclude)
-        lesions[number + 1] = Drawn(own.widened(one.box), one.cautions, own)
+        lesions[number + 1] = one._replace(box=own.widened(one.box), hints=own)
     return lesions
 
 

@@ -1,4 +1,8 @@
-"""The rules of RECIST 1.1 (Eisenhauer and others, 2009). Sections and tables are numbered as in the guideline."""
+"""The rules of RECIST 1.1 (Eisenhauer and others, 2009). Sections and tables are numbered as in the guideline.
+
+The RECIST working group's published clarifications add two rules: a confirmed PR lasts until progression, and a lesion
+that is back is progression by itself only after an overall CR.
+"""
 
 import math
 from collections.abc import Sequence
@@ -73,6 +77,7 @@ class TimePoint(NamedTuple):
     non_targets: Sequence[Measurement] = ()
     new_lesion: bool = False
     unequivocal: bool | None = None  # the reader's judgement, if any, of whether the non-targets have progressed
+    day: float | None = None
 
 
 class Response(NamedTuple):
@@ -128,13 +133,15 @@ def responses(visits: Sequence[TimePoint]) -> list[Response]:
     nadir = baseline
     least_burden = baseline + total(visits[0].non_targets)
     found: list[Response] = []
-    for targets, non_targets, new_lesion, unequivocal in visits[1:]:
-        target = non_target = None
-        if targets:
-            target = target_response(targets, baseline, nadir, any(past.target == "CR" for past in found))
-        if non_targets or unequivocal:
-            non_target = non_target_response(non_targets, unequivocal, any(past.overall == "CR" for past in found))
+    course: list[tuple[str, float]] = []
+    for targets, non_targets, new_lesion, unequivocal, day in visits[1:]:
+        after_cr = any(past.overall == "CR" for past in found)
+        target = target_response(targets, baseline, nadir, after_cr) if targets else None
+        if target == "SD" and _is_in_response(course):
+            target = "PR"
+        non_target = non_target_response(non_targets, unequivocal, after_cr) if non_targets or unequivocal else None
         overall = overall_response(target, non_target, new_lesion)
+        course.append((overall, math.nan if day is None else day))
         # Section 4.3.4 gives no number, but compares the growth of the whole burden with what PD takes of targets.
         burden = total(targets) + total(non_targets)
         grown = any(lesion.remains for lesion in non_targets) and burden >= progression_from(least_burden)
@@ -168,6 +175,14 @@ def best_response(
         elif category != "NE" and not day < stable_days:
             earned.add(NEITHER if category == NEITHER else "SD")
     return min(earned, key=list(NAMES).index)
+
+
+def _is_in_response(course: Sequence[tuple[str, float]]) -> bool:
+    """Whether a PR has been confirmed, and there has been no progression."""
+    return all(category != "PD" for category, _ in course) and any(
+        category == "PR" and _is_confirmed(category, day, course[number + 1 :])
+        for number, (category, day) in enumerate(course)
+    )
 
 
 def _is_confirmed(category: str, day: float, later: Sequence[tuple[str, float]]) -> bool:

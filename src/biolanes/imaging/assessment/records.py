@@ -22,6 +22,16 @@ class Flag(NamedTuple):
     text: str
 
 
+class Spread(NamedTuple):
+    """The least and the most that a diameter may be, as shares of the measured one."""
+
+    least: float = 1.0
+    most: float = 1.0
+
+    def including(self, other: "Spread") -> "Spread":
+        return Spread(min(self.least, other.least), max(self.most, other.most))
+
+
 class Finding(NamedTuple):
     """One lesion on one scan. `patch` is the restored scan within `box`, and `mask` has its shape, with three axes.
 
@@ -39,6 +49,9 @@ class Finding(NamedTuple):
     evaluable: bool = True
     merged_into: int | None = None  # the lesion whose mask has taken this one in
     confidence: float | None = None  # the expected Dice of an outline from a box
+    spread: Spread = Spread()
+    carried_from: int | None = None  # the visit whose outline this one follows, and whose error it shares
+    guessed: bool = False  # neither the user nor the scan gave its extent
     earlier: Floats | None = None  # the scan that the lesion was carried from, registered to the patch
     correlation: float | None = None
     gain: float = 1.0  # the ratio of the scan's units to the baseline's
@@ -105,6 +118,7 @@ class LesionVisit(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "finding"} | {
             "longest_diameter_ends_ras_mm": fragments[0].longest_ends.round(3).tolist() if fragments else None,
             "fragments": len(fragments),
+            "recist_diameter_range_mm": [share * self.recist_diameter_mm for share in finding.spread],
             "merged_into": finding.merged_into,
             "in_view": finding.in_view,
             "evaluable": finding.evaluable,

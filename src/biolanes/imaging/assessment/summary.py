@@ -30,13 +30,17 @@ def summarise(
         # Only a mask shows new lesions, so the last one stands for the visits after it.
         last_mask = max((visit for visit in how.masks if visit <= number), default=0)
         targets, others = ([one.measurement(number) for one in lesions if one.target == kind] for kind in (True, False))
-        time_points.append(recist.TimePoint(targets, others, bool(scenes[last_mask].new), progression.get(number)))
+        new = bool(scenes[last_mask].new)
+        time_points.append(recist.TimePoint(targets, others, new, progression.get(number), days[number]))
     visits = []
     for number, categories in enumerate([None, *recist.responses(time_points)]):
         scan = scans[number]
         now = time_points[number]
         flags = scenes[number].flags
         if categories:
+            extremes = [_extreme(lesions, time_points[: number + 1], worst) for worst in (False, True)]
+            categories, doubts = _decided(categories, *extremes)
+            flags += doubts
             flags += _follow_up_flags(now, time_points[0], categories, differ_in_modality(scans[0], scan))
         else:
             flags += _baseline_flags(lesions)
@@ -44,6 +48,41 @@ def summarise(
         found = days[number], recist.total(now.targets), complete, categories, scenes[number].new, flags
         visits.append(Visit(*found, scan.shape, scan.affine, overviews[number]))
     return Assessment(lesions, visits, list(_notes(lesions, visits)), stable_days)
+
+
+def _extreme(lesions: Sequence[Lesion], time_points: Sequence[recist.TimePoint], worst: bool) -> recist.Response:
+    """The response at the last time point, with each target's diameters at the worst, or the best, of their spreads."""
+
+    def share(lesion: Lesion, visit: int) -> float:
+        finding = lesion.visits[visit].finding
+        end = int(worst == (visit == len(time_points) - 1))
+        if finding.carried_from is None:
+            return finding.spread[end]
+        # An outline that is carried over keeps its error. Beyond a guessed one, though, anything may have happened.
+        source = lesion.visits[finding.carried_from].finding
+        return finding.spread[end] * (source.spread[end] if source.guessed else share(lesion, finding.carried_from))
+
+    def scaled(lesion: Lesion, visit: int) -> recist.Measurement:
+        measurement = lesion.measurement(visit)
+        return measurement._replace(diameter_mm=share(lesion, visit) * measurement.diameter_mm)
+
+    points = [
+        point._replace(targets=[scaled(one, visit) for one in lesions if one.target])
+        for visit, point in enumerate(time_points)
+    ]
+    return recist.responses(points)[-1]
+
+
+def _decided(
+    found: recist.Response, best: recist.Response, worst: recist.Response
+) -> tuple[recist.Response, list[Flag]]:
+    """A category stands only if the extremes give it too."""
+    if best.target == worst.target == found.target:
+        return found, []
+    overall = found.overall if best.overall == worst.overall == found.overall else "NE"
+    possible = " or ".join(dict.fromkeys(str(one.target) for one in (best, found, worst)))
+    text = f"the outlines are too uncertain to say whether the targets are {possible}; give masks for them"
+    return found._replace(overall=overall, target="NE"), [Flag("uncertain_size", text)]
 
 
 def _lesion(label: int, seen: Sequence[Finding], days: Sequence[float | None], how: Plan) -> Lesion:

@@ -28,7 +28,7 @@ CUES = (
     *("unlike", "like", "like nearby", "like farther off", "unlike within", "unlike beyond", "like beyond"),
     *("level", "level nearby", "brighter", "darker", "unlike the nearby lesion"),
     *("glow", "glow nearby", "glow beyond"),
-    *(f"{name}{where}" for name in ("edge", "ridge", "grain") for where in ("", " within", " beyond")),
+    *(f"{name}{where}" for name in ("edge", "grain") for where in ("", " within", " beyond")),
 )
 """Within is on the way from the box's middle to the cell, and beyond is on that ray past the cell."""
 _BINS = 65
@@ -125,17 +125,15 @@ class Cube:
             cues += [line, _within(line), _beyond(line)]
         return np.stack(np.broadcast_arrays(*cues), dtype=np.float32)
 
-    def _lines(self, levels: Floats, core: NDArray[np.bool_]) -> tuple[Floats, Floats, Floats]:
-        """Edges, ridges, and lines finer than a cell, such as fasciae. Each is relative to its usual size."""
+    def _lines(self, levels: Floats, core: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+        """Edges, and lines finer than a cell, such as fasciae. Each is relative to its usual size."""
         region = self._region
         near = self.radius < 1.2
         smooth = gaussian(levels, 0.8)
         edge = np.sqrt(sum((np.gradient(smooth, axis=axis) ** 2 for axis in region.axes), np.zeros_like(smooth)))
-        ridge = np.abs(levels - gaussian(levels, 1.5))
         grain = gaussian(self.cells_of(np.abs(region.smooth - region.smoothed(1.6 * region.step))), 0.6)
         return (
             np.minimum(edge / (edge[near].mean() + 1e-6), 3),
-            gaussian(np.minimum(ridge / (ridge[near].mean() + 1e-6), 4), 0.7),
             np.log(np.minimum(grain / (np.median(grain[core]) + 1e-3 * grain.max() + 1e-20), 30) + 0.3),
         )
 

@@ -20,6 +20,7 @@ MARGIN = 0.35  # the surroundings reach this share of a box's size beyond each o
 AGREEMENT = 0.8  # the Dice from which the image's own outline is borne out by the box
 DOUBTFUL = 0.77  # an outline with less confidence than this is warned of
 CLEAR = 0.95  # the confidence of a lesion that stands out alone
+VISIBLE = 0.2  # the least `fit` of a lesion's intensities to its box that is more than chance
 UNEVEN = 0.25  # the most by which the shares of its box that it spans may differ between axes
 GUESSED = 0.5  # the most confidence of an outline whose box is a guess
 
@@ -32,6 +33,7 @@ class Outline(NamedTuple):
     converged: bool
     confidence: float  # the Dice that it can be expected to have with a reader's outline
     cautions: tuple[str, ...]
+    visible: bool = True  # the image shows something in the box, so the outline is more than the box's shape
 
     def doubted(self, cautions: tuple[str, ...]) -> "Outline":
         """The same, with any doubts about the box that it started from."""
@@ -88,7 +90,7 @@ def segment(
             box = Box.around(rough)
         elif point is not None:
             located = points.locate(volume, point, method, units)
-            box, clear = located
+            box, clear, _ = located
             cautions = located.cautions
         else:
             box = checked_box(volume, box, units)
@@ -137,12 +139,13 @@ def outline(
     if clear and not (clear.sure and hints.are_met_by(clear.mask) and (rough is None or (clear.mask & rough).any())):
         clear = None
     if clear and contrast.explains_the_box(region, box, clear.mask):
-        by_image = True
+        by_image = visible = True
         confidence = CLEAR if _is_evenly_loose(region, box, clear.mask) else GUESSED
     else:
         mask, converged, signs = shapes.guided(region, box, method, weights, rough, hints)
         confidence = float(np.clip(weights.confidence @ signs, 0, CLEAR))
         by_image = bool(clear and _dice(clear.mask, mask) > AGREEMENT)
+        visible = by_image or signs.fit >= VISIBLE
     if clear and by_image:
         mask, converged, _ = clear
     cautions = []
@@ -156,7 +159,7 @@ def outline(
         cautions.append("what was found spans less than half of its box; check that it is the whole lesion")
     if not converged:
         cautions.append("the contour did not converge")
-    return hints.enforced(mask), Outline(method, by_image, converged, confidence, tuple(cautions))
+    return hints.enforced(mask), Outline(method, by_image, converged, confidence, tuple(cautions), visible)
 
 
 def _is_evenly_loose(region: Region, box: Box, mask: Mask) -> bool:

@@ -20,6 +20,7 @@ class Located(NamedTuple):
 
     box: Box
     lesion: contrast.Distinct | None = None
+    stood_out: bool = True  # something did, though perhaps without clear bounds
 
     @property
     def cautions(self) -> tuple[str, ...]:
@@ -48,7 +49,7 @@ def locate(volume: Volume, point: Any, method: str, units: str = "voxels") -> Lo
     if doubtful:
         return Located(doubtful)
     low, high = _within_edges(region, seed)
-    return Located(Box(voxel.low + low, voxel.high + high).grown(0, volume.shape))
+    return Located(Box(voxel.low + low, voxel.high + high).grown(0, volume.shape), stood_out=False)
 
 
 def _within_edges(region: Region, seed: Box) -> tuple[np.ndarray, np.ndarray]:

@@ -12,24 +12,33 @@ from biolanes.imaging.segmentation.morphology import Mask, blank, cavities
 from biolanes.imaging.segmentation.regions import Box, Region
 from biolanes.imaging.volume import Floats
 
-SMOOTHING = 0.7  # cells
-BENEFIT = 0.4  # log odds; the outline with the best expected Dice takes in cells that are less likely than not
+SMOOTHING = 1.0  # cells
+BENEFIT = 0.55  # log odds; the outline with the best expected Dice takes in cells that are less likely than not
 AREA_WEIGHT = 0.02  # a share of the lesion's radius
 ROUGH_ODDS = 3.0  # what the user's rough mask counts for, in place of most of the box's shape
 _REACH = 0.2  # the contour can leave the box by this share of its size at most
 
 
+class Signs(NamedTuple):
+    """The measures from which an outline's Dice is predicted."""
+
+    constant: float = 0.0
+    expected: float = 0.0  # the Dice that the odds themselves expect
+    fit: float = 0.0
+    agreement: float = 0.0  # the Dice with the ellipsoid
+
+
 class Guided(NamedTuple):
     mask: Mask
     converged: bool
-    signs: list[float]  # the measures from which the outline's Dice is predicted
+    signs: Signs
 
 
 def guided(region: Region, box: Box, method: str, weights: Weights, rough: Mask | None, hints: Hints) -> Guided:
     """The lesion in a box. Where the image shows none, it is about an ellipsoid, or the rough mask."""
     if not np.ptp(region.values):
         radii = box.radii(region.shape)
-        return Guided(radii <= max(radii.min(), 1) if rough is None else rough, True, [0.0] * len(weights.confidence))
+        return Guided(radii <= max(radii.min(), 1) if rough is None else rough, True, Signs())
     cube = Cube(region, box)
     drawn = None if rough is None else gaussian(cube.cells_of(rough), 1)
     guess = drawn
@@ -52,11 +61,10 @@ def guided(region: Region, box: Box, method: str, weights: Weights, rough: Mask 
     return Guided(mask | cavities(mask), contour.converged, signs_of(odds, cues, cube))
 
 
-def signs_of(odds: Floats, cues: Floats, cube: Cube) -> list[float]:
-    """A constant; the Dice that the odds themselves expect; the fit; and how far the outline is from the ellipsoid."""
+def signs_of(odds: Floats, cues: Floats, cube: Cube) -> Signs:
     chances = probability(odds)
     inside = odds + BENEFIT > 0
     ellipsoid = cube.radius < 1
     expected = 2 * chances[inside].sum() / (inside.sum() + chances.sum() + 1e-9)
     agreement = 2 * (inside & ellipsoid).sum() / (inside.sum() + ellipsoid.sum())
-    return [1.0, float(expected), float(cues[CUES.index("fit")].flat[0]), float(agreement)]
+    return Signs(1.0, float(expected), float(cues[CUES.index("fit")].flat[0]), float(agreement))

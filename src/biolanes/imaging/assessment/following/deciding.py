@@ -14,23 +14,24 @@ import numpy as np
 
 from biolanes.imaging.assessment import findings
 from biolanes.imaging.assessment.alignment import LEAST_SHARE_IN_VIEW, Alignment, differ_in_modality
-from biolanes.imaging.assessment.following import outlining, search
+from biolanes.imaging.assessment.following import borders, outlining, search
 from biolanes.imaging.assessment.following.remains import LEAST_NEW_MM3, Remains, remains
-from biolanes.imaging.assessment.following.search import Match, Scan
+from biolanes.imaging.assessment.following.search import Match, Scan, Search
 from biolanes.imaging.assessment.labels import MOTION_MM
 from biolanes.imaging.assessment.measures import to_ras
-from biolanes.imaging.assessment.records import Finding, Flag
+from biolanes.imaging.assessment.records import Finding, Flag, Spread
 from biolanes.imaging.registration.grids import Matrix
 from biolanes.imaging.segmentation.morphology import Mask, dilated, eroded, touching
 from biolanes.imaging.segmentation.regions import Box, Region, crop
 from biolanes.imaging.volume import Volume, spacing_of
 
 FOUND = 1.0  # the log odds from which a match counts
-SURE = 4.0
+SURE = 3.0
+WEAK = Spread(0.88, 1.12)  # of a match that is not sure
 POSSIBLE = 0.0  # with a match as likely as this, a lesion is not said to be gone
 SAME_SIZE = 1.15  # diameters within this factor agree
 EXACT = 0.97  # with correlations as high as this, the outline has kept its shape
-SCALED = (0.95, 0.85)  # and with these of texture and of detail, the inside has
+SCALED = 0.95  # and with these of texture and pattern, the inside has
 LEAST_OUTLINE = 0.65
 LEFT_OVER = 0.1  # the share of a lesion's earlier volume that may stay unexplained in its place
 
@@ -44,6 +45,7 @@ class Question(NamedTuple):
     alignment: Alignment
     method: str
     restore: bool
+    earlier_visit: int = 0
 
     @property
     def mask(self) -> Volume:
@@ -56,11 +58,15 @@ class Question(NamedTuple):
         moved = findings.box_in(scan, Box.around(self.earlier.mask), transform @ self.earlier.patch.affine)
         return moved.grown((MOTION_MM + 5 + growth * size.max()) / spacing_of(scan.affine), scan.shape)
 
-    def matches(self) -> list[Match]:
+    def share_in_view(self) -> float:
+        """The share of the lesion's old place that the later scan covers."""
+        return findings.share_in_view(self.earlier, self.alignment, self.scan)
+
+    def search(self) -> Search:
         transform = self.alignment.transform
         before = Scan(crop(self.earlier_scan, self.around(self.earlier_scan, np.eye(4))))
         after = Scan(crop(self.scan, self.around(self.scan, transform, 0.4)), self.alignment.gain)
-        return search.matches(before, self.mask, after, transform)
+        return Search(before, self.mask, after, transform)
 
     def absent(self, source: str) -> Finding:
         return findings.absent(self.scan, self.earlier, self.alignment.transform, source, self.restore)
@@ -89,13 +95,14 @@ def follow(question: Question) -> Finding:
 
 def _follow(question: Question, least: float = -np.inf) -> Finding:
     """One attempt, which gives up if the best match has lower odds than `least`."""
-    earlier, earlier_scan, scan, alignment, *_ = question
-    share = alignment.coverage(to_ras(np.argwhere(earlier.mask), earlier.patch.affine), scan)
+    _, earlier_scan, scan, alignment, *_ = question
+    share = question.share_in_view()
     if share < 0.5:
         return findings.out_of_view(question.absent("none"), share)
     if differ_in_modality(earlier_scan, scan):
         return question.undecided("the scans are of different modalities")
-    matches = question.matches()
+    searching = question.search()
+    matches = searching.matches()
     match = _chosen(matches)
     if (match.odds if match else -np.inf) < least:
         return question.undecided("it was not found")
@@ -104,10 +111,10 @@ def _follow(question: Question, least: float = -np.inf) -> Finding:
     share = min(share, match.in_view if match else 1)
     if share < LEAST_SHARE_IN_VIEW and not (match and match.scale > 1):
         return findings.out_of_view(question.absent("none"), share)
-    found = _outlined(question, match) if match else None
+    found = _outlined(question, match, borders.spread(searching, match)) if match else None
     if found and share < LEAST_SHARE_IN_VIEW:
         return findings.out_of_view(found, share)  # the part in view may be enough to show progression
-    if found and match and _is_exact(match):
+    if found and match and _is_exact(match) and found.spread == Spread():
         return found
     box = question.around(scan, alignment.transform)
     left = _remains(question, box)
@@ -128,6 +135,8 @@ def _chosen(matches: Sequence[Match]) -> Match | None:
     by_contrast = max((one for one in matches if one.stands_out_still), key=lambda one: one.outline, default=None)
     if by_tissue is None or by_tissue.odds < FOUND or (by_contrast and by_tissue.odds < SURE):
         return by_contrast
+    if by_contrast and not by_tissue.stands_out_still and by_contrast.outline > by_tissue.outline:
+        return by_contrast  # its border has moved, and its inside has not
     rivals = (one for one in matches if not _agree(one.scale, by_tissue.scale, SAME_SIZE**2))
     return None if any(rival.odds > by_tissue.odds - 2 for rival in rivals) else by_tissue
 
@@ -140,36 +149,45 @@ def _is_exact(match: Match) -> bool:
     return min(match.outline, match.texture) > EXACT and match.edges > 0.9
 
 
-def _outlined(question: Question, match: Match) -> Finding | None:
+def _outlined(question: Question, match: Match, spread: Spread) -> Finding | None:
     """Outlines the lesion at a match. It is None if the scan's edges contradict a weak match."""
-    earlier, earlier_scan, scan, _, method, restore = question
+    earlier, earlier_scan, scan, _, method, restore, earlier_visit = question
     box = findings.patch_box(Box.around(earlier.mask), match.transform @ earlier.patch.affine, scan, 1.0)
     patch = findings.restored(scan, box, restore)
     scaled = findings.measured(
         scan, box, patch, outlining.carried(question.mask, patch, match.transform), "carried over"
     )
     scaled = scaled._replace(
-        earlier=outlining.resampled(earlier.patch, patch, match.transform), correlation=match.outline
+        earlier=outlining.resampled(earlier.patch, patch, match.transform), correlation=match.outline, spread=spread
     )
     found = scaled
     # Tissue that has only been scaled needs no fluid, and a rim that matches nothing would mislead one.
-    if not (match.texture > SCALED[0] and match.detail > SCALED[1]) and match.outline > LEAST_OUTLINE:
+    only_scaled = min(match.texture, match.pattern) > SCALED and spread == Spread()
+    if not only_scaled and match.outline > LEAST_OUTLINE:
         registration = outlining.match(crop(earlier_scan, earlier.box), crop(scan, box), match.transform)
         tracked = outlining.track(earlier.patch, earlier.mask, patch, registration, method)
         found = findings.measured(
             scan, box, patch, tracked.mask, "carried over" + f", then {method}" * tracked.by_image
         )
         found = found._replace(converged=tracked.converged, earlier=tracked.earlier, correlation=tracked.correlation)
-        if not (tracked.anew or _agree(found.diameter(False), scaled.diameter(False))):
-            if match.odds < SURE and not (match.stands_out_still and match.outline > search.SAME_SHAPE):
+        ratio = found.diameter(False) / (scaled.diameter(False) or np.inf)
+        if not (tracked.anew or (_agree(ratio, 1) and spread == Spread())):
+            same_shape = match.stands_out_still and match.outline > search.SAME_SHAPE
+            if match.odds < SURE and not same_shape:
                 return None
+            # Surroundings that have not shrunk or grown with a lesion pull the fluid back to its old size.
+            ratio = ratio if _agree(match.scale, 1) and not same_shape else 1.0
             text = "its edges suggest another size than its tissue, which was followed; check the mask"
-            found = scaled.flagged(Flag("doubtful_outline", text))
+            found = scaled._replace(spread=spread.including(Spread(ratio, ratio))).flagged(
+                Flag("doubtful_outline", text)
+            )
     if not found.mask.any():
         return None
+    found = found._replace(carried_from=earlier_visit)
+    if found.spread != Spread() and not found.flags:
+        found = found.flagged(Flag("doubtful_outline", "its border has changed more than its inside; check the mask"))
     if match.odds < SURE and not match.stands_out_still:
-        if match.odds < (FOUND + SURE) / 2 and match.outline <= LEAST_OUTLINE:
-            return None
+        found = found._replace(spread=found.spread.including(WEAK))
         found = found.flagged(Flag("weak_match", "it is only faintly like the earlier lesion; check the mask"))
     return found
 

@@ -23,10 +23,12 @@ COARSE_CELLS = 8  # across the lesion
 FINE_CELLS = 18
 SMALLEST_MM = 4.0
 PROPOSALS = 3  # of each kind
-WEIGHTS = (-6.85, 1.62, 2.36, -3.71, 0.54, -0.42, 1.21, -6.28, 6.77)
+WEIGHTS = (-7.65, 9.59, -4.57, 3.0, 5.36, -5.88, -4.9)
 """Of `Match.cues`, by logistic regression on made follow-ups of real scans; benchmarks/fit_weights.py prints them."""
+PATTERN = (0.9, 2.5)  # cells; the sigmas between which a lesion's pattern lies. What is finer is mostly noise
 STANDS_OUT = 0.8  # the separation from which a lesion can be known by its contrast alone
 SAME_SHAPE = 0.86  # the correlation over such a lesion and its rim from which it has kept its shape
+LEVELS_BLUR = 0.5  # cells
 _STEPS = 12
 
 
@@ -54,35 +56,31 @@ class Match(NamedTuple):
     in_view: float  # the share of the lesion that the scan covers there
     outline: float  # the correlation over the lesion and a rim around it
     texture: float  # that within the lesion
-    detail: float  # that of the fine detail within the lesion
+    pattern: float  # that without the noise and the slow changes, which any tissue may share
     edges: float  # that of the fine detail along its surface
     level: float  # how far the lesion's mean intensity has moved, in units of the template's range
     separation: float  # of its intensities from those of the rim, as a share of the earlier one
     voxels: float  # how many of the later scan's the lesion covers
+    cells: float  # how many separate measurements the correlations rest on
     stood_out: bool
 
     @property
     def cues(self) -> list[float]:
-        outline, texture, detail, edges = np.arctanh(
-            np.clip([self.outline, self.texture, self.detail, self.edges], 0, 0.98)
-        )
-        size = np.log(np.clip(self.voxels * self.in_view, 1, 3000) / 300)
-        return [
-            1,
-            outline,
-            texture,
-            detail,
-            edges,
-            size,
-            size * texture,
-            min(abs(self.level), 0.6),
-            min(texture, detail),
-        ]
+        """Fisher's transform of each correlation. Some count for more the more cells they rest on."""
+        correlations = self.pattern, self.texture, self.outline, self.edges
+        pattern, texture, outline, edges = np.arctanh(np.clip(correlations, 0, 0.98))
+        weight = np.sqrt(self.cells / 1000)
+        return [1, pattern, texture, weight * outline, edges, weight * edges, min(abs(self.level), 0.6)]
 
     @property
     def odds(self) -> float:
         """The log odds that this is the lesion, by the pattern of its tissue."""
         return float(np.dot(WEIGHTS, self.cues))
+
+    @property
+    def has_lost_its_contrast(self) -> bool:
+        """If so, a pattern that matches is that of the tissue which showed through the lesion."""
+        return self.stood_out and self.separation < 0.4
 
     @property
     def stands_out_still(self) -> bool:
@@ -101,10 +99,11 @@ class Template:
         spacing = spacing_of(mask.affine)
         self.steps = np.where(self.flat, spacing, np.maximum(box.size * spacing / cells, finest))
         half = np.where(self.flat, 0, np.ceil(box.size * spacing / self.steps / 2) + 1 + cells // 8).astype(int)
-        self.frame = mask.affine @ _scaling(1 / spacing, (box.low + box.high - 1) / 2)
+        self.frame = mask.affine @ scaling(1 / spacing, (box.low + box.high - 1) / 2)
         """From millimetres along the mask's axes, counted from the lesion's middle, to RAS."""
         self.grid = self.grid_with(half)
-        self.share = np.multiply(*Scan(mask).sample(self.grid, np.eye(4)))
+        self.mask = Scan(mask)
+        self.share = np.multiply(*self.mask.sample(self.grid, np.eye(4)))
         values, self.known = scan.sample(self.grid, np.eye(4))
         self.zone = (gaussian(self.share, cells / 14) > 0.06) & self.known
         self.core = self.share >= min(0.85, 0.9 * self.share.max())
@@ -118,18 +117,22 @@ class Template:
 
     def grid_with(self, half: NDArray[np.int_]) -> Grid:
         """A grid of the template's cells, with so many on each side of the lesion's middle."""
-        return Grid(tuple((2 * half + 1).tolist()), self.frame @ _scaling(self.steps, -half * self.steps))
+        return Grid(tuple((2 * half + 1).tolist()), self.frame @ scaling(self.steps, -half * self.steps))
 
     def levels_of(self, values: Floats) -> Floats:
+        return self.compressed(gaussian(values, LEVELS_BLUR))
+
+    def compressed(self, values: Floats) -> Floats:
         """Compresses intensities far from the lesion's, so that bone and air don't decide a correlation."""
-        return np.arcsinh(2 * (gaussian(values, 0.5) - self._middle) / self._range) * np.float32(0.5)
+        return np.arcsinh((values - self._middle) * (2 / self._range)) * np.float32(0.5)
 
     def moved(self, transform: Matrix, scale: float, shift: NDArray[np.float64]) -> Matrix:
         """The transform after scaling the lesion about its middle, and shifting it by millimetres."""
-        return transform @ self.frame @ _scaling(np.where(self.flat, 1, scale), shift) @ np.linalg.inv(self.frame)
+        return transform @ self.frame @ scaling(np.where(self.flat, 1, scale), shift) @ np.linalg.inv(self.frame)
 
 
-def _scaling(factors: NDArray[Any], shift: NDArray[Any]) -> Matrix:
+def scaling(factors: NDArray[Any], shift: NDArray[Any]) -> Matrix:
+    """The matrix that scales along each axis, and then shifts."""
     matrix = np.diag([*factors, 1.0])
     matrix[:3, 3] = shift
     return matrix
@@ -197,11 +200,19 @@ def _smooth_size(size: int) -> int:
     return next(each for each in itertools.count(size) if 30**8 % each == 0)
 
 
-class Fitter:
-    """Refines and judges proposals with a fine template."""
+class Search:
+    """Refines and judges proposals with a fine template. `transform` aligns the two scans as wholes."""
 
-    def __init__(self, earlier: Scan, mask: Volume) -> None:
+    def __init__(self, earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> None:
+        self.earlier = earlier
+        self.mask = mask
+        self.later = later
+        self.transform = transform
         self.template = template = Template(earlier, mask, FINE_CELLS, 0.7 * spacing_of(mask.affine))
+        depth = gaussian(template.share, 0.8)
+        self.inner = depth >= min(0.9, np.quantile(depth[template.core], 0.6))
+        self._inner_weights = [gaussian(self.inner, sigma) + 1e-6 for sigma in PATTERN]
+        self.pattern = self._pattern(template.levels)
         self.rim = template.zone & (template.share < 0.15)
         self.surface = template.zone & ~template.core
         self.details = _details(template.levels)
@@ -219,7 +230,7 @@ class Fitter:
         turns = y * gz - z * gy, z * gx - x * gz, x * gy - y * gx
         self._slopes = np.stack([gx, gy, gz, x * gx + y * gy + z * gz, *turns], axis=-1)
 
-    def refined(self, later: Scan, transform: Matrix, where: NDArray[np.bool_]) -> Matrix:
+    def refined(self, transform: Matrix, where: NDArray[np.bool_]) -> Matrix:
         """The nearest shift, scale and rotation under which those cells correlate best."""
         template = self.template
         own = template.levels[where]
@@ -231,8 +242,8 @@ class Fitter:
         damping[4:] += 0.03 * curvature[3, 3]
         solver = np.linalg.solve(curvature + np.diag(damping + 1e-9), slopes.T)
         for _ in range(_STEPS):
-            values, inside = later.sample(template.grid, transform)
-            seen = template.levels_of(values)[where]
+            values, inside = self.later.sample(template.grid, transform)
+            seen = template.compressed(gaussian(values, LEVELS_BLUR)[where])
             known = inside[where]
             if known.mean() < 0.3 or not seen[known].std():
                 break
@@ -240,55 +251,73 @@ class Fitter:
             change = solver @ (errors * known)
             cells = max(np.abs(change[:3] / template.steps).max(), FINE_CELLS / 2 * np.abs(change[3:]).max())
             change /= max(cells, 1)
-            step = _scaling(np.where(template.flat, 1, 1 + change[3]), change[:3])
+            step = scaling(np.where(template.flat, 1, 1 + change[3]), change[:3])
             step[:3, :3] += np.cross(np.eye(3), change[4:])
             transform = transform @ template.frame @ np.linalg.inv(template.frame @ step)
             if cells < 0.02:
                 break
         return transform
 
-    def judged(self, later: Scan, transform: Matrix) -> Match:
+    def judged(self, scan: Scan, transform: Matrix) -> Match:
         template = self.template
-        values, inside = later.sample(template.grid, transform)
+        values, inside = scan.sample(template.grid, transform)
         levels = template.levels_of(values)
-        details = _details(levels)
         core = template.core & inside
         growth = abs(float(np.linalg.det(transform)))
+        in_view = float(np.average(inside, weights=template.share))
+        voxels = self._voxels * growth / abs(float(np.linalg.det(scan.grid.affine)))
         return Match(
             transform,
-            growth ** (1 / np.count_nonzero(~template.flat)),
-            float(np.average(inside, weights=template.share)),
-            correlation(template.levels, levels, template.zone & inside),
-            correlation(template.levels, levels, core),
-            correlation(self.details, details, core),
-            correlation(self.details, details, self.surface & inside),
-            float((levels - template.levels)[core].mean()) if core.any() else 0.0,
-            _separation(levels, core, self.rim & inside) / (self.separation or 1),
-            self._voxels * growth / abs(float(np.linalg.det(later.grid.affine))),
-            abs(self.separation) >= STANDS_OUT,
+            scale=growth ** (1 / np.count_nonzero(~template.flat)),
+            in_view=in_view,
+            outline=correlation(template.levels, levels, template.zone & inside),
+            texture=correlation(template.levels, levels, self.inner & inside),
+            pattern=correlation(self.pattern, self._pattern(levels), self.inner & inside),
+            edges=correlation(self.details, _details(levels), self.surface & inside),
+            level=float((levels - template.levels)[core].mean()) if core.any() else 0.0,
+            separation=_separation(levels, core, self.rim & inside) / (self.separation or 1),
+            voxels=voxels,
+            cells=min(voxels * in_view, int(np.count_nonzero(core))),
+            stood_out=abs(self.separation) >= STANDS_OUT,
         )
 
+    def matches(self) -> list[Match]:
+        """The places and sizes that fit best. A lesion that is plainly where it was is not looked for elsewhere."""
+        found = self.in_place()
+        first = found[0]
+        if (first.outline > 0.85 and first.odds > 5) or (first.outline > 0.95 and first.stands_out_still):
+            return found
+        found += self.elsewhere()
+        possible = (match for match in found if match.in_view > 0.3 and not match.has_lost_its_contrast)
+        return [match for match in possible if not self._is_a_neighbour(match)]
 
-def matches(earlier: Scan, mask: Volume, later: Scan, transform: Matrix) -> list[Match]:
-    """The places and sizes that fit best. A lesion that is plainly where it was is not looked for elsewhere."""
-    fitter = Fitter(earlier, mask)
-    zone = fitter.template.zone
-    found = [fitter.judged(later, fitter.refined(later, transform, zone))]
-    if (found[0].outline > 0.85 and found[0].odds > 5) or (found[0].outline > 0.95 and found[0].stands_out_still):
-        return found
-    found.append(fitter.judged(later, fitter.refined(later, transform, fitter.template.heart)))
-    for start, where in itertools.product(proposals(earlier, mask, later, transform), (zone, fitter.template.heart)):
-        found.append(fitter.judged(later, fitter.refined(later, start, where)))
-    middle = fitter.template.frame[:, 3]
+    def in_place(self) -> list[Match]:
+        return self._nearest_to(self.transform)
 
-    def is_a_neighbour(match: Match) -> bool:
+    def elsewhere(self) -> list[Match]:
+        starts = proposals(self.earlier, self.mask, self.later, self.transform)
+        return [match for start in starts for match in self._nearest_to(start)]
+
+    def _nearest_to(self, start: Matrix) -> list[Match]:
+        """The best fits near a start: of the lesion with its rim, and of its inside alone."""
+        parts = self.template.zone, self.template.heart
+        return [self.judged(self.later, self.refined(start, where)) for where in parts]
+
+    def _is_a_neighbour(self, match: Match) -> bool:
         """Whether it lies clear of the lesion's place, where the earlier scan had something as like the lesion."""
-        back = np.linalg.solve(transform, match.transform)
-        cell = np.rint(np.linalg.solve(fitter.template.grid.affine, back @ middle)[2::-1]).astype(int)
-        in_place = ((cell >= 0) & (cell < zone.shape)).all() and zone[tuple(cell)]
-        return not in_place and match.outline > 0.5 and fitter.judged(earlier, back).outline > match.outline - 0.12
+        template = self.template
+        back = np.linalg.solve(self.transform, match.transform)
+        cell = np.rint(np.linalg.solve(template.grid.affine, back @ template.frame[:, 3])[2::-1]).astype(int)
+        in_place = ((cell >= 0) & (cell < template.zone.shape)).all() and template.zone[tuple(cell)]
+        return not in_place and match.outline > 0.5 and self.judged(self.earlier, back).outline > match.outline - 0.12
 
-    return [match for match in found if match.in_view > 0.3 and not is_a_neighbour(match)]
+    def _pattern(self, levels: Floats) -> Floats:
+        """A band-pass filter of the lesion's inside, into which nothing leaks from beyond it."""
+        inside = levels * self.inner
+        fine, coarse = (
+            gaussian(inside, sigma) / weights for sigma, weights in zip(PATTERN, self._inner_weights, strict=True)
+        )
+        return fine - coarse
 
 
 def _details(levels: Floats) -> Floats:
