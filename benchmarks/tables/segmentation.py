@@ -1,11 +1,13 @@
 """The accuracy of `imaging.segment` and `imaging.assess`, beside a plain ellipsoid and the known truth."""
 
 import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 from cases import _imaging_peers as peers
 from cases import _weights
-from cases._followups import KINDS, RESPONSES, follow_up
+from cases._followups import KINDS, RESPONSES, WAYS, Recipe, follow_up, misleading, usual
 from cases._sarcomas import Case, cases, drawn_box
 from cases._tumours import lesions
 from harness import Rows, Setting, table
@@ -25,6 +27,12 @@ APPEARANCES = {
     "3 mm slices": {"spacing": (0.8, 0.8, 3)},
     "Textured": {"texture": 0.2},
 }
+
+
+class Outcome(NamedTuple):
+    recipe: Recipe
+    in_view: bool
+    category: str
 
 
 @table(
@@ -64,24 +72,31 @@ def tumours(setting: Setting) -> Rows:
 
 @table("Follow-ups of held-out patients | Cases | Right | Not evaluable | Wrong | False CR")
 def responses(setting: Setting) -> Rows:
-    """The category of made follow-ups, given the baseline's mask alone."""
+    """The category of made follow-ups, given the baseline's mask alone, or a box on the follow-up too."""
     held_out = [case for case in cases(setting.data("imaging/sarcomas").parent) if case.held_out]
-    trials = [
-        (case, kind, (number + turn) % 2) for number, case in enumerate(held_out) for turn, kind in enumerate(KINDS)
-    ]
-    trials += [(case, "shrunk", number % 2) for number, case in enumerate(held_out) if len(trials) + number < 204]
 
-    def outcome(trial: tuple[Case, str, int]) -> tuple[str, bool, str]:
-        scans, _, in_view = follow_up(*trial)
-        return trial[1], in_view, imaging.assess(scans, masks=[trial[0].mask], restore=False).response
+    def outcomes(recipes: Iterable[Recipe], boxed: bool = False) -> list[Outcome]:
+        def outcome(recipe: Recipe) -> Outcome:
+            scans, mask, in_view = follow_up(*recipe)
+            boxes = {1: lesions.box_of(mask if mask.any() else recipe.case.mask)} if boxed else {}
+            result = imaging.assess(scans, masks=[recipe.case.mask], followup_boxes=boxes, restore=False)
+            return Outcome(recipe, in_view, result.response)
+
+        return list(flow.map(outcome, recipes))
 
     with flow.Runtime():
-        outcomes = list(flow.map(outcome, trials))
-    groups = {kind.capitalize(): [one for one in outcomes if one[0] == kind] for kind in KINDS}
-    groups |= {"All": outcomes, "All that are wholly in view": [one for one in outcomes if one[1]]}
+        plain = outcomes(usual(held_out))
+        hard = outcomes(misleading(held_out))
+        undecided = [one for one in (*plain, *hard) if one.in_view and one.category == "NE"]
+        boxed = outcomes((one.recipe for one in undecided), boxed=True)
+    groups = {kind.capitalize(): [one for one in plain if one.recipe.kind == kind] for kind in KINDS}
+    groups |= {"All of those": plain, "All of those that are wholly in view": [one for one in plain if one.in_view]}
+    groups |= {f"Changed {way}": [one for one in hard if one.recipe.way == way] for way in WAYS[2:]}
+    groups["Not evaluable above, then boxed: gone"] = [one for one in boxed if one.recipe.kind == "gone"]
+    groups["Not evaluable above, then boxed: present"] = [one for one in boxed if one.recipe.kind != "gone"]
     for title, group in groups.items():
-        right = sum(category == RESPONSES[kind] for kind, _, category in group)
-        wrong = [category for kind, _, category in group if category not in ("NE", RESPONSES[kind])]
+        right = sum(one.category == RESPONSES[one.recipe.kind] for one in group)
+        wrong = [one.category for one in group if one.category not in ("NE", RESPONSES[one.recipe.kind])]
         yield [title, len(group), right, len(group) - right - len(wrong), len(wrong), wrong.count("CR")]
 
 

@@ -88,6 +88,8 @@ def main() -> NoReturn:
     sys.unraisablehook = _unraisable
     try:
         name = os.path.basename(sys.argv[0])
+        if name not in LINKED and _IMAGING_COMMANDS.keys() & sys.argv[1:2]:
+            import_module(f"{__name__}.imaging").import_nibabel_alone()
         status = run([name, *sys.argv[1:]], linked=True) if name in LINKED else run(sys.argv[1:])
     except KeyboardInterrupt as interruption:
         die_of(interruption.args[0] if interruption.args else signal.SIGINT)

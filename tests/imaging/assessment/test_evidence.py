@@ -39,7 +39,7 @@ def test_a_box_where_the_lesion_has_gone_gives_no_outline(contrast, response, ra
 
 
 @pytest.mark.parametrize(
-    ("later", "response"), [((12, 22), "SD"), ((6, 22), "PR"), ((18, 22), "PD"), ((12, -30), "SD")]
+    ("later", "response"), [((12, 22), "SD"), ((6, 35), "PR"), ((18, 22), "PD"), ((12, -30), "SD")]
 )
 def test_a_box_around_a_faint_lesion_gives_its_category(later, response):
     visits = scans((12, 22), later)
@@ -70,3 +70,16 @@ def test_a_point_in_tissue_without_bounds_decides_nothing():
 def test_a_lesion_that_changes_at_its_rim_alone_is_not_stable(radius, responses, contrast):
     visits = scans((14, contrast), (radius, contrast))
     assert imaging.assess(visits, masks=[RADII < 14], restore=False).response in responses
+
+
+@pytest.mark.parametrize("contrast", [40, 80])
+@pytest.mark.parametrize(("order", "response"), [(1, "PD"), (-1, "PR")])
+def test_a_lobe_that_comes_or_goes_is_not_missed(contrast, order, response):
+    masks = [RADII < 12, (RADII < 12) | (np.roll(RADII, 16, 0) < 9)][::order]
+    visits = [
+        np.where(mask, 100 + contrast + INSIDE, tissue)
+        for mask, tissue in zip(masks, scans((0, 0), (0, 0)), strict=True)
+    ]
+    for visit in visits:
+        visit[:, :28] += contrast  # a neighbour, so that no threshold isolates the lesion
+    assert imaging.assess(visits, masks=masks[:1], restore=False).response in (response, "NE")

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -144,6 +146,15 @@ def test_the_command_writes_a_mask_on_the_scans_grid(tmp_path, capsys):
     mask = imaging.read(tmp_path / "mask.nrrd")
     np.testing.assert_allclose(mask.affine, scan.affine, atol=1e-6)
     assert dice(mask.data, truth) > 0.98 and f"({mask.data.sum()} voxels)" in capsys.readouterr().out
+
+
+def test_the_command_loads_no_dicom_library_for_nifti(tmp_path):
+    scan, truth = lesion("ball", side=40)
+    imaging.write(scan, tmp_path / "scan.nii")
+    box = ",".join(map(str, box_of(truth)))
+    line = [sys.executable, "-X", "importtime", "-m", "biolanes", "segment", "scan.nii", "--box", box, "-o", "mask.nii"]
+    imported = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert "nibabel.nifti1" in imported and "pydicom.dataset" not in imported
 
 
 @pytest.mark.filterwarnings("ignore::biolanes.InputWarning")

@@ -98,6 +98,8 @@ def run(options: argparse.Namespace) -> None:
             scans = list(
                 flow.map(lambda scan: read_one_of_several(scan[0], read_scan, **scan[1]), readings, name="read")
             )
+            if options.seg:
+                segment.check_for_seg(scans)
             result = imaging.assess(
                 scans,
                 boxes=options.box,

@@ -1,6 +1,7 @@
 """`biolanes segment`: outline a lesion."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from biolanes.imaging.formats.volumes import check_destination
 from biolanes.imaging.options import numbers
 from biolanes.imaging.segmentation.contours import METHODS
 from biolanes.imaging.segmentation.regions import UNITS
+from biolanes.imaging.volume import Volume
 
 BOX = "I0,J0,K0,I1,J1,K1"
 POINT = "I,J,K"
@@ -30,6 +32,14 @@ def add_contour_options(parser: Parser) -> None:
     units = "of boxes and points: indices (the default), or millimetres in the patient; write --box=-40,... for a minus"
     add("--units", type=str.lower, choices=UNITS, default=UNITS[0], help=units)
     add("--method", type=str.lower, choices=METHODS, default=METHODS[0], help="the active contour (default: chan-vese)")
+
+
+def check_for_seg(scans: Sequence[Volume]) -> None:
+    """Refuses --seg before the work, if a scan is not DICOM."""
+    from biolanes.imaging.formats.seg import check_source
+
+    for scan in scans:
+        check_source(scan)
 
 
 def configure(parser: Parser) -> None:
@@ -52,6 +62,8 @@ def run(options: argparse.Namespace) -> None:
         seg = files.add("--seg", options.seg, kinds.SEGMENTS) if options.seg else None
         with runtime(options):
             volume = read_image(options.volume, options)
+            if seg:
+                check_for_seg([volume])
             rough = imaging.read_mask(options.mask, volume, structure=options.structure) if options.mask else None
             settings = {name: getattr(options, name) for name in ("point", "include", "exclude", "units", "method")}
             mask = imaging.segment(volume, options.box, mask=rough, **settings)

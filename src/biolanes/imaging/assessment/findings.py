@@ -116,7 +116,9 @@ def merge_touching(
         if overlap(one, other, 1) and not overlap(baseline[first], baseline[second], 1):
             voxels = np.vstack([np.argwhere(each.mask) + each.box.low for each in (one, other)])
             both = from_voxels(scan, voxels, restore, one.source).flagged(*one.flags)
-            found[first] = both._replace(spread=one.spread.including(other.spread))
+            # To a lesion that was followed, the other one looked like a new lobe. That doubt is now explained.
+            spreads = [each.spread if each.carried_from is None else Spread() for each in (one, other)]
+            found[first] = both._replace(spread=Spread.including(*spreads))
             found[second] = _merged(
                 measured(scan, other.box, other.patch, np.zeros_like(other.mask), other.source), first
             )

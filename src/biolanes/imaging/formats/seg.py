@@ -34,12 +34,17 @@ def write_seg(mask: Any, scan: Any, path: FilePath) -> None:
         scan: The DICOM scan: its path, or the `Volume` that was read from it.
     """
     scan = as_volume(scan)
-    if not scan.dicom_files:
-        raise InputError(f"{scan.name}: is not DICOM or was moved, so a segmentation has no slices to refer to")
+    check_source(scan)
     labels = read_mask(mask, scan)
     content = _encoded(labels, scan)
     with open_output(path, kinds.SEGMENTS) as stream:
         stream.write(content)
+
+
+def check_source(scan: Volume) -> None:
+    """Refuses a scan that a DICOM segmentation can't refer to."""
+    if not scan.dicom_files:
+        raise InputError(f"{scan.name}: is not DICOM or was moved, so a segmentation has no slices to refer to")
 
 
 def _encoded(labels: Volume, scan: Volume) -> bytes:

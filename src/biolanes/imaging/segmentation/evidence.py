@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes.imaging.filters import gaussian, gaussian_weights
+from biolanes.imaging.segmentation.morphology import quantiles
 from biolanes.imaging.segmentation.regions import Box, Region
 from biolanes.imaging.volume import Floats
 
@@ -134,7 +135,7 @@ class Cube:
         grain = gaussian(self.cells_of(np.abs(region.smooth - region.smoothed(1.6 * region.step))), 0.6)
         return (
             np.minimum(edge / (edge[near].mean() + 1e-6), 3),
-            np.log(np.minimum(grain / (np.median(grain[core]) + 1e-3 * grain.max() + 1e-20), 30) + 0.3),
+            np.log(np.minimum(grain / (quantiles(grain, core, 0.5)[0] + 1e-3 * grain.max() + 1e-20), 30) + 0.3),
         )
 
 
@@ -184,7 +185,7 @@ def _resampled(values: NDArray[Any], matrices: Sequence[NDArray[Any]]) -> Floats
 
 def _levels(values: Floats, core: NDArray[np.bool_]) -> Floats:
     """Intensities in the core's standard deviations from its median, compressed by arcsinh."""
-    low, middle, high = np.quantile(values[core], (0.16, 0.5, 0.84)).tolist()
+    low, middle, high = quantiles(values, core, 0.16, 0.5, 0.84)
     return np.arcsinh((values - middle) / (max((high - low) / 2, 2e-3 * float(np.ptp(values))) or 1) / 1.5)
 
 
@@ -193,8 +194,8 @@ def _glow(values: Floats, radius: Floats) -> Floats:
 
     Such a lesion has no one intensity, and its dim parts belong to it too.
     """
-    low, middle, high = np.quantile(values[radius >= min(1.25, radius.max())], (0.1, 0.5, 0.9)).tolist()
-    peak = float(np.quantile(values[radius < 0.9], 0.85))
+    low, middle, high = quantiles(values, radius >= min(1.25, radius.max()), 0.1, 0.5, 0.9)
+    (peak,) = quantiles(values, radius < 0.9, 0.85)
     if peak <= high:
         return np.zeros_like(values)
     strength = (peak - high) / (peak - low)

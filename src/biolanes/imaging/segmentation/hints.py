@@ -11,7 +11,7 @@ from biolanes.imaging.segmentation.regions import Box, Region, as_list, checked_
 from biolanes.imaging.volume import Floats, Volume
 
 REACH = 0.35  # the sigma of a point's influence, as a share of the lesion's radius
-MARGIN = 2.5  # the log odds by which a point must end on its side
+MARGIN = 3.0  # the log odds by which a point must end on its side
 
 
 @dataclass(frozen=True)

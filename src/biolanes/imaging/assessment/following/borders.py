@@ -1,7 +1,8 @@
 """Checks a match at the lesion's border.
 
 A lesion may grow into its surroundings, or recede from them, while its middle stays as it was. The search then finds
-the old size with good odds. So shells of tissue on each side of the matched border are compared with the earlier scan.
+the old size with good odds. So the tissue on each side of the matched border is compared with the earlier scan: shell
+by shell, and for lobes that have come or gone.
 """
 
 from collections.abc import Callable
@@ -9,11 +10,15 @@ from collections.abc import Callable
 import numpy as np
 
 from biolanes.imaging.assessment.following.search import Match, Search
+from biolanes.imaging.assessment.measures import axial_axis, diameters
 from biolanes.imaging.assessment.records import Spread
-from biolanes.imaging.segmentation.morphology import Mask, dilated, eroded
+from biolanes.imaging.filters import gaussian
+from biolanes.imaging.registration.grids import Grid
+from biolanes.imaging.segmentation.morphology import Mask, Pieces, dilated, eroded, touching
 from biolanes.imaging.segmentation.regions import Box
 from biolanes.imaging.volume import Floats
 
+LEAST_LUMP = 0.015  # a share of the lesion's volume
 SHELLS = 4  # on each side, each a cell thick
 TELLING = 0.06  # the least share of a shell's cells in which a change would show
 CHANGED = 0.3  # the share of those cells from which the shell has changed sides
@@ -22,7 +27,7 @@ CHANGED = 0.3  # the share of those cells from which the shell has changed sides
 def spread(search: Search, match: Match) -> Spread:
     """The least and the most that the lesion's diameter may be, as shares of the matched one."""
     template = search.template
-    grid = template.grid_with(np.array(template.grid.size) // 2 + 2 * ~template.flat)
+    grid = template.grid_with(np.array(template.grid.size) // 2 + 3 * ~template.flat)
     lesion = np.multiply(*template.mask.sample(grid, np.eye(4))) >= min(0.5, template.share.max())
     # The surroundings may have moved with the lesion, or have stayed where they were.
     back = np.linalg.solve(search.transform, match.transform)
@@ -42,11 +47,33 @@ def spread(search: Search, match: Match) -> Spread:
     was = np.minimum(unlike(carried), unlike(stayed))
     is_now = unlike(now - offset)
     known = np.logical_and.reduce(covered)
-    gained = _changed_shells(lesion, dilated, known & (was > noise), is_now < np.minimum(was / 2, was - noise / 2))
-    lost = _changed_shells(lesion, eroded, known, is_now > unlike(carried) + noise)
-    # What shows on one side may have happened on the other too, unseen.
+    healthy = known & (was > noise)
+    invaded = healthy & (is_now < np.minimum(was / 2, was - noise / 2))
+    receded = known & (is_now > unlike(carried) + noise)
+    # A change that shows on one side may have happened all round, unseen.
     shell = 2 / int(Box.around(lesion).size.max())
-    return Spread(max(1 - lost * shell, shell), 1 + gained * shell)
+    all_round = Spread(
+        max(1 - shell * _changed_shells(lesion, eroded, known, receded), shell),
+        1 + shell * _changed_shells(lesion, dilated, healthy, invaded),
+    )
+    with_lobes = lesion | touching(_lumps(invaded & ~lesion, lesion), dilated(lesion))
+    without = lesion & ~_lumps(receded & lesion, lesion)
+    return all_round.including(Spread(*(_share_of_diameter(part, lesion, grid) for part in (without, with_lobes))))
+
+
+def _lumps(changed: Mask, lesion: Mask) -> Mask:
+    """The cells that have changed as a body, without the specks of noise and the slivers of a slight misalignment."""
+    solid = gaussian(changed, 1) > 0.6
+    pieces = Pieces(solid)
+    return dilated(pieces.mask(pieces.voxels_in(solid) > LEAST_LUMP * np.count_nonzero(lesion)))
+
+
+def _share_of_diameter(part: Mask, lesion: Mask, grid: Grid) -> float:
+    if not part.any() or np.array_equal(part, lesion):
+        return 1.0  # a change of the whole is one of intensity
+    axis = axial_axis(grid.affine, grid.size)
+    own, whole = (diameters(np.argwhere(mask.T), grid.affine, axis).longest_mm for mask in (part, lesion))
+    return own / whole
 
 
 def _changed_shells(lesion: Mask, step: Callable[[Mask], Mask], telling: Mask, changed: Mask) -> float:
