@@ -74,6 +74,13 @@ def run_once(contestant: Contestant) -> tuple[float, Callable[[], Any]]:
     return time.perf_counter() - started, lambda: answer
 
 
+def cpu_timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    """The CPU seconds of one call in this process, and its answer."""
+    started = time.process_time()
+    answer = call()
+    return time.process_time() - started, answer
+
+
 def race(contestants: Sequence[Contestant], seconds: float = 0.3, rounds: int = 1) -> list[tuple[float, Any]]:
     """Each contestant's best time and its answer.
 

@@ -3,8 +3,7 @@
 Times are CPU seconds on one thread, of one run. `cases/_ants.py` says how ANTs is found.
 """
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ import SimpleITK as sitk
 from cases import _ants
 from cases._imaging_peers import greedy, greedy_options
 from cases._registration import Pair, as_field, as_volume, field_of, judge, known_warp, load
-from harness import Rows, Setting, checked, table
+from harness import Rows, Setting, checked, cpu_timed, table
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -22,12 +21,6 @@ from biolanes import imaging
 HELD_OUT = [2, 6, 10, 14, 18, 22, 26, 34, 38, 50]  # the sarcoma patients with a CT on whom nothing was chosen
 FRAMES = 6
 Result = tuple[float, Any]
-
-
-def timed(call: Callable[[], Any]) -> Result:
-    started = time.process_time()
-    answer = call()
-    return time.process_time() - started, answer
 
 
 def as_displacements(transform: sitk.Transform, image: sitk.Image) -> sitk.Image:
@@ -47,14 +40,14 @@ def by_ants(fixed: sitk.Image, moving: sitk.Image, folder: Path) -> Result:
 def by_greedy(fixed: sitk.Image, moving: sitk.Image, folder: Path) -> Result:
     rigid = f"{greedy_options(fixed.GetSize(), 'rigid', 'mi', '100x50x0')} -i fixed moving -o {folder}/rigid.mat"
     fluid = f"{greedy_options(fixed.GetSize(), 'fluid', 'mi')} -i fixed moving -it {folder}/rigid.mat -o field"
-    seconds, tool = timed(lambda: greedy(3, 1, rigid, fluid, fixed=fixed, moving=moving, field=None))
+    seconds, tool = cpu_timed(lambda: greedy(3, 1, rigid, fluid, fixed=fixed, moving=moving, field=None))
     fields = field_of(np.loadtxt(folder / "rigid.mat"), fixed), sitk.Cast(tool["field"], sitk.sitkVectorFloat64)
     return seconds, as_displacements(sitk.CompositeTransform(list(map(sitk.DisplacementFieldTransform, fields))), fixed)
 
 
 def by_biolanes(fixed: sitk.Image, moving: sitk.Image, _: Path, transform: str = "fluid") -> Result:
     volumes = as_volume(fixed), as_volume(moving)
-    seconds, displacement = timed(lambda: imaging.register(*volumes, transform=transform, threads=1).displacement)
+    seconds, displacement = cpu_timed(lambda: imaging.register(*volumes, transform=transform, threads=1).displacement)
     return seconds, as_field(displacement, fixed)
 
 
@@ -148,11 +141,11 @@ def realignment(setting: Setting) -> Rows:
     ants_seconds = _ants.run("realign", setting.scratch)
     of_ants = [imaging.read_transform(setting.scratch / f"frame{frame}.mat").affine for frame in range(FRAMES)]
     weightings = gradient_table(np.append(0, np.full(FRAMES - 1, 1000)), bvecs=np.tile([1.0, 0, 0], (FRAMES, 1)))
-    dipy_seconds, (_, of_dipy) = timed(
+    dipy_seconds, (_, of_dipy) = cpu_timed(
         lambda: motion_correction(series.data, weightings, affine=series.affine, pipeline=["rigid"])
     )
     imaging.realign(series, threads=1)
-    seconds, found = timed(lambda: imaging.realign(series, threads=1))
+    seconds, found = cpu_timed(lambda: imaging.realign(series, threads=1))
     gain = min(ants_seconds, dipy_seconds) / seconds
     for name, spent, transforms in (
         ("None", 0, np.eye(4)),
