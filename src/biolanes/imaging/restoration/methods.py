@@ -46,7 +46,7 @@ def solve(problem: Problem, method: str) -> tuple[Floats, Convergence | None]:
     weight = strength * _DEBLURRING_WEIGHT[_axes(image)]
     if problem.blur.portable:
         return flow.offload(_deblur, problem, problem.blur, weight, nbytes=int(_COPIES["deblurring"] * image.nbytes))
-    flow.kept_on_cpu("so large a blurring kernel is applied by SciPy's FFT")
+    flow.kept_on_cpu("so large a blurring kernel is applied by SciPy's FFT", is_fallback=True)
     return _deblur(problem, problem.blur, weight)
 
 
