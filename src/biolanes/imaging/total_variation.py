@@ -86,7 +86,7 @@ class TotalVariation:
         # Five more cache lines keep the components from falling into the same sets of the cache.
         margin = chunk_count(int(strides.max())) * CHUNK + 80
         dual = arrays.zeros((self._axes, margin + len(links)))
-        tables = map(arrays.put, (strides, inverse_spacing, links))
+        tables = arrays.put(strides), arrays.put(inverse_spacing), arrays.put(links)
         self._field = DualField(dual, margin, *tables, self._per_element(edges), self._parts == 2)
         self._change = arrays.zeros(chunk_count(size))
         self.norm = 2 * float(np.linalg.norm(inverse_spacing)) or 1.0

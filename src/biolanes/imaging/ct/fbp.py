@@ -51,7 +51,8 @@ def filtered_back_projection(
         padded = _padded_views(integrals[views] * cosines * redundancy[views, None], before, length, fade)
         spectra = np.fft.rfft(padded)
         spectra *= ramp
-        return np.fft.irfft(spectra, out=padded)[..., :columns]
+        np.fft.irfft(spectra, out=padded)
+        return padded[..., :columns]
 
     gain = 1 / grid.voxel / (grid.thickness / geometry.row_pitch if rays.cone else 1)
     update = ADD._replace(gain=np.float32(gain), magnified=geometry.beam == "fan")
