@@ -225,6 +225,12 @@ def msv_scores_of(pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPair
     return _nats(best - MSV_EXIT - flank - MSV_BASE, MSV_SCALE, best >= ceiling)
 
 
+def msv_scores_of_diagonals(pack: FilterPack, pairs: ModelTargetPairs, gains: _Units) -> Floats:
+    """The least that the MSV scores can be, if the comparisons have diagonals that gain so much."""
+    costs = entry_costs(pack.nodes)[pairs.model] + 2 * flank_costs(pairs.length, MSV_SCALE) + MSV_EXIT
+    return _nats(gains - costs, MSV_SCALE, np.zeros(len(gains), np.bool_))
+
+
 def viterbi_reaches(
     pack: FilterPack, block: SequenceBlock, pairs: ModelTargetPairs, begin: _Units, needs: NDArray[Any]
 ) -> NDArray[np.bool_]:

@@ -29,6 +29,9 @@ from biolanes.protein.formats.writing import encode
 from biolanes.protein.records import Label, SequenceBlock
 
 FRAGMENT_BYTES = 1 << 18
+_STREAMED_BYTES = 1 << 20
+"""A fragment of a stream may be larger, since it is parsed only once, whichever steps need it."""
+
 _PROBE_BYTES = 1 << 14
 _UNLIMITED = 1 << 40
 
@@ -106,7 +109,7 @@ def read_fragments(
 def fragments_in(stream: reading.Source, alphabet: Alphabet, format: str | None, warn: Warn) -> Iterator[Fragment]:
     """`read_fragments` for text that is already open."""
     format = checked_format(format)
-    window = reading.Window(stream, FRAGMENT_BYTES)
+    window = reading.Window(stream, _STREAMED_BYTES)
     if not window.recognise() == reading.FASTA == reading.FORMATS[format or "fasta"]:
         yield from chain.from_iterable(map(fragments_of, blocks_in(window, alphabet, FRAGMENT_BYTES, format, warn)))
         return

@@ -59,10 +59,14 @@ class Found(NamedTuple):
 
 
 def search_piece(models: list[Model], piece: Piece, task: Task) -> Found:
+    """A coarse step."""
+    return search_pack(GenomePack(models), piece, task)
+
+
+def search_pack(pack: GenomePack, piece: Piece, task: Task) -> Found:
     """Search a piece that is loaded."""
     chosen = task.filters
     with flow.Runtime() as runtime:
-        pack = GenomePack(models)
         strands = strands_of(piece, chosen.top, chosen.bottom)
         filtered = filter_windows(pack, strands, chosen, runtime)
         past_forward = np.zeros(len(filtered.windows), np.bool_)
@@ -75,7 +79,7 @@ def search_piece(models: list[Model], piece: Piece, task: Task) -> Found:
                 hits = _hits(pack, piece, strands, filtered, aligned)
                 columns = _columns(aligned) if task.alignments else columns
     owners = strands.sequence[filtered.tested["source"]] if task.scans else filtered.tested["model"]
-    passed = _passed(filtered, past_forward, owners, len(piece.starts) - 1 if task.scans else len(models))
+    passed = _passed(filtered, past_forward, owners, len(piece.starts) - 1 if task.scans else len(pack.models))
     targets = [] if task.scans else hits["target"].tolist()
     labels = {target: piece.label(target) for target in set(targets)}
     return Found(hits, [labels[target] for target in targets], columns, passed)

@@ -1,7 +1,6 @@
 """The tables that a pack of nucleotide models needs for long targets, beside those of every search."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,12 +8,13 @@ from numpy.typing import NDArray
 
 from biolanes import ragged
 from biolanes.protein import statistics
+from biolanes.protein.alphabet import DNA
 from biolanes.protein.pipeline.filters import LOOP_NATS, MSV_BASE, MSV_CEILING, MSV_EXIT, entry_costs, flank_costs
 from biolanes.protein.pipeline.genomes.kernels.seeds import Reach
 from biolanes.protein.pipeline.genomes.kernels.words import ANY_BASE, WORD, WORDS, Diagonals, WordStrip
 from biolanes.protein.pipeline.kernels import ssv
 from biolanes.protein.pipeline.kernels.layout import STRIPES
-from biolanes.protein.pipeline.kernels.scores import MSV_SCALE
+from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, SYMBOLS
 from biolanes.protein.pipeline.profile import ProfilePack, aligned
 from biolanes.protein.records import II, MI
 
@@ -22,6 +22,10 @@ _RARE_INSERT = 1e-7  # Each node is given room for the insertion that is this un
 _SPARE_ROOM = 0.1  # of MAXL, on each side of a seed
 _LEAST_WORD_GAIN = 12
 """If words need to gain less than this many thirds of a bit, too many would be looked at, and SSV takes everything."""
+
+COMPLEMENTS = np.arange(SYMBOLS, dtype=np.uint8)
+"""The complement of each symbol."""
+COMPLEMENTS[: len(DNA.symbols)] = [DNA.symbols.index(symbol) for symbol in "TGCA-YRKMSWDVBHN*~"]
 
 
 def gumbel_score(p: float, mu: Any, slope: Any) -> NDArray[np.float64]:
@@ -52,10 +56,11 @@ class GenomePack(ProfilePack):
 
     def is_screened(self, p: float) -> NDArray[np.bool_]:
         """Whether each model's threshold is high enough for its words to be of use."""
-        return self._word_gains(p) >= _LEAST_WORD_GAIN
+        return _word_gains(self.diagonals(p)) >= _LEAST_WORD_GAIN
 
-    def word_strip(self, p: float, width: int, largest_Q: int) -> WordStrip:
-        return self._once(self._word_strip, p, width, largest_Q)
+    def screen(self, p: float, strands: tuple[bool, ...], width: int, largest_Q: int) -> tuple[WordStrip, Diagonals]:
+        """The tables of `words.py`. They have all the models for each of `strands`, which is true for the bottom."""
+        return self._once(self._screen, p, strands, width, largest_Q)
 
     def masked(self) -> NDArray[np.bool_]:
         """Whether each cell of `odds` is of a masked node."""
@@ -79,43 +84,13 @@ class GenomePack(ProfilePack):
         gains = rounded_up(threshold, np.uint8) - self._ssv_begin()
         return Diagonals(self.tables.msv, self.first_nodes, gains, self.best_emissions())
 
-    def _word_gains(self, p: float) -> NDArray[np.int32]:
-        diagonals = self.diagonals(p)
-        return diagonals.gains - 2 * (WORD - 1) * diagonals.best.astype(np.int32)
-
-    def _word_strip(self, p: float, width: int, largest_Q: int) -> WordStrip:
-        model, frame = np.divmod(np.arange(WORD * len(self.nodes)), WORD)
-        counts = np.maximum((self.nodes[model] - frame) // WORD, 0)
-        Q, tiles, spans, chained = ssv.lay_out(counts.astype(np.int32), width, largest_Q)
-        owner = np.arange(len(counts)).repeat(counts)
-        place = ragged.ranges(np.zeros_like(counts), counts)
-        firsts = (self.first_nodes[model] + frame)[owner] + WORD * place
-        cells = spans[owner, 0] * Q + place
-        scores = np.full((tiles * width * Q, WORDS), ssv.ZERO, np.int8)
-        scores[cells] = self._word_scores(firsts)
-        nodes = np.full(len(scores), -1, np.int32)
-        nodes[cells] = firsts + WORD - 1
-        models = np.zeros(tiles * width, np.int32)
-        models[cells // Q] = model[owner]
-        limits = np.where(self.is_screened(p), np.minimum(self._word_gains(p) - 1 + ssv.ZERO, 126), 127)
-        return WordStrip(
-            aligned(scores.reshape(tiles, width, Q, WORDS).transpose(0, 3, 2, 1)).reshape(tiles, -1, width),
-            aligned(limits[models].astype(np.int8).reshape(tiles, width)),
-            models.reshape(tiles, width),
-            aligned(nodes.reshape(tiles, width, Q).transpose(0, 2, 1)),
-            chained,
-        )
-
-    def _word_scores(self, firsts: NDArray[np.int64]) -> NDArray[np.int16]:
-        """(words, WORDS), for the words whose first nodes have these rows."""
-        by_base = [np.maximum(self.tables.msv[firsts + step], 2 * ssv.ZERO) for step in range(WORD)]
-        sums = reduce(
-            lambda start, last: (start[:, :, None] + last[:, None, :4]).reshape(len(firsts), 4 * start.shape[1]),
-            by_base,
-            np.zeros((len(firsts), 1), np.int16),
-        )
-        unknown = sum(each[:, ANY_BASE] for each in by_base)
-        return np.column_stack([sums, unknown, sums.max(axis=1)]).clip(ssv.ZERO, 127)
+    def _screen(self, p: float, strands: tuple[bool, ...], width: int, largest_Q: int) -> tuple[WordStrip, Diagonals]:
+        scores, first_nodes, gains, best = self.diagonals(p)
+        backwards = (first_nodes[:-1] + first_nodes[1:] - 1).repeat(self.nodes) - np.arange(first_nodes[-1])
+        tables = [scores[backwards][:, COMPLEMENTS] if is_bottom else scores[:-1] for is_bottom in strands]
+        nodes, gains, best = (np.tile(each, len(strands)) for each in (self.nodes, gains, best))
+        diagonals = Diagonals(aligned(np.concatenate([*tables, scores[-1:]])), ragged.offsets(nodes), gains, best)
+        return _word_strip(diagonals, width, largest_Q), diagonals
 
     def _reach(self) -> Reach:
         """A model's MAXL is shared among its nodes, in proportion to the longest insertion that each may have."""
@@ -134,3 +109,49 @@ class GenomePack(ProfilePack):
                 after[first] = after[first + 1]
         scale = longest.repeat(self.nodes)
         return Reach(self.first_nodes, scale * (_SPARE_ROOM + before), scale * (_SPARE_ROOM + after), longest)
+
+
+def _word_gains(diagonals: Diagonals) -> NDArray[np.int32]:
+    """What each model's words must gain to be looked at."""
+    return diagonals.gains - 2 * diagonals.best.astype(np.int32)
+
+
+def _word_strip(diagonals: Diagonals, width: int, largest_Q: int) -> WordStrip:
+    """Each node is the middle of a word."""
+    nodes = np.diff(diagonals.first_nodes)
+    counts = (nodes[:, None] + np.arange(WORD)[::-1]) // WORD  # of the words in each frame
+    Q, tiles, spans, chained = ssv.lay_out(counts.ravel().astype(np.int32), width, largest_Q)
+    model = np.arange(len(nodes)).repeat(nodes)
+    middle = np.arange(len(model))
+    place, frame = np.divmod(middle - diagonals.first_nodes[model], WORD)
+    cells = spans[WORD * model + frame, 0] * Q + place
+    scores = np.full((tiles * width * Q, WORDS), ssv.ZERO, np.int8)
+    scores[cells] = _word_scores(diagonals, model)
+    rows = np.full(len(scores), -1, np.int32)
+    rows[cells] = middle
+    models = np.zeros(tiles * width, np.int32)
+    models[cells // Q] = model
+    gains = _word_gains(diagonals)
+    limits = np.where(gains >= _LEAST_WORD_GAIN, np.minimum(gains - 1 + ssv.ZERO, 126), 127)
+    return WordStrip(
+        aligned(scores.reshape(tiles, width, Q, WORDS).transpose(0, 3, 2, 1)).reshape(tiles, -1, width),
+        aligned(limits[models].astype(np.int8).reshape(tiles, width)),
+        models.reshape(tiles, width),
+        aligned(rows.reshape(tiles, width, Q).transpose(0, 2, 1)),
+        chained,
+    )
+
+
+def _word_scores(diagonals: Diagonals, model: NDArray[np.intp]) -> NDArray[np.int16]:
+    """(nodes, WORDS), for the word that has each node in its middle. No word reaches into another model."""
+    never = 2 * ssv.ZERO
+    middle = np.maximum(diagonals.scores[:-1, [*range(DNA.size), ANY_BASE]].T, never, order="C")
+    first = np.roll(middle, 1, axis=1)
+    first[:, diagonals.first_nodes[:-1]] = never
+    last = np.roll(middle, -1, axis=1)
+    last[:, diagonals.first_nodes[1:] - 1] = never
+    a = first[:, None, None]
+    c = last[None, None]
+    sums = middle[None, :, None] + np.maximum(a + c, np.maximum(a, c) - diagonals.best[model])
+    known = sums[:-1, :-1, :-1].reshape(-1, len(model))
+    return np.vstack([known, sums[-1, -1, -1], known.max(axis=0)]).clip(ssv.ZERO, 127).T

@@ -9,6 +9,7 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,10 +18,12 @@ import numpy as np
 from biolanes import flow, ragged
 from biolanes.protein.formats.sequences.fragments import Span
 from biolanes.protein.options import Settings
-from biolanes.protein.pipeline.genomes.hits import Found, Task, search_piece
+from biolanes.protein.pipeline.genomes.hits import Found, Task, search_pack, search_piece
 from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks, Cutter, Piece
+from biolanes.protein.pipeline.genomes.profile import GenomePack
 from biolanes.protein.pipeline.genomes.ranking import rank_scan, rank_search
 from biolanes.protein.pipeline.genomes.targets import Targets
+from biolanes.protein.pipeline.profile import KEPT_PACKS
 from biolanes.protein.pipeline.run import Advance
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.pipeline.tophits import Report, report_each
@@ -79,10 +82,12 @@ class _Steps:
         self._task = task
         self._runtime = runtime
         self._read = read
+        groups = self.groups
+        self._pack = lru_cache(KEPT_PACKS)(lambda number: GenomePack(groups[number]))
 
     def search(self, step: _Step) -> Found:
         number, piece = step
-        return search_piece(self.groups[number], piece.loaded(self._read) if self._read else piece, self._task)
+        return search_pack(self._pack(number), piece.loaded(self._read) if self._read else piece, self._task)
 
     def results(
         self, pieces: Iterable[Piece], workers: flow.Processes, advance: Advance | None

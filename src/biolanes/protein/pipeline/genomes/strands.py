@@ -6,43 +6,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import lanes as ln
-from biolanes.protein.alphabet import DNA
 from biolanes.protein.pipeline.genomes.kernels.seeds import Segments
+from biolanes.protein.pipeline.genomes.kernels.words import STRETCH, WORD
 from biolanes.protein.pipeline.genomes.pieces import Piece
+from biolanes.protein.pipeline.genomes.profile import COMPLEMENTS
 from biolanes.protein.records import SEQUENCE_PADDING, SequenceBlock
-
-_COMPLEMENTS = np.zeros(32, np.uint8)
-_COMPLEMENTS[: len(DNA.symbols)] = [DNA.symbols.index(symbol) for symbol in "TGCA-YRKMSWDVBHN*~"]
 
 
 class Strands(NamedTuple):
-    """Only the strands that are searched have residues."""
+    """Each strand is padded to whole stretches. The bottom one is left out if it is not searched."""
 
     block: SequenceBlock  # the residues, as one sequence
     segments: Segments
     sequence: NDArray[np.intp]  # the index in the piece of each segment's sequence
     bottom: int  # where the bottom strand starts
+    searched: tuple[bool, ...]  # for each strand that is searched, whether it is the bottom one
 
     def on_top(self, position: NDArray[Any]) -> NDArray[np.int64]:
         """The positions in the piece of residues of either strand."""
-        return np.where(position < self.bottom, position, self.block.starts[-1] - 1 - position)
+        return np.where(position < self.bottom, position, 2 * self.bottom - 1 - position)
 
 
 @ln.kernel(lanes=np.uint8, cpu_only=True)
 def _reverse_complement(
     item: int, table: ln.Array1[np.uint8], top: ln.Array1[np.uint8], out: ln.Array1[np.uint8]
 ) -> None:
-    """`out` needs a vector of room past the length of `top`."""
+    """`out` needs a vector of room past the length of `top`. Its bytes there may have any value."""
     for i in range(len(top)):
         out[i] = top[len(top) - 1 - i]
     for i in range(0, len(top), ln.count()):
-        ln.store(out, i, ln.lookup(table, 0, ln.load(out, i), 32))
+        ln.store(out, i, ln.lookup(table, 0, ln.load(out, i) & 31, 32))
 
 
 def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
     """Lay out a piece that is loaded."""
     size = int(piece.starts[-1])
-    residues = np.empty(2 * size + SEQUENCE_PADDING, np.uint8)
+    half = (size + 2 * WORD) // STRETCH * STRETCH + STRETCH
+    total = 2 * half if bottom else half
+    residues = np.empty(total + SEQUENCE_PADDING, np.uint8)
     at = -piece.skipped
     for fragment in piece.fragments:
         first = max(at, 0)
@@ -50,11 +51,9 @@ def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
         if first < end:
             residues[first:end] = fragment.residues[first - at : end - at]
         at += len(fragment.residues)
+    residues[size:half] = 0
     if bottom:
-        residues[2 * size :] = 0
-        _reverse_complement(1, _COMPLEMENTS, residues[:size], residues[size:])
-    total = size * (top + bottom)
-    residues = residues[0 if top else size :][: total + SEQUENCE_PADDING]
+        _reverse_complement(1, COMPLEMENTS, residues[:half], residues[half:])
     residues[total:] = 0
 
     bounds = np.sort(np.concatenate([piece.starts, piece.cuts]), kind="stable")
@@ -67,4 +66,4 @@ def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
     sides = [(start, end, room, none)] * top + [(total - end, total - start, none, room)] * bottom
     segments = Segments(*map(np.concatenate, zip(*sides, strict=True)))
     block = SequenceBlock(0, residues, np.array([0, total]), b"", np.zeros(2, np.int64))
-    return Strands(block, segments, np.tile(sequence, len(sides)), size * top)
+    return Strands(block, segments, np.tile(sequence, len(sides)), half, (False,) * top + (True,) * bottom)

@@ -16,7 +16,7 @@ from biolanes.protein.pipeline.database import Sequences, read_blocks
 
 _OUTLINED_BYTES = 1 << 21  # in one step
 _UNKNOWN_RESIDUES = 1e8  # what a pipe is taken to hold, unless it ends early
-_OPENING_FRAGMENTS = 2
+_OPENING_FRAGMENTS = 1
 
 
 class Targets:

@@ -74,7 +74,7 @@ def counted_share(length: NDArray[np.int32], most: int) -> Floats:
 
 def filter_windows(pack: GenomePack, strands: Strands, chosen: LongFilters, runtime: flow.Runtime) -> Filtered:
     """Run the filters up to Viterbi."""
-    tested = _ssv_windows(pack, strands, _marks(pack, strands.block, chosen.msv, runtime), chosen.msv)
+    tested = _ssv_windows(pack, strands, _marks(pack, strands, chosen.msv, runtime), chosen.msv)
     cells = tested["length"] * pack.nodes[tested["model"]].astype(np.int64)
     steps = ragged.equal_runs(cells, min(cells.sum() / _TESTED_CELLS, runtime.threads)) or [slice(0, 0)]
 
@@ -86,33 +86,38 @@ def filter_windows(pack: GenomePack, strands: Strands, chosen: LongFilters, runt
     return ragged.concatenate(list(runtime.map(test, steps)))
 
 
-def _marks(pack: GenomePack, block: SequenceBlock, p: float, runtime: flow.Runtime) -> NDArray[np.uint8]:
-    """(models, stretches): whether SSV may need each."""
-    total = int(block.starts[-1])
-    run_up = int(pack.nodes.max()) // WORD + 1
+def _marks(pack: GenomePack, strands: Strands, p: float, runtime: flow.Runtime) -> NDArray[np.uint8]:
+    """(models, stretches of both strands): whether SSV may need each."""
+    total = strands.bottom
+    run_up = int(pack.nodes.max()) // WORD + 2
     margin = -(-run_up // STRETCH) * STRETCH * WORD
     bounds = [*range(0, total, _SCREENED_RESIDUES), total]
 
     def screen(first: int, last: int) -> tuple[int, NDArray[np.uint8]]:
         start = max(first - margin, 0)
-        return start, _screened(pack, block.residues[start : last + WORD], p, run_up)
+        return start, _screened(pack, strands.block.residues[start : last + WORD], strands.searched, p, run_up)
 
-    marks = np.zeros((len(pack.nodes), total // STRETCH + 2), np.uint8)
-    marks[~pack.is_screened(p)] = 1
+    found = np.zeros((len(strands.searched) * len(pack.nodes), total // STRETCH + 2), np.uint8)
     for start, part in runtime.map_merged(screen, bounds, np.diff(bounds) // (WORD * max(_GPU_WORDS, run_up))):
-        marks[:, start // STRETCH :][:, : part.shape[1]] |= part
-    return marks
+        found[:, start // STRETCH :][:, : part.shape[1]] |= part
+    marks = np.zeros((len(pack.nodes), 2, total // STRETCH), np.uint8)
+    for is_bottom, own in zip(strands.searched, np.split(found[:, :-2], len(strands.searched)), strict=True):
+        marks[:, int(is_bottom)] = own[:, ::-1] if is_bottom else own
+    marks[~pack.is_screened(p)] = 1
+    return marks.reshape(len(marks), -1)
 
 
-def _screened(pack: GenomePack, residues: NDArray[np.uint8], p: float, run_up: int) -> NDArray[np.uint8]:
+def _screened(
+    pack: GenomePack, residues: NDArray[np.uint8], strands: tuple[bool, ...], p: float, run_up: int
+) -> NDArray[np.uint8]:
     """The marks of all but the last word of the residues. Few are set, so only their places come back from a GPU."""
     target = lanes.current_target()
     width = words.mark_stretches.lanes()
     largest_Q = words.largest_Q_on(target)
     size = max(_CPU_WORDS, 32 * run_up) if target.threads == 1 else max(_GPU_WORDS, run_up)
-    tables = pack.word_strip(p, width, largest_Q), pack.diagonals(p)
+    tables = pack.screen(p, strands, width, largest_Q)
     work = words.Workspace.sized(size + run_up, width)
-    marks = np.zeros((len(pack.nodes), (len(residues) - WORD) // STRETCH + 2), np.uint8)
+    marks = np.zeros((len(strands) * len(pack.nodes), (len(residues) - WORD) // STRETCH + 2), np.uint8)
     if flow.current_device() is None:
         residues, spelled = _with_words(residues)
         out = marks
@@ -149,7 +154,7 @@ def _ssv_windows(pack: GenomePack, strands: Strands, marks: NDArray[np.uint8], p
     tables = striped, pack.diagonals(p), pack.ssv_ceilings(), pack.reach()
     targets = strands.block.residues, strands.segments, marks
     return _collected(
-        lambda out: seeds.ssv_windows(len(marks), *tables, *targets, _workspace(striped), out), marks.size // 16
+        lambda out: seeds.ssv_windows(len(marks), *tables, *targets, _workspace(striped), out), marks.size // 64 + 16
     )
 
 
@@ -160,19 +165,33 @@ def _p_values(pack: GenomePack, model: NDArray[np.int32], bits: NDArray[Any]) ->
 
 
 def _test(pack: GenomePack, block: SequenceBlock, tested: NDArray[Window], chosen: LongFilters) -> Filtered:
+    """A window's MSV score is at least that of its best seed, so MSV runs only where that seed would not pass."""
     pairs = pairs_of(tested)
-    score = filters.msv_scores_of(pack, block, pairs)
+    score = filters.msv_scores_of_diagonals(pack, pairs, tested["gained"])
+    is_exact = np.zeros(len(tested), np.bool_)
+
+    def passing(rows: NDArray[np.integer], passes: Callable[[Floats], NDArray[np.bool_]]) -> NDArray[np.bool_]:
+        doubtful = rows[~passes(score[rows]) & ~is_exact[rows]]
+        score[doubtful] = filters.msv_scores_of(pack, block, pairs.take(doubtful))
+        is_exact[doubtful] = True
+        return passes(score[rows])
+
+    def passes_msv(nats: Floats) -> NDArray[np.bool_]:
+        p_values = _p_values(pack, pairs.model, (nats - null).astype(np.float64) / math.log(2))
+        return p_values.astype(np.float32).astype(np.float64) <= chosen.msv
+
     null = statistics.null_score(pairs.length)
-    p_values = _p_values(pack, pairs.model, (score - null).astype(np.float64) / math.log(2))
-    past_msv = p_values.astype(np.float32).astype(np.float64) <= chosen.msv
-    pairs = pairs.take(past_msv)
-    bias = excess_bias(pack, block, pairs, chosen)
+    past_msv = passing(np.arange(len(tested)), passes_msv)
+    left = pairs.take(past_msv)
+    bias = excess_bias(pack, block, left, chosen)
+    biased = null[past_msv] + bias * counted_share(left.length, chosen.bias_lengths[0])
     past_bias = past_msv.copy()
     if chosen.bias:
-        biased = null[past_msv] + bias * counted_share(pairs.length, chosen.bias_lengths[0])
-        past_bias[past_msv] = _p_values(pack, pairs.model, statistics.bits(score[past_msv], biased)) <= chosen.msv
+        past_bias[past_msv] = passing(
+            left.target, lambda nats: _p_values(pack, left.model, statistics.bits(nats, biased)) <= chosen.msv
+        )
     kept = past_bias[past_msv]
-    windows = _viterbi_windows(pack, block, pairs.take(kept), bias[kept], chosen)
+    windows = _viterbi_windows(pack, block, left.take(kept), bias[kept], chosen)
     return Filtered(tested, past_msv, past_bias, _in_parts(windows, pack.longest))
 
 
@@ -207,10 +226,10 @@ def _viterbi_windows(
 def _in_parts(windows: NDArray[Window], longest: NDArray[np.int64]) -> NDArray[Window]:
     """Cut the windows that are too long. The later parts go after the other windows of the same source."""
     more = []
-    for model, source, start, length in windows[windows["length"] > _LONGEST_WINDOW].tolist():
+    for model, source, start, length, _ in windows[windows["length"] > _LONGEST_WINDOW].tolist():
         overlap = min(int(longest[model]), _MOST_OVERLAP)
         for offset in range(_LONGEST_WINDOW - overlap, length - overlap, _LONGEST_WINDOW - overlap):
-            more.append((model, source, start + offset, min(length - offset, _LONGEST_WINDOW)))
+            more.append((model, source, start + offset, min(length - offset, _LONGEST_WINDOW), 0))
     windows = np.concatenate([windows, np.array(more, windows.dtype)])
     windows["length"] = np.minimum(windows["length"], _LONGEST_WINDOW)
     return windows[windows["source"].argsort(kind="stable")]

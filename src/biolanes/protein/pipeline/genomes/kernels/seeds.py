@@ -29,6 +29,7 @@ class Window(ln.Record):
     source: Int32  # the segment that SSV found it in, or the window that Viterbi did
     start: Int32
     length: Int32
+    gained: Int32  # by the best of its seeds, if they are SSV's
 
 
 class Windows(NamedTuple):
@@ -85,8 +86,10 @@ def _close(source: _Source, out: Windows) -> None:
         row.source = source.number
         row.start = source.start + window.start - 1
         row.length = window.length
+        row.gained = window.gained
     out.count[0] += window.length > 0
     window.length = 0
+    window.gained = LOWEST
 
 
 def _add_seed(source: _Source, reach: Reach, i: int, k: int, length: int, by_half: bool, out: Windows) -> None:
@@ -151,11 +154,12 @@ def _ssv_row(scores: Array2[np.int16], ceiling: int, is_first: bool, row: Array4
 
 def _diagonal_through(
     scores: Array2[np.int16], residues: Array1[np.uint8], i: int, k: int, gained: int
-) -> tuple[int, int]:
-    """How many cells the seed has up to the cell (i, k), which has `gained` so much, and how many after it."""
+) -> tuple[int, int, int]:
+    """The seed through the cell (i, k), which has `gained` so much: its cells up to there and after, and its gain."""
     back = 0
-    while gained > 0 and back <= min(i, k):
-        gained -= scores[k - back, residues[i - back]]
+    left = gained
+    while left > 0 and back <= min(i, k):
+        left -= scores[k - back, residues[i - back]]
         back += 1
     ahead = 0
     since_best = 0
@@ -163,10 +167,11 @@ def _diagonal_through(
         since_best += scores[k + step, residues[i + step]]
         if since_best >= 0:
             ahead = step
+            gained += since_best
             since_best = 0
         elif step - ahead == _MOST_MISSES:
             break
-    return back, ahead
+    return back, ahead, gained
 
 
 @ln.kernel(lanes=np.int16, cpu_only=True)
@@ -190,6 +195,7 @@ def ssv_windows(
     window = ln.scratch(Window)
     window.start = 0
     window.length = 0
+    window.gained = LOWEST
     for number in range(len(segments.start)):
         start = segments.start[number] - min(segments.room_before[number], reach.longest[model])
         end = segments.end[number] + min(segments.room_after[number], reach.longest[model])
@@ -210,8 +216,9 @@ def ssv_windows(
                 best = int(ln.largest(peaks))
                 rank, _ = _flag_ties(work, len(row), best, len(by_node), _SSV_STRIPES)
                 k = _node_of(rank, len(by_node), _SSV_STRIPES)
-                back, ahead = _diagonal_through(by_node, residues[start:end], at - start, k, best)
+                back, ahead, gained = _diagonal_through(by_node, residues[start:end], at - start, k, best)
                 _add_seed(source, reach, at - start + 2 - back, k + 1 - back, back + ahead, False, out)
+                window.gained = max(window.gained, gained)
                 at += ahead
             at += 1
         _close(source, out)
@@ -237,6 +244,7 @@ def viterbi_windows(
     window = ln.scratch(Window)
     window.start = 0
     window.length = 0
+    window.gained = LOWEST
     source = _Source(number, item, int(targets.start[item]), int(targets.length[item]), window)
     state = viterbi.new_state(1)
     limit = restart

@@ -1,15 +1,16 @@
 """Finds the few stretches of a genome in which SSV may reach its threshold, by scoring three bases at a time.
 
-A *word* is three bases from a position that is a multiple of 3. Along a diagonal its score is one of 64 sums:
+A *word* is three bases from a position that is a multiple of 3. With a, b and c for the scores of its three cells on a
+diagonal, and `best` for the model's highest score, a table of 64 entries gives each step of
 
-    S(i, k) = max(S(i - 3, k - 3) + score(k - 2, x_(i-2)) + score(k - 1, x_(i-1)) + score(k, x_i), 0)
+    U(i, k) = max(U(i - 3, k - 3) + max(a + b + c, a + b - best, b + c - best), 0)
+
+A segment consists of whole words and a part of one at each end, and U falls short by at most `best` for each part. So
+where a segment reaches the threshold, U comes within 2 best of it. Each such cell is looked at base by base, and if a
+segment does reach the threshold there, its stretches are marked. `seeds.py` then runs SSV itself on those alone.
 
 Nodes that differ modulo 3 never meet, so a model falls into three *frames*, each a third as long. They lie in tiles as
-the models of `ssv.py` do, and the work is a third of SSV's.
-
-The whole words of a segment leave out at most two bases at each of its ends. So a segment that reaches the threshold
-has a cell within four best scores of it. Each such cell is looked at base by base, and if a segment does reach the
-threshold there, its stretches are marked. `seeds.py` then runs SSV itself on those alone.
+the models of `ssv.py` do. For the bottom strand, the model's reverse complement meets the same words.
 """
 
 from typing import NamedTuple, Self
@@ -34,9 +35,9 @@ class WordStrip(NamedTuple):
     """The frames of a pack's models, in tiles."""
 
     scores: Array3[np.int8]  # (tiles, WORDS * Q, lanes), in thirds of a bit
-    limits: Array2[np.int8]  # (tiles, lanes): the S above which a cell is looked at
+    limits: Array2[np.int8]  # (tiles, lanes): the U above which a cell is looked at
     models: Array2[np.int32]  # (tiles, lanes)
-    nodes: Array3[np.int32]  # (tiles, Q, lanes): the row of each word's last node in `Diagonals.scores`, or -1
+    nodes: Array3[np.int32]  # (tiles, Q, lanes): the row of each word's middle node in `Diagonals.scores`, or -1
     chained: int  # as in `ssv.Strip`
 
 
@@ -50,7 +51,7 @@ class Diagonals(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """For each word, S of the last node of the tile before."""
+    """For each word, U of the last node of the tile before."""
 
     carry: Work1[np.int8]
 
@@ -86,7 +87,7 @@ def _advance(
     kept: Array2[np.int8],
     row: ln.Vector,
 ) -> tuple[int, ln.Vector]:
-    """Carry on from the row `kept` until a cell passes its limit. Returns the words taken, and each lane's best S."""
+    """Carry on from the row `kept` until a cell passes its limit. Returns the words taken, and each lane's best U."""
     peak = ln.splat(ZERO, np.int8)
     for q in range(Q):
         row[q] = ln.load(kept, q)
@@ -112,12 +113,12 @@ def _advance(
 
 
 def _mark_if_reached(
-    diagonals: Diagonals, model: int, k: int, i: int, gained: int, residues: Array1[np.uint8], marks: Array2[np.uint8]
+    diagonals: Diagonals, model: int, k: int, i: int, residues: Array1[np.uint8], marks: Array2[np.uint8]
 ) -> None:
-    """Look at the diagonal whose words have `gained` so much up to residue i and the node in row k.
+    """Look at the segments that end at residue i and the node in row k, or in one of the next two cells.
 
-    A segment that is the first to reach the threshold has a positive score from each of its cells on, and passes the
-    threshold by less than one best score. So the walk back can stop when its sum leaves that range.
+    A segment that is the first to reach the threshold, from either end, has a positive score from each of its cells on,
+    and passes the threshold by less than one best score. So the walk back can stop when its sum leaves that range.
     """
     gain = int(diagonals.gains[model])
     best = int(diagonals.best[model])
@@ -126,8 +127,6 @@ def _mark_if_reached(
     for step in range(1, min(WORD, diagonals.first_nodes[model + 1] - k)):
         ahead += diagonals.scores[k + step, residues[i + step]]
         total = max(total, ahead)
-    if gained + total + (WORD - 1) * best < gain:
-        return
     last = i + WORD - 1
     first = -1
     for step in range(min(i, k - diagonals.first_nodes[model]) + 1):
@@ -189,5 +188,4 @@ def mark_stretches(
                     if kept[q, lane] > strip.limits[tile, lane] and strip.nodes[tile, q, lane] >= 0:
                         model = int(strip.models[tile, lane])
                         k = int(strip.nodes[tile, q, lane])
-                        i = WORD * (first + at) - 1
-                        _mark_if_reached(diagonals, model, k, i, int(kept[q, lane]) - ZERO, residues, marks)
+                        _mark_if_reached(diagonals, model, k, WORD * (first + at) - 2, residues, marks)
