@@ -50,7 +50,7 @@ def show(name: str, lines: Iterable[str], options: argparse.Namespace) -> bool:
         print(each, flush=True)
         text += each + "\n"
     if options.write:
-        write(name, f"{text}\n{machine(options)}\n")
+        write(name, f"{merged(name, text) if options.only else text}\n{machine(options)}\n")
     return "**" not in text
 
 
@@ -60,10 +60,20 @@ def machine(options: argparse.Namespace) -> str:
     return f"*{name}, {instruction_set()}, {os.cpu_count()} cores{options.note and ', ' + options.note}.*"
 
 
+def marks(name: str) -> re.Pattern[str]:
+    return re.compile(rf"(<!-- table {re.escape(name)} -->\n)(.*?)(<!-- end -->)", re.S)
+
+
+def merged(name: str, text: str) -> str:
+    """The page's table, with these rows in place of those that have the same first cell."""
+    old = found[2] if (found := marks(name).search(PAGE.read_text())) else ""
+    rows = [row for row in (old + text).splitlines(keepends=True) if row.startswith("|")]
+    return "".join({row.split("|")[1]: row for row in rows}.values())
+
+
 def write(name: str, text: str) -> None:
     """Replaces what stands between a table's two marks on the page."""
-    marks = rf"(<!-- table {re.escape(name)} -->\n).*?(<!-- end -->)"
-    page, count = re.subn(marks, lambda found: found[1] + text + found[2], PAGE.read_text(), flags=re.S)
+    page, count = marks(name).subn(lambda found: found[1] + text + found[3], PAGE.read_text())
     if count:
         PAGE.write_text(page)
 
@@ -89,7 +99,7 @@ def take_cases(setting: Setting, options: argparse.Namespace) -> bool:
     for case in importlib.import_module(f"cases.{options.worker}").cases(setting):
         raced = isinstance(case, Case)
         name = " ".join([case.feature, case.shape, case.interface if raced else "growth"]).lower()
-        if not all(text.lower() in name for text in options.only) or (options.held and not (raced and case.avx2)):
+        if not setting.wants(name) or (options.held and not (raced and case.avx2)):
             continue
         entry = survey.judge(case, options.seconds, options.rounds, options.held) if raced else survey.grow(case)
         print(line(entry.row() if raced else entry), file=sys.stderr, flush=True)
@@ -100,7 +110,7 @@ def take_cases(setting: Setting, options: argparse.Namespace) -> bool:
 
 def work(options: argparse.Namespace) -> bool:
     with tempfile.TemporaryDirectory(prefix="biolanes-benchmark-") as scratch:
-        given = {name: getattr(options, name) for name in ("threads", "seed", "large", "rounds", "device")}
+        given = {name: getattr(options, name) for name in ("threads", "seed", "large", "rounds", "device", "only")}
         setting = Setting(Path(scratch), options.data, **given)
         return (take_tables if options.tables else take_cases)(setting, options)
 
@@ -131,7 +141,13 @@ def main() -> None:
     add("--tables", action="store_true", help=f"take the tables of {', '.join(modules('tables'))}")
     add("--write", action="store_true", help="put the results into docs/performance.md")
     add("--note", default="", help="words for the line under a written table, such as 'beside other work'")
-    add("--only", action="append", default=[], metavar="TEXT", help="only the cases whose name holds this; repeatable")
+    add(
+        "--only",
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="only the cases or slow rows whose name holds this; repeatable",
+    )
     add("--data", type=Path, default=DATA, help="the folder of the public data")
     add("--threads", type=int, default=os.cpu_count(), help="for biolanes and its peers (default: all)")
     add("--device", default="auto", help="for biolanes, where a GPU can take the work")

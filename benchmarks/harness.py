@@ -33,9 +33,14 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+def with_bytecode() -> dict[str, str]:
+    """The environment of a timed process, in which Python keeps its compiled modules, as it does for users."""
+    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
 def measure(command: Sequence[object], output: Path | None = None, **variables: str) -> Cost:
     """Runs a whole process. Its standard output goes to `output`, or nowhere."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"} | variables
+    environment = with_bytecode() | variables
     words = [str(word) for word in command]
     reading, writing = os.pipe()
     os.set_inheritable(writing, True)
@@ -186,6 +191,10 @@ class Setting:
     large: bool = False  # adds the cases whose peers take minutes
     rounds: int = 1  # the least number of timed runs behind a figure
     device: str = "auto"  # for biolanes, in the tables of work that a GPU can take
+    only: Sequence[str] = ()  # texts that a row's name must hold, in the tables whose rows take minutes
+
+    def wants(self, name: str) -> bool:
+        return all(text.lower() in name.lower() for text in self.only)
 
     def data(self, name: str) -> Path:
         """A file of the data folder, such as "protein/hmm/Pkinase.hmm", unpacked if it is stored as .xz."""

@@ -5,12 +5,12 @@ kills each when the one that forked it dies, so none outlives the parent, howeve
 that ask a process to stop: the parent gets those too, and decides.
 """
 
+import _socket  # the module around it takes 4 ms to import
 import ctypes
 import gc
 import os
 import pickle
 import signal
-import socket
 import sys
 import warnings
 from array import array
@@ -47,7 +47,7 @@ def pack(value: object) -> Packed:
 class Channel:
     """One end of the connection between the parent and a worker. It raises `EOFError` if the other end is gone."""
 
-    def __init__(self, end: socket.socket) -> None:
+    def __init__(self, end: _socket.socket) -> None:
         self._socket = end
         end.setblocking(True)  # whatever the program's default timeout is
 
@@ -55,7 +55,7 @@ class Channel:
         sizes = array("q", [len(parts), *(part.nbytes for part in parts)])
         try:
             for part in memoryview(sizes), *parts:
-                self._socket.sendall(part, socket.MSG_NOSIGNAL)
+                self._socket.sendall(part, _socket.MSG_NOSIGNAL)
         except OSError:
             raise EOFError from None
 
@@ -67,14 +67,14 @@ class Channel:
     def close(self) -> None:
         """Hang up. Unlike closing alone, this reaches the other end although later forks have copies of this one."""
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+            self._socket.shutdown(_socket.SHUT_RDWR)
         self._socket.close()
 
     def _read(self, size: int) -> memoryview:
         data = np.empty(size, np.uint8).data  # a bytearray would be zeroed first, under the GIL
         rest = data
         with suppress(OSError):
-            while rest and (count := self._socket.recv_into(rest, 0, socket.MSG_WAITALL)):
+            while rest and (count := self._socket.recv_into(rest, 0, _socket.MSG_WAITALL)):
                 rest = rest[count:]
         if rest:
             raise EOFError
@@ -90,7 +90,7 @@ class Forks:
 
     def __init__(self, count: int, serve: Callable[[Channel], None]) -> None:
         self.channels: dict[int, Channel] = {}  # by process id
-        self._ends: list[socket.socket] = []
+        self._ends: list[_socket.socket] = []
         self._root: int | None = None
         try:
             self._start(count, serve)
@@ -110,7 +110,7 @@ class Forks:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         try:
             for _ in range(count):
-                near, far = socket.socketpair()
+                near, far = _socket.socketpair()
                 self._ends.append(near)
                 theirs.append(far)
             # Python warns of other threads, but those are idle workers, or belong to a library that handles forks.
@@ -146,7 +146,7 @@ def flush_standard_streams() -> None:
 
 
 def _live(
-    parent: int, ends: list[socket.socket], foreign: list[socket.socket], serve: Callable[[Channel], None]
+    parent: int, ends: list[_socket.socket], foreign: list[_socket.socket], serve: Callable[[Channel], None]
 ) -> NoReturn:
     """The whole life of a worker: fork those of the other `ends`, and then serve the first."""
     try:
