@@ -11,7 +11,7 @@ from biolanes.protein.pipeline.sharding.shards import piece_of, read_shard
 from biolanes.protein.records import SequenceBlock
 
 SLAB_BYTES = 1 << 29  # so that a large file is read from the disk once
-BLOCK_RESIDUES = 6_000_000  # of what a worker parses at a time
+BLOCK_RESIDUES = 9_000_000  # of what a worker parses at a time
 _INHERITED_BLOCKS = 2
 
 
