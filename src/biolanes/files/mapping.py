@@ -68,6 +68,11 @@ class Mapped:
             raise
         self.check()
 
+    def release(self) -> None:
+        """Stop counting the pages that were touched as this process's memory. They stay in the system's cache."""
+        if isinstance(self.data, mmap.mmap):
+            self.data.madvise(mmap.MADV_DONTNEED)
+
     def is_at_its_path(self) -> bool:
         """Whether opening the path anew would give this file."""
         return os.path.exists(self.path) and os.path.samestat(os.stat(self.path), self.opened)

@@ -21,6 +21,8 @@ from biolanes.protein.pipeline.database import Sequences
 from biolanes.protein.pipeline.prefilter import PressedTables, Screened, screen_models
 from biolanes.protein.records import Filters, Model, SequenceBlock
 
+_MOST_MAPPED_NODES = 100_000  # which take 20 MB of the file of models
+
 
 class Library:
     """Models that are made ready once, for many calls of `scan` with a few sequences each. Threads may share one.
@@ -112,6 +114,7 @@ class Pressed:
         self.files = whole, first, remainder, index.file
         self._models = whole.data
         self._index = index
+        self._loaded_nodes = 0  # since the files' pages were last released
         with self._unchanged():
             profiles = np.frombuffer(first.data, np.uint8), np.frombuffer(remainder.data, np.uint8)
             tables = PressedTables(*profiles, len(index), damage)
@@ -133,7 +136,13 @@ class Pressed:
 
     def load(self, places: Iterable[int]) -> list[Model]:
         with self.files[0].unchanged():
-            return self._parsed(places)
+            models = self._parsed(places)
+        self._loaded_nodes += sum(model.nodes for model in models)
+        if self._loaded_nodes > _MOST_MAPPED_NODES:
+            self._loaded_nodes = 0
+            for file in self.files:
+                file.release()
+        return models
 
     def names(self) -> Iterator[tuple[str, str | None]]:
         with self._unchanged():
