@@ -39,6 +39,10 @@ from biolanes.protein.records import (
 _LEAST_CELLS = 4e10
 MOST_CELLS = 2e12
 
+# Past steps of two seconds, a job gets more than `flow` would give it, so that a large node has one for each core.
+_LONG_STEP_CELLS = 2e11
+_STEPS_OF_LONG_JOB = 128
+
 # The nodes of a group of models. Fewer would leave much of SSV's last tile empty.
 _LEAST_NODES = 4000
 MOST_NODES = 16_000
@@ -89,7 +93,8 @@ def _for_any_threshold(filters: Filters) -> Filters:
 def _plan(nodes: int, residues: int, filters: Filters) -> tuple[float, int]:
     """How to cut a job: the nodes in a group of models, and the number of shards."""
     slowness = max(seconds_per_cell(filters) / seconds_per_cell(Filters()), 1)  # as with --max
-    cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS / slowness, most=MOST_CELLS / slowness)
+    most = min(max(nodes * residues / _STEPS_OF_LONG_JOB, _LONG_STEP_CELLS / slowness), MOST_CELLS / slowness)
+    cells = flow.step_cost(nodes * residues, least=_LEAST_CELLS / slowness, most=most)
     group = min(np.clip(cells / max(residues, 1), _LEAST_NODES, MOST_NODES), nodes)
     return group, max(1, round(residues * group / cells))
 
