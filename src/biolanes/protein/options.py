@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
@@ -55,7 +55,8 @@ class Threshold(NamedTuple):
     by_score: Any
 
 
-class _LeastScore(NamedTuple):
+@dataclass(frozen=True)
+class _LeastScore:
     """Gives the bit score below which a model's hits are not reported, however small the database is."""
 
     report: Threshold

@@ -189,7 +189,7 @@ def highest_scores(candidates: Candidates, owner: NDArray[Any], first: NDArray[A
     extra = (np.bincount(owner, length, len(L)) + 2) / L + L / 1e6
     overlaps = (owner[1:] == owner[:-1]) & (first[1:] < (first + length)[:-1])
     extra[owner[1:][overlaps]] = np.inf
-    return statistics.bits(candidates.score + extra, statistics.null_score(L))
+    return statistics.bits(candidates.score + extra.astype(np.float32), statistics.null_score(L))
 
 
 def find_envelopes(
@@ -201,8 +201,9 @@ def find_envelopes(
         own = candidates.regions[found["region"]]
         sizes = found["last"] - found["first"] + 1
         highest = highest_scores(candidates, own["candidate"], own["first"] + found["first"], sizes)
-        least = np.array([filters.least_score(model) for model in pack.models])[candidates.pairs.model]
-        found = found[~(highest < least)[own["candidate"]]]
+        models, rows = np.unique(regions.model[found["region"]], return_inverse=True)
+        least = np.array([filters.least_score(pack.models[model]) for model in models.tolist()])[rows]
+        found = found[~(highest[own["candidate"]] < least)]
     first = candidates.regions["first"]
     is_multidomain = candidates.regions["is_multidomain"]
     bounds = ragged.offsets(regions.length)

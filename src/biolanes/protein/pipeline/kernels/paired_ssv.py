@@ -188,7 +188,8 @@ def _score_segments(
             model = strip.owners[k]
             if best[model] < _HIGHEST:
                 least = max(best[model] + 1, by_model[model] + by_target)
-                best[model] = max(best[model], _best_segment(strip.by_node, k, sequence, i, row[q, lane] - ZERO, least))
+                U = int(row[q, lane]) - ZERO
+                best[model] = max(best[model], _best_segment(strip.by_node, k, sequence, i, U, least))
 
 
 @ln.kernel(lanes=np.int8, cpu_only=True)
