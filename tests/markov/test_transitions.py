@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from biolanes import InputError, markov
+from biolanes import InputError, lanes, markov
 from tests.markov import reference
 
 
@@ -104,3 +104,20 @@ def test_samples_have_the_models_frequencies(form):
         np.add.at(counts, (first, second), 1)
         assert_allclose(counts / counts.sum(axis=1, keepdims=True), expected, atol=0.04)
         assert not counts[expected == 0].any()
+
+
+@pytest.mark.parametrize("count", [7, 3])
+def test_a_device_gets_only_launches_that_fill_it(count, fake_cupy, monkeypatch):
+    monkeypatch.setattr("biolanes.flow.device.cuda.LEAST_WARPS_PER_MULTIPROCESSOR", 2)
+    monkeypatch.setattr("biolanes.flow.device.cuda.CudaDevice.expected_speed", 1e9)
+    model, sequences = reference.invent(3, 4, [0, *range(1, count + 1), 0])
+    job = (*model, sequences)
+    for function in (markov.viterbi, markov.posteriors, markov.transition_counts):
+        with lanes.traffic() as seen:
+            found = function(*job, threads=16, device="cuda")
+        for ours, theirs in zip(found, function(*job), strict=True):
+            assert np.allclose(np.concatenate([*map(np.ravel, ours)]), np.concatenate([*map(np.ravel, theirs)]))
+        if count == 3:
+            assert (seen.launches, list(seen.reasons)) == ([], ["it takes 4 sequences to fill it"])
+        else:
+            assert len(seen.launches) == 1 and seen.launches[0][1] >= 4

@@ -25,10 +25,10 @@ from biolanes.markov.kernels.viterbi import (
     few_states,
     few_states_alone,
 )
-from biolanes.markov.model import checked_model, estimated_seconds, logarithms, padded, symbol_table, tiled
-from biolanes.markov.observations import Batch, Observations
+from biolanes.markov.model import Model, checked_model, estimated_seconds, logarithms, padded, symbol_table, tiled
+from biolanes.markov.observations import Batch, Observations, warps_wanted
 
-_BATCH_CELLS = 1 << 23  # steps times states
+_BATCH_CELLS = 1 << 28  # steps times states. Threads share a batch's launches, so few batches leave little to Python.
 _BATCH_CELLS_OF_ROWS = 1 << 18  # their log-likelihoods stay in the cache
 _CACHED_STATES = 350  # with more, the matrix no longer fits in a core's own cache
 
@@ -72,9 +72,14 @@ def viterbi(
         InputError: A row is not a distribution, a shape is wrong, or a sequence has what is not a symbol.
     """
     model = checked_model(start, transitions, emissions)
-    observations = Observations(model, sequences, lengths)
-    if cluster is not None or resume is not None:
-        return run_sharded(viterbi, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume))
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
+        observations = Observations(model, sequences, lengths)
+        if cluster is not None or resume is not None:
+            return run_sharded(viterbi, model, observations, runtime)
+        return _decoded(model, observations, runtime)
+
+
+def _decoded(model: Model, observations: Observations, runtime: flow.Runtime) -> tuple[Any, Any]:
     paths = np.empty(len(observations.steps), np.int32)
     log_p = np.zeros(len(observations.lengths))
     log_start = logarithms(model.start)
@@ -86,11 +91,10 @@ def viterbi(
 
     def decode(batch: Batch) -> None:
         scores = np.empty(len(batch.members))
-        launch(observations.in_logs(model, batch, log_table), Paths(paths[batch.steps], scores))
+        launch(observations.in_logs(model, batch, log_table), Paths(ln.output(paths[batch.steps]), scores))
         log_p[batch.members] = scores
 
-    with flow.Runtime(threads=threads, device=device) as runtime:
-        list(observations.map(decode, runtime, _BATCH_CELLS if log_table is not None else _BATCH_CELLS_OF_ROWS))
+    list(observations.map(decode, runtime, _BATCH_CELLS if log_table is not None else _BATCH_CELLS_OF_ROWS))
     observations.mark_impossible(paths, log_p, -1)
     return observations.per_step(paths), observations.per_sequence(log_p)
 
@@ -105,6 +109,11 @@ def _launch_along_edges(log_start: Floats, graph: Graph, sequences: Sequences, o
 
 
 def _launch_dense(log_start: Floats, log_transitions: Floats, sequences: Sequences, out: Paths) -> None:
+    if least := warps_wanted():  # one launch, in which a warp takes one sequence unless there are enough for its lanes
+        together = len(sequences.length) >= least * across_sequences.lanes()
+        _launch(log_start, log_transitions, sequences, out, together)
+        return
+    out = out._replace(states=np.asarray(out.states))  # the second launch must find the first one's paths
     alone = _count_alone(sequences.length, len(log_start), across_sequences.lanes())
     for part, together in (slice(alone), False), (slice(alone, None), True):
         chosen = sequences._replace(first=sequences.first[part], length=sequences.length[part])
@@ -122,7 +131,7 @@ def _launch(log_start: Floats, log_transitions: Floats, sequences: Sequences, ou
     count = len(sequences.length)
     longest = int(sequences.length[0])
     launch = partial(flow.launch, seconds=estimated_seconds(states, int(sequences.length.sum())))
-    if 1 < states <= FEW_STATES:
+    if 1 < states <= FEW_STATES and (together or not warps_wanted()):
         kernel = few_states if together else few_states_alone
         work = LaneWorkspace.sized(longest, kernel.lanes())
         launch(kernel, -(-count // kernel.lanes()), states, log_start, log_transitions, sequences, work, out)

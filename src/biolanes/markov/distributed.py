@@ -45,8 +45,7 @@ def run_shard(function: Callable[..., Any], model: Model, shard: Shard) -> Any:
 def run_sharded(function: Callable[..., Any], model: Model, observations: Observations, runtime: flow.Runtime) -> Any:
     """What `function`, which is `viterbi`, `forward` or `posteriors`, gives for all the sequences."""
     calls = [(function, model, shard._replace(first=0)) for shard in shards(model, observations)]
-    with runtime:
-        results = list(flow.distribute(run_shard, calls))
+    results = list(runtime.distribute(run_shard, calls))
     if not isinstance(results[0], tuple):
         return observations.per_sequence(np.concatenate(results))
     per_step, log_p = map(np.concatenate, zip(*results, strict=True))

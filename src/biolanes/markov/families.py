@@ -11,21 +11,29 @@ from biolanes import lanes as ln
 from biolanes.errors import InputError
 from biolanes.markov.checks import Floats, distributions, finite_numbers
 from biolanes.markov.kernels import densities
-from biolanes.markov.kernels.layout import PADDING
 
 SCATTER_PRIOR = 1e-2
 """What hmmlearn adds to a state's sum of squares, so that no variance becomes zero. A feature whose variance over all
 the data is smaller gets that variance instead, since this would swamp it."""
 
 _LEAST_WEIGHT = 1e-100  # a state or a component with less than this has not been visited
-_SECONDS_PER_TERM = 3e-10
+_SECONDS_PER_TERM = 1e-10
 
 
-def new_logs(steps: int, states: int) -> Floats:
-    """An uninitialised (steps, states), whose `base` is the flat table that `Sequences.emissions` needs."""
-    table = np.empty(steps * states + PADDING)
-    table[-PADDING:] = 0
-    return table[:-PADDING].reshape(steps, states)
+def exponentiate(logs: Floats, log_scales: Floats) -> None:
+    """Makes each step's log-likelihoods likelihoods, divided by the largest, whose logarithm goes to `log_scales`."""
+    rows = ln.work(logs.shape[1], densities.BLOCK)
+    flow.launch(densities.exponentiate, _items(logs), logs, rows, log_scales, seconds=logs.size * 2e-9)
+
+
+def feature_variances(x: Floats) -> Floats:
+    """Exactly zero for a constant feature, since the moments are taken about the first step."""
+    sums = Gaussian(x[:1], np.ones_like(x[:1])).statistics(x, np.ones((1, 1)))[0] / len(x)
+    return np.maximum(sums[2::2] - sums[1::2] ** 2, 0)
+
+
+def _items(steps: Floats) -> int:
+    return -(-len(steps) // densities.STEPS)
 
 
 class Family:
@@ -41,6 +49,10 @@ class Family:
     def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
         """Fills in `logs`, which is (steps, states), and returns it."""
         raise NotImplementedError
+
+    def likelihoods(self, x: Floats, out: Floats, log_scales: Floats) -> None:
+        """`log_likelihoods`, and then `exponentiate`."""
+        exponentiate(self.log_likelihoods(x, out), log_scales)
 
     def statistics(self, x: Floats, posteriors: Floats) -> Floats:
         """Sums over the steps, which can be added to those of other steps."""
@@ -94,21 +106,23 @@ class Gaussian(Family):
     def _terms(self) -> int:
         return 1 + 2 * self.features + self._is_full * self.features * (self.features - 1) // 2
 
-    def _launch(self, kernel: ln.Kernel, x: Floats, *arguments: Any) -> None:
-        seconds = len(x) * self.states * self._terms() * _SECONDS_PER_TERM
-        flow.launch(kernel, -(-len(x) // densities.STEPS), x, self.means, *arguments, seconds=seconds)
+    def _launch(self, kernel: ln.Kernel, x: Floats, given: tuple[Any, ...], *outputs: Any) -> None:
+        seconds = len(x) * self.states * (self._terms() + 16) * _SECONDS_PER_TERM
+        blocks = ln.work(self.features, densities.BLOCK), ln.work(self.states, densities.BLOCK)
+        flow.launch(kernel, _items(x), x, self.means, *given, *blocks, *outputs, seconds=seconds)
 
     def log_likelihoods(self, x: Floats, logs: Floats) -> Floats:
-        work = ln.work(self.features, densities.log_densities.lanes())
-        self._launch(densities.log_densities, x, self._whitening, self._constants, work, logs)
+        self.likelihoods(x, logs, np.empty(0))
         return logs
+
+    def likelihoods(self, x: Floats, out: Floats, log_scales: Floats) -> None:
+        self._launch(densities.log_densities, x, (self._whitening, self._constants), out, log_scales)
 
     def statistics(self, x: Floats, posteriors: Floats) -> Floats:
         """The moments about the present means, which don't cancel as those about zero do."""
-        lanes = densities.moments.lanes()
-        sums = np.empty((-(-len(x) // densities.STEPS), self.states, self._terms()))
-        work = ln.work(self.features, lanes), ln.work(self.states, self._terms(), lanes)
-        self._launch(densities.moments, x, posteriors, self._is_full, *work, sums)
+        sums = np.empty((_items(x), self.states, self._terms()))
+        work = ln.work(self.states, self._terms(), densities.moments.lanes())
+        self._launch(densities.moments, x, (posteriors, self._is_full), work, sums)
         return sums.sum(axis=0)
 
     def reestimated(self, statistics: Floats, variances: Floats) -> Self:

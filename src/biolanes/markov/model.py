@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from biolanes import lanes as ln
 from biolanes.errors import InputError
 from biolanes.markov.checks import Floats, distributions, numbers, sparse_distributions
-from biolanes.markov.families import Family, new_logs
-from biolanes.markov.kernels.layout import take_logs
+from biolanes.markov.families import Family
+from biolanes.markov.kernels.layout import PADDING, take_logs
 
 MOST_STATES = 2**15
 _SECONDS_PER_TRANSITION = 1.5e-10
@@ -75,13 +75,14 @@ def symbol_table(model: Model, *, log_space: bool) -> Floats | None:
     if not isinstance(model.emissions, np.ndarray):
         return None
     states, symbols = model.emissions.shape
-    rows = new_logs(symbols + 1, states)
+    table = np.zeros((symbols + 1) * states + PADDING)
+    rows = table[:-PADDING].reshape(-1, states)
     rows[:-1] = model.emissions.T
     rows[-1] = 1
     if log_space:
         with np.errstate(divide="ignore"):
             np.log(rows, out=rows)
-    return rows.base
+    return table
 
 
 def padded(logs: Floats, width: int) -> Floats:

@@ -1,8 +1,10 @@
 """The sequences that a caller gives, laid end to end, and results put back into the same form."""
 
+import functools
+import itertools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,14 +13,19 @@ from numpy.typing import ArrayLike, NDArray
 from biolanes import flow, ragged
 from biolanes import lanes as ln
 from biolanes.errors import InputError
+from biolanes.flow import arrays
+from biolanes.lanes import memory
 from biolanes.markov.checks import Floats
-from biolanes.markov.families import Family, new_logs
-from biolanes.markov.kernels.layout import Sequences
+from biolanes.markov.families import Family, exponentiate
+from biolanes.markov.kernels.layout import PADDING, Sequences
 from biolanes.markov.model import Model, check_steps, estimated_seconds, width_of
 
 T = TypeVar("T")
 
 _LARGEST_BATCH_CELLS = 1 << 24  # steps times states
+_BATCHES_PER_THREAD = 8  # whose results are held at once
+_DEVICE_CELLS = 1 << 23
+_LARGEST_DEVICE_CELLS = 1 << 28
 _LARGEST_FEATURE = 1e150  # whose square is finite
 
 
@@ -29,6 +36,11 @@ class Batch(NamedTuple):
     members: NDArray[np.int64]  # the numbers of those that are not empty, the longest first
     first: NDArray[np.int64]  # each member's first step, counted from the start of `steps`
     length: NDArray[np.int64]
+
+
+def warps_wanted() -> int:
+    """The warps that a launch must have to fill the GPU that this step is on, or 0 on the CPU."""
+    return flow.least_items() if ln.current_target().threads > 1 and flow.current_device() is not None else 0
 
 
 class Observations:
@@ -52,7 +64,8 @@ class Observations:
         self._row_name = "log-likelihoods" if emissions is None else "numbers"
         self._takes_numbers = emissions is not None and self._step_shape in ((), (1,))
         self._form = "single"
-        self._scratch = threading.local()
+        self._thread = threading.local()
+        self._numbers = np.arange(0)
         steps, sizes = self._parse(given)
         if lengths is not None:
             sizes = self._checked_lengths(lengths, len(steps))
@@ -71,56 +84,121 @@ class Observations:
             if self.missing is not None:
                 self.steps = np.where(self.missing, emissions.shape[1], self.steps)
 
-    def scratch(self, make: Callable[..., NDArray[Any]], *arguments: Any) -> NDArray[Any]:
-        """`make(*arguments)`, or what it gave this thread last time. Fresh memory takes as long as the kernels do."""
-        kept = vars(self._scratch)
-        key = make.__name__
-        if kept.get(key, (None,))[0] != arguments or ln.current_target().threads > 1:
-            kept[key] = arguments, make(*arguments)
-        return kept[key][1]
+    def scratch(self, *shape: int) -> Floats:
+        """Uninitialised memory that lasts until the calling step ends. Fresh pages take as long as the kernels do."""
+        block = memory.borrow(8 * math.prod(shape))
+        self._thread.borrowed.append(block)
+        return np.ndarray(shape, np.float64, block)
 
-    def log_likelihoods(self, model: Model, batch: Batch) -> Floats:
-        """The batch's (steps, states) from `new_logs`, for a model that has no table of symbols."""
-        rows = self.steps[batch.steps]
-        logs = self.scratch(new_logs, len(rows), self._states)
+    def _returning_scratch(self, step: Callable[[Batch], T]) -> Callable[[Batch], T]:
+        @functools.wraps(step)
+        def run(batch: Batch) -> T:
+            self._thread.borrowed = []
+            result = step(batch)
+            for block in reversed(self._thread.borrowed):  # so the next step borrows each for the same purpose
+                memory.give_back(block)
+            return result
+
+        return run
+
+    def _table(self, steps: int) -> tuple[Floats, Floats]:
+        """A flat table for `Sequences.emissions`, and its rows."""
+        table = self.scratch(steps * self._states + PADDING)
+        table[-PADDING:] = 0
+        return table, table[:-PADDING].reshape(steps, self._states)
+
+    def _log_likelihoods(self, model: Model, batch: Batch) -> Floats:
+        """A flat table with a row for each step, for a model that has no table of symbols."""
+        steps = self.steps[batch.steps]
+        table, logs = self._table(len(steps))
         if not isinstance(model.emissions, Family):
-            return np.positive(rows, out=logs)
-        model.emissions.log_likelihoods(rows, logs)
+            logs[:] = steps
+            return table
+        model.emissions.log_likelihoods(steps, logs)
         if self.missing is not None:
             logs[self.missing[batch.steps]] = 0
-        return logs
+        return table
+
+    def likelihoods(self, model: Model, batch: Batch) -> tuple[Floats, Floats]:
+        """Such a table of likelihoods, each row divided by its largest; and the divisors' logarithms."""
+        steps = self.steps[batch.steps]
+        table, rows = self._table(len(steps))
+        log_scales = self.scratch(len(steps))
+        if isinstance(model.emissions, Family):
+            model.emissions.likelihoods(steps, rows, log_scales)
+        else:
+            rows[:] = steps
+            exponentiate(rows, log_scales)
+        if self.missing is not None:
+            rows[self.missing[batch.steps]] = 1
+            log_scales[self.missing[batch.steps]] = 0
+        return table, log_scales
 
     def sequences(self, batch: Batch, table: Any) -> Sequences:
         """The batch for a kernel. The table has a row for each symbol or, if there are none, for each of its steps."""
-        steps = self.steps[batch.steps]
-        return Sequences(
-            table, self.scratch(np.arange, len(steps)) if self._step_shape else steps, batch.first, batch.length
-        )
+        symbols = self.steps[batch.steps]
+        if self._step_shape:
+            numbers = self._numbers
+            if len(numbers) < len(symbols):
+                numbers = self._numbers = np.arange(len(symbols))
+            symbols = numbers[: len(symbols)]
+        return Sequences(table, symbols, batch.first, batch.length)
 
     def in_logs(self, model: Model, batch: Batch, log_table: Floats | None) -> Sequences:
         """`sequences`, with the log-likelihoods of the batch's steps if there is no table of symbols."""
-        table: Any = self.log_likelihoods(model, batch).base if log_table is None else log_table
-        return self.sequences(batch, table)
+        return self.sequences(batch, self._log_likelihoods(model, batch) if log_table is None else log_table)
 
     def map(self, step: Callable[[Batch], T], runtime: flow.Runtime, cells: int, fewest: int = 64) -> Iterator[T]:
-        """Runs a portable step for each batch of about `cells` steps times states."""
-        seconds = estimated_seconds(self._states, len(self.steps), self._width)
-        return runtime.map(step, self._batches(cells, fewest), portable=True, seconds=seconds)
-
-    def _batches(self, cells: int, fewest: int) -> Iterator[Batch]:
-        """A batch passes `cells` to have `fewest` sequences for the lanes. The cut depends on the input alone."""
+        """Runs a step for each batch of about `cells` steps times states. A device is offered those that fill it."""
+        step = self._returning_scratch(step)
         first = 0
+        if runtime.has_devices and (ends := self._ends_for_device()):
+            yield from runtime.map(step, itertools.starmap(self._batch, itertools.pairwise([0, *ends])), portable=True)
+            first = ends[-1]
+        batches = self._batches(first, cells, fewest)
+        while some := list(itertools.islice(batches, _BATCHES_PER_THREAD * runtime.threads)):
+            seconds = estimated_seconds(self._states, some[-1].steps.stop - some[0].steps.start, self._width)
+            if 2 * len(some) > runtime.threads:  # then sharing each batch's launches too would only take the GIL
+                yield from flow.each(step, some, seconds=seconds)
+            else:
+                yield from runtime.map(step, some, seconds=seconds)
+
+    def _last_within(self, first: int, cells: int) -> int:
+        return int(self.starts.searchsorted(self.starts[first] + cells // self._states, "right")) - 1
+
+    def _ends_for_device(self) -> list[int]:
+        """Where the batches end that have a sequence for each of the device's warps, and that fit its memory."""
+        least = max(flow.least_items(), 1)
+        (filled,) = self.lengths.nonzero()
+        ends = []
+        taken = 0
+        while len(filled) - taken >= least:
+            first = filled[taken]
+            reach = max(taken + least, int(filled.searchsorted(self._last_within(first, _DEVICE_CELLS))))
+            taken = reach if len(filled) - reach >= least else len(filled)
+            if filled[taken - 1] >= self._last_within(first, _LARGEST_DEVICE_CELLS):
+                flow.kept_on_cpu("the sequences are too long for it")
+                break
+            ends.append(int(filled[taken - 1]) + 1)
+        if len(filled) < least:
+            flow.kept_on_cpu(f"it takes {least:,} sequences to fill it")
+        return ends
+
+    def _batches(self, first: int, cells: int, fewest: int) -> Iterator[Batch]:
+        """A batch passes `cells` to have `fewest` sequences for the lanes. The cut depends on the input alone."""
         while first < len(self.lengths):
-            limits = (self.starts[first] + size // self._states for size in (cells, _LARGEST_BATCH_CELLS))
-            usual, most = (self.starts.searchsorted(limit, "right") - 1 for limit in limits)
-            last = max(usual, min(first + fewest, most), first + 1)
-            lengths = self.lengths[first:last]
-            steps = slice(self.starts[first], self.starts[last])
-            keys = ~lengths.astype(np.uint16) if lengths.max() < 2**16 else -lengths  # short keys get a radix sort
-            members = first + keys.argsort(kind="stable")[: np.count_nonzero(lengths)]
-            if len(members):
-                yield Batch(steps, members, self.starts[members] - steps.start, self.lengths[members])
+            most = self._last_within(first, _LARGEST_BATCH_CELLS)
+            last = max(self._last_within(first, cells), min(first + fewest, most), first + 1)
+            if self.starts[last] > self.starts[first]:
+                yield self._batch(first, last)
             first = last
+
+    def _batch(self, first: int, last: int) -> Batch:
+        lengths = self.lengths[first:last]
+        steps = slice(self.starts[first], self.starts[last])
+        keys = ~lengths.astype(np.uint16) if lengths.max() < 2**16 else -lengths  # short keys get a radix sort
+        members = first + keys.argsort(kind="stable")[: np.count_nonzero(lengths)]
+        return Batch(steps, members, self.starts[members] - steps.start, self.lengths[members])
 
     def steps_of(self, sequences: slice) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         """The steps of some sequences, end to end, and which of them are missing."""
@@ -139,7 +217,7 @@ class Observations:
     def per_step(self, values: NDArray[Any]) -> Any:
         """Values for all the steps, in the form in which the sequences were given."""
         if self._form == "list":
-            return [values[first:last] for first, last in pairwise(self.starts.tolist())]
+            return [values[first:last] for first, last in itertools.pairwise(self.starts.tolist())]
         return values.reshape(*self._stack_shape, *values.shape[1:]) if self._form == "stack" else values
 
     def per_sequence(self, values: Floats) -> Any:
@@ -199,9 +277,9 @@ class Observations:
         return missing
 
     def _checked_features(self, steps: NDArray[Any], family: Family) -> Floats:
-        rows = np.ascontiguousarray(steps, np.float64)
-        if not (is_usable := np.abs(rows) < _LARGEST_FEATURE).all():
-            at = is_usable.argmin()
+        rows = _contiguous(steps, np.float64)
+        if rows.size and not np.abs(arrays.extremes(rows)).max() < _LARGEST_FEATURE:
+            at = (np.abs(rows) < _LARGEST_FEATURE).argmin()
             hint = "; to skip such steps, mask them with numpy.ma.masked_invalid"
             raise InputError(f"{self._place(at // family.features)} has {rows.flat[at]}{hint}")
         if (is_wrong := family.check_observations(rows)) is not None and is_wrong.any():
@@ -221,16 +299,16 @@ class Observations:
 
     def _checked_symbols(self, steps: NDArray[Any], count: int) -> NDArray[np.int64]:
         with np.errstate(invalid="ignore"):
-            symbols = np.ascontiguousarray(steps, np.int64)
+            symbols = steps.astype(np.int64) if steps.dtype.kind == "f" else _contiguous(steps, np.int64)
         # As an unsigned number, a negative symbol is too large.
-        if symbols.view(np.uint64).max(initial=0) >= count or (steps.dtype.kind == "f" and (symbols != steps).any()):
+        if _largest(symbols.view(np.uint64)) >= count or (steps.dtype.kind == "f" and (symbols != steps).any()):
             at = np.argmax((symbols.view(np.uint64) >= count) | (symbols != steps))
             raise InputError(f"{self._place(at)} is {steps[at]}, but the symbols of the emissions are 0 to {count - 1}")
         return symbols
 
     def _checked_likelihoods(self, steps: NDArray[Any]) -> Floats:
-        table = np.ascontiguousarray(steps, np.float64)
-        if not table.max(initial=0) < np.inf:
+        table = _contiguous(steps, np.float64)
+        if not _largest(table) < np.inf:
             at = np.argmin(table < np.inf)
             raise InputError(f"{self._place(at // self._states)} has the log-likelihood {table.flat[at]}")
         return table
@@ -238,6 +316,16 @@ class Observations:
     def _place(self, step: Any) -> str:
         sequence = np.searchsorted(self.starts, step, "right") - 1
         return f"step {step - self.starts[sequence]} of sequence {sequence}"
+
+
+def _contiguous(steps: NDArray[Any], dtype: Any) -> NDArray[Any]:
+    """`numpy.ascontiguousarray`, on all threads."""
+    return arrays.put(np.asarray(steps), dtype)
+
+
+def _largest(values: NDArray[Any]) -> Any:
+    """NaN if any value is, and 0 if none is greater."""
+    return np.max(flow.by_rows(lambda slab: np.maximum.reduce(slab, None, initial=0), values))
 
 
 def _array(given: Any) -> NDArray[Any]:

@@ -17,17 +17,17 @@ from biolanes.markov.kernels.forward_backward import (
     Results,
     TiledModel,
     Workspace,
-    exponentiate,
     forward_backward,
 )
 from biolanes.markov.kernels.layout import Sequences
 from biolanes.markov.model import Model, estimated_seconds, logarithms, symbol_table, tiled
-from biolanes.markov.observations import Batch, Observations, T
+from biolanes.markov.observations import Batch, Observations, T, warps_wanted
 
-_BATCH_CELLS = 1 << 23  # steps times states. Threads share a batch's launches, so few batches leave little to Python.
+_BATCH_CELLS = 1 << 28  # steps times states. Threads share a batch's launches, so few batches leave little to Python.
 _SMALL_BATCH_CELLS = 1 << 19  # where a batch has a table of its own, or is one thread's work
 _ITEM_CELLS = 1 << 13
 _MOST_COUNTING_ITEMS = 256
+_MOST_DEVICE_COUNTS = 1 << 25
 _BACKWARD_COST = 3  # the time with Backward, as a multiple of Forward's alone
 _LOG_SPACE_COST = 8  # likewise for log space
 _FEWEST_IN_LANES = 4  # sequences at an average step
@@ -77,9 +77,8 @@ class Smoother:
         total = np.zeros((self._states, self.width + 1 + symbols if counts else 0))
         log_p = np.full(len(batch.members), np.nan)
         if self._table is None:
-            logs = self._observations.log_likelihoods(self._model, batch)
-            log_scales = _exponentiate(logs)
-            sequences = self._observations.sequences(batch, logs.base)
+            table, log_scales = self._observations.likelihoods(self._model, batch)
+            sequences = self._observations.sequences(batch, table)
         else:
             sequences = self._observations.sequences(batch, self._table)
         methods = self._quick_methods(batch)
@@ -113,9 +112,8 @@ class Smoother:
         log_p = np.empty(len(sequences.first))
         if not events:
             return most, Results(log_p, posteriors, _NO_COUNTS)
-        items = min(
-            most, _MOST_COUNTING_ITEMS, 1 + int(sequences.length.sum()) // (_ITEM_CELLS // self._states + events)
-        )
+        items = min(_MOST_COUNTING_ITEMS, 1 + int(sequences.length.sum()) // (_ITEM_CELLS // self._states + events))
+        items = min(most, max(items, warps_wanted()))
         return items, Results(log_p, posteriors, ln.full((items, tiles[0], events, tiles[1]), 0, np.float64))
 
     def _kept_steps(self, sequences: Sequences, out: Results) -> tuple[int, float]:
@@ -139,6 +137,11 @@ class Smoother:
         return out
 
     def _by_states(self, sequences: Sequences, posteriors: Floats, events: int, *, log_space: bool) -> Results:
+        least = warps_wanted()
+        if len(sequences.first) < least or least * self._states * events > _MOST_DEVICE_COUNTS:
+            flow.kept_on_cpu("too few sequences were left for it, or their counts would not fit")
+            with flow.on_host():
+                return self._by_states(sequences, posteriors, events, log_space=log_space)
         model = self._tiled(log_space=log_space)
         items, out = self._results(sequences, posteriors, events, len(sequences.first), model.start.shape)
         steps, seconds = self._kept_steps(sequences, out)
@@ -181,16 +184,9 @@ def _run_where_unsure(method: Method, sequences: Sequences, posteriors: Floats, 
     if not len(unsure):
         return
     states, events = counts.shape
+    if len(unsure) == len(log_p):  # nothing has been written yet, so a device needs no copy
+        posteriors = ln.output(posteriors) if warps_wanted() else posteriors
     out = method(sequences._replace(first=sequences.first[unsure], length=sequences.length[unsure]), posteriors, events)
     log_p[unsure] = out.log_p
     if events:
         counts += out.counts.sum(axis=0).swapaxes(1, 2).reshape(-1, events)[:states]
-
-
-def _exponentiate(logs: Floats) -> Floats:
-    """Makes each step's log-likelihoods likelihoods, divided by the largest, and returns the divisors' logarithms."""
-    steps, states = logs.shape
-    rows = _ITEM_CELLS // states + 1
-    log_scales = np.empty(steps)
-    flow.launch(exponentiate, -(-steps // rows), rows, logs, log_scales, seconds=logs.size * 3e-9)
-    return log_scales

@@ -26,16 +26,16 @@ def forward(
 ) -> Any:
     """The natural logarithm of each sequence's probability, over all paths. The arguments are those of `viterbi`."""
     model = checked_model(start, transitions, emissions)
-    observations = Observations(model, sequences, lengths)
-    if cluster is not None or resume is not None:
-        return run_sharded(forward, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume))
-    log_p = np.zeros(len(observations.lengths))
-
-    def score(batch: Batch) -> None:
-        log_p[batch.members] = smoother.smooth(batch).log_p
-
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
+        observations = Observations(model, sequences, lengths)
+        if cluster is not None or resume is not None:
+            return run_sharded(forward, model, observations, runtime)
+        log_p = np.zeros(len(observations.lengths))
         smoother = Smoother(model, observations)
+
+        def score(batch: Batch) -> None:
+            log_p[batch.members] = smoother.smooth(batch).log_p
+
         list(smoother.map(score, runtime))
     return observations.per_sequence(log_p)
 
@@ -59,19 +59,17 @@ def posteriors(
         that the model can't emit has NaN.
     """
     model = checked_model(start, transitions, emissions)
-    observations = Observations(model, sequences, lengths)
-    if cluster is not None or resume is not None:
-        return run_sharded(
-            posteriors, model, observations, flow.Runtime(threads, device, cluster=cluster, resume=resume)
-        )
-    probabilities = np.empty((len(observations.steps), len(model.start)))
-    log_p = np.zeros(len(observations.lengths))
-
-    def smooth(batch: Batch) -> None:
-        log_p[batch.members] = smoother.smooth(batch, probabilities[batch.steps]).log_p
-
-    with flow.Runtime(threads=threads, device=device) as runtime:
+    with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
+        observations = Observations(model, sequences, lengths)
+        if cluster is not None or resume is not None:
+            return run_sharded(posteriors, model, observations, runtime)
+        probabilities = np.empty((len(observations.steps), len(model.start)))
+        log_p = np.zeros(len(observations.lengths))
         smoother = Smoother(model, observations)
+
+        def smooth(batch: Batch) -> None:
+            log_p[batch.members] = smoother.smooth(batch, probabilities[batch.steps]).log_p
+
         list(smoother.map(smooth, runtime))
     observations.mark_impossible(probabilities, log_p, np.nan)
     return observations.per_step(probabilities), observations.per_sequence(log_p)

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes.errors import InputError
 from biolanes.markov.checks import Floats
-from biolanes.markov.families import Family, Gaussian, GaussianMixture, Poisson
+from biolanes.markov.families import Family, Gaussian, GaussianMixture, Poisson, feature_variances
 from biolanes.markov.model import Model
 from biolanes.markov.observations import Observations
-from biolanes.markov.training import Fit, baum_welch, feature_variances
+from biolanes.markov.training import Fit, baum_welch
 
 _MOST_CLUSTERED = 5000  # steps
 _CLUSTERING_ROUNDS = 20

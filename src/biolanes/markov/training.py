@@ -13,7 +13,7 @@ from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.markov.checks import Floats
 from biolanes.markov.distributed import Shard, shards
-from biolanes.markov.families import Family
+from biolanes.markov.families import Family, feature_variances
 from biolanes.markov.model import Model, checked_model
 from biolanes.markov.observations import Batch, Observations
 from biolanes.markov.smoother import Smoother
@@ -63,13 +63,13 @@ def baum_welch(
     if not (0 <= pseudocount < math.inf and tolerance >= 0):
         raise InputError(f"pseudocount and tolerance need to be 0 or more, not {pseudocount!r} and {tolerance!r}")
     model = checked_model(start, transitions, emissions)
-    observations = Observations(model, sequences, lengths)
-    if not len(observations.steps) or (observations.missing is not None and observations.missing.all()):
-        raise InputError("there are no observations to train with")
-    variances = feature_variances(observations.observed()) if isinstance(model.emissions, Family) else np.empty(0)
     history: list[float] = []
     converged = False
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
+        observations = Observations(model, sequences, lengths)
+        if not len(observations.steps) or (observations.missing is not None and observations.missing.all()):
+            raise InputError("there are no observations to train with")
+        variances = feature_variances(observations.observed()) if isinstance(model.emissions, Family) else np.empty(0)
         while len(history) < iterations and not converged:
             if cluster is None and resume is None:
                 expected = _expectations(model, observations, 0, runtime)
@@ -108,11 +108,6 @@ def transition_counts(
     return model.transitions
 
 
-def feature_variances(x: Floats) -> Floats:
-    """Exactly zero for a constant feature, whose mean may have been rounded."""
-    return np.array([column.var() if np.ptp(column) else 0.0 for column in x.T])
-
-
 class Expectations(NamedTuple):
     """The results of an expectation step. Without sequences, each is the number 0."""
 
@@ -142,7 +137,7 @@ def _expectations(model: Model, observations: Observations, first: int, runtime:
 
     def expect(batch: Batch) -> Expectations:
         rows = observations.steps[batch.steps]
-        posteriors = observations.scratch(np.empty, (len(rows) if family else 0, len(model.start)))
+        posteriors = observations.scratch(len(rows) if family else 0, len(model.start))
         log_p, counts = smoother.smooth(batch, posteriors, counts=True)
         if (total := sum(log_p.tolist())) == -math.inf:
             raise InputError(f"the model can't emit sequence {first + batch.members[log_p == log_p.min()].min()}")

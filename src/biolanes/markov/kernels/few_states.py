@@ -1,6 +1,7 @@
 """The recurrences of `forward_backward` with one sequence in each lane, for models whose states would leave lanes idle.
 
-Each step's alpha is divided by a power of two, which is exact. A sequence in which a state falls far behind is left.
+Alpha is multiplied by a power of two, which is exact, whenever it has shrunk far.
+A sequence in which a state falls far behind is left.
 """
 
 import math
@@ -15,6 +16,7 @@ from biolanes.markov.kernels.layout import Sequences
 
 MOST_STATES = 4
 _MOST_TRANSITIONS = MOST_STATES**2
+_RESCALE_BELOW = 2.0**-64
 _LOG_2 = math.log(2)
 
 
@@ -119,23 +121,28 @@ def across_sequences(
             for j in ln.unrolled(0, states):
                 alpha[j] *= reached[j]
                 total += alpha[j]
-            own = mx.exponent_of(total)
-            factor = mx.two_to(-own)
-            exponent += ln.select(is_over, 0.0, own)
-            last_total = ln.select(is_over, last_total, total * factor)
             least = total
+            if ln.any_of(total < _RESCALE_BELOW):
+                own = mx.exponent_of(total)
+                exponent += ln.select(is_over, 0.0, own)
+                total = total * mx.two_to(-own)
+                for j in ln.unrolled(0, states):
+                    alpha[j] *= mx.two_to(-own)
+            last_total = ln.select(is_over, last_total, total)
             for j in ln.unrolled(0, states):
                 onward = alpha[0] * transitions[0, j]
                 for i in ln.unrolled(1, states):
                     onward = ln.fma(alpha[i], transitions[i, j], onward)
-                reached[j] = onward * factor
-                least = ln.minimum(reached[j], least)
+                reached[j] = onward
+                least = ln.minimum(onward, least)
                 if len(lattice):
-                    ln.store(lattice, (t, j), alpha[j] * factor)
+                    ln.store(lattice, (t, j), alpha[j])
             trusted &= is_over | (least > SAFE)
             if not ln.any_of(trusted):
                 break
-        ln.store(out.log_p, base, ln.select(trusted, exponent * _LOG_2 + ln.log(last_total), math.nan), occupied)
+        own = mx.exponent_of(last_total)  # so that the rounding doesn't depend on when the other lanes were rescaled
+        log_p = (exponent + own) * _LOG_2 + ln.log(last_total * mx.two_to(-own))
+        ln.store(out.log_p, base, ln.select(trusted, log_p, math.nan), occupied)
         if len(lattice) and ln.any_of(trusted):
             for event in ln.unrolled(0, states * states):
                 counts[event] = ln.splat(0, np.float64)

@@ -18,7 +18,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Array2, Array3, Array4, Work1, Work2
-from biolanes.markov.kernels.layout import PADDING, Edges, Sequences, emissions_of, weights_after
+from biolanes.markov.kernels.layout import LOWEST, PADDING, Edges, Sequences, emissions_of, weights_after
 
 PARTIAL_SUMS = 4
 """A sum over the states is split into this many independent ones. The states are padded to a multiple of it."""
@@ -31,7 +31,6 @@ _RESCALE_ABOVE = 2.0**8
 _LOG_RESCALE_BELOW = math.log(_RESCALE_BELOW)
 _UNDERFLOW_BOUND = 2.0**-960  # more than an underflow can take from a state in one step
 _ROUNDING = 1e-15  # the relative error of one step
-_LOWEST = -1e308  # stands for minus infinity where it is subtracted, which would give NaN
 _NEGLIGIBLE = -40.0  # the logarithm of a share that changes no bit of a sum
 
 
@@ -91,14 +90,14 @@ def _linear(log_space: int, x: ln.Vector) -> ln.Vector:
 
 def _log_sum_of_products(tile: Array2[np.float64], row: Array1[np.float64], states: int) -> ln.Vector:
     """Often one term outweighs all the others, and then no exponential is needed."""
-    largest = ln.splat(_LOWEST, np.float64)
+    largest = ln.splat(LOWEST, np.float64)
     second = ln.splat(-math.inf, np.float64)
     for i in range(states):
         term = ln.load(tile, i) + row[i]
         second = ln.maximum(ln.minimum(term, largest), second)
         largest = ln.maximum(term, largest)
-    if not ln.any_of((second - largest > _NEGLIGIBLE) & (second > _LOWEST)):
-        return ln.select(largest > _LOWEST, largest, -math.inf)
+    if not ln.any_of((second - largest > _NEGLIGIBLE) & (second > LOWEST)):
+        return ln.select(largest > LOWEST, largest, -math.inf)
     total = ln.splat(0, np.float64)
     for i in range(states):
         total += ln.exp(ln.load(tile, i) + row[i] - largest)
@@ -121,7 +120,7 @@ def _sum_of_products(log_space: int, tile: Array2[np.float64], row: Array1[np.fl
 def _sum_along_edges(log_space: int, edges: Edges, t: int, tile: int, row: Array1[np.float64]) -> ln.Vector:
     """The sum over each lane's edges of their weights after step t, times the row's values at their other ends."""
     weights = weights_after(edges, t)
-    largest = ln.splat(_LOWEST, np.float64)
+    largest = ln.splat(LOWEST, np.float64)
     for slot in range(edges.first[tile], edges.first[tile + 1] if log_space else 0):
         largest = ln.maximum(ln.load(weights, slot) + ln.gather(row, ln.load(edges.others, slot)), largest)
     total = ln.splat(0, np.float64)
@@ -289,26 +288,3 @@ def forward_backward(
         if len(work.alphas) and log_p > -math.inf:
             _backward(log_space, model, sequences, sequence, total, work, item, out)
         out.log_p[sequence] = log_p
-
-
-@ln.kernel(lanes=np.float64, unroll=2)
-def exponentiate(item: int, rows: int, logs: Array2[np.float64], log_scales: Array1[np.float64]) -> None:
-    """logs(t, j) becomes exp(logs(t, j) - log_scales(t)), the scale being the row's largest. An item is `rows` rows."""
-    states = logs.shape[1]
-    first = item * rows
-    last = min(first + rows, len(logs))
-    for t in range(first, last):
-        largest = _LOWEST
-        for j in ln.rolled(0, states):
-            largest = ln.maximum(logs[t, j], largest)
-        for j in ln.rolled(0, states):
-            logs[t, j] -= largest
-        log_scales[t] = largest
-    ln.sync()
-    cells = ln.reshape(logs[first:last], (-1,))
-    whole = len(cells) & -ln.count()
-    for cell in range(0, whole, ln.count()):
-        ln.store(cells, cell, ln.exp(ln.load(cells, cell)))
-    inside = ln.iota(np.int64) < len(cells) - whole
-    if whole < len(cells):
-        ln.store(cells, whole, ln.exp(ln.load(cells, whole, inside)), inside)

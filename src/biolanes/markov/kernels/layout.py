@@ -11,6 +11,9 @@ from biolanes.lanes import Array1, Array2, Array3
 PADDING = 128
 """The spare elements behind a flat table of states, so that a whole vector or tile can be loaded from its last row."""
 
+LOWEST = -1e308
+"""Stands for minus infinity where it is subtracted, which would give NaN."""
+
 
 class Sequences(NamedTuple):
     """Sequences of observations, and how likely each state is to emit them.
