@@ -70,11 +70,11 @@ def assemble(kernel, recipe, *, sass=False):
     return Assembled(figure(r"Used (\d+) registers"), problems, ptx, listing)
 
 
-def assemble_all(kernels, capability, word="", *, sass=False):
+def assemble_all(kernels, capability, is_wanted=bool, *, sass=False):
     """The name and the outcome of each variant of the kernels that can run on a GPU."""
     for kernel in kernels:
         for name, recipe in catalogue.recipes(kernel, lanes.cuda_target(capability)) if kernel.portable else ():
-            if word in name:
+            if is_wanted(name):
                 yield name, assemble(kernel, recipe, sass=sass)
 
 
@@ -87,7 +87,7 @@ if __name__ == "__main__":
     failed = False
     for capability in CAPABILITIES:
         for name, outcome in assemble_all(
-            catalogue.kernels(options.toolkit), capability, options.word, sass=options.sass
+            catalogue.kernels(options.toolkit), capability, lambda name: options.word in name, sass=options.sass
         ):
             print(f"{outcome.sass}sm_{capability} {name}: {outcome.registers} registers", *outcome.problems, sep="; ")
             failed |= bool(outcome.problems)

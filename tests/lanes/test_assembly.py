@@ -11,22 +11,28 @@ from tests.lanes.assembly import CAPABILITIES, assemble_all, tool
 pytestmark = pytest.mark.skipif(not tool("ptxas"), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
 
-def is_known_spill(name, found, capability):
-    """On sm_75, three kernels for matrices of any order take all 255 registers, and spill up to eight more."""
-    spill = re.match(r"(\d+) bytes are spilled", found[0])
-    known = re.fullmatch(r"linalg\.batched\.\w+\.(svd|solve|solve_definite)-float(32|64)-form[01]", name)
-    return bool(capability == 75 and known and len(found) == 1 and spill and int(spill[1]) <= 32)
+def problems(kernels, capability, **options):
+    found = assemble_all(kernels, capability, **options)
+    return {name: outcome.problems for name, outcome in found if outcome.problems}
 
 
-def problems(kernels, capability):
-    return {name: outcome.problems for name, outcome in assemble_all(kernels, capability) if outcome.problems}
+def is_hardest_of_linalg(name, capability):
+    """linalg has too many variants for every run. `python -m tests.lanes.assembly linalg` assembles them all.
+
+    Complex doubles need the most registers, and the oldest chip spills first. The newest takes the forms in registers.
+    """
+    if capability == min(CAPABILITIES):
+        return bool(re.search(r"float64-form(1|17-room\d+)$", name)) or "form" not in name
+    return bool(re.search(r"\.(solve|invert|eigh|svd)-float32-form12$", name))
 
 
 @pytest.mark.parametrize("capability", CAPABILITIES)
 @pytest.mark.parametrize("toolkit", catalogue.toolkits())
 def test_a_toolkits_kernels_assemble_without_spills(toolkit, capability):
-    found = problems(catalogue.kernels(toolkit), capability)
-    assert {name: each for name, each in found.items() if not is_known_spill(name, each, capability)} == {}
+    def is_wanted(name):
+        return toolkit != "linalg" or is_hardest_of_linalg(name, capability)
+
+    assert problems(catalogue.kernels(toolkit), capability, is_wanted=is_wanted) == {}
 
 
 @pytest.mark.parametrize("capability", [75, 80, 90])

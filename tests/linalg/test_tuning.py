@@ -57,7 +57,7 @@ def test_tune_keeps_what_it_measures(table_file, monkeypatch, capsys):
     assert cli.run(["tune", "--largest", "64", "--quiet"]) == 0
     assert "cholesky: tiles from order 32" in capsys.readouterr().out
     assert json.loads(table_file.read_text())["fewest"]["inv"]["D"][:3] == [9, 9, 0]
-    assert [chosen("inv", (100, order, order)) for order in (3, 4)] == ["lanes", "rows"]
+    assert [chosen("inv", (1000, order, order)) for order in (3, 4)] == ["lanes", "rows"]
     assert tuning.current_table().rows["inv"]["f"] == 64
     assert chosen("lu", (200, 200)) == "strips"
 
@@ -153,7 +153,8 @@ def test_no_small_call_waits_for_the_compiler(tmp_path):
     assert subprocess.check_output([sys.executable, "-c", code + FIRST_CALLS], env=environment).strip() == b"False"
 
 
-def test_calls_that_add_up_get_their_kernel(monkeypatch):
+@pytest.mark.parametrize(("options", "expected"), [({}, [0, 0, 0, 0, 1]), ({"reproducible": True}, [1, 2, 3, 4, 5])])
+def test_calls_that_add_up_get_their_kernel(options, expected, monkeypatch):
     compiled = []
 
     def by_kernel(stack):
@@ -162,9 +163,9 @@ def test_calls_that_add_up_get_their_kernel(monkeypatch):
 
     monkeypatch.setattr(cache, "_write", lambda name, code: None)
     monkeypatch.setattr(compiling, "time", SimpleNamespace(perf_counter=itertools.count(step=0.3).__next__))
-    routine = routines.INV._replace(name="slow", methods={**routines.INV.methods, "lanes": by_kernel}, lanes_up_to=4)
+    routine = routines.INV._replace(name="slow", methods={**routines.INV.methods, "lanes": by_kernel}, tuned_as="inv")
     waited = []
     for _ in range(5):
-        dispatch.run(dispatch.prepare(routine, (np.tile(np.eye(3), (100, 1, 1)),), {}))
+        dispatch.run(dispatch.prepare(routine, (np.tile(np.eye(3), (200, 1, 1)),), options))
         waited.append(len(compiled))
-    assert waited == [0, 0, 0, 0, 1]
+    assert waited == expected

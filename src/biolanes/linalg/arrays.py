@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from biolanes.errors import InputError
 from biolanes.linalg.errors import NOT_FINITE, ShapeError, failure
+from biolanes.linalg.gpu.memory import as_array, conjugated, converted, to_host
 
 Array: TypeAlias = NDArray[Any]
 
@@ -23,11 +24,11 @@ def inexact_type(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
     return np.result_type(*(dtype.char if dtype.kind in "fc" else "d" for dtype in dtypes))
 
 
-def matrices(a: ArrayLike, *, square: bool = False) -> Array:
+def matrices(a: Any, *, square: bool = False) -> Array:
     """`a` as one matrix or a stack, of one of the four element types."""
-    a = np.asarray(a)
+    a = as_array(a)
     if a.dtype not in REAL_TYPE:
-        a = a.astype(inexact_type(a.dtype))
+        a = converted(a, inexact_type(a.dtype))
     if a.ndim < 2:
         raise ShapeError(f"a matrix needs at least two dimensions, and this array has {a.ndim}")
     if square and a.shape[-1] != a.shape[-2]:
@@ -35,13 +36,13 @@ def matrices(a: ArrayLike, *, square: bool = False) -> Array:
     return a
 
 
-def system(a: Array, b: ArrayLike) -> tuple[Array, Array, bool]:
+def system(a: Array, b: Any) -> tuple[Array, Array, bool]:
     """`a` and `b` in one type, with `b` as matrices; and whether it was a vector. As in NumPy, only a 1-D `b` is."""
-    b = np.asarray(b)
+    b = as_array(b)
     if b.dtype != a.dtype:
         dtype = inexact_type(a.dtype, b.dtype)
-        a = a.astype(dtype, copy=False)
-        b = b.astype(dtype, copy=False)
+        a = converted(a, dtype)
+        b = converted(b, dtype)
     is_vector = b.ndim == 1
     if b.ndim == 0 or b.shape[0 if is_vector else -2] != a.shape[-2]:
         hint = "; a stack of vectors is given as b[..., None]" * (b.shape == a.shape[:-1])
@@ -50,8 +51,8 @@ def system(a: Array, b: ArrayLike) -> tuple[Array, Array, bool]:
 
 
 def finite_matrices(routine: str, *given: ArrayLike) -> list[Array]:
-    """Single matrices in one type, with no NaN or infinity."""
-    found = [matrices(a) for a in given]
+    """Single matrices in one type and in the CPU's memory, with no NaN or infinity."""
+    found = [matrices(to_host(a)) for a in given]
     for a in found:
         if a.ndim != 2:
             raise ShapeError(f"{routine} takes single matrices, not a stack of shape {a.shape}")
@@ -62,7 +63,7 @@ def finite_matrices(routine: str, *given: ArrayLike) -> list[Array]:
 
 
 def all_finite(a: Array) -> bool:
-    return bool(np.isfinite(a).all())
+    return np.count_nonzero(np.isfinite(a)) == a.size  # `all` takes longer to start than a small matrix does
 
 
 def rounding_level(real: np.dtype[Any], rows: int, columns: int) -> float:
@@ -75,7 +76,7 @@ def rounding_level(real: np.dtype[Any], rows: int, columns: int) -> float:
 
 
 def in_double(a: Array) -> Array:
-    return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+    return converted(a, np.promote_types(a.dtype, np.float64))
 
 
 def in_precision(real: np.dtype[Any], a: Array) -> Array:
@@ -83,7 +84,7 @@ def in_precision(real: np.dtype[Any], a: Array) -> Array:
     if real.char == "d" or a.dtype.char not in "dD":
         return a
     with np.errstate(over="ignore"):
-        return a.astype("f" if a.dtype.char == "d" else "F")
+        return converted(a, "f" if a.dtype.char == "d" else "F")
 
 
 def wrapped(given: Any, result: Array) -> Any:
@@ -91,8 +92,12 @@ def wrapped(given: Any, result: Array) -> Any:
     return result if type(given) is np.ndarray or not hasattr(given, "__array_wrap__") else given.__array_wrap__(result)
 
 
+def transposed(a: Array) -> Array:
+    return a.swapaxes(-1, -2)
+
+
 def adjoint(a: Array) -> Array:
-    return a.mT.conj() if a.dtype.kind == "c" else a.mT
+    return conjugated(transposed(a))
 
 
 def squared_lengths(a: Array) -> Array:

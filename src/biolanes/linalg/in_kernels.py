@@ -7,7 +7,7 @@ import numpy as np
 
 from biolanes import flow
 from biolanes.lanes import Kernel
-from biolanes.linalg.launches import is_batched, launch, source
+from biolanes.linalg.launches import WARP, is_batched, launch, source
 from biolanes.linalg.limits import GRADED
 from biolanes.linalg.stack import Results, Stack
 
@@ -32,7 +32,7 @@ def solve_by_lu(kernel: Kernel, stack: Stack, transposed: bool) -> Results:
 
 def invert(kernel: Kernel, stack: Stack) -> Results:
     inverse = stack.empty(stack.rows, stack.rows)
-    launch(kernel, stack, stack.rows * (2 * stack.rows + 2), (inverse,))
+    launch(kernel, stack, stack.rows * (2 * stack.rows + 4), (inverse,))
     return (inverse,)
 
 
@@ -45,7 +45,7 @@ def cholesky(kernel: Kernel, stack: Stack) -> Results:
 def change_factor(kernel: Kernel, stack: Stack, adds: bool) -> Results:
     """The transpose of the updated or downdated Cholesky factor."""
     columns = stack.empty(stack.rows, stack.rows)
-    padding = 0 if is_batched(kernel) else 16  # the blocked kernel keeps each vector as a row of its own
+    padding = 0 if is_batched(kernel) else WARP  # the blocked kernel keeps each vector as a row of its own
     launch(kernel, stack, stack.rows**2 + (stack.rows + padding) * stack.sides, (columns,), adds)
     return (columns,)
 

@@ -30,10 +30,31 @@ def by_lapack(function: Callable[..., Any], *, takes_stacks: bool = False, scree
     """The method that calls `function(*matrices, **settings)`. Threads share the stack."""
 
     def method(stack: Stack, **settings: Any) -> Results:
-        settled = functools.partial(function, **settings)
+        settled = functools.partial(function, **settings) if settings else function
+        if not stack.shape and (results := _of_one_matrix(stack, settled)):
+            return results
         return Loop(stack, settled, takes_stacks=takes_stacks, screen=screen).run(in_slices=True)
 
     return method
+
+
+def _of_one_matrix(stack: Stack, function: Callable[..., Any]) -> Results:
+    """The results if nothing goes wrong, and otherwise none. A `Loop` takes longer than a small matrix does."""
+    if _holds_blas(stack) or not all(map(all_finite, stack.operands)):
+        return ()
+    try:
+        results = _as_results(function(*stack.operands))
+    except LinAlgError:
+        return ()
+    return results if not stack.routine.checks_result or all_finite(results[0]) else ()
+
+
+def _holds_blas(stack: Stack) -> bool:
+    return stack.options.threads == 1 and stack.rows * stack.columns >= _THREADED_BLAS
+
+
+def _as_results(found: Any) -> Results:
+    return tuple(map(np.asarray, found)) if isinstance(found, tuple) else (np.asarray(found),)
 
 
 def by_plan(
@@ -68,7 +89,7 @@ class Loop:
         finds_nan: bool = False,
         screen: Screen | None = None,
     ) -> None:
-        if stack.options.threads == 1 and stack.rows * stack.columns >= _THREADED_BLAS:
+        if _holds_blas(stack):
             function = one_blas_thread()(function)
         self._stack = stack
         self._function = function
@@ -160,8 +181,7 @@ class Loop:
         return None
 
     def _call(self, operands: Sequence[Array]) -> Results:
-        results = self._function(*operands)
-        return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))
+        return _as_results(self._function(*operands))
 
     def _placeholders(self) -> Results:
         """Results of the right shapes and types for one matrix: those of the identity."""

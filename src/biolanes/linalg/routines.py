@@ -76,7 +76,6 @@ LU_SOLVE = SOLVE_TRIANGULAR._replace(
         "lanes": partial(in_kernels.solve_by_lu, batched_systems.solve_by_lu),
         "lapack": by_lapack(plain.solve_by_lu),
     },
-    lanes_up_to=48,
 )
 
 CHO_SOLVE = LU_SOLVE._replace(
@@ -145,6 +144,7 @@ UNPACKED_LU = LU._replace(
     name="unpacked_lu",
     methods={name: partial(unpacking.lu, method) for name, method in LU.methods.items()},
     tuned_as="lu",
+    on_gpu=(),
     without_kernels=by_lapack(plain.unpacked_lu),
 )
 
@@ -180,7 +180,7 @@ MATMUL = Routine(
 SQUARE_MATMUL = Routine(
     "square_matmul",
     {"lanes": partial(in_kernels.multiply_in_place, products.multiply_in_place), "lapack": MATMUL.methods["lapack"]},
-    lanes_up_to=8,
+    on_gpu=(),
 )
 
 EXPM = Routine(
@@ -190,7 +190,6 @@ EXPM = Routine(
         "lapack": by_lapack(plain.expm, takes_stacks=True),
     },
     cost=16,
-    lanes_up_to=32,
 )
 
 QR = Routine(
@@ -207,7 +206,7 @@ QR = Routine(
 )
 
 # The mode "raw" is LAPACK's own storage, so LAPACK makes it whichever of the two is asked for.
-RAW_QR = Routine("raw_qr", {"lanes": QR.methods["lapack"], "lapack": QR.methods["lapack"]}, cost=3)
+RAW_QR = Routine("raw_qr", {"lanes": QR.methods["lapack"], "lapack": QR.methods["lapack"]}, cost=3, on_gpu=())
 
 PIVOTED_QR = Routine(
     "pivoted_qr",
@@ -231,6 +230,7 @@ LSTSQ = Routine(
         "lapack": by_lapack(plain.lstsq, takes_stacks=True),
     },
     cost=3,
+    on_gpu=("lanes",),
     has_sides=True,
 )
 
@@ -277,7 +277,6 @@ EIG = Routine(
         "lapack": by_lapack(partial(plain.eig, vectors=True), takes_stacks=True),
     },
     cost=24,
-    lanes_up_to=16,
     turn=signs.turn_eigenvectors,
 )
 
@@ -288,7 +287,6 @@ EIGVALS = Routine(
         "lapack": by_lapack(partial(plain.eig, vectors=False), takes_stacks=True),
     },
     cost=12,
-    lanes_up_to=16,
 )
 
 BY_NAME = {routine.name: routine for routine in list(globals().values()) if isinstance(routine, Routine)}

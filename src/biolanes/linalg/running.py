@@ -10,6 +10,7 @@ import numpy as np
 
 from biolanes.linalg.arrays import Array, in_double, in_precision
 from biolanes.linalg.errors import DOUBTFUL, INDEFINITE, SINGULAR
+from biolanes.linalg.gpu import memory
 from biolanes.linalg.stack import Method, Results, Stack
 
 
@@ -17,15 +18,20 @@ def run(stack: Stack, settings: dict[str, Any]) -> Results:
     """The results of the stack's method. Those of the matrices that are left with a status are meaningless."""
     if stack.method == "lapack":
         return by_lapack(stack, settings)
-    method = stack.routine.methods[stack.method]
-    if stack.method == "lanes":  # its kernels widen and turn for themselves
-        results = method(stack, **settings)
-    else:
-        results = _turned(stack, _widened(stack, method, settings) if stack.widens else method(stack, **settings))
+    results = memory.on_gpu(stack.home, _by_method, stack, settings) if stack.home else _by_method(stack, settings)
     return results if stack.status is None else _with_flagged_redone(stack, results, settings)
 
 
+def _by_method(stack: Stack, settings: dict[str, Any]) -> Results:
+    method = stack.routine.methods[stack.method]
+    if stack.method == "lanes":  # its kernels widen and turn for themselves
+        return method(stack, **settings)
+    return _turned(stack, _widened(stack, method, settings) if stack.widens else method(stack, **settings))
+
+
 def by_lapack(stack: Stack, settings: dict[str, Any], method: Method | None = None) -> Results:
+    if stack.home:
+        stack.move_to_host()
     stack.method = "lapack"
     stack.status = None
     return _turned(stack, (method or stack.routine.methods["lapack"])(stack, **settings))
@@ -46,7 +52,7 @@ def _widened(stack: Stack, method: Method, settings: dict[str, Any]) -> Results:
     results = tuple(in_precision(stack.real, each) for each in method(wide, **settings))
     status = np.zeros(stack.size, np.uint8) if wide.status is None else wide.status
     if stack.routine.checks_result and results:
-        status[~np.isfinite(results[0]).all(axis=(-2, -1)).ravel()] = DOUBTFUL
+        status[memory.has_infinities(results[0]).ravel()] = DOUBTFUL
     stack.record(status)
     return results
 
@@ -54,15 +60,15 @@ def _widened(stack: Stack, method: Method, settings: dict[str, Any]) -> Results:
 def _with_flagged_redone(stack: Stack, results: Results, settings: dict[str, Any]) -> Results:
     status = stack.status
     assert status is not None
-    flagged = np.flatnonzero((status != 0) & (status != SINGULAR) & (status != INDEFINITE))
-    if len(flagged) == stack.size:
+    flagged = (status != 0) & (status != SINGULAR) & (status != INDEFINITE)
+    if flagged.all():
         return by_lapack(stack, settings)
-    if len(flagged):
-        at = np.unravel_index(flagged, stack.shape)
-        operands = tuple(np.broadcast_to(a, stack.shape + a.shape[-2:])[at] for a in stack.operands)
+    if flagged.any():
+        mask = flagged.reshape(stack.shape)
+        operands = tuple(memory.taken(memory.broadcast(a, stack.shape + a.shape[-2:]), mask) for a in stack.operands)
         again = Stack(stack.routine, operands, stack.options._replace(errors="nan"))
         for result, redone in zip(results, by_lapack(again, settings), strict=True):
-            result[at] = redone if redone.ndim - 1 == result.ndim - len(at) else _diagonal(redone)
+            memory.store(result, mask, redone if redone.ndim - 1 == result.ndim - mask.ndim else _diagonal(redone))
         status[flagged] = 0 if again.status is None else again.status
         stack.record(status)
     return results

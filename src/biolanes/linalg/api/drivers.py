@@ -13,6 +13,8 @@ from biolanes.linalg.api.spectral import SVDResult, svd
 from biolanes.linalg.api.systems import solve_triangular
 from biolanes.linalg.arrays import Array, adjoint, finite_matrices, in_double, matrices, rounding_level
 from biolanes.linalg.errors import MatrixError, ShapeError
+from biolanes.linalg.gpu.exchange import takes_gpu_arrays
+from biolanes.linalg.gpu.memory import to_host
 from biolanes.linalg.lapack import WORK
 from biolanes.linalg.plan import one_blas_thread
 from biolanes.linalg.tiled.values import bidiagonal_svd
@@ -43,6 +45,7 @@ def _max_abs(a: Array) -> Any:
 
 
 @one_blas_thread()  # its time goes into rotations, and NumPy's and SciPy's threads would take turns at spinning
+@takes_gpu_arrays
 def gsvd(a: ArrayLike, b: ArrayLike) -> GSVDResult:
     """The generalized SVD of (m, n) and (p, n), by the CS decomposition of an orthonormal basis of the two stacked.
 
@@ -96,6 +99,7 @@ def _largest_triplets(a: Array, count: int) -> SVDResult | None:
     return SVDResult(u.astype(a.dtype), (values * scale).astype(a.real.dtype), vh.astype(a.dtype))
 
 
+@takes_gpu_arrays
 def svd_subset(
     a: ArrayLike, *, by_index: tuple[int, int] | None = None, by_value: tuple[float, float] | None = None
 ) -> SVDResult:
@@ -143,7 +147,7 @@ def svd_subset(
 def _operands(routine: str, matrices: tuple[ArrayLike, ...], vectors: tuple[ArrayLike, ...]) -> list[Array]:
     if any(np.ndim(vector) != 1 for vector in vectors):
         raise ShapeError(f"{routine} takes its right-hand sides as vectors")
-    found = finite_matrices(routine, *matrices, *(np.asarray(vector)[:, None] for vector in vectors))
+    found = finite_matrices(routine, *matrices, *(np.asarray(to_host(vector))[:, None] for vector in vectors))
     return found[: len(matrices)] + [each[:, 0] for each in found[len(matrices) :]]
 
 
@@ -153,6 +157,7 @@ def _require_rank(triangle: Array, sizes: Any, complaint: str) -> None:
         raise MatrixError(complaint, [()], ["is singular"])
 
 
+@takes_gpu_arrays
 def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) -> Array:
     """The x that minimises |a @ x - b| subject to c @ x = d, in the null space of c. a is (m, n) and c is (p, n)."""
     a, c, b, d = _operands("constrained_lstsq", (a, c), (b, d))
@@ -173,6 +178,7 @@ def constrained_lstsq(a: ArrayLike, b: ArrayLike, c: ArrayLike, d: ArrayLike) ->
     return x + free @ solve_triangular(triangle[:, :-1], triangle[:, -1])
 
 
+@takes_gpu_arrays
 def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
     """The general linear model: x and the shortest y such that d = a @ x + b @ y, by LAPACK's `ggglm`.
 
@@ -195,6 +201,7 @@ def glm(a: ArrayLike, b: ArrayLike, d: ArrayLike) -> tuple[Array, Array]:
     return x, y
 
 
+@takes_gpu_arrays
 def polyeig(*coefficients: ArrayLike) -> tuple[Array, Array]:
     """The values z and unit vectors x, in columns, for which (a0 + z a1 + z^2 a2 + ...) x = 0.
 

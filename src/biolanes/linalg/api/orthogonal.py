@@ -12,6 +12,8 @@ from biolanes.linalg import dispatch, originals, routines
 from biolanes.linalg.api.spectral import svdvals
 from biolanes.linalg.arrays import Array, check_choice, matrices, system, wrapped
 from biolanes.linalg.errors import MatrixError
+from biolanes.linalg.gpu.exchange import takes_gpu_arrays
+from biolanes.linalg.gpu.memory import as_array, to_host
 from biolanes.linalg.stack import Results, Stack
 
 _EPSILON = 2.0**-52
@@ -30,6 +32,7 @@ class PivotedQRResult(NamedTuple):
     P: Array
 
 
+@takes_gpu_arrays
 def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options: Any) -> Any:
     """a = Q @ R, as `numpy.linalg.qr`, with its signs. `mode` is "reduced", "complete", "r" or "raw".
 
@@ -37,7 +40,7 @@ def qr(a: ArrayLike, mode: str = "reduced", *, pivoting: bool = False, **options
     `method` may also be "rows", "tiles", or "tall" for many more rows than columns, which may be memory-mapped.
     """
     if mode in ("full", "f", "economic", "e") and not pivoting:  # NumPy warns that these are deprecated
-        return originals.qr(a, mode)  # type: ignore[call-overload]
+        return originals.qr(to_host(a), mode)  # type: ignore[call-overload]
     check_choice("mode", mode, ("reduced", "complete", "r") if pivoting else ("reduced", "complete", "r", "raw"))
     routine = routines.PIVOTED_QR if pivoting else routines.RAW_QR if mode == "raw" else routines.QR
     stack = dispatch.prepare(routine, (matrices(a),), options, without="tall" if mode == "complete" else "")
@@ -98,6 +101,7 @@ class LstsqResult(NamedTuple):
     s: Any
 
 
+@takes_gpu_arrays
 def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any) -> LstsqResult:
     """The shortest x that minimises |a @ x - b|, as `numpy.linalg.lstsq`, and also for stacks.
 
@@ -112,7 +116,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
         single matrix whose rank is low, or which is not tall, the residuals are empty as in NumPy; in a stack never.
     """
     a = matrices(a)
-    given = np.asarray(b)
+    given = as_array(b)
     are_vectors = given.shape == a.shape[:-1]
     a, sides, _ = system(a, given[..., None] if are_vectors else given)
     stack = dispatch.prepare(routines.LSTSQ, (a, sides), options)
@@ -124,7 +128,8 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     x, residuals, rank, values = _least_squares(stack, float(rcond))
     if values.ndim > rank.ndim + 1:
         # The method gave triangles that have the singular values. Unlike a, they can't change before they are read.
-        values = Deferred(functools.partial(svdvals, values, errors="nan", **dispatch.placement(options)))
+        compute = functools.partial(svdvals, values, errors="nan", **dispatch.placement(options))
+        values = compute() if stack.home else Deferred(compute)
     if are_vectors or given.ndim == 1:
         x = x[..., 0]
         residuals = residuals[..., 0] if rank.ndim else residuals

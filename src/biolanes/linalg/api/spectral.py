@@ -20,6 +20,8 @@ from biolanes.linalg.arrays import (
     wrapped,
 )
 from biolanes.linalg.errors import ShapeError
+from biolanes.linalg.gpu.exchange import takes_gpu_arrays
+from biolanes.linalg.gpu.memory import copied, scale_columns, to_host
 from biolanes.linalg.stack import Routine
 from biolanes.linalg.structure import Structured
 
@@ -61,7 +63,7 @@ def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) ->
 def _generalised(a: Any, b: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
     """With b = L L*, the values of a x = z b x are those of L^-1 a L^-*, and x is L^-* times its vectors."""
     check_choice("UPLO", triangle.upper(), ("L", "U"))
-    a, b = (matrices(each, square=True) for each in (a, b))
+    a, b = (matrices(to_host(each), square=True) for each in (a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"a of shape {a.shape} and b of shape {b.shape} differ in their order")
     dtype = np.result_type(a, b)
@@ -86,6 +88,7 @@ def _spectrum(a: Any, second: Any, b: Any, vectors: bool, options: dict[str, Any
     return _hermitian(a, second, vectors, options) if b is None else _generalised(a, b, second, vectors, options)
 
 
+@takes_gpu_arrays
 def eigh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> EighResult:
     """Ascending eigenvalues and their vectors, in columns, from one triangle of each matrix. As `numpy.linalg.eigh`.
 
@@ -96,6 +99,7 @@ def eigh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> EighResul
     return EighResult(values, wrapped(a, vectors))
 
 
+@takes_gpu_arrays
 def eigvalsh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> Array:
     """The eigenvalues of `eigh` alone. `method` may also be "bisection"."""
     return _spectrum(a, UPLO, b, False, options)[0]
@@ -104,23 +108,25 @@ def eigvalsh(a: Any, UPLO: Any = "L", *, b: Any = None, **options: Any) -> Array
 def _general(routine: Routine, a: ArrayLike, options: dict[str, Any]) -> tuple[Array, ...]:
     a = matrices(a, square=True)
     results = dispatch.run(dispatch.prepare(routine, (a,), options))
-    imaginary = results[0].imag
-    if a.dtype.kind == "c" or imaginary.any(where=imaginary == imaginary):  # a matrix that failed has NaN
+    if a.dtype.kind == "c" or np.count_nonzero(np.abs(to_host(results[0]).imag) > 0):  # a failed matrix has NaN
         return results
-    return tuple(each.real.copy() for each in results)
+    return tuple(copied(each.real) for each in results)
 
 
+@takes_gpu_arrays
 def eig(a: ArrayLike, **options: Any) -> EigResult:
     """Eigenvalues and their right vectors, in columns, as `numpy.linalg.eig`. They are real if all of them are."""
     values, vectors = _general(routines.EIG, a, options)
     return EigResult(values, wrapped(a, vectors))
 
 
+@takes_gpu_arrays
 def eigvals(a: ArrayLike, **options: Any) -> Array:
     """The eigenvalues of `eig` alone."""
     return _general(routines.EIGVALS, a, options)[0]
 
 
+@takes_gpu_arrays
 def svd(
     a: ArrayLike, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False, **options: Any
 ) -> Any:
@@ -129,7 +135,7 @@ def svd(
     `method` may also be "two-stage", or "tall" for a matrix that is far from square, without `full_matrices`.
     """
     if not compute_uv:
-        return -np.sort(-np.abs(eigvalsh(a, **options))) if hermitian else svdvals(a, **options)
+        return -np.sort(-np.abs(to_host(eigvalsh(a, **options)))) if hermitian else svdvals(a, **options)
     if hermitian:
         u, values, vh = _svd_by_eigh(matrices(a), options)
     else:
@@ -140,19 +146,21 @@ def svd(
 
 def _svd_by_eigh(a: Array, options: dict[str, Any]) -> SVDResult:
     """A Hermitian matrix's singular values are the magnitudes of its eigenvalues."""
-    values, u = eigh(a, **options)
+    values, u = map(to_host, eigh(a, **options))
     order = np.argsort(-np.abs(values))
     values = np.take_along_axis(values, order, -1)
     u = np.take_along_axis(u, order[..., None, :], -1)
     return SVDResult(u, np.abs(values), adjoint(u * np.copysign(1, values)[..., None, :]))
 
 
+@takes_gpu_arrays
 def svdvals(x: ArrayLike, /, **options: Any) -> Array:
     """The singular values of `svd` alone."""
     (values,) = dispatch.run(dispatch.prepare(routines.SVDVALS, (matrices(x),), options), full=False, vectors=False)
     return values
 
 
+@takes_gpu_arrays
 def pinv(
     a: ArrayLike, rcond: ArrayLike | None = None, hermitian: bool = False, *, rtol: Any = _UNSET, **options: Any
 ) -> Array:
@@ -167,11 +175,13 @@ def pinv(
     if rcond is None:
         rcond = 1e-15 if rtol is _UNSET else max(given.shape[-2:]) * np.finfo(given.dtype).eps if rtol is None else rtol
     u, values, vh = svd(given, full_matrices=False, hermitian=hermitian, **options)
-    values[values <= np.asarray(rcond)[..., None] * values[..., :1]] = np.inf
-    u *= np.reciprocal(values)[..., None, :]
+    values = to_host(values)
+    values[values <= np.asarray(to_host(rcond))[..., None] * values[..., :1]] = np.inf
+    scale_columns(u, np.reciprocal(values))
     return wrapped(a, matmul(adjoint(vh), adjoint(u), **dispatch.placement(options)))
 
 
+@takes_gpu_arrays
 def matrix_rank(
     A: ArrayLike,
     tol: ArrayLike | None = None,
@@ -181,22 +191,25 @@ def matrix_rank(
     **options: Any,
 ) -> Any:
     """How many singular values are above `tol`, or `rtol` times the largest, as `numpy.linalg.matrix_rank`."""
+    tol = to_host(tol)
+    rtol = to_host(rtol)
     if np.ndim(A) < 2 or not np.size(A) or (tol is not None and rtol is not None):
-        return originals.matrix_rank(A, tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
-    values = svd(A, compute_uv=False, hermitian=hermitian, **options)
+        return originals.matrix_rank(to_host(A), tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
+    values = to_host(svd(A, compute_uv=False, hermitian=hermitian, **options))
     if tol is None:
         tol = values[..., 0] * np.asarray(max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol)
     return np.count_nonzero(values > np.asarray(tol)[..., None], axis=-1) - np.isnan(values[..., 0])
 
 
+@takes_gpu_arrays
 def cond(x: ArrayLike, p: Any = None, **options: Any) -> Any:
     """The condition number in the norm `p`, as `numpy.linalg.cond`. A singular matrix gives infinity."""
     a = matrices(x, square=p not in (None, 2, -2))
     if 0 in a.shape[-2:]:
         raise ShapeError("an empty matrix has no condition number")
     if p not in (None, 2, -2, "nuc"):
-        return _cond_by_inverse(a, p, options)
-    values = svdvals(a, **options)
+        return _cond_by_inverse(to_host(a), p, options)
+    values = to_host(svdvals(a, **options))
     first = values[..., 0]
     last = values[..., -1]
     with np.errstate(all="ignore"):

@@ -33,13 +33,16 @@ CALLS: dict[str, Call] = {
     "solve_triangular": _with_side(systems.solve_triangular),
     "lstsq": _with_side(orthogonal.lstsq),
     "cholesky_update": _with_side(updating.cholesky_update),
+    "lu_solve": lambda a, **options: systems.lu_solve((a, np.arange(a.shape[-1])), a[..., :1], **options),
+    "cho_solve": lambda a, **options: systems.cho_solve((a, True), a[..., :1], **options),
+    "expm": products.expm,
     "matmul": lambda a, **options: products.matmul(a, a, **options),
     "lu": systems.lu_factor,
     "qr": orthogonal.qr,
     "pivoted_qr": functools.partial(orthogonal.qr, pivoting=True),
     **{name: getattr(systems, name) for name in ("inv", "cholesky", "det")},
     "svd": functools.partial(spectral.svd, full_matrices=False),
-    **{name: getattr(spectral, name) for name in ("eigh", "eigvalsh", "svdvals")},
+    **{name: getattr(spectral, name) for name in ("eig", "eigvals", "eigh", "eigvalsh", "svdvals")},
 }
 _ONLY_LARGE: dict[str, Call] = {"ldl": systems.ldl}
 
@@ -60,8 +63,10 @@ def _sample(routine: str, shape: tuple[int, ...], code: str) -> Array:
     """Random matrices of the type with this NumPy code, which are positive definite if the routine needs that."""
     reals = shape[-1] * (2 if code.isupper() else 1)
     a = np.random.default_rng(0).standard_normal((*shape[:-1], reals), np.dtype(code.lower())).view(code)
-    if routine in ("solve_definite", "cholesky", "solve_triangular"):
+    if routine in ("solve_definite", "cholesky", "solve_triangular", "cho_solve"):
         a = a + adjoint(a) + np.eye(shape[-1], dtype=code) * (8 * shape[-1] ** 0.5)
+    elif routine == "lu_solve":  # these are the factors, and random triangles would overflow
+        a = a / shape[-1] + np.eye(shape[-1], dtype=code)
     return a
 
 

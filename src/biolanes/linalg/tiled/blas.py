@@ -13,6 +13,14 @@ def on_host(a: Any) -> bool:
     return type(a) is np.ndarray
 
 
+def try_libraries(tile: Any) -> None:
+    """Raises if CuPy lacks cuBLAS or NVRTC. `flow` then repeats the update on the CPU, so the tile must be intact."""
+    if not isinstance(tile, np.ndarray):
+        importlib.import_module("cupyx.scipy.linalg")
+        corner = tile[:2, :2]
+        corner @ (corner + corner).T
+
+
 def multiply(c: Array, a: Array, b: Array, alpha: float = 1.0, add: bool = False, ops: str = "NN") -> Array:
     """Sets c to alpha op(a) op(b), or adds that to it. Each letter of `ops` is N, or H for the conjugate transpose."""
     if on_host(c):

@@ -13,6 +13,7 @@ import numpy as np
 from biolanes import flow
 from biolanes.linalg.arrays import Array, cuts
 from biolanes.linalg.plan import Plan
+from biolanes.linalg.tiled import blas
 
 
 def factor_tiles(
@@ -68,6 +69,7 @@ def factor_tiles(
     def update(tag: tuple[int, int], columns: Array, factored: Any) -> Array:
         if (device := flow.current_device()) is not None and not device.holds(columns):
             columns = device.upload(columns)
+        blas.try_libraries(columns)
         apply_panel(factored, columns.T, tiles[tag[0]].start, tiles[tag[1]].start)
         return columns
 

@@ -95,7 +95,8 @@ def packaged_table() -> Table:
     """The table that comes with biolanes, cut back to what is safe to assume of this machine."""
     with open(os.path.join(os.path.dirname(__file__), "tuning.json"), "rb") as file:
         found = Table(**json.load(file))
-    # It was measured on two cores with AVX-512. With narrower vectors, or more cores for BLAS, only large gains hold.
+    # Most of it was measured on two cores with AVX-512.
+    # With narrower vectors, or more cores for BLAS, only large gains hold.
     register_bytes = lanes.host_target().register_bytes
     widest = {64: ORDERS[-1], 32: 96}.get(register_bytes, 16)
     largest = 512 if register_bytes >= 32 else 32

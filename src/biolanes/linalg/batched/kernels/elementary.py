@@ -4,13 +4,14 @@ from biolanes import lanes as ln
 from biolanes.lanes import Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, part, span, where
-from biolanes.linalg.batched.kernels.stacks import is_finite
+from biolanes.linalg.batched.kernels.stacks import is_finite, is_warp
 
 PANEL = 4
 """Factorizations take this many steps on a few columns, and then update the rest of the matrix in one pass."""
 
 LARGEST_IN_REGISTERS = 8
 
+Three = tuple[Entry, Entry, Entry]
 Four = tuple[Entry, Entry, Entry, Entry]
 
 
@@ -123,19 +124,74 @@ def corner(m: Matrix, row: int, column: int) -> Matrix:
     return part(m, row, column, m.shape[0] - row, m.shape[1] - column)
 
 
+def _less(row: Three, factor: Entry, other: Three) -> Three:
+    """`row - factor * other`."""
+    x, y, z = row
+    return add_product(x, -factor, other[0]), add_product(y, -factor, other[1]), add_product(z, -factor, other[2])
+
+
+def _three(b: Matrix, i: int, columns: tuple[int, int, int]) -> Three:
+    return b[i, columns[0]], b[i, columns[1]], b[i, columns[2]]
+
+
+def _solved(b: Matrix, i: int, columns: tuple[int, int, int], row: Three, inverse: Entry) -> Three:
+    """Stores `row * inverse` in these columns, and returns it."""
+    b[i, columns[0]] = x = row[0] * inverse
+    b[i, columns[1]] = y = row[1] * inverse
+    b[i, columns[2]] = z = row[2] * inverse
+    return x, y, z
+
+
+def _substitute_tile(lower: Matrix, b: Matrix, i: int, columns: tuple[int, int, int], inverses: Four) -> None:
+    """Solves for four rows from i on, in three columns, which may be the same. Its sums stay in registers."""
+    w = _three(b, i, columns)
+    x = _three(b, i + 1, columns)
+    y = _three(b, i + 2, columns)
+    z = _three(b, i + 3, columns)
+    for t in span(b, 0, i):
+        known = _three(b, t, columns)
+        w = _less(w, lower[i, t], known)
+        x = _less(x, lower[i + 1, t], known)
+        y = _less(y, lower[i + 2, t], known)
+        z = _less(z, lower[i + 3, t], known)
+    block = corner(lower, i, i)
+    w = _solved(b, i, columns, w, inverses[0])
+    x = _solved(b, i + 1, columns, _less(x, block[1, 0], w), inverses[1])
+    y = _solved(b, i + 2, columns, _less(_less(y, block[2, 0], w), block[2, 1], x), inverses[2])
+    _solved(b, i + 3, columns, _less(_less(_less(z, block[3, 0], w), block[3, 1], x), block[3, 2], y), inverses[3])
+
+
+def _diagonal_inverse(lower: Matrix, i: int, unit: bool) -> Entry:
+    return mx.entry(lower, 1.0) if unit else mx.reciprocal(lower[i, i])
+
+
+def substitute_few(lower: Matrix, b: Matrix, unit: bool) -> None:
+    """`substitute`, for at most a PANEL of rows."""
+    for i in ln.unrolled(0, PANEL):
+        if i < b.shape[0] and (i or not unit):
+            inverse = _diagonal_inverse(lower, i, unit)
+            for j in span(b, 0, b.shape[1]):
+                b[i, j] = reduced(b, i, j, lower, b, i) * inverse
+
+
 def substitute(lower: Matrix, b: Matrix, unit: bool) -> None:
     """Overwrites `b` with the solution of a lower triangular system. `flipped` views solve an upper one."""
-    order = b.shape[0]
-    for panel in span(b, 0, (order + PANEL - 1) // PANEL):
-        triangle = corner(lower, panel * PANEL, panel * PANEL)
-        rest = corner(b, panel * PANEL, 0)
-        for i in ln.unrolled(0, PANEL):
-            if i < rest.shape[0]:
-                inverse = mx.entry(b, 1.0) if unit else mx.reciprocal(triangle[i, i])
-                for j in span(b, 0, b.shape[1]):
-                    rest[i, j] = reduced(rest, i, j, triangle, rest, i) * inverse
-        if rest.shape[0] > PANEL:
-            subtract_panel(corner(rest, PANEL, 0), corner(triangle, PANEL, 0), rest, False)
+    order, sides = b.shape
+    substitute_few(lower, part(b, 0, 0, order & 3, sides), unit)
+    for panel in span(b, 0, order >> 2):
+        i = (order & 3) + 4 * panel
+        inverses = (
+            _diagonal_inverse(lower, i, unit),
+            _diagonal_inverse(lower, i + 1, unit),
+            _diagonal_inverse(lower, i + 2, unit),
+            _diagonal_inverse(lower, i + 3, unit),
+        )
+        tiles = 0 if is_warp() else (sides + 1) // 3
+        for tile in span(b, 0, tiles):
+            j = 3 * tile
+            _substitute_tile(lower, b, i, (j, j + 1, ln.minimum(j + 2, sides - 1)), inverses)
+        for j in span(b, 3 * tiles, sides):
+            _substitute_tile(lower, b, i, (j, j, j), inverses)
 
 
 def largest_from(column: Matrix, k: int) -> Vector:
@@ -157,9 +213,9 @@ def exchanged(m: Matrix, i: int, j: int, mask: Vector, held: Entry) -> Entry:
 
 
 def candidate(m: Matrix, k: int, other: Vector, trial: int, by_lane: bool) -> int:
-    """A row to try for a swap: the one that lane number `trial` wants or, if not `by_lane`, each below k in turn."""
+    """A row below k to try for a swap: the one that lane number `trial` wants or, if not `by_lane`, each in turn."""
     if by_lane:
-        return int(ln.extract(other, ln.minimum(trial, ln.count() - 1)))
+        return max(int(ln.extract(other, ln.minimum(trial, ln.count() - 1))), k + 1)
     return ln.minimum(k + 1 + trial, m.shape[0] - 1)
 
 
@@ -184,12 +240,13 @@ def swap_rows_of_part(m: Matrix, k: int, other: Vector, whole_rows: int) -> None
         for j in span(m, 0, m.shape[1]):
             own = m[k, j]
             found = m[a, j], m[b, j], m[c, j], m[d, j]
+            # Row k is stored first. Otherwise LLVM makes the next store a masked one, which is slow on AMD's cores.
+            taken = where(wants[1], found[1], where(wants[0], found[0], own))
+            m[k, j] = where(wants[3], found[3], where(wants[2], found[2], taken))
             m[a, j] = where(wants[0], own, found[0])
             m[b, j] = where(wants[1], own, found[1])
             m[c, j] = where(wants[2], own, found[2])
             m[d, j] = where(wants[3], own, found[3])
-            own = where(wants[1], found[1], where(wants[0], found[0], own))
-            m[k, j] = where(wants[3], found[3], where(wants[2], found[2], own))
         other = ln.select(wants[0] | wants[1] | wants[2] | wants[3], k, other)
 
 
@@ -224,7 +281,8 @@ def make_reflector(x: Matrix) -> Entry:
 def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
     """`m -= tau v (v* m)`, with v[0] taken as 1."""
     rows, columns = m.shape
-    for run in span(m, 0, columns >> 2):
+    runs = 0 if is_warp() else columns >> 2
+    for run in span(m, 0, runs):
         j = 4 * run
         w = m[0, j]
         x = m[0, j + 1]
@@ -247,7 +305,7 @@ def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
             m[i, j + 1] = add_product(m[i, j + 1], factor, x)
             m[i, j + 2] = add_product(m[i, j + 2], factor, y)
             m[i, j + 3] = add_product(m[i, j + 3], factor, z)
-    for j in span(m, columns & -4, columns):
+    for j in span(m, 4 * runs, columns):
         w = m[0, j]
         for i in span(m, 1, rows):
             w = add_product(w, conjugate(v[i]), m[i, j])

@@ -72,6 +72,11 @@ def batched_kernel(
     return declare
 
 
+def is_warp() -> bool:
+    """Whether the lanes are a GPU's. Other warps fill a warp's waits, so wide tiles would only cost it registers."""
+    return ln.count() >= 32
+
+
 def sizes(batch: Batch, form: int) -> tuple[int, int, int]:
     """Rows, columns and right-hand sides. A form with an order is for square matrices with one right-hand side."""
     if form >= ORDER:
@@ -87,6 +92,10 @@ def numbers(item: int, batch: Batch) -> Vector:
 def widened(like: Matrix, x: Entry) -> Entry:
     """An entry from memory, in the precision of `like`."""
     return mx.entry(like, ln.complex(ln.convert(mx.real(x), like.dtype), ln.convert(mx.imaginary(x), like.dtype)))
+
+
+def gather_one(like: Matrix, data: ln.Array1[Real], index: Vector) -> Entry:
+    return widened(like, mx.gather_entries(like, data, index, 1)[0])
 
 
 def gather_four(like: Matrix, data: ln.Array1[Real], index: Vector) -> tuple[Entry, ...]:
@@ -108,8 +117,32 @@ def scatter_reals(out: ln.Array1[Real], index: Vector, w: Vector, x: Vector, y: 
     ln.scatter_rows(out, index, (ln.convert(w, kind), ln.convert(x, kind), ln.convert(y, kind), ln.convert(z, kind)))
 
 
+def after_group(source: Source, item: int) -> ln.Array1[Real]:
+    """The stack from the next group on."""
+    return source.data[(item + 1) * ln.count() * source.step :]
+
+
+def prefetch_pair(like: Matrix, upcoming: ln.Array1[Real], pair: int) -> None:
+    """Asks for as much memory as two entries of each of a group's matrices take."""
+    reals = 2 * mx.parts(like) * ln.count()
+    for line in ln.unrolled(0, (reals + 7) >> 3):
+        ln.prefetch(upcoming, pair * reals + 8 * line)
+
+
 def read(m: Matrix, source: Source, number: Vector) -> Vector:
-    """Fills `m`, and returns its largest magnitude, which is NaN or infinite if an entry is."""
+    """Fills `m`, and returns its largest magnitude, which is NaN or infinite if an entry is.
+
+    The processor can't foresee reads that hop from matrix to matrix, so the next group's are asked for in order.
+    """
+    return _read(m, source, number, True)
+
+
+def read_only(m: Matrix, source: Source, number: Vector) -> Vector:
+    """`read` without prefetching, for a kernel that spreads that over its arithmetic."""
+    return _read(m, source, number, False)
+
+
+def _read(m: Matrix, source: Source, number: Vector, prefetches: bool) -> Vector:
     data, step, row_step, column_step = source
     index = number * step
     max_abs = ln.splat(0, m.dtype)
@@ -118,30 +151,34 @@ def read(m: Matrix, source: Source, number: Vector) -> Vector:
         column_step = row_step
         row_step = 0
     rows, columns = m.shape
-    whole = columns & -4 if column_step == mx.parts(m) else 0
-    # The processor can't foresee reads that hop from matrix to matrix, so the next group's are asked for in order.
     ahead = (ln.extract(number, 0) + ln.count()) * step
-    line = ln.count()
-    for i in span(m, 0, rows):
-        if column_step == mx.parts(m):
-            for run in span(m, 0, columns >> 2):
-                j = 4 * run
+    if column_step != mx.parts(m):
+        for i in span(m, 0, rows):
+            for j in span(m, 0, columns):
                 at = i * row_step + j * column_step
-                w, x, y, z = gather_four(m, data[at:], index)
-                for t in range(0, 4 * mx.parts(m), 2):
-                    ln.prefetch(data, ahead + (at + t) * line)
-                m[i, j] = w
-                m[i, j + 1] = x
-                m[i, j + 2] = y
-                m[i, j + 3] = z
-                pair = mx.larger_magnitude(mx.magnitude(w), x)
-                max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
-        for j in span(m, 0, columns):
-            if j >= whole:
-                at = i * row_step + j * column_step
-                m[i, j] = x = widened(m, mx.gather_entries(m, data[at:], index, 1)[0])
-                ln.prefetch(data, ahead + at * line)
+                m[i, j] = x = gather_one(m, data[at:], index)
+                ln.prefetch(data, ahead + at * ln.count())
                 max_abs = mx.larger_magnitude(max_abs, x)
+        return max_abs
+    for i in span(m, 0, rows):
+        for run in span(m, 0, columns >> 2):
+            j = 4 * run
+            at = i * row_step + j * mx.parts(m)
+            w, x, y, z = gather_four(m, data[at:], index)
+            for t in range(0, 4 * mx.parts(m) * prefetches, 2):
+                ln.prefetch(data, ahead + (at + t) * ln.count())
+            m[i, j] = w
+            m[i, j + 1] = x
+            m[i, j + 2] = y
+            m[i, j + 3] = z
+            pair = mx.larger_magnitude(mx.magnitude(w), x)
+            max_abs = mx.larger_magnitude(max_abs, mx.larger_magnitude(mx.larger_magnitude(pair, y), z))
+        for j in span(m, columns & -4, columns):
+            at = i * row_step + j * mx.parts(m)
+            m[i, j] = x = gather_one(m, data[at:], index)
+            if prefetches:
+                ln.prefetch(data, ahead + at * ln.count())
+            max_abs = mx.larger_magnitude(max_abs, x)
     return max_abs
 
 
@@ -170,6 +207,26 @@ def write(m: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
         for j in span(m, columns & -4, columns):
             scatter_one(m, out[(i * columns + j) * mx.parts(m) :], index, m[i, j])
             max_abs = mx.larger_magnitude(max_abs, m[i, j])
+    return is_finite(ln.convert(ln.convert(max_abs, out.dtype), m.dtype))
+
+
+def write_columns(m: Matrix, places: Matrix, out: ln.Array1[Real], number: Vector) -> Vector:
+    """Like `write`, but each lane's column j is stored as column `places[j]`."""
+    rows, columns = m.shape
+    pitch = columns * mx.parts(m)
+    max_abs = ln.splat(0, m.dtype)
+    for first in range(0, rows, 4):
+        group = out[ln.extract(number, 0) * rows * pitch :]
+        start = ln.convert(number - ln.extract(number, 0), np.int32) * np.int32(rows * pitch)
+        for j in span(m, 0, columns):
+            index = start + ln.convert(places[j], np.int32) * np.int32(mx.parts(m))
+            size = ln.splat(0, m.dtype)
+            for down in ln.unrolled(0, 4):
+                i = min(first + down, rows - 1)
+                value = m[i, j]
+                scatter_one(m, group[i * pitch :], index, value)
+                size = mx.larger_magnitude(size, value)
+            max_abs = mx.larger_magnitude(max_abs, size)
     return is_finite(ln.convert(ln.convert(max_abs, out.dtype), m.dtype))
 
 

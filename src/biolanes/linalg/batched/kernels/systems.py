@@ -5,16 +5,16 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
-from biolanes.lanes.matrices import Entry, Matrix, conjugate, flipped, following, part, span, where
+from biolanes.lanes.matrices import ORDER, Entry, Matrix, conjugate, flipped, following, part, span, where
 from biolanes.linalg.batched.kernels.elementary import (
     PANEL,
     clear_below_diagonal,
     conjugate_all,
     corner,
-    largest_from,
     reduced,
     set_identity,
     substitute,
+    substitute_few,
     subtract_panel,
     swap_rows,
     swap_rows_of_part,
@@ -23,20 +23,27 @@ from biolanes.linalg.batched.kernels.stacks import (
     Batch,
     Source,
     Workspace,
+    after_group,
     batched_kernel,
     numbers,
+    prefetch_pair,
     read,
+    read_only,
     report,
     report_failures,
     scatter_one,
     sizes,
     write,
+    write_columns,
 )
 from biolanes.linalg.batched.kernels.trust import has_clear_pivots
 from biolanes.linalg.errors import INDEFINITE, SINGULAR
 from biolanes.linalg.limits import TINY_PIVOT
 
 LOG_2 = 0.6931471805599453
+
+STRIP = 6
+"""So many columns of an inverse stay in the cache while the factors stream past."""
 
 
 def is_in_range(like: Matrix, max_abs: Vector) -> Vector:
@@ -45,7 +52,28 @@ def is_in_range(like: Matrix, max_abs: Vector) -> Vector:
     return (max_abs > least) & (max_abs < 1 / least)
 
 
-def eliminate(m: Matrix, pivots: Matrix, keeps_lower: bool) -> None:
+def reduce_column(panel: Matrix, k: int, inverse: Entry, upcoming: Array1[Real]) -> Vector:
+    """Gives column k of a panel its terms, and returns the row of its largest entry from the diagonal down.
+
+    The same pass multiplies the column before it by `inverse`, and prefetches its share of the `upcoming` matrices.
+    """
+    for i in ln.unrolled(0, k):
+        panel[i, k] = reduced(panel, i, k, panel, panel, i)
+    best = ln.splat(0, panel.dtype)
+    row = ln.splat(k, panel.dtype)
+    place = row
+    for i in span(panel, k, panel.shape[0]):
+        if k:
+            panel[i, k - 1] *= inverse
+        panel[i, k] = value = reduced(panel, i, k, panel, panel, k)
+        place = ln.select(mx.magnitude(value) > best, row, place)
+        best = ln.maximum(mx.magnitude(value), best)
+        row = row + 1
+        prefetch_pair(panel, upcoming, i - k)
+    return place
+
+
+def eliminate(m: Matrix, pivots: Matrix, keeps_lower: bool, upcoming: Array1[Real]) -> None:
     """LU with partial pivoting, in place, with a step for each row of `pivots`. Step k sets
 
         U[k, j] = A[k, j] - sum(L[k, t] U[t, j] for t < k)                  for j >= k
@@ -57,20 +85,20 @@ def eliminate(m: Matrix, pivots: Matrix, keeps_lower: bool) -> None:
     steps = pivots.shape[0]
     for panel in span(m, 0, (steps + PANEL - 1) // PANEL):
         first = panel * PANEL
+        width = ln.minimum(PANEL, steps - first)
         rest = corner(m, first, first)
         rows, columns = rest.shape
+        inverse = mx.entry(m, 1.0)
         for k in ln.unrolled(0, PANEL):
-            if first + k < steps:
-                for i in span(m, k, rows if k else 0):
-                    rest[i, k] = reduced(rest, i, k, rest, rest, k)
-                other = largest_from(part(rest, 0, k, rows, 1), k)
+            if k < width:
+                other = reduce_column(rest, k, inverse, upcoming)
+                upcoming = upcoming[2 * (rows - k) * mx.parts(m) * ln.count() :]
                 pivots[first + k] = other + first
                 swap_rows_of_part(corner(m, first, 0 if keeps_lower else first), k, other, m.shape[0])
                 inverse = mx.reciprocal(rest[k, k])
-                for j in span(m, k + 1, columns if k else 0):
-                    rest[k, j] = reduced(rest, k, j, rest, rest, k)
-                for i in span(m, k + 1, rows):
-                    rest[i, k] *= inverse
+        for i in span(m, width, rows):
+            rest[i, width - 1] *= inverse
+        substitute_few(rest, part(rest, 0, width, width, columns - width), True)
         if rows > PANEL and columns > PANEL:
             subtract_panel(corner(rest, PANEL, PANEL), corner(rest, PANEL, 0), corner(rest, 0, PANEL), False)
 
@@ -81,15 +109,18 @@ def room_for_system(work: Workspace, form: int, order: int, sides: int) -> tuple
     return part(padded, 0, 0, order, order + sides), mx.real_following(padded, order, 1)
 
 
-def solve_augmented(item: int, batch: Batch, m: Matrix, pivots: Matrix, max_abs: Vector, x: Array1[Real]) -> None:
-    """Writes A^-1 B for m = [A B]. `max_abs` is the largest magnitude of A."""
+def solve_augmented(m: Matrix, pivots: Matrix, upcoming: Array1[Real]) -> Matrix:
+    """A^-1 B, in the place of B, for m = [A B]."""
     order = m.shape[0]
-    eliminate(m, pivots, False)
-    u = part(m, 0, 0, order, order)
+    eliminate(m, pivots, False, upcoming)
     b = corner(m, 0, order)
-    trusted = has_clear_pivots(u, max_abs) & is_in_range(m, max_abs)
-    substitute(flipped(u), flipped(b), False)
-    report_failures(item, batch, max_abs, trusted & write(b, x, numbers(item, batch)), max_abs == 0, SINGULAR)
+    substitute(flipped(part(m, 0, 0, order, order)), flipped(b), False)
+    return b
+
+
+def report_solved(item: int, batch: Batch, u: Matrix, max_abs: Vector, finite: Vector) -> None:
+    trusted = has_clear_pivots(u, max_abs) & is_in_range(u, max_abs) & finite
+    report_failures(item, batch, max_abs, trusted, max_abs == 0, SINGULAR)
 
 
 @batched_kernel(orders=range(2, 9))
@@ -98,19 +129,55 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
     order, _, sides = sizes(batch, form)
     number = numbers(item, batch)
     m, pivots = room_for_system(work, form, order, sides)
-    max_abs = read(part(m, 0, 0, order, order), a, number)
+    square = part(m, 0, 0, order, order)
+    max_abs = read_only(square, a, number)
     read(corner(m, 0, order), b, number)
-    solve_augmented(item, batch, m, pivots, max_abs, x)
+    solution = solve_augmented(m, pivots, after_group(a, item))
+    report_solved(item, batch, square, max_abs, write(solution, x, number))
+
+
+def invert_factors(factors: Matrix, inverse: Matrix) -> None:
+    """Sets `inverse` to U^-1 L^-1, a strip of columns at a time. The zeros of L^-1 cost nothing."""
+    order = factors.shape[0]
+    for j in range(0, order, STRIP):
+        strip = part(inverse, 0, j, order, min(STRIP, order - j))
+        for i in span(strip, 0, order):
+            for t in span(strip, 0, strip.shape[1]):
+                strip[i, t] = 0.0
+        for t in span(strip, 0, strip.shape[1]):
+            strip[j + t, t] = 1.0
+        substitute(corner(factors, j, j), corner(strip, j, 0), True)
+        substitute(flipped(factors), flipped(strip), False)
+
+
+def row_origins(pivots: Matrix, origins: Matrix) -> None:
+    """Sets `origins` to the row that the swaps bring to each place."""
+    for i in span(origins, 0, origins.shape[0]):
+        origins[i] = ln.splat(i, origins.dtype)
+    for k in span(origins, 0, origins.shape[0]):
+        swap_rows(origins, k, pivots[k])
 
 
 @batched_kernel(orders=range(2, 7))
 def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
-    """x = a^-1."""
+    """x = a^-1 = U^-1 L^-1 P. In registers it is quicker to solve for the identity than to move columns."""
     order = sizes(batch, form)[0]
-    m, pivots = room_for_system(work, form, order, order)
-    max_abs = read(part(m, 0, 0, order, order), a, numbers(item, batch))
-    set_identity(corner(m, 0, order))
-    solve_augmented(item, batch, m, pivots, max_abs, x)
+    number = numbers(item, batch)
+    m, pivots = room_for_system(work, form, order, order if form >= ORDER else 0)
+    square = part(m, 0, 0, order, order)
+    max_abs = read(square, a, number)
+    results = x[item * ln.count() * order * order * mx.parts(m) :]
+    if form >= ORDER:
+        set_identity(corner(m, 0, order))
+        finite = write(solve_augmented(m, pivots, results), x, number)
+    else:
+        origins = mx.real_following(pivots, order, 1)
+        inverse = part(following(origins, order, order | 1), 0, 0, order, order)
+        eliminate(m, pivots, True, results)
+        row_origins(pivots, origins)
+        invert_factors(m, inverse)
+        finite = write_columns(inverse, origins, x, number)
+    report_solved(item, batch, square, max_abs, finite)
 
 
 @batched_kernel()
@@ -122,8 +189,8 @@ def lu(
     number = numbers(item, batch)
     m = following(mx.storage(work.reals, form), rows, columns)
     pivots = mx.real_following(m, ln.minimum(rows, columns), 1)
-    max_abs = read(m, a, number)
-    eliminate(m, pivots, True)
+    max_abs = read_only(m, a, number)
+    eliminate(m, pivots, True, after_group(a, item))
     for i in span(m, 0, pivots.shape[0]):
         ln.scatter(swaps, number * pivots.shape[0] + i, ln.convert(pivots[i], np.int32))
     report(item, batch, max_abs, has_clear_pivots(m, max_abs) & is_in_range(m, max_abs) & write(m, factors, number))
@@ -167,10 +234,10 @@ def determinant(
     number = numbers(item, batch)
     m = following(mx.storage(work.reals, form), order, order)
     pivots = mx.real_following(m, order, 1)
-    max_abs = read(m, a, number)
+    max_abs = read_only(m, a, number)
     exponent = ln.splat(0, m.dtype)
     mantissa = mx.entry(m, 1.0)
-    eliminate(m, pivots, False)
+    eliminate(m, pivots, False, after_group(a, item))
     for k in span(m, 0, order):
         mantissa, exponent = multiply_in(mantissa, exponent, where(pivots[k] == k, m[k, k], -m[k, k]))
     write_determinant(m, mantissa, exponent, values, logarithms, number)

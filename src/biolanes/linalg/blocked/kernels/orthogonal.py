@@ -18,6 +18,7 @@ from biolanes.linalg.blocked.kernels.views import (
     Workspace,
     adjoint,
     after,
+    blocked_cpu_kernel,
     blocked_kernel,
     broadcast,
     conjugated_if,
@@ -152,6 +153,7 @@ def read_narrow(t: MatrixView, a: MatrixView) -> tuple[Vector, Vector]:
 def qr(
     item: int,
     form: int,
+    room: int,
     batch: Batch,
     a: Source,
     q: Array1[Real],
@@ -169,7 +171,7 @@ def qr(
     kind = mx.storage(work.reals, form)
     rows = batch.rows
     split = batch.columns
-    start = first_view(kind, work)
+    start = first_view(kind, room, work)
     columns = split + extra
     steps = min(rows, split + extra)
     left = operand(kind, a, item, rows, split)
@@ -223,10 +225,11 @@ def has_full_rank(r: MatrixView, inverse: MatrixView, rcond: Real) -> bool:
     return np.sqrt(ln.total(own) * ln.total(other)) * max(rcond, mx.epsilon(r.kind), DOUBTFUL_RANK) < 1
 
 
-@blocked_kernel
+@blocked_cpu_kernel
 def least_squares(
     item: int,
     form: int,
+    room: int,
     batch: Batch,
     a: Source,
     b: Source,
@@ -246,7 +249,7 @@ def least_squares(
     order = batch.columns
     sides = batch.sides
     left = operand(kind, a, item, rows, order)
-    start = first_view(kind, work)
+    start = first_view(kind, room, work)
     if not is_wide and narrow.is_narrow(rows, order + sides):
         both = after(start, order, order + sides)
         scales = after(both, order, 1)

@@ -17,9 +17,9 @@ from biolanes.linalg.blocked.kernels.systems import eliminate, factor_definite, 
 from biolanes.linalg.blocked.kernels.views import (
     MatrixView,
     adjoint,
-    blocked_kernel,
     flipped,
     part,
+    strip_kernel,
     substitute,
     subtract,
     upside_down,
@@ -40,7 +40,16 @@ class Stored(NamedTuple):
 
 def view_of(kind: Matrix, stored: Stored) -> MatrixView:
     return MatrixView(
-        kind, stored.data, 0, stored.pitch * mx.parts(kind), 1, stored.pitch, stored.rows, stored.columns, False
+        kind,
+        stored.data,
+        stored.data,
+        0,
+        stored.pitch * mx.parts(kind),
+        1,
+        stored.pitch,
+        stored.rows,
+        stored.columns,
+        False,
     )
 
 
@@ -69,7 +78,7 @@ def subtract_ahead(c: MatrixView, a: MatrixView, b: MatrixView, coming: MatrixVi
             subtract(tile, part(a, i, 0, height, a.columns), part(b, 0, j, b.rows, tile.columns), False, False)
 
 
-@blocked_kernel
+@strip_kernel
 def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps: Array1[np.int32]) -> None:
     """Applies a panel to every other tile. Panel -1 only factors the first tile.
 
@@ -96,7 +105,7 @@ def lu_step(item: int, form: int, stored: Stored, panel: int, width: int, swaps:
         eliminate(part(tile, last, 0, m.rows - last, tile.columns), swaps[last:])
 
 
-@blocked_kernel
+@strip_kernel
 def cholesky_step(item: int, form: int, stored: Stored, panel: int, width: int, failed: Array1[np.int32]) -> None:
     """Finishes the panel's rows of U in the tiles to its right. The first item also factors the next diagonal block."""
     m = view_of(mx.storage(stored.data, form), stored)
@@ -126,7 +135,7 @@ def substitute_by_blocks(lower: MatrixView, b: MatrixView, unit: bool) -> None:
         substitute(part(lower, i, i, rows, rows), block, unit)
 
 
-@blocked_kernel
+@strip_kernel
 def solve_tile(
     item: int, form: int, factors: Stored, sides: Stored, width: int, definite: bool, is_triangle: bool
 ) -> None:

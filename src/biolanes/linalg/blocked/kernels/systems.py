@@ -126,19 +126,22 @@ def eliminate_in_range(m: MatrixView, max_abs: Vector, swaps: Array1[np.int32]) 
     return shift
 
 
-def room_for_swaps(m: MatrixView) -> Array1[np.int32]:
-    """The rest of the workspace as integers. `m` must be the last matrix in it."""
-    return ln.view_as(m.data[m.first + m.rows * m.row_step :], np.int32)
+def room_for_swaps(m: MatrixView, order: int) -> Array1[np.int32]:
+    """At least 2 * order integers behind `m`, which must be the last matrix."""
+    behind = after(m, 2, order)
+    return ln.view_as(behind.data[behind.first :], np.int32)
 
 
 @blocked_kernel
-def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
+def solve(
+    item: int, form: int, room: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace
+) -> None:
     """x = a^-1 b."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(first_view(kind, work), order, order)
+    m = after(first_view(kind, room, work), order, order)
     right = after(m, order, batch.sides)
-    swaps = room_for_swaps(right)
+    swaps = room_for_swaps(right, order)
     max_abs = read(m, operand(kind, a, item, order, order))
     checked = ln.maximum(max_abs, read(right, operand(kind, b, item, order, batch.sides)))
     scale(right, mx.two_to(eliminate_in_range(m, max_abs, swaps)))
@@ -150,13 +153,13 @@ def solve(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Re
 
 
 @blocked_kernel
-def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
+def invert(item: int, form: int, room: int, batch: Batch, a: Source, x: Array1[Real], work: Workspace) -> None:
     """x = U^-1 L^-1 P. With the swaps left to the end, a third of the work with L's zeros is saved."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(first_view(kind, work), order, order)
+    m = after(first_view(kind, room, work), order, order)
     inverse = after(m, order, order)
-    swaps = room_for_swaps(inverse)
+    swaps = room_for_swaps(inverse, order)
     max_abs = read(m, operand(kind, a, item, order, order))
     shift = eliminate_in_range(m, max_abs, swaps)
     views.invert_lower(m, inverse, True)
@@ -168,24 +171,26 @@ def invert(item: int, form: int, batch: Batch, a: Source, x: Array1[Real], work:
         columns[k] = k
     for k in range(order - 1, -1, -1):
         columns[k], columns[swaps[k]] = columns[swaps[k]], columns[k]
-    for i in range(order):
-        for j in range(order):
-            to = views.offset(out, i, j)
-            at = views.offset(inverse, i, columns[j])
-            for plane in range(mx.parts(kind)):
-                x[to + plane] = work.reals[at + plane * inverse.imaginary]
+    views.copy_columns(out, inverse, columns)
     trusted = ln.all_of(views.max_abs_of(out) < np.inf) and has_clear_pivots(m, TINY_PIVOT)
     report(item, batch, max_abs, trusted, DOUBTFUL)
 
 
 @blocked_kernel
 def lu(
-    item: int, form: int, batch: Batch, a: Source, factors: Array1[Real], swaps: Array1[np.int32], work: Workspace
+    item: int,
+    form: int,
+    room: int,
+    batch: Batch,
+    a: Source,
+    factors: Array1[Real],
+    swaps: Array1[np.int32],
+    work: Workspace,
 ) -> None:
     """L and U in one matrix, and the row that each step took as its pivot."""
     kind = mx.storage(work.reals, form)
     steps = min(batch.rows, batch.columns)
-    m = after(first_view(kind, work), batch.rows, batch.columns)
+    m = after(first_view(kind, room, work), batch.rows, batch.columns)
     max_abs = read(m, operand(kind, a, item, m.rows, m.columns))
     shift = eliminate_in_range(m, max_abs, swaps[item * steps :])
     for i in range(steps if ln.any_of(shift != 0) else 0):
@@ -196,13 +201,20 @@ def lu(
 
 @blocked_kernel
 def determinant(
-    item: int, form: int, batch: Batch, a: Source, values: Array1[Real], logarithms: Array1[Real], work: Workspace
+    item: int,
+    form: int,
+    room: int,
+    batch: Batch,
+    a: Source,
+    values: Array1[Real],
+    logarithms: Array1[Real],
+    work: Workspace,
 ) -> None:
     """det(a); or, if there is room for `logarithms`, its sign and the logarithm of its magnitude."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(first_view(kind, work), order, order)
-    swaps = room_for_swaps(m)
+    m = after(first_view(kind, room, work), order, order)
+    swaps = room_for_swaps(m, order)
     max_abs = read(m, operand(kind, a, item, order, order))
     exponent = -eliminate_in_range(m, max_abs, swaps) * order
     mantissa = mx.entry(kind, 1.0)
@@ -237,22 +249,24 @@ def factor_definite(m: MatrixView) -> bool:
 
 
 @blocked_kernel
-def cholesky(item: int, form: int, batch: Batch, a: Source, lower: Array1[Real], work: Workspace) -> None:
+def cholesky(item: int, form: int, room: int, batch: Batch, a: Source, lower: Array1[Real], work: Workspace) -> None:
     """a = lower lower*. The work is done on the transposes, whose rows are the columns of `lower`."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(first_view(kind, work), order, order)
+    m = after(first_view(kind, room, work), order, order)
     max_abs = read(m, transposed(operand(kind, a, item, order, order)))
     report(item, batch, max_abs, factor_definite(m) and has_clear_pivots(m, TINY_PIVOT**0.5), DOUBTFUL)
     views.copy(views.output(m, lower, item), transposed(m))
 
 
 @blocked_kernel
-def solve_definite(item: int, form: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace) -> None:
+def solve_definite(
+    item: int, form: int, room: int, batch: Batch, a: Source, b: Source, x: Array1[Real], work: Workspace
+) -> None:
     """x = a^-1 b, by Cholesky."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
-    m = after(first_view(kind, work), order, order)
+    m = after(first_view(kind, room, work), order, order)
     right = after(m, order, batch.sides)
     max_abs = read(m, adjoint(operand(kind, a, item, order, order)))
     max_abs = ln.maximum(max_abs, read(right, operand(kind, b, item, order, batch.sides)))
@@ -281,6 +295,7 @@ def substitute_vector(m: MatrixView, b: MatrixView, x: MatrixView, lower: bool, 
 def solve_triangular(
     item: int,
     form: int,
+    room: int,
     batch: Batch,
     a: Source,
     b: Source,
@@ -293,9 +308,10 @@ def solve_triangular(
     kind = mx.storage(work.reals, form)
     order = batch.rows
     m = operand(kind, a, item, order, order)
-    right = after(first_view(kind, work), order, batch.sides)
+    start = first_view(kind, room, work)
+    right = after(start, order, batch.sides)
     if batch.sides == 1 and mx.parts(kind) == 1 and m.column_step == 1 and order >= 256:
-        found = after(first_view(kind, work), 1, order)
+        found = after(start, 1, order)
         side = operand(kind, b, item, order, 1)
         substitute_vector(m, side, found, lower, unit)
         if write(found, x, item):

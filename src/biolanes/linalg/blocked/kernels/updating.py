@@ -22,13 +22,21 @@ from biolanes.linalg.errors import INDEFINITE
 
 @blocked_kernel
 def change_factor(
-    item: int, form: int, batch: Batch, a: Source, b: Source, columns: Array1[Real], adds: bool, work: Workspace
+    item: int,
+    form: int,
+    room: int,
+    batch: Batch,
+    a: Source,
+    b: Source,
+    columns: Array1[Real],
+    adds: bool,
+    work: Workspace,
 ) -> None:
     """The transposed factor of a a* +- b b*, from the lower triangle of a."""
     kind = mx.storage(work.reals, form)
     order = batch.rows
     succeeded = True
-    m = after(views.first_view(kind, work), order, order)
+    m = after(views.first_view(kind, room, work), order, order)
     x = after(m, batch.sides, order)
     max_abs = read(m, transposed(operand(kind, a, item, order, order)))
     max_abs = ln.maximum(max_abs, read(x, transposed(operand(kind, b, item, order, batch.sides))))

@@ -1,7 +1,8 @@
 """One matrix at a time, with each of its rows across the lanes: views of it, copies, and the product of tiles.
 
 This is for matrices that are too few or too large to have a lane each, and that still fit the cache. All the
-factorizations go strip by strip, and spend their time in `subtract`.
+factorizations go strip by strip, and spend their time in `subtract`. On a GPU a warp shares the matrix, which lies in
+the chip's shared memory. Every vector store stands between two `sync`s, so any lane may read any entry.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from biolanes import lanes as ln
 from biolanes.lanes import Array1, Real, Vector
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import COMPLEX, ORDER, Entry, Matrix, add_product, following
-from biolanes.linalg.batched.kernels.stacks import Batch, Source
+from biolanes.linalg.batched.kernels.stacks import Batch, Source, is_warp
 from biolanes.linalg.errors import NOT_FINITE
 
 TILE_FORM = 4 * ORDER
@@ -24,9 +25,33 @@ def form_of(dtype: np.dtype[Any]) -> int:
     return TILE_FORM + COMPLEX if dtype.kind == "c" else TILE_FORM
 
 
+ROOMS = (8 << 10, 16 << 10, 32 << 10, 48 << 10)
+"""The bytes of shared memory that a warp may have. The less it takes, the more warps a multiprocessor holds."""
+
+_FORMS = (TILE_FORM, TILE_FORM + COMPLEX)
+
+
+def _rooms(target: ln.Target) -> tuple[int]:
+    """Other rooms are compiled at their first use."""
+    return (0 if target.threads == 1 else ROOMS[0] // 8,)
+
+
 def blocked_kernel(function: Callable[..., None]) -> Any:
-    """Declares a kernel whose item is one matrix. It takes the arguments of the batched kernel of the same name."""
-    return ln.kernel(lanes=Real, cpu_only=True, constants={"form": (TILE_FORM, TILE_FORM + COMPLEX)})(function)
+    """Declares a kernel whose item is one matrix. `room` is the number of reals that it may keep in `scratch`.
+
+    Its other arguments are those of the batched kernel of the same name.
+    """
+    return ln.kernel(lanes=Real, constants={"form": _FORMS, "room": _rooms})(function)
+
+
+def blocked_cpu_kernel(function: Callable[..., None]) -> Any:
+    """Like `blocked_kernel`, for one that has too many views for a GPU's registers."""
+    return ln.kernel(lanes=Real, cpu_only=True, constants={"form": _FORMS, "room": (0,)})(function)
+
+
+def strip_kernel(function: Callable[..., None]) -> Any:
+    """Declares a kernel whose item is a part of one large matrix."""
+    return ln.kernel(lanes=Real, cpu_only=True, constants={"form": _FORMS})(function)
 
 
 class Workspace(NamedTuple):
@@ -35,25 +60,26 @@ class Workspace(NamedTuple):
     reals: ln.Work1[Real]  # type: ignore[valid-type]
 
     @classmethod
-    def sized(cls, entries: int, length: int, dtype: np.dtype[Any]) -> Self:
+    def sized(cls, entries: int, length: int, dtype: np.dtype[Any], lanes: int) -> Self:
         """For matrices with so many entries in all, and no dimension above `length`.
 
-        Padding the rows can double the entries, and add up to eight cache lines to each row.
+        Padding the rows can double the entries, and add up to eight vectors to each row.
         """
         parts = 2 if dtype.kind == "c" else 1
-        padding = 512 * parts // dtype.itemsize * (length + 16)
-        return cls(ln.work((2 * entries + padding) * parts))
+        return cls(ln.work((2 * entries + 8 * lanes * (length + max(lanes, 16))) * parts))
 
 
 class MatrixView(NamedTuple):
     """Entry (i, j) is `data[first + i * row_step + j * column_step]`, and its imaginary part lies `imaginary` further.
 
     `kind` is the kernel's registers, which carry the type of an entry. A matrix in the workspace has a column step of
-    1, and its rows are padded to whole vectors. Only such a matrix can be used with `load` and `store`.
+    1, and its rows are padded to whole vectors. Only such a matrix can be used with `load` and `store`. The matrices
+    that come `after` it go to `spare` once `data` is full.
     """
 
     kind: Matrix
     data: Any
+    spare: Any
     first: int
     row_step: int
     column_step: int
@@ -70,37 +96,46 @@ def padded(columns: int) -> int:
     return (columns + ln.count() - 1) & -ln.count()
 
 
-def first_view(kind: Matrix, work: Workspace) -> MatrixView:
-    """An empty matrix at the start of the workspace, for others to come `after`."""
-    return MatrixView(kind, work.reals, 0, 0, 1, 0, 0, 0, False)
+def first_view(kind: Matrix, room: int, work: Workspace) -> MatrixView:
+    """An empty matrix, for others to come `after`: in `scratch` while they fit its room, and then in the workspace."""
+    return MatrixView(kind, ln.scratch(work.reals, room) if room else work.reals, work.reals, 0, 0, 1, 0, 0, 0, False)
 
 
 def after(m: MatrixView, rows: int, columns: int) -> MatrixView:
-    """An uninitialised matrix behind `m`. An odd number of vectors in a row spreads a column over the cache's sets."""
-    pitch = padded(columns) | ln.count()
+    """An uninitialised matrix behind `m`. An odd number of vectors in a row spreads a column over a cache's sets."""
+    pitch = padded(columns) if is_warp() else padded(columns) | ln.count()
+    row_step = pitch * mx.parts(m.kind)
     first = m.first + m.rows * m.row_step
-    return MatrixView(m.kind, m.data, first, pitch * mx.parts(m.kind), 1, pitch, rows, columns, False)
+    fits = not is_warp() or first + rows * row_step <= len(m.data)
+    data = m.data if fits else m.spare
+    return MatrixView(m.kind, data, m.spare, first if fits else 0, row_step, 1, pitch, rows, columns, False)
 
 
 def operand(kind: Matrix, source: Source, item: int, rows: int, columns: int) -> MatrixView:
     """Matrix number `item` of an operand, where it lies."""
     return MatrixView(
-        kind, source.data, item * source.step, source.row_step, source.column_step, 1, rows, columns, False
+        kind, source.data, source.data, item * source.step, source.row_step, source.column_step, 1, rows, columns, False
     )
 
 
 def part(m: MatrixView, row: int, column: int, rows: int, columns: int) -> MatrixView:
     first = offset(m, row, column)
-    return MatrixView(m.kind, m.data, first, m.row_step, m.column_step, m.imaginary, rows, columns, m.conjugated)
+    return MatrixView(
+        m.kind, m.data, m.spare, first, m.row_step, m.column_step, m.imaginary, rows, columns, m.conjugated
+    )
 
 
 def transposed(m: MatrixView) -> MatrixView:
-    return MatrixView(m.kind, m.data, m.first, m.column_step, m.row_step, m.imaginary, m.columns, m.rows, m.conjugated)
+    return MatrixView(
+        m.kind, m.data, m.spare, m.first, m.column_step, m.row_step, m.imaginary, m.columns, m.rows, m.conjugated
+    )
 
 
 def conjugated_if(m: MatrixView, condition: bool) -> MatrixView:
     conjugated = m.conjugated != condition
-    return MatrixView(m.kind, m.data, m.first, m.row_step, m.column_step, m.imaginary, m.rows, m.columns, conjugated)
+    return MatrixView(
+        m.kind, m.data, m.spare, m.first, m.row_step, m.column_step, m.imaginary, m.rows, m.columns, conjugated
+    )
 
 
 def adjoint(m: MatrixView) -> MatrixView:
@@ -109,13 +144,17 @@ def adjoint(m: MatrixView) -> MatrixView:
 
 def upside_down(m: MatrixView) -> MatrixView:
     first = offset(m, m.rows - 1, 0)
-    return MatrixView(m.kind, m.data, first, -m.row_step, m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+    return MatrixView(
+        m.kind, m.data, m.spare, first, -m.row_step, m.column_step, m.imaginary, m.rows, m.columns, m.conjugated
+    )
 
 
 def flipped(m: MatrixView) -> MatrixView:
     """`m[::-1, ::-1]`, which makes an upper triangle a lower one."""
     first = offset(m, m.rows - 1, m.columns - 1)
-    return MatrixView(m.kind, m.data, first, -m.row_step, -m.column_step, m.imaginary, m.rows, m.columns, m.conjugated)
+    return MatrixView(
+        m.kind, m.data, m.spare, first, -m.row_step, -m.column_step, m.imaginary, m.rows, m.columns, m.conjugated
+    )
 
 
 # Entries
@@ -145,9 +184,11 @@ def load(m: MatrixView, i: int, j: int) -> Entry:
 
 def store(m: MatrixView, i: int, j: int, value: Entry) -> None:
     at = m.first + i * m.row_step + j
+    ln.sync()
     ln.store(m.data, at, mx.real(value))
     if mx.parts(m.kind) == 2:
         ln.store(m.data, at + m.imaginary, mx.imaginary(value))
+    ln.sync()
 
 
 # Whole matrices
@@ -208,42 +249,63 @@ def store_rows(m: MatrixView, i: int, j: int, values: tuple[Vector, ...]) -> Non
 
 def copy(target: MatrixView, source: MatrixView) -> None:
     """Sets the entries of `target`, and not its padding."""
-    rows = target.rows
-    columns = target.columns
-    step = source.column_step
-    if columns == 1 and target.row_step == 1:  # a column is quicker as a row
+    if target.columns == 1 and target.row_step == 1:  # a column is quicker as a row
         target = transposed(target)
         source = transposed(source)
-        rows, columns = columns, rows
-        step = source.column_step
-    whole = columns & -ln.count()
-    inside = ln.iota(np.int32) < columns - whole
-    done = 0
-    if mx.parts(target.kind) == 1 and step == 1:
-        for i in range(rows):
-            to = offset(target, i, 0)
-            at = offset(source, i, 0)
-            for j in range(0, whole, ln.count()):
-                ln.store(target.data, to + j, ln.load(source.data, at + j))
-            if whole < columns:
-                ln.store(target.data, to + whole, ln.load(source.data, at + whole, inside), inside)
-        return
-    if mx.parts(target.kind) == 1 and source.row_step == 1 and whole and rows > 1:
-        size = 4 if rows >= 4 else 2
-        done = rows
-        index = ln.iota(np.int64) * step
-        for below in range(0, rows, size):
-            for beyond in range(0, columns, ln.count()):
-                i = min(below, rows - size)  # the last block in each direction overlaps the one before it
-                j = min(beyond, columns - ln.count())
-                run = source.data[offset(source, i, j) :]
-                if size == 4:
-                    store_rows(target, i, j, ln.gather_rows(run, index, 4))
-                else:
-                    store_rows(target, i, j, ln.gather_rows(run, index, 2))
-    target = part(target, done, 0, rows - done, columns)
-    source = part(source, done, 0, rows - done, columns)
-    if target.rows > 4 * columns:
+    is_real = mx.parts(target.kind) == 1
+    ln.sync()
+    if is_real and source.column_step == 1:
+        _copy_rows(target, source)
+    elif is_warp():  # a warp gathers as quickly as it reads one entry
+        _copy_gathering(target, source)
+    elif is_real and source.row_step == 1 and target.columns >= ln.count() and target.rows > 1:
+        _copy_transposing(target, source)
+    else:
+        _copy_entries(target, source)
+    ln.sync()
+
+
+def _copy_rows(target: MatrixView, source: MatrixView) -> None:
+    whole = target.columns & -ln.count()
+    inside = ln.iota(np.int32) < target.columns - whole
+    for i in range(target.rows):
+        to = offset(target, i, 0)
+        at = offset(source, i, 0)
+        for j in range(0, whole, ln.count()):
+            ln.store(target.data, to + j, ln.load(source.data, at + j))
+        if whole < target.columns:
+            ln.store(target.data, to + whole, ln.load(source.data, at + whole, inside), inside)
+
+
+def _copy_gathering(target: MatrixView, source: MatrixView) -> None:
+    lane = ln.iota(np.int64)
+    for i in ln.rolled(0, target.rows):
+        for j in range(0, target.columns, ln.count()):
+            inside = lane < target.columns - j
+            to = lane * target.column_step + offset(target, i, j)
+            at = lane * source.column_step + offset(source, i, j)
+            ln.scatter(target.data, to, ln.gather(source.data, at, inside), inside)
+            if mx.parts(target.kind) == 2:
+                other = ln.gather(source.data, at + source.imaginary, inside)
+                ln.scatter(target.data, to + target.imaginary, -other if source.conjugated else other, inside)
+
+
+def _copy_transposing(target: MatrixView, source: MatrixView) -> None:
+    size = 4 if target.rows >= 4 else 2
+    index = ln.iota(np.int64) * source.column_step
+    for below in range(0, target.rows, size):
+        for beyond in range(0, target.columns, ln.count()):
+            i = min(below, target.rows - size)  # the last block in each direction overlaps the one before it
+            j = min(beyond, target.columns - ln.count())
+            run = source.data[offset(source, i, j) :]
+            if size == 4:
+                store_rows(target, i, j, ln.gather_rows(run, index, 4))
+            else:
+                store_rows(target, i, j, ln.gather_rows(run, index, 2))
+
+
+def _copy_entries(target: MatrixView, source: MatrixView) -> None:
+    if target.rows > 4 * target.columns:
         target = transposed(target)
         source = transposed(source)
     for i in range(target.rows):
@@ -254,6 +316,24 @@ def copy(target: MatrixView, source: MatrixView) -> None:
             if mx.parts(target.kind) == 2:
                 other = source.data[at + source.imaginary]
                 target.data[to + target.imaginary] = -other if source.conjugated else other
+
+
+def copy_columns(target: MatrixView, source: MatrixView, columns: Array1[np.int32]) -> None:
+    """`target[:, j] = source[:, columns[j]]`."""
+    for i in range(target.rows):
+        for plane in range(mx.parts(target.kind)):
+            row = source.data[offset(source, i, 0) + plane * source.imaginary :]
+            out = target.data[offset(target, i, 0) + plane * target.imaginary :]
+            if is_warp():
+                for j in range(0, target.columns, ln.count()):
+                    places = ln.iota(np.int64) + j
+                    inside = places < target.columns
+                    found = ln.gather(row, ln.load(columns, j, inside), inside)
+                    ln.scatter(out, places * target.column_step, found, inside)
+            else:
+                for j in range(target.columns):
+                    out[j * target.column_step] = row[columns[j]]
+    ln.sync()
 
 
 def clear_padding(m: MatrixView) -> None:
@@ -273,7 +353,7 @@ def output(m: MatrixView, out: Array1[Real], item: int) -> MatrixView:
     """Matrix number `item` of a contiguous stack of matrices with the shape of `m`."""
     step = mx.parts(m.kind)
     return MatrixView(
-        m.kind, out, item * m.rows * m.columns * step, m.columns * step, step, 1, m.rows, m.columns, False
+        m.kind, out, out, item * m.rows * m.columns * step, m.columns * step, step, 1, m.rows, m.columns, False
     )
 
 
@@ -328,8 +408,8 @@ def reflector(alpha: Entry, tail: Vector) -> tuple[Vector, Entry]:
 
 
 def tile_height(kind: Matrix) -> int:
-    """The rows in a tile. At two vectors a row they fill half of the registers, and they divide the lanes."""
-    return ln.count() // (1 if mx.epsilon(kind) < 1e-10 else 2) // mx.parts(kind)
+    """The rows in a tile. At two vectors a row they fill half of a CPU's registers, and they divide the lanes."""
+    return (2 if is_warp() else ln.count() // (1 if mx.epsilon(kind) < 1e-10 else 2)) // mx.parts(kind)
 
 
 def subtract_in_tile(

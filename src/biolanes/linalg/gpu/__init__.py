@@ -1,0 +1,1 @@
+"""Arrays that are in a GPU's memory when the caller gives them."""
