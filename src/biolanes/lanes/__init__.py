@@ -6,7 +6,7 @@ on disk as object code, and linked on later runs without importing the compiler.
 
 from biolanes.lanes import notices
 from biolanes.lanes.arguments import Array1, Array2, Array3, Array4, Real, Work1, Work2, Work3, Work4, work
-from biolanes.lanes.device_array import DeviceArray, output
+from biolanes.lanes.device_array import DeviceArray, frozen, output
 from biolanes.lanes.kernel import Kernel, kernel
 from biolanes.lanes.ledger import traffic
 from biolanes.lanes.memory import empty, full
@@ -35,6 +35,7 @@ __all__ = [
     "cuda_target",
     "current_target",
     "empty",
+    "frozen",
     "full",
     "host_target",
     "kernel",

@@ -1,13 +1,15 @@
-"""Arrays in a GPU's memory, as kernels see them, and host arrays that need no copy there."""
+"""Arrays in a GPU's memory, as kernels see them, and the marks that spare a host array its copy."""
 
 from __future__ import annotations
 
 import math
 import operator
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+
+T = TypeVar("T")
 
 
 class Output(np.ndarray):
@@ -20,6 +22,17 @@ def output(array: NDArray[Any]) -> NDArray[Any]:
     The elements that a launch leaves unwritten may then hold anything.
     """
     return array.view(Output)
+
+
+def frozen(value: T) -> T:
+    """Makes an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
+    for part in value if isinstance(value, tuple) else ():
+        frozen(part)
+    array: Any = value
+    while isinstance(array, np.ndarray):
+        array.flags.writeable = False
+        array = array.base
+    return value
 
 
 def plain(array: NDArray[Any]) -> NDArray[Any]:

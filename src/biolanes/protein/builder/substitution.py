@@ -8,12 +8,13 @@ from itertools import dropwhile
 import numpy as np
 from numpy.typing import NDArray
 
+from biolanes import lanes
 from biolanes.errors import InputError, LeniencyWarning
 from biolanes.files import FilePath, input_name
 from biolanes.files.reading import read_whole
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder.options import BuilderOptions
-from biolanes.protein.pipeline.profile import frozen, symbols_of
+from biolanes.protein.pipeline.profile import symbols_of
 from biolanes.protein.statistics import Floats
 
 _LONGEST_FILE = 1 << 20
@@ -81,7 +82,7 @@ def substitutions(alphabet: Alphabet, options: BuilderOptions) -> Floats:
 
 @cache
 def _of_named(name: str, alphabet: Alphabet) -> Floats:
-    return frozen(_conditional(_named(name, alphabet), alphabet, name))
+    return lanes.frozen(_conditional(_named(name, alphabet), alphabet, name))
 
 
 def _conditional(scores: NDArray[np.float64], alphabet: Alphabet, source: str) -> Floats:

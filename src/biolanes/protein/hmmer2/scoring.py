@@ -2,7 +2,6 @@
 
 import threading
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +22,6 @@ from biolanes.protein.hmmer2.kernels.viterbi import (
 from biolanes.protein.hmmer2.records import ModelPack, symbols
 from biolanes.protein.records import SequenceBlock
 
-Arrays = TypeVar("Arrays", Queue, StripedFolded)
-
 UNKNOWN = np.iinfo(np.int32).max
 """Stands for a score that only `Scorer.trace` can find."""
 
@@ -44,16 +41,7 @@ class SortedSequences:
         self.order = order[np.argmax(fills_lanes) :] if fills_lanes.any() else order[:0]
         self.lengths = lengths[self.order]
         starts = block.starts[self.order].astype(np.int32)
-        self.queue = _frozen(Queue(block.residues, starts, starts + self.lengths.astype(np.int32)))
-
-
-def _frozen(arrays: Arrays) -> Arrays:
-    """Make the arrays read-only, so that a device may keep its copy of them."""
-    for array in arrays:
-        while isinstance(array, np.ndarray):
-            array.flags.writeable = False
-            array = array.base
-    return arrays
+        self.queue = ln.frozen(Queue(block.residues, starts, starts + self.lengths.astype(np.int32)))
 
 
 class Scorer:
@@ -136,7 +124,7 @@ class Scorer:
         lanes = striped_domain.best_domains.lanes()
         with self._lock:
             if lanes not in self._by_lanes:
-                self._by_lanes[lanes] = _frozen(self._fold_in_stripes(lanes))
+                self._by_lanes[lanes] = ln.frozen(self._fold_in_stripes(lanes))
         striped = self._by_lanes[lanes]
         best = np.empty((len(striped.first) - 1, len(queue.start)), np.int32)
         work = striped_domain.Workspace.sized(int(np.diff(striped.first).max()), lanes)

@@ -40,17 +40,6 @@ def symbols_of(alphabet: Alphabet) -> Symbols:
     return Symbols(np.array(alphabet.background, np.float32), stands_for)
 
 
-def frozen(value: T) -> T:
-    """Make an array, or those of a tuple, read-only down to their memory. A GPU keeps such arrays between steps."""
-    for part in value if isinstance(value, tuple) else ():
-        frozen(part)
-    array: Any = value
-    while isinstance(array, np.ndarray):
-        array.flags.writeable = False
-        array = array.base
-    return value
-
-
 def aligned(array: NDArray[Any]) -> NDArray[Any]:
     copy = lanes.empty(array.shape, array.dtype)
     copy[...] = array
@@ -110,7 +99,7 @@ class FilterPack(ABC):
         if key not in self._layouts:
             with self._lock:
                 if key not in self._layouts:
-                    self._layouts[key] = frozen(make(*arguments))
+                    self._layouts[key] = lanes.frozen(make(*arguments))
         return self._layouts[key]
 
     def best_emissions(self) -> NDArray[np.int16]:
@@ -171,7 +160,7 @@ class ProfilePack(FilterPack):
         """A device knows its tables by the models' content, so it keeps them though a pack is made for each block."""
         if flow.current_device() is None:
             return super()._once(make, *arguments)
-        return flow.kept((self._digest, make.__name__, arguments), lambda: _on_device(frozen(make(*arguments))))
+        return flow.kept((self._digest, make.__name__, arguments), lambda: _on_device(lanes.frozen(make(*arguments))))
 
     def _score(self, match: NDArray[np.float32], transitions: NDArray[np.float32]) -> NodeTables:
         def table(columns: int, dtype: Any, padding: Any) -> NDArray[Any]:

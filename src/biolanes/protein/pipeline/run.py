@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, ragged
+from biolanes import flow, lanes, ragged
 from biolanes.errors import InputError
 from biolanes.flow.granularity import LEAST_PROCESSES
 from biolanes.protein.pipeline.cascade import (
@@ -27,7 +27,7 @@ from biolanes.protein.pipeline.cascade import (
     split_by_target,
 )
 from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
-from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, frozen, kept_pack
+from biolanes.protein.pipeline.profile import KEPT_PACKS, ProfilePack, kept_pack
 from biolanes.protein.pipeline.scores import PackHits
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.records import (
@@ -130,7 +130,7 @@ def _compare(
         block: SequenceBlock | None = next(stream)
         while block is not None:
             check_lengths(block)
-            frozen(block.residues)
+            lanes.frozen(block.residues)
             targets += len(block)
             residues += int(block.starts[-1])
             step = functools.partial(search, block)
@@ -217,7 +217,7 @@ def scan_library(
         return outcome, places[span][rows], {own[row]: models[row] for row in rows.tolist()}
 
     check_lengths(block)
-    frozen(block.residues)
+    lanes.frozen(block.residues)
     passed = np.zeros((len(block), 4), np.int64)
     models: dict[int, Model] = {}
     parts: list[tuple[NDArray[Any], ...]] = [
