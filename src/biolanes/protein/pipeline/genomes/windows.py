@@ -74,7 +74,7 @@ def counted_share(length: NDArray[np.int32], most: int) -> Floats:
 
 def filter_windows(pack: GenomePack, strands: Strands, chosen: LongFilters, runtime: flow.Runtime) -> Filtered:
     """Run the filters up to Viterbi."""
-    tested = _ssv_windows(pack, strands, _marks(pack, strands, chosen.msv, runtime), chosen.msv)
+    tested = _ssv_windows(pack, strands, marked_stretches(pack, strands, chosen.msv, runtime), chosen.msv)
     cells = tested["length"] * pack.nodes[tested["model"]].astype(np.int64)
     steps = ragged.equal_runs(cells, min(cells.sum() / _TESTED_CELLS, runtime.threads)) or [slice(0, 0)]
 
@@ -86,7 +86,7 @@ def filter_windows(pack: GenomePack, strands: Strands, chosen: LongFilters, runt
     return ragged.concatenate(list(runtime.map(test, steps)))
 
 
-def _marks(pack: GenomePack, strands: Strands, p: float, runtime: flow.Runtime) -> NDArray[np.uint8]:
+def marked_stretches(pack: GenomePack, strands: Strands, p: float, runtime: flow.Runtime) -> NDArray[np.uint8]:
     """(models, stretches of both strands): whether SSV may need each."""
     total = strands.bottom
     run_up = int(pack.nodes.max()) // WORD + 2

@@ -89,24 +89,25 @@ def _advance(
 ) -> tuple[int, ln.Vector]:
     """Carry on from the row `kept` until a cell passes its limit. Returns the words taken, and each lane's best U."""
     peak = ln.splat(ZERO, np.int8)
-    for q in range(Q):
+    for q in ln.unrolled(0, Q):
         row[q] = ln.load(kept, q)
+    by_word = ln.reshape(scores, (WORDS, Q, ln.count()))
     taken = 0
     while taken < len(words) and not ln.any_of(peak > limits):
-        emissions = scores[words[taken] * Q :]
+        emissions = by_word[words[taken]]
         leaving = ln.extract(row[Q - 1], ln.count() - 1)
         wrapped = ln.shift(row[Q - 1], carry[taken] if chained else leaving)
         if chained:
             carry[taken] = leaving
-        for q in range(Q - 1, 0, -1):
-            row[q] = ln.add_saturated(row[q - 1], ln.load(emissions, q))
+        for back in ln.unrolled(1, Q):
+            row[Q - back] = ln.add_saturated(row[Q - back - 1], ln.load(emissions, Q - back))
         row[0] = ln.add_saturated(wrapped, ln.load(emissions, 0))
         peak = row[0]
-        for q in range(1, Q):
+        for q in ln.unrolled(1, Q):
             peak = ln.maximum(peak, row[q])
         taken += 1
     ln.sync()
-    for q in range(Q):
+    for q in ln.unrolled(0, Q):
         ln.store(kept, q, row[q])
     ln.sync()
     return taken, peak
