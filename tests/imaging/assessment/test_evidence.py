@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from biolanes import imaging
-from tests.imaging.lesions import box_of, pattern
+from tests.imaging.lesions import box_of, grown, pattern
 
 pytestmark = pytest.mark.filterwarnings("ignore::biolanes.InputWarning")
 SHAPE = (84, 84, 64)
@@ -83,3 +83,12 @@ def test_a_lobe_that_comes_or_goes_is_not_missed(contrast, order, response):
     for visit in visits:
         visit[:, :28] += contrast  # a neighbour, so that no threshold isolates the lesion
     assert imaging.assess(visits, masks=masks[:1], restore=False).response in (response, "NE")
+
+
+def test_a_followed_size_next_to_a_limit_is_not_evaluable():
+    tissue = imaging.Volume(np.float32(scans((0, 0))[0] + INSIDE))
+    responses = [
+        imaging.assess(grown(tissue, RADII < 16, scale**3), masks=[RADII < 16], restore=False).response
+        for scale in (1.1, 1.2, 1.3)
+    ]
+    assert responses == ["SD", "NE", "PD"]

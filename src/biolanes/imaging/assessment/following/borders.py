@@ -71,8 +71,9 @@ def _lumps(changed: Mask, lesion: Mask) -> Mask:
 def _share_of_diameter(part: Mask, lesion: Mask, grid: Grid) -> float:
     if not part.any() or np.array_equal(part, lesion):
         return 1.0  # a change of the whole is one of intensity
-    axis = axial_axis(grid.affine, grid.size)
-    own, whole = (diameters(np.argwhere(mask.T), grid.affine, axis).longest_mm for mask in (part, lesion))
+    affine = np.asarray(grid.affine, np.float64)
+    axis = axial_axis(affine, grid.size)
+    own, whole = (diameters(np.argwhere(mask.T), affine, axis).longest_mm for mask in (part, lesion))
     return own / whole
 
 

@@ -5,6 +5,8 @@
 | anything                            | holds pieces of a lesion that stood out alone             | those measured  |
 | nothing, and nothing new is like it | looks like its surroundings, though the lesion stood out  | gone            |
 | anything else                       |                                                           | not evaluable   |
+
+A measured lesion has a `spread`, which takes in every size that the evidence allows.
 """
 
 from collections.abc import Sequence
@@ -28,6 +30,7 @@ from biolanes.imaging.volume import Volume, spacing_of
 FOUND = 1.0  # the log odds from which a match counts
 SURE = 3.0
 WEAK = Spread(0.88, 1.12)  # of a match that is not sure
+PRECISION = 0.03  # of the size that any match gives
 POSSIBLE = 0.0  # with a match as likely as this, a lesion is not said to be gone
 SAME_SIZE = 1.15  # diameters within this factor agree
 EXACT = 0.97  # with correlations as high as this, the outline has kept its shape
@@ -114,8 +117,11 @@ def _follow(question: Question, least: float = -np.inf) -> Finding:
     found = _outlined(question, match, borders.spread(searching, match)) if match else None
     if found and share < LEAST_SHARE_IN_VIEW:
         return findings.out_of_view(found, share)  # the part in view may be enough to show progression
-    if found and match and _is_exact(match) and found.spread == Spread():
-        return found
+    if found and match:
+        settled = _is_exact(match) and found.spread == Spread()
+        found = found._replace(spread=found.spread.including(_sizes_as_likely(match, matches)))
+        if settled:
+            return found
     box = question.around(scan, alignment.transform)
     left = _remains(question, box)
     if found:
@@ -139,6 +145,16 @@ def _chosen(matches: Sequence[Match]) -> Match | None:
         return by_contrast  # its border has moved, and its inside has not
     rivals = (one for one in matches if not _agree(one.scale, by_tissue.scale, SAME_SIZE**2))
     return None if any(rival.odds > by_tissue.odds - 2 for rival in rivals) else by_tissue
+
+
+def _sizes_as_likely(match: Match, matches: Sequence[Match]) -> Spread:
+    """The sizes of the matches that are about as good as the chosen one, as shares of its size."""
+    shares = [
+        float(one.scale / match.scale)
+        for one in matches
+        if abs(one.odds - match.odds) < 1 and _agree(one.scale, match.scale)
+    ]
+    return Spread(min(shares) * (1 - PRECISION), max(shares) * (1 + PRECISION))
 
 
 def _agree(one: float, other: float, factor: float = SAME_SIZE) -> bool:
@@ -187,6 +203,8 @@ def _outlined(question: Question, match: Match, spread: Spread) -> Finding | Non
     if found.spread != Spread() and not found.flags:
         found = found.flagged(Flag("doubtful_outline", "its border has changed more than its inside; check the mask"))
     if match.odds < SURE and not match.stands_out_still:
+        if abs(match.level) > search.OTHER_LEVEL:
+            return None  # such as the glow that a lesion has left
         found = found._replace(spread=found.spread.including(WEAK))
         found = found.flagged(Flag("weak_match", "it is only faintly like the earlier lesion; check the mask"))
     return found

@@ -26,6 +26,7 @@ PROPOSALS = 3  # of each kind
 WEIGHTS = (-7.65, 9.59, -4.57, 3.0, 5.36, -5.88, -4.9)
 """Of `Match.cues`, by logistic regression on made follow-ups of real scans; benchmarks/fit_weights.py prints them."""
 PATTERN = (0.9, 2.5)  # cells; the sigmas between which a lesion's pattern lies. What is finer is mostly noise
+OTHER_LEVEL = 0.6  # tissue whose mean intensity is so far from the lesion's is plainly unlike it
 STANDS_OUT = 0.8  # the separation from which a lesion can be known by its contrast alone
 SAME_SHAPE = 0.86  # the correlation over such a lesion and its rim from which it has kept its shape
 LEVELS_BLUR = 0.5  # cells
@@ -70,7 +71,7 @@ class Match(NamedTuple):
         correlations = self.pattern, self.texture, self.outline, self.edges
         pattern, texture, outline, edges = np.arctanh(np.clip(correlations, 0, 0.98))
         weight = np.sqrt(self.cells / 1000)
-        return [1, pattern, texture, weight * outline, edges, weight * edges, min(abs(self.level), 0.6)]
+        return [1, pattern, texture, weight * outline, edges, weight * edges, min(abs(self.level), OTHER_LEVEL)]
 
     @property
     def odds(self) -> float:
@@ -210,7 +211,7 @@ class Search:
         self.transform = transform
         self.template = template = Template(earlier, mask, FINE_CELLS, 0.7 * spacing_of(mask.affine))
         depth = gaussian(template.share, 0.8)
-        self.inner = depth >= min(0.9, np.quantile(depth[template.core], 0.6))
+        self.inner = depth >= min(0.9, float(np.quantile(depth[template.core], 0.6)))
         self._inner_weights = [gaussian(self.inner, sigma) + 1e-6 for sigma in PATTERN]
         self.pattern = self._pattern(template.levels)
         self.rim = template.zone & (template.share < 0.15)
