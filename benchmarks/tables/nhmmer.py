@@ -1,0 +1,35 @@
+"""`biolanes nhmmer` beside HMMER 3.4 and pyhmmer, and on many emulated cores. Every figure is of a whole process."""
+
+from dataclasses import replace
+
+from cases.nhmmer import ALPHAFOLD, BARRNAP, Genomes, searches, searching
+from harness import DIFFERS, Rows, Setting, checked, compete, measure, table
+from tables.scaling import emulated
+
+
+@table("Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
+def speed(setting: Setting) -> Rows:
+    inputs = Genomes(setting)
+    jobs = {
+        "30 families x 3 Mb, 0.5% repeats": (6, inputs.library, inputs.chromosome(3, 0.005)),
+        "30 families x 1 Mb, 30% repeats": (6, inputs.library, inputs.chromosome(1, 0.3)),
+        "One RNA x 250 Mb of short sequences": (6, inputs.query, inputs.short_sequences(250), *ALPHAFOLD),
+        "barrnap's 16S and 5S x E. coli": (3, inputs.real("rrna_bacteria.hmm"), inputs.real("ecoli536.fna"), *BARRNAP),
+    }
+    for name, (target, *words) in jobs.items():
+        for threads in sorted({1, setting.threads}):
+            outcome = compete(searches(replace(setting, threads=threads), *words), rounds=setting.rounds)
+            yield [name, threads, *outcome.seconds(), outcome.verdict(target)]
+
+
+@table("Search | One real core (s) | 32 emulated cores (s) | Emulated gain")
+def many_cores(setting: Setting) -> Rows:
+    inputs = Genomes(setting)
+    files = inputs.library, inputs.chromosome(50, 0.005)
+    alone, shared = (searching(replace(setting, threads=n), "biolanes", "nhmmer", *files) for n in (1, 32))
+    seconds = measure(alone.command).seconds
+    expected = alone.read()
+    cost = emulated(setting, 32, shared.command)
+    gain = seconds / cost.seconds
+    verdict = checked(f"{gain:.1f}x", gain >= 20, "20x") if shared.read() == expected else DIFFERS
+    yield ["30 families x one chromosome of 50 Mb", f"{seconds:.1f}", f"{cost.seconds:.2f}", verdict]
