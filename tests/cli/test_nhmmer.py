@@ -43,6 +43,9 @@ def files(tmp_path_factory):
         "masked.sto": seeds.split("//\n")[1] + mask + "//\n",
         "rows.afa": genomes.fasta({f"row{n}": genomes.aligned_copy(rng, families["family90"], 0.3) for n in range(3)}),
         "queries.fa": genomes.fasta({name: families[name].replace("T", "U") for name in ("family90", "poor")}),
+        "query.a3m": genomes.fasta({"query": families["family90"]}),
+        "index": "\0\0\4\2\x08\0\0\0\0",
+        "bare": "ACGTACGT\n",
         "background": "DNA\nA 0.3\nC 0.2\nG 0.2\nT 0.3\n",
     }
     for name, text in texts.items():
@@ -82,6 +85,7 @@ def outputs(files, line, *, peer=False, more=()):
         "nhmmer --cpu 1 --qformat afa --dna rows.afa contigs.fa",
         "nhmmer --cpu 1 --qsingle_seqs --qformat afa --dna rows.afa contigs.fa",
         "nhmmer --cpu 1 --popen 0.1 --pextend 0.5 queries.fa genome.fa",
+        "nhmmer --cpu 1 --noali -E 0.001 --rna --F3 1e-05 query.a3m genome.fa",  # as AlphaFold 3 calls it
         "nhmmscan models.hmm contigs.fa",
         "nhmmscan --crick --cut_ga --acc --noali models.hmm genome.fa",
         "nhmmscan --watson --max -E 100 --bgfile background models.hmm contigs.fa",
@@ -141,6 +145,20 @@ def test_the_columns_are_those_of_the_table(files, expected):
         assert len(hit.target_alignment.replace("-", "")) == abs(hit.ali_to - hit.ali_from) + 1
 
 
+def test_hits_are_written_in_dfams_layout(files):
+    text = io.BytesIO()
+    protein.nhmmer([files / "models.hmm"], files / "contigs.fa").write(text, "dfamtblout")
+    theirs = outputs(files, "nhmmer --cpu 1 --dna models.hmm contigs.fa", peer=True)["--dfamtblout"]
+    assert text.getvalue().split(b"\n") == theirs
+
+
+def test_pyhmmers_sequences_are_queries(files):
+    easel = pytest.importorskip("pyhmmer.easel")
+    queries = easel.SequenceFile(files / "queries.fa", digital=True).read_block()
+    found, expected = (protein.nhmmer(each, files / "contigs.fa") for each in (queries, files / "queries.fa"))
+    assert table_of(found) == table_of(expected) != []
+
+
 def test_a_run_is_resumed_from_its_checkpoints(files, expected, small_steps, tmp_path, monkeypatch):
     def run(threads):
         return protein.nhmmer(
@@ -179,6 +197,7 @@ def test_the_limit_keeps_the_best_hits_of_each_query(files, expected):
     names = [row[2] for row in expected]
     assert rows(found["--tblout"]) == [row for at, row in enumerate(expected) if at - names.index(row[2]) < 3]
     assert len(rows(found["--tsv"])) == 1 + 12 and sum(b"[subseq from]" in line for line in found["-A"]) <= 12
+    assert {line.split(b"\t")[12] for line in found["--tsv"][:-1]} == {b"strand", b"+", b"-"}
 
 
 @pytest.mark.parametrize(
@@ -188,7 +207,10 @@ def test_the_limit_keeps_the_best_hits_of_each_query(files, expected):
         (f"nhmmer {PROTEINS} genome.fa", "holds proteins, not DNA or RNA"),
         (f"nhmmscan {MODELS} genome.fa", "holds proteins, not DNA or RNA"),
         (f"nhmmer models.hmm {PROTEINS}", "has the amino acid"),
-        ("nhmmer genome.fa models.hmm", "limit"),
+        ("nhmmer genome.fa models.hmm", "are the arguments swapped"),
+        ("nhmmer genome.fa queries.fa", "genome.fa: query contig0 .* are the arguments swapped"),
+        ("nhmmer models.hmm index", "FM-index"),
+        ("nhmmer bare genome.fa", "expected models, an alignment or sequences"),
         ("nhmmer --cut_tc models.hmm genome.fa", "has no trusted"),
         ("nhmmer --watson --crick models.hmm genome.fa", "--watson and --crick can't be used together"),
         ("nhmmer --block_length 100 models.hmm genome.fa", "--block_length needs a whole number from 50000"),
@@ -199,7 +221,7 @@ def test_the_limit_keeps_the_best_hits_of_each_query(files, expected):
 def test_bad_input_is_refused(files, line, message, capfd):
     with contextlib.chdir(files):
         assert cli.run(line.split()) == 1
-    assert message in capfd.readouterr().err
+    assert re.search(message, capfd.readouterr().err)
 
 
 def test_rows_of_one_length_need_their_format(tmp_path):

@@ -169,7 +169,7 @@ def hit_table(ranking: Ranking, first: bool) -> bytes:
 def dfam_table(ranking: Ranking, first: bool) -> bytes:
     """--dfamtblout: for each query a heading and its hits. The accession is always the model's."""
     cells = list(_cells(ranking))
-    models, _ = ranking.model_and_sequence_labels()
+    models = ranking.labels if ranking.scanned else [ranking.query] * len(cells)
     words = b"ali-st,ali-en,env-st,env-en," + (b"modlen" if ranking.scanned else b"sq-len")
     pieces = []
     for query, (start, end) in zip(ranking.queries, ranking.spans(), strict=True):

@@ -29,7 +29,7 @@ def domains(ranking: Ranking, first: bool, alignments: bool = False) -> bytes:
 
 def _cells(name: str, column: NDArray[Any]) -> list[Any]:
     values = column.tolist()
-    if column.dtype.kind == "T":
+    if column.dtype.kind == "T" and name != "strand":  # A bare + or - is no formula.
         return list(map(as_text, values))
     if column.dtype.kind == "f":
         form = _FORMATS.get(name.rpartition("_")[2], "%.15g")

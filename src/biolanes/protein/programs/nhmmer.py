@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from biolanes import flow
 from biolanes.errors import InputError
-from biolanes.files import FilePath, input_name
+from biolanes.files import FilePath
 from biolanes.protein.alphabet import DNA, RNA
 from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
-from biolanes.protein.formats.hmm.sources import Models, refuse_lacking
+from biolanes.protein.formats.hmm.sources import Models, refuse_lacking, source_of
 from biolanes.protein.options import OF_EVERY_SEARCH, Settings, refuse_unknown, validate
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
@@ -21,7 +21,7 @@ from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks
 from biolanes.protein.pipeline.genomes.targets import Targets
 from biolanes.protein.pipeline.genomes.windows import LongFilters
 from biolanes.protein.pipeline.tophits import Report
-from biolanes.protein.programs.nucleotide_queries import QueryOptions, prepared, query_models, searchable
+from biolanes.protein.programs.nucleotide_queries import QueryOptions, check_targets, prepared, query_models, searchable
 from biolanes.protein.records import Model
 
 if TYPE_CHECKING:
@@ -172,7 +172,8 @@ class GenomeSearch:
             raise InputError("the queries and the database can't both come from standard input")
         self._settings = settings
         self._runtime = runtime
-        source = input_name(queries) if isinstance(queries, str) else "queries"
+        check_targets(sequences)
+        source = source_of(queries)
         self.models = _checked(query_models(queries, settings.queries), source, settings.search)
         self._targets = Targets(sequences, self.models[0].alphabet, settings.format)
 

@@ -9,8 +9,6 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
@@ -25,12 +23,15 @@ from biolanes.protein.formats.hmm.sources import models_of
 from biolanes.protein.formats.msa.reading import GAPS, digitize, read_alignments
 from biolanes.protein.formats.msa.writing import Alignment
 from biolanes.protein.formats.sequences.fragments import read_fragments
+from biolanes.protein.formats.sequences.reading import NO_FM_INDEX
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.programs import hmmbuild
 from biolanes.protein.programs.phmmer import QuerySequence, read_queries
 from biolanes.protein.records import Label, Model
 
 _SEQUENCE_FORMATS = ("fasta", "embl", "uniprot", "genbank", "ddbj")
+_UNMARKED_ENDINGS = (".slx", ".selex", ".pb")
+_FM_INDEX = b"\0\4\2"  # from its second byte: DNA, which has four letters of two bits
 _SAMPLE_BYTES = 1 << 16
 
 Source = Model | Alignment | QuerySequence
@@ -49,11 +50,17 @@ class QueryOptions(NamedTuple):
 
 
 def query_models(queries: Any, options: QueryOptions) -> list[Model]:
-    """Calibrated nucleotide models, each with its MAXL."""
+    """Nucleotide models, each with its MAXL."""
+    if isinstance(queries, list | tuple) and queries and all(isinstance(each, str | os.PathLike) for each in queries):
+        return models_of([model for path in queries for model in query_models(path, options)], None)
     if isinstance(queries, str | os.PathLike):
         name = input_name(queries)
         with _rereadable(queries) as path:
-            sources, alphabet = _read(path, options)
+            try:
+                sources, alphabet = _read(path, options)
+            except InputError as error:  # Some messages are worded for hmmbuild, or name only a query.
+                text = str(error).replace("--informat", "--qformat")
+                raise InputError(f"{name}: {text}{reading.SWAPPED}" if text.startswith("query ") else text) from None
     else:
         name = "queries"
         sources, alphabet = _given(queries, options)
@@ -104,46 +111,71 @@ def _rereadable(path: FilePath) -> Iterator[FilePath]:
             raise InputError(str(error).replace(copy, stream.name)) from None
 
 
-def _kind_of(path: FilePath) -> str | None:
+def _kind_of(path: FilePath) -> tuple[str | None, reading.Window | None]:
+    """What a file holds, and its start."""
     if os.path.isdir(path):
-        return reading.MODELS
+        return reading.MODELS, None
     with open_input(stored_at(path)) as stream, warnings.catch_warnings(action="ignore"):
-        return reading.Window(stream, _SAMPLE_BYTES).recognise()
+        window = reading.Window(stream, _SAMPLE_BYTES)
+        return window.recognise(), window
+
+
+def check_targets(sequences: object) -> None:
+    """Refuse two kinds of target file before the queries are read, which would take long or fail less clearly."""
+    if not (isinstance(sequences, str | os.PathLike) and os.fspath(sequences) != "-" and os.path.isfile(sequences)):
+        return
+    with open_input(sequences) as stream:
+        start = stream.read(8)
+    if start[1:4] == _FM_INDEX:
+        raise InputError(f"{stream.name}: {NO_FM_INDEX}")
+    if start.startswith(b"HMMER"):
+        raise InputError(f"{stream.name}: holds {reading.MODELS}, not sequences{reading.SWAPPED}")
 
 
 def _read(path: FilePath, options: QueryOptions) -> tuple[list[Any], Alphabet]:
     format = options.format and options.format.lower()
-    kind = _kind_of(path)
+    name = input_name(path)
+    stem, ending = os.path.splitext(os.path.basename(path))
+    kind, window = _kind_of(path)
     if kind in (reading.MODELS, reading.BINARY_MODELS) and not format:
         found = read_models(path, complete=True) if options.complete else models_of(path, None)
-        return found, _agreed(found[0].alphabet, options.alphabet, input_name(path))
-    if format in _SEQUENCE_FORMATS or (not format and kind in (reading.EMBL, reading.GENBANK)):
+        return found, _agreed(found[0].alphabet, options.alphabet, name)
+    if window and not kind and not format and ending.lower() not in _UNMARKED_ENDINGS:
+        if window.text.startswith(b"INFERNAL"):
+            raise InputError(f"{name}: holds covariance models; `cmconvert --fhmm` takes their profile HMMs out")
+        if not window.end:
+            raise InputError(f"{name}: holds no queries")
+        raise window.refusal(kind, "models, an alignment or sequences (SELEX and PSI-BLAST need --qformat)")
+    if not format and kind == reading.FASTA and ending.lower() != ".a2m":
+        format = "afa" if options.single else _format_of_fasta(path, ending.lower())
+    if format in _SEQUENCE_FORMATS or kind in (reading.EMBL, reading.GENBANK) or (format == "afa" and options.single):
         return _sequences(path, format, options)
-    is_plain_fasta = not format and kind == reading.FASTA and not os.fspath(path).lower().endswith((".a2m", ".a3m"))
-    if is_plain_fasta and (options.single or not _is_aligned(path)):
-        return _sequences(path, "afa" if options.single else None, options)
-    stem = os.path.splitext(os.path.basename(path))[0]
-    return _alignments(read_alignments(path, format=format), input_name(path), "_".join(stem.split()), options)
+    return _alignments(read_alignments(path, format=format), name, "_".join(stem.split()), options)
 
 
-def _is_aligned(path: FilePath) -> bool:
-    """Whether a FASTA file is an alignment. One that has rows of one length but no gaps is refused."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            (rows,) = read_alignments(path, format="afa")
-    except InputError:
-        return False
-    if len(rows) > 1 and not np.isin(rows.letters, list(GAPS)).any():
+def _format_of_fasta(path: FilePath, ending: str) -> str:
+    """Whether FASTA holds sequences or an alignment. Rows of one length without gaps may be either, and are refused.
+
+    One sequence is never an alignment, though AlphaFold 3 calls its file query.a3m.
+    """
+    with open_input(path) as stream:
+        rows = [b"".join(record.split(b"\n")[1:]).translate(None, b" \t\r") for record in stream.read().split(b"\n>")]
+    has_gaps = any(gap in row for row in rows for gap in GAPS)
+    if len(rows) > 1 and has_gaps and ending == ".a3m":
+        return "a3m"
+    if len(rows) == 1 or len(set(map(len, rows))) > 1:
+        return "fasta"
+    if not has_gaps:
         raise InputError(
-            f"{input_name(path)}: its sequences are equally long, so they may be an alignment or separate queries; "
+            f"{stream.name}: its sequences are equally long, so they may be an alignment or separate queries; "
             "say which with --qformat afa or --qformat fasta"
         )
-    return len(rows) > 1
+    return "afa"
 
 
 def _agreed(alphabet: Alphabet, asserted: Alphabet | None, source: str) -> Alphabet:
     if asserted and alphabet not in (asserted, AMINO):
-        raise InputError(f"{source}: holds models of {alphabet.name}, but {asserted.name} was asserted")
+        raise InputError(f"{source}: holds models of {alphabet.name}, so leave out --{asserted.name.lower()}")
     return alphabet
 
 
@@ -182,10 +214,13 @@ def _alignments(
 def _given(queries: Any, options: QueryOptions) -> tuple[list[Any], Alphabet]:
     if isinstance(queries, Mapping):
         return _sequences(queries, None, options)
-    is_one = hasattr(queries, "names") or not isinstance(queries, Iterable)
+    is_one = hasattr(queries, "names") or hasattr(queries, "sequence") or not isinstance(queries, Iterable)
     listed = [queries] if is_one else list(queries)
     if listed and hasattr(listed[0], "names"):
         return _alignments(map(hmmbuild.as_alignment, listed), "queries", "Query", options)
+    if listed and hasattr(listed[0], "sequence"):  # pyhmmer's sequences
+        texts = (each.textize() if hasattr(each, "textize") else each for each in listed)
+        return _sequences({os.fsdecode(each.name): each.sequence for each in texts}, None, options)
     found = models_of(listed, None)
     return found, _agreed(found[0].alphabet, options.alphabet, "queries")
 

@@ -32,6 +32,8 @@ _FEWEST_NUCLEOTIDES = 40
 _ONLY_IN_PROTEINS = "EFIJLOPQZ"
 _WORD = 12  # bases, which are too many to recur in a sample by chance
 
+NO_FM_INDEX = "an FM-index from makehmmerdb is not supported; search the sequences that it was made of"
+
 Warn = Callable[[InputWarning], None]
 
 
@@ -44,7 +46,7 @@ def checked_format(format: str | None) -> str | None:
     if format is None or (format := format.lower()) in FORMATS:
         return format
     if format == "fmindex":
-        raise InputError("an FM-index from makehmmerdb is not supported; search the sequences that it was made of")
+        raise InputError(NO_FM_INDEX)
     if format == "ncbi":
         advice = "write it as FASTA with `blastdbcmd -db NAME -entry all`"
         raise InputError(f"the format 'ncbi', a binary database of BLAST, is not supported; {advice}")

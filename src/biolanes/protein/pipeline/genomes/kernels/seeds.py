@@ -218,7 +218,7 @@ def ssv_windows(
                 k = _node_of(rank, len(by_node), _SSV_STRIPES)
                 back, ahead, gained = _diagonal_through(by_node, residues[start:end], at - start, k, best)
                 _add_seed(source, reach, at - start + 2 - back, k + 1 - back, back + ahead, False, out)
-                window.gained = max(window.gained, gained)
+                window.gained = max(window.gained, gained if back else LOWEST)
                 at += ahead
             at += 1
         _close(source, out)
