@@ -58,7 +58,11 @@ def test_the_check_passes_on_the_emulated_gpu(fake_cupy, capsys):
     ],
 )
 def test_the_check_fails_on_a_fault(fake_cupy, capsys, monkeypatch, work, words):
-    monkeypatch.setattr(check, "JOBS", [Job("planted", lambda _: Trial("", lambda: offload(work)), 1, 0.1)])
+    def run(device):
+        with Runtime(device=device):
+            return offload(work)
+
+    monkeypatch.setattr(check, "JOBS", [Job("planted", lambda _: Trial("", run), 1, 0.1)])
     assert cli.run(["devices", "--check"]) == 1
     printed = capsys.readouterr()
     assert words in printed.out and "1 of 1 jobs failed" in printed.err

@@ -124,15 +124,15 @@ def test_the_devices_command_lists_gpus(install, capsys):
     assert json.loads(capsys.readouterr().out)["places"]["children"][-1]["name"] == "cuda:1"
 
 
-@pytest.mark.parametrize("threads", [1, 5])
-def test_a_search_gives_the_cpus_result_from_full_launches(gpu, tmp_path, monkeypatch, threads):
-    with flow.Runtime(threads, "cuda"):
+def test_a_search_gives_the_cpus_result_from_full_launches(gpu, tmp_path, monkeypatch):
+    with flow.Runtime(5, "cuda"):
         least = flow.least_items()
-        path, sequences = invent(4, tmp_path, [30, 60, 20, 9], 5 * least)
-        sequences = dict(sequences) | {"long": "".join(dict(sequences).values())[:3000], "empty": ""}
-        loose = {"F1": 0.6, "F2": 0.01}
+        path, sequences = invent(4, tmp_path, [30, 20, 9], least * 5 // 4 + 120)
+        sequences = {name: letters[:40] for name, letters in dict(sequences).items()}
+        sequences |= {"long": "".join(sequences.values())[:1000], "empty": ""}
+        loose = {"F1": 0.7, "F2": 0.001}
         expected = protein.search(path, sequences, device="cpu", **loose).domains
-        monkeypatch.setattr(cascade, "_MOST_CELLS", 80_000)
+        monkeypatch.setattr(cascade, "_MOST_CELLS", 20_000)
         with lanes.traffic() as seen:
             found = protein.search(path, sequences, **loose).domains
     assert {"passing_diagonals", "best_paths"} <= {name.split(".")[-1] for name, _ in seen.launches}

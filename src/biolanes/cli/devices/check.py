@@ -117,12 +117,11 @@ def _largest_outcome(job: Job, device: str, least: int, seconds: float) -> Outco
 
 def _timed(trial: Trial, device: str) -> Run:
     """The second of two runs, since the first may compile and load kernels."""
-    with flow.Runtime(device=device):
-        trial.run()
-        with lanes.traffic() as traffic:
-            started = perf_counter()
-            answer = trial.run()
-            return Run(perf_counter() - started, answer, traffic)
+    trial.run(device)
+    with lanes.traffic() as traffic:
+        started = perf_counter()
+        answer = trial.run(device)
+        return Run(perf_counter() - started, answer, traffic)
 
 
 def difference_between(wanted: Sequence[Any], found: Sequence[Any]) -> float:

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import flow, imaging, linalg, markov, pathology, protein
+from biolanes import imaging, linalg, markov, pathology, protein
 
 _AMINO_ACIDS = np.frombuffer(b"ACDEFGHIKLMNPQRSTVWY", np.uint8)
 
 
 class Trial(NamedTuple):
-    """A job at one size. `run` uses the runtime around it, and gives the arrays that the two sides must agree on."""
+    """A job at one size. `run` takes a device, and gives the arrays that the two sides must agree on."""
 
     size: str
-    run: Callable[[], Sequence[Any]]
+    run: Callable[[str], Sequence[Any]]
 
 
 class Scale(NamedTuple):
@@ -70,15 +70,14 @@ def columns_of(hits: protein.Hits) -> list[NDArray[Any]]:
 
 def _hmmsearch(scale: Scale) -> Trial:
     models, proteins, size = _families(scale, min(2 * scale.factor, 128))
-    return Trial(size, lambda: columns_of(protein.search(models, proteins)))
+    return Trial(size, lambda device: columns_of(protein.search(models, proteins, device=device)))
 
 
 def _hmm2search(scale: Scale) -> Trial:
     models, proteins, size = _families(scale, 1)
-    protein.convert(models, scale.folder / "family.hmm2", format="hmmer2")
-    return Trial(
-        size, lambda: columns_of(protein.hmm2search(scale.folder / "family.hmm2", proteins, T=-20, E=math.inf))
-    )
+    model = scale.folder / "family.hmm2"
+    protein.convert(models, model, format="hmmer2")
+    return Trial(size, lambda device: columns_of(protein.hmm2search(model, proteins, T=-20, E=math.inf, device=device)))
 
 
 def _nhmmer(scale: Scale) -> Trial:
@@ -95,7 +94,7 @@ def _nhmmer(scale: Scale) -> Trial:
     (scale.folder / "genes.sto").write_text("".join(alignments))
     models = protein.build(scale.folder / "genes.sto", alphabet="dna")
     size = f"{len(genes)} x {len(genome):,} bases"
-    return Trial(size, lambda: columns_of(protein.nhmmer(models, scale.folder / "genome.fa")))
+    return Trial(size, lambda device: columns_of(protein.nhmmer(models, scale.folder / "genome.fa", device=device)))
 
 
 def _markov(function: Callable[..., Sequence[Any]], per_item: int, scale: Scale) -> Trial:
@@ -103,14 +102,16 @@ def _markov(function: Callable[..., Sequence[Any]], per_item: int, scale: Scale)
     states = 8
     model = [random.dirichlet(np.ones(size), rows) for size, rows in ((states, None), (states, states), (4, states))]
     sequences = random.integers(0, 4, (per_item * scale.items, 2 * scale.factor))
-    return Trial("{:,} x {:,} steps".format(*sequences.shape), lambda: function(*model, sequences))
+    return Trial(
+        "{:,} x {:,} steps".format(*sequences.shape), lambda device: function(*model, sequences, device=device)
+    )
 
 
 def _solve(order: int, per_item: int, scale: Scale) -> Trial:
     count = per_item * scale.items * scale.factor
     matrices = _random().random((count, order, order)) + order * np.eye(order)
     right = _random().random((count, order, 1))
-    return Trial(f"{count:,} of order {order}", lambda: [linalg.solve(matrices, right)])
+    return Trial(f"{count:,} of order {order}", lambda device: [linalg.solve(matrices, right, device=device)])
 
 
 def _outlines(scale: Scale) -> Trial:
@@ -123,7 +124,10 @@ def _outlines(scale: Scale) -> Trial:
     (scale.folder / "outlines.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     outlines = pathology.read(scale.folder / "outlines.geojson")
     pairs = _random().integers(0, count, (2, count * scale.factor))
-    return Trial(f"{pairs.shape[1]:,} pairs", lambda: [pathology.intersection_area(outlines, outlines, pairs=pairs)])
+    return Trial(
+        f"{pairs.shape[1]:,} pairs",
+        lambda device: [pathology.intersection_area(outlines, outlines, pairs=pairs, device=device)],
+    )
 
 
 def ball_of(side: int, shift: float = 0.0, noise: float = 5.0) -> NDArray[np.float32]:
@@ -142,27 +146,32 @@ def _voxels(volume: NDArray[Any]) -> str:
 
 def _denoise(scale: Scale, **options: Any) -> Trial:
     ball = _ball(scale)
-    return Trial(_voxels(ball), lambda: [imaging.denoise(ball, noise="gaussian", sigma=5.0, **options).data])
+    return Trial(
+        _voxels(ball),
+        lambda device: [imaging.denoise(ball, noise="gaussian", sigma=5.0, device=device, **options).data],
+    )
 
 
 def _register(scale: Scale) -> Trial:
     fixed = _ball(scale, noise=1.0)
     moving = _ball(scale, shift=0.1, noise=1.0)
-    return Trial(_voxels(fixed), lambda: [imaging.register(fixed, moving).warped.data])
+    return Trial(_voxels(fixed), lambda device: [imaging.register(fixed, moving, device=device).warped.data])
 
 
 def _segment(scale: Scale) -> Trial:
     ball = _ball(scale)
     box = [len(ball) // 8] * 3 + [len(ball) * 7 // 8] * 3
-    return Trial(_voxels(ball), lambda: [np.count_nonzero(imaging.segment(ball, box).data)])
+    return Trial(_voxels(ball), lambda device: [np.count_nonzero(imaging.segment(ball, box, device=device).data)])
 
 
 def _ct(scale: Scale) -> Trial:
     ball = (_ball(scale, noise=0.0) - 100) / 1000
     geometry = imaging.Geometry(np.linspace(0, 180, len(ball), endpoint=False), len(ball), len(ball))
-    with flow.Runtime(device="cpu"):
-        projections = imaging.Projector(geometry).forward(ball)
-    return Trial(_voxels(ball), lambda: [imaging.reconstruct_ct(projections, geometry=geometry, iterations=2).data])
+    projections = imaging.Projector(geometry).forward(ball)
+    return Trial(
+        _voxels(ball),
+        lambda device: [imaging.reconstruct_ct(projections, geometry=geometry, iterations=2, device=device).data],
+    )
 
 
 JOBS = (

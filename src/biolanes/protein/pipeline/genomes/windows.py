@@ -30,7 +30,7 @@ _MOST_OVERLAP = 40_000
 _SCREENED_RESIDUES = (WORD * STRETCH) << 17  # in one step of the screen
 _TESTED_CELLS = 2e8  # in one step of the later filters
 _CPU_WORDS = 1 << 16
-_GPU_WORDS = 1 << 8
+_GPU_WORDS = 1 << 7
 """The least words in an item of the screen. A core reloads its tiles for each, and a GPU needs thousands of items."""
 
 
@@ -98,7 +98,7 @@ def marked_stretches(pack: GenomePack, strands: Strands, p: float, runtime: flow
         return start, _screened(pack, strands.block.residues[start : last + WORD], strands.searched, p, run_up)
 
     found = np.zeros((len(strands.searched) * len(pack.nodes), total // STRETCH + 2), np.uint8)
-    for start, part in runtime.map_merged(screen, bounds, np.diff(bounds) // (WORD * max(_GPU_WORDS, run_up))):
+    for start, part in runtime.map_merged(screen, bounds, np.diff(bounds) // (WORD * _GPU_WORDS)):
         found[:, start // STRETCH :][:, : part.shape[1]] |= part
     marks = np.zeros((len(pack.nodes), 2, total // STRETCH), np.uint8)
     for is_bottom, own in zip(strands.searched, np.split(found[:, :-2], len(strands.searched)), strict=True):
@@ -114,7 +114,9 @@ def _screened(
     target = lanes.current_target()
     width = words.mark_stretches.lanes()
     largest_Q = words.largest_Q_on(target)
-    size = max(_CPU_WORDS, 32 * run_up) if target.threads == 1 else max(_GPU_WORDS, run_up)
+    size = max(_CPU_WORDS, 32 * run_up)
+    if target.threads > 1:  # Each item repeats the run-up, so there are only enough to fill the GPU well.
+        size = max(_GPU_WORDS, len(residues) // WORD // (2 * flow.least_items() or 1))
     tables = pack.screen(p, strands, width, largest_Q)
     work = words.Workspace.sized(size + run_up, width)
     marks = np.zeros((len(strands) * len(pack.nodes), (len(residues) - WORD) // STRETCH + 2), np.uint8)
