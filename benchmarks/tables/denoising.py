@@ -12,7 +12,7 @@ from biolanes import imaging
 SCANS = {
     "T1 brain, 128 x 128 x 128": ("brains/a_t1", np.s_[16:144, 32:160, 48:176]),
     "FLAIR, 320 x 320 x 36": ("longitudinal/study1_flair", np.s_[:]),
-    "Sarcoma T1, 112 x 110 x 47": ("tumours/sts019_mr_t1", np.s_[:]),
+    "Sarcoma T1, 54 x 97 x 42": ("tumours/sts042_mr_t1", np.s_[:]),
     "Slab, 147 x 5 x 190": ("brains/b_t1", np.s_[:, 80:85]),
     "Slice, 320 x 320": ("longitudinal/study1_flair", np.s_[:, :, 18]),
 }

@@ -22,7 +22,7 @@ def pairs(setting: Setting) -> dict[str, Callable[[], Pair]]:
         "Warped FLAIR, 4 mm slices": lambda: known_warp(
             *load(setting, "longitudinal/study1_flair", None), seed=3, scale=18
         ),
-        "Warped CT, 3.3 mm slices": lambda: known_warp(*load(setting, "tumours/sts019_ct", None), seed=4, mean=2.5),
+        "Warped CT, 3.3 mm slices": lambda: known_warp(*load(setting, "tumours/sts042_ct", None), seed=4, mean=2.5),
         "Warped MR, 6.5 mm slices": lambda: known_warp(*load(setting, "tumours/brain1_mr", None), seed=5, mean=2.5),
         "Warped slice": lambda: known_warp(*sliced(brain("b")), seed=6, mean=2.5),
     }
