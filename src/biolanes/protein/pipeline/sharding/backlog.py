@@ -70,7 +70,7 @@ def clear(pickled: bytes, filters: Filters, alignments: bool) -> Outcome:
     outcome = Outcome.empty(*backlog.filtered)
     outcome.passed[backlog.rows] = passed
     outcome.passed_by_target[backlog.targets] = by_target
-    return outcome._replace(found=found._replace(model=backlog.rows[found.model]))
+    return outcome._replace(found=found._replace(model=backlog.rows[found.model].astype(np.int32)))
 
 
 def _backlog_of(pack: ProfilePack, block: SequenceBlock, survivors: Survivors) -> _Backlog:
