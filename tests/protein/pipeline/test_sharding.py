@@ -90,6 +90,7 @@ def test_sequences_as_queries(tmp_path, monkeypatch, command, rounds, owner):
     monkeypatch.setattr(jackhmmer, "_LEAST_QUERIES", 1 if owner is unpaced.UnpacedRounds else 100)
     monkeypatch.setattr(unpaced, "_LEAST_SECONDS", 2e-4)
     monkeypatch.setattr(unpaced, "_STEPS_PER_WORKER", 50)
+    monkeypatch.setattr(unpaced, "_QUERIES_PER_WORKER", 1)
     monkeypatch.setattr(run, "BLOCK_RESIDUES", 30_000)
     (tmp_path / "queries.fa").write_text("".join(f">same\n{record.split()[-2]}\n" for record in RECORDS[:5]))
     assert_same(tmp_path, owner, command, ["-o", "--domtblout", "-A"], *rounds, "queries.fa", PROTEINS)

@@ -1,8 +1,11 @@
 """jackhmmer on many cores, for a database in memory: each query goes through its rounds without waiting for the others.
 
 One query can take a hundred times as long as the next. So a thread of the parent leads each query, and gives the
-workers its steps: to build a model, to search each shard with it, and to rank the hits. A round with many hits gets
-many steps, by its backlogs. The parent passes rounds on as bytes.
+workers its steps: to build a model, to search each shard with it, to clear the backlogs, and to rank the hits. The
+parent passes rounds on as bytes.
+
+A job that started a costly query last would end by waiting for that query's rounds, one after another. So a run of
+queries first takes one round each, and those with the most hits then go on first.
 """
 
 import pickle
@@ -25,16 +28,18 @@ from biolanes.protein.records import Model
 
 T = TypeVar("T")
 
-_QUERIES_PER_WORKER = 8
+_QUERIES_PER_WORKER = 8  # in a run
 _STEPS_PER_WORKER = 20
 _LEAST_SECONDS = 0.06  # of a step
 
 
-class _Searched(NamedTuple):
+class _History(NamedTuple):
+    """How far a query has come."""
+
     query: int
-    model: Model
-    shards: list[bytes]  # each one's `ShardHits`
-    last: bytes | None  # the `Round` before
+    rounds: list[bytes]  # each a `Round`
+    model: Model | None  # for the next round, unless there is none
+    cells: int  # the nodes times residues of the last round's hits
 
 
 class UnpacedRounds(Generic[T]):
@@ -47,44 +52,55 @@ class UnpacedRounds(Generic[T]):
         self._slabs = Slabs(search.database, by_workers=False)
         self._residues = int(search.database.expected_residues)
         self._shard_steps = ShardSteps(search.settings.filters, True)
-        seconds = max_rounds * (self._filtering(search.nodes) + SECONDS_PER_COLUMN * search.nodes)
+        filtering = seconds_for(search.nodes, self._residues, search.settings.filters)
+        seconds = max_rounds * (filtering + SECONDS_PER_COLUMN * search.nodes)
         steps = self.begin, self.search, self._shard_steps.clear, self.conclude, self.report
         self._workers = flow.Processes(*steps, seconds=seconds)
         self._step_seconds = max(seconds / (_STEPS_PER_WORKER * self._workers.count), _LEAST_SECONDS)
 
     def results(self, advance: Advance) -> Iterator[T]:
         """Yield what `report` makes of each query, in order."""
-        queries = self._search.queries
-        with self._workers as workers:
-            # The longest of each run of queries start first, so that the job does not end with a wait for one of them.
-            size = _QUERIES_PER_WORKER * workers.count
-            order = sorted(range(len(queries)), key=lambda number: (number // size, -len(queries[number].residues)))
-            waiting = {}
-            due = 0
-            with closing(workers.lead(self._lead, order, ahead=size, name="query")) as results:
-                for number, result in zip(order, results, strict=True):
-                    waiting[number] = result
-                    if advance:
-                        advance(self._max_rounds * len(queries[number].residues) * self._residues)
-                    while due in waiting:
-                        yield from waiting.pop(due)
-                        due += 1
+        size = _QUERIES_PER_WORKER * self._workers.count
+        waiting = {}
+        due = 0
+        with (
+            self._workers as workers,
+            closing(workers.lead(self._later_rounds, self._first_rounds(size), ahead=size, name="query")) as ended,
+        ):
+            for query, results in ended:
+                waiting[query] = results
+                if advance:
+                    advance(self._max_rounds * self._length(query) * self._residues)
+                while due in waiting:
+                    yield from waiting.pop(due)
+                    due += 1
 
-    def _filtering(self, nodes: int) -> float:
-        return seconds_for(nodes, self._residues, self._search.settings.filters)
+    def _length(self, query: int) -> int:
+        return len(self._search.queries[query].residues)
 
-    def _lead(self, query: int) -> list[T]:
-        """In the parent: take one query through its rounds."""
-        workers = self._workers
-        rounds: list[bytes] = []
-        model: Model | None = workers.call(self.begin, query)
-        while model is not None:
-            searched = workers.lead(partial(self._lead_shard, model), self._shards(model.nodes), name="search")
-            shards = list(chain.from_iterable(searched))
-            last = rounds[-1] if rounds else None
-            ended, model = workers.call(self.conclude, _Searched(query, model, shards, last))
-            rounds.append(ended)
-        return workers.call(self.report, (query, rounds))
+    def _first_rounds(self, size: int) -> Iterator[_History]:
+        """Each query after one round, in runs of so many, and in each run the costliest first."""
+        queries = range(len(self._search.queries))
+        for first in queries[::size]:
+            longest_first = sorted(queries[first : first + size], key=self._length, reverse=True)
+            begun = self._workers.lead(self._first_round, longest_first, ahead=size, name="first round")
+            yield from sorted(begun, key=lambda history: history.cells, reverse=True)
+
+    def _first_round(self, query: int) -> _History:
+        return self._next_round(_History(query, [], self._workers.call(self.begin, query), 0))
+
+    def _later_rounds(self, history: _History) -> tuple[int, list[T]]:
+        while history.model is not None:
+            history = self._next_round(history)
+        return history.query, self._workers.call(self.report, history)
+
+    def _next_round(self, history: _History) -> _History:
+        model = history.model
+        assert model is not None
+        searched = self._workers.lead(partial(self._lead_shard, model), self._shards(model.nodes), name="search")
+        shards = list(chain.from_iterable(searched))
+        ended = self._workers.call(self.conclude, (history._replace(rounds=history.rounds[-1:]), shards))
+        return ended._replace(rounds=history.rounds + ended.rounds)
 
     def _shards(self, nodes: int) -> Iterator[Shard]:
         for slab in self._slabs:
@@ -94,6 +110,8 @@ class UnpacedRounds(Generic[T]):
     def _lead_shard(self, model: Model, shard: Shard) -> list[bytes]:
         return self._shard_steps.complete(self._workers, self._workers.call(self.search, (model, shard)))
 
+    # The rest run in the workers.
+
     def begin(self, query: int) -> Model:
         (model,) = self._search.first_models([self._search.queries[query]])
         return model
@@ -102,18 +120,18 @@ class UnpacedRounds(Generic[T]):
         model, shard = task
         return self._shard_steps.begin([model], [self._slabs.block(shard)], 2 * self._step_seconds)
 
-    def conclude(self, searched: _Searched) -> tuple[bytes, Model | None]:
-        """The round, and the model for the next one unless this was the last."""
+    def conclude(self, task: tuple[_History, list[bytes]]) -> _History:
+        """Make a round of its hits in the shards. Both histories have only their last round."""
+        (number, rounds, model, _), shards = task
+        assert model is not None
         search = self._search
-        query = search.queries[searched.query]
-        (found,) = comparisons_of([searched.model], searched.shards)
-        last = pickle.loads(searched.last) if searched.last else None
-        ended = round_of(query, rank(found, search.settings, query.label), last)
-        if ended.converged or ended.number == self._max_rounds:
-            return pickle.dumps(ended), None
-        (model,) = calibrate([ended.next_model(search.builder_options)], search.builder_options.calibration)
-        return pickle.dumps(ended), model
+        query = search.queries[number]
+        (found,) = comparisons_of([model], shards)
+        ended = round_of(query, rank(found, search.settings, query.label), pickle.loads(rounds[0]) if rounds else None)
+        following = None
+        if not ended.converged and ended.number < self._max_rounds:
+            (following,) = calibrate([ended.next_model(search.builder_options)], search.builder_options.calibration)
+        return _History(number, [pickle.dumps(ended)], following, model.nodes * int(found.hits["length"].sum()))
 
-    def report(self, ended: tuple[int, list[bytes]]) -> list[T]:
-        query, rounds = ended
-        return list(self._report(list(map(pickle.loads, rounds)), not query))
+    def report(self, history: _History) -> list[T]:
+        return list(self._report(list(map(pickle.loads, history.rounds)), not history.query))
