@@ -116,3 +116,12 @@ def test_a_volume_that_does_not_fit_runs_on_the_cpu(fake_cupy):
     np.testing.assert_array_equal(found.data, imaging.denoise(image, method="tv").data)
     assert not seen.launches
     assert "the job needs" in seen.reasons[0]
+
+
+def test_mri_and_mppca_stay_on_the_cpu_and_say_why(fake_cupy):
+    kspace = phantoms.kspace(phantoms.head_image((32, 32)), 4, phantoms.pattern((32, 32), 2, 12), 0.01, 0)
+    with lanes.traffic() as seen:
+        imaging.reconstruct_mri(np.array(kspace), order="coil,x,y", iterations=2, device="cuda")
+        imaging.denoise(imaging.Series(blobs(8, 8, 8, 6), np.eye(4)), method="mppca", device="cuda")
+    assert not seen.launches
+    assert seen.reasons == ["MRI is reconstructed with NumPy's FFT", "of the methods, only nlm and tv run on a GPU"]

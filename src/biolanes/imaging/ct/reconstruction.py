@@ -233,7 +233,7 @@ def reconstruct_slab(
 ) -> tuple[Floats, Convergence | None]:
     """Reconstructs the slab's region, on a device if there is one that holds it."""
     if slab.plan and slab.plan.subdivided:
-        flow.kept_on_cpu("the slices are too small for it")
+        flow.kept_on_cpu("up to four slices of 80 pixels a side are too little work for a GPU")
         return _reconstruct_region(slab, advance, loop)
     nbytes = _slab_bytes(slab.geometry, slab.grid, slab.plan is not None)
     return flow.offload(_reconstruct_region, slab, advance, loop, nbytes=nbytes)

@@ -96,8 +96,10 @@ def reconstruct_mri(
     iterations = schedule.iterations
     with (
         flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime,
+        flow.Runtime(device="cpu"),  # or the coil maps' small matrices alone would go to a device
         flow.progress("Reconstructing", total=slices * iterations) as bar,
     ):
+        flow.kept_on_cpu("MRI is reconstructed with NumPy's FFT")
         options = _Options(method, strength, schedule, sparsity)
         parts = [(_slice_of(scan, index), options) for index in range(slices)]
         at_once = max(int((available_memory() - whole) / 2 // each), 1)

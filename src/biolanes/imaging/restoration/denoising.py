@@ -104,7 +104,9 @@ def denoise(
     settings = _Settings(method, noise, sigma, strength, blur, kernel, deblurs)
     with flow.Runtime(threads, device):
         if method == "mppca":
-            return _by_components(image, settings, 5 if patch is None else patch)
+            flow.kept_on_cpu("of the methods, only nlm and tv run on a GPU")
+            with flow.Runtime(device="cpu"):  # or each batch of patches would cross the bus for its eigenvectors
+                return _by_components(image, settings, 5 if patch is None else patch)
         return _by_frames(image, settings) if isinstance(image, Series) else _restore(image, settings)
 
 
