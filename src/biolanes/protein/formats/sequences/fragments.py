@@ -4,7 +4,6 @@ FASTA is cut between lines, or inside a line of nothing but letters. Each part i
 header that stands for the sequence which runs into it. Other formats are read a record at a time.
 """
 
-import io
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from biolanes.files import FilePath
 from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats import reading
-from biolanes.protein.formats.ranges import RecordFile
+from biolanes.protein.formats.ranges import Range, RecordFile
 from biolanes.protein.formats.sequences.reading import (
     Parser,
     Warn,
@@ -25,7 +24,6 @@ from biolanes.protein.formats.sequences.reading import (
     give_warning,
     warn_of_emptiness,
 )
-from biolanes.protein.formats.writing import encode
 from biolanes.protein.records import Label, SequenceBlock
 
 FRAGMENT_BYTES = 1 << 18
@@ -34,6 +32,7 @@ _STREAMED_BYTES = 1 << 20
 
 _PROBE_BYTES = 1 << 14
 _UNLIMITED = 1 << 40
+_HEADER = b">-\r"  # It takes the place of text that was parsed already, and adds no line.
 
 
 class Fragment(NamedTuple):
@@ -113,21 +112,25 @@ def fragments_in(stream: reading.Source, alphabet: Alphabet, format: str | None,
     if not window.recognise() == reading.FASTA == reading.FORMATS[format or "fasta"]:
         yield from chain.from_iterable(map(fragments_of, blocks_in(window, alphabet, FRAGMENT_BYTES, format, warn)))
         return
-    line = window.first_line
-    name = "-"
+    parser = Parser(window, reading.FASTA, alphabet, format, warn)
+    is_continued = False
     while True:
         end = window.end
-        if not end and window.text[: -reading.PADDING].isalpha():
+        is_long_line = end <= len(_HEADER) and window.text[len(_HEADER) : -reading.PADDING].isalpha()
+        if is_long_line:
             end = len(window.text) - reading.PADDING
-        if end:
-            text = _Part(stream.name, name, memoryview(window.text)[:end])
-            fragment = _parsed(text, line, alphabet, format, warn)
-            line += reading.line_count(window.text, end)
-            name = fragment.label(len(fragment.starts) - 1).name if len(fragment.starts) else name
+            window.text[end] = ord("\n")
+        if end > len(_HEADER) or window.final:
+            fragment = Fragment.of(parser.read_lines(end + is_long_line), skipped=is_continued)
+            parser.cursor["line"] -= is_long_line
+            if len(fragment.starts):
+                parser.continued = fragment.label(len(fragment.starts) - 1).name
             yield fragment
-        if window.final:
-            return
-        window.advance(end)
+            if window.final:
+                return
+            is_continued = True
+            window.text[end - len(_HEADER) : end] = _HEADER
+        window.advance(max(end - len(_HEADER), 0))
 
 
 def spans_of(file: RecordFile, start: int, end: int) -> list[Span]:
@@ -158,22 +161,8 @@ def _cut_near(file: RecordFile, offset: int) -> int | None:
 
 def read_span(file: RecordFile, span: Span, alphabet: Alphabet, format: str | None, warn: Warn) -> Fragment:
     """The fragment that a span holds. Messages have neither the right line nor the first sequence's name."""
-    text = memoryview(np.empty(span.end - span.start, np.uint8))  # type: ignore[arg-type]
-    file.read_into(text, span.start)
-    return _parsed(_Part(file.name, "-", text), 1, alphabet, checked_format(format), warn)
-
-
-class _Part(io.BytesIO):
-    """Some text of a file, after a header for the sequence that runs into it."""
-
-    def __init__(self, name: str, sequence: str, text: memoryview) -> None:
-        content = b"".join([b">", encode(sequence), b"\n", text])
-        super().__init__(content)
-        self.name = name
-        self.size = len(content)
-
-
-def _parsed(part: _Part, line: int, alphabet: Alphabet, format: str | None, warn: Warn) -> Fragment:
-    window = reading.Window(part, _UNLIMITED)
-    window.first_line = line - 1
-    return Fragment.of(Parser(window, reading.FASTA, alphabet, format, warn).read_block(_UNLIMITED), skipped=1)
+    window = reading.Window(Range(file, max(span.start - len(_HEADER), 0), span.end), _UNLIMITED)
+    if span.start:
+        window.text[: len(_HEADER)] = _HEADER
+    parser = Parser(window, reading.FASTA, alphabet, checked_format(format), warn)
+    return Fragment.of(parser.read_lines(window.end), skipped=bool(span.start))

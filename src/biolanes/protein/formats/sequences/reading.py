@@ -1,8 +1,10 @@
 """Streams a sequence database in blocks of residue codes."""
 
 import io
+import sys
 import warnings
 from collections.abc import Callable, Iterator
+from copy import copy
 from itertools import repeat, takewhile
 
 import numpy as np
@@ -173,12 +175,26 @@ class Parser:
         self.cursor["line"] = window.first_line
         self.sequences = 0
         self.warned: set[str] = set()
+        self.continued: str | None = None  # what messages call the record with which `read_lines` starts
+
+    def read_lines(self, end: int) -> SequenceBlock:
+        """The window's text up to `end`, as if the file ended there."""
+        window = self.window
+        self.window = copy(window)
+        self.window.end = end
+        self.window.final = True
+        self.cursor["position"] = 0
+        block = self.read_block(sys.maxsize)
+        self.window = window
+        return block
 
     def read_block(self, limit: int) -> SequenceBlock:
         """The next block, which is empty at the end of the file."""
         window = self.window
         cursor = self.cursor
-        residues = np.empty(min(limit, window.stream.size or limit) + len(window.text), np.uint8)
+        residues = np.empty(
+            (0 if window.final else min(limit, window.stream.size or limit)) + len(window.text), np.uint8
+        )
         labels = io.BytesIO()
         ends = [np.zeros(1, kernel.Ends)]
         count = 0
@@ -231,7 +247,8 @@ class Parser:
     def _name(self, record: int) -> str:
         """The name of a record of the latest call, or of the one at which it stopped."""
         label = self.labels[self.ends["label"][record - 1] if record else 0 :].tobytes()
-        return reading.decode(label[: label.index(0)])
+        name = reading.decode(label[: label.index(0)])
+        return self.continued if self.continued and name == "-" else name
 
     def _warn_once(self, field: str, message: str) -> None:
         """Warn about the record that this field of the cursor names, unless an earlier one was warned about."""

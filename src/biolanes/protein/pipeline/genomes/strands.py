@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import lanes as ln
+from biolanes.lanes import Array1
 from biolanes.protein.pipeline.genomes.kernels.seeds import Segments
 from biolanes.protein.pipeline.genomes.kernels.words import STRETCH, WORD
 from biolanes.protein.pipeline.genomes.pieces import Piece
@@ -27,15 +28,13 @@ class Strands(NamedTuple):
         return np.where(position < self.bottom, position, 2 * self.bottom - 1 - position)
 
 
-@ln.kernel(lanes=np.uint8, cpu_only=True)
-def _reverse_complement(
-    item: int, table: ln.Array1[np.uint8], top: ln.Array1[np.uint8], out: ln.Array1[np.uint8]
-) -> None:
-    """`out` needs a vector of room past the length of `top`. Its bytes there may have any value."""
-    for i in range(len(top)):
-        out[i] = top[len(top) - 1 - i]
-    for i in range(0, len(top), ln.count()):
-        ln.store(out, i, ln.lookup(table, 0, ln.load(out, i) & 31, 32))
+@ln.kernel(lanes=STRETCH)
+def _reverse_complement(item: int, table: Array1[np.uint8], top: Array1[np.uint8], out: Array1[np.uint8]) -> None:
+    """`top` is whole stretches. To exchange lanes at every distance is to reverse them."""
+    for i in range(0, len(top), STRETCH):
+        symbols = ln.load(top, len(top) - STRETCH - i)
+        symbols = ln.exchange(ln.exchange(ln.exchange(ln.exchange(ln.exchange(symbols, 1), 2), 4), 8), 16)
+        ln.store(out, i, ln.lookup(table, 0, symbols, 32))
 
 
 def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
@@ -63,7 +62,13 @@ def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
     sequence = piece.starts.searchsorted(start, "right") - 1
     room = start - piece.starts[sequence]
     none = np.zeros_like(room)
-    sides = [(start, end, room, none)] * top + [(total - end, total - start, none, room)] * bottom
+    sides = [(start, end, room, none)] * top + [(total - end[::-1], total - start[::-1], none, room[::-1])] * bottom
     segments = Segments(*map(np.concatenate, zip(*sides, strict=True)))
     block = SequenceBlock(0, residues, np.array([0, total]), b"", np.zeros(2, np.int64))
-    return Strands(block, segments, np.tile(sequence, len(sides)), half, (False,) * top + (True,) * bottom)
+    return Strands(
+        block,
+        segments,
+        np.concatenate([sequence] * top + [sequence[::-1]] * bottom),
+        half,
+        (False,) * top + (True,) * bottom,
+    )

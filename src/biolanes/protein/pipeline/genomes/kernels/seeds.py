@@ -152,6 +152,16 @@ def _ssv_row(scores: Array2[np.int16], ceiling: int, is_first: bool, row: Array4
     return best
 
 
+def _next_marked(marked: Array1[np.uint8], at: int) -> int:
+    """The first residue from `at` on whose stretch is marked, or the end of the stretches."""
+    stretch = at // STRETCH
+    while stretch + ln.count() <= len(marked) and not ln.any_of(ln.load(marked, stretch) != 0):
+        stretch += ln.count()
+    while stretch < len(marked) and not marked[stretch]:
+        stretch += 1
+    return max(at, stretch * STRETCH)
+
+
 def _diagonal_through(
     scores: Array2[np.int16], residues: Array1[np.uint8], i: int, k: int, gained: int
 ) -> tuple[int, int, int]:
@@ -196,18 +206,22 @@ def ssv_windows(
     window.start = 0
     window.length = 0
     window.gained = LOWEST
+    unmarked = 0  # No residue from here up to `next_marked` is marked.
+    next_marked = -1
     for number in range(len(segments.start)):
         start = segments.start[number] - min(segments.room_before[number], reach.longest[model])
         end = segments.end[number] + min(segments.room_after[number], reach.longest[model])
+        if not unmarked <= start <= next_marked:
+            unmarked = start
+            next_marked = _next_marked(marked, start)
         source = _Source(model, number, start, end - start, window)
-        at = start
+        at = next_marked
         is_first = True
         while at < end:
-            stretch = at // STRETCH
-            if not marked[stretch]:
-                while stretch * STRETCH < end and not marked[stretch]:
-                    stretch += 1
-                at = stretch * STRETCH
+            if not marked[at // STRETCH]:
+                unmarked = at
+                next_marked = _next_marked(marked, at)
+                at = next_marked
                 is_first = True
                 continue
             peaks = _ssv_row(striped.emissions[residues[at]][first:], ceilings[model], is_first, row)

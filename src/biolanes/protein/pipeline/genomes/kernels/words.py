@@ -26,6 +26,7 @@ WORD = 3
 UNKNOWN_WORD, AMBIGUOUS_WORD, WORDS = range(4**WORD, 4**WORD + 3)
 """After the words of four bases come NNN, and any other with an ambiguity code, which gets a node's best word score."""
 
+_SATURATED = 127
 ANY_BASE = DNA.symbols.index("N")
 STRETCH = 32
 """The residues that share one mark."""
@@ -113,6 +114,26 @@ def _advance(
     return taken, peak
 
 
+def _may_reach(diagonals: Diagonals, model: int, k: int, i: int, before: int, residues: Array1[np.uint8]) -> bool:
+    """Whether the true scores of the word around cell (i, k), which took U on from `before`, leave a chance."""
+    if k == diagonals.first_nodes[model]:
+        return True
+    total = before + diagonals.scores[k - 1, residues[i - 1]] + diagonals.scores[k, residues[i]]
+    return bool(
+        total + _best_ending(diagonals, model, k, i, residues) + diagonals.best[model] >= diagonals.gains[model]
+    )
+
+
+def _best_ending(diagonals: Diagonals, model: int, k: int, i: int, residues: Array1[np.uint8]) -> int:
+    """The most that up to two cells after (i, k) add."""
+    best = 0
+    ahead = 0
+    for step in range(1, min(WORD, diagonals.first_nodes[model + 1] - k)):
+        ahead += diagonals.scores[k + step, residues[i + step]]
+        best = max(best, ahead)
+    return best
+
+
 def _mark_if_reached(
     diagonals: Diagonals, model: int, k: int, i: int, residues: Array1[np.uint8], marks: Array2[np.uint8]
 ) -> None:
@@ -123,11 +144,7 @@ def _mark_if_reached(
     """
     gain = int(diagonals.gains[model])
     best = int(diagonals.best[model])
-    total = 0
-    ahead = 0
-    for step in range(1, min(WORD, diagonals.first_nodes[model + 1] - k)):
-        ahead += diagonals.scores[k + step, residues[i + step]]
-        total = max(total, ahead)
+    total = _best_ending(diagonals, model, k, i, residues)
     last = i + WORD - 1
     first = -1
     for step in range(min(i, k - diagonals.first_nodes[model]) + 1):
@@ -138,6 +155,36 @@ def _mark_if_reached(
     if first >= 0:
         for stretch in range(first // STRETCH, last // STRETCH + 1):
             marks[model, stretch] = 1
+
+
+def _look_at(
+    strip: WordStrip,
+    diagonals: Diagonals,
+    tile: int,
+    row: Array2[np.int8],
+    passing: ln.Vector,
+    residues: Array1[np.uint8],
+    words: Array1[np.uint8],
+    step: int,
+    marks: Array2[np.uint8],
+) -> None:
+    """Look at the cells that have passed their limits in the row of this word, in the lanes of `passing`."""
+    Q = strip.nodes.shape[1]
+    i = WORD * step + 1
+    while ln.any_of(passing):
+        lane = ln.first_of(passing)
+        passing &= ln.iota(np.uint8) != lane
+        model = int(strip.models[tile, lane])
+        cells = 0
+        for q in ln.rolled(0, Q):
+            cells |= int(row[q, lane] > strip.limits[tile, lane]) << q
+        while cells:
+            q = int(ln.trailing_zeros(cells))
+            cells &= cells - 1
+            k = int(strip.nodes[tile, q, lane])
+            before = int(row[q, lane]) - ZERO - strip.scores[tile, words[step] * Q + q, lane]
+            if k >= 0 and (row[q, lane] == _SATURATED or _may_reach(diagonals, model, k, i, before, residues)):
+                _mark_if_reached(diagonals, model, k, i, residues, marks)
 
 
 @ln.kernel(lanes=np.int8, constants={"largest_Q": lambda target: [largest_Q_on(target)]})
@@ -181,12 +228,4 @@ def mark_stretches(
                 elif 2 * pairs == Q:
                     taken, peak = _advance(2 * pairs, False, scores, limits, words[at:], work.carry[at:], kept, row)
             at += taken
-            passing = peak > limits
-            while ln.any_of(passing):
-                lane = ln.first_of(passing)
-                passing &= ln.iota(np.uint8) != lane
-                for q in range(Q):
-                    if kept[q, lane] > strip.limits[tile, lane] and strip.nodes[tile, q, lane] >= 0:
-                        model = int(strip.models[tile, lane])
-                        k = int(strip.nodes[tile, q, lane])
-                        _mark_if_reached(diagonals, model, k, WORD * (first + at) - 2, residues, marks)
+            _look_at(strip, diagonals, tile, kept, peak > limits, residues, all_words, first + at - 1, marks)
