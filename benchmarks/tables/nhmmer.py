@@ -3,8 +3,16 @@
 from dataclasses import replace
 
 from cases.nhmmer import ALPHAFOLD, BARRNAP, Genomes, searches, searching
-from harness import DIFFERS, Rows, Setting, checked, compete, measure, table
+from harness import DIFFERS, Outcome, Rows, Setting, Trial, checked, measure, race, run_once, table
 from tables.scaling import emulated
+
+
+def _once_each(trial: Trial) -> Outcome:
+    """The peers take long, and have nothing to warm but the files that biolanes has just read, so each runs once."""
+    ((seconds, answer),) = race([trial.ours])
+    peers = {name: run_once(peer) for name, peer in trial.peers.items()}
+    agree = all(trial.agree(answer, read()) for _, read in peers.values())
+    return Outcome(seconds, {name: theirs for name, (theirs, _) in peers.items()}, agree)
 
 
 @table("Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
@@ -18,7 +26,7 @@ def speed(setting: Setting) -> Rows:
     }
     for name, (target, *words) in jobs.items():
         for threads in sorted({1, setting.threads}):
-            outcome = compete(searches(replace(setting, threads=threads), *words), rounds=setting.rounds)
+            outcome = _once_each(searches(replace(setting, threads=threads), *words))
             yield [name, threads, *outcome.seconds(), outcome.verdict(target)]
 
 

@@ -10,6 +10,7 @@ from biolanes import ragged
 from biolanes.protein import statistics
 from biolanes.protein.alphabet import DNA
 from biolanes.protein.pipeline.filters import LOOP_NATS, MSV_BASE, MSV_CEILING, MSV_EXIT, entry_costs, flank_costs
+from biolanes.protein.pipeline.genomes.bounds import ViterbiBound
 from biolanes.protein.pipeline.genomes.kernels.seeds import Reach
 from biolanes.protein.pipeline.genomes.kernels.words import ANY_BASE, WORD, WORDS, Diagonals, WordStrip
 from biolanes.protein.pipeline.kernels import ssv
@@ -62,6 +63,9 @@ class GenomePack(ProfilePack):
         """The tables of `words.py`. They have all the models for each of `strands`, which is true for the bottom."""
         return self._once(self._screen, p, strands, width, largest_Q)
 
+    def viterbi_bound(self) -> ViterbiBound:
+        return self._once(self._viterbi_bound)
+
     def masked(self) -> NDArray[np.bool_]:
         """Whether each cell of `odds` is of a masked node."""
         marks = "".join(model.mask or "-" * model.nodes for model in self.models) + "-"
@@ -72,6 +76,9 @@ class GenomePack(ProfilePack):
     def ssv_ceilings(self) -> NDArray[np.int32]:
         """The most that a diagonal can gain in HMMER's bytes."""
         return (MSV_CEILING - self.best_emissions() - self._ssv_begin()).astype(np.int32)
+
+    def _viterbi_bound(self) -> ViterbiBound:
+        return ViterbiBound.of(self, self.longest)
 
     def _ssv_begin(self) -> NDArray[np.int32]:
         return MSV_BASE - flank_costs(self.longest, MSV_SCALE) - entry_costs(self.nodes)

@@ -13,6 +13,7 @@ from biolanes.flow import arrays
 from biolanes.protein import statistics
 from biolanes.protein.pipeline import filters
 from biolanes.protein.pipeline.filters import LOOP_NATS, VITERBI_BASE, VITERBI_EXIT, ModelTargetPairs
+from biolanes.protein.pipeline.genomes.bounds import RESTART
 from biolanes.protein.pipeline.genomes.kernels import seeds, words
 from biolanes.protein.pipeline.genomes.kernels.seeds import Window
 from biolanes.protein.pipeline.genomes.kernels.words import STRETCH, WORD
@@ -29,6 +30,7 @@ _MOST_OVERLAP = 40_000
 
 _SCREENED_RESIDUES = (WORD * STRETCH) << 17  # in one step of the screen
 _TESTED_CELLS = 2e8  # in one step of the later filters
+_BOUND_SLACK = 500  # If the threshold is further above what the bound can test, it lets too many windows through.
 _CPU_WORDS = 1 << 16
 _GPU_WORDS = 1 << 7
 """The least words in an item of the screen. A core reloads its tiles for each, and a GPU needs thousands of items."""
@@ -202,7 +204,7 @@ def _viterbi_windows(
 ) -> NDArray[Window]:
     """The threshold is the score that has the filter's P-value in a target of at most MAXL residues.
 
-    Most windows never reach it, which the Viterbi filter of every search finds out faster.
+    Most windows never reach it, which a bound, or else the Viterbi filter of every search, finds out faster.
     """
     length = np.minimum(pairs.length, pack.longest[pairs.model])
     share = counted_share(pairs.length, chosen.bias_lengths[1]).astype(np.float64)
@@ -212,13 +214,15 @@ def _viterbi_windows(
     needs = (null + math.log(2) * bits + LOOP_NATS) * VITERBI_SCALE + VITERBI_EXIT + flank + VITERBI_BASE
     thresholds = rounded_up(needs, np.int16)
     begin = VITERBI_BASE - flank
-    reached = filters.viterbi_reaches(pack, block, pairs, begin, thresholds)
+    reached = pack.viterbi_bound().may_reach(block.residues, pairs, begin, thresholds)
+    loose = reached & (thresholds > RESTART + _BOUND_SLACK)
+    reached[loose] = filters.viterbi_reaches(pack, block, pairs.take(loose), begin[loose], thresholds[loose])
     if not reached.any():
         return np.zeros(0, Window)
     pairs = pairs.take(reached)
     striped = pack.striped_scores(pairs.model, gapped=True)
     targets = ViterbiTargets(pairs.model, pairs.start, pairs.length, begin[reached])
-    given = striped, pack.reach(), block.residues, targets, thresholds[reached], VITERBI_BASE + VITERBI_EXIT
+    given = striped, pack.reach(), block.residues, targets, thresholds[reached], RESTART
     room = int(pairs.length.sum()) // 8 + 1
     windows = _collected(lambda out: seeds.viterbi_windows(len(pairs.model), *given, _workspace(striped), out), room)
     windows["source"] = pairs.target[windows["source"]]
