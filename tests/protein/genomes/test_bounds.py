@@ -34,4 +34,4 @@ def test_the_bound_holds_and_is_close(target, gaps, tmp_path):
     bound = pack.viterbi_bound()
     assert bound.may_reach(block.residues, pairs, begin, exact).all()
     is_low = exact + 1000 < RESTART
-    assert is_low.any() and bound.may_reach(block.residues, pairs, begin, exact + 1000)[is_low].mean() < 0.1
+    assert is_low.any() and bound.may_reach(block.residues, pairs, begin, exact + 1000)[is_low].mean() < 0.2

@@ -6,7 +6,8 @@ from biolanes.cli.hmmer import nucleotide_options
 from biolanes.cli.hmmer.building_options import BUILDING
 from biolanes.cli.hmmer.hmmer_options import OPTIONS, Given, Option, pick
 from biolanes.cli.hmmer.search_command import TARGET_SEQUENCES, Argument, Program, running
-from biolanes.protein.programs.nhmmer import SEARCH_OPTIONS, GenomeSearch, LongSettings, validate_long
+from biolanes.protein.programs.nhmmer import GenomeSearch
+from biolanes.protein.programs.nucleotide_options import SEARCH_OPTIONS, LongSettings, validate_long
 
 # fmt: off
 _OWN = (

@@ -5,7 +5,8 @@ import argparse
 from biolanes.cli.hmmer import nucleotide_options
 from biolanes.cli.hmmer.hmmer_options import OF_SCANS, OPTIONS, Given, Option, pick
 from biolanes.cli.hmmer.search_command import QUERY_SEQUENCES, Argument, Program, running
-from biolanes.protein.programs.nhmmer import SCAN_OPTIONS, GenomeScan, LongSettings, validate_long
+from biolanes.protein.programs.nhmmer import GenomeScan
+from biolanes.protein.programs.nucleotide_options import SCAN_OPTIONS, LongSettings, validate_long
 
 _SHARED = {option.flag: option for option in nucleotide_options.SHARED}
 _OWN: tuple[Option, ...] = (

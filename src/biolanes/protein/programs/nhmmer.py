@@ -1,27 +1,22 @@
 """nhmmer and nhmmscan: nucleotide models against sequences of any length. Commands and library calls share these."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterator
 from functools import partial
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.alphabet import DNA, RNA
-from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
 from biolanes.protein.formats.hmm.sources import Models, refuse_lacking, source_of
-from biolanes.protein.options import OF_EVERY_SEARCH, Settings, refuse_unknown, validate
+from biolanes.protein.options import Settings
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
 from biolanes.protein.pipeline.genomes import search
 from biolanes.protein.pipeline.genomes.hits import Task
-from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks
 from biolanes.protein.pipeline.genomes.targets import Targets
-from biolanes.protein.pipeline.genomes.windows import LongFilters
 from biolanes.protein.pipeline.tophits import Report
-from biolanes.protein.programs.nucleotide_queries import QueryOptions, check_targets, prepared, query_models, searchable
+from biolanes.protein.programs.nucleotide_options import LongSettings, validate_long
+from biolanes.protein.programs.nucleotide_queries import check_targets, prepared, query_models, searchable
 from biolanes.protein.records import Model
 
 if TYPE_CHECKING:
@@ -29,66 +24,6 @@ if TYPE_CHECKING:
     from biolanes.protein.pipeline.library import Library
 
 T = TypeVar("T")
-
-_SHARED = ("E", "T", "incE", "incT", "cutoff", "max", "F1", "F2", "F3", "nobias", "nonull2", "Z", "seed")
-_BIAS_LENGTHS = ("B1", "B2", "B3")
-_BUILDING = ("singlemx", "popen", "pextend", "mx", "mxfile", "w_beta", "w_length")
-SCAN_OPTIONS = (*_SHARED, *_BIAS_LENGTHS, "bgfile", "watson", "crick", "w_beta", "w_length", "qformat")
-SEARCH_OPTIONS = tuple(
-    dict.fromkeys(
-        (*SCAN_OPTIONS, *_BUILDING, "dna", "rna", "qsingle_seqs", "tformat", "block_length", "serial", "seq_limit")
-    )
-)
-_LEAST = {"w_length": 4, "block_length": 50_000, **dict.fromkeys(_BIAS_LENGTHS, 0)}
-_MOST_RESIDUES = 1_000_000_000  # in a block or a query, whose two strands must have 32-bit positions
-_EXCLUSIVE = (
-    ("watson", "crick"),
-    ("dna", "rna"),
-    *((switch, length) for switch in ("max", "nobias") for length in _BIAS_LENGTHS),
-)
-_SCAN_MAX_MSV = 0.3  # Without SSV there would be no windows, so --max keeps it: nhmmer as it is, nhmmscan at this.
-
-
-class LongSettings(NamedTuple):
-    """The validated options of either program."""
-
-    search: Settings
-    filters: LongFilters
-    queries: QueryOptions
-    blocks: Blocks
-    format: str | None  # of nhmmer's targets
-
-
-def validate_long(options: Mapping[str, Any], spell: Callable[[str], str] = str, *, scans: bool) -> LongSettings:
-    """Check the options and fill in the defaults. `spell` gives an option's name as the user wrote it."""
-    refuse_unknown(options, [*(SCAN_OPTIONS if scans else SEARCH_OPTIONS), *OF_EVERY_SEARCH])
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
-    for name, least in _LEAST.items():
-        if name in given and not (isinstance(given[name], Integral) and least <= given[name] <= _MOST_RESIDUES // 2):
-            raise InputError(
-                f"{spell(name)} needs a whole number from {least} to {_MOST_RESIDUES // 2}, not {given[name]!r}"
-            )
-    for pair in _EXCLUSIVE:
-        if all(name in given for name in pair):
-            raise InputError(f"{spell(pair[0])} and {spell(pair[1])} can't be used together")
-    usual = LongFilters()
-    defaults = {} if "max" in given else {"F2": usual.viterbi, "F3": usual.forward}
-    settings = validate(defaults | {name: given[name] for name in (*_SHARED, "seq_limit") if name in given}, spell)
-    fields = asdict(settings.filters) | ({"msv": _SCAN_MAX_MSV if scans else usual.msv} if "max" in given else {})
-    lengths = tuple(
-        int(given.get(name, length)) for name, length in zip(_BIAS_LENGTHS, usual.bias_lengths, strict=True)
-    )
-    filters = LongFilters(**fields, bias_lengths=lengths, top="crick" not in given, bottom="watson" not in given)
-    queries = QueryOptions(
-        given.get("qformat"),
-        DNA if "dna" in given else RNA if "rna" in given else None,
-        "qsingle_seqs" in given,
-        validate_builder_options({name: given.get(name) for name in _BUILDING}, spell),
-        given.get("w_beta"),
-        given.get("bgfile"),
-    )
-    blocks = Blocks(int(given.get("block_length", BLOCK_LENGTH)), "serial" in given)
-    return LongSettings(settings._replace(filters=filters), filters, queries, blocks, given.get("tformat"))
 
 
 def nhmmer(
@@ -204,7 +139,7 @@ class GenomeScan:
         source, library = opened(models, sequences)
         alphabet = searchable(library.alphabet, source, settings.queries.background)
         loaded = library.load(range(len(library.nodes)))
-        loaded = [prepared(model, alphabet, None if model.max_length else BuilderOptions()) for model in loaded]
+        loaded = [prepared(model, alphabet) for model in loaded]
         self._models = _checked(loaded, source, settings.search)
         self._queries = Database(sequences, alphabet, settings.queries.format, search.MOST_RESIDUES)
 

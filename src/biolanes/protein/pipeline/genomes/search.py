@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from biolanes import flow, ragged
+from biolanes.errors import InputError
 from biolanes.protein.formats.sequences.fragments import Span
 from biolanes.protein.options import Settings
 from biolanes.protein.pipeline.genomes.hits import Found, Task, search_pack, search_piece
@@ -35,6 +36,7 @@ SECONDS_PER_CELL = 1.5e-11
 """About how long one core takes for a node and both strands of a residue."""
 
 MOST_RESIDUES = 4_000_000
+_LONGEST_QUERY = 1_000_000_000  # of a scan, whose two strands must have 32-bit positions
 _MOST_NODES = 4000
 _LEAST_NODES = 700
 _MOST_MODELS = 64  # Each takes a byte for every 16 residues.
@@ -190,6 +192,9 @@ def scan(
 
     def pieces() -> Iterator[Piece]:
         for block in queries:
+            if block.starts[-1] > _LONGEST_QUERY:
+                name = block.label(len(block) - 1).name
+                raise InputError(f"query {name} is longer than the limit of {_LONGEST_QUERY:,} residues; use nhmmer")
             waiting.append(block)
             yield Piece.whole(block)
 
