@@ -99,16 +99,16 @@ def jackhmmer_seconds(inputs: Families, words: Words, cores: int) -> float | Non
 JOBS = [
     Job(
         "hmmsearch",
-        "1,074 models x 20,000 proteins",
+        "895 models x 20,000 proteins",
         {32: 20, 64: 32},
-        lambda inputs, out: [*reports(out), repeated(inputs, MANY, 6), inputs.real(DATABASE)()],
+        lambda inputs, out: [*reports(out), repeated(inputs, MANY, 5), inputs.real(DATABASE)()],
         pyhmmer(hmmsearch.PYHMMER, ".dom"),
     ),
     Job(
         "hmmscan",
-        "4,000 pressed models x 8,000 proteins",
+        "4,000 pressed models x 7,000 proteins",
         {32: 20, 64: 32},
-        lambda inputs, out: [*reports(out), inputs.library(4000), inputs.drawn(8000)()],
+        lambda inputs, out: [*reports(out), inputs.library(4000), inputs.drawn(7000)()],
         pyhmmer(hmmscan.PYHMMER, ""),
     ),
     Job(

@@ -92,6 +92,7 @@ def test_no_sequences_give_no_alignment_and_a_warning(tmp_path, kinase):
 @pytest.mark.parametrize("mode", ["wb", "ab"])
 def test_threads_write_their_own_pieces_after_what_a_file_holds(tmp_path, kinase, monkeypatch, mode):
     expected = b"".join(WRITERS["stockholm"](protein.align(*kinase, threads=1)))
+    monkeypatch.setattr(hmmalign, "_FIRST_SEQUENCES", 5)
     monkeypatch.setattr(msa, "_ROWS_PER_RUN", 3)
     monkeypatch.setattr(writing.stockholm, "_PIECE_BYTES", 1000)
     monkeypatch.setattr(writing.stockholm, "_SECONDS_PER_BYTE", 1)

@@ -1,8 +1,10 @@
 """hmmalign: sequences aligned to one profile HMM. The command and the library call both run `align_with`."""
 
 import os
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import islice, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +26,14 @@ from biolanes.protein.pipeline.kernels.layout import STRIPES
 from biolanes.protein.pipeline.kernels.optimal_accuracy import StatePaths
 from biolanes.protein.pipeline.msa import merge
 from biolanes.protein.pipeline.profile import ProfilePack, kept_pack
+from biolanes.protein.pipeline.sharding.shards import piece_of
 from biolanes.protein.records import Label, Model, SequenceBlock
 
 MOST_CELLS = 1 << 28
 """The limit on nodes times residues for one sequence. A cell takes 9 bytes, or 17 in logarithms."""
 
 _BLOCKS_AT_ONCE = 3
+_FIRST_SEQUENCES = 4000
 _STEPS_PER_LAUNCH = 1000  # of a search's size: threads share a launch's batches with almost no Python between them
 _SECONDS_PER_CELL = 2e-9
 
@@ -85,17 +89,17 @@ def align_with(
     unscored = len(labels)
     pack = kept_pack([model])
 
-    def align_block(block: SequenceBlock) -> tuple[SequenceBlock, StatePaths]:
+    def align_block(block: SequenceBlock) -> tuple[list[Label], StatePaths]:
         for target in np.flatnonzero(np.diff(block.starts) * model.nodes > MOST_CELLS).tolist():
             limit = f"{MOST_CELLS // model.nodes:,} residues for a model of {model.nodes:,} nodes"
             raise InputError(f"sequence {block.label(target).name} has more than the limit of {limit}")
-        return block, _paths(pack, block, runtime)
+        return list(map(block.label, range(len(block)))), _paths(pack, block, runtime)
 
-    # The next blocks keep the workers busy while one ends and while its labels are decoded.
-    blocks = read_blocks(sequences, model.alphabet, format)
-    for block, paths in runtime.map(align_block, blocks, ahead=_BLOCKS_AT_ONCE):
+    # The next blocks are prepared, and keep the workers busy, while one ends.
+    blocks = _small_first(read_blocks(sequences, model.alphabet, format))
+    for own, paths in runtime.map(align_block, blocks, ahead=_BLOCKS_AT_ONCE):
+        labels += own
         parts.append(paths)
-        labels += map(block.label, range(len(block)))
     if not parts:
         return Alignment([], np.zeros((0, 0), np.uint8))
     merged = merge(parts, labels, model.alphabet, model.nodes, unscored=unscored, trim=trim)
@@ -104,6 +108,14 @@ def align_with(
     mask = np.frombuffer(merged.annotation[REFERENCE], np.uint8).copy()
     mask[mask != ord(".")] = list(model.mask[:-1].encode() + b".")  # HMMER leaves out the last node's mark
     return replace(merged, annotation=merged.annotation | {MASK: mask.tobytes()})
+
+
+def _small_first(blocks: Iterator[SequenceBlock]) -> Iterator[SequenceBlock]:
+    """Split the start off the first block, so that the workers need not wait until all of that is prepared."""
+    for block in islice(blocks, 1):
+        bounds = [0, _FIRST_SEQUENCES, len(block)] if len(block) > 2 * _FIRST_SEQUENCES else [0, len(block)]
+        yield from (piece_of(block, start, end) for start, end in pairwise(bounds))
+    yield from blocks
 
 
 def _paths(pack: ProfilePack, block: SequenceBlock, runtime: flow.Runtime) -> StatePaths:

@@ -65,6 +65,12 @@ def lines(*tracks: Track) -> Iterator[Lines]:
         yield Lines([(margins[first : first + step], letters[first : first + step]) for margins, letters in tracks])
 
 
+def _encoded(texts: list[str]) -> list[bytes]:
+    """One call encodes them all, unless one holds a NUL."""
+    parts = encode("\0".join(texts)).split(b"\0")
+    return parts if len(parts) == len(texts) else list(map(encode, texts))
+
+
 def _heading(alignment: MSA, names: list[bytes], longest: int, numbered: bool) -> bytes:
     heading = [b"# STOCKHOLM 1.0"]
     if numbered:
@@ -77,8 +83,9 @@ def _heading(alignment: MSA, names: list[bytes], longest: int, numbered: bool) -
         (b"DE", [label.description for label in alignment.labels]),
     ):
         if any(texts):
-            pairs = zip(names, texts, strict=True)
-            heading += [*(b"#=GS %-*s %s %s" % (longest, name, tag, encode(text)) for name, text in pairs if text), b""]
+            line = b"#=GS %%-%ds %s %%s" % (longest, tag)
+            heading += [line % pair for pair in zip(names, _encoded(texts), strict=True) if pair[1]]
+            heading.append(b"")
     return b"\n".join(heading) + b"\n"
 
 
@@ -103,7 +110,7 @@ def write(alignment: MSA, stream: BinaryIO, wrap: bool = True) -> None:
 
 
 def _pieces(alignment: MSA, wrap: bool) -> Iterator[bytes | Lines]:
-    names = encode("\0".join(alignment.names)).split(b"\0")[: len(alignment)]
+    names = _encoded(alignment.names)
     if numbered := len(set(names)) < len(names):
         names = [b"%0*d|%s" % (len(str(len(names))), index, name) for index, name in enumerate(names)]
     longest = max(map(len, names), default=0)
