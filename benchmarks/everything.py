@@ -66,7 +66,8 @@ def marks(name: str) -> re.Pattern[str]:
 
 def merged(name: str, text: str) -> str:
     """The page's table, with these rows in place of those that have the same first cell."""
-    old = found[2] if (found := marks(name).search(PAGE.read_text())) else ""
+    found = marks(name).search(PAGE.read_text())
+    old = found[2] if found and found[2].startswith(text.partition("\n")[0]) else ""  # unless its columns have changed
     rows = [row for row in (old + text).splitlines(keepends=True) if row.startswith("|")]
     return "".join({row.split("|")[1]: row for row in rows}.values())
 
