@@ -55,11 +55,12 @@ def _name(target):
     return f"{target.processor}-{target.driver}" if target.driver else target.name
 
 
-def _target_fixture(targets):
+def _target_fixture(targets, with_gpu=True):
     """A fixture that runs a test's vector kernels on each of the targets, and on a real GPU under the `gpu` mark."""
     choices = [pytest.param(target, id=_name(target)) for target in targets]
+    choices += [pytest.param(None, id="gpu", marks=pytest.mark.gpu)] * with_gpu
 
-    @pytest.fixture(params=[*choices, pytest.param(None, id="gpu", marks=pytest.mark.gpu)])
+    @pytest.fixture(params=choices)
     def fixture(request):
         target = request.param or _gpu()
         with lanes.use(target):
@@ -70,6 +71,9 @@ def _target_fixture(targets):
 
 target = _target_fixture(lanes.cpu_targets())
 """Each instruction set of this machine."""
+
+cpu_target = _target_fixture(lanes.cpu_targets(), with_gpu=False)
+"""The same, for kernels that never run on a GPU."""
 
 warp = _target_fixture(EMULATED)
 """The emulated warp, in both orders of its threads. `with lanes.use(lanes.host_target()):` gives the CPU's result."""

@@ -43,8 +43,8 @@ def test_the_client_learns_what_a_workers_gpu_did(fake_cupy, monkeypatch):
 
 
 def test_the_check_passes_on_the_emulated_gpu(fake_cupy, capsys):
-    assert cli.run(["devices", "--check", "--seconds=0", "--only=hmm", "--only=nhmmer", "--only=inter"]) == 0
-    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("hmm", "nhmmer", "inter"))]
+    assert cli.run(["devices", "--check", "--seconds=0", "--only=hmm", "--only=nhmmer", "--only=compare"]) == 0
+    rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith(("hmm", "nhmmer", "compare"))]
     assert [row.endswith("equal") for row in rows[:3]] == [True] * 3 and len(rows) == 4
 
 

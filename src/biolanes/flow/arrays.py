@@ -126,8 +126,10 @@ def device_of(*values: Any) -> str | None:
 
 
 def export(array: Any) -> Any:
-    """On a GPU, the array as CuPy's, which other libraries take through DLPack. A whole array is not copied."""
+    """The array as CuPy's on a GPU, and as NumPy's on the CPU. Both support DLPack. A whole array is not copied."""
     view: Any = put(array)
+    if isinstance(view, np.ndarray):
+        return view
     if not (view.is_whole and (view.shape, view.dtype) == (view.base.shape, view.base.dtype)):
         view = copy_of(view)
     return view.base

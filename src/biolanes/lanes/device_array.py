@@ -81,8 +81,13 @@ class DeviceArray:
     def __repr__(self) -> str:
         return f"<DeviceArray {self.shape} of {self.dtype}>"
 
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("this array is in a GPU's memory: flow.arrays.get makes it NumPy's")
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("this array is in a GPU's memory: use a kernel, or get, assign or copy_of from flow.arrays")
+
+    __array__ = __setitem__ = __bool__ = __float__ = __int__ = _refuse
+    __eq__ = __lt__ = __gt__ = __le__ = __ge__ = __neg__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse
+    __hash__ = object.__hash__
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.base.__dlpack_device__()

@@ -15,6 +15,9 @@ class Traffic:
         self.reasons: list[str] = []  # each stands once
         self.fallbacks: list[str] = []  # those among them for which the GPU gave up work that suits it
 
+    def __repr__(self) -> str:
+        return f"<Traffic: {len(self.launches):,} launches, {self.bytes_up:,} bytes up and {self.bytes_down:,} down>"
+
 
 _open: list[Traffic] = []
 _lock = threading.Lock()

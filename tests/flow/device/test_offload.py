@@ -158,6 +158,18 @@ def test_other_libraries_arrays_go_in_and_out_with_no_copy(gpu):
     assert_array_equal(arrays.get(result), np.full((3, 64), 0.5))
 
 
+def test_export_serves_the_cpu_too():
+    assert flow.offload(lambda: arrays.export(arrays.put(IMAGE)), download=False) is IMAGE
+
+
+@pytest.mark.parametrize(
+    "misuse", [lambda a: a == 0, lambda a: a != 0, lambda a: 2 * a, np.sum, bool, lambda a: a.__setitem__(0, 1)]
+)
+def test_a_device_array_refuses_what_is_for_numpy(fake_cupy, misuse):
+    with pytest.raises(TypeError, match=r"flow\.arrays"):
+        misuse(lanes.DeviceArray.of(fake_cupy.asarray(IMAGE)))
+
+
 def test_a_strided_dlpack_array_is_gathered(fake_cupy):
     host = np.arange(12.0).reshape(3, 4)
     assert_array_equal(arrays.get(Tensor(fake_cupy.asarray(host).T[::2])), host.T[::2])

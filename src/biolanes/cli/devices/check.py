@@ -5,6 +5,7 @@ A job starts at the least size that fills the GPU, and grows for as long as its 
 
 import platform
 import tempfile
+import warnings
 from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
@@ -13,16 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from biolanes import InputError, __version__, flow, lanes
+from biolanes import InputError, InputWarning, __version__, flow, lanes
 from biolanes.cli.devices.jobs import JOBS, Job, Scale, Trial
 from biolanes.lanes.ledger import Traffic
 
 _GROWTH = 4
-_ROW = "{:<25} {:<24} {:>8} {:>8} {:>7} {:>8} {:>6} {:>8} {:>8}  {}"
-_HEADING = _ROW.format("Job", "Size", "CPU s", "GPU s", "Gain", "Launches", "Full", "MB up", "MB down", "Result")
+_ROW = "{:<18} {:<24} {:>8} {:>8} {:>7} {:>8} {:>7} {:>8} {:>8}  {}"
+_HEADING = _ROW.format("Job", "Size", "CPU s", "GPU s", "Gain", "Launches", "Warps", "MB up", "MB down", "Result")
 _NOTES = """
-CPU s has all the threads, and GPU s those and the GPU. Full is the share of the warps that were in launches of at least
-{least:,}. A difference is given as a share of the result's largest value."""
+CPU s has all the threads, and GPU s those and the GPU. Warps is the median launch's, and {least:,} fill this GPU.
+Where the results are not equal, their largest difference is given as a share of their largest value."""
 
 
 class Run(NamedTuple):
@@ -51,16 +52,17 @@ def check(device: str, seconds: float, only: Sequence[str]) -> None:
     """Print the report. Raises `InputError` if a job fails, or there is no such GPU."""
     jobs = [job for job in JOBS if not only or job.name.startswith(tuple(only))]
     if not jobs:
-        raise InputError(f"--only takes the start of a job's name: {'; '.join(job.name for job in JOBS)}")
+        raise InputError(f"--only takes the start of a job's name: {', '.join(job.name for job in JOBS)}")
     with flow.Runtime(device=device):
         least = flow.least_items()
     if not least:
         raise InputError(f"--check needs a GPU, as in --device cuda:0, not {device!r}")
     print(*_versions(), "", _HEADING, sep="\n", flush=True)
-    failed = [job.name for job in jobs if not _report(job, device, least, seconds / len(jobs))]
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # about inputs that the user did not give
+        failed = [job.name for job in jobs if not _report(job, device, least, seconds / len(jobs))]
     print(_NOTES.format(least=least))
     if failed:
-        raise InputError(f"{len(failed)} of {len(jobs)} jobs failed on {device}: {'; '.join(failed)}")
+        raise InputError(f"{len(failed)} of {len(jobs)} jobs failed on {device}: {', '.join(failed)}")
     print(f"Each job that was run gives the CPU's result on {device}.")
 
 
@@ -77,18 +79,18 @@ def _report(job: Job, device: str, least: int, seconds: float) -> bool:
     try:
         outcome = _largest_outcome(job, device, least, seconds)
     except ModuleNotFoundError as error:
-        print(f"{job.name:<25} skipped: {error.name} is not installed", flush=True)
+        print(f"{job.name:<18} skipped: {error.name} is not installed", flush=True)
         return True
     except Exception as error:
-        print(f"{job.name:<25} FAILED: {type(error).__name__}: {error}", flush=True)
+        print(f"{job.name:<18} FAILED: {type(error).__name__}: {error}", flush=True)
         return False
     _, cpu, gpu, difference = outcome
-    warps = np.array([count for _, count in gpu.traffic.launches])
+    warps = [count for _, count in gpu.traffic.launches]
     cells = (
         *(f"{run.seconds:.3f}" for run in (cpu, gpu)),
         f"{cpu.seconds / gpu.seconds:.2f}x",
         f"{len(warps):,}",
-        f"{warps[warps >= least].sum() / max(1, warps.sum()):.0%}",
+        f"{np.median(warps or 0):,.0f}",
         *(f"{size / 1e6:,.2f}" for size in (gpu.traffic.bytes_up, gpu.traffic.bytes_down)),
     )
     verdict = outcome.fault(job) or (f"within {difference:.1g}" if difference else "equal")

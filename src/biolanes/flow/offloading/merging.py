@@ -119,9 +119,9 @@ class _Steps(Generic[R]):
         waiting = self.before[-1] - self.before[first]
         for agent in self.agents:
             least = -(-agent.device.least_items * OUTLIER // (OUTLIER - 1))
-            if waiting < least:
-                kept_on_cpu(f"the job is too small for the launches of {least:,} warps that this GPU needs")
-            elif agent.free_streams.acquire(blocking=False):
+            if waiting < least and not first:
+                kept_on_cpu(f"the job is too small: it has {waiting:,.0f} of the {least:,} warps that a launch needs")
+            if waiting >= least and agent.free_streams.acquire(blocking=False):
                 launches = -(-waiting // (FULL * agent.device.least_items))
                 return agent, int(np.searchsorted(self.before, self.before[first] + waiting / launches))
         return None, first + 1

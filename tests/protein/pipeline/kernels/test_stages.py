@@ -52,11 +52,11 @@ def test_msv(any_target, case):
     assert np.isinf(scores).any()
 
 
-def test_msv_at_each_depth_of_the_strip(target, case):
+def test_msv_at_each_depth_of_the_strip(cpu_target, case):
     models, block, _, expected = case
     by_model = expected(reference.msv).reshape(len(models), -1)
     width = ssv.best_diagonals.lanes()
-    largest_Q = ssv.largest_Q_on(target)
+    largest_Q = ssv.largest_Q_on(cpu_target)
     depths = set()
     for copies in range(1, 2 * width * largest_Q // 17):
         pack = ProfilePack([models[2]] * copies)
@@ -88,7 +88,7 @@ def test_msv_drops_only_what_is_below_the_threshold(case):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_paired_ssv_finds_every_diagonal_that_reaches_its_threshold(target, case, seed, monkeypatch):
+def test_paired_ssv_finds_every_diagonal_that_reaches_its_threshold(cpu_target, case, seed, monkeypatch):
     monkeypatch.setattr(paired_ssv, "pays", lambda *_: True)
     monkeypatch.setattr(paired_ssv, "RUN_RESIDUES", 3000)
     rng = np.random.default_rng(seed)
@@ -116,7 +116,7 @@ def test_viterbi(any_target, case):
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
-def test_viterbi_does_not_depend_on_what_runs_beside_it(target, case, share):
+def test_viterbi_does_not_depend_on_what_runs_beside_it(cpu_target, case, share):
     models, block, pairs, expected = case
     chosen = np.random.default_rng(3).permutation(len(pairs.model))[: int(share * len(pairs.model))]
     scores = filters.viterbi_scores(ProfilePack(models), block, pairs.take(chosen))
