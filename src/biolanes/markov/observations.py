@@ -163,6 +163,10 @@ class Observations:
             else:
                 yield from runtime.map(step, some, seconds=seconds)
 
+    def in_turn(self, step: Callable[[Batch], T], cells: int) -> Iterator[T]:
+        """Like `map`, with one batch after another, for a step whose launches keep all the threads busy."""
+        return map(self._returning_scratch(step), self._batches(0, cells, 1))
+
     def _last_within(self, first: int, cells: int) -> int:
         return int(self.starts.searchsorted(self.starts[first] + cells // self._states, "right")) - 1
 

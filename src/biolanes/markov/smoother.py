@@ -10,6 +10,7 @@ from biolanes import flow
 from biolanes import lanes as ln
 from biolanes.markov import products
 from biolanes.markov.checks import Floats
+from biolanes.markov.families import Gaussian
 from biolanes.markov.graph import NO_EDGES, graph_of
 from biolanes.markov.kernels import few_states
 from biolanes.markov.kernels.forward_backward import (
@@ -25,6 +26,7 @@ from biolanes.markov.observations import Batch, Observations, T, warps_wanted
 
 _BATCH_CELLS = 1 << 28  # steps times states. Threads share a batch's launches, so few batches leave little to Python.
 _SMALL_BATCH_CELLS = 1 << 19  # where a batch has a table of its own, or is one thread's work
+_GAUSSIAN_BATCH_CELLS = 15 << 20  # as many as `lanes.memory` keeps a table of
 _ITEM_CELLS = 1 << 13
 _MOST_COUNTING_ITEMS = 256
 _MOST_DEVICE_COUNTS = 1 << 25
@@ -66,7 +68,16 @@ class Smoother:
     def _log_table(self) -> Floats | None:
         return symbol_table(self._model, log_space=True)
 
+    @property
+    def _is_all_launches(self) -> bool:
+        """Whether a large batch is done by kernels alone, and has sequences for the lanes of many threads."""
+        longest = self._observations.lengths.max(initial=0) * self._states
+        is_gaussian = isinstance(self._model.emissions, Gaussian)
+        return is_gaussian and not self._suits_products and longest * _MOST_COUNTING_ITEMS <= _GAUSSIAN_BATCH_CELLS
+
     def map(self, step: Callable[[Batch], T], runtime: flow.Runtime) -> Iterator[T]:
+        if self._is_all_launches and not runtime.has_devices:
+            return self._observations.in_turn(step, _GAUSSIAN_BATCH_CELLS)
         fewest = 128 if self._suits_products else 16 if self._states <= few_states.MOST_STATES else 1
         cells = _SMALL_BATCH_CELLS if self._table is None or self._suits_products else _BATCH_CELLS
         return self._observations.map(step, runtime, cells, fewest)
