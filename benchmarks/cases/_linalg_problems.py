@@ -137,6 +137,14 @@ def _scipy(threads: int) -> dict[str, Call]:
     }
 
 
+def _scipy_by_default(threads: int) -> dict[str, Call]:
+    """The calls as most people write them, which check for NaN as biolanes does."""
+    return {name: getattr(scipy.linalg, name) for name in ("solve", "inv", "lstsq", "eigh", "eigvalsh")} | {
+        "cholesky": functools.partial(scipy.linalg.cholesky, lower=True),
+        "qr": functools.partial(scipy.linalg.qr, mode="economic"),
+    }
+
+
 def _torch(threads: int) -> dict[str, Call]:
     import torch
 
@@ -182,7 +190,7 @@ def _jax(threads: int) -> dict[str, Call]:
     return {name: through_jax(jax.jit(function)) for name, function in found.items()}
 
 
-PEERS = {"NumPy": _numpy, "SciPy": _scipy, "PyTorch": _torch, "JAX": _jax}
+PEERS = {"NumPy": _numpy, "SciPy": _scipy, "SciPy's defaults": _scipy_by_default, "PyTorch": _torch, "JAX": _jax}
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Denoising, registration and CT on many cores, which are emulated as in `scaling`.
+"""Denoising, registration, CT and `markov` on many cores, which are emulated as in `scaling`.
 
 Each figure is of one library call, in a process that has made a small one before. As a script, this file times a group
 of calls on each number of threads that it is given.
@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from biolanes import imaging
+from biolanes import imaging, markov
 
 CONE = {"beam": "cone", "source_distance": 600, "detector_distance": 0, "pixel_size": 1}
 SIDE = 256
@@ -86,6 +86,32 @@ def small_calls(folder: Path) -> dict[str, Call]:
     }
 
 
+def markov_calls(folder: Path) -> dict[str, Call]:
+    random = np.random.default_rng(1)
+    start = np.full(8, 1 / 8)
+    transitions = 0.8 * np.eye(8) + 0.2 * random.dirichlet(np.ones(8), 8)
+    emissions = random.dirichlet(np.ones(20), 8)
+    symbols = random.integers(20, size=(30_000, 1000), dtype=np.uint8)
+    normal = markov.Gaussian(random.normal(0, 2, (8, 6)), np.ones((8, 6)))
+    features = normal.draw(random.integers(8, size=400_000).repeat(10), random).reshape(-1, 500, 6)
+
+    def viterbi(threads: int, stride: int) -> np.ndarray:
+        return markov.viterbi(start, transitions, emissions, symbols[::stride], threads=threads)[0][..., None]
+
+    def forward(threads: int, stride: int) -> np.ndarray:
+        return np.atleast_3d(markov.forward(start, transitions, emissions, symbols[::stride], threads=threads))
+
+    def train(threads: int, stride: int) -> np.ndarray:
+        fit = markov.baum_welch(start, transitions, normal, features[::stride], iterations=4, threads=threads)
+        return fit.emissions.means[..., None]
+
+    return {
+        "`viterbi`, 30,000 x 1,000 steps": viterbi,
+        "`forward`, the same": forward,
+        "Gaussian `baum_welch`, 8,000 x 500 steps of 6 features, 4 iterations": train,
+    }
+
+
 def timed(call: Call, threads: int) -> tuple[float, str]:
     """The seconds, less the emulator's stretch, and a digest of the result."""
     started = time.perf_counter()
@@ -97,9 +123,9 @@ def timed(call: Call, threads: int) -> tuple[float, str]:
 def time_calls(folder: Path, group: str, counts: list[int]) -> dict[str, list[tuple[float, str]]]:
     """A small call's time is the best of three, in which the numbers of threads take turns."""
     found = {}
-    for name, call in (large_calls if group == "large" else small_calls)(folder).items():
-        call(1, 8 if group == "large" else 2)
-        rounds = [[timed(call, threads) for threads in counts] for _ in range(1 if group == "large" else 3)]
+    for name, call in {"large": large_calls, "small": small_calls, "markov": markov_calls}[group](folder).items():
+        call(1, 2 if group == "small" else 8)
+        rounds = [[timed(call, threads) for threads in counts] for _ in range(3 if group == "small" else 1)]
         found[name] = [min(runs) for runs in zip(*rounds, strict=True)]
     return found
 
@@ -114,17 +140,24 @@ else:
         script = [sys.executable, "-P", __file__, setting.scratch, group, *map(str, counts)]
         return json.loads(subprocess.check_output([*emulator, *script]))
 
+    def gains(setting: Setting, group: str) -> Rows:
+        on_one = in_process(setting, group, 1, emulated=False)
+        for name, [(seconds, digest)] in in_process(setting, group, 32).items():
+            [(alone, expected)] = on_one[name]
+            gain = alone / seconds
+            verdict = checked(f"{gain:.1f}x", gain >= TARGET, f"{TARGET}x") if digest == expected else DIFFERS
+            yield [name, f"{alone:.2f}", f"{seconds:.3f}", verdict]
+
     @table("Library call | One real core (s) | 32 emulated cores (s) | Emulated gain")
     def restoration(setting: Setting) -> Rows:
         make_inputs(setting.scratch, setting.seed)
         for name in "ab":
             save_enlarged(imaging.read(setting.data(f"imaging/brains/{name}_t1.nii.gz")), setting.scratch / name)
-        on_one = in_process(setting, "large", 1, emulated=False)
-        for name, [(seconds, digest)] in in_process(setting, "large", 32).items():
-            [(alone, expected)] = on_one[name]
-            gain = alone / seconds
-            verdict = checked(f"{gain:.1f}x", gain >= TARGET, f"{TARGET}x") if digest == expected else DIFFERS
-            yield [name, f"{alone:.2f}", f"{seconds:.3f}", verdict]
+        return gains(setting, "large")
+
+    @table("Library call, with 8 states | One real core (s) | 32 emulated cores (s) | Emulated gain")
+    def sequences(setting: Setting) -> Rows:
+        return gains(setting, "markov")
 
     @table("Emulated ms, by threads | 1 | 4 | 16 | 128 | 128 over the best")
     def small_jobs(setting: Setting) -> Rows:

@@ -8,7 +8,7 @@ from harness import Rows, Setting, compete, table
 STACK_ORDERS = (2, 4, 8, 9, 16, 32)
 STACK_BYTES = 8 << 20  # in float64
 SLOW_STACK_BYTES = 1 << 20  # for the routines whose peers take ten times as long
-ORDERS = (4, 16, 64, 200, 500, 1000)
+ORDERS = (4, 16, 64, 200, 1000)
 TALL = ((1_000_000, 4), (200_000, 8), (100_000, 32), (100_000, 128))
 METHODS = {
     "solve": "mixed",
@@ -46,9 +46,14 @@ def stacks(setting: Setting) -> Rows:
 
 @table(" | ".join(["Order", *(f"{order:,}" for order in ORDERS)]))
 def one_matrix(setting: Setting) -> Rows:
+    def cell(routine: str, order: int) -> str:
+        fastest = ["PyTorch"] if routine == "lstsq" else ["NumPy", "SciPy", "PyTorch"]
+        return " / ".join(
+            gains(setting, routine, (order, order), "d", each) for each in (["SciPy's defaults"], fastest)
+        )
+
     for routine in "solve", "inv", "cholesky", "qr", "lstsq", "eigvalsh", "eigh":
-        peers = ["PyTorch"] if routine == "lstsq" else ["NumPy", "SciPy", "PyTorch"]
-        yield [f"`{routine}`", *(gains(setting, routine, (order, order), "d", peers) for order in ORDERS)]
+        yield [f"`{routine}`", *(cell(routine, order) for order in ORDERS)]
 
 
 @table(" | ".join(["Shape", *(f"{rows:,} x {columns}" for rows, columns in TALL)]))

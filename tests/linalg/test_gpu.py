@@ -18,8 +18,7 @@ from tests.linalg.test_blocked import ROWS
 SHARED_BY_A_WARP = [
     (stacks.check_solve, np.float64),
     (stacks.check_inv, np.complex128),
-    (stacks.check_solve_definite, np.float64),
-    (stacks.check_lu, np.float32),
+    (stacks.check_cholesky, np.float64),
     (stacks.check_qr, np.float64),
 ]
 

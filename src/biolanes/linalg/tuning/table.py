@@ -109,8 +109,7 @@ def packaged_table() -> Table:
         most = largest if register_bytes == 64 or routine in ("qr", "lstsq", "cholesky_update") else min(largest, 96)
         limits.update({code: min(order, most) for code, order in limits.items()})
     for methods in found.least.values():
-        if "strips" in methods and register_bytes < 64:
-            methods["strips"] = 0
+        methods.update({method: 0 for method in ("strips", "bisection") if method in methods and register_bytes < 64})
     return found
 
 

@@ -13,6 +13,7 @@ from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, add_product, conjugate, where
 from biolanes.linalg.batched.kernels.stacks import Batch, Source
 from biolanes.linalg.blocked.kernels import narrow, views
+from biolanes.linalg.blocked.kernels.products import invert_lower, strip_at, substitute, subtract
 from biolanes.linalg.blocked.kernels.views import (
     MatrixView,
     Workspace,
@@ -31,8 +32,6 @@ from biolanes.linalg.blocked.kernels.views import (
     report,
     scale,
     store,
-    substitute,
-    subtract,
     transposed,
     upside_down,
     write,
@@ -109,7 +108,7 @@ def reflect(blocks: MatrixView, first: int, steps: int, strip: MatrixView, is_ad
 def triangularise(m: MatrixView, steps: int, blocks: MatrixView) -> None:
     """Left-looking QR of the first columns, which leaves R and zeros. The further columns become Q* times them."""
     for first in range(0, m.columns, ln.count()):
-        start, width = views.strip_at(m, first)
+        start, width = strip_at(m, first)
         for earlier in range(start, min(first, steps), ln.count()):
             reflect(blocks, earlier, steps, part(m, 0, first, m.rows, width), True)
         if first < steps:
@@ -217,7 +216,7 @@ def squared_lengths(m: MatrixView, j: int) -> Vector:
 
 def has_full_rank(r: MatrixView, inverse: MatrixView, rcond: Real) -> bool:
     """Whether the triangle's condition is surely below 1 / rcond, by the Frobenius norms of it and of its inverse."""
-    views.invert_lower(transposed(r), inverse, False)
+    invert_lower(transposed(r), inverse, False)
     own = other = ln.splat(0, r.kind.dtype)
     for j in range(0, r.columns, ln.count()):
         own = own + squared_lengths(r, j)

@@ -13,6 +13,7 @@ from biolanes.lanes import Array1, Real
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Matrix
 from biolanes.linalg.blocked.kernels import views
+from biolanes.linalg.blocked.kernels.products import substitute, subtract, tile_height
 from biolanes.linalg.blocked.kernels.systems import eliminate, factor_definite, swap_rows
 from biolanes.linalg.blocked.kernels.views import (
     MatrixView,
@@ -20,8 +21,6 @@ from biolanes.linalg.blocked.kernels.views import (
     flipped,
     part,
     strip_kernel,
-    substitute,
-    subtract,
     upside_down,
 )
 
@@ -67,7 +66,7 @@ def prefetch_row(m: MatrixView, i: int) -> None:
 def subtract_ahead(c: MatrixView, a: MatrixView, b: MatrixView, coming: MatrixView, also: MatrixView) -> None:
     """`c -= a @ b`, while the next product's new operands are fetched from memory, or from another core."""
     row = 0
-    height = views.tile_height(c.kind)
+    height = tile_height(c.kind)
     for j in range(0, c.columns, 2 * ln.count()):
         for i in range(0, c.rows, height):
             if row < coming.rows:

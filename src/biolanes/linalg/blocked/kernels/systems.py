@@ -9,6 +9,7 @@ from biolanes.lanes.matrices import Entry, Matrix, add_product, conjugate, where
 from biolanes.linalg.batched.kernels.stacks import Batch, Source
 from biolanes.linalg.batched.kernels.systems import multiply_in, write_determinant
 from biolanes.linalg.blocked.kernels import narrow, views
+from biolanes.linalg.blocked.kernels.products import invert_lower, strip_at, substitute
 from biolanes.linalg.blocked.kernels.views import (
     MatrixView,
     Workspace,
@@ -25,7 +26,6 @@ from biolanes.linalg.blocked.kernels.views import (
     report,
     scale,
     store,
-    substitute,
     transposed,
     upside_down,
     write,
@@ -110,7 +110,7 @@ def eliminate_panel(m: MatrixView, first: int, swaps: Array1[np.int32]) -> None:
 def eliminate(m: MatrixView, swaps: Array1[np.int32]) -> None:
     """Left-looking LU with partial pivoting, in place."""
     for first in range(0, m.columns, ln.count()):
-        start, width = views.strip_at(m, first)
+        start, width = strip_at(m, first)
         if first and start < m.rows:
             rows = m.rows - start
             lower = part(m, start, start, rows, min(first - start, rows))
@@ -162,7 +162,7 @@ def invert(item: int, form: int, room: int, batch: Batch, a: Source, x: Array1[R
     swaps = room_for_swaps(inverse, order)
     max_abs = read(m, operand(kind, a, item, order, order))
     shift = eliminate_in_range(m, max_abs, swaps)
-    views.invert_lower(m, inverse, True)
+    invert_lower(m, inverse, True)
     substitute(flipped(m), upside_down(inverse), False)
     scale(inverse, mx.two_to(shift))
     columns = swaps[order:]
