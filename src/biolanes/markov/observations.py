@@ -281,7 +281,7 @@ class Observations:
         return missing
 
     def _checked_features(self, steps: NDArray[Any], family: Family) -> Floats:
-        rows = _contiguous(steps, np.float64)
+        rows = arrays.put(np.asarray(steps), np.float64)
         if rows.size and not np.abs(arrays.extremes(rows)).max() < _LARGEST_FEATURE:
             at = (np.abs(rows) < _LARGEST_FEATURE).argmin()
             hint = "; to skip such steps, mask them with numpy.ma.masked_invalid"
@@ -302,17 +302,24 @@ class Observations:
         return lengths.astype(np.int64)
 
     def _checked_symbols(self, steps: NDArray[Any], count: int) -> NDArray[np.int64]:
-        with np.errstate(invalid="ignore"):
-            symbols = steps.astype(np.int64) if steps.dtype.kind == "f" else _contiguous(steps, np.int64)
-        # As an unsigned number, a negative symbol is too large.
-        if _largest(symbols.view(np.uint64)) >= count or (steps.dtype.kind == "f" and (symbols != steps).any()):
+        is_ready = steps.dtype == np.int64 and steps.flags.c_contiguous
+        symbols = np.asarray(steps) if is_ready else np.empty(len(steps), np.int64)
+
+        def are_symbols(out: NDArray[np.int64], given: NDArray[Any]) -> bool:
+            if not is_ready:
+                with np.errstate(invalid="ignore"):
+                    out[:] = given
+            # As an unsigned number, a negative symbol is too large.
+            return out.view(np.uint64).max(initial=0) < count and (given.dtype.kind != "f" or (out == given).all())
+
+        if not all(flow.by_rows(are_symbols, symbols, steps)):
             at = np.argmax((symbols.view(np.uint64) >= count) | (symbols != steps))
             raise InputError(f"{self._place(at)} is {steps[at]}, but the symbols of the emissions are 0 to {count - 1}")
         return symbols
 
     def _checked_likelihoods(self, steps: NDArray[Any]) -> Floats:
-        table = _contiguous(steps, np.float64)
-        if not _largest(table) < np.inf:
+        table = arrays.put(np.asarray(steps), np.float64)
+        if table.size and not arrays.extremes(table)[1] < np.inf:
             at = np.argmin(table < np.inf)
             raise InputError(f"{self._place(at // self._states)} has the log-likelihood {table.flat[at]}")
         return table
@@ -320,16 +327,6 @@ class Observations:
     def _place(self, step: Any) -> str:
         sequence = np.searchsorted(self.starts, step, "right") - 1
         return f"step {step - self.starts[sequence]} of sequence {sequence}"
-
-
-def _contiguous(steps: NDArray[Any], dtype: Any) -> NDArray[Any]:
-    """`numpy.ascontiguousarray`, on all threads."""
-    return arrays.put(np.asarray(steps), dtype)
-
-
-def _largest(values: NDArray[Any]) -> Any:
-    """NaN if any value is, and 0 if none is greater."""
-    return np.max(flow.by_rows(lambda slab: np.maximum.reduce(slab, None, initial=0), values))
 
 
 def _array(given: Any) -> NDArray[Any]:

@@ -30,6 +30,7 @@ _RESCALE_BELOW = 2.0**-128  # the likeliest state's alpha is kept between these 
 _RESCALE_ABOVE = 2.0**8
 _LOG_RESCALE_BELOW = math.log(_RESCALE_BELOW)
 _UNDERFLOW_BOUND = 2.0**-960  # more than an underflow can take from a state in one step
+_STEPS_AHEAD = 8  # a store that misses the cache would hold up those of the counts behind it
 _ROUNDING = 1e-15  # the relative error of one step
 _NEGLIGIBLE = -40.0  # the logarithm of a share that changes no bit of a sum
 
@@ -265,6 +266,7 @@ def _backward(
         if len(out.posteriors):
             norm = ln.total(posterior_sum)  # differs from 1 by the rounding of all the later steps
             for i in range(0, states, ln.count()):
+                ln.prefetch(out.posteriors, (first + t - _STEPS_AHEAD, i))
                 is_state = ln.iota(np.int64) < states - i
                 ln.store(out.posteriors, (first + t, i), ln.load(work.posterior, i) / norm, is_state)
         ln.sync()
