@@ -119,8 +119,8 @@ def test_every_launch_fills_the_device(fake_cupy, rng, monkeypatch):
     monkeypatch.setattr("biolanes.flow.device.cuda.CudaDevice.expected_speed", 1e9)
     monkeypatch.setattr("biolanes.linalg.launches.LONGEST_SLICE", 0)
     a = gaussian(rng, (150, 3, 3), np.float32)
-    with lanes.traffic() as seen:
-        assert_allclose(linalg.inv(a, threads=16, device="cuda"), np.linalg.inv(a), 1e-6)
+    with lanes.traffic() as seen, flow.Runtime(16, "cuda"):
+        assert_allclose(linalg.inv(a), np.linalg.inv(a), 1e-6)
     assert seen.launches and all(warps >= 2 for _, warps in seen.launches)
     assert seen.bytes_up < 1.1 * a.nbytes
     with lanes.traffic() as seen:

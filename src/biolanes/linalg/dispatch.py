@@ -75,7 +75,9 @@ def prepare(routine: Routine, operands: tuple[Array, ...], keywords: dict[str, A
     if stack.is_empty:
         stack.method = "lapack"
     elif stack.method == "auto":
-        stack.method = _method_for_device(stack, methods) or _tuned_method(stack, methods, current_table())
+        for_device = _method_for_device(stack, methods)
+        stack.method = for_device or _tuned_method(stack, methods, current_table())
+        stack.waits = bool(for_device) or stack.options.reproducible
         is_large = stack.size == 1 and stack.order >= TILED_FROM
         if is_large and stack.options.is_distributed and routine.on_grid and stack.method != "tall":
             stack.method = "tiles"
@@ -86,11 +88,10 @@ def prepare(routine: Routine, operands: tuple[Array, ...], keywords: dict[str, A
 
 def compute(stack: Stack, **settings: Any) -> Results:
     """The results of the stack's method. Those of the matrices that have a status are meaningless."""
-    options = stack.options
-    if options.is_distributed and not stack.is_empty:
+    if stack.options.is_distributed and not stack.is_empty:
         return distributed.compute(stack, settings)
     needs_kernels = stack.method != "lapack" or stack.routine.without_kernels
-    if needs_kernels and options.method == "auto" and not (options.reproducible or options.names_device or stack.home):
+    if needs_kernels and not stack.waits:
         return compiling.run_without_waiting(stack, settings)
     return running.run(stack, settings)
 

@@ -103,6 +103,7 @@ class Stack:
 
     Attributes:
         method: The name of the method that is to run.
+        waits: Whether it runs even if its kernels must first be compiled.
         shape, size: The leading axes, and the number of matrices.
         rows, columns: The shape of each matrix of the first operand.
         order, length: The shorter and the longer of those two.
@@ -118,6 +119,7 @@ class Stack:
         self.operands = operands
         self.options = options
         self.method = options.method
+        self.waits = options.method != "auto"
         self.shape = _leading_axes(operands)
         self.size = math.prod(self.shape)
         self.rows, self.columns = a.shape[-2:]
