@@ -194,7 +194,7 @@ def matrix_rank(
     tol = to_host(tol)
     rtol = to_host(rtol)
     if np.ndim(A) < 2 or not np.size(A) or (tol is not None and rtol is not None):
-        return originals.matrix_rank(to_host(A), tol, hermitian, rtol=rtol)  # type: ignore[arg-type]
+        return originals.matrix_rank(to_host(A), tol, hermitian, rtol=rtol)
     values = to_host(svd(A, compute_uv=False, hermitian=hermitian, **options))
     if tol is None:
         tol = values[..., 0] * np.asarray(max(np.shape(A)[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol)
