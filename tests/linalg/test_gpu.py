@@ -19,7 +19,6 @@ SHARED_BY_A_WARP = [
     (stacks.check_solve, np.float64),
     (stacks.check_inv, np.complex128),
     (stacks.check_cholesky, np.float64),
-    (stacks.check_qr, np.float64),
 ]
 
 

@@ -203,6 +203,7 @@ QR = Routine(
     },
     cost=3,
     on_grid=True,
+    on_gpu=("lanes",),
 )
 
 # The mode "raw" is LAPACK's own storage, so LAPACK makes it whichever of the two is asked for.

@@ -9,13 +9,12 @@ import numpy as np
 from biolanes import lanes as ln
 from biolanes.lanes import matrices as mx
 from biolanes.lanes.matrices import Entry, add_product, conjugate, where
-from biolanes.linalg.batched.kernels.stacks import is_warp
 from biolanes.linalg.blocked.kernels import views
 from biolanes.linalg.blocked.kernels.views import MatrixView, broadcast, load, part, store
 
 
 def is_narrow(rows: int, columns: int) -> bool:
-    return not is_warp() and columns <= max(2 * ln.count() - 4, 7) and rows >= 8 * (columns + 4)
+    return columns <= max(2 * ln.count() - 4, 7) and rows >= 8 * (columns + 4)
 
 
 def row_product(u: MatrixView, k: int, t: MatrixView, j: int) -> Entry:

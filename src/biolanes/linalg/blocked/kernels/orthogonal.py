@@ -20,7 +20,6 @@ from biolanes.linalg.blocked.kernels.views import (
     adjoint,
     after,
     blocked_cpu_kernel,
-    blocked_kernel,
     broadcast,
     conjugated_if,
     first_view,
@@ -148,7 +147,7 @@ def read_narrow(t: MatrixView, a: MatrixView) -> tuple[Vector, Vector]:
     return max_abs, divisor(max_abs)
 
 
-@blocked_kernel
+@blocked_cpu_kernel
 def qr(
     item: int,
     form: int,
