@@ -44,6 +44,8 @@ def test_a_matrix_of_order_64_is_held_on_the_chip(gpu, rng, monkeypatch):
 def test_arrays_on_a_gpu_stay_there(gpu, rng):
     a, b = gaussian(rng, (2, 20, 3, 3), np.float32), gaussian(rng, (20, 3, 1), np.float32)
     given = gpu.asarray(a), gpu.asarray(b)
+    if not hasattr(given[0], "strides"):
+        pytest.skip("needs an NVIDIA GPU, or a stand-in for CuPy that has strided views")
     with lanes.traffic() as seen:
         x = linalg.solve(given[0][:, :, ::-1], given[1])
         inverse = linalg.inv(given[0][1].T.T)
@@ -62,7 +64,7 @@ CALLS = {
     "matrix_rank": linalg.matrix_rank,
     "matmul": lambda a: linalg.matmul(a, a[0]),
     "qr": linalg.qr,
-    "lstsq": lambda a: linalg.lstsq(a, a[..., 0]),
+    "lstsq": lambda a: linalg.lstsq(a[:3], a[3]),
     "a host operand": lambda a: linalg.solve(a, np.float32([1, 2, 3])),
     "lu": linalg.lu,
     "ldl": linalg.ldl,
