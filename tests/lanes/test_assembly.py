@@ -22,7 +22,7 @@ def is_hardest_of_linalg(name, capability):
     Complex doubles need the most registers, and the oldest chip spills first. The newest takes the forms in registers.
     """
     if capability == min(CAPABILITIES):
-        return bool(re.search(r"float64-form(1|17-room\d+)$", name)) or "form" not in name
+        return bool(re.search(r"float64-form(1|17-room\d+)$|\.solve-float64-form16", name)) or "form" not in name
     return bool(re.search(r"\.(solve|invert|eigh|svd)-float32-form12$", name))
 
 

@@ -309,7 +309,7 @@ def reflect(v: Matrix, tau: Entry, m: Matrix) -> None:
         w = m[0, j]
         for i in span(m, 1, rows):
             w = add_product(w, conjugate(v[i]), m[i, j])
-        w *= -tau
+        w = -tau * w
         m[0, j] += w
         for i in span(m, 1, rows):
             m[i, j] = add_product(m[i, j], v[i], w)

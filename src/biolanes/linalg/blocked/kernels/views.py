@@ -254,10 +254,10 @@ def copy(target: MatrixView, source: MatrixView) -> None:
         source = transposed(source)
     is_real = mx.parts(target.kind) == 1
     ln.sync()
-    if is_real and source.column_step == 1:
-        _copy_rows(target, source)
-    elif is_warp():  # a warp gathers as quickly as it reads one entry
+    if is_warp():  # its gather of consecutive entries is as quick as a load
         _copy_gathering(target, source)
+    elif is_real and source.column_step == 1:
+        _copy_rows(target, source)
     elif is_real and source.row_step == 1 and target.columns >= ln.count() and target.rows > 1:
         _copy_transposing(target, source)
     else:
