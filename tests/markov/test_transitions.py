@@ -121,3 +121,10 @@ def test_a_device_gets_only_launches_that_fill_it(count, fake_cupy, monkeypatch)
             assert (seen.launches, list(seen.reasons)) == ([], ["it takes 4 sequences to fill it"])
         else:
             assert len(seen.launches) == 1 and seen.launches[0][1] >= 4
+
+
+def test_sequences_on_a_gpu_are_refused_by_name(fake_cupy):
+    model, sequences = reference.invent(3, 4, [5])
+    for given in (fake_cupy.asarray(sequences[0]), [fake_cupy.asarray(sequences[0])]):
+        with pytest.raises(InputError, match="in a GPU's memory"):
+            markov.forward(*model, given)

@@ -230,6 +230,8 @@ class Observations:
 
     def _parse(self, given: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """Finds the form of what was given, and returns all its steps and each sequence's length."""
+        if arrays.device_of(given, *(given[:1] if isinstance(given, list | tuple) else ())):
+            raise InputError("the sequences are in a GPU's memory, and markov takes NumPy's arrays")
         if isinstance(given, str | bytes) or not isinstance(given, Iterable):
             raise InputError(f"sequences must be arrays of numbers, not {type(given).__name__}")
         axes = len(self._step_shape) + 1
