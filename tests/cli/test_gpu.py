@@ -29,7 +29,7 @@ def test_a_command_says_when_the_gpu_gave_work_back(fake_cupy, capsys):
                 offload(arrays.zeros, 3, nbytes=nbytes)
 
     messages.minding_device(run, Namespace(device="cuda"))
-    assert capsys.readouterr().err.startswith("biolanes: warning: the CPU did part of the work of cuda: the job needs")
+    assert capsys.readouterr().err.startswith("biolanes: warning: the CPU took over work from cuda: the job needs")
 
 
 def test_the_client_learns_what_a_workers_gpu_did(fake_cupy, monkeypatch):

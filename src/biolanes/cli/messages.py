@@ -59,15 +59,16 @@ def minding_device(run: Callable[[argparse.Namespace], object], options: argpars
     if device in ("auto", "cpu"):
         run(options)
         return
+    from biolanes.flow import FallbackWarning
     from biolanes.lanes import traffic
 
-    with traffic() as seen:
+    with traffic() as seen, warnings.catch_warnings(action="ignore", category=FallbackWarning):
         run(options)
     if not seen.launches:
         reasons = "; ".join(seen.reasons[:_MOST_REASONS]) or "no step that was run has code for a GPU"
         say(f"warning: {device} was not used, and the CPU did all the work: {reasons}")
     elif seen.fallbacks:
-        say(f"warning: the CPU did part of the work of {device}: {seen.fallbacks[0]}")
+        say(f"warning: the CPU took over work from {device}: {seen.fallbacks[0]}")
 
 
 @contextmanager

@@ -2,6 +2,7 @@ from biolanes.flow.bars import progress as progress
 from biolanes.flow.coarse import distribute as distribute
 from biolanes.flow.coarse.files import File as File
 from biolanes.flow.device import Device as Device
+from biolanes.flow.device import FallbackWarning as FallbackWarning
 from biolanes.flow.device import current_device as current_device
 from biolanes.flow.device import empty as empty
 from biolanes.flow.device import kept as kept

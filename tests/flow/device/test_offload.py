@@ -55,10 +55,10 @@ def test_a_solvers_arrays_cross_the_bus_once(on_gpu):
     assert (seen.bytes_up, seen.bytes_down) == (IMAGE.nbytes, 2 * IMAGE.nbytes + 9 * 8)
 
 
-@pytest.mark.parametrize(("nbytes", "reason"), [(2_000_000, "needs 2 MB, and the device has 0 MB"), (0, "ran out")])
+@pytest.mark.parametrize(("nbytes", "reason"), [(2_000_000, "needs 2.0 MB, and the device has 0.0 MB"), (0, "ran out")])
 def test_a_job_that_does_not_fit_runs_on_the_cpu(fake_cupy, nbytes, reason):
     fake_cupy.free_bytes = 1000
-    with flow.Runtime(1, "cuda"), lanes.traffic() as seen:
+    with flow.Runtime(1, "cuda"), lanes.traffic() as seen, pytest.warns(flow.FallbackWarning, match=reason):
         result = flow.offload(solve, IMAGE, nbytes=nbytes)
     assert (result["side"], result["steps"]) == (lanes.host_target().name, 8)
     assert reason in seen.reasons[0]

@@ -16,6 +16,10 @@ from biolanes.flow.tasks import HERE
 T = TypeVar("T")
 
 
+class FallbackWarning(RuntimeWarning):
+    """The CPU takes over work that a device has no room or no library for."""
+
+
 class Device(ABC):
     """An accelerator. The runtime calls these methods from one thread for each stream."""
 

@@ -92,9 +92,9 @@ class CudaDevice(Device):
         return isinstance(array, self._cupy.ndarray) and array.device.id == self.index
 
     def upload(self, array: NDArray[Any]) -> Any:
-        ledger.note_copy(up=array.nbytes)
         # CuPy stages it in pinned memory, and copies on the current stream. For no axes it would need NVRTC.
         copy = self._cupy.asarray(plain(np.atleast_1d(np.asarray(array))))
+        ledger.note_copy(up=array.nbytes)
         return DeviceArray(copy, array.shape, array.dtype) if array.dtype.names or not array.ndim else copy
 
     def download(self, array: Any) -> NDArray[Any]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from biolanes.flow.device import downloaded, kept_on_cpu, leaves, with_leaves
+from biolanes.flow.device import FallbackWarning, downloaded, kept_on_cpu, leaves, with_leaves
 from biolanes.flow.device.agent import Agent
 from biolanes.flow.device.residency import OnDevice, is_frozen
 from biolanes.flow.tasks import Executor
@@ -49,13 +50,20 @@ class DeviceExecutor(Executor):
         return OnDevice(self.device, value) if any(map(self.device.holds, leaves(value))) else value
 
     def falls_back(self, error: BaseException) -> bool:
+        return self.reason_for(error) is not None
+
+    def reason_for(self, error: BaseException) -> str | None:
+        """Why the CPU should run a step that raised `error` here, if it should."""
         if self.device.is_out_of_memory(error):
-            kept_on_cpu("the device ran out of memory", is_fallback=True)
-        elif library := self.device.missing_library(error):
-            kept_on_cpu(f"a library is missing ({library})", is_fallback=True)
-        else:
-            return False
-        return True
+            return "the device ran out of memory"
+        library = self.device.missing_library(error)
+        return library and f"a library is missing ({library})"
+
+    def give_back(self, reason: str) -> None:
+        """Leave some work to the CPU, and say so."""
+        self.make_room()
+        kept_on_cpu(reason, is_fallback=True)
+        warnings.warn(f"the CPU takes over work from {self.device.name}: {reason}", FallbackWarning, stacklevel=1)
 
     def make_room(self) -> None:
         """Free all that is only kept in case it is wanted again."""

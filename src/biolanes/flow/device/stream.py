@@ -60,9 +60,9 @@ class Stream(threading.Thread):
         for offer, outcome in outcomes.items():
             if type(outcome) is not _Failure:
                 offer.task.finish(outcome)
-            elif self.executor.falls_back(outcome.error):
+            elif reason := self.executor.reason_for(outcome.error):
                 outcome.error.__traceback__ = None  # its frames hold the step's arrays
-                self._guarded(offer, self.executor.make_room)
+                self._guarded(offer, self.executor.give_back, reason)
                 self.balancer.refuse(self.agent, offer)
             else:
                 offer.task.fail(outcome.error)

@@ -46,9 +46,9 @@ def try_on(
             result = function(*arguments)
             return executor.to_host(result) if download else result
     except Exception as error:
-        if not executor.falls_back(error):
+        if not (reason := executor.reason_for(error)):
             raise
-    executor.make_room()
+    executor.give_back(reason)
     return STAYS
 
 
@@ -87,15 +87,13 @@ def agents() -> list[Agent]:
 
 def _is_ready(executor: DeviceExecutor, nbytes: int) -> bool:
     """Whether the device has started, and has room."""
-    from biolanes.flow.device import kept_on_cpu
-
     if not executor.agent.try_to_start():
         return False
     if nbytes and nbytes > executor.device.free_bytes():
         executor.make_room()
         if nbytes > (free := executor.device.free_bytes()):
-            reason = f"the job needs {nbytes / 1e6:,.0f} MB, and the device has {free / 1e6:,.0f} MB free"
-            kept_on_cpu(reason, is_fallback=True)
+            reason = f"the job needs {nbytes / 1e6:,.1f} MB, and the device has {free / 1e6:,.1f} MB free"
+            executor.give_back(reason)
             return False
     return True
 

@@ -128,7 +128,7 @@ def _screened(
     else:  # Each group of models lays the strands out anew, so the device knows them by their content.
         import hashlib
 
-        residues, spelled = flow.kept(hashlib.sha256(residues).digest(), lambda: _with_words(residues))
+        residues, spelled = flow.kept(hashlib.sha256(residues.data).digest(), lambda: _with_words(residues))
         out = arrays.zeros(marks.shape, np.uint8)
     words.mark_stretches(-(-len(spelled) // size), largest_Q, *tables, residues, spelled, size, run_up, work, out)
     if out is not marks:
