@@ -149,7 +149,8 @@ class GenomeScan:
 
     def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
         task = Task(self._settings.filters, alignments, scans=True)
-        cut = search.plan(self._models, self._queries.expected_residues, self._runtime)
+        residues = self._queries.expected_residues
+        cut = search.plan(self._models, residues, self._runtime, longest=residues)
         return search.scan(
             self._models, self._queries, cut, self._settings.search, task, self._runtime, report, advance
         )

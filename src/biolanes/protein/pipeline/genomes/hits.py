@@ -63,10 +63,10 @@ def search_piece(models: list[Model], piece: Piece, task: Task) -> Found:
     return search_pack(GenomePack(models), piece, task)
 
 
-def search_pack(pack: GenomePack, piece: Piece, task: Task) -> Found:
+def search_pack(pack: GenomePack, piece: Piece, task: Task, threads: int | None = None) -> Found:
     """Search a piece that is loaded."""
     chosen = task.filters
-    with flow.Runtime() as runtime:
+    with flow.Runtime(threads=threads) as runtime:
         strands = strands_of(piece, chosen.top, chosen.bottom)
         filtered = filter_windows(pack, strands, chosen, runtime)
         past_forward = np.zeros(len(filtered.windows), np.bool_)

@@ -42,7 +42,7 @@ _LEAST_NODES = 700
 _MOST_MODELS = 64  # Each takes a byte for every 16 residues.
 _LEAST_CELLS = 1e9
 _LEAST_COARSE_CELLS = 2e10
-_STEPS_PER_THREAD = 8
+_STEPS_PER_THREAD = 5
 """A step has many residues and few models, so that each model has enough windows to fill Forward's vectors."""
 
 _Step = tuple[int, Piece]  # with the number of a group
@@ -54,10 +54,14 @@ class Plan(NamedTuple):
     groups: list[slice]  # of the models
     residues: int  # in a piece
     seconds: float
+    threads: int | None  # for each step: one, if there are enough steps to keep all busy
 
 
-def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
-    """Coarse steps don't depend on the threads, so that a run can be resumed with others."""
+def plan(models: list[Model], residues: float, runtime: flow.Runtime, longest: float = 0) -> Plan:
+    """`longest` is the most residues that may have to stay in one piece.
+
+    Coarse steps don't depend on the threads, so that a run can be resumed with others.
+    """
     nodes = np.array([model.nodes for model in models])
     total = float(nodes.sum()) * residues
     if runtime.is_distributed:
@@ -71,7 +75,9 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
     weights = np.maximum(nodes, size / _MOST_MODELS)
     groups = ragged.equal_runs(weights, -(-weights.sum() // size))
     largest = max(int(nodes[group].sum()) for group in groups)
-    return Plan(groups, int(np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES)), total * SECONDS_PER_CELL)
+    piece = int(np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES))
+    is_busy = len(groups) * residues / max(piece, longest) >= 3 * runtime.threads and not runtime.has_devices
+    return Plan(groups, piece, total * SECONDS_PER_CELL, 1 if is_busy else None)
 
 
 class _Steps:
@@ -84,12 +90,15 @@ class _Steps:
         self._task = task
         self._runtime = runtime
         self._read = read
+        self._threads = cut.threads
         groups = self.groups
         self._pack = lru_cache(KEPT_PACKS)(lambda number: GenomePack(groups[number]))
 
     def search(self, step: _Step) -> Found:
         number, piece = step
-        return search_pack(self._pack(number), piece.loaded(self._read) if self._read else piece, self._task)
+        return search_pack(
+            self._pack(number), piece.loaded(self._read) if self._read else piece, self._task, self._threads
+        )
 
     def results(
         self, pieces: Iterable[Piece], workers: flow.Processes, advance: Advance | None
