@@ -21,7 +21,7 @@ def speed(setting: Setting) -> Rows:
     jobs = {
         "30 families x 3 Mb, 0.5% repeats": (6, inputs.library, inputs.chromosome(3, 0.005)),
         "30 families x 1 Mb, 30% repeats": (6, inputs.library, inputs.chromosome(1, 0.3)),
-        "One RNA x 250 Mb of short sequences": (6, inputs.query, inputs.short_sequences(250), *ALPHAFOLD),
+        "One RNA x 200 Mb of short sequences": (6, inputs.query, inputs.short_sequences(200), *ALPHAFOLD),
         "barrnap's 16S and 5S x E. coli": (3, inputs.real("rrna_bacteria.hmm"), inputs.real("ecoli536.fna"), *BARRNAP),
     }
     for name, (target, *words) in jobs.items():
@@ -33,11 +33,11 @@ def speed(setting: Setting) -> Rows:
 @table("Search | One real core (s) | 32 emulated cores (s) | Emulated gain")
 def many_cores(setting: Setting) -> Rows:
     inputs = Genomes(setting)
-    files = inputs.library, inputs.chromosome(50, 0.005)
+    files = inputs.library, inputs.chromosome(200, 0.005)
     alone, shared = (searching(replace(setting, threads=n), "biolanes", "nhmmer", *files) for n in (1, 32))
     seconds = measure(alone.command).seconds
     expected = alone.read()
     cost = emulated(setting, 32, shared.command)
     gain = seconds / cost.seconds
     verdict = checked(f"{gain:.1f}x", gain >= 20, "20x") if shared.read() == expected else DIFFERS
-    yield ["30 families x one chromosome of 50 Mb", f"{seconds:.1f}", f"{cost.seconds:.2f}", verdict]
+    yield ["30 families x one chromosome of 200 Mb", f"{seconds:.1f}", f"{cost.seconds:.2f}", verdict]

@@ -157,11 +157,11 @@ def hit_table(ranking: Ranking, first: bool) -> bytes:
         b"%s %s hmmfrom hmm to %s strand   E-value  score  bias  description of target\n"
         b"%s %s ------- ------- %s ------ --------- ------ ----- ---------------------\n"
     ) % (*names.headings, titles, *names.rules, rules)
+    row = b"%s %s %7d %7d %s %s %9.2g %6.1f %5.1f  %s\n"
+    cells = zip(names.targets, names.queries, _cells(ranking), strict=True)
     rows = (
-        b"%s %s %7d %7d %s %s %9.2g %6.1f %5.1f  %s\n" % (target, query, *nodes, places, strand, *scores, text)
-        for target, query, (scores, nodes, places, strand, text) in zip(
-            names.targets, names.queries, _cells(ranking), strict=True
-        )
+        row % (target, query, *nodes, places, strand, *scores, text)
+        for target, query, (scores, nodes, places, strand, text) in cells
     )
     return b"".join([heading if first else b"", *rows])
 

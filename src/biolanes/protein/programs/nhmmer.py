@@ -150,7 +150,6 @@ class GenomeScan:
     def results(self, report: Report[T], alignments: bool, advance: run.Advance | None = None) -> Iterator[T]:
         task = Task(self._settings.filters, alignments, scans=True)
         residues = self._queries.expected_residues
-        cut = search.plan(self._models, residues, self._runtime, longest=residues)
         return search.scan(
-            self._models, self._queries, cut, self._settings.search, task, self._runtime, report, advance
+            self._models, self._queries, residues, self._settings.search, task, self._runtime, report, advance
         )

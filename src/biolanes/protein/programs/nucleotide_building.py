@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from typing import Any
@@ -48,7 +48,7 @@ def read_sources(path: FilePath, kind: str | None, options: QueryOptions) -> Sou
         raise InputError(f"{name}: {text}{reading.SWAPPED}" if text.startswith("query ") else text) from None
 
 
-def given_sources(queries: Mapping[str, Any] | Iterable[Any], options: QueryOptions) -> Sources:
+def given_sources(queries: Mapping[str, Any] | list[Any], options: QueryOptions) -> Sources:
     """The queries of a mapping, or of a list of alignments or of pyhmmer's sequences."""
     if isinstance(queries, Mapping):
         return _sequences(queries, None, options)

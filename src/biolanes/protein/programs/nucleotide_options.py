@@ -1,7 +1,6 @@
 """The options of nhmmer and nhmmscan, under HMMER's names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -69,11 +68,22 @@ def validate_long(options: Mapping[str, Any], spell: Callable[[str], str] = str,
     usual = LongFilters()
     defaults = {} if "max" in given else {"F2": usual.viterbi, "F3": usual.forward}
     settings = validate(defaults | {name: given[name] for name in (*_SHARED, "seq_limit") if name in given}, spell)
-    fields = asdict(settings.filters) | ({"msv": _SCAN_MAX_MSV if scans else usual.msv} if "max" in given else {})
+    common = settings.filters
+    msv = (_SCAN_MAX_MSV if scans else usual.msv) if "max" in given else common.msv
     lengths = tuple(
         int(given.get(name, length)) for name, length in zip(_BIAS_LENGTHS, usual.bias_lengths, strict=True)
     )
-    filters = LongFilters(**fields, bias_lengths=lengths, top="crick" not in given, bottom="watson" not in given)
+    filters = LongFilters(
+        msv,
+        common.viterbi,
+        common.forward,
+        common.bias,
+        common.null2,
+        common.seed,
+        bias_lengths=lengths,
+        top="crick" not in given,
+        bottom="watson" not in given,
+    )
     queries = QueryOptions(
         given.get("qformat"),
         DNA if "dna" in given else RNA if "rna" in given else None,

@@ -135,7 +135,7 @@ def fragments_in(stream: reading.Source, alphabet: Alphabet, format: str | None,
 
 def spans_of(file: RecordFile, start: int, end: int) -> list[Span]:
     """The spans that start from about byte `start` up to about `end`, which are multiples of FRAGMENT_BYTES."""
-    cuts = []
+    cuts: list[int] = []
     for offset in range(start, file.size, FRAGMENT_BYTES):
         if offset >= end and not cuts:
             return []

@@ -96,7 +96,7 @@ def _passed(filtered: Filtered, past_forward: NDArray[np.bool_], owners: NDArray
         (inner, windows["length"] - shared),
         (inner, (windows["length"] - shared * np.roll(past_forward, 1)) * past_forward),
     )
-    return np.column_stack([np.bincount(*each, count) for each in counted]).astype(np.int64)
+    return np.column_stack([np.bincount(owner, residues, count) for owner, residues in counted]).astype(np.int64)
 
 
 def _shared_with_last(windows: NDArray[Window]) -> NDArray[np.int64]:
@@ -122,9 +122,8 @@ def _hits(
     hits["model"] = model
     hits["target"] = sequence + piece.first_target
     hits["length"] = piece.starts[sequence + 1] - origin
-    ends = {"env_from": 1, "env_to": aligned.envelopes.length[kept]} | {
-        n: coordinates[n] for n in ("ali_from", "ali_to")
-    }
+    ends: dict[str, Any] = {"env_from": 1, "env_to": aligned.envelopes.length[kept]}
+    ends |= {name: coordinates[name] for name in ("ali_from", "ali_to")}
     for name, in_envelope in ends.items():
         hits[name] = strands.on_top(start + in_envelope - 1) - origin + 1
     for name in "hmm_from", "hmm_to", "columns":

@@ -95,8 +95,9 @@ class GenomePack(ProfilePack):
         scores, first_nodes, gains, best = self.diagonals(p)
         backwards = (first_nodes[:-1] + first_nodes[1:] - 1).repeat(self.nodes) - np.arange(first_nodes[-1])
         tables = [scores[backwards][:, COMPLEMENTS] if is_bottom else scores[:-1] for is_bottom in strands]
-        nodes, gains, best = (np.tile(each, len(strands)) for each in (self.nodes, gains, best))
-        diagonals = Diagonals(aligned(np.concatenate([*tables, scores[-1:]])), ragged.offsets(nodes), gains, best)
+        nodes = np.tile(self.nodes, len(strands))
+        by_model = np.tile(gains, len(strands)), np.tile(best, len(strands))
+        diagonals = Diagonals(aligned(np.concatenate([*tables, scores[-1:]])), ragged.offsets(nodes), *by_model)
         return _word_strip(diagonals, width, largest_Q), diagonals
 
     def _reach(self) -> Reach:

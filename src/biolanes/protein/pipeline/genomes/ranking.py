@@ -172,6 +172,7 @@ def _duplicates(hits: NDArray[np.void], names: NDArray[np.intp], log_evalue: NDA
     group = (hits["target"] * len(names) + names) * 2 + (hits["ali_from"] > hits["ali_to"])
     order = np.lexsort((-right, left, group))
     flags = np.zeros(len(hits), np.bool_)
-    placed = Placed(*(column[order] for column in (group, left, right, hits["hmm_from"], hits["hmm_to"], log_evalue)))
+    columns: list[NDArray[Any]] = [group, left, right, hits["hmm_from"], hits["hmm_to"], log_evalue]
+    placed = Placed(*(column[order] for column in columns))
     flag_duplicates(1, placed, flags)
     return flags[order.argsort()]

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -57,11 +57,8 @@ class Plan(NamedTuple):
     threads: int | None  # for each step: one, if there are enough steps to keep all busy
 
 
-def plan(models: list[Model], residues: float, runtime: flow.Runtime, longest: float = 0) -> Plan:
-    """`longest` is the most residues that may have to stay in one piece.
-
-    Coarse steps don't depend on the threads, so that a run can be resumed with others.
-    """
+def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
+    """Coarse steps don't depend on the threads, so that a run can be resumed with others."""
     nodes = np.array([model.nodes for model in models])
     total = float(nodes.sum()) * residues
     if runtime.is_distributed:
@@ -76,7 +73,7 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime, longest: f
     groups = ragged.equal_runs(weights, -(-weights.sum() // size))
     largest = max(int(nodes[group].sum()) for group in groups)
     piece = int(np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES))
-    is_busy = len(groups) * residues / max(piece, longest) >= 3 * runtime.threads and not runtime.has_devices
+    is_busy = len(groups) * residues / piece >= 3 * runtime.threads and not runtime.has_devices
     return Plan(groups, piece, total * SECONDS_PER_CELL, 1 if is_busy else None)
 
 
@@ -101,9 +98,9 @@ class _Steps:
         )
 
     def results(
-        self, pieces: Iterable[Piece], workers: flow.Processes, advance: Advance | None
+        self, pieces: Iterable[Piece], workers: flow.Processes | None, advance: Advance | None
     ) -> Iterator[tuple[int, Found]]:
-        """What each group finds in each piece, with the group's number."""
+        """What each group finds in each piece, with the group's number. Without `workers` the steps run in turn."""
         under_way = deque[tuple[int, int]]()
 
         def steps() -> Iterator[_Step]:
@@ -117,6 +114,8 @@ class _Steps:
             undated = [[dataclasses.replace(each, date=None, commands=()) for each in group] for group in self.groups]
             calls = ((undated[number], piece, self._task) for number, piece in steps())
             results = self._runtime.distribute(search_piece, calls, side_by_side=True)
+        elif workers is None:
+            results = (self.search(step) for step in steps())
         else:
             results = workers.map(self.search, steps(), ahead=None if workers.forked else 2 * workers.count)
         with closing(results):
@@ -188,26 +187,34 @@ def _joined(parts: list[Found], passed: Any) -> Found:
 def scan(
     models: list[Model],
     queries: Iterable[SequenceBlock],
-    cut: Plan,
+    residues: float,
     settings: Settings,
     task: Task,
     runtime: flow.Runtime,
     report: Report[T],
     advance: Advance | None,
 ) -> Iterator[T]:
-    """nhmmscan: report each sequence's hits. HMMER does not cut its queries, so each step takes whole ones."""
-    steps = _Steps(models, cut, task, runtime, None)
+    """nhmmscan: report each sequence's hits. HMMER does not cut its queries, so each step takes whole ones.
+
+    If the first is longer than a piece, the steps run in turn, each on all threads, so that only one holds its strands.
+    """
+    blocks = iter(queries)
+    opening = list(islice(blocks, 1))
+    is_long = any(block.starts[-1] > MOST_RESIDUES for block in opening)
+    cut = plan(models, residues, runtime)
+    is_busy = len(cut.groups) >= runtime.threads and not is_long
+    steps = _Steps(models, cut if is_busy else cut._replace(threads=None), task, runtime, None)
     waiting = deque[SequenceBlock]()
 
     def pieces() -> Iterator[Piece]:
-        for block in queries:
+        for block in chain(opening, blocks):
             if block.starts[-1] > _LONGEST_QUERY:
                 name = block.label(len(block) - 1).name
                 raise InputError(f"query {name} is longer than the limit of {_LONGEST_QUERY:,} residues; use nhmmer")
             waiting.append(block)
             yield Piece.whole(block)
 
-    def rankings(workers: flow.Processes) -> Iterator[Any]:
+    def rankings(workers: flow.Processes | None) -> Iterator[Any]:
         parts = []
         passed: Any = 0
         for number, found in steps.results(pieces(), workers, advance):
@@ -220,5 +227,5 @@ def scan(
                 parts = []
                 passed = 0
 
-    with flow.Processes(steps.search, seconds=0 if runtime.is_distributed else cut.seconds) as workers:
-        yield from report_each(rankings(workers), report)
+    with flow.Processes(steps.search, seconds=0 if runtime.is_distributed or is_long else cut.seconds) as workers:
+        yield from report_each(rankings(None if is_long else workers), report)

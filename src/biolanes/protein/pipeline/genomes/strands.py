@@ -46,9 +46,9 @@ def strands_of(piece: Piece, top: bool, bottom: bool) -> Strands:
     at = -piece.skipped
     for fragment in piece.fragments:
         first = max(at, 0)
-        end = min(at + len(fragment.residues), size)
-        if first < end:
-            residues[first:end] = fragment.residues[first - at : end - at]
+        last = min(at + len(fragment.residues), size)
+        if first < last:
+            residues[first:last] = fragment.residues[first - at : last - at]
         at += len(fragment.residues)
     residues[size:half] = 0
     if bottom:

@@ -29,6 +29,7 @@ class Targets:
         self._fraction = 0.0
         self._residues = 0
         self._file = RecordFile.of(sequences, FASTA_RECORD)
+        stream: Iterator[Fragment]
         if isinstance(sequences, str | os.PathLike):
             stream = fragments.read_fragments(sequences, alphabet, format, self._note_fraction, self._warn)
         else:

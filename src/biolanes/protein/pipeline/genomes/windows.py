@@ -71,7 +71,7 @@ def excess_bias(pack: GenomePack, block: SequenceBlock, pairs: ModelTargetPairs,
 
 def counted_share(length: NDArray[np.int32], most: int) -> Floats:
     """The share of a window's bias that a filter counts."""
-    return np.minimum(length, most).astype(np.float32) / length.astype(np.float32)
+    return np.divide(np.minimum(length, most), length, dtype=np.float32)
 
 
 def filter_windows(pack: GenomePack, strands: Strands, chosen: LongFilters, runtime: flow.Runtime) -> Filtered:
@@ -146,7 +146,7 @@ def _collected(fill: Callable[[seeds.Windows], None], room: int) -> NDArray[Wind
     """The windows that a kernel adds. If they don't fit, it is run again."""
     out = seeds.Windows(np.empty(room, Window), np.zeros(1, np.int64))
     fill(out)
-    return out.rows[: out.count[0]] if out.count[0] <= room else _collected(fill, int(out.count[0]))
+    return out.rows[: out.filled[0]] if out.filled[0] <= room else _collected(fill, int(out.filled[0]))
 
 
 def _workspace(striped: StripedScores) -> seeds.Workspace:

@@ -33,10 +33,10 @@ class Window(ln.Record):
 
 
 class Windows(NamedTuple):
-    """A list of windows that a kernel's items add to in turn. If they run out of room, only the count goes on."""
+    """A list of windows that a kernel's items add to in turn. If they run out of room, only `filled` goes on."""
 
     rows: Array1[Window]
-    count: Array1[np.int64]
+    filled: Array1[np.int64]
 
 
 class Reach(NamedTuple):
@@ -80,14 +80,14 @@ class _Source(NamedTuple):
 
 def _close(source: _Source, out: Windows) -> None:
     window = source.window
-    if window.length and out.count[0] < len(out.rows):
-        row = out.rows[out.count[0]]
+    if window.length and out.filled[0] < len(out.rows):
+        row = out.rows[out.filled[0]]
         row.model = source.model
         row.source = source.number
         row.start = source.start + window.start - 1
         row.length = window.length
         row.gained = window.gained
-    out.count[0] += window.length > 0
+    out.filled[0] += window.length > 0
     window.length = 0
     window.gained = LOWEST
 
@@ -214,6 +214,8 @@ def ssv_windows(
         if not unmarked <= start <= next_marked:
             unmarked = start
             next_marked = _next_marked(marked, start)
+        if next_marked >= end:
+            continue
         source = _Source(model, number, start, end - start, window)
         at = next_marked
         is_first = True
