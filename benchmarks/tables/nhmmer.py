@@ -1,10 +1,13 @@
 """`biolanes nhmmer` beside HMMER 3.4 and pyhmmer, and on many emulated cores. Every figure is of a whole process."""
 
 from dataclasses import replace
+from typing import Any
 
 from cases.nhmmer import ALPHAFOLD, BARRNAP, Genomes, searches, searching
 from harness import DIFFERS, Outcome, Rows, Setting, Trial, checked, measure, race, run_once, table
 from tables.scaling import emulated
+
+_HEADING = "Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster"
 
 
 def _once_each(trial: Trial) -> Outcome:
@@ -15,29 +18,38 @@ def _once_each(trial: Trial) -> Outcome:
     return Outcome(seconds, {name: theirs for name, (theirs, _) in peers.items()}, agree)
 
 
-@table("Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
+def _rows(setting: Setting, name: str, target: float, *words: Any) -> Rows:
+    for threads in sorted({1, setting.threads}):
+        outcome = _once_each(searches(replace(setting, threads=threads), *words))
+        yield [name, threads, *outcome.seconds(), outcome.verdict(target)]
+
+
+@table(_HEADING)
 def speed(setting: Setting) -> Rows:
+    """The first two take the faster peer 5 s or more on two threads."""
     inputs = Genomes(setting)
-    jobs = {
-        "30 families x 3 Mb, 0.5% repeats": (6, inputs.library, inputs.chromosome(3, 0.005)),
-        "30 families x 1 Mb, 30% repeats": (6, inputs.library, inputs.chromosome(1, 0.3)),
-        "One RNA x 200 Mb of short sequences": (6, inputs.query, inputs.short_sequences(200), *ALPHAFOLD),
-        "barrnap's 16S and 5S x E. coli": (3, inputs.real("rrna_bacteria.hmm"), inputs.real("ecoli536.fna"), *BARRNAP),
-    }
-    for name, (target, *words) in jobs.items():
-        for threads in sorted({1, setting.threads}):
-            outcome = _once_each(searches(replace(setting, threads=threads), *words))
-            yield [name, threads, *outcome.seconds(), outcome.verdict(target)]
+    yield from _rows(setting, "30 families x 5 Mb, 0.5% repeats", 6, inputs.library, inputs.chromosome(5, 0.005))
+    yield from _rows(
+        setting, "One RNA x 250 Mb of short sequences", 6, inputs.query, inputs.short_sequences(250), *ALPHAFOLD
+    )
+    files = inputs.real("rrna_bacteria.hmm"), inputs.real("ecoli536.fna")
+    yield from _rows(setting, "barrnap's 16S and 5S x E. coli", 3, *files, *BARRNAP)
+
+
+@table(_HEADING)
+def many_hits(setting: Setting) -> Rows:
+    inputs = Genomes(setting)
+    yield from _rows(setting, "30 families x 1 Mb, 30% repeats", 6, inputs.library, inputs.chromosome(1, 0.3))
 
 
 @table("Search | One real core (s) | 32 emulated cores (s) | Emulated gain")
 def many_cores(setting: Setting) -> Rows:
     inputs = Genomes(setting)
-    files = inputs.library, inputs.chromosome(200, 0.005)
+    files = inputs.library, inputs.chromosome(120, 0.005)
     alone, shared = (searching(replace(setting, threads=n), "biolanes", "nhmmer", *files) for n in (1, 32))
     seconds = measure(alone.command).seconds
     expected = alone.read()
     cost = emulated(setting, 32, shared.command)
     gain = seconds / cost.seconds
     verdict = checked(f"{gain:.1f}x", gain >= 20, "20x") if shared.read() == expected else DIFFERS
-    yield ["30 families x one chromosome of 200 Mb", f"{seconds:.1f}", f"{cost.seconds:.2f}", verdict]
+    yield ["30 families x one chromosome of 120 Mb", f"{seconds:.1f}", f"{cost.seconds:.2f}", verdict]

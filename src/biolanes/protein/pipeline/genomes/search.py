@@ -25,7 +25,7 @@ from biolanes.protein.pipeline.genomes.profile import GenomePack
 from biolanes.protein.pipeline.genomes.ranking import rank_scan, rank_search
 from biolanes.protein.pipeline.genomes.targets import Targets
 from biolanes.protein.pipeline.profile import KEPT_PACKS
-from biolanes.protein.pipeline.run import Advance
+from biolanes.protein.pipeline.run import Advance, is_wide
 from biolanes.protein.pipeline.spill import SpillFile
 from biolanes.protein.pipeline.tophits import Report, report_each
 from biolanes.protein.records import Model, SequenceBlock
@@ -35,7 +35,7 @@ T = TypeVar("T")
 SECONDS_PER_CELL = 1.5e-11
 """About how long one core takes for a node and both strands of a residue."""
 
-MOST_RESIDUES = 4_000_000
+MOST_RESIDUES = 6_000_000
 _LONGEST_QUERY = 1_000_000_000  # of a scan, whose two strands must have 32-bit positions
 _MOST_NODES = 4000
 _LEAST_NODES = 700
@@ -72,8 +72,11 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
     weights = np.maximum(nodes, size / _MOST_MODELS)
     groups = ragged.equal_runs(weights, -(-weights.sum() // size))
     largest = max(int(nodes[group].sum()) for group in groups)
-    piece = int(np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES))
-    is_busy = len(groups) * residues / piece >= 3 * runtime.threads and not runtime.has_devices
+    # Threads can share a step, but worker processes can't, so only they and a cluster need small pieces.
+    is_cut_small = runtime.is_distributed or is_wide(runtime)
+    piece = np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES) if is_cut_small else MOST_RESIDUES
+    piece = int(1.03 * residues / np.ceil(residues / piece)) + 1 if residues > piece else int(piece)  # all alike
+    is_busy = len(groups) * np.ceil(residues / piece) >= 3 * runtime.threads and not runtime.has_devices
     return Plan(groups, piece, total * SECONDS_PER_CELL, 1 if is_busy else None)
 
 

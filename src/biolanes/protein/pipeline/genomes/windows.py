@@ -28,8 +28,9 @@ _LONGEST_WINDOW = 80_000
 _MOST_OVERLAP = 40_000
 """A longer window goes to Forward in parts, which overlap by MAXL or by this much."""
 
-_SCREENED_RESIDUES = (WORD * STRETCH) << 17  # in one step of the screen
-_TESTED_CELLS = 2e8  # in one step of the later filters
+_SCREENED_CELLS = 5e8  # the least in one step of the screen
+_SCREENED_STRETCHES = 1 << 17  # and the most, counted in threes
+_TESTED_CELLS = 5e7  # in one step of the later filters
 _BOUND_SLACK = 500  # If the threshold is further above what the bound can test, it lets too many windows through.
 _CPU_WORDS = 1 << 16
 _GPU_WORDS = 1 << 7
@@ -93,7 +94,10 @@ def marked_stretches(pack: GenomePack, strands: Strands, p: float, runtime: flow
     total = strands.bottom
     run_up = int(pack.nodes.max()) // WORD + 2
     margin = -(-run_up // STRETCH) * STRETCH * WORD
-    bounds = [*range(0, total, _SCREENED_RESIDUES), total]
+    cells = total * float(pack.first_nodes[-1])
+    steps = 1 if runtime.threads == 1 or runtime.has_devices else min(2 * runtime.threads, 1 + cells // _SCREENED_CELLS)
+    size = min(int(total / steps) // (WORD * STRETCH) + 1, _SCREENED_STRETCHES) * WORD * STRETCH
+    bounds = [*range(0, total, size), total]
 
     def screen(first: int, last: int) -> tuple[int, NDArray[np.uint8]]:
         start = max(first - margin, 0)
