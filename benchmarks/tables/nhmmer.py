@@ -26,20 +26,20 @@ def _rows(setting: Setting, name: str, target: float, *words: Any) -> Rows:
 
 @table(_HEADING)
 def speed(setting: Setting) -> Rows:
-    """The first two take the faster peer 5 s or more on two threads."""
+    """The library takes the faster peer 5 s or more on two threads."""
     inputs = Genomes(setting)
     yield from _rows(setting, "30 families x 5 Mb, 0.5% repeats", 6, inputs.library, inputs.chromosome(5, 0.005))
-    yield from _rows(
-        setting, "One RNA x 250 Mb of short sequences", 6, inputs.query, inputs.short_sequences(250), *ALPHAFOLD
-    )
     files = inputs.real("rrna_bacteria.hmm"), inputs.real("ecoli536.fna")
     yield from _rows(setting, "barrnap's 16S and 5S x E. coli", 3, *files, *BARRNAP)
 
 
 @table(_HEADING)
-def many_hits(setting: Setting) -> Rows:
+def other_shapes(setting: Setting) -> Rows:
     inputs = Genomes(setting)
     yield from _rows(setting, "30 families x 1 Mb, 30% repeats", 6, inputs.library, inputs.chromosome(1, 0.3))
+    yield from _rows(
+        setting, "One RNA x 200 Mb of short sequences", 6, inputs.query, inputs.short_sequences(200), *ALPHAFOLD
+    )
 
 
 @table("Search | One real core (s) | 32 emulated cores (s) | Emulated gain")

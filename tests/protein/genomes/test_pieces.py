@@ -69,7 +69,7 @@ def test_pieces_hold_hmmers_blocks(tmp_path, seed, serial, by_spans, width):
     found, read = outlines(tmp_path / "genome.fa", by_spans)
     texts = list(sequences.items())
     searched = []
-    for piece in Cutter(Blocks(BLOCK, serial), 30_000, OVERLAP).pieces(found):
+    for piece in Cutter(Blocks(BLOCK, serial), lambda at: 30_000 + at % 7000, OVERLAP).pieces(found):
         piece = piece.loaded(read)
         strands = strands_of(piece, True, False)
         for sequence, start, end, room, _ in zip(strands.sequence, *strands.segments, strict=True):

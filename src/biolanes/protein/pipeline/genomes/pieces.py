@@ -90,9 +90,9 @@ class _Held(NamedTuple):
 
 
 class Cutter:
-    """Turns the outlines of a database into pieces of about `size` residues, with `overlap` more before each."""
+    """Turns the outlines of a database into pieces of about `size(position)` residues, and `overlap` more before."""
 
-    def __init__(self, blocks: Blocks, size: int, overlap: int) -> None:
+    def __init__(self, blocks: Blocks, size: Callable[[int], int], overlap: int) -> None:
         self._blocks = blocks
         self._size = size
         self._overlap = overlap
@@ -105,13 +105,13 @@ class Cutter:
         self._target = 0
 
     def pieces(self, outlines: Iterable[Outline]) -> Iterator[Piece]:
-        lookahead = self._size + 2 * self._blocks.length  # enough to know where the piece's last block ends
+        lookahead = 2 * self._blocks.length  # enough to know where a piece's last block ends
         for outline in outlines:
             self._held.append(_Held(outline, self._known, self._headers))
             self._starts.append(outline.starts + self._known)
             self._known += outline.size
             self._headers += len(outline.starts)
-            while self._known > self._position + lookahead:
+            while self._known > self._position + self._size(self._position) + lookahead:
                 yield self._next()
         while self._target < self._headers:
             yield self._next()
@@ -122,7 +122,8 @@ class Cutter:
         position = self._position
         sequence = 0
         cuts = []
-        while position < self._position + self._size and sequence < len(starts) - 1:
+        least = position + max(self._size(position), 1)
+        while position < least and sequence < len(starts) - 1:
             cuts += [position - first] * int(position > starts[sequence])
             position, sequence = self._blocks.end(starts, position, sequence)
         count = sequence + int(position > starts[sequence])

@@ -42,6 +42,7 @@ _LEAST_NODES = 700
 _MOST_MODELS = 64  # Each takes a byte for every 16 residues.
 _LEAST_CELLS = 1e9
 _LEAST_COARSE_CELLS = 2e10
+_MOST_SHRINKING = 5
 _STEPS_PER_THREAD = 5
 """A step has many residues and few models, so that each model has enough windows to fill Forward's vectors."""
 
@@ -53,8 +54,16 @@ class Plan(NamedTuple):
 
     groups: list[slice]  # of the models
     residues: int  # in a piece
+    expected: float  # in all of them
+    tail: float  # if above 0, a piece takes at most this share of what is left, so that all workers end together
     seconds: float
     threads: int | None  # for each step: one, if there are enough steps to keep all busy
+
+    def piece_at(self, position: int) -> int:
+        """The size of the piece that starts so many residues into the database."""
+        if not self.tail or position > 1.1 * self.expected:  # The estimate may be far off, as for a pipe.
+            return self.residues
+        return int(np.clip((self.expected - position) * self.tail, self.residues // _MOST_SHRINKING, self.residues))
 
 
 def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
@@ -75,9 +84,10 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
     # Threads can share a step, but worker processes can't, so only they and a cluster need small pieces.
     is_cut_small = runtime.is_distributed or is_wide(runtime)
     piece = np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES) if is_cut_small else MOST_RESIDUES
-    piece = int(1.03 * residues / np.ceil(residues / piece)) + 1 if residues > piece else int(piece)  # all alike
+    piece = int(min(piece, 1.03 * residues / np.ceil(residues / piece) + 1) if residues > piece else piece)  # all alike
     is_busy = len(groups) * np.ceil(residues / piece) >= 3 * runtime.threads and not runtime.has_devices
-    return Plan(groups, piece, total * SECONDS_PER_CELL, 1 if is_busy else None)
+    tail = len(groups) / runtime.threads / 1.5 if is_wide(runtime) else 0
+    return Plan(groups, piece, residues, tail, total * SECONDS_PER_CELL, 1 if is_busy else None)
 
 
 class _Steps:
@@ -173,7 +183,7 @@ def search(
         workers = stack.enter_context(flow.Processes(*functions, seconds=seconds))
         earlier = stack.enter_context(closing(SpillFile[Found]()))
         extent = _Extent()
-        cutter = Cutter(blocks, cut.residues, max(model.max_length or 0 for model in models))
+        cutter = Cutter(blocks, cut.piece_at, max(model.max_length or 0 for model in models))
         passed = [np.zeros((len(group), 4), np.int64) for group in steps.groups]
         for number, found in steps.results(extent.noting(cutter.pieces(targets.outlines(workers))), workers, advance):
             passed[number] += found.passed
