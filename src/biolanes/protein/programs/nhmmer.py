@@ -42,7 +42,7 @@ def nhmmer(
     >>> gene = "ATGGCTAGCAAAGGAGAAGAACTTTTCACTGGAGTTGTCCCAATTCTTGTTGAATTAGAT"
     >>> hit = nhmmer({"gene": gene}, {"contig": "CA" * 50 + gene + "GT" * 50})[0]
     >>> hit.target, hit.strand, hit.ali_from, hit.ali_to
-    ('contig', '+', 101, 160)
+    ('contig', '+', 101, 159)
 
     Args:
         queries: A file of models, alignments or sequences; models or alignments that were read; or a mapping from

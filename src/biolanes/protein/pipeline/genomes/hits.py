@@ -44,6 +44,10 @@ class Task(NamedTuple):
     alignments: bool  # whether their columns are kept
     scans: bool  # whether the sequences are the queries
 
+    def pack(self, models: list[Model]) -> GenomePack:
+        """nhmmscan reads a model's first odds anew for each query."""
+        return GenomePack(models, settled=self.filters.null2 and not self.scans)
+
 
 class Found(NamedTuple):
     """Hits before any threshold, and the filters' counts."""
@@ -60,7 +64,7 @@ class Found(NamedTuple):
 
 def search_piece(models: list[Model], piece: Piece, task: Task) -> Found:
     """A coarse step."""
-    return search_pack(GenomePack(models), piece, task)
+    return search_pack(task.pack(models), piece, task)
 
 
 def search_pack(pack: GenomePack, piece: Piece, task: Task, threads: int | None = None) -> Found:

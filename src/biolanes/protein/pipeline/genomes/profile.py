@@ -1,23 +1,25 @@
 """The tables that a pack of nucleotide models needs for long targets, beside those of every search."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from biolanes import ragged
+from biolanes import lanes, ragged
 from biolanes.protein import statistics
 from biolanes.protein.alphabet import DNA
 from biolanes.protein.pipeline.filters import LOOP_NATS, MSV_BASE, MSV_CEILING, MSV_EXIT, entry_costs, flank_costs
 from biolanes.protein.pipeline.genomes.bounds import ViterbiBound
+from biolanes.protein.pipeline.genomes.kernels import backgrounds
 from biolanes.protein.pipeline.genomes.kernels.seeds import Reach
 from biolanes.protein.pipeline.genomes.kernels.words import ANY_BASE, WORD, WORDS, Diagonals, WordStrip
 from biolanes.protein.pipeline.kernels import ssv
-from biolanes.protein.pipeline.kernels.layout import STRIPES
+from biolanes.protein.pipeline.kernels.layout import STRIPES, StripedOdds
 from biolanes.protein.pipeline.kernels.scores import MSV_SCALE, SYMBOLS
 from biolanes.protein.pipeline.profile import ProfilePack, aligned
-from biolanes.protein.records import II, MI
+from biolanes.protein.records import II, MI, Model
 
 _RARE_INSERT = 1e-7  # Each node is given room for the insertion that is this unlikely.
 _SPARE_ROOM = 0.1  # of MAXL, on each side of a seed
@@ -41,7 +43,15 @@ def rounded_up(threshold: NDArray[np.float64], dtype: Any) -> NDArray[np.int32]:
 
 
 class GenomePack(ProfilePack):
-    """Nucleotide models that have their MAXL."""
+    """Nucleotide models that have their MAXL.
+
+    After each envelope HMMER makes Forward's odds again from their logarithms. The first time, that changes the last
+    bit of one in 500, and after that nothing. `settled` asks for those odds, with which nhmmer finds nearly all hits.
+    """
+
+    def __init__(self, models: Sequence[Model], settled: bool = False) -> None:
+        super().__init__(models)
+        self._settled = settled
 
     @property
     def longest(self) -> NDArray[np.int64]:
@@ -79,6 +89,14 @@ class GenomePack(ProfilePack):
 
     def _viterbi_bound(self) -> ViterbiBound:
         return ViterbiBound.of(self, self.longest)
+
+    def _odds(self) -> StripedOdds:
+        odds = super()._odds()
+        if not self._settled:
+            return odds
+        emissions = lanes.empty(odds.emissions.shape, np.float32)
+        backgrounds.settle(1, odds, self.masked(), emissions.reshape(len(emissions), -1))
+        return odds._replace(emissions=emissions)
 
     def _ssv_begin(self) -> NDArray[np.int32]:
         return MSV_BASE - flank_costs(self.longest, MSV_SCALE) - entry_costs(self.nodes)

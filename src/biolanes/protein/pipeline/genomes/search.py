@@ -21,7 +21,6 @@ from biolanes.protein.formats.sequences.fragments import Span
 from biolanes.protein.options import Settings
 from biolanes.protein.pipeline.genomes.hits import Found, Task, search_pack, search_piece
 from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks, Cutter, Piece
-from biolanes.protein.pipeline.genomes.profile import GenomePack
 from biolanes.protein.pipeline.genomes.ranking import rank_scan, rank_search
 from biolanes.protein.pipeline.genomes.targets import Targets
 from biolanes.protein.pipeline.profile import KEPT_PACKS
@@ -102,7 +101,7 @@ class _Steps:
         self._read = read
         self._threads = cut.threads
         groups = self.groups
-        self._pack = lru_cache(KEPT_PACKS)(lambda number: GenomePack(groups[number]))
+        self._pack = lru_cache(KEPT_PACKS)(lambda number: task.pack(groups[number]))
 
     def search(self, step: _Step) -> Found:
         number, piece = step

@@ -122,6 +122,12 @@ def adjust(
             copy[i] = sequence[i] + first_symbol
 
 
+@ln.kernel()
+def settle(item: int, odds: StripedOdds, masked: Array1[np.bool_], out: Array2[np.float32]) -> None:
+    """Fill out[symbol] with the odds against the usual background, as they are made again after an envelope."""
+    _fill_odds(odds, masked, (0, len(masked)), odds.symbols.background, True, out, 0)
+
+
 @ln.kernel(lanes=np.float32, unroll=UNROLL, flush_to_zero=True, cpu_only=True)
 def score_envelopes(
     item: int,
