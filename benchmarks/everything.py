@@ -1,11 +1,11 @@
-"""The benchmark runner: every feature beside its fastest peer, and the tables of docs/performance.md.
+"""The benchmark runner: every feature beside its fastest peer, and the tables of the manual.
 
     python benchmarks/everything.py [PART ...] [--only TEXT]    the survey, from the modules of cases/
     python benchmarks/everything.py --tables [NAME ...]         the tables, from the modules of tables/
 
 The survey runs each feature as a command and as a library call, on small, large and awkward inputs. Every contestant
 has an untimed run, then they take turns, the best time of each counts, and every answer is checked. With --write,
-the results take the place of those in docs/performance.md. The exit status is 1 only if an answer differs or a target
+the results take the place of those in docs/. The exit status is 1 only if an answer differs or a target
 is missed.
 """
 
@@ -25,7 +25,7 @@ from typing import Any
 import survey
 from harness import DATA, ROOT, Case, Rows, Setting, Table, instruction_set
 
-PAGE = ROOT / "docs" / "performance.md"
+DOCS = ROOT / "docs"
 
 
 def modules(folder: str) -> list[str]:
@@ -66,17 +66,18 @@ def marks(name: str) -> re.Pattern[str]:
 
 def merged(name: str, text: str) -> str:
     """The page's table, with these rows in place of those that have the same first cell."""
-    found = marks(name).search(PAGE.read_text())
+    found = marks(name).search("".join(page.read_text() for page in DOCS.glob("*.md")))
     old = found[2] if found and found[2].startswith(text.partition("\n")[0]) else ""  # unless its columns have changed
     rows = [row for row in (old + text).splitlines(keepends=True) if row.startswith("|")]
     return "".join({row.split("|")[1]: row for row in rows}.values())
 
 
 def write(name: str, text: str) -> None:
-    """Replaces what stands between a table's two marks on the page."""
-    page, count = marks(name).subn(lambda found: found[1] + text + found[3], PAGE.read_text())
-    if count:
-        PAGE.write_text(page)
+    """Replaces what stands between a table's two marks, on the page that has them."""
+    for page in DOCS.glob("*.md"):
+        rewritten, count = marks(name).subn(lambda found: found[1] + text + found[3], page.read_text())
+        if count:
+            page.write_text(rewritten)
 
 
 def take_tables(setting: Setting, options: argparse.Namespace) -> bool:
@@ -91,7 +92,7 @@ def take_tables(setting: Setting, options: argparse.Namespace) -> bool:
         rows, kept = itertools.tee(take(setting))
         passed.append(show(f"{module}.{name}", markdown(heading, rows), options))
         if draw and options.write:
-            PAGE.with_name(f"{module}-{name}.svg").write_bytes(draw(list(kept)))
+            (DOCS / f"{module}-{name}.svg").write_bytes(draw(list(kept)))
     return all(passed)
 
 
@@ -140,7 +141,7 @@ def main() -> None:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="parts, or modules of tables, or MODULE.TABLE (default: all)")
     add("--tables", action="store_true", help=f"take the tables of {', '.join(modules('tables'))}")
-    add("--write", action="store_true", help="put the results into docs/performance.md")
+    add("--write", action="store_true", help="put the results into the manual")
     add("--note", default="", help="words for the line under a written table, such as 'beside other work'")
     add(
         "--only",

@@ -212,7 +212,7 @@ Rows = Iterable[Iterable[object]]
 
 
 class Table(NamedTuple):
-    """A table of docs/performance.md. `heading` has the columns' names with " | " between them."""
+    """A table of the manual. `heading` has the columns' names with " | " between them."""
 
     heading: str
     rows: Callable[[Setting], Rows]

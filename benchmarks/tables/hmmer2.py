@@ -8,9 +8,9 @@ from functools import partial
 
 from cases._hmmer import DATABASE, KINASE, MANY, PROTEOME, Libraries
 from cases.hmmer2 import as_command
-from harness import Rows, Setting, compete, table
+from harness import Rows, Setting, compete, instruction_set, table
 
-JOBS = {  # the least gain, the program, its files and its options
+JOBS = {  # the least gain with AVX-512, the program, its files and its options
     "515 nodes x database": (30, "hmm2search", "hmm2/trp_5_FDH.hmm2", DATABASE),
     "243 nodes x database": (30, "hmm2search", "hmm2/Thioesterase.hmm2", DATABASE),
     "Pkinase (260 nodes, over 400 hits) x database": (30, "hmm2search", KINASE, DATABASE),
@@ -26,8 +26,9 @@ JOBS = {  # the least gain, the program, its files and its options
 def speed(setting: Setting) -> Rows:
     setting = replace(setting, threads=1)
     inputs = Libraries(setting)
+    is_wide = instruction_set().startswith("avx512")
     for shape, (target, program, models, sequences, *switches) in JOBS.items():
         converted = partial(inputs.library, 179 if models == MANY else 1, "hmmer2", models)
         files = inputs.real(models) if models.endswith(".hmm2") else converted, inputs.real(sequences)
         outcome = compete(as_command(setting, program, *files, *switches), rounds=setting.rounds)
-        yield [f"{program}, {shape}", *outcome.seconds(), outcome.verdict(target)]
+        yield [f"{program}, {shape}", *outcome.seconds(), outcome.verdict(target if is_wide else 0)]
