@@ -49,7 +49,10 @@ def numbered(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int32]]:
         return distinct, indices.astype(np.int32)
     present = np.zeros(greatest + 1, bool)
     present[values] = True
-    return np.flatnonzero(present), (np.cumsum(present, dtype=np.int32) - 1)[values]
+    distinct = np.flatnonzero(present)
+    index_of = np.empty(greatest + 1, np.int32)
+    index_of[distinct] = np.arange(len(distinct), dtype=np.int32)
+    return distinct, index_of[values]
 
 
 def _row_major(pixels: NDArray[Any]) -> NDArray[Any]:

@@ -382,9 +382,24 @@ def test_parquet_pages_are_decoded_as_arrow_does(tmp_path, monkeypatch, options)
         table = pa.table({"id": np.arange(4000), "geometry": values})
         pyarrow.parquet.write_table(table, path, data_page_size=5000, dictionary_pagesize_limit=5000, **options)
         runs = parquet_pages.runs_of(path, pyarrow.parquet.ParquetFile(path), "geometry")
-        assert [value for run in runs for value in run.decode().to_pylist()] == values.tolist()
+        points = np.concatenate([np.column_stack(run.parse()[:2]) for run in runs])
+        assert np.array_equal(points, shapely.get_coordinates(boxes))
         assert pathology.read(path, threads=4).areas == pytest.approx(shapely.area(boxes))
     values[3000] = None
     pyarrow.parquet.write_table(pa.table({"geometry": values}), path, **options)
     with pytest.warns(InputWarning, match="1 of its objects"):
         assert pathology.read(path).areas == pytest.approx(shapely.area(np.delete(boxes, 3000)))
+
+
+@pytest.mark.parametrize("length", [0, 92, 94, 2**32 - 1])
+def test_a_parquet_page_with_a_wrong_length_is_refused(tmp_path, monkeypatch, length):
+    monkeypatch.setattr(parquet_pages, "_RUN_BYTES", 20_000)
+    values = shapely.to_wkb(shapely.box(*np.random.default_rng(0).uniform(0, 1e4, (4, 1000))))
+    path = tmp_path / "f"
+    options = {"compression": "none", "use_dictionary": False, "write_batch_size": 50, "data_page_size": 4000}
+    pyarrow.parquet.write_table(pa.table({"geometry": values}), path, **options)
+    stored = (93).to_bytes(4, "little") + values[510]
+    path.write_bytes(path.read_bytes().replace(stored, length.to_bytes(4, "little") + values[510]))
+    monkeypatch.setattr("biolanes.pathology.formats.opening.HEAD_BYTES", 1000)
+    with pytest.raises(InputError, match="values don't fill it"):
+        pathology.read(path)

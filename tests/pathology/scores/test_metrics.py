@@ -6,7 +6,7 @@ import pytest
 import shapely
 from scipy.optimize import linear_sum_assignment
 
-from biolanes import InputError, InputWarning, pathology
+from biolanes import InputError, InputWarning, flow, pathology
 from biolanes.pathology.geometry import overlaps
 from biolanes.pathology.geometry.neighbours import Grid
 from biolanes.pathology.scores import matching
@@ -216,3 +216,19 @@ def test_two_empty_sets_have_every_score():
     with pytest.warns(InputWarning, match="both empty"):
         result = pathology.compare([], [], metrics="all")
     assert (result.mean_class_pq, result.classes, result.centroid["f1"], result.mean_hd95) == (None, {}, 1, None)
+
+
+@pytest.mark.parametrize("count", [0, 1, 1001, 300_001])
+def test_the_index_is_sorted_in_parts(count, monkeypatch):
+    monkeypatch.setattr(overlaps, "_ENTRIES_PER_SORT", 100)
+    entries = np.random.default_rng(0).integers(1000, size=count)
+    expected = np.sort(entries)
+    with flow.Runtime(8):
+        overlaps._sort(entries)
+    assert np.array_equal(entries, expected)
+
+
+def test_thousands_of_objects_on_one_spot_are_refused():
+    pile = np.full(20_000, shapely.box(0, 0, 5, 5))
+    with pytest.raises(InputError, match="on top of one another"):
+        pathology.compare(pile, pile[:1])

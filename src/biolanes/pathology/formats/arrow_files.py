@@ -88,9 +88,9 @@ def _batches_of_runs(name: str, runs: list[Any], flags: Any) -> list[Callable[[]
 
     def batch(number: int) -> Batch:
         with _decoding(name):
-            geometries = runs[number].decode()
+            rings = runs[number].parse()
         own_flags = None if flags is None else flags[starts[number] : starts[number + 1]]
-        return Batch(columns.geometry_rings(geometries), None, own_flags, starts[number + 1] / starts[-1])
+        return Batch(rings, None, own_flags, starts[number + 1] / starts[-1])
 
     return [partial(batch, number) for number in range(len(runs))]
 

@@ -138,15 +138,21 @@ def geometry_rings(column: Any, encoding: str = "") -> Rings:
     if not is_text and "binary" not in str(array.type):  # GeoArrow's points, or nothing but nulls
         return _without_rings(len(array))
     data, offsets = _bytes_of(array)
-    rings = empty_rings(len(data) // (3 if is_text else 16), len(array))
+    return parsed_rings(well_known.Values(data, offsets[:-1], offsets[1:]), is_text)
+
+
+def parsed_rings(values: well_known.Values, is_text: bool) -> Rings:
+    """Parses WKT or WKB."""
+    rows = len(values.starts)
+    rings = empty_rings(len(values.data) // (3 if is_text else 16), rows)
     state = np.zeros(1, parsing.State)
     if is_text:
-        well_known.parse_text(len(array), padded(data.data), offsets, rings, state)
+        well_known.parse_text(rows, values._replace(data=padded(values.data.data)), rings, state)
     else:
-        well_known.parse_binary(len(array), data, offsets, rings, state)
+        well_known.parse_binary(rows, values, rings, state)
     if fault := state["fault"].item():
         raise OutlineError(state["objects"].item(), FAULT_MESSAGES[fault])
-    return used_part(rings, len(array))
+    return used_part(rings, rows)
 
 
 def _without_rings(objects: int) -> Rings:

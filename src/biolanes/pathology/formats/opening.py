@@ -81,8 +81,9 @@ def estimated_seconds(source: Any) -> float | None:
         if not os.path.isfile(source):
             return None
         # Compressed, a few megabytes can hold the mask of a whole slide.
-        is_telling = os.path.getsize(source) <= HEAD_BYTES or os.fspath(source).lower().endswith(_PLAIN_OUTLINES)
-        return os.path.getsize(source) * _SECONDS_PER_BYTE if is_telling else None
+        size = os.path.getsize(source)
+        is_telling = size <= HEAD_BYTES or os.fspath(source).lower().endswith(_PLAIN_OUTLINES)
+        return size * _SECONDS_PER_BYTE if is_telling else None
     if isinstance(source, Segmentation):
         vertices = len(source.shapes.x) if source.mask is None else len(source.mask.runs.rows)
         return max(len(source) * _SECONDS_PER_OBJECT, vertices * _SECONDS_PER_VERTEX)

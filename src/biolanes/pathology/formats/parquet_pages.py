@@ -15,8 +15,11 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from biolanes import ragged
-from biolanes.pathology.formats.kernels import parsing, well_known
+from biolanes.files.mapping import Mapped
+from biolanes.pathology.formats import columns
+from biolanes.pathology.formats.kernels import well_known
 from biolanes.pathology.formats.source import batch_bytes
+from biolanes.pathology.geometry.kernels.layout import Rings
 
 _RUN_BYTES = 2 << 20
 _MOST_PAGE_BYTES = 1 << 24
@@ -59,7 +62,7 @@ class Run(NamedTuple):
     """Consecutive rows of the column."""
 
     rows: int
-    decode: Callable[[], Any]
+    parse: Callable[[], Rings]
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -92,12 +95,14 @@ def _struct(data: bytes, at: int) -> tuple[dict[int, Any], int]:
     return fields, at + 1
 
 
-def _pages(descriptor: int, chunk: Any, is_optional: bool) -> Iterator[_Page]:
+def _pages(mapped: Mapped, chunk: Any, is_optional: bool) -> Iterator[_Page]:
+    """Walks the headers in a mapping, since after each read it would wait for the threads that parse the other side."""
     at = chunk.dictionary_page_offset or chunk.data_page_offset
     end = at + chunk.total_compressed_size
     codec = _CODECS[chunk.compression]
     while at < end:
-        header, length = _struct(os.pread(descriptor, _MOST_HEADER_BYTES, at), 0)
+        header, length = _struct(mapped.data[at : at + _MOST_HEADER_BYTES], 0)
+        mapped.release()
         at += length
         stored = header[_STORED_SIZE]
         if own := header.get(_VERSION_1):
@@ -110,45 +115,54 @@ def _pages(descriptor: int, chunk: Any, is_optional: bool) -> Iterator[_Page]:
         at += stored
 
 
-def _decode_pages(path: str, pages: list[_Page], kind: Any) -> Any:
+def _values_in(path: str, pages: list[_Page]) -> well_known.Values:
+    """Puts the pages' values end to end, each still after its length, and finds them while their page is in cache."""
     with pa.OSFile(path) as file:
         file.seek(pages[0].start)
         content = memoryview(file.read_buffer(pages[-1].start + pages[-1].stored_size - pages[0].start))
     codecs = {name: pa.Codec(name) for name in {page.codec for page in pages} if name}
-    data = np.empty(sum(page.size for page in pages) + parsing.TEXT_PADDING, np.uint8)
-    offsets = np.zeros(sum(page.rows for page in pages) + 1, np.int64)
-    row = 0
-    for page in pages:
+    data = np.empty(sum(page.size for page in pages), np.uint8)
+    page_starts = np.zeros(len(pages) + 1, np.int64)
+    first_rows = ragged.offsets([page.rows for page in pages])
+    values = well_known.Values(data, *np.empty((2, first_rows[-1]), np.int64))
+    find_values = well_known.find_values.bind(page_starts, first_rows, values)
+    end = 0
+    for number, page in enumerate(pages):
         stored = content[page.start - pages[0].start :][: page.stored_size]
-        text = codecs[page.codec].decompress(stored, page.size, asbytes=True) if page.codec else stored
-        values = np.frombuffer(text, np.uint8)
-        if page.has_levels:
-            values = values[4 + int.from_bytes(values[:4], "little") :]
-        well_known.without_lengths(1, values, data, offsets[row : row + page.rows + 1])
-        row += page.rows
-        if offsets[row] < 0:
-            raise pa.ArrowInvalid("a page's values don't fill it")
-    return pa.Array.from_buffers(kind, row, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+        text = memoryview(codecs[page.codec].decompress(stored, page.size, asbytes=True)) if page.codec else stored
+        text = text[4 + int.from_bytes(text[:4], "little") :] if page.has_levels else text
+        data[end : end + len(text)] = np.frombuffer(text, np.uint8)
+        end += len(text)
+        page_starts[number + 1] = end
+        find_values(number, number + 1)
+    if -1 in values.ends[first_rows[1:] - 1]:
+        raise pa.ArrowInvalid("a page's values don't fill it")
+    return values
 
 
-def _decode_first_rows(path: str, metadata: Any, name: str, group: int, rows: int) -> Any:
+def _parse_pages(path: str, pages: list[_Page], is_text: bool) -> Rings:
+    return columns.parsed_rings(_values_in(path, pages), is_text)
+
+
+def _parse_first_rows(path: str, metadata: Any, name: str, group: int, rows: int) -> Rings:
     with ParquetFile(path, metadata=metadata, buffer_size=1 << 16, pre_buffer=False) as file:
         batch = next(file.iter_batches(rows, [group], [name], use_threads=False))
     batch.validate(full=True)
-    return batch[0]
+    return columns.geometry_rings(batch[0])
 
 
-def _runs(path: str, descriptor: int, file: Any, name: str) -> Iterator[Run]:
+def _runs(mapped: Mapped, file: Any, name: str) -> Iterator[Run]:
+    path = mapped.path
     metadata = file.metadata
     place = [column.path for column in file.schema].index(name)
     column = file.schema.column(place)
-    kind = pa.large_string() if column.converted_type == "UTF8" else pa.large_binary()
-    run_bytes = batch_bytes(os.fstat(descriptor).st_size, _RUN_BYTES)
+    is_text = column.converted_type == "UTF8"
+    run_bytes = batch_bytes(len(mapped.data), _RUN_BYTES)
     for group in range(metadata.num_row_groups):
         chunk = metadata.row_group(group).column(place)
         if column.physical_type != "BYTE_ARRAY" or (column.max_definition_level and chunk.statistics.null_count != 0):
             raise ValueError("the column may have nulls")
-        pages = list(_pages(descriptor, chunk, column.max_definition_level > 0))
+        pages = list(_pages(mapped, chunk, column.max_definition_level > 0))
         # A writer starts with a dictionary, and gives it up once that has grown too large.
         coded = list(takewhile(lambda page: not page.is_plain, pages))
         plain = pages[len(coded) :]
@@ -156,24 +170,25 @@ def _runs(path: str, descriptor: int, file: Any, name: str) -> Iterator[Run]:
         if (
             column.max_repetition_level
             or sum(page.rows for page in pages) != metadata.row_group(group).num_rows
-            or not all(page.is_plain and 4 * page.rows <= page.size <= _MOST_PAGE_BYTES for page in plain)
+            or not all(page.is_plain and 0 < 4 * page.rows <= page.size <= _MOST_PAGE_BYTES for page in plain)
             or not all(0 < page.stored_size <= (2 * _MOST_PAGE_BYTES if page.codec else page.size) for page in plain)
             or first_rows > _MOST_PAGE_BYTES >> 8
         ):
             raise ValueError("the pages are not the usual ones")
         if first_rows:
-            yield Run(first_rows, partial(_decode_first_rows, path, metadata, name, group, first_rows))
+            yield Run(first_rows, partial(_parse_first_rows, path, metadata, name, group, first_rows))
         sizes = np.array([page.size for page in plain], np.int64)
         for run in ragged.equal_runs(sizes, sizes.sum() / run_bytes):
-            yield Run(sum(page.rows for page in plain[run]), partial(_decode_pages, path, plain[run], kind))
+            yield Run(sum(page.rows for page in plain[run]), partial(_parse_pages, path, plain[run], is_text))
 
 
 def runs_of(path: str, file: Any, name: str) -> list[Run] | None:
     """Divides a column of a `ParquetFile` into runs, or returns None if Arrow has to decode all of it."""
     if os.path.getsize(path) < _RUN_BYTES:
         return None
-    with open(path, "rb") as opened:
+    mapped = Mapped(path)
+    with mapped.unchanged():
         try:
-            return list(_runs(path, opened.fileno(), file, name))
+            return list(_runs(mapped, file, name))
         except (LookupError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
             return None

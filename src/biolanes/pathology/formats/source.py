@@ -151,6 +151,5 @@ def empty_rings(vertices: int, objects: int) -> Rings:
     ring_starts = np.empty(vertices + 2, np.int64)
     object_starts = np.empty(objects + 2, np.int64)
     ring_starts[0] = object_starts[0] = 0
-    return Rings(
-        np.empty(vertices + 1), np.empty(vertices + 1), ring_starts, np.empty(vertices + 1, bool), object_starts
-    )
+    x, y = np.empty((2, vertices + 1))
+    return Rings(x, y, ring_starts, np.empty(vertices + 1, bool), object_starts)

@@ -40,9 +40,11 @@ def plan_areas(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str = "au
     return AreaPlan(pairs, [MethodGroup(number, (chosen == number).nonzero()[0], most) for number, most in present])
 
 
-def plan_edges(shapes: Shapes, pairs: NDArray[np.int32]) -> AreaPlan:
-    """Plans the edge-pair sum within one set. No other method has a meaning for paths that cross themselves."""
-    return _forced(shapes, shapes, pairs, "edges")
+def plan_squares(shapes: Shapes, objects: NDArray[np.int32]) -> AreaPlan:
+    """Plans the edge-pair sum of paths with themselves. No other method has a meaning for paths that may cross."""
+    firsts, lasts = shapes.paths[objects].T
+    group = MethodGroup(kernels.EDGES, np.arange(len(objects)), int((lasts - firsts).max()))
+    return AreaPlan(objects.repeat(2).reshape(-1, 2), [group])
 
 
 def _forced(a: Shapes, b: Shapes, pairs: NDArray[np.int32], method: str) -> AreaPlan:

@@ -31,7 +31,7 @@ from biolanes.pathology.geometry.shapes import (
 
 _CLIPPERS_PER_SWEEP = 4
 _OBJECTS_PER_STEP = 1 << 13
-_PAIRS_PER_STEP = 1 << 16
+_PAIRS_PER_STEP = 1 << 18
 _SECONDS_PER_EXCESS = 4e-6
 
 

@@ -6,6 +6,7 @@ The index needs both sets whole. From there on blocks flow independently, so fin
 collecting them overlap. Two masks need no outlines: their runs are counted instead.
 """
 
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,13 @@ from biolanes.pathology.geometry.areas import AreaPlan, plan_areas, planned_area
 from biolanes.pathology.geometry.kernels import pairs as kernels
 from biolanes.pathology.geometry.segmentation import Segmentation
 
-ENTRIES_PER_BLOCK = 1 << 16
-MOST_PAIRS_PER_BLOCK = 20_000_000
-"""The most pairs of overlapping boxes in a block. It takes thousands of objects on one spot to reach this."""
+ENTRIES_PER_BLOCK = 1 << 17
 
 _SAMPLE = 2048
 _BOXES_PER_STEP = 1 << 17
 _SECONDS_PER_BOX = 2e-8
+_ENTRIES_PER_SORT = 1 << 18
+_SECONDS_PER_ENTRY = 1e-8
 _SIDES = {kernels.WITHIN_FIRST: (0, 0), kernels.BETWEEN: (0, 1), kernels.WITHIN_SECOND: (1, 1)}
 
 
@@ -82,6 +83,21 @@ def _strips_for(all_boxes: list[NDArray[np.float64]]) -> kernels.Strips:
     return kernels.Strips(left - width, top - height, (1 << kernels.STEP_BITS) / (3 * width), 1 / strip)
 
 
+def _halves(entries: NDArray[np.int64]) -> list[NDArray[np.int64]]:
+    middle = len(entries) // 2
+    entries.partition(middle)
+    return [entries[:middle], entries[middle:]]
+
+
+def _sort(entries: NDArray[np.int64]) -> None:
+    """Sorts in place, as quicksort does, with the parts on different threads."""
+    seconds = _SECONDS_PER_ENTRY * len(entries)
+    parts = [entries]
+    while len(parts[0]) > _ENTRIES_PER_SORT and flow.threads_for(seconds) > len(parts):
+        parts = list(chain.from_iterable(flow.each(_halves, parts, seconds=seconds / 8)))
+    flow.each(np.ndarray.sort, parts, seconds=seconds)
+
+
 def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _StripIndex:
     if max(len(first), len(second)) > kernels.SECOND:
         raise InputError(f"a set may have at most {kernels.SECOND:,} objects")
@@ -104,7 +120,7 @@ def _build_index(first: NDArray[np.float64], second: NDArray[np.float64]) -> _St
         for start in range(0, len(boxes) or 1, _BOXES_PER_STEP)
     ]
     entries = np.concatenate(flow.each(entries_of, parts, seconds=_SECONDS_PER_BOX * (len(first) + len(second))))
-    entries.sort()
+    _sort(entries)
     return _StripIndex(strips, entries)
 
 
@@ -116,13 +132,12 @@ def _find_pairs(index: _StripIndex, block: int, first: Segmentation, second: Seg
         pairs = np.empty((len(_SIDES), capacity, 2), np.int32)
         found = np.zeros(len(_SIDES), np.int64)
         scan = kernels.scan.bind(index.entries, first.shapes.boxes, second.shapes.boxes, index.strips, pairs, found)
-        for at in range(start, min(start + ENTRIES_PER_BLOCK, len(index.entries)), ENTRIES_PER_BLOCK // 8):
-            scan(at, min(at + ENTRIES_PER_BLOCK // 8, len(index.entries)))
-            if found.max() > MOST_PAIRS_PER_BLOCK:
-                raise InputError(
-                    f"{first.name} and {second.name}: thousands of objects lie on top of one another, in more than "
-                    f"{MOST_PAIRS_PER_BLOCK:,} pairs. Are they from different tiles, each in its own coordinates?"
-                )
+        scan(start, min(start + ENTRIES_PER_BLOCK, len(index.entries)))
+        if found.max() > kernels.MOST_PAIRS:
+            raise InputError(
+                f"{first.name} and {second.name}: thousands of objects lie on top of one another, in more than "
+                f"{kernels.MOST_PAIRS:,} pairs. Are they from different tiles, each in its own coordinates?"
+            )
         if found.max() < capacity:
             return [pairs[kind, :count] for kind, count in enumerate(found)]
         capacity = int(found.max()) + 1

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from biolanes import flow, ragged
-from biolanes.pathology.geometry.areas import plan_edges, planned_areas
+from biolanes.pathology.geometry.areas import plan_squares, planned_areas
 from biolanes.pathology.geometry.kernels import packing, sweep_line, tiles
 from biolanes.pathology.geometry.kernels import prepare as kernels
 from biolanes.pathology.geometry.kernels.layout import LONG, MOST_ROWS, OFF_GRID, PADDING, Rings, Shapes
@@ -86,8 +86,7 @@ def take_rings(rings: Rings, objects: NDArray[Any]) -> Rings:
 
 def _empty_shapes(objects: int, vertices: int, rows: int) -> Shapes:
     paths = np.empty((objects, 2), np.int32)
-    x = np.empty(vertices + PADDING)
-    y = np.empty(vertices + PADDING)
+    x, y = np.empty((2, vertices + PADDING))
     bitmask_rows = np.empty(rows + PADDING, np.uint64)
     boxes = np.empty((objects, 4))
     areas = np.empty(objects)
@@ -121,7 +120,7 @@ def prepare_shapes(rings: Rings) -> PreparedShapes:
     # The edge-pair sum of a path with itself integrates the square of its winding number, and the area integrates the
     # number itself. They are equal only if it is 0 or 1 throughout.
     doubtful = np.flatnonzero(statuses).astype(np.int32)
-    squares = planned_areas(shapes, shapes, plan_edges(shapes, np.repeat(doubtful, 2).reshape(-1, 2)))
+    squares = planned_areas(shapes, shapes, plan_squares(shapes, doubtful))
     boxes = shapes.boxes[doubtful]
     areas = shapes.areas[doubtful]
     flat = (squares == 0) & (abs(areas) <= 1e-9 * (boxes[:, 2:] - boxes[:, :2]).prod(axis=1))

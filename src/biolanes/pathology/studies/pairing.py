@@ -89,8 +89,9 @@ def paired(references: list[Member], predictions: list[Member]) -> tuple[list[tu
     """
     sides = references, predictions
     names = [{member.name.casefold() for member in side} for side in sides]
-    exact = names[1] <= names[0] and not (names[0] - names[1]) & set(map(image_key, names[1]))
-    exact = exact and not set(map(image_key, names[0] - names[1])) & names[1]
+    alone = names[0] - names[1]
+    exact = names[1] <= names[0] and not (alone and alone & set(map(image_key, names[1])))
+    exact = exact and not set(map(image_key, alone)) & names[1]
     key_of: Callable[[str], str] = str.casefold if exact else image_key
     if set(map(key_of, names[0])).isdisjoint(map(key_of, names[1])):
         key_of = _unprefixed_key

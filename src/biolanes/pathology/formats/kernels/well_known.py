@@ -1,7 +1,9 @@
-"""Well-known text and well-known binary. Geometry `item` is `data[offsets[item]:offsets[item + 1]]`.
+"""Well-known text and well-known binary. Geometry `item` is `data[starts[item]:ends[item]]`.
 
 Items run in order, and stop at a fault. Points and lines give no rings, and coordinates after the second are dropped.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,6 +24,14 @@ _LAST_COLLECTION = 7
 _EXTENDED_Z = 31
 _EXTENDED_M = 30
 _EXTENDED_SRID = 29
+
+
+class Values(NamedTuple):
+    """The rows of a column of text or of bytes. Other bytes may lie between them."""
+
+    data: Array1[np.uint8]
+    starts: Array1[np.int64]
+    ends: Array1[np.int64]
 
 
 def _word_code(word: str) -> int:
@@ -99,13 +109,11 @@ def _read_text(text: Array1, at: int, end: int, out: Rings, state: parsing.State
 
 
 @ln.kernel()
-def parse_text(
-    item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, states: Array1[parsing.State]
-) -> None:
+def parse_text(item: int, values: Values, out: Rings, states: Array1[parsing.State]) -> None:
     """Parses WKT. The output needs room for a vertex and a ring for every 3 bytes."""
     state = states[0]
     if not state.fault:
-        state.fault = _read_text(data, offsets[item], offsets[item + 1], out, state)
+        state.fault = _read_text(values.data, values.starts[item], values.ends[item], out, state)
     if not state.fault:
         parsing.close_object(out, state)
 
@@ -171,13 +179,11 @@ def _read_binary(data: Array1, at: int, end: int, out: Rings, state: parsing.Sta
 
 
 @ln.kernel(lanes=1)
-def parse_binary(
-    item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Rings, states: Array1[parsing.State]
-) -> None:
+def parse_binary(item: int, values: Values, out: Rings, states: Array1[parsing.State]) -> None:
     """Parses WKB. The output needs room for a vertex and a ring for every 16 bytes. The data needs no padding."""
     state = states[0]
     if not state.fault:
-        state.fault = _read_binary(data, offsets[item], offsets[item + 1], out, state)
+        state.fault = _read_binary(values.data, values.starts[item], values.ends[item], out, state)
     if not state.fault:
         parsing.close_object(out, state)
 
@@ -196,30 +202,17 @@ def digest(item: int, data: Array1[np.uint8], offsets: Array1[np.int64], out: Ar
     out[item] = state ^ state >> np.uint64(32)
 
 
-@ln.kernel(lanes=32)
-def without_lengths(item: int, page: Array1[np.uint8], data: Array1[np.uint8], offsets: Array1[np.int64]) -> None:
-    """Copies the values of a Parquet page, each of which follows its length in four bytes. There is one item.
+@ln.kernel()
+def find_values(item: int, page_starts: Array1[np.int64], first_rows: Array1[np.int64], values: Values) -> None:
+    """Finds the starts and ends of the values of Parquet page `item`, each of which follows its length in four bytes.
 
-    They go end to end into `data`, from `offsets[0]` on. The last offset becomes -1 if they don't just fill the page.
+    The end of the page's last value becomes -1 if they don't just fill the page.
     """
-    at = 0
-    for row in range(len(offsets) - 1):
-        length = len(page)
-        if at + 4 <= len(page):
-            length = 0
-            for byte in range(4):
-                length |= as_int64(page[at + byte]) << 8 * byte
-        at += 4
-        if at + length > len(page):
-            at = -1
-            break
-        to = offsets[row]
-        copied = length if at + length + 32 <= len(page) else 0
-        for place in range(0, copied, 32):
-            ln.store(data, to + place, ln.load(page, at + place))
-        for place in range(copied, length):
-            data[to + place] = page[at + place]
-        at += length
-        offsets[row + 1] = to + length
-    if at != len(page):
-        offsets[len(offsets) - 1] = -1
+    at = page_starts[item]
+    end = page_starts[item + 1]
+    for row in range(first_rows[item], first_rows[item + 1]):
+        values.starts[row] = at + 4
+        at += 4 + (_read_uint32(values.data, at, True) if at + 4 <= end else 0)
+        values.ends[row] = at
+    if at != end:
+        values.ends[first_rows[item + 1] - 1] = -1

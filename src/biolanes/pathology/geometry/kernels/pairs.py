@@ -22,6 +22,9 @@ SECOND = 1 << (OBJECT_BITS - 1)
 # The kinds of pair
 WITHIN_FIRST, BETWEEN, WITHIN_SECOND = range(3)
 
+MOST_PAIRS = 40_000_000
+"""The most pairs of one kind in a scan. It takes thousands of objects on one spot to reach this."""
+
 _AHEAD = 24
 
 
@@ -70,7 +73,12 @@ def scan(
     pairs: ln.Array3[np.int32],
     found: Array1[np.int64],
 ) -> None:
-    """Appends to `pairs[kind]` the pairs that entry `item` makes with later ones. `found` counts any overflow too."""
+    """Appends to `pairs[kind]` the pairs that entry `item` makes with later ones.
+
+    `found` counts any overflow too, until that passes MOST_PAIRS.
+    """
+    if max(found[WITHIN_FIRST], found[BETWEEN], found[WITHIN_SECOND]) > MOST_PAIRS:
+        return
     coming = entries[min(item + _AHEAD, len(entries) - 1)]
     ln.prefetch(second if coming & SECOND else first, (coming & (SECOND - 1), 0))
     entry = entries[item]
