@@ -178,7 +178,7 @@ class DeviceArray:
     def _part(self, number: int) -> DeviceArray:
         if self.dtype.kind != "c":
             raise TypeError(f"{self} is not complex")
-        part = np.finfo(self.dtype).dtype
+        part = np.empty(0, self.dtype).real.dtype
         return DeviceArray(self.base, self.shape, part, self.strides, self.offset + number * part.itemsize)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> DeviceArray:

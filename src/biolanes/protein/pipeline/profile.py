@@ -150,9 +150,9 @@ class ProfilePack(FilterPack):
     def _digest(self) -> bytes:
         import hashlib
 
-        digest = hashlib.sha256(self.nodes)
+        digest = hashlib.sha256(self.nodes.data)
         for table in self._probabilities:
-            digest.update(table)
+            digest.update(table.data)
         digest.update(repr([(model.calibration, model.max_length) for model in self.models]).encode())
         return digest.digest()
 
