@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -36,6 +37,21 @@ class Cost(NamedTuple):
 def with_bytecode() -> dict[str, str]:
     """The environment of a timed process, in which Python keeps its compiled modules, as it does for users."""
     return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
+@contextmanager
+def cores_awake() -> Iterator[None]:
+    """Spins on each core, below every other task. For runs under the emulator, whose threads mostly sleep.
+
+    A virtual core that has halted is slow to start again, which doubled the emulated time of a serial job.
+    """
+    spin = "import os; os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))\nwhile True: pass"
+    with ExitStack() as spinning:
+        for core in os.sched_getaffinity(0):
+            spinner = spinning.enter_context(subprocess.Popen([sys.executable, "-S", "-c", spin]))
+            spinning.callback(spinner.kill)
+            os.sched_setaffinity(spinner.pid, [core])
+        yield
 
 
 def measure(command: Sequence[object], output: Path | None = None, **variables: str) -> Cost:

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -133,12 +134,13 @@ def time_calls(folder: Path, group: str, counts: list[int]) -> dict[str, list[tu
 if __name__ == "__main__":
     print(json.dumps(time_calls(Path(sys.argv[1]), sys.argv[2], list(map(int, sys.argv[3:])))))
 else:
-    from harness import DIFFERS, Rows, Setting, checked, table
+    from harness import DIFFERS, Rows, Setting, checked, cores_awake, table
 
     def in_process(setting: Setting, group: str, *counts: int, emulated: bool = True) -> Any:
         emulator = [setting.folder.parent / "tools" / "many-cores", "32"] if emulated else []
         script = [sys.executable, "-P", __file__, setting.scratch, group, *map(str, counts)]
-        return json.loads(subprocess.check_output([*emulator, *script]))
+        with cores_awake() if emulated else nullcontext():
+            return json.loads(subprocess.check_output([*emulator, *script]))
 
     def gains(setting: Setting, group: str) -> Rows:
         on_one = in_process(setting, group, 1, emulated=False)

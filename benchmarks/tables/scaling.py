@@ -21,7 +21,7 @@ from typing import NamedTuple
 from cases import hmmscan, hmmsearch
 from cases._hmmer import DATABASE, KINASE, MANY, content, hits_in, hmmer
 from cases.building import Families
-from harness import BIOLANES, DIFFERS, Cost, Rows, Setting, checked, measure, table, with_bytecode
+from harness import BIOLANES, DIFFERS, Cost, Rows, Setting, checked, cores_awake, measure, table, with_bytecode
 
 _SAMPLING_SECONDS = 2
 ALPHAFOLD = "--noali --F1 0.0005 --F2 5e-05 --F3 5e-07 -N 1 -E 0.0001 --incE 0.0001"
@@ -155,9 +155,8 @@ def emulated(setting: Setting, cores: int, command: Sequence[object]) -> Cost:
     """The seconds that a command would take on so many cores, and the most memory that its processes were seen with."""
     words = [str(word) for word in (emulator(setting), cores, *command)]
     peak = 0.0
-    with subprocess.Popen(
-        words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=with_bytecode()
-    ) as process:
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    with cores_awake(), subprocess.Popen(words, env=with_bytecode(), **streams) as process:
         while process.returncode is None:
             with suppress(subprocess.TimeoutExpired):
                 said = process.communicate(timeout=_SAMPLING_SECONDS)[1]
@@ -257,7 +256,7 @@ def pathology(setting: Setting) -> Rows:
             script = [sys.executable, "-c", COMPARE]
             paths = [path for size in sizes for path in make(size, suffix)]
             commands = [*script, "1", *paths], [emulator(setting), "32", *script, "32", *paths]
-            (alone, expected), (shared, found) = (
-                json.loads(subprocess.check_output(command, env=with_bytecode())) for command in commands
-            )
+            alone, expected = json.loads(subprocess.check_output(commands[0], env=with_bytecode()))
+            with cores_awake():
+                shared, found = json.loads(subprocess.check_output(commands[1], env=with_bytecode()))
             yield [name, f"{alone:.1f}", f"{shared:.2f}", gain_of(alone / shared, target, found == expected)]
