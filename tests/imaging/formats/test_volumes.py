@@ -9,6 +9,7 @@ import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
 from biolanes import InputError, InputWarning, imaging
+from biolanes.imaging.formats import nrrd as nrrd_format
 from biolanes.imaging.volume import LPS, Volume
 
 DATA = np.arange(4 * 5 * 6, dtype=np.int16).reshape(4, 5, 6)
@@ -131,6 +132,25 @@ def test_a_nrrd_header_as_people_edit_it(tmp_path, change):
     volume = imaging.read(tmp_path / "a.NHDR")
     np.testing.assert_array_equal(volume.data, DATA, strict=True)
     np.testing.assert_allclose(volume.affine, np.diag([0.0005, 0.00125, 0.002, 1]))
+
+
+@pytest.mark.parametrize("endian", ["little", "big"])
+def test_each_name_of_a_nrrd_type_is_read_as_itk_reads_it(tmp_path, endian):
+    path = tmp_path / "a.nrrd"
+    voxels = np.random.default_rng(0).choice(np.uint8([1, 60, 130, 200]), 4 * 8).tobytes()
+    for name, dtype in nrrd_format._TYPES.items():
+        header = f"NRRD0004\ntype: {name}\ndimension: 2\nsizes: 2 2\nendian: {endian}\nencoding: raw\n\n"
+        path.write_bytes(header.encode() + voxels[: 4 * dtype.itemsize])
+        expected = sitk.GetArrayFromImage(sitk.ReadImage(path)).T
+        np.testing.assert_array_equal(imaging.read(path).data, expected, strict=True)
+
+
+@pytest.mark.parametrize(("line", "fault"), [("endian: little", "little or big"), ("short", "its type is")])
+def test_a_nrrd_of_unknown_byte_order_or_type_is_refused(tmp_path, line, fault):
+    DATA.tofile(tmp_path / "Zoë's scan.raw")
+    (tmp_path / "a.nhdr").write_bytes(DETACHED.replace(line, "# unknown").encode())
+    with pytest.raises(InputError, match=fault):
+        imaging.read(tmp_path / "a.nhdr")
 
 
 @pytest.mark.parametrize(

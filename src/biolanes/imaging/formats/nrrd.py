@@ -34,6 +34,18 @@ _SPELLINGS = {name.replace(" ", ""): name for name in _FIELDS.split(",")}
 _SIGNS_TO_RAS = {"ras": (1, 1, 1), "las": (-1, 1, 1)}  # ITK takes every other space for LPS
 _NO_THICKNESS = "(of unknown thickness)"  # ends the content field, since NRRD has no other way to say it
 _FLOAT_NAMES = {"float32": "float", "float64": "double"}
+_C_NAMES = {
+    "int8": ["signed char"],
+    "uint8": ["uchar", "unsigned char"],
+    "int16": ["short", "short int", "signed short", "signed short int"],
+    "uint16": ["ushort", "unsigned short", "unsigned short int"],
+    "int32": ["int", "signed int"],
+    "uint32": ["uint", "unsigned int"],
+    "int64": ["longlong", "long long", "long long int", "signed long long", "signed long long int"],
+    "uint64": ["ulonglong", "unsigned long long", "unsigned long long int"],
+}
+_TYPES = {name: np.dtype(kind) for kind, names in _C_NAMES.items() for name in (kind, f"{kind}_t", *names)}
+_TYPES |= {name: np.dtype(kind) for kind, name in _FLOAT_NAMES.items()}
 _COMPRESSIONS = {"gzip": "gz", "gz": "gz", "bzip2": "bz2", "bz2": "bz2"}
 _TEXT_ENCODINGS = ("ascii", "text", "txt")
 _MOST_BYTES_OF_A_NUMBER = 64
@@ -185,17 +197,14 @@ def _signs_to_ras(header: Header) -> NDArray[np.int64]:
 
 
 def _data_type(header: Header) -> np.dtype[Any]:
-    """pynrrd knows the format's forty names for the types, and shows which one is meant on reading no voxels."""
-    import nrrd
-
-    empty = header | {"dimension": 1, "sizes": np.array([0]), "encoding": "raw", "line skip": 0, "byte skip": 0}
-    empty.pop("data file", None)
-    if header["encoding"] in _TEXT_ENCODINGS:
-        empty["endian"] = "little"
-    try:
-        return nrrd.read_data(empty, io.BytesIO()).dtype
-    except KeyError:
-        raise ValueError(f"its type is {header['type'][:20]!r}") from None
+    if header["type"] not in _TYPES:
+        raise ValueError(f"its type is {header['type'][:20]!r}")
+    dtype = _TYPES[header["type"]]
+    if dtype.itemsize == 1 or header["encoding"] in _TEXT_ENCODINGS:
+        return dtype
+    if header.get("endian") not in ("little", "big"):
+        raise ValueError("its header does not say whether its endian is little or big")
+    return dtype.newbyteorder(header["endian"])
 
 
 def _read_data(path: str, stream: Any, header: Header) -> NDArray[Any]:
