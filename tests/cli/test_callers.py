@@ -103,6 +103,7 @@ def test_a_search_goes_on_with_the_threads_that_fit_in_memory(stack, tmp_path):
         pytest.skip("the stack may not be this large")
     assert hmmsearch("--cpu", 2, "-o", os.devnull, "--tblout", tmp_path / "free", MODELS, PROTEINS) == 0
     command = [*BIOLANES, "hmmsearch", "--cpu", "256", "--tblout", tmp_path / "limited", MODELS, PROTEINS]
+    subprocess.run(command, capture_output=True, check=True)  # so many threads use other kernels, which this compiles
     done = subprocess.run(command, capture_output=True, preexec_fn=limit, timeout=120)
     assert (done.returncode, done.stderr) == (0, b"")
     limited, free = (rows((tmp_path / name).read_bytes().splitlines()) for name in ("limited", "free"))

@@ -58,12 +58,12 @@ def test_msv_at_each_depth_of_the_strip(cpu_target, case):
     width = ssv.best_diagonals.lanes()
     largest_Q = ssv.largest_Q_on(cpu_target)
     depths = set()
-    for copies in range(1, 2 * width * largest_Q // 17):
-        pack = ProfilePack([models[2]] * copies)
-        layout = ssv.lay_out(pack.nodes, width, largest_Q)
-        depths.add(layout.Q)
-        scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
-        assert_allclose(scores, np.tile(by_model[2], copies), atol=1e-5)
+    for model in 2, 4:
+        for copies in range(1, 2 * width * largest_Q // (SIZES[model][0] + 2)):
+            pack = ProfilePack([models[model]] * copies)
+            depths.add(ssv.lay_out(pack.nodes, width, largest_Q).Q)
+            scores = filters.msv_scores(pack, block, 0, len(block), np.full(copies, -np.inf))[1]
+            assert_allclose(scores, np.tile(by_model[model], copies), atol=1e-5)
     assert depths == set(range(2, largest_Q + 1, 2))
 
 
