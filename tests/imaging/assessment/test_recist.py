@@ -71,9 +71,24 @@ def test_a_lesion_that_is_back_is_progression_only_after_an_overall_complete_res
     assert course(*visits) == ["PR", "PR"]
 
 
+@pytest.mark.parametrize(
+    ("other", "judgement", "expected"),
+    [(node(11), None, "NE"), (node(11), False, "CR"), (node(11), True, "PD"), (Measurement(3), None, "PD")],
+)
+def test_a_non_target_node_is_back_only_if_it_has_unequivocally_progressed(other, judgement, expected):
+    before = TimePoint(measured([20]), [other._replace(diameter_mm=12)])
+    gone = TimePoint(measured([0]), [other._replace(diameter_mm=9 * other.node)])
+    assert course(before, gone, TimePoint(measured([0]), [other], unequivocal=judgement)) == ["CR", expected]
+
+
+def test_a_visit_that_awaits_a_judgement_confirms_nothing():
+    sizes = (100, 10), (70, 10), (70, 50), (80, 10)
+    assert course(*(TimePoint(measured([one]), measured([other])) for one, other in sizes)) == ["PR", "NE", "SD"]
+
+
 def test_a_confirmed_partial_response_lasts_until_progression():
-    assert course([100], [70], [70], [80], [80], [84]) == ["PR", "PR", "PR", "PR", "PD"]  # the working group's examples
-    assert course([165], [63], [65]) == ["PR", "PR"]
+    assert course([100], [70], [70], [80], [80], [84]) == ["PR", "PR", "PR", "PR", "PD"]
+    assert course([165], [63], [65]) == ["PR", "PR"]  # the working group's example
     assert course([100], [70], [80]) == ["PR", "SD"]
     too_soon = (TimePoint(measured([total]), day=day) for total, day in ((100, 0), (70, 50), (70, 60), (80, 100)))
     assert course(*too_soon) == ["PR", "PR", "SD"]

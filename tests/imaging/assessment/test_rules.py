@@ -256,3 +256,25 @@ def test_growth_of_non_targets_is_flagged_though_the_targets_shrink():
 def test_progression_by_a_node_after_a_complete_response_is_explained():
     result = assess(at(40, 10), at(40, 4), at(40, 5), nodes=True)
     assert (result.response, [flag.name for flag in result.visits[2].flags]) == ("PD", ["back_after_cr"])
+
+
+@pytest.mark.parametrize("role", ["non_targets", "nodes"])
+def test_a_target_that_merges_under_a_label_that_counts_for_less_is_not_evaluable(role):
+    result = assess(at(40, 10) + 2 * at(64, 10), 2 * (at(41, 12) | at(63, 12)), **{role: [2]})
+    assert (result.response, flags(result)) == ("NE", ["merged"])
+
+
+def test_a_node_that_merges_with_a_lesion_in_a_binary_mask_is_measured_with_that_lesion():
+    result = assess(at(40, 11) | at(65, 10), at(41, 12) | at(63, 12), nodes=[1])
+    assert (result.response, sums(result), flags(result)) == ("SD", [42, 46], ["merged"])
+
+
+def test_a_mass_of_nodes_that_splits_into_normal_nodes_is_a_complete_response():
+    result = assess(at(40, 15), at(32, 4) | at(48, 4), nodes=True)
+    assert (result.response, sums(result)) == ("CR", [30, 16])
+
+
+def test_normal_nodes_under_one_label_are_not_measurable():
+    pair = at(32, 4) | at(48, 4)
+    result = assess(pair + 2 * at(100, 10), pair + 2 * at(100, 10), nodes=[1])
+    assert "not_measurable" in [flag.name for flag in result.lesions[0].visits[0].finding.flags]

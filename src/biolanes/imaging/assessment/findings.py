@@ -83,8 +83,13 @@ def from_mask(scan: Volume, mask: Volume, lesions: dict[int, Known], trusted: bo
             found = with_any_cut(from_voxels(scan, np.vstack(pieces), restore), scan, share)
         else:
             found = absent(scan, earlier, alignment.transform, GIVEN, restore)
-            if label in assigned.merged:
-                found = _merged(found, assigned.merged[label])
+            into = assigned.merged.get(label)
+            if into is not None and lesions[into].rank <= lesion.rank:
+                found = _merged(found, into)
+            elif into is not None:
+                # As a non-target or a node, the merged mass would add too little to the sum, and pass for a response.
+                text = f"it has merged with lesion {into}, so it is not evaluable; give the merged mass this label"
+                found = found._replace(source="none", evaluable=False).flagged(Flag("merged", text))
             elif share < LEAST_SHARE_IN_VIEW:
                 found = out_of_view(found._replace(source="none"), share)
             elif label in assigned.unmatched:

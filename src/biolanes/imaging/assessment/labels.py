@@ -45,7 +45,7 @@ class Known(NamedTuple):
     """A lesion as the earlier visits showed it. Each finding comes with its alignment to the later scan."""
 
     value: int
-    target: bool
+    rank: int  # as `Plan.rank` gives it
     findings: Sequence[tuple[Finding, Alignment]]
 
 
@@ -144,13 +144,13 @@ def _with_the_baselines_value(pieces: list[Piece], values: set[int]) -> list[Pie
 
 
 def _owner(piece: Piece, shares: dict[int, float], lesions: dict[int, Known]) -> int | None:
-    """The lesion that the piece's label names or, in a binary mask, that it overlaps. A target comes first."""
+    """The lesion that the piece's label names or, in a binary mask, that it overlaps. The lowest rank comes first."""
     named = [label for label, lesion in lesions.items() if lesion.value == piece.value]
     if len(named) == 1 < len(lesions):
         return named[0]
     overlapped = [label for label in named if shares[label]]
     well = [label for label in overlapped if shares[label] > 0.3]
-    first = min(well, key=lambda label: (not lesions[label].target, label), default=None)
+    first = min(well, key=lambda label: (lesions[label].rank, label), default=None)
     return first or max(overlapped, key=shares.__getitem__, default=None)
 
 

@@ -149,7 +149,7 @@ def _find_lesions(scans: Sequence[Volume], alignments: Sequence[Alignment], how:
         start = how.lesions[label]
         visits = sorted({0, marked_before(visit, label)[-1]})
         past = [(scenes[n].lesions[label], alignments[visit].since(alignments[n])) for n in visits]
-        return Known(start.value if isinstance(start, Marked) else label, label not in how.non_targets, past)
+        return Known(start.value if isinstance(start, Marked) else label, how.rank(label), past)
 
     def follow(pair: tuple[int, int]) -> Finding:
         visit, label = pair
@@ -174,7 +174,7 @@ def _find_lesions(scans: Sequence[Volume], alignments: Sequence[Alignment], how:
         scene = findings.from_mask(scans[visit], mask, lesions, alignments[visit].trusted, how.restore)
         scenes[visit] = scene._replace(lesions=scene.lesions | scenes[visit].lesions)
     fill(follow, [(n, label) for n, scene in enumerate(scenes) for label in how.lesions if label not in scene.lesions])
-    order = sorted(how.lesions, key=lambda label: (label in how.non_targets, label in how.nodes, label))
+    order = sorted(how.lesions, key=lambda label: (how.rank(label), label in how.nodes, label))
     for visit in range(1, len(scans)):
         findings.merge_touching(scans[visit], scenes[visit].lesions, scenes[0].lesions, order, how.restore)
         for label, finding in scenes[visit].lesions.items():

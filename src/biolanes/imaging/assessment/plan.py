@@ -30,6 +30,12 @@ class Plan(NamedTuple):
     method: str
     restore: bool
 
+    def rank(self, label: int) -> int:
+        """Lesions that merge are measured as the one of the lowest rank: a target if there is one, and not a node."""
+        if label in self.non_targets:
+            return 2
+        return 1 if label in self.nodes else 0
+
 
 def checked_masks(masks: Any, scans: int, drawn: bool) -> list[Any]:
     """The masks as a list. `drawn` says whether boxes or points give the baseline's lesions."""

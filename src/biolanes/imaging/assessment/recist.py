@@ -1,7 +1,8 @@
 """The rules of RECIST 1.1 (Eisenhauer and others, 2009). Sections and tables are numbered as in the guideline.
 
-The RECIST working group's published clarifications add two rules: a confirmed PR lasts until progression, and a lesion
-that is back is progression by itself only after an overall CR.
+The RECIST working group's published clarifications add three rules. A confirmed PR lasts until progression. A lesion
+that is back is progression by itself only after an overall CR. A non-target node is back only if it has unequivocally
+progressed.
 """
 
 import math
@@ -58,16 +59,19 @@ class Measurement(NamedTuple):
     node: bool = False
     evaluable: bool = True
     merged: bool = False  # it is part of another lesion now, and measured with that
+    largest_share: float = 1.0  # the share of a node's diameter that its largest fragment has
 
     @property
     def measurable(self) -> bool:
         """Section 3.1.1: whether it may be a target at the baseline."""
-        return self.diameter_mm + _ROUNDING >= (MEASURABLE_NODE_MM if self.node else MEASURABLE_MM)
+        return self.largest_share * self.diameter_mm + _ROUNDING >= (MEASURABLE_NODE_MM if self.node else MEASURABLE_MM)
 
     @property
     def remains(self) -> bool:
-        """Whether disease was seen. A node of normal size is none."""
-        return self.diameter_mm + _ROUNDING >= NORMAL_NODE_MM if self.node else self.diameter_mm > 0
+        """Whether disease was seen. A node of normal size is none, and nor is a group of such nodes."""
+        if self.node:
+            return self.largest_share * self.diameter_mm + _ROUNDING >= NORMAL_NODE_MM
+        return self.diameter_mm > 0
 
 
 class TimePoint(NamedTuple):
@@ -87,7 +91,7 @@ class Response(NamedTuple):
     target: str | None
     non_target: str | None
     nadir_mm: float  # the smallest sum before this visit
-    needs_judgement: bool = False  # the non-targets have grown so much that they may decide the category
+    needs_judgement: bool = False  # the non-targets have grown in a way that may decide the category
 
 
 def total(lesions: Sequence[Measurement]) -> float:
@@ -114,7 +118,9 @@ def target_response(targets: Sequence[Measurement], baseline: float, nadir: floa
 
 def non_target_response(lesions: Sequence[Measurement], unequivocal: bool | None, after_cr: bool) -> str:
     """Section 4.3.3. Whether growth is unequivocal progression is for the reader to say."""
-    remains = any(lesion.remains or lesion.merged for lesion in lesions)
+    # After a CR, a node that is not judged to have progressed does not count as disease that is back.
+    counted = [lesion for lesion in lesions if not (after_cr and lesion.node)]
+    remains = any(lesion.remains or lesion.merged for lesion in counted)
     if unequivocal or (remains and after_cr):
         return "PD"
     if not all(lesion.evaluable for lesion in lesions):
@@ -141,12 +147,16 @@ def responses(visits: Sequence[TimePoint]) -> list[Response]:
             target = "PR"
         non_target = non_target_response(non_targets, unequivocal, after_cr) if non_targets or unequivocal else None
         overall = overall_response(target, non_target, new_lesion)
-        course.append((overall, math.nan if day is None else day))
         # Section 4.3.4 gives no number, but compares the growth of the whole burden with what PD takes of targets.
         burden = total(targets) + total(non_targets)
-        grown = any(lesion.remains for lesion in non_targets) and burden >= progression_from(least_burden)
+        has_disease = any(lesion.remains for lesion in non_targets)
+        grown = has_disease and (after_cr or burden >= progression_from(least_burden))
         undecided = grown and unequivocal is None and overall != "PD"
-        found.append(Response("NE" if undecided else overall, target, non_target, nadir, undecided))
+        if undecided:
+            overall = "NE"
+            non_target = "NE" if after_cr else non_target
+        found.append(Response(overall, target, non_target, nadir, undecided))
+        course.append((overall, math.nan if day is None else day))
         if all(lesion.evaluable for lesion in targets):
             nadir = min(nadir, total(targets))
             if all(lesion.evaluable for lesion in non_targets):

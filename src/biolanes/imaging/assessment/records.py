@@ -63,6 +63,11 @@ class Finding(NamedTuple):
         """The longest diameter or, for a node, the short axis. Those of fragments are added up."""
         return sum(one.perpendicular_mm if node else one.longest_mm for one in self.size.fragments)
 
+    def largest_share(self, node: bool) -> float:
+        """The share of a node's `diameter` that its largest fragment has. Any other lesion counts as a whole."""
+        axes = [one.perpendicular_mm for one in self.size.fragments]
+        return max(axes) / sum(axes) if node and axes else 1.0
+
     def is_too_small(self, node: bool) -> bool:
         """Whether the lesion is present, but too small to measure."""
         return self.evaluable and 0 < self.diameter(node) < min(recist.TOO_SMALL_MM, LEAST_PIXELS * self.size.pixel_mm)
@@ -142,8 +147,10 @@ class Lesion(NamedTuple):
     def measurement(self, visit: int) -> recist.Measurement:
         """The lesion as RECIST counts it."""
         seen = self.visits[visit]
-        merged = seen.finding.merged_into is not None
-        return recist.Measurement(seen.recist_diameter_mm, self.node, seen.finding.evaluable, merged)
+        finding = seen.finding
+        merged = finding.merged_into is not None
+        largest = finding.largest_share(self.node)
+        return recist.Measurement(seen.recist_diameter_mm, self.node, finding.evaluable, merged, largest)
 
 
 class Visit(NamedTuple):

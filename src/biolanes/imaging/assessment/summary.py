@@ -96,7 +96,7 @@ def _lesion(label: int, seen: Sequence[Finding], days: Sequence[float | None], h
 def _size_flags(finding: Finding, node: bool, target: bool, at_baseline: bool) -> Iterator[Flag]:
     if (count := len(finding.size.fragments)) > 1:
         yield Flag("split", f"it is in {count} fragments, whose diameters are added up")
-    diameter = finding.diameter(node)
+    diameter = finding.largest_share(node) * finding.diameter(node)
     if target and at_baseline and not recist.Measurement(diameter, node).measurable:
         least = recist.MEASURABLE_NODE_MM if node else recist.MEASURABLE_MM
         yield Flag("not_measurable", f"it is {diameter:.1f} mm, and RECIST's targets measure {least} mm or more")
@@ -120,7 +120,7 @@ def _follow_up_flags(
     if now.new_lesion:
         yield Flag("new_lesion", "the last mask has a lesion that the baseline lacks, which is progression")
     if categories.needs_judgement:
-        text = "the non-target lesions have grown much; say with --progression whether that is unequivocal"
+        text = "the non-target lesions have grown; say with --progression whether that is unequivocal progression"
         yield Flag("non_target_growth", text)
     elif categories.overall != "PD" and now.unequivocal is None and _have_grown(now.non_targets, baseline.non_targets):
         text = "the non-target lesions have grown, though the whole burden has not grown much"
