@@ -100,6 +100,12 @@ def test_air_lies_outside_a_ct(modality, offset, outside):
     assert (found.apply(found.moving, outside=7).data[..., 32:] == 7).all()
 
 
+def test_nothing_lies_outside_a_ct_in_units_of_attenuation():
+    attenuation = np.random.default_rng(0).normal(0.01, 0.01, (16, 16, 16))
+    whole = Volume(attenuation, modality="CT")
+    assert not imaging.apply(np.eye(4), whole.with_data(attenuation[..., :8]), like=whole).data[..., 9:].any()
+
+
 @pytest.mark.parametrize("option", ["--fixed-mask", "--moving-mask"])
 def test_a_mask_chooses_which_part_is_followed(tmp_path, monkeypatch, option):
     monkeypatch.chdir(tmp_path)

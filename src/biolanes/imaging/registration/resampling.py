@@ -25,6 +25,7 @@ from biolanes.imaging.volume import Floats, Volume
 
 INTERPOLATIONS = ("linear", "cubic")
 AIR = -1000.0  # Hounsfield units
+_BELOW_ANY_NOISE = -20  # a CT in units of attenuation, or a standardised one, has no value as low as this
 
 # This filter turns voxels into the coefficients of the cubic B-spline through them. It is cut off at 3e-5 of its peak.
 _SPLINE_RADIUS = 7
@@ -90,7 +91,7 @@ def background(volume: Volume) -> float:
         return 0.0
     sample = volume.real().ravel("K")[:: volume.data.size >> 16 | 1]
     if volume.modality == "CT":
-        return AIR if sample.min() < 0 else 0.0
+        return AIR if sample.min() < _BELOW_ANY_NOISE else 0.0
     air = np.count_nonzero((sample > -1050) & (sample < -900))
     below = np.count_nonzero((sample > -1400) & (sample < -1100))
     between = np.count_nonzero((sample > -550) & (sample < -400))
