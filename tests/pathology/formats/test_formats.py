@@ -268,6 +268,36 @@ def aperio(*regions):
     return text + "</Regions></Annotation></Annotations>"
 
 
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [(10, 10, 50, 50), (30, 30, 70, 70)],  # they overlap
+        [(10, 10, 50, 50), (20, 20, 30, 30)],  # one holds the other
+        [(80, 10, 120, 50)],  # it reaches past the edge
+    ],
+)
+def test_negative_regions_are_subtracted_however_they_lie(file, boxes):
+    region = shapely.box(0, 0, 100, 100)
+    negatives = [shapely.box(*box) for box in boxes]
+    text = aperio((region.exterior.coords, ""), *((one.exterior.coords, 'NegativeROA="1"') for one in negatives))
+    same(file(text), [region - shapely.union_all(negatives)])
+
+
+def test_a_region_within_a_negative_one_stays(file):
+    outer, hole, island, pit = (shapely.box(at, at, 100 - at, 100 - at) for at in (0, 10, 20, 30))
+    rings = zip((outer, hole, island, pit), ["", 'NegativeROA="1"'] * 2, strict=True)
+    same(file(aperio(*((one.exterior.coords, kind) for one, kind in rings))), [outer - hole, island - pit])
+
+
+def test_a_stray_negative_region_is_counted_and_a_broken_one_is_refused(file):
+    region = (shapely.box(0, 0, 10, 10).exterior.coords, "")
+    with pytest.warns(InputWarning, match="1 of its objects had to be left out"):
+        found = pathology.read(file(aperio(region, ([(20, 20), (30, 20), (30, 30)], 'NegativeROA="1"'))))
+    assert found.areas.tolist() == [100]
+    with pytest.raises(InputError, match="NaN"):
+        pathology.read(file(aperio(region, ([(2, 2), ("nan", 2), (3, 3)], 'NegativeROA="1"'))))
+
+
 def test_aperio_and_asap(file):
     text = aperio(
         (HOLED.interiors[0].coords, 'NegativeROA="1"'), (HOLED.exterior.coords, ""), ([(0, 0), (8, 8)], 'Type="2"')

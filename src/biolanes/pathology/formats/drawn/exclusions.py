@@ -1,4 +1,4 @@
-"""Groups of annotations that mark what is not part of the others, as CAMELYON's mark normal tissue in a metastasis."""
+"""Annotations that mark what is not part of the others: Aperio's negative regions, and groups such as CAMELYON's."""
 
 import re
 
@@ -36,21 +36,43 @@ def excluded_groups(annotations: list[Annotation], given: str | None, is_asap: b
 
 def without_exclusions(annotations: list[Annotation], groups: set[str]) -> list[Annotation]:
     """Subtracts the excluded groups from the rest. They may overlap one another, or reach past an object's edge."""
+    kept = [annotation for annotation in annotations if annotation.rings and annotation.group not in groups]
+    excluded = [annotation for annotation in annotations if annotation.rings and annotation.group in groups]
+    kept, _ = _subtracted(kept, excluded, spare_islands=False)
+    return kept + [annotation for annotation in annotations if not annotation.rings]
+
+
+def without_negatives(regions: list[Annotation], negatives: list[Annotation]) -> list[Annotation]:
+    """Subtracts a layer's negative regions from the others, except from a region that lies within the negative one.
+
+    A negative region that meets no other becomes an empty object, so that it is counted among those left out.
+    """
+    kept, unused = _subtracted([region for region in regions if region.rings], negatives, spare_islands=True)
+    cut = iter(kept)
+    in_order = [next(cut) if region.rings else region for region in regions]
+    return in_order + [negative._replace(rings=[]) for negative in unused]
+
+
+def _subtracted(
+    kept: list[Annotation], excluded: list[Annotation], spare_islands: bool
+) -> tuple[list[Annotation], list[Annotation]]:
+    """Returns what is left of each kept annotation, and the excluded ones that were cut out of none. All have rings."""
     import shapely
 
     from biolanes.pathology.geometry.polygons import shapely_rings, valid_polygons
 
-    drawn = [annotation for annotation in annotations if annotation.rings]
-    polygons = valid_polygons(rings_of(prepare_shapes(listed_rings(annotation.rings for annotation in drawn)).shapes))
-    is_excluded = np.array([annotation.group in groups for annotation in drawn])
-    exclusions = polygons[is_excluded]
+    rings = listed_rings(annotation.rings for annotation in kept + excluded)
+    polygons, exclusions = np.split(valid_polygons(rings_of(prepare_shapes(rings).shapes)), [len(kept)])
     tree = shapely.STRtree(exclusions)
-    kept = []
-    for annotation, polygon in zip(drawn, polygons, strict=True):
-        if annotation.group in groups:
-            continue
-        if len(near := tree.query(polygon, "intersects")):
-            (rings,) = listed(shapely_rings(np.array([polygon - shapely.union_all(exclusions[near])])))
-            annotation = annotation._replace(rings=rings)
-        kept.append(annotation)
-    return kept + [annotation for annotation in annotations if not annotation.rings]
+    is_used = np.zeros(len(excluded), bool)
+    left = []
+    for annotation, polygon in zip(kept, polygons, strict=True):
+        near = tree.query(polygon, "intersects")
+        if spare_islands:
+            near = np.setdiff1d(near, tree.query(polygon, "within"))
+        if len(near):
+            (own,) = listed(shapely_rings(np.array([polygon - shapely.union_all(exclusions[near])])))
+            annotation = annotation._replace(rings=own)
+            is_used[near] = True
+        left.append(annotation)
+    return left, [excluded[number] for number in np.flatnonzero(~is_used)]

@@ -14,13 +14,13 @@ from biolanes.pathology.formats.drawn.annotations import (
     Annotation,
     annotation_source,
     ellipse,
-    enclosing,
     in_box,
     point_annotations,
     rectangle,
 )
-from biolanes.pathology.formats.drawn.exclusions import excluded_groups, without_exclusions
+from biolanes.pathology.formats.drawn.exclusions import excluded_groups, without_exclusions, without_negatives
 from biolanes.pathology.formats.source import OutlineSource
+from biolanes.pathology.geometry.shapes import OutlineError
 
 DEEPEST = 200
 MOST_TAG_BYTES = 1 << 24
@@ -60,28 +60,15 @@ def _aperio(region: Any, vertices: Vertices) -> Annotation:
     closed = kind in ("0", "1", "2", "pin") and len(points)  # the others are arrows, rulers and counters
     if closed and kind == "0" and region.get("HasEndcaps") == "1":  # HALO's open line
         closed = bool((points[0] == points[-1]).all())
-    return Annotation(
-        [(points, region.get("NegativeROA") == "1")] if closed else [], region.get("Id"), region.get("Text")
-    )
+    return Annotation([(points, False)] if closed else [], region.get("Id"), region.get("Text"))
 
 
-def _aperio_layer(layer: Any, regions: list[Annotation]) -> list[Annotation]:
-    """Gives a layer's regions its name as their class.
-
-    A negative region becomes a hole in the smallest region that encloses it, or an empty object if none does.
-    """
+def _aperio_layer(layer: Any, regions: list[Annotation], negatives: list[Annotation]) -> list[Annotation]:
+    """Cuts a layer's negative regions out of the others, and gives those the layer's name as their class."""
     attribute = layer.find("Attributes/Attribute")
     named = attribute is not None and attribute.get("Name") not in (None, "Description")
     group = layer.get("Name") or (attribute.get("Name") if named else None)
-    negatives = [region for region in regions if region.rings and region.rings[0][1]]
-    kept = [region for region in regions if not (region.rings and region.rings[0][1])]
-    shells = [region.rings for region in kept if negatives and region.rings and len(region.rings[0][0]) > 2]
-    enclosers = enclosing([rings[0][0] for rings in shells], [negative.rings[0][0] for negative in negatives])
-    for negative, around in zip(negatives, enclosers, strict=True):
-        if around:
-            shells[around[0]] += negative.rings
-        else:
-            kept.append(negative._replace(rings=[]))
+    kept = without_negatives(regions, negatives) if negatives else regions
     return [Annotation(region.rings, region.id, group or region.group) for region in kept]
 
 
@@ -140,27 +127,33 @@ def read(name: str, chunks: Iterator[bytes], exclusions: str | None) -> OutlineS
     is_halo = False
     annotations: list[Annotation] = []
     regions: list[Annotation] = []
+    negatives: list[Annotation] = []
     try:
         for element, vertices in _elements(name, chunks):
             if element.tag == "Region":
-                regions.append(_aperio(element, vertices))
+                region = _aperio(element, vertices)
+                (negatives if region.rings and element.get("NegativeROA") == "1" else regions).append(region)
                 is_halo |= element.get("Type", "0").isalpha()
                 element.clear()
             elif element.tag == "Annotation":
                 if element.find("Coordinates") is None:
-                    annotations += _aperio_layer(element, regions)
+                    annotations += _aperio_layer(element, regions, negatives)
                 else:
                     annotations += _asap(element, vertices)
                 regions = []
+                negatives = []
                 element.clear()
+        format = "HALO XML" if is_halo else _FORMATS[element.tag]
+        if groups := excluded_groups(annotations, exclusions, format == "ASAP XML"):
+            format += f", with {' and '.join(sorted(groups))} cut out"
+            annotations = without_exclusions(annotations, groups)
     except InputError:
         raise
+    except OutlineError as fault:
+        raise InputError(f"{name}: its exclusions can't be cut out, because of an outline: {fault}") from None
     except (ElementTree.ParseError, LookupError, *FIELD_ERRORS) as error:
         broken = isinstance(error, ElementTree.ParseError)
         cause = "the XML is truncated or malformed" if broken else "a vertex is missing or is not a number"
-        raise InputError(f"{name}: object {len(annotations) + len(regions) + 1:,}: {cause} ({error})") from error
-    format = "HALO XML" if is_halo else _FORMATS[element.tag]
-    if groups := excluded_groups(annotations, exclusions, format == "ASAP XML"):
-        format += f", with {' and '.join(sorted(groups))} cut out"
-        annotations = without_exclusions(annotations, groups)
+        number = len(annotations) + len(regions) + len(negatives) + 1
+        raise InputError(f"{name}: object {number:,}: {cause} ({error})") from error
     return annotation_source(format, annotations)
