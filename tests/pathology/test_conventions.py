@@ -212,6 +212,24 @@ def test_points(file):
         pathology.compare(source, source)
 
 
+def test_points_that_share_a_label_are_no_outline(file):
+    places = np.random.default_rng(0).integers(500, size=(60, 2))
+    rows = "".join(f"{x},{y},{number % 3}\n" for number, (x, y) in enumerate(places))
+    with pytest.raises(InputError, match="may be points with classes"):
+        pathology.read(file("x,y,label\n" + rows))
+    for header in ("x,y,class", "x_centroid,y_centroid,label", "centroid_x,centroid_y,cell_id"):
+        found = pathology.read(file(f"{header}\n{rows}"))
+        assert found.are_points and found.centroids().tolist() == places.tolist()
+    assert found.ids.tolist() == ["0", "1", "2"] * 20
+    corners = "".join(f"{x},{y},{number}\n" for number, cell in enumerate(CELLS) for x, y in cell.exterior.coords)
+    assert pathology.compare(file("x,y,label\n" + corners), CELLS).pq == 1
+
+
+def test_a_mask_of_regions_of_another_size_is_warned_of():
+    with pytest.warns(InputWarning, match="not scaled"):
+        pathology.compare(MASK, MASK, within=np.ones_like(MASK)[::2, ::2])
+
+
 def ome_zarr(path, mask, scale, translation):
     steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": translation}]
     scales = {"axes": [{"name": "y"}, {"name": "x"}], "datasets": [{"path": "0", "coordinateTransformations": steps}]}
@@ -238,6 +256,18 @@ def test_the_transforms_of_ome_zarr_and_spatialdata(tmp_path):
     geopandas.GeoDataFrame(geometry=in_pixels).to_parquet(tmp_path / "d/shapes.parquet")
     for shapes in ("d", "d/shapes.parquet"):
         assert pathology.compare(finer, tmp_path / shapes).pq == pytest.approx(1)
+
+
+def test_a_consensus_is_found_in_one_frame(tmp_path):
+    doubled = np.kron(MASK, np.ones((2, 2), int))
+    placed = ome_zarr(tmp_path / "a", MASK, [0.5, 0.5], [100, 300])
+    finer = ome_zarr(tmp_path / "b", doubled, [0.25, 0.25], [100, 300])
+    votes = np.concatenate(list(pathology.consensus([placed, finer]).votes.values()))
+    assert votes.tolist() == [2] * len(pathology.read(MASK))
+    with pytest.raises(InputError, match="pixels, but"):
+        pathology.consensus([CELLS, MASK, doubled])
+    with pytest.raises(InputError, match="needs outlines or masks"):
+        pathology.consensus([shapely.centroid(CELLS)] * 2)
 
 
 def test_an_affine_transform(file):

@@ -36,6 +36,11 @@ def from_outlines(name: str, source: OutlineSource, choices: Choices, transform:
     shapes = found.shapes
     numbers = found.numbers
     flags = found.flags[found.numbers]
+    if source.may_be_points and 2 * found.repairs > np.count_nonzero(shapes.areas):
+        raise InputError(
+            f"{name}: the rows that share a label make outlines that cross themselves, so they may be points with "
+            "classes. If they are, name that column class. If they are vertices, name it id"
+        )
     outlined, are_points = _scorable(name, source, found)
     kept, remarks = _select_qupath_objects(name, flags, outlined, choices) if flags.any() else (outlined, [])
     if found.planes is not None and choices.z_plane is not None:

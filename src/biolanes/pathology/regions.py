@@ -77,6 +77,9 @@ def clipped(objects: Segmentation, regions: Segmentation | None, outside: bool =
         kept = objects.with_content(take_shapes(shapes, order), members[order])
     else:
         kept = objects.take(whole)
+    if not outside and objects.mask and regions.mask and objects.mask.size != regions.mask.size:
+        own, other = (" by ".join(map(str, mask.size[::-1])) for mask in (regions.mask, objects.mask))
+        kept.warnings.append(f"{regions.name} is {own} pixels, and was not scaled to the {other} of the mask to score")
     place = f"outside the {regions.format} regions" if outside else f"within {regions.name}"
     kept.format += f", {len(kept):,} of {len(objects):,} objects {place}, {len(cut):,} of them clipped"
     return kept

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from biolanes import InputError, flow, ragged
 from biolanes.files import FilePath, kinds
 from biolanes.files.writing import open_output
+from biolanes.pathology import placing
 from biolanes.pathology.choices import checked
 from biolanes.pathology.geometry import overlaps
 from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.loading import load
 from biolanes.pathology.options import transform_of
-from biolanes.pathology.placing import on_planes
 from biolanes.pathology.regions import clipped, regions_of
 from biolanes.pathology.scores.agreement import Agreement, Rule
 from biolanes.pathology.scores.classes import class_names
@@ -68,7 +68,13 @@ def consensus(
         raise InputError("a consensus needs at least two predictions")
     with flow.Runtime(threads, device):
         regions = regions_of(within)
-        sets = [clipped(load(source, name, checked_choices, transform), regions) for name, source in sources.items()]
+        sets = [load(source, name, checked_choices, transform) for name, source in sources.items()]
+        if points := [objects.name for objects in sets if objects.are_points]:
+            raise InputError(f"{points[0]}: it holds points, and a consensus needs outlines or masks")
+        if transform is None:
+            sets = _in_one_frame(sets)
+        regions = regions and placing.in_frame_of(sets[0], regions)
+        sets = [clipped(objects, regions) for objects in sets]
         starts = ragged.offsets([len(objects) for objects in sets])
         matches = [_matches(sets, starts, a, b) for a, b in combinations(range(len(sets)), 2)]
         links, ious = map(np.concatenate, zip(*matches, strict=True))
@@ -87,7 +93,16 @@ def consensus(
     return Consensus(objects, {name: votes[groups[members]] for name, members in taken.items()})
 
 
+def _in_one_frame(sets: list[Segmentation]) -> list[Segmentation]:
+    """Brings the sets into the first one's coordinates, and refuses those that `compare` would refuse."""
+    first, *others = sets
+    sets = [first, *(placing.placed(first, other) for other in others)]
+    for one, other in combinations(sets, 2):
+        placing.on_one_grid(one, other)
+    return sets
+
+
 def _matches(sets: list[Segmentation], starts: NDArray[np.int64], a: int, b: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Returns the matches between two of the sets, and their IoUs. Objects are numbered through all the sets."""
-    agreement = Agreement(on_planes(overlaps.find(sets[a], sets[b])), Rule())
+    agreement = Agreement(placing.on_planes(overlaps.find(sets[a], sets[b])), Rule())
     return agreement.pairs[agreement.matches] + starts[[a, b]], agreement.ious[agreement.matches]

@@ -66,6 +66,7 @@ class OutlineSource(NamedTuple):
     dataset: Any = None  # the COCO file that this is the only image of
     ignored: "OutlineSource | None" = None  # the regions that the file says are not to be scored
     ends: Sequence[bytes] = ()  # text from the ends of a JSON file, once its batches have been read
+    may_be_points: bool = False  # whether the rows that were joined into outlines may be points that share a class
 
 
 class Tile(NamedTuple):

@@ -13,14 +13,15 @@ from biolanes.pathology.formats.source import Batch, OutlineSource
 from biolanes.pathology.geometry.segmentation import Field
 from biolanes.pathology.geometry.shapes import simple_rings
 
+_VERTICES = "table of vertices"
+_CENTROIDS = "table of centroids"
 FORMATS = {
     ("vertex_x", "vertex_y"): "Xenium table",
     ("x_global_px", "y_global_px"): "CosMx table (global pixels)",
-    ("x", "y"): "table of vertices",
-    ("x_centroid", "y_centroid"): "table of centroids",
-    ("centroid_x", "centroid_y"): "table of centroids",
+    ("x", "y"): _VERTICES,
+    ("x_centroid", "y_centroid"): _CENTROIDS,
+    ("centroid_x", "centroid_y"): _CENTROIDS,
 }
-_WITHOUT_KEYS = ("table of vertices", "table of centroids")
 _OBJECTS_PER_BATCH = 1 << 11
 _ID_KEYS = ("cell_id", "object_id", "id", "label", "label_id", "selection")
 _KEYS = (("fov",), _ID_KEYS, ("label_id",))
@@ -58,8 +59,10 @@ def find_columns(name: str, names: Sequence[str]) -> VertexColumns | None:
     if not (found := find_axes(names)):
         return None
     format, axes = found
+    if format == _CENTROIDS:  # each row is a point, also where ids repeat
+        return VertexColumns(format, axes, [], axes + columns.among(names, columns.CLASSES, columns.IDS))
     if not columns.find(names, _ID_KEYS):
-        if format not in _WITHOUT_KEYS:
+        if format != _VERTICES:
             raise InputError(f"{name}: its vertices need a column that says whose they are: {', '.join(_ID_KEYS)}")
         return VertexColumns(format, axes, [], axes + columns.among(names, columns.CLASSES))
     return VertexColumns(
@@ -88,15 +91,16 @@ def _slice_of_parts(parts: list[NDArray[Any]], part_starts: NDArray[np.int64], s
     return np.concatenate([parts[at][max(start - part_starts[at], 0) : end - part_starts[at]] for at in spanned])
 
 
-def _without_keys(parts: list[VertexGroups]) -> OutlineSource:
+def _without_keys(format: str, parts: list[VertexGroups]) -> OutlineSource:
     """Reads rows that end where they start as one outline, as in Xenium Explorer's selections, and others as points."""
     x = np.concatenate([part.x for part in parts])
     y = np.concatenate([part.y for part in parts])
-    if len(x) > 3 and (x[0], y[0]) == (x[-1], y[-1]):
+    if format != _CENTROIDS and len(x) > 3 and (x[0], y[0]) == (x[-1], y[-1]):
         return OutlineSource("table of one outline", [partial(Batch, simple_rings(x, y, [0, len(x)]))])
     points = simple_rings(x, y, np.arange(len(x) + 1))
     labels = columns.stacked([part.labels for part in parts])
-    return OutlineSource("table of x and y", [partial(Batch, points, labels)], columns.names_of_batches)
+    description = format if format == _CENTROIDS else "table of x and y"
+    return OutlineSource(description, [partial(Batch, points, labels)], columns.names_of_batches)
 
 
 def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
@@ -106,7 +110,7 @@ def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
     if not (parts := [part for part in parts if len(part.x)]):
         return OutlineSource(schema.format, [])
     if not schema.keys:
-        return _without_keys(parts)
+        return _without_keys(schema.format, parts)
     labels = columns.stacked([part.labels for part in parts])
     owners = np.zeros(1, np.int64)
     for key in schema.keys:
@@ -143,4 +147,5 @@ def read(schema: VertexColumns, parts: Iterable[VertexGroups]) -> OutlineSource:
         return keys[0] if len(keys) == 1 else ["_".join(map(str, key)) for key in zip(*keys, strict=True)]
 
     batches = [partial(batch, first) for first in range(0, len(firsts), _OBJECTS_PER_BATCH)]
-    return OutlineSource(schema.format, batches, names)
+    may_be_points = schema.format == _VERTICES and columns.find(schema.keys, ["label"]) is not None
+    return OutlineSource(schema.format, batches, names, may_be_points=may_be_points)
