@@ -46,7 +46,7 @@ class TotalVariation:
 
     | term        | term(u, f)    | for                                                         |
     | "quadratic" | (u - f)^2 / 2 | denoising, and the proximal step of SART+TV and of MRI      |
-    | "poisson"   | u - f log u   | counts, and the step of EM+TV, with the fidelity A'1        |
+    | "poisson"   | u - f log u   | counts, and the proximal step of EM+TV                      |
     | "linear"    | u f           | Chan-Vese, with bounds (0, 1); a dualised data term, f = K'q |
 
     The gradient is of forward differences, and the boundary reflects. The dual field is kept from one call to the

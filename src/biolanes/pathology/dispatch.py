@@ -9,7 +9,7 @@ from biolanes.pathology.formats.opening import is_folder
 from biolanes.pathology.formats.source import SeveralImagesError
 from biolanes.pathology.geometry.segmentation import Segmentation
 from biolanes.pathology.loading import runtime_for, warn
-from biolanes.pathology.options import checked_options
+from biolanes.pathology.options import NEEDS_FOLDERS, checked_options
 
 _OF_STUDIES = ("manifest", "group_by", "missing", "pairs", "cluster", "resume")
 
@@ -46,7 +46,7 @@ def compare(
         protocol: "pannuke", "conic", "cellpose" or "stardist", for that benchmark's conventions and scores.
         class_map: New names for classes, on both sides.
         scale, offset, affine: They move the prediction, as for `read`.
-        study_metrics: More `metrics`, for a study alone, which can't add any later for its report as a comparison does.
+        study_metrics: More `metrics`, for a study only. Unlike a comparison, it can't compute them later for a report.
 
     The other keywords are the choices of `read`, each one value for both sides or a pair, and the options of `study`.
     """
@@ -58,7 +58,7 @@ def compare(
         if reference is None or prediction is None:
             raise InputError("a comparison needs a reference and a prediction, or a manifest")
         if of_study.keys() & {"cluster", "resume"}:
-            raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
+            raise InputError(NEEDS_FOLDERS)
         inputs = Inputs.of(reference, prediction, within, class_masks)
         try:
             with runtime_for(inputs, threads, device, len(checked.extras)):

@@ -45,9 +45,8 @@ def _operand(name: str, source: Any) -> tuple[Shapes, NDArray[np.int32]]:
     try:
         found = batches.join_batches(name, in_memory.from_shapely(None, flat[distinct]), Choices())
     except InputError:
-        found = batches.join_batches(
-            name, in_memory.from_shapely(None, flat), Choices()
-        )  # fails at the caller's number
+        # Reading them all fails too, and names the object by its place in the caller's array.
+        found = batches.join_batches(name, in_memory.from_shapely(None, flat), Choices())
     if found.repairs:
         loading.warn([f"{name}: {found.repairs:,} {batches.REPAIRED}"])
     return found.shapes, indices.reshape(geometries.shape)

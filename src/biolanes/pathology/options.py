@@ -20,6 +20,8 @@ from biolanes.pathology.scores.agreement import Rule
 from biolanes.pathology.scores.metrics import extras_in
 from biolanes.pathology.scores.protocols import PROTOCOLS
 
+NEEDS_FOLDERS = "cluster and resume share out the slides of a study, so they need a folder on each side"
+
 
 class CompareOptions(NamedTuple):
     """The options of `compare`, once they have been checked."""

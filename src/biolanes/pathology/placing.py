@@ -71,7 +71,7 @@ def placed(reference: Segmentation, prediction: Segmentation) -> Segmentation:
         if moved > max(2 * unmoved, _CLEAR_FIT):
             prediction = transformed(prediction, transform)
             prediction.warnings.append(
-                f"{source.name} has a coordinate transform, which was applied: the sides meet only so"
+                f"{source.name} has a coordinate transform, which was applied, since the sides overlap only with it"
             )
             return prediction
     raise InputError(

@@ -15,7 +15,7 @@ from biolanes.pathology.geometry.masks import blank_runs
 
 
 class ValueRuns(NamedTuple):
-    """Runs with their pixel values, before those are numbered as objects. None is all background."""
+    """Runs with their pixel values, before those are numbered as objects. No run is background in every channel."""
 
     rows: NDArray[np.int32]
     starts: NDArray[np.int32]

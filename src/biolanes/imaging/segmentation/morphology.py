@@ -93,10 +93,10 @@ def touching(mask: Mask, other: Mask) -> Mask:
 def cavities(mask: Mask) -> Mask:
     """The holes that the mask encloses. For a single slice, they are the holes within its plane."""
     gaps = Pieces(mask, False)
-    return gaps.mask(gaps.voxels_in(_faces(mask.shape)) == 0)
+    return gaps.mask(gaps.voxels_in(faces(mask.shape)) == 0)
 
 
-def _faces(shape: tuple[int, ...]) -> Mask:
+def faces(shape: tuple[int, ...]) -> Mask:
     """The voxels on the outside of an image."""
     inner = blank(shape)
     inner[tuple(slice(1, -1) if size > 1 else slice(None) for size in shape)] = True

@@ -259,7 +259,7 @@ class PackedBlock(NamedTuple):
 
 
 def packed_block(shapes: Shapes) -> PackedBlock:
-    """Packs the paths that can be packed. None is so far."""
+    """Packs the paths that can be packed. None of the given paths may be packed already."""
     codes = np.empty(len(shapes.x) + PADDING, np.uint32)
     packed = np.empty(len(shapes.areas), bool)
     needs = np.zeros(1, Usage)

@@ -131,7 +131,7 @@ class Agreement:
     def sums_by(
         self, keys: NDArray[Any], side: int, values: NDArray[Any] | None = None, objects: Any = np.s_[:]
     ) -> dict[int, list[Any]]:
-        """Does as `sums` for each key apart. Keys are small whole numbers, and those that add up to 0 are left out."""
+        """Like `sums`, for each key separately. Keys are small whole numbers. Those whose sum is 0 are left out."""
         if (patches := self._patches[side]) is not None:
             keys = keys.astype(np.int64) * self.images + patches[objects]
         length = (int(keys.max(initial=0)) // self.images + 1) * self.images

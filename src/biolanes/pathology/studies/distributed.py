@@ -10,7 +10,7 @@ from biolanes import InputError, flow
 from biolanes.flow.coarse import distribute_cases
 from biolanes.flow.coarse.files import with_paths, without_paths
 from biolanes.pathology.comparison import Inputs, Outcome, outcome_of
-from biolanes.pathology.options import CompareOptions
+from biolanes.pathology.options import NEEDS_FOLDERS, CompareOptions
 from biolanes.pathology.studies.cohorts import Case
 
 
@@ -37,7 +37,7 @@ def compare_slides(cases: Sequence[Case], options: CompareOptions, pairs: bool) 
     """Yields each slide's outcome, or the message of its failure."""
     for inputs in (case.inputs for case in cases):
         if not all(source is None or isinstance(source, str | os.PathLike) for source in inputs[:2]):
-            raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
+            raise InputError(NEEDS_FOLDERS)
         if not all(source is None or flow.File.can_be(source) for source in inputs[2:]):
             raise InputError("with a cluster or checkpoints, the regions to score within must be a file or a folder")
     shared_file = cache(flow.File)  # so that regions which all share are digested once

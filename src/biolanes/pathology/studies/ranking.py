@@ -13,7 +13,7 @@ from biolanes.pathology.comparison import ROLES, class_warnings, outcome_of
 from biolanes.pathology.formats.opening import is_folder, is_path
 from biolanes.pathology.formats.source import SeveralImagesError
 from biolanes.pathology.loading import load, warn
-from biolanes.pathology.options import CompareOptions, checked_options
+from biolanes.pathology.options import NEEDS_FOLDERS, CompareOptions, checked_options
 from biolanes.pathology.regions import regions_of
 from biolanes.pathology.scores import metrics
 from biolanes.pathology.scores.formulas import Columns, flat_names
@@ -243,7 +243,7 @@ def rank(
         raise InputError("there are no predictions to rank")
     are_studies = manifest is not None or is_folder(reference)
     if (cluster is not None or resume is not None) and not are_studies:
-        raise InputError("cluster and resume share out the slides of a study, so they need a folder on each side")
+        raise InputError(NEEDS_FOLDERS)
     with flow.Runtime(threads, device, cluster=cluster, resume=resume) as runtime:
         try:
             found = None if are_studies else _of_one_image(designs, checked, pairs)

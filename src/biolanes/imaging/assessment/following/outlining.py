@@ -62,8 +62,7 @@ def match(earlier: Volume, later: Volume, transform: Matrix) -> Registration:
     back = np.linalg.inv(transform)
     earlier, later = (scan.with_data(gaussian(scan.data.T, SMOOTHING).T) for scan in (earlier, later))
     if all(np.ptp(scan.data) for scan in (earlier, later)):
-        metric = "mi" if earlier.modality and later.modality and earlier.modality != later.modality else "ncc"
-        return stages.run_stages(later, earlier, "fluid", metric, back, fluid.AROUND_A_LESION)
+        return stages.run_stages(later, earlier, "fluid", "ncc", back, fluid.AROUND_A_LESION)
     return Registration(later, earlier, back, NO_FIELD, "ncc", (Stage("given", min(later.spacing), 0, True),))
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from biolanes.imaging.segmentation.contrast import band_of, core_of
-from biolanes.imaging.segmentation.morphology import Mask, Pieces, blank, cavities, dilated, quantiles, touching
+from biolanes.imaging.segmentation.morphology import Mask, Pieces, cavities, dilated, faces, quantiles, touching
 from biolanes.imaging.segmentation.regions import Region
 from biolanes.imaging.volume import Floats
 
@@ -94,6 +94,4 @@ def _isolated_pieces(old: Floats, new: Floats, site: Mask, in_place: Mask) -> Ma
     if np.count_nonzero(wrong) > 0.02 * np.count_nonzero(site):
         return None
     now = touching(new > 0.5, in_place & (new > LESION_LIKE[1]))
-    inner = blank(now.shape)
-    inner[tuple(slice(1, -1) if size > 1 else slice(None) for size in now.shape)] = True
-    return None if (now & ~inner).any() else now | cavities(now)
+    return None if (now & faces(now.shape)).any() else now | cavities(now)
