@@ -159,6 +159,27 @@ def test_pyhmmers_sequences_are_queries(files):
     assert table_of(found) == table_of(expected) != []
 
 
+def two_genes():
+    """Two sequences of 80 bases, and a contig that has them at 101 and at 281."""
+    one, other = ("".join(row) for row in np.random.default_rng(1).choice(list("ACGT"), (2, 80)))
+    return one, other, {"contig": "CA" * 50 + one + "GT" * 50 + other}
+
+
+@pytest.mark.parametrize("name", ["gene", ""])
+def test_pyhmmers_sequences_of_one_name_are_all_searched(name):
+    easel = pytest.importorskip("pyhmmer.easel")
+    *genes, contig = two_genes()
+    hits = protein.nhmmer([easel.TextSequence(name=name, sequence=gene) for gene in genes], contig, E=1e-5)
+    assert [(hit.query, round(hit.ali_from, -1)) for hit in hits] == [(name, 100), (name, 280)]
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray])
+def test_a_query_may_be_bytes(kind):
+    gene, _, contig = two_genes()
+    found, expected = (protein.nhmmer({"gene": each}, contig) for each in (kind(gene, "ascii"), gene))
+    assert table_of(found) == table_of(expected) != []
+
+
 def test_a_run_is_resumed_from_its_checkpoints(files, expected, small_steps, tmp_path, monkeypatch):
     def run(threads):
         return protein.nhmmer(

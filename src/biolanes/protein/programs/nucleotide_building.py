@@ -50,12 +50,9 @@ def read_sources(path: FilePath, kind: str | None, options: QueryOptions) -> Sou
 
 def given_sources(queries: Mapping[str, Any] | list[Any], options: QueryOptions) -> Sources:
     """The queries of a mapping, or of a list of alignments or of pyhmmer's sequences."""
-    if isinstance(queries, Mapping):
-        return _sequences(queries, None, options)
-    if all(hasattr(each, "names") for each in queries):
+    if not isinstance(queries, Mapping) and all(hasattr(each, "names") for each in queries):
         return _alignments(map(hmmbuild.as_alignment, queries), "queries", "Query", options)
-    texts = (each.textize() if hasattr(each, "textize") else each for each in queries)
-    return _sequences({os.fsdecode(each.name): each.sequence for each in texts}, None, options)
+    return _sequences(queries, None, options)
 
 
 def _format_of_fasta(path: FilePath, ending: str) -> str:
@@ -87,9 +84,14 @@ def _sequences(source: Any, format: str | None, options: QueryOptions) -> Source
 
 
 def _first_letters(source: Any, format: str | None) -> set[str]:
-    """The letters at the start of a file or of a mapping, which show its alphabet."""
+    """The letters at the start of a file, of a mapping or of a list of pyhmmer's sequences. They show the alphabet."""
+    if isinstance(source, list):
+        first = source[0].textize() if hasattr(source[0], "textize") else source[0]
+        return set(getattr(first, "sequence", "").upper())
     if isinstance(source, Mapping):
-        return set(str(next(iter(source.values()), "")).upper())
+        first = next(iter(source.values()), "")
+        is_bytes = isinstance(first, bytearray) or hasattr(first, "__bytes__")
+        return set((bytes(first).decode("latin-1") if is_bytes else str(first)).upper())
     with warnings.catch_warnings(action="ignore"), closing(read_fragments(source, AMINO, format)) as fragments:
         return {AMINO.symbols[code] for each in islice(fragments, 1) for code in set(each.residues.tobytes())}
 
