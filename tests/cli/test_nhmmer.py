@@ -180,6 +180,14 @@ def test_a_query_may_be_bytes(kind):
     assert table_of(found) == table_of(expected) != []
 
 
+@pytest.mark.parametrize("off", [False, np.False_, 0])
+def test_any_false_value_leaves_a_switch_off(off):
+    gene, _, contig = two_genes()
+    switches = dict.fromkeys(("crick", "watson", "dna", "rna", "max", "nobias", "qsingle_seqs", "serial"), off)
+    found = protein.nhmmer({"gene": gene}, contig, **switches)
+    assert table_of(found) == table_of(protein.nhmmer({"gene": gene}, contig)) != []
+
+
 def test_a_run_is_resumed_from_its_checkpoints(files, expected, small_steps, tmp_path, monkeypatch):
     def run(threads):
         return protein.nhmmer(

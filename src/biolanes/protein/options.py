@@ -1,7 +1,7 @@
 """The options of a search, under HMMER's names, and what they ask of the pipeline and of the ranking."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
@@ -46,6 +46,9 @@ class Options(TypedDict, total=False):
 
 BY_MODEL = ("cutoff", "thresholds", "cut_fallback")
 """The options that choose a cutoff for each model."""
+
+SWITCHES = ("cut_fallback", "max", "nobias", "nonull2", "best_per_region")
+"""The options that are only on or off."""
 
 
 class Threshold(NamedTuple):
@@ -119,13 +122,29 @@ def refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
         raise TypeError(f"there is no option {name!r}; {advice}the options are {', '.join(known)}")
 
 
+def given_options(options: Mapping[str, Any], switches: Collection[str]) -> dict[str, Any]:
+    """The options that are set. None and False leave the default, and so does any false value of a switch, such as 0."""
+    return {
+        name: value
+        for name, value in options.items()
+        if (bool(value) if name in switches else value is not None and value is not False)
+    }
+
+
+def refuse_together(given: Collection[str], groups: Iterable[Sequence[str]], spell: Callable[[str], str]) -> None:
+    """Raise if two options of one group are given."""
+    for group in groups:
+        if len(clash := [spell(name) for name in group if name in given]) > 1:
+            raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
+
+
 def validate(options: Mapping[str, Any], spell: Callable[[str], str] = str, inclusion: float = 0.01) -> Settings:
     """Check `Options` and fill in the defaults.
 
     `spell` gives an option's name as the user wrote it, for messages. `inclusion` is the default of incE and incdomE.
     """
     refuse_unknown(options, [*Options.__annotations__, *OF_EVERY_SEARCH])
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    given = given_options(options, SWITCHES)
     _check(given, spell)
     defaults = Filters()
     passes = [given.get("F1", defaults.msv), given.get("F2", defaults.viterbi), given.get("F3", defaults.forward)]
@@ -176,6 +195,4 @@ def _check(given: Mapping[str, Any], spell: Callable[[str], str]) -> None:
         raise refuse("seq_limit", "a whole number above 0")
     if "cut_fallback" in given and "cutoff" not in given and "thresholds" not in given:
         raise InputError(f"{spell('cut_fallback')} needs {spell('thresholds')}, or a kind of cutoff such as GA")
-    for exclusive in _EXCLUSIVE + (() if "cut_fallback" in given else _EXCLUSIVE_WITHOUT_FALLBACK):
-        if len(clash := [spell(name) for name in exclusive if name in given]) > 1:
-            raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
+    refuse_together(given, _EXCLUSIVE + (() if "cut_fallback" in given else _EXCLUSIVE_WITHOUT_FALLBACK), spell)

@@ -127,6 +127,8 @@ def test_bad_models_and_calls(models):
         protein.search([], PROTEINS)
     with pytest.raises(InputError, match="fn3 has no noise"):
         protein.search([models[0], dataclasses.replace(models[1], cutoffs={})], PROTEINS, cutoff="noise")
+    with pytest.raises(InputError, match="fn3 has no noise"):
+        protein.search(dataclasses.replace(models[1], cutoffs={}), PROTEINS, cutoff="noise", cut_fallback=0)
     with pytest.raises(TypeError, match="evalue"):
         protein.search(models, PROTEINS, evalue=1)
     with pytest.raises(TypeError, match="mapping"):

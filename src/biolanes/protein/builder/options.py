@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.options import refuse_unknown
+from biolanes.protein.options import given_options, refuse_together, refuse_unknown
 from biolanes.protein.pipeline.calibration import CalibrationOptions
 
 
@@ -58,6 +58,7 @@ class BuilderOptions(NamedTuple):
 FOR_SEQUENCES = ("mx", "mxfile", "popen", "pextend", "EmL", "EmN", "EvL", "EvN", "EfL", "EfN", "Eft", "seed")
 """The options that bear on the model of one sequence."""
 
+_SWITCHES = [name for name, default in BuilderOptions._field_defaults.items() if default is False]
 _MOST_RANDOM_RESIDUES = 10_000_000
 _FRACTION = "a number from 0 to 1", Real, lambda x: 0 <= x <= 1
 _POSITIVE = "a number above 0", Real, lambda x: 0 < x < math.inf
@@ -87,13 +88,11 @@ _NEEDS = {"wid": "wblosum", "eid": "eclust"}
 def validate_builder_options(options: Mapping[str, Any], spell: Callable[[str], str] = str) -> BuilderOptions:
     """Check options and fill in the defaults. `spell` gives an option's name as the user wrote it, for messages."""
     refuse_unknown(options, [*BuilderOptions._fields, "name", "alphabet", "informat", "threads"])
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    given = given_options(options, _SWITCHES)
     for name, (wanted, kind, holds) in _RANGES.items():
         if name in given and not (isinstance(given[name], kind) and holds(given[name])):
             raise InputError(f"{spell(name)} needs {wanted}, not {given[name]!r}")
-    for exclusive in _EXCLUSIVE:
-        if len(clash := [spell(name) for name in exclusive if name in given]) > 1:
-            raise InputError(f"{clash[0]} and {clash[1]} can't be used together")
+    refuse_together(given, _EXCLUSIVE, spell)
     for name, needed in _NEEDS.items():
         if name in given and needed not in given:
             raise InputError(f"{spell(name)} needs {spell(needed)}")

@@ -8,7 +8,15 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath
 from biolanes.protein.alphabet import DNA, RNA, Alphabet
 from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
-from biolanes.protein.options import OF_EVERY_SEARCH, Settings, refuse_unknown, validate
+from biolanes.protein.options import (
+    OF_EVERY_SEARCH,
+    SWITCHES,
+    Settings,
+    given_options,
+    refuse_together,
+    refuse_unknown,
+    validate,
+)
 from biolanes.protein.pipeline.genomes.pieces import BLOCK_LENGTH, Blocks
 from biolanes.protein.pipeline.genomes.windows import LongFilters
 
@@ -21,6 +29,7 @@ SEARCH_OPTIONS = tuple(
         (*SCAN_OPTIONS, *_BUILDING, "dna", "rna", "qsingle_seqs", "tformat", "block_length", "serial", "seq_limit")
     )
 )
+_SWITCHES = (*SWITCHES, "watson", "crick", "dna", "rna", "singlemx", "qsingle_seqs", "serial")
 _LEAST = {"w_length": 4, "block_length": 50_000, **dict.fromkeys(_BIAS_LENGTHS, 0)}
 _MOST_RESIDUES = 300_000_000  # A piece may have three times as many, on two strands with 32-bit positions.
 _EXCLUSIVE = (
@@ -28,14 +37,15 @@ _EXCLUSIVE = (
     ("dna", "rna"),
     *((switch, length) for switch in ("max", "nobias") for length in _BIAS_LENGTHS),
 )
-_SCAN_MAX_MSV = 0.3  # Without SSV there would be no windows, so --max keeps it: nhmmer as it is, nhmmscan at this.
+_SCAN_MAX_MSV = 0.3
+"""Without SSV there would be no windows, so --max keeps it: at its default in nhmmer, and at this in nhmmscan."""
 
 
 class QueryOptions(NamedTuple):
     """How the queries are read, and how models are made of them."""
 
     format: str | None = None
-    alphabet: Alphabet | None = None  # if it is asserted
+    alphabet: Alphabet | None = None  # if --dna or --rna gives it
     single: bool = False  # whether an alignment's rows are queries of their own
     builder: BuilderOptions = BuilderOptions()
     w_beta: float | None = None  # if given, models that were read get a new MAXL too
@@ -56,15 +66,13 @@ class LongSettings(NamedTuple):
 def validate_long(options: Mapping[str, Any], spell: Callable[[str], str] = str, *, scans: bool) -> LongSettings:
     """Check the options and fill in the defaults. `spell` gives an option's name as the user wrote it."""
     refuse_unknown(options, [*(SCAN_OPTIONS if scans else SEARCH_OPTIONS), *OF_EVERY_SEARCH])
-    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    given = given_options(options, _SWITCHES)
     for name, least in _LEAST.items():
         if name in given and not (isinstance(given[name], Integral) and least <= given[name] <= _MOST_RESIDUES):
             raise InputError(
                 f"{spell(name)} needs a whole number from {least} to {_MOST_RESIDUES}, not {given[name]!r}"
             )
-    for pair in _EXCLUSIVE:
-        if all(name in given for name in pair):
-            raise InputError(f"{spell(pair[0])} and {spell(pair[1])} can't be used together")
+    refuse_together(given, _EXCLUSIVE, spell)
     usual = LongFilters()
     defaults = {} if "max" in given else {"F2": usual.viterbi, "F3": usual.forward}
     settings = validate(defaults | {name: given[name] for name in (*_SHARED, "seq_limit") if name in given}, spell)
