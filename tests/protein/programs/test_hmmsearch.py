@@ -135,6 +135,18 @@ def test_bad_models_and_calls(models):
         protein.search(models, ["MKV"])
 
 
+def test_a_call_without_queries_says_so(models):
+    for call, inputs in (protein.scan, (models, {})), (protein.phmmer, ({}, PROTEINS)):
+        with pytest.warns(InputWarning, match="holds no sequences"), pytest.raises(InputError, match="no queries"):
+            call(*inputs)
+
+
+@pytest.mark.parametrize("call", [protein.phmmer, protein.jackhmmer])
+def test_searches_with_sequences_refuse_to_choose_among_overlaps(call):
+    with pytest.raises(TypeError, match="there is no option 'best_per_region'"):
+        call({"a": "MKV"}, PROTEINS, best_per_region=True)
+
+
 def test_the_documented_examples_run(monkeypatch):
     monkeypatch.chdir(EXAMPLES.parent)
     for failed, attempted in (doctest.testmod(hmmsearch), doctest.testfile("docs/hmmsearch.md", module_relative=False)):

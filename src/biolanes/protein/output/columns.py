@@ -43,6 +43,8 @@ def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part
 
 def joined(parts: Iterable[_Part]) -> Hits:
     """The rows of one or more results, in order."""
+    if not (parts := list(parts)):
+        raise InputError("there are no queries to search with")
     sequences, domains, rankings = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
     return Hits(_concatenate(sequences), _concatenate(domains), _Rankings(rankings))
 

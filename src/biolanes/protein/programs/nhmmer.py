@@ -86,9 +86,7 @@ def nhmmscan(
 def _gathered(searcher: "GenomeSearch | GenomeScan", alignments: bool) -> "Hits":
     from biolanes.protein.output.columns import joined, tables
 
-    if not (parts := list(searcher.results(partial(tables, alignments=alignments), alignments))):
-        raise InputError("there are no queries to search with")
-    return joined(parts)
+    return joined(searcher.results(partial(tables, alignments=alignments), alignments))
 
 
 def _checked(models: list[Model], source: str, settings: Settings) -> list[Model]:

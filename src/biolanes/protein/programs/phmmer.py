@@ -60,11 +60,12 @@ def phmmer(
         sequences: The database, likewise.
         alignments: Whether `domains` gets each alignment's four lines as columns.
         qformat: The queries' format, which is otherwise recognised.
-        tformat: The database's.
+        tformat: The database's format, likewise.
         threads: By default, as many as this process may use. The result does not depend on it.
         device: "auto", "cpu", "cuda" or "cuda:N".
         cluster, resume: Dask workers to run on, and a folder of checkpoints (docs/clusters.md).
-        **options: Those of `search` but for models' cutoffs, and popen, pextend, mx, mxfile and those of calibration.
+        **options: Those of `search`, except for the models' cutoffs and `best_per_region`; and popen, pextend, mx,
+            mxfile and the options of calibration.
 
     Raises:
         InputError: A file or an option can't be used.
@@ -74,8 +75,6 @@ def phmmer(
     settings, builder_options = split_options(options, FOR_SEQUENCES, 0.01)
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         search = SequenceSearch(queries, sequences, settings, builder_options, runtime, qformat, tformat)
-        if not search.queries:
-            raise InputError("there are no queries to search with")
         return joined(search.results(partial(tables, alignments=alignments), alignments))
 
 
@@ -83,7 +82,7 @@ def split_options(
     options: Mapping[str, Any], for_models: Sequence[str], inclusion: float
 ) -> tuple[Settings, BuilderOptions]:
     """Validate a library call's keywords, and split them into those of the search and those of the model builder."""
-    for_search = [name for name in Options.__annotations__ if name not in BY_MODEL]
+    for_search = [name for name in Options.__annotations__ if name not in (*BY_MODEL, "best_per_region")]
     refuse_unknown(options, [*for_search, *for_models, *OF_EVERY_SEARCH])
     search, model = ({name: options[name] for name in names if name in options} for names in (for_search, for_models))
     return validate(search, inclusion=inclusion), validate_builder_options(model)
