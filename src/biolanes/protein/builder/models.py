@@ -52,10 +52,15 @@ def extents_of(codes: Codes, alignment: Alignment, alphabet: Alphabet) -> NDArra
     return extents
 
 
+def is_residue(codes: Codes, alphabet: Alphabet) -> NDArray[np.bool_]:
+    """Whether each symbol is neither a gap nor "missing"."""
+    return (codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)
+
+
 def paths_of(codes: Codes, alphabet: Alphabet, is_node: NDArray[np.bool_], *, repair: bool) -> StatePaths:
     """Derive each row's state path from the choice of consensus columns. `repair` is explained in `follow_rows`."""
     missing = len(alphabet.symbols) - 1
-    bounds = ragged.offsets(((codes != alphabet.gap) & (codes != missing)).sum(axis=1, dtype=np.int32))
+    bounds = ragged.offsets(is_residue(codes, alphabet).sum(axis=1, dtype=np.int32))
     slots = np.empty(bounds[-1], np.int32)
     residues = np.empty(bounds[-1], np.uint8)
     paths = StatePaths(
@@ -135,7 +140,7 @@ def _weigh_and_choose_columns(
     if not is_node.any():
         raise InputError("no column is marked" if options.hand else f"no column has {options.symfrac:.0%} residues")
     if MASK in alignment.annotation:
-        codes[(_annotation(alignment, MASK) == ord("m")) & (codes != alphabet.gap) & (codes != missing)] = missing - 2
+        codes[(_annotation(alignment, MASK) == ord("m")) & is_residue(codes, alphabet)] = missing - 2
     return weight, is_node
 
 

@@ -14,6 +14,7 @@ from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.builder import models
+from biolanes.protein.builder.batches import SECONDS_PER_BATCH, calibration_batches
 from biolanes.protein.builder.options import BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.formats.msa.reading import digitize, read_alignments
@@ -29,14 +30,9 @@ Alignments = FilePath | Alignment | Iterable[Alignment]
 _Batch = list[tuple[int, Alignment]]  # each with its number in the file
 
 ALPHABETS = {"amino": AMINO, "dna": DNA, "rna": RNA}
-SECONDS_PER_COLUMN = 2e-5
-"""About how long one core takes to build and calibrate a node."""
 
-_BATCH_COLUMNS = 2000
-_SECONDS_PER_BATCH = SECONDS_PER_COLUMN * _BATCH_COLUMNS
 _SAMPLED_BATCHES = 4
 _COMPRESSION = 3  # a file may hold this many letters in each byte
-_LEAST_COLUMNS = 100  # a shorter model counts as this long, because calibration keeps 0.6 MB for each model
 
 
 class BuildResult(NamedTuple):
@@ -155,9 +151,9 @@ def _shared_out(build_some: Callable[[_Batch], list[T]], steps: Iterator[_Batch]
     letters = sum(each.size for each in sampled)
     seconds: float | None = None
     if len(opening) < _SAMPLED_BATCHES:
-        seconds = 0 if len(opening) == 1 else _SECONDS_PER_BATCH
+        seconds = 0 if len(opening) == 1 else SECONDS_PER_BATCH
     elif isinstance(source, str | os.PathLike) and os.path.isfile(source):
-        seconds = _SECONDS_PER_BATCH * len(opening) * max(_COMPRESSION * os.path.getsize(source) / max(letters, 1), 1)
+        seconds = SECONDS_PER_BATCH * len(opening) * max(_COMPRESSION * os.path.getsize(source) / max(letters, 1), 1)
     steps = chain(iter(opening), steps)
     del opening, sampled
     with (
@@ -165,25 +161,6 @@ def _shared_out(build_some: Callable[[_Batch], list[T]], steps: Iterator[_Batch]
         closing(workers.map(build_some, steps, ahead=3 * workers.count)) as built,
     ):
         yield from chain.from_iterable(built)
-
-
-def calibration_batches(items: Iterable[T], columns: Callable[[T], int]) -> Iterator[list[T]]:
-    """Group alignments or sequences into the batches whose models are built and calibrated together."""
-    return runs_of(items, lambda item: max(columns(item), _LEAST_COLUMNS), _BATCH_COLUMNS)
-
-
-def runs_of(items: Iterable[T], size: Callable[[T], int], enough: int) -> Iterator[list[T]]:
-    """Cut the items into consecutive runs. Each ends with the item that brings its total size to `enough`."""
-    run: list[T] = []
-    total = 0
-    for item in items:
-        run.append(item)
-        if (total := total + size(item)) >= enough:
-            yield run
-            run = []
-            total = 0
-    if run:
-        yield run
 
 
 def named(each: Iterator[Alignment], source: str, name: str | None, fallback: str) -> Iterator[Alignment]:
@@ -233,7 +210,7 @@ def _build_one(
     columns = alignment.letters.shape[1]
     if scores is not None and len(alignment) == 1:
         (codes,) = digitize(alignment, alphabet)
-        if not len(residues := codes[(codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)]):
+        if not len(residues := codes[models.is_residue(codes, alphabet)]):
             raise InputError("it is empty")
         model = models.from_sequence(name or alignment.labels[0].name, residues, alphabet, scores, builder_options)
         return BuildResult(replace(model, effective_sequences=1), source, columns, None)

@@ -4,15 +4,15 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
-from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
 from biolanes.files.reading import open_input
 from biolanes.protein.alphabet import AMINO, DNA, RNA, Alphabet
 from biolanes.protein.builder import models as builder
+from biolanes.protein.builder.batches import build_in_batches
 from biolanes.protein.builder.options import BuilderOptions
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.formats import reading
@@ -103,8 +103,8 @@ def _alignments(each: Iterator[Alignment], source: str, fallback: str, options: 
     for alignment in alignments:
         if options.single or (options.builder.singlemx and len(alignment) == 1):
             for label, codes in zip(alignment.labels, digitize(alignment, alphabet), strict=True):
-                is_residue = (codes != alphabet.gap) & (codes != len(alphabet.symbols) - 1)
-                sources += [QuerySequence(Label(label.name, "", ""), codes[is_residue])] * bool(is_residue.any())
+                if len(residues := codes[builder.is_residue(codes, alphabet)]):
+                    sources.append(QuerySequence(Label(label.name, "", ""), residues))
         else:
             sources.append(alignment)
     return sources, alphabet
@@ -125,10 +125,8 @@ def build_models(sources: list[Source], alphabet: Alphabet, options: BuilderOpti
         except InputError as error:
             raise InputError(f"{name}: can't build a model of {source.name}: {error}") from None
 
-    def build_some(step: list[int]) -> list[Model]:
-        fitted = calibrate([build(sources[number]) for number in step], options.calibration)
+    def build_some(batch: list[Source]) -> list[Model]:
+        fitted = calibrate(list(map(build, batch)), options.calibration)
         return [hmmbuild.adjusted(model, BuilderOptions()) for model in fitted]
 
-    steps = hmmbuild.calibration_batches(range(len(sources)), lambda number: columns(sources[number]))
-    with flow.Processes(build_some, seconds=hmmbuild.SECONDS_PER_COLUMN * sum(map(columns, sources))) as workers:
-        return list(chain.from_iterable(workers.map(build_some, steps)))
+    return build_in_batches(sources, build_some, columns)

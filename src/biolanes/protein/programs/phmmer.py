@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath
 from biolanes.protein.alphabet import AMINO, Alphabet
 from biolanes.protein.builder import models
+from biolanes.protein.builder.batches import build_in_batches, runs_of
 from biolanes.protein.builder.options import FOR_SEQUENCES, BuilderOptions, validate_builder_options
 from biolanes.protein.builder.substitution import substitutions
 from biolanes.protein.options import BY_MODEL, OF_EVERY_SEARCH, Options, Settings, refuse_unknown, validate
@@ -21,7 +21,6 @@ from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.database import Database, Sequences, read_blocks
 from biolanes.protein.pipeline.sharding.plan import is_worthwhile
 from biolanes.protein.pipeline.tophits import Ranking, Report, rank, report_each
-from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN, calibration_batches, runs_of
 from biolanes.protein.programs.hmmsearch import checking_start, comparer
 from biolanes.protein.records import Label, Model
 
@@ -146,14 +145,10 @@ class SequenceSearch:
     def models(self, sources: list[T], make: Callable[[T], Model], nodes: Callable[[T], int]) -> list[Model]:
         """Build a model from each source with `make`, and calibrate it, in parallel."""
 
-        def build_some(step: list[int]) -> list[Model]:
-            return calibrate([make(sources[number]) for number in step], self.builder_options.calibration)
+        def build(batch: list[T]) -> list[Model]:
+            return calibrate(list(map(make, batch)), self.builder_options.calibration)
 
-        steps = list(calibration_batches(range(len(sources)), lambda number: nodes(sources[number])))
-        if len(steps) == 1:
-            return build_some(steps[0])
-        with flow.Processes(build_some, seconds=SECONDS_PER_COLUMN * sum(map(nodes, sources))) as workers:
-            return list(chain.from_iterable(workers.map(build_some, steps)))
+        return build_in_batches(sources, build, nodes)
 
     def search(
         self,

@@ -16,12 +16,12 @@ from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 from biolanes import flow
+from biolanes.protein.builder.batches import SECONDS_PER_COLUMN
 from biolanes.protein.pipeline.calibration import calibrate
 from biolanes.protein.pipeline.sharding.plan import seconds_for
 from biolanes.protein.pipeline.sharding.slabs import Shard, Slabs
 from biolanes.protein.pipeline.sharding.steps import Begun, ShardSteps, comparisons_of
 from biolanes.protein.pipeline.tophits import rank
-from biolanes.protein.programs.hmmbuild import SECONDS_PER_COLUMN
 from biolanes.protein.programs.phmmer import Advance, SequenceSearch
 from biolanes.protein.programs.rounds import RoundsReport, round_of
 from biolanes.protein.records import Model
