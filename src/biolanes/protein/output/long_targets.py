@@ -9,7 +9,7 @@ import numpy as np
 from biolanes.protein.formats.writing import encode, shorten, widest
 from biolanes.protein.options import Settings
 from biolanes.protein.output import main_text, tables
-from biolanes.protein.output.main_text import ENDS, Pieces, Style, Timing, description_width, shown_name
+from biolanes.protein.output.main_text import Pieces, Style, Timing, description_width, shown_name
 from biolanes.protein.pipeline.genomes.windows import LongFilters
 from biolanes.protein.pipeline.tophits import Query, Ranking
 
@@ -77,11 +77,7 @@ def _annotations(ranking: Ranking, style: Style, names: list[bytes], description
     """Each hit's coordinates, and its alignment. In a scan, HMMER compares all ends with the model's length."""
     hits = ranking.hits
     domains = ranking.domains
-    spans = []
-    for part, length in ("hmm", ranking.lengths()[0]), ("ali", hits.target_length), ("env", hits.target_length):
-        start = domains[f"{part}_from"]
-        end = domains[f"{part}_to"]
-        spans += [start.tolist(), end.tolist(), [ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
+    spans = main_text.coordinate_cells(domains, ranking.lengths()[0], hits.target_length)
     marks = [b"!" if included else b"?" for included in hits.included.tolist()]
     cells = zip(
         marks,

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import chain, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from biolanes.protein.formats.writing import RULE, encode, one_line, shorten, widest
+from biolanes.protein.hits import Table
 from biolanes.protein.options import Settings
 from biolanes.protein.pipeline.tophits import Query, Ranking
 from biolanes.protein.records import Label
@@ -28,7 +32,7 @@ NO_HITS = b"\n   [No hits detected that satisfy reporting thresholds]\n"
 NO_TARGETS = b"\n   [No targets detected that satisfy reporting thresholds]\n"
 INCLUSION_RULE = b"  ------ inclusion threshold ------\n"
 _NO_DOMAINS = b"   [No individual domains that satisfy reporting thresholds (although complete target did)]\n\n"
-ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
+_ENDS = (b"..", b".]", b"[.", b"[]")  # by 2 * (it starts at the start) + (it ends at the end)
 _COUNTS = b"""\
 Internal pipeline statistics summary:
 -------------------------------------
@@ -132,15 +136,23 @@ def _hit_scores(ranking: Ranking, marks: bytes | None) -> list[bytes]:
     return [row % values for values in zip(marks or b" " * len(ranking.labels), *numbers, strict=True)]
 
 
+def coordinate_cells(domains: Table, nodes: NDArray[np.int64], lengths: NDArray[np.int64]) -> list[list[Any]]:
+    """Nine columns: the start, the end and the brackets of each domain in its model, its alignment and its envelope.
+
+    `nodes` and `lengths` are those of each domain's model and sequence. A bracket marks an end that is reached.
+    """
+    cells = []
+    for part, length in ("hmm", nodes), ("ali", lengths), ("env", lengths):
+        start = domains[f"{part}_from"]
+        end = domains[f"{part}_to"]
+        cells += [start.tolist(), end.tolist(), [_ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
+    return cells
+
+
 def _domain_rows(ranking: Ranking) -> tuple[list[bytes], list[bytes]]:
     """Each domain's row of its table, and the title of its alignment."""
     domains = ranking.domains
-    nodes, lengths = (each[domains.hit] for each in ranking.lengths())
-    spans = []
-    for part, length in (("hmm", nodes), ("ali", lengths), ("env", lengths)):
-        start = domains[f"{part}_from"]
-        end = domains[f"{part}_to"]
-        spans += [start.tolist(), end.tolist(), [ENDS[kind] for kind in (2 * (start == 1) + (end == length)).tolist()]]
+    spans = coordinate_cells(domains, *(each[domains.hit] for each in ranking.lengths()))
     numbers, bias, independent, accuracy = domains.lists("domain bias i_evalue accuracy")
     scores = [b"%.1f" % score for score in domains.score.tolist()]
     conditional = [b"%.2g" % evalue for evalue in domains.c_evalue.tolist()]

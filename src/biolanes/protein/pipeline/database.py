@@ -130,9 +130,7 @@ class Database:
         self.format = format
         self._size = size or run.BLOCK_RESIDUES
         self._warned: set[str | None] = set()
-        self._read = partial(
-            read_blocks, sequences, alphabet, format, size=size, warn=partial(_warn_once, self._warned)
-        )
+        self._read = partial(read_blocks, sequences, alphabet, format, size=size, warn=partial(warn_once, self._warned))
         self._reused = reused
         self._is_loaded = isinstance(sequences, LoadedDatabase)
         self._is_pipe = not isinstance(sequences, Sized | str | os.PathLike)  # it may be read only once
@@ -199,7 +197,7 @@ class Database:
 
     def warn(self, warning: InputWarning) -> None:
         """Give a warning about a record, unless one of its kind was given before."""
-        _warn_once(self._warned, warning)
+        warn_once(self._warned, warning)
 
     def __iter__(self) -> Iterator[SequenceBlock]:
         unread = self._unread
@@ -249,7 +247,8 @@ class Database:
             self._copy.flush()
 
 
-def _warn_once(given: set[str | None], warning: InputWarning) -> None:
+def warn_once(given: set[str | None], warning: InputWarning) -> None:
+    """Give a warning unless its key is among those `given`, to which it is then added."""
     if warning.key not in given:
         given.add(warning.key)
         give_warning(warning)

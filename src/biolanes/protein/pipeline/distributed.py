@@ -130,7 +130,7 @@ def _spans(lengths: Any, nodes: float) -> list[slice]:
     return ragged.equal_runs(np.array(lengths), np.sum(lengths) // nodes)
 
 
-def _undated(models: list[Model]) -> list[Model]:
+def undated(models: list[Model]) -> list[Model]:
     """Drop the date and the command line of a model built for this run, which no resumed run would share."""
     return [dataclasses.replace(model, date=None, commands=()) for model in models]
 
@@ -158,14 +158,14 @@ def compare(
     )
     groups = [models[span] for span in _spans([model.nodes for model in models], size)]
     sent = deque[tuple[int, bool]]()  # for each step under way: its group, and whether its shard is the last
-    undated = list(map(_undated, groups))
+    groups_to_send = list(map(undated, groups))
 
     def calls() -> Iterator[tuple[Any, ...]]:
         remaining = iter(sources)
         source: Any = next(remaining)
         while source is not None:
             following = next(remaining, None)
-            for number, group in enumerate(undated):
+            for number, group in enumerate(groups_to_send):
                 sent.append((number, following is None))
                 yield group, source, filters, alignments
             source = following

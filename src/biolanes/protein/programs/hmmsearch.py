@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from biolanes import flow
 from biolanes.errors import InputWarning
 from biolanes.files import FilePath
-from biolanes.protein.formats.hmm.sources import Models, models_of, refuse_lacking, source_of
+from biolanes.protein.formats.hmm.sources import Models, models_of, require_cutoff, source_of
 from biolanes.protein.formats.ranges import MODEL_RECORD, RecordFile
 from biolanes.protein.options import Options, Settings, validate
 from biolanes.protein.pipeline import run
@@ -134,9 +134,7 @@ class Search:
 
     def _prepared(self, models: list[Model]) -> list[Model]:
         """Check any run of the models against the options."""
-        cutoff = self._settings.cutoff
-        if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
-            refuse_lacking(self._source, cutoff, lacking[0], len(lacking), len(models))
+        require_cutoff(models, self._source, self._settings.cutoff)
         return models
 
     @property
@@ -175,8 +173,7 @@ class Search:
 
 
 def comparer(runtime: flow.Runtime, sequences: Sequences, format: str | None) -> Callable[..., Iterator[Comparison]]:
-    """Choose the function that compares models with the database: local, or in coarse steps for a cluster or
-    checkpoints.
+    """The function that compares models with the database: locally, or in coarse steps for a cluster or checkpoints.
 
     The file is identified now, so a later pass fails if the file has changed.
     """

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from biolanes import flow
 from biolanes.errors import InputError
 from biolanes.files import FilePath
-from biolanes.protein.formats.hmm.sources import Models, refuse_lacking, source_of
+from biolanes.protein.formats.hmm.sources import Models, require_cutoff, source_of
 from biolanes.protein.options import Settings
 from biolanes.protein.pipeline import run
 from biolanes.protein.pipeline.database import Database, Sequences
@@ -91,9 +91,7 @@ def _gathered(searcher: "GenomeSearch | GenomeScan", alignments: bool) -> "Hits"
 
 def _checked(models: list[Model], source: str, settings: Settings) -> list[Model]:
     """Refuse models that lack the cutoff that was asked for, and calibrate those that need it."""
-    cutoff = settings.cutoff
-    if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
-        refuse_lacking(source, cutoff, lacking[0], len(lacking), len(models))
+    require_cutoff(models, source, settings.cutoff)
     return run.with_calibrations(models)
 
 

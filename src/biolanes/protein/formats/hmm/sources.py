@@ -65,6 +65,12 @@ def source_of(models: Models) -> str:
     return input_name(models) if isinstance(models, str | os.PathLike) else "models"
 
 
+def require_cutoff(models: list[Model], source: str, cutoff: str | None) -> None:
+    """Refuse the models if a kind of cutoff was requested, and any of them lacks it."""
+    if cutoff and (lacking := [model for model in models if cutoff not in model.cutoffs]):
+        refuse_lacking(source, cutoff, lacking[0], len(lacking), len(models))
+
+
 def refuse_lacking(source: str, cutoff: str, first: Model, lacking: int, models: int) -> NoReturn:
     """Raise the error for `lacking` of `models` models that lack the requested cutoff, of which `first` is one."""
     others = f", and neither have {lacking - 1} more of its {models} models" if lacking > 1 else ""

@@ -5,7 +5,6 @@ targets are a plain FASTA file, these read it too: first to outline it, so that 
 and then each step its own piece. The hits of earlier pieces wait in a temporary file.
 """
 
-import dataclasses
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
@@ -122,9 +121,10 @@ class _Steps:
                     yield number, piece
 
         if self._runtime.is_distributed:
-            # No resumed run would share the date and the command line of a model that was built for this one.
-            undated = [[dataclasses.replace(each, date=None, commands=()) for each in group] for group in self.groups]
-            calls = ((undated[number], piece, self._task) for number, piece in steps())
+            from biolanes.protein.pipeline.distributed import undated
+
+            groups = list(map(undated, self.groups))
+            calls = ((groups[number], piece, self._task) for number, piece in steps())
             results = self._runtime.distribute(search_piece, calls, side_by_side=True)
         elif workers is None:
             results = (self.search(step) for step in steps())

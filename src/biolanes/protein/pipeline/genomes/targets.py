@@ -3,29 +3,29 @@
 import os
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 
 from biolanes import flow
-from biolanes.errors import InputError, InputWarning
+from biolanes.errors import InputError
 from biolanes.protein.alphabet import Alphabet
 from biolanes.protein.formats.ranges import FASTA_RECORD, Range, RecordFile
 from biolanes.protein.formats.sequences import fragments
 from biolanes.protein.formats.sequences.fragments import Fragment, Outline, Span
-from biolanes.protein.formats.sequences.reading import give_warning
-from biolanes.protein.pipeline.database import Sequences, read_blocks
+from biolanes.protein.pipeline.database import Sequences, read_blocks, warn_once
 
 _OUTLINED_BYTES = 1 << 21  # in one step
 _UNKNOWN_RESIDUES = 1e8  # what a pipe is taken to hold, unless it ends early
-_OPENING_FRAGMENTS = 1
 
 
 class Targets:
-    """The constructor reads the start, so most bad input fails early."""
+    """One pass over the targets. The constructor reads their start, so most bad input fails early."""
 
     def __init__(self, sequences: Sequences, alphabet: Alphabet, format: str | None) -> None:
         self._alphabet = alphabet
         self._format = format
         self._warned: set[str | None] = set()
+        self._warn = partial(warn_once, self._warned)
         self._fraction = 0.0
         self._residues = 0
         self._file = RecordFile.of(sequences, FASTA_RECORD)
@@ -36,11 +36,11 @@ class Targets:
             blocks = list(read_blocks(sequences, alphabet, format))
             stream = chain.from_iterable(map(fragments.fragments_of, blocks))
             self._residues = sum(int(block.starts[-1]) for block in blocks)
-        opening = list(islice(stream, _OPENING_FRAGMENTS))
+        opening = list(islice(stream, 1))
         self._stream = chain(iter(opening), stream)
         self.residues: float | None = self._residues or None
         """An estimate, or None for a pipe."""
-        if not self.residues and (self._fraction or len(opening) < _OPENING_FRAGMENTS):
+        if not self.residues and (self._fraction or not opening):
             self.residues = sum(len(each.residues) for each in opening) / (self._fraction or 1)
 
     @property
@@ -82,8 +82,3 @@ class Targets:
 
     def _note_fraction(self, fraction: float) -> None:
         self._fraction = fraction
-
-    def _warn(self, warning: InputWarning) -> None:
-        if warning.key not in self._warned:
-            self._warned.add(warning.key)
-            give_warning(warning)
