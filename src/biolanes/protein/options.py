@@ -123,7 +123,7 @@ def refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
 
 
 def given_options(options: Mapping[str, Any], switches: Collection[str]) -> dict[str, Any]:
-    """The options that are set. None and False leave the default, and so does any false value of a switch, such as 0."""
+    """The options that are set. None and False leave the default, and so does any false value of a switch."""
     return {
         name: value
         for name, value in options.items()

@@ -30,7 +30,7 @@ class _Part(NamedTuple):
 
     sequences: list[Table]
     domains: list[Table]
-    rankings: list[Ranking]  # without what is large, and of no use to HMMER's tables
+    rankings: list[Ranking]  # without the models and the alignments, which HMMER's tables don't need
 
 
 def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part]:

@@ -33,7 +33,7 @@ _SPARSE_FILL = 0.6
 
 _MOST_RARE_CELLS = 1 << 21
 _RARE = 8
-"""So are large batches if there are only a few, since touching new memory would cost more than full vectors save."""
+"""This lower limit holds if only so many batches pass it, since new memory would cost more than full vectors save."""
 
 
 class Envelopes(NamedTuple):

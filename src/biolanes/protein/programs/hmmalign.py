@@ -34,8 +34,10 @@ MOST_CELLS = 1 << 28
 
 _BLOCKS_AT_ONCE = 3
 _FIRST_SEQUENCES = 4000
-_STEPS_PER_LAUNCH = 1000  # of a search's size: threads share a launch's batches with almost no Python between them
 _SECONDS_PER_CELL = 2e-9
+
+_STEPS_PER_LAUNCH = 1000
+"""A launch is as large as so many steps of a search, since threads share its batches with almost no Python."""
 
 
 def align(

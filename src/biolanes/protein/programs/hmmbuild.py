@@ -56,8 +56,8 @@ def build(
     """Make a calibrated profile HMM from each alignment, as HMMER 3.4's hmmbuild does.
 
     Args:
-        alignments: A Stockholm, aligned FASTA, A2M or Clustal file, or alignments from `align`, `read_alignments` or
-            pyhmmer.
+        alignments: A file of alignments (docs/hmmbuild.md lists the formats), or alignments from `align`,
+            `read_alignments` or pyhmmer.
         name: For the only model. By default it has its alignment's name, or else its file's.
         alphabet: "amino", "dna" or "rna". By default the first alignment shows it.
         informat: The file's format, which is otherwise recognised.

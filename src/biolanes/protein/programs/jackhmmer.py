@@ -32,7 +32,7 @@ _BATCH_NODES = 48_000
 _BATCH_NODES_IN_MEMORY = 8000
 """A batch's hits in every round are held until its last has ended. A large batch only saves reading the database."""
 
-_LEAST_QUERIES = 4  # that are worth letting run at their own pace
+_LEAST_QUERIES = 4  # Fewer queries than this take each round together, even on many cores.
 
 
 class Iterated(NamedTuple):

@@ -28,7 +28,7 @@ from biolanes.protein.records import Model
 
 T = TypeVar("T")
 
-_QUERIES_PER_WORKER = 8  # in a run
+_QUERIES_PER_WORKER = 8  # in a run of queries that take their first round before any goes on
 _STEPS_PER_WORKER = 20
 _LEAST_SECONDS = 0.06  # of a step
 
@@ -38,7 +38,7 @@ class _History(NamedTuple):
 
     query: int
     rounds: list[bytes]  # each a `Round`
-    model: Model | None  # for the next round, unless there is none
+    model: Model | None  # for the next round, or None if the query has had its last
     cells: int  # the nodes times residues of the last round's hits
 
 
@@ -121,7 +121,7 @@ class UnpacedRounds(Generic[T]):
         return self._shard_steps.begin([model], [self._slabs.block(shard)], 2 * self._step_seconds)
 
     def conclude(self, task: tuple[_History, list[bytes]]) -> _History:
-        """Make a round of its hits in the shards. Both histories have only their last round."""
+        """Make a round from a query's hits in the shards. The history, given or returned, holds only its last round."""
         (number, rounds, model, _), shards = task
         assert model is not None
         search = self._search

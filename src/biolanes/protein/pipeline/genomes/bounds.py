@@ -25,7 +25,7 @@ class ViterbiBound(NamedTuple):
 
     tables: kernel.Bounds
     unit: NDArray[np.int32]
-    entry: NDArray[np.int32]  # the best
+    entry: NDArray[np.int32]  # the highest score of B -> M
 
     @classmethod
     def of(cls, pack: ProfilePack, longest: NDArray[np.int64]) -> "ViterbiBound":

@@ -45,7 +45,7 @@ class Task(NamedTuple):
     scans: bool  # whether the sequences are the queries
 
     def pack(self, models: list[Model]) -> GenomePack:
-        """nhmmscan reads a model's first odds anew for each query."""
+        """The models' tables. They are not `settled` for nhmmscan, where HMMER reloads each model for each query."""
         return GenomePack(models, settled=self.filters.null2 and not self.scans)
 
 
@@ -63,7 +63,7 @@ class Found(NamedTuple):
 
 
 def search_piece(models: list[Model], piece: Piece, task: Task) -> Found:
-    """A coarse step."""
+    """One coarse step, for a cluster or for checkpoints."""
     return search_pack(task.pack(models), piece, task)
 
 

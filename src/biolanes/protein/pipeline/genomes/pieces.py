@@ -22,7 +22,7 @@ _LEAST_START = 0.05
 
 
 class Blocks(NamedTuple):
-    """How HMMER cuts. With threads it fills a block from several sequences; `serial`ly, each starts a new one."""
+    """How HMMER cuts. With threads a block holds several sequences. If `serial`, each sequence starts a block."""
 
     length: int = BLOCK_LENGTH
     serial: bool = False
@@ -46,7 +46,7 @@ class Piece(NamedTuple):
     skipped: int  # how many of their residues come before it
     first_header: int  # the index in the database of the first sequence whose header is in `sources`
     first_target: int
-    first_label: Label | None  # needed if its header is not
+    first_label: Label | None  # of the first target, in case its header is not in `sources`
     offset: int  # how many residues of the first sequence come before it
     overlap: int  # how many of its residues belong to the piece before
     starts: NDArray[np.int64]  # of its sequences, and its end
@@ -59,7 +59,7 @@ class Piece(NamedTuple):
 
     @property
     def residues(self) -> int:
-        """How many are its own."""
+        """The number of its residues, without the overlap with the piece before."""
         return int(self.starts[-1]) - self.overlap
 
     def loaded(self, read: Callable[[Span], Fragment]) -> "Piece":

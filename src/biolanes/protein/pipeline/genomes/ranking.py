@@ -88,6 +88,8 @@ def _ranks_of(names: list[str]) -> NDArray[np.intp]:
 
 
 class _Ranker:
+    """Makes rankings from the rows of one table of hits."""
+
     def __init__(self, found: Found, settings: Settings, *, scanned: bool) -> None:
         self._found = found
         self._settings = settings
@@ -146,7 +148,7 @@ class _Ranker:
         )
 
     def _thresholds(self, models: list[Model], model_rows: NDArray[np.intp]) -> tuple[Threshold, Threshold]:
-        """To report a hit, and to include it."""
+        """The thresholds for reporting a hit and for including it."""
         if cutoff := self._settings.cutoff:
             bits = np.array([model.cutoffs[cutoff][0] for model in models], np.float32)[model_rows]
             return Threshold(bits, by_score=True), Threshold(bits, by_score=True)

@@ -40,7 +40,7 @@ _LEAST_NODES = 700
 _MOST_MODELS = 64  # Each takes a byte for every 16 residues.
 _LEAST_CELLS = 1e9
 _LEAST_COARSE_CELLS = 2e10
-_MOST_SHRINKING = 5
+_MOST_SHRINKING = 5  # The last pieces of a job may be this many times smaller than the first.
 _STEPS_PER_THREAD = 5
 """A step has many residues and few models, so that each model has enough windows to fill Forward's vectors."""
 
@@ -82,7 +82,8 @@ def plan(models: list[Model], residues: float, runtime: flow.Runtime) -> Plan:
     # Threads can share a step, but worker processes can't, so only they and a cluster need small pieces.
     is_cut_small = runtime.is_distributed or is_wide(runtime)
     piece = np.clip(cells / largest, BLOCK_LENGTH, MOST_RESIDUES) if is_cut_small else MOST_RESIDUES
-    piece = int(min(piece, 1.03 * residues / np.ceil(residues / piece) + 1) if residues > piece else piece)  # all alike
+    # The pieces are made about equally large, so that the last is no sliver.
+    piece = int(min(piece, 1.03 * residues / np.ceil(residues / piece) + 1) if residues > piece else piece)
     is_busy = len(groups) * np.ceil(residues / piece) >= 3 * runtime.threads and not runtime.has_devices
     tail = len(groups) / runtime.threads / 1.5 if is_wide(runtime) else 0
     return Plan(groups, piece, residues, tail, total * SECONDS_PER_CELL, 1 if is_busy else None)

@@ -29,7 +29,7 @@ _MOST_OVERLAP = 40_000
 """A longer window goes to Forward in parts, which overlap by MAXL or by this much."""
 
 _SCREENED_CELLS = 5e8  # the least in one step of the screen
-_SCREENED_STRETCHES = 1 << 17  # and the most, counted in threes
+_SCREENED_STRETCHES = 1 << 17  # One step of the screen has at most WORD times as many stretches.
 _TESTED_CELLS = 5e7  # in one step of the later filters
 _BOUND_SLACK = 500  # If the threshold is further above what the bound can test, it lets too many windows through.
 _CPU_WORDS = 1 << 16
@@ -167,7 +167,7 @@ def _ssv_windows(pack: GenomePack, strands: Strands, marks: NDArray[np.uint8], p
 
 
 def _p_values(pack: GenomePack, model: NDArray[np.int32], bits: NDArray[Any]) -> NDArray[np.float64]:
-    """Of MSV scores."""
+    """The P-values of MSV scores."""
     with np.errstate(over="ignore"):
         return -np.expm1(-np.exp(-pack.calibration.msv_lambda[model] * (bits - pack.calibration.msv_mu[model])))
 

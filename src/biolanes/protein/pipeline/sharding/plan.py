@@ -14,8 +14,8 @@ from biolanes.protein.pipeline.domains import SECONDS_PER_CELL
 from biolanes.protein.pipeline.run import BLOCK_RESIDUES, is_wide
 from biolanes.protein.records import Filters
 
-_SECONDS_PER_NODE = 3e-6  # to read it and to lay it out
-_SECONDS_PER_RESIDUE = 1.5e-9  # to read it
+_SECONDS_PER_NODE = 3e-6  # to read a node and to lay it out
+_SECONDS_PER_RESIDUE = 1.5e-9  # to read a residue
 
 _STEPS_PER_WORKER = 2
 """A step takes half of a worker's share of what is left, and its hits may take somewhat more than that."""

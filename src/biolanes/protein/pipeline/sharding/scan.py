@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _LEAST_QUERIES = 16  # in a bin
 _AHEAD_PER_WORKER = 8
-_PASSED = np.dtype(np.uint16)  # a group has fewer models than this can count
+_PASSED = np.dtype(np.uint16)  # It can count all the models of a group.
 _TABLES = (_PASSED, np.dtype(np.int64), HIT, DOMAIN, COLUMN)  # those of `_binned`
 
 _Binned = list[bytes]
@@ -43,7 +43,7 @@ class _Step(NamedTuple):
 
 class _Bin(NamedTuple):
     queries: SequenceBlock
-    found: list[bytes]  # by each step
+    found: list[bytes]  # what each step found in these queries
 
 
 class ShardedScan(Generic[T]):

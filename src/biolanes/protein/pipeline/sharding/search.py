@@ -34,7 +34,7 @@ class _Step(NamedTuple):
     group: Group
     cells: int
     patience: float  # as for `ShardSteps.begin`
-    ends_slab: bool  # for this group
+    ends_slab: bool  # whether it is its group's last step in the slab
     in_last_slab: bool
     is_whole: bool  # whether its shard is the whole database
 

@@ -47,7 +47,7 @@ class Slab(NamedTuple):
         return 1 + int(self.residues / shards / BLOCK_RESIDUES) if isinstance(self.content, Span) else 1
 
     def shards(self, cuts: Iterable[float]) -> list[Shard]:
-        """Cut it at these shares of its size, which run from 0 to 1. No piece of a block is empty, unless it is."""
+        """Cut the slab at these shares of its size, which run from 0 to 1. Only an empty block gives an empty piece."""
         whole = self.content
         if isinstance(whole, Span):
             return [Span(*ends) for ends in pairwise(whole.start + round(c * (whole.end - whole.start)) for c in cuts)]
