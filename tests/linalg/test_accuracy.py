@@ -172,3 +172,41 @@ def test_eig_of_degenerate_matrices_is_numpys(rng):
     assert_allclose(a @ vectors, vectors * values[:, None], atol=1e-13)
     distances = np.abs(values[:, :, None] - np.linalg.eigvals(a)[:, None])
     assert max(distances.min(axis=1).max(), distances.min(axis=2).max()) < 1e-9
+
+
+@pytest.mark.parametrize("method", ["auto", "bisection", "two-stage"])
+@pytest.mark.parametrize("spread", [1e3, 1e4, 1e6])
+def test_the_least_eigenvalue_of_a_large_graded_matrix(spread, method, rng):
+    """It is the reciprocal of the inverse's greatest, which is well conditioned."""
+    correlations = np.corrcoef(rng.standard_normal((200, 600)))
+    descending = np.geomspace(1, 1 / spread, 200)
+    for grades in descending, rng.permutation(descending):
+        scales = np.outer(grades, grades)
+        exact = 1 / np.linalg.eigvalsh(np.linalg.inv(correlations) / scales)[-1]
+        a = np.tril(correlations * scales)
+        ours = abs(linalg.eigvalsh(a, method=method, reproducible=True)[0] / exact - 1)
+        assert ours <= max(30 * abs(np.linalg.eigvalsh(a)[0] / exact - 1), 1e-12)
+
+
+def test_the_least_singular_value_of_a_large_graded_matrix(rng):
+    even = np.linalg.qr(rng.standard_normal((200, 200))).Q @ np.corrcoef(rng.standard_normal((200, 600)))
+    grades = np.append(np.full(199, 1e-12), 1)
+    exact = 1 / np.linalg.svdvals(np.linalg.inv(even) / grades)[0]
+    a = even * grades[:, None]
+    ours = abs(linalg.svdvals(a, method="two-stage")[-1] / exact - 1)
+    assert ours <= max(30 * abs(np.linalg.svdvals(a)[-1] / exact - 1), 1e-12)
+
+
+@pytest.mark.parametrize("method", ["lanes", "lapack"])
+@pytest.mark.parametrize("rcond", [-1, 0, 1])
+def test_a_cutoff_outside_the_unit_interval_is_numpys(rcond, method):
+    a = np.tile(np.diag([1, 1, 1e-20]), (5, 1, 1))
+    fit = linalg.lstsq(a, np.ones((5, 3)), rcond, method=method)
+    assert_allclose(fit.x, np.tile(np.linalg.lstsq(a[0], np.ones(3), rcond)[0], (5, 1)))
+    assert_array_equal(fit.rank, 2)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_a_band_has_the_signs_of_its_full_matrix(dtype, rng):
+    band = linalg.Band(gaussian(rng, (3, 9), dtype), "hermitian")
+    assert_allclose(linalg.eigh(band).eigenvectors, linalg.eigh(band.dense()).eigenvectors, atol=1e-12)

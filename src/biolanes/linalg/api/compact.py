@@ -15,6 +15,7 @@ from biolanes.linalg.dispatch import checked_options
 from biolanes.linalg.errors import INDEFINITE, SINGULAR, ShapeError, failure
 from biolanes.linalg.lapack import ADJOINT, WORK
 from biolanes.linalg.plain import wrapper
+from biolanes.linalg.signs import turn_eigenvectors
 from biolanes.linalg.structure import Factorization, Solver, Structured
 
 KINDS = ("symmetric", "hermitian", "positive definite", "triangular")
@@ -194,7 +195,10 @@ class Band(_OneTriangle):
         if not self._promises_hermitian:
             return None
         found = scipy.linalg.eig_banded(self.data, self.lower, not vectors, check_finite=False)
-        return found if vectors else (found,)
+        if not vectors:
+            return (found,)
+        turn_eigenvectors(*found)
+        return found
 
 
 class Reflectors(Structured):

@@ -122,7 +122,7 @@ def lstsq(a: ArrayLike, b: ArrayLike, rcond: float | None = None, **options: Any
     stack = dispatch.prepare(routines.LSTSQ, (a, sides), options)
     if rcond is None:
         rcond = stack.length * _EPSILON
-    elif rcond < 0:  # as in NumPy, this asks for LAPACK's own epsilon
+    elif not 0 < rcond < 1:  # LAPACK, and so NumPy, takes its own epsilon in place of such a value
         rcond = _EPSILON / 2
     values: Any
     x, residuals, rank, values = _least_squares(stack, float(rcond))

@@ -3,12 +3,15 @@
 LAPACK reduces a matrix in one stage, half of whose work is matrix-vector products that wait for memory. Here the first
 stage stops at a band and is all products of matrices, and the second works in the cache. The vectors go back through
 both stages.
+
+The small values of a graded matrix lose more digits in two stages than in one, so such a matrix is left to LAPACK.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.linalg import LinAlgError
 
 from biolanes.linalg import lapack
 from biolanes.linalg.arrays import Array, adjoint, cuts
@@ -23,6 +26,18 @@ TILE = 192
 """The columns that one step of the first stage updates. `plan.tile` is the width of the band."""
 SWEEPS_IN_BLOCK = 32
 """More would make the products larger, but a greater share of their entries zero."""
+
+
+def _largest_entries(a: Array, plan: Plan, is_lower: bool) -> tuple[Array, Array]:
+    """The largest magnitude in each row and in each column. With `is_lower`, only the tiles from the diagonal down."""
+
+    def of_tile(at: slice) -> tuple[Array, Array]:
+        first = at.start if is_lower else 0
+        sizes = np.abs(a[first:, at])
+        return np.pad(sizes.max(axis=1), (first, 0)), sizes.max(axis=0)
+
+    rows, columns = zip(*plan.each(of_tile, cuts(0, a.shape[1], TILE)), strict=True)
+    return np.max(rows, axis=0), np.concatenate(columns)
 
 
 def _hermitian_to_band(a: Array, plan: Plan, threads: int) -> list[Block]:
@@ -169,6 +184,8 @@ def eigh(a: Array, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     with plan.runtime() as runtime:
         with one_blas_thread():
             plan.each(load, cuts(0, order, TILE))
+            if values.is_graded(np.maximum(*_largest_entries(lower, plan, is_lower=True))):
+                raise LinAlgError
             first = _hermitian_to_band(lower, plan, runtime.threads)
             d, e, (kept,) = _chased(chase.chase_hermitian, _band(lower, plan.tile, range(plan.tile + 1)), 1, vectors)
         if not vectors:
@@ -187,6 +204,8 @@ def svd(a: Array, full: bool, vectors: bool, plan: Plan) -> tuple[Array, ...]:
     reduced = lapack.copy(a)
     with plan.runtime():
         with one_blas_thread():
+            if any(map(values.is_graded, _largest_entries(reduced, plan, is_lower=False))):
+                raise LinAlgError
             left, right = _general_to_band(reduced, plan)
             d, e, kept = _chased(chase.chase_upper, _band(reduced, plan.tile, range(-plan.tile, 1)), 2, vectors)
         if not vectors:

@@ -7,6 +7,7 @@ import numpy as np
 from biolanes import flow
 from biolanes.linalg import lapack
 from biolanes.linalg.arrays import REAL_TYPE, Array
+from biolanes.linalg.limits import GRADED
 from biolanes.linalg.plain import require
 from biolanes.linalg.plan import Plan
 from biolanes.linalg.tiled.kernels.bisection import LEAST_COUPLING, RUN, bisect
@@ -15,12 +16,22 @@ _SECONDS_PER_STEP = 2e-11  # of the recurrence, for one eigenvalue
 _BLOCK = 64  # the workspace is for blocks this wide, which is no less than LAPACK's own
 
 
+def is_graded(sizes: Array) -> bool:
+    """Whether a matrix whose rows, or columns, have these sizes may have small values that only LAPACK finds well."""
+    return bool(sizes.min() < GRADED["d"] * sizes.max())
+
+
 def _bisected(d: Array, e: Array, count: int, plan: Plan) -> Array | None:
-    """The largest eigenvalues, ascending; or None if the matrix splits, where LAPACK keeps small values' digits."""
+    """The `count` largest eigenvalues, ascending; or None if the matrix splits or is graded.
+
+    Bisection finds each to an epsilon of the largest. In such matrices LAPACK keeps the digits of the small ones too.
+    """
     order = len(d)
     sizes = np.abs(e, dtype=float)
     bound = 2.0 ** min(math.frexp(float(np.abs(d).max()) + 2 * float(sizes.max(initial=0)))[1], 1023)
     if not sizes.min(initial=bound) > max(bound * LEAST_COUPLING, 1e-300) or order < 2 or bound > 1e300:
+        return None
+    if is_graded(np.abs(d) + np.append(sizes, 0) + np.append(0, sizes)):
         return None
     lanes = bisect.lanes()
     diagonal, squares = np.zeros((2, order + -order % RUN))
