@@ -47,6 +47,14 @@ def test_failed_matrices_keep_their_places(cluster, tmp_path, rng, method):
     assert caught.value.indices == [3, 4, 5, 8]
 
 
+@pytest.mark.parametrize("deficient", [slice(0, 20), slice(10, 30)])
+def test_least_squares_with_whole_slices_of_low_rank(tmp_path, rng, deficient):
+    a, b = matrix(rng, 30, 6, 3), matrix(rng, 30, 6)
+    a[deficient, :, 2] = 0
+    close(linalg.lstsq(a, b, method="lanes", resume=tmp_path)[:3], linalg.lstsq(a, b, method="lapack")[:3])
+    assert np.allclose(linalg.lstsq(a, b, method="lanes", resume=tmp_path).s, np.linalg.svdvals(a))
+
+
 def test_one_matrix_without_tiles_is_one_step(cluster, tmp_path, rng):
     spread.check(partial(linalg.eigh, matrix(rng, 9, 9, definite=True), method="lapack"), cluster, tmp_path, 1, close)
     with pytest.raises(linalg.MatrixError, match="the matrix is singular"):

@@ -32,13 +32,14 @@ def _by_slices(stack: Stack, settings: dict[str, Any], runtime: flow.Runtime) ->
     seconds = stack.seconds()
     longest = min(LONGEST, seconds * MOST_BYTES / sum(a.nbytes for a in operands))
     slices = flow.partition(np.full(stack.size, seconds / stack.size), least=SHORTEST, most=longest)
-    options = {name: getattr(stack.options, name) for name in ("precision", "tile", "strassen")} | {
-        "method": stack.method
-    }
+    options = {name: getattr(stack.options, name) for name in ("precision", "tile", "strassen")}
+    options["method"] = stack.method
     calls = [(stack.routine.name, tuple(a[at] for a in operands), options, settings) for at in slices]
     outputs: Results = ()
     status = np.zeros(stack.size, np.uint8)
     for at, (results, failed) in zip(slices, runtime.distribute(_run_slice, calls), strict=True):
+        if stack.routine is routines.LSTSQ and stack.method != "lapack" and results[3].ndim == 2:
+            results = (*results[:3], running.as_triangles(results[3]))  # LAPACK has redone this whole slice
         outputs = outputs or tuple(stack.empty(*each.shape[1:], dtype=each.dtype) for each in results)
         for output, result in zip(outputs, results, strict=True):
             output.reshape(stack.size, *result.shape[1:])[at] = result

@@ -24,7 +24,7 @@ def run(stack: Stack, settings: dict[str, Any]) -> Results:
 
 def _by_method(stack: Stack, settings: dict[str, Any]) -> Results:
     method = stack.routine.methods[stack.method]
-    if stack.method == "lanes":  # its kernels widen and turn for themselves
+    if stack.method == "lanes":  # its kernels compute in double precision, and set the signs of vectors themselves
         return method(stack, **settings)
     return _turned(stack, _widened(stack, method, settings) if stack.widens else method(stack, **settings))
 
@@ -38,6 +38,7 @@ def by_lapack(stack: Stack, settings: dict[str, Any], method: Method | None = No
 
 
 def _turned(stack: Stack, results: Results) -> Results:
+    """The results, in which eigenvectors and singular vectors have been given the standard signs."""
     if stack.routine.turn and results:
         stack.routine.turn(*results)
     return results
@@ -68,12 +69,12 @@ def _with_flagged_redone(stack: Stack, results: Results, settings: dict[str, Any
         operands = tuple(memory.taken(memory.broadcast(a, stack.shape + a.shape[-2:]), mask) for a in stack.operands)
         again = Stack(stack.routine, operands, stack.options._replace(errors="nan"))
         for result, redone in zip(results, by_lapack(again, settings), strict=True):
-            memory.store(result, mask, redone if redone.ndim - 1 == result.ndim - mask.ndim else _diagonal(redone))
+            memory.store(result, mask, redone if redone.ndim - 1 == result.ndim - mask.ndim else as_triangles(redone))
         status[flagged] = 0 if again.status is None else again.status
         stack.record(status)
     return results
 
 
-def _diagonal(values: Array) -> Array:
+def as_triangles(values: Array) -> Array:
     """Where LAPACK's `lstsq` gives singular values, the other methods give a triangle that has them."""
     return values[..., None] * np.eye(values.shape[-1], dtype=values.dtype)
