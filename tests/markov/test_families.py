@@ -98,6 +98,16 @@ def test_units_and_offsets_do_not_matter(unit, offset):
     assert_allclose(fit.emissions.covariances / unit**2, 1, atol=0.1)
 
 
+def test_a_list_of_masked_steps_keeps_its_masks():
+    model = START, TRANSITIONS, FAMILIES["diag"]
+    x = np.ma.masked_array(drawn("diag", 6)[0])
+    x[2] = 1000
+    x[2] = np.ma.masked
+    expected = markov.forward(*model, x)
+    assert markov.forward(*model, list(x)) == pytest.approx(expected)
+    assert_allclose(markov.forward(*model, [list(x), x, tuple(x)]), [expected] * 3)
+
+
 def test_missing_steps_are_left_out_of_training():
     x = np.ma.masked_array([1.0, 2, 1000, 6], [0, 0, 1, 0])
     assert markov.baum_welch([1], [[1]], markov.Poisson([1]), x).emissions.rates.item() == pytest.approx(3)

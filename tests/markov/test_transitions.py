@@ -88,7 +88,7 @@ def test_a_masked_symbol_is_summed_over(tmp_path):
     model, _ = reference.invent(0, 3, [], symbols=2)
     masked = np.ma.masked_array([0, -1, 1], [0, 1, 0])
     expected = np.logaddexp(*markov.forward(*model, [[0, 0, 1], [0, 1, 1]]))
-    for given in (masked, [masked] * 9, np.ma.stack([masked] * 2), masked[:, None]):
+    for given in (masked, [masked] * 9, np.ma.stack([masked] * 2), masked[:, None], list(masked)):
         assert_allclose(markov.forward(*model, given), expected)
     assert_allclose(markov.forward(*model, masked, resume=tmp_path), expected)
     assert_allclose(markov.baum_welch([1], [[1]], [[0.1, 0.9]], masked).emissions, [[0.5, 0.5]])

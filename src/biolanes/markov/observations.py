@@ -120,7 +120,7 @@ class Observations:
         return table
 
     def likelihoods(self, model: Model, batch: Batch) -> tuple[Floats, Floats]:
-        """Such a table of likelihoods, each row divided by its largest; and the divisors' logarithms."""
+        """A flat table of each step's likelihoods divided by their largest, and the logarithms of those divisors."""
         steps = self.steps[batch.steps]
         table, rows = self._table(len(steps))
         log_scales = self.scratch(len(steps))
@@ -189,7 +189,10 @@ class Observations:
         return ends
 
     def _batches(self, first: int, cells: int, fewest: int) -> Iterator[Batch]:
-        """A batch passes `cells` to have `fewest` sequences for the lanes. The cut depends on the input alone."""
+        """Batches of about `cells` steps times states, or larger ones if they need that to have `fewest` sequences.
+
+        The cut depends on the input alone.
+        """
         while first < len(self.lengths):
             most = self._last_within(first, _LARGEST_BATCH_CELLS)
             last = max(self._last_within(first, cells), min(first + fewest, most), first + 1)
@@ -258,9 +261,9 @@ class Observations:
             lengths = np.fromiter(map(len, parts), np.int64, len(parts))
             filled = parts if lengths.all() else [part for part in parts if len(part)]
             filled = filled or [np.empty((0, *step))]
-            join = (
-                np.ma.concatenate if any(hasattr(kind, "filled") for kind in set(map(type, filled))) else np.concatenate
-            )
+            if not {list, tuple}.isdisjoint(map(type, filled)):
+                filled = list(map(_with_masks, filled))
+            join = np.ma.concatenate if _has_masked_arrays(filled) else np.concatenate
             steps = join(filled) if len(filled) > 1 else _array(filled[0])
             if self._takes_numbers and steps.shape[1:] in ((), (1,)):
                 steps = steps.reshape(len(steps), *step)
@@ -336,6 +339,15 @@ def _array(given: Any) -> NDArray[Any]:
     if hasattr(given, "iloc") and given.ndim == 2 and all(dtype.kind in "biuf" for dtype in given.dtypes):
         return given.to_numpy(np.float64, na_value=np.nan)
     return given if isinstance(given, np.ndarray) and hasattr(given, "filled") else np.asarray(given)
+
+
+def _has_masked_arrays(values: Iterable[Any]) -> bool:
+    return any(hasattr(kind, "filled") for kind in set(map(type, values)))
+
+
+def _with_masks(sequence: Any) -> Any:
+    """A list of masked steps becomes a masked array, since NumPy's own conversion would drop their masks."""
+    return np.ma.stack(sequence) if isinstance(sequence, list | tuple) and _has_masked_arrays(sequence) else sequence
 
 
 def _has_steps(part: Any, step: tuple[int, ...]) -> bool:
