@@ -104,7 +104,7 @@ def _launch_along_edges(log_start: Floats, graph: Graph, sequences: Sequences, o
     start = padded(log_start, lanes).reshape(-1, lanes)
     into = graph.edges(lanes, len(start), into=True, log_space=True)
     work = ln.work(2, start.size), ln.work(int(sequences.length[0]), start.size)
-    seconds = estimated_seconds(graph.states, int(sequences.length.sum()), 4 * len(graph.sources) // graph.states)
+    seconds = estimated_seconds(graph.states, int(sequences.length.sum()), graph.cost)
     flow.launch(along_edges, len(out.log_p), graph.states, start, into, sequences, *work, out, seconds=seconds)
 
 
@@ -149,7 +149,7 @@ def _launch(log_start: Floats, log_transitions: Floats, sequences: Sequences, ou
 
 def _count_alone(lengths: NDArray[np.int64], states: int, lanes: int) -> int:
     """How many of the sequences, the longest first, would leave too many lanes idle, and so are decoded one by one."""
-    # One by one is a stronger rival where the states fill some vectors and their matrix stays in the cache.
+    # Decoding one by one is faster if the states fill some vectors and their matrix stays in the cache.
     least_busy = lanes * (0.6 if 2 * lanes <= states <= _CACHED_STATES else 0.3)
     if len(lengths) < least_busy:
         return len(lengths)

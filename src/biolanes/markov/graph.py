@@ -9,9 +9,9 @@ from biolanes import lanes as ln
 from biolanes import ragged
 from biolanes.markov.checks import Floats
 from biolanes.markov.kernels.layout import Edges
-from biolanes.markov.model import logarithms
+from biolanes.markov.model import logarithms, sparse_width
 
-_EDGE_COST = 8  # in dense transitions
+_LEAST_SPARSITY = 8  # a dense matrix is taken as edges if at most one entry in this many is not zero
 
 NO_EDGES = Edges(np.empty(0, np.int64), np.empty((0, 0), np.int32), np.empty((0, 0, 0)))
 
@@ -34,6 +34,11 @@ class Graph(NamedTuple):
         matrices = transitions.reshape(-1, rows * columns) if transitions.size else np.eye(rows).reshape(1, -1)
         places = np.flatnonzero(matrices[0] != 0 if len(matrices) == 1 else matrices.any(axis=0))
         return cls(rows, places // columns, places % columns, matrices[:, places])
+
+    @property
+    def cost(self) -> int:
+        """The time of a state's edges, as a number of dense transitions."""
+        return sparse_width(len(self.sources), self.states)
 
     def ranks(self) -> NDArray[np.int64]:
         """Each edge's number among those of its source."""
@@ -61,7 +66,7 @@ def graph_of(transitions: Any) -> Graph | None:
     """The graph, or None for one dense matrix that has too few zeros to gain from it."""
     is_dense = isinstance(transitions, np.ndarray) and transitions.ndim == 2
     if is_dense and (
-        len(transitions) < _EDGE_COST or np.count_nonzero(transitions != 0) * _EDGE_COST > transitions.size
+        len(transitions) < _LEAST_SPARSITY or np.count_nonzero(transitions != 0) * _LEAST_SPARSITY > transitions.size
     ):
         return None
     return Graph.of(transitions)

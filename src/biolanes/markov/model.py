@@ -14,6 +14,7 @@ from biolanes.markov.kernels.layout import PADDING, take_logs
 MOST_STATES = 2**15
 _SECONDS_PER_TRANSITION = 1.5e-10
 _EMISSION_COST = 16  # a state's other work at each step, in transitions
+_SPARSE_COST = 4  # the time of a transition that is stored as an edge, in dense transitions
 
 
 class Model(NamedTuple):
@@ -29,10 +30,15 @@ def estimated_seconds(states: int, steps: int, width: int | None = None) -> floa
     return steps * states * ((states if width is None else width) + _EMISSION_COST) * _SECONDS_PER_TRANSITION
 
 
+def sparse_width(edges: int, states: int) -> int:
+    """About what a state's share of so many edges costs, as a number of dense transitions."""
+    return _SPARSE_COST * edges // states
+
+
 def width_of(model: Model) -> int:
     """About what a state's transitions cost, as a number of dense ones."""
     states = len(model.start)
-    return states if isinstance(model.transitions, np.ndarray) else 4 * model.transitions.nnz // states
+    return states if isinstance(model.transitions, np.ndarray) else sparse_width(model.transitions.nnz, states)
 
 
 def checked_model(start: ArrayLike, transitions: Any, emissions: Any) -> Model:
@@ -71,7 +77,7 @@ def logarithms(linear: Floats) -> Floats:
 
 
 def symbol_table(model: Model, *, log_space: bool) -> Floats | None:
-    """`Sequences.emissions`, if the model has symbols. A further one, which all states emit, is for missing steps."""
+    """`Sequences.emissions`, if the model has symbols. An extra symbol, which all states emit, marks missing steps."""
     if not isinstance(model.emissions, np.ndarray):
         return None
     states, symbols = model.emissions.shape

@@ -50,7 +50,7 @@ class Smoother:
 
     Attributes:
         graph: The transitions, if they are taken as edges.
-        width: How many of a state's events are transitions.
+        width: How many of a state's counts are of transitions. That of the start, and those of the symbols, follow.
     """
 
     def __init__(self, model: Model, observations: Observations) -> None:
@@ -61,7 +61,7 @@ class Smoother:
         self._table = symbol_table(model, log_space=False)
         self.graph = graph_of(model.transitions)
         self.width = self._states if self.graph is None else int(np.bincount(self.graph.sources).max())
-        self._cost = self._states if self.graph is None else 4 * len(self.graph.sources) // self._states
+        self._cost = self._states if self.graph is None else self.graph.cost
         self._suits_products = self.graph is None and self._states >= products.FEWEST_STATES
 
     @cached_property
