@@ -1,6 +1,6 @@
 """Whether a call is worth waiting for the compiler. One that is not uses kernels only if they are in the cache.
 
-A call waits if LAPACK would take about as long as compiling does, or if the calls like it have by now.
+A call waits if LAPACK would take about as long as compiling does, counting the time of earlier calls of its kind.
 """
 
 import time

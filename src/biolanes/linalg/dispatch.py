@@ -26,7 +26,7 @@ LARGEST_REFACTORED = 4
 
 TALL = 8
 WIDEST_TALL = 512
-"""A matrix counts as tall if it has that many rows for each column, and at most that many columns."""
+"""A matrix counts as tall if it has `TALL` rows or more for each column, and at most `WIDEST_TALL` columns."""
 
 LONGEST_BY_ROWS = 1 << 18
 """The method "rows" pads each row, so a very long and thin matrix would need many times its own memory."""

@@ -16,7 +16,7 @@ from biolanes.linalg.stack import LONGEST_SLICE, Results, Stack
 OWN_FORM_FROM = 1000
 """With fewer matrices than this, a kernel for just their order could never repay its compilation."""
 WARP = 32
-"""The most lanes on any target. A slice that is a multiple of this is whole groups on all of them."""
+"""The most lanes on any target. A slice whose length is a multiple of this fills whole vectors on all of them."""
 _LARGEST_IN_GPU_REGISTERS = 4  # the largest order at which every kernel fits a GPU's registers
 
 
@@ -93,7 +93,10 @@ def _batched_layout(kernel: Any, stack: Stack, entries: int) -> tuple[int, tuple
 
 
 def _blocked_layout(kernel: Any, stack: Stack, entries: int) -> tuple[int, tuple[int, ...], Any]:
-    """The same, with the room after the form. On a GPU it is the least that holds the first operand's matrix."""
+    """Like `_batched_layout`, with a second constant: the size of a warp's shared memory, or 0 on a CPU.
+
+    It is the least of the compiled sizes that holds the first operand's matrix, and 0 if none does.
+    """
     target = lanes.current_target()
     width = kernel.lanes(target, stack.real)
     room = 0

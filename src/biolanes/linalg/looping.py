@@ -96,7 +96,8 @@ class Loop:
         self._takes_stacks = takes_stacks
         self._finds_nan = finds_nan
         self._screen = screen
-        self._is_final = stack.method == "lapack"
+        self._is_final = stack.method == "lapack"  # no other method is tried after a failure
+        # A right-hand side that is not finite then spoils only its own solution.
         self._spares_sides = self._is_final and stack.routine.has_sides
         self._operands = [stack.flat(a) for a in stack.operands]
         self._status = np.zeros(stack.size, np.uint8)

@@ -35,7 +35,7 @@ class Routine(NamedTuple):
         on_grid: Whether the tiles of one matrix can be spread over a grid of workers.
         tuned_as: The routine whose entries in the tuning table it shares, if it has none of its own.
         on_gpu: The methods that, if it has them, need nothing but kernels that a GPU can run.
-        has_sides: Whether the second operand is right-hand sides, of which one that is not finite spoils no other.
+        has_sides: Whether the second operand is right-hand sides. One that is not finite then leaves the others solved.
         widens: Whether single precision is computed in double, as NumPy does. SciPy's routines don't.
         without_kernels: What serves until the kernels are compiled, if the method "lapack" needs one too.
         turn: Gives the vectors among the results the signs that the lanes give them, in place.

@@ -29,7 +29,7 @@ FULL = 4
 """A device holds about this many times its `least_items` at once. A merged step is no larger, so none ends late."""
 
 OUTLIER = 8
-"""An item of over this many times the mean size would hold up its launch. Under one in so many can be that large."""
+"""An item of over this many times the mean size would hold up its launch. Under 1 / OUTLIER of all items are."""
 
 
 def map_merged(
