@@ -11,6 +11,7 @@ import numpy as np
 
 from biolanes import InputError
 from biolanes.files import FilePath
+from biolanes.files.spreadsheets import as_path
 from biolanes.pathology.formats.arrays import decoding
 from biolanes.pathology.options import rows_of, text_of
 from biolanes.pathology.studies import pairing
@@ -25,12 +26,6 @@ _PREDICTION = re.compile(r"pred(iction)?(?!_classes$)(_.+)?")
 
 def _normalised(heading: str) -> str:
     return re.sub(r"[\s_-]+", "_", heading.strip().lower())
-
-
-def _path(start: FilePath, cell: str) -> str:
-    """A backslash separates folders, as on Windows, unless a file has it in its name."""
-    path = os.path.join(start, cell)
-    return path if os.path.lexists(path) else os.path.join(start, cell.replace("\\", "/"))
 
 
 def _keys(name: str, stem: str) -> tuple[str, ...]:
@@ -61,7 +56,7 @@ class Manifest(NamedTuple):
     def paths(self, headings: Sequence[str], folder: FilePath | None = None) -> list[str | None]:
         """Returns a column's paths, which start from the folder or else from the manifest's. An empty cell has None."""
         start = os.path.dirname(self.path) if folder is None else folder
-        return [_path(start, cell) if cell else None for cell in self.column(headings) or [""] * self.rows]
+        return [as_path(start, cell) if cell else None for cell in self.column(headings) or [""] * self.rows]
 
     def labels(self, headings: Sequence[str]) -> list[str] | None:
         """Returns a column of groups or patients. Those that differ only in letter case get the first's spelling."""

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import re
 import unicodedata
 import warnings
@@ -12,6 +11,7 @@ from typing import NamedTuple
 from biolanes.errors import InputError, InputWarning
 from biolanes.files import FilePath, input_name
 from biolanes.files.reading import open_input, refuse_zeros
+from biolanes.files.spreadsheets import as_path
 from biolanes.imaging.options import numbers
 
 MOST_BYTES = 16 << 20
@@ -159,8 +159,8 @@ def patient_of(rows: list[Row], folder: str) -> Patient:
             if column in row.cells and row.cells[column] != baseline.cells.get(column):
                 raise InputError(f"{row.place}: a {column} belongs in the patient's first row, which is the baseline")
     return Patient(
-        [_path(folder, row.text("scan")) for row in rows],
-        [_path(folder, row.text("mask")) if "mask" in row.cells else None for row in rows[:masked]],
+        [as_path(folder, row.text("scan")) for row in rows],
+        [as_path(folder, row.text("mask")) if "mask" in row.cells else None for row in rows[:masked]],
         baseline.numbers("box"),
         baseline.numbers("point"),
         [(row.numbers("day") or [[0.0]])[0][0] for row in rows] if dated else None,
@@ -199,10 +199,4 @@ def _followup_boxes(rows: list[Row]) -> dict[tuple[int, int], list[float]]:
 
 def paths_in(rows: list[Row], folder: str) -> list[str]:
     """Every scan and mask that the rows name, whatever else is wrong with them."""
-    return [_path(folder, cell) for row in rows for column in ("scan", "mask") for cell in row.cells.get(column, [])]
-
-
-def _path(folder: str, text: str) -> str:
-    """Resolves a cell's path, which has backslashes if the table was made on Windows."""
-    path = os.path.join(folder, text)
-    return path if os.path.lexists(path) else os.path.join(folder, text.replace("\\", "/"))
+    return [as_path(folder, cell) for row in rows for column in ("scan", "mask") for cell in row.cells.get(column, [])]
