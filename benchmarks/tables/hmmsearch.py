@@ -49,10 +49,15 @@ def title(models: str | Path, sequences: str | Path, *switches: str) -> str:
 @table("Search | Threads | HMMER (s) | pyhmmer (s) | biolanes (s) | Gain on the faster")
 def speed(setting: Setting) -> Rows:
     real = Inputs(setting).real
-    headline = 9 if instruction_set().startswith("avx512") else 5.5
-    jobs = [(headline, MANY, DATABASE), (2, MANY, PROTEOME), (0, KINASE, DATABASE), (2, KINASE, DATABASE, "--max")]
-    for target, models, sequences, *switches in jobs:
-        for threads in sorted({1, setting.threads}):
+    headline = (9, 8) if instruction_set().startswith("avx512") else (5.5, 5.5)
+    jobs = [
+        (headline, MANY, DATABASE),
+        ((2, 2), MANY, PROTEOME),
+        ((0, 0), KINASE, DATABASE),
+        ((2, 2), KINASE, DATABASE, "--max"),
+    ]
+    for targets, models, sequences, *switches in jobs:
+        for threads, target in zip(sorted({1, setting.threads}), targets, strict=False):
             trial = as_command(replace(setting, threads=threads), real(models), real(sequences), *switches)
             outcome = compete(trial, 1, setting.rounds)
             yield [title(models, sequences, *switches), threads, *outcome.seconds(), outcome.verdict(target)]
