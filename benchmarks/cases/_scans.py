@@ -69,6 +69,20 @@ def brain(setting: Setting, shape: tuple[int, ...], depth: float = 1.0) -> np.nd
     return ndimage.affine_transform(whole, matrix, offset, tuple(full), order=1).reshape(shape)
 
 
+def held_out_brain(setting: Setting, shape: tuple[int, ...], depth: float = 1.0) -> np.ndarray:
+    """The middle slices of a brain on which no default was chosen. Its third axis spans `depth` times the scan."""
+    from scipy import ndimage
+
+    whole = imaging.read(setting.data("imaging/contrasts/t1w.nii.gz")).data.astype(np.float32)
+    full = np.array((*shape, 1)[:3])
+    steps = np.multiply(whole.shape, (0.85, 0.85, depth)) / full
+    offset = (np.subtract(whole.shape, 1) - steps * (full - 1)) / 2
+    return ndimage.affine_transform(whole / whole.max(), steps, offset, tuple(full), order=1).reshape(shape)
+
+
+BRAINS = {"brain": brain, "held-out brain": held_out_brain}
+
+
 def ellipsoids(random: np.random.Generator) -> list[tuple[Any, ...]]:
     """A skull, with its parts turned and moved at random, and a few small ones more."""
     turn = random.uniform(-30, 30)
@@ -83,7 +97,7 @@ def ellipsoids(random: np.random.Generator) -> list[tuple[Any, ...]]:
 
 
 def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views: int, judged: bool = True) -> CT:
-    """Exact chords of "ellipsoids", or ASTRA's projections of a "brain" on a grid that is twice as fine.
+    """Exact chords of "ellipsoids", or ASTRA's projections of one of BRAINS on a grid that is twice as fine.
 
     A scan of ellipsoids that will not be `judged` is made sooner, and has no truth.
     """
@@ -99,7 +113,7 @@ def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views:
     else:
         from cases._reconstruction_peers import astra_projections
 
-        fine = brain(setting, (2 * size, 2 * size, slices), slices / size)
+        fine = BRAINS[subject](setting, (2 * size, 2 * size, slices), slices / size)
         truth = fine.reshape(size, 2, size, 2, slices).mean(axis=(1, 3))
         exact = astra_projections(fine, angles, *distances.values()).reshape(views, slices, size, 2).mean(axis=3)
     scale = 2 * WATER * 256 / size
@@ -107,9 +121,9 @@ def ct(setting: Setting, subject: str, beam: str, size: int, slices: int, views:
     return CT(geometry, np.log(PHOTONS / counts).astype(np.float32), scale * truth)
 
 
-def mri(setting: Setting, shape: tuple[int, ...], coils: int, axes: int = 2) -> MRI:
+def mri(setting: Setting, shape: tuple[int, ...], coils: int, axes: int = 2, subject: str = "brain") -> MRI:
     """A brain with a smooth phase and 1% noise, undersampled four times over its last `axes` axes."""
-    truth = brain(setting, shape, 1.0 if len(shape) > 2 and shape[2] > 32 else 0.1)
+    truth = BRAINS[subject](setting, shape, 1.0 if len(shape) > 2 and shape[2] > 32 else 0.1)
     truth /= truth.max()
     sampled = phantoms.pattern(shape[-axes:], centre=min(24, min(shape[-2:]) // 3), seed=setting.seed)
     return MRI(phantoms.kspace(truth * phantoms.smooth_phase(shape), coils, sampled, 0.01, setting.seed), truth)

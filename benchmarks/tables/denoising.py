@@ -9,12 +9,11 @@ from harness import Rows, Setting, race, table
 
 from biolanes import imaging
 
-SCANS = {
-    "T1 brain, 128 x 128 x 128": ("brains/a_t1", np.s_[16:144, 32:160, 48:176]),
-    "FLAIR, 320 x 320 x 36": ("longitudinal/study1_flair", np.s_[:]),
-    "Sarcoma T1, 54 x 97 x 42": ("tumours/sts042_mr_t1", np.s_[:]),
-    "Slab, 147 x 5 x 190": ("brains/b_t1", np.s_[:, 80:85]),
-    "Slice, 320 x 320": ("longitudinal/study1_flair", np.s_[:, :, 18]),
+SCANS = {  # No default was chosen on these.
+    "T1 brain, 256 x 256 x 27": ("contrasts/t1w", np.s_[:]),
+    "FLAIR, 320 x 320 x 27": ("contrasts/flair", np.s_[:]),
+    "Slab, 256 x 5 x 27": ("contrasts/t1w", np.s_[:, 126:131]),
+    "Slice, 320 x 320": ("contrasts/flair", np.s_[:, :, 13]),
 }
 TASKS = [("nlm", 0.05), ("nlm", 0.09), ("tv", 0.05), ("tv", 0.09), ("blur", 0.02)]
 

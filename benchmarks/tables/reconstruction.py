@@ -32,7 +32,7 @@ def projectors(setting: Setting) -> Rows:
 
 @table("30 views | RMSE in HU, sart-tv | em-tv | ASTRA | Its weight")
 def few_views(setting: Setting) -> Rows:
-    for subject in ("ellipsoids", "brain"):
+    for subject in ("ellipsoids", "held-out brain"):
         for size, slices in ((64, 1), (128, 1), (256, 1), (256, 16)):
             scan = scans.ct(setting, subject, "parallel", size, slices, 30)
             ours = partial(imaging.reconstruct_ct, scan.integrals, threads=setting.threads, **scan.settings())
@@ -67,7 +67,7 @@ def cone(setting: Setting) -> Rows:
 @table("4x undersampled, 1% noise | PSNR in dB, tv | wavelet | iht | cosamp | BART | Its penalty")
 def mri(setting: Setting) -> Rows:
     for shape, coils, axes in (((256, 256), 1, 2), ((256, 256), 8, 2), ((256, 256), 8, 1), ((96, 96, 96), 1, 2)):
-        scan = scans.mri(setting, shape, coils, axes)
+        scan = scans.mri(setting, shape, coils, axes, "held-out brain")
         peers.write_cfl(stem := setting.scratch / "k", scan.kspace)
         bart = partial(peers.bart, stem, scan.kspace.shape, threads=setting.threads)
         theirs, penalty = max((scan.psnr(bart(*penalty)), penalty) for penalty in BART_PENALTIES)
