@@ -8,6 +8,7 @@ from cases import _scans as scans
 from cases._scans import phantoms
 from cases.reconstruction import command
 from harness import Rows, Setting, checked, race, run_once, table
+from threadpoolctl import threadpool_limits
 
 from biolanes import imaging
 
@@ -40,7 +41,8 @@ def mppca(setting: Setting) -> Rows:
     }
     for name, (clean, noisy) in (made | real).items():
         ((seconds, ours),) = race([partial(imaging.denoise, noisy, threads=1)], 0.2)
-        theirs, answer = run_once(partial(dipy, noisy, return_sigma=True))
+        with threadpool_limits(1):
+            theirs, answer = run_once(partial(dipy, noisy, return_sigma=True))
         restored, sigmas = answer()
         sigma = np.median(ours.history.noise_map.data)
         ratio = sigma / np.median(sigmas)
