@@ -11,7 +11,7 @@ from harness import Rows, Setting, measure, race, table
 
 from biolanes import imaging
 
-TV_WEIGHTS = (0.03, 0.06, 0.1, 0.18, 0.3)  # times the width of a slice
+TV_WEIGHTS = (0.008, 0.015, 0.03, 0.06, 0.1, 0.18, 0.3)  # times the width of a slice
 BART_PENALTIES = [("T", 0.001), ("T", 0.003), ("T", 0.01), ("W", 0.0007), ("W", 0.002)]
 
 
