@@ -12,7 +12,7 @@ from harness import Rows, Setting, measure, race, table
 from biolanes import imaging
 
 TV_WEIGHTS = (0.008, 0.015, 0.03, 0.06, 0.1, 0.18, 0.3)  # times the width of a slice
-BART_PENALTIES = [("T", 0.001), ("T", 0.003), ("T", 0.01), ("W", 0.0007), ("W", 0.002)]
+BART_PENALTIES = [(penalty, weight) for penalty in "TW" for weight in (0.0003, 0.0007, 0.002, 0.005, 0.01, 0.02)]
 
 
 @table("Beam | Adjoint mismatch | Error against exact chords")
