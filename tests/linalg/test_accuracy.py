@@ -1,5 +1,7 @@
 """Forward errors beside NumPy's on hard families of matrices, and the cases in which a fast method once went wrong."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -210,3 +212,11 @@ def test_a_cutoff_outside_the_unit_interval_is_numpys(rcond, method):
 def test_a_band_has_the_signs_of_its_full_matrix(dtype, rng):
     band = linalg.Band(gaussian(rng, (3, 9), dtype), "hermitian")
     assert_allclose(linalg.eigh(band).eigenvectors, linalg.eigh(band.dense()).eigenvectors, atol=1e-12)
+
+
+@pytest.mark.parametrize("step", [1e-6, 1e-2])
+def test_the_tiniest_entries_of_an_exponential(step):
+    """For this shift matrix, diagonal k of the exponential is step^k / k!. SciPy's last diagonals have wrong digits."""
+    order = 12
+    expected = sum(np.eye(order, k=k) * step**k / math.factorial(k) for k in range(order))
+    assert_allclose(linalg.expm(step * np.eye(order, k=1), method="lanes"), expected, rtol=1e-14)

@@ -285,6 +285,19 @@ def test_ours_can_be_assigned_to_the_names_in_numpy(name, monkeypatch):
     assert np.allclose(np.linalg.lstsq(a, a)[0], np.eye(2))
 
 
+@pytest.mark.parametrize("routine", [linalg.eigh, linalg.eigvalsh])
+@pytest.mark.parametrize(
+    "options", [{"errors": "ignore"}, {"method": "tall"}, {"threads": 0}, {"UPLO": "X"}, {"subset_by_index": (0, 1)}]
+)
+def test_a_band_refuses_the_options_that_its_full_matrix_does(routine, options):
+    band = linalg.Band([[4.0, 4, 4], [1, 1, 0]], "symmetric")
+    with pytest.raises((InputError, TypeError)) as expected:
+        routine(band.dense(), **options)
+    with pytest.raises(expected.type) as found:
+        routine(band, **options)
+    assert str(found.value) == str(expected.value)
+
+
 def test_an_unknown_keyword_is_named_beside_the_options():
     with pytest.raises(TypeError, match=r"argument 'assume_a'; the options .* errors"):
         linalg.solve(np.eye(2), np.ones(2), assume_a="pos")

@@ -136,7 +136,8 @@ def test_bad_models_and_calls(models):
 
 
 def test_a_call_without_queries_says_so(models):
-    for call, inputs in (protein.scan, (models, {})), (protein.phmmer, ({}, PROTEINS)):
+    calls = {protein.scan: (models, {}), protein.phmmer: ({}, PROTEINS), protein.jackhmmer: ({}, PROTEINS)}
+    for call, inputs in calls.items():
         with pytest.warns(InputWarning, match="holds no sequences"), pytest.raises(InputError, match="no queries"):
             call(*inputs)
 

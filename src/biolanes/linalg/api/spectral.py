@@ -46,7 +46,10 @@ class SVDResult(NamedTuple):
 
 def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:
     """The eigenvalues, and the eigenvectors if they are wanted."""
+    check_choice("UPLO", triangle.upper(), ("L", "U"))
+    routine = routines.EIGH if vectors else routines.EIGVALSH
     if isinstance(a, Structured):
+        dispatch.checked_options(options, routine.methods)
         if not all_finite(a.data):
             a = np.full(a.shape, np.nan, a.dtype)  # so that it fails in the way that `errors` asks for
         elif found := a.spectrum(vectors):
@@ -55,9 +58,8 @@ def _hermitian(a: Any, triangle: str, vectors: bool, options: dict[str, Any]) ->
             a = a.lower_triangle()
         triangle = "L"
     a = matrices(a, square=True)
-    check_choice("UPLO", triangle.upper(), ("L", "U"))
     lower = adjoint(a) if triangle.upper() == "U" else a
-    return dispatch.run(dispatch.prepare(routines.EIGH if vectors else routines.EIGVALSH, (lower,), options))
+    return dispatch.run(dispatch.prepare(routine, (lower,), options))
 
 
 def _generalised(a: Any, b: Any, triangle: str, vectors: bool, options: dict[str, Any]) -> tuple[Array, ...]:

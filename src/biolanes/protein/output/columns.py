@@ -16,6 +16,8 @@ from biolanes.protein.hits import Hits, Table
 from biolanes.protein.pipeline.tophits import Query, Ranking
 from biolanes.protein.records import COLUMN
 
+NO_QUERIES = "there are no queries to search with"
+
 _NO_COLUMNS = np.zeros(0, COLUMN)
 _INTERNAL = ("hit", "alignment_start", "alignment_length", "background")
 
@@ -44,7 +46,7 @@ def tables(rankings: list[Ranking], first: bool, alignments: bool) -> list[_Part
 def joined(parts: Iterable[_Part]) -> Hits:
     """The rows of one or more results, in order."""
     if not (parts := list(parts)):
-        raise InputError("there are no queries to search with")
+        raise InputError(NO_QUERIES)
     sequences, domains, rankings = (list(chain.from_iterable(field)) for field in zip(*parts, strict=True))
     return Hits(_concatenate(sequences), _concatenate(domains), _Rankings(rankings))
 

@@ -64,7 +64,7 @@ def jackhmmer(
     The arguments are those of `phmmer`. `options` may also have those of `build` for weights, priors and the effective
     number of sequences. incE and incdomE are 0.001 by default.
     """
-    from biolanes.protein.output.columns import gather
+    from biolanes.protein.output.columns import NO_QUERIES, gather
 
     def result(rounds: list[Round], first: bool) -> list[Iterated]:
         last = rounds[-1]
@@ -75,6 +75,8 @@ def jackhmmer(
     with flow.Runtime(threads=threads, device=device, cluster=cluster, resume=resume) as runtime:
         formats = qformat, tformat
         search = SequenceSearch(queries, sequences, settings, builder_options, runtime, *formats, iterated=N != 1)
+        if not search.queries:
+            raise InputError(NO_QUERIES)
         return list(iterate(search, N, result))
 
 
