@@ -70,6 +70,43 @@ def test_a_constant_of_a_helper_in_another_file_counts_but_a_comment_does_not(st
     assert start().communicate()[0] == "5 True\n"
 
 
+NOTEBOOK = """
+import sys
+import numpy as np
+from biolanes import lanes as ln
+
+def scaled(x):
+    return x * FACTOR
+
+def define():
+    @ln.kernel()
+    def scale(item: int, values: ln.Array1[ln.Real]):
+        values[item] = scaled(item + 1)
+    return scale
+
+def result(kernel, dtype):
+    values = np.zeros(1, dtype)
+    kernel(1, values)
+    return int(values[0])
+
+FACTOR = 3
+kernel = define()
+print(result(kernel, np.float32))
+FACTOR = int(sys.argv[1])
+print(result(define(), np.float32), result(kernel, np.float64))
+"""
+
+
+def test_a_constant_that_changes_during_a_run_reaches_new_code_and_spoils_no_entry(tmp_path):
+    def run(factor):
+        command = [sys.executable, "-c", NOTEBOOK, factor]
+        variables = os.environ | {"BIOLANES_CACHE": str(tmp_path / "cache")}
+        return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout.split()
+
+    assert run("5") == ["3", "5", "5"]
+    assert run("3") == ["3", "3", "3"]
+
+
 @pytest.mark.skipif(len(ln.cpu_targets()) < 2, reason="needs two instruction sets")
 def test_different_processors_share_a_folder(start):
     names = [target.name for target in ln.cpu_targets()[-2:]]

@@ -26,6 +26,18 @@ def test_a_variant_is_compiled_for_each_type_and_constant():
         assert values.tolist() == [0, 1, 2**power, 3]
 
 
+def test_workspaces_do_not_overlap_when_their_sizes_are_narrow_integers():
+    @ln.kernel()
+    def keep(item: int, out: Array1[np.int64], first: ln.Work2[np.int64], second: Work1[np.int64]):
+        first[1, 0] = 1
+        second[16] = 2
+        out[item] = first[1, 0]
+
+    out = np.zeros(1, np.int64)
+    keep(1, out, (np.uint8(16), np.uint8(16)), 512)
+    assert out[0] == 1
+
+
 def test_one_binding_serves_several_threads():
     values = np.arange(40_000.0)
     run = raise_to.bind(values, 2, 1)

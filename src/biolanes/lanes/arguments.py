@@ -166,7 +166,7 @@ class PackedArguments:
         if type(dtype) is TypeVar:
             dtype = self.variant.get(dtype, np.dtype(np.complex128))  # the widest type, if no array has chosen yet
         self.words += (self.work_bytes, *shape)
-        self.work_bytes += -(-int(math.prod(shape)) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
+        self.work_bytes += -(-math.prod(map(int, shape)) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
 
     def require_writable(self, kernel: str, written: Mapping[int, str]) -> None:
         """Refuses a read-only array in `written`, the part of `array_places` that the kernel may write.

@@ -13,7 +13,7 @@ from numba import njit
 from numba.core import codegen, compiler
 
 from biolanes.lanes.compiler.emitter import Unit
-from biolanes.lanes.link.fingerprint import holds_helpers, is_helper, names_in
+from biolanes.lanes.link.fingerprint import holds_helpers, is_helper, names_in, of_function
 
 
 class _LibraryOfIR(codegen.JITCodeLibrary):
@@ -64,12 +64,17 @@ def _globals_in(code: CodeType) -> Iterator[str]:
 _cloning: list[FunctionType] = []
 
 
-@functools.cache
 def dispatcher(function: FunctionType, unit: Unit) -> Any:
     """A copy of the function for one unit, calling that unit's copies of its helpers.
 
-    Numba keeps a function's code by argument types alone, so one copy would keep the first unit's lane count.
+    Numba keeps a function's code by argument types alone, so one copy would keep the first unit's lane count. A copy
+    also freezes the globals that it reaches, so another is made when one of them has changed.
     """
+    return _copy(function, unit, of_function(function))
+
+
+@functools.cache
+def _copy(function: FunctionType, unit: Unit, _digest: bytes) -> Any:
     if function in _cloning:
         raise RecursionError(f"{function.__name__} calls itself")
     _cloning.append(function)

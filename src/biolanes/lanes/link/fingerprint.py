@@ -106,8 +106,8 @@ def description(function: FunctionType) -> str:
     return repr(_describe(function, (), {}))
 
 
-@functools.cache
 def of_function(function: FunctionType) -> bytes:
+    """The digest of the function as it is now. It is not remembered, since a program may change a global."""
     return blake2b(description(function).encode()).digest()
 
 
