@@ -1,7 +1,7 @@
 """The recurrences of `forward_backward` with one sequence in each lane, for models whose states would leave lanes idle.
 
 Alpha is multiplied by a power of two, which is exact, whenever it has shrunk far.
-A sequence in which a state falls far behind is left.
+A sequence in which a state falls far behind is given up, and left to `forward_backward`.
 """
 
 import math

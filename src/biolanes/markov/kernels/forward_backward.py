@@ -90,7 +90,7 @@ def _linear(log_space: int, x: ln.Vector) -> ln.Vector:
 
 
 def _log_sum_of_products(tile: Array2[np.float64], row: Array1[np.float64], states: int) -> ln.Vector:
-    """Often one term outweighs all the others, and then no exponential is needed."""
+    """`_sum_of_products` in log space. Often one term outweighs all the others, and then no exponential is needed."""
     largest = ln.splat(LOWEST, np.float64)
     second = ln.splat(-math.inf, np.float64)
     for i in range(states):

@@ -8,7 +8,7 @@ back through the highest, as in hmmlearn. The kernels suit different shapes of j
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -239,6 +239,21 @@ class StateWorkspace(NamedTuple):
         return cls(rows=ln.work(2, len(model.start)), backpointers=ln.work(longest * model.states + PADDING))
 
 
+def _trace_back(
+    sequences: Sequences, item: int, states: int, scores: Array1[np.float64], backpointers: Array2[Any], out: Paths
+) -> None:
+    """Writes one sequence's path and its log-probability, from the `scores` of its last step."""
+    first = sequences.first[item]
+    state = 0
+    for j in range(1, states):
+        state = j if scores[j] > scores[state] else state
+    out.log_p[item] = scores[state]
+    for t in range(sequences.length[item] - 1, -1, -1):
+        out.states[first + t] = state
+        state = backpointers[t, state]
+    ln.sync()
+
+
 @ln.kernel(lanes=np.float64, constants={"vectors": (1, 4)})
 def across_states(
     item: int, vectors: int, model: TiledLogModel, sequences: Sequences, work: StateWorkspace, out: Paths
@@ -269,16 +284,7 @@ def across_states(
                 # The padding states spill into the next step's place, which is written later.
                 ln.store(work.backpointers, t * states + j, ln.convert(backpointer[v], np.int16))
         ln.sync()
-    scores = work.rows[~length & 1]
-    state = 0
-    for j in range(1, states):
-        state = j if scores[j] > scores[state] else state
-    out.log_p[item] = scores[state]
-    backpointers = ln.reshape(work.backpointers, (length, states))
-    for t in range(length - 1, -1, -1):
-        out.states[first + t] = state
-        state = backpointers[t, state]
-    ln.sync()
+    _trace_back(sequences, item, states, work.rows[~length & 1], ln.reshape(work.backpointers, (length, states)), out)
 
 
 @ln.kernel(lanes=np.float64)
@@ -309,12 +315,4 @@ def along_edges(
             ln.store(rows, (t & 1, tile * ln.count()), best + ln.load(emissions, tile * ln.count()))
             ln.store(backpointers, (t, tile * ln.count()), backpointer)
         ln.sync()
-    scores = rows[~length & 1]
-    state = 0
-    for j in range(1, states):
-        state = j if scores[j] > scores[state] else state
-    out.log_p[item] = scores[state]
-    for t in range(length - 1, -1, -1):
-        out.states[first + t] = state
-        state = backpointers[t, state]
-    ln.sync()
+    _trace_back(sequences, item, states, rows[~length & 1], backpointers, out)

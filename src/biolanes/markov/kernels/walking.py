@@ -52,4 +52,5 @@ def walk(
 def choose(
     at: int, choices: Choices, rows: Array1[np.int32], uniforms: Array1[np.float64], out: Array1[np.int64]
 ) -> None:
+    """Draws one outcome from row `rows[at]` of the first table."""
     out[at] = _drawn(choices, 0, rows[at], uniforms[at])

@@ -44,12 +44,6 @@ def _compare(calls: Iterable[tuple[Any, ...]]) -> Iterator[tuple[HitTables, NDAr
         yield HitTables(*tables), bits
 
 
-def _deterministic(pack: ModelPack) -> ModelPack:
-    """Zero the marks of each model's row 0. The reader leaves them unset, which would change the step's digest."""
-    pack.models.marks[pack.models.first[:-1]] = 0
-    return pack
-
-
 def _cut_blocks(reads: Iterable[Read], packs: list[ModelPack], settings: Settings) -> Iterator[Read]:
     """Cut the blocks so that a step with the largest pack has at most about `_STEP_CELLS` cells."""
     nodes = max(sum(info.nodes for info in pack.infos) for pack in packs) * (_FORWARD_COST if settings.forward else 1)
@@ -63,7 +57,7 @@ def search(
     reads: Iterable[Read], pack: ModelPack, settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, HitTables, NDArray[np.float32]]]:
     """Yield each block, with one model's hits in it and every sequence's bits."""
-    reads, ahead = tee(_cut_blocks(reads, [_deterministic(pack)], settings))
+    reads, ahead = tee(_cut_blocks(reads, [pack], settings))
     for read, result in zip(reads, _compare((pack, *arguments(block)) for block, _ in ahead), strict=True):
         yield read, *result
 
@@ -72,7 +66,7 @@ def scan(
     reads: Iterable[Read], steps: list[tuple[ModelPack, int]], settings: Settings, arguments: Arguments
 ) -> Iterator[tuple[Read, Iterator[list[HitTables]]]]:
     """Yield each block, with each pack's hits in it. `steps` has the packs and the indices of their first models."""
-    reads, ahead = tee(_cut_blocks(reads, [_deterministic(pack) for pack, _ in steps], settings))
+    reads, ahead = tee(_cut_blocks(reads, [pack for pack, _ in steps], settings))
     results = _compare((step[0], *arguments(block, *step)) for block, _ in ahead for step in steps)
     for read in reads:
         yield read, ([found] for found, _ in islice(results, len(steps)))

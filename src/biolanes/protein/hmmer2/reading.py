@@ -82,7 +82,9 @@ def _read_run(outlines: list[Outline]) -> Iterator[ModelPack]:
     specials = []
     nulls = []
     for header, tables, first, _ in fill_tables(outlines, _layout(alphabet.size), True, FILE_TRANSITIONS):
+        # The file gives neither for node 0, and unset bytes would change the digest that names a checkpoint.
         tables.inserts[first] = 0
+        tables.marks[first] = 0
         if b"XT" in header.values:
             header.values[b"XT"] = header.values[b"XT"].replace(b"*", _ZERO_PROBABILITY)
         specials.append(header.numbers(b"XT", 8) + header.numbers(b"NULT", 2))

@@ -104,7 +104,7 @@ class Scorer:
         scores[models[:, None], by_length.order] = np.where(is_single, whole, UNKNOWN)
 
     def _best_of_run(self, queue: Queue, first: int, last: int) -> NDArray[np.int32]:
-        """(models that fold, sequences): the best domains of a run of the queue, on the side where this step is."""
+        """The best domains of a run of the queue, as (models that fold, sequences), on this step's CPU or GPU."""
         if flow.current_device() is None:
             return self._best_in_lanes(queue.take(slice(first, last)))
         lengths = queue.end[first:last] - queue.start[first:last]
@@ -132,7 +132,7 @@ class Scorer:
         return best
 
     def _fold_in_stripes(self, lanes: int) -> StripedFolded:
-        """The models that fold. No path gains from the lanes after a model's last node."""
+        """The folded profiles in stripes. No path gains from the lanes after a model's last node."""
         folded, models = self._folded
         Q = -(-self.nodes[models] // lanes)
         first = ragged.offsets(Q)
@@ -151,13 +151,13 @@ class Scorer:
     def forward(self, pairs: TracedPairs) -> NDArray[np.int64]:
         """Each pair's Forward score. Sequences share a vector where they can fill enough of its lanes."""
         from biolanes.protein.pipeline.batches import Subsequences, assign_slots
+        from biolanes.protein.pipeline.kernels.layout import STRIPES
 
         scores = np.empty(len(pairs.model), np.int64)
         lengths = np.diff(pairs.at)
         subsequences = Subsequences(*np.array([pairs.model, pairs.start, lengths, lengths], np.int32))
-        slots = assign_slots(
-            subsequences, np.arange(len(scores)), 4 * forward.forward.lanes()
-        )  # a slot is four lanes there
+        # `assign_slots` gives each sequence STRIPES lanes, and this kernel needs only one.
+        slots = assign_slots(subsequences, np.arange(len(scores)), STRIPES * forward.forward.lanes())
         filled = np.where(slots < 0, 0, lengths[slots])
         shared = filled.sum(axis=1) >= _LEAST_BUSY_LANES * filled[:, 0]
         apart = slots[~shared][slots[~shared] >= 0, None]

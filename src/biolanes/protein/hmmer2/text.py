@@ -55,7 +55,10 @@ class _Names(NamedTuple):
 
 
 def _texts(label: Label) -> tuple[bytes, bytes, bytes]:
-    """A sequence's label as HMMER 2 reads it: without the indents of a flat file's lines, which has accessions."""
+    """A sequence's name, accession and description as HMMER 2 reads them.
+
+    Only a flat file gives accessions, and HMMER 2 drops the indents of such a file's description lines.
+    """
     name, accession, description = map(encode, label)
     description = re.sub(rb" {3,}", b" ", description) if accession else description
     return name, accession, shorten(description.rstrip(), _LONGEST_DESCRIPTION)

@@ -45,7 +45,7 @@ from biolanes.linalg.batched.kernels.trust import row_spread, turn_upright
 
 USUAL_STEPS = 9
 MOST_STEPS = 19
-"""After so many QR steps for one eigenvalue comes an exceptional shift; and the matrix is left to LAPACK."""
+"""An eigenvalue gets an exceptional shift after USUAL_STEPS QR steps. After MOST_STEPS, LAPACK gets the matrix."""
 
 CLOSEST = 2.0**-16
 """Two eigenvalues that are nearer than this, in a matrix of size 1, may be one defective eigenvalue."""
@@ -243,7 +243,10 @@ def find_values(h: Matrix, values: Matrix) -> Vector:
 
 
 def find_vectors(h: Matrix, z: Matrix, values: Matrix, vectors: Matrix) -> None:
-    """Sets the eigenvectors of z h z*, by back substitution in the complex Schur form t. It uses the memory behind."""
+    """Sets the eigenvectors of z h z*, by back substitution in the complex Schur form t.
+
+    It uses the memory behind `vectors`.
+    """
     order = h.shape[0]
     t = following(vectors, order, order)
     basis = following(t, order, order)

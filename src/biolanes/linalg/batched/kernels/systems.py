@@ -43,7 +43,7 @@ from biolanes.linalg.limits import TINY_PIVOT
 LOG_2 = 0.6931471805599453
 
 STRIP = 6
-"""So many columns of an inverse stay in the cache while the factors stream past."""
+"""An inverse is found this many columns at a time, which stay in the cache while the factors stream past."""
 
 
 def is_in_range(like: Matrix, max_abs: Vector) -> Vector:

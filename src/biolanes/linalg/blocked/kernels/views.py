@@ -32,7 +32,7 @@ _FORMS = (TILE_FORM, TILE_FORM + COMPLEX)
 
 
 def _rooms(target: ln.Target) -> tuple[int]:
-    """Other rooms are compiled at their first use."""
+    """The rooms that are compiled ahead of time. The others are compiled at their first use."""
     return (0 if target.threads == 1 else ROOMS[0] // 8,)
 
 

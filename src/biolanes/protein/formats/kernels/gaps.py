@@ -16,7 +16,10 @@ def measure_insertions(
     room: ln.Array1[np.int64],
     nodes: ln.Array1[np.int64],
 ) -> None:
-    """Count an A2M row's nodes, and widen the room before each to hold its lower case. Rows must not run at once."""
+    """Count an A2M row's nodes, and widen the room before each node to hold the row's insertion there.
+
+    The rows share `room`, so they must run in turn.
+    """
     node = run = 0
     for at in range(ends[row].residues, ends[row + 1].residues):
         inserted = int(_SMALL_A <= letters[at] <= _SMALL_Z)

@@ -80,7 +80,10 @@ def _log_sum(problem: LogProblem, a: ln.Vector, b: ln.Vector) -> ln.Vector:
 
 
 def _polynomials() -> NDArray[np.float32]:
-    """(terms x pieces): log(1 + exp(-x)) up to x = 16, to within 1e-7. They are quicker than a table."""
+    """The coefficients, flattened from (terms, pieces), of polynomials for log(1 + exp(-x)) up to x = 16.
+
+    They are right to within 1e-7, and quicker than a table.
+    """
     within = (1 + np.cos((np.arange(_TERMS) + 0.5) * np.pi / _TERMS)) / 2
     values = np.log1p(np.exp(-(within[:, None] + np.arange(_PIECES)) * 16 / _PIECES))
     values[:, -1] = 0
@@ -115,9 +118,8 @@ def _forward(problem: LogProblem, d: int, fronts: Array3[np.float32], cells: Arr
         j = k - 1
         entered = ln.load(problem.begins, row) + ln.load(problem.transitions, (ENTER, k))
         emitting = _log_sum(problem, _via(problem, older, _M, j, MM, j), _via(problem, older, _I, j, IM, j))
-        match = _log_sum(problem, emitting, _log_sum(problem, entered, _via(problem, older, _D, j, DM, j))) + _emission(
-            problem, row, k
-        )
+        silent = _log_sum(problem, entered, _via(problem, older, _D, j, DM, j))
+        match = _log_sum(problem, emitting, silent) + _emission(problem, row, k)
         insert = _log_sum(problem, _via(problem, last, _M, k, MI, k), _via(problem, last, _I, k, II, k))
         delete = _log_sum(problem, _via(problem, last, _M, j, MD, j), _via(problem, last, _D, j, DD, j))
         ln.store(front, (_M, k), match)
@@ -143,18 +145,14 @@ def _backward(
         emitting = _log_sum(problem, _via(problem, older, _M, j, MM, k), _via(problem, last, _I, k, MI, k))
         match = _log_sum(problem, emitting, _log_sum(problem, end, _via(problem, last, _D, j, MD, k)))
         insert = _log_sum(problem, _via(problem, older, _M, j, IM, k), _via(problem, last, _I, k, II, k))
-        delete = _log_sum(
-            problem, _via(problem, older, _M, j, DM, k), _log_sum(problem, end, _via(problem, last, _D, j, DD, k))
-        )
+        silent = _log_sum(problem, end, _via(problem, last, _D, j, DD, k))
+        delete = _log_sum(problem, _via(problem, older, _M, j, DM, k), silent)
         emitted = match + _emission(problem, row, k)
         ln.store(front, (_M, k), emitted)
         ln.store(front, (_I, k), insert)
         ln.store(front, (_D, k), delete)
-        ln.store(
-            front,
-            (_SUM, k),
-            _log_sum(problem, emitted + ln.load(problem.transitions, (ENTER, k)), ln.load(last, (_SUM, j))),
-        )
+        entered = emitted + ln.load(problem.transitions, (ENTER, k))
+        ln.store(front, (_SUM, k), _log_sum(problem, entered, ln.load(last, (_SUM, j))))
         match = ln.load(cells, (_M, k)) + match - score
         insert = ln.load(cells, (_I, k)) + insert - score
         match = ln.exp(match)

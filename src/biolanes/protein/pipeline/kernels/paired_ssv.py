@@ -32,7 +32,7 @@ PADDING = 2  # So many nodes of -128 follow each model, and end any segment.
 _LEAST_RESIDUES = 40_000  # With fewer, making the tables takes much of what they save.
 _LARGEST_Q = 10
 _STEP_COSTS = {Q: 2.5 + Q + 0.7 * max(Q - 8, 0) for Q in range(1, _LARGEST_Q + 1)}
-"""In registers. The shift and the test count too, and so do the cache misses of a larger table."""
+"""The time of a step, in units of one register's work. It includes the shift, the test and a large table's misses."""
 
 _HIGHEST = 255
 
@@ -74,7 +74,7 @@ class Workspace(NamedTuple):
 
 
 def pays(target: ln.Target, residues: int) -> bool:
-    """Wider vectors keep to `ssv.py`. Their table would come almost wholly from the second level of cache."""
+    """Whether this is quicker than `ssv.py`. The table of a wider vector would not fit the first level of cache."""
     return target.threads == 1 and target.register_bytes <= 32 and residues >= _LEAST_RESIDUES
 
 
@@ -85,7 +85,10 @@ def lay_out(nodes: int, width: int) -> tuple[int, int]:
 
 
 def _fill_places(residues: Array1[np.uint8], starts: Array1[np.int64], work: Workspace) -> int:
-    """Returns the number of steps. A target of odd length borrows the residue after it, for which any will do."""
+    """Fill `work.places`, and return the number of steps.
+
+    A target of odd length borrows the residue after it, for which any will do.
+    """
     symbols, _, Q, _ = work.pairs.shape
     done = 0
     for target in range(len(starts) - 1):

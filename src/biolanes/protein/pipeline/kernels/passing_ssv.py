@@ -29,6 +29,8 @@ class Targets(NamedTuple):
 
 
 class Workspace(NamedTuple):
+    """What `passing_diagonals` needs for one target."""
+
     scan: ssv.Workspace
     bounds: Work1[np.int64]
     gains: Work2[np.uint8]

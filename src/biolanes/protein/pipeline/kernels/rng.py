@@ -10,6 +10,7 @@ import numpy as np
 
 from biolanes import lanes as ln
 from biolanes.lanes import Array1
+from biolanes.protein.pipeline.kernels.sums import add_compensated
 
 MULTIPLIER = 69069
 PERIOD = 1 << 32
@@ -58,10 +59,7 @@ def _choose_exactly(random: int, weights: tuple[np.float32, ...]) -> int:
     total = ZERO
     lost = ZERO
     for weight in weights:
-        corrected = weight - lost
-        grown = total + corrected
-        lost = (grown - total) - corrected
-        total = grown
+        total, lost = add_compensated(total, lost, weight)
     norm = np.float64(0)
     for weight in weights:
         norm += weight / total

@@ -7,6 +7,13 @@ from biolanes.lanes import Array1
 from biolanes.protein.records import Column
 
 
+def add_compensated(total: np.float32, lost: np.float32, term: np.float32) -> tuple[np.float32, np.float32]:
+    """One step of Kahan's sum. Returns the new total, and the rounding error that the next step makes up for."""
+    corrected = term - lost
+    grown = total + corrected
+    return grown, (grown - total) - corrected
+
+
 @ln.kernel()
 def sum_runs(
     item: int, values: Array1[np.float32], first: Array1[np.int64], end: Array1[np.int64], out: Array1[np.float32]
@@ -38,10 +45,7 @@ def sum_compensated(
         end = first[run + 1]
         # A zero still adds what was lost, but after a few of them nothing changes.
         for i in range(first[run], end + min(zeros[run], 4)):
-            corrected = (values[i] if i < end else np.float32(0)) - lost
-            grown = total + corrected
-            lost = (grown - total) - corrected
-            total = grown
+            total, lost = add_compensated(total, lost, values[i] if i < end else np.float32(0))
     out[item] = total
 
 

@@ -17,13 +17,14 @@ from biolanes.protein.alphabet import DNA
 from biolanes.protein.pipeline.kernels.forward import MatrixWorkspace, fill_forward, matrix_in
 from biolanes.protein.pipeline.kernels.layout import STRIPES, UNROLL, Batches, StripedOdds, batch_of
 from biolanes.protein.pipeline.kernels.scores import SYMBOLS, Symbols, odds_of, score_symbols
+from biolanes.protein.pipeline.kernels.sums import add_compensated
 
 BASES = DNA.size
 NUCLEOTIDE_SYMBOLS = len(DNA.symbols)
 
 
 class Compositions(NamedTuple):
-    """For each envelope."""
+    """The background that each envelope is scored against, and the weight that the usual one has in it."""
 
     smoothing: Array1[np.float32]
     backgrounds: Array2[np.float32]  # (envelopes, BASES): f, which `adjust` fills
@@ -46,10 +47,8 @@ def _lean(sequence: Array1[np.uint8], symbols: Symbols, smoothing: np.float32, f
                 f[x] += np.float32(1) / members
     total = np.float32(0)
     lost = np.float32(0)
-    for x in range(BASES):  # Kahan's sum
-        corrected = f[x] - lost
-        lost = (total + corrected - total) - corrected
-        total += corrected
+    for x in range(BASES):
+        total, lost = add_compensated(total, lost, f[x])
     for x in range(BASES):
         share = f[x] / total if total else np.float32(1 / BASES)
         f[x] = smoothing * symbols.background[x] + (1.0 - smoothing) * share

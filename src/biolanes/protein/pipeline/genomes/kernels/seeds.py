@@ -14,6 +14,7 @@ from biolanes.lanes import Array1, Array2, Array4, Work1, Work4
 from biolanes.protein.pipeline.genomes.kernels.words import STRETCH, Diagonals
 from biolanes.protein.pipeline.kernels import viterbi
 from biolanes.protein.pipeline.kernels.layout import Int32
+from biolanes.protein.pipeline.kernels.pressed import vectors_of
 from biolanes.protein.pipeline.kernels.scores import LOWEST
 from biolanes.protein.pipeline.kernels.viterbi import KEPT_MATCH, StripedScores, ViterbiTargets
 
@@ -78,7 +79,14 @@ class _Source(NamedTuple):
     window: Window
 
 
+def _empty(window: Window) -> None:
+    window.start = 0
+    window.length = 0
+    window.gained = LOWEST
+
+
 def _close(source: _Source, out: Windows) -> None:
+    """Add the open window, if there is one, to the list."""
     window = source.window
     if window.length and out.filled[0] < len(out.rows):
         row = out.rows[out.filled[0]]
@@ -88,8 +96,7 @@ def _close(source: _Source, out: Windows) -> None:
         row.length = window.length
         row.gained = window.gained
     out.filled[0] += window.length > 0
-    window.length = 0
-    window.gained = LOWEST
+    _empty(window)
 
 
 def _add_seed(source: _Source, reach: Reach, i: int, k: int, length: int, by_half: bool, out: Windows) -> None:
@@ -114,7 +121,7 @@ def _add_seed(source: _Source, reach: Reach, i: int, k: int, length: int, by_hal
 
 def _flag_ties(work: Workspace, Q: int, best: int, nodes: int, stripes: int) -> tuple[int, int]:
     """Flag the cells that score `best`, by their ranks in a row of so many stripes. Returns the range of the ranks."""
-    depth = _depth(nodes, stripes)
+    depth = vectors_of(nodes, stripes)
     low = len(work.ties)
     high = 0
     for q in range(Q):
@@ -131,12 +138,8 @@ def _flag_ties(work: Workspace, Q: int, best: int, nodes: int, stripes: int) -> 
     return low, high
 
 
-def _depth(nodes: int, stripes: int) -> int:
-    return max(2, (nodes + stripes - 1) // stripes)
-
-
 def _node_of(rank: int, nodes: int, stripes: int) -> int:
-    return rank % stripes * _depth(nodes, stripes) + rank // stripes
+    return rank % stripes * vectors_of(nodes, stripes) + rank // stripes
 
 
 def _ssv_row(scores: Array2[np.int16], ceiling: int, is_first: bool, row: Array4[np.int16]) -> ln.Vector:
@@ -203,9 +206,7 @@ def ssv_windows(
     by_node = diagonals.scores[diagonals.first_nodes[model] : diagonals.first_nodes[model + 1]]
     marked = marks[model]
     window = ln.scratch(Window)
-    window.start = 0
-    window.length = 0
-    window.gained = LOWEST
+    _empty(window)
     unmarked = 0  # No residue from here up to `next_marked` is marked.
     next_marked = -1
     for number in range(len(segments.start)):
@@ -258,9 +259,7 @@ def viterbi_windows(
     model = viterbi.model_of(striped, number, 1)
     row = work.row[: model.Q]
     window = ln.scratch(Window)
-    window.start = 0
-    window.length = 0
-    window.gained = LOWEST
+    _empty(window)
     source = _Source(number, item, int(targets.start[item]), int(targets.length[item]), window)
     state = viterbi.new_state(1)
     limit = restart

@@ -24,7 +24,7 @@ _X, _I, CELL_VECTORS = range(3)
 
 
 class Bounds(NamedTuple):
-    """Striped as in `viterbi.StripedScores`."""
+    """The bound's scores for a pack of models, striped as in `viterbi.StripedScores`."""
 
     first: Array1[np.int64]
     emissions: Array3[np.int8]  # (symbols, vectors, lanes)
