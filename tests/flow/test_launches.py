@@ -25,6 +25,21 @@ def test_each_item_runs_once_whatever_the_last_launch_was_like(threads, seconds)
             np.testing.assert_array_equal(counts, np.r_[1 : items + 1, 0])
 
 
+@pytest.mark.parametrize("seconds", [None, 0.01, 100])
+@pytest.mark.parametrize("kind", [np.uint8, np.int8, np.uint32, np.uint64])
+def test_the_number_of_items_may_be_any_numpy_integer(kind, seconds):
+    counts = np.zeros(120, np.int64)
+
+    @PythonKernel
+    def kernel(item):
+        counts[item] += 1
+
+    with flow.Runtime(4):
+        flow.launch(kernel, kind(120), seconds=seconds)
+        flow.prepare(kernel, kind(120), seconds=seconds)()
+    assert counts.tolist() == [2] * 120
+
+
 def test_a_long_launch_after_tiny_ones_is_shared_out():
     seen, barrier = set(), threading.Barrier(2, timeout=PATIENCE)
 

@@ -8,6 +8,7 @@ may not be like the last. Other launches are shared between threads: short ones 
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import perf_counter
@@ -64,6 +65,7 @@ def launch(
     In a step that is on a device, the launch runs there. Elsewhere, `portable` lets a device take the whole launch, and
     promises that the items and arguments don't depend on the number of lanes.
     """
+    items = operator.index(items)  # a NumPy integer would wrap in the sizing of chunks
     if is_on_device():
         prepare(kernel, items, *arguments, seconds=seconds)()
         return
@@ -79,6 +81,7 @@ def prepare(kernel: Any, items: int, *arguments: Any, seconds: float | None = No
 
     Each call sees what has been written to the arrays meanwhile, and uses the runtime that is current then.
     """
+    items = operator.index(items)
     run = kernel.bind(*arguments)
     if items <= 0:
         return lambda: None
@@ -209,7 +212,7 @@ def _share(scope: Scope, name: str, run: RunChunk, items: int, seconds: float | 
 def _launch_as_before(scope: Scope, kernel: Any, run: RunChunk, items: int) -> None:
     """Launch without an estimate, on the guess that an item takes as long as it last did."""
     scheduler = scope.scheduler
-    history = (id(kernel), int(items).bit_length())
+    history = (id(kernel), items.bit_length())
     first = 0
     item_seconds = _seconds_per_item.get(history)
     tiny = max(TINY, TINY_AT_FIRST - scheduler.launched_seconds)
