@@ -184,3 +184,48 @@ def test_a_leading_step_calls_workers_and_its_warnings_wait_for_its_turn():
         print(*(each.message for each in caught))
     """
     assert printed(program) == ["0 10 1 11 2 12 False", "about 0 about 10 about 1 about 11 about 2 about 12"]
+
+
+def test_a_step_may_use_the_runtime_and_the_workers_that_it_inherits():
+    program = """
+        def through_runtime(n):
+            return sum(runtime.map(abs, range(-n, 0)))
+        def through_workers(n):
+            return sum(workers.map(abs, range(-n, 0)))
+        signal.alarm(20)
+        with flow.Runtime(4) as runtime:
+            list(flow.map(time.sleep, [0.02] * 8))
+            workers = flow.Processes(through_runtime, through_workers, abs)  # named before the fork
+            with workers:
+                print(*workers.map(through_runtime, [3, 4]), *workers.map(through_workers, [3, 4]))
+    """
+    assert printed(program) == ["6 10 6 10"]
+
+
+def test_a_step_does_not_talk_to_the_processes_of_an_outer_block():
+    program = """
+        def where(_):
+            return os.getpid()
+        def step(item):
+            return {outer.call(where, item), *outer.map(where, range(3))} == {os.getpid()}
+        signal.alarm(20)
+        with flow.Runtime(4), flow.Processes(where) as outer, flow.Processes(step) as inner:
+            print(outer.forked, inner.forked, all(inner.map(step, range(8))))
+    """
+    assert printed(program) == ["True True True"]
+
+
+def test_a_worker_outlasts_the_signals_that_stop_the_programs_that_it_runs():
+    program = """
+        import subprocess
+        def step(number):
+            os.kill(os.getpid(), number)
+            with subprocess.Popen(["sleep", "1"]) as other:
+                other.send_signal(number)
+            return other.returncode
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as under nohup
+        with flow.Runtime(4), flow.Processes(step) as workers:
+            print(*workers.map(step, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]))
+    """
+    assert printed(program) == [f"{-signal.SIGINT} {-signal.SIGTERM} 0"]

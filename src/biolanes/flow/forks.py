@@ -1,8 +1,8 @@
 """Forked worker processes on Linux: how they start and end, and the messages that pass to and from them.
 
 The parent forks one process, and that forks the others by halves, so 64 are ready after six forks' time. The kernel
-kills each when the one that forked it dies, so none outlives the parent, however that ends. They ignore the signals
-that ask a process to stop: the parent gets those too, and decides.
+kills each when the one that forked it dies, so none outlives the parent, however that ends. They do nothing on the
+signals that ask a process to stop: the parent gets those too, and decides.
 """
 
 import _socket  # the module around it takes 4 ms to import
@@ -145,15 +145,24 @@ def flush_standard_streams() -> None:
             stream.flush()
 
 
+def _outlast_stop_signals() -> None:
+    """Catch the signals and do nothing. If they were ignored or blocked, a program that a step runs would inherit
+    that, and could not be stopped. A signal that the parent ignores, as under nohup, stays ignored."""
+    signal.set_wakeup_fd(-1)
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+            signal.siginterrupt(number, False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+
+
 def _live(
     parent: int, ends: list[_socket.socket], foreign: list[_socket.socket], serve: Callable[[Channel], None]
 ) -> NoReturn:
     """The whole life of a worker: fork those of the other `ends`, and then serve the first."""
     try:
         gc.freeze()  # collecting the parent's objects would copy their pages, and run their finalisers twice
-        signal.set_wakeup_fd(-1)
-        for number in _STOP_SIGNALS:
-            signal.signal(number, signal.SIG_IGN)
+        _outlast_stop_signals()
         libc = ctypes.CDLL(None)
         libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         if hasattr(libc, "mallopt"):  # one step's memory is kept for the next, since new pages are slow to touch

@@ -73,6 +73,7 @@ class Processes:
         self.count = min(scheduler.threads, useful_threads(seconds, STEP_THREAD_SECONDS))
         """How many steps run at once, of all the maps together."""
         self._scope = open_scope(None if scheduler.has_devices else self.count, "auto", None)
+        self._process = os.getpid()
         self._forks: Forks | None = None
         self._idle: list[tuple[int, Channel]] = []
         self._warned: dict[Any, Any] = {}
@@ -145,7 +146,9 @@ class Processes:
         self, step: Callable[[T], _Outcome], iterable: Iterable[T], ahead: int | None, name: str
     ) -> Generator[_Outcome, None, None]:
         scope = current_scope()
-        if scope is None or scope.scheduler is not self._scope.scheduler or scope.job is self._scope.job:
+        if self._is_inherited():
+            scope = scope_for(self.count, "auto")
+        elif scope is None or scope.scheduler is not self._scope.scheduler or scope.job is self._scope.job:
             scope = self._scope
         return within(scope, maps.map, step, iterable, ahead=ahead, name=name)
 
@@ -161,6 +164,10 @@ class Processes:
             return
         for warning, file, line in outcome.warnings:
             warnings.warn_explicit(warning, type(warning), file, line, registry=self._warned)
+
+    def _is_inherited(self) -> bool:
+        """Whether the caller is in a forked process, which must leave the threads and channels to their owner."""
+        return os.getpid() != self._process
 
     def _pays(self) -> bool:
         return self.count >= LEAST_PROCESSES and (self._seconds is None or self._seconds >= LEAST_PROCESS_SECONDS)
@@ -192,7 +199,7 @@ class Processes:
 
         A step whose kernel is not in the cache also runs here, so that the kernel is compiled once, and not by all.
         """
-        idle = self._idle
+        idle = [] if self._is_inherited() else self._idle
         try:
             process = idle.pop()
         except IndexError:

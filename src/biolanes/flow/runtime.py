@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from biolanes.flow.granularity import STEP_THREAD_SECONDS, useful_threads
 from biolanes.flow.jobs import SCOPE, Scope, current_scope
-from biolanes.flow.scopes import checked_threads, open_scope, within
+from biolanes.flow.scopes import checked_threads, open_scope, scope_for, within
 from biolanes.flow.tasks import is_on_device
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ class Runtime:
         if self._scope is not None and not self._scope.closed:
             raise RuntimeError("this Runtime is already in use")
         scope = self._open_scope()
+        self._process = os.getpid()
         with ExitStack() as opened:
             self._open_services(scope, opened)
             self._scope = scope
@@ -213,6 +214,8 @@ class Runtime:
         scope = self._entered()
         if scope.closed:
             raise RuntimeError("this Runtime has ended")
+        if os.getpid() != self._process:  # a forked process has none of the runtime's threads
+            return scope_for(scope.scheduler.threads, "auto")
         return scope
 
     def _entered(self) -> Scope:
