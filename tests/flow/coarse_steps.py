@@ -56,3 +56,7 @@ if __name__ == "__main__":
     from tests.flow import coarse_steps
 
     coarse_steps.run(*sys.argv[1:])
+
+
+def unchanged(value):
+    return value

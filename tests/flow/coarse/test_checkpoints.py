@@ -41,6 +41,13 @@ def test_values_that_differ_in_type_or_shape_have_other_keys():
     assert serialise.digest(np.eye(3)[:, ::2]) == serialise.digest(np.eye(3)[:, ::2].copy())
 
 
+def test_a_masked_array_keeps_its_mask_in_keys_and_results(tmp_path):
+    calls = [(np.ma.masked_array([1, 2], mask, fill_value=9),) for mask in ([1, 0], [0, 1], np.ma.nomask)]
+    for _ in range(2):
+        results = run(tmp_path, steps.unchanged, calls)
+        assert [result.filled().tolist() for result in results] == [[9, 2], [1, 9], [1, 2]]
+
+
 @pytest.mark.parametrize("value", [object(), np.array([None]), {1}, len])
 def test_anything_else_is_refused(value):
     with pytest.raises(TypeError, match="plain data"):

@@ -30,6 +30,8 @@ def flatten(value: Any, arrays: Arrays) -> Any:
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
+    if hasattr(kind, "mask") and isinstance(value, np.ma.MaskedArray):  # the first test spares the import of np.ma
+        return ["masked", *(flatten(part, arrays) for part in (value.data, value.mask, value.fill_value))]
     if isinstance(value, np.ndarray | np.generic | bytes):
         array = np.frombuffer(value, np.uint8) if kind is bytes else np.asarray(value)
         if not array.dtype.hasobject:
@@ -76,6 +78,9 @@ def rebuild(tree: Any, arrays: Arrays) -> Any:
         array = arrays[parts[0]]
         return array if kind == "array" else array[()] if kind == "scalar" else array.tobytes()
     values = [rebuild(part, arrays) for part in parts]
+    if kind == "masked":
+        data, mask, fill_value = values
+        return np.ma.MaskedArray(data, mask, fill_value=fill_value)
     if kind == "dict":
         return dict(zip(values[::2], values[1::2], strict=True))
     return _record(values[0], values[1], values[2:]) if kind == "record" else _CONTAINERS[kind](values)
