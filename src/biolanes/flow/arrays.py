@@ -84,32 +84,32 @@ def assign(destination: Any, source: Any) -> None:
 
 def total(array: Any) -> float:
     """The sum of real values, in float64."""
-    if not isinstance(array, np.ndarray):
+    if _is_for_gpu(array):
         return _memory().total(_gpu(), put(array).reshape(-1))
-    return sum(by_rows(_sum, np.atleast_1d(array)))
+    return sum(by_rows(_sum, np.atleast_1d(get(array))))
 
 
 def dot(first: Any, second: Any) -> float:
     """The sum of the products of two real arrays of one shape and type, in float64."""
     if (first.shape, first.dtype) != (second.shape, second.dtype):
         raise ValueError("a dot product needs two arrays of one shape and type")
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return sum(by_rows(_sum_of_products, first.reshape(-1), second.reshape(-1), passes=2))
-    return _memory().total(_gpu(), put(first).reshape(-1), put(second).reshape(-1))
+    if _is_for_gpu(first) or _is_for_gpu(second):
+        return _memory().total(_gpu(), put(first).reshape(-1), put(second).reshape(-1))
+    return sum(by_rows(_sum_of_products, get(first).reshape(-1), get(second).reshape(-1), passes=2))
 
 
 def extremes(array: Any) -> tuple[float, float]:
     """The least and the greatest value. Both are NaN if any value is."""
-    if not isinstance(array, np.ndarray):
+    if _is_for_gpu(array):
         return _memory().extremes(_gpu(), put(array).reshape(-1))
-    found = np.array(by_rows(lambda slab: (np.minimum.reduce(slab, None), np.maximum.reduce(slab, None)), array))
+    found = np.array(by_rows(_bounds, np.atleast_1d(get(array))))
     return float(found.min()), float(found.max())
 
 
 def flatnonzero(flags: Any) -> NDArray[np.int64]:
     """Like NumPy's, for booleans or bytes. Only the places come back from a GPU."""
-    if isinstance(flags, np.ndarray):
-        return np.flatnonzero(flags)
+    if not _is_for_gpu(flags):
+        return np.flatnonzero(get(flags))
     if flags.itemsize != 1:
         raise TypeError(f"flags must be booleans or bytes, not {flags.dtype}")
     return _memory().flatnonzero(_gpu(), put(flags).reshape(-1), flags.size // 8)
@@ -141,6 +141,15 @@ def _sum(slab: NDArray[Any]) -> float:
 
 def _sum_of_products(first: NDArray[Any], second: NDArray[Any]) -> float:
     return float(np.einsum("i,i", first, second, dtype=np.float64))
+
+
+def _bounds(slab: NDArray[Any]) -> tuple[Any, Any]:
+    return np.minimum.reduce(slab, None), np.maximum.reduce(slab, None)
+
+
+def _is_for_gpu(array: Any) -> bool:
+    """Whether a GPU should reduce the array. A thread that is not on one downloads it instead."""
+    return not isinstance(array, np.ndarray) and _gpu() is not None
 
 
 def _gpu() -> Any:

@@ -125,6 +125,16 @@ def test_reductions(on_either, size):
     assert np.isnan(on_either(reduce, x)).all()
 
 
+def test_an_array_that_an_offload_left_on_the_gpu_can_be_reduced_after_it(on_gpu):
+    left = on_gpu(arrays.put, np.array([0, 2, 3], np.uint8), download=False)
+    assert (arrays.total(left), arrays.dot(left, left), arrays.extremes(left)) == (5, 13, (0, 3))
+    assert arrays.flatnonzero(left).tolist() == [1, 2]
+
+
+def test_an_array_with_no_axes_has_extremes():
+    assert arrays.extremes(np.array(2.0)) == (2, 2)
+
+
 @pytest.mark.parametrize("share", [0, 0.02, 0.7])
 def test_flatnonzero(on_either, share):
     flags = np.random.default_rng(0).random((3, 1001)) < share
