@@ -29,6 +29,14 @@ def test_each_step_runs_once_and_the_device_gets_only_large_runs(threads, seed):
     assert all(100 <= last - first < 430 if on_device else last - first < 30 for first, last, on_device in runs)
 
 
+def test_fractions_of_warps_never_round_past_the_last_step():
+    random = np.random.default_rng(0)
+    with flow.Runtime(1, device(100)):
+        for _ in range(200):
+            runs = flow.map_merged(where, range(41), random.uniform(1, 30, 40))
+            assert runs[-1][1] == 40
+
+
 def test_a_small_job_stays_on_the_cpu_and_says_why():
     with flow.Runtime(2, device(100)), lanes.traffic() as seen:
         assert flow.map_merged(where, [0, 5, 9], [50, 40]) == [(0, 5, False), (5, 9, False)]

@@ -123,5 +123,6 @@ class _Steps(Generic[R]):
                 kept_on_cpu(f"the job is too small: it has {waiting:,.0f} of the {least:,} warps that a launch needs")
             if waiting >= least and agent.free_streams.acquire(blocking=False):
                 launches = -(-waiting // (FULL * agent.device.least_items))
-                return agent, int(np.searchsorted(self.before, self.before[first] + waiting / launches))
+                end = min(self.before[first] + waiting / launches, self.before[-1])  # fractions may round past it
+                return agent, int(np.searchsorted(self.before, end))
         return None, first + 1
