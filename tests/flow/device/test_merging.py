@@ -1,9 +1,13 @@
 """Small steps, merged into launches that fill a device."""
 
+import itertools
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 from biolanes import flow, lanes
+from biolanes.flow.offloading import agents
 from biolanes.flow.testing import SimulatedDevice
 
 
@@ -32,9 +36,13 @@ def test_each_step_runs_once_and_the_device_gets_only_large_runs(threads, seed):
 def test_fractions_of_warps_never_round_past_the_last_step():
     random = np.random.default_rng(0)
     with flow.Runtime(1, device(100)):
+        (agent,) = agents()
+        # The device is busy for the first five steps of each job, and then takes all the rest.
+        is_free = itertools.cycle([False] * 5 + [True])
+        agent.free_streams = Mock(acquire=lambda blocking: next(is_free))
         for _ in range(200):
-            runs = flow.map_merged(where, range(41), random.uniform(1, 30, 40))
-            assert runs[-1][1] == 40
+            runs = flow.map_merged(where, range(21), random.uniform(10, 20, 20))
+            assert runs[-1] == (5, 20, True)
 
 
 def test_a_small_job_stays_on_the_cpu_and_says_why():
