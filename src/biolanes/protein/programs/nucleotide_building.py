@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, SupportsBytes
 
 from biolanes.errors import InputError
 from biolanes.files import FilePath, input_name
@@ -90,8 +90,8 @@ def _first_letters(source: Any, format: str | None) -> set[str]:
         return set(getattr(first, "sequence", "").upper())
     if isinstance(source, Mapping):
         first = next(iter(source.values()), "")
-        is_bytes = isinstance(first, bytearray) or hasattr(first, "__bytes__")
-        return set((bytes(first).decode("latin-1") if is_bytes else str(first)).upper())
+        text = bytes(first).decode("latin-1") if isinstance(first, bytearray | SupportsBytes) else str(first)
+        return set(text.upper())
     with warnings.catch_warnings(action="ignore"), closing(read_fragments(source, AMINO, format)) as fragments:
         return {AMINO.symbols[code] for each in islice(fragments, 1) for code in set(each.residues.tobytes())}
 
