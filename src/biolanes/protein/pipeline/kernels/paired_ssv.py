@@ -74,8 +74,13 @@ class Workspace(NamedTuple):
 
 
 def pays(target: ln.Target, residues: int) -> bool:
-    """Whether this is quicker than `ssv.py`. The table of a wider vector would not fit the first level of cache."""
-    return target.threads == 1 and target.register_bytes <= 32 and residues >= _LEAST_RESIDUES
+    """Whether this is quicker than `ssv.py`, which does twice the arithmetic with a far smaller table.
+
+    For AVX-512, the table of pairs outgrows the first level of cache, and AMD's cores then wait for it. Intel's have
+    a single unit for such wide additions and maxima of bytes, so they wait for that instead.
+    """
+    waits_for_table = target.register_bytes > 32 and target.processor.startswith("znver")
+    return target.threads == 1 and not waits_for_table and residues >= _LEAST_RESIDUES
 
 
 def lay_out(nodes: int, width: int) -> tuple[int, int]:
