@@ -109,7 +109,7 @@ def shared_areas(left: Any, right: Any, threads: int = 1) -> Any:
         return np.concatenate(list(pool.map(measure, [slice(at, at + step) for at in range(0, len(left), step)])))
 
 
-def areas_inside(objects: Any, region: Any) -> Any:
+def parts_inside(objects: Any, region: Any) -> Any:
     """The region is prepared and halved in turn, so that only objects on its edge meet it, in small pieces."""
     import numpy as np
     import shapely
@@ -117,7 +117,7 @@ def areas_inside(objects: Any, region: Any) -> Any:
     region = shapely.transform(region, lambda points: points)  # a copy, or the next run would find it prepared
     shapely.prepare(region)
     inside = shapely.contains_properly(region, objects)
-    areas = shapely.area(objects) * inside
+    parts = np.where(inside, objects, shapely.Polygon())
     boxes = shapely.bounds(objects)
 
     def descend(piece: Any, chosen: Any) -> None:
@@ -127,12 +127,12 @@ def areas_inside(objects: Any, region: Any) -> Any:
             for half in np.array_split(order, 2):
                 descend(piece, half)
         else:
-            areas[chosen] = shapely.area(shapely.intersection(objects[chosen], piece))
+            parts[chosen] = shapely.intersection(objects[chosen], piece)
 
     rest = np.flatnonzero(~inside)
     if len(edge := rest[shapely.intersects(region, objects[rest])]):
         descend(region, edge)
-    return areas
+    return parts
 
 
 def pair_ious(a: Any, b: Any, threads: int) -> tuple[Any, Any, Any]:
@@ -145,7 +145,7 @@ def pair_ious(a: Any, b: Any, threads: int) -> tuple[Any, Any, Any]:
     plain = np.ones(len(i), bool)
     for large in np.flatnonzero(shapely.get_num_coordinates(a) > _LARGE):
         if len(own := np.flatnonzero(i == large)) > 10:
-            shared[own] = areas_inside(b[j[own]], a[large])
+            shared[own] = shapely.area(parts_inside(b[j[own]], a[large]))
             plain[own] = False
     shared[plain] = shared_areas(a[i[plain]], b[j[plain]], threads)
     real = shared > _SLIVER

@@ -178,8 +178,8 @@ class Bench:
         region = slides.tissue(self.random(), 100_000, 100, 0.9 * slides.TILE)
 
         def theirs() -> float:
-            kept = (side[peers.areas_inside(side, region) >= shapely.area(side) / 2] for side in (a, b))
-            return peers.mean_pair_iou(*kept, self.threads)
+            parts = (peers.parts_inside(side, region) for side in (a, b))
+            return peers.mean_pair_iou(*(side[shapely.area(side) > 0] for side in parts), self.threads)
 
         return Trial(lambda: self.compare(a, b, within=[region]).mean_pair_iou, {"shapely": theirs}, close)
 
@@ -204,7 +204,7 @@ class Bench:
             from stardist.matching import matching
 
             others["stardist"] = lambda: matching(*planes, thresh=0.500001).panoptic_quality
-        ours = partial(self.compare, a, b, z_plane=plane)
+        ours = partial(self.compare, a, b, z_plane=plane, mask="objects")
         return Trial(lambda: ours().pq, others, partial(math.isclose, rel_tol=1e-6))
 
     def binary(self) -> Trial:

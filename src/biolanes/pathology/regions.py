@@ -21,7 +21,8 @@ from biolanes.pathology.options import CompareOptions
 
 _ROUNDING = 1e-9
 """An object with less than this share on one side of a region's edge lies wholly on the other."""
-_OBJECTS_PER_STEP = 256
+_OBJECTS_PER_STEP = 32
+_MARGIN = 0.01  # around a group, as a share of its extent
 
 
 def regions_of(within: Any) -> Segmentation | None:
@@ -34,18 +35,35 @@ def regions_of(within: Any) -> Segmentation | None:
     return regions
 
 
-def _cut_batches(shapes: Shapes, regions: Shapes, outside: bool) -> list[Any]:
-    """Returns batches with the part of each shape that the regions cover, or that lies outside them."""
+def _neighbourhoods(boxes: NDArray[np.float64], objects: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Splits the objects into small groups that lie close together, by halving them across their longer extent."""
+    if len(objects) <= _OBJECTS_PER_STEP:
+        return [objects]
+    corners = boxes[objects, :2]
+    order = corners[:, np.ptp(corners, axis=0).argmax()].argsort(kind="stable")
+    return [group for half in np.array_split(objects[order], 2) for group in _neighbourhoods(boxes, half)]
+
+
+def _cut_batches(shapes: Shapes, groups: list[NDArray[np.intp]], regions: Shapes, outside: bool) -> list[Any]:
+    """Returns a batch for each group, with the part of each shape that the regions cover, or that lies outside them.
+
+    A cut's time grows with the region's vertices, so the regions are first cropped to the group's surroundings.
+    """
     import shapely
 
     from biolanes.pathology.geometry.polygons import shapely_rings, valid_polygons
 
-    parts = shapely.get_parts(shapely.union_all(valid_polygons(rings_of(regions))))
-    tree = shapely.STRtree(parts)
+    whole = shapely.get_parts(shapely.union_all(valid_polygons(rings_of(regions))))
+    tree = shapely.STRtree(whole)
 
-    def batch(first: int) -> Batch:
-        polygons = valid_polygons(rings_of(take_shapes(shapes, np.s_[first : first + _OBJECTS_PER_STEP])))
-        owners, near = tree.query(polygons)
+    def batch(group: NDArray[np.intp]) -> Batch:
+        polygons = valid_polygons(rings_of(take_shapes(shapes, group)))
+        low, high = shapely.total_bounds(polygons).reshape(2, 2)
+        margin = _MARGIN * (high - low)
+        window = shapely.box(*low - margin, *high + margin)
+        parts = shapely.get_parts(shapely.intersection(whole[tree.query(window)], window))
+        parts = parts[shapely.area(parts) > 0]
+        owners, near = shapely.STRtree(parts).query(polygons)
         cut = np.full(len(polygons), None, object)
         if outside:
             shapely.multipolygons(parts[near], indices=owners, out=cut)
@@ -53,7 +71,7 @@ def _cut_batches(shapes: Shapes, regions: Shapes, outside: bool) -> list[Any]:
         shapely.geometrycollections(shapely.intersection(polygons[owners], parts[near]), indices=owners, out=cut)
         return Batch(shapely_rings(cut))
 
-    return [partial(batch, first) for first in range(0, len(shapes.areas), _OBJECTS_PER_STEP)]
+    return [partial(batch, group) for group in groups]
 
 
 def clipped(objects: Segmentation, regions: Segmentation | None, outside: bool = False) -> Segmentation:
@@ -71,9 +89,10 @@ def clipped(objects: Segmentation, regions: Segmentation | None, outside: bool =
     if len(cut):
         touched = np.unique(found.between.objects[np.isin(found.between.objects[:, 0], cut), 1])
         batches = ring_batches(take_shapes(objects.shapes, whole))
-        batches += _cut_batches(take_shapes(objects.shapes, cut), take_shapes(regions.shapes, touched), outside)
+        groups = _neighbourhoods(objects.shapes.boxes, cut)
+        batches += _cut_batches(objects.shapes, groups, take_shapes(regions.shapes, touched), outside)
         shapes = join_batches(objects.name, OutlineSource("", batches), Choices()).shapes
-        order = np.argsort(members := np.append(whole, cut))
+        order = np.argsort(members := np.concatenate([whole, *groups]))
         kept = objects.with_content(take_shapes(shapes, order), members[order])
     else:
         kept = objects.take(whole)

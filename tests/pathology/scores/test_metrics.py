@@ -158,6 +158,16 @@ def test_within_clips_both_sides_to_the_union_of_the_regions():
     agree(pathology.compare(a, b, within=regions), outlines.reference_scores(*inside))
 
 
+def test_within_cuts_hundreds_of_objects_along_a_long_edge():
+    random = np.random.default_rng(3)
+    a = nuclei(random, 900, 600)
+    b = nudged(random, a)
+    region = shapely.union_all([blob(random, centre, 30, 200, 0.05) for centre in random.uniform(0, 600, (70, 2))])
+    assert np.count_nonzero(shapely.overlaps(a, region)) > 200
+    inside = [cut[shapely.area(cut) > 0] for cut in (a & region, b & region)]
+    agree(pathology.compare(a, b, within=[region]), outlines.reference_scores(*inside))
+
+
 @pytest.mark.parametrize(
     ("scale", "offset"), [(1, (1, 1)), (1, (20, -13)), (1, (4e4, 7e3)), (4, (0, 0)), (0.2525, (30, 5)), (1.004, (0, 0))]
 )
