@@ -109,6 +109,15 @@ def test_busy_processes_end_with_their_parent(number):
     assert time.monotonic() - started < 30
 
 
+def test_two_threads_fork_only_for_steps_that_are_mostly_python():
+    program = """
+        for threads, mostly_python in (2, False), (2, True), (1, True):
+            with flow.Runtime(threads), flow.Processes(abs, mostly_python=mostly_python) as workers:
+                print(workers.forked, *workers.map(abs, [-1, -2]))
+    """
+    assert printed(program) == ["False 1 2", "True 1 2", "False 1 2"]
+
+
 def test_threads_take_the_steps_where_forking_is_unsafe_or_refused():
     program = """
         import resource

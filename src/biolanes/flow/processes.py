@@ -64,10 +64,14 @@ class Processes:
 
     Args:
         seconds: An estimate of all the steps' time on one core. A small job gets few processes, or none.
+        mostly_python: The steps hold the GIL for most of their time, so that even two threads would wait for it.
     """
 
-    def __init__(self, *functions: Callable[[Any], Any], seconds: float | None = None) -> None:
+    def __init__(
+        self, *functions: Callable[[Any], Any], seconds: float | None = None, mostly_python: bool = False
+    ) -> None:
         self._functions = functions
+        self._least = 2 if mostly_python else LEAST_PROCESSES
         self._seconds = seconds
         scheduler = scope_for(None, "auto").scheduler
         self.count = min(scheduler.threads, useful_threads(seconds, STEP_THREAD_SECONDS))
@@ -170,7 +174,7 @@ class Processes:
         return os.getpid() != self._process
 
     def _pays(self) -> bool:
-        return self.count >= LEAST_PROCESSES and (self._seconds is None or self._seconds >= LEAST_PROCESS_SECONDS)
+        return self.count >= self._least and (self._seconds is None or self._seconds >= LEAST_PROCESS_SECONDS)
 
     def _is_safe(self) -> bool:
         """Whether to fork. A lock that another thread holds would stay locked for ever in the child.

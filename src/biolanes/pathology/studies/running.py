@@ -21,7 +21,7 @@ LARGE_BYTES = 1 << 25
 """Files above this size keep every core busy by themselves, so they are compared one at a time, which bounds memory."""
 
 # What an image costs one core
-_INTERPRETER_SECONDS = 1e-3
+_INTERPRETER_SECONDS = 2e-3
 _SECONDS_PER_BYTE = 4e-9
 _COMPRESSION = 50
 _COMPRESSED = re.compile(r"\.(png|tiff?|npz|mat|zip|gz|bz2|xz|zst)$", re.IGNORECASE)
@@ -104,7 +104,7 @@ def _in_steps(cases: Sequence[Case], options: CompareOptions, pairs: bool) -> It
     count = max(round(step_seconds / each), 1)
     yield compare_cases(singly[0])  # so that the processes inherit the readers and kernels that it loads
     steps = [slice(first, first + count) for first in range(1, len(cases), count)]
-    with flow.Processes(compare_cases, seconds=each * len(cases)) as workers:
+    with flow.Processes(compare_cases, seconds=each * len(cases), mostly_python=True) as workers:
         # Threads take turns in the interpreter, so only as many help as can meanwhile be in kernels.
         ahead = None if workers.forked else round(each / _INTERPRETER_SECONDS)
         yield from workers.map(compare_cases, steps, ahead=ahead)
