@@ -186,6 +186,12 @@ def test_misalignment_is_estimated(scale, offset):
         )
 
 
+def test_scattered_labels_are_not_traced_to_try_a_shift(monkeypatch):
+    monkeypatch.setattr("biolanes.pathology.placing._fit", lambda *_: pytest.fail("a shift was tried"))
+    a, b = np.random.default_rng(0).integers(0, 3000, (2, 1000, 1000))
+    assert pathology.compare(a, b, mask="objects").pq == 0
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("count", [6, 30, 300])
 def test_poor_agreement_alone_is_no_misalignment(count):

@@ -16,6 +16,8 @@ _SAMPLE = 2000
 _MOST_VOTES = 100_000
 _NOTICEABLE = 0.04
 """The least shift to warn of, as a share of an object's width. For a nucleus, one pixel is more than this."""
+_MOST_PARTNERS = 10
+"""Objects that each meet more than this many of the other side's are scattered or piled up, and show no shift."""
 _FEWEST_BINS = 64
 _MOST_BINS = 512
 
@@ -45,6 +47,8 @@ def misalignment(agreement: Agreement) -> tuple[float, Points] | None:
     reference = agreement.reference
     prediction = agreement.prediction
     if min(len(reference), len(prediction)) < _FEWEST_OBJECTS or not (width := _typical_width(reference.areas)):
+        return None
+    if len(agreement.pairs) > _MOST_PARTNERS * max(len(reference), len(prediction)):
         return None
     close = agreement.best[agreement.ious[agreement.best] > 0.3]
     if len(close) < 0.5 * min(len(reference), len(prediction)):
